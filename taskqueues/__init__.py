@@ -1,0 +1,12 @@
+"""Celery for mixed fleets: jobs matched to workers by dimensions, and kept in PostgreSQL.
+
+The public names are those here and those that `docs/reference.md` lists. All else is private.
+"""
+
+from taskqueues.app import App
+from taskqueues.errors import JobNotFound, TaskQueuesError
+from taskqueues.jobs.state import Job, JobState
+from taskqueues.routing.enqueue import enqueue
+from taskqueues.slices import Slice
+
+__all__ = ["App", "Job", "JobNotFound", "JobState", "Slice", "TaskQueuesError", "enqueue"]

@@ -1,0 +1,3 @@
+from taskqueues.cli import main
+
+main(prog_name="taskqueues")

@@ -1,0 +1,43 @@
+"""Users' text, made safe for messages, terminals and PostgreSQL."""
+
+import reprlib
+
+from taskqueues.errors import TaskQueuesError
+
+MAX_NAME_LENGTH = 255
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 90
+_brief.maxlevel = 3
+
+
+def show(value: object) -> str:
+    """Quote a value for an error message: short, on one line, with no control character."""
+    try:
+        return printable(_brief.repr(value))
+    except ValueError:  # an integer with more digits than Python prints
+        return f"a huge {type(value).__name__}"
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal would act on."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def storable(text: str) -> str:
+    """Escape the two things that a `text` column cannot hold: NUL and lone surrogates."""
+    return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
+
+
+def first_line(error: BaseException) -> str:
+    lines = str(error).strip().splitlines()
+    return printable(lines[0].rstrip(". ")) if lines else type(error).__name__
+
+
+def check_name(value: object, what: str) -> str:
+    """Accept an id or a name that is stored, indexed and logged as it is."""
+    if isinstance(value, str) and 0 < len(value) <= MAX_NAME_LENGTH and value.isprintable():
+        return value
+    raise TaskQueuesError(
+        f"{what} is {show(value)}; give a string of 1 to {MAX_NAME_LENGTH} printable characters"
+    )

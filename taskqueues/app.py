@@ -1,0 +1,172 @@
+"""The Celery app that joins the parts."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, TypeVar
+
+from celery import Celery, signals
+from celery.utils.imports import symbol_by_name
+from sqlalchemy import URL, Engine
+
+from taskqueues.dimensions import Dimensions
+from taskqueues.errors import TaskQueuesError
+from taskqueues.jobs import canvas, capture
+from taskqueues.jobs.api import Jobs
+from taskqueues.jobs.chords import JOIN_CHORD
+from taskqueues.jobs.ending import CALL_ERRBACKS
+from taskqueues.jobs.hooks import OutboxAMQP, OutboxControl, OutboxRegistry
+from taskqueues.jobs.outbox import Outbox
+from taskqueues.jobs.prune import PRUNE
+from taskqueues.jobs.worker.steps import JobsStep, MessagesStep, check_ready
+from taskqueues.matching.matcher import Matcher
+from taskqueues.matching.scans import RESCAN, UPDATE_BOT_MATCHES
+from taskqueues.matching.tidy import TIDY
+from taskqueues.routing.options import WORKER_OPTIONS
+from taskqueues.routing.router import DimensionRouter
+from taskqueues.routing.steps import BotStep, FollowStep
+from taskqueues.settings import Settings
+
+__all__ = ["App"]
+
+_Provider = TypeVar("_Provider", bound=Callable[[], Dimensions | None])
+
+_SYSTEM_TASKS = (UPDATE_BOT_MATCHES, RESCAN, TIDY, PRUNE, JOIN_CHORD, CALL_ERRBACKS)
+
+# These replace Celery's defaults. An app's own configuration wins.
+_CELERY_DEFAULTS = {
+    "broker_channel_error_retry": True,
+    "broker_connection_max_retries": None,
+    "broker_connection_retry_on_startup": True,
+    "result_backend": "taskqueues.jobs.backend:ResultBackend",
+    "worker_prefetch_multiplier": 1,
+}
+# kombu would wait for a frozen Redis without end.
+_TRANSPORT_DEFAULTS = {"socket_timeout": 10, "socket_connect_timeout": 5, "socket_keepalive": True}
+
+
+class App(Celery):  # type: ignore[misc]
+    """A Celery app whose messages are jobs in PostgreSQL, and whose workers can be bots.
+
+    It takes `database_url` and Celery's own arguments. Making one opens no connection.
+    """
+
+    registry_cls = OutboxRegistry
+    _system_queues = sorted({task.queue for task in _SYSTEM_TASKS})
+
+    def __init__(
+        self,
+        main: str | None = None,
+        *args: Any,
+        database_url: str | URL | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(main, *args, **kwargs)
+        if isinstance(database_url, URL):
+            database_url = database_url.render_as_string(hide_password=False)
+        if database_url is not None:
+            self.conf.taskqueues_database_url = database_url
+        self._dimension_providers: list[Callable[[], Dimensions | None]] = []
+        self.user_options["worker"].update(WORKER_OPTIONS)
+        self.steps["worker"].update((JobsStep, BotStep))
+        self.steps["consumer"].update((MessagesStep, FollowStep))
+        self.on_after_configure.connect(_set_defaults)
+        self.on_after_finalize.connect(_register_system_tasks)
+        signals.beat_init.connect(_prepare_beat)
+        canvas.install()
+
+    @property
+    def engine(self) -> Engine:
+        """The library's SQLAlchemy engine. It is made on first use, and is safe across forks."""
+        return self._outbox.db.engine
+
+    @cached_property
+    def jobs(self) -> Jobs:
+        return Jobs(self._outbox)
+
+    @cached_property
+    def matcher(self) -> Matcher:
+        return Matcher(self._outbox)
+
+    def bot_dimensions(self, function: _Provider) -> _Provider:
+        """Register a function that a bot asks at each poll for dimensions to add to its own."""
+        self._dimension_providers.append(function)
+        return function
+
+    def send_task(
+        self,
+        name: str,
+        args: Any = None,
+        kwargs: Any = None,
+        countdown: Any = None,
+        eta: Any = None,
+        task_id: str | None = None,
+        **options: Any,
+    ) -> Any:
+        options.update(args=args, kwargs=kwargs, countdown=countdown, eta=eta, task_id=task_id)
+        return capture.send_task(self._outbox, super().send_task, name, options)
+
+    def close(self) -> None:
+        """Close the app's connections. It opens new ones if it is used again."""
+        if "_outbox" in vars(self):
+            self._outbox.close()
+        super().close()
+
+    @cached_property
+    def amqp(self) -> Any:
+        return _mixed(OutboxAMQP, self.amqp_cls)(app=self)
+
+    @cached_property
+    def control(self) -> Any:
+        return _mixed(OutboxControl, self.control_cls)(app=self)
+
+    def connection_for_read(self, url: str | None = None, **kwargs: Any) -> Any:
+        return super().connection_for_read(url, **self._with_timeouts(kwargs))
+
+    def connection_for_write(self, url: str | None = None, **kwargs: Any) -> Any:
+        return super().connection_for_write(url, **self._with_timeouts(kwargs))
+
+    @cached_property
+    def _outbox(self) -> Outbox:
+        return Outbox(self, DimensionRouter, self._system_queues)
+
+    def _with_timeouts(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        given = {**self.conf.broker_transport_options, **(kwargs.get("transport_options") or {})}
+        return {**kwargs, "transport_options": {**_TRANSPORT_DEFAULTS, **given}}
+
+    def _beat_entries(self) -> dict[str, dict[str, Any]]:
+        settings = Settings.load(self.conf)
+        return {task.name: task.beat_entry(settings) for task in _SYSTEM_TASKS if task.every}
+
+
+def _mixed(ours: type, theirs: str | type) -> Any:
+    base = symbol_by_name(theirs)
+    return ours if issubclass(ours, base) else type(ours.__name__, (ours, base), {})
+
+
+def _set_defaults(sender: App, source: Any, **_: object) -> None:
+    # The last map is Celery's defaults. `add_defaults` would outrank `config_from_object`.
+    defaults = source.maps[-1]
+    defaults.update(_CELERY_DEFAULTS)
+    if url := os.environ.get("TASKQUEUES_BROKER_URL", "").strip():
+        defaults["broker_url"] = url
+    sender.conf = source
+    with suppress(TaskQueuesError):  # a bad setting is reported when the app is first used
+        for name, entry in sender._beat_entries().items():
+            source.beat_schedule.setdefault(name, entry)
+
+
+def _register_system_tasks(sender: App, **_: object) -> None:
+    for task in _SYSTEM_TASKS:
+        task.register(sender)
+
+
+def _prepare_beat(sender: Any, **_: object) -> None:
+    """Add the system's entries once more, since assigning `beat_schedule` drops them."""
+    if isinstance(sender.app, App):
+        check_ready(sender.app)
+        entries, scheduler = sender.app._beat_entries(), sender.scheduler
+        scheduler.update_from_dict(
+            {k: v for k, v in entries.items() if k not in scheduler.schedule}
+        )

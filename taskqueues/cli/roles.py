@@ -1,0 +1,38 @@
+"""The commands that a deployment runs."""
+
+import logging
+import signal
+
+import click
+
+from taskqueues.cli.root import Target, pass_target
+from taskqueues.db.schema import REVISION
+from taskqueues.jobs.relay.loop import Relay
+
+
+@click.command()
+@pass_target
+def migrate(target: Target) -> None:
+    """Create or upgrade the tables. Safe to repeat, and to run from several hosts at once."""
+    from taskqueues.db import migrate  # Alembic is slow to import, and only needed here
+
+    changed = migrate.migrate(target.app._outbox.db)
+    click.echo(f"Migrated to revision {REVISION}." if changed else "The schema is up to date.")
+
+
+@click.command()
+@click.option(
+    "-l",
+    "--loglevel",
+    default="INFO",
+    show_default=True,
+    type=click.Choice(["DEBUG", "INFO", "WARNING", "ERROR"], case_sensitive=False),
+)
+@pass_target
+def relay(target: Target, loglevel: str) -> None:
+    """Publish due jobs to the broker, and recover lost ones. Run as many as you like."""
+    logging.basicConfig(level=loglevel, format="[%(asctime)s: %(levelname)s] %(message)s")
+    service = Relay(target.outbox)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: service.stop())
+    service.run()

@@ -1,0 +1,68 @@
+"""The commands that run the local stack."""
+
+import hashlib
+import os
+import shlex
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from taskqueues.cli.root import Target, console, pass_target
+
+
+@click.command()
+@click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where to keep the data. The default is a folder for this app and working folder.",
+)
+@pass_target
+def up(target: Target, data_dir: Path | None) -> None:
+    """Run PostgreSQL, Redis, a relay, beat and a system worker, until Ctrl-C.
+
+    A server whose URL is already set is used, not started.
+    """
+    from taskqueues.local.account import state_folder
+    from taskqueues.local.stack import local_stack
+
+    project = hashlib.sha256(os.fsencode(f"{Path.cwd()} {target.app_path}")).hexdigest()[:12]
+    folder = data_dir or state_folder() / project
+    with suppress(KeyboardInterrupt), local_stack(target.app, target.app_path, folder) as stack:
+        stack.relay()
+        stack.beat()
+        stack.system_worker("system", "--task-events")
+        stack.wait_ready()
+        click.echo(f"The stack is up. Its data and logs are in {stack.folder}\n")
+        if stack.env:
+            click.echo("In the shell of each producer and worker, run:\n")
+            for name, value in stack.env.items():
+                click.echo(f"    export {name}={shlex.quote(value)}")
+            click.echo()
+        celery = f"celery -A {shlex.quote(target.app_path)} worker"
+        click.echo(f"Start a worker for jobs without dimensions:  {celery}")
+        click.echo(f"Start a bot:  {celery} -n bot1 --dimension os=Linux")
+        click.echo("\nCtrl-C stops the stack.")
+        while True:
+            stack.check()
+            time.sleep(0.5)
+
+
+@click.command()
+@click.option("--tasks", is_flag=True, help="Run one job for each dimension set in FILES.")
+@click.argument("files", nargs=-1, type=click.Path(path_type=Path))
+def demo(tasks: bool, files: tuple[Path, ...]) -> None:
+    """Run real workers and jobs on a private stack, show what happened, and clean up.
+
+    FILES are JSON Lines. Each line is a dimension set, or holds one under "dimensions".
+    """
+    from taskqueues.local.demo.fleet import run_fleet
+    from taskqueues.local.demo.tour import tour
+
+    if tasks != bool(files):
+        raise click.UsageError("give both --tasks and at least one file, or neither")
+    if files:
+        run_fleet(console(), files)
+    else:
+        tour(console())

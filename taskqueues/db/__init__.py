@@ -1,0 +1,1 @@
+"""Private: connections, the clock, the paged scan and migrations."""

@@ -1,0 +1,172 @@
+"""The library's connections to PostgreSQL."""
+
+import logging
+import random
+import select
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import psycopg2
+from sqlalchemy import Connection, Engine, Row, TextClause, create_engine, event, text
+from sqlalchemy.exc import DBAPIError, DisconnectionError
+
+from taskqueues._forks import reset_after_fork
+from taskqueues._text import first_line
+from taskqueues.db.url import parse_url
+from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
+from taskqueues.settings import Settings
+
+T = TypeVar("T")
+Rows = Sequence[Row[Any]]
+
+logger = logging.getLogger(__name__)
+
+# Put before a statement on a queue table. Such a table fills and empties faster than it is
+# analysed, so the planner's estimates are wrong; only a plain index scan stays cheap regardless.
+BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;"
+
+NO_SCHEMA = "the database has no taskqueues tables, or older ones; run `taskqueues migrate`"
+
+_POOL_SIZE = 16
+_CONFLICT_TRIES = 8
+_CONFLICTS = {"40001", "40P01"}
+_MISSING_OBJECTS = {"3F000", "42P01", "42703", "42883"}
+# Connection trouble, no resources, shutdown, a demoted primary, our own idle time-out.
+_OUTAGES = ("08", "53", "57P", "25006", "25P03")
+
+# The time-out frees the locks of a process that is frozen in the middle of a transaction.
+_BEGIN = text("""
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL idle_in_transaction_session_timeout = :idle_ms
+""")
+
+
+class Database:
+    """Runs the library's statements. Nothing connects until one is run."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._engines: tuple[Engine, Engine] | None = None
+        self.idle_ms = int(min(max(settings.lease_seconds, 5), 3600) * 1000)
+        reset_after_fork(self)
+
+    @property
+    def engine(self) -> Engine:
+        return self._made()[0]
+
+    def execute(self, statement: TextClause, **params: Any) -> Rows:
+        """Run one statement that commits by itself."""
+
+        def attempt() -> Rows:
+            with explained(), self._made()[1].connect() as connection:
+                result = connection.execute(statement, params)
+                return result.all() if result.returns_rows else []
+
+        return _retrying_conflicts(attempt)
+
+    def transact(self, work: Callable[[Connection], T]) -> T:
+        """Run `work` in a short transaction, and again if it loses a deadlock."""
+
+        def attempt() -> T:
+            with explained(), self.engine.begin() as connection:
+                connection.execute(_BEGIN, {"idle_ms": self.idle_ms})
+                return work(connection)
+
+        return _retrying_conflicts(attempt)
+
+    def close(self) -> None:
+        if self._engines:
+            self.engine.dispose()
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+        if self._engines:
+            self.engine.dispose(close=False)
+
+    def _made(self) -> tuple[Engine, Engine]:
+        with self._lock:
+            if self._engines is None:
+                engine = create_engine(
+                    parse_url(self._settings.database_url),
+                    pool_size=_POOL_SIZE,
+                    max_overflow=-1,  # a heartbeat never queues behind tasks
+                    pool_use_lifo=True,
+                    use_native_hstore=False,
+                )
+                event.listen(engine, "checkout", _drop_if_closed)
+                self._engines = engine, engine.execution_options(isolation_level="AUTOCOMMIT")
+            return self._engines
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn an outage or a missing schema into an error that names the remedy."""
+    try:
+        yield
+    except DBAPIError as error:
+        if is_outage(error):
+            raise DatabaseUnavailable(
+                f"PostgreSQL is unavailable ({first_line(error.orig or error)}); "
+                "check that it runs and that TASKQUEUES_DATABASE_URL is right"
+            ) from error
+        if is_missing_schema(error):
+            raise TaskQueuesError(NO_SCHEMA) from error
+        raise
+
+
+def is_outage(error: DBAPIError) -> bool:
+    if error.connection_invalidated:
+        return True
+    if code := _sqlstate(error):
+        return code.startswith(_OUTAGES)
+    return isinstance(error.orig, psycopg2.OperationalError | psycopg2.InterfaceError)
+
+
+def is_missing_schema(error: DBAPIError) -> bool:
+    return _sqlstate(error) in _MISSING_OBJECTS
+
+
+def outlasting_outage(work: Callable[[], T]) -> T:
+    """Try `work` until PostgreSQL answers."""
+    pause = 0.0
+    while True:
+        try:
+            return work()
+        except DatabaseUnavailable as error:
+            if not pause:
+                logger.warning("Waiting: %s", error)
+        pause = min(pause * 2 or 0.05, 0.5)
+        time.sleep(pause)
+
+
+def _sqlstate(error: DBAPIError) -> str | None:
+    # A producer's own connection may be psycopg 3's, which has the second name.
+    return getattr(error.orig, "pgcode", None) or getattr(error.orig, "sqlstate", None)
+
+
+def _retrying_conflicts(attempt: Callable[[], T]) -> T:
+    for tries in range(1, _CONFLICT_TRIES):
+        try:
+            return attempt()
+        except DBAPIError as error:
+            if _sqlstate(error) not in _CONFLICTS:
+                raise
+        time.sleep(random.uniform(0, 0.02 * tries))
+    return attempt()
+
+
+def _drop_if_closed(connection: Any, _record: object, _proxy: object) -> None:
+    """Notice a restarted server without the round trip of a ping.
+
+    An idle connection has nothing to read unless the server has said goodbye.
+    """
+    if connection.closed:
+        raise DisconnectionError
+    poller = select.poll()
+    poller.register(connection.fileno(), select.POLLIN)
+    if poller.poll(0):
+        raise DisconnectionError

@@ -1,0 +1,71 @@
+"""A paged scan with bounded concurrency, memory and time, which can be resumed."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+from taskqueues._text import first_line
+from taskqueues.errors import TaskQueuesError
+from taskqueues.settings import Settings
+
+K = TypeVar("K")
+
+
+class IncompleteScan(TaskQueuesError):
+    """Some page is not done. Every key up to `after` is."""
+
+    def __init__(self, message: str, after: Any = None) -> None:
+        super().__init__(message)
+        self.after = after
+
+
+def scan(
+    keys_after: Callable[[K, int], Sequence[K]],
+    process: Callable[[Sequence[K]], object],
+    after: K,
+    settings: Settings,
+) -> None:
+    """Give `process` every page of the keys beyond `after`, or raise `IncompleteScan`.
+
+    `keys_after(key, limit)` returns the next keys in rising order. `process` must be idempotent:
+    a resumed scan repeats the pages that lie beyond the lowest unfinished one.
+    """
+    deadline = time.monotonic() + settings.scan_deadline_seconds
+    in_flight: dict[Future[object], tuple[int, K]] = {}
+    lowest_unfinished: tuple[int, K, str] | None = None
+
+    def note(number: int, start: K, cause: str) -> None:
+        nonlocal lowest_unfinished
+        if lowest_unfinished is None or number < lowest_unfinished[0]:
+            lowest_unfinished = number, start, cause
+
+    def wait_until_at_most(count: int) -> None:
+        while len(in_flight) > count:
+            for page in wait(in_flight, return_when=FIRST_COMPLETED).done:
+                number, start = in_flight.pop(page)
+                if error := page.exception():
+                    note(number, start, first_line(error))
+
+    with ThreadPoolExecutor(settings.scan_concurrency, "taskqueues-scan") as pool:
+        number = 0
+        while True:
+            wait_until_at_most(settings.scan_concurrency - 1)
+            if number and time.monotonic() >= deadline:  # every try gets at least one page on
+                note(number, after, "its deadline passed")
+                break
+            try:
+                keys = keys_after(after, settings.scan_page_size)
+            except Exception as error:  # noqa: BLE001 - reported below, with where to resume
+                note(number, after, first_line(error))
+                break
+            if keys:
+                in_flight[pool.submit(process, keys)] = number, after
+            if len(keys) < settings.scan_page_size:
+                break
+            number, after = number + 1, keys[-1]
+        wait_until_at_most(0)
+
+    if lowest_unfinished:
+        _, start, cause = lowest_unfinished
+        raise IncompleteScan(f"the scan is incomplete: {cause}", start)

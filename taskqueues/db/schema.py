@@ -1,0 +1,45 @@
+"""Where the tables live, and whether this release can use the ones that it finds."""
+
+from sqlalchemy import Column, DateTime, MetaData, Table, Text, text
+
+from taskqueues._text import show
+from taskqueues.db.engine import NO_SCHEMA, Database
+from taskqueues.errors import TaskQueuesError
+
+SCHEMA = "taskqueues"
+REVISION = "0001"
+
+# Byte order: cheap to compare, and untouched by upgrades of the C library.
+Name = Text(collation="C")
+Moment = DateTime(timezone=True)
+
+metadata = MetaData(schema=SCHEMA)
+
+# Each migration records the oldest revision whose code still works on the schema that it leaves.
+# That is what lets old workers restart while an upgrade rolls out.
+revisions = Table(
+    "revisions",
+    metadata,
+    Column("revision", Name, primary_key=True),
+    Column("oldest_reader", Name, nullable=False),
+)
+
+_CURRENT = text("""
+    SELECT version_num AS revision, oldest_reader
+    FROM taskqueues.alembic_version LEFT JOIN taskqueues.revisions ON revision = version_num
+""")
+
+
+def check_schema(db: Database) -> None:
+    rows = db.execute(_CURRENT)
+    if not rows or rows[0].revision < REVISION:
+        raise TaskQueuesError(NO_SCHEMA)
+    if rows[0].oldest_reader is None or rows[0].oldest_reader > REVISION:
+        raise too_new(rows[0].revision)
+
+
+def too_new(revision: str) -> TaskQueuesError:
+    return TaskQueuesError(
+        f"the database's schema is at revision {show(revision)}, and this release knows "
+        f"{REVISION!r}; run `pip install --upgrade` on taskqueues, then `taskqueues migrate`"
+    )

@@ -1,0 +1,17 @@
+"""Every error that the library raises on purpose."""
+
+
+class TaskQueuesError(Exception):
+    """A refusal. Its text names the input and the remedy."""
+
+
+class DatabaseUnavailable(TaskQueuesError):
+    """PostgreSQL cannot be reached, or takes no work for now."""
+
+
+class BrokerUnavailable(TaskQueuesError):
+    """Redis cannot be reached, or takes no work for now."""
+
+
+class JobNotFound(TaskQueuesError, LookupError):
+    """No job has that id."""

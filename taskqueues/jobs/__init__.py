@@ -1,0 +1,1 @@
+"""Private: the outbox. Enqueueing, the relay, and claiming and settling on workers."""

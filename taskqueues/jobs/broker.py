@@ -1,0 +1,142 @@
+"""The library's own connections to Redis, each with time-outs on every socket."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import redis
+from celery import Celery
+from kombu import Producer
+from kombu.exceptions import KombuError
+
+from taskqueues._forks import reset_after_fork
+from taskqueues._text import first_line, show
+from taskqueues.errors import BrokerUnavailable, TaskQueuesError
+
+T = TypeVar("T")
+
+_EXAMPLE = "redis://host:6379/0"
+_SCHEMES = ("redis://", "rediss://", "redis+socket://", "sentinel://")
+_HINT_TIMEOUT = 0.4
+_HINT_PAUSE = 2
+
+
+def check_broker_url(app: Celery) -> None:
+    given = app.conf.broker_write_url
+    if not given:
+        raise TaskQueuesError(
+            f"no broker is set; set TASKQUEUES_BROKER_URL to {_EXAMPLE}, "
+            "or run `taskqueues up` for a local one"
+        )
+    url = given if isinstance(given, str) else given[0]
+    if not url.startswith(_SCHEMES):
+        scheme, found, _ = url.partition("://")
+        kind = f"is for {show(scheme)}" if found else "has no scheme"
+        raise TaskQueuesError(f"the broker URL {kind}; only Redis is supported: {_EXAMPLE}")
+    try:
+        app.connection_for_write().release()
+    except ValueError:  # its text can hold a piece of the password
+        raise TaskQueuesError(
+            f"the broker URL cannot be read; write it as {_EXAMPLE}, "
+            "with special characters percent-encoded"
+        ) from None
+
+
+class Link:
+    """An open channel, and what the library does with one."""
+
+    def __init__(self, app: Celery, channel: Any) -> None:
+        self._app = app
+        self._channel = channel
+        self.producer = Producer(channel, auto_declare=False)
+        # kombu's own client would prefix the keys of some commands and not of others.
+        self.redis: Any = redis.Redis(connection_pool=channel.pool)
+
+    def key(self, name: str) -> str:
+        return f"{self._channel.global_keyprefix}{name}"
+
+    def list_key(self, queue: str, priority: int) -> str:
+        step = self._channel.priority(priority)
+        return self.key(f"{queue}{self._channel.sep}{step}" if step else queue)
+
+    def list_keys(self, queue: str) -> list[str]:
+        return [self.list_key(queue, step) for step in self._channel.priority_steps]
+
+    def tell_workers(self, command: str, **arguments: object) -> None:
+        """Broadcast like `app.control`, which would wait for a frozen Redis without end."""
+        self.producer.publish(
+            {"method": command, "arguments": arguments},
+            exchange=self._app.control.mailbox.exchange.name,
+            declare=[self._app.control.mailbox.exchange],
+            serializer="json",
+        )
+
+
+class Broker:
+    def __init__(self, app: Celery, timeout: float) -> None:
+        self._app = app
+        self._timeout = timeout
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self._connection: Any = None
+        self._link: Link | None = None
+
+    @contextmanager
+    def link(self) -> Iterator[Link]:
+        with self._lock:
+            try:
+                self._link = self._link or self._connect()
+                yield self._link
+            except (redis.RedisError, KombuError, OSError) as error:
+                self.close()
+                raise BrokerUnavailable(
+                    f"Redis is unavailable ({first_line(error.__cause__ or error)}); "
+                    "check that it runs and that TASKQUEUES_BROKER_URL is right"
+                ) from error
+
+    def ping(self) -> None:
+        with self.link() as link:
+            link.redis.ping()
+
+    def close(self) -> None:
+        with self._lock:
+            connection, self._connection, self._link = self._connection, None, None
+            if connection is not None:
+                with suppress(redis.RedisError, OSError):
+                    connection.release()
+
+    def _connect(self) -> Link:
+        check_broker_url(self._app)
+        self._connection = self._app.connection_for_write(
+            transport_options={
+                "socket_timeout": self._timeout,
+                "socket_connect_timeout": self._timeout,
+                "retry_on_timeout": False,
+            }
+        )
+        self._connection.ensure_connection(max_retries=0)
+        return Link(self._app, self._connection.default_channel)
+
+
+class Hints(Broker):
+    """For what can be done without: it gives up quickly, and then leaves Redis alone a while."""
+
+    def __init__(self, app: Celery) -> None:
+        super().__init__(app, _HINT_TIMEOUT)
+        self._paused_until = 0.0
+
+    def attempt(self, work: Callable[[Link], T]) -> T | None:
+        with self._lock:
+            if time.monotonic() < self._paused_until:
+                return None
+            try:
+                with self.link() as link:
+                    return work(link)
+            except TaskQueuesError:
+                self._paused_until = time.monotonic() + _HINT_PAUSE
+                return None

@@ -1,0 +1,185 @@
+"""Turning what Celery sends into jobs.
+
+`send_task` takes the library's options off, and lets Celery route and build the message.
+`capture_message` then stands where Celery would publish it.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from celery import signals
+from celery.utils.time import maybe_make_aware
+from kombu.common import Broadcast
+
+from taskqueues._durations import CENTURY, to_seconds
+from taskqueues._text import check_name, show
+from taskqueues.errors import TaskQueuesError
+from taskqueues.jobs.batch import Batch, sending
+from taskqueues.jobs.insert import NewJob
+from taskqueues.jobs.outbox import Outbox
+from taskqueues.jobs.payload import PayloadError, to_json
+from taskqueues.jobs.placing import check_plain_task, find_task, take_route
+from taskqueues.jobs.router import Route
+from taskqueues.jobs.run import Run, current_run
+
+INTENT = "taskqueues_intent"
+
+# Options about how to publish. The relay decides that; any other becomes a message property.
+_PUBLISHING_OPTIONS = frozenset(
+    {
+        *("confirm_timeout", "declare", "delivery_mode", "event_dispatcher", "exchange"),
+        *("exchange_type", "expiration", "headers", "immediate", "mandatory", "queue", "retry"),
+        *("retry_policy", "routing_key", "serializer", "timeout"),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Intent:
+    batch: Batch
+    # The run that this message retries or replaces.
+    succeeds: Run | None
+    route: Route | None
+    key_digest: str | None
+    times: dict[str, Any]
+
+
+def send_task(
+    outbox: Outbox, celery_send: Callable[..., Any], name: str, options: dict[str, Any]
+) -> Any:
+    task = find_task(outbox.app, check_name(name, "the task's name"))
+    run = current_run()
+    succeeds = run if run and run.is_job(options.get("task_id")) else None
+    if not succeeds and not getattr(task, "outbox", True):
+        check_plain_task(outbox, task, options)
+        return celery_send(name, **options)
+
+    if options.get("task_id") is not None:
+        check_name(options["task_id"], "task_id")
+    route = take_route(outbox, name, options, succeeds.claim if succeeds else None)
+    key_digest = _digest(name, options.pop("key", None))
+    times = _take_times(task, options)
+    with sending(outbox) as batch:
+        options[INTENT] = Intent(batch, succeeds, route, key_digest, times)
+        result = celery_send(name, **options)
+    return with_stand_in(batch, result)
+
+
+def with_stand_in(batch: Batch, result: Any) -> Any:
+    """If a key merged the job into a waiting one, return that job's result instead."""
+    if stand_in := batch.stand_ins.get(getattr(result, "id", "")):
+        result.id = stand_in
+    return result
+
+
+def capture_message(intent: Intent, name: str, message: Any, options: dict[str, Any]) -> None:
+    outbox = intent.batch.outbox
+    if outbox.app.conf.task_protocol != 2:
+        raise TaskQueuesError("task_protocol is 1; jobs need Celery's default, 2")
+    if options.get("serializer") not in (None, "json"):
+        raise PayloadError(
+            f"{name!r} asks for the serializer {show(options['serializer'])}; jobs are JSON only"
+        )
+    headers, properties, body, _ = message
+    headers.update(options.get("headers") or {})
+    properties.update((k, v) for k, v in options.items() if k not in _PUBLISHING_OPTIONS)
+    route = intent.route or Route(_queue_name(outbox, options))
+    priority = _lane_priority(properties.get("priority"))
+
+    # Tracing libraries add their headers here, so it is sent while the caller's span is current.
+    where = {"sender": name, "body": body, "exchange": "", "routing_key": route.queue}
+    signals.before_task_publish.send(
+        **where, headers=headers, properties=properties, declare=[], retry_policy={}
+    )
+    limit = outbox.settings.max_payload_bytes
+    envelope = {"headers": headers, "properties": {k: v for k, v in properties.items() if v}}
+    job = NewJob(
+        id=headers["id"],
+        task=name,
+        body=to_json(body, f"the arguments of {name!r}", limit),
+        envelope=to_json(envelope, f"the headers and options of {name!r}", max(limit, 2**16)),
+        key_digest=intent.key_digest,
+        queue=route.queue,
+        priority=priority,
+        route=None if route.plan is None else json.dumps(route.plan),
+        slice=route.first_slice,
+        **intent.times,
+    )
+    if intent.succeeds:
+        intent.succeeds.successor = job
+    else:
+        intent.batch.jobs.append(job)
+    signals.after_task_publish.send(**where, headers=headers)
+
+
+def _digest(name: str, key: object) -> str | None:
+    if key is None:
+        return None
+    if not isinstance(key, str) or not key:
+        raise TaskQueuesError(f"key is {show(key)}; give a string that is not empty")
+    return hashlib.sha256(json.dumps([name, key]).encode()).hexdigest()
+
+
+def _take_times(task: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Move the times into the row. In the message, workers would hold it or drop it themselves."""
+    countdown, eta = options.pop("countdown", None), options.pop("eta", None)
+    expires = options.get("expires", getattr(task, "expires", None))
+    options["expires"] = None
+    for limit in ("time_limit", "soft_time_limit"):
+        if options.get(limit) is not None:
+            options[limit] = to_seconds(options[limit], limit)
+    relative = isinstance(expires, int | float | timedelta)
+    return {
+        "countdown": max(to_seconds(countdown or 0, "countdown", least=-CENTURY), 0),
+        "eta": None if countdown else _moment(eta, "eta"),
+        "expires_in": to_seconds(expires, "expires", least=-CENTURY) if relative else None,
+        "expires_at": None if relative else _moment(expires, "expires"),
+    }
+
+
+def _moment(value: object, name: str) -> datetime | None:
+    if value is None:
+        return None
+    try:
+        parsed = datetime.fromisoformat(value) if isinstance(value, str) else value
+    except ValueError:
+        parsed = None
+    if not isinstance(parsed, datetime) or not 1970 <= parsed.year < 9000:
+        raise TaskQueuesError(f"{name} is {show(value)}; give a datetime from 1970 to 8999")
+    aware: datetime = maybe_make_aware(parsed)  # as in Celery, a naive time is in UTC
+    return aware
+
+
+def _lane_priority(priority: object) -> int:
+    if priority is None:
+        return 0
+    if isinstance(priority, bool) or not isinstance(priority, int):
+        raise TaskQueuesError(f"priority is {show(priority)}; give 0 (most urgent) to 9")
+    return min(max(priority, 0), 9)
+
+
+def _queue_name(outbox: Outbox, options: dict[str, Any]) -> str:
+    """Find the one queue that Celery's routing leads to. The relay publishes straight to it."""
+    queue = options.get("queue")
+    exchange = getattr(options.get("exchange"), "name", options.get("exchange"))
+    if routing_key := exchange and options.get("routing_key"):
+        bound = [
+            candidate
+            for candidate in [queue, *outbox.app.amqp.queues.values()]
+            if candidate is not None
+            and (candidate.exchange.name, candidate.routing_key) == (exchange, routing_key)
+        ]
+        queue = bound[0] if bound else None
+    if queue is None or isinstance(queue, Broadcast):
+        raise TaskQueuesError(
+            "the task's route does not lead to one named queue, and a job runs once; "
+            "give queue=, or declare the task with outbox=False"
+        )
+    name = check_name(queue.name, "queue")
+    if outbox.router.owns(name):
+        raise TaskQueuesError(f"queue {show(name)} is deduced from dimensions; give dimensions=")
+    return name

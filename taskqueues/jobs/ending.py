@@ -1,0 +1,113 @@
+"""Ending jobs from outside their run, with the consequences that Celery would have drawn."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from celery import states
+from celery.app.task import Context
+from celery.exceptions import TaskRevokedError
+from kombu.utils.json import loads
+from sqlalchemy import Connection, text
+
+from taskqueues._text import storable
+from taskqueues.errors import TaskQueuesError
+from taskqueues.jobs.backend import ResultBackend
+from taskqueues.jobs.batch import Batch, gathering
+from taskqueues.jobs.outbox import Outbox, outbox_of
+from taskqueues.jobs.results import encode_error
+from taskqueues.jobs.state import JobState
+from taskqueues.jobs.system import SystemTask
+
+logger = logging.getLogger(__name__)
+
+_END = text("""
+    UPDATE taskqueues.jobs
+    SET state = :state, ended_at = taskqueues.now(), error = :error,
+        status = :status, result = :record,
+        key_digest = NULL, review_at = NULL, token = CASE WHEN :let_finish THEN token END
+    WHERE id = ANY(:ids) AND ended_at IS NULL
+    RETURNING id, envelope, body
+""")
+_READ_FAILED = text(
+    "SELECT envelope, body FROM taskqueues.jobs WHERE id = :id AND status = 'FAILURE'"
+)
+
+
+def end_jobs(
+    outbox: Outbox,
+    connection: Connection,
+    ids: Sequence[str],
+    state: JobState,
+    reason: str | BaseException,
+    *,
+    let_finish: bool = False,
+) -> int:
+    """End those of the jobs that have not ended, and the rest of their chains.
+
+    A running job is fenced. With `let_finish` it keeps its token, so its worker does not kill it.
+    """
+    revoked = state in (JobState.CANCELLED, JobState.EXPIRED)
+    status = states.REVOKED if revoked else states.FAILURE
+    if isinstance(reason, str):
+        description = reason
+        error: BaseException = TaskRevokedError(reason) if revoked else TaskQueuesError(reason)
+    else:
+        description, error = repr(reason), reason
+    params = {"ids": list(ids), "state": state.value, "error": storable(description)}
+    stored = encode_error(status, error)
+    rows = connection.execute(_END, {**params, **stored._asdict(), "let_finish": let_finish}).all()
+
+    follow_ups = Batch(outbox)
+    with gathering(follow_ups):
+        for row in rows:
+            try:
+                _tell_dependants(outbox, row.id, request_of(row), status, error)
+            except Exception:
+                logger.exception("Job %r ended, but what depends on it was not told", row.id)
+    follow_ups.write(connection, refuse_taken_ids=False)
+    return len(rows)
+
+
+def request_of(row: Any) -> Context:
+    """Rebuild Celery's view of a stored message, or an empty one if it is garbled."""
+    try:
+        args, kwargs, embedded = loads(row.body)
+        headers = loads(row.envelope)["headers"]
+        return Context({**headers, **embedded}, args=args, kwargs=kwargs, delivery_info={})
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return Context()
+
+
+def later_steps(request: Context) -> Iterator[str]:
+    """Yield the ids that a failure of this job is recorded under, besides its own."""
+    steps = list(request.chain or [])
+    while steps:
+        step = steps.pop()
+        if step_id := step["options"].get("task_id"):
+            yield step_id
+        if step.get("subtask_type") == "chord" and step["kwargs"].get("body"):
+            steps.append(step["kwargs"]["body"])
+
+
+def _tell_dependants(
+    outbox: Outbox, job_id: str, request: Context, status: str, error: BaseException
+) -> None:
+    backend = outbox.app.backend
+    if request.chain or not isinstance(backend, ResultBackend):
+        backend.mark_as_failure(job_id, error, request=request, call_errbacks=False, state=status)
+    if request.errbacks and status == states.FAILURE:
+        # Celery calls most errbacks in place, and users' code must not run in a relay.
+        CALL_ERRBACKS.send(outbox.app, job_id)
+
+
+def _call_errbacks(task: Any, job_id: str) -> None:
+    outbox = outbox_of(task.app)
+    for row in outbox.db.execute(_READ_FAILED, id=job_id):
+        request = request_of(row)
+        request.chain = request.chord = None
+        error = ResultBackend(task.app).get_result(job_id)
+        task.app.backend.mark_as_failure(job_id, error, request=request, store_result=False)
+
+
+CALL_ERRBACKS = SystemTask("taskqueues-call-errbacks", _call_errbacks)

@@ -1,0 +1,53 @@
+"""Turning arguments and results into JSON that every worker can read back."""
+
+import re
+from itertools import accumulate
+
+from kombu.exceptions import EncodeError
+from kombu.utils.json import dumps, loads
+
+from taskqueues._text import first_line
+from taskqueues.errors import TaskQueuesError
+
+# Python decodes deeper JSON than it can pickle for a pool process, and how much deeper depends on
+# the stack. A fixed limit makes the producer refuse what would otherwise crash a worker.
+MAX_DEPTH = 100
+
+_ESCAPE = re.compile(r"\\.")
+_STRING = re.compile(r'"[^"]*"')
+_BRACKET = re.compile(r"[][{}]")
+
+
+class PayloadError(TaskQueuesError, EncodeError):  # type: ignore[misc]
+    """Also kombu's error, so that Celery fails a task whose result or next step is refused."""
+
+
+def to_json(value: object, what: str, max_bytes: int | None = None) -> str:
+    """Return ASCII-only JSON, in which NUL and lone surrogates are safe in any database."""
+    try:
+        encoded: str = dumps(value, separators=(",", ":"))
+        if '"__type__"' in encoded:  # a user's mapping can look like one of kombu's type markers
+            loads(encoded)
+    except RecursionError:
+        raise _too_deep(what) from None
+    except (TypeError, ValueError, ArithmeticError, AttributeError) as error:
+        raise PayloadError(
+            f"{what} cannot be serialised as JSON ({first_line(error)}); use plain data"
+        ) from error
+    if max_bytes is not None and len(encoded) > max_bytes:
+        raise PayloadError(
+            f"{what} would take {len(encoded):,} bytes, over the limit of {max_bytes:,}; "
+            "pass a reference to the data, or raise TASKQUEUES_MAX_PAYLOAD_BYTES"
+        )
+    if encoded.count("[") + encoded.count("{") > MAX_DEPTH and _depth(encoded) > MAX_DEPTH:
+        raise _too_deep(what)
+    return encoded
+
+
+def _depth(encoded: str) -> int:
+    brackets = _BRACKET.findall(_STRING.sub("", _ESCAPE.sub("", encoded)))
+    return max(accumulate(1 if bracket in "[{" else -1 for bracket in brackets), default=0)
+
+
+def _too_deep(what: str) -> PayloadError:
+    return PayloadError(f"{what} would be nested over {MAX_DEPTH} levels deep; flatten the data")

@@ -1,0 +1,112 @@
+"""Telling relays that a queue has new work. Best effort: relays also poll.
+
+A NOTIFY inside the producer's transaction would take a cluster-wide lock until the commit is on
+disk, and so serialise all producers. A thread sends it afterwards, on a connection of its own.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable
+from weakref import WeakKeyDictionary
+
+from sqlalchemy import Connection, event, text
+
+from taskqueues._forks import reset_after_fork
+from taskqueues.db.engine import Database
+
+CHANNEL = "taskqueues"
+
+logger = logging.getLogger(__name__)
+
+_PAUSE = 0.002
+_COMMIT_PAUSE = 0.0002
+_COMMIT_TRIES = 12
+
+# SQLAlchemy announces a commit before making it, so the transaction's own status has the last word.
+# PostgreSQL merges equal notifications.
+_NOTIFY = text(f"""
+    WITH news AS MATERIALIZED (
+        SELECT xid, queue, pg_xact_status(CAST(xid AS xid8)) AS status
+        FROM unnest(CAST(:xids AS text[]), CAST(:queues AS text[])) AS given (xid, queue))
+    SELECT xid, queue, status,
+        CASE WHEN xid IS NULL OR status = 'committed' THEN pg_notify('{CHANNEL}', queue) END
+    FROM news
+""")
+
+_News = set[tuple[str | None, str]]
+
+
+class Waker:
+    def __init__(self, db: Database, *, enabled: bool) -> None:
+        self._db = db
+        self._enabled = enabled
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._changed = threading.Condition()
+        self._thread: threading.Thread | None = None
+        self._news: _News = set()
+        self._uncommitted: WeakKeyDictionary[Connection, tuple[str, set[str]]] = WeakKeyDictionary()
+
+    def wake(self, queues: Iterable[str], xid: str | None = None) -> None:
+        with self._changed:
+            self._news.update((xid, queue) for queue in queues)
+            if self._news and self._thread is None:
+                self._thread = threading.Thread(
+                    target=self._run, name="taskqueues-waker", daemon=True
+                )
+                self._thread.start()
+            self._changed.notify()
+
+    def wake_after_commit(self, connection: Connection, xid: str, queues: set[str]) -> None:
+        if not self._enabled:
+            return
+        known = self._uncommitted.get(connection)
+        if known is None:
+            event.listen(connection, "commit", self._on_commit)
+        if known is not None and known[0] == xid:
+            known[1].update(queues)
+        else:
+            self._uncommitted[connection] = xid, queues
+
+    def close(self) -> None:
+        with self._changed:
+            thread, self._thread = self._thread, None
+            self._changed.notify()
+        if thread:
+            thread.join(1)
+
+    def _on_commit(self, connection: Connection) -> None:
+        xid, queues = self._uncommitted.get(connection, (None, set()))
+        if queues:
+            try:
+                self.wake(queues, xid)
+            except RuntimeError:  # no thread to be had, as at exit; the commit must go ahead
+                self._thread = None
+            queues.clear()
+
+    def _run(self) -> None:
+        me = threading.current_thread()
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._news or self._thread is not me)
+                news, self._news = self._news, set()
+            if not news:
+                return
+            try:
+                self._send(news)
+            except Exception:
+                logger.debug("Could not wake the relays", exc_info=True)
+                time.sleep(1)
+            time.sleep(_PAUSE)
+
+    def _send(self, news: _News) -> None:
+        for tries in range(_COMMIT_TRIES):
+            xids, queues = zip(*news, strict=True)
+            rows = self._db.execute(_NOTIFY, xids=list(xids), queues=list(queues))
+            news = {(row.xid, row.queue) for row in rows if row.status == "in progress"}
+            if not news:
+                return
+            time.sleep(_COMMIT_PAUSE * 1.6**tries)

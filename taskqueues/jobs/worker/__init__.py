@@ -1,0 +1,1 @@
+"""Where the outbox meets Celery's worker. Uses of Celery's private names gather here."""

@@ -1,0 +1,145 @@
+"""The boot steps that make a Celery worker run jobs."""
+
+import atexit
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from celery import bootsteps
+from celery.concurrency.prefork import TaskPool as Prefork
+from celery.utils.imports import symbol_by_name
+from celery.worker.control import control_command
+
+from taskqueues._text import first_line
+from taskqueues.db.schema import check_schema
+from taskqueues.errors import TaskQueuesError
+from taskqueues.jobs.api import CHECK_LEASES
+from taskqueues.jobs.broker import check_broker_url
+from taskqueues.jobs.outbox import outbox_of
+from taskqueues.jobs.release import lose, release_unknown
+from taskqueues.jobs.worker.keeper import Keeper
+from taskqueues.jobs.worker.request import JobRequest, delivery_of
+from taskqueues.jobs.worker.task import adopt
+
+logger = logging.getLogger(__name__)
+
+# What parsing a message can raise, as against the connection errors that Celery recovers from.
+_GARBLED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+_EXIT_WAIT = 3
+
+
+@contextmanager
+def refusing_to_start() -> Iterator[None]:
+    """End one of Celery's commands with one line, where it would print a traceback."""
+    try:
+        yield
+    except TaskQueuesError as error:
+        raise SystemExit(f"Error: {error}") from None
+
+
+def check_ready(app: Any) -> None:
+    with refusing_to_start():
+        check_schema(outbox_of(app).db)
+        check_broker_url(app)
+
+
+class JobsStep(bootsteps.Step):  # type: ignore[misc]
+    def __init__(self, worker: Any, **_: object) -> None:
+        app = worker.app
+        check_ready(app)
+        worker.taskqueues_keeper = keeper = Keeper(outbox_of(app), worker)
+        atexit.register(keeper.finish_chores, _EXIT_WAIT)
+        for task in app.tasks.values():
+            adopt(task)  # one from a ready-made registry has not been yet
+            theirs = symbol_by_name(task.Request)
+            bases = (theirs,) if issubclass(theirs, JobRequest) else (JobRequest, theirs)
+            task.Request = type("Request", bases, {"keeper": keeper})
+        # A busy worker should not sit on a job that an idle one could run. Only a prefork pool
+        # wakes the event loop when a slot comes free, so the others keep one message a slot.
+        if issubclass(worker.pool_cls, Prefork) and not any(
+            map(app.conf.value_set_for, ("worker_disable_prefetch", "worker_prefetch_multiplier"))
+        ):
+            app.conf.worker_disable_prefetch = True
+
+
+class MessagesStep(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Answers for the messages that never become requests. Celery restarts it on reconnecting."""
+
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+
+    def __init__(self, consumer: Any, **options: object) -> None:
+        super().__init__(consumer, **options)
+        consumer.on_unknown_task = partial(_on_unknown, consumer, consumer.on_unknown_task)
+        consumer.on_invalid_task = partial(_on_invalid, consumer, consumer.on_invalid_task)
+        consumer.on_decode_error = partial(_on_undecodable, consumer, consumer.on_decode_error)
+        consumer.create_task_handler = partial(_handler, consumer, consumer.create_task_handler)
+
+    def start(self, consumer: Any) -> None:
+        keeper_of(consumer).start()
+        handlers = consumer.task_consumer.channel.handlers
+        handlers["BRPOP"] = partial(_read_or_drop, handlers["BRPOP"])
+
+
+def keeper_of(consumer: Any) -> Keeper:
+    keeper: Keeper = consumer.controller.taskqueues_keeper
+    return keeper
+
+
+def _on_unknown(
+    consumer: Any, celerys: Callable[..., None], body: Any, message: Any, error: Exception
+) -> None:
+    if delivery := delivery_of(message, consumer.hostname):
+        logger.warning("Job %r needs the task %s, which this worker lacks", delivery.id, error)
+        keeper_of(consumer).later(release_unknown, delivery)
+        message.ack()
+    else:
+        celerys(body, message, error)
+
+
+def _on_invalid(
+    consumer: Any, celerys: Callable[..., None], body: Any, message: Any, error: Exception
+) -> None:
+    _count_garbled(consumer, message, error)
+    celerys(body, message, error)
+
+
+def _on_undecodable(
+    consumer: Any, celerys: Callable[..., None], message: Any, error: Exception
+) -> None:
+    _count_garbled(consumer, message, error)
+    celerys(message, error)
+
+
+def _count_garbled(consumer: Any, message: Any, error: Exception) -> None:
+    # The row may be whole, so it is sent again; if not, its deliveries run out.
+    if delivery := delivery_of(message, consumer.hostname):
+        reason = f"its message was garbled ({first_line(error)})"
+        keeper_of(consumer).later(lose, delivery, reason)
+
+
+def _handler(consumer: Any, create: Callable[[], Callable[[Any], None]]) -> Callable[[Any], None]:
+    handle = create()
+
+    def handle_or_reject(message: Any) -> None:
+        try:
+            handle(message)
+        except _GARBLED as error:  # Celery would let it end the worker
+            consumer.on_invalid_task(None, message, error)
+
+    return handle_or_reject
+
+
+def _read_or_drop(read: Callable[[], object]) -> object:
+    try:
+        return read()
+    except _GARBLED:  # not even kombu's envelope; if it was a job's, the relay's audit resends it
+        logger.exception("Dropped a garbled message")
+        return None
+
+
+@control_command(name=CHECK_LEASES, visible=False)  # type: ignore[untyped-decorator]
+def _check_leases(state: Any, job_id: str) -> None:
+    if keeper := getattr(state.consumer.controller, "taskqueues_keeper", None):
+        keeper.check_lease(job_id)

@@ -1,0 +1,1 @@
+"""Private: PostgreSQL, Redis and the library's roles as child processes, and the demo."""

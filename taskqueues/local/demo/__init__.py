@@ -1,0 +1,1 @@
+"""`taskqueues demo`. Every line that it prints is read back from what happened."""

@@ -1,0 +1,85 @@
+"""`taskqueues demo --tasks`: one job for each dimension set in some files."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from sqlalchemy.orm import Session
+
+from taskqueues._files import located, read_json_lines
+from taskqueues._text import printable
+from taskqueues.dimensions import Normalised, normalise_task
+from taskqueues.errors import TaskQueuesError
+from taskqueues.local.demo.stage import fail_on, satisfies, staged
+from taskqueues.local.demo.tasks import app
+
+_WAVE = 4
+_SETS_A_WORKER = 8
+_PAIRS_A_WORKER = 400
+
+
+def run_fleet(console: Console, paths: Sequence[Path]) -> None:
+    sets = read_sets(paths)
+    profiles = derive_workers([normalise_task(given) for given in sets.values()])
+    console.print(f"Read {len(sets)} dimension sets, and derived {len(profiles)} workers.")
+    with staged(console) as stage:
+        with Session(app.engine) as session, session.begin():
+            orders = [stage.order(session, label, given) for label, given in sets.items()]
+        left = orders
+        for start in range(0, len(profiles), _WAVE):
+            wave = dict(enumerate(profiles[start : start + _WAVE], start + 1))
+            workers = [stage.start_bot(f"w{n}", has, "--pool=solo") for n, has in wave.items()]
+            bots = [stage.bots[f"w{number}"] for number in wave]
+            served = [order for order in left if any(satisfies(has, order.needs) for has in bots)]
+            stage.wait_for(served)
+            stage.stack.retire(workers)
+            left = [order for order in left if order not in served]
+            console.print(
+                f"Workers {min(wave)} to {max(wave)}: {len(served)} jobs ended, {len(left)} wait."
+            )
+        fail_on([stage.fault_of(order) for order in orders])
+        ran = Counter(worker for order in orders for worker in stage.workers_that_ran(order))
+        queues = {app.jobs.get(order.job_id).queue for order in orders}
+    console.print(
+        f"{ran.total()} of {len(orders)} jobs ran once each on a worker that matches, "
+        f"through {len(queues)} queues and {len(ran)} workers."
+    )
+
+
+def read_sets(paths: Sequence[Path]) -> dict[str, dict[str, Any]]:
+    """Read lines that are a dimension set, or that hold one under "dimensions"."""
+    sets = {}
+    for path in paths:
+        for number, found in read_json_lines(path):
+            given = found["dimensions"] if isinstance(found.get("dimensions"), dict) else found
+            with located(path, number):
+                normalise_task(given)
+            sets[f"{printable(str(path))}, line {number}"] = given
+    if not sets:
+        raise TaskQueuesError("the files hold no dimension set; give one JSON object a line")
+    return sets
+
+
+def derive_workers(sets: Sequence[Normalised]) -> list[Normalised]:
+    """Give each worker a few sets of one pool or id, so that most jobs do not match it."""
+
+    def home(needs: Normalised) -> tuple[str, str]:
+        return needs.get("id", [""])[0].split("|")[0], needs.get("pool", [""])[0]
+
+    workers: list[Normalised] = []
+    for _, neighbours in groupby(sorted(sets, key=home), key=home):
+        has: Normalised = {}
+        taken = _SETS_A_WORKER
+        for needs in neighbours:
+            if any(satisfies(worker, needs) for worker in workers):
+                continue
+            if taken == _SETS_A_WORKER or sum(map(len, has.values())) > _PAIRS_A_WORKER:
+                has, taken = {}, 0
+                workers.append(has)
+            taken += 1
+            for key, values in needs.items():
+                has[key] = sorted({*has.get(key, ()), *(value.split("|")[0] for value in values)})
+    return workers

@@ -1,0 +1,104 @@
+"""What both demos do: run the stack, start bots, enqueue, wait, and judge the outcome."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from rich.console import Console
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from taskqueues.dimensions import Dimensions, Normalised, normalise_bot, normalise_task
+from taskqueues.errors import TaskQueuesError
+from taskqueues.jobs.state import JobState
+from taskqueues.local.child import Child
+from taskqueues.local.demo.tasks import APP_PATH, app, runs, work
+from taskqueues.local.stack import Stack, local_stack
+from taskqueues.routing.enqueue import enqueue
+
+_PATIENCE = 60
+
+
+@dataclass(frozen=True)
+class Order:
+    label: str
+    job_id: str
+    needs: Normalised
+
+    def has_ended(self) -> bool:
+        return app.jobs.get(self.job_id).ended_at is not None
+
+
+class Stage:
+    def __init__(self, stack: Stack, console: Console) -> None:
+        self.stack = stack
+        self.console = console
+        self.bots: dict[str, Normalised] = {}
+
+    def start_bot(self, name: str, dimensions: Dimensions, *options: str) -> Child:
+        self.bots[name] = has = normalise_bot({"id": name, **dimensions})
+        flags = [f"--dimension={key}={value}" for key, values in has.items() for value in values]
+        return self.stack.worker(name, "--concurrency=1", *flags, *options)
+
+    def order(self, session: Session, label: str, dimensions: Dimensions) -> Order:
+        result = enqueue(session, work.s(), dimensions=dimensions)
+        return Order(label, result.id, normalise_task(dimensions))
+
+    def wait(self, what: str, condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + _PATIENCE
+        while not condition():
+            self.stack.check()
+            if time.monotonic() > deadline:
+                raise TaskQueuesError(f"gave up waiting for {what} after {_PATIENCE} seconds")
+            time.sleep(0.1)
+
+    def wait_for(self, orders: Sequence[Order]) -> None:
+        for order in orders:
+            self.wait(order.label, order.has_ended)
+
+    def workers_that_ran(self, order: Order) -> list[str]:
+        with app.engine.connect() as connection:
+            return list(
+                connection.scalars(select(runs.c.worker).where(runs.c.job_id == order.job_id))
+            )
+
+    def fault_of(self, order: Order) -> str | None:
+        """Say what went wrong, unless the job ran once on a worker that has what it needs."""
+        job, workers = app.jobs.get(order.job_id), self.workers_that_ran(order)
+        if job.state != JobState.SUCCEEDED:
+            return f"{order.label} is {job.state}: {job.error}"
+        if len(workers) != 1:
+            return f"{order.label} ran {len(workers)} times"
+        if not satisfies(self.bots.get(workers[0], {}), order.needs):
+            return f"{order.label} ran on {workers[0]}, which does not match"
+        return None
+
+
+def satisfies(has: Normalised, needs: Normalised) -> bool:
+    """Match without the library's own matching, which this is there to check."""
+    return all(
+        any(operand in has.get(key, ()) for operand in value.split("|"))
+        for key, values in needs.items()
+        for value in values
+    )
+
+
+def fail_on(faults: Sequence[str | None]) -> None:
+    if found := [fault for fault in faults if fault]:
+        raise TaskQueuesError(f"{len(found)} things went wrong: " + "; ".join(found[:5]))
+
+
+@contextmanager
+def staged(console: Console) -> Iterator[Stage]:
+    console.print("Starting PostgreSQL, Redis, a relay, beat and a system worker ...")
+    with local_stack(app, APP_PATH) as stack:
+        runs.create(app.engine, checkfirst=True)
+        try:
+            stack.relay()
+            stack.beat()
+            stack.system_worker()
+            yield Stage(stack, console)
+        finally:
+            stack.retire(stack.roles)
+            runs.drop(app.engine)

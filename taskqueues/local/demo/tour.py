@@ -1,0 +1,111 @@
+"""The demo without arguments: a small mixed fleet."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.table import Table
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from taskqueues.dimensions import Normalised
+from taskqueues.errors import JobNotFound
+from taskqueues.local.demo.stage import Order, Stage, fail_on, staged
+from taskqueues.local.demo.tasks import app
+from taskqueues.matching.identity import Kind
+from taskqueues.matching.tables import matches, queues
+
+_BOTS: dict[str, dict[str, object]] = {
+    "gpu-box": {"os": "Linux", "gpu": "nvidia"},
+    "mac-mini": {"os": ["Mac", "Mac-15"], "gpu": "apple"},
+    "builder": {"os": "Linux", "cores": 64},
+}
+_JOBS: dict[str, dict[str, object]] = {
+    "train a model": {"gpu": "nvidia|amd"},
+    "sign the app": {"os": "Mac"},
+    "build the kernel": {"os": "Linux", "cores": 64},
+    "run the linter": {"os": "Linux|Mac"},
+}
+_PHONE = {"os": "Android"}
+_POOL = {"pool": "demo"}
+
+
+def tour(console: Console) -> None:
+    with staged(console) as stage:
+        for name, dimensions in _BOTS.items():
+            stage.start_bot(name, _POOL | dimensions)
+        stage.stack.wait_ready()
+        _show(
+            console, "Workers", ("worker", "has"), [(n, _spell(d)) for n, d in stage.bots.items()]
+        )
+
+        with Session(app.engine) as session:
+            undone = stage.order(session, "the rolled-back job", _POOL | {"os": "Mac"})
+            session.rollback()
+            orders = [stage.order(session, label, _POOL | needs) for label, needs in _JOBS.items()]
+            late = stage.order(session, "test on a phone", _POOL | _PHONE)
+            session.commit()
+        console.print(
+            f"\nRolled back one transaction with a job; committed {len(orders) + 1} jobs."
+        )
+        stage.wait_for(orders)
+        _show_queues(stage, [*orders, late])
+
+        waiting = app.jobs.get(late.job_id)
+        console.print(f"\n{late.label!r} is {waiting.state}. Starting a worker for it ...")
+        stage.start_bot("phone", _POOL | _PHONE)
+        stage.wait_for([late])
+        _show_jobs(stage, [*orders, late])
+
+        early = "the job for the phone did not wait" if waiting.state != "pending" else None
+        fail_on([*map(stage.fault_of, [*orders, late]), early, _report_undone(stage, undone)])
+    console.print("\nEvery committed job ran once, on a worker that matches. All is cleaned up.")
+
+
+def _show_queues(stage: Stage, orders: list[Order]) -> None:
+    names = {Kind(order.needs).name for order in orders}
+    ours = queues.c.name.in_(names)
+    with app.engine.connect() as connection:
+        scanned = select(queues.c.id).where(ours, queues.c.scanned)
+        stage.wait("the scans", lambda: len(connection.execute(scanned).all()) == len(names))
+        rows = []
+        for queue in connection.execute(select(queues).where(ours).order_by(queues.c.name)).all():
+            bots = connection.scalars(
+                select(matches.c.bot_id).where(matches.c.queue_id == queue.id)
+            )
+            rows.append((_spell(queue.dimensions), ", ".join(sorted(bots)) or "nobody"))
+    _show(stage.console, "Queues that arose", ("for jobs that need", "served by"), rows)
+
+
+def _show_jobs(stage: Stage, orders: list[Order]) -> None:
+    rows = []
+    for order in orders:
+        job = app.jobs.get(order.job_id)
+        waited = ((job.started_at or job.created_at) - job.created_at).total_seconds()
+        ran_on = ", ".join(stage.workers_that_ran(order))
+        rows.append((order.label, _spell(order.needs), job.state, ran_on, f"{waited:.1f} s"))
+    _show(stage.console, "Jobs", ("job", "needs", "state", "ran on", "waited"), rows)
+
+
+def _report_undone(stage: Stage, undone: Order) -> str | None:
+    times = len(stage.workers_that_ran(undone))
+    try:
+        app.jobs.get(undone.job_id)
+    except JobNotFound:
+        stage.console.print(f"\nThe rolled-back job has no row, and ran {times} times.")
+        return "the rolled-back job ran" if times else None
+    return "the rolled-back job exists"
+
+
+def _spell(dimensions: Normalised) -> str:
+    shown = sorted(item for item in dimensions.items() if item[0] not in ("id", "pool"))
+    return " ".join(f"{key}={value}" for key, values in shown for value in values)
+
+
+def _show(
+    console: Console, title: str, columns: tuple[str, ...], rows: Sequence[Sequence[str]]
+) -> None:
+    table = Table(*columns, title=title, title_justify="left", box=None, padding=(0, 2))
+    for row in rows:
+        table.add_row(*row)
+    console.print()
+    console.print(table)

@@ -1,0 +1,168 @@
+"""Bots: polling, leaving and quarantine."""
+
+import random
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row, text
+
+from taskqueues.jobs.outbox import Outbox
+from taskqueues.matching.criteria import QUARANTINED
+from taskqueues.matching.identity import Bot, scopes_of
+from taskqueues.matching.scans import RESCAN
+
+_UNSCANNED_LIMIT = 200
+_REASON_LENGTH = 500
+
+# A queue whose scan has not finished is compared directly, so a backlog of scans delays no job.
+_READ = text(f"""
+    SELECT digest, owner, found.names, found.numbers,
+        CAST(extract(epoch FROM taskqueues.now() - seen_at) AS float8) AS unseen,
+        rescan_due_at <= taskqueues.now() AS rescan_due
+    FROM taskqueues.bots AS bot, LATERAL (
+        SELECT array_agg(name) AS names, array_agg(number) AS numbers FROM taskqueues.queues
+        WHERE expires_at > taskqueues.now() AND NOT {QUARANTINED} AND id = ANY(ARRAY(
+            SELECT queue_id FROM taskqueues.matches WHERE bot_id = bot.id
+            UNION ALL
+            SELECT queue_id FROM taskqueues.queue_sets
+            WHERE pairs <@ bot.pairs AND queue_id = ANY(ARRAY(
+                SELECT id FROM taskqueues.queues WHERE NOT scanned
+                ORDER BY id DESC LIMIT {_UNSCANNED_LIMIT}))))) AS found
+    WHERE bot.id = :id
+""")
+_TOUCH = text("UPDATE taskqueues.bots SET seen_at = taskqueues.now() WHERE id = :id RETURNING id")
+_LOCK = text("""
+    SELECT pairs, digest, rescan_due_at <= taskqueues.now() AS rescan_due
+    FROM taskqueues.bots WHERE id = :id FOR UPDATE
+""")
+_RESCAN_COLUMNS = """
+    pairs, digest, seen_at, rescan_counter, rescan_due_at, rescan_reason, rescan_enqueued_at
+"""
+_RESCAN_VALUES = """
+    :pairs, :digest, taskqueues.now(), nextval('taskqueues.rescan_counters'),
+    taskqueues.now() + :next_rescan * interval '1 second', :reason, taskqueues.now()
+"""
+_CREATE = text(f"""
+    INSERT INTO taskqueues.bots (id, {_RESCAN_COLUMNS}) VALUES (:id, {_RESCAN_VALUES})
+    ON CONFLICT DO NOTHING RETURNING rescan_counter
+""")
+_CHANGE = text(f"""
+    UPDATE taskqueues.bots SET ({_RESCAN_COLUMNS}) = ({_RESCAN_VALUES})
+    WHERE id = :id RETURNING rescan_counter
+""")
+_OWN = text("UPDATE taskqueues.bots SET owner = :owner, seen_at = taskqueues.now() WHERE id = :id")
+# Adding comes before removing, to keep to the lock order.
+_REMATCH = text("""
+    INSERT INTO taskqueues.matches (bot_id, queue_id)
+    SELECT :id, id FROM taskqueues.queues
+    WHERE id = ANY(ARRAY(
+        SELECT queue_id FROM (
+            SELECT queue_id, pairs FROM taskqueues.queue_sets
+            WHERE scope = ANY(:scopes) ORDER BY scope, id LIMIT :limit) AS bounded
+        WHERE pairs <@ CAST(:pairs AS text[])))
+    ORDER BY id FOR KEY SHARE
+    ON CONFLICT DO NOTHING;
+
+    DELETE FROM taskqueues.matches
+    WHERE bot_id = :id AND NOT EXISTS (
+        SELECT FROM taskqueues.queue_sets
+        WHERE queue_id = matches.queue_id AND pairs <@ CAST(:pairs AS text[]))
+""")
+_REMOVE = text("""
+    DELETE FROM taskqueues.bots WHERE id = :id AND (:owner IS NULL OR owner = :owner) RETURNING id
+""")
+_QUARANTINE = text("""
+    INSERT INTO taskqueues.quarantines (bot_id, reason) VALUES (:id, :reason)
+    ON CONFLICT (bot_id) DO UPDATE SET reason = excluded.reason
+""")
+_RELEASE = text("DELETE FROM taskqueues.quarantines WHERE bot_id = :id RETURNING bot_id")
+
+
+@dataclass(frozen=True)
+class Poll:
+    names: list[str]
+    numbers: list[int]
+    # Another live worker process that has, or until now had, the same id.
+    rival: str | None = None
+    # The id stays the rival's, and nothing was written.
+    yielded: bool = False
+
+
+def poll(outbox: Outbox, bot: Bot, owner: str | None = None, *, take_over: bool = False) -> Poll:
+    """Report a bot, and return its queues. A worker passes itself as `owner`."""
+    settings = outbox.settings
+    row = _read(outbox, bot.id)
+    rival = None
+    if row and owner and row.owner not in (None, owner):
+        # A live owner writes its last-seen time about this often.
+        if row.unseen < 3 * max(settings.bot_seen_seconds, settings.bot_poll_seconds):
+            rival = row.owner
+        if rival and not take_over:
+            return Poll([], [], rival, yielded=True)
+
+    if (
+        row
+        and row.digest == bot.digest
+        and not row.rescan_due
+        and owner in (None, row.owner)
+        and (row.unseen < settings.bot_seen_seconds or outbox.db.execute(_TOUCH, id=bot.id))
+    ):
+        return _as_poll(row)
+    return _as_poll(outbox.db.transact(lambda c: _register(outbox, c, bot, owner)), rival)
+
+
+def queues_of(outbox: Outbox, bot_id: str) -> Poll:
+    return _as_poll(_read(outbox, bot_id))
+
+
+def remove(outbox: Outbox, bot_id: str, owner: str | None = None) -> bool:
+    return bool(outbox.db.execute(_REMOVE, id=bot_id, owner=owner))
+
+
+def quarantine(outbox: Outbox, bot_id: str, reason: str) -> None:
+    outbox.db.execute(_QUARANTINE, id=bot_id, reason=reason)
+
+
+def release(outbox: Outbox, bot_id: str) -> bool:
+    return bool(outbox.db.execute(_RELEASE, id=bot_id))
+
+
+def _read(outbox: Outbox, bot_id: str) -> Row[Any] | None:
+    return next(iter(outbox.db.execute(_READ, id=bot_id)), None)
+
+
+def _as_poll(row: Row[Any] | None, rival: str | None = None) -> Poll:
+    if row is None or row.names is None:
+        return Poll([], [], rival)
+    return Poll(row.names, sorted(set(row.numbers)), rival)
+
+
+def _register(outbox: Outbox, connection: Connection, bot: Bot, owner: str | None) -> Row[Any]:
+    settings = outbox.settings
+    params = {"id": bot.id, "pairs": bot.pairs, "digest": bot.digest}
+    while True:
+        old = connection.execute(_LOCK, params).first()
+        changed = old is None or old.digest != bot.digest
+        if old and not changed and not old.rescan_due:
+            break
+        reason = _difference(old.pairs if old else [], bot.pairs) if changed else "periodic"
+        next_rescan = settings.rescan_seconds * random.uniform(2 / 3, 4 / 3) or None
+        counter = connection.scalar(
+            _CHANGE if old else _CREATE, {**params, "reason": reason, "next_rescan": next_rescan}
+        )
+        if counter is not None:  # else a racing first poll has created it
+            RESCAN.enqueue(outbox, connection, bot.id, counter, reason)
+            break
+    if owner:
+        connection.execute(_OWN, {"id": bot.id, "owner": owner})
+    if changed:
+        bounds = {"scopes": scopes_of(bot.pairs), "limit": settings.first_poll_sets}
+        connection.execute(_REMATCH, {**params, **bounds})
+    return connection.execute(_READ, params).one()
+
+
+def _difference(old: list[str], new: list[str]) -> str:
+    added = [f"+{pair}" for pair in sorted(set(new) - set(old))]
+    removed = [f"-{pair}" for pair in sorted(set(old) - set(new))]
+    reason = " ".join(added + removed)
+    return reason if len(reason) <= _REASON_LENGTH else reason[:_REASON_LENGTH] + "…"

@@ -1,0 +1,78 @@
+"""Whether any live bot can serve a kind of task: hints in Redis, the truth in PostgreSQL."""
+
+import math
+import time
+from collections.abc import Sequence
+
+from sqlalchemy import text
+
+from taskqueues.jobs.broker import Link
+from taskqueues.jobs.outbox import Outbox
+from taskqueues.matching.criteria import IS_CAPACITY, has_any_of
+from taskqueues.matching.identity import Kind
+
+# Two entries, so that a departing bot can take back what polls wrote and leave callers' promises.
+_SEEN = "taskqueues:seen:"
+_PROMISED = "taskqueues:promised:"
+
+# A poll rewrites an entry only once this share of its life is gone, however many bots there are.
+_WEAR = 0.125
+# One process does not even ask more often than this.
+_ASK_SECONDS = 2
+
+_LENGTHEN = """
+for _, key in ipairs(KEYS) do
+    if redis.call('PTTL', key) < tonumber(ARGV[2]) then redis.call('SET', key, 1, 'PX', ARGV[1]) end
+end
+"""
+_ANY_BOT = f"SELECT 1 FROM taskqueues.bots AS bot WHERE {{matching}} AND {IS_CAPACITY} LIMIT 1"
+
+
+class Capacity:
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._asked: set[str] = set()
+        self._asked_until = 0.0
+
+    def mark_live(self, names: Sequence[str]) -> None:
+        if time.monotonic() >= self._asked_until:
+            self._asked, self._asked_until = set(), time.monotonic() + _ASK_SECONDS
+        if not self._asked.issuperset(names):
+            keys = [_SEEN + name for name in names if name not in self._asked]
+            self._asked.update(names)
+            life = self._outbox.settings.capacity_seconds
+            self._outbox.hints.attempt(lambda link: _lengthen(link, keys, life, life * (1 - _WEAR)))
+
+    def withdraw(self, names: Sequence[str]) -> None:
+        """Make these queues' capacity unknown, until another bot's poll marks them again."""
+        if names:
+            self._asked = set()
+            self._outbox.hints.attempt(
+                lambda link: link.redis.unlink(*(link.key(_SEEN + name) for name in names))
+            )
+
+    def promise(self, kind: Kind, seconds: float) -> None:
+        if seconds:
+            with self._outbox.hints.link() as link:
+                _lengthen(link, [_PROMISED + kind.name], seconds, seconds)
+
+    def probably(self, kind: Kind) -> bool | None:
+        keys = (_SEEN + kind.name, _PROMISED + kind.name)
+        found = self._outbox.hints.attempt(lambda link: link.redis.exists(*map(link.key, keys)))
+        return True if found else None
+
+    def certainly(self, kind: Kind) -> bool:
+        if self.probably(kind):
+            return True
+        matching, params = has_any_of(kind.flats)
+        timeout = self._outbox.settings.bot_timeout_seconds
+        any_bot = text(_ANY_BOT.format(matching=matching))
+        if not self._outbox.db.execute(any_bot, bot_timeout=timeout, **params):
+            return False
+        self.mark_live([kind.name])
+        return True
+
+
+def _lengthen(link: Link, keys: Sequence[str], life: float, if_under: float) -> None:
+    milliseconds = (math.ceil(life * 1000), math.ceil(if_under * 1000))
+    link.redis.eval(_LENGTHEN, len(keys), *map(link.key, keys), *milliseconds)

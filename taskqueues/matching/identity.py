@@ -1,0 +1,77 @@
+"""Normalised dimensions, with what identifies them."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from taskqueues.dimensions import (
+    Normalised,
+    bot_dimensions_to_flat,
+    expand_dimensions_to_flats,
+    hash_dimensions,
+    normalise_bot,
+    normalise_task,
+)
+
+QUEUE_PREFIX = "dim."
+
+_LABEL_LENGTH = 80
+_UNSAFE = re.compile(r"[^A-Za-z0-9_.=+~-]+")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What a task needs. Each kind has one queue."""
+
+    dimensions: Normalised
+
+    @classmethod
+    def of(cls, dimensions: object) -> Self:
+        return cls(normalise_task(dimensions))
+
+    @cached_property
+    def name(self) -> str:
+        """The broker queue: a label for people, then the digest that identifies it.
+
+        Stored jobs hold this name, so its form must never change.
+        """
+        pool_first = sorted(self.dimensions.items(), key=lambda item: item[0] != "pool")
+        label = ".".join(f"{key}={'+'.join(values)}" for key, values in pool_first)
+        label = _UNSAFE.sub("_", label.replace("|", "~"))[:_LABEL_LENGTH]
+        return f"{QUEUE_PREFIX}{label}.{_digest(self.dimensions)}"
+
+    @property
+    def number(self) -> int:
+        return hash_dimensions(self.dimensions)
+
+    @cached_property
+    def flats(self) -> list[list[str]]:
+        return expand_dimensions_to_flats(self.dimensions)
+
+
+@dataclass(frozen=True)
+class Bot:
+    """What a bot has."""
+
+    id: str
+    pairs: list[str]
+    digest: str
+
+    @classmethod
+    def of(cls, dimensions: object) -> Self:
+        normalised = normalise_bot(dimensions)
+        pairs = bot_dimensions_to_flat(normalised)
+        return cls(normalised["id"][0], pairs, _digest(pairs))
+
+
+def scopes_of(pairs: list[str]) -> list[str]:
+    """Return a sorted flat set's `id` pair, if it has one, and then its `pool` pairs."""
+    return [pair for pair in pairs if pair.startswith(("id:", "pool:"))]
+
+
+def _digest(value: object) -> str:
+    encoded = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(encoded.encode()).hexdigest()[:32]

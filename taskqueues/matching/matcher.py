@@ -1,0 +1,88 @@
+"""`app.matcher`: matching for callers that poll and register by themselves."""
+
+from collections.abc import Sequence
+
+from taskqueues._durations import Duration, to_seconds
+from taskqueues._text import show, storable
+from taskqueues.dimensions import Dimensions
+from taskqueues.errors import TaskQueuesError
+from taskqueues.jobs.outbox import Outbox
+from taskqueues.matching import bots, queues
+from taskqueues.matching.capacity import Capacity
+from taskqueues.matching.identity import Bot, Kind
+from taskqueues.slices import Slice, check_slices, wait_seconds
+
+
+class Matcher:
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._capacity = Capacity(outbox)
+
+    def assert_task(
+        self, dimensions_or_slices: Dimensions | Sequence[Slice], expiration: Duration = 3600
+    ) -> None:
+        """Make sure that a queue exists for the task, or for each slice, until its deadline."""
+        if isinstance(dimensions_or_slices, list | tuple):
+            pieces = check_slices(dimensions_or_slices)
+            wanted = [(Kind.of(piece.dimensions), wait_seconds(piece)) for piece in pieces]
+        else:
+            wanted = [(Kind.of(dimensions_or_slices), to_seconds(expiration, "expiration"))]
+        deadline = 0.0
+        for kind, wait in wanted:
+            deadline += wait
+            queues.register(self._outbox, kind, deadline)
+
+    def assert_bot(self, dimensions: Dimensions) -> list[int]:
+        """Report a bot as alive, and return the sorted numbers of the queues that it matches."""
+        return self._poll(Bot.of(dimensions)).numbers
+
+    def freshen_up_queues(self, bot_id: str) -> list[int]:
+        """Mark a bot's queues as having capacity, and return their sorted numbers."""
+        found = bots.queues_of(self._outbox, bot_id_of(bot_id))
+        self._capacity.mark_live(found.names)
+        return found.numbers
+
+    def cleanup_after_bot(self, bot_id: str) -> None:
+        """Forget a bot and its matches. A quarantine stays."""
+        self._remove(bot_id_of(bot_id))
+
+    def quarantine(self, bot_id: str, reason: str = "") -> None:
+        """Give a bot no more work, across its restarts, until it is released."""
+        if not isinstance(reason, str):
+            raise TaskQueuesError(f"the reason is {show(reason)}; give a string")
+        bot_id = bot_id_of(bot_id)
+        found = bots.queues_of(self._outbox, bot_id)
+        bots.quarantine(self._outbox, bot_id, storable(reason))
+        self._capacity.withdraw(found.names)
+
+    def release(self, bot_id: str) -> bool:
+        """End a bot's quarantine. Return False if it was in none."""
+        return bots.release(self._outbox, bot_id_of(bot_id))
+
+    def probably_has_capacity(self, dimensions: Dimensions) -> bool | None:
+        """Return True if Redis knows of a bot for the task, and None for unknown."""
+        return self._capacity.probably(Kind.of(dimensions))
+
+    def set_has_capacity(self, dimensions: Dimensions, seconds: Duration) -> None:
+        """Count the task as served for a while, as when machines for it are booting."""
+        self._capacity.promise(Kind.of(dimensions), to_seconds(seconds, "seconds"))
+
+    def has_capacity(self, dimensions: Dimensions) -> bool:
+        """Say whether a live bot matches the task, asking PostgreSQL if Redis does not know."""
+        return self._capacity.certainly(Kind.of(dimensions))
+
+    def _poll(self, bot: Bot, owner: str | None = None, *, take_over: bool = False) -> bots.Poll:
+        found = bots.poll(self._outbox, bot, owner, take_over=take_over)
+        self._capacity.mark_live(found.names)
+        return found
+
+    def _remove(self, bot_id: str, owner: str | None = None) -> bool:
+        found = bots.queues_of(self._outbox, bot_id)
+        removed = bots.remove(self._outbox, bot_id, owner)
+        if removed:
+            self._capacity.withdraw(found.names)
+        return removed
+
+
+def bot_id_of(given: object) -> str:
+    return Bot.of({"id": given}).id

@@ -1,0 +1,140 @@
+"""Real servers for every test: a database cloned from a template, and a Redis of its own."""
+
+import itertools
+import os
+import shutil
+from contextlib import ExitStack, closing
+
+import psycopg2
+import pytest
+from hypothesis import HealthCheck, settings
+
+from taskqueues import App
+from taskqueues.db.migrate import migrate
+from taskqueues.local.account import scratch_folder
+from taskqueues.local.child import stop_all
+from taskqueues.local.servers import Postgres, Redis
+from tests import project
+from tests.support import Cluster, World
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+_numbers = itertools.count()
+
+# Only time-outs are shortened. A test that needs one of them to pass sets it lower itself.
+QUICK = {"TASKQUEUES_BOT_POLL_SECONDS": "0.5", "TASKQUEUES_BROKER_AUDIT_SECONDS": "0.5"}
+
+
+def admin(postgres, sql):
+    with closing(psycopg2.connect(postgres.url())) as connection:
+        connection.autocommit = True
+        connection.cursor().execute(sql)
+
+
+def run_postgres():
+    with ExitStack() as undo:
+        folder = scratch_folder()
+        undo.callback(shutil.rmtree, folder)
+        server = Postgres(folder, folder, folder / "log", {"fsync": "off"})
+        undo.callback(server.stop)
+        server.start()
+        server.wait_ready()
+        admin(server, "CREATE DATABASE migrated")
+        with App(database_url=server.url("migrated"), set_as_current=False) as app:
+            migrate(app._outbox.db)
+            with app.engine.begin() as connection:
+                connection.exec_driver_sql(project.TABLES)
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_postgres():
+    yield from run_postgres()
+
+
+@pytest.fixture
+def postgres(shared_postgres):
+    """A test may stop or freeze it, since tests in one process run one at a time."""
+    yield shared_postgres
+    if not shared_postgres.alive:
+        shared_postgres.start()
+    shared_postgres.wait_ready()
+
+
+@pytest.fixture
+def make_database(postgres):
+    made = []
+
+    def make(template="migrated"):
+        made.append(f"test_{next(_numbers)}")
+        admin(postgres, f"CREATE DATABASE {made[-1]} TEMPLATE {template}")
+        return postgres.url(made[-1])
+
+    yield make
+    for name in made if postgres.alive else ():
+        admin(postgres, f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def scratch():
+    folder = scratch_folder()
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def redis(scratch):
+    server = Redis(scratch, scratch / "redis.log")
+    server.start()
+    server.wait_ready()
+    yield server
+    server.kill()
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("TASKQUEUES_", "CELERY_")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def configure(monkeypatch):
+    """Set settings for this process and the ones that it starts. Call it before using `app`."""
+
+    def set_all(**values):
+        for name, value in values.items():
+            monkeypatch.setenv(f"TASKQUEUES_{name.upper()}", str(value))
+
+    return set_all
+
+
+@pytest.fixture
+def app(clean_environment, make_database, redis, scratch, configure, monkeypatch):
+    """A fresh current app, to which the project's shared tasks bind."""
+    configure(database_url=make_database(), broker_url=redis.url)
+    for name, value in {**QUICK, "PROJECT_FOLDER": str(scratch)}.items():
+        monkeypatch.setenv(name, value)
+    with App("project") as made:
+        yield made
+
+
+@pytest.fixture
+def world(app, redis, scratch):
+    return World(app, redis, scratch)
+
+
+@pytest.fixture
+def cluster(app, scratch):
+    made = Cluster("tests.project", scratch, {})
+    yield made
+    stop_all(made.roles, patience=0)
+    for log in sorted(made.logs.iterdir()):  # pytest shows this if the test failed
+        print(f"----- {log.name}\n{log.read_text(errors='replace')[-5000:]}")

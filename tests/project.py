@@ -1,0 +1,224 @@
+"""A user's project. Workers load it with `-A tests.project`.
+
+Tasks leave two kinds of trace: a `start` in a file, which no rollback undoes, and an `effect` in
+the database through `self.session`.
+"""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+from celery import Task, chain, shared_task, signals
+from celery.exceptions import Ignore, Reject
+from sqlalchemy import text
+
+from taskqueues import App, enqueue
+
+app = App("project", changes=json.loads(os.environ.get("PROJECT_CONF", "{}")))
+
+TABLES = """
+    CREATE TABLE effects (label text NOT NULL, worker text);
+    CREATE TABLE counters (name text PRIMARY KEY, value int NOT NULL);
+    CREATE TABLE deferred (value int UNIQUE DEFERRABLE INITIALLY DEFERRED)
+"""
+
+
+def folder():
+    return Path(os.environ["PROJECT_FOLDER"])
+
+
+def note_start(task, label):
+    entry = {"label": label, "worker": worker_of(task), "pid": os.getpid(), "at": time.time()}
+    with (folder() / "starts").open("a") as file:
+        file.write(json.dumps(entry) + "\n")
+
+
+def worker_of(task):
+    return (task.request.hostname or "").partition("@")[0]
+
+
+def write_effect(task, label):
+    task.session.execute(
+        text("INSERT INTO effects VALUES (:label, :worker)"),
+        {"label": label, "worker": worker_of(task)},
+    )
+
+
+def wait_at(gate):
+    while gate and not (folder() / gate).exists():
+        time.sleep(0.02)
+
+
+@app.bot_dimensions
+def from_file():
+    path = folder() / "dimensions.json"
+    return json.loads(path.read_text()) if path.exists() else None
+
+
+@shared_task(bind=True)
+def effect(self, label, gate=None):
+    """Holds no transaction while it waits."""
+    note_start(self, label)
+    wait_at(gate)
+    write_effect(self, label)
+    return label
+
+
+@shared_task(bind=True)
+def count_then_wait(self, label, gate):
+    """Holds a row lock while it waits."""
+    self.session.execute(text("UPDATE counters SET value = value + 1"))
+    write_effect(self, label)
+    self.session.commit()
+    note_start(self, label)
+    wait_at(gate)
+
+
+@shared_task(bind=True, dimensions={"gpu": "nvidia"})
+def render(self, label):
+    return effect(label) and worker_of(self)
+
+
+@shared_task
+def echo(*args, **kwargs):
+    return [list(args), kwargs]
+
+
+@shared_task
+def add(a, b):
+    return a + b
+
+
+@shared_task
+def total(numbers):
+    return sum(numbers)
+
+
+@shared_task(ignore_result=True)
+def quiet(value):
+    return value
+
+
+@shared_task(bind=True)
+def where(self, *_):
+    return worker_of(self)
+
+
+@shared_task(bind=True)
+def describe(self):
+    request = self.request
+    return {
+        "headers": request.headers,
+        "priority": request.delivery_info["priority"],
+        "queue": request.delivery_info["routing_key"],
+        "eta": request.eta,
+    }
+
+
+@shared_task(bind=True)
+def boom(self, label, unless=None):
+    note_start(self, label)
+    write_effect(self, label)
+    self.session.commit()
+    if not (unless and (folder() / unless).exists()):
+        raise ValueError(label)
+    return label
+
+
+@shared_task(bind=True)
+def on_error(self, request, error, traceback):
+    note_start(self, f"errback {type(error).__name__}")
+
+
+@shared_task(bind=True, max_retries=3)
+def flaky(self, label, failures):
+    note_start(self, label)
+    write_effect(self, label)
+    if self.request.retries < failures:
+        raise self.retry(countdown=0.2, exc=KeyError(label))
+    return worker_of(self)
+
+
+@shared_task(bind=True, autoretry_for=(KeyError,), default_retry_delay=0.1)
+def auto(self):
+    if self.request.retries < 2:
+        raise KeyError
+    return self.request.retries
+
+
+@shared_task(bind=True)
+def suicide(self, label):
+    note_start(self, label)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@shared_task(bind=True)
+def parent(self, label, fail):
+    enqueue(self.session, effect.s(f"{label} child"))
+    effect.delay(f"{label} delayed")
+    if fail:
+        raise ValueError(label)
+
+
+@shared_task(bind=True)
+def misbehave(self, how):
+    write_effect(self, how)
+    match how:
+        case "unserialisable":
+            return object()
+        case "deferred":
+            self.session.execute(text("INSERT INTO deferred VALUES (1), (1)"))
+        case "commit":
+            self.session.connection().commit()
+        case "reject":
+            raise Reject("no", requeue=False)
+        case "nul":
+            raise ValueError("a\0b \ud800")
+    return None
+
+
+@shared_task(bind=True)
+def progress(self, gate):
+    self.update_state(state="PROGRESS", meta={"done": 1})
+    wait_at(gate)
+    self.update_state(state="SUCCESS", meta="by hand")
+    raise Ignore
+
+
+@shared_task(bind=True)
+def replaced(self, how):
+    write_effect(self, how)
+    return self.replace(add.s(1, 2) if how == "task" else chain(add.s(1, 2), add.s(4)))
+
+
+@shared_task(bind=True, outbox=False)
+def plain(self, label):
+    return effect(label)
+
+
+class OwnBase(Task):
+    def __call__(self, *args, **kwargs):
+        return self.run(*args, **kwargs)
+
+
+@shared_task(bind=True, base=OwnBase)
+def own_base(self, label):
+    write_effect(self, label)
+    return label
+
+
+if os.environ.get("PROJECT_IS_NEW"):
+
+    @shared_task(name="only_in_new")
+    def only_in_new():
+        return "new"
+
+
+if os.environ.get("PROJECT_DIES_ON_SUCCESS"):
+
+    @signals.task_success.connect
+    def die(**_):
+        """Celery has sent the next step by now, and the job is not yet settled."""
+        os.killpg(0, signal.SIGKILL)

@@ -1,0 +1,195 @@
+"""Helpers that look at a test's world from outside the library."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+from sqlalchemy import text
+from sqlalchemy.orm import Session
+
+from taskqueues import enqueue
+from taskqueues.local.stack import Stack
+from taskqueues.matching import scans
+
+ROOT = Path(__file__).parent.parent
+SHARED_DATA = ROOT.parent / "shared" / "data"
+PATIENCE = 60
+
+
+def until(condition, patience=PATIENCE):
+    """Return the condition's first true value, or fail."""
+    deadline = time.monotonic() + patience
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {patience} s: {condition}"
+        time.sleep(0.03)
+    return value
+
+
+def throughout(seconds, condition):
+    """Check that something stays true, where only the passing of time can show it."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        assert condition()
+        time.sleep(0.05)
+
+
+def in_parallel(*calls):
+    with ThreadPoolExecutor(len(calls)) as pool:
+        return [future.result() for future in [pool.submit(call) for call in calls]]
+
+
+def command(*argv, module="taskqueues", **options):
+    argv = [sys.executable, "-m", module, *map(str, argv)]
+    return subprocess.run(argv, capture_output=True, text=True, timeout=200, **options)
+
+
+@contextmanager
+def frozen(child):
+    root = psutil.Process(child.pid)
+    root.suspend()
+    family = [root, *root.children(recursive=True)]
+    signal_all(family, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        signal_all(family, signal.SIGCONT)
+
+
+def signal_all(processes, number):
+    for process in processes:
+        try:
+            process.send_signal(number)
+        except psutil.NoSuchProcess:
+            continue
+
+
+def restart(server):
+    server.kill()
+    server.start()
+    server.wait_ready()
+
+
+class Cluster(Stack):
+    def plain_worker(self, name="w", *options, **kwargs):
+        return self.worker(name, "--concurrency=2", *options, **kwargs)
+
+    def bot(self, name, *dimensions, options=(), **kwargs):
+        flags = [f"--dimension={pair}" for pair in dimensions]
+        return self.worker(name, "--concurrency=1", *flags, *options, **kwargs)
+
+    def standard(self, *options):
+        """Start a relay and one worker without dimensions, and return the worker."""
+        self.relay()
+        worker = self.plain_worker("w", *options)
+        self.wait_ready()
+        return worker
+
+
+class World:
+    def __init__(self, app, redis, folder):
+        self.app = app
+        self.redis = redis.client()
+        self.folder = folder
+        self._offset = 0
+
+    @property
+    def outbox(self):
+        return self.app._outbox
+
+    def sql(self, statement, **params):
+        with self.app.engine.begin() as connection:
+            result = connection.execute(text(statement), params)
+            return result.all() if result.returns_rows else None
+
+    def value(self, statement, **params):
+        return self.sql(statement, **params)[0][0]
+
+    def count(self, table, where="true", **params):
+        return self.value(f"SELECT count(*) FROM taskqueues.{table} WHERE {where}", **params)
+
+    def enqueue(self, signature, **options):
+        with Session(self.app.engine) as session, session.begin():
+            return enqueue(session, signature, **options)
+
+    def enqueue_all(self, signatures, **options):
+        with Session(self.app.engine) as session, session.begin():
+            return [enqueue(session, signature, **options) for signature in signatures]
+
+    def advance(self, seconds):
+        """Move the database's clock."""
+        self._offset += seconds
+        self.sql(f"""
+            CREATE OR REPLACE FUNCTION taskqueues.now() RETURNS timestamptz LANGUAGE sql STABLE
+            AS $$ SELECT statement_timestamp() + interval '{self._offset} seconds' $$
+        """)
+
+    def job(self, result):
+        return self.app.jobs.get(result.id)
+
+    def reach(self, result, state):
+        until(lambda: self.count("jobs", "id = :id AND state = :state", id=result.id, state=state))
+        return self.job(result)
+
+    def all_ended(self):
+        until(lambda: not self.count("jobs", "ended_at IS NULL AND task LIKE 'tests.%'"))
+
+    def effects(self):
+        return Counter(row.label for row in self.sql("SELECT label FROM effects"))
+
+    def starts(self, label=None):
+        path = self.folder / "starts"
+        entries = map(json.loads, path.read_text().splitlines()) if path.exists() else []
+        return [entry for entry in entries if label in (None, entry["label"])]
+
+    def open(self, gate):
+        (self.folder / gate).touch()
+
+    def blocked_backends(self):
+        return self.value("""
+            SELECT count(*) FROM pg_stat_activity
+            WHERE datname = current_database() AND wait_event_type = 'Lock'
+        """)
+
+    def pending_scans(self):
+        rows = self.sql("""
+            SELECT id, task, body FROM taskqueues.jobs
+            WHERE state = 'pending' AND queue = task ORDER BY ticket
+        """)
+        return [(row.id, row.task, json.loads(row.body)[0]) for row in rows]
+
+    def run_scan(self, scan):
+        """Run one scan here, for tests that choose the order. Workers do it in the others."""
+        job_id, task, args = scan
+        function = scans.update_bot_matches if task == "update-bot-matches" else scans.rescan
+        function(self.outbox, *args[:2])
+        self.sql("DELETE FROM taskqueues.jobs WHERE id = :id", id=job_id)
+
+    def drain_scans(self):
+        for scan in self.pending_scans():
+            self.run_scan(scan)
+
+    def stored_matches(self):
+        rows = self.sql("""
+            SELECT bot_id, name FROM taskqueues.matches
+            JOIN taskqueues.queues ON queues.id = queue_id
+        """)
+        return {tuple(row) for row in rows}
+
+    def brute_force_matches(self):
+        return {
+            (bot.id, queue.name)
+            for queue in self.sql("SELECT name, dimensions FROM taskqueues.queues")
+            for bot in self.sql("SELECT id, pairs FROM taskqueues.bots")
+            if all(
+                any(f"{key}:{operand}" in bot.pairs for operand in value.split("|"))
+                for key, values in queue.dimensions.items()
+                for value in values
+            )
+        }

@@ -1,0 +1,327 @@
+"""A job's way through a relay and real workers, when no process or server fails."""
+
+import json
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+from celery import Celery
+from celery.exceptions import TaskRevokedError, TimeLimitExceeded
+from sqlalchemy.orm import Session
+
+from taskqueues import JobState, TaskQueuesError, enqueue
+from tests import project
+from tests.project import add, boom, echo, effect, flaky, misbehave
+from tests.support import PATIENCE, throughout, until
+
+TEXTS = ["a\0b", "'; DROP TABLE jobs; --", '"\\', "%s %(id)s :id", "🦀 \ud800", "\x1b[2J\r\n"]
+
+
+@pytest.mark.parametrize("pool", ["prefork", "spawn", "threads", "solo"])
+def test_every_pool(app, world, cluster, configure, monkeypatch, pool):
+    configure(lease_seconds=2)
+    if pool == "spawn":
+        conf = {"worker_pool_start_method": "spawn", "worker_proc_alive_timeout": 60}
+        monkeypatch.setenv("PROJECT_CONF", json.dumps(conf))
+    cluster.relay()
+    cluster.bot("b", "gpu=nvidia", options=["--pool", pool.replace("spawn", "prefork")])
+    with Session(app.engine) as session:
+        enqueue(session, project.render.s("rolled back"))
+        session.rollback()
+        steps = effect.si("first") | project.own_base.si("second") | flaky.si("third", 1)
+        result = enqueue(session, steps, dimensions={"gpu": "nvidia|amd"})
+        session.commit()
+    assert result.get(PATIENCE) == "b"
+    job = world.job(result)
+    assert (job.state, job.attempts, job.worker, job.error) == ("succeeded", 2, "b@local", None)
+    assert job.state is JobState.SUCCEEDED
+
+    long = world.enqueue(effect.s("long", "gate"), dimensions={})
+    world.reach(long, "running")
+    throughout(5, lambda: world.job(long).state == "running")  # over two leases
+    world.open("gate")
+    assert world.reach(long, "succeeded").attempts == 1
+    assert world.effects() == {"first": 1, "second": 1, "third": 1, "long": 1}
+
+
+def test_arguments_results_and_options_arrive_unchanged(world, cluster):
+    cluster.standard("-Q", "celery,other")
+    values = [*TEXTS, {text: text for text in TEXTS}, Decimal("1.10"), datetime.now(UTC), b"\xff"]
+    assert echo.delay(*values, key=TEXTS).get(PATIENCE) == [values, {"key": TEXTS}]
+    described = project.describe.apply_async(
+        headers={"tenant": "a\0b"}, priority=7, queue="other", task_id="my id %s", countdown=0.1
+    )
+    assert described.id == "my id %s"
+    assert described.get(PATIENCE) == {
+        "headers": {"tenant": "a\0b"},
+        "priority": 7,
+        "queue": "other",
+        "eta": None,
+    }
+    assert add.apply_async((1, 2), compression="gzip").get(PATIENCE) == 3
+
+
+def test_a_failure_commits_nothing_and_can_be_retried(app, world, cluster):
+    cluster.standard()
+    result = world.enqueue(boom.s("x", "mended") | effect.s(), link_error=project.on_error.s())
+    with pytest.raises(ValueError, match="x"):
+        app.AsyncResult(result.id).get(PATIENCE)
+    job = world.job(result.parent)
+    assert job.state == "failed"
+    assert "Traceback" in job.error
+    assert "ValueError: x" in job.error
+    assert world.effects() == {}
+    assert len(world.starts("errback ValueError")) == 1
+
+    world.open("mended")
+    app.jobs.retry(job.id)
+    assert app.AsyncResult(result.id).get(PATIENCE) == "x"
+    assert world.effects() == {"x": 2}
+    with pytest.raises(TaskQueuesError, match="is succeeded"):
+        app.jobs.retry(job.id)
+
+
+def test_tasks_that_misbehave_fail_alone_and_commit_nothing(world, cluster):
+    cluster.standard()
+    expected = {
+        "unserialisable": "cannot be serialised",
+        "deferred": "UniqueViolation",
+        "commit": "commits together with the job",
+        "reject": "Reject",
+        "nul": "a\\x00b \\ud800",
+    }
+    results = {how: (misbehave.s(how) | effect.si("next")).delay() for how in expected}
+    for how, text in expected.items():
+        assert text in world.reach(results[how].parent, "failed").error
+        assert results[how].state == "FAILURE"
+    world.all_ended()
+    assert world.effects() == {}
+
+
+def test_jobs_enqueued_on_the_session_share_its_fate_and_delay_does_not(world, cluster):
+    cluster.standard()
+    project.parent.delay("good", fail=False)
+    project.parent.delay("bad", fail=True)
+    world.all_ended()
+    assert world.effects() == {"good child": 1, "good delayed": 1, "bad delayed": 1}
+
+
+def test_celerys_retries_reschedule_the_same_row(world, cluster):
+    cluster.standard()
+    recovers, gives_up = flaky.delay("recovers", 2), flaky.delay("gives up", 9)
+    assert project.auto.delay().get(PATIENCE) == 2
+    assert world.reach(recovers, "succeeded").attempts == 3
+    assert world.reach(gives_up, "failed").attempts == 4
+    with pytest.raises(KeyError):
+        gives_up.get()
+    assert world.effects() == {"recovers": 1}
+    assert world.count("jobs") == 3
+    first, second, _ = (start["at"] for start in world.starts("recovers"))
+    assert second - first >= 0.2
+
+
+def test_progress_and_results_stored_by_hand(app, world, cluster):
+    cluster.standard()
+    result = project.progress.delay("gate")
+    until(lambda: result.state == "PROGRESS")
+    assert result.info == {"done": 1}
+    world.open("gate")
+    assert result.get(PATIENCE) == "by hand"
+    result.forget()
+    assert app.AsyncResult(result.id).state == "PENDING"
+
+
+def test_time_limits_end_the_job(world, cluster):
+    cluster.standard()
+    errback = project.on_error.s()
+    soft = effect.apply_async(("soft", "never"), soft_time_limit=0.5)
+    hard = (effect.s("hard", "never").set(time_limit=1) | effect.s()).delay()
+    told = effect.apply_async(("told", "never"), time_limit=1, link_error=errback)
+    assert "SoftTimeLimitExceeded" in world.reach(soft, "failed").error
+    with pytest.raises(TimeLimitExceeded):
+        hard.get(PATIENCE)
+    assert world.reach(told, "failed").attempts == 1
+    until(lambda: world.starts("errback TimeLimitExceeded"))
+    assert add.delay(1, 2).get(PATIENCE) == 3
+    assert len(world.starts()) == 4
+
+
+def test_a_delayed_job_stays_in_postgres_and_an_expired_one_never_runs(world, cluster):
+    cluster.relay()
+    never = world.enqueue(effect.s("never"), expires=1)
+    later = world.enqueue(effect.s("later"), countdown=3600)
+    assert world.reach(never, "expired").attempts == 0
+    cluster.plain_worker()
+    assert add.delay(1, 2).get(PATIENCE) == 3
+    assert (world.job(later).state, world.starts()) == ("pending", [])
+    with pytest.raises(TaskRevokedError):
+        never.get()
+    world.advance(3600)
+    assert later.get(PATIENCE) == "later"
+
+
+def test_the_broker_holds_a_window_and_an_urgent_job_passes_the_backlog(world, cluster, configure):
+    configure(broker_window=10)
+    world.enqueue_all([effect.s(str(n)) for n in range(100)], priority=6)
+    cluster.relay()
+    until(lambda: world.redis.llen("celery\x06\x166") == 10)
+    world.reach(world.enqueue(effect.s("urgent"), priority=0), "queued")
+    throughout(3, lambda: world.redis.llen("celery\x06\x166") == 10)  # several audits
+    cluster.plain_worker("w", "--concurrency=1")
+    world.all_ended()
+    assert [start["label"] for start in world.starts()] == ["urgent", *map(str, range(100))]
+
+
+def test_a_keyed_job_waits_for_whoever_repeated_its_key_and_then_gives_it_up(app, world, cluster):
+    cluster.relay()
+    first = world.enqueue(effect.s("first", "gate"), key="k")
+    world.reach(first, "queued")
+    with Session(app.engine) as session, session.begin():
+        assert enqueue(session, effect.s("merged"), key="k").id == first.id
+        cluster.plain_worker("w", "--concurrency=1")
+        assert add.delay(1, 2).get(PATIENCE) == 3
+        assert world.starts() == []
+    world.reach(first, "running")
+    second = world.enqueue(effect.s("second"), key="k")
+    world.open("gate")
+    assert second.get(PATIENCE) == "second"
+    assert world.effects() == {"first": 1, "second": 1}
+
+
+def test_cancelling_before_the_start_ends_the_chain(app, world, cluster):
+    cluster.relay()
+    steps = (effect.s("a") | effect.s()).delay()
+    revoked = effect.delay("revoked")
+    world.reach(revoked, "queued")
+    assert app.jobs.cancel(steps.parent.id) is True
+    assert app.jobs.cancel(steps.parent.id) is False
+    revoked.revoke()  # no worker is there to hear it
+    cluster.plain_worker()
+    assert add.delay(1, 2).get(PATIENCE) == 3
+    assert (world.job(steps.parent).state, steps.state) == ("cancelled", "REVOKED")
+    assert (world.job(revoked).state, world.starts()) == ("cancelled", [])
+
+
+def test_cancelling_a_running_job_fences_it_and_terminate_kills_it(app, world, cluster, configure):
+    configure(lease_seconds=2)
+    cluster.standard()
+    fenced, killed = effect.delay("fenced", "gate"), effect.delay("killed", "never")
+    until(lambda: len(world.starts()) == 2)
+    app.jobs.cancel(fenced.id)
+    app.jobs.cancel(killed.id, terminate=True)
+    assert add.delay(1, 2).get(PATIENCE) == 3  # so the killed one's slot is free
+    throughout(3, lambda: "stopping it" not in log_of(cluster, fenced))
+    world.open("gate")
+    until(lambda: "nothing was committed" in log_of(cluster, fenced))
+    assert world.effects() == {}
+    assert world.job(fenced).state == world.job(killed).state == "cancelled"
+
+
+def log_of(cluster, result):
+    return "\n".join(line for line in cluster.roles[-1].output().splitlines() if result.id in line)
+
+
+def test_a_plain_clients_revoke_ends_the_row_and_a_retry_overrules_it(app, world, cluster, redis):
+    worker = cluster.standard()
+    waiting, running = effect.apply_async(["w"], countdown=3600), effect.delay("r", "never")
+    until(world.starts)
+    with Celery(broker=redis.url, set_as_current=False) as plain:
+        plain.control.revoke([waiting.id, running.id], terminate=True)
+    assert world.reach(running, "cancelled").attempts == 1
+    world.advance(3600)
+    world.reach(waiting, "cancelled")
+    app.jobs.retry(waiting.id)
+    assert app.AsyncResult(waiting.id).get(PATIENCE) == "w"
+    assert worker.alive
+
+
+def test_a_task_that_only_new_workers_know_survives_a_rolling_deploy(app, world, cluster):
+    cluster.standard()
+    new, typo = app.send_task("only_in_new"), app.send_task("typo")
+    until(lambda: "does not know" in (world.job(new).error or ""))
+    assert (new.state, world.job(new).attempts) == ("PENDING", 0)
+    cluster.plain_worker("new", env={"PROJECT_IS_NEW": "1"})
+    assert new.get(PATIENCE) == "new"
+    world.advance(3700)
+    assert "NotRegistered('typo')" in world.reach(typo, "failed").error
+
+
+def test_moving_over_workers_first_plain_messages_run_without_a_row(app, world, cluster, redis):
+    cluster.plain_worker()
+    with Celery(broker=redis.url, set_as_current=False) as old_producer:
+        sent = old_producer.send_task(effect.name, ["old"])
+    assert app.AsyncResult(sent.id).get(PATIENCE) == "old"
+    assert project.plain.delay("opted out").get(PATIENCE) == "opted out"
+    assert world.effects() == {"old": 1, "opted out": 1}
+    assert world.count("jobs") == 0
+
+
+def test_moving_over_producers_first_repeats_jobs(app, world, cluster, scratch, redis):
+    (scratch / "old.py").write_text(
+        f"from celery import Celery\napp = Celery(broker={redis.url!r})\n"
+        "app.task(name='hello')(lambda: print('hello from an old worker'))\n"
+    )
+    cluster.relay()
+    argv = ["celery", "-A", "old", "worker", "--pool=solo", "--without-mingle", "-l", "INFO"]
+    old = cluster.role("old", argv, "ready.", {"PYTHONPATH": str(scratch)})
+    result = app.send_task("hello")
+    until(lambda: old.output().count("hello from an old worker") >= 2)
+    assert world.job(result).ended_at is None
+
+
+def test_an_apps_own_result_backend_is_honoured(app, world, cluster, redis, monkeypatch):
+    app.conf.result_backend = url = f"redis+socket://{redis.socket}?virtual_host=1"
+    monkeypatch.setenv("PROJECT_CONF", json.dumps({"result_backend": url}))
+    cluster.standard()
+    result = (add.s(1, 2) | add.s(3)).delay()
+    assert result.get(PATIENCE) == 6
+    world.reach(result, "succeeded")
+
+
+def test_a_worker_holds_one_connection_a_process_and_no_transaction(world, cluster, configure):
+    cluster.relay().wait_ready()
+    url = world.outbox.settings.database_url + "&application_name=counted"
+    cluster.bot("b", "os=a", options=["-c", "3"], env={"TASKQUEUES_DATABASE_URL": url})
+    world.enqueue_all([effect.s(str(n), "gate") for n in range(3)], dimensions={"os": "a"})
+    until(lambda: len(world.starts()) == 3)
+    backends = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'counted'"
+    assert 3 + 1 <= world.value(backends) <= 3 + 3
+    assert world.value(f"{backends} AND state = 'idle in transaction'") == 0
+
+
+def test_a_direct_call_commits_its_own_session(world):
+    assert effect("direct") == "direct"
+    with pytest.raises(ValueError, match="undone"):
+        boom("undone")
+    assert world.effects() == {"direct": 1}
+    with pytest.raises(TaskQueuesError, match="not running"):
+        effect.session  # noqa: B018
+
+
+def test_beat_runs_tidy_and_prune_and_two_beats_do_no_harm(app, world, cluster, configure):
+    configure(tidy_seconds=0.3, prune_seconds=0.3)
+    app.matcher.assert_task({"os": "old"}, expiration=60)
+    cluster.beat("beat1")
+    cluster.beat("beat2")
+    until(lambda: all(beat.output().count("Sending due") > 3 for beat in cluster.roles))
+    assert world.count("jobs", "task = 'tidy-task-dimension-sets'") == 1
+    cluster.standard()
+    good, bad = add.delay(1, 2), boom.delay("x")
+    world.all_ended()
+    world.advance(2 * 86_400)
+    until(lambda: not world.count("queues") and not world.count("jobs", "id = :id", id=good.id))
+    assert world.job(bad).state == "failed"
+    world.advance(13 * 86_400)
+    until(lambda: not world.count("jobs", "id = :id", id=bad.id))
+
+
+def test_a_warm_shutdown_keeps_the_lease_until_the_job_is_done(world, cluster, configure):
+    configure(lease_seconds=2)
+    worker = cluster.standard()
+    result = effect.delay("x", "gate")
+    until(world.starts)
+    worker.ask_to_stop()
+    throughout(5, lambda: world.job(result).state == "running")
+    world.open("gate")
+    assert world.reach(result, "succeeded").attempts == 1
+    until(lambda: not worker.alive)
