@@ -127,9 +127,9 @@ def boom(self, label, unless=None):
     return label
 
 
-@shared_task(bind=True)
-def on_error(self, request, error, traceback):
-    note_start(self, f"errback {type(error).__name__}")
+@shared_task
+def on_error(request, error, traceback):
+    note_start(on_error, f"errback {type(error).__name__}")
 
 
 @shared_task(bind=True, max_retries=3)

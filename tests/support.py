@@ -183,10 +183,11 @@ class World:
         return {tuple(row) for row in rows}
 
     def brute_force_matches(self):
+        bots = self.sql("SELECT id, pairs FROM taskqueues.bots")
         return {
             (bot.id, queue.name)
             for queue in self.sql("SELECT name, dimensions FROM taskqueues.queues")
-            for bot in self.sql("SELECT id, pairs FROM taskqueues.bots")
+            for bot in bots
             if all(
                 any(f"{key}:{operand}" in bot.pairs for operand in value.split("|"))
                 for key, values in queue.dimensions.items()

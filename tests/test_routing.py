@@ -35,7 +35,7 @@ def test_a_job_waits_in_postgres_for_a_late_worker_and_holds_up_no_other(app, wo
     until(lambda: not world.count("jobs", "ended_at IS NULL"))
     assert world.count("jobs", "queue = task AND state = 'succeeded'") == 4
     assert world.stored_matches() == world.brute_force_matches()
-    assert world.redis.keys("*dim.*") == []
+    assert world.redis.keys("_kombu.*dim.*") == world.redis.keys("dim.*") == []
 
     mac.stop()
     assert world.sql("SELECT id FROM taskqueues.bots") == [("linux@local",)]

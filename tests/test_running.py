@@ -98,6 +98,13 @@ def test_tasks_that_misbehave_fail_alone_and_commit_nothing(world, cluster):
     assert world.effects() == {}
 
 
+def test_a_broken_errback_does_not_make_its_job_run_again(world, cluster):
+    cluster.standard()
+    result = boom.apply_async(["x"], link_error=flaky.s())
+    job = world.reach(result, "failed")
+    assert (job.attempts, "missing 1 required" in job.error) == (1, True)
+
+
 def test_jobs_enqueued_on_the_session_share_its_fate_and_delay_does_not(world, cluster):
     cluster.standard()
     project.parent.delay("good", fail=False)
@@ -243,7 +250,7 @@ def test_a_task_that_only_new_workers_know_survives_a_rolling_deploy(app, world,
     cluster.plain_worker("new", env={"PROJECT_IS_NEW": "1"})
     assert new.get(PATIENCE) == "new"
     world.advance(3700)
-    assert "NotRegistered('typo')" in world.reach(typo, "failed").error
+    assert "NotRegistered: 'typo'" in world.reach(typo, "failed").error
 
 
 def test_moving_over_workers_first_plain_messages_run_without_a_row(app, world, cluster, redis):
@@ -259,11 +266,12 @@ def test_moving_over_workers_first_plain_messages_run_without_a_row(app, world, 
 def test_moving_over_producers_first_repeats_jobs(app, world, cluster, scratch, redis):
     (scratch / "old.py").write_text(
         f"from celery import Celery\napp = Celery(broker={redis.url!r})\n"
-        "app.task(name='hello')(lambda: print('hello from an old worker'))\n"
+        "@app.task(name='hello')\ndef hello(): print('hello from an old worker')\n"
     )
     cluster.relay()
     argv = ["celery", "-A", "old", "worker", "--pool=solo", "--without-mingle", "-l", "INFO"]
     old = cluster.role("old", argv, "ready.", {"PYTHONPATH": str(scratch)})
+    old.wait_ready()
     result = app.send_task("hello")
     until(lambda: old.output().count("hello from an old worker") >= 2)
     assert world.job(result).ended_at is None

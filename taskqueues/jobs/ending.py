@@ -53,7 +53,7 @@ def end_jobs(
         description = reason
         error: BaseException = TaskRevokedError(reason) if revoked else TaskQueuesError(reason)
     else:
-        description, error = repr(reason), reason
+        description, error = f"{type(reason).__name__}: {reason}", reason
     params = {"ids": list(ids), "state": state.value, "error": storable(description)}
     stored = encode_error(status, error)
     rows = connection.execute(_END, {**params, **stored._asdict(), "let_finish": let_finish}).all()

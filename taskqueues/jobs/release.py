@@ -1,6 +1,7 @@
 """Making a job pending again, because an attempt came to nothing."""
 
 import logging
+import random
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -93,7 +94,8 @@ def release_unknown(outbox: Outbox, delivery: Delivery) -> None:
                 end_jobs(outbox, connection, [row.id], JobState.FAILED, NotRegistered(row.task))
                 continue
             error = f"worker {delivery.worker!r} does not know the task {row.task!r}"
-            delay = min(max(waited / 20, 0.5), 30)
+            # Redis serves workers in turn, so a steady beat could meet the same one every time.
+            delay = min(max(waited / 20, 0.5), 30) * random.uniform(0.5, 1.5)
             connection.execute(_RELEASE_UNKNOWN, {"id": row.id, "error": error, "delay": delay})
 
     outbox.db.transact(work)

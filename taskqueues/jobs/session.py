@@ -79,7 +79,9 @@ class FencedSession:
         return connection
 
 
-def _refuse_commit(_connection: Connection) -> None:
+def _refuse_commit(connection: Connection) -> None:
+    # SQLAlchemy takes a failed commit for the transaction's end, and would pool it still open.
+    connection.connection.rollback()
     raise TaskQueuesError(
         "the connection under self.session commits together with the job; "
         "use app.engine for work that must commit sooner"

@@ -61,7 +61,7 @@ bots = Table(
     Column("created_at", Moment, nullable=False, server_default=_NOW),
     # In no index, so that updating it leaves the GIN index alone.
     Column("seen_at", Moment, nullable=False),
-    Column("rescan_counter", BigInteger, nullable=False, server_default="0"),
+    Column("rescan_counter", BigInteger, nullable=False),
     Column("rescan_due_at", Moment),
     Column("rescan_reason", Text),
     Column("rescan_enqueued_at", Moment),

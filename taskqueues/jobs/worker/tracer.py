@@ -75,6 +75,10 @@ def _deliver(
         try:
             with gathering(run.follow_ups):
                 traced = trace()
+        except Exception as error:  # from a hook or an errback; running it again would not help
+            logger.exception("Job %r failed outside its task's body", delivery.id)
+            _fail(outbox, run, delivery, error)
+            return _ignored()
         except BaseException as error:
             # A pool process is on its way out, and its parent knows better why.
             if os.getpid() == parent_pid:
@@ -90,8 +94,7 @@ def _conclude(outbox: Outbox, run: Run, delivery: Delivery, traced: Any) -> bool
     info = traced.info
     state = info.state if info else states.SUCCESS
     if state == states.REJECTED and not info.retval.requeue:
-        run.session.close()
-        outlasting_outage(lambda: end_delivered(outbox, delivery, JobState.FAILED, info.retval))
+        _fail(outbox, run, delivery, info.retval)
         return True
 
     reason = run.spoiled_by
@@ -109,6 +112,13 @@ def _conclude(outbox: Outbox, run: Run, delivery: Delivery, traced: Any) -> bool
     run.session.close()
     outlasting_outage(lambda: lose(outbox, delivery, reason, only_if_claimed=True))
     return False
+
+
+def _fail(outbox: Outbox, run: Run, delivery: Delivery, error: BaseException) -> None:
+    run.session.close()
+    outlasting_outage(
+        lambda: end_delivered(outbox, delivery, JobState.FAILED, error, only_if_claimed=True)
+    )
 
 
 def _outcome(run: Run, state: str, traced: Any) -> Outcome:

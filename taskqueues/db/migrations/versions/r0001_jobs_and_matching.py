@@ -115,7 +115,7 @@ CREATE TABLE taskqueues.bots (
     owner text,
     created_at timestamptz NOT NULL DEFAULT taskqueues.now(),
     seen_at timestamptz NOT NULL,
-    rescan_counter bigint NOT NULL DEFAULT 0,
+    rescan_counter bigint NOT NULL,
     rescan_due_at timestamptz,
     rescan_reason text,
     rescan_enqueued_at timestamptz,

@@ -1,0 +1,1 @@
+"""Long runs on the local stack, outside `make test`."""

@@ -1,0 +1,118 @@
+"""Run the load and the faults, then count from the ledger alone."""
+
+import os
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import click
+from sqlalchemy import text
+
+from bench.chaos.faults import Saboteur
+from bench.chaos.load import BOTS, PLAIN_WORKERS, Producer
+from bench.chaos.tasks import APP_PATH, GUARD_OFF, LEDGER, app
+from taskqueues.local.stack import Stack, local_stack
+
+_LEASE = 3
+_STALL_SECONDS = 90
+
+_VERDICT = text("""
+    WITH seen AS (
+        SELECT label, count(*) AS times, array_agg(worker) AS ran_on, min(at) AS first
+        FROM chaos_effects GROUP BY label)
+    SELECT count(workers) AS committed,
+        count(*) FILTER (WHERE workers IS NOT NULL AND times > 0) AS finished,
+        count(*) FILTER (WHERE times IS NULL) AS lost,
+        count(*) FILTER (WHERE times > 1) AS doubled,
+        count(*) FILTER (WHERE NOT ran_on <@ workers) AS misrouted,
+        count(*) FILTER (WHERE first < not_before) AS early,
+        count(*) FILTER (WHERE workers IS NULL) AS "ran though rolled back"
+    FROM chaos_orders FULL JOIN seen USING (label)
+""")
+_UNFINISHED = text(
+    "SELECT count(*) FROM taskqueues.jobs WHERE ended_at IS NULL AND task = 'chaos.work'"
+)
+
+
+@click.command()
+@click.option("--jobs", default=100_000, show_default=True)
+@click.option("--faults", default=100, show_default=True)
+@click.option("--seed", default=1, show_default=True, help="It fixes the draws, not the timing.")
+@click.option("--minutes", default=40.0, show_default=True, help="Give up after this long.")
+@click.option("--off", type=click.Choice(["fence", "audit"]), help="Turn one guard off.")
+@click.option("--logs", type=click.Path(path_type=Path), help="Copy the roles' logs here.")
+def main(
+    jobs: int, faults: int, seed: int, minutes: float, off: str | None, logs: Path | None
+) -> None:
+    for name in [name for name in os.environ if name.startswith(("TASKQUEUES_", "CELERY_"))]:
+        del os.environ[name]  # never anybody's real servers
+    env = {
+        "TASKQUEUES_LEASE_SECONDS": str(_LEASE),
+        "TASKQUEUES_TIDY_SECONDS": "5",
+        "TASKQUEUES_PRUNE_SECONDS": "5",
+        "TASKQUEUES_KEEP_SUCCEEDED_SECONDS": "30",
+        GUARD_OFF: off or "",
+    }
+    with local_stack(app, APP_PATH, env=env) as stack:
+        _start(stack)
+        began = time.monotonic()
+        saboteur = _run(stack, jobs, faults, seed, deadline=began + minutes * 60)
+        with app.engine.connect() as connection:
+            counts = dict(connection.execute(_VERDICT).one()._mapping)
+            counts["never ended"] = connection.scalar(_UNFINISHED)
+        if logs:
+            shutil.copytree(stack.logs, logs, dirs_exist_ok=True)
+
+    counts["unexpected exits"] = len(saboteur.unexpected_exits)
+    click.echo(f"\n{saboteur.done.total()} faults in {time.monotonic() - began:.0f} s")
+    click.echo(", ".join(f"{fault} {count}" for fault, count in sorted(saboteur.done.items())))
+    for line in [*saboteur.unexpected_exits, *(f"{n:>9,} {name}" for name, n in counts.items())]:
+        click.echo(line)
+    fell_short = counts.pop("committed") < jobs or saboteur.done.total() < faults
+    del counts["finished"]
+    sys.exit(1 if fell_short or any(counts.values()) else 0)
+
+
+def _start(stack: Stack) -> None:
+    with app.engine.begin() as connection:
+        connection.exec_driver_sql(LEDGER)
+    stack.relay("relay1")
+    stack.relay("relay2")
+    stack.beat()
+    stack.system_worker()
+    stack.wait_ready()
+    quiet = "--loglevel=WARNING"
+    for name, pool in zip(PLAIN_WORKERS, ("prefork", "threads"), strict=True):
+        stack.worker(name, "--concurrency=2", f"--pool={pool}", "-Q", "celery", quiet)
+    for (name, pairs), pool in zip(BOTS.items(), ("prefork", "prefork", "solo"), strict=True):
+        flags = [f"--dimension={pair}" for pair in pairs]
+        stack.worker(name, "--concurrency=2", f"--pool={pool}", *flags, quiet)
+
+
+def _run(stack: Stack, jobs: int, faults: int, seed: int, deadline: float) -> Saboteur:
+    producer, saboteur = Producer(jobs, seed), Saboteur(stack, seed, _LEASE)
+    producer.start()
+    progress, progressed_at, reported = (0, 0), time.monotonic(), 0
+    while time.monotonic() < min(deadline, progressed_at + _STALL_SECONDS):
+        saboteur.heal()
+        owed = min(faults, faults * producer.effects // max(jobs * 9 // 10, 1))
+        if saboteur.done.total() < owed:
+            saboteur.strike()
+        if progress != (progress := (producer.effects, saboteur.done.total())):
+            progressed_at = time.monotonic()
+        if producer.effects >= reported + jobs // 20:
+            reported = producer.effects
+            click.echo(f"{reported:,} jobs finished, {saboteur.done.total()} faults")
+        done = producer.effects >= producer.committed >= jobs and saboteur.done.total() >= faults
+        # Stay on until every part is back, since a late worker is what would double an effect.
+        if done and time.monotonic() > progressed_at + 5 * _LEASE:
+            break
+        time.sleep(0.1)
+    producer.stopping.set()
+    assert stack.postgres
+    stack.postgres.wait_ready()
+    return saboteur
+
+
+main()

@@ -1,0 +1,107 @@
+"""The faults. Each touches only a process or a server that this run started."""
+
+import random
+import signal
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+import psutil
+import redis
+
+from taskqueues.local.child import Child
+from taskqueues.local.stack import Stack
+
+_AT_ONCE = 3
+
+
+class Saboteur:
+    def __init__(self, stack: Stack, seed: int, lease: float) -> None:
+        assert stack.postgres
+        assert stack.redis
+        self._servers: list[Child] = [stack.postgres, stack.redis]
+        self._redis = stack.redis
+        self._roles = stack.roles
+        self._random = random.Random(seed)
+        self._lease = lease
+        self._hurt: dict[Child, tuple[float, Callable[[], None]]] = {}
+        self.done: Counter[str] = Counter()
+        self.unexpected_exits: list[str] = []
+
+    def strike(self) -> None:
+        """Do one fault, unless the chosen part is already suffering from another."""
+        part = self._random.choice([*self._roles, *self._servers * 2, self._redis, self._redis])
+        faults = [self._kill, self._freeze, self._restart]
+        if part is self._redis:
+            faults += [self._wipe, self._drop_message, self._repeat_message]
+        fault = self._random.choice(faults)
+        seconds = self._random.uniform(0.2, 2.5 * self._lease)
+        if part not in self._hurt and part.alive and len(self._hurt) < _AT_ONCE:
+            with suppress(redis.RedisError, IndexError):  # it is starting, or has no message
+                fault(part, seconds)
+                self.done[f"{fault.__name__[1:]} {part.name.rstrip('12')}"] += 1
+
+    def heal(self) -> None:
+        for part, (when, cure) in list(self._hurt.items()):
+            if time.monotonic() >= when:
+                del self._hurt[part]
+                cure()
+        # As a supervisor would. A role refuses to start while a server is away, and only then.
+        for part in (*self._servers, *self._roles):
+            if part not in self._hurt and not part.alive:
+                if part in self._roles and "Error: " not in part.output().splitlines()[-1]:
+                    self.unexpected_exits.append(str(part.failure("exited")))
+                part.start()
+
+    def _kill(self, part: Child, seconds: float) -> None:
+        _signal(_family(part), signal.SIGKILL)
+        part.wait(10)
+        self._hurt[part] = time.monotonic() + seconds / 2, part.start
+
+    def _freeze(self, part: Child, seconds: float) -> None:
+        family = _family(part)
+        self._hurt[part] = time.monotonic() + seconds, lambda: _signal(family, signal.SIGCONT)
+
+    def _restart(self, part: Child, seconds: float) -> None:
+        def start_again() -> None:
+            part.kill()
+            part.start()
+
+        part.ask_to_stop()
+        self._hurt[part] = time.monotonic() + max(seconds, 2), start_again
+
+    def _wipe(self, _part: Child, _seconds: float) -> None:
+        with self._redis.client() as client:
+            client.flushall()
+
+    def _drop_message(self, _part: Child, _seconds: float) -> None:
+        with self._redis.client() as client:
+            key, message = self._some_message(client)
+            client.execute_command("LREM", key, 1, message)  # type: ignore[no-untyped-call]
+
+    def _repeat_message(self, _part: Child, _seconds: float) -> None:
+        with self._redis.client() as client:
+            key, message = self._some_message(client)
+            client.rpush(key, *[message] * 10)
+
+    def _some_message(self, client: redis.Redis) -> tuple[bytes, bytes]:
+        key = self._random.choice(sorted(client.scan_iter(_type="list")))
+        message = self._random.choice(client.lrange(key, 0, 50))
+        assert isinstance(message, bytes)
+        return key, message
+
+
+def _family(part: Child) -> list[psutil.Process]:
+    """Stop a process, so that it starts no more children, and then stop those."""
+    root = psutil.Process(part.pid)
+    root.suspend()
+    family = [root, *root.children(recursive=True)]
+    _signal(family, signal.SIGSTOP)
+    return family
+
+
+def _signal(processes: list[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)

@@ -1,0 +1,84 @@
+"""The producer. It writes what it expects into the ledger, in the transaction of the jobs."""
+
+import random
+import threading
+import time
+from itertools import count
+from typing import Any
+
+from celery import chain
+from sqlalchemy import Connection, text
+from sqlalchemy.exc import DBAPIError
+
+from bench.chaos.tasks import app, work
+from taskqueues import Slice, enqueue
+
+PLAIN_WORKERS = ["plain1", "plain2"]
+BOTS = {
+    "linux": ["os=Linux", "gpu=nvidia"],
+    "mac": ["os=Mac", "gpu=apple"],
+    "phone": ["os=Android"],
+}
+# Where a job is sent, and the workers that may run it. Written out, not computed.
+_PLACES: list[tuple[dict[str, Any], list[str]]] = [
+    ({}, PLAIN_WORKERS),
+    ({}, PLAIN_WORKERS),
+    ({}, PLAIN_WORKERS),
+    ({"dimensions": {"os": "Linux"}}, ["linux"]),
+    ({"dimensions": {"os": "Android"}}, ["phone"]),
+    ({"dimensions": {"gpu": "nvidia|apple"}}, ["linux", "mac"]),
+    ({"dimensions": {"os": "Mac|Android"}}, ["mac", "phone"]),
+    ({"slices": [Slice({"os": "BeOS"}, 1, True), Slice({"os": "Mac"}, 86_400, True)]}, ["mac"]),
+]
+_BACKLOG = 3000
+_TRANSACTION = 25
+
+_ORDER = text("""
+    INSERT INTO chaos_orders VALUES (:label, :workers, now() + :delay * interval '1 second')
+""")
+_COUNTS = text("SELECT (SELECT count(*) FROM chaos_orders), (SELECT count(*) FROM chaos_effects)")
+
+
+class Producer(threading.Thread):
+    """Keeps a bounded backlog, so that the faults are spread over the whole run."""
+
+    def __init__(self, jobs: int, seed: int) -> None:
+        super().__init__(daemon=True)
+        self._jobs = jobs
+        self._random = random.Random(seed)
+        self._labels = map(str, count())
+        self.committed = self.effects = 0
+        self.stopping = threading.Event()
+
+    def run(self) -> None:
+        while not self.stopping.is_set():
+            try:
+                with app.engine.connect() as connection:
+                    self.committed, self.effects = connection.execute(_COUNTS).one()._tuple()
+                    room = min(self._jobs, self.effects + _BACKLOG) - self.committed
+                    for _ in range(0, min(room, 400), _TRANSACTION):
+                        self._transaction(connection)
+            except DBAPIError:  # whether it committed or not, the ledger agrees with the jobs
+                room = 0
+            if room < 400:
+                time.sleep(0.5)
+
+    def _transaction(self, connection: Connection) -> None:
+        orders: list[dict[str, Any]] = []
+        while len(orders) < _TRANSACTION:
+            delay = self._random.uniform(0, 5) if self._random.random() < 0.1 else 0
+            length = 3 if self._random.random() < 0.08 else 1
+            steps = [self._step(orders, delay) for _ in range(length)]
+            enqueue(connection, chain(steps) if length > 1 else steps[0], countdown=delay)
+        connection.execute(_ORDER, orders)
+        if self._random.random() < 0.03:
+            connection.rollback()
+        else:
+            connection.commit()
+
+    def _step(self, orders: list[dict[str, Any]], delay: float) -> Any:
+        label = next(self._labels)
+        options, workers = self._random.choice(_PLACES)
+        orders.append({"label": label, "workers": workers, "delay": delay})
+        seconds = self._random.uniform(0, 4) if self._random.random() < 0.002 else 0
+        return work.si(label, seconds, retry=self._random.random() < 0.01).set(**options)

@@ -1,0 +1,40 @@
+"""The private names of Celery and kombu that the library relies on. An upgrade may move them."""
+
+import inspect
+
+from celery import canvas
+from celery.app import trace
+from celery.app.amqp import AMQP, Queues
+from celery.backends.base import BaseBackend
+from celery.worker.consumer import Consumer
+from celery.worker.request import Request
+
+
+def test_the_tracer_is_stored_on_the_task_and_returns_these_fields():
+    assert "task.__trace__ = build_tracer" in inspect.getsource(Consumer.update_strategies)
+    assert ".__trace__(" in inspect.getsource(trace.fast_trace_task)
+    assert trace.trace_ok_t._fields == ("retval", "info", "runtime", "retstr")
+
+
+def test_requests():
+    assert callable(Request._context.func)
+    assert "self.revoked()" in inspect.getsource(Request.execute_using_pool)
+
+
+def test_sending():
+    assert callable(AMQP._create_task_sender)
+    assert Queues._consume_from is None
+    assert all("apply_async" in vars(kind) for kind in (canvas._chain, canvas.group, canvas._chord))
+    assert callable(BaseBackend._get_result_meta)
+
+
+def test_the_last_map_of_the_configuration_holds_celerys_defaults(app):
+    assert app.conf.maps[-1]["task_default_queue"] == "celery"
+    app.config_from_object({"worker_prefetch_multiplier": 7})
+    assert (app.conf.worker_prefetch_multiplier, app.conf.broker_channel_error_retry) == (7, True)
+
+
+def test_kombus_redis_channel(world):
+    with world.outbox.hints.link() as link:
+        assert "BRPOP" in link._channel.handlers
+        assert link.list_key("q", 7) == link._channel._q_for_pri("q", 7)
