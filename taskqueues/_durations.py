@@ -1,6 +1,7 @@
-"""Durations, which callers give as seconds or as a `timedelta`."""
+"""Durations and moments, as callers give them."""
 
-from datetime import timedelta
+import re
+from datetime import UTC, datetime, timedelta
 
 from taskqueues._text import show
 from taskqueues.errors import TaskQueuesError
@@ -9,6 +10,9 @@ Duration = float | timedelta
 
 DAY = 86_400
 CENTURY = 36_500 * DAY
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": DAY}
+_PART = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ms|[smhd])"
 
 
 def to_seconds(value: object, name: str, *, least: float = 0, most: float = CENTURY) -> float:
@@ -20,3 +24,18 @@ def to_seconds(value: object, name: str, *, least: float = 0, most: float = CENT
             f"{name} is {show(value)}; give between {least:.12g} and {most:.12g} seconds"
         )
     return float(seconds)
+
+
+def parse_duration(text: str, name: str) -> timedelta:
+    """Read text such as `90s`, `1h30m`, `1.5h`, `500ms` or `30d`."""
+    parts = "".join(text.lower().split())
+    if not re.fullmatch(f"(?:{_PART})+", parts):
+        raise TaskQueuesError(f"{name} is {show(text)}; write it like 500ms, 90s, 1h30m or 30d")
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, parts))
+    return timedelta(seconds=to_seconds(seconds, name))
+
+
+def check_moment(value: object, name: str) -> datetime:
+    if not isinstance(value, datetime) or value.utcoffset() is None or not 1 < value.year < 9000:
+        raise TaskQueuesError(f"{name} is {show(value)}; give a datetime with a time zone")
+    return value.astimezone(UTC)

@@ -1,8 +1,9 @@
 """The Celery app that joins the parts."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -10,6 +11,14 @@ from celery import Celery, signals
 from celery.utils.imports import symbol_by_name
 from sqlalchemy import URL, Engine
 
+from taskqueues._durations import Duration
+from taskqueues.cron.api import Crons
+from taskqueues.cron.host import RUN_ENDED, TICK
+from taskqueues.cron.sweep import SWEEP
+from taskqueues.cursor.api import Cursors
+from taskqueues.cursor.rolling import RollingCursor
+from taskqueues.cursor.runner import CursorRun
+from taskqueues.cursor.terms import Terms
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs import canvas, capture
@@ -32,7 +41,11 @@ __all__ = ["App"]
 
 _Provider = TypeVar("_Provider", bound=Callable[[], Dimensions | None])
 
-_SYSTEM_TASKS = (UPDATE_BOT_MATCHES, RESCAN, TIDY, PRUNE, JOIN_CHORD, CALL_ERRBACKS)
+_SYSTEM_TASKS = (
+    *(PRUNE, JOIN_CHORD, CALL_ERRBACKS),
+    *(UPDATE_BOT_MATCHES, RESCAN, TIDY),
+    *(TICK, RUN_ENDED, SWEEP),
+)
 
 # These replace Celery's defaults. An app's own configuration wins.
 _CELERY_DEFAULTS = {
@@ -62,6 +75,7 @@ class App(Celery):  # type: ignore[misc]
         database_url: str | URL | None = None,
         **kwargs: Any,
     ) -> None:
+        self._rolling_cursors: list[RollingCursor] = []
         super().__init__(main, *args, **kwargs)
         if isinstance(database_url, URL):
             database_url = database_url.render_as_string(hide_password=False)
@@ -88,6 +102,45 @@ class App(Celery):  # type: ignore[misc]
     @cached_property
     def matcher(self) -> Matcher:
         return Matcher(self._outbox)
+
+    @cached_property
+    def crons(self) -> Crons:
+        return Crons(self._outbox)
+
+    @cached_property
+    def cursors(self) -> Cursors:
+        return Cursors(self._outbox.db)
+
+    def rolling_cursor(
+        self,
+        *,
+        interval: Duration,
+        timeout: Duration,
+        scopes: Sequence[str] = ("",),
+        name: str | None = None,
+        start: datetime | None = None,
+        lease: Duration | None = None,
+        on_crash: str = "retry",
+        **task_options: Any,
+    ) -> Callable[[Callable[[CursorRun], object]], Any]:
+        """Have a function called for every period of each scope, in order, one at a time.
+
+        The cursor's `name` defaults to the function's. The result is a task that takes a scope.
+        """
+        terms = Terms.checked(interval, timeout, lease, start, on_crash)
+
+        def decorate(function: Callable[[CursorRun], object]) -> Any:
+            task_name = self.gen_task_name(function.__name__, function.__module__)
+            cursor_name = function.__name__ if name is None else name
+            cursor = RollingCursor(cursor_name, task_name, scopes, terms, function)
+            for other in self._rolling_cursors:
+                cursor.check_distinct_from(other)
+            self._rolling_cursors.append(cursor)
+            if self.configured:
+                self._add_beat_entries()
+            return cursor.register(self, **task_options)
+
+        return decorate
 
     def bot_dimensions(self, function: _Provider) -> _Provider:
         """Register a function that a bot asks at each poll for dimensions to add to its own."""
@@ -137,7 +190,15 @@ class App(Celery):  # type: ignore[misc]
 
     def _beat_entries(self) -> dict[str, dict[str, Any]]:
         settings = Settings.load(self.conf)
-        return {task.name: task.beat_entry(settings) for task in _SYSTEM_TASKS if task.every}
+        entries = {task.name: task.beat_entry(settings) for task in _SYSTEM_TASKS if task.every}
+        for cursor in self._rolling_cursors:
+            entries.update(cursor.beat_entries(settings))
+        return entries
+
+    def _add_beat_entries(self) -> None:
+        with suppress(TaskQueuesError):  # a bad setting is reported when the app is first used
+            for name, entry in self._beat_entries().items():
+                self.conf.beat_schedule.setdefault(name, entry)
 
 
 def _mixed(ours: type, theirs: str | type) -> Any:
@@ -152,9 +213,7 @@ def _set_defaults(sender: App, source: Any, **_: object) -> None:
     if url := os.environ.get("TASKQUEUES_BROKER_URL", "").strip():
         defaults["broker_url"] = url
     sender.conf = source
-    with suppress(TaskQueuesError):  # a bad setting is reported when the app is first used
-        for name, entry in sender._beat_entries().items():
-            source.beat_schedule.setdefault(name, entry)
+    sender._add_beat_entries()
 
 
 def _register_system_tasks(sender: App, **_: object) -> None:

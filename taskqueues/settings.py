@@ -58,6 +58,9 @@ class Settings:
     queue_grace_seconds: float = 300
     tidy_seconds: float = 60
 
+    cron_sweep_seconds: float = 60
+    cursor_check_seconds: float = 60
+
     scan_page_size: int = 1000
     scan_concurrency: int = 4
     scan_deadline_seconds: float = 300

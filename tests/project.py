@@ -222,3 +222,41 @@ if os.environ.get("PROJECT_DIES_ON_SUCCESS"):
     def die(**_):
         """Celery has sent the next step by now, and the job is not yet settled."""
         os.killpg(0, signal.SIGKILL)
+
+
+class RetryingBase(Task):
+    def before_start(self, *_):
+        effect.delay("sent before the start")
+
+    def __call__(self, *args, **kwargs):
+        super().__call__(*args, **kwargs)
+        raise self.retry(countdown=0, max_retries=1)
+
+    def on_failure(self, *_):
+        write_effect(self, "on_failure")
+
+
+@shared_task(bind=True, base=RetryingBase)
+def hooked(self):
+    write_effect(self, "body")
+    boom.apply(["applied"])
+
+
+@shared_task(bind=True)
+def slot(self, gate=None, fail=False):
+    label = self.request.cron_slot.isoformat()
+    effect(label, gate)
+    if fail:
+        raise ValueError(label)
+
+
+if os.environ.get("PROJECT_HAS_CURSOR"):
+
+    @app.rolling_cursor(interval=86_400, timeout=3, scopes=["com", "org"], dimensions={"os": "a"})
+    def deposit(run):
+        label = f"{run.scope} {run.watermark:%F}"
+        note_start(deposit, label)
+        run.session.execute(text("INSERT INTO effects VALUES (:label, '')"), {"label": label})
+        if (folder() / f"hang {label}").exists():
+            (folder() / f"hang {label}").unlink()
+            wait_at("never")

@@ -125,9 +125,15 @@ class World:
     def advance(self, seconds):
         """Move the database's clock."""
         self._offset += seconds
+        self._set_clock(f"statement_timestamp() + interval '{self._offset} seconds'")
+
+    def stop_clock_at(self, moment):
+        self._set_clock(f"to_timestamp({moment.timestamp()})")
+
+    def _set_clock(self, expression):
         self.sql(f"""
             CREATE OR REPLACE FUNCTION taskqueues.now() RETURNS timestamptz LANGUAGE sql STABLE
-            AS $$ SELECT statement_timestamp() + interval '{self._offset} seconds' $$
+            AS $$ SELECT {expression} $$
         """)
 
     def job(self, result):

@@ -40,7 +40,10 @@ def test_a_chord_fails_when_a_member_fails_or_is_cancelled(app, world, cluster):
     failing = chord([add.s(1, 2), boom.s("x") | add.s(1)], effect.si("body")).delay()
     waiting = chord([add.s(1, 2), add.s(1, 2).set(queue="unserved")], effect.si("body")).delay()
     app.jobs.cancel(waiting.parent.results[1].id)
-    for result in (failing, waiting):
+    nested = chord(
+        [boom.si("x") | group(add.si(1, 2), add.si(3, 4)), add.s(1, 2)], effect.si("body")
+    )
+    for result in (failing, waiting, nested.delay()):
         with pytest.raises(ChordError):
             app.AsyncResult(result.id).get(PATIENCE)
     assert world.starts("body") == []

@@ -26,6 +26,7 @@ def test_sending():
     assert Queues._consume_from is None
     assert all("apply_async" in vars(kind) for kind in (canvas._chain, canvas.group, canvas._chord))
     assert callable(BaseBackend._get_result_meta)
+    assert "self._fail_chain(" in inspect.getsource(BaseBackend.mark_as_failure)
 
 
 def test_the_last_map_of_the_configuration_holds_celerys_defaults(app):

@@ -206,6 +206,8 @@ def test_the_demo(scratch):
     assert re.search(r"train a model .* succeeded +gpu-box", done.stdout)
     assert re.search(r"os=Android +nobody", done.stdout)
     assert re.search(r"test on a phone .* succeeded +phone", done.stdout)
+    assert re.search(r"interval' ran \d+ times", done.stdout)
+    assert re.search(r"missed three days did: (\S+, ){3}", done.stdout)
     assert "has no row, and ran 0 times" in done.stdout
     assert list(scratch.iterdir()) == []
 

@@ -75,6 +75,7 @@ REFUSED = {
     "'python'": lambda: (add.s(1, 2), {"dimensions": {"python": 3.1}}),
     "did you mean dimensions=": lambda: (add.s(1, 2), {"dimension": {"a": 1}}),
     "'bad key'": lambda: (add.s(1, 2) | add.s(3).set(dimensions={"bad key": 1}), {}),
+    "'v' has the float": lambda: (add.s(1, 2), {"link": add.s(3).set(dimensions={"v": 3.1})}),
     "0 slices": lambda: (add.s(1, 2), {"slices": []}),
     "9 slices": lambda: (add.s(1, 2), {"slices": [Slice({}, 1)] * 9}),
     "expiration is 0.5": lambda: (add.s(1, 2), {"slices": [Slice({}, 0.5)]}),
@@ -227,3 +228,48 @@ def test_the_relay_is_notified_after_the_commit_and_only_then(app):
         assert select.select([listener], [], [], 30)[0]
         listener.poll()
         assert [note.payload for note in listener.notifies] == ["committed"]
+
+
+def test_a_canvass_dimensions_survive_composition(world):
+    ours, other = {"os": "ours"}, {"os": "other"}
+
+    def pair():
+        return echo.si(), echo.si()
+
+    for signature in [
+        chain(*pair()).set(dimensions=ours) | echo.si(),
+        chain(*pair(), dimensions=ours) | echo.si(),
+        chain(chain(*pair()).set(dimensions=ours), echo.si()).set(dimensions=other),
+        chain(*pair()).set(dimensions=other).set(dimensions=ours),
+        group(*pair()).set(dimensions=ours) | echo.si(),
+        chord(group(*pair()).set(dimensions=ours), echo.si()),
+        add.chunks([(1, 2)], 1).set(dimensions=ours),
+    ]:
+        signature.delay()
+        queues = world.sql("DELETE FROM taskqueues.jobs RETURNING queue")
+        assert {row.queue for row in queues} - {"taskqueues-system"} == {Kind.of(ours).name}
+
+    result = group(*pair()).set(dimensions=other).apply_async(dimensions=ours)
+    assert world.job(result[0]).queue == Kind.of(ours).name
+    assert world.job(group(render.si("x"), echo.si()).apply_async(queue="q")[0]).queue == "q"
+
+
+def test_task_routes(app, world):
+    app.conf.task_routes = {
+        add.name: {"priority": 5},
+        echo.name: {"dimensions": {"os": "a"}},
+        "*": {"queue": "q", "exchange": "q", "routing_key": "q"},
+    }
+    assert world.job(add.delay(1, 2)).queue == "celery"
+    assert world.job(project.where.delay()).queue == "q"
+    with pytest.raises(TaskQueuesError, match="task_routes gives"):
+        echo.delay()
+    app.matcher.assert_task({})
+    assert len(world.pending_scans()) == 1
+
+
+def test_eager_mode_is_refused_since_it_would_run_before_the_commit(app, world):
+    app.conf.task_always_eager = True
+    with pytest.raises(TaskQueuesError, match="task_always_eager"):
+        world.enqueue(project.effect.s("x"))
+    assert world.starts() == []

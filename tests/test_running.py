@@ -333,3 +333,18 @@ def test_a_warm_shutdown_keeps_the_lease_until_the_job_is_done(world, cluster, c
     world.open("gate")
     assert world.reach(result, "succeeded").attempts == 1
     until(lambda: not worker.alive)
+
+
+def test_what_hooks_and_a_base_class_write_and_send(world, cluster):
+    cluster.standard()
+    assert world.reach(project.hooked.delay(), "failed").attempts == 2
+    world.all_ended()
+    assert world.effects() == {"sent before the start": 2, "on_failure": 1}
+
+
+def test_progress_from_outside_the_tasks_thread(world, cluster):
+    cluster.standard()
+    result = effect.delay("x", "never")
+    until(world.starts)
+    effect.update_state(result.id, "HALFWAY", {"done": 1})
+    assert (result.state, result.info) == ("HALFWAY", {"done": 1})

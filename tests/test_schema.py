@@ -2,6 +2,8 @@ import pytest
 from sqlalchemy import create_engine, text
 
 from taskqueues import App, TaskQueuesError
+from taskqueues.cron.tables import crons
+from taskqueues.cursor.tables import cursors
 from taskqueues.db.schema import REVISION, check_schema, metadata
 from taskqueues.db.url import parse_url
 from taskqueues.jobs.tables import jobs
@@ -32,7 +34,7 @@ def test_migrations_give_the_declared_schema(app, make_database):
             CREATE SCHEMA taskqueues;
             CREATE FUNCTION taskqueues.now() RETURNS timestamptz LANGUAGE sql AS 'SELECT now()'
         """)
-        assert {jobs, bots} < set(metadata.tables.values())
+        assert {jobs, bots, crons, cursors} < set(metadata.tables.values())
         metadata.create_all(declared)
         assert catalogue(declared) == catalogue(migrated)
         assert len(catalogue(migrated)) > 80

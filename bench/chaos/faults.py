@@ -32,7 +32,7 @@ class Saboteur:
     def strike(self) -> None:
         """Do one fault, unless the chosen part is already suffering from another."""
         part = self._random.choice([*self._roles, *self._servers * 2, self._redis, self._redis])
-        faults = [self._kill, self._freeze, self._restart]
+        faults: list[Callable[[Child, float], None]] = [self._kill, self._freeze, self._restart]
         if part is self._redis:
             faults += [self._wipe, self._drop_message, self._repeat_message]
         fault = self._random.choice(faults)
@@ -78,7 +78,7 @@ class Saboteur:
     def _drop_message(self, _part: Child, _seconds: float) -> None:
         with self._redis.client() as client:
             key, message = self._some_message(client)
-            client.execute_command("LREM", key, 1, message)  # type: ignore[no-untyped-call]
+            client.execute_command("LREM", key, 1, message)
 
     def _repeat_message(self, _part: Child, _seconds: float) -> None:
         with self._redis.client() as client:

@@ -1,14 +1,14 @@
 """The command's root: finding the app, and turning refusals into one line."""
 
+import difflib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import click
 from celery.app.utils import find_app
-from rich.console import Console
 
-from taskqueues._text import first_line, show
+from taskqueues._text import check_name, first_line, show
 from taskqueues.app import App
 from taskqueues.db.schema import check_schema
 from taskqueues.errors import TaskQueuesError
@@ -37,18 +37,31 @@ class Target:
         return found
 
     @cached_property
-    def outbox(self) -> Outbox:
-        """The app's outbox, on a database that has been found usable."""
+    def ready(self) -> App:
+        """The app, on a database that has been found usable."""
         check_schema(self.app._outbox.db)
-        return self.app._outbox
+        return self.app
+
+    @property
+    def outbox(self) -> Outbox:
+        return self.ready._outbox
+
+    def signature(self, task: object, args: Any, kwargs: Any) -> Any:
+        """Without -A any name is taken on trust; with it, only the app's own."""
+        name = check_name(task, "the task's name")
+        if self.app_path != _BARE_APP and name not in self._task_names:
+            close = difflib.get_close_matches(name, self._task_names, 1)
+            hint = f"did you mean {close[0]!r}?" if close else "leave out -A to send it anyway"
+            raise TaskQueuesError(f"the app has no task {show(name)}; {hint}")
+        return self.app.signature(name, args, kwargs)
+
+    @cached_property
+    def _task_names(self) -> list[str]:
+        self.app.loader.import_default_modules()
+        return list(self.app.tasks)
 
 
 pass_target = click.make_pass_decorator(Target)
-
-
-def console() -> Console:
-    """Return a console that prints text as it is, so that nobody's text is taken for markup."""
-    return Console(markup=False, emoji=False, highlight=False)
 
 
 class _Root(click.Group):

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import click
 
-from taskqueues.cli.root import Target, console, pass_target
+from taskqueues.cli.output import console
+from taskqueues.cli.root import Target, pass_target
 
 
 @click.command()

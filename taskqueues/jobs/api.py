@@ -8,7 +8,8 @@ from sqlalchemy import Connection, text
 from taskqueues._text import check_name, show
 from taskqueues.errors import JobNotFound, TaskQueuesError
 from taskqueues.jobs import results
-from taskqueues.jobs.ending import end_jobs, later_steps, request_of
+from taskqueues.jobs.canvas import step_ids
+from taskqueues.jobs.ending import end_jobs, request_of
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.jobs.release import pending_again
 from taskqueues.jobs.state import Job, JobState
@@ -78,7 +79,7 @@ class Jobs:
                     f"job {show(job_id)} is {row.state}; only one that ended without success "
                     "can be retried"
                 )
-            results.forget(connection, list(later_steps(request_of(row))))
+            results.forget(connection, list(step_ids(request_of(row).chain)))
             queue: str = connection.execute(_RETRY, {"id": job_id}).scalar_one()
             return queue
 

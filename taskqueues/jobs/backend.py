@@ -13,6 +13,7 @@ from celery.result import result_from_tuple
 from taskqueues.errors import DatabaseUnavailable
 from taskqueues.jobs import results
 from taskqueues.jobs.batch import sending
+from taskqueues.jobs.canvas import step_ids
 from taskqueues.jobs.chords import start_chord
 from taskqueues.jobs.outbox import Outbox, outbox_of
 from taskqueues.jobs.run import current_run
@@ -43,11 +44,21 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         **options: Any,
     ) -> None:
         if (run := current_run()) and run.is_job(task_id):
-            # Celery sends the next step before it finds that the result does not serialise.
-            run.follow_ups.clear()
-        # A chord may wait for a later step, and would wait for ever if that had no record.
-        store_result = store_result or bool(getattr(request, "chain", None))
+            run.undo()
         super().mark_as_failure(task_id, exc, traceback, request, store_result, **options)
+
+    def _fail_chain(
+        self,
+        chain: Any,
+        exc: BaseException,
+        traceback: str | None = None,
+        store_result: bool = True,
+        state: str = states.FAILURE,
+    ) -> None:
+        # Celery's own passes over the members of groups, whose chords would then never end.
+        with sending(self._outbox):
+            for step_id in step_ids(chain):
+                self.store_result(step_id, exc, state, traceback)
 
     def on_chord_part_return(self, request: Any, state: str, result: object, **_: object) -> None:
         if request.ignore_result:  # the chord needs it all the same
@@ -94,12 +105,13 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
     ) -> None:
         stored = results.encode(self._get_result_meta(result, state, traceback, request))
         run = current_run()
+        db, is_progress = self._outbox.db, state not in (*states.READY_STATES, states.RETRY)
         if run and run.claim and run.is_job(task_id):
             run.stored = stored  # written when the job is settled
-            if state not in states.READY_STATES and state != states.RETRY:
+            if is_progress:
                 with suppress(DatabaseUnavailable):  # progress is not worth a long job's life
-                    results.store_progress(self._outbox.db, task_id, run.claim.token, stored)
-        else:
+                    results.store_progress(db, task_id, run.claim.token, stored)
+        elif not (is_progress and results.store_progress(db, task_id, None, stored)):
             with sending(self._outbox) as batch:
                 batch.records[task_id] = stored
 

@@ -31,8 +31,10 @@ class Batch:
     def empty(self) -> bool:
         return not self.jobs and not self.records
 
-    def clear(self) -> None:
-        self.jobs, self.records, self.chords = [], {}, {}
+    def truncate(self, length: int) -> None:
+        dropped, self.jobs = self.jobs[length:], self.jobs[:length]
+        for job in dropped:
+            self.chords.pop(job.id, None)
 
     def write(self, connection: Connection, *, refuse_taken_ids: bool = True) -> None:
         self.stand_ins = insert_jobs(

@@ -1,100 +1,161 @@
 """Making chains, groups and chords commit whole, and take `dimensions=` as their steps' default.
 
-Celery gives a canvas's options to a chain's first step alone, and lets them override those of a
-group's members. It offers no hook for that, so `install` wraps the three `apply_async` methods.
-Canvases of plain Celery apps pass through untouched.
+Celery gives a canvas's options to a chain's first step alone, lets them override those of a group's
+members, and drops them when it composes two canvases. It offers no hook for any of that, so
+`install` wraps a few of their methods. Canvases of plain Celery apps pass through untouched.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, wraps
 from typing import Any
 
 from celery import canvas
+from celery.utils.functional import maybe_list
 
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs.batch import sending
 from taskqueues.jobs.outbox import Outbox, find_outbox
 from taskqueues.jobs.placing import (
+    FALLBACK,
     PLACING_OPTIONS,
     check_plain_task,
     default_placing,
     find_task,
-    names_queue,
     placing_in,
     route_for,
 )
 
 _CANVASES = (canvas._chain, canvas.group, canvas._chord)
+_Method = Callable[..., Any]
 
 
 @cache
 def install() -> None:
     for kind in _CANVASES:
+        kind.__init__ = _handing_down(kind.__init__)
+        kind.set = _handing_down(kind.set)
         kind.apply_async = _through_outbox(kind.apply_async)
+    canvas.chunks.apply_async = _keeping_placing(canvas.chunks.apply_async)
 
 
-def _through_outbox(apply_async: Callable[..., Any]) -> Callable[..., Any]:
+def prepare_links(outbox: Outbox, options: dict[str, Any]) -> None:
+    for name in ("link", "link_error"):
+        if options.get(name):
+            options[name] = [_prepared(outbox, link) for link in maybe_list(options[name])]
+
+
+def step_ids(steps: Any) -> Iterator[str]:
+    """Yield the id of every task in some signatures as a message carries them, however nested."""
+    for step in maybe_list(steps) or ():
+        kwargs = step.get("kwargs") or {}
+        if step.get("subtask_type") in ("chain", "group", "chord"):
+            for part in ("tasks", "header", "body"):
+                yield from step_ids(kwargs.get(part))
+        elif step_id := step["options"].get("task_id"):
+            yield step_id
+
+
+def _handing_down(method: _Method) -> _Method:
+    @wraps(method)
+    def wrapper(self: Any, *args: Any, **options: Any) -> Any:
+        old = _placing(self.get("options", {}))
+        result = method(self, *args, **options)
+        if new := _placing(options):
+            self.update(kwargs=_with_fallback(self, new, old).kwargs)
+        return result
+
+    return wrapper
+
+
+def _through_outbox(apply_async: _Method) -> _Method:
     @wraps(apply_async)
     def wrapper(self: Any, args: Any = None, kwargs: Any = None, *rest: Any, **options: Any) -> Any:
         outbox = find_outbox(self.app)
         if outbox is None:
             return apply_async(self, args, kwargs, *rest, **options)
         _refuse_key(options)
-        default = placing_in(options) or placing_in(self.options)
+        whole, old = _copy(self), placing_in(self.options)
         if isinstance(self, canvas._chord) and kwargs and kwargs.get("body"):  # chord(header)(body)
-            kwargs = {**kwargs, "body": _placed(outbox, kwargs["body"], default)}
-        whole = _placed(outbox, _copy(self, _unplaced(self.options)), default)
+            kwargs = dict(kwargs)
+            whole.body = kwargs.pop("body")
+        if placing := placing_in(options) or options.get(FALLBACK) or old:
+            whole = _with_fallback(whole, placing, old)
         with sending(outbox):
-            return apply_async(whole, args, kwargs, *rest, **_unplaced(options))
+            return apply_async(_prepared(outbox, whole), args, kwargs, *rest, **_unplaced(options))
 
     return wrapper
 
 
-def _placed(outbox: Outbox, given: Any, default: Mapping[str, Any]) -> Any:
-    """Return a copy in which every step says where it runs, and has been checked.
+def _keeping_placing(apply_async: _Method) -> _Method:
+    @wraps(apply_async)
+    def wrapper(self: Any, *args: Any, **options: Any) -> Any:
+        own = {k: v for k, v in self.options.items() if k in (*PLACING_OPTIONS, FALLBACK)}
+        return apply_async(self, *args, **{**own, **options})
 
-    Tasks' own defaults are filled in too: the worker that sends a later step may not know its task.
-    """
-    signature = canvas.maybe_signature(given, app=outbox.app)
-    _refuse_key(signature.options)
-    own = placing_in(signature.options)
-    if not isinstance(signature, _CANVASES):
-        return _placed_step(outbox, signature, own, default)
+    return wrapper
 
-    default = own or default
-    copy = _copy(signature, _unplaced(signature.options))
-    if isinstance(signature.tasks, canvas.group):
-        copy.tasks = _placed(outbox, signature.tasks, default)
-    else:
-        copy.tasks = [_placed(outbox, step, default) for step in signature.tasks]
-    if isinstance(signature, canvas._chord) and signature.body is not None:
-        copy.body = _placed(outbox, signature.body, default)
+
+def _with_fallback(given: Any, placing: Mapping[str, Any], old: Mapping[str, Any]) -> Any:
+    """Return a copy whose steps fall back on `placing`, unless an inner canvas gave another."""
+    copy = _copy(given)
+    if isinstance(copy, _CANVASES):
+        return _map_steps(copy, lambda step: _with_fallback(step, placing, old))
+    if copy.options.get(FALLBACK) in (None, old):
+        copy.options[FALLBACK] = placing
     return copy
 
 
-def _placed_step(
-    outbox: Outbox, step: Any, own: Mapping[str, Any], default: Mapping[str, Any]
-) -> Any:
-    task = find_task(outbox.app, step.task)
-    placing = own
-    if not own and not names_queue(task, step.options):
-        placing = default_placing(outbox.app, step.task, step.kwargs) or default
+def _prepared(outbox: Outbox, given: Any) -> Any:
+    """Return a copy that has been checked, and in which each step carries its task's default.
+
+    The worker that sends a later step or a callback may not know its task.
+    """
+    copy = _copy(given, outbox.app)
+    prepare_links(outbox, copy.options)
+    if isinstance(copy, _CANVASES):
+        _refuse_key(copy.options)
+        copy.options = _unplaced(copy.options)
+        return _map_steps(copy, lambda step: _prepared(outbox, _refuse_key_of(step)))
+    if default := default_placing(outbox.app, copy.task, copy.kwargs):
+        copy.options[FALLBACK] = default
+    placing = placing_in(copy.options) or copy.options.get(FALLBACK) or {}
+    task = find_task(outbox.app, copy.task)
     if not getattr(task, "outbox", True):
         check_plain_task(outbox, task, placing)
     route_for(outbox, placing)
-    return _copy(step, {**step.options, **placing})
+    return copy
 
 
-def _copy(signature: Any, options: dict[str, Any]) -> Any:
+def _map_steps(copy: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(copy.tasks, canvas.group):
+        copy.tasks = change(copy.tasks)
+    else:
+        copy.tasks = [change(step) for step in copy.tasks]
+    if isinstance(copy, canvas._chord) and copy.body is not None:
+        copy.body = change(copy.body)
+    return copy
+
+
+def _copy(given: Any, app: Any = None) -> Any:
     # `clone` would deep-copy the options, and share a group's members with the original.
+    signature = given if isinstance(given, canvas.Signature) else canvas.signature(given, app=app)
     copy: Any = dict.__new__(type(signature))
-    dict.update(copy, signature, options=options, kwargs=dict(signature.kwargs))
+    dict.update(copy, signature, options=dict(signature.options), kwargs=dict(signature.kwargs))
     vars(copy).update(vars(signature))
     return copy
 
 
+def _placing(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in PLACING_OPTIONS if options.get(name) is not None}
+
+
 def _unplaced(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name not in PLACING_OPTIONS}
+    return {k: v for k, v in options.items() if k not in (*PLACING_OPTIONS, FALLBACK)}
+
+
+def _refuse_key_of(step: Any) -> Any:
+    _refuse_key(step["options"])
+    return step
 
 
 def _refuse_key(options: Mapping[str, Any]) -> None:

@@ -12,21 +12,25 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from celery import signals
+from celery.exceptions import QueueNotFound
 from celery.utils.time import maybe_make_aware
 from kombu.common import Broadcast
 
 from taskqueues._durations import CENTURY, to_seconds
-from taskqueues._text import check_name, show
+from taskqueues._text import check_name, first_line, show
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs.batch import Batch, sending
+from taskqueues.jobs.batch import Batch, current_batch, sending
+from taskqueues.jobs.canvas import prepare_links
 from taskqueues.jobs.insert import NewJob
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.jobs.payload import PayloadError, to_json
-from taskqueues.jobs.placing import check_plain_task, find_task, take_route
+from taskqueues.jobs.placing import check_plain_task, find_task, names_queue, placing_in, take_route
 from taskqueues.jobs.router import Route
 from taskqueues.jobs.run import Run, current_run
 
 INTENT = "taskqueues_intent"
+# A private option: a system task's name and arguments, to enqueue when the job ends in any state.
+ON_END = "taskqueues_on_end"
 
 # Options about how to publish. The relay decides that; any other becomes a message property.
 _PUBLISHING_OPTIONS = frozenset(
@@ -44,8 +48,8 @@ class Intent:
     # The run that this message retries or replaces.
     succeeds: Run | None
     route: Route | None
-    key_digest: str | None
-    times: dict[str, Any]
+    names_queue: bool
+    columns: dict[str, Any]
 
 
 def send_task(
@@ -56,17 +60,40 @@ def send_task(
     succeeds = run if run and run.is_job(options.get("task_id")) else None
     if not succeeds and not getattr(task, "outbox", True):
         check_plain_task(outbox, task, options)
+        if (batch := current_batch(outbox)) and batch.transactional:
+            raise TaskQueuesError(
+                f"{name!r} has outbox=False, so it cannot join a transaction; "
+                "call .delay() after the commit"
+            )
         return celery_send(name, **options)
 
     if options.get("task_id") is not None:
         check_name(options["task_id"], "task_id")
     route = take_route(outbox, name, options, succeeds.claim if succeeds else None)
-    key_digest = _digest(name, options.pop("key", None))
-    times = _take_times(task, options)
+    prepare_links(outbox, options)
+    on_end = options.pop(ON_END, None)
+    columns = {
+        "key_digest": _digest(name, options.pop("key", None)),
+        "on_end": on_end and json.dumps(on_end),
+        **_take_times(task, options),
+    }
     with sending(outbox) as batch:
-        options[INTENT] = Intent(batch, succeeds, route, key_digest, times)
+        options[INTENT] = Intent(batch, succeeds, route, names_queue(task, options), columns)
         result = celery_send(name, **options)
     return with_stand_in(batch, result)
+
+
+def send_signature(signature: Any, options: dict[str, Any]) -> Any:
+    """Send into the batch that is being gathered, with Celery's refusals turned into ours."""
+    if signature.app.conf.task_always_eager:
+        raise TaskQueuesError(
+            "task_always_eager would run the job before its transaction has committed; "
+            "turn it off, and use taskqueues.testing to run jobs in tests"
+        )
+    try:
+        return signature.apply_async(**{k: v for k, v in options.items() if v is not None})
+    except (TypeError, ValueError, RecursionError, QueueNotFound) as error:
+        raise TaskQueuesError(f"{signature.task!r} was refused: {first_line(error)}") from error
 
 
 def with_stand_in(batch: Batch, result: Any) -> Any:
@@ -84,10 +111,14 @@ def capture_message(intent: Intent, name: str, message: Any, options: dict[str, 
         raise PayloadError(
             f"{name!r} asks for the serializer {show(options['serializer'])}; jobs are JSON only"
         )
+    if placing_in(options):
+        raise TaskQueuesError(
+            f"task_routes gives {name!r} dimensions or slices; give them to the task or the call"
+        )
     headers, properties, body, _ = message
     headers.update(options.get("headers") or {})
     properties.update((k, v) for k, v in options.items() if k not in _PUBLISHING_OPTIONS)
-    route = intent.route or Route(_queue_name(outbox, options))
+    route = intent.route or Route(_queue_name(outbox, options, intent.names_queue))
     priority = _lane_priority(properties.get("priority"))
 
     # Tracing libraries add their headers here, so it is sent while the caller's span is current.
@@ -102,12 +133,11 @@ def capture_message(intent: Intent, name: str, message: Any, options: dict[str, 
         task=name,
         body=to_json(body, f"the arguments of {name!r}", limit),
         envelope=to_json(envelope, f"the headers and options of {name!r}", max(limit, 2**16)),
-        key_digest=intent.key_digest,
         queue=route.queue,
         priority=priority,
         route=None if route.plan is None else json.dumps(route.plan),
         slice=route.first_slice,
-        **intent.times,
+        **intent.columns,
     )
     if intent.succeeds:
         intent.succeeds.successor = job
@@ -162,11 +192,13 @@ def _lane_priority(priority: object) -> int:
     return min(max(priority, 0), 9)
 
 
-def _queue_name(outbox: Outbox, options: dict[str, Any]) -> str:
+def _queue_name(outbox: Outbox, options: dict[str, Any], named: bool) -> str:
     """Find the one queue that Celery's routing leads to. The relay publishes straight to it."""
     queue = options.get("queue")
     exchange = getattr(options.get("exchange"), "name", options.get("exchange"))
-    if routing_key := exchange and options.get("routing_key"):
+    if queue is None and not exchange:
+        queue = outbox.app.amqp.default_queue
+    elif not named and (routing_key := exchange and options.get("routing_key")):
         bound = [
             candidate
             for candidate in [queue, *outbox.app.amqp.queues.values()]

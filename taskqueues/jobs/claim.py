@@ -34,6 +34,7 @@ class Claim:
     queue: str
     route: Route
     expires_at: datetime | None
+    on_end: str | None
 
 
 # A job can be pending with its message at large: the relay took the message for lost.
@@ -51,11 +52,11 @@ _CLAIM = text(f"""
         key_digest = NULL, review_at = NULL, unknown_since = NULL
     WHERE id = (
         SELECT id FROM taskqueues.jobs WHERE id = :id AND {_CLAIMABLE} FOR UPDATE SKIP LOCKED)
-    RETURNING true AS ours, queue, route, slice, expires_at
+    RETURNING true AS ours, queue, route, slice, expires_at, on_end
 """)
 # The row is already ours if an earlier try committed and its answer was lost.
 _OURS_OR_LOCKED = text(f"""
-    SELECT token = :token AS ours, queue, route, slice, expires_at
+    SELECT token = :token AS ours, queue, route, slice, expires_at, on_end
     FROM taskqueues.jobs WHERE id = :id AND (token = :token OR ({_CLAIMABLE}))
 """)
 
@@ -74,6 +75,6 @@ def claim(outbox: Outbox, delivery: Delivery) -> Claim | None:
         row = rows[0]
         if row.ours:
             route = Route(row.queue if row.slice is None else UNPLACED, row.route)
-            return Claim(delivery.id, delivery.token, row.queue, route, row.expires_at)
+            return Claim(delivery.id, delivery.token, row.queue, route, row.expires_at, row.on_end)
         time.sleep(pause)
     return None

@@ -1,7 +1,7 @@
 """Ending jobs from outside their run, with the consequences that Celery would have drawn."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from celery import states
@@ -17,7 +17,7 @@ from taskqueues.jobs.batch import Batch, gathering
 from taskqueues.jobs.outbox import Outbox, outbox_of
 from taskqueues.jobs.results import encode_error
 from taskqueues.jobs.state import JobState
-from taskqueues.jobs.system import SystemTask
+from taskqueues.jobs.system import SystemTask, send_on_end
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ _END = text("""
         status = :status, result = :record,
         key_digest = NULL, review_at = NULL, token = CASE WHEN :let_finish THEN token END
     WHERE id = ANY(:ids) AND ended_at IS NULL
-    RETURNING id, envelope, body
+    RETURNING id, envelope, body, on_end
 """)
 _READ_FAILED = text(
     "SELECT envelope, body FROM taskqueues.jobs WHERE id = :id AND status = 'FAILURE'"
@@ -62,6 +62,7 @@ def end_jobs(
     with gathering(follow_ups):
         for row in rows:
             try:
+                send_on_end(outbox.app, row.on_end)
                 _tell_dependants(outbox, row.id, request_of(row), status, error)
             except Exception:
                 logger.exception("Job %r ended, but what depends on it was not told", row.id)
@@ -77,17 +78,6 @@ def request_of(row: Any) -> Context:
         return Context({**headers, **embedded}, args=args, kwargs=kwargs, delivery_info={})
     except (ValueError, TypeError, KeyError, RecursionError):
         return Context()
-
-
-def later_steps(request: Context) -> Iterator[str]:
-    """Yield the ids that a failure of this job is recorded under, besides its own."""
-    steps = list(request.chain or [])
-    while steps:
-        step = steps.pop()
-        if step_id := step["options"].get("task_id"):
-            yield step_id
-        if step.get("subtask_type") == "chord" and step["kwargs"].get("body"):
-            steps.append(step["kwargs"]["body"])
 
 
 def _tell_dependants(

@@ -18,6 +18,7 @@ class NewJob:
     envelope: str
     body: str
     key_digest: str | None
+    on_end: str | None
     queue: str
     priority: int
     route: str | None
@@ -35,6 +36,7 @@ _TYPES = {
     "envelope": "text",
     "body": "text",
     "key_digest": "text",
+    "on_end": "text",
     "queue": "text",
     "priority": "smallint",
     "route": "jsonb",
@@ -64,8 +66,8 @@ _MANY_JOBS = f"unnest({_ARRAYS}) AS given ({', '.join(_TYPES)}), {_TIMES}"
 
 # DO NOTHING, because a unique violation would abort the caller's transaction.
 _INSERT = f"""
-    INSERT INTO taskqueues.jobs (id, key_digest, {COLUMNS})
-    SELECT id, key_digest, {VALUES} FROM {{source}}
+    INSERT INTO taskqueues.jobs (id, key_digest, on_end, {COLUMNS})
+    SELECT id, key_digest, on_end, {VALUES} FROM {{source}}
     ON CONFLICT DO NOTHING
     RETURNING id, CAST(pg_current_xact_id() AS text) AS xid
 """

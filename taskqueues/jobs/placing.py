@@ -1,4 +1,8 @@
-"""Deciding which of a call's, a task's and a canvas's options say where a job runs."""
+"""Deciding where a job runs.
+
+The first of these that is given wins: the call's `dimensions=` or `slices=`, the call's `queue=`,
+the task's default, the default of a canvas around it, and Celery's own routing.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,12 +10,13 @@ from typing import Any
 from celery import Celery
 
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs.batch import current_batch
 from taskqueues.jobs.claim import Claim
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.jobs.router import Route
 
 PLACING_OPTIONS = ("dimensions", "slices")
+# The option in which a signature carries a default. Stored chains hold it, so its name is fixed.
+FALLBACK = "taskqueues_fallback"
 
 # Celery would carry these along in silence, and the job would run on any worker.
 _SLIPS = {"dimension": "dimensions", "dims": "dimensions", "slice": "slices"}
@@ -43,16 +48,16 @@ def names_queue(task: Any, options: Mapping[str, Any]) -> bool:
 def route_for(outbox: Outbox, placing: Mapping[str, Any]) -> Route | None:
     if len(placing) > 1:
         raise TaskQueuesError("both dimensions= and slices= are given; give one of them")
-    return (
-        outbox.router.route(placing.get("dimensions"), placing.get("slices")) if placing else None
-    )
+    if not placing:
+        return None
+    return outbox.router.route(placing.get("dimensions"), placing.get("slices"))
 
 
 def take_route(
     outbox: Outbox, name: str, options: dict[str, Any], retried: Claim | None
 ) -> Route | None:
     """Take the placing options off, and return the route; None leaves it to Celery's routing."""
-    placing = placing_in(options)
+    placing, fallback = placing_in(options), options.pop(FALLBACK, {})
     for option in PLACING_OPTIONS:
         options.pop(option, None)
     # Celery's retry names the queue that the message came from.
@@ -62,22 +67,18 @@ def take_route(
         del options["queue"]
         return route_for(outbox, placing) or retried.route
     if not names_queue(find_task(outbox.app, name), options):
-        return route_for(outbox, placing or default_placing(outbox.app, name, options["kwargs"]))
+        default = placing or default_placing(outbox.app, name, options["kwargs"])
+        return route_for(outbox, default or fallback)
     if placing:
         raise TaskQueuesError(f"both queue= and {next(iter(placing))}= are given; give one of them")
     return None
 
 
 def check_plain_task(outbox: Outbox, task: Any, options: Mapping[str, Any]) -> None:
-    """Refuse what a task with `outbox=False` cannot honour."""
+    """Refuse the options that a task with `outbox=False` cannot honour."""
     wanted = [*placing_in(options), *default_placing(outbox.app, task.name, None)]
+    wanted += options.get(FALLBACK, ())
     if options.get("key") is not None:
         wanted.append("key")
     if wanted:
         raise TaskQueuesError(f"{task.name!r} has outbox=False, so it cannot take {wanted[0]}=")
-    batch = current_batch(outbox)
-    if batch and batch.transactional:
-        raise TaskQueuesError(
-            f"{task.name!r} has outbox=False, so it cannot join a transaction; "
-            "call .delay() after the commit"
-        )

@@ -38,7 +38,7 @@ _STORE = text("""
 """)
 _PROGRESS = text("""
     UPDATE taskqueues.jobs SET status = :status, result = :record
-    WHERE id = :id AND token = :token AND ended_at IS NULL
+    WHERE id = :id AND token = coalesce(:token, token) AND ended_at IS NULL RETURNING 1
 """)
 _FORGET = text("""
     WITH other AS (DELETE FROM taskqueues.results WHERE id = ANY(:ids))
@@ -74,8 +74,9 @@ def store(connection: Connection, records: Mapping[str, Stored]) -> None:
         connection.execute(_STORE, {"id": result_id, **stored._asdict()})
 
 
-def store_progress(db: Database, job_id: str, token: str, stored: Stored) -> None:
-    db.execute(_PROGRESS, id=job_id, token=token, **stored._asdict())
+def store_progress(db: Database, job_id: str, token: str | None, stored: Stored) -> bool:
+    """Return whether the job is running. A task's helper thread has no token to show."""
+    return bool(db.execute(_PROGRESS, id=job_id, token=token, **stored._asdict()))
 
 
 def forget(connection: Connection, result_ids: list[str]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from taskqueues.jobs.batch import Batch
 from taskqueues.jobs.claim import Claim
 from taskqueues.jobs.insert import NewJob
+from taskqueues.jobs.leases import JOB_MARK
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.jobs.results import Stored
 from taskqueues.jobs.session import FencedSession
@@ -22,11 +23,24 @@ class Run:
     session: FencedSession
     follow_ups: Batch
     body_started: bool = False
+    sent_before_body: int = 0
+    undone: bool = False
     # A message with the job's own id: its retry, or its replacement.
     successor: NewJob | None = None
     stored: Stored | None = None
     # Why the run counts for nothing, through no fault of the task.
     spoiled_by: str | None = None
+
+    def undo(self) -> None:
+        """Drop what a failed run wrote and sent. What its errbacks then do commits with its end.
+
+        A run can fail after its body: Celery sends the next step before it serialises the result.
+        """
+        self.session.close()
+        self.successor = None
+        if self.body_started:
+            self.follow_ups.truncate(self.sent_before_body)
+        self.undone = True
 
     def is_job(self, job_id: object) -> bool:
         return self.claim is not None and self.claim.id == job_id
@@ -39,7 +53,7 @@ current_run = _current.get
 
 @contextmanager
 def running(outbox: Outbox, task: Any, claim: Claim | None) -> Iterator[Run]:
-    session = FencedSession(outbox.db, claim.token if claim else None)
+    session = FencedSession(outbox.db, claim.token if claim else None, JOB_MARK)
     run = Run(task, claim, session, Batch(outbox))
     previous = _current.set(run)
     try:

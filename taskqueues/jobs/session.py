@@ -1,4 +1,4 @@
-"""`self.session`: a transaction that only the job's completion can commit."""
+"""`self.session` and `run.session`: a transaction that commits only through its fence."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,8 +18,9 @@ _BOUND_IDLING = text("SET LOCAL idle_in_transaction_session_timeout = :idle_ms")
 class FencedSession:
     """Opens on first use. The task's own `commit()` only releases a savepoint."""
 
-    def __init__(self, db: Database, token: str | None) -> None:
+    def __init__(self, db: Database, token: str | None, mark: int) -> None:
         self._db = db
+        self._mark = mark
         self._token = token
         self._open: tuple[Connection, Session] | None = None
 
@@ -71,7 +72,7 @@ class FencedSession:
         with explained():
             connection = self._db.engine.connect()
             try:
-                mark_transaction(connection, self._token)
+                mark_transaction(connection, self._mark, self._token)
             except BaseException:
                 connection.close()
                 raise
@@ -83,6 +84,6 @@ def _refuse_commit(connection: Connection) -> None:
     # SQLAlchemy takes a failed commit for the transaction's end, and would pool it still open.
     connection.connection.rollback()
     raise TaskQueuesError(
-        "the connection under self.session commits together with the job; "
+        "this session's connection commits together with the job or the cursor; "
         "use app.engine for work that must commit sooner"
     )

@@ -6,11 +6,13 @@ from typing import Any
 from sqlalchemy import Connection, TextClause, text
 
 from taskqueues.db.engine import outlasting_outage
+from taskqueues.jobs.batch import gathering
 from taskqueues.jobs.insert import COLUMNS, ONE_JOB, VALUES
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.jobs.results import Stored
 from taskqueues.jobs.run import Run
 from taskqueues.jobs.state import JobState
+from taskqueues.jobs.system import send_on_end
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ _RESCHEDULE = text(f"""
 def settle(outbox: Outbox, run: Run, outcome: Outcome) -> bool:
     """Return False, having committed nothing, if the job is no longer this run's."""
     statement, params = _statement(run, outcome)
+    if run.claim and run.claim.on_end and not run.successor:
+        with gathering(run.follow_ups):
+            send_on_end(outbox.app, run.claim.on_end)
 
     def fenced(connection: Connection) -> bool:
         if not connection.execute(statement, params).first():

@@ -1,6 +1,7 @@
 """The library's own tasks, which every app carries."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,10 +43,7 @@ class SystemTask:
         )
 
     def send(self, app: Celery, *args: object, **options: Any) -> str:
-        job_id: str = app.send_task(
-            self.name, args, queue=self.queue, add_to_parent=False, ignore_result=True, **options
-        ).id
-        return job_id
+        return _send(app, self.name, args, self.queue, options)
 
     def enqueue(self, outbox: Outbox, connection: Connection, *args: object, **options: Any) -> str:
         batch = Batch(outbox)
@@ -59,3 +57,18 @@ class SystemTask:
         # The key merges the ticks of several beats, and those that pile up while no worker runs.
         options = {"queue": self.queue, "key": "beat"}
         return {"task": self.name, "schedule": self.every(settings), "options": options}
+
+
+def send_on_end(app: Celery, on_end: str | None) -> None:
+    if on_end:
+        name, *args = json.loads(on_end)
+        _send(app, name, args, SYSTEM_QUEUE, {})
+
+
+def _send(
+    app: Celery, name: str, args: Sequence[object], queue: str, options: dict[str, Any]
+) -> str:
+    result = app.send_task(
+        name, args, queue=queue, add_to_parent=False, ignore_result=True, **options
+    )
+    return str(result.id)

@@ -33,6 +33,8 @@ jobs = Table(
     Column("envelope", Text, nullable=False),
     Column("body", Text, nullable=False),
     Column("key_digest", Name),
+    # A system task's name and arguments, as JSON, to enqueue when the job ends in any state.
+    Column("on_end", Text),
     # A queue and a priority make a lane. The queue is '' while a job waits to be given a slice.
     Column("queue", Name, nullable=False),
     Column("priority", SmallInteger, nullable=False),

@@ -46,10 +46,10 @@ class Stack:
     def relay(self, name: str = "relay") -> Child:
         return self.role(name, ["taskqueues", "-A", self.app_path, "relay"], "Relay ready")
 
-    def beat(self, name: str = "beat") -> Child:
+    def beat(self, name: str = "beat", env: Mapping[str, str] | None = None) -> Child:
         # The in-memory scheduler leaves no file; every entry of ours repeats within a minute.
         argv = ["beat", "--loglevel=INFO", "--scheduler=celery.beat:Scheduler"]
-        return self.role(name, ["celery", "-A", self.app_path, *argv], "beat: Starting")
+        return self.role(name, ["celery", "-A", self.app_path, *argv], "beat: Starting", env)
 
     def system_worker(self, name: str = "system", *options: str) -> Child:
         return self.worker(name, "--concurrency=2", "-Q", ",".join(App._system_queues), *options)

@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from celery import Signature
-from celery.exceptions import QueueNotFound
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, scoped_session
 
-from taskqueues._text import first_line, show
+from taskqueues._text import show
 from taskqueues.db.engine import NO_SCHEMA, is_missing_schema
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs.batch import Batch, gathering
-from taskqueues.jobs.capture import with_stand_in
+from taskqueues.jobs.capture import send_signature, with_stand_in
 from taskqueues.jobs.outbox import outbox_of
 from taskqueues.slices import Slice
 
@@ -43,11 +42,8 @@ def enqueue(
         raise TaskQueuesError(f"enqueue was given {show(signature)}; give a signature: task.s(...)")
     options.update(dimensions=dimensions, slices=slices, key=key)
     batch = Batch(outbox_of(signature.app), transactional=True)
-    try:
-        with gathering(batch):
-            result = signature.apply_async(**{k: v for k, v in options.items() if v is not None})
-    except (TypeError, ValueError, RecursionError, QueueNotFound) as error:
-        raise TaskQueuesError(f"{signature.task!r} was refused: {first_line(error)}") from error
+    with gathering(batch):
+        result = send_signature(signature, options)
 
     connection = session if isinstance(session, Connection) else session.connection()
     if connection.dialect.name != "postgresql":

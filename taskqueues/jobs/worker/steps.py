@@ -16,6 +16,7 @@ from taskqueues._text import first_line
 from taskqueues.db.schema import check_schema
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs.api import CHECK_LEASES
+from taskqueues.jobs.backend import ResultBackend
 from taskqueues.jobs.broker import check_broker_url
 from taskqueues.jobs.outbox import outbox_of
 from taskqueues.jobs.release import lose, release_unknown
@@ -49,6 +50,11 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
     def __init__(self, worker: Any, **_: object) -> None:
         app = worker.app
         check_ready(app)
+        if not isinstance(app.backend, ResultBackend):
+            logger.warning(
+                "result_backend is set, so results and chords are not kept with the jobs and "
+                "may be lost or stored before their commit; unset it once no producer needs it"
+            )
         worker.taskqueues_keeper = keeper = Keeper(outbox_of(app), worker)
         atexit.register(keeper.finish_chores, _EXIT_WAIT)
         for task in app.tasks.values():

@@ -43,7 +43,8 @@ def _as_body(task: Any, function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def body(*args: Any, **kwargs: Any) -> Any:
         run = current_run()
-        if run is None:
+        # `apply` swallows a failure, so its writes must not ride on its caller's transaction.
+        if run is None or task.request.is_eager:
             return _without_row(task, lambda: function(*args, **kwargs))
         if run.task is not task or run.body_started:  # a direct call is part of its caller's run
             return function(*args, **kwargs)
@@ -62,7 +63,7 @@ def _without_row(task: Any, call: Callable[[], Any]) -> Any:
 
 
 def _as_job(run: Run, call: Callable[[], Any]) -> Any:
-    run.body_started = True
+    run.body_started, run.sent_before_body = True, len(run.follow_ups.jobs)
     # A task's own `.delay()` commits at once, as it would anywhere else.
     batch = run.follow_ups if getattr(run.task, "sends_with_completion", False) else None
     try:

@@ -136,9 +136,15 @@ def _outcome(run: Run, state: str, traced: Any) -> Outcome:
 
     traceback = traced.retval.traceback
     if state == states.FAILURE:
-        # It may have failed after its body returned, on a result that does not serialise.
-        run.session.close()
         run.successor = None
+    try:
+        if state == states.FAILURE and run.undone:
+            run.session.prepare()
+        else:
+            run.session.close()
+    except SQLAlchemyError:
+        logger.exception("What the failed job's errbacks wrote cannot be committed")
+        run.session.close()
     stored = stored or encode_error(state, traced.info.retval, traceback)
     return Outcome(JobState.FAILED, stored, storable(_shortened(traceback)))
 

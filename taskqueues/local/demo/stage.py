@@ -57,11 +57,13 @@ class Stage:
         for order in orders:
             self.wait(order.label, order.has_ended)
 
-    def workers_that_ran(self, order: Order) -> list[str]:
+    def notes_of(self, job_id: str) -> list[str]:
+        notes = select(runs.c.note).where(runs.c.job_id == job_id).order_by(runs.c.number)
         with app.engine.connect() as connection:
-            return list(
-                connection.scalars(select(runs.c.worker).where(runs.c.job_id == order.job_id))
-            )
+            return list(connection.scalars(notes))
+
+    def workers_that_ran(self, order: Order) -> list[str]:
+        return self.notes_of(order.job_id)
 
     def fault_of(self, order: Order) -> str | None:
         """Say what went wrong, unless the job ran once on a worker that has what it needs."""
@@ -91,12 +93,11 @@ def fail_on(faults: Sequence[str | None]) -> None:
 
 @contextmanager
 def staged(console: Console) -> Iterator[Stage]:
-    console.print("Starting PostgreSQL, Redis, a relay, beat and a system worker ...")
+    console.print("Starting PostgreSQL, Redis, a relay and a system worker ...")
     with local_stack(app, APP_PATH) as stack:
         runs.create(app.engine, checkfirst=True)
         try:
             stack.relay()
-            stack.beat()
             stack.system_worker()
             yield Stage(stack, console)
         finally:

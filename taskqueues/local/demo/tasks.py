@@ -1,10 +1,12 @@
 """The demo's app. Its tasks keep their own record, apart from the library's."""
 
+from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Column, MetaData, Table, Text
+from sqlalchemy import Column, Integer, MetaData, Table, Text
 
 from taskqueues.app import App
+from taskqueues.cursor import CursorRun
 
 APP_PATH = "taskqueues.local.demo.tasks"
 
@@ -13,12 +15,24 @@ app = App("demo")
 runs = Table(
     "taskqueues_demo_runs",
     MetaData(),
+    Column("number", Integer, primary_key=True),
     Column("job_id", Text, nullable=False),
-    Column("worker", Text, nullable=False),
+    Column("note", Text, nullable=False),
 )
 
 
 @app.task(bind=True, name="demo.work", shared=False)  # type: ignore[untyped-decorator]
 def work(self: Any) -> None:
     worker = self.request.hostname.partition("@")[0]
-    self.session.execute(runs.insert().values(job_id=self.request.id, worker=worker))
+    self.session.execute(runs.insert().values(job_id=self.request.id, note=worker))
+
+
+@app.rolling_cursor(
+    name="demo-export",
+    interval=timedelta(days=1),
+    timeout=60,
+    dimensions={"pool": "demo"},
+    shared=False,
+)
+def export(run: CursorRun) -> None:
+    run.session.execute(runs.insert().values(job_id="export", note=f"{run.watermark:%F}"))

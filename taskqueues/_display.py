@@ -1,0 +1,39 @@
+"""Values as people read them, in a terminal or on a page."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+
+from taskqueues._text import printable
+
+
+def display(name: str, value: object) -> str:
+    """Return one line, with no control character. A name that ends in `_seconds` is a duration."""
+    if value is None or value == "":
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float):
+        return duration(value) if name.endswith("_seconds") else f"{value:,}"
+    if isinstance(value, datetime):
+        return f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
+    if isinstance(value, Mapping):
+        return spelled(value)
+    if isinstance(value, list):
+        return ", ".join(display("", item) for item in value) or "-"
+    return printable(str(value))
+
+
+def spelled(dimensions: Mapping[str, Sequence[str]]) -> str:
+    keys = sorted(dimensions, key=lambda key: (key not in ("id", "pool"), key))
+    return printable(" ".join(f"{key}={value}" for key in keys for value in dimensions[key]))
+
+
+def duration(seconds: float) -> str:
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    day, hour = divmod(hours, 24)
+    if day:
+        return f"{day}d {hour}h"
+    if hour:
+        return f"{hour}h {minute}m"
+    return f"{minute}m {second}s" if minute else f"{second}s"

@@ -1,0 +1,63 @@
+"""Arguments that several commands take."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
+
+import click
+from kombu.utils.json import loads
+
+from taskqueues._durations import parse_duration
+from taskqueues._text import first_line, show
+from taskqueues.errors import TaskQueuesError
+from taskqueues.routing.options import parse_pairs
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+dimension_option = click.option(
+    "--dimension",
+    "dimensions",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=lambda _context, _option, pairs: parse_pairs(pairs) or None,
+    help="Repeat for more; 'a|b' means either.",
+)
+
+
+def call_options(command: _Command) -> _Command:
+    """Add --args, --kwargs and --dimension."""
+    for name, kind, default in (("--kwargs", dict, "{}"), ("--args", list, "[]")):
+        parse = _json_reader(name, kind, default)
+        option = click.option(name, default=default, type=parse, metavar="JSON", help="As JSON.")
+        command = option(command)
+    return dimension_option(command)
+
+
+def moment(text: str) -> datetime:
+    """Read an ISO 8601 time, which is in UTC unless it says otherwise."""
+    try:
+        parsed = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise ValueError(f"{show(text)} is not a time like 2030-01-31T08:00Z") from None
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+
+
+def duration(text: str) -> timedelta:
+    """Read `90s` or `1h30m`; a bare number is seconds."""
+    try:
+        return parse_duration(text + "s" if text[-1:].isdigit() else text, "it")
+    except TaskQueuesError as error:
+        raise ValueError(str(error)) from None
+
+
+def _json_reader(name: str, kind: type, example: str) -> Callable[[str], Any]:
+    def read(text: str) -> Any:
+        try:
+            value = loads(text)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"not valid JSON: {first_line(error)}") from None
+        if not isinstance(value, kind):
+            raise ValueError(f"{name} takes JSON like {example}, not {show(value)}")
+        return value
+
+    return read

@@ -1,0 +1,126 @@
+"""`taskqueues cron`."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from taskqueues.cli.arguments import call_options, duration, moment
+from taskqueues.cli.output import json_option, print_json, print_rows
+from taskqueues.cli.root import Target, pass_target
+from taskqueues.cron.definition import CATCH_UP, OVERLAP
+from taskqueues.cron.host import NoSuchCron
+from taskqueues.cron.report import list_crons, list_slots
+from taskqueues.cron.schedule import find_zone, parse_schedule
+
+_timezone_option = click.option("--timezone", default="UTC", show_default=True)
+
+
+@click.group()
+def cron() -> None:
+    """Manage cron jobs. Times are ISO 8601, in UTC unless they say otherwise."""
+
+
+@cron.command("list")
+@click.argument("name", required=False)
+@click.option("--limit", default=50, show_default=True, type=click.IntRange(1, 10**6))
+@json_option
+@pass_target
+def list_(target: Target, name: str | None, limit: int, as_json: bool) -> None:
+    """List the cron jobs, or the latest slots of the one called NAME."""
+    crons = list_crons(target.outbox.db)
+    if name is None:
+        columns = ["name", "schedule", "timezone", "task", "paused", "next_at", "lag_seconds"]
+        print_rows(crons, [*columns, "last_slot", "last_state"], as_json, "There is no cron job.")
+    elif any(found["name"] == name for found in crons):
+        slots = list_slots(target.outbox.db, name, limit)
+        print_rows(slots, ["slot", "origin", "state", "job_id", "reason"], as_json, "No slot yet.")
+    else:
+        raise NoSuchCron(name)
+
+
+@cron.command()
+@click.argument("name")
+@click.argument("schedule")
+@click.argument("task")
+@call_options
+@_timezone_option
+@click.option("--catch-up", type=click.Choice(CATCH_UP), default="latest", show_default=True)
+@click.option("--overlap", type=click.Choice(OVERLAP), default="skip", show_default=True)
+@click.option("--jitter", type=duration, default="0s", help="Run up to this long after each slot.")
+@pass_target
+def start(
+    target: Target, /, name: str, schedule: str, task: str, args: Any, kwargs: Any, **options: Any
+) -> None:
+    """Create or change the cron job NAME, which runs TASK on SCHEDULE."""
+    target.ready.crons.start(name, schedule, target.signature(task, args, kwargs), **options)
+    click.echo(f"Started {name!r}.")
+
+
+@cron.command()
+@click.argument("name")
+@pass_target
+def pause(target: Target, name: str) -> None:
+    """Start no more runs of NAME."""
+    target.ready.crons.pause(name)
+    click.echo(f"Paused {name!r}.")
+
+
+@cron.command()
+@click.argument("name")
+@pass_target
+def resume(target: Target, name: str) -> None:
+    """Go on with NAME, with no run for the time of its pause."""
+    target.ready.crons.resume(name)
+    click.echo(f"Resumed {name!r}.")
+
+
+@cron.command()
+@click.argument("name")
+@pass_target
+def trigger(target: Target, name: str) -> None:
+    """Run NAME now, and print the run's job id."""
+    click.echo(target.ready.crons.trigger(name).id)
+
+
+@cron.command()
+@click.argument("name")
+@click.argument("start", type=moment)
+@click.argument("end", type=moment)
+@pass_target
+def backfill(target: Target, name: str, start: datetime, end: datetime) -> None:
+    """Run the slots of NAME from START to END that have not run, one after another."""
+    click.echo(f"Slots to run: {target.ready.crons.backfill(name, start, end)}.")
+
+
+@cron.command()
+@click.argument("name")
+@pass_target
+def remove(target: Target, name: str) -> None:
+    """Forget NAME and its record of slots."""
+    target.ready.crons.remove(name)
+    click.echo(f"Removed {name!r}.")
+
+
+@cron.command("next")
+@click.argument("schedule")
+@_timezone_option
+@click.option("--after", type=moment, help="Count from this time and not from now.")
+@click.option("-n", "--count", default=5, show_default=True, type=click.IntRange(1, 10_000))
+@json_option
+def next_(schedule: str, timezone: str, after: datetime | None, count: int, as_json: bool) -> None:
+    """Show how SCHEDULE is read, and its coming times. This needs no database."""
+    parsed = parse_schedule(schedule, timezone)
+    time: datetime | None = after or datetime.now(UTC).replace(microsecond=0)
+    times: list[datetime] = []
+    horizon = datetime(8000, 1, 1, tzinfo=UTC)
+    while len(times) < count and time and time < horizon and (time := parsed.next(time, time)):
+        times.append(time)
+    if as_json:
+        print_json({"reading": parsed._reading(), "next": times})
+        return
+    click.echo(f"Read as: {parsed._reading()}")
+    for time in times:
+        click.echo(f"{time.astimezone(find_zone(timezone)):%a %Y-%m-%d %H:%M:%S %Z}")
+    if len(times) < count:
+        click.echo("Never again." if times else "Never.")

@@ -1,0 +1,53 @@
+"""`taskqueues cursor`."""
+
+from datetime import datetime
+
+import click
+
+from taskqueues.cli.arguments import moment
+from taskqueues.cli.output import json_option, print_rows
+from taskqueues.cli.root import Target, pass_target
+from taskqueues.cursor.report import list_cursors
+from taskqueues.cursor.terms import Key
+from taskqueues.errors import TaskQueuesError
+
+_scope_option = click.option("--scope", default="")
+
+
+@click.group()
+def cursor() -> None:
+    """Look at rolling cursors, and move them."""
+
+
+@cursor.command("list")
+@json_option
+@pass_target
+def list_(target: Target, as_json: bool) -> None:
+    """List the cursors, with the next period that each owes."""
+    columns = ["name", "scope", "watermark", "state", "lag_seconds", "attempts", "error"]
+    print_rows(list_cursors(target.outbox.db), columns, as_json, "There is no cursor.")
+
+
+@cursor.command("set")
+@click.argument("name")
+@click.argument("watermark", type=moment)
+@_scope_option
+@pass_target
+def set_(target: Target, name: str, watermark: datetime, scope: str) -> None:
+    """Make WATERMARK the next period that NAME owes. It is in UTC unless it says otherwise."""
+    scopes = [found["scope"] for found in list_cursors(target.outbox.db) if found["name"] == name]
+    if not scope and scopes and scope not in scopes:
+        raise TaskQueuesError(f"cursor {name!r} has the scopes {scopes}; give one with --scope")
+    target.app.cursors.set(name, watermark, scope=scope)
+    verb = "Moved" if scope in scopes else "Created"
+    click.echo(f"{verb} {Key(name, scope)}. It owes {watermark.isoformat()} next.")
+
+
+@cursor.command()
+@click.argument("name")
+@_scope_option
+@pass_target
+def resume(target: Target, name: str, scope: str) -> None:
+    """Let a held cursor repeat the period in which its runner died."""
+    target.ready.cursors.resume(name, scope=scope)
+    click.echo(f"Resumed {Key(name, scope)}.")

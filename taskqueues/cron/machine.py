@@ -1,0 +1,104 @@
+"""The cron machine. It is pure: a state and an event go in, a state and actions come out.
+
+Timers cannot be cancelled and may go off twice, so only the one with the stored nonce counts.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from taskqueues.cron.schedule import Relative, Schedule
+from taskqueues.errors import TaskQueuesError
+
+DISTANT_FUTURE = datetime(9000, 1, 1, tzinfo=UTC)
+
+_ON_TIME = timedelta(milliseconds=50)
+_WORTH_A_NEW_TIMER = timedelta(seconds=1)
+
+
+class TickLater(NamedTuple):
+    when: datetime
+    nonce: int
+
+
+class StartInvocation(NamedTuple):
+    generation: int
+
+
+class TickTooEarly(TaskQueuesError):
+    """The timer should go off again in a moment."""
+
+
+@dataclass(frozen=True)
+class State:
+    enabled: bool = False
+    generation: int = 0
+    last_rewind: datetime | None = None
+    last_tick: TickLater | None = None
+
+    @property
+    def live_tick(self) -> TickLater | None:
+        """The timer that is awaited. There is none while the machine is suspended."""
+        tick = self.last_tick
+        return tick if self.enabled and tick and tick.when != DISTANT_FUTURE else None
+
+
+Actions = list[TickLater | StartInvocation]
+Step = tuple[State, Actions]
+
+
+@dataclass(frozen=True)
+class Machine:
+    now: datetime
+    schedule: Schedule
+    nonce: Callable[[], int]
+
+    def enable(self, state: State) -> Step:
+        return (state, []) if state.enabled else self._rewind(State(True, state.generation))
+
+    def disable(self, state: State) -> Step:
+        return State(False, state.generation + 1), []
+
+    def rewind_if_necessary(self, state: State) -> Step:
+        return self._rewind(state) if state.enabled and state.last_tick is None else (state, [])
+
+    def on_schedule_change(self, state: State) -> Step:
+        if not state.enabled:
+            return state, []
+        if state.last_tick is not None:
+            return self._arm(state)
+        # A relative schedule goes on waiting for the host to say that the invocation has ended.
+        return (state, []) if isinstance(self.schedule, Relative) else self._rewind(state)
+
+    def on_timer_tick(self, state: State, nonce: int) -> Step:
+        tick = state.live_tick
+        if tick is None or tick.nonce != nonce:
+            return state, []
+        early = tick.when - self.now
+        if early > _WORTH_A_NEW_TIMER:
+            return self._set_timer(state, tick.when)
+        if early > _ON_TIME:
+            raise TickTooEarly(f"the tick came {early / timedelta(milliseconds=1):.0f} ms early")
+
+        state = replace(state, generation=state.generation + 1, last_tick=None)
+        fired: Actions = [StartInvocation(state.generation)]
+        if isinstance(self.schedule, Relative):
+            return state, fired
+        # From the tick's own time at the earliest, or the same slot would be chosen again.
+        state, armed = replace(self, now=max(self.now, tick.when))._rewind(state)
+        return state, fired + armed
+
+    def _rewind(self, state: State) -> Step:
+        return self._arm(replace(state, generation=state.generation + 1, last_rewind=self.now))
+
+    def _arm(self, state: State) -> Step:
+        when = self.schedule.next(self.now, state.last_rewind) or DISTANT_FUTURE
+        if state.last_tick and state.last_tick.when == when:
+            return state, []
+        return self._set_timer(state, when)
+
+    def _set_timer(self, state: State, when: datetime) -> Step:
+        tick = TickLater(when, self.nonce())
+        state = replace(state, generation=state.generation + 1, last_tick=tick)
+        return state, [] if when == DISTANT_FUTURE else [tick]

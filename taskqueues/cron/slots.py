@@ -1,0 +1,107 @@
+"""A cron job's slots: which are due, and the record of what became of each."""
+
+import uuid
+from collections import deque
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import Connection, Row, text
+
+from taskqueues.cron.schedule import Schedule
+
+
+class Origin(StrEnum):
+    SCHEDULE = "schedule"
+    CATCH_UP = "catch-up"
+    TRIGGER = "trigger"
+    BACKFILL = "backfill"
+
+
+# A slot is run at most once. One that was skipped, or whose job never started, can be filled in.
+_OWE = text("""
+    INSERT INTO taskqueues.cron_slots AS old (name, slot, origin, state, job_id)
+    SELECT :name, slot, :origin, 'waiting', job_id
+    FROM unnest(CAST(:slots AS timestamptz[]), CAST(:job_ids AS text[])) AS given (slot, job_id)
+    ON CONFLICT (name, slot) DO UPDATE
+        SET origin = excluded.origin, state = 'waiting', job_id = excluded.job_id,
+            reason = NULL, closed_at = NULL
+        WHERE old.state IN ('skipped', 'expired', 'no_resource')
+    RETURNING slot, job_id
+""")
+_SKIP = text("""
+    INSERT INTO taskqueues.cron_slots AS old (name, slot, origin, state, reason, closed_at)
+    SELECT :name, unnest(CAST(:slots AS timestamptz[])), 'schedule', 'skipped', :reason,
+        taskqueues.now()
+    ON CONFLICT (name, slot) DO UPDATE
+        SET state = 'skipped', job_id = NULL, reason = :reason, closed_at = taskqueues.now()
+        WHERE old.state = 'waiting'
+""")
+_START = text(
+    "UPDATE taskqueues.cron_slots SET state = 'started' WHERE name = :name AND slot = :slot"
+)
+_OPEN = text("""
+    SELECT slot, origin, job_id FROM taskqueues.cron_slots
+    WHERE name = :name AND state = :state AND closed_at IS NULL AND origin = ANY(:origins)
+    ORDER BY origin = 'backfill', slot LIMIT :limit
+""")
+_CLOSE = text("""
+    UPDATE taskqueues.cron_slots SET state = :state, closed_at = :ended_at
+    WHERE name = :name AND slot = :slot
+""")
+
+
+class Slots:
+    """The slots of one cron job, whose row the transaction has locked."""
+
+    def __init__(self, connection: Connection, name: str) -> None:
+        self._connection = connection
+        self._name = name
+
+    def owe(self, slots: Sequence[datetime], origin: Origin) -> Sequence[Row[Any]]:
+        job_ids = [str(uuid.uuid4()) for _ in slots]
+        params = {"name": self._name, "slots": list(slots), "job_ids": job_ids}
+        return self._connection.execute(_OWE, {**params, "origin": origin.value}).all()
+
+    def skip(self, slots: Sequence[datetime], reason: str) -> None:
+        if slots:
+            params = {"name": self._name, "slots": list(slots), "reason": reason}
+            self._connection.execute(_SKIP, params)
+
+    def mark_started(self, slot: datetime) -> None:
+        self._connection.execute(_START, {"name": self._name, "slot": slot})
+
+    def close(self, slot: datetime, state: str, ended_at: datetime) -> None:
+        params = {"name": self._name, "slot": slot, "state": state, "ended_at": ended_at}
+        self._connection.execute(_CLOSE, params)
+
+    def started(self) -> Sequence[Row[Any]]:
+        return self._open("started", list(Origin), None)
+
+    def waiting(self, origins: Sequence[Origin], limit: int | None = None) -> Sequence[Row[Any]]:
+        """Return them oldest first, but a backfill's after all others."""
+        return self._open("waiting", origins, limit)
+
+    def _open(self, state: str, origins: Sequence[Origin], limit: int | None) -> Sequence[Row[Any]]:
+        params = {"name": self._name, "state": state, "origins": list(map(str, origins))}
+        return self._connection.execute(_OPEN, {**params, "limit": limit}).all()
+
+
+def slots_between(schedule: Schedule, first: datetime, last: datetime) -> Iterator[datetime]:
+    """Yield an absolute schedule's times from `first` to `last`, both included."""
+    slot = schedule.next(first - timedelta(microseconds=1))
+    while slot is not None and slot <= last:
+        yield slot
+        slot = schedule.next(slot)
+
+
+def latest_slots(schedule: Schedule, first: datetime, last: datetime, count: int) -> list[datetime]:
+    """Return the last `count` of those, without stepping through a long outage from its start."""
+    reach = timedelta(seconds=count)
+    while True:
+        start = max(first, last - reach)
+        found = deque(slots_between(schedule, start, last), maxlen=count)
+        if len(found) == count or start == first:
+            return list(found)
+        reach *= 2

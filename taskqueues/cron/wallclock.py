@@ -1,0 +1,80 @@
+"""Stepping through a cron expression in a time zone whose clocks change.
+
+cronsim steps through naive wall-clock times, and this module turns them into instants.
+"""
+
+from bisect import bisect_left
+from datetime import UTC, datetime, timedelta, tzinfo
+
+from cronsim import CronSim, CronSimError
+
+from taskqueues.cron.fields import Fields
+
+_SECOND = timedelta(seconds=1)
+
+
+def next_match(fields: Fields, zone: tzinfo, now: datetime) -> datetime | None:
+    """Return the first match strictly after `now`, in UTC."""
+    now = now.astimezone(UTC)
+    wall = _wall(now, zone)
+    found = [_first_after(fields, zone, now, wall)]
+    first, second = _passes(wall, zone)
+    if now < second and first < second and not fields.has_fixed_time:
+        # The clocks are about to go back, so wall times that have passed will come again.
+        again = _wall(_clock_change(first, second, zone), zone)
+        repeated = _next_wall(fields, again - _SECOND)
+        if repeated is not None and repeated <= wall:
+            found.append(_passes(repeated, zone)[1])
+    return min(filter(None, found), default=None)
+
+
+def _first_after(fields: Fields, zone: tzinfo, now: datetime, wall: datetime) -> datetime | None:
+    while (match := _next_wall(fields, wall)) is not None:
+        first, second = _passes(match, zone)
+        if second < first:  # the clocks skip this time
+            gap_end = _clock_change(second, first, zone)
+            if fields.has_fixed_time:
+                return gap_end
+            wall = _wall(gap_end, zone) - _SECOND
+        elif first > now:
+            return first
+        elif second > now and not fields.has_fixed_time:
+            return second
+        else:
+            wall = match
+    return None
+
+
+def _next_wall(fields: Fields, after: datetime) -> datetime | None:
+    while years := [year for year in fields.years if year >= after.year]:
+        if years[0] > after.year:
+            after = datetime(years[0], 1, 1) - _SECOND  # noqa: DTZ001
+        try:
+            match: datetime = next(CronSim(fields.lists, after))
+        except (CronSimError, StopIteration):  # a day that no month has
+            return None
+        if match.year in years:
+            return match
+        after = match
+    return None
+
+
+def _wall(instant: datetime, zone: tzinfo) -> datetime:
+    return instant.astimezone(zone).replace(tzinfo=None, fold=0)
+
+
+def _passes(wall: datetime, zone: tzinfo) -> tuple[datetime, datetime]:
+    """Return a wall time's instants: equal as a rule, rising in a fold, falling in a gap."""
+    first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
+    return first, second
+
+
+def _clock_change(before: datetime, after: datetime, zone: tzinfo) -> datetime:
+    """Return the first second at which the zone has the offset that it has at `after`."""
+    start, offset = before.replace(microsecond=0), after.astimezone(zone).utcoffset()
+    seconds = bisect_left(
+        range(int((after - start).total_seconds()) + 1),
+        True,
+        key=lambda n: (start + n * _SECOND).astimezone(zone).utcoffset() == offset,
+    )
+    return start + seconds * _SECOND

@@ -1,0 +1,65 @@
+"""`app.cursors`."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from sqlalchemy import text
+
+from taskqueues._durations import Duration, check_moment
+from taskqueues.cursor.runner import CursorRun, run_period
+from taskqueues.cursor.terms import Key, Terms
+from taskqueues.db.engine import Database
+from taskqueues.errors import TaskQueuesError
+
+# An operator's decision also settles a crash that no runner has noticed yet. A live lock stays:
+# its runner may still be writing outside.
+_DECIDED = """
+    held = false,
+    token = CASE WHEN old.locked_until > taskqueues.now() THEN old.token END,
+    locked_until = CASE WHEN old.locked_until > taskqueues.now() THEN old.locked_until END
+"""
+_SET = text(f"""
+    INSERT INTO taskqueues.cursors AS old (name, scope, watermark)
+    VALUES (:name, :scope, :watermark)
+    ON CONFLICT (name, scope) DO UPDATE
+        SET watermark = :watermark, fence = old.fence + 1, attempts = 0, error = NULL, {_DECIDED}
+""")
+_RESUME = text(f"""
+    UPDATE taskqueues.cursors AS old SET {_DECIDED}
+    WHERE name = :name AND scope = :scope RETURNING 1
+""")
+
+
+class Cursors:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def lock_run_and_roll_forward(
+        self,
+        name: str,
+        fn: Callable[[CursorRun], object],
+        *,
+        interval: Duration,
+        timeout: Duration,
+        scope: str = "",
+        start: datetime | None = None,
+        lease: Duration | None = None,
+        on_crash: str = "retry",
+    ) -> datetime:
+        """Call `fn` for the next period that is owed, move the cursor on, and return that period.
+
+        Raises `LockInUse`, `AlreadyCompleted`, `CursorHeld`, `LockLost`, or whatever `fn` raises.
+        """
+        terms = Terms.checked(interval, timeout, lease, start, on_crash)
+        return run_period(self._db, Key.checked(name, scope), terms, fn)
+
+    def set(self, name: str, watermark: datetime, *, scope: str = "") -> None:
+        """Make `watermark` the next period owed. A run that is under way can no longer commit."""
+        key = Key.checked(name, scope)
+        self._db.execute(_SET, **vars(key), watermark=check_moment(watermark, "the watermark"))
+
+    def resume(self, name: str, *, scope: str = "") -> None:
+        """Let a held cursor repeat the period in which its runner died."""
+        key = Key.checked(name, scope)
+        if not self._db.execute(_RESUME, **vars(key)):
+            raise TaskQueuesError(f"there is no {key}; see `taskqueues cursor list`")

@@ -1,0 +1,121 @@
+"""A cursor's lease lock, and the statements that its fence guards."""
+
+import os
+import socket
+import uuid
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import Connection, text
+from sqlalchemy.exc import OperationalError
+
+from taskqueues._text import storable
+from taskqueues.cursor.errors import AlreadyCompleted, CursorHeld, LockInUse
+from taskqueues.cursor.terms import Key, Terms
+from taskqueues.db.engine import Database
+from taskqueues.errors import TaskQueuesError
+from taskqueues.jobs.leases import CURSOR_MARK, end_transactions_of
+
+_LOCK_NOT_AVAILABLE = "55P03"
+_ERROR_LENGTH = 2000
+
+_ROW = "name = :name AND scope = :scope"
+# The row is locked only for moments, unless a runner froze in one. That one is not waited for.
+_NOW = text("SET LOCAL lock_timeout = '1s'; SELECT taskqueues.now()")
+_CREATE = text("""
+    INSERT INTO taskqueues.cursors (name, scope, watermark) VALUES (:name, :scope, :watermark)
+    ON CONFLICT DO NOTHING
+""")
+_READ = text(f"""
+    SELECT watermark, CAST(token AS text), holder, locked_until, held, taskqueues.now() AS now
+    FROM taskqueues.cursors WHERE {_ROW} FOR UPDATE
+""")
+_TAKE = text(f"""
+    UPDATE taskqueues.cursors
+    SET fence = fence + 1, attempts = attempts + 1, token = :token, holder = :holder,
+        locked_until = taskqueues.now() + :lock * interval '1 second',
+        deadline = taskqueues.now() + :timeout * interval '1 second'
+    WHERE {_ROW} RETURNING fence
+""")
+_UNLOCKED = "token = NULL, holder = NULL, locked_until = NULL, deadline = NULL"
+# After an operator's move, the period that went wrong is no longer the one at the watermark.
+_RELEASE = text(f"""
+    UPDATE taskqueues.cursors
+    SET {_UNLOCKED}, held = held OR (:hold AND fence = coalesce(:fence, fence)),
+        error = CASE WHEN fence = coalesce(:fence, fence) THEN :error ELSE error END
+    WHERE {_ROW} AND token = :token
+""")
+_RENEW = text(f"""
+    UPDATE taskqueues.cursors
+    SET locked_until = least(taskqueues.now() + :lock * interval '1 second', deadline)
+    WHERE {_ROW} AND token = :token
+""")
+_ROLL = text(f"""
+    UPDATE taskqueues.cursors
+    SET watermark = :next, attempts = 0, error = NULL, completed_at = taskqueues.now(), {_UNLOCKED}
+    WHERE {_ROW} AND token = :token AND fence = :fence AND taskqueues.now() < deadline
+    RETURNING 1
+""")
+
+
+@dataclass(frozen=True)
+class Lock:
+    key: Key
+    token: str
+    fence: int
+    watermark: datetime
+
+    def renew(self, db: Database, seconds: float) -> None:
+        db.execute(_RENEW, **vars(self.key), token=self.token, lock=seconds)
+
+    def roll_forward(self, connection: Connection, interval: timedelta) -> bool:
+        """Move the cursor and release the lock, if both are still this runner's."""
+        params = {"token": self.token, "fence": self.fence, "next": self.watermark + interval}
+        return bool(connection.scalar(_ROLL, {**vars(self.key), **params}))
+
+    def release(self, db: Database, error: str, *, hold: bool) -> None:
+        params = {"token": self.token, "fence": self.fence, "hold": hold}
+        db.execute(_RELEASE, **vars(self.key), **params, error=storable(error[:_ERROR_LENGTH]))
+
+
+def acquire(db: Database, key: Key, terms: Terms) -> Lock:
+    try:
+        # A refusal is returned and not raised, so that a new cursor or a hold is committed.
+        outcome = db.transact(lambda connection: _acquire(connection, key, terms))
+    except OperationalError as error:
+        if getattr(error.orig, "pgcode", None) != _LOCK_NOT_AVAILABLE:
+            raise
+        raise LockInUse(f"the lock of {key} is in use; try again later") from None
+    if isinstance(outcome, TaskQueuesError):
+        raise outcome
+    return outcome
+
+
+def _acquire(connection: Connection, key: Key, terms: Terms) -> Lock | TaskQueuesError:
+    where = vars(key)
+    first = terms.first_watermark(connection.execute(_NOW).scalar_one())
+    connection.execute(_CREATE, {**where, "watermark": first})
+    row = connection.execute(_READ, where).one()
+    watermark = row.watermark.astimezone(UTC)
+    if row.token and row.locked_until > row.now:
+        return LockInUse(
+            f"the lock of {key} is in use by {row.holder}, "
+            f"at least until {row.locked_until.astimezone(UTC)}; try again later"
+        )
+    if row.token:
+        end_transactions_of(connection, CURSOR_MARK, row.token)
+        crash = {"token": row.token, "fence": None, "error": f"{row.holder} did not finish in time"}
+        connection.execute(_RELEASE, {**where, **crash, "hold": terms.hold_on_crash})
+    if row.held or (row.token and terms.hold_on_crash):
+        return CursorHeld(
+            f"{key} is held, because its period {watermark} may be half done; repeat that with "
+            "`taskqueues cursor resume`, or pass it with `taskqueues cursor set`"
+        )
+    if watermark > row.now:
+        return AlreadyCompleted(f"{key} is done until {watermark}; call again then")
+
+    token = str(uuid.uuid4())
+    holder = f"pid {os.getpid()} on {socket.gethostname()}"
+    times = {"lock": terms.lock_seconds, "timeout": terms.timeout}
+    fence = connection.execute(_TAKE, {**where, **times, "token": token, "holder": holder})
+    return Lock(key, token, fence.scalar_one(), watermark)

@@ -1,0 +1,82 @@
+"""`@app.rolling_cursor`: a cursor as a task that beat keeps enqueueing."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from celery import Celery
+
+from taskqueues._text import show
+from taskqueues.cursor.errors import AlreadyCompleted, CursorHeld, LockInUse
+from taskqueues.cursor.runner import CursorRun, run_period
+from taskqueues.cursor.terms import Key, Terms
+from taskqueues.db import clock
+from taskqueues.errors import TaskQueuesError
+from taskqueues.jobs.outbox import outbox_of
+from taskqueues.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_RETRIES = 10
+
+
+@dataclass(frozen=True)
+class RollingCursor:
+    name: str
+    task_name: str
+    scopes: Sequence[str]
+    terms: Terms
+    function: Callable[[CursorRun], object]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.scopes, list | tuple) or not self.scopes:
+            raise TaskQueuesError(f"scopes are {show(self.scopes)}; give a list of strings")
+        for scope in self.scopes:
+            Key.checked(self.name, scope)
+
+    def check_distinct_from(self, other: "RollingCursor") -> None:
+        shared = self.name == other.name and set(self.scopes) & set(other.scopes)
+        if shared and self.task_name != other.task_name:
+            raise TaskQueuesError(
+                f"{self.task_name} and {other.task_name} would share the cursor {self.name!r}; "
+                "give one of them another name="
+            )
+
+    def register(self, app: Celery, **options: Any) -> Any:
+        def roll(task: Any, scope: str = self.scopes[0]) -> str | None:
+            return self._roll(task, scope)
+
+        roll.__module__, roll.__doc__ = self.function.__module__, self.function.__doc__
+        return app.task(roll, name=self.task_name, bind=True, max_retries=None, **options)
+
+    def beat_entries(self, settings: Settings) -> dict[str, dict[str, Any]]:
+        return {
+            str(Key(self.name, scope)): {
+                "task": self.task_name,
+                "args": [scope],
+                "schedule": settings.cursor_check_seconds,
+                "options": {"key": f"scope {scope}"},
+            }
+            for scope in self.scopes
+        }
+
+    def _roll(self, task: Any, scope: str) -> str | None:
+        """Do one period, so that each has a job, a timeout and a place in the queue of its own."""
+        outbox = outbox_of(task.app)
+        try:
+            done = run_period(outbox.db, Key.checked(self.name, scope), self.terms, self.function)
+        except AlreadyCompleted:
+            return None
+        except CursorHeld as error:
+            logger.warning("%s", error)
+            return None
+        except LockInUse as error:
+            # Only until beat's next check takes over, or a long run would pile up retrying jobs.
+            if task.request.retries >= _RETRIES:
+                return None
+            pause = outbox.settings.cursor_check_seconds / _RETRIES
+            raise task.retry(exc=error, countdown=pause) from error
+        if done + self.terms.interval <= clock.now(outbox.db):
+            task.apply_async([scope], key=f"scope {scope}", add_to_parent=False)
+        return done.isoformat()
