@@ -37,3 +37,7 @@ def duration(seconds: float) -> str:
     if hour:
         return f"{hour}h {minute}m"
     return f"{minute}m {second}s" if minute else f"{second}s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -26,11 +26,13 @@ _BLANKS = " \t\u00a0\ufeff\x1a"
 
 
 @contextmanager
-def located(path: Path, line: int | None = None) -> Iterator[None]:
+def located(path: Path | None, line: int | None = None) -> Iterator[None]:
     """Say where in which file a refusal arose."""
     try:
         yield
     except TaskQueuesError as error:
+        if path is None:
+            raise
         where = printable(str(path)) + (f", line {line}" if line else "")
         raise TaskQueuesError(f"{where}: {error}") from None
 

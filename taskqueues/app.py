@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar
@@ -21,14 +22,14 @@ from taskqueues.cursor.runner import CursorRun
 from taskqueues.cursor.terms import Terms
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs import canvas, capture
+from taskqueues.jobs import canvas, capture, presence
 from taskqueues.jobs.api import Jobs
 from taskqueues.jobs.chords import JOIN_CHORD
 from taskqueues.jobs.ending import CALL_ERRBACKS
 from taskqueues.jobs.hooks import OutboxAMQP, OutboxControl, OutboxRegistry
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.jobs.prune import PRUNE
-from taskqueues.jobs.worker.steps import JobsStep, MessagesStep, check_ready
+from taskqueues.jobs.worker.steps import JobsStep, MessagesStep, PresenceStep, check_ready
 from taskqueues.matching.matcher import Matcher
 from taskqueues.matching.scans import RESCAN, UPDATE_BOT_MATCHES
 from taskqueues.matching.tidy import TIDY
@@ -66,6 +67,7 @@ class App(Celery):  # type: ignore[misc]
     """
 
     registry_cls = OutboxRegistry
+    _test_database_url: str | None = None
     _system_queues = sorted({task.queue for task in _SYSTEM_TASKS})
 
     def __init__(
@@ -84,7 +86,7 @@ class App(Celery):  # type: ignore[misc]
         self._dimension_providers: list[Callable[[], Dimensions | None]] = []
         self.user_options["worker"].update(WORKER_OPTIONS)
         self.steps["worker"].update((JobsStep, BotStep))
-        self.steps["consumer"].update((MessagesStep, FollowStep))
+        self.steps["consumer"].update((MessagesStep, PresenceStep, FollowStep))
         self.on_after_configure.connect(_set_defaults)
         self.on_after_finalize.connect(_register_system_tasks)
         signals.beat_init.connect(_prepare_beat)
@@ -182,7 +184,18 @@ class App(Celery):  # type: ignore[misc]
 
     @cached_property
     def _outbox(self) -> Outbox:
-        return Outbox(self, DimensionRouter, self._system_queues)
+        settings = Settings.load(self.conf)
+        if self._test_database_url:
+            settings = replace(settings, database_url=self._test_database_url, listen_url=None)
+        return Outbox(self, settings, DimensionRouter, self._system_queues)
+
+    def _use_database(self, url: str | None) -> None:
+        """Start afresh on a test's database, or with None on the configured one."""
+        if "_outbox" in vars(self):
+            self._outbox.close()
+        for cached in ("_outbox", "jobs", "matcher", "crons", "cursors"):
+            self.__dict__.pop(cached, None)
+        self._test_database_url = url
 
     def _with_timeouts(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         given = {**self.conf.broker_transport_options, **(kwargs.get("transport_options") or {})}
@@ -225,6 +238,7 @@ def _prepare_beat(sender: Any, **_: object) -> None:
     """Add the system's entries once more, since assigning `beat_schedule` drops them."""
     if isinstance(sender.app, App):
         check_ready(sender.app)
+        presence.keep_reporting(sender.app._outbox, presence.BEAT)
         entries, scheduler = sender.app._beat_entries(), sender.scheduler
         scheduler.update_from_dict(
             {k: v for k, v in entries.items() if k not in scheduler.schedule}

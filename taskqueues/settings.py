@@ -38,6 +38,8 @@ class Settings:
     max_payload_bytes: int = 2**20
     unknown_task_seconds: float = 3600
 
+    presence_seconds: float = 10
+
     relay_poll_seconds: float = 0.5
     broker_window: int = 1000
     broker_audit_seconds: float = 2

@@ -1,16 +1,24 @@
 """Helpers that look at a test's world from outside the library."""
 
+import base64
 import json
+import os
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
+import urllib.error
+import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
+import pytest
 from sqlalchemy import text
 from sqlalchemy.orm import Session
 
@@ -48,6 +56,33 @@ def in_parallel(*calls):
 def command(*argv, module="taskqueues", **options):
     argv = [sys.executable, "-m", module, *map(str, argv)]
     return subprocess.run(argv, capture_output=True, text=True, timeout=200, **options)
+
+
+def fetch(url, login=None):
+    """Return the response, whatever its status, with its body as `text`."""
+    request = urllib.request.Request(url)
+    if login:
+        request.add_header("Authorization", f"Basic {base64.b64encode(login.encode()).decode()}")
+    try:
+        response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+    except urllib.error.HTTPError as error:
+        response = error
+    with response:
+        return SimpleNamespace(status=response.status, text=response.read().decode())
+
+
+def program(name):
+    """Find a program that `.ci/run` installs, and that a developer's machine may lack."""
+    found = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return found
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 @contextmanager

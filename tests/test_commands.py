@@ -15,7 +15,7 @@ import pytest
 from taskqueues.dimensions import normalise_task
 from taskqueues.local.child import Child
 from taskqueues.local.demo.fleet import derive_workers, read_sets
-from tests.support import PATIENCE, ROOT, SHARED_DATA, command, in_parallel, until
+from tests.support import PATIENCE, ROOT, SHARED_DATA, command, fetch, in_parallel, until
 from workers.pools import POOLS
 
 BIN = Path(sys.executable).parent
@@ -167,6 +167,10 @@ def test_the_readmes_example_and_a_restart_of_up(typed, scratch):
     env = exports(up)
     worker = typed(worker_line, "[queues]", env)
     producer = typed(producer_line, "rendered", env)
+    login = Path(re.search("password are in (.*)", up.output())[1]).read_text().strip()
+    address = re.search("Flower is at (.*)", up.output())[1]
+    assert (fetch(address).status, fetch(address, login).status) == (401, 200)
+    assert login.partition(":")[2] not in up.output()
     assert producer.output().strip() == producer_line.partition("# ")[2]
     assert_one_line(
         command(*shlex.split(up_line, comments=True)[1:], cwd=scratch), "already running"

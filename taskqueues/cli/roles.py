@@ -36,3 +36,17 @@ def relay(target: Target, loglevel: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: service.stop())
     service.run()
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("flower_options", nargs=-1, type=click.UNPROCESSED)
+@pass_target
+def flower(target: Target, flower_options: tuple[str, ...]) -> None:
+    """Run Flower, with pages for queues, bots, jobs and schedules, and more metrics.
+
+    It takes Flower's own options, such as --port=5555. It listens on loopback unless --address
+    says otherwise, which needs --basic_auth or --auth.
+    """
+    from taskqueues.ops.flower.server import serve
+
+    serve(target.outbox, target.app_name, flower_options)

@@ -1,6 +1,7 @@
 """The command's root: finding the app, and turning refusals into one line."""
 
 import difflib
+import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,10 +17,18 @@ from taskqueues.jobs.outbox import Outbox
 
 _BARE_APP = "taskqueues.local.bare"
 
+# The exit code of a command that worked, and found something that an operator must see to.
+NEEDS_ATTENTION = 3
+
 
 @dataclass
 class Target:
     app_path: str
+
+    @property
+    def app_name(self) -> str:
+        """What to put after -A in the commands that we suggest."""
+        return "YOUR_APP" if self.app_path == _BARE_APP else shlex.quote(self.app_path)
 
     @cached_property
     def app(self) -> App:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import secrets
 import shlex
 import time
 from contextlib import suppress
@@ -21,11 +22,11 @@ from taskqueues.cli.root import Target, pass_target
 )
 @pass_target
 def up(target: Target, data_dir: Path | None) -> None:
-    """Run PostgreSQL, Redis, a relay, beat and a system worker, until Ctrl-C.
+    """Run PostgreSQL, Redis, a relay, beat, a system worker and Flower, until Ctrl-C.
 
     A server whose URL is already set is used, not started.
     """
-    from taskqueues.local.account import state_folder
+    from taskqueues.local.account import private_folder, state_folder
     from taskqueues.local.stack import local_stack
 
     project = hashlib.sha256(os.fsencode(f"{Path.cwd()} {target.app_path}")).hexdigest()[:12]
@@ -34,8 +35,14 @@ def up(target: Target, data_dir: Path | None) -> None:
         stack.relay()
         stack.beat()
         stack.system_worker("system", "--task-events")
+        login = private_folder(stack.folder / "flower") / "login"
+        if not login.exists():
+            login.write_text(f"admin:{secrets.token_urlsafe(12)}\n")
+        flower = stack.flower(env={"FLOWER_BASIC_AUTH": login.read_text().strip()})
         stack.wait_ready()
         click.echo(f"The stack is up. Its data and logs are in {stack.folder}\n")
+        click.echo(next(line for line in flower.output().splitlines() if "Flower is at" in line))
+        click.echo(f"Its user and password are in {login}\n")
         if stack.env:
             click.echo("In the shell of each producer and worker, run:\n")
             for name, value in stack.env.items():

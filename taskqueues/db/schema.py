@@ -7,7 +7,7 @@ from taskqueues.db.engine import NO_SCHEMA, Database
 from taskqueues.errors import TaskQueuesError
 
 SCHEMA = "taskqueues"
-REVISION = "0002"
+REVISION = "0003"
 
 # Byte order: cheap to compare, and untouched by upgrades of the C library.
 Name = Text(collation="C")

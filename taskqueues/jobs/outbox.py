@@ -15,10 +15,14 @@ from taskqueues.settings import Settings
 
 class Outbox:
     def __init__(
-        self, app: Celery, make_router: Callable[["Outbox"], Router], system_queues: list[str]
+        self,
+        app: Celery,
+        settings: Settings,
+        make_router: Callable[["Outbox"], Router],
+        system_queues: list[str],
     ) -> None:
         self.app = app
-        self.settings = Settings.load(app.conf)
+        self.settings = settings
         self.system_queues = system_queues
         self.db = Database(self.settings)
         self.hints = Hints(app)

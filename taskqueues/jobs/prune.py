@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import TextClause, text
 
 from taskqueues.db.engine import BY_INDEX
+from taskqueues.jobs import presence
 from taskqueues.jobs.outbox import Outbox, outbox_of
 from taskqueues.jobs.state import JobState
 from taskqueues.jobs.system import SystemTask
@@ -36,6 +37,7 @@ _UNSUCCESSFUL = (JobState.FAILED, JobState.EXPIRED, JobState.NO_RESOURCE, JobSta
 def prune(outbox: Outbox) -> int:
     """Return how many rows went. What the scan deadline leaves over goes next time."""
     settings = outbox.settings
+    presence.forget_old(outbox.db)
     deadline = time.monotonic() + settings.scan_deadline_seconds
     short, long = settings.keep_succeeded_seconds, settings.keep_unsuccessful_seconds
 

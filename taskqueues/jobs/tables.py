@@ -16,7 +16,7 @@ from sqlalchemy import (
     false,
     text,
 )
-from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from taskqueues.db.schema import Moment, Name, metadata
 
@@ -111,4 +111,16 @@ chord_members = Table(
     Column("chord_id", Name, ForeignKey(jobs.c.id, ondelete="CASCADE"), primary_key=True),
     Column("member_id", Name, primary_key=True),
     Index("chord_members_member", "member_id"),
+)
+
+# The relays, beats and workers that have reported lately. `queues` are those without dimensions.
+presence = Table(
+    "presence",
+    metadata,
+    Column("role", Name, primary_key=True),
+    Column("host", Name, primary_key=True),
+    Column("pid", Integer, primary_key=True),
+    Column("queues", ARRAY(Text), nullable=False),
+    Column("seen_at", Moment, nullable=False),
+    Column("alive_until", Moment, nullable=False),
 )

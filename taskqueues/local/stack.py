@@ -51,6 +51,10 @@ class Stack:
         argv = ["beat", "--loglevel=INFO", "--scheduler=celery.beat:Scheduler"]
         return self.role(name, ["celery", "-A", self.app_path, *argv], "beat: Starting", env)
 
+    def flower(self, *options: str, env: Mapping[str, str] | None = None) -> Child:
+        argv = ["taskqueues", "-A", self.app_path, "flower", "--address=127.0.0.1", "--port=0"]
+        return self.role("flower", [*argv, *options], "Flower is at ", env)
+
     def system_worker(self, name: str = "system", *options: str) -> Child:
         return self.worker(name, "--concurrency=2", "-Q", ",".join(App._system_queues), *options)
 

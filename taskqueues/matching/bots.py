@@ -2,7 +2,7 @@
 
 import random
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, text
 
@@ -50,7 +50,10 @@ _CHANGE = text(f"""
     UPDATE taskqueues.bots SET ({_RESCAN_COLUMNS}) = ({_RESCAN_VALUES})
     WHERE id = :id RETURNING rescan_counter
 """)
-_OWN = text("UPDATE taskqueues.bots SET owner = :owner, seen_at = taskqueues.now() WHERE id = :id")
+_OWN = text("""
+    UPDATE taskqueues.bots SET owner = :process, node = :node, seen_at = taskqueues.now()
+    WHERE id = :id
+""")
 # Adding comes before removing, to keep to the lock order.
 _REMATCH = text("""
     INSERT INTO taskqueues.matches (bot_id, queue_id)
@@ -78,6 +81,13 @@ _QUARANTINE = text("""
 _RELEASE = text("DELETE FROM taskqueues.quarantines WHERE bot_id = :id RETURNING bot_id")
 
 
+class Owner(NamedTuple):
+    """The worker behind a bot."""
+
+    node: str
+    process: str
+
+
 @dataclass(frozen=True)
 class Poll:
     names: list[str]
@@ -88,12 +98,12 @@ class Poll:
     yielded: bool = False
 
 
-def poll(outbox: Outbox, bot: Bot, owner: str | None = None, *, take_over: bool = False) -> Poll:
+def poll(outbox: Outbox, bot: Bot, owner: Owner | None = None, *, take_over: bool = False) -> Poll:
     """Report a bot, and return its queues. A worker passes itself as `owner`."""
     settings = outbox.settings
     row = _read(outbox, bot.id)
     rival = None
-    if row and owner and row.owner not in (None, owner):
+    if row and owner and row.owner not in (None, owner.process):
         # A live owner writes its last-seen time about this often.
         if row.unseen < 3 * max(settings.bot_seen_seconds, settings.bot_poll_seconds):
             rival = row.owner
@@ -104,7 +114,7 @@ def poll(outbox: Outbox, bot: Bot, owner: str | None = None, *, take_over: bool 
         row
         and row.digest == bot.digest
         and not row.rescan_due
-        and owner in (None, row.owner)
+        and (owner is None or owner.process == row.owner)
         and (row.unseen < settings.bot_seen_seconds or outbox.db.execute(_TOUCH, id=bot.id))
     ):
         return _as_poll(row)
@@ -137,7 +147,7 @@ def _as_poll(row: Row[Any] | None, rival: str | None = None) -> Poll:
     return Poll(row.names, sorted(set(row.numbers)), rival)
 
 
-def _register(outbox: Outbox, connection: Connection, bot: Bot, owner: str | None) -> Row[Any]:
+def _register(outbox: Outbox, connection: Connection, bot: Bot, owner: Owner | None) -> Row[Any]:
     settings = outbox.settings
     params = {"id": bot.id, "pairs": bot.pairs, "digest": bot.digest}
     while True:
@@ -154,7 +164,7 @@ def _register(outbox: Outbox, connection: Connection, bot: Bot, owner: str | Non
             RESCAN.enqueue(outbox, connection, bot.id, counter, reason)
             break
     if owner:
-        connection.execute(_OWN, {"id": bot.id, "owner": owner})
+        connection.execute(_OWN, {"id": bot.id, **owner._asdict()})
     if changed:
         bounds = {"scopes": scopes_of(bot.pairs), "limit": settings.first_poll_sets}
         connection.execute(_REMATCH, {**params, **bounds})

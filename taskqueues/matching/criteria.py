@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from taskqueues.matching.identity import scopes_of
-
 QUARANTINED = "EXISTS (SELECT FROM taskqueues.quarantines WHERE bot_id = bot.id)"
 ALIVE = "bot.seen_at > taskqueues.now() - :bot_timeout * interval '1 second'"
 IS_CAPACITY = f"{ALIVE} AND NOT {QUARANTINED}"
@@ -17,8 +15,7 @@ def has_any_of(flats: Sequence[list[str]]) -> tuple[str, dict[str, Any]]:
     """
     params: dict[str, Any] = {f"flat{number}": flat for number, flat in enumerate(flats)}
     condition = " OR ".join(f"bot.pairs @> CAST(:{name} AS text[])" for name in params)
-    scopes = [scopes_of(flat)[0] for flat in flats]
-    if scopes[0].startswith("id:"):
-        params["named"] = [scope.removeprefix("id:") for scope in scopes]
+    if named := [pair[3:] for flat in flats for pair in flat if pair.startswith("id:")]:
+        params["named"] = named
         return f"bot.id = ANY(:named) AND ({condition})", params
     return f"({condition})", params

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Self
 
 from taskqueues.dimensions import (
+    Dimensions,
     Normalised,
     bot_dimensions_to_flat,
     expand_dimensions_to_flats,
@@ -65,6 +66,14 @@ class Bot:
         normalised = normalise_bot(dimensions)
         pairs = bot_dimensions_to_flat(normalised)
         return cls(normalised["id"][0], pairs, _digest(pairs))
+
+
+def filter_flats(dimensions: Dimensions) -> list[list[str]]:
+    """Read dimensions that pick bots out. If they name no pool, any will do."""
+    normalised = normalise_task(dimensions)
+    if "pool" not in map(str.strip, dimensions):
+        normalised.pop("pool", None)
+    return expand_dimensions_to_flats(normalised)
 
 
 def scopes_of(pairs: list[str]) -> list[str]:

@@ -71,7 +71,9 @@ class Matcher:
         """Say whether a live bot matches the task, asking PostgreSQL if Redis does not know."""
         return self._capacity.certainly(Kind.of(dimensions))
 
-    def _poll(self, bot: Bot, owner: str | None = None, *, take_over: bool = False) -> bots.Poll:
+    def _poll(
+        self, bot: Bot, owner: bots.Owner | None = None, *, take_over: bool = False
+    ) -> bots.Poll:
         found = bots.poll(self._outbox, bot, owner, take_over=take_over)
         self._capacity.mark_live(found.names)
         return found

@@ -58,6 +58,7 @@ bots = Table(
     Column("digest", Name, nullable=False),
     # The worker process that last took this id.
     Column("owner", Text),
+    Column("node", Text),  # its Celery node name
     Column("created_at", Moment, nullable=False, server_default=_NOW),
     # In no index, so that updating it leaves the GIN index alone.
     Column("seen_at", Moment, nullable=False),

@@ -17,7 +17,7 @@ from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.jobs.worker.keeper import Keeper
-from taskqueues.matching.bots import Poll
+from taskqueues.matching.bots import Owner, Poll
 from taskqueues.matching.identity import Bot
 from taskqueues.matching.matcher import Matcher
 from taskqueues.routing.options import merge
@@ -43,7 +43,7 @@ class Follower:
         self._fixed = fixed
         self._providers = providers
         self._bot = Bot.of(fixed)
-        self._owner = ""
+        self._owner = Owner("", "")
         self._wanted: frozenset[str] = frozenset()
         self._subscribed: frozenset[str] = frozenset()
         self._consumer: Any = None
@@ -58,7 +58,8 @@ class Follower:
         self._consumer, self._subscribed = consumer, frozenset()
         self._loop_seen = time.monotonic()
         if self._thread.ident is None:
-            self._owner = f"pid {os.getpid()} on {socket.gethostname()} ({secrets.token_hex(4)})"
+            process = f"pid {os.getpid()} on {socket.gethostname()} ({secrets.token_hex(4)})"
+            self._owner = Owner(consumer.hostname, process)
             self._thread.start()
             self._polled.wait(_PATIENCE)  # so that "ready" in the log means registered
         else:
@@ -95,7 +96,7 @@ class Follower:
             self._nudged.wait(pause)
             self._nudged.clear()
         try:
-            self._matcher._remove(self._bot.id, self._owner)
+            self._matcher._remove(self._bot.id, self._owner.process)
         except TaskQueuesError as error:
             logger.warning("Bot %r stays registered until it times out: %s", self._bot.id, error)
 

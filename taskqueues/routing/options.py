@@ -38,7 +38,7 @@ def fixed_dimensions(pairs: Iterable[str], file: Path | None) -> dict[str, list[
     """Merge the three sources. Return None if there is none: the worker is no bot."""
     sources: list[Dimensions] = [parse_pairs(pairs)] if pairs else []
     if text := os.environ.get(ENVIRONMENT, "").strip():
-        sources.append(_parse_environment(text))
+        sources.append(parse_text(text))
     if file is not None:
         found = read_mapping(file)
         if set(found) == {"dimensions"} and isinstance(found["dimensions"], dict):
@@ -77,11 +77,14 @@ def with_default_id(dimensions: Dimensions, node_name: str) -> dict[str, Any]:
     return {**dimensions, "id": dimensions.get("id") or node_name}
 
 
-def _parse_environment(text: str) -> Dimensions:
+def parse_text(text: str) -> Dimensions:
+    """Read `k=v,k=v`, with commas, semicolons or blanks between, or a JSON object."""
     if not text.startswith("{"):
         return parse_pairs(_SEPARATOR.split(text.strip(",;")))
     try:
         found: Dimensions = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise TaskQueuesError(f"{ENVIRONMENT} is not valid JSON: {first_line(error)}") from None
+        raise TaskQueuesError(
+            f"dimensions {show(text)} are not JSON: {first_line(error)}"
+        ) from None
     return found

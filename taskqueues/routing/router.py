@@ -25,7 +25,7 @@ _HORIZON = 3600
 # A flood of new kinds must not hold up the queues that exist. The rest wait for the next pass.
 _REGISTRATIONS_A_PASS = 50
 
-_GARBLED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
+GARBLED_ROUTE = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 _NO_CAPACITY = Unplaceable(JobState.NO_RESOURCE, "no live bot matches any of its slices")
 _RAN_OUT = Unplaceable(JobState.EXPIRED, "its slices ran out before a bot claimed it")
 
@@ -73,7 +73,7 @@ class DimensionRouter:
         for job in jobs:
             try:
                 verdicts.append(next_slice(job, now, has_capacity))
-            except _GARBLED as error:
+            except GARBLED_ROUTE as error:
                 verdicts.append(Unplaceable(JobState.FAILED, _garbled(error)))
         return verdicts
 
@@ -89,7 +89,7 @@ class DimensionRouter:
             kind = kind_of(job.route, job.slice)
             if kind.name != name:
                 raise ValueError("it leads to another queue")
-        except _GARBLED as error:
+        except GARBLED_ROUTE as error:
             fail = partial(end_jobs, ids=[job.id], state=JobState.FAILED, reason=_garbled(error))
             self._outbox.db.transact(partial(fail, self._outbox))
         else:

@@ -9,6 +9,7 @@ from collections.abc import Collection
 
 from taskqueues.db.schema import check_schema
 from taskqueues.errors import BrokerUnavailable, TaskQueuesError
+from taskqueues.jobs import presence
 from taskqueues.jobs.broker import Broker
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.jobs.relay import lanes
@@ -41,7 +42,7 @@ class Relay:
         self._stopping = threading.Event()
         self._look_at: dict[str, float] = {}
         self._refill_pauses: dict[str, float] = {}
-        self._next_full_pass = self._next_audit = 0.0
+        self._next_full_pass = self._next_audit = self._next_report = 0.0
         self._trouble: TaskQueuesError | None = None
 
     def run(self) -> None:
@@ -52,6 +53,7 @@ class Relay:
             target=reap_until, args=(self._outbox, self._stopping), name="reaper", daemon=True
         )
         reaper.start()
+        presence.report(self._outbox, presence.RELAY)
         logger.info("Relay ready")
         try:
             while not self._stopping.is_set():
@@ -59,6 +61,7 @@ class Relay:
         finally:
             self._stopping.set()
             reaper.join(_BROKER_TIMEOUT)
+            presence.leave(self._outbox, presence.RELAY)
             self._listener.close()
             self._broker.close()
 
@@ -89,6 +92,9 @@ class Relay:
     def _work(self) -> None:
         settings = self._outbox.settings
         began = time.monotonic()
+        if began >= self._next_report:
+            presence.report(self._outbox, presence.RELAY)
+            self._next_report = began + settings.presence_seconds
         full = began >= self._next_full_pass
         if full or self._look_at.get(UNPLACED, float("inf")) <= began:
             self._look_at.pop(UNPLACED, None)

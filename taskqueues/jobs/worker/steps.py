@@ -15,6 +15,7 @@ from celery.worker.control import control_command
 from taskqueues._text import first_line
 from taskqueues.db.schema import check_schema
 from taskqueues.errors import TaskQueuesError
+from taskqueues.jobs import presence
 from taskqueues.jobs.api import CHECK_LEASES
 from taskqueues.jobs.backend import ResultBackend
 from taskqueues.jobs.broker import check_broker_url
@@ -86,6 +87,30 @@ class MessagesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         keeper_of(consumer).start()
         handlers = consumer.task_consumer.channel.handlers
         handlers["BRPOP"] = partial(_read_or_drop, handlers["BRPOP"])
+
+
+class PresenceStep(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Reports from the event loop, so that a worker that has stopped consuming does not."""
+
+    requires = (MessagesStep,)
+
+    def start(self, consumer: Any) -> None:
+        self._report(consumer)
+        seconds = outbox_of(consumer.app).settings.presence_seconds
+        self.obj = consumer.timer.call_repeatedly(seconds, self._report, (consumer,))
+
+    def stop(self, consumer: Any) -> None:
+        if self.obj:
+            self.obj.cancel()
+
+    def close(self, consumer: Any) -> None:
+        self.stop(consumer)
+        keeper_of(consumer).later(presence.leave, presence.WORKER)
+
+    def _report(self, consumer: Any) -> None:
+        # A bot's matches are not among these, and its polls already say that it is alive.
+        if queues := sorted(consumer.app.amqp.queues.consume_from):
+            keeper_of(consumer).later(presence.report, presence.WORKER, queues)
 
 
 def keeper_of(consumer: Any) -> Keeper:

@@ -1,0 +1,84 @@
+"""`taskqueues bots`."""
+
+from typing import Any
+
+import click
+
+from taskqueues._text import show
+from taskqueues.cli.arguments import dimension_option
+from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
+from taskqueues.cli.root import Target, pass_target
+from taskqueues.errors import TaskQueuesError
+from taskqueues.matching.bots import queues_of
+from taskqueues.matching.identity import filter_flats
+from taskqueues.matching.matcher import bot_id_of
+from taskqueues.matching.report import list_bots
+
+
+@click.group()
+def bots() -> None:
+    """Look at bots, and take them out of service."""
+
+
+@bots.command("list")
+@dimension_option
+@click.option("--limit", default=1000, show_default=True, type=click.IntRange(1, 10**9))
+@json_option
+@pass_target
+def list_(target: Target, dimensions: Any, limit: int, as_json: bool) -> None:
+    """List the bots, or those that have some dimensions."""
+    found = list_bots(target.outbox, filter_flats(dimensions) if dimensions else (), limit + 1)
+    print_rows(
+        found[:limit], ["id", "state", "queues", "seen_at", "dimensions"], as_json, "No bot."
+    )
+    if len(found) > limit:
+        click.echo("There are more; raise --limit to see them.", err=True)
+
+
+@bots.command("show")
+@click.argument("bot_id")
+@json_option
+@pass_target
+def show_(target: Target, bot_id: str, as_json: bool) -> None:
+    """Show a bot, its queues and its last rescan."""
+    bot = _find(target, bot_id)
+    bot["queue_names"] = sorted(queues_of(target.outbox, bot["id"]).names)
+    (print_json if as_json else print_fields)(bot)
+
+
+@bots.command()
+@click.argument("bot_id")
+@click.option("--reason", default="")
+@click.option("--force", is_flag=True, help="Even if no such bot is registered now.")
+@pass_target
+def quarantine(target: Target, bot_id: str, reason: str, force: bool) -> None:
+    """Let a bot finish what it runs, and give it nothing more, even after a restart."""
+    if not force:
+        _find(target, bot_id)
+    target.ready.matcher.quarantine(bot_id, reason)
+    click.echo(f"Quarantined {show(bot_id)}.")
+
+
+@bots.command()
+@click.argument("bot_id")
+@pass_target
+def release(target: Target, bot_id: str) -> None:
+    """End a bot's quarantine."""
+    if not target.ready.matcher.release(bot_id):
+        raise TaskQueuesError(f"{show(bot_id)} is not quarantined; see `taskqueues bots list`")
+    click.echo(f"Released {show(bot_id)}.")
+
+
+@bots.command()
+@click.argument("bot_id")
+@pass_target
+def remove(target: Target, bot_id: str) -> None:
+    """Forget a bot now. One that is still running comes back at its next poll."""
+    target.ready.matcher.cleanup_after_bot(_find(target, bot_id)["id"])
+    click.echo(f"Removed {show(bot_id)}.")
+
+
+def _find(target: Target, bot_id: str) -> dict[str, Any]:
+    for bot in list_bots(target.outbox, [[f"id:{bot_id_of(bot_id)}"]]):
+        return bot
+    raise TaskQueuesError(f"there is no bot {show(bot_id)}; see `taskqueues bots list`")

@@ -1,0 +1,87 @@
+"""`taskqueues jobs`."""
+
+from dataclasses import asdict
+
+import click
+
+from taskqueues._text import check_name, printable_lines, show
+from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
+from taskqueues.cli.overview import print_explanation
+from taskqueues.cli.root import Target, pass_target
+from taskqueues.errors import TaskQueuesError
+from taskqueues.jobs.report import list_jobs
+from taskqueues.jobs.state import JobState
+from taskqueues.ops.explain import describe_job
+
+
+@click.group()
+def jobs() -> None:
+    """Look at jobs, cancel them and run them again."""
+
+
+@jobs.command("list")
+@click.option("--state", type=click.Choice([state.value for state in JobState]))
+@click.option("--task", help="Only this task's.")
+@click.option("--queue", help="Only this queue's, by its name in `queues --json`.")
+@click.option("--limit", default=50, show_default=True, type=click.IntRange(1, 10**6))
+@json_option
+@pass_target
+def list_(
+    target: Target,
+    state: str | None,
+    task: str | None,
+    queue: str | None,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """List jobs: running, failed, waiting, and then the other ended ones."""
+    found = list_jobs(
+        target.outbox.db,
+        JobState(state) if state else None,
+        task=task and check_name(task, "--task"),
+        queue=queue and check_name(queue, "--queue"),
+        limit=limit + 1,
+    )
+    columns = ["id", "task", "state", "attempts", "worker", "due_at"]
+    print_rows(found[:limit], columns, as_json, "No such job.")
+    if len(found) > limit:
+        click.echo("There are more; raise --limit to see them.", err=True)
+
+
+@jobs.command("show")
+@click.argument("job_id")
+@json_option
+@pass_target
+def show_(target: Target, job_id: str, as_json: bool) -> None:
+    """Show a job, its error, and why it is where it is."""
+    job, why = describe_job(target.outbox, job_id, target.app_name)
+    if as_json:
+        print_json({**job, "explanation": asdict(why)})
+        return
+    error = job.pop("error")
+    print_fields(job)
+    click.echo(f"\n{printable_lines(error.rstrip())}\n" if error else "")
+    print_explanation(why)
+
+
+@jobs.command()
+@click.argument("job_ids", nargs=-1, required=True)
+@pass_target
+def retry(target: Target, job_ids: tuple[str, ...]) -> None:
+    """Run jobs again that ended without success."""
+    for job_id in job_ids:
+        target.ready.jobs.retry(job_id)
+        click.echo(f"{show(job_id)} is pending again.")
+
+
+@jobs.command()
+@click.argument("job_ids", nargs=-1, required=True)
+@click.option("--terminate", is_flag=True, help="Also kill it, if a prefork worker is running it.")
+@pass_target
+def cancel(target: Target, job_ids: tuple[str, ...], terminate: bool) -> None:
+    """End jobs and the rest of their chains. A running one can commit nothing afterwards."""
+    for job_id in job_ids:
+        target.ready.jobs.cancel(job_id, terminate=terminate)
+        if (state := target.app.jobs.get(job_id).state) != JobState.CANCELLED:
+            raise TaskQueuesError(f"job {show(job_id)} had already ended as {state}")
+        click.echo(f"{show(job_id)} is cancelled.")

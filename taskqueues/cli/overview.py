@@ -1,0 +1,143 @@
+"""`status`, `queues`, `explain`, `scale` and `tidy`."""
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from taskqueues._display import counted, display, spelled
+from taskqueues.cli.arguments import dimension_option
+from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
+from taskqueues.cli.root import NEEDS_ATTENTION, Target, pass_target
+from taskqueues.errors import BrokerUnavailable, TaskQueuesError
+from taskqueues.matching import tidy as tidying
+from taskqueues.matching.identity import Kind, filter_flats
+from taskqueues.matching.report import BOT_COUNT_LIMIT
+from taskqueues.ops import scale as scaling
+from taskqueues.ops.explain import Explanation, describe_job, explain_kind
+from taskqueues.ops.roles import Roles
+from taskqueues.ops.snapshot import take_snapshot, with_workers
+
+
+@click.command()
+@click.option(
+    "--here",
+    type=click.Choice(["relay", "beat", "worker"]),
+    help="Only check that this role is alive on this host, as a container's health check.",
+)
+@json_option
+@pass_target
+def status(target: Target, here: str | None, as_json: bool) -> None:
+    """Show the backlog, and whether every role is alive. Exits with 3 if one is not."""
+    if here:
+        alive = Roles(target.outbox).count(here, on_this_host=True)
+        click.echo(f"{counted(alive, here)} alive on this host.")
+        raise SystemExit(0 if alive else NEEDS_ATTENTION)
+    snapshot = take_snapshot(target.outbox)
+    totals, roles = snapshot.totals(), snapshot.roles.needed(target.app_name)
+    try:
+        target.outbox.hints.ping()
+        broker_error = None
+    except BrokerUnavailable as error:
+        broker_error = str(error)
+    healthy = not broker_error and all(role.alive for role in roles)
+    if as_json:
+        listed = [{**asdict(role), "remedy": None if role.alive else role.remedy} for role in roles]
+        print_json({"healthy": healthy, **totals, "roles": listed, "broker_error": broker_error})
+    else:
+        states = {
+            role.name: f"{role.alive} alive" if role.alive else f"NOT RUNNING; start: {role.remedy}"
+            for role in roles
+        }
+        print_fields({**totals, "broker": broker_error or "answers", **states})
+        if totals["unserved"]:
+            click.echo("\nSome jobs have no worker that can run them; see `taskqueues queues`.")
+    raise SystemExit(0 if healthy else NEEDS_ATTENTION)
+
+
+@click.command()
+@click.option("--limit", default=100, show_default=True, type=click.IntRange(1))
+@json_option
+@pass_target
+def queues(target: Target, limit: int, as_json: bool) -> None:
+    """List the queues: those that nobody serves first, then by backlog."""
+    snapshot = take_snapshot(target.outbox)
+    rows = with_workers(target.outbox, snapshot.roles, snapshot.queues[:limit])
+    for row in [] if as_json else rows:
+        plain = f"queue {row['name']}" if row["name"] else "a slice"
+        row["needs"] = spelled(row["dimensions"]) if row["dimensions"] else plain
+        more = "+" * (row["workers"] == BOT_COUNT_LIMIT)
+        row["workers"] = f"{row['workers']}{more}" if row["served"] else "UNSERVED"
+    columns = ["needs", "workers", "waiting", "running", "delayed", "oldest_wait_seconds"]
+    print_rows(rows, columns, as_json, "No queue has arisen yet.")
+    if len(snapshot.queues) > limit:
+        click.echo(f"{len(snapshot.queues) - limit:,} more; raise --limit to see them.", err=True)
+
+
+@click.command()
+@click.argument("job_id", required=False)
+@dimension_option
+@json_option
+@pass_target
+def explain(target: Target, job_id: str | None, dimensions: Any, as_json: bool) -> None:
+    """Say why a job waits, or who could serve some dimensions. Exits with 3 if it is blocked."""
+    if (job_id is None) == (dimensions is None):
+        raise click.UsageError("give a JOB_ID or --dimension, and not both")
+    if job_id is None:
+        why = explain_kind(target.outbox, Kind.of(dimensions), target.app_name)
+    else:
+        why = describe_job(target.outbox, job_id, target.app_name)[1]
+    if as_json:
+        print_json(asdict(why))
+    else:
+        print_explanation(why)
+    raise SystemExit(NEEDS_ATTENTION if why.blocked else 0)
+
+
+def print_explanation(why: Explanation) -> None:
+    for line in (why.summary, *why.hints):
+        click.echo(display("", line))
+    if why.matching_bots:
+        click.echo(f"Bots: {display('', why.matching_bots[:10])}")
+    if why.nearest:
+        click.echo()
+        rows = [
+            {**asdict(bot), "nearest_bots": bot.id, "has_instead": bot.has} for bot in why.nearest
+        ]
+        print_rows(rows, ["nearest_bots", "state", "lacks", "has_instead"], False, "")
+    if why.remedy:
+        click.echo(f"\nTo get it running: {display('', why.remedy)}")
+
+
+@click.command()
+@dimension_option
+@click.option(
+    "--by", type=click.IntRange(-1000, 1000), help="Processes to add; negative to remove."
+)
+@click.option("--to", type=click.IntRange(1, 1000), help="Processes for each worker to have.")
+@json_option
+@pass_target
+def scale(target: Target, dimensions: Any, by: int | None, to: int | None, as_json: bool) -> None:
+    """Resize the running workers that have some dimensions, in any pool, until they restart.
+
+    Exits with 3 if one could not be resized.
+    """
+    if not dimensions or (by is None) == (to is None):
+        raise click.UsageError("give --dimension, and one of --by and --to")
+    rows = scaling.scale(target.outbox, filter_flats(dimensions), by=by, to=to)
+    if not rows:
+        raise TaskQueuesError("no live worker has those dimensions; see `taskqueues bots list`")
+    print_rows(rows, ["worker", "before", "after", "error"], as_json, "")
+    raise SystemExit(NEEDS_ATTENTION if any(row["error"] for row in rows) else 0)
+
+
+@click.command()
+@json_option
+@pass_target
+def tidy(target: Target, as_json: bool) -> None:
+    """Remove expired queues and dead bots now, as beat has it done each minute."""
+    done = tidying.tidy(target.outbox)
+    if as_json:
+        print_json(done._asdict())
+    else:
+        click.echo(f"Removed {counted(done.queues, 'queue')} and {counted(done.bots, 'bot')}.")

@@ -1,0 +1,78 @@
+"""`taskqueues submit`."""
+
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.progress import track
+
+from taskqueues._display import counted
+from taskqueues._files import located, read_json_lines
+from taskqueues._text import show
+from taskqueues.cli.arguments import call_options, duration
+from taskqueues.cli.output import json_option, print_json
+from taskqueues.cli.root import Target, pass_target
+from taskqueues.db.engine import explained
+from taskqueues.errors import TaskQueuesError
+from taskqueues.jobs.batch import Batch, gathering
+from taskqueues.jobs.capture import send_signature
+
+_OPTIONS = ("dimensions", "slices", "key", "countdown", "eta", "expires", "priority", "queue")
+_CHUNK = 2000
+
+
+@click.command()
+@click.argument("task")
+@call_options
+@click.option("--countdown", type=duration, help="Run after this long, such as 90s.")
+@click.option("--expires", type=duration, help="Give up if it has not started after this long.")
+@click.option("--priority", type=click.IntRange(0, 9))
+@click.option("--queue")
+@click.option("--key", help="Merge with a waiting job of this task that has the same key.")
+@click.option("--file", type=click.Path(path_type=Path), help="JSON Lines, one job a line.")
+@json_option
+@pass_target
+def submit(target: Target, /, task: str, file: Path | None, as_json: bool, **given: Any) -> None:
+    """Enqueue TASK, and print the job's id. With --file, enqueue all of its jobs or none.
+
+    A line may hold args, kwargs, dimensions, slices, key, countdown, eta, expires, priority and
+    queue. The options are the defaults for what it leaves out.
+    """
+    target.signature(task, (), {})
+    calls = list(read_json_lines(file)) if file else [(0, {})]
+    if not calls:
+        raise TaskQueuesError(f"{show(str(file))} holds no job; give one JSON object a line")
+    errors = Console(stderr=True)
+    progress = iter(
+        track(calls, "Enqueueing", console=errors, disable=not (file and errors.is_terminal))
+    )
+    ids: list[str] = []
+    with explained(), target.ready.engine.begin() as connection:
+        while chunk := list(islice(progress, _CHUNK)):
+            batch = Batch(target.outbox, transactional=True)
+            with gathering(batch):
+                sent = [_send(target, task, file, number, call, given) for number, call in chunk]
+            batch.write(connection)
+            ids += (batch.stand_ins.get(job_id, job_id) for job_id in sent)
+    if as_json:
+        print_json({"ids": ids})
+    else:
+        click.echo(f"Enqueued {counted(len(set(ids)), 'job')}." if file else ids[0])
+
+
+def _send(
+    target: Target, task: str, file: Path | None, line: int, call: Any, defaults: dict[str, Any]
+) -> str:
+    with located(file, line):
+        if unknown := call.keys() - {"args", "kwargs", *_OPTIONS}:
+            raise TaskQueuesError(
+                f"{show(min(unknown))} is not a field; put the task's arguments under "
+                '"args" or "kwargs"'
+            )
+        options = {**defaults, **{k: v for k, v in call.items() if v is not None}}
+        args, kwargs = options.pop("args"), options.pop("kwargs")
+        if not isinstance(args, list) or not isinstance(kwargs, dict):
+            raise TaskQueuesError('"args" must be a list, and "kwargs" an object')
+        return str(send_signature(target.signature(task, args, kwargs), options).id)

@@ -1,0 +1,26 @@
+"""Which roles are alive, and which worker a bot is."""
+
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+_SQL = """
+INSERT INTO taskqueues.revisions VALUES ('0003', '0001');
+
+ALTER TABLE taskqueues.bots ADD COLUMN node text;
+
+CREATE TABLE taskqueues.presence (
+    role text COLLATE "C",
+    host text COLLATE "C",
+    pid integer,
+    queues text[] NOT NULL,
+    seen_at timestamptz NOT NULL,
+    alive_until timestamptz NOT NULL,
+    PRIMARY KEY (role, host, pid)
+);
+"""
+
+
+def upgrade() -> None:
+    op.execute(_SQL)

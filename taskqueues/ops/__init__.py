@@ -1,0 +1,1 @@
+"""Private: what operators see. Status, explanations, metrics and Flower's pages."""

@@ -1,0 +1,41 @@
+"""Which roles are alive, and what to start if one is not."""
+
+import socket
+from dataclasses import dataclass
+
+from taskqueues.jobs import presence
+from taskqueues.jobs.outbox import Outbox
+
+SYSTEM_WORKER = "system worker"
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    alive: int
+    remedy: str
+
+
+class Roles:
+    def __init__(self, outbox: Outbox) -> None:
+        self._system_queues = outbox.system_queues
+        self._reports = presence.alive(outbox.db)
+
+    def count(self, role: str, *, on_this_host: bool = False) -> int:
+        reports = [row for row in self._reports if row.role == role]
+        return sum(not on_this_host or row.host == socket.gethostname() for row in reports)
+
+    def consumers(self, queue: str) -> int:
+        return sum(queue in row.queues for row in self._reports)
+
+    def needed(self, app_path: str) -> list[Role]:
+        """Return the three roles without which the system does not work."""
+        workers = {queue: self.consumers(queue) for queue in self._system_queues}
+        unserved = ",".join(queue for queue, count in workers.items() if not count)
+        return [
+            Role("relay", self.count(presence.RELAY), f"taskqueues -A {app_path} relay"),
+            Role("beat", self.count(presence.BEAT), f"celery -A {app_path} beat"),
+            Role(
+                SYSTEM_WORKER, min(workers.values()), f"celery -A {app_path} worker -Q {unserved}"
+            ),
+        ]

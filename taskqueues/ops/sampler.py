@@ -1,0 +1,70 @@
+"""Taking snapshots in the background, so that a page or a scrape never waits for a slow one."""
+
+import logging
+import threading
+import time
+from collections import deque
+
+from taskqueues._text import first_line
+from taskqueues.errors import TaskQueuesError
+from taskqueues.jobs.outbox import Outbox
+from taskqueues.ops.snapshot import Snapshot, take_snapshot
+
+logger = logging.getLogger(__name__)
+
+HISTORY_POINTS = 60
+_HISTORY_STEP = 10
+_PATIENCE = 0.4
+# It rests this many times as long as a snapshot took, so a large backlog is counted less often.
+_REST = 9
+
+
+class Sampler:
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._changed = threading.Condition()
+        self._wanted = threading.Event()
+        self._rested_at = 0.0
+        self._snapshot: Snapshot | None = None
+        self._history: deque[dict[str, int]] = deque(maxlen=HISTORY_POINTS)
+        self._history_at = float("-inf")
+        # Why the latest try failed, if it did.
+        self.trouble: str | None = None
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="taskqueues-sampler", daemon=True).start()
+
+    def latest(self) -> Snapshot | None:
+        """Return a new snapshot if one is cheap, and else the last."""
+        with self._changed:
+            if time.monotonic() >= self._rested_at:
+                self._wanted.set()
+                self._changed.wait(_PATIENCE)
+            return self._snapshot
+
+    def history(self, queue: str | None = None) -> list[int]:
+        """Return the recent backlog of one queue, or of all."""
+        with self._changed:
+            points = list(self._history)
+        return [sum(point.values()) if queue is None else point.get(queue, 0) for point in points]
+
+    def _run(self) -> None:
+        while True:
+            began, snapshot, trouble = time.monotonic(), None, None
+            self._wanted.clear()
+            try:
+                snapshot = take_snapshot(self._outbox)
+            except Exception as error:
+                trouble = first_line(error)
+                if not isinstance(error, TaskQueuesError):
+                    logger.exception("Could not take a snapshot")
+            rest = (time.monotonic() - began) * _REST if snapshot else 1
+            with self._changed:
+                self._snapshot, self.trouble = snapshot or self._snapshot, trouble
+                self._rested_at = time.monotonic() + rest
+                if snapshot and began - self._history_at >= _HISTORY_STEP:
+                    self._history.append({q.name: q.waiting for q in snapshot.queues if q.waiting})
+                    self._history_at = began
+                self._changed.notify_all()
+            time.sleep(rest)
+            self._wanted.wait(self._history_at + _HISTORY_STEP - time.monotonic())
