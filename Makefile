@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint chaos lock
+.PHONY: demo test lint chaos bench lock
 
 demo: $(READY)
 	$(BIN)/taskqueues demo
@@ -19,6 +19,10 @@ lint: $(READY)
 
 chaos: $(READY)
 	$(BIN)/python -m bench.chaos $(ARGS)
+
+bench: $(READY)
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m bench.speed $(ARGS)
 
 lock: $(READY)
 	$(BIN)/pip install --quiet uv

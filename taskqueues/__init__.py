@@ -6,7 +6,16 @@ The public names are those here and those that `docs/reference.md` lists. All el
 from taskqueues.app import App
 from taskqueues.errors import JobNotFound, TaskQueuesError
 from taskqueues.jobs.state import Job, JobState
-from taskqueues.routing.enqueue import enqueue
+from taskqueues.routing.enqueue import enqueue, enqueue_many
 from taskqueues.slices import Slice
 
-__all__ = ["App", "Job", "JobNotFound", "JobState", "Slice", "TaskQueuesError", "enqueue"]
+__all__ = [
+    "App",
+    "Job",
+    "JobNotFound",
+    "JobState",
+    "Slice",
+    "TaskQueuesError",
+    "enqueue",
+    "enqueue_many",
+]

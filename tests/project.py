@@ -260,3 +260,21 @@ if os.environ.get("PROJECT_HAS_CURSOR"):
         if (folder() / f"hang {label}").exists():
             (folder() / f"hang {label}").unlink()
             wait_at("never")
+
+
+@shared_task(bind=True, batch_size=10)
+def batched(self, label, how=None):
+    note_start(self, label)
+    match how:
+        case "session":
+            write_effect(self, label)
+        case "fail":
+            write_effect(self, label)
+            raise ValueError(label)
+        case "retry" if not self.request.retries:
+            raise self.retry(countdown=0)
+        case "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "wait":
+            wait_at("gate")
+    return [label, self.request.id, self.request.headers]

@@ -321,3 +321,18 @@ def test_a_garbled_row_fails_alone(world, cluster):
         assert "garbled" in world.reach(result, "failed").error
     world.all_ended()
     assert world.effects() == once_each(10)
+
+
+def test_a_worker_with_unacknowledged_messages_outlives_redis(world, cluster, redis, monkeypatch):
+    monkeypatch.setenv("PROJECT_CONF", json.dumps({"task_acks_late": True}))
+    worker = cluster.standard()
+    effect.delay("held", "gate")
+    until(world.starts)
+    for losses in (1, 2):
+        redis.kill()
+        until(lambda n=losses: worker.output().count("Connection to broker lost") >= n)
+        redis.start()
+        effect.delay(f"held {losses}", f"gate {losses}")
+        until(lambda n=losses: len(world.starts()) > n)
+        world.open("gate")
+    assert "Unrecoverable" not in worker.output()

@@ -72,7 +72,7 @@ def test_explain_names_the_nearest_bots_and_the_slip(cli, app):
 
 
 def test_explain_follows_a_job(cli, app, world, cluster):
-    plain, later = effect.delay("x", "gate"), add.apply_async((1, 2), countdown=7200)
+    plain, later = effect.delay("x", "gate"), add.apply_async((1, 2), countdown=9000)
     routed = world.enqueue(add.s(1, 2), dimensions={"os": "Mac 15"})
     unknown, failed = app.send_task("typo"), boom.delay("\x1b[2J")
     assert "No relay is running" in cli("explain", plain.id, code=3)
@@ -84,7 +84,7 @@ def test_explain_follows_a_job(cli, app, world, cluster):
     world.reach(failed, "failed")
     until(lambda: world.job(unknown).error)
     assert "running on w@local" in cli("explain", plain.id)
-    assert "It is due in 2h 0m" in cli("explain", later.id)
+    assert "It is due in 2h" in cli("explain", later.id)
     assert "do not know the task 'typo'" in cli("explain", unknown.id, code=3)
     shown = cli("jobs", "show", failed.id)
     assert "ValueError: \\x1b[2J" in shown

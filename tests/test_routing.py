@@ -239,3 +239,18 @@ def test_deadlines_add_up_from_the_due_time(world, current, elapsed, served, exp
         assert verdict.state == expected
     else:
         assert (verdict.slice, (verdict.deadline - due).seconds) == expected
+
+
+def test_a_bot_with_many_queues_listens_to_few_and_misses_none(app, world, cluster, configure):
+    configure(bot_poll_seconds=500)  # so it has its first poll and the announcements, and no more
+    for n in range(60):
+        app.matcher.assert_task({"n": n})
+    app.matcher.assert_bot({"id": "not a worker", "n": 7})
+    cluster.relay()
+    early = world.enqueue(where.s(), dimensions={"n": 7})
+    world.reach(early, "queued")
+    cluster.bot("b", *(f"n={n}" for n in range(61)))
+    assert early.get(PATIENCE) == "b"
+    assert consumed(app, "b") == {Kind.of({"n": 7}).name}
+    results = [world.enqueue(where.s(), dimensions={"n": n}) for n in range(61)]
+    assert {result.get(PATIENCE) for result in results} == {"b"}

@@ -71,3 +71,17 @@ def test_a_newer_schema_is_used_only_if_it_says_that_it_can_be(world):
     assert command("migrate").stdout == "The schema is up to date.\n"
     world.sql("UPDATE taskqueues.revisions SET oldest_reader = '9000'")
     assert "upgrade" in command("migrate").stderr
+
+
+def test_statements_leave_nothing_on_the_session_and_outlive_its_reset(app):
+    def session_state():
+        with app.engine.connect() as connection:
+            changed = "SELECT name FROM pg_settings WHERE source = 'session'"
+            return connection.scalars(text(changed)).all()
+
+    app.matcher.assert_bot({"id": "b"})
+    check_schema(app._outbox.db)
+    assert session_state() == []
+    with app.engine.begin() as connection:
+        connection.exec_driver_sql("DEALLOCATE ALL")
+    assert app.matcher.assert_bot({"id": "b"}) == []

@@ -31,7 +31,7 @@ _VERDICT = text("""
     FROM chaos_orders FULL JOIN seen USING (label)
 """)
 _UNFINISHED = text(
-    "SELECT count(*) FROM taskqueues.jobs WHERE ended_at IS NULL AND task = 'chaos.work'"
+    "SELECT count(*) FROM taskqueues.jobs WHERE ended_at IS NULL AND task ^@ 'chaos.'"
 )
 
 

@@ -50,7 +50,8 @@ class Saboteur:
         # As a supervisor would. A role refuses to start while a server is away, and only then.
         for part in (*self._servers, *self._roles):
             if part not in self._hurt and not part.alive:
-                if part in self._roles and "Error: " not in part.output().splitlines()[-1]:
+                refused = any(line.startswith("Error: ") for line in part.output().splitlines())
+                if part in self._roles and not refused:
                     self.unexpected_exits.append(str(part.failure("exited")))
                 part.start()
 

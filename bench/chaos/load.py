@@ -10,7 +10,7 @@ from celery import chain
 from sqlalchemy import Connection, text
 from sqlalchemy.exc import DBAPIError
 
-from bench.chaos.tasks import app, work
+from bench.chaos.tasks import app, batched_work, work
 from taskqueues import Slice, enqueue
 
 PLAIN_WORKERS = ["plain1", "plain2"]
@@ -81,4 +81,5 @@ class Producer(threading.Thread):
         options, workers = self._random.choice(_PLACES)
         orders.append({"label": label, "workers": workers, "delay": delay})
         seconds = self._random.uniform(0, 4) if self._random.random() < 0.002 else 0
-        return work.si(label, seconds, retry=self._random.random() < 0.01).set(**options)
+        task = batched_work if self._random.random() < 0.4 else work
+        return task.si(label, seconds, retry=self._random.random() < 0.01).set(**options)

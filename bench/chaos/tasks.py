@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import text
 
 from taskqueues import App
+from taskqueues.db.prepared import Prepared
 from taskqueues.jobs import settle
 from taskqueues.jobs.relay import audit, reaper
 from taskqueues.jobs.worker import keeper
@@ -25,8 +26,7 @@ _EFFECT = text("INSERT INTO chaos_effects VALUES (:label, :worker)")
 app = App("chaos")
 
 
-@app.task(bind=True, name="chaos.work")  # type: ignore[untyped-decorator]
-def work(self: Any, label: str, seconds: float = 0, retry: bool = False) -> None:
+def _work(self: Any, label: str, seconds: float = 0, retry: bool = False) -> None:
     worker = self.request.hostname.partition("@")[0]
     self.session.execute(_EFFECT, {"label": label, "worker": worker})
     time.sleep(seconds)
@@ -34,12 +34,17 @@ def work(self: Any, label: str, seconds: float = 0, retry: bool = False) -> None
         raise self.retry(countdown=0.1)
 
 
+work = app.task(_work, bind=True, name="chaos.work")
+batched_work = app.task(_work, bind=True, name="chaos.batched", batch_size=20)
+
+
 def _turn_off(guard: str | None) -> None:
     if guard == "audit":
         setattr(audit.Audit, "run", lambda _: set())  # noqa: B010
     elif guard == "fence":
         # A late worker may settle, and nobody cuts it off first.
-        vars(settle)["_END"] = text(settle._END.text.replace(settle._STILL_OURS, "id = :id"))
+        unfenced = settle._END_SQL.replace(settle._STILL_OURS, "true")
+        vars(settle)["_END"] = Prepared("unfenced", unfenced, **settle._END_TYPES)
         vars(reaper)["end_orphaned_transactions"] = lambda _: 0
         vars(keeper)["_BENEFIT_OF_DOUBT"] = 3600
 

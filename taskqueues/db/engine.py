@@ -10,23 +10,25 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import psycopg2
-from sqlalchemy import Connection, Engine, Row, TextClause, create_engine, event, text
+from sqlalchemy import Connection, Engine, TextClause, create_engine, event, text
 from sqlalchemy.exc import DBAPIError, DisconnectionError
 
 from taskqueues._forks import reset_after_fork
 from taskqueues._text import first_line
+from taskqueues.db.prepared import Prepared
 from taskqueues.db.url import parse_url
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 from taskqueues.settings import Settings
 
 T = TypeVar("T")
-Rows = Sequence[Row[Any]]
+Rows = Sequence[Any]
 
 logger = logging.getLogger(__name__)
 
 # Put before a statement on a queue table. Such a table fills and empties faster than it is
 # analysed, so the planner's estimates are wrong; only a plain index scan stays cheap regardless.
-BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;"
+NO_BITMAPS = "SET LOCAL enable_bitmapscan = off;"
+BY_INDEX = f"SET LOCAL enable_seqscan = off; SET LOCAL jit = off; {NO_BITMAPS}"
 
 NO_SCHEMA = "the database has no taskqueues tables, or older ones; run `taskqueues migrate`"
 
@@ -50,21 +52,28 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
-        self._engines: tuple[Engine, Engine] | None = None
+        self._engine: Engine | None = None
         self.idle_ms = int(min(max(settings.lease_seconds, 5), 3600) * 1000)
         reset_after_fork(self)
 
     @property
     def engine(self) -> Engine:
-        return self._made()[0]
+        if self._engine is None:
+            with self._lock:
+                self._engine = self._engine or _make_engine(self._settings)
+        return self._engine
 
-    def execute(self, statement: TextClause, **params: Any) -> Rows:
+    def execute(self, statement: TextClause | Prepared, **params: Any) -> Rows:
         """Run one statement that commits by itself."""
 
         def attempt() -> Rows:
-            with explained(), self._made()[1].connect() as connection:
-                result = connection.execute(statement, params)
-                return result.all() if result.returns_rows else []
+            with explained():
+                if isinstance(statement, TextClause):
+                    return self._send(statement, params)
+                # Whoever listens to the engine, as tracing does, should see every statement.
+                watched = self.engine.dispatch.before_cursor_execute
+                rows = None if watched else statement.run(self.engine, params)
+                return self._send(statement.whole, params) if rows is None else rows
 
         return _retrying_conflicts(attempt)
 
@@ -79,34 +88,48 @@ class Database:
         return _retrying_conflicts(attempt)
 
     def close(self) -> None:
-        if self._engines:
+        if self._engine:
             self.engine.dispose()
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
-        if self._engines:
+        if self._engine:
             self.engine.dispose(close=False)
 
-    def _made(self) -> tuple[Engine, Engine]:
-        with self._lock:
-            if self._engines is None:
-                engine = create_engine(
-                    parse_url(self._settings.database_url),
-                    pool_size=_POOL_SIZE,
-                    max_overflow=-1,  # a heartbeat never queues behind tasks
-                    pool_use_lifo=True,
-                    use_native_hstore=False,
-                )
-                event.listen(engine, "checkout", _drop_if_closed)
-                self._engines = engine, engine.execution_options(isolation_level="AUTOCOMMIT")
-            return self._engines
+    def _send(self, statement: TextClause, params: dict[str, Any]) -> Rows:
+        with self.engine.connect() as connection:
+            # SQLAlchemy's AUTOCOMMIT would undo itself with a SET: a round trip, and one that
+            # stays on a pooler's shared server connection.
+            driver: Any = connection.connection.driver_connection
+            driver.autocommit = True
+            try:
+                result = connection.execute(statement, params)
+                return result.all() if result.returns_rows else []
+            finally:
+                if not driver.closed:
+                    driver.autocommit = False
+
+
+def _make_engine(settings: Settings) -> Engine:
+    engine = create_engine(
+        parse_url(settings.database_url),
+        pool_size=_POOL_SIZE,
+        max_overflow=-1,  # a heartbeat never queues behind tasks
+        pool_use_lifo=True,
+        use_native_hstore=False,
+    )
+    event.listen(engine, "checkout", _drop_if_closed)
+    return engine
 
 
 @contextmanager
 def explained() -> Iterator[None]:
     """Turn an outage or a missing schema into an error that names the remedy."""
     try:
-        yield
+        try:
+            yield
+        except psycopg2.Error as error:  # SQLAlchemy wraps only what arises from a statement
+            raise DBAPIError(None, None, error) from error
     except DBAPIError as error:
         if is_outage(error):
             raise DatabaseUnavailable(

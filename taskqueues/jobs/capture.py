@@ -31,6 +31,7 @@ from taskqueues.jobs.run import Run, current_run
 INTENT = "taskqueues_intent"
 # A private option: a system task's name and arguments, to enqueue when the job ends in any state.
 ON_END = "taskqueues_on_end"
+_MAX_BATCH_SIZE = 500
 
 # Options about how to publish. The relay decides that; any other becomes a message property.
 _PUBLISHING_OPTIONS = frozenset(
@@ -73,9 +74,10 @@ def send_task(
     prepare_links(outbox, options)
     on_end = options.pop(ON_END, None)
     columns = {
-        "key_digest": _digest(name, options.pop("key", None)),
+        "key_digest": digest_key(name, options.pop("key", None)),
         "on_end": on_end and json.dumps(on_end),
         **_take_times(task, options),
+        "batch_size": _batch_size(task, options),
     }
     with sending(outbox) as batch:
         options[INTENT] = Intent(batch, succeeds, route, names_queue(task, options), columns)
@@ -116,6 +118,8 @@ def capture_message(intent: Intent, name: str, message: Any, options: dict[str, 
             f"task_routes gives {name!r} dimensions or slices; give them to the task or the call"
         )
     headers, properties, body, _ = message
+    # Every change of state copies the row, so it does not store what Celery would assume anyway.
+    headers = {name: value for name, value in headers.items() if value is not None}
     headers.update(options.get("headers") or {})
     properties.update((k, v) for k, v in options.items() if k not in _PUBLISHING_OPTIONS)
     route = intent.route or Route(_queue_name(outbox, options, intent.names_queue))
@@ -146,12 +150,24 @@ def capture_message(intent: Intent, name: str, message: Any, options: dict[str, 
     signals.after_task_publish.send(**where, headers=headers)
 
 
-def _digest(name: str, key: object) -> str | None:
+def digest_key(name: str, key: object) -> str | None:
     if key is None:
         return None
     if not isinstance(key, str) or not key:
         raise TaskQueuesError(f"key is {show(key)}; give a string that is not empty")
     return hashlib.sha256(json.dumps([name, key]).encode()).hexdigest()
+
+
+def _batch_size(task: Any, options: dict[str, Any]) -> int:
+    size = getattr(task, "batch_size", 1)
+    if isinstance(size, bool) or not isinstance(size, int) or not 1 <= size <= _MAX_BATCH_SIZE:
+        raise TaskQueuesError(f"batch_size is {show(size)}; give 1 to {_MAX_BATCH_SIZE}")
+    # Celery applies a call's time limits, and a task's rate limit, to a message.
+    own_limits = size > 1 and any(
+        options.get(limit) not in (None, getattr(task, limit))
+        for limit in ("time_limit", "soft_time_limit")
+    )
+    return 1 if size == 1 or own_limits or task.rate_limit else size
 
 
 def _take_times(task: Any, options: dict[str, Any]) -> dict[str, Any]:

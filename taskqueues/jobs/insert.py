@@ -1,18 +1,18 @@
 """Writing new jobs on a caller's transaction."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection, TextClause, text
 
 from taskqueues._text import show
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs.wake import Waker
 
 
-@dataclass(frozen=True, kw_only=True)
-class NewJob:
+class NewJob(NamedTuple):
     id: str
     task: str
     envelope: str
@@ -21,6 +21,7 @@ class NewJob:
     on_end: str | None
     queue: str
     priority: int
+    batch_size: int
     route: str | None
     slice: int | None
     # Relative times are left for the database's clock to resolve.
@@ -39,6 +40,7 @@ _TYPES = {
     "on_end": "text",
     "queue": "text",
     "priority": "smallint",
+    "batch_size": "smallint",
     "route": "jsonb",
     "slice": "smallint",
     "countdown": "float8",
@@ -48,9 +50,11 @@ _TYPES = {
 }
 
 # The columns that a message fills, from a row source with NewJob's fields.
-COLUMNS = "task, envelope, body, queue, priority, route, slice, due_at, expires_at, review_at"
+COLUMNS = """
+    task, envelope, body, queue, priority, batch_size, route, slice, due_at, expires_at, review_at
+"""
 VALUES = """
-    task, envelope, body, queue, priority, route, slice, due_at, expiry,
+    task, envelope, body, queue, priority, batch_size, route, slice, due_at, expiry,
     CASE WHEN slice IS NULL THEN expiry ELSE least(due_at, expiry) END
 """
 _TIMES = """
@@ -59,20 +63,18 @@ _TIMES = """
         coalesce(taskqueues.now() + expires_in * interval '1 second', expires_at) AS expiry
     ) AS times
 """
-_SCALARS = ", ".join(f"CAST(:{name} AS {kind}) AS {name}" for name, kind in _TYPES.items())
-_ARRAYS = ", ".join(f"CAST(:{name} AS {kind}[])" for name, kind in _TYPES.items())
-ONE_JOB = f"(SELECT {_SCALARS}) AS given, {_TIMES}"
-_MANY_JOBS = f"unnest({_ARRAYS}) AS given ({', '.join(_TYPES)}), {_TIMES}"
+_SCALARS = {name: f"CAST(:{name} AS {kind}) AS {name}" for name, kind in _TYPES.items()}
+ONE_JOB = f"(SELECT {', '.join(_SCALARS.values())}) AS given, {_TIMES}"
 
 # DO NOTHING, because a unique violation would abort the caller's transaction.
-_INSERT = f"""
-    INSERT INTO taskqueues.jobs (id, key_digest, on_end, {COLUMNS})
-    SELECT id, key_digest, on_end, {VALUES} FROM {{source}}
-    ON CONFLICT DO NOTHING
-    RETURNING id, CAST(pg_current_xact_id() AS text) AS xid
-"""
-_INSERT_ONE = text(_INSERT.format(source=ONE_JOB))
-_INSERT_MANY = text(_INSERT.format(source=_MANY_JOBS))
+_RETURNING = "ON CONFLICT DO NOTHING RETURNING id, CAST(pg_current_xact_id() AS text) AS xid"
+# The commonest job has no key, no slices and no times, and this takes half as long to plan.
+_INSERT_SIMPLE = text(f"""
+    INSERT INTO taskqueues.jobs
+        (id, task, envelope, body, queue, priority, batch_size, route, due_at)
+    VALUES (:id, :task, :envelope, :body, :queue, :priority, :batch_size, :route, taskqueues.now())
+    {_RETURNING}
+""")
 
 # The lock keeps the job from being claimed before the caller's data is committed.
 _HOLD_KEYED = text("SELECT id FROM taskqueues.jobs WHERE key_digest = :key_digest FOR SHARE")
@@ -90,13 +92,11 @@ def insert_jobs(
     inserted: list[str] = []
     stand_ins: dict[str, str] = {}
     while jobs:
-        if len(jobs) == 1:
-            rows = connection.execute(_INSERT_ONE, vars(jobs[0])).all()
-        else:
-            arrays = {name: [getattr(job, name) for job in jobs] for name in _TYPES}
-            rows = connection.execute(_INSERT_MANY, arrays).all()
+        rows = connection.execute(*_insert_for(jobs)).all()
         if rows:
             waker.wake_after_commit(connection, rows[0].xid, {job.queue for job in jobs})
+        if len(rows) == len(jobs):
+            break
         fresh = {row.id for row in rows}
         inserted += fresh
 
@@ -104,7 +104,7 @@ def insert_jobs(
         for job in jobs:
             if job.id in fresh:
                 fresh.remove(job.id)  # a second job with this id was not inserted
-            elif job.key_digest and (held := connection.scalar(_HOLD_KEYED, vars(job))):
+            elif job.key_digest and (held := connection.scalar(_HOLD_KEYED, job._asdict())):
                 stand_ins[job.id] = held
             elif not connection.scalar(_FREE_ID, {"id": job.id}):
                 again.append(job)
@@ -116,3 +116,34 @@ def insert_jobs(
                 )
         jobs = again
     return stand_ins
+
+
+def _insert_for(jobs: Sequence[NewJob]) -> tuple[TextClause, dict[str, Any]]:
+    first = jobs[0]
+    extras = (
+        first.key_digest,
+        first.on_end,
+        first.slice,
+        first.eta,
+        first.expires_in,
+        first.expires_at,
+    )
+    if len(jobs) == 1 and not first.countdown and all(extra is None for extra in extras):
+        return _INSERT_SIMPLE, first._asdict()
+    # A column that is the same in every job is sent once.
+    columns = dict(zip(NewJob._fields, zip(*jobs, strict=True), strict=True))
+    varying = tuple(n for n, values in columns.items() if n == "id" or len(set(values)) > 1)
+    params = {n: list(values) if n in varying else values[0] for n, values in columns.items()}
+    return _insert_with_arrays(varying), params
+
+
+@cache
+def _insert_with_arrays(varying: tuple[str, ...]) -> TextClause:
+    arrays = ", ".join(f"CAST(:{name} AS {_TYPES[name]}[])" for name in varying)
+    scalars = ", ".join(scalar for name, scalar in _SCALARS.items() if name not in varying)
+    return text(f"""
+        INSERT INTO taskqueues.jobs (id, key_digest, on_end, {COLUMNS})
+        SELECT id, key_digest, on_end, {VALUES}
+        FROM unnest({arrays}) AS own ({", ".join(varying)}), (SELECT {scalars}) AS shared, {_TIMES}
+        {_RETURNING}
+    """)

@@ -53,7 +53,9 @@ _END_ORPHANS = text(
 def renew(db: Database, jobs: Collection[tuple[str, str]], lease: float) -> set[str]:
     """Extend the leases of these (job id, token) pairs, and return the tokens that still hold."""
     ids, tokens = zip(*jobs, strict=True)
-    return {row[0] for row in db.execute(_RENEW, ids=list(ids), tokens=list(tokens), lease=lease)}
+    return {
+        row[0] for row in db.execute(_RENEW, ids=list(ids), tokens=list(set(tokens)), lease=lease)
+    }
 
 
 def mark_transaction(connection: Connection, mark: int, token: str | None) -> None:

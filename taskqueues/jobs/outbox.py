@@ -27,6 +27,7 @@ class Outbox:
         self.db = Database(self.settings)
         self.hints = Hints(app)
         self.waker = Waker(self.db, enabled=self.settings.database_url is not None)
+        self.stencils: dict[object, Any] = {}
         self.router = make_router(self)
 
     def shares_database_with(self, other: "Outbox") -> bool:

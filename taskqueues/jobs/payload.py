@@ -1,10 +1,12 @@
 """Turning arguments and results into JSON that every worker can read back."""
 
+import json
 import re
 from itertools import accumulate
+from typing import Any
 
 from kombu.exceptions import EncodeError
-from kombu.utils.json import dumps, loads
+from kombu.utils.json import JSONEncoder, loads
 
 from taskqueues._text import first_line
 from taskqueues.errors import TaskQueuesError
@@ -13,6 +15,10 @@ from taskqueues.errors import TaskQueuesError
 # the stack. A fixed limit makes the producer refuse what would otherwise crash a worker.
 MAX_DEPTH = 100
 
+# What reading a damaged row or message can raise.
+GARBLED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+
+_encode = JSONEncoder(separators=(",", ":")).encode
 _ESCAPE = re.compile(r"\\.")
 _STRING = re.compile(r'"[^"]*"')
 _BRACKET = re.compile(r"[][{}]")
@@ -25,7 +31,7 @@ class PayloadError(TaskQueuesError, EncodeError):  # type: ignore[misc]
 def to_json(value: object, what: str, max_bytes: int | None = None) -> str:
     """Return ASCII-only JSON, in which NUL and lone surrogates are safe in any database."""
     try:
-        encoded: str = dumps(value, separators=(",", ":"))
+        encoded: str = _encode(value)
         if '"__type__"' in encoded:  # a user's mapping can look like one of kombu's type markers
             loads(encoded)
     except RecursionError:
@@ -42,6 +48,11 @@ def to_json(value: object, what: str, max_bytes: int | None = None) -> str:
     if encoded.count("[") + encoded.count("{") > MAX_DEPTH and _depth(encoded) > MAX_DEPTH:
         raise _too_deep(what)
     return encoded
+
+
+def from_json(encoded: str) -> Any:
+    # kombu's hook costs more than the parsing, and only its type markers need it.
+    return loads(encoded) if '"__type__"' in encoded else json.loads(encoded)
 
 
 def _depth(encoded: str) -> int:

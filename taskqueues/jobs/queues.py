@@ -17,11 +17,19 @@ _SAMPLE = text(f"""{BY_INDEX}
     FROM unnest(CAST(:queues AS text[])) AS given (queue),
         LATERAL ({_ONE_UNFINISHED} LIMIT 1) AS job
 """)
+_WITH_MESSAGES = text(f"""{BY_INDEX}
+    SELECT given.queue FROM unnest(CAST(:queues AS text[])) AS given (queue), LATERAL (
+        SELECT FROM taskqueues.jobs WHERE state = 'queued' AND queue = given.queue LIMIT 1) AS job
+""")
 
 
 def one_job_of(db: Database, queue: str) -> Row[Any] | None:
     """Return the id, route and slice of some unfinished job in the queue."""
     return next(iter(db.execute(_SAMPLE, queues=[queue])), None)
+
+
+def with_messages(db: Database, queues: list[str]) -> set[str]:
+    return {row.queue for row in db.execute(_WITH_MESSAGES, queues=queues)}
 
 
 def in_use(connection: Connection, queues: list[str]) -> set[str]:

@@ -34,15 +34,15 @@ def pending_again(due_at: str, expires_at: str = "expires_at") -> str:
 
 # A row that someone else has locked is left to its lease, or to the relay's audit.
 _LOCK_DELIVERED = text("""
-    SELECT id, task, queue, lost, worker,
+    SELECT id, task, queue, lost, batch_size,
         extract(epoch FROM taskqueues.now() - unknown_since) AS unknown_for
     FROM taskqueues.jobs
-    WHERE id = :id AND ticket = :ticket AND ended_at IS NULL
+    WHERE id = ANY(:ids) AND ticket = ANY(:tickets) AND ended_at IS NULL
         AND (token = :token OR (token IS NULL AND NOT :only_if_claimed))
     FOR UPDATE SKIP LOCKED
 """)
 _LOCK_LAPSED = text(f"""{BY_INDEX}
-    SELECT id, queue, lost, worker FROM taskqueues.jobs
+    SELECT id, queue, lost, batch_size FROM taskqueues.jobs
     WHERE state = 'running' AND lease_expires_at < :cutoff
     LIMIT {_REAP_BATCH} FOR UPDATE SKIP LOCKED
 """)
@@ -128,8 +128,9 @@ def _release_lost(
     for row in rows:
         lost = row.lost + 1
         logger.warning("Job %r lost a delivery (%d so far): %s", row.id, lost, reason)
-        # The system's own tasks retry until they succeed.
-        if lost >= outbox.settings.max_lost_deliveries and row.queue not in outbox.system_queues:
+        # The system's own tasks retry until they succeed. A batch's loss may be another's doing.
+        spared = row.queue in outbox.system_queues or (lost == 1 and row.batch_size > 1)
+        if lost >= outbox.settings.max_lost_deliveries and not spared:
             verdict = f"gave up after {lost} lost deliveries; the last time, {reason}"
             end_jobs(outbox, connection, [row.id], JobState.FAILED, verdict)
         else:

@@ -1,11 +1,12 @@
 """Recording how an attempt ended, together with all that it wrote and sent."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, TextClause, text
+from sqlalchemy import Connection, text
 
-from taskqueues.db.engine import outlasting_outage
+from taskqueues.db.engine import NO_BITMAPS, outlasting_outage
+from taskqueues.db.prepared import Prepared
 from taskqueues.jobs.batch import gathering
 from taskqueues.jobs.insert import COLUMNS, ONE_JOB, VALUES
 from taskqueues.jobs.outbox import Outbox
@@ -15,35 +16,59 @@ from taskqueues.jobs.state import JobState
 from taskqueues.jobs.system import send_on_end
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     state: JobState
     stored: Stored
     error: str | None = None
 
 
-_REPORT = (
-    "status = :status, result = :record, error = :error, token = NULL, lease_expires_at = NULL"
-)
 # The fence: a worker that lost its lease matches no row.
-_STILL_OURS = "id = :id AND token = :token AND ended_at IS NULL"
+_STILL_OURS = "token = :token AND ended_at IS NULL"
 
-_END = text(f"""
-    UPDATE taskqueues.jobs SET state = :state, ended_at = taskqueues.now(), {_REPORT}
-    WHERE {_STILL_OURS} RETURNING id
-""")
+_END_SQL = f"""
+    UPDATE taskqueues.jobs AS job
+    SET state = given.state, status = given.status, result = given.record, error = given.error,
+        ended_at = taskqueues.now(), token = NULL, lease_expires_at = NULL
+    FROM unnest(:ids, :states, :statuses, :records, :errors)
+        AS given (id, state, status, record, error)
+    WHERE job.id = given.id AND {_STILL_OURS} RETURNING job.id
+"""
+_END_TYPES = dict.fromkeys(("ids", "states", "statuses", "records", "errors"), "text[]")
+# One probe of the primary key for each job, never a walk along all of it.
+_NESTED_LOOP = "SET LOCAL enable_mergejoin = off; SET LOCAL enable_hashjoin = off;"
+_END = Prepared("end", _END_SQL, NO_BITMAPS + _NESTED_LOOP, **_END_TYPES, token="uuid")
 _RESCHEDULE = text(f"""
     UPDATE taskqueues.jobs
-    SET state = 'pending', ticket = DEFAULT, resends = 0, lost = 0, {_REPORT},
+    SET state = 'pending', ticket = DEFAULT, resends = 0, lost = 0, token = NULL,
+        lease_expires_at = NULL, status = :status, result = :record, error = :error,
         ({COLUMNS}) = (SELECT {VALUES} FROM {ONE_JOB})
-    WHERE {_STILL_OURS} RETURNING id
+    WHERE id = :id AND {_STILL_OURS} RETURNING id
 """)
+
+
+def is_bare(run: Run) -> bool:
+    """Say whether the run has nothing to commit but its own end."""
+    assert run.claim
+    return not (run.session.is_open or run.successor or run.claim.on_end) and run.follow_ups.empty
+
+
+def settle_bare(outbox: Outbox, token: str, outcomes: Mapping[str, Outcome]) -> set[str]:
+    """End such jobs with one statement. Return the ids of those that were still ours."""
+    params = _end_params(token, outcomes)
+    return {row.id for row in outlasting_outage(lambda: outbox.db.execute(_END, **params))}
 
 
 def settle(outbox: Outbox, run: Run, outcome: Outcome) -> bool:
     """Return False, having committed nothing, if the job is no longer this run's."""
-    statement, params = _statement(run, outcome)
-    if run.claim and run.claim.on_end and not run.successor:
+    assert run.claim
+    job_id, token = run.claim.id, run.claim.token
+    if is_bare(run):
+        return bool(settle_bare(outbox, token, {job_id: outcome}))
+    if run.successor:
+        report = {"token": token, "error": outcome.error, **outcome.stored._asdict()}
+        statement, params = _RESCHEDULE, {**run.successor._asdict(), **report}
+    else:
+        statement, params = _END.whole, _end_params(token, {job_id: outcome})
         with gathering(run.follow_ups):
             send_on_end(outbox.app, run.claim.on_end)
 
@@ -56,8 +81,6 @@ def settle(outbox: Outbox, run: Run, outcome: Outcome) -> bool:
 
     if run.session.is_open:
         settled = run.session.commit_if(fenced)
-    elif run.follow_ups.empty:
-        settled = bool(outlasting_outage(lambda: outbox.db.execute(statement, **params)))
     else:
         settled = outlasting_outage(lambda: outbox.db.transact(fenced))
     if settled and run.successor:
@@ -65,14 +88,12 @@ def settle(outbox: Outbox, run: Run, outcome: Outcome) -> bool:
     return settled
 
 
-def _statement(run: Run, outcome: Outcome) -> tuple[TextClause, dict[str, Any]]:
-    assert run.claim
-    params = {
-        "id": run.claim.id,
-        "token": run.claim.token,
-        "error": outcome.error,
-        **outcome.stored._asdict(),
+def _end_params(token: str, outcomes: Mapping[str, Outcome]) -> dict[str, Any]:
+    return {
+        "token": token,
+        "ids": list(outcomes),
+        "states": [outcome.state.value for outcome in outcomes.values()],
+        "statuses": [outcome.stored.status for outcome in outcomes.values()],
+        "records": [outcome.stored.record for outcome in outcomes.values()],
+        "errors": [outcome.error for outcome in outcomes.values()],
     }
-    if run.successor:
-        return _RESCHEDULE, {**vars(run.successor), **params}
-    return _END, {"state": outcome.state.value, **params}

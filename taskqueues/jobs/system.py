@@ -24,6 +24,7 @@ class SystemTask:
     queue: str = SYSTEM_QUEUE
     # How often beat enqueues it, if at all.
     every: Callable[[Settings], float] | None = None
+    batch_size: int = 1
 
     def register(self, app: Celery) -> None:
         app.task(
@@ -33,6 +34,7 @@ class SystemTask:
             shared=False,
             lazy=False,
             sends_with_completion=True,
+            batch_size=self.batch_size,
             # An app's defaults for its own tasks must not stop these from finishing.
             ignore_result=True,
             max_retries=None,

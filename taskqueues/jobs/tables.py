@@ -41,6 +41,8 @@ jobs = Table(
     # What only the router understands. `slice` is NULL without slices, and -1 before the first.
     Column("route", JSONB),
     Column("slice", SmallInteger),
+    # How many jobs of its task may share a message.
+    Column("batch_size", SmallInteger, nullable=False, server_default=text("1")),
     # A message counts only while it carries the row's ticket. Tickets also order equal due times.
     Column("ticket", BigInteger, nullable=False, server_default=tickets.next_value()),
     Column("due_at", Moment, nullable=False),

@@ -10,10 +10,11 @@ import time
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
-from sqlalchemy import Connection, event, text
+from sqlalchemy import Connection, event
 
 from taskqueues._forks import reset_after_fork
 from taskqueues.db.engine import Database
+from taskqueues.db.prepared import Prepared
 
 CHANNEL = "taskqueues"
 
@@ -25,14 +26,15 @@ _COMMIT_TRIES = 12
 
 # SQLAlchemy announces a commit before making it, so the transaction's own status has the last word.
 # PostgreSQL merges equal notifications.
-_NOTIFY = text(f"""
+_NOTIFY_SQL = f"""
     WITH news AS MATERIALIZED (
         SELECT xid, queue, pg_xact_status(CAST(xid AS xid8)) AS status
-        FROM unnest(CAST(:xids AS text[]), CAST(:queues AS text[])) AS given (xid, queue))
+        FROM unnest(:xids, :queues) AS given (xid, queue))
     SELECT xid, queue, status,
-        CASE WHEN xid IS NULL OR status = 'committed' THEN pg_notify('{CHANNEL}', queue) END
+        CASE WHEN xid IS NULL OR status = 'committed' THEN pg_notify('{CHANNEL}', queue) END AS sent
     FROM news
-""")
+"""
+_NOTIFY = Prepared("notify", _NOTIFY_SQL, xids="text[]", queues="text[]")
 
 _News = set[tuple[str | None, str]]
 

@@ -6,7 +6,6 @@ from collections.abc import Generator
 from typing import Any
 
 from celery.app.trace import build_tracer
-from kombu.utils.json import loads
 from sqlalchemy import Row, text
 
 from taskqueues.app import App
@@ -17,6 +16,7 @@ from taskqueues.jobs.claim import HEADER, Delivery
 from taskqueues.jobs.relay import lanes
 from taskqueues.jobs.relay.review import review
 from taskqueues.jobs.router import UNPLACED
+from taskqueues.jobs.worker.tracer import stored_request
 from taskqueues.matching.bots import queues_of
 from taskqueues.matching.identity import Bot
 
@@ -75,11 +75,10 @@ def _run(app: App, job: Row[Any]) -> Any:
             f"the app has no task {job.task!r}; import the module that defines it"
         )
     task = app.tasks[job.task]
-    args, kwargs, embedded = loads(job.body)
-    delivery = Delivery(job.id, job.ticket, str(uuid.uuid4()), WORKER, job.queue)
+    args, kwargs, stored = stored_request(job.id, job.envelope, job.body)
+    delivery = Delivery([job.id], [job.ticket], str(uuid.uuid4()), WORKER, job.queue)
     request = {
-        **loads(job.envelope)["headers"],
-        **embedded,
+        **stored,
         "hostname": WORKER,
         "delivery_info": {"exchange": "", "routing_key": job.queue, "priority": job.priority},
         HEADER: (delivery, os.getpid()),

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, text
 
+from taskqueues.db.engine import NO_BITMAPS
+from taskqueues.db.prepared import Prepared
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.matching.criteria import QUARANTINED
 from taskqueues.matching.identity import Bot, scopes_of
@@ -15,7 +17,7 @@ _UNSCANNED_LIMIT = 200
 _REASON_LENGTH = 500
 
 # A queue whose scan has not finished is compared directly, so a backlog of scans delays no job.
-_READ = text(f"""
+_READ_SQL = f"""
     SELECT digest, owner, found.names, found.numbers,
         CAST(extract(epoch FROM taskqueues.now() - seen_at) AS float8) AS unseen,
         rescan_due_at <= taskqueues.now() AS rescan_due
@@ -29,7 +31,8 @@ _READ = text(f"""
                 SELECT id FROM taskqueues.queues WHERE NOT scanned
                 ORDER BY id DESC LIMIT {_UNSCANNED_LIMIT}))))) AS found
     WHERE bot.id = :id
-""")
+"""
+_READ = Prepared("poll", _READ_SQL, NO_BITMAPS, id="text")
 _TOUCH = text("UPDATE taskqueues.bots SET seen_at = taskqueues.now() WHERE id = :id RETURNING id")
 _LOCK = text("""
     SELECT pairs, digest, rescan_due_at <= taskqueues.now() AS rescan_due
@@ -168,7 +171,7 @@ def _register(outbox: Outbox, connection: Connection, bot: Bot, owner: Owner | N
     if changed:
         bounds = {"scopes": scopes_of(bot.pairs), "limit": settings.first_poll_sets}
         connection.execute(_REMATCH, {**params, **bounds})
-    return connection.execute(_READ, params).one()
+    return connection.execute(_READ.whole, params).one()
 
 
 def _difference(old: list[str], new: list[str]) -> str:

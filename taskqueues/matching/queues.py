@@ -7,6 +7,7 @@ from collections.abc import Collection
 from sqlalchemy import Connection, text
 
 from taskqueues.db.engine import Rows
+from taskqueues.db.prepared import Prepared
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.matching.criteria import IS_CAPACITY
 from taskqueues.matching.identity import Kind, scopes_of
@@ -14,11 +15,12 @@ from taskqueues.matching.scans import UPDATE_BOT_MATCHES
 
 QUEUE_ADDED = "taskqueues_queue_added"
 
-_FRESHNESS = text("""
+_FRESHNESS_SQL = """
     SELECT expires_at > taskqueues.now() + :needed * interval '1 second' AS fresh,
         expires_at > taskqueues.now() AS live
     FROM taskqueues.queues WHERE name = :name
-""")
+"""
+_FRESHNESS = Prepared("freshness", _FRESHNESS_SQL, name="text", needed="float8")
 _EXTEND = text("""
     UPDATE taskqueues.queues
     SET expires_at = greatest(expires_at, taskqueues.now() + :lifetime * interval '1 second')
@@ -42,11 +44,12 @@ SERVED = f"""coalesce(
         JOIN taskqueues.bots AS bot ON bot.pairs @> flat.pairs
         WHERE flat.queue_id = queue.id AND {IS_CAPACITY} LIMIT 1) END,
     false)"""
-_SURVEY = text(f"""SET LOCAL enable_seqscan = off; SET LOCAL jit = off;
+_SURVEY_SQL = f"""
     SELECT name, {SERVED} AS served
     FROM taskqueues.queues AS queue
     WHERE name = ANY(:names) AND expires_at > taskqueues.now() + :needed * interval '1 second'
-""")
+"""
+_SURVEY = Prepared("survey", _SURVEY_SQL, names="text[]", needed="float8", bot_timeout="float8")
 
 
 def register(outbox: Outbox, kind: Kind, deadline: float) -> None:

@@ -124,4 +124,6 @@ def _rescan(task: Any, bot_id: str, counter: int, reason: str, after: int = 0) -
 
 
 UPDATE_BOT_MATCHES = SystemTask("update-bot-matches", _update_bot_matches, "update-bot-matches")
-RESCAN = SystemTask("rescan-matching-task-sets", _rescan, "rescan-matching-task-sets")
+RESCAN = SystemTask(
+    "rescan-matching-task-sets", _rescan, "rescan-matching-task-sets", batch_size=20
+)

@@ -23,7 +23,8 @@ def scale(
     outcomes = []
     for node in nodes:
         pool = stats.get(node, {}).get("pool", {})
-        before, error = pool.get("max-concurrency"), None
+        # Its "max-concurrency" is the size that it started with.
+        before, error = len(pool.get("processes", ())) or pool.get("max-concurrency"), None
         after = before and max(to or before + (by or 0), 1)
         if before is None:
             error = "it did not answer"

@@ -11,16 +11,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from celery.worker import state as worker_state
-from kombu import Queue
 
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs.outbox import Outbox
+from taskqueues.jobs.queues import with_messages
 from taskqueues.jobs.worker.keeper import Keeper
 from taskqueues.matching.bots import Owner, Poll
 from taskqueues.matching.identity import Bot
 from taskqueues.matching.matcher import Matcher
 from taskqueues.routing.options import merge
+from taskqueues.routing.subscriptions import FEW, Subscriptions
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class Follower:
         fixed: Dimensions,
         providers: Sequence[Callable[[], Dimensions | None]],
     ) -> None:
+        self._db = outbox.db
         self._settings = outbox.settings
         self._matcher = Matcher(outbox)
         self._keeper = keeper
@@ -44,8 +46,8 @@ class Follower:
         self._providers = providers
         self._bot = Bot.of(fixed)
         self._owner = Owner("", "")
-        self._wanted: frozenset[str] = frozenset()
-        self._subscribed: frozenset[str] = frozenset()
+        self.subscriptions = Subscriptions()
+        self._found: tuple[frozenset[str], set[str]] = frozenset(), set()
         self._consumer: Any = None
         self._loop_seen = 0.0
         self._complained: dict[str, float] = {}
@@ -55,7 +57,7 @@ class Follower:
         self._thread = threading.Thread(target=self._run, name="taskqueues-bot", daemon=True)
 
     def connect(self, consumer: Any) -> None:
-        self._consumer, self._subscribed = consumer, frozenset()
+        self._consumer = consumer
         self._loop_seen = time.monotonic()
         if self._thread.ident is None:
             process = f"pid {os.getpid()} on {socket.gethostname()} ({secrets.token_hex(4)})"
@@ -65,8 +67,10 @@ class Follower:
         else:
             self._nudged.set()
         self._subscribe()
+        self.subscriptions.connect(consumer.task_consumer)
 
     def disconnect(self) -> None:
+        self.subscriptions.disconnect()
         self._consumer = None
 
     def leave(self) -> None:
@@ -114,7 +118,8 @@ class Follower:
             self._complain("ask", "bot_dimensions failed, so the last ones stand: %r", error)
         # The newcomer takes the id, since it is usually a restart of a worker that was killed.
         found = self._matcher._poll(self._bot, self._owner, take_over=not self._polled.is_set())
-        self._keeper.matched_queues = self._wanted = frozenset(found.names)
+        self._keeper.matched_queues = matched = frozenset(found.names)
+        self._found = matched, with_messages(self._db, found.names) if len(matched) > FEW else set()
         self._report_rival(found)
         self._polled.set()
 
@@ -132,21 +137,8 @@ class Follower:
 
     def _subscribe(self) -> None:
         """Runs in the event loop."""
-        if self._consumer is None:
-            return
         self._loop_seen = time.monotonic()
-        wanted, tasks = self._wanted, self._consumer.task_consumer
-        for name in self._subscribed - wanted:
-            logger.info("No longer consuming from %s", name)
-            tasks.cancel_by_queue(name)
-        missing = [name for name in wanted if not tasks.consuming_from(name)]
-        for name in missing:
-            logger.info("Consuming from %s", name)
-            # Undeclared, and unknown to the app: no binding or entry is left when it goes.
-            tasks.add_queue(Queue(name, routing_key=name, no_declare=True))
-        if missing:
-            tasks.consume()
-        self._subscribed = wanted
+        self.subscriptions.follow(*self._found)
 
     def _complain(self, topic: str, message: str, *args: object) -> None:
         now = time.monotonic()

@@ -7,6 +7,7 @@ from celery import bootsteps
 from celery.worker.control import control_command
 
 from taskqueues.jobs.outbox import outbox_of
+from taskqueues.jobs.relay.announce import QUEUES_BUSY
 from taskqueues.jobs.worker.steps import JobsStep, refusing_to_start
 from taskqueues.matching.queues import QUEUE_ADDED
 from taskqueues.routing.follower import Follower
@@ -71,3 +72,9 @@ def _follower(consumer: Any) -> Follower | None:
 def _queue_added(state: Any, flats: list[list[str]]) -> None:
     if follower := _follower(state.consumer):
         follower.consider(flats)
+
+
+@control_command(name=QUEUES_BUSY, visible=False)  # type: ignore[untyped-decorator]
+def _queues_busy(state: Any, queues: list[str]) -> None:
+    if follower := _follower(state.consumer):
+        follower.subscriptions.note_busy(queues)

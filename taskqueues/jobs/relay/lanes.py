@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Row, text
 
-from taskqueues.db.engine import BY_INDEX, Database, Rows
+from taskqueues.db.engine import BY_INDEX, NO_BITMAPS, Database, Rows
+from taskqueues.db.prepared import Prepared
 
 TAKE_ROWS = 500
 TAKE_BYTES = 16 * 2**20
@@ -30,43 +31,47 @@ _WAIT = "CAST(extract(epoch FROM time - taskqueues.now()) AS float8)"
 
 def _skip_scan(state: str, time: str, start: str, onward: str) -> str:
     """Hop from each lane's first job to the next lane's, without reading the jobs between."""
-    return f"""{BY_INDEX}
+    return f"""
         WITH RECURSIVE lane AS (
             {start}
             UNION ALL
             SELECT next.* FROM lane, LATERAL ({_FIRST.format(state=state, time=time, where=onward)})
                 AS next)
-        SELECT queue, priority, {_WAIT} FROM lane
+        SELECT queue, priority, {_WAIT} AS wait FROM lane
     """
 
 
 def _all_lanes(state: str, time: str) -> str:
     start = f"({_FIRST.format(state=state, time=time, where='true')})"
-    return _skip_scan(state, time, start, "(queue, priority) > (lane.queue, lane.priority)")
+    return BY_INDEX + _skip_scan(
+        state, time, start, "(queue, priority) > (lane.queue, lane.priority)"
+    )
 
 
 _PENDING = text(_all_lanes("pending", "due_at"))
 _QUEUED = text(_all_lanes("queued", "queued_at"))
-_PENDING_IN = text(
+_PENDING_IN = Prepared(
+    "lanes",
     _skip_scan(
         "pending",
         "due_at",
         start=f"""
-            SELECT first.* FROM unnest(CAST(:queues AS text[])) AS given (name), LATERAL (
+            SELECT first.* FROM unnest(:queues) AS given (name), LATERAL (
                 {_FIRST.format(state="pending", time="due_at", where="queue = given.name")}
             ) AS first
         """,
         onward="queue = lane.queue AND priority > lane.priority",
-    )
+    ),
+    NO_BITMAPS,
+    queues="text[]",
 )
 
 # The rows are marked before their messages go out, so no lock is held while Redis is slow, and a
 # worker never meets a row that is still changing. A crash in between leaves what looks like a lost
 # message, and the audit mends that. So does a lost commit, which is why it need not wait for disk.
-_TAKE = text(f"""{BY_INDEX} SET LOCAL synchronous_commit = off;
+_TAKE_SQL = f"""
     WITH picked AS (
-        SELECT job.* FROM unnest(CAST(:queues AS text[]), CAST(:priorities AS smallint[]))
-            AS lane (queue, priority),
+        SELECT job.* FROM unnest(:queues, :priorities) AS lane (queue, priority),
         LATERAL (
             SELECT id, octet_length(body) AS bytes FROM taskqueues.jobs
             WHERE state = 'pending' AND queue = lane.queue AND priority = lane.priority
@@ -82,9 +87,22 @@ _TAKE = text(f"""{BY_INDEX} SET LOCAL synchronous_commit = off;
     taken AS (
         UPDATE taskqueues.jobs SET state = 'queued', queued_at = taskqueues.now()
         WHERE id = ANY(ARRAY(SELECT id FROM weighed WHERE before < {TAKE_BYTES}))
-        RETURNING id, task, ticket, queue, priority, envelope, body, revived, due_at, queued_at)
-    SELECT * FROM taken ORDER BY priority, due_at, ticket
-""")
+        RETURNING *)
+    SELECT id, task, ticket, queue, priority, envelope, body, revived,
+        CAST(extract(epoch FROM queued_at) AS float8) AS queued_at,
+        -- After a lost batch, each job goes alone, so that the one to blame stands out.
+        CASE WHEN lost > 0 THEN 1 ELSE batch_size END AS batch_size
+    FROM taken ORDER BY priority, due_at, ticket
+"""
+_TAKE = Prepared(
+    "take",
+    _TAKE_SQL,
+    f"{NO_BITMAPS} SET LOCAL synchronous_commit = off;",
+    queues="text[]",
+    priorities="smallint[]",
+    share="int",
+    window="int",
+)
 
 # The ticket stays, since the messages may have arrived after all.
 _PUT_BACK = text("""

@@ -11,6 +11,7 @@ import psycopg2
 from sqlalchemy import NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
+from taskqueues.db.prepared import is_direct
 from taskqueues.db.url import parse_url
 from taskqueues.jobs.wake import CHANNEL
 from taskqueues.settings import Settings
@@ -62,13 +63,12 @@ class Listener:
     def _connect(self) -> None:
         self._connection = self._engine.raw_connection()
         driver = self._connection.driver_connection
-        with driver.cursor() as cursor:
-            cursor.execute("SELECT pg_backend_pid()")
-            # A pooler makes up the process id that it tells its clients. LISTEN through it would
-            # stay on a shared server connection, and send the news to other people's sessions.
-            if self._trusted or cursor.fetchone()[0] == driver.get_backend_pid():
+        # Through a pooler, LISTEN would stay on a shared server connection, and send the news to
+        # other people's sessions.
+        if self._trusted or is_direct(driver):
+            with driver.cursor() as cursor:
                 cursor.execute(f"LISTEN {CHANNEL}")
-                return
+            return
         logger.warning(
             "The database URL leads through a pooler, so the relay only polls; "
             "for lower latency set TASKQUEUES_LISTEN_URL to a direct one"

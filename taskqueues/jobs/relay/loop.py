@@ -13,6 +13,7 @@ from taskqueues.jobs import presence
 from taskqueues.jobs.broker import Broker
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.jobs.relay import lanes
+from taskqueues.jobs.relay.announce import Announcer
 from taskqueues.jobs.relay.audit import Audit
 from taskqueues.jobs.relay.listen import Listener
 from taskqueues.jobs.relay.publish import publish
@@ -38,6 +39,7 @@ class Relay:
         self._outbox = outbox
         self._broker = Broker(outbox.app, _BROKER_TIMEOUT)
         self._audit = Audit(outbox, self._broker)
+        self._announcer = Announcer(self._broker)
         self._listener = Listener(outbox.settings)
         self._stopping = threading.Event()
         self._look_at: dict[str, float] = {}
@@ -71,7 +73,9 @@ class Relay:
             self._stopping.set()
 
     def _turn(self) -> None:
-        soonest = min(self._next_full_pass, self._next_audit, *self._look_at.values())
+        soonest = min(
+            self._next_full_pass, self._next_audit, self._announcer.due_at, *self._look_at.values()
+        )
         self._look_soon(self._listener.wait(soonest - time.monotonic()))
         try:
             self._work()
@@ -119,6 +123,7 @@ class Relay:
             self._next_full_pass = now + max(settings.relay_poll_seconds, spent / _FULL_PASS_SHARE)
         elif ripe:
             self._pass(lanes.pending_lanes(self._outbox.db, ripe))
+        self._announcer.send_if_due()
 
     def _pass(self, found: list[lanes.Lane]) -> None:
         poll = self._outbox.settings.relay_poll_seconds
@@ -136,6 +141,7 @@ class Relay:
             publish(self._outbox, self._broker, jobs)
 
         taken = Counter(job.queue for job in jobs)
+        self._announcer.note(filter(self._outbox.router.owns, taken))
         batch_full = (
             len(jobs) == lanes.TAKE_ROWS or sum(len(job.body) for job in jobs) >= lanes.TAKE_BYTES
         )

@@ -1,12 +1,10 @@
-"""Publishing rows as Celery messages."""
+"""Publishing rows as Celery messages, one a job or one a batch."""
 
 import json
-from collections.abc import Sequence
+import uuid
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
-
-from kombu.utils.json import loads
-from sqlalchemy import Row
 
 from taskqueues._text import first_line
 from taskqueues.errors import BrokerUnavailable
@@ -14,21 +12,23 @@ from taskqueues.jobs.broker import Broker, Link
 from taskqueues.jobs.claim import HEADER
 from taskqueues.jobs.ending import end_jobs
 from taskqueues.jobs.outbox import Outbox
+from taskqueues.jobs.payload import GARBLED, from_json
 from taskqueues.jobs.relay.lanes import TAKE_ROWS, put_back
 from taskqueues.jobs.state import JobState
 
-_GARBLED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+_BATCH_BYTES = 2**20
+_EMPTY_BODY = "[[],{},{}]"
 
 
-def publish(outbox: Outbox, broker: Broker, jobs: Sequence[Row[Any]]) -> None:
+def publish(outbox: Outbox, broker: Broker, jobs: Sequence[Any]) -> None:
     garbled: dict[str, str] = {}
     try:
         with broker.link() as link, link.producer.batch(2 * TAKE_ROWS):
-            for job in jobs:
+            for pack in _packed(jobs):
                 try:
-                    _publish(link, job)
-                except _GARBLED as error:
-                    garbled[job.id] = f"its stored message is garbled ({first_line(error)})"
+                    _publish_batch(link, pack) if len(pack) > 1 else _publish_one(link, pack[0])
+                except GARBLED as error:
+                    garbled[pack[0].id] = f"its stored message is garbled ({first_line(error)})"
     except BrokerUnavailable:
         put_back(outbox.db, jobs)
         raise
@@ -41,22 +41,53 @@ def published_at(message: bytes) -> float | None:
     """Return when a message in Redis was taken from its row, if it is a job's."""
     try:
         return float(json.loads(message)["headers"][HEADER]["queued_at"])
-    except _GARBLED:
+    except GARBLED:
         return None
 
 
-def _publish(link: Link, job: Row[Any]) -> None:
-    envelope = loads(job.envelope)
-    stamp = {"ticket": job.ticket, "queued_at": job.queued_at.timestamp()}
+def _packed(jobs: Sequence[Any]) -> Iterator[list[Any]]:
+    """Pack what is at hand. A job never waits for company."""
+    filling: dict[tuple[str, int, str], tuple[list[Any], int]] = {}
+    for job in jobs:
+        if job.batch_size == 1:
+            yield [job]
+            continue
+        key = job.queue, job.priority, job.task
+        pack, size = filling.pop(key, ([], 0))
+        pack.append(job)
+        size += len(job.body)
+        if len(pack) >= job.batch_size or size >= _BATCH_BYTES:
+            yield pack
+        else:
+            filling[key] = pack, size
+    for pack, _ in filling.values():
+        yield pack
+
+
+def _publish_one(link: Link, job: Any) -> None:
+    envelope = from_json(job.envelope)
+    stamp = {"ticket": job.ticket, "queued_at": job.queued_at}
     if job.revived:
         stamp["revived"] = True
+    headers = {**envelope["headers"], "id": job.id, "task": job.task, HEADER: stamp}
+    _push(link, job, job.body, headers, envelope["properties"])
+
+
+def _publish_batch(link: Link, jobs: list[Any]) -> None:
+    first = jobs[0]
+    stamp = {"batch": [[job.id, job.ticket] for job in jobs], "queued_at": first.queued_at}
+    headers = {"lang": "py", "id": f"batch-{uuid.uuid4()}", "task": first.task, HEADER: stamp}
+    _push(link, first, _EMPTY_BODY, {**headers, "argsrepr": f"{len(jobs)} jobs"}, {})
+
+
+def _push(link: Link, job: Any, body: str, headers: Any, properties: Any) -> None:
     # With no exchange this is a plain push, which needs no binding and leaves none behind.
     link.producer.publish(
-        job.body,
+        body,
         exchange="",
         routing_key=job.queue,
         content_type="application/json",
         content_encoding="utf-8",
-        headers={**envelope["headers"], "id": job.id, "task": job.task, HEADER: stamp},
-        **{**envelope["properties"], "priority": job.priority},
+        headers=headers,
+        **{**properties, "priority": job.priority},
     )

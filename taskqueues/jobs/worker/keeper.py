@@ -51,7 +51,7 @@ class Keeper:
         self._nudged.set()
 
     def check_lease(self, job_id: str) -> None:
-        if any(request.id == job_id for request in _held_requests()):
+        if any(job_id in request.delivery.ids for request in _held_requests()):
             self._next_beat = 0
             self._nudged.set()
 
@@ -91,7 +91,9 @@ class Keeper:
             return
         lease = self._outbox.settings.lease_seconds
         requests = {request.delivery.token: request for request in _held_requests()}
-        jobs = [(request.id, token) for token, request in requests.items()]
+        jobs = [
+            (each, token) for token, request in requests.items() for each in request.delivery.ids
+        ]
         holding = renew(self._outbox.db, jobs, lease) if jobs else set()
         self._next_beat = began + lease / _BEATS_PER_LEASE
 

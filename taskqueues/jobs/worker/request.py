@@ -13,6 +13,7 @@ from celery.worker.request import Request
 
 from taskqueues._text import first_line
 from taskqueues.jobs.claim import HEADER, Delivery
+from taskqueues.jobs.payload import GARBLED
 from taskqueues.jobs.release import end_delivered, lose
 from taskqueues.jobs.state import JobState
 from taskqueues.jobs.worker.keeper import Keeper
@@ -21,10 +22,14 @@ from taskqueues.jobs.worker.keeper import Keeper
 def delivery_of(message: Any, worker: str) -> Delivery | None:
     """Return None for a plain Celery message, or one whose header is garbled."""
     headers = message.headers if isinstance(message.headers, dict) else {}
-    job_id, stamp = headers.get("id"), headers.get(HEADER)
-    ticket = stamp.get("ticket") if isinstance(stamp, dict) else None
-    if isinstance(job_id, str) and job_id.isprintable() and type(ticket) is int:
-        return Delivery(job_id, ticket, str(uuid.uuid4()), worker)
+    try:
+        stamp = headers[HEADER]
+        ids, tickets = zip(*stamp.get("batch") or [(headers["id"], stamp["ticket"])], strict=True)
+        if all(each.isprintable() for each in ids) and all(type(each) is int for each in tickets):
+            token = str(uuid.uuid4())
+            return Delivery(list(ids), list(tickets), token, worker, is_batch="batch" in stamp)
+    except GARBLED:
+        return None
     return None
 
 
@@ -64,7 +69,12 @@ class JobRequest(Request):  # type: ignore[misc]
         super().cancel(pool, signal, emit_retry and not self.delivery)
 
     def on_timeout(self, soft: bool, timeout: float) -> None:
-        if self.delivery and not soft:
+        if self.delivery and self.delivery.is_batch and not soft:
+            # The limit is each job's own, so they get it one by one.
+            self.keeper.later(
+                lose, self.delivery, "its batch ran out of time", only_if_claimed=True
+            )
+        elif self.delivery and not soft:
             error = TimeLimitExceeded(timeout)
             self.keeper.later(
                 end_delivered, self.delivery, JobState.FAILED, error, only_if_claimed=True

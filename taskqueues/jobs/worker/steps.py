@@ -20,6 +20,7 @@ from taskqueues.jobs.api import CHECK_LEASES
 from taskqueues.jobs.backend import ResultBackend
 from taskqueues.jobs.broker import check_broker_url
 from taskqueues.jobs.outbox import outbox_of
+from taskqueues.jobs.payload import GARBLED
 from taskqueues.jobs.release import lose, release_unknown
 from taskqueues.jobs.worker.keeper import Keeper
 from taskqueues.jobs.worker.request import JobRequest, delivery_of
@@ -27,8 +28,6 @@ from taskqueues.jobs.worker.task import adopt
 
 logger = logging.getLogger(__name__)
 
-# What parsing a message can raise, as against the connection errors that Celery recovers from.
-_GARBLED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 _EXIT_WAIT = 3
 
 
@@ -85,8 +84,9 @@ class MessagesStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def start(self, consumer: Any) -> None:
         keeper_of(consumer).start()
-        handlers = consumer.task_consumer.channel.handlers
-        handlers["BRPOP"] = partial(_read_or_drop, handlers["BRPOP"])
+        channel = consumer.task_consumer.channel
+        channel.handlers["BRPOP"] = partial(_read_or_drop, channel.handlers["BRPOP"])
+        channel.qos.restore_unacked = partial(_restore, channel, channel.qos.restore_unacked)
 
 
 class PresenceStep(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -122,7 +122,7 @@ def _on_unknown(
     consumer: Any, celerys: Callable[..., None], body: Any, message: Any, error: Exception
 ) -> None:
     if delivery := delivery_of(message, consumer.hostname):
-        logger.warning("Job %r needs the task %s, which this worker lacks", delivery.id, error)
+        logger.warning("Job %r needs the task %s, which this worker lacks", delivery.ids[0], error)
         keeper_of(consumer).later(release_unknown, delivery)
         message.ack()
     else:
@@ -156,7 +156,7 @@ def _handler(consumer: Any, create: Callable[[], Callable[[Any], None]]) -> Call
     def handle_or_reject(message: Any) -> None:
         try:
             handle(message)
-        except _GARBLED as error:  # Celery would let it end the worker
+        except GARBLED as error:  # Celery would let it end the worker
             consumer.on_invalid_task(None, message, error)
 
     return handle_or_reject
@@ -165,9 +165,15 @@ def _handler(consumer: Any, create: Callable[[], Callable[[Any], None]]) -> Call
 def _read_or_drop(read: Callable[[], object]) -> object:
     try:
         return read()
-    except _GARBLED:  # not even kombu's envelope; if it was a job's, the relay's audit resends it
+    except GARBLED:  # not even kombu's envelope; if it was a job's, the relay's audit resends it
         logger.exception("Dropped a garbled message")
         return None
+
+
+def _restore(channel: Any, restore: Callable[[], object]) -> object:
+    # After losing Redis, Celery closes the channel twice. With a message unacknowledged, the second
+    # time would use the connection that the first took apart, and that error ends the worker.
+    return restore() if channel.connection and channel.connection.client else None
 
 
 @control_command(name=CHECK_LEASES, visible=False)  # type: ignore[untyped-decorator]

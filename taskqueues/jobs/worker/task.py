@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from celery.exceptions import Ignore
+from celery.exceptions import Ignore, SoftTimeLimitExceeded
 from sqlalchemy.orm import Session
 
 from taskqueues._text import first_line
@@ -77,8 +77,11 @@ def _as_job(run: Run, call: Callable[[], Any]) -> Any:
         spoiled = run.session.is_broken or isinstance(error, DatabaseUnavailable)
         run.session.close()
         if spoiled:
-            # `Ignore` keeps Celery from calling errbacks for what is not the task's failure.
             run.spoiled_by = f"the database connection broke ({first_line(error)})"
+        elif isinstance(error, SoftTimeLimitExceeded) and run.claim and run.claim.is_batched:
+            run.spoiled_by = "its batch ran out of time"
+        if run.spoiled_by:
+            # `Ignore` keeps Celery from calling errbacks for what is not the task's failure.
             raise Ignore from error
         raise
 

@@ -7,6 +7,7 @@ between the commit and a crash.
 
 import logging
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -17,21 +18,24 @@ from celery.app.trace import TraceInfo, trace_ok_t
 from celery.exceptions import Ignore
 from sqlalchemy.exc import SQLAlchemyError
 
-from taskqueues._text import first_line, storable
+from taskqueues._text import first_line
 from taskqueues.db.engine import outlasting_outage
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs.batch import gathering
-from taskqueues.jobs.claim import HEADER, Delivery, claim
-from taskqueues.jobs.outbox import Outbox, outbox_of
+from taskqueues.jobs.claim import HEADER, Claim, Delivery, claim
+from taskqueues.jobs.outbox import outbox_of
+from taskqueues.jobs.payload import GARBLED, from_json
 from taskqueues.jobs.release import end_delivered, lose
-from taskqueues.jobs.results import Stored, encode_error
 from taskqueues.jobs.run import Run, running
-from taskqueues.jobs.settle import Outcome, settle
+from taskqueues.jobs.settle import Outcome, is_bare, settle, settle_bare
 from taskqueues.jobs.state import JobState
+from taskqueues.jobs.worker.outcome import outcome_of
 
 logger = logging.getLogger(__name__)
 
-_MAX_ERROR_LENGTH = 20_000
+# A batch's finished jobs are settled together, but none waits for that past the next one's end
+# and this many seconds.
+_SETTLE_SECONDS = 0.25
 
 _Trace = Callable[[str, Any, Any, dict[str, Any]], Any]
 
@@ -50,110 +54,117 @@ class ClaimingTracer:
             # A retry copies unknown headers, so ours is taken out of the request.
             request = dict(request)
             delivery, parent_pid = request.pop(HEADER)
-            return _deliver(
-                task, delivery, request, parent_pid, lambda: trace(job_id, args, kwargs, request)
-            )
+            return _Attempt(task, trace, delivery).make(args, kwargs, request, parent_pid)
 
         task._claiming_tracer = trace and claiming
 
 
-def _deliver(
-    task: Any,
-    delivery: Delivery,
-    request: dict[str, Any],
-    parent_pid: int,
-    trace: Callable[[], Any],
-) -> Any:
-    outbox = outbox_of(task.app)
-    claimed = outlasting_outage(lambda: claim(outbox, delivery))
-    if claimed is None:
-        logger.info("Job %r is not this worker's to run; dropping the message", delivery.id)
-        return _ignored()
-    request["expires"] = claimed.expires_at and claimed.expires_at.isoformat()
+class _Attempt:
+    """One message's jobs, from their claim to their end."""
 
-    with running(outbox, task, claimed) as run:
-        try:
-            with gathering(run.follow_ups):
-                traced = trace()
-        except Exception as error:  # from a hook or an errback; running it again would not help
-            logger.exception("Job %r failed outside its task's body", delivery.id)
-            _fail(outbox, run, delivery, error)
+    def __init__(self, task: Any, trace: _Trace, delivery: Delivery) -> None:
+        self._task = task
+        self._trace = trace
+        self._delivery = delivery
+        self._outbox = outbox_of(task.app)
+        self._unsettled: dict[str, Outcome] = {}
+
+    def make(self, args: Any, kwargs: Any, request: dict[str, Any], parent_pid: int) -> Any:
+        claims = outlasting_outage(lambda: claim(self._outbox, self._delivery))
+        if not claims:
+            logger.info("Job %r is not this worker's to run; dropping the message", request["id"])
             return _ignored()
+        try:
+            if self._delivery.is_batch:
+                return self._run_batch(claims, request)
+            return self._run(claims[0], args, kwargs, request) or _ignored()
         except BaseException as error:
-            # A pool process is on its way out, and its parent knows better why.
+            # Otherwise a pool process is on its way out, and its parent knows better why.
             if os.getpid() == parent_pid:
-                run.session.close()
                 with suppress(TaskQueuesError):  # then the lease lapses
-                    lose(outbox, delivery, f"it raised {error!r}", only_if_claimed=True)
+                    lose(self._outbox, self._delivery, f"it raised {error!r}", only_if_claimed=True)
             raise
-        return traced if _conclude(outbox, run, delivery, traced) else _ignored()
 
+    def _run_batch(self, claims: list[Claim], message: dict[str, Any]) -> Any:
+        shared = {name: message.get(name) for name in ("hostname", "delivery_info", "is_eager")}
+        began = settled_at = time.monotonic()
+        for job in claims:
+            try:
+                args, kwargs, request = stored_request(job.id, job.envelope, job.body)
+            except GARBLED as error:
+                self._fail(job, f"its stored message is garbled ({first_line(error)})")
+                continue
+            self._run(job, args, kwargs, request | shared)
+            if time.monotonic() - settled_at > _SETTLE_SECONDS:
+                self._settle_finished()
+                settled_at = time.monotonic()
+        self._settle_finished()
+        return trace_ok_t(None, None, time.monotonic() - began, f"{len(claims)} jobs")
 
-def _conclude(outbox: Outbox, run: Run, delivery: Delivery, traced: Any) -> bool:
-    """Write down how the run ended. Return whether Celery's account of it stands."""
-    info = traced.info
-    state = info.state if info else states.SUCCESS
-    if state == states.REJECTED and not info.retval.requeue:
-        _fail(outbox, run, delivery, info.retval)
+    def _settle_finished(self) -> None:
+        outcomes, self._unsettled = self._unsettled, {}
+        settled = settle_bare(self._outbox, self._delivery.token, outcomes) if outcomes else set()
+        for job_id in outcomes.keys() - settled:
+            _warn_fenced(job_id)
+
+    def _run(self, job: Claim, args: Any, kwargs: Any, request: dict[str, Any]) -> Any:
+        """Return Celery's account of the run, or None if that does not stand."""
+        request["expires"] = job.expires_at and job.expires_at.isoformat()
+        with running(self._outbox, self._task, job) as run:
+            try:
+                with gathering(run.follow_ups):
+                    traced = self._trace(job.id, args, kwargs, request)
+            except Exception as error:  # from a hook or an errback; running it again would not help
+                logger.exception("Job %r failed outside its task's body", job.id)
+                run.session.close()
+                self._fail(job, error)
+                return None
+            return traced if self._conclude(run, job, traced) else None
+
+    def _conclude(self, run: Run, job: Claim, traced: Any) -> bool:
+        info = traced.info
+        state = info.state if info else states.SUCCESS
+        if state == states.REJECTED and not info.retval.requeue:
+            run.session.close()
+            self._fail(job, info.retval)
+            return True
+
+        reason = run.spoiled_by
+        if state == states.REJECTED or (state == states.RETRY and not run.successor):
+            reason = f"it raised {info.retval!r}"
+        if reason is None:
+            try:
+                return self._settle(run, job, outcome_of(run, state, traced))
+            except (TaskQueuesError, SQLAlchemyError) as error:
+                reason = f"its commit failed ({first_line(error)})"
+        run.session.close()
+        only = self._delivery._replace(ids=[job.id])
+        outlasting_outage(lambda: lose(self._outbox, only, reason, only_if_claimed=True))
+        return False
+
+    def _settle(self, run: Run, job: Claim, outcome: Outcome) -> bool:
+        if self._delivery.is_batch and is_bare(run):
+            self._unsettled[job.id] = outcome
+        elif not settle(self._outbox, run, outcome):
+            _warn_fenced(job.id)
+            return False
         return True
 
-    reason = run.spoiled_by
-    if state == states.REJECTED or (state == states.RETRY and not run.successor):
-        reason = f"it raised {info.retval!r}"
-    if reason is None:
-        try:
-            if settle(outbox, run, _outcome(run, state, traced)):
-                return True
-        except (TaskQueuesError, SQLAlchemyError) as error:
-            reason = f"its commit failed ({first_line(error)})"
-        else:
-            logger.warning("Job %r is no longer this worker's; nothing was committed", delivery.id)
-            return False
-    run.session.close()
-    outlasting_outage(lambda: lose(outbox, delivery, reason, only_if_claimed=True))
-    return False
+    def _fail(self, job: Claim, reason: str | BaseException) -> None:
+        only = self._delivery._replace(ids=[job.id])
+        outlasting_outage(
+            lambda: end_delivered(self._outbox, only, JobState.FAILED, reason, only_if_claimed=True)
+        )
 
 
-def _fail(outbox: Outbox, run: Run, delivery: Delivery, error: BaseException) -> None:
-    run.session.close()
-    outlasting_outage(
-        lambda: end_delivered(outbox, delivery, JobState.FAILED, error, only_if_claimed=True)
-    )
+def stored_request(job_id: str, envelope: Any, body: Any) -> tuple[Any, Any, dict[str, Any]]:
+    """Return a row's arguments, and the request that its own message would have made."""
+    args, kwargs, embedded = from_json(body)
+    return args, kwargs, {**from_json(envelope)["headers"], **embedded, "id": job_id}
 
 
-def _outcome(run: Run, state: str, traced: Any) -> Outcome:
-    stored = run.stored
-    if state == states.IGNORED:  # the task was replaced, or has stored a state of its own choice
-        if stored is None or stored.status not in states.READY_STATES:
-            stored = Stored(states.IGNORED)
-        failed = stored.status == states.FAILURE
-        return Outcome(JobState.FAILED if failed else JobState.SUCCEEDED, stored)
-
-    if stored is not None and stored.status != state:
-        stored = None
-    if state == states.SUCCESS:
-        return Outcome(JobState.SUCCEEDED, stored or Stored(state))
-
-    traceback = traced.retval.traceback
-    if state == states.FAILURE:
-        run.successor = None
-    try:
-        if state == states.FAILURE and run.undone:
-            run.session.prepare()
-        else:
-            run.session.close()
-    except SQLAlchemyError:
-        logger.exception("What the failed job's errbacks wrote cannot be committed")
-        run.session.close()
-    stored = stored or encode_error(state, traced.info.retval, traceback)
-    return Outcome(JobState.FAILED, stored, storable(_shortened(traceback)))
-
-
-def _shortened(traceback: str) -> str:
-    if len(traceback) <= _MAX_ERROR_LENGTH:
-        return traceback
-    half = _MAX_ERROR_LENGTH // 2
-    return f"{traceback[:half]}\n[…]\n{traceback[-half:]}"
+def _warn_fenced(job_id: str) -> None:
+    logger.warning("Job %r is no longer this worker's; nothing was committed", job_id)
 
 
 def _ignored() -> Any:

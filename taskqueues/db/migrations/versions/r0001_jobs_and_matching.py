@@ -26,6 +26,7 @@ CREATE TABLE taskqueues.jobs (
     key_digest text COLLATE "C",
     queue text COLLATE "C" NOT NULL,
     priority smallint NOT NULL,
+    batch_size smallint NOT NULL DEFAULT 1,
     route jsonb,
     slice smallint,
     ticket bigint NOT NULL DEFAULT nextval('taskqueues.tickets'),

@@ -1,0 +1,58 @@
+"""Run each scenario in a process and on a stack of its own, and print its figures as JSON."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bench.speed import fleet, latency, steady, throughput
+from bench.speed.rig import rigged
+
+_SCENARIOS = {
+    "single": throughput.single,
+    "batched": throughput.batched,
+    "producers": throughput.producers,
+    "latency": latency.known_kind,
+    "many-queues": latency.many_queues,
+    "fleet": fleet.fleet,
+    "steady": steady.steady,
+}
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(_SCENARIOS)))
+@click.option("--plot", "plot_path", type=Path, help="Where `fleet` draws cost against size.")
+def main(names: tuple[str, ...], plot_path: Path | None) -> None:
+    if len(names) != 1:
+        for name in names or _SCENARIOS:
+            plot_option = ["--plot", str(plot_path)] if plot_path else []
+            subprocess.run([sys.executable, "-m", "bench.speed", name, *plot_option], check=True)
+        return
+    for variable in [name for name in os.environ if name.startswith(("TASKQUEUES_", "CELERY_"))]:
+        del os.environ[variable]  # never anybody's real servers
+    # The fleet's bots poll once, and must still count as live at the end.
+    env = {"TASKQUEUES_BOT_TIMEOUT_SECONDS": "3600"} | (
+        steady.ENVIRONMENT if "steady" in names else {}
+    )
+    with rigged(env) as rig:
+        figures = _SCENARIOS[names[0]](rig)
+    click.echo(json.dumps({names[0]: _rounded(figures)}, indent=2))
+    if plot_path and "fleet" in names:
+        from bench.speed.plot import plot
+
+        plot(figures, plot_path)
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _rounded(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return " ".join(str(_rounded(each)) for each in value)
+    return round(value) if value >= 100 else float(f"{value:.3g}")
+
+
+main()

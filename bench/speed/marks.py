@@ -1,0 +1,38 @@
+"""The no-op job that every contender runs. A few of them note the time in a file."""
+
+import os
+import time
+from pathlib import Path
+
+VARIABLE = "BENCH_MARKS"
+
+
+def job(mark: int | None = None) -> None:
+    if mark is not None:
+        with Path(os.environ[VARIABLE]).open("a") as file:
+            file.write(f"{mark} {time.time()}\n")
+
+
+def clear() -> None:
+    Path(os.environ[VARIABLE]).write_text("")
+
+
+def wait_for(count: int, patience: float = 180) -> dict[int, float]:
+    deadline = time.monotonic() + patience
+    while len(lines := Path(os.environ[VARIABLE]).read_text().splitlines()) < count:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"{len(lines)} of {count} marked jobs ran")
+        time.sleep(0.005 if count == 1 else 0.1)
+    return {int(mark): float(at) for mark, at in map(str.split, lines)}
+
+
+def marks_for(jobs: int) -> list[int | None]:
+    """Return each job's argument: one in a hundred is marked."""
+    return [None if number % 100 else number for number in range(jobs)]
+
+
+def drain_rate(jobs: int) -> float:
+    """Wait for such jobs, and return jobs a second once the first tenth has warmed things up."""
+    times = sorted(wait_for(jobs // 100).values())[jobs // 1000 :]
+    clear()
+    return 100 * (len(times) - 1) / (times[-1] - times[0])

@@ -1,0 +1,13 @@
+"""Plain Celery with late acknowledgement, in a Redis database of its own."""
+
+import os
+
+from celery import Celery
+
+from bench.speed import marks
+
+APP_PATH = "bench.speed.plain"
+
+app = Celery("plain", set_as_current=False, task_acks_late=True, task_ignore_result=True)
+app.add_defaults(lambda: {"broker_url": os.environ["TASKQUEUES_BROKER_URL"] + "?virtual_host=1"})
+single = app.task(marks.job, name="single", shared=False)

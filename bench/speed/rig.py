@@ -1,0 +1,88 @@
+"""What the scenarios share: a fresh stack with every role, workers, and timing."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from bench.speed import marks, ours, plain
+from taskqueues import enqueue_many
+from taskqueues.local.stack import Stack, local_stack
+
+RUNS = int(os.environ.get("R", 3))
+
+Figures = dict[str, Any]
+
+
+class Rig:
+    def __init__(self, stack: Stack) -> None:
+        self.stack = stack
+
+    @contextmanager
+    def running(self, *module: str, count: int = 1, **env: str) -> Iterator[None]:
+        children = [self.stack.role(f"timed{n}", module, "", env) for n in range(count)]
+        try:
+            yield
+        finally:
+            self.stack.retire(children)
+
+    def worker(self, *options: str, app_path: str = ours.APP_PATH) -> Any:
+        """Both kinds get the same pool: prefork, with a process for each of two cores."""
+        common = ("--concurrency=2", "--without-mingle", "--without-gossip", "-n", "timed@local")
+        return self.running("celery", "-A", app_path, "worker", *common, *options)
+
+    def plain_worker(self) -> Any:
+        return self.worker(app_path=plain.APP_PATH)
+
+    def fill(self, task: Any, jobs: int, **options: Any) -> None:
+        with ours.app.engine.begin() as connection:
+            enqueue_many(connection, [task.s(mark) for mark in marks.marks_for(jobs)], **options)
+
+    def sql(self, statement: str) -> Any:
+        with ours.app.engine.connect().execution_options(
+            isolation_level="AUTOCOMMIT"
+        ) as connection:
+            result = connection.exec_driver_sql(statement)
+            return result.scalar() if result.returns_rows else None
+
+    def wait_until_none(self, rows: str) -> None:
+        while self.sql(f"SELECT 1 FROM {rows} LIMIT 1"):
+            self.stack.check()
+            time.sleep(0.05)
+
+    def settle(self) -> None:
+        """Let the jobs of one measurement finish before the next."""
+        for state in ("pending", "queued", "running"):
+            self.wait_until_none(f"taskqueues.jobs WHERE state = '{state}' AND route IS NULL")
+
+
+@contextmanager
+def rigged(env: Mapping[str, str]) -> Iterator[Rig]:
+    with local_stack(ours.app, ours.APP_PATH, env=env) as stack:
+        os.environ.update(stack.env, **{marks.VARIABLE: str(stack.folder / "marks")})
+        marks.clear()
+        stack.relay()
+        stack.beat()
+        stack.wait_ready()
+        for queue in ours.app._system_queues:
+            stack.worker(queue, "--concurrency=1", "-Q", queue, "--loglevel=WARNING")
+        rig = Rig(stack)
+        rig.wait_until_none("taskqueues.presence HAVING count(*) < 5")
+        yield rig
+
+
+def medians(**measures: Callable[[], float]) -> dict[str, float]:
+    """Take the measures in turn, so that a slow minute falls on all of them."""
+    rounds = [{name: measure() for name, measure in measures.items()} for _ in range(RUNS)]
+    return {name: statistics.median(each[name] for each in rounds) for name in measures}
+
+
+def microseconds(call: Callable[[int], object], times: int = 1500) -> float:
+    spent = []
+    for number in range(times):
+        began = time.perf_counter()
+        call(number)
+        spent.append(time.perf_counter() - began)
+    return statistics.median(spent) * 1e6

@@ -1,0 +1,41 @@
+"""Ten minutes of as much load as one worker can take, with pruning."""
+
+import time
+
+from bench.speed import ours
+from bench.speed.rig import Figures, Rig
+from taskqueues import enqueue_many
+
+ENVIRONMENT = {"TASKQUEUES_KEEP_SUCCEEDED_SECONDS": "30", "TASKQUEUES_PRUNE_SECONDS": "10"}
+
+_MINUTES = 10
+_BACKLOG = 3000
+_WAITING = " + ".join(
+    f"(SELECT count(*) FROM taskqueues.jobs WHERE state = '{state}')"
+    for state in ("pending", "queued")
+)
+
+
+def steady(rig: Rig) -> Figures:
+    rates, tables, indexes = [], [], []
+    sent = done = 0
+    with rig.worker("-Q", "celery"):
+        ours.single.delay()
+        rig.settle()
+        for _ in range(_MINUTES):
+            began, done_before = time.monotonic(), done
+            while time.monotonic() < began + 60:
+                waiting = rig.sql(f"SELECT {_WAITING}")
+                done = sent - waiting
+                with ours.app.engine.begin() as connection:
+                    sent += len(enqueue_many(connection, [ours.single.s()] * (_BACKLOG - waiting)))
+                time.sleep(0.5)
+            rates.append((done - done_before) / (time.monotonic() - began))
+            tables.append(rig.sql("SELECT pg_table_size('taskqueues.jobs')") / 2**20)
+            indexes.append(rig.sql("SELECT pg_indexes_size('taskqueues.jobs')") / 2**20)
+    return {
+        "jobs a second, by minute": rates,
+        "table MB, by minute": tables,
+        "index MB, by minute": indexes,
+        "last minute to first (0.9 to 1.1)": rates[-1] / rates[0],
+    }

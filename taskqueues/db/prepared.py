@@ -1,0 +1,82 @@
+"""The few statements that run for every job or poll, planned once for each connection.
+
+Planning one costs several times what running it does, and psycopg2 prepares nothing by itself.
+A pooler may hand each transaction to another server connection, so behind one they are sent whole.
+"""
+
+import re
+from collections import namedtuple
+from collections.abc import Mapping
+from typing import Any
+
+import psycopg2
+from sqlalchemy import Engine, text
+from sqlalchemy.exc import DBAPIError
+
+# The plan is kept however the table grows, so it must not be one that only suits an empty table.
+_SETTINGS = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off;"
+_GENERIC = "SET LOCAL plan_cache_mode = force_generic_plan;"
+_PARAMETER = re.compile(r"(?<![:\w]):(\w+)")
+# No such statement, or one of that name already: the session is not ours alone after all.
+_SHARED_SESSION = ("26000", "42P05")
+_INFO_KEY = "taskqueues_prepared"
+
+
+class Prepared:
+    def __init__(self, name: str, sql: str, settings: str = "", /, **types: str) -> None:
+        """`types` gives each parameter's SQL type, and `settings` any more SET LOCALs."""
+        self._name = name = f"taskqueues_{name}"
+        numbers = {parameter: number for number, parameter in enumerate(types, 1)}
+        settings = _SETTINGS + settings
+        self.whole = text(
+            settings + _PARAMETER.sub(lambda m: f"CAST({m[0]} AS {types[m[1]]})", sql)
+        )
+        body = _PARAMETER.sub(lambda m: f"${numbers[m[1]]}", sql)
+        arguments = ", ".join(f"%({parameter})s::{kind}" for parameter, kind in types.items())
+        self._prepare = f"PREPARE {name} ({', '.join(types.values())}) AS {body}"
+        self._execute = f"{settings}{_GENERIC} EXECUTE {name} ({arguments})"
+        self._row: Any = None
+
+    def run(self, engine: Engine, params: Mapping[str, Any]) -> list[Any] | None:
+        """Run it in a transaction of its own. Return None if it must be sent whole."""
+        pooled = engine.raw_connection()
+        driver: Any = pooled.driver_connection
+        try:
+            driver.autocommit = True
+            return self._run(driver, pooled.info, params)
+        except psycopg2.Error as error:
+            if error.pgcode in _SHARED_SESSION:
+                pooled.info[_INFO_KEY] = None
+                return None
+            broken = bool(driver.closed)
+            raise DBAPIError(self._name, None, error, connection_invalidated=broken) from error
+        finally:
+            if driver.closed:
+                pooled.invalidate()
+            else:
+                driver.autocommit = False
+                pooled.close()
+
+    def _run(
+        self, driver: Any, info: dict[Any, Any], params: Mapping[str, Any]
+    ) -> list[Any] | None:
+        if _INFO_KEY not in info:
+            info[_INFO_KEY] = set() if is_direct(driver) else None
+        known = info[_INFO_KEY]
+        if known is None:
+            return None
+        with driver.cursor() as cursor:
+            if self._name not in known:
+                cursor.execute(self._prepare)
+                known.add(self._name)
+            cursor.execute(self._execute, params)
+            if self._row is None:
+                self._row = namedtuple("Row", [c.name for c in cursor.description], rename=True)  # type: ignore[misc]
+            return list(map(self._row._make, cursor.fetchall()))
+
+
+def is_direct(driver: Any) -> bool:
+    """Say whether a connection leads straight to PostgreSQL. A pooler makes up the process id."""
+    with driver.cursor() as cursor:
+        cursor.execute("SELECT pg_backend_pid()")
+        return bool(cursor.fetchone()[0] == driver.get_backend_pid())
