@@ -56,6 +56,7 @@ def test_the_short_way_stores_what_celerys_own_would(app, world, monkeypatch, op
                 FROM taskqueues.jobs ORDER BY ticket DESC
             """).first()
         envelope = json.loads(row.envelope.replace(result.id, "ID"))
+        assert "é" in envelope["headers"].pop("argsrepr")  # Celery's leaves escapes out
         return row[0], envelope, *row[2:], result.ignored
 
     short = stored()

@@ -2,7 +2,7 @@
 
 import inspect
 
-from celery import canvas
+from celery import Task, canvas
 from celery.app import trace
 from celery.app.amqp import AMQP, Queues
 from celery.backends.base import BaseBackend
@@ -22,6 +22,7 @@ def test_requests():
 
 
 def test_sending():
+    assert Task._dump_pydantic_arguments is None
     assert callable(AMQP._create_task_sender)
     assert Queues._consume_from is None
     assert all("apply_async" in vars(kind) for kind in (canvas._chain, canvas.group, canvas._chord))
@@ -37,5 +38,6 @@ def test_the_last_map_of_the_configuration_holds_celerys_defaults(app):
 
 def test_kombus_redis_channel(world):
     with world.outbox.hints.link() as link:
+        assert "self._get_pool(" in inspect.getsource(type(link._channel))
         assert "BRPOP" in link._channel.handlers
         assert link.list_key("q", 7) == link._channel._q_for_pri("q", 7)

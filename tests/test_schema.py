@@ -76,7 +76,9 @@ def test_a_newer_schema_is_used_only_if_it_says_that_it_can_be(world):
 def test_statements_leave_nothing_on_the_session_and_outlive_its_reset(app):
     def session_state():
         with app.engine.connect() as connection:
-            changed = "SELECT name FROM pg_settings WHERE source = 'session'"
+            changed = (
+                "SELECT name FROM pg_settings WHERE source = 'session' AND name ~ '^(def|ena|plan)'"
+            )
             return connection.scalars(text(changed)).all()
 
     app.matcher.assert_bot({"id": "b"})

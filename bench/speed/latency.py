@@ -70,6 +70,7 @@ def new_kind(rig: Rig) -> Figures:
         kinds = iter(range(20))
         found = _milliseconds(lambda n: _commit(n, {"pool": "p0", "novel": next(kinds)}), 15, 0.7)
     with rig.plain_worker():
+        _milliseconds(_publish, 1, 0)  # a worker that is still starting misses a broadcast
         theirs = _milliseconds(stock, 15, 1)
     median = {"ours": statistics.median(found), "add_consumer": statistics.median(theirs)}
     return {"median ms": median, "ratio (at most 0.33)": median["ours"] / median["add_consumer"]}

@@ -11,7 +11,7 @@ from bench.speed import marks, ours, plain
 from taskqueues import enqueue_many
 from taskqueues.local.stack import Stack, local_stack
 
-RUNS = int(os.environ.get("R", 3))
+RUNS = 3
 
 Figures = dict[str, Any]
 

@@ -33,12 +33,13 @@ INTENT = "taskqueues_intent"
 ON_END = "taskqueues_on_end"
 _MAX_BATCH_SIZE = 500
 
-# Options about how to publish. The relay decides that; any other becomes a message property.
+# Options about how to publish, which the relay decides, and two that are already headers.
+# Any other becomes a message property.
 _PUBLISHING_OPTIONS = frozenset(
     {
         *("confirm_timeout", "declare", "delivery_mode", "event_dispatcher", "exchange"),
         *("exchange_type", "expiration", "headers", "immediate", "mandatory", "queue", "retry"),
-        *("retry_policy", "routing_key", "serializer", "timeout"),
+        *("retry_policy", "routing_key", "serializer", "timeout", "argsrepr", "kwargsrepr"),
     }
 )
 

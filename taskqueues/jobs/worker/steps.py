@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import redis
 from celery import bootsteps
 from celery.concurrency.prefork import TaskPool as Prefork
 from celery.utils.imports import symbol_by_name
@@ -86,7 +87,7 @@ class MessagesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         keeper_of(consumer).start()
         channel = consumer.task_consumer.channel
         channel.handlers["BRPOP"] = partial(_read_or_drop, channel.handlers["BRPOP"])
-        channel.qos.restore_unacked = partial(_restore, channel, channel.qos.restore_unacked)
+        channel._get_pool = partial(_pool_unless_gone, channel, channel._get_pool)
 
 
 class PresenceStep(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -170,10 +171,12 @@ def _read_or_drop(read: Callable[[], object]) -> object:
         return None
 
 
-def _restore(channel: Any, restore: Callable[[], object]) -> object:
-    # After losing Redis, Celery closes the channel twice. With a message unacknowledged, the second
-    # time would use the connection that the first took apart, and that error ends the worker.
-    return restore() if channel.connection and channel.connection.client else None
+def _pool_unless_gone(channel: Any, get_pool: Callable[..., object], **options: object) -> object:
+    # After losing Redis, Celery still acknowledges and restores messages on the old channel. It
+    # expects a connection error then, and the AttributeError that it would get ends the worker.
+    if channel.connection is None or channel.connection.client is None:
+        raise redis.ConnectionError("the message came on a connection that has since been lost")
+    return get_pool(**options)
 
 
 @control_command(name=CHECK_LEASES, visible=False)  # type: ignore[untyped-decorator]
