@@ -134,13 +134,13 @@ class App(Celery):  # type: ignore[misc]
         def decorate(function: Callable[[CursorRun], object]) -> Any:
             task_name = self.gen_task_name(function.__name__, function.__module__)
             cursor_name = function.__name__ if name is None else name
-            cursor = RollingCursor(cursor_name, task_name, scopes, terms, function)
+            cursor = RollingCursor(cursor_name, task_name, scopes, terms, function, task_options)
             for other in self._rolling_cursors:
                 cursor.check_distinct_from(other)
             self._rolling_cursors.append(cursor)
             if self.configured:
                 self._add_beat_entries()
-            return cursor.register(self, **task_options)
+            return cursor.register(self)
 
         return decorate
 
@@ -186,7 +186,9 @@ class App(Celery):  # type: ignore[misc]
     def _outbox(self) -> Outbox:
         settings = Settings.load(self.conf)
         if self._test_database_url:
-            settings = replace(settings, database_url=self._test_database_url, listen_url=None)
+            settings = replace(
+                settings, database_url=self._test_database_url, listen_database_url=None
+            )
         return Outbox(self, settings, DimensionRouter, self._system_queues)
 
     def _use_database(self, url: str | None) -> None:

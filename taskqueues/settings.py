@@ -31,7 +31,8 @@ class _Configuration(Protocol):
 @dataclass(frozen=True)
 class Settings:
     database_url: str | None = field(default=None, repr=False)
-    listen_url: str | None = field(default=None, repr=False)
+    # Celery masks a setting in its reports only if the name holds a word such as "database".
+    listen_database_url: str | None = field(default=None, repr=False)
 
     lease_seconds: float = 30
     max_lost_deliveries: int = 5

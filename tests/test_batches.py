@@ -145,8 +145,21 @@ def test_a_time_limit_fails_only_the_job_that_overruns_it(world, cluster, limit)
 
 
 def test_a_job_with_a_limit_of_its_own_is_not_packed(app, world):
-    group(batched.s("a").set(time_limit=5), batched.s("b")).delay()
-    assert world.sql("SELECT batch_size FROM taskqueues.jobs ORDER BY ticket") == [(1,), (10,)]
+    group(batched.s("a").set(time_limit=5), batched.s("b").set(soft_time_limit=5)).delay()
+    batched.delay("c")
+    assert world.sql("SELECT batch_size FROM taskqueues.jobs ORDER BY ticket") == [
+        (1,),
+        (1,),
+        (10,),
+    ]
     oversized = app.task(add.run, name="oversized", batch_size=501, shared=False)
     with pytest.raises(TaskQueuesError, match="batch_size is 501"):
         oversized.delay(1, 2)
+
+
+def test_terminating_one_job_frees_the_rest_of_its_batch(app, world, cluster):
+    hung, other = fill(world, ["wait", "session"])
+    cluster.standard()
+    until(world.starts)
+    app.jobs.cancel(hung.id, terminate=True)
+    assert world.reach(other, "succeeded").attempts == 2

@@ -41,3 +41,10 @@ def test_kombus_redis_channel(world):
         assert "self._get_pool(" in inspect.getsource(type(link._channel))
         assert "BRPOP" in link._channel.handlers
         assert link.list_key("q", 7) == link._channel._q_for_pri("q", 7)
+
+
+def test_celerys_reports_mask_the_passwords_in_our_settings(app):
+    url = "postgresql://user:s3cret@host/database"
+    app.conf.update(taskqueues_database_url=url, taskqueues_listen_database_url=url)
+    assert "listen_database_url" in app.conf.humanize()
+    assert "s3cret" not in app.conf.humanize()

@@ -297,3 +297,47 @@ def test_the_commands(app, world):
     assert "2020-01-02 00:00:00Z  backfill  waiting" in cron("list", "c").stdout
     cron("remove", "c")
     assert cron("list").stdout == "There is no cron job.\n"
+
+
+def test_correcting_a_job_replaces_its_unserved_run(app, world, line):
+    app.crons.start("c", "with 10m interval", slot.s(), dimensions={"os": "linux"})
+    line.go("00:10")
+    app.crons.start("c", "with 10m interval", slot.s(), dimensions={"os": "Linux"})
+    line.go("00:11")
+    assert line.started() == ["00:10"]
+    assert "os=Linux" in world.value("SELECT queue FROM taskqueues.jobs WHERE state = 'pending'")
+
+
+def test_a_backfill_costs_no_live_slot_and_a_late_tick_cancels_no_backfill(app, world, line):
+    app.crons.start("c", "@hourly", slot.s())
+    world.stop_clock_at(at("03:30"))
+    assert app.crons.backfill("c", at("01:00"), at("03:00")) == 3
+    line.go("03:30")
+    line.go("04:00")
+    for expected in ("01:00", "04:00", "02:00", "03:00"):
+        assert line.started() == [expected]
+        line.end_runs("04:10")
+
+
+def test_a_slot_whose_job_was_retried_is_not_filled_in_again(app, world, line):
+    app.crons.start("c", "@hourly", slot.s())
+    line.go("01:00")
+    line.go("02:00")
+    app.jobs.retry(world.value("SELECT id FROM taskqueues.jobs WHERE state = 'expired'"))
+    assert app.crons.backfill("c", at("01:00"), at("01:00")) == 0
+    line.end_runs("02:10")
+    assert app.crons.backfill("c", at("01:00"), at("01:00")) == 0
+
+
+def test_jitter_brings_back_no_slot_from_before_the_start(app, line):
+    line.go("00:30:01")
+    app.crons.start("c", "30 * * * *", slot.s(), jitter=600)
+    assert line.next_at > at("01:30")
+
+
+def test_a_run_keeps_its_tasks_options_where_the_task_is_unknown(app, world):
+    report = app.task(add.run, name="report", shared=False, queue="reports", priority=3)
+    app.crons.start("c", "triggered", report.s(1, 2))
+    del app.tasks["report"]
+    app.crons.trigger("c")
+    assert world.sql("SELECT queue, priority FROM taskqueues.jobs") == [("reports", 3)]

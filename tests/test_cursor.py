@@ -237,3 +237,18 @@ def test_a_rolling_cursor_catches_up_on_a_bot_and_a_hung_run_is_killed(
     assert days == ["1", "2", "2", "3", "4"]
     assert "Timeout" in bot.output()
     assert world.count("jobs", "state = 'failed'") == 0
+
+
+def test_a_move_made_before_a_dead_runners_lock_runs_out_is_the_decision(app, world, roll, in_june):
+    with mid_period(roll, on_crash="hold"):
+        app.cursors.set("deposit", june(5), scope="com")
+        world.stop_clock_at(june(6, 2))
+        assert roll(on_crash="hold") == june(5)
+
+
+def test_checks_do_not_merge_into_one_that_waits_on_old_dimensions(app):
+    keys = set()
+    for os in ("linux", "Linux"):
+        app.rolling_cursor(interval=1, timeout=1, dimensions={"os": os}, shared=False)(record)
+        keys.add(app._beat_entries()["cursor 'record'"]["options"]["key"])
+    assert len(keys) == 2

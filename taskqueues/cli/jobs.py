@@ -22,7 +22,7 @@ def jobs() -> None:
 @jobs.command("list")
 @click.option("--state", type=click.Choice([state.value for state in JobState]))
 @click.option("--task", help="Only this task's.")
-@click.option("--queue", help="Only this queue's, by its name in `queues --json`.")
+@click.option("--queue", help="A name from `queues --json`. Its ended jobs need --state.")
 @click.option("--limit", default=50, show_default=True, type=click.IntRange(1, 10**6))
 @json_option
 @pass_target

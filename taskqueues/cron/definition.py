@@ -18,7 +18,13 @@ from taskqueues.jobs.batch import Batch, gathering
 from taskqueues.jobs.capture import send_signature
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.jobs.payload import to_json
-from taskqueues.jobs.placing import FALLBACK, PLACING_OPTIONS, default_placing, placing_in
+from taskqueues.jobs.placing import (
+    FALLBACK,
+    PLACING_OPTIONS,
+    default_placing,
+    find_task,
+    placing_in,
+)
 
 CATCH_UP = ("latest", "all", "none")
 OVERLAP = ("skip", "queue", "allow")
@@ -73,6 +79,11 @@ def _stored_signature(outbox: Outbox, signature: Any, placing: Mapping[str, Any]
     options.update(placing or placing_in(signature.options))
     # The system worker that enqueues the runs may not know the task.
     options[FALLBACK] = default_placing(outbox.app, signature.task, signature.kwargs)
+    task = find_task(outbox.app, signature.task)
+    routed = options[FALLBACK] or placing_in(options)
+    for name in ("priority", "expires", "time_limit", "soft_time_limit", *["queue"] * (not routed)):
+        if isinstance(default := getattr(task, name, None), str | int | float):
+            options.setdefault(name, default)
     with gathering(Batch(outbox, transactional=True)):  # never written: it is sent to be checked
         send_signature(signature.replace(options=options), {})
     call = {"task": signature.task, "args": signature.args, "kwargs": signature.kwargs}

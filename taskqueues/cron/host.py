@@ -75,6 +75,8 @@ class Host:
         if tick and tick.when <= self._machine().now:  # a slot that is due outlives the change
             self.tick(tick.nonce)
         self._define(definition)
+        if definition.signature != old.signature:
+            self._start_over_unstarted()
         if self._state.enabled and definition.schedule != old.schedule:
             self.pause()
             self.resume()
@@ -86,7 +88,10 @@ class Host:
             self._take(self._machine().disable(self._state))
 
     def resume(self) -> None:
-        state, actions = self._machine().enable(self._state)
+        machine = self._machine()
+        if isinstance(self.schedule, Absolute):  # jitter must not bring back a slot that has passed
+            machine = replace(machine, now=self.now)
+        state, actions = machine.enable(self._state)
         if actions and isinstance(self.schedule, Relative) and self._slots.started():
             state, actions = replace(state, last_tick=None), []  # the wait begins when that ends
         self._take((state, actions))
@@ -101,6 +106,12 @@ class Host:
             for row in rows:
                 self._start(row)
         return [row.job_id for row in rows]
+
+    def record_end(self, slot: datetime, job_id: str) -> None:
+        """Correct the record of a closed slot, whose job an operator has retried."""
+        self._close_ended_runs()
+        for end in watch.ends_of(self._connection, [job_id]):
+            self._slots.close(slot, end)
 
     def rearm(self) -> None:
         """Set the timer again if its job is gone, as when an operator cancelled it."""
@@ -122,6 +133,16 @@ class Host:
         self._connection.execute(
             _SAVE, {**vars(self._definition), **state, **values, "failures": self._failures}
         )
+
+    def _start_over_unstarted(self) -> None:
+        """A run that waits for a bot that nobody has would block the corrected job for ever."""
+        started = self._slots.started()
+        ids = [row.job_id for row in started]
+        expired = watch.expire_unstarted(self._outbox, self._connection, ids, "the job was changed")
+        self._close_ended_runs()
+        for row in started:
+            if row.job_id in expired:
+                self.owe([row.slot], Origin(row.origin))
 
     def _define(self, definition: Definition) -> None:
         self._definition = definition
@@ -161,7 +182,9 @@ class Host:
         if catch_up == "all" and (len(due) > 1 or behind):
             self.owe(due, Origin.CATCH_UP)
             owed = [*(row.slot for row in behind), *due]
-            self._slots.skip(owed[:-CATCH_UP_LIMIT], f"over {CATCH_UP_LIMIT} slots behind")
+            self._slots.skip(
+                owed[:-CATCH_UP_LIMIT], f"over {CATCH_UP_LIMIT} slots behind", even_if_owed=True
+            )
         elif catch_up == "none" and (len(due) > 1 or now - first > _GRACE):
             self._slots.skip(due, "missed")
         else:
@@ -173,7 +196,10 @@ class Host:
             idle = [row.job_id for row in self._slots.started() if row.origin == Origin.SCHEDULE]
             watch.expire_unstarted(self._outbox, self._connection, idle, "the next slot came")
             self._close_ended_runs()
-        if overlap == "skip" and self._slots.started():
+        origins = {row.origin for row in self._slots.started()}
+        if overlap == "skip" and origins and origins <= {Origin.BACKFILL, Origin.CATCH_UP}:
+            overlap = "queue"  # making up for old slots must not cost new ones
+        if overlap == "skip" and origins:
             self._slots.skip([slot], "the last run had not ended")
         elif overlap == "queue" and self._slots.waiting([Origin.SCHEDULE], 1):
             self._slots.skip([slot], "another slot was already queued")
@@ -186,11 +212,13 @@ class Host:
             call = self._definition.call
             headers = {**(call["options"].get("headers") or {}), "cron_slot": owed.slot}
             options = {**call["options"], "headers": headers, "task_id": owed.job_id}
-            options[ON_END] = [RUN_ENDED.name, self._name]
+            options[ON_END] = [RUN_ENDED.name, self._name, owed.slot.isoformat(), owed.job_id]
             with gathering(batch):
                 self._outbox.app.send_task(call["task"], call["args"], call["kwargs"], **options)
         except (TaskQueuesError, ValueError, TypeError, LookupError) as error:
-            self._slots.skip([owed.slot], f"it could not be enqueued: {first_line(error)}")
+            self._slots.skip(
+                [owed.slot], f"it could not be enqueued: {first_line(error)}", even_if_owed=True
+            )
             self._failures += 1
         else:
             batch.write(self._connection)
@@ -199,7 +227,7 @@ class Host:
     def _close_ended_runs(self) -> None:
         started = {row.job_id: row.slot for row in self._slots.started()}
         for end in watch.ends_of(self._connection, list(started)):
-            self._slots.close(started[end.id], end.state, end.ended_at)
+            self._slots.close(started[end.id], end)
             self._failures = 0 if end.state == JobState.SUCCEEDED else self._failures + 1
             self._last_end = end.ended_at
 
@@ -235,8 +263,8 @@ def _tick(task: Any, name: str, nonce: str) -> None:
     _step_if_there(task, name, lambda host: host.tick(int(nonce)))
 
 
-def _run_ended(task: Any, name: str) -> None:
-    _step_if_there(task, name, lambda _: None)
+def _run_ended(task: Any, name: str, slot: str, job_id: str) -> None:
+    _step_if_there(task, name, lambda host: host.record_end(datetime.fromisoformat(slot), job_id))
 
 
 TICK = SystemTask("taskqueues-cron-tick", _tick)

@@ -19,7 +19,8 @@ class Origin(StrEnum):
     BACKFILL = "backfill"
 
 
-# A slot is run at most once. One that was skipped, or whose job never started, can be filled in.
+# A slot is run at most once. One that was skipped, or whose job never started, can be filled in,
+# unless an operator is retrying that job.
 _OWE = text("""
     INSERT INTO taskqueues.cron_slots AS old (name, slot, origin, state, job_id)
     SELECT :name, slot, :origin, 'waiting', job_id
@@ -27,7 +28,8 @@ _OWE = text("""
     ON CONFLICT (name, slot) DO UPDATE
         SET origin = excluded.origin, state = 'waiting', job_id = excluded.job_id,
             reason = NULL, closed_at = NULL
-        WHERE old.state IN ('skipped', 'expired', 'no_resource')
+        WHERE old.state IN ('skipped', 'expired', 'no_resource') AND NOT EXISTS (
+            SELECT FROM taskqueues.jobs WHERE id = old.job_id AND ended_at IS NULL)
     RETURNING slot, job_id
 """)
 _SKIP = text("""
@@ -36,7 +38,7 @@ _SKIP = text("""
         taskqueues.now()
     ON CONFLICT (name, slot) DO UPDATE
         SET state = 'skipped', job_id = NULL, reason = :reason, closed_at = taskqueues.now()
-        WHERE old.state = 'waiting'
+        WHERE old.state = 'waiting' AND :even_if_owed
 """)
 _START = text(
     "UPDATE taskqueues.cron_slots SET state = 'started' WHERE name = :name AND slot = :slot"
@@ -48,7 +50,7 @@ _OPEN = text("""
 """)
 _CLOSE = text("""
     UPDATE taskqueues.cron_slots SET state = :state, closed_at = :ended_at
-    WHERE name = :name AND slot = :slot
+    WHERE name = :name AND slot = :slot AND job_id = :id
 """)
 
 
@@ -64,17 +66,16 @@ class Slots:
         params = {"name": self._name, "slots": list(slots), "job_ids": job_ids}
         return self._connection.execute(_OWE, {**params, "origin": origin.value}).all()
 
-    def skip(self, slots: Sequence[datetime], reason: str) -> None:
+    def skip(self, slots: Sequence[datetime], reason: str, *, even_if_owed: bool = False) -> None:
         if slots:
             params = {"name": self._name, "slots": list(slots), "reason": reason}
-            self._connection.execute(_SKIP, params)
+            self._connection.execute(_SKIP, {**params, "even_if_owed": even_if_owed})
 
     def mark_started(self, slot: datetime) -> None:
         self._connection.execute(_START, {"name": self._name, "slot": slot})
 
-    def close(self, slot: datetime, state: str, ended_at: datetime) -> None:
-        params = {"name": self._name, "slot": slot, "state": state, "ended_at": ended_at}
-        self._connection.execute(_CLOSE, params)
+    def close(self, slot: datetime, end: Row[Any]) -> None:
+        self._connection.execute(_CLOSE, {"name": self._name, "slot": slot, **end._mapping})
 
     def started(self) -> Sequence[Row[Any]]:
         return self._open("started", list(Origin), None)

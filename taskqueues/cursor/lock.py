@@ -27,7 +27,8 @@ _CREATE = text("""
     ON CONFLICT DO NOTHING
 """)
 _READ = text(f"""
-    SELECT watermark, CAST(token AS text), holder, locked_until, held, taskqueues.now() AS now
+    SELECT watermark, CAST(token AS text), holder, locked_until, held, attempts,
+        taskqueues.now() AS now
     FROM taskqueues.cursors WHERE {_ROW} FOR UPDATE
 """)
 _TAKE = text(f"""
@@ -102,11 +103,13 @@ def _acquire(connection: Connection, key: Key, terms: Terms) -> Lock | TaskQueue
             f"the lock of {key} is in use by {row.holder}, "
             f"at least until {row.locked_until.astimezone(UTC)}; try again later"
         )
+    # An operator who has moved the cursor since then has reset its attempts, and has decided.
+    hold = bool(row.token and row.attempts and terms.hold_on_crash)
     if row.token:
         end_transactions_of(connection, CURSOR_MARK, row.token)
         crash = {"token": row.token, "fence": None, "error": f"{row.holder} did not finish in time"}
-        connection.execute(_RELEASE, {**where, **crash, "hold": terms.hold_on_crash})
-    if row.held or (row.token and terms.hold_on_crash):
+        connection.execute(_RELEASE, {**where, **crash, "hold": hold})
+    if row.held or hold:
         return CursorHeld(
             f"{key} is held, because its period {watermark} may be half done; repeat that with "
             "`taskqueues cursor resume`, or pass it with `taskqueues cursor set`"

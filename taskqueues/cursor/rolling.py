@@ -1,7 +1,7 @@
 """`@app.rolling_cursor`: a cursor as a task that beat keeps enqueueing."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,7 @@ class RollingCursor:
     scopes: Sequence[str]
     terms: Terms
     function: Callable[[CursorRun], object]
+    task_options: Mapping[str, Any]
 
     def __post_init__(self) -> None:
         if not isinstance(self.scopes, list | tuple) or not self.scopes:
@@ -43,12 +44,12 @@ class RollingCursor:
                 "give one of them another name="
             )
 
-    def register(self, app: Celery, **options: Any) -> Any:
+    def register(self, app: Celery) -> Any:
         def roll(task: Any, scope: str = self.scopes[0]) -> str | None:
             return self._roll(task, scope)
 
         roll.__module__, roll.__doc__ = self.function.__module__, self.function.__doc__
-        return app.task(roll, name=self.task_name, bind=True, max_retries=None, **options)
+        return app.task(roll, name=self.task_name, bind=True, max_retries=None, **self.task_options)
 
     def beat_entries(self, settings: Settings) -> dict[str, dict[str, Any]]:
         return {
@@ -56,10 +57,14 @@ class RollingCursor:
                 "task": self.task_name,
                 "args": [scope],
                 "schedule": settings.cursor_check_seconds,
-                "options": {"key": f"scope {scope}"},
+                "options": {"key": self._key(scope)},
             }
             for scope in self.scopes
         }
+
+    def _key(self, scope: str) -> str:
+        """Checks merge while they wait, but not into one that waits where the task used to go."""
+        return repr([scope, *map(self.task_options.get, ("dimensions", "slices", "queue"))])
 
     def _roll(self, task: Any, scope: str) -> str | None:
         """Do one period, so that each has a job, a timeout and a place in the queue of its own."""
@@ -78,5 +83,5 @@ class RollingCursor:
             pause = outbox.settings.cursor_check_seconds / _RETRIES
             raise task.retry(exc=error, countdown=pause) from error
         if done + self.terms.interval <= clock.now(outbox.db):
-            task.apply_async([scope], key=f"scope {scope}", add_to_parent=False)
+            task.apply_async([scope], key=self._key(scope), add_to_parent=False)
         return done.isoformat()

@@ -16,7 +16,7 @@ from celery.exceptions import QueueNotFound
 from celery.utils.time import maybe_make_aware
 from kombu.common import Broadcast
 
-from taskqueues._durations import CENTURY, to_seconds
+from taskqueues._durations import CENTURY, DAY, to_seconds
 from taskqueues._text import check_name, first_line, show
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs.batch import Batch, current_batch, sending
@@ -163,12 +163,12 @@ def _batch_size(task: Any, options: dict[str, Any]) -> int:
     size = getattr(task, "batch_size", 1)
     if isinstance(size, bool) or not isinstance(size, int) or not 1 <= size <= _MAX_BATCH_SIZE:
         raise TaskQueuesError(f"batch_size is {show(size)}; give 1 to {_MAX_BATCH_SIZE}")
-    # Celery applies a call's time limits, and a task's rate limit, to a message.
-    own_limits = size > 1 and any(
-        options.get(limit) not in (None, getattr(task, limit))
-        for limit in ("time_limit", "soft_time_limit")
-    )
-    return 1 if size == 1 or own_limits or task.rate_limit else size
+    if size == 1:
+        return 1
+    # Celery applies limits to a message. A soft one would go off inside a job that is on time.
+    soft = options.get("soft_time_limit") or task.soft_time_limit
+    own_hard = options.get("time_limit") not in (None, task.time_limit)
+    return 1 if (soft and soft < DAY) or own_hard or task.rate_limit else size
 
 
 def _take_times(task: Any, options: dict[str, Any]) -> dict[str, Any]:

@@ -67,7 +67,9 @@ def list_jobs(
     offset: int = 0,
 ) -> list[dict[str, Any]]:
     found: list[dict[str, Any]] = []
-    for each in [state] if state else _ORDERS:
+    # No index finds a queue's ended jobs, so they are searched for only when asked for by state.
+    unfinished = [each for each, order in _ORDERS.items() if "ended_at" not in order]
+    for each in [state] if state else unfinished if queue else _ORDERS:
         if missing := offset + limit - len(found):
             rows = db.execute(_LISTS[each], queue=queue, task=task, limit=missing)
             found += ({**row._mapping, "queue": row.queue or None} for row in rows)

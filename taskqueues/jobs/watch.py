@@ -17,7 +17,8 @@ _ENDS = text("""
     WHERE state IS NULL OR ended_at IS NOT NULL ORDER BY 3
 """)
 _LOCK_UNSTARTED = text("""
-    SELECT id FROM taskqueues.jobs WHERE id = ANY(:ids) AND attempts = 0 FOR UPDATE SKIP LOCKED
+    SELECT id FROM taskqueues.jobs
+    WHERE id = ANY(:ids) AND attempts = 0 AND ended_at IS NULL FOR UPDATE SKIP LOCKED
 """)
 
 
@@ -26,6 +27,11 @@ def ends_of(connection: Connection, ids: list[str]) -> Sequence[Row[Any]]:
     return connection.execute(_ENDS, {"ids": ids}).all() if ids else []
 
 
-def expire_unstarted(outbox: Outbox, connection: Connection, ids: list[str], reason: str) -> None:
-    if ids and (idle := connection.scalars(_LOCK_UNSTARTED, {"ids": ids}).all()):
+def expire_unstarted(
+    outbox: Outbox, connection: Connection, ids: list[str], reason: str
+) -> Sequence[str]:
+    """Expire those of the jobs that wait for their first attempt, and return their ids."""
+    idle = connection.scalars(_LOCK_UNSTARTED, {"ids": ids}).all() if ids else []
+    if idle:
         end_jobs(outbox, connection, idle, JobState.EXPIRED, reason)
+    return idle

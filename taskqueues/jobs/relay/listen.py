@@ -23,9 +23,9 @@ _RECONNECT_PAUSE = 1
 
 class Listener:
     def __init__(self, settings: Settings) -> None:
-        self._trusted = settings.listen_url is not None
+        self._trusted = settings.listen_database_url is not None
         self._engine = create_engine(
-            parse_url(settings.listen_url or settings.database_url),
+            parse_url(settings.listen_database_url or settings.database_url),
             poolclass=NullPool,
             isolation_level="AUTOCOMMIT",
         )
@@ -71,7 +71,7 @@ class Listener:
             return
         logger.warning(
             "The database URL leads through a pooler, so the relay only polls; "
-            "for lower latency set TASKQUEUES_LISTEN_URL to a direct one"
+            "for lower latency set TASKQUEUES_LISTEN_DATABASE_URL to a direct one"
         )
         self._disconnect()
         self._next_try = float("inf")

@@ -51,7 +51,13 @@ class Keeper:
         self._nudged.set()
 
     def check_lease(self, job_id: str) -> None:
-        if any(job_id in request.delivery.ids for request in _held_requests()):
+        """A job has been terminated. This runs in the event loop."""
+        for request in _held_requests():
+            if job_id not in request.delivery.ids:
+                continue
+            # A batch's token holds while any of its jobs does. The others come again singly.
+            if request.delivery.is_batch and isinstance(self._worker.pool, Prefork):
+                self._kill(request)
             self._next_beat = 0
             self._nudged.set()
 
