@@ -50,7 +50,7 @@ def up(target: Target, data_dir: Path | None) -> None:
             click.echo()
         celery = f"celery -A {shlex.quote(target.app_path)} worker"
         click.echo(f"Start a worker for jobs without dimensions:  {celery}")
-        click.echo(f"Start a bot:  {celery} -n bot1 --dimension os=Linux")
+        click.echo(f"Start a bot:  {celery} -n bot1@%h --dimension os=Linux")
         click.echo("\nCtrl-C stops the stack.")
         while True:
             stack.check()

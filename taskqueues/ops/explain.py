@@ -38,7 +38,8 @@ def explain_kind(outbox: Outbox, kind: Kind, app_path: str) -> Explanation:
         bots = counted(count, "live bot") + " or more" * (count == BOT_COUNT_LIMIT)
         return Explanation(f"{spelled(kind.dimensions)} is served by {bots}.", **about)
     flags = [f"--dimension {shlex.quote(pair.replace(':', '=', 1))}" for pair in kind.flats[0]]
-    remedy = f"celery -A {app_path} worker {' '.join(flags)}"
+    # With the default node name, it would take the id of a bot that already runs on that host.
+    remedy = f"celery -A {app_path} worker -n NAME@%h {' '.join(flags)}"
     if any(bot.state == "quarantined" and not bot.lacks for bot in found.nearest):
         remedy = f"taskqueues bots release BOT_ID, or {remedy}"
     return Explanation(f"No live bot matches {spelled(kind.dimensions)}.", True, remedy, **about)
