@@ -335,6 +335,7 @@ def test_jitter_brings_back_no_slot_from_before_the_start(app, line):
     assert line.next_at > at("01:30")
 
 
+@pytest.mark.filterwarnings("ignore::celery.exceptions.CDeprecationWarning")
 def test_a_run_keeps_its_tasks_options_where_the_task_is_unknown(app, world):
     report = app.task(add.run, name="report", shared=False, queue="reports", priority=3)
     app.crons.start("c", "triggered", report.s(1, 2))
