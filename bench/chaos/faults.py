@@ -1,6 +1,7 @@
 """The faults. Each touches only a process or a server that this run started."""
 
 import random
+import re
 import signal
 import time
 from collections import Counter
@@ -50,7 +51,7 @@ class Saboteur:
         # As a supervisor would. A role refuses to start while a server is away, and only then.
         for part in (*self._servers, *self._roles):
             if part not in self._hurt and not part.alive:
-                refused = any(line.startswith("Error: ") for line in part.output().splitlines())
+                refused = re.search(r"\bError: \w+ is unavailable", part.output())
                 if part in self._roles and not refused:
                     self.unexpected_exits.append(str(part.failure("exited")))
                 part.start()
