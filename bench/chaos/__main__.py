@@ -40,7 +40,7 @@ _UNFINISHED = text(
 @click.option("--faults", default=100, show_default=True)
 @click.option("--seed", default=1, show_default=True, help="It fixes the draws, not the timing.")
 @click.option("--minutes", default=40.0, show_default=True, help="Give up after this long.")
-@click.option("--off", type=click.Choice(["fence", "audit"]), help="Turn one guard off.")
+@click.option("--off", type=click.Choice(["audit"]), help="Turn this guard off.")
 @click.option("--logs", type=click.Path(path_type=Path), help="Copy the roles' logs here.")
 def main(
     jobs: int, faults: int, seed: int, minutes: float, off: str | None, logs: Path | None

@@ -1,4 +1,4 @@
-"""The app under test, its own ledger, and the switches that show that the run can fail."""
+"""The app under test, its own ledger, and the switch that shows that the run can fail."""
 
 import os
 import time
@@ -7,10 +7,7 @@ from typing import Any
 from sqlalchemy import text
 
 from taskqueues import App
-from taskqueues.db.prepared import Prepared
-from taskqueues.jobs import settle
-from taskqueues.jobs.relay import audit, reaper
-from taskqueues.jobs.worker import keeper
+from taskqueues.jobs.relay.audit import Audit
 
 APP_PATH = "bench.chaos.tasks"
 GUARD_OFF = "CHAOS_GUARD_OFF"
@@ -38,15 +35,5 @@ work = app.task(_work, bind=True, name="chaos.work")
 batched_work = app.task(_work, bind=True, name="chaos.batched", batch_size=20)
 
 
-def _turn_off(guard: str | None) -> None:
-    if guard == "audit":
-        setattr(audit.Audit, "run", lambda _: set())  # noqa: B010
-    elif guard == "fence":
-        # A late worker may settle, and nobody cuts it off first.
-        unfenced = settle._END_SQL.replace(settle._STILL_OURS, "true")
-        vars(settle)["_END"] = Prepared("unfenced", unfenced, **settle._END_TYPES)
-        vars(reaper)["end_orphaned_transactions"] = lambda _: 0
-        vars(keeper)["_BENEFIT_OF_DOUBT"] = 3600
-
-
-_turn_off(os.environ.get(GUARD_OFF))
+if os.environ.get(GUARD_OFF) == "audit":
+    setattr(Audit, "run", lambda _: set())  # noqa: B010
