@@ -21,7 +21,8 @@ chaos: $(READY)
 	$(BIN)/python -m bench.chaos $(ARGS)
 
 bench: $(READY)
-	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/pip install --quiet 'pip>=25.1'
+	$(BIN)/pip install --quiet --group bench
 	$(BIN)/python -m bench.speed $(ARGS)
 
 lock: $(READY)
