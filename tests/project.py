@@ -194,8 +194,8 @@ def replaced(self, how):
 
 
 @shared_task(bind=True, outbox=False)
-def plain(self, label):
-    return effect(label)
+def plain(self, label, gate=None):
+    return effect(label, gate)
 
 
 class OwnBase(Task):

@@ -85,14 +85,33 @@ def test_countdown_and_running_time_beyond_the_visibility_timeout(world, cluster
     options["unacked_restore_throttle"] = 1
     conf = {"broker_transport_options": options, "task_acks_late": True}
     monkeypatch.setenv("PROJECT_CONF", json.dumps(conf))
-    worker = cluster.standard()
+    cluster.standard("--concurrency=3")
     effect.delay("long", "gate")
+    until(world.starts)
     delayed = effect.apply_async(["delayed"], countdown=3)
-    until(lambda: "not this worker's" in worker.output())  # kombu has delivered it again
-    delayed.get(PATIENCE)
+    project.plain.delay("plain", "gate")
+    until(lambda: len(world.starts("plain")) > 1)  # the time-out has struck plain Celery's message
     world.open("gate")
+    delayed.get(PATIENCE)
     world.all_ended()
-    assert sorted(start["label"] for start in world.starts()) == ["delayed", "long"]
+    assert [len(world.starts(label)) for label in ("delayed", "long")] == [1, 1]
+
+
+def test_a_worker_that_shuts_down_puts_back_the_messages_it_has_not_started(world, cluster):
+    jobs = world.enqueue_all(effects(3, "gate"))
+    relay = cluster.relay()
+    until(lambda: world.redis.llen("celery") == 3)
+    relay.stop()  # so that no audit makes up for a loss
+    worker = cluster.worker("w", "--concurrency=1", "--prefetch-multiplier=4")
+    until(lambda: world.starts() and not world.redis.llen("celery"))
+    assert not world.redis.exists("unacked")
+    worker.ask_to_stop()
+    until(lambda: "Warm shutdown" in worker.output())
+    world.open("gate")
+    until(lambda: not worker.alive)
+    assert world.redis.llen("celery") == 3 - len(world.starts()) > 0
+    cluster.plain_worker("next")
+    assert [world.reach(job, "succeeded").attempts for job in jobs] == [1, 1, 1]
 
 
 def test_enqueueing_while_redis_is_frozen(world, cluster, redis):

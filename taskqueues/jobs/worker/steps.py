@@ -24,6 +24,7 @@ from taskqueues.jobs.outbox import outbox_of
 from taskqueues.jobs.payload import GARBLED
 from taskqueues.jobs.release import lose, release_unknown
 from taskqueues.jobs.worker.keeper import Keeper
+from taskqueues.jobs.worker.receipts import skip_receipts
 from taskqueues.jobs.worker.request import JobRequest, delivery_of
 from taskqueues.jobs.worker.task import adopt
 
@@ -88,6 +89,7 @@ class MessagesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         channel = consumer.task_consumer.channel
         channel.handlers["BRPOP"] = partial(_read_or_drop, channel.handlers["BRPOP"])
         channel._get_pool = partial(_pool_unless_gone, channel, channel._get_pool)
+        skip_receipts(channel)
 
 
 class PresenceStep(bootsteps.StartStopStep):  # type: ignore[misc]
