@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 _BROKER_TIMEOUT = 3
 _TROUBLE_PAUSE = 0.3
 _FIRST_REFILL_PAUSE = 0.01
+_LONGEST_BUSY_PAUSE = 0.1
 # With very many lanes, full passes are spaced out to leave most of the time for woken queues.
 _FULL_PASS_SHARE = 0.2
 
@@ -76,9 +77,10 @@ class Relay:
         soonest = min(
             self._next_full_pass, self._next_audit, self._announcer.due_at, *self._look_at.values()
         )
-        self._look_soon(self._listener.wait(soonest - time.monotonic()))
+        woken = self._listener.wait(soonest - time.monotonic())
+        self._look_soon(woken)
         try:
-            self._work()
+            self._work(woken)
         except TaskQueuesError as error:
             if type(error) is not type(self._trouble):
                 logger.warning("Waiting: %s", error)
@@ -93,7 +95,7 @@ class Relay:
         self._next_full_pass = 0
         self._stopping.wait(_TROUBLE_PAUSE)
 
-    def _work(self) -> None:
+    def _work(self, woken: Collection[str]) -> None:
         settings = self._outbox.settings
         began = time.monotonic()
         if began >= self._next_report:
@@ -121,6 +123,10 @@ class Relay:
             self._pass(found)
             spent = time.monotonic() - now
             self._next_full_pass = now + max(settings.relay_poll_seconds, spent / _FULL_PASS_SHARE)
+        elif len(ripe) == 1 and ripe[0] in woken:
+            # Trying every priority starts the job sooner than asking which lanes there are.
+            self._pass([lanes.Lane(ripe[0], priority, 0) for priority in range(10)])
+            self._look_soon(ripe, _FIRST_REFILL_PAUSE)
         elif ripe:
             self._pass(lanes.pending_lanes(self._outbox.db, ripe))
         self._announcer.send_if_due()
@@ -148,14 +154,20 @@ class Relay:
         for queue in served:
             if batch_full or taken[queue] >= lanes.share(due):
                 self._look_soon([queue])
-            elif taken[queue]:
-                self._refill_pauses.pop(queue, None)
-                self._look_soon([queue], _FIRST_REFILL_PAUSE)
-            else:  # its window is full: look again, less and less often while nobody empties it
-                pause = min(2 * self._refill_pauses.get(queue, _FIRST_REFILL_PAUSE), poll)
-                self._refill_pauses[queue] = pause
-                if pause < poll:
-                    self._look_soon([queue], pause)
+            elif (pause := self._refill_pause(queue, taken[queue])) < poll:
+                self._look_soon([queue], pause)
+
+    def _refill_pause(self, queue: str, taken: int) -> float:
+        """Top a window up when about a quarter has gone, and ever more rarely if nothing goes."""
+        settings = self._outbox.settings
+        pause = self._refill_pauses.get(queue, _FIRST_REFILL_PAUSE)
+        if not taken:
+            pause = min(2 * pause, settings.relay_poll_seconds)
+        else:
+            ideal = pause * settings.broker_window / 4 / taken
+            pause = max(min(ideal, 2 * pause, _LONGEST_BUSY_PAUSE), _FIRST_REFILL_PAUSE)
+        self._refill_pauses[queue] = pause
+        return pause
 
     def _look_soon(self, queues: Collection[str], seconds: float = 0) -> None:
         at = time.monotonic() + seconds
