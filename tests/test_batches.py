@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+from datetime import date
 
 import pytest
 from celery import Task, group
@@ -10,6 +11,7 @@ from sqlalchemy import event
 
 from taskqueues import Slice, TaskQueuesError, enqueue, enqueue_many
 from taskqueues.jobs import stencil
+from taskqueues.jobs.envelope import message_of
 from tests.project import add, batched, echo, effect, render
 from tests.support import PATIENCE, throughout, until
 
@@ -43,21 +45,25 @@ def test_enqueue_many_is_one_statement_and_all_or_nothing(app, world):
         {"queue": "q", "time_limit": 5, "ignore_result": True, "countdown": 2},
     ],
 )
-def test_the_short_way_stores_what_celerys_own_would(app, world, monkeypatch, options):
+@pytest.mark.parametrize(
+    "extra", [None, "long " * 100, date(2030, 1, 2)], ids=["plain", "long", "typed"]
+)
+def test_the_short_way_stores_what_celerys_own_would(app, world, monkeypatch, options, extra):
     def stored():
         with app.engine.connect() as connection:
             enqueue(
                 connection, echo.s("the first call cuts the stencil"), **options | {"key": None}
             )
-            result = enqueue(connection, echo.s(1, 'é"\\', [None], k={"a": 1.5}), **options)
+            result = enqueue(connection, echo.s(1, 'é"\\', [extra], k={"a": 1.5}), **options)
             row = connection.exec_driver_sql("""
                 SELECT task, envelope, body, key_digest, queue, priority, batch_size, route, slice,
                     due_at - created_at, expires_at - created_at
                 FROM taskqueues.jobs ORDER BY ticket DESC
             """).first()
-        envelope = json.loads(row.envelope.replace(result.id, "ID"))
-        assert "é" in envelope["headers"].pop("argsrepr")  # Celery's leaves escapes out
-        return row[0], envelope, *row[2:], result.ignored
+        headers, properties = message_of(result.id, row.task, row.envelope, row.body)
+        assert "é" in headers.pop("argsrepr")  # Celery's leaves escapes out
+        message = json.dumps([headers, properties], sort_keys=True).replace(result.id, "ID")
+        return row[0], message, *row[2:], result.ignored
 
     short = stored()
     assert bool(world.outbox.stencils) == ("slices" not in options)

@@ -1,5 +1,6 @@
 """The private names of Celery and kombu that the library relies on. An upgrade may move them."""
 
+import copy
 import inspect
 
 from celery import Task, canvas
@@ -8,6 +9,8 @@ from celery.app.amqp import AMQP, Queues
 from celery.backends.base import BaseBackend
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
+
+from taskqueues.jobs.stencil import JobResult
 
 
 def test_the_tracer_is_stored_on_the_task_and_returns_these_fields():
@@ -30,6 +33,13 @@ def test_sending():
     assert "self._fail_chain(" in inspect.getsource(BaseBackend.mark_as_failure)
 
 
+def test_a_result_made_the_short_way_lacks_only_its_promise(app):
+    short, celerys = JobResult.of("id", app.tasks["celery.map"], False), app.AsyncResult("id")
+    assert vars(celerys).keys() - vars(short).keys() == {"on_ready"}
+    assert short.on_ready is short.on_ready
+    assert copy.copy(short) == short == celerys
+
+
 def test_the_last_map_of_the_configuration_holds_celerys_defaults(app):
     assert app.conf.maps[-1]["task_default_queue"] == "celery"
     app.config_from_object({"worker_prefetch_multiplier": 7})
@@ -39,6 +49,8 @@ def test_the_last_map_of_the_configuration_holds_celerys_defaults(app):
 def test_kombus_redis_channel(world):
     with world.outbox.hints.link() as link:
         assert "self._get_pool(" in inspect.getsource(type(link._channel))
+        assert callable(link._channel._do_restore_message)
+        assert {"_delivered", "_dirty"} <= vars(link._channel.qos).keys()
         assert "BRPOP" in link._channel.handlers
         assert link.list_key("q", 7) == link._channel._q_for_pri("q", 7)
 

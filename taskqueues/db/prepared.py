@@ -13,6 +13,8 @@ import psycopg2
 from sqlalchemy import Engine, text
 from sqlalchemy.exc import DBAPIError
 
+from taskqueues.db.arrays import array_literal
+
 # The plan is kept however the table grows, so it must not be one that only suits an empty table.
 _SETTINGS = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off;"
 _GENERIC = "SET LOCAL plan_cache_mode = force_generic_plan;"
@@ -35,6 +37,7 @@ class Prepared:
         arguments = ", ".join(f"%({parameter})s::{kind}" for parameter, kind in types.items())
         self._prepare = f"PREPARE {name} ({', '.join(types.values())}) AS {body}"
         self._execute = f"{settings}{_GENERIC} EXECUTE {name} ({arguments})"
+        self._arrays = [parameter for parameter, kind in types.items() if kind.endswith("[]")]
         self._row: Any = None
 
     def run(self, engine: Engine, params: Mapping[str, Any]) -> list[Any] | None:
@@ -69,7 +72,8 @@ class Prepared:
             if self._name not in known:
                 cursor.execute(self._prepare)
                 known.add(self._name)
-            cursor.execute(self._execute, params)
+            arrays = {name: array_literal(params[name]) for name in self._arrays}
+            cursor.execute(self._execute, {**params, **arrays})
             if self._row is None:
                 self._row = namedtuple("Row", [c.name for c in cursor.description], rename=True)  # type: ignore[misc]
             return list(map(self._row._make, cursor.fetchall()))

@@ -56,13 +56,14 @@ def scan(
                 break
             try:
                 keys = keys_after(after, settings.scan_page_size)
+                if 0 < len(keys) < settings.scan_page_size:  # the last page needs no thread
+                    process(keys)
             except Exception as error:  # noqa: BLE001 - reported below, with where to resume
                 note(number, after, first_line(error))
                 break
-            if keys:
-                in_flight[pool.submit(process, keys)] = number, after
             if len(keys) < settings.scan_page_size:
                 break
+            in_flight[pool.submit(process, keys)] = number, after
             number, after = number + 1, keys[-1]
         wait_until_at_most(0)
 

@@ -20,7 +20,7 @@ JOB_COLUMNS = ", ".join(field.name for field in fields(Job))
 
 _GET = text(f"SELECT {JOB_COLUMNS} FROM taskqueues.jobs WHERE id = :id")
 _LOCK = text("""
-    SELECT id, state, envelope, body FROM taskqueues.jobs
+    SELECT id, task, state, envelope, body FROM taskqueues.jobs
     WHERE id = ANY(:ids) ORDER BY id FOR UPDATE
 """)
 _DROP_TOKEN = text("UPDATE taskqueues.jobs SET token = NULL WHERE id = :id")

@@ -21,6 +21,7 @@ from taskqueues._text import check_name, first_line, show
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs.batch import Batch, current_batch, sending
 from taskqueues.jobs.canvas import prepare_links
+from taskqueues.jobs.envelope import shorten
 from taskqueues.jobs.insert import NewJob
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.jobs.payload import PayloadError, to_json
@@ -119,8 +120,6 @@ def capture_message(intent: Intent, name: str, message: Any, options: dict[str, 
             f"task_routes gives {name!r} dimensions or slices; give them to the task or the call"
         )
     headers, properties, body, _ = message
-    # Every change of state copies the row, so it does not store what Celery would assume anyway.
-    headers = {name: value for name, value in headers.items() if value is not None}
     headers.update(options.get("headers") or {})
     properties.update((k, v) for k, v in options.items() if k not in _PUBLISHING_OPTIONS)
     route = intent.route or Route(_queue_name(outbox, options, intent.names_queue))
@@ -132,11 +131,14 @@ def capture_message(intent: Intent, name: str, message: Any, options: dict[str, 
         **where, headers=headers, properties=properties, declare=[], retry_policy={}
     )
     limit = outbox.settings.max_payload_bytes
-    envelope = {"headers": headers, "properties": {k: v for k, v in properties.items() if v}}
+    args, kwargs, embedded = body
+    embedded = {option: value for option, value in embedded.items() if value is not None}
+    encoded = to_json([args, kwargs, embedded], f"the arguments of {name!r}", limit)
+    envelope = shorten(headers["id"], name, encoded, headers, properties)
     job = NewJob(
         id=headers["id"],
         task=name,
-        body=to_json(body, f"the arguments of {name!r}", limit),
+        body=encoded,
         envelope=to_json(envelope, f"the headers and options of {name!r}", max(limit, 2**16)),
         queue=route.queue,
         priority=priority,

@@ -36,12 +36,13 @@ class Claim(NamedTuple):
     route: Route
     expires_at: datetime | None
     on_end: str | None
-    envelope: str | None
-    body: str | None
+    # Empty unless the job came in a batch.
+    envelope: str
+    body: str
 
     @property
     def is_batched(self) -> bool:
-        return self.body is not None
+        return bool(self.body)
 
 
 # A job can be pending with its message at large: the relay took the message for lost.
@@ -53,7 +54,8 @@ _CLAIMABLE = """
 """
 _COLUMNS = """
     id, token = :token AS ours, queue, route, slice, expires_at, on_end,
-    CASE WHEN :is_batch THEN envelope END AS envelope, CASE WHEN :is_batch THEN body END AS body
+    CASE WHEN :is_batch THEN envelope ELSE '' END AS envelope,
+    CASE WHEN :is_batch THEN body ELSE '' END AS body
 """
 _TYPES = {
     "ids": "text[]",

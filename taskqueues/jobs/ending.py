@@ -7,14 +7,15 @@ from typing import Any
 from celery import states
 from celery.app.task import Context
 from celery.exceptions import TaskRevokedError
-from kombu.utils.json import loads
 from sqlalchemy import Connection, text
 
 from taskqueues._text import storable
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs.backend import ResultBackend
 from taskqueues.jobs.batch import Batch, gathering
+from taskqueues.jobs.envelope import stored_request
 from taskqueues.jobs.outbox import Outbox, outbox_of
+from taskqueues.jobs.payload import GARBLED
 from taskqueues.jobs.results import encode_error
 from taskqueues.jobs.state import JobState
 from taskqueues.jobs.system import SystemTask, send_on_end
@@ -27,10 +28,10 @@ _END = text("""
         status = :status, result = :record,
         key_digest = NULL, review_at = NULL, token = CASE WHEN :let_finish THEN token END
     WHERE id = ANY(:ids) AND ended_at IS NULL
-    RETURNING id, envelope, body, on_end
+    RETURNING id, task, envelope, body, on_end
 """)
 _READ_FAILED = text(
-    "SELECT envelope, body FROM taskqueues.jobs WHERE id = :id AND status = 'FAILURE'"
+    "SELECT id, task, envelope, body FROM taskqueues.jobs WHERE id = :id AND status = 'FAILURE'"
 )
 
 
@@ -73,10 +74,9 @@ def end_jobs(
 def request_of(row: Any) -> Context:
     """Rebuild Celery's view of a stored message, or an empty one if it is garbled."""
     try:
-        args, kwargs, embedded = loads(row.body)
-        headers = loads(row.envelope)["headers"]
-        return Context({**headers, **embedded}, args=args, kwargs=kwargs, delivery_info={})
-    except (ValueError, TypeError, KeyError, RecursionError):
+        args, kwargs, request = stored_request(row.id, row.task, row.envelope, row.body)
+        return Context(request, args=args, kwargs=kwargs, delivery_info={})
+    except GARBLED:
         return Context()
 
 

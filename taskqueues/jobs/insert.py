@@ -5,9 +5,10 @@ from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, TextClause, text
+from sqlalchemy import Connection, Executable, Text, TextClause, column, text
 
 from taskqueues._text import show
+from taskqueues.db.arrays import array_literal
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs.wake import Waker
 
@@ -69,12 +70,13 @@ ONE_JOB = f"(SELECT {', '.join(_SCALARS.values())}) AS given, {_TIMES}"
 # DO NOTHING, because a unique violation would abort the caller's transaction.
 _RETURNING = "ON CONFLICT DO NOTHING RETURNING id, CAST(pg_current_xact_id() AS text) AS xid"
 # The commonest job has no key, no slices and no times, and this takes half as long to plan.
+# With its columns named, SQLAlchemy keeps the result's description from one call to the next.
 _INSERT_SIMPLE = text(f"""
     INSERT INTO taskqueues.jobs
         (id, task, envelope, body, queue, priority, batch_size, route, due_at)
     VALUES (:id, :task, :envelope, :body, :queue, :priority, :batch_size, :route, taskqueues.now())
     {_RETURNING}
-""")
+""").columns(column("id", Text), column("xid", Text))
 
 # The lock keeps the job from being claimed before the caller's data is committed.
 _HOLD_KEYED = text("SELECT id FROM taskqueues.jobs WHERE key_digest = :key_digest FOR SHARE")
@@ -118,7 +120,7 @@ def insert_jobs(
     return stand_ins
 
 
-def _insert_for(jobs: Sequence[NewJob]) -> tuple[TextClause, dict[str, Any]]:
+def _insert_for(jobs: Sequence[NewJob]) -> tuple[Executable, dict[str, Any]]:
     first = jobs[0]
     extras = (
         first.key_digest,
@@ -133,13 +135,14 @@ def _insert_for(jobs: Sequence[NewJob]) -> tuple[TextClause, dict[str, Any]]:
     # A column that is the same in every job is sent once.
     columns = dict(zip(NewJob._fields, zip(*jobs, strict=True), strict=True))
     varying = tuple(n for n, values in columns.items() if n == "id" or len(set(values)) > 1)
-    params = {n: list(values) if n in varying else values[0] for n, values in columns.items()}
+    params = {n: array_literal(each) if n in varying else each[0] for n, each in columns.items()}
     return _insert_with_arrays(varying), params
 
 
 @cache
 def _insert_with_arrays(varying: tuple[str, ...]) -> TextClause:
-    arrays = ", ".join(f"CAST(:{name} AS {_TYPES[name]}[])" for name in varying)
+    # By way of text, or asyncpg would expect a list.
+    arrays = ", ".join(f"CAST(CAST(:{name} AS text) AS {_TYPES[name]}[])" for name in varying)
     scalars = ", ".join(scalar for name, scalar in _SCALARS.items() if name not in varying)
     return text(f"""
         INSERT INTO taskqueues.jobs (id, key_digest, on_end, {COLUMNS})

@@ -18,6 +18,9 @@ MAX_DEPTH = 100
 # What reading a damaged row or message can raise.
 GARBLED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
+# How kombu marks a date, a UUID and the like.
+TYPE_MARKER = '"__type__"'
+
 _encode = JSONEncoder(separators=(",", ":")).encode
 _ESCAPE = re.compile(r"\\.")
 _STRING = re.compile(r'"[^"]*"')
@@ -32,7 +35,7 @@ def to_json(value: object, what: str, max_bytes: int | None = None) -> str:
     """Return ASCII-only JSON, in which NUL and lone surrogates are safe in any database."""
     try:
         encoded: str = _encode(value)
-        if '"__type__"' in encoded:  # a user's mapping can look like one of kombu's type markers
+        if TYPE_MARKER in encoded:  # a user's mapping can look like one of kombu's type markers
             loads(encoded)
     except RecursionError:
         raise _too_deep(what) from None
@@ -52,7 +55,7 @@ def to_json(value: object, what: str, max_bytes: int | None = None) -> str:
 
 def from_json(encoded: str) -> Any:
     # kombu's hook costs more than the parsing, and only its type markers need it.
-    return loads(encoded) if '"__type__"' in encoded else json.loads(encoded)
+    return loads(encoded) if TYPE_MARKER in encoded else json.loads(encoded)
 
 
 def _depth(encoded: str) -> int:

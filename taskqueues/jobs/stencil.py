@@ -1,40 +1,56 @@
 """A short way from a signature to a job, for calls that differ only in their arguments.
 
 Celery takes longer to route and build a message than PostgreSQL takes to store it. So the first
-such call goes through Celery with markers for its id and arguments, and later ones fill in that
-message. Wherever an app's own code could make the messages differ, every call goes through Celery.
+such call goes through Celery, and later ones put their own id and arguments into a copy of its job.
+Wherever an app's own code could make the messages differ, every call goes through Celery.
 """
 
 import json
 import os
-import uuid
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from celery import Signature, Task, signals
 from celery.app.routes import MapRoute
+from celery.result import AsyncResult
 from celery.utils.saferepr import saferepr
+from vine import promise
 
 from taskqueues.jobs.backend import ResultBackend
 from taskqueues.jobs.batch import Batch, gathering
 from taskqueues.jobs.capture import digest_key, send_signature
+from taskqueues.jobs.envelope import shows_itself
+from taskqueues.jobs.ids import new_id
 from taskqueues.jobs.insert import NewJob
 from taskqueues.jobs.payload import to_json
 
-_ID, _ARGS, _KWARGS = (uuid.uuid4().hex for _ in range(3))
 _NOT_FOR_STENCILS = ("link", "link_error", "chain", "chord", "task_id", "argsrepr", "kwargsrepr")
-_PLAIN_REPR_BYTES = 400
+_REPR_LENGTH = 1024
 _MOST_STENCILS = 512
 
-_encode = json.JSONEncoder().encode
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class JobResult(AsyncResult):  # type: ignore[misc]
+    """Makes its promise on first use, since that costs more than all the rest of a job."""
+
+    @classmethod
+    def of(cls, job_id: str, task: Any, ignored: bool) -> Any:
+        result = cls.__new__(cls)
+        result.id, result.app, result.backend = job_id, task.app, task.backend
+        result.parent, result._cache, result._ignored = None, None, ignored
+        return result
+
+    @cached_property
+    def on_ready(self) -> Any:
+        return promise(self._on_fulfilled, weak=True)
 
 
 @dataclass(frozen=True)
 class _Stencil:
     task: Any
     job: NewJob
-    # What follows the arguments in the body.
-    tail: str
     ignore_result: bool
     router: Any
 
@@ -42,22 +58,20 @@ class _Stencil:
         task, args, kwargs = self.task, signature["args"], signature["kwargs"]
         if task.typing:
             task.__header__(*args, **kwargs)
-        limit = batch.outbox.settings.max_payload_bytes - len(self.tail)
-        body = to_json([args, kwargs], "the arguments", limit)[:-1] + self.tail
-        show = repr if len(body) < _PLAIN_REPR_BYTES else _shortened
-        job_id = str(uuid.uuid4())
-        envelope = (
-            self.job.envelope.replace(_ID, job_id)
-            .replace(f'"{_KWARGS}"', _encode(show(kwargs)))
-            .replace(f'"{_ARGS}"', _encode(show(args)))
+        body = to_json([args, kwargs, {}], "the arguments", batch.outbox.settings.max_payload_bytes)
+        envelope = self.job.envelope if shows_itself(body) else self._showing(args, kwargs)
+        job = NewJob(
+            new_id(), self.job.task, envelope, body, digest_key(task.name, key), *self.job[5:]
         )
-        digest = digest_key(self.job.task, key)
-        batch.jobs.append(
-            self.job._replace(id=job_id, envelope=envelope, body=body, key_digest=digest)
+        batch.jobs.append(job)
+        return JobResult.of(job.id, task, self.ignore_result)
+
+    def _showing(self, args: Any, kwargs: Any) -> str:
+        envelope = json.loads(self.job.envelope)
+        envelope["headers"].update(
+            argsrepr=saferepr(args, _REPR_LENGTH), kwargsrepr=saferepr(kwargs, _REPR_LENGTH)
         )
-        result = task.app.AsyncResult(job_id, backend=task.backend)
-        result.ignored = self.ignore_result
-        return result
+        return _encode(envelope)
 
 
 class Sender:
@@ -101,17 +115,22 @@ class Sender:
         return stencil
 
     def _cut(self, task: Any, signature: Any, options: dict[str, Any]) -> _Stencil | None:
-        router = task.app.amqp.router
-        static_routes = all(isinstance(route, MapRoute) for route in router.routes)
-        if not static_routes or not isinstance(task.backend, ResultBackend):
+        amqp = task.app.amqp
+        if not (
+            all(isinstance(route, MapRoute) for route in amqp.router.routes)
+            and isinstance(task.backend, ResultBackend)
+            and amqp.argsrepr_maxsize == amqp.kwargsrepr_maxsize == _REPR_LENGTH
+        ):
             return None
         scratch = Batch(self._batch.outbox, transactional=True)
-        markers = {"task_id": _ID, "argsrepr": _ARGS, "kwargsrepr": _KWARGS}
         with gathering(scratch):
-            result = send_signature(signature.replace(options={}), {**options, **markers})
+            result = send_signature(signature.replace(options={}), options)
         [job] = scratch.jobs
-        tail = f",{json.dumps(json.loads(job.body)[2], separators=(',', ':'))}]"
-        return _Stencil(task, job._replace(body=""), tail, result.ignored, router)
+        envelope = json.loads(job.envelope)
+        for name in ("argsrepr", "kwargsrepr"):
+            envelope["headers"].pop(name, None)
+        job = job._replace(envelope=_encode(envelope), body="")
+        return _Stencil(task, job, result.ignored, amqp.router)
 
 
 def _is_ordinary(app: Any, task: Any) -> bool:
@@ -127,7 +146,3 @@ def _is_ordinary(app: Any, task: Any) -> bool:
         and app.current_worker_task is None  # it would be the job's parent
         and not app.conf.task_always_eager
     )
-
-
-def _shortened(value: object) -> str:
-    return str(saferepr(value, 1024))

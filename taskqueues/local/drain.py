@@ -13,10 +13,10 @@ from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs.chords import JOIN_CHORD
 from taskqueues.jobs.claim import HEADER, Delivery
+from taskqueues.jobs.envelope import stored_request
 from taskqueues.jobs.relay import lanes
 from taskqueues.jobs.relay.review import review
 from taskqueues.jobs.router import UNPLACED
-from taskqueues.jobs.worker.tracer import stored_request
 from taskqueues.matching.bots import queues_of
 from taskqueues.matching.identity import Bot
 
@@ -75,7 +75,7 @@ def _run(app: App, job: Row[Any]) -> Any:
             f"the app has no task {job.task!r}; import the module that defines it"
         )
     task = app.tasks[job.task]
-    args, kwargs, stored = stored_request(job.id, job.envelope, job.body)
+    args, kwargs, stored = stored_request(job.id, job.task, job.envelope, job.body)
     delivery = Delivery([job.id], [job.ticket], str(uuid.uuid4()), WORKER, job.queue)
     request = {
         **stored,

@@ -11,8 +11,9 @@ from taskqueues.errors import BrokerUnavailable
 from taskqueues.jobs.broker import Broker, Link
 from taskqueues.jobs.claim import HEADER
 from taskqueues.jobs.ending import end_jobs
+from taskqueues.jobs.envelope import message_of
 from taskqueues.jobs.outbox import Outbox
-from taskqueues.jobs.payload import GARBLED, from_json
+from taskqueues.jobs.payload import GARBLED
 from taskqueues.jobs.relay.lanes import TAKE_ROWS, put_back
 from taskqueues.jobs.state import JobState
 
@@ -65,12 +66,11 @@ def _packed(jobs: Sequence[Any]) -> Iterator[list[Any]]:
 
 
 def _publish_one(link: Link, job: Any) -> None:
-    envelope = from_json(job.envelope)
-    stamp = {"ticket": job.ticket, "queued_at": job.queued_at}
+    headers, properties = message_of(job.id, job.task, job.envelope, job.body)
+    headers[HEADER] = {"ticket": job.ticket, "queued_at": job.queued_at}
     if job.revived:
-        stamp["revived"] = True
-    headers = {**envelope["headers"], "id": job.id, "task": job.task, HEADER: stamp}
-    _push(link, job, job.body, headers, envelope["properties"])
+        headers[HEADER]["revived"] = True
+    _push(link, job, job.body, headers, properties)
 
 
 def _publish_batch(link: Link, jobs: list[Any]) -> None:

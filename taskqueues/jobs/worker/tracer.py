@@ -23,8 +23,9 @@ from taskqueues.db.engine import outlasting_outage
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs.batch import gathering
 from taskqueues.jobs.claim import HEADER, Claim, Delivery, claim
+from taskqueues.jobs.envelope import stored_request
 from taskqueues.jobs.outbox import outbox_of
-from taskqueues.jobs.payload import GARBLED, from_json
+from taskqueues.jobs.payload import GARBLED
 from taskqueues.jobs.release import end_delivered, lose
 from taskqueues.jobs.run import Run, running
 from taskqueues.jobs.settle import Outcome, is_bare, settle, settle_bare
@@ -90,7 +91,9 @@ class _Attempt:
         began = settled_at = time.monotonic()
         for job in claims:
             try:
-                args, kwargs, request = stored_request(job.id, job.envelope, job.body)
+                args, kwargs, request = stored_request(
+                    job.id, self._task.name, job.envelope, job.body
+                )
             except GARBLED as error:
                 self._fail(job, f"its stored message is garbled ({first_line(error)})")
                 continue
@@ -155,12 +158,6 @@ class _Attempt:
         outlasting_outage(
             lambda: end_delivered(self._outbox, only, JobState.FAILED, reason, only_if_claimed=True)
         )
-
-
-def stored_request(job_id: str, envelope: Any, body: Any) -> tuple[Any, Any, dict[str, Any]]:
-    """Return a row's arguments, and the request that its own message would have made."""
-    args, kwargs, embedded = from_json(body)
-    return args, kwargs, {**from_json(envelope)["headers"], **embedded, "id": job_id}
 
 
 def _warn_fenced(job_id: str) -> None:
