@@ -173,7 +173,7 @@ def test_a_queue_tidied_and_made_again_during_a_poll_keeps_its_match(app, world)
 
 
 def test_a_queue_and_a_bot_that_commit_together_meet(app, world):
-    with paused(app, lambda: app.matcher.assert_bot({"id": "b", "os": "a"}), after="DELETE FROM"):
+    with paused(app, lambda: app.matcher.assert_bot({"id": "b", "os": "a"}), after="AS bounded"):
         app.matcher.assert_task({"os": "a"})
         world.drain_scans()
         assert world.stored_matches() == set()

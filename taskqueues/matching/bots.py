@@ -57,8 +57,7 @@ _OWN = text("""
     UPDATE taskqueues.bots SET owner = :process, node = :node, seen_at = taskqueues.now()
     WHERE id = :id
 """)
-# Adding comes before removing, to keep to the lock order.
-_REMATCH = text("""
+_MATCH = text("""
     INSERT INTO taskqueues.matches (bot_id, queue_id)
     SELECT :id, id FROM taskqueues.queues
     WHERE id = ANY(ARRAY(
@@ -67,8 +66,10 @@ _REMATCH = text("""
             WHERE scope = ANY(:scopes) ORDER BY scope, id LIMIT :limit) AS bounded
         WHERE pairs <@ CAST(:pairs AS text[])))
     ORDER BY id FOR KEY SHARE
-    ON CONFLICT DO NOTHING;
-
+    ON CONFLICT DO NOTHING
+""")
+# It comes after `_MATCH`, to keep to the lock order.
+_UNMATCH = text("""
     DELETE FROM taskqueues.matches
     WHERE bot_id = :id AND NOT EXISTS (
         SELECT FROM taskqueues.queue_sets
@@ -121,7 +122,8 @@ def poll(outbox: Outbox, bot: Bot, owner: Owner | None = None, *, take_over: boo
         and (row.unseen < settings.bot_seen_seconds or outbox.db.execute(_TOUCH, id=bot.id))
     ):
         return _as_poll(row)
-    return _as_poll(outbox.db.transact(lambda c: _register(outbox, c, bot, owner)), rival)
+    outbox.db.transact(lambda connection: _register(outbox, connection, bot, owner))
+    return _as_poll(_read(outbox, bot.id), rival)
 
 
 def queues_of(outbox: Outbox, bot_id: str) -> Poll:
@@ -150,7 +152,7 @@ def _as_poll(row: Row[Any] | None, rival: str | None = None) -> Poll:
     return Poll(row.names, sorted(set(row.numbers)), rival)
 
 
-def _register(outbox: Outbox, connection: Connection, bot: Bot, owner: Owner | None) -> Row[Any]:
+def _register(outbox: Outbox, connection: Connection, bot: Bot, owner: Owner | None) -> None:
     settings = outbox.settings
     params = {"id": bot.id, "pairs": bot.pairs, "digest": bot.digest}
     while True:
@@ -170,8 +172,9 @@ def _register(outbox: Outbox, connection: Connection, bot: Bot, owner: Owner | N
         connection.execute(_OWN, {"id": bot.id, **owner._asdict()})
     if changed:
         bounds = {"scopes": scopes_of(bot.pairs), "limit": settings.first_poll_sets}
-        connection.execute(_REMATCH, {**params, **bounds})
-    return connection.execute(_READ.whole, params).one()
+        connection.execute(_MATCH, {**params, **bounds})
+        if old:
+            connection.execute(_UNMATCH, params)
 
 
 def _difference(old: list[str], new: list[str]) -> str:

@@ -11,6 +11,8 @@ from typing import Any
 
 from sqlalchemy import text
 
+from taskqueues.db.engine import NO_BITMAPS
+from taskqueues.db.prepared import Prepared
 from taskqueues.db.scan import scan
 from taskqueues.jobs.outbox import Outbox, outbox_of
 from taskqueues.jobs.system import SystemTask
@@ -41,27 +43,53 @@ _MATCH_BOTS = """
 _QUEUE_SCANNED = text("UPDATE taskqueues.queues SET scanned = true WHERE id = :queue_id")
 
 _CURRENT = "id = :bot_id AND rescan_counter = :counter"
-_PAIRS = text(f"SELECT pairs FROM taskqueues.bots WHERE {_CURRENT}")
-_SETS_AFTER = text(f"""
-    SELECT flat.id FROM unnest(CAST(:scopes AS text[])) AS given (scope), LATERAL (
-        SELECT id FROM taskqueues.queue_sets
-        WHERE scope = given.scope AND id > :after ORDER BY id LIMIT :limit) AS flat
-    WHERE EXISTS (SELECT FROM taskqueues.bots WHERE {_CURRENT})
-    ORDER BY flat.id LIMIT :limit
-""")
-# It only adds. The poll that changed the bot has removed what no longer matched.
-_MATCH_SETS = text(f"""
-    WITH bot AS (SELECT pairs FROM taskqueues.bots WHERE {_CURRENT} FOR SHARE)
+_BOT_TYPES = {"bot_id": "text", "counter": "bigint"}
+_PAIRS = Prepared("pairs", f"SELECT pairs FROM taskqueues.bots WHERE {_CURRENT}", **_BOT_TYPES)
+_SETS_AFTER = Prepared(
+    "sets_after",
+    f"""
+    SELECT ARRAY(
+        SELECT flat.id FROM unnest(:scopes) AS given (scope), LATERAL (
+            SELECT id FROM taskqueues.queue_sets
+            WHERE scope = given.scope AND id > :after ORDER BY id LIMIT :limit) AS flat
+        WHERE EXISTS (SELECT FROM taskqueues.bots WHERE {_CURRENT})
+        ORDER BY flat.id LIMIT :limit) AS ids
+    """,
+    NO_BITMAPS,
+    **_BOT_TYPES,
+    scopes="text[]",
+    after="bigint",
+    limit="int",
+)
+# It only adds. The poll that changed the bot has removed what no longer matched. Most often that
+# poll has also added everything, and then nothing is locked or written here.
+_MATCH_SETS = Prepared(
+    "match_sets",
+    f"""
+    WITH missing AS MATERIALIZED (
+        SELECT queue_id FROM taskqueues.queue_sets WHERE id = ANY(:ids) AND pairs <@ :pairs
+        EXCEPT SELECT queue_id FROM taskqueues.matches WHERE bot_id = :bot_id),
+    bot AS (
+        SELECT FROM taskqueues.bots WHERE {_CURRENT} AND EXISTS (SELECT FROM missing) FOR SHARE)
     INSERT INTO taskqueues.matches (bot_id, queue_id)
     SELECT :bot_id, id FROM taskqueues.queues
-    WHERE id = ANY(ARRAY(
-        SELECT queue_id FROM taskqueues.queue_sets
-        WHERE id = ANY(:ids) AND pairs <@ (SELECT pairs FROM bot)))
+    WHERE id = ANY(ARRAY(SELECT queue_id FROM missing)) AND EXISTS (SELECT FROM bot)
     ORDER BY id FOR KEY SHARE
-    ON CONFLICT DO NOTHING
-""")
-_BOT_SCANNED = text(
-    f"UPDATE taskqueues.bots SET rescan_finished_at = taskqueues.now() WHERE {_CURRENT}"
+    ON CONFLICT DO NOTHING RETURNING queue_id
+    """,
+    NO_BITMAPS,
+    **_BOT_TYPES,
+    ids="bigint[]",
+    pairs="text[]",
+)
+# Only people read this time, so it need not wait for the disk.
+_BOT_SCANNED = Prepared(
+    "bot_scanned",
+    f"""
+    UPDATE taskqueues.bots SET rescan_finished_at = taskqueues.now() WHERE {_CURRENT} RETURNING id
+    """,
+    "SET LOCAL synchronous_commit = off;",
+    **_BOT_TYPES,
 )
 
 
@@ -90,12 +118,10 @@ def rescan(outbox: Outbox, bot_id: str, counter: int, after: int = 0) -> None:
     current = db.execute(_PAIRS, **params)
     if not current:
         return
-    scopes = scopes_of(current[0].pairs)
+    pairs, scopes = current[0].pairs, scopes_of(current[0].pairs)
     scan(
-        lambda key, limit: [
-            r.id for r in db.execute(_SETS_AFTER, scopes=scopes, after=key, limit=limit, **params)
-        ],
-        lambda ids: db.execute(_MATCH_SETS, ids=ids, **params),
+        lambda key, n: db.execute(_SETS_AFTER, scopes=scopes, after=key, limit=n, **params)[0].ids,
+        lambda ids: db.execute(_MATCH_SETS, ids=ids, pairs=pairs, **params),
         after,
         outbox.settings,
     )
