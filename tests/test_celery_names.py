@@ -7,6 +7,7 @@ from celery import Task, canvas
 from celery.app import trace
 from celery.app.amqp import AMQP, Queues
 from celery.backends.base import BaseBackend
+from celery.concurrency.asynpool import AsynPool
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
@@ -22,6 +23,13 @@ def test_the_tracer_is_stored_on_the_task_and_returns_these_fields():
 def test_requests():
     assert callable(Request._context.func)
     assert "self.revoked()" in inspect.getsource(Request.execute_using_pool)
+
+
+def test_the_prefork_pool():
+    assert "job.discard()" in inspect.getsource(AsynPool.flush)
+    assert "job._write_to = proc" in inspect.getsource(AsynPool)
+    assert Request._apply_result is None
+    assert "self.on_close()" in inspect.getsource(Consumer.start)
 
 
 def test_sending():

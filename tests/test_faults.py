@@ -355,3 +355,23 @@ def test_a_worker_with_unacknowledged_messages_outlives_redis(world, cluster, re
         until(lambda n=losses: len(world.starts()) > n)
         world.open("gate")
     assert "Unrecoverable" not in worker.output()
+
+
+def test_a_job_that_starts_as_redis_is_lost_keeps_its_lease(world, cluster, redis, configure):
+    configure(lease_seconds=2)
+    worker = cluster.standard("--concurrency=1")
+    effect.delay("first").get(PATIENCE)
+    child = psutil.Process(world.starts()[0]["pid"])
+    child.suspend()
+    try:
+        result = effect.delay("second", "gate")
+        until(lambda: result.id in worker.output())
+        world.app.control.ping(timeout=PATIENCE, limit=1)  # so it has been written to the pool
+        redis.kill()
+        until(lambda: "Connection to broker lost" in worker.output())
+    finally:
+        child.resume()
+    until(lambda: world.starts("second"))
+    throughout(5, lambda: world.job(result).state == "running")
+    world.open("gate")
+    assert world.reach(result, "succeeded").attempts == 1

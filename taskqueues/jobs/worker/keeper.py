@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Container
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 from celery.concurrency.prefork import TaskPool as Prefork
 from celery.worker import state as worker_state
@@ -39,6 +40,9 @@ class Keeper:
         self._thread = threading.Thread(target=self._run, name="taskqueues-keeper", daemon=True)
         # The routed queues whose jobs this worker may claim. A bot keeps it up to date.
         self.matched_queues: Container[str] = ()
+        # Requests that the pool has been given, but has not yet been heard to accept. Celery
+        # forgets these when it loses the broker, though they may be running.
+        self.handed_over: WeakSet[Any] = WeakSet()
 
     def start(self) -> None:
         """It is never stopped: a warm shutdown waits for running jobs, which need their leases."""
@@ -52,7 +56,7 @@ class Keeper:
 
     def check_lease(self, job_id: str) -> None:
         """A job has been terminated. This runs in the event loop."""
-        for request in _held_requests():
+        for request in self._held_requests():
             if job_id not in request.delivery.ids:
                 continue
             # A batch's token holds while any of its jobs does. The others come again singly.
@@ -96,7 +100,7 @@ class Keeper:
         if began < self._next_beat:
             return
         lease = self._outbox.settings.lease_seconds
-        requests = {request.delivery.token: request for request in _held_requests()}
+        requests = {request.delivery.token: request for request in self._held_requests()}
         jobs = [
             (each, token) for token, request in requests.items() for each in request.delivery.ids
         ]
@@ -121,11 +125,15 @@ class Keeper:
             logger.warning("Job %r is no longer this worker's; stopping it", request.id)
             self._worker.pool.terminate_job(request.worker_pid, signal.SIGKILL)
 
-
-def _held_requests() -> list[Any]:
-    while True:
-        try:
-            held = {*worker_state.reserved_requests, *worker_state.active_requests}
-        except RuntimeError:  # the event loop changed a set meanwhile
-            continue
-        return [request for request in held if getattr(request, "delivery", None)]
+    def _held_requests(self) -> list[Any]:
+        while True:
+            try:
+                # In the order in which a request passes through them, so that none is missed.
+                held = {
+                    *worker_state.reserved_requests,
+                    *self.handed_over,
+                    *worker_state.active_requests,
+                }
+            except RuntimeError:  # the event loop changed a set meanwhile
+                continue
+            return [request for request in held if getattr(request, "delivery", None)]

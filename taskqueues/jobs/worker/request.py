@@ -57,7 +57,12 @@ class JobRequest(Request):  # type: ignore[misc]
             queue = self.delivery_info["routing_key"]
             matched = queue if queue in self.keeper.matched_queues else None
             self.request_dict[HEADER] = self.delivery._replace(matched_queue=matched), os.getpid()
+            self.keeper.handed_over.add(self)
         return False
+
+    def on_accepted(self, pid: int, time_accepted: float) -> None:
+        super().on_accepted(pid, time_accepted)
+        self.keeper.handed_over.discard(self)
 
     def terminate(self, pool: Any, signal: Any = None) -> None:
         self._cancel_job()

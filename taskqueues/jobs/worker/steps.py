@@ -83,6 +83,7 @@ class MessagesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         consumer.on_invalid_task = partial(_on_invalid, consumer, consumer.on_invalid_task)
         consumer.on_decode_error = partial(_on_undecodable, consumer, consumer.on_decode_error)
         consumer.create_task_handler = partial(_handler, consumer, consumer.create_task_handler)
+        consumer.on_close = partial(_on_close, consumer, consumer.on_close)
 
     def start(self, consumer: Any) -> None:
         keeper_of(consumer).start()
@@ -163,6 +164,16 @@ def _handler(consumer: Any, create: Callable[[], Callable[[Any], None]]) -> Call
             consumer.on_invalid_task(None, message, error)
 
     return handle_or_reject
+
+
+def _on_close(consumer: Any, celerys: Callable[[], None]) -> None:
+    # On losing Redis, a prefork pool drops what it has not heard to be accepted. A job that it has
+    # already written to a process runs all the same, and must stay in view to keep its lease.
+    for request in list(keeper_of(consumer).handed_over):
+        pending = request._apply_result and request._apply_result()
+        if getattr(pending, "_write_to", None):
+            pending.discard = lambda: None
+    celerys()
 
 
 def _read_or_drop(read: Callable[[], object]) -> object:
