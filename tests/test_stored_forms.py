@@ -54,6 +54,11 @@ def test_calls_that_differ_only_in_their_arguments_share_an_envelope(world):
     assert world.value("SELECT count(DISTINCT envelope) FROM taskqueues.jobs") == 1
 
 
+def test_a_callers_own_headers_are_kept_whatever_they_hold(world):
+    own = {"none": None, "zero": 0, "empty": "", "root_id": "another"}
+    assert own.items() <= headers_of(world, world.enqueue(echo.s(), headers=own)).items()
+
+
 @pytest.mark.parametrize("how", ["option", "signal", "size"])
 def test_masked_arguments_stay_masked(app, world, monkeypatch, how):
     def mask(headers, **_):

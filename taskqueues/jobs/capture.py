@@ -22,6 +22,7 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs.batch import Batch, current_batch, sending
 from taskqueues.jobs.canvas import prepare_links
 from taskqueues.jobs.envelope import shorten
+from taskqueues.jobs.ids import new_id
 from taskqueues.jobs.insert import NewJob
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.jobs.payload import PayloadError, to_json
@@ -70,8 +71,8 @@ def send_task(
             )
         return celery_send(name, **options)
 
-    if options.get("task_id") is not None:
-        check_name(options["task_id"], "task_id")
+    given_id = options.get("task_id")
+    options["task_id"] = new_id() if given_id is None else check_name(given_id, "task_id")
     route = take_route(outbox, name, options, succeeds.claim if succeeds else None)
     prepare_links(outbox, options)
     on_end = options.pop(ON_END, None)
@@ -120,6 +121,7 @@ def capture_message(intent: Intent, name: str, message: Any, options: dict[str, 
             f"task_routes gives {name!r} dimensions or slices; give them to the task or the call"
         )
     headers, properties, body, _ = message
+    headers = {header: value for header, value in headers.items() if value is not None}
     headers.update(options.get("headers") or {})
     properties.update((k, v) for k, v in options.items() if k not in _PUBLISHING_OPTIONS)
     route = intent.route or Route(_queue_name(outbox, options, intent.names_queue))

@@ -18,10 +18,12 @@ def shorten(
     job_id: str, task: str, body: str, headers: Mapping[str, Any], properties: Mapping[str, Any]
 ) -> dict[str, dict[str, Any]]:
     implied = _implied(job_id, task, json.loads(body) if shows_itself(body) else None)
-    # Celery takes a missing header for None, so only one that would be implied has to say so.
+    # One that a signal's receiver has removed must not come back.
     given = dict.fromkeys(implied) | dict(headers)
     return {
-        "headers": {name: value for name, value in given.items() if value != implied.get(name)},
+        "headers": {
+            name: value for name, value in given.items() if value != implied.get(name, ...)
+        },
         "properties": {
             name: value
             for name, value in properties.items()
