@@ -17,7 +17,7 @@ from sqlalchemy import text
 
 from bench.speed import latency, ours
 from bench.speed.rig import RUNS, Figures, Rig, medians, microseconds
-from bench.speed.throughput import ours_rate
+from bench.speed.throughput import ours_rate, plain_rate
 from taskqueues import enqueue
 from taskqueues.matching.identity import Kind
 
@@ -116,6 +116,8 @@ def _costs(rig: Rig, bots: int) -> dict[str, float]:
         ),
         enqueue=add,
         run_a_job=lambda: 1e6 / ours_rate(rig, ours.single, 3000),
+        # Size cannot touch this one, so it shows how much the machine itself has changed.
+        plain_celery=lambda: 1e6 / plain_rate(rig),
     )
 
 

@@ -33,8 +33,8 @@ class Rig:
         common = ("--concurrency=2", "--without-mingle", "--without-gossip", "-n", "timed@local")
         return self.running("celery", "-A", app_path, "worker", *common, *options)
 
-    def plain_worker(self) -> Any:
-        return self.worker(app_path=plain.APP_PATH)
+    def plain_worker(self, *options: str) -> Any:
+        return self.worker(*options, app_path=plain.APP_PATH)
 
     def fill(self, task: Any, jobs: int, **options: Any) -> None:
         with ours.app.engine.begin() as connection:
@@ -73,9 +73,9 @@ def rigged(env: Mapping[str, str]) -> Iterator[Rig]:
         yield rig
 
 
-def medians(**measures: Callable[[], float]) -> dict[str, float]:
+def medians(runs: int = RUNS, /, **measures: Callable[[], float]) -> dict[str, float]:
     """Take the measures in turn, so that a slow minute falls on all of them."""
-    rounds = [{name: measure() for name, measure in measures.items()} for _ in range(RUNS)]
+    rounds = [{name: measure() for name, measure in measures.items()} for _ in range(runs)]
     return {name: statistics.median(each[name] for each in rounds) for name in measures}
 
 

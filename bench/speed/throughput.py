@@ -12,13 +12,20 @@ from sqlalchemy.orm import Session
 from bench.speed import marks, ours, plain
 from bench.speed.rig import Figures, Rig, medians, microseconds
 from taskqueues import enqueue, enqueue_many
+from taskqueues.jobs.ids import new_id
 
 _FEW, _MANY = 4000, 30_000
+# These measures last seconds, and a shared machine's speed changes as quickly.
+_RUNS = 7
+_INSERT_JOB_ROW = text("""
+    INSERT INTO taskqueues.jobs (id, task, envelope, body, queue, priority, due_at)
+    VALUES (:id, 'single', '{"headers":{},"properties":{}}', :body, 'bare', 0, now() + '1 day')
+""")
 
 
-def ours_rate(rig: Rig, task: object, jobs: int) -> float:
+def ours_rate(rig: Rig, task: object, jobs: int, *options: str) -> float:
     rig.fill(task, jobs)
-    with rig.worker("-Q", "celery"):
+    with rig.worker("-Q", "celery", *options):
         rate = marks.drain_rate(jobs)
         rig.settle()
     return rate
@@ -32,9 +39,9 @@ def _publish(jobs: int) -> float:
     return jobs / (time.perf_counter() - began)
 
 
-def _plain_rate(rig: Rig) -> float:
+def plain_rate(rig: Rig, *options: str) -> float:
     _publish(_FEW)
-    with rig.plain_worker():
+    with rig.plain_worker(*options):
         rate = marks.drain_rate(_FEW)
     plain.app.control.purge()
     return rate
@@ -55,13 +62,17 @@ def _peer_rate(rig: Rig, name: str, jobs: int, processes: int, batch: int = 0) -
 def single(rig: Rig) -> Figures:
     _peer("procrastinate", "install")
     found = medians(
+        _RUNS,
         ours=partial(ours_rate, rig, ours.single, _FEW),
-        plain=partial(_plain_rate, rig),
+        plain=partial(plain_rate, rig),
         procrastinate=partial(_peer_rate, rig, "procrastinate", _FEW, 2),
+        ours_with_4=partial(ours_rate, rig, ours.single, _FEW, "--concurrency=4"),
+        plain_with_4=partial(plain_rate, rig, "--concurrency=4"),
     )
     return {
         "jobs a second": found,
         "to plain Celery (at least 0.75)": found["ours"] / found["plain"],
+        "the same with pools of 4": found["ours_with_4"] / found["plain_with_4"],
         "to procrastinate (over 1)": found["ours"] / found["procrastinate"],
     }
 
@@ -69,6 +80,7 @@ def single(rig: Rig) -> Figures:
 def batched(rig: Rig) -> Figures:
     _peer("pgqueuer", "install")
     found = medians(
+        _RUNS,
         ours=partial(ours_rate, rig, ours.batched, _MANY),
         pgqueuer_default=partial(_peer_rate, rig, "pgqueuer", _MANY // 2, 1, 10),
         pgqueuer_tuned=partial(_peer_rate, rig, "pgqueuer", _MANY, 2, 100),
@@ -107,20 +119,27 @@ def producers(rig: Rig) -> Figures:
     def bare(session: Session, number: int) -> object:
         return session.execute(insert, {"payload": f"[{number}]"})
 
+    def job_row(session: Session, number: int) -> object:
+        return session.execute(_INSERT_JOB_ROW, {"id": new_id(), "body": f"[[{number}],{{}},{{}}]"})
+
     def job(session: Session, number: int) -> object:
         return enqueue(session, ours.single.s(number), dimensions=needs)
 
     costs = medians(
+        _RUNS,
         enqueue=partial(each, job, False),
         insert=partial(each, bare, False),
+        insert_into_jobs=partial(each, job_row, False),
         enqueue_and_commit=partial(each, job, True),
         insert_and_commit=partial(each, bare, True),
     )
-    rates = medians(enqueue_many=many, plain=partial(_publish, 2000))
+    rates = medians(_RUNS, enqueue_many=many, plain=partial(_publish, 2000))
     return {
         "microseconds": costs,
         "jobs a second": rates,
         "enqueue to a bare INSERT (at most 2)": costs["enqueue"] / costs["insert"],
-        "the same with the commit": costs["enqueue_and_commit"] / costs["insert_and_commit"],
+        "to a bare INSERT into the jobs' table": costs["enqueue"] / costs["insert_into_jobs"],
+        "to the first, both with their commit": costs["enqueue_and_commit"]
+        / costs["insert_and_commit"],
         "enqueue_many to plain Celery (at least 10)": rates["enqueue_many"] / rates["plain"],
     }
