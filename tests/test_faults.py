@@ -360,13 +360,17 @@ def test_a_worker_with_unacknowledged_messages_outlives_redis(world, cluster, re
 def test_a_job_that_starts_as_redis_is_lost_keeps_its_lease(world, cluster, redis, configure):
     configure(lease_seconds=2)
     worker = cluster.standard("--concurrency=1")
-    effect.delay("first").get(PATIENCE)
+    effect.delay("first")
+    until(lambda: "succeeded in" in worker.output())
+    inspect = world.app.control.inspect(timeout=PATIENCE, limit=1)
+    until(lambda: inspect.active() == {"w@local": []})
     child = psutil.Process(world.starts()[0]["pid"])
     child.suspend()
     try:
         result = effect.delay("second", "gate")
         until(lambda: result.id in worker.output())
-        world.app.control.ping(timeout=PATIENCE, limit=1)  # so it has been written to the pool
+        for _ in range(2):  # a whole turn of the event loop, which writes the job to the pool
+            assert inspect.ping()
         redis.kill()
         until(lambda: "Connection to broker lost" in worker.output())
     finally:
