@@ -38,7 +38,7 @@ def run_fleet(console: Console, paths: Sequence[Path]) -> None:
             stage.stack.retire(workers)
             left = [order for order in left if order not in served]
             console.print(
-                f"Workers {min(wave)} to {max(wave)}: {len(served)} jobs ended, {len(left)} wait."
+                f"Workers {min(wave)} to {max(wave)}: {len(served)} done, {len(left)} waiting."
             )
         fail_on([stage.fault_of(order) for order in orders])
         ran = Counter(worker for order in orders for worker in stage.workers_that_ran(order))
