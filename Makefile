@@ -8,7 +8,9 @@ demo: $(READY)
 	$(BIN)/taskqueues demo
 
 # Most tests wait on other processes, so more of them than cores can run at once.
+# Under PYTHONDONTWRITEBYTECODE, each of those processes would compile the source anew.
 test: lint
+	$(BIN)/python -m compileall -q taskqueues workers tests/project.py
 	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: $(READY)

@@ -1,3 +1,14 @@
+import gc
+
 from taskqueues.cli import main
 
-main(prog_name="taskqueues")
+
+def _run() -> None:
+    # What is imported so far lives as long as the process. Searching it for garbage at exit
+    # would take a fifth of a short command's time.
+    gc.freeze()
+    main(prog_name="taskqueues")
+
+
+if __name__ == "__main__":
+    _run()
