@@ -1,15 +1,18 @@
 """Real servers for every test: a database cloned from a template, and a Redis of its own."""
 
 import itertools
+import json
 import os
 import shutil
 from contextlib import ExitStack, closing
 
 import psycopg2
 import pytest
+from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
 from taskqueues import App
+from taskqueues.cli import main, root
 from taskqueues.db.migrate import migrate
 from taskqueues.local.account import scratch_folder
 from taskqueues.local.child import stop_all
@@ -129,6 +132,19 @@ def app(clean_environment, make_database, redis, scratch, configure, monkeypatch
 @pytest.fixture
 def world(app, redis, scratch):
     return World(app, redis, scratch)
+
+
+@pytest.fixture
+def cli(app, monkeypatch):
+    """Run a command in this process, on the test's app."""
+    monkeypatch.setattr(root, "find_app", lambda _: app)
+
+    def run(*argv, code=0):
+        done = CliRunner().invoke(main, ["-A", "proj", *map(str, argv)], catch_exceptions=False)
+        assert done.exit_code == code, done.output
+        return json.loads(done.stdout) if "--json" in argv else done.output
+
+    return run
 
 
 @pytest.fixture

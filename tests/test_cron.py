@@ -11,7 +11,7 @@ from taskqueues import TaskQueuesError
 from taskqueues.cron.report import list_crons, list_slots
 from taskqueues.cron.sweep import sweep
 from tests.project import add, render, slot
-from tests.support import PATIENCE, command, until
+from tests.support import PATIENCE, until
 
 
 def at(time):
@@ -281,22 +281,19 @@ def test_a_relative_job_on_a_bot_goes_on_after_failures(app, world, cluster):
     assert app.crons.trigger("manual").get(PATIENCE) == 3
 
 
-def test_the_commands(app, world):
-    def cron(*argv):
-        return command("-A", "tests.project", "cron", *argv)
-
-    assert "did you mean" in cron("start", "c", "@daily", "tests.project.ad").stderr
-    cron("start", "c", "@daily", add.name, "--args=[1,2]", "--dimension=os=a", "--jitter=90")
-    cron("pause", "c")
-    [listed] = json.loads(cron("list", "--json").stdout)
+def test_the_commands(app, cli):
+    assert "did you mean" in cli("cron", "start", "c", "@daily", "tests.project.ad", code=1)
+    cli("cron", "start", "c", "@daily", add.name, "--args=[1,2]", "--dimension=os=a", "--jitter=90")
+    cli("cron", "pause", "c")
+    [listed] = cli("cron", "list", "--json")
     assert (listed["name"], listed["task"], listed["paused"]) == ("c", add.name, True)
-    job_id = cron("trigger", "c").stdout.strip()
+    job_id = cli("cron", "trigger", "c").strip()
     assert "os=a" in app.jobs.get(job_id).queue
-    cron("resume", "c")
-    assert cron("backfill", "c", "2020-01-01", "2020-01-03").stdout == "Slots to run: 3.\n"
-    assert "2020-01-02 00:00:00Z  backfill  waiting" in cron("list", "c").stdout
-    cron("remove", "c")
-    assert cron("list").stdout == "There is no cron job.\n"
+    cli("cron", "resume", "c")
+    assert cli("cron", "backfill", "c", "2020-01-01", "2020-01-03") == "Slots to run: 3.\n"
+    assert "2020-01-02 00:00:00Z  backfill  waiting" in cli("cron", "list", "c")
+    cli("cron", "remove", "c")
+    assert cli("cron", "list") == "There is no cron job.\n"
 
 
 def test_correcting_a_job_replaces_its_unserved_run(app, world, line):

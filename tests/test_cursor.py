@@ -1,4 +1,3 @@
-import json
 import random
 import threading
 import time
@@ -14,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from taskqueues import TaskQueuesError
 from taskqueues.cursor import AlreadyCompleted, CursorHeld, LockInUse, LockLost
 from taskqueues.cursor.report import list_cursors
-from tests.support import command, frozen, in_parallel, throughout, until
+from tests.support import frozen, in_parallel, throughout, until
 
 DAY = timedelta(days=1)
 
@@ -131,18 +130,18 @@ def test_an_operators_move_fences_the_runner(app, world, roll, in_june):
     assert (roll(), world.effects()) == (june(3), {"03": 1})
 
 
-def test_hold_stops_the_cursor_after_a_crash_until_an_operator_decides(world, roll, in_june):
+def test_hold_stops_the_cursor_after_a_crash_until_an_operator_decides(world, roll, in_june, cli):
     with mid_period(roll, on_crash="hold") as dead:
         world.stop_clock_at(june(6, 2))
         for _ in range(2):
             with pytest.raises(CursorHeld, match="cursor resume"):
                 roll(on_crash="hold")
     assert isinstance(dead.exception(), TaskQueuesError | DBAPIError)
-    assert json.loads(command("cursor", "list", "--json").stdout)[0]["state"] == "held"
-    assert "--scope" in command("cursor", "set", "deposit", "2006-06-05").stderr
-    command("cursor", "resume", "deposit", "--scope=com")
+    assert cli("cursor", "list", "--json")[0]["state"] == "held"
+    assert "--scope" in cli("cursor", "set", "deposit", "2006-06-05", code=1)
+    cli("cursor", "resume", "deposit", "--scope=com")
     assert roll(on_crash="hold") == june(6)
-    command("cursor", "set", "deposit", "2006-06-05", "--scope=com")
+    cli("cursor", "set", "deposit", "2006-06-05", "--scope=com")
     assert roll() == june(5)
 
 

@@ -1,26 +1,7 @@
 """The operators' commands."""
 
-import json
-
-import pytest
-from click.testing import CliRunner
-
-from taskqueues.cli import main, root
 from tests.project import add, boom, echo, effect
 from tests.support import PATIENCE, until
-
-
-@pytest.fixture
-def cli(app, monkeypatch):
-    """Run a command in this process, on the test's app."""
-    monkeypatch.setattr(root, "find_app", lambda _: app)
-
-    def run(*argv, code=0):
-        done = CliRunner().invoke(main, ["-A", "proj", *map(str, argv)], catch_exceptions=False)
-        assert done.exit_code == code, done.output
-        return json.loads(done.stdout) if "--json" in argv else done.output
-
-    return run
 
 
 def test_status_says_what_to_start_and_notices_roles_coming_and_going(cli, world, cluster, redis):
