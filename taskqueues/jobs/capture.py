@@ -23,7 +23,7 @@ from taskqueues.jobs.batch import Batch, current_batch, sending
 from taskqueues.jobs.canvas import prepare_links
 from taskqueues.jobs.envelope import shorten
 from taskqueues.jobs.ids import new_id
-from taskqueues.jobs.insert import NewJob
+from taskqueues.jobs.insert import PRIORITIES, NewJob
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.jobs.payload import PayloadError, to_json
 from taskqueues.jobs.placing import check_plain_task, find_task, names_queue, placing_in, take_route
@@ -210,7 +210,7 @@ def _lane_priority(priority: object) -> int:
         return 0
     if isinstance(priority, bool) or not isinstance(priority, int):
         raise TaskQueuesError(f"priority is {show(priority)}; give 0 (most urgent) to 9")
-    return min(max(priority, 0), 9)
+    return min(max(priority, PRIORITIES[0]), PRIORITIES[-1])
 
 
 def _queue_name(outbox: Outbox, options: dict[str, Any], named: bool) -> str:

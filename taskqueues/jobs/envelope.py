@@ -17,7 +17,7 @@ _PLAIN_BODY_BYTES = 400
 def shorten(
     job_id: str, task: str, body: str, headers: Mapping[str, Any], properties: Mapping[str, Any]
 ) -> dict[str, dict[str, Any]]:
-    implied = _implied(job_id, task, json.loads(body) if shows_itself(body) else None)
+    implied = _implied(job_id, task, body)
     # One that a signal's receiver has removed must not come back.
     given = dict.fromkeys(implied) | dict(headers)
     return {
@@ -35,7 +35,7 @@ def shorten(
 def message_of(job_id: str, task: str, envelope: str, body: str) -> tuple[dict[str, Any], Any]:
     """Return the whole headers and properties."""
     stored = from_json(envelope)
-    implied = _implied(job_id, task, json.loads(body) if shows_itself(body) else None)
+    implied = _implied(job_id, task, body)
     headers = {**implied, **stored["headers"], "id": job_id, "task": task}
     return headers, {"correlation_id": job_id, **stored["properties"]}
 
@@ -45,7 +45,7 @@ def stored_request(
 ) -> tuple[Any, Any, dict[str, Any]]:
     """Return a row's arguments, and the request that its own message would have made."""
     args, kwargs, embedded = decoded = from_json(body)
-    implied = _implied(job_id, task, decoded if shows_itself(body) else None)
+    implied = _implied(job_id, task, body, decoded)
     return args, kwargs, {**implied, **from_json(envelope)["headers"], **embedded, "id": job_id}
 
 
@@ -54,7 +54,7 @@ def shows_itself(body: str) -> bool:
     return len(body) < _PLAIN_BODY_BYTES and TYPE_MARKER not in body
 
 
-def _implied(job_id: str, task: str, plain_body: Any) -> dict[str, Any]:
+def _implied(job_id: str, task: str, body: str, decoded: Any = None) -> dict[str, Any]:
     headers = {
         "lang": "py",
         "task": task,
@@ -65,6 +65,7 @@ def _implied(job_id: str, task: str, plain_body: Any) -> dict[str, Any]:
         "replaced_task_nesting": 0,
         "stamps": {},
     }
-    if plain_body is not None:
-        headers["argsrepr"], headers["kwargsrepr"] = repr(tuple(plain_body[0])), repr(plain_body[1])
+    if shows_itself(body):
+        args, kwargs, _ = decoded or json.loads(body)
+        headers["argsrepr"], headers["kwargsrepr"] = repr(tuple(args)), repr(kwargs)
     return headers

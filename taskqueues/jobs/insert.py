@@ -12,6 +12,9 @@ from taskqueues.db.arrays import array_literal
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs.wake import Waker
 
+# Redis's range, most urgent first. The table has a check for it.
+PRIORITIES = range(10)
+
 
 class NewJob(NamedTuple):
     id: str

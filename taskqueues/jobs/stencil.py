@@ -29,6 +29,7 @@ _NOT_FOR_STENCILS = ("link", "link_error", "chain", "chord", "task_id", "argsrep
 _REPR_LENGTH = 1024
 _MOST_STENCILS = 512
 
+# Not kombu's encoder: options that are more than plain JSON must fail here, and get no stencil.
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -60,7 +61,7 @@ class _Stencil:
             task.__header__(*args, **kwargs)
         body = to_json([args, kwargs, {}], "the arguments", batch.outbox.settings.max_payload_bytes)
         envelope = self.job.envelope if shows_itself(body) else self._showing(args, kwargs)
-        job = NewJob(
+        job = NewJob(  # by position, which is faster than `_replace`
             new_id(), self.job.task, envelope, body, digest_key(task.name, key), *self.job[5:]
         )
         batch.jobs.append(job)

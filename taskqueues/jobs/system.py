@@ -10,7 +10,6 @@ from sqlalchemy import Connection
 
 from taskqueues._durations import DAY
 from taskqueues.jobs.batch import Batch, gathering
-from taskqueues.jobs.ids import new_id
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.settings import Settings
 
@@ -71,6 +70,7 @@ def send_on_end(app: Celery, on_end: str | None) -> None:
 def _send(
     app: Celery, name: str, args: Sequence[object], queue: str, options: dict[str, Any]
 ) -> str:
-    options = {"task_id": new_id(), "add_to_parent": False, "ignore_result": True, **options}
-    result = app.send_task(name, args, queue=queue, **options)
+    result = app.send_task(
+        name, args, queue=queue, add_to_parent=False, ignore_result=True, **options
+    )
     return str(result.id)

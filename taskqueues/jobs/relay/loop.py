@@ -11,6 +11,7 @@ from taskqueues.db.schema import check_schema
 from taskqueues.errors import BrokerUnavailable, TaskQueuesError
 from taskqueues.jobs import presence
 from taskqueues.jobs.broker import Broker
+from taskqueues.jobs.insert import PRIORITIES
 from taskqueues.jobs.outbox import Outbox
 from taskqueues.jobs.relay import lanes
 from taskqueues.jobs.relay.announce import Announcer
@@ -125,8 +126,8 @@ class Relay:
             self._next_full_pass = now + max(settings.relay_poll_seconds, spent / _FULL_PASS_SHARE)
         elif len(ripe) == 1 and ripe[0] in woken:
             # Trying every priority starts the job sooner than asking which lanes there are.
-            self._pass([lanes.Lane(ripe[0], priority, 0) for priority in range(10)])
-            self._look_soon(ripe, _FIRST_REFILL_PAUSE)
+            self._pass([lanes.Lane(ripe[0], priority, 0) for priority in PRIORITIES])
+            self._look_soon(ripe, _FIRST_REFILL_PAUSE)  # to learn of jobs that are not due yet
         elif ripe:
             self._pass(lanes.pending_lanes(self._outbox.db, ripe))
         self._announcer.send_if_due()
