@@ -193,6 +193,15 @@ def test_the_readmes_example_and_a_restart_of_up(typed, scratch):
     until(lambda: gone(family))
 
 
+def test_sigterm_ends_up_and_all_that_it_started(typed, scratch):
+    up = typed(f"taskqueues up --data-dir '{scratch}/data'", "Ctrl-C stops")
+    family = psutil.Process(up.pid).children(recursive=True)
+    assert len(family) > 5
+    os.kill(up.pid, signal.SIGTERM)
+    up.wait(PATIENCE)
+    assert gone(family)
+
+
 def test_a_failed_start_leaves_no_process(scratch):
     (scratch / "proj.py").write_text(
         "import sys, taskqueues\napp = taskqueues.App()\n"

@@ -238,6 +238,22 @@ def test_a_rolling_cursor_catches_up_on_a_bot_and_a_hung_run_is_killed(
     assert world.count("jobs", "state = 'failed'") == 0
 
 
+def test_as_a_task_a_held_lock_is_retried_and_a_done_period_is_success(
+    app, world, roll, in_june, cluster, configure, monkeypatch
+):
+    configure(cursor_check_seconds=600)
+    monkeypatch.setenv("PROJECT_HAS_CURSOR", "1")
+    cluster.relay(), cluster.bot("b", "os=a")
+    cluster.wait_ready()
+    with mid_period(roll):
+        check = app.send_task("tests.project.deposit", ["com"], dimensions={"os": "a"})
+        until(lambda: check.state == "RETRY")
+    assert cursor(world)["watermark"] == june(7)
+    world.stop_clock_at(june(6, 0, 32))
+    world.reach(check, "succeeded")
+    assert world.starts() == []
+
+
 def test_a_move_made_before_a_dead_runners_lock_runs_out_is_the_decision(app, world, roll, in_june):
     with mid_period(roll, on_crash="hold"):
         app.cursors.set("deposit", june(5), scope="com")

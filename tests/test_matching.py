@@ -130,6 +130,14 @@ def test_a_repeat_poll_is_one_statement_and_writes_only_the_last_seen_time(app, 
     assert world.pending_scans() == []
 
 
+def test_a_rescans_reason_is_the_pairs_added_and_removed(app, world):
+    app.matcher.assert_bot({"id": "b", "os": "old", "gpu": "nv"})
+    world.drain_scans()
+    app.matcher.assert_bot({"id": "b", "os": "new", "gpu": "nv"})
+    assert [args for _, _, args in world.pending_scans()] == [["b", 2, "+os:new -os:old"]]
+    assert world.value("SELECT rescan_reason FROM taskqueues.bots") == "+os:new -os:old"
+
+
 def test_the_periodic_rescan(app, world):
     app.matcher.assert_bot(BOT)
     world.drain_scans()
