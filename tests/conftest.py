@@ -120,9 +120,14 @@ def configure(monkeypatch):
 
 
 @pytest.fixture
-def app(clean_environment, make_database, redis, scratch, configure, monkeypatch):
+def database_url(make_database):
+    return make_database()
+
+
+@pytest.fixture
+def app(clean_environment, database_url, redis, scratch, configure, monkeypatch):
     """A fresh current app, to which the project's shared tasks bind."""
-    configure(database_url=make_database(), broker_url=redis.url)
+    configure(database_url=database_url, broker_url=redis.url)
     for name, value in {**QUICK, "PROJECT_FOLDER": str(scratch)}.items():
         monkeypatch.setenv(name, value)
     with App("project") as made:

@@ -48,6 +48,20 @@ def throughout(seconds, condition):
         time.sleep(0.05)
 
 
+def missing_from(new, old, *, values=True, path=""):
+    """List the places where `new` lacks a field that `old` has, or has another value there."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        lacking, shared = [f"{path}/{key}" for key in old if key not in new], old.keys() & new
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        lacking, shared = [], range(len(old))
+    else:
+        same = old == new if values else not isinstance(old, dict)
+        return [] if same else [f"{path}: {old!r} became {new!r}"]
+    for key in shared:
+        lacking += missing_from(new[key], old[key], values=values, path=f"{path}/{key}")
+    return lacking
+
+
 def in_parallel(*calls):
     with ThreadPoolExecutor(len(calls)) as pool:
         return [future.result() for future in [pool.submit(call) for call in calls]]

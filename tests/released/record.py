@@ -1,0 +1,122 @@
+"""Record what a release stores and prints, for later releases to be tested against.
+
+Copy this folder into the `tests` of a checkout of that release, and run there:
+
+    python -m tests.released.record FOLDER
+"""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+from celery import chord, group
+
+from taskqueues import Slice, enqueue_many
+from taskqueues.local.binaries import postgres_folder
+from taskqueues.local.stack import local_stack
+from tests import project
+from tests.project import add, app, batched, boom, echo, effect, flaky, slot, total
+from tests.released.interface import describe, printed
+from tests.support import PATIENCE, Cluster, World, until
+
+COMMANDS = [
+    *("status", "queues", "bots list", "bots show quarantined", "cron list", "cron list hourly"),
+    *("cursor list", "jobs list --limit=500", "explain --dimension=os=late", "explain routed"),
+    *(f"jobs show {name}" for name in ("succeeded", "failed", "running", "sliced", "delayed")),
+]
+ELSEWHERE = {"queue": "elsewhere"}
+
+
+def named(task, name, *args, **options):
+    return task.si(*args).set(task_id=name, **options)
+
+
+def end_some_jobs(world):
+    named(echo, "succeeded", "a\0b 🦀", {"deep": [1.5, None]}).delay().get(PATIENCE)
+    broken = named(boom, "failed", "failed", "mended") | named(effect, "cut-off", "cut-off")
+    world.reach(broken.delay().parent, "failed")
+    world.reach(named(flaky, "spent", "spent", 9).delay(), "failed")
+    world.reach(named(effect, "expired", "expired", expires=0.1, **ELSEWHERE).delay(), "expired")
+    nobody = [Slice({"os": "none"}, 60)]
+    world.reach(named(effect, "refused", "refused", slices=nobody).delay(), "no_resource")
+    app.jobs.cancel(named(effect, "cancelled", "cancelled", countdown=60).delay().id)
+    saved = group(add.s(1, 1), add.s(2, 2)).apply_async(task_id="saved-group")
+    saved.save()
+    saved.get(PATIENCE)
+    project.plain.apply_async(["plain"], task_id="plain").get(PATIENCE)
+
+
+def leave_some_half_done(world):
+    steps = [add.si(1, 2), add.s(3).set(**ELSEWHERE), add.s(4).set(task_id="chain-end")]
+    (steps[0] | steps[1] | steps[2]).delay().parent.parent.get(PATIENCE)
+    members = [add.s(1, 2), add.s(3, 4).set(**ELSEWHERE)]
+    chord(members, total.s().set(task_id="chord-body")).delay().parent[0].get(PATIENCE)
+    world.reach(named(effect, "queued", "queued", **ELSEWHERE).delay(), "queued")
+    late = [Slice({"os": "none"}, 600, True), Slice({"os": "late"}, 86_400, True)]
+    sliced = named(effect, "sliced", "sliced", slices=late).delay()
+    until(lambda: world.job(sliced).queue)
+    named(effect, "routed", "routed", dimensions={"os": "late"}).delay()
+    world.reach(named(effect, "running", "running", "gate").delay(), "running")
+
+
+def leave_some_waiting(world):
+    named(effect, "keyed", "keyed", key="k").delay()
+    named(effect, "delayed", "delayed", countdown=900).delay()
+    named(effect, "doomed", "doomed", countdown=900, expires=300).delay()
+    named(effect, "unplaced", "unplaced", slices=[Slice({"os": "late"}, 86_400, True)]).delay()
+    named(boom, "errback", "errback").apply_async(link_error=project.on_error.s())
+    with app.engine.begin() as connection:
+        enqueue_many(connection, [batched.s(f"batched {n}", "session") for n in range(5)])
+    app.crons.start("hourly", "with 1h interval", slot.s())
+    app.crons.start("manual", "triggered", effect.s("triggered"))
+    app.crons.trigger("manual")
+    app.crons.start("paused", "0 9 * * *", effect.s("paused"), timezone="Europe/Berlin")
+    app.crons.pause("paused")
+    app.cursors.set("export", world.value("SELECT now()") - timedelta(hours=36), scope="com")
+    app.matcher.assert_bot({"id": "quarantined", "os": "late"})
+    app.matcher.quarantine("quarantined", "a bad disk")
+    app.matcher.assert_bot({"id": "idle", "os": "other", "pool": "farm"})
+
+
+def anonymous(text):
+    """Take out what tells of the machine that made the record."""
+    text = re.sub(r'(File \\*")/[^"\\]*/', r"\1", text)
+    return re.sub(rf"\b{re.escape(socket.gethostname())}\b", "host", text)
+
+
+def record(folder):
+    with local_stack(app, "tests.project") as stack:
+        os.environ.update(stack.env, PROJECT_FOLDER=str(stack.folder))
+        world = World(app, stack.redis, stack.folder)
+        world.sql(project.TABLES)
+        cluster = Cluster("tests.project", stack.folder, {})
+        stack.roles = cluster.roles
+        worker = cluster.standard()
+        end_some_jobs(world)
+        leave_some_half_done(world)
+        worker.signal_group(signal.SIGKILL)
+        cluster.roles[0].stop()
+        leave_some_waiting(world)
+
+        now = world.value("SELECT now()")
+        world.stop_clock_at(now)
+        outputs = {line: printed(line) for line in COMMANDS}
+        argv = [postgres_folder(None) / "pg_dump", "--inserts", "--no-owner", stack.postgres.url()]
+        dump = subprocess.check_output(argv, text=True)
+        fields = {line: printed(line) for line in ("tidy", "submit any", "cron next @daily")}
+
+    statements = [line for line in dump.splitlines() if line and not line.startswith(("--", "\\"))]
+    files = {"interface": describe(), "outputs": {"values": outputs, "fields": fields}}
+    (folder / "dump.sql").write_text(anonymous("\n".join(statements)) + "\n")
+    for name, content in files.items():
+        (folder / f"{name}.json").write_text(anonymous(json.dumps(content, indent=1)) + "\n")
+
+
+if __name__ == "__main__":
+    record(Path(sys.argv[1]))

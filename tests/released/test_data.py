@@ -1,0 +1,125 @@
+"""What a release stored opens whole. `record.py` made the dump, and says what each job is."""
+
+import json
+import re
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+
+import psycopg2
+import pytest
+from celery.exceptions import TaskRevokedError
+from celery.result import GroupResult
+
+from taskqueues.cursor import AlreadyCompleted
+from tests.project import effect
+from tests.released.interface import printed
+from tests.support import PATIENCE, fetch, missing_from, until
+
+RECORD = Path(__file__).parent / "r0003"
+OUTPUTS = json.loads((RECORD / "outputs.json").read_text())
+SERIES = """up backlog_jobs running_jobs unserved_jobs oldest_wait_seconds live_bots recent_failures
+    relay_lag_seconds role_processes cron_lag_seconds cursor_lag_seconds"""
+
+
+@pytest.fixture
+def database_url(make_database):
+    """The dump's clock stands still at the moment that it was made."""
+    url = make_database("template0")
+    with closing(psycopg2.connect(url)) as connection, connection:
+        connection.cursor().execute((RECORD / "dump.sql").read_text())
+    return url
+
+
+@pytest.fixture
+def migrated(cli):
+    cli("migrate")
+
+
+def without_advice(value):
+    """Advice is for people, and may be worded anew."""
+    if isinstance(value, list):
+        return list(map(without_advice, value))
+    if isinstance(value, dict):
+        advice = ("summary", "remedy", "hints")
+        return {name: without_advice(each) for name, each in value.items() if name not in advice}
+    return value
+
+
+def test_commands_print_what_the_release_printed(migrated):
+    for line, old in OUTPUTS["values"].items():
+        new = printed(line)
+        assert missing_from(new, without_advice(old)) == [], line
+        assert missing_from(new, old, values=False) == [], line
+    for line, old in OUTPUTS["fields"].items():
+        assert missing_from(printed(line), old, values=False) == [], line
+
+
+def test_results_read_as_they_were_stored(app, migrated):
+    assert app.AsyncResult("succeeded").get(PATIENCE) == [["a\0b 🦀", {"deep": [1.5, None]}], {}]
+    assert app.AsyncResult("plain").get(PATIENCE) == "plain"
+    assert GroupResult.restore("saved-group").get(PATIENCE) == [2, 4]
+    for name, error in {"failed": ValueError, "cut-off": ValueError, "spent": KeyError}.items():
+        with pytest.raises(error):
+            app.AsyncResult(name).get(PATIENCE)
+    for name in ("expired", "cancelled"):
+        with pytest.raises(TaskRevokedError):
+            app.AsyncResult(name).get(PATIENCE)
+    assert effect.apply_async(["merged"], key="k").id == "keyed"
+
+
+def test_everything_runs_to_the_right_end(app, world, migrated, cluster, configure):
+    configure(lease_seconds=2)
+    world.advance(world.value("SELECT extract(epoch FROM taskqueues.now() - now())") + 3600)
+    for gate in ("gate", "mended"):
+        world.open(gate)
+    cluster.relay()
+    cluster.plain_worker("w", "-Q", ",".join(["celery", "elsewhere", *app._system_queues]))
+    cluster.bot("quarantined", "id=quarantined", "os=late")
+    cluster.bot("late", "os=late")
+    for name in ("failed", "expired", "cancelled"):
+        app.jobs.retry(name)
+    assert app.AsyncResult("chain-end").get(PATIENCE) == 10
+    assert app.AsyncResult("chord-body").get(PATIENCE) == 10
+    until(lambda: world.count("cron_slots", "state = 'succeeded'") == 2)
+    world.all_ended()
+
+    ran_on = dict(world.sql("SELECT label, worker FROM effects"))
+    [hourly] = [label for label in ran_on if re.match(r"\d{4}-", label)]
+    assert world.effects() == dict.fromkeys(ran_on, 1)
+    assert ran_on == {
+        **dict.fromkeys(["queued", "running", "keyed", "delayed", "triggered"], "w"),
+        **dict.fromkeys(["failed", "cut-off", "expired", "cancelled"], "w"),
+        **dict.fromkeys(["plain", hourly], ""),  # these call `effect` directly
+        **dict.fromkeys([f"batched {n}" for n in range(5)], "w"),
+        **dict.fromkeys(["routed", "sliced", "unplaced"], "late"),
+    }
+    ends = {name: app.jobs.get(name).state for name in ("doomed", "errback", "refused", "spent")}
+    assert list(ends.values()) == ["expired", "failed", "no_resource", "failed"]
+    assert len(world.starts("errback ValueError")) == 1
+    assert app.jobs.get("running").attempts == 2
+
+
+def test_a_cursor_goes_on_from_its_watermark(app, world, migrated):
+    def roll():
+        return app.cursors.lock_run_and_roll_forward(
+            "export", lambda _: None, scope="com", interval=timedelta(1), timeout=60
+        )
+
+    now = world.value("SELECT taskqueues.now()")
+    assert [round((now - roll()) / timedelta(hours=1)) for _ in range(2)] == [36, 12]
+    with pytest.raises(AlreadyCompleted):
+        roll()
+
+
+def test_the_routes_and_series_are_all_there(migrated, cluster):
+    flower = cluster.flower()
+    flower.wait_ready()
+    base = re.search(r"Flower is at (\S+)/queues", flower.output())[1]
+    until(lambda: "taskqueues_up 1" in fetch(f"{base}/metrics").text)
+    series = re.findall(r"^taskqueues_(\w+)", fetch(f"{base}/metrics").text, re.MULTILINE)
+    assert set(SERIES.split()) <= set(series)
+    pages = {"queues": "os=late", "bots": "a bad disk", "schedules": "hourly"}
+    pages |= {"jobs": "/jobs/running", "jobs/failed": "ValueError: failed"}
+    for path, shown in pages.items():
+        assert shown in fetch(f"{base}/{path}").text, path
