@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -25,6 +26,7 @@ from sqlalchemy.orm import Session
 from taskqueues import enqueue
 from taskqueues.local.stack import Stack
 from taskqueues.matching import scans
+from tests.project import effect
 
 ROOT = Path(__file__).parent.parent
 SHARED_DATA = ROOT.parent / "shared" / "data"
@@ -70,6 +72,26 @@ def in_parallel(*calls):
 def command(*argv, module="taskqueues", **options):
     argv = [sys.executable, "-m", module, *map(str, argv)]
     return subprocess.run(argv, capture_output=True, text=True, timeout=200, **options)
+
+
+def assert_one_line(done, pattern):
+    lines = [line for line in done.stderr.splitlines() if line.strip()]
+    # Celery warns on its own account when it runs as root.
+    lines = [
+        line for line in lines if not re.search("uid|superuser|absolutely|warnings.warn", line)
+    ]
+    assert done.returncode == 1, done.stderr
+    assert len(lines) == 1, done.stderr
+    assert re.search(pattern, lines[0]), done.stderr
+    assert "s3cret" not in done.stdout + done.stderr
+
+
+def effects(count, *args):
+    return [effect.s(str(n), *args) for n in range(count)]
+
+
+def once_each(count):
+    return {str(n): 1 for n in range(count)}
 
 
 def fetch(url, login=None):

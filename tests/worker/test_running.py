@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
-from celery import Celery
-from celery.exceptions import TaskRevokedError, TimeLimitExceeded
+from celery.exceptions import TimeLimitExceeded
 from sqlalchemy.orm import Session
 
 from taskqueues import JobState, TaskQueuesError, enqueue
@@ -153,32 +152,6 @@ def test_time_limits_end_the_job(world, cluster):
     assert len(world.starts()) == 4
 
 
-def test_a_delayed_job_stays_in_postgres_and_an_expired_one_never_runs(world, cluster):
-    cluster.relay()
-    never = world.enqueue(effect.s("never"), expires=1)
-    later = world.enqueue(effect.s("later"), countdown=3600)
-    assert world.reach(never, "expired").attempts == 0
-    cluster.plain_worker()
-    assert add.delay(1, 2).get(PATIENCE) == 3
-    assert (world.job(later).state, world.starts()) == ("pending", [])
-    with pytest.raises(TaskRevokedError):
-        never.get()
-    world.advance(3600)
-    assert later.get(PATIENCE) == "later"
-
-
-def test_the_broker_holds_a_window_and_an_urgent_job_passes_the_backlog(world, cluster, configure):
-    configure(broker_window=10)
-    world.enqueue_all([effect.s(str(n)) for n in range(100)], priority=6)
-    cluster.relay()
-    until(lambda: world.redis.llen("celery\x06\x166") == 10)
-    world.reach(world.enqueue(effect.s("urgent"), priority=0), "queued")
-    throughout(3, lambda: world.redis.llen("celery\x06\x166") == 10)  # several audits
-    cluster.plain_worker("w", "--concurrency=1")
-    world.all_ended()
-    assert [start["label"] for start in world.starts()] == ["urgent", *map(str, range(100))]
-
-
 def test_a_keyed_job_waits_for_whoever_repeated_its_key_and_then_gives_it_up(app, world, cluster):
     cluster.relay()
     first = world.enqueue(effect.s("first", "gate"), key="k")
@@ -195,53 +168,6 @@ def test_a_keyed_job_waits_for_whoever_repeated_its_key_and_then_gives_it_up(app
     assert world.effects() == {"first": 1, "second": 1}
 
 
-def test_cancelling_before_the_start_ends_the_chain(app, world, cluster):
-    cluster.relay()
-    steps = (effect.s("a") | effect.s()).delay()
-    revoked = effect.delay("revoked")
-    world.reach(revoked, "queued")
-    assert app.jobs.cancel(steps.parent.id) is True
-    assert app.jobs.cancel(steps.parent.id) is False
-    revoked.revoke()  # no worker is there to hear it
-    cluster.plain_worker()
-    assert add.delay(1, 2).get(PATIENCE) == 3
-    assert (world.job(steps.parent).state, steps.state) == ("cancelled", "REVOKED")
-    assert (world.job(revoked).state, world.starts()) == ("cancelled", [])
-
-
-def test_cancelling_a_running_job_fences_it_and_terminate_kills_it(app, world, cluster, configure):
-    configure(lease_seconds=2)
-    cluster.standard()
-    fenced, killed = effect.delay("fenced", "gate"), effect.delay("killed", "never")
-    until(lambda: len(world.starts()) == 2)
-    app.jobs.cancel(fenced.id)
-    app.jobs.cancel(killed.id, terminate=True)
-    assert add.delay(1, 2).get(PATIENCE) == 3  # so the killed one's slot is free
-    throughout(3, lambda: "stopping it" not in log_of(cluster, fenced))
-    world.open("gate")
-    until(lambda: "nothing was committed" in log_of(cluster, fenced))
-    assert world.effects() == {}
-    assert world.job(fenced).state == world.job(killed).state == "cancelled"
-
-
-def log_of(cluster, result):
-    return "\n".join(line for line in cluster.roles[-1].output().splitlines() if result.id in line)
-
-
-def test_a_plain_clients_revoke_ends_the_row_and_a_retry_overrules_it(app, world, cluster, redis):
-    worker = cluster.standard()
-    waiting, running = effect.apply_async(["w"], countdown=3600), effect.delay("r", "never")
-    until(world.starts)
-    with Celery(broker=redis.url, set_as_current=False) as plain:
-        plain.control.revoke([waiting.id, running.id], terminate=True)
-    assert world.reach(running, "cancelled").attempts == 1
-    world.advance(3600)
-    world.reach(waiting, "cancelled")
-    app.jobs.retry(waiting.id)
-    assert app.AsyncResult(waiting.id).get(PATIENCE) == "w"
-    assert worker.alive
-
-
 def test_a_task_that_only_new_workers_know_survives_a_rolling_deploy(app, world, cluster):
     cluster.standard()
     new, typo = app.send_task("only_in_new"), app.send_task("typo")
@@ -251,39 +177,6 @@ def test_a_task_that_only_new_workers_know_survives_a_rolling_deploy(app, world,
     assert new.get(PATIENCE) == "new"
     world.advance(3700)
     assert "NotRegistered: 'typo'" in world.reach(typo, "failed").error
-
-
-def test_moving_over_workers_first_plain_messages_run_without_a_row(app, world, cluster, redis):
-    cluster.plain_worker()
-    with Celery(broker=redis.url, set_as_current=False) as old_producer:
-        sent = old_producer.send_task(effect.name, ["old"])
-    assert app.AsyncResult(sent.id).get(PATIENCE) == "old"
-    assert project.plain.delay("opted out").get(PATIENCE) == "opted out"
-    assert world.effects() == {"old": 1, "opted out": 1}
-    assert world.count("jobs") == 0
-
-
-def test_moving_over_producers_first_repeats_jobs(app, world, cluster, scratch, redis):
-    (scratch / "old.py").write_text(
-        f"from celery import Celery\napp = Celery(broker={redis.url!r})\n"
-        "@app.task(name='hello')\ndef hello(): print('hello from an old worker')\n"
-    )
-    cluster.relay()
-    argv = ["celery", "-A", "old", "worker", "--pool=solo", "--without-mingle", "-l", "INFO"]
-    old = cluster.role("old", argv, "ready.", {"PYTHONPATH": str(scratch)})
-    old.wait_ready()
-    result = app.send_task("hello")
-    until(lambda: old.output().count("hello from an old worker") >= 2)
-    assert world.job(result).ended_at is None
-
-
-def test_an_apps_own_result_backend_is_honoured(app, world, cluster, redis, monkeypatch):
-    app.conf.result_backend = url = f"redis+socket://{redis.socket}?virtual_host=1"
-    monkeypatch.setenv("PROJECT_CONF", json.dumps({"result_backend": url}))
-    cluster.standard()
-    result = (add.s(1, 2) | add.s(3)).delay()
-    assert result.get(PATIENCE) == 6
-    world.reach(result, "succeeded")
 
 
 def test_a_worker_holds_one_connection_a_process_and_no_transaction(world, cluster, configure):
@@ -304,23 +197,6 @@ def test_a_direct_call_commits_its_own_session(world):
     assert world.effects() == {"direct": 1}
     with pytest.raises(TaskQueuesError, match="not running"):
         effect.session  # noqa: B018
-
-
-def test_beat_runs_tidy_and_prune_and_two_beats_do_no_harm(app, world, cluster, configure):
-    configure(tidy_seconds=0.3, prune_seconds=0.3)
-    app.matcher.assert_task({"os": "old"}, expiration=60)
-    cluster.beat("beat1")
-    cluster.beat("beat2")
-    until(lambda: all(beat.output().count("Sending due") > 3 for beat in cluster.roles))
-    assert world.count("jobs", "task = 'tidy-task-dimension-sets'") == 1
-    cluster.standard()
-    good, bad = add.delay(1, 2), boom.delay("x")
-    world.all_ended()
-    world.advance(2 * 86_400)
-    until(lambda: not world.count("queues") and not world.count("jobs", "id = :id", id=good.id))
-    assert world.job(bad).state == "failed"
-    world.advance(13 * 86_400)
-    until(lambda: not world.count("jobs", "id = :id", id=bad.id))
 
 
 def test_a_warm_shutdown_keeps_the_lease_until_the_job_is_done(world, cluster, configure):

@@ -1,6 +1,5 @@
 import json
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -9,7 +8,7 @@ from hypothesis import strategies as st
 
 from taskqueues import TaskQueuesError
 from taskqueues.cron import parse_schedule
-from tests.support import SHARED_DATA, command
+from tests.support import ROOT, SHARED_DATA, command
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 MINUTE = timedelta(minutes=1)
@@ -22,7 +21,7 @@ def times(text, after, count, zone="UTC"):
     return [time and time.isoformat() for time in found[1:]]
 
 
-@pytest.mark.parametrize("folder", [Path(__file__).parent, SHARED_DATA], ids=["generated", "all"])
+@pytest.mark.parametrize("folder", [ROOT / "tests", SHARED_DATA], ids=["generated", "all"])
 def test_next_times_equal_lucis(folder):
     if not folder.exists():
         pytest.skip("the real schedules are not beside the checkout")

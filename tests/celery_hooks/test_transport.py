@@ -1,0 +1,82 @@
+"""Messages that a worker holds when it, or Redis, goes away."""
+
+import json
+
+import psutil
+
+from tests import project
+from tests.project import effect
+from tests.support import PATIENCE, effects, throughout, until
+
+
+def test_countdown_and_running_time_beyond_the_visibility_timeout(world, cluster, monkeypatch):
+    options = {"visibility_timeout": 1, "unacked_restore_interval": 0.2}
+    options["unacked_restore_throttle"] = 1
+    conf = {"broker_transport_options": options, "task_acks_late": True}
+    monkeypatch.setenv("PROJECT_CONF", json.dumps(conf))
+    cluster.standard("--concurrency=3")
+    effect.delay("long", "gate")
+    until(world.starts)
+    delayed = effect.apply_async(["delayed"], countdown=3)
+    project.plain.delay("plain", "gate")
+    until(lambda: len(world.starts("plain")) > 1)  # the time-out has struck plain Celery's message
+    world.open("gate")
+    delayed.get(PATIENCE)
+    world.all_ended()
+    assert [len(world.starts(label)) for label in ("delayed", "long")] == [1, 1]
+
+
+def test_a_worker_that_shuts_down_puts_back_the_messages_it_has_not_started(world, cluster):
+    jobs = world.enqueue_all(effects(3, "gate"))
+    relay = cluster.relay()
+    until(lambda: world.redis.llen("celery") == 3)
+    relay.stop()  # so that no audit makes up for a loss
+    worker = cluster.worker("w", "--concurrency=1", "--prefetch-multiplier=4")
+    until(lambda: world.starts() and not world.redis.llen("celery"))
+    assert not world.redis.exists("unacked")
+    worker.ask_to_stop()
+    until(lambda: "Warm shutdown" in worker.output())
+    world.open("gate")
+    until(lambda: not worker.alive)
+    assert world.redis.llen("celery") == 3 - len(world.starts()) > 0
+    cluster.plain_worker("next")
+    assert [world.reach(job, "succeeded").attempts for job in jobs] == [1, 1, 1]
+
+
+def test_a_worker_with_unacknowledged_messages_outlives_redis(world, cluster, redis, monkeypatch):
+    monkeypatch.setenv("PROJECT_CONF", json.dumps({"task_acks_late": True}))
+    worker = cluster.standard()
+    effect.delay("held", "gate")
+    until(world.starts)
+    for losses in (1, 2):
+        redis.kill()
+        until(lambda n=losses: worker.output().count("Connection to broker lost") >= n)
+        redis.start()
+        effect.delay(f"held {losses}", f"gate {losses}")
+        until(lambda n=losses: len(world.starts()) > n)
+        world.open("gate")
+    assert "Unrecoverable" not in worker.output()
+
+
+def test_a_job_that_starts_as_redis_is_lost_keeps_its_lease(world, cluster, redis, configure):
+    configure(lease_seconds=2)
+    worker = cluster.standard("--concurrency=1")
+    effect.delay("first")
+    until(lambda: "succeeded in" in worker.output())
+    inspect = world.app.control.inspect(timeout=PATIENCE, limit=1)
+    until(lambda: inspect.active() == {"w@local": []})
+    child = psutil.Process(world.starts()[0]["pid"])
+    child.suspend()
+    try:
+        result = effect.delay("second", "gate")
+        until(lambda: result.id in worker.output())
+        for _ in range(2):  # a whole turn of the event loop, which writes the job to the pool
+            assert inspect.ping()
+        redis.kill()
+        until(lambda: "Connection to broker lost" in worker.output())
+    finally:
+        child.resume()
+    until(lambda: world.starts("second"))
+    throughout(5, lambda: world.job(result).state == "running")
+    world.open("gate")
+    assert world.reach(result, "succeeded").attempts == 1

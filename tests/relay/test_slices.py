@@ -1,0 +1,70 @@
+"""Jobs that move from slice to slice."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from taskqueues import Slice, TaskQueuesError
+from taskqueues.jobs.router import Waiting
+from taskqueues.matching.identity import Kind
+from taskqueues.routing.router import next_slice
+from tests.project import where
+from tests.support import PATIENCE, until
+
+
+def test_slices(app, world, cluster):
+    warm, cold, nobody = {"cache": "warm"}, {"os": "a"}, {"os": "none"}
+    cluster.standard()
+    cluster.bot("cold", "os=a").wait_ready()
+
+    def offer(*slices, **options):
+        return world.enqueue(where.s(), slices=slices, **options)
+
+    assert offer(Slice(warm, 3600), Slice(cold, 3600)).get(PATIENCE) == "cold"
+    refused = offer(Slice(warm, 60), Slice(nobody, 60))
+    assert world.reach(refused, "no_resource").attempts == 0
+    with pytest.raises(TaskQueuesError, match="no live bot"):
+        refused.get()
+
+    app.matcher.assert_bot({"id": "busy", **warm})
+    falls_back = offer(Slice(warm, 100), Slice(cold, 100))
+    runs_out = offer(Slice(nobody, 100, wait_for_capacity=True))
+    later = offer(Slice(cold, 100), countdown=150)
+    chained = world.enqueue(where.s() | where.s(), slices=[Slice(cold, timedelta(hours=1))])
+    assert chained.get(PATIENCE) == "cold"
+    assert world.reach(falls_back, "queued").queue == Kind.of(warm).name
+    assert world.job(runs_out).state == "pending"
+    world.advance(160)
+    assert falls_back.get(PATIENCE) == later.get(PATIENCE) == "cold"
+    world.reach(runs_out, "expired")
+
+    late = cluster.bot("warm", "cache=warm")
+    until(lambda: "not this worker's" in late.output())  # the first slice's message
+    assert world.job(falls_back).attempts == 1
+
+
+@pytest.mark.parametrize(
+    ("current", "elapsed", "served", "expected"),
+    [
+        (-1, 0, "abc", (0, 10)),
+        (-1, 0, "bc", (1, 30)),
+        (-1, 0, "", "no_resource"),
+        (0, 10, "ac", (2, 70)),
+        (0, 10, "a", "expired"),
+        (0, 35, "abc", (2, 70)),
+        (-1, 70, "abc", "expired"),
+        (2, 70, "abc", "expired"),
+    ],
+)
+def test_deadlines_add_up_from_the_due_time(world, current, elapsed, served, expected):
+    slices = [Slice({"os": os}, wait) for os, wait in zip("abc", (10, 20, 40), strict=True)]
+    due = datetime(2030, 1, 1, tzinfo=UTC)
+    verdict = next_slice(
+        Waiting(world.outbox.router.route(None, slices).plan, current, due),
+        due + timedelta(seconds=elapsed),
+        lambda kind: kind.dimensions["os"][0] in served,
+    )
+    if isinstance(expected, str):
+        assert verdict.state == expected
+    else:
+        assert (verdict.slice, (verdict.deadline - due).seconds) == expected

@@ -1,0 +1,57 @@
+"""Damaged messages and rows."""
+
+import json
+
+from tests.project import effect
+from tests.support import effects, once_each, until
+
+
+def test_garbled_messages_are_dropped_and_their_jobs_sent_again(world, cluster):
+    def changed(message, change):
+        found = json.loads(message)
+        change(found)
+        return json.dumps(found)
+
+    damage = [
+        lambda _: b"\xff not JSON",
+        lambda _: "[]",
+        lambda m: changed(m, lambda found: found.update(body="bm90IEpTT04=")),
+        lambda m: changed(m, lambda found: found.update(body="WzFd")),
+        lambda m: changed(m, lambda found: found.update(headers=None)),
+        lambda m: changed(m, lambda found: found["headers"].pop("id")),
+        lambda m: changed(m, lambda found: found["headers"].update(taskqueues="?")),
+        lambda m: changed(m, lambda found: found["headers"].update(timelimit=5)),
+        lambda m: changed(m, lambda found: found["properties"].pop("delivery_tag")),
+    ]
+    cluster.relay()
+    world.enqueue_all(effects(len(damage)))
+    until(lambda: world.redis.llen("celery") == len(damage))
+    for index, garble in enumerate(damage):
+        world.redis.lset("celery", index, garble(world.redis.lindex("celery", index)))
+    worker = cluster.plain_worker()
+    world.all_ended()
+    assert world.effects() == once_each(len(damage))
+    assert len(world.starts()) == len(damage)
+    assert worker.alive
+
+
+def test_a_garbled_row_fails_alone(world, cluster):
+    routed = "queue = 'dim.x', route = "
+    damage = [
+        "envelope = 'not JSON'",
+        "envelope = '[]'",
+        "body = 'not JSON'",
+        "body = '[1, 2]'",
+        f"{routed} '7'",
+        f"""{routed} '{{"dimensions": {{"pool": ["other"]}}}}'""",
+        """queue = '', slice = -1, review_at = now(), route = '{"slices": 1}'""",
+    ]
+    bad = world.enqueue_all([effect.s("bad")] * len(damage))
+    for result, change in zip(bad, damage, strict=True):
+        world.sql(f"UPDATE taskqueues.jobs SET {change} WHERE id = :id", id=result.id)
+    world.enqueue_all(effects(10))
+    cluster.standard()
+    for result in bad:
+        assert "garbled" in world.reach(result, "failed").error
+    world.all_ended()
+    assert world.effects() == once_each(10)
