@@ -5,9 +5,9 @@ The public names are those here and those that `docs/reference.md` lists. All el
 
 from taskqueues.app import App
 from taskqueues.errors import JobNotFound, TaskQueuesError
-from taskqueues.jobs.state import Job, JobState
-from taskqueues.routing.enqueue import enqueue, enqueue_many
+from taskqueues.producer.enqueue import enqueue, enqueue_many
 from taskqueues.slices import Slice
+from taskqueues.store.records import Job, JobState
 
 __all__ = [
     "App",

@@ -13,6 +13,11 @@ from celery.utils.imports import symbol_by_name
 from sqlalchemy import URL, Engine
 
 from taskqueues._durations import Duration
+from taskqueues.celery_hooks import canvas
+from taskqueues.celery_hooks.app_parts import OutboxAMQP, OutboxControl, OutboxRegistry
+from taskqueues.celery_hooks.bot_steps import BotStep, FollowStep
+from taskqueues.celery_hooks.chords import JOIN_CHORD
+from taskqueues.celery_hooks.steps import JobsStep, MessagesStep, PresenceStep, check_ready
 from taskqueues.cron.api import Crons
 from taskqueues.cron.host import RUN_ENDED, TICK
 from taskqueues.cron.sweep import SWEEP
@@ -22,21 +27,18 @@ from taskqueues.cursor.runner import CursorRun
 from taskqueues.cursor.terms import Terms
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs import canvas, capture, presence
-from taskqueues.jobs.api import Jobs
-from taskqueues.jobs.chords import JOIN_CHORD
-from taskqueues.jobs.ending import CALL_ERRBACKS
-from taskqueues.jobs.hooks import OutboxAMQP, OutboxControl, OutboxRegistry
-from taskqueues.jobs.outbox import Outbox
-from taskqueues.jobs.prune import PRUNE
-from taskqueues.jobs.worker.steps import JobsStep, MessagesStep, PresenceStep, check_ready
+from taskqueues.jobs import Jobs
 from taskqueues.matching.matcher import Matcher
 from taskqueues.matching.scans import RESCAN, UPDATE_BOT_MATCHES
 from taskqueues.matching.tidy import TIDY
-from taskqueues.routing.options import WORKER_OPTIONS
-from taskqueues.routing.router import DimensionRouter
-from taskqueues.routing.steps import BotStep, FollowStep
+from taskqueues.parts import Outbox
+from taskqueues.producer import send as capture
+from taskqueues.relay.admission import DimensionRouter
 from taskqueues.settings import Settings
+from taskqueues.store import presence
+from taskqueues.store.end import CALL_ERRBACKS
+from taskqueues.store.prune import PRUNE
+from taskqueues.worker.options import WORKER_OPTIONS
 
 __all__ = ["App"]
 
@@ -53,7 +55,7 @@ _CELERY_DEFAULTS = {
     "broker_channel_error_retry": True,
     "broker_connection_max_retries": None,
     "broker_connection_retry_on_startup": True,
-    "result_backend": "taskqueues.jobs.backend:ResultBackend",
+    "result_backend": "taskqueues.celery_hooks.backend:ResultBackend",
     "worker_prefetch_multiplier": 1,
 }
 # kombu would wait for a frozen Redis without end.

@@ -25,11 +25,11 @@ from taskqueues.db import clock
 from taskqueues.db.migrate import migrate
 from taskqueues.dimensions import Dimensions, normalise_task
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs.outbox import outbox_of
-from taskqueues.jobs.state import Job, JobState
 from taskqueues.local.account import scratch_folder
 from taskqueues.local.drain import run_due_jobs
 from taskqueues.local.servers import Postgres, Redis
+from taskqueues.parts import outbox_of
+from taskqueues.store.records import Job, JobState
 
 __all__ = [
     "Clock",

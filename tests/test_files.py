@@ -2,7 +2,7 @@ import pytest
 
 from taskqueues import TaskQueuesError
 from taskqueues._files import MAX_MAPPING_BYTES, read_json_lines
-from taskqueues.routing.options import fixed_dimensions
+from taskqueues.worker.options import fixed_dimensions
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 FILES = {

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import text
 
 from taskqueues import App
-from taskqueues.jobs.relay.audit import Audit
+from taskqueues.relay.audit import Audit
 
 APP_PATH = "bench.chaos.tasks"
 GUARD_OFF = "CHAOS_GUARD_OFF"

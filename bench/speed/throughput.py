@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from bench.speed import marks, ours, plain
 from bench.speed.rig import Figures, Rig, medians, microseconds
 from taskqueues import enqueue, enqueue_many
-from taskqueues.jobs.ids import new_id
+from taskqueues.store.ids import new_id
 
 _FEW, _MANY = 4000, 30_000
 # These measures last seconds, and a shared machine's speed changes as quickly.

@@ -10,7 +10,7 @@ from kombu.utils.json import loads
 from taskqueues._durations import parse_duration
 from taskqueues._text import first_line, show
 from taskqueues.errors import TaskQueuesError
-from taskqueues.routing.options import parse_pairs
+from taskqueues.worker.options import parse_pairs
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 

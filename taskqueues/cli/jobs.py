@@ -9,9 +9,9 @@ from taskqueues.cli.output import json_option, print_fields, print_json, print_r
 from taskqueues.cli.overview import print_explanation
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs.report import list_jobs
-from taskqueues.jobs.state import JobState
 from taskqueues.ops.explain import describe_job
+from taskqueues.store.records import JobState
+from taskqueues.store.report import list_jobs
 
 
 @click.group()

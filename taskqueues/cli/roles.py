@@ -7,7 +7,7 @@ import click
 
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.db.schema import REVISION
-from taskqueues.jobs.relay.loop import Relay
+from taskqueues.relay.service import Relay
 
 
 @click.command()

@@ -13,7 +13,7 @@ from taskqueues._text import check_name, first_line, show
 from taskqueues.app import App
 from taskqueues.db.schema import check_schema
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs.outbox import Outbox
+from taskqueues.parts import Outbox
 
 _BARE_APP = "taskqueues.local.bare"
 

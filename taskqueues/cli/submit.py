@@ -16,8 +16,8 @@ from taskqueues.cli.output import json_option, print_json
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.db.engine import explained
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs.batch import Batch, gathering
-from taskqueues.jobs.capture import send_signature
+from taskqueues.producer.collect import Batch, gathering
+from taskqueues.producer.send import send_signature
 
 _OPTIONS = ("dimensions", "slices", "key", "countdown", "eta", "expires", "priority", "queue")
 _CHUNK = 2000

@@ -15,8 +15,8 @@ from taskqueues.cron.host import Host, NoSuchCron, step, step_on
 from taskqueues.cron.schedule import Absolute
 from taskqueues.cron.slots import Origin, slots_between
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs.outbox import Outbox
-from taskqueues.jobs.placing import placing_in
+from taskqueues.parts import Outbox
+from taskqueues.producer.destination import placing_in
 from taskqueues.slices import Slice
 
 _BACKFILL_LIMIT = 10_000

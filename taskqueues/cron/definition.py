@@ -14,17 +14,17 @@ from taskqueues._durations import DAY, to_seconds
 from taskqueues._text import show
 from taskqueues.cron.schedule import parse_schedule
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs.batch import Batch, gathering
-from taskqueues.jobs.capture import send_signature
-from taskqueues.jobs.outbox import Outbox
-from taskqueues.jobs.payload import to_json
-from taskqueues.jobs.placing import (
+from taskqueues.messages.payload import to_json
+from taskqueues.parts import Outbox
+from taskqueues.producer.collect import Batch, gathering
+from taskqueues.producer.destination import (
     FALLBACK,
     PLACING_OPTIONS,
     default_placing,
     find_task,
     placing_in,
 )
+from taskqueues.producer.send import send_signature
 
 CATCH_UP = ("latest", "all", "none")
 OVERLAP = ("skip", "queue", "allow")

@@ -20,12 +20,12 @@ from taskqueues.cron.machine import Machine, StartInvocation, State, Step, TickL
 from taskqueues.cron.schedule import Absolute, Relative, parse_schedule
 from taskqueues.cron.slots import Origin, Slots, latest_slots
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs import watch
-from taskqueues.jobs.batch import Batch, gathering
-from taskqueues.jobs.capture import ON_END
-from taskqueues.jobs.outbox import Outbox, outbox_of
-from taskqueues.jobs.state import JobState
-from taskqueues.jobs.system import SystemTask
+from taskqueues.parts import Outbox, outbox_of
+from taskqueues.producer.collect import Batch, gathering
+from taskqueues.producer.send import ON_END
+from taskqueues.store import watch
+from taskqueues.store.records import JobState
+from taskqueues.store.system import SystemTask
 
 T = TypeVar("T")
 

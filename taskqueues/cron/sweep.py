@@ -7,8 +7,8 @@ from sqlalchemy import text
 
 from taskqueues.cron.host import Host, NoSuchCron, step
 from taskqueues.errors import DatabaseUnavailable
-from taskqueues.jobs.outbox import Outbox, outbox_of
-from taskqueues.jobs.system import SystemTask
+from taskqueues.parts import Outbox, outbox_of
+from taskqueues.store.system import SystemTask
 
 logger = logging.getLogger(__name__)
 

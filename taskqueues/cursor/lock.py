@@ -14,7 +14,7 @@ from taskqueues.cursor.errors import AlreadyCompleted, CursorHeld, LockInUse
 from taskqueues.cursor.terms import Key, Terms
 from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs.leases import CURSOR_MARK, end_transactions_of
+from taskqueues.store.leases import CURSOR_MARK, end_transactions_of
 
 _LOCK_NOT_AVAILABLE = "55P03"
 _ERROR_LENGTH = 2000

@@ -13,7 +13,7 @@ from taskqueues.cursor.runner import CursorRun, run_period
 from taskqueues.cursor.terms import Key, Terms
 from taskqueues.db import clock
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs.outbox import outbox_of
+from taskqueues.parts import outbox_of
 from taskqueues.settings import Settings
 
 logger = logging.getLogger(__name__)

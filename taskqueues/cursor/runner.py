@@ -13,9 +13,9 @@ from taskqueues.cursor.errors import LockLost
 from taskqueues.cursor.lock import Lock, acquire
 from taskqueues.cursor.terms import Key, Terms
 from taskqueues.db.engine import Database
+from taskqueues.db.fenced import FencedSession
 from taskqueues.errors import DatabaseUnavailable
-from taskqueues.jobs.leases import CURSOR_MARK
-from taskqueues.jobs.session import FencedSession
+from taskqueues.store.leases import CURSOR_MARK
 
 _STDERR = 2
 

@@ -9,16 +9,16 @@ from celery.app.trace import build_tracer
 from sqlalchemy import Row, text
 
 from taskqueues.app import App
+from taskqueues.celery_hooks.chords import JOIN_CHORD
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs.chords import JOIN_CHORD
-from taskqueues.jobs.claim import HEADER, Delivery
-from taskqueues.jobs.envelope import stored_request
-from taskqueues.jobs.relay import lanes
-from taskqueues.jobs.relay.review import review
-from taskqueues.jobs.router import UNPLACED
 from taskqueues.matching.bots import queues_of
 from taskqueues.matching.identity import Bot
+from taskqueues.matching.routes import UNPLACED
+from taskqueues.messages.envelope import stored_request
+from taskqueues.relay.deadlines import review
+from taskqueues.store import lanes
+from taskqueues.store.claim import HEADER, Delivery
 
 WORKER = "drain"
 

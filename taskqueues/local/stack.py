@@ -10,9 +10,9 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from taskqueues.app import App
+from taskqueues.broker import Broker
 from taskqueues.db.migrate import migrate
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs.broker import Broker
 from taskqueues.local.account import (
     passable_folder,
     private_folder,

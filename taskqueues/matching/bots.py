@@ -8,10 +8,10 @@ from sqlalchemy import Connection, Row, text
 
 from taskqueues.db.engine import NO_BITMAPS
 from taskqueues.db.prepared import Prepared
-from taskqueues.jobs.outbox import Outbox
 from taskqueues.matching.criteria import QUARANTINED
 from taskqueues.matching.identity import Bot, scopes_of
 from taskqueues.matching.scans import RESCAN
+from taskqueues.parts import Outbox
 
 _UNSCANNED_LIMIT = 200
 _REASON_LENGTH = 500

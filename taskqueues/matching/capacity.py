@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from sqlalchemy import text
 
-from taskqueues.jobs.broker import Link
-from taskqueues.jobs.outbox import Outbox
+from taskqueues.broker import Link
 from taskqueues.matching.criteria import IS_CAPACITY, has_any_of
 from taskqueues.matching.identity import Kind
+from taskqueues.parts import Outbox
 
 # Two entries, so that a departing bot can take back what polls wrote and leave callers' promises.
 _SEEN = "taskqueues:seen:"

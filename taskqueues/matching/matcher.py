@@ -6,10 +6,10 @@ from taskqueues._durations import Duration, to_seconds
 from taskqueues._text import show, storable
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs.outbox import Outbox
 from taskqueues.matching import bots, queues
 from taskqueues.matching.capacity import Capacity
 from taskqueues.matching.identity import Bot, Kind
+from taskqueues.parts import Outbox
 from taskqueues.slices import Slice, check_slices, wait_seconds
 
 

@@ -8,10 +8,10 @@ from sqlalchemy import Connection, text
 
 from taskqueues.db.engine import Rows
 from taskqueues.db.prepared import Prepared
-from taskqueues.jobs.outbox import Outbox
 from taskqueues.matching.criteria import IS_CAPACITY
 from taskqueues.matching.identity import Kind, scopes_of
 from taskqueues.matching.scans import UPDATE_BOT_MATCHES
+from taskqueues.parts import Outbox
 
 QUEUE_ADDED = "taskqueues_queue_added"
 

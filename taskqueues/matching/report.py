@@ -7,10 +7,10 @@ from sqlalchemy import text
 
 from taskqueues.db.engine import Rows
 from taskqueues.dimensions import Normalised
-from taskqueues.jobs.outbox import Outbox
 from taskqueues.matching.criteria import ALIVE, IS_CAPACITY, QUARANTINED, has_any_of
 from taskqueues.matching.identity import Kind
 from taskqueues.matching.queues import SERVED
+from taskqueues.parts import Outbox
 
 BOT_COUNT_LIMIT = 100
 _VOCABULARY_SAMPLE = 5000

@@ -14,10 +14,10 @@ from sqlalchemy import text
 from taskqueues.db.engine import NO_BITMAPS
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.scan import scan
-from taskqueues.jobs.outbox import Outbox, outbox_of
-from taskqueues.jobs.system import SystemTask
 from taskqueues.matching.criteria import has_any_of
 from taskqueues.matching.identity import scopes_of
+from taskqueues.parts import Outbox, outbox_of
+from taskqueues.store.system import SystemTask
 
 logger = logging.getLogger(__name__)
 

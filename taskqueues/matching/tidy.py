@@ -8,9 +8,9 @@ from sqlalchemy import Connection, text
 
 from taskqueues.db import clock
 from taskqueues.db.scan import scan
-from taskqueues.jobs.outbox import Outbox, outbox_of
-from taskqueues.jobs.queues import in_use
-from taskqueues.jobs.system import SystemTask
+from taskqueues.parts import Outbox, outbox_of
+from taskqueues.store.queues import in_use
+from taskqueues.store.system import SystemTask
 
 _QueueKey = tuple[datetime, int]
 

@@ -6,17 +6,17 @@ from typing import Any
 
 from taskqueues._display import counted, display, duration, spelled
 from taskqueues.dimensions import Normalised
-from taskqueues.jobs import presence
-from taskqueues.jobs.api import Jobs
-from taskqueues.jobs.outbox import Outbox
-from taskqueues.jobs.report import arguments_of, job_detail
-from taskqueues.jobs.router import UNPLACED
-from taskqueues.jobs.state import JobState
+from taskqueues.jobs import Jobs
 from taskqueues.matching.identity import Kind
 from taskqueues.matching.report import BOT_COUNT_LIMIT
+from taskqueues.matching.routes import UNPLACED
 from taskqueues.ops.nearest import NearBot, diagnose
 from taskqueues.ops.roles import Roles
-from taskqueues.routing.router import GARBLED_ROUTE, kind_of
+from taskqueues.parts import Outbox
+from taskqueues.relay.admission import GARBLED_ROUTE, kind_of
+from taskqueues.store import presence
+from taskqueues.store.records import JobState
+from taskqueues.store.report import arguments_of, job_detail
 
 
 @dataclass

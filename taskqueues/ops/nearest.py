@@ -4,9 +4,9 @@ import difflib
 from dataclasses import dataclass, field
 
 from taskqueues._display import counted
-from taskqueues.jobs.outbox import Outbox
 from taskqueues.matching import report
 from taskqueues.matching.identity import Kind
+from taskqueues.parts import Outbox
 
 _NEAREST = 5
 _LISTED_VALUES = 5

@@ -3,8 +3,8 @@
 import socket
 from dataclasses import dataclass
 
-from taskqueues.jobs import presence
-from taskqueues.jobs.outbox import Outbox
+from taskqueues.parts import Outbox
+from taskqueues.store import presence
 
 SYSTEM_WORKER = "system worker"
 

@@ -7,8 +7,8 @@ from collections import deque
 
 from taskqueues._text import first_line
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs.outbox import Outbox
 from taskqueues.ops.snapshot import Snapshot, take_snapshot
+from taskqueues.parts import Outbox
 
 logger = logging.getLogger(__name__)
 

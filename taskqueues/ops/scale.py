@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from taskqueues.jobs.outbox import Outbox
 from taskqueues.matching.report import capacity_for
+from taskqueues.parts import Outbox
 
 _REPLY_SECONDS = 5
 

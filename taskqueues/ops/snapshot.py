@@ -10,14 +10,14 @@ from taskqueues.cron.report import list_crons
 from taskqueues.cursor.report import list_cursors
 from taskqueues.db import clock
 from taskqueues.dimensions import Normalised
-from taskqueues.jobs import report as jobs
-from taskqueues.jobs.outbox import Outbox
-from taskqueues.jobs.queues import one_job_of
-from taskqueues.jobs.router import UNPLACED
 from taskqueues.matching import report as matching
 from taskqueues.matching.identity import Kind
+from taskqueues.matching.routes import UNPLACED
 from taskqueues.ops.roles import Roles
-from taskqueues.routing.router import GARBLED_ROUTE, kind_of
+from taskqueues.parts import Outbox
+from taskqueues.relay.admission import GARBLED_ROUTE, kind_of
+from taskqueues.store import report as jobs
+from taskqueues.store.queues import one_job_of
 
 FAILURE_WINDOW = 900
 # Queues that no relay has registered yet cost two statements each to describe.

@@ -3,7 +3,7 @@ from celery import chain, chord, group
 from celery.exceptions import ChordError
 from celery.result import GroupResult
 
-from taskqueues.jobs.prune import prune
+from taskqueues.store.prune import prune
 from tests import project
 from tests.project import add, boom, effect, quiet, total, where
 from tests.support import PATIENCE, until

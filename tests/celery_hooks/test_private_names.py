@@ -11,7 +11,7 @@ from celery.concurrency.asynpool import AsynPool
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
-from taskqueues.jobs.stencil import JobResult
+from taskqueues.producer.copies import JobResult
 
 
 def test_the_tracer_is_stored_on_the_task_and_returns_these_fields():

@@ -6,8 +6,8 @@ from taskqueues.cron.tables import crons
 from taskqueues.cursor.tables import cursors
 from taskqueues.db.schema import REVISION, check_schema, metadata
 from taskqueues.db.url import parse_url
-from taskqueues.jobs.tables import jobs
 from taskqueues.matching.tables import bots
+from taskqueues.store.tables import jobs
 from tests.support import command, in_parallel
 
 CATALOGUE = """

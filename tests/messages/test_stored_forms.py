@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from taskqueues.db.arrays import array_literal
-from taskqueues.jobs.envelope import message_of
-from taskqueues.jobs.ids import new_id
+from taskqueues.messages.envelope import message_of
+from taskqueues.store.ids import new_id
 from tests.project import echo
 
 TEXT = st.text(st.sampled_from("\"\\{},' \n%:aé😀")) | st.sampled_from(["NULL", "null"])

@@ -8,8 +8,8 @@ from celery import Task
 from sqlalchemy import event
 
 from taskqueues import Slice, TaskQueuesError, enqueue, enqueue_many
-from taskqueues.jobs import stencil
-from taskqueues.jobs.envelope import message_of
+from taskqueues.messages.envelope import message_of
+from taskqueues.producer import copies as stencil
 from tests.project import add, echo, render
 
 

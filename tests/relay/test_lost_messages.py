@@ -2,7 +2,7 @@
 
 import pytest
 
-from taskqueues.jobs.relay import lanes
+from taskqueues.store import lanes
 from tests import project
 from tests.project import effect
 from tests.support import effects, frozen, once_each, restart, throughout, until

@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from taskqueues import Slice, TaskQueuesError
-from taskqueues.jobs.router import Waiting
 from taskqueues.matching.identity import Kind
-from taskqueues.routing.router import next_slice
+from taskqueues.matching.routes import Waiting
+from taskqueues.relay.admission import next_slice
 from tests.project import where
 from tests.support import PATIENCE, until
 

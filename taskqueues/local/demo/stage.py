@@ -11,11 +11,11 @@ from sqlalchemy.orm import Session
 
 from taskqueues.dimensions import Dimensions, Normalised, normalise_bot, normalise_task
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs.state import JobState
 from taskqueues.local.child import Child
 from taskqueues.local.demo.tasks import APP_PATH, app, runs, work
 from taskqueues.local.stack import Stack, local_stack
-from taskqueues.routing.enqueue import enqueue
+from taskqueues.producer.enqueue import enqueue
+from taskqueues.store.records import JobState
 
 _PATIENCE = 60
 

@@ -14,15 +14,15 @@ from taskqueues._text import check_name, printable_lines
 from taskqueues.cron.report import list_crons
 from taskqueues.cursor.report import list_cursors
 from taskqueues.errors import DatabaseUnavailable, JobNotFound, TaskQueuesError
-from taskqueues.jobs.outbox import Outbox
-from taskqueues.jobs.report import list_jobs
-from taskqueues.jobs.state import JobState
 from taskqueues.matching.identity import filter_flats
 from taskqueues.matching.report import BOT_COUNT_LIMIT, list_bots
 from taskqueues.ops.explain import describe_job
 from taskqueues.ops.sampler import HISTORY_POINTS, Sampler
 from taskqueues.ops.snapshot import with_workers
-from taskqueues.routing.options import parse_text
+from taskqueues.parts import Outbox
+from taskqueues.store.records import JobState
+from taskqueues.store.report import list_jobs
+from taskqueues.worker.options import parse_text
 
 _PAGE_SIZE = 50
 _LAST_PAGE = 2000

@@ -14,12 +14,12 @@ from tornado.template import Loader, Template
 from tornado.web import StaticFileHandler, url
 
 from taskqueues._text import first_line, show
+from taskqueues.broker import check_broker_url
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs.broker import check_broker_url
-from taskqueues.jobs.outbox import Outbox
 from taskqueues.ops.flower import pages
 from taskqueues.ops.metrics import Metrics
 from taskqueues.ops.sampler import Sampler
+from taskqueues.parts import Outbox
 
 READY = "Flower is at "
 

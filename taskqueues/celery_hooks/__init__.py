@@ -1,0 +1,1 @@
+"""Private: where the library meets Celery's insides, and every use of its private names."""

@@ -1,1 +1,0 @@
-"""Private: the outbox. Enqueueing, the relay, and claiming and settling on workers."""

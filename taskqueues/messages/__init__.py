@@ -1,0 +1,1 @@
+"""Private: Celery's messages and results as JSON, in PostgreSQL and in Redis."""

@@ -1,0 +1,1 @@
+"""Private: from a signature to a job."""

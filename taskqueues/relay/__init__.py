@@ -1,0 +1,1 @@
+"""Private: from a due job to a message in Redis."""

@@ -1,1 +1,0 @@
-"""Private: where jobs meet matching. The relay's router, and the worker as a bot."""

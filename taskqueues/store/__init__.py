@@ -1,0 +1,1 @@
+"""Private: the jobs' tables, their states, and every statement on them."""
