@@ -1,6 +1,5 @@
 """Reading the files that people type, as editors on any system save them."""
 
-import codecs
 import json
 import re
 import tomllib
@@ -12,15 +11,12 @@ from typing import Any
 from taskqueues._text import first_line, printable, show
 from taskqueues.errors import TaskQueuesError
 
+# What a person wrote. Whoever reads a value checks it.
+Parsed = dict[str, Any]
+
 MAX_MAPPING_BYTES = 2**20
 MAX_LINES_BYTES = 64 * 2**20
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _LINE_END = re.compile(r"\r*\n|\r")
 _BLANKS = " \t\u00a0\ufeff\x1a"
 
@@ -37,7 +33,7 @@ def located(path: Path | None, line: int | None = None) -> Iterator[None]:
         raise TaskQueuesError(f"{where}: {error}") from None
 
 
-def read_mapping(path: Path) -> dict[str, Any]:
+def read_mapping(path: Path) -> Parsed:
     """Read one JSON object or one TOML table."""
     text = "\n".join(line.strip(_BLANKS) for line in _read_lines(path, MAX_MAPPING_BYTES))
     if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
@@ -49,14 +45,14 @@ def read_mapping(path: Path) -> dict[str, Any]:
             raise TaskQueuesError(f"not valid TOML: {first_line(error)}") from None
 
 
-def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+def read_json_lines(path: Path) -> Iterator[tuple[int, Parsed]]:
     """Yield each line's number and object, passing over blank lines."""
     for number, line in enumerate(_read_lines(path, MAX_LINES_BYTES), start=1):
         if text := line.strip(_BLANKS):
             yield number, _json_object(path, text, number)
 
 
-def _json_object(path: Path, text: str, first_line_number: int) -> dict[str, Any]:
+def _json_object(path: Path, text: str, first_line_number: int) -> Parsed:
     line = first_line_number
     try:
         found = json.loads(text, object_pairs_hook=_without_repeats)
@@ -72,8 +68,8 @@ def _json_object(path: Path, text: str, first_line_number: int) -> dict[str, Any
         raise TaskQueuesError(cause)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _without_repeats(pairs: list[tuple[str, object]]) -> Parsed:
+    found: Parsed = {}
     for key, value in pairs:
         if key in found:
             raise ValueError(f"the key {show(key)} is there twice; list its values once")
@@ -90,21 +86,13 @@ def _read_lines(path: Path, limit: int) -> list[str]:
             raise TaskQueuesError(f"cannot be read: {error.strerror}") from None
         if len(data) > limit:
             raise TaskQueuesError(f"is over the limit of {limit // 2**20} MiB")
-    encoding = _encoding(data)
+    encoding = json.detect_encoding(data)
     try:
         # Not `splitlines`, which also splits at characters that JSON allows in a string.
         return _LINE_END.split(data.decode(encoding))
     except UnicodeDecodeError as error:
         line = len(_LINE_END.split(data[: error.start].decode(encoding, "replace")))
         with located(path, line):
-            raise TaskQueuesError(f"not valid {encoding.upper()}; save it as UTF-8") from None
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # These formats begin with an ASCII character, so a zero byte gives unmarked UTF-16 away.
-    if data[:1] == b"\0":
-        return "utf-16-be"
-    return "utf-16-le" if data[1:2] == b"\0" else "utf-8"
+            raise TaskQueuesError(
+                f"not valid {encoding.upper().removesuffix('-SIG')}; save it as UTF-8"
+            ) from None
