@@ -5,72 +5,97 @@
 """
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from typing import Any, Protocol, Self
+from functools import partial
+from typing import Annotated, Protocol, Self, get_args
 
 from taskqueues._durations import DAY, to_seconds
 from taskqueues._text import show
 from taskqueues.errors import TaskQueuesError
 
 _MAX_COUNT = 2**30
-_MAY_BE_ZERO = {
-    "keep_succeeded_seconds",
-    "keep_unsuccessful_seconds",
-    "queue_extension_seconds",
-    "queue_grace_seconds",
-    "queue_jitter_seconds",
-    "rescan_seconds",
-}
+
+
+def _url(source: str, value: object) -> object:
+    return value  # read when the first connection is made
+
+
+def _seconds(source: str, value: object, least: float = 0.001) -> float:
+    return to_seconds(_from_text(value, float), source, least=least)
+
+
+def _count(source: str, value: object) -> int:
+    count = _from_text(value, int)
+    if isinstance(count, bool) or not isinstance(count, int) or not 1 <= count <= _MAX_COUNT:
+        raise TaskQueuesError(
+            f"{source} is {show(count)}; give a whole number from 1 to {_MAX_COUNT}"
+        )
+    return count
+
+
+def _from_text(value: object, kind: Callable[[str], object]) -> object:
+    if isinstance(value, str):
+        with suppress(ValueError):  # the caller refuses what stays a string
+            return kind(value)
+    return value
+
+
+# Each type carries the function that reads and checks a value of it.
+Url = Annotated[str | None, _url]
+Seconds = Annotated[float, _seconds]
+SecondsOrZero = Annotated[float, partial(_seconds, least=0)]
+Count = Annotated[int, _count]
 
 
 class _Configuration(Protocol):
-    def get(self, key: str, /) -> Any: ...
+    def get(self, key: str, /) -> object: ...
 
 
 @dataclass(frozen=True)
 class Settings:
-    database_url: str | None = field(default=None, repr=False)
+    database_url: Url = field(default=None, repr=False)
     # Celery masks a setting in its reports only if the name holds a word such as "database".
-    listen_database_url: str | None = field(default=None, repr=False)
+    listen_database_url: Url = field(default=None, repr=False)
 
-    lease_seconds: float = 30
-    max_lost_deliveries: int = 5
-    max_payload_bytes: int = 2**20
-    unknown_task_seconds: float = 3600
+    lease_seconds: Seconds = 30
+    max_lost_deliveries: Count = 5
+    max_payload_bytes: Count = 2**20
+    unknown_task_seconds: Seconds = 3600
 
-    presence_seconds: float = 10
+    presence_seconds: Seconds = 10
 
-    relay_poll_seconds: float = 0.5
-    broker_window: int = 1000
-    broker_audit_seconds: float = 2
+    relay_poll_seconds: Seconds = 0.5
+    broker_window: Count = 1000
+    broker_audit_seconds: Seconds = 2
 
-    prune_seconds: float = 60
-    keep_succeeded_seconds: float = DAY
-    keep_unsuccessful_seconds: float = 14 * DAY
+    prune_seconds: Seconds = 60
+    keep_succeeded_seconds: SecondsOrZero = DAY
+    keep_unsuccessful_seconds: SecondsOrZero = 14 * DAY
 
-    bot_poll_seconds: float = 5
-    bot_seen_seconds: float = 30
-    bot_timeout_seconds: float = 600
-    rescan_seconds: float = 1800
-    first_poll_sets: int = 5000
-    capacity_seconds: float = 75
+    bot_poll_seconds: Seconds = 5
+    bot_seen_seconds: Seconds = 30
+    bot_timeout_seconds: Seconds = 600
+    rescan_seconds: SecondsOrZero = 1800
+    first_poll_sets: Count = 5000
+    capacity_seconds: Seconds = 75
 
-    queue_jitter_seconds: float = 1800
-    queue_extension_seconds: float = 4 * 3600
-    queue_grace_seconds: float = 300
-    tidy_seconds: float = 60
+    queue_jitter_seconds: SecondsOrZero = 1800
+    queue_extension_seconds: SecondsOrZero = 4 * 3600
+    queue_grace_seconds: SecondsOrZero = 300
+    tidy_seconds: Seconds = 60
 
-    cron_sweep_seconds: float = 60
-    cursor_check_seconds: float = 60
+    cron_sweep_seconds: Seconds = 60
+    cursor_check_seconds: Seconds = 60
 
-    scan_page_size: int = 1000
-    scan_concurrency: int = 4
-    scan_deadline_seconds: float = 300
+    scan_page_size: Count = 1000
+    scan_concurrency: Count = 4
+    scan_deadline_seconds: Seconds = 300
 
     @classmethod
     def load(cls, conf: _Configuration) -> Self:
-        found: dict[str, Any] = {}
+        found = {}
         for setting in fields(cls):
             source = f"taskqueues_{setting.name}"
             value = conf.get(source)
@@ -78,21 +103,6 @@ class Settings:
                 source = source.upper()
                 value = os.environ.get(source, "").strip() or None
             if value is not None:
-                found[setting.name] = _parse(setting.name, source, value)
+                _, read = get_args(setting.type)
+                found[setting.name] = read(source, value)
         return cls(**found)
-
-
-def _parse(name: str, source: str, value: object) -> object:
-    if name.endswith("_url"):
-        return value
-    is_duration = name.endswith("_seconds")
-    if isinstance(value, str):
-        with suppress(ValueError):  # what stays a string is refused below
-            value = float(value) if is_duration else int(value)
-    if is_duration:
-        return to_seconds(value, source, least=0 if name in _MAY_BE_ZERO else 0.001)
-    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= _MAX_COUNT:
-        raise TaskQueuesError(
-            f"{source} is {show(value)}; give a whole number from 1 to {_MAX_COUNT}"
-        )
-    return value
