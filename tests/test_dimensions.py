@@ -15,7 +15,7 @@ from taskqueues.dimensions import (
     normalise_task,
     split_id,
 )
-from taskqueues.matching.identity import Kind
+from taskqueues.matching.identity import Needs
 
 VECTORS = json.loads((Path(__file__).parent / "vectors/dimensions.json").read_text("utf-8"))
 
@@ -37,7 +37,7 @@ def test_bot_function_equals_swarmings(vector):
 @pytest.mark.parametrize("pair", VECTORS["collisions"])
 def test_tasks_with_one_number_have_different_queues(pair):
     assert hash_dimensions(pair["a"]) == hash_dimensions(pair["b"]) == pair["number"]
-    assert Kind.of(pair["a"]).name != Kind.of(pair["b"]).name
+    assert Needs.of(pair["a"]).name != Needs.of(pair["b"]).name
 
 
 @given(st.sampled_from(["id", "pool"]), st.text(min_size=1))
@@ -151,15 +151,15 @@ def test_refused_bot(given, named):
 @given(st.dictionaries(st.from_regex("[a-c]", fullmatch=True), st.lists(st.text(), max_size=3)))
 def test_any_text_is_refused_or_gives_a_stable_kind_with_a_tame_name(dimensions):
     try:
-        kind = Kind.of(dimensions)
+        kind = Needs.of(dimensions)
     except TaskQueuesError:
         return
-    assert Kind.of(kind.dimensions) == kind
+    assert Needs.of(kind.dimensions) == kind
     assert kind.name.isascii()
     assert kind.name.isprintable()
     assert not set(kind.name) & set(" ,*?[]{}<>'\"/\\")
 
 
 def test_the_queue_name_that_stored_jobs_hold():
-    name = Kind.of({"gpu": "nvidia|amd", "pool": "farm", "os": ["Mac 15", "Mac"]}).name
+    name = Needs.of({"gpu": "nvidia|amd", "pool": "farm", "os": ["Mac 15", "Mac"]}).name
     assert name == "dim.pool=farm.gpu=amd~nvidia.os=Mac+Mac_15.bfea42720900d79421ad501c3123e08f"

@@ -19,7 +19,7 @@ from bench.speed import latency, ours
 from bench.speed.rig import RUNS, Figures, Rig, medians, microseconds
 from bench.speed.throughput import ours_rate, plain_rate
 from taskqueues import enqueue
-from taskqueues.matching.identity import Kind
+from taskqueues.matching.identity import Needs
 
 _RACK, _TAGS = 90, 18
 _RESCANS = (
@@ -48,7 +48,7 @@ def _kind(number: int) -> dict[str, Any]:
 
 
 def _time_to_match(rig: Rig, dimensions: dict[str, Any]) -> float:
-    name, began = Kind.of(dimensions).name, time.perf_counter()
+    name, began = Needs.of(dimensions).name, time.perf_counter()
     ours.app.matcher.assert_task(dimensions)
     while not rig.sql(f"SELECT scanned FROM taskqueues.queues WHERE name = '{name}'"):
         time.sleep(0.01)

@@ -11,10 +11,10 @@ from taskqueues.cli.output import json_option, print_fields, print_json, print_r
 from taskqueues.cli.root import NEEDS_ATTENTION, Target, pass_target
 from taskqueues.errors import BrokerUnavailable, TaskQueuesError
 from taskqueues.matching import tidy as tidying
-from taskqueues.matching.identity import Kind, filter_flats
+from taskqueues.matching.identity import Needs, filter_flats
 from taskqueues.matching.report import BOT_COUNT_LIMIT
 from taskqueues.ops import scale as scaling
-from taskqueues.ops.explain import Explanation, describe_job, explain_kind
+from taskqueues.ops.explain import Explanation, describe_job, explain_needs
 from taskqueues.ops.roles import Roles
 from taskqueues.ops.snapshot import take_snapshot, with_workers
 
@@ -84,7 +84,7 @@ def explain(target: Target, job_id: str | None, dimensions: Any, as_json: bool) 
     if (job_id is None) == (dimensions is None):
         raise click.UsageError("give a JOB_ID or --dimension, and not both")
     if job_id is None:
-        why = explain_kind(target.outbox, Kind.of(dimensions), target.app_name)
+        why = explain_needs(target.outbox, Needs.of(dimensions), target.app_name)
     else:
         why = describe_job(target.outbox, job_id, target.app_name)[1]
     if as_json:

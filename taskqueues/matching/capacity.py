@@ -1,4 +1,4 @@
-"""Whether any live bot can serve a kind of task: hints in Redis, the truth in PostgreSQL."""
+"""Whether any live bot can serve a job's needs: hints in Redis, the truth in PostgreSQL."""
 
 import math
 import time
@@ -8,7 +8,7 @@ from sqlalchemy import text
 
 from taskqueues.broker import Link
 from taskqueues.matching.criteria import IS_CAPACITY, has_any_of
-from taskqueues.matching.identity import Kind
+from taskqueues.matching.identity import Needs
 from taskqueues.parts import Outbox
 
 # Two entries, so that a departing bot can take back what polls wrote and leave callers' promises.
@@ -51,25 +51,25 @@ class Capacity:
                 lambda link: link.redis.unlink(*(link.key(_SEEN + name) for name in names))
             )
 
-    def promise(self, kind: Kind, seconds: float) -> None:
+    def promise(self, needs: Needs, seconds: float) -> None:
         if seconds:
             with self._outbox.hints.link() as link:
-                _lengthen(link, [_PROMISED + kind.name], seconds, seconds)
+                _lengthen(link, [_PROMISED + needs.name], seconds, seconds)
 
-    def probably(self, kind: Kind) -> bool | None:
-        keys = (_SEEN + kind.name, _PROMISED + kind.name)
+    def probably(self, needs: Needs) -> bool | None:
+        keys = (_SEEN + needs.name, _PROMISED + needs.name)
         found = self._outbox.hints.attempt(lambda link: link.redis.exists(*map(link.key, keys)))
         return True if found else None
 
-    def certainly(self, kind: Kind) -> bool:
-        if self.probably(kind):
+    def certainly(self, needs: Needs) -> bool:
+        if self.probably(needs):
             return True
-        matching, params = has_any_of(kind.flats)
+        matching, params = has_any_of(needs.flats)
         timeout = self._outbox.settings.bot_timeout_seconds
         any_bot = text(_ANY_BOT.format(matching=matching))
         if not self._outbox.db.execute(any_bot, bot_timeout=timeout, **params):
             return False
-        self.mark_live([kind.name])
+        self.mark_live([needs.name])
         return True
 
 

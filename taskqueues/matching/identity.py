@@ -24,8 +24,8 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_.=+~-]+")
 
 
 @dataclass(frozen=True)
-class Kind:
-    """What a task needs. Each kind has one queue."""
+class Needs:
+    """What a task needs. Equal needs share a queue."""
 
     dimensions: Normalised
 

@@ -8,7 +8,7 @@ from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching import bots, queues
 from taskqueues.matching.capacity import Capacity
-from taskqueues.matching.identity import Bot, Kind
+from taskqueues.matching.identity import Bot, Needs
 from taskqueues.parts import Outbox
 from taskqueues.slices import Slice, check_slices, wait_seconds
 
@@ -24,13 +24,13 @@ class Matcher:
         """Make sure that a queue exists for the task, or for each slice, until its deadline."""
         if isinstance(dimensions_or_slices, list | tuple):
             pieces = check_slices(dimensions_or_slices)
-            wanted = [(Kind.of(piece.dimensions), wait_seconds(piece)) for piece in pieces]
+            wanted = [(Needs.of(piece.dimensions), wait_seconds(piece)) for piece in pieces]
         else:
-            wanted = [(Kind.of(dimensions_or_slices), to_seconds(expiration, "expiration"))]
+            wanted = [(Needs.of(dimensions_or_slices), to_seconds(expiration, "expiration"))]
         deadline = 0.0
-        for kind, wait in wanted:
+        for needs, wait in wanted:
             deadline += wait
-            queues.register(self._outbox, kind, deadline)
+            queues.register(self._outbox, needs, deadline)
 
     def assert_bot(self, dimensions: Dimensions) -> list[int]:
         """Report a bot as alive, and return the sorted numbers of the queues that it matches."""
@@ -61,15 +61,15 @@ class Matcher:
 
     def probably_has_capacity(self, dimensions: Dimensions) -> bool | None:
         """Return True if Redis knows of a bot for the task, and None for unknown."""
-        return self._capacity.probably(Kind.of(dimensions))
+        return self._capacity.probably(Needs.of(dimensions))
 
     def set_has_capacity(self, dimensions: Dimensions, seconds: Duration) -> None:
         """Count the task as served for a while, as when machines for it are booting."""
-        self._capacity.promise(Kind.of(dimensions), to_seconds(seconds, "seconds"))
+        self._capacity.promise(Needs.of(dimensions), to_seconds(seconds, "seconds"))
 
     def has_capacity(self, dimensions: Dimensions) -> bool:
         """Say whether a live bot matches the task, asking PostgreSQL if Redis does not know."""
-        return self._capacity.certainly(Kind.of(dimensions))
+        return self._capacity.certainly(Needs.of(dimensions))
 
     def _poll(
         self, bot: Bot, owner: bots.Owner | None = None, *, take_over: bool = False

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, text
 from taskqueues.db.engine import Rows
 from taskqueues.db.prepared import Prepared
 from taskqueues.matching.criteria import IS_CAPACITY
-from taskqueues.matching.identity import Kind, scopes_of
+from taskqueues.matching.identity import Needs, scopes_of
 from taskqueues.matching.scans import UPDATE_BOT_MATCHES
 from taskqueues.parts import Outbox
 
@@ -52,33 +52,33 @@ _SURVEY_SQL = f"""
 _SURVEY = Prepared("survey", _SURVEY_SQL, names="text[]", needed="float8", bot_timeout="float8")
 
 
-def register(outbox: Outbox, kind: Kind, deadline: float) -> None:
-    """Make sure that the kind's queue lives for `deadline` more seconds."""
+def register(outbox: Outbox, needs: Needs, deadline: float) -> None:
+    """Make sure that the queue for these needs lives for `deadline` more seconds."""
     settings = outbox.settings
     # The random part keeps many producers from all finding the queue stale at the same moment.
     needed = deadline + random.uniform(0, settings.queue_jitter_seconds)
-    known = next(iter(outbox.db.execute(_FRESHNESS, name=kind.name, needed=needed)), None)
+    known = next(iter(outbox.db.execute(_FRESHNESS, name=needs.name, needed=needed)), None)
     if known and known.fresh:
         return
-    params = {"name": kind.name, "lifetime": needed + settings.queue_extension_seconds}
+    params = {"name": needs.name, "lifetime": needed + settings.queue_extension_seconds}
 
     def extend_or_create(connection: Connection) -> bool:
         # Another producer can create it, and tidy remove it, between any two statements.
         while not connection.execute(_EXTEND, params).first():
-            values = {"number": kind.number, "dimensions": json.dumps(kind.dimensions)}
+            values = {"number": needs.number, "dimensions": json.dumps(needs.dimensions)}
             if queue := connection.execute(_CREATE, {**params, **values}).first():
                 sets = [
                     {"queue_id": queue.id, "scope": scopes_of(flat)[0], "pairs": flat}
-                    for flat in kind.flats
+                    for flat in needs.flats
                 ]
                 connection.execute(_ADD_SET, sets)
                 created = queue.created_at.isoformat()
-                UPDATE_BOT_MATCHES.enqueue(outbox, connection, queue.id, kind.flats, created)
+                UPDATE_BOT_MATCHES.enqueue(outbox, connection, queue.id, needs.flats, created)
                 return True
         return False
 
     if outbox.db.transact(extend_or_create) or not (known and known.live):
-        outbox.hints.attempt(lambda link: link.tell_workers(QUEUE_ADDED, flats=kind.flats))
+        outbox.hints.attempt(lambda link: link.tell_workers(QUEUE_ADDED, flats=needs.flats))
 
 
 def survey(outbox: Outbox, names: Collection[str], needed: float) -> Rows:

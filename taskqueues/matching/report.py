@@ -8,7 +8,7 @@ from sqlalchemy import text
 from taskqueues.db.engine import Rows
 from taskqueues.dimensions import Normalised
 from taskqueues.matching.criteria import ALIVE, IS_CAPACITY, QUARANTINED, has_any_of
-from taskqueues.matching.identity import Kind
+from taskqueues.matching.identity import Needs
 from taskqueues.matching.queues import SERVED
 from taskqueues.parts import Outbox
 
@@ -60,12 +60,16 @@ def all_queues(outbox: Outbox) -> Rows:
     return _run(outbox, _QUEUES)
 
 
-def bots_of(outbox: Outbox, kinds: Sequence[Kind]) -> dict[str, list[str]]:
-    """Return, by queue name, up to BOT_COUNT_LIMIT of the live bots that serve each kind."""
-    found = {row.name: row.bots for row in _run(outbox, _BOTS_OF, names=[k.name for k in kinds])}
-    for kind in kinds:
-        if kind.name not in found:
-            found[kind.name] = [bot.id for bot in capacity_for(outbox, kind.flats, BOT_COUNT_LIMIT)]
+def bots_of(outbox: Outbox, all_needs: Sequence[Needs]) -> dict[str, list[str]]:
+    """Return, by queue name, up to BOT_COUNT_LIMIT of the live bots that serve each."""
+    found = {
+        row.name: row.bots for row in _run(outbox, _BOTS_OF, names=[k.name for k in all_needs])
+    }
+    for needs in all_needs:
+        if needs.name not in found:
+            found[needs.name] = [
+                bot.id for bot in capacity_for(outbox, needs.flats, BOT_COUNT_LIMIT)
+            ]
     return found
 
 

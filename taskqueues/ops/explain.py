@@ -7,13 +7,13 @@ from typing import Any
 from taskqueues._display import counted, display, duration, spelled
 from taskqueues.dimensions import Normalised
 from taskqueues.jobs import Jobs
-from taskqueues.matching.identity import Kind
+from taskqueues.matching.identity import Needs
 from taskqueues.matching.report import BOT_COUNT_LIMIT
 from taskqueues.matching.routes import UNPLACED
 from taskqueues.ops.nearest import NearBot, diagnose
 from taskqueues.ops.roles import Roles
 from taskqueues.parts import Outbox
-from taskqueues.relay.admission import GARBLED_ROUTE, kind_of
+from taskqueues.relay.admission import GARBLED_ROUTE, needs_of
 from taskqueues.store import presence
 from taskqueues.store.records import JobState
 from taskqueues.store.report import arguments_of, job_detail
@@ -31,18 +31,18 @@ class Explanation:
     hints: list[str] = field(default_factory=list)
 
 
-def explain_kind(outbox: Outbox, kind: Kind, app_path: str) -> Explanation:
-    found = diagnose(outbox, kind)
-    about = {"dimensions": kind.dimensions, **vars(found)}
+def explain_needs(outbox: Outbox, needs: Needs, app_path: str) -> Explanation:
+    found = diagnose(outbox, needs)
+    about = {"dimensions": needs.dimensions, **vars(found)}
     if count := len(found.matching_bots):
         bots = counted(count, "live bot") + " or more" * (count == BOT_COUNT_LIMIT)
-        return Explanation(f"{spelled(kind.dimensions)} is served by {bots}.", **about)
-    flags = [f"--dimension {shlex.quote(pair.replace(':', '=', 1))}" for pair in kind.flats[0]]
+        return Explanation(f"{spelled(needs.dimensions)} is served by {bots}.", **about)
+    flags = [f"--dimension {shlex.quote(pair.replace(':', '=', 1))}" for pair in needs.flats[0]]
     # With the default node name, it would take the id of a bot that already runs on that host.
     remedy = f"celery -A {app_path} worker -n NAME@%h {' '.join(flags)}"
     if any(bot.state == "quarantined" and not bot.lacks for bot in found.nearest):
         remedy = f"taskqueues bots release BOT_ID, or {remedy}"
-    return Explanation(f"No live bot matches {spelled(kind.dimensions)}.", True, remedy, **about)
+    return Explanation(f"No live bot matches {spelled(needs.dimensions)}.", True, remedy, **about)
 
 
 def describe_job(outbox: Outbox, job_id: str, app_path: str) -> tuple[dict[str, Any], Explanation]:
@@ -91,7 +91,7 @@ def _explain_queue(outbox: Outbox, job: Any, roles: Roles, app_path: str) -> Exp
             return Explanation(f"The queue {job.queue!r} is served by {counted(count, 'worker')}.")
         remedy = f"celery -A {app_path} worker -Q {shlex.quote(job.queue)}"
         return Explanation(f"No worker consumes the queue {job.queue!r}.", True, remedy)
-    found = explain_kind(outbox, kind_of(job.route, job.slice), app_path)
+    found = explain_needs(outbox, needs_of(job.route, job.slice), app_path)
     if job.slice is not None:
         count, until = len(job.route["slices"]), display("", job.review_at)
         found.summary = f"It is in slice {job.slice + 1} of {count} until {until}. {found.summary}"
@@ -102,7 +102,7 @@ def _explain_end(outbox: Outbox, job: Any, app_path: str) -> Explanation:
     found = Explanation("")
     if job.route and job.state in (JobState.NO_RESOURCE, JobState.EXPIRED):
         last_slice = None if job.slice is None else -1
-        found = explain_kind(outbox, kind_of(job.route, last_slice), app_path)
+        found = explain_needs(outbox, needs_of(job.route, last_slice), app_path)
     last_line = (job.error or "").strip().rpartition("\n")[2]
     ending = f"It ended as {job.state} {_since(job, job.ended_at)} ago"
     found.summary = f"{ending}{': ' * bool(last_line)}{last_line}. {found.summary}".strip()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from taskqueues._display import counted
 from taskqueues.matching import report
-from taskqueues.matching.identity import Kind
+from taskqueues.matching.identity import Needs
 from taskqueues.parts import Outbox
 
 _NEAREST = 5
@@ -28,12 +28,12 @@ class Diagnosis:
     hints: list[str] = field(default_factory=list)
 
 
-def diagnose(outbox: Outbox, kind: Kind) -> Diagnosis:
-    if serving := report.capacity_for(outbox, kind.flats, report.BOT_COUNT_LIMIT):
+def diagnose(outbox: Outbox, needs: Needs) -> Diagnosis:
+    if serving := report.capacity_for(outbox, needs.flats, report.BOT_COUNT_LIMIT):
         return Diagnosis(sorted(bot.id for bot in serving))
     demands = {
         f"{key}={value}": [f"{key}:{operand}" for operand in value.split("|")]
-        for key, values in kind.dimensions.items()
+        for key, values in needs.dimensions.items()
         for value in values
     }
     nearest = []

@@ -11,11 +11,11 @@ from taskqueues.cursor.report import list_cursors
 from taskqueues.db import clock
 from taskqueues.dimensions import Normalised
 from taskqueues.matching import report as matching
-from taskqueues.matching.identity import Kind
+from taskqueues.matching.identity import Needs
 from taskqueues.matching.routes import UNPLACED
 from taskqueues.ops.roles import Roles
 from taskqueues.parts import Outbox
-from taskqueues.relay.admission import GARBLED_ROUTE, kind_of
+from taskqueues.relay.admission import GARBLED_ROUTE, needs_of
 from taskqueues.store import report as jobs
 from taskqueues.store.queues import one_job_of
 
@@ -114,8 +114,8 @@ def take_snapshot(outbox: Outbox) -> Snapshot:
 
 def with_workers(outbox: Outbox, roles: Roles, queues: Sequence[Queue]) -> list[dict[str, Any]]:
     """Add who serves each queue. That is counted only for the ones on show, and up to a limit."""
-    kinds = [Kind(queue.dimensions) for queue in queues if queue.dimensions and queue.served]
-    bots = matching.bots_of(outbox, kinds)
+    all_needs = [Needs(queue.dimensions) for queue in queues if queue.dimensions and queue.served]
+    bots = matching.bots_of(outbox, all_needs)
     return [
         {
             **asdict(queue),
@@ -129,6 +129,6 @@ def with_workers(outbox: Outbox, roles: Roles, queues: Sequence[Queue]) -> list[
 def _describe(outbox: Outbox, queue: Queue) -> None:
     if job := one_job_of(outbox.db, queue.name):
         with suppress(*GARBLED_ROUTE):
-            kind = kind_of(job.route, job.slice)
-            queue.dimensions, queue.number = kind.dimensions, kind.number
-            queue.served = bool(matching.capacity_for(outbox, kind.flats, 1))
+            needs = needs_of(job.route, job.slice)
+            queue.dimensions, queue.number = needs.dimensions, needs.number
+            queue.served = bool(matching.capacity_for(outbox, needs.flats, 1))

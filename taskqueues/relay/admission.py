@@ -12,7 +12,7 @@ from typing import Any
 from taskqueues._text import first_line
 from taskqueues.matching import queues
 from taskqueues.matching.capacity import Capacity
-from taskqueues.matching.identity import QUEUE_PREFIX, Kind
+from taskqueues.matching.identity import QUEUE_PREFIX, Needs
 from taskqueues.matching.routes import (
     NO_SLICE_YET,
     UNPLACED,
@@ -29,7 +29,7 @@ from taskqueues.store.records import JobState
 
 # A queue with jobs is registered for this long, and again when less than half of that is left.
 _HORIZON = 3600
-# A flood of new kinds must not hold up the queues that exist. The rest wait for the next pass.
+# A flood of new queues must not hold up the queues that exist. The rest wait for the next pass.
 _REGISTRATIONS_A_PASS = 50
 
 GARBLED_ROUTE = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
@@ -44,11 +44,11 @@ class DimensionRouter:
 
     def route(self, dimensions: object, slices: object) -> Route:
         if slices is None:
-            kind = Kind.of(dimensions)
-            return Route(kind.name, {"dimensions": kind.dimensions})
+            needs = Needs.of(dimensions)
+            return Route(needs.name, {"dimensions": needs.dimensions})
         plan = [
             {
-                "dimensions": Kind.of(piece.dimensions).dimensions,
+                "dimensions": Needs.of(piece.dimensions).dimensions,
                 "expiration": wait_seconds(piece),
                 "wait_for_capacity": piece.wait_for_capacity,
             }
@@ -71,10 +71,10 @@ class DimensionRouter:
     def place(self, jobs: Sequence[Waiting], now: datetime) -> list[Placement | Unplaceable]:
         answers: dict[str, bool] = {}
 
-        def has_capacity(kind: Kind) -> bool:
-            if kind.name not in answers:
-                answers[kind.name] = self._capacity.certainly(kind)
-            return answers[kind.name]
+        def has_capacity(needs: Needs) -> bool:
+            if needs.name not in answers:
+                answers[needs.name] = self._capacity.certainly(needs)
+            return answers[needs.name]
 
         verdicts: list[Placement | Unplaceable] = []
         for job in jobs:
@@ -93,18 +93,18 @@ class DimensionRouter:
         if job is None:
             return
         try:
-            kind = kind_of(job.route, job.slice)
-            if kind.name != name:
+            needs = needs_of(job.route, job.slice)
+            if needs.name != name:
                 raise ValueError("it leads to another queue")
         except GARBLED_ROUTE as error:
             fail = partial(end_jobs, ids=[job.id], state=JobState.FAILED, reason=_garbled(error))
             self._outbox.db.transact(partial(fail, self._outbox))
         else:
-            queues.register(self._outbox, kind, _HORIZON)
+            queues.register(self._outbox, needs, _HORIZON)
 
 
 def next_slice(
-    job: Waiting, now: datetime, has_capacity: Callable[[Kind], bool]
+    job: Waiting, now: datetime, has_capacity: Callable[[Needs], bool]
 ) -> Placement | Unplaceable:
     """Choose the first later slice whose deadline lies ahead, and that is worth waiting in."""
     deadline = job.due_at
@@ -116,13 +116,13 @@ def next_slice(
         if deadline <= now:
             any_ran_out = True
             continue
-        kind = kind_of(job.plan, index)
-        if piece["wait_for_capacity"] or has_capacity(kind):
-            return Placement(kind.name, index, deadline)
+        needs = needs_of(job.plan, index)
+        if piece["wait_for_capacity"] or has_capacity(needs):
+            return Placement(needs.name, index, deadline)
     return _RAN_OUT if any_ran_out else _NO_CAPACITY
 
 
-def kind_of(plan: Any, index: int | None) -> Kind:
+def needs_of(plan: Any, index: int | None) -> Needs:
     """Read back a stored plan. It is not normalised again, as Unicode's tables can change."""
     dimensions = (plan if index is None else plan["slices"][index])["dimensions"]
     well_formed = all(
@@ -131,7 +131,7 @@ def kind_of(plan: Any, index: int | None) -> Kind:
     )
     if not well_formed or not {"id", "pool"} & dimensions.keys():
         raise ValueError("its dimensions are not normalised")
-    return Kind(dict(sorted(dimensions.items())))
+    return Needs(dict(sorted(dimensions.items())))
 
 
 def _garbled(error: Exception) -> str:

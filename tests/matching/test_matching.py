@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy import event
 
 from taskqueues import App, Slice, TaskQueuesError
-from taskqueues.matching.identity import Kind
+from taskqueues.matching.identity import Needs
 from taskqueues.matching.tidy import tidy
 from tests import project
 from tests.support import frozen, in_parallel, until
@@ -67,7 +67,7 @@ def test_tasks_that_name_bots(app, world):
     app.matcher.assert_task({"id": "w1|w2"})
     world.drain_scans()
     assert app.matcher.assert_bot(bots[0]) == [203088291, 3402762422]
-    either = sorted([203088291, Kind.of({"id": "w1|w2"}).number])
+    either = sorted([203088291, Needs.of({"id": "w1|w2"}).number])
     assert app.matcher.assert_bot(bots[1]) == app.matcher.assert_bot(bots[2]) == either
 
 
@@ -180,7 +180,7 @@ def test_tidy_removes_expired_queues_their_keys_and_dead_bots(app, world, config
         app.matcher.assert_task({**UBUNTU, "n": n}, expiration=60)
         app.matcher.assert_bot({**BOT, "id": n, "n": n})
     app.matcher.assert_task({"long": True}, expiration=10 * HOUR)
-    name = Kind.of({**UBUNTU, "n": 0}).name
+    name = Needs.of({**UBUNTU, "n": 0}).name
     world.redis.lpush(name, "left over")
     world.redis.lpush(f"{name}\x06\x166", "left over")
     world.drain_scans()
@@ -202,7 +202,7 @@ def test_tidy_waits_out_the_grace_and_spares_a_queue_with_a_job(app, world, conf
     assert tidy(world.outbox).queues == 0
     world.advance(100)
     assert tidy(world.outbox).queues == 1
-    assert app.matcher.assert_bot({"id": "b", "os": "used"}) == [Kind.of({"os": "used"}).number]
+    assert app.matcher.assert_bot({"id": "b", "os": "used"}) == [Needs.of({"os": "used"}).number]
 
 
 def test_quarantine_outlasts_a_restart(app, world):

@@ -15,7 +15,7 @@ from sqlalchemy import create_engine, event, text
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from taskqueues import App, JobNotFound, Slice, TaskQueuesError, enqueue
-from taskqueues.matching.identity import Kind
+from taskqueues.matching.identity import Needs
 from tests import project
 from tests.project import add, echo, render
 from tests.support import in_parallel, until
@@ -83,7 +83,7 @@ REFUSED = {
     "give Slice": lambda: (add.s(1, 2), {"slices": [{"os": "a"}]}),
     "both dimensions= and": lambda: (add.s(1, 2), {"slices": [Slice({}, 1)], "dimensions": {}}),
     "both queue= and": lambda: (add.s(1, 2), {"queue": "q", "dimensions": {}}),
-    "deduced from": lambda: (add.s(1, 2), {"queue": Kind.of({}).name}),
+    "deduced from": lambda: (add.s(1, 2), {"queue": Needs.of({}).name}),
     "one named queue": lambda: (add.s(1, 2), {"queue": Broadcast("all")}),
     "type object": lambda: (echo.s(object()), {}),
     "type set": lambda: (group(echo.s(1), echo.s({1})), {}),
@@ -153,15 +153,15 @@ def test_where_a_job_goes(app, world):
 
     assert queue(echo.delay()) == "celery"
     assert queue(add.delay(1, 2)) == "sums"
-    assert queue(render.delay("x")) == Kind.of({"gpu": "nvidia"}).name
-    assert queue(app.send_task(render.name, ["x"])) == Kind.of({"gpu": "nvidia"}).name
-    assert queue(render.apply_async(["x"], dimensions={"a": 1})) == Kind.of({"a": 1}).name
-    assert queue(render.s("x").set(dimensions={"a": 2}).delay()) == Kind.of({"a": 2}).name
+    assert queue(render.delay("x")) == Needs.of({"gpu": "nvidia"}).name
+    assert queue(app.send_task(render.name, ["x"])) == Needs.of({"gpu": "nvidia"}).name
+    assert queue(render.apply_async(["x"], dimensions={"a": 1})) == Needs.of({"a": 1}).name
+    assert queue(render.s("x").set(dimensions={"a": 2}).delay()) == Needs.of({"a": 2}).name
     assert queue(render.apply_async(["x"], queue="chosen")) == "chosen"
-    assert queue(render.starmap([["x"]]).delay()) == Kind.of({"gpu": "nvidia"}).name
+    assert queue(render.starmap([["x"]]).delay()) == Needs.of({"gpu": "nvidia"}).name
     members = group(echo.s(), echo.s().set(dimensions={"a": 2}), render.s("x"))
     assert [queue(result) for result in members.apply_async(dimensions={"a": 1}).results] == [
-        Kind.of(dimensions).name for dimensions in ({"a": 1}, {"a": 2}, {"gpu": "nvidia"})
+        Needs.of(dimensions).name for dimensions in ({"a": 1}, {"a": 2}, {"gpu": "nvidia"})
     ]
     assert "dimensions" not in members.tasks[0].options
 
@@ -247,10 +247,10 @@ def test_a_canvass_dimensions_survive_composition(world):
     ]:
         signature.delay()
         queues = world.sql("DELETE FROM taskqueues.jobs RETURNING queue")
-        assert {row.queue for row in queues} - {"taskqueues-system"} == {Kind.of(ours).name}
+        assert {row.queue for row in queues} - {"taskqueues-system"} == {Needs.of(ours).name}
 
     result = group(*pair()).set(dimensions=other).apply_async(dimensions=ours)
-    assert world.job(result[0]).queue == Kind.of(ours).name
+    assert world.job(result[0]).queue == Needs.of(ours).name
     assert world.job(group(render.si("x"), echo.si()).apply_async(queue="q")[0]).queue == "q"
 
 

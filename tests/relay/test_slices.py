@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from taskqueues import Slice, TaskQueuesError
-from taskqueues.matching.identity import Kind
+from taskqueues.matching.identity import Needs
 from taskqueues.matching.routes import Waiting
 from taskqueues.relay.admission import next_slice
 from tests.project import where
@@ -32,7 +32,7 @@ def test_slices(app, world, cluster):
     later = offer(Slice(cold, 100), countdown=150)
     chained = world.enqueue(where.s() | where.s(), slices=[Slice(cold, timedelta(hours=1))])
     assert chained.get(PATIENCE) == "cold"
-    assert world.reach(falls_back, "queued").queue == Kind.of(warm).name
+    assert world.reach(falls_back, "queued").queue == Needs.of(warm).name
     assert world.job(runs_out).state == "pending"
     world.advance(160)
     assert falls_back.get(PATIENCE) == later.get(PATIENCE) == "cold"

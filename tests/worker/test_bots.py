@@ -2,7 +2,7 @@
 
 import json
 
-from taskqueues.matching.identity import Kind
+from taskqueues.matching.identity import Needs
 from taskqueues.matching.tidy import tidy
 from tests.project import add, effect, where
 from tests.support import PATIENCE, restart, throughout, until
@@ -25,7 +25,7 @@ def test_a_job_waits_in_postgres_for_a_late_worker_and_holds_up_no_other(app, wo
 
     mac = cluster.bot("mac", "os=Mac", "os=Mac-15")
     assert {result.get(PATIENCE) for result in late} == {"mac"}
-    assert consumed(app, "mac") == {Kind.of({"os": "Mac"}).name}
+    assert consumed(app, "mac") == {Needs.of({"os": "Mac"}).name}
     until(lambda: not world.count("jobs", "ended_at IS NULL"))
     assert world.count("jobs", "queue = task AND state = 'succeeded'") == 4
     assert world.stored_matches() == world.brute_force_matches()
@@ -55,7 +55,7 @@ def test_a_new_queue_is_announced_so_a_bot_need_not_wait_for_its_poll(world, clu
 
 
 def test_a_message_on_the_wrong_queue_or_the_wrong_worker_is_not_run(app, world, cluster):
-    right, wrong = (Kind.of({"os": os}).name for os in "ab")
+    right, wrong = (Needs.of({"os": os}).name for os in "ab")
     app.matcher.assert_task({"os": "b"})
     app.matcher.assert_bot({"id": "not a worker", "os": "a"})
     cluster.relay()
@@ -144,7 +144,7 @@ def test_after_three_quick_redis_restarts_workers_consume_only_their_matches(
         restart(redis)
     for os in "ab":
         assert world.enqueue(where.s(), dimensions={"os": os, "new": 1}).get(PATIENCE) == os
-        assert consumed(app, os) == {Kind.of({"os": os, "new": n}).name for n in (None, 1)}
+        assert consumed(app, os) == {Needs.of({"os": os, "new": n}).name for n in (None, 1)}
     assert consumed(app, "w") == {"celery", *app._system_queues}
 
 
@@ -187,6 +187,6 @@ def test_a_bot_with_many_queues_listens_to_few_and_misses_none(app, world, clust
     world.reach(early, "queued")
     cluster.bot("b", *(f"n={n}" for n in range(61)))
     assert early.get(PATIENCE) == "b"
-    assert consumed(app, "b") == {Kind.of({"n": 7}).name}
+    assert consumed(app, "b") == {Needs.of({"n": 7}).name}
     results = [world.enqueue(where.s(), dimensions={"n": n}) for n in range(61)]
     assert {result.get(PATIENCE) for result in results} == {"b"}

@@ -12,7 +12,7 @@ from taskqueues.errors import JobNotFound
 from taskqueues.local.demo.periodic import show_periodic_work
 from taskqueues.local.demo.stage import Order, Stage, fail_on, staged
 from taskqueues.local.demo.tasks import app
-from taskqueues.matching.identity import Kind
+from taskqueues.matching.identity import Needs
 from taskqueues.matching.tables import matches, queues
 
 _BOTS: dict[str, dict[str, object]] = {
@@ -64,7 +64,7 @@ def tour(console: Console) -> None:
 
 
 def _show_queues(stage: Stage, orders: list[Order]) -> None:
-    names = {Kind(order.needs).name for order in orders}
+    names = {Needs(order.needs).name for order in orders}
     ours = queues.c.name.in_(names)
     with app.engine.connect() as connection:
         scanned = select(queues.c.id).where(ours, queues.c.scanned)
