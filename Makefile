@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint chaos bench lock
+.PHONY: demo test quick lint chaos bench lock
 
 demo: $(READY)
 	$(BIN)/taskqueues demo
@@ -12,6 +12,9 @@ demo: $(READY)
 test: lint
 	$(BIN)/python -m compileall -q taskqueues workers tests/project.py
 	$(BIN)/pytest -n 3 --dist worksteal
+
+quick: $(READY)
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not processes'
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -7,10 +7,11 @@ from taskqueues.app import App
 from taskqueues.errors import JobNotFound, TaskQueuesError
 from taskqueues.producer.enqueue import enqueue, enqueue_many
 from taskqueues.slices import Slice
-from taskqueues.store.records import Job, JobState
+from taskqueues.store.records import Attempt, Job, JobState
 
 __all__ = [
     "App",
+    "Attempt",
     "Job",
     "JobNotFound",
     "JobState",

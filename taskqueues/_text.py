@@ -5,6 +5,7 @@ import reprlib
 from taskqueues.errors import TaskQueuesError
 
 MAX_NAME_LENGTH = 255
+_MAX_ERROR_LENGTH = 20_000
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 90
@@ -33,9 +34,21 @@ def storable(text: str) -> str:
     return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
 
 
+def storable_error(error: str | None) -> str | None:
+    """Keep the start and the end of a long traceback or message."""
+    if error and len(error) > _MAX_ERROR_LENGTH:
+        error = f"{error[: _MAX_ERROR_LENGTH // 2]}\n[...]\n{error[-_MAX_ERROR_LENGTH // 2 :]}"
+    return error and storable(error)
+
+
 def first_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
     return printable(lines[0].rstrip(". ")) if lines else type(error).__name__
+
+
+def last_line(error: str | None) -> str:
+    """Return the line of a traceback that names the exception."""
+    return (error or "").strip().rpartition("\n")[2]
 
 
 def check_name(value: object, what: str) -> str:

@@ -1,6 +1,8 @@
 """The Celery app that joins the parts."""
 
-import os
+import atexit
+import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,56 +10,47 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar
 
-from celery import Celery, signals
+from celery import Celery, Task, signals
+from celery.app.utils import Settings as Configuration
+from celery.beat import Service
+from celery.result import AsyncResult
 from celery.utils.imports import symbol_by_name
+from kombu import Connection
 from sqlalchemy import URL, Engine
 
+from taskqueues import system_tasks
 from taskqueues._durations import Duration
 from taskqueues.celery_hooks import canvas
-from taskqueues.celery_hooks.app_parts import OutboxAMQP, OutboxControl, OutboxRegistry
-from taskqueues.celery_hooks.bot_steps import BotStep, FollowStep
-from taskqueues.celery_hooks.chords import JOIN_CHORD
+from taskqueues.celery_hooks.app_parts import OutboxControl, OutboxRegistry
+from taskqueues.celery_hooks.backend import ResultBackend
+from taskqueues.celery_hooks.bot_steps import BotStep, PollStep
+from taskqueues.celery_hooks.defaults import replace_defaults
+from taskqueues.celery_hooks.ends import report_ends
+from taskqueues.celery_hooks.messages import CeleryMessages, OutboxAMQP
+from taskqueues.celery_hooks.parts import Parts
 from taskqueues.celery_hooks.steps import JobsStep, MessagesStep, PresenceStep, check_ready
 from taskqueues.cron.api import Crons
-from taskqueues.cron.host import RUN_ENDED, TICK
-from taskqueues.cron.sweep import SWEEP
 from taskqueues.cursor.api import Cursors
 from taskqueues.cursor.rolling import RollingCursor
 from taskqueues.cursor.runner import CursorRun
 from taskqueues.cursor.terms import Terms
+from taskqueues.db.sql import Sql
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs import Jobs
 from taskqueues.matching.matcher import Matcher
-from taskqueues.matching.scans import RESCAN, UPDATE_BOT_MATCHES
-from taskqueues.matching.tidy import TIDY
-from taskqueues.parts import Outbox
-from taskqueues.producer import send as capture
-from taskqueues.relay.admission import DimensionRouter
+from taskqueues.producer.send import Producer
 from taskqueues.settings import Settings
 from taskqueues.store import presence
-from taskqueues.store.end import CALL_ERRBACKS
-from taskqueues.store.prune import PRUNE
+from taskqueues.store.add import routines
 from taskqueues.worker.options import WORKER_OPTIONS
+from taskqueues.worker.run import current_run
 
 __all__ = ["App"]
 
+_Part = TypeVar("_Part")
 _Provider = TypeVar("_Provider", bound=Callable[[], Dimensions | None])
 
-_SYSTEM_TASKS = (
-    *(PRUNE, JOIN_CHORD, CALL_ERRBACKS),
-    *(UPDATE_BOT_MATCHES, RESCAN, TIDY),
-    *(TICK, RUN_ENDED, SWEEP),
-)
-
-# These replace Celery's defaults. An app's own configuration wins.
-_CELERY_DEFAULTS = {
-    "broker_channel_error_retry": True,
-    "broker_connection_max_retries": None,
-    "broker_connection_retry_on_startup": True,
-    "result_backend": "taskqueues.celery_hooks.backend:ResultBackend",
-    "worker_prefetch_multiplier": 1,
-}
 # kombu would wait for a frozen Redis without end.
 _TRANSPORT_DEFAULTS = {"socket_timeout": 10, "socket_connect_timeout": 5, "socket_keepalive": True}
 
@@ -70,7 +63,6 @@ class App(Celery):  # type: ignore[misc]
 
     registry_cls = OutboxRegistry
     _test_database_url: str | None = None
-    _system_queues = sorted({task.queue for task in _SYSTEM_TASKS})
 
     def __init__(
         self,
@@ -88,7 +80,7 @@ class App(Celery):  # type: ignore[misc]
         self._dimension_providers: list[Callable[[], Dimensions | None]] = []
         self.user_options["worker"].update(WORKER_OPTIONS)
         self.steps["worker"].update((JobsStep, BotStep))
-        self.steps["consumer"].update((MessagesStep, PresenceStep, FollowStep))
+        self.steps["consumer"].update((MessagesStep, PresenceStep, PollStep))
         self.on_after_configure.connect(_set_defaults)
         self.on_after_finalize.connect(_register_system_tasks)
         signals.beat_init.connect(_prepare_beat)
@@ -97,23 +89,23 @@ class App(Celery):  # type: ignore[misc]
     @property
     def engine(self) -> Engine:
         """The library's SQLAlchemy engine. It is made on first use, and is safe across forks."""
-        return self._outbox.db.engine
+        return self._parts.db.engine
 
     @cached_property
     def jobs(self) -> Jobs:
-        return Jobs(self._outbox)
+        return Jobs(self._parts.db, self._parts.settings, self._parts.hints, self._after_cancel)
 
-    @cached_property
+    @property
     def matcher(self) -> Matcher:
-        return Matcher(self._outbox)
+        return self._parts.matcher
 
     @cached_property
     def crons(self) -> Crons:
-        return Crons(self._outbox)
+        return Crons(self._producer, self._parts.settings)
 
     @cached_property
     def cursors(self) -> Cursors:
-        return Cursors(self._outbox.db)
+        return Cursors(self._parts.db)
 
     def rolling_cursor(
         self,
@@ -125,15 +117,15 @@ class App(Celery):  # type: ignore[misc]
         start: datetime | None = None,
         lease: Duration | None = None,
         on_crash: str = "retry",
-        **task_options: Any,
-    ) -> Callable[[Callable[[CursorRun], object]], Any]:
+        **task_options: object,
+    ) -> Callable[[Callable[[CursorRun], object]], Task]:
         """Have a function called for every period of each scope, in order, one at a time.
 
         The cursor's `name` defaults to the function's. The result is a task that takes a scope.
         """
         terms = Terms.checked(interval, timeout, lease, start, on_crash)
 
-        def decorate(function: Callable[[CursorRun], object]) -> Any:
+        def decorate(function: Callable[[CursorRun], object]) -> Task:
             task_name = self.gen_task_name(function.__name__, function.__module__)
             cursor_name = function.__name__ if name is None else name
             cursor = RollingCursor(cursor_name, task_name, scopes, terms, function, task_options)
@@ -160,44 +152,63 @@ class App(Celery):  # type: ignore[misc]
         eta: Any = None,
         task_id: str | None = None,
         **options: Any,
-    ) -> Any:
+    ) -> AsyncResult:
         options.update(args=args, kwargs=kwargs, countdown=countdown, eta=eta, task_id=task_id)
-        return capture.send_task(self._outbox, super().send_task, name, options)
+        return self._producer.send(name, options, current_run())
 
     def close(self) -> None:
         """Close the app's connections. It opens new ones if it is used again."""
-        if "_outbox" in vars(self):
-            self._outbox.close()
+        if "_parts" in vars(self):
+            self._parts.close()
         super().close()
 
     @cached_property
-    def amqp(self) -> Any:
+    def amqp(self) -> OutboxAMQP:
         return _mixed(OutboxAMQP, self.amqp_cls)(app=self)
 
     @cached_property
-    def control(self) -> Any:
+    def control(self) -> OutboxControl:
         return _mixed(OutboxControl, self.control_cls)(app=self)
 
-    def connection_for_read(self, url: str | None = None, **kwargs: Any) -> Any:
+    def connection_for_read(self, url: str | None = None, **kwargs: Any) -> Connection:
         return super().connection_for_read(url, **self._with_timeouts(kwargs))
 
-    def connection_for_write(self, url: str | None = None, **kwargs: Any) -> Any:
+    def connection_for_write(self, url: str | None = None, **kwargs: Any) -> Connection:
         return super().connection_for_write(url, **self._with_timeouts(kwargs))
 
     @cached_property
-    def _outbox(self) -> Outbox:
+    def _parts(self) -> Parts:
         settings = Settings.load(self.conf)
         if self._test_database_url:
             settings = replace(
                 settings, database_url=self._test_database_url, listen_database_url=None
             )
-        return Outbox(self, settings, DimensionRouter, self._system_queues)
+        return Parts(self, settings)
+
+    @cached_property
+    def _producer(self) -> Producer:
+        messages = CeleryMessages(self, self._celerys_send_task)
+        return Producer(self, messages, self._parts.db, self._parts.settings)
+
+    def _celerys_send_task(self) -> Callable[..., AsyncResult]:
+        """It is looked up for each call, since a tracing library can patch it at any time."""
+        send_task: Callable[..., AsyncResult] = super().send_task
+        return send_task
+
+    def _after_cancel(self, job_ids: Sequence[str]) -> None:
+        if job_ids and not isinstance(self.backend, ResultBackend):
+            report_ends(self, self._parts.db, job_ids)
+
+    def _migrate(self) -> bool:
+        from taskqueues.db.migrate import migrate  # Alembic is slow to import
+
+        return migrate(self._parts.db, routines())
 
     def _use_database(self, url: str | None) -> None:
         """Start afresh on a test's database, or with None on the configured one."""
-        if "_outbox" in vars(self):
-            self._outbox.close()
-        for cached in ("_outbox", "jobs", "matcher", "crons", "cursors"):
+        if "_parts" in vars(self):
+            self._parts.close()
+        for cached in ("_parts", "_producer", "jobs", "crons", "cursors"):
             self.__dict__.pop(cached, None)
         self._test_database_url = url
 
@@ -205,9 +216,9 @@ class App(Celery):  # type: ignore[misc]
         given = {**self.conf.broker_transport_options, **(kwargs.get("transport_options") or {})}
         return {**kwargs, "transport_options": {**_TRANSPORT_DEFAULTS, **given}}
 
-    def _beat_entries(self) -> dict[str, dict[str, Any]]:
+    def _beat_entries(self) -> dict[str, dict[str, object]]:
         settings = Settings.load(self.conf)
-        entries = {task.name: task.beat_entry(settings) for task in _SYSTEM_TASKS if task.every}
+        entries = system_tasks.beat_entries(settings)
         for cursor in self._rolling_cursors:
             entries.update(cursor.beat_entries(settings))
         return entries
@@ -218,32 +229,40 @@ class App(Celery):  # type: ignore[misc]
                 self.conf.beat_schedule.setdefault(name, entry)
 
 
-def _mixed(ours: type, theirs: str | type) -> Any:
+def _mixed(ours: type[_Part], theirs: str | type) -> type[_Part]:
     base = symbol_by_name(theirs)
     return ours if issubclass(ours, base) else type(ours.__name__, (ours, base), {})
 
 
-def _set_defaults(sender: App, source: Any, **_: object) -> None:
-    # The last map is Celery's defaults. `add_defaults` would outrank `config_from_object`.
-    defaults = source.maps[-1]
-    defaults.update(_CELERY_DEFAULTS)
-    if url := os.environ.get("TASKQUEUES_BROKER_URL", "").strip():
-        defaults["broker_url"] = url
+def _set_defaults(sender: App, source: Configuration, **_: object) -> None:
+    replace_defaults(source)
     sender.conf = source
     sender._add_beat_entries()
 
 
 def _register_system_tasks(sender: App, **_: object) -> None:
-    for task in _SYSTEM_TASKS:
-        task.register(sender)
+    system_tasks.register(sender)
 
 
-def _prepare_beat(sender: Any, **_: object) -> None:
+def _prepare_beat(sender: Service, **_: object) -> None:
     """Add the system's entries once more, since assigning `beat_schedule` drops them."""
     if isinstance(sender.app, App):
         check_ready(sender.app)
-        presence.keep_reporting(sender.app._outbox, presence.BEAT)
+        _report_beat_alive(sender.app._parts.db, sender.app._parts.settings.presence_seconds)
         entries, scheduler = sender.app._beat_entries(), sender.scheduler
         scheduler.update_from_dict(
             {k: v for k, v in entries.items() if k not in scheduler.schedule}
         )
+
+
+def _report_beat_alive(db: Sql, every: float) -> None:
+    """Report from a thread, since beat's own loop sleeps for long."""
+
+    def run() -> None:
+        while True:
+            with suppress(TaskQueuesError):
+                presence.report(db, presence.BEAT, every)
+            time.sleep(every)
+
+    threading.Thread(target=run, name="taskqueues-presence", daemon=True).start()
+    atexit.register(presence.leave, db, presence.BEAT)

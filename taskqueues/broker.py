@@ -4,12 +4,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import redis
 from celery import Celery
-from kombu import Producer
+from kombu import Connection, Producer
 from kombu.exceptions import KombuError
+from kombu.transport.redis import Channel
 
 from taskqueues._forks import reset_after_fork
 from taskqueues._text import first_line, show
@@ -47,12 +48,12 @@ def check_broker_url(app: Celery) -> None:
 class Link:
     """An open channel, and what the library does with one."""
 
-    def __init__(self, app: Celery, channel: Any) -> None:
+    def __init__(self, app: Celery, channel: Channel) -> None:
         self._app = app
         self._channel = channel
         self.producer = Producer(channel, auto_declare=False)
         # kombu's own client would prefix the keys of some commands and not of others.
-        self.redis: Any = redis.Redis(connection_pool=channel.pool)
+        self.redis = redis.Redis(connection_pool=channel.pool)
 
     def key(self, name: str) -> str:
         return f"{self._channel.global_keyprefix}{name}"
@@ -83,7 +84,7 @@ class Broker:
 
     def after_fork(self) -> None:
         self._lock = threading.RLock()
-        self._connection: Any = None
+        self._connection: Connection | None = None
         self._link: Link | None = None
 
     @contextmanager

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from taskqueues._durations import DAY, Duration, to_seconds
 from taskqueues._text import show
@@ -23,7 +22,7 @@ class Slice:
     expiration: Duration
     wait_for_capacity: bool = False
 
-    def __json__(self) -> dict[str, Any]:
+    def __json__(self) -> dict[str, object]:
         """Let kombu carry the slices of a chain's later steps."""
         return {
             "dimensions": self.dimensions,

@@ -11,25 +11,24 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 import psycopg2
 import pytest
-from celery import current_app
+from celery import Celery, Task, current_app
+from celery.app import app_or_default
 from kombu.utils.json import loads
-from sqlalchemy import text
 
 from taskqueues._durations import Duration, check_moment, to_seconds
 from taskqueues.app import App
+from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.db import clock
-from taskqueues.db.migrate import migrate
 from taskqueues.dimensions import Dimensions, normalise_task
 from taskqueues.errors import TaskQueuesError
 from taskqueues.local.account import scratch_folder
 from taskqueues.local.drain import run_due_jobs
 from taskqueues.local.servers import Postgres, Redis
-from taskqueues.parts import outbox_of
 from taskqueues.store.records import Job, JobState
+from taskqueues.store.report import waiting_calls
 
 __all__ = [
     "Clock",
@@ -40,18 +39,13 @@ __all__ = [
     "taskqueues_database",
 ]
 
-_WAITING = text("""
-    SELECT id, task, body, route FROM taskqueues.jobs
-    WHERE state IN ('pending', 'queued') AND queue <> ALL(:system_queues) ORDER BY ticket
-""")
-
 _database_numbers = itertools.count()
 
 
 def assert_enqueued(
-    task: Any,
-    args: Sequence[Any] | None = None,
-    kwargs: Mapping[str, Any] | None = None,
+    task: Task | str,
+    args: Sequence[object] | None = None,
+    kwargs: Mapping[str, object] | None = None,
     *,
     dimensions: Dimensions | None = None,
     count: int = 1,
@@ -63,7 +57,6 @@ def assert_enqueued(
     """
     __tracebackhide__ = True
     app = app or getattr(task, "app", current_app)
-    outbox = outbox_of(app)
     wanted = {
         "task": getattr(task, "name", task),
         "args": args if args is None else list(args),
@@ -72,10 +65,10 @@ def assert_enqueued(
     }
     wanted = {name: value for name, value in wanted.items() if value is not None}
     waiting = {}
-    for row in outbox.db.execute(_WAITING, system_queues=outbox.system_queues):
+    for row in waiting_calls(parts_of(app).db):
         has_args, has_kwargs, _ = loads(row.body)
         found = {"task": row.task, "args": has_args, "kwargs": has_kwargs}
-        waiting[row.id] = found | {"dimensions": (row.route or {}).get("dimensions")}
+        waiting[row.id] = found | {"dimensions": loads(row.plan or "{}").get("dimensions")}
     ids = [job_id for job_id, job in waiting.items() if all(job[k] == wanted[k] for k in wanted)]
     if len(ids) != count:
         listing = "".join(f"\n  {job}" for job in list(waiting.values())[:20]) or " nothing"
@@ -96,7 +89,7 @@ def drain(
     `propagate`, a job's failure is raised. Time limits and rate limits do not apply.
     """
     app = app or current_app
-    outbox_of(app)
+    parts_of(app)
     ran: list[Job] = []
     with closing(run_due_jobs(app, dimensions)) as attempts:
         for job_id, error in attempts:
@@ -114,7 +107,7 @@ class Clock:
     """The library's one clock, which is the database's. It keeps running between moves."""
 
     def __init__(self, app: App) -> None:
-        self._db = outbox_of(app).db
+        self._db = parts_of(app).db
         self._offset = timedelta()
 
     def now(self) -> datetime:
@@ -132,9 +125,9 @@ class Clock:
 
 
 @pytest.fixture
-def taskqueues_app() -> Any:
+def taskqueues_app() -> Celery:
     """The app under test: Celery's current one. Override this fixture to name another."""
-    return current_app._get_current_object()
+    return app_or_default()
 
 
 @pytest.fixture
@@ -180,7 +173,7 @@ def _taskqueues_servers() -> Iterator[tuple[Postgres, Redis]]:
             server.wait_ready()
         _administer(postgres, "CREATE DATABASE migrated")
         with App(database_url=postgres.url("migrated"), set_as_current=False) as app:
-            migrate(app._outbox.db)
+            app._migrate()
         yield postgres, redis
 
 

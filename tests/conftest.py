@@ -13,7 +13,6 @@ from hypothesis import HealthCheck, settings
 
 from taskqueues import App
 from taskqueues.cli import main, root
-from taskqueues.db.migrate import migrate
 from taskqueues.local.account import scratch_folder
 from taskqueues.local.child import stop_all
 from taskqueues.local.servers import Postgres, Redis
@@ -35,6 +34,12 @@ _numbers = itertools.count()
 QUICK = {"TASKQUEUES_BOT_POLL_SECONDS": "0.5", "TASKQUEUES_BROKER_AUDIT_SECONDS": "0.5"}
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"cluster", "typed"} & set(item.fixturenames):
+            item.add_marker("processes")
+
+
 def admin(postgres, sql):
     with closing(psycopg2.connect(postgres.url())) as connection:
         connection.autocommit = True
@@ -51,7 +56,7 @@ def run_postgres():
         server.wait_ready()
         admin(server, "CREATE DATABASE migrated")
         with App(database_url=server.url("migrated"), set_as_current=False) as app:
-            migrate(app._outbox.db)
+            app._migrate()
             with app.engine.begin() as connection:
                 connection.exec_driver_sql(project.TABLES)
         yield server

@@ -86,6 +86,11 @@ def echo(*args, **kwargs):
     return [list(args), kwargs]
 
 
+@shared_task(ignore_result=True, batch_size=5, dimensions={"os": "quiet"})
+def quiet_echo(*args, **kwargs):
+    return echo(*args, **kwargs)
+
+
 @shared_task
 def add(a, b):
     return a + b

@@ -26,6 +26,8 @@ from sqlalchemy.orm import Session
 from taskqueues import enqueue
 from taskqueues.local.stack import Stack
 from taskqueues.matching import scans
+from taskqueues.matching.tidy import tidy
+from taskqueues.store.prune import prune
 from tests.project import effect
 
 ROOT = Path(__file__).parent.parent
@@ -171,8 +173,18 @@ class World:
         self._offset = 0
 
     @property
-    def outbox(self):
-        return self.app._outbox
+    def parts(self):
+        return self.app._parts
+
+    @property
+    def db(self):
+        return self.parts.db
+
+    def tidy(self):
+        return tidy(self.db, self.parts.settings, self.parts.hints)
+
+    def prune(self):
+        return prune(self.db, self.parts.settings)
 
     def sql(self, statement, **params):
         with self.app.engine.begin() as connection:
@@ -245,7 +257,7 @@ class World:
         """Run one scan here, for tests that choose the order. Workers do it in the others."""
         job_id, task, args = scan
         function = scans.update_bot_matches if task == "update-bot-matches" else scans.rescan
-        function(self.outbox, *args[:2])
+        function(self.db, self.parts.settings, *args[:2])
         self.sql("DELETE FROM taskqueues.jobs WHERE id = :id", id=job_id)
 
     def drain_scans(self):

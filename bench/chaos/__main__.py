@@ -30,9 +30,7 @@ _VERDICT = text("""
         count(*) FILTER (WHERE workers IS NULL) AS "ran though rolled back"
     FROM chaos_orders FULL JOIN seen USING (label)
 """)
-_UNFINISHED = text(
-    "SELECT count(*) FROM taskqueues.jobs WHERE ended_at IS NULL AND task ^@ 'chaos.'"
-)
+_UNFINISHED = text("SELECT count(*) FROM taskqueues.live_jobs WHERE task ^@ 'chaos.'")
 
 
 @click.command()

@@ -36,4 +36,4 @@ batched_work = app.task(_work, bind=True, name="chaos.batched", batch_size=20)
 
 
 if os.environ.get(GUARD_OFF) == "audit":
-    setattr(Audit, "run", lambda _: set())  # noqa: B010
+    setattr(Audit, "turn", lambda _: 60)  # noqa: B010

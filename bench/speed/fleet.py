@@ -18,19 +18,12 @@ from sqlalchemy import text
 from bench.speed import latency, ours
 from bench.speed.rig import RUNS, Figures, Rig, medians, microseconds
 from bench.speed.throughput import ours_rate, plain_rate
-from taskqueues import enqueue
+from taskqueues import enqueue, enqueue_many
 from taskqueues.matching.identity import Needs
 
 _RACK, _TAGS = 90, 18
-_RESCANS = (
-    "taskqueues.jobs WHERE queue = 'rescan-matching-task-sets' AND state IN ('pending', 'queued')"
-)
+_RESCANS = "taskqueues.live_jobs WHERE queue = 'rescan-matching-task-sets' AND token IS NULL"
 _READ = text("SELECT digest FROM taskqueues.bots WHERE id = :id")
-_COPY_JOBS = """
-    INSERT INTO taskqueues.jobs (id, task, envelope, body, queue, priority, route, due_at)
-    SELECT gen_random_uuid(), task, envelope, body, queue, priority, route, now()
-    FROM taskqueues.jobs, generate_series(1, {copies}) WHERE id ^@ '{prefix}'
-"""
 
 _wide_tags = itertools.count()
 
@@ -78,15 +71,14 @@ def _register(rig: Rig, bots: int) -> Figures:
 
 def _add_backlog(rig: Rig, jobs: int) -> None:
     """Half goes to 10 queues whose bots never fetch, and half to 100 that nobody serves."""
-    for prefix, kinds in (
-        ("served", [_kind(number) for number in range(10)]),
-        ("unserved", [{"pool": "p0", "os": number} for number in range(100)]),
+    for kinds in (
+        [_kind(number) for number in range(10)],
+        [{"pool": "p0", "os": number} for number in range(100)],
     ):
-        with ours.app.engine.begin() as connection:
-            for number, kind in enumerate(kinds):
-                job_id = f"{prefix}{jobs}-{number}"
-                enqueue(connection, ours.single.s(), dimensions=kind, task_id=job_id)
-        rig.sql(_COPY_JOBS.format(copies=jobs // 2 // len(kinds) - 1, prefix=f"{prefix}{jobs}-"))
+        for kind in kinds:
+            with ours.app.engine.begin() as connection:
+                signatures = [ours.single.s()] * (jobs // 2 // len(kinds))
+                enqueue_many(connection, signatures, dimensions=kind)
     rig.sql("VACUUM ANALYZE")
     rig.sql("CHECKPOINT")
 

@@ -93,7 +93,7 @@ def many_queues(rig: Rig) -> Figures:
                 enqueue_many(connection, map(ours.single.s, share), dimensions=kind)
         with rig.worker(*flags):
             found = marks.drain_rate(len(jobs))
-            rig.wait_until_none("taskqueues.jobs WHERE state = 'queued'")
+            rig.wait_until_none("taskqueues.live_jobs WHERE queued_at IS NOT NULL")
         return found
 
     found = medians(

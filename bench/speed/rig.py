@@ -10,6 +10,8 @@ from typing import Any
 from bench.speed import marks, ours, plain
 from taskqueues import enqueue_many
 from taskqueues.local.stack import Stack, local_stack
+from taskqueues.store.system import SYSTEM_QUEUES
+from taskqueues.store.transitions import LIVE, is_in
 
 RUNS = 3
 
@@ -54,8 +56,11 @@ class Rig:
 
     def settle(self) -> None:
         """Let the jobs of one measurement finish before the next."""
-        for state in ("pending", "queued", "running"):
-            self.wait_until_none(f"taskqueues.jobs WHERE state = '{state}' AND route IS NULL")
+        for queue in ("celery", *SYSTEM_QUEUES):
+            for state in LIVE:
+                self.wait_until_none(
+                    f"taskqueues.live_jobs WHERE {is_in(state)} AND queue = '{queue}'"
+                )
 
 
 @contextmanager
@@ -66,7 +71,7 @@ def rigged(env: Mapping[str, str]) -> Iterator[Rig]:
         stack.relay()
         stack.beat()
         stack.wait_ready()
-        for queue in ours.app._system_queues:
+        for queue in SYSTEM_QUEUES:
             stack.worker(queue, "--concurrency=1", "-Q", queue, "--loglevel=WARNING")
         rig = Rig(stack)
         rig.wait_until_none("taskqueues.presence HAVING count(*) < 5")

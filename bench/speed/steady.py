@@ -10,10 +10,11 @@ ENVIRONMENT = {"TASKQUEUES_KEEP_SUCCEEDED_SECONDS": "30", "TASKQUEUES_PRUNE_SECO
 
 _MINUTES = 10
 _BACKLOG = 3000
-_WAITING = " + ".join(
-    f"(SELECT count(*) FROM taskqueues.jobs WHERE state = '{state}')"
-    for state in ("pending", "queued")
-)
+_WAITING = "count(*) FROM taskqueues.live_jobs WHERE token IS NULL"
+_MEGABYTES = """
+    SELECT CAST(sum({size}('taskqueues.' || name)) AS float8) / 2 ^ 20
+    FROM unnest(ARRAY['payloads', 'live_jobs', 'ended_jobs']) AS name
+"""
 
 
 def steady(rig: Rig) -> Figures:
@@ -31,8 +32,8 @@ def steady(rig: Rig) -> Figures:
                     sent += len(enqueue_many(connection, [ours.single.s()] * (_BACKLOG - waiting)))
                 time.sleep(0.5)
             rates.append((done - done_before) / (time.monotonic() - began))
-            tables.append(rig.sql("SELECT pg_table_size('taskqueues.jobs')") / 2**20)
-            indexes.append(rig.sql("SELECT pg_indexes_size('taskqueues.jobs')") / 2**20)
+            tables.append(rig.sql(_MEGABYTES.format(size="pg_table_size")))
+            indexes.append(rig.sql(_MEGABYTES.format(size="pg_indexes_size")))
     return {
         "jobs a second, by minute": rates,
         "table MB, by minute": tables,

@@ -12,15 +12,10 @@ from sqlalchemy.orm import Session
 from bench.speed import marks, ours, plain
 from bench.speed.rig import Figures, Rig, medians, microseconds
 from taskqueues import enqueue, enqueue_many
-from taskqueues.store.ids import new_id
 
 _FEW, _MANY = 4000, 30_000
 # These measures last seconds, and a shared machine's speed changes as quickly.
 _RUNS = 7
-_INSERT_JOB_ROW = text("""
-    INSERT INTO taskqueues.jobs (id, task, envelope, body, queue, priority, due_at)
-    VALUES (:id, 'single', '{"headers":{},"properties":{}}', :body, 'bare', 0, now() + '1 day')
-""")
 
 
 def ours_rate(rig: Rig, task: object, jobs: int, *options: str) -> float:
@@ -119,9 +114,6 @@ def producers(rig: Rig) -> Figures:
     def bare(session: Session, number: int) -> object:
         return session.execute(insert, {"payload": f"[{number}]"})
 
-    def job_row(session: Session, number: int) -> object:
-        return session.execute(_INSERT_JOB_ROW, {"id": new_id(), "body": f"[[{number}],{{}},{{}}]"})
-
     def job(session: Session, number: int) -> object:
         return enqueue(session, ours.single.s(number), dimensions=needs)
 
@@ -129,7 +121,6 @@ def producers(rig: Rig) -> Figures:
         _RUNS,
         enqueue=partial(each, job, False),
         insert=partial(each, bare, False),
-        insert_into_jobs=partial(each, job_row, False),
         enqueue_and_commit=partial(each, job, True),
         insert_and_commit=partial(each, bare, True),
     )
@@ -138,7 +129,6 @@ def producers(rig: Rig) -> Figures:
         "microseconds": costs,
         "jobs a second": rates,
         "enqueue to a bare INSERT (at most 2)": costs["enqueue"] / costs["insert"],
-        "to a bare INSERT into the jobs' table": costs["enqueue"] / costs["insert_into_jobs"],
         "to the first, both with their commit": costs["enqueue_and_commit"]
         / costs["insert_and_commit"],
         "enqueue_many to plain Celery (at least 10)": rates["enqueue_many"] / rates["plain"],

@@ -1,22 +1,32 @@
-"""Celery's result backend, on the outbox's own tables."""
+"""Celery's result backend, on the store's tables.
+
+The methods with an underscore are those that Celery's `BaseBackend` leaves to its subclasses.
+"""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from celery import Celery, states
 from celery.backends.base import BaseBackend
 from celery.exceptions import TimeoutError as ResultTimeout
-from celery.result import result_from_tuple
+from celery.result import GroupResult, ResultSet, result_from_tuple
 
-from taskqueues.celery_hooks.canvas import step_ids
-from taskqueues.celery_hooks.chords import start_chord
+from taskqueues.celery_hooks.parts import parts_of
+from taskqueues.db.engine import Database
 from taskqueues.errors import DatabaseUnavailable
-from taskqueues.parts import Outbox, outbox_of
+from taskqueues.messages.payload import Decoded
+from taskqueues.messages.results import decode, encode
 from taskqueues.producer.collect import sending
 from taskqueues.store import results
+from taskqueues.store.dependants import step_ids
+from taskqueues.store.system import SYSTEM_QUEUE, SystemTask
 from taskqueues.worker.run import current_run
+
+# It waits for a chord's members, and sends the body as it completes.
+JOIN_CHORD = SystemTask("taskqueues-join-chord")
+FIRST_CHORD_CHECK = 0.2
 
 _FIRST_POLL = 0.005
 
@@ -28,8 +38,8 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         super().__init__(app, **{**options, "serializer": "json", "accept": ["json"]})
 
     @property
-    def _outbox(self) -> Outbox:
-        return outbox_of(self.app)
+    def _db(self) -> Database:
+        return parts_of(self.app).db
 
     def as_uri(self, include_password: bool = False) -> str:
         return "PostgreSQL (taskqueues)"
@@ -56,7 +66,7 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         state: str = states.FAILURE,
     ) -> None:
         # Celery's own passes over the members of groups, whose chords would then never end.
-        with sending(self._outbox):
+        with sending(self._db):
             for step_id in step_ids(chain):
                 self.store_result(step_id, exc, state, traceback)
 
@@ -65,7 +75,12 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
             self.store_result(request.id, result, state, request=request)
 
     def apply_chord(self, header_result_args: Any, body: Any, **_: object) -> None:
-        start_chord(self._outbox, self.app.GroupResult(*header_result_args), body)
+        header = self.app.GroupResult(*header_result_args)
+        args = header.id, [member.as_tuple() for member in header.results], body
+        options = {"queue": SYSTEM_QUEUE, "add_to_parent": False, "ignore_result": True}
+        with sending(self._db) as collector:
+            join = self.app.send_task(JOIN_CHORD.name, args, countdown=FIRST_CHORD_CHECK, **options)
+            collector.writes.chords[join.id] = sorted(set(_leaf_ids(header)))
 
     def wait_for(
         self,
@@ -74,14 +89,14 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         interval: float = 0.5,
         no_ack: bool = True,
         on_interval: Callable[[], object] | None = None,
-    ) -> dict[str, Any]:
+    ) -> Decoded:
         """Poll quickly at first, and wait out a database restart."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         pause = _FIRST_POLL
         while True:
             outage = None
             try:
-                record: dict[str, Any] = self.get_task_meta(task_id)
+                record: Decoded = self.get_task_meta(task_id)
                 if record["status"] in states.READY_STATES:
                     return record
                 if on_interval:
@@ -103,34 +118,44 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         request: Any = None,
         **_: object,
     ) -> None:
-        stored = results.encode(self._get_result_meta(result, state, traceback, request))
+        stored = encode(self._get_result_meta(result, state, traceback, request))
         run = current_run()
-        db, is_progress = self._outbox.db, state not in (*states.READY_STATES, states.RETRY)
+        db, is_progress = self._db, state not in (*states.READY_STATES, states.RETRY)
         if run and run.claim and run.is_job(task_id):
-            run.stored = stored  # written when the job is settled
+            run.result = stored  # written when the job is settled
             if is_progress:
                 with suppress(DatabaseUnavailable):  # progress is not worth a long job's life
                     results.store_progress(db, task_id, run.claim.token, stored)
         elif not (is_progress and results.store_progress(db, task_id, None, stored)):
-            with sending(self._outbox) as batch:
-                batch.records[task_id] = stored
+            with sending(self._db) as collector:
+                collector.writes.results[task_id] = stored
 
     def _get_task_meta_for(self, task_id: str) -> Any:
-        record = results.read(self._outbox.db, task_id)
-        return self.meta_from_decoded(record)
+        return self.meta_from_decoded(self._read(task_id))
 
     def _forget(self, task_id: str) -> None:
-        self._outbox.db.transact(lambda connection: results.forget(connection, [task_id]))
+        results.forget(self._db, [task_id])
 
-    def _save_group(self, group_id: str, result: Any) -> Any:
+    def _save_group(self, group_id: str, result: GroupResult) -> GroupResult:
         record = {"status": states.SUCCESS, "result": result.as_tuple()}
-        with sending(self._outbox) as batch:
-            batch.records[f"group:{group_id}"] = results.encode(record)
+        with sending(self._db) as collector:
+            collector.writes.results[f"group:{group_id}"] = encode(record)
         return result
 
-    def _restore_group(self, group_id: str) -> dict[str, Any] | None:
-        saved = results.read(self._outbox.db, f"group:{group_id}")["result"]
+    def _restore_group(self, group_id: str) -> Decoded | None:
+        saved = self._read(f"group:{group_id}")["result"]
         return {"result": result_from_tuple(saved, self.app)} if saved else None
 
     def _delete_group(self, group_id: str) -> None:
         self._forget(f"group:{group_id}")
+
+    def _read(self, result_id: str) -> Decoded:
+        return decode(result_id, results.read(self._db, result_id))
+
+
+def _leaf_ids(result: Any) -> Iterator[str]:
+    if isinstance(result, ResultSet):
+        for member in result.results:
+            yield from _leaf_ids(member)
+    else:
+        yield result.id

@@ -1,16 +1,18 @@
 """The boot steps that make a worker with dimensions a bot."""
 
 from pathlib import Path
-from typing import Any
 
 from celery import bootsteps
+from celery.utils.collections import AttributeDict
+from celery.worker import WorkController
+from celery.worker.consumer import Consumer
 from celery.worker.control import control_command
 
+from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.celery_hooks.steps import JobsStep, refusing_to_start
 from taskqueues.matching.queues import QUEUE_ADDED
-from taskqueues.parts import outbox_of
 from taskqueues.relay.announce import QUEUES_BUSY
-from taskqueues.worker.bot import Follower
+from taskqueues.worker.bot import Poller
 from taskqueues.worker.options import fixed_dimensions, with_default_id
 
 
@@ -19,7 +21,7 @@ class BotStep(bootsteps.Step):  # type: ignore[misc]
 
     def __init__(
         self,
-        worker: Any,
+        worker: WorkController,
         taskqueues_dimensions: tuple[str, ...] = (),
         taskqueues_dimensions_file: Path | None = None,
         **_: object,
@@ -29,52 +31,57 @@ class BotStep(bootsteps.Step):  # type: ignore[misc]
             fixed = fixed_dimensions(taskqueues_dimensions, taskqueues_dimensions_file)
             if fixed is None:
                 return
-            worker.taskqueues_follower = Follower(
-                outbox_of(app),
-                worker.taskqueues_keeper,
+            parts = parts_of(app)
+            worker.taskqueues_poller = poller = Poller(
+                parts.matcher,
+                parts.worker_store,
+                parts.settings.bot_poll_seconds,
                 with_default_id(fixed, worker.hostname),
                 app._dimension_providers,
+                worker.taskqueues_pool.is_busy,
             )
+        worker.taskqueues_pool.matched_queues = lambda: poller.matched
         queues = app.amqp.queues
-        if queues._consume_from is None:  # there was no -Q
+        # `consume_from` gives all queues if none is selected, so only this tells of a -Q.
+        if queues._consume_from is None:
             direct = f"{worker.hostname}.dq2"
             queues.deselect([name for name in queues.consume_from if name != direct])
 
 
-class FollowStep(bootsteps.StartStopStep):  # type: ignore[misc]
+class PollStep(bootsteps.StartStopStep):  # type: ignore[misc]
     """Celery stops and starts it around each reconnect, and closes it only to shut down."""
 
     requires = ("celery.worker.consumer.tasks:Tasks",)
 
-    def include_if(self, consumer: Any) -> bool:
-        return _follower(consumer) is not None
+    def include_if(self, consumer: Consumer) -> bool:
+        return _poller(consumer) is not None
 
-    def create(self, consumer: Any) -> Follower | None:
-        return _follower(consumer)
+    def create(self, consumer: Consumer) -> Poller | None:
+        return _poller(consumer)
 
-    def start(self, consumer: Any) -> None:
+    def start(self, consumer: Consumer) -> None:
         self.obj.connect(consumer)
 
-    def stop(self, consumer: Any) -> None:
+    def stop(self, consumer: Consumer) -> None:
         self.obj.disconnect()
 
-    def close(self, consumer: Any) -> None:
+    def close(self, consumer: Consumer) -> None:
         self.obj.leave()
 
     shutdown = close
 
 
-def _follower(consumer: Any) -> Follower | None:
-    return getattr(consumer.controller, "taskqueues_follower", None)
+def _poller(consumer: Consumer) -> Poller | None:
+    return getattr(consumer.controller, "taskqueues_poller", None)
 
 
 @control_command(name=QUEUE_ADDED, visible=False)  # type: ignore[untyped-decorator]
-def _queue_added(state: Any, flats: list[list[str]]) -> None:
-    if follower := _follower(state.consumer):
-        follower.consider(flats)
+def _queue_added(state: AttributeDict, flats: list[list[str]]) -> None:
+    if poller := _poller(state.consumer):
+        poller.consider(flats)
 
 
 @control_command(name=QUEUES_BUSY, visible=False)  # type: ignore[untyped-decorator]
-def _queues_busy(state: Any, queues: list[str]) -> None:
-    if follower := _follower(state.consumer):
-        follower.subscriptions.note_busy(queues)
+def _queues_busy(state: AttributeDict, queues: list[str]) -> None:
+    if poller := _poller(state.consumer):
+        poller.subscriptions.note_busy(queues)

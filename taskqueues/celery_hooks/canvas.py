@@ -5,26 +5,29 @@ members, and drops them when it composes two canvases. It offers no hook for any
 `install` wraps a few of their methods. Canvases of plain Celery apps pass through untouched.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any
 
-from celery import canvas
+from celery import Celery, Signature, canvas
 from celery.utils.functional import maybe_list
 
 from taskqueues.errors import TaskQueuesError
-from taskqueues.parts import Outbox, find_outbox
-from taskqueues.producer.collect import sending
+from taskqueues.messages.payload import Decoded
+from taskqueues.producer.collect import refuse_if_transactional, sending
 from taskqueues.producer.destination import (
+    DESTINATION_OPTIONS,
     FALLBACK,
-    PLACING_OPTIONS,
+    Destination,
     check_plain_task,
-    default_placing,
+    default_destination,
+    destination_in,
     find_task,
-    placing_in,
-    route_for,
+    route_to,
 )
+from taskqueues.producer.send import find_producer
 
+# `chain` and `chord` are subclasses. Celery itself makes the private two when it composes canvases.
 _CANVASES = (canvas._chain, canvas.group, canvas._chord)
 _Method = Callable[..., Any]
 
@@ -35,32 +38,21 @@ def install() -> None:
         kind.__init__ = _handing_down(kind.__init__)
         kind.set = _handing_down(kind.set)
         kind.apply_async = _through_outbox(kind.apply_async)
-    canvas.chunks.apply_async = _keeping_placing(canvas.chunks.apply_async)
+    canvas.chunks.apply_async = _keeping_destination(canvas.chunks.apply_async)
 
 
-def prepare_links(outbox: Outbox, options: dict[str, Any]) -> None:
+def prepare_links(app: Celery, options: Decoded) -> None:
     for name in ("link", "link_error"):
         if options.get(name):
-            options[name] = [_prepared(outbox, link) for link in maybe_list(options[name])]
-
-
-def step_ids(steps: Any) -> Iterator[str]:
-    """Yield the id of every task in some signatures as a message carries them, however nested."""
-    for step in maybe_list(steps) or ():
-        kwargs = step.get("kwargs") or {}
-        if step.get("subtask_type") in ("chain", "group", "chord"):
-            for part in ("tasks", "header", "body"):
-                yield from step_ids(kwargs.get(part))
-        elif step_id := step["options"].get("task_id"):
-            yield step_id
+            options[name] = [_prepared(app, link) for link in maybe_list(options[name])]
 
 
 def _handing_down(method: _Method) -> _Method:
     @wraps(method)
-    def wrapper(self: Any, *args: Any, **options: Any) -> Any:
-        old = _placing(self.get("options", {}))
+    def wrapper(self: Signature, *args: Any, **options: Any) -> Any:
+        old = _destination(self.get("options", {}))
         result = method(self, *args, **options)
-        if new := _placing(options):
+        if new := _destination(options):
             self.update(kwargs=_with_fallback(self, new, old).kwargs)
         return result
 
@@ -69,64 +61,70 @@ def _handing_down(method: _Method) -> _Method:
 
 def _through_outbox(apply_async: _Method) -> _Method:
     @wraps(apply_async)
-    def wrapper(self: Any, args: Any = None, kwargs: Any = None, *rest: Any, **options: Any) -> Any:
-        outbox = find_outbox(self.app)
-        if outbox is None:
+    def wrapper(
+        self: Signature, args: Any = None, kwargs: Any = None, *rest: Any, **options: Any
+    ) -> Any:
+        producer = find_producer(self.app)
+        if producer is None:
             return apply_async(self, args, kwargs, *rest, **options)
         _refuse_key(options)
-        whole, old = _copy(self), placing_in(self.options)
+        whole, old = _copy(self), destination_in(self.options)
         if isinstance(self, canvas._chord) and kwargs and kwargs.get("body"):  # chord(header)(body)
             kwargs = dict(kwargs)
             whole.body = kwargs.pop("body")
-        if placing := placing_in(options) or options.get(FALLBACK) or old:
-            whole = _with_fallback(whole, placing, old)
-        with sending(outbox):
-            return apply_async(_prepared(outbox, whole), args, kwargs, *rest, **_unplaced(options))
+        if destination := destination_in(options) or options.get(FALLBACK) or old:
+            whole = _with_fallback(whole, destination, old)
+        with sending(producer.db):
+            return apply_async(
+                _prepared(producer.app, whole), args, kwargs, *rest, **_without_destination(options)
+            )
 
     return wrapper
 
 
-def _keeping_placing(apply_async: _Method) -> _Method:
+def _keeping_destination(apply_async: _Method) -> _Method:
     @wraps(apply_async)
-    def wrapper(self: Any, *args: Any, **options: Any) -> Any:
-        own = {k: v for k, v in self.options.items() if k in (*PLACING_OPTIONS, FALLBACK)}
+    def wrapper(self: Signature, *args: Any, **options: Any) -> Any:
+        own = {k: v for k, v in self.options.items() if k in (*DESTINATION_OPTIONS, FALLBACK)}
         return apply_async(self, *args, **{**own, **options})
 
     return wrapper
 
 
-def _with_fallback(given: Any, placing: Mapping[str, Any], old: Mapping[str, Any]) -> Any:
-    """Return a copy whose steps fall back on `placing`, unless an inner canvas gave another."""
+def _with_fallback(given: Signature, destination: Destination, old: Destination) -> Signature:
+    """Return a copy whose steps fall back on `destination`, unless an inner canvas gave another."""
     copy = _copy(given)
     if isinstance(copy, _CANVASES):
-        return _map_steps(copy, lambda step: _with_fallback(step, placing, old))
+        return _map_steps(copy, lambda step: _with_fallback(step, destination, old))
     if copy.options.get(FALLBACK) in (None, old):
-        copy.options[FALLBACK] = placing
+        copy.options[FALLBACK] = destination
     return copy
 
 
-def _prepared(outbox: Outbox, given: Any) -> Any:
+def _prepared(app: Celery, given: Signature) -> Signature:
     """Return a copy that has been checked, and in which each step carries its task's default.
 
     The worker that sends a later step or a callback may not know its task.
     """
-    copy = _copy(given, outbox.app)
-    prepare_links(outbox, copy.options)
+    copy = _copy(given, app)
+    if isinstance(given, Signature) and given._app and not find_producer(given._app):
+        refuse_if_transactional(f"{copy.task!r} is of a plain Celery app, so it")
+    prepare_links(app, copy.options)
     if isinstance(copy, _CANVASES):
         _refuse_key(copy.options)
-        copy.options = _unplaced(copy.options)
-        return _map_steps(copy, lambda step: _prepared(outbox, _refuse_key_of(step)))
-    if default := default_placing(outbox.app, copy.task, copy.kwargs):
+        copy.options = _without_destination(copy.options)
+        return _map_steps(copy, lambda step: _prepared(app, _refuse_key_of(step)))
+    if default := default_destination(app, copy.task, copy.kwargs):
         copy.options[FALLBACK] = default
-    placing = placing_in(copy.options) or copy.options.get(FALLBACK) or {}
-    task = find_task(outbox.app, copy.task)
+    destination = destination_in(copy.options) or copy.options.get(FALLBACK) or {}
+    task = find_task(app, copy.task)
     if not getattr(task, "outbox", True):
-        check_plain_task(outbox, task, placing)
-    route_for(outbox, placing)
+        check_plain_task(task, destination)
+    route_to(destination)
     return copy
 
 
-def _map_steps(copy: Any, change: Callable[[Any], Any]) -> Any:
+def _map_steps(copy: Signature, change: Callable[[Signature], Signature]) -> Signature:
     if isinstance(copy.tasks, canvas.group):
         copy.tasks = change(copy.tasks)
     else:
@@ -136,7 +134,7 @@ def _map_steps(copy: Any, change: Callable[[Any], Any]) -> Any:
     return copy
 
 
-def _copy(given: Any, app: Any = None) -> Any:
+def _copy(given: Signature, app: Celery | None = None) -> Signature:
     # `clone` would deep-copy the options, and share a group's members with the original.
     signature = given if isinstance(given, canvas.Signature) else canvas.signature(given, app=app)
     copy: Any = dict.__new__(type(signature))
@@ -145,20 +143,20 @@ def _copy(given: Any, app: Any = None) -> Any:
     return copy
 
 
-def _placing(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: options[name] for name in PLACING_OPTIONS if options.get(name) is not None}
+def _destination(options: Decoded) -> Destination:
+    return {name: options[name] for name in DESTINATION_OPTIONS if options.get(name) is not None}
 
 
-def _unplaced(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {k: v for k, v in options.items() if k not in (*PLACING_OPTIONS, FALLBACK)}
+def _without_destination(options: Decoded) -> Decoded:
+    return {k: v for k, v in options.items() if k not in (*DESTINATION_OPTIONS, FALLBACK)}
 
 
-def _refuse_key_of(step: Any) -> Any:
+def _refuse_key_of(step: Signature) -> Signature:
     _refuse_key(step["options"])
     return step
 
 
-def _refuse_key(options: Mapping[str, Any]) -> None:
+def _refuse_key(options: Decoded) -> None:
     if options.get("key") is not None:
         raise TaskQueuesError(
             "key= merges single jobs, not chains, groups or their steps; "

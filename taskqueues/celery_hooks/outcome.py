@@ -1,53 +1,61 @@
 """Reading how a run ended from what Celery's tracer returned."""
 
 import logging
-from typing import Any
 
 from celery import states
+from celery.app.trace import TraceInfo, trace_ok_t
 from sqlalchemy.exc import SQLAlchemyError
 
-from taskqueues._text import storable
-from taskqueues.store.records import JobState
-from taskqueues.store.results import Stored, encode_error
+from taskqueues.messages.results import encode_error
+from taskqueues.store.records import Claim, Ending, Outcome, Result
 from taskqueues.worker.run import Run
-from taskqueues.worker.settle import Outcome
 
 logger = logging.getLogger(__name__)
 
-_MAX_ERROR_LENGTH = 20_000
 
-
-def outcome_of(run: Run, state: str, traced: Any) -> Outcome:
+def ending_of(run: Run, claim: Claim, traced: trace_ok_t) -> Ending:
     """Return what to record, and leave in the run only what is to commit with it."""
-    stored = run.stored
+    info = traced.info or TraceInfo(states.SUCCESS)
+    state, raised = info.state, info.retval
+    if run.cut_short:
+        run.session.close()
+        return run.cut_short
+    if state == states.REJECTED and not raised.requeue:
+        return failed_outside_body(run, claim, raised)
+    if state == states.REJECTED or (state == states.RETRY and not run.successor):
+        run.session.close()
+        return Ending(claim.id, Outcome.REQUEUED, f"it raised {raised!r}")
+
+    result, error = run.result, None
     if state == states.IGNORED:  # the task was replaced, or has stored a state of its own choice
-        if stored is None or stored.status not in states.READY_STATES:
-            stored = Stored(states.IGNORED)
-        failed = stored.status == states.FAILURE
-        return Outcome(JobState.FAILED if failed else JobState.SUCCEEDED, stored)
+        if result is None or result.status not in states.READY_STATES:
+            result = Result(states.IGNORED)
+    elif result is None or result.status != state:
+        result = (
+            encode_error(state, raised, traced.retval.traceback) if traced.info else Result(state)
+        )
+    if state in (states.FAILURE, states.RETRY):
+        error = traced.retval.traceback
+        _keep_only_errbacks_writes(run, state)
 
-    if stored is not None and stored.status != state:
-        stored = None
-    if state == states.SUCCESS:
-        return Outcome(JobState.SUCCEEDED, stored or Stored(state))
+    if run.successor and state != states.FAILURE:
+        outcome = Outcome.RETRIED if state == states.RETRY else Outcome.REPLACED
+        return Ending(claim.id, outcome, error, result, run.successor, traced=True)
+    outcome = Outcome.FAILED if result.status == states.FAILURE else Outcome.SUCCEEDED
+    return Ending(claim.id, outcome, error, result, traced=True)
 
-    if state == states.FAILURE:
-        run.successor = None
+
+def failed_outside_body(run: Run, claim: Claim, error: BaseException) -> Ending:
+    run.session.close()
+    reason = f"{type(error).__name__}: {error}"
+    return Ending(claim.id, Outcome.FAILED, reason, encode_error(states.FAILURE, error))
+
+
+def _keep_only_errbacks_writes(run: Run, state: str) -> None:
     try:
         if state == states.FAILURE and run.undone:
             run.session.prepare()
-        else:
-            run.session.close()
+            return
     except SQLAlchemyError:
         logger.exception("What the failed job's errbacks wrote cannot be committed")
-        run.session.close()
-    traceback = traced.retval.traceback
-    stored = stored or encode_error(state, traced.info.retval, traceback)
-    return Outcome(JobState.FAILED, stored, storable(_shortened(traceback)))
-
-
-def _shortened(traceback: str) -> str:
-    if len(traceback) <= _MAX_ERROR_LENGTH:
-        return traceback
-    half = _MAX_ERROR_LENGTH // 2
-    return f"{traceback[:half]}\n[…]\n{traceback[-half:]}"
+    run.session.close()

@@ -5,118 +5,115 @@ import uuid
 from functools import cached_property
 from typing import Any
 
-from billiard.einfo import ExceptionWithTraceback
+from billiard.einfo import ExceptionInfo, ExceptionWithTraceback
+from celery import states
 from celery.app.task import Context
+from celery.concurrency.base import BasePool
 from celery.exceptions import InvalidTaskError, TimeLimitExceeded
 from celery.worker import state as worker_state
 from celery.worker.request import Request
+from kombu import Message
 
 from taskqueues._text import first_line
-from taskqueues.messages.payload import GARBLED
-from taskqueues.store.claim import HEADER, Delivery
-from taskqueues.store.conclude import end_delivered, lose
-from taskqueues.store.records import JobState
-from taskqueues.worker.heartbeat import Keeper
+from taskqueues.celery_hooks.pool import WorkerPool
+from taskqueues.celery_hooks.tracer import Handover
+from taskqueues.messages.results import encode_error
+from taskqueues.messages.stamp import HEADER, Stamp, stamp_in
+from taskqueues.store.records import Delivery, Outcome, Result
+from taskqueues.worker.heartbeat import Heartbeat
+
+_SHUT_DOWN = Outcome.INTERRUPTED, "its worker was shut down"
 
 
-def delivery_of(message: Any, worker: str) -> Delivery | None:
-    """Return None for a plain Celery message, or one whose header is garbled."""
-    headers = message.headers if isinstance(message.headers, dict) else {}
-    try:
-        stamp = headers[HEADER]
-        ids, tickets = zip(*stamp.get("batch") or [(headers["id"], stamp["ticket"])], strict=True)
-        if all(each.isprintable() for each in ids) and all(type(each) is int for each in tickets):
-            token = str(uuid.uuid4())
-            return Delivery(list(ids), list(tickets), token, worker, is_batch="batch" in stamp)
-    except GARBLED:
-        return None
-    return None
+def delivery_of(stamp: Stamp, worker: str) -> Delivery:
+    return Delivery(stamp.ids, stamp.generations, str(uuid.uuid4()), worker, None, stamp.is_batch)
 
 
 class JobRequest(Request):  # type: ignore[misc]
-    keeper: Keeper
+    heartbeat: Heartbeat
+    worker_pool: WorkerPool
     delivery: Delivery | None = None
-    _revoked_here = False
+    _abandoned = False
 
-    def __init__(self, message: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, message: Message, *args: Any, **kwargs: Any) -> None:
         super().__init__(message, *args, **kwargs)
         if HEADER not in self.request_dict:
             return
-        self.delivery = delivery_of(message, self.hostname)
-        if self.delivery is None:
+        stamp = stamp_in(message.headers)
+        if stamp is None:
             raise InvalidTaskError(f"its {HEADER!r} header is garbled")
-        if self.request_dict[HEADER].get("revived"):
+        self.delivery = delivery_of(stamp, self.hostname)
+        if stamp.revived:
             worker_state.revoked.discard(self.id)
 
     def revoked(self) -> bool:
         """Celery asks this last before it hands the request to the pool."""
         if super().revoked():
-            self._cancel_job()
+            self._abandon(Outcome.CANCELLED, "revoked")
             return True
         if self.delivery:
             queue = self.delivery_info["routing_key"]
-            matched = queue if queue in self.keeper.matched_queues else None
-            self.request_dict[HEADER] = self.delivery._replace(matched_queue=matched), os.getpid()
-            self.keeper.handed_over.add(self)
+            matched = queue if queue in self.worker_pool.matched_queues() else None
+            self.request_dict[HEADER] = Handover(
+                self.delivery._replace(matched_queue=matched), os.getpid()
+            )
+            self.worker_pool.handed_over.add(self)
         return False
 
     def on_accepted(self, pid: int, time_accepted: float) -> None:
         super().on_accepted(pid, time_accepted)
-        self.keeper.handed_over.discard(self)
+        self.worker_pool.handed_over.discard(self)
 
-    def terminate(self, pool: Any, signal: Any = None) -> None:
-        self._cancel_job()
+    def terminate(self, pool: BasePool, signal: str | int | None = None) -> None:
+        self._abandon(Outcome.CANCELLED, "revoked")
         super().terminate(pool, signal)
 
-    def cancel(self, pool: Any, signal: Any = None, emit_retry: bool = True) -> None:
-        if self.delivery:
-            self.keeper.later(lose, self.delivery, "its worker shut down", only_if_claimed=True)
+    def cancel(
+        self, pool: BasePool, signal: str | int | None = None, emit_retry: bool = True
+    ) -> None:
+        self._abandon(*_SHUT_DOWN)
         super().cancel(pool, signal, emit_retry and not self.delivery)
 
     def on_timeout(self, soft: bool, timeout: float) -> None:
         if self.delivery and self.delivery.is_batch and not soft:
             # The limit is each job's own, so they get it one by one.
-            self.keeper.later(
-                lose, self.delivery, "its batch ran out of time", only_if_claimed=True
-            )
-        elif self.delivery and not soft:
-            error = TimeLimitExceeded(timeout)
-            self.keeper.later(
-                end_delivered, self.delivery, JobState.FAILED, error, only_if_claimed=True
-            )
+            self._abandon(Outcome.LOST, "its batch ran out of time")
+        elif not soft:
+            result = encode_error(states.FAILURE, error := TimeLimitExceeded(timeout))
+            self._abandon(Outcome.FAILED, f"TimeLimitExceeded: {error}", result)
         super().on_timeout(soft, timeout)
 
     def on_failure(
-        self, exc_info: Any, send_failed_event: bool = True, return_ok: bool = False
+        self, exc_info: ExceptionInfo, send_failed_event: bool = True, return_ok: bool = False
     ) -> None:
         error = exc_info.exception
         error = error.exc if isinstance(error, ExceptionWithTraceback) else error
-        accounted_for = return_ok or self._revoked_here or isinstance(error, TimeLimitExceeded)
+        accounted_for = return_ok or self._abandoned or isinstance(error, TimeLimitExceeded)
         if not self.delivery or accounted_for:
             super().on_failure(exc_info, send_failed_event, return_ok)
             return
         # Celery would fail the task for good; the row decides whether it gets another delivery.
         reason = f"its process died ({type(error).__name__}: {first_line(error)})"
-        self.keeper.later(lose, self.delivery, reason)
+        self._abandon(*(_SHUT_DOWN if self.heartbeat.stopping else (Outcome.LOST, reason)))
         worker_state.task_ready(self)
         self.acknowledge()
         self.send_event("task-retried", exception=repr(error), traceback=exc_info.traceback)
 
     # Celery records the endings above in the event loop, unfenced, and draws their consequences.
-    # For a job, `end_jobs` does both, so Celery is left with nothing to store and nobody to tell.
+    # For a job, the store does both, so Celery is left with nothing to store and nobody to tell.
 
     @property
     def store_errors(self) -> bool:
         return not self.delivery and bool(super().store_errors)
 
-    @cached_property
+    @cached_property  # as Celery's is, whose function is therefore at `.func`
     def _context(self) -> Context:
         context = Request._context.func(self)
         if self.delivery:
             context.errbacks = context.chain = context.chord = None
         return context
 
-    def _cancel_job(self) -> None:
-        if self.delivery and not self._revoked_here:
-            self._revoked_here = True
-            self.keeper.later(end_delivered, self.delivery, JobState.CANCELLED, "revoked")
+    def _abandon(self, outcome: Outcome, error: str, result: Result | None = None) -> None:
+        if self.delivery and not self._abandoned:
+            self._abandoned = True
+            self.heartbeat.abandon(self.delivery, outcome, error, result)

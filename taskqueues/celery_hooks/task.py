@@ -2,20 +2,21 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
 
+from celery import Signature, Task
 from celery.exceptions import Ignore, SoftTimeLimitExceeded
 from sqlalchemy.orm import Session
 
 from taskqueues._text import first_line
+from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.celery_hooks.tracer import ClaimingTracer
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
-from taskqueues.parts import outbox_of
-from taskqueues.producer.collect import gathering
+from taskqueues.producer.collect import Collector, collecting
+from taskqueues.store.records import Claim, Ending, Outcome
 from taskqueues.worker.run import Run, current_run, running
 
 
-def adopt(task: Any) -> None:
+def adopt(task: Task) -> None:
     """Fit out a task in place, because a custom base class need not inherit from the app's."""
     if vars(task).get("_adopted"):
         return
@@ -28,7 +29,7 @@ def adopt(task: Any) -> None:
     task.replace = _with_completion(task.replace)
 
 
-def _session(task: Any) -> Session:
+def _session(task: Task) -> Session:
     run = current_run()
     if run is None:
         raise _NoSession(f"{task.name!r} is not running in this thread, so it has no session")
@@ -39,22 +40,24 @@ class _NoSession(TaskQueuesError, AttributeError):
     """Also an AttributeError, for the tools that look at every attribute of a task."""
 
 
-def _as_body(task: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+def _as_body(task: Task, function: Callable[..., object]) -> Callable[..., object]:
     @wraps(function)
-    def body(*args: Any, **kwargs: Any) -> Any:
+    def body(*args: object, **kwargs: object) -> object:
         run = current_run()
         # `apply` swallows a failure, so its writes must not ride on its caller's transaction.
         if run is None or task.request.is_eager:
             return _without_row(task, lambda: function(*args, **kwargs))
-        if run.task is not task or run.body_started:  # a direct call is part of its caller's run
+        # A direct call is part of its caller's run.
+        if run.task is not task or run.body_started or run.claim is None:
             return function(*args, **kwargs)
-        return _as_job(run, lambda: function(*args, **kwargs))
+        return _as_job(run, run.claim, lambda: function(*args, **kwargs))
 
     return body
 
 
-def _without_row(task: Any, call: Callable[[], Any]) -> Any:
-    with running(outbox_of(task.app), task, None) as run:
+def _without_row(task: Task, call: Callable[[], object]) -> object:
+    store = parts_of(task.app).worker_store
+    with running(Run(task, None, store.session(None), Collector(store.database_url))) as run:
         run.body_started = True
         value = call()
         if run.session.is_open:
@@ -62,12 +65,12 @@ def _without_row(task: Any, call: Callable[[], Any]) -> Any:
         return value
 
 
-def _as_job(run: Run, call: Callable[[], Any]) -> Any:
-    run.body_started, run.sent_before_body = True, len(run.follow_ups.jobs)
+def _as_job(run: Run, claim: Claim, call: Callable[[], object]) -> object:
+    run.body_started, run.sent_before_body = True, len(run.follow_ups.writes.jobs)
     # A task's own `.delay()` commits at once, as it would anywhere else.
-    batch = run.follow_ups if getattr(run.task, "sends_with_completion", False) else None
+    collector = run.follow_ups if getattr(run.task, "sends_with_completion", False) else None
     try:
-        with gathering(batch):
+        with collecting(collector):
             value = call()
         run.session.prepare()
         return value
@@ -77,20 +80,21 @@ def _as_job(run: Run, call: Callable[[], Any]) -> Any:
         spoiled = run.session.is_broken or isinstance(error, DatabaseUnavailable)
         run.session.close()
         if spoiled:
-            run.spoiled_by = f"the database connection broke ({first_line(error)})"
-        elif isinstance(error, SoftTimeLimitExceeded) and run.claim and run.claim.is_batched:
-            run.spoiled_by = "its batch ran out of time"
-        if run.spoiled_by:
+            reason = f"the database connection broke ({first_line(error)})"
+            run.cut_short = Ending(claim.id, Outcome.LOST, reason)
+        elif isinstance(error, SoftTimeLimitExceeded) and claim.body:
+            run.cut_short = Ending(claim.id, Outcome.LOST, "its batch ran out of time")
+        if run.cut_short:
             # `Ignore` keeps Celery from calling errbacks for what is not the task's failure.
             raise Ignore from error
         raise
 
 
-def _with_completion(replace: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _with_completion(replace: Callable[[Signature], object]) -> Callable[[Signature], object]:
     @wraps(replace)
-    def wrapper(sig: Any) -> Any:
+    def wrapper(sig: Signature) -> object:
         run = current_run()
-        with gathering(run.follow_ups if run and run.claim else None):
+        with collecting(run.follow_ups if run and run.claim else None):
             return replace(sig)
 
     return wrapper

@@ -2,169 +2,121 @@
 
 Celery's tracer runs the body, sends the chain's next step, stores the result and calls the hooks.
 Wrapping all of it means that a duplicate triggers none of them, and that nothing is left to do
-between the commit and a crash.
+between the commit and a crash. Celery keeps a task's tracer in `__trace__`, and offers no hook
+around it.
 """
 
 import logging
 import os
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import NamedTuple
 
 from billiard.einfo import ExceptionInfo
-from celery import states
-from celery.app.trace import TraceInfo, trace_ok_t
+from celery import Task, states
+from celery.app.trace import TraceInfo, build_tracer, trace_ok_t
 from celery.exceptions import Ignore
-from sqlalchemy.exc import SQLAlchemyError
 
 from taskqueues._text import first_line
-from taskqueues.celery_hooks.outcome import outcome_of
-from taskqueues.db.engine import outlasting_outage
+from taskqueues.celery_hooks.outcome import ending_of, failed_outside_body
+from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.errors import TaskQueuesError
-from taskqueues.messages.envelope import stored_request
-from taskqueues.messages.payload import GARBLED
-from taskqueues.parts import outbox_of
-from taskqueues.producer.collect import gathering
-from taskqueues.store.claim import HEADER, Claim, Delivery, claim
-from taskqueues.store.conclude import end_delivered, lose
-from taskqueues.store.records import JobState
-from taskqueues.worker.run import Run, running
-from taskqueues.worker.settle import Outcome, is_bare, settle, settle_bare
+from taskqueues.messages.envelope import Call, call_of
+from taskqueues.messages.payload import GARBLED, Decoded
+from taskqueues.messages.stamp import HEADER
+from taskqueues.store.lanes import Taken
+from taskqueues.store.records import Claim, Delivery, Ending, Outcome, Payload
+from taskqueues.worker.attempt import attempt
+from taskqueues.worker.run import Run
 
 logger = logging.getLogger(__name__)
 
-# A batch's finished jobs are settled together, but none waits for that past the next one's end
-# and this many seconds.
-_SETTLE_SECONDS = 0.25
+_Trace = Callable[[str, list[object], Decoded, Decoded], trace_ok_t]
 
-_Trace = Callable[[str, Any, Any, dict[str, Any]], Any]
+
+class Handover(NamedTuple):
+    """What the main process puts under our header of a request that it hands to the pool."""
+
+    delivery: Delivery
+    main_pid: int
 
 
 class ClaimingTracer:
     """Stands at `Task.__trace__`, and wraps each tracer that Celery builds and puts there."""
 
-    def __get__(self, task: Any, _kind: object = None) -> _Trace | None:
+    def __get__(self, task: Task, _kind: object = None) -> _Trace | None:
         return getattr(task, "_claiming_tracer", None)
 
-    def __set__(self, task: Any, trace: _Trace | None) -> None:
-        def claiming(job_id: str, args: Any, kwargs: Any, request: dict[str, Any]) -> Any:
+    def __set__(self, task: Task, trace: _Trace | None) -> None:
+        def claiming(
+            job_id: str, args: list[object], kwargs: Decoded, request: Decoded
+        ) -> trace_ok_t:
             assert trace
             if not request or HEADER not in request:
                 return trace(job_id, args, kwargs, request)
             # A retry copies unknown headers, so ours is taken out of the request.
             request = dict(request)
-            delivery, parent_pid = request.pop(HEADER)
-            return _Attempt(task, trace, delivery).make(args, kwargs, request, parent_pid)
+            return _trace_jobs(task, trace, request.pop(HEADER), Call(args, kwargs, request))
 
         task._claiming_tracer = trace and claiming
 
 
-class _Attempt:
-    """One message's jobs, from their claim to their end."""
+def run_here(task: Task, job: Taken, worker: str) -> BaseException | None:
+    """Run a job in this process as a worker would, and return what its task raised."""
+    args, kwargs, request = call_of(Payload(*job[:4]))
+    delivery = Delivery([job.id], [job.generation], str(uuid.uuid4()), worker, job.queue)
+    where = {"exchange": "", "routing_key": job.queue, "priority": job.priority}
+    request |= {"hostname": worker, "delivery_info": where, HEADER: Handover(delivery, os.getpid())}
+    task.__trace__ = build_tracer(task.name, task, app=task.app)
+    info = task.__trace__(job.id, args, kwargs, request).info
+    raised: BaseException | None = info and info.retval
+    return raised
 
-    def __init__(self, task: Any, trace: _Trace, delivery: Delivery) -> None:
-        self._task = task
-        self._trace = trace
-        self._delivery = delivery
-        self._outbox = outbox_of(task.app)
-        self._unsettled: dict[str, Outcome] = {}
 
-    def make(self, args: Any, kwargs: Any, request: dict[str, Any], parent_pid: int) -> Any:
-        claims = outlasting_outage(lambda: claim(self._outbox, self._delivery))
-        if not claims:
-            logger.info("Job %r is not this worker's to run; dropping the message", request["id"])
-            return _ignored()
+def _trace_jobs(task: Task, trace: _Trace, handover: Handover, message: Call) -> trace_ok_t:
+    store, delivery, began = parts_of(task.app).worker_store, handover.delivery, time.monotonic()
+    accounts: dict[str, trace_ok_t] = {}
+
+    def execute(run: Run, claim: Claim) -> Ending:
         try:
-            if self._delivery.is_batch:
-                return self._run_batch(claims, request)
-            return self._run(claims[0], args, kwargs, request) or _ignored()
-        except BaseException as error:
-            # Otherwise a pool process is on its way out, and its parent knows better why.
-            if os.getpid() == parent_pid:
-                with suppress(TaskQueuesError):  # then the lease lapses
-                    lose(self._outbox, self._delivery, f"it raised {error!r}", only_if_claimed=True)
-            raise
+            args, kwargs, request = _call_in_batch(task, claim, message) if claim.body else message
+        except GARBLED as error:
+            reason = f"its stored message is garbled ({first_line(error)})"
+            return Ending(claim.id, Outcome.FAILED, reason)
+        request["expires"] = claim.expires_at and claim.expires_at.isoformat()
+        try:
+            traced = trace(claim.id, args, kwargs, request)
+        except Exception as error:  # from a hook or an errback; running it again would not help
+            logger.exception("Job %r failed outside its task's body", claim.id)
+            return failed_outside_body(run, claim, error)
+        ending = ending_of(run, claim, traced)
+        if ending.traced or ending.outcome == Outcome.FAILED:
+            accounts[claim.id] = traced
+        return ending
 
-    def _run_batch(self, claims: list[Claim], message: dict[str, Any]) -> Any:
-        shared = {name: message.get(name) for name in ("hostname", "delivery_info", "is_eager")}
-        began = settled_at = time.monotonic()
-        for job in claims:
-            try:
-                args, kwargs, request = stored_request(
-                    job.id, self._task.name, job.envelope, job.body
-                )
-            except GARBLED as error:
-                self._fail(job, f"its stored message is garbled ({first_line(error)})")
-                continue
-            self._run(job, args, kwargs, request | shared)
-            if time.monotonic() - settled_at > _SETTLE_SECONDS:
-                self._settle_finished()
-                settled_at = time.monotonic()
-        self._settle_finished()
-        return trace_ok_t(None, None, time.monotonic() - began, f"{len(claims)} jobs")
-
-    def _settle_finished(self) -> None:
-        outcomes, self._unsettled = self._unsettled, {}
-        settled = settle_bare(self._outbox, self._delivery.token, outcomes) if outcomes else set()
-        for job_id in outcomes.keys() - settled:
-            _warn_fenced(job_id)
-
-    def _run(self, job: Claim, args: Any, kwargs: Any, request: dict[str, Any]) -> Any:
-        """Return Celery's account of the run, or None if that does not stand."""
-        request["expires"] = job.expires_at and job.expires_at.isoformat()
-        with running(self._outbox, self._task, job) as run:
-            try:
-                with gathering(run.follow_ups):
-                    traced = self._trace(job.id, args, kwargs, request)
-            except Exception as error:  # from a hook or an errback; running it again would not help
-                logger.exception("Job %r failed outside its task's body", job.id)
-                run.session.close()
-                self._fail(job, error)
-                return None
-            return traced if self._conclude(run, job, traced) else None
-
-    def _conclude(self, run: Run, job: Claim, traced: Any) -> bool:
-        info = traced.info
-        state = info.state if info else states.SUCCESS
-        if state == states.REJECTED and not info.retval.requeue:
-            run.session.close()
-            self._fail(job, info.retval)
-            return True
-
-        reason = run.spoiled_by
-        if state == states.REJECTED or (state == states.RETRY and not run.successor):
-            reason = f"it raised {info.retval!r}"
-        if reason is None:
-            try:
-                return self._settle(run, job, outcome_of(run, state, traced))
-            except (TaskQueuesError, SQLAlchemyError) as error:
-                reason = f"its commit failed ({first_line(error)})"
-        run.session.close()
-        only = self._delivery._replace(ids=[job.id])
-        outlasting_outage(lambda: lose(self._outbox, only, reason, only_if_claimed=True))
-        return False
-
-    def _settle(self, run: Run, job: Claim, outcome: Outcome) -> bool:
-        if self._delivery.is_batch and is_bare(run):
-            self._unsettled[job.id] = outcome
-        elif not settle(self._outbox, run, outcome):
-            _warn_fenced(job.id)
-            return False
-        return True
-
-    def _fail(self, job: Claim, reason: str | BaseException) -> None:
-        only = self._delivery._replace(ids=[job.id])
-        outlasting_outage(
-            lambda: end_delivered(self._outbox, only, JobState.FAILED, reason, only_if_claimed=True)
-        )
+    try:
+        settled = attempt(store, task, delivery, execute)
+    except BaseException as error:
+        # A pool process is on its way out, and the main process knows better why.
+        if os.getpid() == handover.main_pid:
+            with suppress(TaskQueuesError):  # then the lease lapses
+                store.abandon(delivery, Outcome.LOST, f"it raised {error!r}")
+        raise
+    if delivery.is_batch and settled:
+        return trace_ok_t(None, None, time.monotonic() - began, f"{len(settled)} jobs")
+    return (settled and accounts.get(delivery.ids[0])) or _ignored()
 
 
-def _warn_fenced(job_id: str) -> None:
-    logger.warning("Job %r is no longer this worker's; nothing was committed", job_id)
+def _call_in_batch(task: Task, claim: Claim, message: Call) -> Call:
+    call = call_of(Payload(claim.id, task.name, claim.envelope, claim.body))
+    for name in ("hostname", "delivery_info", "is_eager"):
+        call.request[name] = message.request.get(name)
+    return call
 
 
-def _ignored() -> Any:
+def _ignored() -> trace_ok_t:
     """Return what makes Celery acknowledge the message and report nothing."""
     try:
         raise Ignore

@@ -1,19 +1,37 @@
-"""Sparing a job's message the copy that kombu keeps in Redis until it is acknowledged.
+"""What a worker's channel to Redis does differently from kombu's own."""
 
-That copy costs two round trips in the event loop, and is there to bring back the messages of a
-worker that died. For jobs, the leases and the relay's audit do that, and sooner. A worker that
-shuts down puts back what it holds from memory.
-"""
-
+import logging
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from kombu import Message
 from kombu.transport import redis, virtual
+from redis import ConnectionError as RedisConnectionError
 
-from taskqueues.store.claim import HEADER
+from taskqueues.messages.payload import GARBLED
+from taskqueues.messages.stamp import HEADER
+
+logger = logging.getLogger(__name__)
+
+
+def adapt(channel: redis.Channel) -> None:
+    channel.handlers["BRPOP"] = partial(_read_or_drop, channel.handlers["BRPOP"])
+    channel._get_pool = partial(_pool_unless_gone, channel, channel._get_pool)
+    # The channel has made its QoS by now, and Celery has set attributes on that very object.
+    if type(channel.qos) is redis.QoS:
+        channel.qos.__class__ = _QoS
 
 
 class _QoS(redis.QoS):  # type: ignore[misc]
-    def append(self, message: Any, delivery_tag: str) -> None:
+    """Spares a job's message the copy that kombu keeps in Redis until it is acknowledged.
+
+    That copy costs two round trips in the event loop, and is there to bring back the messages of a
+    worker that died. For jobs, the leases and the relay's audit do that, and sooner. A worker that
+    shuts down puts back what it holds from memory, which kombu has no public way to do.
+    """
+
+    def append(self, message: Message, delivery_tag: str) -> None:
         (virtual.QoS if _is_job(message) else redis.QoS).append(self, message, delivery_tag)
 
     def ack(self, delivery_tag: str) -> None:
@@ -30,11 +48,23 @@ class _QoS(redis.QoS):  # type: ignore[misc]
                 self.channel._do_restore_message(message._raw, *where, connected, leftmost)
 
 
-def skip_receipts(channel: Any) -> None:
-    # The channel has made its QoS by now, and Celery has set attributes on that very object.
-    if type(channel.qos) is redis.QoS:
-        channel.qos.__class__ = _QoS
-
-
-def _is_job(message: Any) -> bool:
+def _is_job(message: Message | None) -> bool:
     return message is not None and isinstance(message.headers, dict) and HEADER in message.headers
+
+
+def _read_or_drop(read: Callable[[], object]) -> object:
+    try:
+        return read()
+    except GARBLED:  # not even kombu's envelope; if it was a job's, the relay's audit resends it
+        logger.exception("Dropped a garbled message")
+        return None
+
+
+def _pool_unless_gone(
+    channel: redis.Channel, get_pool: Callable[..., object], **options: object
+) -> object:
+    # After losing Redis, Celery still acknowledges and restores messages on the old channel. It
+    # expects a connection error then, and the AttributeError that it would get ends the worker.
+    if channel.connection is None or channel.connection.client is None:
+        raise RedisConnectionError("the message came on a connection that has since been lost")
+    return get_pool(**options)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import click
 from kombu.utils.json import loads
@@ -12,7 +12,7 @@ from taskqueues._text import first_line, show
 from taskqueues.errors import TaskQueuesError
 from taskqueues.worker.options import parse_pairs
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+_Command = TypeVar("_Command", bound=Callable[..., object])
 
 dimension_option = click.option(
     "--dimension",
@@ -50,8 +50,8 @@ def duration(text: str) -> timedelta:
         raise ValueError(str(error)) from None
 
 
-def _json_reader(name: str, kind: type, example: str) -> Callable[[str], Any]:
-    def read(text: str) -> Any:
+def _json_reader(name: str, kind: type, example: str) -> Callable[[str], object]:
+    def read(text: str) -> object:
         try:
             value = loads(text)
         except (ValueError, RecursionError) as error:

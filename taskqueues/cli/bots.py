@@ -1,18 +1,17 @@
 """`taskqueues bots`."""
 
-from typing import Any
-
 import click
 
 from taskqueues._text import show
 from taskqueues.cli.arguments import dimension_option
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
 from taskqueues.cli.root import Target, pass_target
+from taskqueues.dimensions import Normalised
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.bots import queues_of
 from taskqueues.matching.identity import filter_flats
 from taskqueues.matching.matcher import bot_id_of
-from taskqueues.matching.report import list_bots
+from taskqueues.matching.report import ListedBot
 
 
 @click.group()
@@ -25,9 +24,9 @@ def bots() -> None:
 @click.option("--limit", default=1000, show_default=True, type=click.IntRange(1, 10**9))
 @json_option
 @pass_target
-def list_(target: Target, dimensions: Any, limit: int, as_json: bool) -> None:
+def list_(target: Target, dimensions: Normalised | None, limit: int, as_json: bool) -> None:
     """List the bots, or those that have some dimensions."""
-    found = list_bots(target.outbox, filter_flats(dimensions) if dimensions else (), limit + 1)
+    found = target.fleet.bots(filter_flats(dimensions) if dimensions else (), limit + 1)
     print_rows(
         found[:limit], ["id", "state", "queues", "seen_at", "dimensions"], as_json, "No bot."
     )
@@ -42,8 +41,8 @@ def list_(target: Target, dimensions: Any, limit: int, as_json: bool) -> None:
 def show_(target: Target, bot_id: str, as_json: bool) -> None:
     """Show a bot, its queues and its last rescan."""
     bot = _find(target, bot_id)
-    bot["queue_names"] = sorted(queues_of(target.outbox, bot["id"]).names)
-    (print_json if as_json else print_fields)(bot)
+    names = sorted(queues_of(target.db, bot["id"]).names)
+    (print_json if as_json else print_fields)({**bot, "queue_names": names})
 
 
 @bots.command()
@@ -78,7 +77,7 @@ def remove(target: Target, bot_id: str) -> None:
     click.echo(f"Removed {show(bot_id)}.")
 
 
-def _find(target: Target, bot_id: str) -> dict[str, Any]:
-    for bot in list_bots(target.outbox, [[f"id:{bot_id_of(bot_id)}"]]):
+def _find(target: Target, bot_id: str) -> ListedBot:
+    for bot in target.fleet.bots([[f"id:{bot_id_of(bot_id)}"]]):
         return bot
     raise TaskQueuesError(f"there is no bot {show(bot_id)}; see `taskqueues bots list`")

@@ -28,12 +28,12 @@ def cron() -> None:
 @pass_target
 def list_(target: Target, name: str | None, limit: int, as_json: bool) -> None:
     """List the cron jobs, or the latest slots of the one called NAME."""
-    crons = list_crons(target.outbox.db)
+    crons = list_crons(target.db)
     if name is None:
         columns = ["name", "schedule", "timezone", "task", "paused", "next_at", "lag_seconds"]
         print_rows(crons, [*columns, "last_slot", "last_state"], as_json, "There is no cron job.")
     elif any(found["name"] == name for found in crons):
-        slots = list_slots(target.outbox.db, name, limit)
+        slots = list_slots(target.db, name, limit)
         print_rows(slots, ["slot", "origin", "state", "job_id", "reason"], as_json, "No slot yet.")
     else:
         raise NoSuchCron(name)

@@ -25,7 +25,7 @@ def cursor() -> None:
 def list_(target: Target, as_json: bool) -> None:
     """List the cursors, with the next period that each owes."""
     columns = ["name", "scope", "watermark", "state", "lag_seconds", "attempts", "error"]
-    print_rows(list_cursors(target.outbox.db), columns, as_json, "There is no cursor.")
+    print_rows(list_cursors(target.db), columns, as_json, "There is no cursor.")
 
 
 @cursor.command("set")
@@ -35,7 +35,7 @@ def list_(target: Target, as_json: bool) -> None:
 @pass_target
 def set_(target: Target, name: str, watermark: datetime, scope: str) -> None:
     """Make WATERMARK the next period that NAME owes. It is in UTC unless it says otherwise."""
-    scopes = [found["scope"] for found in list_cursors(target.outbox.db) if found["name"] == name]
+    scopes = [found["scope"] for found in list_cursors(target.db) if found["name"] == name]
     if not scope and scopes and scope not in scopes:
         raise TaskQueuesError(f"cursor {name!r} has the scopes {scopes}; give one with --scope")
     target.app.cursors.set(name, watermark, scope=scope)

@@ -4,12 +4,12 @@ from dataclasses import asdict
 
 import click
 
-from taskqueues._text import check_name, printable_lines, show
+from taskqueues._text import check_name, last_line, printable_lines, show
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
 from taskqueues.cli.overview import print_explanation
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.errors import TaskQueuesError
-from taskqueues.ops.explain import describe_job
+from taskqueues.ops.job import find_job, shown_fields
 from taskqueues.store.records import JobState
 from taskqueues.store.report import list_jobs
 
@@ -36,14 +36,14 @@ def list_(
 ) -> None:
     """List jobs: running, failed, waiting, and then the other ended ones."""
     found = list_jobs(
-        target.outbox.db,
+        target.db,
         JobState(state) if state else None,
         task=task and check_name(task, "--task"),
         queue=queue and check_name(queue, "--queue"),
         limit=limit + 1,
     )
     columns = ["id", "task", "state", "attempts", "worker", "due_at"]
-    print_rows(found[:limit], columns, as_json, "No such job.")
+    print_rows(list(map(asdict, found[:limit])), columns, as_json, "No such job.")
     if len(found) > limit:
         click.echo("There are more; raise --limit to see them.", err=True)
 
@@ -53,14 +53,19 @@ def list_(
 @json_option
 @pass_target
 def show_(target: Target, job_id: str, as_json: bool) -> None:
-    """Show a job, its error, and why it is where it is."""
-    job, why = describe_job(target.outbox, job_id, target.app_name)
+    """Show a job, its attempts, its error, and why it is where it is."""
+    job = find_job(target.db, job_id)
+    fields, why = shown_fields(job), target.explainer.job(job)
+    attempts = target.app.jobs.history(job_id)
     if as_json:
-        print_json({**job, "explanation": asdict(why)})
+        print_json({**fields, "history": list(map(asdict, attempts)), "explanation": asdict(why)})
         return
-    error = job.pop("error")
-    print_fields(job)
-    click.echo(f"\n{printable_lines(error.rstrip())}\n" if error else "")
+    print_fields({name: value for name, value in fields.items() if name != "error"})
+    if attempts:
+        click.echo()
+        rows = [{**asdict(each), "error": last_line(each.error)} for each in attempts]
+        print_rows(rows, list(rows[0]), False, "")
+    click.echo(f"\n{printable_lines(job.error.rstrip())}\n" if job.error else "")
     print_explanation(why)
 
 

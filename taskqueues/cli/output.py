@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
 
 import click
 from rich.console import Console
@@ -29,7 +28,7 @@ def print_json(value: object) -> None:
 
 
 def print_rows(
-    rows: Sequence[Mapping[str, Any]], columns: Sequence[str], as_json: bool, empty: str
+    rows: Sequence[Mapping[str, object]], columns: Sequence[str], as_json: bool, empty: str
 ) -> None:
     if as_json:
         print_json(rows)
@@ -44,7 +43,7 @@ def print_rows(
         console().print(table)
 
 
-def print_fields(record: Mapping[str, Any]) -> None:
+def print_fields(record: Mapping[str, object]) -> None:
     width = max(len(_heading(name)) for name in record)
     for name, value in record.items():
         click.echo(f"{_heading(name):<{width}}  {display(name, value)}")

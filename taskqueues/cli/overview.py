@@ -1,7 +1,6 @@
 """`status`, `queues`, `explain`, `scale` and `tidy`."""
 
 from dataclasses import asdict
-from typing import Any
 
 import click
 
@@ -9,12 +8,14 @@ from taskqueues._display import counted, display, spelled
 from taskqueues.cli.arguments import dimension_option
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
 from taskqueues.cli.root import NEEDS_ATTENTION, Target, pass_target
+from taskqueues.dimensions import Normalised
 from taskqueues.errors import BrokerUnavailable, TaskQueuesError
 from taskqueues.matching import tidy as tidying
 from taskqueues.matching.identity import Needs, filter_flats
 from taskqueues.matching.report import BOT_COUNT_LIMIT
 from taskqueues.ops import scale as scaling
-from taskqueues.ops.explain import Explanation, describe_job, explain_needs
+from taskqueues.ops.explain import Explanation
+from taskqueues.ops.job import find_job
 from taskqueues.ops.roles import Roles
 from taskqueues.ops.snapshot import take_snapshot, with_workers
 
@@ -30,13 +31,13 @@ from taskqueues.ops.snapshot import take_snapshot, with_workers
 def status(target: Target, here: str | None, as_json: bool) -> None:
     """Show the backlog, and whether every role is alive. Exits with 3 if one is not."""
     if here:
-        alive = Roles(target.outbox).count(here, on_this_host=True)
+        alive = Roles(target.db).count(here, on_this_host=True)
         click.echo(f"{counted(alive, here)} alive on this host.")
         raise SystemExit(0 if alive else NEEDS_ATTENTION)
-    snapshot = take_snapshot(target.outbox)
+    snapshot = take_snapshot(target.db, target.settings)
     totals, roles = snapshot.totals(), snapshot.roles.needed(target.app_name)
     try:
-        target.outbox.hints.ping()
+        target.hints.ping()
         broker_error = None
     except BrokerUnavailable as error:
         broker_error = str(error)
@@ -61,8 +62,8 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
 @pass_target
 def queues(target: Target, limit: int, as_json: bool) -> None:
     """List the queues: those that nobody serves first, then by backlog."""
-    snapshot = take_snapshot(target.outbox)
-    rows = with_workers(target.outbox, snapshot.roles, snapshot.queues[:limit])
+    snapshot = take_snapshot(target.db, target.settings)
+    rows = list(map(asdict, with_workers(target.fleet, snapshot.roles, snapshot.queues[:limit])))
     for row in [] if as_json else rows:
         plain = f"queue {row['name']}" if row["name"] else "a slice"
         row["needs"] = spelled(row["dimensions"]) if row["dimensions"] else plain
@@ -79,14 +80,16 @@ def queues(target: Target, limit: int, as_json: bool) -> None:
 @dimension_option
 @json_option
 @pass_target
-def explain(target: Target, job_id: str | None, dimensions: Any, as_json: bool) -> None:
+def explain(
+    target: Target, job_id: str | None, dimensions: Normalised | None, as_json: bool
+) -> None:
     """Say why a job waits, or who could serve some dimensions. Exits with 3 if it is blocked."""
     if (job_id is None) == (dimensions is None):
         raise click.UsageError("give a JOB_ID or --dimension, and not both")
     if job_id is None:
-        why = explain_needs(target.outbox, Needs.of(dimensions), target.app_name)
+        why = target.explainer.needs(Needs.of(dimensions))
     else:
-        why = describe_job(target.outbox, job_id, target.app_name)[1]
+        why = target.explainer.job(find_job(target.db, job_id))
     if as_json:
         print_json(asdict(why))
     else:
@@ -117,14 +120,18 @@ def print_explanation(why: Explanation) -> None:
 @click.option("--to", type=click.IntRange(1, 1000), help="Processes for each worker to have.")
 @json_option
 @pass_target
-def scale(target: Target, dimensions: Any, by: int | None, to: int | None, as_json: bool) -> None:
+def scale(
+    target: Target, dimensions: Normalised | None, by: int | None, to: int | None, as_json: bool
+) -> None:
     """Resize the running workers that have some dimensions, in any pool, until they restart.
 
     Exits with 3 if one could not be resized.
     """
     if not dimensions or (by is None) == (to is None):
         raise click.UsageError("give --dimension, and one of --by and --to")
-    rows = scaling.scale(target.outbox, filter_flats(dimensions), by=by, to=to)
+    bots = target.fleet.having(filter_flats(dimensions))
+    target.hints.ping()  # Celery's remote control would wait for Redis without end
+    rows = scaling.scale(target.app.control, bots, by=by, to=to)
     if not rows:
         raise TaskQueuesError("no live worker has those dimensions; see `taskqueues bots list`")
     print_rows(rows, ["worker", "before", "after", "error"], as_json, "")
@@ -136,7 +143,7 @@ def scale(target: Target, dimensions: Any, by: int | None, to: int | None, as_js
 @pass_target
 def tidy(target: Target, as_json: bool) -> None:
     """Remove expired queues and dead bots now, as beat has it done each minute."""
-    done = tidying.tidy(target.outbox)
+    done = tidying.tidy(target.db, target.settings, target.hints)
     if as_json:
         print_json(done._asdict())
     else:

@@ -14,9 +14,7 @@ from taskqueues.relay.service import Relay
 @pass_target
 def migrate(target: Target) -> None:
     """Create or upgrade the tables. Safe to repeat, and to run from several hosts at once."""
-    from taskqueues.db import migrate  # Alembic is slow to import, and only needed here
-
-    changed = migrate.migrate(target.app._outbox.db)
+    changed = target.app._migrate()
     click.echo(f"Migrated to revision {REVISION}." if changed else "The schema is up to date.")
 
 
@@ -32,7 +30,7 @@ def migrate(target: Target) -> None:
 def relay(target: Target, loglevel: str) -> None:
     """Publish due jobs to the broker, and recover lost ones. Run as many as you like."""
     logging.basicConfig(level=loglevel, format="[%(asctime)s: %(levelname)s] %(message)s")
-    service = Relay(target.outbox)
+    service = Relay(target.app, target.db, target.settings, target.hints)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: service.stop())
     service.run()
@@ -49,4 +47,4 @@ def flower(target: Target, flower_options: tuple[str, ...]) -> None:
     """
     from taskqueues.ops.flower.server import serve
 
-    serve(target.outbox, target.app_name, flower_options)
+    serve(target.app, target.db, target.settings, target.app_name, flower_options)

@@ -4,16 +4,20 @@ import difflib
 import shlex
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import click
+from celery import Signature
 from celery.app.utils import find_app
 
 from taskqueues._text import check_name, first_line, show
 from taskqueues.app import App
+from taskqueues.broker import Hints
+from taskqueues.db.engine import Database
 from taskqueues.db.schema import check_schema
 from taskqueues.errors import TaskQueuesError
-from taskqueues.parts import Outbox
+from taskqueues.matching.report import Fleet
+from taskqueues.ops.explain import Explainer
+from taskqueues.settings import Settings
 
 _BARE_APP = "taskqueues.local.bare"
 
@@ -48,14 +52,30 @@ class Target:
     @cached_property
     def ready(self) -> App:
         """The app, on a database that has been found usable."""
-        check_schema(self.app._outbox.db)
+        check_schema(self.app._parts.db)
         return self.app
 
     @property
-    def outbox(self) -> Outbox:
-        return self.ready._outbox
+    def db(self) -> Database:
+        return self.ready._parts.db
 
-    def signature(self, task: object, args: Any, kwargs: Any) -> Any:
+    @property
+    def settings(self) -> Settings:
+        return self.app._parts.settings
+
+    @property
+    def hints(self) -> Hints:
+        return self.app._parts.hints
+
+    @property
+    def fleet(self) -> Fleet:
+        return Fleet(self.db, self.settings)
+
+    @property
+    def explainer(self) -> Explainer:
+        return Explainer(self.db, self.settings, self.app_name)
+
+    def signature(self, task: object, args: object, kwargs: object) -> Signature:
         """Without -A any name is taken on trust; with it, only the app's own."""
         name = check_name(task, "the task's name")
         if self.app_path != _BARE_APP and name not in self._task_names:
@@ -74,7 +94,7 @@ pass_target = click.make_pass_decorator(Target)
 
 
 class _Root(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except TaskQueuesError as error:

@@ -2,22 +2,24 @@
 
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import click
+from celery import Signature
 from rich.console import Console
 from rich.progress import track
 
 from taskqueues._display import counted
-from taskqueues._files import located, read_json_lines
+from taskqueues._files import Parsed, located, read_json_lines
 from taskqueues._text import show
 from taskqueues.cli.arguments import call_options, duration
 from taskqueues.cli.output import json_option, print_json
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.db.engine import explained
 from taskqueues.errors import TaskQueuesError
-from taskqueues.producer.collect import Batch, gathering
-from taskqueues.producer.send import send_signature
+from taskqueues.producer.collect import Collector
+from taskqueues.producer.copies import Copier
+from taskqueues.producer.enqueue import write_on
+from taskqueues.producer.send import producer_of
 
 _OPTIONS = ("dimensions", "slices", "key", "countdown", "eta", "expires", "priority", "queue")
 _CHUNK = 2000
@@ -34,7 +36,7 @@ _CHUNK = 2000
 @click.option("--file", type=click.Path(path_type=Path), help="JSON Lines, one job a line.")
 @json_option
 @pass_target
-def submit(target: Target, /, task: str, file: Path | None, as_json: bool, **given: Any) -> None:
+def submit(target: Target, /, task: str, file: Path | None, as_json: bool, **given: object) -> None:
     """Enqueue TASK, and print the job's id. With --file, enqueue all of its jobs or none.
 
     A line may hold args, kwargs, dimensions, slices, key, countdown, eta, expires, priority and
@@ -51,28 +53,26 @@ def submit(target: Target, /, task: str, file: Path | None, as_json: bool, **giv
     ids: list[str] = []
     with explained(), target.ready.engine.begin() as connection:
         while chunk := list(islice(progress, _CHUNK)):
-            batch = Batch(target.outbox, transactional=True)
-            with gathering(batch):
-                sent = [_send(target, task, file, number, call, given) for number, call in chunk]
-            batch.write(connection)
-            ids += (batch.stand_ins.get(job_id, job_id) for job_id in sent)
+            collector = Collector(target.db.url, transactional=True)
+            copier, results = Copier(producer_of(target.app), collector, {}), []
+            for number, call in chunk:
+                with located(file, number):
+                    results.append(copier.send(_signature(target, task, call, given)))
+            ids += (result.id for result in write_on(connection, target.db, collector, results))
     if as_json:
         print_json({"ids": ids})
     else:
         click.echo(f"Enqueued {counted(len(set(ids)), 'job')}." if file else ids[0])
 
 
-def _send(
-    target: Target, task: str, file: Path | None, line: int, call: Any, defaults: dict[str, Any]
-) -> str:
-    with located(file, line):
-        if unknown := call.keys() - {"args", "kwargs", *_OPTIONS}:
-            raise TaskQueuesError(
-                f"{show(min(unknown))} is not a field; put the task's arguments under "
-                '"args" or "kwargs"'
-            )
-        options = {**defaults, **{k: v for k, v in call.items() if v is not None}}
-        args, kwargs = options.pop("args"), options.pop("kwargs")
-        if not isinstance(args, list) or not isinstance(kwargs, dict):
-            raise TaskQueuesError('"args" must be a list, and "kwargs" an object')
-        return str(send_signature(target.signature(task, args, kwargs), options).id)
+def _signature(target: Target, task: str, call: Parsed, defaults: dict[str, object]) -> Signature:
+    if unknown := call.keys() - {"args", "kwargs", *_OPTIONS}:
+        raise TaskQueuesError(
+            f"{show(min(unknown))} is not a field; put the task's arguments under "
+            '"args" or "kwargs"'
+        )
+    options = {k: v for given in (defaults, call) for k, v in given.items() if v is not None}
+    args, kwargs = options.pop("args"), options.pop("kwargs")
+    if not isinstance(args, list) or not isinstance(kwargs, dict):
+        raise TaskQueuesError('"args" must be a list, and "kwargs" an object')
+    return target.signature(task, tuple(args), kwargs).set(**options)

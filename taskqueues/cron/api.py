@@ -1,23 +1,30 @@
 """`app.crons`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import TypeVar
 
 from celery import Signature
-from sqlalchemy import Connection, text
+from celery.result import AsyncResult
+from sqlalchemy import text
 
 from taskqueues._durations import Duration, check_moment
 from taskqueues._text import check_name
-from taskqueues.cron.definition import Definition
+from taskqueues.cron.definition import Definition, stored_signature
 from taskqueues.cron.host import Host, NoSuchCron, step, step_on
 from taskqueues.cron.schedule import Absolute
 from taskqueues.cron.slots import Origin, slots_between
+from taskqueues.db.sql import Transaction
+from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
-from taskqueues.parts import Outbox
-from taskqueues.producer.destination import placing_in
+from taskqueues.producer.destination import destination_in
+from taskqueues.producer.send import Producer
+from taskqueues.settings import Settings
 from taskqueues.slices import Slice
+
+T = TypeVar("T")
 
 _BACKFILL_LIMIT = 10_000
 
@@ -30,8 +37,9 @@ _REMOVE = text("DELETE FROM taskqueues.crons WHERE name = :name RETURNING 1")
 
 
 class Crons:
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
+    def __init__(self, producer: Producer, settings: Settings) -> None:
+        self._producer = producer
+        self._settings = settings
 
     def start(
         self,
@@ -40,50 +48,40 @@ class Crons:
         signature: Signature,
         *,
         timezone: str = "UTC",
-        dimensions: Mapping[str, Any] | None = None,
+        dimensions: Dimensions | None = None,
         slices: Sequence[Slice] | None = None,
         catch_up: str = "latest",
         overlap: str = "skip",
         jitter: Duration = 0,
     ) -> None:
         """Create a cron job, or change it. Starting it again keeps its timer and any pause."""
-        definition = Definition.checked(
-            self._outbox,
-            signature,
-            placing_in({"dimensions": dimensions, "slices": slices}),
-            schedule=schedule,
-            timezone=timezone,
-            catch_up=catch_up,
-            overlap=overlap,
-            jitter=jitter,
-        )
+        destination = destination_in({"dimensions": dimensions, "slices": slices})
+        call = stored_signature(self._producer, signature, destination)
+        definition = Definition.checked(schedule, timezone, call, catch_up, overlap, jitter)
         values = {"name": _name(name), **vars(definition)}
 
-        def work(connection: Connection) -> None:
-            if connection.scalar(_CREATE, values):
-                step_on(self._outbox, connection, name, Host.resume)
-            else:
-                step_on(self._outbox, connection, name, lambda host: host.redefine(definition))
+        def work(transaction: Transaction) -> None:
+            is_new = transaction.execute(_CREATE, **values)
+            event = Host.resume if is_new else partial(Host.redefine, definition=definition)
+            step_on(transaction, self._producer, self._settings, name, event)
 
-        self._outbox.db.transact(work)
+        self._producer.db.transact(work)
 
     def pause(self, name: str) -> None:
         """Start no more runs. One that has been enqueued goes on."""
-        step(self._outbox, _name(name), Host.pause)
+        self._step(name, Host.pause)
 
     def resume(self, name: str) -> None:
         """Go on from now, with no run for the time of the pause."""
-        step(self._outbox, _name(name), Host.resume)
+        self._step(name, Host.resume)
 
-    def trigger(self, name: str) -> Any:
+    def trigger(self, name: str) -> AsyncResult:
         """Run it now, even while paused, and return the run's `AsyncResult`.
 
         Unless its `overlap` is "allow", the run waits for one that has not ended.
         """
-        [job_id] = step(
-            self._outbox, _name(name), lambda host: host.owe([host.now], Origin.TRIGGER)
-        )
-        return self._outbox.app.AsyncResult(job_id)
+        [job_id] = self._step(name, lambda host: host.owe([host.now], Origin.TRIGGER))
+        return self._producer.app.AsyncResult(job_id)
 
     def backfill(self, name: str, start: datetime, end: datetime) -> int:
         """Run the slots from `start` to `end` that have not run, one after another. Count them."""
@@ -100,12 +98,15 @@ class Crons:
                 raise TaskQueuesError(f"that is over {_BACKFILL_LIMIT:,} slots; shorten the range")
             return len(host.owe(slots, Origin.BACKFILL))
 
-        return step(self._outbox, _name(name), fill)
+        return self._step(name, fill)
 
     def remove(self, name: str) -> None:
         """Forget it and its record of slots. A run that has been enqueued goes on."""
-        if not self._outbox.db.execute(_REMOVE, name=_name(name)):
+        if not self._producer.db.execute(_REMOVE, name=_name(name)):
             raise NoSuchCron(name)
+
+    def _step(self, name: str, event: Callable[[Host], T]) -> T:
+        return step(self._producer, self._settings, _name(name), event)
 
 
 def _name(given: object) -> str:

@@ -2,29 +2,28 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from datetime import timedelta
-from typing import Any, Self
+from datetime import datetime, timedelta
+from typing import Self
 
 from celery import Signature
 from kombu.utils.json import loads
 
-from taskqueues._durations import DAY, to_seconds
+from taskqueues._durations import DAY, Duration, to_seconds
 from taskqueues._text import show
 from taskqueues.cron.schedule import parse_schedule
 from taskqueues.errors import TaskQueuesError
-from taskqueues.messages.payload import to_json
-from taskqueues.parts import Outbox
-from taskqueues.producer.collect import Batch, gathering
+from taskqueues.messages.payload import Decoded, to_json
+from taskqueues.producer.collect import Collector, collecting
 from taskqueues.producer.destination import (
+    DESTINATION_OPTIONS,
     FALLBACK,
-    PLACING_OPTIONS,
-    default_placing,
+    Destination,
+    default_destination,
+    destination_in,
     find_task,
-    placing_in,
 )
-from taskqueues.producer.send import send_signature
+from taskqueues.producer.send import Producer, send_signature
 
 CATCH_UP = ("latest", "all", "none")
 OVERLAP = ("skip", "queue", "allow")
@@ -41,23 +40,28 @@ class Definition:
 
     @classmethod
     def checked(
-        cls, outbox: Outbox, signature: object, placing: Mapping[str, Any], **given: Any
+        cls,
+        schedule: str,
+        timezone: str,
+        signature: str,
+        catch_up: str,
+        overlap: str,
+        jitter: Duration,
     ) -> Self:
-        parse_schedule(given["schedule"], given["timezone"])
-        for name, choices in (("catch_up", CATCH_UP), ("overlap", OVERLAP)):
-            if given[name] not in choices:
-                raise TaskQueuesError(f"{name} is {show(given[name])}; give one of {choices}")
-        given["schedule"] = " ".join(given["schedule"].lower().split())
-        given["jitter"] = to_seconds(given["jitter"], "jitter", most=DAY)
-        return cls(signature=_stored_signature(outbox, signature, placing), **given)
-
-    @classmethod
-    def of_row(cls, row: Any) -> Self:
-        return cls(**{field.name: getattr(row, field.name) for field in fields(cls)})
+        parse_schedule(schedule, timezone)
+        for name, value, choices in (
+            ("catch_up", catch_up, CATCH_UP),
+            ("overlap", overlap, OVERLAP),
+        ):
+            if value not in choices:
+                raise TaskQueuesError(f"{name} is {show(value)}; give one of {choices}")
+        schedule = " ".join(schedule.lower().split())
+        seconds = to_seconds(jitter, "jitter", most=DAY)
+        return cls(schedule, timezone, signature, catch_up, overlap, seconds)
 
     @property
-    def call(self) -> dict[str, Any]:
-        call: dict[str, Any] = loads(self.signature)
+    def call(self) -> Decoded:
+        call: Decoded = loads(self.signature)
         return call
 
     def delay(self, name: str) -> timedelta:
@@ -66,7 +70,24 @@ class Definition:
         return timedelta(seconds=self.jitter * share)
 
 
-def _stored_signature(outbox: Outbox, signature: Any, placing: Mapping[str, Any]) -> str:
+@dataclass(frozen=True)
+class StoredCron(Definition):
+    """A whole row of `crons`."""
+
+    name: str
+    enabled: bool
+    generation: int
+    last_rewind: datetime | None
+    tick_at: datetime | None
+    tick_nonce: int | None
+    failures: int
+
+    @property
+    def definition(self) -> Definition:
+        return Definition(**{field.name: getattr(self, field.name) for field in fields(Definition)})
+
+
+def stored_signature(producer: Producer, signature: Signature, destination: Destination) -> str:
     if not isinstance(signature, Signature) or signature.subtask_type:
         raise TaskQueuesError(
             f"the signature is {show(signature)}; give one task's, as task.s(...), "
@@ -75,16 +96,17 @@ def _stored_signature(outbox: Outbox, signature: Any, placing: Mapping[str, Any]
     for option in ("task_id", "key", "eta"):
         if signature.options.get(option) is not None:
             raise TaskQueuesError(f"the signature sets {option}, which each run has of its own")
-    options = {k: v for k, v in signature.options.items() if k not in PLACING_OPTIONS}
-    options.update(placing or placing_in(signature.options))
+    options = {k: v for k, v in signature.options.items() if k not in DESTINATION_OPTIONS}
+    options.update(destination or destination_in(signature.options))
     # The system worker that enqueues the runs may not know the task.
-    options[FALLBACK] = default_placing(outbox.app, signature.task, signature.kwargs)
-    task = find_task(outbox.app, signature.task)
-    routed = options[FALLBACK] or placing_in(options)
+    options[FALLBACK] = default_destination(producer.app, signature.task, signature.kwargs)
+    task = find_task(producer.app, signature.task)
+    routed = options[FALLBACK] or destination_in(options)
     for name in ("priority", "expires", "time_limit", "soft_time_limit", *["queue"] * (not routed)):
         if isinstance(default := getattr(task, name, None), str | int | float):
             options.setdefault(name, default)
-    with gathering(Batch(outbox, transactional=True)):  # never written: it is sent to be checked
+    # It is sent only to be checked, and never written.
+    with collecting(Collector(producer.db.url, transactional=True)):
         send_signature(signature.replace(options=options), {})
     call = {"task": signature.task, "args": signature.args, "kwargs": signature.kwargs}
     encoded = to_json({**call, "options": options}, "the signature")

@@ -10,26 +10,33 @@ import secrets
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from sqlalchemy import Connection, Row, text
+from sqlalchemy import text
 
 from taskqueues._text import first_line, show
-from taskqueues.cron.definition import Definition
-from taskqueues.cron.machine import Machine, StartInvocation, State, Step, TickLater, TickTooEarly
+from taskqueues.cron.definition import Definition, StoredCron
+from taskqueues.cron.machine import Machine, StartInvocation, State, Step, TickLater
 from taskqueues.cron.schedule import Absolute, Relative, parse_schedule
-from taskqueues.cron.slots import Origin, Slots, latest_slots
+from taskqueues.cron.slots import Origin, Slot, Slots, latest_slots
+from taskqueues.db import clock
+from taskqueues.db.sql import Transaction
 from taskqueues.errors import TaskQueuesError
-from taskqueues.parts import Outbox, outbox_of
-from taskqueues.producer.collect import Batch, gathering
-from taskqueues.producer.send import ON_END
+from taskqueues.producer.collect import Collector, collecting
+from taskqueues.producer.send import ON_END, Producer
+from taskqueues.settings import Settings
 from taskqueues.store import watch
+from taskqueues.store.add import add_jobs, write
+from taskqueues.store.cancel import expire_unstarted
 from taskqueues.store.records import JobState
-from taskqueues.store.system import SystemTask
+from taskqueues.store.system import SystemTask, on_end
 
 T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
+
+TICK = SystemTask("taskqueues-cron-tick")
+RUN_ENDED = SystemTask("taskqueues-cron-run-ended")
 
 CATCH_UP_LIMIT = 100
 # Under catch_up="none", a slot that is later than this was missed.
@@ -37,7 +44,6 @@ _GRACE = timedelta(seconds=30)
 _MAX_BACKOFF = 300
 
 _LOCK = text("SELECT * FROM taskqueues.crons WHERE name = :name FOR UPDATE")
-_NOW = text("SELECT taskqueues.now()")
 _SAVE = text("""
     UPDATE taskqueues.crons
     SET schedule = :schedule, timezone = :timezone, signature = :signature, catch_up = :catch_up,
@@ -54,17 +60,20 @@ class NoSuchCron(TaskQueuesError):
 
 
 class Host:
-    def __init__(self, outbox: Outbox, connection: Connection, row: Row[Any]) -> None:
-        self._outbox = outbox
-        self._connection = connection
-        self._name: str = row.name
-        self._failures: int = row.failures
-        tick = row.tick_at and TickLater(row.tick_at, row.tick_nonce)
+    def __init__(
+        self, transaction: Transaction, producer: Producer, settings: Settings, row: StoredCron
+    ) -> None:
+        self._transaction = transaction
+        self._producer = producer
+        self._settings = settings
+        self._name = row.name
+        self._failures = row.failures
+        tick = TickLater(row.tick_at, row.tick_nonce or 0) if row.tick_at else None
         self._state = State(row.enabled, row.generation, row.last_rewind, tick)
-        self._slots = Slots(connection, row.name)
+        self._slots = Slots(transaction, row.name)
         # Read once the lock is held, which may have taken a while.
-        self.now: datetime = connection.execute(_NOW).scalar_one()
-        self._define(Definition.of_row(row))
+        self.now = clock.now(transaction)
+        self._define(row.definition)
         self._last_end = self.now
         self._close_ended_runs()
 
@@ -110,13 +119,13 @@ class Host:
     def record_end(self, slot: datetime, job_id: str) -> None:
         """Correct the record of a closed slot, whose job an operator has retried."""
         self._close_ended_runs()
-        for end in watch.ends_of(self._connection, [job_id]):
+        for end in watch.ends_of(self._transaction, [job_id]):
             self._slots.close(slot, end)
 
     def rearm(self) -> None:
         """Set the timer again if its job is gone, as when an operator cancelled it."""
         tick = self._state.live_tick
-        if tick and watch.ends_of(self._connection, [_tick_id(tick)]):
+        if tick and watch.ends_of(self._transaction, [_tick_id(tick)]):
             logger.warning("Cron job %r had lost its tick", self._name)
             self._set_timer(tick)
 
@@ -130,15 +139,15 @@ class Host:
         tick_at, tick_nonce = self._state.last_tick or (None, None)
         values = {"name": self._name, "tick_at": tick_at, "tick_nonce": tick_nonce}
         state = {k: v for k, v in vars(self._state).items() if k != "last_tick"}
-        self._connection.execute(
-            _SAVE, {**vars(self._definition), **state, **values, "failures": self._failures}
+        self._transaction.execute(
+            _SAVE, **vars(self._definition), **state, **values, failures=self._failures
         )
 
     def _start_over_unstarted(self) -> None:
         """A run that waits for a bot that nobody has would block the corrected job for ever."""
         started = self._slots.started()
         ids = [row.job_id for row in started]
-        expired = watch.expire_unstarted(self._outbox, self._connection, ids, "the job was changed")
+        expired = expire_unstarted(self._transaction, self._settings, ids, "the job was changed")
         self._close_ended_runs()
         for row in started:
             if row.job_id in expired:
@@ -167,8 +176,8 @@ class Host:
         due = tick.when + self._delay
         if self._failures and self.schedule == Relative(timedelta(0)):
             due += timedelta(seconds=min(2 ** min(self._failures - 1, 20), _MAX_BACKOFF))
-        arguments = (self._name, str(tick.nonce))
-        TICK.enqueue(self._outbox, self._connection, *arguments, eta=due, task_id=_tick_id(tick))
+        timer = TICK.job(self._name, str(tick.nonce), job_id=_tick_id(tick), eta=due)
+        add_jobs(self._transaction, [timer])
 
     def _fire(self, first: datetime) -> None:
         if not isinstance(self.schedule, Absolute):
@@ -194,7 +203,7 @@ class Host:
     def _offer(self, slot: datetime, overlap: str) -> None:
         if overlap == "skip":
             idle = [row.job_id for row in self._slots.started() if row.origin == Origin.SCHEDULE]
-            watch.expire_unstarted(self._outbox, self._connection, idle, "the next slot came")
+            expire_unstarted(self._transaction, self._settings, idle, "the next slot came")
             self._close_ended_runs()
         origins = {row.origin for row in self._slots.started()}
         if overlap == "skip" and origins and origins <= {Origin.BACKFILL, Origin.CATCH_UP}:
@@ -206,66 +215,51 @@ class Host:
         else:
             self.owe([slot], Origin.SCHEDULE)
 
-    def _start(self, owed: Row[Any]) -> None:
-        batch = Batch(self._outbox, transactional=True)
+    def _start(self, owed: Slot) -> None:
+        collector = Collector(self._producer.db.url, transactional=True)
         try:
             call = self._definition.call
             headers = {**(call["options"].get("headers") or {}), "cron_slot": owed.slot}
             options = {**call["options"], "headers": headers, "task_id": owed.job_id}
-            options[ON_END] = [RUN_ENDED.name, self._name, owed.slot.isoformat(), owed.job_id]
-            with gathering(batch):
-                self._outbox.app.send_task(call["task"], call["args"], call["kwargs"], **options)
+            options[ON_END] = on_end(RUN_ENDED, [self._name, owed.slot.isoformat(), owed.job_id])
+            with collecting(collector):
+                self._producer.app.send_task(call["task"], call["args"], call["kwargs"], **options)
         except (TaskQueuesError, ValueError, TypeError, LookupError) as error:
             self._slots.skip(
                 [owed.slot], f"it could not be enqueued: {first_line(error)}", even_if_owed=True
             )
             self._failures += 1
         else:
-            batch.write(self._connection)
+            write(self._transaction, collector.writes)
             self._slots.mark_started(owed.slot)
 
     def _close_ended_runs(self) -> None:
         started = {row.job_id: row.slot for row in self._slots.started()}
-        for end in watch.ends_of(self._connection, list(started)):
+        for end in watch.ends_of(self._transaction, list(started)):
             self._slots.close(started[end.id], end)
             self._failures = 0 if end.state == JobState.SUCCEEDED else self._failures + 1
             self._last_end = end.ended_at
 
 
-def step_on(outbox: Outbox, connection: Connection, name: str, event: Callable[[Host], T]) -> T:
-    row = connection.execute(_LOCK, {"name": name}).first()
+def step_on(
+    transaction: Transaction,
+    producer: Producer,
+    settings: Settings,
+    name: str,
+    event: Callable[[Host], T],
+) -> T:
+    row = transaction.row(StoredCron, _LOCK, name=name)
     if row is None:
         raise NoSuchCron(name)
-    host = Host(outbox, connection, row)
+    host = Host(transaction, producer, settings, row)
     result = event(host)
     host.finish()
     return result
 
 
-def step(outbox: Outbox, name: str, event: Callable[[Host], T]) -> T:
-    return outbox.db.transact(lambda connection: step_on(outbox, connection, name, event))
+def step(producer: Producer, settings: Settings, name: str, event: Callable[[Host], T]) -> T:
+    return producer.db.transact(lambda sql: step_on(sql, producer, settings, name, event))
 
 
 def _tick_id(tick: TickLater) -> str:
     return f"cron-tick-{tick.nonce}"
-
-
-def _step_if_there(task: Any, name: str, event: Callable[[Host], None]) -> None:
-    try:
-        step(outbox_of(task.app), name, event)
-    except NoSuchCron:
-        logger.info("Cron job %r has been removed", name)
-    except TickTooEarly as error:
-        raise task.retry(exc=error, countdown=0.1) from error
-
-
-def _tick(task: Any, name: str, nonce: str) -> None:
-    _step_if_there(task, name, lambda host: host.tick(int(nonce)))
-
-
-def _run_ended(task: Any, name: str, slot: str, job_id: str) -> None:
-    _step_if_there(task, name, lambda host: host.record_end(datetime.fromisoformat(slot), job_id))
-
-
-TICK = SystemTask("taskqueues-cron-tick", _tick)
-RUN_ENDED = SystemTask("taskqueues-cron-run-ended", _run_ended)

@@ -1,12 +1,14 @@
 """Cron jobs as operators see them."""
 
-from typing import Any
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TypedDict
 
 from sqlalchemy import text
 
-from taskqueues.cron.definition import Definition
+from taskqueues.cron.definition import StoredCron
 from taskqueues.cron.machine import DISTANT_FUTURE
-from taskqueues.db.engine import Database
+from taskqueues.db.sql import Sql
 
 _LIST = text("""
     SELECT cron.*, taskqueues.now() AS now, open.*, last.*
@@ -26,32 +28,65 @@ _SLOTS = text("""
 """)
 
 
-def list_crons(db: Database, limit: int | None = None, offset: int = 0) -> list[dict[str, Any]]:
-    listed = []
-    for row in db.execute(_LIST, limit=limit, offset=offset):
-        definition = Definition.of_row(row)
-        armed = row.tick_at not in (None, DISTANT_FUTURE)
-        due = row.tick_at + definition.delay(row.name) if armed else None
-        listed.append(
-            {
-                "name": row.name,
-                "schedule": row.schedule,
-                "timezone": row.timezone,
-                "task": definition.call["task"],
-                "catch_up": row.catch_up,
-                "overlap": row.overlap,
-                "paused": not row.enabled,
-                "next_at": due,
-                "lag_seconds": max((row.now - due).total_seconds(), 0) if due else 0,
-                "running": row.running,
-                "waiting": row.waiting,
-                "last_slot": row.last_slot,
-                "last_state": row.last_state,
-                "failures": row.failures,
-            }
-        )
-    return listed
+class ListedCron(TypedDict):
+    name: str
+    schedule: str
+    timezone: str
+    task: str
+    catch_up: str
+    overlap: str
+    paused: bool
+    next_at: datetime | None
+    lag_seconds: float
+    running: int
+    waiting: int
+    last_slot: datetime | None
+    last_state: str | None
+    failures: int
 
 
-def list_slots(db: Database, name: str, limit: int) -> list[dict[str, Any]]:
-    return [dict(row._mapping) for row in db.execute(_SLOTS, name=name, limit=limit)]
+class ListedSlot(TypedDict):
+    slot: datetime
+    origin: str
+    state: str
+    job_id: str | None
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class _Row(StoredCron):
+    now: datetime
+    running: int
+    waiting: int
+    last_slot: datetime | None
+    last_state: str | None
+
+
+def list_crons(sql: Sql, limit: int | None = None, offset: int = 0) -> list[ListedCron]:
+    return [_listed(row) for row in sql.rows(_Row, _LIST, limit=limit, offset=offset)]
+
+
+def list_slots(sql: Sql, name: str, limit: int) -> list[ListedSlot]:
+    return sql.rows(ListedSlot, _SLOTS, name=name, limit=limit)
+
+
+def _listed(row: _Row) -> ListedCron:
+    due = (
+        row.tick_at + row.delay(row.name) if row.tick_at and row.tick_at != DISTANT_FUTURE else None
+    )
+    return ListedCron(
+        name=row.name,
+        schedule=row.schedule,
+        timezone=row.timezone,
+        task=row.call["task"],
+        catch_up=row.catch_up,
+        overlap=row.overlap,
+        paused=not row.enabled,
+        next_at=due,
+        lag_seconds=max((row.now - due).total_seconds(), 0) if due else 0,
+        running=row.running,
+        waiting=row.waiting,
+        last_slot=row.last_slot,
+        last_state=row.last_state,
+        failures=row.failures,
+    )

@@ -5,11 +5,14 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row, text
+from sqlalchemy import text
 
 from taskqueues.cron.schedule import Schedule
+from taskqueues.db.sql import Transaction
+from taskqueues.store import watch
+from taskqueues.store.watch import JobEnd
 
 
 class Origin(StrEnum):
@@ -17,6 +20,12 @@ class Origin(StrEnum):
     CATCH_UP = "catch-up"
     TRIGGER = "trigger"
     BACKFILL = "backfill"
+
+
+class Slot(NamedTuple):
+    slot: datetime
+    origin: str
+    job_id: str
 
 
 # A slot is run at most once. One that was skipped, or whose job never started, can be filled in,
@@ -28,9 +37,13 @@ _OWE = text("""
     ON CONFLICT (name, slot) DO UPDATE
         SET origin = excluded.origin, state = 'waiting', job_id = excluded.job_id,
             reason = NULL, closed_at = NULL
-        WHERE old.state IN ('skipped', 'expired', 'no_resource') AND NOT EXISTS (
-            SELECT FROM taskqueues.jobs WHERE id = old.job_id AND ended_at IS NULL)
-    RETURNING slot, job_id
+        WHERE old.state IN ('skipped', 'expired', 'no_resource')
+            AND coalesce(old.job_id <> ALL(CAST(:live_ids AS text[])), true)
+    RETURNING slot, origin, job_id
+""")
+_JOB_IDS = text("""
+    SELECT job_id FROM taskqueues.cron_slots
+    WHERE name = :name AND slot = ANY(CAST(:slots AS timestamptz[])) AND job_id IS NOT NULL
 """)
 _SKIP = text("""
     INSERT INTO taskqueues.cron_slots AS old (name, slot, origin, state, reason, closed_at)
@@ -57,36 +70,39 @@ _CLOSE = text("""
 class Slots:
     """The slots of one cron job, whose row the transaction has locked."""
 
-    def __init__(self, connection: Connection, name: str) -> None:
-        self._connection = connection
+    def __init__(self, transaction: Transaction, name: str) -> None:
+        self._transaction = transaction
         self._name = name
 
-    def owe(self, slots: Sequence[datetime], origin: Origin) -> Sequence[Row[Any]]:
+    def owe(self, slots: Sequence[datetime], origin: Origin) -> list[Slot]:
         job_ids = [str(uuid.uuid4()) for _ in slots]
         params = {"name": self._name, "slots": list(slots), "job_ids": job_ids}
-        return self._connection.execute(_OWE, {**params, "origin": origin.value}).all()
+        live = watch.live_among(
+            self._transaction, self._transaction.values(str, _JOB_IDS, **params)
+        )
+        return self._transaction.rows(Slot, _OWE, **params, origin=origin.value, live_ids=live)
 
     def skip(self, slots: Sequence[datetime], reason: str, *, even_if_owed: bool = False) -> None:
         if slots:
             params = {"name": self._name, "slots": list(slots), "reason": reason}
-            self._connection.execute(_SKIP, {**params, "even_if_owed": even_if_owed})
+            self._transaction.execute(_SKIP, **params, even_if_owed=even_if_owed)
 
     def mark_started(self, slot: datetime) -> None:
-        self._connection.execute(_START, {"name": self._name, "slot": slot})
+        self._transaction.execute(_START, name=self._name, slot=slot)
 
-    def close(self, slot: datetime, end: Row[Any]) -> None:
-        self._connection.execute(_CLOSE, {"name": self._name, "slot": slot, **end._mapping})
+    def close(self, slot: datetime, end: JobEnd) -> None:
+        self._transaction.execute(_CLOSE, name=self._name, slot=slot, **end._asdict())
 
-    def started(self) -> Sequence[Row[Any]]:
+    def started(self) -> list[Slot]:
         return self._open("started", list(Origin), None)
 
-    def waiting(self, origins: Sequence[Origin], limit: int | None = None) -> Sequence[Row[Any]]:
+    def waiting(self, origins: Sequence[Origin], limit: int | None = None) -> list[Slot]:
         """Return them oldest first, but a backfill's after all others."""
         return self._open("waiting", origins, limit)
 
-    def _open(self, state: str, origins: Sequence[Origin], limit: int | None) -> Sequence[Row[Any]]:
+    def _open(self, state: str, origins: Sequence[Origin], limit: int | None) -> list[Slot]:
         params = {"name": self._name, "state": state, "origins": list(map(str, origins))}
-        return self._connection.execute(_OPEN, {**params, "limit": limit}).all()
+        return self._transaction.rows(Slot, _OPEN, **params, limit=limit)
 
 
 def slots_between(schedule: Schedule, first: datetime, last: datetime) -> Iterator[datetime]:

@@ -5,16 +5,18 @@ import socket
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
-from sqlalchemy import Connection, text
+from sqlalchemy import text
 from sqlalchemy.exc import OperationalError
 
 from taskqueues._text import storable
 from taskqueues.cursor.errors import AlreadyCompleted, CursorHeld, LockInUse
 from taskqueues.cursor.terms import Key, Terms
 from taskqueues.db.engine import Database
+from taskqueues.db.marks import Mark, disconnecting
+from taskqueues.db.sql import Transaction
 from taskqueues.errors import TaskQueuesError
-from taskqueues.store.leases import CURSOR_MARK, end_transactions_of
 
 _LOCK_NOT_AVAILABLE = "55P03"
 _ERROR_LENGTH = 2000
@@ -40,7 +42,7 @@ _TAKE = text(f"""
 """)
 _UNLOCKED = "token = NULL, holder = NULL, locked_until = NULL, deadline = NULL"
 # After an operator's move, the period that went wrong is no longer the one at the watermark.
-_RELEASE = text(f"""
+_UNLOCK = text(f"""
     UPDATE taskqueues.cursors
     SET {_UNLOCKED}, held = held OR (:hold AND fence = coalesce(:fence, fence)),
         error = CASE WHEN fence = coalesce(:fence, fence) THEN :error ELSE error END
@@ -59,6 +61,19 @@ _ROLL = text(f"""
 """)
 
 
+_DISCONNECT = disconnecting(Mark.CURSOR, "held.objid = CAST(hashtext(:token) AS oid)")
+
+
+class _Row(NamedTuple):
+    watermark: datetime
+    token: str | None
+    holder: str | None
+    locked_until: datetime | None
+    held: bool
+    attempts: int
+    now: datetime
+
+
 @dataclass(frozen=True)
 class Lock:
     key: Key
@@ -69,20 +84,20 @@ class Lock:
     def renew(self, db: Database, seconds: float) -> None:
         db.execute(_RENEW, **vars(self.key), token=self.token, lock=seconds)
 
-    def roll_forward(self, connection: Connection, interval: timedelta) -> bool:
-        """Move the cursor and release the lock, if both are still this runner's."""
+    def roll_forward(self, transaction: Transaction, interval: timedelta) -> bool:
+        """Move the cursor and unlock it, if both are still this runner's."""
         params = {"token": self.token, "fence": self.fence, "next": self.watermark + interval}
-        return bool(connection.scalar(_ROLL, {**vars(self.key), **params}))
+        return bool(transaction.execute(_ROLL, **vars(self.key), **params))
 
-    def release(self, db: Database, error: str, *, hold: bool) -> None:
+    def unlock(self, db: Database, error: str, *, hold: bool) -> None:
         params = {"token": self.token, "fence": self.fence, "hold": hold}
-        db.execute(_RELEASE, **vars(self.key), **params, error=storable(error[:_ERROR_LENGTH]))
+        db.execute(_UNLOCK, **vars(self.key), **params, error=storable(error[:_ERROR_LENGTH]))
 
 
 def acquire(db: Database, key: Key, terms: Terms) -> Lock:
     try:
         # A refusal is returned and not raised, so that a new cursor or a hold is committed.
-        outcome = db.transact(lambda connection: _acquire(connection, key, terms))
+        outcome = db.transact(lambda transaction: _acquire(transaction, key, terms))
     except OperationalError as error:
         if getattr(error.orig, "pgcode", None) != _LOCK_NOT_AVAILABLE:
             raise
@@ -92,13 +107,13 @@ def acquire(db: Database, key: Key, terms: Terms) -> Lock:
     return outcome
 
 
-def _acquire(connection: Connection, key: Key, terms: Terms) -> Lock | TaskQueuesError:
+def _acquire(transaction: Transaction, key: Key, terms: Terms) -> Lock | TaskQueuesError:
     where = vars(key)
-    first = terms.first_watermark(connection.execute(_NOW).scalar_one())
-    connection.execute(_CREATE, {**where, "watermark": first})
-    row = connection.execute(_READ, where).one()
+    first = terms.first_watermark(transaction.values(datetime, _NOW)[0])
+    transaction.execute(_CREATE, **where, watermark=first)
+    [row] = transaction.rows(_Row, _READ, **where)
     watermark = row.watermark.astimezone(UTC)
-    if row.token and row.locked_until > row.now:
+    if row.locked_until and row.locked_until > row.now:
         return LockInUse(
             f"the lock of {key} is in use by {row.holder}, "
             f"at least until {row.locked_until.astimezone(UTC)}; try again later"
@@ -106,9 +121,9 @@ def _acquire(connection: Connection, key: Key, terms: Terms) -> Lock | TaskQueue
     # An operator who has moved the cursor since then has reset its attempts, and has decided.
     hold = bool(row.token and row.attempts and terms.hold_on_crash)
     if row.token:
-        end_transactions_of(connection, CURSOR_MARK, row.token)
+        transaction.execute(_DISCONNECT, token=row.token)
         crash = {"token": row.token, "fence": None, "error": f"{row.holder} did not finish in time"}
-        connection.execute(_RELEASE, {**where, **crash, "hold": hold})
+        transaction.execute(_UNLOCK, **where, **crash, hold=hold)
     if row.held or hold:
         return CursorHeld(
             f"{key} is held, because its period {watermark} may be half done; repeat that with "
@@ -120,5 +135,5 @@ def _acquire(connection: Connection, key: Key, terms: Terms) -> Lock | TaskQueue
     token = str(uuid.uuid4())
     holder = f"pid {os.getpid()} on {socket.gethostname()}"
     times = {"lock": terms.lock_seconds, "timeout": terms.timeout}
-    fence = connection.execute(_TAKE, {**where, **times, "token": token, "holder": holder})
-    return Lock(key, token, fence.scalar_one(), watermark)
+    [fence] = transaction.values(int, _TAKE, **where, **times, token=token, holder=holder)
+    return Lock(key, token, fence, watermark)

@@ -1,10 +1,11 @@
 """Cursors as operators see them."""
 
-from typing import Any
+from datetime import datetime
+from typing import TypedDict
 
 from sqlalchemy import text
 
-from taskqueues.db.engine import Database
+from taskqueues.db.sql import Sql
 
 _LIST = text("""
     SELECT name, scope, watermark,
@@ -18,5 +19,18 @@ _LIST = text("""
 """)
 
 
-def list_cursors(db: Database, limit: int | None = None, offset: int = 0) -> list[dict[str, Any]]:
-    return [dict(row._mapping) for row in db.execute(_LIST, limit=limit, offset=offset)]
+class ListedCursor(TypedDict):
+    name: str
+    scope: str
+    watermark: datetime
+    lag_seconds: float
+    state: str
+    holder: str | None
+    attempts: int
+    error: str | None
+    fence: int
+    completed_at: datetime | None
+
+
+def list_cursors(sql: Sql, limit: int | None = None, offset: int = 0) -> list[ListedCursor]:
+    return sql.rows(ListedCursor, _LIST, limit=limit, offset=offset)

@@ -3,17 +3,16 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from celery import Celery
+from celery import Celery, Task
 
 from taskqueues._text import show
+from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.cursor.errors import AlreadyCompleted, CursorHeld, LockInUse
 from taskqueues.cursor.runner import CursorRun, run_period
 from taskqueues.cursor.terms import Key, Terms
 from taskqueues.db import clock
 from taskqueues.errors import TaskQueuesError
-from taskqueues.parts import outbox_of
 from taskqueues.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -28,7 +27,7 @@ class RollingCursor:
     scopes: Sequence[str]
     terms: Terms
     function: Callable[[CursorRun], object]
-    task_options: Mapping[str, Any]
+    task_options: Mapping[str, object]
 
     def __post_init__(self) -> None:
         if not isinstance(self.scopes, list | tuple) or not self.scopes:
@@ -44,14 +43,14 @@ class RollingCursor:
                 "give one of them another name="
             )
 
-    def register(self, app: Celery) -> Any:
-        def roll(task: Any, scope: str = self.scopes[0]) -> str | None:
+    def register(self, app: Celery) -> Task:
+        def roll(task: Task, scope: str = self.scopes[0]) -> str | None:
             return self._roll(task, scope)
 
         roll.__module__, roll.__doc__ = self.function.__module__, self.function.__doc__
         return app.task(roll, name=self.task_name, bind=True, max_retries=None, **self.task_options)
 
-    def beat_entries(self, settings: Settings) -> dict[str, dict[str, Any]]:
+    def beat_entries(self, settings: Settings) -> dict[str, dict[str, object]]:
         return {
             str(Key(self.name, scope)): {
                 "task": self.task_name,
@@ -66,11 +65,11 @@ class RollingCursor:
         """Checks merge while they wait, but not into one that waits where the task used to go."""
         return repr([scope, *map(self.task_options.get, ("dimensions", "slices", "queue"))])
 
-    def _roll(self, task: Any, scope: str) -> str | None:
+    def _roll(self, task: Task, scope: str) -> str | None:
         """Do one period, so that each has a job, a timeout and a place in the queue of its own."""
-        outbox = outbox_of(task.app)
+        parts = parts_of(task.app)
         try:
-            done = run_period(outbox.db, Key.checked(self.name, scope), self.terms, self.function)
+            done = run_period(parts.db, Key.checked(self.name, scope), self.terms, self.function)
         except AlreadyCompleted:
             return None
         except CursorHeld as error:
@@ -80,8 +79,8 @@ class RollingCursor:
             # Only until beat's next check takes over, or a long run would pile up retrying jobs.
             if task.request.retries >= _RETRIES:
                 return None
-            pause = outbox.settings.cursor_check_seconds / _RETRIES
+            pause = parts.settings.cursor_check_seconds / _RETRIES
             raise task.retry(exc=error, countdown=pause) from error
-        if done + self.terms.interval <= clock.now(outbox.db):
+        if done + self.terms.interval <= clock.now(parts.db):
             task.apply_async([scope], key=self._key(scope), add_to_parent=False)
         return done.isoformat()

@@ -14,8 +14,8 @@ from taskqueues.cursor.lock import Lock, acquire
 from taskqueues.cursor.terms import Key, Terms
 from taskqueues.db.engine import Database
 from taskqueues.db.fenced import FencedSession
+from taskqueues.db.marks import Mark
 from taskqueues.errors import DatabaseUnavailable
-from taskqueues.store.leases import CURSOR_MARK
 
 _STDERR = 2
 
@@ -41,7 +41,7 @@ def run_period(
     db: Database, key: Key, terms: Terms, function: Callable[[CursorRun], object]
 ) -> datetime:
     lock = acquire(db, key, terms)
-    session = FencedSession(db, lock.token, CURSOR_MARK)
+    session = FencedSession(db, lock.token, Mark.CURSOR)
     returned = False
     try:
         with _watchdog(terms.timeout), _heartbeat(db, lock, terms):
@@ -59,7 +59,7 @@ def run_period(
         session.close()
         with suppress(DatabaseUnavailable):  # then the lock runs out
             reason = f"{type(error).__name__}: {error}"
-            lock.release(db, reason, hold=in_doubt and terms.hold_on_crash)
+            lock.unlock(db, reason, hold=in_doubt and terms.hold_on_crash)
         raise
     session.close()
     return lock.watermark

@@ -5,30 +5,27 @@ import random
 import select
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import psycopg2
-from sqlalchemy import Connection, Engine, TextClause, create_engine, event, text
+from psycopg2.extensions import connection as Driver  # noqa: N812
+from sqlalchemy import Engine, create_engine, event, text
 from sqlalchemy.exc import DBAPIError, DisconnectionError
 
 from taskqueues._forks import reset_after_fork
 from taskqueues._text import first_line
-from taskqueues.db.prepared import Prepared
+from taskqueues.db.prepared import Fetched, Prepared
+from taskqueues.db.sql import Sql, Statement, Transaction
 from taskqueues.db.url import parse_url
+from taskqueues.db.wake import Waker
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 from taskqueues.settings import Settings
 
 T = TypeVar("T")
-Rows = Sequence[Any]
 
 logger = logging.getLogger(__name__)
-
-# Put before a statement on a queue table. Such a table fills and empties faster than it is
-# analysed, so the planner's estimates are wrong; only a plain index scan stays cheap regardless.
-NO_BITMAPS = "SET LOCAL enable_bitmapscan = off;"
-BY_INDEX = f"SET LOCAL enable_seqscan = off; SET LOCAL jit = off; {NO_BITMAPS}"
 
 NO_SCHEMA = "the database has no taskqueues tables, or older ones; run `taskqueues migrate`"
 
@@ -46,7 +43,7 @@ _BEGIN = text("""
 """)
 
 
-class Database:
+class Database(Sql):
     """Runs the library's statements. Nothing connects until one is run."""
 
     def __init__(self, settings: Settings) -> None:
@@ -54,7 +51,12 @@ class Database:
         self._lock = threading.Lock()
         self._engine: Engine | None = None
         self.idle_ms = int(min(max(settings.lease_seconds, 5), 3600) * 1000)
+        self.waker = Waker(self)
         reset_after_fork(self)
+
+    @property
+    def url(self) -> str | None:
+        return self._settings.database_url
 
     @property
     def engine(self) -> Engine:
@@ -63,31 +65,34 @@ class Database:
                 self._engine = self._engine or _make_engine(self._settings)
         return self._engine
 
-    def execute(self, statement: TextClause | Prepared, **params: Any) -> Rows:
-        """Run one statement that commits by itself."""
-
-        def attempt() -> Rows:
+    def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
+        def attempt() -> Fetched:
             with explained():
-                if isinstance(statement, TextClause):
-                    return self._send(statement, params)
                 # Whoever listens to the engine, as tracing does, should see every statement.
-                watched = self.engine.dispatch.before_cursor_execute
-                rows = None if watched else statement.run(self.engine, params)
-                return self._send(statement.whole, params) if rows is None else rows
+                direct = isinstance(statement, Prepared) and not self._is_listened_to()
+                fetched = cast(Prepared, statement).run(self.engine, params) if direct else None
+                return fetched or self._send(statement, params)
 
         return _retrying_conflicts(attempt)
 
-    def transact(self, work: Callable[[Connection], T]) -> T:
+    def wake_relays(self, queues: set[str]) -> None:
+        self.waker.wake(queues)
+
+    def transact(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` in a short transaction, and again if it loses a deadlock."""
 
         def attempt() -> T:
             with explained(), self.engine.begin() as connection:
-                connection.execute(_BEGIN, {"idle_ms": self.idle_ms})
-                return work(connection)
+                transaction = Transaction(connection)
+                transaction.execute(_BEGIN, idle_ms=self.idle_ms)
+                result = work(transaction)
+            self.wake_relays(transaction.woken)
+            return result
 
         return _retrying_conflicts(attempt)
 
     def close(self) -> None:
+        self.waker.close()
         if self._engine:
             self.engine.dispose()
 
@@ -96,15 +101,17 @@ class Database:
         if self._engine:
             self.engine.dispose(close=False)
 
-    def _send(self, statement: TextClause, params: dict[str, Any]) -> Rows:
+    def _is_listened_to(self) -> bool:
+        return bool(self.engine.dispatch.before_cursor_execute)
+
+    def _send(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
         with self.engine.connect() as connection:
             # SQLAlchemy's AUTOCOMMIT would undo itself with a SET: a round trip, and one that
             # stays on a pooler's shared server connection.
-            driver: Any = connection.connection.driver_connection
+            driver = cast(Driver, connection.connection.driver_connection)
             driver.autocommit = True
             try:
-                result = connection.execute(statement, params)
-                return result.all() if result.returns_rows else []
+                return Transaction(connection).fetch(statement, params)
             finally:
                 if not driver.closed:
                     driver.autocommit = False
@@ -182,7 +189,7 @@ def _retrying_conflicts(attempt: Callable[[], T]) -> T:
     return attempt()
 
 
-def _drop_if_closed(connection: Any, _record: object, _proxy: object) -> None:
+def _drop_if_closed(connection: Driver, _record: object, _proxy: object) -> None:
     """Notice a restarted server without the round trip of a ping.
 
     An idle connection has nothing to read unless the server has said goodbye.

@@ -8,8 +8,9 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from taskqueues.db.engine import Database, explained, outlasting_outage
+from taskqueues.db.marks import Mark, mark_transaction
+from taskqueues.db.sql import Transaction
 from taskqueues.errors import TaskQueuesError
-from taskqueues.store.leases import mark_transaction
 
 _CHECK_DEFERRED = text("SET CONSTRAINTS ALL IMMEDIATE")
 _BOUND_IDLING = text("SET LOCAL idle_in_transaction_session_timeout = :idle_ms")
@@ -18,7 +19,7 @@ _BOUND_IDLING = text("SET LOCAL idle_in_transaction_session_timeout = :idle_ms")
 class FencedSession:
     """Opens on first use. The task's own `commit()` only releases a savepoint."""
 
-    def __init__(self, db: Database, token: str | None, mark: int) -> None:
+    def __init__(self, db: Database, token: str | None, mark: Mark) -> None:
         self._db = db
         self._mark = mark
         self._token = token
@@ -46,17 +47,19 @@ class FencedSession:
             session.commit()
             connection.execute(_CHECK_DEFERRED)
 
-    def commit_if(self, fence: Callable[[Connection], bool]) -> bool:
+    def commit_if(self, fence: Callable[[Transaction], bool]) -> bool:
         assert self._open
         connection, session = self._open
+        transaction = Transaction(connection)
         with explained():
             session.commit()
             # The fence locks the job's row, which a process frozen from here on must not keep.
             connection.execute(_BOUND_IDLING, {"idle_ms": self._db.idle_ms})
-            if not fence(connection):
+            if not fence(transaction):
                 return False
             event.remove(connection, "commit", _refuse_commit)
             connection.commit()
+        self._db.wake_relays(transaction.woken)
         return True
 
     def close(self) -> None:
@@ -72,7 +75,7 @@ class FencedSession:
         with explained():
             connection = self._db.engine.connect()
             try:
-                mark_transaction(connection, self._mark, self._token)
+                mark_transaction(Transaction(connection), self._mark, self._token)
             except BaseException:
                 connection.close()
                 raise

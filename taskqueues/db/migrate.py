@@ -26,11 +26,14 @@ _HAS_SCHEMA = text("SELECT 1 FROM pg_namespace WHERE nspname = 'taskqueues'")
 _CREATE_SCHEMA = text("CREATE SCHEMA taskqueues")
 
 
-def migrate(db: Database) -> bool:
-    """Apply every missing migration in one transaction. Return whether there was one."""
+def migrate(db: Database, routines: str) -> bool:
+    """Apply every missing migration in one transaction. Return whether there was one.
+
+    `routines` is SQL that creates or replaces functions. It runs after the last migration.
+    """
     with explained():
         try:
-            changed = _upgrade(db)
+            changed = _upgrade(db, routines)
         except DBAPIError as error:
             if is_outage(error):
                 raise
@@ -42,7 +45,7 @@ def migrate(db: Database) -> bool:
     return changed
 
 
-def _upgrade(db: Database) -> bool:
+def _upgrade(db: Database, routines: str) -> bool:
     config = Config()
     location = str(Path(__file__).with_name("migrations"))
     config.set_main_option("script_location", location.replace("%", "%%"))
@@ -59,4 +62,5 @@ def _upgrade(db: Database) -> bool:
             return False
         config.attributes["connection"] = connection
         command.upgrade(config, REVISION)
+        connection.execute(text(routines))
         return True

@@ -5,11 +5,11 @@ A pooler may hand each transaction to another server connection, so behind one t
 """
 
 import re
-from collections import namedtuple
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import psycopg2
+from psycopg2.extensions import connection as Driver  # noqa: N812
 from sqlalchemy import Engine, text
 from sqlalchemy.exc import DBAPIError
 
@@ -22,6 +22,11 @@ _PARAMETER = re.compile(r"(?<![:\w]):(\w+)")
 # No such statement, or one of that name already: the session is not ours alone after all.
 _SHARED_SESSION = ("26000", "42P05")
 _INFO_KEY = "taskqueues_prepared"
+
+
+class Fetched(NamedTuple):
+    names: tuple[str, ...] = ()
+    rows: Sequence[Sequence[Any]] = ()
 
 
 class Prepared:
@@ -38,12 +43,15 @@ class Prepared:
         self._prepare = f"PREPARE {name} ({', '.join(types.values())}) AS {body}"
         self._execute = f"{settings}{_GENERIC} EXECUTE {name} ({arguments})"
         self._arrays = [parameter for parameter, kind in types.items() if kind.endswith("[]")]
-        self._row: Any = None
 
-    def run(self, engine: Engine, params: Mapping[str, Any]) -> list[Any] | None:
+    def with_literals(self, params: Mapping[str, object]) -> dict[str, object]:
+        arrays = {name: cast(Iterable[object], params[name]) for name in self._arrays}
+        return {**params, **{name: array_literal(values) for name, values in arrays.items()}}
+
+    def run(self, engine: Engine, params: Mapping[str, object]) -> Fetched | None:
         """Run it in a transaction of its own. Return None if it must be sent whole."""
         pooled = engine.raw_connection()
-        driver: Any = pooled.driver_connection
+        driver = cast(Driver, pooled.driver_connection)
         try:
             driver.autocommit = True
             return self._run(driver, pooled.info, params)
@@ -61,8 +69,8 @@ class Prepared:
                 pooled.close()
 
     def _run(
-        self, driver: Any, info: dict[Any, Any], params: Mapping[str, Any]
-    ) -> list[Any] | None:
+        self, driver: Driver, info: dict[str, set[str] | None], params: Mapping[str, object]
+    ) -> Fetched | None:
         if _INFO_KEY not in info:
             info[_INFO_KEY] = set() if is_direct(driver) else None
         known = info[_INFO_KEY]
@@ -72,15 +80,12 @@ class Prepared:
             if self._name not in known:
                 cursor.execute(self._prepare)
                 known.add(self._name)
-            arrays = {name: array_literal(params[name]) for name in self._arrays}
-            cursor.execute(self._execute, {**params, **arrays})
-            if self._row is None:
-                self._row = namedtuple("Row", [c.name for c in cursor.description], rename=True)  # type: ignore[misc]
-            return list(map(self._row._make, cursor.fetchall()))
+            cursor.execute(self._execute, self.with_literals(params))
+            return Fetched(tuple(each.name for each in cursor.description or ()), cursor.fetchall())
 
 
-def is_direct(driver: Any) -> bool:
+def is_direct(driver: Driver) -> bool:
     """Say whether a connection leads straight to PostgreSQL. A pooler makes up the process id."""
     with driver.cursor() as cursor:
         cursor.execute("SELECT pg_backend_pid()")
-        return bool(cursor.fetchone()[0] == driver.get_backend_pid())
+        return cursor.fetchone() == (driver.get_backend_pid(),)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from taskqueues._text import first_line
 from taskqueues.errors import TaskQueuesError
@@ -15,7 +15,7 @@ K = TypeVar("K")
 class IncompleteScan(TaskQueuesError):
     """Some page is not done. Every key up to `after` is."""
 
-    def __init__(self, message: str, after: Any = None) -> None:
+    def __init__(self, message: str, after: object = None) -> None:
         super().__init__(message)
         self.after = after
 

@@ -1,5 +1,7 @@
 """Where the tables live, and whether this release can use the ones that it finds."""
 
+from typing import NamedTuple
+
 from sqlalchemy import Column, DateTime, MetaData, Table, Text, text
 
 from taskqueues._text import show
@@ -7,7 +9,7 @@ from taskqueues.db.engine import NO_SCHEMA, Database
 from taskqueues.errors import TaskQueuesError
 
 SCHEMA = "taskqueues"
-REVISION = "0003"
+REVISION = "0004"
 
 # Byte order: cheap to compare, and untouched by upgrades of the C library.
 Name = Text(collation="C")
@@ -30,15 +32,20 @@ _CURRENT = text("""
 """)
 
 
+class _Installed(NamedTuple):
+    revision: str
+    oldest_reader: str | None
+
+
 def check_schema(db: Database) -> None:
-    rows = db.execute(_CURRENT)
-    if not rows or rows[0].revision < REVISION:
+    found = db.row(_Installed, _CURRENT)
+    if found is None or found.revision < REVISION:
         raise TaskQueuesError(NO_SCHEMA)
-    if rows[0].oldest_reader is None or rows[0].oldest_reader > REVISION:
-        raise too_new(rows[0].revision)
+    if found.oldest_reader is None or found.oldest_reader > REVISION:
+        raise _too_new(found.revision)
 
 
-def too_new(revision: str) -> TaskQueuesError:
+def _too_new(revision: str) -> TaskQueuesError:
     return TaskQueuesError(
         f"the database's schema is at revision {show(revision)}, and this release knows "
         f"{REVISION!r}; run `pip install --upgrade` on taskqueues, then `taskqueues migrate`"

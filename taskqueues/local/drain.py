@@ -1,88 +1,68 @@
 """Running due jobs in this process, through the claim, tracer and settle that a worker uses."""
 
-import os
-import uuid
 from collections.abc import Generator
-from typing import Any
-
-from celery.app.trace import build_tracer
-from sqlalchemy import Row, text
 
 from taskqueues.app import App
-from taskqueues.celery_hooks.chords import JOIN_CHORD
+from taskqueues.celery_hooks.backend import JOIN_CHORD
+from taskqueues.celery_hooks.tracer import run_here
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.bots import queues_of
+from taskqueues.matching.capacity import Capacity
 from taskqueues.matching.identity import Bot
-from taskqueues.matching.routes import UNPLACED
-from taskqueues.messages.envelope import stored_request
-from taskqueues.relay.deadlines import review
+from taskqueues.matching.routes import is_routed
+from taskqueues.relay.admission import Admission
+from taskqueues.relay.deadlines import Deadlines
 from taskqueues.store import lanes
-from taskqueues.store.claim import HEADER, Delivery
+from taskqueues.store.lanes import Taken
+from taskqueues.store.records import NO_QUEUE_YET
+from taskqueues.store.system import SYSTEM_QUEUES
 
 WORKER = "drain"
 
-_HURRY = text("""
-    UPDATE taskqueues.jobs SET due_at = taskqueues.now() WHERE task = :task AND state = 'pending'
-""")
 
-
-def run_due_jobs(app: App, dimensions: Dimensions | None) -> Generator[tuple[str, Any], None, None]:
+def run_due_jobs(
+    app: App, dimensions: Dimensions | None
+) -> Generator[tuple[str, BaseException | None], None, None]:
     """Yield the id of each of the app's own jobs that ran, and what it raised, if anything."""
-    outbox = app._outbox
+    db = app._parts.db
     bot = None if dimensions is None else Bot.of({"id": WORKER, **dimensions})
     if bot:
         app.matcher._poll(bot)
     progressed = True
     try:
-        while True:
-            jobs = _take(app, bot)
-            for job in jobs:
-                error = _run(app, job)
-                if job.task != JOIN_CHORD.name or error is None:
-                    progressed = True
-                if job.queue not in outbox.system_queues:
-                    yield job.id, error
-            if not jobs and not progressed:
-                return
-            if not jobs:  # a chord's next check would otherwise have to be waited for
-                outbox.db.execute(_HURRY, task=JOIN_CHORD.name)
+        while (job := _take(app, bot)) or progressed:
+            if job is None:  # a chord's next check would otherwise have to be waited for
+                lanes.hurry(db, JOIN_CHORD.name)
                 progressed = False
+                continue
+            if job.task not in app.tasks:
+                lanes.put_back(db, [job])
+                raise TaskQueuesError(
+                    f"the app has no task {job.task!r}; import the module that defines it"
+                )
+            error = run_here(app.tasks[job.task], job, WORKER)
+            progressed = progressed or job.task != JOIN_CHORD.name or error is None
+            if job.queue not in SYSTEM_QUEUES:
+                yield job.id, error
     finally:
         if bot:
             app.matcher.cleanup_after_bot(bot.id)
 
 
-def _take(app: App, bot: Bot | None) -> list[Row[Any]]:
+def _take(app: App, bot: Bot | None) -> Taken | None:
     """Take the next job of the most urgent lane that this worker serves."""
-    outbox = app._outbox
-    while review(outbox)[1]:
+    db, settings, hints = app._parts.db, app._parts.settings, app._parts.hints
+    deadlines = Deadlines(db, settings, Capacity(db, settings, hints))
+    while deadlines.decide_some():
         continue
-    waiting = lanes.pending_lanes(outbox.db)
-    due = [lane for lane in waiting if lane.wait <= 0 and lane.queue != UNPLACED]
-    outbox.router.served({lane.queue for lane in due})
-    matched = queues_of(outbox, bot.id).names if bot else []
-    ours = [lane for lane in due if lane.queue in matched or not outbox.router.owns(lane.queue)]
+    due = [
+        lane for lane in lanes.pending_lanes(db) if lane.wait <= 0 and lane.queue != NO_QUEUE_YET
+    ]
+    Admission(db, settings, hints).served({lane.queue for lane in due})
+    matched = queues_of(db, bot.id).names if bot else []
+    ours = [lane for lane in due if lane.queue in matched or not is_routed(lane.queue)]
     for lane in sorted(ours, key=lambda lane: (lane.priority, lane.wait)):
-        if jobs := lanes.take(outbox.db, [lane], window=1):
-            return list(jobs)
-    return []
-
-
-def _run(app: App, job: Row[Any]) -> Any:
-    if job.task not in app.tasks:
-        raise TaskQueuesError(
-            f"the app has no task {job.task!r}; import the module that defines it"
-        )
-    task = app.tasks[job.task]
-    args, kwargs, stored = stored_request(job.id, job.task, job.envelope, job.body)
-    delivery = Delivery([job.id], [job.ticket], str(uuid.uuid4()), WORKER, job.queue)
-    request = {
-        **stored,
-        "hostname": WORKER,
-        "delivery_info": {"exchange": "", "routing_key": job.queue, "priority": job.priority},
-        HEADER: (delivery, os.getpid()),
-    }
-    task.__trace__ = build_tracer(task.name, task, app=app)
-    info = task.__trace__(job.id, args, kwargs, request).info
-    return info and info.retval
+        for job in lanes.take(db, [lane], window=1):
+            return job
+    return None

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from taskqueues.app import App
 from taskqueues.broker import Broker
-from taskqueues.db.migrate import migrate
 from taskqueues.errors import TaskQueuesError
 from taskqueues.local.account import (
     passable_folder,
@@ -21,6 +20,7 @@ from taskqueues.local.account import (
 )
 from taskqueues.local.child import Child, stop_all
 from taskqueues.local.servers import Postgres, Redis
+from taskqueues.store.system import SYSTEM_QUEUES
 
 DATABASE_URL = "TASKQUEUES_DATABASE_URL"
 BROKER_URL = "TASKQUEUES_BROKER_URL"
@@ -56,7 +56,7 @@ class Stack:
         return self.role("flower", [*argv, *options], "Flower is at ", env)
 
     def system_worker(self, name: str = "system", *options: str) -> Child:
-        return self.worker(name, "--concurrency=2", "-Q", ",".join(App._system_queues), *options)
+        return self.worker(name, "--concurrency=2", "-Q", ",".join(SYSTEM_QUEUES), *options)
 
     def worker(self, name: str, *options: str, env: Mapping[str, str] | None = None) -> Child:
         argv = ["worker", f"--hostname={name}@local", "--loglevel=INFO"]
@@ -117,7 +117,7 @@ def local_stack(
         for server in filter(None, (stack.postgres, stack.redis)):
             server.start()
             server.wait_ready()
-        migrate(app._outbox.db)
+        app._migrate()
         with closing(Broker(app, timeout=5)) as broker:
             broker.ping()
         yield stack

@@ -2,16 +2,18 @@
 
 import random
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row, text
+from sqlalchemy import text
 
-from taskqueues.db.engine import NO_BITMAPS
+from taskqueues.db.engine import Database
 from taskqueues.db.prepared import Prepared
+from taskqueues.db.sql import NO_BITMAPS, Sql, Transaction
 from taskqueues.matching.criteria import QUARANTINED
 from taskqueues.matching.identity import Bot, scopes_of
 from taskqueues.matching.scans import RESCAN
-from taskqueues.parts import Outbox
+from taskqueues.settings import Settings
+from taskqueues.store.add import add_jobs
 
 _UNSCANNED_LIMIT = 200
 _REASON_LENGTH = 500
@@ -102,10 +104,31 @@ class Poll:
     yielded: bool = False
 
 
-def poll(outbox: Outbox, bot: Bot, owner: Owner | None = None, *, take_over: bool = False) -> Poll:
+class _Seen(NamedTuple):
+    digest: str
+    owner: str | None
+    names: list[str] | None
+    numbers: list[int] | None
+    unseen: float
+    rescan_due: bool | None
+
+
+class _Locked(NamedTuple):
+    pairs: list[str]
+    digest: str
+    rescan_due: bool | None
+
+
+def poll(
+    db: Database,
+    settings: Settings,
+    bot: Bot,
+    owner: Owner | None = None,
+    *,
+    take_over: bool = False,
+) -> Poll:
     """Report a bot, and return its queues. A worker passes itself as `owner`."""
-    settings = outbox.settings
-    row = _read(outbox, bot.id)
+    row = _read(db, bot.id)
     rival = None
     if row and owner and row.owner not in (None, owner.process):
         # A live owner writes its last-seen time about this often.
@@ -119,62 +142,61 @@ def poll(outbox: Outbox, bot: Bot, owner: Owner | None = None, *, take_over: boo
         and row.digest == bot.digest
         and not row.rescan_due
         and (owner is None or owner.process == row.owner)
-        and (row.unseen < settings.bot_seen_seconds or outbox.db.execute(_TOUCH, id=bot.id))
+        and (row.unseen < settings.bot_seen_seconds or db.execute(_TOUCH, id=bot.id))
     ):
         return _as_poll(row)
-    outbox.db.transact(lambda connection: _register(outbox, connection, bot, owner))
-    return _as_poll(_read(outbox, bot.id), rival)
+    db.transact(lambda transaction: _register(transaction, settings, bot, owner))
+    return _as_poll(_read(db, bot.id), rival)
 
 
-def queues_of(outbox: Outbox, bot_id: str) -> Poll:
-    return _as_poll(_read(outbox, bot_id))
+def queues_of(db: Sql, bot_id: str) -> Poll:
+    return _as_poll(_read(db, bot_id))
 
 
-def remove(outbox: Outbox, bot_id: str, owner: str | None = None) -> bool:
-    return bool(outbox.db.execute(_REMOVE, id=bot_id, owner=owner))
+def remove(db: Sql, bot_id: str, owner: str | None = None) -> bool:
+    return bool(db.execute(_REMOVE, id=bot_id, owner=owner))
 
 
-def quarantine(outbox: Outbox, bot_id: str, reason: str) -> None:
-    outbox.db.execute(_QUARANTINE, id=bot_id, reason=reason)
+def quarantine(db: Sql, bot_id: str, reason: str) -> None:
+    db.execute(_QUARANTINE, id=bot_id, reason=reason)
 
 
-def release(outbox: Outbox, bot_id: str) -> bool:
-    return bool(outbox.db.execute(_RELEASE, id=bot_id))
+def release(db: Sql, bot_id: str) -> bool:
+    return bool(db.execute(_RELEASE, id=bot_id))
 
 
-def _read(outbox: Outbox, bot_id: str) -> Row[Any] | None:
-    return next(iter(outbox.db.execute(_READ, id=bot_id)), None)
+def _read(db: Sql, bot_id: str) -> _Seen | None:
+    return db.row(_Seen, _READ, id=bot_id)
 
 
-def _as_poll(row: Row[Any] | None, rival: str | None = None) -> Poll:
+def _as_poll(row: _Seen | None, rival: str | None = None) -> Poll:
     if row is None or row.names is None:
         return Poll([], [], rival)
-    return Poll(row.names, sorted(set(row.numbers)), rival)
+    return Poll(row.names, sorted(set(row.numbers or ())), rival)
 
 
-def _register(outbox: Outbox, connection: Connection, bot: Bot, owner: Owner | None) -> None:
-    settings = outbox.settings
+def _register(transaction: Transaction, settings: Settings, bot: Bot, owner: Owner | None) -> None:
     params = {"id": bot.id, "pairs": bot.pairs, "digest": bot.digest}
     while True:
-        old = connection.execute(_LOCK, params).first()
+        old = transaction.row(_Locked, _LOCK, id=bot.id)
         changed = old is None or old.digest != bot.digest
         if old and not changed and not old.rescan_due:
             break
         reason = _difference(old.pairs if old else [], bot.pairs) if changed else "periodic"
         next_rescan = settings.rescan_seconds * random.uniform(2 / 3, 4 / 3) or None
-        counter = connection.scalar(
-            _CHANGE if old else _CREATE, {**params, "reason": reason, "next_rescan": next_rescan}
+        counter = transaction.value(
+            int, _CHANGE if old else _CREATE, **params, reason=reason, next_rescan=next_rescan
         )
         if counter is not None:  # else a racing first poll has created it
-            RESCAN.enqueue(outbox, connection, bot.id, counter, reason)
+            add_jobs(transaction, [RESCAN.job(bot.id, counter, reason)])
             break
     if owner:
-        connection.execute(_OWN, {"id": bot.id, **owner._asdict()})
+        transaction.execute(_OWN, id=bot.id, **owner._asdict())
     if changed:
         bounds = {"scopes": scopes_of(bot.pairs), "limit": settings.first_poll_sets}
-        connection.execute(_MATCH, {**params, **bounds})
+        transaction.execute(_MATCH, **params, **bounds)
         if old:
-            connection.execute(_UNMATCH, params)
+            transaction.execute(_UNMATCH, **params)
 
 
 def _difference(old: list[str], new: list[str]) -> str:

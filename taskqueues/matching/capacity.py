@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from sqlalchemy import text
 
-from taskqueues.broker import Link
+from taskqueues.broker import Hints, Link
+from taskqueues.db.sql import Sql
 from taskqueues.matching.criteria import IS_CAPACITY, has_any_of
 from taskqueues.matching.identity import Needs
-from taskqueues.parts import Outbox
+from taskqueues.settings import Settings
 
 # Two entries, so that a departing bot can take back what polls wrote and leave callers' promises.
 _SEEN = "taskqueues:seen:"
@@ -29,8 +30,10 @@ _ANY_BOT = f"SELECT 1 FROM taskqueues.bots AS bot WHERE {{matching}} AND {IS_CAP
 
 
 class Capacity:
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
+    def __init__(self, db: Sql, settings: Settings, hints: Hints) -> None:
+        self._db = db
+        self._settings = settings
+        self._hints = hints
         self._asked: set[str] = set()
         self._asked_until = 0.0
 
@@ -40,34 +43,34 @@ class Capacity:
         if not self._asked.issuperset(names):
             keys = [_SEEN + name for name in names if name not in self._asked]
             self._asked.update(names)
-            life = self._outbox.settings.capacity_seconds
-            self._outbox.hints.attempt(lambda link: _lengthen(link, keys, life, life * (1 - _WEAR)))
+            life = self._settings.capacity_seconds
+            self._hints.attempt(lambda link: _lengthen(link, keys, life, life * (1 - _WEAR)))
 
     def withdraw(self, names: Sequence[str]) -> None:
         """Make these queues' capacity unknown, until another bot's poll marks them again."""
         if names:
             self._asked = set()
-            self._outbox.hints.attempt(
+            self._hints.attempt(
                 lambda link: link.redis.unlink(*(link.key(_SEEN + name) for name in names))
             )
 
     def promise(self, needs: Needs, seconds: float) -> None:
         if seconds:
-            with self._outbox.hints.link() as link:
+            with self._hints.link() as link:
                 _lengthen(link, [_PROMISED + needs.name], seconds, seconds)
 
     def probably(self, needs: Needs) -> bool | None:
         keys = (_SEEN + needs.name, _PROMISED + needs.name)
-        found = self._outbox.hints.attempt(lambda link: link.redis.exists(*map(link.key, keys)))
+        found = self._hints.attempt(lambda link: link.redis.exists(*map(link.key, keys)))
         return True if found else None
 
     def certainly(self, needs: Needs) -> bool:
         if self.probably(needs):
             return True
         matching, params = has_any_of(needs.flats)
-        timeout = self._outbox.settings.bot_timeout_seconds
+        timeout = self._settings.bot_timeout_seconds
         any_bot = text(_ANY_BOT.format(matching=matching))
-        if not self._outbox.db.execute(any_bot, bot_timeout=timeout, **params):
+        if not self._db.execute(any_bot, bot_timeout=timeout, **params):
             return False
         self.mark_live([needs.name])
         return True

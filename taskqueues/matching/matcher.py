@@ -4,19 +4,23 @@ from collections.abc import Sequence
 
 from taskqueues._durations import Duration, to_seconds
 from taskqueues._text import show, storable
+from taskqueues.broker import Hints
+from taskqueues.db.engine import Database
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching import bots, queues
 from taskqueues.matching.capacity import Capacity
 from taskqueues.matching.identity import Bot, Needs
-from taskqueues.parts import Outbox
+from taskqueues.settings import Settings
 from taskqueues.slices import Slice, check_slices, wait_seconds
 
 
 class Matcher:
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
-        self._capacity = Capacity(outbox)
+    def __init__(self, db: Database, settings: Settings, hints: Hints) -> None:
+        self._db = db
+        self._settings = settings
+        self._hints = hints
+        self._capacity = Capacity(db, settings, hints)
 
     def assert_task(
         self, dimensions_or_slices: Dimensions | Sequence[Slice], expiration: Duration = 3600
@@ -30,7 +34,7 @@ class Matcher:
         deadline = 0.0
         for needs, wait in wanted:
             deadline += wait
-            queues.register(self._outbox, needs, deadline)
+            queues.register(self._db, self._settings, self._hints, needs, deadline)
 
     def assert_bot(self, dimensions: Dimensions) -> list[int]:
         """Report a bot as alive, and return the sorted numbers of the queues that it matches."""
@@ -38,7 +42,7 @@ class Matcher:
 
     def freshen_up_queues(self, bot_id: str) -> list[int]:
         """Mark a bot's queues as having capacity, and return their sorted numbers."""
-        found = bots.queues_of(self._outbox, bot_id_of(bot_id))
+        found = bots.queues_of(self._db, bot_id_of(bot_id))
         self._capacity.mark_live(found.names)
         return found.numbers
 
@@ -51,13 +55,13 @@ class Matcher:
         if not isinstance(reason, str):
             raise TaskQueuesError(f"the reason is {show(reason)}; give a string")
         bot_id = bot_id_of(bot_id)
-        found = bots.queues_of(self._outbox, bot_id)
-        bots.quarantine(self._outbox, bot_id, storable(reason))
+        found = bots.queues_of(self._db, bot_id)
+        bots.quarantine(self._db, bot_id, storable(reason))
         self._capacity.withdraw(found.names)
 
     def release(self, bot_id: str) -> bool:
         """End a bot's quarantine. Return False if it was in none."""
-        return bots.release(self._outbox, bot_id_of(bot_id))
+        return bots.release(self._db, bot_id_of(bot_id))
 
     def probably_has_capacity(self, dimensions: Dimensions) -> bool | None:
         """Return True if Redis knows of a bot for the task, and None for unknown."""
@@ -74,13 +78,13 @@ class Matcher:
     def _poll(
         self, bot: Bot, owner: bots.Owner | None = None, *, take_over: bool = False
     ) -> bots.Poll:
-        found = bots.poll(self._outbox, bot, owner, take_over=take_over)
+        found = bots.poll(self._db, self._settings, bot, owner, take_over=take_over)
         self._capacity.mark_live(found.names)
         return found
 
     def _remove(self, bot_id: str, owner: str | None = None) -> bool:
-        found = bots.queues_of(self._outbox, bot_id)
-        removed = bots.remove(self._outbox, bot_id, owner)
+        found = bots.queues_of(self._db, bot_id)
+        removed = bots.remove(self._db, bot_id, owner)
         if removed:
             self._capacity.withdraw(found.names)
         return removed

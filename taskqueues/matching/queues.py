@@ -3,15 +3,20 @@
 import json
 import random
 from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
 
-from sqlalchemy import Connection, text
+from sqlalchemy import text
 
-from taskqueues.db.engine import Rows
+from taskqueues.broker import Hints
+from taskqueues.db.engine import Database
 from taskqueues.db.prepared import Prepared
+from taskqueues.db.sql import Sql, Transaction
 from taskqueues.matching.criteria import IS_CAPACITY
 from taskqueues.matching.identity import Needs, scopes_of
 from taskqueues.matching.scans import UPDATE_BOT_MATCHES
-from taskqueues.parts import Outbox
+from taskqueues.settings import Settings
+from taskqueues.store.add import add_jobs
 
 QUEUE_ADDED = "taskqueues_queue_added"
 
@@ -52,36 +57,46 @@ _SURVEY_SQL = f"""
 _SURVEY = Prepared("survey", _SURVEY_SQL, names="text[]", needed="float8", bot_timeout="float8")
 
 
-def register(outbox: Outbox, needs: Needs, deadline: float) -> None:
+class _Freshness(NamedTuple):
+    fresh: bool
+    live: bool
+
+
+class _Created(NamedTuple):
+    id: int
+    created_at: datetime
+
+
+def register(db: Database, settings: Settings, hints: Hints, needs: Needs, deadline: float) -> None:
     """Make sure that the queue for these needs lives for `deadline` more seconds."""
-    settings = outbox.settings
     # The random part keeps many producers from all finding the queue stale at the same moment.
     needed = deadline + random.uniform(0, settings.queue_jitter_seconds)
-    known = next(iter(outbox.db.execute(_FRESHNESS, name=needs.name, needed=needed)), None)
+    known = db.row(_Freshness, _FRESHNESS, name=needs.name, needed=needed)
     if known and known.fresh:
         return
-    params = {"name": needs.name, "lifetime": needed + settings.queue_extension_seconds}
-
-    def extend_or_create(connection: Connection) -> bool:
-        # Another producer can create it, and tidy remove it, between any two statements.
-        while not connection.execute(_EXTEND, params).first():
-            values = {"number": needs.number, "dimensions": json.dumps(needs.dimensions)}
-            if queue := connection.execute(_CREATE, {**params, **values}).first():
-                sets = [
-                    {"queue_id": queue.id, "scope": scopes_of(flat)[0], "pairs": flat}
-                    for flat in needs.flats
-                ]
-                connection.execute(_ADD_SET, sets)
-                created = queue.created_at.isoformat()
-                UPDATE_BOT_MATCHES.enqueue(outbox, connection, queue.id, needs.flats, created)
-                return True
-        return False
-
-    if outbox.db.transact(extend_or_create) or not (known and known.live):
-        outbox.hints.attempt(lambda link: link.tell_workers(QUEUE_ADDED, flats=needs.flats))
+    lifetime = needed + settings.queue_extension_seconds
+    created = db.transact(lambda transaction: _extend_or_create(transaction, needs, lifetime))
+    if created or not (known and known.live):
+        hints.attempt(lambda link: link.tell_workers(QUEUE_ADDED, flats=needs.flats))
 
 
-def survey(outbox: Outbox, names: Collection[str], needed: float) -> Rows:
-    """Return (name, served) for each of the queues that lives for `needed` more seconds."""
-    timeout = outbox.settings.bot_timeout_seconds
-    return outbox.db.execute(_SURVEY, names=list(names), needed=needed, bot_timeout=timeout)
+def survey(sql: Sql, settings: Settings, names: Collection[str], needed: float) -> dict[str, bool]:
+    """Say of each of the queues that lives for `needed` more seconds whether a bot serves it."""
+    params = {"names": names, "needed": needed, "bot_timeout": settings.bot_timeout_seconds}
+    return sql.mapping(dict[str, bool], _SURVEY, **params) if names else {}
+
+
+def _extend_or_create(transaction: Transaction, needs: Needs, lifetime: float) -> bool:
+    params = {"name": needs.name, "lifetime": lifetime}
+    # Another producer can create it, and tidy remove it, between any two statements.
+    while not transaction.execute(_EXTEND, **params):
+        values = {"number": needs.number, "dimensions": json.dumps(needs.dimensions)}
+        if queue := transaction.row(_Created, _CREATE, **params, **values):
+            for flat in needs.flats:
+                transaction.execute(
+                    _ADD_SET, queue_id=queue.id, scope=scopes_of(flat)[0], pairs=flat
+                )
+            scan = UPDATE_BOT_MATCHES.job(queue.id, needs.flats, queue.created_at.isoformat())
+            add_jobs(transaction, [scan])
+            return True
+    return False

@@ -1,16 +1,17 @@
 """Queues and bots as operators see them."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple, TypedDict
 
 from sqlalchemy import text
 
-from taskqueues.db.engine import Rows
+from taskqueues.db.sql import Sql
 from taskqueues.dimensions import Normalised
 from taskqueues.matching.criteria import ALIVE, IS_CAPACITY, QUARANTINED, has_any_of
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.queues import SERVED
-from taskqueues.parts import Outbox
+from taskqueues.settings import Settings
 
 BOT_COUNT_LIMIT = 100
 _VOCABULARY_SAMPLE = 5000
@@ -27,10 +28,14 @@ _BOTS_OF = text(f"""SET LOCAL jit = off;
     FROM taskqueues.queues AS queue WHERE name = ANY(:names) AND scanned
 """)
 _BOTS = f"""
-    SELECT id, node, {_STATE} AS state, pairs, seen_at,
+    SELECT id, node, {_STATE} AS state, seen_at,
         (SELECT count(*) FROM taskqueues.matches WHERE bot_id = bot.id) AS queues,
         (SELECT reason FROM taskqueues.quarantines WHERE bot_id = bot.id) AS quarantine_reason,
-        rescan_reason, rescan_enqueued_at, rescan_finished_at
+        rescan_reason, rescan_enqueued_at, rescan_finished_at,
+        (SELECT json_object_agg(key, has ORDER BY first) FROM (
+            SELECT split_part(pair, ':', 1) AS key, min(pair) AS first,
+                array_agg(substr(pair, strpos(pair, ':') + 1) ORDER BY pair) AS has
+            FROM unnest(pairs) AS pair WHERE NOT pair ^@ 'id:' GROUP BY 1) AS keys) AS dimensions
     FROM (
         SELECT * FROM taskqueues.bots AS bot WHERE {{which}} ORDER BY id LIMIT :limit OFFSET :offset
     ) AS bot ORDER BY id
@@ -40,10 +45,10 @@ _BY_POOL = text(f"""
     SELECT substr(pair, 6) AS pool, count(*) AS bots
     FROM taskqueues.bots AS bot, unnest(pairs) AS pair
     WHERE {IS_CAPACITY} AND pair ^@ 'pool:' GROUP BY 1
-    UNION ALL SELECT NULL, count(*) FROM taskqueues.bots AS bot WHERE {IS_CAPACITY}
+    UNION ALL SELECT '', count(*) FROM taskqueues.bots AS bot WHERE {IS_CAPACITY}
 """)
 _NEAREST = f"""
-    SELECT id, pairs, {_STATE} AS state, seen_at FROM (
+    SELECT id, pairs, {_STATE} AS state FROM (
         SELECT * FROM taskqueues.bots ORDER BY {{score}} DESC, seen_at DESC LIMIT :limit) AS bot
     ORDER BY {{score}} DESC, id
 """
@@ -56,70 +61,82 @@ _HAVING = text(
 )
 
 
-def all_queues(outbox: Outbox) -> Rows:
-    return _run(outbox, _QUEUES)
+class KnownQueue(NamedTuple):
+    name: str
+    number: int
+    dimensions: Normalised
+    served: bool
 
 
-def bots_of(outbox: Outbox, all_needs: Sequence[Needs]) -> dict[str, list[str]]:
-    """Return, by queue name, up to BOT_COUNT_LIMIT of the live bots that serve each."""
-    found = {
-        row.name: row.bots for row in _run(outbox, _BOTS_OF, names=[k.name for k in all_needs])
-    }
-    for needs in all_needs:
-        if needs.name not in found:
-            found[needs.name] = [
-                bot.id for bot in capacity_for(outbox, needs.flats, BOT_COUNT_LIMIT)
-            ]
-    return found
+class LiveBot(NamedTuple):
+    id: str
+    node: str | None
 
 
-def capacity_for(outbox: Outbox, flats: Sequence[list[str]], limit: int | None = None) -> Rows:
-    """Return (id, node) of the live bots that have any of the flat sets."""
-    which, params = has_any_of(flats)
-    return _run(outbox, text(_CAPACITY.format(which=which) + " LIMIT :n"), n=limit, **params)
+class Candidate(NamedTuple):
+    id: str
+    pairs: list[str]
+    state: str
 
 
-def list_bots(
-    outbox: Outbox, flats: Sequence[list[str]] = (), limit: int | None = None, offset: int = 0
-) -> list[dict[str, Any]]:
-    which, params = has_any_of(flats) if flats else ("true", {})
-    rows = _run(outbox, text(_BOTS.format(which=which)), limit=limit, offset=offset, **params)
-    listed = [{**row._mapping, "dimensions": unflatten(row.pairs)} for row in rows]
-    for bot in listed:
-        del bot["pairs"], bot["dimensions"]["id"]
-    return listed
+class ListedBot(TypedDict):
+    id: str
+    node: str | None
+    state: str
+    seen_at: datetime
+    queues: int
+    quarantine_reason: str | None
+    rescan_reason: str | None
+    rescan_enqueued_at: datetime | None
+    rescan_finished_at: datetime | None
+    dimensions: Normalised
 
 
-def live_bots(outbox: Outbox) -> tuple[int, dict[str, int]]:
-    """Count them in all, and by pool."""
-    by_pool = {row.pool: row.bots for row in _run(outbox, _BY_POOL)}
-    return by_pool.pop(None), by_pool
+class Fleet:
+    def __init__(self, sql: Sql, settings: Settings) -> None:
+        self._sql = sql
+        self._alive = {"bot_timeout": settings.bot_timeout_seconds}
 
+    def queues(self) -> list[KnownQueue]:
+        return self._sql.rows(KnownQueue, _QUEUES, **self._alive)
 
-def nearest_bots(outbox: Outbox, demands: Sequence[list[str]], limit: int) -> Rows:
-    """Return the bots that meet the most demands. A demand is met by any one of its pairs."""
-    params = {f"demand{number}": pairs for number, pairs in enumerate(demands)}
-    score = " + ".join(f"CAST(pairs && CAST(:{name} AS text[]) AS int)" for name in params)
-    return _run(outbox, text(_NEAREST.format(score=score)), limit=limit, **params)
+    def bots_of(self, wanted: Sequence[Needs]) -> dict[str, list[str]]:
+        """Return, by queue name, up to BOT_COUNT_LIMIT of the live bots that serve each."""
+        params = {"names": [needs.name for needs in wanted], **self._alive}
+        found = self._sql.mapping(dict[str, list[str]], _BOTS_OF, **params)
+        for needs in wanted:
+            if needs.name not in found:
+                found[needs.name] = [bot.id for bot in self.having(needs.flats, BOT_COUNT_LIMIT)]
+        return found
 
+    def having(self, flats: Sequence[list[str]], limit: int | None = None) -> list[LiveBot]:
+        """Return the live bots that have any of the flat sets."""
+        which, params = has_any_of(flats)
+        statement = text(_CAPACITY.format(which=which) + " LIMIT :limit")
+        return self._sql.rows(LiveBot, statement, limit=limit, **params, **self._alive)
 
-def vocabulary(outbox: Outbox) -> list[str]:
-    """Return the pairs that the bots seen most lately have."""
-    return [row[0] for row in outbox.db.execute(_VOCABULARY)]
+    def bots(
+        self, flats: Sequence[list[str]] = (), limit: int | None = None, offset: int = 0
+    ) -> list[ListedBot]:
+        which, params = has_any_of(flats) if flats else ("true", {})
+        params.update(self._alive, limit=limit, offset=offset)
+        return self._sql.rows(ListedBot, text(_BOTS.format(which=which)), **params)
 
+    def count_live(self) -> tuple[int, dict[str, int]]:
+        """Count the live bots in all, and by pool."""
+        by_pool = self._sql.mapping(dict[str, int], _BY_POOL, **self._alive)
+        return by_pool.pop(""), by_pool
 
-def count_having(outbox: Outbox, pair: str) -> int:
-    count: int = _run(outbox, _HAVING, pairs=[pair])[0][0]
-    return count
+    def nearest(self, demands: Sequence[list[str]], limit: int) -> list[Candidate]:
+        """Return the bots that meet the most demands. A demand is met by any one of its pairs."""
+        params = {f"demand{number}": pairs for number, pairs in enumerate(demands)}
+        score = " + ".join(f"CAST(pairs && CAST(:{name} AS text[]) AS int)" for name in params)
+        statement = text(_NEAREST.format(score=score))
+        return self._sql.rows(Candidate, statement, limit=limit, **params, **self._alive)
 
+    def vocabulary(self) -> list[str]:
+        """Return the pairs that the bots seen most lately have."""
+        return self._sql.values(str, _VOCABULARY)
 
-def unflatten(pairs: Iterable[str]) -> Normalised:
-    dimensions: Normalised = {}
-    for pair in pairs:
-        key, _, value = pair.partition(":")
-        dimensions.setdefault(key, []).append(value)
-    return dimensions
-
-
-def _run(outbox: Outbox, statement: Any, **params: Any) -> Rows:
-    return outbox.db.execute(statement, bot_timeout=outbox.settings.bot_timeout_seconds, **params)
+    def count_having(self, pair: str) -> int:
+        return self._sql.values(int, _HAVING, pairs=[pair], **self._alive)[0]

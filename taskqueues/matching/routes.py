@@ -1,59 +1,89 @@
-"""What the outbox asks of whoever gives dimensions their meaning."""
+"""A job's route: its queue, and the plan that is stored with it.
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from datetime import datetime
-from typing import Any, Protocol
+A plan is `{"dimensions": {...}}`, or `{"slices": [...]}` in which each slice has `dimensions`,
+`expiration` in seconds and `wait_for_capacity`. Waiting jobs hold plans, so that must not change.
+"""
 
-from taskqueues.store.records import JobState
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import NamedTuple
 
-UNPLACED = ""  # the queue of a job that has yet to be given a slice
-NO_SLICE_YET = -1
-
-
-@dataclass(frozen=True)
-class Route:
-    """A job's `queue`, and the `plan` that is stored for the router to read back."""
-
-    queue: str
-    plan: Any = None
-
-    @property
-    def first_slice(self) -> int | None:
-        return NO_SLICE_YET if self.queue == UNPLACED else None
+from taskqueues._text import first_line
+from taskqueues.dimensions import Normalised
+from taskqueues.errors import TaskQueuesError
+from taskqueues.matching.identity import QUEUE_PREFIX, Needs
+from taskqueues.slices import check_slices, wait_seconds
+from taskqueues.store.records import NO_QUEUE_YET, Route
 
 
-@dataclass(frozen=True)
-class Waiting:
-    """A job that is due for its first slice, or whose current `slice` has run out."""
-
-    plan: Any
-    slice: int
-    due_at: datetime
+class GarbledRoute(TaskQueuesError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"its stored route is garbled ({cause})")
 
 
-@dataclass(frozen=True)
-class Placement:
-    queue: str
-    slice: int
-    deadline: datetime
+class StoredSlice(NamedTuple):
+    needs: Needs
+    expiration: timedelta
+    wait_for_capacity: bool
 
 
-@dataclass(frozen=True)
-class Unplaceable:
-    state: JobState
-    reason: str
+def is_routed(queue: str) -> bool:
+    """Say whether a queue is one of those that are deduced from dimensions."""
+    return queue.startswith(QUEUE_PREFIX)
 
 
-class Router(Protocol):
-    def route(self, dimensions: object, slices: object) -> Route:
-        """Check a producer's options, one of which is None. This touches no server."""
+def route_by_dimensions(dimensions: object) -> Route:
+    needs = Needs.of(dimensions)
+    return Route(needs.name, json.dumps({"dimensions": needs.dimensions}))
 
-    def owns(self, queue: str) -> bool:
-        """Say whether the name is one of those that `route` gives out."""
 
-    def served(self, queues: Collection[str]) -> set[str]:
-        """Keep these queues in being, and return the ones that are worth publishing to."""
+def route_by_slices(slices: object) -> Route:
+    plan = [
+        {
+            "dimensions": Needs.of(piece.dimensions).dimensions,
+            "expiration": wait_seconds(piece),
+            "wait_for_capacity": piece.wait_for_capacity,
+        }
+        for piece in check_slices(slices)
+    ]
+    return Route(NO_QUEUE_YET, json.dumps({"slices": plan}))
 
-    def place(self, jobs: Sequence[Waiting], now: datetime) -> list[Placement | Unplaceable]:
-        """Choose each job's next slice."""
+
+def slices_of(plan: str | None) -> list[StoredSlice]:
+    with _reading():
+        return [
+            StoredSlice(
+                _needs(piece["dimensions"]),
+                timedelta(seconds=piece["expiration"]),
+                bool(piece["wait_for_capacity"]),
+            )
+            for piece in json.loads(plan or "")["slices"]
+        ]
+
+
+def needs_of(plan: str | None, slice_index: int | None) -> Needs:
+    with _reading():
+        if slice_index is None:
+            return _needs(json.loads(plan or "")["dimensions"])
+        return slices_of(plan)[slice_index].needs
+
+
+def _needs(dimensions: Normalised) -> Needs:
+    """They are not normalised again, as Unicode's tables can change."""
+    well_formed = all(
+        isinstance(values, list) and values and all(isinstance(value, str) for value in values)
+        for values in dimensions.values()
+    )
+    if not well_formed or not {"id", "pool"} & dimensions.keys():
+        raise GarbledRoute("its dimensions are not normalised")
+    return Needs(dict(sorted(dimensions.items())))
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise GarbledRoute(first_line(error)) from error

@@ -4,24 +4,20 @@ Each is enqueued by the transaction that makes the change, and so runs after it.
 bot that arrive together, the scan of the one that commits last therefore sees both.
 """
 
-import logging
-import random
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from sqlalchemy import text
 
-from taskqueues.db.engine import NO_BITMAPS
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.scan import scan
+from taskqueues.db.sql import NO_BITMAPS, Sql
 from taskqueues.matching.criteria import has_any_of
 from taskqueues.matching.identity import scopes_of
-from taskqueues.parts import Outbox, outbox_of
-from taskqueues.store.system import SystemTask
+from taskqueues.settings import Settings
+from taskqueues.store.system import MATCH_QUEUE, RESCAN_QUEUE, SystemTask
 
-logger = logging.getLogger(__name__)
-
-_MAX_BACKOFF = 60
+UPDATE_BOT_MATCHES = SystemTask("update-bot-matches", MATCH_QUEUE)
+RESCAN = SystemTask("rescan-matching-task-sets", RESCAN_QUEUE, batch_size=20)
 
 _QUEUE_EXISTS = text("SELECT 1 FROM taskqueues.queues WHERE id = :queue_id")
 _BOTS_AFTER = """
@@ -94,62 +90,35 @@ _BOT_SCANNED = Prepared(
 
 
 def update_bot_matches(
-    outbox: Outbox, queue_id: int, flats: Sequence[list[str]], after: str = ""
+    db: Sql, settings: Settings, queue_id: int, flats: Sequence[list[str]], after: str = ""
 ) -> None:
-    db = outbox.db
     if not db.execute(_QUEUE_EXISTS, queue_id=queue_id):
         return
     matching, params = has_any_of(flats)
     bots_after = text(_BOTS_AFTER.format(matching=matching))
     match_bots = text(_MATCH_BOTS.format(matching=matching))
     scan(
-        lambda key, limit: [r.id for r in db.execute(bots_after, after=key, limit=limit, **params)],
+        lambda key, limit: db.values(str, bots_after, after=key, limit=limit, **params),
         lambda ids: db.execute(match_bots, ids=ids, queue_id=queue_id, **params),
         after,
-        outbox.settings,
+        settings,
     )
     db.execute(_QUEUE_SCANNED, queue_id=queue_id)
 
 
-def rescan(outbox: Outbox, bot_id: str, counter: int, after: int = 0) -> None:
+def rescan(db: Sql, settings: Settings, bot_id: str, counter: int, after: int = 0) -> None:
     """Do nothing more once `counter` is old: a change of dimensions raises it too."""
-    db = outbox.db
     params = {"bot_id": bot_id, "counter": counter}
-    current = db.execute(_PAIRS, **params)
-    if not current:
+    pairs = db.value(list[str], _PAIRS, **params)
+    if pairs is None:
         return
-    pairs, scopes = current[0].pairs, scopes_of(current[0].pairs)
+    scopes = scopes_of(pairs)
     scan(
-        lambda key, n: db.execute(_SETS_AFTER, scopes=scopes, after=key, limit=n, **params)[0].ids,
+        lambda key, n: db.values(
+            list[int], _SETS_AFTER, scopes=scopes, after=key, limit=n, **params
+        )[0],
         lambda ids: db.execute(_MATCH_SETS, ids=ids, pairs=pairs, **params),
         after,
-        outbox.settings,
+        settings,
     )
     db.execute(_BOT_SCANNED, **params)
-
-
-def _until_done(task: Any, attempt: Callable[[Outbox], None], after: object) -> None:
-    try:
-        attempt(outbox_of(task.app))
-    except Exception as error:
-        backoff = min(2 ** min(task.request.retries, 10), _MAX_BACKOFF) * random.uniform(0.5, 1)
-        resume = {"after": getattr(error, "after", after)}
-        raise task.retry(exc=error, kwargs=resume, countdown=backoff) from error
-
-
-def _update_bot_matches(
-    task: Any, queue_id: int, flats: list[list[str]], enqueued_at: str, after: str = ""
-) -> None:
-    logger.info("Matching queue %d, made at %s", queue_id, enqueued_at)
-    _until_done(task, lambda outbox: update_bot_matches(outbox, queue_id, flats, after), after)
-
-
-def _rescan(task: Any, bot_id: str, counter: int, reason: str, after: int = 0) -> None:
-    logger.info("Rescanning bot %r because of %r", bot_id, reason)
-    _until_done(task, lambda outbox: rescan(outbox, bot_id, counter, after), after)
-
-
-UPDATE_BOT_MATCHES = SystemTask("update-bot-matches", _update_bot_matches, "update-bot-matches")
-RESCAN = SystemTask(
-    "rescan-matching-task-sets", _rescan, "rescan-matching-task-sets", batch_size=20
-)

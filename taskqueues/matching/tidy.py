@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Connection, text
+from sqlalchemy import text
 
+from taskqueues.broker import Hints
 from taskqueues.db import clock
+from taskqueues.db.engine import Database
 from taskqueues.db.scan import scan
-from taskqueues.parts import Outbox, outbox_of
-from taskqueues.store.queues import in_use
-from taskqueues.store.system import SystemTask
-
-_QueueKey = tuple[datetime, int]
+from taskqueues.db.sql import Transaction
+from taskqueues.settings import Settings
+from taskqueues.store.queues import samples
 
 _REPRIEVE = 3600
 
@@ -48,58 +48,51 @@ class Tidied(NamedTuple):
     bots: int
 
 
-def tidy(outbox: Outbox) -> Tidied:
+class _Expired(NamedTuple):
+    expires_at: datetime
+    id: int
+
+
+def tidy(db: Database, settings: Settings, hints: Hints) -> Tidied:
     """Raise if a page is left over. Finished pages are gone, so the next run starts at that one."""
-    settings = outbox.settings
-    now = clock.now(outbox.db)
-    bots = _remove_bots(outbox, now - timedelta(seconds=settings.bot_timeout_seconds))
-    queues = _remove_queues(outbox, now - timedelta(seconds=settings.queue_grace_seconds))
-    return Tidied(queues, bots)
+    now = clock.now(db)
+    bots = _remove_bots(db, settings, now - timedelta(seconds=settings.bot_timeout_seconds))
+    cutoff = now - timedelta(seconds=settings.queue_grace_seconds)
+    return Tidied(_remove_queues(db, settings, hints, cutoff), bots)
 
 
-def _remove_bots(outbox: Outbox, cutoff: datetime) -> int:
-    db = outbox.db
+def _remove_bots(db: Database, settings: Settings, cutoff: datetime) -> int:
     counts: list[int] = []
     scan(
-        lambda key, n: [r.id for r in db.execute(_DEAD_AFTER, cutoff=cutoff, after=key, limit=n)],
-        lambda ids: counts.append(len(db.execute(_DELETE_DEAD, ids=ids, cutoff=cutoff))),
+        lambda key, n: db.values(str, _DEAD_AFTER, cutoff=cutoff, after=key, limit=n),
+        lambda ids: counts.append(db.execute(_DELETE_DEAD, ids=ids, cutoff=cutoff)),
         "",
-        outbox.settings,
+        settings,
     )
     return sum(counts)
 
 
-def _remove_queues(outbox: Outbox, cutoff: datetime) -> int:
-    def keys_after(key: _QueueKey, limit: int) -> list[_QueueKey]:
-        rows = outbox.db.execute(
-            _EXPIRED_AFTER, cutoff=cutoff, after_time=key[0], after_id=key[1], limit=limit
-        )
-        return [(row.expires_at, row.id) for row in rows]
+def _remove_queues(db: Database, settings: Settings, hints: Hints, cutoff: datetime) -> int:
+    def keys_after(key: _Expired, limit: int) -> list[_Expired]:
+        after = {"after_time": key.expires_at, "after_id": key.id}
+        return db.rows(_Expired, _EXPIRED_AFTER, cutoff=cutoff, limit=limit, **after)
 
-    def remove(connection: Connection, keys: Sequence[_QueueKey]) -> int:
-        params = {"ids": [queue_id for _, queue_id in keys], "cutoff": cutoff}
-        names = list(connection.scalars(_LOCK_EXPIRED, params))
-        used = in_use(connection, names)
+    def remove(transaction: Transaction, keys: Sequence[_Expired]) -> int:
+        names = transaction.values(str, _LOCK_EXPIRED, ids=[key.id for key in keys], cutoff=cutoff)
+        used = {job.queue for job in samples(transaction, names)}
         unused = [name for name in names if name not in used]
-        connection.execute(_KEEP_OR_DELETE, {"used": list(used), "unused": unused})
+        transaction.execute(_KEEP_OR_DELETE, used=list(used), unused=unused)
         if unused:
             # Before the commit: until then no relay can make the queue again and publish to it.
-            with outbox.hints.link() as link:
+            with hints.link() as link:
                 link.redis.unlink(*(key for name in unused for key in link.list_keys(name)))
         return len(unused)
 
     counts: list[int] = []
     scan(
         keys_after,
-        lambda keys: counts.append(outbox.db.transact(lambda c: remove(c, keys))),
-        (datetime.min.replace(tzinfo=UTC), 0),
-        outbox.settings,
+        lambda keys: counts.append(db.transact(lambda transaction: remove(transaction, keys))),
+        _Expired(datetime.min.replace(tzinfo=UTC), 0),
+        settings,
     )
     return sum(counts)
-
-
-def _tidy(task: Any) -> dict[str, int]:
-    return tidy(outbox_of(task.app))._asdict()
-
-
-TIDY = SystemTask("tidy-task-dimension-sets", _tidy, every=lambda settings: settings.tidy_seconds)

@@ -1,22 +1,34 @@
 """A message's headers and properties, as a row stores them.
 
-Every change of state copies the row, so it leaves out whatever follows from the job's id, task and
-body. Calls that differ only in their arguments then have the same envelope. Rows that are waiting
-rely on what `_implied` returns, so none of that may change.
+It leaves out whatever follows from the job's id, task and body, so calls that differ only in their
+arguments have the same envelope. Waiting jobs rely on what `_implied` returns, so none of that may
+change.
 """
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import NamedTuple
 
-from taskqueues.messages.payload import TYPE_MARKER, from_json
+from taskqueues.messages.payload import TYPE_MARKER, Decoded, from_json
+from taskqueues.store.records import Payload
 
 _PLAIN_BODY_BYTES = 400
 
 
+class Call(NamedTuple):
+    args: list[object]
+    kwargs: Decoded
+    # What Celery makes `self.request` of.
+    request: Decoded
+
+
 def shorten(
-    job_id: str, task: str, body: str, headers: Mapping[str, Any], properties: Mapping[str, Any]
-) -> dict[str, dict[str, Any]]:
+    job_id: str,
+    task: str,
+    body: str,
+    headers: Mapping[str, object],
+    properties: Mapping[str, object],
+) -> dict[str, Decoded]:
     implied = _implied(job_id, task, body)
     # One that a signal's receiver has removed must not come back.
     given = dict.fromkeys(implied) | dict(headers)
@@ -32,21 +44,20 @@ def shorten(
     }
 
 
-def message_of(job_id: str, task: str, envelope: str, body: str) -> tuple[dict[str, Any], Any]:
+def message_of(job: Payload) -> tuple[Decoded, Decoded]:
     """Return the whole headers and properties."""
-    stored = from_json(envelope)
-    implied = _implied(job_id, task, body)
-    headers = {**implied, **stored["headers"], "id": job_id, "task": task}
-    return headers, {"correlation_id": job_id, **stored["properties"]}
+    stored = from_json(job.envelope)
+    implied = _implied(job.id, job.task, job.body)
+    headers = {**implied, **stored["headers"], "id": job.id, "task": job.task}
+    return headers, {"correlation_id": job.id, **stored["properties"]}
 
 
-def stored_request(
-    job_id: str, task: str, envelope: str, body: str
-) -> tuple[Any, Any, dict[str, Any]]:
-    """Return a row's arguments, and the request that its own message would have made."""
-    args, kwargs, embedded = decoded = from_json(body)
-    implied = _implied(job_id, task, body, decoded)
-    return args, kwargs, {**implied, **from_json(envelope)["headers"], **embedded, "id": job_id}
+def call_of(job: Payload) -> Call:
+    """Return what a worker would have made of the job's own message."""
+    args, kwargs, embedded = from_json(job.body)
+    implied = _implied(job.id, job.task, job.body, (args, kwargs))
+    headers = from_json(job.envelope)["headers"]
+    return Call(args, kwargs, {**implied, **headers, **embedded, "id": job.id})
 
 
 def shows_itself(body: str) -> bool:
@@ -54,8 +65,10 @@ def shows_itself(body: str) -> bool:
     return len(body) < _PLAIN_BODY_BYTES and TYPE_MARKER not in body
 
 
-def _implied(job_id: str, task: str, body: str, decoded: Any = None) -> dict[str, Any]:
-    headers = {
+def _implied(
+    job_id: str, task: str, body: str, arguments: tuple[list[object], Decoded] | None = None
+) -> Decoded:
+    headers: Decoded = {
         "lang": "py",
         "task": task,
         "id": job_id,
@@ -66,6 +79,6 @@ def _implied(job_id: str, task: str, body: str, decoded: Any = None) -> dict[str
         "stamps": {},
     }
     if shows_itself(body):
-        args, kwargs, _ = decoded or json.loads(body)
+        args, kwargs = arguments or json.loads(body)[:2]
         headers["argsrepr"], headers["kwargsrepr"] = repr(tuple(args)), repr(kwargs)
     return headers

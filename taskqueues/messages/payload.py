@@ -11,6 +11,9 @@ from kombu.utils.json import JSONEncoder, loads
 from taskqueues._text import first_line
 from taskqueues.errors import TaskQueuesError
 
+# A mapping whose values are the user's or Celery's own, such as a message's headers.
+Decoded = dict[str, Any]
+
 # Python decodes deeper JSON than it can pickle for a pool process, and how much deeper depends on
 # the stack. A fixed limit makes the producer refuse what would otherwise crash a worker.
 MAX_DEPTH = 100

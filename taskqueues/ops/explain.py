@@ -1,22 +1,22 @@
 """Why is my job not running?"""
 
 import shlex
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
+from datetime import datetime
 
 from taskqueues._display import counted, display, duration, spelled
+from taskqueues._text import last_line
+from taskqueues.db.sql import Sql
 from taskqueues.dimensions import Normalised
-from taskqueues.jobs import Jobs
 from taskqueues.matching.identity import Needs
-from taskqueues.matching.report import BOT_COUNT_LIMIT
-from taskqueues.matching.routes import UNPLACED
+from taskqueues.matching.report import BOT_COUNT_LIMIT, Fleet
+from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
 from taskqueues.ops.nearest import NearBot, diagnose
 from taskqueues.ops.roles import Roles
-from taskqueues.parts import Outbox
-from taskqueues.relay.admission import GARBLED_ROUTE, needs_of
+from taskqueues.settings import Settings
 from taskqueues.store import presence
 from taskqueues.store.records import JobState
-from taskqueues.store.report import arguments_of, job_detail
+from taskqueues.store.report import Detail
 
 
 @dataclass
@@ -31,86 +31,86 @@ class Explanation:
     hints: list[str] = field(default_factory=list)
 
 
-def explain_needs(outbox: Outbox, needs: Needs, app_path: str) -> Explanation:
-    found = diagnose(outbox, needs)
-    about = {"dimensions": needs.dimensions, **vars(found)}
-    if count := len(found.matching_bots):
-        bots = counted(count, "live bot") + " or more" * (count == BOT_COUNT_LIMIT)
-        return Explanation(f"{spelled(needs.dimensions)} is served by {bots}.", **about)
-    flags = [f"--dimension {shlex.quote(pair.replace(':', '=', 1))}" for pair in needs.flats[0]]
-    # With the default node name, it would take the id of a bot that already runs on that host.
-    remedy = f"celery -A {app_path} worker -n NAME@%h {' '.join(flags)}"
-    if any(bot.state == "quarantined" and not bot.lacks for bot in found.nearest):
-        remedy = f"taskqueues bots release BOT_ID, or {remedy}"
-    return Explanation(f"No live bot matches {spelled(needs.dimensions)}.", True, remedy, **about)
+class Explainer:
+    def __init__(self, sql: Sql, settings: Settings, app_path: str) -> None:
+        self._sql = sql
+        self._fleet = Fleet(sql, settings)
+        self._app_path = app_path
+
+    def needs(self, needs: Needs) -> Explanation:
+        found = diagnose(self._fleet, needs)
+        about = {"dimensions": needs.dimensions, **vars(found)}
+        if count := len(found.matching_bots):
+            bots = counted(count, "live bot") + " or more" * (count == BOT_COUNT_LIMIT)
+            return Explanation(f"{spelled(needs.dimensions)} is served by {bots}.", **about)
+        flags = [f"--dimension {shlex.quote(pair.replace(':', '=', 1))}" for pair in needs.flats[0]]
+        # With the default node name, it would take the id of a bot that already runs on that host.
+        remedy = f"celery -A {self._app_path} worker -n NAME@%h {' '.join(flags)}"
+        if any(bot.state == "quarantined" and not bot.lacks for bot in found.nearest):
+            remedy = f"taskqueues bots release BOT_ID, or {remedy}"
+        summary = f"No live bot matches {spelled(needs.dimensions)}."
+        return Explanation(summary, True, remedy, **about)
+
+    def job(self, job: Detail) -> Explanation:
+        try:
+            if job.state == JobState.RUNNING:
+                return _running(job)
+            return self._ended(job) if job.ended_at else self._waiting(job)
+        except GarbledRoute:
+            return Explanation("Its stored route is garbled.", blocked=not job.ended_at)
+
+    def _waiting(self, job: Detail) -> Explanation:
+        roles = Roles(self._sql)
+        found = self._queue(job, roles)
+        if (due_at := max(job.due_at, job.resume_at or job.due_at)) > job.now:
+            wait = duration((due_at - job.now).total_seconds())
+            found.summary = f"It is due in {wait}, at {display('', due_at)}. {found.summary}"
+        elif not found.blocked and job.queue:
+            found.summary += f" The job has waited {_since(job, job.due_at)} for its turn."
+        if job.unknown_since:
+            found.blocked = True
+            found.hints.append(f"The workers that got it do not know the task {job.task!r}.")
+        if job.state == JobState.PENDING and not roles.count(presence.RELAY):
+            found.summary = f"No relay is running, so nothing is published. {found.summary}"
+            found.blocked, found.remedy = True, f"taskqueues -A {self._app_path} relay"
+        return found
+
+    def _queue(self, job: Detail, roles: Roles) -> Explanation:
+        if job.queue is None:
+            return Explanation("A relay gives it a slice once it is due.")
+        if job.plan is None:
+            if count := roles.consumers(job.queue):
+                workers = counted(count, "worker")
+                return Explanation(f"The queue {job.queue!r} is served by {workers}.")
+            remedy = f"celery -A {self._app_path} worker -Q {shlex.quote(job.queue)}"
+            return Explanation(f"No worker consumes the queue {job.queue!r}.", True, remedy)
+        found = self.needs(needs_of(job.plan, job.slice))
+        if job.slice is not None:
+            which = f"{job.slice + 1} of {len(slices_of(job.plan))}"
+            until = display("", job.deadline_at)
+            found.summary = f"It is in slice {which} until {until}. {found.summary}"
+        return found
+
+    def _ended(self, job: Detail) -> Explanation:
+        found = Explanation("")
+        if job.plan and job.state in (JobState.NO_RESOURCE, JobState.EXPIRED):
+            last_slice = None if job.slice is None else -1
+            found = self.needs(needs_of(job.plan, last_slice))
+        cause = last_line(job.error)
+        ending = f"It ended as {job.state} {_since(job, job.ended_at)} ago"
+        found.summary = f"{ending}{': ' * bool(cause)}{cause}. {found.summary}".strip()
+        found.blocked = False
+        if job.state != JobState.SUCCEEDED:
+            found.remedy = f"taskqueues jobs retry {shlex.quote(job.id)}"
+        return found
 
 
-def describe_job(outbox: Outbox, job_id: str, app_path: str) -> tuple[dict[str, Any], Explanation]:
-    """Return a job's fields, and why it is where it is."""
-    job = Jobs(outbox).get(job_id)
-    row = job_detail(outbox.db, job_id)
-    fields = {**asdict(job), "priority": row.priority, "expires_at": row.expires_at}
-    fields.update(arguments_of(row), lost_deliveries=row.lost)
-    try:
-        return fields, _explain(outbox, row, app_path)
-    except GARBLED_ROUTE:
-        return fields, Explanation("Its stored route is garbled.", blocked=not job.ended_at)
+def _running(job: Detail) -> Explanation:
+    summary = f"It has been running on {job.worker} for {_since(job, job.started_at)}."
+    if job.lease_expires_at and job.lease_expires_at < job.now:
+        summary += " That worker has stopped renewing its lease, so a relay will take it back."
+    return Explanation(summary)
 
 
-def _explain(outbox: Outbox, job: Any, app_path: str) -> Explanation:
-    if job.state == JobState.RUNNING:
-        lapsed = job.lease_expires_at < job.now
-        return Explanation(
-            f"It has been running on {job.worker} for {_since(job, job.started_at)}."
-            + " That worker has stopped renewing its lease, so a relay will take it back." * lapsed
-        )
-    if job.ended_at:
-        return _explain_end(outbox, job, app_path)
-
-    roles = Roles(outbox)
-    found = _explain_queue(outbox, job, roles, app_path)
-    if job.due_at > job.now:
-        wait = duration((job.due_at - job.now).total_seconds())
-        found.summary = f"It is due in {wait}, at {display('', job.due_at)}. {found.summary}"
-    elif not found.blocked and job.queue != UNPLACED:
-        found.summary += f" The job has waited {_since(job, job.due_at)} for its turn."
-    if job.unknown_since:
-        found.blocked = True
-        found.hints.append(f"The workers that got it do not know the task {job.task!r}.")
-    if job.state == JobState.PENDING and not roles.count(presence.RELAY):
-        found.summary = f"No relay is running, so nothing is published. {found.summary}"
-        found.blocked, found.remedy = True, f"taskqueues -A {app_path} relay"
-    return found
-
-
-def _explain_queue(outbox: Outbox, job: Any, roles: Roles, app_path: str) -> Explanation:
-    if job.queue == UNPLACED:
-        return Explanation("A relay gives it a slice once it is due.")
-    if job.route is None:
-        if count := roles.consumers(job.queue):
-            return Explanation(f"The queue {job.queue!r} is served by {counted(count, 'worker')}.")
-        remedy = f"celery -A {app_path} worker -Q {shlex.quote(job.queue)}"
-        return Explanation(f"No worker consumes the queue {job.queue!r}.", True, remedy)
-    found = explain_needs(outbox, needs_of(job.route, job.slice), app_path)
-    if job.slice is not None:
-        count, until = len(job.route["slices"]), display("", job.review_at)
-        found.summary = f"It is in slice {job.slice + 1} of {count} until {until}. {found.summary}"
-    return found
-
-
-def _explain_end(outbox: Outbox, job: Any, app_path: str) -> Explanation:
-    found = Explanation("")
-    if job.route and job.state in (JobState.NO_RESOURCE, JobState.EXPIRED):
-        last_slice = None if job.slice is None else -1
-        found = explain_needs(outbox, needs_of(job.route, last_slice), app_path)
-    last_line = (job.error or "").strip().rpartition("\n")[2]
-    ending = f"It ended as {job.state} {_since(job, job.ended_at)} ago"
-    found.summary = f"{ending}{': ' * bool(last_line)}{last_line}. {found.summary}".strip()
-    found.blocked = False
-    if job.state != JobState.SUCCEEDED:
-        found.remedy = f"taskqueues jobs retry {shlex.quote(job.id)}"
-    return found
-
-
-def _since(job: Any, moment: Any) -> str:
-    return duration((job.now - moment).total_seconds())
+def _since(job: Detail, moment: datetime | None) -> str:
+    return duration((job.now - (moment or job.now)).total_seconds())

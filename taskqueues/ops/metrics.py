@@ -1,14 +1,17 @@
 """The `taskqueues_` series. `docs/operations.md` lists them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeVar
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from taskqueues.ops.sampler import Sampler
 from taskqueues.ops.snapshot import Queue, Snapshot
+
+_Labels = tuple[str, ...]
+_L = TypeVar("_L", bound=_Labels)
 
 MAX_LABEL_VALUES = 100
 OTHER = "(other)"
@@ -38,7 +41,7 @@ class Metrics(Collector):
         bots: Counter[str] = Counter()
         for pool, count in snapshot.live_bots_by_pool.items():
             bots[self._label(pool)] += count
-        series: dict[str, tuple[str, Any]] = {
+        series: dict[str, tuple[str, Callable[[list[Queue]], float]]] = {
             "backlog_jobs": (
                 "Due jobs that have not started.",
                 lambda qs: sum(q.waiting for q in qs),
@@ -78,15 +81,15 @@ def _of_the_whole(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
     yield _gauge("cursor_lag_seconds", "The age of the period owed.", _worst(cursors), "name")
 
 
-def _worst(lags: list[tuple[str, float]]) -> dict[Any, float]:
-    worst: dict[Any, float] = {}
+def _worst(lags: list[tuple[str, float]]) -> dict[_Labels, float]:
+    worst: dict[_Labels, float] = {}
     for name, lag in lags:
         label = (name,) if (name,) in worst or len(worst) < MAX_LABEL_VALUES else (OTHER,)
         worst[label] = max(lag, worst.get(label, 0))
     return worst
 
 
-def _gauge(name: str, meaning: str, values: Mapping[Any, float], *labels: str) -> GaugeMetricFamily:
+def _gauge(name: str, meaning: str, values: Mapping[_L, float], *labels: str) -> GaugeMetricFamily:
     gauge = GaugeMetricFamily(f"taskqueues_{name}", meaning, labels=labels)
     for label_values, value in values.items():
         gauge.add_metric(label_values, float(value))

@@ -4,9 +4,8 @@ import difflib
 from dataclasses import dataclass, field
 
 from taskqueues._display import counted
-from taskqueues.matching import report
 from taskqueues.matching.identity import Needs
-from taskqueues.parts import Outbox
+from taskqueues.matching.report import BOT_COUNT_LIMIT, Fleet
 
 _NEAREST = 5
 _LISTED_VALUES = 5
@@ -28,8 +27,8 @@ class Diagnosis:
     hints: list[str] = field(default_factory=list)
 
 
-def diagnose(outbox: Outbox, needs: Needs) -> Diagnosis:
-    if serving := report.capacity_for(outbox, needs.flats, report.BOT_COUNT_LIMIT):
+def diagnose(fleet: Fleet, needs: Needs) -> Diagnosis:
+    if serving := fleet.having(needs.flats, BOT_COUNT_LIMIT):
         return Diagnosis(sorted(bot.id for bot in serving))
     demands = {
         f"{key}={value}": [f"{key}:{operand}" for operand in value.split("|")]
@@ -37,7 +36,7 @@ def diagnose(outbox: Outbox, needs: Needs) -> Diagnosis:
         for value in values
     }
     nearest = []
-    for bot in report.nearest_bots(outbox, list(demands.values()), _NEAREST):
+    for bot in fleet.nearest(list(demands.values()), _NEAREST):
         lacks = [demand for demand, pairs in demands.items() if not set(pairs) & set(bot.pairs)]
         keys = {demand.partition("=")[0] for demand in lacks}
         has = [_spelled(pair) for pair in bot.pairs if pair.partition(":")[0] in keys]
@@ -45,20 +44,18 @@ def diagnose(outbox: Outbox, needs: Needs) -> Diagnosis:
     if not nearest:
         return Diagnosis([], [], ["No bot is registered. A worker becomes one with --dimension."])
 
-    known = report.vocabulary(outbox)
-    unmet = [
-        d for d, pairs in demands.items() if not any(report.count_having(outbox, p) for p in pairs)
-    ]
-    hints = [_hint(outbox, demand, demands[demand], known) for demand in unmet]
+    known = fleet.vocabulary()
+    unmet = [d for d, pairs in demands.items() if not any(fleet.count_having(p) for p in pairs)]
+    hints = [_hint(fleet, demand, demands[demand], known) for demand in unmet]
     if not unmet and nearest[0].lacks:
         hints = ["Some live bot has each of these dimensions, but none has them all."]
     return Diagnosis([], nearest, hints)
 
 
-def _hint(outbox: Outbox, demand: str, pairs: list[str], known: list[str]) -> str:
+def _hint(fleet: Fleet, demand: str, pairs: list[str], known: list[str]) -> str:
     for pair in pairs:
         for similar in _similar(pair, known):
-            if count := report.count_having(outbox, similar):
+            if count := fleet.count_having(similar):
                 verb = "has" if count == 1 else "have"
                 return f"It needs {demand}, but {counted(count, 'bot')} {verb} {_spelled(similar)}."
     key = demand.partition("=")[0]

@@ -3,8 +3,9 @@
 import socket
 from dataclasses import dataclass
 
-from taskqueues.parts import Outbox
+from taskqueues.db.sql import Sql
 from taskqueues.store import presence
+from taskqueues.store.system import SYSTEM_QUEUES
 
 SYSTEM_WORKER = "system worker"
 
@@ -17,9 +18,8 @@ class Role:
 
 
 class Roles:
-    def __init__(self, outbox: Outbox) -> None:
-        self._system_queues = outbox.system_queues
-        self._reports = presence.alive(outbox.db)
+    def __init__(self, sql: Sql) -> None:
+        self._reports = presence.alive(sql)
 
     def count(self, role: str, *, on_this_host: bool = False) -> int:
         reports = [row for row in self._reports if row.role == role]
@@ -30,7 +30,7 @@ class Roles:
 
     def needed(self, app_path: str) -> list[Role]:
         """Return the three roles without which the system does not work."""
-        workers = {queue: self.consumers(queue) for queue in self._system_queues}
+        workers = {queue: self.consumers(queue) for queue in SYSTEM_QUEUES}
         unserved = ",".join(queue for queue, count in workers.items() if not count)
         return [
             Role("relay", self.count(presence.RELAY), f"taskqueues -A {app_path} relay"),

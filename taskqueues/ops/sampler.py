@@ -4,11 +4,11 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 
 from taskqueues._text import first_line
 from taskqueues.errors import TaskQueuesError
-from taskqueues.ops.snapshot import Snapshot, take_snapshot
-from taskqueues.parts import Outbox
+from taskqueues.ops.snapshot import Snapshot
 
 logger = logging.getLogger(__name__)
 
@@ -20,8 +20,8 @@ _REST = 9
 
 
 class Sampler:
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
+    def __init__(self, take_snapshot: Callable[[], Snapshot]) -> None:
+        self._take_snapshot = take_snapshot
         self._changed = threading.Condition()
         self._wanted = threading.Event()
         self._rested_at = 0.0
@@ -53,7 +53,7 @@ class Sampler:
             began, snapshot, trouble = time.monotonic(), None, None
             self._wanted.clear()
             try:
-                snapshot = take_snapshot(self._outbox)
+                snapshot = self._take_snapshot()
             except Exception as error:
                 trouble = first_line(error)
                 if not isinstance(error, TaskQueuesError):

@@ -1,26 +1,31 @@
 """Growing and shrinking running workers' pools through Celery's remote control."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
-from taskqueues.matching.report import capacity_for
-from taskqueues.parts import Outbox
+from celery.app.control import Control
+
+from taskqueues.matching.report import LiveBot
 
 _REPLY_SECONDS = 5
 
 
+class Resized(TypedDict):
+    worker: str
+    before: int | None
+    after: int | None
+    error: str | None
+
+
 def scale(
-    outbox: Outbox, flats: Sequence[list[str]], *, by: int | None, to: int | None
-) -> list[dict[str, Any]]:
-    """Resize each live worker that has the dimensions, and say how it went."""
-    nodes = sorted({bot.node for bot in capacity_for(outbox, flats) if bot.node})
+    control: Control, bots: Sequence[LiveBot], *, by: int | None, to: int | None
+) -> list[Resized]:
+    """Resize the worker of each of the bots, and say how it went."""
+    nodes = sorted({bot.node for bot in bots if bot.node})
     if not nodes:
         return []
-    with outbox.hints.link() as link:
-        link.redis.ping()  # Celery's remote control would retry for ever
-    control = outbox.app.control
     stats = control.inspect(nodes, timeout=_REPLY_SECONDS).stats() or {}
-    outcomes = []
+    outcomes: list[Resized] = []
     for node in nodes:
         pool = stats.get(node, {}).get("pool", {})
         # Its "max-concurrency" is the size that it started with.

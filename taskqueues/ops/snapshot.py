@@ -1,26 +1,26 @@
 """The whole system at one moment: the figures behind `status`, `queues`, the pages and metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
-from taskqueues.cron.report import list_crons
-from taskqueues.cursor.report import list_cursors
+from taskqueues.cron.report import ListedCron, list_crons
+from taskqueues.cursor.report import ListedCursor, list_cursors
 from taskqueues.db import clock
+from taskqueues.db.sql import Sql
 from taskqueues.dimensions import Normalised
-from taskqueues.matching import report as matching
 from taskqueues.matching.identity import Needs
-from taskqueues.matching.routes import UNPLACED
+from taskqueues.matching.report import Fleet
+from taskqueues.matching.routes import GarbledRoute, is_routed, needs_of
 from taskqueues.ops.roles import Roles
-from taskqueues.parts import Outbox
-from taskqueues.relay.admission import GARBLED_ROUTE, needs_of
-from taskqueues.store import report as jobs
-from taskqueues.store.queues import one_job_of
+from taskqueues.settings import Settings
+from taskqueues.store import report
+from taskqueues.store.queues import samples
+from taskqueues.store.records import NO_QUEUE_YET
 
 FAILURE_WINDOW = 900
-# Queues that no relay has registered yet cost two statements each to describe.
+# It takes a statement each to find the bots of queues that no relay has registered yet.
 _UNREGISTERED_LIMIT = 100
 
 
@@ -46,6 +46,12 @@ class Queue:
         return self.dimensions.get("pool", ["id:*"])[0]
 
 
+@dataclass
+class ServedQueue(Queue):
+    workers: int = 0
+    some_bots: Sequence[str] = ()
+
+
 @dataclass(frozen=True)
 class Snapshot:
     taken_at: datetime
@@ -56,10 +62,10 @@ class Snapshot:
     failures: dict[str, int]
     live_bots: int
     live_bots_by_pool: dict[str, int]
-    crons: list[dict[str, Any]]
-    cursors: list[dict[str, Any]]
+    crons: list[ListedCron]
+    cursors: list[ListedCursor]
 
-    def totals(self) -> dict[str, Any]:
+    def totals(self) -> dict[str, float]:
         return {
             "waiting": sum(queue.waiting for queue in self.queues),
             "unserved": sum(queue.waiting for queue in self.queues if queue.stuck),
@@ -75,29 +81,28 @@ class Snapshot:
         }
 
 
-def take_snapshot(outbox: Outbox) -> Snapshot:
-    db, roles = outbox.db, Roles(outbox)
-    backlog = jobs.backlog(db)
+def take_snapshot(db: Sql, settings: Settings) -> Snapshot:
+    fleet, roles = Fleet(db, settings), Roles(db)
+    backlog = report.backlog(db)
     now = clock.now(db)
     queues = {
-        row.name: Queue(row.name, row.dimensions, row.number, row.served)
-        for row in matching.all_queues(outbox)
+        row.name: Queue(row.name, row.dimensions, row.number, row.served) for row in fleet.queues()
     }
-    relay_lag, described = 0.0, 0
+    longest_first = sorted(backlog, key=lambda row: -row.pending - row.queued)
+    unregistered = [r.queue for r in longest_first if is_routed(r.queue) and r.queue not in queues]
+    queues.update(_described(db, fleet, unregistered))
+    relay_lag = 0.0
     for row in backlog:
-        queue = queues.get(row.queue) or queues.setdefault(row.queue, Queue(row.queue))
-        routed = outbox.router.owns(row.queue)
-        if routed and queue.dimensions is None and described < _UNREGISTERED_LIMIT:
-            described += 1
-            _describe(outbox, queue)
-        elif not routed and row.queue != UNPLACED:
+        queue = queues.setdefault(row.queue, Queue(row.queue))
+        routed = is_routed(row.queue)
+        if not routed and row.queue != NO_QUEUE_YET:
             queue.served = bool(roles.consumers(row.queue))
         queue.waiting, queue.delayed, queue.running = (
             row.pending + row.queued,
             row.delayed,
             row.running,
         )
-        queue.oldest_wait_seconds = row.oldest and (now - row.oldest).total_seconds()
+        queue.oldest_wait_seconds = (now - row.oldest).total_seconds() if row.oldest else None
         # Jobs behind a window that workers have yet to empty are no fault of the relay's.
         if row.oldest_pending and not row.queued and (queue.served or not routed):
             relay_lag = max(relay_lag, (now - row.oldest_pending).total_seconds())
@@ -105,30 +110,31 @@ def take_snapshot(outbox: Outbox) -> Snapshot:
     ordered = sorted(
         queues.values(), key=lambda q: (not q.stuck, -q.waiting, -q.running, q.served, q.name)
     )
-    failures = jobs.failures(db, FAILURE_WINDOW)
-    bots, by_pool = matching.live_bots(outbox)
+    failures = report.failures(db, FAILURE_WINDOW)
+    bots, by_pool = fleet.count_live()
     return Snapshot(
         now, ordered, roles, relay_lag, failures, bots, by_pool, list_crons(db), list_cursors(db)
     )
 
 
-def with_workers(outbox: Outbox, roles: Roles, queues: Sequence[Queue]) -> list[dict[str, Any]]:
+def with_workers(fleet: Fleet, roles: Roles, queues: Sequence[Queue]) -> list[ServedQueue]:
     """Add who serves each queue. That is counted only for the ones on show, and up to a limit."""
-    all_needs = [Needs(queue.dimensions) for queue in queues if queue.dimensions and queue.served]
-    bots = matching.bots_of(outbox, all_needs)
+    bots = fleet.bots_of(
+        [Needs(each.dimensions) for each in queues if each.dimensions and each.served]
+    )
     return [
-        {
-            **asdict(queue),
-            "workers": len(bots.get(queue.name, ())) or roles.consumers(queue.name),
-            "some_bots": sorted(bots.get(queue.name, ()))[:3],
-        }
+        ServedQueue(
+            **vars(queue),
+            workers=len(bots.get(queue.name, ())) or roles.consumers(queue.name),
+            some_bots=sorted(bots.get(queue.name, ()))[:3],
+        )
         for queue in queues
     ]
 
 
-def _describe(outbox: Outbox, queue: Queue) -> None:
-    if job := one_job_of(outbox.db, queue.name):
-        with suppress(*GARBLED_ROUTE):
-            needs = needs_of(job.route, job.slice)
-            queue.dimensions, queue.number = needs.dimensions, needs.number
-            queue.served = bool(matching.capacity_for(outbox, needs.flats, 1))
+def _described(db: Sql, fleet: Fleet, names: list[str]) -> Iterator[tuple[str, Queue]]:
+    for number, job in enumerate(samples(db, names)):
+        with suppress(GarbledRoute):
+            needs = needs_of(job.plan, job.slice)
+            served = number >= _UNREGISTERED_LIMIT or bool(fleet.having(needs.flats, 1))
+            yield job.queue, Queue(job.queue, needs.dimensions, needs.number, served)

@@ -1,62 +1,33 @@
-"""Gathering what Celery sends, so that it is checked whole and then written in one transaction."""
+"""Collecting what Celery sends, so that it is checked whole and then written in one transaction."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from sqlalchemy import Connection, text
-
-from taskqueues.parts import Outbox
-from taskqueues.store import results
-from taskqueues.store.add import NewJob, insert_jobs
-
-_ADD_MEMBERS = text("""
-    INSERT INTO taskqueues.chord_members (chord_id, member_id)
-    SELECT :chord_id, unnest(CAST(:member_ids AS text[]))
-""")
+from taskqueues.db.engine import Database
+from taskqueues.errors import TaskQueuesError
+from taskqueues.store.add import Writes, add_jobs, write
 
 
 @dataclass
-class Batch:
-    outbox: Outbox
-    # The caller expects a rollback to undo everything, so nothing may go straight to the broker.
+class Collector:
+    # Not the `Database`: a spawned pool process holds two copies of an app, and so two of those.
+    database_url: str | None
+    # The caller expects a rollback to undo everything, so nothing may be sent in any other way.
     transactional: bool = False
-    jobs: list[NewJob] = field(default_factory=list)
-    records: dict[str, results.Stored] = field(default_factory=dict)
-    chords: dict[str, list[str]] = field(default_factory=dict)
-    stand_ins: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def empty(self) -> bool:
-        return not self.jobs and not self.records
-
-    def truncate(self, length: int) -> None:
-        dropped, self.jobs = self.jobs[length:], self.jobs[:length]
-        for job in dropped:
-            self.chords.pop(job.id, None)
-
-    def write(self, connection: Connection, *, refuse_taken_ids: bool = True) -> None:
-        self.stand_ins = insert_jobs(
-            connection, self.jobs, self.outbox.waker, refuse_taken_ids=refuse_taken_ids
-        )
-        for chord_id, member_ids in self.chords.items():
-            connection.execute(_ADD_MEMBERS, {"chord_id": chord_id, "member_ids": member_ids})
-        results.store(connection, self.records)
+    writes: Writes = field(default_factory=Writes)
+    # Once it is written: for each job that a key merged, the waiting job that stands for it.
+    twins: dict[str, str] = field(default_factory=dict)
 
 
-_current: ContextVar[Batch | None] = ContextVar("taskqueues_batch", default=None)
-
-
-def current_batch(outbox: Outbox) -> Batch | None:
-    batch = _current.get()
-    return batch if batch and batch.outbox.shares_database_with(outbox) else None
+_current: ContextVar[Collector | None] = ContextVar("taskqueues_collector", default=None)
 
 
 @contextmanager
-def gathering(batch: Batch | None) -> Iterator[None]:
-    """Send into `batch`; with None, let each send commit by itself."""
-    previous = _current.set(batch)
+def collecting(collector: Collector | None) -> Iterator[None]:
+    """Send into `collector`; with None, let each send commit by itself."""
+    previous = _current.set(collector)
     try:
         yield
     finally:
@@ -64,13 +35,25 @@ def gathering(batch: Batch | None) -> Iterator[None]:
 
 
 @contextmanager
-def sending(outbox: Outbox) -> Iterator[Batch]:
-    """Join the batch that is being gathered, or gather one and commit it."""
-    if batch := current_batch(outbox):
-        yield batch
+def sending(db: Database) -> Iterator[Collector]:
+    """Join the current collector, or make one and commit what it has collected."""
+    collector = _current.get()
+    if collector and collector.database_url == db.url:
+        yield collector
         return
-    batch = Batch(outbox)
-    with gathering(batch):
-        yield batch
-    if not batch.empty:
-        outbox.db.transact(batch.write)
+    refuse_if_transactional("a task of an app with another database")
+    collector = Collector(db.url)
+    with collecting(collector):
+        yield collector
+    writes = collector.writes
+    if writes.results or writes.chords:
+        collector.twins = db.transact(lambda transaction: write(transaction, writes)).twins
+    else:
+        collector.twins = add_jobs(db, writes.jobs).twins
+
+
+def refuse_if_transactional(what: str) -> None:
+    if (collector := _current.get()) and collector.transactional:
+        raise TaskQueuesError(
+            f"{what} cannot join this transaction; call .delay() after the commit"
+        )

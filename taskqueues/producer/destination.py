@@ -5,16 +5,19 @@ the task's default, the default of a canvas around it, and Celery's own routing.
 """
 
 from collections.abc import Mapping
-from typing import Any
 
-from celery import Celery
+from celery import Celery, Task
+from kombu.common import Broadcast
 
+from taskqueues._text import check_name, show
 from taskqueues.errors import TaskQueuesError
-from taskqueues.matching.routes import Route
-from taskqueues.parts import Outbox
-from taskqueues.store.claim import Claim
+from taskqueues.matching.routes import is_routed, route_by_dimensions, route_by_slices
+from taskqueues.messages.payload import Decoded
+from taskqueues.store.records import Claim, Route
 
-PLACING_OPTIONS = ("dimensions", "slices")
+# At most one of these two options, as a caller gave it.
+Destination = dict[str, object]
+DESTINATION_OPTIONS = ("dimensions", "slices")
 # The option in which a signature carries a default. Stored chains hold it, so its name is fixed.
 FALLBACK = "taskqueues_fallback"
 
@@ -22,63 +25,90 @@ FALLBACK = "taskqueues_fallback"
 _SLIPS = {"dimension": "dimensions", "dims": "dimensions", "slice": "slices"}
 
 
-def find_task(app: Celery, name: str) -> Any:
+def find_task(app: Celery, name: str) -> Task | None:
     """Return the task if this process knows it; a producer need not."""
     return app.tasks.get(name) if app.finalized or app.autofinalize else None
 
 
-def placing_in(options: Mapping[str, Any]) -> dict[str, Any]:
+def destination_in(options: Mapping[str, object]) -> Destination:
     for slip, meant in _SLIPS.items():
         if slip in options:
             raise TaskQueuesError(f"{slip}= is not an option; did you mean {meant}=?")
-    return {name: options[name] for name in PLACING_OPTIONS if options.get(name) is not None}
+    return {name: options[name] for name in DESTINATION_OPTIONS if options.get(name) is not None}
 
 
-def default_placing(app: Celery, name: str, kwargs: Any) -> dict[str, Any]:
+def default_destination(app: Celery, name: str, kwargs: Decoded) -> Destination:
     if name in ("celery.map", "celery.starmap"):  # these call another task in place
         name = kwargs["task"]["task"]
-    task = find_task(app, name)
-    return placing_in({option: getattr(task, option, None) for option in PLACING_OPTIONS})
+    return _own_destination(find_task(app, name))
 
 
-def names_queue(task: Any, options: Mapping[str, Any]) -> bool:
+def names_queue(task: Task | None, options: Mapping[str, object]) -> bool:
     return options.get("queue") not in (None, getattr(task, "queue", None))
 
 
-def route_for(outbox: Outbox, placing: Mapping[str, Any]) -> Route | None:
-    if len(placing) > 1:
+def route_to(destination: Destination) -> Route | None:
+    if len(destination) > 1:
         raise TaskQueuesError("both dimensions= and slices= are given; give one of them")
-    if not placing:
-        return None
-    return outbox.router.route(placing.get("dimensions"), placing.get("slices"))
+    if "slices" in destination:
+        return route_by_slices(destination["slices"])
+    return route_by_dimensions(destination["dimensions"]) if destination else None
 
 
-def take_route(
-    outbox: Outbox, name: str, options: dict[str, Any], retried: Claim | None
-) -> Route | None:
-    """Take the placing options off, and return the route; None leaves it to Celery's routing."""
-    placing, fallback = placing_in(options), options.pop(FALLBACK, {})
-    for option in PLACING_OPTIONS:
+def take_route(app: Celery, name: str, options: Decoded, retried: Claim | None) -> Route | None:
+    """Take the destination off the options, and return its route. None leaves it to Celery."""
+    destination, fallback = destination_in(options), options.pop(FALLBACK, {})
+    for option in DESTINATION_OPTIONS:
         options.pop(option, None)
     # Celery's retry names the queue that the message came from.
     if retried and options.get("queue") == retried.queue:
-        if not placing and retried.route.plan is None:
+        if not destination and retried.plan is None:
             return None
         del options["queue"]
-        return route_for(outbox, placing) or retried.route
-    if not names_queue(find_task(outbox.app, name), options):
-        default = placing or default_placing(outbox.app, name, options["kwargs"])
-        return route_for(outbox, default or fallback)
-    if placing:
-        raise TaskQueuesError(f"both queue= and {next(iter(placing))}= are given; give one of them")
+        return route_to(destination) or retried.route
+    if not names_queue(find_task(app, name), options):
+        return route_to(
+            destination or default_destination(app, name, options["kwargs"]) or fallback
+        )
+    if destination:
+        given = next(iter(destination))
+        raise TaskQueuesError(f"both queue= and {given}= are given; give one of them")
     return None
 
 
-def check_plain_task(outbox: Outbox, task: Any, options: Mapping[str, Any]) -> None:
+def celerys_route(app: Celery, options: Decoded, named: bool) -> Route:
+    """Find the one queue that Celery's routing has led to. The relay publishes straight to it."""
+    queue = options.get("queue")
+    exchange = getattr(options.get("exchange"), "name", options.get("exchange"))
+    if queue is None and not exchange:
+        queue = app.amqp.default_queue
+    elif not named and (routing_key := exchange and options.get("routing_key")):
+        bound = [
+            candidate
+            for candidate in [queue, *app.amqp.queues.values()]
+            if candidate is not None
+            and (candidate.exchange.name, candidate.routing_key) == (exchange, routing_key)
+        ]
+        queue = bound[0] if bound else None
+    if queue is None or isinstance(queue, Broadcast):
+        raise TaskQueuesError(
+            "the task's route does not lead to one named queue, and a job runs once; "
+            "give queue=, or declare the task with outbox=False"
+        )
+    name = check_name(queue.name, "queue")
+    if is_routed(name):
+        raise TaskQueuesError(f"queue {show(name)} is deduced from dimensions; give dimensions=")
+    return Route(name)
+
+
+def check_plain_task(task: Task, options: Decoded) -> None:
     """Refuse the options that a task with `outbox=False` cannot honour."""
-    wanted = [*placing_in(options), *default_placing(outbox.app, task.name, None)]
-    wanted += options.get(FALLBACK, ())
+    wanted = [*destination_in(options), *_own_destination(task), *options.get(FALLBACK, ())]
     if options.get("key") is not None:
         wanted.append("key")
     if wanted:
         raise TaskQueuesError(f"{task.name!r} has outbox=False, so it cannot take {wanted[0]}=")
+
+
+def _own_destination(task: Task | None) -> Destination:
+    return destination_in({option: getattr(task, option, None) for option in DESTINATION_OPTIONS})

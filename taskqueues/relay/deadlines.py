@@ -1,70 +1,75 @@
-"""Deciding on waiting jobs whose time has come: expiring them, or moving them to a slice."""
+"""Deciding on waiting jobs whose deadline has come: expiring them, or moving them to a slice."""
 
-from collections import defaultdict
+from collections.abc import Callable
 
-from sqlalchemy import Connection, text
-
-from taskqueues.db.engine import BY_INDEX
-from taskqueues.matching.routes import Placement, Unplaceable, Waiting
-from taskqueues.parts import Outbox
-from taskqueues.store.end import end_jobs
-from taskqueues.store.records import JobState
-
-_BATCH = 200
-_EXPIRED = Unplaceable(JobState.EXPIRED, "expired before it started")
-
-_ANY_DUE = text(f"""{BY_INDEX}
-    SELECT 1 FROM taskqueues.jobs WHERE review_at <= taskqueues.now() LIMIT 1
-""")
-_LOCK_DUE = text(f"""{BY_INDEX}
-    SELECT id, route, slice, due_at, taskqueues.now() AS now,
-        slice IS NULL OR expires_at <= taskqueues.now() AS expired
-    FROM taskqueues.jobs WHERE review_at <= taskqueues.now()
-    ORDER BY review_at LIMIT {_BATCH} FOR UPDATE SKIP LOCKED
-""")
-# The new ticket outdates the message in the slice that the job leaves.
-_PLACE = text("""
-    UPDATE taskqueues.jobs AS job
-    SET state = 'pending', ticket = DEFAULT, resends = 0,
-        queue = placed.queue, slice = placed.slice, review_at = least(placed.deadline, expires_at)
-    FROM unnest(
-        CAST(:ids AS text[]), CAST(:queues AS text[]),
-        CAST(:slices AS smallint[]), CAST(:deadlines AS timestamptz[])
-    ) AS placed (id, queue, slice, deadline)
-    WHERE job.id = placed.id
-""")
+from taskqueues.db.engine import Database
+from taskqueues.matching.capacity import Capacity
+from taskqueues.matching.identity import Needs
+from taskqueues.matching.routes import GarbledRoute, slices_of
+from taskqueues.settings import Settings
+from taskqueues.store import deadlines
+from taskqueues.store.conclude import conclude_waiting
+from taskqueues.store.deadlines import Overdue, Placement
+from taskqueues.store.records import NO_SLICE_YET, Ending, Outcome
 
 
-def review(outbox: Outbox) -> tuple[set[str], bool]:
-    """Review one batch. Return the queues that gained jobs, and whether more may be due."""
+class Deadlines:
+    def __init__(
+        self,
+        db: Database,
+        settings: Settings,
+        capacity: Capacity,
+        on_placed: Callable[[set[str]], None] = lambda _: None,
+    ) -> None:
+        self._db = db
+        self._settings = settings
+        self._capacity = capacity
+        self._on_placed = on_placed
+        self._newest_first = False
 
-    def work(connection: Connection) -> tuple[set[str], bool]:
-        rows = connection.execute(_LOCK_DUE).all()
-        sliced = [row for row in rows if not row.expired]
-        waiting = [Waiting(row.route, row.slice, row.due_at) for row in sliced]
-        verdicts = outbox.router.place(waiting, rows[0].now) if sliced else []
+    def decide_some(self) -> bool:
+        """Decide on one set of jobs, and say whether there was any.
 
-        placed: dict[str, Placement] = {}
-        ended: dict[Unplaceable, list[str]] = defaultdict(list)
-        for row in rows:
-            if row.expired:
-                ended[_EXPIRED].append(row.id)
-        for row, verdict in zip(sliced, verdicts, strict=True):
-            if isinstance(verdict, Placement):
-                placed[row.id] = verdict
-            else:
-                ended[verdict].append(row.id)
+        A backlog is worked on from both ends. So a job whose slice has just begun gets it in time,
+        however many others have expired before it.
+        """
+        jobs = deadlines.overdue(self._db, newest_first=self._newest_first)
+        self._newest_first = bool(jobs) and not self._newest_first
+        answers: dict[str, bool] = {}
 
-        for verdict, ids in ended.items():
-            end_jobs(outbox, connection, ids, verdict.state, verdict.reason)
-        queues = [place.queue for place in placed.values()]
-        if placed:
-            slices = [place.slice for place in placed.values()]
-            deadlines = [place.deadline for place in placed.values()]
-            connection.execute(
-                _PLACE,
-                {"ids": list(placed), "queues": queues, "slices": slices, "deadlines": deadlines},
+        def has_capacity(needs: Needs) -> bool:
+            if needs.name not in answers:
+                answers[needs.name] = self._capacity.certainly(needs)
+            return answers[needs.name]
+
+        verdicts = [(job, decide(job, has_capacity)) for job in jobs]
+        moves = [(job, verdict) for job, verdict in verdicts if isinstance(verdict, Placement)]
+        self._on_placed(deadlines.place(self._db, moves))
+        if endings := [verdict for _, verdict in verdicts if isinstance(verdict, Ending)]:
+            generations = [job.generation for job in jobs]
+            self._db.transact(
+                lambda sql: conclude_waiting(sql, self._settings, endings, generations)
             )
-        return set(queues), len(rows) == _BATCH
+        return bool(jobs)
 
-    return outbox.db.transact(work) if outbox.db.execute(_ANY_DUE) else (set(), False)
+
+def decide(job: Overdue, has_capacity: Callable[[Needs], bool]) -> Placement | Ending:
+    """Choose the first later slice whose deadline lies ahead, and that is worth waiting in."""
+    if job.expired or job.slice is None:
+        return Ending(job.id, Outcome.EXPIRED, "expired before it started")
+    try:
+        slices = slices_of(job.plan)
+    except GarbledRoute as error:
+        return Ending(job.id, Outcome.FAILED, str(error))
+    deadline, any_ran_out = job.due_at, job.slice != NO_SLICE_YET
+    for index, piece in enumerate(slices):
+        deadline += piece.expiration
+        if index <= job.slice:
+            continue
+        if deadline <= job.now:
+            any_ran_out = True
+        elif piece.wait_for_capacity or has_capacity(piece.needs):
+            return Placement(piece.needs.name, index, deadline)
+    if any_ran_out:
+        return Ending(job.id, Outcome.EXPIRED, "its slices ran out before a bot claimed it")
+    return Ending(job.id, Outcome.NO_RESOURCE, "no live bot matches any of its slices")

@@ -1,80 +1,68 @@
 """Waiting for producers' notifications."""
 
 import logging
-import os
 import select
-import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import cast
 
 import psycopg2
-from sqlalchemy import NullPool, create_engine
-from sqlalchemy.exc import DBAPIError
+from psycopg2.extensions import connection as Driver  # noqa: N812
+from sqlalchemy import NullPool, PoolProxiedConnection, create_engine
 
+from taskqueues.db.engine import explained
 from taskqueues.db.prepared import is_direct
 from taskqueues.db.url import parse_url
+from taskqueues.db.wake import CHANNEL
 from taskqueues.settings import Settings
-from taskqueues.store.wake import CHANNEL
 
 logger = logging.getLogger(__name__)
 
-_RECONNECT_PAUSE = 1
+_WAIT = 0.2
+_NEVER = 10**9
 
 
 class Listener:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, on_news: Callable[[set[str]], None]) -> None:
         self._trusted = settings.listen_database_url is not None
         self._engine = create_engine(
             parse_url(settings.listen_database_url or settings.database_url),
             poolclass=NullPool,
             isolation_level="AUTOCOMMIT",
         )
-        self._connection: Any = None
-        self._next_try = 0.0
-        self._interrupted, self._interrupt = os.pipe()
+        self._on_news = on_news
+        self._connection: PoolProxiedConnection | None = None
 
-    def wait(self, timeout: float) -> set[str]:
-        """Return the queues that have news, as soon as there is any. Without LISTEN, just wait."""
+    def turn(self) -> float:
         try:
-            if self._connection is None and time.monotonic() >= self._next_try:
-                self._connect()
-            driver = self._connection and self._connection.driver_connection
-            sources = [self._interrupted, driver] if driver else [self._interrupted]
-            if driver not in select.select(sources, [], [], max(timeout, 0))[0]:
-                return set()
-            driver.poll()
-        except (DBAPIError, psycopg2.Error):
+            with explained():
+                return self._listen()
+        except BaseException:
             self._disconnect()
-            self._next_try = time.monotonic() + _RECONNECT_PAUSE
-            return set()
-        queues = {notification.payload for notification in driver.notifies}
-        driver.notifies.clear()
-        return queues
+            raise
 
-    def interrupt(self) -> None:
-        """End this wait and every later one. Safe in a signal handler."""
-        os.write(self._interrupt, b"x")
-
-    def close(self) -> None:
-        self._disconnect()
-        os.close(self._interrupted)
-        os.close(self._interrupt)
-
-    def _connect(self) -> None:
-        self._connection = self._engine.raw_connection()
-        driver = self._connection.driver_connection
+    def _listen(self) -> float:
+        fresh = self._connection is None
+        self._connection = self._connection or self._engine.raw_connection()
+        driver = cast(Driver, self._connection.driver_connection)
         # Through a pooler, LISTEN would stay on a shared server connection, and send the news to
         # other people's sessions.
-        if self._trusted or is_direct(driver):
+        if fresh and not (self._trusted or is_direct(driver)):
+            logger.warning(
+                "The database URL leads through a pooler, so the relay only polls; "
+                "for lower latency set TASKQUEUES_LISTEN_DATABASE_URL to a direct one"
+            )
+            self._disconnect()
+            return _NEVER
+        if fresh:
             with driver.cursor() as cursor:
                 cursor.execute(f"LISTEN {CHANNEL}")
-            return
-        logger.warning(
-            "The database URL leads through a pooler, so the relay only polls; "
-            "for lower latency set TASKQUEUES_LISTEN_DATABASE_URL to a direct one"
-        )
-        self._disconnect()
-        self._next_try = float("inf")
+        if select.select([driver], [], [], _WAIT)[0]:
+            driver.poll()
+        if queues := {notification.payload for notification in driver.notifies}:
+            driver.notifies.clear()
+            self._on_news(queues)
+        return 0
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None

@@ -1,54 +1,55 @@
-"""Publishing rows as Celery messages, one a job or one a batch."""
+"""Publishing taken jobs as Celery messages, one a job or one a batch."""
 
-import json
 import uuid
 from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any
+from typing import NamedTuple
+
+from kombu.compression import get_encoder
 
 from taskqueues._text import first_line
 from taskqueues.broker import Broker, Link
-from taskqueues.errors import BrokerUnavailable
+from taskqueues.db.engine import Database
 from taskqueues.messages.envelope import message_of
-from taskqueues.messages.payload import GARBLED
-from taskqueues.parts import Outbox
-from taskqueues.store.claim import HEADER
-from taskqueues.store.end import end_jobs
-from taskqueues.store.lanes import TAKE_ROWS, put_back
-from taskqueues.store.records import JobState
+from taskqueues.messages.payload import GARBLED, Decoded
+from taskqueues.messages.stamp import HEADER, stamp_for
+from taskqueues.settings import Settings
+from taskqueues.store.conclude import conclude_waiting
+from taskqueues.store.lanes import TAKE_ROWS, Taken, put_back
+from taskqueues.store.records import Ending, Outcome, Payload
 
 _BATCH_BYTES = 2**20
 _EMPTY_BODY = "[[],{},{}]"
 
 
-def publish(outbox: Outbox, broker: Broker, jobs: Sequence[Any]) -> None:
-    garbled: dict[str, str] = {}
+class _Message(NamedTuple):
+    body: str
+    # The rest of what kombu's `publish` takes.
+    options: Decoded
+
+
+def publish(db: Database, settings: Settings, broker: Broker, jobs: Sequence[Taken]) -> None:
+    """A job whose own stored message is garbled fails. After any other error, all are put back."""
+    messages, garbled = [], []
+    for pack in _packed(jobs):
+        try:
+            messages.append(_message_for(pack))
+        except GARBLED as error:
+            reason = f"its stored message is garbled ({first_line(error)})"
+            garbled.append(Ending(pack[0].id, Outcome.FAILED, reason))
+    if garbled:
+        generations = [job.generation for job in jobs]
+        db.transact(lambda sql: conclude_waiting(sql, settings, garbled, generations))
     try:
-        with broker.link() as link, link.producer.batch(2 * TAKE_ROWS):
-            for pack in _packed(jobs):
-                try:
-                    _publish_batch(link, pack) if len(pack) > 1 else _publish_one(link, pack[0])
-                except GARBLED as error:
-                    garbled[pack[0].id] = f"its stored message is garbled ({first_line(error)})"
-    except BrokerUnavailable:
-        put_back(outbox.db, jobs)
+        with broker.link() as link:
+            _push(link, messages)
+    except Exception:
+        put_back(db, jobs)
         raise
-    for job_id, reason in garbled.items():
-        end = partial(end_jobs, outbox, ids=[job_id], state=JobState.FAILED, reason=reason)
-        outbox.db.transact(end)
 
 
-def published_at(message: bytes) -> float | None:
-    """Return when a message in Redis was taken from its row, if it is a job's."""
-    try:
-        return float(json.loads(message)["headers"][HEADER]["queued_at"])
-    except GARBLED:
-        return None
-
-
-def _packed(jobs: Sequence[Any]) -> Iterator[list[Any]]:
+def _packed(jobs: Sequence[Taken]) -> Iterator[list[Taken]]:
     """Pack what is at hand. A job never waits for company."""
-    filling: dict[tuple[str, int, str], tuple[list[Any], int]] = {}
+    filling: dict[tuple[str, int, str], tuple[list[Taken], int]] = {}
     for job in jobs:
         if job.batch_size == 1:
             yield [job]
@@ -65,29 +66,24 @@ def _packed(jobs: Sequence[Any]) -> Iterator[list[Any]]:
         yield pack
 
 
-def _publish_one(link: Link, job: Any) -> None:
-    headers, properties = message_of(job.id, job.task, job.envelope, job.body)
-    headers[HEADER] = {"ticket": job.ticket, "queued_at": job.queued_at}
-    if job.revived:
-        headers[HEADER]["revived"] = True
-    _push(link, job, job.body, headers, properties)
-
-
-def _publish_batch(link: Link, jobs: list[Any]) -> None:
-    first = jobs[0]
-    stamp = {"batch": [[job.id, job.ticket] for job in jobs], "queued_at": first.queued_at}
-    headers = {"lang": "py", "id": f"batch-{uuid.uuid4()}", "task": first.task, HEADER: stamp}
-    _push(link, first, _EMPTY_BODY, {**headers, "argsrepr": f"{len(jobs)} jobs"}, {})
-
-
-def _push(link: Link, job: Any, body: str, headers: Any, properties: Any) -> None:
+def _message_for(pack: list[Taken]) -> _Message:
+    job = pack[0]
+    if len(pack) == 1:
+        body, (headers, properties) = job.body, message_of(Payload(*job[:4]))
+    else:
+        body, properties = _EMPTY_BODY, {}
+        headers = {"lang": "py", "id": f"batch-{uuid.uuid4()}", "task": job.task}
+        headers["argsrepr"] = f"{len(pack)} jobs"
+    if compression := properties.get("compression"):
+        get_encoder(compression)  # an unknown one is the job's own fault, so it must show here
+    properties.pop("body", None)
     # With no exchange this is a plain push, which needs no binding and leaves none behind.
-    link.producer.publish(
-        body,
-        exchange="",
-        routing_key=job.queue,
-        content_type="application/json",
-        content_encoding="utf-8",
-        headers=headers,
-        **{**properties, "priority": job.priority},
-    )
+    properties.update(exchange="", routing_key=job.queue, priority=job.priority)
+    properties.update(content_type="application/json", content_encoding="utf-8")
+    return _Message(body, {**properties, "headers": {**headers, HEADER: stamp_for(pack)}})
+
+
+def _push(link: Link, messages: Sequence[_Message]) -> None:
+    with link.producer.batch(2 * TAKE_ROWS):
+        for message in messages:
+            link.producer.publish(message.body, **message.options)

@@ -1,45 +1,55 @@
 """Taking jobs back from workers that have stopped renewing their leases."""
 
 import logging
-import threading
 import time
 from datetime import datetime
 
-from sqlalchemy import text
-
-from taskqueues.errors import TaskQueuesError
-from taskqueues.parts import Outbox
-from taskqueues.store.conclude import reap
-from taskqueues.store.leases import end_orphaned_transactions
+from taskqueues.db.engine import Database
+from taskqueues.db.sql import Transaction
+from taskqueues.settings import Settings
+from taskqueues.store import leases
+from taskqueues.store.conclude import conclude
+from taskqueues.store.records import Ending, Outcome
 
 logger = logging.getLogger(__name__)
 
-_CONTACT = text("SELECT taskqueues.now() AS now, pg_postmaster_start_time() AS server_start")
+_SET = 200
+_LAPSED = Outcome.LOST, "its worker's lease lapsed"
+_CUT_SHORT = Outcome.INTERRUPTED, "its worker was killed while it was shutting down"
 
 
-def reap_until(outbox: Outbox, stopping: threading.Event) -> None:
-    """Reap only after a full lease of unbroken contact with PostgreSQL.
+class Reaper:
+    """It reaps only after a full lease in which leases could be renewed without a break.
 
-    While it was away no worker could renew, so every lease looks lapsed when it comes back. This
-    has a thread to itself, so that a slow broker is not taken for a break in that contact.
+    While PostgreSQL was away no worker could renew, so every lease looks lapsed when it comes back.
     """
-    lease = outbox.settings.lease_seconds
-    pause = min(lease / 6, 2)
-    healthy_since = last_contact = float("-inf")
-    server_start: datetime | None = None
-    while not stopping.wait(pause):
-        try:
-            contact = outbox.db.execute(_CONTACT)[0]
-            now = time.monotonic()
-            if now - last_contact > pause + lease / 3 or contact.server_start != server_start:
-                healthy_since = now
-            last_contact, server_start = now, contact.server_start
-            if now - healthy_since >= lease:
-                # By the time of that contact: PostgreSQL may freeze before the next statement.
-                reap(outbox, contact.now)
-            if ended := end_orphaned_transactions(outbox.db):
-                logger.warning("Ended %d transactions of runs that had lost their jobs", ended)
-        except TaskQueuesError:
-            last_contact = float("-inf")
-        except Exception:
-            logger.exception("Could not reap leases")
+
+    def __init__(self, db: Database, settings: Settings) -> None:
+        self._db = db
+        self._settings = settings
+        self._healthy_since = self._last_contact = float("-inf")
+        self._server_start: datetime | None = None
+
+    def turn(self) -> float:
+        lease = self._settings.lease_seconds
+        pause = min(lease / 6, 2)
+        last_contact, self._last_contact = self._last_contact, float("-inf")
+        contact = leases.contact(self._db)
+        now = time.monotonic()
+        if now - last_contact > pause + lease / 3 or contact.server_start != self._server_start:
+            self._healthy_since = now
+        self._last_contact, self._server_start = now, contact.server_start
+        if contact.any_lapsed and now - self._healthy_since >= lease:
+            # By the time of that contact: PostgreSQL may freeze before the next statement.
+            while self._db.transact(lambda sql: self._reap_some(sql, contact.now)) == _SET:
+                continue
+        if ended := leases.disconnect_orphans(self._db):
+            logger.warning("Ended %d transactions of runs that had lost their jobs", ended)
+        return pause
+
+    def _reap_some(self, transaction: Transaction, cutoff: datetime) -> int:
+        lapsed = leases.lock_lapsed(transaction, cutoff, _SET)
+        endings = [
+            Ending(job.id, *(_CUT_SHORT if job.worker_stopping else _LAPSED)) for job in lapsed
+        ]
+        return len(conclude(transaction, self._settings, endings))

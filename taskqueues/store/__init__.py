@@ -1,1 +1,4 @@
-"""Private: the jobs' tables, their states, and every statement on them."""
+"""Private: the jobs' tables, their states, and every statement on them.
+
+It takes and returns plain data, and knows neither Celery nor kombu. Start at `transitions.py`.
+"""

@@ -1,142 +1,186 @@
-"""The relay's statements. A lane is the jobs of one queue and one priority, in due order.
+"""Taking jobs to publish. A lane is the jobs of one queue and one priority, in due order.
 
-Each costs an index probe or so for each lane, however many jobs wait in it.
+Each statement costs an index probe or so for each lane, however many jobs wait in it.
 """
 
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Row, text
+from sqlalchemy import text
 
-from taskqueues.db.engine import BY_INDEX, NO_BITMAPS, Database, Rows
 from taskqueues.db.prepared import Prepared
+from taskqueues.db.sql import BY_INDEX, BY_PROBES, NO_BITMAPS, Sql
+from taskqueues.store.transitions import PENDING, PUBLISH, PUT_BACK, QUEUED, is_in
 
 TAKE_ROWS = 500
 TAKE_BYTES = 16 * 2**20
+_LONGEST_RESEND_PAUSE = 60
 
 
 class Lane(NamedTuple):
     queue: str
     priority: int
     # Seconds until its first job is due, or since that was published; negative in the past.
-    wait: float
+    wait: float = 0
 
 
-_FIRST = """
-    SELECT queue, priority, {time} AS time FROM taskqueues.jobs
-    WHERE state = '{state}' AND {where} ORDER BY queue, priority, {time} LIMIT 1
-"""
-_WAIT = "CAST(extract(epoch FROM time - taskqueues.now()) AS float8)"
+class Taken(NamedTuple):
+    id: str
+    task: str
+    envelope: str
+    body: str
+    generation: int
+    queue: str
+    priority: int
+    batch_size: int
+    revived: bool
+    queued_at: float
 
 
-def _skip_scan(state: str, time: str, start: str, onward: str) -> str:
+def _first(state: str, time: str, where: str) -> str:
+    return f"""(
+        SELECT queue, priority, {time} AS time FROM taskqueues.live_jobs
+        WHERE {state} AND {where} ORDER BY queue, priority, {time} LIMIT 1)"""
+
+
+def _skip_scan(start: str, following: str) -> str:
     """Hop from each lane's first job to the next lane's, without reading the jobs between."""
     return f"""
         WITH RECURSIVE lane AS (
-            {start}
-            UNION ALL
-            SELECT next.* FROM lane, LATERAL ({_FIRST.format(state=state, time=time, where=onward)})
-                AS next)
-        SELECT queue, priority, {_WAIT} AS wait FROM lane
+            {start} UNION ALL SELECT next.* FROM lane, LATERAL {following} AS next)
+        SELECT queue, priority, CAST(extract(epoch FROM time - taskqueues.now()) AS float8) AS wait
+        FROM lane
     """
 
 
 def _all_lanes(state: str, time: str) -> str:
-    start = f"({_FIRST.format(state=state, time=time, where='true')})"
-    return BY_INDEX + _skip_scan(
-        state, time, start, "(queue, priority) > (lane.queue, lane.priority)"
-    )
+    following = _first(state, time, "(queue, priority) > (lane.queue, lane.priority)")
+    return BY_INDEX + _skip_scan(_first(state, time, "true"), following)
 
 
-_PENDING = text(_all_lanes("pending", "due_at"))
-_QUEUED = text(_all_lanes("queued", "queued_at"))
+_PENDING = text(_all_lanes(is_in(PENDING), "due_at"))
+_QUEUED = text(_all_lanes(is_in(QUEUED), "queued_at"))
 _PENDING_IN = Prepared(
     "lanes",
     _skip_scan(
-        "pending",
-        "due_at",
-        start=f"""
-            SELECT first.* FROM unnest(:queues) AS given (name), LATERAL (
-                {_FIRST.format(state="pending", time="due_at", where="queue = given.name")}
-            ) AS first
-        """,
-        onward="queue = lane.queue AND priority > lane.priority",
+        f"""SELECT first.* FROM unnest(:queues) AS given (name),
+            LATERAL {_first(is_in(PENDING), "due_at", "queue = given.name")} AS first""",
+        _first(is_in(PENDING), "due_at", "queue = lane.queue AND priority > lane.priority"),
     ),
     NO_BITMAPS,
     queues="text[]",
 )
 
+_IN_LANE = "queue = lane.queue AND priority = lane.priority"
+
 # The rows are marked before their messages go out, so no lock is held while Redis is slow, and a
 # worker never meets a row that is still changing. A crash in between leaves what looks like a lost
 # message, and the audit mends that. So does a lost commit, which is why it need not wait for disk.
-_TAKE_SQL = f"""
+_TAKE = Prepared(
+    "take",
+    f"""
     WITH picked AS (
         SELECT job.* FROM unnest(:queues, :priorities) AS lane (queue, priority),
         LATERAL (
-            SELECT id, octet_length(body) AS bytes FROM taskqueues.jobs
-            WHERE state = 'pending' AND queue = lane.queue AND priority = lane.priority
-                AND due_at <= taskqueues.now()
-            ORDER BY due_at, ticket
+            SELECT id, bytes FROM taskqueues.live_jobs
+            WHERE {PUBLISH.guard} AND {_IN_LANE} AND due_at <= taskqueues.now()
+                AND (resume_at IS NULL OR resume_at <= taskqueues.now())
+                AND (deadline_at IS NULL OR deadline_at > taskqueues.now())
+            ORDER BY due_at, generation
             LIMIT greatest(0, least(:share, :window - (
-                SELECT count(*) FROM taskqueues.jobs
-                WHERE state = 'queued' AND queue = lane.queue AND priority = lane.priority)))
+                SELECT count(*) FROM taskqueues.live_jobs WHERE {is_in(QUEUED)} AND {_IN_LANE})))
             FOR UPDATE SKIP LOCKED) AS job
         LIMIT {TAKE_ROWS}),
     weighed AS (
         SELECT id, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS before FROM picked),
-    taken AS (
-        UPDATE taskqueues.jobs SET state = 'queued', queued_at = taskqueues.now()
+    job AS (
+        UPDATE taskqueues.live_jobs SET queued_at = taskqueues.now()
         WHERE id = ANY(ARRAY(SELECT id FROM weighed WHERE before < {TAKE_BYTES}))
-        RETURNING *)
-    SELECT id, task, ticket, queue, priority, envelope, body, revived,
-        CAST(extract(epoch FROM queued_at) AS float8) AS queued_at,
-        -- After a lost batch, each job goes alone, so that the one to blame stands out.
-        CASE WHEN lost > 0 THEN 1 ELSE batch_size END AS batch_size
-    FROM taken ORDER BY priority, due_at, ticket
-"""
-_TAKE = Prepared(
-    "take",
-    _TAKE_SQL,
-    f"{NO_BITMAPS} SET LOCAL synchronous_commit = off;",
+        RETURNING id, generation, queue, priority, batch_size, revived, queued_at, due_at)
+    SELECT id, task, envelope, body, generation, queue, job.priority, job.batch_size, revived,
+        CAST(extract(epoch FROM queued_at) AS float8) AS queued_at
+    FROM job JOIN taskqueues.payloads USING (id) ORDER BY job.priority, due_at, generation
+    """,
+    f"{BY_PROBES} SET LOCAL synchronous_commit = off;",
     queues="text[]",
     priorities="smallint[]",
     share="int",
     window="int",
 )
 
-# The ticket stays, since the messages may have arrived after all.
-_PUT_BACK = text("""
-    UPDATE taskqueues.jobs SET state = 'pending'
+# In both of these the generation stays, since the messages may be there after all.
+_PUT_BACK = text(f"""{BY_INDEX}
+    UPDATE taskqueues.live_jobs SET queued_at = NULL
     WHERE id = ANY(ARRAY(
-        SELECT id FROM taskqueues.jobs
-        WHERE id = ANY(:ids) AND ticket = ANY(:tickets) AND token IS NULL AND ended_at IS NULL
+        SELECT id FROM taskqueues.live_jobs
+        WHERE id = ANY(:ids) AND generation = ANY(:generations) AND {PUT_BACK.guard}
         FOR UPDATE SKIP LOCKED))
+""")
+_PUT_BACK_LOST = text(f"""{BY_INDEX}
+    UPDATE taskqueues.live_jobs SET queued_at = NULL, resends = resends + 1
+    WHERE id = ANY(ARRAY(
+        SELECT job.id FROM unnest(
+            CAST(:queues AS text[]), CAST(:priorities AS smallint[]), CAST(:cutoffs AS float8[])
+        ) AS lane (queue, priority, cutoff),
+        LATERAL (
+            SELECT id FROM taskqueues.live_jobs
+            WHERE {PUT_BACK.guard} AND {_IN_LANE} AND queued_at < to_timestamp(lane.cutoff)
+                AND (queued_at < to_timestamp(:wiped_at) OR queued_at < taskqueues.now()
+                    - least(:pause * 2 ^ least(resends, 16), {_LONGEST_RESEND_PAUSE})
+                        * interval '1 second')
+            FOR UPDATE SKIP LOCKED) AS job))
+    RETURNING queue
 """)
 
 
-def pending_lanes(db: Database, queues: Collection[str] | None = None) -> list[Lane]:
-    rows = db.execute(_PENDING) if queues is None else db.execute(_PENDING_IN, queues=list(queues))
-    return [Lane._make(row) for row in rows]
+_HURRY = text(f"""
+    UPDATE taskqueues.live_jobs SET due_at = taskqueues.now()
+    WHERE task = :task AND {is_in(PENDING)}
+""")
 
 
-def queued_lanes(db: Database) -> list[Lane]:
-    return [Lane._make(row) for row in db.execute(_QUEUED)]
+def hurry(sql: Sql, task: str) -> None:
+    """Make a task's pending jobs due. Only for a test's own database: it reads every job."""
+    sql.execute(_HURRY, task=task)
 
 
-def take(db: Database, lanes: Sequence[Lane], window: int) -> Rows:
+def pending_lanes(sql: Sql, queues: Collection[str] | None = None) -> list[Lane]:
+    if queues is None:
+        return sql.rows(Lane, _PENDING)
+    return sql.rows(Lane, _PENDING_IN, queues=queues)
+
+
+def queued_lanes(sql: Sql) -> list[Lane]:
+    return sql.rows(Lane, _QUEUED)
+
+
+def take(sql: Sql, lanes: Sequence[Lane], window: int) -> list[Taken]:
     """Mark due jobs as queued, a fair share from each lane and no more than its window allows."""
-    return db.execute(
-        _TAKE,
-        queues=[lane.queue for lane in lanes],
-        priorities=[lane.priority for lane in lanes],
-        share=share(lanes),
-        window=window,
-    )
+    return sql.rows(Taken, _TAKE, **_named(lanes), share=share(lanes), window=window)
 
 
 def share(lanes: Sequence[Lane]) -> int:
     return max(TAKE_ROWS // len(lanes), 10)
 
 
-def put_back(db: Database, jobs: Sequence[Row[Any]]) -> None:
-    db.execute(_PUT_BACK, ids=[job.id for job in jobs], tickets=[job.ticket for job in jobs])
+def put_back(sql: Sql, jobs: Sequence[Taken]) -> None:
+    """Undo `take` for jobs that could not be published."""
+    generations = [job.generation for job in jobs]
+    sql.execute(_PUT_BACK, ids=[job.id for job in jobs], generations=generations)
+
+
+def put_back_lost(sql: Sql, cutoffs: dict[Lane, float], wiped_at: float, pause: float) -> list[str]:
+    """Undo `take` for the jobs that were queued before their lane's cutoff. Return each's queue.
+
+    A job waits `pause` seconds for its first resend and twice as long for each further one, unless
+    it was queued before `wiped_at`. Times are in seconds since 1970.
+    """
+    params = {"cutoffs": list(cutoffs.values()), "wiped_at": wiped_at, "pause": pause}
+    return sql.values(str, _PUT_BACK_LOST, **_named(cutoffs), **params)
+
+
+def _named(lanes: Collection[Lane]) -> dict[str, object]:
+    return {
+        "queues": [lane.queue for lane in lanes],
+        "priorities": [lane.priority for lane in lanes],
+    }

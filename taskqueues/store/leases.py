@@ -1,72 +1,92 @@
-"""Keeping leases, and cutting off those who lost theirs."""
+"""Renewing leases, finding those that have lapsed, and cutting off whoever lost one."""
 
 from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
 
-from sqlalchemy import Connection, text
+from sqlalchemy import text
 
-from taskqueues.db.engine import BY_INDEX, Database
+from taskqueues.db.marks import Mark, disconnecting
+from taskqueues.db.sql import BY_INDEX, Sql, Transaction
+from taskqueues.store.records import Delivery
+from taskqueues.store.transitions import RUNNING, is_in
 
-# A fenced transaction is marked by an advisory lock: one of these, and a hash of its token.
-JOB_MARK = int.from_bytes(b"tqjb")
-CURSOR_MARK = int.from_bytes(b"tqcu")
+_OURS = "id = ANY(:ids) AND token = ANY(CAST(:tokens AS uuid[]))"
 
 # A lapsed lease is renewed like any other: nobody has taken it while the token is still there.
-_RENEW = text("""
+_RENEW = text(f"""{BY_INDEX}
     WITH renewed AS (
-        UPDATE taskqueues.jobs
-        SET lease_expires_at = taskqueues.now() + :lease * interval '1 second'
+        UPDATE taskqueues.live_jobs
+        SET lease_expires_at = taskqueues.now() + :lease * interval '1 second', renewed = true,
+            worker_stopping = :stopping
         WHERE id = ANY(ARRAY(
-            SELECT id FROM taskqueues.jobs
-            WHERE id = ANY(:ids) AND token = ANY(CAST(:tokens AS uuid[])) FOR UPDATE SKIP LOCKED)))
-    SELECT CAST(token AS text) FROM taskqueues.jobs
-    WHERE id = ANY(:ids) AND token = ANY(CAST(:tokens AS uuid[]))
+            SELECT id FROM taskqueues.live_jobs WHERE {_OURS} FOR UPDATE SKIP LOCKED)))
+    SELECT CAST(token AS text), generation FROM taskqueues.live_jobs WHERE id = ANY(:ids)
+    UNION ALL
+    SELECT CAST(token AS text), NULL FROM taskqueues.ended_jobs WHERE {_OURS}
 """)
-
-# READ COMMITTED, because heartbeats change the row that this transaction must update at its end.
-_MARK = text("""
-    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    SELECT pg_advisory_xact_lock_shared(:mark, hashtext(:token))
+# The UPDATE changes nothing. It is there to fail, or to wait, whenever a renewal would.
+_CONTACT = text(f"""{BY_INDEX}
+    WITH probe AS (UPDATE taskqueues.live_jobs SET renewed = true WHERE false)
+    SELECT taskqueues.now() AS now, pg_postmaster_start_time() AS server_start, EXISTS (
+        SELECT FROM taskqueues.live_jobs
+        WHERE {is_in(RUNNING)} AND lease_expires_at < taskqueues.now()) AS any_lapsed
 """)
-
-# Another user's backend could not be signalled.
-_END_MARKED = f"""{BY_INDEX}
-    WITH marked AS MATERIALIZED (
-        SELECT held.pid FROM pg_locks AS held JOIN pg_stat_activity AS backend USING (pid)
-        WHERE held.locktype = 'advisory' AND held.classid = :mark AND held.objsubid = 2
-            AND backend.datname = current_database() AND pg_has_role(backend.usesysid, 'USAGE')
-            AND {{which}})
-    SELECT pg_terminate_backend(pid) FROM marked
-"""
-_END_ONE = text(_END_MARKED.format(which="held.objid = CAST(hashtext(:token) AS oid)"))
+_LOCK_LAPSED = text(f"""{BY_INDEX}
+    SELECT id, worker_stopping FROM taskqueues.live_jobs
+    WHERE {is_in(RUNNING)} AND lease_expires_at < :cutoff LIMIT :limit FOR UPDATE SKIP LOCKED
+""")
 # pg_locks is read later than the snapshot, so a young transaction's claim may not be visible yet.
-_END_ORPHANS = text(
-    _END_MARKED.format(
-        which="""
-            backend.xact_start < statement_timestamp() - interval '1 second' AND held.objid NOT IN (
-                SELECT CAST(hashtext(CAST(token AS text)) AS oid)
-                FROM taskqueues.jobs WHERE state = 'running')
-        """
-    )
+_DISCONNECT_ORPHANS = disconnecting(
+    Mark.JOB,
+    f"""
+    backend.xact_start < statement_timestamp() - interval '1 second' AND held.objid NOT IN (
+        SELECT CAST(hashtext(CAST(token AS text)) AS oid)
+        FROM taskqueues.live_jobs WHERE {is_in(RUNNING)})
+    """,
 )
 
 
-def renew(db: Database, jobs: Collection[tuple[str, str]], lease: float) -> set[str]:
-    """Extend the leases of these (job id, token) pairs, and return the tokens that still hold."""
-    ids, tokens = zip(*jobs, strict=True)
+class Contact(NamedTuple):
+    now: datetime
+    server_start: datetime
+    any_lapsed: bool
+
+
+class Lapsed(NamedTuple):
+    id: str
+    worker_stopping: bool
+
+
+class _Holder(NamedTuple):
+    token: str | None
+    generation: int | None
+
+
+def renew(
+    sql: Sql, deliveries: Collection[Delivery], lease: float, *, stopping: bool = False
+) -> set[str]:
+    """Extend the deliveries' leases. Return the tokens of those that hold a job, or still can."""
+    ids = [job_id for delivery in deliveries for job_id in delivery.ids]
+    tokens = [delivery.token for delivery in deliveries]
+    found = sql.rows(_Holder, _RENEW, ids=ids, tokens=tokens, lease=lease, stopping=stopping)
+    held = {job.token for job in found}
+    unclaimed = {job.generation for job in found if job.token is None}
     return {
-        row[0] for row in db.execute(_RENEW, ids=list(ids), tokens=list(set(tokens)), lease=lease)
+        delivery.token
+        for delivery in deliveries
+        if delivery.token in held or unclaimed.intersection(delivery.generations)
     }
 
 
-def mark_transaction(connection: Connection, mark: int, token: str | None) -> None:
-    """Begin a transaction that can be traced to its lease, if it has one."""
-    connection.execute(_MARK, {"mark": mark, "token": token})
+def contact(sql: Sql) -> Contact:
+    return sql.rows(Contact, _CONTACT)[0]
 
 
-def end_transactions_of(connection: Connection, mark: int, token: str) -> None:
-    connection.execute(_END_ONE, {"mark": mark, "token": token})
+def lock_lapsed(transaction: Transaction, cutoff: datetime, limit: int) -> list[Lapsed]:
+    return transaction.rows(Lapsed, _LOCK_LAPSED, cutoff=cutoff, limit=limit)
 
 
-def end_orphaned_transactions(db: Database) -> int:
-    """Disconnect the jobs' sessions that can never commit, whose locks would block successors."""
-    return len(db.execute(_END_ORPHANS, mark=JOB_MARK))
+def disconnect_orphans(sql: Sql) -> int:
+    """End the jobs' sessions that can never commit, whose locks would block their successors."""
+    return sql.execute(_DISCONNECT_ORPHANS)

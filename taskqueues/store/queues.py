@@ -1,37 +1,43 @@
-"""What the outbox can tell the router about a queue's jobs."""
+"""What the store can tell of a queue's jobs."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row, text
+from sqlalchemy import text
 
-from taskqueues.db.engine import BY_INDEX, Database
+from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.store.transitions import LIVE, QUEUED, is_in
 
-# One branch for each state's partial index.
-_ONE_UNFINISHED = " UNION ALL ".join(
-    f"(SELECT id, route, slice FROM taskqueues.jobs "
-    f"WHERE state = '{state}' AND queue = given.queue LIMIT 1)"
-    for state in ("pending", "queued", "running")
+# One branch for each state, so that each reads an index.
+_ONE_LIVE_JOB = " UNION ALL ".join(
+    f"(SELECT id, generation, slice FROM taskqueues.live_jobs "
+    f"WHERE {is_in(state)} AND queue = given.queue LIMIT 1)"
+    for state in LIVE
 )
-_SAMPLE = text(f"""{BY_INDEX}
-    SELECT given.queue, job.*
-    FROM unnest(CAST(:queues AS text[])) AS given (queue),
-        LATERAL ({_ONE_UNFINISHED} LIMIT 1) AS job
+_SAMPLES = text(f"""{BY_PROBES}
+    SELECT given.queue, job.*,
+        (SELECT CAST(route AS text) FROM taskqueues.payloads WHERE id = job.id) AS plan
+    FROM unnest(CAST(:queues AS text[])) AS given (queue), LATERAL ({_ONE_LIVE_JOB} LIMIT 1) AS job
 """)
-_WITH_MESSAGES = text(f"""{BY_INDEX}
+_WITH_MESSAGES = text(f"""{BY_PROBES}
     SELECT given.queue FROM unnest(CAST(:queues AS text[])) AS given (queue), LATERAL (
-        SELECT FROM taskqueues.jobs WHERE state = 'queued' AND queue = given.queue LIMIT 1) AS job
+        SELECT FROM taskqueues.live_jobs
+        WHERE {is_in(QUEUED)} AND queue = given.queue LIMIT 1) AS job
 """)
 
 
-def one_job_of(db: Database, queue: str) -> Row[Any] | None:
-    """Return the id, route and slice of some unfinished job in the queue."""
-    return next(iter(db.execute(_SAMPLE, queues=[queue])), None)
+class Sample(NamedTuple):
+    queue: str
+    id: str
+    generation: int
+    slice: int | None
+    plan: str | None
 
 
-def with_messages(db: Database, queues: list[str]) -> set[str]:
-    return {row.queue for row in db.execute(_WITH_MESSAGES, queues=queues)}
+def samples(sql: Sql, queues: Sequence[str]) -> list[Sample]:
+    """Return some live job from each of the queues that has one."""
+    return sql.rows(Sample, _SAMPLES, queues=list(queues)) if queues else []
 
 
-def in_use(connection: Connection, queues: list[str]) -> set[str]:
-    """Return those of the queues that have an unfinished job."""
-    return set(connection.scalars(_SAMPLE, {"queues": queues}))
+def with_messages(sql: Sql, queues: Sequence[str]) -> set[str]:
+    return set(sql.values(str, _WITH_MESSAGES, queues=list(queues)))

@@ -1,83 +1,87 @@
-"""Result records, in Celery's format, and where they are kept."""
+"""Results, in Celery's format. A job's rows hold its own, and `results` holds all others."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
 
-from celery import states
-from celery.utils.serialization import ensure_serializable
-from kombu.utils.json import dumps, loads
-from sqlalchemy import Connection, text
+from sqlalchemy import text
 
-from taskqueues.db.engine import Database
-from taskqueues.messages.payload import to_json
+from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.errors import TaskQueuesError
+from taskqueues.store.records import Result
 
-
-class Stored(NamedTuple):
-    status: str
-    record: str | None = None
-
-
-# A job's row speaks for its id, unless the job made way for a replacement that has yet to run.
-FROM_BOTH_TABLES = """
-    LEFT JOIN taskqueues.jobs AS job ON job.id = wanted.id
-    LEFT JOIN taskqueues.results AS other
-        ON other.id = wanted.id AND (job.id IS NULL OR job.status = 'IGNORED')
+# A job speaks for its id, unless it made way for a replacement that has yet to run.
+_LOOK_UP = """
+    LEFT JOIN taskqueues.live_jobs AS live ON live.id = wanted.id
+    LEFT JOIN taskqueues.ended_jobs AS ended ON ended.id = wanted.id
+    LEFT JOIN taskqueues.results AS other ON other.id = wanted.id
+        AND live.id IS NULL AND (ended.id IS NULL OR ended.status = 'IGNORED')
 """
-STATUS = "coalesce(other.status, job.status, 'PENDING')"
+_STATUS = "coalesce(other.status, ended.status, live.status, 'PENDING')"
 
 _READ = text(f"""
-    SELECT {STATUS} AS status, coalesce(other.result, job.result) AS record
-    FROM (SELECT CAST(:id AS text) AS id) AS wanted {FROM_BOTH_TABLES}
+    SELECT {_STATUS} AS status, coalesce(other.result, ended.result, live.result) AS record
+    FROM (SELECT CAST(:id AS text) AS id) AS wanted {_LOOK_UP}
+""")
+_ANY_MEMBER_UNFINISHED = text(f"""{BY_PROBES}
+    SELECT 1
+    FROM (SELECT member_id AS id FROM taskqueues.chord_members WHERE chord_id = :chord_id) AS wanted
+    {_LOOK_UP}
+    WHERE {_STATUS} NOT IN ('SUCCESS', 'FAILURE', 'REVOKED') LIMIT 1
 """)
 _STORE = text("""
     INSERT INTO taskqueues.results (id, status, result, stored_at)
-    VALUES (:id, :status, :record, taskqueues.now())
+    SELECT *, taskqueues.now() FROM unnest(
+        CAST(:ids AS text[]), CAST(:statuses AS text[]), CAST(:records AS text[]))
     ON CONFLICT (id) DO UPDATE
         SET status = excluded.status, result = excluded.result, stored_at = excluded.stored_at
 """)
 _PROGRESS = text("""
-    UPDATE taskqueues.jobs SET status = :status, result = :record
-    WHERE id = :id AND token = coalesce(:token, token) AND ended_at IS NULL RETURNING 1
+    UPDATE taskqueues.live_jobs SET status = :status, result = :record
+    WHERE id = :id AND token = coalesce(:token, token) RETURNING 1
 """)
 _FORGET = text("""
     WITH other AS (DELETE FROM taskqueues.results WHERE id = ANY(:ids))
-    UPDATE taskqueues.jobs SET status = NULL, result = NULL
-    WHERE id = ANY(:ids) AND ended_at IS NOT NULL
+    UPDATE taskqueues.ended_jobs SET status = NULL, result = NULL WHERE id = ANY(:ids)
 """)
 
 
-def encode(record: Mapping[str, Any]) -> Stored:
-    return Stored(record["status"], to_json(record, "the result"))
+def read(sql: Sql, result_id: str) -> Result:
+    return sql.rows(Result, _READ, id=result_id)[0]
 
 
-def encode_error(status: str, error: BaseException, traceback: str | None = None) -> Stored:
-    exception = {
-        "exc_type": type(error).__qualname__,
-        "exc_module": type(error).__module__,
-        "exc_message": ensure_serializable(error.args, dumps),
-    }
+def chord_is_ready(sql: Sql, chord_id: str) -> bool:
+    return not sql.execute(_ANY_MEMBER_UNFINISHED, chord_id=chord_id)
+
+
+def store(sql: Sql, results: Mapping[str, Result]) -> None:
+    if ids := sorted(results):  # in one order, so that two writers cannot deadlock
+        statuses, records = zip(*map(results.__getitem__, ids), strict=True)
+        sql.execute(_STORE, ids=ids, statuses=list(statuses), records=list(records))
+
+
+def store_progress(sql: Sql, job_id: str, token: str | None, progress: Result) -> bool:
+    """Return whether the job is running. A task's helper thread has no token to show."""
+    return bool(sql.execute(_PROGRESS, id=job_id, token=token, **progress._asdict()))
+
+
+def forget(sql: Sql, result_ids: Sequence[str]) -> None:
+    sql.execute(_FORGET, ids=list(result_ids))
+
+
+def revoked(reason: str) -> Result:
+    return of_exception("REVOKED", "celery.exceptions", "TaskRevokedError", [reason])
+
+
+def failure(reason: str) -> Result:
+    return of_exception("FAILURE", TaskQueuesError.__module__, "TaskQueuesError", [reason])
+
+
+def of_exception(
+    status: str, module: str, name: str, args: Sequence[object], traceback: str | None = None
+) -> Result:
+    """Return the result from which `AsyncResult.get` raises that exception."""
+    exception = {"exc_type": name, "exc_module": module, "exc_message": args}
     done = datetime.now(UTC).isoformat()
     record = {"status": status, "result": exception, "traceback": traceback, "date_done": done}
-    return Stored(status, dumps(record))
-
-
-def read(db: Database, result_id: str) -> dict[str, Any]:
-    row = db.execute(_READ, id=result_id)[0]
-    status = states.PENDING if row.status == states.IGNORED else row.status
-    record = loads(row.record) if row.record else {}
-    return {"result": None, "traceback": None, **record, "status": status, "task_id": result_id}
-
-
-def store(connection: Connection, records: Mapping[str, Stored]) -> None:
-    for result_id, stored in sorted(records.items()):
-        connection.execute(_STORE, {"id": result_id, **stored._asdict()})
-
-
-def store_progress(db: Database, job_id: str, token: str | None, stored: Stored) -> bool:
-    """Return whether the job is running. A task's helper thread has no token to show."""
-    return bool(db.execute(_PROGRESS, id=job_id, token=token, **stored._asdict()))
-
-
-def forget(connection: Connection, result_ids: list[str]) -> None:
-    connection.execute(_FORGET, {"ids": result_ids})
+    return Result(status, json.dumps(record))

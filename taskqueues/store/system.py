@@ -1,76 +1,43 @@
-"""The library's own tasks, which every app carries."""
+"""Jobs of the library's own tasks. `taskqueues/system_tasks.py` has what runs them."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
 
-from celery import Celery
-from sqlalchemy import Connection
-
-from taskqueues._durations import DAY
-from taskqueues.parts import Outbox
-from taskqueues.producer.collect import Batch, gathering
-from taskqueues.settings import Settings
+from taskqueues.store.ids import new_id
+from taskqueues.store.records import NewJob
 
 SYSTEM_QUEUE = "taskqueues-system"
+MATCH_QUEUE = "update-bot-matches"
+RESCAN_QUEUE = "rescan-matching-task-sets"
+SYSTEM_QUEUES = (RESCAN_QUEUE, SYSTEM_QUEUE, MATCH_QUEUE)
+
+_ENVELOPE = '{"headers":{"ignore_result":true},"properties":{}}'
 
 
-@dataclass(frozen=True)
-class SystemTask:
+class SystemTask(NamedTuple):
     name: str
-    # Called with the bound Celery task first. What it sends commits with its completion.
-    function: Callable[..., Any]
     queue: str = SYSTEM_QUEUE
-    # How often beat enqueues it, if at all.
-    every: Callable[[Settings], float] | None = None
     batch_size: int = 1
 
-    def register(self, app: Celery) -> None:
-        app.task(
-            self.function,
-            name=self.name,
-            bind=True,
-            shared=False,
-            lazy=False,
-            sends_with_completion=True,
-            batch_size=self.batch_size,
-            # An app's defaults for its own tasks must not stop these from finishing.
-            ignore_result=True,
-            max_retries=None,
-            rate_limit=0,
-            serializer="json",
-            soft_time_limit=DAY,
-            time_limit=DAY,
-        )
-
-    def send(self, app: Celery, *args: object, **options: Any) -> str:
-        return _send(app, self.name, args, self.queue, options)
-
-    def enqueue(self, outbox: Outbox, connection: Connection, *args: object, **options: Any) -> str:
-        batch = Batch(outbox)
-        with gathering(batch):
-            job_id = self.send(outbox.app, *args, **options)
-        batch.write(connection)
-        return job_id
-
-    def beat_entry(self, settings: Settings) -> dict[str, Any]:
-        assert self.every
-        # The key merges the ticks of several beats, and those that pile up while no worker runs.
-        options = {"queue": self.queue, "key": "beat"}
-        return {"task": self.name, "schedule": self.every(settings), "options": options}
+    def job(self, *args: object, job_id: str | None = None, eta: datetime | None = None) -> NewJob:
+        """Return a call with these arguments, which are plain JSON."""
+        body = json.dumps([args, {}, {}], separators=(",", ":"))
+        job = NewJob(job_id or new_id(), self.name, _ENVELOPE, body, self.queue)
+        return job._replace(batch_size=self.batch_size, eta=eta)
 
 
-def send_on_end(app: Celery, on_end: str | None) -> None:
-    if on_end:
-        name, *args = json.loads(on_end)
-        _send(app, name, args, SYSTEM_QUEUE, {})
+# Given the ids of jobs that ended where no task of theirs was running, it does on a worker what
+# Celery would have done there.
+REPORT_ENDS = SystemTask("taskqueues-report-ends")
 
 
-def _send(
-    app: Celery, name: str, args: Sequence[object], queue: str, options: dict[str, Any]
-) -> str:
-    result = app.send_task(
-        name, args, queue=queue, add_to_parent=False, ignore_result=True, **options
-    )
-    return str(result.id)
+def on_end(task: SystemTask, args: Sequence[object]) -> str:
+    """Return what a job stores to have `task` called when it ends, in whichever state."""
+    return json.dumps([task.name, *args])
+
+
+def job_for_on_end(stored: str) -> NewJob:
+    name, *args = json.loads(stored)
+    return SystemTask(name).job(*args)

@@ -1,4 +1,8 @@
-"""The outbox's tables. `docs/architecture.md` tells how a row moves through them."""
+"""The jobs' tables.
+
+A job is a row of `payloads`, and either one of `live_jobs` or one of `ended_jobs`. Its changes of
+state touch only the narrow live row, so they cost the same however large its arguments are.
+"""
 
 from sqlalchemy import (
     BigInteger,
@@ -20,79 +24,138 @@ from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from taskqueues.db.schema import Moment, Name, metadata
 
-tickets = Sequence("tickets", metadata=metadata, schema=metadata.schema)
+generations = Sequence("generations", metadata=metadata, schema=metadata.schema)
 
-jobs = Table(
-    "jobs",
+# What the producer said. Only a retry replaces it.
+payloads = Table(
+    "payloads",
     metadata,
     Column("id", Name, primary_key=True),
     Column("task", Name, nullable=False),
-    Column("state", Name, nullable=False, server_default="pending"),
     # Celery's message: its headers and properties, and its body. Both are JSON, but not `jsonb`,
     # which cannot hold NUL.
     Column("envelope", Text, nullable=False),
     Column("body", Text, nullable=False),
-    Column("key_digest", Name),
     # A system task's name and arguments, as JSON, to enqueue when the job ends in any state.
     Column("on_end", Text),
+    Column("priority", SmallInteger, nullable=False),
+    Column("batch_size", SmallInteger, nullable=False, server_default=text("1")),
+    # Its dimensions or slices, as `matching/routes.py` writes them.
+    Column("route", JSONB),
+    Column("created_at", Moment, nullable=False, server_default=text("taskqueues.now()")),
+)
+
+# The state is not stored: a job is running if it has a token, else queued if it has `queued_at`,
+# else pending. No index holds the token or the lease, so a claim usually writes to no index.
+live_jobs = Table(
+    "live_jobs",
+    metadata,
+    Column("id", Name, primary_key=True),
+    Column("task", Name, nullable=False),
+    Column("key_digest", Name),
     # A queue and a priority make a lane. The queue is '' while a job waits to be given a slice.
     Column("queue", Name, nullable=False),
     Column("priority", SmallInteger, nullable=False),
-    # What only the router understands. `slice` is NULL without slices, and -1 before the first.
-    Column("route", JSONB),
+    # Only a bot that matches the queue may claim it.
+    Column("routed", Boolean, nullable=False),
+    # NULL without slices, and -1 before the first.
     Column("slice", SmallInteger),
-    # How many jobs of its task may share a message.
-    Column("batch_size", SmallInteger, nullable=False, server_default=text("1")),
-    # A message counts only while it carries the row's ticket. Tickets also order equal due times.
-    Column("ticket", BigInteger, nullable=False, server_default=tickets.next_value()),
+    # How many jobs of its task may share a message. While it runs, 1 if it came alone.
+    Column("batch_size", SmallInteger, nullable=False),
+    Column("bytes", Integer, nullable=False),
+    # A message counts only while it carries this number, which also orders equal due times.
+    Column("generation", BigInteger, nullable=False, server_default=generations.next_value()),
     Column("due_at", Moment, nullable=False),
+    # The end of a back-off, during which the job keeps its place at the front of its lane.
+    Column("resume_at", Moment),
     Column("expires_at", Moment),
-    # When the relay must next decide on a waiting job: it expires, or its slice does.
-    Column("review_at", Moment),
+    # When a relay must next decide on a waiting job: it expires, or it needs its next slice.
+    Column("deadline_at", Moment),
     Column("queued_at", Moment),
     Column("resends", Integer, nullable=False, server_default="0"),
+    # Since when the workers that got it have lacked its task.
     Column("unknown_since", Moment),
     # An operator has retried the job, which overrules the revocations that workers remember.
     Column("revived", Boolean, nullable=False, server_default=false()),
-    # The lease. Its end is in no index, so that a heartbeat is a heap-only update.
     Column("token", Uuid),
     Column("lease_expires_at", Moment),
+    # A heartbeat has seen it run. That moves a long job out of the part of `live_jobs_sent` in
+    # which relays count messages.
+    Column("renewed", Boolean, nullable=False, server_default=false()),
+    # Its worker was asked to shut down, so a lapse of this lease is not the job's doing.
+    Column("worker_stopping", Boolean, nullable=False, server_default=false()),
     Column("worker", Text),
+    Column("started_at", Moment),
     Column("attempts", Integer, nullable=False, server_default="0"),
+    # Deliveries that count against it, and those that came to nothing and do not.
     Column("lost", Integer, nullable=False, server_default="0"),
+    Column("setbacks", Integer, nullable=False, server_default="0"),
     # What `AsyncResult` reads: Celery's state, and its result record as JSON.
     Column("status", Text),
     Column("result", Text),
     Column("error", Text),
-    Column("created_at", Moment, nullable=False, server_default=text("taskqueues.now()")),
+    CheckConstraint(
+        """CASE WHEN token IS NULL THEN lease_expires_at IS NULL AND NOT renewed
+        ELSE num_nulls(lease_expires_at, queued_at) + num_nonnulls(key_digest, deadline_at) = 0
+        END""",
+        name="live_jobs_lease",
+    ),
+    Index(
+        "live_jobs_pending",
+        *("queue", "priority", "due_at", "generation"),
+        postgresql_where=text("queued_at IS NULL"),
+    ),
+    Index(
+        "live_jobs_sent",
+        *("renewed", "queue", "priority", "queued_at"),
+        postgresql_where=text("queued_at IS NOT NULL"),
+    ),
+    Index("live_jobs_deadline", "deadline_at", postgresql_where=text("deadline_at IS NOT NULL")),
+    Index(
+        "live_jobs_key", "key_digest", unique=True, postgresql_where=text("key_digest IS NOT NULL")
+    ),
+)
+
+ended_jobs = Table(
+    "ended_jobs",
+    metadata,
+    Column("id", Name, primary_key=True),
+    Column("task", Name, nullable=False),
+    Column("state", Name, nullable=False),
+    Column("queue", Name, nullable=False),
+    Column("slice", SmallInteger),
+    Column("due_at", Moment, nullable=False),
+    Column("expires_at", Moment),
+    Column("attempts", Integer, nullable=False),
+    Column("lost", Integer, nullable=False),
+    # The attempt that ended the job is recorded here and not in `attempts`, so a job that succeeds
+    # at once writes nothing more. `outcome` is NULL if the job was waiting when it ended.
+    Column("outcome", Text),
+    Column("worker", Text),
     Column("started_at", Moment),
-    Column("ended_at", Moment),
+    Column("ended_at", Moment, nullable=False),
+    # Kept for a cancelled job that may run on to its end, so that its worker does not kill it.
+    Column("token", Uuid),
+    Column("status", Text),
+    Column("result", Text),
+    Column("error", Text),
     CheckConstraint(
-        """CASE
-        WHEN state IN ('pending', 'queued') THEN ended_at IS NULL AND token IS NULL
-        WHEN state = 'running'
-            THEN ended_at IS NULL AND token IS NOT NULL AND lease_expires_at IS NOT NULL
-        ELSE ended_at IS NOT NULL
-            AND state IN ('succeeded', 'failed', 'expired', 'no_resource', 'cancelled') END""",
-        name="jobs_state",
+        "state = ANY('{succeeded,failed,expired,no_resource,cancelled}')", name="ended_jobs_state"
     ),
-    CheckConstraint(
-        "state IN ('pending', 'queued') OR (key_digest IS NULL AND review_at IS NULL)",
-        name="jobs_waiting_only",
-    ),
-    CheckConstraint("priority BETWEEN 0 AND 9", name="jobs_priority"),
-    Index(
-        "jobs_pending",
-        *("queue", "priority", "due_at", "ticket"),
-        postgresql_where=text("state = 'pending'"),
-    ),
-    Index(
-        "jobs_queued", "queue", "priority", "queued_at", postgresql_where=text("state = 'queued'")
-    ),
-    Index("jobs_running", "queue", postgresql_where=text("state = 'running'")),
-    Index("jobs_ended", "state", "ended_at", postgresql_where=text("ended_at IS NOT NULL")),
-    Index("jobs_review", "review_at", postgresql_where=text("review_at IS NOT NULL")),
-    Index("jobs_key", "key_digest", unique=True, postgresql_where=text("key_digest IS NOT NULL")),
+    Index("ended_jobs_time", "state", "ended_at"),
+)
+
+# The attempts after which a job went on.
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("job_id", Name, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("worker", Text, nullable=False),
+    Column("started_at", Moment, nullable=False),
+    Column("ended_at", Moment, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("error", Text),
 )
 
 # Results that have no job: plain Celery messages, saved groups, steps that a failure cut off.
@@ -110,7 +173,7 @@ results = Table(
 chord_members = Table(
     "chord_members",
     metadata,
-    Column("chord_id", Name, ForeignKey(jobs.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("chord_id", Name, ForeignKey(payloads.c.id, ondelete="CASCADE"), primary_key=True),
     Column("member_id", Name, primary_key=True),
     Index("chord_members_member", "member_id"),
 )
@@ -125,4 +188,6 @@ presence = Table(
     Column("queues", ARRAY(Text), nullable=False),
     Column("seen_at", Moment, nullable=False),
     Column("alive_until", Moment, nullable=False),
+    # What a relay that is alive fails at.
+    Column("trouble", Text),
 )

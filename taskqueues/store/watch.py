@@ -1,37 +1,51 @@
 """Following jobs from outside, as a cron job follows its runs."""
 
 from collections.abc import Sequence
-from typing import Any
+from datetime import datetime
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row, text
+from sqlalchemy import text
 
-from taskqueues.parts import Outbox
-from taskqueues.store.end import end_jobs
-from taskqueues.store.records import JobState
+from taskqueues.db.sql import Sql
+from taskqueues.store.records import Payload
 
 # A job that is gone was pruned, and counts as cancelled just now.
 _ENDS = text("""
     SELECT id, coalesce(state, 'cancelled') AS state,
         coalesce(ended_at, taskqueues.now()) AS ended_at
-    FROM unnest(CAST(:ids AS text[])) AS given (id) LEFT JOIN taskqueues.jobs USING (id)
-    WHERE state IS NULL OR ended_at IS NOT NULL ORDER BY 3
+    FROM unnest(CAST(:ids AS text[])) AS given (id) LEFT JOIN taskqueues.ended_jobs USING (id)
+    WHERE NOT EXISTS (SELECT FROM taskqueues.live_jobs WHERE id = given.id) ORDER BY 3
 """)
-_LOCK_UNSTARTED = text("""
-    SELECT id FROM taskqueues.jobs
-    WHERE id = ANY(:ids) AND attempts = 0 AND ended_at IS NULL FOR UPDATE SKIP LOCKED
+_LIVE = text("SELECT id FROM taskqueues.live_jobs WHERE id = ANY(:ids)")
+_ENDED_BADLY = text("""
+    SELECT id, job.task, envelope, body, status, result
+    FROM taskqueues.ended_jobs AS job JOIN taskqueues.payloads USING (id)
+    WHERE id = ANY(:ids) AND status IN ('FAILURE', 'REVOKED')
 """)
 
 
-def ends_of(connection: Connection, ids: list[str]) -> Sequence[Row[Any]]:
-    """Return (id, state, ended_at) of those of the jobs that have ended, earliest first."""
-    return connection.execute(_ENDS, {"ids": ids}).all() if ids else []
+class JobEnd(NamedTuple):
+    id: str
+    state: str
+    ended_at: datetime
 
 
-def expire_unstarted(
-    outbox: Outbox, connection: Connection, ids: list[str], reason: str
-) -> Sequence[str]:
-    """Expire those of the jobs that wait for their first attempt, and return their ids."""
-    idle = connection.scalars(_LOCK_UNSTARTED, {"ids": ids}).all() if ids else []
-    if idle:
-        end_jobs(outbox, connection, idle, JobState.EXPIRED, reason)
-    return idle
+class BadEnd(NamedTuple):
+    payload: Payload
+    status: str
+    record: str
+
+
+def ends_of(sql: Sql, ids: Sequence[str]) -> list[JobEnd]:
+    """Return the ends of those of the jobs that have one, earliest first."""
+    return sql.rows(JobEnd, _ENDS, ids=list(ids)) if ids else []
+
+
+def live_among(sql: Sql, ids: Sequence[str]) -> list[str]:
+    return sql.values(str, _LIVE, ids=list(ids)) if ids else []
+
+
+def bad_ends(sql: Sql, ids: Sequence[str]) -> list[BadEnd]:
+    """Return those of the jobs that ended without success and have not been retried since."""
+    rows = sql.fetch(_ENDED_BADLY, {"ids": list(ids)}).rows
+    return [BadEnd(Payload(*payload), status, record) for *payload, status, record in rows]

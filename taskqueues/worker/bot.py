@@ -8,18 +8,15 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from celery.worker import state as worker_state
+from celery.worker.consumer import Consumer
 
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.bots import Owner, Poll
 from taskqueues.matching.identity import Bot
 from taskqueues.matching.matcher import Matcher
-from taskqueues.parts import Outbox
-from taskqueues.store.queues import with_messages
-from taskqueues.worker.heartbeat import Keeper
+from taskqueues.store.for_workers import WorkerStore
 from taskqueues.worker.options import merge
 from taskqueues.worker.subscriptions import FEW, Subscriptions
 
@@ -30,25 +27,29 @@ _RETRY_PAUSE = 1
 _COMPLAINT_SECONDS = 60
 
 
-class Follower:
+class Poller:
     def __init__(
         self,
-        outbox: Outbox,
-        keeper: Keeper,
+        matcher: Matcher,
+        store: WorkerStore,
+        poll_seconds: float,
         fixed: Dimensions,
         providers: Sequence[Callable[[], Dimensions | None]],
+        is_busy: Callable[[], bool],
     ) -> None:
-        self._db = outbox.db
-        self._settings = outbox.settings
-        self._matcher = Matcher(outbox)
-        self._keeper = keeper
+        self._matcher = matcher
+        self._store = store
+        self._poll_seconds = poll_seconds
+        self._is_busy = is_busy
+        # The routed queues whose jobs this worker may claim.
+        self.matched: frozenset[str] = frozenset()
         self._fixed = fixed
         self._providers = providers
         self._bot = Bot.of(fixed)
         self._owner = Owner("", "")
         self.subscriptions = Subscriptions()
         self._found: tuple[frozenset[str], set[str]] = frozenset(), set()
-        self._consumer: Any = None
+        self._consumer: Consumer | None = None
         self._loop_seen = 0.0
         self._complained: dict[str, float] = {}
         self._nudged = threading.Event()
@@ -56,7 +57,7 @@ class Follower:
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._run, name="taskqueues-bot", daemon=True)
 
-    def connect(self, consumer: Any) -> None:
+    def connect(self, consumer: Consumer) -> None:
         self._consumer = consumer
         self._loop_seen = time.monotonic()
         if self._thread.ident is None:
@@ -86,7 +87,7 @@ class Follower:
 
     def _run(self) -> None:
         while not self._leaving.is_set():
-            pause = self._settings.bot_poll_seconds * random.uniform(0.8, 1)
+            pause = self._poll_seconds * random.uniform(0.8, 1)
             try:
                 if self._is_consuming():
                     self._poll()
@@ -107,9 +108,7 @@ class Follower:
     def _is_consuming(self) -> bool:
         """A worker whose event loop has stopped must not pass for capacity, unless it is busy."""
         silent = time.monotonic() - self._loop_seen
-        return silent < 3 * self._settings.bot_poll_seconds + _PATIENCE or bool(
-            worker_state.active_requests
-        )
+        return silent < 3 * self._poll_seconds + _PATIENCE or self._is_busy()
 
     def _poll(self) -> None:
         try:
@@ -118,8 +117,9 @@ class Follower:
             self._complain("ask", "bot_dimensions failed, so the last ones stand: %r", error)
         # The newcomer takes the id, since it is usually a restart of a worker that was killed.
         found = self._matcher._poll(self._bot, self._owner, take_over=not self._polled.is_set())
-        self._keeper.matched_queues = matched = frozenset(found.names)
-        self._found = matched, with_messages(self._db, found.names) if len(matched) > FEW else set()
+        self.matched = matched = frozenset(found.names)
+        busy = self._store.queues_with_messages(found.names) if len(matched) > FEW else set()
+        self._found = matched, busy
         self._report_rival(found)
         self._polled.set()
 

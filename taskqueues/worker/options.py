@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -34,7 +33,7 @@ WORKER_OPTIONS = (
 _SEPARATOR = re.compile(r"(?<![,;\s])[,;\s]+(?=[a-zA-Z_.-][\w.-]*=)")
 
 
-def fixed_dimensions(pairs: Iterable[str], file: Path | None) -> dict[str, list[Any]] | None:
+def fixed_dimensions(pairs: Iterable[str], file: Path | None) -> dict[str, list[object]] | None:
     """Merge the three sources. Return None if there is none: the worker is no bot."""
     sources: list[Dimensions] = [parse_pairs(pairs)] if pairs else []
     if text := os.environ.get(ENVIRONMENT, "").strip():
@@ -61,8 +60,8 @@ def parse_pairs(pairs: Iterable[str]) -> dict[str, list[str]]:
     return found
 
 
-def merge(sources: Iterable[object]) -> dict[str, list[Any]]:
-    merged: dict[str, list[Any]] = {}
+def merge(sources: Iterable[object]) -> dict[str, list[object]]:
+    merged: dict[str, list[object]] = {}
     for source in sources:
         if not isinstance(source, Mapping):
             raise TaskQueuesError(f"dimensions are {show(source)}; give a mapping")
@@ -73,7 +72,7 @@ def merge(sources: Iterable[object]) -> dict[str, list[Any]]:
     return merged
 
 
-def with_default_id(dimensions: Dimensions, node_name: str) -> dict[str, Any]:
+def with_default_id(dimensions: Dimensions, node_name: str) -> dict[str, object]:
     return {**dimensions, "id": dimensions.get("id") or node_name}
 
 

@@ -10,9 +10,9 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Collection
-from typing import Any
 
 from kombu import Consumer, Producer, Queue
+from kombu.transport.redis import Channel
 
 logger = logging.getLogger(__name__)
 
@@ -29,15 +29,17 @@ class Subscriptions:
         self._last_busy: dict[str, float] = {}
         self._strangers: deque[str] = deque(maxlen=1000)
         self._listening: set[str] = set()
-        self._tasks: Any = None
-        self._bell = ""
+        self._tasks: Consumer | None = None
+        self._wake_queue = ""
 
-    def connect(self, task_consumer: Any) -> None:
+    def connect(self, task_consumer: Consumer) -> None:
         self._tasks, self._listening = task_consumer, set()
         # A fetch that is waiting knows only the old queues. A message on this one ends the wait.
-        self._bell = f"taskqueues-bell.{secrets.token_hex(8)}"
-        bell = Queue(self._bell, no_declare=True)
-        Consumer(task_consumer.channel, [bell], no_ack=True, on_message=lambda _: None).consume()
+        self._wake_queue = f"taskqueues-wake.{secrets.token_hex(8)}"
+        wake_queue = Queue(self._wake_queue, no_declare=True)
+        Consumer(
+            task_consumer.channel, [wake_queue], no_ack=True, on_message=lambda _: None
+        ).consume()
         self._apply()
 
     def disconnect(self) -> None:
@@ -86,10 +88,10 @@ class Subscriptions:
         self._listening = wanted
         if missing:
             self._tasks.consume()
-            self._ring()
+            self._end_waiting_fetch(self._tasks.channel)
 
-    def _ring(self) -> None:
-        channel = self._tasks.channel
-        Producer(channel, auto_declare=False).publish("", exchange="", routing_key=self._bell)
+    def _end_waiting_fetch(self, channel: Channel) -> None:
+        Producer(channel, auto_declare=False).publish("", exchange="", routing_key=self._wake_queue)
+        # Expire the wake-up message: only a worker that is blocked in BRPOP right now needs it.
         with channel.conn_or_acquire() as client:
-            client.pexpire(self._bell, 2000)  # a worker that is busy, or gone, needs no ring
+            client.pexpire(self._wake_queue, 2000)

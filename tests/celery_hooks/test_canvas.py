@@ -3,7 +3,6 @@ from celery import chain, chord, group
 from celery.exceptions import ChordError
 from celery.result import GroupResult
 
-from taskqueues.store.prune import prune
 from tests import project
 from tests.project import add, boom, effect, quiet, total, where
 from tests.support import PATIENCE, until
@@ -84,8 +83,8 @@ def test_a_chord_survives_a_wipe_and_pruning(world, cluster):
     done = result.parent.results[0]
     world.reach(done, "succeeded")
     world.redis.flushall()
-    world.sql("UPDATE taskqueues.jobs SET ended_at = ended_at - interval '30 days'")
-    assert prune(world.outbox) == 0
+    world.sql("UPDATE taskqueues.ended_jobs SET ended_at = ended_at - interval '30 days'")
+    assert world.prune() == 0
     world.open("gate")
     assert result.get(PATIENCE) == [[[3, "slow"]], {}]
-    assert prune(world.outbox) == 1
+    assert world.prune() == 1

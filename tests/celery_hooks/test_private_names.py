@@ -1,17 +1,24 @@
 """The private names of Celery and kombu that the library relies on. An upgrade may move them."""
 
-import copy
+import ast
 import inspect
+import re
+import tomllib
+from importlib.metadata import version
 
-from celery import Task, canvas
+import pytest
+from celery import Signature, Task, canvas
 from celery.app import trace
 from celery.app.amqp import AMQP, Queues
 from celery.backends.base import BaseBackend
 from celery.concurrency.asynpool import AsynPool
+from celery.worker import state
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
-from taskqueues.producer.copies import JobResult
+from tests.support import ROOT
+
+SOURCES = {path: ast.parse(path.read_text()) for path in (ROOT / "taskqueues").rglob("*.py")}
 
 
 def test_the_tracer_is_stored_on_the_task_and_returns_these_fields():
@@ -23,6 +30,7 @@ def test_the_tracer_is_stored_on_the_task_and_returns_these_fields():
 def test_requests():
     assert callable(Request._context.func)
     assert "self.revoked()" in inspect.getsource(Request.execute_using_pool)
+    assert {"active_requests", "reserved_requests", "revoked"} <= vars(state).keys()
 
 
 def test_the_prefork_pool():
@@ -34,18 +42,19 @@ def test_the_prefork_pool():
 
 def test_sending():
     assert Task._dump_pydantic_arguments is None
+    assert "self.__header__" in inspect.getsource(Task.apply_async)
     assert callable(AMQP._create_task_sender)
     assert Queues._consume_from is None
+    assert Signature._app is None
     assert all("apply_async" in vars(kind) for kind in (canvas._chain, canvas.group, canvas._chord))
+
+
+def test_the_backend():
+    source = inspect.getsource(inspect.getmodule(BaseBackend))
+    left_to_us = "_store_result _get_task_meta_for _forget _save_group _restore_group _delete_group"
+    assert [name for name in left_to_us.split() if f"self.{name}" not in source] == []
     assert callable(BaseBackend._get_result_meta)
     assert "self._fail_chain(" in inspect.getsource(BaseBackend.mark_as_failure)
-
-
-def test_a_result_made_the_short_way_lacks_only_its_promise(app):
-    short, celerys = JobResult.of("id", app.tasks["celery.map"], False), app.AsyncResult("id")
-    assert vars(celerys).keys() - vars(short).keys() == {"on_ready"}
-    assert short.on_ready is short.on_ready
-    assert copy.copy(short) == short == celerys
 
 
 def test_the_last_map_of_the_configuration_holds_celerys_defaults(app):
@@ -55,9 +64,10 @@ def test_the_last_map_of_the_configuration_holds_celerys_defaults(app):
 
 
 def test_kombus_redis_channel(world):
-    with world.outbox.hints.link() as link:
+    with world.parts.hints.link() as link:
         assert "self._get_pool(" in inspect.getsource(type(link._channel))
         assert callable(link._channel._do_restore_message)
+        assert link._channel.Message({"body": "", "properties": {"delivery_tag": 1}})._raw
         assert {"_delivered", "_dirty"} <= vars(link._channel.qos).keys()
         assert "BRPOP" in link._channel.handlers
         assert link.list_key("q", 7) == link._channel._q_for_pri("q", 7)
@@ -68,3 +78,38 @@ def test_celerys_reports_mask_the_passwords_in_our_settings(app):
     app.conf.update(taskqueues_database_url=url, taskqueues_listen_database_url=url)
     assert "listen_database_url" in app.conf.humanize()
     assert "s3cret" not in app.conf.humanize()
+
+
+def foreign_private_names(paths):
+    """Return the attributes with an underscore that these files read and the library never sets."""
+    nodes = [node for tree in SOURCES.values() for node in ast.walk(tree)]
+    ours = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    ours |= {n.attr for n in nodes if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)}
+    pythons = {
+        *dir(type),
+        *dir(Exception),
+        *dir(dict),
+        *dir(lambda: 0),
+        "__func__",
+        "_asdict",
+        "_fields",
+        "_replace",
+    }
+    read = [node for path in paths for node in ast.walk(SOURCES[path])]
+    names = {node.attr for node in read if isinstance(node, ast.Attribute)}
+    return {name for name in names - ours - pythons if name.startswith("_")}
+
+
+def test_private_names_are_used_in_one_package_and_each_is_tested_here():
+    hooks = [path for path in SOURCES if path.parent.name == "celery_hooks"]
+    assert foreign_private_names(SOURCES.keys() - hooks) == set()
+    tested = set(re.findall(r"\b_\w+", inspect.getsource(inspect.getmodule(test_requests))))
+    assert "_raw" in foreign_private_names(hooks) <= tested
+
+
+@pytest.mark.parametrize("package", ["billiard", "celery", "flower", "kombu"])
+def test_only_the_minor_version_that_is_tested_can_be_installed(package):
+    major, minor = map(int, version(package).split(".")[:2])
+    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    [line] = [each for each in required if each.startswith(package)]
+    assert line.endswith(f">={major}.{minor},<{major}.{minor + 1}")

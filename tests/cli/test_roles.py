@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from taskqueues.store.system import SYSTEM_QUEUES
 from tests.support import (
     assert_one_line,
     command,
@@ -30,6 +31,7 @@ ROLES = [
 
 
 @pytest.mark.parametrize(("module", "argv"), ROLES, ids=["relay", "worker", "beat"])
+@pytest.mark.processes
 def test_a_role_that_cannot_start_says_why_in_one_line(
     app, make_database, closed_port, module, argv
 ):
@@ -47,6 +49,7 @@ def test_a_role_that_cannot_start_says_why_in_one_line(
         assert_one_line(command(*argv, module=module, env=env), pattern)
 
 
+@pytest.mark.processes
 def test_bad_urls_and_apps(app, closed_port):
     cases = [
         ("Redis is unavailable", "BROKER_URL", f"redis://:s3cret@127.0.0.1:{closed_port}"),
@@ -65,6 +68,7 @@ def test_bad_urls_and_apps(app, closed_port):
     ("option", "pattern"),
     [("--dimension=os", "'os' has no '='"), ("--dimension=os=a|b", "'os' has 'a|b'")],
 )
+@pytest.mark.processes
 def test_a_worker_with_bad_dimensions(app, option, pattern):
     assert_one_line(command("-A", "workers", "worker", option, module="celery"), pattern)
 
@@ -81,7 +85,7 @@ def test_importing_an_app_opens_no_connection(configure, closed_port):
 
 
 def test_the_services_pools_cover_the_systems_queues(app, world, cluster):
-    assert {pool.queue for pool in POOLS.values()} == {"celery", *app._system_queues}
+    assert {pool.queue for pool in POOLS.values()} == {"celery", *SYSTEM_QUEUES}
     cluster.relay()
     cluster.role("scans", ["workers", "update-bot-matches", "-c", "1"], "ready.")
     app.matcher.assert_bot({"id": "b"})

@@ -34,14 +34,14 @@ class Timeline:
                 self.world.app.tasks[task](*json.loads(body)[0])
 
     def slots(self, *states):
-        found = reversed(list_slots(self.world.outbox.db, "c", 1000))
+        found = reversed(list_slots(self.world.db, "c", 1000))
         return [f"{s['slot'].astimezone(UTC):%H:%M}" for s in found if s["state"] in states]
 
     def started(self):
         return self.slots("started")
 
     def claim(self):
-        self.world.sql("UPDATE taskqueues.jobs SET attempts = 1 WHERE task LIKE 'tests%'")
+        self.world.sql("UPDATE taskqueues.live_jobs SET attempts = 1 WHERE task LIKE 'tests%'")
 
     def end_runs(self, time):
         self.world.stop_clock_at(at(time))
@@ -51,7 +51,7 @@ class Timeline:
 
     @property
     def next_at(self):
-        return list_crons(self.world.outbox.db)[0]["next_at"]
+        return list_crons(self.world.db)[0]["next_at"]
 
 
 @pytest.fixture
@@ -212,14 +212,14 @@ def test_trigger_backfill_and_remove(app, world, line):
 
 def test_the_sweep_mends_a_lost_tick_and_forgets_old_slots(app, world, line):
     app.crons.start("c", "@hourly", slot.s())
-    sweep(world.outbox)
+    sweep(app._producer, world.parts.settings)
     [(tick,)] = world.sql("SELECT id FROM taskqueues.jobs")
     app.jobs.cancel(tick)
-    sweep(world.outbox)
+    sweep(app._producer, world.parts.settings)
     line.go("02:00")
     assert (line.started(), line.slots("skipped")) == (["02:00"], ["01:00"])
     world.stop_clock_at(at("02:00") + timedelta(days=15))
-    sweep(world.outbox)
+    sweep(app._producer, world.parts.settings)
     assert (line.started(), line.slots("skipped")) == (["02:00"], [])
 
 
@@ -302,7 +302,7 @@ def test_correcting_a_job_replaces_its_unserved_run(app, world, line):
     app.crons.start("c", "with 10m interval", slot.s(), dimensions={"os": "Linux"})
     line.go("00:11")
     assert line.started() == ["00:10"]
-    assert "os=Linux" in world.value("SELECT queue FROM taskqueues.jobs WHERE state = 'pending'")
+    assert world.count("live_jobs", "queue LIKE '%os=Linux%'") == 1
 
 
 def test_a_backfill_costs_no_live_slot_and_a_late_tick_cancels_no_backfill(app, world, line):

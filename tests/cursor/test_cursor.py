@@ -54,7 +54,7 @@ def in_june(world, monkeypatch):
 
 
 def cursor(world):
-    return list_cursors(world.outbox.db)[0]
+    return list_cursors(world.db)[0]
 
 
 @contextmanager
@@ -228,7 +228,7 @@ def test_a_rolling_cursor_catches_up_on_a_bot_and_a_hung_run_is_killed(
     world.open("hang com 2006-06-02")
     cluster.relay(), cluster.beat("beat1"), cluster.beat("beat2")
     bot = cluster.bot("b", "os=a", options=["-c", "2"])
-    until(lambda: [c["state"] for c in list_cursors(world.outbox.db)] == ["done", "done"])
+    until(lambda: [c["state"] for c in list_cursors(world.db)] == ["done", "done"])
     assert world.effects() == {f"com 2006-06-0{day}": 1 for day in (1, 2, 3, 4)} | {
         "org 2006-06-04": 1
     }

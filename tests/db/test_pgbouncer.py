@@ -11,7 +11,7 @@ from tests.support import PATIENCE, command, program, until
 def test_every_role_works_through_four_connections_in_transaction_mode(
     world, cluster, postgres, configure, scratch
 ):
-    database = urlsplit(world.outbox.settings.database_url).path.strip("/")
+    database = urlsplit(world.parts.settings.database_url).path.strip("/")
     folder = private_folder(scratch / "bouncer", for_server=True)
     (folder / "ini").write_text(
         f"[databases]\n{database} = host={postgres.sockets} port=5432 user=postgres\n"

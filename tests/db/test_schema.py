@@ -7,7 +7,7 @@ from taskqueues.cursor.tables import cursors
 from taskqueues.db.schema import REVISION, check_schema, metadata
 from taskqueues.db.url import parse_url
 from taskqueues.matching.tables import bots
-from taskqueues.store.tables import jobs
+from taskqueues.store.tables import live_jobs
 from tests.support import command, in_parallel
 
 CATALOGUE = """
@@ -19,7 +19,7 @@ CATALOGUE = """
         AND NOT attisdropped
     UNION SELECT indexdef FROM pg_indexes WHERE schemaname = 'taskqueues'
     UNION SELECT conname || ' ' || pg_get_constraintdef(oid) FROM pg_constraint
-    WHERE connamespace = 'taskqueues'::regnamespace
+    WHERE connamespace = 'taskqueues'::regnamespace AND contype <> 'n'
 """
 
 
@@ -34,7 +34,7 @@ def test_migrations_give_the_declared_schema(app, make_database):
             CREATE SCHEMA taskqueues;
             CREATE FUNCTION taskqueues.now() RETURNS timestamptz LANGUAGE sql AS 'SELECT now()'
         """)
-        assert {jobs, bots, crons, cursors} < set(metadata.tables.values())
+        assert {live_jobs, bots, crons, cursors} < set(metadata.tables.values())
         metadata.create_all(declared)
         assert catalogue(declared) == catalogue(migrated)
         assert len(catalogue(migrated)) > 80
@@ -66,7 +66,7 @@ def test_migrate_leaves_the_applications_own_tables_and_version_alone(make_datab
 def test_a_newer_schema_is_used_only_if_it_says_that_it_can_be(world):
     world.sql("UPDATE taskqueues.alembic_version SET version_num = '9000'")
     with pytest.raises(TaskQueuesError, match=r"'9000'.*upgrade"):
-        check_schema(world.outbox.db)
+        check_schema(world.db)
     world.sql("INSERT INTO taskqueues.revisions VALUES ('9000', :ours)", ours=REVISION)
     assert command("migrate").stdout == "The schema is up to date.\n"
     world.sql("UPDATE taskqueues.revisions SET oldest_reader = '9000'")
@@ -82,7 +82,7 @@ def test_statements_leave_nothing_on_the_session_and_outlive_its_reset(app):
             return connection.scalars(text(changed)).all()
 
     app.matcher.assert_bot({"id": "b"})
-    check_schema(app._outbox.db)
+    check_schema(app._parts.db)
     assert session_state() == []
     with app.engine.begin() as connection:
         connection.exec_driver_sql("DEALLOCATE ALL")

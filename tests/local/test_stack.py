@@ -110,6 +110,7 @@ def test_sigterm_ends_up_and_all_that_it_started(typed, scratch):
     assert gone(family)
 
 
+@pytest.mark.processes
 def test_a_failed_start_leaves_no_process(scratch):
     (scratch / "proj.py").write_text(
         "import sys, taskqueues\napp = taskqueues.App()\n"
@@ -121,6 +122,7 @@ def test_a_failed_start_leaves_no_process(scratch):
     assert left == []
 
 
+@pytest.mark.processes
 def test_the_demo(scratch):
     done = command("demo", env=os.environ | {"TMPDIR": str(scratch)})
     assert done.returncode == 0, done.stderr
@@ -133,6 +135,7 @@ def test_the_demo(scratch):
     assert list(scratch.iterdir()) == []
 
 
+@pytest.mark.processes
 def test_the_demo_on_dimension_sets_from_files(scratch):
     sets, bad = scratch / "sets.jsonl", scratch / "bad.jsonl"
     sets.write_text(

@@ -13,7 +13,6 @@ from sqlalchemy import event, text
 
 from taskqueues.dimensions import normalise_bot
 from taskqueues.local.demo.stage import satisfies
-from taskqueues.matching.tidy import tidy
 from tests.support import in_parallel, until
 
 IDS = ["b1", "b2", "b3"]
@@ -69,7 +68,7 @@ def test_any_sequence(app, world):
         @rule(pick=st.integers(2, 4))
         def expire_some_and_tidy(self, pick):
             expire(world, f"id % {pick} = 0")
-            tidy(world.outbox)
+            world.tidy()
 
         def teardown(self):
             world.drain_scans()
@@ -99,7 +98,7 @@ def test_real_concurrent_transactions(app, world):
                         world.run_scan(scan)
                 case "x":
                     expire(world, f"id % 3 = {rng.randrange(3)}")
-                    tidy(world.outbox)
+                    world.tidy()
                 case "l":
                     app.matcher.cleanup_after_bot(rng.choice(IDS))
 
@@ -166,7 +165,7 @@ def test_a_queue_tidied_and_made_again_during_a_poll_keeps_its_match(app, world)
     world.drain_scans()
     expire(world)
     with paused(app, lambda: app.matcher.assert_bot({**bot, "new": 1}), after="FOR UPDATE"):
-        assert tidy(world.outbox).queues == 1
+        assert world.tidy().queues == 1
         app.matcher.assert_task({"os": "a"})
     world.drain_scans()
     assert len(world.stored_matches()) == 1
@@ -184,7 +183,7 @@ def test_a_queue_and_a_bot_that_commit_together_meet(app, world):
 def test_tidy_checks_again_under_lock(app, world):
     app.matcher.assert_task({"os": "a"})
     expire(world)
-    with paused(app, lambda: tidy(world.outbox), after="SELECT expires_at, id"):
+    with paused(app, lambda: world.tidy(), after="SELECT expires_at, id"):
         app.matcher.assert_task({"os": "a"})
     assert world.count("queues") == 1
 
@@ -200,7 +199,7 @@ def test_a_deadlock_victim_is_run_again(world):
             if name == order[0] and tries.count(order) == 1:
                 both_hold_one.wait(60)
 
-    transact = world.outbox.db.transact
+    transact = world.db.transact
     in_parallel(*[lambda o=order: transact(lambda c: bump(c, o)) for order in ("ab", "ba")])
     assert len(tries) > 2
     assert world.sql("SELECT value FROM counters") == [(2,), (2,)]

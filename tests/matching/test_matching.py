@@ -6,7 +6,6 @@ from sqlalchemy import event
 
 from taskqueues import App, Slice, TaskQueuesError
 from taskqueues.matching.identity import Needs
-from taskqueues.matching.tidy import tidy
 from tests import project
 from tests.support import frozen, in_parallel, until
 
@@ -184,11 +183,11 @@ def test_tidy_removes_expired_queues_their_keys_and_dead_bots(app, world, config
     world.redis.lpush(name, "left over")
     world.redis.lpush(f"{name}\x06\x166", "left over")
     world.drain_scans()
-    assert tidy(world.outbox) == (0, 0)
+    assert world.tidy() == (0, 0)
 
     world.advance(5 * HOUR)
     assert app.matcher.assert_bot({**BOT, "id": 0, "n": 0}) == []
-    assert tidy(world.outbox) == (5, 4)
+    assert world.tidy() == (5, 4)
     assert (world.count("queues"), world.count("bots"), world.count("matches")) == (1, 1, 0)
     assert world.redis.keys("dim.*") == []
 
@@ -199,9 +198,9 @@ def test_tidy_waits_out_the_grace_and_spares_a_queue_with_a_job(app, world, conf
         app.matcher.assert_task({"os": os}, expiration=60)
     world.enqueue(project.add.s(1, 2), dimensions={"os": "used"})
     world.advance(60 + 250)
-    assert tidy(world.outbox).queues == 0
+    assert world.tidy().queues == 0
     world.advance(100)
-    assert tidy(world.outbox).queues == 1
+    assert world.tidy().queues == 1
     assert app.matcher.assert_bot({"id": "b", "os": "used"}) == [Needs.of({"os": "used"}).number]
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from taskqueues.db.arrays import array_literal
 from taskqueues.messages.envelope import message_of
 from taskqueues.store.ids import new_id
+from taskqueues.store.records import Payload
 from tests.project import echo
 
 TEXT = st.text(st.sampled_from("\"\\{},' \n%:aé😀")) | st.sampled_from(["NULL", "null"])
@@ -18,7 +19,7 @@ TEXT = st.text(st.sampled_from("\"\\{},' \n%:aé😀")) | st.sampled_from(["NULL
 
 def headers_of(world, result):
     [row] = world.sql("SELECT * FROM taskqueues.jobs WHERE id = :id", id=result.id)
-    return message_of(row.id, row.task, row.envelope, row.body)[0]
+    return message_of(row)[0]
 
 
 @settings(max_examples=150)
@@ -39,7 +40,7 @@ def test_ids_are_version_7_uuids_in_order_of_time():
 
 def test_what_a_stored_envelope_implies_never_changes():
     stored = '{"headers":{"retries":2,"x":"y"},"properties":{"reply_to":"r"}}'
-    assert message_of("id", "task", stored, '[[1,"a"],{"k":null},{}]') == (
+    assert message_of(Payload("id", "task", stored, '[[1,"a"],{"k":null},{}]')) == (
         {
             **{"lang": "py", "task": "task", "id": "id", "root_id": "id", "retries": 2, "x": "y"},
             **{"timelimit": [None, None], "replaced_task_nesting": 0, "stamps": {}},

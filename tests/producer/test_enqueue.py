@@ -28,13 +28,13 @@ def nested(depth):
     return value
 
 
-def test_one_insert_on_the_callers_transaction_and_no_call_to_redis(app, world):
+def test_one_statement_on_the_callers_transaction_and_no_call_to_redis(app, world):
     connections = world.redis.info("stats")["total_connections_received"]
     statements = []
     with app.engine.connect() as connection:
         event.listen(connection, "before_cursor_execute", lambda *a: statements.append(a[2]))
         result = enqueue(connection, add.s(1, 2), dimensions={"os": "Linux"}, countdown=5)
-        assert [statement.split()[0] for statement in statements] == ["INSERT"]
+        assert len(statements) == 1
         with pytest.raises(JobNotFound):
             world.job(result)
         enqueue(connection, chord([add.s(1, 2), add.s(3, 4)], project.total.s()))

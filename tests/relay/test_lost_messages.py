@@ -24,9 +24,10 @@ def test_the_broker_loses_everything(world, cluster, redis, how, count):
 
 def test_a_wipe_overrides_the_back_off_of_resends(world, cluster):
     cluster.relay()
+    until(lambda: world.redis.exists("taskqueues:epoch"))
     world.reach(effect.delay("x"), "queued")
     until(lambda: world.redis.llen("celery"))
-    world.sql("UPDATE taskqueues.jobs SET resends = 20")
+    world.sql("UPDATE taskqueues.live_jobs SET resends = 20")
     world.redis.delete("celery")
     throughout(3, lambda: not world.redis.llen("celery"))
     world.redis.flushall()
@@ -61,7 +62,7 @@ def test_a_countdown_outlives_a_redis_restart(world, cluster, redis):
     restart(redis)
     job = world.reach(result, "succeeded")
     assert job.started_at >= job.due_at
-    assert world.value("SELECT resends FROM taskqueues.jobs") == 0
+    assert world.value("SELECT attempts FROM taskqueues.jobs") == 1
     assert len(world.starts()) == 1
 
 
@@ -78,7 +79,7 @@ def test_enqueueing_while_redis_is_frozen(world, cluster, redis):
 
 def test_a_relay_that_died_between_taking_and_publishing(world, cluster):
     world.enqueue_all(effects(20))
-    assert len(lanes.take(world.outbox.db, lanes.pending_lanes(world.outbox.db), 10)) == 10
+    assert len(lanes.take(world.db, lanes.pending_lanes(world.db), 10)) == 10
     cluster.standard()
     world.all_ended()
     assert world.effects() == once_each(20)

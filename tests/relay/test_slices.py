@@ -6,8 +6,9 @@ import pytest
 
 from taskqueues import Slice, TaskQueuesError
 from taskqueues.matching.identity import Needs
-from taskqueues.matching.routes import Waiting
-from taskqueues.relay.admission import next_slice
+from taskqueues.matching.routes import route_by_slices
+from taskqueues.relay.deadlines import decide
+from taskqueues.store.deadlines import Overdue
 from tests.project import where
 from tests.support import PATIENCE, until
 
@@ -56,15 +57,15 @@ def test_slices(app, world, cluster):
         (2, 70, "abc", "expired"),
     ],
 )
-def test_deadlines_add_up_from_the_due_time(world, current, elapsed, served, expected):
+def test_deadlines_add_up_from_the_due_time(current, elapsed, served, expected):
     slices = [Slice({"os": os}, wait) for os, wait in zip("abc", (10, 20, 40), strict=True)]
     due = datetime(2030, 1, 1, tzinfo=UTC)
-    verdict = next_slice(
-        Waiting(world.outbox.router.route(None, slices).plan, current, due),
-        due + timedelta(seconds=elapsed),
-        lambda kind: kind.dimensions["os"][0] in served,
+    now, plan = due + timedelta(seconds=elapsed), route_by_slices(slices).plan
+    verdict = decide(
+        Overdue("id", 1, current, due, now, False, plan),
+        lambda needs: needs.dimensions["os"][0] in served,
     )
     if isinstance(expected, str):
-        assert verdict.state == expected
+        assert verdict.outcome == expected
     else:
         assert (verdict.slice, (verdict.deadline - due).seconds) == expected

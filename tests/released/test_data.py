@@ -12,6 +12,7 @@ from celery.exceptions import TaskRevokedError
 from celery.result import GroupResult
 
 from taskqueues.cursor import AlreadyCompleted
+from taskqueues.store.system import SYSTEM_QUEUES
 from tests.project import effect
 from tests.released.interface import printed
 from tests.support import PATIENCE, fetch, missing_from, until
@@ -74,7 +75,7 @@ def test_everything_runs_to_the_right_end(app, world, migrated, cluster, configu
     for gate in ("gate", "mended"):
         world.open(gate)
     cluster.relay()
-    cluster.plain_worker("w", "-Q", ",".join(["celery", "elsewhere", *app._system_queues]))
+    cluster.plain_worker("w", "-Q", ",".join(["celery", "elsewhere", *SYSTEM_QUEUES]))
     cluster.bot("quarantined", "id=quarantined", "os=late")
     cluster.bot("late", "os=late")
     for name in ("failed", "expired", "cancelled"):

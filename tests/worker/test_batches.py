@@ -27,7 +27,7 @@ def test_each_job_of_a_batch_keeps_its_own_state(app, world, cluster):
     until(lambda: world.redis.llen(queue) == 3)
     world.redis.lpush(queue, *world.redis.lrange(queue, 0, -1))
     app.jobs.cancel(results[4].id)
-    world.sql("UPDATE taskqueues.jobs SET body = '?' WHERE id = :id", id=results[5].id)
+    world.sql("UPDATE taskqueues.payloads SET body = '?' WHERE id = :id", id=results[5].id)
     cluster.bot("b", "os=a")
     world.all_ended()
 

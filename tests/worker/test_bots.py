@@ -3,7 +3,7 @@
 import json
 
 from taskqueues.matching.identity import Needs
-from taskqueues.matching.tidy import tidy
+from taskqueues.store.system import SYSTEM_QUEUES
 from tests.project import add, effect, where
 from tests.support import PATIENCE, restart, throughout, until
 from tests.test_dimensions import VECTORS
@@ -145,7 +145,7 @@ def test_after_three_quick_redis_restarts_workers_consume_only_their_matches(
     for os in "ab":
         assert world.enqueue(where.s(), dimensions={"os": os, "new": 1}).get(PATIENCE) == os
         assert consumed(app, os) == {Needs.of({"os": os, "new": n}).name for n in (None, 1)}
-    assert consumed(app, "w") == {"celery", *app._system_queues}
+    assert consumed(app, "w") == {"celery", *SYSTEM_QUEUES}
 
 
 def test_a_job_outwaits_its_queues_expiry(world, cluster):
@@ -155,7 +155,7 @@ def test_a_job_outwaits_its_queues_expiry(world, cluster):
     until(lambda: world.count("queues", "scanned"))
     relay.stop()
     world.advance(3 * 86_400)
-    assert tidy(world.outbox).queues == 0
+    assert world.tidy().queues == 0
     relay.start()
     cluster.bot("late", "os=rare")
     assert result.get(PATIENCE) == "late"

@@ -36,19 +36,23 @@ def test_garbled_messages_are_dropped_and_their_jobs_sent_again(world, cluster):
 
 
 def test_a_garbled_row_fails_alone(world, cluster):
-    routed = "queue = 'dim.x', route = "
+    routed = "queue = 'dim.x', routed = true"
     damage = [
-        "envelope = 'not JSON'",
-        "envelope = '[]'",
-        "body = 'not JSON'",
-        "body = '[1, 2]'",
-        f"{routed} '7'",
-        f"""{routed} '{{"dimensions": {{"pool": ["other"]}}}}'""",
-        """queue = '', slice = -1, review_at = now(), route = '{"slices": 1}'""",
+        ("envelope = 'not JSON'", None),
+        ("envelope = '[]'", None),
+        ("""envelope = '{"headers": {}, "properties": {"compression": "none such"}}'""", None),
+        ("body = 'not JSON'", None),
+        ("body = '[1, 2]'", None),
+        ("body = repeat('not JSON', 100)", None),
+        ("route = '7'", routed),
+        ("""route = '{"dimensions": {"pool": ["other"]}}'""", routed),
+        ("""route = '{"slices": 1}'""", "queue = '', slice = -1, deadline_at = now()"),
     ]
     bad = world.enqueue_all([effect.s("bad")] * len(damage))
-    for result, change in zip(bad, damage, strict=True):
-        world.sql(f"UPDATE taskqueues.jobs SET {change} WHERE id = :id", id=result.id)
+    for result, changes in zip(bad, damage, strict=True):
+        for table, change in zip(("payloads", "live_jobs"), changes, strict=True):
+            if change:
+                world.sql(f"UPDATE taskqueues.{table} SET {change} WHERE id = :id", id=result.id)
     world.enqueue_all(effects(10))
     cluster.standard()
     for result in bad:

@@ -181,7 +181,7 @@ def test_a_task_that_only_new_workers_know_survives_a_rolling_deploy(app, world,
 
 def test_a_worker_holds_one_connection_a_process_and_no_transaction(world, cluster, configure):
     cluster.relay().wait_ready()
-    url = world.outbox.settings.database_url + "&application_name=counted"
+    url = world.parts.settings.database_url + "&application_name=counted"
     cluster.bot("b", "os=a", options=["-c", "3"], env={"TASKQUEUES_DATABASE_URL": url})
     world.enqueue_all([effect.s(str(n), "gate") for n in range(3)], dimensions={"os": "a"})
     until(lambda: len(world.starts()) == 3)

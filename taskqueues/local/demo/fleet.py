@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from sqlalchemy.orm import Session
 
-from taskqueues._files import located, read_json_lines
+from taskqueues._files import Parsed, located, read_json_lines
 from taskqueues._text import printable
 from taskqueues.dimensions import Normalised, normalise_task
 from taskqueues.errors import TaskQueuesError
@@ -49,7 +48,7 @@ def run_fleet(console: Console, paths: Sequence[Path]) -> None:
     )
 
 
-def read_sets(paths: Sequence[Path]) -> dict[str, dict[str, Any]]:
+def read_sets(paths: Sequence[Path]) -> dict[str, Parsed]:
     """Read lines that are a dimension set, or that hold one under "dimensions"."""
     sets = {}
     for path in paths:

@@ -17,7 +17,7 @@ _INTERVAL = 1
 
 
 def show_periodic_work(stage: Stage) -> list[str | None]:
-    today = clock.now(app._outbox.db).astimezone(UTC)
+    today = clock.now(app._parts.db).astimezone(UTC)
     today = today.replace(hour=0, minute=0, second=0, microsecond=0)
     owed = [today - timedelta(days=ago) for ago in (3, 2, 1, 0)]
     app.cursors.set(_CURSOR, owed[0])
@@ -34,8 +34,8 @@ def show_periodic_work(stage: Stage) -> list[str | None]:
 
 def _show_cron(stage: Stage) -> str | None:
     def done() -> list[str]:
-        slots = reversed(list_slots(app._outbox.db, _CRON, 100))
-        return [slot["job_id"] for slot in slots if slot["state"] == "succeeded"]
+        slots = reversed(list_slots(app._parts.db, _CRON, 100))
+        return [str(slot["job_id"]) for slot in slots if slot["state"] == "succeeded"]
 
     stage.wait("the cron job", lambda: len(done()) >= 3)
     jobs = [app.jobs.get(job_id) for job_id in done()]

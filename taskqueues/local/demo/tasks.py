@@ -1,8 +1,8 @@
 """The demo's app. Its tasks keep their own record, apart from the library's."""
 
 from datetime import timedelta
-from typing import Any
 
+from celery import Task
 from sqlalchemy import Column, Integer, MetaData, Table, Text
 
 from taskqueues.app import App
@@ -22,7 +22,7 @@ runs = Table(
 
 
 @app.task(bind=True, name="demo.work", shared=False)  # type: ignore[untyped-decorator]
-def work(self: Any) -> None:
+def work(self: Task) -> None:
     worker = self.request.hostname.partition("@")[0]
     self.session.execute(runs.insert().values(job_id=self.request.id, note=worker))
 

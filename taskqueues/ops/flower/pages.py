@@ -1,8 +1,8 @@
 """The pages. Templates escape everything; `display` also takes out control characters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import asdict, dataclass
+from typing import ClassVar, TypedDict
 from urllib.parse import urlencode
 
 from flower.views import BaseHandler
@@ -13,13 +13,14 @@ from taskqueues._display import display
 from taskqueues._text import check_name, printable_lines
 from taskqueues.cron.report import list_crons
 from taskqueues.cursor.report import list_cursors
+from taskqueues.db.sql import Sql
 from taskqueues.errors import DatabaseUnavailable, JobNotFound, TaskQueuesError
 from taskqueues.matching.identity import filter_flats
-from taskqueues.matching.report import BOT_COUNT_LIMIT, list_bots
-from taskqueues.ops.explain import describe_job
+from taskqueues.matching.report import BOT_COUNT_LIMIT, Fleet
+from taskqueues.ops.explain import Explainer
+from taskqueues.ops.job import find_job, shown_fields
 from taskqueues.ops.sampler import HISTORY_POINTS, Sampler
 from taskqueues.ops.snapshot import with_workers
-from taskqueues.parts import Outbox
 from taskqueues.store.records import JobState
 from taskqueues.store.report import list_jobs
 from taskqueues.worker.options import parse_text
@@ -30,16 +31,23 @@ _LAST_PAGE = 2000
 
 @dataclass(frozen=True)
 class Site:
-    outbox: Outbox
+    db: Sql
+    fleet: Fleet
+    explainer: Explainer
     sampler: Sampler
     app_path: str
+
+
+class _Window(TypedDict):
+    limit: int
+    offset: int
 
 
 class Page(BaseHandler):  # type: ignore[misc]
     name: ClassVar[str]
     tab: ClassVar[str]
 
-    def load(self, site: Site, *path: str) -> dict[str, Any]:
+    def load(self, site: Site, *path: str) -> dict[str, object]:
         """Return the template's values. This runs in a thread."""
         return {}
 
@@ -69,11 +77,11 @@ class Page(BaseHandler):  # type: ignore[misc]
         return int(given)
 
     @property
-    def window(self) -> dict[str, Any]:
+    def window(self) -> _Window:
         """One row more than a page, to tell whether there is a next one."""
         return {"limit": _PAGE_SIZE + 1, "offset": (self.page - 1) * _PAGE_SIZE}
 
-    def paged(self, **lists: Sequence[Any]) -> dict[str, Any]:
+    def paged(self, **lists: Sequence[object]) -> dict[str, object]:
         more = any(len(rows) > _PAGE_SIZE for rows in lists.values())
         return {**{name: rows[:_PAGE_SIZE] for name, rows in lists.items()}, "more": more}
 
@@ -85,14 +93,15 @@ class Page(BaseHandler):  # type: ignore[misc]
 class QueuesPage(Page):
     name = tab = "queues"
 
-    def load(self, site: Site, *path: str) -> dict[str, Any]:
+    def load(self, site: Site, *path: str) -> dict[str, object]:
         snapshot = site.sampler.latest()
         if snapshot is None:
             raise DatabaseUnavailable(site.sampler.trouble or "The queues are being counted.")
         shown = snapshot.queues[self.window["offset"] :][: self.window["limit"]]
-        queues = with_workers(site.outbox, snapshot.roles, shown)
-        for queue in queues:
-            queue["chart"] = _chart([*site.sampler.history(queue["name"]), queue["waiting"]])
+        queues = [
+            {**asdict(queue), "chart": _chart([*site.sampler.history(queue.name), queue.waiting])}
+            for queue in with_workers(site.fleet, snapshot.roles, shown)
+        ]
         totals = snapshot.totals()
         return {
             **self.paged(queues=queues),
@@ -107,43 +116,47 @@ class QueuesPage(Page):
 class BotsPage(Page):
     name = tab = "bots"
 
-    def load(self, site: Site, *path: str) -> dict[str, Any]:
+    def load(self, site: Site, *path: str) -> dict[str, object]:
         flats = filter_flats(parse_text(self.text("has"))) if self.text("has") else []
-        return self.paged(bots=list_bots(site.outbox, flats, **self.window))
+        return self.paged(bots=site.fleet.bots(flats, **self.window))
 
 
 class JobsPage(Page):
     name = tab = "jobs"
 
-    def load(self, site: Site, *path: str) -> dict[str, Any]:
+    def load(self, site: Site, *path: str) -> dict[str, object]:
         states = {state.value: state for state in JobState}
         state, queue = self.text("state"), self.text("queue")
         if state and state not in states:
             raise TaskQueuesError(f"the state must be one of {', '.join(states)}")
         name = check_name(queue, "the queue") if queue else None
-        jobs = list_jobs(site.outbox.db, states.get(state), queue=name, **self.window)
-        return {**self.paged(jobs=jobs), "states": list(states)}
+        jobs = list_jobs(site.db, states.get(state), queue=name, **self.window)
+        return {**self.paged(jobs=list(map(asdict, jobs))), "states": list(states)}
 
 
 class JobPage(Page):
     name, tab = "job", "jobs"
 
-    def load(self, site: Site, *path: str) -> dict[str, Any]:
-        job, why = describe_job(site.outbox, path[0], site.app_path)
-        return {"error": printable_lines(job.pop("error") or ""), "job": job, "why": why}
+    def load(self, site: Site, *path: str) -> dict[str, object]:
+        job = find_job(site.db, path[0])
+        return {
+            "job": {name: value for name, value in shown_fields(job).items() if name != "error"},
+            "error": printable_lines(job.error or ""),
+            "why": site.explainer.job(job),
+        }
 
 
 class SchedulesPage(Page):
     name = tab = "schedules"
 
-    def load(self, site: Site, *path: str) -> dict[str, Any]:
-        db = site.outbox.db
+    def load(self, site: Site, *path: str) -> dict[str, object]:
+        db = site.db
         return self.paged(
             crons=list_crons(db, **self.window), cursors=list_cursors(db, **self.window)
         )
 
 
-def _chart(values: Sequence[int]) -> str:
+def _chart(values: Sequence[float]) -> str:
     """Return an SVG polyline's points in a box of 100 by 20, with the present at the right."""
     top, step = max(*values, 1), 100 / HISTORY_POINTS
     return " ".join(

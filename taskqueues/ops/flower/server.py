@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from celery import Celery
 from flower import command, urls
 from flower.app import Flower, rewrite_handler
 from prometheus_client import REGISTRY
@@ -15,11 +16,15 @@ from tornado.web import StaticFileHandler, url
 
 from taskqueues._text import first_line, show
 from taskqueues.broker import check_broker_url
+from taskqueues.db.sql import Sql
 from taskqueues.errors import TaskQueuesError
+from taskqueues.matching.report import Fleet
+from taskqueues.ops.explain import Explainer
 from taskqueues.ops.flower import pages
 from taskqueues.ops.metrics import Metrics
 from taskqueues.ops.sampler import Sampler
-from taskqueues.parts import Outbox
+from taskqueues.ops.snapshot import take_snapshot
+from taskqueues.settings import Settings
 
 READY = "Flower is at "
 
@@ -29,14 +34,14 @@ _OUR_PREFIX = "taskqueues-"
 options = tornado_options.options
 
 
-def serve(outbox: Outbox, app_path: str, argv: Sequence[str]) -> None:
+def serve(app: Celery, db: Sql, settings: Settings, app_path: str, argv: Sequence[str]) -> None:
     _read_options(argv)
-    check_broker_url(outbox.app)
-    sampler = Sampler(outbox)
-    site = pages.Site(outbox, sampler, app_path)
+    check_broker_url(app)
+    sampler = Sampler(lambda: take_snapshot(db, settings))
+    site = pages.Site(db, Fleet(db, settings), Explainer(db, settings, app_path), sampler, app_path)
     loader = _Templates(urls.settings["template_path"])
     flower = Flower(
-        capp=outbox.app, options=options, template_loader=loader, taskqueues=site, **urls.settings
+        capp=app, options=options, template_loader=loader, taskqueues=site, **urls.settings
     )
     routes = [
         *(url(pattern, page, name=_OUR_PREFIX + page.name) for pattern, page in pages.ROUTES),

@@ -7,14 +7,13 @@ disk, and so serialise all producers. A thread sends it afterwards, on a connect
 import logging
 import threading
 import time
-from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection, event
 
 from taskqueues._forks import reset_after_fork
-from taskqueues.db.engine import Database
 from taskqueues.db.prepared import Prepared
+from taskqueues.db.sql import Sql
 
 CHANNEL = "taskqueues"
 
@@ -40,9 +39,8 @@ _News = set[tuple[str | None, str]]
 
 
 class Waker:
-    def __init__(self, db: Database, *, enabled: bool) -> None:
+    def __init__(self, db: Sql) -> None:
         self._db = db
-        self._enabled = enabled
         self.after_fork()
         reset_after_fork(self)
 
@@ -52,10 +50,12 @@ class Waker:
         self._news: _News = set()
         self._uncommitted: WeakKeyDictionary[Connection, tuple[str, set[str]]] = WeakKeyDictionary()
 
-    def wake(self, queues: Iterable[str], xid: str | None = None) -> None:
+    def wake(self, queues: set[str], xid: str | None = None) -> None:
+        if not queues:
+            return
         with self._changed:
             self._news.update((xid, queue) for queue in queues)
-            if self._news and self._thread is None:
+            if self._thread is None:
                 self._thread = threading.Thread(
                     target=self._run, name="taskqueues-waker", daemon=True
                 )
@@ -63,8 +63,7 @@ class Waker:
             self._changed.notify()
 
     def wake_after_commit(self, connection: Connection, xid: str, queues: set[str]) -> None:
-        if not self._enabled:
-            return
+        """Wake the relays if, and when, a caller commits its own transaction `xid`."""
         known = self._uncommitted.get(connection)
         if known is None:
             event.listen(connection, "commit", self._on_commit)
@@ -107,8 +106,8 @@ class Waker:
     def _send(self, news: _News) -> None:
         for tries in range(_COMMIT_TRIES):
             xids, queues = zip(*news, strict=True)
-            rows = self._db.execute(_NOTIFY, xids=list(xids), queues=list(queues))
-            news = {(row.xid, row.queue) for row in rows if row.status == "in progress"}
+            rows = self._db.fetch(_NOTIFY, {"xids": xids, "queues": queues}).rows
+            news = {(xid, queue) for xid, queue, status, _ in rows if status == "in progress"}
             if not news:
                 return
             time.sleep(_COMMIT_PAUSE * 1.6**tries)

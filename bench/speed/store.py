@@ -1,0 +1,67 @@
+"""PostgreSQL's part alone: what a job's changes of state cost, and what an upgrade does."""
+
+import os
+import time
+import uuid
+from contextlib import closing
+from pathlib import Path
+
+import psycopg2
+
+from bench.speed import ours
+from bench.speed.rig import Figures, Rig, medians
+from taskqueues import App, enqueue_many
+from taskqueues.store import lanes
+from taskqueues.store.records import Delivery, Ending, Outcome, Result
+
+_JOBS, _SET = 30_000, 100
+_DUMP = Path(__file__).parents[2] / "tests/released/r0003/dump.sql"
+_MORE_OLD_JOBS = """
+    INSERT INTO taskqueues.jobs (id, task, state, envelope, body, queue, priority, due_at, ended_at)
+    SELECT gen_random_uuid(), task, state, envelope, body, queue, priority, due_at, ended_at
+    FROM taskqueues.jobs, generate_series(1, 500000) WHERE id IN ('succeeded', 'delayed')
+"""
+
+
+def _run_through(rig: Rig, argument: str) -> tuple[float, float]:
+    """Return the microseconds and the bytes of WAL to publish, claim and settle one job."""
+    db, store = ours.app._parts.db, ours.app._parts.worker_store
+    with ours.app.engine.begin() as connection:
+        enqueue_many(connection, [ours.single.s(argument)] * _JOBS)
+    position, began = rig.sql("SELECT pg_current_wal_insert_lsn()"), time.perf_counter()
+    while jobs := lanes.take(db, [lanes.Lane("celery", 0)], _SET):
+        ids, token = [job.id for job in jobs], str(uuid.uuid4())
+        store.claim(Delivery(ids, [job.generation for job in jobs], token, "w", is_batch=True))
+        done = Ending("", Outcome.SUCCEEDED, result=Result("SUCCESS"), traced=True)
+        store.finish(token, [done._replace(id=job_id) for job_id in ids])
+    spent = time.perf_counter() - began
+    return spent * 1e6 / _JOBS, float(
+        rig.sql(f"SELECT pg_current_wal_insert_lsn() - '{position}'")
+    ) / _JOBS
+
+
+def tables(rig: Rig) -> Figures:
+    rig.stack.retire(rig.stack.roles)
+    small, large = "", os.urandom(600).hex()
+    return {
+        "microseconds a job": medians(
+            small=lambda: _run_through(rig, small)[0], large=lambda: _run_through(rig, large)[0]
+        ),
+        "WAL bytes a job": medians(
+            small=lambda: _run_through(rig, small)[1], large=lambda: _run_through(rig, large)[1]
+        ),
+    }
+
+
+def upgrade(rig: Rig) -> Figures:
+    assert rig.stack.postgres
+    rig.sql("CREATE DATABASE released")
+    url = rig.stack.postgres.url("released")
+    with closing(psycopg2.connect(url)) as connection, connection:
+        connection.cursor().execute(_DUMP.read_text() + _MORE_OLD_JOBS)
+    with App(database_url=url, set_as_current=False) as app:
+        began = time.perf_counter()
+        app._migrate()
+        return {
+            "seconds to migrate a million jobs, half of them ended": time.perf_counter() - began
+        }

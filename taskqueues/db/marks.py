@@ -1,0 +1,41 @@
+"""Marking a transaction with its lease, so that it can be disconnected once that lease is lost.
+
+It could commit nothing by then, but its locks would block the successor. The mark is an advisory
+lock on two keys: what kind of lease it is, and a hash of the lease's token.
+"""
+
+from enum import IntEnum
+
+from sqlalchemy import TextClause, text
+
+from taskqueues.db.sql import BY_INDEX, Transaction
+
+
+class Mark(IntEnum):
+    JOB = int.from_bytes(b"tqjb")
+    CURSOR = int.from_bytes(b"tqcu")
+
+
+# READ COMMITTED, because heartbeats change the row that this transaction must update at its end.
+_MARK = text("""
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    SELECT pg_advisory_xact_lock_shared(:mark, hashtext(:token))
+""")
+
+
+def mark_transaction(transaction: Transaction, mark: Mark, token: str | None) -> None:
+    """This must be the transaction's first statement. Without a token it leaves no mark."""
+    transaction.execute(_MARK, mark=mark.value, token=token)
+
+
+def disconnecting(mark: Mark, condition: str) -> TextClause:
+    """Return a statement that ends the marked `backend`s whose `held` lock meets a condition."""
+    # Another database user's backend could not be signalled.
+    return text(f"""{BY_INDEX}
+        WITH marked AS MATERIALIZED (
+            SELECT held.pid FROM pg_locks AS held JOIN pg_stat_activity AS backend USING (pid)
+            WHERE held.locktype = 'advisory' AND held.classid = {mark.value} AND held.objsubid = 2
+                AND backend.datname = current_database() AND pg_has_role(backend.usesysid, 'USAGE')
+                AND {condition})
+        SELECT pg_terminate_backend(pid) FROM marked
+    """)

@@ -1,0 +1,236 @@
+"""Split a job's row into its payload, a narrow live row and an end row, and record attempts.
+
+The old table becomes `payloads` in place, so the arguments are not copied. A view takes its name,
+and lets producers of revision 0003 go on enqueueing and reading results. It refuses every UPDATE,
+which is how that revision's relays and workers change a job.
+"""
+
+from alembic import op
+from sqlalchemy import text
+
+from taskqueues._text import printable
+from taskqueues.errors import TaskQueuesError
+
+revision = "0004"
+down_revision = "0003"
+
+# A process that still runs has kept a connection since before its last sign of life.
+_OLD_ROLES = text("""
+    SELECT DISTINCT who FROM (
+        SELECT 'a ' || role || ' on ' || host AS who, seen_at FROM taskqueues.presence
+        WHERE role <> 'beat' AND alive_until > taskqueues.now()
+        UNION ALL
+        SELECT 'the worker ' || node, seen_at FROM taskqueues.bots
+        WHERE node IS NOT NULL AND seen_at > taskqueues.now() - interval '90 seconds'
+        UNION ALL
+        SELECT 'the worker ' || worker, started_at FROM taskqueues.jobs
+        WHERE state = 'running' AND lease_expires_at > taskqueues.now()) AS sign
+    WHERE seen_at >= (
+        SELECT min(coalesce(backend_start, '-infinity')) FROM pg_stat_activity
+        WHERE datname = current_database() AND usesysid IS NOT NULL AND pid <> pg_backend_pid())
+    ORDER BY who LIMIT 5
+""")
+
+_TABLES = """
+INSERT INTO taskqueues.revisions VALUES ('0004', '0004');
+
+ALTER TABLE taskqueues.jobs RENAME TO payloads;
+ALTER TABLE taskqueues.payloads RENAME CONSTRAINT jobs_pkey TO payloads_pkey;
+ALTER SEQUENCE taskqueues.tickets RENAME TO generations;
+ALTER TABLE taskqueues.presence ADD COLUMN trouble text;
+
+CREATE TABLE taskqueues.live_jobs (
+    generation bigint NOT NULL DEFAULT nextval('taskqueues.generations'),
+    due_at timestamptz NOT NULL,
+    expires_at timestamptz,
+    deadline_at timestamptz,
+    resume_at timestamptz,
+    queued_at timestamptz,
+    unknown_since timestamptz,
+    started_at timestamptz,
+    lease_expires_at timestamptz,
+    token uuid,
+    bytes integer NOT NULL,
+    attempts integer NOT NULL DEFAULT 0,
+    lost integer NOT NULL DEFAULT 0,
+    setbacks integer NOT NULL DEFAULT 0,
+    resends integer NOT NULL DEFAULT 0,
+    priority smallint NOT NULL,
+    batch_size smallint NOT NULL,
+    slice smallint,
+    routed boolean NOT NULL,
+    revived boolean NOT NULL DEFAULT false,
+    renewed boolean NOT NULL DEFAULT false,
+    worker_stopping boolean NOT NULL DEFAULT false,
+    id text COLLATE "C" NOT NULL,
+    task text COLLATE "C" NOT NULL,
+    queue text COLLATE "C" NOT NULL,
+    key_digest text COLLATE "C",
+    worker text,
+    status text,
+    result text,
+    error text,
+    CONSTRAINT live_jobs_lease CHECK (CASE
+        WHEN token IS NULL THEN lease_expires_at IS NULL AND NOT renewed
+        ELSE num_nulls(lease_expires_at, queued_at) + num_nonnulls(key_digest, deadline_at) = 0 END)
+) WITH (
+    fillfactor = 50,
+    autovacuum_vacuum_scale_factor = 0.02,
+    autovacuum_vacuum_threshold = 5000,
+    autovacuum_vacuum_cost_delay = 1
+);
+INSERT INTO taskqueues.live_jobs (
+    generation, due_at, expires_at, deadline_at, queued_at, unknown_since, started_at,
+    lease_expires_at, token, bytes, attempts, lost, resends, priority, batch_size, slice, routed,
+    revived, id, task, queue, key_digest, worker, status, result, error)
+SELECT ticket, due_at, expires_at, review_at,
+    CASE WHEN state <> 'pending' THEN coalesce(queued_at, due_at) END, unknown_since, started_at,
+    CASE WHEN state = 'running' THEN lease_expires_at END, token,
+    octet_length(envelope) + octet_length(body), attempts, lost, resends, priority,
+    CASE WHEN lost > 0 THEN 1 ELSE batch_size END, slice, route IS NOT NULL,
+    revived, id, task, queue, key_digest, worker, status, result, error
+FROM taskqueues.payloads WHERE ended_at IS NULL;
+ALTER TABLE taskqueues.live_jobs ADD PRIMARY KEY (id);
+CREATE INDEX live_jobs_pending ON taskqueues.live_jobs (queue, priority, due_at, generation)
+    WHERE queued_at IS NULL;
+CREATE INDEX live_jobs_sent ON taskqueues.live_jobs (renewed, queue, priority, queued_at)
+    WHERE queued_at IS NOT NULL;
+CREATE INDEX live_jobs_deadline ON taskqueues.live_jobs (deadline_at) WHERE deadline_at IS NOT NULL;
+CREATE UNIQUE INDEX live_jobs_key ON taskqueues.live_jobs (key_digest) WHERE key_digest IS NOT NULL;
+
+CREATE TABLE taskqueues.ended_jobs (
+    due_at timestamptz NOT NULL,
+    expires_at timestamptz,
+    started_at timestamptz,
+    ended_at timestamptz NOT NULL,
+    token uuid,
+    attempts integer NOT NULL,
+    lost integer NOT NULL,
+    slice smallint,
+    id text COLLATE "C" NOT NULL,
+    task text COLLATE "C" NOT NULL,
+    queue text COLLATE "C" NOT NULL,
+    state text COLLATE "C" NOT NULL,
+    outcome text,
+    worker text,
+    status text,
+    result text,
+    error text,
+    CONSTRAINT ended_jobs_state CHECK (
+        state = ANY('{succeeded,failed,expired,no_resource,cancelled}'))
+) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_threshold = 5000);
+-- An expired job was waiting when it ended. Of a cancelled one the old row does not tell.
+INSERT INTO taskqueues.ended_jobs
+SELECT due_at, expires_at, started_at, ended_at, token, attempts, lost, slice, id, task, queue,
+    state, CASE WHEN attempts > 0 AND state IN ('succeeded', 'failed') THEN state END,
+    worker, status, result, error
+FROM taskqueues.payloads WHERE ended_at IS NOT NULL;
+ALTER TABLE taskqueues.ended_jobs ADD PRIMARY KEY (id);
+CREATE INDEX ended_jobs_time ON taskqueues.ended_jobs (state, ended_at);
+
+CREATE TABLE taskqueues.attempts (
+    job_id text COLLATE "C",
+    number integer,
+    worker text NOT NULL,
+    started_at timestamptz NOT NULL,
+    ended_at timestamptz NOT NULL,
+    outcome text NOT NULL,
+    error text,
+    PRIMARY KEY (job_id, number)
+);
+
+ALTER TABLE taskqueues.payloads
+    DROP CONSTRAINT jobs_priority,
+    DROP state, DROP key_digest, DROP queue, DROP slice, DROP ticket, DROP due_at, DROP expires_at,
+    DROP review_at, DROP queued_at, DROP resends, DROP unknown_since, DROP revived, DROP token,
+    DROP lease_expires_at, DROP worker, DROP attempts, DROP lost, DROP status, DROP result,
+    DROP error, DROP started_at, DROP ended_at,
+    RESET (fillfactor, autovacuum_vacuum_cost_delay),
+    SET (autovacuum_vacuum_scale_factor = 0.05);
+ANALYZE taskqueues.live_jobs, taskqueues.ended_jobs;
+"""
+
+# FOR SHARE is refused on the nullable side of a join, but passes over the tables of a WITH clause.
+_VIEW = """
+CREATE VIEW taskqueues.jobs AS
+WITH live AS NOT MATERIALIZED (SELECT * FROM taskqueues.live_jobs),
+    ended AS NOT MATERIALIZED (SELECT * FROM taskqueues.ended_jobs)
+SELECT payload.id, payload.task,
+    CASE WHEN live.id IS NULL THEN ended.state WHEN live.token IS NOT NULL THEN 'running'
+        WHEN live.queued_at IS NOT NULL THEN 'queued' ELSE 'pending' END AS state,
+    payload.envelope, payload.body, payload.on_end, payload.priority, payload.batch_size,
+    payload.route, payload.created_at, live.key_digest, live.generation AS ticket,
+    live.deadline_at AS review_at, live.queued_at, live.resends, live.unknown_since, live.revived,
+    live.lease_expires_at, ended.ended_at,
+    coalesce(live.queue, ended.queue) AS queue,
+    coalesce(live.slice, ended.slice) AS slice,
+    coalesce(live.due_at, ended.due_at) AS due_at,
+    coalesce(live.expires_at, ended.expires_at) AS expires_at,
+    coalesce(live.token, ended.token) AS token,
+    coalesce(live.worker, ended.worker) AS worker,
+    coalesce(live.attempts, ended.attempts) AS attempts,
+    coalesce(live.lost, ended.lost) AS lost,
+    coalesce(live.status, ended.status) AS status,
+    coalesce(live.result, ended.result) AS result,
+    coalesce(live.error, ended.error) AS error,
+    coalesce(live.started_at, ended.started_at) AS started_at
+FROM taskqueues.payloads AS payload
+LEFT JOIN live ON live.id = payload.id LEFT JOIN ended ON ended.id = payload.id;
+
+CREATE FUNCTION taskqueues.write_as_0003() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF TG_OP = 'INSERT' THEN
+        PERFORM FROM taskqueues.add_jobs(CAST(json_build_array(json_build_object(
+            'id', NEW.id, 'task', NEW.task, 'envelope', NEW.envelope, 'body', NEW.body,
+            'key_digest', NEW.key_digest, 'on_end', NEW.on_end, 'queue', NEW.queue,
+            'priority', NEW.priority, 'batch_size', NEW.batch_size, 'eta', NEW.due_at,
+            'route', CAST(NEW.route AS text), 'expires_at', NEW.expires_at)) AS text), true)
+        WHERE merged_ids IS NULL AND taken_id IS NULL;
+        RETURN CASE WHEN FOUND THEN NEW END;
+    ELSIF TG_OP = 'DELETE' THEN
+        IF OLD.ended_at IS NULL THEN
+            DELETE FROM taskqueues.live_jobs WHERE id = OLD.id;
+        ELSE
+            DELETE FROM taskqueues.ended_jobs WHERE id = OLD.id;
+        END IF;
+        IF NOT FOUND THEN
+            RETURN NULL;
+        END IF;
+        DELETE FROM taskqueues.attempts WHERE job_id = OLD.id;
+        DELETE FROM taskqueues.payloads WHERE id = OLD.id;
+        RETURN OLD;
+    END IF;
+    RAISE 'this release of taskqueues is too old to change jobs in this database; upgrade it';
+END $$;
+CREATE TRIGGER write_as_0003 INSTEAD OF INSERT OR UPDATE OR DELETE ON taskqueues.jobs
+    FOR EACH ROW EXECUTE FUNCTION taskqueues.write_as_0003();
+"""
+
+# Whoever had a right on the one table has it on all that take its place.
+_GRANTS = """
+DO $$
+DECLARE
+    granted record;
+BEGIN
+    FOR granted IN
+        SELECT privilege_type AS what,
+            coalesce(CAST(CAST(nullif(grantee, 0) AS regrole) AS text), 'PUBLIC') AS who
+        FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+        WHERE oid = CAST('taskqueues.payloads' AS regclass)
+    LOOP
+        EXECUTE 'GRANT ' || granted.what || ' ON taskqueues.jobs, taskqueues.live_jobs, '
+            || 'taskqueues.ended_jobs, taskqueues.attempts TO ' || granted.who;
+    END LOOP;
+END $$
+"""
+
+
+def upgrade() -> None:
+    if alive := op.get_bind().scalars(_OLD_ROLES).all():
+        raise TaskQueuesError(
+            f"relays and workers of the older release cannot use the new tables, and some are "
+            f"alive ({printable(', '.join(alive))}); stop them and migrate again. One that was "
+            "killed counts as alive for up to 90 seconds"
+        )
+    for statements in (_TABLES, _VIEW, _GRANTS):
+        op.execute(statements)

@@ -1,0 +1,76 @@
+"""Running statements, and reading their rows as typed values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from sqlalchemy import Connection, TextClause
+
+from taskqueues.db.prepared import Fetched, Prepared
+
+K = TypeVar("K")
+R = TypeVar("R")
+
+Statement = TextClause | Prepared
+
+# Put before a statement on a queue table. Such a table fills and empties faster than it is
+# analysed, so the planner's estimates are wrong; only a plain index scan stays cheap regardless.
+NO_BITMAPS = "SET LOCAL enable_bitmapscan = off;"
+BY_INDEX = f"SET LOCAL enable_seqscan = off; SET LOCAL jit = off; {NO_BITMAPS}"
+# Put before a join on a key: one probe of the index for each row, never a walk along all of it.
+BY_PROBES = f"{BY_INDEX} SET LOCAL enable_mergejoin = off; SET LOCAL enable_hashjoin = off;"
+
+
+class Sql(ABC):
+    """Somewhere to run statements: a `Transaction`, or a `Database`, where each commits alone."""
+
+    @abstractmethod
+    def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched: ...
+
+    @abstractmethod
+    def wake_relays(self, queues: set[str]) -> None:
+        """Tell relays that these queues have work, once what has been written is committed."""
+
+    def execute(self, statement: Statement, /, **params: object) -> int:
+        """Return how many rows the statement returned."""
+        return len(self.fetch(statement, params).rows)
+
+    def rows(self, kind: Callable[..., R], statement: Statement, /, **params: object) -> list[R]:
+        """Make a `kind` of each row, whose columns have the names of its fields."""
+        names, rows = self.fetch(statement, params)
+        if getattr(kind, "_fields", None) == names:
+            return [kind(*row) for row in rows]
+        return [kind(**dict(zip(names, row, strict=True))) for row in rows]
+
+    def row(self, kind: Callable[..., R], statement: Statement, /, **params: object) -> R | None:
+        return next(iter(self.rows(kind, statement, **params)), None)
+
+    def values(self, _kind: type[R], statement: Statement, /, **params: object) -> list[R]:
+        """Return the first column."""
+        return [row[0] for row in self.fetch(statement, params).rows]
+
+    def value(self, kind: type[R], statement: Statement, /, **params: object) -> R | None:
+        return next(iter(self.values(kind, statement, **params)), None)
+
+    def mapping(
+        self, _kind: type[dict[K, R]], statement: Statement, /, **params: object
+    ) -> dict[K, R]:
+        """Map the first column to the second."""
+        return {row[0]: row[1] for row in self.fetch(statement, params).rows}
+
+
+class Transaction(Sql):
+    """An open transaction. Whoever commits it then wakes the relays for `woken`."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.woken: set[str] = set()
+
+    def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
+        if isinstance(statement, Prepared):
+            params, statement = statement.with_literals(params), statement.whole
+        result = self._connection.execute(statement, params)
+        return Fetched(tuple(result.keys()), result.all()) if result.returns_rows else Fetched()
+
+    def wake_relays(self, queues: set[str]) -> None:
+        self.woken |= queues

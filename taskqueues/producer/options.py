@@ -1,0 +1,82 @@
+"""Checking the options of a call that become columns of its job."""
+
+import hashlib
+import json
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from celery import Task
+from celery.utils.time import maybe_make_aware
+
+from taskqueues._durations import CENTURY, DAY, to_seconds
+from taskqueues._text import show
+from taskqueues.errors import TaskQueuesError
+from taskqueues.messages.payload import Decoded
+from taskqueues.store.records import PRIORITIES
+
+_MAX_BATCH_SIZE = 500
+
+
+class Times(NamedTuple):
+    countdown: float | None
+    eta: datetime | None
+    expires_in: float | None
+    expires_at: datetime | None
+
+
+def take_times(task: Task | None, options: Decoded) -> Times:
+    """Take the times off the options. In the message, they would make workers hold or drop it."""
+    countdown, eta = options.pop("countdown", None), options.pop("eta", None)
+    expires = options.get("expires", getattr(task, "expires", None))
+    options["expires"] = None
+    for limit in ("time_limit", "soft_time_limit"):
+        if options.get(limit) is not None:
+            options[limit] = to_seconds(options[limit], limit)
+    relative = isinstance(expires, int | float | timedelta)
+    return Times(
+        countdown=max(to_seconds(countdown, "countdown", least=-CENTURY), 0) if countdown else None,
+        eta=None if countdown else _moment(eta, "eta"),
+        expires_in=to_seconds(expires, "expires", least=-CENTURY) if relative else None,
+        expires_at=None if relative else _moment(expires, "expires"),
+    )
+
+
+def digest_key(name: str, key: object) -> str | None:
+    if key is None:
+        return None
+    if not isinstance(key, str) or not key:
+        raise TaskQueuesError(f"key is {show(key)}; give a string that is not empty")
+    return hashlib.sha256(json.dumps([name, key]).encode()).hexdigest()
+
+
+def batch_size_for(task: Task | None, options: Decoded) -> int:
+    size = getattr(task, "batch_size", 1)
+    if isinstance(size, bool) or not isinstance(size, int) or not 1 <= size <= _MAX_BATCH_SIZE:
+        raise TaskQueuesError(f"batch_size is {show(size)}; give 1 to {_MAX_BATCH_SIZE}")
+    if task is None or size == 1:
+        return 1
+    # Celery applies limits to a message. A soft one would go off inside a job that is on time.
+    soft = options.get("soft_time_limit") or task.soft_time_limit
+    own_hard = options.get("time_limit") not in (None, task.time_limit)
+    return 1 if (soft and soft < DAY) or own_hard or task.rate_limit else size
+
+
+def lane_priority(priority: object) -> int:
+    if priority is None:
+        return 0
+    if isinstance(priority, bool) or not isinstance(priority, int):
+        raise TaskQueuesError(f"priority is {show(priority)}; give 0 (most urgent) to 9")
+    return min(max(priority, PRIORITIES[0]), PRIORITIES[-1])
+
+
+def _moment(value: object, name: str) -> datetime | None:
+    if value is None:
+        return None
+    try:
+        parsed = datetime.fromisoformat(value) if isinstance(value, str) else value
+    except ValueError:
+        parsed = None
+    if not isinstance(parsed, datetime) or not 1970 <= parsed.year < 9000:
+        raise TaskQueuesError(f"{name} is {show(value)}; give a datetime from 1970 to 8999")
+    aware: datetime = maybe_make_aware(parsed)  # as in Celery, a naive time is in UTC
+    return aware

@@ -1,0 +1,93 @@
+-- The one insert. It is a function, so that its plans are cached on the producer's own connection,
+-- and so that producers go on working when the tables change behind it. `migrate` installs this
+-- file after the last migration, so a change here needs a new revision.
+--
+-- `jobs` is a JSON list of objects with the fields of `NewJob`. A job whose key a waiting job holds
+-- is merged into that twin. An id is free again once its job has ended. If an id is taken, that job
+-- is passed over, or with `refuse_taken_ids` nothing is added. No conflict raises an error, since
+-- that would abort the caller's transaction.
+CREATE OR REPLACE FUNCTION taskqueues.add_jobs(
+    jobs text, refuse_taken_ids boolean,
+    OUT xid text, OUT merged_ids text[], OUT twin_ids text[], OUT taken_id text
+) LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    wanted json := CAST(jobs AS json);
+    added_ids text[];
+    reused_ids text[];
+    left_over json[];
+    again json[];
+    again_ids text[];
+    job json;
+    twin_id text;
+BEGIN
+    xid := pg_current_xact_id();
+    FOR round IN 1..100 LOOP
+        WITH given AS MATERIALIZED (
+            SELECT job.*, nextval('taskqueues.generations') AS generation,
+                greatest(taskqueues.now() + coalesce(countdown, 0) * interval '1 second', eta) AS due,
+                coalesce(taskqueues.now() + expires_in * interval '1 second', expires_at) AS expiry
+            FROM json_to_recordset(wanted) AS job (
+                id text, task text, envelope text, body text, queue text, route text,
+                priority smallint, batch_size smallint, key_digest text, on_end text,
+                countdown float8, eta timestamptz, expires_in float8, expires_at timestamptz)),
+        live AS (
+            INSERT INTO taskqueues.live_jobs (
+                id, task, key_digest, queue, priority, routed, slice, batch_size, bytes, generation,
+                due_at, expires_at, deadline_at)
+            SELECT id, task, key_digest, queue, coalesce(priority, 0), route IS NOT NULL,
+                CASE WHEN queue = '' THEN -1 END, coalesce(batch_size, 1),
+                octet_length(envelope) + octet_length(body), generation,
+                due, expiry, least(expiry, CASE WHEN queue = '' THEN due END)
+            FROM given ON CONFLICT DO NOTHING RETURNING id, generation),
+        stored AS (
+            INSERT INTO taskqueues.payloads (
+                id, task, envelope, body, on_end, priority, batch_size, route)
+            SELECT id, task, envelope, body, on_end, coalesce(priority, 0), coalesce(batch_size, 1),
+                CAST(route AS jsonb)
+            FROM given WHERE generation IN (SELECT generation FROM live)
+            ON CONFLICT DO NOTHING RETURNING id),
+        reused AS (SELECT id FROM live EXCEPT SELECT id FROM stored)
+        SELECT added_ids || ARRAY(SELECT id FROM stored), ARRAY(SELECT id FROM reused), ARRAY(
+            SELECT to_json(given) FROM given WHERE id IN (SELECT id FROM reused)
+                OR NOT EXISTS (SELECT FROM live WHERE live.generation = given.generation)
+            ORDER BY generation)
+        INTO added_ids, reused_ids, left_over;
+        IF cardinality(left_over) = 0 THEN
+            RETURN;
+        END IF;
+
+        -- These met the payload of a job that has ended. They come again once that is gone.
+        IF cardinality(reused_ids) > 0 THEN
+            DELETE FROM taskqueues.live_jobs WHERE id = ANY(reused_ids);
+        END IF;
+        again := NULL;
+        again_ids := NULL;
+        FOREACH job IN ARRAY left_over LOOP
+            -- The lock keeps the twin from being claimed before the caller's data is committed.
+            SELECT id INTO twin_id FROM taskqueues.live_jobs
+            WHERE key_digest = job ->> 'key_digest' FOR SHARE;
+            IF FOUND THEN
+                merged_ids := array_append(merged_ids, job ->> 'id');
+                twin_ids := array_append(twin_ids, twin_id);
+            ELSIF NOT EXISTS (SELECT FROM taskqueues.live_jobs WHERE id = job ->> 'id') THEN
+                again := array_append(again, job);
+                again_ids := array_append(again_ids, job ->> 'id');
+            ELSIF refuse_taken_ids THEN
+                DELETE FROM taskqueues.live_jobs WHERE id = ANY(added_ids);
+                DELETE FROM taskqueues.payloads WHERE id = ANY(added_ids);
+                taken_id := job ->> 'id';
+                RETURN;
+            END IF;
+        END LOOP;
+        IF again IS NULL THEN
+            RETURN;
+        END IF;
+
+        WITH ended AS (DELETE FROM taskqueues.ended_jobs WHERE id = ANY(again_ids) RETURNING id),
+        history AS (
+            DELETE FROM taskqueues.attempts WHERE job_id = ANY(ARRAY(SELECT id FROM ended)))
+        DELETE FROM taskqueues.payloads WHERE id = ANY(ARRAY(SELECT id FROM ended));
+        wanted := array_to_json(again);
+    END LOOP;
+    RAISE 'taskqueues has a payload without a job for one of the ids %', again_ids;
+END $$

@@ -1,0 +1,73 @@
+"""All that a worker asks of the store."""
+
+from collections.abc import Collection, Sequence
+
+from taskqueues.db.engine import Database
+from taskqueues.db.fenced import FencedSession
+from taskqueues.db.marks import Mark
+from taskqueues.db.sql import Transaction
+from taskqueues.settings import Settings
+from taskqueues.store import leases, presence, queues
+from taskqueues.store.add import Writes, write
+from taskqueues.store.claim import claim
+from taskqueues.store.conclude import conclude, conclude_waiting
+from taskqueues.store.records import Claim, Delivery, Ending, Outcome, Result
+
+__all__ = ["WorkerStore", "Writes"]
+
+
+class WorkerStore:
+    def __init__(self, db: Database, settings: Settings) -> None:
+        self._db = db
+        self._settings = settings
+        self.database_url = db.url
+
+    def claim(self, delivery: Delivery) -> list[Claim]:
+        return claim(self._db, delivery, self._settings.lease_seconds)
+
+    def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> set[str]:
+        """Return the tokens of the deliveries that still hold a job, or can still claim one."""
+        return leases.renew(self._db, deliveries, self._settings.lease_seconds, stopping=stopping)
+
+    def session(self, token: str | None) -> FencedSession:
+        return FencedSession(self._db, token, Mark.JOB)
+
+    def finish(self, token: str, endings: Sequence[Ending]) -> set[str]:
+        """End jobs that have nothing else to commit. Return the ids of those that were ours."""
+        return conclude(self._db, self._settings, endings, token)
+
+    def settle(
+        self, token: str, ending: Ending, writes: Writes, session: FencedSession | None = None
+    ) -> bool:
+        """Commit an attempt's end with all that it wrote and sent, if the job is still ours."""
+
+        def fenced(transaction: Transaction) -> bool:
+            if not conclude(transaction, self._settings, [ending], token):
+                return False
+            # Callbacks that several jobs share can have one id; that must not undo this job.
+            write(transaction, writes, refuse_taken_ids=False)
+            return True
+
+        return session.commit_if(fenced) if session else self._db.transact(fenced)
+
+    def abandon(
+        self, delivery: Delivery, outcome: Outcome, error: str, result: Result | None = None
+    ) -> None:
+        """Say what became of a message whose jobs, claimed or not, no run will settle."""
+        endings = [Ending(job_id, outcome, error, result) for job_id in delivery.ids]
+
+        def work(transaction: Transaction) -> None:
+            conclude(transaction, self._settings, endings, delivery.token)
+            if outcome != Outcome.FAILED:  # only an attempt can fail
+                conclude_waiting(transaction, self._settings, endings, delivery.generations)
+
+        self._db.transact(work)
+
+    def queues_with_messages(self, names: Sequence[str]) -> set[str]:
+        return queues.with_messages(self._db, names)
+
+    def report_alive(self, consumed: Sequence[str]) -> None:
+        presence.report(self._db, presence.WORKER, self._settings.presence_seconds, consumed)
+
+    def report_gone(self) -> None:
+        presence.leave(self._db, presence.WORKER)

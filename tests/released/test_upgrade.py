@@ -1,0 +1,131 @@
+"""The released code itself, taken from git, beside this code during an upgrade."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from taskqueues.local.child import stop_all
+from tests.support import PATIENCE, ROOT, Cluster, command, until
+
+RELEASE = "d4d1e24"
+
+PRODUCER = """
+import sys
+from celery import chord
+from taskqueues import Slice, enqueue, enqueue_many
+from tests.project import add, app, effect, total
+
+print(app.jobs.get(effect.delay("before").id).state, flush=True)
+sys.stdin.readline()
+with app.engine.begin() as connection:
+    first = enqueue(connection, effect.s("keyed"), key="k")
+    assert enqueue(connection, effect.s("merged"), key="k").id == first.id
+    enqueue_many(connection, [effect.s(f"many {n}") for n in range(2)], countdown=0.1)
+    enqueue(connection, effect.s("sliced"), slices=[Slice({"os": "a"}, 600, True)])
+    summed = enqueue(connection, chord([add.s(1, 2), add.s(3, 4) | add.s(5)], total.s()))
+with app.engine.connect() as connection:
+    enqueue(connection, effect.s("rolled back"))
+for call in (lambda: add.apply_async((1, 2), task_id=first.id), lambda: app.jobs.cancel(first.id)):
+    try:
+        call()
+    except Exception as error:
+        print(str(error).splitlines()[0], flush=True)
+print(summed.get(60), first.get(60), app.jobs.get(first.id).state, flush=True)
+print(add.apply_async((1, 2), task_id=first.id).get(60), flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """A folder with the released package, and the project of its tests."""
+    archive = subprocess.run(
+        ["git", "archive", RELEASE, "taskqueues", "tests"], cwd=ROOT, capture_output=True
+    )
+    if archive.returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("the git history is not here")
+    folder = tmp_path_factory.mktemp("released")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
+
+
+@pytest.fixture
+def database_url(make_database, released):
+    url = make_database("template0")
+    env = os.environ | {"TASKQUEUES_DATABASE_URL": url}
+    assert "0003" in command("migrate", cwd=released, env=env).stdout
+    return url
+
+
+@pytest.fixture
+def old_cluster(cluster, released):
+    old = Cluster(
+        "tests.project", cluster.folder, {"PYTHONPATH": str(released), "PYTHONSAFEPATH": "1"}
+    )
+    old.roles = cluster.roles
+    return old
+
+
+def test_an_old_producer_with_its_own_grants_outlives_the_migration(world, cli, cluster, released):
+    role = f"producer_{os.getpid()}"
+    world.sql(f"""
+        CREATE TABLE effects (label text, worker text);
+        CREATE ROLE {role} LOGIN; GRANT USAGE ON SCHEMA taskqueues TO {role};
+        GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA taskqueues TO {role};
+        GRANT USAGE ON ALL SEQUENCES IN SCHEMA taskqueues TO {role}
+    """)
+    url = world.parts.settings.database_url.replace("postgres@", f"{role}@")
+    with subprocess.Popen(
+        [sys.executable, "-c", PRODUCER],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        cwd=released,
+        env=os.environ | {"TASKQUEUES_DATABASE_URL": url},
+    ) as producer:
+        assert producer.stdout.readline() == "pending\n"
+        assert "Migrated" in cli("migrate")
+        print(file=producer.stdin, flush=True)
+        assert "belongs to a job that has not ended" in producer.stdout.readline()
+        assert "too old to change jobs" in producer.stdout.readline()
+        cluster.standard()
+        cluster.bot("b", "os=a")
+        assert producer.communicate(timeout=PATIENCE)[0] == "15 keyed succeeded\n3\n"
+    world.all_ended()
+    assert world.effects() == dict.fromkeys(["before", "keyed", "many 0", "many 1", "sliced"], 1)
+
+
+def test_migrate_refuses_while_old_roles_live_and_they_cannot_start_afterwards(
+    app, cli, old_cluster, released
+):
+    roles = [old_cluster.relay(), old_cluster.plain_worker(), old_cluster.bot("b", "os=a")]
+    old_cluster.wait_ready()
+    for role, named in zip(roles, ("a relay on", "a worker on", "the worker b@local"), strict=True):
+        until(lambda named=named: named in cli("migrate", code=1))
+        role.stop() if role is roles[0] else role.signal_group(signal.SIGKILL)
+    app.close()
+    until(lambda: "Migrated" in command("migrate").stdout, patience=25)  # sooner than any time-out
+    assert "pip install --upgrade" in command("relay", cwd=released).stderr
+
+
+def test_old_roles_that_were_overlooked_damage_nothing(
+    app, world, cli, old_cluster, cluster, configure
+):
+    configure(presence_seconds=1000)
+    world.sql("CREATE TABLE effects (label text, worker text)")
+    old = [old_cluster.relay("old relay"), old_cluster.plain_worker("old")]
+    old_cluster.wait_ready()
+    until(lambda: world.count("presence") == 2)
+    world.sql("DELETE FROM taskqueues.presence")
+    cli("migrate")
+    result = app.send_task("tests.project.effect", ["x"])
+    until(lambda: "too old to change jobs" in old[0].output())
+    cluster.relay()
+    until(lambda: "too old to change jobs" in old[1].output())
+    stop_all(old)
+    assert (world.starts(), world.job(result).attempts) == ([], 0)
+    cluster.plain_worker("new")
+    assert result.get(PATIENCE) == "x"
+    assert world.job(result).attempts == 1

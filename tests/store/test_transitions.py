@@ -1,0 +1,113 @@
+"""Every transition, tried on a job in every state."""
+
+import re
+import uuid
+from datetime import UTC, datetime
+
+import pytest
+
+from taskqueues import JobNotFound, JobState
+from taskqueues.store import deadlines, lanes, transitions
+from taskqueues.store.add import add_jobs
+from taskqueues.store.claim import claim
+from taskqueues.store.conclude import conclude
+from taskqueues.store.deadlines import Overdue, Placement
+from taskqueues.store.lanes import Lane, Taken
+from taskqueues.store.records import Delivery, Ending, NewJob, Outcome
+from taskqueues.store.revive import revive
+from taskqueues.store.tables import metadata
+from tests.support import ROOT
+
+LISTED = {k: v for k, v in vars(transitions).items() if isinstance(v, transitions.Transition)}
+FAR = datetime(2100, 1, 1, tzinfo=UTC)
+
+
+class OneJob:
+    def __init__(self, world, state):
+        self.world, self.db = world, world.db
+        world.sql("DELETE FROM taskqueues.jobs")
+        if state:
+            self.add()
+        if state not in (None, "pending"):
+            self.publish()
+        if state == "running":
+            self.claim()
+        if state in transitions.ENDED:
+            self.conclude(Outcome(state))
+
+    @property
+    def state(self):
+        try:
+            return self.world.app.jobs.get("j").state
+        except JobNotFound:
+            return None
+
+    @property
+    def generation(self):
+        return self.world.value("SELECT coalesce(max(generation), 0) FROM taskqueues.live_jobs")
+
+    def add(self):
+        add_jobs(self.db, [NewJob("j", "t", "{}", "[[],{},{}]", "q")], refuse_taken_ids=False)
+
+    def place(self):
+        job = Overdue("j", self.generation, -1, FAR, FAR, False, None)
+        deadlines.place(self.db, [(job, Placement("q", 0, FAR))])
+
+    def publish(self):
+        lanes.take(self.db, [Lane("q", 0)], 1)
+
+    def put_back(self):
+        lanes.put_back(self.db, [Taken("j", "t", "", "", self.generation, "q", 0, 1, False, 0)])
+
+    def claim(self):
+        claim(self.db, Delivery(["j"], [self.generation], str(uuid.uuid4()), "w"), lease=60)
+
+    def conclude(self, outcome):
+        settings = self.world.parts.settings
+        self.db.transact(lambda sql: conclude(sql, settings, [Ending("j", outcome, "why")]))
+
+    def again(self):
+        self.conclude(Outcome.INTERRUPTED)
+
+    def end(self):
+        self.conclude(Outcome.CANCELLED)
+
+    def revive(self):
+        self.db.transact(lambda sql: revive(sql, ["j"]))
+
+    def prune(self):
+        self.world.sql("UPDATE taskqueues.ended_jobs SET ended_at = '2000-01-01'")
+        self.world.prune()
+
+
+@pytest.mark.parametrize("name", LISTED)
+def test_a_transition_moves_a_job_from_its_sources_and_leaves_any_other_alone(world, name):
+    sources, targets = LISTED[name]
+    if name == "ADD":  # an ended job's id can be used again, for a new job
+        sources = (None, *transitions.ENDED)
+    for state in (None, *JobState):
+        job = OneJob(world, state)
+        assert job.state == state
+        before = world.sql("SELECT * FROM taskqueues.jobs")
+        getattr(job, name.lower())()
+        if state in sources:
+            assert job.state in (targets or [None]), state
+            assert world.sql("SELECT * FROM taskqueues.jobs") != before, state
+        else:
+            assert world.sql("SELECT * FROM taskqueues.jobs") == before, state
+        assert world.count("payloads") == world.count("live_jobs") + world.count("ended_jobs")
+
+
+def test_the_architectures_diagram_names_every_transition():
+    page = (ROOT / "docs/architecture.md").read_text()
+    assert set(re.findall(r"--> .*: (\w+)$", page, re.MULTILINE)) == set(map(str.lower, LISTED))
+
+
+def test_no_other_package_names_the_stores_tables():
+    ours = re.findall(r'Table\(\s*"(\w+)"', (ROOT / "taskqueues/store/tables.py").read_text())
+    assert {f"taskqueues.{name}" for name in ours} <= metadata.tables.keys()
+    in_sql = re.compile(rf"(FROM|JOIN|INTO|UPDATE) taskqueues\.({'|'.join([*ours, 'jobs'])})\b")
+    naming = [
+        path for path in (ROOT / "taskqueues").rglob("*.py") if in_sql.search(path.read_text())
+    ]
+    assert {path.parent.name for path in naming} == {"store", "versions"}
