@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test quick lint chaos bench lock
+.PHONY: demo test quick lint oldest chaos bench lock
 
 demo: $(READY)
 	$(BIN)/taskqueues demo
@@ -21,6 +21,16 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Every test, on the oldest version of each dependency that pyproject.toml allows.
+oldest: $(READY)
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --resolution lowest-direct --no-header --no-annotate \
+		--python $(BIN)/python --extra local pyproject.toml -o build/oldest.txt
+	$(PYTHON) -m venv --clear build/oldest
+	build/oldest/bin/pip install --quiet 'pip>=25.1'
+	build/oldest/bin/pip install --quiet --requirement build/oldest.txt --group dev --editable .
+	build/oldest/bin/pytest -n 3 --dist worksteal $(ARGS)
 
 chaos: $(READY)
 	$(BIN)/python -m bench.chaos $(ARGS)

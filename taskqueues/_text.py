@@ -1,11 +1,12 @@
-"""Users' text, made safe for messages, terminals and PostgreSQL."""
+"""Users' text, made safe for messages and terminals."""
 
 import reprlib
 
 from taskqueues.errors import TaskQueuesError
 
 MAX_NAME_LENGTH = 255
-_MAX_ERROR_LENGTH = 20_000
+MAX_ERROR_LENGTH = 20_000
+_GAP = " [...] "
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 90
@@ -29,16 +30,12 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
-def storable(text: str) -> str:
-    """Escape the two things that a `text` column cannot hold: NUL and lone surrogates."""
-    return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
-
-
-def storable_error(error: str | None) -> str | None:
+def shortened(error: str) -> str:
     """Keep the start and the end of a long traceback or message."""
-    if error and len(error) > _MAX_ERROR_LENGTH:
-        error = f"{error[: _MAX_ERROR_LENGTH // 2]}\n[...]\n{error[-_MAX_ERROR_LENGTH // 2 :]}"
-    return error and storable(error)
+    if len(error) <= MAX_ERROR_LENGTH:
+        return error
+    half = (MAX_ERROR_LENGTH - len(_GAP)) // 2
+    return error[:half] + _GAP + error[-half:]
 
 
 def first_line(error: BaseException) -> str:

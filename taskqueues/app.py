@@ -20,6 +20,7 @@ from sqlalchemy import URL, Engine
 
 from taskqueues import system_tasks
 from taskqueues._durations import Duration
+from taskqueues.broker import with_time_outs
 from taskqueues.celery_hooks import canvas
 from taskqueues.celery_hooks.app_parts import OutboxControl, OutboxRegistry
 from taskqueues.celery_hooks.backend import ResultBackend
@@ -50,9 +51,6 @@ __all__ = ["App"]
 
 _Part = TypeVar("_Part")
 _Provider = TypeVar("_Provider", bound=Callable[[], Dimensions | None])
-
-# kombu would wait for a frozen Redis without end.
-_TRANSPORT_DEFAULTS = {"socket_timeout": 10, "socket_connect_timeout": 5, "socket_keepalive": True}
 
 
 class App(Celery):  # type: ignore[misc]
@@ -214,7 +212,7 @@ class App(Celery):  # type: ignore[misc]
 
     def _with_timeouts(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         given = {**self.conf.broker_transport_options, **(kwargs.get("transport_options") or {})}
-        return {**kwargs, "transport_options": {**_TRANSPORT_DEFAULTS, **given}}
+        return {**kwargs, "transport_options": with_time_outs(given)}
 
     def _beat_entries(self) -> dict[str, dict[str, object]]:
         settings = Settings.load(self.conf)

@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import redis
 from celery import Celery
@@ -19,7 +19,9 @@ from taskqueues.errors import BrokerUnavailable, TaskQueuesError
 T = TypeVar("T")
 
 _EXAMPLE = "redis://host:6379/0"
-_SCHEMES = ("redis://", "rediss://", "redis+socket://", "sentinel://")
+_SENTINEL = "sentinel://"
+_SCHEMES = ("redis://", "rediss://", "redis+socket://", _SENTINEL)
+_SOCKET_DEFAULTS = {"socket_timeout": 10, "socket_connect_timeout": 5, "socket_keepalive": True}
 _HINT_TIMEOUT = 0.4
 _HINT_PAUSE = 2
 
@@ -37,12 +39,26 @@ def check_broker_url(app: Celery) -> None:
         kind = f"is for {show(scheme)}" if found else "has no scheme"
         raise TaskQueuesError(f"the broker URL {kind}; only Redis is supported: {_EXAMPLE}")
     try:
-        app.connection_for_write().release()
+        connection = app.connection_for_write()
     except ValueError:  # its text can hold a piece of the password
         raise TaskQueuesError(
             f"the broker URL cannot be read; write it as {_EXAMPLE}, "
             "with special characters percent-encoded"
         ) from None
+    connection.release()
+    if url.startswith(_SENTINEL) and not connection.transport_options.get("master_name"):
+        raise TaskQueuesError(
+            "the broker URL is for Sentinel, which needs the name of a master; "
+            'set broker_transport_options = {"master_name": ...}'
+        )
+
+
+def with_time_outs(options: Mapping[str, Any]) -> dict[str, object]:
+    """Complete kombu's transport options. It would wait for a frozen Redis without end."""
+    options = {**_SOCKET_DEFAULTS, **options}
+    if (own := options.get("sentinel_kwargs")) is not None:  # given these, redis-py adds none
+        options["sentinel_kwargs"] = {**{name: options[name] for name in _SOCKET_DEFAULTS}, **own}
+    return options
 
 
 class Link:
@@ -95,14 +111,20 @@ class Broker:
                 yield self._link
             except (redis.RedisError, KombuError, OSError) as error:
                 self.close()
-                raise BrokerUnavailable(
-                    f"Redis is unavailable ({first_line(error.__cause__ or error)}); "
-                    "check that it runs and that TASKQUEUES_BROKER_URL is right"
-                ) from error
+                raise _unavailable(error.__cause__ or error) from error
 
     def ping(self) -> None:
         with self.link() as link:
             link.redis.ping()
+
+    def trouble(self) -> str | None:
+        """Say why Redis would not take a message now, if it would not."""
+        try:
+            with self.link() as link:
+                link.redis.set(link.key("taskqueues:probe"), 1, px=1000)
+        except TaskQueuesError as error:
+            return str(error)
+        return None
 
     def close(self) -> None:
         with self._lock:
@@ -120,8 +142,26 @@ class Broker:
                 "retry_on_timeout": False,
             }
         )
-        self._connection.ensure_connection(max_retries=0)
+        # Each retry moves on to the next of several URLs. Sentinels are all asked in one try.
+        urls = [url for url in self._connection.alt if not url.startswith(_SENTINEL)]
+        self._connection.ensure_connection(
+            max_retries=len(urls[1:]), interval_start=0, interval_max=0
+        )
         return Link(self._app, self._connection.default_channel)
+
+
+def _unavailable(cause: BaseException) -> BrokerUnavailable:
+    if isinstance(cause, redis.ResponseError):
+        # redis-py puts the whole of a pipeline's command, and so a job's arguments, before this.
+        said = str(cause).rpartition("caused error: ")[2]
+        return BrokerUnavailable(
+            f"Redis refuses writes ({first_line(Exception(said))}); "
+            "check that it has free memory and is the primary"
+        )
+    return BrokerUnavailable(
+        f"Redis is unavailable ({first_line(cause)}); "
+        "check that it runs and that TASKQUEUES_BROKER_URL is right"
+    )
 
 
 class Hints(Broker):

@@ -9,9 +9,17 @@ class DatabaseUnavailable(TaskQueuesError):
     """PostgreSQL cannot be reached, or takes no work for now."""
 
 
+class DatabaseRefuses(DatabaseUnavailable):
+    """PostgreSQL will take no work until an operator acts."""
+
+
 class BrokerUnavailable(TaskQueuesError):
     """Redis cannot be reached, or takes no work for now."""
 
 
 class JobNotFound(TaskQueuesError, LookupError):
     """No job has that id."""
+
+
+class TaskExited(TaskQueuesError):
+    """A task raised `SystemExit`, or something else that Celery would let end its process."""

@@ -62,12 +62,14 @@ class Settings:
     lease_seconds: Seconds = 30
     max_lost_deliveries: Count = 5
     max_payload_bytes: Count = 2**20
+    max_result_bytes: Count = 128 * 2**20
     unknown_task_seconds: Seconds = 3600
 
     presence_seconds: Seconds = 10
 
     relay_poll_seconds: Seconds = 0.5
     broker_window: Count = 1000
+    broker_window_bytes: Count = 2**20
     broker_audit_seconds: Seconds = 2
 
     prune_seconds: Seconds = 60

@@ -7,6 +7,7 @@ the database through `self.session`.
 import json
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -64,6 +65,34 @@ def effect(self, label, gate=None):
     wait_at(gate)
     write_effect(self, label)
     return label
+
+
+@shared_task(bind=True)
+def waits(self, label, gate):
+    """Writes nothing."""
+    note_start(self, label)
+    wait_at(gate)
+
+
+@shared_task
+def sleeps(seconds):
+    time.sleep(seconds)
+
+
+@shared_task(bind=True)
+def sleeps_in_sql(self, seconds):
+    return self.session.scalar(text("SELECT 'slept' FROM pg_sleep(:seconds)"), {"seconds": seconds})
+
+
+@shared_task
+def raises(message, times=1):
+    raise ValueError(message * times)
+
+
+@shared_task(bind=True)
+def requeues(self, times):
+    if len(self.app.jobs.history(self.request.id)) <= times:
+        raise Reject("later", requeue=True)
 
 
 @shared_task(bind=True)
@@ -160,7 +189,9 @@ def suicide(self, label):
 
 
 @shared_task(bind=True)
-def parent(self, label, fail):
+def parent(self, label, fail, gate=None):
+    if gate:
+        waits(label, gate)
     enqueue(self.session, effect.s(f"{label} child"))
     effect.delay(f"{label} delayed")
     if fail:
@@ -179,6 +210,10 @@ def misbehave(self, how):
             self.session.connection().commit()
         case "reject":
             raise Reject("no", requeue=False)
+        case "disconnect":
+            self.session.execute(text("SELECT pg_terminate_backend(pg_backend_pid())"))
+        case "exit":
+            sys.exit(0)
         case "nul":
             raise ValueError("a\0b \ud800")
     return None

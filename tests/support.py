@@ -80,7 +80,9 @@ def assert_one_line(done, pattern):
     lines = [line for line in done.stderr.splitlines() if line.strip()]
     # Celery warns on its own account when it runs as root.
     lines = [
-        line for line in lines if not re.search("uid|superuser|absolutely|warnings.warn", line)
+        line
+        for line in lines
+        if not re.search(r"\be?uid\b|superuser|absolutely|warnings.warn", line)
     ]
     assert done.returncode == 1, done.stderr
     assert len(lines) == 1, done.stderr
@@ -222,12 +224,15 @@ class World:
     def job(self, result):
         return self.app.jobs.get(result.id)
 
+    def outcomes(self, result):
+        return [attempt.outcome for attempt in self.app.jobs.history(result.id)]
+
     def reach(self, result, state):
         until(lambda: self.count("jobs", "id = :id AND state = :state", id=result.id, state=state))
         return self.job(result)
 
     def all_ended(self):
-        until(lambda: not self.count("jobs", "ended_at IS NULL AND task LIKE 'tests.%'"))
+        until(lambda: not self.count("live_jobs", "task LIKE 'tests.%'"))
 
     def effects(self):
         return Counter(row.label for row in self.sql("SELECT label FROM effects"))

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import time
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import click
@@ -11,8 +12,11 @@ from sqlalchemy import text
 
 from bench.chaos.faults import Saboteur
 from bench.chaos.load import BOTS, PLAIN_WORKERS, Producer
+from bench.chaos.proxy import Proxy
 from bench.chaos.tasks import APP_PATH, GUARD_OFF, LEDGER, app
-from taskqueues.local.stack import Stack, local_stack
+from bench.chaos.trouble import hot_standby
+from taskqueues.local.account import passable_folder
+from taskqueues.local.stack import DATABASE_URL, Stack, local_stack
 
 _LEASE = 3
 _STALL_SECONDS = 90
@@ -29,6 +33,9 @@ _VERDICT = text("""
         count(*) FILTER (WHERE first < not_before) AS early,
         count(*) FILTER (WHERE workers IS NULL) AS "ran though rolled back"
     FROM chaos_orders FULL JOIN seen USING (label)
+""")
+_FAILED = text("""
+    SELECT count(*) FROM taskqueues.ended_jobs WHERE state <> 'succeeded' AND task ^@ 'chaos.'
 """)
 _UNFINISHED = text("SELECT count(*) FROM taskqueues.live_jobs WHERE task ^@ 'chaos.'")
 
@@ -52,12 +59,20 @@ def main(
         "TASKQUEUES_KEEP_SUCCEEDED_SECONDS": "30",
         GUARD_OFF: off or "",
     }
-    with local_stack(app, APP_PATH, env=env) as stack:
+    with local_stack(app, APP_PATH, env=env) as stack, ExitStack() as undo:
+        assert stack.postgres
+        folder = passable_folder(stack.folder / "standby")
+        standby = undo.enter_context(hot_standby(stack.postgres, folder))
+        proxy = undo.enter_context(closing(Proxy(stack.postgres)))
+        undo.callback(lambda: stack.retire(stack.roles))
+        stack.env[DATABASE_URL] = proxy.url(stack.postgres.url())
         _start(stack)
+        saboteur = Saboteur(stack, proxy, standby, seed, _LEASE)
         began = time.monotonic()
-        saboteur = _run(stack, jobs, faults, seed, deadline=began + minutes * 60)
+        _run(stack, saboteur, jobs, faults, seed, deadline=began + minutes * 60)
         with app.engine.connect() as connection:
             counts = dict(connection.execute(_VERDICT).one()._mapping)
+            counts["failed though sound"] = connection.scalar(_FAILED)
             counts["never ended"] = connection.scalar(_UNFINISHED)
         if logs:
             shutil.copytree(stack.logs, logs, dirs_exist_ok=True)
@@ -88,8 +103,10 @@ def _start(stack: Stack) -> None:
         stack.worker(name, "--concurrency=2", f"--pool={pool}", *flags, quiet)
 
 
-def _run(stack: Stack, jobs: int, faults: int, seed: int, deadline: float) -> Saboteur:
-    producer, saboteur = Producer(jobs, seed), Saboteur(stack, seed, _LEASE)
+def _run(
+    stack: Stack, saboteur: Saboteur, jobs: int, faults: int, seed: int, deadline: float
+) -> None:
+    producer = Producer(jobs, seed)
     producer.start()
     progress, progressed_at, reported = (0, 0), time.monotonic(), 0
     while time.monotonic() < min(deadline, progressed_at + _STALL_SECONDS):
@@ -110,7 +127,6 @@ def _run(stack: Stack, jobs: int, faults: int, seed: int, deadline: float) -> Sa
     producer.stopping.set()
     assert stack.postgres
     stack.postgres.wait_ready()
-    return saboteur
 
 
 main()

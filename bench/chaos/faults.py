@@ -1,28 +1,36 @@
 """The faults. Each touches only a process or a server that this run started."""
 
+import os
 import random
 import re
 import signal
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 
 import psutil
+import psycopg2
 import redis
 
+from bench.chaos import trouble
+from bench.chaos.proxy import Proxy
 from taskqueues.local.child import Child
+from taskqueues.local.servers import Postgres
 from taskqueues.local.stack import Stack
 
 _AT_ONCE = 3
 
 
 class Saboteur:
-    def __init__(self, stack: Stack, seed: int, lease: float) -> None:
+    def __init__(
+        self, stack: Stack, proxy: Proxy, standby: Postgres, seed: int, lease: float
+    ) -> None:
         assert stack.postgres
         assert stack.redis
         self._servers: list[Child] = [stack.postgres, stack.redis]
-        self._redis = stack.redis
+        self._postgres, self._redis = stack.postgres, stack.redis
+        self._proxy, self._standby = proxy, standby
         self._roles = stack.roles
         self._random = random.Random(seed)
         self._lease = lease
@@ -32,14 +40,19 @@ class Saboteur:
 
     def strike(self) -> None:
         """Do one fault, unless the chosen part is already suffering from another."""
-        part = self._random.choice([*self._roles, *self._servers * 2, self._redis, self._redis])
+        part = self._random.choice([*self._roles, *self._servers * 5])
         faults: list[Callable[[Child, float], None]] = [self._kill, self._freeze, self._restart]
         if part is self._redis:
-            faults += [self._wipe, self._drop_message, self._repeat_message]
+            faults += [self._wipe, self._drop_message, self._repeat_message, self._fill]
+        elif part is self._postgres:
+            faults += [self._exhaust, self._fail_over, self._silence, self._time_out]
+        elif "worker" in part.argv:
+            faults += [self._shut_down_cold]
         fault = self._random.choice(faults)
         seconds = self._random.uniform(0.2, 2.5 * self._lease)
         if part not in self._hurt and part.alive and len(self._hurt) < _AT_ONCE:
-            with suppress(redis.RedisError, IndexError):  # it is starting, or has no message
+            # It may be starting, or have no message.
+            with suppress(redis.RedisError, psycopg2.OperationalError, IndexError):
                 fault(part, seconds)
                 self.done[f"{fault.__name__[1:]} {part.name.rstrip('12')}"] += 1
 
@@ -66,12 +79,42 @@ class Saboteur:
         self._hurt[part] = time.monotonic() + seconds, lambda: _signal(family, signal.SIGCONT)
 
     def _restart(self, part: Child, seconds: float) -> None:
+        part.ask_to_stop()
+        self._start_again(part, seconds)
+
+    def _shut_down_cold(self, part: Child, seconds: float) -> None:
+        os.kill(part.pid, signal.SIGQUIT)
+        self._start_again(part, seconds)
+
+    def _start_again(self, part: Child, seconds: float) -> None:
         def start_again() -> None:
             part.kill()
             part.start()
 
-        part.ask_to_stop()
         self._hurt[part] = time.monotonic() + max(seconds, 2), start_again
+
+    def _exhaust(self, part: Child, seconds: float) -> None:
+        self._lasting(part, seconds, trouble.no_free_connection(self._postgres.url()))
+
+    def _time_out(self, part: Child, seconds: float) -> None:
+        url = self._postgres.url()
+        self._lasting(part, seconds + 1, trouble.statement_timeout(url), trouble.locked_jobs(url))
+
+    def _fill(self, part: Child, seconds: float) -> None:
+        self._lasting(part, seconds, trouble.full(self._redis))
+
+    def _lasting(self, part: Child, seconds: float, *all_of: AbstractContextManager[None]) -> None:
+        with ExitStack() as undo:
+            for each in all_of:
+                undo.enter_context(each)
+            self._hurt[part] = time.monotonic() + seconds, undo.pop_all().close
+
+    def _fail_over(self, part: Child, seconds: float) -> None:
+        self._proxy.switch_to(self._standby)
+        self._hurt[part] = time.monotonic() + seconds, lambda: self._proxy.point_at(self._postgres)
+
+    def _silence(self, _part: Child, _seconds: float) -> None:
+        self._proxy.silence()
 
     def _wipe(self, _part: Child, _seconds: float) -> None:
         with self._redis.client() as client:

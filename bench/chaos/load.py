@@ -11,7 +11,7 @@ from sqlalchemy import Connection, text
 from sqlalchemy.exc import DBAPIError
 
 from bench.chaos.tasks import app, batched_work, work
-from taskqueues import Slice, enqueue
+from taskqueues import Slice, TaskQueuesError, enqueue
 
 PLAIN_WORKERS = ["plain1", "plain2"]
 BOTS = {
@@ -58,7 +58,7 @@ class Producer(threading.Thread):
                     room = min(self._jobs, self.effects + _BACKLOG) - self.committed
                     for _ in range(0, min(room, 400), _TRANSACTION):
                         self._transaction(connection)
-            except DBAPIError:  # whether it committed or not, the ledger agrees with the jobs
+            except (DBAPIError, TaskQueuesError):  # committed or not, the ledger agrees
                 room = 0
             if room < 400:
                 time.sleep(0.5)

@@ -29,7 +29,7 @@ def _run_through(rig: Rig, argument: str) -> tuple[float, float]:
     with ours.app.engine.begin() as connection:
         enqueue_many(connection, [ours.single.s(argument)] * _JOBS)
     position, began = rig.sql("SELECT pg_current_wal_insert_lsn()"), time.perf_counter()
-    while jobs := lanes.take(db, [lanes.Lane("celery", 0)], _SET):
+    while jobs := lanes.take(db, [lanes.Room("celery", 0, _SET, _SET, 2**30)]):
         ids, token = [job.id for job in jobs], str(uuid.uuid4())
         store.claim(Delivery(ids, [job.generation for job in jobs], token, "w", is_batch=True))
         done = Ending("", Outcome.SUCCEEDED, result=Result("SUCCESS"), traced=True)

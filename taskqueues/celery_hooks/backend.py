@@ -15,12 +15,13 @@ from celery.result import GroupResult, ResultSet, result_from_tuple
 
 from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.db.engine import Database
-from taskqueues.errors import DatabaseUnavailable
+from taskqueues.errors import DatabaseRefuses, DatabaseUnavailable
 from taskqueues.messages.payload import Decoded
 from taskqueues.messages.results import decode, encode
 from taskqueues.producer.collect import sending
 from taskqueues.store import results
 from taskqueues.store.dependants import step_ids
+from taskqueues.store.records import Result
 from taskqueues.store.system import SYSTEM_QUEUE, SystemTask
 from taskqueues.worker.run import current_run
 
@@ -101,6 +102,8 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
                     return record
                 if on_interval:
                     on_interval()
+            except DatabaseRefuses:
+                raise
             except DatabaseUnavailable as error:
                 outage = error
             left = deadline - time.monotonic()
@@ -118,13 +121,14 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         request: Any = None,
         **_: object,
     ) -> None:
-        stored = encode(self._get_result_meta(result, state, traceback, request))
+        stored = self._encode_record(self._get_result_meta(result, state, traceback, request))
         run = current_run()
         db, is_progress = self._db, state not in (*states.READY_STATES, states.RETRY)
         if run and run.claim and run.is_job(task_id):
             run.result = stored  # written when the job is settled
             if is_progress:
-                with suppress(DatabaseUnavailable):  # progress is not worth a long job's life
+                # Progress is not worth a long job's life.
+                with suppress(DatabaseUnavailable), run.stopwatch.paused():
                     results.store_progress(db, task_id, run.claim.token, stored)
         elif not (is_progress and results.store_progress(db, task_id, None, stored)):
             with sending(self._db) as collector:
@@ -139,7 +143,7 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
     def _save_group(self, group_id: str, result: GroupResult) -> GroupResult:
         record = {"status": states.SUCCESS, "result": result.as_tuple()}
         with sending(self._db) as collector:
-            collector.writes.results[f"group:{group_id}"] = encode(record)
+            collector.writes.results[f"group:{group_id}"] = self._encode_record(record)
         return result
 
     def _restore_group(self, group_id: str) -> Decoded | None:
@@ -148,6 +152,9 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
 
     def _delete_group(self, group_id: str) -> None:
         self._forget(f"group:{group_id}")
+
+    def _encode_record(self, record: Decoded) -> Result:
+        return encode(record, parts_of(self.app).settings.max_result_bytes)
 
     def _read(self, result_id: str) -> Decoded:
         return decode(result_id, results.read(self._db, result_id))

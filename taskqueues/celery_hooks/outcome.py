@@ -46,9 +46,9 @@ def ending_of(run: Run, claim: Claim, traced: trace_ok_t) -> Ending:
 
 
 def failed_outside_body(run: Run, claim: Claim, error: BaseException) -> Ending:
+    trouble, reason = run.trouble_behind(error), f"{type(error).__name__}: {error}"
     run.session.close()
-    reason = f"{type(error).__name__}: {error}"
-    return Ending(claim.id, Outcome.FAILED, reason, encode_error(states.FAILURE, error))
+    return trouble or Ending(claim.id, Outcome.FAILED, reason, encode_error(states.FAILURE, error))
 
 
 def _keep_only_errbacks_writes(run: Run, state: str) -> None:

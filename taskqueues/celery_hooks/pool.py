@@ -11,7 +11,9 @@ from celery.worker import WorkController
 from celery.worker import state as worker_state
 from celery.worker.request import Request
 
+from taskqueues.celery_hooks import time_limits
 from taskqueues.store.records import Delivery
+from taskqueues.worker.stopwatch import Readings
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +26,11 @@ class WorkerPool:
         # Requests that the pool has been given, but has not yet been heard to accept. Celery
         # forgets these when it loses the broker, though they may be running.
         self.handed_over: WeakSet[Request] = WeakSet()
+        self.readings: Readings | None = None
+
+    def start(self) -> None:
+        """Celery's own pool must have been started."""
+        self.readings = self.readings or time_limits.install(self._worker)
 
     @staticmethod
     def is_busy() -> bool:

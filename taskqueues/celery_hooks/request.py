@@ -54,8 +54,11 @@ class JobRequest(Request):  # type: ignore[misc]
         if self.delivery:
             queue = self.delivery_info["routing_key"]
             matched = queue if queue in self.worker_pool.matched_queues() else None
+            readings = self.worker_pool.readings
             self.request_dict[HEADER] = Handover(
-                self.delivery._replace(matched_queue=matched), os.getpid()
+                self.delivery._replace(matched_queue=matched),
+                os.getpid(),
+                readings.path if readings else None,
             )
             self.worker_pool.handed_over.add(self)
         return False

@@ -95,6 +95,7 @@ class MessagesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         )
 
     def start(self, consumer: Consumer) -> None:
+        consumer.controller.taskqueues_pool.start()
         _heartbeat_of(consumer).start()
         transport.adapt(consumer.task_consumer.channel)
 

@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from functools import wraps
 
+from billiard import common as billiard_common
 from celery import Signature, Task
 from celery.exceptions import Ignore, SoftTimeLimitExceeded
 from sqlalchemy.orm import Session
 
-from taskqueues._text import first_line
 from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.celery_hooks.tracer import ClaimingTracer
-from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
-from taskqueues.producer.collect import Collector, collecting
+from taskqueues.errors import TaskExited, TaskQueuesError
+from taskqueues.producer.collect import Collector, collecting, persisting
 from taskqueues.store.records import Claim, Ending, Outcome
 from taskqueues.worker.run import Run, current_run, running
+
+_GREEN = ("eventlet", "gevent", "greenlet")
 
 
 def adopt(task: Task) -> None:
@@ -33,7 +35,7 @@ def _session(task: Task) -> Session:
     run = current_run()
     if run is None:
         raise _NoSession(f"{task.name!r} is not running in this thread, so it has no session")
-    return run.session.get()
+    return run.session.get() if run.session.is_open else run.wait_out(run.session.get)
 
 
 class _NoSession(TaskQueuesError, AttributeError):
@@ -70,24 +72,33 @@ def _as_job(run: Run, claim: Claim, call: Callable[[], object]) -> object:
     # A task's own `.delay()` commits at once, as it would anywhere else.
     collector = run.follow_ups if getattr(run.task, "sends_with_completion", False) else None
     try:
-        with collecting(collector):
-            value = call()
+        with collecting(collector), persisting(run.wait_out):
+            value = _without_exit(call)
         run.session.prepare()
         return value
     except Ignore:
         raise
     except Exception as error:
-        spoiled = run.session.is_broken or isinstance(error, DatabaseUnavailable)
+        run.cut_short = run.trouble_behind(error)
         run.session.close()
-        if spoiled:
-            reason = f"the database connection broke ({first_line(error)})"
-            run.cut_short = Ending(claim.id, Outcome.LOST, reason)
-        elif isinstance(error, SoftTimeLimitExceeded) and claim.body:
+        if isinstance(error, SoftTimeLimitExceeded) and claim.body:
             run.cut_short = Ending(claim.id, Outcome.LOST, "its batch ran out of time")
         if run.cut_short:
             # `Ignore` keeps Celery from calling errbacks for what is not the task's failure.
             raise Ignore from error
         raise
+
+
+def _without_exit(call: Callable[[], object]) -> object:
+    try:
+        return call()
+    except BaseException as error:
+        # billiard's SIGTERM handler raises SystemExit too, and sets this flag first. A green pool
+        # stops a task with exceptions of its own.
+        told_to = billiard_common._should_have_exited[0]
+        if told_to or isinstance(error, Exception) or type(error).__module__.startswith(_GREEN):
+            raise
+        raise TaskExited(f"the task raised {error!r}") from error
 
 
 def _with_completion(replace: Callable[[Signature], object]) -> Callable[[Signature], object]:

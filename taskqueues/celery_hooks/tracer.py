@@ -18,6 +18,7 @@ from billiard.einfo import ExceptionInfo
 from celery import Task, states
 from celery.app.trace import TraceInfo, build_tracer, trace_ok_t
 from celery.exceptions import Ignore
+from celery.utils.log import current_process_index
 
 from taskqueues._text import first_line
 from taskqueues.celery_hooks.outcome import ending_of, failed_outside_body
@@ -30,6 +31,7 @@ from taskqueues.store.lanes import Taken
 from taskqueues.store.records import Claim, Delivery, Ending, Outcome, Payload
 from taskqueues.worker.attempt import attempt
 from taskqueues.worker.run import Run
+from taskqueues.worker.stopwatch import Stopwatch
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +43,8 @@ class Handover(NamedTuple):
 
     delivery: Delivery
     main_pid: int
+    # The file of stopwatch readings, if the pool can enforce time limits.
+    readings: str | None = None
 
 
 class ClaimingTracer:
@@ -97,7 +101,8 @@ def _trace_jobs(task: Task, trace: _Trace, handover: Handover, message: Call) ->
         return ending
 
     try:
-        settled = attempt(store, task, delivery, execute)
+        stopwatch = Stopwatch(handover.readings, current_process_index(0) or 0, delivery.token)
+        settled = attempt(store, task, delivery, stopwatch, execute)
     except BaseException as error:
         # A pool process is on its way out, and the main process knows better why.
         if os.getpid() == handover.main_pid:

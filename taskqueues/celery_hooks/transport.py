@@ -7,6 +7,7 @@ from typing import Any
 
 from kombu import Message
 from kombu.transport import redis, virtual
+from kombu.utils.scheduling import round_robin_cycle
 from redis import ConnectionError as RedisConnectionError
 
 from taskqueues.messages.payload import GARBLED
@@ -18,9 +19,19 @@ logger = logging.getLogger(__name__)
 def adapt(channel: redis.Channel) -> None:
     channel.handlers["BRPOP"] = partial(_read_or_drop, channel.handlers["BRPOP"])
     channel._get_pool = partial(_pool_unless_gone, channel, channel._get_pool)
+    if type(channel._queue_cycle) is round_robin_cycle:  # else the app has chosen an order
+        channel._queue_cycle = _Turns(channel._queue_cycle.items)
     # The channel has made its QoS by now, and Celery has set attributes on that very object.
     if type(channel.qos) is redis.QoS:
         channel.qos.__class__ = _QoS
+
+
+class _Turns(round_robin_cycle):  # type: ignore[misc]
+    """Keeps the queues' turns when one is added or removed, where kombu would start them anew."""
+
+    def update(self, queues: list[str]) -> None:
+        wanted = set(queues)
+        self.items[:] = [each for each in dict.fromkeys([*self.items, *queues]) if each in wanted]
 
 
 class _QoS(redis.QoS):  # type: ignore[misc]

@@ -9,7 +9,7 @@ from taskqueues.cli.arguments import dimension_option
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
 from taskqueues.cli.root import NEEDS_ATTENTION, Target, pass_target
 from taskqueues.dimensions import Normalised
-from taskqueues.errors import BrokerUnavailable, TaskQueuesError
+from taskqueues.errors import TaskQueuesError
 from taskqueues.matching import tidy as tidying
 from taskqueues.matching.identity import Needs, filter_flats
 from taskqueues.matching.report import BOT_COUNT_LIMIT
@@ -29,28 +29,27 @@ from taskqueues.ops.snapshot import take_snapshot, with_workers
 @json_option
 @pass_target
 def status(target: Target, here: str | None, as_json: bool) -> None:
-    """Show the backlog, and whether every role is alive. Exits with 3 if one is not."""
+    """Show the backlog, and whether Redis and every role work. Exits with 3 if one does not."""
     if here:
         alive = Roles(target.db).count(here, on_this_host=True)
         click.echo(f"{counted(alive, here)} alive on this host.")
         raise SystemExit(0 if alive else NEEDS_ATTENTION)
-    snapshot = take_snapshot(target.db, target.settings)
+    snapshot = take_snapshot(target.db, target.settings, target.hints)
     totals, roles = snapshot.totals(), snapshot.roles.needed(target.app_name)
-    try:
-        target.hints.ping()
-        broker_error = None
-    except BrokerUnavailable as error:
-        broker_error = str(error)
-    healthy = not broker_error and all(role.alive for role in roles)
+    broker_error, failing = snapshot.broker_error, snapshot.roles.failing_relays()
+    healthy = not broker_error and not failing and all(role.alive for role in roles)
     if as_json:
         listed = [{**asdict(role), "remedy": None if role.alive else role.remedy} for role in roles]
-        print_json({"healthy": healthy, **totals, "roles": listed, "broker_error": broker_error})
+        trouble = {"broker_error": broker_error, "failing_relays": failing}
+        print_json({"healthy": healthy, **totals, "roles": listed, **trouble})
     else:
         states = {
             role.name: f"{role.alive} alive" if role.alive else f"NOT RUNNING; start: {role.remedy}"
             for role in roles
         }
         print_fields({**totals, "broker": broker_error or "answers", **states})
+        for relay in failing:
+            click.echo(f"\nA relay is FAILING: {display('', relay)}")
         if totals["unserved"]:
             click.echo("\nSome jobs have no worker that can run them; see `taskqueues queues`.")
     raise SystemExit(0 if healthy else NEEDS_ATTENTION)
@@ -62,7 +61,7 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
 @pass_target
 def queues(target: Target, limit: int, as_json: bool) -> None:
     """List the queues: those that nobody serves first, then by backlog."""
-    snapshot = take_snapshot(target.db, target.settings)
+    snapshot = take_snapshot(target.db, target.settings, target.hints)
     rows = list(map(asdict, with_workers(target.fleet, snapshot.roles, snapshot.queues[:limit])))
     for row in [] if as_json else rows:
         plain = f"queue {row['name']}" if row["name"] else "a slice"

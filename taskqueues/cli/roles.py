@@ -15,6 +15,12 @@ from taskqueues.relay.service import Relay
 def migrate(target: Target) -> None:
     """Create or upgrade the tables. Safe to repeat, and to run from several hosts at once."""
     changed = target.app._migrate()
+    if (encoding := target.db.encoding) != "UTF8":
+        click.echo(
+            f"Warning: the database's encoding is {encoding}, not UTF8. Ids, names and dimensions "
+            "that it cannot hold are refused, and errors are stored with escapes.",
+            err=True,
+        )
     click.echo(f"Migrated to revision {REVISION}." if changed else "The schema is up to date.")
 
 
@@ -47,4 +53,4 @@ def flower(target: Target, flower_options: tuple[str, ...]) -> None:
     """
     from taskqueues.ops.flower.server import serve
 
-    serve(target.app, target.db, target.settings, target.app_name, flower_options)
+    serve(target.app, target.db, target.settings, target.hints, target.app_name, flower_options)

@@ -14,7 +14,7 @@ from taskqueues._text import show
 from taskqueues.cli.arguments import call_options, duration
 from taskqueues.cli.output import json_option, print_json
 from taskqueues.cli.root import Target, pass_target
-from taskqueues.db.engine import explained
+from taskqueues.db.errors import explained
 from taskqueues.errors import TaskQueuesError
 from taskqueues.producer.collect import Collector
 from taskqueues.producer.copies import Copier

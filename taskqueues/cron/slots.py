@@ -84,7 +84,11 @@ class Slots:
 
     def skip(self, slots: Sequence[datetime], reason: str, *, even_if_owed: bool = False) -> None:
         if slots:
-            params = {"name": self._name, "slots": list(slots), "reason": reason}
+            params = {
+                "name": self._name,
+                "slots": list(slots),
+                "reason": self._transaction.storable(reason),
+            }
             self._transaction.execute(_SKIP, **params, even_if_owed=even_if_owed)
 
     def mark_started(self, slot: datetime) -> None:

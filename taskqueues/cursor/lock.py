@@ -8,15 +8,14 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from sqlalchemy import text
-from sqlalchemy.exc import OperationalError
 
-from taskqueues._text import storable
 from taskqueues.cursor.errors import AlreadyCompleted, CursorHeld, LockInUse
 from taskqueues.cursor.terms import Key, Terms
 from taskqueues.db.engine import Database
+from taskqueues.db.errors import sqlstate
 from taskqueues.db.marks import Mark, disconnecting
 from taskqueues.db.sql import Transaction
-from taskqueues.errors import TaskQueuesError
+from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 
 _LOCK_NOT_AVAILABLE = "55P03"
 _ERROR_LENGTH = 2000
@@ -91,15 +90,15 @@ class Lock:
 
     def unlock(self, db: Database, error: str, *, hold: bool) -> None:
         params = {"token": self.token, "fence": self.fence, "hold": hold}
-        db.execute(_UNLOCK, **vars(self.key), **params, error=storable(error[:_ERROR_LENGTH]))
+        db.execute(_UNLOCK, **vars(self.key), **params, error=db.storable(error[:_ERROR_LENGTH]))
 
 
 def acquire(db: Database, key: Key, terms: Terms) -> Lock:
     try:
         # A refusal is returned and not raised, so that a new cursor or a hold is committed.
         outcome = db.transact(lambda transaction: _acquire(transaction, key, terms))
-    except OperationalError as error:
-        if getattr(error.orig, "pgcode", None) != _LOCK_NOT_AVAILABLE:
+    except DatabaseUnavailable as error:
+        if sqlstate(error.__cause__) != _LOCK_NOT_AVAILABLE:
             raise
         raise LockInUse(f"the lock of {key} is in use; try again later") from None
     if isinstance(outcome, TaskQueuesError):

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from taskqueues.cursor.errors import LockLost
 from taskqueues.cursor.lock import Lock, acquire
 from taskqueues.cursor.terms import Key, Terms
-from taskqueues.db.engine import Database
+from taskqueues.db.engine import Database, outlasting_outage
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
 from taskqueues.errors import DatabaseUnavailable
@@ -34,7 +34,7 @@ class CursorRun:
     @property
     def session(self) -> Session:
         """Commits together with the cursor's move, or not at all."""
-        return self._session.get()
+        return outlasting_outage(self._session.get)
 
 
 def run_period(
@@ -47,7 +47,7 @@ def run_period(
         with _watchdog(terms.timeout), _heartbeat(db, lock, terms):
             function(CursorRun(lock, session))
             returned = True
-            session.get()
+            outlasting_outage(session.get)
             if not session.commit_if(lambda c: lock.roll_forward(c, terms.interval)):
                 raise LockLost(
                     f"the run of {key} for {lock.watermark} committed nothing: it outlasted its "

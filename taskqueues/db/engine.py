@@ -6,35 +6,31 @@ import select
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TypeVar, cast
 
-import psycopg2
-from psycopg2.extensions import connection as Driver  # noqa: N812
-from sqlalchemy import Engine, create_engine, event, text
+from sqlalchemy import Dialect, Engine, NullPool, create_engine, event, text
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DBAPIError, DisconnectionError
 
 from taskqueues._forks import reset_after_fork
-from taskqueues._text import first_line
-from taskqueues.db.prepared import Fetched, Prepared
+from taskqueues.db.errors import READ_ONLY, explained, sqlstate
+from taskqueues.db.prepared import Driver, Fetched, Prepared
 from taskqueues.db.sql import Sql, Statement, Transaction
 from taskqueues.db.url import parse_url
 from taskqueues.db.wake import Waker
-from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
+from taskqueues.db.watchdog import Watchdog, WatchedConnection, WatchedCursor, brief
+from taskqueues.errors import DatabaseUnavailable
 from taskqueues.settings import Settings
 
 T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
-NO_SCHEMA = "the database has no taskqueues tables, or older ones; run `taskqueues migrate`"
-
 _POOL_SIZE = 16
 _CONFLICT_TRIES = 8
-_CONFLICTS = {"40001", "40P01"}
-_MISSING_OBJECTS = {"3F000", "42P01", "42703", "42883"}
-# Connection trouble, no resources, shutdown, a demoted primary, our own idle time-out.
-_OUTAGES = ("08", "53", "57P", "25006", "25P03")
+_CONFLICTS = ("40001", "40P01")
+_WATCHED = {"connection_factory": WatchedConnection, "cursor_factory": WatchedCursor}
 
 # The time-out frees the locks of a process that is frozen in the middle of a transaction.
 _BEGIN = text("""
@@ -47,33 +43,36 @@ class Database(Sql):
     """Runs the library's statements. Nothing connects until one is run."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._lock = threading.Lock()
-        self._engine: Engine | None = None
+        self.url = settings.database_url
         self.idle_ms = int(min(max(settings.lease_seconds, 5), 3600) * 1000)
         self.waker = Waker(self)
+        self.watchdog = Watchdog(settings.lease_seconds, self.new_connection)
+        self._lock = threading.Lock()
+        self._engine: Engine | None = None
+        self._encoding: str | None = None
         reset_after_fork(self)
-
-    @property
-    def url(self) -> str | None:
-        return self._settings.database_url
 
     @property
     def engine(self) -> Engine:
         if self._engine is None:
             with self._lock:
-                self._engine = self._engine or _make_engine(self._settings)
+                self._engine = self._engine or self._make_engine()
         return self._engine
+
+    @property
+    def encoding(self) -> str:
+        self._encoding = self._encoding or self.transact(lambda sql: sql.encoding)
+        return self._encoding
 
     def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
         def attempt() -> Fetched:
-            with explained():
-                # Whoever listens to the engine, as tracing does, should see every statement.
-                direct = isinstance(statement, Prepared) and not self._is_listened_to()
-                fetched = cast(Prepared, statement).run(self.engine, params) if direct else None
-                return fetched or self._send(statement, params)
+            # Whoever listens to the engine, as tracing does, should see every statement.
+            if isinstance(statement, Prepared) and not self.engine.dispatch.before_cursor_execute:
+                return self._run_prepared(statement, params) or self._send(statement, params)
+            return self._send(statement, params)
 
-        return _retrying_conflicts(attempt)
+        with explained(), brief():
+            return _retrying_conflicts(attempt)
 
     def wake_relays(self, queues: set[str]) -> None:
         self.waker.wake(queues)
@@ -82,17 +81,45 @@ class Database(Sql):
         """Run `work` in a short transaction, and again if it loses a deadlock."""
 
         def attempt() -> T:
-            with explained(), self.engine.begin() as connection:
+            with self.engine.begin() as connection:
                 transaction = Transaction(connection)
                 transaction.execute(_BEGIN, idle_ms=self.idle_ms)
                 result = work(transaction)
             self.wake_relays(transaction.woken)
             return result
 
-        return _retrying_conflicts(attempt)
+        with explained(), brief():
+            return _retrying_conflicts(attempt)
+
+    @contextmanager
+    def new_connection(self, url: str | None = None) -> Iterator[Driver]:
+        """Open one outside the pool, through the `do_connect` hooks of `engine`. It autocommits."""
+
+        def connect_as_ours(dialect: Dialect, *arguments: object) -> object:
+            made = (hook(dialect, *arguments) for hook in self.engine.dialect.dispatch.do_connect)
+            return next(filter(None, made), None)
+
+        engine = create_engine(
+            parse_url(url or self.url),
+            poolclass=NullPool,
+            isolation_level="AUTOCOMMIT",
+            connect_args=_WATCHED,
+            use_native_hstore=False,
+        )
+        event.listen(engine, "do_connect", connect_as_ours)
+        with closing(engine.raw_connection()) as connection:
+            try:
+                yield cast(Driver, connection.driver_connection)
+            finally:
+                connection.invalidate()  # closing it would try a rollback first
+
+    def forget_connections(self) -> None:
+        """One pooled connection was found dead or read-only, so the others are not worth a try."""
+        self.engine.dispose()
 
     def close(self) -> None:
         self.waker.close()
+        self.watchdog.close()
         if self._engine:
             self.engine.dispose()
 
@@ -101,8 +128,32 @@ class Database(Sql):
         if self._engine:
             self.engine.dispose(close=False)
 
-    def _is_listened_to(self) -> bool:
-        return bool(self.engine.dispatch.before_cursor_execute)
+    def _make_engine(self) -> Engine:
+        engine = create_engine(
+            parse_url(self.url),
+            pool_size=_POOL_SIZE,
+            max_overflow=-1,  # a heartbeat never queues behind tasks
+            pool_use_lifo=True,
+            connect_args=_WATCHED,
+            use_native_hstore=False,
+        )
+        event.listen(engine, "connect", lambda driver, _: self.watchdog.watch(driver), insert=True)
+        event.listen(engine, "checkout", _drop_if_closed)
+        event.listen(engine, "handle_error", self._on_error)
+        return engine
+
+    def _on_error(self, context: ExceptionContext) -> None:
+        # After a disconnect SQLAlchemy does as much by itself.
+        if sqlstate(context.original_exception) == READ_ONLY:
+            self.forget_connections()
+
+    def _run_prepared(self, statement: Prepared, params: Mapping[str, object]) -> Fetched | None:
+        try:
+            return statement.run(self.engine, params)
+        except DBAPIError as error:
+            if error.connection_invalidated or sqlstate(error) == READ_ONLY:
+                self.forget_connections()
+            raise
 
     def _send(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
         with self.engine.connect() as connection:
@@ -117,65 +168,19 @@ class Database(Sql):
                     driver.autocommit = False
 
 
-def _make_engine(settings: Settings) -> Engine:
-    engine = create_engine(
-        parse_url(settings.database_url),
-        pool_size=_POOL_SIZE,
-        max_overflow=-1,  # a heartbeat never queues behind tasks
-        pool_use_lifo=True,
-        use_native_hstore=False,
-    )
-    event.listen(engine, "checkout", _drop_if_closed)
-    return engine
-
-
-@contextmanager
-def explained() -> Iterator[None]:
-    """Turn an outage or a missing schema into an error that names the remedy."""
-    try:
-        try:
-            yield
-        except psycopg2.Error as error:  # SQLAlchemy wraps only what arises from a statement
-            raise DBAPIError(None, None, error) from error
-    except DBAPIError as error:
-        if is_outage(error):
-            raise DatabaseUnavailable(
-                f"PostgreSQL is unavailable ({first_line(error.orig or error)}); "
-                "check that it runs and that TASKQUEUES_DATABASE_URL is right"
-            ) from error
-        if is_missing_schema(error):
-            raise TaskQueuesError(NO_SCHEMA) from error
-        raise
-
-
-def is_outage(error: DBAPIError) -> bool:
-    if error.connection_invalidated:
-        return True
-    if code := _sqlstate(error):
-        return code.startswith(_OUTAGES)
-    return isinstance(error.orig, psycopg2.OperationalError | psycopg2.InterfaceError)
-
-
-def is_missing_schema(error: DBAPIError) -> bool:
-    return _sqlstate(error) in _MISSING_OBJECTS
-
-
-def outlasting_outage(work: Callable[[], T]) -> T:
-    """Try `work` until PostgreSQL answers."""
-    pause = 0.0
+def outlasting_outage(work: Callable[[], T], patience: float = float("inf")) -> T:
+    """Try `work` until PostgreSQL does it, or for `patience` seconds."""
+    deadline, pause, said = time.monotonic() + patience, 0.05, None
     while True:
         try:
             return work()
         except DatabaseUnavailable as error:
-            if not pause:
-                logger.warning("Waiting: %s", error)
-        pause = min(pause * 2 or 0.05, 0.5)
-        time.sleep(pause)
-
-
-def _sqlstate(error: DBAPIError) -> str | None:
-    # A producer's own connection may be psycopg 3's, which has the second name.
-    return getattr(error.orig, "pgcode", None) or getattr(error.orig, "sqlstate", None)
+            if time.monotonic() > deadline:
+                raise
+            if str(error) != said:
+                logger.warning("Waiting: %s", said := str(error))
+        time.sleep(pause * random.uniform(0.5, 1))
+        pause = min(2 * pause, 1)
 
 
 def _retrying_conflicts(attempt: Callable[[], T]) -> T:
@@ -183,7 +188,7 @@ def _retrying_conflicts(attempt: Callable[[], T]) -> T:
         try:
             return attempt()
         except DBAPIError as error:
-            if _sqlstate(error) not in _CONFLICTS:
+            if sqlstate(error) not in _CONFLICTS:
                 raise
         time.sleep(random.uniform(0, 0.02 * tries))
     return attempt()

@@ -2,18 +2,40 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from sqlalchemy import Connection, event, text
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from taskqueues.db.engine import Database, explained, outlasting_outage
-from taskqueues.db.marks import Mark, mark_transaction
+from taskqueues.db.engine import Database
+from taskqueues.db.errors import explained
+from taskqueues.db.marks import Mark, Marked, mark_transaction
 from taskqueues.db.sql import Transaction
-from taskqueues.errors import TaskQueuesError
+from taskqueues.db.watchdog import brief
+from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 
 _CHECK_DEFERRED = text("SET CONSTRAINTS ALL IMMEDIATE")
-_BOUND_IDLING = text("SET LOCAL idle_in_transaction_session_timeout = :idle_ms")
+# The fence locks the job's row, which a process frozen from here on must not keep. And a time-out
+# in the fence would throw the whole transaction away, where waiting loses nothing.
+_BEFORE_FENCE = text("""
+    SET CONSTRAINTS ALL IMMEDIATE;
+    SET LOCAL idle_in_transaction_session_timeout = :idle_ms;
+    SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0
+""")
+# A restart, a failover or the loss of a proxy ends the worker's older connections too.
+_OLDER_ONE_LIVES = text("""
+    SELECT 1 FROM pg_stat_activity
+    WHERE datname = current_database() AND application_name = current_setting('application_name')
+        AND backend_start < :began AND pid <> :pid LIMIT 1
+""")
+
+
+class _Open(NamedTuple):
+    connection: Connection
+    driver: object
+    session: Session
+    marked: Marked
 
 
 class FencedSession:
@@ -23,7 +45,7 @@ class FencedSession:
         self._db = db
         self._mark = mark
         self._token = token
-        self._open: tuple[Connection, Session] | None = None
+        self._open: _Open | None = None
 
     @property
     def is_open(self) -> bool:
@@ -31,30 +53,34 @@ class FencedSession:
 
     @property
     def is_broken(self) -> bool:
-        return self._open is not None and self._open[0].invalidated
+        return self._open is not None and self._open.connection.invalidated
+
+    def broke_alone(self) -> bool:
+        """Say whether its connection has broken while PostgreSQL, and the way there, were well."""
+        if not self._open or not self.is_broken or getattr(self._open.driver, "went_silent", False):
+            return False
+        try:
+            return bool(self._db.execute(_OLDER_ONE_LIVES, **self._open.marked._asdict()))
+        except DatabaseUnavailable:
+            return False
 
     def get(self) -> Session:
-        if self._open is None:
-            # A job that has run for hours is not thrown away because it is done during an outage.
-            connection = outlasting_outage(self._begin) if self._token else self._begin()
-            self._open = connection, Session(connection, join_transaction_mode="create_savepoint")
-        return self._open[1]
+        self._open = self._open or self._begin()
+        return self._open.session
 
     def prepare(self) -> None:
         """Raise now what the commit would, while Celery can still treat it as the task's error."""
         if self._open:
-            connection, session = self._open
-            session.commit()
-            connection.execute(_CHECK_DEFERRED)
+            self._open.session.commit()
+            self._open.connection.execute(_CHECK_DEFERRED)
 
     def commit_if(self, fence: Callable[[Transaction], bool]) -> bool:
+        """An error of the user's own writes is raised as it is."""
         assert self._open
-        connection, session = self._open
-        transaction = Transaction(connection)
-        with explained():
-            session.commit()
-            # The fence locks the job's row, which a process frozen from here on must not keep.
-            connection.execute(_BOUND_IDLING, {"idle_ms": self._db.idle_ms})
+        connection, transaction = self._open.connection, Transaction(self._open.connection)
+        self._open.session.commit()
+        transaction.execute(_BEFORE_FENCE, idle_ms=self._db.idle_ms)
+        with explained(), brief():
             if not fence(transaction):
                 return False
             event.remove(connection, "commit", _refuse_commit)
@@ -64,23 +90,26 @@ class FencedSession:
 
     def close(self) -> None:
         """Roll back whatever is not committed."""
-        if self._open:
-            (connection, session), self._open = self._open, None
-            with suppress(SQLAlchemyError):  # a dead connection has rolled back by itself
-                session.close()
-            with suppress(SQLAlchemyError):
-                connection.close()
+        if opened := self._open:
+            self._open = None
+            for part in (opened.session, opened.connection):
+                with suppress(SQLAlchemyError), brief():  # a dead one has rolled back by itself
+                    part.close()
 
-    def _begin(self) -> Connection:
-        with explained():
+    def _begin(self) -> _Open:
+        with explained(), brief():
             connection = self._db.engine.connect()
             try:
-                mark_transaction(Transaction(connection), self._mark, self._token)
+                marked = mark_transaction(Transaction(connection), self._mark, self._token)
+                if marked.read_only:
+                    self._db.forget_connections()
+                    raise DatabaseUnavailable("PostgreSQL is unavailable (it is read-only)")
             except BaseException:
                 connection.close()
                 raise
         event.listen(connection, "commit", _refuse_commit)
-        return connection
+        session = Session(connection, join_transaction_mode="create_savepoint")
+        return _Open(connection, connection.connection.driver_connection, session, marked)
 
 
 def _refuse_commit(connection: Connection) -> None:

@@ -4,7 +4,9 @@ It could commit nothing by then, but its locks would block the successor. The ma
 lock on two keys: what kind of lease it is, and a hash of the lease's token.
 """
 
+from datetime import datetime
 from enum import IntEnum
+from typing import NamedTuple
 
 from sqlalchemy import TextClause, text
 
@@ -16,16 +18,24 @@ class Mark(IntEnum):
     CURSOR = int.from_bytes(b"tqcu")
 
 
+class Marked(NamedTuple):
+    pid: int
+    began: datetime
+    read_only: bool
+
+
 # READ COMMITTED, because heartbeats change the row that this transaction must update at its end.
 _MARK = text("""
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    SELECT pg_advisory_xact_lock_shared(:mark, hashtext(:token))
+    SELECT pg_backend_pid() AS pid, statement_timestamp() AS began,
+        CAST(current_setting('transaction_read_only') AS boolean) AS read_only
+    FROM pg_advisory_xact_lock_shared(:mark, hashtext(:token))
 """)
 
 
-def mark_transaction(transaction: Transaction, mark: Mark, token: str | None) -> None:
+def mark_transaction(transaction: Transaction, mark: Mark, token: str | None) -> Marked:
     """This must be the transaction's first statement. Without a token it leaves no mark."""
-    transaction.execute(_MARK, mark=mark.value, token=token)
+    return transaction.rows(Marked, _MARK, mark=mark.value, token=token)[0]
 
 
 def disconnecting(mark: Mark, condition: str) -> TextClause:

@@ -10,7 +10,8 @@ from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
 from taskqueues._text import first_line
-from taskqueues.db.engine import Database, explained, is_outage
+from taskqueues.db.engine import Database
+from taskqueues.db.errors import Remedy, explained, remedy_for
 from taskqueues.db.schema import REVISION, SCHEMA, check_schema
 from taskqueues.errors import TaskQueuesError
 
@@ -18,7 +19,7 @@ _OLDEST_SERVER = 13
 
 # READ COMMITTED, so that a host that waited for the lock sees what the first one did.
 _LOCK = text("""
-    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0;
     SELECT pg_advisory_xact_lock(hashtextextended('taskqueues migrate', 0))
 """)
 # CREATE SCHEMA IF NOT EXISTS would ask for a right that the owner of a ready-made schema lacks.
@@ -35,7 +36,7 @@ def migrate(db: Database, routines: str) -> bool:
         try:
             changed = _upgrade(db, routines)
         except DBAPIError as error:
-            if is_outage(error):
+            if remedy_for(error) in (Remedy.RECONNECT, Remedy.TRY_AGAIN):
                 raise
             raise TaskQueuesError(
                 f"the migration failed and changed nothing ({first_line(error.orig or error)}); "

@@ -9,11 +9,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import psycopg2
-from psycopg2.extensions import connection as Driver  # noqa: N812
+from psycopg2 import extensions
 from sqlalchemy import Engine, text
 from sqlalchemy.exc import DBAPIError
 
 from taskqueues.db.arrays import array_literal
+
+Driver = extensions.connection
 
 # The plan is kept however the table grows, so it must not be one that only suits an empty table.
 _SETTINGS = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off;"

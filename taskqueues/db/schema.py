@@ -5,7 +5,8 @@ from typing import NamedTuple
 from sqlalchemy import Column, DateTime, MetaData, Table, Text, text
 
 from taskqueues._text import show
-from taskqueues.db.engine import NO_SCHEMA, Database
+from taskqueues.db.engine import Database
+from taskqueues.db.errors import NO_SCHEMA
 from taskqueues.errors import TaskQueuesError
 
 SCHEMA = "taskqueues"

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from sqlalchemy import Connection, TextClause
 
-from taskqueues.db.prepared import Fetched, Prepared
+from taskqueues._text import shortened
+from taskqueues.db.prepared import Driver, Fetched, Prepared
 
 K = TypeVar("K")
 R = TypeVar("R")
@@ -30,6 +31,18 @@ class Sql(ABC):
     @abstractmethod
     def wake_relays(self, queues: set[str]) -> None:
         """Tell relays that these queues have work, once what has been written is committed."""
+
+    @property
+    @abstractmethod
+    def encoding(self) -> str:
+        """The database's encoding, by PostgreSQL's name for it."""
+
+    def storable(self, text: str | None) -> str | None:
+        """Fit an error or a reason for a `text` column: cut it, and escape what it cannot hold."""
+        if not text:
+            return text
+        codec = "utf-8" if text.isascii() or self.encoding == "UTF8" else "ascii"
+        return shortened(text).encode(codec, "backslashreplace").decode().replace("\0", "\\x00")
 
     def execute(self, statement: Statement, /, **params: object) -> int:
         """Return how many rows the statement returned."""
@@ -65,6 +78,11 @@ class Transaction(Sql):
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.woken: set[str] = set()
+
+    @property
+    def encoding(self) -> str:
+        driver = cast(Driver, self._connection.connection.driver_connection)
+        return driver.get_parameter_status("server_encoding") or ""
 
     def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
         if isinstance(statement, Prepared):

@@ -1,16 +1,24 @@
-"""Reading a database URL without ever showing its password."""
+"""Reading a database URL, as SQLAlchemy or libpq would, without ever showing its password."""
 
+import re
+
+import psycopg2
+from psycopg2.extensions import make_dsn, parse_dsn
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
+from taskqueues._text import show
 from taskqueues.errors import TaskQueuesError
 
 _EXAMPLE = "postgresql://user:password@host/database"
+_DRIVER = "postgresql+psycopg2"
 
-# Without these, libpq waits many minutes for a server that vanished without closing its sockets.
 _DEFAULTS = {
     "application_name": "taskqueues",
     "client_encoding": "utf8",
+    # A standby would answer the relay's reads, and so never show that it is the wrong server.
+    "target_session_attrs": "read-write",
+    # Without these, libpq waits many minutes for a server that vanished without a goodbye.
     "connect_timeout": "5",
     "keepalives_idle": "10",
     "keepalives_interval": "5",
@@ -25,12 +33,11 @@ def parse_url(given: str | URL | None) -> URL:
             f"no database is set; set TASKQUEUES_DATABASE_URL to {_EXAMPLE}, "
             "or run `taskqueues up` for a local one"
         )
-    try:
-        url = make_url(given)
-    except (ArgumentError, ValueError):
-        url = None
-    # An unescaped '@' in a password leaves the rest of it in the host, which errors would show.
-    if url is None or "@" in (url.host or "") + (url.database or ""):
+    url = _as_sqlalchemy_reads(given) or _as_libpq_reads(str(given))
+    unknown = [option for option in url.query if not _is_libpqs(option)] if url else []
+    # An unescaped '@' in a password leaves the rest of it in the parts that errors show.
+    shown = url and (url.host, url.database, url.query if unknown else url.query.get("host"))
+    if url is None or "@" in str(shown):
         raise TaskQueuesError(
             f"the database URL cannot be read; write it as {_EXAMPLE}, "
             "with special characters percent-encoded"
@@ -39,4 +46,42 @@ def parse_url(given: str | URL | None) -> URL:
         raise TaskQueuesError(
             f"the database URL is for {url.get_backend_name()!r}; give a PostgreSQL one: {_EXAMPLE}"
         )
-    return url.set(drivername="postgresql+psycopg2", query={**_DEFAULTS, **url.query})
+    if url.query.get("ssl") == "true":  # libpq reads JDBC's spelling too, but only in a URL
+        url = url.difference_update_query(["ssl"]).update_query_dict({"sslmode": "require"})
+        unknown.remove("ssl")
+    if unknown:
+        remedy = "write it as sslmode=" if unknown[0] == "ssl" else "leave it out"
+        raise TaskQueuesError(
+            f"the database URL has the option {show(unknown[0])}, which libpq lacks; {remedy}"
+        )
+    return url.set(drivername=_DRIVER, query={**_DEFAULTS, **url.query})
+
+
+def _as_sqlalchemy_reads(given: str | URL) -> URL | None:
+    try:
+        url = make_url(given)
+    except (ArgumentError, ValueError):
+        return None
+    # It takes a list of hosts, or a socket's percent-encoded folder, for one host's name.
+    return None if isinstance(given, str) and re.search("[,%]", url.host or "") else url
+
+
+def _as_libpq_reads(given: str) -> URL | None:
+    address, _, query = re.sub(r"^(postgres(?:ql)?)\+\w+:", r"\1:", given).partition("?")
+    try:
+        found = parse_dsn(address if "://" in address else given)
+    except (psycopg2.Error, ValueError):
+        return None
+    user, password, database = (found.pop(name, None) for name in ("user", "password", "dbname"))
+    if not re.fullmatch(r"[\d,]*", found.get("port", "")):
+        return None
+    url = URL.create(_DRIVER, user, password, database=database, query=found)
+    return url.update_query_string(query) if "://" in address else url
+
+
+def _is_libpqs(option: str) -> bool:
+    try:
+        make_dsn(**{option: "1"})
+    except (psycopg2.Error, ValueError, TypeError):
+        return False
+    return True

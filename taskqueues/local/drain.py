@@ -14,7 +14,7 @@ from taskqueues.matching.routes import is_routed
 from taskqueues.relay.admission import Admission
 from taskqueues.relay.deadlines import Deadlines
 from taskqueues.store import lanes
-from taskqueues.store.lanes import Taken
+from taskqueues.store.lanes import Room, Taken
 from taskqueues.store.records import NO_QUEUE_YET
 from taskqueues.store.system import SYSTEM_QUEUES
 
@@ -63,6 +63,6 @@ def _take(app: App, bot: Bot | None) -> Taken | None:
     matched = queues_of(db, bot.id).names if bot else []
     ours = [lane for lane in due if lane.queue in matched or not is_routed(lane.queue)]
     for lane in sorted(ours, key=lambda lane: (lane.priority, lane.wait)):
-        for job in lanes.take(db, [lane], window=1):
+        for job in lanes.take(db, [Room(lane.queue, lane.priority, jobs=1, messages=1, bytes=1)]):
             return job
     return None

@@ -158,7 +158,7 @@ def remove(db: Sql, bot_id: str, owner: str | None = None) -> bool:
 
 
 def quarantine(db: Sql, bot_id: str, reason: str) -> None:
-    db.execute(_QUARANTINE, id=bot_id, reason=reason)
+    db.execute(_QUARANTINE, id=bot_id, reason=db.storable(reason))
 
 
 def release(db: Sql, bot_id: str) -> bool:
@@ -203,4 +203,4 @@ def _difference(old: list[str], new: list[str]) -> str:
     added = [f"+{pair}" for pair in sorted(set(new) - set(old))]
     removed = [f"-{pair}" for pair in sorted(set(old) - set(new))]
     reason = " ".join(added + removed)
-    return reason if len(reason) <= _REASON_LENGTH else reason[:_REASON_LENGTH] + "…"
+    return reason if len(reason) <= _REASON_LENGTH else reason[:_REASON_LENGTH] + "..."

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from taskqueues._durations import Duration, to_seconds
-from taskqueues._text import show, storable
+from taskqueues._text import show
 from taskqueues.broker import Hints
 from taskqueues.db.engine import Database
 from taskqueues.dimensions import Dimensions
@@ -56,7 +56,7 @@ class Matcher:
             raise TaskQueuesError(f"the reason is {show(reason)}; give a string")
         bot_id = bot_id_of(bot_id)
         found = bots.queues_of(self._db, bot_id)
-        bots.quarantine(self._db, bot_id, storable(reason))
+        bots.quarantine(self._db, bot_id, reason)
         self._capacity.withdraw(found.names)
 
     def release(self, bot_id: str) -> bool:

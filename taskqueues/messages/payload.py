@@ -34,7 +34,9 @@ class PayloadError(TaskQueuesError, EncodeError):  # type: ignore[misc]
     """Also kombu's error, so that Celery fails a task whose result or next step is refused."""
 
 
-def to_json(value: object, what: str, max_bytes: int | None = None) -> str:
+def to_json(
+    value: object, what: str, max_bytes: int | None = None, setting: str = "MAX_PAYLOAD_BYTES"
+) -> str:
     """Return ASCII-only JSON, in which NUL and lone surrogates are safe in any database."""
     try:
         encoded: str = _encode(value)
@@ -49,7 +51,7 @@ def to_json(value: object, what: str, max_bytes: int | None = None) -> str:
     if max_bytes is not None and len(encoded) > max_bytes:
         raise PayloadError(
             f"{what} would take {len(encoded):,} bytes, over the limit of {max_bytes:,}; "
-            "pass a reference to the data, or raise TASKQUEUES_MAX_PAYLOAD_BYTES"
+            f"pass a reference to the data, or raise TASKQUEUES_{setting}"
         )
     if encoded.count("[") + encoded.count("{") > MAX_DEPTH and _depth(encoded) > MAX_DEPTH:
         raise _too_deep(what)

@@ -73,6 +73,9 @@ def _of_the_whole(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
     crons = [(cron["name"], cron["lag_seconds"]) for cron in snapshot.crons]
     cursors = [(cursor["name"], cursor["lag_seconds"]) for cursor in snapshot.cursors]
     yield _gauge("role_processes", "Live processes of each role.", roles, "role")
+    failing = len(snapshot.roles.failing_relays())
+    yield _gauge("failing_relays", "Live relays of which some step fails.", {(): failing})
+    yield _gauge("broker_writable", "Whether Redis takes writes.", {(): not snapshot.broker_error})
     yield _gauge("recent_failures", "Jobs that ended badly in 15 minutes.", failures, "state")
     yield _gauge(
         "relay_lag_seconds", "How overdue publishing is.", {(): snapshot.relay_lag_seconds}

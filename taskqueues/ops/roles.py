@@ -25,6 +25,9 @@ class Roles:
         reports = [row for row in self._reports if row.role == role]
         return sum(not on_this_host or row.host == socket.gethostname() for row in reports)
 
+    def failing_relays(self) -> list[str]:
+        return [f"on {each.host}, {each.trouble}" for each in self._reports if each.trouble]
+
     def consumers(self, queue: str) -> int:
         return sum(queue in row.queues for row in self._reports)
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
+from taskqueues.broker import Broker
 from taskqueues.cron.report import ListedCron, list_crons
 from taskqueues.cursor.report import ListedCursor, list_cursors
 from taskqueues.db import clock
@@ -58,6 +59,7 @@ class Snapshot:
     # Those whose jobs nobody can serve first, then by backlog.
     queues: list[Queue]
     roles: Roles
+    broker_error: str | None
     relay_lag_seconds: float
     failures: dict[str, int]
     live_bots: int
@@ -81,7 +83,7 @@ class Snapshot:
         }
 
 
-def take_snapshot(db: Sql, settings: Settings) -> Snapshot:
+def take_snapshot(db: Sql, settings: Settings, broker: Broker) -> Snapshot:
     fleet, roles = Fleet(db, settings), Roles(db)
     backlog = report.backlog(db)
     now = clock.now(db)
@@ -113,7 +115,16 @@ def take_snapshot(db: Sql, settings: Settings) -> Snapshot:
     failures = report.failures(db, FAILURE_WINDOW)
     bots, by_pool = fleet.count_live()
     return Snapshot(
-        now, ordered, roles, relay_lag, failures, bots, by_pool, list_crons(db), list_cursors(db)
+        now,
+        ordered,
+        roles,
+        broker.trouble(),
+        relay_lag,
+        failures,
+        bots,
+        by_pool,
+        list_crons(db),
+        list_cursors(db),
     )
 
 

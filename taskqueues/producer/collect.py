@@ -1,13 +1,16 @@
 """Collecting what Celery sends, so that it is checked whole and then written in one transaction."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from datetime import timedelta
 
+from taskqueues.db import clock
 from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
-from taskqueues.store.add import Writes, add_jobs, write
+from taskqueues.store.add import Added, Writes, add_jobs, was_added, write
 
 
 @dataclass
@@ -23,6 +26,10 @@ class Collector:
 
 _current: ContextVar[Collector | None] = ContextVar("taskqueues_collector", default=None)
 
+# Calls a function that commits, as often as it sees fit.
+Persist = Callable[[Callable[[], Added]], Added]
+_persist: ContextVar[Persist] = ContextVar("taskqueues_persist", default=lambda commit: commit())
+
 
 @contextmanager
 def collecting(collector: Collector | None) -> Iterator[None]:
@@ -32,6 +39,16 @@ def collecting(collector: Collector | None) -> Iterator[None]:
         yield
     finally:
         _current.reset(previous)
+
+
+@contextmanager
+def persisting(persist: Persist) -> Iterator[None]:
+    """Have the sends that commit by themselves do so through `persist`."""
+    previous = _persist.set(persist)
+    try:
+        yield
+    finally:
+        _persist.reset(previous)
 
 
 @contextmanager
@@ -45,11 +62,30 @@ def sending(db: Database) -> Iterator[Collector]:
     collector = Collector(db.url)
     with collecting(collector):
         yield collector
-    writes = collector.writes
-    if writes.results or writes.chords:
-        collector.twins = db.transact(lambda transaction: write(transaction, writes)).twins
-    else:
-        collector.twins = add_jobs(db, writes.jobs).twins
+    if collector.writes:
+        collector.twins = _persist.get()(_Commit(db, collector.writes)).twins
+
+
+class _Commit:
+    """It can be called again after an error, which may have been only the loss of its answer."""
+
+    def __init__(self, db: Database, writes: Writes) -> None:
+        self._db = db
+        self._writes = writes
+        self._first_try: float | None = None
+
+    def __call__(self) -> Added:
+        db, writes = self._db, self._writes
+        if self._first_try is None:
+            self._first_try = time.monotonic()
+        else:
+            # An older job can have had the same id.
+            since = clock.now(db) - timedelta(seconds=time.monotonic() - self._first_try)
+            if was_added(db, writes.jobs, since):
+                return Added(None, {})
+        if writes.results or writes.chords:
+            return db.transact(lambda transaction: write(transaction, writes))
+        return add_jobs(db, writes.jobs)
 
 
 def refuse_if_transactional(what: str) -> None:

@@ -9,7 +9,8 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, scoped_session
 
 from taskqueues._text import show
-from taskqueues.db.engine import NO_SCHEMA, Database, is_missing_schema
+from taskqueues.db.engine import Database
+from taskqueues.db.errors import refusal_for
 from taskqueues.db.sql import Transaction
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
@@ -91,8 +92,8 @@ def write_on(
     try:
         xid, twins = write(transaction, collector.writes)
     except DBAPIError as error:  # any other stays SQLAlchemy's, for the caller's own retries
-        if is_missing_schema(error):
-            raise TaskQueuesError(NO_SCHEMA) from error
+        if refusal := refusal_for(error):
+            raise refusal from error
         raise
     if xid and db.url:  # a producer need have no URL of its own, and relays also poll
         db.waker.wake_after_commit(connection, xid, transaction.woken)

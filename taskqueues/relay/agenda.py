@@ -9,13 +9,6 @@ class Agenda:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._times: dict[str, float] = {}
-        self._woken: set[str] = set()
-
-    def wake(self, queues: set[str]) -> None:
-        """These queues have new jobs."""
-        with self._changed:
-            self._woken |= queues
-            self.look_at(queues)
 
     def look_at(self, queues: Iterable[str], in_seconds: float = 0) -> None:
         at = time.monotonic() + in_seconds
@@ -24,13 +17,12 @@ class Agenda:
                 self._times[queue] = min(at, self._times.get(queue, at))
             self._changed.notify()
 
-    def wait(self, until: float) -> tuple[list[str], set[str]]:
-        """Return the queues whose time has come, and those of them that have new jobs."""
+    def wait(self, until: float) -> list[str]:
+        """Return the queues whose time has come, as soon as there is one or `until` has come."""
         with self._changed:
             self._changed.wait(min([until, *self._times.values()]) - time.monotonic())
             now = time.monotonic()
             ripe = [queue for queue, at in self._times.items() if at <= now]
             for queue in ripe:
                 del self._times[queue]
-            woken, self._woken = self._woken, set()
-            return ripe, woken
+            return ripe

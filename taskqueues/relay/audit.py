@@ -16,7 +16,6 @@ from taskqueues.broker import Broker, Link
 from taskqueues.db import clock
 from taskqueues.db.sql import Sql
 from taskqueues.messages.stamp import stamp_of
-from taskqueues.relay.admission import Admission
 from taskqueues.settings import Settings
 from taskqueues.store.lanes import Lane, put_back_lost, queued_lanes
 
@@ -36,29 +35,30 @@ class Audit:
         db: Sql,
         settings: Settings,
         broker: Broker,
-        admission: Admission,
         on_resend: Callable[[set[str]], None],
+        on_waiting: Callable[[set[str]], None],
     ) -> None:
         self._db = db
         self._pause = settings.broker_audit_seconds
         self._broker = broker
-        self._admission = admission
         self._on_resend = on_resend
+        self._on_waiting = on_waiting
         self._cutoffs: dict[Lane, float] = {}
 
     def turn(self) -> float:
         now = clock.now(self._db).timestamp()
         with self._broker.link() as link:
-            link.redis.set(link.key(_EPOCH_KEY), now, nx=True)
-            wiped_at = float(link.redis.get(link.key(_EPOCH_KEY)) or now)
+            # A full Redis refuses a SET even if it would change nothing.
+            if (epoch := link.redis.get(link.key(_EPOCH_KEY))) is None:
+                link.redis.set(link.key(_EPOCH_KEY), now, nx=True)
+        wiped_at = float(epoch or now)
         cutoffs, self._cutoffs = self._cutoffs, {}
         if cutoffs and (resent := put_back_lost(self._db, cutoffs, wiped_at, self._pause)):
             logger.warning("%d queued jobs have no message in the broker; resending", len(resent))
             self._on_resend(set(resent))
 
-        lanes = [lane for lane in queued_lanes(self._db) if lane.wait < -_SLACK]
-        # A queue must outlive its messages, however long they wait.
-        self._admission.served({lane.queue for lane in lanes})
+        lanes = queued_lanes(self._db, _SLACK)
+        self._on_waiting({lane.queue for lane in lanes})
         with self._broker.link() as link:
             oldest = _oldest_messages(link, lanes, now)
         self._cutoffs = {lane: at - _SLACK for lane, at in zip(lanes, oldest, strict=True)}

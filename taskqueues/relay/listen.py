@@ -1,19 +1,16 @@
-"""Waiting for producers' notifications."""
+"""Hearing producers' notifications. Without them the relay still polls."""
 
 import logging
 import select
+import time
 from collections.abc import Callable
-from contextlib import suppress
-from typing import cast
+from contextlib import ExitStack
 
-import psycopg2
-from psycopg2.extensions import connection as Driver  # noqa: N812
-from sqlalchemy import NullPool, PoolProxiedConnection, create_engine
-
-from taskqueues.db.engine import explained
-from taskqueues.db.prepared import is_direct
-from taskqueues.db.url import parse_url
+from taskqueues.db.engine import Database
+from taskqueues.db.errors import explained
+from taskqueues.db.prepared import Driver, is_direct
 from taskqueues.db.wake import CHANNEL
+from taskqueues.db.watchdog import brief
 from taskqueues.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -23,49 +20,54 @@ _NEVER = 10**9
 
 
 class Listener:
-    def __init__(self, settings: Settings, on_news: Callable[[set[str]], None]) -> None:
-        self._trusted = settings.listen_database_url is not None
-        self._engine = create_engine(
-            parse_url(settings.listen_database_url or settings.database_url),
-            poolclass=NullPool,
-            isolation_level="AUTOCOMMIT",
-        )
+    def __init__(
+        self, db: Database, settings: Settings, on_news: Callable[[set[str]], None]
+    ) -> None:
+        self._db = db
+        self._url = settings.listen_database_url
+        self._setting = f"TASKQUEUES_{'LISTEN_' * bool(self._url)}DATABASE_URL"
+        self._check_every = settings.lease_seconds / 3
         self._on_news = on_news
-        self._connection: PoolProxiedConnection | None = None
+        self._closing = ExitStack()
+        self._driver: Driver | None = None
+        self._next_check = 0.0
 
     def turn(self) -> float:
         try:
-            with explained():
-                return self._listen()
+            with explained(self._setting), brief():
+                self._driver = self._driver or self._connect()
+                if self._driver:
+                    self._listen(self._driver)
+                    return 0
         except BaseException:
-            self._disconnect()
+            self._driver = None
+            self._closing.close()
             raise
+        self._closing.close()
+        return _NEVER
 
-    def _listen(self) -> float:
-        fresh = self._connection is None
-        self._connection = self._connection or self._engine.raw_connection()
-        driver = cast(Driver, self._connection.driver_connection)
+    def _connect(self) -> Driver | None:
+        driver = self._closing.enter_context(self._db.new_connection(self._url))
+        self._db.watchdog.watch(driver)
+        self._next_check = 0
         # Through a pooler, LISTEN would stay on a shared server connection, and send the news to
         # other people's sessions.
-        if fresh and not (self._trusted or is_direct(driver)):
-            logger.warning(
-                "The database URL leads through a pooler, so the relay only polls; "
-                "for lower latency set TASKQUEUES_LISTEN_DATABASE_URL to a direct one"
-            )
-            self._disconnect()
-            return _NEVER
-        if fresh:
+        if self._url or is_direct(driver):
+            return driver
+        logger.warning(
+            "The database URL leads through a pooler, so the relay only polls; "
+            "for lower latency set TASKQUEUES_LISTEN_DATABASE_URL to a direct one"
+        )
+        return None
+
+    def _listen(self, driver: Driver) -> None:
+        # Repeating LISTEN changes nothing, and shows if the connection has gone silent.
+        if time.monotonic() >= self._next_check:
             with driver.cursor() as cursor:
                 cursor.execute(f"LISTEN {CHANNEL}")
-        if select.select([driver], [], [], _WAIT)[0]:
+            self._next_check = time.monotonic() + self._check_every
+        elif select.select([driver], [], [], _WAIT)[0]:
             driver.poll()
         if queues := {notification.payload for notification in driver.notifies}:
             driver.notifies.clear()
             self._on_news(queues)
-        return 0
-
-    def _disconnect(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            with suppress(psycopg2.Error):
-                connection.invalidate()

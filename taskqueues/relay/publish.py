@@ -1,6 +1,7 @@
 """Publishing taken jobs as Celery messages, one a job or one a batch."""
 
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from taskqueues.messages.payload import GARBLED, Decoded
 from taskqueues.messages.stamp import HEADER, stamp_for
 from taskqueues.settings import Settings
 from taskqueues.store.conclude import conclude_waiting
-from taskqueues.store.lanes import TAKE_ROWS, Taken, put_back
+from taskqueues.store.lanes import TAKE_ROWS, Lane, Taken, put_back
 from taskqueues.store.records import Ending, Outcome, Payload
 
 _BATCH_BYTES = 2**20
@@ -22,13 +23,19 @@ _EMPTY_BODY = "[[],{},{}]"
 
 
 class _Message(NamedTuple):
+    lane: Lane
     body: str
     # The rest of what kombu's `publish` takes.
     options: Decoded
 
 
-def publish(db: Database, settings: Settings, broker: Broker, jobs: Sequence[Taken]) -> None:
-    """A job whose own stored message is garbled fails. After any other error, all are put back."""
+def publish(
+    db: Database, settings: Settings, broker: Broker, jobs: Sequence[Taken]
+) -> Counter[Lane]:
+    """Return how many messages went to each lane.
+
+    A job whose own stored message is garbled fails. After any other error, all are put back.
+    """
     messages, garbled = [], []
     for pack in _packed(jobs):
         try:
@@ -45,6 +52,7 @@ def publish(db: Database, settings: Settings, broker: Broker, jobs: Sequence[Tak
     except Exception:
         put_back(db, jobs)
         raise
+    return Counter(message.lane for message in messages)
 
 
 def _packed(jobs: Sequence[Taken]) -> Iterator[list[Taken]]:
@@ -80,7 +88,8 @@ def _message_for(pack: list[Taken]) -> _Message:
     # With no exchange this is a plain push, which needs no binding and leaves none behind.
     properties.update(exchange="", routing_key=job.queue, priority=job.priority)
     properties.update(content_type="application/json", content_encoding="utf-8")
-    return _Message(body, {**properties, "headers": {**headers, HEADER: stamp_for(pack)}})
+    properties["headers"] = {**headers, HEADER: stamp_for(pack)}
+    return _Message(Lane(job.queue, job.priority), body, properties)
 
 
 def _push(link: Link, messages: Sequence[_Message]) -> None:

@@ -12,14 +12,14 @@ from taskqueues.relay.admission import Admission
 from taskqueues.relay.agenda import Agenda
 from taskqueues.relay.announce import Announcer
 from taskqueues.relay.publish import publish
+from taskqueues.relay.windows import Windows
 from taskqueues.settings import Settings
 from taskqueues.store import lanes
-from taskqueues.store.lanes import Lane
-from taskqueues.store.records import NO_QUEUE_YET, PRIORITIES
+from taskqueues.store.lanes import TAKE_BYTES, TAKE_ROWS, PendingLane, Room
+from taskqueues.store.records import NO_QUEUE_YET
 
-_FIRST_REFILL_PAUSE = 0.01
-_LONGEST_BUSY_PAUSE = 0.1
 _LONGEST_WAIT = 0.5
+_LEAST_SHARE = 10
 # With very many lanes, full passes are spaced out to leave most of the time for woken queues.
 _FULL_PASS_SHARE = 0.2
 
@@ -37,6 +37,7 @@ class Publisher:
         admission: Admission,
         agenda: Agenda,
         on_slices_due: Callable[[], None],
+        on_publish: Callable[[set[str]], None],
     ) -> None:
         self._db = db
         self._settings = settings
@@ -45,7 +46,8 @@ class Publisher:
         self._agenda = agenda
         self._on_slices_due = on_slices_due
         self._announcer = Announcer(broker)
-        self._refill_pauses: dict[str, float] = {}
+        self._windows = Windows(settings)
+        self._on_publish = on_publish
         self._next_full_pass = 0.0
         self._last_turn_failed = False
 
@@ -57,28 +59,22 @@ class Publisher:
         soonest = min(
             self._next_full_pass, self._announcer.due_at, time.monotonic() + _LONGEST_WAIT
         )
-        self._look(*self._agenda.wait(soonest))
+        self._look(self._agenda.wait(soonest))
         self._announcer.send_if_due()
         self._last_turn_failed = False
         return 0
 
-    def _look(self, ripe: list[str], woken: set[str]) -> None:
+    def _look(self, ripe: list[str]) -> None:
         began = time.monotonic()
         if began >= self._next_full_pass:
-            found = lanes.pending_lanes(self._db)
-            for queue in self._refill_pauses.keys() - {lane.queue for lane in found}:
-                del self._refill_pauses[queue]
-            self._pass(found)
+            self._windows.forget_idle()
+            self._pass(lanes.pending_lanes(self._db))
             rest = (time.monotonic() - began) / _FULL_PASS_SHARE
             self._next_full_pass = began + max(self._settings.relay_poll_seconds, rest)
-        elif len(ripe) == 1 and ripe[0] in woken:
-            # Trying every priority starts the job sooner than asking which lanes there are.
-            self._pass([Lane(ripe[0], priority) for priority in PRIORITIES])
-            self._agenda.look_at(ripe, _FIRST_REFILL_PAUSE)  # to learn of jobs not yet due
         elif ripe:
             self._pass(lanes.pending_lanes(self._db, ripe))
 
-    def _pass(self, found: list[Lane]) -> None:
+    def _pass(self, found: list[PendingLane]) -> None:
         poll = self._settings.relay_poll_seconds
         for lane in found:
             if 0 < lane.wait < poll:
@@ -88,31 +84,25 @@ class Publisher:
             self._on_slices_due()
         served = self._admission.served(queues - {NO_QUEUE_YET})
         due = [lane for lane in found if lane.wait <= 0 and lane.queue in served]
-        if not due:
-            return
-        random.shuffle(due)  # one statement may not reach them all
-        jobs = lanes.take(self._db, due, self._settings.broker_window)
-        if jobs:
-            publish(self._db, self._settings, self._broker, jobs)
+        rooms = [room for room in map(self._windows.room_in, due) if room.jobs]
+        more = self._fill(rooms) if rooms else False
+        for lane in due:
+            pause = 0 if more else self._windows.pause_for(lane.queue, lane.priority)
+            if pause < poll:
+                self._agenda.look_at([lane.queue], pause)
 
-        taken = Counter(job.queue for job in jobs)
-        self._announcer.note(filter(is_routed, taken))
-        full = (
-            len(jobs) == lanes.TAKE_ROWS or sum(len(job.body) for job in jobs) >= lanes.TAKE_BYTES
-        )
-        for queue in served:
-            if full or taken[queue] >= lanes.share(due):
-                self._agenda.look_at([queue])
-            elif (pause := self._refill_pause(queue, taken[queue])) < poll:
-                self._agenda.look_at([queue], pause)
-
-    def _refill_pause(self, queue: str, taken: int) -> float:
-        """Top a window up when about a quarter has gone, and ever more rarely if nothing goes."""
-        pause = self._refill_pauses.get(queue, _FIRST_REFILL_PAUSE)
-        if not taken:
-            pause = min(2 * pause, self._settings.relay_poll_seconds)
-        else:
-            ideal = pause * self._settings.broker_window / 4 / taken
-            pause = max(min(ideal, 2 * pause, _LONGEST_BUSY_PAUSE), _FIRST_REFILL_PAUSE)
-        self._refill_pauses[queue] = pause
-        return pause
+    def _fill(self, rooms: list[Room]) -> bool:
+        """Publish a fair share of what fits. Say whether there may be room and jobs left."""
+        random.shuffle(rooms)  # one statement may not reach them all
+        share = max(TAKE_ROWS // len(rooms), _LEAST_SHARE)
+        jobs = lanes.take(self._db, [room._replace(jobs=min(room.jobs, share)) for room in rooms])
+        if not jobs:
+            return False
+        queues = {job.queue for job in jobs}
+        self._on_publish(queues)
+        for lane, messages in publish(self._db, self._settings, self._broker, jobs).items():
+            self._windows.note_published(*lane, messages)
+        self._announcer.note(filter(is_routed, queues))
+        most_of_a_lane = max(Counter((job.queue, job.priority) for job in jobs).values())
+        size = sum(len(job.envelope) + len(job.body) for job in jobs)
+        return most_of_a_lane == share or len(jobs) == TAKE_ROWS or size >= TAKE_BYTES

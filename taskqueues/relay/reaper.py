@@ -5,6 +5,7 @@ import time
 from datetime import datetime
 
 from taskqueues.db.engine import Database
+from taskqueues.db.errors import explained
 from taskqueues.db.sql import Transaction
 from taskqueues.settings import Settings
 from taskqueues.store import leases
@@ -35,6 +36,10 @@ class Reaper:
         pause = min(lease / 6, 2)
         last_contact, self._last_contact = self._last_contact, float("-inf")
         contact = leases.contact(self._db)
+        if contact.any_lapsed:
+            # Workers that cannot get a connection cannot renew, while ours still works.
+            with explained(), self._db.new_connection():
+                pass
         now = time.monotonic()
         if now - last_contact > pause + lease / 3 or contact.server_start != self._server_start:
             self._healthy_since = now

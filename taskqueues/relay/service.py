@@ -14,6 +14,7 @@ from taskqueues.matching.capacity import Capacity
 from taskqueues.relay.admission import Admission
 from taskqueues.relay.agenda import Agenda
 from taskqueues.relay.audit import Audit
+from taskqueues.relay.dead_messages import DeadMessages
 from taskqueues.relay.deadlines import Deadlines
 from taskqueues.relay.listen import Listener
 from taskqueues.relay.publisher import Publisher
@@ -40,21 +41,30 @@ class Relay:
         self._reported: tuple[float, str | None] = float("-inf"), None
 
         agenda, admission = Agenda(), Admission(db, settings, hints)
-        deadlines = Deadlines(db, settings, Capacity(db, settings, hints), agenda.wake)
+        deadlines = Deadlines(db, settings, Capacity(db, settings, hints), agenda.look_at)
         deciding = Step(
             "deciding deadlines",
             lambda: 0 if deadlines.decide_some() else settings.relay_poll_seconds,
         )
-        publisher = Publisher(db, settings, self._broker, admission, agenda, deciding.nudge)
-        audit = Audit(db, settings, Broker(app, _BROKER_TIMEOUT), admission, agenda.look_at)
+        dead = DeadMessages(db, settings, Broker(app, _BROKER_TIMEOUT))
+        publisher = Publisher(
+            db, settings, self._broker, admission, agenda, deciding.nudge, dead.watch
+        )
+
+        def on_waiting(queues: set[str]) -> None:
+            admission.served(queues)  # a queue must outlive its messages, however long they wait
+            dead.watch(queues)
+
+        audit = Audit(db, settings, Broker(app, _BROKER_TIMEOUT), agenda.look_at, on_waiting)
         self._duties = [
             Step("publishing", publisher.turn),
             deciding,
             Step("the audit", audit.turn),
+            Step("removing dead messages", dead.turn),
             Step("taking back leases", Reaper(db, settings).turn),
         ]
         # The relay does its work without these two, so they count for no trouble.
-        listening = Step("listening", Listener(settings, agenda.wake).turn)
+        listening = Step("listening", Listener(db, settings, agenda.look_at).turn, longest_pause=30)
         self._steps = [*self._duties, listening, Step("reporting", self._report)]
 
     def run(self) -> None:

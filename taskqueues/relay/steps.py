@@ -13,16 +13,17 @@ from taskqueues.errors import TaskQueuesError
 
 logger = logging.getLogger(__name__)
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 1
+_FIRST_PAUSE = 0.1
 
 
 class Step:
-    def __init__(self, name: str, work: Callable[[], float]) -> None:
-        """`work` returns how many seconds to rest before it is called again."""
+    def __init__(self, name: str, work: Callable[[], float], longest_pause: float = 1) -> None:
+        """`work` returns how many seconds to rest. After a failure, the pauses grow instead."""
+        self._longest_pause = longest_pause
         self.name = name
         self._work = work
         self._nudged = threading.Event()
-        self._stopping = False
+        self._stopping = threading.Event()
         self._began: float | None = None
         self._failure: str | None = None
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
@@ -35,7 +36,7 @@ class Step:
         self._nudged.set()
 
     def ask_to_stop(self) -> None:
-        self._stopping = True
+        self._stopping.set()
         self._nudged.set()
 
     def wait_until_stopped(self, deadline: float) -> None:
@@ -50,7 +51,7 @@ class Step:
 
     def _run(self) -> None:
         pause = _FIRST_PAUSE
-        while not self._stopping:
+        while not self._stopping.is_set():
             self._nudged.clear()
             self._began = time.monotonic()
             try:
@@ -58,13 +59,13 @@ class Step:
             except Exception as error:  # noqa: BLE001 - it is logged and shown, and tried again
                 self._began = None
                 self._note_failure(error)
-                time.sleep(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE)
+                self._stopping.wait(pause)
+                pause = min(2 * pause, self._longest_pause)
                 continue
             if self._failure:
                 logger.info("%s works again", self.name.capitalize())
             self._began, self._failure, pause = None, None, _FIRST_PAUSE
-            if rest > 0 and not self._stopping:
+            if rest > 0 and not self._stopping.is_set():
                 self._nudged.wait(rest)
 
     def _note_failure(self, error: Exception) -> None:

@@ -21,6 +21,10 @@ _ADD_MEMBERS = text("""
     SELECT :chord_id, unnest(CAST(:member_ids AS text[]))
 """)
 
+_ADDED_SINCE = text(
+    "SELECT 1 FROM taskqueues.payloads WHERE id = ANY(:ids) AND created_at >= :since LIMIT 1"
+)
+
 _encode = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), default=datetime.isoformat
 ).encode
@@ -80,6 +84,10 @@ def add_jobs(sql: Sql, jobs: Sequence[NewJob], *, refuse_taken_ids: bool = True)
     sql.wake_relays({job.queue for job in jobs})
     twins = zip(answer.merged_ids or (), answer.twin_ids or (), strict=True)
     return Added(answer.xid, dict(twins))
+
+
+def was_added(sql: Sql, jobs: Sequence[NewJob], since: datetime) -> bool:
+    return bool(jobs and sql.execute(_ADDED_SINCE, ids=[job.id for job in jobs], since=since))
 
 
 def routines() -> str:

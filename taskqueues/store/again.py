@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from sqlalchemy import text
 
-from taskqueues._text import storable_error
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.store import history
 from taskqueues.store.costs import Again
@@ -70,7 +69,7 @@ def again(sql: Sql, steps: Sequence[Again]) -> None:
             _SEND_AGAIN,
             ids=[step.ending.id for step in same],
             outcomes=[step.ending.outcome.value for step in same],
-            errors=[storable_error(step.ending.error) for step in same],
+            errors=[sql.storable(step.ending.error) for step in same],
             losses=[step.lost for step in same],
             delays=[step.delay for step in same],
             keep_places=[step.keeps_place for step in same],
@@ -80,6 +79,6 @@ def again(sql: Sql, steps: Sequence[Again]) -> None:
 
 def _go_on_as(sql: Sql, successor: NewJob, result: Result, error: str | None) -> None:
     size = len(successor.envelope) + len(successor.body)
-    params = {**successor._asdict(), **result._asdict(), "error": storable_error(error)}
+    params = {**successor._asdict(), **result._asdict(), "error": sql.storable(error)}
     sql.execute(_GO_ON_AS, **params, bytes=size)
     sql.wake_relays({successor.queue})

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from taskqueues._text import storable_error
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.store.costs import End
@@ -51,7 +50,7 @@ def end(sql: Sql, ends: Sequence[End], token: str | None, let_finish: bool) -> l
         "losses": [each.lost for each in ends],
         "statuses": [each.result.status for each in ends],
         "records": [each.result.record for each in ends],
-        "errors": [storable_error(each.ending.error) for each in ends],
+        "errors": [sql.storable(each.ending.error) for each in ends],
         "token": token,
         "let_finish": let_finish,
     }

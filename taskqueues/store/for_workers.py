@@ -7,7 +7,7 @@ from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
 from taskqueues.db.sql import Transaction
 from taskqueues.settings import Settings
-from taskqueues.store import leases, presence, queues
+from taskqueues.store import history, leases, presence, queues
 from taskqueues.store.add import Writes, write
 from taskqueues.store.claim import claim
 from taskqueues.store.conclude import conclude, conclude_waiting
@@ -49,6 +49,11 @@ class WorkerStore:
             return True
 
         return session.commit_if(fenced) if session else self._db.transact(fenced)
+
+    def outcome_of(self, claim: Claim) -> str | None:
+        """Return what has been recorded of a claim's attempt."""
+        attempts = history.read(self._db, claim.id)
+        return next((each.outcome for each in attempts if each.number == claim.number), None)
 
     def abandon(
         self, delivery: Delivery, outcome: Outcome, error: str, result: Result | None = None

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from sqlalchemy import text
 
-from taskqueues._text import storable_error
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.store.records import Attempt, Ending
 
@@ -61,7 +60,7 @@ def record(sql: Sql, endings: Sequence[Ending]) -> None:
         _RECORD,
         ids=[ending.id for ending in endings],
         outcomes=[ending.outcome.value for ending in endings],
-        errors=[storable_error(ending.error) for ending in endings],
+        errors=[sql.storable(ending.error) for ending in endings],
     )
 
 

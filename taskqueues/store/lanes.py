@@ -16,12 +16,37 @@ TAKE_ROWS = 500
 TAKE_BYTES = 16 * 2**20
 _LONGEST_RESEND_PAUSE = 60
 
+_IN_LANE = "queue = lane.queue AND priority = lane.priority"
+_NEXT_LANE = "(queue, priority) > (lane.queue, lane.priority)"
+_SHARE_OF_A_MESSAGE = "1 / CAST(batch_size AS float8)"
+
 
 class Lane(NamedTuple):
     queue: str
     priority: int
-    # Seconds until its first job is due, or since that was published; negative in the past.
-    wait: float = 0
+
+
+class PendingLane(NamedTuple):
+    queue: str
+    priority: int
+    # Seconds until its first job is due; negative in the past.
+    wait: float
+    first_batch_size: int
+    first_bytes: int
+    # What it has in Redis.
+    jobs: int
+    messages: int
+    bytes: int
+
+
+class Room(NamedTuple):
+    """How much more of a lane may go to Redis. One job may overstep `bytes`."""
+
+    queue: str
+    priority: int
+    jobs: int
+    messages: int
+    bytes: int
 
 
 class Taken(NamedTuple):
@@ -39,39 +64,54 @@ class Taken(NamedTuple):
 
 def _first(state: str, time: str, where: str) -> str:
     return f"""(
-        SELECT queue, priority, {time} AS time FROM taskqueues.live_jobs
+        SELECT queue, priority, {time} AS time, batch_size, bytes FROM taskqueues.live_jobs
         WHERE {state} AND {where} ORDER BY queue, priority, {time} LIMIT 1)"""
 
 
-def _skip_scan(start: str, following: str) -> str:
+def _skip_scan(state: str, time: str, start: str | None = None, onward: str = _NEXT_LANE) -> str:
     """Hop from each lane's first job to the next lane's, without reading the jobs between."""
     return f"""
         WITH RECURSIVE lane AS (
-            {start} UNION ALL SELECT next.* FROM lane, LATERAL {following} AS next)
-        SELECT queue, priority, CAST(extract(epoch FROM time - taskqueues.now()) AS float8) AS wait
-        FROM lane
+            {start or _first(state, time, "true")} UNION ALL
+            SELECT next.* FROM lane, LATERAL {_first(state, time, onward)} AS next)
     """
 
 
-def _all_lanes(state: str, time: str) -> str:
-    following = _first(state, time, "(queue, priority) > (lane.queue, lane.priority)")
-    return BY_INDEX + _skip_scan(_first(state, time, "true"), following)
+def in_redis(where: str) -> str:
+    """Return a query for the `jobs`, `messages` and `bytes` of some queued jobs."""
+    # The jobs that were taken together were packed together.
+    return f"""(
+        SELECT CAST(coalesce(sum(jobs), 0) AS int) AS jobs,
+            CAST(coalesce(sum(ceil(messages - 1e-6)), 0) AS int) AS messages,
+            CAST(coalesce(sum(bytes), 0) AS bigint) AS bytes
+        FROM (
+            SELECT count(*) AS jobs, sum({_SHARE_OF_A_MESSAGE}) AS messages, sum(bytes) AS bytes
+            FROM taskqueues.live_jobs WHERE {is_in(QUEUED)} AND {where}
+            GROUP BY priority, queued_at) AS taken)"""
 
 
-_PENDING = text(_all_lanes(is_in(PENDING), "due_at"))
-_QUEUED = text(_all_lanes(is_in(QUEUED), "queued_at"))
+_AS_PENDING_LANE = f"""
+    SELECT queue, priority, CAST(extract(epoch FROM time - taskqueues.now()) AS float8) AS wait,
+        batch_size AS first_batch_size, lane.bytes AS first_bytes, sent.*
+    FROM lane, LATERAL {in_redis(_IN_LANE)} AS sent
+"""
+_PENDING = text(BY_INDEX + _skip_scan(is_in(PENDING), "due_at") + _AS_PENDING_LANE)
 _PENDING_IN = Prepared(
     "lanes",
     _skip_scan(
-        f"""SELECT first.* FROM unnest(:queues) AS given (name),
+        is_in(PENDING),
+        "due_at",
+        start=f"""SELECT first.* FROM unnest(:queues) AS given (name),
             LATERAL {_first(is_in(PENDING), "due_at", "queue = given.name")} AS first""",
-        _first(is_in(PENDING), "due_at", "queue = lane.queue AND priority > lane.priority"),
-    ),
+        onward="queue = lane.queue AND priority > lane.priority",
+    )
+    + _AS_PENDING_LANE,
     NO_BITMAPS,
     queues="text[]",
 )
-
-_IN_LANE = "queue = lane.queue AND priority = lane.priority"
+_QUEUED = text(f"""{BY_INDEX} {_skip_scan(is_in(QUEUED), "queued_at")}
+    SELECT queue, priority FROM lane WHERE time < taskqueues.now() - :seconds * interval '1 second'
+""")
 
 # The rows are marked before their messages go out, so no lock is held while Redis is slow, and a
 # worker never meets a row that is still changing. A crash in between leaves what looks like a lost
@@ -80,16 +120,19 @@ _TAKE = Prepared(
     "take",
     f"""
     WITH picked AS (
-        SELECT job.* FROM unnest(:queues, :priorities) AS lane (queue, priority),
+        SELECT job.id, job.bytes FROM unnest(:queues, :priorities, :jobs, :messages, :bytes)
+            AS lane (queue, priority, jobs, messages, bytes),
         LATERAL (
-            SELECT id, bytes FROM taskqueues.live_jobs
-            WHERE {PUBLISH.guard} AND {_IN_LANE} AND due_at <= taskqueues.now()
-                AND (resume_at IS NULL OR resume_at <= taskqueues.now())
-                AND (deadline_at IS NULL OR deadline_at > taskqueues.now())
-            ORDER BY due_at, generation
-            LIMIT greatest(0, least(:share, :window - (
-                SELECT count(*) FROM taskqueues.live_jobs WHERE {is_in(QUEUED)} AND {_IN_LANE})))
-            FOR UPDATE SKIP LOCKED) AS job
+            SELECT id, bytes, sum(bytes) OVER so_far - bytes AS bytes_before,
+                sum(share) OVER so_far - share AS messages_before
+            FROM (
+                SELECT id, bytes, {_SHARE_OF_A_MESSAGE} AS share FROM taskqueues.live_jobs
+                WHERE {PUBLISH.guard} AND {_IN_LANE} AND due_at <= taskqueues.now()
+                    AND (resume_at IS NULL OR resume_at <= taskqueues.now())
+                    AND (deadline_at IS NULL OR deadline_at > taskqueues.now())
+                ORDER BY due_at, generation LIMIT lane.jobs FOR UPDATE SKIP LOCKED) AS locked
+            WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)) AS job
+        WHERE bytes_before < lane.bytes AND messages_before + 1e-6 < lane.messages
         LIMIT {TAKE_ROWS}),
     weighed AS (
         SELECT id, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS before FROM picked),
@@ -104,8 +147,9 @@ _TAKE = Prepared(
     f"{BY_PROBES} SET LOCAL synchronous_commit = off;",
     queues="text[]",
     priorities="smallint[]",
-    share="int",
-    window="int",
+    jobs="int[]",
+    messages="int[]",
+    bytes="bigint[]",
 )
 
 # In both of these the generation stays, since the messages may be there after all.
@@ -144,23 +188,23 @@ def hurry(sql: Sql, task: str) -> None:
     sql.execute(_HURRY, task=task)
 
 
-def pending_lanes(sql: Sql, queues: Collection[str] | None = None) -> list[Lane]:
+def pending_lanes(sql: Sql, queues: Collection[str] | None = None) -> list[PendingLane]:
     if queues is None:
-        return sql.rows(Lane, _PENDING)
-    return sql.rows(Lane, _PENDING_IN, queues=queues)
+        return sql.rows(PendingLane, _PENDING)
+    return sql.rows(PendingLane, _PENDING_IN, queues=queues)
 
 
-def queued_lanes(sql: Sql) -> list[Lane]:
-    return sql.rows(Lane, _QUEUED)
+def queued_lanes(sql: Sql, for_seconds: float) -> list[Lane]:
+    """Return the lanes in which some job has been queued for that long."""
+    return sql.rows(Lane, _QUEUED, seconds=for_seconds)
 
 
-def take(sql: Sql, lanes: Sequence[Lane], window: int) -> list[Taken]:
-    """Mark due jobs as queued, a fair share from each lane and no more than its window allows."""
-    return sql.rows(Taken, _TAKE, **_named(lanes), share=share(lanes), window=window)
-
-
-def share(lanes: Sequence[Lane]) -> int:
-    return max(TAKE_ROWS // len(lanes), 10)
+def take(sql: Sql, rooms: Sequence[Room]) -> list[Taken]:
+    """Mark due jobs as queued: what each lane has room for, up to `TAKE_ROWS` and `TAKE_BYTES`."""
+    limits = {
+        name: [getattr(room, name) for room in rooms] for name in ("jobs", "messages", "bytes")
+    }
+    return sql.rows(Taken, _TAKE, **_named(rooms), **limits)
 
 
 def put_back(sql: Sql, jobs: Sequence[Taken]) -> None:
@@ -179,7 +223,7 @@ def put_back_lost(sql: Sql, cutoffs: dict[Lane, float], wiped_at: float, pause: 
     return sql.values(str, _PUT_BACK_LOST, **_named(cutoffs), **params)
 
 
-def _named(lanes: Collection[Lane]) -> dict[str, object]:
+def _named(lanes: Collection[Lane | Room]) -> dict[str, object]:
     return {
         "queues": [lane.queue for lane in lanes],
         "priorities": [lane.priority for lane in lanes],

@@ -45,7 +45,11 @@ def report(
     """Say that this process is alive, and that it will say so again in `every` seconds."""
     seconds = _MISSED_REPORTS * every
     sql.execute(
-        _REPORT, **_this_process(role), queues=list(queues), trouble=trouble, seconds=seconds
+        _REPORT,
+        **_this_process(role),
+        queues=list(queues),
+        trouble=sql.storable(trouble),
+        seconds=seconds,
     )
 
 

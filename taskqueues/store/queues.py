@@ -6,7 +6,8 @@ from typing import NamedTuple
 from sqlalchemy import text
 
 from taskqueues.db.sql import BY_PROBES, Sql
-from taskqueues.store.transitions import LIVE, QUEUED, is_in
+from taskqueues.store.lanes import in_redis
+from taskqueues.store.transitions import LIVE, QUEUED, WAITING, is_in
 
 # One branch for each state, so that each reads an index.
 _ONE_LIVE_JOB = " UNION ALL ".join(
@@ -23,6 +24,13 @@ _WITH_MESSAGES = text(f"""{BY_PROBES}
     SELECT given.queue FROM unnest(CAST(:queues AS text[])) AS given (queue), LATERAL (
         SELECT FROM taskqueues.live_jobs
         WHERE {is_in(QUEUED)} AND queue = given.queue LIMIT 1) AS job
+""")
+_MESSAGES = text(f"""{BY_PROBES}
+    SELECT given.queue, messages FROM unnest(CAST(:queues AS text[])) AS given (queue),
+        LATERAL {in_redis("queue = given.queue")} AS sent
+""")
+_WAITING = text(f"""{BY_PROBES}
+    SELECT generation FROM taskqueues.live_jobs WHERE id = ANY(:ids) AND {is_in(*WAITING)}
 """)
 
 
@@ -41,3 +49,12 @@ def samples(sql: Sql, queues: Sequence[str]) -> list[Sample]:
 
 def with_messages(sql: Sql, queues: Sequence[str]) -> set[str]:
     return set(sql.values(str, _WITH_MESSAGES, queues=list(queues)))
+
+
+def count_messages(sql: Sql, queues: Sequence[str]) -> dict[str, int]:
+    """Return how many messages each queue's queued jobs take, at the least."""
+    return sql.mapping(dict[str, int], _MESSAGES, queues=list(queues))
+
+
+def waiting_generations(sql: Sql, ids: Sequence[str]) -> set[int]:
+    return set(sql.values(int, _WAITING, ids=list(ids)))

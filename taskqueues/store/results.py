@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from sqlalchemy import text
 
+from taskqueues._text import shortened
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.errors import TaskQueuesError
 from taskqueues.store.records import Result
@@ -70,11 +71,13 @@ def forget(sql: Sql, result_ids: Sequence[str]) -> None:
 
 
 def revoked(reason: str) -> Result:
-    return of_exception("REVOKED", "celery.exceptions", "TaskRevokedError", [reason])
+    return of_exception("REVOKED", "celery.exceptions", "TaskRevokedError", [shortened(reason)])
 
 
 def failure(reason: str) -> Result:
-    return of_exception("FAILURE", TaskQueuesError.__module__, "TaskQueuesError", [reason])
+    return of_exception(
+        "FAILURE", TaskQueuesError.__module__, "TaskQueuesError", [shortened(reason)]
+    )
 
 
 def of_exception(

@@ -78,18 +78,22 @@ class Heartbeat:
             time.sleep(0.02)
 
     def _run(self) -> None:
+        said = None
         while True:
             try:
                 self._beat_if_due()
                 while self._chores:
                     self._do_chore()
                     self._beat_if_due()
-            except DatabaseUnavailable:
+            except DatabaseUnavailable as error:
+                if str(error) != said:
+                    logger.warning("Leases cannot be renewed: %s", said := str(error))
                 time.sleep(_RETRY_PAUSE)
             except Exception:
                 logger.exception("Could not renew this worker's leases")
                 time.sleep(_RETRY_PAUSE)
             else:
+                said = None
                 with suppress(Empty):
                     self._nudges.get(timeout=max(self._next_beat - time.monotonic(), 0))
 

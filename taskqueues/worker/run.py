@@ -1,15 +1,25 @@
 """One execution of a task, as seen by the hooks that Celery calls while it lasts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 from celery import Task
 
+from taskqueues._text import first_line
+from taskqueues.db.engine import outlasting_outage
 from taskqueues.db.fenced import FencedSession
+from taskqueues.errors import DatabaseUnavailable
 from taskqueues.producer.collect import Collector
-from taskqueues.store.records import Claim, Ending, NewJob, Result
+from taskqueues.store.records import Claim, Ending, NewJob, Outcome, Result
+from taskqueues.worker.stopwatch import Stopwatch
+
+T = TypeVar("T")
+
+# A run that holds a connection while it waits for another could be what they all wait for.
+_PATIENCE_WITH_SESSION = 120
 
 
 @dataclass
@@ -20,6 +30,7 @@ class Run:
     session: FencedSession
     # What is to commit together with the run's end, such as its chain's next step.
     follow_ups: Collector
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
     body_started: bool = False
     sent_before_body: int = 0
     undone: bool = False
@@ -34,6 +45,25 @@ class Run:
         """Whether it has nothing to commit but its own end."""
         has_on_end = self.claim is not None and self.claim.has_on_end
         return not (self.session.is_open or self.follow_ups.writes or has_on_end)
+
+    def wait_out(self, work: Callable[[], T]) -> T:
+        """Do database work for the task. A job is not thrown away because it meets an outage."""
+        if self.claim is None:
+            return work()
+        with self.stopwatch.paused():
+            patience = _PATIENCE_WITH_SESSION if self.session.is_open else float("inf")
+            return outlasting_outage(work, patience)
+
+    def trouble_behind(self, error: BaseException) -> Ending | None:
+        """Return the run's ending, if the error comes from the database and not from the task."""
+        if not self.claim or not (self.session.is_broken or isinstance(error, DatabaseUnavailable)):
+            return None
+        with self.stopwatch.paused():
+            if self.session.broke_alone():
+                reason = f"it broke its own connection to PostgreSQL ({first_line(error)})"
+                return Ending(self.claim.id, Outcome.LOST, reason)
+        reason = f"PostgreSQL was in trouble ({first_line(error)})"
+        return Ending(self.claim.id, Outcome.INTERRUPTED, reason)
 
     def undo(self) -> None:
         """Drop what a failed run wrote and sent. What its errbacks then do commits with its end.

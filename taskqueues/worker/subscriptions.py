@@ -10,9 +10,11 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Collection
+from contextlib import suppress
 
 from kombu import Consumer, Producer, Queue
 from kombu.transport.redis import Channel
+from redis import ResponseError
 
 logger = logging.getLogger(__name__)
 
@@ -88,7 +90,8 @@ class Subscriptions:
         self._listening = wanted
         if missing:
             self._tasks.consume()
-            self._end_waiting_fetch(self._tasks.channel)
+            with suppress(ResponseError):  # a full Redis needs workers that go on consuming
+                self._end_waiting_fetch(self._tasks.channel)
 
     def _end_waiting_fetch(self, channel: Channel) -> None:
         Producer(channel, auto_declare=False).publish("", exchange="", routing_key=self._wake_queue)

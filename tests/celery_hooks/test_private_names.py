@@ -6,12 +6,15 @@ import re
 import tomllib
 from importlib.metadata import version
 
+import billiard.common
 import pytest
+from billiard.pool import ApplyResult
 from celery import Signature, Task, canvas
 from celery.app import trace
 from celery.app.amqp import AMQP, Queues
 from celery.backends.base import BaseBackend
 from celery.concurrency.asynpool import AsynPool
+from celery.concurrency.prefork import TaskPool
 from celery.worker import state
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
@@ -38,6 +41,17 @@ def test_the_prefork_pool():
     assert "job._write_to = proc" in inspect.getsource(AsynPool)
     assert Request._apply_result is None
     assert "self.on_close()" in inspect.getsource(Consumer.start)
+
+
+def test_the_prefork_pools_timers():
+    source = inspect.getsource(AsynPool)
+    assert "soft, self._on_soft_timeout, R._job, soft, hard, hub" in " ".join(source.split())
+    assert "call_later( hard, self._on_hard_timeout, R._job" in " ".join(source.split())
+    assert "self._tref_for_id[job] =" in source
+    assert "self._pool = Pool(" in inspect.getsource(TaskPool.on_start)
+    pending = ApplyResult({}, None)
+    assert {"_cache", "_accept_callback", "_soft_timeout", "_timeout"} <= vars(pending).keys()
+    assert "_should_have_exited[0] = True" in inspect.getsource(billiard.common._shutdown_cleanup)
 
 
 def test_sending():
@@ -69,6 +83,9 @@ def test_kombus_redis_channel(world):
         assert callable(link._channel._do_restore_message)
         assert link._channel.Message({"body": "", "properties": {"delivery_tag": 1}})._raw
         assert {"_delivered", "_dirty"} <= vars(link._channel.qos).keys()
+        assert "self._queue_cycle.update(self.active_queues)" in inspect.getsource(
+            type(link._channel)
+        )
         assert "BRPOP" in link._channel.handlers
         assert link.list_key("q", 7) == link._channel._q_for_pri("q", 7)
 

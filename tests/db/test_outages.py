@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from taskqueues import TaskQueuesError
-from tests import project
 from tests.project import add, effect
-from tests.support import PATIENCE, effects, frozen, once_each, restart, throughout, until
+from tests.support import PATIENCE, effects, frozen, once_each, throughout, until
 
 
 def produce(first):
@@ -49,18 +48,6 @@ def test_postgres_is_away_for_longer_than_a_lease(world, cluster, postgres, conf
     world.all_ended()
     assert world.effects() == once_each(300) | {"long": 1, "meanwhile": 1, "new kind": 1}
     assert len(world.starts("long")) == len(world.starts("meanwhile")) == 1
-
-
-def test_a_job_whose_session_broke_runs_again_and_is_no_failure(world, cluster, postgres):
-    world.sql("INSERT INTO counters VALUES ('n', 0)")
-    cluster.standard()
-    result = project.count_then_wait.apply_async(("x", "gate"), link_error=project.on_error.s())
-    until(world.starts)
-    restart(postgres)
-    world.open("gate")
-    assert world.reach(result, "succeeded").attempts == 2
-    assert world.value("SELECT value FROM counters") == 1
-    assert [start["label"] for start in world.starts()] == ["x", "x"]
 
 
 def test_a_producer_that_forks_with_connections_open(world, cluster):

@@ -2,20 +2,23 @@
 
 import pytest
 
+from taskqueues.relay.windows import FEWEST_MESSAGES
 from taskqueues.store import lanes
 from tests import project
 from tests.project import effect
 from tests.support import effects, frozen, once_each, restart, throughout, until
 
 
-@pytest.mark.parametrize(("how", "count"), [("restart", 100), ("flushall", 1000)])
+@pytest.mark.parametrize(("how", "count"), [("restart", 100), ("flushall", 300)])
 def test_the_broker_loses_everything(world, cluster, redis, how, count):
     cluster.relay()
     world.enqueue_all(effects(count))
-    until(lambda: world.redis.llen("celery") == count)
+    until(lambda: world.redis.llen("celery") == FEWEST_MESSAGES)
     restart(redis) if how == "restart" else world.redis.flushall()
-    until(lambda: world.redis.llen("celery") == count)
-    throughout(3, lambda: world.redis.llen("celery") == count)  # and no more, over several audits
+    until(lambda: world.redis.llen("celery") == FEWEST_MESSAGES)
+    throughout(
+        3, lambda: world.redis.llen("celery") == FEWEST_MESSAGES
+    )  # and no more, over several audits
     cluster.plain_worker()
     world.all_ended()
     assert world.effects() == once_each(count)
@@ -37,8 +40,8 @@ def test_a_wipe_overrides_the_back_off_of_resends(world, cluster):
 def test_one_message_is_deleted_from_among_others(world, cluster):
     cluster.relay()
     world.enqueue_all(effects(10))
-    until(lambda: world.redis.llen("celery") == 10)
-    assert world.redis.lrem("celery", 1, world.redis.lindex("celery", 4)) == 1
+    until(lambda: world.redis.llen("celery") == FEWEST_MESSAGES)
+    assert world.redis.lrem("celery", 1, world.redis.lindex("celery", 2)) == 1
     cluster.plain_worker()
     world.all_ended()
     assert world.effects() == once_each(10)
@@ -79,7 +82,7 @@ def test_enqueueing_while_redis_is_frozen(world, cluster, redis):
 
 def test_a_relay_that_died_between_taking_and_publishing(world, cluster):
     world.enqueue_all(effects(20))
-    assert len(lanes.take(world.db, lanes.pending_lanes(world.db), 10)) == 10
+    assert len(lanes.take(world.db, [lanes.Room("celery", 0, 10, 10, 2**20)])) == 10
     cluster.standard()
     world.all_ended()
     assert world.effects() == once_each(20)

@@ -22,12 +22,12 @@ def test_a_delayed_job_stays_in_postgres_and_an_expired_one_never_runs(world, cl
 
 
 def test_the_broker_holds_a_window_and_an_urgent_job_passes_the_backlog(world, cluster, configure):
-    configure(broker_window=10)
+    configure(broker_window=3)
     world.enqueue_all([effect.s(str(n)) for n in range(100)], priority=6)
     cluster.relay()
-    until(lambda: world.redis.llen("celery\x06\x166") == 10)
+    until(lambda: world.redis.llen("celery\x06\x166") == 3)
     world.reach(world.enqueue(effect.s("urgent"), priority=0), "queued")
-    throughout(3, lambda: world.redis.llen("celery\x06\x166") == 10)  # several audits
+    throughout(3, lambda: world.redis.llen("celery\x06\x166") == 3)  # several audits
     cluster.plain_worker("w", "--concurrency=1")
     world.all_ended()
     assert [start["label"] for start in world.starts()] == ["urgent", *map(str, range(100))]

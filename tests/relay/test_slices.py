@@ -39,8 +39,7 @@ def test_slices(app, world, cluster):
     assert falls_back.get(PATIENCE) == later.get(PATIENCE) == "cold"
     world.reach(runs_out, "expired")
 
-    late = cluster.bot("warm", "cache=warm")
-    until(lambda: "not this worker's" in late.output())  # the first slice's message
+    until(lambda: not world.redis.llen(Needs.of(warm).name))  # the first slice's message is dead
     assert world.job(falls_back).attempts == 1
 
 

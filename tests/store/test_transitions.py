@@ -12,7 +12,7 @@ from taskqueues.store.add import add_jobs
 from taskqueues.store.claim import claim
 from taskqueues.store.conclude import conclude
 from taskqueues.store.deadlines import Overdue, Placement
-from taskqueues.store.lanes import Lane, Taken
+from taskqueues.store.lanes import Room, Taken
 from taskqueues.store.records import Delivery, Ending, NewJob, Outcome
 from taskqueues.store.revive import revive
 from taskqueues.store.tables import metadata
@@ -54,7 +54,7 @@ class OneJob:
         deadlines.place(self.db, [(job, Placement("q", 0, FAR))])
 
     def publish(self):
-        lanes.take(self.db, [Lane("q", 0)], 1)
+        lanes.take(self.db, [Room("q", 0, 1, 1, 1)])
 
     def put_back(self):
         lanes.put_back(self.db, [Taken("j", "t", "", "", self.generation, "q", 0, 1, False, 0)])

@@ -1,6 +1,7 @@
 """Damaged messages and rows."""
 
 import json
+from functools import partial
 
 from tests.project import effect
 from tests.support import effects, once_each, until
@@ -24,18 +25,19 @@ def test_garbled_messages_are_dropped_and_their_jobs_sent_again(world, cluster):
         lambda m: changed(m, lambda found: found["properties"].pop("delivery_tag")),
     ]
     cluster.relay()
-    world.enqueue_all(effects(len(damage)))
-    until(lambda: world.redis.llen("celery") == len(damage))
-    for index, garble in enumerate(damage):
-        world.redis.lset("celery", index, garble(world.redis.lindex("celery", index)))
-    worker = cluster.plain_worker()
+    queues = [f"q{n}" for n in range(len(damage))]
+    for signature, queue, garble in zip(effects(len(damage)), queues, damage, strict=True):
+        world.enqueue(signature, queue=queue)
+        world.redis.lset(queue, 0, garble(until(partial(world.redis.lindex, queue, 0))))
+    worker = cluster.plain_worker("w", "-Q", ",".join(queues))
     world.all_ended()
     assert world.effects() == once_each(len(damage))
     assert len(world.starts()) == len(damage)
     assert worker.alive
 
 
-def test_a_garbled_row_fails_alone(world, cluster):
+def test_a_garbled_row_fails_alone(world, cluster, configure):
+    configure(max_lost_deliveries=2)
     routed = "queue = 'dim.x', routed = true"
     damage = [
         ("envelope = 'not JSON'", None),

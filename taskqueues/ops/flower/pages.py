@@ -58,8 +58,8 @@ class Page(BaseHandler):  # type: ignore[misc]
             site = self.settings["taskqueues"]
             values = await IOLoop.current().run_in_executor(None, self.load, site, *path)
         except TaskQueuesError as error:
-            status = {JobNotFound: 404, DatabaseUnavailable: 503}.get(type(error), 400)
-            self.set_status(status)
+            refused = 404 if isinstance(error, JobNotFound) else 400
+            self.set_status(503 if isinstance(error, DatabaseUnavailable) else refused)
             template, values = "refusal", {"message": str(error)}
         self.render(f"taskqueues-{template}.html", display=display, **values)
 

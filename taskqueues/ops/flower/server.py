@@ -15,7 +15,7 @@ from tornado.template import Loader, Template
 from tornado.web import StaticFileHandler, url
 
 from taskqueues._text import first_line, show
-from taskqueues.broker import check_broker_url
+from taskqueues.broker import Hints, check_broker_url
 from taskqueues.db.sql import Sql
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.report import Fleet
@@ -34,10 +34,12 @@ _OUR_PREFIX = "taskqueues-"
 options = tornado_options.options
 
 
-def serve(app: Celery, db: Sql, settings: Settings, app_path: str, argv: Sequence[str]) -> None:
+def serve(
+    app: Celery, db: Sql, settings: Settings, hints: Hints, app_path: str, argv: Sequence[str]
+) -> None:
     _read_options(argv)
     check_broker_url(app)
-    sampler = Sampler(lambda: take_snapshot(db, settings))
+    sampler = Sampler(lambda: take_snapshot(db, settings, hints))
     site = pages.Site(db, Fleet(db, settings), Explainer(db, settings, app_path), sampler, app_path)
     loader = _Templates(urls.settings["template_path"])
     flower = Flower(

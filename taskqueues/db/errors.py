@@ -1,0 +1,113 @@
+"""Sorting PostgreSQL's errors by what helps, and saying that in one line."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+
+import psycopg2
+from sqlalchemy.exc import DBAPIError
+
+from taskqueues._text import first_line
+from taskqueues.errors import DatabaseRefuses, DatabaseUnavailable, TaskQueuesError
+
+NO_SCHEMA = "the database has no taskqueues tables, or older ones; run `taskqueues migrate`"
+
+
+class Remedy(Enum):
+    TRY_AGAIN = auto()
+    RECONNECT = auto()
+    OPERATOR = auto()
+    # The statement or its data is at fault, and the error stays as it is.
+    USER = auto()
+
+
+_MISSING_OBJECTS = ("3F000", "42P01", "42703", "42883")
+_NOT_ALLOWED = "42501"
+_UNTRANSLATABLE = "22P05"
+READ_ONLY = "25006"
+
+# By SQLSTATE, or by its first characters. The longest match counts.
+_REMEDIES = {
+    "08": Remedy.RECONNECT,  # connection exceptions
+    READ_ONLY: Remedy.RECONNECT,  # a standby, or a primary that has been demoted
+    "25P03": Remedy.RECONNECT,  # idle in a transaction for too long
+    "25P04": Remedy.RECONNECT,  # transaction_timeout
+    "28": Remedy.OPERATOR,  # a refused login
+    "3D": Remedy.OPERATOR,  # no such database
+    "40": Remedy.TRY_AGAIN,  # deadlocks and serialization failures
+    "40002": Remedy.USER,  # a deferred constraint
+    "40003": Remedy.RECONNECT,  # the statement's fate is unknown
+    _NOT_ALLOWED: Remedy.OPERATOR,
+    **dict.fromkeys(_MISSING_OBJECTS, Remedy.OPERATOR),
+    "53": Remedy.OPERATOR,  # out of disk or memory
+    "53300": Remedy.RECONNECT,  # too many connections
+    "54000": Remedy.OPERATOR,  # also the stop before transaction ids wrap around
+    "55006": Remedy.TRY_AGAIN,  # an object is in use
+    "55P03": Remedy.TRY_AGAIN,  # lock_timeout
+    "57": Remedy.TRY_AGAIN,  # statement_timeout, or a cancel
+    "57P": Remedy.RECONNECT,  # a shutdown, a crash or a start
+    "58": Remedy.OPERATOR,  # I/O errors
+    "72": Remedy.TRY_AGAIN,  # a snapshot that is too old
+    "F0": Remedy.OPERATOR,  # the server's configuration
+    "XX": Remedy.OPERATOR,  # corruption
+}
+
+
+def sqlstate(error: BaseException | None) -> str:
+    cause = error.orig if isinstance(error, DBAPIError) else error
+    # A producer's own connection may be psycopg 3's, which has the second name.
+    return getattr(cause, "pgcode", None) or getattr(cause, "sqlstate", None) or ""
+
+
+def remedy_for_code(code: str) -> Remedy:
+    return _REMEDIES.get(code) or _REMEDIES.get(code[:3]) or _REMEDIES.get(code[:2], Remedy.USER)
+
+
+def remedy_for(error: DBAPIError) -> Remedy:
+    """Sort an error of one of the library's own statements."""
+    if error.connection_invalidated:
+        return Remedy.RECONNECT
+    if code := sqlstate(error):
+        return remedy_for_code(code)
+    # libpq gives no code for a connection that failed or broke.
+    broken = isinstance(error.orig, psycopg2.OperationalError | psycopg2.InterfaceError)
+    return Remedy.RECONNECT if broken else Remedy.USER
+
+
+def refusal_for(error: DBAPIError) -> TaskQueuesError | None:
+    """Return what to raise for an error that no retry mends, if there is advice to add."""
+    code, cause = sqlstate(error), first_line(error.orig or error)
+    if code in _MISSING_OBJECTS:
+        return DatabaseRefuses(NO_SCHEMA)
+    if code == _NOT_ALLOWED:
+        return DatabaseRefuses(
+            f"the database user lacks a right ({cause}); "
+            "give it the GRANTs that the deployment guide lists"
+        )
+    if code == _UNTRANSLATABLE:
+        return TaskQueuesError(f"the database cannot hold a name ({cause}); use a UTF8 database")
+    if code and remedy_for_code(code) is Remedy.OPERATOR:
+        return DatabaseRefuses(f"PostgreSQL cannot do its work ({cause}); see its log")
+    return None
+
+
+@contextmanager
+def explained(setting: str = "TASKQUEUES_DATABASE_URL") -> Iterator[None]:
+    """Put this around the library's own statements, and never around a user's."""
+    try:
+        try:
+            yield
+        except psycopg2.Error as error:  # SQLAlchemy wraps only what arises from a statement
+            raise DBAPIError(None, None, error) from error
+    except DBAPIError as error:
+        cause, remedy = first_line(error.orig or error), remedy_for(error)
+        if remedy is Remedy.RECONNECT:
+            raise DatabaseUnavailable(
+                f"PostgreSQL is unavailable ({cause}); "
+                f"check that it runs and that {setting} is right"
+            ) from error
+        if remedy is Remedy.TRY_AGAIN:
+            raise DatabaseUnavailable(f"PostgreSQL is busy ({cause}); try again") from error
+        if refusal := refusal_for(error):
+            raise refusal from error
+        raise

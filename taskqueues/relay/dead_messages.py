@@ -1,0 +1,74 @@
+"""Removing the messages of jobs that have expired, moved on or been cancelled.
+
+A worker drops such a message at once. This is for queues that nobody consumes, where they would
+pile up, since each one that dies makes room in its lane's window for another.
+"""
+
+from queue import SimpleQueue
+from typing import cast
+
+from taskqueues.broker import Broker, Link
+from taskqueues.db.sql import Sql
+from taskqueues.messages.stamp import stamp_of
+from taskqueues.settings import Settings
+from taskqueues.store import queues
+
+# How far to look into a list. Only plain Celery messages can make it longer.
+_PAGE, _PAGES = 100, 20
+
+
+class DeadMessages:
+    def __init__(self, db: Sql, settings: Settings, broker: Broker) -> None:
+        self._db = db
+        self._pause = settings.broker_audit_seconds
+        self._broker = broker
+        self._news: SimpleQueue[set[str]] = SimpleQueue()
+        # For each queue with messages: how many more it had than jobs account for, when last swept.
+        self._surplus: dict[str, int] = {}
+
+    def watch(self, names: set[str]) -> None:
+        """Any thread may say that these queues have messages."""
+        if not names <= self._surplus.keys():
+            self._news.put(names)
+
+    def turn(self) -> float:
+        while not self._news.empty():
+            self._surplus = dict.fromkeys(self._news.get(), 0) | self._surplus
+        names = list(self._surplus)
+        with self._broker.link() as link:
+            lengths = _lengths(link, names)
+            alive = queues.count_messages(self._db, names) if names else {}
+            for name, length in zip(names, lengths, strict=True):
+                surplus = length - alive[name]
+                if surplus > self._surplus[name]:
+                    surplus -= sum(self._sweep(link, key) for key in link.list_keys(name))
+                self._surplus[name] = max(surplus, 0)
+                if not length and not alive[name]:
+                    del self._surplus[name]
+        return self._pause
+
+    def _sweep(self, link: Link, key: str) -> int:
+        removed = kept = 0
+        for _ in range(_PAGES):
+            page = link.redis.lrange(key, -kept - _PAGE, -kept - 1)
+            stamps = [(message, stamp) for message in page if (stamp := stamp_of(message))]
+            ids = [job_id for _, stamp in stamps for job_id in stamp.ids]
+            waiting = queues.waiting_generations(self._db, ids) if ids else set()
+            dead = [message for message, stamp in stamps if waiting.isdisjoint(stamp.generations)]
+            with link.redis.pipeline(transaction=False) as pipeline:
+                for message in dead:
+                    pipeline.lrem(key, -1, cast(str, message))
+                pipeline.execute()
+            removed, kept = removed + len(dead), kept + len(page) - len(dead)
+            if len(page) < _PAGE:
+                break
+        return removed
+
+
+def _lengths(link: Link, names: list[str]) -> list[int]:
+    keys = [link.list_keys(name) for name in names]
+    with link.redis.pipeline(transaction=False) as pipeline:
+        for key in (key for each in keys for key in each):
+            pipeline.llen(key)
+        lengths = iter(pipeline.execute())
+    return [sum(next(lengths) for _ in each) for each in keys]

@@ -1,0 +1,264 @@
+"""Trouble with PostgreSQL costs a job nothing."""
+
+import signal
+from contextlib import ExitStack, closing
+
+import psycopg2
+import pytest
+
+from bench.chaos.proxy import Proxy
+from bench.chaos.trouble import hot_standby, locked_jobs, no_free_connection
+from taskqueues import App, TaskQueuesError, enqueue
+from tests import project
+from tests.project import add, effect
+from tests.support import PATIENCE, effects, frozen, once_each, restart, throughout, until
+
+
+@pytest.fixture
+def proxy(postgres, database_url, cluster):
+    """The cluster's roles reach PostgreSQL through it. The test's own app does not."""
+    with closing(Proxy(postgres)) as made:
+        cluster.env["TASKQUEUES_DATABASE_URL"] = made.url(database_url)
+        yield made
+
+
+def test_a_task_waits_for_a_free_connection(app, world, cluster, database_url):
+    worker = cluster.standard()
+    result = project.parent.delay("x", fail=False, gate="gate")
+    until(world.starts)
+    with no_free_connection(database_url):
+        world.open("gate")
+        until(lambda: "too many clients" in worker.output())
+    world.all_ended()
+    assert world.outcomes(result) == ["succeeded"]
+    assert world.effects() == {"x child": 1, "x delayed": 1}
+
+
+def test_a_process_that_cannot_claim_is_left_to_wait(app, world, cluster, database_url, configure):
+    configure(lease_seconds=1, max_lost_deliveries=1)
+    worker = cluster.plain_worker("w", "--concurrency=1")
+    until(lambda: world.count("presence"))  # so its main process has a connection
+    with ExitStack() as trouble:
+        with frozen(worker):
+            cluster.relay()
+            result = effect.apply_async(["x"], time_limit=2)
+            world.reach(result, "queued")
+            trouble.enter_context(no_free_connection(database_url))
+        until(lambda: "too many clients" in worker.output())
+        throughout(4, lambda: "stopping it" not in worker.output())
+    assert result.get(PATIENCE) == "x"
+    assert world.outcomes(result) == ["succeeded"]
+
+
+def test_a_lease_that_could_not_be_renewed_is_not_taken(
+    app, world, cluster, database_url, configure
+):
+    configure(lease_seconds=2)
+    cluster.relay()
+    env = {"TASKQUEUES_DATABASE_URL": f"{database_url}&application_name=cut"}
+    worker = cluster.plain_worker(env=env)
+    result = effect.delay("x", "gate")
+    until(world.starts)
+    throughout(3, lambda: world.job(result).state == "running")  # the relay trusts its contact now
+    with ExitStack() as trouble:
+        with frozen(worker):
+            world.sql("""
+                SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+                WHERE application_name = 'cut'
+            """)
+            until(
+                lambda: not world.sql("SELECT FROM pg_stat_activity WHERE application_name = 'cut'")
+            )
+            trouble.enter_context(no_free_connection(database_url))
+        throughout(5, lambda: world.job(result).state == "running")
+    world.open("gate")
+    world.all_ended()
+    assert world.outcomes(result) == ["succeeded"]
+
+
+def test_every_role_comes_back_from_a_standby(app, world, cluster, postgres, proxy, scratch):
+    relay, bot = cluster.relay(), cluster.bot("b", "os=a", options=["-Q", "celery", "-c", "2"])
+    held = effect.delay("held", "gate")
+    until(world.starts)
+    with (
+        App(database_url=cluster.env["TASKQUEUES_DATABASE_URL"], set_as_current=False) as producer,
+        hot_standby(postgres, scratch) as standby,
+    ):
+        producer.send_task(effect.name, ["before"])
+        until(lambda: world.effects()["before"])
+        proxy.switch_to(standby)
+        world.open("gate")
+        with pytest.raises(TaskQueuesError, match="unavailable"):
+            producer.send_task(effect.name, ["refused"])
+        until(lambda: all("read-only" in role.output() for role in (relay, bot)))
+        proxy.postgres = postgres  # whoever had connected to the standby would stay there
+        producer.send_task(effect.name, ["after"], dimensions={"os": "a"})
+        world.all_ended()
+    assert world.effects() == {"before": 1, "held": 1, "after": 1}
+    assert world.outcomes(held) == ["succeeded"]
+
+
+def test_a_connection_that_turns_read_only_is_replaced(app, world):
+    def turn_read_only():
+        with app.engine.begin() as connection:
+            connection.exec_driver_sql("SET default_transaction_read_only = on")
+
+    def with_enqueue():
+        with app.engine.begin() as connection:
+            enqueue(connection, add.s(1, 2))
+
+    world.db.waker.wake = lambda *_: None  # its thread would take the one connection away
+    for call in (lambda: add.delay(1, 2), with_enqueue, lambda: effect("direct")):
+        turn_read_only()
+        with pytest.raises(Exception, match="read-only"):
+            call()
+        call()
+    assert (world.count("jobs"), world.effects()) == (2, {"direct": 1})
+
+
+@pytest.mark.parametrize("pool_start", ["fork", "spawn"])
+def test_time_limits_count_only_the_tasks_own_time(
+    app, world, cluster, postgres, monkeypatch, pool_start
+):
+    conf = f'{{"worker_pool_start_method": "{pool_start}", "worker_proc_alive_timeout": 60}}'
+    monkeypatch.setenv("PROJECT_CONF", conf)
+    cluster.standard("--concurrency=3")
+    limited = [
+        effect.apply_async(("hard", "gate"), time_limit=4),
+        effect.apply_async(("soft", "gate"), soft_time_limit=4),
+        project.waits.apply_async(("settling", "gate"), soft_time_limit=3.5, time_limit=4),
+    ]
+    until(lambda: len(world.starts()) == 3)
+    postgres.kill()
+    world.open("gate")
+    throughout(5, lambda: all(role.alive for role in cluster.roles))
+    postgres.start()
+    postgres.wait_ready()
+    world.all_ended()
+    assert [world.outcomes(result) for result in limited] == [["succeeded"]] * 3
+    assert len(world.starts()) == 3
+
+
+def test_a_settle_outlasts_a_statement_timeout(app, world, cluster, database_url, configure):
+    configure(lease_seconds=2)
+    cluster.env["PGOPTIONS"] = "-c statement_timeout=500"
+    world.sql("INSERT INTO counters VALUES ('n', 0)")
+    worker = cluster.standard()
+    results = [project.waits.delay("bare", "gate"), project.count_then_wait.delay("held", "gate")]
+    until(lambda: len(world.starts()) == 2)
+    with locked_jobs(database_url):
+        world.open("gate")
+        until(lambda: "statement timeout" in worker.output())
+        throughout(4, lambda: len(world.starts()) == 2)
+    world.all_ended()
+    assert [world.outcomes(result) for result in results] == [["succeeded"]] * 2
+    assert world.effects() == {"held": 1}
+
+
+def test_every_role_gives_up_on_a_silent_connection(app, world, cluster, proxy, configure):
+    configure(lease_seconds=4, max_lost_deliveries=1)
+    world.sql("INSERT INTO counters VALUES ('n', 0)")
+    relay, bot = cluster.relay(), cluster.bot("b", "os=a", options=["-Q", "celery", "-c", "3"])
+    slow, in_session = project.sleeps_in_sql.delay(3), project.count_then_wait.delay("held", "gate")
+    assert slow.get(PATIENCE) == "slept"  # a statement that is only slow is left alone
+    assert "Giving up" not in bot.output()
+    proxy.silence()
+    world.open("gate")
+    world.enqueue_all(effects(10), dimensions={"os": "a"})
+    world.all_ended()
+    assert world.effects() == once_each(10) | {"held": 1}
+    assert world.outcomes(in_session) == ["interrupted", "succeeded"]
+    assert all("Giving up on a connection" in role.output() for role in (relay, bot))
+
+
+def test_a_stuck_relay_says_so_and_can_be_stopped(cli, cluster, database_url, postgres, configure):
+    configure(lease_seconds=2)
+    relay = cluster.relay()
+    relay.wait_ready()
+    with locked_jobs(database_url):
+        until(lambda: "waited for a lock" in relay.output())
+        with frozen(postgres):
+            relay.signal_group(signal.SIGTERM)
+            until(lambda: not relay.alive, patience=20)
+
+
+@pytest.mark.parametrize(
+    ("task", "requests", "written"),
+    [
+        ("tests.project.effect", [b"INTO taskqueues.ended_jobs", b"COMMIT"], {"x": 1}),
+        ("tests.project.waits", [b"EXECUTE taskqueues_end"], {}),
+    ],
+    ids=["session", "bare"],
+)
+def test_a_worker_finds_out_that_its_settle_went_through(
+    app, world, cluster, proxy, database_url, task, requests, written
+):
+    cluster.role("relay", ["taskqueues", "relay"], "", {"TASKQUEUES_DATABASE_URL": database_url})
+    worker = cluster.plain_worker()
+    result = app.send_task(task, ["x", "gate"])
+    until(world.starts)
+    proxy.lose_answer_to(*requests)
+    world.open("gate")
+    until(lambda: "was committed, though" in worker.output())
+    assert "nothing was committed" not in worker.output()
+    assert (world.outcomes(result), world.effects()) == (["succeeded"], written)
+
+
+def test_a_tasks_own_send_whose_answer_was_lost_is_not_repeated(app, world, cluster, proxy):
+    cluster.standard()
+    result = project.parent.delay("x", fail=False, gate="gate")
+    until(world.starts)
+    proxy.lose_answer_to(b"x delayed")
+    world.open("gate")
+    world.all_ended()
+    assert (proxy.lost_answers, world.outcomes(result)) == (1, ["succeeded"])
+    assert world.effects() == {"x child": 1, "x delayed": 1}
+
+
+def test_restarts_cost_a_job_with_a_session_nothing(app, world, cluster, postgres, configure):
+    configure(max_lost_deliveries=1)
+    world.sql("INSERT INTO counters VALUES ('n', 0)")
+    cluster.standard()
+    result = project.count_then_wait.apply_async(("x", "gate"), link_error=project.on_error.s())
+    until(world.starts)
+    restart(postgres)
+    world.open("gate")
+    world.all_ended()
+    assert world.outcomes(result) == ["interrupted", "succeeded"]
+    assert world.value("SELECT value FROM counters") == 1
+    assert [start["label"] for start in world.starts()] == ["x", "x"]
+
+
+def test_a_task_that_keeps_breaking_its_own_connection_fails(app, world, cluster, configure):
+    configure(max_lost_deliveries=3)
+    cluster.standard()
+    result = project.misbehave.delay("disconnect")
+    assert "broke its own connection" in world.reach(result, "failed").error
+    assert (world.outcomes(result), world.effects()) == (["lost"] * 3, {})
+
+
+def test_a_wrong_listen_url_is_warned_of_and_tried_ever_more_rarely(
+    world, cluster, postgres, configure
+):
+    configure(listen_database_url=postgres.url("none_such"))
+    before = postgres.output().count('"none_such"')
+    cluster.standard()
+    assert add.delay(1, 2).get(PATIENCE) == 3
+    throughout(5, lambda: cluster.roles[0].output().count("TASKQUEUES_LISTEN_DATABASE_URL") == 1)
+    assert 1 < postgres.output().count('"none_such"') - before <= 10
+
+
+def test_a_connect_hook_reaches_every_connection(world, cluster, database_url):
+    (world.folder / "hooked.py").write_text(
+        "from sqlalchemy import event\nfrom tests.project import app\n"
+        "@event.listens_for(app.engine, 'do_connect')\n"
+        "def log_in(dialect, record, args, options): options['user'] = 'postgres'\n"
+    )
+    cluster.app_path = "hooked"
+    cluster.env["PYTHONPATH"] = str(world.folder)
+    cluster.env["TASKQUEUES_DATABASE_URL"] = database_url.replace("postgres@", "nobody@")
+    cluster.standard()
+    assert add.delay(1, 2).get(PATIENCE) == 3
+    until(lambda: world.sql("SELECT FROM pg_stat_activity WHERE query = 'LISTEN taskqueues'"))
+    with pytest.raises(psycopg2.OperationalError, match="nobody"):
+        psycopg2.connect(cluster.env["TASKQUEUES_DATABASE_URL"])

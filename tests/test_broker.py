@@ -1,0 +1,111 @@
+"""Trouble with Redis: it is full, one of its URLs is dead, or a sentinel is frozen."""
+
+import json
+import socket
+from contextlib import ExitStack, closing
+
+import pytest
+
+from bench.chaos.trouble import full
+from taskqueues import App
+from taskqueues.broker import Broker
+from taskqueues.local.binaries import redis_program
+from taskqueues.local.child import Child
+from tests.ops.test_flower import metrics, start
+from tests.project import add, effect
+from tests.support import PATIENCE, assert_one_line, command, free_port, frozen, until
+
+
+def test_a_full_redis_shows_stops_no_other_step_and_is_recovered_from(
+    app, world, cli, cluster, redis
+):
+    relay, _, _ = cluster.relay(), cluster.beat(), cluster.system_worker()
+    base = start(cluster)
+    until(lambda: world.count("presence") == 3)
+    with full(redis):
+        result, doomed = effect.delay("x"), effect.apply_async(["never"], expires=1)
+        worker = cluster.plain_worker()
+        world.reach(doomed, "expired")
+        until(lambda: world.count("presence", "trouble IS NOT NULL"))
+        found = cli("status", "--json", code=3)
+        assert "Redis refuses writes" in found["broker_error"]
+        assert "publishing fails: Redis refuses writes" in found["failing_relays"][0]
+        assert "A relay is FAILING" in cli("status", code=3)
+        until(lambda: metrics(base).get(("taskqueues_failing_relays",)) == 1)
+        assert metrics(base)["taskqueues_broker_writable",] == 0
+        until(lambda: "maxmemory" in worker.output())
+    assert result.get(PATIENCE) == "x"
+    assert world.job(result).attempts == 1
+    until(lambda: not world.count("presence", "trouble IS NOT NULL"))
+    cli("status")
+    until(lambda: metrics(base).get(("taskqueues_broker_writable",)) == 1)
+    assert "tests.project" not in relay.output()  # a refused message is not logged
+
+
+def test_a_fault_in_publishing_fails_no_job(world, cli, cluster):
+    (world.folder / "broken.py").write_text(
+        "import kombu\nfrom tests.project import app, folder\npublish = kombu.Producer.publish\n"
+        "def broken(self, *args, **options):\n"
+        "    if not (folder() / 'mended').exists(): raise AttributeError('after an upgrade')\n"
+        "    return publish(self, *args, **options)\n"
+        "kombu.Producer.publish = broken\n"
+    )
+    cluster.plain_worker()
+    cluster.app_path, cluster.env["PYTHONPATH"] = "broken", str(world.folder)
+    cluster.relay()
+    result = add.delay(1, 2)
+    until(lambda: "AttributeError: after an upgrade" in cli("status", code=3))
+    assert world.job(result).ended_at is None
+    world.open("mended")
+    assert result.get(PATIENCE) == 3
+
+
+@pytest.fixture
+def on_a_port(scratch):
+    """Start a Redis on loopback, with these lines in its configuration."""
+    with ExitStack() as undo:
+
+        def run(*lines, flags=()):
+            port = free_port()
+            conf = scratch / f"{port}.conf"
+            conf.write_text("\n".join([f"port {port}", "bind 127.0.0.1", f"dir {scratch}", *lines]))
+
+            def listens():
+                with socket.socket() as probe:
+                    return probe.connect_ex(("127.0.0.1", port)) == 0
+
+            child = Child("Redis", [redis_program(), conf, *flags], scratch / "log", ready=listens)
+            undo.callback(child.kill)
+            child.start()
+            child.wait_ready()
+            return child, port
+
+        yield run
+
+
+def test_every_role_fails_over_to_the_next_url(cluster, on_a_port, configure):
+    (dead, first), (_, second) = on_a_port(), on_a_port()
+    dead.kill()
+    configure(broker_url=f"redis://127.0.0.1:{first};redis://127.0.0.1:{second}")
+    cluster.standard()
+    assert add.delay(1, 2).get(PATIENCE) == 3
+    assert json.loads(command("status", "--json").stdout)["broker_error"] is None
+
+
+@pytest.mark.timeout(60)
+def test_time_outs_hold_for_a_frozen_sentinel(on_a_port):
+    watch = f"sentinel monitor main 127.0.0.1 {on_a_port()[1]} 1"
+    sentinels = [on_a_port(watch, flags=["--sentinel"]) for _ in range(2)]
+    url = ";".join(f"sentinel://127.0.0.1:{port}" for _, port in sentinels)
+    options = {"master_name": "main", "sentinel_kwargs": {"client_name": "ours"}}
+    with (
+        App(broker=url, broker_transport_options=options, set_as_current=False) as app,
+        closing(Broker(app, timeout=0.5)) as broker,
+        frozen(sentinels[0][0]),
+    ):
+        assert broker.trouble() is None
+
+
+def test_sentinel_without_a_master_name_gets_one_line(app, configure):
+    configure(broker_url=f"sentinel://:s3cret@127.0.0.1:{free_port()}")
+    assert_one_line(command("relay"), "master_name")
