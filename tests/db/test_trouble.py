@@ -91,7 +91,7 @@ def test_every_role_comes_back_from_a_standby(app, world, cluster, postgres, pro
         with pytest.raises(TaskQueuesError, match="unavailable"):
             producer.send_task(effect.name, ["refused"])
         until(lambda: all("read-only" in role.output() for role in (relay, bot)))
-        proxy.postgres = postgres  # whoever had connected to the standby would stay there
+        proxy.point_at(postgres)  # whoever had connected to the standby would stay there
         producer.send_task(effect.name, ["after"], dimensions={"os": "a"})
         world.all_ended()
     assert world.effects() == {"before": 1, "held": 1, "after": 1}
