@@ -27,6 +27,7 @@ from taskqueues.celery_hooks.backend import ResultBackend
 from taskqueues.celery_hooks.bot_steps import BotStep, PollStep
 from taskqueues.celery_hooks.defaults import replace_defaults
 from taskqueues.celery_hooks.ends import report_ends
+from taskqueues.celery_hooks.groups import JobGroupResult
 from taskqueues.celery_hooks.messages import CeleryMessages, OutboxAMQP
 from taskqueues.celery_hooks.parts import Parts
 from taskqueues.celery_hooks.steps import JobsStep, MessagesStep, PresenceStep, check_ready
@@ -167,6 +168,13 @@ class App(Celery):  # type: ignore[misc]
     @cached_property
     def control(self) -> OutboxControl:
         return _mixed(OutboxControl, self.control_cls)(app=self)
+
+    @cached_property
+    def GroupResult(self) -> type[JobGroupResult]:  # noqa: N802 - Celery's name
+        made: type[JobGroupResult] = self.subclass_with_self(
+            JobGroupResult, name="GroupResult", reverse="GroupResult"
+        )
+        return made
 
     def connection_for_read(self, url: str | None = None, **kwargs: Any) -> Connection:
         return super().connection_for_read(url, **self._with_timeouts(kwargs))

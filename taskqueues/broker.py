@@ -2,12 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any, TypeVar
 
 import redis
 from celery import Celery
+from celery.events import EventDispatcher
 from kombu import Connection, Producer
 from kombu.exceptions import KombuError
 from kombu.transport.redis import Channel
@@ -81,6 +83,20 @@ class Link:
     def list_keys(self, queue: str) -> list[str]:
         return [self.list_key(queue, step) for step in self._channel.priority_steps]
 
+    def send_event(self, kind: str, fields: Mapping[str, object]) -> None:
+        self._events.publish(kind, fields, self.producer)
+
+    @cached_property
+    def _events(self) -> EventDispatcher:
+        # As in Celery's own sending, it only makes the events, and has no channel of its own.
+        return self._app.events.Dispatcher(enabled=False)
+
+    def count_messages(self, lanes: Sequence[tuple[str, int]]) -> list[int]:
+        with self.redis.pipeline(transaction=False) as pipeline:
+            for queue, priority in lanes:
+                pipeline.llen(self.list_key(queue, priority))
+            return list(pipeline.execute())
+
     def tell_workers(self, command: str, **arguments: object) -> None:
         """Broadcast like `app.control`, which would wait for a frozen Redis without end."""
         self.producer.publish(
@@ -140,6 +156,7 @@ class Broker:
                 "socket_timeout": self._timeout,
                 "socket_connect_timeout": self._timeout,
                 "retry_on_timeout": False,
+                "max_connections": 10_000,  # each thread that waits for a result holds one
             }
         )
         # Each retry moves on to the next of several URLs. Sentinels are all asked in one try.

@@ -7,11 +7,12 @@ from taskqueues._text import check_name, show
 from taskqueues.broker import Hints
 from taskqueues.db.engine import Database
 from taskqueues.errors import JobNotFound, TaskQueuesError
+from taskqueues.result_hints import announce_ready
 from taskqueues.settings import Settings
-from taskqueues.store import history, report
+from taskqueues.store import history, report, workflows
 from taskqueues.store.cancel import cancel
 from taskqueues.store.records import Attempt, Job
-from taskqueues.store.revive import revive
+from taskqueues.store.revive import go_on
 
 CHECK_LEASES = "taskqueues_check_leases"
 
@@ -42,9 +43,12 @@ class Jobs:
         """End a job and the rest of its chain. Return False if it had already ended.
 
         A running job can commit nothing afterwards. With `terminate`, a prefork worker kills it.
+        A step that its workflow has yet to reach is cancelled when it is reached.
         """
-        ids = [self.get(job_id).id]
+        ids = [check_name(job_id, "the job id")]
         cancelled = self._cancel(ids, "cancelled", running_too=True, terminate=terminate)
+        if not cancelled and not workflows.is_unreached(self._db, job_id):
+            self.get(job_id)
         if terminate:  # else the worker would find out at its next heartbeat
             self._hints.attempt(lambda link: link.tell_workers(CHECK_LEASES, job_id=job_id))
         return cancelled
@@ -52,9 +56,10 @@ class Jobs:
     def retry(self, job_id: str) -> None:
         """Run a job again that ended without success, with all of its retries before it.
 
-        It loses its `expires`, and its chain goes on.
+        It loses its `expires`, and its workflow goes on. Given a chord, or a step that a failure
+        has cut off, this retries the jobs that are to blame.
         """
-        if not self._db.transact(partial(revive, ids=[check_name(job_id, "the job id")])):
+        if not self._db.transact(partial(go_on, some_id=check_name(job_id, "the job id"))):
             raise TaskQueuesError(
                 f"job {show(job_id)} is {self.get(job_id).state}; only one that ended without "
                 "success can be retried"
@@ -75,6 +80,7 @@ class Jobs:
                 terminate=terminate,
             )
         )
+        announce_ready(self._hints, cancelled)
         self._after_cancel(sorted(cancelled))
         return bool(cancelled)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Annotated, Protocol, Self, get_args
 
-from taskqueues._durations import DAY, to_seconds
+from taskqueues._durations import CENTURY, DAY, to_seconds
 from taskqueues._text import show
 from taskqueues.errors import TaskQueuesError
 
@@ -50,7 +50,7 @@ Count = Annotated[int, _count]
 
 
 class _Configuration(Protocol):
-    def get(self, key: str, /) -> object: ...
+    def get(self, key: str, default: object = None, /) -> object: ...
 
 
 @dataclass(frozen=True)
@@ -107,4 +107,10 @@ class Settings:
             if value is not None:
                 _, read = get_args(setting.type)
                 found[setting.name] = read(source, value)
+        if "keep_succeeded_seconds" not in found:
+            keep = conf.get("result_expires", DAY)  # Celery's default is ours too
+            found["keep_succeeded_seconds"] = seconds = _seconds("result_expires", keep or CENTURY)
+            found.setdefault(
+                "keep_unsuccessful_seconds", max(seconds, cls.keep_unsuccessful_seconds)
+            )
         return cls(**found)

@@ -12,7 +12,7 @@ from datetime import datetime
 from celery import Celery, Signature, Task
 
 from taskqueues._durations import DAY
-from taskqueues.celery_hooks.backend import FIRST_CHORD_CHECK, JOIN_CHORD
+from taskqueues.celery_hooks import chords
 from taskqueues.celery_hooks.ends import report_ends
 from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.cron.host import RUN_ENDED, TICK, Host, NoSuchCron, step
@@ -23,15 +23,17 @@ from taskqueues.matching.tidy import tidy
 from taskqueues.producer.send import producer_of
 from taskqueues.settings import Settings
 from taskqueues.store.prune import prune
-from taskqueues.store.results import chord_is_ready
-from taskqueues.store.system import REPORT_ENDS, SystemTask
+from taskqueues.store.results import polled_chord_is_ready
+from taskqueues.store.system import FINISH_CHORD, REPORT_ENDS, SystemTask
 
 logger = logging.getLogger(__name__)
 
 _TIDY = SystemTask("tidy-task-dimension-sets")
 _PRUNE = SystemTask("taskqueues-prune")
 _SWEEP = SystemTask("taskqueues-cron-sweep")
-# Jobs from schema revision 0003 have this name for `REPORT_ENDS`.
+# Only schema revision 0003 makes jobs of these two: `REPORT_ENDS` by its older name, and the job
+# that polls for a chord's members.
+_JOIN_CHORD = SystemTask("taskqueues-join-chord")
 _CALL_ERRBACKS = SystemTask("taskqueues-call-errbacks")
 
 _LONGEST_SCAN_PAUSE = 60
@@ -113,10 +115,14 @@ def _report_ends(task: Task, *job_ids: str) -> None:
     report_ends(task.app, parts_of(task.app).db, job_ids)
 
 
+def _finish_chord(task: Task, chord_id: str) -> None:
+    chords.finish(task, chord_id)
+
+
 def _join_chord(task: Task, group_id: str, members: list[object], body: Signature) -> None:
-    if not chord_is_ready(parts_of(task.app).db, task.request.id):
+    if not polled_chord_is_ready(parts_of(task.app).db, task.request.id):
         # About a tenth of the time waited so far.
-        pause = FIRST_CHORD_CHECK * 1.1 ** min(task.request.retries, 100)
+        pause = 0.2 * 1.1 ** min(task.request.retries, 100)
         raise task.retry(countdown=min(pause, _LONGEST_CHORD_PAUSE))
     task.app.tasks["celery.chord_unlock"](group_id, body, result=members)
 
@@ -149,7 +155,8 @@ _FUNCTIONS: dict[SystemTask, Callable[..., object]] = {
     _PRUNE: _prune,
     REPORT_ENDS: _report_ends,
     _CALL_ERRBACKS: _report_ends,
-    JOIN_CHORD: _join_chord,
+    _JOIN_CHORD: _join_chord,
+    FINISH_CHORD: _finish_chord,
     TICK: _tick,
     RUN_ENDED: _run_ended,
     _SWEEP: _sweep,

@@ -8,6 +8,7 @@
 
 import itertools
 import shutil
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
@@ -27,6 +28,7 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.local.account import scratch_folder
 from taskqueues.local.drain import run_due_jobs
 from taskqueues.local.servers import Postgres, Redis
+from taskqueues.relay.service import Relay
 from taskqueues.store.records import Job, JobState
 from taskqueues.store.report import waiting_calls
 
@@ -37,6 +39,7 @@ __all__ = [
     "taskqueues_app",
     "taskqueues_clock",
     "taskqueues_database",
+    "taskqueues_relay",
 ]
 
 _database_numbers = itertools.count()
@@ -158,6 +161,18 @@ def taskqueues_database(
 def taskqueues_clock(taskqueues_app: App, taskqueues_database: str) -> Clock:
     """A clock to move. Jobs, slices, cron jobs and cursors all follow it."""
     return Clock(taskqueues_app)
+
+
+@pytest.fixture
+def taskqueues_relay(taskqueues_app: App, taskqueues_database: str) -> Iterator[None]:
+    """A relay in this process, for tests that run a real worker, such as `celery_worker`."""
+    parts = parts_of(taskqueues_app)
+    relay = Relay(taskqueues_app, parts.db, parts.settings, parts.hints)
+    thread = threading.Thread(target=relay.run, name="taskqueues-relay")
+    thread.start()
+    yield
+    relay.stop()
+    thread.join()
 
 
 @pytest.fixture(scope="session")

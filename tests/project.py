@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-from celery import Task, chain, shared_task, signals
+from celery import Task, chain, chord, shared_task, signals
 from celery.exceptions import Ignore, Reject
 from sqlalchemy import text
 
@@ -93,6 +93,72 @@ def raises(message, times=1):
 def requeues(self, times):
     if len(self.app.jobs.history(self.request.id)) <= times:
         raise Reject("later", requeue=True)
+    return bool(self.request.delivery_info["redelivered"])
+
+
+@shared_task(bind=True, rate_limit="40/m")
+def limited(self):
+    note_start(self, "limited")
+
+
+@shared_task(bind=True)
+def counted(self, label):
+    note_start(self, label)
+    return 1
+
+
+@shared_task
+def fails_until(gate):
+    if not (folder() / gate).exists():
+        raise ValueError(gate)
+    return 1
+
+
+@shared_task(bind=True)
+def retries_once(self, value):
+    if not self.request.retries:
+        raise self.retry(countdown=0)
+    return value
+
+
+@shared_task(bind=True)
+def lineage(self, value):
+    return {"value": value, "parent": self.request.parent_id}
+
+
+@shared_task(bind=True)
+def adds_members(self):
+    self.add_to_chord(add.s(1, 1))
+    self.add_to_chord(chord([add.s(1, 2), add.s(3, 4)], total.s()))
+    return 0
+
+
+@shared_task(bind=True)
+def counts_up(self, gate, steps):
+    wait_at(gate)
+    for done in range(steps):
+        self.update_state(state="PROGRESS", meta={"done": done})
+    return "done"
+
+
+@shared_task(bind=True, batch_size=10)
+def announces(self, how):
+    job_id = self.request.id
+
+    def announce():
+        with self.app.engine.connect() as connection:
+            written = connection.scalar(text(f"SELECT count(*) FROM effects WHERE label = '{how}'"))
+        note_start(self, f"{how} {job_id and self.AsyncResult(job_id).state} {written}")
+
+    self.after_commit(lambda: 1 / 0)
+    self.after_commit(announce)
+    if how == "session":
+        write_effect(self, how)
+    if how == "fail":
+        raise ValueError(how)
+    if how == "retry" and not self.request.retries:
+        raise self.retry(countdown=0)
+    return how
 
 
 @shared_task(bind=True)
@@ -262,6 +328,17 @@ if os.environ.get("PROJECT_DIES_ON_SUCCESS"):
     def die(**_):
         """Celery has sent the next step by now, and the job is not yet settled."""
         os.killpg(0, signal.SIGKILL)
+
+
+if os.environ.get("PROJECT_NOTES_SIGNALS"):
+
+    @signals.task_failure.connect
+    def note_failure(sender, task_id, exception, **_):
+        note_start(sender, f"{sender.name} {task_id} failure {type(exception).__name__}")
+
+    @signals.task_revoked.connect
+    def note_revoked(sender, request, expired, **_):
+        note_start(sender, f"{sender.name} {request.id} revoked, {expired=}")
 
 
 class RetryingBase(Task):

@@ -32,6 +32,13 @@ def test_a_cron_job(taskqueues_clock):
     taskqueues_clock.advance(1800)
     assert [job.task for job in drain()] == [add.name]
 
+def test_an_unknown_task_stays_for_the_next_drain(taskqueues_database):
+    app.send_task("late", [[1]])
+    with pytest.raises(TaskQueuesError, match="no task 'late'"):
+        drain()
+    app.task(add.__wrapped__, name="late", shared=False)
+    assert [job.state for job in drain()] == ["succeeded"]
+
 def test_failures_and_mismatches(taskqueues_database):
     assert_enqueued(add, count=0)
     add.delay(None)
@@ -53,8 +60,8 @@ def python_blocks(page):
 
 def test_the_documented_example_and_more(tmp_path):
     for name, source in [*python_blocks("README.md"), *python_blocks("docs/testing.md")]:
-        (tmp_path / name).write_text(source + MORE * name.startswith("test_"))
+        (tmp_path / name).write_text(source + MORE * (name == "test_proj.py"))
     # The fixtures must outrank whatever the shell has set.
     env = os.environ | {"TASKQUEUES_DATABASE_URL": "not one", "CELERY_BROKER_URL": "not one"}
     done = command("-q", module="pytest", cwd=tmp_path, env=env)
-    assert "4 passed" in done.stdout, done.stdout + done.stderr
+    assert "6 passed" in done.stdout, done.stdout + done.stderr

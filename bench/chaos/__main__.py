@@ -34,6 +34,11 @@ _VERDICT = text("""
         count(*) FILTER (WHERE workers IS NULL) AS "ran though rolled back"
     FROM chaos_orders FULL JOIN seen USING (label)
 """)
+_BEFORE_A_MEMBER = text("""
+    SELECT count(DISTINCT label) FROM chaos_orders JOIN chaos_effects AS body USING (label),
+        unnest(after) AS member (name)
+    WHERE NOT EXISTS (SELECT FROM chaos_effects WHERE label = member.name AND at < body.at)
+""")
 _FAILED = text("""
     SELECT count(*) FROM taskqueues.ended_jobs WHERE state <> 'succeeded' AND task ^@ 'chaos.'
 """)
@@ -72,6 +77,7 @@ def main(
         _run(stack, saboteur, jobs, faults, seed, deadline=began + minutes * 60)
         with app.engine.connect() as connection:
             counts = dict(connection.execute(_VERDICT).one()._mapping)
+            counts["early"] += connection.scalar(_BEFORE_A_MEMBER)
             counts["failed though sound"] = connection.scalar(_FAILED)
             counts["never ended"] = connection.scalar(_UNFINISHED)
         if logs:

@@ -6,7 +6,7 @@ import time
 from itertools import count
 from typing import Any
 
-from celery import chain
+from celery import chain, chord
 from sqlalchemy import Connection, text
 from sqlalchemy.exc import DBAPIError
 
@@ -34,7 +34,7 @@ _BACKLOG = 3000
 _TRANSACTION = 25
 
 _ORDER = text("""
-    INSERT INTO chaos_orders VALUES (:label, :workers, now() + :delay * interval '1 second')
+    INSERT INTO chaos_orders VALUES (:label, :workers, now() + :delay * interval '1 second', :after)
 """)
 _COUNTS = text("SELECT (SELECT count(*) FROM chaos_orders), (SELECT count(*) FROM chaos_effects)")
 
@@ -67,19 +67,28 @@ class Producer(threading.Thread):
         orders: list[dict[str, Any]] = []
         while len(orders) < _TRANSACTION:
             delay = self._random.uniform(0, 5) if self._random.random() < 0.1 else 0
-            length = 3 if self._random.random() < 0.08 else 1
-            steps = [self._step(orders, delay) for _ in range(length)]
-            enqueue(connection, chain(steps) if length > 1 else steps[0], countdown=delay)
+            enqueue(connection, self._canvas(orders, delay), countdown=delay)
         connection.execute(_ORDER, orders)
         if self._random.random() < 0.03:
             connection.rollback()
         else:
             connection.commit()
 
+    def _canvas(self, orders: list[dict[str, Any]], delay: float) -> Any:
+        kind = self._random.random()
+        if kind < 0.08:
+            return chain(self._step(orders, delay) for _ in range(3))
+        if kind < 0.11:
+            members = [self._step(orders, 0) for _ in range(self._random.randint(2, 8))]
+            body = self._step(orders, delay)
+            orders[-1]["after"] = [member.args[0] for member in members]
+            return chord(members, body)
+        return self._step(orders, delay)
+
     def _step(self, orders: list[dict[str, Any]], delay: float) -> Any:
         label = next(self._labels)
         options, workers = self._random.choice(_PLACES)
-        orders.append({"label": label, "workers": workers, "delay": delay})
+        orders.append({"label": label, "workers": workers, "delay": delay, "after": []})
         seconds = self._random.uniform(0, 4) if self._random.random() < 0.002 else 0
         task = batched_work if self._random.random() < 0.4 else work
         return task.si(label, seconds, retry=self._random.random() < 0.01).set(**options)

@@ -15,7 +15,7 @@ GUARD_OFF = "CHAOS_GUARD_OFF"
 # No unique index: a doubled effect must be able to happen in order to be counted.
 LEDGER = """
     DROP TABLE IF EXISTS chaos_orders, chaos_effects;
-    CREATE TABLE chaos_orders (label text, workers text[], not_before timestamptz);
+    CREATE TABLE chaos_orders (label text, workers text[], not_before timestamptz, after text[]);
     CREATE TABLE chaos_effects (label text, worker text, at timestamptz DEFAULT clock_timestamp())
 """
 _EFFECT = text("INSERT INTO chaos_effects VALUES (:label, :worker)")

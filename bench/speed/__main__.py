@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from bench.speed import fleet, latency, steady, store, throughput
+from bench.speed import fleet, latency, steady, store, throughput, workflows
 from bench.speed.rig import rigged
 
 _SCENARIOS = {
@@ -18,6 +18,8 @@ _SCENARIOS = {
     "producers": throughput.producers,
     "latency": latency.known_kind,
     "many-queues": latency.many_queues,
+    "workflows": workflows.against_plain,
+    "large-chords": workflows.large_chords,
     "tables": store.tables,
     "upgrade": store.upgrade,
     "fleet": fleet.fleet,

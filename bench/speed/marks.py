@@ -13,6 +13,10 @@ def job(mark: int | None = None) -> None:
             file.write(f"{mark} {time.time()}\n")
 
 
+def step(number: int) -> int:
+    return number
+
+
 def clear() -> None:
     Path(os.environ[VARIABLE]).write_text("")
 

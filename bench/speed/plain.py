@@ -9,5 +9,12 @@ from bench.speed import marks
 APP_PATH = "bench.speed.plain"
 
 app = Celery("plain", set_as_current=False, task_acks_late=True, task_ignore_result=True)
-app.add_defaults(lambda: {"broker_url": os.environ["TASKQUEUES_BROKER_URL"] + "?virtual_host=1"})
+app.add_defaults(
+    lambda: {
+        "broker_url": os.environ["TASKQUEUES_BROKER_URL"] + "?virtual_host=1",
+        "result_backend": os.environ["TASKQUEUES_BROKER_URL"].replace("redis+socket", "socket")
+        + "?virtual_host=1",
+    }
+)
 single = app.task(marks.job, name="single", shared=False)
+step = app.task(marks.step, name="step", shared=False, ignore_result=False)

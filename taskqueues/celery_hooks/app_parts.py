@@ -7,6 +7,7 @@ from celery.app.control import Control
 from celery.app.registry import TaskRegistry
 from celery.utils.functional import maybe_list
 
+from taskqueues.celery_hooks.chords import is_failing_a_chord
 from taskqueues.celery_hooks.task import adopt
 
 
@@ -14,6 +15,8 @@ class OutboxControl(Control):  # type: ignore[misc]
     def revoke(
         self, task_id: Any, destination: Any = None, terminate: bool = False, *a: Any, **kw: Any
     ) -> Any:
+        if is_failing_a_chord.get():
+            return None
         self.app.jobs._revoke(maybe_list(task_id), terminate=terminate)
         return super().revoke(task_id, destination, terminate, *a, **kw)
 

@@ -6,11 +6,12 @@ from celery import bootsteps
 from celery.utils.collections import AttributeDict
 from celery.worker import WorkController
 from celery.worker.consumer import Consumer
-from celery.worker.control import control_command
+from celery.worker.control import cancel_consumer, control_command
 
 from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.celery_hooks.steps import JobsStep, refusing_to_start
 from taskqueues.matching.queues import QUEUE_ADDED
+from taskqueues.matching.routes import is_routed
 from taskqueues.relay.announce import QUEUES_BUSY
 from taskqueues.worker.bot import Poller
 from taskqueues.worker.options import fixed_dimensions, with_default_id
@@ -85,3 +86,14 @@ def _queue_added(state: AttributeDict, flats: list[list[str]]) -> None:
 def _queues_busy(state: AttributeDict, queues: list[str]) -> None:
     if poller := _poller(state.consumer):
         poller.subscriptions.note_busy(queues)
+
+
+@control_command(name="cancel_consumer", args=[("queue", str)], signature="<queue>")  # type: ignore[untyped-decorator]
+def _cancel_consumer(state: AttributeDict, queue: str, **options: object) -> object:
+    """Tell worker(s) to stop consuming from task queue by name."""
+    if _poller(state.consumer) and is_routed(queue):
+        return {
+            "error": "a bot takes every queue that it matches, so its next poll would undo this; "
+            "use `taskqueues bots quarantine`, or change its dimensions"
+        }
+    return cancel_consumer(state, queue, **options)

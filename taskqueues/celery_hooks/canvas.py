@@ -5,7 +5,8 @@ members, and drops them when it composes two canvases. It offers no hook for any
 `install` wraps a few of their methods. Canvases of plain Celery apps pass through untouched.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any
 
@@ -13,8 +14,9 @@ from celery import Celery, Signature, canvas
 from celery.utils.functional import maybe_list
 
 from taskqueues.errors import TaskQueuesError
+from taskqueues.messages.canvases import workflow_of
 from taskqueues.messages.payload import Decoded
-from taskqueues.producer.collect import refuse_if_transactional, sending
+from taskqueues.producer.collect import Collector, refuse_if_transactional, sending
 from taskqueues.producer.destination import (
     DESTINATION_OPTIONS,
     FALLBACK,
@@ -26,6 +28,7 @@ from taskqueues.producer.destination import (
     route_to,
 )
 from taskqueues.producer.send import find_producer
+from taskqueues.store.system import SYSTEM_QUEUES
 
 # `chain` and `chord` are subclasses. Celery itself makes the private two when it composes canvases.
 _CANVASES = (canvas._chain, canvas.group, canvas._chord)
@@ -74,12 +77,30 @@ def _through_outbox(apply_async: _Method) -> _Method:
             whole.body = kwargs.pop("body")
         if destination := destination_in(options) or options.get(FALLBACK) or old:
             whole = _with_fallback(whole, destination, old)
-        with sending(producer.db):
-            return apply_async(
-                _prepared(producer.app, whole), args, kwargs, *rest, **_without_destination(options)
-            )
+        with sending(producer.db) as collector, _recorded(collector) as sent:
+            prepared = _prepared(producer.app, whole)
+            sent.append(apply_async(prepared, args, kwargs, *rest, **_without_destination(options)))
+        return sent[0]
 
     return wrapper
+
+
+@contextmanager
+def _recorded(collector: Collector) -> Iterator[list[Any]]:
+    """Record the workflow of the outermost canvas. The caller puts its result into the list."""
+    sent: list[Any] = []
+    if collector.continues:
+        yield sent
+        return
+    writes, collector.continues = collector.writes, True
+    first_job, first_chord, *_ = writes.position()
+    try:
+        yield sent
+    finally:
+        collector.continues = False
+    jobs = [job for job in writes.jobs[first_job:] if job.queue not in SYSTEM_QUEUES]
+    if jobs and sent[0] is not None:
+        writes.workflows.append(workflow_of(jobs, writes.chords[first_chord:], sent[0].id))
 
 
 def _keeping_destination(apply_async: _Method) -> _Method:

@@ -9,6 +9,7 @@ _DEFAULTS = {
     "broker_connection_max_retries": None,
     "broker_connection_retry_on_startup": True,
     "result_backend": "taskqueues.celery_hooks.backend:ResultBackend",
+    "worker_disable_prefetch": None,  # `JobsStep` decides, unless the app or the command has
     "worker_prefetch_multiplier": 1,
 }
 

@@ -38,6 +38,8 @@ def ending_of(run: Run, claim: Claim, traced: trace_ok_t) -> Ending:
         error = traced.retval.traceback
         _keep_only_errbacks_writes(run, state)
 
+    if state == states.RETRY:
+        run.after_commit.clear()
     if run.successor and state != states.FAILURE:
         outcome = Outcome.RETRIED if state == states.RETRY else Outcome.REPLACED
         return Ending(claim.id, outcome, error, result, run.successor, traced=True)

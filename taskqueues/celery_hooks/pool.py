@@ -6,6 +6,7 @@ from collections.abc import Callable, Container
 from typing import Any
 from weakref import WeakSet
 
+from celery.concurrency.asynpool import AsynPool
 from celery.concurrency.prefork import TaskPool as Prefork
 from celery.worker import WorkController
 from celery.worker import state as worker_state
@@ -29,8 +30,16 @@ class WorkerPool:
         self.readings: Readings | None = None
 
     def start(self) -> None:
-        """Celery's own pool must have been started."""
-        self.readings = self.readings or time_limits.install(self._worker)
+        """Called on each connection to the broker, before the event loop takes the pool up."""
+        pool = getattr(self._worker.pool, "_pool", None)
+        if not isinstance(pool, AsynPool):
+            return
+        self.readings = self.readings or time_limits.install(pool, self._worker.hub)
+        # Celery stops watching a process that seems to exit. If that one is still in the pool at a
+        # reconnect, the None that it left behind ends the worker.
+        for process in pool._pool:
+            if getattr(process, "_sentinel_poll", 0) is None:
+                del process._sentinel_poll
 
     @staticmethod
     def is_busy() -> bool:
@@ -39,8 +48,17 @@ class WorkerPool:
     def held(self) -> list[Delivery]:
         return [request.delivery for request in self._requests()]
 
-    def kill(self, delivery: Delivery) -> None:
-        if isinstance(self._worker.pool, Prefork):  # no other pool can stop a task
+    def rate_limited(self) -> list[Delivery]:
+        buckets = filter(None, self._worker.consumer.task_buckets.copy().values())
+        requests = [request for bucket in buckets for request, _ in bucket.contents.copy()]
+        return [request.delivery for request in requests if getattr(request, "delivery", None)]
+
+    def kill(self, delivery: Delivery, *, stopping: bool = False) -> None:
+        if not isinstance(self._worker.pool, Prefork):  # no other pool can stop a task
+            return
+        if stopping:  # the event loop has ended, and no process is given another job
+            self._kill(delivery.token)
+        else:
             self._worker.consumer.call_soon(self._kill, delivery.token)
 
     def keep_handed_over(self, celerys_on_close: Callable[[], Any]) -> None:

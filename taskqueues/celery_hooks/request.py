@@ -15,6 +15,7 @@ from celery.worker.request import Request
 from kombu import Message
 
 from taskqueues._text import first_line
+from taskqueues.celery_hooks.events import send_all, wants_task_events
 from taskqueues.celery_hooks.pool import WorkerPool
 from taskqueues.celery_hooks.tracer import Handover
 from taskqueues.messages.results import encode_error
@@ -59,9 +60,16 @@ class JobRequest(Request):  # type: ignore[misc]
                 self.delivery._replace(matched_queue=matched),
                 os.getpid(),
                 readings.path if readings else None,
+                self.task.send_events and wants_task_events(self.eventer),
             )
             self.worker_pool.handed_over.add(self)
         return False
+
+    def send_event(self, type: str, **fields: Any) -> None:
+        if self.delivery and self.delivery.is_batch and type == "task-succeeded":
+            send_all(self.eventer, fields["result"])
+        else:
+            super().send_event(type, **fields)
 
     def on_accepted(self, pid: int, time_accepted: float) -> None:
         super().on_accepted(pid, time_accepted)
@@ -91,8 +99,9 @@ class JobRequest(Request):  # type: ignore[misc]
     ) -> None:
         error = exc_info.exception
         error = error.exc if isinstance(error, ExceptionWithTraceback) else error
-        accounted_for = return_ok or self._abandoned or isinstance(error, TimeLimitExceeded)
-        if not self.delivery or accounted_for:
+        if self.delivery and isinstance(error, TimeLimitExceeded):
+            send_failed_event, return_ok = False, True  # `on_timeout` has sent the event and signal
+        if not self.delivery or return_ok or self._abandoned:
             super().on_failure(exc_info, send_failed_event, return_ok)
             return
         # Celery would fail the task for good; the row decides whether it gets another delivery.

@@ -13,12 +13,16 @@ from celery.utils.imports import symbol_by_name
 from celery.worker import WorkController
 from celery.worker.consumer import Consumer
 from celery.worker.control import control_command
+from celery.worker.request import Request
 from kombu import Message
+from kombu.utils.limits import TokenBucket
 
 from taskqueues._text import first_line
 from taskqueues.broker import check_broker_url
 from taskqueues.celery_hooks import transport
 from taskqueues.celery_hooks.backend import ResultBackend
+from taskqueues.celery_hooks.events import hide_batches
+from taskqueues.celery_hooks.green import prepare_pool
 from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.celery_hooks.pool import WorkerPool
 from taskqueues.celery_hooks.request import JobRequest, delivery_of
@@ -54,6 +58,8 @@ def check_ready(app: Celery) -> None:
 class JobsStep(bootsteps.Step):  # type: ignore[misc]
     def __init__(self, worker: WorkController, **_: object) -> None:
         app = worker.app
+        with refusing_to_start():
+            prepare_pool(worker.pool_cls)
         check_ready(app)
         if not isinstance(app.backend, ResultBackend):
             logger.warning(
@@ -73,10 +79,9 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
             task.Request = type("Request", bases, {"heartbeat": heartbeat, "worker_pool": pool})
         # A busy worker should not sit on a job that an idle one could run. Only a prefork pool
         # wakes the event loop when a slot comes free, so the others keep one message a slot.
-        if issubclass(worker.pool_cls, Prefork) and not any(
-            map(app.conf.value_set_for, ("worker_disable_prefetch", "worker_prefetch_multiplier"))
-        ):
-            app.conf.worker_disable_prefetch = True
+        if app.conf.worker_disable_prefetch is None:
+            prefork = issubclass(worker.pool_cls, Prefork)
+            app.conf.worker_disable_prefetch = prefork and worker.prefetch_multiplier == 1
 
 
 class MessagesStep(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -90,6 +95,10 @@ class MessagesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         consumer.on_invalid_task = partial(_on_invalid, consumer, consumer.on_invalid_task)
         consumer.on_decode_error = partial(_on_undecodable, consumer, consumer.on_decode_error)
         consumer.create_task_handler = partial(_handler, consumer, consumer.create_task_handler)
+        consumer.update_strategies = partial(
+            _update_strategies, consumer, consumer.update_strategies
+        )
+        consumer._limit_task = partial(_limit, consumer, consumer._limit_task)
         consumer.on_close = partial(
             consumer.controller.taskqueues_pool.keep_handed_over, consumer.on_close
         )
@@ -129,6 +138,24 @@ class PresenceStep(bootsteps.StartStopStep):  # type: ignore[misc]
 def _heartbeat_of(consumer: Consumer) -> Heartbeat:
     heartbeat: Heartbeat = consumer.controller.taskqueues_heartbeat
     return heartbeat
+
+
+def _update_strategies(consumer: Consumer, celerys: Callable[[], None]) -> None:
+    hide_batches(consumer.event_dispatcher)  # each strategy keeps the dispatcher's `send`
+    celerys()
+
+
+def _limit(
+    consumer: Consumer,
+    celerys: Callable[..., None],
+    request: Request,
+    bucket: TokenBucket,
+    tokens: int,
+) -> None:
+    """Celery has no signal for a request that has to wait for its `rate_limit`."""
+    celerys(request, bucket, tokens)
+    if bucket.contents:  # else the relay would send a copy, which would spend a token too
+        _heartbeat_of(consumer).beat_now()
 
 
 def _on_unknown(

@@ -1,6 +1,7 @@
 """What the outbox adds to every task."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 
 from billiard import common as billiard_common
@@ -8,14 +9,13 @@ from celery import Signature, Task
 from celery.exceptions import Ignore, SoftTimeLimitExceeded
 from sqlalchemy.orm import Session
 
+from taskqueues.celery_hooks.green import is_green
 from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.celery_hooks.tracer import ClaimingTracer
 from taskqueues.errors import TaskExited, TaskQueuesError
 from taskqueues.producer.collect import Collector, collecting, persisting
 from taskqueues.store.records import Claim, Ending, Outcome
 from taskqueues.worker.run import Run, current_run, running
-
-_GREEN = ("eventlet", "gevent", "greenlet")
 
 
 def adopt(task: Task) -> None:
@@ -27,18 +27,30 @@ def adopt(task: Task) -> None:
     kind.__trace__ = ClaimingTracer()
     if not hasattr(kind, "session"):  # a base class with a session of its own keeps it
         kind.session = property(_session, doc="A Session that commits with the job's completion.")
+    if not hasattr(kind, "after_commit"):
+        kind.after_commit = _after_commit
     task.run = _as_body(task, task.run)
     task.replace = _with_completion(task.replace)
+    task.add_to_chord = _with_completion(task.add_to_chord)
 
 
 def _session(task: Task) -> Session:
-    run = current_run()
-    if run is None:
-        raise _NoSession(f"{task.name!r} is not running in this thread, so it has no session")
+    run = _run_of(task, "session")
     return run.session.get() if run.session.is_open else run.wait_out(run.session.get)
 
 
-class _NoSession(TaskQueuesError, AttributeError):
+def _after_commit(task: Task, function: Callable[[], object]) -> None:
+    """Call `function` once the job's end has been committed. It shares `self.session`'s fate."""
+    _run_of(task, "commit").after_commit.append(function)
+
+
+def _run_of(task: Task, wanted: str) -> Run:
+    if run := current_run():
+        return run
+    raise _NotRunning(f"{task.name!r} is not running in this thread, so it has no {wanted}")
+
+
+class _NotRunning(TaskQueuesError, AttributeError):
     """Also an AttributeError, for the tools that look at every attribute of a task."""
 
 
@@ -64,11 +76,12 @@ def _without_row(task: Task, call: Callable[[], object]) -> object:
         value = call()
         if run.session.is_open:
             run.session.commit_if(lambda _: True)
-        return value
+    run.call_after_commit()
+    return value
 
 
 def _as_job(run: Run, claim: Claim, call: Callable[[], object]) -> object:
-    run.body_started, run.sent_before_body = True, len(run.follow_ups.writes.jobs)
+    run.body_started, run.sent_before_body = True, run.follow_ups.writes.position()
     # A task's own `.delay()` commits at once, as it would anywhere else.
     collector = run.follow_ups if getattr(run.task, "sends_with_completion", False) else None
     try:
@@ -93,19 +106,22 @@ def _without_exit(call: Callable[[], object]) -> object:
     try:
         return call()
     except BaseException as error:
-        # billiard's SIGTERM handler raises SystemExit too, and sets this flag first. A green pool
-        # stops a task with exceptions of its own.
+        # billiard's SIGTERM handler raises SystemExit too, and sets this flag first.
         told_to = billiard_common._should_have_exited[0]
-        if told_to or isinstance(error, Exception) or type(error).__module__.startswith(_GREEN):
+        if told_to or isinstance(error, Exception) or is_green(error):
             raise
         raise TaskExited(f"the task raised {error!r}") from error
 
 
-def _with_completion(replace: Callable[[Signature], object]) -> Callable[[Signature], object]:
-    @wraps(replace)
-    def wrapper(sig: Signature) -> object:
+def _with_completion(send: Callable[..., object]) -> Callable[..., object]:
+    """Have what it sends commit with the job's end. What is `lazy`, the task sends by itself."""
+
+    @wraps(send)
+    def wrapper(sig: Signature, *args: object, **options: object) -> object:
         run = current_run()
-        with collecting(run.follow_ups if run and run.claim else None):
-            return replace(sig)
+        if not (run and run.claim) or any(args) or options.get("lazy"):
+            return send(sig, *args, **options)
+        with collecting(replace(run.follow_ups, continues=False)):
+            return send(sig, *args, **options)
 
     return wrapper

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import partial
 
 from celery.concurrency.asynpool import AsynPool
-from celery.worker import WorkController
 from kombu.asynchronous import Hub
 
 from taskqueues.worker.stopwatch import Readings
@@ -16,13 +15,10 @@ from taskqueues.worker.stopwatch import Readings
 _SHORTEST_TIMER = 0.05
 
 
-def install(worker: WorkController) -> Readings | None:
-    """Return where the pool's processes are to keep their readings, if it has time limits."""
-    pool = getattr(worker.pool, "_pool", None)
-    if not isinstance(pool, AsynPool):
-        return None
+def install(pool: AsynPool, hub: Hub) -> Readings:
+    """Return where the pool's processes are to keep their readings."""
     readings = Readings()
-    on_timer = partial(_on_timer, pool, worker.hub, readings)
+    on_timer = partial(_on_timer, pool, hub, readings)
     pool._on_soft_timeout = partial(on_timer, True, pool._on_soft_timeout)
     pool._on_hard_timeout = partial(on_timer, False, pool._on_hard_timeout)
     return readings

@@ -12,6 +12,7 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from billiard.einfo import ExceptionInfo
@@ -21,12 +22,15 @@ from celery.exceptions import Ignore
 from celery.utils.log import current_process_index
 
 from taskqueues._text import first_line
+from taskqueues.celery_hooks.events import JobEvents, events_of
+from taskqueues.celery_hooks.green import is_green
 from taskqueues.celery_hooks.outcome import ending_of, failed_outside_body
 from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.errors import TaskQueuesError
 from taskqueues.messages.envelope import Call, call_of
 from taskqueues.messages.payload import GARBLED, Decoded
 from taskqueues.messages.stamp import HEADER
+from taskqueues.result_hints import announce_ready
 from taskqueues.store.lanes import Taken
 from taskqueues.store.records import Claim, Delivery, Ending, Outcome, Payload
 from taskqueues.worker.attempt import attempt
@@ -45,6 +49,7 @@ class Handover(NamedTuple):
     main_pid: int
     # The file of stopwatch readings, if the pool can enforce time limits.
     readings: str | None = None
+    wants_events: bool = False
 
 
 class ClaimingTracer:
@@ -82,6 +87,7 @@ def run_here(task: Task, job: Taken, worker: str) -> BaseException | None:
 def _trace_jobs(task: Task, trace: _Trace, handover: Handover, message: Call) -> trace_ok_t:
     store, delivery, began = parts_of(task.app).worker_store, handover.delivery, time.monotonic()
     accounts: dict[str, trace_ok_t] = {}
+    events: list[JobEvents] = []
 
     def execute(run: Run, claim: Claim) -> Ending:
         try:
@@ -89,6 +95,8 @@ def _trace_jobs(task: Task, trace: _Trace, handover: Handover, message: Call) ->
         except GARBLED as error:
             reason = f"its stored message is garbled ({first_line(error)})"
             return Ending(claim.id, Outcome.FAILED, reason)
+        if claim.redelivered:
+            request["delivery_info"] = {**request["delivery_info"], "redelivered": True}
         request["expires"] = claim.expires_at and claim.expires_at.isoformat()
         try:
             traced = trace(claim.id, args, kwargs, request)
@@ -98,19 +106,25 @@ def _trace_jobs(task: Task, trace: _Trace, handover: Handover, message: Call) ->
         ending = ending_of(run, claim, traced)
         if ending.traced or ending.outcome == Outcome.FAILED:
             accounts[claim.id] = traced
+            if delivery.is_batch and handover.wants_events:
+                events.append(events_of(task.name, request, traced))
         return ending
 
     try:
+        announce = partial(announce_ready, parts_of(task.app).hints)
         stopwatch = Stopwatch(handover.readings, current_process_index(0) or 0, delivery.token)
-        settled = attempt(store, task, delivery, stopwatch, execute)
+        settled = attempt(store, task, delivery, stopwatch, execute, announce)
     except BaseException as error:
         # A pool process is on its way out, and the main process knows better why.
-        if os.getpid() == handover.main_pid:
+        if os.getpid() == handover.main_pid and not is_green(error):
             with suppress(TaskQueuesError):  # then the lease lapses
                 store.abandon(delivery, Outcome.LOST, f"it raised {error!r}")
         raise
     if delivery.is_batch and settled:
-        return trace_ok_t(None, None, time.monotonic() - began, f"{len(settled)} jobs")
+        # The last field is what the main process gets, and would put into its `task-succeeded`.
+        return trace_ok_t(
+            None, None, time.monotonic() - began, [e for e in events if e.id in settled]
+        )
     return (settled and accounts.get(delivery.ids[0])) or _ignored()
 
 

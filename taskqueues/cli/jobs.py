@@ -10,8 +10,10 @@ from taskqueues.cli.overview import print_explanation
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.errors import TaskQueuesError
 from taskqueues.ops.job import find_job, shown_fields
+from taskqueues.ops.tree import drawn, workflow_with
 from taskqueues.store.records import JobState
 from taskqueues.store.report import list_jobs
+from taskqueues.store.workflows import is_unreached
 
 
 @click.group()
@@ -70,10 +72,20 @@ def show_(target: Target, job_id: str, as_json: bool) -> None:
 
 
 @jobs.command()
+@click.argument("job_id")
+@json_option
+@pass_target
+def tree(target: Target, job_id: str, as_json: bool) -> None:
+    """Show the whole workflow that a step is part of, with each step's state."""
+    shape = workflow_with(target.db, job_id)
+    print_json(shape) if as_json else click.echo("\n".join(drawn(shape)))
+
+
+@jobs.command()
 @click.argument("job_ids", nargs=-1, required=True)
 @pass_target
 def retry(target: Target, job_ids: tuple[str, ...]) -> None:
-    """Run jobs again that ended without success."""
+    """Run jobs again that ended without success. A chord's id retries its failed members."""
     for job_id in job_ids:
         target.ready.jobs.retry(job_id)
         click.echo(f"{show(job_id)} is pending again.")
@@ -86,7 +98,8 @@ def retry(target: Target, job_ids: tuple[str, ...]) -> None:
 def cancel(target: Target, job_ids: tuple[str, ...], terminate: bool) -> None:
     """End jobs and the rest of their chains. A running one can commit nothing afterwards."""
     for job_id in job_ids:
-        target.ready.jobs.cancel(job_id, terminate=terminate)
-        if (state := target.app.jobs.get(job_id).state) != JobState.CANCELLED:
+        cancelled = target.ready.jobs.cancel(job_id, terminate=terminate)
+        done = cancelled or is_unreached(target.db, job_id)
+        if not done and (state := target.app.jobs.get(job_id).state) != JobState.CANCELLED:
             raise TaskQueuesError(f"job {show(job_id)} had already ended as {state}")
         click.echo(f"{show(job_id)} is cancelled.")

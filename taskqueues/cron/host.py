@@ -26,10 +26,11 @@ from taskqueues.producer.collect import Collector, collecting
 from taskqueues.producer.send import ON_END, Producer
 from taskqueues.settings import Settings
 from taskqueues.store import watch
-from taskqueues.store.add import add_jobs, write
+from taskqueues.store.add import add_jobs
 from taskqueues.store.cancel import expire_unstarted
 from taskqueues.store.records import JobState
 from taskqueues.store.system import SystemTask, on_end
+from taskqueues.store.writes import write
 
 T = TypeVar("T")
 

@@ -3,7 +3,6 @@
 from collections.abc import Generator
 
 from taskqueues.app import App
-from taskqueues.celery_hooks.backend import JOIN_CHORD
 from taskqueues.celery_hooks.tracer import run_here
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
@@ -29,20 +28,14 @@ def run_due_jobs(
     bot = None if dimensions is None else Bot.of({"id": WORKER, **dimensions})
     if bot:
         app.matcher._poll(bot)
-    progressed = True
     try:
-        while (job := _take(app, bot)) or progressed:
-            if job is None:  # a chord's next check would otherwise have to be waited for
-                lanes.hurry(db, JOIN_CHORD.name)
-                progressed = False
-                continue
+        while job := _take(app, bot):
             if job.task not in app.tasks:
                 lanes.put_back(db, [job])
                 raise TaskQueuesError(
                     f"the app has no task {job.task!r}; import the module that defines it"
                 )
             error = run_here(app.tasks[job.task], job, WORKER)
-            progressed = progressed or job.task != JOIN_CHORD.name or error is None
             if job.queue not in SYSTEM_QUEUES:
                 yield job.id, error
     finally:

@@ -12,6 +12,9 @@ from typing import NamedTuple
 from taskqueues.messages.payload import TYPE_MARKER, Decoded, from_json
 from taskqueues.store.records import Payload
 
+# A property that asks the relay for a `task-sent` event. It is not published.
+SENT_EVENT = "taskqueues_sent_event"
+
 _PLAIN_BODY_BYTES = 400
 
 

@@ -12,6 +12,8 @@ from taskqueues.messages.payload import GARBLED
 from taskqueues.store.lanes import Taken
 
 HEADER = "taskqueues"
+# How the id of a batch's message starts.
+BATCH_PREFIX = "taskqueues-batch-"
 
 _GENERATION = "ticket"
 

@@ -10,7 +10,9 @@ from datetime import timedelta
 from taskqueues.db import clock
 from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
-from taskqueues.store.add import Added, Writes, add_jobs, was_added, write
+from taskqueues.store.add import Added, add_jobs, was_added
+from taskqueues.store.system import FINISH_CHORD
+from taskqueues.store.writes import Writes, write
 
 
 @dataclass
@@ -19,7 +21,12 @@ class Collector:
     database_url: str | None
     # The caller expects a rollback to undo everything, so nothing may be sent in any other way.
     transactional: bool = False
+    # What is sent goes on with a workflow that has been recorded.
+    continues: bool = False
+    # The limit on a job's arguments, if it is not the usual one.
+    max_bytes: int | None = None
     writes: Writes = field(default_factory=Writes)
+    recounted: int = 0
     # Once it is written: for each job that a key merged, the waiting job that stands for it.
     twins: dict[str, str] = field(default_factory=dict)
 
@@ -83,9 +90,20 @@ class _Commit:
             since = clock.now(db) - timedelta(seconds=time.monotonic() - self._first_try)
             if was_added(db, writes.jobs, since):
                 return Added(None, {})
-        if writes.results or writes.chords:
+        if not writes.is_only_jobs:
             return db.transact(lambda transaction: write(transaction, writes))
         return add_jobs(db, writes.jobs)
+
+
+def recount_chords_later() -> None:
+    """A plain task is published at once, so as a member it can finish before its chord commits."""
+    if (collector := _current.get()) and (chords := collector.writes.chords[collector.recounted :]):
+        collector.recounted += len(chords)
+        collector.writes.jobs += [
+            FINISH_CHORD.job(chord.id)._replace(countdown=seconds)
+            for chord in chords
+            for seconds in (1, 60)
+        ]
 
 
 def refuse_if_transactional(what: str) -> None:

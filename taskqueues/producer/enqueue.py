@@ -18,7 +18,7 @@ from taskqueues.producer.collect import Collector, collecting
 from taskqueues.producer.copies import Copier
 from taskqueues.producer.send import producer_of, send_signature
 from taskqueues.slices import Slice
-from taskqueues.store.add import write
+from taskqueues.store.writes import write
 
 AnySession = Session | scoped_session[Session] | Connection
 

@@ -14,9 +14,9 @@ from celery.result import AsyncResult
 from taskqueues._text import check_name, first_line, show
 from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
-from taskqueues.messages.envelope import shorten
+from taskqueues.messages.envelope import SENT_EVENT, shorten
 from taskqueues.messages.payload import Decoded, PayloadError, to_json
-from taskqueues.producer.collect import refuse_if_transactional, sending
+from taskqueues.producer.collect import recount_chords_later, refuse_if_transactional, sending
 from taskqueues.producer.destination import (
     celerys_route,
     check_plain_task,
@@ -93,6 +93,7 @@ class Producer:
         if not retried and not getattr(task, "outbox", True):
             check_plain_task(task, options)
             refuse_if_transactional(f"{name!r} has outbox=False, so it")
+            recount_chords_later()
             return self.messages.publish(name, options)
 
         options["task_id"] = new_id() if job_id is None else check_name(job_id, "task_id")
@@ -100,9 +101,11 @@ class Producer:
         key_digest, on_end = digest_key(name, options.pop("key", None)), options.pop(ON_END, None)
         times, batch_size = take_times(task, options), batch_size_for(task, options)
         with sending(self.db) as collector:
+            # A chord's body has all the members' results as its argument, and may be retried.
+            max_bytes = max(collector.max_bytes or 0, 2 * retried.bytes if retried else 0)
             message, result = self.messages.build(name, options)
             route = route or celerys_route(self.app, message.options, names_queue(task, options))
-            job = self._job_of(name, message, route)._replace(
+            job = self._job_of(name, message, route, max_bytes)._replace(
                 key_digest=key_digest, on_end=on_end, batch_size=batch_size, **times._asdict()
             )
             if running and retried:
@@ -112,10 +115,13 @@ class Producer:
         result.id = collector.twins.get(result.id, result.id)
         return result
 
-    def encode_body(self, name: str, args: object, kwargs: object, embedded: Decoded) -> str:
-        return to_json([args, kwargs, embedded], f"the arguments of {name!r}", self._max_bytes)
+    def encode_body(
+        self, name: str, args: object, kwargs: object, embedded: Decoded, max_bytes: int = 0
+    ) -> str:
+        limit = max(self._max_bytes, max_bytes)
+        return to_json([args, kwargs, embedded], f"the arguments of {name!r}", limit)
 
-    def _job_of(self, name: str, message: Message, route: Route) -> NewJob:
+    def _job_of(self, name: str, message: Message, route: Route, max_bytes: int) -> NewJob:
         options = message.options
         if options.get("serializer") not in (None, "json"):
             raise PayloadError(
@@ -130,6 +136,8 @@ class Producer:
         headers = _without_none(message.headers) | (options.get("headers") or {})
         properties = message.properties
         properties.update((k, v) for k, v in options.items() if k not in _PUBLISHING_OPTIONS)
+        if self.app.conf.task_send_sent_event:
+            properties[SENT_EVENT] = True
         priority = lane_priority(properties.get("priority"))
 
         # Tracing libraries add their headers here, while the caller's span is current.
@@ -138,7 +146,7 @@ class Producer:
             **where, headers=headers, properties=properties, declare=[], retry_policy={}
         )
         args, kwargs, embedded = message.body
-        body = self.encode_body(name, args, kwargs, _without_none(embedded))
+        body = self.encode_body(name, args, kwargs, _without_none(embedded), max_bytes)
         envelope = to_json(
             shorten(headers["id"], name, body, headers, properties),
             f"the headers and options of {name!r}",

@@ -10,9 +10,10 @@ from kombu.compression import get_encoder
 from taskqueues._text import first_line
 from taskqueues.broker import Broker, Link
 from taskqueues.db.engine import Database
-from taskqueues.messages.envelope import message_of
+from taskqueues.messages.envelope import SENT_EVENT, message_of
 from taskqueues.messages.payload import GARBLED, Decoded
-from taskqueues.messages.stamp import HEADER, stamp_for
+from taskqueues.messages.stamp import BATCH_PREFIX, HEADER, stamp_for
+from taskqueues.relay.sent_events import sent_events
 from taskqueues.settings import Settings
 from taskqueues.store.conclude import conclude_waiting
 from taskqueues.store.lanes import TAKE_ROWS, Lane, Taken, put_back
@@ -48,6 +49,8 @@ def publish(
         db.transact(lambda sql: conclude_waiting(sql, settings, garbled, generations))
     try:
         with broker.link() as link:
+            for event in sent_events(jobs):
+                link.send_event("task-sent", event)
             _push(link, messages)
     except Exception:
         put_back(db, jobs)
@@ -80,11 +83,12 @@ def _message_for(pack: list[Taken]) -> _Message:
         body, (headers, properties) = job.body, message_of(Payload(*job[:4]))
     else:
         body, properties = _EMPTY_BODY, {}
-        headers = {"lang": "py", "id": f"batch-{uuid.uuid4()}", "task": job.task}
+        headers = {"lang": "py", "id": f"{BATCH_PREFIX}{uuid.uuid4()}", "task": job.task}
         headers["argsrepr"] = f"{len(pack)} jobs"
     if compression := properties.get("compression"):
         get_encoder(compression)  # an unknown one is the job's own fault, so it must show here
-    properties.pop("body", None)
+    for name in ("body", SENT_EVENT):
+        properties.pop(name, None)
     # With no exchange this is a plain push, which needs no binding and leaves none behind.
     properties.update(exchange="", routing_key=job.queue, priority=job.priority)
     properties.update(content_type="application/json", content_encoding="utf-8")

@@ -84,12 +84,28 @@ class Publisher:
             self._on_slices_due()
         served = self._admission.served(queues - {NO_QUEUE_YET})
         due = [lane for lane in found if lane.wait <= 0 and lane.queue in served]
-        rooms = [room for room in map(self._windows.room_in, due) if room.jobs]
+        rooms = [room for room in map(self._windows.room_in, self._as_in_redis(due)) if room.jobs]
         more = self._fill(rooms) if rooms else False
         for lane in due:
             pause = 0 if more else self._windows.pause_for(lane.queue, lane.priority)
             if pause < poll:
                 self._agenda.look_at([lane.queue], pause)
+
+    def _as_in_redis(self, due: list[PendingLane]) -> list[PendingLane]:
+        """Leave out the messages that workers have fetched and not yet claimed.
+
+        A busy worker that has prefetched a whole window must not keep an idle one from work.
+        """
+        if not (filled := [lane for lane in due if lane.messages]):
+            return due
+        with self._broker.link() as link:
+            lengths = link.count_messages([(lane.queue, lane.priority) for lane in filled])
+        return [lane for lane in due if not lane.messages] + [
+            lane._replace(messages=length, bytes=lane.bytes * length // lane.messages)
+            if length < lane.messages
+            else lane
+            for lane, length in zip(filled, lengths, strict=True)
+        ]
 
     def _fill(self, rooms: list[Room]) -> bool:
         """Publish a fair share of what fits. Say whether there may be room and jobs left."""

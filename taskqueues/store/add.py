@@ -1,8 +1,7 @@
-"""Adding jobs, and what goes with them, to a transaction."""
+"""Adding jobs."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
 from importlib.resources import files
 from typing import NamedTuple
@@ -10,17 +9,11 @@ from typing import NamedTuple
 from sqlalchemy import text
 
 from taskqueues._text import show
-from taskqueues.db.sql import Sql, Transaction
+from taskqueues.db.sql import Sql
 from taskqueues.errors import TaskQueuesError
-from taskqueues.store import results
-from taskqueues.store.records import NewJob, Result
+from taskqueues.store.records import NewJob
 
 _ADD = text("SELECT * FROM taskqueues.add_jobs(:jobs, :refuse_taken_ids)")
-_ADD_MEMBERS = text("""
-    INSERT INTO taskqueues.chord_members (chord_id, member_id)
-    SELECT :chord_id, unnest(CAST(:member_ids AS text[]))
-""")
-
 _ADDED_SINCE = text(
     "SELECT 1 FROM taskqueues.payloads WHERE id = ANY(:ids) AND created_at >= :since LIMIT 1"
 )
@@ -42,32 +35,6 @@ class _Answer(NamedTuple):
     merged_ids: list[str] | None
     twin_ids: list[str] | None
     taken_id: str | None
-
-
-@dataclass
-class Writes:
-    """Jobs, results and chords that are to commit together."""
-
-    jobs: list[NewJob] = field(default_factory=list)
-    results: dict[str, Result] = field(default_factory=dict)
-    # The ids of each chord's members, by the id of the job that joins them.
-    chords: dict[str, list[str]] = field(default_factory=dict)
-
-    def __bool__(self) -> bool:
-        return bool(self.jobs or self.results)
-
-    def keep_first(self, count: int) -> None:
-        dropped, self.jobs = self.jobs[count:], self.jobs[:count]
-        for job in dropped:
-            self.chords.pop(job.id, None)
-
-
-def write(transaction: Transaction, writes: Writes, *, refuse_taken_ids: bool = True) -> Added:
-    added = add_jobs(transaction, writes.jobs, refuse_taken_ids=refuse_taken_ids)
-    for chord_id, member_ids in writes.chords.items():
-        transaction.execute(_ADD_MEMBERS, chord_id=chord_id, member_ids=member_ids)
-    results.store(transaction, writes.results)
-    return added
 
 
 def add_jobs(sql: Sql, jobs: Sequence[NewJob], *, refuse_taken_ids: bool = True) -> Added:

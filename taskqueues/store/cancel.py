@@ -6,9 +6,11 @@ from sqlalchemy import text
 
 from taskqueues.db.sql import BY_INDEX, Transaction
 from taskqueues.settings import Settings
+from taskqueues.store import results, workflows
 from taskqueues.store.conclude import conclude
 from taskqueues.store.records import Ending, Outcome
 from taskqueues.store.transitions import WAITING, is_in
+from taskqueues.store.writes import store_results
 
 _LOCK = text(f"""{BY_INDEX}
     SELECT id FROM taskqueues.live_jobs
@@ -31,13 +33,18 @@ def cancel(
     running_too: bool,
     terminate: bool,
 ) -> set[str]:
-    """Return the ids of the jobs that this ended. With `terminate`, their workers kill the runs."""
+    """Return the ids of the jobs and future steps that this cancelled.
+
+    With `terminate`, the jobs' workers kill their runs.
+    """
+    future = workflows.set_cancelled(transaction, ids, True)
+    store_results(transaction, dict.fromkeys(future, results.revoked(reason)))
     locked = transaction.values(str, _LOCK, ids=list(ids), running_too=running_too)
     endings = [Ending(job_id, Outcome.CANCELLED, reason) for job_id in locked]
     cancelled = conclude(transaction, settings, endings, let_finish=True)
     if terminate:  # also for a job that an earlier call let finish
         transaction.execute(_DROP_TOKENS, ids=list(ids))
-    return cancelled
+    return cancelled.union(future)
 
 
 def expire_unstarted(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.store.chords import IS_MEMBER
 from taskqueues.store.records import Claim, Delivery
 from taskqueues.store.transitions import CLAIM
 
@@ -15,9 +16,10 @@ _CLAIMABLE = f"""
     AND (deadline_at IS NULL OR deadline_at > taskqueues.now())
     AND (NOT routed OR queue = :matched_queue)
 """
-_AS_CLAIM = """
+_AS_CLAIM = f"""
     job.id, CAST(token AS text), attempts AS number, queue, slice, CAST(route AS text) AS plan,
-    expires_at, on_end IS NOT NULL AS has_on_end,
+    expires_at, on_end IS NOT NULL OR {IS_MEMBER.format(id="job.id")} AS has_dependants,
+    lost + setbacks > 0 AS redelivered, bytes,
     CASE WHEN :is_batch THEN envelope ELSE '' END AS envelope,
     CASE WHEN :is_batch THEN body ELSE '' END AS body
 """
@@ -42,7 +44,7 @@ _CLAIM = Prepared(
         WHERE id = ANY(ARRAY(
             SELECT id FROM taskqueues.live_jobs
             WHERE id = ANY(:ids) AND {_CLAIMABLE} FOR UPDATE SKIP LOCKED))
-        RETURNING id, token, attempts, queue, slice, expires_at)
+        RETURNING id, token, attempts, queue, slice, expires_at, lost, setbacks, bytes)
     SELECT {_AS_CLAIM} FROM job JOIN taskqueues.payloads USING (id)
     """,
     BY_PROBES,

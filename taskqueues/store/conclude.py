@@ -12,6 +12,7 @@ from sqlalchemy import text
 from taskqueues.db.sql import BY_INDEX, Sql, Transaction
 from taskqueues.settings import Settings
 from taskqueues.store.again import again
+from taskqueues.store.chords import OnReady
 from taskqueues.store.costs import FINAL, Again, End, Standing, end_of, next_step
 from taskqueues.store.dependants import tell_dependants
 from taskqueues.store.end import end
@@ -45,14 +46,15 @@ def conclude(
     token: str | None = None,
     *,
     let_finish: bool = False,
+    on_ready: OnReady | None = None,
 ) -> set[str]:
     """Apply the endings, and return the ids of the jobs that they were applied to.
 
     With a `token` this is the fence: a job that is no longer running under it is left alone. With
     `let_finish`, an ended job keeps its token, so that its worker does not kill the run.
 
-    `sql` must be a transaction, unless every ending is final and traced and no job has an
-    `on_end`. Those take a single statement.
+    `sql` must be a transaction, unless every ending is final and traced and no job has
+    dependants. Those take a single statement.
     """
     steps: list[End | Again] = [end_of(each) for each in endings if each.outcome in FINAL]
     if open_ended := {each.id: each for each in endings if each.outcome not in FINAL}:
@@ -63,7 +65,7 @@ def conclude(
     going_on = [step for step in steps if isinstance(step, Again)]
     again(sql, going_on)
     ended = end(sql, [step for step in steps if isinstance(step, End)], token, let_finish)
-    tell_dependants(sql, ended)
+    tell_dependants(sql, ended, on_ready)
     return {step.ending.id for step in going_on} | {job.end.ending.id for job in ended}
 
 

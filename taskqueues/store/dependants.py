@@ -7,22 +7,31 @@ from contextlib import suppress
 from sqlalchemy import text
 
 from taskqueues.db.sql import BY_INDEX, Sql
-from taskqueues.store import results
+from taskqueues.store import chords, results
 from taskqueues.store.add import add_jobs
 from taskqueues.store.end import Ended
 from taskqueues.store.records import JobState
 from taskqueues.store.system import REPORT_ENDS, job_for_on_end
+from taskqueues.store.writes import store_results
 
 _CHAINED = text(f"""{BY_INDEX}
     SELECT id, body FROM taskqueues.payloads WHERE id = ANY(:ids) AND strpos(body, '"chain":') > 0
 """)
 
 
-def tell_dependants(sql: Sql, ended: Sequence[Ended]) -> None:
+def tell_dependants(sql: Sql, ended: Sequence[Ended], on_ready: chords.OnReady | None) -> None:
+    members = [job.end for job in ended if job.is_member and job.end.result.status in results.READY]
+    chords.count_finished(sql, [member.ending.id for member in members], on_ready)
     follow_ups = [job_for_on_end(job.on_end) for job in ended if job.on_end]
     if untold := {job.end.ending.id: job.end for job in ended if not job.end.ending.traced}:
         cut_off = later_steps(sql, list(untold))
-        results.store(sql, {step: untold[job_id].result for step, job_id in cut_off.items()})
+        store_results(
+            sql,
+            {
+                step: untold[cause].result._replace(cause_id=cause)
+                for step, cause in cut_off.items()
+            },
+        )
         # Errbacks are users' code, which must run on a worker. A cancelled job calls none.
         if ids := [job_id for job_id, end in untold.items() if end.state != JobState.CANCELLED]:
             follow_ups.append(REPORT_ENDS.job(*ids))

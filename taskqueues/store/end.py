@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.store.chords import IS_MEMBER
 from taskqueues.store.costs import End
 from taskqueues.store.transitions import END
 
@@ -24,7 +25,8 @@ _END = Prepared(
         id, task, state, queue, slice, due_at, expires_at, attempts, lost, outcome, worker,
         started_at, ended_at, token, status, result, error)
     SELECT * FROM gone
-    RETURNING id, (SELECT on_end FROM taskqueues.payloads WHERE id = ended_jobs.id)
+    RETURNING id, (SELECT on_end FROM taskqueues.payloads WHERE id = ended_jobs.id),
+        {IS_MEMBER.format(id="ended_jobs.id")} AS is_member
     """,
     BY_PROBES,
     **dict.fromkeys(("ids", "states", "outcomes", "statuses", "records", "errors"), "text[]"),
@@ -37,6 +39,7 @@ _END = Prepared(
 class Ended(NamedTuple):
     end: End
     on_end: str | None
+    is_member: bool
 
 
 def end(sql: Sql, ends: Sequence[End], token: str | None, let_finish: bool) -> list[Ended]:
@@ -54,5 +57,4 @@ def end(sql: Sql, ends: Sequence[End], token: str | None, let_finish: bool) -> l
         "token": token,
         "let_finish": let_finish,
     }
-    on_ends = sql.mapping(dict[str, str | None], _END, **params)
-    return [Ended(by_id[job_id], on_end) for job_id, on_end in on_ends.items()]
+    return [Ended(by_id[job_id], *rest) for job_id, *rest in sql.fetch(_END, params).rows]

@@ -8,12 +8,14 @@ from taskqueues.db.marks import Mark
 from taskqueues.db.sql import Transaction
 from taskqueues.settings import Settings
 from taskqueues.store import history, leases, presence, queues
-from taskqueues.store.add import Writes, write
+from taskqueues.store.chords import ReadyChord
 from taskqueues.store.claim import claim
 from taskqueues.store.conclude import conclude, conclude_waiting
 from taskqueues.store.records import Claim, Delivery, Ending, Outcome, Result
+from taskqueues.store.settle import StartBody, settle
+from taskqueues.store.writes import Writes
 
-__all__ = ["WorkerStore", "Writes"]
+__all__ = ["ReadyChord", "StartBody", "WorkerStore", "Writes"]
 
 
 class WorkerStore:
@@ -29,26 +31,34 @@ class WorkerStore:
         """Return the tokens of the deliveries that still hold a job, or can still claim one."""
         return leases.renew(self._db, deliveries, self._settings.lease_seconds, stopping=stopping)
 
+    def hold(self, deliveries: Collection[Delivery]) -> None:
+        leases.hold(self._db, deliveries, self._settings.lease_seconds)
+
     def session(self, token: str | None) -> FencedSession:
         return FencedSession(self._db, token, Mark.JOB)
 
     def finish(self, token: str, endings: Sequence[Ending]) -> set[str]:
-        """End jobs that have nothing else to commit. Return the ids of those that were ours."""
+        """End jobs that have nothing else to commit and no dependants, with one statement."""
         return conclude(self._db, self._settings, endings, token)
 
     def settle(
-        self, token: str, ending: Ending, writes: Writes, session: FencedSession | None = None
-    ) -> bool:
-        """Commit an attempt's end with all that it wrote and sent, if the job is still ours."""
+        self,
+        token: str,
+        endings: Sequence[Ending],
+        writes: Writes,
+        start_body: StartBody,
+        session: FencedSession | None = None,
+    ) -> set[str]:
+        """Commit attempts' ends with all that they wrote and sent. Return those that were ours."""
+        ours: set[str] = set()
 
         def fenced(transaction: Transaction) -> bool:
-            if not conclude(transaction, self._settings, [ending], token):
-                return False
-            # Callbacks that several jobs share can have one id; that must not undo this job.
-            write(transaction, writes, refuse_taken_ids=False)
-            return True
+            nonlocal ours
+            ours = settle(transaction, self._settings, token, endings, writes, start_body)
+            return bool(ours)
 
-        return session.commit_if(fenced) if session else self._db.transact(fenced)
+        session.commit_if(fenced) if session else self._db.transact(fenced)
+        return ours
 
     def outcome_of(self, claim: Claim) -> str | None:
         """Return what has been recorded of a claim's attempt."""

@@ -169,23 +169,13 @@ _PUT_BACK_LOST = text(f"""{BY_INDEX}
         LATERAL (
             SELECT id FROM taskqueues.live_jobs
             WHERE {PUT_BACK.guard} AND {_IN_LANE} AND queued_at < to_timestamp(lane.cutoff)
+                AND (resume_at IS NULL OR resume_at < taskqueues.now())
                 AND (queued_at < to_timestamp(:wiped_at) OR queued_at < taskqueues.now()
                     - least(:pause * 2 ^ least(resends, 16), {_LONGEST_RESEND_PAUSE})
                         * interval '1 second')
             FOR UPDATE SKIP LOCKED) AS job))
     RETURNING queue
 """)
-
-
-_HURRY = text(f"""
-    UPDATE taskqueues.live_jobs SET due_at = taskqueues.now()
-    WHERE task = :task AND {is_in(PENDING)}
-""")
-
-
-def hurry(sql: Sql, task: str) -> None:
-    """Make a task's pending jobs due. Only for a test's own database: it reads every job."""
-    sql.execute(_HURRY, task=task)
 
 
 def pending_lanes(sql: Sql, queues: Collection[str] | None = None) -> list[PendingLane]:

@@ -9,7 +9,7 @@ from sqlalchemy import text
 from taskqueues.db.marks import Mark, disconnecting
 from taskqueues.db.sql import BY_INDEX, Sql, Transaction
 from taskqueues.store.records import Delivery
-from taskqueues.store.transitions import RUNNING, is_in
+from taskqueues.store.transitions import QUEUED, RUNNING, is_in
 
 _OURS = "id = ANY(:ids) AND token = ANY(CAST(:tokens AS uuid[]))"
 
@@ -24,6 +24,13 @@ _RENEW = text(f"""{BY_INDEX}
     SELECT CAST(token AS text), generation FROM taskqueues.live_jobs WHERE id = ANY(:ids)
     UNION ALL
     SELECT CAST(token AS text), NULL FROM taskqueues.ended_jobs WHERE {_OURS}
+""")
+_HOLD = text(f"""{BY_INDEX}
+    UPDATE taskqueues.live_jobs SET resume_at = taskqueues.now() + :lease * interval '1 second'
+    WHERE id = ANY(ARRAY(
+        SELECT id FROM taskqueues.live_jobs
+        WHERE id = ANY(:ids) AND generation = ANY(:generations) AND {is_in(QUEUED)}
+        FOR UPDATE SKIP LOCKED))
 """)
 # The UPDATE changes nothing. It is there to fail, or to wait, whenever a renewal would.
 _CONTACT = text(f"""{BY_INDEX}
@@ -77,6 +84,13 @@ def renew(
         for delivery in deliveries
         if delivery.token in held or unclaimed.intersection(delivery.generations)
     }
+
+
+def hold(sql: Sql, deliveries: Collection[Delivery], lease: float) -> None:
+    """Say that these messages wait in a worker on purpose, so that they are not taken for lost."""
+    ids = [job_id for delivery in deliveries for job_id in delivery.ids]
+    generations = [number for delivery in deliveries for number in delivery.generations]
+    sql.execute(_HOLD, ids=ids, generations=generations, lease=lease)
 
 
 def contact(sql: Sql) -> Contact:

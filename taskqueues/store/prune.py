@@ -4,22 +4,25 @@ import time
 
 from sqlalchemy import TextClause, text
 
-from taskqueues.db.sql import BY_INDEX, Sql
+from taskqueues.db.sql import BY_INDEX, BY_PROBES, Sql
 from taskqueues.settings import Settings
 from taskqueues.store import presence
+from taskqueues.store.chords import IS_MEMBER
 from taskqueues.store.records import JobState
 from taskqueues.store.transitions import PRUNE
 
 _SET = 5000
+# Each of these takes its members or its steps along.
+_SET_OF_WORKFLOWS = 100
 
 _DELETE_OLD = f"""
     DELETE FROM taskqueues.{{table}} WHERE id = ANY(ARRAY(
         SELECT id FROM taskqueues.{{table}} AS old
         WHERE {{which}} AND {{time}} < taskqueues.now() - :keep * interval '1 second'
-            AND NOT EXISTS (
+            AND NOT {IS_MEMBER.format(id="old.id")} AND NOT EXISTS (
                 SELECT FROM taskqueues.chord_members
                 JOIN taskqueues.live_jobs AS chord ON chord.id = chord_id WHERE member_id = old.id)
-        ORDER BY {{time}} LIMIT {_SET} FOR UPDATE SKIP LOCKED))
+        ORDER BY {{time}} LIMIT :limit FOR UPDATE SKIP LOCKED))
     RETURNING id
 """
 _DELETE_JOBS = text(f"""{BY_INDEX}
@@ -32,6 +35,35 @@ _DELETE_RESULTS = text(
     BY_INDEX
     + _DELETE_OLD.format(table="results", which="(status = 'SUCCESS') = :success", time="stored_at")
 )
+# A failed chord keeps its members' results, so that a retry repeats none of them.
+_DELETE_CHORDS = text(f"""{BY_INDEX}
+    WITH gone AS (
+        DELETE FROM taskqueues.chords WHERE id = ANY(ARRAY(
+            SELECT id FROM taskqueues.chords
+            WHERE started = :started AND closed_at < taskqueues.now() - :keep * interval '1 second'
+            LIMIT :limit FOR UPDATE SKIP LOCKED))
+        RETURNING id),
+    parts AS (DELETE FROM taskqueues.chord_parts WHERE chord_id = ANY(ARRAY(SELECT id FROM gone))),
+    counters AS (
+        DELETE FROM taskqueues.chord_counters WHERE chord_id = ANY(ARRAY(SELECT id FROM gone)))
+    SELECT 1 FROM gone
+""")
+_CHECK_WORKFLOWS = text(f"""{BY_PROBES}
+    WITH old AS MATERIALIZED (
+        SELECT id, (
+            SELECT true FROM taskqueues.steps JOIN taskqueues.payloads USING (id)
+            WHERE workflow_id = workflows.id LIMIT 1) IS NOT NULL AS has_job
+        FROM taskqueues.workflows WHERE checked_at < taskqueues.now() - :keep * interval '1 second'
+        LIMIT :limit FOR UPDATE SKIP LOCKED),
+    kept AS (
+        UPDATE taskqueues.workflows SET checked_at = taskqueues.now() + interval '1 minute'
+        WHERE id = ANY(ARRAY(SELECT id FROM old WHERE has_job))),
+    gone AS (
+        DELETE FROM taskqueues.workflows WHERE id = ANY(ARRAY(SELECT id FROM old WHERE NOT has_job))
+        RETURNING id),
+    steps AS (DELETE FROM taskqueues.steps WHERE workflow_id = ANY(ARRAY(SELECT id FROM gone)))
+    SELECT 1 FROM old
+""")
 
 
 def prune(sql: Sql, settings: Settings) -> int:
@@ -40,16 +72,19 @@ def prune(sql: Sql, settings: Settings) -> int:
     deadline = time.monotonic() + settings.scan_deadline_seconds
     keep = {True: settings.keep_succeeded_seconds, False: settings.keep_unsuccessful_seconds}
 
-    def delete(statement: TextClause, **params: object) -> int:
+    def delete(statement: TextClause, limit: int = _SET, **params: object) -> int:
         total = 0
         while True:
-            count = sql.execute(statement, **params)
+            count = sql.execute(statement, limit=limit, **params)
             total += count
-            if count < _SET or time.monotonic() > deadline:
+            if count < limit or time.monotonic() > deadline:
                 return total
 
+    delete(_DELETE_CHORDS, _SET_OF_WORKFLOWS, started=True, keep=0)
+    delete(_DELETE_CHORDS, _SET_OF_WORKFLOWS, started=False, keep=keep[False])
     jobs = sum(
         delete(_DELETE_JOBS, state=state.value, keep=keep[state == JobState.SUCCEEDED])
         for state in PRUNE.sources
     )
+    delete(_CHECK_WORKFLOWS, _SET_OF_WORKFLOWS, keep=keep[True])
     return jobs + sum(delete(_DELETE_RESULTS, success=each, keep=keep[each]) for each in keep)

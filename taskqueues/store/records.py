@@ -95,6 +95,23 @@ class NewJob(NamedTuple):
     expires_at: datetime | None = None
 
 
+class NewChord(NamedTuple):
+    id: str
+    group_id: str
+    body_id: str | None
+    body: str
+    member_ids: list[str]
+    nesting: str | None
+    step_ids: list[str]
+
+
+class NewWorkflow(NamedTuple):
+    id: str
+    shape: str
+    reached_ids: list[str]
+    later_ids: list[str]
+
+
 class Payload(NamedTuple):
     id: str
     task: str
@@ -107,6 +124,8 @@ class Result(NamedTuple):
 
     status: str
     record: str | None = None
+    # For a step that was cut off: the job or the chord whose failure did that.
+    cause_id: str | None = None
 
 
 class Delivery(NamedTuple):
@@ -132,7 +151,10 @@ class Claim(NamedTuple):
     slice: int | None
     plan: str | None
     expires_at: datetime | None
-    has_on_end: bool
+    # Its end has more to tell than its own rows: it has an `on_end`, or is a chord's member.
+    has_dependants: bool
+    redelivered: bool
+    bytes: int
     # Empty unless the job came in a batch.
     envelope: str
     body: str

@@ -1,64 +1,89 @@
 """Results, in Celery's format. A job's rows hold its own, and `results` holds all others."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 
 from sqlalchemy import text
 
 from taskqueues._text import shortened
+from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.errors import TaskQueuesError
 from taskqueues.store.records import Result
 
 # A job speaks for its id, unless it made way for a replacement that has yet to run.
-_LOOK_UP = """
+LOOK_UP = """
     LEFT JOIN taskqueues.live_jobs AS live ON live.id = wanted.id
     LEFT JOIN taskqueues.ended_jobs AS ended ON ended.id = wanted.id
     LEFT JOIN taskqueues.results AS other ON other.id = wanted.id
         AND live.id IS NULL AND (ended.id IS NULL OR ended.status = 'IGNORED')
 """
-_STATUS = "coalesce(other.status, ended.status, live.status, 'PENDING')"
+STATUS = "coalesce(other.status, ended.status, live.status, 'PENDING')"
+RECORD = "coalesce(other.result, ended.result, live.result)"
+READY = ("SUCCESS", "FAILURE", "REVOKED")
 
-_READ = text(f"""
-    SELECT {_STATUS} AS status, coalesce(other.result, ended.result, live.result) AS record
-    FROM (SELECT CAST(:id AS text) AS id) AS wanted {_LOOK_UP}
-""")
+_READ = Prepared(
+    "results",
+    f"SELECT wanted.id, {STATUS}, {RECORD} FROM unnest(:ids) AS wanted (id) {LOOK_UP}",
+    BY_PROBES,
+    ids="text[]",
+)
 _ANY_MEMBER_UNFINISHED = text(f"""{BY_PROBES}
     SELECT 1
     FROM (SELECT member_id AS id FROM taskqueues.chord_members WHERE chord_id = :chord_id) AS wanted
-    {_LOOK_UP}
-    WHERE {_STATUS} NOT IN ('SUCCESS', 'FAILURE', 'REVOKED') LIMIT 1
+    {LOOK_UP}
+    WHERE {STATUS} NOT IN ('SUCCESS', 'FAILURE', 'REVOKED') LIMIT 1
 """)
 _STORE = text("""
-    INSERT INTO taskqueues.results (id, status, result, stored_at)
+    INSERT INTO taskqueues.results (id, status, result, cause_id, stored_at)
     SELECT *, taskqueues.now() FROM unnest(
-        CAST(:ids AS text[]), CAST(:statuses AS text[]), CAST(:records AS text[]))
+        CAST(:ids AS text[]), CAST(:statuses AS text[]), CAST(:records AS text[]),
+        CAST(:causes AS text[]))
     ON CONFLICT (id) DO UPDATE
-        SET status = excluded.status, result = excluded.result, stored_at = excluded.stored_at
+        SET status = excluded.status, result = excluded.result, cause_id = excluded.cause_id,
+            stored_at = excluded.stored_at
 """)
 _PROGRESS = text("""
     UPDATE taskqueues.live_jobs SET status = :status, result = :record
     WHERE id = :id AND token = coalesce(:token, token) RETURNING 1
 """)
+_CAUSES = text("""
+    SELECT DISTINCT cause_id FROM taskqueues.results
+    WHERE id = ANY(:ids) AND cause_id IS NOT NULL AND status IN ('FAILURE', 'REVOKED')
+""")
+_DELETE = text("DELETE FROM taskqueues.results WHERE id = ANY(:ids)")
 _FORGET = text("""
     WITH other AS (DELETE FROM taskqueues.results WHERE id = ANY(:ids))
     UPDATE taskqueues.ended_jobs SET status = NULL, result = NULL WHERE id = ANY(:ids)
 """)
 
 
-def read(sql: Sql, result_id: str) -> Result:
-    return sql.rows(Result, _READ, id=result_id)[0]
+def read(sql: Sql, result_ids: Collection[str]) -> dict[str, Result]:
+    rows = sql.fetch(_READ, {"ids": result_ids}).rows if result_ids else ()
+    return {result_id: Result(status, record) for result_id, status, record in rows}
 
 
-def chord_is_ready(sql: Sql, chord_id: str) -> bool:
+def causes(sql: Sql, result_ids: Sequence[str]) -> list[str]:
+    """Return the jobs and chords whose failure has cut these steps off."""
+    return sql.values(str, _CAUSES, ids=list(result_ids))
+
+
+def delete(sql: Sql, result_ids: Sequence[str]) -> None:
+    """Delete those results that have no job."""
+    sql.execute(_DELETE, ids=list(result_ids))
+
+
+def polled_chord_is_ready(sql: Sql, chord_id: str) -> bool:
     return not sql.execute(_ANY_MEMBER_UNFINISHED, chord_id=chord_id)
 
 
 def store(sql: Sql, results: Mapping[str, Result]) -> None:
     if ids := sorted(results):  # in one order, so that two writers cannot deadlock
-        statuses, records = zip(*map(results.__getitem__, ids), strict=True)
-        sql.execute(_STORE, ids=ids, statuses=list(statuses), records=list(records))
+        statuses, records, cause_ids = zip(*map(results.__getitem__, ids), strict=True)
+        sql.execute(
+            _STORE, ids=ids, statuses=list(statuses), records=list(records), causes=list(cause_ids)
+        )
 
 
 def store_progress(sql: Sql, job_id: str, token: str | None, progress: Result) -> bool:

@@ -7,9 +7,11 @@ from contextlib import suppress
 from sqlalchemy import text
 
 from taskqueues.db.sql import BY_PROBES, Transaction
-from taskqueues.store import history, results
+from taskqueues.store import chords, history, results, workflows
+from taskqueues.store.add import add_jobs
 from taskqueues.store.dependants import later_steps
 from taskqueues.store.records import NO_SLICE_YET
+from taskqueues.store.system import FINISH_CHORD
 from taskqueues.store.transitions import REVIVE
 
 _LOCK = text(f"""{BY_PROBES}
@@ -39,6 +41,27 @@ _REVIVE = text(f"""
 """)
 
 
+def go_on(transaction: Transaction, some_id: str) -> bool:
+    """Retry a job, or all that has kept a step or a chord from running. Say if there was any."""
+    stopped: list[str] = []
+    # They failed although their members succeeded.
+    refused_chords: list[str] = []
+    level, seen = {some_id}, set[str]()
+    while level:
+        stopped += sorted(level)
+        seen |= level
+        behind = set(results.causes(transaction, list(level)))
+        for chord_id, failed in chords.unstarted(transaction, list(level)).items():
+            behind.update(members := chords.failed_members(transaction, chord_id))
+            refused_chords += [chord_id] * (failed and not members)
+        level = behind - seen
+
+    restored = workflows.set_cancelled(transaction, stopped, False)
+    _expect_again(transaction, [*restored, *chords.reopen(transaction, refused_chords)])
+    add_jobs(transaction, [FINISH_CHORD.job(chord_id) for chord_id in set(refused_chords)])
+    return bool(revive(transaction, stopped) or restored or refused_chords)
+
+
 def revive(transaction: Transaction, ids: Sequence[str]) -> set[str]:
     """Return the ids of the jobs that are pending again.
 
@@ -47,10 +70,17 @@ def revive(transaction: Transaction, ids: Sequence[str]) -> set[str]:
     locked = transaction.values(str, _LOCK, ids=list(ids))
     if locked:
         history.record_last(transaction, locked)
-        results.forget(transaction, list(later_steps(transaction, locked)))
+        _expect_again(transaction, [*locked, *later_steps(transaction, locked)])
         _forget_retries(transaction, locked)
         transaction.wake_relays(set(transaction.values(str, _REVIVE, ids=locked)))
     return set(locked)
+
+
+def _expect_again(transaction: Transaction, ids: list[str]) -> None:
+    """Forget these steps' failures, and those of every chord that they made fail."""
+    while ids:
+        results.delete(transaction, ids)
+        ids = chords.count_unfinished(transaction, ids)
 
 
 def _forget_retries(transaction: Transaction, ids: list[str]) -> None:

@@ -31,6 +31,8 @@ class SystemTask(NamedTuple):
 # Given the ids of jobs that ended where no task of theirs was running, it does on a worker what
 # Celery would have done there.
 REPORT_ENDS = SystemTask("taskqueues-report-ends")
+# Given a chord's id, it closes the chord if no last member could: it has failed, most often.
+FINISH_CHORD = SystemTask("taskqueues-finish-chord")
 
 
 def on_end(task: SystemTask, args: Sequence[object]) -> str:

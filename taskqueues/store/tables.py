@@ -66,7 +66,8 @@ live_jobs = Table(
     # A message counts only while it carries this number, which also orders equal due times.
     Column("generation", BigInteger, nullable=False, server_default=generations.next_value()),
     Column("due_at", Moment, nullable=False),
-    # The end of a back-off, during which the job keeps its place at the front of its lane.
+    # It is not published, or published again, before this: the end of a back-off, during which it
+    # keeps its place in its lane, or of the time for which a worker holds its message.
     Column("resume_at", Moment),
     Column("expires_at", Moment),
     # When a relay must next decide on a waiting job: it expires, or it needs its next slice.
@@ -166,10 +167,78 @@ results = Table(
     Column("status", Text, nullable=False),
     Column("result", Text, nullable=False),
     Column("stored_at", Moment, nullable=False),
+    # For a step that was cut off: the job or the chord whose failure did that.
+    Column("cause_id", Name),
     Index("results_stored", "stored_at"),
 )
 
-# The results that a chord waits for. `chord_id` is the job that joins them.
+# `chords.py` tells how these three work together.
+chords = Table(
+    "chords",
+    metadata,
+    Column("id", Name, primary_key=True),
+    Column("group_id", Name, nullable=False),
+    Column("body_id", Name),
+    # Celery's signature, as JSON.
+    Column("body", Text, nullable=False),
+    # If the header holds groups: its members' positions, in lists as the body is to get them.
+    Column("nesting", Text),
+    # The ids of the body's tasks, and of those that are chained after it.
+    Column("step_ids", ARRAY(Text), nullable=False),
+    # How many of its counters have not reached zero.
+    Column("waiting", Integer, nullable=False),
+    # Whether the body was started, or else failed.
+    Column("started", Boolean),
+    Column("closed_at", Moment),
+    CheckConstraint("(started IS NULL) = (closed_at IS NULL)", name="chords_closed"),
+    Index("chords_group", "group_id"),
+    Index("chords_body", "body_id"),
+    Index("chords_closing", "started", "closed_at", postgresql_where=text("closed_at IS NOT NULL")),
+)
+
+chord_counters = Table(
+    "chord_counters",
+    metadata,
+    Column("chord_id", Name, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("waiting", Integer, nullable=False),
+)
+
+chord_parts = Table(
+    "chord_parts",
+    metadata,
+    Column("chord_id", Name, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("member_id", Name, nullable=False),
+    Column("counter", Integer, nullable=False),
+    Column("done", Boolean, nullable=False),
+    Index("chord_parts_member", "member_id"),
+)
+
+workflows = Table(
+    "workflows",
+    metadata,
+    Column("id", Name, primary_key=True),
+    # As `messages/canvases.py` writes it.
+    Column("shape", Text, nullable=False),
+    # When it was made, or when pruning last found one of its jobs.
+    Column("checked_at", Moment, nullable=False, server_default=text("taskqueues.now()")),
+    Index("workflows_checked", "checked_at"),
+)
+
+# The ids by which a workflow is found. A step that has not been reached has no job yet.
+steps = Table(
+    "steps",
+    metadata,
+    Column("id", Name, primary_key=True),
+    Column("workflow_id", Name, nullable=False),
+    Column("reached", Boolean, nullable=False),
+    Column("cancelled", Boolean, nullable=False, server_default=false()),
+    Index("steps_workflow", "workflow_id"),
+)
+
+# The chords of schema revision 0003, whose producers still make them. `chord_id` is a job that
+# polls for the members' results.
 chord_members = Table(
     "chord_members",
     metadata,

@@ -18,7 +18,7 @@ _ENDS = text("""
 """)
 _LIVE = text("SELECT id FROM taskqueues.live_jobs WHERE id = ANY(:ids)")
 _ENDED_BADLY = text("""
-    SELECT id, job.task, envelope, body, status, result
+    SELECT id, job.task, envelope, body, state, outcome, status, result
     FROM taskqueues.ended_jobs AS job JOIN taskqueues.payloads USING (id)
     WHERE id = ANY(:ids) AND status IN ('FAILURE', 'REVOKED')
 """)
@@ -32,6 +32,9 @@ class JobEnd(NamedTuple):
 
 class BadEnd(NamedTuple):
     payload: Payload
+    state: str
+    # None if the job was waiting.
+    outcome: str | None
     status: str
     record: str
 
@@ -48,4 +51,4 @@ def live_among(sql: Sql, ids: Sequence[str]) -> list[str]:
 def bad_ends(sql: Sql, ids: Sequence[str]) -> list[BadEnd]:
     """Return those of the jobs that ended without success and have not been retried since."""
     rows = sql.fetch(_ENDED_BADLY, {"ids": list(ids)}).rows
-    return [BadEnd(Payload(*payload), status, record) for *payload, status, record in rows]
+    return [BadEnd(Payload(*row[:4]), *row[4:]) for row in rows]

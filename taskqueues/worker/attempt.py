@@ -3,6 +3,8 @@
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 from celery import Task
 from sqlalchemy.exc import SQLAlchemyError
@@ -11,7 +13,7 @@ from taskqueues._text import first_line
 from taskqueues.db.engine import outlasting_outage
 from taskqueues.errors import TaskQueuesError
 from taskqueues.producer.collect import Collector, collecting
-from taskqueues.store.for_workers import WorkerStore, Writes
+from taskqueues.store.for_workers import ReadyChord, StartBody, WorkerStore, Writes
 from taskqueues.store.records import Claim, Delivery, Ending, Outcome
 from taskqueues.worker.run import Run, running
 from taskqueues.worker.stopwatch import Stopwatch
@@ -26,56 +28,97 @@ _SETTLE_SECONDS = 0.25
 Execute = Callable[[Run, Claim], Ending]
 
 
+class _Done(NamedTuple):
+    run: Run
+    claim: Claim
+    ending: Ending
+
+
 def attempt(
-    store: WorkerStore, task: Task, delivery: Delivery, stopwatch: Stopwatch, execute: Execute
+    store: WorkerStore,
+    task: Task,
+    delivery: Delivery,
+    stopwatch: Stopwatch,
+    execute: Execute,
+    announce: Callable[[list[str]], None],
 ) -> set[str]:
-    """Return the ids of the jobs for which what `execute` said has been committed."""
+    """Return the ids of the jobs for which what `execute` said has been committed.
+
+    `announce` is given the ids of the results that each commit has stored.
+    """
     claims = outlasting_outage(lambda: store.claim(delivery))
     if not claims:
         logger.info("Job %r is not this worker's to run; dropping the message", delivery.ids[0])
     settled: set[str] = set()
-    finished: list[tuple[Claim, Ending]] = []
+    unsettled: list[_Done] = []
     settled_at = time.monotonic()
     for claim in claims:
-        follow_ups = Collector(store.database_url)
+        follow_ups = Collector(store.database_url, continues=True, writes=Writes(cause_id=claim.id))
         with running(Run(task, claim, store.session(claim.token), follow_ups, stopwatch)) as run:
             with collecting(follow_ups), stopwatch.timing():
-                ending = execute(run, claim)
-            if run.is_bare and ending.traced and not ending.successor:
-                finished.append((claim, ending))
-            elif _settle(store, run, claim, ending):
-                settled.add(claim.id)
-        if finished and (claim is claims[-1] or time.monotonic() - settled_at > _SETTLE_SECONDS):
-            settled |= _finish(store, delivery.token, finished)
-            finished, settled_at = [], time.monotonic()
+                done = _Done(run, claim, execute(run, claim))
+            bare = run.is_bare and done.ending.traced and not done.ending.successor
+            committed = [] if bare else _settle_alone(store, done)
+        unsettled += [done] * bare
+        if unsettled and (claim is claims[-1] or time.monotonic() - settled_at > _SETTLE_SECONDS):
+            committed += _settle_together(store, delivery.token, unsettled)
+            unsettled, settled_at = [], time.monotonic()
+        if committed:
+            settled.update(each.claim.id for each in committed)
+            announce([result_id for each in committed for result_id in _results_of(each)])
+        for each in committed:
+            each.run.call_after_commit()
     return settled
 
 
-def _finish(store: WorkerStore, token: str, finished: list[tuple[Claim, Ending]]) -> set[str]:
-    ours = outlasting_outage(lambda: store.finish(token, [ending for _, ending in finished]))
-    return {
-        claim.id
-        for claim, ending in finished
-        if claim.id in ours or _was_settled(store, claim, ending)
-    }
+def _settle_together(store: WorkerStore, token: str, jobs: list[_Done]) -> list[_Done]:
+    """These have nothing to commit but their own ends."""
+    endings = [job.ending for job in jobs]
+    if any(job.claim.has_dependants for job in jobs):
+        ours = outlasting_outage(lambda: store.settle(token, endings, Writes(), _starter(jobs)))
+    else:
+        ours = outlasting_outage(lambda: store.finish(token, endings))
+    return [
+        job for job in jobs if job.claim.id in ours or _was_settled(store, job.claim, job.ending)
+    ]
 
 
-def _settle(store: WorkerStore, run: Run, claim: Claim, ending: Ending) -> bool:
+def _settle_alone(store: WorkerStore, job: _Done) -> list[_Done]:
+    run, claim, ending = job
     writes = run.follow_ups.writes if ending.traced else Writes()
+    if not ending.traced:
+        run.after_commit.clear()
+    settle = partial(store.settle, claim.token, start_body=_starter([job]))
     try:
         if run.session.is_open:  # it cannot be tried twice: a failure takes the transaction along
-            ours = store.settle(claim.token, ending, writes, run.session)
+            ours = settle([ending], writes, session=run.session)
         else:
-            ours = outlasting_outage(lambda: store.settle(claim.token, ending, writes))
+            ours = outlasting_outage(lambda: settle([ending], writes))
     except (TaskQueuesError, SQLAlchemyError) as error:
         failure = Ending(claim.id, Outcome.FAILED, f"its commit failed ({first_line(error)})")
         instead = run.trouble_behind(error) or failure
         run.session.close()
-        if outlasting_outage(lambda: store.settle(claim.token, instead, Writes())):
+        if outlasting_outage(lambda: settle([instead], Writes())):
             logger.warning("Job %r committed nothing: %s", claim.id, instead.error)
-            return False
-        ours = False
-    return ours or _was_settled(store, claim, ending)
+            return []
+        ours = set()
+    return [job] if ours or _was_settled(store, claim, ending) else []
+
+
+def _starter(jobs: list[_Done]) -> StartBody:
+    def start_body(chord: ReadyChord) -> Writes | None:
+        members = {member.id for member in chord.members}
+        start = next(
+            (job.run.start_body for job in reversed(jobs) if job.claim.id in members), None
+        )
+        return start(chord) if start else None
+
+    return start_body
+
+
+def _results_of(job: _Done) -> list[str]:
+    own = job.ending.result is None or job.ending.result.record is not None
+    return [*[job.claim.id] * own, *job.run.follow_ups.writes.results]
 
 
 def _was_settled(store: WorkerStore, claim: Claim, ending: Ending) -> bool:

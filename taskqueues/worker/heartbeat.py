@@ -31,7 +31,10 @@ class Pool(Protocol):
     def held(self) -> list[Delivery]:
         """Return the deliveries that the worker has, started or not."""
 
-    def kill(self, delivery: Delivery) -> None:
+    def rate_limited(self) -> list[Delivery]:
+        """Return the deliveries that wait for Celery's `rate_limit`."""
+
+    def kill(self, delivery: Delivery, *, stopping: bool) -> None:
         """Stop its run, if it has one and this kind of pool can."""
 
 
@@ -113,7 +116,10 @@ class Heartbeat:
         self._beat_wanted, self._next_beat = False, 0
         held = self._pool.held()
         holding = self._store.renew(held, stopping=self.stopping) if held else set()
-        self._next_beat = began + self._interval
+        if waiting := self._pool.rate_limited():
+            self._store.hold(waiting)
+        # A worker that is shutting down hears no broadcast, so only a beat finds a terminated job.
+        self._next_beat = began + (min(self._interval, 1) if self.stopping else self._interval)
 
         leaseless = [delivery for delivery in held if delivery.token not in holding]
         self._leaseless_since = {
@@ -123,6 +129,6 @@ class Heartbeat:
         for delivery in leaseless:
             due = self._leaseless_since[delivery.token] + _BENEFIT_OF_DOUBT
             if began >= due:
-                self._pool.kill(delivery)
+                self._pool.kill(delivery, stopping=self.stopping)
             else:
                 self._next_beat = min(self._next_beat, due)

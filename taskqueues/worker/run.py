@@ -1,5 +1,6 @@
 """One execution of a task, as seen by the hooks that Celery calls while it lasts."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,10 +14,13 @@ from taskqueues.db.engine import outlasting_outage
 from taskqueues.db.fenced import FencedSession
 from taskqueues.errors import DatabaseUnavailable
 from taskqueues.producer.collect import Collector
+from taskqueues.store.for_workers import StartBody
 from taskqueues.store.records import Claim, Ending, NewJob, Outcome, Result
 from taskqueues.worker.stopwatch import Stopwatch
 
 T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
 
 # A run that holds a connection while it waits for another could be what they all wait for.
 _PATIENCE_WITH_SESSION = 120
@@ -32,7 +36,10 @@ class Run:
     follow_ups: Collector
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     body_started: bool = False
-    sent_before_body: int = 0
+    sent_before_body: tuple[int, ...] = ()
+    after_commit: list[Callable[[], object]] = field(default_factory=list)
+    # For a chord's member: starts the body as if from within this run, should it finish last.
+    start_body: StartBody | None = None
     undone: bool = False
     # A message with the job's own id: its retry, or its replacement.
     successor: NewJob | None = None
@@ -43,8 +50,7 @@ class Run:
     @property
     def is_bare(self) -> bool:
         """Whether it has nothing to commit but its own end."""
-        has_on_end = self.claim is not None and self.claim.has_on_end
-        return not (self.session.is_open or self.follow_ups.writes or has_on_end)
+        return not (self.session.is_open or self.follow_ups.writes)
 
     def wait_out(self, work: Callable[[], T]) -> T:
         """Do database work for the task. A job is not thrown away because it meets an outage."""
@@ -72,9 +78,20 @@ class Run:
         """
         self.session.close()
         self.successor = None
+        self.after_commit.clear()
         if self.body_started:
-            self.follow_ups.writes.keep_first(self.sent_before_body)
+            self.follow_ups.writes.undo_sends(self.sent_before_body)
         self.undone = True
+
+    def call_after_commit(self) -> None:
+        for function in self.after_commit:
+            try:
+                with self.stopwatch.timing():
+                    function()
+            except Exception:
+                logger.exception(
+                    "A function that %s left for after its commit failed", self.task.name
+                )
 
     def is_job(self, job_id: object) -> bool:
         return self.claim is not None and self.claim.id == job_id

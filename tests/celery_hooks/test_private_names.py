@@ -15,7 +15,8 @@ from celery.app.amqp import AMQP, Queues
 from celery.backends.base import BaseBackend
 from celery.concurrency.asynpool import AsynPool
 from celery.concurrency.prefork import TaskPool
-from celery.worker import state
+from celery.result import AsyncResult
+from celery.worker import state, strategy
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
@@ -40,6 +41,8 @@ def test_the_prefork_pool():
     assert "job.discard()" in inspect.getsource(AsynPool.flush)
     assert "job._write_to = proc" in inspect.getsource(AsynPool)
     assert Request._apply_result is None
+    assert "proc._sentinel_poll = None" in inspect.getsource(AsynPool)
+    assert "limit_task = consumer._limit_task" in inspect.getsource(strategy)
     assert "self.on_close()" in inspect.getsource(Consumer.start)
 
 
@@ -68,6 +71,9 @@ def test_the_backend():
     left_to_us = "_store_result _get_task_meta_for _forget _save_group _restore_group _delete_group"
     assert [name for name in left_to_us.split() if f"self.{name}" not in source] == []
     assert callable(BaseBackend._get_result_meta)
+    assert callable(BaseBackend._ensure_not_eager)
+    assert "result._maybe_set_cache(meta)" in source
+    assert "self._cache = d" in inspect.getsource(AsyncResult)
     assert "self._fail_chain(" in inspect.getsource(BaseBackend.mark_as_failure)
 
 

@@ -6,7 +6,7 @@ import psutil
 
 from tests import project
 from tests.project import effect
-from tests.support import PATIENCE, effects, throughout, until
+from tests.support import PATIENCE, effects, restart, throughout, until
 
 
 def test_countdown_and_running_time_beyond_the_visibility_timeout(world, cluster, monkeypatch):
@@ -80,3 +80,17 @@ def test_a_job_that_starts_as_redis_is_lost_keeps_its_lease(world, cluster, redi
     throughout(5, lambda: world.job(result).state == "running")
     world.open("gate")
     assert world.reach(result, "succeeded").attempts == 1
+
+
+def test_a_worker_reconnects_though_celery_has_stopped_watching_a_process(world, cluster, redis):
+    (world.folder / "unwatched.py").write_text(
+        "from celery.signals import worker_ready\nfrom tests.project import app\n"
+        "@worker_ready.connect\ndef unwatch(sender, **_):\n"
+        "    pool = sender.pool._pool\n"
+        "    pool._untrack_child_process(pool._pool[0], sender.hub)\n"
+    )
+    cluster.app_path, cluster.env["PYTHONPATH"] = "unwatched", str(world.folder)
+    cluster.standard()
+    assert effect.delay("before").get(PATIENCE) == "before"
+    restart(redis)
+    assert effect.delay("after").get(PATIENCE) == "after"

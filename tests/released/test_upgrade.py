@@ -69,7 +69,7 @@ def old_cluster(cluster, released):
 
 
 def test_an_old_producer_with_its_own_grants_outlives_the_migration(world, cli, cluster, released):
-    role = f"producer_{os.getpid()}"
+    role = f"old_producer_{os.getpid()}"
     world.sql(f"""
         CREATE TABLE effects (label text, worker text);
         CREATE ROLE {role} LOGIN; GRANT USAGE ON SCHEMA taskqueues TO {role};

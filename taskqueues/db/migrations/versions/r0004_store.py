@@ -1,4 +1,4 @@
-"""Split a job's row into its payload, a narrow live row and an end row, and record attempts.
+"""Split a job's row into its payload, a live row and an end row. Add attempts, chords and steps.
 
 The old table becomes `payloads` in place, so the arguments are not copied. A view takes its name,
 and lets producers of revision 0003 go on enqueueing and reading results. It refuses every UPDATE,
@@ -139,6 +139,56 @@ CREATE TABLE taskqueues.attempts (
     PRIMARY KEY (job_id, number)
 );
 
+ALTER TABLE taskqueues.results ADD COLUMN cause_id text COLLATE "C";
+
+CREATE TABLE taskqueues.chords (
+    id text COLLATE "C" PRIMARY KEY,
+    group_id text COLLATE "C" NOT NULL,
+    body_id text COLLATE "C",
+    body text NOT NULL,
+    nesting text,
+    step_ids text[] NOT NULL,
+    waiting integer NOT NULL,
+    started boolean,
+    closed_at timestamptz,
+    CONSTRAINT chords_closed CHECK ((started IS NULL) = (closed_at IS NULL))
+);
+CREATE INDEX chords_group ON taskqueues.chords (group_id);
+CREATE INDEX chords_body ON taskqueues.chords (body_id);
+CREATE INDEX chords_closing ON taskqueues.chords (started, closed_at) WHERE closed_at IS NOT NULL;
+
+CREATE TABLE taskqueues.chord_counters (
+    chord_id text COLLATE "C",
+    number integer,
+    waiting integer NOT NULL,
+    PRIMARY KEY (chord_id, number)
+) WITH (fillfactor = 50);
+
+CREATE TABLE taskqueues.chord_parts (
+    chord_id text COLLATE "C",
+    position integer,
+    member_id text COLLATE "C" NOT NULL,
+    counter integer NOT NULL,
+    done boolean NOT NULL,
+    PRIMARY KEY (chord_id, position)
+) WITH (fillfactor = 85);
+CREATE INDEX chord_parts_member ON taskqueues.chord_parts (member_id);
+
+CREATE TABLE taskqueues.workflows (
+    id text COLLATE "C" PRIMARY KEY,
+    shape text NOT NULL,
+    checked_at timestamptz NOT NULL DEFAULT taskqueues.now()
+);
+CREATE INDEX workflows_checked ON taskqueues.workflows (checked_at);
+
+CREATE TABLE taskqueues.steps (
+    id text COLLATE "C" PRIMARY KEY,
+    workflow_id text COLLATE "C" NOT NULL,
+    reached boolean NOT NULL,
+    cancelled boolean NOT NULL DEFAULT false
+) WITH (fillfactor = 85);
+CREATE INDEX steps_workflow ON taskqueues.steps (workflow_id);
+
 ALTER TABLE taskqueues.payloads
     DROP CONSTRAINT jobs_priority,
     DROP state, DROP key_digest, DROP queue, DROP slice, DROP ticket, DROP due_at, DROP expires_at,
@@ -219,7 +269,9 @@ BEGIN
         WHERE oid = CAST('taskqueues.payloads' AS regclass)
     LOOP
         EXECUTE 'GRANT ' || granted.what || ' ON taskqueues.jobs, taskqueues.live_jobs, '
-            || 'taskqueues.ended_jobs, taskqueues.attempts TO ' || granted.who;
+            || 'taskqueues.ended_jobs, taskqueues.attempts, taskqueues.chords, '
+            || 'taskqueues.chord_counters, taskqueues.chord_parts, taskqueues.workflows, '
+            || 'taskqueues.steps TO ' || granted.who;
     END LOOP;
 END $$
 """

@@ -1,0 +1,39 @@
+"""Pools of green threads, in which a call to PostgreSQL must let the others run."""
+
+import time
+
+import psycopg2
+from celery.concurrency.base import BasePool
+from psycopg2 import extensions
+
+from taskqueues.db.prepared import Driver
+from taskqueues.errors import TaskQueuesError
+
+
+def prepare_pool(pool_class: type[BasePool]) -> None:
+    kind = pool_class.__module__.rpartition(".")[2]
+    if kind == "eventlet":
+        raise TaskQueuesError("the eventlet pool is not supported; use --pool=gevent or threads")
+    # psycopg2 would block the whole process, so one job's wait for another's lock would never end.
+    if kind == "gevent" and extensions.get_wait_callback() is None:
+        extensions.set_wait_callback(_wait)
+
+
+def is_green(error: BaseException) -> bool:
+    """Say whether it is how a green pool stops a task. The pool then reports that itself."""
+    return type(error).__module__.startswith(("gevent", "greenlet"))
+
+
+def _wait(connection: Driver) -> None:
+    from gevent.socket import wait_read, wait_write
+
+    began = time.monotonic()
+    while (state := connection.poll()) != extensions.POLL_OK:
+        # In this mode libpq leaves `connect_timeout` to its caller.
+        connecting = connection.status not in (extensions.STATUS_READY, extensions.STATUS_BEGIN)
+        limit = (
+            float(connection.get_dsn_parameters().get("connect_timeout", 0)) if connecting else 0
+        )
+        wait = wait_read if state == extensions.POLL_READ else wait_write
+        left = max(began + limit - time.monotonic(), 0) if limit else None
+        wait(connection.fileno(), left, psycopg2.OperationalError("timeout expired"))

@@ -1,0 +1,25 @@
+"""Celery's `task-sent` event. The relay sends it, so a job that was rolled back never shows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from taskqueues.messages.envelope import SENT_EVENT, message_of
+from taskqueues.messages.payload import GARBLED, Decoded
+from taskqueues.store.lanes import Taken
+from taskqueues.store.records import Payload
+
+_HEADERS = ("root_id", "parent_id", "retries", "eta", "expires")
+
+
+def sent_events(jobs: Sequence[Taken]) -> Iterator[Decoded]:
+    """Yield the event's fields for each job whose producer had `task_send_sent_event` on."""
+    for job in jobs:
+        if SENT_EVENT in job.envelope:
+            with suppress(*GARBLED):  # the job fails for that elsewhere
+                headers, _ = message_of(Payload(*job[:4]))
+                yield {
+                    **{"uuid": job.id, "name": job.task},
+                    **{"args": headers.get("argsrepr"), "kwargs": headers.get("kwargsrepr")},
+                    **{"queue": job.queue, "exchange": "", "routing_key": job.queue},
+                    **{name: headers.get(name) for name in _HEADERS},
+                }
