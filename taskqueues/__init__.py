@@ -5,6 +5,7 @@ The public names are those here and those that `docs/reference.md` lists. All el
 
 from taskqueues.app import App
 from taskqueues.errors import JobNotFound, TaskQueuesError
+from taskqueues.limit import Limit
 from taskqueues.producer.enqueue import enqueue, enqueue_many
 from taskqueues.slices import Slice
 from taskqueues.store.records import Attempt, Job, JobState
@@ -15,6 +16,7 @@ __all__ = [
     "Job",
     "JobNotFound",
     "JobState",
+    "Limit",
     "Slice",
     "TaskQueuesError",
     "enqueue",

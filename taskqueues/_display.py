@@ -1,6 +1,6 @@
 """Values as people read them, in a terminal or on a page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from taskqueues._text import printable
@@ -23,9 +23,11 @@ def display(name: str, value: object) -> str:
     return printable(str(value))
 
 
-def spelled(dimensions: Mapping[str, Sequence[str]]) -> str:
-    keys = sorted(dimensions, key=lambda key: (key not in ("id", "pool"), key))
-    return printable(" ".join(f"{key}={value}" for key in keys for value in dimensions[key]))
+def spelled(pairs: Mapping[str, object]) -> str:
+    """Write dimensions or tags as they are typed."""
+    keys = sorted(pairs, key=lambda key: (key not in ("id", "pool"), key))
+    lists = {key: each if isinstance(each, list) else [each] for key, each in pairs.items()}
+    return printable(" ".join(f"{key}={value}" for key in keys for value in lists[key])) or "-"
 
 
 def duration(seconds: float) -> str:

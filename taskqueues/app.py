@@ -40,11 +40,12 @@ from taskqueues.db.sql import Sql
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs import Jobs
+from taskqueues.limits import Limits
 from taskqueues.matching.matcher import Matcher
 from taskqueues.producer.send import Producer
 from taskqueues.settings import Settings
 from taskqueues.store import presence
-from taskqueues.store.add import routines
+from taskqueues.store.routines import routines
 from taskqueues.worker.options import WORKER_OPTIONS
 from taskqueues.worker.run import current_run
 
@@ -93,6 +94,10 @@ class App(Celery):  # type: ignore[misc]
     @cached_property
     def jobs(self) -> Jobs:
         return Jobs(self._parts.db, self._parts.settings, self._parts.hints, self._after_cancel)
+
+    @cached_property
+    def limits(self) -> Limits:
+        return Limits(self, self._parts.db, self._parts.settings)
 
     @property
     def matcher(self) -> Matcher:
@@ -214,7 +219,7 @@ class App(Celery):  # type: ignore[misc]
         """Start afresh on a test's database, or with None on the configured one."""
         if "_parts" in vars(self):
             self._parts.close()
-        for cached in ("_parts", "_producer", "jobs", "crons", "cursors"):
+        for cached in ("_parts", "_producer", "jobs", "limits", "crons", "cursors"):
             self.__dict__.pop(cached, None)
         self._test_database_url = url
 

@@ -1,18 +1,25 @@
-"""`app.jobs`: looking at jobs, cancelling them and running them again."""
+"""`app.jobs`: looking at jobs, pausing them, cancelling them and running them again."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from celery import Task
+
+from taskqueues._tags import Tags, check_tags
 from taskqueues._text import check_name, show
 from taskqueues.broker import Hints
 from taskqueues.db.engine import Database
+from taskqueues.dimensions import Dimensions
 from taskqueues.errors import JobNotFound, TaskQueuesError
+from taskqueues.matching.identity import as_filter
 from taskqueues.result_hints import announce_ready
 from taskqueues.settings import Settings
-from taskqueues.store import history, report, workflows
+from taskqueues.store import history, pauses, report, workflows
 from taskqueues.store.cancel import cancel
+from taskqueues.store.pauses import Pause
 from taskqueues.store.records import Attempt, Job
 from taskqueues.store.revive import go_on
+from taskqueues.store.system import SYSTEM_QUEUES
 
 CHECK_LEASES = "taskqueues_check_leases"
 
@@ -65,6 +72,31 @@ class Jobs:
                 "success can be retried"
             )
 
+    def pause(
+        self,
+        *,
+        task: Task | str | None = None,
+        queue: str | None = None,
+        dimensions: Dimensions | None = None,
+        tags: Tags | None = None,
+    ) -> bool:
+        """Start no more of the jobs that have all of these. Return False if they were paused.
+
+        Running jobs finish. The pause lasts until `resume` is given the same arguments.
+        """
+        return pauses.add(self._db, pause_of(task, queue, dimensions, tags))
+
+    def resume(
+        self,
+        *,
+        task: Task | str | None = None,
+        queue: str | None = None,
+        dimensions: Dimensions | None = None,
+        tags: Tags | None = None,
+    ) -> bool:
+        """Lift the pause that was given these arguments. Return False if there is none."""
+        return pauses.remove(self._db, pause_of(task, queue, dimensions, tags))
+
     def _revoke(self, job_ids: Sequence[str], *, terminate: bool) -> None:
         """Make Celery's `revoke` last: workers remember it only in memory, if they hear it."""
         self._cancel(job_ids, "revoked", running_too=terminate, terminate=terminate)
@@ -83,6 +115,22 @@ class Jobs:
         announce_ready(self._hints, cancelled)
         self._after_cancel(sorted(cancelled))
         return bool(cancelled)
+
+
+def pause_of(
+    task: Task | str | None, queue: str | None, dimensions: Dimensions | None, tags: Tags | None
+) -> Pause:
+    pause = Pause(
+        None if task is None else check_name(getattr(task, "name", task), "task"),
+        None if queue is None else check_name(queue, "queue"),
+        None if dimensions is None else as_filter(dimensions) or None,
+        None if tags is None else check_tags(tags) or None,
+    )
+    if not any(pause):
+        raise TaskQueuesError("a pause names nothing; give a task, a queue, dimensions or tags")
+    if queue in SYSTEM_QUEUES:
+        raise TaskQueuesError(f"queue {show(queue)} is the system's own, and cannot be paused")
+    return pause
 
 
 def not_found(job_id: str) -> JobNotFound:

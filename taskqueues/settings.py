@@ -12,6 +12,7 @@ from functools import partial
 from typing import Annotated, Protocol, Self, get_args
 
 from taskqueues._durations import CENTURY, DAY, to_seconds
+from taskqueues._tags import check_word
 from taskqueues._text import show
 from taskqueues.errors import TaskQueuesError
 
@@ -35,6 +36,10 @@ def _count(source: str, value: object) -> int:
     return count
 
 
+def _tag(source: str, value: object) -> str:
+    return check_word(value, source)
+
+
 def _from_text(value: object, kind: Callable[[str], object]) -> object:
     if isinstance(value, str):
         with suppress(ValueError):  # the caller refuses what stays a string
@@ -47,6 +52,7 @@ Url = Annotated[str | None, _url]
 Seconds = Annotated[float, _seconds]
 SecondsOrZero = Annotated[float, partial(_seconds, least=0)]
 Count = Annotated[int, _count]
+Tag = Annotated[str | None, _tag]
 
 
 class _Configuration(Protocol):
@@ -64,6 +70,8 @@ class Settings:
     max_payload_bytes: Count = 2**20
     max_result_bytes: Count = 128 * 2**20
     unknown_task_seconds: Seconds = 3600
+
+    fair_by: Tag = None
 
     presence_seconds: Seconds = 10
 

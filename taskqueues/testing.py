@@ -89,7 +89,8 @@ def drain(
     """Run due jobs here until none is left, and return each as its attempt left it.
 
     It runs every job without dimensions, and those that a bot with `dimensions` would get. With
-    `propagate`, a job's failure is raised. Time limits and rate limits do not apply.
+    `propagate`, a job's failure is raised. Limits, fair shares and pauses apply; time limits and
+    Celery's own `rate_limit` do not.
     """
     app = app or current_app
     parts_of(app)
@@ -167,6 +168,7 @@ def taskqueues_clock(taskqueues_app: App, taskqueues_database: str) -> Clock:
 def taskqueues_relay(taskqueues_app: App, taskqueues_database: str) -> Iterator[None]:
     """A relay in this process, for tests that run a real worker, such as `celery_worker`."""
     parts = parts_of(taskqueues_app)
+    taskqueues_app.limits._declare()
     relay = Relay(taskqueues_app, parts.db, parts.settings, parts.hints)
     thread = threading.Thread(target=relay.run, name="taskqueues-relay")
     thread.start()

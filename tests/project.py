@@ -15,7 +15,7 @@ from celery import Task, chain, chord, shared_task, signals
 from celery.exceptions import Ignore, Reject
 from sqlalchemy import text
 
-from taskqueues import App, enqueue
+from taskqueues import App, Limit, enqueue
 
 app = App("project", changes=json.loads(os.environ.get("PROJECT_CONF", "{}")))
 
@@ -395,3 +395,34 @@ def batched(self, label, how=None):
         case "wait":
             wait_at("gate")
     return [label, self.request.id, self.request.headers]
+
+
+@shared_task(bind=True)
+def tagged(self, *_, then=None):
+    if then == "retry" and not self.request.retries:
+        raise self.retry(countdown=0)
+    if then == "send":
+        return enqueue(self.session, tagged.s()).id, tagged.apply_async(tags={"own": "1"}).id
+    return self.request.tags
+
+
+def span(task, label, seconds=0, gate=None):
+    note_start(task, label)
+    time.sleep(seconds)
+    wait_at(gate)
+    note_start(task, f"end {label}")
+
+
+if os.environ.get("PROJECT_HAS_LIMITS"):
+
+    @app.task(bind=True, name="two", limits=[Limit("slots", concurrency=2, per="tenant")])
+    def two_at_once(self, *args):
+        span(self, *args)
+
+    @app.task(bind=True, name="ordered", limits=[Limit("order", concurrency=1)], batch_size=5)
+    def in_order(self, *args):
+        span(self, *args)
+
+    @app.task(bind=True, name="paced", limits=[Limit("vendor", rate="10/s")], batch_size=5)
+    def paced(self, label):
+        note_start(self, label)

@@ -94,6 +94,13 @@ def effects(count, *args):
     return [effect.s(str(n), *args) for n in range(count)]
 
 
+def declare(app, name, *limits):
+    def nothing():
+        pass
+
+    return app.task(nothing, name=name, limits=limits, shared=False, lazy=False)
+
+
 def once_each(count):
     return {str(n): 1 for n in range(count)}
 

@@ -13,7 +13,7 @@ from sqlalchemy import text
 from bench.chaos.faults import Saboteur
 from bench.chaos.load import BOTS, PLAIN_WORKERS, Producer
 from bench.chaos.proxy import Proxy
-from bench.chaos.tasks import APP_PATH, GUARD_OFF, LEDGER, app
+from bench.chaos.tasks import APP_PATH, BURST, CONCURRENCY, GUARD_OFF, LEASES, LEDGER, RATE, app
 from bench.chaos.trouble import hot_standby
 from taskqueues.local.account import passable_folder
 from taskqueues.local.stack import DATABASE_URL, Stack, local_stack
@@ -39,6 +39,13 @@ _BEFORE_A_MEMBER = text("""
         unnest(after) AS member (name)
     WHERE NOT EXISTS (SELECT FROM chaos_effects WHERE label = member.name AND at < body.at)
 """)
+_OVER_A_LIMIT = text(f"""
+    SELECT count(*) FROM (
+        SELECT change, sum(change) OVER (PARTITION BY tenant ORDER BY at) AS held,
+            count(*) FILTER (WHERE change > 0) OVER (ORDER BY at RANGE '1 second' PRECEDING) AS pace
+        FROM chaos_leases) AS claims
+    WHERE change > 0 AND (held > {CONCURRENCY} OR pace > {RATE + BURST})
+""")
 _FAILED = text("""
     SELECT count(*) FROM taskqueues.ended_jobs WHERE state <> 'succeeded' AND task ^@ 'chaos.'
 """)
@@ -50,7 +57,7 @@ _UNFINISHED = text("SELECT count(*) FROM taskqueues.live_jobs WHERE task ^@ 'cha
 @click.option("--faults", default=100, show_default=True)
 @click.option("--seed", default=1, show_default=True, help="It fixes the draws, not the timing.")
 @click.option("--minutes", default=40.0, show_default=True, help="Give up after this long.")
-@click.option("--off", type=click.Choice(["audit"]), help="Turn this guard off.")
+@click.option("--off", type=click.Choice(["audit", "limits"]), help="Turn this guard off.")
 @click.option("--logs", type=click.Path(path_type=Path), help="Copy the roles' logs here.")
 def main(
     jobs: int, faults: int, seed: int, minutes: float, off: str | None, logs: Path | None
@@ -72,12 +79,15 @@ def main(
         undo.callback(lambda: stack.retire(stack.roles))
         stack.env[DATABASE_URL] = proxy.url(stack.postgres.url())
         _start(stack)
+        for limit in ("each", "all") if off == "limits" else ():
+            app.limits.set(limit, concurrency=1000, rate=1000, burst=1000)
         saboteur = Saboteur(stack, proxy, standby, seed, _LEASE)
         began = time.monotonic()
         _run(stack, saboteur, jobs, faults, seed, deadline=began + minutes * 60)
         with app.engine.connect() as connection:
             counts = dict(connection.execute(_VERDICT).one()._mapping)
             counts["early"] += connection.scalar(_BEFORE_A_MEMBER)
+            counts["over a limit"] = connection.scalar(_OVER_A_LIMIT)
             counts["failed though sound"] = connection.scalar(_FAILED)
             counts["never ended"] = connection.scalar(_UNFINISHED)
         if logs:
@@ -95,7 +105,7 @@ def main(
 
 def _start(stack: Stack) -> None:
     with app.engine.begin() as connection:
-        connection.exec_driver_sql(LEDGER)
+        connection.exec_driver_sql(f"{LEDGER}; {LEASES}")
     stack.relay("relay1")
     stack.relay("relay2")
     stack.beat()

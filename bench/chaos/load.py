@@ -10,7 +10,7 @@ from celery import chain, chord
 from sqlalchemy import Connection, text
 from sqlalchemy.exc import DBAPIError
 
-from bench.chaos.tasks import app, batched_work, work
+from bench.chaos.tasks import app, batched_work, limited_work, work
 from taskqueues import Slice, TaskQueuesError, enqueue
 
 PLAIN_WORKERS = ["plain1", "plain2"]
@@ -90,5 +90,7 @@ class Producer(threading.Thread):
         options, workers = self._random.choice(_PLACES)
         orders.append({"label": label, "workers": workers, "delay": delay, "after": []})
         seconds = self._random.uniform(0, 4) if self._random.random() < 0.002 else 0
-        task = batched_work if self._random.random() < 0.4 else work
+        [task] = self._random.choices([work, batched_work, limited_work], [55, 40, 5])
+        if task is limited_work:
+            options, seconds = options | {"tags": {"tenant": self._random.choice("aab")}}, 0.05
         return task.si(label, seconds, retry=self._random.random() < 0.01).set(**options)

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import text
 
-from taskqueues import App
+from taskqueues import App, Limit
 from taskqueues.relay.audit import Audit
 
 APP_PATH = "bench.chaos.tasks"
@@ -17,6 +17,19 @@ LEDGER = """
     DROP TABLE IF EXISTS chaos_orders, chaos_effects;
     CREATE TABLE chaos_orders (label text, workers text[], not_before timestamptz, after text[]);
     CREATE TABLE chaos_effects (label text, worker text, at timestamptz DEFAULT clock_timestamp())
+"""
+CONCURRENCY, RATE, BURST = 2, 20, 2
+# A trigger notes each limited job's claim and the end of its lease. It reads nothing of the limits.
+LEASES = """
+    CREATE TABLE chaos_leases (tenant text, change int, at timestamptz DEFAULT clock_timestamp());
+    CREATE FUNCTION chaos_note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        INSERT INTO chaos_leases
+        SELECT tags ->> 'tenant', num_nonnulls(NEW.token) - num_nonnulls(OLD.token)
+        FROM taskqueues.payloads WHERE id = OLD.id AND NEW.token IS DISTINCT FROM OLD.token;
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER chaos_note AFTER UPDATE OR DELETE ON taskqueues.live_jobs
+    FOR EACH ROW WHEN (OLD.task = 'chaos.limited') EXECUTE FUNCTION chaos_note()
 """
 _EFFECT = text("INSERT INTO chaos_effects VALUES (:label, :worker)")
 
@@ -33,6 +46,16 @@ def _work(self: Any, label: str, seconds: float = 0, retry: bool = False) -> Non
 
 work = app.task(_work, bind=True, name="chaos.work")
 batched_work = app.task(_work, bind=True, name="chaos.batched", batch_size=20)
+limited_work = app.task(
+    _work,
+    bind=True,
+    name="chaos.limited",
+    fair_by="tenant",
+    limits=[
+        Limit("each", concurrency=CONCURRENCY, per="tenant"),
+        Limit("all", rate=RATE, burst=BURST),
+    ],
+)
 
 
 if os.environ.get(GUARD_OFF) == "audit":

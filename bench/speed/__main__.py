@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from bench.speed import fleet, latency, steady, store, throughput, workflows
+from bench.speed import fleet, flow, latency, steady, store, throughput, workflows
 from bench.speed.rig import rigged
 
 _SCENARIOS = {
@@ -20,6 +20,7 @@ _SCENARIOS = {
     "many-queues": latency.many_queues,
     "workflows": workflows.against_plain,
     "large-chords": workflows.large_chords,
+    "flow": flow.flow,
     "tables": store.tables,
     "upgrade": store.upgrade,
     "fleet": fleet.fleet,

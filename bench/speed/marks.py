@@ -13,6 +13,11 @@ def job(mark: int | None = None) -> None:
             file.write(f"{mark} {time.time()}\n")
 
 
+def slow(mark: int | None = None) -> None:
+    job(mark)
+    time.sleep(0.1)
+
+
 def step(number: int) -> int:
     return number
 

@@ -9,6 +9,7 @@ from celery.utils.functional import maybe_list
 
 from taskqueues.celery_hooks.chords import is_failing_a_chord
 from taskqueues.celery_hooks.task import adopt
+from taskqueues.limits import check_rules
 
 
 class OutboxControl(Control):  # type: ignore[misc]
@@ -25,5 +26,6 @@ class OutboxRegistry(TaskRegistry):  # type: ignore[misc]
     """Every task passes through here, whatever its base class and however it was declared."""
 
     def __setitem__(self, name: str, task: Task) -> None:
+        check_rules(task, self.values())
         adopt(task)
         super().__setitem__(name, task)

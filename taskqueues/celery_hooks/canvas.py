@@ -1,4 +1,4 @@
-"""Making chains, groups and chords commit whole, and take `dimensions=` as their steps' default.
+"""Making chains, groups and chords commit whole, and hand our options down to their steps.
 
 Celery gives a canvas's options to a chain's first step alone, lets them override those of a group's
 members, and drops them when it composes two canvases. It offers no hook for any of that, so
@@ -20,18 +20,20 @@ from taskqueues.producer.collect import Collector, refuse_if_transactional, send
 from taskqueues.producer.destination import (
     DESTINATION_OPTIONS,
     FALLBACK,
-    Destination,
     check_plain_task,
     default_destination,
     destination_in,
     find_task,
     route_to,
 )
+from taskqueues.producer.options import HANDED_DOWN, take_tags
 from taskqueues.producer.send import find_producer
 from taskqueues.store.system import SYSTEM_QUEUES
 
 # `chain` and `chord` are subclasses. Celery itself makes the private two when it composes canvases.
 _CANVASES = (canvas._chain, canvas.group, canvas._chord)
+_CARRIERS = (FALLBACK, *HANDED_DOWN.values())
+_OURS = (*DESTINATION_OPTIONS, *HANDED_DOWN, *_CARRIERS)
 _Method = Callable[..., Any]
 
 
@@ -41,7 +43,7 @@ def install() -> None:
         kind.__init__ = _handing_down(kind.__init__)
         kind.set = _handing_down(kind.set)
         kind.apply_async = _through_outbox(kind.apply_async)
-    canvas.chunks.apply_async = _keeping_destination(canvas.chunks.apply_async)
+    canvas.chunks.apply_async = _keeping_ours(canvas.chunks.apply_async)
 
 
 def prepare_links(app: Celery, options: Decoded) -> None:
@@ -53,10 +55,10 @@ def prepare_links(app: Celery, options: Decoded) -> None:
 def _handing_down(method: _Method) -> _Method:
     @wraps(method)
     def wrapper(self: Signature, *args: Any, **options: Any) -> Any:
-        old = _destination(self.get("options", {}))
+        old = _defaults_in(self.get("options", {}))
         result = method(self, *args, **options)
-        if new := _destination(options):
-            self.update(kwargs=_with_fallback(self, new, old).kwargs)
+        if new := _defaults_in(options):
+            self.update(kwargs=_with_defaults(self, new, old).kwargs)
         return result
 
     return wrapper
@@ -71,15 +73,17 @@ def _through_outbox(apply_async: _Method) -> _Method:
         if producer is None:
             return apply_async(self, args, kwargs, *rest, **options)
         _refuse_key(options)
-        whole, old = _copy(self), destination_in(self.options)
+        whole, old = _copy(self), _defaults_in(self.options)
+        destination_in({**self.options, **options})
         if isinstance(self, canvas._chord) and kwargs and kwargs.get("body"):  # chord(header)(body)
             kwargs = dict(kwargs)
             whole.body = kwargs.pop("body")
-        if destination := destination_in(options) or options.get(FALLBACK) or old:
-            whole = _with_fallback(whole, destination, old)
+        carried = {name: options[name] for name in _CARRIERS if options.get(name)}
+        if defaults := old | carried | _defaults_in(options):
+            whole = _with_defaults(whole, defaults, old)
         with sending(producer.db) as collector, _recorded(collector) as sent:
             prepared = _prepared(producer.app, whole)
-            sent.append(apply_async(prepared, args, kwargs, *rest, **_without_destination(options)))
+            sent.append(apply_async(prepared, args, kwargs, *rest, **_without_ours(options)))
         return sent[0]
 
     return wrapper
@@ -103,22 +107,23 @@ def _recorded(collector: Collector) -> Iterator[list[Any]]:
         writes.workflows.append(workflow_of(jobs, writes.chords[first_chord:], sent[0].id))
 
 
-def _keeping_destination(apply_async: _Method) -> _Method:
+def _keeping_ours(apply_async: _Method) -> _Method:
     @wraps(apply_async)
     def wrapper(self: Signature, *args: Any, **options: Any) -> Any:
-        own = {k: v for k, v in self.options.items() if k in (*DESTINATION_OPTIONS, FALLBACK)}
+        own = {k: v for k, v in self.options.items() if k in _OURS}
         return apply_async(self, *args, **{**own, **options})
 
     return wrapper
 
 
-def _with_fallback(given: Signature, destination: Destination, old: Destination) -> Signature:
-    """Return a copy whose steps fall back on `destination`, unless an inner canvas gave another."""
+def _with_defaults(given: Signature, defaults: Decoded, old: Decoded) -> Signature:
+    """Return a copy whose steps carry `defaults`, except where an inner canvas gave others."""
     copy = _copy(given)
     if isinstance(copy, _CANVASES):
-        return _map_steps(copy, lambda step: _with_fallback(step, destination, old))
-    if copy.options.get(FALLBACK) in (None, old):
-        copy.options[FALLBACK] = destination
+        return _map_steps(copy, lambda step: _with_defaults(step, defaults, old))
+    for carrier, value in defaults.items():
+        if copy.options.get(carrier) in (None, old.get(carrier)):
+            copy.options[carrier] = value
     return copy
 
 
@@ -133,7 +138,7 @@ def _prepared(app: Celery, given: Signature) -> Signature:
     prepare_links(app, copy.options)
     if isinstance(copy, _CANVASES):
         _refuse_key(copy.options)
-        copy.options = _without_destination(copy.options)
+        copy.options = _without_ours(copy.options)
         return _map_steps(copy, lambda step: _prepared(app, _refuse_key_of(step)))
     if default := default_destination(app, copy.task, copy.kwargs):
         copy.options[FALLBACK] = default
@@ -142,6 +147,7 @@ def _prepared(app: Celery, given: Signature) -> Signature:
     if not getattr(task, "outbox", True):
         check_plain_task(task, destination)
     route_to(destination)
+    take_tags(dict(copy.options), None)
     return copy
 
 
@@ -164,12 +170,16 @@ def _copy(given: Signature, app: Celery | None = None) -> Signature:
     return copy
 
 
-def _destination(options: Decoded) -> Destination:
-    return {name: options[name] for name in DESTINATION_OPTIONS if options.get(name) is not None}
+def _defaults_in(options: Decoded) -> Decoded:
+    """Return what a canvas's options give to its steps, by the names that they carry it under."""
+    given = {name: value for name, value in options.items() if value is not None}
+    defaults = {carrier: given[name] for name, carrier in HANDED_DOWN.items() if name in given}
+    destination = {name: given[name] for name in DESTINATION_OPTIONS if name in given}
+    return defaults | {FALLBACK: destination} if destination else defaults
 
 
-def _without_destination(options: Decoded) -> Decoded:
-    return {k: v for k, v in options.items() if k not in (*DESTINATION_OPTIONS, FALLBACK)}
+def _without_ours(options: Decoded) -> Decoded:
+    return {k: v for k, v in options.items() if k not in _OURS}
 
 
 def _refuse_key_of(step: Signature) -> Signature:

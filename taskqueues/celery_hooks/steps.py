@@ -61,6 +61,8 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
         with refusing_to_start():
             prepare_pool(worker.pool_cls)
         check_ready(app)
+        with refusing_to_start():
+            app.limits._declare()
         if not isinstance(app.backend, ResultBackend):
             logger.warning(
                 "result_backend is set, so results and chords are not kept with the jobs and "

@@ -97,6 +97,7 @@ def _trace_jobs(task: Task, trace: _Trace, handover: Handover, message: Call) ->
             return Ending(claim.id, Outcome.FAILED, reason)
         if claim.redelivered:
             request["delivery_info"] = {**request["delivery_info"], "redelivered": True}
+        request["tags"] = dict(claim.tags or {})
         request["expires"] = claim.expires_at and claim.expires_at.isoformat()
         try:
             traced = trace(claim.id, args, kwargs, request)

@@ -8,6 +8,7 @@ import click
 from kombu.utils.json import loads
 
 from taskqueues._durations import parse_duration
+from taskqueues._tags import parse_tags
 from taskqueues._text import first_line, show
 from taskqueues.errors import TaskQueuesError
 from taskqueues.worker.options import parse_pairs
@@ -23,14 +24,24 @@ dimension_option = click.option(
     help="Repeat for more; 'a|b' means either.",
 )
 
+tag_option = click.option(
+    "--tag",
+    "tags",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=lambda _context, _option, pairs: parse_tags(pairs) or None,
+    help="Repeat for more.",
+)
+
 
 def call_options(command: _Command) -> _Command:
-    """Add --args, --kwargs and --dimension."""
+    """Add --args, --kwargs, --dimension, --tag and --weight."""
     for name, kind, default in (("--kwargs", dict, "{}"), ("--args", list, "[]")):
         parse = _json_reader(name, kind, default)
         option = click.option(name, default=default, type=parse, metavar="JSON", help="As JSON.")
         command = option(command)
-    return dimension_option(command)
+    weight = click.option("--weight", type=float, help="Its share's weight, under fair_by.")
+    return dimension_option(tag_option(weight(command)))
 
 
 def moment(text: str) -> datetime:

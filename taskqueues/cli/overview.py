@@ -37,11 +37,13 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
     snapshot = take_snapshot(target.db, target.settings, target.hints)
     totals, roles = snapshot.totals(), snapshot.roles.needed(target.app_name)
     broker_error, failing = snapshot.broker_error, snapshot.roles.failing_relays()
+    limits, pauses = snapshot.holds.limits, snapshot.holds.pauses
     healthy = not broker_error and not failing and all(role.alive for role in roles)
     if as_json:
         listed = [{**asdict(role), "remedy": None if role.alive else role.remedy} for role in roles]
         trouble = {"broker_error": broker_error, "failing_relays": failing}
-        print_json({"healthy": healthy, **totals, "roles": listed, **trouble})
+        holds = {"limits": list(map(asdict, limits)), "pauses": [each.as_row() for each in pauses]}
+        print_json({"healthy": healthy, **totals, "roles": listed, **trouble, **holds})
     else:
         states = {
             role.name: f"{role.alive} alive" if role.alive else f"NOT RUNNING; start: {role.remedy}"
@@ -50,6 +52,11 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
         print_fields({**totals, "broker": broker_error or "answers", **states})
         for relay in failing:
             click.echo(f"\nA relay is FAILING: {display('', relay)}")
+        for paused in pauses:
+            jobs = counted(paused.waiting, "job")
+            click.echo(f"\nPaused, with {jobs} waiting: {display('', str(paused.pause))}")
+        for limit in filter(lambda each: each.waiting, limits):
+            click.echo(f"\nThe limit {limit.name!r} holds back {counted(limit.waiting, 'job')}.")
         if totals["unserved"]:
             click.echo("\nSome jobs have no worker that can run them; see `taskqueues queues`.")
     raise SystemExit(0 if healthy else NEEDS_ATTENTION)
@@ -68,7 +75,7 @@ def queues(target: Target, limit: int, as_json: bool) -> None:
         row["needs"] = spelled(row["dimensions"]) if row["dimensions"] else plain
         more = "+" * (row["workers"] == BOT_COUNT_LIMIT)
         row["workers"] = f"{row['workers']}{more}" if row["served"] else "UNSERVED"
-    columns = ["needs", "workers", "waiting", "running", "delayed", "oldest_wait_seconds"]
+    columns = ["needs", "workers", "waiting", "held", "running", "delayed", "oldest_wait_seconds"]
     print_rows(rows, columns, as_json, "No queue has arisen yet.")
     if len(snapshot.queues) > limit:
         click.echo(f"{len(snapshot.queues) - limit:,} more; raise --limit to see them.", err=True)

@@ -36,6 +36,7 @@ def migrate(target: Target) -> None:
 def relay(target: Target, loglevel: str) -> None:
     """Publish due jobs to the broker, and recover lost ones. Run as many as you like."""
     logging.basicConfig(level=loglevel, format="[%(asctime)s: %(levelname)s] %(message)s")
+    target.ready.limits._declare()
     service = Relay(target.app, target.db, target.settings, target.hints)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: service.stop())

@@ -75,19 +75,23 @@ class Target:
     def explainer(self) -> Explainer:
         return Explainer(self.db, self.settings, self.app_name)
 
-    def signature(self, task: object, args: object, kwargs: object) -> Signature:
+    @cached_property
+    def with_tasks(self) -> App:
+        """The app, once the modules that a worker would import have given it their tasks."""
+        self.app.loader.import_default_modules()
+        return self.ready
+
+    def check_task(self, task: object) -> str:
         """Without -A any name is taken on trust; with it, only the app's own."""
         name = check_name(task, "the task's name")
-        if self.app_path != _BARE_APP and name not in self._task_names:
-            close = difflib.get_close_matches(name, self._task_names, 1)
-            hint = f"did you mean {close[0]!r}?" if close else "leave out -A to send it anyway"
+        if self.app_path != _BARE_APP and name not in self.with_tasks.tasks:
+            close = difflib.get_close_matches(name, list(self.app.tasks), 1)
+            hint = f"did you mean {close[0]!r}?" if close else "leave out -A to use it anyway"
             raise TaskQueuesError(f"the app has no task {show(name)}; {hint}")
-        return self.app.signature(name, args, kwargs)
+        return name
 
-    @cached_property
-    def _task_names(self) -> list[str]:
-        self.app.loader.import_default_modules()
-        return list(self.app.tasks)
+    def signature(self, task: object, args: object, kwargs: object) -> Signature:
+        return self.app.signature(self.check_task(task), args, kwargs)
 
 
 pass_target = click.make_pass_decorator(Target)

@@ -19,9 +19,13 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.producer.collect import Collector
 from taskqueues.producer.copies import Copier
 from taskqueues.producer.enqueue import write_on
+from taskqueues.producer.options import ON_KEY
 from taskqueues.producer.send import producer_of
 
-_OPTIONS = ("dimensions", "slices", "key", "countdown", "eta", "expires", "priority", "queue")
+_OPTIONS = (
+    *("dimensions", "slices", "queue", "priority", "tags", "weight"),
+    *("key", "on_key", "countdown", "eta", "expires"),
+)
 _CHUNK = 2000
 
 
@@ -33,14 +37,15 @@ _CHUNK = 2000
 @click.option("--priority", type=click.IntRange(0, 9))
 @click.option("--queue")
 @click.option("--key", help="Merge with a waiting job of this task that has the same key.")
+@click.option("--on-key", type=click.Choice(ON_KEY), help="What that does to the waiting job.")
 @click.option("--file", type=click.Path(path_type=Path), help="JSON Lines, one job a line.")
 @json_option
 @pass_target
 def submit(target: Target, /, task: str, file: Path | None, as_json: bool, **given: object) -> None:
     """Enqueue TASK, and print the job's id. With --file, enqueue all of its jobs or none.
 
-    A line may hold args, kwargs, dimensions, slices, key, countdown, eta, expires, priority and
-    queue. The options are the defaults for what it leaves out.
+    A line may hold args, kwargs, dimensions, slices, queue, priority, tags, weight, key, on_key,
+    countdown, eta and expires. The options are the defaults for what it leaves out.
     """
     target.signature(task, (), {})
     calls = list(read_json_lines(file)) if file else [(0, {})]

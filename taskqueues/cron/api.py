@@ -11,6 +11,7 @@ from celery.result import AsyncResult
 from sqlalchemy import text
 
 from taskqueues._durations import Duration, check_moment
+from taskqueues._tags import Tags
 from taskqueues._text import check_name
 from taskqueues.cron.definition import Definition, stored_signature
 from taskqueues.cron.host import Host, NoSuchCron, step, step_on
@@ -50,13 +51,17 @@ class Crons:
         timezone: str = "UTC",
         dimensions: Dimensions | None = None,
         slices: Sequence[Slice] | None = None,
+        tags: Tags | None = None,
+        weight: float | None = None,
         catch_up: str = "latest",
         overlap: str = "skip",
         jitter: Duration = 0,
     ) -> None:
         """Create a cron job, or change it. Starting it again keeps its timer and any pause."""
         destination = destination_in({"dimensions": dimensions, "slices": slices})
-        call = stored_signature(self._producer, signature, destination)
+        call = stored_signature(
+            self._producer, signature, destination, {"tags": tags, "weight": weight}
+        )
         definition = Definition.checked(schedule, timezone, call, catch_up, overlap, jitter)
         values = {"name": _name(name), **vars(definition)}
 

@@ -87,7 +87,9 @@ class StoredCron(Definition):
         return Definition(**{field.name: getattr(self, field.name) for field in fields(Definition)})
 
 
-def stored_signature(producer: Producer, signature: Signature, destination: Destination) -> str:
+def stored_signature(
+    producer: Producer, signature: Signature, destination: Destination, more: Decoded
+) -> str:
     if not isinstance(signature, Signature) or signature.subtask_type:
         raise TaskQueuesError(
             f"the signature is {show(signature)}; give one task's, as task.s(...), "
@@ -98,6 +100,7 @@ def stored_signature(producer: Producer, signature: Signature, destination: Dest
             raise TaskQueuesError(f"the signature sets {option}, which each run has of its own")
     options = {k: v for k, v in signature.options.items() if k not in DESTINATION_OPTIONS}
     options.update(destination or destination_in(signature.options))
+    options.update((name, value) for name, value in more.items() if value is not None)
     # The system worker that enqueues the runs may not know the task.
     options[FALLBACK] = default_destination(producer.app, signature.task, signature.kwargs)
     task = find_task(producer.app, signature.task)

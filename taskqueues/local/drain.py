@@ -1,5 +1,6 @@
 """Running due jobs in this process, through the claim, tracer and settle that a worker uses."""
 
+import math
 from collections.abc import Generator
 
 from taskqueues.app import App
@@ -12,7 +13,8 @@ from taskqueues.matching.identity import Bot
 from taskqueues.matching.routes import is_routed
 from taskqueues.relay.admission import Admission
 from taskqueues.relay.deadlines import Deadlines
-from taskqueues.store import lanes
+from taskqueues.relay.dealer import Dealer
+from taskqueues.store import lanes, refile
 from taskqueues.store.lanes import Room, Taken
 from taskqueues.store.records import NO_QUEUE_YET
 from taskqueues.store.system import SYSTEM_QUEUES
@@ -28,8 +30,12 @@ def run_due_jobs(
     bot = None if dimensions is None else Bot.of({"id": WORKER, **dimensions})
     if bot:
         app.matcher._poll(bot)
+    app.limits._declare()
+    for _ in refile.sweep(db):
+        continue
+    dealer = Dealer(db, survey_share=math.inf)
     try:
-        while job := _take(app, bot):
+        while job := _take(app, bot, dealer):
             if job.task not in app.tasks:
                 lanes.put_back(db, [job])
                 raise TaskQueuesError(
@@ -43,19 +49,21 @@ def run_due_jobs(
             app.matcher.cleanup_after_bot(bot.id)
 
 
-def _take(app: App, bot: Bot | None) -> Taken | None:
+def _take(app: App, bot: Bot | None, dealer: Dealer) -> Taken | None:
     """Take the next job of the most urgent lane that this worker serves."""
     db, settings, hints = app._parts.db, app._parts.settings, app._parts.hints
     deadlines = Deadlines(db, settings, Capacity(db, settings, hints))
     while deadlines.decide_some():
         continue
-    due = [
-        lane for lane in lanes.pending_lanes(db) if lane.wait <= 0 and lane.queue != NO_QUEUE_YET
-    ]
+    found = dealer.look(lanes.pending_lanes(db), None)
+    due = [lane for lane in found if lane.queue != NO_QUEUE_YET]
     Admission(db, settings, hints).served({lane.queue for lane in due})
     matched = queues_of(db, bot.id).names if bot else []
     ours = [lane for lane in due if lane.queue in matched or not is_routed(lane.queue)]
     for lane in sorted(ours, key=lambda lane: (lane.priority, lane.wait)):
-        for job in lanes.take(db, [Room(lane.queue, lane.priority, jobs=1, messages=1, bytes=1)]):
-            return job
+        more = True
+        while more:
+            jobs, more = dealer.take([Room(lane.queue, lane.priority, jobs=1, messages=1, bytes=1)])
+            if jobs:
+                return jobs[0]
     return None

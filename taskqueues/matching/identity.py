@@ -68,12 +68,16 @@ class Bot:
         return cls(normalised["id"][0], pairs, _digest(pairs))
 
 
-def filter_flats(dimensions: Dimensions) -> list[list[str]]:
-    """Read dimensions that pick bots out. If they name no pool, any will do."""
+def as_filter(dimensions: Dimensions) -> Normalised:
+    """Read dimensions that pick bots or jobs out. If they name no pool, any will do."""
     normalised = normalise_task(dimensions)
     if "pool" not in map(str.strip, dimensions):
         normalised.pop("pool", None)
-    return expand_dimensions_to_flats(normalised)
+    return normalised
+
+
+def filter_flats(dimensions: Dimensions) -> list[list[str]]:
+    return expand_dimensions_to_flats(as_filter(dimensions))
 
 
 def scopes_of(pairs: list[str]) -> list[str]:

@@ -8,13 +8,16 @@ from taskqueues._display import counted, display, duration, spelled
 from taskqueues._text import last_line
 from taskqueues.db.sql import Sql
 from taskqueues.dimensions import Normalised
+from taskqueues.limit import Limit
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.report import BOT_COUNT_LIMIT, Fleet
 from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
 from taskqueues.ops.nearest import NearBot, diagnose
 from taskqueues.ops.roles import Roles
 from taskqueues.settings import Settings
-from taskqueues.store import presence
+from taskqueues.store import flows, pauses, presence, rules
+from taskqueues.store.allowance import Allowance
+from taskqueues.store.lanes import Lane
 from taskqueues.store.records import JobState
 from taskqueues.store.report import Detail
 
@@ -29,6 +32,9 @@ class Explanation:
     matching_bots: list[str] = field(default_factory=list)
     nearest: list[NearBot] = field(default_factory=list)
     hints: list[str] = field(default_factory=list)
+    # The pause that holds it back, and the limits that have no room for it.
+    pause: str | None = None
+    limits: list[str] = field(default_factory=list)
 
 
 class Explainer:
@@ -65,7 +71,8 @@ class Explainer:
         if (due_at := max(job.due_at, job.resume_at or job.due_at)) > job.now:
             wait = duration((due_at - job.now).total_seconds())
             found.summary = f"It is due in {wait}, at {display('', due_at)}. {found.summary}"
-        elif not found.blocked and job.queue:
+        held = self._held(job, found)
+        if due_at <= job.now and not (held or found.blocked) and job.queue:
             found.summary += f" The job has waited {_since(job, job.due_at)} for its turn."
         if job.unknown_since:
             found.blocked = True
@@ -74,6 +81,22 @@ class Explainer:
             found.summary = f"No relay is running, so nothing is published. {found.summary}"
             found.blocked, found.remedy = True, f"taskqueues -A {self._app_path} relay"
         return found
+
+    def _held(self, job: Detail, found: Explanation) -> bool:
+        """Add what flow control has against the job. This reads what relays and claims go by."""
+        flow = flows.flow_now(self._sql, job.id)
+        if pause := pauses.in_force(self._sql).get(flow.pause_id or ""):
+            flags = " ".join(f"--{flag} {shlex.quote(value)}" for flag, value in pause.flags)
+            found.summary = f"It is paused: {pause}. {found.summary}"
+            found.pause, found.blocked = str(pause), True
+            found.remedy = f"taskqueues resume {flags}"
+        elif flow.buckets and job.state == JobState.PENDING and job.due_at <= job.now:
+            lane, limits = Lane(job.queue or "", job.priority), rules.limits(self._sql)
+            exhausted = Allowance.read(self._sql).exhausted(lane, flow)
+            found.limits = [bucket.name for bucket in exhausted if bucket.name in limits]
+            waits = [_no_room(limits[name].in_force, job) for name in found.limits]
+            found.summary = " ".join([*waits, found.summary])
+        return bool(found.pause or found.limits)
 
     def _queue(self, job: Detail, roles: Roles) -> Explanation:
         if job.queue is None:
@@ -103,6 +126,14 @@ class Explainer:
         if job.state != JobState.SUCCEEDED:
             found.remedy = f"taskqueues jobs retry {shlex.quote(job.id)}"
         return found
+
+
+def _no_room(limit: Limit, job: Detail) -> str:
+    terms = {"concurrency": limit.concurrency, "rate": limit.rate}
+    allows = ", ".join(f"{name} {value}" for name, value in terms.items() if value)
+    value = job.tags.get(limit.per or "")
+    whose = f"{limit.per}={value}" if value else f"jobs without the tag {limit.per}"
+    return f"The limit {limit.name!r} ({allows}) has no room{f' for {whose}' * bool(limit.per)}."
 
 
 def _running(job: Detail) -> Explanation:

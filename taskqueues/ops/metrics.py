@@ -46,6 +46,10 @@ class Metrics(Collector):
                 "Due jobs that have not started.",
                 lambda qs: sum(q.waiting for q in qs),
             ),
+            "held_jobs": (
+                "Due jobs that a limit or a pause holds back.",
+                lambda qs: sum(q.held for q in qs),
+            ),
             "running_jobs": ("Running jobs.", lambda qs: sum(q.running for q in qs)),
             "unserved_jobs": (
                 "Due jobs that no live worker can run.",
@@ -82,13 +86,17 @@ def _of_the_whole(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
     )
     yield _gauge("cron_lag_seconds", "How overdue the next tick is.", _worst(crons), "name")
     yield _gauge("cursor_lag_seconds", "The age of the period owed.", _worst(cursors), "name")
+    limited = _worst([(limit.name, limit.waiting) for limit in snapshot.holds.limits])
+    paused = _worst([(str(each.pause), each.waiting) for each in snapshot.holds.pauses])
+    yield _gauge("limited_jobs", "Due jobs for which a limit has no room.", limited, "limit")
+    yield _gauge("paused_jobs", "Due jobs that a pause holds back.", paused, "pause")
 
 
-def _worst(lags: list[tuple[str, float]]) -> dict[_Labels, float]:
+def _worst(values: list[tuple[str, float]]) -> dict[_Labels, float]:
     worst: dict[_Labels, float] = {}
-    for name, lag in lags:
+    for name, value in values:
         label = (name,) if (name,) in worst or len(worst) < MAX_LABEL_VALUES else (OTHER,)
-        worst[label] = max(lag, worst.get(label, 0))
+        worst[label] = max(value, worst.get(label, 0))
     return worst
 
 

@@ -14,6 +14,7 @@ from taskqueues.dimensions import Normalised
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.report import Fleet
 from taskqueues.matching.routes import GarbledRoute, is_routed, needs_of
+from taskqueues.ops.holds import Holds, find_holds
 from taskqueues.ops.roles import Roles
 from taskqueues.settings import Settings
 from taskqueues.store import report
@@ -34,6 +35,8 @@ class Queue:
     waiting: int = 0
     delayed: int = 0
     running: int = 0
+    # Those of `waiting` that a limit or a pause holds back.
+    held: int = 0
     oldest_wait_seconds: float | None = None
 
     @property
@@ -66,11 +69,13 @@ class Snapshot:
     live_bots_by_pool: dict[str, int]
     crons: list[ListedCron]
     cursors: list[ListedCursor]
+    holds: Holds
 
     def totals(self) -> dict[str, float]:
         return {
             "waiting": sum(queue.waiting for queue in self.queues),
             "unserved": sum(queue.waiting for queue in self.queues if queue.stuck),
+            "held": sum(queue.held for queue in self.queues),
             "delayed": sum(queue.delayed for queue in self.queues),
             "running": sum(queue.running for queue in self.queues),
             "oldest_wait_seconds": max(
@@ -85,7 +90,7 @@ class Snapshot:
 
 def take_snapshot(db: Sql, settings: Settings, broker: Broker) -> Snapshot:
     fleet, roles = Fleet(db, settings), Roles(db)
-    backlog = report.backlog(db)
+    backlog, holds = report.backlog(db), find_holds(db)
     now = clock.now(db)
     queues = {
         row.name: Queue(row.name, row.dimensions, row.number, row.served) for row in fleet.queues()
@@ -104,6 +109,7 @@ def take_snapshot(db: Sql, settings: Settings, broker: Broker) -> Snapshot:
             row.delayed,
             row.running,
         )
+        queue.held = min(holds.by_queue[row.queue], queue.waiting)
         queue.oldest_wait_seconds = (now - row.oldest).total_seconds() if row.oldest else None
         # Jobs behind a window that workers have yet to empty are no fault of the relay's.
         if row.oldest_pending and not row.queued and (queue.served or not routed):
@@ -125,6 +131,7 @@ def take_snapshot(db: Sql, settings: Settings, broker: Broker) -> Snapshot:
         by_pool,
         list_crons(db),
         list_cursors(db),
+        holds,
     )
 
 

@@ -2,8 +2,8 @@
 
 Celery takes longer to build a message than PostgreSQL takes to store it. So within one call of
 `enqueue_many`, the first signature of a task and its options goes through Celery, and the others
-put their own id, arguments and key into a copy of its job. That is done only where Celery's own
-code alone would have built them, for then nothing else can differ.
+put their own id, arguments, key and tags into a copy of its job. That is done only where Celery's
+own code alone would have built them, for then nothing else can differ.
 """
 
 import json
@@ -15,15 +15,17 @@ from celery import Signature, Task
 from celery.result import AsyncResult
 from celery.utils.saferepr import saferepr
 
+from taskqueues._tags import check_tags
 from taskqueues.messages.envelope import shows_itself
 from taskqueues.messages.payload import Decoded
 from taskqueues.producer.collect import Collector, collecting
-from taskqueues.producer.options import digest_key
+from taskqueues.producer.options import take_key
 from taskqueues.producer.send import Producer, celerys_refusals, send_signature
 from taskqueues.store.ids import new_id
 from taskqueues.store.records import NewJob
 
 _REPRS = ("argsrepr", "kwargsrepr")
+_OWN = ("key", "tags")
 _PER_CALL = {"link", "link_error", "chain", "chord", "task_id", "result_cls", *_REPRS}
 # Celery's defaults, with which it shows a short call on these types as `repr` does.
 _REPR_LENGTH, _REPR_LEVELS = 1024, 3
@@ -41,7 +43,7 @@ class Copier:
     def __init__(self, producer: Producer, collector: Collector, options: Decoded) -> None:
         self._producer = producer
         self._collector = collector
-        self._options = options
+        self._options = {name: value for name, value in options.items() if value is not None}
         self._originals: dict[tuple[str, bytes], _Original | None] = {}
 
     def send(self, signature: Signature) -> AsyncResult:
@@ -55,13 +57,15 @@ class Copier:
         return result
 
     def _likeness(self, signature: Signature) -> tuple[str, bytes] | None:
-        """Return what is equal for signatures that differ only in their arguments and key."""
+        """Return what is equal for signatures that differ only in their arguments, key and tags."""
         plain = type(signature["args"]) is tuple and type(signature["kwargs"]) is dict
         if type(signature) is not Signature or not plain or signature.app is not self._producer.app:
             return None
-        options = {name: value for name, value in signature["options"].items() if name != "key"}
+        options = {name: value for name, value in signature["options"].items() if name not in _OWN}
         try:
-            return signature["task"], marshal.dumps(options, 2)  # JSON would take (1,) for [1]
+            inherits_tags = signature["options"].get("tags") is None
+            # JSON would take (1,) for [1].
+            return signature["task"], marshal.dumps([options, inherits_tags], 2)
         except ValueError:  # an option that is more than plain data
             return None
 
@@ -89,12 +93,14 @@ class Copier:
         job, args, kwargs = original.job, signature["args"], signature["kwargs"]
         with celerys_refusals(job.task):
             self._producer.messages.check_arguments(original.task, args, kwargs)
-        key_digest = digest_key(job.task, signature["options"].get("key"))
+        key_digest, _ = take_key(job.task, signature["options"] | self._options)
         body, envelope = self._producer.encode_body(job.task, args, kwargs, {}), job.envelope
         if not (shows_itself(body) and _are_simple((*args, *kwargs, *kwargs.values()))):
             shown = (saferepr(each, _REPR_LENGTH, _REPR_LEVELS) for each in (args, kwargs))
             envelope = _with_reprs(envelope, dict(zip(_REPRS, shown, strict=True)))
         job = job._replace(id=new_id(), envelope=envelope, body=body, key_digest=key_digest)
+        if (tags := signature["options"].get("tags")) is not None and "tags" not in self._options:
+            job = job._replace(tags=check_tags(tags) or None)
         self._collector.writes.jobs.append(job)
         result = original.task.AsyncResult(job.id)
         result.ignored = original.ignore_result

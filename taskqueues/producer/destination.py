@@ -13,6 +13,7 @@ from taskqueues._text import check_name, show
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.routes import is_routed, route_by_dimensions, route_by_slices
 from taskqueues.messages.payload import Decoded
+from taskqueues.producer.options import HANDED_DOWN
 from taskqueues.store.records import Claim, Route
 
 # At most one of these two options, as a caller gave it.
@@ -104,8 +105,7 @@ def celerys_route(app: Celery, options: Decoded, named: bool) -> Route:
 def check_plain_task(task: Task, options: Decoded) -> None:
     """Refuse the options that a task with `outbox=False` cannot honour."""
     wanted = [*destination_in(options), *_own_destination(task), *options.get(FALLBACK, ())]
-    if options.get("key") is not None:
-        wanted.append("key")
+    wanted += [name for name in ("key", *HANDED_DOWN) if options.get(name) is not None]
     if wanted:
         raise TaskQueuesError(f"{task.name!r} has outbox=False, so it cannot take {wanted[0]}=")
 

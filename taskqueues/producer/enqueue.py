@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session, scoped_session
 
+from taskqueues._tags import Tags
 from taskqueues._text import show
 from taskqueues.db.engine import Database
 from taskqueues.db.errors import refusal_for
@@ -30,6 +31,9 @@ def enqueue(
     dimensions: Dimensions | None = None,
     slices: Sequence[Slice] | None = None,
     key: str | None = None,
+    on_key: str | None = None,
+    tags: Tags | None = None,
+    weight: float | None = None,
     **options: object,
 ) -> AsyncResult | GroupResult:
     """Add a job, a chain, a group or a chord to `session`'s transaction.
@@ -37,7 +41,8 @@ def enqueue(
     It runs if, and only if, that transaction commits. `options` are those of Celery's
     `apply_async`, and so is the result. A refusal leaves the transaction usable.
     """
-    options.update(dimensions=dimensions, slices=slices, key=key)
+    options.update(dimensions=dimensions, slices=slices, key=key, on_key=on_key)
+    options.update(tags=tags, weight=weight)
     _check(session, [signature])
     db = producer_of(signature.app).db
     collector = Collector(db.url, transactional=True)

@@ -3,16 +3,22 @@
 import hashlib
 import json
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from celery import Task
 from celery.utils.time import maybe_make_aware
 
 from taskqueues._durations import CENTURY, DAY, to_seconds
+from taskqueues._tags import check_tags
 from taskqueues._text import show
 from taskqueues.errors import TaskQueuesError
 from taskqueues.messages.payload import Decoded
-from taskqueues.store.records import PRIORITIES
+from taskqueues.store.records import PRIORITIES, Claim
+
+ON_KEY = ("keep", "sooner", "replace")
+# The options that a canvas gives to each step without its own, and the names under which the steps
+# carry them. Stored chains hold those, so they are fixed.
+HANDED_DOWN = {name: f"taskqueues_{name}" for name in ("tags", "weight")}
 
 _MAX_BATCH_SIZE = 500
 
@@ -47,6 +53,34 @@ def digest_key(name: str, key: object) -> str | None:
     if not isinstance(key, str) or not key:
         raise TaskQueuesError(f"key is {show(key)}; give a string that is not empty")
     return hashlib.sha256(json.dumps([name, key]).encode()).hexdigest()
+
+
+def take_key(name: str, options: Decoded) -> tuple[str | None, str | None]:
+    """Take the key off the options. Return its digest, and what it is to change in a twin."""
+    digest, on_key = digest_key(name, options.pop("key", None)), options.pop("on_key", None)
+    if on_key not in (None, *ON_KEY):
+        raise TaskQueuesError(f"on_key is {show(on_key)}; give one of {ON_KEY}")
+    if on_key not in (None, "keep") and digest is None:
+        raise TaskQueuesError(f"on_key={on_key!r} is given without a key; give key= too")
+    return digest, None if on_key == "keep" else on_key
+
+
+def take_tags(options: Decoded, parent: Claim | None) -> tuple[dict[str, str] | None, float | None]:
+    """Take the tags and the weight off the options. They default to those of the sending job."""
+    tags, weight = (
+        take_own_or_handed_down(options, "tags"),
+        take_own_or_handed_down(options, "weight"),
+    )
+    if weight is not None and not (type(weight) in (int, float) and 0.001 <= weight <= 1000):
+        raise TaskQueuesError(f"weight is {show(weight)}; give a number from 0.001 to 1000")
+    if tags is None:
+        return (parent.tags, weight or parent.weight) if parent else (None, weight)
+    return check_tags(tags) or None, weight
+
+
+def take_own_or_handed_down(options: Decoded, name: str) -> Any:
+    own, handed_down = options.pop(name, None), options.pop(HANDED_DOWN[name], None)
+    return handed_down if own is None else own
 
 
 def batch_size_for(task: Task | None, options: Decoded) -> int:

@@ -25,7 +25,14 @@ from taskqueues.producer.destination import (
     names_queue,
     take_route,
 )
-from taskqueues.producer.options import batch_size_for, digest_key, lane_priority, take_times
+from taskqueues.producer.options import (
+    HANDED_DOWN,
+    batch_size_for,
+    lane_priority,
+    take_key,
+    take_tags,
+    take_times,
+)
 from taskqueues.settings import Settings
 from taskqueues.store.ids import new_id
 from taskqueues.store.records import Claim, NewJob, Route
@@ -87,18 +94,20 @@ class Producer:
 
     def send(self, name: str, options: Decoded, running: RunningJob | None) -> AsyncResult:
         task, job_id = find_task(self.app, check_name(name, "the task's name")), options["task_id"]
-        retried = (
-            running.claim if running and running.claim and running.claim.id == job_id else None
-        )
+        parent = running.claim if running else None
+        retried = parent if parent and parent.id == job_id else None
         if not retried and not getattr(task, "outbox", True):
             check_plain_task(task, options)
             refuse_if_transactional(f"{name!r} has outbox=False, so it")
             recount_chords_later()
+            for carrier in HANDED_DOWN.values():
+                options.pop(carrier, None)
             return self.messages.publish(name, options)
 
         options["task_id"] = new_id() if job_id is None else check_name(job_id, "task_id")
         route = take_route(self.app, name, options, retried)
-        key_digest, on_end = digest_key(name, options.pop("key", None)), options.pop(ON_END, None)
+        (key_digest, on_key), on_end = take_key(name, options), options.pop(ON_END, None)
+        tags, weight = take_tags(options, parent)
         times, batch_size = take_times(task, options), batch_size_for(task, options)
         with sending(self.db) as collector:
             # A chord's body has all the members' results as its argument, and may be retried.
@@ -106,7 +115,13 @@ class Producer:
             message, result = self.messages.build(name, options)
             route = route or celerys_route(self.app, message.options, names_queue(task, options))
             job = self._job_of(name, message, route, max_bytes)._replace(
-                key_digest=key_digest, on_end=on_end, batch_size=batch_size, **times._asdict()
+                key_digest=key_digest,
+                on_key=on_key,
+                tags=tags,
+                weight=weight,
+                on_end=on_end,
+                batch_size=batch_size,
+                **times._asdict(),
             )
             if running and retried:
                 running.successor = job

@@ -3,7 +3,7 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from taskqueues.broker import Broker
 from taskqueues.db.engine import Database
@@ -11,6 +11,7 @@ from taskqueues.matching.routes import is_routed
 from taskqueues.relay.admission import Admission
 from taskqueues.relay.agenda import Agenda
 from taskqueues.relay.announce import Announcer
+from taskqueues.relay.dealer import Dealer
 from taskqueues.relay.publish import publish
 from taskqueues.relay.windows import Windows
 from taskqueues.settings import Settings
@@ -47,6 +48,7 @@ class Publisher:
         self._on_slices_due = on_slices_due
         self._announcer = Announcer(broker)
         self._windows = Windows(settings)
+        self._dealer = Dealer(db, self._look_soon)
         self._on_publish = on_publish
         self._next_full_pass = 0.0
         self._last_turn_failed = False
@@ -68,28 +70,28 @@ class Publisher:
         began = time.monotonic()
         if began >= self._next_full_pass:
             self._windows.forget_idle()
-            self._pass(lanes.pending_lanes(self._db))
+            self._pass(None)
             rest = (time.monotonic() - began) / _FULL_PASS_SHARE
             self._next_full_pass = began + max(self._settings.relay_poll_seconds, rest)
-        elif ripe:
-            self._pass(lanes.pending_lanes(self._db, ripe))
+        elif queues := self._dealer.with_rivals(ripe):
+            self._pass(queues)
 
-    def _pass(self, found: list[PendingLane]) -> None:
-        poll = self._settings.relay_poll_seconds
-        for lane in found:
-            if 0 < lane.wait < poll:
-                self._agenda.look_at([lane.queue], lane.wait)
-        queues = {lane.queue for lane in found if lane.wait <= 0}
+    def _look_soon(self, queues: Iterable[str], seconds: float) -> None:
+        if seconds < self._settings.relay_poll_seconds:  # else a full pass comes first
+            self._agenda.look_at(queues, seconds)
+
+    def _pass(self, only: set[str] | None) -> None:
+        found = self._dealer.look(lanes.pending_lanes(self._db, only), only)
+        queues = {lane.queue for lane in found}
         if NO_QUEUE_YET in queues:
             self._on_slices_due()
         served = self._admission.served(queues - {NO_QUEUE_YET})
-        due = [lane for lane in found if lane.wait <= 0 and lane.queue in served]
+        due = [lane for lane in found if lane.queue in served]
         rooms = [room for room in map(self._windows.room_in, self._as_in_redis(due)) if room.jobs]
         more = self._fill(rooms) if rooms else False
         for lane in due:
             pause = 0 if more else self._windows.pause_for(lane.queue, lane.priority)
-            if pause < poll:
-                self._agenda.look_at([lane.queue], pause)
+            self._look_soon([lane.queue], pause)
 
     def _as_in_redis(self, due: list[PendingLane]) -> list[PendingLane]:
         """Leave out the messages that workers have fetched and not yet claimed.
@@ -111,9 +113,11 @@ class Publisher:
         """Publish a fair share of what fits. Say whether there may be room and jobs left."""
         random.shuffle(rooms)  # one statement may not reach them all
         share = max(TAKE_ROWS // len(rooms), _LEAST_SHARE)
-        jobs = lanes.take(self._db, [room._replace(jobs=min(room.jobs, share)) for room in rooms])
+        jobs, more = self._dealer.take(
+            [room._replace(jobs=min(room.jobs, share)) for room in rooms]
+        )
         if not jobs:
-            return False
+            return more
         queues = {job.queue for job in jobs}
         self._on_publish(queues)
         for lane, messages in publish(self._db, self._settings, self._broker, jobs).items():
@@ -121,4 +125,4 @@ class Publisher:
         self._announcer.note(filter(is_routed, queues))
         most_of_a_lane = max(Counter((job.queue, job.priority) for job in jobs).values())
         size = sum(len(job.envelope) + len(job.body) for job in jobs)
-        return most_of_a_lane == share or len(jobs) == TAKE_ROWS or size >= TAKE_BYTES
+        return more or most_of_a_lane == share or len(jobs) == TAKE_ROWS or size >= TAKE_BYTES

@@ -19,6 +19,7 @@ from taskqueues.relay.deadlines import Deadlines
 from taskqueues.relay.listen import Listener
 from taskqueues.relay.publisher import Publisher
 from taskqueues.relay.reaper import Reaper
+from taskqueues.relay.refiler import Refiler
 from taskqueues.relay.steps import Step
 from taskqueues.settings import Settings
 from taskqueues.store import presence
@@ -61,6 +62,7 @@ class Relay:
             deciding,
             Step("the audit", audit.turn),
             Step("removing dead messages", dead.turn),
+            Step("applying new rules", Refiler(db).turn),
             Step("taking back leases", Reaper(db, settings).turn),
         ]
         # The relay does its work without these two, so they count for no trouble.

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from datetime import datetime
-from importlib.resources import files
 from typing import NamedTuple
 
 from sqlalchemy import text
@@ -55,8 +54,3 @@ def add_jobs(sql: Sql, jobs: Sequence[NewJob], *, refuse_taken_ids: bool = True)
 
 def was_added(sql: Sql, jobs: Sequence[NewJob], since: datetime) -> bool:
     return bool(jobs and sql.execute(_ADDED_SINCE, ids=[job.id for job in jobs], since=since))
-
-
-def routines() -> str:
-    """Return the SQL that installs the function behind `add_jobs`."""
-    return (files(__package__) / "add_jobs.sql").read_text("utf-8")

@@ -3,9 +3,9 @@
 -- file after the last migration, so a change here needs a new revision.
 --
 -- `jobs` is a JSON list of objects with the fields of `NewJob`. A job whose key a waiting job holds
--- is merged into that twin. An id is free again once its job has ended. If an id is taken, that job
--- is passed over, or with `refuse_taken_ids` nothing is added. No conflict raises an error, since
--- that would abort the caller's transaction.
+-- is merged into that twin, as its `on_key` says. An id is free again once its job has ended. If an
+-- id is taken, that job is passed over, or with `refuse_taken_ids` nothing is added. No conflict
+-- raises an error, since that would abort the caller's transaction.
 CREATE OR REPLACE FUNCTION taskqueues.add_jobs(
     jobs text, refuse_taken_ids boolean,
     OUT xid text, OUT merged_ids text[], OUT twin_ids text[], OUT taken_id text
@@ -17,33 +17,37 @@ DECLARE
     left_over json[];
     again json[];
     again_ids text[];
+    changes json[];
     job json;
     twin_id text;
+    done boolean;
 BEGIN
     xid := pg_current_xact_id();
     FOR round IN 1..100 LOOP
         WITH given AS MATERIALIZED (
-            SELECT job.*, nextval('taskqueues.generations') AS generation,
+            SELECT job.*, flow_now AS flow, nextval('taskqueues.generations') AS generation,
                 greatest(taskqueues.now() + coalesce(countdown, 0) * interval '1 second', eta) AS due,
                 coalesce(taskqueues.now() + expires_in * interval '1 second', expires_at) AS expiry
             FROM json_to_recordset(wanted) AS job (
                 id text, task text, envelope text, body text, queue text, route text,
-                priority smallint, batch_size smallint, key_digest text, on_end text,
-                countdown float8, eta timestamptz, expires_in float8, expires_at timestamptz)),
+                priority smallint, batch_size smallint, key_digest text, on_key text, on_end text,
+                tags jsonb, weight float8,
+                countdown float8, eta timestamptz, expires_in float8, expires_at timestamptz),
+                taskqueues.flow_of(task, queue, NULL, CAST(route AS jsonb), tags)),
         live AS (
             INSERT INTO taskqueues.live_jobs (
                 id, task, key_digest, queue, priority, routed, slice, batch_size, bytes, generation,
-                due_at, expires_at, deadline_at)
+                flow, due_at, expires_at, deadline_at)
             SELECT id, task, key_digest, queue, coalesce(priority, 0), route IS NOT NULL,
                 CASE WHEN queue = '' THEN -1 END, coalesce(batch_size, 1),
                 octet_length(envelope) + octet_length(body), generation,
-                due, expiry, least(expiry, CASE WHEN queue = '' THEN due END)
+                flow, due, expiry, least(expiry, CASE WHEN queue = '' THEN due END)
             FROM given ON CONFLICT DO NOTHING RETURNING id, generation),
         stored AS (
             INSERT INTO taskqueues.payloads (
-                id, task, envelope, body, on_end, priority, batch_size, route)
+                id, task, envelope, body, on_end, priority, batch_size, route, tags, weight)
             SELECT id, task, envelope, body, on_end, coalesce(priority, 0), coalesce(batch_size, 1),
-                CAST(route AS jsonb)
+                CAST(route AS jsonb), tags, weight
             FROM given WHERE generation IN (SELECT generation FROM live)
             ON CONFLICT DO NOTHING RETURNING id),
         reused AS (SELECT id FROM live EXCEPT SELECT id FROM stored)
@@ -52,9 +56,8 @@ BEGIN
                 OR NOT EXISTS (SELECT FROM live WHERE live.generation = given.generation)
             ORDER BY generation)
         INTO added_ids, reused_ids, left_over;
-        IF cardinality(left_over) = 0 THEN
-            RETURN;
-        END IF;
+        done := cardinality(left_over) = 0;
+        EXIT WHEN done;
 
         -- These met the payload of a job that has ended. They come again once that is gone.
         IF cardinality(reused_ids) > 0 THEN
@@ -64,9 +67,17 @@ BEGIN
         again_ids := NULL;
         FOREACH job IN ARRAY left_over LOOP
             -- The lock keeps the twin from being claimed before the caller's data is committed.
-            SELECT id INTO twin_id FROM taskqueues.live_jobs
-            WHERE key_digest = job ->> 'key_digest' FOR SHARE;
+            IF job ->> 'on_key' IS NULL THEN
+                SELECT id INTO twin_id FROM taskqueues.live_jobs
+                WHERE key_digest = job ->> 'key_digest' FOR SHARE;
+            ELSE
+                SELECT id INTO twin_id FROM taskqueues.live_jobs
+                WHERE key_digest = job ->> 'key_digest' FOR UPDATE;
+            END IF;
             IF FOUND THEN
+                IF job ->> 'on_key' IS NOT NULL THEN
+                    changes := array_append(changes, job);
+                END IF;
                 merged_ids := array_append(merged_ids, job ->> 'id');
                 twin_ids := array_append(twin_ids, twin_id);
             ELSIF NOT EXISTS (SELECT FROM taskqueues.live_jobs WHERE id = job ->> 'id') THEN
@@ -79,9 +90,8 @@ BEGIN
                 RETURN;
             END IF;
         END LOOP;
-        IF again IS NULL THEN
-            RETURN;
-        END IF;
+        done := again IS NULL;
+        EXIT WHEN done;
 
         WITH ended AS (DELETE FROM taskqueues.ended_jobs WHERE id = ANY(again_ids) RETURNING id),
         history AS (
@@ -89,5 +99,11 @@ BEGIN
         DELETE FROM taskqueues.payloads WHERE id = ANY(ARRAY(SELECT id FROM ended));
         wanted := array_to_json(again);
     END LOOP;
-    RAISE 'taskqueues has a payload without a job for one of the ids %', again_ids;
+    IF NOT done THEN
+        RAISE 'taskqueues has a payload without a job for one of the ids %', again_ids;
+    END IF;
+    -- These come last, since a refusal could not undo them.
+    FOREACH job IN ARRAY coalesce(changes, '{}') LOOP
+        PERFORM taskqueues.change_twin(job);
+    END LOOP;
 END $$

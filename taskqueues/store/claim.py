@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.store.chords import IS_MEMBER
+from taskqueues.store.flows import FLOW_NOW, IS_GATED
 from taskqueues.store.records import Claim, Delivery
 from taskqueues.store.transitions import CLAIM
 
@@ -16,10 +17,11 @@ _CLAIMABLE = f"""
     AND (deadline_at IS NULL OR deadline_at > taskqueues.now())
     AND (NOT routed OR queue = :matched_queue)
 """
+_IS_GATED = IS_GATED.format(flow="flow_now")
 _AS_CLAIM = f"""
     job.id, CAST(token AS text), attempts AS number, queue, slice, CAST(route AS text) AS plan,
     expires_at, on_end IS NOT NULL OR {IS_MEMBER.format(id="job.id")} AS has_dependants,
-    lost + setbacks > 0 AS redelivered, bytes,
+    lost + setbacks > 0 AS redelivered, bytes, tags, weight,
     CASE WHEN :is_batch THEN envelope ELSE '' END AS envelope,
     CASE WHEN :is_batch THEN body ELSE '' END AS body
 """
@@ -33,7 +35,12 @@ _TYPES = {
 _CLAIM = Prepared(
     "claim",
     f"""
-    WITH job AS (
+    WITH locked AS MATERIALIZED (
+        SELECT id, flow_now, {_IS_GATED} AS is_gated, due_at, generation FROM (
+            SELECT id, task, queue, slice, due_at, generation FROM taskqueues.live_jobs
+            WHERE id = ANY(:ids) AND {_CLAIMABLE} FOR UPDATE SKIP LOCKED) AS job
+        JOIN taskqueues.payloads AS payload USING (id), {FLOW_NOW}),
+    job AS (
         UPDATE taskqueues.live_jobs
         SET token = :token, worker = :worker, attempts = attempts + 1,
             started_at = taskqueues.now(),
@@ -41,9 +48,11 @@ _CLAIM = Prepared(
             queued_at = coalesce(queued_at, taskqueues.now()),
             batch_size = CASE WHEN :is_batch THEN batch_size ELSE 1 END,
             key_digest = NULL, deadline_at = NULL, unknown_since = NULL
-        WHERE id = ANY(ARRAY(
-            SELECT id FROM taskqueues.live_jobs
-            WHERE id = ANY(:ids) AND {_CLAIMABLE} FOR UPDATE SKIP LOCKED))
+        WHERE id = ANY(ARRAY(SELECT id FROM locked WHERE NOT is_gated) || (
+            SELECT taskqueues.admit(
+                array_agg(id ORDER BY due_at, generation),
+                array_agg(flow_now ORDER BY due_at, generation))
+            FROM locked WHERE is_gated HAVING count(*) > 0))
         RETURNING id, token, attempts, queue, slice, expires_at, lost, setbacks, bytes)
     SELECT {_AS_CLAIM} FROM job JOIN taskqueues.payloads USING (id)
     """,
@@ -53,12 +62,13 @@ _CLAIM = Prepared(
     lease="float8",
 )
 # A row is already ours if an earlier try committed and its answer was lost. One that is claimable
-# and was not claimed is locked.
+# and was not claimed is locked, unless a limit or a pause has held it back.
 _OURS_OR_LOCKED = Prepared(
     "claimed",
     f"""
-    SELECT {_AS_CLAIM} FROM taskqueues.live_jobs AS job JOIN taskqueues.payloads USING (id)
-    WHERE job.id = ANY(:ids) AND (token = :token OR ({_CLAIMABLE}))
+    SELECT {_AS_CLAIM} FROM taskqueues.live_jobs AS job
+        JOIN taskqueues.payloads AS payload USING (id), {FLOW_NOW}
+    WHERE job.id = ANY(:ids) AND (token = :token OR ({_CLAIMABLE} AND NOT {_IS_GATED}))
     """,
     BY_PROBES,
     **_TYPES,
@@ -68,6 +78,7 @@ _OURS_OR_LOCKED = Prepared(
 def claim(sql: Sql, delivery: Delivery, lease: float) -> list[Claim]:
     """Claim the message's jobs, but none for which it is a duplicate, outdated or misdelivered.
 
+    A job that is paused, or for which its limits have no room, is made pending again.
     A producer that repeated a job's key holds its row until it commits. That is waited for
     briefly; then the job is left out, and the relay sends it again.
     """

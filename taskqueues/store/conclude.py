@@ -1,7 +1,7 @@
 """The one step out of `running`, and out of a wait that ends without a start.
 
-It applies `costs.py`, records the attempt, frees the job's lease and key, and tells what depends on
-the job.
+It applies `costs.py`, records the attempt, frees the job's lease and permits, and tells what
+depends on the job.
 """
 
 import logging

@@ -31,7 +31,10 @@ _OLDEST, _NEWEST = (text(_OVERDUE.format(order=order)) for order in ("ASC", "DES
 _PLACE = text(f"""{BY_PROBES}
     UPDATE taskqueues.live_jobs AS job
     SET generation = DEFAULT, queued_at = NULL, resends = 0, queue = placed.queue,
-        slice = placed.slice, deadline_at = least(placed.deadline, expires_at)
+        slice = placed.slice, deadline_at = least(placed.deadline, expires_at), flow = (
+            SELECT flow_now FROM taskqueues.payloads AS payload,
+                taskqueues.flow_of(job.task, placed.queue, placed.slice, route, tags)
+            WHERE payload.id = job.id)
     FROM unnest(
         CAST(:ids AS text[]), CAST(:queues AS text[]),
         CAST(:slices AS smallint[]), CAST(:deadlines AS timestamptz[])

@@ -7,6 +7,7 @@ from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.store.chords import IS_MEMBER
 from taskqueues.store.costs import End
+from taskqueues.store.flows import PERMIT_FREED
 from taskqueues.store.transitions import END
 
 _END = Prepared(
@@ -20,13 +21,15 @@ _END = Prepared(
         RETURNING job.id, task, given.state, queue, slice, due_at, expires_at, attempts,
             job.lost + given.lost, CASE WHEN token IS NOT NULL THEN given.outcome END, worker,
             started_at, taskqueues.now(), CASE WHEN :let_finish THEN token END,
-            given.status, given.record, given.error)
+            given.status, given.record, given.error),
+    freed AS (
+        DELETE FROM taskqueues.permits WHERE job_id = ANY(ARRAY(SELECT id FROM gone)) RETURNING 1)
     INSERT INTO taskqueues.ended_jobs (
         id, task, state, queue, slice, due_at, expires_at, attempts, lost, outcome, worker,
         started_at, ended_at, token, status, result, error)
     SELECT * FROM gone
     RETURNING id, (SELECT on_end FROM taskqueues.payloads WHERE id = ended_jobs.id),
-        {IS_MEMBER.format(id="ended_jobs.id")} AS is_member
+        {IS_MEMBER.format(id="ended_jobs.id")} AS is_member, EXISTS (SELECT FROM freed) AS freed
     """,
     BY_PROBES,
     **dict.fromkeys(("ids", "states", "outcomes", "statuses", "records", "errors"), "text[]"),
@@ -57,4 +60,7 @@ def end(sql: Sql, ends: Sequence[End], token: str | None, let_finish: bool) -> l
         "token": token,
         "let_finish": let_finish,
     }
-    return [Ended(by_id[job_id], *rest) for job_id, *rest in sql.fetch(_END, params).rows]
+    rows = sql.fetch(_END, params).rows
+    if any(freed for *_, freed in rows):
+        sql.wake_relays({PERMIT_FREED})
+    return [Ended(by_id[job_id], on_end, is_member) for job_id, on_end, is_member, _ in rows]

@@ -1,4 +1,4 @@
-"""Taking jobs to publish. A lane is the jobs of one queue and one priority, in due order.
+"""Taking jobs to publish. A lane is the jobs of one queue and one priority.
 
 Each statement costs an index probe or so for each lane, however many jobs wait in it.
 """
@@ -10,13 +10,16 @@ from sqlalchemy import text
 
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_INDEX, BY_PROBES, NO_BITMAPS, Sql
+from taskqueues.store.flows import FREE
 from taskqueues.store.transitions import PENDING, PUBLISH, PUT_BACK, QUEUED, is_in
 
 TAKE_ROWS = 500
 TAKE_BYTES = 16 * 2**20
 _LONGEST_RESEND_PAUSE = 60
+_LAST_GENERATION = 2**63 - 1
 
 _IN_LANE = "queue = lane.queue AND priority = lane.priority"
+_IN_FLOW = f"{_IN_LANE} AND flow = lane.flow"
 _NEXT_LANE = "(queue, priority) > (lane.queue, lane.priority)"
 _SHARE_OF_A_MESSAGE = "1 / CAST(batch_size AS float8)"
 
@@ -29,6 +32,8 @@ class Lane(NamedTuple):
 class PendingLane(NamedTuple):
     queue: str
     priority: int
+    # If it is `FREE`, the lane has no other. Else the next three are only that flow's.
+    first_flow: str
     # Seconds until its first job is due; negative in the past.
     wait: float
     first_batch_size: int
@@ -47,6 +52,9 @@ class Room(NamedTuple):
     jobs: int
     messages: int
     bytes: int
+    flow: str = FREE
+    # Take nothing but the flow's first job, and that only if it has this generation.
+    only: int | None = None
 
 
 class Taken(NamedTuple):
@@ -60,20 +68,22 @@ class Taken(NamedTuple):
     batch_size: int
     revived: bool
     queued_at: float
+    flow: str
+    weight: float
 
 
-def _first(state: str, time: str, where: str) -> str:
+def _first(state: str, order: str, where: str) -> str:
     return f"""(
-        SELECT queue, priority, {time} AS time, batch_size, bytes FROM taskqueues.live_jobs
-        WHERE {state} AND {where} ORDER BY queue, priority, {time} LIMIT 1)"""
+        SELECT queue, priority, {order}, batch_size, bytes FROM taskqueues.live_jobs
+        WHERE {state} AND {where} ORDER BY queue, priority, {order} LIMIT 1)"""
 
 
-def _skip_scan(state: str, time: str, start: str | None = None, onward: str = _NEXT_LANE) -> str:
+def _skip_scan(state: str, order: str, start: str | None = None, onward: str = _NEXT_LANE) -> str:
     """Hop from each lane's first job to the next lane's, without reading the jobs between."""
     return f"""
         WITH RECURSIVE lane AS (
-            {start or _first(state, time, "true")} UNION ALL
-            SELECT next.* FROM lane, LATERAL {_first(state, time, onward)} AS next)
+            {start or _first(state, order, "true")} UNION ALL
+            SELECT next.* FROM lane, LATERAL {_first(state, order, onward)} AS next)
     """
 
 
@@ -91,18 +101,19 @@ def in_redis(where: str) -> str:
 
 
 _AS_PENDING_LANE = f"""
-    SELECT queue, priority, CAST(extract(epoch FROM time - taskqueues.now()) AS float8) AS wait,
+    SELECT queue, priority, flow AS first_flow,
+        CAST(extract(epoch FROM due_at - taskqueues.now()) AS float8) AS wait,
         batch_size AS first_batch_size, lane.bytes AS first_bytes, sent.*
     FROM lane, LATERAL {in_redis(_IN_LANE)} AS sent
 """
-_PENDING = text(BY_INDEX + _skip_scan(is_in(PENDING), "due_at") + _AS_PENDING_LANE)
+_PENDING = text(BY_INDEX + _skip_scan(is_in(PENDING), "flow, due_at") + _AS_PENDING_LANE)
 _PENDING_IN = Prepared(
     "lanes",
     _skip_scan(
         is_in(PENDING),
-        "due_at",
+        "flow, due_at",
         start=f"""SELECT first.* FROM unnest(:queues) AS given (name),
-            LATERAL {_first(is_in(PENDING), "due_at", "queue = given.name")} AS first""",
+            LATERAL {_first(is_in(PENDING), "flow, due_at", "queue = given.name")} AS first""",
         onward="queue = lane.queue AND priority > lane.priority",
     )
     + _AS_PENDING_LANE,
@@ -110,7 +121,8 @@ _PENDING_IN = Prepared(
     queues="text[]",
 )
 _QUEUED = text(f"""{BY_INDEX} {_skip_scan(is_in(QUEUED), "queued_at")}
-    SELECT queue, priority FROM lane WHERE time < taskqueues.now() - :seconds * interval '1 second'
+    SELECT queue, priority FROM lane
+    WHERE queued_at < taskqueues.now() - :seconds * interval '1 second'
 """)
 
 # The rows are marked before their messages go out, so no lock is held while Redis is slow, and a
@@ -120,14 +132,22 @@ _TAKE = Prepared(
     "take",
     f"""
     WITH picked AS (
-        SELECT job.id, job.bytes FROM unnest(:queues, :priorities, :jobs, :messages, :bytes)
-            AS lane (queue, priority, jobs, messages, bytes),
+        SELECT job.id, job.bytes
+        FROM unnest(:queues, :priorities, :jobs, :messages, :bytes, :flows, :onlys)
+            AS lane (queue, priority, jobs, messages, bytes, flow, generation)
+        LEFT JOIN LATERAL (
+            SELECT due_at AS due, generation AS found FROM taskqueues.live_jobs
+            WHERE lane.generation IS NOT NULL AND {PUBLISH.guard} AND {_IN_FLOW}
+            ORDER BY due_at, generation LIMIT 1) AS first ON true,
         LATERAL (
             SELECT id, bytes, sum(bytes) OVER so_far - bytes AS bytes_before,
                 sum(share) OVER so_far - share AS messages_before
             FROM (
                 SELECT id, bytes, {_SHARE_OF_A_MESSAGE} AS share FROM taskqueues.live_jobs
-                WHERE {PUBLISH.guard} AND {_IN_LANE} AND due_at <= taskqueues.now()
+                WHERE {PUBLISH.guard} AND {_IN_FLOW}
+                    AND due_at <= least(first.due, taskqueues.now())
+                    AND lane.generation IS NOT DISTINCT FROM first.found
+                    AND generation <= coalesce(lane.generation, {_LAST_GENERATION})
                     AND (resume_at IS NULL OR resume_at <= taskqueues.now())
                     AND (deadline_at IS NULL OR deadline_at > taskqueues.now())
                 ORDER BY due_at, generation LIMIT lane.jobs FOR UPDATE SKIP LOCKED) AS locked
@@ -139,9 +159,10 @@ _TAKE = Prepared(
     job AS (
         UPDATE taskqueues.live_jobs SET queued_at = taskqueues.now()
         WHERE id = ANY(ARRAY(SELECT id FROM weighed WHERE before < {TAKE_BYTES}))
-        RETURNING id, generation, queue, priority, batch_size, revived, queued_at, due_at)
+        RETURNING id, generation, queue, priority, batch_size, revived, queued_at, due_at, flow)
     SELECT id, task, envelope, body, generation, queue, job.priority, job.batch_size, revived,
-        CAST(extract(epoch FROM queued_at) AS float8) AS queued_at
+        CAST(extract(epoch FROM queued_at) AS float8) AS queued_at,
+        flow, coalesce(weight, 1) AS weight
     FROM job JOIN taskqueues.payloads USING (id) ORDER BY job.priority, due_at, generation
     """,
     f"{BY_PROBES} SET LOCAL synchronous_commit = off;",
@@ -150,6 +171,8 @@ _TAKE = Prepared(
     jobs="int[]",
     messages="int[]",
     bytes="bigint[]",
+    flows="text[]",
+    onlys="bigint[]",
 )
 
 # In both of these the generation stays, since the messages may be there after all.
@@ -194,7 +217,8 @@ def take(sql: Sql, rooms: Sequence[Room]) -> list[Taken]:
     limits = {
         name: [getattr(room, name) for room in rooms] for name in ("jobs", "messages", "bytes")
     }
-    return sql.rows(Taken, _TAKE, **_named(rooms), **limits)
+    flows, onlys = [room.flow for room in rooms], [room.only for room in rooms]
+    return sql.rows(Taken, _TAKE, **_named(rooms), **limits, flows=flows, onlys=onlys)
 
 
 def put_back(sql: Sql, jobs: Sequence[Taken]) -> None:

@@ -64,6 +64,12 @@ _CHECK_WORKFLOWS = text(f"""{BY_PROBES}
     steps AS (DELETE FROM taskqueues.steps WHERE workflow_id = ANY(ARRAY(SELECT id FROM gone)))
     SELECT 1 FROM old
 """)
+_DELETE_FULL_BUCKETS = text("""
+    DELETE FROM taskqueues.buckets WHERE (name, key) IN (
+        SELECT name, key FROM taskqueues.buckets WHERE full_at IS NULL OR full_at < taskqueues.now()
+        LIMIT :limit FOR UPDATE SKIP LOCKED)
+    RETURNING 1
+""")
 
 
 def prune(sql: Sql, settings: Settings) -> int:
@@ -80,6 +86,7 @@ def prune(sql: Sql, settings: Settings) -> int:
             if count < limit or time.monotonic() > deadline:
                 return total
 
+    delete(_DELETE_FULL_BUCKETS)
     delete(_DELETE_CHORDS, _SET_OF_WORKFLOWS, started=True, keep=0)
     delete(_DELETE_CHORDS, _SET_OF_WORKFLOWS, started=False, keep=keep[False])
     jobs = sum(

@@ -1,6 +1,6 @@
 """The plain data that goes into the store and comes out of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
@@ -56,6 +56,7 @@ class Job:
     due_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
+    tags: dict[str, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +88,9 @@ class NewJob(NamedTuple):
     priority: int = 0
     batch_size: int = 1
     key_digest: str | None = None
+    on_key: str | None = None
+    tags: dict[str, str] | None = None
+    weight: float | None = None
     on_end: str | None = None
     # Relative times are left for the database's clock to resolve.
     countdown: float | None = None
@@ -155,6 +159,8 @@ class Claim(NamedTuple):
     has_dependants: bool
     redelivered: bool
     bytes: int
+    tags: dict[str, str] | None
+    weight: float | None
     # Empty unless the job came in a batch.
     envelope: str
     body: str

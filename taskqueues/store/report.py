@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import TextClause, text
 
 from taskqueues.db.sql import BY_PROBES, Sql, Statement
+from taskqueues.store.flows import IS_GATED
 from taskqueues.store.records import Job, JobState, Payload
 from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.store.transitions import (
@@ -30,7 +31,7 @@ _ENDED_ROWS = f"""
 """
 _JOB = """
     id, job.task, state, nullif(queue, '') AS queue, attempts, worker, error, created_at, due_at,
-    started_at, ended_at
+    started_at, ended_at, coalesce(tags, '{}') AS tags
 """
 _ONE = f"""
     FROM ({_LIVE_ROWS} UNION ALL {_ENDED_ROWS}) AS job JOIN taskqueues.payloads USING (id)
@@ -48,7 +49,7 @@ _ORDERS = {
     RUNNING: "started_at, id",
     JobState.FAILED: "ended_at DESC",
     QUEUED: "queue, priority, queued_at",
-    PENDING: "queue, priority, due_at, generation",
+    PENDING: "queue, priority, flow, due_at, generation",
     JobState.NO_RESOURCE: "ended_at DESC",
     JobState.EXPIRED: "ended_at DESC",
     JobState.CANCELLED: "ended_at DESC",
@@ -67,12 +68,14 @@ def _listing(state: JobState) -> TextClause:
 
 
 _LISTS = {state: _listing(state) for state in _ORDERS}
+_IS_GATED = IS_GATED.format(flow="flow")
 _BACKLOG = text(f"""SET LOCAL jit = off;
     WITH part AS (
         SELECT queue, count(*) FILTER (WHERE due_at <= taskqueues.now()) AS pending,
             count(*) FILTER (WHERE due_at > taskqueues.now()) AS delayed, 0 AS queued, 0 AS running,
-            min(due_at) FILTER (WHERE due_at <= taskqueues.now()) AS oldest_pending,
-            CAST(NULL AS timestamptz) AS oldest_queued
+            min(due_at) FILTER (WHERE due_at <= taskqueues.now() AND NOT {_IS_GATED})
+                AS oldest_pending,
+            min(due_at) FILTER (WHERE due_at <= taskqueues.now()) AS oldest
         FROM taskqueues.live_jobs WHERE {is_in(PENDING)} GROUP BY queue
         UNION ALL
         SELECT queue, 0, 0, count(*) - count(token), count(token),
@@ -80,8 +83,7 @@ _BACKLOG = text(f"""SET LOCAL jit = off;
         FROM taskqueues.live_jobs WHERE NOT {is_in(PENDING)} GROUP BY queue)
     SELECT queue, CAST(sum(pending) AS int) AS pending, CAST(sum(delayed) AS int) AS delayed,
         CAST(sum(queued) AS int) AS queued, CAST(sum(running) AS int) AS running,
-        min(oldest_pending) AS oldest_pending,
-        least(min(oldest_pending), min(oldest_queued)) AS oldest
+        min(oldest_pending) AS oldest_pending, min(oldest) AS oldest
     FROM part GROUP BY queue
 """)
 _FAILURES = (JobState.FAILED, JobState.EXPIRED, JobState.NO_RESOURCE)
@@ -123,6 +125,7 @@ class Backlog(NamedTuple):
     delayed: int
     queued: int
     running: int
+    # Of the pending jobs that no limit or pause applies to.
     oldest_pending: datetime | None
     oldest: datetime | None
 

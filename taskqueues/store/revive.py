@@ -10,6 +10,7 @@ from taskqueues.db.sql import BY_PROBES, Transaction
 from taskqueues.store import chords, history, results, workflows
 from taskqueues.store.add import add_jobs
 from taskqueues.store.dependants import later_steps
+from taskqueues.store.flows import FLOW_NOW
 from taskqueues.store.records import NO_SLICE_YET
 from taskqueues.store.system import FINISH_CHORD
 from taskqueues.store.transitions import REVIVE
@@ -31,13 +32,13 @@ _REVIVE = text(f"""
     WITH job AS (DELETE FROM taskqueues.ended_jobs WHERE id = ANY(:ids) RETURNING *)
     INSERT INTO taskqueues.live_jobs (
         id, task, queue, slice, deadline_at, due_at, priority, batch_size, routed, bytes, revived,
-        attempts, worker, started_at)
+        attempts, worker, started_at, flow)
     SELECT id, job.task, CASE WHEN slice IS NULL THEN queue ELSE '' END,
         CASE WHEN slice IS NOT NULL THEN {NO_SLICE_YET} END,
         CASE WHEN slice IS NOT NULL THEN taskqueues.now() END, taskqueues.now(),
         priority, batch_size, route IS NOT NULL, octet_length(envelope) + octet_length(body), true,
-        attempts, worker, started_at
-    FROM job JOIN taskqueues.payloads USING (id) RETURNING queue
+        attempts, worker, started_at, flow_now
+    FROM job JOIN taskqueues.payloads AS payload USING (id), {FLOW_NOW} RETURNING queue
 """)
 
 

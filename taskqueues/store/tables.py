@@ -9,6 +9,7 @@ from sqlalchemy import (
     Boolean,
     CheckConstraint,
     Column,
+    Double,
     ForeignKey,
     Index,
     Integer,
@@ -43,6 +44,9 @@ payloads = Table(
     # Its dimensions or slices, as `matching/routes.py` writes them.
     Column("route", JSONB),
     Column("created_at", Moment, nullable=False, server_default=text("taskqueues.now()")),
+    Column("tags", JSONB),
+    # NULL stands for 1.
+    Column("weight", Double),
 )
 
 # The state is not stored: a job is running if it has a token, else queued if it has `queued_at`,
@@ -56,6 +60,8 @@ live_jobs = Table(
     # A queue and a priority make a lane. The queue is '' while a job waits to be given a slice.
     Column("queue", Name, nullable=False),
     Column("priority", SmallInteger, nullable=False),
+    # The part of its lane in which it waits; see `flows.py`.
+    Column("flow", Name, nullable=False, server_default="~"),
     # Only a bot that matches the queue may claim it.
     Column("routed", Boolean, nullable=False),
     # NULL without slices, and -1 before the first.
@@ -103,7 +109,7 @@ live_jobs = Table(
     ),
     Index(
         "live_jobs_pending",
-        *("queue", "priority", "due_at", "generation"),
+        *("queue", "priority", "flow", "due_at", "generation"),
         postgresql_where=text("queued_at IS NULL"),
     ),
     Index(
@@ -245,6 +251,60 @@ chord_members = Table(
     Column("chord_id", Name, ForeignKey(payloads.c.id, ondelete="CASCADE"), primary_key=True),
     Column("member_id", Name, primary_key=True),
     Index("chord_members_member", "member_id"),
+)
+
+# What the tasks declare. `limits` maps each of a task's limits to its `per` tag, or to ''.
+task_rules = Table(
+    "task_rules",
+    metadata,
+    Column("task", Name, primary_key=True),
+    Column("fair_by", Text),
+    Column("limits", JSONB, nullable=False),
+)
+
+limits = Table(
+    "limits",
+    metadata,
+    Column("name", Name, primary_key=True),
+    # Fields of `Limit`. The last three columns follow from these two.
+    Column("declared", JSONB, nullable=False),
+    Column("overrides", JSONB, nullable=False),
+    Column("concurrency", Integer),
+    Column("per_second", Double),
+    Column("most_tokens", Double),
+)
+
+# Claims lock these rows. A bucket that has none, or no `tokens`, is full.
+buckets = Table(
+    "buckets",
+    metadata,
+    Column("name", Name, primary_key=True),
+    Column("key", Name, primary_key=True),
+    Column("tokens", Double),
+    Column("counted_at", Moment),
+    Column("full_at", Moment),
+)
+
+# A running job has one for each of its limits. `again.py` and `end.py` delete them.
+permits = Table(
+    "permits",
+    metadata,
+    Column("job_id", Name, primary_key=True),
+    Column("attempt", Integer, primary_key=True),
+    Column("name", Name, primary_key=True),
+    Column("key", Name, nullable=False),
+    Index("permits_bucket", "name", "key"),
+)
+
+pauses = Table(
+    "pauses",
+    metadata,
+    Column("id", Name, primary_key=True),
+    Column("task", Name),
+    Column("queue", Name),
+    Column("dimensions", JSONB),
+    Column("tags", JSONB),
+    Column("paused_at", Moment, nullable=False, server_default=text("taskqueues.now()")),
 )
 
 # The relays, beats and workers that have reported lately. `queues` are those without dimensions.

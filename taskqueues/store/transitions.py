@@ -48,6 +48,7 @@ ADD = Transition((), (PENDING,))
 # deadlines.py: a relay moves it to its next slice.
 PLACE = Transition(WAITING, (PENDING,))
 # lanes.py: a relay takes it to publish, or finds that its message never arrived or has been lost.
+# refile.py, the claim and a key's `replace` also put a job back, if it may not start as it is.
 PUBLISH = Transition((PENDING,), (QUEUED,))
 PUT_BACK = Transition((QUEUED,), (PENDING,))
 # claim.py: a worker starts it. It can be pending, if its message only seemed to be lost.

@@ -24,7 +24,7 @@ def test_a_window_settles_at_a_seconds_worth_and_keeps_workers_fed(monkeypatch, 
     monkeypatch.setattr(windows.time, "monotonic", lambda: now)
     made = Windows(Settings())
     while now < 20:
-        room = made.room_in(PendingLane("q", 0, -1, 1, 100, held, held, 100 * held))
+        room = made.room_in(PendingLane("q", 0, "~", -1, 1, 100, held, held, 100 * held))
         made.note_published("q", 0, room.jobs)
         held += room.jobs
         peak, pause = held, made.pause_for("q", 0)

@@ -57,7 +57,9 @@ class OneJob:
         lanes.take(self.db, [Room("q", 0, 1, 1, 1)])
 
     def put_back(self):
-        lanes.put_back(self.db, [Taken("j", "t", "", "", self.generation, "q", 0, 1, False, 0)])
+        lanes.put_back(
+            self.db, [Taken("j", "t", "", "", self.generation, "q", 0, 1, False, 0, "~", 1)]
+        )
 
     def claim(self):
         claim(self.db, Delivery(["j"], [self.generation], str(uuid.uuid4()), "w"), lease=60)

@@ -1,5 +1,6 @@
 """The demo's app. Its tasks keep their own record, apart from the library's."""
 
+import time
 from datetime import timedelta
 
 from celery import Task
@@ -7,8 +8,10 @@ from sqlalchemy import Column, Integer, MetaData, Table, Text
 
 from taskqueues.app import App
 from taskqueues.cursor import CursorRun
+from taskqueues.limit import Limit
 
 APP_PATH = "taskqueues.local.demo.tasks"
+VENDOR_RATE = 5
 
 app = App("demo")
 
@@ -25,6 +28,18 @@ runs = Table(
 def work(self: Task) -> None:
     worker = self.request.hostname.partition("@")[0]
     self.session.execute(runs.insert().values(job_id=self.request.id, note=worker))
+
+
+@app.task(  # type: ignore[untyped-decorator]
+    bind=True,
+    name="demo.call-vendor",
+    shared=False,
+    limits=[Limit("demo-vendor", rate=f"{VENDOR_RATE}/s")],
+    fair_by="tenant",
+)
+def call_vendor(self: Task) -> None:
+    note = f"{self.request.tags['tenant']} {time.time()}"
+    self.session.execute(runs.insert().values(job_id="vendor", note=note))
 
 
 @app.rolling_cursor(

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from taskqueues.dimensions import Normalised
 from taskqueues.errors import JobNotFound
+from taskqueues.local.demo.flow import show_flow_control
 from taskqueues.local.demo.periodic import show_periodic_work
 from taskqueues.local.demo.stage import Order, Stage, fail_on, staged
 from taskqueues.local.demo.tasks import app
@@ -59,7 +60,7 @@ def tour(console: Console) -> None:
 
         early = "the job for the phone did not wait" if waiting.state != "pending" else None
         faults = [*map(stage.fault_of, [*orders, late]), early, _report_undone(stage, undone)]
-        fail_on([*faults, *show_periodic_work(stage)])
+        fail_on([*faults, *show_flow_control(stage), *show_periodic_work(stage)])
     console.print("\nEvery committed job ran once, on a worker that matches. All is cleaned up.")
 
 

@@ -1,0 +1,40 @@
+"""Keeping the waiting jobs' flows in step with the rules."""
+
+import time
+from collections.abc import Iterator
+
+from taskqueues.db.sql import Sql
+from taskqueues.store import refile, rules
+
+_CHECK_SECONDS = 0.5
+# A producer can commit a job into a pause that has just been lifted, so paused jobs are gone over
+# again and again. That rests this many times as long as it works.
+_REST = 100
+_SHORTEST_REST = 2
+
+
+class Refiler:
+    def __init__(self, db: Sql) -> None:
+        self._db = db
+        self._version: str | None = None
+        self._sweep: Iterator[None] | None = None
+        self._began = self._next_sweep = 0.0
+
+    def turn(self) -> float:
+        # A sweep that has failed is over, so the next turn must start it anew.
+        swept, self._version = self._version, None
+        version = rules.version(self._db)
+        if version != swept:
+            self._start(refile.ALL if version else refile.ALL_BUT_FREE)
+        elif not self._sweep and time.monotonic() >= self._next_sweep:
+            rules.drop_stray_permits(self._db)
+            self._start(refile.PAUSED_ONES)
+        if self._sweep and next(self._sweep, "done"):
+            took = time.monotonic() - self._began
+            self._next_sweep = time.monotonic() + max(took * _REST, _SHORTEST_REST)
+            self._sweep = None
+        self._version = version
+        return 0 if self._sweep else _CHECK_SECONDS
+
+    def _start(self, below: str) -> None:
+        self._sweep, self._began = refile.sweep(self._db, below), time.monotonic()

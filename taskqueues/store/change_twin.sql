@@ -1,0 +1,41 @@
+-- What `on_key` does to the waiting job that holds a new job's key. `add_jobs` has locked that twin,
+-- and passes the new job with its `due`, `expiry` and `flow` worked out.
+CREATE OR REPLACE FUNCTION taskqueues.change_twin(job json) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    given record;
+BEGIN
+    SELECT * INTO given FROM json_to_record(job) AS fields (
+        key_digest text, on_key text, envelope text, body text, queue text, route text, flow text,
+        priority smallint, batch_size smallint, tags jsonb, weight float8,
+        due timestamptz, expiry timestamptz);
+
+    IF given.on_key = 'sooner' THEN
+        -- No expiry is the latest of all. A job that is in a slice keeps that slice's deadline.
+        UPDATE taskqueues.live_jobs AS twin SET (due_at, expires_at, deadline_at) = (
+            SELECT due, expiry, CASE WHEN twin.slice >= 0 THEN twin.deadline_at
+                ELSE least(expiry, CASE WHEN twin.slice < 0 THEN due END) END
+            FROM (
+                SELECT least(twin.due_at, given.due) AS due,
+                    CASE WHEN num_nulls(twin.expires_at, given.expiry) = 0
+                        THEN greatest(twin.expires_at, given.expiry) END AS expiry) AS times)
+        WHERE key_digest = given.key_digest;
+        RETURN;
+    END IF;
+
+    -- The new generation outdates a message that holds the old arguments.
+    WITH twin AS (
+        UPDATE taskqueues.live_jobs
+        SET generation = DEFAULT, queued_at = NULL, resume_at = NULL, resends = 0,
+            queue = given.queue, priority = given.priority, flow = given.flow,
+            routed = given.route IS NOT NULL, slice = CASE WHEN given.queue = '' THEN -1 END,
+            batch_size = given.batch_size,
+            bytes = octet_length(given.envelope) + octet_length(given.body),
+            due_at = given.due, expires_at = given.expiry,
+            deadline_at = least(given.expiry, CASE WHEN given.queue = '' THEN given.due END)
+        WHERE key_digest = given.key_digest RETURNING id)
+    UPDATE taskqueues.payloads
+    SET envelope = given.envelope, body = given.body, priority = given.priority,
+        batch_size = given.batch_size, route = CAST(given.route AS jsonb), tags = given.tags,
+        weight = given.weight
+    WHERE id = (SELECT id FROM twin);
+END $$

@@ -1,0 +1,87 @@
+-- Flow control's decisions. Producers, relays, claims and `explain` all call these, so they cannot
+-- disagree. `migrate` installs this file, so a change here needs a new revision.
+
+-- A job's flow under today's rules. `flows.py` describes its form. It returns a table, since only
+-- then does the planner inline it.
+CREATE OR REPLACE FUNCTION taskqueues.flow_of(
+    job_task text, job_queue text, job_slice int, job_route jsonb, job_tags jsonb
+) RETURNS TABLE (flow_now text) LANGUAGE sql STABLE AS $$
+    SELECT coalesce(
+        (
+            SELECT '!' || id FROM taskqueues.pauses
+            WHERE (task IS NULL OR task = job_task) AND (queue IS NULL OR queue = job_queue)
+                AND (tags IS NULL OR tags <@ job_tags)
+                AND (dimensions IS NULL OR dimensions <@ (coalesce(
+                    job_route -> 'slices' -> nullif(job_slice, -1), job_route) -> 'dimensions'))
+            ORDER BY id LIMIT 1),
+        (
+            SELECT nullif('+' || coalesce(job_tags ->> fair_by, '') || coalesce((
+                SELECT string_agg(
+                    E'\n' || key || E'\t' || coalesce(job_tags ->> value, ''), '' ORDER BY key)
+                FROM jsonb_each_text(limits)), ''), '+')
+            FROM taskqueues.task_rules WHERE task = ANY(ARRAY[job_task, ''])
+            ORDER BY task DESC LIMIT 1),
+        '~')
+    OFFSET 0
+$$;
+
+CREATE OR REPLACE FUNCTION taskqueues.buckets_of(flow text)
+RETURNS TABLE (name text, key text) LANGUAGE sql IMMUTABLE AS $$
+    SELECT split_part(line, E'\t', 1), split_part(line, E'\t', 2)
+    FROM unnest((string_to_array(flow, E'\n'))[2:]) AS line
+$$;
+
+-- What a bucket has left. `permits` is NULL without a concurrency, and `tokens` without a rate.
+CREATE OR REPLACE FUNCTION taskqueues.room_in(bucket_name text, bucket_key text, moment timestamptz)
+RETURNS TABLE (permits int, tokens float8, concurrency int, per_second float8, most_tokens float8)
+LANGUAGE sql STABLE AS $$
+    SELECT
+        CASE WHEN concurrency IS NOT NULL THEN concurrency - (
+            SELECT CAST(count(*) AS int) FROM taskqueues.permits
+            WHERE name = bucket_name AND key = bucket_key) END,
+        least(most_tokens, (
+            SELECT tokens + per_second * greatest(extract(epoch FROM moment - counted_at), 0)
+            FROM taskqueues.buckets WHERE name = bucket_name AND key = bucket_key)),
+        concurrency, per_second, most_tokens
+    FROM taskqueues.limits WHERE name = bucket_name
+$$;
+
+-- The claim's exact check, of jobs whose rows it has locked. Each gets a permit and a token from all
+-- of its buckets, or from none and is pending again. It returns the ids of the former.
+CREATE OR REPLACE FUNCTION taskqueues.admit(ids text[], flows text[])
+RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    admitted text[];
+    moment timestamptz;
+    fits boolean;
+BEGIN
+    -- All buckets are locked first and in one order, so that two claims cannot deadlock. Each later
+    -- statement has a snapshot of its own, and so sees the permits of whoever held them before.
+    INSERT INTO taskqueues.buckets AS bucket (name, key)
+    SELECT DISTINCT name, key FROM unnest(flows) AS flow, taskqueues.buckets_of(flow) ORDER BY 1, 2
+    ON CONFLICT (name, key) DO UPDATE SET tokens = bucket.tokens;
+    moment := taskqueues.now() + (clock_timestamp() - statement_timestamp());
+
+    FOR job IN 1..cardinality(ids) LOOP
+        SELECT coalesce(bool_and(coalesce(least(permits, tokens), 1) >= 1), flows[job] ^@ '+')
+        INTO fits FROM taskqueues.buckets_of(flows[job]), taskqueues.room_in(name, key, moment);
+
+        WITH counted AS (
+            UPDATE taskqueues.buckets AS bucket
+            SET tokens = room.tokens - CAST(fits AS int), counted_at = moment, full_at = moment
+                + (most_tokens - room.tokens + CAST(fits AS int)) / per_second * interval '1 second'
+            FROM taskqueues.buckets_of(flows[job]) AS used,
+                taskqueues.room_in(used.name, used.key, moment) AS room
+            WHERE bucket.name = used.name AND bucket.key = used.key AND per_second IS NOT NULL)
+        INSERT INTO taskqueues.permits (job_id, attempt, name, key)
+        SELECT id, attempts + 1, name, key
+        FROM taskqueues.live_jobs, taskqueues.buckets_of(flows[job]) WHERE id = ids[job] AND fits;
+
+        IF fits THEN
+            admitted := array_append(admitted, ids[job]);
+        ELSE
+            UPDATE taskqueues.live_jobs SET queued_at = NULL, flow = flows[job] WHERE id = ids[job];
+        END IF;
+    END LOOP;
+    RETURN admitted;
+END $$
