@@ -26,7 +26,7 @@ lint: $(READY)
 oldest: $(READY)
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv pip compile --quiet --resolution lowest-direct --no-header --no-annotate \
-		--python $(BIN)/python --extra local pyproject.toml -o build/oldest.txt
+		--python $(BIN)/python --all-extras pyproject.toml -o build/oldest.txt
 	$(PYTHON) -m venv --clear build/oldest
 	build/oldest/bin/pip install --quiet 'pip>=25.1'
 	build/oldest/bin/pip install --quiet --requirement build/oldest.txt --group dev --editable .
@@ -43,7 +43,7 @@ bench: $(READY)
 lock: $(READY)
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra local --group dev pyproject.toml -o requirements-dev.txt
+		--all-extras --group dev pyproject.toml -o requirements-dev.txt
 
 $(READY): pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "taskqueues needs Python 3.11 or later: make PYTHON=python3.11")'

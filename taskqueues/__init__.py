@@ -6,6 +6,7 @@ The public names are those here and those that `docs/reference.md` lists. All el
 from taskqueues.app import App
 from taskqueues.errors import JobNotFound, TaskQueuesError
 from taskqueues.limit import Limit
+from taskqueues.producer.awaiting import enqueue_async, enqueue_many_async, get_async
 from taskqueues.producer.enqueue import enqueue, enqueue_many
 from taskqueues.slices import Slice
 from taskqueues.store.records import Attempt, Job, JobState
@@ -20,5 +21,8 @@ __all__ = [
     "Slice",
     "TaskQueuesError",
     "enqueue",
+    "enqueue_async",
     "enqueue_many",
+    "enqueue_many_async",
+    "get_async",
 ]

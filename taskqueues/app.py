@@ -9,6 +9,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from celery import Celery, Task, signals
 from celery.app.utils import Settings as Configuration
@@ -36,6 +37,7 @@ from taskqueues.cursor.api import Cursors
 from taskqueues.cursor.rolling import RollingCursor
 from taskqueues.cursor.runner import CursorRun
 from taskqueues.cursor.terms import Terms
+from taskqueues.db import framework
 from taskqueues.db.sql import Sql
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
@@ -53,6 +55,8 @@ __all__ = ["App"]
 
 _Part = TypeVar("_Part")
 _Provider = TypeVar("_Provider", bound=Callable[[], Dimensions | None])
+
+live_apps: "WeakSet[App]" = WeakSet()
 
 
 class App(Celery):  # type: ignore[misc]
@@ -85,6 +89,7 @@ class App(Celery):  # type: ignore[misc]
         self.on_after_finalize.connect(_register_system_tasks)
         signals.beat_init.connect(_prepare_beat)
         canvas.install()
+        live_apps.add(self)
 
     @property
     def engine(self) -> Engine:
@@ -190,6 +195,8 @@ class App(Celery):  # type: ignore[misc]
     @cached_property
     def _parts(self) -> Parts:
         settings = Settings.load(self.conf)
+        url = framework.current().database_url(settings.database_url)
+        settings = replace(settings, database_url=url)
         if self._test_database_url:
             settings = replace(
                 settings, database_url=self._test_database_url, listen_database_url=None

@@ -20,7 +20,7 @@ from taskqueues.cron.machine import TickTooEarly
 from taskqueues.cron.sweep import sweep
 from taskqueues.matching import scans
 from taskqueues.matching.tidy import tidy
-from taskqueues.producer.send import producer_of
+from taskqueues.producer.send import KEY_FOR, producer_of
 from taskqueues.settings import Settings
 from taskqueues.store.prune import prune
 from taskqueues.store.results import polled_chord_is_ready
@@ -57,6 +57,8 @@ def register(app: Celery) -> None:
             serializer="json",
             soft_time_limit=DAY,
             time_limit=DAY,
+            # This merges the ticks of several beats, and those that pile up while no worker runs.
+            **{KEY_FOR: staticmethod(lambda: "beat")} if task in (_TIDY, _PRUNE, _SWEEP) else {},
         )
 
 
@@ -66,9 +68,8 @@ def beat_entries(settings: Settings) -> dict[str, dict[str, object]]:
         _PRUNE: settings.prune_seconds,
         _SWEEP: settings.cron_sweep_seconds,
     }
-    # The key merges the ticks of several beats, and those that pile up while no worker runs.
     return {
-        name: {"task": name, "schedule": seconds, "options": {"queue": queue, "key": "beat"}}
+        name: {"task": name, "schedule": seconds, "options": {"queue": queue}}
         for (name, queue, _), seconds in periods.items()
     }
 

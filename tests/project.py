@@ -4,6 +4,7 @@ Tasks leave two kinds of trace: a `start` in a file, which no rollback undoes, a
 the database through `self.session`.
 """
 
+import asyncio
 import json
 import os
 import signal
@@ -404,6 +405,14 @@ def tagged(self, *_, then=None):
     if then == "send":
         return enqueue(self.session, tagged.s()).id, tagged.apply_async(tags={"own": "1"}).id
     return self.request.tags
+
+
+@shared_task(bind=True)
+async def asynchronous(self, label, seconds=0):
+    await asyncio.sleep(seconds)
+    note_start(self, label)
+    write_effect(self, label)
+    return id(asyncio.get_running_loop())
 
 
 def span(task, label, seconds=0, gate=None):

@@ -11,7 +11,6 @@ from celery.exceptions import ChordError
 from celery.result import AsyncResult, GroupResult, ResultSet
 
 from taskqueues.celery_hooks.parts import parts_of
-from taskqueues.db.sql import Transaction
 from taskqueues.messages.payload import Decoded, from_json, to_json
 from taskqueues.messages.results import decode
 from taskqueues.producer.collect import Collector, collecting
@@ -73,8 +72,9 @@ def start_body(app: Celery, parent: Decoded, chord: ReadyChord) -> Writes | None
 
 def finish(task: Task, chord_id: str) -> None:
     """Close a chord for which no last member could. Its row stays locked until this job commits."""
-    app, run, transaction = task.app, current_run(), Transaction(task.session.connection())
+    app, run = task.app, current_run()
     assert run
+    transaction = run.wait_out(run.session.open).transaction
     chords.recount(transaction, chord_id)
     chord = chords.lock_ready(transaction, chord_id, parts_of(app).settings.max_result_bytes)
     if chord is None:

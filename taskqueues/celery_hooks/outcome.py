@@ -4,7 +4,6 @@ import logging
 
 from celery import states
 from celery.app.trace import TraceInfo, trace_ok_t
-from sqlalchemy.exc import SQLAlchemyError
 
 from taskqueues.messages.results import encode_error
 from taskqueues.store.records import Claim, Ending, Outcome, Result
@@ -58,6 +57,6 @@ def _keep_only_errbacks_writes(run: Run, state: str) -> None:
         if state == states.FAILURE and run.undone:
             run.session.prepare()
             return
-    except SQLAlchemyError:
+    except Exception:
         logger.exception("What the failed job's errbacks wrote cannot be committed")
     run.session.close()

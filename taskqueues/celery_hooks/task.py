@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
+from inspect import iscoroutine, iscoroutinefunction
 
 from billiard import common as billiard_common
 from celery import Signature, Task
@@ -12,9 +13,11 @@ from sqlalchemy.orm import Session
 from taskqueues.celery_hooks.green import is_green
 from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.celery_hooks.tracer import ClaimingTracer
+from taskqueues.db import framework
 from taskqueues.errors import TaskExited, TaskQueuesError
 from taskqueues.producer.collect import Collector, collecting, persisting
 from taskqueues.store.records import Claim, Ending, Outcome
+from taskqueues.worker.loop import run_to_end
 from taskqueues.worker.run import Run, current_run, running
 
 
@@ -55,18 +58,38 @@ class _NotRunning(TaskQueuesError, AttributeError):
 
 
 def _as_body(task: Task, function: Callable[..., object]) -> Callable[..., object]:
+    if _is_atomic(task) and iscoroutinefunction(function):
+        raise TaskQueuesError(
+            f"{task.name!r} is async and has atomic=True, but Django's transactions are "
+            "synchronous; drop one of the two"
+        )
+
     @wraps(function)
     def body(*args: object, **kwargs: object) -> object:
+        def call() -> object:
+            value = function(*args, **kwargs)
+            # Whoever calls an async task directly awaits it, too.
+            if iscoroutine(value) and not task.request.called_directly:
+                return run_to_end(value)
+            return value
+
+        def call_in_savepoint() -> object:
+            return framework.current().transact(lambda _: call()) if _is_atomic(task) else call()
+
         run = current_run()
         # `apply` swallows a failure, so its writes must not ride on its caller's transaction.
         if run is None or task.request.is_eager:
-            return _without_row(task, lambda: function(*args, **kwargs))
+            return _without_row(task, call_in_savepoint)
         # A direct call is part of its caller's run.
         if run.task is not task or run.body_started or run.claim is None:
-            return function(*args, **kwargs)
-        return _as_job(run, run.claim, lambda: function(*args, **kwargs))
+            return call_in_savepoint()
+        return _as_job(run, run.claim, call)
 
     return body
+
+
+def _is_atomic(task: Task) -> bool:
+    return getattr(task, "atomic", False) is True
 
 
 def _without_row(task: Task, call: Callable[[], object]) -> object:
@@ -85,6 +108,8 @@ def _as_job(run: Run, claim: Claim, call: Callable[[], object]) -> object:
     # A task's own `.delay()` commits at once, as it would anywhere else.
     collector = run.follow_ups if getattr(run.task, "sends_with_completion", False) else None
     try:
+        if _is_atomic(run.task):
+            run.wait_out(lambda: run.session.open(on_framework=True))
         with collecting(collector), persisting(run.wait_out):
             value = _without_exit(call)
         run.session.prepare()

@@ -1,9 +1,12 @@
 """The command's root: finding the app, and turning refusals into one line."""
 
 import difflib
+import os
 import shlex
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
 
 import click
 from celery import Signature
@@ -19,7 +22,7 @@ from taskqueues.matching.report import Fleet
 from taskqueues.ops.explain import Explainer
 from taskqueues.settings import Settings
 
-_BARE_APP = "taskqueues.local.bare"
+BARE_APP = "taskqueues.local.bare"
 
 # The exit code of a command that worked, and found something that an operator must see to.
 NEEDS_ATTENTION = 3
@@ -32,7 +35,7 @@ class Target:
     @property
     def app_name(self) -> str:
         """What to put after -A in the commands that we suggest."""
-        return "YOUR_APP" if self.app_path == _BARE_APP else shlex.quote(self.app_path)
+        return "YOUR_APP" if self.app_path == BARE_APP else shlex.quote(self.app_path)
 
     @cached_property
     def app(self) -> App:
@@ -47,6 +50,9 @@ class Target:
             raise TaskQueuesError(
                 f"-A {show(self.app_path)} is {show(found)}; make it with taskqueues.App"
             )
+        # Celery does this for its own commands. The app's module usually sets the variable.
+        if os.environ.get("DJANGO_SETTINGS_MODULE") and find_spec("django"):
+            import_module("django").setup()
         return found
 
     @cached_property
@@ -84,7 +90,7 @@ class Target:
     def check_task(self, task: object) -> str:
         """Without -A any name is taken on trust; with it, only the app's own."""
         name = check_name(task, "the task's name")
-        if self.app_path != _BARE_APP and name not in self.with_tasks.tasks:
+        if self.app_path != BARE_APP and name not in self.with_tasks.tasks:
             close = difflib.get_close_matches(name, list(self.app.tasks), 1)
             hint = f"did you mean {close[0]!r}?" if close else "leave out -A to use it anyway"
             raise TaskQueuesError(f"the app has no task {show(name)}; {hint}")
@@ -118,4 +124,4 @@ class _Root(click.Group):
 @click.pass_context
 def main(context: click.Context, app_path: str | None) -> None:
     """Celery for mixed fleets, on PostgreSQL and Redis."""
-    context.obj = Target(app_path or _BARE_APP)
+    context.obj = Target(app_path or BARE_APP)

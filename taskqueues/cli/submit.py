@@ -18,7 +18,7 @@ from taskqueues.db.errors import explained
 from taskqueues.errors import TaskQueuesError
 from taskqueues.producer.collect import Collector
 from taskqueues.producer.copies import Copier
-from taskqueues.producer.enqueue import write_on
+from taskqueues.producer.enqueue import Built, transaction_on
 from taskqueues.producer.options import ON_KEY
 from taskqueues.producer.send import producer_of
 
@@ -63,7 +63,8 @@ def submit(target: Target, /, task: str, file: Path | None, as_json: bool, **giv
             for number, call in chunk:
                 with located(file, number):
                     results.append(copier.send(_signature(target, task, call, given)))
-            ids += (result.id for result in write_on(connection, target.db, collector, results))
+            built = Built(target.db, collector, results)
+            ids += (result.id for result in built.write(transaction_on(connection)))
     if as_json:
         print_json({"ids": ids})
     else:

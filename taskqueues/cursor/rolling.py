@@ -13,6 +13,7 @@ from taskqueues.cursor.runner import CursorRun, run_period
 from taskqueues.cursor.terms import Key, Terms
 from taskqueues.db import clock
 from taskqueues.errors import TaskQueuesError
+from taskqueues.producer.send import KEY_FOR
 from taskqueues.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -48,7 +49,8 @@ class RollingCursor:
             return self._roll(task, scope)
 
         roll.__module__, roll.__doc__ = self.function.__module__, self.function.__doc__
-        return app.task(roll, name=self.task_name, bind=True, max_retries=None, **self.task_options)
+        options = {KEY_FOR: staticmethod(self._key), **self.task_options}
+        return app.task(roll, name=self.task_name, bind=True, max_retries=None, **options)
 
     def beat_entries(self, settings: Settings) -> dict[str, dict[str, object]]:
         return {
@@ -56,18 +58,21 @@ class RollingCursor:
                 "task": self.task_name,
                 "args": [scope],
                 "schedule": settings.cursor_check_seconds,
-                "options": {"key": self._key(scope)},
             }
             for scope in self.scopes
         }
 
-    def _key(self, scope: str) -> str:
+    def _key(self, scope: str | None = None) -> str:
         """Checks merge while they wait, but not into one that waits where the task used to go."""
+        scope = self.scopes[0] if scope is None else scope
         return repr([scope, *map(self.task_options.get, ("dimensions", "slices", "queue"))])
 
     def _roll(self, task: Task, scope: str) -> str | None:
         """Do one period, so that each has a job, a timeout and a place in the queue of its own."""
         parts = parts_of(task.app)
+        if scope not in self.scopes:  # a scheduler with a database keeps a removed scope's entry
+            logger.info("Cursor %r no longer has the scope %r", self.name, scope)
+            return None
         try:
             done = run_period(parts.db, Key.checked(self.name, scope), self.terms, self.function)
         except AlreadyCompleted:
@@ -82,5 +87,5 @@ class RollingCursor:
             pause = parts.settings.cursor_check_seconds / _RETRIES
             raise task.retry(exc=error, countdown=pause) from error
         if done + self.terms.interval <= clock.now(parts.db):
-            task.apply_async([scope], key=self._key(scope), add_to_parent=False)
+            task.apply_async([scope], add_to_parent=False)
         return done.isoformat()

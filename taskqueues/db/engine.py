@@ -14,9 +14,10 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DBAPIError, DisconnectionError
 
 from taskqueues._forks import reset_after_fork
+from taskqueues.db import framework
 from taskqueues.db.errors import READ_ONLY, explained, sqlstate
 from taskqueues.db.prepared import Driver, Fetched, Prepared
-from taskqueues.db.sql import Sql, Statement, Transaction
+from taskqueues.db.sql import EngineTransaction, Sql, Statement, Transaction
 from taskqueues.db.url import parse_url
 from taskqueues.db.wake import Waker
 from taskqueues.db.watchdog import Watchdog, WatchedConnection, WatchedCursor, brief
@@ -66,6 +67,8 @@ class Database(Sql):
 
     def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
         def attempt() -> Fetched:
+            if framework.current().is_in_test_transaction():
+                return self.transact(lambda transaction: transaction.fetch(statement, params))
             # Whoever listens to the engine, as tracing does, should see every statement.
             if isinstance(statement, Prepared) and not self.engine.dispatch.before_cursor_execute:
                 return self._run_prepared(statement, params) or self._send(statement, params)
@@ -81,8 +84,10 @@ class Database(Sql):
         """Run `work` in a short transaction, and again if it loses a deadlock."""
 
         def attempt() -> T:
+            if framework.current().is_in_test_transaction():
+                return framework.current().transact(work)
             with self.engine.begin() as connection:
-                transaction = Transaction(connection)
+                transaction = EngineTransaction(connection)
                 transaction.execute(_BEGIN, idle_ms=self.idle_ms)
                 result = work(transaction)
             self.wake_relays(transaction.woken)
@@ -162,7 +167,7 @@ class Database(Sql):
             driver = cast(Driver, connection.connection.driver_connection)
             driver.autocommit = True
             try:
-                return Transaction(connection).fetch(statement, params)
+                return EngineTransaction(connection).fetch(statement, params)
             finally:
                 if not driver.closed:
                     driver.autocommit = False

@@ -31,6 +31,10 @@ _CURRENT = text("""
     SELECT version_num AS revision, oldest_reader
     FROM taskqueues.alembic_version LEFT JOIN taskqueues.revisions ON revision = version_num
 """)
+_TABLES = text("""
+    SELECT quote_ident(tablename) FROM pg_tables
+    WHERE schemaname = 'taskqueues' AND tablename NOT IN ('alembic_version', 'revisions')
+""")
 
 
 class _Installed(NamedTuple):
@@ -44,6 +48,12 @@ def check_schema(db: Database) -> None:
         raise TaskQueuesError(NO_SCHEMA)
     if found.oldest_reader is None or found.oldest_reader > REVISION:
         raise _too_new(found.revision)
+
+
+def empty_tables(db: Database) -> None:
+    """Forget every job and all else, between two tests."""
+    names = db.values(str, _TABLES)
+    db.execute(text(";".join(f"DELETE FROM {SCHEMA}.{name}" for name in names)))
 
 
 def _too_new(revision: str) -> TaskQueuesError:

@@ -75,9 +75,19 @@ class Sql(ABC):
 class Transaction(Sql):
     """An open transaction. Whoever commits it then wakes the relays for `woken`."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self) -> None:
         self.woken: set[str] = set()
+
+    def wake_relays(self, queues: set[str]) -> None:
+        self.woken |= queues
+
+
+class EngineTransaction(Transaction):
+    """One on a connection of SQLAlchemy's."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._connection = connection
 
     @property
     def encoding(self) -> str:
@@ -85,10 +95,13 @@ class Transaction(Sql):
         return driver.get_parameter_status("server_encoding") or ""
 
     def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
-        if isinstance(statement, Prepared):
-            params, statement = statement.with_literals(params), statement.whole
-        result = self._connection.execute(statement, params)
+        result = self._connection.execute(*as_text(statement, params))
         return Fetched(tuple(result.keys()), result.all()) if result.returns_rows else Fetched()
 
-    def wake_relays(self, queues: set[str]) -> None:
-        self.woken |= queues
+
+def as_text(
+    statement: Statement, params: Mapping[str, object]
+) -> tuple[TextClause, Mapping[str, object]]:
+    if isinstance(statement, Prepared):
+        return statement.whole, statement.with_literals(params)
+    return statement, params

@@ -34,7 +34,7 @@ def parse_url(given: str | URL | None) -> URL:
             "or run `taskqueues up` for a local one"
         )
     url = _as_sqlalchemy_reads(given) or _as_libpq_reads(str(given))
-    unknown = [option for option in url.query if not _is_libpqs(option)] if url else []
+    unknown = [option for option in url.query if not is_libpqs(option)] if url else []
     # An unescaped '@' in a password leaves the rest of it in the parts that errors show.
     shown = url and (url.host, url.database, url.query if unknown else url.query.get("host"))
     if url is None or "@" in str(shown):
@@ -79,7 +79,7 @@ def _as_libpq_reads(given: str) -> URL | None:
     return url.update_query_string(query) if "://" in address else url
 
 
-def _is_libpqs(option: str) -> bool:
+def is_libpqs(option: str) -> bool:
     try:
         make_dsn(**{option: "1"})
     except (psycopg2.Error, ValueError, TypeError):

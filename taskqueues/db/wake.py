@@ -21,9 +21,10 @@ logger = logging.getLogger(__name__)
 
 _PAUSE = 0.002
 _COMMIT_PAUSE = 0.0002
-_COMMIT_TRIES = 12
+_COMMIT_PATIENCE = 0.5
 
-# SQLAlchemy announces a commit before making it, so the transaction's own status has the last word.
+# SQLAlchemy announces a commit before making it, and a bare connection never does, so the
+# transaction's own status has the last word.
 # PostgreSQL merges equal notifications.
 _NOTIFY_SQL = f"""
     WITH news AS MATERIALIZED (
@@ -35,7 +36,8 @@ _NOTIFY_SQL = f"""
 """
 _NOTIFY = Prepared("notify", _NOTIFY_SQL, xids="text[]", queues="text[]")
 
-_News = set[tuple[str | None, str]]
+# For each transaction and queue, when it was heard of.
+_News = dict[tuple[str | None, str], float]
 
 
 class Waker:
@@ -47,14 +49,14 @@ class Waker:
     def after_fork(self) -> None:
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
-        self._news: _News = set()
+        self._news: _News = {}
         self._uncommitted: WeakKeyDictionary[Connection, tuple[str, set[str]]] = WeakKeyDictionary()
 
     def wake(self, queues: set[str], xid: str | None = None) -> None:
         if not queues:
             return
         with self._changed:
-            self._news.update((xid, queue) for queue in queues)
+            self._news.update(((xid, queue), time.monotonic()) for queue in queues)
             if self._thread is None:
                 self._thread = threading.Thread(
                     target=self._run, name="taskqueues-waker", daemon=True
@@ -89,25 +91,29 @@ class Waker:
             queues.clear()
 
     def _run(self) -> None:
-        me = threading.current_thread()
+        me, uncommitted = threading.current_thread(), _News()
         while True:
+            # The longer a transaction has stayed open, the less often it is asked about.
+            waited = time.monotonic() - max(uncommitted.values(), default=0)
+            pause = max(waited / 2, _COMMIT_PAUSE) if uncommitted else None
             with self._changed:
-                self._changed.wait_for(lambda: self._news or self._thread is not me)
-                news, self._news = self._news, set()
+                self._changed.wait_for(lambda: self._news or self._thread is not me, pause)
+                news, self._news = uncommitted | self._news, {}
             if not news:
                 return
             try:
-                self._send(news)
+                uncommitted = self._send(news)
             except Exception:
                 logger.debug("Could not wake the relays", exc_info=True)
+                uncommitted = {}
                 time.sleep(1)
-            time.sleep(_PAUSE)
+            if len(uncommitted) < len(news) or self._thread is not me:
+                time.sleep(_PAUSE)
 
-    def _send(self, news: _News) -> None:
-        for tries in range(_COMMIT_TRIES):
-            xids, queues = zip(*news, strict=True)
-            rows = self._db.fetch(_NOTIFY, {"xids": xids, "queues": queues}).rows
-            news = {(xid, queue) for xid, queue, status, _ in rows if status == "in progress"}
-            if not news:
-                return
-            time.sleep(_COMMIT_PAUSE * 1.6**tries)
+    def _send(self, news: _News) -> _News:
+        """Return the news whose transactions are still open, and worth waiting for."""
+        xids, queues = zip(*news, strict=True)
+        rows = self._db.fetch(_NOTIFY, {"xids": xids, "queues": queues}).rows
+        since = time.monotonic() - _COMMIT_PATIENCE
+        still_open = ((xid, queue) for xid, queue, status, _ in rows if status == "in progress")
+        return {each: news[each] for each in still_open if news[each] > since}

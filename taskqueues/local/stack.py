@@ -11,6 +11,7 @@ from pathlib import Path
 
 from taskqueues.app import App
 from taskqueues.broker import Broker
+from taskqueues.db import framework
 from taskqueues.errors import TaskQueuesError
 from taskqueues.local.account import (
     passable_folder,
@@ -20,6 +21,7 @@ from taskqueues.local.account import (
 )
 from taskqueues.local.child import Child, stop_all
 from taskqueues.local.servers import Postgres, Redis
+from taskqueues.settings import Settings
 from taskqueues.store.system import SYSTEM_QUEUES
 
 DATABASE_URL = "TASKQUEUES_DATABASE_URL"
@@ -108,7 +110,7 @@ def local_stack(
         stack = Stack(app_path, folder, env or {})
         undo.callback(_stop, stack, app)
 
-        if not (app.conf.get(DATABASE_URL.lower()) or os.environ.get(DATABASE_URL, "").strip()):
+        if not framework.current().database_url(Settings.load(app.conf).database_url):
             stack.postgres = Postgres(folder, sockets, stack.logs / "postgres.log")
             stack.env[DATABASE_URL] = app.conf[DATABASE_URL.lower()] = stack.postgres.url()
         if not app.conf.broker_url:

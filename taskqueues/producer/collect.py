@@ -6,9 +6,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 
-from taskqueues.db import clock
+from sqlalchemy.exc import DBAPIError
+
+from taskqueues.db import clock, framework
+from taskqueues.db.callers import CallersTransaction
 from taskqueues.db.engine import Database
+from taskqueues.db.errors import refusal_for
 from taskqueues.errors import TaskQueuesError
 from taskqueues.store.add import Added, add_jobs, was_added
 from taskqueues.store.system import FINISH_CHORD
@@ -60,7 +65,10 @@ def persisting(persist: Persist) -> Iterator[None]:
 
 @contextmanager
 def sending(db: Database) -> Iterator[Collector]:
-    """Join the current collector, or make one and commit what it has collected."""
+    """Join the current collector, or make one and write what it has collected.
+
+    That joins a framework's open transaction, and else commits at once.
+    """
     collector = _current.get()
     if collector and collector.database_url == db.url:
         yield collector
@@ -69,8 +77,22 @@ def sending(db: Database) -> Iterator[Collector]:
     collector = Collector(db.url)
     with collecting(collector):
         yield collector
-    if collector.writes:
-        collector.twins = _persist.get()(_Commit(db, collector.writes)).twins
+    if not collector.writes:
+        return
+    commit = partial(_persist.get(), _Commit(db, collector.writes))
+    if transaction := framework.current().open_transaction(db):
+        write_on(transaction, db, collector)
+    elif not framework.current().put_off(commit):
+        collector.twins = commit().twins
+
+
+def write_on(transaction: CallersTransaction, db: Database, collector: Collector) -> None:
+    try:
+        xid, collector.twins = transaction.run(lambda sql: write(sql, collector.writes))
+    except DBAPIError as error:
+        raise refusal_for(error) or transaction.as_callers(error) from error.orig
+    if xid and db.url:  # a producer need have no URL of its own, and relays also poll
+        transaction.wake_after_commit(db.waker, xid)
 
 
 class _Commit:

@@ -1,31 +1,28 @@
-"""Enqueueing on the caller's own transaction."""
+"""Enqueueing on the caller's own transaction: first build and check the jobs, then write them."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from celery import Signature
 from celery.result import AsyncResult, GroupResult
-from sqlalchemy import Connection
-from sqlalchemy.exc import DBAPIError
-from sqlalchemy.orm import Session, scoped_session
 
 from taskqueues._tags import Tags
 from taskqueues._text import show
+from taskqueues.db import callers, framework
+from taskqueues.db.callers import CallersTransaction
 from taskqueues.db.engine import Database
-from taskqueues.db.errors import refusal_for
-from taskqueues.db.sql import Transaction
+from taskqueues.db.framework import DJANGO_APP
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
-from taskqueues.producer.collect import Collector, collecting
+from taskqueues.messages.payload import Decoded
+from taskqueues.producer.collect import Collector, collecting, write_on
 from taskqueues.producer.copies import Copier
 from taskqueues.producer.send import producer_of, send_signature
 from taskqueues.slices import Slice
-from taskqueues.store.writes import write
-
-AnySession = Session | scoped_session[Session] | Connection
 
 
 def enqueue(
-    session: AnySession,
+    session: object,
     signature: Signature,
     *,
     dimensions: Dimensions | None = None,
@@ -38,21 +35,18 @@ def enqueue(
 ) -> AsyncResult | GroupResult:
     """Add a job, a chain, a group or a chord to `session`'s transaction.
 
-    It runs if, and only if, that transaction commits. `options` are those of Celery's
+    It runs if, and only if, that transaction commits. `session` is SQLAlchemy's Session or
+    Connection, or a connection of Django, psycopg2 or psycopg 3. `options` are those of Celery's
     `apply_async`, and so is the result. A refusal leaves the transaction usable.
     """
     options.update(dimensions=dimensions, slices=slices, key=key, on_key=on_key)
     options.update(tags=tags, weight=weight)
-    _check(session, [signature])
-    db = producer_of(signature.app).db
-    collector = Collector(db.url, transactional=True)
-    with collecting(collector):
-        result = send_signature(signature, options)
-    return write_on(session, db, collector, [result])[0]
+    transaction = transaction_on(session)
+    return build_one(signature, options).write(transaction)[0]
 
 
 def enqueue_many(
-    session: AnySession,
+    session: object,
     signatures: Iterable[Signature],
     *,
     dimensions: Dimensions | None = None,
@@ -63,16 +57,42 @@ def enqueue_many(
 
     The options apply to every signature, as they would in `enqueue`.
     """
+    options.update(dimensions=dimensions, slices=slices)
+    transaction, built = transaction_on(session), build_many(signatures, options)
+    return built.write(transaction) if built else []
+
+
+class Built(NamedTuple):
+    db: Database
+    collector: Collector
+    results: list[AsyncResult]
+
+    def write(self, transaction: CallersTransaction) -> list[AsyncResult]:
+        """Return the results. That of a job which its key has merged stands for the twin."""
+        write_on(transaction, self.db, self.collector)
+        for result in self.results if self.collector.twins else ():
+            result.id = self.collector.twins.get(result.id, result.id)
+        return self.results
+
+
+def build_one(signature: Signature, options: Decoded) -> Built:
+    _check([signature])
+    db = producer_of(signature.app).db
+    collector = Collector(db.url, transactional=True)
+    with collecting(collector):
+        return Built(db, collector, [send_signature(signature, options)])
+
+
+def build_many(signatures: Iterable[Signature], options: Decoded) -> Built | None:
     if isinstance(signatures, Signature) or not isinstance(signatures, Iterable):
         raise TaskQueuesError(f"enqueue_many was given {show(signatures)}; give a list of them")
     for name in ("key", "task_id"):
         if options.get(name) is not None:
             raise TaskQueuesError(f"{name}= would be every job's; give each its own with .set()")
-    options.update(dimensions=dimensions, slices=slices)
     given = list(signatures)
-    _check(session, given)
+    _check(given)
     if not given:
-        return []
+        return None
     producer = producer_of(given[0].app)
     collector = Collector(producer.db.url, transactional=True)
     copier, results = Copier(producer, collector, options), []
@@ -81,37 +101,21 @@ def enqueue_many(
             results.append(copier.send(signature))
         except TaskQueuesError as error:
             raise TaskQueuesError(f"signature {number}: {error}") from error
-    return write_on(session, producer.db, collector, results)
+    return Built(producer.db, collector, results)
 
 
-def write_on(
-    session: AnySession, db: Database, collector: Collector, results: list[AsyncResult]
-) -> list[AsyncResult]:
-    """Write what was collected, and point the result of each merged job at its twin."""
-    connection = session if isinstance(session, Connection) else session.connection()
-    if connection.dialect.name != "postgresql":
-        raise TaskQueuesError(
-            f"the session is on {connection.dialect.name}; give one on the app's database"
-        )
-    transaction = Transaction(connection)
-    try:
-        xid, twins = write(transaction, collector.writes)
-    except DBAPIError as error:  # any other stays SQLAlchemy's, for the caller's own retries
-        if refusal := refusal_for(error):
-            raise refusal from error
-        raise
-    if xid and db.url:  # a producer need have no URL of its own, and relays also poll
-        db.waker.wake_after_commit(connection, xid, transaction.woken)
-    for result in results if twins else ():
-        result.id = twins.get(result.id, result.id)
-    return results
+def transaction_on(session: object) -> CallersTransaction:
+    if found := framework.current().transaction_on(session) or callers.synchronous(session):
+        return found
+    remedy = "give a SQLAlchemy Session or Connection, or a connection of Django or psycopg"
+    if callers.asynchronous(session) or hasattr(type(session), "run_sync"):
+        remedy = "await enqueue_async with it"
+    elif type(session).__module__.startswith("django."):
+        remedy = f"add {DJANGO_APP!r} to INSTALLED_APPS, and give django.db.connection"
+    raise TaskQueuesError(f"enqueue was given a {type(session).__name__}; {remedy}")
 
 
-def _check(session: object, signatures: Sequence[object]) -> None:
-    if not isinstance(session, Session | scoped_session | Connection):
-        raise TaskQueuesError(
-            f"enqueue was given a {type(session).__name__}; give a SQLAlchemy Session or Connection"
-        )
+def _check(signatures: Sequence[object]) -> None:
     for signature in signatures:
         if not isinstance(signature, Signature):
             raise TaskQueuesError(

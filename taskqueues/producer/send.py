@@ -39,6 +39,9 @@ from taskqueues.store.records import Claim, NewJob, Route
 
 # A private option, whose value `store.system.on_end` makes.
 ON_END = "taskqueues_on_end"
+# A private attribute of the tasks that beat sends: a function from a call's arguments to its key.
+# It is not in their entries, since django-celery-beat drops the options that it does not know.
+KEY_FOR = "taskqueues_key_for"
 
 # Options about how to publish, which the relay decides, and two that are already headers.
 # Any other becomes a message property.
@@ -105,6 +108,8 @@ class Producer:
             return self.messages.publish(name, options)
 
         options["task_id"] = new_id() if job_id is None else check_name(job_id, "task_id")
+        if options.get("key") is None and (key_for := getattr(task, KEY_FOR, None)):
+            options["key"] = key_for(*options["args"] or (), **options["kwargs"] or {})
         route = take_route(self.app, name, options, retried)
         (key_digest, on_key), on_end = take_key(name, options), options.pop(ON_END, None)
         tags, weight = take_tags(options, parent)

@@ -28,11 +28,12 @@ IS_MEMBER = "(SELECT true FROM taskqueues.chord_parts WHERE member_id = {id} LIM
 _CREATE = text("""
     WITH counters AS (
         INSERT INTO taskqueues.chord_counters (chord_id, number, waiting)
-        SELECT :id, number - 1, waiting
+        SELECT CAST(:id AS text), number - 1, waiting
         FROM unnest(CAST(:counts AS int[])) WITH ORDINALITY AS given (waiting, number)),
     parts AS (
         INSERT INTO taskqueues.chord_parts (chord_id, position, member_id, counter, done)
-        SELECT :id, position - 1, member_id, mod(position - 1, :counters), false
+        SELECT :id, position - 1, member_id,
+            mod(position - 1, CAST(:counters AS int)), false
         FROM unnest(CAST(:member_ids AS text[])) WITH ORDINALITY AS given (member_id, position))
     INSERT INTO taskqueues.chords (id, group_id, body_id, body, nesting, step_ids, waiting)
     VALUES (:id, :group_id, :body_id, :body, :nesting, :step_ids, :counters)

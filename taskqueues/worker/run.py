@@ -84,7 +84,7 @@ class Run:
         self.undone = True
 
     def call_after_commit(self) -> None:
-        for function in self.after_commit:
+        for function in (*self.session.on_commit, *self.after_commit):
             try:
                 with self.stopwatch.timing():
                     function()

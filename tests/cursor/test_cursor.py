@@ -261,9 +261,11 @@ def test_a_move_made_before_a_dead_runners_lock_runs_out_is_the_decision(app, wo
         assert roll(on_crash="hold") == june(5)
 
 
-def test_checks_do_not_merge_into_one_that_waits_on_old_dimensions(app):
-    keys = set()
-    for os in ("linux", "Linux"):
-        app.rolling_cursor(interval=1, timeout=1, dimensions={"os": os}, shared=False)(record)
-        keys.add(app._beat_entries()["cursor 'record'"]["options"]["key"])
-    assert len(keys) == 2
+def test_checks_do_not_merge_into_one_that_waits_on_old_dimensions(app, world):
+    for os in ("linux", "linux", "Linux"):
+        task = app.rolling_cursor(interval=1, timeout=1, dimensions={"os": os}, shared=False)(
+            record
+        )
+        task.delay()
+        app.tasks.unregister(task.name)
+    assert world.count("jobs") == 2

@@ -53,7 +53,7 @@ class Model:
         """A new dealer each time stands for any number of relays."""
         dealer, db = Dealer(self.world.db, survey_share=math.inf), self.world.db
         list(refile.sweep(db))
-        found = dealer.look(lanes.pending_lanes(db), None)
+        found = dealer.look(lanes.pending_lanes(db, ["celery"]), None)
         rooms = [Room(lane.queue, lane.priority, 1000, 1000, 10**9) for lane in found]
         more = bool(rooms)
         while more:

@@ -1,0 +1,1 @@
+"""Integrations. The rest of the library runs without the packages that these need."""

@@ -1,0 +1,74 @@
+"""What installing the app sets up."""
+
+from typing import Any
+
+from django.apps import AppConfig
+from django.conf import settings
+from django.core import checks
+from django.core.management import CommandError
+from django.db.backends.base.base import NO_DB_ALIAS
+from django.db.backends.signals import connection_created
+from django.db.models.signals import post_migrate, pre_migrate
+from django.utils.module_loading import import_string
+
+from taskqueues.app import App, live_apps
+from taskqueues.contrib.django import conf
+from taskqueues.contrib.django.checks import check_database, check_settings
+from taskqueues.contrib.django.transactions import Django
+from taskqueues.db import framework
+from taskqueues.db.schema import empty_tables
+from taskqueues.errors import TaskQueuesError
+
+
+class TaskQueuesConfig(AppConfig):
+    name = framework.DJANGO_APP
+    label = "taskqueues"
+
+    def ready(self) -> None:
+        framework.install(Django())
+        _start_afresh()
+        checks.register(check_settings)
+        checks.register(check_database, checks.Tags.database)
+        connection_created.connect(self._on_connection)
+        pre_migrate.connect(_migrate, sender=self)
+        post_migrate.connect(_after_flush, sender=self)
+        self._name: object = None
+        for backend in getattr(settings, "TASKS", {}).values():
+            if backend.get("BACKEND", "").startswith(self.name):
+                import_string(backend["BACKEND"])  # that registers its task with Celery
+
+    def _on_connection(self, connection: Any, **_: object) -> None:
+        """Follow a test runner, which announces neither its switch of database nor its end."""
+        if connection.alias == NO_DB_ALIAS:  # it is about to drop or to copy a database
+            _start_afresh()
+        elif connection.alias == conf.alias() and self._name != connection.settings_dict["NAME"]:
+            self._name = connection.settings_dict["NAME"]
+            if conf.is_test_database():
+                _start_afresh()
+
+
+def _start_afresh() -> None:
+    for app in live_apps:
+        app._use_database(app._test_database_url)
+
+
+def _some_app() -> App:
+    found = conf.find_celery_app()
+    return found if isinstance(found, App) else App(set_as_current=False)
+
+
+def _migrate(using: str, verbosity: int, stdout: Any = None, **_: object) -> None:
+    """Before Django's own migrations, which can then enqueue jobs."""
+    if using == conf.alias():
+        try:
+            changed = _some_app()._migrate()
+        except TaskQueuesError as error:
+            raise CommandError(str(error)) from error
+        if changed and verbosity and stdout:
+            stdout.write("Migrated the tables of taskqueues.")
+
+
+def _after_flush(using: str, **arguments: object) -> None:
+    """`TransactionTestCase` flushes after each test. Only then does the signal have no plan."""
+    if using == conf.alias() and "plan" not in arguments and conf.is_test_database():
+        empty_tables(_some_app()._parts.db)

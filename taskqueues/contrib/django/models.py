@@ -1,0 +1,1 @@
+"""Django sends its migration signals only for apps that have this module."""

@@ -1,0 +1,195 @@
+"""Django's transactions, as the library joins them and holds them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from django import db as django_db
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.transaction import Atomic, TransactionManagementError, atomic
+from django.utils.connection import ConnectionProxy
+from sqlalchemy import text
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session
+
+from taskqueues.contrib.django import conf
+from taskqueues.db.callers import CallersTransaction, OnPsycopg
+from taskqueues.db.errors import sqlstate
+from taskqueues.db.framework import Framework
+from taskqueues.db.held import CHECK_DEFERRED, Held
+from taskqueues.db.sql import Sql, Transaction
+from taskqueues.db.wake import Waker
+from taskqueues.errors import TaskQueuesError
+
+T = TypeVar("T")
+
+# Two addresses, such as a pooler's and a direct one, can lead to one database.
+_IDENTITY = text(
+    "SELECT concat(extract(epoch FROM pg_postmaster_start_time()), current_database())"
+)
+# A test's transaction goes on after the job, and must not keep what the fence has set.
+_AS_BEFORE = text("SET CONSTRAINTS ALL DEFERRED; SET LOCAL idle_in_transaction_session_timeout = 0")
+
+
+class Django(Framework):
+    def __init__(self) -> None:
+        self._shared: dict[tuple[object, object], bool] = {}
+
+    def database_url(self, own: str | None) -> str | None:
+        # Tests must never reach the database that is configured for real work.
+        return (None if own and not conf.is_test_database() else conf.database_url()) or own
+
+    def transaction_on(self, connection: object) -> CallersTransaction | None:
+        if not isinstance(connection, BaseDatabaseWrapper | ConnectionProxy):
+            return None
+        if connection.vendor != "postgresql":
+            raise TaskQueuesError(
+                f"the connection is to {connection.vendor}; give one to the app's database"
+            )
+        return _Joined(connection)
+
+    def open_transaction(self, db: Sql) -> CallersTransaction | None:
+        connection = conf.connection()
+        is_open = connection.in_atomic_block or (
+            connection.connection and not connection.autocommit
+        )
+        return _Joined(connection) if is_open and self.shares_database_with(db) else None
+
+    def put_off(self, commit: Callable[[], object]) -> bool:
+        if is_open := bool(conf.connection().in_atomic_block and not _is_test_case()):
+            conf.connection().on_commit(commit)
+        return is_open
+
+    def is_in_test_transaction(self) -> bool:
+        return _is_test_case() and conf.connection().vendor == "postgresql"
+
+    def transact(self, work: Callable[[Transaction], T]) -> T:
+        with atomic(conf.alias()):
+            return work(OnPsycopg(conf.connection().connection))
+
+    def hold(self, db: Sql) -> Held:
+        with _as_our_errors():
+            if not self.shares_database_with(db):
+                raise TaskQueuesError(
+                    f"atomic=True needs the jobs to be in Django's database {conf.alias()!r}; "
+                    "unset TASKQUEUES_DATABASE_URL, or set TASKQUEUES_DATABASE_ALIAS"
+                )
+            return _Held(conf.connection())
+
+    def shares_database_with(self, db: Sql) -> bool:
+        connection, url = conf.connection(), getattr(db, "url", None)
+        key = url, connection.settings_dict["NAME"]
+        if key not in self._shared and connection.vendor == "postgresql":
+            self._shared[key] = url == conf.database_url() or (
+                db.value(str, _IDENTITY) == _Joined(connection).value(str, _IDENTITY)
+            )
+        return self._shared.get(key, False)
+
+
+class _Joined(OnPsycopg):
+    def __init__(self, connection: Any) -> None:
+        connection.validate_no_broken_transaction()
+        connection.ensure_connection()
+        super().__init__(connection.connection)
+        self._django = connection
+
+    def wake_after_commit(self, waker: Waker, xid: str) -> None:
+        if self._django.in_atomic_block:
+            self._django.on_commit(partial(waker.wake, self.woken), robust=True)
+        else:
+            super().wake_after_commit(waker, xid)
+
+    def as_callers(self, error: DBAPIError) -> BaseException:
+        try:
+            with self._django.wrap_database_errors:
+                raise error.orig or error
+        except django_db.Error as djangos:
+            return djangos
+
+
+class _Held(Held):
+    """An `atomic()` block that outlasts Celery's tracer.
+
+    Celery closes Django's connections after each task, and so before the job is settled. That is
+    put off until the block has ended.
+    """
+
+    def __init__(self, connection: Any) -> None:
+        self._django = connection
+        self._earlier_hooks = len(connection.run_on_commit)
+        self._block: Atomic | None = atomic(connection.alias)
+        self._block.__enter__()
+        self._wants_closing = False
+        connection.close = self._close_later
+        self.driver = connection.connection
+        self.transaction = OnPsycopg(self.driver)
+
+    @property
+    def session(self) -> Session:
+        raise TaskQueuesError(
+            "a task in Django's transaction has no SQLAlchemy session; with atomic=True use the "
+            "ORM, and test a task that needs self.session in a TransactionTestCase"
+        )
+
+    @property
+    def is_broken(self) -> bool:
+        return bool(getattr(self.driver, "closed", False))
+
+    def flush(self) -> None:
+        if self._django.needs_rollback:
+            raise _MarkedForRollback(
+                "the task's transaction is marked for rollback; put an atomic() of its own "
+                "around a statement whose error the task catches"
+            )
+
+    def check_deferred(self) -> None:
+        with self._django.cursor() as cursor:
+            cursor.execute(CHECK_DEFERRED)
+
+    def commit(self) -> list[Callable[[], object]]:
+        """The hooks are handed back, since an error of one must not look like the commit's."""
+        hooks = self._django.run_on_commit[self._earlier_hooks :]
+        del self._django.run_on_commit[self._earlier_hooks :]
+        if _is_test_case():
+            self.transaction.execute(_AS_BEFORE)
+        with _as_our_errors():
+            self._leave(None)
+        return [function for _, function, _ in hooks]
+
+    def close(self) -> None:
+        # The server may have become a standby, so the next job gets a new connection.
+        self._wants_closing |= self._block is not None and not _is_test_case()
+        with suppress(django_db.Error):
+            self._leave(TransactionManagementError)
+
+    def _close_later(self) -> None:
+        self._wants_closing = True
+
+    def _leave(self, error: type[Exception] | None) -> None:
+        if block := self._block:
+            self._block = None
+            del self._django.close
+            try:
+                block.__exit__(error, None, None)
+            finally:
+                if self._wants_closing:
+                    self._django.close()
+
+
+class _MarkedForRollback(TaskQueuesError, TransactionManagementError):
+    pass
+
+
+def _is_test_case() -> bool:
+    return any(block._from_testcase for block in conf.connection().atomic_blocks[:1])
+
+
+@contextmanager
+def _as_our_errors() -> Iterator[None]:
+    """`db/errors.py` sorts the driver's errors, of which Django's keep one as their cause."""
+    try:
+        yield
+    except django_db.Error as error:
+        cause = error.__cause__ or error
+        raise DBAPIError(None, None, cause, connection_invalidated=not sqlstate(cause)) from error

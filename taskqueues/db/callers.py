@@ -1,0 +1,180 @@
+"""A caller's own transaction, on SQLAlchemy or on a bare connection of any driver.
+
+The store's statements are written once, as synchronous code. On an asynchronous connection that
+code runs in a greenlet which yields to the event loop for each statement, as in SQLAlchemy's own
+`run_sync`.
+"""
+
+import sys
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import psycopg2
+from psycopg2.extras import register_default_jsonb
+from sqlalchemy import Connection, TextClause, text
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session, scoped_session
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.util import await_only
+
+from taskqueues.db.prepared import Fetched
+from taskqueues.db.sql import EngineTransaction, Statement, Transaction, as_text
+from taskqueues.db.wake import Waker
+from taskqueues.errors import TaskQueuesError
+
+T = TypeVar("T")
+
+_BEGIN, _COMMIT, _ROLLBACK = map(text, ("BEGIN", "COMMIT", "ROLLBACK"))
+_ENCODING = text("SELECT current_setting('server_encoding')")
+
+
+class CallersTransaction(Transaction):
+    """Its statements raise SQLAlchemy's `DBAPIError`, whatever the driver."""
+
+    def run(self, work: Callable[[Transaction], T]) -> T:
+        """Do `work` whole, even on a connection that commits each statement by itself."""
+        if not self._autocommits():
+            return work(self)
+        self.execute(_BEGIN)
+        try:
+            result = work(self)
+        except BaseException:
+            with suppress(DBAPIError):
+                self.execute(_ROLLBACK)
+            raise
+        self.execute(_COMMIT)
+        return result
+
+    def wake_after_commit(self, waker: Waker, xid: str) -> None:
+        waker.wake(self.woken, xid)
+
+    def as_callers(self, error: DBAPIError) -> BaseException:
+        """Return the error that the caller's own statements would have met, for its retries."""
+        return error.orig or error
+
+    @property
+    def encoding(self) -> str:
+        return self.value(str, _ENCODING) or ""
+
+    @abstractmethod
+    def _autocommits(self) -> bool: ...
+
+
+class _OnSQLAlchemy(EngineTransaction, CallersTransaction):
+    def __init__(self, session: Session | scoped_session[Session] | Connection) -> None:
+        super().__init__(session if isinstance(session, Connection) else session.connection())
+        if (kind := self._connection.dialect.name) != "postgresql":
+            raise TaskQueuesError(f"the session is on {kind}; give one on the app's database")
+
+    def wake_after_commit(self, waker: Waker, xid: str) -> None:
+        waker.wake_after_commit(self._connection, xid, self.woken)
+
+    def as_callers(self, error: DBAPIError) -> BaseException:
+        return error
+
+    def _autocommits(self) -> bool:
+        return False
+
+
+class OnPsycopg(CallersTransaction):
+    """psycopg2, or psycopg 3 in either of its forms.
+
+    The caller's choice of cursor is not used, nor the ways in which Django has it read values.
+    """
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__()
+        self._connection = connection
+
+    def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
+        clause, params = as_text(statement, params)
+        sql = _compiled(clause, "pyformat").string
+        old = isinstance(self._connection, psycopg2.extensions.connection)
+        errors = psycopg2.Error if old else sys.modules["psycopg"].Error
+        try:
+            return self._fetch_old(sql, params) if old else self._fetch_new(sql, params)
+        except errors as error:
+            broken = bool(self._connection.closed)
+            raise DBAPIError(None, None, error, connection_invalidated=broken) from error
+
+    def _fetch_old(self, sql: str, params: Mapping[str, object]) -> Fetched:
+        with self._connection.cursor(cursor_factory=psycopg2.extensions.cursor) as cursor:
+            register_default_jsonb(cursor)
+            cursor.execute(sql, params)
+            return _fetched(cursor, cursor.fetchall)
+
+    def _fetch_new(self, sql: str, params: Mapping[str, object]) -> Fetched:
+        import psycopg
+
+        # Only with parameters that the client binds can one call hold several statements.
+        is_async = isinstance(self._connection, psycopg.AsyncConnection)
+        kind: Any = psycopg.AsyncClientCursor if is_async else psycopg.ClientCursor
+        done: Callable[[Any], Any] = await_only if is_async else lambda value: value
+        cursor = kind(self._connection, row_factory=psycopg.rows.tuple_row)
+        cursor.adapters.register_loader("jsonb", psycopg.types.json.JsonbLoader)
+        cursor.adapters.register_loader("timestamptz", psycopg.types.datetime.TimestamptzLoader)
+        try:
+            done(cursor.execute(sql, params))
+            while cursor.nextset():
+                continue
+            return _fetched(cursor, lambda: done(cursor.fetchall()))
+        finally:
+            done(cursor.close())
+
+    def _autocommits(self) -> bool:
+        return self._connection.autocommit and not self._connection.info.transaction_status
+
+
+class _OnAsyncpg(CallersTransaction):
+    def __init__(self, connection: Any) -> None:
+        super().__init__()
+        self._connection = connection
+
+    def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
+        clause, params = as_text(statement, params)
+        compiled = _compiled(clause, "numeric_dollar")
+        values = [params[name] for name in compiled.positiontup or ()]
+        try:
+            rows = await_only(self._connection.fetch(compiled.string, *values))
+        except sys.modules["asyncpg"].PostgresError as error:
+            raise DBAPIError(None, None, error) from error
+        return Fetched(tuple(rows[0].keys()), rows) if rows else Fetched()
+
+    def _autocommits(self) -> bool:
+        return not self._connection.is_in_transaction()
+
+
+def synchronous(connection: object) -> CallersTransaction | None:
+    if isinstance(connection, Session | scoped_session | Connection):
+        return _OnSQLAlchemy(connection)
+    if _is(connection, "psycopg2.extensions", "connection") or _is(connection, "psycopg"):
+        return OnPsycopg(connection)
+    return None
+
+
+def asynchronous(connection: object) -> CallersTransaction | None:
+    """What this returns must be used inside `greenlet_spawn`."""
+    if _is(connection, "asyncpg"):
+        return _OnAsyncpg(connection)
+    return OnPsycopg(connection) if _is(connection, "psycopg", "AsyncConnection") else None
+
+
+def _is(value: object, module: str, name: str = "Connection") -> bool:
+    """A driver that nobody has imported need not be installed."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+@lru_cache(maxsize=256)
+def _compiled(clause: TextClause, style: str) -> SQLCompiler:
+    dialect = postgresql.base.PGDialect(paramstyle=style)  # type: ignore[no-untyped-call]
+    return clause.compile(dialect=dialect)
+
+
+def _fetched(cursor: Any, rows: Callable[[], Any]) -> Fetched:
+    if cursor.description is None:
+        return Fetched()
+    return Fetched(tuple(column.name for column in cursor.description), rows())

@@ -1,0 +1,29 @@
+"""Moving time in a test."""
+
+from datetime import UTC, datetime, timedelta
+
+from taskqueues._durations import Duration, check_moment, to_seconds
+from taskqueues.app import App
+from taskqueues.celery_hooks.parts import parts_of
+from taskqueues.db import clock
+
+
+class Clock:
+    """The library's one clock, which is the database's. It keeps running between moves."""
+
+    def __init__(self, app: App) -> None:
+        self._db = parts_of(app).db
+        self._offset = timedelta()
+
+    def now(self) -> datetime:
+        return clock.now(self._db).astimezone(UTC)
+
+    def advance(self, duration: Duration) -> None:
+        self._shift(timedelta(seconds=to_seconds(duration, "the duration")))
+
+    def move_to(self, moment: datetime) -> None:
+        self._shift(check_moment(moment, "the moment") - self.now())
+
+    def _shift(self, by: timedelta) -> None:
+        self._offset += by
+        clock.set_offset(self._db, self._offset)

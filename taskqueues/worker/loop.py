@@ -1,0 +1,43 @@
+"""Running `async def` tasks, on an event loop that lasts as long as its thread."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Coroutine
+
+from taskqueues.errors import TaskQueuesError
+
+
+class _Loops(threading.local):
+    # By process id: a loop that came through a fork shares its selector with the parent.
+    def __init__(self) -> None:
+        self.by_pid: dict[int, asyncio.AbstractEventLoop] = {}
+
+
+_loops = _Loops()
+
+
+def run_to_end(coroutine: Coroutine[object, object, object]) -> object:
+    if _a_loop_is_running():
+        coroutine.close()
+        raise TaskQueuesError(
+            "an async task cannot run inside another event loop; use the prefork, threads or "
+            "solo pool, and in an async test `await asyncio.to_thread(drain)`"
+        )
+    loop = _loops.by_pid.get(os.getpid()) or asyncio.new_event_loop()
+    _loops.by_pid[os.getpid()] = loop
+    task = loop.create_task(coroutine)
+    try:
+        return loop.run_until_complete(task)
+    finally:
+        # A soft time limit is raised in the loop, not in the task, which the next job would resume.
+        if task.cancel():
+            loop.run_until_complete(asyncio.gather(task, return_exceptions=True))
+
+
+def _a_loop_is_running() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

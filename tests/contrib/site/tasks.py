@@ -1,0 +1,61 @@
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import django
+from django.contrib.auth.models import User
+from django.db import IntegrityError, connection, transaction
+
+from tests.contrib.site.celery import app
+
+if django.VERSION >= (6, 0):
+    from django import tasks as api
+else:
+    import django_tasks as api
+
+
+def touch(name):
+    with Path(os.environ["PROJECT_FOLDER"], name).open("a") as file:
+        file.write("x")
+
+
+@app.task(name="echo")
+def echo(*args):
+    return args
+
+
+@app.task(bind=True, name="write", atomic=True)
+def write(self, name, then=None):
+    User.objects.create(username=f"{name} by {self.request.hostname}")
+    echo.delay(name)
+    transaction.on_commit(lambda: 1 / 0)
+    transaction.on_commit(lambda: touch(f"{name} committed as {self.AsyncResult(job).state}"))
+    job = self.request.id
+    touch(f"{name} started")
+    match then:
+        case "wait":
+            while not Path(os.environ["PROJECT_FOLDER"], "gate").exists():
+                time.sleep(0.02)
+        case "fail":
+            raise ValueError(name)
+        case "retry" if not self.request.retries:
+            raise self.retry(countdown=0)
+        case "swallow":
+            with suppress(IntegrityError):
+                User.objects.bulk_create([User(username="twin"), User(username="twin")])
+        case "dangle":
+            User.groups.through.objects.create(user_id=0, group_id=0)
+        case "disconnect" if len(app.jobs.history(job)) == 1:
+            connection.cursor().execute("SELECT pg_terminate_backend(pg_backend_pid())")
+    return name
+
+
+@api.task(takes_context=True)
+def divide(context, a, b=1):
+    return [a / b, context.attempt]
+
+
+@api.task
+async def double(a):
+    return 2 * a

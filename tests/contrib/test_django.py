@@ -1,0 +1,152 @@
+"""The Django app, with real commands and workers."""
+
+import json
+
+import pytest
+
+from tests.support import command, frozen, until
+
+SITE = "tests.contrib.site"
+DRIVERS = pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+
+
+@pytest.fixture
+def site(app, cluster, database_url, monkeypatch):
+    """The test's own `app` is on the same database, and knows nothing of Django."""
+    app.engine.connect().close()
+    monkeypatch.delenv("TASKQUEUES_DATABASE_URL")
+    monkeypatch.setenv("SITE_DATABASE_URL", database_url)
+    cluster.app_path = f"{SITE}.celery"
+    return cluster
+
+
+def manage(*argv, code=0):
+    done = command(argv[0], f"--settings={SITE}.settings", *argv[1:], module="django")
+    assert done.returncode == code, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def shell(program):
+    imports = f"from {SITE}.tasks import *; import os"
+    return manage("shell", "--verbosity=0", "--command", f"{imports}\n{program}")
+
+
+def users(world):
+    return sorted(row.username for row in world.sql("SELECT username FROM auth_user"))
+
+
+def test_under_djangos_test_runner(site, world, monkeypatch, database_url):
+    monkeypatch.setenv("SITE_DRIVER", "psycopg2")
+    monkeypatch.setenv("TASKQUEUES_DATABASE_URL", database_url)
+    monkeypatch.delenv("TASKQUEUES_BROKER_URL")
+    assert "Ran 9 tests" in manage("test", f"{SITE}.cases", "--noinput")
+    assert not world.count("jobs")
+
+
+def test_under_pytest_django(site):
+    argv = ["-c", "/dev/null", "-p", "no:cacheprovider", f"--ds={SITE}.settings", "--no-migrations"]
+    done = command(*argv, "--pyargs", f"{SITE}.cases", module="pytest")
+    assert done.returncode == 0, done.stdout
+    assert "9 passed" in done.stdout
+
+
+@DRIVERS
+def test_a_frozen_workers_writes_never_commit(site, app, world, configure, monkeypatch, driver):
+    monkeypatch.setenv("SITE_DRIVER", driver)
+    configure(lease_seconds=2)
+    manage("migrate")
+    site.relay()
+    first = site.worker("first", "--concurrency=1")
+    result = app.send_task("write", ["a", "wait"])
+    until((world.folder / "a started").exists)
+    with frozen(first):
+        second = site.worker("second", "--concurrency=1")
+        until(lambda: (world.folder / "a started").read_text() == "xx")
+        world.open("gate")
+        assert result.get(60) == "a"
+    site.retire([first])
+    assert app.send_task("write", ["b", "disconnect"]).get(60) == "b"
+    site.retire([second])
+    assert users(world) == ["a by second@local", "b by second@local"]
+    assert world.count("jobs", "task = 'echo'") == 2
+    assert {path.name: path.read_text() for path in world.folder.glob("* committed *")} == {
+        "a committed as SUCCESS": "x",
+        "b committed as SUCCESS": "x",
+    }
+
+
+def test_a_producer_that_dies_just_after_its_commit_loses_nothing(site, world):
+    site.relay()
+    shell("""with transaction.atomic():
+        transaction.on_commit(lambda: os._exit(0))
+        echo.delay()""")
+    until(lambda: world.count("jobs", "task = 'echo' AND state = 'queued'"))
+
+
+def test_with_jobs_in_another_database_a_send_waits_for_the_commit(
+    site, world, database_url, make_database, monkeypatch
+):
+    monkeypatch.setenv("TASKQUEUES_DATABASE_URL", database_url)
+    assert "W001" not in manage("check", "--database=default")
+    monkeypatch.setenv("SITE_DATABASE_URL", make_database("template0"))
+    assert "taskqueues.W001" in manage("check", "--database=default")
+    shell("""for undo in (True, False):
+        with transaction.atomic():
+            echo.delay(undo)
+            transaction.set_rollback(undo)""")
+    assert world.sql("SELECT body ^@ '[[false]' FROM taskqueues.payloads") == [(True,)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({"TASKQUEUES_DATABASE_ALIAS": "nope"}, "E001) TASKQUEUES_DATABASE_ALIAS is 'nope'"),
+        ({"TASKQUEUES_DATABASE_ALIAS": "lite"}, "E002) The database 'lite' is sqlite"),
+        ({"TASKQUEUES_APP": "nope"}, "E001) 'nope' has no taskqueues.App"),
+    ],
+)
+def test_checks_catch_a_wrong_set_up(site, monkeypatch, settings, complaint):
+    monkeypatch.setenv("SITE_SETTINGS", json.dumps(settings))
+    assert complaint in manage("check", code=1)
+
+
+def test_beside_django_celery_results(site, app, world, monkeypatch):
+    def status(job_id):
+        found = "SELECT status FROM django_celery_results_taskresult WHERE task_id = :id"
+        return [row.status for row in world.sql(found, id=job_id)]
+
+    monkeypatch.setenv("SITE_APPS", "django_celery_results")
+    monkeypatch.setenv("SITE_SETTINGS", json.dumps({"CELERY_RESULT_BACKEND": "django-db"}))
+    manage("migrate")
+    site.relay(), site.system_worker(), site.bot("b", "os=a")
+    routed = app.send_task("write", ["a"], dimensions={"os": "a"})
+    expired = app.send_task("echo", dimensions={"os": "b"}, expires=0.1)
+    cancelled = app.send_task("echo", countdown=600)
+    assert "is cancelled" in manage("taskqueues", "jobs", "cancel", cancelled.id)
+    assert "there is no job" in manage("taskqueues", "jobs", "show", "nope", code=1)
+    until(lambda: status(routed.id) == ["SUCCESS"])
+    until(lambda: status(expired.id) == status(cancelled.id) == ["REVOKED"])
+
+
+def test_beside_django_celery_beat(site, world, configure, monkeypatch):
+    def beat():
+        argv = ["celery", "-A", site.app_path, "beat", "-l", "INFO", "-S", "django"]
+        return site.role("beat", [*argv, "--max-interval=1"], "beat: Starting")
+
+    def ticks(task):
+        return (site.logs / "beat.log").read_text().count(f"({task})")
+
+    monkeypatch.setenv("SITE_APPS", "django_celery_beat")
+    monkeypatch.setenv("SITE_SCOPES", "a gone")
+    configure(tidy_seconds=0.2, cursor_check_seconds=0.2)
+    manage("migrate")
+    first = beat()
+    until(lambda: min(ticks("tidy-task-dimension-sets"), ticks(f"{SITE}.celery.daily") / 2) >= 3)
+    site.retire([first])
+    assert world.count("jobs", "task = 'tidy-task-dimension-sets'") == 1
+    assert world.count("jobs", "task LIKE '%.daily'") <= 2
+
+    monkeypatch.setenv("SITE_SCOPES", "a")
+    beat(), site.standard()
+    until(lambda: world.count("ended_jobs", "task LIKE '%.daily'") > 6)
+    assert world.sql("SELECT scope FROM taskqueues.cursors") == [("a",)]

@@ -1,0 +1,68 @@
+"""The commands of each example's README, and of the Django page, as a user would type them."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from taskqueues.local.child import Child
+from tests.support import ROOT, free_port
+
+
+@pytest.fixture
+def shell(cluster, make_database, redis, monkeypatch):
+    url = make_database("template0")
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    given = {"DATABASE_URL": url, "CELERY_BROKER_URL": redis.url, "PORT": free_port(), "PATH": path}
+    for name, value in {**given, "TASKQUEUES_DATABASE_URL": url, "no_proxy": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, str(value))
+
+    def run(lines, folder):
+        printed = ""
+        for line in lines.splitlines():
+            if line.endswith("&"):
+                log = cluster.logs / f"{len(cluster.roles)}.log"
+                argv = ["bash", "-c", f"cd {folder} && exec {line[:-1]}"]
+                cluster.roles.append(Child(line, argv, log, ready="", env=dict(os.environ)))
+                cluster.roles[-1].start()
+            else:
+                done = subprocess.run(line, shell=True, cwd=folder, capture_output=True, text=True)
+                assert done.returncode == 0, done.stdout + done.stderr
+                printed += done.stdout + done.stderr
+        return printed
+
+    return run
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def test_the_django_example(shell, monkeypatch):
+    monkeypatch.delenv("TASKQUEUES_DATABASE_URL")
+    folder = ROOT / "examples" / "django_shop"
+    printed = shell(blocks(folder / "README.md", "sh")[0], folder)
+    assert "invoice for tea" in printed
+    assert "Ran 2 tests" in printed
+
+
+def test_the_fastapi_example(shell):
+    folder = ROOT / "examples" / "fastapi_shop"
+    assert '"packed tea"' in shell(blocks(folder / "README.md", "sh")[0], folder)
+
+
+def test_the_django_page_from_an_empty_folder(shell, tmp_path, monkeypatch):
+    monkeypatch.delenv("TASKQUEUES_DATABASE_URL")
+    page = ROOT / "docs" / "django.md"
+    shell("django-admin startproject proj .", tmp_path)
+    for block in blocks(page, "python"):
+        if named := re.match(r"# (proj/\w+\.py)", block):
+            with (tmp_path / named[1]).open("a") as file:
+                file.write(block)
+    with (tmp_path / "proj" / "settings.py").open("a") as file:
+        database = (ROOT / "examples" / "django_shop" / "shop" / "settings.py").read_text()
+        file.write(database.partition("DEFAULT_AUTO_FIELD")[0])
+    assert "welcome, ada" in shell(blocks(page, "sh")[0], tmp_path)
