@@ -24,10 +24,14 @@ def display(name: str, value: object) -> str:
 
 
 def spelled(pairs: Mapping[str, object]) -> str:
+    return printable(" ".join(pairs_of(pairs))) or "-"
+
+
+def pairs_of(pairs: Mapping[str, object]) -> list[str]:
     """Write dimensions or tags as they are typed."""
     keys = sorted(pairs, key=lambda key: (key not in ("id", "pool"), key))
     lists = {key: each if isinstance(each, list) else [each] for key, each in pairs.items()}
-    return printable(" ".join(f"{key}={value}" for key in keys for value in lists[key])) or "-"
+    return [f"{key}={value}" for key in keys for value in lists[key]]
 
 
 def duration(seconds: float) -> str:

@@ -1,6 +1,7 @@
 """Durations and moments, as callers give them."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from taskqueues._text import show
@@ -33,6 +34,19 @@ def parse_duration(text: str, name: str) -> timedelta:
         raise TaskQueuesError(f"{name} is {show(text)}; write it like 500ms, 90s, 1h30m or 30d")
     seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, parts))
     return timedelta(seconds=to_seconds(seconds, name))
+
+
+def parse_when(text: str, name: str) -> datetime | timedelta:
+    """Read how long ago, such as `2h`, or an ISO 8601 time, which is in UTC unless it says not."""
+    with suppress(TaskQueuesError):
+        return parse_duration(text, name)
+    try:
+        parsed = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise TaskQueuesError(
+            f"{name} is {show(text)}; write how long ago, like 2h, or a time like 2030-01-31T08:00Z"
+        ) from None
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
 def check_moment(value: object, name: str) -> datetime:

@@ -1,5 +1,6 @@
 """Users' text, made safe for messages and terminals."""
 
+import re
 import reprlib
 
 from taskqueues.errors import TaskQueuesError
@@ -7,6 +8,10 @@ from taskqueues.errors import TaskQueuesError
 MAX_NAME_LENGTH = 255
 MAX_ERROR_LENGTH = 20_000
 _GAP = " [...] "
+
+_CAUSE_LENGTH = 200
+_NAME_AND_CODE = re.compile(r"[\w.]+: (\[Errno -?\d+\]|\d{3} )?")
+_VARYING = re.compile(r"""(?<!\w)['"]|[\w-]*\d""")
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 90
@@ -43,9 +48,19 @@ def first_line(error: BaseException) -> str:
     return printable(lines[0].rstrip(". ")) if lines else type(error).__name__
 
 
-def last_line(error: str | None) -> str:
-    """Return the line of a traceback that names the exception."""
-    return (error or "").strip().rpartition("\n")[2]
+def exception_line(error: str | None) -> str:
+    """Return the line of a traceback that names the exception, or any other error's first."""
+    lines = (error or "").rpartition('\n  File "')[2].splitlines()
+    after_frames = lines[1:] if '\n  File "' in (error or "") else lines
+    return next((line for line in after_frames if line[:1].strip()), "")
+
+
+def cause_in(error: str) -> str:
+    """Return the start of that line, up to where it may name one job's own data."""
+    line = exception_line(error)[:_CAUSE_LENGTH]
+    start = _NAME_AND_CODE.match(line)
+    varying = _VARYING.search(line, start.end() if start else 0)
+    return line[: varying.start()].rstrip() or line if varying else line
 
 
 def check_name(value: object, what: str) -> str:

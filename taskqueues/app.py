@@ -34,7 +34,7 @@ from taskqueues.celery_hooks.parts import Parts
 from taskqueues.celery_hooks.steps import JobsStep, MessagesStep, PresenceStep, check_ready
 from taskqueues.cron.api import Crons
 from taskqueues.cursor.api import Cursors
-from taskqueues.cursor.rolling import RollingCursor
+from taskqueues.cursor.rolling import RollingCursor, Scopes
 from taskqueues.cursor.runner import CursorRun
 from taskqueues.cursor.terms import Terms
 from taskqueues.db import framework
@@ -121,7 +121,7 @@ class App(Celery):  # type: ignore[misc]
         *,
         interval: Duration,
         timeout: Duration,
-        scopes: Sequence[str] = ("",),
+        scopes: Scopes = ("",),
         name: str | None = None,
         start: datetime | None = None,
         lease: Duration | None = None,
@@ -131,6 +131,7 @@ class App(Celery):  # type: ignore[misc]
         """Have a function called for every period of each scope, in order, one at a time.
 
         The cursor's `name` defaults to the function's. The result is a task that takes a scope.
+        `scopes` can be a function, which is asked at each check.
         """
         terms = Terms.checked(interval, timeout, lease, start, on_crash)
 

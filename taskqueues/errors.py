@@ -17,7 +17,11 @@ class BrokerUnavailable(TaskQueuesError):
     """Redis cannot be reached, or takes no work for now."""
 
 
-class JobNotFound(TaskQueuesError, LookupError):
+class NotFound(TaskQueuesError):
+    pass
+
+
+class JobNotFound(NotFound, LookupError):
     """No job has that id."""
 
 

@@ -1,7 +1,9 @@
 """`app.jobs`: looking at jobs, pausing them, cancelling them and running them again."""
 
-from collections.abc import Callable, Sequence
+import builtins
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from celery import Task
 
@@ -11,17 +13,23 @@ from taskqueues.broker import Hints
 from taskqueues.db.engine import Database
 from taskqueues.dimensions import Dimensions
 from taskqueues.errors import JobNotFound, TaskQueuesError
+from taskqueues.filters import filter_of, filter_to_act_on
 from taskqueues.matching.identity import as_filter
 from taskqueues.result_hints import announce_ready
 from taskqueues.settings import Settings
-from taskqueues.store import history, pauses, report, workflows
+from taskqueues.store import history, pauses, report, search, workflows
 from taskqueues.store.cancel import cancel
 from taskqueues.store.pauses import Pause
 from taskqueues.store.records import Attempt, Job
-from taskqueues.store.revive import go_on
+from taskqueues.store.revive import go_on, revive
+from taskqueues.store.search import Filter
 from taskqueues.store.system import SYSTEM_QUEUES
+from taskqueues.store.transitions import LIVE, RUNNING, UNSUCCESSFUL
 
 CHECK_LEASES = "taskqueues_check_leases"
+
+_MOST_LISTED = 10**6
+_BULK_STEP = 1000
 
 
 class Jobs:
@@ -42,7 +50,27 @@ class Jobs:
             return job
         raise not_found(job_id)
 
-    def history(self, job_id: str) -> list[Attempt]:
+    def list(self, limit: int = 50, **filters: object) -> builtins.list[Job]:
+        """Return running jobs, then failed ones, waiting ones, and the other ended ones.
+
+        The filters are state, task, queue, worker, tags, error, since and until.
+        """
+        if type(limit) is not int or not 0 <= limit <= _MOST_LISTED:
+            raise TaskQueuesError(f"limit is {show(limit)}; give 0 to {_MOST_LISTED:,}")
+        return search.find(self._db, filter_of(self._db, **filters), limit)
+
+    def count(self, **filters: object) -> int:
+        return search.count(self._db, filter_of(self._db, **filters))
+
+    def retry_many(self, **filters: object) -> int:
+        """Retry the matching jobs that ended without success, and return how many."""
+        return self._to_retry(filter_to_act_on(self._db, **filters)).run()
+
+    def cancel_many(self, *, terminate: bool = False, **filters: object) -> int:
+        """Cancel the matching jobs that have not ended, and return how many."""
+        return self._to_cancel(filter_to_act_on(self._db, **filters), terminate).run()
+
+    def history(self, job_id: str) -> builtins.list[Attempt]:
         """Return the job's latest 25 attempts, oldest first."""
         return history.read(self._db, self.get(job_id).id)
 
@@ -56,9 +84,9 @@ class Jobs:
         cancelled = self._cancel(ids, "cancelled", running_too=True, terminate=terminate)
         if not cancelled and not workflows.is_unreached(self._db, job_id):
             self.get(job_id)
-        if terminate:  # else the worker would find out at its next heartbeat
-            self._hints.attempt(lambda link: link.tell_workers(CHECK_LEASES, job_id=job_id))
-        return cancelled
+        if terminate:
+            self._have_killed(job_id)
+        return bool(cancelled)
 
     def retry(self, job_id: str) -> None:
         """Run a job again that ended without success, with all of its retries before it.
@@ -97,11 +125,35 @@ class Jobs:
         """Lift the pause that was given these arguments. Return False if there is none."""
         return pauses.remove(self._db, pause_of(task, queue, dimensions, tags))
 
+    def _to_retry(self, which: Filter) -> "Bulk":
+        def act(ids: Sequence[str]) -> int:
+            return len(self._db.transact(lambda transaction: revive(transaction, ids)))
+
+        return Bulk(self._db, which.among(UNSUCCESSFUL), act)
+
+    def _to_cancel(self, which: Filter, terminate: bool) -> "Bulk":
+        def act(ids: Sequence[str]) -> int:
+            states = report.states(self._db, ids) if terminate else {}
+            # A job that was found waiting is spared if it has started meanwhile.
+            cancelled = self._cancel(ids, "cancelled", RUNNING in which.states, terminate)
+            for job_id in cancelled:
+                if states.get(job_id) == RUNNING:
+                    self._have_killed(job_id)
+            return len(cancelled)
+
+        return Bulk(self._db, which.among(LIVE), act)
+
+    def _have_killed(self, job_id: str) -> None:
+        """Without this, its worker would find out at its next heartbeat."""
+        self._hints.attempt(lambda link: link.tell_workers(CHECK_LEASES, job_id=job_id))
+
     def _revoke(self, job_ids: Sequence[str], *, terminate: bool) -> None:
         """Make Celery's `revoke` last: workers remember it only in memory, if they hear it."""
         self._cancel(job_ids, "revoked", running_too=terminate, terminate=terminate)
 
-    def _cancel(self, ids: Sequence[str], reason: str, running_too: bool, terminate: bool) -> bool:
+    def _cancel(
+        self, ids: Sequence[str], reason: str, running_too: bool, terminate: bool
+    ) -> set[str]:
         cancelled = self._db.transact(
             lambda transaction: cancel(
                 transaction,
@@ -114,7 +166,27 @@ class Jobs:
         )
         announce_ready(self._hints, cancelled)
         self._after_cancel(sorted(cancelled))
-        return bool(cancelled)
+        return cancelled
+
+
+class Bulk(NamedTuple):
+    """Acting on the jobs that match now, in short transactions. Each rechecks the jobs' states."""
+
+    db: Database
+    which: Filter
+    act: Callable[[Sequence[str]], int]
+
+    def size(self) -> int:
+        return search.count(self.db, self.which)
+
+    def steps(self) -> Iterator[int]:
+        """Yield how many jobs each transaction has changed."""
+        ids = search.ids(self.db, self.which)
+        for start in range(0, len(ids), _BULK_STEP):
+            yield self.act(ids[start : start + _BULK_STEP])
+
+    def run(self) -> int:
+        return sum(self.steps())
 
 
 def pause_of(

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from bench.speed import fleet, flow, latency, steady, store, throughput, workflows
+from bench.speed import fleet, flow, latency, operating, steady, store, throughput, workflows
 from bench.speed.rig import rigged
 
 _SCENARIOS = {
@@ -21,6 +21,7 @@ _SCENARIOS = {
     "workflows": workflows.against_plain,
     "large-chords": workflows.large_chords,
     "flow": flow.flow,
+    "operating": operating.operating,
     "tables": store.tables,
     "upgrade": store.upgrade,
     "fleet": fleet.fleet,

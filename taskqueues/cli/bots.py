@@ -28,7 +28,10 @@ def list_(target: Target, dimensions: Normalised | None, limit: int, as_json: bo
     """List the bots, or those that have some dimensions."""
     found = target.fleet.bots(filter_flats(dimensions) if dimensions else (), limit + 1)
     print_rows(
-        found[:limit], ["id", "state", "queues", "seen_at", "dimensions"], as_json, "No bot."
+        found[:limit],
+        ["id", "state", "queues", "seen_at", "silent_seconds", "dimensions"],
+        as_json,
+        "No bot.",
     )
     if len(found) > limit:
         click.echo("There are more; raise --limit to see them.", err=True)
@@ -78,6 +81,4 @@ def remove(target: Target, bot_id: str) -> None:
 
 
 def _find(target: Target, bot_id: str) -> ListedBot:
-    for bot in target.fleet.bots([[f"id:{bot_id_of(bot_id)}"]]):
-        return bot
-    raise TaskQueuesError(f"there is no bot {show(bot_id)}; see `taskqueues bots list`")
+    return target.fleet.bot(bot_id_of(bot_id))

@@ -31,7 +31,12 @@ def list_(target: Target, name: str | None, limit: int, as_json: bool) -> None:
     crons = list_crons(target.db)
     if name is None:
         columns = ["name", "schedule", "timezone", "task", "paused", "next_at", "lag_seconds"]
-        print_rows(crons, [*columns, "last_slot", "last_state"], as_json, "There is no cron job.")
+        print_rows(
+            crons,
+            [*columns, "last_slot", "last_state", "last_outcome"],
+            as_json,
+            "There is no cron job.",
+        )
     elif any(found["name"] == name for found in crons):
         slots = list_slots(target.db, name, limit)
         print_rows(slots, ["slot", "origin", "state", "job_id", "reason"], as_json, "No slot yet.")

@@ -25,7 +25,8 @@ def cursor() -> None:
 def list_(target: Target, as_json: bool) -> None:
     """List the cursors, with the next period that each owes."""
     columns = ["name", "scope", "watermark", "state", "lag_seconds", "attempts", "error"]
-    print_rows(list_cursors(target.db), columns, as_json, "There is no cursor.")
+    found = list_cursors(target.db, target.with_tasks._rolling_cursors)
+    print_rows(found, columns, as_json, "There is no cursor.")
 
 
 @cursor.command("set")

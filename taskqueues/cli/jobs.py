@@ -1,18 +1,27 @@
 """`taskqueues jobs`."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 import click
+from rich.console import Console
+from rich.progress import Progress
 
-from taskqueues._text import check_name, last_line, printable_lines, show
+from taskqueues._display import counted
+from taskqueues._durations import parse_when
+from taskqueues._text import exception_line, printable_lines, show
+from taskqueues.cli.arguments import tag_option
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
 from taskqueues.cli.overview import print_explanation
 from taskqueues.cli.root import Target, pass_target
-from taskqueues.errors import TaskQueuesError
+from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
+from taskqueues.filters import filter_of, filter_to_act_on
+from taskqueues.jobs import Bulk
 from taskqueues.ops.job import find_job, shown_fields
 from taskqueues.ops.tree import drawn, workflow_with
+from taskqueues.store import search
 from taskqueues.store.records import JobState
-from taskqueues.store.report import list_jobs
+from taskqueues.store.search import Filter
 from taskqueues.store.workflows import is_unreached
 
 
@@ -21,33 +30,58 @@ def jobs() -> None:
     """Look at jobs, cancel them and run them again."""
 
 
+def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
+    def when(_: object, option: click.Parameter, text: str | None) -> object:
+        return None if text is None else parse_when(text, f"--{option.name}")
+
+    options = (
+        click.option("--state", type=click.Choice([state.value for state in JobState])),
+        click.option("--task", help="A task's name."),
+        click.option("--queue", help="A name from `queues --json`."),
+        click.option("--worker", help="The node name of its latest attempt's worker."),
+        tag_option,
+        click.option("--error", help="A piece of the error's text."),
+        click.option(
+            "--since", callback=when, help="Ended, or else enqueued, since: 2h, or a time."
+        ),
+        click.option("--until", callback=when, help="The other bound."),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+_limit_option = click.option(
+    "--limit", default=50, show_default=True, type=click.IntRange(1, 10**6)
+)
+_dry_run_option = click.option("--dry-run", is_flag=True, help="Only count what the filters match.")
+
+
 @jobs.command("list")
-@click.option("--state", type=click.Choice([state.value for state in JobState]))
-@click.option("--task", help="Only this task's.")
-@click.option("--queue", help="A name from `queues --json`. Its ended jobs need --state.")
-@click.option("--limit", default=50, show_default=True, type=click.IntRange(1, 10**6))
+@_filter_options
+@_limit_option
 @json_option
 @pass_target
-def list_(
-    target: Target,
-    state: str | None,
-    task: str | None,
-    queue: str | None,
-    limit: int,
-    as_json: bool,
-) -> None:
+def list_(target: Target, /, limit: int, as_json: bool, **filters: object) -> None:
     """List jobs: running, failed, waiting, and then the other ended ones."""
-    found = list_jobs(
-        target.db,
-        JobState(state) if state else None,
-        task=task and check_name(task, "--task"),
-        queue=queue and check_name(queue, "--queue"),
-        limit=limit + 1,
-    )
+    found = search.find(target.db, filter_of(target.db, **filters), limit + 1)
     columns = ["id", "task", "state", "attempts", "worker", "due_at"]
-    print_rows(list(map(asdict, found[:limit])), columns, as_json, "No such job.")
+    print_rows(list(map(asdict, found[:limit])), columns, as_json, "No job matches.")
     if len(found) > limit:
         click.echo("There are more; raise --limit to see them.", err=True)
+
+
+@jobs.command()
+@_filter_options
+@_limit_option
+@json_option
+@pass_target
+def failures(target: Target, /, limit: int, as_json: bool, **filters: object) -> None:
+    """List the failures, grouped by task and cause. Give a cause to --error to pick its jobs."""
+    groups = search.failures(target.db, filter_of(target.db, **filters), limit)
+    rows = [{**group._asdict(), "example": exception_line(group.example)} for group in groups]
+    columns = ["jobs", "task", "state", "first_at", "last_at", "cause", "example"]
+    print_rows(rows, columns, as_json, "No failure matches.")
 
 
 @jobs.command("show")
@@ -65,7 +99,7 @@ def show_(target: Target, job_id: str, as_json: bool) -> None:
     print_fields({name: value for name, value in fields.items() if name != "error"})
     if attempts:
         click.echo()
-        rows = [{**asdict(each), "error": last_line(each.error)} for each in attempts]
+        rows = [{**asdict(each), "error": exception_line(each.error)} for each in attempts]
         print_rows(rows, list(rows[0]), False, "")
     click.echo(f"\n{printable_lines(job.error.rstrip())}\n" if job.error else "")
     print_explanation(why)
@@ -78,28 +112,91 @@ def show_(target: Target, job_id: str, as_json: bool) -> None:
 def tree(target: Target, job_id: str, as_json: bool) -> None:
     """Show the whole workflow that a step is part of, with each step's state."""
     shape = workflow_with(target.db, job_id)
-    print_json(shape) if as_json else click.echo("\n".join(drawn(shape)))
+    print_json(shape) if as_json else click.echo("\n".join(map(str, drawn(shape))))
 
 
 @jobs.command()
-@click.argument("job_ids", nargs=-1, required=True)
+@click.argument("job_ids", nargs=-1)
+@_filter_options
+@_dry_run_option
 @pass_target
-def retry(target: Target, job_ids: tuple[str, ...]) -> None:
-    """Run jobs again that ended without success. A chord's id retries its failed members."""
-    for job_id in job_ids:
+def retry(target: Target, /, job_ids: tuple[str, ...], dry_run: bool, **filters: object) -> None:
+    """Run jobs again that ended without success: those named, or all that match.
+
+    A chord's id retries its failed members.
+    """
+
+    def one(job_id: str) -> str:
         target.ready.jobs.retry(job_id)
-        click.echo(f"{show(job_id)} is pending again.")
+        return "is pending again"
+
+    if which := _chosen(target, job_ids, dry_run, filters):
+        _act_on_all(target.ready.jobs._to_retry(which), "retried", dry_run)
+    else:
+        _act_on_each(job_ids, one, "retried")
 
 
 @jobs.command()
-@click.argument("job_ids", nargs=-1, required=True)
+@click.argument("job_ids", nargs=-1)
+@_filter_options
+@_dry_run_option
 @click.option("--terminate", is_flag=True, help="Also kill it, if a prefork worker is running it.")
 @pass_target
-def cancel(target: Target, job_ids: tuple[str, ...], terminate: bool) -> None:
-    """End jobs and the rest of their chains. A running one can commit nothing afterwards."""
-    for job_id in job_ids:
+def cancel(
+    target: Target, /, job_ids: tuple[str, ...], dry_run: bool, terminate: bool, **filters: object
+) -> None:
+    """End the jobs that are named, or all that match, and the rest of their chains.
+
+    A running one can commit nothing afterwards.
+    """
+
+    def one(job_id: str) -> str:
         cancelled = target.ready.jobs.cancel(job_id, terminate=terminate)
         done = cancelled or is_unreached(target.db, job_id)
         if not done and (state := target.app.jobs.get(job_id).state) != JobState.CANCELLED:
             raise TaskQueuesError(f"job {show(job_id)} had already ended as {state}")
-        click.echo(f"{show(job_id)} is cancelled.")
+        return "is cancelled"
+
+    if which := _chosen(target, job_ids, dry_run, filters):
+        _act_on_all(target.ready.jobs._to_cancel(which, terminate), "cancelled", dry_run)
+    else:
+        _act_on_each(job_ids, one, "cancelled")
+
+
+def _chosen(
+    target: Target, job_ids: Sequence[str], dry_run: bool, filters: dict[str, object]
+) -> Filter | None:
+    filtered = any(value is not None for value in filters.values())
+    if bool(job_ids) == filtered or (job_ids and dry_run):
+        raise click.UsageError("give either ids, or at least one filter; --dry-run is for filters")
+    return filter_to_act_on(target.db, **filters) if filtered else None
+
+
+def _act_on_all(bulk: Bulk, done_to: str, dry_run: bool) -> None:
+    size, done, errors = bulk.size(), 0, Console(stderr=True)
+    if dry_run:
+        click.echo(f"{counted(size, 'job')} would be {done_to}.")
+        return
+    try:
+        with Progress(console=errors, disable=not errors.is_terminal, transient=True) as progress:
+            bar = progress.add_task("Working", total=size)
+            for step in bulk.steps():
+                progress.update(bar, completed=(done := done + step))
+    finally:  # after an interruption, the same command does the rest
+        click.echo(f"{done_to.title()} {done:,} of {counted(size, 'job')}.")
+
+
+def _act_on_each(job_ids: Sequence[str], act: Callable[[str], str], done_to: str) -> None:
+    refused = 0
+    for job_id in job_ids:
+        try:
+            click.echo(f"{show(job_id)} {act(job_id)}.")
+        except DatabaseUnavailable:
+            raise
+        except TaskQueuesError as error:
+            click.echo(f"Error: {error}", err=True)
+            refused += 1
+    if len(job_ids) > 1:
+        click.echo(f"{done_to.title()} {len(job_ids) - refused:,} of {len(job_ids):,} jobs.")
+    if refused:
+        raise SystemExit(1)

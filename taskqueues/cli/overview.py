@@ -34,8 +34,8 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
         alive = Roles(target.db).count(here, on_this_host=True)
         click.echo(f"{counted(alive, here)} alive on this host.")
         raise SystemExit(0 if alive else NEEDS_ATTENTION)
-    snapshot = take_snapshot(target.db, target.settings, target.hints)
-    totals, roles = snapshot.totals(), snapshot.roles.needed(target.app_name)
+    snapshot = take_snapshot(target.db, target.settings, target.hints, ())
+    totals, roles = snapshot.totals(), snapshot.roles.needed(target.commands)
     broker_error, failing = snapshot.broker_error, snapshot.roles.failing_relays()
     limits, pauses = snapshot.holds.limits, snapshot.holds.pauses
     healthy = not broker_error and not failing and all(role.alive for role in roles)
@@ -68,7 +68,7 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
 @pass_target
 def queues(target: Target, limit: int, as_json: bool) -> None:
     """List the queues: those that nobody serves first, then by backlog."""
-    snapshot = take_snapshot(target.db, target.settings, target.hints)
+    snapshot = take_snapshot(target.db, target.settings, target.hints, ())
     rows = list(map(asdict, with_workers(target.fleet, snapshot.roles, snapshot.queues[:limit])))
     for row in [] if as_json else rows:
         plain = f"queue {row['name']}" if row["name"] else "a slice"

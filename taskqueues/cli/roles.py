@@ -54,4 +54,4 @@ def flower(target: Target, flower_options: tuple[str, ...]) -> None:
     """
     from taskqueues.ops.flower.server import serve
 
-    serve(target.app, target.db, target.settings, target.hints, target.app_name, flower_options)
+    serve(target.with_tasks, target.commands, flower_options)

@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -20,6 +19,7 @@ from taskqueues.db.schema import check_schema
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.report import Fleet
 from taskqueues.ops.explain import Explainer
+from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
 
 BARE_APP = "taskqueues.local.bare"
@@ -33,9 +33,8 @@ class Target:
     app_path: str
 
     @property
-    def app_name(self) -> str:
-        """What to put after -A in the commands that we suggest."""
-        return "YOUR_APP" if self.app_path == BARE_APP else shlex.quote(self.app_path)
+    def commands(self) -> Commands:
+        return Commands() if self.app_path == BARE_APP else Commands(self.app_path)
 
     @cached_property
     def app(self) -> App:
@@ -79,7 +78,7 @@ class Target:
 
     @property
     def explainer(self) -> Explainer:
-        return Explainer(self.db, self.settings, self.app_name)
+        return Explainer(self.db, self.settings, self.commands, self.hints.trouble)
 
     @cached_property
     def with_tasks(self) -> App:

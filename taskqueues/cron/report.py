@@ -11,7 +11,7 @@ from taskqueues.cron.machine import DISTANT_FUTURE
 from taskqueues.db.sql import Sql
 
 _LIST = text("""
-    SELECT cron.*, taskqueues.now() AS now, open.*, last.*
+    SELECT cron.*, taskqueues.now() AS now, open.*, last.*, ended.*
     FROM (SELECT * FROM taskqueues.crons ORDER BY name LIMIT :limit OFFSET :offset) AS cron,
     LATERAL (
         SELECT count(*) FILTER (WHERE state = 'started') AS running,
@@ -20,6 +20,10 @@ _LIST = text("""
     LEFT JOIN LATERAL (
         SELECT slot AS last_slot, state AS last_state FROM taskqueues.cron_slots
         WHERE name = cron.name ORDER BY slot DESC LIMIT 1) AS last ON true
+    LEFT JOIN LATERAL (
+        SELECT state AS last_outcome, job_id AS last_outcome_job_id FROM (
+            SELECT * FROM taskqueues.cron_slots WHERE name = cron.name ORDER BY slot DESC LIMIT 100
+        ) AS recent WHERE closed_at IS NOT NULL AND job_id IS NOT NULL LIMIT 1) AS ended ON true
     ORDER BY name
 """)
 _SLOTS = text("""
@@ -42,6 +46,8 @@ class ListedCron(TypedDict):
     waiting: int
     last_slot: datetime | None
     last_state: str | None
+    last_outcome: str | None
+    last_outcome_job_id: str | None
     failures: int
 
 
@@ -60,6 +66,8 @@ class _Row(StoredCron):
     waiting: int
     last_slot: datetime | None
     last_state: str | None
+    last_outcome: str | None
+    last_outcome_job_id: str | None
 
 
 def list_crons(sql: Sql, limit: int | None = None, offset: int = 0) -> list[ListedCron]:
@@ -88,5 +96,7 @@ def _listed(row: _Row) -> ListedCron:
         waiting=row.waiting,
         last_slot=row.last_slot,
         last_state=row.last_state,
+        last_outcome=row.last_outcome,
+        last_outcome_job_id=row.last_outcome_job_id,
         failures=row.failures,
     )

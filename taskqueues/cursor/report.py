@@ -1,11 +1,17 @@
 """Cursors as operators see them."""
 
+import logging
+from collections.abc import Sequence
 from datetime import datetime
 from typing import TypedDict
 
 from sqlalchemy import text
 
+from taskqueues.cursor.rolling import RollingCursor
+from taskqueues.db import clock
 from taskqueues.db.sql import Sql
+
+logger = logging.getLogger(__name__)
 
 _LIST = text("""
     SELECT name, scope, watermark,
@@ -15,7 +21,7 @@ _LIST = text("""
             WHEN watermark <= taskqueues.now() THEN 'due' ELSE 'done' END AS state,
         CASE WHEN locked_until > taskqueues.now() THEN holder END AS holder,
         attempts, error, fence, completed_at
-    FROM taskqueues.cursors ORDER BY name, scope LIMIT :limit OFFSET :offset
+    FROM taskqueues.cursors
 """)
 
 
@@ -32,5 +38,38 @@ class ListedCursor(TypedDict):
     completed_at: datetime | None
 
 
-def list_cursors(sql: Sql, limit: int | None = None, offset: int = 0) -> list[ListedCursor]:
-    return sql.rows(ListedCursor, _LIST, limit=limit, offset=offset)
+def list_cursors(sql: Sql, declared: Sequence[RollingCursor] = ()) -> list[ListedCursor]:
+    """Those that are declared are listed though they have never run. A removed scope has no lag."""
+    stored = {(row["name"], row["scope"]): row for row in sql.rows(ListedCursor, _LIST)}
+    now, wanted, unsure = clock.now(sql), set[tuple[str, str]](), set[str]()
+    for cursor in declared:
+        try:
+            scopes = cursor.current_scopes()
+        except Exception:  # the user's own function; the cursor's check fails with its error
+            logger.exception("The scopes of cursor %r could not be listed", cursor.name)
+            unsure.add(cursor.name)
+            continue
+        first = cursor.terms.first_watermark(now)
+        for scope in scopes:
+            wanted.add((cursor.name, scope))
+            stored.setdefault((cursor.name, scope), _never_run(cursor.name, scope, first, now))
+    names = {cursor.name for cursor in declared} - unsure
+    for key, row in stored.items():
+        if row["name"] in names and key not in wanted:
+            row["state"], row["lag_seconds"] = "removed", 0
+    return [stored[key] for key in sorted(stored)]
+
+
+def _never_run(name: str, scope: str, first: datetime, now: datetime) -> ListedCursor:
+    return ListedCursor(
+        name=name,
+        scope=scope,
+        watermark=first,
+        lag_seconds=max((now - first).total_seconds(), 0),
+        state="due" if first <= now else "done",
+        holder=None,
+        attempts=0,
+        error=None,
+        fence=0,
+        completed_at=None,
+    )

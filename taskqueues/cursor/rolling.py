@@ -1,10 +1,11 @@
 """`@app.rolling_cursor`: a cursor as a task that beat keeps enqueueing."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from celery import Celery, Task
+from sqlalchemy import text
 
 from taskqueues._text import show
 from taskqueues.celery_hooks.parts import parts_of
@@ -13,64 +14,89 @@ from taskqueues.cursor.runner import CursorRun, run_period
 from taskqueues.cursor.terms import Key, Terms
 from taskqueues.db import clock
 from taskqueues.errors import TaskQueuesError
+from taskqueues.producer.collect import sending
 from taskqueues.producer.send import KEY_FOR
 from taskqueues.settings import Settings
 
 logger = logging.getLogger(__name__)
 
+Scopes = Sequence[str] | Callable[[], Iterable[str]]
+
 _RETRIES = 10
+_NOT_DUE = text("""
+    SELECT scope FROM taskqueues.cursors
+    WHERE name = :name AND (held OR greatest(watermark, locked_until) > taskqueues.now())
+""")
 
 
 @dataclass(frozen=True)
 class RollingCursor:
     name: str
     task_name: str
-    scopes: Sequence[str]
+    scopes: Scopes
     terms: Terms
     function: Callable[[CursorRun], object]
     task_options: Mapping[str, object]
 
     def __post_init__(self) -> None:
-        if not isinstance(self.scopes, list | tuple) or not self.scopes:
-            raise TaskQueuesError(f"scopes are {show(self.scopes)}; give a list of strings")
-        for scope in self.scopes:
-            Key.checked(self.name, scope)
+        Key.checked(self.name, "")
+        if not callable(self.scopes) and not (
+            isinstance(self.scopes, list | tuple) and self.current_scopes()
+        ):
+            raise TaskQueuesError(
+                f"scopes are {show(self.scopes)}; give a list of strings, or a function"
+            )
+
+    def current_scopes(self) -> list[str]:
+        found = self.scopes() if callable(self.scopes) else self.scopes
+        if isinstance(found, str) or not isinstance(found, Iterable):
+            raise TaskQueuesError(f"the scopes of {self.name!r} are {show(found)}; return a list")
+        return [Key.checked(self.name, scope).scope for scope in found]
 
     def check_distinct_from(self, other: "RollingCursor") -> None:
-        shared = self.name == other.name and set(self.scopes) & set(other.scopes)
-        if shared and self.task_name != other.task_name:
+        if self.name != other.name or self.task_name == other.task_name:
+            return
+        ours, theirs = self.scopes, other.scopes
+        if callable(ours) or callable(theirs) or set(ours) & set(theirs):
             raise TaskQueuesError(
                 f"{self.task_name} and {other.task_name} would share the cursor {self.name!r}; "
                 "give one of them another name="
             )
 
     def register(self, app: Celery) -> Task:
-        def roll(task: Task, scope: str = self.scopes[0]) -> str | None:
-            return self._roll(task, scope)
+        # A check is a call of the same task, so that it goes where some worker knows the cursor.
+        def roll(task: Task, scope: str | None = None, *, check: bool = False) -> str | None:
+            if check or (scope is None and callable(self.scopes)):
+                self._check(task)
+                return None
+            return self._roll(task, self.current_scopes()[0] if scope is None else scope)
 
         roll.__module__, roll.__doc__ = self.function.__module__, self.function.__doc__
         options = {KEY_FOR: staticmethod(self._key), **self.task_options}
         return app.task(roll, name=self.task_name, bind=True, max_retries=None, **options)
 
     def beat_entries(self, settings: Settings) -> dict[str, dict[str, object]]:
-        return {
-            str(Key(self.name, scope)): {
-                "task": self.task_name,
-                "args": [scope],
-                "schedule": settings.cursor_check_seconds,
-            }
-            for scope in self.scopes
-        }
+        entry = {"task": self.task_name, "kwargs": {"check": True}}
+        return {f"check {self.task_name}": {**entry, "schedule": settings.cursor_check_seconds}}
 
-    def _key(self, scope: str | None = None) -> str:
-        """Checks merge while they wait, but not into one that waits where the task used to go."""
-        scope = self.scopes[0] if scope is None else scope
-        return repr([scope, *map(self.task_options.get, ("dimensions", "slices", "queue"))])
+    def _key(self, scope: str | None = None, *, check: bool = False) -> str:
+        """Calls merge while they wait, but not into one that waits where the task used to go."""
+        route = map(self.task_options.get, ("dimensions", "slices", "queue"))
+        return repr([check or scope, *route])
+
+    def _check(self, task: Task) -> None:
+        db, scopes = parts_of(task.app).db, self.current_scopes()
+        not_due = set(db.values(str, _NOT_DUE, name=self.name))
+        with sending(db):
+            for scope in scopes:
+                if scope not in not_due:
+                    task.apply_async([scope], add_to_parent=False)
 
     def _roll(self, task: Task, scope: str) -> str | None:
         """Do one period, so that each has a job, a timeout and a place in the queue of its own."""
         parts = parts_of(task.app)
-        if scope not in self.scopes:  # a scheduler with a database keeps a removed scope's entry
+        # A job can wait for long, and a scheduler with a database keeps old entries.
+        if scope not in self.current_scopes():
             logger.info("Cursor %r no longer has the scope %r", self.name, scope)
             return None
         try:

@@ -109,14 +109,15 @@ class OnPsycopg(CallersTransaction):
 
     def _fetch_new(self, sql: str, params: Mapping[str, object]) -> Fetched:
         import psycopg
+        from psycopg.types import datetime, json
 
         # Only with parameters that the client binds can one call hold several statements.
         is_async = isinstance(self._connection, psycopg.AsyncConnection)
         kind: Any = psycopg.AsyncClientCursor if is_async else psycopg.ClientCursor
         done: Callable[[Any], Any] = await_only if is_async else lambda value: value
         cursor = kind(self._connection, row_factory=psycopg.rows.tuple_row)
-        cursor.adapters.register_loader("jsonb", psycopg.types.json.JsonbLoader)
-        cursor.adapters.register_loader("timestamptz", psycopg.types.datetime.TimestamptzLoader)
+        cursor.adapters.register_loader("jsonb", json.JsonbLoader)
+        cursor.adapters.register_loader("timestamptz", datetime.TimestamptzLoader)
         try:
             done(cursor.execute(sql, params))
             while cursor.nextset():

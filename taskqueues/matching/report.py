@@ -6,8 +6,10 @@ from typing import NamedTuple, TypedDict
 
 from sqlalchemy import text
 
+from taskqueues._text import show
 from taskqueues.db.sql import Sql
 from taskqueues.dimensions import Normalised
+from taskqueues.errors import NotFound
 from taskqueues.matching.criteria import ALIVE, IS_CAPACITY, QUARANTINED, has_any_of
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.queues import SERVED
@@ -17,6 +19,10 @@ BOT_COUNT_LIMIT = 100
 _VOCABULARY_SAMPLE = 5000
 
 _STATE = f"CASE WHEN {QUARANTINED} THEN 'quarantined' WHEN {ALIVE} THEN 'live' ELSE 'dead' END"
+
+_SILENCE = """nullif(
+    greatest(date_part('epoch', taskqueues.now() - {seen_at}), :quiet), :quiet)
+"""
 
 _QUEUES = text(f"""SET LOCAL jit = off;
     SELECT name, number, dimensions, {SERVED} AS served FROM taskqueues.queues AS queue
@@ -29,6 +35,7 @@ _BOTS_OF = text(f"""SET LOCAL jit = off;
 """)
 _BOTS = f"""
     SELECT id, node, {_STATE} AS state, seen_at,
+        {_SILENCE.format(seen_at="seen_at")} AS silent_seconds,
         (SELECT count(*) FROM taskqueues.matches WHERE bot_id = bot.id) AS queues,
         (SELECT reason FROM taskqueues.quarantines WHERE bot_id = bot.id) AS quarantine_reason,
         rescan_reason, rescan_enqueued_at, rescan_finished_at,
@@ -41,6 +48,15 @@ _BOTS = f"""
     ) AS bot ORDER BY id
 """
 _CAPACITY = f"SELECT id, node FROM taskqueues.bots AS bot WHERE {{which}} AND {IS_CAPACITY}"
+_SILENCE_OF_ALL = f"""
+    SELECT {_SILENCE.format(seen_at="max(seen_at)")} FROM taskqueues.bots AS bot
+    WHERE {{which}} AND {IS_CAPACITY}
+"""
+_QUEUES_OF = text("""
+    SELECT name, number, dimensions, true AS served
+    FROM taskqueues.matches JOIN taskqueues.queues ON id = queue_id
+    WHERE bot_id = :bot_id ORDER BY name LIMIT :limit OFFSET :offset
+""")
 _BY_POOL = text(f"""
     SELECT substr(pair, 6) AS pool, count(*) AS bots
     FROM taskqueues.bots AS bot, unnest(pairs) AS pair
@@ -84,6 +100,8 @@ class ListedBot(TypedDict):
     node: str | None
     state: str
     seen_at: datetime
+    # None unless it has missed its polls.
+    silent_seconds: float | None
     queues: int
     quarantine_reason: str | None
     rescan_reason: str | None
@@ -95,7 +113,8 @@ class ListedBot(TypedDict):
 class Fleet:
     def __init__(self, sql: Sql, settings: Settings) -> None:
         self._sql = sql
-        self._alive = {"bot_timeout": settings.bot_timeout_seconds}
+        quiet = settings.bot_seen_seconds + 3 * settings.bot_poll_seconds
+        self._alive = {"bot_timeout": settings.bot_timeout_seconds, "quiet": quiet}
 
     def queues(self) -> list[KnownQueue]:
         return self._sql.rows(KnownQueue, _QUEUES, **self._alive)
@@ -121,6 +140,20 @@ class Fleet:
         which, params = has_any_of(flats) if flats else ("true", {})
         params.update(self._alive, limit=limit, offset=offset)
         return self._sql.rows(ListedBot, text(_BOTS.format(which=which)), **params)
+
+    def bot(self, bot_id: str) -> ListedBot:
+        for bot in self.bots([[f"id:{bot_id}"]]):
+            return bot
+        raise NotFound(f"there is no bot {show(bot_id)}; see `taskqueues bots list`")
+
+    def queues_of(self, bot_id: str, limit: int, offset: int) -> list[KnownQueue]:
+        return self._sql.rows(KnownQueue, _QUEUES_OF, bot_id=bot_id, limit=limit, offset=offset)
+
+    def silence(self, flats: Sequence[list[str]]) -> float | None:
+        """If all the live bots that match have missed their polls, return for how long."""
+        which, params = has_any_of(flats)
+        statement = text(_SILENCE_OF_ALL.format(which=which))
+        return self._sql.value(float, statement, **params, **self._alive)
 
     def count_live(self) -> tuple[int, dict[str, int]]:
         """Count the live bots in all, and by pool."""

@@ -1,11 +1,11 @@
 """Why is my job not running?"""
 
-import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from taskqueues._display import counted, display, duration, spelled
-from taskqueues._text import last_line
+from taskqueues._text import exception_line
 from taskqueues.db.sql import Sql
 from taskqueues.dimensions import Normalised
 from taskqueues.limit import Limit
@@ -14,6 +14,7 @@ from taskqueues.matching.report import BOT_COUNT_LIMIT, Fleet
 from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
 from taskqueues.ops.nearest import NearBot, diagnose
 from taskqueues.ops.roles import Roles
+from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
 from taskqueues.store import flows, pauses, presence, rules
 from taskqueues.store.allowance import Allowance
@@ -38,24 +39,39 @@ class Explanation:
 
 
 class Explainer:
-    def __init__(self, sql: Sql, settings: Settings, app_path: str) -> None:
+    def __init__(
+        self,
+        sql: Sql,
+        settings: Settings,
+        commands: Commands,
+        broker_trouble: Callable[[], str | None],
+    ) -> None:
         self._sql = sql
         self._fleet = Fleet(sql, settings)
-        self._app_path = app_path
+        self._commands = commands
+        self._broker_trouble = broker_trouble
 
     def needs(self, needs: Needs) -> Explanation:
         found = diagnose(self._fleet, needs)
         about = {"dimensions": needs.dimensions, **vars(found)}
+        flags = [
+            word for pair in needs.flats[0] for word in ("--dimension", pair.replace(":", "=", 1))
+        ]
+        values = (pair.partition(":")[2] for pair in needs.flats[0] if pair != "pool:default")
+        start = self._commands.worker("-".join(values), *flags)
         if count := len(found.matching_bots):
             bots = counted(count, "live bot") + " or more" * (count == BOT_COUNT_LIMIT)
-            return Explanation(f"{spelled(needs.dimensions)} is served by {bots}.", **about)
-        flags = [f"--dimension {shlex.quote(pair.replace(':', '=', 1))}" for pair in needs.flats[0]]
-        # With the default node name, it would take the id of a bot that already runs on that host.
-        remedy = f"celery -A {self._app_path} worker -n NAME@%h {' '.join(flags)}"
-        if any(bot.state == "quarantined" and not bot.lacks for bot in found.nearest):
-            remedy = f"taskqueues bots release BOT_ID, or {remedy}"
-        summary = f"No live bot matches {spelled(needs.dimensions)}."
-        return Explanation(summary, True, remedy, **about)
+            if (silence := self._fleet.silence(needs.flats)) is None:
+                return Explanation(f"{spelled(needs.dimensions)} is served by {bots}.", **about)
+            summary = f"Every bot that matches {spelled(needs.dimensions)} has been silent for "
+            return Explanation(f"{summary}{duration(silence)} or more.", True, start, **about)
+        for bot in found.nearest:
+            if bot.state == "quarantined" and not bot.lacks:
+                release = self._commands.ours("bots", "release", "--", bot.id)
+                found.hints.append(f"A bot that matches is quarantined. To end that: {release}")
+        return Explanation(
+            f"No live bot matches {spelled(needs.dimensions)}.", True, start, **about
+        )
 
     def job(self, job: Detail) -> Explanation:
         try:
@@ -72,6 +88,8 @@ class Explainer:
             wait = duration((due_at - job.now).total_seconds())
             found.summary = f"It is due in {wait}, at {display('', due_at)}. {found.summary}"
         held = self._held(job, found)
+        if trouble := self._broker_trouble():
+            found.summary, found.blocked = f"{trouble}. {found.summary}", True
         if due_at <= job.now and not (held or found.blocked) and job.queue:
             found.summary += f" The job has waited {_since(job, job.due_at)} for its turn."
         if job.unknown_since:
@@ -79,17 +97,17 @@ class Explainer:
             found.hints.append(f"The workers that got it do not know the task {job.task!r}.")
         if job.state == JobState.PENDING and not roles.count(presence.RELAY):
             found.summary = f"No relay is running, so nothing is published. {found.summary}"
-            found.blocked, found.remedy = True, f"taskqueues -A {self._app_path} relay"
+            found.blocked, found.remedy = True, self._commands.ours("relay")
         return found
 
     def _held(self, job: Detail, found: Explanation) -> bool:
         """Add what flow control has against the job. This reads what relays and claims go by."""
         flow = flows.flow_now(self._sql, job.id)
         if pause := pauses.in_force(self._sql).get(flow.pause_id or ""):
-            flags = " ".join(f"--{flag} {shlex.quote(value)}" for flag, value in pause.flags)
+            flags = (word for flag, value in pause.flags for word in (f"--{flag}", value))
             found.summary = f"It is paused: {pause}. {found.summary}"
             found.pause, found.blocked = str(pause), True
-            found.remedy = f"taskqueues resume {flags}"
+            found.remedy = self._commands.ours("resume", *flags)
         elif flow.buckets and job.state == JobState.PENDING and job.due_at <= job.now:
             lane, limits = Lane(job.queue or "", job.priority), rules.limits(self._sql)
             exhausted = Allowance.read(self._sql).exhausted(lane, flow)
@@ -105,7 +123,7 @@ class Explainer:
             if count := roles.consumers(job.queue):
                 workers = counted(count, "worker")
                 return Explanation(f"The queue {job.queue!r} is served by {workers}.")
-            remedy = f"celery -A {self._app_path} worker -Q {shlex.quote(job.queue)}"
+            remedy = self._commands.worker(job.queue, "-Q", job.queue)
             return Explanation(f"No worker consumes the queue {job.queue!r}.", True, remedy)
         found = self.needs(needs_of(job.plan, job.slice))
         if job.slice is not None:
@@ -119,12 +137,16 @@ class Explainer:
         if job.plan and job.state in (JobState.NO_RESOURCE, JobState.EXPIRED):
             last_slice = None if job.slice is None else -1
             found = self.needs(needs_of(job.plan, last_slice))
-        cause = last_line(job.error)
+        cause = exception_line(job.error)
         ending = f"It ended as {job.state} {_since(job, job.ended_at)} ago"
         found.summary = f"{ending}{': ' * bool(cause)}{cause}. {found.summary}".strip()
-        found.blocked = False
+        if found.blocked:
+            found.blocked = False
+            found.hints.append(f"First start a worker for it: {found.remedy}")
         if job.state != JobState.SUCCEEDED:
-            found.remedy = f"taskqueues jobs retry {shlex.quote(job.id)}"
+            found.remedy = self._commands.ours(
+                "jobs", "retry", *["--"] * job.id.startswith("-"), job.id
+            )
         return found
 
 

@@ -1,14 +1,16 @@
 """One job, as `jobs show` and its page show it."""
 
+import json
 from dataclasses import fields
 
 from taskqueues._text import check_name
 from taskqueues.db.sql import Sql
 from taskqueues.jobs import not_found
+from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
 from taskqueues.messages.envelope import call_of
 from taskqueues.messages.payload import GARBLED
 from taskqueues.store import report
-from taskqueues.store.records import Job
+from taskqueues.store.records import Job, JobState
 from taskqueues.store.report import Detail
 
 
@@ -31,4 +33,26 @@ def shown_fields(job: Detail) -> dict[str, object]:
         "args": request.get("argsrepr"),
         "kwargs": request.get("kwargsrepr"),
         "lost_deliveries": job.lost,
+        "needs": _needs(job),
+        "progress" if job.state == JobState.RUNNING else "result": _value(job),
     }
+
+
+def _needs(job: Detail) -> object:
+    try:
+        if job.plan and job.slice is not None:
+            return [each.needs.dimensions for each in slices_of(job.plan)]
+        return job.plan and needs_of(job.plan, None).dimensions
+    except GarbledRoute:
+        return None
+
+
+def _value(job: Detail) -> str | None:
+    """Return what it returned, or its latest progress, as JSON. An exception is in its error."""
+    if job.record is None or job.status in ("FAILURE", "REVOKED", "RETRY"):
+        return None
+    try:
+        value = json.dumps(json.loads(job.record)["result"], ensure_ascii=False)
+    except GARBLED:  # only its start has been read
+        value = f"{job.record} [...]"
+    return value if job.status == "SUCCESS" else f"{job.status} {value}"

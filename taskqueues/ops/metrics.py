@@ -4,75 +4,81 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from taskqueues._display import spelled
+from taskqueues.ops.labels import MAX_LABEL_VALUES, OTHER, Labels
 from taskqueues.ops.sampler import Sampler
 from taskqueues.ops.snapshot import Queue, Snapshot
+from taskqueues.ops.suggest import Commands
+from taskqueues.ops.task_metrics import TaskMetrics
 
 _Labels = tuple[str, ...]
 _L = TypeVar("_L", bound=_Labels)
 
-MAX_LABEL_VALUES = 100
-OTHER = "(other)"
+_OF_QUEUES: dict[str, tuple[str, Callable[[list[Queue]], float]]] = {
+    "backlog_jobs": ("Due jobs that have not started.", lambda qs: sum(q.waiting for q in qs)),
+    "held_jobs": ("Due jobs that a limit or a pause holds.", lambda qs: sum(q.held for q in qs)),
+    "running_jobs": ("Running jobs.", lambda qs: sum(q.running for q in qs)),
+    "unserved_jobs": (
+        "Due jobs that no live worker can run.",
+        lambda qs: sum(q.waiting for q in qs if q.stuck),
+    ),
+    "oldest_wait_seconds": (
+        "How long the oldest due job has waited.",
+        lambda qs: max((q.oldest_wait_seconds or 0 for q in qs), default=0),
+    ),
+}
 
 
 class Metrics(Collector):
-    def __init__(self, sampler: Sampler) -> None:
+    def __init__(self, sampler: Sampler, of_tasks: TaskMetrics) -> None:
         self._sampler = sampler
-        # First come, first named, so that a series does not come and go with the load.
-        self._pools: set[str] = set()
+        self._of_tasks = of_tasks
+        self._pools, self._needs = Labels(), Labels()
 
-    def describe(self) -> list[GaugeMetricFamily]:
+    def describe(self) -> list[Metric]:
         return []
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
         snapshot = self._sampler.latest()
         healthy = snapshot is not None and self._sampler.trouble is None
         yield _gauge("up", "Whether the last look at PostgreSQL worked.", {(): healthy})
         if snapshot and healthy:
             yield from self._by_pool(snapshot)
+            yield from self._by_needs(snapshot)
             yield from _of_the_whole(snapshot)
+            yield from self._of_tasks.collect()
 
-    def _by_pool(self, snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
+    def _by_pool(self, snapshot: Snapshot) -> Iterator[Metric]:
         queues: dict[str, list[Queue]] = defaultdict(list)
         for queue in snapshot.queues:
-            queues[self._label(queue.pool)].append(queue)
+            queues[self._pools.of(queue.pool)].append(queue)
         bots: Counter[str] = Counter()
         for pool, count in snapshot.live_bots_by_pool.items():
-            bots[self._label(pool)] += count
-        series: dict[str, tuple[str, Callable[[list[Queue]], float]]] = {
-            "backlog_jobs": (
-                "Due jobs that have not started.",
-                lambda qs: sum(q.waiting for q in qs),
-            ),
-            "held_jobs": (
-                "Due jobs that a limit or a pause holds back.",
-                lambda qs: sum(q.held for q in qs),
-            ),
-            "running_jobs": ("Running jobs.", lambda qs: sum(q.running for q in qs)),
-            "unserved_jobs": (
-                "Due jobs that no live worker can run.",
-                lambda qs: sum(q.waiting for q in qs if q.stuck),
-            ),
-            "oldest_wait_seconds": (
-                "How long the oldest due job has waited.",
-                lambda qs: max((q.oldest_wait_seconds or 0 for q in qs), default=0),
-            ),
-        }
-        pools = sorted(self._pools | queues.keys() | bots.keys())
-        for name, (meaning, measure) in series.items():
+            bots[self._pools.of(pool)] += count
+        pools = sorted(self._pools.named | queues.keys() | bots.keys())
+        for name, (meaning, measure) in _OF_QUEUES.items():
             yield _gauge(name, meaning, {(p,): measure(queues[p]) for p in pools}, "pool")
         yield _gauge("live_bots", "Bots that take work.", {(p,): bots[p] for p in pools}, "pool")
 
-    def _label(self, pool: str) -> str:
-        if len(self._pools) < MAX_LABEL_VALUES:
-            self._pools.add(pool)
-        return pool if pool in self._pools else OTHER
+    def _by_needs(self, snapshot: Snapshot) -> Iterator[Metric]:
+        """A label is free again once its queue has been tidied away."""
+        routed = [(spelled(q.dimensions), q) for q in snapshot.queues if q.dimensions]
+        self._needs.keep_only(needs for needs, _ in routed)
+        queues: dict[tuple[str], list[Queue]] = defaultdict(list)
+        for needs, queue in routed:
+            if queue.waiting or queue.running or needs in self._needs.named:
+                queues[self._needs.of(needs),].append(queue)
+        for name in ("backlog_jobs", "held_jobs", "running_jobs"):
+            meaning, measure = _OF_QUEUES[name]
+            values = {label: measure(each) for label, each in queues.items()}
+            yield _gauge(f"queue_{name}", meaning, values, "dimensions")
 
 
 def _of_the_whole(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
-    roles = {(role.name,): role.alive for role in snapshot.roles.needed("")}
+    roles = {(role.name,): role.alive for role in snapshot.roles.needed(Commands())}
     failures = {(state,): count for state, count in snapshot.failures.items()}
     crons = [(cron["name"], cron["lag_seconds"]) for cron in snapshot.crons]
     cursors = [(cursor["name"], cursor["lag_seconds"]) for cursor in snapshot.cursors]

@@ -4,6 +4,7 @@ import socket
 from dataclasses import dataclass
 
 from taskqueues.db.sql import Sql
+from taskqueues.ops.suggest import Commands
 from taskqueues.store import presence
 from taskqueues.store.system import SYSTEM_QUEUES
 
@@ -31,14 +32,12 @@ class Roles:
     def consumers(self, queue: str) -> int:
         return sum(queue in row.queues for row in self._reports)
 
-    def needed(self, app_path: str) -> list[Role]:
+    def needed(self, commands: Commands) -> list[Role]:
         """Return the three roles without which the system does not work."""
         workers = {queue: self.consumers(queue) for queue in SYSTEM_QUEUES}
         unserved = ",".join(queue for queue, count in workers.items() if not count)
         return [
-            Role("relay", self.count(presence.RELAY), f"taskqueues -A {app_path} relay"),
-            Role("beat", self.count(presence.BEAT), f"celery -A {app_path} beat"),
-            Role(
-                SYSTEM_WORKER, min(workers.values()), f"celery -A {app_path} worker -Q {unserved}"
-            ),
+            Role("relay", self.count(presence.RELAY), commands.ours("relay")),
+            Role("beat", self.count(presence.BEAT), commands.celery("beat")),
+            Role(SYSTEM_WORKER, min(workers.values()), commands.worker("system", "-Q", unserved)),
         ]

@@ -8,6 +8,7 @@ from datetime import datetime
 from taskqueues.broker import Broker
 from taskqueues.cron.report import ListedCron, list_crons
 from taskqueues.cursor.report import ListedCursor, list_cursors
+from taskqueues.cursor.rolling import RollingCursor
 from taskqueues.db import clock
 from taskqueues.db.sql import Sql
 from taskqueues.dimensions import Normalised
@@ -88,7 +89,9 @@ class Snapshot:
         }
 
 
-def take_snapshot(db: Sql, settings: Settings, broker: Broker) -> Snapshot:
+def take_snapshot(
+    db: Sql, settings: Settings, broker: Broker, declared: Sequence[RollingCursor]
+) -> Snapshot:
     fleet, roles = Fleet(db, settings), Roles(db)
     backlog, holds = report.backlog(db), find_holds(db)
     now = clock.now(db)
@@ -130,7 +133,7 @@ def take_snapshot(db: Sql, settings: Settings, broker: Broker) -> Snapshot:
         bots,
         by_pool,
         list_crons(db),
-        list_cursors(db),
+        list_cursors(db, declared),
         holds,
     )
 

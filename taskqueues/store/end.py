@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from taskqueues._text import cause_in
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.store.chords import IS_MEMBER
@@ -15,24 +16,26 @@ _END = Prepared(
     f"""
     WITH gone AS (
         DELETE FROM taskqueues.live_jobs AS job
-        USING unnest(:ids, :states, :outcomes, :losses, :statuses, :records, :errors)
-            AS given (id, state, outcome, lost, status, record, error)
+        USING unnest(:ids, :states, :outcomes, :losses, :statuses, :records, :errors, :causes)
+            AS given (id, state, outcome, lost, status, record, error, cause)
         WHERE job.id = given.id AND {END.guard} AND (:token IS NULL OR token = :token)
         RETURNING job.id, task, given.state, queue, slice, due_at, expires_at, attempts,
             job.lost + given.lost, CASE WHEN token IS NOT NULL THEN given.outcome END, worker,
             started_at, taskqueues.now(), CASE WHEN :let_finish THEN token END,
-            given.status, given.record, given.error),
+            given.status, given.record, given.error, given.cause),
     freed AS (
         DELETE FROM taskqueues.permits WHERE job_id = ANY(ARRAY(SELECT id FROM gone)) RETURNING 1)
     INSERT INTO taskqueues.ended_jobs (
         id, task, state, queue, slice, due_at, expires_at, attempts, lost, outcome, worker,
-        started_at, ended_at, token, status, result, error)
+        started_at, ended_at, token, status, result, error, cause)
     SELECT * FROM gone
     RETURNING id, (SELECT on_end FROM taskqueues.payloads WHERE id = ended_jobs.id),
         {IS_MEMBER.format(id="ended_jobs.id")} AS is_member, EXISTS (SELECT FROM freed) AS freed
     """,
     BY_PROBES,
-    **dict.fromkeys(("ids", "states", "outcomes", "statuses", "records", "errors"), "text[]"),
+    **dict.fromkeys(("ids", "states", "outcomes", "statuses", "records"), "text[]"),
+    errors="text[]",
+    causes="text[]",
     losses="int[]",
     token="uuid",
     let_finish="boolean",
@@ -49,6 +52,7 @@ def end(sql: Sql, ends: Sequence[End], token: str | None, let_finish: bool) -> l
     if not ends:
         return []
     by_id = {each.ending.id: each for each in ends}
+    errors = [sql.storable(each.ending.error) for each in ends]
     params = {
         "ids": [each.ending.id for each in ends],
         "states": [each.state for each in ends],
@@ -56,7 +60,8 @@ def end(sql: Sql, ends: Sequence[End], token: str | None, let_finish: bool) -> l
         "losses": [each.lost for each in ends],
         "statuses": [each.result.status for each in ends],
         "records": [each.result.record for each in ends],
-        "errors": [sql.storable(each.ending.error) for each in ends],
+        "errors": errors,
+        "causes": [error and cause_in(error) for error in errors],
         "token": token,
         "let_finish": let_finish,
     }

@@ -1,73 +1,55 @@
 """Jobs as operators and tests see them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import TextClause, text
+from sqlalchemy import text
 
-from taskqueues.db.sql import BY_PROBES, Sql, Statement
+from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.store.flows import IS_GATED
 from taskqueues.store.records import Job, JobState, Payload
 from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.store.transitions import (
-    LIVE,
     LIVE_STATE,
     PENDING,
-    QUEUED,
-    RUNNING,
     WAITING,
     is_in,
 )
 
-_SHARED = "id, task, queue, attempts, worker, error, due_at, started_at, slice, expires_at, lost"
-_LIVE_ROWS = f"""
+_SHOWN_RESULT = 5000
+_SHARED = """
+    id, task, queue, attempts, worker, error, due_at, started_at, slice, expires_at, lost, status,
+    result
+"""
+LIVE_ROWS = f"""
     SELECT {_SHARED}, {LIVE_STATE} AS state, CAST(NULL AS timestamptz) AS ended_at,
         deadline_at, resume_at, lease_expires_at, unknown_since
     FROM taskqueues.live_jobs
 """
-_ENDED_ROWS = f"""
+ENDED_ROWS = f"""
     SELECT {_SHARED}, state, ended_at, NULL, NULL, NULL, NULL FROM taskqueues.ended_jobs
 """
-_JOB = """
+JOB = """
     id, job.task, state, nullif(queue, '') AS queue, attempts, worker, error, created_at, due_at,
     started_at, ended_at, coalesce(tags, '{}') AS tags
 """
 _ONE = f"""
-    FROM ({_LIVE_ROWS} UNION ALL {_ENDED_ROWS}) AS job JOIN taskqueues.payloads USING (id)
+    FROM ({LIVE_ROWS} UNION ALL {ENDED_ROWS}) AS job JOIN taskqueues.payloads USING (id)
     WHERE id = :id
 """
-_GET = text(f"SELECT {_JOB} {_ONE}")
+_GET = text(f"SELECT {JOB} {_ONE}")
 _DETAIL = text(f"""
-    SELECT {_JOB}, priority, expires_at, lost, slice, deadline_at, resume_at, lease_expires_at,
-        unknown_since, CAST(route AS text) AS plan, envelope, body, taskqueues.now() AS now
+    SELECT {JOB}, priority, expires_at, lost, slice, deadline_at, resume_at, lease_expires_at,
+        unknown_since, CAST(route AS text) AS plan, envelope, body, taskqueues.now() AS now,
+        status, left(result, {_SHOWN_RESULT}) AS record
     {_ONE}
 """)
 
-# What needs attention first. Within a state, the order is that of its index.
-_ORDERS = {
-    RUNNING: "started_at, id",
-    JobState.FAILED: "ended_at DESC",
-    QUEUED: "queue, priority, queued_at",
-    PENDING: "queue, priority, flow, due_at, generation",
-    JobState.NO_RESOURCE: "ended_at DESC",
-    JobState.EXPIRED: "ended_at DESC",
-    JobState.CANCELLED: "ended_at DESC",
-    JobState.SUCCEEDED: "ended_at DESC",
-}
-
-
-def _listing(state: JobState) -> TextClause:
-    return text(f"""{BY_PROBES}
-        SELECT {_JOB} FROM (
-            {_LIVE_ROWS if state in LIVE else _ENDED_ROWS} WHERE {is_in(state)}
-                AND (:queue IS NULL OR queue = :queue) AND (:task IS NULL OR task = :task)
-            ORDER BY {_ORDERS[state]} LIMIT :limit) AS job
-        LEFT JOIN taskqueues.payloads USING (id)
-    """)
-
-
-_LISTS = {state: _listing(state) for state in _ORDERS}
+_STATES = text(f"""{BY_PROBES}
+    SELECT id, state FROM ({LIVE_ROWS} UNION ALL {ENDED_ROWS}) AS job WHERE id = ANY(:ids)
+""")
 _IS_GATED = IS_GATED.format(flow="flow")
 _BACKLOG = text(f"""SET LOCAL jit = off;
     WITH part AS (
@@ -113,6 +95,9 @@ class Detail(Job):
     envelope: str
     body: str
     now: datetime
+    # Celery's state, and the start of its result record.
+    status: str | None
+    record: str | None
 
     @property
     def payload(self) -> Payload:
@@ -138,29 +123,15 @@ class WaitingCall(NamedTuple):
 
 
 def get(sql: Sql, job_id: str) -> Job | None:
-    return next(iter(_jobs(sql, _GET, id=job_id)), None)
+    return sql.row(as_job, _GET, id=job_id)
 
 
 def detail(sql: Sql, job_id: str) -> Detail | None:
     return sql.row(lambda state, **rest: Detail(state=JobState(state), **rest), _DETAIL, id=job_id)
 
 
-def list_jobs(
-    sql: Sql,
-    state: JobState | None = None,
-    *,
-    queue: str | None = None,
-    task: str | None = None,
-    limit: int,
-    offset: int = 0,
-) -> list[Job]:
-    found: list[Job] = []
-    # No index finds a queue's ended jobs, so they are searched for only when asked for by state.
-    states = [state] if state else [each for each in _ORDERS if each in LIVE or not queue]
-    for each in states:
-        if missing := offset + limit - len(found):
-            found += _jobs(sql, _LISTS[each], queue=queue, task=task, limit=missing)
-    return found[offset:]
+def states(sql: Sql, ids: Sequence[str]) -> dict[str, str]:
+    return sql.mapping(dict[str, str], _STATES, ids=list(ids))
 
 
 def backlog(sql: Sql) -> list[Backlog]:
@@ -178,5 +149,5 @@ def waiting_calls(sql: Sql) -> list[WaitingCall]:
     return sql.rows(WaitingCall, _WAITING_CALLS, system_queues=list(SYSTEM_QUEUES))
 
 
-def _jobs(sql: Sql, statement: Statement, **params: object) -> list[Job]:
-    return sql.rows(lambda state, **rest: Job(state=JobState(state), **rest), statement, **params)
+def as_job(state: str, **fields: Any) -> Job:
+    return Job(state=JobState(state), **fields)

@@ -47,6 +47,13 @@ payloads = Table(
     Column("tags", JSONB),
     # NULL stands for 1.
     Column("weight", Double),
+    Index(
+        "payloads_tags",
+        "tags",
+        postgresql_using="gin",
+        postgresql_ops={"tags": "jsonb_path_ops"},
+        postgresql_where=text("tags IS NOT NULL"),
+    ),
 )
 
 # The state is not stored: a job is running if it has a token, else queued if it has `queued_at`,
@@ -146,6 +153,8 @@ ended_jobs = Table(
     Column("status", Text),
     Column("result", Text),
     Column("error", Text),
+    # The piece of `error` that like failures share.
+    Column("cause", Name),
     CheckConstraint(
         "state = ANY('{succeeded,failed,expired,no_resource,cancelled}')", name="ended_jobs_state"
     ),

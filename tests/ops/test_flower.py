@@ -1,34 +1,18 @@
-import os
+import json
 import re
-import subprocess
-from urllib.parse import quote
 
 import pytest
+import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from taskqueues.ops.metrics import MAX_LABEL_VALUES
+from taskqueues import Limit
+from taskqueues.ops.labels import MAX_LABEL_VALUES
+from taskqueues.testing import drain
+from tests.ops.conftest import start
 from tests.project import add, boom
-from tests.support import PATIENCE, command, fetch, program, until
+from tests.support import PATIENCE, ROOT, command, declare, fetch, frozen, until
 
-MARKUP = "<img src=x onerror=document.body.remove()>"
-PAGES = ("/queues", "/bots", "/jobs", "/schedules")
-
-
-def start(cluster, *options):
-    flower = cluster.flower(*options)
-    flower.wait_ready()
-    return re.search(r"Flower is at (\S+)/queues", flower.output())[1]
-
-
-def browse(url, scratch, seconds=1):
-    """Return the DOM after that many seconds of the browser's virtual time."""
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
-    flags += " --disable-background-networking --disable-component-update --no-proxy-server"
-    flags += " --no-sandbox" * (os.geteuid() == 0)
-    argv = [*flags.split(), f"--user-data-dir={scratch}/chromium"]
-    argv += [f"--virtual-time-budget={seconds * 1000}", url]
-    done = subprocess.run([program("chromium"), *argv], capture_output=True, timeout=120)
-    return done.stdout.decode()
+PAGES = ("/queues", "/bots", "/jobs", "/schedules", "/limits")
 
 
 def metrics(base):
@@ -39,27 +23,9 @@ def metrics(base):
     }
 
 
-def test_the_pages_in_a_browser(app, world, cluster, scratch):
+def test_flowers_own_pages_go_on_working(app, world, cluster):
     base = start(cluster)
     cluster.standard("--task-events")
-    app.matcher.assert_bot({"id": "b", "os": "Linux", "note": MARKUP})
-    world.enqueue_all([add.s(1, 2)] * 3, dimensions={"os": "Linux"})
-    stuck = world.enqueue(add.s(1, 2), dimensions={"os": "linux", "note": MARKUP})
-    failed = boom.apply_async([MARKUP], task_id=f"a/b?{MARKUP}")
-    app.crons.start(MARKUP, "@daily", add.s(1, 2))
-    world.reach(failed, "failed")
-    until(lambda: "unserved" in fetch(f"{base}/queues").text)
-
-    queues = browse(f"{base}/queues", scratch, seconds=5)
-    assert queues.index("os=linux") < queues.index(">unserved<") < queues.index("os=Linux")
-    assert 'data-refreshed="yes"' in queues
-    assert "No beat is running" in queues
-    assert "but 1 bot has os=Linux" in fetch(f"{base}/jobs/{stuck.id}").text
-    job = browse(f"{base}/jobs/{quote(failed.id, safe='')}", scratch)
-    assert "ValueError: &lt;img" in job
-    for page in (queues, job, *(fetch(base + path).text for path in PAGES[1:])):
-        assert "&lt;img src=x" in page
-        assert "<img src=x" not in page
     assert all(f'href="{path}"' in fetch(f"{base}/workers").text for path in PAGES)
 
     def in_flowers_own_tab():
@@ -136,3 +102,44 @@ def test_metrics(app, world, cluster):
     backlog = {key: value for key, value in found.items() if key[0] == "taskqueues_backlog_jobs"}
     assert len(backlog) == MAX_LABEL_VALUES + 1
     assert sum(backlog.values()) == world.count("jobs")
+
+
+def test_every_series_that_the_shipped_files_and_the_docs_name_exists(app, world, cluster):
+    for vram, jobs in (("16", 2), ("80", 3)):
+        world.enqueue_all([add.s(1, 2)] * jobs, dimensions={"pool": "farm", "vram": vram})
+    world.enqueue_all([add.s(1, 2), add.s(1, 2), boom.s("x")])
+    world.enqueue_all([declare(app, "slow", Limit("vendor", rate="1/d")).s()] * 3)
+    drain(propagate=False)
+    app.jobs.pause(dimensions={"vram": "16"})
+    app.crons.start("c", "@daily", add.s(1, 2))
+    app.cursors.set("export", world.value("SELECT now()"))
+    world.advance(10)
+    base = start(cluster)
+    found = until(lambda: (found := metrics(base))["taskqueues_up",] and found)
+    assert found["taskqueues_queue_backlog_jobs", "pool=farm vram=80"] == 3
+    assert found["taskqueues_queue_held_jobs", "pool=farm vram=16"] == 2
+    assert found["taskqueues_paused_jobs", "dimension vram=16"] == 2
+    assert found["taskqueues_limited_jobs", "vendor"] == 2
+    assert found["taskqueues_jobs_ended_total", "failed", boom.name] == 1
+    assert found["taskqueues_job_run_seconds_count", add.name] == 2
+    assert found["taskqueues_job_wait_seconds_sum", add.name] > 0
+    assert metrics(base)["taskqueues_jobs_ended_total", "succeeded", add.name] == 2
+
+    rules = yaml.safe_load((ROOT / "monitoring/alerts.yml").read_text())["groups"][0]["rules"]
+    panels = json.loads((ROOT / "monitoring/grafana.json").read_text())["panels"]
+    queries = [each["expr"] for each in (*rules, *(t for p in panels for t in p["targets"]))]
+    runbook = (ROOT / "docs/operations.md").read_text()
+    named = set(re.findall(r"taskqueues_\w+", " ".join([*queries, runbook])))
+    assert len(named) > 15
+    assert named <= {name for name, *_ in found}
+    assert all(f"`{rule['alert']}`" in runbook for rule in rules)
+
+
+def test_pages_answer_while_a_server_is_frozen(app, world, cluster, redis, postgres):
+    waiting, base = world.enqueue(add.s(1, 2)), start(cluster)
+    with frozen(redis):
+        for path in (*PAGES[1:], f"/jobs/{waiting.id}"):
+            until(lambda path=path: "Redis is unavailable" in fetch(base + path).text)
+        assert "for its turn" not in fetch(f"{base}/jobs/{waiting.id}").text
+    with frozen(postgres):
+        assert "has not answered in 5 seconds" in fetch(f"{base}/bots").text

@@ -1,12 +1,10 @@
 """Starting Flower as its own command does, with our pages and metrics added."""
 
-import ipaddress
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from celery import Celery
 from flower import command, urls
 from flower.app import Flower, rewrite_handler
 from prometheus_client import REGISTRY
@@ -15,16 +13,19 @@ from tornado.template import Loader, Template
 from tornado.web import StaticFileHandler, url
 
 from taskqueues._text import first_line, show
-from taskqueues.broker import Hints, check_broker_url
-from taskqueues.db.sql import Sql
+from taskqueues.app import App
+from taskqueues.broker import check_broker_url
 from taskqueues.errors import TaskQueuesError
-from taskqueues.matching.report import Fleet
-from taskqueues.ops.explain import Explainer
-from taskqueues.ops.flower import pages
+from taskqueues.ops.flower.action_page import ActionPage, is_loopback
+from taskqueues.ops.flower.fleet_pages import BotPage, BotsPage, QueuesPage
+from taskqueues.ops.flower.job_pages import FailuresPage, JobPage, JobsPage
+from taskqueues.ops.flower.page import Page, Site
+from taskqueues.ops.flower.rule_pages import LimitsPage, SchedulesPage
 from taskqueues.ops.metrics import Metrics
 from taskqueues.ops.sampler import Sampler
-from taskqueues.ops.snapshot import take_snapshot
-from taskqueues.settings import Settings
+from taskqueues.ops.snapshot import Snapshot, take_snapshot
+from taskqueues.ops.suggest import Commands
+from taskqueues.ops.task_metrics import TaskMetrics
 
 READY = "Flower is at "
 
@@ -34,19 +35,37 @@ _OUR_PREFIX = "taskqueues-"
 options = tornado_options.options
 
 
-def serve(
-    app: Celery, db: Sql, settings: Settings, hints: Hints, app_path: str, argv: Sequence[str]
-) -> None:
+_PAGES: dict[str, tuple[str, type[Page]]] = {
+    "queues": ("/queues", QueuesPage),
+    "bots": ("/bots", BotsPage),
+    "bot": ("/bots/(.+)", BotPage),
+    "jobs": ("/jobs", JobsPage),
+    "job": ("/jobs/(.+)", JobPage),
+    "failures": ("/failures", FailuresPage),
+    "schedules": ("/schedules", SchedulesPage),
+    "limits": ("/limits", LimitsPage),
+    "action": ("/actions/(.+)", ActionPage),
+}
+
+
+def serve(app: App, commands: Commands, argv: Sequence[str]) -> None:
     _read_options(argv)
     check_broker_url(app)
-    sampler = Sampler(lambda: take_snapshot(db, settings, hints))
-    site = pages.Site(db, Fleet(db, settings), Explainer(db, settings, app_path), sampler, app_path)
+    parts = app._parts
+    of_tasks = TaskMetrics(parts.db)
+
+    def sample() -> Snapshot:
+        of_tasks.catch_up()
+        return take_snapshot(parts.db, parts.settings, parts.hints, app._rolling_cursors)
+
+    sampler = Sampler(sample)
+    site = Site(app, commands, sampler)
     loader = _Templates(urls.settings["template_path"])
     flower = Flower(
         capp=app, options=options, template_loader=loader, taskqueues=site, **urls.settings
     )
     routes = [
-        *(url(pattern, page, name=_OUR_PREFIX + page.name) for pattern, page in pages.ROUTES),
+        *(url(pattern, page, name=_OUR_PREFIX + name) for name, (pattern, page) in _PAGES.items()),
         url("/taskqueues/(.*)", StaticFileHandler, {"path": _HERE / "static"}, "taskqueues-static"),
     ]
     if options.url_prefix:
@@ -58,7 +77,7 @@ def serve(
         raise TaskQueuesError(
             f"Flower cannot listen ({error.strerror}); give another --port"
         ) from None
-    REGISTRY.register(Metrics(sampler))
+    REGISTRY.register(Metrics(sampler, of_tasks))
     sampler.start()
     print(READY + _address(port, flower.reverse_url(_OUR_PREFIX + "queues")), flush=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -84,20 +103,13 @@ def _read_options(argv: Sequence[str]) -> None:
     if any(not login.partition(":")[2] for login in options.basic_auth):
         raise TaskQueuesError("--basic_auth has a login without a password; give user:password")
     options.address = options.address or "127.0.0.1"
-    if not (options.basic_auth or options.auth or _is_loopback(options.address)):
+    if not (options.basic_auth or options.auth or is_loopback(options.address)):
         raise TaskQueuesError(
             f"Flower would let anyone who reaches {show(options.address)} control the workers; "
             "add --basic_auth=user:password or --auth, or leave out --address"
         )
     command.extract_settings()
     command.setup_logging()
-
-
-def _is_loopback(address: str) -> bool:
-    try:
-        return ipaddress.ip_address(address).is_loopback
-    except ValueError:
-        return address == "localhost"
 
 
 def _address(port: int | None, path: str) -> str:

@@ -1,0 +1,121 @@
+"""What an operator can do from the pages. Each action returns what it has to report."""
+
+from collections.abc import Callable
+
+from taskqueues._display import counted
+from taskqueues._text import show
+from taskqueues.cursor.terms import Key
+from taskqueues.errors import TaskQueuesError
+from taskqueues.filters import filter_to_act_on
+from taskqueues.jobs import Bulk, pause_of
+from taskqueues.ops.flower.job_pages import read_filters, typed_filters
+from taskqueues.ops.flower.page import Page
+from taskqueues.store import pauses
+from taskqueues.worker.options import parse_text
+
+DONE_TO_JOBS = {"retry": "Retried", "cancel": "Cancelled", "terminate": "Terminated"}
+
+
+def bulk(page: Page, verb: str) -> Bulk:
+    jobs, which = (
+        page.site.app.jobs,
+        filter_to_act_on(page.site.db, **read_filters(typed_filters(page))),
+    )
+    return jobs._to_retry(which) if verb == "retry" else jobs._to_cancel(which, verb == "terminate")
+
+
+def _on_many(verb: str) -> Callable[[Page], str]:
+    return lambda page: f"{DONE_TO_JOBS[verb]} {counted(bulk(page, verb).run(), 'job')}."
+
+
+def _on_one(verb: str) -> Callable[[Page], str]:
+    def act(page: Page) -> str:
+        jobs, job_id = page.site.app.jobs, page.text("job")
+        if verb == "retry":
+            jobs.retry(job_id)
+        elif not jobs.cancel(job_id, terminate=verb == "terminate"):
+            return f"Job {show(job_id)} had already ended."
+        return f"{DONE_TO_JOBS[verb]} job {show(job_id)}."
+
+    return act
+
+
+def _quarantine(page: Page) -> str:
+    page.site.app.matcher.quarantine(page.text("bot"), page.text("reason"))
+    return f"Quarantined {show(page.text('bot'))}."
+
+
+def _release(page: Page) -> str:
+    name = show(page.text("bot"))
+    released = page.site.app.matcher.release(page.text("bot"))
+    return f"Released {name}." if released else f"{name} was not quarantined."
+
+
+def _pause(page: Page) -> str:
+    typed = read_filters(typed_filters(page))
+    needs = parse_text(page.text("dimensions")) if page.text("dimensions") else None
+    tags = typed.get("tags")
+    pause = pause_of(
+        page.text("task") or None,
+        page.text("queue") or None,
+        needs,
+        tags if isinstance(tags, dict) else None,
+    )
+    return f"{'Paused' if pauses.add(page.site.db, pause) else 'Already paused'}: {pause}."
+
+
+def _resume(page: Page) -> str:
+    pause = pauses.in_force(page.site.db).get(page.text("pause"))
+    if pause and pauses.remove(page.site.db, pause):
+        return f"Resumed: {pause}."
+    return "That pause had already been lifted."
+
+
+def _set_limit(page: Page) -> str:
+    def count(name: str) -> int | None:
+        try:
+            return int(page.text(name)) if page.text(name) else None
+        except ValueError:
+            raise TaskQueuesError(
+                f"{name} is {show(page.text(name))}; give a whole number"
+            ) from None
+
+    name, rate = page.text("limit"), page.text("rate") or None
+    page.site.app.limits.set(
+        name, concurrency=count("concurrency"), rate=rate, burst=count("burst")
+    )
+    return f"Overrode the limit {name!r}."
+
+
+def _reset_limit(page: Page) -> str:
+    page.site.app.limits.reset(page.text("limit"))
+    return f"Reset the limit {page.text('limit')!r}."
+
+
+def _on_cron(verb: str, done: str) -> Callable[[Page], str]:
+    def act(page: Page) -> str:
+        getattr(page.site.app.crons, verb)(page.text("cron"))
+        return f"{done} the cron job {show(page.text('cron'))}."
+
+    return act
+
+
+def _resume_cursor(page: Page) -> str:
+    page.site.app.cursors.resume(page.text("cursor"), scope=page.text("scope"))
+    return f"Resumed {Key(page.text('cursor'), page.text('scope'))}."
+
+
+ACTIONS: dict[str, Callable[[Page], str]] = {
+    **{verb: _on_one(verb) for verb in DONE_TO_JOBS},
+    **{f"{verb}-many": _on_many(verb) for verb in DONE_TO_JOBS},
+    "quarantine": _quarantine,
+    "release": _release,
+    "pause": _pause,
+    "resume": _resume,
+    "set-limit": _set_limit,
+    "reset-limit": _reset_limit,
+    "pause-cron": _on_cron("pause", "Paused"),
+    "resume-cron": _on_cron("resume", "Resumed"),
+    "trigger-cron": _on_cron("trigger", "Triggered"),
+    "resume-cursor": _resume_cursor,
+}

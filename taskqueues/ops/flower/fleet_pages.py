@@ -1,0 +1,149 @@
+"""The pages of queues and bots."""
+
+from collections.abc import Iterator
+
+from taskqueues._display import display, duration, pairs_of
+from taskqueues._text import check_name
+from taskqueues.errors import DatabaseUnavailable
+from taskqueues.matching.identity import filter_flats
+from taskqueues.matching.report import BOT_COUNT_LIMIT, ListedBot
+from taskqueues.ops.flower.cells import (
+    Badge,
+    Button,
+    Buttons,
+    Chart,
+    Code,
+    Heading,
+    Link,
+    Notice,
+    Pairs,
+    Prose,
+    Section,
+    Table,
+    Totals,
+)
+from taskqueues.ops.flower.job_pages import NO_QUEUE, jobs_table
+from taskqueues.ops.flower.page import Page, Site
+from taskqueues.ops.snapshot import ServedQueue, with_workers
+from taskqueues.store import search
+from taskqueues.store.records import JobState
+from taskqueues.store.search import Filter
+from taskqueues.worker.options import parse_text
+
+_MOST_RUNNING = 100
+
+
+class QueuesPage(Page):
+    tab = "queues"
+
+    def sections(self, site: Site, *path: str) -> Iterator[Section]:
+        snapshot = site.sampler.latest()
+        if snapshot is None:
+            raise DatabaseUnavailable(site.sampler.trouble or "The queues are being counted.")
+        for role in snapshot.roles.needed(site.commands):
+            if not role.alive:
+                yield Notice(
+                    "danger", [(f"No {role.name} is running. Start one:", Code(role.remedy))]
+                )
+        for relay in snapshot.roles.failing_relays():
+            yield Notice("danger", [f"A relay is failing {relay}"])
+        totals = snapshot.totals()
+        yield Totals(
+            {
+                **{
+                    name.title(): totals[name]
+                    for name in ("waiting", "unserved", "held", "running")
+                },
+                "Oldest wait": duration(totals["oldest_wait_seconds"]),
+                "Live bots": totals["live_bots"],
+                "Recent backlog": Chart([*site.sampler.history(), totals["waiting"]]),
+            }
+        )
+        queues = with_workers(site.fleet, snapshot.roles, self.page_of(snapshot.queues))
+        yield Table(
+            f"Queues at {display('', snapshot.taken_at)}",
+            [
+                "Needs",
+                "Served by",
+                "Waiting",
+                "Held",
+                "Running",
+                "Delayed",
+                "Oldest wait",
+                "Backlog",
+            ],
+            [self._row(site, queue) for queue in queues],
+            "No queue has arisen yet.",
+        )
+
+    def _row(self, site: Site, queue: ServedQueue) -> list[object]:
+        jobs = self.url("jobs", queue=queue.name or NO_QUEUE)
+        plain = Link(f"queue {queue.name}" if queue.name else "a slice, once due", jobs)
+        workers = f"{queue.workers}{'+' * (queue.workers == BOT_COUNT_LIMIT)}"
+        bots = (Link(bot_id, self.url("bot", bot_id)) for bot_id in queue.some_bots)
+        nobody = Badge("unserved" if queue.waiting else "nobody")
+        return [
+            Pairs(pairs_of(queue.dimensions), jobs) if queue.dimensions else plain,
+            (workers, *bots) if queue.served else nobody,
+            Link(queue.waiting, jobs),
+            Link(queue.held, self.url("limits")) if queue.held else 0,
+            queue.running,
+            queue.delayed,
+            display("_seconds", queue.oldest_wait_seconds),
+            Chart([*site.sampler.history(queue.name), queue.waiting]),
+        ]
+
+
+class BotsPage(Page):
+    tab, form = "bots", "bots"
+
+    def sections(self, site: Site, *path: str) -> Iterator[Section]:
+        has = self.text("has")
+        bots = site.fleet.bots(filter_flats(parse_text(has)) if has else [], **self.window)
+        rows = [
+            [
+                Link(bot["id"], self.url("bot", bot["id"])),
+                _state(bot),
+                Pairs(pairs_of(bot["dimensions"])),
+                bot["queues"],
+                bot["seen_at"],
+            ]
+            for bot in self.paged(bots)
+        ]
+        none = "No bot has those." if has else "No bot. A worker becomes one with --dimension."
+        yield Table("Bots", ["Bot", "State", "Has", "Queues", "Last seen"], rows, none)
+
+
+class BotPage(Page):
+    tab = "bots"
+
+    def sections(self, site: Site, *path: str) -> Iterator[Section]:
+        bot = site.fleet.bot(check_name(path[0], "the bot's id"))
+        node, which = bot["node"], {"bot": bot["id"]}
+        yield Heading((bot["id"], _state(bot)))
+        if bot["state"] == "quarantined":
+            yield Buttons((Button("Release", "release", which),))
+        else:
+            yield Buttons((Button("Quarantine", "quarantine", which, {"reason": "Reason"}),))
+        facts = {
+            "has": Pairs(pairs_of(bot["dimensions"]), most=None),
+            "worker": node and Link(node, self.reverse_url("worker", node)),
+            "jobs": node and Link("all that it has run", self.url("jobs", worker=node)),
+            "last seen": bot["seen_at"],
+            "last rescan": (bot["rescan_finished_at"], bot["rescan_reason"]),
+            "quarantined for": Prose(bot["quarantine_reason"]),
+        }
+        yield Table("Bot", [], list(facts.items()))
+        running = Filter((JobState.RUNNING,), worker=node or bot["id"])
+        yield jobs_table(self, "Runs", search.find(site.db, running, _MOST_RUNNING), "Nothing now.")
+        rows = [
+            [Pairs(pairs_of(queue.dimensions), self.url("jobs", queue=queue.name))]
+            for queue in self.paged(site.fleet.queues_of(bot["id"], **self.window))
+        ]
+        yield Table("Serves", ["Jobs that need"], rows, "No queue that it matches has arisen.")
+
+
+def _state(bot: ListedBot) -> Badge:
+    if bot["state"] == "live" and bot["silent_seconds"]:
+        return Badge(f"silent for {duration(bot['silent_seconds'])}")
+    return Badge(bot["state"])

@@ -1,0 +1,186 @@
+"""The pages that search for jobs, and the page of one."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple
+
+from taskqueues._display import pairs_of
+from taskqueues._durations import parse_when
+from taskqueues._tags import parse_tags
+from taskqueues._text import check_name, exception_line
+from taskqueues.filters import FILTERS, filter_of
+from taskqueues.ops.explain import Explanation
+from taskqueues.ops.flower.cells import (
+    Badge,
+    Block,
+    Button,
+    Buttons,
+    Code,
+    Heading,
+    Link,
+    Notice,
+    Pairs,
+    Prose,
+    Section,
+    Table,
+)
+from taskqueues.ops.flower.page import Page, Site
+from taskqueues.ops.job import find_job, shown_fields
+from taskqueues.ops.tree import drawn, workflow_with
+from taskqueues.store import search
+from taskqueues.store.records import Job, JobState
+from taskqueues.store.search import Filter
+from taskqueues.store.transitions import LIVE, RUNNING, UNSUCCESSFUL
+
+# In an address, the queue of the jobs that have yet to be given a slice.
+NO_QUEUE = "(none yet)"
+
+_MOST_PARTS = 50
+_MOST_LINES = 300
+_BETWEEN_TAGS = re.compile(r"(?<![,\s])[,\s]+(?=[\w./:-]+=)")
+
+
+def typed_filters(page: Page) -> dict[str, str]:
+    return {name: page.text(name) for name in FILTERS if page.text(name)}
+
+
+def read_filters(typed: Mapping[str, str]) -> dict[str, object]:
+    filters: dict[str, object] = {**typed}
+    if typed.get("queue") == NO_QUEUE:
+        filters["queue"] = ""
+    if "tags" in typed:
+        filters["tags"] = parse_tags(_BETWEEN_TAGS.split(typed["tags"]))
+    return filters | {
+        end: parse_when(typed[end], end) for end in ("since", "until") if end in typed
+    }
+
+
+def jobs_table(page: Page, title: str, jobs: Sequence[Job], empty: str) -> Table:
+    rows = [
+        [
+            Link(job.id, page.url("job", job.id)),
+            Link(job.task, page.url("jobs", task=job.task)),
+            Badge(job.state),
+            job.attempts,
+            job.worker and Link(job.worker, page.url("jobs", worker=job.worker)),
+            job.ended_at or job.due_at,
+            exception_line(job.error),
+        ]
+        for job in jobs
+    ]
+    columns = ["Job", "Task", "State", "Attempts", "Worker", "Ended or due", "Error"]
+    return Table(title, columns, rows, empty)
+
+
+class _Search(Page):
+    tab, form = "jobs", "jobs"
+    states = tuple(JobState)
+
+    def prepare(self) -> None:
+        if job_id := self.text("id"):
+            self.redirect(self.url("job", job_id))
+
+    def which(self, site: Site) -> Filter:
+        which = filter_of(site.db, **read_filters(typed_filters(self)))
+        return which._replace(with_system=bool(self.text("system")))
+
+
+class JobsPage(_Search):
+    def sections(self, site: Site, *path: str) -> Iterator[Section]:
+        which, typed = self.which(site), typed_filters(self)
+        jobs = self.paged(search.find(site.db, which, **self.window))
+        if typed and jobs:
+            yield Buttons(tuple(_buttons(which.states, "-many", " all that match", typed)))
+        none = "No job matches." if typed else "There is no job, apart from the system's own."
+        yield jobs_table(self, "Jobs", jobs, none)
+
+
+class FailuresPage(_Search):
+    def sections(self, site: Site, *path: str) -> Iterator[Section]:
+        rows = []
+        for group in self.paged(search.failures(site.db, self.which(site), **self.window)):
+            own = {"task": group.task, "state": group.state, "error": group.cause}
+            theirs = typed_filters(self) | {name: value for name, value in own.items() if value}
+            rows.append(
+                [
+                    Link(group.task, self.url("jobs", task=group.task)),
+                    Link(group.jobs, self.url("jobs", **theirs)),
+                    Badge(group.state, self.url("job", group.example_id)),
+                    Prose(exception_line(group.example)[:300]),
+                    group.first_at,
+                    group.last_at,
+                    Button("Retry", "retry-many", theirs, confirm=True),
+                ]
+            )
+        columns = ["Task", "Jobs", "State", "For example", "First", "Last", ""]
+        yield Table("Failures by cause", columns, rows, "No failure matches.")
+
+
+class JobPage(Page):
+    tab = "jobs"
+
+    def sections(self, site: Site, *path: str) -> Iterator[Section]:
+        job = find_job(site.db, check_name(path[0], "the job id"))
+        yield Heading((Link(job.task, self.url("jobs", task=job.task)), Badge(job.state)))
+        yield from self._why(site.explainer.job(job))
+        yield Buttons(tuple(_buttons([job.state], "", "", {"job": job.id})))
+        if job.error:
+            yield Block("Error", job.error.rstrip().split("\n"))
+        fields: dict[str, object] = {
+            name: Prose(value)
+            for name, value in shown_fields(job).items()
+            if name not in ("error", "task", "state")
+        }
+        tags = (Pairs([tag], self.url("jobs", tags=tag)) for tag in pairs_of(job.tags))
+        fields["tags"] = tuple(tags) or None
+        if job.queue:
+            fields["queue"] = Prose(Link(job.queue, self.url("jobs", queue=job.queue)))
+        if job.worker:
+            fields["worker"] = Link(job.worker, self.url("jobs", worker=job.worker))
+        rows = [(k.removesuffix("_at").replace("_", " "), v) for k, v in fields.items()]
+        yield Table("Job", [], rows)
+        attempts = [
+            [*astuple(each)[:4], Badge(each.outcome or RUNNING), Prose(exception_line(each.error))]
+            for each in site.app.jobs.history(job.id)
+        ]
+        columns = ["Attempt", "Worker", "Started", "Ended", "Outcome", "Error"]
+        yield Table("Attempts", columns, attempts, "It has not been started.")
+        yield from self._workflow(site, job.id)
+
+    def _why(self, why: Explanation) -> Iterator[Section]:
+        lines: list[object] = [why.summary, *why.hints]
+        if why.remedy:
+            lines.append(("To get it running:", Code(why.remedy)))
+        if why.pause or why.limits:
+            lines.append(Link("Limits and pauses", self.url("limits")))
+        yield Notice("danger" if why.blocked else "secondary", lines)
+        if why.nearest:
+            rows = [
+                [
+                    Link(bot.id, self.url("bot", bot.id)),
+                    Badge(bot.state),
+                    Pairs(bot.lacks),
+                    Pairs(bot.has),
+                ]
+                for bot in why.nearest
+            ]
+            yield Table("Nearest bots", ["Bot", "State", "Lacks", "Has instead"], rows)
+
+    def _workflow(self, site: Site, job_id: str) -> Iterator[Section]:
+        lines: list[object] = []
+        for line in list(drawn(workflow_with(site.db, job_id, _MOST_PARTS)))[:_MOST_LINES]:
+            has_job = line.id and line.id != job_id and line.state in list(JobState)
+            name = Link(line.name, self.url("job", line.id or "")) if has_job else line.name
+            state = [Badge(line.state)] if line.state else []
+            here = ["← this job"] if line.id == job_id else []
+            lines.append((*filter(None, [line.branches[:-1]]), name, *state, *here))
+        if len(lines) > 1:
+            yield Block("Workflow", lines)
+
+
+def _buttons(
+    states: Sequence[JobState], suffix: str, whom: str, fields: Mapping[str, str]
+) -> Iterator[Button]:
+    for action, from_ in (("retry", UNSUCCESSFUL), ("cancel", LIVE), ("terminate", [RUNNING])):
+        if set(states) & set(from_):
+            yield Button(action.title() + whom, action + suffix, fields, confirm=True)

@@ -1,0 +1,118 @@
+"""The pages of schedules, and of limits and pauses."""
+
+from collections.abc import Iterator
+
+from taskqueues._display import display, duration
+from taskqueues.cron.report import ListedCron, ListedSlot, list_crons, list_slots
+from taskqueues.cursor.report import ListedCursor, list_cursors
+from taskqueues.ops.flower.cells import Badge, Button, Link, Notice, Pairs, Prose, Section, Table
+from taskqueues.ops.flower.page import Page, Site
+from taskqueues.ops.holds import ListedLimit, find_holds
+from taskqueues.store import report
+
+_RECENT_SLOTS = 4
+_NEVER_STARTED = {"expired": "expire before any worker takes them", "no_resource": "find no worker"}
+
+
+class SchedulesPage(Page):
+    tab = "schedules"
+
+    def sections(self, site: Site, *path: str) -> Iterator[Section]:
+        crons = self.paged(list_crons(site.db, **self.window))
+        for cron in crons:
+            if trouble := _NEVER_STARTED.get(cron["last_outcome"] or ""):
+                why = Link("See why", self.url("job", cron["last_outcome_job_id"] or ""))
+                yield Notice("danger", [(f"The runs of {cron['name']} {trouble}.", why)])
+        slots = {cron["name"]: list_slots(site.db, cron["name"], _RECENT_SLOTS) for cron in crons}
+        job_ids = [slot["job_id"] for each in slots.values() for slot in each if slot["job_id"]]
+        states = report.states(site.db, job_ids)
+        yield Table(
+            "Cron jobs",
+            ["Name", "Schedule", "Task", "Next", "Lag", "Latest slots first", ""],
+            [self._cron(cron, slots[cron["name"]], states) for cron in crons],
+            "No cron job.",
+        )
+        cursors = list_cursors(site.db, site.app._rolling_cursors)
+        cursors.sort(key=lambda cursor: (cursor["state"] != "held", -cursor["lag_seconds"] // 60))
+        yield Table(
+            "Rolling cursors",
+            ["Name", "Scope", "State", "Owes", "Lag", "Attempts", "Error", ""],
+            list(map(_cursor, self.page_of(cursors))),
+            "No cursor.",
+        )
+
+    def _cron(
+        self, cron: ListedCron, slots: list[ListedSlot], states: dict[str, str]
+    ) -> list[object]:
+        def badge(slot: ListedSlot) -> Badge:
+            title = " ".join(filter(None, [display("", slot["slot"]), slot["reason"]]))
+            if (job_id := slot["job_id"] or "") in states:
+                return Badge(states[job_id], self.url("job", job_id), title)
+            return Badge(slot["state"], None, title)
+
+        which, switch = {"cron": cron["name"]}, "resume" if cron["paused"] else "pause"
+        return [
+            cron["name"],
+            f"{cron['schedule']} ({cron['timezone']})",
+            Link(cron["task"], self.url("jobs", task=cron["task"])),
+            Badge("paused") if cron["paused"] else cron["next_at"],
+            duration(cron["lag_seconds"]),
+            tuple(map(badge, slots)) or None,
+            (
+                Button(switch.title(), f"{switch}-cron", which),
+                Button("Trigger", "trigger-cron", which),
+            ),
+        ]
+
+
+def _cursor(cursor: ListedCursor) -> list[object]:
+    which = {"cursor": cursor["name"], "scope": cursor["scope"]}
+    return [
+        cursor["name"],
+        cursor["scope"],
+        Badge(cursor["state"]),
+        cursor["watermark"],
+        duration(cursor["lag_seconds"]),
+        cursor["attempts"],
+        Prose((cursor["error"] or "")[:300]),
+        Button("Resume", "resume-cursor", which) if cursor["state"] == "held" else (),
+    ]
+
+
+class LimitsPage(Page):
+    tab, form = "limits", "pause"
+
+    def sections(self, site: Site, *path: str) -> Iterator[Section]:
+        holds = find_holds(site.db, site.app.limits._known())
+        rows = [
+            [
+                Pairs([f"{flag} {value}" for flag, value in each.pause.flags], most=None),
+                each.waiting,
+                Button("Resume", "resume", {"pause": each.pause.id}),
+            ]
+            for each in self.page_of(holds.pauses)
+        ]
+        yield Table("Pauses", ["Jobs with", "Waiting", ""], rows, "Nothing is paused.")
+        yield Table(
+            "Limits",
+            ["Name", "Allows", "Tasks", "Running", "Waiting", ""],
+            list(map(self._limit, self.page_of(holds.limits))),
+            "No task has a limit.",
+        )
+
+    def _limit(self, limit: ListedLimit) -> list[object]:
+        which, terms = {"limit": limit.name}, ("concurrency", "rate", "burst")
+        allows = [f"{name}={value}" for name in (*terms, "per") if (value := getattr(limit, name))]
+        buttons = [Button("Set", "set-limit", which, {name: name.title() for name in terms})]
+        declared = []
+        if limit.overridden_from:
+            buttons.append(Button("Reset", "reset-limit", which))
+            declared = [Badge("overridden", title=f"From {display('', limit.overridden_from)}")]
+        return [
+            limit.name,
+            (Pairs(allows), *declared),
+            Prose(tuple(Link(task, self.url("jobs", task=task)) for task in limit.tasks)),
+            limit.running,
+            limit.waiting,
+            tuple(buttons),
+        ]

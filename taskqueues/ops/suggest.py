@@ -1,0 +1,27 @@
+"""The commands that we suggest. Each runs as it stands."""
+
+import hashlib
+import re
+import shlex
+from dataclasses import dataclass
+
+# It stands for the app's name when we were not given one.
+UNKNOWN_APP = "YOUR_APP"
+
+
+@dataclass(frozen=True)
+class Commands:
+    app_path: str = UNKNOWN_APP
+
+    def ours(self, *argv: str) -> str:
+        app = () if self.app_path == UNKNOWN_APP else ("-A", self.app_path)
+        return shlex.join(["taskqueues", *app, *argv])
+
+    def celery(self, *argv: str) -> str:
+        return shlex.join(["celery", "-A", self.app_path, *argv])
+
+    def worker(self, purpose: str, *flags: str) -> str:
+        """With the default node name, it would take the id of another worker on its host."""
+        label = re.sub(r"[^a-z0-9]+", "-", purpose.lower())[:20].strip("-") or "worker"
+        digest = hashlib.sha256(repr(flags).encode()).hexdigest()[:4]
+        return self.celery("worker", "-n", f"{label}-{digest}@%h", *flags)

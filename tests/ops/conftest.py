@@ -1,0 +1,30 @@
+import os
+import re
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.support import program
+
+
+def start(cluster, *options, **kwargs):
+    flower = cluster.flower(*options, **kwargs)
+    flower.wait_ready()
+    return re.search(r"Flower is at (\S+)/queues", flower.output())[1]
+
+
+@pytest.fixture
+def page():
+    """A browser's page, which may ask nothing of another host and must meet no script error."""
+    wrong = []
+    with sync_playwright() as playwright:
+        flags = ["--no-proxy-server", *["--no-sandbox"] * (os.geteuid() == 0)]
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
+        made = browser.new_page(http_credentials={"username": "ops", "password": "s3cret"})
+        made.on("pageerror", wrong.append)
+        made.on(
+            "request", lambda r: r.url.startswith(("http://127.0.0.1", "data:")) or wrong.append(r)
+        )
+        yield made
+        browser.close()
+    assert not wrong

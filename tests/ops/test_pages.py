@@ -1,0 +1,247 @@
+"""An operator's work, done in Chromium and checked in the database."""
+
+import http.client
+import os
+import re
+from datetime import UTC, datetime, timedelta
+from urllib.parse import quote, urlsplit
+
+import pytest
+from celery import chord
+from playwright.sync_api import expect
+
+from taskqueues import Limit
+from taskqueues.testing import drain
+from tests.ops.conftest import start
+from tests.project import add, boom, counts_up, effect, raises, total
+from tests.support import declare, fetch, until
+
+MARKUP = "<img src=x onerror=document.body.remove()>"
+
+expect.set_options(timeout=30_000)
+
+
+def press(page, label, within=None):
+    (within or page).get_by_role("button", name=label, exact=True).click()
+
+
+def reported(page, text):
+    expect(page.get_by_role("status")).to_contain_text(text)
+
+
+def test_from_an_outage_to_its_retry_under_a_prefix_and_a_login(app, world, cluster, page):
+    world.enqueue_all([raises.s(f"timed out on order {n}") for n in range(7)], tags={"t": "acme"})
+    world.enqueue_all([raises.s("100% _full")] * 2)
+    world.enqueue_all([add.s(1, 2)] * 3, countdown=600)
+    drain(propagate=False)
+    app.crons.start("c", "@daily", add.s(1, 2))
+    base = start(cluster, "--basic_auth=ops:s3cret", "--url_prefix=flower")
+    rows = page.locator("tbody tr")
+
+    page.goto(f"{base}/jobs")
+    expect(rows).to_have_count(12)
+    expect(page.get_by_role("button", name="all that match")).to_have_count(0)
+    page.get_by_label("own jobs").check()
+    press(page, "Search")
+    expect(rows).to_have_count(13)
+    for label, typed, count in (("Error", "% _", 2), ("Tags", "t=acme", 7), ("Since", "0s", 0)):
+        page.goto(f"{base}/jobs")
+        page.get_by_label(label, exact=True).fill(typed)
+        page.keyboard.press("Enter")
+        page.wait_for_url(re.compile(f"{label.lower()}=[^&]"))
+        expect(rows).to_have_count(count)
+
+    page.goto(f"{base}/jobs")
+    press(page, "Group failures")
+    expect(rows).to_have_count(2)
+    press(page, "Retry", rows.filter(has_text="timed out"))
+    expect(page.get_by_role("heading")).to_have_text("Retry 7 jobs?")
+    assert app.jobs.count(state="failed") == 9
+    press(page, "Retry 7 jobs")
+    reported(page, "Retried 7 jobs")
+    assert app.jobs.count(state="pending", tags={"t": "acme"}) == 7
+
+    page.goto(f"{base}/jobs?task={add.name}")
+    press(page, "Cancel all that match")
+    page.wait_for_url(re.compile("cancel-many"))
+    late = world.enqueue(add.s(1, 2), countdown=600)
+    press(page, "Cancel 3 jobs")
+    reported(page, "Cancelled 3 jobs")
+    page.get_by_label("Id", exact=True).fill(f" {late.id} ")
+    press(page, "Search")
+    press(page, "Cancel")
+    press(page, "Cancel 1 job")
+    reported(page, late.id)
+    assert app.jobs.count(state="cancelled") == 4
+    log = cluster.roles[0].output()
+    assert re.search(r"'ops' from 127.0.0.1 asked for retry-many .*: Retried 7 jobs", log)
+    assert "s3cret" not in log
+
+
+def test_a_running_job_and_its_bot(app, world, cluster, page):
+    cluster.relay(), cluster.bot("box", "os=a")
+    result = world.enqueue(effect.s("long", "never"), dimensions={"os": "a"})
+    [started] = until(world.starts)
+    page.goto(f"{start(cluster)}/bots")
+    page.get_by_role("link", name="box@local").click()
+    expect(page.get_by_role("region", name="Serves")).to_contain_text("os=a")
+    page.get_by_label("Reason").fill("fan")
+    press(page, "Quarantine")
+    reported(page, "Quarantined")
+    assert world.sql("SELECT reason FROM taskqueues.quarantines") == [("fan",)]
+    press(page, "Release")
+    reported(page, "Released")
+    assert not world.count("quarantines")
+    page.get_by_role("link", name=result.id).click()
+    press(page, "Terminate")
+    press(page, "Terminate 1 job")
+    expect(page.get_by_role("region", name="Attempts")).to_contain_text("cancelled")
+    until(lambda: not os.path.exists(f"/proc/{started['pid']}"))  # noqa: PTH110
+
+
+def test_pauses_limits_and_schedules(app, world, cluster, page):
+    world.enqueue_all([declare(app, "slow", Limit("vendor", rate="1/d")).s()] * 3)
+    app.crons.start("nightly", "@daily", add.s(1, 2))
+    app.cursors.set("export", datetime.now(UTC))
+    world.sql("UPDATE taskqueues.cursors SET held = true")
+    drain()
+    base = start(cluster)
+    page.goto(f"{base}/limits")
+    expect(page.get_by_role("row", name="vendor").get_by_role("cell").nth(4)).to_have_text("2")
+    page.get_by_label("Task", exact=True).fill("slow")
+    press(page, "Pause these jobs")
+    expect(page.get_by_role("region", name="Pauses")).to_contain_text("task slow")
+    assert world.count("pauses", "task = 'slow'")
+    press(page, "Resume")
+    reported(page, "Resumed")
+    page.get_by_label("Rate").fill("5/s")
+    press(page, "Set")
+    reported(page, "Overrode")
+    assert (world.count("pauses"), world.count("limits", "per_second = 5")) == (0, 1)
+    press(page, "Reset")
+    reported(page, "Reset")
+    assert not world.count("limits", "per_second = 5")
+
+    page.goto(f"{base}/schedules")
+    crons = page.get_by_role("region", name="Cron jobs")
+    for label, done, enabled in (("Pause", "Paused", 0), ("Resume", "Resumed", 1)):
+        press(page, label, crons)
+        reported(page, done)
+        assert world.count("crons", "enabled") == enabled
+    press(page, "Resume", page.get_by_role("region", name="Rolling cursors"))
+    reported(page, "Resumed cursor")
+    assert not world.count("cursors", "held")
+    press(page, "Trigger")
+    crons.get_by_role("link", name="pending").click()
+    page.wait_for_url(f"**/jobs/{app.jobs.list(task=add)[0].id}")
+
+
+CONTRAST = """element => {
+    const light = color => {
+        const [r, g, b] = color.match(/[\\d.]+/g).map(v => v / 255)
+            .map(v => v <= 0.04045 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4);
+        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+    };
+    const style = getComputedStyle(element);
+    const ratio = light(style.color) / light(style.backgroundColor);
+    return Math.max(ratio, 1 / ratio);
+}"""
+
+
+@pytest.fixture
+def crowded(app, world, cluster):
+    """Something for every page, with long names and markup. Gives the pages' addresses."""
+    long, has = "v" * 256, {f"key{n}": "value" for n in range(40)}
+    app.matcher.assert_bot({"id": MARKUP, "os": "Linux", "long": long, **has})
+    stuck = world.enqueue(add.s(1, 2), dimensions={"os": "linux", "long": long}, tags={"t": MARKUP})
+    world.enqueue_all([add.s(1, 2)] * 3, dimensions={"os": "Linux", "long": long, "x": MARKUP})
+    failed = boom.si(MARKUP).set(task_id=f"a/b?{MARKUP}")
+    world.enqueue(add.s(1, 1) | chord([add.s(2), failed], total.s()))
+    world.enqueue_all([declare(app, MARKUP, Limit("vendor", rate="1/d")).s()] * 3)
+    app.crons.start(MARKUP, "0 9 * * *", add.s(1, 2), dimensions={"os": "none"})
+    app.cursors.set("export", datetime.now(UTC) - timedelta(days=2), scope=MARKUP)
+    world.advance(86_400), drain(propagate=False), world.advance(86_400), drain(propagate=False)
+    app.jobs.pause(tags={"t": MARKUP})
+    app.matcher.assert_bot({"id": MARKUP, "os": "Linux", "long": long, **has})
+    world.advance(70)
+    base = start(cluster)
+    paths = ["queues", "bots", f"bots/{quote(MARKUP)}", "jobs", "failures", "schedules", "limits"]
+    paths += [f"jobs/{stuck.id}", f"jobs/{quote(failed.id, safe='')}"]
+    paths += [f"actions/retry-many?error={quote(MARKUP)}"]
+    until(lambda: fetch(f"{base}/queues").status == 200)
+    return [f"{base}/{path}" for path in paths]
+
+
+def test_every_page_is_readable_and_keeps_text_as_text(crowded, page):
+    for width, theme in ((390, "dark"), (1280, "light")):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(color_scheme=theme)
+        for number, url in enumerate(crowded):
+            assert page.goto(url).status == 200
+            assert MARKUP in page.inner_text("main")
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            heights = page.evaluate(
+                "[...document.querySelectorAll('thead + tbody tr')].map(r => r.offsetHeight)"
+            )
+            assert max(heights, default=0) < 250
+            for control in page.locator("main button, main .form-control").all()[:3]:
+                assert control.evaluate(CONTRAST) >= 4.5
+            if folder := os.environ.get("SCREENSHOTS"):
+                page.screenshot(path=f"{folder}/{width}-{number}.png", full_page=True)
+    texts = [fetch(url).text for url in crowded]
+    assert "silent for 1m" in texts[1]
+    assert "expire before any worker takes them" in texts[5]
+    assert "but 1 bot has os=Linux" in texts[7]
+    assert "cut_off" in texts[8]
+
+
+def test_a_refresh_keeps_scroll_and_focus_and_shows_progress(app, world, cluster, page):
+    cluster.standard()
+    result = world.enqueue(counts_up.s("gate", 1))
+    base = start(cluster)
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{base}/jobs")
+    page.get_by_role("link", name=result.id).focus()
+    table = page.get_by_role("region", name="Jobs")
+    table.evaluate("table => table.scrollLeft = 120")
+    page.wait_for_selector("[data-refreshed]")
+    assert table.evaluate("table => table.scrollLeft") == 120
+    page.keyboard.press("Enter")
+    world.reach(result, "running")
+    app.backend.store_result(result.id, {"done": 3}, "PROGRESS")
+    expect(page.get_by_role("row", name="progress")).to_contain_text('PROGRESS {"done": 3}')
+    world.open("gate")
+    expect(page.get_by_role("row", name="result")).to_contain_text('"done"')
+
+
+def post(base, **headers):
+    """Send the same token in the cookie and the form, as a page of ours would."""
+    connection = http.client.HTTPConnection(urlsplit(base).netloc)
+    headers = {"Cookie": "_xsrf=ab", "Content-Type": "application/x-www-form-urlencoded", **headers}
+    connection.request("POST", "/actions/pause", "task=t&back=//elsewhere&_xsrf=ab", headers)
+    with connection.getresponse() as response:
+        return response.status, response.headers["Location"]
+
+
+def test_no_other_site_can_act_even_without_a_login(app, world, cluster):
+    base = start(cluster)
+    assert fetch(f"{base}/actions/pause?task=t").status == 404
+    for headers in (
+        {"Cookie": ""},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Host": "elsewhere.test", "Sec-Fetch-Site": "same-origin"},
+    ):
+        assert post(base, **headers)[0] == 403
+    assert not world.count("pauses")
+    assert post(base) == (303, "/jobs")
+    assert world.count("pauses")
+
+
+@pytest.mark.parametrize(("option", "status"), [("--read_only", 403), ("--basic_auth=a:b", 401)])
+def test_actions_need_the_login_and_are_absent_if_read_only(app, world, cluster, option, status):
+    result, base = world.enqueue(add.s(1, 2)), start(cluster, option)
+    assert post(base)[0] == status
+    assert not world.count("pauses")
+    for path in ("limits", f"jobs/{result.id}", "jobs?state=pending"):
+        assert ("/actions/" in fetch(f"{base}/{path}", "a:b").text) == (status == 401)
