@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
+from taskqueues._comparisons import typed
 from taskqueues._text import printable
 
 
@@ -31,7 +32,7 @@ def pairs_of(pairs: Mapping[str, object]) -> list[str]:
     """Write dimensions or tags as they are typed."""
     keys = sorted(pairs, key=lambda key: (key not in ("id", "pool"), key))
     lists = {key: each if isinstance(each, list) else [each] for key, each in pairs.items()}
-    return [f"{key}={value}" for key in keys for value in lists[key]]
+    return [typed(key, value) for key in keys for value in lists[key]]
 
 
 def duration(seconds: float) -> str:

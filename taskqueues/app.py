@@ -22,7 +22,7 @@ from sqlalchemy import URL, Engine
 from taskqueues import system_tasks
 from taskqueues._durations import Duration
 from taskqueues.broker import with_time_outs
-from taskqueues.celery_hooks import canvas
+from taskqueues.celery_hooks import canvas, context
 from taskqueues.celery_hooks.app_parts import OutboxControl, OutboxRegistry
 from taskqueues.celery_hooks.backend import ResultBackend
 from taskqueues.celery_hooks.bot_steps import BotStep, PollStep
@@ -43,6 +43,7 @@ from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs import Jobs
 from taskqueues.limits import Limits
+from taskqueues.matching import criteria
 from taskqueues.matching.matcher import Matcher
 from taskqueues.producer.send import Producer
 from taskqueues.settings import Settings
@@ -89,6 +90,7 @@ class App(Celery):  # type: ignore[misc]
         self.on_after_finalize.connect(_register_system_tasks)
         signals.beat_init.connect(_prepare_beat)
         canvas.install()
+        context.install()
         live_apps.add(self)
 
     @property
@@ -221,7 +223,7 @@ class App(Celery):  # type: ignore[misc]
     def _migrate(self) -> bool:
         from taskqueues.db.migrate import migrate  # Alembic is slow to import
 
-        return migrate(self._parts.db, routines())
+        return migrate(self._parts.db, f"{routines()};\n{criteria.routines()}")
 
     def _use_database(self, url: str | None) -> None:
         """Start afresh on a test's database, or with None on the configured one."""

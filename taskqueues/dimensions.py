@@ -9,10 +9,11 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote_plus, unquote_plus
 
+from taskqueues._comparisons import LACKS, OPERATORS, split_key, version
 from taskqueues._text import show
 from taskqueues.errors import TaskQueuesError
 
@@ -38,7 +39,7 @@ _MAX_BOT_PAIRS = 1024
 # Limits apply once blanks and duplicates are gone. This one bounds the work of getting there.
 _MAX_RAW = 8192
 
-_KEY = re.compile(r"[a-zA-Z_.-][0-9a-zA-Z_.-]*")
+_KEY = re.compile(r"[a-zA-Z_.-][0-9a-zA-Z_./-]*")
 _CONTROL_OR_SURROGATE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _ID = re.compile(r"(bot|pool):([^:]+):([1-9][0-9]{0,9})")
 
@@ -90,7 +91,7 @@ def split_id(queue_id: str) -> tuple[str, str, int]:
 
 def normalise_task(dimensions: object) -> Normalised:
     """Return the one spelling of what a task needs, or refuse it."""
-    found = _normalise(dimensions, _task_value)
+    found = _normalise(_with_comparisons_as_keys(dimensions), _task_value)
     if len(found) > _MAX_TASK_KEYS:
         raise TaskQueuesError(
             f"dimensions have {len(found)} keys, up to {show(max(found))}; "
@@ -117,7 +118,7 @@ def normalise_task(dimensions: object) -> Normalised:
 
 def normalise_bot(dimensions: object) -> Normalised:
     """Return the one spelling of what a bot has, or refuse it."""
-    found = _normalise(dimensions, _bot_value)
+    found = _normalise(_items(dimensions), _bot_value)
     if len(found.get("id", [])) != 1:
         raise _refusal("id", f"is {show(found.get('id'))}; a bot has exactly one id")
     if (pairs := sum(map(len, found.values()))) > _MAX_BOT_PAIRS:
@@ -127,14 +128,39 @@ def normalise_bot(dimensions: object) -> Normalised:
     return dict(sorted(found.items()))
 
 
-def _normalise(dimensions: object, clean: Callable[[str, str], str]) -> Normalised:
-    if not isinstance(dimensions, Mapping):
-        raise TaskQueuesError(
-            f"dimensions are {show(dimensions)}; give a mapping such as {{'os': 'Linux'}}"
-        )
+def combined(own: object, extra: object) -> Normalised:
+    """Return what needs both. A job has one pool and one id, so there `extra` wins."""
+    more = _normalise(_with_comparisons_as_keys(extra), _task_value)
+    found = _normalise(_with_comparisons_as_keys(own), _task_value)
+    for key, values in more.items():
+        found[key] = values if key in ("pool", "id") else [*found.get(key, ()), *values]
+    return normalise_task(found)
+
+
+def _items(dimensions: object) -> Iterable[tuple[object, object]]:
+    if isinstance(dimensions, Mapping):
+        return dimensions.items()
+    raise TaskQueuesError(
+        f"dimensions are {show(dimensions)}; give a mapping such as {{'os': 'Linux'}}"
+    )
+
+
+def _with_comparisons_as_keys(dimensions: object) -> Iterator[tuple[object, object]]:
+    for key, value in _items(dimensions):
+        if not isinstance(value, Mapping):
+            yield key, value
+        elif not value or any(each not in OPERATORS for each in value):
+            raise _refusal(_key(key), f"has {show(value)}; compare with {', '.join(OPERATORS)}")
+        else:
+            yield from ((_key(key) + each, operand) for each, operand in value.items())
+
+
+def _normalise(
+    items: Iterable[tuple[object, object]], clean: Callable[[str, str], str]
+) -> Normalised:
     found: dict[str, set[str]] = {}
     entries = 0
-    for raw_key, raw in dimensions.items():
+    for raw_key, raw in items:
         key = _key(raw_key)
         values = raw if isinstance(raw, list | tuple | set | frozenset) else [raw]
         entries += len(values) or 1
@@ -147,10 +173,15 @@ def _normalise(dimensions: object, clean: Callable[[str, str], str]) -> Normalis
 
 def _key(raw: object) -> str:
     key = raw.strip() if isinstance(raw, str) else ""
-    if len(key) > _MAX_KEY_LENGTH or not _KEY.fullmatch(key):
+    name, comparison = split_key(key)
+    if (
+        len(name) > _MAX_KEY_LENGTH
+        or not _KEY.fullmatch(name)
+        or comparison not in ("", *OPERATORS)
+    ):
         raise TaskQueuesError(
             f"dimension key {show(raw)} is not valid; use 1 to {_MAX_KEY_LENGTH} ASCII letters, "
-            "digits, '_', '.' and '-', with no digit first"
+            "digits, '_', '.', '/' and '-', with no digit or '/' first"
         )
     return key
 
@@ -176,10 +207,19 @@ def _task_value(key: str, text: str) -> str:
     for operand in operands:
         if len(operand) > _MAX_OPERAND_LENGTH:
             raise _too_long(key, operand)
+    name, comparison = split_key(key)
+    if comparison and name == "pool":
+        raise _refusal(name, "is compared; a task names one pool")
+    if comparison == LACKS and len(operands) > 1:
+        raise _refusal(name, f"has != {show(text)}; give a list, without '|'")
+    if comparison not in ("", LACKS) and not version(text.strip()):
+        raise _refusal(name, f"has {comparison} {show(text)}; give a number like 24 or '12.4'")
     return "|".join(sorted(operands))
 
 
 def _bot_value(key: str, text: str) -> str:
+    if split_key(key)[1]:
+        raise _refusal(key, "is a comparison, which only a job can make; a bot has key=value")
     if "|" in text:
         raise _refusal(key, f"has {show(text)}; a bot lists each of its values, without '|'")
     value = _operand(key, text.strip()[:_MAX_RAW], text)

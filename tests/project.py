@@ -16,7 +16,7 @@ from celery import Task, chain, chord, shared_task, signals
 from celery.exceptions import Ignore, Reject
 from sqlalchemy import text
 
-from taskqueues import App, Limit, enqueue
+from taskqueues import App, enqueue
 
 app = App("project", changes=json.loads(os.environ.get("PROJECT_CONF", "{}")))
 
@@ -423,6 +423,7 @@ def span(task, label, seconds=0, gate=None):
 
 
 if os.environ.get("PROJECT_HAS_LIMITS"):
+    from taskqueues import Limit  # earlier releases also load this module
 
     @app.task(bind=True, name="two", limits=[Limit("slots", concurrency=2, per="tenant")])
     def two_at_once(self, *args):
@@ -435,3 +436,14 @@ if os.environ.get("PROJECT_HAS_LIMITS"):
     @app.task(bind=True, name="paced", limits=[Limit("vendor", rate="10/s")], batch_size=5)
     def paced(self, label):
         note_start(self, label)
+
+
+@shared_task(bind=True, dimensions={"os": "gpu"}, resources={"gpu": 1})
+def train(self, label, gate=None, then=None):
+    note_start(self, f"{label} on {','.join(self.request.devices.get('gpu', ()))}")
+    if then == "stubborn":
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    wait_at(gate)
+    if then == "retry" and not self.request.retries:
+        raise self.retry(countdown=0)
+    return self.request.devices

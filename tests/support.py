@@ -24,6 +24,7 @@ from sqlalchemy import text
 from sqlalchemy.orm import Session
 
 from taskqueues import enqueue
+from taskqueues.local.demo.stage import satisfies
 from taskqueues.local.stack import Stack
 from taskqueues.matching import scans
 from taskqueues.matching.tidy import tidy
@@ -289,9 +290,12 @@ class World:
             (bot.id, queue.name)
             for queue in self.sql("SELECT name, dimensions FROM taskqueues.queues")
             for bot in bots
-            if all(
-                any(f"{key}:{operand}" in bot.pairs for operand in value.split("|"))
-                for key, values in queue.dimensions.items()
-                for value in values
-            )
+            if satisfies(_as_dimensions(bot.pairs), queue.dimensions)
         }
+
+
+def _as_dimensions(pairs):
+    has = {}
+    for key, _, value in (pair.partition(":") for pair in pairs):
+        has.setdefault(key, []).append(value)
+    return has

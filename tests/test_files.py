@@ -2,7 +2,7 @@ import pytest
 
 from taskqueues import TaskQueuesError
 from taskqueues._files import MAX_MAPPING_BYTES, read_json_lines
-from taskqueues.worker.options import fixed_dimensions
+from taskqueues.worker.options import read_declared
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 FILES = {
@@ -21,7 +21,10 @@ def saved(text, encoding, newline):
 def test_files_read_the_same_however_they_were_saved(tmp_path, encoding, newline):
     for name, text in FILES.items():
         (tmp_path / name).write_bytes(saved(text, encoding, newline))
-        assert fixed_dimensions((), tmp_path / name) == {"site": ["Zürich"], "os": ["a", "b"]}
+        assert read_declared(file=tmp_path / name).dimensions == {
+            "site": ["Zürich"],
+            "os": ["a", "b"],
+        }
     (tmp_path / "lines").write_bytes(saved('{"a": "x\u2028é"}\n{"b": 2}', encoding, newline))
     assert list(read_json_lines(tmp_path / "lines")) == [(2, {"a": "x\u2028é"}), (4, {"b": 2})]
 
@@ -36,6 +39,7 @@ def test_files_read_the_same_however_they_were_saved(tmp_path, encoding, newline
         ("b.toml", b'os = "a"\ngpu = nvidia', r"b\.toml: not valid TOML.*line 2"),
         ("b.toml", b"python = 3.10", r"b\.toml: dimension 'python'.*quote it"),
         ("b.toml", b'a = 1\nsite = "Z\xfcrich"', "line 2: not valid UTF-8"),
+        ("b.toml", b'[resources]\nram = "lots"', r"b\.toml: resource 'ram' is 'lots'"),
         ("b.toml", b"", "holds no dimensions"),
         ("b.toml", b" " * (MAX_MAPPING_BYTES + 1), "over the limit of 1 MiB"),
         ("missing", None, "missing: cannot be read"),
@@ -46,4 +50,4 @@ def test_a_broken_file_is_named_with_its_line_and_cause(tmp_path, name, content,
     if content is not None:
         (tmp_path / name).write_bytes(content)
     with pytest.raises(TaskQueuesError, match=message):
-        fixed_dimensions((), tmp_path / name)
+        read_declared(file=tmp_path / name)

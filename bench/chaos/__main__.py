@@ -11,9 +11,19 @@ import click
 from sqlalchemy import text
 
 from bench.chaos.faults import Saboteur
-from bench.chaos.load import BOTS, PLAIN_WORKERS, Producer
+from bench.chaos.load import BOTS, CARDS, PLAIN_WORKERS, Producer
 from bench.chaos.proxy import Proxy
-from bench.chaos.tasks import APP_PATH, BURST, CONCURRENCY, GUARD_OFF, LEASES, LEDGER, RATE, app
+from bench.chaos.tasks import (
+    APP_PATH,
+    BURST,
+    CONCURRENCY,
+    GUARD_OFF,
+    LEASES,
+    LEDGER,
+    RATE,
+    UNITS,
+    app,
+)
 from bench.chaos.trouble import hot_standby
 from taskqueues.local.account import passable_folder
 from taskqueues.local.stack import DATABASE_URL, Stack, local_stack
@@ -57,7 +67,7 @@ _UNFINISHED = text("SELECT count(*) FROM taskqueues.live_jobs WHERE task ^@ 'cha
 @click.option("--faults", default=100, show_default=True)
 @click.option("--seed", default=1, show_default=True, help="It fixes the draws, not the timing.")
 @click.option("--minutes", default=40.0, show_default=True, help="Give up after this long.")
-@click.option("--off", type=click.Choice(["audit", "limits"]), help="Turn this guard off.")
+@click.option("--off", type=click.Choice(["audit", "limits", "units"]), help="Turn this guard off.")
 @click.option("--logs", type=click.Path(path_type=Path), help="Copy the roles' logs here.")
 def main(
     jobs: int, faults: int, seed: int, minutes: float, off: str | None, logs: Path | None
@@ -78,6 +88,7 @@ def main(
         proxy = undo.enter_context(closing(Proxy(stack.postgres)))
         undo.callback(lambda: stack.retire(stack.roles))
         stack.env[DATABASE_URL] = proxy.url(stack.postgres.url())
+        stack.env[UNITS] = str(units := passable_folder(stack.folder / "units"))
         _start(stack)
         for limit in ("each", "all") if off == "limits" else ():
             app.limits.set(limit, concurrency=1000, rate=1000, burst=1000)
@@ -90,6 +101,7 @@ def main(
             counts["over a limit"] = connection.scalar(_OVER_A_LIMIT)
             counts["failed though sound"] = connection.scalar(_FAILED)
             counts["never ended"] = connection.scalar(_UNFINISHED)
+        counts["units held twice"] = sum(each.read_text().count("\n") for each in units.iterdir())
         if logs:
             shutil.copytree(stack.logs, logs, dirs_exist_ok=True)
 
@@ -116,6 +128,7 @@ def _start(stack: Stack) -> None:
         stack.worker(name, "--concurrency=2", f"--pool={pool}", "-Q", "celery", quiet)
     for (name, pairs), pool in zip(BOTS.items(), ("prefork", "prefork", "solo"), strict=True):
         flags = [f"--dimension={pair}" for pair in pairs]
+        flags += [f"--device=card={number}" for number in range(CARDS[name])]
         stack.worker(name, "--concurrency=2", f"--pool={pool}", *flags, quiet)
 
 

@@ -15,10 +15,11 @@ from taskqueues import Slice, TaskQueuesError, enqueue
 
 PLAIN_WORKERS = ["plain1", "plain2"]
 BOTS = {
-    "linux": ["os=Linux", "gpu=nvidia"],
-    "mac": ["os=Mac", "gpu=apple"],
+    "linux": ["os=Linux", "gpu=nvidia", "vram=80"],
+    "mac": ["os=Mac", "gpu=apple", "vram=16"],
     "phone": ["os=Android"],
 }
+CARDS = {"linux": 2, "mac": 1, "phone": 0}
 # Where a job is sent, and the workers that may run it. Written out, not computed.
 _PLACES: list[tuple[dict[str, Any], list[str]]] = [
     ({}, PLAIN_WORKERS),
@@ -28,6 +29,8 @@ _PLACES: list[tuple[dict[str, Any], list[str]]] = [
     ({"dimensions": {"os": "Android"}}, ["phone"]),
     ({"dimensions": {"gpu": "nvidia|apple"}}, ["linux", "mac"]),
     ({"dimensions": {"os": "Mac|Android"}}, ["mac", "phone"]),
+    ({"resources": {"card": 1}}, ["linux", "mac"]),
+    ({"dimensions": {"vram": {">=": 24}}, "resources": {"card": 2}}, ["linux"]),
     ({"slices": [Slice({"os": "BeOS"}, 1, True), Slice({"os": "Mac"}, 86_400, True)]}, ["mac"]),
 ]
 _BACKLOG = 3000

@@ -1,16 +1,22 @@
 """The app under test, its own ledger, and the switch that shows that the run can fail."""
 
+import fcntl
 import os
 import time
-from typing import Any
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TextIO
 
 from sqlalchemy import text
 
 from taskqueues import App, Limit
 from taskqueues.relay.audit import Audit
+from taskqueues.worker.stock import Holding, Stock
 
 APP_PATH = "bench.chaos.tasks"
 GUARD_OFF = "CHAOS_GUARD_OFF"
+# The variable that names a folder with a file for each worker's unit.
+UNITS = "CHAOS_UNITS"
 
 # No unique index: a doubled effect must be able to happen in order to be counted.
 LEDGER = """
@@ -36,10 +42,21 @@ _EFFECT = text("INSERT INTO chaos_effects VALUES (:label, :worker)")
 app = App("chaos")
 
 
+def _use(unit: TextIO) -> None:
+    """The kernel knows who has the unit, frozen or orphaned. A second holder writes a line."""
+    try:
+        fcntl.flock(unit, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        print("held twice", file=unit, flush=True)
+
+
 def _work(self: Any, label: str, seconds: float = 0, retry: bool = False) -> None:
     worker = self.request.hostname.partition("@")[0]
     self.session.execute(_EFFECT, {"label": label, "worker": worker})
-    time.sleep(seconds)
+    with ExitStack() as held:
+        for unit in self.request.devices.get("card", ()):
+            _use(held.enter_context(Path(os.environ[UNITS], f"{worker} {unit}").open("a")))
+        time.sleep(seconds)
     if retry and not self.request.retries:
         raise self.retry(countdown=0.1)
 
@@ -60,3 +77,6 @@ limited_work = app.task(
 
 if os.environ.get(GUARD_OFF) == "audit":
     setattr(Audit, "turn", lambda _: 60)  # noqa: B010
+if os.environ.get(GUARD_OFF) == "units":
+    setattr(Stock, "open_among", lambda _, queues: queues)  # noqa: B010
+    setattr(Stock, "take", lambda *_: Holding({}, {"card": ["0"]}, []))  # noqa: B010

@@ -5,10 +5,8 @@ bots make 10,000 queues and 900,000 matches. A third of the bots are also in the
 """
 
 import itertools
-import re
 import statistics
 import time
-import urllib.request
 from functools import partial
 from typing import Any
 
@@ -16,7 +14,8 @@ import psutil
 from sqlalchemy import text
 
 from bench.speed import latency, ours
-from bench.speed.rig import RUNS, Figures, Rig, medians, microseconds
+from bench.speed.operating import milliseconds_for, start_flower
+from bench.speed.rig import Figures, Rig, medians, microseconds
 from bench.speed.throughput import ours_rate, plain_rate
 from taskqueues import enqueue, enqueue_many
 from taskqueues.matching.identity import Needs
@@ -30,9 +29,10 @@ _wide_tags = itertools.count()
 
 def _bot(number: int) -> dict[str, Any]:
     rack = number // _RACK
-    pools = [f"p{rack % 20}", *(["third"] if number % 3 == 0 else [])]
+    pools = ["all", f"p{rack % 20}", *(["third"] if number % 3 == 0 else [])]
     tags = list(range(_TAGS))
-    return {"id": f"bot{number}", "pool": pools, "rack": rack, "os": "Linux", "tag": tags}
+    has = {"rack": rack, "os": "Linux", "tag": tags, "vram": 8 + number % 73}
+    return {"id": f"bot{number}", "pool": pools, **has}
 
 
 def _kind(number: int) -> dict[str, Any]:
@@ -144,27 +144,23 @@ def _wide_queue(rig: Rig) -> Figures:
     found = medians(
         ours=lambda: _time_to_match(rig, {"pool": "third", "tag": next(_wide_tags)}), bare=bare
     )
-    return {"seconds": found, "ratio (at most 4)": found["ours"] / found["bare"]}
+    whole = medians(
+        literal=lambda: _time_to_match(rig, {"pool": "all", "os": f"Linux|{next(_wide_tags)}"}),
+        compared=lambda: _time_to_match(
+            rig, {"pool": "all", "vram": {">=": 8, "<": 99 + next(_wide_tags)}}
+        ),
+    )
+    return {
+        "seconds": found | whole,
+        "a third of the bots, to one INSERT": found["ours"] / found["bare"],
+        "all bots by comparisons, to literals": whole["compared"] / whole["literal"],
+    }
 
 
 def _pages(rig: Rig) -> Figures:
-    flower = rig.stack.flower()
-    flower.wait_ready()
-    base = re.findall(r"Flower is at (\S+)/queues", flower.output())[0]
-    time.sleep(8)  # for its first snapshot
-
-    def get(path: str) -> float:
-        began = time.perf_counter()
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(base + path) as page:
-            page.read()
-        return time.perf_counter() - began
-
-    paths = ("/queues", "/bots", "/jobs", "/jobs/unserved100000-1", "/schedules", "/metrics")
-    seconds = {path: statistics.median(get(path) for _ in range(RUNS)) for path in paths}
-    return {
-        "seconds (at most 1)": seconds,
-        "MB": psutil.Process(flower.pid).memory_info().rss / 2**20,
-    }
+    base = start_flower(rig)
+    paths = ("/queues", "/bots", "/jobs", "/bots/bot7", "/schedules", "/metrics")
+    return {"ms": medians(**{path: partial(milliseconds_for, base + path) for path in paths})}
 
 
 def fleet(rig: Rig) -> Figures:

@@ -1,6 +1,6 @@
 """The boot steps that make a worker with dimensions a bot."""
 
-from pathlib import Path
+from typing import Any
 
 from celery import bootsteps
 from celery.utils.collections import AttributeDict
@@ -14,34 +14,40 @@ from taskqueues.matching.queues import QUEUE_ADDED
 from taskqueues.matching.routes import is_routed
 from taskqueues.relay.announce import QUEUES_BUSY
 from taskqueues.worker.bot import Poller
-from taskqueues.worker.options import fixed_dimensions, with_default_id
+from taskqueues.worker.options import read_declared
+from taskqueues.worker.stock import Stock
 
 
 class BotStep(bootsteps.Step):  # type: ignore[misc]
     requires = (JobsStep,)
 
-    def __init__(
-        self,
-        worker: WorkController,
-        taskqueues_dimensions: tuple[str, ...] = (),
-        taskqueues_dimensions_file: Path | None = None,
-        **_: object,
-    ) -> None:
-        app = worker.app
+    def __init__(self, worker: WorkController, **options: Any) -> None:
+        app, pool = worker.app, worker.taskqueues_pool
+        flags = ("dimensions", "resources", "devices", "only_for")
+        typed: dict[str, Any] = {name: options.get(f"taskqueues_{name}") or () for name in flags}
         with refusing_to_start():
-            fixed = fixed_dimensions(taskqueues_dimensions, taskqueues_dimensions_file)
-            if fixed is None:
+            declared = read_declared(**typed, file=options.get("taskqueues_dimensions_file"))
+            if declared is None:
                 return
+            declared = declared.of_worker(worker.hostname, is_complete=not app._dimension_providers)
             parts = parts_of(app)
+            owner = parts.db.url, declared.dimensions["id"]
+            pool.stock = Stock(declared.inventory, owner, pool.holdings)
             worker.taskqueues_poller = poller = Poller(
                 parts.matcher,
                 parts.worker_store,
                 parts.settings.bot_poll_seconds,
-                with_default_id(fixed, worker.hostname),
+                declared,
+                pool.stock,
                 app._dimension_providers,
-                worker.taskqueues_pool.is_busy,
+                pool.is_busy,
             )
-        worker.taskqueues_pool.matched_queues = lambda: poller.matched
+        pool.matched_queues = lambda: poller.matched
+        pool.fetch_anew = lambda: worker.taskqueues_heartbeat.later(
+            lambda: parts.hints.attempt(
+                lambda link: poller.subscriptions.end_waiting_fetch(link.producer.channel)
+            )
+        )
         queues = app.amqp.queues
         # `consume_from` gives all queues if none is selected, so only this tells of a -Q.
         if queues._consume_from is None:

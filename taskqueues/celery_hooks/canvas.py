@@ -24,7 +24,9 @@ from taskqueues.producer.destination import (
     default_destination,
     destination_in,
     find_task,
+    own_refinements,
     route_to,
+    take_route,
 )
 from taskqueues.producer.options import HANDED_DOWN, take_tags
 from taskqueues.producer.send import find_producer
@@ -146,8 +148,11 @@ def _prepared(app: Celery, given: Signature) -> Signature:
     task = find_task(app, copy.task)
     if not getattr(task, "outbox", True):
         check_plain_task(task, destination)
+    copy.options.update(own_refinements(task))
     route_to(destination)
-    take_tags(dict(copy.options), None)
+    unsent = {"kwargs": copy.kwargs, **copy.options}  # a later step is refused now, not in its turn
+    take_route(app, copy.task, unsent, None)
+    take_tags(unsent, None)
     return copy
 
 

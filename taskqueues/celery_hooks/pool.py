@@ -13,7 +13,9 @@ from celery.worker import state as worker_state
 from celery.worker.request import Request
 
 from taskqueues.celery_hooks import time_limits
+from taskqueues.resources import Inventory
 from taskqueues.store.records import Delivery
+from taskqueues.worker.stock import Holding, Stock
 from taskqueues.worker.stopwatch import Readings
 
 logger = logging.getLogger(__name__)
@@ -28,6 +30,9 @@ class WorkerPool:
         # forgets these when it loses the broker, though they may be running.
         self.handed_over: WeakSet[Request] = WeakSet()
         self.readings: Readings | None = None
+        self.stock = Stock(Inventory(), None, self.holdings)
+        # Ends a fetch that is waiting, since it leaves out the queues whose jobs did not fit.
+        self.fetch_anew: Callable[[], None] = lambda: None
 
     def start(self) -> None:
         """Called on each connection to the broker, before the event loop takes the pool up."""
@@ -47,6 +52,9 @@ class WorkerPool:
 
     def held(self) -> list[Delivery]:
         return [request.delivery for request in self._requests()]
+
+    def holdings(self) -> list[Holding]:
+        return [request.holding for request in self._requests()]
 
     def rate_limited(self) -> list[Delivery]:
         buckets = filter(None, self._worker.consumer.task_buckets.copy().values())
@@ -71,6 +79,8 @@ class WorkerPool:
             pending = request._apply_result and request._apply_result()
             if getattr(pending, "_write_to", None):
                 pending.discard = lambda: None
+            elif isinstance(self._worker.pool, Prefork):
+                self.handed_over.discard(request)
         celerys_on_close()
 
     def _kill(self, token: str) -> None:

@@ -22,6 +22,7 @@ from taskqueues.messages.results import encode_error
 from taskqueues.messages.stamp import HEADER, Stamp, stamp_in
 from taskqueues.store.records import Delivery, Outcome, Result
 from taskqueues.worker.heartbeat import Heartbeat
+from taskqueues.worker.stock import NOTHING
 
 _SHUT_DOWN = Outcome.INTERRUPTED, "its worker was shut down"
 
@@ -34,7 +35,19 @@ class JobRequest(Request):  # type: ignore[misc]
     heartbeat: Heartbeat
     worker_pool: WorkerPool
     delivery: Delivery | None = None
+    holding = NOTHING
     _abandoned = False
+
+    def __init_subclass__(cls) -> None:
+        """Celery's fast subclass has an `on_success` that does not call its base's."""
+        if celerys := vars(cls).get("on_success"):
+
+            def on_success(self: JobRequest, *args: Any, **kwargs: Any) -> None:
+                celerys(self, *args, **kwargs)
+                if self.holding.amounts:
+                    self.worker_pool.fetch_anew()
+
+            cls.on_success = on_success
 
     def __init__(self, message: Message, *args: Any, **kwargs: Any) -> None:
         super().__init__(message, *args, **kwargs)
@@ -44,6 +57,7 @@ class JobRequest(Request):  # type: ignore[misc]
         if stamp is None:
             raise InvalidTaskError(f"its {HEADER!r} header is garbled")
         self.delivery = delivery_of(stamp, self.hostname)
+        self._take_resources()  # at once, so that the next fetch goes by what is left
         if stamp.revived:
             worker_state.revoked.discard(self.id)
 
@@ -51,6 +65,11 @@ class JobRequest(Request):  # type: ignore[misc]
         """Celery asks this last before it hands the request to the pool."""
         if super().revoked():
             self._abandon(Outcome.CANCELLED, "revoked")
+            return True
+        if self.delivery and not self._take_resources():
+            self._abandon(Outcome.INTERRUPTED, "its worker's resources were in use")
+            worker_state.task_ready(self)
+            self.acknowledge()
             return True
         if self.delivery:
             queue = self.delivery_info["routing_key"]
@@ -61,6 +80,7 @@ class JobRequest(Request):  # type: ignore[misc]
                 os.getpid(),
                 readings.path if readings else None,
                 self.task.send_events and wants_task_events(self.eventer),
+                self.holding,
             )
             self.worker_pool.handed_over.add(self)
         return False
@@ -97,6 +117,7 @@ class JobRequest(Request):  # type: ignore[misc]
     def on_failure(
         self, exc_info: ExceptionInfo, send_failed_event: bool = True, return_ok: bool = False
     ) -> None:
+        self.worker_pool.handed_over.discard(self)
         error = exc_info.exception
         error = error.exc if isinstance(error, ExceptionWithTraceback) else error
         if self.delivery and isinstance(error, TimeLimitExceeded):
@@ -124,6 +145,13 @@ class JobRequest(Request):  # type: ignore[misc]
         if self.delivery:
             context.errbacks = context.chain = context.chord = None
         return context
+
+    def _take_resources(self) -> bool:
+        """It is asked again before the start, since a wait for `rate_limit` holds nothing."""
+        self.holding = NOTHING
+        taken = self.worker_pool.stock.take(self.delivery_info["routing_key"])
+        self.holding = taken or NOTHING
+        return taken is not None
 
     def _abandon(self, outcome: Outcome, error: str, result: Result | None = None) -> None:
         if self.delivery and not self._abandoned:

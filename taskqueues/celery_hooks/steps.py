@@ -106,9 +106,10 @@ class MessagesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         )
 
     def start(self, consumer: Consumer) -> None:
-        consumer.controller.taskqueues_pool.start()
+        pool = consumer.controller.taskqueues_pool
+        pool.start()
         _heartbeat_of(consumer).start()
-        transport.adapt(consumer.task_consumer.channel)
+        transport.adapt(consumer.task_consumer.channel, pool.stock.open_among)
 
 
 class PresenceStep(bootsteps.StartStopStep):  # type: ignore[misc]

@@ -33,8 +33,10 @@ from taskqueues.messages.stamp import HEADER
 from taskqueues.result_hints import announce_ready
 from taskqueues.store.lanes import Taken
 from taskqueues.store.records import Claim, Delivery, Ending, Outcome, Payload
+from taskqueues.worker import units
 from taskqueues.worker.attempt import attempt
 from taskqueues.worker.run import Run
+from taskqueues.worker.stock import NOTHING, Holding
 from taskqueues.worker.stopwatch import Stopwatch
 
 logger = logging.getLogger(__name__)
@@ -50,6 +52,7 @@ class Handover(NamedTuple):
     # The file of stopwatch readings, if the pool can enforce time limits.
     readings: str | None = None
     wants_events: bool = False
+    holding: Holding = NOTHING
 
 
 class ClaimingTracer:
@@ -72,12 +75,13 @@ class ClaimingTracer:
         task._claiming_tracer = trace and claiming
 
 
-def run_here(task: Task, job: Taken, worker: str) -> BaseException | None:
+def run_here(task: Task, job: Taken, worker: str, holding: Holding) -> BaseException | None:
     """Run a job in this process as a worker would, and return what its task raised."""
     args, kwargs, request = call_of(Payload(*job[:4]))
     delivery = Delivery([job.id], [job.generation], str(uuid.uuid4()), worker, job.queue)
     where = {"exchange": "", "routing_key": job.queue, "priority": job.priority}
-    request |= {"hostname": worker, "delivery_info": where, HEADER: Handover(delivery, os.getpid())}
+    handover = Handover(delivery, os.getpid(), holding=holding)
+    request |= {"hostname": worker, "delivery_info": where, HEADER: handover}
     task.__trace__ = build_tracer(task.name, task, app=task.app)
     info = task.__trace__(job.id, args, kwargs, request).info
     raised: BaseException | None = info and info.retval
@@ -90,6 +94,7 @@ def _trace_jobs(task: Task, trace: _Trace, handover: Handover, message: Call) ->
     events: list[JobEvents] = []
 
     def execute(run: Run, claim: Claim) -> Ending:
+        run.devices = handover.holding.devices
         try:
             args, kwargs, request = _call_in_batch(task, claim, message) if claim.body else message
         except GARBLED as error:
@@ -97,7 +102,6 @@ def _trace_jobs(task: Task, trace: _Trace, handover: Handover, message: Call) ->
             return Ending(claim.id, Outcome.FAILED, reason)
         if claim.redelivered:
             request["delivery_info"] = {**request["delivery_info"], "redelivered": True}
-        request["tags"] = dict(claim.tags or {})
         request["expires"] = claim.expires_at and claim.expires_at.isoformat()
         try:
             traced = trace(claim.id, args, kwargs, request)
@@ -114,7 +118,8 @@ def _trace_jobs(task: Task, trace: _Trace, handover: Handover, message: Call) ->
     try:
         announce = partial(announce_ready, parts_of(task.app).hints)
         stopwatch = Stopwatch(handover.readings, current_process_index(0) or 0, delivery.token)
-        settled = attempt(store, task, delivery, stopwatch, execute, announce)
+        with units.holding(handover.holding.locks):
+            settled = attempt(store, task, delivery, stopwatch, execute, announce)
     except BaseException as error:
         # A pool process is on its way out, and the main process knows better why.
         if os.getpid() == handover.main_pid and not is_green(error):

@@ -16,11 +16,14 @@ from taskqueues.messages.stamp import HEADER
 logger = logging.getLogger(__name__)
 
 
-def adapt(channel: redis.Channel) -> None:
+def adapt(channel: redis.Channel, open_among: Callable[[list[str]], list[str]]) -> None:
+    """`open_among` picks the queues that the next fetch may name."""
     channel.handlers["BRPOP"] = partial(_read_or_drop, channel.handlers["BRPOP"])
     channel._get_pool = partial(_pool_unless_gone, channel, channel._get_pool)
     if type(channel._queue_cycle) is round_robin_cycle:  # else the app has chosen an order
         channel._queue_cycle = _Turns(channel._queue_cycle.items)
+    in_turn = channel._queue_cycle.consume
+    channel._queue_cycle.consume = lambda count: open_among(in_turn(count))
     # The channel has made its QoS by now, and Celery has set attributes on that very object.
     if type(channel.qos) is redis.QoS:
         channel.qos.__class__ = _QoS

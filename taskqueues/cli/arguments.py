@@ -11,7 +11,7 @@ from taskqueues._durations import parse_duration
 from taskqueues._tags import parse_tags
 from taskqueues._text import first_line, show
 from taskqueues.errors import TaskQueuesError
-from taskqueues.worker.options import parse_pairs
+from taskqueues.typed import parse_amounts, parse_pairs
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
 
@@ -21,7 +21,15 @@ dimension_option = click.option(
     multiple=True,
     metavar="KEY=VALUE",
     callback=lambda _context, _option, pairs: parse_pairs(pairs) or None,
-    help="Repeat for more; 'a|b' means either.",
+    help="Repeat for more; 'a|b' means either, and 'vram>=24' compares.",
+)
+resource_option = click.option(
+    "--resource",
+    "resources",
+    multiple=True,
+    metavar="NAME=AMOUNT",
+    callback=lambda _context, _option, pairs: parse_amounts(pairs) or None,
+    help="What a job holds while it runs. Repeat for more.",
 )
 
 tag_option = click.option(
@@ -35,13 +43,21 @@ tag_option = click.option(
 
 
 def call_options(command: _Command) -> _Command:
-    """Add --args, --kwargs, --dimension, --tag and --weight."""
+    """Add the options that say what a job is, and what it needs."""
     for name, kind, default in (("--kwargs", dict, "{}"), ("--args", list, "[]")):
         parse = _json_reader(name, kind, default)
         option = click.option(name, default=default, type=parse, metavar="JSON", help="As JSON.")
         command = option(command)
     weight = click.option("--weight", type=float, help="Its share's weight, under fair_by.")
-    return dimension_option(tag_option(weight(command)))
+    extra = click.option(
+        "--extra-dimension",
+        "extra_dimensions",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=lambda _context, _option, pairs: parse_pairs(pairs) or None,
+        help="It adds to the task's own, where --dimension replaces them.",
+    )
+    return dimension_option(extra(resource_option(tag_option(weight(command)))))
 
 
 def moment(text: str) -> datetime:

@@ -29,7 +29,7 @@ def list_(target: Target, dimensions: Normalised | None, limit: int, as_json: bo
     found = target.fleet.bots(filter_flats(dimensions) if dimensions else (), limit + 1)
     print_rows(
         found[:limit],
-        ["id", "state", "queues", "seen_at", "silent_seconds", "dimensions"],
+        ["id", "state", "queues", "seen_at", "silent_seconds", "dimensions", "resources", "in_use"],
         as_json,
         "No bot.",
     )

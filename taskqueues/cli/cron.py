@@ -9,9 +9,11 @@ from taskqueues.cli.arguments import call_options, duration, moment
 from taskqueues.cli.output import json_option, print_json, print_rows
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.cron.definition import CATCH_UP, OVERLAP
+from taskqueues.cron.dialects import warn_of_doubts
 from taskqueues.cron.host import NoSuchCron
 from taskqueues.cron.report import list_crons, list_slots
 from taskqueues.cron.schedule import find_zone, parse_schedule
+from taskqueues.db import clock
 
 _timezone_option = click.option("--timezone", default="UTC", show_default=True)
 
@@ -60,6 +62,7 @@ def start(
     """Create or change the cron job NAME, which runs TASK on SCHEDULE."""
     target.ready.crons.start(name, schedule, target.signature(task, args, kwargs), **options)
     click.echo(f"Started {name!r}.")
+    _print_reading(schedule, options["timezone"], clock.now(target.db), 3, False)
 
 
 @cron.command()
@@ -115,8 +118,17 @@ def remove(target: Target, name: str) -> None:
 @json_option
 def next_(schedule: str, timezone: str, after: datetime | None, count: int, as_json: bool) -> None:
     """Show how SCHEDULE is read, and its coming times. This needs no database."""
+    _print_reading(
+        schedule, timezone, after or datetime.now(UTC).replace(microsecond=0), count, as_json
+    )
+    warn_of_doubts(schedule)
+
+
+def _print_reading(
+    schedule: str, timezone: str, after: datetime, count: int, as_json: bool
+) -> None:
     parsed = parse_schedule(schedule, timezone)
-    time: datetime | None = after or datetime.now(UTC).replace(microsecond=0)
+    time: datetime | None = after
     times: list[datetime] = []
     horizon = datetime(8000, 1, 1, tzinfo=UTC)
     while len(times) < count and time and time < horizon and (time := parsed.next(time, time)):

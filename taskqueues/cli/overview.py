@@ -5,12 +5,13 @@ from dataclasses import asdict
 import click
 
 from taskqueues._display import counted, display, spelled
-from taskqueues.cli.arguments import dimension_option
+from taskqueues.cli.arguments import dimension_option, resource_option
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
 from taskqueues.cli.root import NEEDS_ATTENTION, Target, pass_target
 from taskqueues.dimensions import Normalised
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching import tidy as tidying
+from taskqueues.matching.criteria import HAS
 from taskqueues.matching.identity import Needs, filter_flats
 from taskqueues.matching.report import BOT_COUNT_LIMIT
 from taskqueues.ops import scale as scaling
@@ -18,6 +19,7 @@ from taskqueues.ops.explain import Explanation
 from taskqueues.ops.job import find_job
 from taskqueues.ops.roles import Roles
 from taskqueues.ops.snapshot import take_snapshot, with_workers
+from taskqueues.resources import check_amounts
 
 
 @click.command()
@@ -84,16 +86,22 @@ def queues(target: Target, limit: int, as_json: bool) -> None:
 @click.command()
 @click.argument("job_id", required=False)
 @dimension_option
+@resource_option
 @json_option
 @pass_target
 def explain(
-    target: Target, job_id: str | None, dimensions: Normalised | None, as_json: bool
+    target: Target,
+    job_id: str | None,
+    dimensions: Normalised | None,
+    resources: object,
+    as_json: bool,
 ) -> None:
     """Say why a job waits, or who could serve some dimensions. Exits with 3 if it is blocked."""
-    if (job_id is None) == (dimensions is None):
+    if (job_id is None) == (dimensions is None and resources is None):
         raise click.UsageError("give a JOB_ID or --dimension, and not both")
     if job_id is None:
-        why = target.explainer.needs(Needs.of(dimensions))
+        needs = Needs.of(dimensions or {}).refined(None, check_amounts(resources or {}))
+        why = target.explainer.needs(needs)
     else:
         why = target.explainer.job(find_job(target.db, job_id))
     if as_json:
@@ -135,7 +143,7 @@ def scale(
     """
     if not dimensions or (by is None) == (to is None):
         raise click.UsageError("give --dimension, and one of --by and --to")
-    bots = target.fleet.having(filter_flats(dimensions))
+    bots = target.fleet.having(filter_flats(dimensions), how=HAS)
     target.hints.ping()  # Celery's remote control would wait for Redis without end
     rows = scaling.scale(target.app.control, bots, by=by, to=to)
     if not rows:

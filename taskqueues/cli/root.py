@@ -1,6 +1,7 @@
 """The command's root: finding the app, and turning refusals into one line."""
 
 import difflib
+import logging
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,7 @@ from taskqueues.matching.report import Fleet
 from taskqueues.ops.explain import Explainer
 from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
+from taskqueues.typed import doubts
 
 BARE_APP = "taskqueues.local.bare"
 
@@ -104,10 +106,15 @@ pass_target = click.make_pass_decorator(Target)
 
 class _Root(click.Group):
     def invoke(self, ctx: click.Context) -> object:
+        warnings = logging.StreamHandler()
+        warnings.setFormatter(logging.Formatter("Warning: %(message)s"))
+        doubts.addHandler(warnings)
         try:
             return super().invoke(ctx)
         except TaskQueuesError as error:
             raise click.ClickException(str(error)) from error
+        finally:
+            doubts.removeHandler(warnings)
 
 
 @click.group(cls=_Root)

@@ -23,7 +23,16 @@ from taskqueues.producer.options import ON_KEY
 from taskqueues.producer.send import producer_of
 
 _OPTIONS = (
-    *("dimensions", "slices", "queue", "priority", "tags", "weight"),
+    *(
+        "dimensions",
+        "extra_dimensions",
+        "resources",
+        "slices",
+        "queue",
+        "priority",
+        "tags",
+        "weight",
+    ),
     *("key", "on_key", "countdown", "eta", "expires"),
 )
 _CHUNK = 2000
@@ -44,8 +53,9 @@ _CHUNK = 2000
 def submit(target: Target, /, task: str, file: Path | None, as_json: bool, **given: object) -> None:
     """Enqueue TASK, and print the job's id. With --file, enqueue all of its jobs or none.
 
-    A line may hold args, kwargs, dimensions, slices, queue, priority, tags, weight, key, on_key,
-    countdown, eta and expires. The options are the defaults for what it leaves out.
+    A line may hold args, kwargs, dimensions, extra_dimensions, resources, slices, queue, priority,
+    tags, weight, key, on_key, countdown, eta and expires. The options are the defaults for what it
+    leaves out.
     """
     target.signature(task, (), {})
     calls = list(read_json_lines(file)) if file else [(0, {})]

@@ -1,6 +1,6 @@
 """`app.crons`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -8,12 +8,14 @@ from typing import TypeVar
 
 from celery import Signature
 from celery.result import AsyncResult
+from celery.schedules import crontab
 from sqlalchemy import text
 
 from taskqueues._durations import Duration, check_moment
 from taskqueues._tags import Tags
 from taskqueues._text import check_name
 from taskqueues.cron.definition import Definition, stored_signature
+from taskqueues.cron.dialects import text_of, warn_of_doubts
 from taskqueues.cron.host import Host, NoSuchCron, step, step_on
 from taskqueues.cron.schedule import Absolute
 from taskqueues.cron.slots import Origin, slots_between
@@ -28,6 +30,13 @@ from taskqueues.slices import Slice
 T = TypeVar("T")
 
 _BACKFILL_LIMIT = 10_000
+
+
+class _NotGiven(str):
+    __slots__ = ()
+
+
+_NOT_GIVEN = _NotGiven("UTC")
 
 _CREATE = text("""
     INSERT INTO taskqueues.crons (name, schedule, timezone, signature, catch_up, overlap, jitter)
@@ -45,24 +54,38 @@ class Crons:
     def start(
         self,
         name: str,
-        schedule: str,
+        schedule: str | crontab,
         signature: Signature,
         *,
-        timezone: str = "UTC",
+        timezone: str = _NOT_GIVEN,
         dimensions: Dimensions | None = None,
         slices: Sequence[Slice] | None = None,
         tags: Tags | None = None,
         weight: float | None = None,
+        extra_dimensions: Dimensions | None = None,
+        resources: Mapping[str, float] | None = None,
         catch_up: str = "latest",
         overlap: str = "skip",
         jitter: Duration = 0,
     ) -> None:
-        """Create a cron job, or change it. Starting it again keeps its timer and any pause."""
+        """Create a cron job, or change it. Starting it again keeps its timer and any pause.
+
+        Celery's `crontab` keeps its meaning, and by default the app's time zone.
+        """
+        if isinstance(schedule, crontab):
+            schedule = text_of(schedule)
+            if timezone is _NOT_GIVEN:
+                timezone = str(self._producer.app.timezone)
         destination = destination_in({"dimensions": dimensions, "slices": slices})
-        call = stored_signature(
-            self._producer, signature, destination, {"tags": tags, "weight": weight}
-        )
+        more = {
+            "tags": tags,
+            "weight": weight,
+            "extra_dimensions": extra_dimensions,
+            "resources": resources,
+        }
+        call = stored_signature(self._producer, signature, destination, more)
         definition = Definition.checked(schedule, timezone, call, catch_up, overlap, jitter)
+        warn_of_doubts(schedule)
         values = {"name": _name(name), **vars(definition)}
 
         def work(transaction: Transaction) -> None:

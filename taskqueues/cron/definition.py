@@ -22,11 +22,15 @@ from taskqueues.producer.destination import (
     default_destination,
     destination_in,
     find_task,
+    own_refinements,
 )
+from taskqueues.producer.options import HANDED_DOWN
 from taskqueues.producer.send import Producer, send_signature
 
 CATCH_UP = ("latest", "all", "none")
 OVERLAP = ("skip", "queue", "allow")
+
+_REFINEMENTS = {"extra_dimensions", "resources", HANDED_DOWN["resources"]}
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,8 @@ def stored_signature(
     # The system worker that enqueues the runs may not know the task.
     options[FALLBACK] = default_destination(producer.app, signature.task, signature.kwargs)
     task = find_task(producer.app, signature.task)
-    routed = options[FALLBACK] or destination_in(options)
+    options.update(own_refinements(task))
+    routed = options[FALLBACK] or destination_in(options) or options.keys() & _REFINEMENTS
     for name in ("priority", "expires", "time_limit", "soft_time_limit", *["queue"] * (not routed)):
         if isinstance(default := getattr(task, name, None), str | int | float):
             options.setdefault(name, default)

@@ -49,6 +49,8 @@ class Fields:
     # The first six as plain lists, the only form that cronsim reads as we do.
     lists: str
     years: list[int]
+    # With a `+`, the weekdays that must match as well as the day. `lists` then has none.
+    also_weekdays: frozenset[int] | None = None
 
     @property
     def has_fixed_time(self) -> bool:
@@ -62,31 +64,20 @@ def read_fields(parts: list[str]) -> Fields:
             f"it has {len(parts)} fields; give 5 (minute hour day month weekday), "
             "6 (and the year) or 7 (and the second first)"
         )
-    if len(parts) == 6 and _is_quartz_weekday(parts[5]):
-        raise TaskQueuesError(
-            f"the sixth field is the year, and has {show(parts[5])}; "
-            f"to put seconds first, write seven: {show(' '.join([*parts, '*']))}"
-        )
+    if parts[5:] == ["?"]:  # only Quartz would write that
+        raise _YEAR.refusal("?", "; give * or years")
     seven = parts[:7] if len(parts) >= 7 else ["0", *parts, "*"][:7]
+    written = {field.name: text for field, text in zip(_FIELDS, seven, strict=True)}
+    needs_both_days, seven[5] = seven[5].startswith("+"), seven[5].removeprefix("+")
     values = [_read(field, text) for field, text in zip(_FIELDS, seven, strict=True)]
     # cronsim takes a day field for unrestricted only if it is spelled with a star.
     lists = ["*" if t in ("*", "?") else ",".join(v) for t, v in zip(seven, values, strict=True)]
-    written = {field.name: text for field, text in zip(_FIELDS, seven, strict=True)}
-    return Fields(written, " ".join(lists[:6]), sorted(map(int, values[6])))
-
-
-def _is_quartz_weekday(text: str) -> bool:
-    if text == "?" or not _reads_as(_YEAR, text):
-        return _reads_as(_WEEKDAY, text)
-    return False
-
-
-def _reads_as(field: _Field, text: str) -> bool:
-    try:
-        _read(field, text)
-    except TaskQueuesError:
-        return False
-    return True
+    weekdays = None
+    if needs_both_days:
+        if not all(map(str.isdigit, values[5])):
+            raise _WEEKDAY.refusal(written["weekday"], "; '+' takes only plain weekdays")
+        weekdays, lists[5] = frozenset(map(int, values[5])), "*"
+    return Fields(written, " ".join(lists[:6]), sorted(map(int, values[6])), weekdays)
 
 
 def _read(field: _Field, text: str) -> list[str]:

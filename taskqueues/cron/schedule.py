@@ -8,7 +8,8 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from taskqueues._durations import check_moment, parse_duration
-from taskqueues._text import show
+from taskqueues._text import printable, show
+from taskqueues.cron.dialects import advice_on
 from taskqueues.cron.fields import Fields, read_fields
 from taskqueues.cron.wallclock import next_match
 from taskqueues.errors import TaskQueuesError
@@ -17,6 +18,7 @@ _MAX_LENGTH = 1000
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
     "@weekly": "0 0 * * 0",
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
@@ -72,7 +74,8 @@ class Absolute(Schedule):
         written = self.fields.written
         reading = ", ".join(f"{name} {text}" for name, text in written.items())
         either = not {written["day"], written["weekday"]} & {"*", "?"}
-        return f"{reading}, in {self.zone}" + ("; the day or the weekday must match" * either)
+        both = "both the day and" if self.fields.also_weekdays else "the day or"
+        return f"{reading}, in {self.zone}" + (f"; {both} the weekday must match" * either)
 
 
 def parse_schedule(text: str, timezone: str = "UTC") -> Schedule:
@@ -94,7 +97,8 @@ def parse_schedule(text: str, timezone: str = "UTC") -> Schedule:
             )
         return Absolute(read_fields(spelled.split()), zone)
     except TaskQueuesError as error:
-        raise TaskQueuesError(f"schedule {show(text)} is not valid: {error}") from None
+        cause = printable(advice_on(text) or str(error))
+        raise TaskQueuesError(f"schedule {show(text)} is not valid: {cause}") from None
 
 
 def find_zone(name: object) -> tzinfo:

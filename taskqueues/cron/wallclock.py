@@ -53,9 +53,9 @@ def _next_wall(fields: Fields, after: datetime) -> datetime | None:
             match: datetime = next(CronSim(fields.lists, after))
         except (CronSimError, StopIteration):  # a day that no month has
             return None
-        if match.year in years:
+        if match.year in years and match.isoweekday() % 7 in (fields.also_weekdays or range(7)):
             return match
-        after = match
+        after = match.replace(hour=23, minute=59, second=59)
     return None
 
 

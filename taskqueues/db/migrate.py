@@ -63,5 +63,5 @@ def _upgrade(db: Database, routines: str) -> bool:
             return False
         config.attributes["connection"] = connection
         command.upgrade(config, REVISION)
-        connection.execute(text(routines))
+        connection.exec_driver_sql(routines, execution_options={"no_parameters": True})
         return True

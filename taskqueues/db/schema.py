@@ -10,7 +10,7 @@ from taskqueues.db.errors import NO_SCHEMA
 from taskqueues.errors import TaskQueuesError
 
 SCHEMA = "taskqueues"
-REVISION = "0006"
+REVISION = "0007"
 
 # Byte order: cheap to compare, and untouched by upgrades of the C library.
 Name = Text(collation="C")

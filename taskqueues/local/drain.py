@@ -14,20 +14,24 @@ from taskqueues.matching.routes import is_routed
 from taskqueues.relay.admission import Admission
 from taskqueues.relay.deadlines import Deadlines
 from taskqueues.relay.dealer import Dealer
+from taskqueues.resources import Inventory
 from taskqueues.store import lanes, refile
 from taskqueues.store.lanes import Room, Taken
 from taskqueues.store.records import NO_QUEUE_YET
 from taskqueues.store.system import SYSTEM_QUEUES
+from taskqueues.worker.stock import NOTHING, Stock
 
 WORKER = "drain"
 
 
 def run_due_jobs(
-    app: App, dimensions: Dimensions | None
+    app: App, dimensions: Dimensions | None, inventory: Inventory
 ) -> Generator[tuple[str, BaseException | None], None, None]:
     """Yield the id of each of the app's own jobs that ran, and what it raised, if anything."""
     db = app._parts.db
-    bot = None if dimensions is None else Bot.of({"id": WORKER, **dimensions})
+    is_bot = dimensions is not None or inventory.totals
+    bot = Bot.of({"id": WORKER, **(dimensions or {})}, inventory.totals) if is_bot else None
+    stock = Stock(inventory, (db.url, WORKER), list)
     if bot:
         app.matcher._poll(bot)
     app.limits._declare()
@@ -41,7 +45,9 @@ def run_due_jobs(
                 raise TaskQueuesError(
                     f"the app has no task {job.task!r}; import the module that defines it"
                 )
-            error = run_here(app.tasks[job.task], job, WORKER)
+            if inventory.totals:
+                stock.follow(queues_of(db, bot.id if bot else WORKER).resources, {})
+            error = run_here(app.tasks[job.task], job, WORKER, stock.take(job.queue) or NOTHING)
             if job.queue not in SYSTEM_QUEUES:
                 yield job.id, error
     finally:

@@ -23,6 +23,7 @@ from taskqueues.local.child import Child, stop_all
 from taskqueues.local.servers import Postgres, Redis
 from taskqueues.settings import Settings
 from taskqueues.store.system import SYSTEM_QUEUES
+from taskqueues.worker.options import VARIABLES
 
 DATABASE_URL = "TASKQUEUES_DATABASE_URL"
 BROKER_URL = "TASKQUEUES_BROKER_URL"
@@ -69,7 +70,7 @@ class Stack:
         self, name: str, module: Sequence[str], ready: str, env: Mapping[str, str] | None = None
     ) -> Child:
         # This shell's dimensions are meant for a worker of the user's own.
-        inherited = {k: v for k, v in os.environ.items() if k != "TASKQUEUES_DIMENSIONS"}
+        inherited = {k: v for k, v in os.environ.items() if k not in VARIABLES}
         child = Child(
             name,
             [sys.executable, "-m", *module],

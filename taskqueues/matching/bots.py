@@ -1,7 +1,8 @@
 """Bots: polling, leaving and quarantine."""
 
 import random
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sqlalchemy import text
@@ -12,6 +13,7 @@ from taskqueues.db.sql import NO_BITMAPS, Sql, Transaction
 from taskqueues.matching.criteria import QUARANTINED
 from taskqueues.matching.identity import Bot, scopes_of
 from taskqueues.matching.scans import RESCAN
+from taskqueues.resources import Amounts
 from taskqueues.settings import Settings
 from taskqueues.store.add import add_jobs
 
@@ -20,16 +22,18 @@ _REASON_LENGTH = 500
 
 # A queue whose scan has not finished is compared directly, so a backlog of scans delays no job.
 _READ_SQL = f"""
-    SELECT digest, owner, found.names, found.numbers,
+    SELECT digest, owner, found.names, found.numbers, found.resources,
         CAST(extract(epoch FROM taskqueues.now() - seen_at) AS float8) AS unseen,
         rescan_due_at <= taskqueues.now() AS rescan_due
     FROM taskqueues.bots AS bot, LATERAL (
-        SELECT array_agg(name) AS names, array_agg(number) AS numbers FROM taskqueues.queues
+        SELECT array_agg(name) AS names, array_agg(number) AS numbers,
+            jsonb_object_agg(name, resources) FILTER (WHERE resources IS NOT NULL) AS resources
+        FROM taskqueues.queues
         WHERE expires_at > taskqueues.now() AND NOT {QUARANTINED} AND id = ANY(ARRAY(
             SELECT queue_id FROM taskqueues.matches WHERE bot_id = bot.id
             UNION ALL
             SELECT queue_id FROM taskqueues.queue_sets
-            WHERE pairs <@ bot.pairs AND queue_id = ANY(ARRAY(
+            WHERE taskqueues.satisfies(bot.pairs, pairs, tests) AND queue_id = ANY(ARRAY(
                 SELECT id FROM taskqueues.queues WHERE NOT scanned
                 ORDER BY id DESC LIMIT {_UNSCANNED_LIMIT}))))) AS found
     WHERE bot.id = :id
@@ -64,9 +68,9 @@ _MATCH = text("""
     SELECT :id, id FROM taskqueues.queues
     WHERE id = ANY(ARRAY(
         SELECT queue_id FROM (
-            SELECT queue_id, pairs FROM taskqueues.queue_sets
+            SELECT queue_id, pairs, tests FROM taskqueues.queue_sets
             WHERE scope = ANY(:scopes) ORDER BY scope, id LIMIT :limit) AS bounded
-        WHERE pairs <@ CAST(:pairs AS text[])))
+        WHERE taskqueues.satisfies(CAST(:pairs AS text[]), pairs, tests)))
     ORDER BY id FOR KEY SHARE
     ON CONFLICT DO NOTHING
 """)
@@ -75,7 +79,8 @@ _UNMATCH = text("""
     DELETE FROM taskqueues.matches
     WHERE bot_id = :id AND NOT EXISTS (
         SELECT FROM taskqueues.queue_sets
-        WHERE queue_id = matches.queue_id AND pairs <@ CAST(:pairs AS text[]))
+        WHERE queue_id = matches.queue_id
+            AND taskqueues.satisfies(CAST(:pairs AS text[]), pairs, tests))
 """)
 _REMOVE = text("""
     DELETE FROM taskqueues.bots WHERE id = :id AND (:owner IS NULL OR owner = :owner) RETURNING id
@@ -102,6 +107,8 @@ class Poll:
     rival: str | None = None
     # The id stays the rival's, and nothing was written.
     yielded: bool = False
+    # For the queues whose jobs hold any.
+    resources: Mapping[str, Amounts] = field(default_factory=dict)
 
 
 class _Seen(NamedTuple):
@@ -109,6 +116,7 @@ class _Seen(NamedTuple):
     owner: str | None
     names: list[str] | None
     numbers: list[int] | None
+    resources: dict[str, Amounts] | None
     unseen: float
     rescan_due: bool | None
 
@@ -172,7 +180,7 @@ def _read(db: Sql, bot_id: str) -> _Seen | None:
 def _as_poll(row: _Seen | None, rival: str | None = None) -> Poll:
     if row is None or row.names is None:
         return Poll([], [], rival)
-    return Poll(row.names, sorted(set(row.numbers or ())), rival)
+    return Poll(row.names, sorted(set(row.numbers or ())), rival, resources=row.resources or {})
 
 
 def _register(transaction: Transaction, settings: Settings, bot: Bot, owner: Owner | None) -> None:

@@ -3,24 +3,29 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+from taskqueues._comparisons import ONLY_FOR, RESOURCE, split_key
 from taskqueues.dimensions import (
     Dimensions,
     Normalised,
     bot_dimensions_to_flat,
+    combined,
     expand_dimensions_to_flats,
     hash_dimensions,
     normalise_bot,
     normalise_task,
 )
+from taskqueues.resources import Amounts, amounts_in, as_dimensions
 
 QUEUE_PREFIX = "dim."
 
 _LABEL_LENGTH = 80
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.=+~-]+")
+_OPERATOR_WORDS = {">=": "ge", "<=": "le", "!=": "ne", ">": "gt", "<": "lt"}
 
 
 @dataclass(frozen=True)
@@ -41,8 +46,26 @@ class Needs:
         """
         pool_first = sorted(self.dimensions.items(), key=lambda item: item[0] != "pool")
         label = ".".join(f"{key}={'+'.join(values)}" for key, values in pool_first)
+        for sign, word in _OPERATOR_WORDS.items() if self._compares else ():
+            label = label.replace(f"{sign}=", f"-{word}=")
         label = _UNSAFE.sub("_", label.replace("|", "~"))[:_LABEL_LENGTH]
         return f"{QUEUE_PREFIX}{label}.{_digest(self.dimensions)}"
+
+    @property
+    def _compares(self) -> bool:
+        return any(split_key(key)[1] for key in self.dimensions)
+
+    @property
+    def resources(self) -> Amounts:
+        return amounts_in(self.dimensions)
+
+    def refined(self, extra: object = None, resources: Amounts | None = None) -> "Needs":
+        """Add dimensions, and replace the resources, where those are given."""
+        own = {k: v for k, v in self.dimensions.items() if not k.startswith(RESOURCE)}
+        held = as_dimensions(self.resources if resources is None else resources, ">=")
+        return Needs(
+            dict(sorted(((own if extra is None else combined(own, extra)) | held).items()))
+        )
 
     @property
     def number(self) -> int:
@@ -62,9 +85,13 @@ class Bot:
     digest: str
 
     @classmethod
-    def of(cls, dimensions: object) -> Self:
+    def of(
+        cls, dimensions: object, totals: Amounts | None = None, only_for: Sequence[str] = ()
+    ) -> Self:
         normalised = normalise_bot(dimensions)
-        pairs = bot_dimensions_to_flat(normalised)
+        pairs = bot_dimensions_to_flat(
+            normalised | as_dimensions(totals or {}) | {ONLY_FOR: only_for}
+        )
         return cls(normalised["id"][0], pairs, _digest(pairs))
 
 

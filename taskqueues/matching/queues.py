@@ -14,6 +14,7 @@ from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import Sql, Transaction
 from taskqueues.matching.criteria import IS_CAPACITY
 from taskqueues.matching.identity import Needs, scopes_of
+from taskqueues.matching.satisfies import split
 from taskqueues.matching.scans import UPDATE_BOT_MATCHES
 from taskqueues.settings import Settings
 from taskqueues.store.add import add_jobs
@@ -32,12 +33,14 @@ _EXTEND = text("""
     WHERE name = :name RETURNING id
 """)
 _CREATE = text("""
-    INSERT INTO taskqueues.queues (name, number, dimensions, expires_at)
-    VALUES (:name, :number, :dimensions, taskqueues.now() + :lifetime * interval '1 second')
+    INSERT INTO taskqueues.queues (name, number, dimensions, resources, expires_at)
+    VALUES (:name, :number, :dimensions, nullif(CAST(:resources AS jsonb), '{}'),
+        taskqueues.now() + :lifetime * interval '1 second')
     ON CONFLICT (name) DO NOTHING RETURNING id, created_at
 """)
 _ADD_SET = text("""
-    INSERT INTO taskqueues.queue_sets (queue_id, scope, pairs) VALUES (:queue_id, :scope, :pairs)
+    INSERT INTO taskqueues.queue_sets (queue_id, scope, pairs, tests)
+    VALUES (:queue_id, :scope, :pairs, :tests)
 """)
 
 # Scalar subqueries, because the planner may answer EXISTS by hashing every match there is.
@@ -46,7 +49,7 @@ SERVED = f"""coalesce(
         WHERE queue_id = queue.id AND {IS_CAPACITY} LIMIT 1),
     CASE WHEN NOT queue.scanned THEN (
         SELECT true FROM taskqueues.queue_sets AS flat
-        JOIN taskqueues.bots AS bot ON bot.pairs @> flat.pairs
+        JOIN taskqueues.bots AS bot ON taskqueues.satisfies(bot.pairs, flat.pairs, flat.tests)
         WHERE flat.queue_id = queue.id AND {IS_CAPACITY} LIMIT 1) END,
     false)"""
 _SURVEY_SQL = f"""
@@ -91,10 +94,12 @@ def _extend_or_create(transaction: Transaction, needs: Needs, lifetime: float) -
     # Another producer can create it, and tidy remove it, between any two statements.
     while not transaction.execute(_EXTEND, **params):
         values = {"number": needs.number, "dimensions": json.dumps(needs.dimensions)}
+        values["resources"] = json.dumps(needs.resources)
         if queue := transaction.row(_Created, _CREATE, **params, **values):
             for flat in needs.flats:
+                pairs, tests = split(flat)
                 transaction.execute(
-                    _ADD_SET, queue_id=queue.id, scope=scopes_of(flat)[0], pairs=flat
+                    _ADD_SET, queue_id=queue.id, scope=scopes_of(flat)[0], pairs=pairs, tests=tests
                 )
             scan = UPDATE_BOT_MATCHES.job(queue.id, needs.flats, queue.created_at.isoformat())
             add_jobs(transaction, [scan])

@@ -6,14 +6,17 @@ from typing import NamedTuple, TypedDict
 
 from sqlalchemy import text
 
+from taskqueues._comparisons import ONLY_FOR, RESOURCE
 from taskqueues._text import show
 from taskqueues.db.sql import Sql
 from taskqueues.dimensions import Normalised
 from taskqueues.errors import NotFound
-from taskqueues.matching.criteria import ALIVE, IS_CAPACITY, QUARANTINED, has_any_of
+from taskqueues.matching.criteria import ALIVE, HAS, IS_CAPACITY, MATCHES, QUARANTINED, has_any_of
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.queues import SERVED
+from taskqueues.resources import Amounts, amounts_in, as_numbers
 from taskqueues.settings import Settings
+from taskqueues.store.queues import running_by_worker
 
 BOT_COUNT_LIMIT = 100
 _VOCABULARY_SAMPLE = 5000
@@ -47,7 +50,7 @@ _BOTS = f"""
         SELECT * FROM taskqueues.bots AS bot WHERE {{which}} ORDER BY id LIMIT :limit OFFSET :offset
     ) AS bot ORDER BY id
 """
-_CAPACITY = f"SELECT id, node FROM taskqueues.bots AS bot WHERE {{which}} AND {IS_CAPACITY}"
+_CAPACITY = f"SELECT id, node, pairs FROM taskqueues.bots AS bot WHERE {{which}} AND {IS_CAPACITY}"
 _SILENCE_OF_ALL = f"""
     SELECT {_SILENCE.format(seen_at="max(seen_at)")} FROM taskqueues.bots AS bot
     WHERE {{which}} AND {IS_CAPACITY}
@@ -65,16 +68,21 @@ _BY_POOL = text(f"""
 """)
 _NEAREST = f"""
     SELECT id, pairs, {_STATE} AS state FROM (
-        SELECT * FROM taskqueues.bots ORDER BY {{score}} DESC, seen_at DESC LIMIT :limit) AS bot
+        SELECT * FROM taskqueues.bots AS bot ORDER BY {{score}} DESC, seen_at DESC LIMIT :limit
+    ) AS bot
     ORDER BY {{score}} DESC, id
 """
 _VOCABULARY = text(f"""
     SELECT DISTINCT unnest(pairs) FROM (
         SELECT pairs FROM taskqueues.bots ORDER BY seen_at DESC LIMIT {_VOCABULARY_SAMPLE}) AS bot
 """)
-_HAVING = text(
-    f"SELECT count(*) FROM taskqueues.bots AS bot WHERE pairs @> CAST(:pairs AS text[]) AND {ALIVE}"
-)
+_COUNT = f"SELECT count(*) FROM taskqueues.bots AS bot WHERE {{which}} AND {ALIVE}"
+_WANTS = text("SELECT name, resources FROM taskqueues.queues WHERE resources IS NOT NULL")
+_RESOURCES = text(f"""
+    SELECT substr(split_part(pair, ':', 1), 2), sum(CAST(split_part(pair, ':', 2) AS float8))
+    FROM taskqueues.bots AS bot, unnest(pairs) AS pair
+    WHERE pairs[1] < '$' AND pair ^@ '{RESOURCE}' AND {IS_CAPACITY} GROUP BY 1
+""")
 
 
 class KnownQueue(NamedTuple):
@@ -87,6 +95,7 @@ class KnownQueue(NamedTuple):
 class LiveBot(NamedTuple):
     id: str
     node: str | None
+    pairs: list[str]
 
 
 class Candidate(NamedTuple):
@@ -108,6 +117,9 @@ class ListedBot(TypedDict):
     rescan_enqueued_at: datetime | None
     rescan_finished_at: datetime | None
     dimensions: Normalised
+    resources: dict[str, float]
+    in_use: dict[str, float]
+    only_for: list[str]
 
 
 class Fleet:
@@ -128,18 +140,41 @@ class Fleet:
                 found[needs.name] = [bot.id for bot in self.having(needs.flats, BOT_COUNT_LIMIT)]
         return found
 
-    def having(self, flats: Sequence[list[str]], limit: int | None = None) -> list[LiveBot]:
-        """Return the live bots that have any of the flat sets."""
-        which, params = has_any_of(flats)
+    def having(
+        self, flats: Sequence[list[str]], limit: int | None = None, how: str = MATCHES
+    ) -> list[LiveBot]:
+        """Return the live bots that match any of the flat sets."""
+        which, params = has_any_of(flats, how)
         statement = text(_CAPACITY.format(which=which) + " LIMIT :limit")
         return self._sql.rows(LiveBot, statement, limit=limit, **params, **self._alive)
 
     def bots(
         self, flats: Sequence[list[str]] = (), limit: int | None = None, offset: int = 0
     ) -> list[ListedBot]:
-        which, params = has_any_of(flats) if flats else ("true", {})
+        which, params = has_any_of(flats, HAS) if flats else ("true", {})
         params.update(self._alive, limit=limit, offset=offset)
-        return self._sql.rows(ListedBot, text(_BOTS.format(which=which)), **params)
+        found = self._sql.rows(ListedBot, text(_BOTS.format(which=which)), **params)
+        in_use = self.in_use() if any(amounts_in(bot["dimensions"]) for bot in found) else {}
+        for bot in found:
+            has = bot["dimensions"]
+            bot["resources"], bot["only_for"] = as_numbers(amounts_in(has)), has.pop(ONLY_FOR, [])
+            bot["in_use"] = as_numbers(in_use.get(bot["node"] or "", {}))
+            bot["dimensions"] = {k: v for k, v in has.items() if not k.startswith(RESOURCE)}
+        return found
+
+    def in_use(self) -> dict[str, Amounts]:
+        """Return what the running jobs hold, by their workers' node names."""
+        wants = self._sql.mapping(dict[str, Amounts], _WANTS)
+        held: dict[str, Amounts] = {}
+        for worker, queue, deliveries in running_by_worker(self._sql, wants):
+            for name, amount in wants[queue].items():
+                amounts = held.setdefault(worker, {})
+                amounts[name] = amounts.get(name, 0) + amount * deliveries
+        return held
+
+    def resources(self) -> dict[str, float]:
+        """Return how much the live bots have in all."""
+        return self._sql.mapping(dict[str, float], _RESOURCES, **self._alive)
 
     def bot(self, bot_id: str) -> ListedBot:
         for bot in self.bots([[f"id:{bot_id}"]]):
@@ -160,10 +195,15 @@ class Fleet:
         by_pool = self._sql.mapping(dict[str, int], _BY_POOL, **self._alive)
         return by_pool.pop(""), by_pool
 
-    def nearest(self, demands: Sequence[list[str]], limit: int) -> list[Candidate]:
-        """Return the bots that meet the most demands. A demand is met by any one of its pairs."""
-        params = {f"demand{number}": pairs for number, pairs in enumerate(demands)}
-        score = " + ".join(f"CAST(pairs && CAST(:{name} AS text[]) AS int)" for name in params)
+    def nearest(self, demands: Sequence[list[list[str]]], limit: int) -> list[Candidate]:
+        """Return the bots that meet the most demands. A demand is met by any of its flat sets."""
+        params: dict[str, object] = {}
+        terms = []
+        for number, flats in enumerate(demands):
+            which, own = has_any_of(flats, HAS, f"demand{number}")
+            terms.append(f"CAST({which} AS int)")
+            params.update(own)
+        score = " + ".join(terms)
         statement = text(_NEAREST.format(score=score))
         return self._sql.rows(Candidate, statement, limit=limit, **params, **self._alive)
 
@@ -171,5 +211,6 @@ class Fleet:
         """Return the pairs that the bots seen most lately have."""
         return self._sql.values(str, _VOCABULARY)
 
-    def count_having(self, pair: str) -> int:
-        return self._sql.values(int, _HAVING, pairs=[pair], **self._alive)[0]
+    def count_having(self, flats: Sequence[list[str]]) -> int:
+        which, params = has_any_of(flats, HAS)
+        return self._sql.values(int, text(_COUNT.format(which=which)), **params, **self._alive)[0]

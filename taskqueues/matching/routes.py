@@ -5,7 +5,7 @@ A plan is `{"dimensions": {...}}`, or `{"slices": [...]}` in which each slice ha
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from taskqueues._text import first_line
 from taskqueues.dimensions import Normalised
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.identity import QUEUE_PREFIX, Needs
+from taskqueues.resources import Amounts
 from taskqueues.slices import check_slices, wait_seconds
 from taskqueues.store.records import NO_QUEUE_YET, Route
 
@@ -35,18 +36,42 @@ def is_routed(queue: str) -> bool:
 
 
 def route_by_dimensions(dimensions: object) -> Route:
-    needs = Needs.of(dimensions)
-    return Route(needs.name, json.dumps({"dimensions": needs.dimensions}))
+    return _route_to(Needs.of(dimensions))
 
 
 def route_by_slices(slices: object) -> Route:
+    return _route_through(
+        StoredSlice(
+            Needs.of(each.dimensions), timedelta(seconds=wait_seconds(each)), each.wait_for_capacity
+        )
+        for each in check_slices(slices)
+    )
+
+
+def refined(route: Route, extra: object, resources: Amounts | None) -> Route:
+    """Add dimensions to a route's, or to each of its slices', and replace their resources."""
+    if extra is None and resources is None:
+        return route
+    if route.queue != NO_QUEUE_YET:
+        return _route_to(needs_of(route.plan, None).refined(extra, resources))
+    pieces = slices_of(route.plan)
+    return _route_through(
+        each._replace(needs=each.needs.refined(extra, resources)) for each in pieces
+    )
+
+
+def _route_to(needs: Needs) -> Route:
+    return Route(needs.name, json.dumps({"dimensions": needs.dimensions}))
+
+
+def _route_through(slices: Iterable[StoredSlice]) -> Route:
     plan = [
         {
-            "dimensions": Needs.of(piece.dimensions).dimensions,
-            "expiration": wait_seconds(piece),
+            "dimensions": piece.needs.dimensions,
+            "expiration": piece.expiration.total_seconds(),
             "wait_for_capacity": piece.wait_for_capacity,
         }
-        for piece in check_slices(slices)
+        for piece in slices
     ]
     return Route(NO_QUEUE_YET, json.dumps({"slices": plan}))
 

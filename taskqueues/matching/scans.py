@@ -11,7 +11,7 @@ from sqlalchemy import text
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.scan import scan
 from taskqueues.db.sql import NO_BITMAPS, Sql
-from taskqueues.matching.criteria import has_any_of
+from taskqueues.matching.criteria import MAY_MATCH, has_any_of
 from taskqueues.matching.identity import scopes_of
 from taskqueues.settings import Settings
 from taskqueues.store.system import MATCH_QUEUE, RESCAN_QUEUE, SystemTask
@@ -63,7 +63,8 @@ _MATCH_SETS = Prepared(
     "match_sets",
     f"""
     WITH missing AS MATERIALIZED (
-        SELECT queue_id FROM taskqueues.queue_sets WHERE id = ANY(:ids) AND pairs <@ :pairs
+        SELECT queue_id FROM taskqueues.queue_sets
+        WHERE id = ANY(:ids) AND taskqueues.satisfies(:pairs, pairs, tests)
         EXCEPT SELECT queue_id FROM taskqueues.matches WHERE bot_id = :bot_id),
     bot AS (
         SELECT FROM taskqueues.bots WHERE {_CURRENT} AND EXISTS (SELECT FROM missing) FOR SHARE)
@@ -95,7 +96,7 @@ def update_bot_matches(
     if not db.execute(_QUEUE_EXISTS, queue_id=queue_id):
         return
     matching, params = has_any_of(flats)
-    bots_after = text(_BOTS_AFTER.format(matching=matching))
+    bots_after = text(_BOTS_AFTER.format(matching=has_any_of(flats, MAY_MATCH)[0]))
     match_bots = text(_MATCH_BOTS.format(matching=matching))
     scan(
         lambda key, limit: db.values(str, bots_after, after=key, limit=limit, **params),

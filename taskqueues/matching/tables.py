@@ -31,6 +31,8 @@ queues = Table(
     Column("scanned", Boolean, nullable=False, server_default=false()),
     Column("created_at", Moment, nullable=False, server_default=_NOW),
     Column("expires_at", Moment, nullable=False),
+    # What each of its jobs holds, in thousandths. `dimensions` says the same.
+    Column("resources", JSONB),
     Index("queues_expiry", "expires_at", "id"),
     Index("queues_unscanned", "id", postgresql_where=text("NOT scanned")),
 )
@@ -43,6 +45,7 @@ queue_sets = Table(
     Column("queue_id", BigInteger, ForeignKey(queues.c.id, ondelete="CASCADE"), nullable=False),
     Column("scope", Name, nullable=False),
     Column("pairs", ARRAY(Name), nullable=False),
+    Column("tests", ARRAY(Name)),
     Index("queue_sets_queue", "queue_id"),
     Index("queue_sets_scope", "scope", "id"),
 )

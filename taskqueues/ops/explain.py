@@ -54,11 +54,7 @@ class Explainer:
     def needs(self, needs: Needs) -> Explanation:
         found = diagnose(self._fleet, needs)
         about = {"dimensions": needs.dimensions, **vars(found)}
-        flags = [
-            word for pair in needs.flats[0] for word in ("--dimension", pair.replace(":", "=", 1))
-        ]
-        values = (pair.partition(":")[2] for pair in needs.flats[0] if pair != "pool:default")
-        start = self._commands.worker("-".join(values), *flags)
+        start = self._commands.worker_for(needs.flats[0])
         if count := len(found.matching_bots):
             bots = counted(count, "live bot") + " or more" * (count == BOT_COUNT_LIMIT)
             if (silence := self._fleet.silence(needs.flats)) is None:

@@ -1,14 +1,22 @@
 """Why no bot matches some dimensions: who comes nearest, what each lacks, and likely slips."""
 
 import difflib
+import json
+import re
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from taskqueues._comparisons import LACKS, ONLY_FOR, ORDERED, RESOURCE, split_key, typed, version
 from taskqueues._display import counted
+from taskqueues.dimensions import bot_dimensions_to_flat
 from taskqueues.matching.identity import Needs
-from taskqueues.matching.report import BOT_COUNT_LIMIT, Fleet
+from taskqueues.matching.report import BOT_COUNT_LIMIT, Fleet, LiveBot
+from taskqueues.matching.satisfies import is_open_to, meets, parts_of, values_of
+from taskqueues.resources import as_dimensions
 
 _NEAREST = 5
 _LISTED_VALUES = 5
+_LIKE_A_COMPARISON = re.compile(r"(>=|<=|!=|>|<)\s*(.+)")
 
 
 @dataclass(frozen=True)
@@ -29,33 +37,93 @@ class Diagnosis:
 
 def diagnose(fleet: Fleet, needs: Needs) -> Diagnosis:
     if serving := fleet.having(needs.flats, BOT_COUNT_LIMIT):
-        return Diagnosis(sorted(bot.id for bot in serving))
-    demands = {
-        f"{key}={value}": [f"{key}:{operand}" for operand in value.split("|")]
-        for key, values in needs.dimensions.items()
-        for value in values
-    }
-    nearest = []
+        return Diagnosis(sorted(bot.id for bot in serving), [], _all_busy(fleet, needs, serving))
+    demands, nearest = _demands(needs), []
+    hints = [hint for flats in demands.values() for hint in _meant_to_compare(flats[0][0])]
     for bot in fleet.nearest(list(demands.values()), _NEAREST):
-        lacks = [demand for demand, pairs in demands.items() if not set(pairs) & set(bot.pairs)]
-        keys = {demand.partition("=")[0] for demand in lacks}
-        has = [_spelled(pair) for pair in bot.pairs if pair.partition(":")[0] in keys]
-        nearest.append(NearBot(bot.id, bot.state, lacks, has[:_LISTED_VALUES]))
+        lacks = {k: v for k, v in demands.items() if not any(meets(bot.pairs, f) for f in v)}
+        names = {parts_of(flats[0][0])[0] for flats in lacks.values()}
+        has = [_spelled(pair) for pair in bot.pairs if parts_of(pair)[0] in names]
+        nearest.append(NearBot(bot.id, bot.state, list(lacks), has[:_LISTED_VALUES]))
+        if not lacks and not is_open_to(bot.pairs, needs.flats[0]):
+            only_for = " or ".join(values_of(bot.pairs, ONLY_FOR))
+            hints.append(f"{bot.id} has all that, but takes only jobs that name {only_for}.")
     if not nearest:
-        return Diagnosis([], [], ["No bot is registered. A worker becomes one with --dimension."])
+        return Diagnosis(
+            [], [], [*hints, "No bot is registered. A worker becomes one with --dimension."]
+        )
 
     known = fleet.vocabulary()
-    unmet = [d for d, pairs in demands.items() if not any(fleet.count_having(p) for p in pairs)]
-    hints = [_hint(fleet, demand, demands[demand], known) for demand in unmet]
+    unmet = {demand: flats for demand, flats in demands.items() if not fleet.count_having(flats)}
+    for demand, flats in unmet.items():
+        compares = parts_of(flats[0][0])[1]
+        pairs = [flat[0] for flat in flats]
+        hints.append(
+            _out_of_range(flats[0], known) if compares else _hint(fleet, demand, pairs, known)
+        )
     if not unmet and nearest[0].lacks:
-        hints = ["Some live bot has each of these dimensions, but none has them all."]
+        hints.append("Some live bot has each of these dimensions, but none has them all.")
     return Diagnosis([], nearest, hints)
+
+
+def _demands(needs: Needs) -> dict[str, list[list[str]]]:
+    """Return what can be lacked, as it is typed, with the flat sets of which any meets it."""
+    demands, ranges = {}, defaultdict(list)
+    for key, values in needs.dimensions.items():
+        name, comparison = split_key(key)
+        for value in values:
+            if comparison in ORDERED:
+                ranges[name].append(f"{key}:{value}")
+            else:
+                demands[typed(key, value)] = [[f"{key}:{each}"] for each in value.split("|")]
+    return demands | {" ".join(map(_spelled, flat)): [flat] for flat in ranges.values()}
+
+
+def _all_busy(fleet: Fleet, needs: Needs, serving: list[LiveBot]) -> list[str]:
+    if not needs.resources or len(serving) == BOT_COUNT_LIMIT:
+        return []
+    in_use = fleet.in_use()
+
+    def has_room(bot: LiveBot) -> bool:
+        used = Counter(in_use.get(bot.node or "", {})) + Counter(needs.resources)
+        after = as_dimensions({name: used[name] for name in needs.resources}, ">=")
+        return meets(bot.pairs, bot_dimensions_to_flat(after))
+
+    return [] if any(map(has_room, serving)) else ["All the bots that are large enough are busy."]
+
+
+def _out_of_range(flat: list[str], known: list[str]) -> str:
+    name = parts_of(flat[0])[0]
+    label, bounds = name.removeprefix(RESOURCE), [parts_of(pair)[1:] for pair in flat]
+    needed = f"needs {label} {' and '.join(f'{how} {bound}' for how, bound in bounds)}"
+    values = sorted(filter(version, values_of(known, name)), key=lambda each: version(each) or ())
+    if bounds[0][0] == LACKS:
+        return f"It {needed}, and no live bot lacks that."
+    if not values:
+        lacking = "that resource" if name != label else "a number for it"
+        return f"It {needed}, and no bot has {lacking}."
+    lower = [pair for pair in flat if parts_of(pair)[1].startswith(">")]
+    if not meets([f"{name}:{values[-1]}"], lower):
+        too_small = "None is large enough: it" if name != label else "It"
+        return f"{too_small} {needed}; the largest is {values[-1]}."
+    more = ", ..." if len(values) > _LISTED_VALUES else "."
+    return f"It {needed}; bots have {', '.join(values[:_LISTED_VALUES])}{more}"
+
+
+def _meant_to_compare(pair: str) -> list[str]:
+    name, comparison, value = parts_of(pair)
+    if comparison or not (found := _LIKE_A_COMPARISON.fullmatch(value)):
+        return []
+    return [
+        f"{name}={value} is a literal. To compare, write {json.dumps({name: {found[1]: found[2]}})}"
+        f" or --dimension '{name}{found[1]}{found[2]}'."
+    ]
 
 
 def _hint(fleet: Fleet, demand: str, pairs: list[str], known: list[str]) -> str:
     for pair in pairs:
         for similar in _similar(pair, known):
-            if count := fleet.count_having(similar):
+            if count := fleet.count_having([[similar]]):
                 verb = "has" if count == 1 else "have"
                 return f"It needs {demand}, but {counted(count, 'bot')} {verb} {_spelled(similar)}."
     key = demand.partition("=")[0]
@@ -86,4 +154,5 @@ def _similar(pair: str, known: list[str]) -> list[str]:
 
 
 def _spelled(pair: str) -> str:
-    return pair.replace(":", "=", 1)
+    key, _, value = pair.partition(":")
+    return typed(key, value)

@@ -1,5 +1,6 @@
 """The whole system at one moment: the figures behind `status`, `queues`, the pages and metrics."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from taskqueues.matching.report import Fleet
 from taskqueues.matching.routes import GarbledRoute, is_routed, needs_of
 from taskqueues.ops.holds import Holds, find_holds
 from taskqueues.ops.roles import Roles
+from taskqueues.resources import as_numbers
 from taskqueues.settings import Settings
 from taskqueues.store import report
 from taskqueues.store.queues import samples
@@ -71,6 +73,8 @@ class Snapshot:
     crons: list[ListedCron]
     cursors: list[ListedCursor]
     holds: Holds
+    resources: dict[str, float]
+    resources_in_use: dict[str, float]
 
     def totals(self) -> dict[str, float]:
         return {
@@ -135,6 +139,8 @@ def take_snapshot(
         list_crons(db),
         list_cursors(db, declared),
         holds,
+        fleet.resources(),
+        as_numbers(sum(map(Counter, fleet.in_use().values()), Counter[str]())),
     )
 
 

@@ -3,7 +3,11 @@
 import hashlib
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from taskqueues._comparisons import RESOURCE
+from taskqueues.matching.satisfies import example_for, parts_of
 
 # It stands for the app's name when we were not given one.
 UNKNOWN_APP = "YOUR_APP"
@@ -25,3 +29,11 @@ class Commands:
         label = re.sub(r"[^a-z0-9]+", "-", purpose.lower())[:20].strip("-") or "worker"
         digest = hashlib.sha256(repr(flags).encode()).hexdigest()[:4]
         return self.celery("worker", "-n", f"{label}-{digest}@%h", *flags)
+
+    def worker_for(self, flat: Sequence[str]) -> str:
+        """Return one that has some value for each comparison, which the operator should correct."""
+        has, flags = example_for(flat), []
+        for name, _, value in map(parts_of, has):
+            flag = "--resource" if name.startswith(RESOURCE) else "--dimension"
+            flags += [flag, f"{name.removeprefix(RESOURCE)}={value}"]
+        return self.worker("-".join(parts_of(p)[2] for p in has if p != "pool:default"), *flags)

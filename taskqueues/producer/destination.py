@@ -11,9 +11,16 @@ from kombu.common import Broadcast
 
 from taskqueues._text import check_name, show
 from taskqueues.errors import TaskQueuesError
-from taskqueues.matching.routes import is_routed, route_by_dimensions, route_by_slices
+from taskqueues.matching.routes import (
+    is_routed,
+    needs_of,
+    refined,
+    route_by_dimensions,
+    route_by_slices,
+)
 from taskqueues.messages.payload import Decoded
-from taskqueues.producer.options import HANDED_DOWN
+from taskqueues.producer.options import HANDED_DOWN, take_own_or_handed_down
+from taskqueues.resources import check_amounts
 from taskqueues.store.records import Claim, Route
 
 # At most one of these two options, as a caller gave it.
@@ -23,7 +30,12 @@ DESTINATION_OPTIONS = ("dimensions", "slices")
 FALLBACK = "taskqueues_fallback"
 
 # Celery would carry these along in silence, and the job would run on any worker.
-_SLIPS = {"dimension": "dimensions", "dims": "dimensions", "slice": "slices"}
+_SLIPS = {
+    "dimension": "dimensions",
+    "dims": "dimensions",
+    "slice": "slices",
+    "resource": "resources",
+}
 
 
 def find_task(app: Celery, name: str) -> Task | None:
@@ -56,8 +68,44 @@ def route_to(destination: Destination) -> Route | None:
     return route_by_dimensions(destination["dimensions"]) if destination else None
 
 
+def own_refinements(task: Task | None) -> Decoded:
+    """Return a task's `resources` as a stored signature carries them, for senders that lack it."""
+    own = getattr(task, "resources", None)
+    return {} if own is None else {HANDED_DOWN["resources"]: own}
+
+
 def take_route(app: Celery, name: str, options: Decoded, retried: Claim | None) -> Route | None:
     """Take the destination off the options, and return its route. None leaves it to Celery."""
+    task = find_task(app, name)
+    given = [each for each in ("extra_dimensions", "resources") if options.get(each)]
+    own = None if retried and retried.plan else getattr(task, "resources", None)
+    given += ["resources"] * bool(own and options.get("resources") is None)
+    if own is not None:
+        options[HANDED_DOWN["resources"]] = own
+    extra, resources = (
+        take_own_or_handed_down(options, k) for k in ("extra_dimensions", "resources")
+    )
+    amounts = None if resources is None else check_amounts(resources)
+    if amounts is None and retried and retried.plan:
+        amounts = needs_of(retried.plan, retried.slice).resources or None
+
+    route = _take_destination(app, name, options, retried)
+    if route is None and names_queue(task, options):
+        if given and not retried:
+            raise TaskQueuesError(f"both queue= and {given[0]}= are given; give one of them")
+        if not given:
+            return None
+        del options["queue"]
+    if route is None and not (extra or amounts):
+        return None
+    if route is None:
+        return refined(route_by_dimensions(extra or {}), None, amounts)
+    return refined(route, extra, amounts)
+
+
+def _take_destination(
+    app: Celery, name: str, options: Decoded, retried: Claim | None
+) -> Route | None:
     destination, fallback = destination_in(options), options.pop(FALLBACK, {})
     for option in DESTINATION_OPTIONS:
         options.pop(option, None)
@@ -106,6 +154,7 @@ def check_plain_task(task: Task, options: Decoded) -> None:
     """Refuse the options that a task with `outbox=False` cannot honour."""
     wanted = [*destination_in(options), *_own_destination(task), *options.get(FALLBACK, ())]
     wanted += [name for name in ("key", *HANDED_DOWN) if options.get(name) is not None]
+    wanted += ["resources"] * bool(own_refinements(task))
     if wanted:
         raise TaskQueuesError(f"{task.name!r} has outbox=False, so it cannot take {wanted[0]}=")
 

@@ -1,6 +1,6 @@
 """Enqueueing on the caller's own transaction: first build and check the jobs, then write them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from celery import Signature
@@ -31,6 +31,8 @@ def enqueue(
     on_key: str | None = None,
     tags: Tags | None = None,
     weight: float | None = None,
+    extra_dimensions: Dimensions | None = None,
+    resources: Mapping[str, float] | None = None,
     **options: object,
 ) -> AsyncResult | GroupResult:
     """Add a job, a chain, a group or a chord to `session`'s transaction.
@@ -40,7 +42,7 @@ def enqueue(
     `apply_async`, and so is the result. A refusal leaves the transaction usable.
     """
     options.update(dimensions=dimensions, slices=slices, key=key, on_key=on_key)
-    options.update(tags=tags, weight=weight)
+    options.update(tags=tags, weight=weight, extra_dimensions=extra_dimensions, resources=resources)
     transaction = transaction_on(session)
     return build_one(signature, options).write(transaction)[0]
 

@@ -18,7 +18,9 @@ from taskqueues.store.records import PRIORITIES, Claim
 ON_KEY = ("keep", "sooner", "replace")
 # The options that a canvas gives to each step without its own, and the names under which the steps
 # carry them. Stored chains hold those, so they are fixed.
-HANDED_DOWN = {name: f"taskqueues_{name}" for name in ("tags", "weight")}
+HANDED_DOWN = {
+    name: f"taskqueues_{name}" for name in ("tags", "weight", "extra_dimensions", "resources")
+}
 
 _MAX_BATCH_SIZE = 500
 

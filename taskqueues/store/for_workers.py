@@ -78,7 +78,7 @@ class WorkerStore:
 
         self._db.transact(work)
 
-    def queues_with_messages(self, names: Sequence[str]) -> set[str]:
+    def queues_with_messages(self, names: Collection[str]) -> dict[str, int]:
         return queues.with_messages(self._db, names)
 
     def report_alive(self, consumed: Sequence[str]) -> None:

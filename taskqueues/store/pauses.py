@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import text
 
+from taskqueues._comparisons import typed
 from taskqueues.db.sql import Sql
 from taskqueues.store.refile import start_sweep
 
@@ -33,7 +34,7 @@ class Pause(NamedTuple):
         needs = [(key, each) for key, values in (self.dimensions or {}).items() for each in values]
         return [
             *((flag, name) for flag, name in (("task", self.task), ("queue", self.queue)) if name),
-            *(("dimension", f"{key}={value}") for key, value in sorted(needs)),
+            *(("dimension", typed(key, value)) for key, value in sorted(needs)),
             *(("tag", f"{key}={value}") for key, value in sorted((self.tags or {}).items())),
         ]
 

@@ -1,13 +1,13 @@
 """What the store can tell of a queue's jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import text
 
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.store.lanes import in_redis
-from taskqueues.store.transitions import LIVE, QUEUED, WAITING, is_in
+from taskqueues.store.transitions import LIVE, QUEUED, RUNNING, WAITING, is_in
 
 # One branch for each state, so that each reads an index.
 _ONE_LIVE_JOB = " UNION ALL ".join(
@@ -20,14 +20,18 @@ _SAMPLES = text(f"""{BY_PROBES}
         (SELECT CAST(route AS text) FROM taskqueues.payloads WHERE id = job.id) AS plan
     FROM unnest(CAST(:queues AS text[])) AS given (queue), LATERAL ({_ONE_LIVE_JOB} LIMIT 1) AS job
 """)
-_WITH_MESSAGES = text(f"""{BY_PROBES}
-    SELECT given.queue FROM unnest(CAST(:queues AS text[])) AS given (queue), LATERAL (
-        SELECT FROM taskqueues.live_jobs
-        WHERE {is_in(QUEUED)} AND queue = given.queue LIMIT 1) AS job
+_PRIORITIES = text(f"""{BY_PROBES}
+    SELECT given.queue, priority FROM unnest(CAST(:queues AS text[])) AS given (queue), LATERAL (
+        SELECT priority FROM taskqueues.live_jobs
+        WHERE {is_in(QUEUED)} AND queue = given.queue ORDER BY priority LIMIT 1) AS job
 """)
 _MESSAGES = text(f"""{BY_PROBES}
     SELECT given.queue, messages FROM unnest(CAST(:queues AS text[])) AS given (queue),
         LATERAL {in_redis("queue = given.queue")} AS sent
+""")
+_RUNNING = text(f"""{BY_PROBES}
+    SELECT worker, queue, count(DISTINCT token) FROM taskqueues.live_jobs
+    WHERE {is_in(RUNNING)} AND queue = ANY(:queues) GROUP BY 1, 2
 """)
 _WAITING = text(f"""{BY_PROBES}
     SELECT generation FROM taskqueues.live_jobs WHERE id = ANY(:ids) AND {is_in(*WAITING)}
@@ -47,8 +51,9 @@ def samples(sql: Sql, queues: Sequence[str]) -> list[Sample]:
     return sql.rows(Sample, _SAMPLES, queues=list(queues)) if queues else []
 
 
-def with_messages(sql: Sql, queues: Sequence[str]) -> set[str]:
-    return set(sql.values(str, _WITH_MESSAGES, queues=list(queues)))
+def with_messages(sql: Sql, queues: Collection[str]) -> dict[str, int]:
+    """Return those of the queues that have a queued job, each with its most urgent priority."""
+    return sql.mapping(dict[str, int], _PRIORITIES, queues=list(queues)) if queues else {}
 
 
 def count_messages(sql: Sql, queues: Sequence[str]) -> dict[str, int]:
@@ -58,3 +63,9 @@ def count_messages(sql: Sql, queues: Sequence[str]) -> dict[str, int]:
 
 def waiting_generations(sql: Sql, ids: Sequence[str]) -> set[int]:
     return set(sql.values(int, _WAITING, ids=list(ids)))
+
+
+def running_by_worker(sql: Sql, queues: Collection[str]) -> list[tuple[str, str, int]]:
+    """Count the deliveries that each worker is running from each of the queues."""
+    rows = sql.fetch(_RUNNING, {"queues": list(queues)}).rows if queues else ()
+    return [(worker, queue, count) for worker, queue, count in rows]

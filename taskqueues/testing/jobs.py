@@ -11,6 +11,8 @@ from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.dimensions import Dimensions, normalise_task
 from taskqueues.errors import TaskQueuesError
 from taskqueues.local.drain import run_due_jobs
+from taskqueues.matching.identity import Needs
+from taskqueues.resources import Inventory
 from taskqueues.store.records import Job, JobState
 from taskqueues.store.report import waiting_calls
 
@@ -41,7 +43,10 @@ def assert_enqueued(
     for row in waiting_calls(parts_of(app).db):
         has_args, has_kwargs, _ = loads(row.body)
         found = {"task": row.task, "args": has_args, "kwargs": has_kwargs}
-        waiting[row.id] = found | {"dimensions": loads(row.plan or "{}").get("dimensions")}
+        needs = loads(row.plan or "{}").get("dimensions")
+        waiting[row.id] = found | {
+            "dimensions": needs and Needs(needs).refined(None, {}).dimensions
+        }
     ids = [job_id for job_id, job in waiting.items() if all(job[k] == wanted[k] for k in wanted)]
     if len(ids) != count:
         listing = "".join(f"\n  {job}" for job in list(waiting.values())[:20]) or " nothing"
@@ -52,20 +57,24 @@ def assert_enqueued(
 def drain(
     dimensions: Dimensions | None = None,
     *,
+    resources: Mapping[str, float] | None = None,
+    devices: Mapping[str, Sequence[str]] | None = None,
     propagate: bool = True,
     limit: int = 10_000,
     app: App | None = None,
 ) -> list[Job]:
     """Run due jobs here until none is left, and return each as its attempt left it.
 
-    It runs every job without dimensions, and those that a bot with `dimensions` would get. With
-    `propagate`, a job's failure is raised. Limits, fair shares and pauses apply; time limits and
-    Celery's own `rate_limit` do not.
+    It runs every job without dimensions, and those that a bot with `dimensions`, `resources` and
+    `devices` would get. With `propagate`, a job's failure is raised. Limits, fair shares and pauses
+    apply; time limits and Celery's own `rate_limit` do not.
     """
     app = app or current_app
     parts_of(app)
     ran: list[Job] = []
-    with closing(run_due_jobs(app, dimensions)) as attempts:
+    with closing(
+        run_due_jobs(app, dimensions, Inventory.of(resources or {}, devices or {}))
+    ) as attempts:
         for job_id, error in attempts:
             ran.append(app.jobs.get(job_id))
             if propagate and ran[-1].state == JobState.FAILED:

@@ -16,14 +16,18 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.bots import Owner, Poll
 from taskqueues.matching.identity import Bot
 from taskqueues.matching.matcher import Matcher
+from taskqueues.matching.satisfies import satisfies
 from taskqueues.store.for_workers import WorkerStore
-from taskqueues.worker.options import merge
+from taskqueues.worker.options import Declared, merge
+from taskqueues.worker.stock import Stock
 from taskqueues.worker.subscriptions import FEW, Subscriptions
 
 logger = logging.getLogger(__name__)
 
 _PATIENCE = 5
 _RETRY_PAUSE = 1
+# How often it looks for jobs that its resources are too busy for.
+_STOCK_SECONDS = 1
 _COMPLAINT_SECONDS = 60
 
 
@@ -33,7 +37,8 @@ class Poller:
         matcher: Matcher,
         store: WorkerStore,
         poll_seconds: float,
-        fixed: Dimensions,
+        declared: Declared,
+        stock: Stock,
         providers: Sequence[Callable[[], Dimensions | None]],
         is_busy: Callable[[], bool],
     ) -> None:
@@ -43,9 +48,10 @@ class Poller:
         self._is_busy = is_busy
         # The routed queues whose jobs this worker may claim.
         self.matched: frozenset[str] = frozenset()
-        self._fixed = fixed
+        self._declared = declared
+        self._stock = stock
         self._providers = providers
-        self._bot = Bot.of(fixed)
+        self._bot = self._bot_with(())
         self._owner = Owner("", "")
         self.subscriptions = Subscriptions()
         self._found: tuple[frozenset[str], set[str]] = frozenset(), set()
@@ -82,12 +88,15 @@ class Poller:
 
     def consider(self, flats: Sequence[Sequence[str]]) -> None:
         """Poll at once if a new queue is one for this bot."""
-        if any(map(set(self._bot.pairs).issuperset, flats)):
+        has = set(self._bot.pairs)
+        if any(satisfies(has, flat) for flat in flats):
             self._nudged.set()
 
     def _run(self) -> None:
         while not self._leaving.is_set():
             pause = self._poll_seconds * random.uniform(0.8, 1)
+            if self._declared.inventory.totals:
+                pause = min(pause, _STOCK_SECONDS)
             try:
                 if self._is_consuming():
                     self._poll()
@@ -110,16 +119,26 @@ class Poller:
         silent = time.monotonic() - self._loop_seen
         return silent < 3 * self._poll_seconds + _PATIENCE or self._is_busy()
 
+    def _bot_with(self, more: Sequence[Dimensions]) -> Bot:
+        has, inventory, only_for = (
+            self._declared.dimensions,
+            self._declared.inventory,
+            self._declared.only_for,
+        )
+        return Bot.of(merge([has, *more]), inventory.totals, only_for)
+
     def _poll(self) -> None:
         try:
-            self._bot = Bot.of(merge([self._fixed, *(ask() or {} for ask in self._providers)]))
+            self._bot = self._bot_with([ask() or {} for ask in self._providers])
         except Exception as error:  # noqa: BLE001 - users' code
             self._complain("ask", "bot_dimensions failed, so the last ones stand: %r", error)
         # The newcomer takes the id, since it is usually a restart of a worker that was killed.
         found = self._matcher._poll(self._bot, self._owner, take_over=not self._polled.is_set())
+        if self._declared.inventory.totals:  # before its queues count as matched
+            self._stock.follow(found.resources, self._store.queues_with_messages(found.resources))
         self.matched = matched = frozenset(found.names)
-        busy = self._store.queues_with_messages(found.names) if len(matched) > FEW else set()
-        self._found = matched, busy
+        busy = self._store.queues_with_messages(found.names) if len(matched) > FEW else {}
+        self._found = matched, set(busy)
         self._report_rival(found)
         self._polled.set()
 

@@ -43,7 +43,7 @@ class Heartbeat:
         self._store = store
         self._pool = pool
         self._interval = lease / _BEATS_PER_LEASE
-        self._chores: deque[Callable[[], None]] = deque()
+        self._chores: deque[Callable[[], object]] = deque()
         # Not an Event, which a signal handler could find locked.
         self._nudges: SimpleQueue[None] = SimpleQueue()
         self._next_beat = 0.0
@@ -56,7 +56,7 @@ class Heartbeat:
         if self._thread.ident is None:
             self._thread.start()
 
-    def later(self, chore: Callable[[], None]) -> None:
+    def later(self, chore: Callable[[], object]) -> None:
         """Call `chore` off the event loop, as soon as PostgreSQL answers."""
         self._chores.append(chore)
         self._nudges.put(None)

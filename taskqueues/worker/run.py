@@ -1,7 +1,7 @@
 """One execution of a task, as seen by the hooks that Celery calls while it lasts."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -35,6 +35,7 @@ class Run:
     # What is to commit together with the run's end, such as its chain's next step.
     follow_ups: Collector
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
+    devices: Mapping[str, list[str]] = field(default_factory=dict)
     body_started: bool = False
     sent_before_body: tuple[int, ...] = ()
     after_commit: list[Callable[[], object]] = field(default_factory=list)

@@ -91,9 +91,10 @@ class Subscriptions:
         if missing:
             self._tasks.consume()
             with suppress(ResponseError):  # a full Redis needs workers that go on consuming
-                self._end_waiting_fetch(self._tasks.channel)
+                self.end_waiting_fetch(self._tasks.channel)
 
-    def _end_waiting_fetch(self, channel: Channel) -> None:
+    def end_waiting_fetch(self, channel: Channel) -> None:
+        """On another channel than the consumer's, this can be called from any thread."""
         Producer(channel, auto_declare=False).publish("", exchange="", routing_key=self._wake_queue)
         # Expire the wake-up message: only a worker that is blocked in BRPOP right now needs it.
         with channel.conn_or_acquire() as client:

@@ -125,7 +125,9 @@ def foreign_private_names(paths):
 
 def test_private_names_are_used_in_one_package_and_each_is_tested_here():
     hooks = [path for path in SOURCES if path.parent.name == "celery_hooks"]
-    assert foreign_private_names(SOURCES.keys() - hooks) == set()
+    # Every test in `tests/contrib/site/cases.py` depends on the one that is Django's.
+    djangos = {"_from_testcase", "__enter__", "__exit__"}
+    assert foreign_private_names(SOURCES.keys() - hooks) == djangos
     tested = set(re.findall(r"\b_\w+", inspect.getsource(inspect.getmodule(test_requests))))
     assert "_raw" in foreign_private_names(hooks) <= tested
 

@@ -61,6 +61,7 @@ def test_a_lease_that_could_not_be_renewed_is_not_taken(
     until(world.starts)
     throughout(3, lambda: world.job(result).state == "running")  # the relay trusts its contact now
     with ExitStack() as trouble:
+        trouble.enter_context(no_free_connection(database_url))  # it can take longer than a lease
         with frozen(worker):
             world.sql("""
                 SELECT pg_terminate_backend(pid) FROM pg_stat_activity

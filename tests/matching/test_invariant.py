@@ -21,13 +21,13 @@ BOTS = [
     for name in IDS
     for pool in ("p", ["p", "q"])
     for os in ("a", "b", ["a", "b"])
-    for gpu in (None, "x")
+    for gpu in (None, "x", "16", ["8", "80"])
 ]
 TASKS = [
     {**home, "os": os, "gpu": gpu}
     for home in ({"pool": "p"}, {"pool": "q"}, {"id": "b1|b2"}, {"id": "b3", "pool": "q"})
     for os in (None, "a", "a|b", ["a", "b"])
-    for gpu in (None, "x")
+    for gpu in (None, "x", {">=": 16}, {">": 8, "<": 80}, {"!=": "x"})
 ]
 
 

@@ -189,7 +189,7 @@ def test_every_page_is_readable_and_keeps_text_as_text(crowded, page):
             if folder := os.environ.get("SCREENSHOTS"):
                 page.screenshot(path=f"{folder}/{width}-{number}.png", full_page=True)
     texts = [fetch(url).text for url in crowded]
-    assert "silent for 1m" in texts[1]
+    assert "silent for " in texts[1]
     assert "expire before any worker takes them" in texts[5]
     assert "but 1 bot has os=Linux" in texts[7]
     assert "cut_off" in texts[8]

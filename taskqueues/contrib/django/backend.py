@@ -41,7 +41,11 @@ class Backend(_BaseTaskBackend):  # type: ignore[misc]
         run_after = task.run_after and task.run_after.astimezone()
         using = {"backend": self.alias, "priority": task.priority, "queue_name": task.queue_name}
         options = dict(self.options.get("queues", {}).get(task.queue_name, {}))
-        if task.queue_name != "default" and not options.keys() & {"dimensions", "slices"}:
+        if task.queue_name != "default" and not options.keys() & {
+            "dimensions",
+            "slices",
+            "resources",
+        }:
             options.setdefault("queue", task.queue_name)
         options["tags"] = {"django_task": task.module_path[-128:], **options.get("tags", {})}
         sent = conf.app().send_task(

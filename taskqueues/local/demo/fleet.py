@@ -14,6 +14,8 @@ from taskqueues.dimensions import Normalised, normalise_task
 from taskqueues.errors import TaskQueuesError
 from taskqueues.local.demo.stage import fail_on, satisfies, staged
 from taskqueues.local.demo.tasks import app
+from taskqueues.matching.identity import Needs
+from taskqueues.matching.satisfies import example_for, parts_of
 
 _WAVE = 4
 _SETS_A_WORKER = 8
@@ -79,6 +81,6 @@ def derive_workers(sets: Sequence[Normalised]) -> list[Normalised]:
                 has, taken = {}, 0
                 workers.append(has)
             taken += 1
-            for key, values in needs.items():
-                has[key] = sorted({*has.get(key, ()), *(value.split("|")[0] for value in values)})
+            for key, _, value in map(parts_of, example_for(Needs(needs).flats[0])):
+                has[key] = sorted({*has.get(key, ()), value})
     return workers

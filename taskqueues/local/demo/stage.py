@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from rich.console import Console
 from sqlalchemy import select
@@ -79,11 +80,26 @@ class Stage:
 
 def satisfies(has: Normalised, needs: Normalised) -> bool:
     """Match without the library's own matching, which this is there to check."""
-    return all(
-        any(operand in has.get(key, ()) for operand in value.split("|"))
-        for key, values in needs.items()
-        for value in values
-    )
+
+    def meets(key: str, value: str) -> bool:
+        if key.endswith("!="):
+            return value not in has.get(key[:-2], ())
+        if key == (name := key.rstrip("<>=")):
+            return any(operand in has.get(key, ()) for operand in value.split("|"))
+        bounds = [
+            (k[len(name) :], v) for k in needs if k.rstrip("<>=") == name != k for v in needs[k]
+        ]
+        return any(all(_holds(own, *bound) for bound in bounds) for own in has.get(name, ()))
+
+    return all(meets(key, value) for key, values in needs.items() for value in values)
+
+
+def _holds(own: str, comparison: str, bound: str) -> bool:
+    if not all(part.isascii() and part.isdigit() for part in own.split(".")):
+        return False
+    parts = zip_longest(map(int, own.split(".")), map(int, bound.split(".")), fillvalue=0)
+    difference = next((a - b for a, b in parts if a != b), 0)
+    return ("<" if difference < 0 else ">" if difference else "=") in comparison
 
 
 def fail_on(faults: Sequence[str | None]) -> None:

@@ -42,6 +42,14 @@ def call_vendor(self: Task) -> None:
     self.session.execute(runs.insert().values(job_id="vendor", note=note))
 
 
+@app.task(bind=True, name="demo.train", shared=False, resources={"gpu": 1})  # type: ignore[untyped-decorator]
+def train(self: Task) -> None:
+    began = time.time()
+    time.sleep(0.5)
+    note = f"{began} {time.time()} {self.request.devices['gpu'][0]}"
+    self.session.execute(runs.insert().values(job_id="train", note=note))
+
+
 @app.rolling_cursor(
     name="demo-export",
     interval=timedelta(days=1),

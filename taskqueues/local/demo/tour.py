@@ -7,9 +7,11 @@ from rich.table import Table
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from taskqueues._display import spelled
 from taskqueues.dimensions import Normalised
 from taskqueues.errors import JobNotFound
 from taskqueues.local.demo.flow import show_flow_control
+from taskqueues.local.demo.gpus import TWO_GPUS, show_shared_gpus
 from taskqueues.local.demo.periodic import show_periodic_work
 from taskqueues.local.demo.stage import Order, Stage, fail_on, staged
 from taskqueues.local.demo.tasks import app
@@ -17,12 +19,12 @@ from taskqueues.matching.identity import Needs
 from taskqueues.matching.tables import matches, queues
 
 _BOTS: dict[str, dict[str, object]] = {
-    "gpu-box": {"os": "Linux", "gpu": "nvidia"},
-    "mac-mini": {"os": ["Mac", "Mac-15"], "gpu": "apple"},
+    "gpu-box": {"os": "Linux", "gpu": "nvidia", "vram": 80},
+    "mac-mini": {"os": ["Mac", "Mac-15"], "gpu": "apple", "vram": 16},
     "builder": {"os": "Linux", "cores": 64},
 }
 _JOBS: dict[str, dict[str, object]] = {
-    "train a model": {"gpu": "nvidia|amd"},
+    "train a model": {"vram": {">=": 24}},
     "sign the app": {"os": "Mac"},
     "build the kernel": {"os": "Linux", "cores": 64},
     "run the linter": {"os": "Linux|Mac"},
@@ -34,7 +36,7 @@ _POOL = {"pool": "demo"}
 def tour(console: Console) -> None:
     with staged(console) as stage:
         for name, dimensions in _BOTS.items():
-            stage.start_bot(name, _POOL | dimensions)
+            stage.start_bot(name, _POOL | dimensions, *TWO_GPUS * (name == "gpu-box"))
         stage.stack.wait_ready()
         _show(
             console, "Workers", ("worker", "has"), [(n, _spell(d)) for n, d in stage.bots.items()]
@@ -60,7 +62,14 @@ def tour(console: Console) -> None:
 
         early = "the job for the phone did not wait" if waiting.state != "pending" else None
         faults = [*map(stage.fault_of, [*orders, late]), early, _report_undone(stage, undone)]
-        fail_on([*faults, *show_flow_control(stage), *show_periodic_work(stage)])
+        fail_on(
+            [
+                *faults,
+                show_shared_gpus(stage),
+                *show_flow_control(stage),
+                *show_periodic_work(stage),
+            ]
+        )
     console.print("\nEvery committed job ran once, on a worker that matches. All is cleaned up.")
 
 
@@ -100,8 +109,7 @@ def _report_undone(stage: Stage, undone: Order) -> str | None:
 
 
 def _spell(dimensions: Normalised) -> str:
-    shown = sorted(item for item in dimensions.items() if item[0] not in ("id", "pool"))
-    return " ".join(f"{key}={value}" for key, values in shown for value in values)
+    return spelled({k: v for k, v in dimensions.items() if k not in ("id", "pool")})
 
 
 def _show(

@@ -11,7 +11,7 @@ from taskqueues.jobs import Bulk, pause_of
 from taskqueues.ops.flower.job_pages import read_filters, typed_filters
 from taskqueues.ops.flower.page import Page
 from taskqueues.store import pauses
-from taskqueues.worker.options import parse_text
+from taskqueues.typed import parse_text
 
 DONE_TO_JOBS = {"retry": "Retried", "cancel": "Cancelled", "terminate": "Terminated"}
 
@@ -53,7 +53,7 @@ def _release(page: Page) -> str:
 
 def _pause(page: Page) -> str:
     typed = read_filters(typed_filters(page))
-    needs = parse_text(page.text("dimensions")) if page.text("dimensions") else None
+    needs = parse_text(page.text("dimensions"), compares=True) if page.text("dimensions") else None
     tags = typed.get("tags")
     pause = pause_of(
         page.text("task") or None,

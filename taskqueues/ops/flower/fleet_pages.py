@@ -28,7 +28,7 @@ from taskqueues.ops.snapshot import ServedQueue, with_workers
 from taskqueues.store import search
 from taskqueues.store.records import JobState
 from taskqueues.store.search import Filter
-from taskqueues.worker.options import parse_text
+from taskqueues.typed import parse_text
 
 _MOST_RUNNING = 100
 
@@ -99,19 +99,22 @@ class BotsPage(Page):
 
     def sections(self, site: Site, *path: str) -> Iterator[Section]:
         has = self.text("has")
-        bots = site.fleet.bots(filter_flats(parse_text(has)) if has else [], **self.window)
+        bots = site.fleet.bots(
+            filter_flats(parse_text(has, compares=True, warn=False)) if has else [], **self.window
+        )
         rows = [
             [
                 Link(bot["id"], self.url("bot", bot["id"])),
-                _state(bot),
+                (_state(bot), *filter(None, [bot["quarantine_reason"]])),
                 Pairs(pairs_of(bot["dimensions"])),
+                _in_use(bot),
                 bot["queues"],
                 bot["seen_at"],
             ]
             for bot in self.paged(bots)
         ]
         none = "No bot has those." if has else "No bot. A worker becomes one with --dimension."
-        yield Table("Bots", ["Bot", "State", "Has", "Queues", "Last seen"], rows, none)
+        yield Table("Bots", ["Bot", "State", "Has", "In use", "Queues", "Last seen"], rows, none)
 
 
 class BotPage(Page):
@@ -127,6 +130,8 @@ class BotPage(Page):
             yield Buttons((Button("Quarantine", "quarantine", which, {"reason": "Reason"}),))
         facts = {
             "has": Pairs(pairs_of(bot["dimensions"]), most=None),
+            "in use": _in_use(bot),
+            "only for": bot["only_for"],
             "worker": node and Link(node, self.reverse_url("worker", node)),
             "jobs": node and Link("all that it has run", self.url("jobs", worker=node)),
             "last seen": bot["seen_at"],
@@ -147,3 +152,8 @@ def _state(bot: ListedBot) -> Badge:
     if bot["state"] == "live" and bot["silent_seconds"]:
         return Badge(f"silent for {duration(bot['silent_seconds'])}")
     return Badge(bot["state"])
+
+
+def _in_use(bot: ListedBot) -> Pairs | None:
+    used, totals = bot["in_use"], bot["resources"]
+    return Pairs([f"{k}: {used.get(k, 0)} of {v}" for k, v in totals.items()]) if totals else None

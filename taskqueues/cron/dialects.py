@@ -1,0 +1,103 @@
+"""Schedules in other systems' spellings: what to say of them, and Celery's `crontab` as text."""
+
+import re
+from collections.abc import Collection
+
+from celery.schedules import crontab
+
+from taskqueues.cron.fields import read_fields
+from taskqueues.errors import TaskQueuesError
+from taskqueues.typed import doubts
+
+_DAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
+# In a weekday field, a number that is neither a step nor the n of `#n`.
+_NUMBERED_DAY = re.compile(r"(?<![/#0-9])[1-7](?![0-9])")
+_HASHED = re.compile(r"(?<![a-z])h(?:\((\d+)-(\d+)\))?(?=$|[/,])")
+
+
+def advice_on(text: str) -> str | None:
+    """For text that is not valid here: whose spelling it is, and ours."""
+    spelled = " ".join(text.lower().split())
+    parts = spelled.split()
+    if found := re.fullmatch(r"(?i)\s*(?:CRON_)?TZ=(\S+)\s+(.+?)\s*", text):
+        return (
+            f"the zone is no part of the line here, as it is in cronie and Kubernetes; "
+            f"write {found[2]!r} with timezone={found[1]!r}, or --timezone {found[1]}"
+        )
+    if found := re.fullmatch(r"rate\( ?(\d+) (minute|hour|day)s? ?\)", spelled):
+        return f"that is AWS's spelling; {_interval(found[1] + found[2][0])}"
+    if found := re.fullmatch(r"@every (.+)", spelled):
+        return f"that is the spelling of Go's cron; {_interval(found[1])}"
+    if (found := re.fullmatch(r"cron\((.+)\)", spelled)) and len(inner := found[1].split()) == 6:
+        return f"that is AWS's spelling; write {_from_quartz(['0', *inner])!r}"
+    if len(parts) == 5 and any(map(_HASHED.search, parts)):
+        ours = " ".join(map(_unhashed, parts, "00110"))
+        return f"H is Jenkins's spelling; write {ours!r}, and spread jobs out with jitter"
+    if len(parts) == 6 and _is_valid(seven := [*parts, "*"]):
+        ours = _from_quartz(seven) if "?" in parts[3::2] else " ".join(seven)
+        renamed = " Quartz counts weekdays from Sunday as 1." * (ours != " ".join(seven))
+        return (
+            "Spring and Quartz put the second first, but here a sixth field is the year; "
+            f"write seven: {ours!r}.{renamed}"
+        ).rstrip(".")
+    return None
+
+
+def warn_of_doubts(text: str) -> None:
+    """For valid text: say if another system would read it otherwise."""
+    parts = text.lower().split()
+    if len(parts) == 6 and _is_valid(seconds_first := [*parts, "*"]):
+        year_last = " ".join(["0", *parts]).replace("?", "*")
+        doubts.warning(
+            f"{text!r} is read as minute, hour, day, month, weekday and year; to say so, write "
+            f"{year_last!r}. Spring and Quartz put the second first; for that, write "
+            f"{' '.join(seconds_first)!r}."
+        )
+    elif 5 <= len(parts) <= 7:
+        seven = parts if len(parts) == 7 else ["0", *parts, "*"][:7]
+        if seven[3] == "?" and _NUMBERED_DAY.search(seven[5]):
+            doubts.warning(
+                f"In {text!r}, Sunday is 0 and Monday is 1. Quartz and AWS count from Sunday as 1; "
+                f"for that, write {_from_quartz(seven)!r}."
+            )
+
+
+def text_of(schedule: crontab) -> str:
+    """Celery wants both day fields to match, which a `+` says here."""
+    days, weekdays = _listed(schedule.day_of_month, 1, 31), _listed(schedule.day_of_week, 0, 6)
+    minutes, hours = _listed(schedule.minute, 0, 59), _listed(schedule.hour, 0, 23)
+    both = "+" * ("*" not in (days, weekdays))
+    return f"{minutes} {hours} {days} {_listed(schedule.month_of_year, 1, 12)} {both}{weekdays}"
+
+
+def _listed(values: Collection[int], least: int, most: int) -> str:
+    for step in range(1, (most - least) // 2 + 2):
+        if set(values) == set(range(least, most + 1, step)):
+            return "*" if step == 1 else f"*/{step}"
+    return ",".join(map(str, sorted(values)))
+
+
+def _interval(length: str) -> str:
+    return f"write 'with {length} interval', which counts from the end of the last run"
+
+
+def _from_quartz(seven: list[str]) -> str:
+    weekday = _NUMBERED_DAY.sub(lambda number: _DAYS[int(number[0]) - 1], seven[5])
+    return " ".join([*seven[:5], "sat" if weekday == "l" else weekday, seven[6]])
+
+
+def _unhashed(field: str, least: str) -> str:
+    def plain(found: re.Match[str]) -> str:
+        if field[found.end() :].startswith("/"):
+            return f"{found[1]}-{found[2]}" if found[1] else "*"
+        return found[1] or least
+
+    return _HASHED.sub(plain, field)
+
+
+def _is_valid(parts: list[str]) -> bool:
+    try:
+        read_fields(parts)
+    except TaskQueuesError:
+        return False
+    return True
