@@ -9,7 +9,17 @@ from typing import Any
 
 import click
 
-from bench.speed import fleet, flow, latency, operating, steady, store, throughput, workflows
+from bench.speed import (
+    fleet,
+    flow,
+    latency,
+    operating,
+    steady,
+    store,
+    strain,
+    throughput,
+    workflows,
+)
 from bench.speed.rig import rigged
 
 _SCENARIOS = {
@@ -22,6 +32,10 @@ _SCENARIOS = {
     "large-chords": workflows.large_chords,
     "flow": flow.flow,
     "operating": operating.operating,
+    "traced": strain.traced,
+    "open-transaction": strain.open_transaction,
+    "new-queues": strain.new_queues,
+    "connections": strain.connections,
     "tables": store.tables,
     "upgrade": store.upgrade,
     "fleet": fleet.fleet,

@@ -13,6 +13,10 @@ def job(mark: int | None = None) -> None:
             file.write(f"{mark} {time.time()}\n")
 
 
+def long() -> None:
+    time.sleep(600)
+
+
 def slow(mark: int | None = None) -> None:
     job(mark)
     time.sleep(0.1)

@@ -2,16 +2,18 @@
 
 import os
 
-from bench.speed import marks
+from bench.speed import marks, tracing
 from taskqueues import App, Limit
 
 APP_PATH = "bench.speed.ours"
 # Only workers that are given this variable have tasks with limits or fair shares.
 RULES = "BENCH_RULES"
 
+tracing.install()
 app = App("ours", task_ignore_result=True)
 single = app.task(marks.job, name="single", shared=False)
 batched = app.task(marks.job, name="batched", shared=False, batch_size=100)
+long = app.task(marks.long, name="long", shared=False)
 step = app.task(marks.step, name="step", shared=False, ignore_result=False)
 
 

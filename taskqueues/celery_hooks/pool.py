@@ -15,6 +15,7 @@ from celery.worker.request import Request
 from taskqueues.celery_hooks import time_limits
 from taskqueues.resources import Inventory
 from taskqueues.store.records import Delivery
+from taskqueues.worker.settler import Settler
 from taskqueues.worker.stock import Holding, Stock
 from taskqueues.worker.stopwatch import Readings
 
@@ -22,8 +23,9 @@ logger = logging.getLogger(__name__)
 
 
 class WorkerPool:
-    def __init__(self, worker: WorkController) -> None:
+    def __init__(self, worker: WorkController, settler: Settler) -> None:
         self._worker = worker
+        self._settler = settler
         # Returns the routed queues whose jobs this worker may claim.
         self.matched_queues: Callable[[], Container[str]] = tuple
         # Requests that the pool has been given, but has not yet been heard to accept. Celery
@@ -36,6 +38,7 @@ class WorkerPool:
 
     def start(self) -> None:
         """Called on each connection to the broker, before the event loop takes the pool up."""
+        self._settler.start()
         pool = getattr(self._worker.pool, "_pool", None)
         if not isinstance(pool, AsynPool):
             return
@@ -51,7 +54,7 @@ class WorkerPool:
         return bool(worker_state.active_requests)
 
     def held(self) -> list[Delivery]:
-        return [request.delivery for request in self._requests()]
+        return [request.delivery for request in self._requests()] + self._settler.held()
 
     def holdings(self) -> list[Holding]:
         return [request.holding for request in self._requests()]

@@ -20,8 +20,9 @@ from taskqueues.celery_hooks.pool import WorkerPool
 from taskqueues.celery_hooks.tracer import Handover
 from taskqueues.messages.results import encode_error
 from taskqueues.messages.stamp import HEADER, Stamp, stamp_in
-from taskqueues.store.records import Delivery, Outcome, Result
+from taskqueues.store.records import Delivery, Ending, Outcome, Result
 from taskqueues.worker.heartbeat import Heartbeat
+from taskqueues.worker.settler import Settler
 from taskqueues.worker.stock import NOTHING
 
 _SHUT_DOWN = Outcome.INTERRUPTED, "its worker was shut down"
@@ -33,6 +34,7 @@ def delivery_of(stamp: Stamp, worker: str) -> Delivery:
 
 class JobRequest(Request):  # type: ignore[misc]
     heartbeat: Heartbeat
+    settler: Settler
     worker_pool: WorkerPool
     delivery: Delivery | None = None
     holding = NOTHING
@@ -42,8 +44,12 @@ class JobRequest(Request):  # type: ignore[misc]
         """Celery's fast subclass has an `on_success` that does not call its base's."""
         if celerys := vars(cls).get("on_success"):
 
-            def on_success(self: JobRequest, *args: Any, **kwargs: Any) -> None:
-                celerys(self, *args, **kwargs)
+            def on_success(self: JobRequest, returned: Any, **kwargs: Any) -> None:
+                failed, value, seconds = returned
+                if self.delivery and isinstance(value, Ending):
+                    self.settler.add(self.delivery, value)
+                    returned = failed, None, seconds
+                celerys(self, returned, **kwargs)
                 if self.holding.amounts:
                     self.worker_pool.fetch_anew()
 
@@ -74,13 +80,15 @@ class JobRequest(Request):  # type: ignore[misc]
         if self.delivery:
             queue = self.delivery_info["routing_key"]
             matched = queue if queue in self.worker_pool.matched_queues() else None
+            wants_events = self.task.send_events and wants_task_events(self.eventer)
             readings = self.worker_pool.readings
             self.request_dict[HEADER] = Handover(
                 self.delivery._replace(matched_queue=matched),
                 os.getpid(),
                 readings.path if readings else None,
-                self.task.send_events and wants_task_events(self.eventer),
+                wants_events,
                 self.holding,
+                can_settle=not wants_events,
             )
             self.worker_pool.handed_over.add(self)
         return False

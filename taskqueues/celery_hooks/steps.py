@@ -11,6 +11,7 @@ from celery.concurrency.prefork import TaskPool as Prefork
 from celery.utils.collections import AttributeDict
 from celery.utils.imports import symbol_by_name
 from celery.worker import WorkController
+from celery.worker import state as worker_state
 from celery.worker.consumer import Consumer
 from celery.worker.control import control_command
 from celery.worker.request import Request
@@ -32,8 +33,10 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.jobs import CHECK_LEASES
 from taskqueues.messages.payload import GARBLED
 from taskqueues.messages.stamp import stamp_in
+from taskqueues.result_hints import announce_ready
 from taskqueues.store.records import Outcome
 from taskqueues.worker.heartbeat import Heartbeat
+from taskqueues.worker.settler import Settler
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +72,10 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
                 "may be lost or stored before their commit; unset it once no producer needs it"
             )
         parts = parts_of(app)
-        worker.taskqueues_pool = pool = WorkerPool(worker)
+        settler = Settler(parts.worker_store, partial(announce_ready, parts.hints))
+        worker.taskqueues_pool = pool = WorkerPool(worker, settler)
+        # A warm shutdown waits for these ends as it does for running jobs.
+        atexit.register(settler.finish, _is_cold)
         heartbeat = Heartbeat(parts.worker_store, pool, parts.settings.lease_seconds)
         worker.taskqueues_heartbeat = heartbeat
         atexit.register(heartbeat.finish_chores, _EXIT_WAIT)
@@ -78,7 +84,9 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
             adopt(task)  # one from a ready-made registry has not been yet
             theirs = symbol_by_name(task.Request)
             bases = (theirs,) if issubclass(theirs, JobRequest) else (JobRequest, theirs)
-            task.Request = type("Request", bases, {"heartbeat": heartbeat, "worker_pool": pool})
+            task.Request = type(
+                "Request", bases, {"heartbeat": heartbeat, "settler": settler, "worker_pool": pool}
+            )
         # A busy worker should not sit on a job that an idle one could run. Only a prefork pool
         # wakes the event loop when a slot comes free, so the others keep one message a slot.
         if app.conf.worker_disable_prefetch is None:
@@ -136,6 +144,11 @@ class PresenceStep(bootsteps.StartStopStep):  # type: ignore[misc]
             _heartbeat_of(consumer).later(
                 partial(parts_of(consumer.app).worker_store.report_alive, queues)
             )
+
+
+def _is_cold() -> bool:
+    # It holds an exit code, which can be 0.
+    return worker_state.should_terminate is not None and worker_state.should_terminate is not False
 
 
 def _heartbeat_of(consumer: Consumer) -> Heartbeat:

@@ -11,7 +11,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -41,6 +41,9 @@ from taskqueues.worker.stopwatch import Stopwatch
 
 logger = logging.getLogger(__name__)
 
+# A pool process whose job has run this long gives its idle connections back to PostgreSQL.
+_LONG_SECONDS = 2
+
 _Trace = Callable[[str, list[object], Decoded, Decoded], trace_ok_t]
 
 
@@ -53,6 +56,8 @@ class Handover(NamedTuple):
     readings: str | None = None
     wants_events: bool = False
     holding: Holding = NOTHING
+    # Whether the main process would settle a success. Its event would come before the commit.
+    can_settle: bool = False
 
 
 class ClaimingTracer:
@@ -118,14 +123,20 @@ def _trace_jobs(task: Task, trace: _Trace, handover: Handover, message: Call) ->
     try:
         announce = partial(announce_ready, parts_of(task.app).hints)
         stopwatch = Stopwatch(handover.readings, current_process_index(0) or 0, delivery.token)
-        with units.holding(handover.holding.locks):
-            settled = attempt(store, task, delivery, stopwatch, execute, announce)
+        has_own_process = os.getpid() != handover.main_pid
+        resting = store.rest_after(_LONG_SECONDS) if has_own_process else nullcontext()
+        with units.holding(handover.holding.locks), resting:
+            settled, left = attempt(
+                store, task, delivery, stopwatch, execute, announce, may_leave=handover.can_settle
+            )
     except BaseException as error:
         # A pool process is on its way out, and the main process knows better why.
         if os.getpid() == handover.main_pid and not is_green(error):
             with suppress(TaskQueuesError):  # then the lease lapses
                 store.abandon(delivery, Outcome.LOST, f"it raised {error!r}")
         raise
+    if left:  # in place of the result's repr, which only an event would show
+        return trace_ok_t(None, None, time.monotonic() - began, left)
     if delivery.is_batch and settled:
         # The last field is what the main process gets, and would put into its `task-succeeded`.
         return trace_ok_t(

@@ -91,6 +91,7 @@ class Watchdog:
 
     def after_fork(self) -> None:
         self.calls: dict[WatchedConnection, _Call] = {}
+        self._alarm: tuple[float, Callable[[], None]] | None = None
         self._lock = threading.Lock()
         self._stopping: threading.Event | None = None
 
@@ -106,6 +107,15 @@ class Watchdog:
                 threading.Thread(target=self._run, args=[stopping], name=name, daemon=True).start()
                 self._stopping = stopping
 
+    @contextmanager
+    def after(self, seconds: float, ring: Callable[[], None]) -> Iterator[None]:
+        """Lend the thread: from then until the block's end, it calls `ring` in each round."""
+        self._alarm = time.monotonic() + seconds, ring
+        try:
+            yield
+        finally:
+            self._alarm = None
+
     def close(self) -> None:
         with self._lock:
             if self._stopping:
@@ -114,6 +124,8 @@ class Watchdog:
 
     def _run(self, stopping: threading.Event) -> None:
         while not stopping.wait(self._patience / 4):
+            if (alarm := self._alarm) and time.monotonic() > alarm[0]:
+                alarm[1]()
             for connection, call in self.calls.copy().items():
                 now = time.monotonic()
                 pause = self._patience if call.is_brief else self._limit

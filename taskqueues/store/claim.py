@@ -21,7 +21,7 @@ _IS_GATED = IS_GATED.format(flow="flow_now")
 _AS_CLAIM = f"""
     job.id, CAST(token AS text), attempts AS number, queue, slice, CAST(route AS text) AS plan,
     expires_at, on_end IS NOT NULL OR {IS_MEMBER.format(id="job.id")} AS has_dependants,
-    lost + setbacks > 0 AS redelivered, bytes, tags, weight,
+    is_gated AS is_limited, lost + setbacks > 0 AS redelivered, bytes, tags, weight,
     CASE WHEN :is_batch THEN envelope ELSE '' END AS envelope,
     CASE WHEN :is_batch THEN body ELSE '' END AS body
 """
@@ -32,9 +32,7 @@ _TYPES = {
     "matched_queue": "text",
     "is_batch": "boolean",
 }
-_CLAIM = Prepared(
-    "claim",
-    f"""
+_CLAIM_SQL = f"""
     WITH locked AS MATERIALIZED (
         SELECT id, flow_now, {_IS_GATED} AS is_gated, due_at, generation FROM (
             SELECT id, task, queue, slice, due_at, generation FROM taskqueues.live_jobs
@@ -53,38 +51,44 @@ _CLAIM = Prepared(
                 array_agg(id ORDER BY due_at, generation),
                 array_agg(flow_now ORDER BY due_at, generation))
             FROM locked WHERE is_gated HAVING count(*) > 0))
-        RETURNING id, token, attempts, queue, slice, expires_at, lost, setbacks, bytes)
+        RETURNING id, token, attempts, queue, slice, expires_at, lost, setbacks, bytes,
+            id = ANY(ARRAY(SELECT id FROM locked WHERE is_gated)) AS is_gated)
     SELECT {_AS_CLAIM} FROM job JOIN taskqueues.payloads USING (id)
-    """,
-    BY_PROBES,
-    **_TYPES,
-    worker="text",
-    lease="float8",
-)
+"""
+# By whether the commit waits for the disk. `admit` makes it wait where a limit rests on it.
+_CLAIMS = {
+    durably: Prepared(
+        "claim", _CLAIM_SQL, BY_PROBES + more, **_TYPES, worker="text", lease="float8"
+    )
+    for durably, more in ((True, ""), (False, "SET LOCAL synchronous_commit = off;"))
+}
 # A row is already ours if an earlier try committed and its answer was lost. One that is claimable
 # and was not claimed is locked, unless a limit or a pause has held it back.
 _OURS_OR_LOCKED = Prepared(
     "claimed",
     f"""
     SELECT {_AS_CLAIM} FROM taskqueues.live_jobs AS job
-        JOIN taskqueues.payloads AS payload USING (id), {FLOW_NOW}
-    WHERE job.id = ANY(:ids) AND (token = :token OR ({_CLAIMABLE} AND NOT {_IS_GATED}))
+        JOIN taskqueues.payloads AS payload USING (id), {FLOW_NOW},
+        LATERAL (SELECT {_IS_GATED} AS is_gated) AS rules
+    WHERE job.id = ANY(:ids) AND (token = :token OR ({_CLAIMABLE} AND NOT is_gated))
     """,
     BY_PROBES,
     **_TYPES,
 )
 
 
-def claim(sql: Sql, delivery: Delivery, lease: float) -> list[Claim]:
+def claim(sql: Sql, delivery: Delivery, lease: float, *, durably: bool = True) -> list[Claim]:
     """Claim the message's jobs, but none for which it is a duplicate, outdated or misdelivered.
 
     A job that is paused, or for which its limits have no room, is made pending again.
     A producer that repeated a job's key holds its row until it commits. That is waited for
     briefly; then the job is left out, and the relay sends it again.
+
+    Unless it is made `durably`, a crash of PostgreSQL can undo it, and the job then starts again.
     """
     params = {**delivery._asdict(), "lease": lease}
     for pause in _LOCK_PAUSES:
-        found = sql.rows(Claim, _CLAIM, **params)
+        found = sql.rows(Claim, _CLAIMS[durably], **params)
         if len(found) < len(delivery.ids):
             found = sql.rows(Claim, _OURS_OR_LOCKED, **params)
         ours = [job for job in found if job.token == delivery.token]

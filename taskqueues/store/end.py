@@ -16,9 +16,10 @@ _END = Prepared(
     f"""
     WITH gone AS (
         DELETE FROM taskqueues.live_jobs AS job
-        USING unnest(:ids, :states, :outcomes, :losses, :statuses, :records, :errors, :causes)
-            AS given (id, state, outcome, lost, status, record, error, cause)
-        WHERE job.id = given.id AND {END.guard} AND (:token IS NULL OR token = :token)
+        USING unnest(:ids, :states, :outcomes, :losses, :statuses, :records, :errors, :causes,
+            :tokens)
+            AS given (id, state, outcome, lost, status, record, error, cause, fence)
+        WHERE job.id = given.id AND {END.guard} AND (fence IS NULL OR token = fence)
         RETURNING job.id, task, given.state, queue, slice, due_at, expires_at, attempts,
             job.lost + given.lost, CASE WHEN token IS NOT NULL THEN given.outcome END, worker,
             started_at, taskqueues.now(), CASE WHEN :let_finish THEN token END,
@@ -37,7 +38,7 @@ _END = Prepared(
     errors="text[]",
     causes="text[]",
     losses="int[]",
-    token="uuid",
+    tokens="uuid[]",
     let_finish="boolean",
 )
 
@@ -62,7 +63,7 @@ def end(sql: Sql, ends: Sequence[End], token: str | None, let_finish: bool) -> l
         "records": [each.result.record for each in ends],
         "errors": errors,
         "causes": [error and cause_in(error) for error in errors],
-        "token": token,
+        "tokens": [each.ending.token or token for each in ends],
         "let_finish": let_finish,
     }
     rows = sql.fetch(_END, params).rows

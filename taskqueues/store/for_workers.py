@@ -1,6 +1,7 @@
 """All that a worker asks of the store."""
 
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 
 from taskqueues.db.engine import Database
 from taskqueues.db.fenced import FencedSession
@@ -24,8 +25,12 @@ class WorkerStore:
         self._settings = settings
         self.database_url = db.url
 
-    def claim(self, delivery: Delivery) -> list[Claim]:
-        return claim(self._db, delivery, self._settings.lease_seconds)
+    def claim(self, delivery: Delivery, *, durably: bool = True) -> list[Claim]:
+        return claim(self._db, delivery, self._settings.lease_seconds, durably=durably)
+
+    def rest_after(self, seconds: float) -> AbstractContextManager[None]:
+        """If the block lasts that long, close this process's idle connections."""
+        return self._db.watchdog.after(seconds, self._db.forget_connections)
 
     def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> set[str]:
         """Return the tokens of the deliveries that still hold a job, or can still claim one."""
@@ -37,7 +42,7 @@ class WorkerStore:
     def session(self, token: str | None) -> FencedSession:
         return FencedSession(self._db, token, Mark.JOB)
 
-    def finish(self, token: str, endings: Sequence[Ending]) -> set[str]:
+    def finish(self, token: str | None, endings: Sequence[Ending]) -> set[str]:
         """End jobs that have nothing else to commit and no dependants, with one statement."""
         return conclude(self._db, self._settings, endings, token)
 

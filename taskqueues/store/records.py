@@ -157,6 +157,7 @@ class Claim(NamedTuple):
     expires_at: datetime | None
     # Its end has more to tell than its own rows: it has an `on_end`, or is a chord's member.
     has_dependants: bool
+    is_limited: bool
     redelivered: bool
     bytes: int
     tags: dict[str, str] | None
@@ -183,3 +184,5 @@ class Ending(NamedTuple):
     successor: NewJob | None = None
     # Celery's tracer saw the end, and has already told the job's chain and called its errbacks.
     traced: bool = False
+    # The fence of a final ending, where those of several deliveries are settled together.
+    token: str | None = None

@@ -23,6 +23,10 @@ logger = logging.getLogger(__name__)
 # A batch's finished jobs are settled together, but none waits for that past the next one's end
 # and this many seconds.
 _SETTLE_SECONDS = 0.25
+# Repeating a job this short costs little. So for a while after one, the claims of its task do not
+# wait for the disk.
+_SHORT_SECONDS, _SHORT_MEMORY = 0.02, 1
+_short_until: dict[str, float] = {}
 
 # Runs the task, and leaves in the run only what is to commit with the ending that it returns.
 Execute = Callable[[Run, Claim], Ending]
@@ -34,6 +38,13 @@ class _Done(NamedTuple):
     ending: Ending
 
 
+class Attempted(NamedTuple):
+    # The jobs for which what `execute` said has been committed.
+    settled: set[str]
+    # What the caller is to settle.
+    left: Ending | None = None
+
+
 def attempt(
     store: WorkerStore,
     task: Task,
@@ -41,17 +52,20 @@ def attempt(
     stopwatch: Stopwatch,
     execute: Execute,
     announce: Callable[[list[str]], None],
-) -> set[str]:
-    """Return the ids of the jobs for which what `execute` said has been committed.
+    *,
+    may_leave: bool = False,
+) -> Attempted:
+    """`announce` is given the ids of the results that each commit has stored.
 
-    `announce` is given the ids of the results that each commit has stored.
+    With `may_leave`, a lone, short job's success is left unsettled if nothing waits for it.
     """
-    claims = outlasting_outage(lambda: store.claim(delivery))
+    durably = time.monotonic() > _short_until.get(task.name, 0)
+    claims = outlasting_outage(lambda: store.claim(delivery, durably=durably))
     if not claims:
         logger.info("Job %r is not this worker's to run; dropping the message", delivery.ids[0])
     settled: set[str] = set()
     unsettled: list[_Done] = []
-    settled_at = time.monotonic()
+    began = settled_at = time.monotonic()
     for claim in claims:
         follow_ups = Collector(store.database_url, continues=True, writes=Writes(cause_id=claim.id))
         with running(Run(task, claim, store.session(claim.token), follow_ups, stopwatch)) as run:
@@ -59,8 +73,13 @@ def attempt(
                 done = _Done(run, claim, execute(run, claim))
             bare = run.is_bare and done.ending.traced and not done.ending.successor
             committed = [] if bare else _settle_alone(store, done)
+        now = time.monotonic()
+        is_short, began = now - began < _SHORT_SECONDS, now
+        _short_until[task.name] = now + _SHORT_MEMORY if is_short else 0
+        if may_leave and bare and is_short and len(claims) == 1 and _can_wait(done):
+            return Attempted(settled, done.ending)
         unsettled += [done] * bare
-        if unsettled and (claim is claims[-1] or time.monotonic() - settled_at > _SETTLE_SECONDS):
+        if unsettled and (claim is claims[-1] or now - settled_at > _SETTLE_SECONDS):
             committed += _settle_together(store, delivery.token, unsettled)
             unsettled, settled_at = [], time.monotonic()
         if committed:
@@ -68,7 +87,12 @@ def attempt(
             announce([result_id for each in committed for result_id in _results_of(each)])
         for each in committed:
             each.run.call_after_commit()
-    return settled
+    return Attempted(settled)
+
+
+def _can_wait(job: _Done) -> bool:
+    is_awaited = job.claim.has_dependants or job.claim.is_limited or job.run.after_commit
+    return job.ending.outcome == Outcome.SUCCEEDED and not is_awaited
 
 
 def _settle_together(store: WorkerStore, token: str, jobs: list[_Done]) -> list[_Done]:

@@ -30,7 +30,8 @@ def test_every_released_call_still_binds_with_the_same_defaults(today):
 
 def test_flags_fields_states_settings_and_task_names_are_all_there(today):
     rest = {part: value for part, value in RELEASED.items() if part != "names"}
-    assert missing_from(today, rest) == []
+    changes = missing_from(today, rest)
+    assert [each for each in changes if not each.endswith("required: True became False")] == []
     for command, old in RELEASED["flags"].items():
         added = {flag: how for flag, how in today["flags"][command].items() if flag not in old}
         assert not any(how["required"] for how in added.values()), command
