@@ -17,7 +17,7 @@ def open_transaction(rig: Rig) -> Figures:
     """While it is open, PostgreSQL can remove no row that the jobs leave behind."""
 
     def late_rate() -> float:
-        ours_rate(rig, ours.batched, 150_000)
+        ours_rate(rig, ours.batched, 180_000)
         return ours_rate(rig, ours.batched, 30_000)
 
     def beside_one() -> float:

@@ -43,6 +43,7 @@ class BotStep(bootsteps.Step):  # type: ignore[misc]
                 pool.is_busy,
             )
         pool.matched_queues = lambda: poller.matched
+        pool.on_fetch = poller.note_fetch
         pool.fetch_anew = lambda: worker.taskqueues_heartbeat.later(
             lambda: parts.hints.attempt(
                 lambda link: poller.subscriptions.end_waiting_fetch(link.producer.channel)
@@ -91,7 +92,7 @@ def _queue_added(state: AttributeDict, flats: list[list[str]]) -> None:
 @control_command(name=QUEUES_BUSY, visible=False)  # type: ignore[untyped-decorator]
 def _queues_busy(state: AttributeDict, queues: list[str]) -> None:
     if poller := _poller(state.consumer):
-        poller.subscriptions.note_busy(queues)
+        poller.note_busy(queues)
 
 
 @control_command(name="cancel_consumer", args=[("queue", str)], signature="<queue>")  # type: ignore[untyped-decorator]

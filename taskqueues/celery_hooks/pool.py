@@ -35,6 +35,11 @@ class WorkerPool:
         self.stock = Stock(Inventory(), None, self.holdings)
         # Ends a fetch that is waiting, since it leaves out the queues whose jobs did not fit.
         self.fetch_anew: Callable[[], None] = lambda: None
+        self.on_fetch: Callable[[], None] = lambda: None
+
+    def to_fetch_from(self, queues: list[str]) -> list[str]:
+        self.on_fetch()
+        return self.stock.open_among(queues)
 
     def start(self) -> None:
         """Called on each connection to the broker, before the event loop takes the pool up."""
@@ -48,6 +53,10 @@ class WorkerPool:
         for process in pool._pool:
             if getattr(process, "_sentinel_poll", 0) is None:
                 del process._sentinel_poll
+
+    @property
+    def has_time_limit(self) -> bool:
+        return bool(self._worker.time_limit or self._worker.soft_time_limit)
 
     @staticmethod
     def is_busy() -> bool:

@@ -81,7 +81,7 @@ class JobRequest(Request):  # type: ignore[misc]
             queue = self.delivery_info["routing_key"]
             matched = queue if queue in self.worker_pool.matched_queues() else None
             wants_events = self.task.send_events and wants_task_events(self.eventer)
-            readings = self.worker_pool.readings
+            readings = self.worker_pool.readings if self._has_time_limit() else None
             self.request_dict[HEADER] = Handover(
                 self.delivery._replace(matched_queue=matched),
                 os.getpid(),
@@ -153,6 +153,10 @@ class JobRequest(Request):  # type: ignore[misc]
         if self.delivery:
             context.errbacks = context.chain = context.chord = None
         return context
+
+    def _has_time_limit(self) -> bool:
+        own = (*self.time_limits, self.task.time_limit, self.task.soft_time_limit)
+        return any(own) or self.worker_pool.has_time_limit
 
     def _take_resources(self) -> bool:
         """It is asked again before the start, since a wait for `rate_limit` holds nothing."""

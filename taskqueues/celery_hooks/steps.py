@@ -117,7 +117,7 @@ class MessagesStep(bootsteps.StartStopStep):  # type: ignore[misc]
         pool = consumer.controller.taskqueues_pool
         pool.start()
         _heartbeat_of(consumer).start()
-        transport.adapt(consumer.task_consumer.channel, pool.stock.open_among)
+        transport.adapt(consumer.task_consumer.channel, pool.to_fetch_from)
 
 
 class PresenceStep(bootsteps.StartStopStep):  # type: ignore[misc]

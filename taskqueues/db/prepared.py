@@ -44,6 +44,7 @@ class Prepared:
         arguments = ", ".join(f"%({parameter})s::{kind}" for parameter, kind in types.items())
         self._prepare = f"PREPARE {name} ({', '.join(types.values())}) AS {body}"
         self._execute = f"{settings}{_GENERIC} EXECUTE {name} ({arguments})"
+        self._columns: tuple[str, ...] = ()
         self._arrays = [parameter for parameter, kind in types.items() if kind.endswith("[]")]
 
     def with_literals(self, params: Mapping[str, object]) -> dict[str, object]:
@@ -83,7 +84,8 @@ class Prepared:
                 cursor.execute(self._prepare)
                 known.add(self._name)
             cursor.execute(self._execute, self.with_literals(params))
-            return Fetched(tuple(each.name for each in cursor.description or ()), cursor.fetchall())
+            self._columns = self._columns or tuple(each.name for each in cursor.description or ())
+            return Fetched(self._columns, cursor.fetchall())
 
 
 def is_direct(driver: Driver) -> bool:

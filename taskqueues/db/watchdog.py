@@ -20,6 +20,7 @@ from typing import Any
 import psycopg2
 from psycopg2 import extensions
 
+from taskqueues._context import Setting
 from taskqueues._forks import reset_after_fork
 from taskqueues.db.prepared import Driver, is_direct
 
@@ -35,14 +36,9 @@ _ACTIVITY = "SELECT state, wait_event FROM pg_stat_activity WHERE pid = %s"
 _brief: ContextVar[bool] = ContextVar("taskqueues_brief", default=False)
 
 
-@contextmanager
-def brief() -> Iterator[None]:
+def brief() -> Setting[bool]:
     """The statements inside are short, so they are given up on even if nobody can be asked."""
-    previous = _brief.set(True)
-    try:
-        yield
-    finally:
-        _brief.reset(previous)
+    return Setting(_brief, True)
 
 
 @dataclass

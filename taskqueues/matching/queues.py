@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -21,26 +21,37 @@ from taskqueues.store.add import add_jobs
 
 QUEUE_ADDED = "taskqueues_queue_added"
 
+# Beyond this many flat sets, every bot is told to poll, and not sent them all to compare.
+_MOST_ANNOUNCED = 200
+
 _FRESHNESS_SQL = """
     SELECT expires_at > taskqueues.now() + :needed * interval '1 second' AS fresh,
         expires_at > taskqueues.now() AS live
     FROM taskqueues.queues WHERE name = :name
 """
 _FRESHNESS = Prepared("freshness", _FRESHNESS_SQL, name="text", needed="float8")
+# In the order of their ids, which is the lock order, and else of their names.
 _EXTEND = text("""
     UPDATE taskqueues.queues
     SET expires_at = greatest(expires_at, taskqueues.now() + :lifetime * interval '1 second')
-    WHERE name = :name RETURNING id
+    WHERE id = ANY(ARRAY(
+        SELECT id FROM taskqueues.queues WHERE name = ANY(:names) ORDER BY id FOR NO KEY UPDATE))
+    RETURNING name
 """)
 _CREATE = text("""
-    INSERT INTO taskqueues.queues (name, number, dimensions, resources, expires_at)
-    VALUES (:name, :number, :dimensions, nullif(CAST(:resources AS jsonb), '{}'),
-        taskqueues.now() + :lifetime * interval '1 second')
-    ON CONFLICT (name) DO NOTHING RETURNING id, created_at
-""")
-_ADD_SET = text("""
-    INSERT INTO taskqueues.queue_sets (queue_id, scope, pairs, tests)
-    VALUES (:queue_id, :scope, :pairs, :tests)
+    WITH given AS (
+        SELECT * FROM jsonb_to_recordset(:queues)
+            AS given (name text, number bigint, dimensions jsonb, resources jsonb, sets jsonb)),
+    created AS (
+        INSERT INTO taskqueues.queues (name, number, dimensions, resources, expires_at)
+        SELECT name, number, dimensions, resources,
+            taskqueues.now() + :lifetime * interval '1 second'
+        FROM given ORDER BY name ON CONFLICT (name) DO NOTHING RETURNING id, name, created_at),
+    sets AS (
+        INSERT INTO taskqueues.queue_sets (queue_id, scope, pairs, tests)
+        SELECT id, flat.* FROM created JOIN given USING (name),
+            jsonb_to_recordset(sets) AS flat (scope text, pairs text[], tests text[]))
+    SELECT * FROM created
 """)
 
 # Scalar subqueries, because the planner may answer EXISTS by hashing every match there is.
@@ -67,6 +78,7 @@ class _Freshness(NamedTuple):
 
 class _Created(NamedTuple):
     id: int
+    name: str
     created_at: datetime
 
 
@@ -77,10 +89,24 @@ def register(db: Database, settings: Settings, hints: Hints, needs: Needs, deadl
     known = db.row(_Freshness, _FRESHNESS, name=needs.name, needed=needed)
     if known and known.fresh:
         return
+    register_all(db, settings, hints, [needs], needed, had_expired=not (known and known.live))
+
+
+def register_all(
+    db: Database,
+    settings: Settings,
+    hints: Hints,
+    wanted: Sequence[Needs],
+    needed: float,
+    *,
+    had_expired: bool = True,
+) -> None:
     lifetime = needed + settings.queue_extension_seconds
-    created = db.transact(lambda transaction: _extend_or_create(transaction, needs, lifetime))
-    if created or not (known and known.live):
-        hints.attempt(lambda link: link.tell_workers(QUEUE_ADDED, flats=needs.flats))
+    created = db.transact(lambda transaction: _extend_or_create(transaction, wanted, lifetime))
+    if created or had_expired:
+        flats = [flat for needs in wanted for flat in needs.flats]
+        told = flats if len(flats) <= _MOST_ANNOUNCED else [[]]
+        hints.attempt(lambda link: link.tell_workers(QUEUE_ADDED, flats=told))
 
 
 def survey(sql: Sql, settings: Settings, names: Collection[str], needed: float) -> dict[str, bool]:
@@ -89,19 +115,26 @@ def survey(sql: Sql, settings: Settings, names: Collection[str], needed: float) 
     return sql.mapping(dict[str, bool], _SURVEY, **params) if names else {}
 
 
-def _extend_or_create(transaction: Transaction, needs: Needs, lifetime: float) -> bool:
-    params = {"name": needs.name, "lifetime": lifetime}
-    # Another producer can create it, and tidy remove it, between any two statements.
-    while not transaction.execute(_EXTEND, **params):
-        values = {"number": needs.number, "dimensions": json.dumps(needs.dimensions)}
-        values["resources"] = json.dumps(needs.resources)
-        if queue := transaction.row(_Created, _CREATE, **params, **values):
-            for flat in needs.flats:
-                pairs, tests = split(flat)
-                transaction.execute(
-                    _ADD_SET, queue_id=queue.id, scope=scopes_of(flat)[0], pairs=pairs, tests=tests
-                )
-            scan = UPDATE_BOT_MATCHES.job(queue.id, needs.flats, queue.created_at.isoformat())
-            add_jobs(transaction, [scan])
-            return True
-    return False
+def _extend_or_create(transaction: Transaction, wanted: Sequence[Needs], lifetime: float) -> bool:
+    left, scans = {needs.name: needs for needs in wanted}, []
+    # Another producer can create a queue, and tidy remove it, between any two statements.
+    while left:
+        for name in transaction.values(str, _EXTEND, names=list(left), lifetime=lifetime):
+            del left[name]
+        rows = json.dumps(list(map(_as_row, left.values())))
+        for queue in (
+            transaction.rows(_Created, _CREATE, queues=rows, lifetime=lifetime) if left else ()
+        ):
+            flats = left.pop(queue.name).flats
+            scans.append(UPDATE_BOT_MATCHES.job(queue.id, flats, queue.created_at.isoformat()))
+    add_jobs(transaction, scans)
+    return bool(scans)
+
+
+def _as_row(needs: Needs) -> dict[str, object]:
+    sets = [
+        {"scope": scopes_of(pairs)[0], "pairs": pairs, "tests": tests}
+        for pairs, tests in map(split, needs.flats)
+    ]
+    identity = {"name": needs.name, "number": needs.number, "dimensions": needs.dimensions}
+    return {**identity, "resources": needs.resources or None, "sets": sets}

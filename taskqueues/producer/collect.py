@@ -10,6 +10,7 @@ from functools import partial
 
 from sqlalchemy.exc import DBAPIError
 
+from taskqueues._context import Setting
 from taskqueues.db import clock, framework
 from taskqueues.db.callers import CallersTransaction
 from taskqueues.db.engine import Database
@@ -43,24 +44,14 @@ Persist = Callable[[Callable[[], Added]], Added]
 _persist: ContextVar[Persist] = ContextVar("taskqueues_persist", default=lambda commit: commit())
 
 
-@contextmanager
-def collecting(collector: Collector | None) -> Iterator[None]:
+def collecting(collector: Collector | None) -> Setting[Collector | None]:
     """Send into `collector`; with None, let each send commit by itself."""
-    previous = _current.set(collector)
-    try:
-        yield
-    finally:
-        _current.reset(previous)
+    return Setting(_current, collector)
 
 
-@contextmanager
-def persisting(persist: Persist) -> Iterator[None]:
+def persisting(persist: Persist) -> Setting[Persist]:
     """Have the sends that commit by themselves do so through `persist`."""
-    previous = _persist.set(persist)
-    try:
-        yield
-    finally:
-        _persist.reset(previous)
+    return Setting(_persist, persist)
 
 
 @contextmanager

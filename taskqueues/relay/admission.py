@@ -1,10 +1,13 @@
 """Which queues' jobs may be published: the plain ones, and those that a live bot serves."""
 
+import random
+import time
 from collections.abc import Collection
 
 from taskqueues.broker import Hints
 from taskqueues.db.engine import Database
 from taskqueues.matching import queues
+from taskqueues.matching.identity import Needs
 from taskqueues.matching.routes import GarbledRoute, is_routed, needs_of
 from taskqueues.settings import Settings
 from taskqueues.store.conclude import conclude_waiting
@@ -14,7 +17,9 @@ from taskqueues.store.records import Ending, Outcome
 # A queue with jobs is registered for this long, and again when less than half of that is left.
 _HORIZON = 3600
 # A flood of new queues must not hold up the ones that exist. The rest wait for the next pass.
-_REGISTRATIONS_A_PASS = 50
+_REGISTRATIONS_A_PASS = 500
+# A queue that was found served is not asked about again for this long.
+_TRUST_SECONDS = 0.5
 
 
 class Admission:
@@ -22,21 +27,29 @@ class Admission:
         self._db = db
         self._settings = settings
         self._hints = hints
+        self._served: set[str] = set()
+        self._trusted_until = 0.0
 
     def served(self, names: Collection[str]) -> set[str]:
         """Keep these queues in being, and return the ones that are worth publishing to."""
-        routed = set(filter(is_routed, names))
+        if time.monotonic() > self._trusted_until:
+            self._served, self._trusted_until = set(), time.monotonic() + _TRUST_SECONDS
+        served = self._served
+        routed = {name for name in names if is_routed(name) and name not in served}
         known = self._survey(routed)
         missing = list(routed - known.keys())[:_REGISTRATIONS_A_PASS]
-        for job in samples(self._db, missing):
-            self._register(job)
-        known.update(self._survey(missing))
-        return {name for name in names if name not in routed or known.get(name)}
+        if wanted := list(filter(None, map(self._needs_of, samples(self._db, missing)))):
+            needed = _HORIZON + random.uniform(0, self._settings.queue_jitter_seconds)
+            queues.register_all(self._db, self._settings, self._hints, wanted, needed)
+            known.update(self._survey(missing))
+        served.update(name for name, is_served in known.items() if is_served)
+        return {name for name in names if name in served or not is_routed(name)}
 
     def _survey(self, names: Collection[str]) -> dict[str, bool]:
         return queues.survey(self._db, self._settings, names, _HORIZON / 2)
 
-    def _register(self, job: Sample) -> None:
+    def _needs_of(self, job: Sample) -> Needs | None:
+        """A job whose route is garbled fails."""
         try:
             needs = needs_of(job.plan, job.slice)
             if needs.name != job.queue:
@@ -46,5 +59,5 @@ class Admission:
             self._db.transact(
                 lambda sql: conclude_waiting(sql, self._settings, failure, [job.generation])
             )
-        else:
-            queues.register(self._db, self._settings, self._hints, needs, _HORIZON)
+            return None
+        return needs

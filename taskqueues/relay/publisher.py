@@ -11,18 +11,18 @@ from taskqueues.matching.routes import is_routed
 from taskqueues.relay.admission import Admission
 from taskqueues.relay.agenda import Agenda
 from taskqueues.relay.announce import Announcer
+from taskqueues.relay.bookmarks import Bookmarks
 from taskqueues.relay.dealer import Dealer
 from taskqueues.relay.publish import publish
 from taskqueues.relay.windows import Windows
 from taskqueues.settings import Settings
-from taskqueues.store import lanes
 from taskqueues.store.lanes import TAKE_BYTES, TAKE_ROWS, PendingLane, Room
 from taskqueues.store.records import NO_QUEUE_YET
 
 _LONGEST_WAIT = 0.5
 _LEAST_SHARE = 10
 # With very many lanes, full passes are spaced out to leave most of the time for woken queues.
-_FULL_PASS_SHARE = 0.2
+_FULL_PASS_SHARE = 0.1
 
 
 class Publisher:
@@ -48,6 +48,7 @@ class Publisher:
         self._on_slices_due = on_slices_due
         self._announcer = Announcer(broker)
         self._windows = Windows(settings)
+        self._bookmarks = Bookmarks(db)
         self._dealer = Dealer(db, self._look_soon)
         self._on_publish = on_publish
         self._next_full_pass = 0.0
@@ -81,7 +82,7 @@ class Publisher:
             self._agenda.look_at(queues, seconds)
 
     def _pass(self, only: set[str] | None) -> None:
-        found = self._dealer.look(lanes.pending_lanes(self._db, only), only)
+        found = self._dealer.look(self._bookmarks.pending_lanes(only), only)
         queues = {lane.queue for lane in found}
         if NO_QUEUE_YET in queues:
             self._on_slices_due()

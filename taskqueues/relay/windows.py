@@ -62,7 +62,7 @@ class Windows:
             messages * lane.first_batch_size,
             math.ceil(size / lane.first_bytes),
         )
-        return Room(lane.queue, lane.priority, max(jobs, 0), messages, size)
+        return Room(lane.queue, lane.priority, max(jobs, 0), messages, size, start=lane.start)
 
     def note_published(self, queue: str, priority: int, messages: int) -> None:
         window = self._windows[queue, priority]

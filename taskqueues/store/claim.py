@@ -21,7 +21,7 @@ _IS_GATED = IS_GATED.format(flow="flow_now")
 _AS_CLAIM = f"""
     job.id, CAST(token AS text), attempts AS number, queue, slice, CAST(route AS text) AS plan,
     expires_at, on_end IS NOT NULL OR {IS_MEMBER.format(id="job.id")} AS has_dependants,
-    is_gated AS is_limited, lost + setbacks > 0 AS redelivered, bytes, tags, weight,
+    lost + setbacks > 0 AS redelivered, bytes, tags, weight,
     CASE WHEN :is_batch THEN envelope ELSE '' END AS envelope,
     CASE WHEN :is_batch THEN body ELSE '' END AS body
 """
@@ -32,42 +32,57 @@ _TYPES = {
     "matched_queue": "text",
     "is_batch": "boolean",
 }
-_CLAIM_SQL = f"""
-    WITH locked AS MATERIALIZED (
-        SELECT id, flow_now, {_IS_GATED} AS is_gated, due_at, generation FROM (
-            SELECT id, task, queue, slice, due_at, generation FROM taskqueues.live_jobs
-            WHERE id = ANY(:ids) AND {_CLAIMABLE} FOR UPDATE SKIP LOCKED) AS job
-        JOIN taskqueues.payloads AS payload USING (id), {FLOW_NOW}),
-    job AS (
-        UPDATE taskqueues.live_jobs
-        SET token = :token, worker = :worker, attempts = attempts + 1,
-            started_at = taskqueues.now(),
-            lease_expires_at = taskqueues.now() + :lease * interval '1 second',
-            queued_at = coalesce(queued_at, taskqueues.now()),
-            batch_size = CASE WHEN :is_batch THEN batch_size ELSE 1 END,
-            key_digest = NULL, deadline_at = NULL, unknown_since = NULL
-        WHERE id = ANY(ARRAY(SELECT id FROM locked WHERE NOT is_gated) || (
-            SELECT taskqueues.admit(
-                array_agg(id ORDER BY due_at, generation),
-                array_agg(flow_now ORDER BY due_at, generation))
-            FROM locked WHERE is_gated HAVING count(*) > 0))
-        RETURNING id, token, attempts, queue, slice, expires_at, lost, setbacks, bytes,
-            id = ANY(ARRAY(SELECT id FROM locked WHERE is_gated)) AS is_gated)
-    SELECT {_AS_CLAIM} FROM job JOIN taskqueues.payloads USING (id)
+_LEASE_TYPES = {"worker": "text", "lease": "float8"}
+_LOCKED = f"FROM taskqueues.live_jobs WHERE id = ANY(:ids) AND {_CLAIMABLE} FOR UPDATE SKIP LOCKED"
+_TAKE_LEASE = """
+    UPDATE taskqueues.live_jobs AS job
+    SET token = :token, worker = :worker, attempts = attempts + 1, started_at = taskqueues.now(),
+        lease_expires_at = taskqueues.now() + :lease * interval '1 second',
+        queued_at = coalesce(queued_at, taskqueues.now()),
+        batch_size = CASE WHEN :is_batch THEN job.batch_size ELSE 1 END,
+        key_digest = NULL, deadline_at = NULL, unknown_since = NULL
+    FROM taskqueues.payloads AS payload WHERE payload.id = job.id
 """
-# By whether the commit waits for the disk. `admit` makes it wait where a limit rests on it.
-_CLAIMS = {
-    durably: Prepared(
-        "claim", _CLAIM_SQL, BY_PROBES + more, **_TYPES, worker="text", lease="float8"
-    )
+# Most jobs are of tasks that no limit or pause can touch, and starting the full statement takes
+# longer than running this one.
+_CLAIM_FREE_SQL = f"""
+    {_TAKE_LEASE} AND job.id = ANY(ARRAY(SELECT id {_LOCKED}))
+        AND NOT EXISTS (
+            SELECT FROM taskqueues.task_rules WHERE task = job.task AND limits <> '{{}}')
+        AND NOT EXISTS (
+            SELECT FROM taskqueues.pauses
+            WHERE coalesce(task, job.task) = job.task AND coalesce(queue, job.queue) = job.queue)
+    RETURNING {_AS_CLAIM}, false AS is_limited
+"""
+# By whether the commit waits for the disk.
+_CLAIM_FREE = {
+    durably: Prepared("claim_free", _CLAIM_FREE_SQL, BY_PROBES + more, **_TYPES, **_LEASE_TYPES)
     for durably, more in ((True, ""), (False, "SET LOCAL synchronous_commit = off;"))
 }
+_CLAIM_ANY = Prepared(
+    "claim",
+    f"""
+    WITH locked AS MATERIALIZED (
+        SELECT id, flow_now, {_IS_GATED} AS is_gated, due_at, generation
+        FROM (SELECT id, task, queue, slice, due_at, generation {_LOCKED}) AS job
+        JOIN taskqueues.payloads AS payload USING (id), {FLOW_NOW})
+    {_TAKE_LEASE} AND job.id = ANY(ARRAY(SELECT id FROM locked WHERE NOT is_gated) || (
+        SELECT taskqueues.admit(
+            array_agg(id ORDER BY due_at, generation),
+            array_agg(flow_now ORDER BY due_at, generation))
+        FROM locked WHERE is_gated HAVING count(*) > 0))
+    RETURNING {_AS_CLAIM}, job.id = ANY(ARRAY(SELECT id FROM locked WHERE is_gated)) AS is_limited
+    """,
+    BY_PROBES,
+    **_TYPES,
+    **_LEASE_TYPES,
+)
 # A row is already ours if an earlier try committed and its answer was lost. One that is claimable
 # and was not claimed is locked, unless a limit or a pause has held it back.
 _OURS_OR_LOCKED = Prepared(
     "claimed",
     f"""
-    SELECT {_AS_CLAIM} FROM taskqueues.live_jobs AS job
+    SELECT {_AS_CLAIM}, is_gated AS is_limited FROM taskqueues.live_jobs AS job
         JOIN taskqueues.payloads AS payload USING (id), {FLOW_NOW},
         LATERAL (SELECT {_IS_GATED} AS is_gated) AS rules
     WHERE job.id = ANY(:ids) AND (token = :token OR ({_CLAIMABLE} AND NOT is_gated))
@@ -85,10 +100,12 @@ def claim(sql: Sql, delivery: Delivery, lease: float, *, durably: bool = True) -
     briefly; then the job is left out, and the relay sends it again.
 
     Unless it is made `durably`, a crash of PostgreSQL can undo it, and the job then starts again.
+    One that a limit rests on always is.
     """
     params = {**delivery._asdict(), "lease": lease}
     for pause in _LOCK_PAUSES:
-        found = sql.rows(Claim, _CLAIMS[durably], **params)
+        found = sql.rows(Claim, _CLAIM_FREE[durably], **params)
+        found = found or sql.rows(Claim, _CLAIM_ANY, **params)
         if len(found) < len(delivery.ids):
             found = sql.rows(Claim, _OURS_OR_LOCKED, **params)
         ours = [job for job in found if job.token == delivery.token]

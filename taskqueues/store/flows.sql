@@ -55,7 +55,6 @@ DECLARE
     moment timestamptz;
     fits boolean;
 BEGIN
-    SET LOCAL synchronous_commit TO DEFAULT;  -- a permit that a crash undid could be given twice
     -- All buckets are locked first and in one order, so that two claims cannot deadlock. Each later
     -- statement has a snapshot of its own, and so sees the permits of whoever held them before.
     INSERT INTO taskqueues.buckets AS bucket (name, key)

@@ -17,6 +17,7 @@ TAKE_ROWS = 500
 TAKE_BYTES = 16 * 2**20
 _LONGEST_RESEND_PAUSE = 60
 _LAST_GENERATION = 2**63 - 1
+_START = "-infinity", 0
 
 _IN_LANE = "queue = lane.queue AND priority = lane.priority"
 _IN_FLOW = f"{_IN_LANE} AND flow = lane.flow"
@@ -42,6 +43,15 @@ class PendingLane(NamedTuple):
     jobs: int
     messages: int
     bytes: int
+    # Where its live entries begin in the two indexes. The times are PostgreSQL's own text.
+    first_due_at: str = "-infinity"
+    first_generation: int = 0
+    first_queued_at: str = "-infinity"
+
+    @property
+    def start(self) -> tuple[str, int]:
+        """Where in the flow `FREE` there is nothing to take before."""
+        return (self.first_due_at, self.first_generation) if self.first_flow == FREE else _START
 
 
 class Room(NamedTuple):
@@ -55,6 +65,8 @@ class Room(NamedTuple):
     flow: str = FREE
     # Take nothing but the flow's first job, and that only if it has this generation.
     only: int | None = None
+    # The due time and generation at which to start looking.
+    start: tuple[str, int] = _START
 
 
 class Taken(NamedTuple):
@@ -93,32 +105,58 @@ def in_redis(where: str) -> str:
     return f"""(
         SELECT CAST(coalesce(sum(jobs), 0) AS int) AS jobs,
             CAST(coalesce(sum(ceil(messages - 1e-6)), 0) AS int) AS messages,
-            CAST(coalesce(sum(bytes), 0) AS bigint) AS bytes
+            CAST(coalesce(sum(bytes), 0) AS bigint) AS bytes, min(queued_at) AS oldest
         FROM (
-            SELECT count(*) AS jobs, sum({_SHARE_OF_A_MESSAGE}) AS messages, sum(bytes) AS bytes
+            SELECT count(*) AS jobs, sum({_SHARE_OF_A_MESSAGE}) AS messages, sum(bytes) AS bytes,
+                queued_at
             FROM taskqueues.live_jobs WHERE {is_in(QUEUED)} AND {where}
             GROUP BY priority, queued_at) AS taken)"""
 
 
-_AS_PENDING_LANE = f"""
-    SELECT queue, priority, flow AS first_flow,
-        CAST(extract(epoch FROM due_at - taskqueues.now()) AS float8) AS wait,
-        batch_size AS first_batch_size, lane.bytes AS first_bytes, sent.*
-    FROM lane, LATERAL {in_redis(_IN_LANE)} AS sent
-"""
-_PENDING = text(BY_INDEX + _skip_scan(is_in(PENDING), "flow, due_at") + _AS_PENDING_LANE)
+def _as_pending_lane(sent: str = _IN_LANE) -> str:
+    return f"""
+        SELECT queue, priority, flow AS first_flow,
+            CAST(extract(epoch FROM due_at - taskqueues.now()) AS float8) AS wait,
+            batch_size AS first_batch_size, lane.bytes AS first_bytes, jobs, messages, sent.bytes,
+            CAST(due_at AS text) AS first_due_at, generation AS first_generation,
+            CAST(coalesce(oldest, taskqueues.now()) AS text) AS first_queued_at
+        FROM lane, LATERAL {in_redis(sent)} AS sent
+    """
+
+
+_IN_ORDER = "flow, due_at, generation"
+_PENDING = text(BY_INDEX + _skip_scan(is_in(PENDING), _IN_ORDER) + _as_pending_lane())
 _PENDING_IN = Prepared(
     "lanes",
     _skip_scan(
         is_in(PENDING),
-        "flow, due_at",
+        _IN_ORDER,
         start=f"""SELECT first.* FROM unnest(:queues) AS given (name),
-            LATERAL {_first(is_in(PENDING), "flow, due_at", "queue = given.name")} AS first""",
+            LATERAL {_first(is_in(PENDING), _IN_ORDER, "queue = given.name")} AS first""",
         onward="queue = lane.queue AND priority > lane.priority",
     )
-    + _AS_PENDING_LANE,
+    + _as_pending_lane(),
     NO_BITMAPS,
     queues="text[]",
+)
+_FROM_START = "(due_at, generation) >= (lane.start_at, lane.start_generation)"
+_PENDING_FROM = Prepared(
+    "lanes_from",
+    f"""
+    WITH lane AS (
+        SELECT first.*, lane.since
+        FROM unnest(:queues, :priorities, :start_ats, :start_generations, :sinces)
+            AS given (queue, priority, start_at, start_generation, since),
+        LATERAL (SELECT given.*, '{FREE}' AS flow) AS lane,
+        LATERAL {_first(is_in(PENDING), _IN_ORDER, f"{_IN_FLOW} AND {_FROM_START}")} AS first)
+    {_as_pending_lane(f"{_IN_LANE} AND queued_at >= lane.since")}
+    """,
+    NO_BITMAPS,
+    queues="text[]",
+    priorities="smallint[]",
+    start_ats="timestamptz[]",
+    start_generations="bigint[]",
+    sinces="timestamptz[]",
 )
 _QUEUED = text(f"""{BY_INDEX} {_skip_scan(is_in(QUEUED), "queued_at")}
     SELECT queue, priority FROM lane
@@ -133,8 +171,10 @@ _TAKE = Prepared(
     f"""
     WITH picked AS (
         SELECT job.id, job.bytes
-        FROM unnest(:queues, :priorities, :jobs, :messages, :bytes, :flows, :onlys)
-            AS lane (queue, priority, jobs, messages, bytes, flow, generation)
+        FROM unnest(:queues, :priorities, :jobs, :messages, :bytes, :flows, :onlys,
+            :start_ats, :start_generations
+        ) AS lane (
+            queue, priority, jobs, messages, bytes, flow, generation, start_at, start_generation)
         LEFT JOIN LATERAL (
             SELECT due_at AS due, generation AS found FROM taskqueues.live_jobs
             WHERE lane.generation IS NOT NULL AND {PUBLISH.guard} AND {_IN_FLOW}
@@ -144,7 +184,7 @@ _TAKE = Prepared(
                 sum(share) OVER so_far - share AS messages_before
             FROM (
                 SELECT id, bytes, {_SHARE_OF_A_MESSAGE} AS share FROM taskqueues.live_jobs
-                WHERE {PUBLISH.guard} AND {_IN_FLOW}
+                WHERE {PUBLISH.guard} AND {_IN_FLOW} AND {_FROM_START}
                     AND due_at <= least(first.due, taskqueues.now())
                     AND lane.generation IS NOT DISTINCT FROM first.found
                     AND generation <= coalesce(lane.generation, {_LAST_GENERATION})
@@ -173,6 +213,8 @@ _TAKE = Prepared(
     bytes="bigint[]",
     flows="text[]",
     onlys="bigint[]",
+    start_ats="timestamptz[]",
+    start_generations="bigint[]",
 )
 
 # In both of these the generation stays, since the messages may be there after all.
@@ -207,6 +249,12 @@ def pending_lanes(sql: Sql, queues: Collection[str] | None = None) -> list[Pendi
     return sql.rows(PendingLane, _PENDING_IN, queues=queues)
 
 
+def pending_from(sql: Sql, before: Collection[PendingLane]) -> list[PendingLane]:
+    """Look at lanes without rules again, from where their live entries began."""
+    sinces = [lane.first_queued_at for lane in before]
+    return sql.rows(PendingLane, _PENDING_FROM, **_named(before), **_starts(before), sinces=sinces)
+
+
 def queued_lanes(sql: Sql, for_seconds: float) -> list[Lane]:
     """Return the lanes in which some job has been queued for that long."""
     return sql.rows(Lane, _QUEUED, seconds=for_seconds)
@@ -218,7 +266,9 @@ def take(sql: Sql, rooms: Sequence[Room]) -> list[Taken]:
         name: [getattr(room, name) for room in rooms] for name in ("jobs", "messages", "bytes")
     }
     flows, onlys = [room.flow for room in rooms], [room.only for room in rooms]
-    return sql.rows(Taken, _TAKE, **_named(rooms), **limits, flows=flows, onlys=onlys)
+    return sql.rows(
+        Taken, _TAKE, **_named(rooms), **_starts(rooms), **limits, flows=flows, onlys=onlys
+    )
 
 
 def put_back(sql: Sql, jobs: Sequence[Taken]) -> None:
@@ -237,8 +287,15 @@ def put_back_lost(sql: Sql, cutoffs: dict[Lane, float], wiped_at: float, pause: 
     return sql.values(str, _PUT_BACK_LOST, **_named(cutoffs), **params)
 
 
-def _named(lanes: Collection[Lane | Room]) -> dict[str, object]:
+def _named(lanes: Collection[Lane | PendingLane | Room]) -> dict[str, object]:
     return {
         "queues": [lane.queue for lane in lanes],
         "priorities": [lane.priority for lane in lanes],
+    }
+
+
+def _starts(lanes: Collection[PendingLane | Room]) -> dict[str, object]:
+    return {
+        "start_ats": [lane.start[0] for lane in lanes],
+        "start_generations": [lane.start[1] for lane in lanes],
     }

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import text
 
+from taskqueues.db.arrays import array_literal
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.store.lanes import in_redis
 from taskqueues.store.transitions import LIVE, QUEUED, RUNNING, WAITING, is_in
@@ -22,8 +23,9 @@ _SAMPLES = text(f"""{BY_PROBES}
 """)
 _PRIORITIES = text(f"""{BY_PROBES}
     SELECT given.queue, priority FROM unnest(CAST(:queues AS text[])) AS given (queue), LATERAL (
-        SELECT priority FROM taskqueues.live_jobs
-        WHERE {is_in(QUEUED)} AND queue = given.queue ORDER BY priority LIMIT 1) AS job
+        SELECT priority, queued_at FROM taskqueues.live_jobs
+        WHERE {is_in(QUEUED)} AND queue = given.queue ORDER BY priority, queued_at LIMIT 1) AS job
+    ORDER BY priority, queued_at
 """)
 _MESSAGES = text(f"""{BY_PROBES}
     SELECT given.queue, messages FROM unnest(CAST(:queues AS text[])) AS given (queue),
@@ -52,8 +54,11 @@ def samples(sql: Sql, queues: Sequence[str]) -> list[Sample]:
 
 
 def with_messages(sql: Sql, queues: Collection[str]) -> dict[str, int]:
-    """Return those of the queues that have a queued job, each with its most urgent priority."""
-    return sql.mapping(dict[str, int], _PRIORITIES, queues=list(queues)) if queues else {}
+    """Return those of the queues that have a queued job, each with its most urgent priority.
+
+    The most urgent come first, and then those whose messages have waited longest.
+    """
+    return sql.mapping(dict[str, int], _PRIORITIES, queues=array_literal(queues)) if queues else {}
 
 
 def count_messages(sql: Sql, queues: Sequence[str]) -> dict[str, int]:

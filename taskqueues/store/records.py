@@ -157,7 +157,6 @@ class Claim(NamedTuple):
     expires_at: datetime | None
     # Its end has more to tell than its own rows: it has an `on_end`, or is a chord's member.
     has_dependants: bool
-    is_limited: bool
     redelivered: bool
     bytes: int
     tags: dict[str, str] | None
@@ -165,6 +164,7 @@ class Claim(NamedTuple):
     # Empty unless the job came in a batch.
     envelope: str
     body: str
+    is_limited: bool
 
     @property
     def route(self) -> Route:

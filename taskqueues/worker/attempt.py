@@ -69,7 +69,7 @@ def attempt(
     for claim in claims:
         follow_ups = Collector(store.database_url, continues=True, writes=Writes(cause_id=claim.id))
         with running(Run(task, claim, store.session(claim.token), follow_ups, stopwatch)) as run:
-            with collecting(follow_ups), stopwatch.timing():
+            with collecting(follow_ups), stopwatch:
                 done = _Done(run, claim, execute(run, claim))
             bare = run.is_bare and done.ending.traced and not done.ending.successor
             committed = [] if bare else _settle_alone(store, done)

@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 from celery.worker.consumer import Consumer
 
@@ -20,14 +21,14 @@ from taskqueues.matching.satisfies import satisfies
 from taskqueues.store.for_workers import WorkerStore
 from taskqueues.worker.options import Declared, merge
 from taskqueues.worker.stock import Stock
-from taskqueues.worker.subscriptions import FEW, Subscriptions
+from taskqueues.worker.subscriptions import FEW, MOST, Subscriptions
 
 logger = logging.getLogger(__name__)
 
 _PATIENCE = 5
 _RETRY_PAUSE = 1
-# How often it looks for jobs that its resources are too busy for.
-_STOCK_SECONDS = 1
+# How often it polls while there can be jobs that it does not fetch.
+_WATCHFUL_SECONDS = 1
 _COMPLAINT_SECONDS = 60
 
 
@@ -57,6 +58,7 @@ class Poller:
         self._found: tuple[frozenset[str], set[str]] = frozenset(), set()
         self._consumer: Consumer | None = None
         self._loop_seen = 0.0
+        self._fetches_left = 0
         self._complained: dict[str, float] = {}
         self._nudged = threading.Event()
         self._polled = threading.Event()
@@ -89,14 +91,25 @@ class Poller:
     def consider(self, flats: Sequence[Sequence[str]]) -> None:
         """Poll at once if a new queue is one for this bot."""
         has = set(self._bot.pairs)
-        if any(satisfies(has, flat) for flat in flats):
+        if any(not flat or satisfies(has, flat) for flat in flats):
+            self._nudged.set()
+
+    def note_busy(self, names: Sequence[str]) -> None:
+        self.subscriptions.note_busy(names)
+        if len(names) > MOST:
+            self._nudged.set()
+
+    def note_fetch(self) -> None:
+        """If more queues are busy than it listens to, move on before those have run dry."""
+        self._fetches_left -= 1
+        if not self._fetches_left:
             self._nudged.set()
 
     def _run(self) -> None:
         while not self._leaving.is_set():
             pause = self._poll_seconds * random.uniform(0.8, 1)
-            if self._declared.inventory.totals:
-                pause = min(pause, _STOCK_SECONDS)
+            if self._declared.inventory.totals or len(self._found[1]) == MOST:
+                pause = min(pause, _WATCHFUL_SECONDS)
             try:
                 if self._is_consuming():
                     self._poll()
@@ -138,7 +151,8 @@ class Poller:
             self._stock.follow(found.resources, self._store.queues_with_messages(found.resources))
         self.matched = matched = frozenset(found.names)
         busy = self._store.queues_with_messages(found.names) if len(matched) > FEW else {}
-        self._found = matched, set(busy)
+        self._found = matched, set(islice(busy, MOST))
+        self._fetches_left = MOST if len(busy) > MOST else 0
         self._report_rival(found)
         self._polled.set()
 

@@ -87,7 +87,7 @@ class Run:
     def call_after_commit(self) -> None:
         for function in (*self.session.on_commit, *self.after_commit):
             try:
-                with self.stopwatch.timing():
+                with self.stopwatch:
                     function()
             except Exception:
                 logger.exception(

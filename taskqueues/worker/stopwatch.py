@@ -45,14 +45,12 @@ class Stopwatch:
         self._token = token.encode()
         self._counted = self._since = 0.0
 
-    @contextmanager
-    def timing(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         """Time one job. Before and after it the reading is zero."""
         self._set(0, time.monotonic())
-        try:
-            yield
-        finally:
-            self._set(0, 0)
+
+    def __exit__(self, *_: object) -> None:
+        self._set(0, 0)
 
     @contextmanager
     def paused(self) -> Iterator[None]:

@@ -19,6 +19,8 @@ from redis import ResponseError
 logger = logging.getLogger(__name__)
 
 FEW = 20
+# It listens to at most this many busy queues at a time, and to as many announced ones.
+MOST = 64
 
 # An announced queue is kept for this long, since a poll that was under way has missed it.
 _FRESH_SECONDS = 2
@@ -69,11 +71,8 @@ class Subscriptions:
             return set(self._matched)
         latest = sorted(self._last_busy, key=self._last_busy.__getitem__, reverse=True)
         fresh_since = time.monotonic() - _FRESH_SECONDS
-        return {
-            *self._busy,
-            *latest[:FEW],
-            *(n for n in latest if self._last_busy[n] > fresh_since),
-        }
+        fresh = [name for name in latest[:MOST] if self._last_busy[name] > fresh_since]
+        return {*self._busy, *latest[:FEW], *fresh}
 
     def _apply(self) -> None:
         if self._tasks is None:

@@ -3,7 +3,9 @@
 import pytest
 from celery.exceptions import TaskRevokedError
 
-from tests.project import add, effect
+from taskqueues.store import lanes
+from taskqueues.store.lanes import Room
+from tests.project import add, echo, effect
 from tests.support import PATIENCE, throughout, until
 
 
@@ -31,3 +33,14 @@ def test_the_broker_holds_a_window_and_an_urgent_job_passes_the_backlog(world, c
     cluster.plain_worker("w", "--concurrency=1")
     world.all_ended()
     assert [start["label"] for start in world.starts()] == ["urgent", *map(str, range(100))]
+
+
+def test_a_look_from_a_bookmark_finds_what_a_whole_one_does(app, world):
+    world.enqueue_all([echo.s()] * 9)
+    lanes.take(world.db, [Room("celery", 0, 2, 2, 10**6)])
+    before = lanes.pending_lanes(world.db)
+    taken = lanes.take(world.db, [Room("celery", 0, 3, 3, 10**6, start=before[0].start)])
+    assert taken[0].generation == before[0].first_generation
+    [whole], [marked] = lanes.pending_lanes(world.db), lanes.pending_from(world.db, before)
+    assert marked._replace(wait=0) == whole._replace(wait=0)
+    assert marked.jobs == 5
