@@ -57,7 +57,7 @@ def exception_line(error: str | None) -> str:
 
 def cause_in(error: str) -> str:
     """Return the start of that line, up to where it may name one job's own data."""
-    line = exception_line(error)[:_CAUSE_LENGTH]
+    line = printable(exception_line(error))[:_CAUSE_LENGTH].strip()
     start = _NAME_AND_CODE.match(line)
     varying = _VARYING.search(line, start.end() if start else 0)
     return line[: varying.start()].rstrip() or line if varying else line

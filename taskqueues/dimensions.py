@@ -132,6 +132,8 @@ def combined(own: object, extra: object) -> Normalised:
     """Return what needs both. A job has one pool and one id, so there `extra` wins."""
     more = _normalise(_with_comparisons_as_keys(extra), _task_value)
     found = _normalise(_with_comparisons_as_keys(own), _task_value)
+    if "id" in more and found.get("pool") == ["default"]:  # a job that names a bot needs no pool
+        del found["pool"]
     for key, values in more.items():
         found[key] = values if key in ("pool", "id") else [*found.get(key, ()), *values]
     return normalise_task(found)

@@ -11,7 +11,7 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.store.records import JobState
 from taskqueues.store.search import Filter
 
-FILTERS = ("state", "task", "queue", "worker", "tags", "error", "since", "until")
+FILTERS = ("state", "task", "queue", "worker", "tags", "error", "cause", "since", "until")
 
 _MOST_ERROR_CHARACTERS = 1000
 
@@ -33,6 +33,7 @@ def filter_of(sql: Sql, **filters: object) -> Filter:
         name("worker"),
         _tags(given["tags"]) if "tags" in given else None,
         _piece(given["error"]) if "error" in given else None,
+        _piece(given["cause"]) if "cause" in given else None,
         _moment(sql, given["since"], "since") if "since" in given else None,
         _moment(sql, given["until"], "until") if "until" in given else None,
     )

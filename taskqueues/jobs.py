@@ -53,7 +53,7 @@ class Jobs:
     def list(self, limit: int = 50, **filters: object) -> builtins.list[Job]:
         """Return running jobs, then failed ones, waiting ones, and the other ended ones.
 
-        The filters are state, task, queue, worker, tags, error, since and until.
+        The filters are state, task, queue, worker, tags, error, cause, since and until.
         """
         if type(limit) is not int or not 0 <= limit <= _MOST_LISTED:
             raise TaskQueuesError(f"limit is {show(limit)}; give 0 to {_MOST_LISTED:,}")

@@ -42,9 +42,10 @@ def parse_text(text: str, *, warn: bool = True, compares: bool = False) -> Dimen
     pairs = separator.split(text.strip(",;")) if text else []
     for pair in pairs if warn else ():
         if len(parts := _other_reading(pair)) > 1:
-            doubts.warning(
-                "%s is one value. For several, write: %s", show(pair), show(",".join(parts))
+            several = ",".join(
+                re.sub(r"\s*(?:[<>!]?=|[<>])\s*", "=", each, count=1) for each in parts
             )
+            doubts.warning("%s is one value. For several, write: %s", show(pair), show(several))
     return _pairs(pairs)
 
 
@@ -80,6 +81,6 @@ def _other_reading(pair: str) -> list[str]:
     """Return the pairs that were meant, if commas were meant to separate."""
     parts: list[str] = []
     for part in filter(None, map(str.strip, pair.split(","))):
-        is_pair = not parts or re.match(rf"{_KEY}(?:[=<>]|!=)", part)
+        is_pair = not parts or re.match(rf"{_KEY}\s*(?:[=<>]|!=)", part)
         parts.append(part if is_pair else f"{parts[-1].partition('=')[0]}={part}")
     return parts

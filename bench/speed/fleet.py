@@ -172,10 +172,10 @@ def fleet(rig: Rig) -> Figures:
     small, large = figures["small"]["microseconds"], figures["large"]["microseconds"]
     read = large["primary_key_read"]
     return figures | {
-        "to a primary-key read (at most 2)": {
+        "to a primary-key read": {
             name: large[name] / read for name in ("assert_bot", "assert_task")
         },
-        "large to small (at most 1.5)": {name: large[name] / small[name] for name in large},
+        "large to small": {name: large[name] / small[name] for name in large},
         "a new queue that matches 16,667 bots": _wide_queue(rig),
         "the first job of a new kind": latency.new_kind(rig),
         "Flower": _pages(rig),

@@ -54,7 +54,7 @@ def known_kind(rig: Rig) -> Figures:
     return {
         "median ms": median,
         "p99 ms": {name: statistics.quantiles(found, n=100)[98] for name, found in samples.items()},
-        "to plain Celery (at most 2)": median["ours"] / median["plain"],
+        "to plain Celery": median["ours"] / median["plain"],
     }
 
 
@@ -73,7 +73,7 @@ def new_kind(rig: Rig) -> Figures:
         _milliseconds(_publish, 1, 0)  # a worker that is still starting misses a broadcast
         theirs = _milliseconds(stock, 15, 1)
     median = {"ours": statistics.median(found), "add_consumer": statistics.median(theirs)}
-    return {"median ms": median, "ratio (at most 0.33)": median["ours"] / median["add_consumer"]}
+    return {"median ms": median, "ratio": median["ours"] / median["add_consumer"]}
 
 
 def many_queues(rig: Rig) -> Figures:
@@ -100,4 +100,4 @@ def many_queues(rig: Rig) -> Figures:
         wide=lambda: rate(kinds[::75], "--dimension=pool=wide", *wide),
         one_queue=lambda: rate([{"pool": "narrow"}], "--dimension=pool=narrow"),
     )
-    return {"jobs a second": found, "ratio (at least 0.7)": found["wide"] / found["one_queue"]}
+    return {"jobs a second": found, "ratio": found["wide"] / found["one_queue"]}

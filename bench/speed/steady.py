@@ -38,5 +38,5 @@ def steady(rig: Rig) -> Figures:
         "jobs a second, by minute": rates,
         "table MB, by minute": tables,
         "index MB, by minute": indexes,
-        "last minute to first (0.9 to 1.1)": rates[-1] / rates[0],
+        "last minute to first": rates[-1] / rates[0],
     }

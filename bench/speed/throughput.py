@@ -66,9 +66,9 @@ def single(rig: Rig) -> Figures:
     )
     return {
         "jobs a second": found,
-        "to plain Celery (at least 0.75)": found["ours"] / found["plain"],
+        "to plain Celery": found["ours"] / found["plain"],
         "the same with pools of 4": found["ours_with_4"] / found["plain_with_4"],
-        "to procrastinate (over 1)": found["ours"] / found["procrastinate"],
+        "to procrastinate": found["ours"] / found["procrastinate"],
     }
 
 
@@ -83,7 +83,7 @@ def batched(rig: Rig) -> Figures:
     return {
         "jobs a second": found,
         "to pgqueuer, one process, batches of 10": found["ours"] / found["pgqueuer_default"],
-        "to pgqueuer, two, batches of 100 (at least 2)": found["ours"] / found["pgqueuer_tuned"],
+        "to pgqueuer, two, batches of 100": found["ours"] / found["pgqueuer_tuned"],
     }
 
 
@@ -128,8 +128,8 @@ def producers(rig: Rig) -> Figures:
     return {
         "microseconds": costs,
         "jobs a second": rates,
-        "enqueue to a bare INSERT (at most 2)": costs["enqueue"] / costs["insert"],
+        "enqueue to a bare INSERT": costs["enqueue"] / costs["insert"],
         "to the first, both with their commit": costs["enqueue_and_commit"]
         / costs["insert_and_commit"],
-        "enqueue_many to plain Celery (at least 10)": rates["enqueue_many"] / rates["plain"],
+        "enqueue_many to plain Celery": rates["enqueue_many"] / rates["plain"],
     }

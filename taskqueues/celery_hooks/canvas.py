@@ -27,6 +27,7 @@ from taskqueues.producer.destination import (
     own_refinements,
     route_to,
     take_route,
+    working_task,
 )
 from taskqueues.producer.options import HANDED_DOWN, take_tags
 from taskqueues.producer.send import find_producer
@@ -148,7 +149,7 @@ def _prepared(app: Celery, given: Signature) -> Signature:
     task = find_task(app, copy.task)
     if not getattr(task, "outbox", True):
         check_plain_task(task, destination)
-    copy.options.update(own_refinements(task))
+    copy.options.update(own_refinements(working_task(app, copy.task, copy.kwargs)))
     route_to(destination)
     unsent = {"kwargs": copy.kwargs, **copy.options}  # a later step is refused now, not in its turn
     take_route(app, copy.task, unsent, None)

@@ -15,7 +15,7 @@ from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.celery_hooks.tracer import ClaimingTracer
 from taskqueues.db import framework
 from taskqueues.errors import TaskExited, TaskQueuesError
-from taskqueues.producer.collect import Collector, collecting, persisting
+from taskqueues.producer.collect import Collector, apart, collecting, persisting
 from taskqueues.store.records import Claim, Ending, Outcome
 from taskqueues.worker.loop import run_to_end
 from taskqueues.worker.run import Run, current_run, running
@@ -145,7 +145,8 @@ def _with_completion(send: Callable[..., object]) -> Callable[..., object]:
     def wrapper(sig: Signature, *args: object, **options: object) -> object:
         run = current_run()
         if not (run and run.claim) or any(args) or options.get("lazy"):
-            return send(sig, *args, **options)
+            with apart():
+                return send(sig, *args, **options)
         with collecting(replace(run.follow_ups, continues=False)):
             return send(sig, *args, **options)
 

@@ -41,6 +41,7 @@ def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--worker", help="The node name of its latest attempt's worker."),
         tag_option,
         click.option("--error", help="A piece of the error's text."),
+        click.option("--cause", help="That of a group in `jobs failures`."),
         click.option(
             "--since", callback=when, help="Ended, or else enqueued, since: 2h, or a time."
         ),
@@ -77,7 +78,7 @@ def list_(target: Target, /, limit: int, as_json: bool, **filters: object) -> No
 @json_option
 @pass_target
 def failures(target: Target, /, limit: int, as_json: bool, **filters: object) -> None:
-    """List the failures, grouped by task and cause. Give a cause to --error to pick its jobs."""
+    """List the failures, grouped by task and cause. --cause picks a group's jobs."""
     groups = search.failures(target.db, filter_of(target.db, **filters), limit)
     rows = [{**group._asdict(), "example": exception_line(group.example)} for group in groups]
     columns = ["jobs", "task", "state", "first_at", "last_at", "cause", "example"]

@@ -53,7 +53,7 @@ def warn_of_doubts(text: str) -> None:
             f"{year_last!r}. Spring and Quartz put the second first; for that, write "
             f"{' '.join(seconds_first)!r}."
         )
-    elif 5 <= len(parts) <= 7:
+    if 5 <= len(parts) <= 7:
         seven = parts if len(parts) == 7 else ["0", *parts, "*"][:7]
         if seven[3] == "?" and _NUMBERED_DAY.search(seven[5]):
             doubts.warning(

@@ -8,7 +8,7 @@ from typing import TypedDict
 from sqlalchemy import text
 
 from taskqueues.cursor.rolling import RollingCursor
-from taskqueues.db import clock
+from taskqueues.db import clock, framework
 from taskqueues.db.sql import Sql
 
 logger = logging.getLogger(__name__)
@@ -53,6 +53,7 @@ def list_cursors(sql: Sql, declared: Sequence[RollingCursor] = ()) -> list[Liste
         for scope in scopes:
             wanted.add((cursor.name, scope))
             stored.setdefault((cursor.name, scope), _never_run(cursor.name, scope, first, now))
+    framework.current().drop_old_connections()  # those that the functions have used
     names = {cursor.name for cursor in declared} - unsure
     for key, row in stored.items():
         if row["name"] in names and key not in wanted:

@@ -36,6 +36,12 @@ class Framework:
         """Such a transaction never commits, so only statements within it see the test's jobs."""
         return False
 
+    def drop_old_connections(self) -> None:
+        """Do for this thread what the framework does between two requests."""
+
+    async def drop_old_async_connections(self) -> None:
+        """The same for the thread in which the framework runs a coroutine's statements."""
+
     def transact(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` in a transaction of the framework's, or in a savepoint if one is open."""
         raise _none_installed()

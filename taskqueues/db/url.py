@@ -54,6 +54,10 @@ def parse_url(given: str | URL | None) -> URL:
         raise TaskQueuesError(
             f"the database URL has the option {show(unknown[0])}, which libpq lacks; {remedy}"
         )
+    hosts, port = url.query.get("host"), url.query.get("port")
+    if isinstance(hosts, str) and isinstance(port, str) and "," not in port:
+        # libpq takes one port for all hosts, and SQLAlchemy wants one for each.
+        url = url.update_query_dict({"port": ",".join([port] * len(hosts.split(",")))})
     return url.set(drivername=_DRIVER, query={**_DEFAULTS, **url.query})
 
 

@@ -42,6 +42,7 @@ _current: ContextVar[Collector | None] = ContextVar("taskqueues_collector", defa
 # Calls a function that commits, as often as it sees fit.
 Persist = Callable[[Callable[[], Added]], Added]
 _persist: ContextVar[Persist] = ContextVar("taskqueues_persist", default=lambda commit: commit())
+_joins: ContextVar[bool] = ContextVar("taskqueues_joins", default=True)
 
 
 def collecting(collector: Collector | None) -> Setting[Collector | None]:
@@ -52,6 +53,14 @@ def collecting(collector: Collector | None) -> Setting[Collector | None]:
 def persisting(persist: Persist) -> Setting[Persist]:
     """Have the sends that commit by themselves do so through `persist`."""
     return Setting(_persist, persist)
+
+
+def apart(wanted: bool = True) -> Setting[bool]:
+    """Keep the sends that commit by themselves out of a framework's transaction.
+
+    A plain message's retry or replacement is followed by an exception, which would roll it back.
+    """
+    return Setting(_joins, _joins.get() and not wanted)
 
 
 @contextmanager
@@ -71,9 +80,9 @@ def sending(db: Database) -> Iterator[Collector]:
     if not collector.writes:
         return
     commit = partial(_persist.get(), _Commit(db, collector.writes))
-    if transaction := framework.current().open_transaction(db):
+    if _joins.get() and (transaction := framework.current().open_transaction(db)):
         write_on(transaction, db, collector)
-    elif not framework.current().put_off(commit):
+    elif not (_joins.get() and framework.current().put_off(commit)):
         collector.twins = commit().twins
 
 

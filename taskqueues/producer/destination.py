@@ -50,10 +50,20 @@ def destination_in(options: Mapping[str, object]) -> Destination:
     return {name: options[name] for name in DESTINATION_OPTIONS if options.get(name) is not None}
 
 
+def working_task(app: Celery, name: str, kwargs: Decoded) -> Task | None:
+    """Return the task whose code a job runs. Celery's maps call another task in place."""
+    if name not in ("celery.map", "celery.starmap"):
+        return find_task(app, name)
+    task = find_task(app, kwargs["task"]["task"])
+    if task and getattr(task, "limits", None):
+        raise TaskQueuesError(
+            f"{task.name!r} has limits, which map, starmap and chunks would pass by; send a group"
+        )
+    return task
+
+
 def default_destination(app: Celery, name: str, kwargs: Decoded) -> Destination:
-    if name in ("celery.map", "celery.starmap"):  # these call another task in place
-        name = kwargs["task"]["task"]
-    return _own_destination(find_task(app, name))
+    return _own_destination(working_task(app, name, kwargs))
 
 
 def names_queue(task: Task | None, options: Mapping[str, object]) -> bool:
@@ -78,7 +88,8 @@ def take_route(app: Celery, name: str, options: Decoded, retried: Claim | None) 
     """Take the destination off the options, and return its route. None leaves it to Celery."""
     task = find_task(app, name)
     given = [each for each in ("extra_dimensions", "resources") if options.get(each)]
-    own = None if retried and retried.plan else getattr(task, "resources", None)
+    working = working_task(app, name, options["kwargs"])
+    own = None if retried and retried.plan else getattr(working, "resources", None)
     given += ["resources"] * bool(own and options.get("resources") is None)
     if own is not None:
         options[HANDED_DOWN["resources"]] = own

@@ -16,7 +16,12 @@ from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
 from taskqueues.messages.envelope import SENT_EVENT, shorten
 from taskqueues.messages.payload import Decoded, PayloadError, to_json
-from taskqueues.producer.collect import recount_chords_later, refuse_if_transactional, sending
+from taskqueues.producer.collect import (
+    apart,
+    recount_chords_later,
+    refuse_if_transactional,
+    sending,
+)
 from taskqueues.producer.destination import (
     celerys_route,
     check_plain_task,
@@ -42,6 +47,8 @@ ON_END = "taskqueues_on_end"
 # A private attribute of the tasks that beat sends: a function from a call's arguments to its key.
 # It is not in their entries, since django-celery-beat drops the options that it does not know.
 KEY_FOR = "taskqueues_key_for"
+# A call with one of these has a key of its own, or something waits for that very job.
+_NOT_MERGED = ("key", "task_id", "chain", "chord", "group_id", "link", "link_error")
 
 # Options about how to publish, which the relay decides, and two that are already headers.
 # Any other becomes a message property.
@@ -107,14 +114,14 @@ class Producer:
                 options.pop(carrier, None)
             return self.messages.publish(name, options)
 
-        options["task_id"] = new_id() if job_id is None else check_name(job_id, "task_id")
-        if options.get("key") is None and (key_for := getattr(task, KEY_FOR, None)):
+        if (key_for := getattr(task, KEY_FOR, None)) and not any(map(options.get, _NOT_MERGED)):
             options["key"] = key_for(*options["args"] or (), **options["kwargs"] or {})
+        options["task_id"] = new_id() if job_id is None else check_name(job_id, "task_id")
         route = take_route(self.app, name, options, retried)
         (key_digest, on_key), on_end = take_key(name, options), options.pop(ON_END, None)
         tags, weight = take_tags(options, parent)
         times, batch_size = take_times(task, options), batch_size_for(task, options)
-        with sending(self.db) as collector:
+        with apart(not retried and self._is_running(job_id)), sending(self.db) as collector:
             # A chord's body has all the members' results as its argument, and may be retried.
             max_bytes = max(collector.max_bytes or 0, 2 * retried.bytes if retried else 0)
             message, result = self.messages.build(name, options)
@@ -140,6 +147,10 @@ class Producer:
     ) -> str:
         limit = max(self._max_bytes, max_bytes)
         return to_json([args, kwargs, embedded], f"the arguments of {name!r}", limit)
+
+    def _is_running(self, task_id: object) -> bool:
+        task = task_id and self.app.current_worker_task
+        return bool(task and task.request.id == task_id)
 
     def _job_of(self, name: str, message: Message, route: Route, max_bytes: int) -> NewJob:
         options = message.options

@@ -134,11 +134,11 @@ class Dealer:
         """Read the new heads of the flows that were dealt room. Say whether any left some over."""
         given = {(room.queue, room.priority, room.flow): room.jobs for room in dealt}
         before = {key: self._lanes[Lane(*key[:2])].heads[key[2]].generation for key in given}
+        taken = Counter((job.queue, job.priority, job.flow) for job in jobs)
         for head in self._refresh(given):
-            if head.generation == before[head[:3]]:
+            if head.generation == before[head[:3]] and not taken[head[:3]]:
                 stuck_until = self._lanes[Lane(*head[:2])].stuck_until
                 stuck_until[head.flow] = time.monotonic() + _STUCK_SECONDS
-        taken = Counter((job.queue, job.priority, job.flow) for job in jobs)
         return any(taken[key] < count for key, count in given.items())
 
     def _refresh(self, wanted: Collection[tuple[str, int, str]]) -> list[Head]:

@@ -18,19 +18,22 @@ class Refiler:
         self._db = db
         self._version: str | None = None
         self._sweep: Iterator[None] | None = None
-        self._began = self._next_sweep = 0.0
+        self._below = refile.ALL
+        self._began = self._next_sweep = self._next_stray_check = 0.0
 
     def turn(self) -> float:
         # A sweep that has failed is over, so the next turn must start it anew.
         swept, self._version = self._version, None
         version = rules.version(self._db)
+        if time.monotonic() >= self._next_stray_check:
+            rules.drop_stray_permits(self._db)
+            self._next_stray_check = time.monotonic() + _SHORTEST_REST
         if version != swept:
             self._start(refile.ALL if version else refile.ALL_BUT_FREE)
         elif not self._sweep and time.monotonic() >= self._next_sweep:
-            rules.drop_stray_permits(self._db)
             self._start(refile.PAUSED_ONES)
         if self._sweep and next(self._sweep, "done"):
-            took = time.monotonic() - self._began
+            took = time.monotonic() - self._began if self._below == refile.PAUSED_ONES else 0
             self._next_sweep = time.monotonic() + max(took * _REST, _SHORTEST_REST)
             self._sweep = None
         self._version = version
@@ -38,3 +41,4 @@ class Refiler:
 
     def _start(self, below: str) -> None:
         self._sweep, self._began = refile.sweep(self._db, below), time.monotonic()
+        self._below = below

@@ -10,10 +10,13 @@ BEGIN
         due timestamptz, expiry timestamptz);
 
     IF given.on_key = 'sooner' THEN
-        -- No expiry is the latest of all. A job that is in a slice keeps that slice's deadline.
+        -- No expiry is the latest of all. A job that is in a slice must also keep to that one's end.
         UPDATE taskqueues.live_jobs AS twin SET (due_at, expires_at, deadline_at) = (
-            SELECT due, expiry, CASE WHEN twin.slice >= 0 THEN twin.deadline_at
-                ELSE least(expiry, CASE WHEN twin.slice < 0 THEN due END) END
+            SELECT due, expiry, least(expiry, CASE WHEN twin.slice < 0 THEN due END, (
+                SELECT due + sum(CAST(piece ->> 'expiration' AS float8)) * interval '1 second'
+                FROM taskqueues.payloads,
+                    jsonb_array_elements(route -> 'slices') WITH ORDINALITY AS slices (piece, number)
+                WHERE id = twin.id AND number <= twin.slice + 1))
             FROM (
                 SELECT least(twin.due_at, given.due) AS due,
                     CASE WHEN num_nulls(twin.expires_at, given.expiry) = 0

@@ -44,6 +44,8 @@ class Filter(NamedTuple):
     worker: str | None = None
     tags: dict[str, str] | None = None
     error: str | None = None
+    # Exactly that of a group of failures.
+    cause: str | None = None
     # These bound the time at which a job ended, or if it has not, at which it was enqueued.
     since: datetime | None = None
     until: datetime | None = None
@@ -63,6 +65,8 @@ class Filter(NamedTuple):
         for bound in (sql for name, sql in _TIMES.items() if getattr(self, name)):
             enqueued = f"id IN (SELECT id FROM taskqueues.payloads WHERE created_at {bound})"
             conditions.append(enqueued if states[0] in LIVE else f"ended_at {bound}")
+        if self.cause is not None:
+            conditions.append("false" if states[0] in LIVE else "cause = :cause")
         if not self.with_system and self.task is None and self.queue is None:
             conditions.append("queue <> ALL(:system)")
         in_states = " OR ".join(map(is_in, states)) if states[0] in LIVE else is_in(*states)

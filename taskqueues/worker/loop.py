@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Coroutine
 
+from taskqueues.db import framework
 from taskqueues.errors import TaskQueuesError
 
 
@@ -26,13 +27,20 @@ def run_to_end(coroutine: Coroutine[object, object, object]) -> object:
         )
     loop = _loops.by_pid.get(os.getpid()) or asyncio.new_event_loop()
     _loops.by_pid[os.getpid()] = loop
-    task = loop.create_task(coroutine)
+    task = loop.create_task(_tidily(coroutine))
     try:
         return loop.run_until_complete(task)
     finally:
         # A soft time limit is raised in the loop, not in the task, which the next job would resume.
         if task.cancel():
             loop.run_until_complete(asyncio.gather(task, return_exceptions=True))
+
+
+async def _tidily(coroutine: Coroutine[object, object, object]) -> object:
+    try:
+        return await coroutine
+    finally:
+        await framework.current().drop_old_async_connections()
 
 
 def _a_loop_is_running() -> bool:

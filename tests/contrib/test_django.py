@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from celery import Celery
 
 from tests.support import command, frozen, until
 
@@ -39,7 +40,7 @@ def test_under_djangos_test_runner(site, world, monkeypatch, database_url):
     monkeypatch.setenv("SITE_DRIVER", "psycopg2")
     monkeypatch.setenv("TASKQUEUES_DATABASE_URL", database_url)
     monkeypatch.delenv("TASKQUEUES_BROKER_URL")
-    assert "Ran 9 tests" in manage("test", f"{SITE}.cases", "--noinput")
+    assert "Ran 10 tests" in manage("test", f"{SITE}.cases", "--noinput")
     assert not world.count("jobs")
 
 
@@ -47,7 +48,7 @@ def test_under_pytest_django(site):
     argv = ["-c", "/dev/null", "-p", "no:cacheprovider", f"--ds={SITE}.settings", "--no-migrations"]
     done = command(*argv, "--pyargs", f"{SITE}.cases", module="pytest")
     assert done.returncode == 0, done.stdout
-    assert "9 passed" in done.stdout
+    assert "10 passed" in done.stdout
 
 
 @DRIVERS
@@ -66,12 +67,16 @@ def test_a_frozen_workers_writes_never_commit(site, app, world, configure, monke
         assert result.get(60) == "a"
     site.retire([first])
     assert app.send_task("write", ["b", "disconnect"]).get(60) == "b"
+    with Celery(broker=app.conf.broker_url, set_as_current=False) as old_producer:
+        old_producer.send_task("write", ["plain", "retry"])
+    until(lambda: world.count("jobs", "task = 'echo'") == 3)
     site.retire([second])
-    assert users(world) == ["a by second@local", "b by second@local"]
-    assert world.count("jobs", "task = 'echo'") == 2
+    assert users(world) == ["a by second@local", "b by second@local", "plain by second@local"]
+    assert world.count("jobs", "task = 'echo'") == 3
     assert {path.name: path.read_text() for path in world.folder.glob("* committed *")} == {
         "a committed as SUCCESS": "x",
         "b committed as SUCCESS": "x",
+        "plain committed as SUCCESS": "x",
     }
 
 

@@ -269,3 +269,10 @@ def test_checks_do_not_merge_into_one_that_waits_on_old_dimensions(app, world):
         task.delay()
         app.tasks.unregister(task.name)
     assert world.count("jobs") == 2
+
+
+def test_a_call_in_a_chain_is_not_merged_into_a_waiting_one(app, world):
+    task = app.rolling_cursor(interval=1, timeout=1, scopes=["a"], shared=False)(record)
+    assert task.delay("a").id == task.delay("a").id
+    (task.si("a") | task.si("a")).delay()
+    assert world.count("jobs") == 2

@@ -71,6 +71,7 @@ def test_what_libpq_reads_works(world, postgres, scratch, form):
 
 
 def test_hosts_with_ports_and_a_password_with_a_slash():
+    assert parse_url("postgresql:///db?host=a,b&port=1").query["port"] == "1,1"
     url = parse_url("postgresql://u:p%2Fw@h1:5432,h2:5433/db?ssl=true")
     assert (url.username, url.password, url.database) == ("u", "p/w", "db")
     assert [url.query[name] for name in ("host", "port", "sslmode")] == [

@@ -128,3 +128,17 @@ def test_a_rate_counts_real_starts_when_workers_return_to_a_backlog(app, world, 
     rows = world.sql("SELECT started_at FROM taskqueues.ended_jobs WHERE task = 'paced' ORDER BY 1")
     times = [row.started_at.timestamp() for row in rows]
     assert max(sum(start <= other < start + 1 for other in times) for start in times) <= 10 + 1
+
+
+def test_a_map_cannot_pass_a_limit_by(app):
+    task = declare(app, "t", Limit("vendor", rate="1/h"))
+    with pytest.raises(TaskQueuesError, match="'t' has limits"):
+        task.chunks([()] * 4, 2).delay()
+
+
+def test_a_job_in_a_back_off_holds_up_none_behind_it(app, world):
+    task = declare(app, "t", Limit("vendor", concurrency=5))
+    [first, *others] = world.enqueue_all([task.s()] * 4)
+    later = "UPDATE taskqueues.live_jobs SET resume_at = now() + '1 hour' WHERE id = :id"
+    world.sql(later, id=first.id)
+    assert [job.id for job in drain()] == [each.id for each in others]

@@ -6,7 +6,7 @@ from uuid import UUID
 import pytest
 from celery import chord, group
 
-from taskqueues import TaskQueuesError, enqueue_many
+from taskqueues import Slice, TaskQueuesError, enqueue_many
 from taskqueues.testing import drain
 from tests.project import echo, effect, tagged
 
@@ -93,3 +93,14 @@ def test_replace_outdates_a_message_that_is_in_redis(app, world, cluster):
     cluster.plain_worker()
     assert result.get(60) == "new"
     assert [start["label"] for start in world.starts()] == ["new"]
+
+
+def test_sooner_gives_the_later_expiry_to_a_job_in_a_slice(app, world):
+    options = {"key": "k", "slices": [Slice({"os": "a"}, 300, wait_for_capacity=True)]}
+    twin = world.enqueue(echo.s(), expires=60, **options)
+    drain()
+    world.enqueue(echo.s(), on_key="sooner", expires=600, **options)
+    for seconds, state in ((200, "pending"), (200, "expired")):
+        world.advance(seconds)
+        drain()
+        assert world.job(twin).state == state

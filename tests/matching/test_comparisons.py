@@ -86,6 +86,8 @@ def test_extra_dimensions_add_to_the_tasks_own_and_to_slices(app, world):
     world.enqueue(echo.s() | render.si("x"), extra_dimensions={"region": "eu"})
     assert len(drain({"region": "eu"})) == 1
     assert_enqueued(render, dimensions={"gpu": "nvidia", "region": "eu"})
+    world.enqueue(render.s("y"), extra_dimensions={"id": "w1"})
+    assert_enqueued(render, dimensions={"gpu": "nvidia", "id": "w1"})
     pieces = [Slice({"vram": {">=": 80}}, 9), Slice({"vram": {">=": 24}}, 9)]
     sliced = world.enqueue(echo.s(), slices=pieces, extra_dimensions={"region": "eu"})
     assert [job.id for job in drain({"vram": 40, "region": "eu"})] == [sliced.id]

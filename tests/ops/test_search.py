@@ -31,6 +31,8 @@ def test_filters(app, some_jobs, cli):
         ({"tags": {"tenant": "acme"}}, "--tag tenant=acme", 3),
         ({"error": "0% f"}, "--error '0% f'", 2),
         ({"error": "no_order"}, "--error no_order", 0),
+        ({"cause": "ValueError: disk"}, "--cause 'ValueError: disk'", 2),
+        ({"cause": "ValueError:"}, "--cause ValueError:", 0),
         ({"since": timedelta(hours=2)}, "--since 2h", 5),
         ({"until": 7200, "state": "failed"}, "--until 2h --state failed", 2),
         ({"until": datetime(2001, 1, 1, tzinfo=UTC)}, "--until 2001-01-01", 0),

@@ -4,7 +4,7 @@ import json
 
 from taskqueues.matching.identity import Needs
 from taskqueues.store.system import SYSTEM_QUEUES
-from tests.project import add, effect, where
+from tests.project import add, echo, effect, where
 from tests.support import PATIENCE, restart, throughout, until
 from tests.test_dimensions import VECTORS
 
@@ -190,3 +190,13 @@ def test_a_bot_with_many_queues_listens_to_few_and_misses_none(app, world, clust
     assert consumed(app, "b") == {Needs.of({"n": 7}).name}
     results = [world.enqueue(where.s(), dimensions={"n": n}) for n in range(61)]
     assert {result.get(PATIENCE) for result in results} == {"b"}
+
+
+def test_a_bot_gets_through_more_busy_queues_than_it_listens_to(app, world, cluster):
+    calls = [echo.s().set(dimensions={"a": a, "b": b}) for a in range(20) for b in range(15)]
+    cluster.relay()
+    cluster.bot("b", *(f"{key}={n}" for key in "ab" for n in range(20))).wait_ready()
+    cluster.system_worker()
+    world.enqueue_all(calls)
+    world.all_ended()
+    assert world.count("jobs", "state = 'succeeded' AND worker = 'b@local'") == 300

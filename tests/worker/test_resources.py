@@ -148,3 +148,10 @@ def test_the_docs_gpu_farm(app, world, cluster):
     results = world.enqueue_all([train.s("x")] * 3, dimensions={"vram": {">=": 24}})
     assert all(result.get(60)["gpu"] in (["0"], ["1"]) for result in results)
     assert len({each["pid"] for each in world.starts()}) == 3
+
+
+def test_a_map_holds_its_tasks_resources(app):
+    result = train.map(["a", "b"]).delay()
+    assert drain({"os": "gpu"}) == []
+    drain({"os": "gpu"}, devices={"gpu": ["0"]})
+    assert result.get(5) == [{"gpu": ["0"]}] * 2

@@ -1,6 +1,8 @@
 """A job's way through a relay and real workers, when no process or server fails."""
 
 import json
+import os
+import signal
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -10,8 +12,8 @@ from sqlalchemy.orm import Session
 
 from taskqueues import JobState, TaskQueuesError, enqueue
 from tests import project
-from tests.project import add, boom, echo, effect, flaky, misbehave
-from tests.support import PATIENCE, throughout, until
+from tests.project import add, boom, echo, effect, flaky, misbehave, suicide
+from tests.support import PATIENCE, effects, once_each, throughout, until
 
 TEXTS = ["a\0b", "'; DROP TABLE jobs; --", '"\\', "%s %(id)s :id", "🦀 \ud800", "\x1b[2J\r\n"]
 
@@ -224,3 +226,44 @@ def test_progress_from_outside_the_tasks_thread(world, cluster):
     until(world.starts)
     effect.update_state(result.id, "HALFWAY", {"done": 1})
     assert (result.state, result.info) == ("HALFWAY", {"done": 1})
+
+
+def test_short_jobs_are_settled_by_the_main_process_whatever_the_next_one_does(app, world, cluster):
+    results = world.enqueue_all([add.s(1, 2)] * 30)
+    world.enqueue(suicide.s("x"))
+    results += world.enqueue_all([add.s(1, 2)] * 30)
+    cluster.relay(), cluster.worker("w", "--concurrency=1")
+    assert [result.get(60) for result in results] == [3] * 60
+    assert {world.job(result).attempts for result in results} == {1}
+
+
+def test_a_warm_shutdown_waits_for_an_end_that_is_not_yet_settled(app, world, cluster):
+    cluster.relay()
+    worker = cluster.worker("w", "--concurrency=1")
+    add.delay(1, 1).get(60)
+    with app.engine.begin() as connection:
+        connection.exec_driver_sql("LOCK taskqueues.ended_jobs IN SHARE MODE")
+        result = add.delay(1, 2)
+        until(world.blocked_backends)
+        os.kill(worker.pid, signal.SIGTERM)
+        throughout(2, lambda: worker.alive)
+        assert result.state == "PENDING"
+    until(lambda: not worker.alive)
+    assert world.outcomes(result) == ["succeeded"]
+
+
+def test_a_process_gives_its_connection_back_during_a_long_job(
+    app, world, cluster, database_url, configure
+):
+    def connections():
+        return len(world.sql("SELECT FROM pg_stat_activity WHERE application_name = 'wide'"))
+
+    configure(lease_seconds=6)
+    cluster.relay()
+    env = {"TASKQUEUES_DATABASE_URL": f"{database_url}&application_name=wide"}
+    cluster.worker("w", "--concurrency=6", env=env)
+    world.enqueue_all(effects(6, "gate"))
+    until(lambda: len(world.starts()) == 6)
+    until(lambda: connections() <= 2)
+    world.open("gate")
+    until(lambda: world.effects() == once_each(6))

@@ -1,5 +1,6 @@
 """What installing the app sets up."""
 
+from datetime import timedelta
 from typing import Any
 
 from django.apps import AppConfig
@@ -15,7 +16,7 @@ from taskqueues.app import App, live_apps
 from taskqueues.contrib.django import conf
 from taskqueues.contrib.django.checks import check_database, check_settings
 from taskqueues.contrib.django.transactions import Django
-from taskqueues.db import framework
+from taskqueues.db import clock, framework
 from taskqueues.db.schema import empty_tables
 from taskqueues.errors import TaskQueuesError
 
@@ -71,4 +72,6 @@ def _migrate(using: str, verbosity: int, stdout: Any = None, **_: object) -> Non
 def _after_flush(using: str, **arguments: object) -> None:
     """`TransactionTestCase` flushes after each test. Only then does the signal have no plan."""
     if using == conf.alias() and "plan" not in arguments and conf.is_test_database():
-        empty_tables(_some_app()._parts.db)
+        db = _some_app()._parts.db
+        empty_tables(db)
+        clock.set_offset(db, timedelta())

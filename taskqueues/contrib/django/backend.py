@@ -13,7 +13,7 @@ from django.utils import timezone
 from django.utils.module_loading import import_string
 
 from taskqueues.contrib.django import conf
-from taskqueues.errors import JobNotFound, TaskQueuesError
+from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 from taskqueues.messages.envelope import call_of
 from taskqueues.ops.job import find_job
 from taskqueues.store.records import JobState
@@ -62,7 +62,9 @@ class Backend(_BaseTaskBackend):  # type: ignore[misc]
         app = conf.app()
         try:
             job = find_job(app._parts.db, result_id)
-        except JobNotFound as error:
+        except DatabaseUnavailable:
+            raise
+        except TaskQueuesError as error:  # no job has that id, or could have
             raise _exceptions.TaskResultDoesNotExist(result_id) from error
         if job.task != RUN:
             raise _exceptions.TaskResultDoesNotExist(result_id)

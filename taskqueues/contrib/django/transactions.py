@@ -5,7 +5,10 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from asgiref.sync import sync_to_async
 from django import db as django_db
+from django.core import mail
+from django.core.exceptions import SynchronousOnlyOperation
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.transaction import Atomic, TransactionManagementError, atomic
 from django.utils.connection import ConnectionProxy
@@ -51,6 +54,10 @@ class Django(Framework):
 
     def open_transaction(self, db: Sql) -> CallersTransaction | None:
         connection = conf.connection()
+        if hasattr(mail, "outbox") and getattr(db, "url", None) == conf.database_url():
+            # A test that may not use the database fails here, as it would with the ORM.
+            with suppress(SynchronousOnlyOperation):
+                connection.cursor().close()
         is_open = connection.in_atomic_block or (
             connection.connection and not connection.autocommit
         )
@@ -63,6 +70,14 @@ class Django(Framework):
 
     def is_in_test_transaction(self) -> bool:
         return _is_test_case() and conf.connection().vendor == "postgresql"
+
+    def drop_old_connections(self) -> None:
+        for each in django_db.connections.all(initialized_only=True):
+            if not each.in_atomic_block:
+                each.close_if_unusable_or_obsolete()
+
+    async def drop_old_async_connections(self) -> None:
+        await sync_to_async(self.drop_old_connections)()
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
         with atomic(conf.alias()):

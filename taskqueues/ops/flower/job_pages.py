@@ -99,7 +99,7 @@ class FailuresPage(_Search):
     def sections(self, site: Site, *path: str) -> Iterator[Section]:
         rows = []
         for group in self.paged(search.failures(site.db, self.which(site), **self.window)):
-            own = {"task": group.task, "state": group.state, "error": group.cause}
+            own = {"task": group.task, "state": group.state, "cause": group.cause}
             theirs = typed_filters(self) | {name: value for name, value in own.items() if value}
             rows.append(
                 [

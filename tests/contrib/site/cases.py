@@ -7,7 +7,7 @@ from celery import chord
 from celery.exceptions import ChordError
 from django.contrib.auth.models import User
 from django.db import connection, transaction
-from django.test import TestCase, TransactionTestCase
+from django.test import SimpleTestCase, TestCase, TransactionTestCase
 from django.utils import timezone
 
 from taskqueues import enqueue
@@ -18,6 +18,7 @@ from tests.contrib.site.tasks import api, divide, double, echo, write
 
 class Both:
     def test_sends_join_savepoints(self):
+        assert Clock(app).now() < timezone.now() + timedelta(hours=1)
         with transaction.atomic():
             kept = (echo.s(1) | echo.s(2)).delay()
             with suppress(KeyError), transaction.atomic():
@@ -72,7 +73,7 @@ class InOneTransaction(Both, TestCase):
         assert "a / b" in error.traceback
         assert double.get_result(doubled.id).return_value == 8
         with self.assertRaisesMessage(api.exceptions.TaskResultDoesNotExist, "nope"):
-            double.get_result("nope")
+            double.get_result("nope\n")
 
     def test_djangos_priorities_times_and_queues(self):
         later = double.using(run_after=timezone.now() + timedelta(hours=1)).enqueue(1)
@@ -91,3 +92,10 @@ class WithCommits(Both, TransactionTestCase):
     def test_a_job_is_left_for_the_flush(self):
         echo.delay()
         assert_enqueued(echo)
+        Clock(app).advance(86_400)
+
+
+class WithoutADatabase(SimpleTestCase):
+    def test_it_cannot_send(self):
+        with self.assertRaisesRegex(Exception, "not allowed"):  # noqa: PT027
+            echo.delay()
