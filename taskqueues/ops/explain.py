@@ -63,8 +63,9 @@ class Explainer:
             return Explanation(f"{summary}{duration(silence)} or more.", True, start, **about)
         for bot in found.nearest:
             if bot.state == "quarantined" and not bot.lacks:
-                release = self._commands.ours("bots", "release", "--", bot.id)
-                found.hints.append(f"A bot that matches is quarantined. To end that: {release}")
+                found.hints.append(f"Release the quarantined bot, or start another: {start}")
+                start = self._commands.ours("bots", "release", "--", bot.id)
+                break
         return Explanation(
             f"No live bot matches {spelled(needs.dimensions)}.", True, start, **about
         )

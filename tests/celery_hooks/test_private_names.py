@@ -126,8 +126,7 @@ def foreign_private_names(paths):
 def test_private_names_are_used_in_one_package_and_each_is_tested_here():
     hooks = [path for path in SOURCES if path.parent.name == "celery_hooks"]
     # Every test in `tests/contrib/site/cases.py` depends on the one that is Django's.
-    djangos = {"_from_testcase", "__enter__", "__exit__"}
-    assert foreign_private_names(SOURCES.keys() - hooks) == djangos
+    assert foreign_private_names(SOURCES.keys() - hooks) == {"_from_testcase"}
     tested = set(re.findall(r"\b_\w+", inspect.getsource(inspect.getmodule(test_requests))))
     assert "_raw" in foreign_private_names(hooks) <= tested
 

@@ -8,7 +8,11 @@ def test_status_says_what_to_start_and_notices_roles_coming_and_going(cli, world
     world.enqueue(add.s(1, 2), dimensions={"os": "none"})
     world.enqueue(add.s(1, 2), countdown=3600)
     text = cli("status", code=3)
-    for remedy in ("taskqueues -A proj relay", "celery -A proj beat", "celery -A proj worker -Q"):
+    for remedy in (
+        "taskqueues -A proj relay",
+        "celery -A proj beat",
+        "celery -A proj worker -n system-",
+    ):
         assert remedy in text
 
     relay, *_ = cluster.relay(), cluster.beat(), cluster.system_worker()

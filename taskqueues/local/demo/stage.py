@@ -40,7 +40,8 @@ class Stage:
     def start_bot(self, name: str, dimensions: Dimensions, *options: str) -> Child:
         self.bots[name] = has = normalise_bot({"id": name, **dimensions})
         flags = [f"--dimension={key}={value}" for key, values in has.items() for value in values]
-        return self.stack.worker(name, "--concurrency=1", *flags, *options)
+        env = {"TMPDIR": str(self.stack.folder)}  # so that the locks of its units go with the rest
+        return self.stack.worker(name, "--concurrency=1", *flags, *options, env=env)
 
     def order(self, session: Session, label: str, dimensions: Dimensions) -> Order:
         result = enqueue(session, work.s(), dimensions=dimensions)
