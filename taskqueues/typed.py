@@ -54,12 +54,12 @@ def parse_amounts(texts: Iterable[str]) -> dict[str, object]:
     for text in texts:
         for name, given in parse_text(text, warn=False).items():
             for amount in given if isinstance(given, list) else [given]:
-                if amounts.setdefault(name, _number(amount)) != _number(amount):
+                if amounts.setdefault(name, as_number(amount)) != as_number(amount):
                     raise TaskQueuesError(f"resource {show(name)} is given twice; give its total")
     return amounts
 
 
-def _number(given: object) -> object:
+def as_number(given: object) -> object:
     """What is none stays as it is, to be refused with the others."""
     is_number = isinstance(given, str) and re.fullmatch(r"\s*[0-9]*\.?[0-9]+\s*", given)
     return float(str(given)) if is_number else given

@@ -31,6 +31,7 @@ _SCENARIOS = {
     "workflows": workflows.against_plain,
     "large-chords": workflows.large_chords,
     "flow": flow.flow,
+    "unruled": flow.unruled,
     "operating": operating.operating,
     "traced": strain.traced,
     "open-transaction": strain.open_transaction,

@@ -89,3 +89,15 @@ def flow(rig: Rig) -> Figures:
         "beside a million blocked jobs, to none": beside["blocked"] / rates["plain"],
         "jobs a second": rates | beside,
     }
+
+
+def unruled(rig: Rig) -> Figures:
+    """Jobs without rules, while other tasks have some and while none has."""
+
+    def rate(with_rules: bool) -> float:
+        rig.sql("DELETE FROM taskqueues.task_rules")
+        os.environ[ours.RULES] = "1" * with_rules
+        return ours_rate(rig, ours.single, _JOBS)
+
+    found = medians(5, beside_rules=partial(rate, True), alone=partial(rate, False))
+    return {"jobs a second": found, "ratio": found["beside_rules"] / found["alone"]}

@@ -14,7 +14,7 @@ from taskqueues._text import show
 from taskqueues.dimensions import Dimensions, normalise_bot
 from taskqueues.errors import TaskQueuesError
 from taskqueues.resources import Inventory
-from taskqueues.typed import parse_amounts, parse_pairs, parse_text
+from taskqueues.typed import as_number, parse_amounts, parse_pairs, parse_text
 
 VARIABLES = tuple(
     f"TASKQUEUES_{name}" for name in ("DIMENSIONS", "RESOURCES", "DEVICES", "ONLY_FOR")
@@ -102,6 +102,8 @@ def _units_in(unit: object) -> list[object]:
 def _read_file(file: Path) -> Mapping[str, Any]:
     found = read_mapping(file)
     tables = {name: found[name] for name in _TABLES if isinstance(found.get(name), dict)}
+    if "resources" in tables:  # a dimension's decimals must be quoted, so these often are too
+        tables["resources"] = {k: as_number(v) for k, v in tables["resources"].items()}
     rest = {name: value for name, value in found.items() if name not in tables}
     only_for = rest.pop("only_for", None) if tables else None  # else it is a dimension
     with located(file):

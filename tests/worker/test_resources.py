@@ -117,7 +117,7 @@ def test_bad_resources_are_refused_also_in_a_later_step(app, world, options, com
 def test_flags_the_environment_and_the_file_add_up(tmp_path, monkeypatch):
     file = tmp_path / "bot.toml"
     file.write_text(
-        'only_for = "gpu"\nos = "a"\n[resources]\nram = 8\ncpu = 2\n[devices]\ngpu = [0]'
+        'only_for = "gpu"\nos = "a"\n[resources]\nram = 8\ncpu = "2"\n[devices]\ngpu = [0]'
     )
     monkeypatch.setenv("TASKQUEUES_DEVICES", "gpu=1, gpu=2")
     found = read_declared(resources=["ram = 0.5"], devices=["gpu=3"], file=file)
