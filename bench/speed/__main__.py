@@ -39,6 +39,7 @@ _SCENARIOS = {
     "connections": strain.connections,
     "tables": store.tables,
     "upgrade": store.upgrade,
+    "comparisons": fleet.comparisons,
     "fleet": fleet.fleet,
     "steady": steady.steady,
 }

@@ -5,8 +5,10 @@ bots make 10,000 queues and 900,000 matches. A third of the bots are also in the
 """
 
 import itertools
+import json
 import statistics
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -18,18 +20,22 @@ from bench.speed.operating import milliseconds_for, start_flower
 from bench.speed.rig import Figures, Rig, medians, microseconds
 from bench.speed.throughput import ours_rate, plain_rate
 from taskqueues import enqueue, enqueue_many
-from taskqueues.matching.identity import Needs
+from taskqueues.matching.identity import Bot, Needs
 
 _RACK, _TAGS = 90, 18
 _RESCANS = "taskqueues.live_jobs WHERE queue = 'rescan-matching-task-sets' AND token IS NULL"
 _READ = text("SELECT digest FROM taskqueues.bots WHERE id = :id")
+_ADD_BOTS = text("""
+    INSERT INTO taskqueues.bots (id, pairs, digest, seen_at, rescan_counter)
+    SELECT *, now(), 0 FROM json_to_recordset(:bots) AS bot (id text, pairs text[], digest text)
+""")
 
 _wide_tags = itertools.count()
 
 
 def _bot(number: int) -> dict[str, Any]:
     rack = number // _RACK
-    pools = ["all", f"p{rack % 20}", *(["third"] if number % 3 == 0 else [])]
+    pools = [f"p{rack % 20}", *(["third"] if number % 3 == 0 else [])]
     tags = list(range(_TAGS))
     has = {"rack": rack, "os": "Linux", "tag": tags, "vram": 8 + number % 73}
     return {"id": f"bot{number}", "pool": pools, **has}
@@ -144,17 +150,25 @@ def _wide_queue(rig: Rig) -> Figures:
     found = medians(
         ours=lambda: _time_to_match(rig, {"pool": "third", "tag": next(_wide_tags)}), bare=bare
     )
-    whole = medians(
-        literal=lambda: _time_to_match(rig, {"pool": "all", "os": f"Linux|{next(_wide_tags)}"}),
-        compared=lambda: _time_to_match(
-            rig, {"pool": "all", "vram": {">=": 8, "<": 99 + next(_wide_tags)}}
-        ),
+    return {"seconds": found, "ratio": found["ours"] / found["bare"]}
+
+
+def comparisons(rig: Rig) -> Figures:
+    """A new queue reaches 50,000 bots, which are put straight into their table."""
+    bots = [Bot.of({**_bot(number), "pool": "all"}) for number in range(50_000)]
+    with ours.app.engine.begin() as connection:
+        connection.execute(_ADD_BOTS, {"bots": json.dumps(list(map(vars, bots)))})
+    rig.sql("VACUUM ANALYZE")
+
+    def seconds(key: str, demand: Callable[[int], object]) -> float:
+        return _time_to_match(rig, {"pool": "all", key: demand(next(_wide_tags))})
+
+    found = medians(
+        5,
+        literal=partial(seconds, "os", lambda n: f"Linux|{n}"),
+        compared=partial(seconds, "vram", lambda n: {">=": 8, "<": 99 + n}),
     )
-    return {
-        "seconds": found | whole,
-        "a third of the bots, to one INSERT": found["ours"] / found["bare"],
-        "all bots by comparisons, to literals": whole["compared"] / whole["literal"],
-    }
+    return {"seconds": found, "ratio": found["compared"] / found["literal"]}
 
 
 def _pages(rig: Rig) -> Figures:
