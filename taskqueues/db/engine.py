@@ -9,14 +9,23 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import TypeVar, cast
 
-from sqlalchemy import Dialect, Engine, NullPool, create_engine, event, text
+from sqlalchemy import (
+    Connection,
+    Dialect,
+    Engine,
+    NullPool,
+    PoolProxiedConnection,
+    create_engine,
+    event,
+    text,
+)
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DBAPIError, DisconnectionError
 
 from taskqueues._forks import reset_after_fork
 from taskqueues.db import framework
 from taskqueues.db.errors import READ_ONLY, explained, sqlstate
-from taskqueues.db.prepared import Driver, Fetched, Prepared
+from taskqueues.db.prepared import SHARED_SESSION, Driver, Fetched, Prepared
 from taskqueues.db.sql import EngineTransaction, Sql, Statement, Transaction
 from taskqueues.db.url import parse_url
 from taskqueues.db.wake import Waker
@@ -30,7 +39,7 @@ logger = logging.getLogger(__name__)
 
 _POOL_SIZE = 16
 _CONFLICT_TRIES = 8
-_CONFLICTS = ("40001", "40P01")
+_CONFLICTS = ("40001", "40P01", *SHARED_SESSION)
 _WATCHED = {"connection_factory": WatchedConnection, "cursor_factory": WatchedCursor}
 
 # The time-out frees the locks of a process that is frozen in the middle of a transaction.
@@ -69,9 +78,8 @@ class Database(Sql):
         def attempt() -> Fetched:
             if framework.current().is_in_test_transaction():
                 return self.transact(lambda transaction: transaction.fetch(statement, params))
-            # Whoever listens to the engine, as tracing does, should see every statement.
-            if isinstance(statement, Prepared) and not self.engine.dispatch.before_cursor_execute:
-                return self._run_prepared(statement, params) or self._send(statement, params)
+            if prepared := self._as_prepared(statement):
+                return self._run_alone(prepared, params) or self._send(statement, params)
             return self._send(statement, params)
 
         with explained(), brief():
@@ -87,7 +95,7 @@ class Database(Sql):
             if framework.current().is_in_test_transaction():
                 return framework.current().transact(work)
             with self.engine.begin() as connection:
-                transaction = EngineTransaction(connection)
+                transaction = _OwnTransaction(self, connection)
                 transaction.execute(_BEGIN, idle_ms=self.idle_ms)
                 result = work(transaction)
             self.wake_relays(transaction.woken)
@@ -152,9 +160,29 @@ class Database(Sql):
         if sqlstate(context.original_exception) == READ_ONLY:
             self.forget_connections()
 
-    def _run_prepared(self, statement: Prepared, params: Mapping[str, object]) -> Fetched | None:
+    def _as_prepared(self, statement: Statement) -> Prepared | None:
+        """Whoever listens to the engine, as tracing does, should see every statement."""
+        is_heard = self.engine.dispatch.before_cursor_execute
+        return statement if isinstance(statement, Prepared) and not is_heard else None
+
+    def _run_alone(self, statement: Prepared, params: Mapping[str, object]) -> Fetched | None:
+        pooled = self.engine.raw_connection()
+        driver = cast(Driver, pooled.driver_connection)
         try:
-            return statement.run(self.engine, params)
+            driver.autocommit = True
+            return self._run_on(pooled, statement, params)
+        finally:
+            if driver.closed:
+                pooled.invalidate()
+            else:
+                driver.autocommit = False
+                pooled.close()
+
+    def _run_on(
+        self, pooled: PoolProxiedConnection, statement: Prepared, params: Mapping[str, object]
+    ) -> Fetched | None:
+        try:
+            return statement.run(pooled, params)
         except DBAPIError as error:
             if error.connection_invalidated or sqlstate(error) == READ_ONLY:
                 self.forget_connections()
@@ -171,6 +199,24 @@ class Database(Sql):
             finally:
                 if not driver.closed:
                     driver.autocommit = False
+
+
+class _OwnTransaction(EngineTransaction):
+    """Unlike a caller's, it can be tried again, so it can risk prepared statements."""
+
+    def __init__(self, db: Database, connection: Connection) -> None:
+        super().__init__(connection)
+        self._db = db
+
+    def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
+        prepared = self._db._as_prepared(statement)
+        try:
+            found = prepared and self._db._run_on(self._connection.connection, prepared, params)
+        except DBAPIError as error:
+            if error.connection_invalidated:
+                self._connection.invalidate()
+            raise
+        return found or super().fetch(statement, params)
 
 
 def outlasting_outage(work: Callable[[], T], patience: float = float("inf")) -> T:

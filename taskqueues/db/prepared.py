@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 
 import psycopg2
 from psycopg2 import extensions
-from sqlalchemy import Engine, text
+from sqlalchemy import PoolProxiedConnection, text
 from sqlalchemy.exc import DBAPIError
 
 from taskqueues.db.arrays import array_literal
@@ -22,7 +22,7 @@ _SETTINGS = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off;"
 _GENERIC = "SET LOCAL plan_cache_mode = force_generic_plan;"
 _PARAMETER = re.compile(r"(?<![:\w]):(\w+)")
 # No such statement, or one of that name already: the session is not ours alone after all.
-_SHARED_SESSION = ("26000", "42P05")
+SHARED_SESSION = ("26000", "42P05")
 _INFO_KEY = "taskqueues_prepared"
 
 
@@ -51,25 +51,16 @@ class Prepared:
         arrays = {name: cast(Iterable[object], params[name]) for name in self._arrays}
         return {**params, **{name: array_literal(values) for name, values in arrays.items()}}
 
-    def run(self, engine: Engine, params: Mapping[str, object]) -> Fetched | None:
-        """Run it in a transaction of its own. Return None if it must be sent whole."""
-        pooled = engine.raw_connection()
+    def run(self, pooled: PoolProxiedConnection, params: Mapping[str, object]) -> Fetched | None:
+        """Return None if it must be sent whole, as it must after an error of `SHARED_SESSION`."""
         driver = cast(Driver, pooled.driver_connection)
         try:
-            driver.autocommit = True
             return self._run(driver, pooled.info, params)
         except psycopg2.Error as error:
-            if error.pgcode in _SHARED_SESSION:
+            if error.pgcode in SHARED_SESSION:
                 pooled.info[_INFO_KEY] = None
-                return None
             broken = bool(driver.closed)
             raise DBAPIError(self._name, None, error, connection_invalidated=broken) from error
-        finally:
-            if driver.closed:
-                pooled.invalidate()
-            else:
-                driver.autocommit = False
-                pooled.close()
 
     def _run(
         self, driver: Driver, info: dict[str, set[str] | None], params: Mapping[str, object]

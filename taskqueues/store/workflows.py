@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import text
 
+from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.store import results
 from taskqueues.store.records import NewWorkflow
@@ -21,10 +22,13 @@ _CREATE = text("""
         SET workflow_id = excluded.workflow_id, reached = excluded.reached, cancelled = false
 """)
 # These two change the same row, so a step is either cancelled first or reached first.
-_REACH = text(f"""{BY_PROBES}
-    UPDATE taskqueues.steps SET reached = true WHERE id = ANY(:ids) AND NOT reached
-    RETURNING id, cancelled
-""")
+_REACH = Prepared(
+    "reach",
+    """UPDATE taskqueues.steps SET reached = true WHERE id = ANY(:ids) AND NOT reached
+    RETURNING id, cancelled""",
+    BY_PROBES,
+    ids="text[]",
+)
 _SET_CANCELLED = text(f"""{BY_PROBES}
     UPDATE taskqueues.steps SET cancelled = :cancelled
     WHERE id = ANY(:ids) AND NOT reached AND cancelled <> :cancelled RETURNING id

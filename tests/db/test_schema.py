@@ -4,6 +4,7 @@ from sqlalchemy import create_engine, text
 from taskqueues import App, TaskQueuesError
 from taskqueues.cron.tables import crons
 from taskqueues.cursor.tables import cursors
+from taskqueues.db.prepared import Prepared
 from taskqueues.db.schema import REVISION, check_schema, metadata
 from taskqueues.db.url import parse_url
 from taskqueues.matching.tables import bots
@@ -87,3 +88,17 @@ def test_statements_leave_nothing_on_the_session_and_outlive_its_reset(app):
     with app.engine.begin() as connection:
         connection.exec_driver_sql("DEALLOCATE ALL")
     assert app.matcher.assert_bot({"id": "b"}) == []
+
+
+def test_a_transaction_outlives_a_reset_of_its_session_and_writes_once(app):
+    db, sum_of = app._parts.db, Prepared("sum_of", "SELECT sum(n) + :more FROM noted", more="int")
+    db.execute(text("CREATE TABLE noted (n int)"))
+
+    def work(transaction):
+        transaction.execute(text("INSERT INTO noted VALUES (1)"))
+        return transaction.fetch(sum_of, {"more": 10}).rows[0][0]
+
+    assert db.transact(work) == 11
+    with app.engine.begin() as connection:
+        connection.exec_driver_sql("DEALLOCATE ALL")
+    assert db.transact(work) == 12
