@@ -5,9 +5,11 @@ A plan is `{"dimensions": {...}}`, or `{"slices": [...]}` in which each slice ha
 """
 
 import json
+import marshal
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import lru_cache
 from typing import NamedTuple
 
 from taskqueues._text import first_line
@@ -36,7 +38,18 @@ def is_routed(queue: str) -> bool:
 
 
 def route_by_dimensions(dimensions: object) -> Route:
-    return _route_to(Needs.of(dimensions))
+    # Producers send the same few sets again and again. marshal makes a key of one that tells 1
+    # from "1" and True, and a list from a tuple, so a bad set never passes for a good one.
+    try:
+        frozen = marshal.dumps(dimensions, 2)
+    except ValueError:  # more than plain data
+        return _route_to(Needs.of(dimensions))
+    return _route_by_frozen(frozen)
+
+
+@lru_cache(maxsize=256)
+def _route_by_frozen(dimensions: bytes) -> Route:
+    return _route_to(Needs.of(marshal.loads(dimensions)))
 
 
 def route_by_slices(slices: object) -> Route:
