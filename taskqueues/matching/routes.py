@@ -41,7 +41,7 @@ def route_by_dimensions(dimensions: object) -> Route:
     # Producers send the same few sets again and again. marshal makes a key of one that tells 1
     # from "1" and True, and a list from a tuple, so a bad set never passes for a good one.
     try:
-        frozen = marshal.dumps(dimensions, 2)
+        frozen = marshal.dumps(dimensions, 2)  # type: ignore[arg-type]
     except ValueError:  # more than plain data
         return _route_to(Needs.of(dimensions))
     return _route_by_frozen(frozen)
