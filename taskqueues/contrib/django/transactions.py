@@ -12,6 +12,7 @@ from django.core.exceptions import SynchronousOnlyOperation
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.transaction import Atomic, TransactionManagementError, atomic
 from django.utils.connection import ConnectionProxy
+from psycopg2.extensions import TRANSACTION_STATUS_INERROR
 from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
@@ -152,7 +153,9 @@ class _Held(Held):
         return bool(getattr(self.driver, "closed", False))
 
     def flush(self) -> None:
-        if self._django.needs_rollback:
+        # Django marks no error of a bare cursor, nor since 6.0 that of a small bulk_create.
+        aborted = self.driver.info.transaction_status == TRANSACTION_STATUS_INERROR
+        if aborted or self._django.needs_rollback:
             raise _MarkedForRollback(
                 "the task's transaction is marked for rollback; put an atomic() of its own "
                 "around a statement whose error the task catches"

@@ -32,7 +32,7 @@ class Both:
         assert kept.get(5) == [[1], 2]
 
     def test_an_atomic_task_commits_all_or_nothing(self):
-        hows = (None, "fail", "retry", "swallow", "dangle")
+        hows = (None, "fail", "retry", "swallow", "swallow raw", "dangle")
         results = {how: write.delay(str(how), how) for how in hows}
         ran = drain(propagate=False)
         assert sorted(User.objects.values_list("username", flat=True)) == [
@@ -40,7 +40,8 @@ class Both:
             "retry by drain",
         ]
         assert sum(job.task == "echo" for job in ran) == 2
-        assert "marked for rollback" in str(results["swallow"].result)
+        for how in ("swallow", "swallow raw"):
+            assert "marked for rollback" in str(results[how].result)
         assert type(results["dangle"].result).__name__ == "IntegrityError"
 
     def test_a_chord_fails(self):

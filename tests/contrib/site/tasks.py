@@ -5,7 +5,7 @@ from pathlib import Path
 
 import django
 from django.contrib.auth.models import User
-from django.db import IntegrityError, connection, transaction
+from django.db import DataError, IntegrityError, connection, transaction
 
 from tests.contrib.site.celery import app
 
@@ -44,6 +44,9 @@ def write(self, name, then=None):
         case "swallow":
             with suppress(IntegrityError):
                 User.objects.bulk_create([User(username="twin"), User(username="twin")])
+        case "swallow raw":
+            with suppress(DataError):
+                connection.cursor().execute("SELECT 1 / 0")
         case "dangle":
             User.groups.through.objects.create(user_id=0, group_id=0)
         case "disconnect" if len(app.jobs.history(job)) == 1:
