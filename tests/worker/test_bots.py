@@ -104,7 +104,8 @@ def test_a_quarantined_worker_finishes_its_job_and_takes_no_other(app, world, cl
     bot.stop()
     bot.start()
     bot.wait_ready()
-    throughout(1.5, lambda: world.job(held).state == "pending")
+    # A relay that has just found the queue served can still publish to it.
+    throughout(1.5, lambda: world.job(held).state in ("pending", "queued"))
     app.matcher.release("b@local")
     assert held.get(PATIENCE) == "b"
 
