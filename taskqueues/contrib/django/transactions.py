@@ -138,7 +138,7 @@ class _Held(Held):
         self._block.__enter__()
         self._wants_closing = False
         connection.close = self._close_later
-        self.driver = connection.connection
+        self.driver: Any = connection.connection
         self.transaction = OnPsycopg(self.driver)
 
     @property
