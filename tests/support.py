@@ -29,6 +29,7 @@ from taskqueues.local.stack import Stack
 from taskqueues.matching import scans
 from taskqueues.matching.tidy import tidy
 from taskqueues.store.prune import prune
+from tests.forked import ForkedChild
 from tests.project import effect
 
 ROOT = Path(__file__).parent.parent
@@ -160,6 +161,8 @@ def restart(server):
 
 
 class Cluster(Stack):
+    child_class = ForkedChild
+
     def plain_worker(self, name="w", *options, **kwargs):
         return self.worker(name, "--concurrency=2", *options, **kwargs)
 

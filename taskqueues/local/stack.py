@@ -36,6 +36,8 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 class Stack:
     """Starts the roles of the app that `app_path` names, as `-A` takes it."""
 
+    child_class = Child
+
     def __init__(self, app_path: str, folder: Path, env: Mapping[str, str]) -> None:
         self.app_path = app_path
         self.folder = folder
@@ -71,7 +73,7 @@ class Stack:
     ) -> Child:
         # This shell's dimensions are meant for a worker of the user's own.
         inherited = {k: v for k, v in os.environ.items() if k not in VARIABLES}
-        child = Child(
+        child = self.child_class(
             name,
             [sys.executable, "-m", *module],
             self.logs / f"{name}.log",

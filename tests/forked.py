@@ -1,0 +1,87 @@
+"""Starting a role by a fork from a process that has already imported the libraries.
+
+Those imports take a second, which was half of the CPU time of all the tests. The role is a real
+process that runs the real command, with its own environment, session and log.
+"""
+
+import atexit
+import gc
+import multiprocessing
+import os
+import runpy
+import signal
+import subprocess
+import sys
+import threading
+from multiprocessing import forkserver
+
+from taskqueues.local import child
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+forkserver.set_forkserver_preload(
+    [
+        *("celery.apps.worker", "celery.bin.celery", "celery.concurrency.prefork"),
+        *("celery.worker.consumer", "sqlalchemy.dialects.postgresql", "taskqueues.cli", __name__),
+    ]
+)
+# These must take effect before the libraries are imported.
+_EARLY_VARIABLES = ("PYTHONPATH", "PYTHONWARNINGS", "REMAP_SIGTERM", "DJANGO_SETTINGS_MODULE")
+_EARLY_WORDS = ("gevent", "eventlet")
+
+
+class ForkedChild(child.Child):
+    def start(self):
+        env, line = self._popen["env"], " ".join(map(str, self.argv))
+        if any(env.get(name) != os.environ.get(name) for name in _EARLY_VARIABLES) or any(
+            word in line for word in _EARLY_WORDS
+        ):
+            super().start()
+            return
+        self.log.touch()
+        self._log_start = self.log.stat().st_size
+        self._process = _AsPopen(self.argv[2:], env, self.log)
+
+
+class _AsPopen:
+    def __init__(self, argv, env, log):
+        started, has_session = _CONTEXT.Pipe(duplex=False)
+        self._process = _CONTEXT.Process(
+            target=_run_module, args=(argv, env, log, has_session), name="MainProcess"
+        )
+        self._process.start()
+        started.recv()
+        self.pid = self._process.pid
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired(self.pid, timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+
+def _run_module(argv, env, log, has_session):
+    gc.freeze()
+    os.setsid()
+    if child._prctl:
+        child._prctl(child._PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    has_session.send(None)
+    # The server of forks ends, and takes this process along, once nobody holds this pipe.
+    os.close(forkserver._forkserver._forkserver_alive_fd)
+    with log.open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    sys.stdout.reconfigure(write_through=True)
+    os.environ.clear()
+    os.environ.update(env)
+    sys.argv = list(argv)
+    try:
+        runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
+    finally:  # as the interpreter would at its exit
+        threading._shutdown()
+        atexit._run_exitfuncs()
