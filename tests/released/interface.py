@@ -3,17 +3,21 @@
 import dataclasses
 import inspect
 import json
+import logging
+import pkgutil
+import re
 from importlib import import_module
 
 import click
 from click.testing import CliRunner
 
-from taskqueues import App, Job, JobState
+import taskqueues
+from taskqueues import App, Attempt, Job, JobState, TaskQueuesError
 from taskqueues.cli import main
 from taskqueues.settings import Settings
 
 MODULES = ["", ".dimensions", ".cron", ".cursor", ".testing"]
-ON_APP = ["jobs", "matcher", "crons", "cursors"]
+ON_APP = ["jobs", "limits", "matcher", "crons", "cursors"]
 
 
 def parameters(function):
@@ -35,7 +39,7 @@ def names(app):
             thing = getattr(module, name)
             path = f"{module.__name__}.{name}"
             found[path] = parameters(thing) if inspect.isfunction(thing) else []
-            if name in ("App", "Slice"):
+            if name in ("App", "Limit", "Slice"):
                 found[path] = parameters(thing)
             if name in ("App", "Clock", "Schedule"):
                 found.update({f"{path}.{k}": v for k, v in methods(thing).items()})
@@ -57,6 +61,29 @@ def flags(command, path="taskqueues"):
     return found
 
 
+def is_ours(thing):
+    return thing.__module__.startswith("taskqueues.")
+
+
+def modules():
+    """Import all of the library but the parts that need Django, Alembic or a stack of their own."""
+    found = pkgutil.walk_packages(taskqueues.__path__, "taskqueues.")
+    names = [each.name for each in found if not re.search("contrib|migrations|local", each.name)]
+    return map(import_module, names)
+
+
+def loggers():
+    found = [each for module in modules() for each in vars(module).values()]
+    return sorted({each.name for each in found if type(each) is logging.Logger})
+
+
+def errors():
+    """Return the names under which results store the library's exceptions."""
+    kinds = [each for module in modules() for each in vars(module).values() if type(each) is type]
+    ours = [each for each in kinds if issubclass(each, TaskQueuesError)]
+    return sorted({f"{each.__module__}:{each.__qualname__}" for each in ours})
+
+
 def describe():
     with App(set_as_current=False) as app:
         return {
@@ -64,9 +91,12 @@ def describe():
             "flags": flags(main),
             "worker flags": {s: True for each in app.user_options["worker"] for s in each.opts},
             "job fields": {field.name: True for field in dataclasses.fields(Job)},
+            "attempt fields": {field.name: True for field in dataclasses.fields(Attempt)},
             "job states": {state.name: state.value for state in JobState},
             "settings": {field.name: field.default for field in dataclasses.fields(Settings)},
-            "system tasks": {name: True for name in app.tasks if "." not in name},
+            "system tasks": {name: True for name, task in app.tasks.items() if is_ours(task)},
+            "loggers": dict.fromkeys(loggers(), True),
+            "errors": dict.fromkeys(errors(), True),
         }
 
 

@@ -1,8 +1,9 @@
 """Record what a release stores and prints, for later releases to be tested against.
 
-Copy this folder into the `tests` of a checkout of that release, and run there:
+Add here what the release can store that the last one could not. Then copy this folder into the
+`tests` of a checkout of that release, and run there:
 
-    python -m tests.released.record FOLDER
+    PROJECT_HAS_LIMITS=1 python -m tests.released.record FOLDER
 """
 
 import json
@@ -21,7 +22,7 @@ from taskqueues import Slice, enqueue_many
 from taskqueues.local.binaries import postgres_folder
 from taskqueues.local.stack import local_stack
 from tests import project
-from tests.project import add, app, batched, boom, echo, effect, flaky, slot, total
+from tests.project import add, app, batched, boom, echo, effect, fails_until, flaky, slot, total
 from tests.released.interface import describe, printed
 from tests.support import PATIENCE, Cluster, World, until
 
@@ -29,6 +30,9 @@ COMMANDS = [
     *("status", "queues", "bots list", "bots show quarantined", "cron list", "cron list hourly"),
     *("cursor list", "jobs list --limit=500", "explain --dimension=os=late", "explain routed"),
     *(f"jobs show {name}" for name in ("succeeded", "failed", "running", "sliced", "delayed")),
+    *("limits list", "jobs failures", "jobs list --tag=tenant=acme", "jobs show spent"),
+    *(f"jobs tree {name}" for name in ("chain-end", "chord-body", "cut-off", "failed-body")),
+    *(f"explain {name}" for name in ("paused", "limited-1", "compared", "needs-gpu")),
 ]
 ELSEWHERE = {"queue": "elsewhere"}
 
@@ -50,6 +54,10 @@ def end_some_jobs(world):
     saved.save()
     saved.get(PATIENCE)
     project.plain.apply_async(["plain"], task_id="plain").get(PATIENCE)
+    members = [add.s(1, 2), named(fails_until, "failed-member", "mended")]
+    body = chord(members, total.s().set(task_id="failed-body")).delay()
+    until(body.failed)
+    named(flaky, "retried", "retried", 2).delay().get(PATIENCE)
 
 
 def leave_some_half_done(world):
@@ -63,6 +71,25 @@ def leave_some_half_done(world):
     until(lambda: world.job(sliced).queue)
     named(effect, "routed", "routed", dimensions={"os": "late"}).delay()
     world.reach(named(effect, "running", "running", "gate").delay(), "running")
+    holder = project.two_at_once.si("limited-0", 0, "gate").set(task_id="limited-0")
+    world.reach(holder.apply_async(tags={"tenant": "acme"}), "running")
+
+
+def leave_some_held_back():
+    acme = {"tags": {"tenant": "acme"}, "weight": 2}
+    app.limits.set("slots", concurrency=1)
+    for name in ("limited-1", "limited-2"):
+        named(project.two_at_once, name, name, **acme).delay()
+    named(project.paced, "paced", "paced").delay()
+    app.jobs.pause(tags={"tenant": "late payer"})
+    named(project.tagged, "paused", tags={"tenant": "late payer"}).delay()
+    (named(add, "tagged-start", 1, 2) | named(project.tagged, "tagged-end")).apply_async(**acme)
+    named(effect, "compared", "compared", dimensions={"os": "gpu", "vram": {">=": 24}}).delay()
+    named(project.train, "needs-gpu", "needs-gpu").delay()
+    (named(add, "before-skipped", 1, 2) | named(effect, "skipped", "skipped")).delay()
+    app.jobs.cancel("skipped")
+    named(effect, "debounced", "stale", key="d", countdown=900).delay()
+    named(effect, "replacing", "debounced", key="d", on_key="replace", countdown=900).delay()
 
 
 def leave_some_waiting(world):
@@ -103,6 +130,7 @@ def record(folder):
         worker.signal_group(signal.SIGKILL)
         cluster.roles[0].stop()
         leave_some_waiting(world)
+        leave_some_held_back()
 
         now = world.value("SELECT now()")
         world.stop_clock_at(now)

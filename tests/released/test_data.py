@@ -17,18 +17,23 @@ from tests.project import effect
 from tests.released.interface import printed
 from tests.support import PATIENCE, fetch, missing_from, until
 
-RECORD = Path(__file__).parent / "r0003"
-OUTPUTS = json.loads((RECORD / "outputs.json").read_text())
 SERIES = """up backlog_jobs running_jobs unserved_jobs oldest_wait_seconds live_bots recent_failures
     relay_lag_seconds role_processes cron_lag_seconds cursor_lag_seconds"""
+SERIES_OF_0007 = """held_jobs limited_jobs paused_jobs queue_backlog_jobs queue_held_jobs
+    queue_running_jobs failing_relays broker_writable"""
+
+
+@pytest.fixture(params=["r0003", "r0007"])
+def record(request):
+    return Path(__file__).parent / request.param
 
 
 @pytest.fixture
-def database_url(make_database):
+def database_url(make_database, record):
     """The dump's clock stands still at the moment that it was made."""
     url = make_database("template0")
     with closing(psycopg2.connect(url)) as connection, connection:
-        connection.cursor().execute((RECORD / "dump.sql").read_text())
+        connection.cursor().execute((record / "dump.sql").read_text())
     return url
 
 
@@ -47,12 +52,13 @@ def without_advice(value):
     return value
 
 
-def test_commands_print_what_the_release_printed(migrated):
-    for line, old in OUTPUTS["values"].items():
+def test_commands_print_what_the_release_printed(migrated, record):
+    outputs = json.loads((record / "outputs.json").read_text())
+    for line, old in outputs["values"].items():
         new = printed(line)
         assert missing_from(new, without_advice(old)) == [], line
         assert missing_from(new, old, values=False) == [], line
-    for line, old in OUTPUTS["fields"].items():
+    for line, old in outputs["fields"].items():
         assert missing_from(printed(line), old, values=False) == [], line
 
 
@@ -69,8 +75,29 @@ def test_results_read_as_they_were_stored(app, migrated):
     assert effect.apply_async(["merged"], key="k").id == "keyed"
 
 
-def test_everything_runs_to_the_right_end(app, world, migrated, cluster, configure):
+def go_on_with_what_0007_added(app, world, cluster):
+    """Return the effects that this has, each with its worker."""
+    assert [each.outcome for each in app.jobs.history("retried")] == [*["retried"] * 2, "succeeded"]
+    cluster.bot("big", "os=gpu", "vram=48", options=["--device=gpu=3"])
+    app.jobs.retry("failed-body")
+    assert app.AsyncResult("failed-body").get(PATIENCE) == 4
+    assert app.AsyncResult("needs-gpu").get(PATIENCE) == {"gpu": ["3"]}
+    assert app.AsyncResult("tagged-end").get(PATIENCE) == {"tenant": "acme"}
+    until(lambda: app.jobs.count(task="two", state="succeeded") == 3)
+    labels = [each["label"] for each in world.starts() if "limited" in each["label"]]
+    assert labels == [f"{edge}limited-{n}" for n in range(3) for edge in ("", "end ")]
+    until(lambda: world.starts("paced") and app.jobs.count(state="cancelled") == 1)
+    assert (app.jobs.get("skipped").state, app.jobs.get("paused").state) == ("cancelled", "pending")
+    assert app.jobs.resume(tags={"tenant": "late payer"})
+    assert app.AsyncResult("paused").get(PATIENCE) == {"tenant": "late payer"}
+    return {"compared": "big", "debounced": "w", "retried": "w"}
+
+
+def test_everything_runs_to_the_right_end(
+    app, world, migrated, cluster, configure, record, monkeypatch
+):
     configure(lease_seconds=2)
+    monkeypatch.setenv("PROJECT_HAS_LIMITS", "1")
     world.advance(world.value("SELECT extract(epoch FROM taskqueues.now() - now())") + 3600)
     for gate in ("gate", "mended"):
         world.open(gate)
@@ -83,6 +110,7 @@ def test_everything_runs_to_the_right_end(app, world, migrated, cluster, configu
     assert app.AsyncResult("chain-end").get(PATIENCE) == 10
     assert app.AsyncResult("chord-body").get(PATIENCE) == 10
     until(lambda: world.count("cron_slots", "state = 'succeeded'") == 2)
+    newer = go_on_with_what_0007_added(app, world, cluster) if record.name != "r0003" else {}
     world.all_ended()
 
     ran_on = dict(world.sql("SELECT label, worker FROM effects"))
@@ -94,6 +122,7 @@ def test_everything_runs_to_the_right_end(app, world, migrated, cluster, configu
         **dict.fromkeys(["plain", hourly], ""),  # these call `effect` directly
         **dict.fromkeys([f"batched {n}" for n in range(5)], "w"),
         **dict.fromkeys(["routed", "sliced", "unplaced"], "late"),
+        **newer,
     }
     ends = {name: app.jobs.get(name).state for name in ("doomed", "errback", "refused", "spent")}
     assert list(ends.values()) == ["expired", "failed", "no_resource", "failed"]
@@ -113,13 +142,14 @@ def test_a_cursor_goes_on_from_its_watermark(app, world, migrated):
         roll()
 
 
-def test_the_routes_and_series_are_all_there(migrated, cluster):
+def test_the_routes_and_series_are_all_there(migrated, cluster, record):
     flower = cluster.flower()
     flower.wait_ready()
     base = re.search(r"Flower is at (\S+)/queues", flower.output())[1]
     until(lambda: "taskqueues_up 1" in fetch(f"{base}/metrics").text)
     series = re.findall(r"^taskqueues_(\w+)", fetch(f"{base}/metrics").text, re.MULTILINE)
     assert set(SERIES.split()) <= set(series)
+    assert record.name == "r0003" or set(SERIES_OF_0007.split()) <= set(series)
     pages = {"queues": "os=late", "bots": "a bad disk", "schedules": "hourly"}
     pages |= {"jobs": "/jobs/running", "jobs/failed": "ValueError: failed"}
     for path, shown in pages.items():

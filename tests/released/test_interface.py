@@ -1,16 +1,22 @@
 """A program that was written against a release keeps working."""
 
 import json
+import pickle
 from pathlib import Path
 
 import pytest
 
+from taskqueues import TaskQueuesError
 from tests.released.interface import describe
 from tests.support import missing_from
 
-RELEASED = json.loads((Path(__file__).parent / "r0003/interface.json").read_text())
 BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 OPEN_ENDED = ("VAR_POSITIONAL", "VAR_KEYWORD")
+
+
+@pytest.fixture(params=["r0003", "r0007"])
+def released(request):
+    return json.loads((Path(__file__).parent / request.param / "interface.json").read_text())
 
 
 @pytest.fixture
@@ -18,8 +24,8 @@ def today():
     return json.loads(json.dumps(describe()))
 
 
-def test_every_released_call_still_binds_with_the_same_defaults(today):
-    for name, old in RELEASED["names"].items():
+def test_every_released_call_still_binds_with_the_same_defaults(today, released):
+    for name, old in released["names"].items():
         new = today["names"][name]
         positional = [each for each in old if each[1] in BY_POSITION]
         assert new[: len(positional)] == positional, name
@@ -28,10 +34,18 @@ def test_every_released_call_still_binds_with_the_same_defaults(today):
         assert [each for each in added if each[2] is None] == [], name
 
 
-def test_flags_fields_states_settings_and_task_names_are_all_there(today):
-    rest = {part: value for part, value in RELEASED.items() if part != "names"}
+def test_flags_fields_states_settings_and_task_names_are_all_there(today, released):
+    rest = {part: value for part, value in released.items() if part != "names"}
     changes = missing_from(today, rest)
     assert [each for each in changes if not each.endswith("required: True became False")] == []
-    for command, old in RELEASED["flags"].items():
+    for command, old in released["flags"].items():
         added = {flag: how for flag, how in today["flags"][command].items() if flag not in old}
         assert not any(how["required"] for how in added.values()), command
+
+
+def test_a_stored_exception_is_raised_again_as_its_own_class(app, today):
+    for name in today["errors"]:
+        module, kind = name.split(":")
+        stored = {"exc_module": module, "exc_type": kind, "exc_message": ["why"]}
+        error = app.backend.exception_to_python(stored)
+        assert isinstance(pickle.loads(pickle.dumps(error)), TaskQueuesError), name
