@@ -3,13 +3,13 @@
 The public names are those here and those that `docs/reference.md` lists. All else is private.
 """
 
+from taskqueues.api.awaiting import enqueue_async, enqueue_many_async, get_async
+from taskqueues.api.enqueue import enqueue, enqueue_many
 from taskqueues.app import App
 from taskqueues.errors import JobNotFound, TaskQueuesError
-from taskqueues.limit import Limit
-from taskqueues.producer.awaiting import enqueue_async, enqueue_many_async, get_async
-from taskqueues.producer.enqueue import enqueue, enqueue_many
-from taskqueues.slices import Slice
-from taskqueues.store.records import Attempt, Job, JobState
+from taskqueues.model.limit import Limit
+from taskqueues.model.records import Attempt, Job, JobState
+from taskqueues.model.slices import Slice
 
 __all__ = [
     "App",

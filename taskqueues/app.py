@@ -19,19 +19,20 @@ from celery.utils.imports import symbol_by_name
 from kombu import Connection
 from sqlalchemy import URL, Engine
 
-from taskqueues import system_tasks
-from taskqueues._durations import Duration
-from taskqueues.broker import with_time_outs
-from taskqueues.celery_hooks import canvas, context
-from taskqueues.celery_hooks.app_parts import OutboxControl, OutboxRegistry
-from taskqueues.celery_hooks.backend import ResultBackend
-from taskqueues.celery_hooks.bot_steps import BotStep, PollStep
+from taskqueues.api.jobs import Jobs
+from taskqueues.api.limits import Limits
+from taskqueues.broker.connection import with_time_outs
+from taskqueues.celery_hooks import system_tasks
 from taskqueues.celery_hooks.defaults import replace_defaults
-from taskqueues.celery_hooks.ends import report_ends
-from taskqueues.celery_hooks.groups import JobGroupResult
-from taskqueues.celery_hooks.messages import CeleryMessages, OutboxAMQP
 from taskqueues.celery_hooks.parts import Parts
-from taskqueues.celery_hooks.steps import JobsStep, MessagesStep, PresenceStep, check_ready
+from taskqueues.celery_hooks.patches import canvas, context
+from taskqueues.celery_hooks.results.backend import ResultBackend
+from taskqueues.celery_hooks.results.ends import report_ends
+from taskqueues.celery_hooks.results.groups import JobGroupResult
+from taskqueues.celery_hooks.running.bot_steps import BotStep, PollStep
+from taskqueues.celery_hooks.running.steps import JobsStep, MessagesStep, PresenceStep, check_ready
+from taskqueues.celery_hooks.sending.app_parts import OutboxControl, OutboxRegistry
+from taskqueues.celery_hooks.sending.messages import CeleryMessages, OutboxAMQP
 from taskqueues.cron.api import Crons
 from taskqueues.cursor.api import Cursors
 from taskqueues.cursor.rolling import RollingCursor, Scopes
@@ -39,17 +40,16 @@ from taskqueues.cursor.runner import CursorRun
 from taskqueues.cursor.terms import Terms
 from taskqueues.db import framework
 from taskqueues.db.sql import Sql
-from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs import Jobs
-from taskqueues.limits import Limits
 from taskqueues.matching import criteria
 from taskqueues.matching.matcher import Matcher
+from taskqueues.model.dimensions import Dimensions
+from taskqueues.model.durations import Duration
 from taskqueues.producer.send import Producer
 from taskqueues.settings import Settings
 from taskqueues.store import presence
 from taskqueues.store.routines import routines
-from taskqueues.worker.options import WORKER_OPTIONS
+from taskqueues.worker.bot.options import WORKER_OPTIONS
 from taskqueues.worker.run import current_run
 
 __all__ = ["App"]

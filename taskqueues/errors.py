@@ -1,5 +1,12 @@
 """Every error that the library raises on purpose."""
 
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import TypeVar
+
+_Error = TypeVar("_Error", bound=type[Exception])
+
 
 class TaskQueuesError(Exception):
     """A refusal. Its text names the input and the remedy."""
@@ -27,3 +34,17 @@ class JobNotFound(NotFound, LookupError):
 
 class TaskExited(TaskQueuesError):
     """A task raised `SystemExit`, or something else that Celery would let end its process."""
+
+
+def stored_under(module: str) -> Callable[[_Error], _Error]:
+    """Keep the name that a class had in an earlier release.
+
+    A stored result names its exception's module, and Celery looks that up in `sys.modules`.
+    """
+
+    def pin(kind: _Error) -> _Error:
+        kind.__module__ = module
+        setattr(sys.modules.setdefault(module, ModuleType(module)), kind.__name__, kind)
+        return kind
+
+    return pin

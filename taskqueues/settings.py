@@ -11,10 +11,10 @@ from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Annotated, Protocol, Self, get_args
 
-from taskqueues._durations import CENTURY, DAY, to_seconds
-from taskqueues._tags import check_word
-from taskqueues._text import show
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.durations import CENTURY, DAY, to_seconds
+from taskqueues.model.tags import check_word
+from taskqueues.model.text import show
 
 _MAX_COUNT = 2**30
 

@@ -28,7 +28,7 @@ from taskqueues.local.demo.stage import satisfies
 from taskqueues.local.stack import Stack
 from taskqueues.matching import scans
 from taskqueues.matching.tidy import tidy
-from taskqueues.store.prune import prune
+from taskqueues.store.lifecycle.prune import prune
 from tests.forked import ForkedChild
 from tests.project import effect
 

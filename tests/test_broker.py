@@ -8,7 +8,7 @@ import pytest
 
 from bench.chaos.trouble import full
 from taskqueues import App
-from taskqueues.broker import Broker
+from taskqueues.broker.connection import Broker
 from taskqueues.local.binaries import redis_program
 from taskqueues.local.child import Child
 from tests.ops.test_flower import metrics, start

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from taskqueues import TaskQueuesError
-from taskqueues.dimensions import (
+from taskqueues.matching.identity import Needs
+from taskqueues.model.dimensions import (
     bot_dimensions_to_flat,
     dimensions_to_id,
     expand_dimensions_to_flats,
@@ -15,7 +16,6 @@ from taskqueues.dimensions import (
     normalise_task,
     split_id,
 )
-from taskqueues.matching.identity import Needs
 
 VECTORS = json.loads((Path(__file__).parent / "vectors/dimensions.json").read_text("utf-8"))
 

@@ -11,7 +11,7 @@ from sqlalchemy import text
 
 from taskqueues import App, Limit
 from taskqueues.relay.audit import Audit
-from taskqueues.worker.stock import Holding, Stock
+from taskqueues.worker.bot.stock import Holding, Stock
 
 APP_PATH = "bench.chaos.tasks"
 GUARD_OFF = "CHAOS_GUARD_OFF"

@@ -10,8 +10,8 @@ from typing import Any
 from bench.speed import marks, ours, plain
 from taskqueues import enqueue_many
 from taskqueues.local.stack import Stack, local_stack
+from taskqueues.store.lifecycle.transitions import LIVE, is_in
 from taskqueues.store.system import SYSTEM_QUEUES
-from taskqueues.store.transitions import LIVE, is_in
 
 RUNS = 3
 

@@ -11,8 +11,8 @@ import psycopg2
 from bench.speed import ours
 from bench.speed.rig import Figures, Rig, medians
 from taskqueues import App, enqueue_many
-from taskqueues.store import lanes
-from taskqueues.store.records import Delivery, Ending, Outcome, Result
+from taskqueues.model.records import Delivery, Ending, Outcome, Result
+from taskqueues.store.dispatch import lanes
 
 _JOBS, _SET = 30_000, 100
 _DUMP = Path(__file__).parents[2] / "tests/released/r0003/dump.sql"

@@ -8,7 +8,7 @@ _DEFAULTS = {
     "broker_channel_error_retry": True,
     "broker_connection_max_retries": None,
     "broker_connection_retry_on_startup": True,
-    "result_backend": "taskqueues.celery_hooks.backend:ResultBackend",
+    "result_backend": "taskqueues.celery_hooks.results.backend:ResultBackend",
     "worker_disable_prefetch": None,  # `JobsStep` decides, unless the app or the command has
     "worker_prefetch_multiplier": 1,
 }

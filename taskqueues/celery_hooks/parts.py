@@ -2,7 +2,7 @@
 
 from celery import Celery
 
-from taskqueues.broker import Hints
+from taskqueues.broker.connection import Hints
 from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.matcher import Matcher

@@ -7,11 +7,11 @@ from typing import TypeVar
 import click
 from kombu.utils.json import loads
 
-from taskqueues._durations import parse_duration
-from taskqueues._tags import parse_tags
-from taskqueues._text import first_line, show
 from taskqueues.errors import TaskQueuesError
-from taskqueues.typed import parse_amounts, parse_pairs
+from taskqueues.model.durations import parse_duration
+from taskqueues.model.parsing import parse_amounts, parse_pairs
+from taskqueues.model.tags import parse_tags
+from taskqueues.model.text import first_line, show
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
 

@@ -2,16 +2,16 @@
 
 import click
 
-from taskqueues._text import show
 from taskqueues.cli.arguments import dimension_option
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
 from taskqueues.cli.root import Target, pass_target
-from taskqueues.dimensions import Normalised
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.bots import queues_of
 from taskqueues.matching.identity import filter_flats
 from taskqueues.matching.matcher import bot_id_of
 from taskqueues.matching.report import ListedBot
+from taskqueues.model.dimensions import Normalised
+from taskqueues.model.text import show
 
 
 @click.group()

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from taskqueues._display import display
+from taskqueues.api.jobs import pause_of
 from taskqueues.cli.arguments import dimension_option, tag_option
 from taskqueues.cli.output import json_option, print_rows
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.errors import TaskQueuesError
-from taskqueues.jobs import pause_of
+from taskqueues.model.display import display
 from taskqueues.ops.holds import find_holds
 
 

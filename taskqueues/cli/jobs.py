@@ -7,22 +7,22 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
-from taskqueues._display import counted
-from taskqueues._durations import parse_when
-from taskqueues._text import exception_line, printable_lines, show
+from taskqueues.api.filters import filter_of, filter_to_act_on
+from taskqueues.api.jobs import Bulk
 from taskqueues.cli.arguments import tag_option
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
 from taskqueues.cli.overview import print_explanation
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
-from taskqueues.filters import filter_of, filter_to_act_on
-from taskqueues.jobs import Bulk
+from taskqueues.model.display import counted
+from taskqueues.model.durations import parse_when
+from taskqueues.model.records import JobState
+from taskqueues.model.text import exception_line, printable_lines, show
 from taskqueues.ops.job import find_job, shown_fields
 from taskqueues.ops.tree import drawn, workflow_with
-from taskqueues.store import search
-from taskqueues.store.records import JobState
-from taskqueues.store.search import Filter
-from taskqueues.store.workflows import is_unreached
+from taskqueues.store.queries import search
+from taskqueues.store.queries.search import Filter
+from taskqueues.store.workflows.steps import is_unreached
 
 
 @click.group()

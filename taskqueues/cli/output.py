@@ -8,7 +8,7 @@ import click
 from rich.console import Console
 from rich.table import Table
 
-from taskqueues._display import display
+from taskqueues.model.display import display
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

@@ -4,22 +4,22 @@ from dataclasses import asdict
 
 import click
 
-from taskqueues._display import counted, display, spelled
 from taskqueues.cli.arguments import dimension_option, resource_option
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
 from taskqueues.cli.root import NEEDS_ATTENTION, Target, pass_target
-from taskqueues.dimensions import Normalised
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching import tidy as tidying
 from taskqueues.matching.criteria import HAS
 from taskqueues.matching.identity import Needs, filter_flats
 from taskqueues.matching.report import BOT_COUNT_LIMIT
+from taskqueues.model.dimensions import Normalised
+from taskqueues.model.display import counted, display, spelled
+from taskqueues.model.resources import check_amounts
 from taskqueues.ops import scale as scaling
 from taskqueues.ops.explain import Explanation
 from taskqueues.ops.job import find_job
 from taskqueues.ops.roles import Roles
 from taskqueues.ops.snapshot import take_snapshot, with_workers
-from taskqueues.resources import check_amounts
 
 
 @click.command()

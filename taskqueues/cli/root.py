@@ -12,17 +12,17 @@ import click
 from celery import Signature
 from celery.app.utils import find_app
 
-from taskqueues._text import check_name, first_line, show
 from taskqueues.app import App
-from taskqueues.broker import Hints
+from taskqueues.broker.connection import Hints
 from taskqueues.db.engine import Database
 from taskqueues.db.schema import check_schema
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.report import Fleet
+from taskqueues.model.parsing import doubts
+from taskqueues.model.text import check_name, first_line, show
 from taskqueues.ops.explain import Explainer
 from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
-from taskqueues.typed import doubts
 
 BARE_APP = "taskqueues.local.bare"
 

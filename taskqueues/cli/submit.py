@@ -8,17 +8,17 @@ from celery import Signature
 from rich.console import Console
 from rich.progress import track
 
-from taskqueues._display import counted
-from taskqueues._files import Parsed, located, read_json_lines
-from taskqueues._text import show
+from taskqueues.api.enqueue import Built, transaction_on
 from taskqueues.cli.arguments import call_options, duration
 from taskqueues.cli.output import json_option, print_json
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.db.errors import explained
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.display import counted
+from taskqueues.model.files import Parsed, located, read_json_lines
+from taskqueues.model.text import show
 from taskqueues.producer.collect import Collector
 from taskqueues.producer.copies import Copier
-from taskqueues.producer.enqueue import Built, transaction_on
 from taskqueues.producer.options import ON_KEY
 from taskqueues.producer.send import producer_of
 

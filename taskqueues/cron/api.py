@@ -11,21 +11,21 @@ from celery.result import AsyncResult
 from celery.schedules import crontab
 from sqlalchemy import text
 
-from taskqueues._durations import Duration, check_moment
-from taskqueues._tags import Tags
-from taskqueues._text import check_name
 from taskqueues.cron.definition import Definition, stored_signature
 from taskqueues.cron.dialects import text_of, warn_of_doubts
 from taskqueues.cron.host import Host, NoSuchCron, step, step_on
 from taskqueues.cron.schedule import Absolute
 from taskqueues.cron.slots import Origin, slots_between
 from taskqueues.db.sql import Transaction
-from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.dimensions import Dimensions
+from taskqueues.model.durations import Duration, check_moment
+from taskqueues.model.slices import Slice
+from taskqueues.model.tags import Tags
+from taskqueues.model.text import check_name
 from taskqueues.producer.destination import destination_in
 from taskqueues.producer.send import Producer
 from taskqueues.settings import Settings
-from taskqueues.slices import Slice
 
 T = TypeVar("T")
 

@@ -9,11 +9,11 @@ from typing import Self
 from celery import Signature
 from kombu.utils.json import loads
 
-from taskqueues._durations import DAY, Duration, to_seconds
-from taskqueues._text import show
 from taskqueues.cron.schedule import parse_schedule
 from taskqueues.errors import TaskQueuesError
-from taskqueues.messages.payload import Decoded, to_json
+from taskqueues.model.durations import DAY, Duration, to_seconds
+from taskqueues.model.messages.payload import Decoded, to_json
+from taskqueues.model.text import show
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.producer.destination import (
     DESTINATION_OPTIONS,

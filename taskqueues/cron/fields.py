@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from taskqueues._text import show
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.text import show
 
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAYS = "sunday monday tuesday wednesday thursday friday saturday"

@@ -14,7 +14,6 @@ from typing import TypeVar
 
 from sqlalchemy import text
 
-from taskqueues._text import first_line, show
 from taskqueues.cron.definition import Definition, StoredCron
 from taskqueues.cron.machine import Machine, StartInvocation, State, Step, TickLater
 from taskqueues.cron.schedule import Absolute, Relative, parse_schedule
@@ -22,15 +21,16 @@ from taskqueues.cron.slots import Origin, Slot, Slots, latest_slots
 from taskqueues.db import clock
 from taskqueues.db.sql import Transaction
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.records import JobState
+from taskqueues.model.text import first_line, show
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.producer.send import ON_END, Producer
 from taskqueues.settings import Settings
-from taskqueues.store import watch
-from taskqueues.store.add import add_jobs
-from taskqueues.store.cancel import expire_unstarted
-from taskqueues.store.records import JobState
+from taskqueues.store.lifecycle.add import add_jobs
+from taskqueues.store.lifecycle.cancel import expire_unstarted
+from taskqueues.store.lifecycle.writes import write
+from taskqueues.store.queries import watch
 from taskqueues.store.system import SystemTask, on_end
-from taskqueues.store.writes import write
 
 T = TypeVar("T")
 

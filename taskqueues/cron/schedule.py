@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from taskqueues._durations import check_moment, parse_duration
-from taskqueues._text import printable, show
 from taskqueues.cron.dialects import advice_on
 from taskqueues.cron.fields import Fields, read_fields
 from taskqueues.cron.wallclock import next_match
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.durations import check_moment, parse_duration
+from taskqueues.model.text import printable, show
 
 _MAX_LENGTH = 1000
 _SHORTHANDS = {

@@ -11,8 +11,8 @@ from sqlalchemy import text
 
 from taskqueues.cron.schedule import Schedule
 from taskqueues.db.sql import Transaction
-from taskqueues.store import watch
-from taskqueues.store.watch import JobEnd
+from taskqueues.store.queries import watch
+from taskqueues.store.queries.watch import JobEnd
 
 
 class Origin(StrEnum):

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from celery import Celery, Task
 from sqlalchemy import text
 
-from taskqueues._text import show
 from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.cursor.errors import AlreadyCompleted, CursorHeld, LockInUse
 from taskqueues.cursor.runner import CursorRun, run_period
 from taskqueues.cursor.terms import Key, Terms
 from taskqueues.db import clock
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.text import show
 from taskqueues.producer.collect import sending
 from taskqueues.producer.send import KEY_FOR
 from taskqueues.settings import Settings

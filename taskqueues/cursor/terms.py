@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Self
 
-from taskqueues._durations import check_moment, to_seconds
-from taskqueues._text import check_name, show
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.durations import check_moment, to_seconds
+from taskqueues.model.text import check_name, show
 
 
 @dataclass(frozen=True)

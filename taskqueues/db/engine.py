@@ -22,9 +22,9 @@ from sqlalchemy import (
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DBAPIError, DisconnectionError
 
-from taskqueues._forks import reset_after_fork
 from taskqueues.db import framework
 from taskqueues.db.errors import READ_ONLY, explained, sqlstate
+from taskqueues.db.forks import reset_after_fork
 from taskqueues.db.prepared import SHARED_SESSION, Driver, Fetched, Prepared
 from taskqueues.db.sql import EngineTransaction, Sql, Statement, Transaction
 from taskqueues.db.url import parse_url

@@ -7,8 +7,8 @@ from enum import Enum, auto
 import psycopg2
 from sqlalchemy.exc import DBAPIError
 
-from taskqueues._text import first_line
 from taskqueues.errors import DatabaseRefuses, DatabaseUnavailable, TaskQueuesError
+from taskqueues.model.text import first_line
 
 NO_SCHEMA = "the database has no taskqueues tables, or older ones; run `taskqueues migrate`"
 

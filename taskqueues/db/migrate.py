@@ -9,11 +9,11 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
-from taskqueues._text import first_line
 from taskqueues.db.engine import Database
 from taskqueues.db.errors import Remedy, explained, remedy_for
 from taskqueues.db.schema import REVISION, SCHEMA, check_schema
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.text import first_line
 
 _OLDEST_SERVER = 13
 

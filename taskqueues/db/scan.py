@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
-from taskqueues._text import first_line
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.text import first_line
 from taskqueues.settings import Settings
 
 K = TypeVar("K")

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from sqlalchemy import Column, DateTime, MetaData, Table, Text, text
 
-from taskqueues._text import show
 from taskqueues.db.engine import Database
 from taskqueues.db.errors import NO_SCHEMA
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.text import show
 
 SCHEMA = "taskqueues"
 REVISION = "0007"

@@ -6,8 +6,8 @@ from typing import TypeVar, cast
 
 from sqlalchemy import Connection, TextClause
 
-from taskqueues._text import shortened
 from taskqueues.db.prepared import Driver, Fetched, Prepared
+from taskqueues.model.text import shortened
 
 K = TypeVar("K")
 R = TypeVar("R")

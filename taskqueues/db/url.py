@@ -7,8 +7,8 @@ from psycopg2.extensions import make_dsn, parse_dsn
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
-from taskqueues._text import show
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.text import show
 
 _EXAMPLE = "postgresql://user:password@host/database"
 _DRIVER = "postgresql+psycopg2"

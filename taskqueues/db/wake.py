@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection, event
 
-from taskqueues._forks import reset_after_fork
+from taskqueues.db.forks import reset_after_fork
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import Sql
 

@@ -20,8 +20,8 @@ from typing import Any
 import psycopg2
 from psycopg2 import extensions
 
-from taskqueues._context import Setting
-from taskqueues._forks import reset_after_fork
+from taskqueues.db.context import Setting
+from taskqueues.db.forks import reset_after_fork
 from taskqueues.db.prepared import Driver, is_direct
 
 logger = logging.getLogger(__name__)

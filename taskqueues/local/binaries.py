@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from taskqueues._text import first_line
 from taskqueues.errors import TaskQueuesError
 from taskqueues.local.account import as_server, cache_folder, passable_folder
+from taskqueues.model.text import first_line
 
 _OLDEST_POSTGRES = 13
 _INSTALLED_POSTGRES = 17

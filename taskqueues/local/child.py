@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from taskqueues._text import printable
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.text import printable
 
 _PR_SET_PDEATHSIG = 1
 _START_SECONDS = 90

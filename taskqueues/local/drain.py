@@ -4,22 +4,23 @@ import math
 from collections.abc import Generator
 
 from taskqueues.app import App
-from taskqueues.celery_hooks.tracer import run_here
-from taskqueues.dimensions import Dimensions
+from taskqueues.celery_hooks.running.tracer import run_here
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.bots import queues_of
 from taskqueues.matching.capacity import Capacity
 from taskqueues.matching.identity import Bot
 from taskqueues.matching.routes import is_routed
+from taskqueues.model.dimensions import Dimensions
+from taskqueues.model.records import NO_QUEUE_YET
+from taskqueues.model.resources import Inventory
 from taskqueues.relay.admission import Admission
 from taskqueues.relay.deadlines import Deadlines
 from taskqueues.relay.dealer import Dealer
-from taskqueues.resources import Inventory
-from taskqueues.store import lanes, refile
-from taskqueues.store.lanes import Room, Taken
-from taskqueues.store.records import NO_QUEUE_YET
+from taskqueues.store.dispatch import lanes
+from taskqueues.store.dispatch.lanes import Room, Taken
+from taskqueues.store.flow_control import refile
 from taskqueues.store.system import SYSTEM_QUEUES
-from taskqueues.worker.stock import NOTHING, Stock
+from taskqueues.worker.bot.stock import NOTHING, Stock
 
 WORKER = "drain"
 

@@ -11,11 +11,11 @@ from urllib.parse import quote
 import psycopg2
 import redis
 
-from taskqueues._text import printable
 from taskqueues.errors import TaskQueuesError
 from taskqueues.local.account import as_server, private_folder
 from taskqueues.local.binaries import postgres_folder, redis_program
 from taskqueues.local.child import Child
+from taskqueues.model.text import printable
 
 # Not "taskqueues": a user's own tables would then land in the schema of that name.
 _USER = "postgres"

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from taskqueues.app import App
-from taskqueues.broker import Broker
+from taskqueues.broker.connection import Broker
 from taskqueues.db import framework
 from taskqueues.errors import TaskQueuesError
 from taskqueues.local.account import (
@@ -23,7 +23,7 @@ from taskqueues.local.child import Child, stop_all
 from taskqueues.local.servers import Postgres, Redis
 from taskqueues.settings import Settings
 from taskqueues.store.system import SYSTEM_QUEUES
-from taskqueues.worker.options import VARIABLES
+from taskqueues.worker.bot.options import VARIABLES
 
 DATABASE_URL = "TASKQUEUES_DATABASE_URL"
 BROKER_URL = "TASKQUEUES_BROKER_URL"

@@ -13,9 +13,9 @@ from taskqueues.db.sql import NO_BITMAPS, Sql, Transaction
 from taskqueues.matching.criteria import QUARANTINED
 from taskqueues.matching.identity import Bot, scopes_of
 from taskqueues.matching.scans import RESCAN
-from taskqueues.resources import Amounts
+from taskqueues.model.resources import Amounts
 from taskqueues.settings import Settings
-from taskqueues.store.add import add_jobs
+from taskqueues.store.lifecycle.add import add_jobs
 
 _UNSCANNED_LIMIT = 200
 _REASON_LENGTH = 500

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import text
 
-from taskqueues.broker import Hints, Link
+from taskqueues.broker.connection import Hints, Link
 from taskqueues.db.sql import Sql
 from taskqueues.matching.criteria import IS_CAPACITY, has_any_of
 from taskqueues.matching.identity import Needs

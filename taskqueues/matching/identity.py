@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from taskqueues._comparisons import ONLY_FOR, RESOURCE, split_key
-from taskqueues.dimensions import (
+from taskqueues.model.comparisons import ONLY_FOR, RESOURCE, split_key
+from taskqueues.model.dimensions import (
     Dimensions,
     Normalised,
     bot_dimensions_to_flat,
@@ -19,7 +19,7 @@ from taskqueues.dimensions import (
     normalise_bot,
     normalise_task,
 )
-from taskqueues.resources import Amounts, amounts_in, as_dimensions
+from taskqueues.model.resources import Amounts, amounts_in, as_dimensions
 
 QUEUE_PREFIX = "dim."
 

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from taskqueues._durations import Duration, to_seconds
-from taskqueues._text import show
-from taskqueues.broker import Hints
+from taskqueues.broker.connection import Hints
 from taskqueues.db.engine import Database
-from taskqueues.dimensions import Dimensions
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching import bots, queues
 from taskqueues.matching.capacity import Capacity
 from taskqueues.matching.identity import Bot, Needs
+from taskqueues.model.dimensions import Dimensions
+from taskqueues.model.durations import Duration, to_seconds
+from taskqueues.model.slices import Slice, check_slices, wait_seconds
+from taskqueues.model.text import show
 from taskqueues.settings import Settings
-from taskqueues.slices import Slice, check_slices, wait_seconds
 
 
 class Matcher:

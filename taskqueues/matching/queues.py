@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import text
 
-from taskqueues.broker import Hints
+from taskqueues.broker.connection import Hints
 from taskqueues.db.engine import Database
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import Sql, Transaction
@@ -17,7 +17,7 @@ from taskqueues.matching.identity import Needs, scopes_of
 from taskqueues.matching.satisfies import split
 from taskqueues.matching.scans import UPDATE_BOT_MATCHES
 from taskqueues.settings import Settings
-from taskqueues.store.add import add_jobs
+from taskqueues.store.lifecycle.add import add_jobs
 
 QUEUE_ADDED = "taskqueues_queue_added"
 

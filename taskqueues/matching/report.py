@@ -6,17 +6,17 @@ from typing import NamedTuple, TypedDict
 
 from sqlalchemy import text
 
-from taskqueues._comparisons import ONLY_FOR, RESOURCE
-from taskqueues._text import show
 from taskqueues.db.sql import Sql
-from taskqueues.dimensions import Normalised
 from taskqueues.errors import NotFound
 from taskqueues.matching.criteria import ALIVE, HAS, IS_CAPACITY, MATCHES, QUARANTINED, has_any_of
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.queues import SERVED
-from taskqueues.resources import Amounts, amounts_in, as_numbers
+from taskqueues.model.comparisons import ONLY_FOR, RESOURCE
+from taskqueues.model.dimensions import Normalised
+from taskqueues.model.resources import Amounts, amounts_in, as_numbers
+from taskqueues.model.text import show
 from taskqueues.settings import Settings
-from taskqueues.store.queues import running_by_worker
+from taskqueues.store.dispatch.queues import running_by_worker
 
 BOT_COUNT_LIMIT = 100
 _VOCABULARY_SAMPLE = 5000

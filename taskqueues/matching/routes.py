@@ -12,13 +12,13 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
-from taskqueues._text import first_line
-from taskqueues.dimensions import Normalised
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.identity import QUEUE_PREFIX, Needs
-from taskqueues.resources import Amounts
-from taskqueues.slices import check_slices, wait_seconds
-from taskqueues.store.records import NO_QUEUE_YET, Route
+from taskqueues.model.dimensions import Normalised
+from taskqueues.model.records import NO_QUEUE_YET, Route
+from taskqueues.model.resources import Amounts
+from taskqueues.model.slices import check_slices, wait_seconds
+from taskqueues.model.text import first_line
 
 
 class GarbledRoute(TaskQueuesError):

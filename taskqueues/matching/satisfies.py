@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from taskqueues._comparisons import LACKS, ONLY_FOR, ORDERED, RESOURCE, split_key, version
+from taskqueues.model.comparisons import LACKS, ONLY_FOR, ORDERED, RESOURCE, split_key, version
 
 
 def satisfies(has: Collection[str], flat: Sequence[str]) -> bool:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from sqlalchemy import text
 
-from taskqueues.broker import Hints
+from taskqueues.broker.connection import Hints
 from taskqueues.db import clock
 from taskqueues.db.engine import Database
 from taskqueues.db.scan import scan
 from taskqueues.db.sql import Transaction
 from taskqueues.settings import Settings
-from taskqueues.store.queues import samples
+from taskqueues.store.dispatch.queues import samples
 
 _REPRIEVE = 3600
 

@@ -4,23 +4,24 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from taskqueues._display import counted, display, duration, spelled
-from taskqueues._text import exception_line
 from taskqueues.db.sql import Sql
-from taskqueues.dimensions import Normalised
-from taskqueues.limit import Limit
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.report import BOT_COUNT_LIMIT, Fleet
 from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
+from taskqueues.model.dimensions import Normalised
+from taskqueues.model.display import counted, display, duration, spelled
+from taskqueues.model.limit import Limit
+from taskqueues.model.records import JobState
+from taskqueues.model.text import exception_line
 from taskqueues.ops.nearest import NearBot, diagnose
 from taskqueues.ops.roles import Roles
 from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
-from taskqueues.store import flows, pauses, presence, rules
-from taskqueues.store.allowance import Allowance
-from taskqueues.store.lanes import Lane
-from taskqueues.store.records import JobState
-from taskqueues.store.report import Detail
+from taskqueues.store import presence
+from taskqueues.store.dispatch.lanes import Lane
+from taskqueues.store.flow_control import flows, pauses, rules
+from taskqueues.store.flow_control.allowance import Allowance
+from taskqueues.store.queries.report import Detail
 
 
 @dataclass

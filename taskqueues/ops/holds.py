@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from taskqueues.db.sql import Sql
-from taskqueues.store import flows, pauses, rules
-from taskqueues.store.allowance import Allowance
-from taskqueues.store.lanes import Lane
-from taskqueues.store.pauses import Pause
-from taskqueues.store.rules import StoredLimit
+from taskqueues.store.dispatch.lanes import Lane
+from taskqueues.store.flow_control import flows, pauses, rules
+from taskqueues.store.flow_control.allowance import Allowance
+from taskqueues.store.flow_control.pauses import Pause
+from taskqueues.store.flow_control.rules import StoredLimit
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,15 @@
 import json
 from dataclasses import fields
 
-from taskqueues._text import check_name
+from taskqueues.api.jobs import not_found
 from taskqueues.db.sql import Sql
-from taskqueues.jobs import not_found
 from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
-from taskqueues.messages.envelope import call_of
-from taskqueues.messages.payload import GARBLED
-from taskqueues.store import report
-from taskqueues.store.records import Job, JobState
-from taskqueues.store.report import Detail
+from taskqueues.model.messages.envelope import call_of
+from taskqueues.model.messages.payload import GARBLED
+from taskqueues.model.records import Job, JobState
+from taskqueues.model.text import check_name
+from taskqueues.store.queries import report
+from taskqueues.store.queries.report import Detail
 
 
 def find_job(sql: Sql, job_id: str) -> Detail:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from taskqueues._display import spelled
+from taskqueues.model.display import spelled
 from taskqueues.ops.labels import MAX_LABEL_VALUES, OTHER, Labels
 from taskqueues.ops.sampler import Sampler
 from taskqueues.ops.snapshot import Queue, Snapshot

@@ -6,13 +6,21 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from taskqueues._comparisons import LACKS, ONLY_FOR, ORDERED, RESOURCE, split_key, typed, version
-from taskqueues._display import counted
-from taskqueues.dimensions import bot_dimensions_to_flat
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.report import BOT_COUNT_LIMIT, Fleet, LiveBot
 from taskqueues.matching.satisfies import is_open_to, meets, parts_of, values_of
-from taskqueues.resources import as_dimensions
+from taskqueues.model.comparisons import (
+    LACKS,
+    ONLY_FOR,
+    ORDERED,
+    RESOURCE,
+    split_key,
+    typed,
+    version,
+)
+from taskqueues.model.dimensions import bot_dimensions_to_flat
+from taskqueues.model.display import counted
+from taskqueues.model.resources import as_dimensions
 
 _NEAREST = 5
 _LISTED_VALUES = 5

@@ -6,8 +6,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from taskqueues._text import first_line
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.text import first_line
 from taskqueues.ops.snapshot import Snapshot
 
 logger = logging.getLogger(__name__)

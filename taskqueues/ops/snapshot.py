@@ -6,23 +6,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-from taskqueues.broker import Broker
+from taskqueues.broker.connection import Broker
 from taskqueues.cron.report import ListedCron, list_crons
 from taskqueues.cursor.report import ListedCursor, list_cursors
 from taskqueues.cursor.rolling import RollingCursor
 from taskqueues.db import clock
 from taskqueues.db.sql import Sql
-from taskqueues.dimensions import Normalised
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.report import Fleet
 from taskqueues.matching.routes import GarbledRoute, is_routed, needs_of
+from taskqueues.model.dimensions import Normalised
+from taskqueues.model.records import NO_QUEUE_YET
+from taskqueues.model.resources import as_numbers
 from taskqueues.ops.holds import Holds, find_holds
 from taskqueues.ops.roles import Roles
-from taskqueues.resources import as_numbers
 from taskqueues.settings import Settings
-from taskqueues.store import report
-from taskqueues.store.queues import samples
-from taskqueues.store.records import NO_QUEUE_YET
+from taskqueues.store.dispatch.queues import samples
+from taskqueues.store.queries import report
 
 FAILURE_WINDOW = 900
 # It takes a statement each to find the bots of queues that no relay has registered yet.

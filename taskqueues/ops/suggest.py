@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from taskqueues._comparisons import RESOURCE
 from taskqueues.matching.satisfies import example_for, parts_of
+from taskqueues.model.comparisons import RESOURCE
 
 # It stands for the app's name when we were not given one.
 UNKNOWN_APP = "YOUR_APP"

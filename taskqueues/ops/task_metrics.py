@@ -11,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, M
 from taskqueues.db import clock
 from taskqueues.db.sql import Sql
 from taskqueues.ops.labels import Labels
-from taskqueues.store import tallies
+from taskqueues.store.queries import tallies
 
 _BOUNDS = (0.01, 0.1, 0.5, 1.0, 5.0, 30.0, 120.0, 600.0, 3600.0, 21_600.0)
 _FIRST_REACH = timedelta(minutes=15)

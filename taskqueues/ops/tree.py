@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from json import loads
 from typing import NamedTuple
 
-from taskqueues._text import check_name, printable
 from taskqueues.db.sql import Sql
-from taskqueues.messages.canvases import Shape, parts_of, tasks_in
+from taskqueues.model.messages.canvases import Shape, parts_of, tasks_in
+from taskqueues.model.text import check_name, printable
 from taskqueues.ops.job import find_job
-from taskqueues.store import workflows
+from taskqueues.store.workflows import steps
 
 
 class Line(NamedTuple):
@@ -25,7 +25,7 @@ class Line(NamedTuple):
 
 def workflow_with(sql: Sql, step_id: str, most_parts: int | None = None) -> Shape:
     """Return the shape that a step is part of, with a `state` on each task. A lone job is one."""
-    workflow = workflows.containing(sql, check_name(step_id, "the id"))
+    workflow = steps.containing(sql, check_name(step_id, "the id"))
     if workflow is None:
         job = find_job(sql, step_id)
         return {"id": job.id, "task": job.task, "state": job.state.value}
@@ -33,7 +33,7 @@ def workflow_with(sql: Sql, step_id: str, most_parts: int | None = None) -> Shap
     if most_parts:
         _trim(shape, most_parts)
     tasks = list(tasks_in(shape))
-    states = workflows.states(sql, [task["id"] for task in tasks if task["id"]])
+    states = steps.states(sql, [task["id"] for task in tasks if task["id"]])
     for task in tasks:
         task["state"] = states.get(task["id"], "future")
     return shape

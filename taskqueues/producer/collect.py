@@ -10,15 +10,15 @@ from functools import partial
 
 from sqlalchemy.exc import DBAPIError
 
-from taskqueues._context import Setting
 from taskqueues.db import clock, framework
 from taskqueues.db.callers import CallersTransaction
+from taskqueues.db.context import Setting
 from taskqueues.db.engine import Database
 from taskqueues.db.errors import refusal_for
 from taskqueues.errors import TaskQueuesError
-from taskqueues.store.add import Added, add_jobs, was_added
+from taskqueues.store.lifecycle.add import Added, add_jobs, was_added
+from taskqueues.store.lifecycle.writes import Writes, write
 from taskqueues.store.system import FINISH_CHORD
-from taskqueues.store.writes import Writes, write
 
 
 @dataclass

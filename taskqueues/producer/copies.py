@@ -15,14 +15,14 @@ from celery import Signature, Task
 from celery.result import AsyncResult
 from celery.utils.saferepr import saferepr
 
-from taskqueues._tags import check_tags
-from taskqueues.messages.envelope import shows_itself
-from taskqueues.messages.payload import Decoded
+from taskqueues.model.ids import new_id
+from taskqueues.model.messages.envelope import shows_itself
+from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.records import NewJob
+from taskqueues.model.tags import check_tags
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.producer.options import take_key
 from taskqueues.producer.send import Producer, celerys_refusals, send_signature
-from taskqueues.store.ids import new_id
-from taskqueues.store.records import NewJob
 
 _REPRS = ("argsrepr", "kwargsrepr")
 _OWN = ("key", "tags")

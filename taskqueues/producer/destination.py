@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from celery import Celery, Task
 from kombu.common import Broadcast
 
-from taskqueues._text import check_name, show
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.routes import (
     is_routed,
@@ -18,10 +17,11 @@ from taskqueues.matching.routes import (
     route_by_dimensions,
     route_by_slices,
 )
-from taskqueues.messages.payload import Decoded
+from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.records import Claim, Route
+from taskqueues.model.resources import check_amounts
+from taskqueues.model.text import check_name, show
 from taskqueues.producer.options import HANDED_DOWN, take_own_or_handed_down
-from taskqueues.resources import check_amounts
-from taskqueues.store.records import Claim, Route
 
 # At most one of these two options, as a caller gave it.
 Destination = dict[str, object]

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from celery import Task
 from celery.utils.time import maybe_make_aware
 
-from taskqueues._durations import CENTURY, DAY, to_seconds
-from taskqueues._tags import check_tags
-from taskqueues._text import show
 from taskqueues.errors import TaskQueuesError
-from taskqueues.messages.payload import Decoded
-from taskqueues.store.records import PRIORITIES, Claim
+from taskqueues.model.durations import CENTURY, DAY, to_seconds
+from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.records import PRIORITIES, Claim
+from taskqueues.model.tags import check_tags
+from taskqueues.model.text import show
 
 ON_KEY = ("keep", "sooner", "replace")
 # The options that a canvas gives to each step without its own, and the names under which the steps

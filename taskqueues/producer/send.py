@@ -11,11 +11,13 @@ from celery import Celery, Signature, Task, signals
 from celery.exceptions import QueueNotFound
 from celery.result import AsyncResult
 
-from taskqueues._text import check_name, first_line, show
 from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
-from taskqueues.messages.envelope import SENT_EVENT, shorten
-from taskqueues.messages.payload import Decoded, PayloadError, to_json
+from taskqueues.model.ids import new_id
+from taskqueues.model.messages.envelope import SENT_EVENT, shorten
+from taskqueues.model.messages.payload import Decoded, PayloadError, to_json
+from taskqueues.model.records import Claim, NewJob, Route
+from taskqueues.model.text import check_name, first_line, show
 from taskqueues.producer.collect import (
     apart,
     recount_chords_later,
@@ -39,8 +41,6 @@ from taskqueues.producer.options import (
     take_times,
 )
 from taskqueues.settings import Settings
-from taskqueues.store.ids import new_id
-from taskqueues.store.records import Claim, NewJob, Route
 
 # A private option, whose value `store.system.on_end` makes.
 ON_END = "taskqueues_on_end"

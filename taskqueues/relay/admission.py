@@ -4,15 +4,15 @@ import random
 import time
 from collections.abc import Collection
 
-from taskqueues.broker import Hints
+from taskqueues.broker.connection import Hints
 from taskqueues.db.engine import Database
 from taskqueues.matching import queues
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.routes import GarbledRoute, is_routed, needs_of
+from taskqueues.model.records import Ending, Outcome
 from taskqueues.settings import Settings
-from taskqueues.store.conclude import conclude_waiting
-from taskqueues.store.queues import Sample, samples
-from taskqueues.store.records import Ending, Outcome
+from taskqueues.store.dispatch.queues import Sample, samples
+from taskqueues.store.lifecycle.conclude import conclude_waiting
 
 # A queue with jobs is registered for this long, and again when less than half of that is left.
 _HORIZON = 3600

@@ -7,7 +7,7 @@ would find them too.
 import time
 from collections.abc import Iterable
 
-from taskqueues.broker import Broker
+from taskqueues.broker.connection import Broker
 
 QUEUES_BUSY = "taskqueues_queues_busy"
 

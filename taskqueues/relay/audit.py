@@ -12,12 +12,12 @@ back-off; a key that has gone from Redis gives the wipe away.
 import logging
 from collections.abc import Callable, Sequence
 
-from taskqueues.broker import Broker, Link
+from taskqueues.broker.connection import Broker, Link
 from taskqueues.db import clock
 from taskqueues.db.sql import Sql
-from taskqueues.messages.stamp import stamp_of
+from taskqueues.model.messages.stamp import stamp_of
 from taskqueues.settings import Settings
-from taskqueues.store.lanes import Lane, put_back_lost, queued_lanes
+from taskqueues.store.dispatch.lanes import Lane, put_back_lost, queued_lanes
 
 logger = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from taskqueues.db.sql import Sql
-from taskqueues.store import lanes
-from taskqueues.store.flows import FREE
-from taskqueues.store.lanes import PendingLane
+from taskqueues.store.dispatch import lanes
+from taskqueues.store.dispatch.lanes import PendingLane
+from taskqueues.store.flow_control.flows import FREE
 
 _SLOW_SECONDS = 0.005
 _SECONDS_A_LANE = 0.0005

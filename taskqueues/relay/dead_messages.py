@@ -7,11 +7,11 @@ pile up, since each one that dies makes room in its lane's window for another.
 from queue import SimpleQueue
 from typing import cast
 
-from taskqueues.broker import Broker, Link
+from taskqueues.broker.connection import Broker, Link
 from taskqueues.db.sql import Sql
-from taskqueues.messages.stamp import stamp_of
+from taskqueues.model.messages.stamp import stamp_of
 from taskqueues.settings import Settings
-from taskqueues.store import queues
+from taskqueues.store.dispatch import queues
 
 # How far to look into a list. Only plain Celery messages can make it longer.
 _PAGE, _PAGES = 100, 20

@@ -6,11 +6,11 @@ from taskqueues.db.engine import Database
 from taskqueues.matching.capacity import Capacity
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.routes import GarbledRoute, slices_of
+from taskqueues.model.records import NO_SLICE_YET, Ending, Outcome
 from taskqueues.settings import Settings
-from taskqueues.store import deadlines
-from taskqueues.store.conclude import conclude_waiting
-from taskqueues.store.deadlines import Overdue, Placement
-from taskqueues.store.records import NO_SLICE_YET, Ending, Outcome
+from taskqueues.store.dispatch import deadlines
+from taskqueues.store.dispatch.deadlines import Overdue, Placement
+from taskqueues.store.lifecycle.conclude import conclude_waiting
 
 
 class Deadlines:

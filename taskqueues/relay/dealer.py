@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 
 from taskqueues.db.sql import Sql
 from taskqueues.relay.turns import Turns
-from taskqueues.store import flows, lanes
-from taskqueues.store.allowance import Allowance
-from taskqueues.store.flows import FREE, PERMIT_FREED, Head
-from taskqueues.store.lanes import Lane, PendingLane, Room, Taken
+from taskqueues.store.dispatch import lanes
+from taskqueues.store.dispatch.lanes import Lane, PendingLane, Room, Taken
+from taskqueues.store.flow_control import flows
+from taskqueues.store.flow_control.allowance import Allowance
+from taskqueues.store.flow_control.flows import FREE, PERMIT_FREED, Head
 
 # Finding all of a lane's flows may take this share of the time. In between, they are remembered.
 _SURVEY_SHARE = 0.1

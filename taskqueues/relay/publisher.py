@@ -5,19 +5,19 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from taskqueues.broker import Broker
+from taskqueues.broker.connection import Broker
 from taskqueues.db.engine import Database
 from taskqueues.matching.routes import is_routed
+from taskqueues.model.records import NO_QUEUE_YET
 from taskqueues.relay.admission import Admission
 from taskqueues.relay.agenda import Agenda
 from taskqueues.relay.announce import Announcer
 from taskqueues.relay.bookmarks import Bookmarks
 from taskqueues.relay.dealer import Dealer
-from taskqueues.relay.publish import publish
+from taskqueues.relay.messages import publish
 from taskqueues.relay.windows import Windows
 from taskqueues.settings import Settings
-from taskqueues.store.lanes import TAKE_BYTES, TAKE_ROWS, PendingLane, Room
-from taskqueues.store.records import NO_QUEUE_YET
+from taskqueues.store.dispatch.lanes import TAKE_BYTES, TAKE_ROWS, PendingLane, Room
 
 _LONGEST_WAIT = 0.5
 _LEAST_SHARE = 10

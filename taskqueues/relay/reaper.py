@@ -7,10 +7,10 @@ from datetime import datetime
 from taskqueues.db.engine import Database
 from taskqueues.db.errors import explained
 from taskqueues.db.sql import Transaction
+from taskqueues.model.records import Ending, Outcome
 from taskqueues.settings import Settings
-from taskqueues.store import leases
-from taskqueues.store.conclude import conclude
-from taskqueues.store.records import Ending, Outcome
+from taskqueues.store.lifecycle import leases
+from taskqueues.store.lifecycle.conclude import conclude
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from taskqueues.db.sql import Sql
-from taskqueues.store import refile, rules
+from taskqueues.store.flow_control import refile, rules
 
 _CHECK_SECONDS = 0.5
 # A producer can commit a job into a pause that has just been lifted, so paused jobs are gone over

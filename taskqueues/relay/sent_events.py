@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from taskqueues.messages.envelope import SENT_EVENT, message_of
-from taskqueues.messages.payload import GARBLED, Decoded
-from taskqueues.store.lanes import Taken
-from taskqueues.store.records import Payload
+from taskqueues.model.messages.envelope import SENT_EVENT, message_of
+from taskqueues.model.messages.payload import GARBLED, Decoded
+from taskqueues.model.records import Payload
+from taskqueues.store.dispatch.lanes import Taken
 
 _HEADERS = ("root_id", "parent_id", "retries", "eta", "expires")
 

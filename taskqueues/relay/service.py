@@ -7,7 +7,7 @@ from queue import SimpleQueue
 
 from celery import Celery
 
-from taskqueues.broker import Broker, Hints
+from taskqueues.broker.connection import Broker, Hints
 from taskqueues.db.engine import Database
 from taskqueues.db.schema import check_schema
 from taskqueues.matching.capacity import Capacity
@@ -16,11 +16,11 @@ from taskqueues.relay.agenda import Agenda
 from taskqueues.relay.audit import Audit
 from taskqueues.relay.dead_messages import DeadMessages
 from taskqueues.relay.deadlines import Deadlines
+from taskqueues.relay.duty import Step
 from taskqueues.relay.listen import Listener
 from taskqueues.relay.publisher import Publisher
 from taskqueues.relay.reaper import Reaper
 from taskqueues.relay.refiler import Refiler
-from taskqueues.relay.steps import Step
 from taskqueues.settings import Settings
 from taskqueues.store import presence
 

@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from taskqueues.store import flows
-from taskqueues.store.allowance import Allowance
-from taskqueues.store.flows import Head
-from taskqueues.store.lanes import Lane, Room, Taken
+from taskqueues.store.dispatch.lanes import Lane, Room, Taken
+from taskqueues.store.flow_control import flows
+from taskqueues.store.flow_control.allowance import Allowance
+from taskqueues.store.flow_control.flows import Head
 
 
 class _Place(NamedTuple):

@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass
 
 from taskqueues.settings import Settings
-from taskqueues.store.lanes import PendingLane, Room
+from taskqueues.store.dispatch.lanes import PendingLane, Room
 
 FEWEST_MESSAGES = 4
 

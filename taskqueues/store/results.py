@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 
 from sqlalchemy import text
 
-from taskqueues._text import shortened
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.errors import TaskQueuesError
-from taskqueues.store.records import Result
+from taskqueues.model.records import Result
+from taskqueues.model.text import shortened
 
 # A job speaks for its id, unless it made way for a replacement that has yet to run.
 LOOK_UP = """

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from taskqueues.store.ids import new_id
-from taskqueues.store.records import NewJob
+from taskqueues.model.ids import new_id
+from taskqueues.model.records import NewJob
 
 SYSTEM_QUEUE = "taskqueues-system"
 MATCH_QUEUE = "update-bot-matches"

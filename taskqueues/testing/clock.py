@@ -2,10 +2,10 @@
 
 from datetime import UTC, datetime, timedelta
 
-from taskqueues._durations import Duration, check_moment, to_seconds
 from taskqueues.app import App
 from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.db import clock
+from taskqueues.model.durations import Duration, check_moment, to_seconds
 
 
 class Clock:

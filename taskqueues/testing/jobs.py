@@ -8,13 +8,13 @@ from kombu.utils.json import loads
 
 from taskqueues.app import App
 from taskqueues.celery_hooks.parts import parts_of
-from taskqueues.dimensions import Dimensions, normalise_task
 from taskqueues.errors import TaskQueuesError
 from taskqueues.local.drain import run_due_jobs
 from taskqueues.matching.identity import Needs
-from taskqueues.resources import Inventory
-from taskqueues.store.records import Job, JobState
-from taskqueues.store.report import waiting_calls
+from taskqueues.model.dimensions import Dimensions, normalise_task
+from taskqueues.model.records import Job, JobState
+from taskqueues.model.resources import Inventory
+from taskqueues.store.queries.report import waiting_calls
 
 
 def assert_enqueued(

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from celery import Task
 from sqlalchemy.exc import SQLAlchemyError
 
-from taskqueues._text import first_line
 from taskqueues.db.engine import outlasting_outage
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.records import Claim, Delivery, Ending, Outcome
+from taskqueues.model.text import first_line
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.store.for_workers import ReadyChord, StartBody, WorkerStore, Writes
-from taskqueues.store.records import Claim, Delivery, Ending, Outcome
 from taskqueues.worker.run import Run, running
 from taskqueues.worker.stopwatch import Stopwatch
 

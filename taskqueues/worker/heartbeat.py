@@ -14,8 +14,8 @@ from queue import Empty, SimpleQueue
 from typing import Protocol
 
 from taskqueues.errors import DatabaseUnavailable
+from taskqueues.model.records import Delivery, Outcome, Result
 from taskqueues.store.for_workers import WorkerStore
-from taskqueues.store.records import Delivery, Outcome, Result
 
 logger = logging.getLogger(__name__)
 

@@ -9,13 +9,13 @@ from typing import TypeVar
 
 from celery import Task
 
-from taskqueues._text import first_line
 from taskqueues.db.engine import outlasting_outage
 from taskqueues.db.fenced import FencedSession
 from taskqueues.errors import DatabaseUnavailable
+from taskqueues.model.records import Claim, Ending, NewJob, Outcome, Result
+from taskqueues.model.text import first_line
 from taskqueues.producer.collect import Collector
 from taskqueues.store.for_workers import StartBody
-from taskqueues.store.records import Claim, Ending, NewJob, Outcome, Result
 from taskqueues.worker.stopwatch import Stopwatch
 
 T = TypeVar("T")

@@ -9,12 +9,13 @@ from uuid import uuid4
 import pytest
 
 from taskqueues import Limit
+from taskqueues.model.records import Delivery, Ending, Outcome
 from taskqueues.relay.dealer import Dealer
-from taskqueues.store import lanes, refile
-from taskqueues.store.claim import claim
-from taskqueues.store.conclude import conclude
-from taskqueues.store.lanes import Room
-from taskqueues.store.records import Delivery, Ending, Outcome
+from taskqueues.store.dispatch import lanes
+from taskqueues.store.dispatch.lanes import Room
+from taskqueues.store.flow_control import refile
+from taskqueues.store.lifecycle.claim import claim
+from taskqueues.store.lifecycle.conclude import conclude
 from tests.support import declare
 
 EACH, ALL = Limit("each", concurrency=2, per="tenant"), Limit("all", concurrency=3)

@@ -10,9 +10,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from taskqueues.dimensions import normalise_task
 from taskqueues.local.child import Child
 from taskqueues.local.demo.fleet import derive_workers, read_sets
+from taskqueues.model.dimensions import normalise_task
 from tests.support import (
     PATIENCE,
     ROOT,

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from taskqueues import Slice, TaskQueuesError
-from taskqueues.dimensions import normalise_bot, normalise_task
 from taskqueues.local.demo import stage
 from taskqueues.matching.identity import Bot, Needs
 from taskqueues.matching.satisfies import satisfies, split
+from taskqueues.model.dimensions import normalise_bot, normalise_task
 from taskqueues.testing import assert_enqueued, drain
 from tests.project import echo, render, where
 from tests.support import throughout

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 from sqlalchemy import event, text
 
-from taskqueues.dimensions import normalise_bot
 from taskqueues.local.demo.stage import satisfies
+from taskqueues.model.dimensions import normalise_bot
 from tests.support import in_parallel, until
 
 IDS = ["b1", "b2", "b3"]

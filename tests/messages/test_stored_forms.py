@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from taskqueues.db.arrays import array_literal
-from taskqueues.messages.envelope import message_of
-from taskqueues.store.ids import new_id
-from taskqueues.store.records import Payload
+from taskqueues.model.ids import new_id
+from taskqueues.model.messages.envelope import message_of
+from taskqueues.model.records import Payload
 from tests.project import echo
 
 TEXT = st.text(st.sampled_from("\"\\{},' \n%:aé😀")) | st.sampled_from(["NULL", "null"])

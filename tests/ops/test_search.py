@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from taskqueues import Slice, TaskQueuesError, enqueue_many
-from taskqueues._text import cause_in
+from taskqueues.model.text import cause_in
 from taskqueues.testing import drain
 from tests.project import add, echo, fails_until, raises
 

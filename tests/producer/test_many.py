@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sqlalchemy import event, text
 
 from taskqueues import App, TaskQueuesError, enqueue, enqueue_many
-from taskqueues.messages.envelope import message_of
+from taskqueues.model.messages.envelope import message_of
 from tests.project import add, echo, quiet_echo, render
 from tests.support import World
 

@@ -3,7 +3,7 @@
 import pytest
 
 from taskqueues.relay.windows import FEWEST_MESSAGES
-from taskqueues.store import lanes
+from taskqueues.store.dispatch import lanes
 from tests import project
 from tests.project import effect
 from tests.support import effects, frozen, once_each, restart, throughout, until

@@ -3,8 +3,8 @@
 import pytest
 from celery.exceptions import TaskRevokedError
 
-from taskqueues.store import lanes
-from taskqueues.store.lanes import Room
+from taskqueues.store.dispatch import lanes
+from taskqueues.store.dispatch.lanes import Room
 from tests.project import add, echo, effect
 from tests.support import PATIENCE, throughout, until
 

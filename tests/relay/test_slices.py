@@ -8,7 +8,7 @@ from taskqueues import Slice, TaskQueuesError
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.routes import route_by_slices
 from taskqueues.relay.deadlines import decide
-from taskqueues.store.deadlines import Overdue
+from taskqueues.store.dispatch.deadlines import Overdue
 from tests.project import where
 from tests.support import PATIENCE, until
 

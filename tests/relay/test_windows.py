@@ -7,7 +7,7 @@ from taskqueues.matching.identity import Needs
 from taskqueues.relay import windows
 from taskqueues.relay.windows import FEWEST_MESSAGES, Windows
 from taskqueues.settings import Settings
-from taskqueues.store.lanes import PendingLane
+from taskqueues.store.dispatch.lanes import PendingLane
 from tests import project
 from tests.project import batched, echo, effect, where
 from tests.support import PATIENCE, effects, throughout, until

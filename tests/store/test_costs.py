@@ -2,9 +2,9 @@
 
 import pytest
 
+from taskqueues.model.records import Ending, NewJob, Outcome
 from taskqueues.settings import Settings
-from taskqueues.store.costs import Again, Standing, next_step
-from taskqueues.store.records import Ending, NewJob, Outcome
+from taskqueues.store.lifecycle.costs import Again, Standing, next_step
 
 RUNNING = Standing("j", "t", "q", running=True, in_batch=False, lost=0, setbacks=0, unknown_for=0)
 

@@ -7,14 +7,15 @@ from datetime import UTC, datetime
 import pytest
 
 from taskqueues import JobNotFound, JobState
-from taskqueues.store import deadlines, lanes, transitions
-from taskqueues.store.add import add_jobs
-from taskqueues.store.claim import claim
-from taskqueues.store.conclude import conclude
-from taskqueues.store.deadlines import Overdue, Placement
-from taskqueues.store.lanes import Room, Taken
-from taskqueues.store.records import Delivery, Ending, NewJob, Outcome
-from taskqueues.store.revive import revive
+from taskqueues.model.records import Delivery, Ending, NewJob, Outcome
+from taskqueues.store.dispatch import deadlines, lanes
+from taskqueues.store.dispatch.deadlines import Overdue, Placement
+from taskqueues.store.dispatch.lanes import Room, Taken
+from taskqueues.store.lifecycle import transitions
+from taskqueues.store.lifecycle.add import add_jobs
+from taskqueues.store.lifecycle.claim import claim
+from taskqueues.store.lifecycle.conclude import conclude
+from taskqueues.store.lifecycle.revive import revive
 from taskqueues.store.tables import metadata
 from tests.support import ROOT
 

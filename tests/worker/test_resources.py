@@ -7,7 +7,7 @@ import pytest
 
 from taskqueues import TaskQueuesError
 from taskqueues.testing import drain
-from taskqueues.worker.options import read_declared
+from taskqueues.worker.bot.options import read_declared
 from tests.ops.conftest import start
 from tests.project import echo, effect, sleeps, train
 from tests.support import ROOT, fetch, throughout, until

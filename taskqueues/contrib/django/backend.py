@@ -14,9 +14,9 @@ from django.utils.module_loading import import_string
 
 from taskqueues.contrib.django import conf
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
-from taskqueues.messages.envelope import call_of
+from taskqueues.model.messages.envelope import call_of
+from taskqueues.model.records import JobState
 from taskqueues.ops.job import find_job
-from taskqueues.store.records import JobState
 
 _API = "django.tasks" if django.VERSION >= (6, 0) else "django_tasks"
 _base, _exceptions, _signals = (

@@ -8,14 +8,14 @@ from pathlib import Path
 from rich.console import Console
 from sqlalchemy.orm import Session
 
-from taskqueues._files import Parsed, located, read_json_lines
-from taskqueues._text import printable
-from taskqueues.dimensions import Normalised, normalise_task
 from taskqueues.errors import TaskQueuesError
 from taskqueues.local.demo.stage import fail_on, satisfies, staged
 from taskqueues.local.demo.tasks import app
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.satisfies import example_for, parts_of
+from taskqueues.model.dimensions import Normalised, normalise_task
+from taskqueues.model.files import Parsed, located, read_json_lines
+from taskqueues.model.text import printable
 
 _WAVE = 4
 _SETS_A_WORKER = 8

@@ -2,9 +2,9 @@
 
 from sqlalchemy.orm import Session
 
+from taskqueues.api.enqueue import enqueue_many
 from taskqueues.local.demo.stage import Stage
 from taskqueues.local.demo.tasks import VENDOR_RATE, app, call_vendor
-from taskqueues.producer.enqueue import enqueue_many
 
 _JOBS = {"big": 12, "small": 3}
 

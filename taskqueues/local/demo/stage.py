@@ -10,13 +10,13 @@ from rich.console import Console
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from taskqueues.dimensions import Dimensions, Normalised, normalise_bot, normalise_task
+from taskqueues.api.enqueue import enqueue
 from taskqueues.errors import TaskQueuesError
 from taskqueues.local.child import Child
 from taskqueues.local.demo.tasks import APP_PATH, app, runs, work
 from taskqueues.local.stack import Stack, local_stack
-from taskqueues.producer.enqueue import enqueue
-from taskqueues.store.records import JobState
+from taskqueues.model.dimensions import Dimensions, Normalised, normalise_bot, normalise_task
+from taskqueues.model.records import JobState
 
 _PATIENCE = 60
 

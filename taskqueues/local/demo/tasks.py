@@ -8,7 +8,7 @@ from sqlalchemy import Column, Integer, MetaData, Table, Text
 
 from taskqueues.app import App
 from taskqueues.cursor import CursorRun
-from taskqueues.limit import Limit
+from taskqueues.model.limit import Limit
 
 APP_PATH = "taskqueues.local.demo.tasks"
 VENDOR_RATE = 5

@@ -7,8 +7,6 @@ from rich.table import Table
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from taskqueues._display import spelled
-from taskqueues.dimensions import Normalised
 from taskqueues.errors import JobNotFound
 from taskqueues.local.demo.flow import show_flow_control
 from taskqueues.local.demo.gpus import TWO_GPUS, show_shared_gpus
@@ -17,6 +15,8 @@ from taskqueues.local.demo.stage import Order, Stage, fail_on, staged
 from taskqueues.local.demo.tasks import app
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.tables import matches, queues
+from taskqueues.model.dimensions import Normalised
+from taskqueues.model.display import spelled
 
 _BOTS: dict[str, dict[str, object]] = {
     "gpu-box": {"os": "Linux", "gpu": "nvidia", "vram": 80},

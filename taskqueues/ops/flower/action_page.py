@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 from tornado import web
 
-from taskqueues._display import counted
-from taskqueues._text import printable, show
 from taskqueues.db import clock
 from taskqueues.errors import NotFound, TaskQueuesError
+from taskqueues.model.display import counted
+from taskqueues.model.text import printable, show
 from taskqueues.ops.flower.actions import ACTIONS, DONE_TO_JOBS, bulk
 from taskqueues.ops.flower.cells import Button, Buttons, Heading, Link, Notice, Pairs, Section
 from taskqueues.ops.flower.job_pages import typed_filters

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
-from taskqueues._display import counted
-from taskqueues._text import show
+from taskqueues.api.filters import filter_to_act_on
+from taskqueues.api.jobs import Bulk, pause_of
 from taskqueues.cursor.terms import Key
 from taskqueues.errors import TaskQueuesError
-from taskqueues.filters import filter_to_act_on
-from taskqueues.jobs import Bulk, pause_of
+from taskqueues.model.display import counted
+from taskqueues.model.parsing import parse_text
+from taskqueues.model.text import show
 from taskqueues.ops.flower.job_pages import read_filters, typed_filters
 from taskqueues.ops.flower.page import Page
-from taskqueues.store import pauses
-from taskqueues.typed import parse_text
+from taskqueues.store.flow_control import pauses
 
 DONE_TO_JOBS = {"retry": "Retried", "cancel": "Cancelled", "terminate": "Terminated"}
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
-from taskqueues._display import display, duration, pairs_of
-from taskqueues._text import check_name
 from taskqueues.errors import DatabaseUnavailable
 from taskqueues.matching.identity import filter_flats
 from taskqueues.matching.report import BOT_COUNT_LIMIT, ListedBot
+from taskqueues.model.display import display, duration, pairs_of
+from taskqueues.model.parsing import parse_text
+from taskqueues.model.records import JobState
+from taskqueues.model.text import check_name
 from taskqueues.ops.flower.cells import (
     Badge,
     Button,
@@ -25,10 +27,8 @@ from taskqueues.ops.flower.cells import (
 from taskqueues.ops.flower.job_pages import NO_QUEUE, jobs_table
 from taskqueues.ops.flower.page import Page, Site
 from taskqueues.ops.snapshot import ServedQueue, with_workers
-from taskqueues.store import search
-from taskqueues.store.records import JobState
-from taskqueues.store.search import Filter
-from taskqueues.typed import parse_text
+from taskqueues.store.queries import search
+from taskqueues.store.queries.search import Filter
 
 _MOST_RUNNING = 100
 

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
 
-from taskqueues._display import pairs_of
-from taskqueues._durations import parse_when
-from taskqueues._tags import parse_tags
-from taskqueues._text import check_name, exception_line
-from taskqueues.filters import FILTERS, filter_of
+from taskqueues.api.filters import FILTERS, filter_of
+from taskqueues.model.display import pairs_of
+from taskqueues.model.durations import parse_when
+from taskqueues.model.records import Job, JobState
+from taskqueues.model.tags import parse_tags
+from taskqueues.model.text import check_name, exception_line
 from taskqueues.ops.explain import Explanation
 from taskqueues.ops.flower.cells import (
     Badge,
@@ -27,10 +28,9 @@ from taskqueues.ops.flower.cells import (
 from taskqueues.ops.flower.page import Page, Site
 from taskqueues.ops.job import find_job, shown_fields
 from taskqueues.ops.tree import drawn, workflow_with
-from taskqueues.store import search
-from taskqueues.store.records import Job, JobState
-from taskqueues.store.search import Filter
-from taskqueues.store.transitions import LIVE, RUNNING, UNSUCCESSFUL
+from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
+from taskqueues.store.queries import search
+from taskqueues.store.queries.search import Filter
 
 # In an address, the queue of the jobs that have yet to be given a slice.
 NO_QUEUE = "(none yet)"

@@ -10,10 +10,10 @@ from urllib.parse import urlencode
 from flower.views import BaseHandler
 from tornado import web
 
-from taskqueues._display import display
 from taskqueues.app import App
 from taskqueues.errors import DatabaseUnavailable, NotFound, TaskQueuesError
 from taskqueues.matching.report import Fleet
+from taskqueues.model.display import display
 from taskqueues.ops.explain import Explainer
 from taskqueues.ops.flower import cells
 from taskqueues.ops.flower.cells import Notice, Section

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from taskqueues._display import display, duration
 from taskqueues.cron.report import ListedCron, ListedSlot, list_crons, list_slots
 from taskqueues.cursor.report import ListedCursor, list_cursors
+from taskqueues.model.display import display, duration
 from taskqueues.ops.flower.cells import Badge, Button, Link, Notice, Pairs, Prose, Section, Table
 from taskqueues.ops.flower.page import Page, Site
 from taskqueues.ops.holds import ListedLimit, find_holds
-from taskqueues.store import report
+from taskqueues.store.queries import report
 
 _RECENT_SLOTS = 4
 _NEVER_STARTED = {"expired": "expire before any worker takes them", "no_resource": "find no worker"}

@@ -12,10 +12,10 @@ from tornado import options as tornado_options
 from tornado.template import Loader, Template
 from tornado.web import StaticFileHandler, url
 
-from taskqueues._text import first_line, show
 from taskqueues.app import App
-from taskqueues.broker import check_broker_url
+from taskqueues.broker.connection import check_broker_url
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.text import first_line, show
 from taskqueues.ops.flower.action_page import ActionPage, is_loopback
 from taskqueues.ops.flower.fleet_pages import BotPage, BotsPage, QueuesPage
 from taskqueues.ops.flower.job_pages import FailuresPage, JobPage, JobsPage

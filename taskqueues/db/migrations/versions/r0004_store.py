@@ -8,8 +8,8 @@ which is how that revision's relays and workers change a job.
 from alembic import op
 from sqlalchemy import text
 
-from taskqueues._text import printable
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.text import printable
 
 revision = "0004"
 down_revision = "0003"

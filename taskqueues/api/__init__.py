@@ -1,0 +1,1 @@
+"""Private: what users hold. `taskqueues` and `App` export it."""

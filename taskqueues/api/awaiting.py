@@ -1,0 +1,81 @@
+"""Enqueueing and waiting from asyncio.
+
+Jobs are built in a thread, since Celery can take long or call another backend. They are written
+from the caller's own task, so no statement can follow its cancellation.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from celery import Signature, current_task
+from celery.exceptions import TimeoutError as ResultTimeout
+from celery.result import AsyncResult, GroupResult
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
+from sqlalchemy.util import greenlet_spawn
+
+from taskqueues.api.enqueue import Built, build_many, build_one, transaction_on
+from taskqueues.db import callers
+from taskqueues.errors import DatabaseRefuses, DatabaseUnavailable, TaskQueuesError
+from taskqueues.model.durations import Duration, to_seconds
+
+_SHORTEST_POLL, _LONGEST_POLL = 0.005, 0.5
+
+
+async def enqueue_async(
+    session: object, signature: Signature, **options: object
+) -> AsyncResult | GroupResult:
+    """`enqueue`, for an AsyncSession, an AsyncConnection, or one of asyncpg or psycopg 3."""
+    [result] = await _enqueue(session, build_one, signature, options)
+    return result
+
+
+async def enqueue_many_async(
+    session: object, signatures: Iterable[Signature], **options: object
+) -> list[AsyncResult | GroupResult]:
+    """`enqueue_many`, for what `enqueue_async` takes."""
+    return await _enqueue(session, build_many, signatures, options)
+
+
+async def get_async(
+    result: AsyncResult | GroupResult, timeout: Duration | None = None, *, propagate: bool = True
+) -> Any:
+    """`result.get`, without blocking the event loop or keeping a thread while it waits."""
+    patience = float("inf") if timeout is None else to_seconds(timeout, "timeout", least=0)
+    began = time.monotonic()
+    while not await asyncio.to_thread(_is_ready, result):
+        if (waited := time.monotonic() - began) >= patience:
+            raise ResultTimeout("The operation timed out.")
+        await asyncio.sleep(min(max(waited / 4, _SHORTEST_POLL), _LONGEST_POLL, patience - waited))
+    return await asyncio.to_thread(result.get, propagate=propagate, disable_sync_subtasks=False)
+
+
+async def _enqueue(
+    session: object, build: Callable[..., Built | None], what: object, options: dict[str, object]
+) -> list[AsyncResult]:
+    session = session() if isinstance(session, async_scoped_session) else session
+    bare = callers.asynchronous(session)
+    if not (bare or isinstance(session, AsyncSession | AsyncConnection)):
+        raise TaskQueuesError(
+            f"enqueue_async was given a {type(session).__name__}; give an AsyncSession, an "
+            "AsyncConnection, or an asynchronous connection of asyncpg or psycopg"
+        )
+    if current_task and (parent := current_task.request).id:  # Celery keeps it for each thread
+        options = {"parent_id": parent.id, "root_id": parent.root_id, **options}
+    built = await asyncio.to_thread(build, what, options)
+    if built is None:
+        return []
+    if isinstance(session, AsyncSession | AsyncConnection):
+        return await session.run_sync(lambda sync: built.write(transaction_on(sync)))
+    return await greenlet_spawn(built.write, bare)
+
+
+def _is_ready(result: AsyncResult | GroupResult) -> bool:
+    """A restart of the database is waited out."""
+    try:
+        return bool(result.ready())
+    except DatabaseRefuses:
+        raise
+    except DatabaseUnavailable:
+        return False

@@ -1,0 +1,125 @@
+"""Enqueueing on the caller's own transaction: first build and check the jobs, then write them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from celery import Signature
+from celery.result import AsyncResult, GroupResult
+
+from taskqueues.db import callers, framework
+from taskqueues.db.callers import CallersTransaction
+from taskqueues.db.engine import Database
+from taskqueues.db.framework import DJANGO_APP
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.dimensions import Dimensions
+from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.slices import Slice
+from taskqueues.model.tags import Tags
+from taskqueues.model.text import show
+from taskqueues.producer.collect import Collector, collecting, write_on
+from taskqueues.producer.copies import Copier
+from taskqueues.producer.send import producer_of, send_signature
+
+
+def enqueue(
+    session: object,
+    signature: Signature,
+    *,
+    dimensions: Dimensions | None = None,
+    slices: Sequence[Slice] | None = None,
+    key: str | None = None,
+    on_key: str | None = None,
+    tags: Tags | None = None,
+    weight: float | None = None,
+    extra_dimensions: Dimensions | None = None,
+    resources: Mapping[str, float] | None = None,
+    **options: object,
+) -> AsyncResult | GroupResult:
+    """Add a job, a chain, a group or a chord to `session`'s transaction.
+
+    It runs if, and only if, that transaction commits. `session` is SQLAlchemy's Session or
+    Connection, or a connection of Django, psycopg2 or psycopg 3. `options` are those of Celery's
+    `apply_async`, and so is the result. A refusal leaves the transaction usable.
+    """
+    options.update(dimensions=dimensions, slices=slices, key=key, on_key=on_key)
+    options.update(tags=tags, weight=weight, extra_dimensions=extra_dimensions, resources=resources)
+    transaction = transaction_on(session)
+    return build_one(signature, options).write(transaction)[0]
+
+
+def enqueue_many(
+    session: object,
+    signatures: Iterable[Signature],
+    *,
+    dimensions: Dimensions | None = None,
+    slices: Sequence[Slice] | None = None,
+    **options: object,
+) -> list[AsyncResult | GroupResult]:
+    """Add many jobs with one statement, or none if one is refused. Return their results in order.
+
+    The options apply to every signature, as they would in `enqueue`.
+    """
+    options.update(dimensions=dimensions, slices=slices)
+    transaction, built = transaction_on(session), build_many(signatures, options)
+    return built.write(transaction) if built else []
+
+
+class Built(NamedTuple):
+    db: Database
+    collector: Collector
+    results: list[AsyncResult]
+
+    def write(self, transaction: CallersTransaction) -> list[AsyncResult]:
+        """Return the results. That of a job which its key has merged stands for the twin."""
+        write_on(transaction, self.db, self.collector)
+        for result in self.results if self.collector.twins else ():
+            result.id = self.collector.twins.get(result.id, result.id)
+        return self.results
+
+
+def build_one(signature: Signature, options: Decoded) -> Built:
+    _check([signature])
+    db = producer_of(signature.app).db
+    collector = Collector(db.url, transactional=True)
+    with collecting(collector):
+        return Built(db, collector, [send_signature(signature, options)])
+
+
+def build_many(signatures: Iterable[Signature], options: Decoded) -> Built | None:
+    if isinstance(signatures, Signature) or not isinstance(signatures, Iterable):
+        raise TaskQueuesError(f"enqueue_many was given {show(signatures)}; give a list of them")
+    for name in ("key", "task_id"):
+        if options.get(name) is not None:
+            raise TaskQueuesError(f"{name}= would be every job's; give each its own with .set()")
+    given = list(signatures)
+    _check(given)
+    if not given:
+        return None
+    producer = producer_of(given[0].app)
+    collector = Collector(producer.db.url, transactional=True)
+    copier, results = Copier(producer, collector, options), []
+    for number, signature in enumerate(given):
+        try:
+            results.append(copier.send(signature))
+        except TaskQueuesError as error:
+            raise TaskQueuesError(f"signature {number}: {error}") from error
+    return Built(producer.db, collector, results)
+
+
+def transaction_on(session: object) -> CallersTransaction:
+    if found := framework.current().transaction_on(session) or callers.synchronous(session):
+        return found
+    remedy = "give a SQLAlchemy Session or Connection, or a connection of Django or psycopg"
+    if callers.asynchronous(session) or hasattr(type(session), "run_sync"):
+        remedy = "await enqueue_async with it"
+    elif type(session).__module__.startswith("django."):
+        remedy = f"add {DJANGO_APP!r} to INSTALLED_APPS, and give django.db.connection"
+    raise TaskQueuesError(f"enqueue was given a {type(session).__name__}; {remedy}")
+
+
+def _check(signatures: Sequence[object]) -> None:
+    for signature in signatures:
+        if not isinstance(signature, Signature):
+            raise TaskQueuesError(
+                f"enqueue was given {show(signature)}; give a signature: task.s(...)"
+            )

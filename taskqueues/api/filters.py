@@ -1,0 +1,74 @@
+"""Checking the filters that pick jobs out."""
+
+from datetime import datetime, timedelta
+
+from taskqueues.db import clock
+from taskqueues.db.sql import Sql
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.durations import check_moment, to_seconds
+from taskqueues.model.records import JobState
+from taskqueues.model.tags import check_tags
+from taskqueues.model.text import check_name, show
+from taskqueues.store.queries.search import Filter
+
+FILTERS = ("state", "task", "queue", "worker", "tags", "error", "cause", "since", "until")
+
+_MOST_ERROR_CHARACTERS = 1000
+
+
+def filter_of(sql: Sql, **filters: object) -> Filter:
+    """One that is None is not given."""
+    if unknown := filters.keys() - set(FILTERS):
+        raise TaskQueuesError(f"{show(min(unknown))} is not a filter; give {', '.join(FILTERS)}")
+    given = {name: value for name, value in filters.items() if value is not None}
+
+    def name(field: str) -> str | None:
+        value = given.get(field)
+        return None if value is None else check_name(getattr(value, "name", value), field)
+
+    return Filter(
+        (_state(given["state"]),) if "state" in given else Filter().states,
+        name("task"),
+        "" if given.get("queue") == "" else name("queue"),
+        name("worker"),
+        _tags(given["tags"]) if "tags" in given else None,
+        _piece(given["error"]) if "error" in given else None,
+        _piece(given["cause"]) if "cause" in given else None,
+        _moment(sql, given["since"], "since") if "since" in given else None,
+        _moment(sql, given["until"], "until") if "until" in given else None,
+    )
+
+
+def filter_to_act_on(sql: Sql, **filters: object) -> Filter:
+    which = filter_of(sql, **filters)
+    if which == Filter():
+        raise TaskQueuesError(f"that would be every job; give one of {', '.join(FILTERS)}")
+    return which._replace(with_system=False)
+
+
+def _state(value: object) -> JobState:
+    if isinstance(value, str) and value in list(JobState):
+        return JobState(value)
+    raise TaskQueuesError(f"state is {show(value)}; give one of {', '.join(JobState)}")
+
+
+def _tags(value: object) -> dict[str, str] | None:
+    tags = check_tags(value)
+    if isinstance(value, dict) and len(tags) < len(value):  # dropping it would match more jobs
+        raise TaskQueuesError(f"tags are {show(value)}; a filter needs a value for each")
+    return tags or None
+
+
+def _piece(value: object) -> str:
+    if not (isinstance(value, str) and 0 < len(value) <= _MOST_ERROR_CHARACTERS):
+        raise TaskQueuesError(
+            f"error is {show(value)}; give 1 to {_MOST_ERROR_CHARACTERS:,} characters of its text"
+        )
+    return value.encode(errors="backslashreplace").decode().replace("\0", "\\x00")  # as stored
+
+
+def _moment(sql: Sql, value: object, name: str) -> datetime:
+    """A duration means that long ago."""
+    if isinstance(value, int | float | timedelta):
+        return clock.now(sql) - timedelta(seconds=to_seconds(value, name))
+    return check_moment(value, name)

@@ -1,0 +1,215 @@
+"""`app.jobs`: looking at jobs, pausing them, cancelling them and running them again."""
+
+import builtins
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from celery import Task
+
+from taskqueues.api.filters import filter_of, filter_to_act_on
+from taskqueues.broker.connection import Hints
+from taskqueues.broker.result_hints import announce_ready
+from taskqueues.db.engine import Database
+from taskqueues.errors import JobNotFound, TaskQueuesError
+from taskqueues.matching.identity import as_filter
+from taskqueues.model.dimensions import Dimensions
+from taskqueues.model.records import Attempt, Job
+from taskqueues.model.tags import Tags, check_tags
+from taskqueues.model.text import check_name, show
+from taskqueues.settings import Settings
+from taskqueues.store.flow_control import pauses
+from taskqueues.store.flow_control.pauses import Pause
+from taskqueues.store.lifecycle import history
+from taskqueues.store.lifecycle.cancel import cancel
+from taskqueues.store.lifecycle.revive import go_on, revive
+from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
+from taskqueues.store.queries import report, search
+from taskqueues.store.queries.search import Filter
+from taskqueues.store.system import SYSTEM_QUEUES
+from taskqueues.store.workflows import steps
+
+CHECK_LEASES = "taskqueues_check_leases"
+
+_MOST_LISTED = 10**6
+_BULK_STEP = 1000
+
+
+class Jobs:
+    def __init__(
+        self,
+        db: Database,
+        settings: Settings,
+        hints: Hints,
+        after_cancel: Callable[[Sequence[str]], None],
+    ) -> None:
+        self._db = db
+        self._settings = settings
+        self._hints = hints
+        self._after_cancel = after_cancel
+
+    def get(self, job_id: str) -> Job:
+        if job := report.get(self._db, check_name(job_id, "the job id")):
+            return job
+        raise not_found(job_id)
+
+    def list(self, limit: int = 50, **filters: object) -> builtins.list[Job]:
+        """Return running jobs, then failed ones, waiting ones, and the other ended ones.
+
+        The filters are state, task, queue, worker, tags, error, cause, since and until.
+        """
+        if type(limit) is not int or not 0 <= limit <= _MOST_LISTED:
+            raise TaskQueuesError(f"limit is {show(limit)}; give 0 to {_MOST_LISTED:,}")
+        return search.find(self._db, filter_of(self._db, **filters), limit)
+
+    def count(self, **filters: object) -> int:
+        return search.count(self._db, filter_of(self._db, **filters))
+
+    def retry_many(self, **filters: object) -> int:
+        """Retry the matching jobs that ended without success, and return how many."""
+        return self._to_retry(filter_to_act_on(self._db, **filters)).run()
+
+    def cancel_many(self, *, terminate: bool = False, **filters: object) -> int:
+        """Cancel the matching jobs that have not ended, and return how many."""
+        return self._to_cancel(filter_to_act_on(self._db, **filters), terminate).run()
+
+    def history(self, job_id: str) -> builtins.list[Attempt]:
+        """Return the job's latest 25 attempts, oldest first."""
+        return history.read(self._db, self.get(job_id).id)
+
+    def cancel(self, job_id: str, *, terminate: bool = False) -> bool:
+        """End a job and the rest of its chain. Return False if it had already ended.
+
+        A running job can commit nothing afterwards. With `terminate`, a prefork worker kills it.
+        A step that its workflow has yet to reach is cancelled when it is reached.
+        """
+        ids = [check_name(job_id, "the job id")]
+        cancelled = self._cancel(ids, "cancelled", running_too=True, terminate=terminate)
+        if not cancelled and not steps.is_unreached(self._db, job_id):
+            self.get(job_id)
+        if terminate:
+            self._have_killed(job_id)
+        return bool(cancelled)
+
+    def retry(self, job_id: str) -> None:
+        """Run a job again that ended without success, with all of its retries before it.
+
+        It loses its `expires`, and its workflow goes on. Given a chord, or a step that a failure
+        has cut off, this retries the jobs that are to blame.
+        """
+        if not self._db.transact(partial(go_on, some_id=check_name(job_id, "the job id"))):
+            raise TaskQueuesError(
+                f"job {show(job_id)} is {self.get(job_id).state}; only one that ended without "
+                "success can be retried"
+            )
+
+    def pause(
+        self,
+        *,
+        task: Task | str | None = None,
+        queue: str | None = None,
+        dimensions: Dimensions | None = None,
+        tags: Tags | None = None,
+    ) -> bool:
+        """Start no more of the jobs that have all of these. Return False if they were paused.
+
+        Running jobs finish. The pause lasts until `resume` is given the same arguments.
+        """
+        return pauses.add(self._db, pause_of(task, queue, dimensions, tags))
+
+    def resume(
+        self,
+        *,
+        task: Task | str | None = None,
+        queue: str | None = None,
+        dimensions: Dimensions | None = None,
+        tags: Tags | None = None,
+    ) -> bool:
+        """Lift the pause that was given these arguments. Return False if there is none."""
+        return pauses.remove(self._db, pause_of(task, queue, dimensions, tags))
+
+    def _to_retry(self, which: Filter) -> "Bulk":
+        def act(ids: Sequence[str]) -> int:
+            return len(self._db.transact(lambda transaction: revive(transaction, ids)))
+
+        return Bulk(self._db, which.among(UNSUCCESSFUL), act)
+
+    def _to_cancel(self, which: Filter, terminate: bool) -> "Bulk":
+        def act(ids: Sequence[str]) -> int:
+            states = report.states(self._db, ids) if terminate else {}
+            # A job that was found waiting is spared if it has started meanwhile.
+            cancelled = self._cancel(ids, "cancelled", RUNNING in which.states, terminate)
+            for job_id in cancelled:
+                if states.get(job_id) == RUNNING:
+                    self._have_killed(job_id)
+            return len(cancelled)
+
+        return Bulk(self._db, which.among(LIVE), act)
+
+    def _have_killed(self, job_id: str) -> None:
+        """Without this, its worker would find out at its next heartbeat."""
+        self._hints.attempt(lambda link: link.tell_workers(CHECK_LEASES, job_id=job_id))
+
+    def _revoke(self, job_ids: Sequence[str], *, terminate: bool) -> None:
+        """Make Celery's `revoke` last: workers remember it only in memory, if they hear it."""
+        self._cancel(job_ids, "revoked", running_too=terminate, terminate=terminate)
+
+    def _cancel(
+        self, ids: Sequence[str], reason: str, running_too: bool, terminate: bool
+    ) -> set[str]:
+        cancelled = self._db.transact(
+            lambda transaction: cancel(
+                transaction,
+                self._settings,
+                ids,
+                reason,
+                running_too=running_too,
+                terminate=terminate,
+            )
+        )
+        announce_ready(self._hints, cancelled)
+        self._after_cancel(sorted(cancelled))
+        return cancelled
+
+
+class Bulk(NamedTuple):
+    """Acting on the jobs that match now, in short transactions. Each rechecks the jobs' states."""
+
+    db: Database
+    which: Filter
+    act: Callable[[Sequence[str]], int]
+
+    def size(self) -> int:
+        return search.count(self.db, self.which)
+
+    def steps(self) -> Iterator[int]:
+        """Yield how many jobs each transaction has changed."""
+        ids = search.ids(self.db, self.which)
+        for start in range(0, len(ids), _BULK_STEP):
+            yield self.act(ids[start : start + _BULK_STEP])
+
+    def run(self) -> int:
+        return sum(self.steps())
+
+
+def pause_of(
+    task: Task | str | None, queue: str | None, dimensions: Dimensions | None, tags: Tags | None
+) -> Pause:
+    pause = Pause(
+        None if task is None else check_name(getattr(task, "name", task), "task"),
+        None if queue is None else check_name(queue, "queue"),
+        None if dimensions is None else as_filter(dimensions) or None,
+        None if tags is None else check_tags(tags) or None,
+    )
+    if not any(pause):
+        raise TaskQueuesError("a pause names nothing; give a task, a queue, dimensions or tags")
+    if queue in SYSTEM_QUEUES:
+        raise TaskQueuesError(f"queue {show(queue)} is the system's own, and cannot be paused")
+    return pause
+
+
+def not_found(job_id: str) -> JobNotFound:
+    return JobNotFound(
+        f"there is no job {show(job_id)}: it is uncommitted, rolled back, pruned, "
+        "or a step that its chain has not reached"
+    )

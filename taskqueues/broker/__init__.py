@@ -1,0 +1,1 @@
+"""Private: every use of Redis, other than Celery's own."""

@@ -1,0 +1,200 @@
+"""The library's own connections to Redis, each with time-outs on every socket."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any, TypeVar
+
+import redis
+from celery import Celery
+from celery.events import EventDispatcher
+from kombu import Connection, Producer
+from kombu.exceptions import KombuError
+from kombu.transport.redis import Channel
+
+from taskqueues.db.forks import reset_after_fork
+from taskqueues.errors import BrokerUnavailable, TaskQueuesError
+from taskqueues.model.text import first_line, show
+
+T = TypeVar("T")
+
+_EXAMPLE = "redis://host:6379/0"
+_SENTINEL = "sentinel://"
+_SCHEMES = ("redis://", "rediss://", "redis+socket://", _SENTINEL)
+_SOCKET_DEFAULTS = {"socket_timeout": 10, "socket_connect_timeout": 5, "socket_keepalive": True}
+_HINT_TIMEOUT = 0.4
+_HINT_PAUSE = 2
+
+
+def check_broker_url(app: Celery) -> None:
+    given = app.conf.broker_write_url
+    if not given:
+        raise TaskQueuesError(
+            f"no broker is set; set TASKQUEUES_BROKER_URL to {_EXAMPLE}, "
+            "or run `taskqueues up` for a local one"
+        )
+    url = given if isinstance(given, str) else given[0]
+    if not url.startswith(_SCHEMES):
+        scheme, found, _ = url.partition("://")
+        kind = f"is for {show(scheme)}" if found else "has no scheme"
+        raise TaskQueuesError(f"the broker URL {kind}; only Redis is supported: {_EXAMPLE}")
+    try:
+        connection = app.connection_for_write()
+    except ValueError:  # its text can hold a piece of the password
+        raise TaskQueuesError(
+            f"the broker URL cannot be read; write it as {_EXAMPLE}, "
+            "with special characters percent-encoded"
+        ) from None
+    connection.release()
+    if url.startswith(_SENTINEL) and not connection.transport_options.get("master_name"):
+        raise TaskQueuesError(
+            "the broker URL is for Sentinel, which needs the name of a master; "
+            'set broker_transport_options = {"master_name": ...}'
+        )
+
+
+def with_time_outs(options: Mapping[str, Any]) -> dict[str, object]:
+    """Complete kombu's transport options. It would wait for a frozen Redis without end."""
+    options = {**_SOCKET_DEFAULTS, **options}
+    if (own := options.get("sentinel_kwargs")) is not None:  # given these, redis-py adds none
+        options["sentinel_kwargs"] = {**{name: options[name] for name in _SOCKET_DEFAULTS}, **own}
+    return options
+
+
+class Link:
+    """An open channel, and what the library does with one."""
+
+    def __init__(self, app: Celery, channel: Channel) -> None:
+        self._app = app
+        self._channel = channel
+        self.producer = Producer(channel, auto_declare=False)
+        # kombu's own client would prefix the keys of some commands and not of others.
+        self.redis = redis.Redis(connection_pool=channel.pool)
+
+    def key(self, name: str) -> str:
+        return f"{self._channel.global_keyprefix}{name}"
+
+    def list_key(self, queue: str, priority: int) -> str:
+        step = self._channel.priority(priority)
+        return self.key(f"{queue}{self._channel.sep}{step}" if step else queue)
+
+    def list_keys(self, queue: str) -> list[str]:
+        return [self.list_key(queue, step) for step in self._channel.priority_steps]
+
+    def send_event(self, kind: str, fields: Mapping[str, object]) -> None:
+        self._events.publish(kind, fields, self.producer)
+
+    @cached_property
+    def _events(self) -> EventDispatcher:
+        # As in Celery's own sending, it only makes the events, and has no channel of its own.
+        return self._app.events.Dispatcher(enabled=False)
+
+    def count_messages(self, lanes: Sequence[tuple[str, int]]) -> list[int]:
+        with self.redis.pipeline(transaction=False) as pipeline:
+            for queue, priority in lanes:
+                pipeline.llen(self.list_key(queue, priority))
+            return list(pipeline.execute())
+
+    def tell_workers(self, command: str, **arguments: object) -> None:
+        """Broadcast like `app.control`, which would wait for a frozen Redis without end."""
+        self.producer.publish(
+            {"method": command, "arguments": arguments},
+            exchange=self._app.control.mailbox.exchange.name,
+            declare=[self._app.control.mailbox.exchange],
+            serializer="json",
+        )
+
+
+class Broker:
+    def __init__(self, app: Celery, timeout: float) -> None:
+        self._app = app
+        self._timeout = timeout
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self._connection: Connection | None = None
+        self._link: Link | None = None
+
+    @contextmanager
+    def link(self) -> Iterator[Link]:
+        with self._lock:
+            try:
+                self._link = self._link or self._connect()
+                yield self._link
+            except (redis.RedisError, KombuError, OSError) as error:
+                self.close()
+                raise _unavailable(error.__cause__ or error) from error
+
+    def ping(self) -> None:
+        with self.link() as link:
+            link.redis.ping()
+
+    def trouble(self) -> str | None:
+        """Say why Redis would not take a message now, if it would not."""
+        try:
+            with self.link() as link:
+                link.redis.set(link.key("taskqueues:probe"), 1, px=1000)
+        except TaskQueuesError as error:
+            return str(error)
+        return None
+
+    def close(self) -> None:
+        with self._lock:
+            connection, self._connection, self._link = self._connection, None, None
+            if connection is not None:
+                with suppress(redis.RedisError, OSError):
+                    connection.release()
+
+    def _connect(self) -> Link:
+        check_broker_url(self._app)
+        self._connection = self._app.connection_for_write(
+            transport_options={
+                "socket_timeout": self._timeout,
+                "socket_connect_timeout": self._timeout,
+                "retry_on_timeout": False,
+                "max_connections": 10_000,  # each thread that waits for a result holds one
+            }
+        )
+        # Each retry moves on to the next of several URLs. Sentinels are all asked in one try.
+        urls = [url for url in self._connection.alt if not url.startswith(_SENTINEL)]
+        self._connection.ensure_connection(
+            max_retries=len(urls[1:]), interval_start=0, interval_max=0
+        )
+        return Link(self._app, self._connection.default_channel)
+
+
+def _unavailable(cause: BaseException) -> BrokerUnavailable:
+    if isinstance(cause, redis.ResponseError):
+        # redis-py puts the whole of a pipeline's command, and so a job's arguments, before this.
+        said = str(cause).rpartition("caused error: ")[2]
+        return BrokerUnavailable(
+            f"Redis refuses writes ({first_line(Exception(said))}); "
+            "check that it has free memory and is the primary"
+        )
+    return BrokerUnavailable(
+        f"Redis is unavailable ({first_line(cause)}); "
+        "check that it runs and that TASKQUEUES_BROKER_URL is right"
+    )
+
+
+class Hints(Broker):
+    """For what can be done without: it gives up quickly, and then leaves Redis alone a while."""
+
+    def __init__(self, app: Celery) -> None:
+        super().__init__(app, _HINT_TIMEOUT)
+        self._paused_until = 0.0
+
+    def attempt(self, work: Callable[[Link], T]) -> T | None:
+        with self._lock:
+            if time.monotonic() < self._paused_until:
+                return None
+            try:
+                with self.link() as link:
+                    return work(link)
+            except TaskQueuesError:
+                self._paused_until = time.monotonic() + _HINT_PAUSE
+                return None

@@ -1,0 +1,1 @@
+"""Changes to Celery's and kombu's own classes and objects, where they offer no hook."""

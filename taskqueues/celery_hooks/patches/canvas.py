@@ -1,0 +1,201 @@
+"""Making chains, groups and chords commit whole, and hand our options down to their steps.
+
+Celery gives a canvas's options to a chain's first step alone, lets them override those of a group's
+members, and drops them when it composes two canvases. It offers no hook for any of that, so
+`install` wraps a few of their methods. Canvases of plain Celery apps pass through untouched.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, wraps
+from typing import Any
+
+from celery import Celery, Signature, canvas
+from celery.utils.functional import maybe_list
+
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.messages.canvases import workflow_of
+from taskqueues.model.messages.payload import Decoded
+from taskqueues.producer.collect import Collector, refuse_if_transactional, sending
+from taskqueues.producer.destination import (
+    DESTINATION_OPTIONS,
+    FALLBACK,
+    check_plain_task,
+    default_destination,
+    destination_in,
+    find_task,
+    own_refinements,
+    route_to,
+    take_route,
+    working_task,
+)
+from taskqueues.producer.options import HANDED_DOWN, take_tags
+from taskqueues.producer.send import find_producer
+from taskqueues.store.system import SYSTEM_QUEUES
+
+# `chain` and `chord` are subclasses. Celery itself makes the private two when it composes canvases.
+_CANVASES = (canvas._chain, canvas.group, canvas._chord)
+_CARRIERS = (FALLBACK, *HANDED_DOWN.values())
+_OURS = (*DESTINATION_OPTIONS, *HANDED_DOWN, *_CARRIERS)
+_Method = Callable[..., Any]
+
+
+@cache
+def install() -> None:
+    for kind in _CANVASES:
+        kind.__init__ = _handing_down(kind.__init__)
+        kind.set = _handing_down(kind.set)
+        kind.apply_async = _through_outbox(kind.apply_async)
+    canvas.chunks.apply_async = _keeping_ours(canvas.chunks.apply_async)
+
+
+def prepare_links(app: Celery, options: Decoded) -> None:
+    for name in ("link", "link_error"):
+        if options.get(name):
+            options[name] = [_prepared(app, link) for link in maybe_list(options[name])]
+
+
+def _handing_down(method: _Method) -> _Method:
+    @wraps(method)
+    def wrapper(self: Signature, *args: Any, **options: Any) -> Any:
+        old = _defaults_in(self.get("options", {}))
+        result = method(self, *args, **options)
+        if new := _defaults_in(options):
+            self.update(kwargs=_with_defaults(self, new, old).kwargs)
+        return result
+
+    return wrapper
+
+
+def _through_outbox(apply_async: _Method) -> _Method:
+    @wraps(apply_async)
+    def wrapper(
+        self: Signature, args: Any = None, kwargs: Any = None, *rest: Any, **options: Any
+    ) -> Any:
+        producer = find_producer(self.app)
+        if producer is None:
+            return apply_async(self, args, kwargs, *rest, **options)
+        _refuse_key(options)
+        whole, old = _copy(self), _defaults_in(self.options)
+        destination_in({**self.options, **options})
+        if isinstance(self, canvas._chord) and kwargs and kwargs.get("body"):  # chord(header)(body)
+            kwargs = dict(kwargs)
+            whole.body = kwargs.pop("body")
+        carried = {name: options[name] for name in _CARRIERS if options.get(name)}
+        if defaults := old | carried | _defaults_in(options):
+            whole = _with_defaults(whole, defaults, old)
+        with sending(producer.db) as collector, _recorded(collector) as sent:
+            prepared = _prepared(producer.app, whole)
+            sent.append(apply_async(prepared, args, kwargs, *rest, **_without_ours(options)))
+        return sent[0]
+
+    return wrapper
+
+
+@contextmanager
+def _recorded(collector: Collector) -> Iterator[list[Any]]:
+    """Record the workflow of the outermost canvas. The caller puts its result into the list."""
+    sent: list[Any] = []
+    if collector.continues:
+        yield sent
+        return
+    writes, collector.continues = collector.writes, True
+    first_job, first_chord, *_ = writes.position()
+    try:
+        yield sent
+    finally:
+        collector.continues = False
+    jobs = [job for job in writes.jobs[first_job:] if job.queue not in SYSTEM_QUEUES]
+    if jobs and sent[0] is not None:
+        writes.workflows.append(workflow_of(jobs, writes.chords[first_chord:], sent[0].id))
+
+
+def _keeping_ours(apply_async: _Method) -> _Method:
+    @wraps(apply_async)
+    def wrapper(self: Signature, *args: Any, **options: Any) -> Any:
+        own = {k: v for k, v in self.options.items() if k in _OURS}
+        return apply_async(self, *args, **{**own, **options})
+
+    return wrapper
+
+
+def _with_defaults(given: Signature, defaults: Decoded, old: Decoded) -> Signature:
+    """Return a copy whose steps carry `defaults`, except where an inner canvas gave others."""
+    copy = _copy(given)
+    if isinstance(copy, _CANVASES):
+        return _map_steps(copy, lambda step: _with_defaults(step, defaults, old))
+    for carrier, value in defaults.items():
+        if copy.options.get(carrier) in (None, old.get(carrier)):
+            copy.options[carrier] = value
+    return copy
+
+
+def _prepared(app: Celery, given: Signature) -> Signature:
+    """Return a copy that has been checked, and in which each step carries its task's default.
+
+    The worker that sends a later step or a callback may not know its task.
+    """
+    copy = _copy(given, app)
+    if isinstance(given, Signature) and given._app and not find_producer(given._app):
+        refuse_if_transactional(f"{copy.task!r} is of a plain Celery app, so it")
+    prepare_links(app, copy.options)
+    if isinstance(copy, _CANVASES):
+        _refuse_key(copy.options)
+        copy.options = _without_ours(copy.options)
+        return _map_steps(copy, lambda step: _prepared(app, _refuse_key_of(step)))
+    if default := default_destination(app, copy.task, copy.kwargs):
+        copy.options[FALLBACK] = default
+    destination = destination_in(copy.options) or copy.options.get(FALLBACK) or {}
+    task = find_task(app, copy.task)
+    if not getattr(task, "outbox", True):
+        check_plain_task(task, destination)
+    copy.options.update(own_refinements(working_task(app, copy.task, copy.kwargs)))
+    route_to(destination)
+    unsent = {"kwargs": copy.kwargs, **copy.options}  # a later step is refused now, not in its turn
+    take_route(app, copy.task, unsent, None)
+    take_tags(unsent, None)
+    return copy
+
+
+def _map_steps(copy: Signature, change: Callable[[Signature], Signature]) -> Signature:
+    if isinstance(copy.tasks, canvas.group):
+        copy.tasks = change(copy.tasks)
+    else:
+        copy.tasks = [change(step) for step in copy.tasks]
+    if isinstance(copy, canvas._chord) and copy.body is not None:
+        copy.body = change(copy.body)
+    return copy
+
+
+def _copy(given: Signature, app: Celery | None = None) -> Signature:
+    # `clone` would deep-copy the options, and share a group's members with the original.
+    signature = given if isinstance(given, canvas.Signature) else canvas.signature(given, app=app)
+    copy: Any = dict.__new__(type(signature))
+    dict.update(copy, signature, options=dict(signature.options), kwargs=dict(signature.kwargs))
+    vars(copy).update(vars(signature))
+    return copy
+
+
+def _defaults_in(options: Decoded) -> Decoded:
+    """Return what a canvas's options give to its steps, by the names that they carry it under."""
+    given = {name: value for name, value in options.items() if value is not None}
+    defaults = {carrier: given[name] for name, carrier in HANDED_DOWN.items() if name in given}
+    destination = {name: given[name] for name in DESTINATION_OPTIONS if name in given}
+    return defaults | {FALLBACK: destination} if destination else defaults
+
+
+def _without_ours(options: Decoded) -> Decoded:
+    return {k: v for k, v in options.items() if k not in _OURS}
+
+
+def _refuse_key_of(step: Signature) -> Signature:
+    _refuse_key(step["options"])
+    return step
+
+
+def _refuse_key(options: Decoded) -> None:
+    if options.get("key") is not None:
+        raise TaskQueuesError(
+            "key= merges single jobs, not chains, groups or their steps; "
+            "give it to a task that enqueues the canvas"
+        )

@@ -1,0 +1,1 @@
+"""Celery's result backend, and the chords and errbacks that go through it."""

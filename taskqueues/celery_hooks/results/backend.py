@@ -1,0 +1,236 @@
+"""Celery's result backend, on the store's tables.
+
+The methods with an underscore are those that Celery's `BaseBackend` leaves to its subclasses.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
+from itertools import chain
+from typing import Any
+
+from celery import Celery, Signature, states
+from celery.backends.base import BaseBackend
+from celery.result import AsyncResult, GroupResult, ResultSet, result_from_tuple
+
+from taskqueues.broker.result_hints import announce_progress, announce_ready
+from taskqueues.celery_hooks.parts import Parts, parts_of
+from taskqueues.celery_hooks.results import chords
+from taskqueues.celery_hooks.results.chords import leaves_of
+from taskqueues.celery_hooks.results.waiting import Wait
+from taskqueues.db.engine import Database
+from taskqueues.errors import DatabaseUnavailable
+from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.messages.results import decode, encode
+from taskqueues.model.records import Result
+from taskqueues.producer.collect import sending
+from taskqueues.store import results
+from taskqueues.store.workflows.dependants import step_ids
+from taskqueues.worker.run import current_run
+
+_read_ahead: ContextVar[dict[str, Result] | None] = ContextVar("taskqueues_results", default=None)
+
+
+class ResultBackend(BaseBackend):  # type: ignore[misc]
+    supports_native_join = True
+    supports_autoexpire = True  # by pruning, so beat needs no clean-up task of Celery's
+
+    def __init__(self, app: Celery, **options: Any) -> None:
+        super().__init__(app, **{**options, "serializer": "json", "accept": ["json"]})
+
+    @property
+    def _parts(self) -> Parts:
+        return parts_of(self.app)
+
+    @property
+    def _db(self) -> Database:
+        return self._parts.db
+
+    def as_uri(self, include_password: bool = False) -> str:
+        return "PostgreSQL (taskqueues)"
+
+    def mark_as_failure(
+        self,
+        task_id: str,
+        exc: BaseException,
+        traceback: str | None = None,
+        request: Any = None,
+        store_result: bool = True,
+        **options: Any,
+    ) -> None:
+        if (run := current_run()) and run.is_job(task_id):
+            run.undo()
+        super().mark_as_failure(task_id, exc, traceback, request, store_result, **options)
+
+    def _fail_chain(
+        self,
+        chain: Any,
+        exc: BaseException,
+        traceback: str | None = None,
+        store_result: bool = True,
+        state: str = states.FAILURE,
+    ) -> None:
+        # Celery's own passes over the members of groups, whose chords would then never end.
+        with sending(self._db):
+            for step_id in step_ids(chain):
+                self.store_result(step_id, exc, state, traceback)
+
+    def apply_chord(self, header_result_args: Any, body: Signature, **_: object) -> None:
+        header, limit = (
+            self.app.GroupResult(*header_result_args),
+            self._parts.settings.max_payload_bytes,
+        )
+        chord = chords.new_chord(header, body, limit)
+        with sending(self._db) as collector:
+            if chord.member_ids:
+                collector.writes.chords.append(chord)
+            else:  # the header holds only empty groups
+                body.delay([])
+
+    def add_to_chord(self, chord_id: str, result: AsyncResult | ResultSet) -> None:
+        with sending(self._db) as collector:
+            collector.writes.joiners.append((chord_id, [leaf.id for leaf in leaves_of(result)]))
+
+    def on_chord_part_return(self, request: Any, state: str, result: object, **_: object) -> None:
+        run = current_run()
+        if request.ignore_result or (run and run.is_job(request.id) and run.result is None):
+            self.store_result(request.id, result, state, request=request)  # the chord needs it
+        if run and run.is_job(request.id):
+            parent = {"parent_id": request.id, "root_id": request.root_id}
+            if self.app.conf.task_inherit_parent_priority:
+                parent["priority"] = request.delivery_info.get("priority")
+            # In a copy of this context, so that a tracing library finds the member's span.
+            context = copy_context()
+            run.start_body = lambda chord: context.run(chords.start_body, self.app, parent, chord)
+
+    def wait_for_pending(
+        self,
+        result: AsyncResult,
+        timeout: float | None = None,
+        interval: float = 0.5,
+        on_message: Callable[[Decoded], object] | None = None,
+        on_interval: Callable[[], object] | None = None,
+        callback: Callable[..., object] | None = None,
+        propagate: bool = True,
+        **_: object,
+    ) -> object:
+        record = self.wait_for(result.id, timeout, interval, True, on_interval, on_message)
+        result._maybe_set_cache(record)
+        return result.maybe_throw(propagate=propagate, callback=callback)
+
+    def wait_for(
+        self,
+        task_id: str,
+        timeout: float | None = None,
+        interval: float = 0.5,
+        no_ack: bool = True,
+        on_interval: Callable[[], object] | None = None,
+        on_message: Callable[[Decoded], object] | None = None,
+    ) -> Decoded:
+        [(_, record)] = self.get_many([task_id], timeout, interval, no_ack, on_message, on_interval)
+        if on_interval and record["status"] in states.PROPAGATE_STATES:
+            on_interval()  # `get` raises an earlier step's own error here, however soon it came
+        return record
+
+    def get_many(
+        self,
+        task_ids: Iterable[str],
+        timeout: float | None = None,
+        interval: float | None = 0.5,
+        no_ack: bool = True,
+        on_message: Callable[[Decoded], object] | None = None,
+        on_interval: Callable[[], object] | None = None,
+        max_iterations: int | None = None,
+        **_: object,
+    ) -> Iterator[tuple[str, Decoded]]:
+        """Yield each result as it becomes ready. `on_message` also hears of the states before."""
+        self._ensure_not_eager()
+        wait = Wait(self._db, self._parts.hints, set(task_ids), interval or 0.5, on_interval)
+        seen = wait.looks(max_iterations) if max_iterations else wait.until_ready(timeout)
+        for result_id, result in seen:
+            record = self.meta_from_decoded(decode(result_id, result))
+            if on_message and record["status"] != states.PENDING:
+                on_message(record)
+            if record["status"] in states.READY_STATES:
+                yield result_id, record
+
+    def iter_native(self, result: ResultSet, **options: Any) -> Iterator[tuple[str, object]]:
+        """Celery's own would wait for a group within the group without a time-out."""
+        leaves = {leaf.id: leaf for leaf in leaves_of(result)}
+        direct = {member.id for member in result.results if not isinstance(member, ResultSet)}
+        known = [(leaf.id, leaf._cache) for leaf in leaves.values() if leaf._cache]
+        unknown = [leaf.id for leaf in leaves.values() if not leaf._cache]
+        for result_id, record in chain(known, self.get_many(unknown, **options)):
+            if leaves[result_id]._cache is None:
+                leaves[result_id]._maybe_set_cache(record)
+            if result_id in direct:
+                yield result_id, record
+        for member in result.results:
+            if isinstance(member, ResultSet):
+                yield member.id, member.results
+
+    @contextmanager
+    def reading_ahead(self, result_ids: list[str]) -> Iterator[None]:
+        """Read these with one statement, and answer for them from that meanwhile."""
+        ahead = _read_ahead.get() or {}
+        missing = [result_id for result_id in result_ids if result_id not in ahead]
+        previous = _read_ahead.set(ahead | results.read(self._db, missing) if missing else ahead)
+        try:
+            yield
+        finally:
+            _read_ahead.reset(previous)
+
+    def _store_result(
+        self,
+        task_id: str,
+        result: object,
+        state: str,
+        traceback: str | None = None,
+        request: Any = None,
+        **_: object,
+    ) -> None:
+        stored = self._encode_record(self._get_result_meta(result, state, traceback, request))
+        run = current_run()
+        is_progress = state not in (*states.READY_STATES, states.RETRY)
+        if run and run.claim and run.is_job(task_id):
+            run.result = stored  # written when the job is settled
+            if is_progress:
+                # Progress is not worth a long job's life.
+                with suppress(DatabaseUnavailable), run.stopwatch.paused():
+                    self._store_progress(task_id, run.claim.token, stored)
+        elif not (is_progress and self._store_progress(task_id, None, stored)):
+            with sending(self._db) as collector:
+                collector.writes.results[task_id] = stored
+            if not collector.continues:  # else it commits with a job, which then announces it
+                announce_ready(self._parts.hints, [task_id])
+
+    def _store_progress(self, job_id: str, token: str | None, progress: Result) -> bool:
+        if running := results.store_progress(self._db, job_id, token, progress):
+            announce_progress(self._parts.hints, job_id, progress)
+        return running
+
+    def _get_task_meta_for(self, task_id: str) -> Any:
+        return self.meta_from_decoded(self._read(task_id))
+
+    def _forget(self, task_id: str) -> None:
+        results.forget(self._db, [task_id])
+
+    def _save_group(self, group_id: str, result: GroupResult) -> GroupResult:
+        record = {"status": states.SUCCESS, "result": result.as_tuple()}
+        with sending(self._db) as collector:
+            collector.writes.results[f"group:{group_id}"] = self._encode_record(record)
+        return result
+
+    def _restore_group(self, group_id: str) -> Decoded | None:
+        saved = self._read(f"group:{group_id}")["result"]
+        return {"result": result_from_tuple(saved, self.app)} if saved else None
+
+    def _delete_group(self, group_id: str) -> None:
+        self._forget(f"group:{group_id}")
+
+    def _encode_record(self, record: Decoded) -> Result:
+        return encode(record, self._parts.settings.max_result_bytes)
+
+    def _read(self, result_id: str) -> Decoded:
+        ahead = (_read_ahead.get() or {}).get(result_id)
+        return decode(result_id, ahead or results.read(self._db, [result_id])[result_id])

@@ -1,0 +1,63 @@
+"""Doing what Celery does when a task fails, for jobs that ended where no task was running."""
+
+import logging
+from collections.abc import Sequence
+
+from billiard.einfo import ExceptionInfo
+from celery import Celery, signals, states
+from celery.app.task import Context
+
+from taskqueues.celery_hooks.results.backend import ResultBackend
+from taskqueues.db.sql import Sql
+from taskqueues.errors import DatabaseUnavailable
+from taskqueues.model.messages import results
+from taskqueues.model.messages.envelope import call_of
+from taskqueues.model.messages.payload import GARBLED
+from taskqueues.model.records import JobState, Outcome, Payload, Result
+from taskqueues.store.queries.watch import bad_ends
+
+logger = logging.getLogger("taskqueues.celery_hooks.ends")
+
+
+def report_ends(app: Celery, sql: Sql, job_ids: Sequence[str]) -> None:
+    """Call the errbacks of those that failed, send the signals, and tell an app's own backend."""
+    ours = isinstance(app.backend, ResultBackend)
+    reader = app.backend if ours else ResultBackend(app)
+    for end in bad_ends(sql, job_ids):
+        job_id, request = end.payload.id, _request_of(end.payload)
+        if ours:  # the store has told the chain and the chord
+            request.chain = request.chord = None
+        stored = results.decode(job_id, Result(end.status, end.record))["result"]
+        error, failed = reader.exception_to_python(stored), end.status == states.FAILURE
+        options = {"store_result": not ours, "call_errbacks": failed, "state": end.status}
+        try:
+            app.backend.mark_as_failure(job_id, error, request=request, **options)
+        except DatabaseUnavailable:
+            raise
+        except Exception:  # one job's broken errback must not cost the others theirs
+            logger.exception("The end of job %r could not be reported", job_id)
+        task = app.tasks.get(end.payload.task)
+        if end.state == JobState.EXPIRED:
+            signals.task_revoked.send(
+                task, request=request, terminated=False, signum=None, expired=True
+            )
+        elif failed and end.outcome != Outcome.FAILED:  # else the job's own worker has sent it
+            call = {"task_id": job_id, "args": request.args, "kwargs": request.kwargs}
+            signals.task_failure.send(
+                task, **call, exception=error, traceback=None, einfo=_info(error)
+            )
+
+
+def _info(error: BaseException) -> ExceptionInfo:
+    try:
+        raise error
+    except BaseException:  # noqa: BLE001 - it can be made only while its exception is handled
+        return ExceptionInfo()
+
+
+def _request_of(job: Payload) -> Context:
+    try:
+        args, kwargs, request = call_of(job)
+        return Context(request, args=args, kwargs=kwargs, delivery_info={})
+    except GARBLED:
+        return Context(id=job.id)

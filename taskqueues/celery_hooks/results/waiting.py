@@ -1,0 +1,115 @@
+"""Waiting for results: woken by hints, and polling in case one is lost."""
+
+import time
+from collections.abc import Callable, Collection, Iterator
+
+from celery import states
+from celery.exceptions import TimeoutError as ResultTimeout
+
+from taskqueues.broker.connection import Hints
+from taskqueues.broker.result_hints import Subscription, subscribed
+from taskqueues.db.sql import Sql
+from taskqueues.errors import DatabaseRefuses, DatabaseUnavailable
+from taskqueues.model.records import Result
+from taskqueues.store import results
+
+_FIRST_POLL = 0.005
+# While some of a group are still to come, the hints of this long are read together.
+_GATHER_SECONDS = 0.1
+# It rests this many times as long as a poll took, so a large group is polled less often.
+_REST = 4
+
+
+class Wait:
+    """Yields each state that it sees of some results, until all are ready."""
+
+    def __init__(
+        self,
+        sql: Sql,
+        hints: Hints,
+        result_ids: Collection[str],
+        interval: float,
+        on_interval: Callable[[], object] | None,
+    ) -> None:
+        self._sql = sql
+        self._hints = hints
+        self._interval = interval
+        self._on_interval = on_interval
+        self._last_seen: dict[str, Result | None] = dict.fromkeys(result_ids)
+        self._outage: DatabaseUnavailable | None = None
+
+    def looks(self, count: int) -> Iterator[tuple[str, Result]]:
+        """Poll at most so many times."""
+        for number in range(count):
+            if number and self._last_seen:
+                time.sleep(self._interval)
+            yield from self._poll()
+
+    def _poll(self) -> list[tuple[str, Result]]:
+        return self._read(self._last_seen)
+
+    def until_ready(self, timeout: float | None) -> Iterator[tuple[str, Result]]:
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        yield from self._poll()
+        if self._last_seen:
+            with subscribed(self._hints, self._last_seen) as subscription:
+                yield from self._follow(subscription, deadline)
+
+    def _follow(self, subscription: Subscription, deadline: float) -> Iterator[tuple[str, Result]]:
+        pause, next_interval = _FIRST_POLL, time.monotonic() + self._interval
+        while True:
+            began = time.monotonic()
+            yield from self._hinted_progress(subscription)  # it is older than what a poll finds
+            yield from self._poll()
+            if not self._last_seen:
+                return
+            if began >= deadline:
+                raise ResultTimeout("The operation timed out.") from self._outage
+            if self._on_interval and began >= next_interval:
+                self._on_interval()
+                next_interval = time.monotonic() + self._interval
+            pause = self._interval if subscription.is_live else min(pause * 1.5, self._interval)
+            now = time.monotonic()
+            yield from self._listen(
+                subscription, min(now + max(pause, (now - began) * _REST), deadline)
+            )
+            if not self._last_seen:
+                return
+
+    def _listen(self, subscription: Subscription, until: float) -> Iterator[tuple[str, Result]]:
+        hinted: set[str] = set()
+        read_at = until
+        while self._last_seen and (now := time.monotonic()) < until:
+            result_id, progress = subscription.next(max(read_at - now, 0)) or ("", None)
+            if progress:
+                yield from self._news({result_id: progress})
+            elif result_id in self._last_seen:
+                hinted.add(result_id)
+                read_at = min(read_at, time.monotonic() + _GATHER_SECONDS)
+            if hinted and (len(hinted) == len(self._last_seen) or time.monotonic() >= read_at):
+                yield from self._read(hinted)
+                hinted, read_at = set(), until
+
+    def _hinted_progress(self, subscription: Subscription) -> Iterator[tuple[str, Result]]:
+        while hint := subscription.next(0):
+            if progress := hint[1]:
+                yield from self._news({hint[0]: progress})
+
+    def _read(self, ids: Collection[str]) -> list[tuple[str, Result]]:
+        """A database restart is waited out."""
+        try:
+            found, self._outage = results.read(self._sql, ids), None
+        except DatabaseRefuses:
+            raise
+        except DatabaseUnavailable as error:
+            found, self._outage = {}, error
+        return self._news(found)
+
+    def _news(self, found: dict[str, Result]) -> list[tuple[str, Result]]:
+        news = [(k, v) for k, v in found.items() if self._last_seen.get(k, v) != v]
+        for result_id, result in news:
+            if result.status in states.READY_STATES:
+                del self._last_seen[result_id]
+            else:
+                self._last_seen[result_id] = result
+        return news

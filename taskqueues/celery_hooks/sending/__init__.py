@@ -1,0 +1,1 @@
+"""Celery's part in sending: its routing, its messages and its remote control."""

@@ -1,0 +1,93 @@
+"""Having Celery route a call and build its message, and keeping that from being published."""
+
+from collections.abc import Callable
+from functools import cached_property
+from types import FunctionType, MethodType
+from typing import Any
+
+from celery import Celery, Signature, Task, signals
+from celery.app.amqp import AMQP
+from celery.app.routes import MapRoute
+from celery.result import AsyncResult
+
+from taskqueues.celery_hooks.patches.canvas import prepare_links
+from taskqueues.celery_hooks.results.backend import ResultBackend
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.messages.payload import Decoded
+from taskqueues.producer.send import Message
+from taskqueues.store.system import SYSTEM_QUEUES
+
+# An option that holds a list. Celery carries it through its routing to where it would publish.
+_KEEP_IN = "taskqueues_keep_in"
+
+
+class OutboxAMQP(AMQP):  # type: ignore[misc]
+    def Queues(self, *args: Any, **kwargs: Any) -> Any:  # noqa: N802 - Celery's name
+        queues = super().Queues(*args, **kwargs)
+        for name in SYSTEM_QUEUES:
+            queues.select_add(queues.get(name) or queues.new_missing(name))
+        return queues
+
+    @cached_property
+    def send_task_message(self) -> Callable[..., Any]:
+        # Celery's own is a cached property, so there is no `super()` to call.
+        publish = self._create_task_sender()
+
+        def send(producer: Any, name: str, message: Any, **options: Any) -> Any:
+            if (kept := options.pop(_KEEP_IN, None)) is None:
+                return publish(producer, name, message, **options)
+            return kept.append(Message(message.headers, message.properties, message.body, options))
+
+        return send
+
+
+class CeleryMessages:
+    def __init__(
+        self, app: Celery, find_send_task: Callable[[], Callable[..., AsyncResult]]
+    ) -> None:
+        self._app = app
+        self._find_send_task = find_send_task
+
+    def build(self, name: str, options: Decoded) -> tuple[Message, AsyncResult]:
+        if self._app.conf.task_protocol != 2:
+            raise TaskQueuesError("task_protocol is 1; jobs need Celery's default, 2")
+        prepare_links(self._app, options)
+        kept: list[Message] = []
+        result = self._find_send_task()(name, **options, **{_KEEP_IN: kept})
+        return kept[0], result
+
+    def publish(self, name: str, options: Decoded) -> AsyncResult:
+        return self._find_send_task()(name, **options)
+
+    def is_predictable(self, task: Task) -> bool:
+        app, amqp = self._app, self._app.amqp
+        on_the_way = {
+            "celery.canvas": [Signature.apply_async],
+            "celery.app.task": [task.apply_async, task.shadow_name],
+            "taskqueues.app": [app.send_task],
+            "celery.app.base": [self._find_send_task()],
+            "celery.app.routes": [amqp.router.route],
+            "celery.app.amqp": [amqp.create_task_message],
+        }
+        return (
+            all(_is_defined_in(module, f) for module, found in on_the_way.items() for f in found)
+            and all(type(route) is MapRoute for route in amqp.router.routes)
+            and not signals.before_task_publish.receivers
+            and not signals.after_task_publish.receivers
+            and isinstance(task.backend, ResultBackend)  # any other is told of each call
+            and task._dump_pydantic_arguments is None  # else `apply_async` converts the arguments
+            and not task.name.startswith("celery.")  # `celery.map` is routed by its arguments
+            and app.current_worker_task is None  # it would record each call as its child
+        )
+
+    def check_arguments(self, task: Task, args: tuple[object, ...], kwargs: Decoded) -> None:
+        # `__header__` is a function with the task's parameters and an empty body.
+        if task.typing and hasattr(task, "__header__"):
+            task.__header__(*args, **kwargs)
+
+
+def _is_defined_in(module: str, function: object) -> bool:
+    """Look at what a wrapper cannot copy from the function that it wraps: its type and globals."""
+    if type(function) is MethodType:
+        function = function.__func__
+    return type(function) is FunctionType and function.__globals__["__name__"] == module

@@ -1,0 +1,76 @@
+"""`Limit`: how many of some jobs may run at once, and how often they may start."""
+
+import math
+import re
+from dataclasses import KW_ONLY, dataclass
+
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.durations import DAY
+from taskqueues.model.tags import check_word
+from taskqueues.model.text import show
+
+_MOST = 10**9
+_NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
+_RATE = re.compile(rf"({_NUMBER})(?:/({_NUMBER})?([a-z]+))?")
+_PERIODS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), DAY),
+}
+# A start that comes up to this late does not put off the next one. It is less than one whole start,
+# so it adds nothing to the burst.
+_SLACK_SECONDS, _MOST_SLACK = 0.1, 0.5
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A limit that holds across the fleet, for all the tasks that name it.
+
+    `rate` is like "100/m". With `per`, each value of that tag has a limit of its own.
+    """
+
+    name: str
+    _: KW_ONLY
+    concurrency: int | None = None
+    rate: str | float | None = None
+    burst: int | None = None
+    per: str | None = None
+
+    def __post_init__(self) -> None:
+        check_word(self.name, "a limit's name")
+        if self.per is not None:
+            check_word(self.per, f"limit {self.name!r}: per")
+        for field in ("concurrency", "burst"):
+            count = getattr(self, field)
+            if count is not None and (type(count) is not int or not 1 <= count <= _MOST):
+                raise self._refusal(f"{field} is {show(count)}; give a whole number from 1")
+        if self._per_second is None and self.burst is not None:
+            raise self._refusal("it has a burst but no rate; give rate= too")
+        if self.rate is None and self.concurrency is None:
+            raise self._refusal("it limits nothing; give concurrency= or rate=")
+
+    @property
+    def _per_second(self) -> float | None:
+        if self.rate is None:
+            return None
+        is_number = isinstance(self.rate, int | float) and abs(self.rate) <= _MOST
+        text = f"{self.rate:.12f}" if is_number and self.rate is not True else self.rate
+        parts = _RATE.fullmatch("".join(text.lower().split())) if isinstance(text, str) else None
+        period = parts and float(parts[2] or 1) * _PERIODS.get(parts[3] or "s", 0)
+        if not (parts and period and 0 < float(parts[1]) / period <= _MOST):
+            raise self._refusal(
+                f"rate is {show(self.rate)}; write one above 0 like '10/s', '100/m' or '5/10m'"
+            )
+        return float(parts[1]) / period
+
+    @property
+    def _most_tokens(self) -> float | None:
+        """What its token bucket holds when it is full. A start takes one."""
+        if (rate := self._per_second) is None:
+            return None
+        burst = self.burst or max(math.floor(rate / 10), 1)
+        return burst + min(rate * _SLACK_SECONDS, _MOST_SLACK)
+
+    def _refusal(self, complaint: str) -> TaskQueuesError:
+        return TaskQueuesError(f"limit {self.name!r}: {complaint}")

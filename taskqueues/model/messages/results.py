@@ -1,0 +1,47 @@
+"""Celery's result records, to and from what the store keeps."""
+
+import json
+from collections.abc import Sequence
+
+from celery import states
+from celery.utils.serialization import ensure_serializable
+from kombu.utils.json import dumps, loads
+
+from taskqueues.model.messages.payload import Decoded, to_json
+from taskqueues.model.records import Result
+from taskqueues.model.text import MAX_ERROR_LENGTH, shortened
+from taskqueues.store.results import of_exception
+
+_MOST_ARGUMENTS = 32
+
+
+def encode(record: Decoded, max_bytes: int) -> Result:
+    if record["status"] in states.EXCEPTION_STATES and isinstance(record["result"], dict):
+        exception = {**record["result"]}
+        if isinstance(args := exception.get("exc_message"), list | tuple):
+            exception["exc_message"] = _short_arguments(args)
+        traceback = record.get("traceback")
+        record = {**record, "result": exception, "traceback": traceback and shortened(traceback)}
+    return Result(record["status"], to_json(record, "the result", max_bytes, "MAX_RESULT_BYTES"))
+
+
+def encode_error(status: str, error: BaseException, traceback: str | None = None) -> Result:
+    kind, args = type(error), _short_arguments(ensure_serializable(error.args, dumps))
+    traceback = traceback and shortened(traceback)
+    return of_exception(
+        status, kind.__module__, kind.__qualname__, json.loads(dumps(args)), traceback
+    )
+
+
+def _short_arguments(args: Sequence[object]) -> Sequence[object]:
+    """Keep the number of an exception's arguments if that can be done, so it can be made again."""
+    short = [
+        each if len(dumps(each)) <= MAX_ERROR_LENGTH else shortened(str(each)) for each in args
+    ]
+    return short if len(short) <= _MOST_ARGUMENTS else [shortened(str(short))]
+
+
+def decode(result_id: str, result: Result) -> Decoded:
+    status = states.PENDING if result.status == states.IGNORED else result.status
+    record = loads(result.record) if result.record else {}
+    return {"result": None, "traceback": None, **record, "status": status, "task_id": result_id}

@@ -1,0 +1,86 @@
+"""Reading dimensions and amounts as people type them."""
+
+import json
+import logging
+import re
+import shlex
+from collections.abc import Iterable
+
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.dimensions import Dimensions
+from taskqueues.model.text import first_line, show
+
+# It warns of text that was read in one of two likely ways. Commands print it on standard error.
+doubts = logging.getLogger("taskqueues.typed")
+
+_KEY = r"[a-zA-Z_.-][\w./-]*"
+_COMPARISON = re.compile(r"([^=<>!]*?)\s*(>=|<=|!=|>|<)(.*)", re.DOTALL)
+# Values can hold commas and blanks, so those only separate where a new `key=` follows.
+_SEPARATOR = re.compile(rf"(?<![,;\s])[,;\s]+(?={_KEY}=)")
+_SEPARATOR_OF_NEEDS = re.compile(rf"(?<![,;\s])[,;\s]+(?={_KEY}(?:[=<>]|!=))")
+
+
+def parse_pairs(pairs: Iterable[str]) -> dict[str, list[str]]:
+    """Read the values of a repeated --dimension."""
+    given = list(pairs)
+    for pair in given:
+        if len(parts := _other_reading(pair)) > 1:
+            flags = shlex.join(word for part in parts for word in ("--dimension", part))
+            doubts.warning("%s is one value. For several, write: %s", show(pair), show(flags))
+    return _pairs(given)
+
+
+def parse_text(text: str, *, warn: bool = True, compares: bool = False) -> Dimensions:
+    """Read `k=v,k=v`, with commas, semicolons or blanks between, or a JSON object."""
+    if text.startswith("{"):
+        try:
+            found: Dimensions = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise TaskQueuesError(f"{show(text)} is not JSON: {first_line(error)}") from None
+        return found
+    separator = _SEPARATOR_OF_NEEDS if compares else _SEPARATOR
+    pairs = separator.split(text.strip(",;")) if text else []
+    for pair in pairs if warn else ():
+        if len(parts := _other_reading(pair)) > 1:
+            several = ",".join(
+                re.sub(r"\s*(?:[<>!]?=|[<>])\s*", "=", each, count=1) for each in parts
+            )
+            doubts.warning("%s is one value. For several, write: %s", show(pair), show(several))
+    return _pairs(pairs)
+
+
+def parse_amounts(texts: Iterable[str]) -> dict[str, object]:
+    amounts: dict[str, object] = {}
+    for text in texts:
+        for name, given in parse_text(text, warn=False).items():
+            for amount in given if isinstance(given, list) else [given]:
+                if amounts.setdefault(name, as_number(amount)) != as_number(amount):
+                    raise TaskQueuesError(f"resource {show(name)} is given twice; give its total")
+    return amounts
+
+
+def as_number(given: object) -> object:
+    """What is none stays as it is, to be refused with the others."""
+    is_number = isinstance(given, str) and re.fullmatch(r"\s*[0-9]*\.?[0-9]+\s*", given)
+    return float(str(given)) if is_number else given
+
+
+def _pairs(pairs: Iterable[str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if compared := _COMPARISON.fullmatch(pair):
+            key, value = compared[1] + compared[2], compared[3]
+        elif not equals:
+            raise TaskQueuesError(f"{show(pair)} has no '='; write it as key=value")
+        found.setdefault(key, []).append(value)
+    return found
+
+
+def _other_reading(pair: str) -> list[str]:
+    """Return the pairs that were meant, if commas were meant to separate."""
+    parts: list[str] = []
+    for part in filter(None, map(str.strip, pair.split(","))):
+        is_pair = not parts or re.match(rf"{_KEY}\s*(?:[=<>]|!=)", part)
+        parts.append(part if is_pair else f"{parts[-1].partition('=')[0]}={part}")
+    return parts

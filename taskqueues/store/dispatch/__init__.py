@@ -1,0 +1,1 @@
+"""What a relay reads and writes to get waiting jobs to their queues."""

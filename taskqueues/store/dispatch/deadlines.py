@@ -1,0 +1,85 @@
+"""Waiting jobs whose deadline has come: they expire, or move on to their next slice."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.store.lifecycle.transitions import PLACE
+
+MOST_JOBS = 500
+# Ending a job reads its arguments, to find the rest of its chain.
+MOST_BYTES = 16 * 2**20
+
+# A row that a producer holds, having repeated its key, must not stay at the head of every set.
+_OVERDUE = f"""{BY_PROBES}
+    SELECT id, generation, slice, due_at, taskqueues.now() AS now, expired, CASE WHEN NOT expired
+        THEN (SELECT CAST(route AS text) FROM taskqueues.payloads WHERE id = job.id) END AS plan
+    FROM (
+        SELECT *, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS before FROM (
+            SELECT id, generation, slice, due_at, bytes,
+                coalesce(slice IS NULL OR expires_at <= taskqueues.now(), false) AS expired
+            FROM taskqueues.live_jobs WHERE deadline_at <= taskqueues.now()
+            ORDER BY deadline_at {{order}} LIMIT {MOST_JOBS} FOR UPDATE SKIP LOCKED) AS locked
+    ) AS job WHERE before < {MOST_BYTES}
+"""
+_OLDEST, _NEWEST = (text(_OVERDUE.format(order=order)) for order in ("ASC", "DESC"))
+# The new generation outdates the message in the slice that the job leaves. They are drawn in the
+# order of the old ones, since they also order equal due times.
+_PLACE = text(f"""{BY_PROBES}
+    UPDATE taskqueues.live_jobs AS job
+    SET generation = DEFAULT, queued_at = NULL, resends = 0, queue = placed.queue,
+        slice = placed.slice, deadline_at = least(placed.deadline, expires_at), flow = (
+            SELECT flow_now FROM taskqueues.payloads AS payload,
+                taskqueues.flow_of(job.task, placed.queue, placed.slice, route, tags)
+            WHERE payload.id = job.id)
+    FROM unnest(
+        CAST(:ids AS text[]), CAST(:queues AS text[]),
+        CAST(:slices AS smallint[]), CAST(:deadlines AS timestamptz[])
+    ) AS placed (id, queue, slice, deadline)
+    WHERE job.id = placed.id AND job.id IN (
+        SELECT id FROM taskqueues.live_jobs
+        WHERE id = placed.id AND generation = ANY(:generations) AND {PLACE.guard}
+        FOR UPDATE SKIP LOCKED)
+    RETURNING job.queue
+""")
+
+
+class Overdue(NamedTuple):
+    id: str
+    generation: int
+    slice: int | None
+    due_at: datetime
+    now: datetime
+    expired: bool
+    # Its slices, unless it has expired.
+    plan: str | None
+
+
+class Placement(NamedTuple):
+    queue: str
+    slice: int
+    deadline: datetime
+
+
+def overdue(sql: Sql, *, newest_first: bool = False) -> list[Overdue]:
+    return sql.rows(Overdue, _NEWEST if newest_first else _OLDEST)
+
+
+def place(sql: Sql, moves: Sequence[tuple[Overdue, Placement]]) -> set[str]:
+    """Move those of the jobs that have not changed meanwhile. Return the queues that gained one."""
+    if not moves:
+        return set()
+    jobs, places = zip(*sorted(moves, key=lambda move: move[0].generation), strict=True)
+    queues = sql.values(
+        str,
+        _PLACE,
+        ids=[job.id for job in jobs],
+        generations=[job.generation for job in jobs],
+        queues=[each.queue for each in places],
+        slices=[each.slice for each in places],
+        deadlines=[each.deadline for each in places],
+    )
+    return set(queues)

@@ -1,0 +1,301 @@
+"""Taking jobs to publish. A lane is the jobs of one queue and one priority.
+
+Each statement costs an index probe or so for each lane, however many jobs wait in it.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.prepared import Prepared
+from taskqueues.db.sql import BY_INDEX, BY_PROBES, NO_BITMAPS, Sql
+from taskqueues.store.flow_control.flows import FREE
+from taskqueues.store.lifecycle.transitions import PENDING, PUBLISH, PUT_BACK, QUEUED, is_in
+
+TAKE_ROWS = 500
+TAKE_BYTES = 16 * 2**20
+_LONGEST_RESEND_PAUSE = 60
+_LAST_GENERATION = 2**63 - 1
+_START = "-infinity", 0
+
+_IN_LANE = "queue = lane.queue AND priority = lane.priority"
+_IN_FLOW = f"{_IN_LANE} AND flow = lane.flow"
+_NEXT_LANE = "(queue, priority) > (lane.queue, lane.priority)"
+_SHARE_OF_A_MESSAGE = "1 / CAST(batch_size AS float8)"
+
+
+class Lane(NamedTuple):
+    queue: str
+    priority: int
+
+
+class PendingLane(NamedTuple):
+    queue: str
+    priority: int
+    # If it is `FREE`, the lane has no other. Else the next three are only that flow's.
+    first_flow: str
+    # Seconds until its first job is due; negative in the past.
+    wait: float
+    first_batch_size: int
+    first_bytes: int
+    # What it has in Redis.
+    jobs: int
+    messages: int
+    bytes: int
+    # Where its live entries begin in the two indexes. The times are PostgreSQL's own text.
+    first_due_at: str = "-infinity"
+    first_generation: int = 0
+    first_queued_at: str = "-infinity"
+
+    @property
+    def start(self) -> tuple[str, int]:
+        """Where in the flow `FREE` there is nothing to take before."""
+        return (self.first_due_at, self.first_generation) if self.first_flow == FREE else _START
+
+
+class Room(NamedTuple):
+    """How much more of a lane may go to Redis. One job may overstep `bytes`."""
+
+    queue: str
+    priority: int
+    jobs: int
+    messages: int
+    bytes: int
+    flow: str = FREE
+    # Take nothing but the flow's first job, and that only if it has this generation.
+    only: int | None = None
+    # The due time and generation at which to start looking.
+    start: tuple[str, int] = _START
+
+
+class Taken(NamedTuple):
+    id: str
+    task: str
+    envelope: str
+    body: str
+    generation: int
+    queue: str
+    priority: int
+    batch_size: int
+    revived: bool
+    queued_at: float
+    flow: str
+    weight: float
+
+
+def _first(state: str, order: str, where: str) -> str:
+    return f"""(
+        SELECT queue, priority, {order}, batch_size, bytes FROM taskqueues.live_jobs
+        WHERE {state} AND {where} ORDER BY queue, priority, {order} LIMIT 1)"""
+
+
+def _skip_scan(state: str, order: str, start: str | None = None, onward: str = _NEXT_LANE) -> str:
+    """Hop from each lane's first job to the next lane's, without reading the jobs between."""
+    return f"""
+        WITH RECURSIVE lane AS (
+            {start or _first(state, order, "true")} UNION ALL
+            SELECT next.* FROM lane, LATERAL {_first(state, order, onward)} AS next)
+    """
+
+
+def in_redis(where: str) -> str:
+    """Return a query for the `jobs`, `messages` and `bytes` of some queued jobs."""
+    # The jobs that were taken together were packed together.
+    return f"""(
+        SELECT CAST(coalesce(sum(jobs), 0) AS int) AS jobs,
+            CAST(coalesce(sum(ceil(messages - 1e-6)), 0) AS int) AS messages,
+            CAST(coalesce(sum(bytes), 0) AS bigint) AS bytes, min(queued_at) AS oldest
+        FROM (
+            SELECT count(*) AS jobs, sum({_SHARE_OF_A_MESSAGE}) AS messages, sum(bytes) AS bytes,
+                queued_at
+            FROM taskqueues.live_jobs WHERE {is_in(QUEUED)} AND {where}
+            GROUP BY priority, queued_at) AS taken)"""
+
+
+def _as_pending_lane(sent: str = _IN_LANE) -> str:
+    return f"""
+        SELECT queue, priority, flow AS first_flow,
+            CAST(extract(epoch FROM due_at - taskqueues.now()) AS float8) AS wait,
+            batch_size AS first_batch_size, lane.bytes AS first_bytes, jobs, messages, sent.bytes,
+            CAST(due_at AS text) AS first_due_at, generation AS first_generation,
+            CAST(coalesce(oldest, taskqueues.now()) AS text) AS first_queued_at
+        FROM lane, LATERAL {in_redis(sent)} AS sent
+    """
+
+
+_IN_ORDER = "flow, due_at, generation"
+_PENDING = text(BY_INDEX + _skip_scan(is_in(PENDING), _IN_ORDER) + _as_pending_lane())
+_PENDING_IN = Prepared(
+    "lanes",
+    _skip_scan(
+        is_in(PENDING),
+        _IN_ORDER,
+        start=f"""SELECT first.* FROM unnest(:queues) AS given (name),
+            LATERAL {_first(is_in(PENDING), _IN_ORDER, "queue = given.name")} AS first""",
+        onward="queue = lane.queue AND priority > lane.priority",
+    )
+    + _as_pending_lane(),
+    NO_BITMAPS,
+    queues="text[]",
+)
+_FROM_START = "(due_at, generation) >= (lane.start_at, lane.start_generation)"
+_PENDING_FROM = Prepared(
+    "lanes_from",
+    f"""
+    WITH lane AS (
+        SELECT first.*, lane.since
+        FROM unnest(:queues, :priorities, :start_ats, :start_generations, :sinces)
+            AS given (queue, priority, start_at, start_generation, since),
+        LATERAL (SELECT given.*, '{FREE}' AS flow) AS lane,
+        LATERAL {_first(is_in(PENDING), _IN_ORDER, f"{_IN_FLOW} AND {_FROM_START}")} AS first)
+    {_as_pending_lane(f"{_IN_LANE} AND queued_at >= lane.since")}
+    """,
+    NO_BITMAPS,
+    queues="text[]",
+    priorities="smallint[]",
+    start_ats="timestamptz[]",
+    start_generations="bigint[]",
+    sinces="timestamptz[]",
+)
+_QUEUED = text(f"""{BY_INDEX} {_skip_scan(is_in(QUEUED), "queued_at")}
+    SELECT queue, priority FROM lane
+    WHERE queued_at < taskqueues.now() - :seconds * interval '1 second'
+""")
+
+# The rows are marked before their messages go out, so no lock is held while Redis is slow, and a
+# worker never meets a row that is still changing. A crash in between leaves what looks like a lost
+# message, and the audit mends that. So does a lost commit, which is why it need not wait for disk.
+_TAKE = Prepared(
+    "take",
+    f"""
+    WITH picked AS (
+        SELECT job.id, job.bytes
+        FROM unnest(:queues, :priorities, :jobs, :messages, :bytes, :flows, :onlys,
+            :start_ats, :start_generations
+        ) AS lane (
+            queue, priority, jobs, messages, bytes, flow, generation, start_at, start_generation)
+        LEFT JOIN LATERAL (
+            SELECT due_at AS due, generation AS found FROM taskqueues.live_jobs
+            WHERE lane.generation IS NOT NULL AND {PUBLISH.guard} AND {_IN_FLOW}
+            ORDER BY due_at, generation LIMIT 1) AS first ON true,
+        LATERAL (
+            SELECT id, bytes, sum(bytes) OVER so_far - bytes AS bytes_before,
+                sum(share) OVER so_far - share AS messages_before
+            FROM (
+                SELECT id, bytes, {_SHARE_OF_A_MESSAGE} AS share FROM taskqueues.live_jobs
+                WHERE {PUBLISH.guard} AND {_IN_FLOW} AND {_FROM_START}
+                    AND due_at <= least(first.due, taskqueues.now())
+                    AND lane.generation IS NOT DISTINCT FROM first.found
+                    AND generation <= coalesce(lane.generation, {_LAST_GENERATION})
+                    AND (resume_at IS NULL OR resume_at <= taskqueues.now())
+                    AND (deadline_at IS NULL OR deadline_at > taskqueues.now())
+                ORDER BY due_at, generation LIMIT lane.jobs FOR UPDATE SKIP LOCKED) AS locked
+            WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)) AS job
+        WHERE bytes_before < lane.bytes AND messages_before + 1e-6 < lane.messages
+        LIMIT {TAKE_ROWS}),
+    weighed AS (
+        SELECT id, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS before FROM picked),
+    job AS (
+        UPDATE taskqueues.live_jobs SET queued_at = taskqueues.now()
+        WHERE id = ANY(ARRAY(SELECT id FROM weighed WHERE before < {TAKE_BYTES}))
+        RETURNING id, generation, queue, priority, batch_size, revived, queued_at, due_at, flow)
+    SELECT id, task, envelope, body, generation, queue, job.priority, job.batch_size, revived,
+        CAST(extract(epoch FROM queued_at) AS float8) AS queued_at,
+        flow, coalesce(weight, 1) AS weight
+    FROM job JOIN taskqueues.payloads USING (id) ORDER BY job.priority, due_at, generation
+    """,
+    f"{BY_PROBES} SET LOCAL synchronous_commit = off;",
+    queues="text[]",
+    priorities="smallint[]",
+    jobs="int[]",
+    messages="int[]",
+    bytes="bigint[]",
+    flows="text[]",
+    onlys="bigint[]",
+    start_ats="timestamptz[]",
+    start_generations="bigint[]",
+)
+
+# In both of these the generation stays, since the messages may be there after all.
+_PUT_BACK = text(f"""{BY_INDEX}
+    UPDATE taskqueues.live_jobs SET queued_at = NULL
+    WHERE id = ANY(ARRAY(
+        SELECT id FROM taskqueues.live_jobs
+        WHERE id = ANY(:ids) AND generation = ANY(:generations) AND {PUT_BACK.guard}
+        FOR UPDATE SKIP LOCKED))
+""")
+_PUT_BACK_LOST = text(f"""{BY_INDEX}
+    UPDATE taskqueues.live_jobs SET queued_at = NULL, resends = resends + 1
+    WHERE id = ANY(ARRAY(
+        SELECT job.id FROM unnest(
+            CAST(:queues AS text[]), CAST(:priorities AS smallint[]), CAST(:cutoffs AS float8[])
+        ) AS lane (queue, priority, cutoff),
+        LATERAL (
+            SELECT id FROM taskqueues.live_jobs
+            WHERE {PUT_BACK.guard} AND {_IN_LANE} AND queued_at < to_timestamp(lane.cutoff)
+                AND (resume_at IS NULL OR resume_at < taskqueues.now())
+                AND (queued_at < to_timestamp(:wiped_at) OR queued_at < taskqueues.now()
+                    - least(:pause * 2 ^ least(resends, 16), {_LONGEST_RESEND_PAUSE})
+                        * interval '1 second')
+            FOR UPDATE SKIP LOCKED) AS job))
+    RETURNING queue
+""")
+
+
+def pending_lanes(sql: Sql, queues: Collection[str] | None = None) -> list[PendingLane]:
+    if queues is None:
+        return sql.rows(PendingLane, _PENDING)
+    return sql.rows(PendingLane, _PENDING_IN, queues=queues)
+
+
+def pending_from(sql: Sql, before: Collection[PendingLane]) -> list[PendingLane]:
+    """Look at lanes without rules again, from where their live entries began."""
+    sinces = [lane.first_queued_at for lane in before]
+    return sql.rows(PendingLane, _PENDING_FROM, **_named(before), **_starts(before), sinces=sinces)
+
+
+def queued_lanes(sql: Sql, for_seconds: float) -> list[Lane]:
+    """Return the lanes in which some job has been queued for that long."""
+    return sql.rows(Lane, _QUEUED, seconds=for_seconds)
+
+
+def take(sql: Sql, rooms: Sequence[Room]) -> list[Taken]:
+    """Mark due jobs as queued: what each lane has room for, up to `TAKE_ROWS` and `TAKE_BYTES`."""
+    limits = {
+        name: [getattr(room, name) for room in rooms] for name in ("jobs", "messages", "bytes")
+    }
+    flows, onlys = [room.flow for room in rooms], [room.only for room in rooms]
+    return sql.rows(
+        Taken, _TAKE, **_named(rooms), **_starts(rooms), **limits, flows=flows, onlys=onlys
+    )
+
+
+def put_back(sql: Sql, jobs: Sequence[Taken]) -> None:
+    """Undo `take` for jobs that could not be published."""
+    generations = [job.generation for job in jobs]
+    sql.execute(_PUT_BACK, ids=[job.id for job in jobs], generations=generations)
+
+
+def put_back_lost(sql: Sql, cutoffs: dict[Lane, float], wiped_at: float, pause: float) -> list[str]:
+    """Undo `take` for the jobs that were queued before their lane's cutoff. Return each's queue.
+
+    A job waits `pause` seconds for its first resend and twice as long for each further one, unless
+    it was queued before `wiped_at`. Times are in seconds since 1970.
+    """
+    params = {"cutoffs": list(cutoffs.values()), "wiped_at": wiped_at, "pause": pause}
+    return sql.values(str, _PUT_BACK_LOST, **_named(cutoffs), **params)
+
+
+def _named(lanes: Collection[Lane | PendingLane | Room]) -> dict[str, object]:
+    return {
+        "queues": [lane.queue for lane in lanes],
+        "priorities": [lane.priority for lane in lanes],
+    }
+
+
+def _starts(lanes: Collection[PendingLane | Room]) -> dict[str, object]:
+    return {
+        "start_ats": [lane.start[0] for lane in lanes],
+        "start_generations": [lane.start[1] for lane in lanes],
+    }

@@ -1,0 +1,76 @@
+"""What the store can tell of a queue's jobs."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.arrays import array_literal
+from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.store.dispatch.lanes import in_redis
+from taskqueues.store.lifecycle.transitions import LIVE, QUEUED, RUNNING, WAITING, is_in
+
+# One branch for each state, so that each reads an index.
+_ONE_LIVE_JOB = " UNION ALL ".join(
+    f"(SELECT id, generation, slice FROM taskqueues.live_jobs "
+    f"WHERE {is_in(state)} AND queue = given.queue LIMIT 1)"
+    for state in LIVE
+)
+_SAMPLES = text(f"""{BY_PROBES}
+    SELECT given.queue, job.*,
+        (SELECT CAST(route AS text) FROM taskqueues.payloads WHERE id = job.id) AS plan
+    FROM unnest(CAST(:queues AS text[])) AS given (queue), LATERAL ({_ONE_LIVE_JOB} LIMIT 1) AS job
+""")
+_PRIORITIES = text(f"""{BY_PROBES}
+    SELECT given.queue, priority FROM unnest(CAST(:queues AS text[])) AS given (queue), LATERAL (
+        SELECT priority, queued_at FROM taskqueues.live_jobs
+        WHERE {is_in(QUEUED)} AND queue = given.queue ORDER BY priority, queued_at LIMIT 1) AS job
+    ORDER BY priority, queued_at
+""")
+_MESSAGES = text(f"""{BY_PROBES}
+    SELECT given.queue, messages FROM unnest(CAST(:queues AS text[])) AS given (queue),
+        LATERAL {in_redis("queue = given.queue")} AS sent
+""")
+_RUNNING = text(f"""{BY_PROBES}
+    SELECT worker, queue, count(DISTINCT token) FROM taskqueues.live_jobs
+    WHERE {is_in(RUNNING)} AND queue = ANY(:queues) GROUP BY 1, 2
+""")
+_WAITING = text(f"""{BY_PROBES}
+    SELECT generation FROM taskqueues.live_jobs WHERE id = ANY(:ids) AND {is_in(*WAITING)}
+""")
+
+
+class Sample(NamedTuple):
+    queue: str
+    id: str
+    generation: int
+    slice: int | None
+    plan: str | None
+
+
+def samples(sql: Sql, queues: Sequence[str]) -> list[Sample]:
+    """Return some live job from each of the queues that has one."""
+    return sql.rows(Sample, _SAMPLES, queues=list(queues)) if queues else []
+
+
+def with_messages(sql: Sql, queues: Collection[str]) -> dict[str, int]:
+    """Return those of the queues that have a queued job, each with its most urgent priority.
+
+    The most urgent come first, and then those whose messages have waited longest.
+    """
+    return sql.mapping(dict[str, int], _PRIORITIES, queues=array_literal(queues)) if queues else {}
+
+
+def count_messages(sql: Sql, queues: Sequence[str]) -> dict[str, int]:
+    """Return how many messages each queue's queued jobs take, at the least."""
+    return sql.mapping(dict[str, int], _MESSAGES, queues=list(queues))
+
+
+def waiting_generations(sql: Sql, ids: Sequence[str]) -> set[int]:
+    return set(sql.values(int, _WAITING, ids=list(ids)))
+
+
+def running_by_worker(sql: Sql, queues: Collection[str]) -> list[tuple[str, str, int]]:
+    """Count the deliveries that each worker is running from each of the queues."""
+    rows = sql.fetch(_RUNNING, {"queues": list(queues)}).rows if queues else ()
+    return [(worker, queue, count) for worker, queue, count in rows]

@@ -1,0 +1,1 @@
+"""Limits, fair shares and pauses."""

@@ -1,0 +1,196 @@
+"""Flows: the parts of a lane whose jobs the same rules hold back, each in due order.
+
+A flow's name says all that a relay needs, so blocked jobs cost it one index probe for each flow:
+
+- `~` is the flow of the jobs to which no rule applies.
+- `!` and a pause's id is a paused one.
+- `+` and a share is followed by a line for each limit: its name, a tab and its bucket's key.
+
+`flows.sql` gives a job its flow. The column only files it: the claim goes by the rules themselves.
+"""
+
+from collections.abc import Collection
+from functools import lru_cache
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.prepared import Prepared
+from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.store.lifecycle.transitions import PENDING, QUEUED, is_in
+
+FREE = "~"
+PAUSED, RULED = "!", "+"
+# Whether a job needs more than a free worker in order to start.
+IS_GATED = f"({{flow}} ^@ '{PAUSED}' OR strpos({{flow}}, chr(10)) > 0)"
+# After a `job` and its `payload`, it adds the column `flow_now`.
+FLOW_NOW = "taskqueues.flow_of(job.task, job.queue, job.slice, payload.route, payload.tags)"
+# Relays are woken with this in place of a queue's name, which it cannot be.
+PERMIT_FREED = "\n"
+
+# For this long, a queued job keeps other lanes from the room that it was published for.
+_RESERVED_SECONDS = 3
+
+
+def _head(where: str) -> str:
+    return f"""(
+        SELECT queue, priority, flow, due_at, generation, batch_size, bytes
+        FROM taskqueues.live_jobs
+        WHERE {is_in(PENDING)} AND queue = lane.queue AND priority = lane.priority AND {where}
+        ORDER BY flow, due_at, generation LIMIT 1) AS head"""
+
+
+_AS_HEAD = """
+    SELECT queue, priority, flow, CAST(extract(epoch FROM due_at - taskqueues.now()) AS float8)
+        AS wait, CAST(extract(epoch FROM due_at) AS float8) AS due_at, generation, batch_size, bytes
+"""
+_ALL_HEADS = Prepared(
+    "all_heads",
+    f"""
+    WITH RECURSIVE heads AS (
+        SELECT head.* FROM unnest(:queues, :priorities) AS lane (queue, priority),
+            LATERAL {_head(f"flow >= '{RULED}'")}
+        UNION ALL
+        SELECT head.* FROM heads AS lane, LATERAL {_head("flow > lane.flow")})
+    {_AS_HEAD} FROM heads
+    """,
+    BY_PROBES,
+    queues="text[]",
+    priorities="smallint[]",
+)
+_SOME_HEADS = Prepared(
+    "some_heads",
+    f"""
+    {_AS_HEAD} FROM (
+        SELECT head.* FROM unnest(:queues, :priorities, :flows) AS lane (queue, priority, flow),
+            LATERAL {_head("flow = lane.flow")}) AS heads
+    """,
+    BY_PROBES,
+    queues="text[]",
+    priorities="smallint[]",
+    flows="text[]",
+)
+_UNDER_WAY = Prepared(
+    "under_way",
+    f"""
+    SELECT queue, priority, flow, CAST(count(*) AS int) AS jobs,
+        queued_at > taskqueues.now() - :seconds * interval '1 second' AS reserved
+    FROM taskqueues.live_jobs WHERE {is_in(QUEUED)} AND {IS_GATED.format(flow="flow")}
+    GROUP BY 1, 2, 3, 5
+    """,
+    BY_PROBES,
+    seconds="float8",
+)
+# The row without a key stands for all of a limit's buckets that nothing has drawn on.
+_ROOMS = text("""SET LOCAL jit = off;
+    SELECT name, key, room.* FROM (
+        SELECT name, NULL AS key FROM taskqueues.limits
+        UNION SELECT name, key FROM taskqueues.permits
+        UNION SELECT name, key FROM taskqueues.buckets WHERE full_at > taskqueues.now()) AS bucket,
+    taskqueues.room_in(name, key, taskqueues.now()) AS room
+""")
+_GATED = text(f"""SET LOCAL jit = off;
+    SELECT queue, priority, flow, CAST(count(*) AS int) AS jobs FROM taskqueues.live_jobs
+    WHERE {is_in(PENDING)} AND {IS_GATED.format(flow="flow")} AND due_at <= taskqueues.now()
+    GROUP BY 1, 2, 3
+""")
+_FLOW_NOW = text(f"""
+    SELECT flow_now FROM taskqueues.live_jobs AS job JOIN taskqueues.payloads AS payload USING (id),
+        {FLOW_NOW}
+    WHERE id = :id
+""")
+
+
+class Bucket(NamedTuple):
+    """A limit, for one value of its `per` tag. The key is '' where there is none."""
+
+    name: str
+    key: str
+
+
+class Flow(NamedTuple):
+    share: str = ""
+    buckets: tuple[Bucket, ...] = ()
+    pause_id: str | None = None
+
+
+class Head(NamedTuple):
+    """A flow's first pending job."""
+
+    queue: str
+    priority: int
+    flow: str
+    # Seconds until it is due; negative in the past.
+    wait: float
+    due_at: float
+    generation: int
+    batch_size: int
+    bytes: int
+
+
+class UnderWay(NamedTuple):
+    """Limited jobs that have been published and not yet claimed."""
+
+    queue: str
+    priority: int
+    flow: str
+    jobs: int
+    reserved: bool
+
+
+class Gated(NamedTuple):
+    """The due, pending jobs of a flow that is paused or has limits."""
+
+    queue: str
+    priority: int
+    flow: str
+    jobs: int
+
+
+class BucketRoom(NamedTuple):
+    name: str
+    key: str | None
+    permits: int | None
+    tokens: float | None
+    concurrency: int | None
+    per_second: float | None
+    most_tokens: float | None
+
+
+@lru_cache(maxsize=2**16)
+def read(flow: str) -> Flow:
+    if flow.startswith(PAUSED):
+        return Flow(pause_id=flow[1:])
+    share, *lines = flow[1:].split("\n")
+    return Flow(share, tuple(Bucket(*line.split("\t")) for line in lines))
+
+
+def flow_now(sql: Sql, job_id: str) -> Flow:
+    return read(sql.value(str, _FLOW_NOW, id=job_id) or FREE)
+
+
+def all_heads(sql: Sql, lanes: Collection[tuple[str, int]]) -> list[Head]:
+    """Return the head of each of these lanes' flows that is not paused."""
+    if not lanes:
+        return []
+    queues, priorities = zip(*lanes, strict=True)
+    return sql.rows(Head, _ALL_HEADS, queues=queues, priorities=priorities)
+
+
+def some_heads(sql: Sql, flows: Collection[tuple[str, int, str]]) -> list[Head]:
+    if not flows:
+        return []
+    queues, priorities, names = zip(*flows, strict=True)
+    return sql.rows(Head, _SOME_HEADS, queues=queues, priorities=priorities, flows=names)
+
+
+def under_way(sql: Sql) -> list[UnderWay]:
+    return sql.rows(UnderWay, _UNDER_WAY, seconds=_RESERVED_SECONDS)
+
+
+def rooms(sql: Sql) -> list[BucketRoom]:
+    return sql.rows(BucketRoom, _ROOMS)
+
+
+def gated(sql: Sql) -> list[Gated]:
+    return sql.rows(Gated, _GATED)

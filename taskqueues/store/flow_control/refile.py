@@ -1,0 +1,95 @@
+"""Moving waiting jobs into the flows that they have under today's rules."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.store.dispatch.lanes import pending_lanes
+from taskqueues.store.flow_control.flows import FLOW_NOW, FREE, IS_GATED, RULED
+from taskqueues.store.lifecycle.transitions import PENDING, PUT_BACK, is_in
+
+# Flows sort as paused, ruled and free. A sweep covers those below one of these.
+PAUSED_ONES, ALL_BUT_FREE, ALL = RULED, FREE, FREE + FREE
+
+_PAGE = 1000
+_START_SECONDS = 0.5
+
+_REFILE = text(f"""{BY_PROBES}
+    WITH page AS MATERIALIZED (
+        SELECT id, task, queue, priority, slice, flow, due_at, generation FROM taskqueues.live_jobs
+        WHERE {is_in(PENDING)} AND queue = :queue AND priority = :priority AND flow < :below
+            AND (queue, priority, flow, due_at, generation)
+                > (:queue, :priority, :flow, :due_at, :generation)
+        ORDER BY flow, due_at, generation LIMIT {_PAGE}),
+    misfiled AS MATERIALIZED (
+        SELECT job.id, flow_now FROM page AS job JOIN taskqueues.payloads AS payload USING (id),
+            {FLOW_NOW}, LATERAL (
+                SELECT FROM taskqueues.live_jobs
+                WHERE flow_now <> job.flow AND id = job.id AND generation = job.generation
+                FOR UPDATE SKIP LOCKED) AS locked),
+    moved AS (
+        UPDATE taskqueues.live_jobs AS job SET flow = flow_now FROM misfiled
+        WHERE job.id = misfiled.id)
+    SELECT queue, priority, flow, due_at, generation,
+        EXISTS (SELECT FROM misfiled) AS moved, (SELECT count(*) FROM page) = {_PAGE} AS more
+    FROM page ORDER BY flow DESC, due_at DESC, generation DESC LIMIT 1
+""")
+# The new generations kill the messages. They are drawn in the order of the old ones, and with a due
+# time that is a moment earlier, the jobs stay ahead of those that were due together with them.
+_RECALL = text(f"""{BY_PROBES}
+    UPDATE taskqueues.live_jobs AS job
+    SET queued_at = NULL, flow = flow_now, generation = recalled.generation,
+        due_at = due_at - interval '1 microsecond'
+    FROM (
+        SELECT id, flow_now, nextval('taskqueues.generations') AS generation FROM (
+            SELECT job.id, flow_now
+            FROM taskqueues.live_jobs AS job JOIN taskqueues.payloads AS payload USING (id),
+                {FLOW_NOW}
+            WHERE {PUT_BACK.guard} AND flow_now <> flow AND {IS_GATED.format(flow="flow_now")}
+            ORDER BY generation FOR UPDATE OF job SKIP LOCKED) AS locked) AS recalled
+    WHERE job.id = recalled.id RETURNING queue
+""")
+
+
+class _Position(NamedTuple):
+    queue: str
+    priority: int
+    flow: str = ""
+    due_at: datetime = datetime.min.replace(tzinfo=UTC)
+    generation: int = 0
+    moved: bool = False
+    more: bool = True
+
+
+def sweep(sql: Sql, below: str = ALL) -> Iterator[None]:
+    """Refile a page at each step. Lanes take turns, and each is worked on from its front."""
+    if below == ALL:
+        _recall(sql)
+    lanes = [lane for lane in pending_lanes(sql) if lane.first_flow < below]
+    positions = deque(_Position(lane.queue, lane.priority) for lane in lanes)
+    while positions:
+        if reached := sql.row(_Position, _REFILE, **positions.popleft()._asdict(), below=below):
+            if reached.moved:
+                sql.wake_relays({reached.queue})
+            if reached.more:
+                positions.append(reached)
+        yield
+    if below == ALL:  # a relay may have published some from their old flows meanwhile
+        _recall(sql)
+
+
+def start_sweep(sql: Sql) -> None:
+    """After a change of the rules, do at once what takes little time. Relays do the rest."""
+    deadline = time.monotonic() + _START_SECONDS
+    for _ in sweep(sql):
+        if time.monotonic() > deadline:
+            return
+
+
+def _recall(sql: Sql) -> None:
+    sql.wake_relays(set(sql.values(str, _RECALL)))

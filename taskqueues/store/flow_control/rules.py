@@ -1,0 +1,166 @@
+"""The limits and fair shares that tasks declare, and operators' overrides.
+
+They are kept here, and not with the jobs, so that they hold for jobs that were sent before them or
+by a producer that does not know them.
+"""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.engine import Database
+from taskqueues.db.sql import BY_PROBES, Sql, Transaction
+from taskqueues.model.limit import Limit
+from taskqueues.store.flow_control.flows import PERMIT_FREED
+from taskqueues.store.flow_control.refile import start_sweep
+from taskqueues.store.lifecycle.transitions import RUNNING, is_in
+
+# The task whose rules are those of every task that has none.
+ANY_TASK = ""
+
+_LOCK = text("SELECT pg_advisory_xact_lock(hashtextextended('taskqueues rules', 0))")
+_LIMITS = text("""
+    SELECT declared, overrides,
+        ARRAY(SELECT task FROM taskqueues.task_rules WHERE task_rules.limits ? name ORDER BY task)
+    FROM taskqueues.limits ORDER BY name
+""")
+_PUT_LIMIT = text("""
+    INSERT INTO taskqueues.limits (name, declared, overrides, concurrency, per_second, most_tokens)
+    VALUES (:name, :declared, :overrides, :concurrency, :per_second, :most_tokens)
+    ON CONFLICT (name) DO UPDATE SET declared = excluded.declared, overrides = excluded.overrides,
+        concurrency = :concurrency, per_second = :per_second, most_tokens = :most_tokens
+""")
+_DROP_UNUSED_LIMITS = text("""
+    DELETE FROM taskqueues.limits WHERE overrides = '{}'
+        AND NOT EXISTS (SELECT FROM taskqueues.task_rules WHERE task_rules.limits ? name)
+""")
+_PUT_TASKS = text("""
+    WITH given AS (
+        SELECT * FROM jsonb_to_recordset(:rules) AS given (task text, fair_by text, limits jsonb)),
+    dropped AS (
+        DELETE FROM taskqueues.task_rules
+        WHERE task = ANY(:known) AND task NOT IN (SELECT task FROM given) RETURNING 1),
+    put AS (
+        INSERT INTO taskqueues.task_rules AS old (task, fair_by, limits) SELECT * FROM given
+        ON CONFLICT (task) DO UPDATE SET fair_by = excluded.fair_by, limits = excluded.limits
+        WHERE (old.fair_by, old.limits) IS DISTINCT FROM (excluded.fair_by, excluded.limits)
+        RETURNING 1)
+    SELECT * FROM dropped UNION ALL SELECT * FROM put
+""")
+_COUNT_RUNNING_JOBS = text(f"""{BY_PROBES}
+    INSERT INTO taskqueues.permits (job_id, attempt, name, key)
+    SELECT id, attempts, used.key, coalesce(tags ->> used.value, '')
+    FROM taskqueues.live_jobs JOIN taskqueues.task_rules USING (task)
+        JOIN taskqueues.payloads USING (id), jsonb_each_text(limits) AS used
+    WHERE {is_in(RUNNING)} ON CONFLICT (job_id, attempt, name) DO UPDATE SET key = excluded.key
+""")
+# The statement above can give a permit to a job just as that ends.
+_DROP_STRAY_PERMITS = text(f"""{BY_PROBES}
+    DELETE FROM taskqueues.permits WHERE NOT EXISTS (
+        SELECT FROM taskqueues.live_jobs
+        WHERE id = job_id AND attempts = attempt AND token IS NOT NULL)
+""")
+_PERMITS_HELD = text("SELECT name, count(*) FROM taskqueues.permits GROUP BY name")
+_VERSION = text("""
+    SELECT concat(
+        (SELECT jsonb_agg(task_rules ORDER BY task) FROM taskqueues.task_rules),
+        (SELECT jsonb_agg(ARRAY[id, CAST(paused_at AS text)] ORDER BY id) FROM taskqueues.pauses))
+""")
+
+
+class TaskRules(NamedTuple):
+    limits: tuple[Limit, ...] = ()
+    fair_by: str | None = None
+
+
+class StoredLimit(NamedTuple):
+    declared: Limit
+    overrides: dict[str, Any]
+    tasks: list[str]
+
+    @property
+    def in_force(self) -> Limit:
+        has_rate = self.declared.rate is not None or "rate" in self.overrides
+        # A deploy can take away the rate whose burst was overridden.
+        return replace(
+            self.declared, **{k: v for k, v in self.overrides.items() if has_rate or k != "burst"}
+        )
+
+
+def declare(db: Database, tasks: Mapping[str, TaskRules]) -> None:
+    """Make these the rules of these tasks. Those of other tasks stay."""
+    rules = [
+        {"task": task, "fair_by": fair_by, "limits": {each.name: each.per or "" for each in used}}
+        for task, (used, fair_by) in tasks.items()
+        if used or fair_by
+    ]
+
+    def work(transaction: Transaction) -> bool:
+        stored = _lock(transaction)
+        for limit in limits_in(tasks.values()).values():
+            old = stored.get(limit.name)
+            if not old or old.declared != limit:
+                _put(transaction, StoredLimit(limit, old.overrides if old else {}, []))
+        changed = transaction.execute(_PUT_TASKS, rules=json.dumps(rules), known=list(tasks))
+        if changed:
+            transaction.execute(_DROP_UNUSED_LIMITS)
+            transaction.execute(_COUNT_RUNNING_JOBS)
+        return bool(changed)
+
+    if db.transact(work):
+        start_sweep(db)
+
+
+def limits_in(tasks: Collection[TaskRules]) -> dict[str, Limit]:
+    return {limit.name: limit for rules in tasks for limit in rules.limits}
+
+
+def limits(sql: Sql) -> dict[str, StoredLimit]:
+    rows = sql.fetch(_LIMITS, {}).rows
+    return {declared["name"]: StoredLimit(Limit(**declared), *rest) for declared, *rest in rows}
+
+
+def override(
+    transaction: Transaction, declared: Limit, values: Mapping[str, object] | None
+) -> None:
+    """Add to a limit's overrides, or with None drop them. `declared` is for one that is new."""
+    old = _lock(transaction).get(declared.name, StoredLimit(declared, {}, []))
+    overrides = {} if values is None else {**old.overrides, **values}
+    replace(old.in_force, **dict[str, Any](values or {}))  # it refuses bad ones
+    _put(transaction, old._replace(overrides=overrides))
+    transaction.execute(_DROP_UNUSED_LIMITS)
+
+
+def version(sql: Sql) -> str:
+    """Return what changes whenever a job's flow may. It is empty while there is no rule."""
+    return sql.value(str, _VERSION) or ""
+
+
+def permits_held(sql: Sql) -> dict[str, int]:
+    return sql.mapping(dict[str, int], _PERMITS_HELD)
+
+
+def drop_stray_permits(sql: Sql) -> None:
+    sql.execute(_DROP_STRAY_PERMITS)
+
+
+def _lock(transaction: Transaction) -> dict[str, StoredLimit]:
+    transaction.execute(_LOCK)
+    return limits(transaction)
+
+
+def _put(transaction: Transaction, limit: StoredLimit) -> None:
+    now = limit.in_force
+    transaction.execute(
+        _PUT_LIMIT,
+        name=now.name,
+        declared=json.dumps(asdict(limit.declared)),
+        overrides=json.dumps(limit.overrides),
+        concurrency=now.concurrency,
+        per_second=now._per_second,
+        most_tokens=now._most_tokens,
+    )
+    transaction.wake_relays({PERMIT_FREED})

@@ -1,0 +1,1 @@
+"""A job's changes of state. `transitions.py` lists them all."""

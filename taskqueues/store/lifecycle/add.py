@@ -1,0 +1,56 @@
+"""Adding jobs."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.sql import Sql
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.records import NewJob
+from taskqueues.model.text import show
+
+_ADD = text("SELECT * FROM taskqueues.add_jobs(:jobs, :refuse_taken_ids)")
+_ADDED_SINCE = text(
+    "SELECT 1 FROM taskqueues.payloads WHERE id = ANY(:ids) AND created_at >= :since LIMIT 1"
+)
+
+_encode = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), default=datetime.isoformat
+).encode
+
+
+class Added(NamedTuple):
+    # The transaction's id, if any job was given.
+    xid: str | None
+    # For each job that a key made needless, the id of the waiting job that stands for it.
+    twins: dict[str, str]
+
+
+class _Answer(NamedTuple):
+    xid: str
+    merged_ids: list[str] | None
+    twin_ids: list[str] | None
+    taken_id: str | None
+
+
+def add_jobs(sql: Sql, jobs: Sequence[NewJob], *, refuse_taken_ids: bool = True) -> Added:
+    """A job whose id is taken is passed over, or refused together with all the others."""
+    if not jobs:
+        return Added(None, {})
+    given = [{k: v for k, v in zip(job._fields, job, strict=True) if v is not None} for job in jobs]
+    [answer] = sql.rows(_Answer, _ADD, jobs=_encode(given), refuse_taken_ids=refuse_taken_ids)
+    if answer.taken_id is not None:
+        raise TaskQueuesError(
+            f"task_id {show(answer.taken_id)} belongs to a job that has not ended; "
+            "use another id, or key= to merge repeats"
+        )
+    sql.wake_relays({job.queue for job in jobs})
+    twins = zip(answer.merged_ids or (), answer.twin_ids or (), strict=True)
+    return Added(answer.xid, dict(twins))
+
+
+def was_added(sql: Sql, jobs: Sequence[NewJob], since: datetime) -> bool:
+    return bool(jobs and sql.execute(_ADDED_SINCE, ids=[job.id for job in jobs], since=since))

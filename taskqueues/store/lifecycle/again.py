@@ -1,0 +1,98 @@
+"""Making live jobs pending again. The caller has locked their rows."""
+
+import json
+from collections.abc import Sequence
+
+from sqlalchemy import text
+
+from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.model.records import NO_SLICE_YET, NewJob, Outcome, Result
+from taskqueues.store.flow_control.flows import FLOW_NOW, PERMIT_FREED
+from taskqueues.store.lifecycle import history
+from taskqueues.store.lifecycle.costs import Again
+from taskqueues.store.lifecycle.transitions import AGAIN
+
+# The new generation outdates whatever messages of the job are still about.
+_PENDING = """
+    generation = DEFAULT, queued_at = NULL, resends = 0,
+    token = NULL, lease_expires_at = NULL, renewed = false, worker_stopping = false
+"""
+# A job with slices starts them anew, and they count from its due time. One that keeps its place is
+# due a moment earlier, or its new generation would put it behind those that were due with it.
+_SEND_AGAIN = text(f"""{BY_PROBES}
+    UPDATE taskqueues.live_jobs AS job
+    SET {_PENDING}, error = given.error, status = NULL, result = NULL,
+        lost = job.lost + given.lost, setbacks = setbacks + 1 - given.lost,
+        batch_size = CASE WHEN given.outcome = '{Outcome.LOST}' THEN 1 ELSE batch_size END,
+        unknown_since = CASE WHEN given.outcome = '{Outcome.UNKNOWN_TASK}'
+            THEN coalesce(unknown_since, taskqueues.now()) END,
+        resume_at = resume,
+        due_at = CASE WHEN keeps_place AND slice IS NULL THEN due_at - interval '1 microsecond'
+            ELSE resume END,
+        flow = (
+            SELECT flow_now FROM taskqueues.payloads AS payload, {FLOW_NOW}
+            WHERE payload.id = job.id),
+        queue = CASE WHEN slice IS NULL THEN queue ELSE '' END,
+        slice = CASE WHEN slice IS NOT NULL THEN {NO_SLICE_YET} END,
+        deadline_at = least(expires_at, CASE WHEN slice IS NOT NULL THEN resume END)
+    FROM unnest(
+        CAST(:ids AS text[]), CAST(:outcomes AS text[]), CAST(:errors AS text[]),
+        CAST(:losses AS int[]), CAST(:delays AS float8[]), CAST(:keep_places AS boolean[])
+    ) AS given (id, outcome, error, lost, delay, keeps_place),
+        LATERAL (SELECT taskqueues.now() + delay * interval '1 second' AS resume) AS times
+    WHERE job.id = given.id AND {AGAIN.guard} RETURNING queue
+""")
+_GO_ON_AS = text(f"""
+    WITH replaced AS (
+        UPDATE taskqueues.payloads
+        SET task = :task, envelope = :envelope, body = :body, priority = :priority,
+            batch_size = :batch_size, route = CAST(:route AS jsonb), tags = :tags, weight = :weight
+        WHERE id = :id)
+    UPDATE taskqueues.live_jobs
+    SET {_PENDING}, error = :error, status = :status, result = :record, lost = 0, setbacks = 0,
+        task = :task, queue = :queue, priority = :priority, batch_size = :batch_size,
+        routed = CAST(:route AS text) IS NOT NULL, bytes = :bytes,
+        slice = CASE WHEN :queue = '' THEN {NO_SLICE_YET} END,
+        flow = (SELECT flow_now FROM taskqueues.flow_of(:task, :queue, NULL, :route, :tags)),
+        resume_at = NULL, due_at = due, expires_at = expiry,
+        deadline_at = least(expiry, CASE WHEN :queue = '' THEN due END)
+    FROM (SELECT
+        greatest(taskqueues.now() + coalesce(:countdown, 0) * interval '1 second', :eta) AS due,
+        coalesce(taskqueues.now() + CAST(:expires_in AS float8) * interval '1 second', :expires_at)
+            AS expiry) AS times
+    WHERE id = :id AND {AGAIN.guard}
+""")
+_FREE_PERMITS = text(
+    f"{BY_PROBES} DELETE FROM taskqueues.permits WHERE job_id = ANY(:ids) RETURNING 1"
+)
+
+
+def again(sql: Sql, steps: Sequence[Again]) -> None:
+    if not steps:
+        return
+    history.record(sql, [step.ending for step in steps])
+    if sql.execute(_FREE_PERMITS, ids=[step.ending.id for step in steps]):
+        sql.wake_relays({PERMIT_FREED})
+    for ending in (step.ending for step in steps):
+        if ending.successor:
+            _go_on_as(sql, ending.successor, ending.result or Result("PENDING"), ending.error)
+    if same := [step for step in steps if not step.ending.successor]:
+        queues = sql.values(
+            str,
+            _SEND_AGAIN,
+            ids=[step.ending.id for step in same],
+            outcomes=[step.ending.outcome.value for step in same],
+            errors=[sql.storable(step.ending.error) for step in same],
+            losses=[step.lost for step in same],
+            delays=[step.delay for step in same],
+            keep_places=[step.keeps_place for step in same],
+        )
+        sql.wake_relays(set(queues))
+
+
+def _go_on_as(sql: Sql, successor: NewJob, result: Result, error: str | None) -> None:
+    size = len(successor.envelope) + len(successor.body)
+    params = {**successor._asdict(), **result._asdict(), "error": sql.storable(error)}
+    params["tags"] = successor.tags and json.dumps(successor.tags)
+    sql.execute(_GO_ON_AS, **params, bytes=size)
+    sql.wake_relays({successor.queue})

@@ -1,0 +1,120 @@
+"""Taking a message's jobs for one attempt."""
+
+import time
+from collections.abc import Sequence
+
+from taskqueues.db.prepared import Prepared
+from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.model.records import Claim, Delivery
+from taskqueues.store.flow_control.flows import FLOW_NOW, IS_GATED
+from taskqueues.store.lifecycle.transitions import CLAIM
+from taskqueues.store.workflows.chords import IS_MEMBER
+
+_LOCK_PAUSES = (0.002, 0.01, 0.04, 0.15, 0.3)
+
+_CLAIMABLE = f"""
+    {CLAIM.guard} AND generation = ANY(:generations)
+    AND (deadline_at IS NULL OR deadline_at > taskqueues.now())
+    AND (NOT routed OR queue = :matched_queue)
+"""
+_IS_GATED = IS_GATED.format(flow="flow_now")
+_AS_CLAIM = f"""
+    job.id, CAST(token AS text), attempts AS number, queue, slice, CAST(route AS text) AS plan,
+    expires_at, on_end IS NOT NULL OR {IS_MEMBER.format(id="job.id")} AS has_dependants,
+    lost + setbacks > 0 AS redelivered, bytes, tags, weight,
+    CASE WHEN :is_batch THEN envelope ELSE '' END AS envelope,
+    CASE WHEN :is_batch THEN body ELSE '' END AS body
+"""
+_TYPES = {
+    "ids": "text[]",
+    "generations": "bigint[]",
+    "token": "uuid",
+    "matched_queue": "text",
+    "is_batch": "boolean",
+}
+_LEASE_TYPES = {"worker": "text", "lease": "float8"}
+_LOCKED = f"FROM taskqueues.live_jobs WHERE id = ANY(:ids) AND {_CLAIMABLE} FOR UPDATE SKIP LOCKED"
+_TAKE_LEASE = """
+    UPDATE taskqueues.live_jobs AS job
+    SET token = :token, worker = :worker, attempts = attempts + 1, started_at = taskqueues.now(),
+        lease_expires_at = taskqueues.now() + :lease * interval '1 second',
+        queued_at = coalesce(queued_at, taskqueues.now()),
+        batch_size = CASE WHEN :is_batch THEN job.batch_size ELSE 1 END,
+        key_digest = NULL, deadline_at = NULL, unknown_since = NULL
+    FROM taskqueues.payloads AS payload WHERE payload.id = job.id
+"""
+# Most jobs are of tasks that no limit or pause can touch, and starting the full statement takes
+# longer than running this one.
+_CLAIM_FREE_SQL = f"""
+    {_TAKE_LEASE} AND job.id = ANY(ARRAY(SELECT id {_LOCKED}))
+        AND NOT EXISTS (
+            SELECT FROM taskqueues.task_rules WHERE task = job.task AND limits <> '{{}}')
+        AND NOT EXISTS (
+            SELECT FROM taskqueues.pauses
+            WHERE coalesce(task, job.task) = job.task AND coalesce(queue, job.queue) = job.queue)
+    RETURNING {_AS_CLAIM}, false AS is_limited
+"""
+# By whether the commit waits for the disk.
+_CLAIM_FREE = {
+    durably: Prepared("claim_free", _CLAIM_FREE_SQL, BY_PROBES + more, **_TYPES, **_LEASE_TYPES)
+    for durably, more in ((True, ""), (False, "SET LOCAL synchronous_commit = off;"))
+}
+_CLAIM_ANY = Prepared(
+    "claim",
+    f"""
+    WITH locked AS MATERIALIZED (
+        SELECT id, flow_now, {_IS_GATED} AS is_gated, due_at, generation
+        FROM (SELECT id, task, queue, slice, due_at, generation {_LOCKED}) AS job
+        JOIN taskqueues.payloads AS payload USING (id), {FLOW_NOW})
+    {_TAKE_LEASE} AND job.id = ANY(ARRAY(SELECT id FROM locked WHERE NOT is_gated) || (
+        SELECT taskqueues.admit(
+            array_agg(id ORDER BY due_at, generation),
+            array_agg(flow_now ORDER BY due_at, generation))
+        FROM locked WHERE is_gated HAVING count(*) > 0))
+    RETURNING {_AS_CLAIM}, job.id = ANY(ARRAY(SELECT id FROM locked WHERE is_gated)) AS is_limited
+    """,
+    BY_PROBES,
+    **_TYPES,
+    **_LEASE_TYPES,
+)
+# A row is already ours if an earlier try committed and its answer was lost. One that is claimable
+# and was not claimed is locked, unless a limit or a pause has held it back.
+_OURS_OR_LOCKED = Prepared(
+    "claimed",
+    f"""
+    SELECT {_AS_CLAIM}, is_gated AS is_limited FROM taskqueues.live_jobs AS job
+        JOIN taskqueues.payloads AS payload USING (id), {FLOW_NOW},
+        LATERAL (SELECT {_IS_GATED} AS is_gated) AS rules
+    WHERE job.id = ANY(:ids) AND (token = :token OR ({_CLAIMABLE} AND NOT is_gated))
+    """,
+    BY_PROBES,
+    **_TYPES,
+)
+
+
+def claim(sql: Sql, delivery: Delivery, lease: float, *, durably: bool = True) -> list[Claim]:
+    """Claim the message's jobs, but none for which it is a duplicate, outdated or misdelivered.
+
+    A job that is paused, or for which its limits have no room, is made pending again.
+    A producer that repeated a job's key holds its row until it commits. That is waited for
+    briefly; then the job is left out, and the relay sends it again.
+
+    Unless it is made `durably`, a crash of PostgreSQL can undo it, and the job then starts again.
+    One that a limit rests on always is.
+    """
+    params = {**delivery._asdict(), "lease": lease}
+    for pause in _LOCK_PAUSES:
+        found = sql.rows(Claim, _CLAIM_FREE[durably], **params)
+        found = found or sql.rows(Claim, _CLAIM_ANY, **params)
+        if len(found) < len(delivery.ids):
+            found = sql.rows(Claim, _OURS_OR_LOCKED, **params)
+        ours = [job for job in found if job.token == delivery.token]
+        if ours or not found:
+            return _in_order(ours, delivery.ids)
+        time.sleep(pause)
+    return []
+
+
+def _in_order(claims: list[Claim], ids: Sequence[str]) -> list[Claim]:
+    by_id = {job.id: job for job in claims}
+    return [by_id.pop(job_id) for job_id in ids if job_id in by_id]

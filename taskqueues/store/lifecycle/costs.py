@@ -1,0 +1,97 @@
+"""What each outcome costs a job, and what happens to the job next. This is pure."""
+
+import random
+from typing import NamedTuple
+
+from taskqueues.model.records import Ending, JobState, Outcome, Result
+from taskqueues.settings import Settings
+from taskqueues.store import results
+from taskqueues.store.system import SYSTEM_QUEUES
+
+# These end the job, whatever it has been through.
+FINAL = {
+    Outcome.SUCCEEDED: JobState.SUCCEEDED,
+    Outcome.FAILED: JobState.FAILED,
+    Outcome.CANCELLED: JobState.CANCELLED,
+    Outcome.EXPIRED: JobState.EXPIRED,
+    Outcome.NO_RESOURCE: JobState.NO_RESOURCE,
+}
+
+_LONGEST_BACK_OFF = 30
+
+
+class Standing(NamedTuple):
+    """What a live job has been through."""
+
+    id: str
+    task: str
+    queue: str
+    running: bool
+    in_batch: bool
+    lost: int
+    setbacks: int
+    unknown_for: float
+
+
+class End(NamedTuple):
+    ending: Ending
+    state: JobState
+    result: Result
+    # How many lost deliveries this one adds.
+    lost: int = 0
+
+
+class Again(NamedTuple):
+    ending: Ending
+    delay: float = 0
+    lost: int = 0
+    # It waits at the front of its lane, where another would go to the back.
+    keeps_place: bool = True
+
+
+def end_of(ending: Ending) -> End:
+    state, reason = FINAL[ending.outcome], ending.error or ""
+    revoked = state in (JobState.CANCELLED, JobState.EXPIRED)
+    result = ending.result or (results.revoked(reason) if revoked else results.failure(reason))
+    return End(ending, state, result)
+
+
+def next_step(ending: Ending, job: Standing, settings: Settings) -> End | Again:
+    outcome = ending.outcome
+    if outcome in FINAL:
+        return end_of(ending)
+    if ending.successor:
+        return Again(ending)
+    if outcome == Outcome.UNKNOWN_TASK:
+        return _after_unknown_task(ending, job, settings)
+    # A job that was never claimed has not begun. Nor need one that was lost with its batch: that
+    # one comes again alone, so that the job to blame stands out.
+    began = job.running and not job.in_batch
+    if outcome == Outcome.UNREADABLE or (outcome == Outcome.LOST and began):
+        return _after_loss(ending, job, settings)
+    return Again(ending, _back_off(job.setbacks), keeps_place=outcome != Outcome.REQUEUED)
+
+
+def _after_loss(ending: Ending, job: Standing, settings: Settings) -> End | Again:
+    lost = job.lost + 1
+    # The system's own tasks are tried until they succeed.
+    if lost < settings.max_lost_deliveries or job.queue in SYSTEM_QUEUES:
+        return Again(ending, _back_off(lost), lost=1)
+    reason = f"gave up after {lost} lost deliveries; the last time, {ending.error}"
+    return End(ending._replace(error=reason), JobState.FAILED, results.failure(reason), lost=1)
+
+
+def _after_unknown_task(ending: Ending, job: Standing, settings: Settings) -> End | Again:
+    """Offer the job again, ever more slowly: a deploy may be under way."""
+    if job.unknown_for >= settings.unknown_task_seconds:
+        result = results.of_exception("FAILURE", "celery.exceptions", "NotRegistered", [job.task])
+        return End(ending._replace(error=f"NotRegistered: {job.task!r}"), JobState.FAILED, result)
+    # Redis serves workers in turn, so a steady beat could meet the same one every time.
+    delay = min(max(job.unknown_for / 20, 0.5), _LONGEST_BACK_OFF) * random.uniform(0.5, 1.5)
+    return Again(ending, delay, keeps_place=False)
+
+
+def _back_off(times: int) -> float:
+    """Return nothing for 0, about half a second for 1, and twice as long for each one more."""
+    longest = min(0.25 * 2.0 ** min(times, 16), _LONGEST_BACK_OFF) if times else 0
+    return longest * random.uniform(0.75, 1)

@@ -1,0 +1,69 @@
+"""A job's attempts. The one that runs is in its live row, and the one that ended it in its end."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import text
+
+from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.model.records import Attempt, Ending
+
+KEPT_ATTEMPTS = 25
+
+_KEEP = f"""{BY_PROBES}
+    WITH kept AS (
+        INSERT INTO taskqueues.attempts
+            (job_id, number, worker, started_at, ended_at, outcome, error)
+        {{attempts}} RETURNING job_id, number)
+    DELETE FROM taskqueues.attempts AS old USING kept
+    WHERE old.job_id = kept.job_id AND old.number <= kept.number - {KEPT_ATTEMPTS}
+"""
+_RECORD = text(
+    _KEEP.format(
+        attempts="""
+        SELECT id, attempts, worker, started_at, taskqueues.now(), given.outcome, given.error
+        FROM unnest(CAST(:ids AS text[]), CAST(:outcomes AS text[]), CAST(:errors AS text[]))
+            AS given (id, outcome, error)
+        JOIN taskqueues.live_jobs USING (id) WHERE token IS NOT NULL
+        """
+    )
+)
+_RECORD_LAST = text(
+    _KEEP.format(
+        attempts="""
+        SELECT id, attempts, worker, started_at, ended_at, outcome, error
+        FROM taskqueues.ended_jobs WHERE id = ANY(:ids) AND outcome IS NOT NULL
+        """
+    )
+)
+_READ = text(f"""
+    SELECT * FROM (
+        SELECT number, worker, started_at, ended_at, outcome, error
+        FROM taskqueues.attempts WHERE job_id = :id
+        UNION ALL
+        SELECT attempts, worker, started_at, NULL, NULL, NULL
+        FROM taskqueues.live_jobs WHERE id = :id AND token IS NOT NULL
+        UNION ALL
+        SELECT attempts, worker, started_at, ended_at, outcome, error
+        FROM taskqueues.ended_jobs WHERE id = :id AND outcome IS NOT NULL
+        ORDER BY number DESC LIMIT {KEPT_ATTEMPTS}) AS latest
+    ORDER BY number
+""")
+
+
+def read(sql: Sql, job_id: str) -> list[Attempt]:
+    return sql.rows(Attempt, _READ, id=job_id)
+
+
+def record(sql: Sql, endings: Sequence[Ending]) -> None:
+    """Keep the attempts of those of the jobs that are running, before they become pending."""
+    sql.execute(
+        _RECORD,
+        ids=[ending.id for ending in endings],
+        outcomes=[ending.outcome.value for ending in endings],
+        errors=[sql.storable(ending.error) for ending in endings],
+    )
+
+
+def record_last(sql: Sql, ids: Sequence[str]) -> None:
+    """Keep the attempts that ended these jobs, before their end rows go."""
+    sql.execute(_RECORD_LAST, ids=list(ids))

@@ -1,0 +1,106 @@
+"""Renewing leases, finding those that have lapsed, and cutting off whoever lost one."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.marks import Mark, disconnecting
+from taskqueues.db.sql import BY_INDEX, Sql, Transaction
+from taskqueues.model.records import Delivery
+from taskqueues.store.lifecycle.transitions import QUEUED, RUNNING, is_in
+
+_OURS = "id = ANY(:ids) AND token = ANY(CAST(:tokens AS uuid[]))"
+
+# A lapsed lease is renewed like any other: nobody has taken it while the token is still there.
+_RENEW = text(f"""{BY_INDEX}
+    WITH renewed AS (
+        UPDATE taskqueues.live_jobs
+        SET lease_expires_at = taskqueues.now() + :lease * interval '1 second', renewed = true,
+            worker_stopping = :stopping
+        WHERE id = ANY(ARRAY(
+            SELECT id FROM taskqueues.live_jobs WHERE {_OURS} FOR UPDATE SKIP LOCKED)))
+    SELECT CAST(token AS text), generation FROM taskqueues.live_jobs WHERE id = ANY(:ids)
+    UNION ALL
+    SELECT CAST(token AS text), NULL FROM taskqueues.ended_jobs WHERE {_OURS}
+""")
+_HOLD = text(f"""{BY_INDEX}
+    UPDATE taskqueues.live_jobs SET resume_at = taskqueues.now() + :lease * interval '1 second'
+    WHERE id = ANY(ARRAY(
+        SELECT id FROM taskqueues.live_jobs
+        WHERE id = ANY(:ids) AND generation = ANY(:generations) AND {is_in(QUEUED)}
+        FOR UPDATE SKIP LOCKED))
+""")
+# The UPDATE changes nothing. It is there to fail, or to wait, whenever a renewal would.
+_CONTACT = text(f"""{BY_INDEX}
+    WITH probe AS (UPDATE taskqueues.live_jobs SET renewed = true WHERE false)
+    SELECT taskqueues.now() AS now, pg_postmaster_start_time() AS server_start, EXISTS (
+        SELECT FROM taskqueues.live_jobs
+        WHERE {is_in(RUNNING)} AND lease_expires_at < taskqueues.now()) AS any_lapsed
+""")
+_LOCK_LAPSED = text(f"""{BY_INDEX}
+    SELECT id, worker_stopping FROM taskqueues.live_jobs
+    WHERE {is_in(RUNNING)} AND lease_expires_at < :cutoff LIMIT :limit FOR UPDATE SKIP LOCKED
+""")
+# pg_locks is read later than the snapshot, so a young transaction's claim may not be visible yet.
+_DISCONNECT_ORPHANS = disconnecting(
+    Mark.JOB,
+    f"""
+    backend.xact_start < statement_timestamp() - interval '1 second' AND held.objid NOT IN (
+        SELECT CAST(hashtext(CAST(token AS text)) AS oid)
+        FROM taskqueues.live_jobs WHERE {is_in(RUNNING)})
+    """,
+)
+
+
+class Contact(NamedTuple):
+    now: datetime
+    server_start: datetime
+    any_lapsed: bool
+
+
+class Lapsed(NamedTuple):
+    id: str
+    worker_stopping: bool
+
+
+class _Holder(NamedTuple):
+    token: str | None
+    generation: int | None
+
+
+def renew(
+    sql: Sql, deliveries: Collection[Delivery], lease: float, *, stopping: bool = False
+) -> set[str]:
+    """Extend the deliveries' leases. Return the tokens of those that hold a job, or still can."""
+    ids = [job_id for delivery in deliveries for job_id in delivery.ids]
+    tokens = [delivery.token for delivery in deliveries]
+    found = sql.rows(_Holder, _RENEW, ids=ids, tokens=tokens, lease=lease, stopping=stopping)
+    held = {job.token for job in found}
+    unclaimed = {job.generation for job in found if job.token is None}
+    return {
+        delivery.token
+        for delivery in deliveries
+        if delivery.token in held or unclaimed.intersection(delivery.generations)
+    }
+
+
+def hold(sql: Sql, deliveries: Collection[Delivery], lease: float) -> None:
+    """Say that these messages wait in a worker on purpose, so that they are not taken for lost."""
+    ids = [job_id for delivery in deliveries for job_id in delivery.ids]
+    generations = [number for delivery in deliveries for number in delivery.generations]
+    sql.execute(_HOLD, ids=ids, generations=generations, lease=lease)
+
+
+def contact(sql: Sql) -> Contact:
+    return sql.rows(Contact, _CONTACT)[0]
+
+
+def lock_lapsed(transaction: Transaction, cutoff: datetime, limit: int) -> list[Lapsed]:
+    return transaction.rows(Lapsed, _LOCK_LAPSED, cutoff=cutoff, limit=limit)
+
+
+def disconnect_orphans(sql: Sql) -> int:
+    """End the jobs' sessions that can never commit, whose locks would block their successors."""
+    return sql.execute(_DISCONNECT_ORPHANS)

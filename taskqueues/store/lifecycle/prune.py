@@ -1,0 +1,97 @@
+"""Deleting ended jobs, their attempts and old results, a set at a time."""
+
+import time
+
+from sqlalchemy import TextClause, text
+
+from taskqueues.db.sql import BY_INDEX, BY_PROBES, Sql
+from taskqueues.model.records import JobState
+from taskqueues.settings import Settings
+from taskqueues.store import presence
+from taskqueues.store.lifecycle.transitions import PRUNE
+from taskqueues.store.workflows.chords import IS_MEMBER
+
+_SET = 5000
+# Each of these takes its members or its steps along.
+_SET_OF_WORKFLOWS = 100
+
+_DELETE_OLD = f"""
+    DELETE FROM taskqueues.{{table}} WHERE id = ANY(ARRAY(
+        SELECT id FROM taskqueues.{{table}} AS old
+        WHERE {{which}} AND {{time}} < taskqueues.now() - :keep * interval '1 second'
+            AND NOT {IS_MEMBER.format(id="old.id")} AND NOT EXISTS (
+                SELECT FROM taskqueues.chord_members
+                JOIN taskqueues.live_jobs AS chord ON chord.id = chord_id WHERE member_id = old.id)
+        ORDER BY {{time}} LIMIT :limit FOR UPDATE SKIP LOCKED))
+    RETURNING id
+"""
+_DELETE_JOBS = text(f"""{BY_INDEX}
+    WITH gone AS (
+        {_DELETE_OLD.format(table="ended_jobs", which="state = :state", time="ended_at")}),
+    history AS (DELETE FROM taskqueues.attempts WHERE job_id = ANY(ARRAY(SELECT id FROM gone)))
+    DELETE FROM taskqueues.payloads WHERE id = ANY(ARRAY(SELECT id FROM gone)) RETURNING 1
+""")
+_DELETE_RESULTS = text(
+    BY_INDEX
+    + _DELETE_OLD.format(table="results", which="(status = 'SUCCESS') = :success", time="stored_at")
+)
+# A failed chord keeps its members' results, so that a retry repeats none of them.
+_DELETE_CHORDS = text(f"""{BY_INDEX}
+    WITH gone AS (
+        DELETE FROM taskqueues.chords WHERE id = ANY(ARRAY(
+            SELECT id FROM taskqueues.chords
+            WHERE started = :started AND closed_at < taskqueues.now() - :keep * interval '1 second'
+            LIMIT :limit FOR UPDATE SKIP LOCKED))
+        RETURNING id),
+    parts AS (DELETE FROM taskqueues.chord_parts WHERE chord_id = ANY(ARRAY(SELECT id FROM gone))),
+    counters AS (
+        DELETE FROM taskqueues.chord_counters WHERE chord_id = ANY(ARRAY(SELECT id FROM gone)))
+    SELECT 1 FROM gone
+""")
+_CHECK_WORKFLOWS = text(f"""{BY_PROBES}
+    WITH old AS MATERIALIZED (
+        SELECT id, (
+            SELECT true FROM taskqueues.steps JOIN taskqueues.payloads USING (id)
+            WHERE workflow_id = workflows.id LIMIT 1) IS NOT NULL AS has_job
+        FROM taskqueues.workflows WHERE checked_at < taskqueues.now() - :keep * interval '1 second'
+        LIMIT :limit FOR UPDATE SKIP LOCKED),
+    kept AS (
+        UPDATE taskqueues.workflows SET checked_at = taskqueues.now() + interval '1 minute'
+        WHERE id = ANY(ARRAY(SELECT id FROM old WHERE has_job))),
+    gone AS (
+        DELETE FROM taskqueues.workflows WHERE id = ANY(ARRAY(SELECT id FROM old WHERE NOT has_job))
+        RETURNING id),
+    steps AS (DELETE FROM taskqueues.steps WHERE workflow_id = ANY(ARRAY(SELECT id FROM gone)))
+    SELECT 1 FROM old
+""")
+_DELETE_FULL_BUCKETS = text("""
+    DELETE FROM taskqueues.buckets WHERE (name, key) IN (
+        SELECT name, key FROM taskqueues.buckets WHERE full_at IS NULL OR full_at < taskqueues.now()
+        LIMIT :limit FOR UPDATE SKIP LOCKED)
+    RETURNING 1
+""")
+
+
+def prune(sql: Sql, settings: Settings) -> int:
+    """Return how many jobs and results went. What the scan deadline leaves over goes next time."""
+    presence.forget_old(sql)
+    deadline = time.monotonic() + settings.scan_deadline_seconds
+    keep = {True: settings.keep_succeeded_seconds, False: settings.keep_unsuccessful_seconds}
+
+    def delete(statement: TextClause, limit: int = _SET, **params: object) -> int:
+        total = 0
+        while True:
+            count = sql.execute(statement, limit=limit, **params)
+            total += count
+            if count < limit or time.monotonic() > deadline:
+                return total
+
+    delete(_DELETE_FULL_BUCKETS)
+    delete(_DELETE_CHORDS, _SET_OF_WORKFLOWS, started=True, keep=0)
+    delete(_DELETE_CHORDS, _SET_OF_WORKFLOWS, started=False, keep=keep[False])
+    jobs = sum(
+        delete(_DELETE_JOBS, state=state.value, keep=keep[state == JobState.SUCCEEDED])
+        for state in PRUNE.sources
+    )
+    delete(_CHECK_WORKFLOWS, _SET_OF_WORKFLOWS, keep=keep[True])
+    return jobs + sum(delete(_DELETE_RESULTS, success=each, keep=keep[each]) for each in keep)

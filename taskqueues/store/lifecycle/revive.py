@@ -1,0 +1,98 @@
+"""Running jobs again that ended without success."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+
+from sqlalchemy import text
+
+from taskqueues.db.sql import BY_PROBES, Transaction
+from taskqueues.model.records import NO_SLICE_YET
+from taskqueues.store import results
+from taskqueues.store.flow_control.flows import FLOW_NOW
+from taskqueues.store.lifecycle import history
+from taskqueues.store.lifecycle.add import add_jobs
+from taskqueues.store.lifecycle.transitions import REVIVE
+from taskqueues.store.system import FINISH_CHORD
+from taskqueues.store.workflows import chords, steps
+from taskqueues.store.workflows.dependants import later_steps
+
+_LOCK = text(f"""{BY_PROBES}
+    SELECT id FROM taskqueues.ended_jobs WHERE id = ANY(:ids) AND {REVIVE.guard}
+    ORDER BY id FOR UPDATE
+""")
+_RETRIED = text("""
+    SELECT id, envelope FROM taskqueues.payloads
+    WHERE id = ANY(:ids) AND strpos(envelope, '"retries":') > 0
+""")
+_REPLACE_ENVELOPES = text("""
+    UPDATE taskqueues.payloads SET envelope = given.envelope
+    FROM unnest(CAST(:ids AS text[]), CAST(:envelopes AS text[])) AS given (id, envelope)
+    WHERE payloads.id = given.id
+""")
+_REVIVE = text(f"""
+    WITH job AS (DELETE FROM taskqueues.ended_jobs WHERE id = ANY(:ids) RETURNING *)
+    INSERT INTO taskqueues.live_jobs (
+        id, task, queue, slice, deadline_at, due_at, priority, batch_size, routed, bytes, revived,
+        attempts, worker, started_at, flow)
+    SELECT id, job.task, CASE WHEN slice IS NULL THEN queue ELSE '' END,
+        CASE WHEN slice IS NOT NULL THEN {NO_SLICE_YET} END,
+        CASE WHEN slice IS NOT NULL THEN taskqueues.now() END, taskqueues.now(),
+        priority, batch_size, route IS NOT NULL, octet_length(envelope) + octet_length(body), true,
+        attempts, worker, started_at, flow_now
+    FROM job JOIN taskqueues.payloads AS payload USING (id), {FLOW_NOW} RETURNING queue
+""")
+
+
+def go_on(transaction: Transaction, some_id: str) -> bool:
+    """Retry a job, or all that has kept a step or a chord from running. Say if there was any."""
+    stopped: list[str] = []
+    # They failed although their members succeeded.
+    refused_chords: list[str] = []
+    level, seen = {some_id}, set[str]()
+    while level:
+        stopped += sorted(level)
+        seen |= level
+        behind = set(results.causes(transaction, list(level)))
+        for chord_id, failed in chords.unstarted(transaction, list(level)).items():
+            behind.update(members := chords.failed_members(transaction, chord_id))
+            refused_chords += [chord_id] * (failed and not members)
+        level = behind - seen
+
+    restored = steps.set_cancelled(transaction, stopped, False)
+    _expect_again(transaction, [*restored, *chords.reopen(transaction, refused_chords)])
+    add_jobs(transaction, [FINISH_CHORD.job(chord_id) for chord_id in set(refused_chords)])
+    return bool(revive(transaction, stopped) or restored or refused_chords)
+
+
+def revive(transaction: Transaction, ids: Sequence[str]) -> set[str]:
+    """Return the ids of the jobs that are pending again.
+
+    Each has all of its retries and deliveries before it, and no `expires`. Its chain goes on.
+    """
+    locked = transaction.values(str, _LOCK, ids=list(ids))
+    if locked:
+        history.record_last(transaction, locked)
+        _expect_again(transaction, [*locked, *later_steps(transaction, locked)])
+        _forget_retries(transaction, locked)
+        transaction.wake_relays(set(transaction.values(str, _REVIVE, ids=locked)))
+    return set(locked)
+
+
+def _expect_again(transaction: Transaction, ids: list[str]) -> None:
+    """Forget these steps' failures, and those of every chord that they made fail."""
+    while ids:
+        results.delete(transaction, ids)
+        ids = chords.count_unfinished(transaction, ids)
+
+
+def _forget_retries(transaction: Transaction, ids: list[str]) -> None:
+    """Celery counts a job's retries in a header of its message."""
+    fresh = {}
+    for job_id, stored in transaction.mapping(dict[str, str], _RETRIED, ids=ids).items():
+        with suppress(ValueError, LookupError, TypeError):  # a garbled one fails when it is sent
+            envelope = json.loads(stored)
+            del envelope["headers"]["retries"]
+            fresh[job_id] = json.dumps(envelope, separators=(",", ":"))
+    if fresh:
+        transaction.execute(_REPLACE_ENVELOPES, ids=list(fresh), envelopes=list(fresh.values()))

@@ -1,0 +1,1 @@
+"""Reading jobs for operators, metrics and cron jobs. Nothing here writes."""

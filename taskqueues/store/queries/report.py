@@ -1,0 +1,148 @@
+"""Jobs as operators and tests see them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.model.records import Job, JobState, Payload
+from taskqueues.store.flow_control.flows import IS_GATED
+from taskqueues.store.lifecycle.transitions import LIVE_STATE, PENDING, WAITING, is_in
+from taskqueues.store.system import SYSTEM_QUEUES
+
+_SHOWN_RESULT = 5000
+_SHARED = """
+    id, task, queue, attempts, worker, error, due_at, started_at, slice, expires_at, lost, status,
+    result
+"""
+LIVE_ROWS = f"""
+    SELECT {_SHARED}, {LIVE_STATE} AS state, CAST(NULL AS timestamptz) AS ended_at,
+        deadline_at, resume_at, lease_expires_at, unknown_since
+    FROM taskqueues.live_jobs
+"""
+ENDED_ROWS = f"""
+    SELECT {_SHARED}, state, ended_at, NULL, NULL, NULL, NULL FROM taskqueues.ended_jobs
+"""
+JOB = """
+    id, job.task, state, nullif(queue, '') AS queue, attempts, worker, error, created_at, due_at,
+    started_at, ended_at, coalesce(tags, '{}') AS tags
+"""
+_ONE = f"""
+    FROM ({LIVE_ROWS} UNION ALL {ENDED_ROWS}) AS job JOIN taskqueues.payloads USING (id)
+    WHERE id = :id
+"""
+_GET = text(f"SELECT {JOB} {_ONE}")
+_DETAIL = text(f"""
+    SELECT {JOB}, priority, expires_at, lost, slice, deadline_at, resume_at, lease_expires_at,
+        unknown_since, CAST(route AS text) AS plan, envelope, body, taskqueues.now() AS now,
+        status, left(result, {_SHOWN_RESULT}) AS record
+    {_ONE}
+""")
+
+_STATES = text(f"""{BY_PROBES}
+    SELECT id, state FROM ({LIVE_ROWS} UNION ALL {ENDED_ROWS}) AS job WHERE id = ANY(:ids)
+""")
+_IS_GATED = IS_GATED.format(flow="flow")
+_BACKLOG = text(f"""SET LOCAL jit = off;
+    WITH part AS (
+        SELECT queue, count(*) FILTER (WHERE due_at <= taskqueues.now()) AS pending,
+            count(*) FILTER (WHERE due_at > taskqueues.now()) AS delayed, 0 AS queued, 0 AS running,
+            min(due_at) FILTER (WHERE due_at <= taskqueues.now() AND NOT {_IS_GATED})
+                AS oldest_pending,
+            min(due_at) FILTER (WHERE due_at <= taskqueues.now()) AS oldest
+        FROM taskqueues.live_jobs WHERE {is_in(PENDING)} GROUP BY queue
+        UNION ALL
+        SELECT queue, 0, 0, count(*) - count(token), count(token),
+            NULL, min(due_at) FILTER (WHERE token IS NULL)
+        FROM taskqueues.live_jobs WHERE NOT {is_in(PENDING)} GROUP BY queue)
+    SELECT queue, CAST(sum(pending) AS int) AS pending, CAST(sum(delayed) AS int) AS delayed,
+        CAST(sum(queued) AS int) AS queued, CAST(sum(running) AS int) AS running,
+        min(oldest_pending) AS oldest_pending, min(oldest) AS oldest
+    FROM part GROUP BY queue
+""")
+_FAILURES = (JobState.FAILED, JobState.EXPIRED, JobState.NO_RESOURCE)
+_ENDED_LATELY = text(f"""
+    SELECT state, count(*) FROM taskqueues.ended_jobs
+    WHERE {is_in(*_FAILURES)} AND ended_at > taskqueues.now() - :seconds * interval '1 second'
+    GROUP BY state
+""")
+_WAITING_CALLS = text(f"""
+    SELECT id, job.task, body, CAST(route AS text) AS plan
+    FROM taskqueues.live_jobs AS job JOIN taskqueues.payloads USING (id)
+    WHERE {is_in(*WAITING)} AND queue <> ALL(:system_queues) ORDER BY generation
+""")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detail(Job):
+    priority: int
+    expires_at: datetime | None
+    lost: int
+    slice: int | None
+    deadline_at: datetime | None
+    resume_at: datetime | None
+    lease_expires_at: datetime | None
+    unknown_since: datetime | None
+    plan: str | None
+    envelope: str
+    body: str
+    now: datetime
+    # Celery's state, and the start of its result record.
+    status: str | None
+    record: str | None
+
+    @property
+    def payload(self) -> Payload:
+        return Payload(self.id, self.task, self.envelope, self.body)
+
+
+class Backlog(NamedTuple):
+    queue: str
+    pending: int
+    delayed: int
+    queued: int
+    running: int
+    # Of the pending jobs that no limit or pause applies to.
+    oldest_pending: datetime | None
+    oldest: datetime | None
+
+
+class WaitingCall(NamedTuple):
+    id: str
+    task: str
+    body: str
+    plan: str | None
+
+
+def get(sql: Sql, job_id: str) -> Job | None:
+    return sql.row(as_job, _GET, id=job_id)
+
+
+def detail(sql: Sql, job_id: str) -> Detail | None:
+    return sql.row(lambda state, **rest: Detail(state=JobState(state), **rest), _DETAIL, id=job_id)
+
+
+def states(sql: Sql, ids: Sequence[str]) -> dict[str, str]:
+    return sql.mapping(dict[str, str], _STATES, ids=list(ids))
+
+
+def backlog(sql: Sql) -> list[Backlog]:
+    """Count the live jobs of each queue. This reads an index entry for every one of them."""
+    return sql.rows(Backlog, _BACKLOG)
+
+
+def failures(sql: Sql, seconds: float) -> dict[str, int]:
+    counts = sql.mapping(dict[str, int], _ENDED_LATELY, seconds=seconds)
+    return {state.value: counts.get(state, 0) for state in _FAILURES}
+
+
+def waiting_calls(sql: Sql) -> list[WaitingCall]:
+    """Return every waiting job but the system's own, oldest first."""
+    return sql.rows(WaitingCall, _WAITING_CALLS, system_queues=list(SYSTEM_QUEUES))
+
+
+def as_job(state: str, **fields: Any) -> Job:
+    return Job(state=JobState(state), **fields)

@@ -1,0 +1,54 @@
+"""Following jobs from outside, as a cron job follows its runs."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.sql import Sql
+from taskqueues.model.records import Payload
+
+# A job that is gone was pruned, and counts as cancelled just now.
+_ENDS = text("""
+    SELECT id, coalesce(state, 'cancelled') AS state,
+        coalesce(ended_at, taskqueues.now()) AS ended_at
+    FROM unnest(CAST(:ids AS text[])) AS given (id) LEFT JOIN taskqueues.ended_jobs USING (id)
+    WHERE NOT EXISTS (SELECT FROM taskqueues.live_jobs WHERE id = given.id) ORDER BY 3
+""")
+_LIVE = text("SELECT id FROM taskqueues.live_jobs WHERE id = ANY(:ids)")
+_ENDED_BADLY = text("""
+    SELECT id, job.task, envelope, body, state, outcome, status, result
+    FROM taskqueues.ended_jobs AS job JOIN taskqueues.payloads USING (id)
+    WHERE id = ANY(:ids) AND status IN ('FAILURE', 'REVOKED')
+""")
+
+
+class JobEnd(NamedTuple):
+    id: str
+    state: str
+    ended_at: datetime
+
+
+class BadEnd(NamedTuple):
+    payload: Payload
+    state: str
+    # None if the job was waiting.
+    outcome: str | None
+    status: str
+    record: str
+
+
+def ends_of(sql: Sql, ids: Sequence[str]) -> list[JobEnd]:
+    """Return the ends of those of the jobs that have one, earliest first."""
+    return sql.rows(JobEnd, _ENDS, ids=list(ids)) if ids else []
+
+
+def live_among(sql: Sql, ids: Sequence[str]) -> list[str]:
+    return sql.values(str, _LIVE, ids=list(ids)) if ids else []
+
+
+def bad_ends(sql: Sql, ids: Sequence[str]) -> list[BadEnd]:
+    """Return those of the jobs that ended without success and have not been retried since."""
+    rows = sql.fetch(_ENDED_BADLY, {"ids": list(ids)}).rows
+    return [BadEnd(Payload(*row[:4]), *row[4:]) for row in rows]

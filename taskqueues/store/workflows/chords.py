@@ -1,0 +1,201 @@
+"""Chords: counting their members down, so that the one which finishes last knows it.
+
+A member is a result's id. Members are spread over counters, and the chord's row counts only the
+counters that have not reached zero, so members that finish together seldom want the same row. The
+lock order is members, counters, the chord. Whoever takes the chord to zero has therefore waited for
+every other member's commit, and sees all of their results.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.prepared import Prepared
+from taskqueues.db.sql import BY_PROBES, Sql, Transaction
+from taskqueues.model.records import NewChord, Result
+from taskqueues.store import results
+from taskqueues.store.lifecycle.add import add_jobs
+from taskqueues.store.system import FINISH_CHORD
+
+_MOST_COUNTERS = 256
+
+# A scalar subquery, because the planner may answer EXISTS by hashing every member there is.
+IS_MEMBER = "(SELECT true FROM taskqueues.chord_parts WHERE member_id = {id} LIMIT 1) IS NOT NULL"
+
+_CREATE = text("""
+    WITH counters AS (
+        INSERT INTO taskqueues.chord_counters (chord_id, number, waiting)
+        SELECT CAST(:id AS text), number - 1, waiting
+        FROM unnest(CAST(:counts AS int[])) WITH ORDINALITY AS given (waiting, number)),
+    parts AS (
+        INSERT INTO taskqueues.chord_parts (chord_id, position, member_id, counter, done)
+        SELECT :id, position - 1, member_id,
+            mod(position - 1, CAST(:counters AS int)), false
+        FROM unnest(CAST(:member_ids AS text[])) WITH ORDINALITY AS given (member_id, position))
+    INSERT INTO taskqueues.chords (id, group_id, body_id, body, nesting, step_ids, waiting)
+    VALUES (:id, :group_id, :body_id, :body, :nesting, :step_ids, :counters)
+""")
+# Each is added as done, and then counted as not done. Counter 0 keeps two adders' positions apart.
+_LOCK_TO_JOIN = text("""
+    SELECT chord_id FROM taskqueues.chord_counters WHERE number = 0 AND chord_id IN (
+        SELECT id FROM taskqueues.chords WHERE group_id = :group_id AND closed_at IS NULL)
+    FOR UPDATE
+""")
+_JOIN = text("""
+    INSERT INTO taskqueues.chord_parts (chord_id, position, member_id, counter, done)
+    SELECT :id, last + number, member_id, 0, true
+    FROM unnest(CAST(:member_ids AS text[])) WITH ORDINALITY AS given (member_id, number),
+        (SELECT max(position) AS last FROM taskqueues.chord_parts WHERE chord_id = :id) AS old
+""")
+_COUNT = Prepared(
+    "count_members",
+    """
+    WITH flipped AS (
+        UPDATE taskqueues.chord_parts SET done = :done
+        WHERE member_id = ANY(:ids) AND done <> :done AND (
+            SELECT started IS NOT true FROM taskqueues.chords WHERE id = chord_id)
+        RETURNING chord_id, counter),
+    counted AS (
+        UPDATE taskqueues.chord_counters AS counters SET waiting = waiting + change.by
+        FROM (
+            SELECT chord_id, counter, count(*) * CASE WHEN :done THEN -1 ELSE 1 END AS by
+            FROM flipped GROUP BY 1, 2 ORDER BY 1, 2) AS change
+        WHERE counters.chord_id = change.chord_id AND number = counter
+        RETURNING counters.chord_id, CAST(waiting > 0 AS int) - CAST(waiting > by AS int) AS by)
+    UPDATE taskqueues.chords SET waiting = waiting + change.by
+    FROM (SELECT chord_id, sum(by) AS by FROM counted GROUP BY 1 ORDER BY 1) AS change
+    WHERE id = chord_id AND change.by <> 0 RETURNING id, waiting
+    """,
+    BY_PROBES,
+    ids="text[]",
+    done="boolean",
+)
+_LOCK_READY = text("""
+    SELECT id, group_id, body, nesting FROM taskqueues.chords
+    WHERE id = :id AND waiting = 0 AND closed_at IS NULL FOR UPDATE
+""")
+_PARTS = "(SELECT member_id AS id, * FROM taskqueues.chord_parts WHERE chord_id = :id) AS wanted"
+_MEMBERS = text(f"""{BY_PROBES}
+    SELECT id, status,
+        CASE WHEN status <> 'SUCCESS' OR sum(bytes) OVER () <= :max_bytes THEN record END AS record,
+        coalesce(bytes, 0) AS bytes
+    FROM (
+        SELECT wanted.id, position, {results.STATUS} AS status, {results.RECORD} AS record,
+            octet_length({results.RECORD}) AS bytes
+        FROM {_PARTS} {results.LOOK_UP}) AS member
+    ORDER BY position
+""")
+_WITH_STATUS = text(f"""{BY_PROBES}
+    SELECT wanted.id FROM {_PARTS} {results.LOOK_UP}
+    WHERE {results.STATUS} = ANY(:statuses) AND (:counted_too OR NOT done)
+""")
+_CLOSE = text(
+    "UPDATE taskqueues.chords SET closed_at = taskqueues.now(), started = :started WHERE id = :id"
+)
+_REOPEN = text("""
+    WITH reopened AS (
+        UPDATE taskqueues.chords SET closed_at = NULL, started = NULL
+        WHERE id = ANY(:ids) AND NOT started RETURNING step_ids)
+    SELECT unnest(step_ids) FROM reopened
+""")
+_UNSTARTED = text("""
+    SELECT id, closed_at IS NOT NULL AS failed FROM taskqueues.chords
+    WHERE (id = ANY(:ids) OR group_id = ANY(:ids) OR body_id = ANY(:ids)) AND started IS NOT true
+""")
+_OUTER_BODIES = text("""
+    SELECT body FROM taskqueues.chords WHERE closed_at IS NULL AND id IN (
+        SELECT chord_id FROM taskqueues.chord_parts
+        WHERE member_id IN (SELECT unnest(step_ids) FROM taskqueues.chords WHERE id = :id))
+""")
+
+# Is given a chord whose members have all finished, and says whether it has seen to it.
+OnReady = Callable[[str], bool]
+
+
+class Member(NamedTuple):
+    id: str
+    status: str
+    # Left out if the records together are too large.
+    record: str | None
+    bytes: int
+
+    @property
+    def result(self) -> Result:
+        return Result(self.status, self.record)
+
+
+class ReadyChord(NamedTuple):
+    id: str
+    group_id: str
+    body: str
+    nesting: str | None
+    members: Sequence[Member] = ()
+
+
+def create(sql: Sql, chord: NewChord) -> None:
+    counters = min(math.ceil(math.sqrt(len(chord.member_ids))), _MOST_COUNTERS)
+    counts = Counter(position % counters for position in range(len(chord.member_ids)))
+    sql.execute(_CREATE, **chord._asdict(), counters=counters, counts=list(counts.values()))
+
+
+def join(transaction: Transaction, group_id: str, member_ids: list[str]) -> None:
+    """Add members to a chord that has not closed."""
+    for chord_id in transaction.values(str, _LOCK_TO_JOIN, group_id=group_id):
+        transaction.execute(_JOIN, id=chord_id, member_ids=member_ids)
+    transaction.execute(_COUNT, ids=member_ids, done=False)
+
+
+def count_finished(sql: Sql, ids: Sequence[str], on_ready: OnReady | None = None) -> None:
+    """Count these results as ready. What `on_ready` does not see to, a system job will."""
+    waiting = sql.mapping(dict[str, int], _COUNT, ids=ids, done=True) if ids else {}
+    ready = [chord_id for chord_id, count in waiting.items() if not count]
+    add_jobs(sql, [FINISH_CHORD.job(each) for each in ready if not (on_ready and on_ready(each))])
+
+
+def count_unfinished(transaction: Transaction, ids: Sequence[str]) -> list[str]:
+    """Count these results as to come again. Return the steps after each chord that this reopens."""
+    return reopen(transaction, transaction.values(str, _COUNT, ids=ids, done=False))
+
+
+def recount(transaction: Transaction, chord_id: str) -> None:
+    """Count the members that finished before their chord was committed, as plain tasks can."""
+    params = {"id": chord_id, "statuses": list(results.READY), "counted_too": False}
+    missed = transaction.values(str, _WITH_STATUS, **params)
+    count_finished(transaction, missed, on_ready=lambda ready: ready == chord_id)
+
+
+def lock_ready(transaction: Transaction, chord_id: str, max_bytes: int) -> ReadyChord | None:
+    """Return None unless all members have finished and nobody has closed the chord."""
+    chord = transaction.row(ReadyChord, _LOCK_READY, id=chord_id)
+    if chord is None:
+        return None
+    return chord._replace(
+        members=transaction.rows(Member, _MEMBERS, id=chord_id, max_bytes=max_bytes)
+    )
+
+
+def close(transaction: Transaction, chord_id: str, *, started: bool) -> None:
+    transaction.execute(_CLOSE, id=chord_id, started=started)
+
+
+def reopen(transaction: Transaction, chord_ids: Sequence[str]) -> list[str]:
+    """Undo the failure of those that have failed, and return the ids of the steps after them."""
+    return transaction.values(str, _REOPEN, ids=list(chord_ids)) if chord_ids else []
+
+
+def unstarted(sql: Sql, ids: Sequence[str]) -> dict[str, bool]:
+    """Find chords by their own, header's or body's id, and say of each whether it has failed."""
+    return sql.mapping(dict[str, bool], _UNSTARTED, ids=list(ids))
+
+
+def failed_members(sql: Sql, chord_id: str) -> list[str]:
+    statuses = ["FAILURE", "REVOKED"]
+    return sql.values(str, _WITH_STATUS, id=chord_id, statuses=statuses, counted_too=True)
+
+
+def outer_bodies(sql: Sql, chord_id: str) -> list[str]:
+    """Return the bodies of the chords that will fail if this one does."""
+    return sql.values(str, _OUTER_BODIES, id=chord_id)

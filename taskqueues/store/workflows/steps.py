@@ -1,0 +1,97 @@
+"""Workflows: a canvas's shape as it was sent, and its steps, which have no job until reached."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.prepared import Prepared
+from taskqueues.db.sql import BY_PROBES, Sql, Transaction
+from taskqueues.model.records import NewWorkflow
+from taskqueues.store import results
+from taskqueues.store.lifecycle.transitions import LIVE_STATE
+
+_CREATE = text("""
+    WITH workflow AS (
+        INSERT INTO taskqueues.workflows (id, shape)
+        SELECT * FROM unnest(CAST(:ids AS text[]), CAST(:shapes AS text[])))
+    INSERT INTO taskqueues.steps (id, workflow_id, reached)
+    SELECT * FROM unnest(
+        CAST(:step_ids AS text[]), CAST(:workflow_ids AS text[]), CAST(:reached AS boolean[]))
+    ON CONFLICT (id) DO UPDATE
+        SET workflow_id = excluded.workflow_id, reached = excluded.reached, cancelled = false
+""")
+# These two change the same row, so a step is either cancelled first or reached first.
+_REACH = Prepared(
+    "reach",
+    """UPDATE taskqueues.steps SET reached = true WHERE id = ANY(:ids) AND NOT reached
+    RETURNING id, cancelled""",
+    BY_PROBES,
+    ids="text[]",
+)
+_SET_CANCELLED = text(f"""{BY_PROBES}
+    UPDATE taskqueues.steps SET cancelled = :cancelled
+    WHERE id = ANY(:ids) AND NOT reached AND cancelled <> :cancelled RETURNING id
+""")
+_IS_UNREACHED = text("SELECT 1 FROM taskqueues.steps WHERE id = :id AND NOT reached")
+_SHAPE = text("""
+    SELECT id, shape FROM taskqueues.workflows
+    WHERE id = (SELECT workflow_id FROM taskqueues.steps WHERE id = :id)
+""")
+_STATES = text(f"""{BY_PROBES}
+    SELECT wanted.id, coalesce(
+        (SELECT {LIVE_STATE} FROM taskqueues.live_jobs WHERE id = wanted.id),
+        CASE WHEN ended.outcome = 'succeeded' AND ended.status = 'IGNORED' AND NOT reached
+            THEN NULL ELSE ended.state END,
+        CASE WHEN cancelled THEN 'cancelled' WHEN other.status = 'SUCCESS' THEN 'succeeded'
+            WHEN other.status IN ('FAILURE', 'REVOKED') THEN 'cut_off'
+            WHEN reached THEN 'pruned' ELSE 'future' END)
+    FROM taskqueues.steps AS wanted {results.LOOK_UP} WHERE wanted.id = ANY(:ids)
+""")
+
+
+class Workflow(NamedTuple):
+    id: str
+    shape: str
+
+
+def create(sql: Sql, workflows: Sequence[NewWorkflow]) -> None:
+    steps = {
+        step_id: (workflow.id, reached)
+        for workflow in workflows
+        for reached, ids in ((False, workflow.later_ids), (True, workflow.reached_ids))
+        for step_id in ids
+    }
+    if steps:
+        sql.execute(
+            _CREATE,
+            ids=[workflow.id for workflow in workflows],
+            shapes=[workflow.shape for workflow in workflows],
+            step_ids=list(steps),
+            workflow_ids=[workflow_id for workflow_id, _ in steps.values()],
+            reached=[reached for _, reached in steps.values()],
+        )
+
+
+def reach(transaction: Transaction, ids: Sequence[str]) -> list[str]:
+    """Note that these steps have jobs now. Return those that were cancelled before."""
+    reached = transaction.mapping(dict[str, bool], _REACH, ids=list(ids)) if ids else {}
+    return [step_id for step_id, cancelled in reached.items() if cancelled]
+
+
+def set_cancelled(transaction: Transaction, ids: Sequence[str], cancelled: bool) -> list[str]:
+    """Return the steps that this changed. Those that have been reached are left alone."""
+    return transaction.values(str, _SET_CANCELLED, ids=list(ids), cancelled=cancelled)
+
+
+def is_unreached(sql: Sql, step_id: str) -> bool:
+    return bool(sql.execute(_IS_UNREACHED, id=step_id))
+
+
+def containing(sql: Sql, step_id: str) -> Workflow | None:
+    return sql.row(Workflow, _SHAPE, id=step_id)
+
+
+def states(sql: Sql, step_ids: Sequence[str]) -> dict[str, str]:
+    """Give each step its job's state, or else `future`, `cut_off`, `cancelled` or `pruned`."""
+    return sql.mapping(dict[str, str], _STATES, ids=list(step_ids))

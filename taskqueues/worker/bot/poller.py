@@ -1,0 +1,180 @@
+"""The thread that polls for a worker, and keeps its subscriptions equal to its matches."""
+
+import logging
+import os
+import random
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+from celery.worker.consumer import Consumer
+
+from taskqueues.errors import TaskQueuesError
+from taskqueues.matching.bots import Owner, Poll
+from taskqueues.matching.identity import Bot
+from taskqueues.matching.matcher import Matcher
+from taskqueues.matching.satisfies import satisfies
+from taskqueues.model.dimensions import Dimensions
+from taskqueues.store.for_workers import WorkerStore
+from taskqueues.worker.bot.options import Declared, merge
+from taskqueues.worker.bot.stock import Stock
+from taskqueues.worker.bot.subscriptions import FEW, MOST, Subscriptions
+
+logger = logging.getLogger("taskqueues.worker.bot")
+
+_PATIENCE = 5
+_RETRY_PAUSE = 1
+# How often it polls while there can be jobs that it does not fetch.
+_WATCHFUL_SECONDS = 1
+_COMPLAINT_SECONDS = 60
+
+
+class Poller:
+    def __init__(
+        self,
+        matcher: Matcher,
+        store: WorkerStore,
+        poll_seconds: float,
+        declared: Declared,
+        stock: Stock,
+        providers: Sequence[Callable[[], Dimensions | None]],
+        is_busy: Callable[[], bool],
+    ) -> None:
+        self._matcher = matcher
+        self._store = store
+        self._poll_seconds = poll_seconds
+        self._is_busy = is_busy
+        # The routed queues whose jobs this worker may claim.
+        self.matched: frozenset[str] = frozenset()
+        self._declared = declared
+        self._stock = stock
+        self._providers = providers
+        self._bot = self._bot_with(())
+        self._owner = Owner("", "")
+        self.subscriptions = Subscriptions()
+        self._found: tuple[frozenset[str], set[str]] = frozenset(), set()
+        self._consumer: Consumer | None = None
+        self._loop_seen = 0.0
+        self._fetches_left = 0
+        self._complained: dict[str, float] = {}
+        self._nudged = threading.Event()
+        self._polled = threading.Event()
+        self._leaving = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="taskqueues-bot", daemon=True)
+
+    def connect(self, consumer: Consumer) -> None:
+        self._consumer = consumer
+        self._loop_seen = time.monotonic()
+        if self._thread.ident is None:
+            process = f"pid {os.getpid()} on {socket.gethostname()} ({secrets.token_hex(4)})"
+            self._owner = Owner(consumer.hostname, process)
+            self._thread.start()
+            self._polled.wait(_PATIENCE)  # so that "ready" in the log means registered
+        else:
+            self._nudged.set()
+        self._subscribe()
+        self.subscriptions.connect(consumer.task_consumer)
+
+    def disconnect(self) -> None:
+        self.subscriptions.disconnect()
+        self._consumer = None
+
+    def leave(self) -> None:
+        if self._thread.ident is not None and not self._leaving.is_set():
+            self._leaving.set()
+            self._nudged.set()
+            self._thread.join(_PATIENCE)
+
+    def consider(self, flats: Sequence[Sequence[str]]) -> None:
+        """Poll at once if a new queue is one for this bot."""
+        has = set(self._bot.pairs)
+        if any(not flat or satisfies(has, flat) for flat in flats):
+            self._nudged.set()
+
+    def note_busy(self, names: Sequence[str]) -> None:
+        self.subscriptions.note_busy(names)
+        if len(names) > MOST:
+            self._nudged.set()
+
+    def note_fetch(self) -> None:
+        """If more queues are busy than it listens to, move on before those have run dry."""
+        self._fetches_left -= 1
+        if not self._fetches_left:
+            self._nudged.set()
+
+    def _run(self) -> None:
+        while not self._leaving.is_set():
+            pause = self._poll_seconds * random.uniform(0.8, 1)
+            if self._declared.inventory.totals or len(self._found[1]) == MOST:
+                pause = min(pause, _WATCHFUL_SECONDS)
+            try:
+                if self._is_consuming():
+                    self._poll()
+            except TaskQueuesError as error:
+                self._complain("poll", "Could not poll: %s", error)
+                pause = min(pause, _RETRY_PAUSE)
+            except Exception:
+                logger.exception("Could not poll")
+            if consumer := self._consumer:
+                consumer.call_soon(self._subscribe)
+            self._nudged.wait(pause)
+            self._nudged.clear()
+        try:
+            self._matcher._remove(self._bot.id, self._owner.process)
+        except TaskQueuesError as error:
+            logger.warning("Bot %r stays registered until it times out: %s", self._bot.id, error)
+
+    def _is_consuming(self) -> bool:
+        """A worker whose event loop has stopped must not pass for capacity, unless it is busy."""
+        silent = time.monotonic() - self._loop_seen
+        return silent < 3 * self._poll_seconds + _PATIENCE or self._is_busy()
+
+    def _bot_with(self, more: Sequence[Dimensions]) -> Bot:
+        has, inventory, only_for = (
+            self._declared.dimensions,
+            self._declared.inventory,
+            self._declared.only_for,
+        )
+        return Bot.of(merge([has, *more]), inventory.totals, only_for)
+
+    def _poll(self) -> None:
+        try:
+            self._bot = self._bot_with([ask() or {} for ask in self._providers])
+        except Exception as error:  # noqa: BLE001 - users' code
+            self._complain("ask", "bot_dimensions failed, so the last ones stand: %r", error)
+        # The newcomer takes the id, since it is usually a restart of a worker that was killed.
+        found = self._matcher._poll(self._bot, self._owner, take_over=not self._polled.is_set())
+        if self._declared.inventory.totals:  # before its queues count as matched
+            self._stock.follow(found.resources, self._store.queues_with_messages(found.resources))
+        self.matched = matched = frozenset(found.names)
+        busy = self._store.queues_with_messages(found.names) if len(matched) > FEW else {}
+        self._found = matched, set(islice(busy, MOST))
+        self._fetches_left = MOST if len(busy) > MOST else 0
+        self._report_rival(found)
+        self._polled.set()
+
+    def _report_rival(self, found: Poll) -> None:
+        if found.yielded:
+            self._complain(
+                "rival",
+                "Another worker, %s, has the same bot id %r, so this one takes no routed jobs; "
+                "give each its own --hostname or --dimension id=...",
+                found.rival,
+                self._bot.id,
+            )
+        elif found.rival:
+            logger.warning("Took over the bot id %r from %s", self._bot.id, found.rival)
+
+    def _subscribe(self) -> None:
+        """Runs in the event loop."""
+        self._loop_seen = time.monotonic()
+        self.subscriptions.follow(*self._found)
+
+    def _complain(self, topic: str, message: str, *args: object) -> None:
+        now = time.monotonic()
+        if now - self._complained.get(topic, float("-inf")) >= _COMPLAINT_SECONDS:
+            self._complained[topic] = now
+            logger.error(message, *args)

@@ -1,0 +1,100 @@
+"""Which of a bot's queues its worker listens to.
+
+Each fetch from Redis names every queue that is listened to, four times over, so a worker on 1,500
+queues does a tenth of the work. Past a few queues it listens only to those that have messages, and
+to those that had some last. All methods run in the worker's event loop.
+"""
+
+import logging
+import secrets
+import time
+from collections import deque
+from collections.abc import Collection
+from contextlib import suppress
+
+from kombu import Consumer, Producer, Queue
+from kombu.transport.redis import Channel
+from redis import ResponseError
+
+logger = logging.getLogger("taskqueues.worker.subscriptions")
+
+FEW = 20
+# It listens to at most this many busy queues at a time, and to as many announced ones.
+MOST = 64
+
+# An announced queue is kept for this long, since a poll that was under way has missed it.
+_FRESH_SECONDS = 2
+
+
+class Subscriptions:
+    def __init__(self) -> None:
+        self._matched: frozenset[str] = frozenset()
+        self._busy: Collection[str] = ()
+        self._last_busy: dict[str, float] = {}
+        self._strangers: deque[str] = deque(maxlen=1000)
+        self._listening: set[str] = set()
+        self._tasks: Consumer | None = None
+        self._wake_queue = ""
+
+    def connect(self, task_consumer: Consumer) -> None:
+        self._tasks, self._listening = task_consumer, set()
+        # A fetch that is waiting knows only the old queues. A message on this one ends the wait.
+        self._wake_queue = f"taskqueues-wake.{secrets.token_hex(8)}"
+        wake_queue = Queue(self._wake_queue, no_declare=True)
+        Consumer(
+            task_consumer.channel, [wake_queue], no_ack=True, on_message=lambda _: None
+        ).consume()
+        self._apply()
+
+    def disconnect(self) -> None:
+        self._tasks = None
+
+    def follow(self, matched: frozenset[str], busy: Collection[str]) -> None:
+        self._matched, self._busy = matched, busy
+        now = time.monotonic()
+        self._last_busy = {name: at for name, at in self._last_busy.items() if name in matched}
+        self._last_busy.update(dict.fromkeys(busy, now - _FRESH_SECONDS))
+        # A new queue is usually announced before the poll that finds it has returned.
+        self._last_busy.update(dict.fromkeys(matched.intersection(self._strangers), now))
+        self._strangers.clear()
+        self._apply()
+
+    def note_busy(self, names: Collection[str]) -> None:
+        self._strangers.extend(name for name in names if name not in self._matched)
+        if ours := self._matched.intersection(names):
+            self._last_busy.update(dict.fromkeys(ours, time.monotonic()))
+            if not ours <= self._listening:
+                self._apply()
+
+    def _wanted(self) -> set[str]:
+        if len(self._matched) <= FEW:
+            return set(self._matched)
+        latest = sorted(self._last_busy, key=self._last_busy.__getitem__, reverse=True)
+        fresh_since = time.monotonic() - _FRESH_SECONDS
+        fresh = [name for name in latest[:MOST] if self._last_busy[name] > fresh_since]
+        return {*self._busy, *latest[:FEW], *fresh}
+
+    def _apply(self) -> None:
+        if self._tasks is None:
+            return
+        wanted = self._wanted()
+        for name in self._listening - wanted:
+            logger.info("No longer consuming from %s", name)
+            self._tasks.cancel_by_queue(name)
+        missing = [name for name in wanted if not self._tasks.consuming_from(name)]
+        for name in missing:
+            logger.info("Consuming from %s", name)
+            # Undeclared, and unknown to the app: no binding or entry is left when it goes.
+            self._tasks.add_queue(Queue(name, routing_key=name, no_declare=True))
+        self._listening = wanted
+        if missing:
+            self._tasks.consume()
+            with suppress(ResponseError):  # a full Redis needs workers that go on consuming
+                self.end_waiting_fetch(self._tasks.channel)
+
+    def end_waiting_fetch(self, channel: Channel) -> None:
+        """On another channel than the consumer's, this can be called from any thread."""
+        Producer(channel, auto_declare=False).publish("", exchange="", routing_key=self._wake_queue)
+        # Expire the wake-up message: only a worker that is blocked in BRPOP right now needs it.
+        with channel.conn_or_acquire() as client:
+            client.pexpire(self._wake_queue, 2000)
