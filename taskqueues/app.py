@@ -21,7 +21,7 @@ from sqlalchemy import URL, Engine
 
 from taskqueues.api.jobs import Jobs
 from taskqueues.api.limits import Limits
-from taskqueues.broker.connection import with_time_outs
+from taskqueues.broker.url import with_time_outs
 from taskqueues.celery_hooks import system_tasks
 from taskqueues.celery_hooks.defaults import replace_defaults
 from taskqueues.celery_hooks.parts import Parts

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from celery import Task
 
 from taskqueues.api.filters import filter_of, filter_to_act_on
+from taskqueues.broker.commands import CHECK_LEASES
 from taskqueues.broker.connection import Hints
 from taskqueues.broker.result_hints import announce_ready
 from taskqueues.db.engine import Database
@@ -28,8 +29,6 @@ from taskqueues.store.queries import report, search
 from taskqueues.store.queries.search import Filter
 from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.store.workflows import steps
-
-CHECK_LEASES = "taskqueues_check_leases"
 
 _MOST_LISTED = 10**6
 _BULK_STEP = 1000

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import redis
 from celery import Celery
@@ -14,53 +14,15 @@ from kombu import Connection, Producer
 from kombu.exceptions import KombuError
 from kombu.transport.redis import Channel
 
+from taskqueues.broker.url import SENTINEL, check_broker_url
 from taskqueues.db.forks import reset_after_fork
 from taskqueues.errors import BrokerUnavailable, TaskQueuesError
-from taskqueues.model.text import first_line, show
+from taskqueues.model.text import first_line
 
 T = TypeVar("T")
 
-_EXAMPLE = "redis://host:6379/0"
-_SENTINEL = "sentinel://"
-_SCHEMES = ("redis://", "rediss://", "redis+socket://", _SENTINEL)
-_SOCKET_DEFAULTS = {"socket_timeout": 10, "socket_connect_timeout": 5, "socket_keepalive": True}
 _HINT_TIMEOUT = 0.4
 _HINT_PAUSE = 2
-
-
-def check_broker_url(app: Celery) -> None:
-    given = app.conf.broker_write_url
-    if not given:
-        raise TaskQueuesError(
-            f"no broker is set; set TASKQUEUES_BROKER_URL to {_EXAMPLE}, "
-            "or run `taskqueues up` for a local one"
-        )
-    url = given if isinstance(given, str) else given[0]
-    if not url.startswith(_SCHEMES):
-        scheme, found, _ = url.partition("://")
-        kind = f"is for {show(scheme)}" if found else "has no scheme"
-        raise TaskQueuesError(f"the broker URL {kind}; only Redis is supported: {_EXAMPLE}")
-    try:
-        connection = app.connection_for_write()
-    except ValueError:  # its text can hold a piece of the password
-        raise TaskQueuesError(
-            f"the broker URL cannot be read; write it as {_EXAMPLE}, "
-            "with special characters percent-encoded"
-        ) from None
-    connection.release()
-    if url.startswith(_SENTINEL) and not connection.transport_options.get("master_name"):
-        raise TaskQueuesError(
-            "the broker URL is for Sentinel, which needs the name of a master; "
-            'set broker_transport_options = {"master_name": ...}'
-        )
-
-
-def with_time_outs(options: Mapping[str, Any]) -> dict[str, object]:
-    """Complete kombu's transport options. It would wait for a frozen Redis without end."""
-    options = {**_SOCKET_DEFAULTS, **options}
-    if (own := options.get("sentinel_kwargs")) is not None:  # given these, redis-py adds none
-        options["sentinel_kwargs"] = {**{name: options[name] for name in _SOCKET_DEFAULTS}, **own}
-    return options
 
 
 class Link:
@@ -160,7 +122,7 @@ class Broker:
             }
         )
         # Each retry moves on to the next of several URLs. Sentinels are all asked in one try.
-        urls = [url for url in self._connection.alt if not url.startswith(_SENTINEL)]
+        urls = [url for url in self._connection.alt if not url.startswith(SENTINEL)]
         self._connection.ensure_connection(
             max_retries=len(urls[1:]), interval_start=0, interval_max=0
         )

@@ -11,13 +11,13 @@ from taskqueues.matching.capacity import Capacity
 from taskqueues.matching.identity import Bot
 from taskqueues.matching.routes import is_routed
 from taskqueues.model.dimensions import Dimensions
-from taskqueues.model.records import NO_QUEUE_YET
+from taskqueues.model.records import NO_QUEUE_YET, Taken
 from taskqueues.model.resources import Inventory
 from taskqueues.relay.admission import Admission
 from taskqueues.relay.deadlines import Deadlines
 from taskqueues.relay.dealer import Dealer
 from taskqueues.store.dispatch import lanes
-from taskqueues.store.dispatch.lanes import Room, Taken
+from taskqueues.store.dispatch.lanes import Room
 from taskqueues.store.flow_control import refile
 from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.worker.bot.stock import NOTHING, Stock

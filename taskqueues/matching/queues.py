@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import text
 
+from taskqueues.broker.commands import QUEUE_ADDED
 from taskqueues.broker.connection import Hints
 from taskqueues.db.engine import Database
 from taskqueues.db.prepared import Prepared
@@ -18,8 +19,6 @@ from taskqueues.matching.satisfies import split
 from taskqueues.matching.scans import UPDATE_BOT_MATCHES
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.add import add_jobs
-
-QUEUE_ADDED = "taskqueues_queue_added"
 
 # Beyond this many flat sets, every bot is told to poll, and not sent them all to compare.
 _MOST_ANNOUNCED = 200

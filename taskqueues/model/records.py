@@ -1,5 +1,6 @@
 """The plain data that goes into the store and comes out of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -186,3 +187,43 @@ class Ending(NamedTuple):
     traced: bool = False
     # The fence of a final ending, where those of several deliveries are settled together.
     token: str | None = None
+
+
+class Lane(NamedTuple):
+    queue: str
+    priority: int
+
+
+class Taken(NamedTuple):
+    id: str
+    task: str
+    envelope: str
+    body: str
+    generation: int
+    queue: str
+    priority: int
+    batch_size: int
+    revived: bool
+    queued_at: float
+    flow: str
+    weight: float
+
+
+class Member(NamedTuple):
+    id: str
+    status: str
+    # Left out if the records together are too large.
+    record: str | None
+    bytes: int
+
+    @property
+    def result(self) -> Result:
+        return Result(self.status, self.record)
+
+
+class ReadyChord(NamedTuple):
+    id: str
+    group_id: str
+    body: str
+    nesting: str | None
+    members: Sequence[Member] = ()

@@ -11,14 +11,13 @@ from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
 from taskqueues.model.dimensions import Normalised
 from taskqueues.model.display import counted, display, duration, spelled
 from taskqueues.model.limit import Limit
-from taskqueues.model.records import JobState
+from taskqueues.model.records import JobState, Lane
 from taskqueues.model.text import exception_line
 from taskqueues.ops.nearest import NearBot, diagnose
 from taskqueues.ops.roles import Roles
 from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
 from taskqueues.store import presence
-from taskqueues.store.dispatch.lanes import Lane
 from taskqueues.store.flow_control import flows, pauses, rules
 from taskqueues.store.flow_control.allowance import Allowance
 from taskqueues.store.queries.report import Detail

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from taskqueues.db.sql import Sql
-from taskqueues.store.dispatch.lanes import Lane
+from taskqueues.model.records import Lane
 from taskqueues.store.flow_control import flows, pauses, rules
 from taskqueues.store.flow_control.allowance import Allowance
 from taskqueues.store.flow_control.pauses import Pause

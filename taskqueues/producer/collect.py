@@ -16,8 +16,9 @@ from taskqueues.db.context import Setting
 from taskqueues.db.engine import Database
 from taskqueues.db.errors import refusal_for
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.writes import Writes
 from taskqueues.store.lifecycle.add import Added, add_jobs, was_added
-from taskqueues.store.lifecycle.writes import Writes, write
+from taskqueues.store.lifecycle.writes import write
 from taskqueues.store.system import FINISH_CHORD
 
 

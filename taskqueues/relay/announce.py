@@ -7,9 +7,8 @@ would find them too.
 import time
 from collections.abc import Iterable
 
+from taskqueues.broker.commands import QUEUES_BUSY
 from taskqueues.broker.connection import Broker
-
-QUEUES_BUSY = "taskqueues_queues_busy"
 
 _IDLE_SECONDS = 1
 # Every worker gets every broadcast, so one relay sends at most ten a second.

@@ -16,8 +16,9 @@ from taskqueues.broker.connection import Broker, Link
 from taskqueues.db import clock
 from taskqueues.db.sql import Sql
 from taskqueues.model.messages.stamp import stamp_of
+from taskqueues.model.records import Lane
 from taskqueues.settings import Settings
-from taskqueues.store.dispatch.lanes import Lane, put_back_lost, queued_lanes
+from taskqueues.store.dispatch.lanes import put_back_lost, queued_lanes
 
 logger = logging.getLogger(__name__)
 

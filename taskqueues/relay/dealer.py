@@ -10,9 +10,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from taskqueues.db.sql import Sql
+from taskqueues.model.records import Lane, Taken
 from taskqueues.relay.turns import Turns
 from taskqueues.store.dispatch import lanes
-from taskqueues.store.dispatch.lanes import Lane, PendingLane, Room, Taken
+from taskqueues.store.dispatch.lanes import PendingLane, Room
 from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.allowance import Allowance
 from taskqueues.store.flow_control.flows import FREE, PERMIT_FREED, Head

@@ -12,11 +12,11 @@ from taskqueues.db.engine import Database
 from taskqueues.model.messages.envelope import SENT_EVENT, message_of
 from taskqueues.model.messages.payload import GARBLED, Decoded
 from taskqueues.model.messages.stamp import BATCH_PREFIX, HEADER, stamp_for
-from taskqueues.model.records import Ending, Outcome, Payload
+from taskqueues.model.records import Ending, Lane, Outcome, Payload, Taken
 from taskqueues.model.text import first_line
 from taskqueues.relay.sent_events import sent_events
 from taskqueues.settings import Settings
-from taskqueues.store.dispatch.lanes import TAKE_ROWS, Lane, Taken, put_back
+from taskqueues.store.dispatch.lanes import TAKE_ROWS, put_back
 from taskqueues.store.lifecycle.conclude import conclude_waiting
 
 _BATCH_BYTES = 2**20

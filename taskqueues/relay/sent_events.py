@@ -5,8 +5,7 @@ from contextlib import suppress
 
 from taskqueues.model.messages.envelope import SENT_EVENT, message_of
 from taskqueues.model.messages.payload import GARBLED, Decoded
-from taskqueues.model.records import Payload
-from taskqueues.store.dispatch.lanes import Taken
+from taskqueues.model.records import Payload, Taken
 
 _HEADERS = ("root_id", "parent_id", "retries", "eta", "expires")
 

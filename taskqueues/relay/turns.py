@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from taskqueues.store.dispatch.lanes import Lane, Room, Taken
+from taskqueues.model.records import Lane, Taken
+from taskqueues.store.dispatch.lanes import Room
 from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.allowance import Allowance
 from taskqueues.store.flow_control.flows import Head

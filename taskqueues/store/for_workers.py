@@ -7,7 +7,8 @@ from taskqueues.db.engine import Database
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
 from taskqueues.db.sql import Transaction
-from taskqueues.model.records import Claim, Delivery, Ending, Outcome, Result
+from taskqueues.model.records import Claim, Delivery, Ending, Outcome, ReadyChord, Result
+from taskqueues.model.writes import Writes
 from taskqueues.settings import Settings
 from taskqueues.store import presence
 from taskqueues.store.dispatch import queues
@@ -15,8 +16,6 @@ from taskqueues.store.lifecycle import history, leases
 from taskqueues.store.lifecycle.claim import claim
 from taskqueues.store.lifecycle.conclude import conclude, conclude_waiting
 from taskqueues.store.lifecycle.settle import StartBody, settle
-from taskqueues.store.lifecycle.writes import Writes
-from taskqueues.store.workflows.chords import ReadyChord
 
 __all__ = ["ReadyChord", "StartBody", "WorkerStore", "Writes"]
 

@@ -1,16 +1,12 @@
 """Results, in Celery's format. A job's rows hold its own, and `results` holds all others."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
-from datetime import UTC, datetime
 
 from sqlalchemy import text
 
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
-from taskqueues.errors import TaskQueuesError
 from taskqueues.model.records import Result
-from taskqueues.model.text import shortened
 
 # A job speaks for its id, unless it made way for a replacement that has yet to run.
 LOOK_UP = """
@@ -93,23 +89,3 @@ def store_progress(sql: Sql, job_id: str, token: str | None, progress: Result) -
 
 def forget(sql: Sql, result_ids: Sequence[str]) -> None:
     sql.execute(_FORGET, ids=list(result_ids))
-
-
-def revoked(reason: str) -> Result:
-    return of_exception("REVOKED", "celery.exceptions", "TaskRevokedError", [shortened(reason)])
-
-
-def failure(reason: str) -> Result:
-    return of_exception(
-        "FAILURE", TaskQueuesError.__module__, "TaskQueuesError", [shortened(reason)]
-    )
-
-
-def of_exception(
-    status: str, module: str, name: str, args: Sequence[object], traceback: str | None = None
-) -> Result:
-    """Return the result from which `AsyncResult.get` raises that exception."""
-    exception = {"exc_type": name, "exc_module": module, "exc_message": args}
-    done = datetime.now(UTC).isoformat()
-    record = {"status": status, "result": exception, "traceback": traceback, "date_done": done}
-    return Result(status, json.dumps(record))

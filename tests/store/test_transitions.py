@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 import pytest
 
 from taskqueues import JobNotFound, JobState
-from taskqueues.model.records import Delivery, Ending, NewJob, Outcome
+from taskqueues.model.records import Delivery, Ending, NewJob, Outcome, Taken
 from taskqueues.store.dispatch import deadlines, lanes
 from taskqueues.store.dispatch.deadlines import Overdue, Placement
-from taskqueues.store.dispatch.lanes import Room, Taken
+from taskqueues.store.dispatch.lanes import Room
 from taskqueues.store.lifecycle import transitions
 from taskqueues.store.lifecycle.add import add_jobs
 from taskqueues.store.lifecycle.claim import claim

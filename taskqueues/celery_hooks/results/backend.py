@@ -23,9 +23,9 @@ from taskqueues.errors import DatabaseUnavailable
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.messages.results import decode, encode
 from taskqueues.model.records import Result
+from taskqueues.model.signatures import step_ids
 from taskqueues.producer.collect import sending
 from taskqueues.store import results
-from taskqueues.store.workflows.dependants import step_ids
 from taskqueues.worker.run import current_run
 
 _read_ahead: ContextVar[dict[str, Result] | None] = ContextVar("taskqueues_results", default=None)

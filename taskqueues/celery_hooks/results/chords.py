@@ -14,12 +14,11 @@ from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.model.ids import new_id
 from taskqueues.model.messages.payload import Decoded, from_json, to_json
 from taskqueues.model.messages.results import decode
-from taskqueues.model.records import NewChord
+from taskqueues.model.records import NewChord, ReadyChord
+from taskqueues.model.signatures import step_ids
+from taskqueues.model.writes import Writes
 from taskqueues.producer.collect import Collector, collecting
-from taskqueues.store.lifecycle.writes import Writes
 from taskqueues.store.workflows import chords
-from taskqueues.store.workflows.chords import ReadyChord
-from taskqueues.store.workflows.dependants import step_ids
 from taskqueues.worker.run import current_run
 
 logger = logging.getLogger("taskqueues.celery_hooks.chords")

@@ -8,11 +8,10 @@ from celery.worker import WorkController
 from celery.worker.consumer import Consumer
 from celery.worker.control import cancel_consumer, control_command
 
+from taskqueues.broker.commands import QUEUE_ADDED, QUEUES_BUSY
 from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.celery_hooks.running.steps import JobsStep, refusing_to_start
-from taskqueues.matching.queues import QUEUE_ADDED
 from taskqueues.matching.routes import is_routed
-from taskqueues.relay.announce import QUEUES_BUSY
 from taskqueues.worker.bot.options import read_declared
 from taskqueues.worker.bot.poller import Poller
 from taskqueues.worker.bot.stock import Stock

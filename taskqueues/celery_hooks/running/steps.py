@@ -18,9 +18,9 @@ from celery.worker.request import Request
 from kombu import Message
 from kombu.utils.limits import TokenBucket
 
-from taskqueues.api.jobs import CHECK_LEASES
-from taskqueues.broker.connection import check_broker_url
+from taskqueues.broker.commands import CHECK_LEASES
 from taskqueues.broker.result_hints import announce_ready
+from taskqueues.broker.url import check_broker_url
 from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.celery_hooks.patches import transport
 from taskqueues.celery_hooks.patches.green import prepare_pool

@@ -30,9 +30,8 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.messages.envelope import Call, call_of
 from taskqueues.model.messages.payload import GARBLED, Decoded
 from taskqueues.model.messages.stamp import HEADER
-from taskqueues.model.records import Claim, Delivery, Ending, Outcome, Payload
+from taskqueues.model.records import Claim, Delivery, Ending, Outcome, Payload, Taken
 from taskqueues.model.text import first_line
-from taskqueues.store.dispatch.lanes import Taken
 from taskqueues.worker.attempt import attempt
 from taskqueues.worker.bot import units
 from taskqueues.worker.bot.stock import NOTHING, Holding

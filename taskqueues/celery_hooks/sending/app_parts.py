@@ -7,9 +7,9 @@ from celery.app.control import Control
 from celery.app.registry import TaskRegistry
 from celery.utils.functional import maybe_list
 
-from taskqueues.api.limits import check_rules
 from taskqueues.celery_hooks.results.chords import is_failing_a_chord
 from taskqueues.celery_hooks.running.task import adopt
+from taskqueues.producer.task_rules import check_rules
 
 
 class OutboxControl(Control):  # type: ignore[misc]

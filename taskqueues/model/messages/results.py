@@ -7,10 +7,10 @@ from celery import states
 from celery.utils.serialization import ensure_serializable
 from kombu.utils.json import dumps, loads
 
+from taskqueues.model.error_results import of_exception
 from taskqueues.model.messages.payload import Decoded, to_json
 from taskqueues.model.records import Result
 from taskqueues.model.text import MAX_ERROR_LENGTH, shortened
-from taskqueues.store.results import of_exception
 
 _MOST_ARGUMENTS = 32
 

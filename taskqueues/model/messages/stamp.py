@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from taskqueues.model.messages.payload import GARBLED
-from taskqueues.store.dispatch.lanes import Taken
+from taskqueues.model.records import Taken
 
 HEADER = "taskqueues"
 # How the id of a batch's message starts.

@@ -13,7 +13,7 @@ from tornado.template import Loader, Template
 from tornado.web import StaticFileHandler, url
 
 from taskqueues.app import App
-from taskqueues.broker.connection import check_broker_url
+from taskqueues.broker.url import check_broker_url
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.text import first_line, show
 from taskqueues.ops.flower.action_page import ActionPage, is_loopback

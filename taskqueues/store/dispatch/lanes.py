@@ -10,6 +10,7 @@ from sqlalchemy import text
 
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_INDEX, BY_PROBES, NO_BITMAPS, Sql
+from taskqueues.model.records import Lane, Taken
 from taskqueues.store.flow_control.flows import FREE
 from taskqueues.store.lifecycle.transitions import PENDING, PUBLISH, PUT_BACK, QUEUED, is_in
 
@@ -23,11 +24,6 @@ _IN_LANE = "queue = lane.queue AND priority = lane.priority"
 _IN_FLOW = f"{_IN_LANE} AND flow = lane.flow"
 _NEXT_LANE = "(queue, priority) > (lane.queue, lane.priority)"
 _SHARE_OF_A_MESSAGE = "1 / CAST(batch_size AS float8)"
-
-
-class Lane(NamedTuple):
-    queue: str
-    priority: int
 
 
 class PendingLane(NamedTuple):
@@ -67,21 +63,6 @@ class Room(NamedTuple):
     only: int | None = None
     # The due time and generation at which to start looking.
     start: tuple[str, int] = _START
-
-
-class Taken(NamedTuple):
-    id: str
-    task: str
-    envelope: str
-    body: str
-    generation: int
-    queue: str
-    priority: int
-    batch_size: int
-    revived: bool
-    queued_at: float
-    flow: str
-    weight: float
 
 
 def _first(state: str, order: str, where: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Self
 
 from taskqueues.db.sql import Sql
-from taskqueues.store.dispatch.lanes import Lane
+from taskqueues.model.records import Lane
 from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.flows import Bucket, BucketRoom, Flow, UnderWay
 

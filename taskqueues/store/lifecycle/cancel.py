@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from sqlalchemy import text
 
 from taskqueues.db.sql import BY_INDEX, Transaction
+from taskqueues.model import error_results
 from taskqueues.model.records import Ending, Outcome
 from taskqueues.settings import Settings
-from taskqueues.store import results
 from taskqueues.store.lifecycle.conclude import conclude
 from taskqueues.store.lifecycle.transitions import WAITING, is_in
 from taskqueues.store.lifecycle.writes import store_results
@@ -39,7 +39,7 @@ def cancel(
     With `terminate`, the jobs' workers kill their runs.
     """
     future = steps.set_cancelled(transaction, ids, True)
-    store_results(transaction, dict.fromkeys(future, results.revoked(reason)))
+    store_results(transaction, dict.fromkeys(future, error_results.revoked(reason)))
     locked = transaction.values(str, _LOCK, ids=list(ids), running_too=running_too)
     endings = [Ending(job_id, Outcome.CANCELLED, reason) for job_id in locked]
     cancelled = conclude(transaction, settings, endings, let_finish=True)

@@ -3,9 +3,9 @@
 import random
 from typing import NamedTuple
 
+from taskqueues.model import error_results
 from taskqueues.model.records import Ending, JobState, Outcome, Result
 from taskqueues.settings import Settings
-from taskqueues.store import results
 from taskqueues.store.system import SYSTEM_QUEUES
 
 # These end the job, whatever it has been through.
@@ -52,7 +52,9 @@ class Again(NamedTuple):
 def end_of(ending: Ending) -> End:
     state, reason = FINAL[ending.outcome], ending.error or ""
     revoked = state in (JobState.CANCELLED, JobState.EXPIRED)
-    result = ending.result or (results.revoked(reason) if revoked else results.failure(reason))
+    result = ending.result or (
+        error_results.revoked(reason) if revoked else error_results.failure(reason)
+    )
     return End(ending, state, result)
 
 
@@ -78,13 +80,17 @@ def _after_loss(ending: Ending, job: Standing, settings: Settings) -> End | Agai
     if lost < settings.max_lost_deliveries or job.queue in SYSTEM_QUEUES:
         return Again(ending, _back_off(lost), lost=1)
     reason = f"gave up after {lost} lost deliveries; the last time, {ending.error}"
-    return End(ending._replace(error=reason), JobState.FAILED, results.failure(reason), lost=1)
+    return End(
+        ending._replace(error=reason), JobState.FAILED, error_results.failure(reason), lost=1
+    )
 
 
 def _after_unknown_task(ending: Ending, job: Standing, settings: Settings) -> End | Again:
     """Offer the job again, ever more slowly: a deploy may be under way."""
     if job.unknown_for >= settings.unknown_task_seconds:
-        result = results.of_exception("FAILURE", "celery.exceptions", "NotRegistered", [job.task])
+        result = error_results.of_exception(
+            "FAILURE", "celery.exceptions", "NotRegistered", [job.task]
+        )
         return End(ending._replace(error=f"NotRegistered: {job.task!r}"), JobState.FAILED, result)
     # Redis serves workers in turn, so a steady beat could meet the same one every time.
     delay = min(max(job.unknown_for / 20, 0.5), _LONGEST_BACK_OFF) * random.uniform(0.5, 1.5)

@@ -6,12 +6,12 @@ from dataclasses import replace
 from sqlalchemy import text
 
 from taskqueues.db.sql import Transaction
-from taskqueues.model.records import Ending, Outcome
+from taskqueues.model.records import Ending, Outcome, ReadyChord
+from taskqueues.model.writes import Writes
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.conclude import conclude
-from taskqueues.store.lifecycle.writes import Writes, write
+from taskqueues.store.lifecycle.writes import write
 from taskqueues.store.workflows import chords, steps
-from taskqueues.store.workflows.chords import ReadyChord
 
 _HOLD = text(
     "SELECT 1 FROM taskqueues.live_jobs WHERE id = ANY(:ids) AND token = :token FOR UPDATE"

@@ -1,44 +1,11 @@
-"""All that sending can write, gathered so that it commits together."""
-
-from dataclasses import dataclass, field
+"""Writing what has been sent: jobs, chords, workflows and results."""
 
 from taskqueues.db.sql import Sql, Transaction
-from taskqueues.model.records import NewChord, NewJob, NewWorkflow, Result
+from taskqueues.model.records import Result
+from taskqueues.model.writes import Writes
 from taskqueues.store import results
 from taskqueues.store.lifecycle.add import Added, add_jobs
 from taskqueues.store.workflows import chords, steps
-
-
-@dataclass
-class Writes:
-    jobs: list[NewJob] = field(default_factory=list)
-    chords: list[NewChord] = field(default_factory=list)
-    # More members for running chords, each with its header's id.
-    joiners: list[tuple[str, list[str]]] = field(default_factory=list)
-    workflows: list[NewWorkflow] = field(default_factory=list)
-    results: dict[str, Result] = field(default_factory=dict)
-    # The job or the chord whose failure those results stem from, if they are failures.
-    cause_id: str | None = None
-
-    def __bool__(self) -> bool:
-        return bool(self.jobs) or not self.is_only_jobs
-
-    @property
-    def is_only_jobs(self) -> bool:
-        return not (self.chords or self.joiners or self.workflows or self.results)
-
-    def position(self) -> tuple[int, ...]:
-        return len(self.jobs), len(self.chords), len(self.joiners), len(self.workflows)
-
-    def undo_sends(self, position: tuple[int, ...]) -> None:
-        """Drop what has been sent since then. Results stay."""
-        jobs, new_chords, joiners, shapes = position
-        del (
-            self.jobs[jobs:],
-            self.chords[new_chords:],
-            self.joiners[joiners:],
-            self.workflows[shapes:],
-        )
 
 
 def write(transaction: Transaction, writes: Writes, *, refuse_taken_ids: bool = True) -> Added:

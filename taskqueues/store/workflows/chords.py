@@ -9,13 +9,12 @@ every other member's commit, and sees all of their results.
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from sqlalchemy import text
 
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
-from taskqueues.model.records import NewChord, Result
+from taskqueues.model.records import Member, NewChord, ReadyChord
 from taskqueues.store import results
 from taskqueues.store.lifecycle.add import add_jobs
 from taskqueues.store.system import FINISH_CHORD
@@ -113,26 +112,6 @@ _OUTER_BODIES = text("""
 
 # Is given a chord whose members have all finished, and says whether it has seen to it.
 OnReady = Callable[[str], bool]
-
-
-class Member(NamedTuple):
-    id: str
-    status: str
-    # Left out if the records together are too large.
-    record: str | None
-    bytes: int
-
-    @property
-    def result(self) -> Result:
-        return Result(self.status, self.record)
-
-
-class ReadyChord(NamedTuple):
-    id: str
-    group_id: str
-    body: str
-    nesting: str | None
-    members: Sequence[Member] = ()
 
 
 def create(sql: Sql, chord: NewChord) -> None:

@@ -1,13 +1,14 @@
 """Telling what depends on jobs that have just ended, in the same transaction."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from sqlalchemy import text
 
 from taskqueues.db.sql import BY_INDEX, Sql
 from taskqueues.model.records import JobState
+from taskqueues.model.signatures import step_ids
 from taskqueues.store import results
 from taskqueues.store.lifecycle.add import add_jobs
 from taskqueues.store.lifecycle.end import Ended
@@ -46,15 +47,3 @@ def later_steps(sql: Sql, job_ids: Sequence[str]) -> dict[str, str]:
         with suppress(ValueError, LookupError, TypeError, AttributeError):  # a garbled body
             found.update(dict.fromkeys(step_ids(json.loads(body)[2]["chain"]), job_id))
     return found
-
-
-def step_ids(steps: object) -> Iterator[str]:
-    """Yield the id of every task in some signatures as a message carries them, however nested."""
-    if isinstance(steps, list | tuple):
-        for step in steps:
-            yield from step_ids(step)
-    elif isinstance(steps, Mapping):
-        if steps.get("subtask_type") in ("chain", "group", "chord"):
-            yield from step_ids([steps["kwargs"].get(part) for part in ("tasks", "header", "body")])
-        elif isinstance(step_id := steps["options"].get("task_id"), str):
-            yield step_id

@@ -1,0 +1,8 @@
+"""The names of the commands that the library broadcasts to workers. Older workers know them too."""
+
+# A job has been terminated, so its worker should check its leases now.
+CHECK_LEASES = "taskqueues_check_leases"
+# There is a new queue, so the bots that match it should poll now.
+QUEUE_ADDED = "taskqueues_queue_added"
+# Queues that were idle have messages again.
+QUEUES_BUSY = "taskqueues_queues_busy"

@@ -1,0 +1,29 @@
+"""Results from which `AsyncResult.get` raises an exception, in Celery's format."""
+
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.records import Result
+from taskqueues.model.text import shortened
+
+
+def revoked(reason: str) -> Result:
+    return of_exception("REVOKED", "celery.exceptions", "TaskRevokedError", [shortened(reason)])
+
+
+def failure(reason: str) -> Result:
+    return of_exception(
+        "FAILURE", TaskQueuesError.__module__, "TaskQueuesError", [shortened(reason)]
+    )
+
+
+def of_exception(
+    status: str, module: str, name: str, args: Sequence[object], traceback: str | None = None
+) -> Result:
+    """Return the result from which `AsyncResult.get` raises that exception."""
+    exception = {"exc_type": name, "exc_module": module, "exc_message": args}
+    done = datetime.now(UTC).isoformat()
+    record = {"status": status, "result": exception, "traceback": traceback, "date_done": done}
+    return Result(status, json.dumps(record))

@@ -1,0 +1,45 @@
+"""Reading and checking the limits and fair shares that a task declares."""
+
+from collections.abc import Iterable
+
+from celery import Task
+
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.limit import Limit
+from taskqueues.model.tags import check_word
+from taskqueues.model.text import show
+from taskqueues.store.flow_control.rules import TaskRules
+
+_MOST_LIMITS = 8
+
+
+def rules_of(task: Task) -> TaskRules:
+    limits, fair_by = getattr(task, "limits", None) or (), getattr(task, "fair_by", None)
+    limits = [limits] if isinstance(limits, Limit) else limits
+    if not isinstance(limits, list | tuple) or not all(isinstance(x, Limit) for x in limits):
+        raise TaskQueuesError(f"{task.name!r} has limits={show(limits)}; give a list of Limit(...)")
+    if len(limits) > _MOST_LIMITS:
+        raise TaskQueuesError(f"{task.name!r} has {len(limits)} limits; it may have {_MOST_LIMITS}")
+    if fair_by is not None:
+        check_word(fair_by, f"fair_by of {task.name!r}")
+    if (limits or fair_by) and not getattr(task, "outbox", True):
+        raise TaskQueuesError(
+            f"{task.name!r} has outbox=False, so it cannot have limits or fair_by"
+        )
+    return TaskRules(tuple(limits), fair_by)
+
+
+def check_rules(task: Task, others: Iterable[Task]) -> None:
+    """Refuse a task whose rules are malformed, or that gives a limit a second definition."""
+    for limit in rules_of(task).limits:
+        for other in (task, *(each for each in others if each.name != task.name)):
+            for twin in rules_of(other).limits:
+                if twin.name == limit.name and _meaning(twin) != _meaning(limit):
+                    raise TaskQueuesError(
+                        f"limit {limit.name!r} has two definitions: {limit} on {task.name!r}, and "
+                        f"{twin} on {other.name!r}; define it once, and share that"
+                    )
+
+
+def _meaning(limit: Limit) -> object:
+    return limit.concurrency, limit._per_second, limit._most_tokens, limit.per
