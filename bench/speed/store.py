@@ -11,7 +11,8 @@ import psycopg2
 from bench.speed import ours
 from bench.speed.rig import Figures, Rig, medians
 from taskqueues import App, enqueue_many
-from taskqueues.model.records import Delivery, Ending, Outcome, Result
+from taskqueues.model.attempts import Delivery, Ending, Outcome
+from taskqueues.model.records import Result
 from taskqueues.store.dispatch import lanes
 
 _JOBS, _SET = 30_000, 100

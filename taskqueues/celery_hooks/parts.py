@@ -7,7 +7,7 @@ from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.matcher import Matcher
 from taskqueues.settings import Settings
-from taskqueues.store.for_workers import WorkerStore
+from taskqueues.worker.direct import WorkerStore
 
 
 class Parts:

@@ -17,8 +17,9 @@ from taskqueues.matching.routes import (
     route_by_dimensions,
     route_by_slices,
 )
+from taskqueues.model.attempts import Claim
 from taskqueues.model.messages.payload import Decoded
-from taskqueues.model.records import Claim, Route
+from taskqueues.model.records import Route
 from taskqueues.model.resources import check_amounts
 from taskqueues.model.text import check_name, show
 from taskqueues.producer.options import HANDED_DOWN, take_own_or_handed_down

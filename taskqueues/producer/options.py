@@ -9,9 +9,10 @@ from celery import Task
 from celery.utils.time import maybe_make_aware
 
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.attempts import Claim
 from taskqueues.model.durations import CENTURY, DAY, to_seconds
 from taskqueues.model.messages.payload import Decoded
-from taskqueues.model.records import PRIORITIES, Claim
+from taskqueues.model.records import PRIORITIES
 from taskqueues.model.tags import check_tags
 from taskqueues.model.text import show
 

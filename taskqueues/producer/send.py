@@ -13,10 +13,11 @@ from celery.result import AsyncResult
 
 from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.attempts import Claim
 from taskqueues.model.ids import new_id
 from taskqueues.model.messages.envelope import SENT_EVENT, shorten
 from taskqueues.model.messages.payload import Decoded, PayloadError, to_json
-from taskqueues.model.records import Claim, NewJob, Route
+from taskqueues.model.records import NewJob, Route
 from taskqueues.model.text import check_name, first_line, show
 from taskqueues.producer.collect import (
     apart,

@@ -9,7 +9,7 @@ from taskqueues.db.engine import Database
 from taskqueues.matching import queues
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.routes import GarbledRoute, is_routed, needs_of
-from taskqueues.model.records import Ending, Outcome
+from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch.queues import Sample, samples
 from taskqueues.store.lifecycle.conclude import conclude_waiting

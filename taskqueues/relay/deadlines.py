@@ -6,7 +6,8 @@ from taskqueues.db.engine import Database
 from taskqueues.matching.capacity import Capacity
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.routes import GarbledRoute, slices_of
-from taskqueues.model.records import NO_SLICE_YET, Ending, Outcome
+from taskqueues.model.attempts import Ending, Outcome
+from taskqueues.model.records import NO_SLICE_YET
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch import deadlines
 from taskqueues.store.dispatch.deadlines import Overdue, Placement

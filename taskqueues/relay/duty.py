@@ -16,7 +16,7 @@ logger = logging.getLogger("taskqueues.relay.steps")
 _FIRST_PAUSE = 0.1
 
 
-class Step:
+class Duty:
     def __init__(self, name: str, work: Callable[[], float], longest_pause: float = 1) -> None:
         """`work` returns how many seconds to rest. After a failure, the pauses grow instead."""
         self._longest_pause = longest_pause

@@ -9,10 +9,11 @@ from kombu.compression import get_encoder
 
 from taskqueues.broker.connection import Broker, Link
 from taskqueues.db.engine import Database
+from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.messages.envelope import SENT_EVENT, message_of
 from taskqueues.model.messages.payload import GARBLED, Decoded
 from taskqueues.model.messages.stamp import BATCH_PREFIX, HEADER, stamp_for
-from taskqueues.model.records import Ending, Lane, Outcome, Payload, Taken
+from taskqueues.model.records import Lane, Payload, Taken
 from taskqueues.model.text import first_line
 from taskqueues.relay.sent_events import sent_events
 from taskqueues.settings import Settings

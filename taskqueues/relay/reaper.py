@@ -7,7 +7,7 @@ from datetime import datetime
 from taskqueues.db.engine import Database
 from taskqueues.db.errors import explained
 from taskqueues.db.sql import Transaction
-from taskqueues.model.records import Ending, Outcome
+from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle import leases
 from taskqueues.store.lifecycle.conclude import conclude

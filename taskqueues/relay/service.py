@@ -16,7 +16,7 @@ from taskqueues.relay.agenda import Agenda
 from taskqueues.relay.audit import Audit
 from taskqueues.relay.dead_messages import DeadMessages
 from taskqueues.relay.deadlines import Deadlines
-from taskqueues.relay.duty import Step
+from taskqueues.relay.duty import Duty
 from taskqueues.relay.listen import Listener
 from taskqueues.relay.publisher import Publisher
 from taskqueues.relay.reaper import Reaper
@@ -43,7 +43,7 @@ class Relay:
 
         agenda, admission = Agenda(), Admission(db, settings, hints)
         deadlines = Deadlines(db, settings, Capacity(db, settings, hints), agenda.look_at)
-        deciding = Step(
+        deciding = Duty(
             "deciding deadlines",
             lambda: 0 if deadlines.decide_some() else settings.relay_poll_seconds,
         )
@@ -58,16 +58,16 @@ class Relay:
 
         audit = Audit(db, settings, Broker(app, _BROKER_TIMEOUT), agenda.look_at, on_waiting)
         self._duties = [
-            Step("publishing", publisher.turn),
+            Duty("publishing", publisher.turn),
             deciding,
-            Step("the audit", audit.turn),
-            Step("removing dead messages", dead.turn),
-            Step("applying new rules", Refiler(db).turn),
-            Step("taking back leases", Reaper(db, settings).turn),
+            Duty("the audit", audit.turn),
+            Duty("removing dead messages", dead.turn),
+            Duty("applying new rules", Refiler(db).turn),
+            Duty("taking back leases", Reaper(db, settings).turn),
         ]
         # The relay does its work without these two, so they count for no trouble.
-        listening = Step("listening", Listener(db, settings, agenda.look_at).turn, longest_pause=30)
-        self._steps = [*self._duties, listening, Step("reporting", self._report)]
+        listening = Duty("listening", Listener(db, settings, agenda.look_at).turn, longest_pause=30)
+        self._steps = [*self._duties, listening, Duty("reporting", self._report)]
 
     def run(self) -> None:
         """Relay until `stop`. Only a server that is missing at the start is an error."""

@@ -11,12 +11,12 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from taskqueues.db.engine import outlasting_outage
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.records import Claim, Delivery, Ending, Outcome
+from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
 from taskqueues.model.text import first_line
 from taskqueues.producer.collect import Collector, collecting
-from taskqueues.store.for_workers import ReadyChord, StartBody, WorkerStore, Writes
+from taskqueues.worker.board import Stopwatch
+from taskqueues.worker.direct import ReadyChord, StartBody, WorkerStore, Writes
 from taskqueues.worker.run import Run, running
-from taskqueues.worker.stopwatch import Stopwatch
 
 logger = logging.getLogger(__name__)
 

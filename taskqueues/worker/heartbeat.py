@@ -14,8 +14,9 @@ from queue import Empty, SimpleQueue
 from typing import Protocol
 
 from taskqueues.errors import DatabaseUnavailable
-from taskqueues.model.records import Delivery, Outcome, Result
-from taskqueues.store.for_workers import WorkerStore
+from taskqueues.model.attempts import Delivery, Outcome
+from taskqueues.model.records import Result
+from taskqueues.worker.direct import WorkerStore
 
 logger = logging.getLogger(__name__)
 

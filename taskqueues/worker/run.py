@@ -12,11 +12,12 @@ from celery import Task
 from taskqueues.db.engine import outlasting_outage
 from taskqueues.db.fenced import FencedSession
 from taskqueues.errors import DatabaseUnavailable
-from taskqueues.model.records import Claim, Ending, NewJob, Outcome, Result
+from taskqueues.model.attempts import Claim, Ending, Outcome
+from taskqueues.model.records import NewJob, Result
 from taskqueues.model.text import first_line
 from taskqueues.producer.collect import Collector
-from taskqueues.store.for_workers import StartBody
-from taskqueues.worker.stopwatch import Stopwatch
+from taskqueues.worker.board import Stopwatch
+from taskqueues.worker.direct import StartBody
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ from queue import SimpleQueue
 from typing import NamedTuple
 
 from taskqueues.db.engine import outlasting_outage
-from taskqueues.model.records import Delivery, Ending
-from taskqueues.store.for_workers import WorkerStore
+from taskqueues.model.attempts import Delivery, Ending
+from taskqueues.worker.direct import WorkerStore
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from uuid import uuid4
 import pytest
 
 from taskqueues import Limit
-from taskqueues.model.records import Delivery, Ending, Outcome
+from taskqueues.model.attempts import Delivery, Ending, Outcome
 from taskqueues.relay.dealer import Dealer
 from taskqueues.store.dispatch import lanes
 from taskqueues.store.dispatch.lanes import Room

@@ -2,7 +2,8 @@
 
 import pytest
 
-from taskqueues.model.records import Ending, NewJob, Outcome
+from taskqueues.model.attempts import Ending, Outcome
+from taskqueues.model.records import NewJob
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.costs import Again, Standing, next_step
 

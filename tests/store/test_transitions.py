@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 import pytest
 
 from taskqueues import JobNotFound, JobState
-from taskqueues.model.records import Delivery, Ending, NewJob, Outcome, Taken
+from taskqueues.model.attempts import Delivery, Ending, Outcome
+from taskqueues.model.records import NewJob, Taken
 from taskqueues.store.dispatch import deadlines, lanes
 from taskqueues.store.dispatch.deadlines import Overdue, Placement
 from taskqueues.store.dispatch.lanes import Room

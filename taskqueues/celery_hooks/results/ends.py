@@ -10,10 +10,11 @@ from celery.app.task import Context
 from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.db.sql import Sql
 from taskqueues.errors import DatabaseUnavailable
+from taskqueues.model.attempts import Outcome
 from taskqueues.model.messages import results
 from taskqueues.model.messages.envelope import call_of
 from taskqueues.model.messages.payload import GARBLED
-from taskqueues.model.records import JobState, Outcome, Payload, Result
+from taskqueues.model.records import JobState, Payload, Result
 from taskqueues.store.queries.watch import bad_ends
 
 logger = logging.getLogger("taskqueues.celery_hooks.ends")

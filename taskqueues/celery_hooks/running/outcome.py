@@ -5,8 +5,9 @@ import logging
 from celery import states
 from celery.app.trace import TraceInfo, trace_ok_t
 
+from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.messages.results import encode_error
-from taskqueues.model.records import Claim, Ending, Outcome, Result
+from taskqueues.model.records import Result
 from taskqueues.worker.run import Run
 
 logger = logging.getLogger("taskqueues.celery_hooks.outcome")

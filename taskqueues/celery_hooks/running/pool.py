@@ -13,11 +13,11 @@ from celery.worker import state as worker_state
 from celery.worker.request import Request
 
 from taskqueues.celery_hooks.running import time_limits
-from taskqueues.model.records import Delivery
+from taskqueues.model.attempts import Delivery
 from taskqueues.model.resources import Inventory
+from taskqueues.worker.board import Readings
 from taskqueues.worker.bot.stock import Holding, Stock
 from taskqueues.worker.settler import Settler
-from taskqueues.worker.stopwatch import Readings
 
 logger = logging.getLogger("taskqueues.celery_hooks.pool")
 

@@ -17,9 +17,10 @@ from kombu import Message
 from taskqueues.celery_hooks.running.events import send_all, wants_task_events
 from taskqueues.celery_hooks.running.pool import WorkerPool
 from taskqueues.celery_hooks.running.tracer import Handover
+from taskqueues.model.attempts import Delivery, Ending, Outcome
 from taskqueues.model.messages.results import encode_error
 from taskqueues.model.messages.stamp import HEADER, Stamp, stamp_in
-from taskqueues.model.records import Delivery, Ending, Outcome, Result
+from taskqueues.model.records import Result
 from taskqueues.model.text import first_line
 from taskqueues.worker.bot.stock import NOTHING
 from taskqueues.worker.heartbeat import Heartbeat

@@ -31,9 +31,9 @@ from taskqueues.celery_hooks.running.request import JobRequest, delivery_of
 from taskqueues.celery_hooks.running.task import adopt
 from taskqueues.db.schema import check_schema
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.attempts import Outcome
 from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.messages.stamp import stamp_in
-from taskqueues.model.records import Outcome
 from taskqueues.model.text import first_line
 from taskqueues.worker.heartbeat import Heartbeat
 from taskqueues.worker.settler import Settler

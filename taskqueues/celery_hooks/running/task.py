@@ -15,7 +15,7 @@ from taskqueues.celery_hooks.patches.green import is_green
 from taskqueues.celery_hooks.running.tracer import ClaimingTracer
 from taskqueues.db import framework
 from taskqueues.errors import TaskExited, TaskQueuesError, stored_under
-from taskqueues.model.records import Claim, Ending, Outcome
+from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.producer.collect import Collector, apart, collecting, persisting
 from taskqueues.worker.event_loop import run_to_end
 from taskqueues.worker.run import Run, current_run, running

@@ -10,7 +10,7 @@ from functools import partial
 from celery.concurrency.asynpool import AsynPool
 from kombu.asynchronous import Hub
 
-from taskqueues.worker.stopwatch import Readings
+from taskqueues.worker.board import Readings
 
 _SHORTEST_TIMER = 0.05
 

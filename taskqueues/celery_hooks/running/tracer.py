@@ -27,16 +27,17 @@ from taskqueues.celery_hooks.patches.green import is_green
 from taskqueues.celery_hooks.running.events import JobEvents, events_of
 from taskqueues.celery_hooks.running.outcome import ending_of, failed_outside_body
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
 from taskqueues.model.messages.envelope import Call, call_of
 from taskqueues.model.messages.payload import GARBLED, Decoded
 from taskqueues.model.messages.stamp import HEADER
-from taskqueues.model.records import Claim, Delivery, Ending, Outcome, Payload, Taken
+from taskqueues.model.records import Payload, Taken
 from taskqueues.model.text import first_line
 from taskqueues.worker.attempt import attempt
+from taskqueues.worker.board import Stopwatch
 from taskqueues.worker.bot import units
 from taskqueues.worker.bot.stock import NOTHING, Holding
 from taskqueues.worker.run import Run
-from taskqueues.worker.stopwatch import Stopwatch
 
 logger = logging.getLogger("taskqueues.celery_hooks.tracer")
 

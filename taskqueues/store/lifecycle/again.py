@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from sqlalchemy import text
 
 from taskqueues.db.sql import BY_PROBES, Sql
-from taskqueues.model.records import NO_SLICE_YET, NewJob, Outcome, Result
+from taskqueues.model.attempts import Outcome
+from taskqueues.model.records import NO_SLICE_YET, NewJob, Result
 from taskqueues.store.flow_control.flows import FLOW_NOW, PERMIT_FREED
 from taskqueues.store.lifecycle import history
 from taskqueues.store.lifecycle.costs import Again

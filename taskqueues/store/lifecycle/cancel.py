@@ -6,7 +6,7 @@ from sqlalchemy import text
 
 from taskqueues.db.sql import BY_INDEX, Transaction
 from taskqueues.model import error_results
-from taskqueues.model.records import Ending, Outcome
+from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.conclude import conclude
 from taskqueues.store.lifecycle.transitions import WAITING, is_in

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
-from taskqueues.model.records import Claim, Delivery
+from taskqueues.model.attempts import Claim, Delivery
 from taskqueues.store.flow_control.flows import FLOW_NOW, IS_GATED
 from taskqueues.store.lifecycle.transitions import CLAIM
 from taskqueues.store.workflows.chords import IS_MEMBER

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from sqlalchemy import text
 
 from taskqueues.db.sql import BY_INDEX, Sql, Transaction
-from taskqueues.model.records import Ending
+from taskqueues.model.attempts import Ending
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.again import again
 from taskqueues.store.lifecycle.costs import FINAL, Again, End, Standing, end_of, next_step

@@ -4,7 +4,8 @@ import random
 from typing import NamedTuple
 
 from taskqueues.model import error_results
-from taskqueues.model.records import Ending, JobState, Outcome, Result
+from taskqueues.model.attempts import Ending, Outcome
+from taskqueues.model.records import JobState, Result
 from taskqueues.settings import Settings
 from taskqueues.store.system import SYSTEM_QUEUES
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from sqlalchemy import text
 
 from taskqueues.db.sql import BY_PROBES, Sql
-from taskqueues.model.records import Attempt, Ending
+from taskqueues.model.attempts import Ending
+from taskqueues.model.records import Attempt
 
 KEPT_ATTEMPTS = 25
 

@@ -8,7 +8,7 @@ from sqlalchemy import text
 
 from taskqueues.db.marks import Mark, disconnecting
 from taskqueues.db.sql import BY_INDEX, Sql, Transaction
-from taskqueues.model.records import Delivery
+from taskqueues.model.attempts import Delivery
 from taskqueues.store.lifecycle.transitions import QUEUED, RUNNING, is_in
 
 _OURS = "id = ANY(:ids) AND token = ANY(CAST(:tokens AS uuid[]))"

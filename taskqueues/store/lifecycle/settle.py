@@ -6,7 +6,8 @@ from dataclasses import replace
 from sqlalchemy import text
 
 from taskqueues.db.sql import Transaction
-from taskqueues.model.records import Ending, Outcome, ReadyChord
+from taskqueues.model.attempts import Ending, Outcome
+from taskqueues.model.records import ReadyChord
 from taskqueues.model.writes import Writes
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.conclude import conclude

@@ -18,10 +18,10 @@ from taskqueues.matching.identity import Bot
 from taskqueues.matching.matcher import Matcher
 from taskqueues.matching.satisfies import satisfies
 from taskqueues.model.dimensions import Dimensions
-from taskqueues.store.for_workers import WorkerStore
 from taskqueues.worker.bot.options import Declared, merge
 from taskqueues.worker.bot.stock import Stock
 from taskqueues.worker.bot.subscriptions import FEW, MOST, Subscriptions
+from taskqueues.worker.direct import WorkerStore
 
 logger = logging.getLogger("taskqueues.worker.bot")
 

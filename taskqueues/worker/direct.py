@@ -7,7 +7,8 @@ from taskqueues.db.engine import Database
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
 from taskqueues.db.sql import Transaction
-from taskqueues.model.records import Claim, Delivery, Ending, Outcome, ReadyChord, Result
+from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
+from taskqueues.model.records import ReadyChord, Result
 from taskqueues.model.writes import Writes
 from taskqueues.settings import Settings
 from taskqueues.store import presence
