@@ -11,34 +11,36 @@ from functools import cached_property
 from typing import Any, TypeVar
 from weakref import WeakSet
 
+from billiard.context import get_spawning_popen
 from celery import Celery, Task, signals
 from celery.app.utils import Settings as Configuration
 from celery.beat import Service
 from celery.result import AsyncResult
-from celery.utils.imports import symbol_by_name
 from kombu import Connection
 from sqlalchemy import URL, Engine
 
 from taskqueues.api.jobs import Jobs
 from taskqueues.api.limits import Limits
-from taskqueues.broker.url import with_time_outs
-from taskqueues.celery_hooks import system_tasks
+from taskqueues.broker.url import check_broker_url, with_time_outs
 from taskqueues.celery_hooks.defaults import replace_defaults
+from taskqueues.celery_hooks.mixing import mixed
 from taskqueues.celery_hooks.parts import Parts
 from taskqueues.celery_hooks.patches import canvas, context
 from taskqueues.celery_hooks.results.backend import ResultBackend
-from taskqueues.celery_hooks.results.ends import report_ends
 from taskqueues.celery_hooks.results.groups import JobGroupResult
 from taskqueues.celery_hooks.running.bot_steps import BotStep, PollStep
-from taskqueues.celery_hooks.running.steps import JobsStep, MessagesStep, PresenceStep, check_ready
+from taskqueues.celery_hooks.running.steps import ConnectedStep, JobsStep, refusing_to_start
 from taskqueues.celery_hooks.sending.app_parts import OutboxControl, OutboxRegistry
 from taskqueues.celery_hooks.sending.messages import CeleryMessages, OutboxAMQP
+from taskqueues.celery_hooks.system import tasks as system_tasks
+from taskqueues.celery_hooks.system.ends import report_ends
 from taskqueues.cron.api import Crons
 from taskqueues.cursor.api import Cursors
 from taskqueues.cursor.rolling import RollingCursor, Scopes
 from taskqueues.cursor.runner import CursorRun
 from taskqueues.cursor.terms import Terms
 from taskqueues.db import framework
+from taskqueues.db.schema import check_schema
 from taskqueues.db.sql import Sql
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching import criteria
@@ -49,12 +51,14 @@ from taskqueues.producer.send import Producer
 from taskqueues.settings import Settings
 from taskqueues.store import presence
 from taskqueues.store.routines import routines
+from taskqueues.worker.board import Board
 from taskqueues.worker.bot.options import WORKER_OPTIONS
+from taskqueues.worker.direct import Direct
 from taskqueues.worker.run import current_run
+from taskqueues.worker.servers import Servers
 
 __all__ = ["App"]
 
-_Part = TypeVar("_Part")
 _Provider = TypeVar("_Provider", bound=Callable[[], Dimensions | None])
 
 live_apps: "WeakSet[App]" = WeakSet()
@@ -85,7 +89,7 @@ class App(Celery):  # type: ignore[misc]
         self._dimension_providers: list[Callable[[], Dimensions | None]] = []
         self.user_options["worker"].update(WORKER_OPTIONS)
         self.steps["worker"].update((JobsStep, BotStep))
-        self.steps["consumer"].update((MessagesStep, PresenceStep, PollStep))
+        self.steps["consumer"].update((ConnectedStep, PollStep))
         self.on_after_configure.connect(_set_defaults)
         self.on_after_finalize.connect(_register_system_tasks)
         signals.beat_init.connect(_prepare_beat)
@@ -174,13 +178,18 @@ class App(Celery):  # type: ignore[misc]
             self._parts.close()
         super().close()
 
+    def __reduce_keys__(self) -> dict[str, object]:
+        keys: dict[str, object] = super().__reduce_keys__()
+        # The app is all that Celery sends to a pool process that it spawns.
+        return keys | {"taskqueues_board": Board.current} if get_spawning_popen() else keys
+
     @cached_property
     def amqp(self) -> OutboxAMQP:
-        return _mixed(OutboxAMQP, self.amqp_cls)(app=self)
+        return mixed(OutboxAMQP, self.amqp_cls)(app=self)
 
     @cached_property
     def control(self) -> OutboxControl:
-        return _mixed(OutboxControl, self.control_cls)(app=self)
+        return mixed(OutboxControl, self.control_cls)(app=self)
 
     @cached_property
     def GroupResult(self) -> type[JobGroupResult]:  # noqa: N802 - Celery's name
@@ -207,9 +216,14 @@ class App(Celery):  # type: ignore[misc]
         return Parts(self, settings)
 
     @cached_property
+    def _servers(self) -> Servers:
+        parts = self._parts
+        return Direct(parts.db, parts.settings, parts.hints, self.jobs._record_revoke)
+
+    @cached_property
     def _producer(self) -> Producer:
         messages = CeleryMessages(self, self._celerys_send_task)
-        return Producer(self, messages, self._parts.db, self._parts.settings)
+        return Producer(self, messages, self._servers, self._parts.db, self._parts.settings)
 
     def _celerys_send_task(self) -> Callable[..., AsyncResult]:
         """It is looked up for each call, since a tracing library can patch it at any time."""
@@ -229,7 +243,7 @@ class App(Celery):  # type: ignore[misc]
         """Start afresh on a test's database, or with None on the configured one."""
         if "_parts" in vars(self):
             self._parts.close()
-        for cached in ("_parts", "_producer", "jobs", "limits", "crons", "cursors"):
+        for cached in ("_parts", "_servers", "_producer", "jobs", "limits", "crons", "cursors"):
             self.__dict__.pop(cached, None)
         self._test_database_url = url
 
@@ -250,11 +264,6 @@ class App(Celery):  # type: ignore[misc]
                 self.conf.beat_schedule.setdefault(name, entry)
 
 
-def _mixed(ours: type[_Part], theirs: str | type) -> type[_Part]:
-    base = symbol_by_name(theirs)
-    return ours if issubclass(ours, base) else type(ours.__name__, (ours, base), {})
-
-
 def _set_defaults(sender: App, source: Configuration, **_: object) -> None:
     replace_defaults(source)
     sender.conf = source
@@ -268,7 +277,9 @@ def _register_system_tasks(sender: App, **_: object) -> None:
 def _prepare_beat(sender: Service, **_: object) -> None:
     """Add the system's entries once more, since assigning `beat_schedule` drops them."""
     if isinstance(sender.app, App):
-        check_ready(sender.app)
+        with refusing_to_start():
+            check_schema(sender.app._parts.db)
+            check_broker_url(sender.app)
         _report_beat_alive(sender.app._parts.db, sender.app._parts.settings.presence_seconds)
         entries, scheduler = sender.app._beat_entries(), sender.scheduler
         scheduler.update_from_dict(

@@ -17,7 +17,7 @@ from taskqueues.local.account import scratch_folder
 from taskqueues.local.child import stop_all
 from taskqueues.local.servers import Postgres, Redis
 from tests import project
-from tests.support import Cluster, World
+from tests.support import ALL_JOBS, Cluster, World
 
 settings.register_profile(
     "seeded",
@@ -59,6 +59,7 @@ def run_postgres():
             app._migrate()
             with app.engine.begin() as connection:
                 connection.exec_driver_sql(project.TABLES)
+                connection.exec_driver_sql(f"CREATE VIEW all_jobs AS {ALL_JOBS}")
         yield server
 
 
@@ -158,8 +159,11 @@ def cli(app, monkeypatch):
 
 
 @pytest.fixture
-def cluster(app, scratch):
-    made = Cluster("tests.project", scratch, {})
+def cluster(app, scratch, request):
+    """Its workers also know the shared tasks of a test module that has `HAS_TASKS`."""
+    has_tasks = getattr(request.module, "HAS_TASKS", False)
+    env = {"PROJECT_INCLUDES": request.module.__name__} if has_tasks else {}
+    made = Cluster("tests.project", scratch, env)
     yield made
     stop_all(made.roles, patience=0)
     for log in sorted(made.logs.iterdir()):  # pytest shows this if the test failed

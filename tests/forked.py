@@ -12,8 +12,10 @@ import runpy
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from multiprocessing import forkserver
+from pathlib import Path
 
 from taskqueues.local import child
 
@@ -22,32 +24,51 @@ forkserver.set_forkserver_preload(
     [
         *("celery.apps.worker", "celery.bin.celery", "celery.concurrency.prefork"),
         *("celery.worker.consumer", "sqlalchemy.dialects.postgresql", "taskqueues.cli", __name__),
+        "pytest",
     ]
 )
 # These must take effect before the libraries are imported.
-_EARLY_VARIABLES = ("PYTHONPATH", "PYTHONWARNINGS", "REMAP_SIGTERM", "DJANGO_SETTINGS_MODULE")
+_EARLY_VARIABLES = {
+    name: os.environ.get(name)
+    for name in ("PATH", "PYTHONPATH", "PYTHONWARNINGS", "REMAP_SIGTERM", "DJANGO_SETTINGS_MODULE")
+}
 _EARLY_WORDS = ("gevent", "eventlet")
+
+
+def can_fork(argv, env):
+    return all(env.get(name) == value for name, value in _EARLY_VARIABLES.items()) and not any(
+        word in " ".join(map(str, argv)) for word in _EARLY_WORDS
+    )
+
+
+def run(argv, env, timeout):
+    """Do as `subprocess.run` would with `python -m` and these arguments."""
+    with tempfile.TemporaryDirectory() as folder:
+        out, err = Path(folder, "out"), Path(folder, "err")
+        process = _AsPopen(argv, env, out, err)
+        try:
+            code = process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            process.send_signal(signal.SIGKILL)
+            raise
+        return subprocess.CompletedProcess(argv, code, out.read_text(), err.read_text())
 
 
 class ForkedChild(child.Child):
     def start(self):
-        env, line = self._popen["env"], " ".join(map(str, self.argv))
-        if any(env.get(name) != os.environ.get(name) for name in _EARLY_VARIABLES) or any(
-            word in line for word in _EARLY_WORDS
-        ):
+        if not can_fork(self.argv, self._popen["env"]):
             super().start()
             return
         self.log.touch()
         self._log_start = self.log.stat().st_size
-        self._process = _AsPopen(self.argv[2:], env, self.log)
+        self._process = _AsPopen(self.argv[2:], self._popen["env"], self.log, self.log)
 
 
 class _AsPopen:
-    def __init__(self, argv, env, log):
+    def __init__(self, argv, env, *logs):
         started, has_session = _CONTEXT.Pipe(duplex=False)
-        self._process = _CONTEXT.Process(
-            target=_run_module, args=(argv, env, log, has_session), name="MainProcess"
-        )
+        arguments = list(map(str, argv)), dict(env), logs, has_session
+        self._process = _CONTEXT.Process(target=_run_module, args=arguments, name="MainProcess")
         self._process.start()
         started.recv()
         self.pid = self._process.pid
@@ -65,7 +86,7 @@ class _AsPopen:
         os.kill(self.pid, number)
 
 
-def _run_module(argv, env, log, has_session):
+def _run_module(argv, env, logs, has_session):
     gc.freeze()
     os.setsid()
     if child._prctl:
@@ -73,13 +94,13 @@ def _run_module(argv, env, log, has_session):
     has_session.send(None)
     # The server of forks ends, and takes this process along, once nobody holds this pipe.
     os.close(forkserver._forkserver._forkserver_alive_fd)
-    with log.open("ab") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
+    for descriptor, log in enumerate(logs, 1):
+        with log.open("ab") as file:
+            os.dup2(file.fileno(), descriptor)
     sys.stdout.reconfigure(write_through=True)
     os.environ.clear()
     os.environ.update(env)
-    sys.argv = list(argv)
+    sys.argv = argv
     try:
         runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
     finally:  # as the interpreter would at its exit

@@ -18,7 +18,11 @@ from sqlalchemy import text
 
 from taskqueues import App, enqueue
 
-app = App("project", changes=json.loads(os.environ.get("PROJECT_CONF", "{}")))
+app = App(
+    "project",
+    changes=json.loads(os.environ.get("PROJECT_CONF", "{}")),
+    include=os.environ.get("PROJECT_INCLUDES", "").split(),
+)
 
 TABLES = """
     CREATE TABLE effects (label text NOT NULL, worker text);

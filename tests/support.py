@@ -29,12 +29,22 @@ from taskqueues.local.stack import Stack
 from taskqueues.matching import scans
 from taskqueues.matching.tidy import tidy
 from taskqueues.store.lifecycle.prune import prune
-from tests.forked import ForkedChild
+from taskqueues.store.queries.report import ENDED_ROWS, LIVE_ROWS
+from tests import forked
 from tests.project import effect
 
 ROOT = Path(__file__).parent.parent
 SHARED_DATA = ROOT.parent / "shared" / "data"
 PATIENCE = 60
+# A row for each job, live or ended. Each test's database also has it as the view `all_jobs`.
+ALL_JOBS = f"""
+    SELECT job.*, envelope, body, on_end, priority, batch_size, route, created_at, tags,
+        generation, key_digest, queued_at, resends, token
+    FROM ({LIVE_ROWS} UNION ALL {ENDED_ROWS}) AS job JOIN taskqueues.payloads USING (id)
+    LEFT JOIN (
+        SELECT id, generation, key_digest, queued_at, resends, token FROM taskqueues.live_jobs
+    ) AS live USING (id)
+"""
 
 
 def until(condition, patience=PATIENCE):
@@ -74,6 +84,9 @@ def in_parallel(*calls):
 
 
 def command(*argv, module="taskqueues", **options):
+    env = options.get("env", os.environ)
+    if options.keys() <= {"env"} and forked.can_fork(argv, env):
+        return forked.run([module, *argv], env, timeout=200)
     argv = [sys.executable, "-m", module, *map(str, argv)]
     return subprocess.run(argv, capture_output=True, text=True, timeout=200, **options)
 
@@ -161,7 +174,7 @@ def restart(server):
 
 
 class Cluster(Stack):
-    child_class = ForkedChild
+    child_class = forked.ForkedChild
 
     def plain_worker(self, name="w", *options, **kwargs):
         return self.worker(name, "--concurrency=2", *options, **kwargs)
@@ -208,7 +221,17 @@ class World:
         return self.sql(statement, **params)[0][0]
 
     def count(self, table, where="true", **params):
-        return self.value(f"SELECT count(*) FROM taskqueues.{table} WHERE {where}", **params)
+        rows = f"({ALL_JOBS}) AS jobs" if table == "jobs" else f"taskqueues.{table}"
+        return self.value(f"SELECT count(*) FROM {rows} WHERE {where}", **params)
+
+    def delete_jobs(self, where="true", **params):
+        """Return their rows."""
+        rows = self.sql(f"SELECT * FROM all_jobs WHERE {where} ORDER BY generation", **params)
+        for table in ("live_jobs", "ended_jobs", "payloads"):
+            ids = [row.id for row in rows]
+            self.sql(f"DELETE FROM taskqueues.{table} WHERE id = ANY(:ids)", ids=ids)
+        self.sql("DELETE FROM taskqueues.attempts WHERE job_id = ANY(:ids)", ids=ids)
+        return rows
 
     def enqueue(self, signature, **options):
         with Session(self.app.engine) as session, session.begin():
@@ -264,8 +287,8 @@ class World:
 
     def pending_scans(self):
         rows = self.sql("""
-            SELECT id, task, body FROM taskqueues.jobs
-            WHERE state = 'pending' AND queue = task ORDER BY ticket
+            SELECT id, task, body FROM all_jobs
+            WHERE state = 'pending' AND queue = task ORDER BY generation
         """)
         return [(row.id, row.task, json.loads(row.body)[0]) for row in rows]
 
@@ -274,7 +297,7 @@ class World:
         job_id, task, args = scan
         function = scans.update_bot_matches if task == "update-bot-matches" else scans.rescan
         function(self.db, self.parts.settings, *args[:2])
-        self.sql("DELETE FROM taskqueues.jobs WHERE id = :id", id=job_id)
+        self.delete_jobs("id = :id", id=job_id)
 
     def drain_scans(self):
         for scan in self.pending_scans():

@@ -26,15 +26,18 @@ _MORE_OLD_JOBS = """
 
 def _run_through(rig: Rig, argument: str) -> tuple[float, float]:
     """Return the microseconds and the bytes of WAL to publish, claim and settle one job."""
-    db, store = ours.app._parts.db, ours.app._parts.worker_store
+    db, servers = ours.app._parts.db, ours.app._servers
     with ours.app.engine.begin() as connection:
         enqueue_many(connection, [ours.single.s(argument)] * _JOBS)
     position, began = rig.sql("SELECT pg_current_wal_insert_lsn()"), time.perf_counter()
     while jobs := lanes.take(db, [lanes.Room("celery", 0, _SET, _SET, 2**30)]):
         ids, token = [job.id for job in jobs], str(uuid.uuid4())
-        store.claim(Delivery(ids, [job.generation for job in jobs], token, "w", is_batch=True))
-        done = Ending("", Outcome.SUCCEEDED, result=Result("SUCCESS"), traced=True)
-        store.finish(token, [done._replace(id=job_id) for job_id in ids])
+        delivery = Delivery(ids, [job.generation for job in jobs], token, "w", is_batch=True)
+        servers.claim(delivery)
+        done = Ending(
+            "", Outcome.SUCCEEDED, None, Result("SUCCESS"), traced=True, has_dependants=False
+        )
+        servers.settle(delivery, [done._replace(id=job_id) for job_id in ids])
     spent = time.perf_counter() - began
     return spent * 1e6 / _JOBS, float(
         rig.sql(f"SELECT pg_current_wal_insert_lsn() - '{position}'")

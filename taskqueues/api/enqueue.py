@@ -16,7 +16,8 @@ from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.slices import Slice
 from taskqueues.model.tags import Tags
 from taskqueues.model.text import show
-from taskqueues.producer.collect import Collector, collecting, write_on
+from taskqueues.producer.collect import Collector, collecting
+from taskqueues.producer.commit import write_on
 from taskqueues.producer.copies import Copier
 from taskqueues.producer.send import producer_of, send_signature
 
@@ -71,9 +72,9 @@ class Built(NamedTuple):
 
     def write(self, transaction: CallersTransaction) -> list[AsyncResult]:
         """Return the results. That of a job which its key has merged stands for the twin."""
-        write_on(transaction, self.db, self.collector)
-        for result in self.results if self.collector.twins else ():
-            result.id = self.collector.twins.get(result.id, result.id)
+        twins = write_on(transaction, self.db, self.collector.writes)
+        for result in self.results if twins else ():
+            result.id = twins.get(result.id, result.id)
         return self.results
 
 

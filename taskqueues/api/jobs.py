@@ -149,8 +149,8 @@ class Jobs:
         """Without this, its worker would find out at its next heartbeat."""
         self._hints.attempt(lambda link: link.tell_workers(CHECK_LEASES, job_id=job_id))
 
-    def _revoke(self, job_ids: Sequence[str], *, terminate: bool) -> None:
-        """Make Celery's `revoke` last: workers remember it only in memory, if they hear it."""
+    def _record_revoke(self, job_ids: Sequence[str], terminate: bool) -> None:
+        """As in Celery, `revoke` leaves a running job alone unless it is to terminate it."""
         self._cancel(job_ids, "revoked", running_too=terminate, terminate=terminate)
 
     def _cancel(

@@ -2,17 +2,17 @@
 
 import difflib
 
-from celery import Celery, Task
+from celery import Celery
 
 from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.limit import Limit
 from taskqueues.model.tags import check_word
 from taskqueues.model.text import show
-from taskqueues.producer.task_rules import rules_of
+from taskqueues.producer.task_rules import rules_of_app
 from taskqueues.settings import Settings
 from taskqueues.store.flow_control import rules
-from taskqueues.store.flow_control.rules import ANY_TASK, StoredLimit, TaskRules
+from taskqueues.store.flow_control.rules import StoredLimit
 
 
 class Limits:
@@ -46,29 +46,16 @@ class Limits:
 
     def _declare(self) -> None:
         """Put this process's rules in force. Relays and workers do so as they start."""
-        rules.declare(self._db, self._own())
+        rules.declare(self._db, rules_of_app(self._app, self._settings.fair_by))
 
     def _known(self) -> dict[str, StoredLimit]:
         """Return the limits in force, and those of this process that have yet to be."""
-        own = self._own()
+        own = rules_of_app(self._app, self._settings.fair_by)
         undeclared = {
             name: StoredLimit(limit, {}, [task for task in own if limit in own[task].limits])
             for name, limit in rules.limits_in(own.values()).items()
         }
         return undeclared | rules.limits(self._db)
-
-    def _own(self) -> dict[str, TaskRules]:
-        fair_by = self._settings.fair_by
-        found = {name: rules_of(task) for name, task in self._app.tasks.items()}
-        # A task with no rules of its own needs no row to have the app's.
-        own = {
-            name: each._replace(fair_by=each.fair_by or fair_by) if each.limits else each
-            for name, each in found.items()
-        }
-        # A process that has none of the app's tasks need not have its settings either.
-        if fair_by or any(not _is_built_in(task) for task in self._app.tasks.values()):
-            own[ANY_TASK] = TaskRules(fair_by=fair_by)
-        return own
 
     def _find(self, name: str) -> Limit:
         known = self._known()
@@ -77,7 +64,3 @@ class Limits:
         close = difflib.get_close_matches(name, known, 1)
         hint = f"did you mean {close[0]!r}?" if close else "see `taskqueues limits list`"
         raise TaskQueuesError(f"no task declares a limit {show(name)}; {hint}")
-
-
-def _is_built_in(task: Task) -> bool:
-    return task.__module__.partition(".")[0] in ("celery", "taskqueues")

@@ -53,11 +53,11 @@ class Link:
         # As in Celery's own sending, it only makes the events, and has no channel of its own.
         return self._app.events.Dispatcher(enabled=False)
 
-    def count_messages(self, lanes: Sequence[tuple[str, int]]) -> list[int]:
-        with self.redis.pipeline(transaction=False) as pipeline:
-            for queue, priority in lanes:
-                pipeline.llen(self.list_key(queue, priority))
-            return list(pipeline.execute())
+    def push(self, messages: Sequence[tuple[str, Mapping[str, object]]]) -> None:
+        """Publish each body with its options for kombu, all in one round trip."""
+        with self.producer.batch(2 * len(messages) + 1):
+            for body, options in messages:
+                self.producer.publish(body, **options)
 
     def tell_workers(self, command: str, **arguments: object) -> None:
         """Broadcast like `app.control`, which would wait for a frozen Redis without end."""
@@ -90,6 +90,9 @@ class Broker:
             except (redis.RedisError, KombuError, OSError) as error:
                 self.close()
                 raise _unavailable(error.__cause__ or error) from error
+
+    def check_url(self) -> None:
+        check_broker_url(self._app)
 
     def ping(self) -> None:
         with self.link() as link:

@@ -1,4 +1,4 @@
-"""What an app is made of. Celery makes each hook with only the app, so a hook starts from here."""
+"""An app's own connections, for the relay, the commands and the system's tasks."""
 
 from celery import Celery
 
@@ -7,7 +7,6 @@ from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.matcher import Matcher
 from taskqueues.settings import Settings
-from taskqueues.worker.direct import WorkerStore
 
 
 class Parts:
@@ -16,7 +15,6 @@ class Parts:
         self.db = Database(settings)
         self.hints = Hints(app)
         self.matcher = Matcher(self.db, settings, self.hints)
-        self.worker_store = WorkerStore(self.db, settings)
 
     def close(self) -> None:
         self.hints.close()

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from celery import Celery, Task
 from sqlalchemy import text
 
-from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.cursor.errors import AlreadyCompleted, CursorHeld, LockInUse
 from taskqueues.cursor.runner import CursorRun, run_period
 from taskqueues.cursor.terms import Key, Terms
@@ -15,7 +14,7 @@ from taskqueues.db import clock
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.text import show
 from taskqueues.producer.collect import sending
-from taskqueues.producer.send import KEY_FOR
+from taskqueues.producer.send import KEY_FOR, producer_of
 from taskqueues.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -85,22 +84,22 @@ class RollingCursor:
         return repr([check or scope, *route])
 
     def _check(self, task: Task) -> None:
-        db, scopes = parts_of(task.app).db, self.current_scopes()
-        not_due = set(db.values(str, _NOT_DUE, name=self.name))
-        with sending(db):
+        producer, scopes = producer_of(task.app), self.current_scopes()
+        not_due = set(producer.db.values(str, _NOT_DUE, name=self.name))
+        with sending(producer.outbox):
             for scope in scopes:
                 if scope not in not_due:
                     task.apply_async([scope], add_to_parent=False)
 
     def _roll(self, task: Task, scope: str) -> str | None:
         """Do one period, so that each has a job, a timeout and a place in the queue of its own."""
-        parts = parts_of(task.app)
+        db = producer_of(task.app).db
         # A job can wait for long, and a scheduler with a database keeps old entries.
         if scope not in self.current_scopes():
             logger.info("Cursor %r no longer has the scope %r", self.name, scope)
             return None
         try:
-            done = run_period(parts.db, Key.checked(self.name, scope), self.terms, self.function)
+            done = run_period(db, Key.checked(self.name, scope), self.terms, self.function)
         except AlreadyCompleted:
             return None
         except CursorHeld as error:
@@ -110,8 +109,8 @@ class RollingCursor:
             # Only until beat's next check takes over, or a long run would pile up retrying jobs.
             if task.request.retries >= _RETRIES:
                 return None
-            pause = parts.settings.cursor_check_seconds / _RETRIES
+            pause = producer_of(task.app).settings.cursor_check_seconds / _RETRIES
             raise task.retry(exc=error, countdown=pause) from error
-        if done + self.terms.interval <= clock.now(parts.db):
+        if done + self.terms.interval <= clock.now(db):
             task.apply_async([scope], add_to_parent=False)
         return done.isoformat()

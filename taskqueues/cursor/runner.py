@@ -12,9 +12,10 @@ from sqlalchemy.orm import Session
 from taskqueues.cursor.errors import LockLost
 from taskqueues.cursor.lock import Lock, acquire
 from taskqueues.cursor.terms import Key, Terms
-from taskqueues.db.engine import Database, outlasting_outage
+from taskqueues.db.engine import Database
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
+from taskqueues.db.outage import outlasting_outage
 from taskqueues.errors import DatabaseUnavailable
 
 _STDERR = 2

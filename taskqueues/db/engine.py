@@ -1,6 +1,5 @@
 """The library's connections to PostgreSQL."""
 
-import logging
 import random
 import select
 import threading
@@ -30,12 +29,10 @@ from taskqueues.db.sql import EngineTransaction, Sql, Statement, Transaction
 from taskqueues.db.url import parse_url
 from taskqueues.db.wake import Waker
 from taskqueues.db.watchdog import Watchdog, WatchedConnection, WatchedCursor, brief
-from taskqueues.errors import DatabaseUnavailable
 from taskqueues.settings import Settings
 
 T = TypeVar("T")
 
-logger = logging.getLogger(__name__)
 
 _POOL_SIZE = 16
 _CONFLICT_TRIES = 8
@@ -53,6 +50,7 @@ class Database(Sql):
     """Runs the library's statements. Nothing connects until one is run."""
 
     def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self.url = settings.database_url
         self.idle_ms = int(min(max(settings.lease_seconds, 5), 3600) * 1000)
         self.waker = Waker(self)
@@ -107,11 +105,6 @@ class Database(Sql):
     @contextmanager
     def new_connection(self, url: str | None = None) -> Iterator[Driver]:
         """Open one outside the pool, through the `do_connect` hooks of `engine`. It autocommits."""
-
-        def connect_as_ours(dialect: Dialect, *arguments: object) -> object:
-            made = (hook(dialect, *arguments) for hook in self.engine.dialect.dispatch.do_connect)
-            return next(filter(None, made), None)
-
         engine = create_engine(
             parse_url(url or self.url),
             poolclass=NullPool,
@@ -119,12 +112,18 @@ class Database(Sql):
             connect_args=_WATCHED,
             use_native_hstore=False,
         )
-        event.listen(engine, "do_connect", connect_as_ours)
+        event.listen(engine, "do_connect", self._connect_as_ours)
         with closing(engine.raw_connection()) as connection:
             try:
                 yield cast(Driver, connection.driver_connection)
             finally:
                 connection.invalidate()  # closing it would try a rollback first
+
+    def with_own_pool(self) -> "Database":
+        """Return a copy that shares only the `do_connect` hooks of `engine`."""
+        copy = Database(self._settings)
+        event.listen(copy.engine, "do_connect", self._connect_as_ours)
+        return copy
 
     def forget_connections(self) -> None:
         """One pooled connection was found dead or read-only, so the others are not worth a try."""
@@ -154,6 +153,10 @@ class Database(Sql):
         event.listen(engine, "checkout", _drop_if_closed)
         event.listen(engine, "handle_error", self._on_error)
         return engine
+
+    def _connect_as_ours(self, dialect: Dialect, *arguments: object) -> object:
+        made = (hook(dialect, *arguments) for hook in self.engine.dialect.dispatch.do_connect)
+        return next(filter(None, made), None)
 
     def _on_error(self, context: ExceptionContext) -> None:
         # After a disconnect SQLAlchemy does as much by itself.
@@ -217,21 +220,6 @@ class _OwnTransaction(EngineTransaction):
                 self._connection.invalidate()
             raise
         return found or super().fetch(statement, params)
-
-
-def outlasting_outage(work: Callable[[], T], patience: float = float("inf")) -> T:
-    """Try `work` until PostgreSQL does it, or for `patience` seconds."""
-    deadline, pause, said = time.monotonic() + patience, 0.05, None
-    while True:
-        try:
-            return work()
-        except DatabaseUnavailable as error:
-            if time.monotonic() > deadline:
-                raise
-            if str(error) != said:
-                logger.warning("Waiting: %s", said := str(error))
-        time.sleep(pause * random.uniform(0.5, 1))
-        pause = min(2 * pause, 1)
 
 
 def _retrying_conflicts(attempt: Callable[[], T]) -> T:

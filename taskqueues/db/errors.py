@@ -25,6 +25,7 @@ _MISSING_OBJECTS = ("3F000", "42P01", "42703", "42883")
 _NOT_ALLOWED = "42501"
 _UNTRANSLATABLE = "22P05"
 READ_ONLY = "25006"
+LOCK_TIMEOUT = "55P03"
 
 # By SQLSTATE, or by its first characters. The longest match counts.
 _REMEDIES = {
@@ -43,7 +44,7 @@ _REMEDIES = {
     "53300": Remedy.RECONNECT,  # too many connections
     "54000": Remedy.OPERATOR,  # also the stop before transaction ids wrap around
     "55006": Remedy.TRY_AGAIN,  # an object is in use
-    "55P03": Remedy.TRY_AGAIN,  # lock_timeout
+    LOCK_TIMEOUT: Remedy.TRY_AGAIN,
     "57": Remedy.TRY_AGAIN,  # statement_timeout, or a cancel
     "57P": Remedy.RECONNECT,  # a shutdown, a crash or a start
     "58": Remedy.OPERATOR,  # I/O errors

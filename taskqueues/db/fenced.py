@@ -1,7 +1,7 @@
 """`self.session` and `run.session`: a transaction that commits only through its fence."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from sqlalchemy import text
 from sqlalchemy.orm import Session
@@ -14,6 +14,8 @@ from taskqueues.db.marks import Mark, Marked, mark_transaction
 from taskqueues.db.sql import Transaction
 from taskqueues.db.watchdog import brief
 from taskqueues.errors import DatabaseUnavailable
+
+T = TypeVar("T")
 
 # The fence locks the job's row, which a process frozen from here on must not keep. And a time-out
 # in the fence would throw the whole transaction away, where waiting loses nothing.
@@ -79,18 +81,21 @@ class FencedSession:
             self._open.held.flush()
             self._open.held.check_deferred()
 
-    def commit_if(self, fence: Callable[[Transaction], bool]) -> bool:
-        """An error of the user's own writes is raised as it is."""
+    def commit_if(self, fence: Callable[[Transaction], T]) -> T:
+        """Commit if the fence's answer is true, and return that answer.
+
+        An error of the user's own writes is raised as it is.
+        """
         assert self._open
         held = self._open.held
         held.flush()
         held.transaction.execute(_BEFORE_FENCE, idle_ms=self._db.idle_ms)
         with explained(), brief():
-            if not fence(held.transaction):
-                return False
+            if not (answer := fence(held.transaction)):
+                return answer
             self.on_commit = held.commit()
         self._db.wake_relays(held.transaction.woken)
-        return True
+        return answer
 
     def close(self) -> None:
         """Roll back whatever is not committed."""

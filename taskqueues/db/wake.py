@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 _PAUSE = 0.002
 _COMMIT_PAUSE = 0.0002
-_COMMIT_PATIENCE = 0.5
+_LONGEST_COMMIT_WAIT = 0.5
 
 # SQLAlchemy announces a commit before making it, and a bare connection never does, so the
 # transaction's own status has the last word.
@@ -114,6 +114,6 @@ class Waker:
         """Return the news whose transactions are still open, and worth waiting for."""
         xids, queues = zip(*news, strict=True)
         rows = self._db.fetch(_NOTIFY, {"xids": xids, "queues": queues}).rows
-        since = time.monotonic() - _COMMIT_PATIENCE
+        since = time.monotonic() - _LONGEST_COMMIT_WAIT
         still_open = ((xid, queue) for xid, queue, status, _ in rows if status == "in progress")
         return {each: news[each] for each in still_open if news[each] > since}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Generator
 
 from taskqueues.app import App
-from taskqueues.celery_hooks.running.tracer import run_here
+from taskqueues.celery_hooks.running.in_pool import run_here
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.bots import queues_of
 from taskqueues.matching.capacity import Capacity
@@ -34,7 +34,7 @@ def run_due_jobs(
     bot = Bot.of({"id": WORKER, **(dimensions or {})}, inventory.totals) if is_bot else None
     stock = Stock(inventory, (db.url, WORKER), list)
     if bot:
-        app.matcher._poll(bot)
+        app.matcher._poll_as(bot)
     app.limits._declare()
     for _ in refile.sweep(db):
         continue

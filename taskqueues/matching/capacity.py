@@ -1,12 +1,12 @@
 """Whether any live bot can serve a job's needs: hints in Redis, the truth in PostgreSQL."""
 
-import math
 import time
 from collections.abc import Sequence
 
 from sqlalchemy import text
 
-from taskqueues.broker.connection import Hints, Link
+from taskqueues.broker import marks
+from taskqueues.broker.connection import Hints
 from taskqueues.db.sql import Sql
 from taskqueues.matching.criteria import IS_CAPACITY, has_any_of
 from taskqueues.matching.identity import Needs
@@ -21,11 +21,6 @@ _WEAR = 0.125
 # One process does not even ask more often than this.
 _ASK_SECONDS = 2
 
-_LENGTHEN = """
-for _, key in ipairs(KEYS) do
-    if redis.call('PTTL', key) < tonumber(ARGV[2]) then redis.call('SET', key, 1, 'PX', ARGV[1]) end
-end
-"""
 _ANY_BOT = f"SELECT 1 FROM taskqueues.bots AS bot WHERE {{matching}} AND {IS_CAPACITY} LIMIT 1"
 
 
@@ -44,24 +39,22 @@ class Capacity:
             keys = [_SEEN + name for name in names if name not in self._asked]
             self._asked.update(names)
             life = self._settings.capacity_seconds
-            self._hints.attempt(lambda link: _lengthen(link, keys, life, life * (1 - _WEAR)))
+            self._hints.attempt(lambda link: marks.lengthen(link, keys, life, life * (1 - _WEAR)))
 
     def withdraw(self, names: Sequence[str]) -> None:
         """Make these queues' capacity unknown, until another bot's poll marks them again."""
         if names:
             self._asked = set()
-            self._hints.attempt(
-                lambda link: link.redis.unlink(*(link.key(_SEEN + name) for name in names))
-            )
+            self._hints.attempt(lambda link: marks.clear(link, [_SEEN + name for name in names]))
 
     def promise(self, needs: Needs, seconds: float) -> None:
         if seconds:
             with self._hints.link() as link:
-                _lengthen(link, [_PROMISED + needs.name], seconds, seconds)
+                marks.lengthen(link, [_PROMISED + needs.name], seconds, seconds)
 
     def probably(self, needs: Needs) -> bool | None:
         keys = (_SEEN + needs.name, _PROMISED + needs.name)
-        found = self._hints.attempt(lambda link: link.redis.exists(*map(link.key, keys)))
+        found = self._hints.attempt(lambda link: marks.any_is_set(link, keys))
         return True if found else None
 
     def certainly(self, needs: Needs) -> bool:
@@ -74,8 +67,3 @@ class Capacity:
             return False
         self.mark_live([needs.name])
         return True
-
-
-def _lengthen(link: Link, keys: Sequence[str], life: float, if_under: float) -> None:
-    milliseconds = (math.ceil(life * 1000), math.ceil(if_under * 1000))
-    link.redis.eval(_LENGTHEN, len(keys), *map(link.key, keys), *milliseconds)

@@ -38,7 +38,7 @@ class Matcher:
 
     def assert_bot(self, dimensions: Dimensions) -> list[int]:
         """Report a bot as alive, and return the sorted numbers of the queues that it matches."""
-        return self._poll(Bot.of(dimensions)).numbers
+        return self._poll_as(Bot.of(dimensions)).numbers
 
     def freshen_up_queues(self, bot_id: str) -> list[int]:
         """Mark a bot's queues as having capacity, and return their sorted numbers."""
@@ -48,7 +48,7 @@ class Matcher:
 
     def cleanup_after_bot(self, bot_id: str) -> None:
         """Forget a bot and its matches. A quarantine stays."""
-        self._remove(bot_id_of(bot_id))
+        self._remove_bot(bot_id_of(bot_id))
 
     def quarantine(self, bot_id: str, reason: str = "") -> None:
         """Give a bot no more work, across its restarts, until it is released."""
@@ -75,14 +75,14 @@ class Matcher:
         """Say whether a live bot matches the task, asking PostgreSQL if Redis does not know."""
         return self._capacity.certainly(Needs.of(dimensions))
 
-    def _poll(
+    def _poll_as(
         self, bot: Bot, owner: bots.Owner | None = None, *, take_over: bool = False
     ) -> bots.Poll:
         found = bots.poll(self._db, self._settings, bot, owner, take_over=take_over)
         self._capacity.mark_live(found.names)
         return found
 
-    def _remove(self, bot_id: str, owner: str | None = None) -> bool:
+    def _remove_bot(self, bot_id: str, owner: str | None = None) -> bool:
         found = bots.queues_of(self._db, bot_id)
         removed = bots.remove(self._db, bot_id, owner)
         if removed:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import text
 
+from taskqueues.broker import lists
 from taskqueues.broker.connection import Hints
 from taskqueues.db import clock
 from taskqueues.db.engine import Database
@@ -85,7 +86,7 @@ def _remove_queues(db: Database, settings: Settings, hints: Hints, cutoff: datet
         if unused:
             # Before the commit: until then no relay can make the queue again and publish to it.
             with hints.link() as link:
-                link.redis.unlink(*(key for name in unused for key in link.list_keys(name)))
+                lists.delete(link, unused)
         return len(unused)
 
     counts: list[int] = []

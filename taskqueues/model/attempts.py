@@ -1,10 +1,11 @@
 """What passes between a worker and the servers during an attempt."""
 
 from datetime import datetime
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from taskqueues.model.records import NO_QUEUE_YET, NewJob, Result, Route
+from taskqueues.model.writes import Writes
 
 
 class Outcome(StrEnum):
@@ -37,6 +38,11 @@ class Delivery(NamedTuple):
     # A batch's message only names its jobs, and the claim fetches them.
     is_batch: bool = False
 
+    def all_ending(
+        self, outcome: Outcome, error: str, result: Result | None = None
+    ) -> list["Ending"]:
+        return [Ending(job_id, outcome, error, result) for job_id in self.ids]
+
 
 class Claim(NamedTuple):
     """The right to make one attempt at a job, for as long as the job's row holds `token`."""
@@ -57,7 +63,6 @@ class Claim(NamedTuple):
     # Empty unless the job came in a batch.
     envelope: str
     body: str
-    is_limited: bool
 
     @property
     def route(self) -> Route:
@@ -77,5 +82,20 @@ class Ending(NamedTuple):
     successor: NewJob | None = None
     # Celery's tracer saw the end, and has already told the job's chain and called its errbacks.
     traced: bool = False
-    # The fence of a final ending, where those of several deliveries are settled together.
-    token: str | None = None
+    # What Celery sent on the job's behalf, such as its chain's next step. It commits with this.
+    follow_ups: Writes | None = None
+    # Copied from the claim. If it is false, the settle need not look for a chord or an `on_end`.
+    has_dependants: bool = True
+
+
+class Lease(Enum):
+    """What a renewal says of a claim. A claim that it does not mention has been lost."""
+
+    HELD = auto()
+    # The job can commit nothing, but its run may go on to its end.
+    CANCELLED = auto()
+    TERMINATED = auto()
+
+
+# By token and job id.
+Leases = dict[tuple[str, str], Lease]

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
 
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.durations import DAY
@@ -74,3 +75,12 @@ class Limit:
 
     def _refusal(self, complaint: str) -> TaskQueuesError:
         return TaskQueuesError(f"limit {self.name!r}: {complaint}")
+
+
+# The task whose rules are those of every task that has none.
+ANY_TASK = ""
+
+
+class TaskRules(NamedTuple):
+    limits: tuple[Limit, ...] = ()
+    fair_by: str | None = None

@@ -134,6 +134,14 @@ class Taken(NamedTuple):
     flow: str
     weight: float
 
+    @property
+    def lane(self) -> Lane:
+        return Lane(self.queue, self.priority)
+
+    @property
+    def payload(self) -> Payload:
+        return Payload(self.id, self.task, self.envelope, self.body)
+
 
 class Member(NamedTuple):
     id: str

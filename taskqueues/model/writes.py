@@ -23,15 +23,10 @@ class Writes:
     def is_only_jobs(self) -> bool:
         return not (self.chords or self.joiners or self.workflows or self.results)
 
-    def position(self) -> tuple[int, ...]:
-        return len(self.jobs), len(self.chords), len(self.joiners), len(self.workflows)
+    def sends_so_far(self) -> "Writes":
+        return Writes(self.jobs[:], self.chords[:], self.joiners[:], self.workflows[:])
 
-    def undo_sends(self, position: tuple[int, ...]) -> None:
-        """Drop what has been sent since then. Results stay."""
-        jobs, new_chords, joiners, shapes = position
-        del (
-            self.jobs[jobs:],
-            self.chords[new_chords:],
-            self.joiners[joiners:],
-            self.workflows[shapes:],
-        )
+    def undo_sends_since(self, earlier: "Writes") -> None:
+        """Go back to what `sends_so_far` returned. Results stay."""
+        self.jobs, self.chords = earlier.jobs[:], earlier.chords[:]
+        self.joiners, self.workflows = earlier.joiners[:], earlier.workflows[:]

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 HISTORY_POINTS = 60
 _HISTORY_STEP = 10
-_PATIENCE = 0.4
+_WAIT_FOR_FRESH_SECONDS = 0.4
 # It rests this many times as long as a snapshot took, so a large backlog is counted less often.
 _REST = 9
 
@@ -39,7 +39,7 @@ class Sampler:
         with self._changed:
             if time.monotonic() >= self._rested_at:
                 self._wanted.set()
-                self._changed.wait(_PATIENCE)
+                self._changed.wait(_WAIT_FOR_FRESH_SECONDS)
             return self._snapshot
 
     def history(self, queue: str | None = None) -> list[int]:

@@ -1,25 +1,28 @@
 """Collecting what Celery sends, so that it is checked whole and then written in one transaction."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from datetime import timedelta
-from functools import partial
+from typing import Protocol
 
-from sqlalchemy.exc import DBAPIError
-
-from taskqueues.db import clock, framework
-from taskqueues.db.callers import CallersTransaction
 from taskqueues.db.context import Setting
-from taskqueues.db.engine import Database
-from taskqueues.db.errors import refusal_for
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.writes import Writes
-from taskqueues.store.lifecycle.add import Added, add_jobs, was_added
-from taskqueues.store.lifecycle.writes import write
 from taskqueues.store.system import FINISH_CHORD
+
+
+class Outbox(Protocol):
+    """Where jobs go that no caller's transaction takes. A worker's `Servers` is one."""
+
+    @property
+    def database_url(self) -> str | None: ...
+
+    def enqueue(self, writes: Writes, *, apart: bool = False) -> dict[str, str]:
+        """Store jobs, and return the id of the waiting twin of each one that a key has merged.
+
+        They join a framework's open transaction, unless they are to be `apart` from it.
+        """
 
 
 @dataclass
@@ -40,82 +43,25 @@ class Collector:
 
 _current: ContextVar[Collector | None] = ContextVar("taskqueues_collector", default=None)
 
-# Calls a function that commits, as often as it sees fit.
-Persist = Callable[[Callable[[], Added]], Added]
-_persist: ContextVar[Persist] = ContextVar("taskqueues_persist", default=lambda commit: commit())
-_joins: ContextVar[bool] = ContextVar("taskqueues_joins", default=True)
-
 
 def collecting(collector: Collector | None) -> Setting[Collector | None]:
     """Send into `collector`; with None, let each send commit by itself."""
     return Setting(_current, collector)
 
 
-def persisting(persist: Persist) -> Setting[Persist]:
-    """Have the sends that commit by themselves do so through `persist`."""
-    return Setting(_persist, persist)
-
-
-def apart(wanted: bool = True) -> Setting[bool]:
-    """Keep the sends that commit by themselves out of a framework's transaction.
-
-    A plain message's retry or replacement is followed by an exception, which would roll it back.
-    """
-    return Setting(_joins, _joins.get() and not wanted)
-
-
 @contextmanager
-def sending(db: Database) -> Iterator[Collector]:
-    """Join the current collector, or make one and write what it has collected.
-
-    That joins a framework's open transaction, and else commits at once.
-    """
+def sending(outbox: Outbox, *, apart: bool = False) -> Iterator[Collector]:
+    """Join the current collector, or make one and enqueue what it has collected."""
     collector = _current.get()
-    if collector and collector.database_url == db.url:
+    if collector and collector.database_url == outbox.database_url:
         yield collector
         return
     refuse_if_transactional("a task of an app with another database")
-    collector = Collector(db.url)
+    collector = Collector(outbox.database_url)
     with collecting(collector):
         yield collector
-    if not collector.writes:
-        return
-    commit = partial(_persist.get(), _Commit(db, collector.writes))
-    if _joins.get() and (transaction := framework.current().open_transaction(db)):
-        write_on(transaction, db, collector)
-    elif not (_joins.get() and framework.current().put_off(commit)):
-        collector.twins = commit().twins
-
-
-def write_on(transaction: CallersTransaction, db: Database, collector: Collector) -> None:
-    try:
-        xid, collector.twins = transaction.run(lambda sql: write(sql, collector.writes))
-    except DBAPIError as error:
-        raise refusal_for(error) or transaction.as_callers(error) from error.orig
-    if xid and db.url:  # a producer need have no URL of its own, and relays also poll
-        transaction.wake_after_commit(db.waker, xid)
-
-
-class _Commit:
-    """It can be called again after an error, which may have been only the loss of its answer."""
-
-    def __init__(self, db: Database, writes: Writes) -> None:
-        self._db = db
-        self._writes = writes
-        self._first_try: float | None = None
-
-    def __call__(self) -> Added:
-        db, writes = self._db, self._writes
-        if self._first_try is None:
-            self._first_try = time.monotonic()
-        else:
-            # An older job can have had the same id.
-            since = clock.now(db) - timedelta(seconds=time.monotonic() - self._first_try)
-            if was_added(db, writes.jobs, since):
-                return Added(None, {})
-        if not writes.is_only_jobs:
-            return db.transact(lambda transaction: write(transaction, writes))
-        return add_jobs(db, writes.jobs)
+    if collector.writes:
+        collector.twins = outbox.enqueue(collector.writes, apart=apart)
 
 
 def recount_chords_later() -> None:

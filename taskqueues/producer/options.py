@@ -10,7 +10,7 @@ from celery.utils.time import maybe_make_aware
 
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim
-from taskqueues.model.durations import CENTURY, DAY, to_seconds
+from taskqueues.model.durations import CENTURY, to_seconds
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.records import PRIORITIES
 from taskqueues.model.tags import check_tags
@@ -92,10 +92,13 @@ def batch_size_for(task: Task | None, options: Decoded) -> int:
         raise TaskQueuesError(f"batch_size is {show(size)}; give 1 to {_MAX_BATCH_SIZE}")
     if task is None or size == 1:
         return 1
-    # Celery applies limits to a message. A soft one would go off inside a job that is on time.
-    soft = options.get("soft_time_limit") or task.soft_time_limit
-    own_hard = options.get("time_limit") not in (None, task.time_limit)
-    return 1 if (soft and soft < DAY) or own_hard or task.rate_limit else size
+    # A batch's message has no room for a call's own time limits, and Celery's `rate_limit` counts
+    # messages.
+    has_own_limit = any(
+        options.get(limit) not in (None, getattr(task, limit))
+        for limit in ("time_limit", "soft_time_limit")
+    )
+    return 1 if has_own_limit or task.rate_limit else size
 
 
 def lane_priority(priority: object) -> int:

@@ -20,7 +20,7 @@ from taskqueues.model.messages.payload import Decoded, PayloadError, to_json
 from taskqueues.model.records import NewJob, Route
 from taskqueues.model.text import check_name, first_line, show
 from taskqueues.producer.collect import (
-    apart,
+    Outbox,
     recount_chords_later,
     refuse_if_transactional,
     sending,
@@ -97,11 +97,14 @@ class RunningJob(Protocol):
 
 
 class Producer:
-    def __init__(self, app: Celery, messages: Messages, db: Database, settings: Settings) -> None:
+    def __init__(
+        self, app: Celery, messages: Messages, outbox: Outbox, db: Database, settings: Settings
+    ) -> None:
         self.app = app
         self.messages = messages
+        self.outbox = outbox
         self.db = db
-        self._max_bytes = settings.max_payload_bytes
+        self.settings = settings
 
     def send(self, name: str, options: Decoded, running: RunningJob | None) -> AsyncResult:
         task, job_id = find_task(self.app, check_name(name, "the task's name")), options["task_id"]
@@ -122,7 +125,9 @@ class Producer:
         (key_digest, on_key), on_end = take_key(name, options), options.pop(ON_END, None)
         tags, weight = take_tags(options, parent)
         times, batch_size = take_times(task, options), batch_size_for(task, options)
-        with apart(not retried and self._is_running(job_id)), sending(self.db) as collector:
+        # A plain message's retry is followed by an exception, which would roll it back along with
+        # Django's transaction.
+        with sending(self.outbox, apart=not retried and self._is_running(job_id)) as collector:
             # A chord's body has all the members' results as its argument, and may be retried.
             max_bytes = max(collector.max_bytes or 0, 2 * retried.bytes if retried else 0)
             message, result = self.messages.build(name, options)
@@ -146,7 +151,7 @@ class Producer:
     def encode_body(
         self, name: str, args: object, kwargs: object, embedded: Decoded, max_bytes: int = 0
     ) -> str:
-        limit = max(self._max_bytes, max_bytes)
+        limit = max(self.settings.max_payload_bytes, max_bytes)
         return to_json([args, kwargs, embedded], f"the arguments of {name!r}", limit)
 
     def _is_running(self, task_id: object) -> bool:
@@ -182,7 +187,7 @@ class Producer:
         envelope = to_json(
             shorten(headers["id"], name, body, headers, properties),
             f"the headers and options of {name!r}",
-            max(self._max_bytes, 2**16),
+            max(self.settings.max_payload_bytes, 2**16),
         )
         signals.after_task_publish.send(**where, headers=headers)
         return NewJob(headers["id"], name, envelope, body, route.queue, route.plan, priority)

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable
 
-from celery import Task
+from celery import Celery, Task
 
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.limit import Limit
+from taskqueues.model.limit import ANY_TASK, Limit, TaskRules
 from taskqueues.model.tags import check_word
 from taskqueues.model.text import show
-from taskqueues.store.flow_control.rules import TaskRules
 
 _MOST_LIMITS = 8
 
@@ -43,3 +42,21 @@ def check_rules(task: Task, others: Iterable[Task]) -> None:
 
 def _meaning(limit: Limit) -> object:
     return limit.concurrency, limit._per_second, limit._most_tokens, limit.per
+
+
+def rules_of_app(app: Celery, fair_by: str | None) -> dict[str, TaskRules]:
+    """Return the rules of each task that the app knows. `fair_by` is the app's setting."""
+    found = {name: rules_of(task) for name, task in app.tasks.items()}
+    # A task with no rules of its own gets those of `ANY_TASK`.
+    own = {
+        name: each._replace(fair_by=each.fair_by or fair_by) if each.limits else each
+        for name, each in found.items()
+    }
+    # A process that has none of the app's tasks may lack its settings too, and must not undo them.
+    if fair_by or any(not _is_built_in(task) for task in app.tasks.values()):
+        own[ANY_TASK] = TaskRules(fair_by=fair_by)
+    return own
+
+
+def _is_built_in(task: Task) -> bool:
+    return task.__module__.partition(".")[0] in ("celery", "taskqueues")

@@ -12,6 +12,7 @@ back-off; a key that has gone from Redis gives the wipe away.
 import logging
 from collections.abc import Callable, Sequence
 
+from taskqueues.broker import lists
 from taskqueues.broker.connection import Broker, Link
 from taskqueues.db import clock
 from taskqueues.db.sql import Sql
@@ -22,7 +23,6 @@ from taskqueues.store.dispatch.lanes import put_back_lost, queued_lanes
 
 logger = logging.getLogger(__name__)
 
-_EPOCH_KEY = "taskqueues:epoch"
 # Two relays can push in another order than they took their rows.
 _SLACK = 1.0
 # How far to look past plain Celery messages, and what to assume if that is not far enough.
@@ -49,10 +49,7 @@ class Audit:
     def turn(self) -> float:
         now = clock.now(self._db).timestamp()
         with self._broker.link() as link:
-            # A full Redis refuses a SET even if it would change nothing.
-            if (epoch := link.redis.get(link.key(_EPOCH_KEY))) is None:
-                link.redis.set(link.key(_EPOCH_KEY), now, nx=True)
-        wiped_at = float(epoch or now)
+            wiped_at = lists.last_wiped(link, now)
         cutoffs, self._cutoffs = self._cutoffs, {}
         if cutoffs and (resent := put_back_lost(self._db, cutoffs, wiped_at, self._pause)):
             logger.warning("%d queued jobs have no message in the broker; resending", len(resent))
@@ -74,21 +71,17 @@ def _published_at(message: bytes | str) -> float | None:
 def _oldest_messages(link: Link, lanes: Sequence[Lane], now: float) -> list[float]:
     """Return when each lane's oldest message was published, or `now` if it has none."""
     keys = [link.list_key(lane.queue, lane.priority) for lane in lanes]
-    oldest = []
-    for start in range(0, len(keys), _PAGE):
-        with link.redis.pipeline(transaction=False) as pipeline:
-            for key in keys[start : start + _PAGE]:
-                pipeline.lindex(key, -1)
-            for key, message in zip(keys[start:], pipeline.execute(), strict=False):
-                found = now if message is None else _published_at(message)
-                oldest.append(min(found or _look_further(link, key, now), now))
-    return oldest
+    times = []
+    for key, message in zip(keys, lists.oldest(link, keys), strict=True):
+        found = now if message is None else _published_at(message)
+        times.append(min(found or _look_further(link, key, now), now))
+    return times
 
 
 def _look_further(link: Link, key: str, now: float) -> float:
     for page in range(_PAGES):
-        messages = link.redis.lrange(key, -(page + 1) * _PAGE, -page * _PAGE - 1)
-        for message in reversed(messages):
+        messages = lists.page(link, key, page * _PAGE, _PAGE)
+        for message in messages:
             if found := _published_at(message):
                 return found
         if len(messages) < _PAGE:

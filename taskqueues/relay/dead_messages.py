@@ -5,8 +5,8 @@ pile up, since each one that dies makes room in its lane's window for another.
 """
 
 from queue import SimpleQueue
-from typing import cast
 
+from taskqueues.broker import lists
 from taskqueues.broker.connection import Broker, Link
 from taskqueues.db.sql import Sql
 from taskqueues.model.messages.stamp import stamp_of
@@ -36,7 +36,7 @@ class DeadMessages:
             self._surplus = dict.fromkeys(self._news.get(), 0) | self._surplus
         names = list(self._surplus)
         with self._broker.link() as link:
-            lengths = _lengths(link, names)
+            lengths = lists.queue_lengths(link, names)
             alive = queues.count_messages(self._db, names) if names else {}
             for name, length in zip(names, lengths, strict=True):
                 surplus = length - alive[name]
@@ -50,25 +50,13 @@ class DeadMessages:
     def _sweep(self, link: Link, key: str) -> int:
         removed = kept = 0
         for _ in range(_PAGES):
-            page = link.redis.lrange(key, -kept - _PAGE, -kept - 1)
+            page = lists.page(link, key, kept, _PAGE)
             stamps = [(message, stamp) for message in page if (stamp := stamp_of(message))]
             ids = [job_id for _, stamp in stamps for job_id in stamp.ids]
             waiting = queues.waiting_generations(self._db, ids) if ids else set()
             dead = [message for message, stamp in stamps if waiting.isdisjoint(stamp.generations)]
-            with link.redis.pipeline(transaction=False) as pipeline:
-                for message in dead:
-                    pipeline.lrem(key, -1, cast(str, message))
-                pipeline.execute()
+            lists.remove(link, key, dead)
             removed, kept = removed + len(dead), kept + len(page) - len(dead)
             if len(page) < _PAGE:
                 break
         return removed
-
-
-def _lengths(link: Link, names: list[str]) -> list[int]:
-    keys = [link.list_keys(name) for name in names]
-    with link.redis.pipeline(transaction=False) as pipeline:
-        for key in (key for each in keys for key in each):
-            pipeline.llen(key)
-        lengths = iter(pipeline.execute())
-    return [sum(next(lengths) for _ in each) for each in keys]

@@ -16,7 +16,7 @@ from taskqueues.store.dispatch import lanes
 from taskqueues.store.dispatch.lanes import PendingLane, Room
 from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.allowance import Allowance
-from taskqueues.store.flow_control.flows import FREE, PERMIT_FREED, Head
+from taskqueues.store.flow_control.flows import FREE, PERMIT_FREED, FlowIn, Head
 
 # Finding all of a lane's flows may take this share of the time. In between, they are remembered.
 _SURVEY_SHARE = 0.1
@@ -58,7 +58,7 @@ class Dealer:
 
     def look(self, found: list[PendingLane], queues: Collection[str] | None) -> list[PendingLane]:
         """Given the lanes of these queues, or of all, return those with a due job not paused."""
-        ruled = {Lane(lane.queue, lane.priority): lane for lane in found if lane.first_flow != FREE}
+        ruled = {lane.lane: lane for lane in found if lane.first_flow != FREE}
         for emptied in self._lanes.keys() - ruled.keys():
             if queues is None or emptied.queue in queues:
                 del self._lanes[emptied]
@@ -75,14 +75,14 @@ class Dealer:
 
     def take(self, rooms: Sequence[Room]) -> tuple[list[Taken], bool]:
         """Return the jobs to publish in order, and whether another try may find more at once."""
-        ruled = {Lane(*room[:2]): room for room in rooms if room[:2] in self._lanes}
+        ruled = {room.lane: room for room in rooms if room.lane in self._lanes}
         if not ruled:
             return lanes.take(self._db, rooms), False
         limited = any(self._lanes[lane].is_limited for lane in ruled)
         allowance = Allowance.read(self._db) if limited else Allowance()
         oldest_first = sorted(ruled, key=lambda k: (k.priority, self._lanes[k].oldest()))
         dealt = [room for lane in oldest_first for room in self._deal(ruled[lane], allowance)]
-        wanted = [*(room for room in rooms if room[:2] not in ruled), *dealt]
+        wanted = [*(room for room in rooms if room.lane not in ruled), *dealt]
         jobs = lanes.take(self._db, wanted) if wanted else []
 
         by_lane = defaultdict(list)
@@ -90,9 +90,7 @@ class Dealer:
             # A rate counts starts, which in a batch could come long after the claim.
             buckets = map(allowance.room_of, flows.read(job.flow).buckets)
             alone = any(bucket.per_second for bucket in buckets)
-            by_lane[Lane(job.queue, job.priority)].append(
-                job._replace(batch_size=1) if alone else job
-            )
+            by_lane[job.lane].append(job._replace(batch_size=1) if alone else job)
         for lane in by_lane.keys() & ruled.keys():
             by_lane[lane] = self._lanes[lane].turns.charge(by_lane[lane])
         return [job for lane in by_lane.values() for job in lane], self._move_on(dealt, jobs)
@@ -114,12 +112,12 @@ class Dealer:
             known[lane].next_survey = began + (time.monotonic() - began) / self._survey_share
         # However many flows there are, the jobs without rules are found at once.
         others = known.keys() - stale
-        self._refresh([(*lane, FREE) for lane in others])
+        self._refresh([FlowIn(lane, FREE) for lane in others])
         for lane in others:
             self._look_again([lane.queue], known[lane].next_survey - began)
 
     def _deal(self, room: Room, allowance: Allowance) -> Iterator[Room]:
-        known, now = self._lanes[Lane(*room[:2])], time.monotonic()
+        known, now = self._lanes[room.lane], time.monotonic()
         heads = [
             head for flow, head in known.heads.items() if known.stuck_until.get(flow, 0) <= now
         ]
@@ -134,19 +132,19 @@ class Dealer:
 
     def _move_on(self, dealt: Sequence[Room], jobs: Sequence[Taken]) -> bool:
         """Read the new heads of the flows that were dealt room. Say whether any left some over."""
-        given = {(room.queue, room.priority, room.flow): room.jobs for room in dealt}
-        before = {key: self._lanes[Lane(*key[:2])].heads[key[2]].generation for key in given}
-        taken = Counter((job.queue, job.priority, job.flow) for job in jobs)
+        given = {FlowIn(room.lane, room.flow): room.jobs for room in dealt}
+        before = {key: self._lanes[key.lane].heads[key.flow].generation for key in given}
+        taken = Counter(FlowIn(job.lane, job.flow) for job in jobs)
         for head in self._refresh(given):
-            if head.generation == before[head[:3]] and not taken[head[:3]]:
-                stuck_until = self._lanes[Lane(*head[:2])].stuck_until
-                stuck_until[head.flow] = time.monotonic() + _STUCK_SECONDS
+            key = FlowIn(head.lane, head.flow)
+            if head.generation == before[key] and not taken[key]:
+                self._lanes[head.lane].stuck_until[head.flow] = time.monotonic() + _STUCK_SECONDS
         return any(taken[key] < count for key, count in given.items())
 
-    def _refresh(self, wanted: Collection[tuple[str, int, str]]) -> list[Head]:
+    def _refresh(self, wanted: Collection[FlowIn]) -> list[Head]:
         heads = flows.some_heads(self._db, wanted)
-        for queue, priority, flow in wanted:
-            self._lanes[Lane(queue, priority)].heads.pop(flow, None)
+        for each in wanted:
+            self._lanes[each.lane].heads.pop(each.flow, None)
         self._remember(heads)
         return heads
 
@@ -156,7 +154,7 @@ class Dealer:
             if head.wait > 0:
                 soonest[head.queue] = min(head.wait, soonest.get(head.queue, math.inf))
             else:
-                known = self._lanes[Lane(head.queue, head.priority)]
+                known = self._lanes[head.lane]
                 known.heads[head.flow] = head
                 known.is_limited = known.is_limited or bool(flows.read(head.flow).buckets)
         for queue, wait in soonest.items():

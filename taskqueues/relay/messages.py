@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 from kombu.compression import get_encoder
 
-from taskqueues.broker.connection import Broker, Link
+from taskqueues.broker.connection import Broker
 from taskqueues.db.engine import Database
 from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.messages.envelope import SENT_EVENT, message_of
 from taskqueues.model.messages.payload import GARBLED, Decoded
 from taskqueues.model.messages.stamp import BATCH_PREFIX, HEADER, stamp_for
-from taskqueues.model.records import Lane, Payload, Taken
+from taskqueues.model.records import Lane, Taken
 from taskqueues.model.text import first_line
 from taskqueues.relay.sent_events import sent_events
 from taskqueues.settings import Settings
-from taskqueues.store.dispatch.lanes import TAKE_ROWS, put_back
+from taskqueues.store.dispatch.lanes import put_back
 from taskqueues.store.lifecycle.conclude import conclude_waiting
 
 _BATCH_BYTES = 2**20
@@ -52,7 +52,7 @@ def publish(
         with broker.link() as link:
             for event in sent_events(jobs):
                 link.send_event("task-sent", event)
-            _push(link, messages)
+            link.push([(message.body, message.options) for message in messages])
     except Exception:
         put_back(db, jobs)
         raise
@@ -81,7 +81,7 @@ def _packed(jobs: Sequence[Taken]) -> Iterator[list[Taken]]:
 def _message_for(pack: list[Taken]) -> _Message:
     job = pack[0]
     if len(pack) == 1:
-        body, (headers, properties) = job.body, message_of(Payload(*job[:4]))
+        body, (headers, properties) = job.body, message_of(job.payload)
     else:
         body, properties = _EMPTY_BODY, {}
         headers = {"lang": "py", "id": f"{BATCH_PREFIX}{uuid.uuid4()}", "task": job.task}
@@ -95,9 +95,3 @@ def _message_for(pack: list[Taken]) -> _Message:
     properties.update(content_type="application/json", content_encoding="utf-8")
     properties["headers"] = {**headers, HEADER: stamp_for(pack)}
     return _Message(Lane(job.queue, job.priority), body, properties)
-
-
-def _push(link: Link, messages: Sequence[_Message]) -> None:
-    with link.producer.batch(2 * TAKE_ROWS):
-        for message in messages:
-            link.producer.publish(message.body, **message.options)

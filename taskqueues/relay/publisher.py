@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+from taskqueues.broker import lists
 from taskqueues.broker.connection import Broker
 from taskqueues.db.engine import Database
 from taskqueues.matching.routes import is_routed
@@ -102,7 +103,7 @@ class Publisher:
         if not (filled := [lane for lane in due if lane.messages]):
             return due
         with self._broker.link() as link:
-            lengths = link.count_messages([(lane.queue, lane.priority) for lane in filled])
+            lengths = lists.lane_lengths(link, [each.lane for each in filled])
         return [lane for lane in due if not lane.messages] + [
             lane._replace(messages=length, bytes=lane.bytes * length // lane.messages)
             if length < lane.messages

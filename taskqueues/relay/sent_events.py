@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from taskqueues.model.messages.envelope import SENT_EVENT, message_of
 from taskqueues.model.messages.payload import GARBLED, Decoded
-from taskqueues.model.records import Payload, Taken
+from taskqueues.model.records import Taken
 
 _HEADERS = ("root_id", "parent_id", "retries", "eta", "expires")
 
@@ -15,7 +15,7 @@ def sent_events(jobs: Sequence[Taken]) -> Iterator[Decoded]:
     for job in jobs:
         if SENT_EVENT in job.envelope:
             with suppress(*GARBLED):  # the job fails for that elsewhere
-                headers, _ = message_of(Payload(*job[:4]))
+                headers, _ = message_of(job.payload)
                 yield {
                     **{"uuid": job.id, "name": job.task},
                     **{"args": headers.get("argsrepr"), "kwargs": headers.get("kwargsrepr")},

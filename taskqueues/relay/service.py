@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 _BROKER_TIMEOUT = 3
 _STOP_SECONDS = 2
 _TROUBLE_CHECK_SECONDS = 0.5
-_LEAST_PATIENCE = 10
+_STUCK_AFTER_SECONDS = 10
 
 
 class Relay:
@@ -97,7 +97,7 @@ class Relay:
 
     def _report(self) -> float:
         every = self._settings.presence_seconds
-        patience = max(self._settings.lease_seconds, _LEAST_PATIENCE)
+        patience = max(self._settings.lease_seconds, _STUCK_AFTER_SECONDS)
         trouble = "; ".join(filter(None, (step.trouble(patience) for step in self._duties))) or None
         reported_at, reported = self._reported
         if trouble != reported or time.monotonic() - reported_at >= every:

@@ -58,7 +58,7 @@ class Turns:
 
     def pick(self, heads: Iterable[Head], room: Room, allowance: Allowance) -> Counter[Head]:
         """Deal a lane's room out to due flows. It is not known how many jobs each has."""
-        lane, picks, self.wait = Lane(room.queue, room.priority), Counter[Head](), math.inf
+        lane, picks, self.wait = room.lane, Counter[Head](), math.inf
         line = self._line_up([head for head in heads if self._fits(lane, head, allowance)])
         turns: dict[str, float] = {}
         jobs, messages, size = room.jobs, room.messages - 1e-6, room.bytes

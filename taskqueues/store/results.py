@@ -25,12 +25,6 @@ _READ = Prepared(
     BY_PROBES,
     ids="text[]",
 )
-_ANY_MEMBER_UNFINISHED = text(f"""{BY_PROBES}
-    SELECT 1
-    FROM (SELECT member_id AS id FROM taskqueues.chord_members WHERE chord_id = :chord_id) AS wanted
-    {LOOK_UP}
-    WHERE {STATUS} NOT IN ('SUCCESS', 'FAILURE', 'REVOKED') LIMIT 1
-""")
 _STORE = text("""
     INSERT INTO taskqueues.results (id, status, result, cause_id, stored_at)
     SELECT *, taskqueues.now() FROM unnest(
@@ -68,10 +62,6 @@ def causes(sql: Sql, result_ids: Sequence[str]) -> list[str]:
 def delete(sql: Sql, result_ids: Sequence[str]) -> None:
     """Delete those results that have no job."""
     sql.execute(_DELETE, ids=list(result_ids))
-
-
-def polled_chord_is_ready(sql: Sql, chord_id: str) -> bool:
-    return not sql.execute(_ANY_MEMBER_UNFINISHED, chord_id=chord_id)
 
 
 def store(sql: Sql, results: Mapping[str, Result]) -> None:

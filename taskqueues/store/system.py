@@ -1,4 +1,4 @@
-"""Jobs of the library's own tasks. `taskqueues/system_tasks.py` has what runs them."""
+"""Jobs of the library's own tasks. `celery_hooks/system/tasks.py` has what runs them."""
 
 import json
 from collections.abc import Sequence

@@ -10,7 +10,6 @@ from sqlalchemy import (
     CheckConstraint,
     Column,
     Double,
-    ForeignKey,
     Index,
     Integer,
     Sequence,
@@ -89,7 +88,7 @@ live_jobs = Table(
     Column("resends", Integer, nullable=False, server_default="0"),
     # Since when the workers that got it have lacked its task.
     Column("unknown_since", Moment),
-    # An operator has retried the job, which overrules the revocations that workers remember.
+    # An operator has retried the job, so workers ignore an earlier `revoke_by_stamped_headers`.
     Column("revived", Boolean, nullable=False, server_default=false()),
     Column("token", Uuid),
     Column("lease_expires_at", Moment),
@@ -148,6 +147,7 @@ ended_jobs = Table(
     Column("worker", Text),
     Column("started_at", Moment),
     Column("ended_at", Moment, nullable=False),
+    Column("attempt_token", Uuid),
     # Kept for a cancelled job that may run on to its end, so that its worker does not kill it.
     Column("token", Uuid),
     Column("status", Text),
@@ -172,6 +172,7 @@ attempts = Table(
     Column("ended_at", Moment, nullable=False),
     Column("outcome", Text, nullable=False),
     Column("error", Text),
+    Column("token", Uuid),
 )
 
 # Results that have no job: plain Celery messages, saved groups, steps that a failure cut off.
@@ -252,15 +253,6 @@ steps = Table(
     Index("steps_workflow", "workflow_id"),
 )
 
-# The chords of schema revision 0003, whose producers still make them. `chord_id` is a job that
-# polls for the members' results.
-chord_members = Table(
-    "chord_members",
-    metadata,
-    Column("chord_id", Name, ForeignKey(payloads.c.id, ondelete="CASCADE"), primary_key=True),
-    Column("member_id", Name, primary_key=True),
-    Index("chord_members_member", "member_id"),
-)
 
 # What the tasks declare. `limits` maps each of a task's limits to its `per` tag, or to ''.
 task_rules = Table(

@@ -1,1 +1,1 @@
-"""Private: an attempt from claim to settle, heartbeats, and the worker as a bot."""
+"""Private: what a worker does, apart from what Celery does for it. Start at `attempt.py`."""

@@ -1,74 +1,148 @@
-"""Timing a task without the library's own waits, so that its time limits count only its own time.
+"""Memory that a worker's main process shares with its pool, with a slot for each delivery.
 
-The pool process runs the stopwatch, and the main process enforces the limits. So each pool process
-keeps its reading in a file that the main process has made, at a place of its own.
+In its slot, a pool process says which job it is running and for how long that has run. The main
+process reads this to enforce time limits and leases, and writes there when a run must stop. Neither
+ever waits for the other, so this works while a task holds the GIL.
+
+The memory has no name on disk, so nothing can delete it and nothing is left behind.
 """
 
+import mmap
 import os
 import struct
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
+from typing import Any
 
-# The delivery's token, the seconds counted so far, and since when it has run, or 0 if it stands.
-_READING = struct.Struct("36sdd")
-# In memory, and writable even in a container whose root is not. Pools keep their locks there.
-_SHARED_MEMORY = Path("/dev/shm")
+from billiard.reduction import DupFd
 
+SLOTS = 2**16
 
-class Readings:
-    """The main process's side."""
-
-    def __init__(self) -> None:
-        folder = _SHARED_MEMORY if _SHARED_MEMORY.is_dir() else None
-        self._file = tempfile.NamedTemporaryFile(prefix="taskqueues-", dir=folder)  # noqa: SIM115
-        self.path = self._file.name
-
-    def seconds_used(self, token: str) -> float:
-        descriptor = self._file.fileno()
-        readings = os.pread(descriptor, os.fstat(descriptor).st_size, 0)
-        if (place := readings.find(token.encode())) < 0:
-            return 0
-        _, counted, since = _READING.unpack_from(readings, place)
-        return float(counted + (time.monotonic() - since if since else 0))
+# Each is one aligned word with one writer, so a reader never sees half of a change.
+_WORD = struct.Struct("d")
+_PID, _JOB, _IN_JOB, _STOPWATCH, _STOP = range(_FIELDS := 5)
+_SLOT_BYTES = _FIELDS * _WORD.size
 
 
-class Stopwatch:
-    """A pool process's side. Without a `path` it keeps no reading."""
+class Board:
+    """A worker has one. A forked process inherits it, and a spawned one unpickles it."""
 
-    def __init__(self, path: str | None = None, process_index: int = 0, token: str = "") -> None:
-        self._path = path
-        self._place = process_index * _READING.size
-        self._token = token.encode()
-        self._counted = self._since = 0.0
+    current: "Board | None" = None
 
-    def __enter__(self) -> None:
-        """Time one job. Before and after it the reading is zero."""
-        self._set(0, time.monotonic())
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self.memory = mmap.mmap(descriptor, SLOTS * _SLOT_BYTES)
+        self._last_number = 0
+        Board.current = self
 
-    def __exit__(self, *_: object) -> None:
-        self._set(0, 0)
+    @classmethod
+    def shared(cls) -> "Board":
+        if cls.current:
+            return cls.current
+        if hasattr(os, "memfd_create"):  # it also works where no folder can be written to
+            descriptor = os.memfd_create("taskqueues")
+        else:
+            with tempfile.TemporaryFile() as file:
+                descriptor = os.dup(file.fileno())
+        os.ftruncate(descriptor, SLOTS * _SLOT_BYTES)
+        return cls(descriptor)
+
+    def new_slot(self, in_use: Container[int]) -> "Slot":
+        """Slots are taken in turn, so one that has just been freed is not used again soon."""
+        number = (self._last_number + 1) % SLOTS
+        while number in in_use:
+            number = (number + 1) % SLOTS
+        self._last_number, start = number, number * _SLOT_BYTES
+        self.memory[start : start + _SLOT_BYTES] = bytes(_SLOT_BYTES)
+        return Slot(number)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _received, (DupFd(self._descriptor),)
+
+
+class Slot:
+    """Without a number it is on no board, as for a run that nobody supervises."""
+
+    def __init__(self, number: int | None = None) -> None:
+        self.number = number
+        self._memory = bytearray(_SLOT_BYTES) if number is None else Board.shared().memory
+        self._start = (number or 0) * _SLOT_BYTES
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Slot, (self.number,)
+
+    # What the pool process writes
+
+    def set_pid(self, pid: int) -> None:
+        """Give 0 once the process is done with the delivery."""
+        self._write(_PID, pid)
+
+    def start_stopwatch(self, job: int | None = None) -> None:
+        """Start from zero, for the delivery's job at that index or for a hook after its commit."""
+        self._write(_STOPWATCH, time.monotonic())
+        if job is not None:
+            self._write(_JOB, job)
+            self._write(_IN_JOB, True)
+
+    def reset_stopwatch(self) -> None:
+        self._write(_IN_JOB, False)
+        self._write(_STOPWATCH, 0)
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
-        if not self._since:
+    def stopwatch_paused(self) -> Iterator[None]:
+        # While it runs, the field holds the time at which it would have read zero. While it is
+        # paused, the field holds its reading, negated.
+        if (origin := self._read(_STOPWATCH)) <= 0:
             yield
             return
-        self._set(self._counted + time.monotonic() - self._since, 0)
+        used = time.monotonic() - origin
+        self._write(_STOPWATCH, -used)
         try:
             yield
         finally:
-            self._set(self._counted, time.monotonic())
+            if self._read(_STOPWATCH) == -used:  # else the job has ended, in another thread
+                self._write(_STOPWATCH, time.monotonic() - used)
 
-    def _set(self, counted: float, since: float) -> None:
-        if self._path:
-            self._counted, self._since = counted, since
-            os.pwrite(_opened(self._path), _READING.pack(self._token, counted, since), self._place)
+    # What the main process writes
+
+    def order_stop(self) -> None:
+        self._write(_STOP, True)
+
+    # What either reads
+
+    @property
+    def pid(self) -> int:
+        return int(self._read(_PID))
+
+    @property
+    def last_job(self) -> int:
+        return int(self._read(_JOB))
+
+    @property
+    def running_job(self) -> int | None:
+        """The index of the job whose task is running. It is None during a claim or a settle."""
+        return self.last_job if self._read(_IN_JOB) else None
+
+    @property
+    def seconds_used(self) -> float:
+        reading = self._read(_STOPWATCH)
+        return time.monotonic() - reading if reading > 0 else -reading
+
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self._read(_STOP))
+
+    def _read(self, field: int) -> float:
+        value: float = _WORD.unpack_from(self._memory, self._start + field * _WORD.size)[0]
+        return value
+
+    def _write(self, field: int, value: float) -> None:
+        # Not `pack_into`, which first fills its target with zeros.
+        start = self._start + field * _WORD.size
+        self._memory[start : start + _WORD.size] = _WORD.pack(value)
 
 
-@cache
-def _opened(path: str) -> int:
-    return os.open(path, os.O_WRONLY)
+def _received(descriptor: Any) -> Board:
+    return Board(descriptor.detach())

@@ -1,95 +1,141 @@
-"""All that a worker asks of the store."""
+"""`Servers`, for a process that has its own connections to PostgreSQL and Redis."""
 
-from collections.abc import Collection, Sequence
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 
+from taskqueues.broker import lists, result_hints
+from taskqueues.broker.connection import Hints
 from taskqueues.db.engine import Database
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
-from taskqueues.db.sql import Transaction
-from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
-from taskqueues.model.records import ReadyChord, Result
+from taskqueues.db.schema import check_schema
+from taskqueues.matching.bots import Owner, Poll
+from taskqueues.matching.identity import Bot
+from taskqueues.matching.matcher import Matcher
+from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
+from taskqueues.model.limit import TaskRules
+from taskqueues.model.records import Result
 from taskqueues.model.writes import Writes
+from taskqueues.producer.commit import commit
 from taskqueues.settings import Settings
-from taskqueues.store import presence
-from taskqueues.store.dispatch import queues
+from taskqueues.store import presence, results
+from taskqueues.store.dispatch.queues import with_messages
+from taskqueues.store.flow_control.rules import declare
 from taskqueues.store.lifecycle import history, leases
 from taskqueues.store.lifecycle.claim import claim
-from taskqueues.store.lifecycle.conclude import conclude, conclude_waiting
-from taskqueues.store.lifecycle.settle import StartBody, settle
+from taskqueues.store.lifecycle.settle import is_one_statement, settle
+from taskqueues.store.workflows import steps
+from taskqueues.worker.run import current_run
+from taskqueues.worker.servers import Local, News
 
-__all__ = ["ReadyChord", "StartBody", "WorkerStore", "Writes"]
+logger = logging.getLogger("taskqueues.worker.attempt")
+
+# Cancels jobs as `app.jobs` does. The flag says whether to terminate those that run.
+Revoke = Callable[[Sequence[str], bool], object]
 
 
-class WorkerStore:
-    def __init__(self, db: Database, settings: Settings) -> None:
-        self._db = db
-        self._settings = settings
+class Direct:
+    def __init__(self, db: Database, settings: Settings, hints: Hints, revoke: Revoke) -> None:
+        self.settings = settings
         self.database_url = db.url
+        self._db = db
+        self._hints = hints
+        self._matcher = Matcher(db, settings, hints)
+        self._revoke = revoke
 
-    def claim(self, delivery: Delivery, *, durably: bool = True) -> list[Claim]:
-        return claim(self._db, delivery, self._settings.lease_seconds, durably=durably)
+    def start(self, rules: Mapping[str, TaskRules]) -> None:
+        check_schema(self._db)
+        self._hints.check_url()
+        declare(self._db, rules)
 
-    def rest_after(self, seconds: float) -> AbstractContextManager[None]:
-        """If the block lasts that long, close this process's idle connections."""
-        return self._db.watchdog.after(seconds, self._db.forget_connections)
-
-    def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> set[str]:
-        """Return the tokens of the deliveries that still hold a job, or can still claim one."""
-        return leases.renew(self._db, deliveries, self._settings.lease_seconds, stopping=stopping)
-
-    def hold(self, deliveries: Collection[Delivery]) -> None:
-        leases.hold(self._db, deliveries, self._settings.lease_seconds)
-
-    def session(self, token: str | None) -> FencedSession:
-        return FencedSession(self._db, token, Mark.JOB)
-
-    def finish(self, token: str | None, endings: Sequence[Ending]) -> set[str]:
-        """End jobs that have nothing else to commit and no dependants, with one statement."""
-        return conclude(self._db, self._settings, endings, token)
-
-    def settle(
-        self,
-        token: str,
-        endings: Sequence[Ending],
-        writes: Writes,
-        start_body: StartBody,
-        session: FencedSession | None = None,
-    ) -> set[str]:
-        """Commit attempts' ends with all that they wrote and sent. Return those that were ours."""
-        ours: set[str] = set()
-
-        def fenced(transaction: Transaction) -> bool:
-            nonlocal ours
-            ours = settle(transaction, self._settings, token, endings, writes, start_body)
-            return bool(ours)
-
-        session.commit_if(fenced) if session else self._db.transact(fenced)
-        return ours
-
-    def outcome_of(self, claim: Claim) -> str | None:
-        """Return what has been recorded of a claim's attempt."""
-        attempts = history.read(self._db, claim.id)
-        return next((each.outcome for each in attempts if each.number == claim.number), None)
-
-    def abandon(
-        self, delivery: Delivery, outcome: Outcome, error: str, result: Result | None = None
-    ) -> None:
-        """Say what became of a message whose jobs, claimed or not, no run will settle."""
-        endings = [Ending(job_id, outcome, error, result) for job_id in delivery.ids]
-
-        def work(transaction: Transaction) -> None:
-            conclude(transaction, self._settings, endings, delivery.token)
-            if outcome != Outcome.FAILED:  # only an attempt can fail
-                conclude_waiting(transaction, self._settings, endings, delivery.generations)
-
-        self._db.transact(work)
-
-    def queues_with_messages(self, names: Collection[str]) -> dict[str, int]:
-        return queues.with_messages(self._db, names)
-
-    def report_alive(self, consumed: Sequence[str]) -> None:
-        presence.report(self._db, presence.WORKER, self._settings.presence_seconds, consumed)
+    def report_alive(self, queues: Sequence[str]) -> None:
+        presence.report(self._db, presence.WORKER, self.settings.presence_seconds, queues)
 
     def report_gone(self) -> None:
         presence.leave(self._db, presence.WORKER)
+
+    def with_own_connections(self) -> "Direct":
+        return Direct(self._db.with_own_pool(), self.settings, self._hints, self._revoke)
+
+    def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll:
+        return self._matcher._poll_as(bot, owner, take_over=take_over)
+
+    def busy_queues(self, queues: Collection[str]) -> dict[str, int]:
+        return with_messages(self._db, queues)
+
+    def wake(self, queue: str) -> None:
+        self._hints.attempt(lambda link: lists.wake(link.producer.channel, queue))
+
+    def leave(self, bot_id: str, owner: Owner) -> None:
+        self._matcher._remove_bot(bot_id, owner.process)
+
+    def claim(self, delivery: Delivery) -> list[Claim]:
+        return claim(self._db, delivery, self.settings.lease_seconds)
+
+    def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> Leases:
+        return leases.renew(self._db, deliveries, self.settings.lease_seconds, stopping=stopping)
+
+    def postpone(self, deliveries: Collection[Delivery]) -> None:
+        leases.postpone(self._db, deliveries, self.settings.lease_seconds)
+
+    def transaction(self, token: str | None) -> FencedSession:
+        return FencedSession(self._db, token, Mark.JOB)
+
+    def resting_after(self, seconds: float) -> AbstractContextManager[None]:
+        return self._db.watchdog.after(seconds, self._db.forget_connections)
+
+    def save_progress(self, job_id: str, token: str | None, progress: Result) -> bool:
+        if is_running := results.store_progress(self._db, job_id, token, progress):
+            result_hints.announce_progress(self._hints, job_id, progress)
+        return is_running
+
+    def settle(
+        self, delivery: Delivery, endings: Sequence[Ending], local: Local | None = None
+    ) -> set[str]:
+        transaction, start_body = local or Local()
+        work = partial(
+            settle,
+            settings=self.settings,
+            delivery=delivery,
+            endings=endings,
+            start_body=start_body,
+        )
+        if transaction:
+            ours = transaction.commit_if(work)
+        else:
+            ours = work(self._db) if is_one_statement(endings) else self._db.transact(work)
+        others = [ending for ending in endings if ending.id not in ours]
+        for job_id in history.already_settled(self._db, delivery.token, others):
+            logger.info("Job %r was committed, though the answer to that was lost", job_id)
+            ours.add(job_id)
+        ready = [name for ending in endings if ending.id in ours for name in _results_of(ending)]
+        result_hints.announce_ready(self._hints, ready)
+        return ours
+
+    def revoke(self, ids: Sequence[str], *, terminate: bool) -> list[str]:
+        self._revoke(ids, terminate)
+        return steps.known(self._db, ids)
+
+    def enqueue(self, writes: Writes, *, apart: bool = False) -> dict[str, str]:
+        run = current_run()
+        twins = commit(self._db, writes, run.wait_out if run and run.claim else None, apart=apart)
+        result_hints.announce_ready(self._hints, writes.results)
+        return twins
+
+    def read_results(self, ids: Collection[str]) -> dict[str, Result]:
+        return results.read(self._db, ids)
+
+    def follow_results(self, ids: Collection[str]) -> AbstractContextManager[News]:
+        return result_hints.subscribed(self._hints, ids)
+
+    def forget_result(self, result_id: str) -> None:
+        results.forget(self._db, [result_id])
+
+
+def _results_of(ending: Ending) -> list[str]:
+    """Return the ids of the results that it stores. Nobody is told of one that is ignored."""
+    ids = list(ending.follow_ups.results) if ending.follow_ups else []
+    is_ignored = ending.result is not None and ending.result.record is None
+    return ids if is_ignored else [ending.id, *ids]

@@ -17,6 +17,9 @@ class _Loops(threading.local):
 
 _loops = _Loops()
 
+# A task can catch its cancellation and go on. This is how long its clean-up may take.
+_CANCEL_AGAIN_SECONDS = 5
+
 
 def run_to_end(coroutine: Coroutine[object, object, object]) -> object:
     if _a_loop_is_running():
@@ -31,9 +34,19 @@ def run_to_end(coroutine: Coroutine[object, object, object]) -> object:
     try:
         return loop.run_until_complete(task)
     finally:
-        # A soft time limit is raised in the loop, not in the task, which the next job would resume.
-        if task.cancel():
-            loop.run_until_complete(asyncio.gather(task, return_exceptions=True))
+        _cancel_leftovers(loop)
+
+
+def _cancel_leftovers(loop: asyncio.AbstractEventLoop) -> None:
+    """Else they would wake inside the next job.
+
+    They are the asyncio tasks that the job did not await, and its own after a soft time limit,
+    which is raised in the loop. One can start another as it is cancelled.
+    """
+    while leftovers := asyncio.all_tasks(loop):
+        for task in leftovers:
+            task.cancel()
+        loop.run_until_complete(asyncio.wait(leftovers, timeout=_CANCEL_AGAIN_SECONDS))
 
 
 async def _tidily(coroutine: Coroutine[object, object, object]) -> object:

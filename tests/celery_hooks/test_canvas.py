@@ -74,7 +74,7 @@ def test_a_canvass_dimensions_are_the_default_for_its_steps(world, cluster):
     assert {row[0] for row in world.sql(RENDERED_ON)} == {"gpu@local"}
 
 
-RENDERED_ON = "SELECT worker FROM taskqueues.jobs WHERE task LIKE '%render'"
+RENDERED_ON = "SELECT worker FROM all_jobs WHERE task LIKE '%render'"
 
 
 def test_a_chord_survives_a_wipe_and_pruning(world, cluster):

@@ -1,80 +1,149 @@
-"""The private names of Celery and kombu that the library relies on. An upgrade may move them."""
+"""Every use of the insides of Celery and its libraries, with the test of what it is there for."""
 
-import ast
-import inspect
-import re
 import tomllib
+from importlib import import_module
 from importlib.metadata import version
 
-import billiard.common
 import pytest
-from billiard.pool import ApplyResult
-from celery import Signature, Task, canvas
-from celery.app import trace
-from celery.app.amqp import AMQP, Queues
-from celery.backends.base import BaseBackend
-from celery.concurrency.asynpool import AsynPool
-from celery.concurrency.prefork import TaskPool
-from celery.result import AsyncResult
-from celery.worker import state, strategy
-from celery.worker.consumer import Consumer
-from celery.worker.request import Request
+from celery import group
+from celery.result import GroupResult
+from pydantic import BaseModel
 
-from tests.support import ROOT
+from taskqueues import enqueue_many
+from tests.celery_hooks.insides import reaching_in
+from tests.project import add
+from tests.support import PATIENCE, ROOT, until
 
-SOURCES = {path: ast.parse(path.read_text()) for path in (ROOT / "taskqueues").rglob("*.py")}
+PACKAGE = ROOT / "taskqueues"
+SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.rglob("*.py")}
+
+# By file: some names, and the start of the name of a test that fails if one of them stops working.
+USES = {
+    "app.py": {"__reduce_keys__": "worker.test_attempts:test_time_limits_need_no_file"},
+    "celery_hooks/patches/canvas.py": {
+        "__init__ set _chain _chord options tasks body": "producer.test_enqueue:test_a_canvass",
+        "apply_async": "store.test_chords:test_a_workflow_leaves_nothing_behind",
+        "_app": "producer.test_many:test_signatures_of_another_database",
+    },
+    "celery_hooks/patches/context.py": {"__getattr__": "worker.test_attempts:test_a_header_does"},
+    "celery_hooks/patches/prefork.py": {
+        "_pool _sentinel_poll": "celery_hooks.test_transport:test_a_worker_reconnects_though",
+        "_should_have_exited": "worker.test_costs:test_a_shutdown_costs_a_job_nothing",
+        "_soft_timeout _timeout": "worker.test_batches:test_a_time_limit_fails_only",
+        "_write_to discard": "celery_hooks.test_transport:test_a_job_that_starts_as_redis",
+    },
+    "celery_hooks/patches/transport.py": {
+        "__class__ _delivered _dirty _do_restore_message _raw": (
+            "celery_hooks.test_transport:test_a_worker_that_shuts_down_puts_back"
+        ),
+        "_get_pool": "celery_hooks.test_transport:test_a_worker_with_unacknowledged",
+        "_queue_cycle consume": "worker.test_resources:test_a_unit_has_one_holder",
+        "can_consume": "worker.test_attempts:test_a_cold_shutdown_is_clean",
+        "handlers": "worker.test_garbled:test_garbled_messages_are_dropped",
+    },
+    "celery_hooks/results/backend.py": {
+        "_cache _maybe_set_cache": "celery_hooks.test_results:test_the_native_ways_to_join",
+        "_fail_chain": "store.test_chords:test_nested_chords_call_their_errback",
+        "_store_result _get_result_meta _get_task_meta_for _forget _ensure_not_eager": (
+            "celery_hooks.test_private_names:test_results_are_stored"
+        ),
+        "_save_group _restore_group _delete_group": "celery_hooks.test_private_names:test_groups",
+    },
+    "celery_hooks/results/groups.py": {"_cache": "celery_hooks.test_results:test_a_group_is_read"},
+    "celery_hooks/running/bot_steps.py": {
+        "_consume_from": "celery_hooks.test_private_names:test_a_bot_takes_plain_queues"
+    },
+    "celery_hooks/running/in_pool.py": {"__trace__": "worker.test_running:test_every_pool"},
+    "celery_hooks/running/request.py": {
+        "execute_using_pool": "worker.test_leases:test_one_message_pushed_ten_times"
+    },
+    "celery_hooks/running/task.py": {
+        "run": "worker.test_running:test_a_failure_commits_nothing",
+        "replace add_to_chord": "store.test_chords:test_a_member_can_add_members",
+    },
+    "celery_hooks/sending/messages.py": {
+        "_create_task_sender": "store.test_chords:test_a_plain_task_can_be_a_member",
+        "__header__": "producer.test_many:test_enqueue_many_is_one_statement",
+        "_dump_pydantic_arguments": "celery_hooks.test_private_names:test_a_model_is_dumped",
+    },
+    # These two are Django's.
+    "contrib/django/transactions.py": {"_from_testcase close": "contrib.test_django:test_"},
+}
+
+# Assignments to public or own fields, whose names only happen to be those of Celery's functions.
+NAMESAKES = {
+    "app.py": "conf",
+    "celery_hooks/patches/canvas.py": "continues",
+    "ops/snapshot.py": "waiting",
+}
 
 
-def test_the_tracer_is_stored_on_the_task_and_returns_these_fields():
-    assert "task.__trace__ = build_tracer" in inspect.getsource(Consumer.update_strategies)
-    assert ".__trace__(" in inspect.getsource(trace.fast_trace_task)
-    assert trace.trace_ok_t._fields == ("retval", "info", "runtime", "retstr")
+def listed():
+    names = {path: " ".join([*USES.get(path, ()), NAMESAKES.get(path, "")]) for path in SOURCES}
+    return {path: set(each.split()) for path, each in names.items() if each.strip()}
 
 
-def test_requests():
-    assert callable(Request._context.func)
-    assert "self.revoked()" in inspect.getsource(Request.execute_using_pool)
-    assert {"active_requests", "reserved_requests", "revoked"} <= vars(state).keys()
+def test_each_use_is_listed_with_a_test():
+    assert reaching_in(SOURCES) == listed()
+    for test in {test for uses in USES.values() for test in uses.values()}:
+        module, start = test.split(":")
+        assert any(name.startswith(start) for name in vars(import_module(f"tests.{module}"))), test
 
 
-def test_the_prefork_pool():
-    assert "job.discard()" in inspect.getsource(AsynPool.flush)
-    assert "job._write_to = proc" in inspect.getsource(AsynPool)
-    assert Request._apply_result is None
-    assert "proc._sentinel_poll = None" in inspect.getsource(AsynPool)
-    assert "limit_task = consumer._limit_task" in inspect.getsource(strategy)
-    assert "self.on_close()" in inspect.getsource(Consumer.start)
+@pytest.mark.parametrize(
+    "patch",
+    [
+        "def adapt(channel):\n channel._get_pool = None",
+        "def adapt(channel):\n channel._never_heard_of = channel._never_heard_of",
+        "def adapt(channel):\n setattr(channel, 'basic_consume', None)",
+        "import celery.app.trace\ncelery.app.trace.LOG_SUCCESS = ''",
+        "from celery.app.trace import _localized",
+        "from celery.worker.request import Request\nclass R(Request):\n def _announce_revoked(): 0",
+    ],
+)
+def test_a_new_use_anywhere_is_found(patch):
+    assert list(reaching_in({"relay/new.py": patch})) == ["relay/new.py"]
 
 
-def test_the_prefork_pools_timers():
-    source = inspect.getsource(AsynPool)
-    assert "soft, self._on_soft_timeout, R._job, soft, hard, hub" in " ".join(source.split())
-    assert "call_later( hard, self._on_hard_timeout, R._job" in " ".join(source.split())
-    assert "self._tref_for_id[job] =" in source
-    assert "self._pool = Pool(" in inspect.getsource(TaskPool.on_start)
-    pending = ApplyResult({}, None)
-    assert {"_cache", "_accept_callback", "_soft_timeout", "_timeout"} <= vars(pending).keys()
-    assert "_should_have_exited[0] = True" in inspect.getsource(billiard.common._shutdown_cleanup)
+def test_results_are_stored_read_and_forgotten(app):
+    app.backend.store_result("x", [7], "SUCCESS")
+    assert app.AsyncResult("x").get(PATIENCE) == [7]
+    app.AsyncResult("x").forget()
+    assert app.AsyncResult("x").state == "PENDING"
+    app.conf.task_always_eager = True
+    with pytest.warns(RuntimeWarning, match="not stored"):
+        next(app.backend.get_many([]), None)
 
 
-def test_sending():
-    assert Task._dump_pydantic_arguments is None
-    assert "self.__header__" in inspect.getsource(Task.apply_async)
-    assert callable(AMQP._create_task_sender)
-    assert Queues._consume_from is None
-    assert Signature._app is None
-    assert all("apply_async" in vars(kind) for kind in (canvas._chain, canvas.group, canvas._chord))
+def test_groups_are_saved_restored_and_deleted(app):
+    saved = group(add.s(1, 2), add.s(3, 4)).delay()
+    saved.save()
+    assert GroupResult.restore(saved.id) == saved
+    saved.delete()
+    assert GroupResult.restore(saved.id) is None
 
 
-def test_the_backend():
-    source = inspect.getsource(inspect.getmodule(BaseBackend))
-    left_to_us = "_store_result _get_task_meta_for _forget _save_group _restore_group _delete_group"
-    assert [name for name in left_to_us.split() if f"self.{name}" not in source] == []
-    assert callable(BaseBackend._get_result_meta)
-    assert callable(BaseBackend._ensure_not_eager)
-    assert "result._maybe_set_cache(meta)" in source
-    assert "self._cache = d" in inspect.getsource(AsyncResult)
-    assert "self._fail_chain(" in inspect.getsource(BaseBackend.mark_as_failure)
+def test_a_bot_takes_plain_queues_only_if_it_is_told_to(app, cluster):
+    cluster.bot("told", "os=a", options=["-Q", "celery"]), cluster.bot("untold", "os=a")
+    cluster.wait_ready()
+    found = until(app.control.inspect(timeout=PATIENCE, limit=2).active_queues)
+    names = {worker: [queue["name"] for queue in queues] for worker, queues in found.items()}
+    assert names == {"told@local": ["celery"], "untold@local": []}
+
+
+class Point(BaseModel):
+    x: int
+
+
+def test_a_model_is_dumped_for_each_of_many_calls(app, world):
+    @app.task(pydantic=True, shared=False)
+    def moves(point: Point):
+        pass
+
+    with app.engine.begin() as connection:
+        enqueue_many(connection, [moves.s(Point(x=x)) for x in (1, 2)])
+    bodies = [job.body for job in world.delete_jobs()]
+    assert bodies == ['[[{"x":1}],{},{}]', '[[{"x":2}],{},{}]']
 
 
 def test_the_last_map_of_the_configuration_holds_celerys_defaults(app):
@@ -83,52 +152,11 @@ def test_the_last_map_of_the_configuration_holds_celerys_defaults(app):
     assert (app.conf.worker_prefetch_multiplier, app.conf.broker_channel_error_retry) == (7, True)
 
 
-def test_kombus_redis_channel(world):
-    with world.parts.hints.link() as link:
-        assert "self._get_pool(" in inspect.getsource(type(link._channel))
-        assert callable(link._channel._do_restore_message)
-        assert link._channel.Message({"body": "", "properties": {"delivery_tag": 1}})._raw
-        assert {"_delivered", "_dirty"} <= vars(link._channel.qos).keys()
-        assert "self._queue_cycle.update(self.active_queues)" in inspect.getsource(
-            type(link._channel)
-        )
-        assert "BRPOP" in link._channel.handlers
-        assert link.list_key("q", 7) == link._channel._q_for_pri("q", 7)
-
-
 def test_celerys_reports_mask_the_passwords_in_our_settings(app):
     url = "postgresql://user:s3cret@host/database"
     app.conf.update(taskqueues_database_url=url, taskqueues_listen_database_url=url)
     assert "listen_database_url" in app.conf.humanize()
     assert "s3cret" not in app.conf.humanize()
-
-
-def foreign_private_names(paths):
-    """Return the attributes with an underscore that these files read and the library never sets."""
-    nodes = [node for tree in SOURCES.values() for node in ast.walk(tree)]
-    ours = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
-    ours |= {n.attr for n in nodes if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)}
-    pythons = {
-        *dir(type),
-        *dir(Exception),
-        *dir(dict),
-        *dir(lambda: 0),
-        "__func__",
-        "_asdict",
-        "_fields",
-        "_replace",
-    }
-    read = [node for path in paths for node in ast.walk(SOURCES[path])]
-    names = {node.attr for node in read if isinstance(node, ast.Attribute)}
-    return {name for name in names - ours - pythons if name.startswith("_")}
-
-
-def test_private_names_are_used_in_one_package_and_each_is_tested_here():
-    hooks = [path for path in SOURCES if path.parent.name == "celery_hooks"]
-    # Every test in `tests/contrib/site/cases.py` depends on the one that is Django's.
-    assert foreign_private_names(SOURCES.keys() - hooks) == {"_from_testcase"}
-    tested = set(re.findall(r"\b_\w+", inspect.getsource(inspect.getmodule(test_requests))))
-    assert "_raw" in foreign_private_names(hooks) <= tested
 
 
 @pytest.mark.parametrize("package", ["billiard", "celery", "flower", "kombu"])

@@ -155,3 +155,14 @@ def test_beside_django_celery_beat(site, world, configure, monkeypatch):
     beat(), site.standard()
     until(lambda: world.count("ended_jobs", "task LIKE '%.daily'") > 6)
     assert world.sql("SELECT scope FROM taskqueues.cursors") == [("a",)]
+
+
+@pytest.mark.parametrize("pool", ["threads", "gevent"])
+def test_a_hook_after_the_commit_gives_its_connection_back(site, app, world, monkeypatch, pool):
+    manage("migrate")
+    monkeypatch.setenv("SITE_OPTIONS", json.dumps({"pool": {"min_size": 1, "max_size": 2}}))
+    site.relay(), site.worker("w", f"--pool={pool}", "--concurrency=6")
+    for _ in range(12):
+        app.send_task("counts_later")
+    counted = world.folder / "counted 0"
+    until(lambda: counted.exists() and len(counted.read_text()) == 12)

@@ -25,13 +25,10 @@ class Timeline:
     def go(self, time):
         """Stop the clock at that time, and run the system jobs that are due."""
         self.world.stop_clock_at(at(time))
-        while due := self.world.sql("""
-            DELETE FROM taskqueues.jobs
-            WHERE task LIKE 'taskqueues-cron%' AND state = 'pending' AND due_at <= taskqueues.now()
-            RETURNING task, body
-        """):
-            for task, body in due:
-                self.world.app.tasks[task](*json.loads(body)[0])
+        is_due = "task LIKE 'taskqueues-cron%' AND state = 'pending' AND due_at <= taskqueues.now()"
+        while due := self.world.delete_jobs(is_due):
+            for job in due:
+                self.world.app.tasks[job.task](*json.loads(job.body)[0])
 
     def slots(self, *states):
         found = reversed(list_slots(self.world.db, "c", 1000))
@@ -45,7 +42,7 @@ class Timeline:
 
     def end_runs(self, time):
         self.world.stop_clock_at(at(time))
-        for row in self.world.sql("SELECT id FROM taskqueues.jobs WHERE task LIKE 'tests%'"):
+        for row in self.world.sql("SELECT id FROM all_jobs WHERE task LIKE 'tests%'"):
             self.world.app.jobs.cancel(row.id)
         self.go(time)
 
@@ -179,7 +176,7 @@ def test_continuously_backs_off_while_runs_fail(app, world, line):
     for minute in range(1, 5):
         line.go(f"00:0{minute}")
         line.end_runs(f"00:0{minute}")
-        due = world.value("SELECT due_at FROM taskqueues.jobs WHERE state = 'pending'")
+        due = world.value("SELECT due_at FROM all_jobs WHERE state = 'pending'")
         waits.append((due - at(f"00:0{minute}")).total_seconds())
     assert waits == [1, 2, 4, 8]
 
@@ -213,7 +210,7 @@ def test_trigger_backfill_and_remove(app, world, line):
 def test_the_sweep_mends_a_lost_tick_and_forgets_old_slots(app, world, line):
     app.crons.start("c", "@hourly", slot.s())
     sweep(app._producer, world.parts.settings)
-    [(tick,)] = world.sql("SELECT id FROM taskqueues.jobs")
+    [(tick,)] = world.sql("SELECT id FROM all_jobs")
     app.jobs.cancel(tick)
     sweep(app._producer, world.parts.settings)
     line.go("02:00")
@@ -274,7 +271,7 @@ def test_a_relative_job_on_a_bot_goes_on_after_failures(app, world, cluster):
     cluster.bot("b", "os=a")
     app.crons.start("c", "with 300ms interval", slot.s(fail=True), dimensions={"os": "a"})
     until(lambda: world.count("jobs", "state = 'failed'") >= 3)
-    runs = world.sql("SELECT * FROM taskqueues.jobs WHERE state = 'failed' ORDER BY due_at")
+    runs = world.sql("SELECT * FROM all_jobs WHERE state = 'failed' ORDER BY due_at")
     assert {run.worker for run in runs} == {"b@local"}
     assert all(b.started_at - a.ended_at >= timedelta(seconds=0.3) for a, b in pairwise(runs))
     app.crons.start("manual", "triggered", add.s(1, 2))
@@ -320,7 +317,7 @@ def test_a_slot_whose_job_was_retried_is_not_filled_in_again(app, world, line):
     app.crons.start("c", "@hourly", slot.s())
     line.go("01:00")
     line.go("02:00")
-    app.jobs.retry(world.value("SELECT id FROM taskqueues.jobs WHERE state = 'expired'"))
+    app.jobs.retry(world.value("SELECT id FROM all_jobs WHERE state = 'expired'"))
     assert app.crons.backfill("c", at("01:00"), at("01:00")) == 0
     line.end_runs("02:10")
     assert app.crons.backfill("c", at("01:00"), at("01:00")) == 0
@@ -338,4 +335,4 @@ def test_a_run_keeps_its_tasks_options_where_the_task_is_unknown(app, world):
     app.crons.start("c", "triggered", report.s(1, 2))
     del app.tasks["report"]
     app.crons.trigger("c")
-    assert world.sql("SELECT queue, priority FROM taskqueues.jobs") == [("reports", 3)]
+    assert world.sql("SELECT queue, priority FROM all_jobs") == [("reports", 3)]

@@ -40,10 +40,8 @@ def test_any_sequence(app, world):
     class Machine(RuleBasedStateMachine):
         def __init__(self):
             super().__init__()
-            world.sql("""
-                DELETE FROM taskqueues.jobs; DELETE FROM taskqueues.bots;
-                DELETE FROM taskqueues.queues
-            """)
+            world.delete_jobs()
+            world.sql("DELETE FROM taskqueues.bots; DELETE FROM taskqueues.queues")
 
         @rule(task=st.sampled_from(TASKS))
         def register(self, task):

@@ -18,7 +18,7 @@ TEXT = st.text(st.sampled_from("\"\\{},' \n%:aé😀")) | st.sampled_from(["NULL
 
 
 def headers_of(world, result):
-    [row] = world.sql("SELECT * FROM taskqueues.jobs WHERE id = :id", id=result.id)
+    [row] = world.sql("SELECT * FROM all_jobs WHERE id = :id", id=result.id)
     return message_of(row)[0]
 
 
@@ -52,7 +52,7 @@ def test_what_a_stored_envelope_implies_never_changes():
 
 def test_calls_that_differ_only_in_their_arguments_share_an_envelope(world):
     world.enqueue_all([echo.s(1), echo.s("two", k=3)])
-    assert world.value("SELECT count(DISTINCT envelope) FROM taskqueues.jobs") == 1
+    assert world.value("SELECT count(DISTINCT envelope) FROM all_jobs") == 1
 
 
 def test_a_callers_own_headers_are_kept_whatever_they_hold(world):

@@ -59,7 +59,7 @@ def test_savepoints(app, world):
         kept = enqueue(session, echo.s("kept"))
     session.commit()
     session.remove()
-    assert world.sql("SELECT id FROM taskqueues.jobs") == [(kept.id,)]
+    assert world.sql("SELECT id FROM all_jobs") == [(kept.id,)]
 
 
 def test_a_producer_needs_no_settings_of_ours(app, world, monkeypatch):
@@ -140,7 +140,7 @@ def test_a_task_id_can_be_used_again_only_once_its_job_has_ended(app, world):
     with app.engine.begin() as connection:
         with pytest.raises(TaskQueuesError, match="'same' belongs to a job"):
             enqueue(connection, group(echo.s(), echo.s().set(task_id="same")))
-        assert connection.scalar(text("SELECT count(*) FROM taskqueues.jobs")) == 1
+        assert connection.scalar(text("SELECT count(*) FROM all_jobs")) == 1
     app.jobs.cancel("same")
     assert world.job(add.apply_async((1, 2), task_id="same")).state == "pending"
 
@@ -176,8 +176,8 @@ def test_times_live_in_the_row(world):
     eta = datetime(2100, 1, 1, tzinfo=UTC)
     result = world.enqueue(echo.s(), eta=eta.replace(tzinfo=None), expires=eta + timedelta(1))
     assert world.job(result).due_at == eta
-    assert world.value("SELECT expires_at FROM taskqueues.jobs") == eta + timedelta(1)
-    assert "2100" not in world.value("SELECT envelope FROM taskqueues.jobs")
+    assert world.value("SELECT expires_at FROM all_jobs") == eta + timedelta(1)
+    assert "2100" not in world.value("SELECT envelope FROM all_jobs")
 
 
 def test_tracing_headers_are_added_when_the_job_is_enqueued(world):
@@ -189,7 +189,7 @@ def test_tracing_headers_are_added_when_the_job_is_enqueued(world):
         echo.delay()
     finally:
         signals.before_task_publish.disconnect(trace)
-    assert "00-abc" in world.value("SELECT envelope FROM taskqueues.jobs")
+    assert "00-abc" in world.value("SELECT envelope FROM all_jobs")
 
 
 def test_a_key_merges_jobs_of_one_task_while_they_wait(app, world):
@@ -246,7 +246,7 @@ def test_a_canvass_dimensions_survive_composition(world):
         add.chunks([(1, 2)], 1).set(dimensions=ours),
     ]:
         signature.delay()
-        queues = world.sql("DELETE FROM taskqueues.jobs RETURNING queue")
+        queues = world.delete_jobs()
         assert {row.queue for row in queues} - {"taskqueues-system"} == {Needs.of(ours).name}
 
     result = group(*pair()).set(dimensions=other).apply_async(dimensions=ours)

@@ -53,7 +53,7 @@ def stored(connection, result):
 STORED = """
     SELECT id, envelope, task, body, key_digest, on_end, queue, priority, batch_size, route, slice,
         due_at - created_at, expires_at - created_at
-    FROM taskqueues.jobs WHERE id = :id
+    FROM all_jobs WHERE id = :id
 """
 OPTIONS = [
     {},
@@ -113,7 +113,7 @@ def test_a_library_that_patches_celery_sees_every_call(app, world, monkeypatch, 
 
     monkeypatch.setattr(owner, name, traced)
     send(), send()
-    rows = world.sql("SELECT * FROM taskqueues.jobs ORDER BY ticket")
+    rows = world.sql("SELECT * FROM all_jobs ORDER BY generation")
     assert [message_of(row)[0].get("trace") for row in rows] == [None] * 3 + [*range(6)]
 
 

@@ -65,7 +65,7 @@ def test_a_countdown_outlives_a_redis_restart(world, cluster, redis):
     restart(redis)
     job = world.reach(result, "succeeded")
     assert job.started_at >= job.due_at
-    assert world.value("SELECT attempts FROM taskqueues.jobs") == 1
+    assert world.value("SELECT attempts FROM all_jobs") == 1
     assert len(world.starts()) == 1
 
 

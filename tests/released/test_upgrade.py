@@ -4,13 +4,16 @@ import os
 import signal
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
+from celery import chord, group
 
 from taskqueues.local.child import stop_all
+from tests.project import add, batched, effect
 from tests.support import PATIENCE, ROOT, Cluster, command, until
 
-RELEASE = "d4d1e24"
+COMMITS = {"0003": "d4d1e24", "0007": "72d0acc"}
 
 PRODUCER = """
 import sys
@@ -38,11 +41,16 @@ print(add.apply_async((1, 2), task_id=first.id).get(60), flush=True)
 """
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
+@pytest.fixture
+def revision():
+    return "0003"
+
+
+@pytest.fixture
+def released(tmp_path_factory, revision):
     """A folder with the released package, and the project of its tests."""
     archive = subprocess.run(
-        ["git", "archive", RELEASE, "taskqueues", "tests"], cwd=ROOT, capture_output=True
+        ["git", "archive", COMMITS[revision], "taskqueues", "tests"], cwd=ROOT, capture_output=True
     )
     if archive.returncode:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("the git history is not here")
@@ -52,10 +60,10 @@ def released(tmp_path_factory):
 
 
 @pytest.fixture
-def database_url(make_database, released):
+def database_url(make_database, released, revision):
     url = make_database("template0")
     env = os.environ | {"TASKQUEUES_DATABASE_URL": url}
-    assert "0003" in command("migrate", cwd=released, env=env).stdout
+    assert revision in command("migrate", cwd=released, env=env).stdout
     return url
 
 
@@ -129,3 +137,40 @@ def test_old_roles_that_were_overlooked_damage_nothing(
     cluster.plain_worker("new")
     assert result.get(PATIENCE) == "x"
     assert world.job(result).attempts == 1
+
+
+@pytest.mark.parametrize("revision", ["0007"])
+def test_an_upgrade_from_the_last_release_rolls(app, world, cli, old_cluster, cluster, released):
+    def work(label):
+        tags = {"tenant": label}
+        limited = [app.signature("two", [f"{label} {n}"], tags=tags) for n in range(3)]
+        routed = effect.si(label).set(dimensions={"os": "a"})
+        batch = group(batched.si(f"{label} {n}", "session") for n in range(12))
+        results = [each.delay() for each in (*limited, batch, chord([add.s(1, 2)] * 2, routed))]
+        assert [result.get(PATIENCE) for result in results][-1] == label
+
+    world.sql("CREATE TABLE effects (label text, worker text)")
+    old_cluster.env["PROJECT_HAS_LIMITS"] = cluster.env["PROJECT_HAS_LIMITS"] = "1"
+    old = [old_cluster.relay("old relay"), old_cluster.plain_worker("old", "--concurrency=3")]
+    old += [old_cluster.bot("old bot", "os=a")]
+    old_cluster.wait_ready()
+    send = "from tests.project import *; print(effect.delay('long', 'gate').id)"
+    long = subprocess.check_output([sys.executable, "-c", send], cwd=released, text=True).strip()
+    until(world.starts)
+    assert "Migrated" in cli("migrate")
+    work("old roles")
+    cluster.relay().wait_ready()
+    old[0].stop()
+    work("new relay")
+    cluster.plain_worker("new"), cluster.bot("new bot", "os=a")
+    work("both")
+    world.open("gate")
+    stop_all(old)
+    work("new roles")
+    subprocess.run(
+        [sys.executable, "-c", f"{send}; add.delay(1, 2).get(60)"], cwd=released, check=True
+    )
+    world.all_ended()
+    assert app.jobs.get(long).attempts == 1
+    assert world.effects() - Counter(long=2) == Counter(set(world.effects()) - {"long"})
+    assert len(world.effects()) == 1 + 4 * 13

@@ -27,7 +27,7 @@ FAR = datetime(2100, 1, 1, tzinfo=UTC)
 class OneJob:
     def __init__(self, world, state):
         self.world, self.db = world, world.db
-        world.sql("DELETE FROM taskqueues.jobs")
+        world.delete_jobs()
         if state:
             self.add()
         if state not in (None, "pending"):
@@ -92,13 +92,13 @@ def test_a_transition_moves_a_job_from_its_sources_and_leaves_any_other_alone(wo
     for state in (None, *JobState):
         job = OneJob(world, state)
         assert job.state == state
-        before = world.sql("SELECT * FROM taskqueues.jobs")
+        before = world.sql("SELECT * FROM all_jobs")
         getattr(job, name.lower())()
         if state in sources:
             assert job.state in (targets or [None]), state
-            assert world.sql("SELECT * FROM taskqueues.jobs") != before, state
+            assert world.sql("SELECT * FROM all_jobs") != before, state
         else:
-            assert world.sql("SELECT * FROM taskqueues.jobs") == before, state
+            assert world.sql("SELECT * FROM all_jobs") == before, state
         assert world.count("payloads") == world.count("live_jobs") + world.count("ended_jobs")
 
 
@@ -114,4 +114,6 @@ def test_no_other_package_names_the_stores_tables():
     naming = [
         path for path in (ROOT / "taskqueues").rglob("*.py") if in_sql.search(path.read_text())
     ]
-    assert {path.parent.name for path in naming} == {"store", "versions"}
+    assert {path.relative_to(ROOT).parts[1] for path in naming if "versions" not in path.parts} == {
+        "store"
+    }

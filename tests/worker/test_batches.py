@@ -78,7 +78,7 @@ def test_a_time_limit_fails_only_the_job_that_overruns_it(world, cluster, limit)
 def test_a_job_with_a_limit_of_its_own_is_not_packed(app, world):
     group(batched.s("a").set(time_limit=5), batched.s("b").set(soft_time_limit=5)).delay()
     batched.delay("c")
-    assert world.sql("SELECT batch_size FROM taskqueues.jobs ORDER BY ticket") == [
+    assert world.sql("SELECT batch_size FROM all_jobs ORDER BY generation") == [
         (1,),
         (1,),
         (10,),

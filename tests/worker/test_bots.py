@@ -171,7 +171,7 @@ def test_a_failing_scan_is_retried_from_its_lowest_unfinished_page(app, world, c
     app.matcher.assert_task({})
     cluster.standard()
     until(lambda: world.count("jobs", "status = 'RETRY'"))
-    assert json.loads(world.value("SELECT body FROM taskqueues.jobs"))[1] == {"after": "b3"}
+    assert json.loads(world.value("SELECT body FROM all_jobs"))[1] == {"after": "b3"}
     assert (world.count("matches"), world.count("queues", "scanned")) == (5, 0)
     world.sql("ALTER TABLE taskqueues.matches DROP CONSTRAINT broken")
     until(lambda: world.count("queues", "scanned"))

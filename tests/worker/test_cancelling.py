@@ -3,7 +3,7 @@
 from celery import Celery
 
 from tests.project import add, effect
-from tests.support import PATIENCE, throughout, until
+from tests.support import PATIENCE, command, throughout, until
 
 
 def log_of(cluster, result):
@@ -51,3 +51,71 @@ def test_a_plain_clients_revoke_ends_the_row_and_a_retry_overrules_it(app, world
     app.jobs.retry(waiting.id)
     assert app.AsyncResult(waiting.id).get(PATIENCE) == "w"
     assert worker.alive
+
+
+def test_a_revoked_jobs_id_can_be_used_again(app, world, cluster):
+    cluster.standard()
+    effect.apply_async(["old"], task_id="x", countdown=3600).revoke()
+    app.control.revoke("never used")
+    inspect = app.control.inspect(timeout=PATIENCE, limit=1)
+    until(lambda: len(inspect.revoked()["w@local"]) == 2)
+    for name in ("x", "never used"):
+        assert world.reach(effect.apply_async([name], task_id=name), "succeeded")
+
+
+def test_a_revoked_step_runs_once_it_is_retried_and_a_revoked_callback_does_not(
+    app, world, cluster
+):
+    cluster.standard()
+    callback = effect.si("callback").set(task_id="callback")
+    second = (effect.s("a", "gate").set(link=callback) | effect.si("b")).delay()
+    until(world.starts)
+    app.control.revoke([second.id, "callback"])
+    app.jobs.retry(second.id)
+    until(lambda: app.AsyncResult("callback").state == "REVOKED")
+    world.open("gate")
+    assert second.get(PATIENCE) == "b"
+    assert (app.jobs.get("callback").state, world.effects()) == ("cancelled", {"a": 1, "b": 1})
+
+
+def test_celerys_command_revokes_in_the_row_with_no_worker_there(app, world):
+    result = effect.delay("x")
+    argv = ["-A", "tests.project", "control", "--timeout=0.1", "revoke", result.id]
+    command(*argv, module="celery")
+    assert world.job(result).state == "cancelled"
+
+
+def test_a_revoke_by_stamp_holds_until_the_job_is_retried(app, world, cluster):
+    cluster.standard()
+    app.control.broadcast(
+        "revoke_by_stamped_headers",
+        {"headers": {"run": "7"}},
+        reply=True,
+        timeout=PATIENCE,
+        limit=1,
+    )
+    stamped = effect.s("x")
+    stamped.stamp(run="7")
+    result = stamped.delay()
+    world.reach(result, "cancelled")
+    app.jobs.retry(result.id)
+    assert world.reach(result, "succeeded")
+
+
+def test_a_revoked_message_and_a_terminated_run_each_send_task_revoked(app, world, cluster):
+    cluster.env["PROJECT_NOTES_SIGNALS"] = "1"
+    worker = cluster.standard("--concurrency=1", "--prefetch-multiplier=2")
+    running, queued = effect.delay("x", "never"), effect.delay("y")
+    until(world.starts)
+    until(lambda: queued.id in worker.output())
+    app.control.revoke([queued.id, running.id], terminate=True)
+    for result in (running, queued):
+        until(lambda job=result: world.starts(f"{effect.name} {job.id} revoked, expired=False"))
+
+
+def test_terminate_stops_a_greenlet(app, world, cluster):
+    cluster.standard("--pool=gevent", "--concurrency=1")
+    result = effect.delay("x", "never")
+    until(world.starts)
+    app.jobs.cancel(result.id, terminate=True)
+    assert add.delay(1, 2).get(PATIENCE) == 3

@@ -27,8 +27,7 @@ def test_a_unit_has_one_holder_even_while_a_fenced_run_goes_on(app, world, clust
     first, _, third = world.enqueue_all([train.s(label, label) for label in "abc"])
     until(lambda: len(labels(world)) == 2)
     assert sorted(labels(world)) == ["a on 0", "b on 1"]
-    if pool != "prefork":  # which would kill it
-        app.jobs.cancel(first.id, terminate=True)
+    app.jobs.cancel(first.id, terminate=pool == "threads")  # the others would stop it
     assert world.enqueue(echo.s(), dimensions={"os": "gpu"}).get(60) == [[], {}]
     throughout(1.5, lambda: len(labels(world)) == 2)
     assert world.job(third).attempts == 0

@@ -228,7 +228,7 @@ def test_progress_from_outside_the_tasks_thread(world, cluster):
     assert (result.state, result.info) == ("HALFWAY", {"done": 1})
 
 
-def test_short_jobs_are_settled_by_the_main_process_whatever_the_next_one_does(app, world, cluster):
+def test_short_jobs_are_not_repeated_whatever_the_next_one_does(app, world, cluster):
     results = world.enqueue_all([add.s(1, 2)] * 30)
     world.enqueue(suicide.s("x"))
     results += world.enqueue_all([add.s(1, 2)] * 30)

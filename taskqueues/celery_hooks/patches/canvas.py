@@ -84,7 +84,7 @@ def _through_outbox(apply_async: _Method) -> _Method:
         carried = {name: options[name] for name in _CARRIERS if options.get(name)}
         if defaults := old | carried | _defaults_in(options):
             whole = _with_defaults(whole, defaults, old)
-        with sending(producer.db) as collector, _recorded(collector) as sent:
+        with sending(producer.outbox) as collector, _recorded(collector) as sent:
             prepared = _prepared(producer.app, whole)
             sent.append(apply_async(prepared, args, kwargs, *rest, **_without_ours(options)))
         return sent[0]
@@ -100,7 +100,7 @@ def _recorded(collector: Collector) -> Iterator[list[Any]]:
         yield sent
         return
     writes, collector.continues = collector.writes, True
-    first_job, first_chord, *_ = writes.position()
+    first_job, first_chord = len(writes.jobs), len(writes.chords)
     try:
         yield sent
     finally:

@@ -1,6 +1,8 @@
 """Pools of green threads, in which a call to PostgreSQL must let the others run."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 
 import psycopg2
 from celery.concurrency.base import BasePool
@@ -22,6 +24,20 @@ def prepare_pool(pool_class: type[BasePool]) -> None:
 def is_green(error: BaseException) -> bool:
     """Say whether it is how a green pool stops a task. The pool then reports that itself."""
     return type(error).__module__.startswith(("gevent", "greenlet"))
+
+
+def start_real_thread(function: Callable[[], None]) -> None:
+    """Start a thread of the operating system, which a task that never yields cannot hold up."""
+    from gevent.monkey import get_original
+
+    get_original("_thread", "start_new_thread")(function, ())
+
+
+def in_a_greenlet(function: Callable[..., None]) -> Callable[..., None]:
+    """Return what a real thread can call to have `function` run among this thread's greenlets."""
+    from gevent import get_hub, spawn
+
+    return partial(get_hub().loop.run_callback_threadsafe, spawn, function)
 
 
 def _wait(connection: Driver) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from celery.worker import state
 from kombu import Message
 from kombu.transport import redis, virtual
 from kombu.utils.scheduling import round_robin_cycle
@@ -18,6 +19,7 @@ logger = logging.getLogger("taskqueues.celery_hooks.transport")
 
 def adapt(channel: redis.Channel, open_among: Callable[[list[str]], list[str]]) -> None:
     """`open_among` picks the queues that the next fetch may name."""
+    channel.qos.can_consume = partial(_unless_shutting_down, channel.qos.can_consume)
     channel.handlers["BRPOP"] = partial(_read_or_drop, channel.handlers["BRPOP"])
     channel._get_pool = partial(_pool_unless_gone, channel, channel._get_pool)
     if type(channel._queue_cycle) is round_robin_cycle:  # else the app has chosen an order
@@ -64,6 +66,12 @@ class _QoS(redis.QoS):  # type: ignore[misc]
 
 def _is_job(message: Message | None) -> bool:
     return message is not None and isinstance(message.headers, dict) and HEADER in message.headers
+
+
+def _unless_shutting_down(can_consume: Callable[[], bool]) -> bool:
+    # A cold shutdown stops the pool inside its signal handler, and the event loop then takes one
+    # more turn. Celery would ask that pool for its size, and end with a traceback.
+    return state.should_terminate in (None, False) and can_consume()
 
 
 def _read_or_drop(read: Callable[[], object]) -> object:

@@ -13,20 +13,17 @@ from celery import Celery, Signature, states
 from celery.backends.base import BaseBackend
 from celery.result import AsyncResult, GroupResult, ResultSet, result_from_tuple
 
-from taskqueues.broker.result_hints import announce_progress, announce_ready
-from taskqueues.celery_hooks.parts import Parts, parts_of
 from taskqueues.celery_hooks.results import chords
 from taskqueues.celery_hooks.results.chords import leaves_of
 from taskqueues.celery_hooks.results.waiting import Wait
-from taskqueues.db.engine import Database
 from taskqueues.errors import DatabaseUnavailable
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.messages.results import decode, encode
 from taskqueues.model.records import Result
 from taskqueues.model.signatures import step_ids
 from taskqueues.producer.collect import sending
-from taskqueues.store import results
 from taskqueues.worker.run import current_run
+from taskqueues.worker.servers import Servers, servers_of
 
 _read_ahead: ContextVar[dict[str, Result] | None] = ContextVar("taskqueues_results", default=None)
 
@@ -39,12 +36,8 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         super().__init__(app, **{**options, "serializer": "json", "accept": ["json"]})
 
     @property
-    def _parts(self) -> Parts:
-        return parts_of(self.app)
-
-    @property
-    def _db(self) -> Database:
-        return self._parts.db
+    def _servers(self) -> Servers:
+        return servers_of(self.app)
 
     def as_uri(self, include_password: bool = False) -> str:
         return "PostgreSQL (taskqueues)"
@@ -71,24 +64,24 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         state: str = states.FAILURE,
     ) -> None:
         # Celery's own passes over the members of groups, whose chords would then never end.
-        with sending(self._db):
+        with sending(self._servers):
             for step_id in step_ids(chain):
                 self.store_result(step_id, exc, state, traceback)
 
     def apply_chord(self, header_result_args: Any, body: Signature, **_: object) -> None:
         header, limit = (
             self.app.GroupResult(*header_result_args),
-            self._parts.settings.max_payload_bytes,
+            self._servers.settings.max_payload_bytes,
         )
         chord = chords.new_chord(header, body, limit)
-        with sending(self._db) as collector:
+        with sending(self._servers) as collector:
             if chord.member_ids:
                 collector.writes.chords.append(chord)
             else:  # the header holds only empty groups
                 body.delay([])
 
     def add_to_chord(self, chord_id: str, result: AsyncResult | ResultSet) -> None:
-        with sending(self._db) as collector:
+        with sending(self._servers) as collector:
             collector.writes.joiners.append((chord_id, [leaf.id for leaf in leaves_of(result)]))
 
     def on_chord_part_return(self, request: Any, state: str, result: object, **_: object) -> None:
@@ -145,7 +138,7 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
     ) -> Iterator[tuple[str, Decoded]]:
         """Yield each result as it becomes ready. `on_message` also hears of the states before."""
         self._ensure_not_eager()
-        wait = Wait(self._db, self._parts.hints, set(task_ids), interval or 0.5, on_interval)
+        wait = Wait(self._servers, set(task_ids), interval or 0.5, on_interval)
         seen = wait.looks(max_iterations) if max_iterations else wait.until_ready(timeout)
         for result_id, result in seen:
             record = self.meta_from_decoded(decode(result_id, result))
@@ -174,7 +167,7 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         """Read these with one statement, and answer for them from that meanwhile."""
         ahead = _read_ahead.get() or {}
         missing = [result_id for result_id in result_ids if result_id not in ahead]
-        previous = _read_ahead.set(ahead | results.read(self._db, missing) if missing else ahead)
+        previous = _read_ahead.set(ahead | self._servers.read_results(missing))
         try:
             yield
         finally:
@@ -195,29 +188,22 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         if run and run.claim and run.is_job(task_id):
             run.result = stored  # written when the job is settled
             if is_progress:
-                # Progress is not worth a long job's life.
-                with suppress(DatabaseUnavailable), run.stopwatch.paused():
-                    self._store_progress(task_id, run.claim.token, stored)
-        elif not (is_progress and self._store_progress(task_id, None, stored)):
-            with sending(self._db) as collector:
+                # An outage drops the progress, and neither fails the job nor holds it up.
+                with suppress(DatabaseUnavailable), run.slot.stopwatch_paused():
+                    self._servers.save_progress(task_id, run.claim.token, stored)
+        elif not (is_progress and self._servers.save_progress(task_id, None, stored)):
+            with sending(self._servers) as collector:
                 collector.writes.results[task_id] = stored
-            if not collector.continues:  # else it commits with a job, which then announces it
-                announce_ready(self._parts.hints, [task_id])
-
-    def _store_progress(self, job_id: str, token: str | None, progress: Result) -> bool:
-        if running := results.store_progress(self._db, job_id, token, progress):
-            announce_progress(self._parts.hints, job_id, progress)
-        return running
 
     def _get_task_meta_for(self, task_id: str) -> Any:
         return self.meta_from_decoded(self._read(task_id))
 
     def _forget(self, task_id: str) -> None:
-        results.forget(self._db, [task_id])
+        self._servers.forget_result(task_id)
 
     def _save_group(self, group_id: str, result: GroupResult) -> GroupResult:
         record = {"status": states.SUCCESS, "result": result.as_tuple()}
-        with sending(self._db) as collector:
+        with sending(self._servers) as collector:
             collector.writes.results[f"group:{group_id}"] = self._encode_record(record)
         return result
 
@@ -229,8 +215,8 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         self._forget(f"group:{group_id}")
 
     def _encode_record(self, record: Decoded) -> Result:
-        return encode(record, self._parts.settings.max_result_bytes)
+        return encode(record, self._servers.settings.max_result_bytes)
 
     def _read(self, result_id: str) -> Decoded:
         ahead = (_read_ahead.get() or {}).get(result_id)
-        return decode(result_id, ahead or results.read(self._db, [result_id])[result_id])
+        return decode(result_id, ahead or self._servers.read_results([result_id])[result_id])

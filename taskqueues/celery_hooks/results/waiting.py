@@ -6,12 +6,9 @@ from collections.abc import Callable, Collection, Iterator
 from celery import states
 from celery.exceptions import TimeoutError as ResultTimeout
 
-from taskqueues.broker.connection import Hints
-from taskqueues.broker.result_hints import Subscription, subscribed
-from taskqueues.db.sql import Sql
 from taskqueues.errors import DatabaseRefuses, DatabaseUnavailable
 from taskqueues.model.records import Result
-from taskqueues.store import results
+from taskqueues.worker.servers import News, Servers
 
 _FIRST_POLL = 0.005
 # While some of a group are still to come, the hints of this long are read together.
@@ -25,14 +22,12 @@ class Wait:
 
     def __init__(
         self,
-        sql: Sql,
-        hints: Hints,
+        servers: Servers,
         result_ids: Collection[str],
         interval: float,
         on_interval: Callable[[], object] | None,
     ) -> None:
-        self._sql = sql
-        self._hints = hints
+        self._servers = servers
         self._interval = interval
         self._on_interval = on_interval
         self._last_seen: dict[str, Result | None] = dict.fromkeys(result_ids)
@@ -52,10 +47,10 @@ class Wait:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         yield from self._poll()
         if self._last_seen:
-            with subscribed(self._hints, self._last_seen) as subscription:
+            with self._servers.follow_results(self._last_seen) as subscription:
                 yield from self._follow(subscription, deadline)
 
-    def _follow(self, subscription: Subscription, deadline: float) -> Iterator[tuple[str, Result]]:
+    def _follow(self, subscription: News, deadline: float) -> Iterator[tuple[str, Result]]:
         pause, next_interval = _FIRST_POLL, time.monotonic() + self._interval
         while True:
             began = time.monotonic()
@@ -76,7 +71,7 @@ class Wait:
             if not self._last_seen:
                 return
 
-    def _listen(self, subscription: Subscription, until: float) -> Iterator[tuple[str, Result]]:
+    def _listen(self, subscription: News, until: float) -> Iterator[tuple[str, Result]]:
         hinted: set[str] = set()
         read_at = until
         while self._last_seen and (now := time.monotonic()) < until:
@@ -90,7 +85,7 @@ class Wait:
                 yield from self._read(hinted)
                 hinted, read_at = set(), until
 
-    def _hinted_progress(self, subscription: Subscription) -> Iterator[tuple[str, Result]]:
+    def _hinted_progress(self, subscription: News) -> Iterator[tuple[str, Result]]:
         while hint := subscription.next(0):
             if progress := hint[1]:
                 yield from self._news({hint[0]: progress})
@@ -98,7 +93,7 @@ class Wait:
     def _read(self, ids: Collection[str]) -> list[tuple[str, Result]]:
         """A database restart is waited out."""
         try:
-            found, self._outage = results.read(self._sql, ids), None
+            found, self._outage = self._servers.read_results(ids), None
         except DatabaseRefuses:
             raise
         except DatabaseUnavailable as error:

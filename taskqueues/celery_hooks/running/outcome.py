@@ -2,9 +2,11 @@
 
 import logging
 
-from celery import states
+from celery import Task, states
 from celery.app.trace import TraceInfo, trace_ok_t
+from celery.exceptions import Ignore
 
+from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.messages.results import encode_error
 from taskqueues.model.records import Result
@@ -13,17 +15,28 @@ from taskqueues.worker.run import Run
 logger = logging.getLogger("taskqueues.celery_hooks.outcome")
 
 
-def ending_of(run: Run, claim: Claim, traced: trace_ok_t) -> Ending:
+class CutShort(Ignore):  # type: ignore[misc]
+    """The run has come to an end that is not the task's failure, so Celery must call no errback."""
+
+    def __init__(self, ending: Ending) -> None:
+        super().__init__(ending)
+        self.ending = ending
+
+    def __repr__(self) -> str:
+        return f"Ignore({self.ending.error!r})"
+
+
+def ending_of(task: Task, run: Run, claim: Claim, traced: trace_ok_t) -> Ending:
     """Return what to record, and leave in the run only what is to commit with it."""
     info = traced.info or TraceInfo(states.SUCCESS)
     state, raised = info.state, info.retval
-    if run.cut_short:
-        run.session.close()
-        return run.cut_short
+    if isinstance(raised, CutShort):
+        run.transaction.close()
+        return raised.ending
     if state == states.REJECTED and not raised.requeue:
         return failed_outside_body(run, claim, raised)
     if state == states.REJECTED or (state == states.RETRY and not run.successor):
-        run.session.close()
+        run.transaction.close()
         return Ending(claim.id, Outcome.REQUEUED, f"it raised {raised!r}")
 
     result, error = run.result, None
@@ -36,7 +49,7 @@ def ending_of(run: Run, claim: Claim, traced: trace_ok_t) -> Ending:
         )
     if state in (states.FAILURE, states.RETRY):
         error = traced.retval.traceback
-        _keep_only_errbacks_writes(run, state)
+        _keep_only_errbacks_writes(task, run, state)
 
     if state == states.RETRY:
         run.after_commit.clear()
@@ -49,15 +62,16 @@ def ending_of(run: Run, claim: Claim, traced: trace_ok_t) -> Ending:
 
 def failed_outside_body(run: Run, claim: Claim, error: BaseException) -> Ending:
     trouble, reason = run.trouble_behind(error), f"{type(error).__name__}: {error}"
-    run.session.close()
+    run.transaction.close()
     return trouble or Ending(claim.id, Outcome.FAILED, reason, encode_error(states.FAILURE, error))
 
 
-def _keep_only_errbacks_writes(run: Run, state: str) -> None:
+def _keep_only_errbacks_writes(task: Task, run: Run, state: str) -> None:
     try:
-        if state == states.FAILURE and run.undone:
-            run.session.prepare()
+        # Our backend has rolled the task's own writes back before it called the errbacks.
+        if state == states.FAILURE and isinstance(task.backend, ResultBackend):
+            run.transaction.prepare()
             return
     except Exception:
         logger.exception("What the failed job's errbacks wrote cannot be committed")
-    run.session.close()
+    run.transaction.close()

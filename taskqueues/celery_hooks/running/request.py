@@ -1,32 +1,31 @@
-"""A job's message in the worker's main process, which sees the endings that a run cannot report."""
+"""A job's message in the worker's main process, from its arrival until the pool reports back."""
 
 import os
 import uuid
-from functools import cached_property
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from billiard.einfo import ExceptionInfo, ExceptionWithTraceback
-from celery import states
+from billiard.einfo import ExceptionInfo
+from billiard.pool import SIG_SOFT_TIMEOUT
+from celery import signals
 from celery.app.task import Context
 from celery.concurrency.base import BasePool
-from celery.exceptions import InvalidTaskError, TimeLimitExceeded
+from celery.exceptions import Ignore, InvalidTaskError, TaskRevokedError, TimeLimitExceeded
+from celery.platforms import signals as signal_names
 from celery.worker import state as worker_state
 from celery.worker.request import Request
 from kombu import Message
 
-from taskqueues.celery_hooks.running.events import send_all, wants_task_events
-from taskqueues.celery_hooks.running.pool import WorkerPool
-from taskqueues.celery_hooks.running.tracer import Handover
-from taskqueues.model.attempts import Delivery, Ending, Outcome
-from taskqueues.model.messages.results import encode_error
+from taskqueues.celery_hooks.patches import prefork
+from taskqueues.celery_hooks.running import events
+from taskqueues.celery_hooks.running.in_pool import Handover, Reports, run_delivery
+from taskqueues.celery_hooks.running.main_process import MainProcess
+from taskqueues.model.attempts import Delivery, Outcome
 from taskqueues.model.messages.stamp import HEADER, Stamp, stamp_in
-from taskqueues.model.records import Result
 from taskqueues.model.text import first_line
 from taskqueues.worker.bot.stock import NOTHING
-from taskqueues.worker.heartbeat import Heartbeat
-from taskqueues.worker.settler import Settler
-
-_SHUT_DOWN = Outcome.INTERRUPTED, "its worker was shut down"
+from taskqueues.worker.supervisor import Assignment, Cause
 
 
 def delivery_of(stamp: Stamp, worker: str) -> Delivery:
@@ -34,27 +33,19 @@ def delivery_of(stamp: Stamp, worker: str) -> Delivery:
 
 
 class JobRequest(Request):  # type: ignore[misc]
-    heartbeat: Heartbeat
-    settler: Settler
-    worker_pool: WorkerPool
+    """It is mixed into each task's `Request`. For a plain Celery message it changes nothing."""
+
+    main: MainProcess
     delivery: Delivery | None = None
     holding = NOTHING
-    _abandoned = False
+    assignment: Assignment | None = None
 
     def __init_subclass__(cls) -> None:
-        """Celery's fast subclass has an `on_success` that does not call its base's."""
-        if celerys := vars(cls).get("on_success"):
-
-            def on_success(self: JobRequest, returned: Any, **kwargs: Any) -> None:
-                failed, value, seconds = returned
-                if self.delivery and isinstance(value, Ending):
-                    self.settler.add(self.delivery, value)
-                    returned = failed, None, seconds
-                celerys(self, returned, **kwargs)
-                if self.holding.amounts:
-                    self.worker_pool.fetch_anew()
-
-            cls.on_success = on_success
+        """Celery makes a subclass whose `execute_using_pool` does not call its base's."""
+        if celerys := vars(cls).get("execute_using_pool"):
+            cls.execute_using_pool = lambda self, pool, **options: (  # type: ignore[method-assign]
+                self._hand_over(pool) if self.delivery else celerys(self, pool, **options)
+            )
 
     def __init__(self, message: Message, *args: Any, **kwargs: Any) -> None:
         super().__init__(message, *args, **kwargs)
@@ -63,110 +54,189 @@ class JobRequest(Request):  # type: ignore[misc]
         stamp = stamp_in(message.headers)
         if stamp is None:
             raise InvalidTaskError(f"its {HEADER!r} header is garbled")
-        self.delivery = delivery_of(stamp, self.hostname)
+        del self.request_dict[HEADER]  # a retry would copy it
+        self.delivery, self._is_revived = delivery_of(stamp, self.hostname), stamp.revived
         self._take_resources()  # at once, so that the next fetch goes by what is left
-        if stamp.revived:
-            worker_state.revoked.discard(self.id)
-
-    def revoked(self) -> bool:
-        """Celery asks this last before it hands the request to the pool."""
-        if super().revoked():
-            self._abandon(Outcome.CANCELLED, "revoked")
-            return True
-        if self.delivery and not self._take_resources():
-            self._abandon(Outcome.INTERRUPTED, "its worker's resources were in use")
-            worker_state.task_ready(self)
-            self.acknowledge()
-            return True
-        if self.delivery:
-            queue = self.delivery_info["routing_key"]
-            matched = queue if queue in self.worker_pool.matched_queues() else None
-            wants_events = self.task.send_events and wants_task_events(self.eventer)
-            readings = self.worker_pool.readings if self._has_time_limit() else None
-            self.request_dict[HEADER] = Handover(
-                self.delivery._replace(matched_queue=matched),
-                os.getpid(),
-                readings.path if readings else None,
-                wants_events,
-                self.holding,
-                can_settle=not wants_events,
-            )
-            self.worker_pool.handed_over.add(self)
-        return False
-
-    def send_event(self, type: str, **fields: Any) -> None:
-        if self.delivery and self.delivery.is_batch and type == "task-succeeded":
-            send_all(self.eventer, fields["result"])
-        else:
-            super().send_event(type, **fields)
-
-    def on_accepted(self, pid: int, time_accepted: float) -> None:
-        super().on_accepted(pid, time_accepted)
-        self.worker_pool.handed_over.discard(self)
-
-    def terminate(self, pool: BasePool, signal: str | int | None = None) -> None:
-        self._abandon(Outcome.CANCELLED, "revoked")
-        super().terminate(pool, signal)
-
-    def cancel(
-        self, pool: BasePool, signal: str | int | None = None, emit_retry: bool = True
-    ) -> None:
-        self._abandon(*_SHUT_DOWN)
-        super().cancel(pool, signal, emit_retry and not self.delivery)
-
-    def on_timeout(self, soft: bool, timeout: float) -> None:
-        if self.delivery and self.delivery.is_batch and not soft:
-            # The limit is each job's own, so they get it one by one.
-            self._abandon(Outcome.LOST, "its batch ran out of time")
-        elif not soft:
-            result = encode_error(states.FAILURE, error := TimeLimitExceeded(timeout))
-            self._abandon(Outcome.FAILED, f"TimeLimitExceeded: {error}", result)
-        super().on_timeout(soft, timeout)
-
-    def on_failure(
-        self, exc_info: ExceptionInfo, send_failed_event: bool = True, return_ok: bool = False
-    ) -> None:
-        self.worker_pool.handed_over.discard(self)
-        error = exc_info.exception
-        error = error.exc if isinstance(error, ExceptionWithTraceback) else error
-        if self.delivery and isinstance(error, TimeLimitExceeded):
-            send_failed_event, return_ok = False, True  # `on_timeout` has sent the event and signal
-        if not self.delivery or return_ok or self._abandoned:
-            super().on_failure(exc_info, send_failed_event, return_ok)
-            return
-        # Celery would fail the task for good; the row decides whether it gets another delivery.
-        reason = f"its process died ({type(error).__name__}: {first_line(error)})"
-        self._abandon(*(_SHUT_DOWN if self.heartbeat.stopping else (Outcome.LOST, reason)))
-        worker_state.task_ready(self)
-        self.acknowledge()
-        self.send_event("task-retried", exception=repr(error), traceback=exc_info.traceback)
-
-    # Celery records the endings above in the event loop, unfenced, and draws their consequences.
-    # For a job, the store does both, so Celery is left with nothing to store and nobody to tell.
+        # When Celery fails a request here, it tells the chain and calls the errbacks, unfenced. The
+        # store does that for a job. The pool decodes the body anew, so it still has all of them.
+        for name in ("errbacks", "chain", "chord"):
+            (message.payload[2] or {}).pop(name, None)
 
     @property
     def store_errors(self) -> bool:
         return not self.delivery and bool(super().store_errors)
 
-    @cached_property  # as Celery's is, whose function is therefore at `.func`
-    def _context(self) -> Context:
-        context = Request._context.func(self)
-        if self.delivery:
-            context.errbacks = context.chain = context.chord = None
-        return context
+    def revoked(self) -> bool:
+        """The ids that a worker remembers say nothing of a job. Its row decides, at the claim."""
+        return not self.delivery and bool(super().revoked())
 
-    def _has_time_limit(self) -> bool:
-        own = (*self.time_limits, self.task.time_limit, self.task.soft_time_limit)
-        return any(own) or self.worker_pool.has_time_limit
+    def execute_using_pool(self, pool: BasePool, **options: Any) -> Any:
+        if not self.delivery:
+            return super().execute_using_pool(pool, **options)
+        return self._hand_over(pool)
+
+    def _hand_over(self, pool: BasePool) -> None:
+        assert self.delivery
+        if self._is_revoked_by_stamp():
+            self._give_up(Outcome.CANCELLED, "revoked")
+        if not self._take_resources():  # it held none while it waited for a `rate_limit`
+            self._give_up(Outcome.INTERRUPTED, "its worker's resources were in use")
+        main, queue = self.main, self.delivery_info["routing_key"]
+        if queue in main.matched_queues:
+            self.delivery = self.delivery._replace(matched_queue=queue)
+        hard, soft = self.time_limits
+        self.assignment = assignment = Assignment(
+            delivery=self.delivery,
+            slot=main.supervisor.new_slot(),
+            holding=self.holding,
+            time_limit=hard or self.task.time_limit or main.worker.time_limit,
+            soft_time_limit=soft or self.task.soft_time_limit or main.worker.soft_time_limit,
+            send_signal=partial(self._send_signal, pool),
+            raise_soft_limit=self._raise_soft_limit,
+        )
+        main.supervisor.watch(assignment)
+        main.handed_over[self.delivery.token], self.holding = self, NOTHING
+        handover = Handover(
+            self.task,
+            self.delivery,
+            assignment.slot,
+            assignment.holding,
+            main.has_processes,
+            not self.delivery.is_batch or events.are_wanted(self.eventer, self.task),
+            self.request_dict,
+            (self.body, self.content_type, self.content_encoding),
+        )
+        self.pending = pool.apply_async(
+            run_delivery,
+            args=(handover,),
+            accept_callback=self.on_accepted,
+            callback=self._on_return,
+            error_callback=self._on_death,
+            # A gevent pool enforces this one. In a pool of processes, the supervisor does.
+            timeout=None if main.has_processes else assignment.time_limit,
+            timeout_callback=self._on_pool_timeout,
+            correlation_id=self.id,
+        )
+        if main.has_processes and self.pending:
+            prefork.drop_time_limits(self.pending)
+
+    def terminate(self, pool: BasePool, signal: str | int | None = None) -> None:
+        if not self.delivery:
+            super().terminate(pool, signal)
+        elif self.assignment:
+            self.stop_with(signal)
+            self.main.supervisor.stop(self.assignment, Cause.TERMINATED)
+
+    def cancel(self, pool: BasePool, *args: Any, **options: Any) -> None:
+        """Celery calls this in a cold shutdown."""
+        if self.assignment:
+            self.main.supervisor.stop(self.assignment, Cause.SHUTDOWN)
+        else:
+            super().cancel(pool, *args, **options)
+
+    def stop_with(self, signal: str | int | None) -> None:
+        """Honour the `signal` that `revoke` was given."""
+        if self.assignment and signal:
+            self.assignment.stop_signal = signal_names.signum(signal)
+
+    def send_event(self, type: str, **fields: Any) -> None:
+        if not (self.delivery and self.delivery.is_batch):
+            super().send_event(type, **fields)
+
+    def leave_pool(self) -> None:
+        assert self.assignment
+        self.main.supervisor.release(self.assignment)
+        self.main.handed_over.pop(self.assignment.delivery.token, None)
+        self.assignment = self.pending = None  # both refer back to this request
+
+    def _on_return(self, returned: object) -> None:
+        assert self.delivery
+        if not self.assignment:
+            return
+        if self.assignment.cause or not isinstance(returned, Reports):
+            self._on_death(returned if isinstance(returned, ExceptionInfo) else None)
+            return
+        self.leave_pool()
+        if self.delivery.is_batch:
+            for report in returned.jobs:
+                events.send_all(self.eventer, self.task, report)
+            self._drop()
+        elif returned.jobs:
+            [job] = returned.jobs
+            self.on_success((bool(job.error), job.error or job.shown_result, job.runtime))
+        elif not returned.any_claimed and self.id in worker_state.revoked:
+            self._say_revoked(signum=None)
+        else:
+            self._drop()
+
+    def _on_pool_timeout(self, soft: bool, timeout: float) -> None:
+        if self.assignment:
+            self.assignment.cause = self.assignment.cause or Cause.TIME_LIMIT
+            self._on_death(None)
+
+    def _on_death(self, info: ExceptionInfo | None) -> None:
+        """The run did not reach its own end. Tell Celery's listeners what the row will say."""
+        if not (assignment := self.assignment):
+            return
+        error = events.exception_in(info) if info else Ignore()
+        if not assignment.cause:
+            assignment.detail = f"{type(error).__name__}: {first_line(error)}"
+            assignment.cause = (
+                Cause.SHUTDOWN if self.main.heartbeat.is_shutting_down else Cause.DIED
+            )
+        self.leave_pool()
+        if assignment.delivery.is_batch or assignment.cause is Cause.LEASE_LOST:
+            self._drop()
+        elif assignment.cause is Cause.TERMINATED:
+            self._say_revoked(assignment.stop_signal)
+        elif assignment.cause is Cause.TIME_LIMIT:
+            self.on_timeout(False, assignment.time_limit)
+            info = events.info_about(TimeLimitExceeded(assignment.time_limit))
+            self.on_failure(info, send_failed_event=False, return_ok=True)
+        else:
+            self.send_event(
+                "task-retried", exception=repr(error), traceback=info and info.traceback
+            )
+            self._drop()
+
+    def _say_revoked(self, signum: int | None) -> None:
+        how = {"terminated": signum is not None, "signum": signum, "expired": False}
+        self.send_event("task-revoked", **how)
+        signals.task_revoked.send(self.task, request=Context(self.request_dict), **how)
+        self._drop()
+
+    def _drop(self) -> None:
+        worker_state.task_ready(self)
+        self.acknowledge()
+
+    def _give_up(self, outcome: Outcome, reason: str) -> None:
+        assert self.delivery
+        self.main.record(self.delivery, self.delivery.all_ending(outcome, reason))
+        self._drop()
+        raise TaskRevokedError(self.id)  # so that Celery frees the place that it took in the pool
+
+    def _is_revoked_by_stamp(self) -> bool:
+        """No row records `revoke_by_stamped_headers`. An operator's retry overrules it."""
+        if self._is_revived or not self.stamped_headers:
+            return False
+        worker_state.revoked.discard(self.id)
+        return bool(super().revoked())
 
     def _take_resources(self) -> bool:
-        """It is asked again before the start, since a wait for `rate_limit` holds nothing."""
         self.holding = NOTHING
-        taken = self.worker_pool.stock.take(self.delivery_info["routing_key"])
+        taken = self.main.stock.take(self.delivery_info["routing_key"])
         self.holding = taken or NOTHING
         return taken is not None
 
-    def _abandon(self, outcome: Outcome, error: str, result: Result | None = None) -> None:
-        if self.delivery and not self._abandoned:
-            self._abandoned = True
-            self.heartbeat.abandon(self.delivery, outcome, error, result)
+    def _send_signal(self, pool: BasePool, number: int) -> None:
+        if self.main.has_processes:
+            if (assignment := self.assignment) and (pid := assignment.slot.pid):
+                pool.terminate_job(pid, number)
+        elif pool.is_green:
+            pool.terminate_job(self.worker_pid, number)
+
+    def _raise_soft_limit(self) -> None:
+        if (assignment := self.assignment) and (pid := assignment.slot.pid):
+            self.on_timeout(True, assignment.soft_time_limit)
+            with suppress(ProcessLookupError):
+                os.kill(pid, SIG_SOFT_TIMEOUT)

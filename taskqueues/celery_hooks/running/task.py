@@ -1,45 +1,46 @@
 """What the outbox adds to every task."""
 
+import os
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from functools import wraps
 from inspect import iscoroutine, iscoroutinefunction
 
-from billiard import common as billiard_common
 from celery import Signature, Task
-from celery.exceptions import Ignore, SoftTimeLimitExceeded
+from celery.exceptions import Ignore
 from sqlalchemy.orm import Session
 
-from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.celery_hooks.patches.green import is_green
-from taskqueues.celery_hooks.running.tracer import ClaimingTracer
+from taskqueues.celery_hooks.patches.prefork import got_sigterm
+from taskqueues.celery_hooks.running.outcome import CutShort
 from taskqueues.db import framework
 from taskqueues.errors import TaskExited, TaskQueuesError, stored_under
-from taskqueues.model.attempts import Claim, Ending, Outcome
-from taskqueues.producer.collect import Collector, apart, collecting, persisting
+from taskqueues.producer.collect import Collector, collecting, sending
+from taskqueues.worker.attempt import leave_if_forked
 from taskqueues.worker.event_loop import run_to_end
 from taskqueues.worker.run import Run, current_run, running
+from taskqueues.worker.servers import servers_of
 
 
 def adopt(task: Task) -> None:
     """Fit out a task in place, because a custom base class need not inherit from the app's."""
-    if vars(task).get("_adopted"):
+    if vars(task).get("taskqueues_adopted"):
         return
-    task._adopted = True
+    task.taskqueues_adopted = True
     kind = type(task)
-    kind.__trace__ = ClaimingTracer()
     if not hasattr(kind, "session"):  # a base class with a session of its own keeps it
         kind.session = property(_session, doc="A Session that commits with the job's completion.")
     if not hasattr(kind, "after_commit"):
         kind.after_commit = _after_commit
     task.run = _as_body(task, task.run)
-    task.replace = _with_completion(task.replace)
-    task.add_to_chord = _with_completion(task.add_to_chord)
+    task.replace = _with_completion(task, task.replace)
+    task.add_to_chord = _with_completion(task, task.add_to_chord)
 
 
 def _session(task: Task) -> Session:
     run = _run_of(task, "session")
-    return run.session.get() if run.session.is_open else run.wait_out(run.session.get)
+    return run.transaction.get() if run.transaction.is_open else run.wait_out(run.transaction.get)
 
 
 def _after_commit(task: Task, function: Callable[[], object]) -> None:
@@ -82,9 +83,9 @@ def _as_body(task: Task, function: Callable[..., object]) -> Callable[..., objec
         if run is None or task.request.is_eager:
             return _without_row(task, call_in_savepoint)
         # A direct call is part of its caller's run.
-        if run.task is not task or run.body_started or run.claim is None:
+        if run.sent_before_body is not None or not run.is_job(task.request.id):
             return call_in_savepoint()
-        return _as_job(run, run.claim, call)
+        return _as_job(task, run, call)
 
     return body
 
@@ -94,61 +95,69 @@ def _is_atomic(task: Task) -> bool:
 
 
 def _without_row(task: Task, call: Callable[[], object]) -> object:
-    store = parts_of(task.app).worker_store
-    with running(Run(task, None, store.session(None), Collector(store.database_url))) as run:
-        run.body_started = True
+    servers = servers_of(task.app)
+    run = Run(None, servers.transaction(None), Collector(servers.database_url))
+    with running(run), closing(run.transaction):
         value = call()
-        if run.session.is_open:
-            run.session.commit_if(lambda _: True)
+        if run.transaction.is_open:
+            run.transaction.commit_if(lambda _: True)
     run.call_after_commit()
     return value
 
 
-def _as_job(run: Run, claim: Claim, call: Callable[[], object]) -> object:
-    run.body_started, run.sent_before_body = True, run.follow_ups.writes.position()
+def _as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
+    run.sent_before_body = run.follow_ups.writes.sends_so_far()
     # A task's own `.delay()` commits at once, as it would anywhere else.
-    collector = run.follow_ups if getattr(run.task, "sends_with_completion", False) else None
+    collector = run.follow_ups if getattr(task, "sends_with_completion", False) else None
     try:
-        if _is_atomic(run.task):
-            run.wait_out(lambda: run.session.open(on_framework=True))
-        with collecting(collector), persisting(run.wait_out):
+        if _is_atomic(task):
+            run.wait_out(lambda: run.transaction.open(on_framework=True))
+        with collecting(collector):
             value = _without_exit(call)
-        run.session.prepare()
+        run.transaction.prepare()
         return value
     except Ignore:
         raise
     except Exception as error:
-        run.cut_short = run.trouble_behind(error)
-        run.session.close()
-        if isinstance(error, SoftTimeLimitExceeded) and claim.body:
-            run.cut_short = Ending(claim.id, Outcome.LOST, "its batch ran out of time")
-        if run.cut_short:
-            # `Ignore` keeps Celery from calling errbacks for what is not the task's failure.
-            raise Ignore from error
+        trouble = run.trouble_behind(error)
+        run.transaction.close()
+        if trouble:
+            raise CutShort(trouble) from error
         raise
 
 
 def _without_exit(call: Callable[[], object]) -> object:
+    """Turn `SystemExit` and its like into a failure, unless the pool is stopping the task."""
+    claimer = os.getpid()
     try:
-        return call()
+        try:
+            return call()
+        finally:
+            leave_if_forked(claimer)
     except BaseException as error:
-        # billiard's SIGTERM handler raises SystemExit too, and sets this flag first.
-        told_to = billiard_common._should_have_exited[0]
-        if told_to or isinstance(error, Exception) or is_green(error):
+        if isinstance(error, Exception) or got_sigterm() or is_green(error):
             raise
         raise TaskExited(f"the task raised {error!r}") from error
 
 
-def _with_completion(send: Callable[..., object]) -> Callable[..., object]:
-    """Have what it sends commit with the job's end. What is `lazy`, the task sends by itself."""
+def _with_completion(task: Task, send: Callable[..., object]) -> Callable[..., object]:
+    """Have what `replace` or `add_to_chord` sends commit with the job's end.
+
+    A plain message has no such commit, and a `lazy` member is sent later by the task itself. Those
+    commit at once. In Django's transaction, the `Ignore` that follows would roll them back.
+    """
 
     @wraps(send)
     def wrapper(sig: Signature, *args: object, **options: object) -> object:
-        run = current_run()
-        if not (run and run.claim) or any(args) or options.get("lazy"):
-            with apart():
+        run, servers = current_run(), servers_of(task.app)
+        if run and run.claim and not any(args) and not options.get("lazy"):
+            with collecting(replace(run.follow_ups, continues=False)):
                 return send(sig, *args, **options)
-        with collecting(replace(run.follow_ups, continues=False)):
-            return send(sig, *args, **options)
+        with sending(servers, apart=True):
+            try:
+                return send(sig, *args, **options)
+            except Ignore as raised:
+                ignore = raised
+        raise ignore
 
     return wrapper

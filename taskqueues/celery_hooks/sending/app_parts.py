@@ -10,16 +10,19 @@ from celery.utils.functional import maybe_list
 from taskqueues.celery_hooks.results.chords import is_failing_a_chord
 from taskqueues.celery_hooks.running.task import adopt
 from taskqueues.producer.task_rules import check_rules
+from taskqueues.worker.servers import servers_of
 
 
 class OutboxControl(Control):  # type: ignore[misc]
-    def revoke(
-        self, task_id: Any, destination: Any = None, terminate: bool = False, *a: Any, **kw: Any
-    ) -> Any:
-        if is_failing_a_chord.get():
-            return None
-        self.app.jobs._revoke(maybe_list(task_id), terminate=terminate)
-        return super().revoke(task_id, destination, terminate, *a, **kw)
+    def broadcast(self, command: str, arguments: Any = None, *rest: Any, **options: Any) -> Any:
+        """Record a `revoke` in the jobs' rows. Workers may not hear it, and would forget it."""
+        if command == "revoke":
+            if is_failing_a_chord.get():
+                return None
+            ids, terminate = list(maybe_list(arguments["task_id"])), arguments.get("terminate")
+            recorded = servers_of(self.app).revoke(ids, terminate=bool(terminate))
+            arguments = {**arguments, "taskqueues_recorded": recorded}
+        return super().broadcast(command, arguments, *rest, **options)
 
 
 class OutboxRegistry(TaskRegistry):  # type: ignore[misc]

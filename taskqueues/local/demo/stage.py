@@ -18,7 +18,7 @@ from taskqueues.local.stack import Stack, local_stack
 from taskqueues.model.dimensions import Dimensions, Normalised, normalise_bot, normalise_task
 from taskqueues.model.records import JobState
 
-_PATIENCE = 60
+_LONGEST_WAIT = 60
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,11 @@ class Stage:
         return Order(label, result.id, normalise_task(dimensions))
 
     def wait(self, what: str, condition: Callable[[], object]) -> None:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _LONGEST_WAIT
         while not condition():
             self.stack.check()
             if time.monotonic() > deadline:
-                raise TaskQueuesError(f"gave up waiting for {what} after {_PATIENCE} seconds")
+                raise TaskQueuesError(f"gave up waiting for {what} after {_LONGEST_WAIT} seconds")
             time.sleep(0.1)
 
     def wait_for(self, orders: Sequence[Order]) -> None:

@@ -26,7 +26,7 @@ REPORT_COOKIE = "taskqueues_report"
 
 _PAGE_SIZE = 50
 _LAST_PAGE = 2000
-_PATIENCE = 5
+_ANSWER_SECONDS = 5
 _THREADS = 8
 _BROKER_CHECK_SECONDS = 1
 
@@ -93,11 +93,11 @@ class Page(BaseHandler):  # type: ignore[misc]
     async def read(self, work: Callable[[], T]) -> T:
         try:
             return await asyncio.wait_for(
-                asyncio.wrap_future(self.site.readers.submit(work)), _PATIENCE
+                asyncio.wrap_future(self.site.readers.submit(work)), _ANSWER_SECONDS
             )
         except TimeoutError:
             raise DatabaseUnavailable(
-                f"PostgreSQL has not answered in {_PATIENCE} seconds"
+                f"PostgreSQL has not answered in {_ANSWER_SECONDS} seconds"
             ) from None
 
     def show(self, sections: Sequence[Section]) -> None:

@@ -18,12 +18,18 @@ TAKE_ROWS = 500
 TAKE_BYTES = 16 * 2**20
 _LONGEST_RESEND_PAUSE = 60
 _LAST_GENERATION = 2**63 - 1
-_START = "-infinity", 0
 
 _IN_LANE = "queue = lane.queue AND priority = lane.priority"
 _IN_FLOW = f"{_IN_LANE} AND flow = lane.flow"
 _NEXT_LANE = "(queue, priority) > (lane.queue, lane.priority)"
 _SHARE_OF_A_MESSAGE = "1 / CAST(batch_size AS float8)"
+
+
+class Start(NamedTuple):
+    """A place in a flow's order. The time is PostgreSQL's own text."""
+
+    due_at: str = "-infinity"
+    generation: int = 0
 
 
 class PendingLane(NamedTuple):
@@ -45,9 +51,14 @@ class PendingLane(NamedTuple):
     first_queued_at: str = "-infinity"
 
     @property
-    def start(self) -> tuple[str, int]:
-        """Where in the flow `FREE` there is nothing to take before."""
-        return (self.first_due_at, self.first_generation) if self.first_flow == FREE else _START
+    def lane(self) -> Lane:
+        return Lane(self.queue, self.priority)
+
+    @property
+    def start(self) -> Start:
+        """The flow `FREE` has no job before this."""
+        is_free = self.first_flow == FREE
+        return Start(self.first_due_at, self.first_generation) if is_free else Start()
 
 
 class Room(NamedTuple):
@@ -61,8 +72,12 @@ class Room(NamedTuple):
     flow: str = FREE
     # Take nothing but the flow's first job, and that only if it has this generation.
     only: int | None = None
-    # The due time and generation at which to start looking.
-    start: tuple[str, int] = _START
+    # Where to start looking.
+    start: Start = Start()
+
+    @property
+    def lane(self) -> Lane:
+        return Lane(self.queue, self.priority)
 
 
 def _first(state: str, order: str, where: str) -> str:
@@ -277,6 +292,6 @@ def _named(lanes: Collection[Lane | PendingLane | Room]) -> dict[str, object]:
 
 def _starts(lanes: Collection[PendingLane | Room]) -> dict[str, object]:
     return {
-        "start_ats": [lane.start[0] for lane in lanes],
-        "start_generations": [lane.start[1] for lane in lanes],
+        "start_ats": [lane.start.due_at for lane in lanes],
+        "start_generations": [lane.start.generation for lane in lanes],
     }

@@ -17,6 +17,7 @@ from sqlalchemy import text
 
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.model.records import Lane
 from taskqueues.store.lifecycle.transitions import PENDING, QUEUED, is_in
 
 FREE = "~"
@@ -114,6 +115,11 @@ class Flow(NamedTuple):
     pause_id: str | None = None
 
 
+class FlowIn(NamedTuple):
+    lane: Lane
+    flow: str
+
+
 class Head(NamedTuple):
     """A flow's first pending job."""
 
@@ -126,6 +132,10 @@ class Head(NamedTuple):
     generation: int
     batch_size: int
     bytes: int
+
+    @property
+    def lane(self) -> Lane:
+        return Lane(self.queue, self.priority)
 
 
 class UnderWay(NamedTuple):
@@ -169,7 +179,7 @@ def flow_now(sql: Sql, job_id: str) -> Flow:
     return read(sql.value(str, _FLOW_NOW, id=job_id) or FREE)
 
 
-def all_heads(sql: Sql, lanes: Collection[tuple[str, int]]) -> list[Head]:
+def all_heads(sql: Sql, lanes: Collection[Lane]) -> list[Head]:
     """Return the head of each of these lanes' flows that is not paused."""
     if not lanes:
         return []
@@ -177,10 +187,10 @@ def all_heads(sql: Sql, lanes: Collection[tuple[str, int]]) -> list[Head]:
     return sql.rows(Head, _ALL_HEADS, queues=queues, priorities=priorities)
 
 
-def some_heads(sql: Sql, flows: Collection[tuple[str, int, str]]) -> list[Head]:
+def some_heads(sql: Sql, flows: Collection[FlowIn]) -> list[Head]:
     if not flows:
         return []
-    queues, priorities, names = zip(*flows, strict=True)
+    queues, priorities, names = zip(*((*each.lane, each.flow) for each in flows), strict=True)
     return sql.rows(Head, _SOME_HEADS, queues=queues, priorities=priorities, flows=names)
 
 

@@ -13,13 +13,10 @@ from sqlalchemy import text
 
 from taskqueues.db.engine import Database
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
-from taskqueues.model.limit import Limit
+from taskqueues.model.limit import Limit, TaskRules
 from taskqueues.store.flow_control.flows import PERMIT_FREED
 from taskqueues.store.flow_control.refile import start_sweep
 from taskqueues.store.lifecycle.transitions import RUNNING, is_in
-
-# The task whose rules are those of every task that has none.
-ANY_TASK = ""
 
 _LOCK = text("SELECT pg_advisory_xact_lock(hashtextextended('taskqueues rules', 0))")
 _LIMITS = text("""
@@ -69,11 +66,6 @@ _VERSION = text("""
         (SELECT jsonb_agg(task_rules ORDER BY task) FROM taskqueues.task_rules),
         (SELECT jsonb_agg(ARRAY[id, CAST(paused_at AS text)] ORDER BY id) FROM taskqueues.pauses))
 """)
-
-
-class TaskRules(NamedTuple):
-    limits: tuple[Limit, ...] = ()
-    fair_by: str | None = None
 
 
 class StoredLimit(NamedTuple):

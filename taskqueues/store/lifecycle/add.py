@@ -13,6 +13,7 @@ from taskqueues.model.records import NewJob
 from taskqueues.model.text import show
 
 _ADD = text("SELECT * FROM taskqueues.add_jobs(:jobs, :refuse_taken_ids)")
+_ADD_UNLESS_LOCKED = text(f"SET LOCAL lock_timeout = '100ms'; {_ADD.text}")
 _ADDED_SINCE = text(
     "SELECT 1 FROM taskqueues.payloads WHERE id = ANY(:ids) AND created_at >= :since LIMIT 1"
 )
@@ -36,12 +37,19 @@ class _Answer(NamedTuple):
     taken_id: str | None
 
 
-def add_jobs(sql: Sql, jobs: Sequence[NewJob], *, refuse_taken_ids: bool = True) -> Added:
-    """A job whose id is taken is passed over, or refused together with all the others."""
+def add_jobs(
+    sql: Sql, jobs: Sequence[NewJob], *, refuse_taken_ids: bool = True, wait: bool = True
+) -> Added:
+    """Add the jobs. If an id is taken, refuse them all, or else pass over that one.
+
+    A key or an id that another open transaction has used blocks the call. Without `wait`, it then
+    raises PostgreSQL's lock time-out.
+    """
     if not jobs:
         return Added(None, {})
     given = [{k: v for k, v in zip(job._fields, job, strict=True) if v is not None} for job in jobs]
-    [answer] = sql.rows(_Answer, _ADD, jobs=_encode(given), refuse_taken_ids=refuse_taken_ids)
+    statement = _ADD if wait else _ADD_UNLESS_LOCKED
+    [answer] = sql.rows(_Answer, statement, jobs=_encode(given), refuse_taken_ids=refuse_taken_ids)
     if answer.taken_id is not None:
         raise TaskQueuesError(
             f"task_id {show(answer.taken_id)} belongs to a job that has not ended; "

@@ -52,13 +52,9 @@ _CLAIM_FREE_SQL = f"""
         AND NOT EXISTS (
             SELECT FROM taskqueues.pauses
             WHERE coalesce(task, job.task) = job.task AND coalesce(queue, job.queue) = job.queue)
-    RETURNING {_AS_CLAIM}, false AS is_limited
+    RETURNING {_AS_CLAIM}
 """
-# By whether the commit waits for the disk.
-_CLAIM_FREE = {
-    durably: Prepared("claim_free", _CLAIM_FREE_SQL, BY_PROBES + more, **_TYPES, **_LEASE_TYPES)
-    for durably, more in ((True, ""), (False, "SET LOCAL synchronous_commit = off;"))
-}
+_CLAIM_FREE = Prepared("claim_free", _CLAIM_FREE_SQL, BY_PROBES, **_TYPES, **_LEASE_TYPES)
 _CLAIM_ANY = Prepared(
     "claim",
     f"""
@@ -71,7 +67,7 @@ _CLAIM_ANY = Prepared(
             array_agg(id ORDER BY due_at, generation),
             array_agg(flow_now ORDER BY due_at, generation))
         FROM locked WHERE is_gated HAVING count(*) > 0))
-    RETURNING {_AS_CLAIM}, job.id = ANY(ARRAY(SELECT id FROM locked WHERE is_gated)) AS is_limited
+    RETURNING {_AS_CLAIM}
     """,
     BY_PROBES,
     **_TYPES,
@@ -82,7 +78,7 @@ _CLAIM_ANY = Prepared(
 _OURS_OR_LOCKED = Prepared(
     "claimed",
     f"""
-    SELECT {_AS_CLAIM}, is_gated AS is_limited FROM taskqueues.live_jobs AS job
+    SELECT {_AS_CLAIM} FROM taskqueues.live_jobs AS job
         JOIN taskqueues.payloads AS payload USING (id), {FLOW_NOW},
         LATERAL (SELECT {_IS_GATED} AS is_gated) AS rules
     WHERE job.id = ANY(:ids) AND (token = :token OR ({_CLAIMABLE} AND NOT is_gated))
@@ -92,19 +88,16 @@ _OURS_OR_LOCKED = Prepared(
 )
 
 
-def claim(sql: Sql, delivery: Delivery, lease: float, *, durably: bool = True) -> list[Claim]:
+def claim(sql: Sql, delivery: Delivery, lease: float) -> list[Claim]:
     """Claim the message's jobs, but none for which it is a duplicate, outdated or misdelivered.
 
     A job that is paused, or for which its limits have no room, is made pending again.
     A producer that repeated a job's key holds its row until it commits. That is waited for
     briefly; then the job is left out, and the relay sends it again.
-
-    Unless it is made `durably`, a crash of PostgreSQL can undo it, and the job then starts again.
-    One that a limit rests on always is.
     """
     params = {**delivery._asdict(), "lease": lease}
     for pause in _LOCK_PAUSES:
-        found = sql.rows(Claim, _CLAIM_FREE[durably], **params)
+        found = sql.rows(Claim, _CLAIM_FREE, **params)
         found = found or sql.rows(Claim, _CLAIM_ANY, **params)
         if len(found) < len(delivery.ids):
             found = sql.rows(Claim, _OURS_OR_LOCKED, **params)

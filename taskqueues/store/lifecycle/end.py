@@ -16,19 +16,18 @@ _END = Prepared(
     f"""
     WITH gone AS (
         DELETE FROM taskqueues.live_jobs AS job
-        USING unnest(:ids, :states, :outcomes, :losses, :statuses, :records, :errors, :causes,
-            :tokens)
-            AS given (id, state, outcome, lost, status, record, error, cause, fence)
-        WHERE job.id = given.id AND {END.guard} AND (fence IS NULL OR token = fence)
+        USING unnest(:ids, :states, :outcomes, :losses, :statuses, :records, :errors, :causes)
+            AS given (id, state, outcome, lost, status, record, error, cause)
+        WHERE job.id = given.id AND {END.guard} AND (:token IS NULL OR token = :token)
         RETURNING job.id, task, given.state, queue, slice, due_at, expires_at, attempts,
             job.lost + given.lost, CASE WHEN token IS NOT NULL THEN given.outcome END, worker,
-            started_at, taskqueues.now(), CASE WHEN :let_finish THEN token END,
+            started_at, taskqueues.now(), token, CASE WHEN :let_finish THEN token END,
             given.status, given.record, given.error, given.cause),
     freed AS (
         DELETE FROM taskqueues.permits WHERE job_id = ANY(ARRAY(SELECT id FROM gone)) RETURNING 1)
     INSERT INTO taskqueues.ended_jobs (
         id, task, state, queue, slice, due_at, expires_at, attempts, lost, outcome, worker,
-        started_at, ended_at, token, status, result, error, cause)
+        started_at, ended_at, attempt_token, token, status, result, error, cause)
     SELECT * FROM gone
     RETURNING id, (SELECT on_end FROM taskqueues.payloads WHERE id = ended_jobs.id),
         {IS_MEMBER.format(id="ended_jobs.id")} AS is_member, EXISTS (SELECT FROM freed) AS freed
@@ -38,7 +37,7 @@ _END = Prepared(
     errors="text[]",
     causes="text[]",
     losses="int[]",
-    tokens="uuid[]",
+    token="uuid",
     let_finish="boolean",
 )
 
@@ -63,7 +62,7 @@ def end(sql: Sql, ends: Sequence[End], token: str | None, let_finish: bool) -> l
         "records": [each.result.record for each in ends],
         "errors": errors,
         "causes": [error and cause_in(error) for error in errors],
-        "tokens": [each.ending.token or token for each in ends],
+        "token": token,
         "let_finish": let_finish,
     }
     rows = sql.fetch(_END, params).rows

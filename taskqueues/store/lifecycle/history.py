@@ -13,7 +13,7 @@ KEPT_ATTEMPTS = 25
 _KEEP = f"""{BY_PROBES}
     WITH kept AS (
         INSERT INTO taskqueues.attempts
-            (job_id, number, worker, started_at, ended_at, outcome, error)
+            (job_id, number, worker, started_at, ended_at, outcome, error, token)
         {{attempts}} RETURNING job_id, number)
     DELETE FROM taskqueues.attempts AS old USING kept
     WHERE old.job_id = kept.job_id AND old.number <= kept.number - {KEPT_ATTEMPTS}
@@ -21,7 +21,8 @@ _KEEP = f"""{BY_PROBES}
 _RECORD = text(
     _KEEP.format(
         attempts="""
-        SELECT id, attempts, worker, started_at, taskqueues.now(), given.outcome, given.error
+        SELECT id, attempts, worker, started_at, taskqueues.now(), given.outcome, given.error,
+            token
         FROM unnest(CAST(:ids AS text[]), CAST(:outcomes AS text[]), CAST(:errors AS text[]))
             AS given (id, outcome, error)
         JOIN taskqueues.live_jobs USING (id) WHERE token IS NOT NULL
@@ -31,7 +32,7 @@ _RECORD = text(
 _RECORD_LAST = text(
     _KEEP.format(
         attempts="""
-        SELECT id, attempts, worker, started_at, ended_at, outcome, error
+        SELECT id, attempts, worker, started_at, ended_at, outcome, error, attempt_token
         FROM taskqueues.ended_jobs WHERE id = ANY(:ids) AND outcome IS NOT NULL
         """
     )
@@ -49,6 +50,18 @@ _READ = text(f"""
         ORDER BY number DESC LIMIT {KEPT_ATTEMPTS}) AS latest
     ORDER BY number
 """)
+_OUTCOMES_UNDER = text(f"""{BY_PROBES}
+    SELECT id, outcome FROM taskqueues.ended_jobs WHERE id = ANY(:ids) AND attempt_token = :token
+    UNION ALL
+    SELECT job_id, outcome FROM taskqueues.attempts WHERE job_id = ANY(:ids) AND token = :token
+""")
+
+
+def already_settled(sql: Sql, token: str, endings: Sequence[Ending]) -> set[str]:
+    """Return the ids of the jobs whose attempt under this token has been recorded as ending so."""
+    ids = [ending.id for ending in endings]
+    recorded = sql.mapping(dict[str, str], _OUTCOMES_UNDER, ids=ids, token=token) if ids else {}
+    return {ending.id for ending in endings if recorded.get(ending.id) == ending.outcome}
 
 
 def read(sql: Sql, job_id: str) -> list[Attempt]:

@@ -8,7 +8,7 @@ from sqlalchemy import text
 
 from taskqueues.db.marks import Mark, disconnecting
 from taskqueues.db.sql import BY_INDEX, Sql, Transaction
-from taskqueues.model.attempts import Delivery
+from taskqueues.model.attempts import Delivery, Lease, Leases
 from taskqueues.store.lifecycle.transitions import QUEUED, RUNNING, is_in
 
 _OURS = "id = ANY(:ids) AND token = ANY(CAST(:tokens AS uuid[]))"
@@ -21,11 +21,18 @@ _RENEW = text(f"""{BY_INDEX}
             worker_stopping = :stopping
         WHERE id = ANY(ARRAY(
             SELECT id FROM taskqueues.live_jobs WHERE {_OURS} FOR UPDATE SKIP LOCKED)))
-    SELECT CAST(token AS text), generation FROM taskqueues.live_jobs WHERE id = ANY(:ids)
+    SELECT CAST(token AS text), id, '{Lease.HELD.name}' FROM taskqueues.live_jobs WHERE {_OURS}
     UNION ALL
-    SELECT CAST(token AS text), NULL FROM taskqueues.ended_jobs WHERE {_OURS}
+    SELECT CAST(attempt_token AS text), id,
+        CASE WHEN token IS NULL THEN '{Lease.TERMINATED.name}' ELSE '{Lease.CANCELLED.name}' END
+    FROM taskqueues.ended_jobs
+    WHERE id = ANY(:ids) AND attempt_token = ANY(CAST(:tokens AS uuid[])) AND state = 'cancelled'
+    UNION ALL
+    -- A process of revision 0007 cancels without recording the attempt's token.
+    SELECT CAST(token AS text), id, '{Lease.CANCELLED.name}' FROM taskqueues.ended_jobs
+    WHERE {_OURS} AND attempt_token IS NULL
 """)
-_HOLD = text(f"""{BY_INDEX}
+_POSTPONE = text(f"""{BY_INDEX}
     UPDATE taskqueues.live_jobs SET resume_at = taskqueues.now() + :lease * interval '1 second'
     WHERE id = ANY(ARRAY(
         SELECT id FROM taskqueues.live_jobs
@@ -65,32 +72,23 @@ class Lapsed(NamedTuple):
     worker_stopping: bool
 
 
-class _Holder(NamedTuple):
-    token: str | None
-    generation: int | None
-
-
 def renew(
     sql: Sql, deliveries: Collection[Delivery], lease: float, *, stopping: bool = False
-) -> set[str]:
-    """Extend the deliveries' leases. Return the tokens of those that hold a job, or still can."""
-    ids = [job_id for delivery in deliveries for job_id in delivery.ids]
-    tokens = [delivery.token for delivery in deliveries]
-    found = sql.rows(_Holder, _RENEW, ids=ids, tokens=tokens, lease=lease, stopping=stopping)
-    held = {job.token for job in found}
-    unclaimed = {job.generation for job in found if job.token is None}
-    return {
-        delivery.token
-        for delivery in deliveries
-        if delivery.token in held or unclaimed.intersection(delivery.generations)
+) -> Leases:
+    """Extend the leases of the jobs that these deliveries have claimed."""
+    params = {
+        "ids": [job_id for delivery in deliveries for job_id in delivery.ids],
+        "tokens": [delivery.token for delivery in deliveries],
     }
+    rows = sql.fetch(_RENEW, {**params, "lease": lease, "stopping": stopping}).rows
+    return {(token, job_id): Lease[name] for token, job_id, name in rows}
 
 
-def hold(sql: Sql, deliveries: Collection[Delivery], lease: float) -> None:
+def postpone(sql: Sql, deliveries: Collection[Delivery], lease: float) -> None:
     """Say that these messages wait in a worker on purpose, so that they are not taken for lost."""
     ids = [job_id for delivery in deliveries for job_id in delivery.ids]
     generations = [number for delivery in deliveries for number in delivery.generations]
-    sql.execute(_HOLD, ids=ids, generations=generations, lease=lease)
+    sql.execute(_POSTPONE, ids=ids, generations=generations, lease=lease)
 
 
 def contact(sql: Sql) -> Contact:

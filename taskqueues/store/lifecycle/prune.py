@@ -7,7 +7,7 @@ from sqlalchemy import TextClause, text
 from taskqueues.db.sql import BY_INDEX, BY_PROBES, Sql
 from taskqueues.model.records import JobState
 from taskqueues.settings import Settings
-from taskqueues.store import presence
+from taskqueues.store import presence, revision_0003
 from taskqueues.store.lifecycle.transitions import PRUNE
 from taskqueues.store.workflows.chords import IS_MEMBER
 
@@ -19,9 +19,8 @@ _DELETE_OLD = f"""
     DELETE FROM taskqueues.{{table}} WHERE id = ANY(ARRAY(
         SELECT id FROM taskqueues.{{table}} AS old
         WHERE {{which}} AND {{time}} < taskqueues.now() - :keep * interval '1 second'
-            AND NOT {IS_MEMBER.format(id="old.id")} AND NOT EXISTS (
-                SELECT FROM taskqueues.chord_members
-                JOIN taskqueues.live_jobs AS chord ON chord.id = chord_id WHERE member_id = old.id)
+            AND NOT {IS_MEMBER.format(id="old.id")}
+            AND NOT {revision_0003.IS_AWAITED.format(id="old.id")}
         ORDER BY {{time}} LIMIT :limit FOR UPDATE SKIP LOCKED))
     RETURNING id
 """

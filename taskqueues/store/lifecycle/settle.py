@@ -1,56 +1,75 @@
-"""Committing attempts' endings together with what comes after them."""
+"""Committing what became of a message's jobs, together with all that follows from it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from sqlalchemy import text
 
-from taskqueues.db.sql import Transaction
-from taskqueues.model.attempts import Ending, Outcome
+from taskqueues.db.sql import Sql, Transaction
+from taskqueues.model.attempts import Delivery, Ending, Outcome
 from taskqueues.model.records import ReadyChord
 from taskqueues.model.writes import Writes
 from taskqueues.settings import Settings
-from taskqueues.store.lifecycle.conclude import conclude
+from taskqueues.store.lifecycle.conclude import conclude, conclude_waiting
+from taskqueues.store.lifecycle.costs import FINAL
 from taskqueues.store.lifecycle.writes import write
 from taskqueues.store.workflows import chords, steps
 
-_HOLD = text(
-    "SELECT 1 FROM taskqueues.live_jobs WHERE id = ANY(:ids) AND token = :token FOR UPDATE"
+_LOCK_IF_OURS = text(
+    "SELECT 1 FROM taskqueues.live_jobs WHERE id = :id AND token = :token FOR UPDATE"
 )
 
-# Returns what starts a chord's body. With None, a system job takes the chord over.
-StartBody = Callable[[ReadyChord], Writes | None]
+
+def is_one_statement(endings: Sequence[Ending]) -> bool:
+    """Say whether `settle` would only move the jobs' own rows, and so needs no transaction."""
+    return all(
+        each.outcome in FINAL and each.traced and not (each.follow_ups or each.has_dependants)
+        for each in endings
+    )
 
 
 def settle(
-    transaction: Transaction,
+    sql: Sql,
     settings: Settings,
-    token: str,
+    delivery: Delivery,
     endings: Sequence[Ending],
-    writes: Writes,
-    start_body: StartBody,
+    start_body: Callable[[ReadyChord], Writes | None],
 ) -> set[str]:
-    """Return the ids of the jobs that were still running under `token`. If none, write nothing."""
+    """Return the ids of the jobs that were still running under the delivery's token.
+
+    Nothing is written for any other job, unless it still waits for this very message. If a chord's
+    last member is among the jobs, `start_body` is asked for the body. If that returns None, a
+    system job takes the chord over.
+    """
+    if not isinstance(sql, Transaction):
+        return conclude(sql, settings, endings, delivery.token)
 
     def on_ready(chord_id: str) -> bool:
-        chord = chords.lock_ready(transaction, chord_id, settings.max_result_bytes)
+        chord = chords.lock_ready(sql, chord_id, settings.max_result_bytes)
         body = chord and start_body(chord)
         if body is not None:
-            chords.close(transaction, chord_id, started=True)
-            _send_on(transaction, settings, body)
+            chords.close(sql, chord_id, started=True)
+            _send_on(sql, settings, body)
         return body is not None
 
-    # A chord must gain its new members before it loses the one that added them.
-    if writes.joiners and transaction.execute(_HOLD, ids=[e.id for e in endings], token=token):
-        write(transaction, Writes(joiners=writes.joiners))
-    ours = conclude(transaction, settings, endings, token, on_ready=on_ready)
-    if ours:
-        _send_on(transaction, settings, replace(writes, joiners=[]))
+    follow_ups = {ending.id: ending.follow_ups for ending in endings if ending.follow_ups}
+    for job_id, writes in follow_ups.items():
+        # A chord must gain its new members before it counts the member that added them as done.
+        if writes.joiners and sql.execute(_LOCK_IF_OURS, id=job_id, token=delivery.token):
+            write(sql, Writes(joiners=writes.joiners))
+    ours = conclude(sql, settings, endings, delivery.token, on_ready=on_ready)
+    for job_id, writes in follow_ups.items():
+        if job_id in ours:
+            _send_on(sql, settings, replace(writes, joiners=[]))
+    # The worker may have given the message up before it claimed the job. Only an attempt can fail.
+    unrun = [each for each in endings if not each.traced and each.outcome != Outcome.FAILED]
+    if unclaimed := [each for each in unrun if each.id not in ours]:
+        conclude_waiting(sql, settings, unclaimed, delivery.generations)
     return ours
 
 
 def _send_on(transaction: Transaction, settings: Settings, writes: Writes) -> None:
-    # Callbacks that several jobs share can have one id; that must not undo this job.
+    # Several jobs can share a callback, and so its id. The second must not fail for that.
     write(transaction, writes, refuse_taken_ids=False)
     cancelled = steps.reach(transaction, [job.id for job in writes.jobs])
     conclude(

@@ -8,8 +8,10 @@ from taskqueues.store.lifecycle.add import Added, add_jobs
 from taskqueues.store.workflows import chords, steps
 
 
-def write(transaction: Transaction, writes: Writes, *, refuse_taken_ids: bool = True) -> Added:
-    added = add_jobs(transaction, writes.jobs, refuse_taken_ids=refuse_taken_ids)
+def write(
+    transaction: Transaction, writes: Writes, *, refuse_taken_ids: bool = True, wait: bool = True
+) -> Added:
+    added = add_jobs(transaction, writes.jobs, refuse_taken_ids=refuse_taken_ids, wait=wait)
     for chord in writes.chords:
         chords.create(transaction, chord)
     for group_id, member_ids in writes.joiners:

@@ -18,7 +18,7 @@ _ENDS = text("""
 """)
 _LIVE = text("SELECT id FROM taskqueues.live_jobs WHERE id = ANY(:ids)")
 _ENDED_BADLY = text("""
-    SELECT id, job.task, envelope, body, state, outcome, status, result
+    SELECT id, job.task, envelope, body, state, outcome, status, result, tags
     FROM taskqueues.ended_jobs AS job JOIN taskqueues.payloads USING (id)
     WHERE id = ANY(:ids) AND status IN ('FAILURE', 'REVOKED')
 """)
@@ -37,6 +37,7 @@ class BadEnd(NamedTuple):
     outcome: str | None
     status: str
     record: str
+    tags: dict[str, str] | None
 
 
 def ends_of(sql: Sql, ids: Sequence[str]) -> list[JobEnd]:
@@ -51,4 +52,7 @@ def live_among(sql: Sql, ids: Sequence[str]) -> list[str]:
 def bad_ends(sql: Sql, ids: Sequence[str]) -> list[BadEnd]:
     """Return those of the jobs that ended without success and have not been retried since."""
     rows = sql.fetch(_ENDED_BADLY, {"ids": list(ids)}).rows
-    return [BadEnd(Payload(*row[:4]), *row[4:]) for row in rows]
+    return [
+        BadEnd(Payload(job_id, task, envelope, body), *end)
+        for job_id, task, envelope, body, *end in rows
+    ]

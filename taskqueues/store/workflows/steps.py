@@ -21,11 +21,21 @@ _CREATE = text("""
     ON CONFLICT (id) DO UPDATE
         SET workflow_id = excluded.workflow_id, reached = excluded.reached, cancelled = false
 """)
-# These two change the same row, so a step is either cancelled first or reached first.
+# This and `_SET_CANCELLED` change the same row, so a step is either cancelled or reached first.
+# A callback has no row in `steps`, so revoking one leaves only a result.
 _REACH = Prepared(
     "reach",
-    """UPDATE taskqueues.steps SET reached = true WHERE id = ANY(:ids) AND NOT reached
-    RETURNING id, cancelled""",
+    """
+    WITH reached AS (
+        UPDATE taskqueues.steps SET reached = true WHERE id = ANY(:ids) AND NOT reached
+        RETURNING id, cancelled),
+    revoked AS (
+        DELETE FROM taskqueues.results
+        WHERE id = ANY(:ids) AND status = 'REVOKED' AND cause_id IS NULL
+            AND id NOT IN (SELECT id FROM reached)
+        RETURNING id)
+    SELECT id FROM reached WHERE cancelled UNION ALL SELECT id FROM revoked
+    """,
     BY_PROBES,
     ids="text[]",
 )
@@ -47,6 +57,10 @@ _STATES = text(f"""{BY_PROBES}
             WHEN other.status IN ('FAILURE', 'REVOKED') THEN 'cut_off'
             WHEN reached THEN 'pruned' ELSE 'future' END)
     FROM taskqueues.steps AS wanted {results.LOOK_UP} WHERE wanted.id = ANY(:ids)
+""")
+_KNOWN = text(f"""{BY_PROBES}
+    SELECT id FROM taskqueues.payloads WHERE id = ANY(:ids)
+    UNION SELECT id FROM taskqueues.steps WHERE id = ANY(:ids) AND NOT reached
 """)
 
 
@@ -75,8 +89,7 @@ def create(sql: Sql, workflows: Sequence[NewWorkflow]) -> None:
 
 def reach(transaction: Transaction, ids: Sequence[str]) -> list[str]:
     """Note that these steps have jobs now. Return those that were cancelled before."""
-    reached = transaction.mapping(dict[str, bool], _REACH, ids=list(ids)) if ids else {}
-    return [step_id for step_id, cancelled in reached.items() if cancelled]
+    return transaction.values(str, _REACH, ids=list(ids)) if ids else []
 
 
 def set_cancelled(transaction: Transaction, ids: Sequence[str], cancelled: bool) -> list[str]:
@@ -86,6 +99,11 @@ def set_cancelled(transaction: Transaction, ids: Sequence[str], cancelled: bool)
 
 def is_unreached(sql: Sql, step_id: str) -> bool:
     return bool(sql.execute(_IS_UNREACHED, id=step_id))
+
+
+def known(sql: Sql, ids: Sequence[str]) -> list[str]:
+    """Return the ids that belong to a job, or to a step that is yet to get one."""
+    return sql.values(str, _KNOWN, ids=list(ids))
 
 
 def containing(sql: Sql, step_id: str) -> Workflow | None:

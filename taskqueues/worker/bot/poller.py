@@ -15,17 +15,16 @@ from celery.worker.consumer import Consumer
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.bots import Owner, Poll
 from taskqueues.matching.identity import Bot
-from taskqueues.matching.matcher import Matcher
 from taskqueues.matching.satisfies import satisfies
 from taskqueues.model.dimensions import Dimensions
 from taskqueues.worker.bot.options import Declared, merge
 from taskqueues.worker.bot.stock import Stock
 from taskqueues.worker.bot.subscriptions import FEW, MOST, Subscriptions
-from taskqueues.worker.direct import WorkerStore
+from taskqueues.worker.servers import Servers
 
 logger = logging.getLogger("taskqueues.worker.bot")
 
-_PATIENCE = 5
+_LONGEST_POLL = 5
 _RETRY_PAUSE = 1
 # How often it polls while there can be jobs that it does not fetch.
 _WATCHFUL_SECONDS = 1
@@ -35,17 +34,14 @@ _COMPLAINT_SECONDS = 60
 class Poller:
     def __init__(
         self,
-        matcher: Matcher,
-        store: WorkerStore,
-        poll_seconds: float,
+        servers: Servers,
         declared: Declared,
         stock: Stock,
         providers: Sequence[Callable[[], Dimensions | None]],
         is_busy: Callable[[], bool],
     ) -> None:
-        self._matcher = matcher
-        self._store = store
-        self._poll_seconds = poll_seconds
+        self._servers = servers
+        self._poll_seconds = servers.settings.bot_poll_seconds
         self._is_busy = is_busy
         # The routed queues whose jobs this worker may claim.
         self.matched: frozenset[str] = frozenset()
@@ -72,7 +68,7 @@ class Poller:
             process = f"pid {os.getpid()} on {socket.gethostname()} ({secrets.token_hex(4)})"
             self._owner = Owner(consumer.hostname, process)
             self._thread.start()
-            self._polled.wait(_PATIENCE)  # so that "ready" in the log means registered
+            self._polled.wait(_LONGEST_POLL)  # so that "ready" in the log means registered
         else:
             self._nudged.set()
         self._subscribe()
@@ -86,7 +82,7 @@ class Poller:
         if self._thread.ident is not None and not self._leaving.is_set():
             self._leaving.set()
             self._nudged.set()
-            self._thread.join(_PATIENCE)
+            self._thread.join(_LONGEST_POLL)
 
     def consider(self, flats: Sequence[Sequence[str]]) -> None:
         """Poll at once if a new queue is one for this bot."""
@@ -123,14 +119,14 @@ class Poller:
             self._nudged.wait(pause)
             self._nudged.clear()
         try:
-            self._matcher._remove(self._bot.id, self._owner.process)
+            self._servers.leave(self._bot.id, self._owner)
         except TaskQueuesError as error:
             logger.warning("Bot %r stays registered until it times out: %s", self._bot.id, error)
 
     def _is_consuming(self) -> bool:
         """A worker whose event loop has stopped must not pass for capacity, unless it is busy."""
         silent = time.monotonic() - self._loop_seen
-        return silent < 3 * self._poll_seconds + _PATIENCE or self._is_busy()
+        return silent < 3 * self._poll_seconds + _LONGEST_POLL or self._is_busy()
 
     def _bot_with(self, more: Sequence[Dimensions]) -> Bot:
         has, inventory, only_for = (
@@ -146,11 +142,11 @@ class Poller:
         except Exception as error:  # noqa: BLE001 - users' code
             self._complain("ask", "bot_dimensions failed, so the last ones stand: %r", error)
         # The newcomer takes the id, since it is usually a restart of a worker that was killed.
-        found = self._matcher._poll(self._bot, self._owner, take_over=not self._polled.is_set())
+        found = self._servers.poll(self._bot, self._owner, take_over=not self._polled.is_set())
         if self._declared.inventory.totals:  # before its queues count as matched
-            self._stock.follow(found.resources, self._store.queues_with_messages(found.resources))
+            self._stock.follow(found.resources, self._servers.busy_queues(found.resources))
         self.matched = matched = frozenset(found.names)
-        busy = self._store.queues_with_messages(found.names) if len(matched) > FEW else {}
+        busy = self._servers.busy_queues(found.names) if len(matched) > FEW else {}
         self._found = matched, set(islice(busy, MOST))
         self._fetches_left = MOST if len(busy) > MOST else 0
         self._report_rival(found)

@@ -13,7 +13,7 @@ from taskqueues.model.resources import ONE, Amounts, Inventory, whole_units
 from taskqueues.worker.bot import units
 
 # Once a queue's jobs have not fitted for this long, others may no longer take what they lack.
-_PATIENCE = 1
+_STARVED_SECONDS = 1
 
 
 class Holding(NamedTuple):
@@ -63,7 +63,7 @@ class Stock:
         wants = self._wants
         if not wants:
             return queues
-        free, due = self._free()[0], time.monotonic() - _PATIENCE
+        free, due = self._free()[0], time.monotonic() - _STARVED_SECONDS
         first = min(
             (each for each in self._starved.copy().values() if each.since <= due), default=None
         )

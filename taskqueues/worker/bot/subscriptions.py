@@ -10,11 +10,10 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Collection
-from contextlib import suppress
 
-from kombu import Consumer, Producer, Queue
-from kombu.transport.redis import Channel
-from redis import ResponseError
+from kombu import Consumer, Queue
+
+from taskqueues.broker import lists
 
 logger = logging.getLogger("taskqueues.worker.subscriptions")
 
@@ -34,13 +33,13 @@ class Subscriptions:
         self._strangers: deque[str] = deque(maxlen=1000)
         self._listening: set[str] = set()
         self._tasks: Consumer | None = None
-        self._wake_queue = ""
+        self.wake_queue = ""
 
     def connect(self, task_consumer: Consumer) -> None:
         self._tasks, self._listening = task_consumer, set()
         # A fetch that is waiting knows only the old queues. A message on this one ends the wait.
-        self._wake_queue = f"taskqueues-wake.{secrets.token_hex(8)}"
-        wake_queue = Queue(self._wake_queue, no_declare=True)
+        self.wake_queue = f"taskqueues-wake.{secrets.token_hex(8)}"
+        wake_queue = Queue(self.wake_queue, no_declare=True)
         Consumer(
             task_consumer.channel, [wake_queue], no_ack=True, on_message=lambda _: None
         ).consume()
@@ -89,12 +88,4 @@ class Subscriptions:
         self._listening = wanted
         if missing:
             self._tasks.consume()
-            with suppress(ResponseError):  # a full Redis needs workers that go on consuming
-                self.end_waiting_fetch(self._tasks.channel)
-
-    def end_waiting_fetch(self, channel: Channel) -> None:
-        """On another channel than the consumer's, this can be called from any thread."""
-        Producer(channel, auto_declare=False).publish("", exchange="", routing_key=self._wake_queue)
-        # Expire the wake-up message: only a worker that is blocked in BRPOP right now needs it.
-        with channel.conn_or_acquire() as client:
-            client.pexpire(self._wake_queue, 2000)
+            lists.wake(self._tasks.channel, self.wake_queue)

@@ -17,6 +17,7 @@ DATABASES = {
     },
     "lite": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"},
 }
+DATABASES["default"]["OPTIONS"].update(json.loads(os.environ.get("SITE_OPTIONS", "{}")))
 INSTALLED_APPS = ["django.contrib.contenttypes", "django.contrib.auth", "taskqueues.contrib.django"]
 SECRET_KEY = "s3cret"
 TASKQUEUES_APP = "tests.contrib.site.celery"

@@ -54,6 +54,11 @@ def write(self, name, then=None):
     return name
 
 
+@app.task(name="counts_later", atomic=True)
+def counts_later():
+    transaction.on_commit(lambda: touch(f"counted {User.objects.count()}"))
+
+
 @api.task(takes_context=True)
 def divide(context, a, b=1):
     return [a / b, context.attempt]

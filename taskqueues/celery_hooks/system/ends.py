@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Sequence
 
-from billiard.einfo import ExceptionInfo
 from celery import Celery, signals, states
 from celery.app.task import Context
 
 from taskqueues.celery_hooks.results.backend import ResultBackend
+from taskqueues.celery_hooks.running.events import info_about
 from taskqueues.db.sql import Sql
 from taskqueues.errors import DatabaseUnavailable
 from taskqueues.model.attempts import Outcome
@@ -15,6 +15,7 @@ from taskqueues.model.messages import results
 from taskqueues.model.messages.envelope import call_of
 from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.records import JobState, Payload, Result
+from taskqueues.producer.options import HANDED_DOWN
 from taskqueues.store.queries.watch import bad_ends
 
 logger = logging.getLogger("taskqueues.celery_hooks.ends")
@@ -26,6 +27,9 @@ def report_ends(app: Celery, sql: Sql, job_ids: Sequence[str]) -> None:
     reader = app.backend if ours else ResultBackend(app)
     for end in bad_ends(sql, job_ids):
         job_id, request = end.payload.id, _request_of(end.payload)
+        request.tags = end.tags or {}
+        for errback in request.errbacks or ():  # one that is sent as a job inherits the tags too
+            errback["options"].setdefault(HANDED_DOWN["tags"], request.tags)
         if ours:  # the store has told the chain and the chord
             request.chain = request.chord = None
         stored = results.decode(job_id, Result(end.status, end.record))["result"]
@@ -45,15 +49,8 @@ def report_ends(app: Celery, sql: Sql, job_ids: Sequence[str]) -> None:
         elif failed and end.outcome != Outcome.FAILED:  # else the job's own worker has sent it
             call = {"task_id": job_id, "args": request.args, "kwargs": request.kwargs}
             signals.task_failure.send(
-                task, **call, exception=error, traceback=None, einfo=_info(error)
+                task, **call, exception=error, traceback=None, einfo=info_about(error)
             )
-
-
-def _info(error: BaseException) -> ExceptionInfo:
-    try:
-        raise error
-    except BaseException:  # noqa: BLE001 - it can be made only while its exception is handled
-        return ExceptionInfo()
 
 
 def _request_of(job: Payload) -> Context:

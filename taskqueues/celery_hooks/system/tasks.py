@@ -12,8 +12,8 @@ from datetime import datetime
 from celery import Celery, Signature, Task
 
 from taskqueues.celery_hooks.parts import parts_of
-from taskqueues.celery_hooks.results import chords
-from taskqueues.celery_hooks.results.ends import report_ends
+from taskqueues.celery_hooks.system import chords
+from taskqueues.celery_hooks.system.ends import report_ends
 from taskqueues.cron.host import RUN_ENDED, TICK, Host, NoSuchCron, step
 from taskqueues.cron.machine import TickTooEarly
 from taskqueues.cron.sweep import sweep
@@ -22,8 +22,8 @@ from taskqueues.matching.tidy import tidy
 from taskqueues.model.durations import DAY
 from taskqueues.producer.send import KEY_FOR, producer_of
 from taskqueues.settings import Settings
+from taskqueues.store import revision_0003
 from taskqueues.store.lifecycle.prune import prune
-from taskqueues.store.results import polled_chord_is_ready
 from taskqueues.store.system import FINISH_CHORD, REPORT_ENDS, SystemTask
 
 logger = logging.getLogger("taskqueues.system_tasks")
@@ -31,13 +31,8 @@ logger = logging.getLogger("taskqueues.system_tasks")
 _TIDY = SystemTask("tidy-task-dimension-sets")
 _PRUNE = SystemTask("taskqueues-prune")
 _SWEEP = SystemTask("taskqueues-cron-sweep")
-# Only schema revision 0003 makes jobs of these two: `REPORT_ENDS` by its older name, and the job
-# that polls for a chord's members.
-_JOIN_CHORD = SystemTask("taskqueues-join-chord")
-_CALL_ERRBACKS = SystemTask("taskqueues-call-errbacks")
 
 _LONGEST_SCAN_PAUSE = 60
-_LONGEST_CHORD_PAUSE = 5
 
 
 def register(app: Celery) -> None:
@@ -121,11 +116,7 @@ def _finish_chord(task: Task, chord_id: str) -> None:
 
 
 def _join_chord(task: Task, group_id: str, members: list[object], body: Signature) -> None:
-    if not polled_chord_is_ready(parts_of(task.app).db, task.request.id):
-        # About a tenth of the time waited so far.
-        pause = 0.2 * 1.1 ** min(task.request.retries, 100)
-        raise task.retry(countdown=min(pause, _LONGEST_CHORD_PAUSE))
-    task.app.tasks["celery.chord_unlock"](group_id, body, result=members)
+    revision_0003.join_chord(task, parts_of(task.app).db, group_id, members, body)
 
 
 def _tick(task: Task, name: str, nonce: str) -> None:
@@ -155,8 +146,8 @@ _FUNCTIONS: dict[SystemTask, Callable[..., object]] = {
     _TIDY: _tidy,
     _PRUNE: _prune,
     REPORT_ENDS: _report_ends,
-    _CALL_ERRBACKS: _report_ends,
-    _JOIN_CHORD: _join_chord,
+    revision_0003.CALL_ERRBACKS: _report_ends,
+    revision_0003.JOIN_CHORD: _join_chord,
     FINISH_CHORD: _finish_chord,
     TICK: _tick,
     RUN_ENDED: _run_ended,

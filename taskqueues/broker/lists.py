@@ -1,0 +1,83 @@
+"""The lists in which kombu keeps messages: one for each queue and step of priority.
+
+Messages are pushed on the left and fetched from the right, so the oldest is at index -1.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import cast
+
+from kombu import Producer
+from kombu.transport.redis import Channel
+from redis import ResponseError
+
+from taskqueues.broker.connection import Link
+from taskqueues.model.records import Lane
+
+# A message as it lies in Redis.
+Raw = bytes | str
+
+_EPOCH_KEY = "taskqueues:epoch"
+_PIPELINE = 100
+_WAKE_MILLISECONDS = 2000
+
+
+def lane_lengths(link: Link, lanes: Sequence[Lane]) -> list[int]:
+    return _lengths(link, (link.list_key(lane.queue, lane.priority) for lane in lanes))
+
+
+def queue_lengths(link: Link, queues: Sequence[str]) -> list[int]:
+    keys = [link.list_keys(queue) for queue in queues]
+    lengths = iter(_lengths(link, (key for each in keys for key in each)))
+    return [sum(islice(lengths, len(each))) for each in keys]
+
+
+def oldest(link: Link, keys: Sequence[str]) -> list[Raw | None]:
+    """Return the oldest message of each list, or None for an empty one."""
+    found: list[Raw | None] = []
+    for start in range(0, len(keys), _PIPELINE):
+        with link.redis.pipeline(transaction=False) as pipeline:
+            for key in keys[start : start + _PIPELINE]:
+                pipeline.lindex(key, -1)
+            found += pipeline.execute()
+    return found
+
+
+def page(link: Link, key: str, skip: int, count: int) -> list[Raw]:
+    """Return `count` messages, oldest first, after passing over the `skip` oldest."""
+    return link.redis.lrange(key, -skip - count, -skip - 1)[::-1]
+
+
+def remove(link: Link, key: str, messages: Iterable[Raw]) -> None:
+    with link.redis.pipeline(transaction=False) as pipeline:
+        for message in messages:
+            pipeline.lrem(key, -1, cast(str, message))
+        pipeline.execute()
+
+
+def delete(link: Link, queues: Iterable[str]) -> None:
+    link.redis.unlink(*(key for queue in queues for key in link.list_keys(queue)))
+
+
+def last_wiped(link: Link, now: float) -> float:
+    """Return when a relay last found Redis without its data. A key that never expires tells."""
+    # Read it first, since a full Redis refuses a SET even if that would change nothing.
+    if (epoch := link.redis.get(link.key(_EPOCH_KEY))) is None:
+        link.redis.set(link.key(_EPOCH_KEY), now, nx=True)
+    return float(epoch or now)
+
+
+def wake(channel: Channel, queue: str) -> None:
+    """Push an empty message, to end the wait of a worker that is blocked in BRPOP on that queue."""
+    with suppress(ResponseError):  # Redis is full, and needs its workers to go on consuming
+        Producer(channel, auto_declare=False).publish("", exchange="", routing_key=queue)
+        with channel.conn_or_acquire() as client:
+            client.pexpire(queue, _WAKE_MILLISECONDS)
+
+
+def _lengths(link: Link, keys: Iterable[str]) -> list[int]:
+    with link.redis.pipeline(transaction=False) as pipeline:
+        for key in keys:
+            pipeline.llen(key)
+        return list(pipeline.execute())

@@ -1,0 +1,26 @@
+"""Keys that say only that something was true a moment ago, and that expire by themselves."""
+
+import math
+from collections.abc import Sequence
+
+from taskqueues.broker.connection import Link
+
+_LENGTHEN = """
+for _, key in ipairs(KEYS) do
+    if redis.call('PTTL', key) < tonumber(ARGV[2]) then redis.call('SET', key, 1, 'PX', ARGV[1]) end
+end
+"""
+
+
+def lengthen(link: Link, keys: Sequence[str], seconds: float, if_under: float) -> None:
+    """Give `seconds` to live to each of the keys that has less than `if_under` left."""
+    milliseconds = (math.ceil(seconds * 1000), math.ceil(if_under * 1000))
+    link.redis.eval(_LENGTHEN, len(keys), *map(link.key, keys), *milliseconds)
+
+
+def any_is_set(link: Link, keys: Sequence[str]) -> bool:
+    return bool(link.redis.exists(*map(link.key, keys)))
+
+
+def clear(link: Link, keys: Sequence[str]) -> None:
+    link.redis.unlink(*map(link.key, keys))

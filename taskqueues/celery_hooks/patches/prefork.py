@@ -1,0 +1,39 @@
+"""What the library needs of the prefork pool's insides."""
+
+from billiard import common
+from billiard.pool import ApplyResult
+from celery.concurrency.base import BasePool
+
+
+def got_sigterm() -> bool:
+    """Say whether the `SystemExit` in this pool process comes from billiard's signal handler."""
+    return bool(common._should_have_exited[0])
+
+
+def drop_time_limits(pending: ApplyResult) -> None:
+    """Keep the pool from applying the worker's `--time-limit`. The supervisor applies a job's."""
+    pending._timeout = pending._soft_timeout = None
+
+
+def keep_if_written(pending: ApplyResult) -> bool:
+    """Call this before the pool is flushed. Return whether the pool will still report on the job.
+
+    On losing the broker, the pool drops each job that it has not heard to be accepted. One that it
+    has already written to a process runs all the same, and must stay in view to keep its lease.
+    """
+    if pending.accepted():
+        return True
+    if is_written := bool(getattr(pending, "_write_to", None)):
+        pending.discard = lambda: None
+    return is_written
+
+
+def watch_all_processes_anew(pool: BasePool) -> None:
+    """Call this on each connection to the broker.
+
+    Celery stops watching a process that seems to exit, and leaves None in place of its descriptor.
+    If that process is still in the pool at a reconnect, the None would end the worker.
+    """
+    for process in pool._pool._pool:
+        if getattr(process, "_sentinel_poll", 0) is None:
+            del process._sentinel_poll

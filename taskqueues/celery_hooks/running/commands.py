@@ -1,0 +1,86 @@
+"""The remote control commands that the library adds to a worker, or answers in its own way."""
+
+from functools import partial
+
+from celery.utils.collections import AttributeDict
+from celery.utils.functional import maybe_list
+from celery.worker import control
+from celery.worker import state as worker_state
+from celery.worker.control import control_command
+
+from taskqueues.broker.commands import CHECK_LEASES, QUEUE_ADDED, QUEUES_BUSY
+from taskqueues.celery_hooks.running.main_process import MainProcess
+from taskqueues.matching.routes import is_routed
+from taskqueues.worker.bot.poller import Poller
+
+
+def _main(state: AttributeDict) -> MainProcess | None:
+    """Commands are global, so the worker may be one of a plain Celery app."""
+    return getattr(state.consumer.controller, "taskqueues", None)
+
+
+def _poller(state: AttributeDict) -> Poller | None:
+    return main.poller if (main := _main(state)) else None
+
+
+def _check_leases(state: AttributeDict, job_id: str) -> None:
+    main = _main(state)
+    if main and any(job_id in each.delivery.ids for each in main.supervisor.assignments()):
+        main.heartbeat.beat_soon()
+
+
+def _queue_added(state: AttributeDict, flats: list[list[str]]) -> None:
+    if poller := _poller(state):
+        poller.consider(flats)
+
+
+def _queues_busy(state: AttributeDict, queues: list[str]) -> None:
+    if poller := _poller(state):
+        poller.note_busy(queues)
+
+
+def _revoke(
+    state: AttributeDict,
+    task_id: str | list[str],
+    terminate: bool = False,
+    signal: str | None = None,
+    taskqueues_recorded: list[str] | None = None,
+    **options: object,
+) -> object:
+    """Revoke task by task id (or list of ids)."""
+    if not (main := _main(state)):
+        return control.revoke(state, task_id, terminate, signal, **options)
+    ids = list(maybe_list(task_id) or ())
+    if taskqueues_recorded is None:  # it comes from a plain Celery app
+        main.chores.add(partial(main.servers.revoke, ids, terminate=bool(terminate)))
+    # The rows of these have been cancelled, and may have been retried since. So Celery must not
+    # store them as revoked, or terminate them. It only remembers them, for `inspect revoked`.
+    recorded = set(taskqueues_recorded or ())
+    worker_state.revoked.update(recorded)
+    for request in list(main.handed_over.values()) if terminate else ():
+        if not set(ids).isdisjoint(request.delivery.ids):
+            request.stop_with(signal)
+            main.chores.add(main.heartbeat.beat_soon)
+    if others := [each for each in ids if each not in recorded]:
+        return control.revoke(state, others, terminate, signal, **options)
+    return control.ok(f"tasks {recorded} flagged as revoked")
+
+
+def _cancel_consumer(state: AttributeDict, queue: str, **options: object) -> object:
+    """Tell worker(s) to stop consuming from task queue by name."""
+    if _poller(state) and is_routed(queue):
+        return {
+            "error": "a bot takes every queue that it matches, so its next poll would undo this; "
+            "use `taskqueues bots quarantine`, or change its dimensions"
+        }
+    return control.cancel_consumer(state, queue, **options)
+
+
+def install() -> None:
+    control_command(name=CHECK_LEASES, visible=False)(_check_leases)
+    control_command(name=QUEUE_ADDED, visible=False)(_queue_added)
+    control_command(name=QUEUES_BUSY, visible=False)(_queues_busy)
+    ids = "[id1 [id2 [... [idN]]]]"
+    control_command(name="revoke", variadic="task_id", signature=ids)(_revoke)
+    queue = [("queue", str)]
+    control_command(name="cancel_consumer", args=queue, signature="<queue>")(_cancel_consumer)

@@ -1,0 +1,118 @@
+"""Celery's consumer, extended for batches and for the jobs' messages that never become requests."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from celery import Task
+from celery.utils.imports import symbol_by_name
+from celery.worker.consumer import Consumer
+from celery.worker.state import task_reserved
+from kombu import Message
+
+from taskqueues.celery_hooks.patches import prefork
+from taskqueues.celery_hooks.running.main_process import MainProcess, main_process_of
+from taskqueues.celery_hooks.running.request import delivery_of
+from taskqueues.model.attempts import Outcome
+from taskqueues.model.messages.payload import GARBLED
+from taskqueues.model.messages.stamp import BATCH_PREFIX, stamp_in
+from taskqueues.model.text import first_line
+
+logger = logging.getLogger("taskqueues.celery_hooks.steps")
+
+_Callback = Callable[..., None]
+
+
+class JobConsumer(Consumer):  # type: ignore[misc]
+    @property
+    def _main_process(self) -> MainProcess:
+        return main_process_of(self.controller)
+
+    def update_strategies(self) -> None:
+        super().update_strategies()
+        for name, task in self.app.tasks.items():
+            self.strategies[name] = partial(self._on_message_of, task, self.strategies[name])
+
+    def create_task_handler(self, **options: Any) -> Callable[[Message], None]:
+        handle = super().create_task_handler(**options)
+
+        def handle_or_reject(message: Message) -> None:
+            try:
+                handle(message)
+            except GARBLED as error:  # Celery would let it end the worker
+                self.on_invalid_task(None, message, error)
+
+        return handle_or_reject
+
+    def on_unknown_task(self, body: object, message: Message, error: Exception) -> None:
+        reason = f"worker {self.hostname!r} does not know the task {error}"
+        if job_id := self._give_back(message, Outcome.UNKNOWN_TASK, reason):
+            logger.warning("Job %r needs the task %s, which this worker lacks", job_id, error)
+            message.ack()
+        else:
+            super().on_unknown_task(body, message, error)
+
+    def on_invalid_task(self, body: object, message: Message, error: Exception) -> None:
+        self._give_back_garbled(message, error)
+        super().on_invalid_task(body, message, error)
+
+    def on_decode_error(self, message: Message, error: Exception) -> None:
+        self._give_back_garbled(message, error)
+        super().on_decode_error(message, error)
+
+    def on_close(self) -> None:
+        """The broker has been lost, or the worker is shutting down."""
+        for request in (
+            list(self._main_process.handed_over.values())
+            if self._main_process.has_processes
+            else ()
+        ):
+            if not (request.pending and prefork.keep_if_written(request.pending)):
+                request.leave_pool()
+        super().on_close()
+
+    def _on_message_of(
+        self,
+        task: Task,
+        celerys: _Callback,
+        message: Message,
+        body: object,
+        ack: _Callback,
+        reject: _Callback,
+        callbacks: object,
+    ) -> None:
+        bucket = self.task_buckets.get(task.name)
+        if bucket or not str(message.headers.get("id")).startswith(BATCH_PREFIX):
+            celerys(message, body, ack, reject, callbacks)
+            if bucket and bucket.contents:
+                # Else the relay would take it for lost, and its copy would spend a token too.
+                self._main_process.heartbeat.beat_soon()
+            return
+        # Celery's strategy would announce the batch's message as if it were a task.
+        request = symbol_by_name(task.Request)(
+            message,
+            on_ack=ack,
+            on_reject=reject,
+            app=self.app,
+            hostname=self.hostname,
+            eventer=self.event_dispatcher,
+            task=task,
+            connection_errors=self.connection_errors,
+        )
+        task_reserved(request)
+        for callback in self.on_task_message:
+            callback(request)
+        self.on_task_request(request)
+
+    def _give_back_garbled(self, message: Message, error: Exception) -> None:
+        # The row may be whole, so the job is sent again. If it is not, its deliveries run out.
+        reason = f"its message was garbled ({first_line(error)})"
+        self._give_back(message, Outcome.UNREADABLE, reason)
+
+    def _give_back(self, message: Message, outcome: Outcome, reason: str) -> str | None:
+        """Return the id of the message's first job, or None for a plain Celery message."""
+        if stamp := stamp_in(message.headers):
+            delivery = delivery_of(stamp, self.hostname)
+            self._main_process.record(delivery, delivery.all_ending(outcome, reason))
+        return stamp.ids[0] if stamp else None

@@ -1,0 +1,179 @@
+"""What the pool runs for a job's message: an attempt, with Celery's tracer in the middle.
+
+The tracer calls the task's function and its hooks, sends the chain's next step and stores the
+result. The claim comes before all of that, so a duplicate message triggers none of it. The settle
+comes after all of it, so a crash cannot fall between the commit and the next step.
+"""
+
+import logging
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import NamedTuple
+
+from billiard.einfo import ExceptionInfo
+from celery import Task
+from celery.app import trace
+from celery.app.task import Context
+from celery.app.trace import trace_ok_t
+from kombu.serialization import loads, prepare_accept_content
+
+from taskqueues.celery_hooks.running.outcome import ending_of, failed_outside_body
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
+from taskqueues.model.messages.envelope import Call, call_of
+from taskqueues.model.messages.payload import GARBLED, Decoded
+from taskqueues.model.records import Payload, Taken
+from taskqueues.model.text import first_line
+from taskqueues.worker.attempt import Stopped, attempt
+from taskqueues.worker.board import Slot
+from taskqueues.worker.bot import units
+from taskqueues.worker.bot.stock import Holding
+from taskqueues.worker.run import Run
+from taskqueues.worker.servers import servers_of
+
+logger = logging.getLogger("taskqueues.celery_hooks.tracer")
+
+# A pool process whose job has run this long gives its idle connections back to PostgreSQL.
+_LONG_SECONDS = 2
+# What the event `task-received` shows of a request.
+_RECEIVED = ("root_id", "parent_id", "retries", "expires", "argsrepr", "kwargsrepr")
+
+_Tracer = Callable[[str, list[object], Decoded, Decoded], trace_ok_t]
+
+
+class Handover(NamedTuple):
+    """What the main process gives to the pool."""
+
+    task: Task
+    delivery: Delivery
+    slot: Slot
+    holding: Holding
+    has_own_process: bool
+    # A batch's jobs need reports only for their events.
+    wants_reports: bool
+    # The message: what Celery makes `self.request` of, and its body with its type and encoding.
+    request: Decoded
+    body: tuple[bytes, str, str]
+
+
+class Report(NamedTuple):
+    """What Celery's events say of a job that has committed."""
+
+    job_id: str
+    received: Decoded
+    error: ExceptionInfo | None
+    shown_result: str | None
+    runtime: float | None
+
+
+class Reports(NamedTuple):
+    """What the pool gives back."""
+
+    any_claimed: bool
+    jobs: list[Report]
+
+
+class _Jobs:
+    """Runs a message's jobs through Celery's tracer, and keeps what that returned."""
+
+    def __init__(self, task: Task, tracer: _Tracer, message: Call, holding: Holding) -> None:
+        self._task = task
+        self._tracer = tracer
+        self._message = message
+        self._holding = holding
+        self.any_claimed = False
+        self.traced: dict[str, tuple[Decoded, trace_ok_t]] = {}
+
+    def attempt(self, delivery: Delivery, slot: Slot) -> set[str]:
+        with units.holding(self._holding.locks):
+            return attempt(servers_of(self._task.app), delivery, slot, self._execute)
+
+    def _execute(self, run: Run, claim: Claim) -> Ending:
+        self.any_claimed, run.devices = True, self._holding.devices
+        try:
+            args, kwargs, request = self._call_for(claim)
+        except GARBLED as error:
+            reason = f"its stored message is garbled ({first_line(error)})"
+            return Ending(claim.id, Outcome.FAILED, reason)
+        try:
+            traced = self._tracer(claim.id, args, kwargs, request)
+        except Exception as error:  # from a hook or an errback; running it again would not help
+            logger.exception("Job %r failed outside its task's body", claim.id)
+            return failed_outside_body(run, claim, error)
+        ending = ending_of(self._task, run, claim, traced)
+        if ending.traced or ending.outcome == Outcome.FAILED:
+            self.traced[claim.id] = request, traced
+        return ending
+
+    def _call_for(self, claim: Claim) -> Call:
+        call = self._message
+        if claim.body:  # a batch's message only names its jobs
+            call = call_of(Payload(claim.id, self._task.name, claim.envelope, claim.body))
+            for name in ("hostname", "delivery_info"):
+                call.request[name] = self._message.request[name]
+        request = call.request
+        request["expires"] = claim.expires_at and claim.expires_at.isoformat()
+        if claim.redelivered:
+            request["delivery_info"] = {**request["delivery_info"], "redelivered": True}
+        if "tags" in request or "devices" in request:
+            # Celery makes an attribute of each header, and these two would hide the job's own.
+            request["headers"] = Context(request).headers
+            request.pop("tags", None)
+            request.pop("devices", None)
+        return call
+
+
+def run_delivery(handover: Handover) -> Reports:
+    task, delivery, servers = handover.task, handover.delivery, servers_of(handover.task.app)
+    jobs = _Jobs(task, task.__trace__, _call_in(handover), handover.holding)
+    resting = servers.resting_after(_LONG_SECONDS) if handover.has_own_process else nullcontext()
+    committed: set[str] = set()
+    try:
+        with _unless_stopped(handover.slot), resting:
+            committed = jobs.attempt(delivery, handover.slot)
+    except Stopped:
+        if handover.has_own_process:
+            raise
+    except Exception as error:  # a thread's pool would never report it
+        logger.exception("The attempt at job %r broke off", delivery.ids[0])
+        with suppress(TaskQueuesError):  # then its lease lapses
+            servers.settle(delivery, delivery.all_ending(Outcome.LOST, f"it raised {error!r}"))
+    reported = [each for each in jobs.traced if each in committed] if handover.wants_reports else []
+    return Reports(jobs.any_claimed, [_report(each, *jobs.traced[each]) for each in reported])
+
+
+def run_here(task: Task, job: Taken, worker: str, holding: Holding) -> BaseException | None:
+    """Run a job in this process as a worker would, and return what its task raised."""
+    call = call_of(job.payload)
+    where = {"exchange": "", "routing_key": job.queue, "priority": job.priority}
+    call.request.update(hostname=worker, delivery_info=where)
+    jobs = _Jobs(task, trace.build_tracer(task.name, task, app=task.app), call, holding)
+    jobs.attempt(Delivery([job.id], [job.generation], str(uuid.uuid4()), worker, job.queue), Slot())
+    return next((traced.info.retval for _, traced in jobs.traced.values() if traced.info), None)
+
+
+@contextmanager
+def _unless_stopped(slot: Slot) -> Iterator[None]:
+    """Tell the supervisor which process to signal, and never outlive its order to stop."""
+    slot.set_pid(os.getpid())
+    if slot.is_stopped:
+        raise Stopped
+    yield
+    slot.set_pid(0)
+    if slot.is_stopped:
+        slot.set_pid(os.getpid())
+        raise Stopped
+
+
+def _call_in(handover: Handover) -> Call:
+    accept = prepare_accept_content(handover.task.app.conf.accept_content)
+    args, kwargs, embedded = loads(*handover.body, accept=accept)
+    return Call(args, kwargs, {**handover.request, **(embedded or {})})
+
+
+def _report(job_id: str, request: Decoded, traced: trace_ok_t) -> Report:
+    received = {name: request.get(name) for name in _RECEIVED}
+    error = traced.retval if traced.info else None
+    return Report(job_id, received, error, traced.retstr, traced.runtime)

@@ -1,0 +1,109 @@
+"""What the library keeps in a worker's main process: its three threads, and its resources."""
+
+import atexit
+import threading
+from collections.abc import Callable, Container
+from functools import partial
+from typing import Any
+
+from celery.concurrency.prefork import TaskPool as Prefork
+from celery.worker import WorkController
+from celery.worker import state as worker_state
+
+from taskqueues.celery_hooks.patches import green
+from taskqueues.model.attempts import Delivery, Ending
+from taskqueues.model.resources import Inventory
+from taskqueues.worker.bot.poller import Poller
+from taskqueues.worker.bot.stock import Holding, Stock
+from taskqueues.worker.chores import Chores
+from taskqueues.worker.heartbeat import Heartbeat
+from taskqueues.worker.servers import servers_of
+from taskqueues.worker.supervisor import Supervisor
+
+_EXIT_SECONDS = 3
+
+
+class MainProcess:
+    def __init__(self, worker: WorkController) -> None:
+        self.worker = worker
+        self.servers = servers_of(worker.app)
+        self.has_processes = issubclass(worker.pool_cls, Prefork)
+        self.chores = Chores()
+        self.supervisor = Supervisor(
+            self.record, self._fetch_anew, has_processes=self.has_processes
+        )
+        is_green = worker.pool_cls.is_green
+        self.heartbeat = Heartbeat(
+            self.servers.with_own_connections() if is_green else self.servers,
+            self.supervisor.assignments,
+            self._rate_limited,
+            green.in_a_greenlet(self.supervisor.stop) if is_green else self.supervisor.stop,
+        )
+        # The requests that the pool has, by their tokens. Celery's own sets forget a request when
+        # the broker is lost, though it may be running.
+        self.handed_over: dict[str, Any] = {}
+        # `BotStep` replaces these two if the worker is a bot.
+        self.stock = Stock(Inventory(), None, self.holdings)
+        self.poller: Poller | None = None
+        self._has_started = False
+
+    def start(self) -> None:
+        if self._has_started:
+            return
+        self._has_started = True
+        self.chores.start()
+        if self.worker.pool_cls.is_green:
+            green.start_real_thread(self.heartbeat.run)
+        else:
+            _start_thread("heartbeat", self.heartbeat.run)
+        if self.has_processes:
+            _start_thread("supervisor", self.supervisor.run)
+        atexit.register(self._finish)
+
+    def record(self, delivery: Delivery, endings: list[Ending]) -> None:
+        """Settle, off the event loop, the jobs for which no run will."""
+        if endings:
+            self.chores.add(partial(self.servers.settle, delivery, endings))
+
+    @property
+    def matched_queues(self) -> Container[str]:
+        """The routed queues whose jobs this worker may claim."""
+        return self.poller.matched if self.poller else ()
+
+    def to_fetch_from(self, queues: list[str]) -> list[str]:
+        if self.poller:
+            self.poller.note_fetch()
+        return self.stock.open_among(queues)
+
+    def holdings(self) -> list[Holding]:
+        """A request holds resources until it is handed over, and its assignment from then on."""
+        while True:
+            try:
+                requests = list(worker_state.reserved_requests)
+            except RuntimeError:  # the event loop has changed the set meanwhile
+                continue
+            holders = [*requests, *self.supervisor.assignments()]
+            return [each.holding for each in holders if hasattr(each, "holding")]
+
+    def _rate_limited(self) -> list[Delivery]:
+        buckets = filter(None, self.worker.consumer.task_buckets.copy().values())
+        requests = [request for bucket in buckets for request, _ in bucket.contents.copy()]
+        return [request.delivery for request in requests if getattr(request, "delivery", None)]
+
+    def _fetch_anew(self) -> None:
+        """The fetch that is waiting leaves out the queues whose jobs did not fit when it began."""
+        if self.poller:
+            self.chores.add(partial(self.servers.wake, self.poller.subscriptions.wake_queue))
+
+    def _finish(self) -> None:
+        self.supervisor.release_stopped()
+        self.chores.finish(_EXIT_SECONDS)
+
+
+def main_process_of(worker: WorkController) -> MainProcess:
+    main: MainProcess = worker.taskqueues
+    return main
+
+
+def _start_thread(name: str, function: Callable[[], None]) -> None:
+    threading.Thread(target=function, name=f"taskqueues-{name}", daemon=True).start()

@@ -1,0 +1,27 @@
+"""Waiting for PostgreSQL to come back."""
+
+import logging
+import random
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from taskqueues.errors import DatabaseUnavailable
+
+logger = logging.getLogger("taskqueues.db.engine")
+T = TypeVar("T")
+
+
+def outlasting_outage(work: Callable[[], T], patience: float = float("inf")) -> T:
+    """Try `work` until PostgreSQL does it, or for `patience` seconds."""
+    deadline, pause, said = time.monotonic() + patience, 0.05, None
+    while True:
+        try:
+            return work()
+        except DatabaseUnavailable as error:
+            if time.monotonic() > deadline:
+                raise
+            if str(error) != said:
+                logger.warning("Waiting: %s", said := str(error))
+        time.sleep(pause * random.uniform(0.5, 1))
+        pause = min(2 * pause, 1)

@@ -1,0 +1,114 @@
+"""Writing what has been collected: on a caller's transaction, or in a commit of its own."""
+
+import threading
+import time
+from collections.abc import Callable
+from datetime import timedelta
+
+from sqlalchemy import text
+from sqlalchemy.exc import DBAPIError
+
+from taskqueues.db import clock, framework
+from taskqueues.db.callers import CallersTransaction
+from taskqueues.db.engine import Database
+from taskqueues.db.errors import LOCK_TIMEOUT, refusal_for, sqlstate
+from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
+from taskqueues.model.writes import Writes
+from taskqueues.store.lifecycle.add import add_jobs, was_added
+from taskqueues.store.lifecycle.writes import write
+
+# For each job that a key merged, the id of the waiting job that stands for it.
+Twins = dict[str, str]
+# Calls a function again and again, until PostgreSQL is there for it.
+WaitOut = Callable[[Callable[[], Twins | None]], Twins | None]
+
+_FIRST_LOCK_PAUSE, _LONGEST_LOCK_PAUSE = 0.05, 1
+_IS_OPEN = text("SELECT 1 WHERE pg_xact_status(CAST(:xid AS xid8)) = 'in progress'")
+
+
+class _LastWritten(threading.local):
+    """The ids and keys that this thread has used in the latest of its callers' transactions."""
+
+    def __init__(self) -> None:
+        self.xid: str | None = None
+        self.names: set[str] = set()
+
+
+_last_written = _LastWritten()
+
+
+def write_on(transaction: CallersTransaction, db: Database, writes: Writes) -> Twins:
+    try:
+        xid, twins = transaction.run(lambda sql: write(sql, writes))
+    except DBAPIError as error:
+        raise refusal_for(error) or transaction.as_callers(error) from error.orig
+    if xid != _last_written.xid:
+        _last_written.xid, _last_written.names = xid, set()
+    _last_written.names.update(_ids_and_keys(writes))
+    if xid and db.url:  # a producer need have no URL of its own, and relays also poll
+        transaction.wake_after_commit(db.waker, xid)
+    return twins
+
+
+def commit(db: Database, writes: Writes, wait_out: WaitOut | None, *, apart: bool) -> Twins:
+    """Join the open transaction of a framework such as Django, or else commit at once.
+
+    With `apart`, it always commits at once. A running job passes its `wait_out`.
+    """
+    if not apart and (transaction := framework.current().open_transaction(db)):
+        return write_on(transaction, db, writes)
+    if not apart and framework.current().put_off(lambda: _commit_now(db, writes, wait_out)):
+        return {}
+    return _commit_now(db, writes, wait_out)
+
+
+def _commit_now(db: Database, writes: Writes, wait_out: WaitOut | None) -> Twins:
+    repeats_own = not _last_written.names.isdisjoint(_ids_and_keys(writes))
+    # `wait_out` stops a job's clock, and waiting for another producer must not. So a job waits for
+    # locks in the loop below.
+    once = _Commit(db, writes, wait=not (wait_out or repeats_own))
+    pause = _FIRST_LOCK_PAUSE
+    while (twins := wait_out(once) if wait_out else once()) is None:
+        if repeats_own and db.execute(_IS_OPEN, xid=_last_written.xid):
+            raise TaskQueuesError(
+                f"{writes.jobs[0].task!r} repeats a key or a task_id that this thread has enqueued "
+                "in a transaction that is still open, so it would wait for itself; "
+                "enqueue it on that transaction too, or after the commit"
+            )
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_LOCK_PAUSE)
+    return twins
+
+
+class _Commit:
+    """It is safe to call again after an error, even if only the answer to the commit was lost."""
+
+    def __init__(self, db: Database, writes: Writes, *, wait: bool) -> None:
+        self._db = db
+        self._writes = writes
+        self._wait = wait
+        self._first_try: float | None = None
+
+    def __call__(self) -> Twins | None:
+        """Return None if another transaction holds a lock that it was told not to wait for."""
+        db, writes = self._db, self._writes
+        if self._first_try is None:
+            self._first_try = time.monotonic()
+        else:
+            # An older job can have had the same id.
+            since = clock.now(db) - timedelta(seconds=time.monotonic() - self._first_try)
+            if was_added(db, writes.jobs, since):
+                return {}
+        try:
+            if writes.is_only_jobs:
+                return add_jobs(db, writes.jobs, wait=self._wait).twins
+            return db.transact(lambda sql: write(sql, writes, wait=self._wait)).twins
+        except DatabaseUnavailable as error:
+            if self._wait or sqlstate(error.__cause__) != LOCK_TIMEOUT:
+                raise
+            self._first_try = None  # nothing was added
+            return None
+
+
+def _ids_and_keys(writes: Writes) -> set[str]:
+    return {name for job in writes.jobs for name in (job.id, job.key_digest) if name}

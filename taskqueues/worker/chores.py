@@ -1,0 +1,42 @@
+"""The thread that talks to the servers for a worker's event loop, which must not wait."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from queue import SimpleQueue
+
+from taskqueues.db.outage import outlasting_outage
+
+logger = logging.getLogger("taskqueues.worker.heartbeat")
+
+
+class Chores:
+    def __init__(self) -> None:
+        # A signal handler may add a chore, and `SimpleQueue` is the one queue that allows it.
+        self._waiting: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="taskqueues-chores", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def add(self, chore: Callable[[], object]) -> None:
+        """Have it called, after the earlier ones and as soon as the servers answer."""
+        self._waiting.put(chore)
+
+    def finish(self, seconds: float) -> None:
+        """Wait for at most so long until all that have been added are done."""
+        done: list[bool] = []
+        self.add(partial(done.append, True))
+        deadline = time.monotonic() + seconds
+        while not done and self._thread.is_alive() and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def _run(self) -> None:
+        while True:
+            chore = self._waiting.get()
+            try:
+                outlasting_outage(chore)
+            except Exception:
+                logger.exception("Could not record a job's end; the relay will take it back")

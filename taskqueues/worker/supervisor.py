@@ -1,0 +1,172 @@
+"""Watching over the deliveries that a worker has handed to its pool, and stopping their runs.
+
+There is one way to stop a run, whatever the cause. Its process gets SIGTERM, which raises
+`SystemExit` in the task. After a grace the process is killed. Only once it is gone does the worker
+record what became of the jobs, and free what they held.
+"""
+
+import logging
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import psutil
+from celery import states
+from celery.exceptions import TimeLimitExceeded
+
+from taskqueues.model.attempts import Delivery, Ending, Outcome
+from taskqueues.model.messages.results import encode_error
+from taskqueues.worker.board import Board, Slot
+from taskqueues.worker.bot.stock import Holding
+
+logger = logging.getLogger("taskqueues.celery_hooks.pool")
+
+_TICK = 0.1
+_GRACE_SECONDS = 1
+
+
+class Cause(Enum):
+    TERMINATED = auto()
+    LEASE_LOST = auto()
+    TIME_LIMIT = auto()
+    SHUTDOWN = auto()
+    # The process has ended by itself.
+    DIED = auto()
+
+
+@dataclass(eq=False, kw_only=True)
+class Assignment:
+    """A delivery that the pool has been given."""
+
+    delivery: Delivery
+    slot: Slot
+    holding: Holding
+    time_limit: float | None
+    soft_time_limit: float | None
+    # Sends a signal to a run's process. In a pool without processes, it does what it can.
+    send_signal: Callable[[int], None]
+    raise_soft_limit: Callable[[], None]
+    stop_signal: int = signal.SIGTERM
+    cause: Cause | None = None
+    # How its process died.
+    detail: str = ""
+    kill_at: float = 0
+    is_recorded: bool = False
+    # The job that has already been told of its soft limit.
+    warned_job: int | None = None
+
+
+class Supervisor:
+    def __init__(
+        self,
+        record: Callable[[Delivery, list[Ending]], None],
+        on_freed: Callable[[], None],
+        *,
+        has_processes: bool,
+    ) -> None:
+        """`record` settles endings later, without blocking. Only processes can be killed."""
+        self._record = record
+        self._on_freed = on_freed
+        self._has_processes = has_processes
+        self._board = Board.shared()
+        self._by_slot: dict[int, Assignment] = {}
+
+    def new_slot(self) -> Slot:
+        return self._board.new_slot(self._by_slot)
+
+    def watch(self, assignment: Assignment) -> None:
+        assert assignment.slot.number is not None
+        self._by_slot[assignment.slot.number] = assignment
+
+    def assignments(self) -> list[Assignment]:
+        return list(self._by_slot.copy().values())
+
+    def release(self, assignment: Assignment) -> None:
+        """The run is over. If it did not reach its own end, record why."""
+        assert assignment.slot.number is not None
+        if self._by_slot.pop(assignment.slot.number, None) is None:
+            return
+        if assignment.cause and not assignment.is_recorded:
+            self._record(assignment.delivery, _endings(assignment))
+        if assignment.holding.amounts:
+            self._on_freed()
+
+    def stop(self, assignment: Assignment, cause: Cause) -> None:
+        """Any thread may call this. Only the first call counts."""
+        if assignment.cause:
+            return
+        assignment.kill_at = time.monotonic() + _GRACE_SECONDS
+        assignment.cause = cause
+        if cause in (Cause.TERMINATED, Cause.LEASE_LOST):
+            job_id = assignment.delivery.ids[assignment.slot.last_job]
+            logger.warning("Job %r is no longer this worker's; stopping it", job_id)
+        # A pool process writes its pid and then reads this order, and the reverse happens here. So
+        # a process that gets the signal has seen the order too, and will take no other job.
+        assignment.slot.order_stop()
+        if not self._has_processes:  # the run may never end, so do not wait for that
+            assignment.is_recorded = True
+            self._record(assignment.delivery, _endings(assignment))
+        assignment.send_signal(assignment.stop_signal)
+
+    def run(self) -> None:
+        """Enforce time limits and graces, for a pool of processes."""
+        while True:
+            pauses = [_TICK]
+            for assignment in self.assignments():
+                try:
+                    pauses.append(self._look_at(assignment))
+                except Exception:
+                    logger.exception("Could not see to job %r", assignment.delivery.ids[0])
+            time.sleep(max(min(pauses), 0.005))
+
+    def release_stopped(self) -> None:
+        """Call this as the worker exits, when its pool is gone."""
+        for assignment in self.assignments():
+            if assignment.cause:
+                self.release(assignment)
+
+    def _look_at(self, assignment: Assignment) -> float:
+        """Return the seconds until it needs another look."""
+        if not assignment.cause:
+            return self._enforce_limits(assignment)
+        if _is_gone(assignment.slot.pid):
+            self.release(assignment)
+        elif time.monotonic() >= assignment.kill_at:
+            assignment.send_signal(signal.SIGKILL)
+        return _TICK / 5
+
+    def _enforce_limits(self, assignment: Assignment) -> float:
+        job, used = assignment.slot.last_job, assignment.slot.seconds_used
+        hard = assignment.time_limit or float("inf")
+        soft = (assignment.warned_job != job and assignment.soft_time_limit) or float("inf")
+        if used >= soft:
+            assignment.warned_job = job
+            assignment.raise_soft_limit()
+        elif used >= hard:
+            self.stop(assignment, Cause.TIME_LIMIT)
+        return min(soft, hard) - used
+
+
+def _endings(assignment: Assignment) -> list[Ending]:
+    """The settle passes over the jobs that have already ended, or have gone to another worker."""
+    delivery, cause = assignment.delivery, assignment.cause
+    if cause is Cause.SHUTDOWN:
+        return delivery.all_ending(Outcome.INTERRUPTED, "its worker was shut down")
+    if cause is Cause.DIED:
+        return delivery.all_ending(Outcome.LOST, f"its process died ({assignment.detail})")
+    if delivery.is_batch:  # they come again one by one, and only the job to blame then pays
+        return delivery.all_ending(Outcome.LOST, "another job of its batch had to be stopped")
+    if cause is Cause.TIME_LIMIT:
+        error = TimeLimitExceeded(assignment.time_limit)
+        result = encode_error(states.FAILURE, error)
+        return delivery.all_ending(Outcome.FAILED, f"TimeLimitExceeded: {error}", result)
+    return delivery.all_ending(Outcome.CANCELLED, "revoked") if cause is Cause.TERMINATED else []
+
+
+def _is_gone(pid: int) -> bool:
+    try:
+        return not pid or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
