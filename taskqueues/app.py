@@ -1,4 +1,4 @@
-"""The Celery app that joins the parts."""
+"""`App`: the Celery app that creates the library's parts and wires them together."""
 
 import atexit
 import threading
@@ -104,10 +104,12 @@ class App(Celery):  # type: ignore[misc]
 
     @cached_property
     def jobs(self) -> Jobs:
+        """Inspect, pause, cancel and retry jobs."""
         return Jobs(self._parts.db, self._parts.settings, self._parts.hints, self._after_cancel)
 
     @cached_property
     def limits(self) -> Limits:
+        """Override the limits that tasks declare."""
         return Limits(self, self._parts.db, self._parts.settings)
 
     @property
@@ -136,8 +138,9 @@ class App(Celery):  # type: ignore[misc]
     ) -> Callable[[Callable[[CursorRun], object]], Task]:
         """Have a function called for every period of each scope, in order, one at a time.
 
-        The cursor's `name` defaults to the function's. The result is a task that takes a scope.
-        `scopes` can be a function, which is asked at each check.
+        The cursor's `name` defaults to the function's. The decorator returns a task that takes a
+        scope. `scopes` can be a function, which is called each time that due periods are looked
+        for.
         """
         terms = Terms.checked(interval, timeout, lease, start, on_crash)
 
@@ -155,7 +158,7 @@ class App(Celery):  # type: ignore[misc]
         return decorate
 
     def bot_dimensions(self, function: _Provider) -> _Provider:
-        """Register a function that a bot asks at each poll for dimensions to add to its own."""
+        """Register a function that returns extra dimensions. A bot calls it at each poll."""
         self._dimension_providers.append(function)
         return function
 
@@ -180,7 +183,8 @@ class App(Celery):  # type: ignore[misc]
 
     def __reduce_keys__(self) -> dict[str, object]:
         keys: dict[str, object] = super().__reduce_keys__()
-        # The app is all that Celery sends to a pool process that it spawns.
+        # Celery pickles only the app for a pool process that it spawns, so the board (the worker's
+        # shared memory) has to travel inside it.
         return keys | {"taskqueues_board": Board.current} if get_spawning_popen() else keys
 
     @cached_property
@@ -226,7 +230,7 @@ class App(Celery):  # type: ignore[misc]
         return Producer(self, messages, self._servers, self._parts.db, self._parts.settings)
 
     def _celerys_send_task(self) -> Callable[..., AsyncResult]:
-        """It is looked up for each call, since a tracing library can patch it at any time."""
+        """Look up Celery's `send_task` on each call: a tracing library can patch it at any time."""
         send_task: Callable[..., AsyncResult] = super().send_task
         return send_task
 
@@ -240,7 +244,7 @@ class App(Celery):  # type: ignore[misc]
         return migrate(self._parts.db, f"{routines()};\n{criteria.routines()}")
 
     def _use_database(self, url: str | None) -> None:
-        """Start afresh on a test's database, or with None on the configured one."""
+        """Drop the cached parts and switch to a test's database. None means the configured one."""
         if "_parts" in vars(self):
             self._parts.close()
         for cached in ("_parts", "_servers", "_producer", "jobs", "limits", "crons", "cursors"):
@@ -288,7 +292,7 @@ def _prepare_beat(sender: Service, **_: object) -> None:
 
 
 def _report_beat_alive(db: Sql, every: float) -> None:
-    """Report from a thread, since beat's own loop sleeps for long."""
+    """Report beat's presence from a thread, since beat's own loop can sleep for a long time."""
 
     def run() -> None:
         while True:

@@ -1,1 +1,1 @@
-"""Private: what users hold. `taskqueues` and `App` export it."""
+"""Private: the code behind `enqueue`, `app.jobs` and `app.limits`, which users call."""

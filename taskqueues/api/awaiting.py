@@ -1,7 +1,7 @@
 """Enqueueing and waiting from asyncio.
 
-Jobs are built in a thread, since Celery can take long or call another backend. They are written
-from the caller's own task, so no statement can follow its cancellation.
+Jobs are built in a thread, since Celery can be slow or call another result backend. They are
+written from the caller's own asyncio task, so no statement runs after that task is cancelled.
 """
 
 import asyncio
@@ -26,7 +26,11 @@ _SHORTEST_POLL, _LONGEST_POLL = 0.005, 0.5
 async def enqueue_async(
     session: object, signature: Signature, **options: object
 ) -> AsyncResult | GroupResult:
-    """`enqueue`, for an AsyncSession, an AsyncConnection, or one of asyncpg or psycopg 3."""
+    """The asyncio version of `enqueue`.
+
+    `session` is SQLAlchemy's AsyncSession or AsyncConnection, or an asynchronous connection of
+    asyncpg or psycopg 3.
+    """
     [result] = await _enqueue(session, build_one, signature, options)
     return result
 
@@ -34,14 +38,14 @@ async def enqueue_async(
 async def enqueue_many_async(
     session: object, signatures: Iterable[Signature], **options: object
 ) -> list[AsyncResult | GroupResult]:
-    """`enqueue_many`, for what `enqueue_async` takes."""
+    """The asyncio version of `enqueue_many`. It takes the same sessions as `enqueue_async`."""
     return await _enqueue(session, build_many, signatures, options)
 
 
 async def get_async(
     result: AsyncResult | GroupResult, timeout: Duration | None = None, *, propagate: bool = True
 ) -> Any:
-    """`result.get`, without blocking the event loop or keeping a thread while it waits."""
+    """Await `result.get()`, without blocking the event loop or tying up a thread while it waits."""
     patience = float("inf") if timeout is None else to_seconds(timeout, "timeout", least=0)
     began = time.monotonic()
     while not await asyncio.to_thread(_is_ready, result):
@@ -61,7 +65,8 @@ async def _enqueue(
             f"enqueue_async was given a {type(session).__name__}; give an AsyncSession, an "
             "AsyncConnection, or an asynchronous connection of asyncpg or psycopg"
         )
-    if current_task and (parent := current_task.request).id:  # Celery keeps it for each thread
+    # Celery's current task is thread-local, so read it here: the building thread cannot see it.
+    if current_task and (parent := current_task.request).id:
         options = {"parent_id": parent.id, "root_id": parent.root_id, **options}
     built = await asyncio.to_thread(build, what, options)
     if built is None:
@@ -72,7 +77,7 @@ async def _enqueue(
 
 
 def _is_ready(result: AsyncResult | GroupResult) -> bool:
-    """A restart of the database is waited out."""
+    """Report "not ready" while PostgreSQL is down, so that the caller waits through a restart."""
     try:
         return bool(result.ready())
     except DatabaseRefuses:

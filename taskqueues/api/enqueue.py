@@ -39,8 +39,9 @@ def enqueue(
     """Add a job, a chain, a group or a chord to `session`'s transaction.
 
     It runs if, and only if, that transaction commits. `session` is SQLAlchemy's Session or
-    Connection, or a connection of Django, psycopg2 or psycopg 3. `options` are those of Celery's
-    `apply_async`, and so is the result. A refusal leaves the transaction usable.
+    Connection, or a connection of Django, psycopg2 or psycopg 3. `options` and the return value are
+    those of Celery's `apply_async`. If the call is refused, with a `TaskQueuesError`, the
+    transaction is still usable.
     """
     options.update(dimensions=dimensions, slices=slices, key=key, on_key=on_key)
     options.update(tags=tags, weight=weight, extra_dimensions=extra_dimensions, resources=resources)
@@ -56,9 +57,10 @@ def enqueue_many(
     slices: Sequence[Slice] | None = None,
     **options: object,
 ) -> list[AsyncResult | GroupResult]:
-    """Add many jobs with one statement, or none if one is refused. Return their results in order.
+    """Add many jobs to `session`'s transaction at once, and return their results in order.
 
-    The options apply to every signature, as they would in `enqueue`.
+    If any signature is refused, no job is added. The options apply to every signature, as they
+    would in `enqueue`.
     """
     options.update(dimensions=dimensions, slices=slices)
     transaction, built = transaction_on(session), build_many(signatures, options)
@@ -71,7 +73,10 @@ class Built(NamedTuple):
     results: list[AsyncResult]
 
     def write(self, transaction: CallersTransaction) -> list[AsyncResult]:
-        """Return the results. That of a job which its key has merged stands for the twin."""
+        """Write the jobs, and return their results.
+
+        If a job's key merged it into a waiting job, its result gets that waiting job's id.
+        """
         twins = write_on(transaction, self.db, self.collector.writes)
         for result in self.results if twins else ():
             result.id = twins.get(result.id, result.id)
@@ -91,7 +96,10 @@ def build_many(signatures: Iterable[Signature], options: Decoded) -> Built | Non
         raise TaskQueuesError(f"enqueue_many was given {show(signatures)}; give a list of them")
     for name in ("key", "task_id"):
         if options.get(name) is not None:
-            raise TaskQueuesError(f"{name}= would be every job's; give each its own with .set()")
+            raise TaskQueuesError(
+                f"{name}= would be every job's, but each needs its own; "
+                f"give it to each signature with .set({name}=...)"
+            )
     given = list(signatures)
     _check(given)
     if not given:

@@ -1,4 +1,4 @@
-"""Checking the filters that pick jobs out."""
+"""Checking the filters that select jobs for `list`, `count`, `retry_many` and `cancel_many`."""
 
 from datetime import datetime, timedelta
 
@@ -17,7 +17,7 @@ _MOST_ERROR_CHARACTERS = 1000
 
 
 def filter_of(sql: Sql, **filters: object) -> Filter:
-    """One that is None is not given."""
+    """Check a caller's filters. A filter whose value is None is ignored."""
     if unknown := filters.keys() - set(FILTERS):
         raise TaskQueuesError(f"{show(min(unknown))} is not a filter; give {', '.join(FILTERS)}")
     given = {name: value for name, value in filters.items() if value is not None}
@@ -32,17 +32,20 @@ def filter_of(sql: Sql, **filters: object) -> Filter:
         "" if given.get("queue") == "" else name("queue"),
         name("worker"),
         _tags(given["tags"]) if "tags" in given else None,
-        _piece(given["error"]) if "error" in given else None,
-        _piece(given["cause"]) if "cause" in given else None,
+        _error_text(given["error"], "error") if "error" in given else None,
+        _error_text(given["cause"], "cause") if "cause" in given else None,
         _moment(sql, given["since"], "since") if "since" in given else None,
         _moment(sql, given["until"], "until") if "until" in given else None,
     )
 
 
 def filter_to_act_on(sql: Sql, **filters: object) -> Filter:
+    """Like `filter_of`, but require a filter, and skip system jobs unless it names them."""
     which = filter_of(sql, **filters)
     if which == Filter():
-        raise TaskQueuesError(f"that would be every job; give one of {', '.join(FILTERS)}")
+        raise TaskQueuesError(
+            f"with no filter, that would be every job; give one of {', '.join(FILTERS)}"
+        )
     return which._replace(with_system=False)
 
 
@@ -54,21 +57,23 @@ def _state(value: object) -> JobState:
 
 def _tags(value: object) -> dict[str, str] | None:
     tags = check_tags(value)
-    if isinstance(value, dict) and len(tags) < len(value):  # dropping it would match more jobs
+    # `check_tags` drops a tag that has no value, which would make the filter match more jobs.
+    if isinstance(value, dict) and len(tags) < len(value):
         raise TaskQueuesError(f"tags are {show(value)}; a filter needs a value for each")
     return tags or None
 
 
-def _piece(value: object) -> str:
+def _error_text(value: object, name: str) -> str:
     if not (isinstance(value, str) and 0 < len(value) <= _MOST_ERROR_CHARACTERS):
         raise TaskQueuesError(
-            f"error is {show(value)}; give 1 to {_MOST_ERROR_CHARACTERS:,} characters of its text"
+            f"{name} is {show(value)}; give 1 to {_MOST_ERROR_CHARACTERS:,} characters of its text"
         )
-    return value.encode(errors="backslashreplace").decode().replace("\0", "\\x00")  # as stored
+    # Escape it as stored errors are escaped, or it would not match them.
+    return value.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
 def _moment(sql: Sql, value: object, name: str) -> datetime:
-    """A duration means that long ago."""
+    """Accept a datetime, or a duration, which means that long before now."""
     if isinstance(value, int | float | timedelta):
         return clock.now(sql) - timedelta(seconds=to_seconds(value, name))
     return check_moment(value, name)

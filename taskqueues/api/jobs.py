@@ -31,10 +31,12 @@ from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.store.workflows import steps
 
 _MOST_LISTED = 10**6
-_BULK_STEP = 1000
+_JOBS_PER_TRANSACTION = 1000
 
 
 class Jobs:
+    """Inspect, pause, cancel and retry jobs. An app's instance is `app.jobs`."""
+
     def __init__(
         self,
         db: Database,
@@ -48,28 +50,37 @@ class Jobs:
         self._after_cancel = after_cancel
 
     def get(self, job_id: str) -> Job:
+        """Return the job as it is now. Raise `JobNotFound` if no job has this id."""
         if job := report.get(self._db, check_name(job_id, "the job id")):
             return job
         raise not_found(job_id)
 
     def list(self, limit: int = 50, **filters: object) -> builtins.list[Job]:
-        """Return running jobs, then failed ones, waiting ones, and the other ended ones.
+        """Return up to `limit` jobs that match all of the filters.
 
-        The filters are state, task, queue, worker, tags, error, cause, since and until.
+        Running jobs come first, then failed ones, waiting ones, and the other ended ones. The
+        filters are state, task, queue, worker, tags, error, cause, since and until.
         """
         if type(limit) is not int or not 0 <= limit <= _MOST_LISTED:
             raise TaskQueuesError(f"limit is {show(limit)}; give 0 to {_MOST_LISTED:,}")
         return search.find(self._db, filter_of(self._db, **filters), limit)
 
     def count(self, **filters: object) -> int:
+        """Return how many jobs match the filters, which are those of `list`."""
         return search.count(self._db, filter_of(self._db, **filters))
 
     def retry_many(self, **filters: object) -> int:
-        """Retry the matching jobs that ended without success, and return how many."""
+        """Retry the matching jobs that ended without success, and return how many.
+
+        It takes the filters of `list`, and needs at least one.
+        """
         return self._to_retry(filter_to_act_on(self._db, **filters)).run()
 
     def cancel_many(self, *, terminate: bool = False, **filters: object) -> int:
-        """Cancel the matching jobs that have not ended, and return how many."""
+        """Cancel the matching jobs that have not ended, and return how many.
+
+        It takes the filters of `list`, and needs at least one. `terminate` is as in `cancel`.
+        """
         return self._to_cancel(filter_to_act_on(self._db, **filters), terminate).run()
 
     def history(self, job_id: str) -> builtins.list[Attempt]:
@@ -77,10 +88,11 @@ class Jobs:
         return history.read(self._db, self.get(job_id).id)
 
     def cancel(self, job_id: str, *, terminate: bool = False) -> bool:
-        """End a job and the rest of its chain. Return False if it had already ended.
+        """Cancel a job and the rest of its chain. Return False if it had already ended.
 
-        A running job can commit nothing afterwards. With `terminate`, a prefork worker kills it.
-        A step that its workflow has yet to reach is cancelled when it is reached.
+        A running job's task runs on, but its result and its `self.session` are not committed. With
+        `terminate`, a prefork worker also kills it. A step that its workflow has yet to reach is
+        cancelled when it is reached.
         """
         ids = [check_name(job_id, "the job id")]
         cancelled = self._cancel(ids, "cancelled", running_too=True, terminate=terminate)
@@ -91,10 +103,11 @@ class Jobs:
         return bool(cancelled)
 
     def retry(self, job_id: str) -> None:
-        """Run a job again that ended without success, with all of its retries before it.
+        """Run a job again that ended without success.
 
-        It loses its `expires`, and its workflow goes on. Given a chord, or a step that a failure
-        has cut off, this retries the jobs that are to blame.
+        Its retry count is reset, its `expires` is dropped, and its workflow continues from it.
+        Given the id of a chord, or of a step that never ran because of an earlier failure, this
+        retries the jobs whose failure stopped it.
         """
         if not self._db.transact(partial(go_on, some_id=check_name(job_id, "the job id"))):
             raise TaskQueuesError(
@@ -110,9 +123,10 @@ class Jobs:
         dimensions: Dimensions | None = None,
         tags: Tags | None = None,
     ) -> bool:
-        """Start no more of the jobs that have all of these. Return False if they were paused.
+        """Stop starting the jobs that match all of the given arguments.
 
-        Running jobs finish. The pause lasts until `resume` is given the same arguments.
+        Running jobs finish. The pause lasts until `resume` is given the same arguments. Return
+        False if this same pause already exists.
         """
         return pauses.add(self._db, pause_of(task, queue, dimensions, tags))
 
@@ -146,7 +160,10 @@ class Jobs:
         return Bulk(self._db, which.among(LIVE), act)
 
     def _have_killed(self, job_id: str) -> None:
-        """Without this, its worker would find out at its next heartbeat."""
+        """Ask the job's worker to check its leases now, so that it kills the run at once.
+
+        If the broadcast is lost, the worker finds out at its next heartbeat.
+        """
         self._hints.attempt(lambda link: link.tell_workers(CHECK_LEASES, job_id=job_id))
 
     def _record_revoke(self, job_ids: Sequence[str], terminate: bool) -> None:
@@ -172,7 +189,10 @@ class Jobs:
 
 
 class Bulk(NamedTuple):
-    """Acting on the jobs that match now, in short transactions. Each rechecks the jobs' states."""
+    """A retry or a cancel of all the jobs that match a filter, in short transactions.
+
+    The ids are read once, at the start. Each transaction checks its jobs' states again.
+    """
 
     db: Database
     which: Filter
@@ -184,8 +204,8 @@ class Bulk(NamedTuple):
     def steps(self) -> Iterator[int]:
         """Yield how many jobs each transaction has changed."""
         ids = search.ids(self.db, self.which)
-        for start in range(0, len(ids), _BULK_STEP):
-            yield self.act(ids[start : start + _BULK_STEP])
+        for start in range(0, len(ids), _JOBS_PER_TRANSACTION):
+            yield self.act(ids[start : start + _JOBS_PER_TRANSACTION])
 
     def run(self) -> int:
         return sum(self.steps())
@@ -209,6 +229,6 @@ def pause_of(
 
 def not_found(job_id: str) -> JobNotFound:
     return JobNotFound(
-        f"there is no job {show(job_id)}: it is uncommitted, rolled back, pruned, "
+        f"there is no job {show(job_id)}: it may be uncommitted, rolled back or pruned, "
         "or a step that its chain has not reached"
     )

@@ -1,4 +1,4 @@
-"""`app.limits`: the rules that the app's tasks declare, and overriding them while it runs."""
+"""`app.limits`: overriding the limits that tasks declare, without a deploy."""
 
 import difflib
 
@@ -16,6 +16,8 @@ from taskqueues.store.flow_control.rules import StoredLimit
 
 
 class Limits:
+    """Override the limits that tasks declare. An app's instance is `app.limits`."""
+
     def __init__(self, app: Celery, db: Database, settings: Settings) -> None:
         self._app = app
         self._db = db
@@ -29,7 +31,10 @@ class Limits:
         rate: str | float | None = None,
         burst: int | None = None,
     ) -> None:
-        """Override what is given, across the fleet and across deploys, until `reset`."""
+        """Override a limit's concurrency, rate or burst, for all workers.
+
+        A value that is not given stays as it is. The override survives deploys, until `reset`.
+        """
         given = {"concurrency": concurrency, "rate": rate, "burst": burst}
         values = {field: value for field, value in given.items() if value is not None}
         declared = self._find(name)
@@ -40,16 +45,16 @@ class Limits:
         self._db.transact(lambda transaction: rules.override(transaction, declared, values))
 
     def reset(self, name: str) -> None:
-        """Go back to what the tasks declare."""
+        """Drop a limit's overrides, so that the values which its tasks declare apply again."""
         declared = self._find(name)
         self._db.transact(lambda transaction: rules.override(transaction, declared, None))
 
     def _declare(self) -> None:
-        """Put this process's rules in force. Relays and workers do so as they start."""
+        """Store the rules that this process's tasks declare, as a starting relay or worker does."""
         rules.declare(self._db, rules_of_app(self._app, self._settings.fair_by))
 
     def _known(self) -> dict[str, StoredLimit]:
-        """Return the limits in force, and those of this process that have yet to be."""
+        """Return the stored limits, and those that this process declares but are not stored yet."""
         own = rules_of_app(self._app, self._settings.fair_by)
         undeclared = {
             name: StoredLimit(limit, {}, [task for task in own if limit in own[task].limits])

@@ -1,4 +1,4 @@
-"""The settings of Celery's to which the library gives other defaults."""
+"""The Celery settings whose defaults the library changes."""
 
 import os
 
@@ -9,7 +9,8 @@ _DEFAULTS = {
     "broker_connection_max_retries": None,
     "broker_connection_retry_on_startup": True,
     "result_backend": "taskqueues.celery_hooks.results.backend:ResultBackend",
-    "worker_disable_prefetch": None,  # `JobsStep` decides, unless the app or the command has
+    # None means that neither the app nor the command line has set it, so `JobsStep` decides.
+    "worker_disable_prefetch": None,
     "worker_prefetch_multiplier": 1,
 }
 

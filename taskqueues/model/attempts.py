@@ -9,7 +9,10 @@ from taskqueues.model.writes import Writes
 
 
 class Outcome(StrEnum):
-    """Why an attempt, or a wait, came to an end. `costs.py` says what follows from each."""
+    """Why an attempt, or a job's wait, came to an end.
+
+    `store/lifecycle/costs.py` decides what happens to the job after each.
+    """
 
     SUCCEEDED = "succeeded"
     FAILED = "failed"
@@ -19,7 +22,7 @@ class Outcome(StrEnum):
     INTERRUPTED = "interrupted"
     REQUEUED = "requeued"
     CANCELLED = "cancelled"
-    # These befall only a job that is waiting, so no attempt has them.
+    # These happen only to a job that is waiting, so they are never an attempt's outcome.
     EXPIRED = "expired"
     NO_RESOURCE = "no_resource"
     UNKNOWN_TASK = "unknown_task"
@@ -33,9 +36,9 @@ class Delivery(NamedTuple):
     generations: list[int]
     token: str
     worker: str
-    # The queue that it came from, if the worker's dimensions match that queue.
+    # The queue that the message came from, if the worker's dimensions match that queue.
     matched_queue: str | None = None
-    # A batch's message only names its jobs, and the claim fetches them.
+    # A batch's message holds only the jobs' ids, so the claim also fetches their payloads.
     is_batch: bool = False
 
     def all_ending(
@@ -54,7 +57,7 @@ class Claim(NamedTuple):
     slice: int | None
     plan: str | None
     expires_at: datetime | None
-    # Its end has more to tell than its own rows: it has an `on_end`, or is a chord's member.
+    # The job has an `on_end` or is a chord's member, so ending it changes more than its own rows.
     has_dependants: bool
     redelivered: bool
     bytes: int
@@ -66,7 +69,7 @@ class Claim(NamedTuple):
 
     @property
     def route(self) -> Route:
-        """Where a retry goes."""
+        """The route for a retry of this job. A job with slices starts again from the first."""
         return Route(self.queue if self.slice is None else NO_QUEUE_YET, self.plan)
 
 
@@ -76,26 +79,27 @@ class Ending(NamedTuple):
     id: str
     outcome: Outcome
     error: str | None = None
-    # Left out, it is made from `error`.
+    # If this is None, the store builds the result from `error`.
     result: Result | None = None
-    # The message with which a retry or a replacement goes on.
+    # For a retry or a replacement: the new call, which the job runs next under the same id.
     successor: NewJob | None = None
-    # Celery's tracer saw the end, and has already told the job's chain and called its errbacks.
+    # True if Celery's tracer saw the job end, and so has handled its chain and its errbacks.
     traced: bool = False
-    # What Celery sent on the job's behalf, such as its chain's next step. It commits with this.
+    # What Celery sent on the job's behalf, such as its chain's next step. It is committed in the
+    # same transaction as this ending.
     follow_ups: Writes | None = None
     # Copied from the claim. If it is false, the settle need not look for a chord or an `on_end`.
     has_dependants: bool = True
 
 
 class Lease(Enum):
-    """What a renewal says of a claim. A claim that it does not mention has been lost."""
+    """A claim's status, as a renewal reports it. A claim missing from the report is lost."""
 
     HELD = auto()
-    # The job can commit nothing, but its run may go on to its end.
+    # The job was cancelled without `terminate`: its task may run on, but can commit nothing.
     CANCELLED = auto()
     TERMINATED = auto()
 
 
-# By token and job id.
+# The keys are (token, job id).
 Leases = dict[tuple[str, str], Lease]

@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
-# Redis's range, most urgent first.
+# The priorities that kombu's Redis transport has. 0 is the most urgent.
 PRIORITIES = range(10)
 # The queue of a job that has yet to be given a slice.
 NO_QUEUE_YET = ""
@@ -55,7 +55,7 @@ class Attempt:
 
 
 class Route(NamedTuple):
-    """A job's queue, and for one with dimensions or slices, those as JSON."""
+    """A job's queue. If it has dimensions or slices, `plan` holds them as JSON."""
 
     queue: str
     plan: str | None = None
@@ -111,7 +111,7 @@ class Result(NamedTuple):
 
     status: str
     record: str | None = None
-    # For a step that was cut off: the job or the chord whose failure did that.
+    # For a step that never ran because of an earlier failure: the job or the chord that failed.
     cause_id: str | None = None
 
 
@@ -121,6 +121,8 @@ class Lane(NamedTuple):
 
 
 class Taken(NamedTuple):
+    """A job that the relay has marked as queued, and is about to publish."""
+
     id: str
     task: str
     envelope: str
@@ -146,7 +148,7 @@ class Taken(NamedTuple):
 class Member(NamedTuple):
     id: str
     status: str
-    # Left out if the records together are too large.
+    # None for a member that succeeded, if all the members' records together are over the limit.
     record: str | None
     bytes: int
 

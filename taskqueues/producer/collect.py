@@ -13,31 +13,34 @@ from taskqueues.store.system import FINISH_CHORD
 
 
 class Outbox(Protocol):
-    """Where jobs go that no caller's transaction takes. A worker's `Servers` is one."""
+    """Stores the jobs that are sent without `enqueue`'s session. `Servers` implements it."""
 
     @property
     def database_url(self) -> str | None: ...
 
     def enqueue(self, writes: Writes, *, apart: bool = False) -> dict[str, str]:
-        """Store jobs, and return the id of the waiting twin of each one that a key has merged.
+        """Store jobs. Map the id of each one that its key merged to the waiting job's id.
 
-        They join a framework's open transaction, unless they are to be `apart` from it.
+        The jobs join the open transaction of a framework such as Django, if there is one. With
+        `apart` they always commit on their own.
         """
 
 
 @dataclass
 class Collector:
-    # Not the `Database`: a spawned pool process holds two copies of an app, and so two of those.
+    # The URL identifies the database. A `Database` object would not: a spawned pool process has two
+    # copies of the app, each with its own.
     database_url: str | None
     # The caller expects a rollback to undo everything, so nothing may be sent in any other way.
     transactional: bool = False
-    # What is sent goes on with a workflow that has been recorded.
+    # The jobs continue a workflow that is already recorded, so no new one is recorded for them.
     continues: bool = False
-    # The limit on a job's arguments, if it is not the usual one.
+    # Raises the size limit on a job's arguments above `max_payload_bytes`.
     max_bytes: int | None = None
     writes: Writes = field(default_factory=Writes)
+    # How many of `writes.chords` have had their recounts scheduled by `recount_chords_later`.
     recounted: int = 0
-    # Once it is written: for each job that a key merged, the waiting job that stands for it.
+    # Set after the write. Maps each job that its key merged to the waiting job it merged into.
     twins: dict[str, str] = field(default_factory=dict)
 
 
@@ -45,7 +48,7 @@ _current: ContextVar[Collector | None] = ContextVar("taskqueues_collector", defa
 
 
 def collecting(collector: Collector | None) -> Setting[Collector | None]:
-    """Send into `collector`; with None, let each send commit by itself."""
+    """Make sends in this block go into `collector`. With None, each commits on its own."""
     return Setting(_current, collector)
 
 
@@ -65,7 +68,11 @@ def sending(outbox: Outbox, *, apart: bool = False) -> Iterator[Collector]:
 
 
 def recount_chords_later() -> None:
-    """A plain task is published at once, so as a member it can finish before its chord commits."""
+    """Schedule jobs that recount the members of the chords collected so far.
+
+    A task with `outbox=False` is published at once. As a chord's member it can therefore finish
+    before the chord is committed, and would never be counted.
+    """
     if (collector := _current.get()) and (chords := collector.writes.chords[collector.recounted :]):
         collector.recounted += len(chords)
         collector.writes.jobs += [

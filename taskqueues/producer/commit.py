@@ -17,9 +17,9 @@ from taskqueues.model.writes import Writes
 from taskqueues.store.lifecycle.add import add_jobs, was_added
 from taskqueues.store.lifecycle.writes import write
 
-# For each job that a key merged, the id of the waiting job that stands for it.
+# Maps each job that its key merged to the waiting job that it merged into, its "twin".
 Twins = dict[str, str]
-# Calls a function again and again, until PostgreSQL is there for it.
+# Calls a function, and retries it while PostgreSQL is unavailable.
 WaitOut = Callable[[Callable[[], Twins | None]], Twins | None]
 
 _FIRST_LOCK_PAUSE, _LONGEST_LOCK_PAUSE = 0.05, 1
@@ -27,7 +27,7 @@ _IS_OPEN = text("SELECT 1 WHERE pg_xact_status(CAST(:xid AS xid8)) = 'in progres
 
 
 class _LastWritten(threading.local):
-    """The ids and keys that this thread has used in the latest of its callers' transactions."""
+    """The job ids and keys that this thread wrote in the last caller's transaction it used."""
 
     def __init__(self) -> None:
         self.xid: str | None = None
@@ -45,7 +45,8 @@ def write_on(transaction: CallersTransaction, db: Database, writes: Writes) -> T
     if xid != _last_written.xid:
         _last_written.xid, _last_written.names = xid, set()
     _last_written.names.update(_ids_and_keys(writes))
-    if xid and db.url:  # a producer need have no URL of its own, and relays also poll
+    # A producer may have no database URL to send the wake-up through. Relays also poll.
+    if xid and db.url:
         transaction.wake_after_commit(db.waker, xid)
     return twins
 
@@ -53,7 +54,8 @@ def write_on(transaction: CallersTransaction, db: Database, writes: Writes) -> T
 def commit(db: Database, writes: Writes, wait_out: WaitOut | None, *, apart: bool) -> Twins:
     """Join the open transaction of a framework such as Django, or else commit at once.
 
-    With `apart`, it always commits at once. A running job passes its `wait_out`.
+    With `apart`, it always commits at once. A running job passes its `wait_out`, so that the commit
+    is retried during an outage.
     """
     if not apart and (transaction := framework.current().open_transaction(db)):
         return write_on(transaction, db, writes)
@@ -64,8 +66,8 @@ def commit(db: Database, writes: Writes, wait_out: WaitOut | None, *, apart: boo
 
 def _commit_now(db: Database, writes: Writes, wait_out: WaitOut | None) -> Twins:
     repeats_own = not _last_written.names.isdisjoint(_ids_and_keys(writes))
-    # `wait_out` stops a job's clock, and waiting for another producer must not. So a job waits for
-    # locks in the loop below.
+    # `wait_out` pauses the job's time limit, but waiting for another producer's lock must count
+    # against that limit. So a running job does not block on the lock, and retries in this loop.
     once = _Commit(db, writes, wait=not (wait_out or repeats_own))
     pause = _FIRST_LOCK_PAUSE
     while (twins := wait_out(once) if wait_out else once()) is None:
@@ -81,7 +83,7 @@ def _commit_now(db: Database, writes: Writes, wait_out: WaitOut | None) -> Twins
 
 
 class _Commit:
-    """It is safe to call again after an error, even if only the answer to the commit was lost."""
+    """A commit that is safe to retry after an error, even if only PostgreSQL's reply was lost."""
 
     def __init__(self, db: Database, writes: Writes, *, wait: bool) -> None:
         self._db = db
@@ -90,12 +92,13 @@ class _Commit:
         self._first_try: float | None = None
 
     def __call__(self) -> Twins | None:
-        """Return None if another transaction holds a lock that it was told not to wait for."""
+        """Return None if `wait` is off and another transaction holds a lock that this one needs."""
         db, writes = self._db, self._writes
         if self._first_try is None:
             self._first_try = time.monotonic()
         else:
-            # An older job can have had the same id.
+            # Check whether an earlier try committed. Look only at jobs created since the first try,
+            # because an older job may have had the same id.
             since = clock.now(db) - timedelta(seconds=time.monotonic() - self._first_try)
             if was_added(db, writes.jobs, since):
                 return {}

@@ -1,9 +1,10 @@
 """Sending many signatures at once, of which most differ only in their arguments.
 
 Celery takes longer to build a message than PostgreSQL takes to store it. So within one call of
-`enqueue_many`, the first signature of a task and its options goes through Celery, and the others
-put their own id, arguments, key and tags into a copy of its job. That is done only where Celery's
-own code alone would have built them, for then nothing else can differ.
+`enqueue_many`, only the first signature with a given task and options goes through Celery. For the
+others we copy its job, and put in their own id, arguments, key and tags. We copy only if no custom
+code (a router, a signal receiver, an override) takes part in building the message, since such code
+could make it differ in other ways.
 """
 
 import json
@@ -27,14 +28,14 @@ from taskqueues.producer.send import Producer, celerys_refusals, send_signature
 _REPRS = ("argsrepr", "kwargsrepr")
 _OWN = ("key", "tags")
 _PER_CALL = {"link", "link_error", "chain", "chord", "task_id", "result_cls", *_REPRS}
-# Celery's defaults, with which it shows a short call on these types as `repr` does.
+# Celery's default repr limits. With them, its repr of a short call on scalars equals `repr`'s.
 _REPR_LENGTH, _REPR_LEVELS = 1024, 3
 _SCALARS = (int, float, bool, type(None))
 
 
 class _Original(NamedTuple):
     task: Task
-    # Its envelope is without the reprs of its arguments.
+    # The job to copy. `argsrepr` and `kwargsrepr` have been removed from its envelope.
     job: NewJob
     ignore_result: bool
 
@@ -57,14 +58,17 @@ class Copier:
         return result
 
     def _likeness(self, signature: Signature) -> tuple[str, bytes] | None:
-        """Return what is equal for signatures that differ only in their arguments, key and tags."""
+        """Return a key shared by the signatures that differ only in arguments, key and tags.
+
+        Return None for a signature that cannot be copied.
+        """
         plain = type(signature["args"]) is tuple and type(signature["kwargs"]) is dict
         if type(signature) is not Signature or not plain or signature.app is not self._producer.app:
             return None
         options = {name: value for name, value in signature["options"].items() if name not in _OWN}
         try:
             inherits_tags = signature["options"].get("tags") is None
-            # JSON would take (1,) for [1].
+            # Use `marshal`, because JSON would not tell (1,) from [1].
             return signature["task"], marshal.dumps([options, inherits_tags], 2)
         except ValueError:  # an option that is more than plain data
             return None

@@ -30,7 +30,7 @@ DESTINATION_OPTIONS = ("dimensions", "slices")
 # The option in which a signature carries a default. Stored chains hold it, so its name is fixed.
 FALLBACK = "taskqueues_fallback"
 
-# Celery would carry these along in silence, and the job would run on any worker.
+# Likely misspellings. Celery would accept them silently, and the job would run on any worker.
 _SLIPS = {
     "dimension": "dimensions",
     "dims": "dimensions",
@@ -40,7 +40,7 @@ _SLIPS = {
 
 
 def find_task(app: Celery, name: str) -> Task | None:
-    """Return the task if this process knows it; a producer need not."""
+    """Return the task, or None: a producer can send a task that it has not imported."""
     return app.tasks.get(name) if app.finalized or app.autofinalize else None
 
 
@@ -52,13 +52,13 @@ def destination_in(options: Mapping[str, object]) -> Destination:
 
 
 def working_task(app: Celery, name: str, kwargs: Decoded) -> Task | None:
-    """Return the task whose code a job runs. Celery's maps call another task in place."""
+    """Return the task whose code a job runs. For Celery's map and starmap, the mapped task."""
     if name not in ("celery.map", "celery.starmap"):
         return find_task(app, name)
     task = find_task(app, kwargs["task"]["task"])
     if task and getattr(task, "limits", None):
         raise TaskQueuesError(
-            f"{task.name!r} has limits, which map, starmap and chunks would pass by; send a group"
+            f"{task.name!r} has limits, which map, starmap and chunks would bypass; send a group"
         )
     return task
 
@@ -80,13 +80,16 @@ def route_to(destination: Destination) -> Route | None:
 
 
 def own_refinements(task: Task | None) -> Decoded:
-    """Return a task's `resources` as a stored signature carries them, for senders that lack it."""
+    """Return a task's `resources` as options to store in its signature.
+
+    The worker that later sends the signature may not have the task, and could not look them up.
+    """
     own = getattr(task, "resources", None)
     return {} if own is None else {HANDED_DOWN["resources"]: own}
 
 
 def take_route(app: Celery, name: str, options: Decoded, retried: Claim | None) -> Route | None:
-    """Take the destination off the options, and return its route. None leaves it to Celery."""
+    """Remove the destination options, and return their route, or None if Celery is to route."""
     task = find_task(app, name)
     given = [each for each in ("extra_dimensions", "resources") if options.get(each)]
     working = working_task(app, name, options["kwargs"])
@@ -121,7 +124,7 @@ def _take_destination(
     destination, fallback = destination_in(options), options.pop(FALLBACK, {})
     for option in DESTINATION_OPTIONS:
         options.pop(option, None)
-    # Celery's retry names the queue that the message came from.
+    # Celery's `retry` passes the queue that the message came from, which is not the user's choice.
     if retried and options.get("queue") == retried.queue:
         if not destination and retried.plan is None:
             return None

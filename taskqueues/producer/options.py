@@ -17,8 +17,9 @@ from taskqueues.model.tags import check_tags
 from taskqueues.model.text import show
 
 ON_KEY = ("keep", "sooner", "replace")
-# The options that a canvas gives to each step without its own, and the names under which the steps
-# carry them. Stored chains hold those, so they are fixed.
+# The options that a canvas passes down to each step that does not set them itself, mapped to the
+# option names in which the steps carry them. Stored chains contain those names, so never rename
+# them.
 HANDED_DOWN = {
     name: f"taskqueues_{name}" for name in ("tags", "weight", "extra_dimensions", "resources")
 }
@@ -34,7 +35,10 @@ class Times(NamedTuple):
 
 
 def take_times(task: Task | None, options: Decoded) -> Times:
-    """Take the times off the options. In the message, they would make workers hold or drop it."""
+    """Remove the timing options from the call, and return them for the job's row.
+
+    If they stayed in the message, Celery's worker would delay or expire it by itself.
+    """
     countdown, eta = options.pop("countdown", None), options.pop("eta", None)
     expires = options.get("expires", getattr(task, "expires", None))
     options["expires"] = None
@@ -59,7 +63,10 @@ def digest_key(name: str, key: object) -> str | None:
 
 
 def take_key(name: str, options: Decoded) -> tuple[str | None, str | None]:
-    """Take the key off the options. Return its digest, and what it is to change in a twin."""
+    """Remove `key` and `on_key` from the options. Return the key's digest, and `on_key`.
+
+    The default, "keep", is returned as None, since it changes nothing in the waiting job.
+    """
     digest, on_key = digest_key(name, options.pop("key", None)), options.pop("on_key", None)
     if on_key not in (None, *ON_KEY):
         raise TaskQueuesError(f"on_key is {show(on_key)}; give one of {ON_KEY}")
@@ -69,7 +76,7 @@ def take_key(name: str, options: Decoded) -> tuple[str | None, str | None]:
 
 
 def take_tags(options: Decoded, parent: Claim | None) -> tuple[dict[str, str] | None, float | None]:
-    """Take the tags and the weight off the options. They default to those of the sending job."""
+    """Remove and return the tags and the weight. Without tags, the sending job's are inherited."""
     tags, weight = (
         take_own_or_handed_down(options, "tags"),
         take_own_or_handed_down(options, "weight"),
@@ -92,8 +99,8 @@ def batch_size_for(task: Task | None, options: Decoded) -> int:
         raise TaskQueuesError(f"batch_size is {show(size)}; give 1 to {_MAX_BATCH_SIZE}")
     if task is None or size == 1:
         return 1
-    # A batch's message has no room for a call's own time limits, and Celery's `rate_limit` counts
-    # messages.
+    # Do not batch a call that has its own time limits, which a batch's message cannot carry. Nor
+    # batch a task with Celery's `rate_limit`, which counts messages and not jobs.
     has_own_limit = any(
         options.get(limit) not in (None, getattr(task, limit))
         for limit in ("time_limit", "soft_time_limit")

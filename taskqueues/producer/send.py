@@ -1,4 +1,4 @@
-"""The way from a call to a job: take our options off, let Celery build its message, and store that.
+"""From a call to a job: remove our options, let Celery build its message, and store that.
 
 Every `.delay()`, `enqueue`, retry and next step of a canvas comes through `Producer.send`.
 """
@@ -45,14 +45,15 @@ from taskqueues.settings import Settings
 
 # A private option, whose value `store.system.on_end` makes.
 ON_END = "taskqueues_on_end"
-# A private attribute of the tasks that beat sends: a function from a call's arguments to its key.
-# It is not in their entries, since django-celery-beat drops the options that it does not know.
+# A private attribute of the tasks that beat sends: a function that makes a call's key from its
+# arguments. The key cannot go in the beat entry, since django-celery-beat drops unknown options.
 KEY_FOR = "taskqueues_key_for"
-# A call with one of these has a key of its own, or something waits for that very job.
+# A call with one of these options gets no key from `KEY_FOR`. Either it has its own key, or
+# something waits for that particular job, which must then not be merged into another.
 _NOT_MERGED = ("key", "task_id", "chain", "chord", "group_id", "link", "link_error")
 
-# Options about how to publish, which the relay decides, and two that are already headers.
-# Any other becomes a message property.
+# Options that are not stored: those about how to publish, which the relay decides, and the two
+# reprs, which are already headers. Every other option becomes a message property.
 _PUBLISHING_OPTIONS = frozenset(
     {
         *("confirm_timeout", "declare", "delivery_mode", "event_dispatcher", "exchange"),
@@ -72,7 +73,7 @@ class Message(NamedTuple):
 
 
 class Messages(Protocol):
-    """Celery's part in sending. `celery_hooks/messages.py` plays it."""
+    """What the producer needs from Celery. `celery_hooks/sending/messages.py` implements it."""
 
     def build(self, name: str, options: Decoded) -> tuple[Message, AsyncResult]:
         """Route the call and build its message, but do not publish it."""
@@ -81,14 +82,14 @@ class Messages(Protocol):
         """Send the call as plain Celery does."""
 
     def is_predictable(self, task: Task) -> bool:
-        """Say whether Celery's own code alone would build the message for a call of the task."""
+        """Say whether the task's messages are built by Celery alone, with no custom code."""
 
     def check_arguments(self, task: Task, args: tuple[object, ...], kwargs: Decoded) -> None:
         """Raise the TypeError that `apply_async` would."""
 
 
 class RunningJob(Protocol):
-    """The job whose task is sending. A call with its id is its retry or its replacement."""
+    """The job whose task is sending. A call sent with the job's id retries or replaces it."""
 
     successor: NewJob | None
 
@@ -125,10 +126,11 @@ class Producer:
         (key_digest, on_key), on_end = take_key(name, options), options.pop(ON_END, None)
         tags, weight = take_tags(options, parent)
         times, batch_size = take_times(task, options), batch_size_for(task, options)
-        # A plain message's retry is followed by an exception, which would roll it back along with
-        # Django's transaction.
+        # When a plain Celery message retries, commit the retry on its own. Celery raises `Retry`
+        # next, which would roll back Django's transaction, and the new job with it.
         with sending(self.outbox, apart=not retried and self._is_running(job_id)) as collector:
-            # A chord's body has all the members' results as its argument, and may be retried.
+            # A retry may exceed the usual size limit: a chord's body, whose argument is all its
+            # members' results, can already be over it.
             max_bytes = max(collector.max_bytes or 0, 2 * retried.bytes if retried else 0)
             message, result = self.messages.build(name, options)
             route = route or celerys_route(self.app, message.options, names_queue(task, options))

@@ -18,7 +18,9 @@ def rules_of(task: Task) -> TaskRules:
     if not isinstance(limits, list | tuple) or not all(isinstance(x, Limit) for x in limits):
         raise TaskQueuesError(f"{task.name!r} has limits={show(limits)}; give a list of Limit(...)")
     if len(limits) > _MOST_LIMITS:
-        raise TaskQueuesError(f"{task.name!r} has {len(limits)} limits; it may have {_MOST_LIMITS}")
+        raise TaskQueuesError(
+            f"{task.name!r} has {len(limits)} limits; it may have {_MOST_LIMITS} at most"
+        )
     if fair_by is not None:
         check_word(fair_by, f"fair_by of {task.name!r}")
     if (limits or fair_by) and not getattr(task, "outbox", True):
@@ -52,7 +54,8 @@ def rules_of_app(app: Celery, fair_by: str | None) -> dict[str, TaskRules]:
         name: each._replace(fair_by=each.fair_by or fair_by) if each.limits else each
         for name, each in found.items()
     }
-    # A process that has none of the app's tasks may lack its settings too, and must not undo them.
+    # Store the app-wide default only if this process sets `fair_by` or has the app's tasks. A
+    # process with neither may lack the app's settings, and would erase the stored default.
     if fair_by or any(not _is_built_in(task) for task in app.tasks.values()):
         own[ANY_TASK] = TaskRules(fair_by=fair_by)
     return own

@@ -1,4 +1,4 @@
-"""When the publisher is next to look at each queue. Any thread may bring that forward."""
+"""When the publisher should next look at each queue. Any thread may move a time earlier."""
 
 import threading
 import time
@@ -18,7 +18,10 @@ class Agenda:
             self._changed.notify()
 
     def wait(self, until: float) -> list[str]:
-        """Return the queues whose time has come, as soon as there is one or `until` has come."""
+        """Block until a queue is due or the monotonic time is `until`, and return the due queues.
+
+        A call of `look_at` also ends the wait, so the list can be empty.
+        """
         with self._changed:
             self._changed.wait(min([until, *self._times.values()]) - time.monotonic())
             now = time.monotonic()

@@ -1,12 +1,12 @@
 """Finding the queued jobs whose messages the broker has lost.
 
-A Redis list is first in, first out. So a job that was published before the oldest message in its
-list is no longer in there, while one that merely waits in a long queue never looks that way. If the
-job is still unclaimed one audit later, it is made pending again.
+A Redis list is first in, first out. So if a queued job was published before the oldest message in
+its list, its own message has left the list. A job that is only waiting in a long queue never meets
+that test. If the job is still unclaimed at the next audit, it is made pending and published again.
 
-Its message may only be sitting with a busy worker. Therefore the job keeps its generation,
-whichever copy comes first claims it, and copies grow rarer each time. A wiped broker overrides that
-back-off; a key that has gone from Redis gives the wipe away.
+The first message may not be lost, but held by a busy worker. So the job keeps its generation, and
+whichever copy arrives first claims it. The wait before each further resend doubles, unless Redis
+has been wiped, which the relay detects by a marker key that has gone missing.
 """
 
 import logging
@@ -23,9 +23,10 @@ from taskqueues.store.dispatch.lanes import put_back_lost, queued_lanes
 
 logger = logging.getLogger(__name__)
 
-# Two relays can push in another order than they took their rows.
+# Seconds of tolerance: two relays can push their messages in another order than they took the rows.
 _SLACK = 1.0
-# How far to look past plain Celery messages, and what to assume if that is not far enough.
+# Plain Celery messages carry no publish time, so the audit pages past them. If it finds no job's
+# message within these pages, it assumes that the oldest is `_BLIND_WAIT` seconds old.
 _PAGE, _PAGES = 100, 10
 _BLIND_WAIT = 600
 

@@ -1,7 +1,7 @@
 """Removing the messages of jobs that have expired, moved on or been cancelled.
 
-A worker drops such a message at once. This is for queues that nobody consumes, where they would
-pile up, since each one that dies makes room in its lane's window for another.
+A worker drops such a message as soon as it gets it. But in a queue that nobody consumes they would
+pile up, since the relay publishes another message for each one that no longer counts in the window.
 """
 
 from queue import SimpleQueue
@@ -23,11 +23,12 @@ class DeadMessages:
         self._pause = settings.broker_audit_seconds
         self._broker = broker
         self._news: SimpleQueue[set[str]] = SimpleQueue()
-        # For each queue with messages: how many more it had than jobs account for, when last swept.
+        # For each watched queue: how many messages beyond its queued jobs' were left after the last
+        # sweep. The queue is swept again only when that number grows.
         self._surplus: dict[str, int] = {}
 
     def watch(self, names: set[str]) -> None:
-        """Any thread may say that these queues have messages."""
+        """Start watching these queues, which have messages. Any thread may call this."""
         if not names <= self._surplus.keys():
             self._news.put(names)
 

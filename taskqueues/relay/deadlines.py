@@ -29,10 +29,10 @@ class Deadlines:
         self._newest_first = False
 
     def decide_some(self) -> bool:
-        """Decide on one set of jobs, and say whether there was any.
+        """Expire or move one set of overdue jobs, and return whether there were any.
 
-        A backlog is worked on from both ends. So a job whose slice has just begun gets it in time,
-        however many others have expired before it.
+        Calls alternate between the oldest and the newest overdue jobs. So a job whose slice has
+        just begun is placed in time, even behind a large backlog of expired jobs.
         """
         jobs = deadlines.overdue(self._db, newest_first=self._newest_first)
         self._newest_first = bool(jobs) and not self._newest_first
@@ -55,7 +55,10 @@ class Deadlines:
 
 
 def decide(job: Overdue, has_capacity: Callable[[Needs], bool]) -> Placement | Ending:
-    """Choose the first later slice whose deadline lies ahead, and that is worth waiting in."""
+    """Move the job to its next usable slice, or end it if there is none.
+
+    A slice is usable if it has not run out, and it has a live bot or `wait_for_capacity`.
+    """
     if job.expired or job.slice is None:
         return Ending(job.id, Outcome.EXPIRED, "expired before it started")
     try:

@@ -1,6 +1,6 @@
-"""A step of the relay: one duty, repeated on a thread of its own.
+"""A duty: one of the relay's recurring activities, repeated on a thread of its own.
 
-So a step that fails, or that waits on a slow server, holds up no other.
+So a duty that fails, or that waits on a slow server, holds up no other.
 """
 
 import logging
@@ -18,7 +18,10 @@ _FIRST_PAUSE = 0.1
 
 class Duty:
     def __init__(self, name: str, work: Callable[[], float], longest_pause: float = 1) -> None:
-        """`work` returns how many seconds to rest. After a failure, the pauses grow instead."""
+        """`work` does one turn, and returns how many seconds to sleep before the next.
+
+        If it raises, it is retried after a pause that doubles up to `longest_pause`.
+        """
         self._longest_pause = longest_pause
         self.name = name
         self._work = work
@@ -32,7 +35,7 @@ class Duty:
         self._thread.start()
 
     def nudge(self) -> None:
-        """Cut its rest short."""
+        """Wake the duty, so that its next turn starts now."""
         self._nudged.set()
 
     def ask_to_stop(self) -> None:
@@ -43,7 +46,7 @@ class Duty:
         self._thread.join(max(deadline - time.monotonic(), 0))
 
     def trouble(self, patience: float) -> str | None:
-        """Say what is wrong, if its last turn failed or this one has lasted too long."""
+        """Describe the problem, if the last turn failed or this one has taken over `patience`."""
         began = self._began
         if began is not None and time.monotonic() - began > patience:
             return f"{self.name} has been stuck for over {patience:.0f} seconds"

@@ -1,4 +1,4 @@
-"""Hearing producers' notifications. Without them the relay still polls."""
+"""Listening for producers' NOTIFYs. They only cut latency, since the relay also polls."""
 
 import logging
 import select
@@ -50,8 +50,8 @@ class Listener:
         driver = self._closing.enter_context(self._db.new_connection(self._url))
         self._db.watchdog.watch(driver)
         self._next_check = 0
-        # Through a pooler, LISTEN would stay on a shared server connection, and send the news to
-        # other people's sessions.
+        # Through a pooler, LISTEN would stay on a shared server connection, and the notifications
+        # would go to other clients' sessions.
         if self._url or is_direct(driver):
             return driver
         logger.warning(
@@ -61,7 +61,7 @@ class Listener:
         return None
 
     def _listen(self, driver: Driver) -> None:
-        # Repeating LISTEN changes nothing, and shows if the connection has gone silent.
+        # Repeat LISTEN as a health check. It changes nothing, but reveals a dead connection.
         if time.monotonic() >= self._next_check:
             with driver.cursor() as cursor:
                 cursor.execute(f"LISTEN {CHANNEL}")

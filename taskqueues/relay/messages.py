@@ -1,4 +1,4 @@
-"""Publishing taken jobs as Celery messages, one a job or one a batch."""
+"""Publishing the jobs that the relay has taken, with one Celery message per job or batch."""
 
 import uuid
 from collections import Counter
@@ -36,7 +36,8 @@ def publish(
 ) -> Counter[Lane]:
     """Return how many messages went to each lane.
 
-    A job whose own stored message is garbled fails. After any other error, all are put back.
+    A job whose stored message is garbled is marked as failed. If publishing raises an error, all
+    the jobs are made pending again.
     """
     messages, garbled = [], []
     for pack in _packed(jobs):
@@ -60,7 +61,7 @@ def publish(
 
 
 def _packed(jobs: Sequence[Taken]) -> Iterator[list[Taken]]:
-    """Pack what is at hand. A job never waits for company."""
+    """Group these jobs into batches. A partial batch is sent as it is, without waiting for more."""
     filling: dict[tuple[str, int, str], tuple[list[Taken], int]] = {}
     for job in jobs:
         if job.batch_size == 1:
@@ -87,7 +88,8 @@ def _message_for(pack: list[Taken]) -> _Message:
         headers = {"lang": "py", "id": f"{BATCH_PREFIX}{uuid.uuid4()}", "task": job.task}
         headers["argsrepr"] = f"{len(pack)} jobs"
     if compression := properties.get("compression"):
-        get_encoder(compression)  # an unknown one is the job's own fault, so it must show here
+        # Raise for an unknown compression here, where only this job fails, and not in the push.
+        get_encoder(compression)
     for name in ("body", SENT_EVENT):
         properties.pop(name, None)
     # With no exchange this is a plain push, which needs no binding and leaves none behind.

@@ -20,9 +20,9 @@ _CUT_SHORT = Outcome.INTERRUPTED, "its worker was killed while it was shutting d
 
 
 class Reaper:
-    """It reaps only after a full lease in which leases could be renewed without a break.
+    """Takes jobs back only once PostgreSQL has been healthy for a whole lease period.
 
-    While PostgreSQL was away no worker could renew, so every lease looks lapsed when it comes back.
+    No worker can renew during an outage, so right after one every lease looks lapsed.
     """
 
     def __init__(self, db: Database, settings: Settings) -> None:
@@ -37,7 +37,8 @@ class Reaper:
         last_contact, self._last_contact = self._last_contact, float("-inf")
         contact = leases.contact(self._db)
         if contact.any_lapsed:
-            # Workers that cannot get a connection cannot renew, while ours still works.
+            # Check that PostgreSQL accepts new connections. If it does not, workers may be unable
+            # to renew even though our own connection works, so this raises and nothing is reaped.
             with explained(), self._db.new_connection():
                 pass
         now = time.monotonic()
@@ -45,7 +46,8 @@ class Reaper:
             self._healthy_since = now
         self._last_contact, self._server_start = now, contact.server_start
         if contact.any_lapsed and now - self._healthy_since >= lease:
-            # By the time of that contact: PostgreSQL may freeze before the next statement.
+            # Use the time of the health check as the cutoff. PostgreSQL may freeze after it, and
+            # leases that lapse during the freeze must not count.
             while self._db.transact(lambda sql: self._reap_some(sql, contact.now)) == _SET:
                 continue
         if ended := leases.disconnect_orphans(self._db):

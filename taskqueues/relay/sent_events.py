@@ -1,4 +1,4 @@
-"""Celery's `task-sent` event. The relay sends it, so a job that was rolled back never shows."""
+"""Celery's `task-sent` event. The relay sends it, so a rolled-back job never gets one."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,7 +14,8 @@ def sent_events(jobs: Sequence[Taken]) -> Iterator[Decoded]:
     """Yield the event's fields for each job whose producer had `task_send_sent_event` on."""
     for job in jobs:
         if SENT_EVENT in job.envelope:
-            with suppress(*GARBLED):  # the job fails for that elsewhere
+            # `messages.publish` marks a garbled job as failed.
+            with suppress(*GARBLED):
                 headers, _ = message_of(job.payload)
                 yield {
                     **{"uuid": job.id, "name": job.task},

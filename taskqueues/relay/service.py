@@ -1,4 +1,4 @@
-"""The relay: its steps, started and stopped together."""
+"""The relay: its duties, started and stopped together."""
 
 import logging
 import threading
@@ -37,7 +37,7 @@ class Relay:
         self._db = db
         self._settings = settings
         self._broker = Broker(app, _BROKER_TIMEOUT)
-        # Not an Event, which a signal handler could find locked.
+        # Not an Event: `stop` runs in a signal handler, which could deadlock on an Event's lock.
         self._stop_requests: SimpleQueue[None] = SimpleQueue()
         self._reported: tuple[float, str | None] = float("-inf"), None
 
@@ -53,11 +53,12 @@ class Relay:
         )
 
         def on_waiting(queues: set[str]) -> None:
-            admission.served(queues)  # a queue must outlive its messages, however long they wait
+            # This renews the queues' registration, which must not expire while they have messages.
+            admission.served(queues)
             dead.watch(queues)
 
         audit = Audit(db, settings, Broker(app, _BROKER_TIMEOUT), agenda.look_at, on_waiting)
-        self._duties = [
+        self._essential = [
             Duty("publishing", publisher.turn),
             deciding,
             Duty("the audit", audit.turn),
@@ -65,26 +66,26 @@ class Relay:
             Duty("applying new rules", Refiler(db).turn),
             Duty("taking back leases", Reaper(db, settings).turn),
         ]
-        # The relay does its work without these two, so they count for no trouble.
+        # The relay works without listening and reporting, so it reports no trouble for them.
         listening = Duty("listening", Listener(db, settings, agenda.look_at).turn, longest_pause=30)
-        self._steps = [*self._duties, listening, Duty("reporting", self._report)]
+        self._duties = [*self._essential, listening, Duty("reporting", self._report)]
 
     def run(self) -> None:
-        """Relay until `stop`. Only a server that is missing at the start is an error."""
+        """Run until `stop`. It raises only if PostgreSQL or Redis is unusable at the start."""
         check_schema(self._db)
         self._broker.ping()
         self._report()
-        for step in self._steps:
-            step.start()
+        for duty in self._duties:
+            duty.start()
         logger.info("Relay ready")
         self._stop_requests.get()
 
-        # Whatever is stuck on a server is left behind, and ends with the process.
+        # Do not wait long for a duty that is stuck on a server. Its thread ends with the process.
         deadline = time.monotonic() + _STOP_SECONDS
-        for step in self._steps:
-            step.ask_to_stop()
-        for step in self._steps:
-            step.wait_until_stopped(deadline)
+        for duty in self._duties:
+            duty.ask_to_stop()
+        for duty in self._duties:
+            duty.wait_until_stopped(deadline)
         leaving = threading.Thread(
             target=presence.leave, args=(self._db, presence.RELAY), daemon=True
         )
@@ -98,7 +99,8 @@ class Relay:
     def _report(self) -> float:
         every = self._settings.presence_seconds
         patience = max(self._settings.lease_seconds, _STUCK_AFTER_SECONDS)
-        trouble = "; ".join(filter(None, (step.trouble(patience) for step in self._duties))) or None
+        troubles = (duty.trouble(patience) for duty in self._essential)
+        trouble = "; ".join(filter(None, troubles)) or None
         reported_at, reported = self._reported
         if trouble != reported or time.monotonic() - reported_at >= every:
             presence.report(self._db, presence.RELAY, every, trouble=trouble)

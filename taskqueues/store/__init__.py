@@ -1,4 +1,5 @@
 """Private: the jobs' tables, their states, and every statement on them.
 
-It takes and returns plain data, and knows neither Celery nor kombu. Start at `transitions.py`.
+It takes and returns plain data, and knows neither Celery nor kombu.
+Start at `lifecycle/transitions.py`.
 """

@@ -1,4 +1,4 @@
-"""Roles reporting that they are alive. Only operators' views depend on it."""
+"""Relays, beats and workers report here that they are alive. Only operators' views read it."""
 
 import os
 import socket
@@ -54,7 +54,8 @@ def report(
 
 
 def leave(sql: Sql, role: str) -> None:
-    with suppress(TaskQueuesError):  # then its last report runs out
+    # If this fails, the process's last report expires by itself.
+    with suppress(TaskQueuesError):
         sql.execute(_LEAVE, **_this_process(role))
 
 

@@ -1,4 +1,8 @@
-"""Results, in Celery's format. A job's rows hold its own, and `results` holds all others."""
+"""Results, in Celery's format.
+
+A job's result is in its row of `live_jobs` or `ended_jobs`. The table `results` holds those that
+have no job, such as the results of plain Celery tasks and of steps that never ran.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -8,7 +12,8 @@ from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.records import Result
 
-# A job speaks for its id, unless it made way for a replacement that has yet to run.
+# The job's row supplies the result, unless the job was replaced (its status is IGNORED). Then, or
+# if there is no job, the table `results` does.
 LOOK_UP = """
     LEFT JOIN taskqueues.live_jobs AS live ON live.id = wanted.id
     LEFT JOIN taskqueues.ended_jobs AS ended ON ended.id = wanted.id
@@ -55,12 +60,12 @@ def read(sql: Sql, result_ids: Collection[str]) -> dict[str, Result]:
 
 
 def causes(sql: Sql, result_ids: Sequence[str]) -> list[str]:
-    """Return the jobs and chords whose failure has cut these steps off."""
+    """Return the ids of the jobs and chords whose failure kept these steps from running."""
     return sql.values(str, _CAUSES, ids=list(result_ids))
 
 
 def delete(sql: Sql, result_ids: Sequence[str]) -> None:
-    """Delete those results that have no job."""
+    """Delete these ids from the table `results`. Results in jobs' own rows stay."""
     sql.execute(_DELETE, ids=list(result_ids))
 
 
@@ -73,7 +78,10 @@ def store(sql: Sql, results: Mapping[str, Result]) -> None:
 
 
 def store_progress(sql: Sql, job_id: str, token: str | None, progress: Result) -> bool:
-    """Return whether the job is running. A task's helper thread has no token to show."""
+    """Store a running job's progress. Return False if it is not running under `token`.
+
+    With None, any token matches: a thread that the task has started does not know the token.
+    """
     return bool(sql.execute(_PROGRESS, id=job_id, token=token, **progress._asdict()))
 
 

@@ -27,7 +27,7 @@ chord_members = Table(
     Index("chord_members_member", "member_id"),
 )
 
-# Such a chord still needs this result, so it must not be pruned.
+# True while a live `JOIN_CHORD` job waits for this result, which must then not be pruned.
 IS_AWAITED = """EXISTS (
     SELECT FROM taskqueues.chord_members
     JOIN taskqueues.live_jobs AS chord ON chord.id = chord_id WHERE member_id = {id})"""

@@ -1,4 +1,4 @@
-"""Jobs of the library's own tasks. `celery_hooks/system/tasks.py` has what runs them."""
+"""Building jobs of the library's own tasks. `celery_hooks/system/tasks.py` runs them."""
 
 import json
 from collections.abc import Sequence
@@ -22,16 +22,17 @@ class SystemTask(NamedTuple):
     batch_size: int = 1
 
     def job(self, *args: object, job_id: str | None = None, eta: datetime | None = None) -> NewJob:
-        """Return a call with these arguments, which are plain JSON."""
+        """Return a new job of this task. The arguments must be plain JSON values."""
         body = json.dumps([args, {}, {}], separators=(",", ":"))
         job = NewJob(job_id or new_id(), self.name, _ENVELOPE, body, self.queue)
         return job._replace(batch_size=self.batch_size, eta=eta)
 
 
-# Given the ids of jobs that ended where no task of theirs was running, it does on a worker what
-# Celery would have done there.
+# Takes the ids of jobs that ended outside Celery's tracer, such as expired or lost ones. It calls
+# their errbacks and sends their signals on a worker, as Celery would have.
 REPORT_ENDS = SystemTask("taskqueues-report-ends")
-# Given a chord's id, it closes the chord if no last member could: it has failed, most often.
+# Takes a chord's id, and closes the chord when its last member could not, usually because a member
+# failed.
 FINISH_CHORD = SystemTask("taskqueues-finish-chord")
 
 

@@ -22,15 +22,16 @@ from taskqueues.worker.servers import Local, Servers
 
 logger = logging.getLogger(__name__)
 
-# A batch's endings are committed together, but at least this often.
+# A batch's endings are committed together. Between jobs, commit once this many seconds have passed.
 _SETTLE_SECONDS = 0.25
 
-# Runs the task. It leaves in the run only what is to commit with the ending that it returns.
+# Runs the task, and returns its ending. It discards from the `Run` whatever must not be committed
+# with that ending.
 Execute = Callable[[Run, Claim], Ending]
 
 
 class Stopped(SystemExit):
-    """The main process has stopped this run. It will say what becomes of the jobs."""
+    """The main process has stopped this run, and will record the jobs' outcomes itself."""
 
 
 class _Finished(NamedTuple):
@@ -70,7 +71,8 @@ def _run(
         run = Run(claim, servers.transaction(claim.token), follow_ups, slot)
         try:
             job = _Finished(run, _run_one(run, claim, index_of[claim.id], execute))
-            if run.transaction.is_open:  # its locks could block the next job
+            # Commit a job with an open transaction at once: its locks could block the next job.
+            if run.transaction.is_open:
                 yield [job]
             else:
                 waiting.append(job)
@@ -105,12 +107,13 @@ def _settle(servers: Servers, delivery: Delivery, jobs: list[_Finished]) -> list
     endings = [job.ending for job in jobs]
     local = Local(start_body=lambda chord: _start_body(jobs, chord))
     try:
-        if run.transaction.is_open:  # an error would end the transaction, so there is one try
+        # Try only once: an error ends the task's transaction, and its writes cannot be replayed.
+        if run.transaction.is_open:
             ours = servers.settle(delivery, endings, local._replace(transaction=run.transaction))
         else:
             ours = outlasting_outage(lambda: servers.settle(delivery, endings, local))
     except (TaskQueuesError, SQLAlchemyError) as error:
-        if len(jobs) > 1:  # find the one that is to blame
+        if len(jobs) > 1:  # settle them one at a time, so that only the job at fault fails
             return [each for job in jobs for each in _settle(servers, delivery, [job])]
         failure = Ending(ending.id, Outcome.FAILED, f"its commit failed ({first_line(error)})")
         instead = run.trouble_behind(error) or failure
@@ -118,8 +121,8 @@ def _settle(servers: Servers, delivery: Delivery, jobs: list[_Finished]) -> list
         if outlasting_outage(lambda: servers.settle(delivery, [instead])):
             logger.warning("Job %r committed nothing: %s", ending.id, instead.error)
             return []
-        # The job is no longer running, so this writes nothing. It asks whether the first commit
-        # went through after all.
+        # The job is no longer running under our token, so this settle writes nothing. It only finds
+        # out whether the first commit went through after all.
         ours = outlasting_outage(lambda: servers.settle(delivery, endings))
     for job in jobs:
         if job.ending.id not in ours:
@@ -141,9 +144,10 @@ def _start_body(jobs: list[_Finished], chord: ReadyChord) -> Writes | None:
 
 
 def leave_if_forked(claimer: int) -> None:
-    """End a process that the task has forked, now that it has left the task's code.
+    """Exit if this is a child process that the task forked, and it has left the task's code.
 
-    It shares its parent's claim and connections, so it must neither settle nor roll back.
+    The child shares its parent's claim and connections, so it must neither settle nor roll back.
+    `claimer` is the parent's pid.
     """
     if os.getpid() == claimer:
         return

@@ -20,7 +20,7 @@ from billiard.reduction import DupFd
 
 SLOTS = 2**16
 
-# Each is one aligned word with one writer, so a reader never sees half of a change.
+# Each field is one aligned word that one process writes, so a reader never sees half of a change.
 _WORD = struct.Struct("d")
 _PID, _JOB, _IN_JOB, _STOPWATCH, _STOP = range(_FIELDS := 5)
 _SLOT_BYTES = _FIELDS * _WORD.size
@@ -63,7 +63,10 @@ class Board:
 
 
 class Slot:
-    """Without a number it is on no board, as for a run that nobody supervises."""
+    """One delivery's part of the board.
+
+    A slot without a number uses private memory, for a run that no supervisor watches.
+    """
 
     def __init__(self, number: int | None = None) -> None:
         self.number = number
@@ -76,11 +79,11 @@ class Slot:
     # What the pool process writes
 
     def set_pid(self, pid: int) -> None:
-        """Give 0 once the process is done with the delivery."""
+        """Record which process has the delivery. Pass 0 once it is done with it."""
         self._write(_PID, pid)
 
     def start_stopwatch(self, job: int | None = None) -> None:
-        """Start from zero, for the delivery's job at that index or for a hook after its commit."""
+        """Start timing the job at this index, or with None an `after_commit` function."""
         self._write(_STOPWATCH, time.monotonic())
         if job is not None:
             self._write(_JOB, job)
@@ -92,8 +95,8 @@ class Slot:
 
     @contextmanager
     def stopwatch_paused(self) -> Iterator[None]:
-        # While it runs, the field holds the time at which it would have read zero. While it is
-        # paused, the field holds its reading, negated.
+        # While the stopwatch runs, the field holds its start time, moved later by any pauses. While
+        # it is paused, the field holds the seconds used so far, negated.
         if (origin := self._read(_STOPWATCH)) <= 0:
             yield
             return

@@ -1,4 +1,4 @@
-"""The thread that talks to the servers for a worker's event loop, which must not wait."""
+"""A thread that makes blocking calls to PostgreSQL and Redis for a worker's event loop."""
 
 import logging
 import threading
@@ -22,11 +22,11 @@ class Chores:
         self._thread.start()
 
     def add(self, chore: Callable[[], object]) -> None:
-        """Have it called, after the earlier ones and as soon as the servers answer."""
+        """Queue a call. Chores run in order, and each is retried during a database outage."""
         self._waiting.put(chore)
 
     def finish(self, seconds: float) -> None:
-        """Wait for at most so long until all that have been added are done."""
+        """Wait up to `seconds` for the chores that have been added so far."""
         done: list[bool] = []
         self.add(partial(done.append, True))
         deadline = time.monotonic() + seconds

@@ -32,7 +32,7 @@ from taskqueues.worker.servers import Local, News
 
 logger = logging.getLogger("taskqueues.worker.attempt")
 
-# Cancels jobs as `app.jobs` does. The flag says whether to terminate those that run.
+# Cancels jobs as `app.jobs` does. The flag says whether to terminate the running ones.
 Revoke = Callable[[Sequence[str], bool], object]
 
 
@@ -135,7 +135,7 @@ class Direct:
 
 
 def _results_of(ending: Ending) -> list[str]:
-    """Return the ids of the results that it stores. Nobody is told of one that is ignored."""
+    """Return the ids of the results that an ending stores, leaving out an ignored one."""
     ids = list(ending.follow_ups.results) if ending.follow_ups else []
     is_ignored = ending.result is not None and ending.result.record is None
     return ids if is_ignored else [ending.id, *ids]

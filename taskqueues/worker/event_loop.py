@@ -10,14 +10,14 @@ from taskqueues.errors import TaskQueuesError
 
 
 class _Loops(threading.local):
-    # By process id: a loop that came through a fork shares its selector with the parent.
+    # Keyed by pid, since a loop inherited through a fork shares its selector with the parent.
     def __init__(self) -> None:
         self.by_pid: dict[int, asyncio.AbstractEventLoop] = {}
 
 
 _loops = _Loops()
 
-# A task can catch its cancellation and go on. This is how long its clean-up may take.
+# An asyncio task can catch its cancellation and go on. After this long it is cancelled again.
 _CANCEL_AGAIN_SECONDS = 5
 
 
@@ -38,10 +38,11 @@ def run_to_end(coroutine: Coroutine[object, object, object]) -> object:
 
 
 def _cancel_leftovers(loop: asyncio.AbstractEventLoop) -> None:
-    """Else they would wake inside the next job.
+    """Cancel the asyncio tasks that the job left behind, or they would resume in the next job.
 
-    They are the asyncio tasks that the job did not await, and its own after a soft time limit,
-    which is raised in the loop. One can start another as it is cancelled.
+    They are the tasks that the job did not await, and the job's own if a soft time limit
+    interrupted the loop. Repeat until none is left, since a task can start another while it is
+    cancelled.
     """
     while leftovers := asyncio.all_tasks(loop):
         for task in leftovers:

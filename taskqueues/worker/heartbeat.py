@@ -43,18 +43,19 @@ class Heartbeat:
         self._next_beat = 0
 
     def note_shutdown(self) -> None:
-        """Mark the leases, so that it costs the jobs nothing if the worker is killed next."""
+        """Flag the leases, so that if the worker is killed next, its jobs do not count as lost."""
         self.is_shutting_down = True
         self.beat_soon()
 
     def run(self) -> None:
-        """It never returns: a warm shutdown waits for the running jobs, which need their leases."""
+        """Renew forever: a warm shutdown waits for the running jobs, which still need leases."""
         complaint = None
         while True:
             time.sleep(_TICK)
             if time.monotonic() < self._next_beat:
                 continue
-            # A worker that is shutting down hears no broadcast, so only a beat finds a cancel.
+            # A worker that is shutting down gets no broadcasts, and learns of a cancel only by
+            # renewing. So renew at least every second.
             interval = min(self._interval, 1) if self.is_shutting_down else self._interval
             self._next_beat = time.monotonic() + interval
             try:

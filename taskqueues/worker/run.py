@@ -23,7 +23,8 @@ T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
-# If every run held one connection while it waited for a second, none would ever get one.
+# Seconds that a job with an open session waits for a second connection. Without a limit, all runs
+# could hold one connection each and wait for another forever.
 _LONGEST_WAIT_WITH_SESSION = 120
 
 
@@ -37,20 +38,20 @@ class Run:
     slot: Slot = field(default_factory=Slot)
     devices: Mapping[str, list[str]] = field(default_factory=dict)
     after_commit: list[Callable[[], object]] = field(default_factory=list)
-    # What Celery has stored for the job.
+    # The result that Celery has given the backend for this job. The settle writes it.
     result: Result | None = None
-    # A call that the task has sent with the job's own id: its retry, or its replacement.
+    # A call that the task has sent with the job's own id, to retry or replace itself.
     successor: NewJob | None = None
-    # If the job is a chord's member, this builds the body as if from within the run.
+    # Set if the job is a chord's member. It builds the chord's body in a copy of the run's context.
     start_body: StartBody | None = None
-    # What hooks had sent when the task's function began. None until it has.
+    # What Celery's hooks had sent before the task's function started. None until it starts.
     sent_before_body: Writes | None = None
 
     def is_job(self, job_id: object) -> bool:
         return self.claim is not None and self.claim.id == job_id
 
     def wait_out(self, work: Callable[[], T]) -> T:
-        """Do database work for the task. A job waits out an outage, with its stopwatch paused."""
+        """Call `work`. In a job, retry it during an outage, with the job's time limit paused."""
         if self.claim is None:
             return work()
         longest = _LONGEST_WAIT_WITH_SESSION if self.transaction.is_open else float("inf")
@@ -70,7 +71,7 @@ class Run:
         return Ending(self.claim.id, Outcome.INTERRUPTED, reason)
 
     def undo(self) -> None:
-        """Drop what a failed run wrote and sent. What its errbacks then do commits with its end.
+        """Drop what a failed run wrote and sent. What its errbacks do next is still committed.
 
         A run can fail after its function has returned, since Celery sends the chain's next step
         before it serialises the result.
@@ -82,7 +83,7 @@ class Run:
             self.follow_ups.writes.undo_sends_since(self.sent_before_body)
 
     def call_after_commit(self) -> None:
-        """Each function has the task's time limits anew."""
+        """Call the functions that waited for the commit. The time limits restart for each one."""
         functions = (*self.transaction.on_commit, *self.after_commit)
         for function in functions:
             self.slot.start_stopwatch()
@@ -92,7 +93,7 @@ class Run:
                 logger.exception("%r, which was to be called after a commit, failed", function)
             self.slot.reset_stopwatch()
         if functions and self.claim:
-            # Celery has already cleaned up after the task, so nobody else would return these.
+            # Celery's clean-up has already run, so release these functions' connections here.
             framework.current().drop_old_connections()
 
 

@@ -1,4 +1,7 @@
-"""All that a worker process asks of the servers. Plain data goes in and comes out."""
+"""The interface for all that a worker asks of PostgreSQL and Redis, apart from fetching.
+
+Its calls take and return plain data, except for the job's own transaction and `Local`.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -19,7 +22,7 @@ StartBody = Callable[[ReadyChord], Writes | None]
 
 
 class Local(NamedTuple):
-    """The part of a settle that is not plain data, and needs a connection to the database."""
+    """The arguments of a settle that are not plain data, and need a direct database connection."""
 
     # The job's own open transaction. The endings commit with it.
     transaction: FencedSession | None = None
@@ -38,7 +41,7 @@ class News(Protocol):
 
 
 class Servers(Outbox, Protocol):
-    """While the servers are away, a call raises `DatabaseUnavailable` and can be made again."""
+    """During an outage, a call raises `DatabaseUnavailable` and is safe to repeat."""
 
     @property
     def settings(self) -> Settings: ...
@@ -46,7 +49,7 @@ class Servers(Outbox, Protocol):
     # As a worker
 
     def start(self, rules: Mapping[str, TaskRules]) -> None:
-        """Refuse servers that cannot be used, and put the rules of the worker's tasks in force."""
+        """Check the schema and the broker's URL, and store the rules that the tasks declare."""
 
     def report_alive(self, queues: Sequence[str]) -> None:
         """Say that this worker is consuming. `queues` are its queues without dimensions."""
@@ -64,25 +67,25 @@ class Servers(Outbox, Protocol):
         """Return the queues that have messages, each with its most urgent priority."""
 
     def wake(self, queue: str) -> None:
-        """End this worker's wait for a message, which listens to that private queue too."""
+        """Interrupt this worker's blocking fetch, by pushing a message to its private `queue`."""
 
     def leave(self, bot_id: str, owner: Owner) -> None: ...
 
     # For an attempt
 
     def claim(self, delivery: Delivery) -> list[Claim]:
-        """Take those of a message's jobs that may start. Asking again gives the same answer."""
+        """Claim those of a message's jobs that may start. A repeat returns the same claims."""
 
     def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> Leases: ...
 
     def postpone(self, deliveries: Collection[Delivery]) -> None:
-        """Say that these messages wait in this worker on purpose, and have not been lost."""
+        """Record that this worker is delaying these messages, so that they are not resent."""
 
     def transaction(self, token: str | None) -> FencedSession:
         """Return the transaction behind `self.session`. It opens on first use."""
 
     def resting_after(self, seconds: float) -> AbstractContextManager[None]:
-        """If the block lasts that long, close this process's idle connections."""
+        """Close this process's idle connections if the `with` block runs longer than `seconds`."""
 
     def save_progress(self, job_id: str, token: str | None, progress: Result) -> bool:
         """Store what `update_state` gave. Return False if no such job is running."""
@@ -92,11 +95,12 @@ class Servers(Outbox, Protocol):
     ) -> set[str]:
         """Commit the endings of those jobs that are still running under the delivery's token.
 
-        Return their ids, with those for which an earlier call has committed the same outcome.
+        Return their ids. A job also counts if an earlier call committed the same outcome for it, so
+        the call can be repeated when its reply was lost.
         """
 
     def revoke(self, ids: Sequence[str], *, terminate: bool) -> list[str]:
-        """Record Celery's `revoke`. Return the ids that belong to jobs, or to steps to come."""
+        """Record Celery's `revoke`. Return the ids that belong to jobs, or to unreached steps."""
 
     # For results
 

@@ -1,8 +1,9 @@
 """Watching over the deliveries that a worker has handed to its pool, and stopping their runs.
 
 There is one way to stop a run, whatever the cause. Its process gets SIGTERM, which raises
-`SystemExit` in the task. After a grace the process is killed. Only once it is gone does the worker
-record what became of the jobs, and free what they held.
+`SystemExit` in the task. After a grace period the process is killed. Only once it is gone does the
+worker record the jobs' outcomes, and free their resources. In a pool without processes a run cannot
+be killed, so the outcomes are recorded at once.
 """
 
 import logging
@@ -45,7 +46,7 @@ class Assignment:
     holding: Holding
     time_limit: float | None
     soft_time_limit: float | None
-    # Sends a signal to a run's process. In a pool without processes, it does what it can.
+    # Sends a signal to the run's process. A gevent pool kills the greenlet; other pools do nothing.
     send_signal: Callable[[int], None]
     raise_soft_limit: Callable[[], None]
     stop_signal: int = signal.SIGTERM
@@ -54,7 +55,7 @@ class Assignment:
     detail: str = ""
     kill_at: float = 0
     is_recorded: bool = False
-    # The job that has already been told of its soft limit.
+    # The index, in the delivery, of the job in which the soft time limit has already been raised.
     warned_job: int | None = None
 
 
@@ -66,7 +67,10 @@ class Supervisor:
         *,
         has_processes: bool,
     ) -> None:
-        """`record` settles endings later, without blocking. Only processes can be killed."""
+        """`record` queues endings to be settled, and must not block.
+
+        `has_processes` is true for the prefork pool, the only one whose runs can be killed.
+        """
         self._record = record
         self._on_freed = on_freed
         self._has_processes = has_processes
@@ -84,7 +88,7 @@ class Supervisor:
         return list(self._by_slot.copy().values())
 
     def release(self, assignment: Assignment) -> None:
-        """The run is over. If it did not reach its own end, record why."""
+        """Stop watching a finished run. If it was stopped or died, record its jobs' outcomes."""
         assert assignment.slot.number is not None
         if self._by_slot.pop(assignment.slot.number, None) is None:
             return
@@ -102,8 +106,9 @@ class Supervisor:
         if cause in (Cause.TERMINATED, Cause.LEASE_LOST):
             job_id = assignment.delivery.ids[assignment.slot.last_job]
             logger.warning("Job %r is no longer this worker's; stopping it", job_id)
-        # A pool process writes its pid and then reads this order, and the reverse happens here. So
-        # a process that gets the signal has seen the order too, and will take no other job.
+        # The pool process writes its pid and then reads the stop flag. Here we write the flag and
+        # then read the pid. So either the process sees the flag, or we see its pid and signal it,
+        # and a process that was signalled sees the flag before it can take another job.
         assignment.slot.order_stop()
         if not self._has_processes:  # the run may never end, so do not wait for that
             assignment.is_recorded = True
@@ -111,7 +116,7 @@ class Supervisor:
         assignment.send_signal(assignment.stop_signal)
 
     def run(self) -> None:
-        """Enforce time limits and graces, for a pool of processes."""
+        """In a prefork pool, enforce time limits and kill runs that outlast their grace."""
         while True:
             pauses = [_TICK]
             for assignment in self.assignments():
@@ -128,7 +133,7 @@ class Supervisor:
                 self.release(assignment)
 
     def _look_at(self, assignment: Assignment) -> float:
-        """Return the seconds until it needs another look."""
+        """Check one assignment, and return the seconds until it needs checking again."""
         if not assignment.cause:
             return self._enforce_limits(assignment)
         if _is_gone(assignment.slot.pid):
@@ -150,13 +155,17 @@ class Supervisor:
 
 
 def _endings(assignment: Assignment) -> list[Ending]:
-    """The settle passes over the jobs that have already ended, or have gone to another worker."""
+    """Return the endings for a run that was stopped or died.
+
+    They cover all of its jobs. The settle skips those that have ended, or that another worker has.
+    """
     delivery, cause = assignment.delivery, assignment.cause
     if cause is Cause.SHUTDOWN:
         return delivery.all_ending(Outcome.INTERRUPTED, "its worker was shut down")
     if cause is Cause.DIED:
         return delivery.all_ending(Outcome.LOST, f"its process died ({assignment.detail})")
-    if delivery.is_batch:  # they come again one by one, and only the job to blame then pays
+    # A batch's jobs are sent again one by one, so that only the job at fault is charged for it.
+    if delivery.is_batch:
         return delivery.all_ending(Outcome.LOST, "another job of its batch had to be stopped")
     if cause is Cause.TIME_LIMIT:
         error = TimeLimitExceeded(assignment.time_limit)

@@ -1,4 +1,4 @@
-"""Making chains, groups and chords commit whole, and hand our options down to their steps.
+"""Making chains, groups and chords commit atomically, and pass our options down to their steps.
 
 Celery gives a canvas's options to a chain's first step alone, lets them override those of a group's
 members, and drops them when it composes two canvases. It offers no hook for any of that, so
@@ -120,7 +120,10 @@ def _keeping_ours(apply_async: _Method) -> _Method:
 
 
 def _with_defaults(given: Signature, defaults: Decoded, old: Decoded) -> Signature:
-    """Return a copy whose steps carry `defaults`, except where an inner canvas gave others."""
+    """Return a copy whose steps carry `defaults`, except where an inner canvas gave others.
+
+    `old` holds the defaults that this canvas gave before, which the new ones replace.
+    """
     copy = _copy(given)
     if isinstance(copy, _CANVASES):
         return _map_steps(copy, lambda step: _with_defaults(step, defaults, old))
@@ -137,7 +140,7 @@ def _prepared(app: Celery, given: Signature) -> Signature:
     """
     copy = _copy(given, app)
     if isinstance(given, Signature) and given._app and not find_producer(given._app):
-        refuse_if_transactional(f"{copy.task!r} is of a plain Celery app, so it")
+        refuse_if_transactional(f"{copy.task!r} belongs to a plain Celery app, so it")
     prepare_links(app, copy.options)
     if isinstance(copy, _CANVASES):
         _refuse_key(copy.options)
@@ -151,7 +154,9 @@ def _prepared(app: Celery, given: Signature) -> Signature:
         check_plain_task(task, destination)
     copy.options.update(own_refinements(working_task(app, copy.task, copy.kwargs)))
     route_to(destination)
-    unsent = {"kwargs": copy.kwargs, **copy.options}  # a later step is refused now, not in its turn
+    # Check the options on a throwaway copy, so a bad later step is refused now, not when it is
+    # sent.
+    unsent = {"kwargs": copy.kwargs, **copy.options}
     take_route(app, copy.task, unsent, None)
     take_tags(unsent, None)
     return copy
@@ -177,7 +182,7 @@ def _copy(given: Signature, app: Celery | None = None) -> Signature:
 
 
 def _defaults_in(options: Decoded) -> Decoded:
-    """Return what a canvas's options give to its steps, by the names that they carry it under."""
+    """Return the options that a canvas passes down, under the names that its steps use."""
     given = {name: value for name, value in options.items() if value is not None}
     defaults = {carrier: given[name] for name, carrier in HANDED_DOWN.items() if name in given}
     destination = {name: given[name] for name in DESTINATION_OPTIONS if name in given}

@@ -1,4 +1,4 @@
-"""Pools of green threads, in which a call to PostgreSQL must let the others run."""
+"""Support for gevent's pool, where a call to PostgreSQL must yield to the other greenlets."""
 
 import time
 from collections.abc import Callable
@@ -16,13 +16,14 @@ def prepare_pool(pool_class: type[BasePool]) -> None:
     kind = pool_class.__module__.rpartition(".")[2]
     if kind == "eventlet":
         raise TaskQueuesError("the eventlet pool is not supported; use --pool=gevent or threads")
-    # psycopg2 would block the whole process, so one job's wait for another's lock would never end.
+    # Without a wait callback, psycopg2 blocks the whole process. A job that waited for another
+    # job's lock would then wait forever.
     if kind == "gevent" and extensions.get_wait_callback() is None:
         extensions.set_wait_callback(_wait)
 
 
 def is_green(error: BaseException) -> bool:
-    """Say whether it is how a green pool stops a task. The pool then reports that itself."""
+    """Say whether gevent raised this error to stop the task. The pool reports those itself."""
     return type(error).__module__.startswith(("gevent", "greenlet"))
 
 
@@ -34,7 +35,7 @@ def start_real_thread(function: Callable[[], None]) -> None:
 
 
 def in_a_greenlet(function: Callable[..., None]) -> Callable[..., None]:
-    """Return what a real thread can call to have `function` run among this thread's greenlets."""
+    """Wrap `function` so that another OS thread can start it as a greenlet of this thread."""
     from gevent import get_hub, spawn
 
     return partial(get_hub().loop.run_callback_threadsafe, spawn, function)

@@ -18,8 +18,9 @@ def drop_time_limits(pending: ApplyResult) -> None:
 def keep_if_written(pending: ApplyResult) -> bool:
     """Call this before the pool is flushed. Return whether the pool will still report on the job.
 
-    On losing the broker, the pool drops each job that it has not heard to be accepted. One that it
-    has already written to a process runs all the same, and must stay in view to keep its lease.
+    When the broker is lost, the pool discards each job that no process has acknowledged yet. But a
+    job that it has already written to a process's pipe still runs. The worker must keep tracking
+    that job, or nothing would renew its lease.
     """
     if pending.accepted():
         return True
@@ -32,7 +33,7 @@ def watch_all_processes_anew(pool: BasePool) -> None:
     """Call this on each connection to the broker.
 
     Celery stops watching a process that seems to exit, and leaves None in place of its descriptor.
-    If that process is still in the pool at a reconnect, the None would end the worker.
+    If that process is still in the pool at a reconnect, the None would crash the worker.
     """
     for process in pool._pool._pool:
         if getattr(process, "_sentinel_poll", 0) is None:

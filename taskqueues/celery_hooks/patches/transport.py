@@ -18,7 +18,7 @@ logger = logging.getLogger("taskqueues.celery_hooks.transport")
 
 
 def adapt(channel: redis.Channel, open_among: Callable[[list[str]], list[str]]) -> None:
-    """`open_among` picks the queues that the next fetch may name."""
+    """Patch a worker's channel. `open_among` picks the queues that the next fetch may read."""
     channel.qos.can_consume = partial(_unless_shutting_down, channel.qos.can_consume)
     channel.handlers["BRPOP"] = partial(_read_or_drop, channel.handlers["BRPOP"])
     channel._get_pool = partial(_pool_unless_gone, channel, channel._get_pool)
@@ -32,7 +32,7 @@ def adapt(channel: redis.Channel, open_among: Callable[[list[str]], list[str]]) 
 
 
 class _Turns(round_robin_cycle):  # type: ignore[misc]
-    """Keeps the queues' turns when one is added or removed, where kombu would start them anew."""
+    """Keeps the round-robin order when a queue is added or removed. kombu would restart it."""
 
     def update(self, queues: list[str]) -> None:
         wanted = set(queues)
@@ -40,11 +40,11 @@ class _Turns(round_robin_cycle):  # type: ignore[misc]
 
 
 class _QoS(redis.QoS):  # type: ignore[misc]
-    """Spares a job's message the copy that kombu keeps in Redis until it is acknowledged.
+    """For a job's message, skips the `unacked` copy that kombu keeps in Redis.
 
-    That copy costs two round trips in the event loop, and is there to bring back the messages of a
+    That copy costs two round trips in the event loop, and exists to restore the messages of a
     worker that died. For jobs, the leases and the relay's audit do that, and sooner. A worker that
-    shuts down puts back what it holds from memory, which kombu has no public way to do.
+    shuts down restores its messages from memory instead, which takes kombu's private methods.
     """
 
     def append(self, message: Message, delivery_tag: str) -> None:
@@ -77,7 +77,8 @@ def _unless_shutting_down(can_consume: Callable[[], bool]) -> bool:
 def _read_or_drop(read: Callable[[], object]) -> object:
     try:
         return read()
-    except GARBLED:  # not even kombu's envelope; if it was a job's, the relay's audit resends it
+    # kombu could not parse the message. If it was a job's, the relay's audit resends it.
+    except GARBLED:
         logger.exception("Dropped a garbled message")
         return None
 
@@ -86,7 +87,8 @@ def _pool_unless_gone(
     channel: redis.Channel, get_pool: Callable[..., object], **options: object
 ) -> object:
     # After losing Redis, Celery still acknowledges and restores messages on the old channel. It
-    # expects a connection error then, and the AttributeError that it would get ends the worker.
+    # handles a connection error there, but kombu would raise an AttributeError, which crashes the
+    # worker.
     if channel.connection is None or channel.connection.client is None:
         raise RedisConnectionError("the message came on a connection that has since been lost")
     return get_pool(**options)

@@ -63,7 +63,7 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         store_result: bool = True,
         state: str = states.FAILURE,
     ) -> None:
-        # Celery's own passes over the members of groups, whose chords would then never end.
+        # Celery's version skips the members of groups, whose chords would then never end.
         with sending(self._servers):
             for step_id in step_ids(chain):
                 self.store_result(step_id, exc, state, traceback)
@@ -122,7 +122,9 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
     ) -> Decoded:
         [(_, record)] = self.get_many([task_id], timeout, interval, no_ack, on_message, on_interval)
         if on_interval and record["status"] in states.PROPAGATE_STATES:
-            on_interval()  # `get` raises an earlier step's own error here, however soon it came
+            # `get` checks the earlier steps in `on_interval`, and raises their error. Call it even
+            # if the result was ready before the first interval.
+            on_interval()
         return record
 
     def get_many(
@@ -136,7 +138,7 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         max_iterations: int | None = None,
         **_: object,
     ) -> Iterator[tuple[str, Decoded]]:
-        """Yield each result as it becomes ready. `on_message` also hears of the states before."""
+        """Yield each result as it becomes ready. `on_message` also gets the states before that."""
         self._ensure_not_eager()
         wait = Wait(self._servers, set(task_ids), interval or 0.5, on_interval)
         seen = wait.looks(max_iterations) if max_iterations else wait.until_ready(timeout)
@@ -148,7 +150,7 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
                 yield result_id, record
 
     def iter_native(self, result: ResultSet, **options: Any) -> Iterator[tuple[str, object]]:
-        """Celery's own would wait for a group within the group without a time-out."""
+        """Replaces Celery's version, which waits for a nested group without a time-out."""
         leaves = {leaf.id: leaf for leaf in leaves_of(result)}
         direct = {member.id for member in result.results if not isinstance(member, ResultSet)}
         known = [(leaf.id, leaf._cache) for leaf in leaves.values() if leaf._cache]
@@ -164,7 +166,7 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
 
     @contextmanager
     def reading_ahead(self, result_ids: list[str]) -> Iterator[None]:
-        """Read these with one statement, and answer for them from that meanwhile."""
+        """Fetch these results with one statement, and serve reads in the block from that copy."""
         ahead = _read_ahead.get() or {}
         missing = [result_id for result_id in result_ids if result_id not in ahead]
         previous = _read_ahead.set(ahead | self._servers.read_results(missing))
@@ -188,7 +190,7 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         if run and run.claim and run.is_job(task_id):
             run.result = stored  # written when the job is settled
             if is_progress:
-                # An outage drops the progress, and neither fails the job nor holds it up.
+                # During an outage, drop the progress update instead of failing or blocking the job.
                 with suppress(DatabaseUnavailable), run.slot.stopwatch_paused():
                     self._servers.save_progress(task_id, run.claim.token, stored)
         elif not (is_progress and self._servers.save_progress(task_id, None, stored)):

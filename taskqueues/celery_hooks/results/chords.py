@@ -21,8 +21,8 @@ from taskqueues.worker.servers import servers_of
 
 logger = logging.getLogger("taskqueues.celery_hooks.chords")
 
-# Celery revokes the tasks of a failed chord's group. That would hide the error, and workers would
-# remember it when the chord is retried.
+# True while we fail a chord, to suppress the `revoke` that Celery then sends for its group's tasks.
+# Revoking would hide the real error, and workers would still remember it when the chord is retried.
 is_failing_a_chord: ContextVar[bool] = ContextVar("taskqueues_failing_chord", default=False)
 
 
@@ -57,7 +57,10 @@ def leaves_of(result: AsyncResult | ResultSet) -> Iterator[AsyncResult]:
 
 
 def start_body(app: Celery, parent: Decoded, chord: ReadyChord) -> Writes | None:
-    """Return what starts the body, or None if the chord is to fail. That takes a job of its own."""
+    """Return the writes that send the chord's body, or None if the chord must fail.
+
+    After None, the store adds a `FINISH_CHORD` job, which fails the chord.
+    """
     if error_of(app, chord):
         return None
     try:

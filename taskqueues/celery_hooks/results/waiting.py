@@ -1,4 +1,4 @@
-"""Waiting for results: woken by hints, and polling in case one is lost."""
+"""Waiting for results. Hints from Redis end the wait early, and polling covers a lost hint."""
 
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -11,14 +11,15 @@ from taskqueues.model.records import Result
 from taskqueues.worker.servers import News, Servers
 
 _FIRST_POLL = 0.005
-# While some of a group are still to come, the hints of this long are read together.
+# While more of a group's results are outstanding, gather hints this long and read them together.
 _GATHER_SECONDS = 0.1
-# It rests this many times as long as a poll took, so a large group is polled less often.
+# Wait at least this many times as long as the last poll took, so a large group is polled less
+# often.
 _REST = 4
 
 
 class Wait:
-    """Yields each state that it sees of some results, until all are ready."""
+    """Waits for some results, and yields each change of state that it sees until all are ready."""
 
     def __init__(
         self,
@@ -34,7 +35,7 @@ class Wait:
         self._outage: DatabaseUnavailable | None = None
 
     def looks(self, count: int) -> Iterator[tuple[str, Result]]:
-        """Poll at most so many times."""
+        """Poll at most `count` times."""
         for number in range(count):
             if number and self._last_seen:
                 time.sleep(self._interval)
@@ -54,7 +55,8 @@ class Wait:
         pause, next_interval = _FIRST_POLL, time.monotonic() + self._interval
         while True:
             began = time.monotonic()
-            yield from self._hinted_progress(subscription)  # it is older than what a poll finds
+            # Yield the hinted progress first, since it is older than what the poll will find.
+            yield from self._hinted_progress(subscription)
             yield from self._poll()
             if not self._last_seen:
                 return
@@ -91,7 +93,7 @@ class Wait:
                 yield from self._news({hint[0]: progress})
 
     def _read(self, ids: Collection[str]) -> list[tuple[str, Result]]:
-        """A database restart is waited out."""
+        """Return the results that changed. While PostgreSQL is down, return none and wait on."""
         try:
             found, self._outage = self._servers.read_results(ids), None
         except DatabaseRefuses:

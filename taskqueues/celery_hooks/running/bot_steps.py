@@ -36,8 +36,8 @@ class BotStep(bootsteps.Step):  # type: ignore[misc]
                 lambda: bool(worker_state.active_requests),
             )
         queues = app.amqp.queues
-        # Without -Q, a bot takes only the queues that it matches. `consume_from` would then give
-        # all queues, so only the private field tells.
+        # Without -Q, a bot takes only the queues that it matches. Only the private field shows
+        # whether -Q was given: without it, the public `consume_from` returns all queues.
         if queues._consume_from is None:
             direct = f"{worker.hostname}.dq2"
             queues.deselect([name for name in queues.consume_from if name != direct])

@@ -15,7 +15,7 @@ from taskqueues.worker.bot.poller import Poller
 
 
 def _main(state: AttributeDict) -> MainProcess | None:
-    """Commands are global, so the worker may be one of a plain Celery app."""
+    """Return None in a plain Celery app's worker. Commands are global, so it runs ours too."""
     return getattr(state.consumer.controller, "taskqueues", None)
 
 
@@ -53,8 +53,9 @@ def _revoke(
     ids = list(maybe_list(task_id) or ())
     if taskqueues_recorded is None:  # it comes from a plain Celery app
         main.chores.add(partial(main.servers.revoke, ids, terminate=bool(terminate)))
-    # The rows of these have been cancelled, and may have been retried since. So Celery must not
-    # store them as revoked, or terminate them. It only remembers them, for `inspect revoked`.
+    # The sender has already cancelled these jobs in their rows, and they may have been retried
+    # since. So Celery must not store them as revoked, or terminate them. Only add them to its list,
+    # for `inspect revoked`.
     recorded = set(taskqueues_recorded or ())
     worker_state.revoked.update(recorded)
     for request in list(main.handed_over.values()) if terminate else ():

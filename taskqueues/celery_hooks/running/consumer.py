@@ -40,7 +40,7 @@ class JobConsumer(Consumer):  # type: ignore[misc]
         def handle_or_reject(message: Message) -> None:
             try:
                 handle(message)
-            except GARBLED as error:  # Celery would let it end the worker
+            except GARBLED as error:  # Celery would let it crash the worker
                 self.on_invalid_task(None, message, error)
 
         return handle_or_reject
@@ -86,10 +86,12 @@ class JobConsumer(Consumer):  # type: ignore[misc]
         if bucket or not str(message.headers.get("id")).startswith(BATCH_PREFIX):
             celerys(message, body, ack, reject, callbacks)
             if bucket and bucket.contents:
-                # Else the relay would take it for lost, and its copy would spend a token too.
+                # The message is waiting for `rate_limit`. Have the heartbeat record that soon, or
+                # the relay would resend it as lost, and the copy would use up the rate limit too.
                 self._main_process.heartbeat.beat_soon()
             return
-        # Celery's strategy would announce the batch's message as if it were a task.
+        # Bypass Celery's strategy, which would log the batch and send its events as if it were a
+        # task.
         request = symbol_by_name(task.Request)(
             message,
             on_ack=ack,
@@ -106,12 +108,16 @@ class JobConsumer(Consumer):  # type: ignore[misc]
         self.on_task_request(request)
 
     def _give_back_garbled(self, message: Message, error: Exception) -> None:
-        # The row may be whole, so the job is sent again. If it is not, its deliveries run out.
+        # The stored job may be intact, so have it sent again. If that is garbled too, the job fails
+        # after `max_lost_deliveries`.
         reason = f"its message was garbled ({first_line(error)})"
         self._give_back(message, Outcome.UNREADABLE, reason)
 
     def _give_back(self, message: Message, outcome: Outcome, reason: str) -> str | None:
-        """Return the id of the message's first job, or None for a plain Celery message."""
+        """Record `outcome` for the jobs of a message that this worker cannot run.
+
+        Return the id of the first job, or None for a plain Celery message.
+        """
         if stamp := stamp_in(message.headers):
             delivery = delivery_of(stamp, self.hostname)
             self._main_process.record(delivery, delivery.all_ending(outcome, reason))

@@ -42,5 +42,5 @@ def exception_in(info: ExceptionInfo) -> BaseException:
 def info_about(error: BaseException) -> ExceptionInfo:
     try:
         raise error
-    except BaseException:  # noqa: BLE001 - it can be made only while its exception is handled
+    except BaseException:  # noqa: BLE001 - ExceptionInfo reads the exception being handled
         return ExceptionInfo()

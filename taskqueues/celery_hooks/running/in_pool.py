@@ -37,7 +37,7 @@ logger = logging.getLogger("taskqueues.celery_hooks.tracer")
 
 # A pool process whose job has run this long gives its idle connections back to PostgreSQL.
 _LONG_SECONDS = 2
-# What the event `task-received` shows of a request.
+# The fields of a request that go into the `task-received` event.
 _RECEIVED = ("root_id", "parent_id", "retries", "expires", "argsrepr", "kwargsrepr")
 
 _Tracer = Callable[[str, list[object], Decoded, Decoded], trace_ok_t]
@@ -51,9 +51,9 @@ class Handover(NamedTuple):
     slot: Slot
     holding: Holding
     has_own_process: bool
-    # A batch's jobs need reports only for their events.
+    # False for a batch while events are off, since a batch's reports are used only for events.
     wants_reports: bool
-    # The message: what Celery makes `self.request` of, and its body with its type and encoding.
+    # The fields from which Celery builds `self.request`, and (body, content type, encoding).
     request: Decoded
     body: tuple[bytes, str, str]
 
@@ -136,9 +136,9 @@ def run_delivery(handover: Handover) -> Reports:
     except Stopped:
         if handover.has_own_process:
             raise
-    except Exception as error:  # a thread's pool would never report it
+    except Exception as error:  # a thread pool would swallow it
         logger.exception("The attempt at job %r broke off", delivery.ids[0])
-        with suppress(TaskQueuesError):  # then its lease lapses
+        with suppress(TaskQueuesError):  # if this fails too, the relay takes the job back
             servers.settle(delivery, delivery.all_ending(Outcome.LOST, f"it raised {error!r}"))
     reported = [each for each in jobs.traced if each in committed] if handover.wants_reports else []
     return Reports(jobs.any_claimed, [_report(each, *jobs.traced[each]) for each in reported])
@@ -156,7 +156,11 @@ def run_here(task: Task, job: Taken, worker: str, holding: Holding) -> BaseExcep
 
 @contextmanager
 def _unless_stopped(slot: Slot) -> Iterator[None]:
-    """Tell the supervisor which process to signal, and never outlive its order to stop."""
+    """Publish this process's pid for the supervisor, and raise `Stopped` if it orders a stop.
+
+    The order is checked again at the end, so that a process which is about to be signalled does not
+    go on to another delivery.
+    """
     slot.set_pid(os.getpid())
     if slot.is_stopped:
         raise Stopped

@@ -61,7 +61,7 @@ class MainProcess:
         atexit.register(self._finish)
 
     def record(self, delivery: Delivery, endings: list[Ending]) -> None:
-        """Settle, off the event loop, the jobs for which no run will."""
+        """Have the chores thread settle jobs that no pool process will settle."""
         if endings:
             self.chores.add(partial(self.servers.settle, delivery, endings))
 
@@ -76,7 +76,7 @@ class MainProcess:
         return self.stock.open_among(queues)
 
     def holdings(self) -> list[Holding]:
-        """A request holds resources until it is handed over, and its assignment from then on."""
+        """Return the resources in use, by requests that wait for the pool and by those in it."""
         while True:
             try:
                 requests = list(worker_state.reserved_requests)
@@ -91,7 +91,10 @@ class MainProcess:
         return [request.delivery for request in requests if getattr(request, "delivery", None)]
 
     def _fetch_anew(self) -> None:
-        """The fetch that is waiting leaves out the queues whose jobs did not fit when it began."""
+        """Restart the blocking fetch once resources are freed.
+
+        That fetch leaves out the queues whose jobs did not fit when it began.
+        """
         if self.poller:
             self.chores.add(partial(self.servers.wake, self.poller.subscriptions.wake_queue))
 

@@ -16,7 +16,10 @@ logger = logging.getLogger("taskqueues.celery_hooks.outcome")
 
 
 class CutShort(Ignore):  # type: ignore[misc]
-    """The run has come to an end that is not the task's failure, so Celery must call no errback."""
+    """Ends a run for a reason that is not the task's fault, such as a database outage.
+
+    It is an `Ignore`, so that Celery calls no errback.
+    """
 
     def __init__(self, ending: Ending) -> None:
         super().__init__(ending)
@@ -27,7 +30,7 @@ class CutShort(Ignore):  # type: ignore[misc]
 
 
 def ending_of(task: Task, run: Run, claim: Claim, traced: trace_ok_t) -> Ending:
-    """Return what to record, and leave in the run only what is to commit with it."""
+    """Return the job's ending, and discard from the run whatever must not commit with it."""
     info = traced.info or TraceInfo(states.SUCCESS)
     state, raised = info.state, info.retval
     if isinstance(raised, CutShort):

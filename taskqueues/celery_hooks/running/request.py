@@ -41,7 +41,7 @@ class JobRequest(Request):  # type: ignore[misc]
     assignment: Assignment | None = None
 
     def __init_subclass__(cls) -> None:
-        """Celery makes a subclass whose `execute_using_pool` does not call its base's."""
+        """Wrap a subclass's `execute_using_pool`: Celery generates one that never calls ours."""
         if celerys := vars(cls).get("execute_using_pool"):
             cls.execute_using_pool = lambda self, pool, **options: (  # type: ignore[method-assign]
                 self._hand_over(pool) if self.delivery else celerys(self, pool, **options)
@@ -56,9 +56,11 @@ class JobRequest(Request):  # type: ignore[misc]
             raise InvalidTaskError(f"its {HEADER!r} header is garbled")
         del self.request_dict[HEADER]  # a retry would copy it
         self.delivery, self._is_revived = delivery_of(stamp, self.hostname), stamp.revived
-        self._take_resources()  # at once, so that the next fetch goes by what is left
-        # When Celery fails a request here, it tells the chain and calls the errbacks, unfenced. The
-        # store does that for a job. The pool decodes the body anew, so it still has all of them.
+        # Reserve resources at once, so that the next fetch asks only for jobs that still fit.
+        self._take_resources()
+        # When Celery fails a request in the main process, it fails the chain and calls the
+        # errbacks, without checking that the job is still ours. The store does that for jobs, so
+        # hide them from Celery here. The pool process decodes the body again, and still gets them.
         for name in ("errbacks", "chain", "chord"):
             (message.payload[2] or {}).pop(name, None)
 
@@ -67,7 +69,7 @@ class JobRequest(Request):  # type: ignore[misc]
         return not self.delivery and bool(super().store_errors)
 
     def revoked(self) -> bool:
-        """The ids that a worker remembers say nothing of a job. Its row decides, at the claim."""
+        """Ignore the worker's list of revoked ids for a job. The claim checks the job's row."""
         return not self.delivery and bool(super().revoked())
 
     def execute_using_pool(self, pool: BasePool, **options: Any) -> Any:
@@ -79,7 +81,8 @@ class JobRequest(Request):  # type: ignore[misc]
         assert self.delivery
         if self._is_revoked_by_stamp():
             self._give_up(Outcome.CANCELLED, "revoked")
-        if not self._take_resources():  # it held none while it waited for a `rate_limit`
+        # Reserve again: a request holds no resources while it waits for a `rate_limit`.
+        if not self._take_resources():
             self._give_up(Outcome.INTERRUPTED, "its worker's resources were in use")
         main, queue = self.main, self.delivery_info["routing_key"]
         if queue in main.matched_queues:
@@ -175,7 +178,7 @@ class JobRequest(Request):  # type: ignore[misc]
             self._on_death(None)
 
     def _on_death(self, info: ExceptionInfo | None) -> None:
-        """The run did not reach its own end. Tell Celery's listeners what the row will say."""
+        """Handle a run that was stopped or died, and send the events that match its outcome."""
         if not (assignment := self.assignment):
             return
         error = events.exception_in(info) if info else Ignore()
@@ -216,7 +219,10 @@ class JobRequest(Request):  # type: ignore[misc]
         raise TaskRevokedError(self.id)  # so that Celery frees the place that it took in the pool
 
     def _is_revoked_by_stamp(self) -> bool:
-        """No row records `revoke_by_stamped_headers`. An operator's retry overrules it."""
+        """Check for `revoke_by_stamped_headers`, which only workers remember.
+
+        It does not apply to a job that an operator has retried.
+        """
         if self._is_revived or not self.stamped_headers:
             return False
         worker_state.revoked.discard(self.id)

@@ -25,7 +25,7 @@ from taskqueues.worker.servers import servers_of
 
 @contextmanager
 def refusing_to_start() -> Iterator[None]:
-    """End one of Celery's commands with one line, where it would print a traceback."""
+    """Exit with a one-line message on a `TaskQueuesError`, where Celery would print a traceback."""
     try:
         yield
     except TaskQueuesError as error:
@@ -63,9 +63,9 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
 
 
 class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]
-    """Celery starts it anew on each connection to the broker.
+    """Patches the channel and starts reporting presence, on each connection to the broker.
 
-    It reports the worker's presence from the event loop, so a stuck worker goes missing.
+    The reports are timed by the event loop, so a worker whose loop is stuck shows as missing.
     """
 
     requires = ("celery.worker.consumer.tasks:Tasks",)

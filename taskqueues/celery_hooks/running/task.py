@@ -1,4 +1,4 @@
-"""What the outbox adds to every task."""
+"""What the library adds to every task: `self.session`, `after_commit`, and a wrapper on `run`."""
 
 import os
 from collections.abc import Callable
@@ -24,7 +24,7 @@ from taskqueues.worker.servers import servers_of
 
 
 def adopt(task: Task) -> None:
-    """Fit out a task in place, because a custom base class need not inherit from the app's."""
+    """Patch a task in place, because a custom base class need not inherit from the app's."""
     if vars(task).get("taskqueues_adopted"):
         return
     task.taskqueues_adopted = True
@@ -44,7 +44,7 @@ def _session(task: Task) -> Session:
 
 
 def _after_commit(task: Task, function: Callable[[], object]) -> None:
-    """Call `function` once the job's end has been committed. It shares `self.session`'s fate."""
+    """Call `function` after the job's end commits. It is dropped if `self.session` rolls back."""
     _run_of(task, "commit").after_commit.append(function)
 
 
@@ -79,7 +79,8 @@ def _as_body(task: Task, function: Callable[..., object]) -> Callable[..., objec
             return framework.current().transact(lambda _: call()) if _is_atomic(task) else call()
 
         run = current_run()
-        # `apply` swallows a failure, so its writes must not ride on its caller's transaction.
+        # `apply` swallows a failure, so an eager task gets its own transaction. Otherwise a failed
+        # task's writes would commit with its caller's.
         if run is None or task.request.is_eager:
             return _without_row(task, call_in_savepoint)
         # A direct call is part of its caller's run.
@@ -95,6 +96,7 @@ def _is_atomic(task: Task) -> bool:
 
 
 def _without_row(task: Task, call: Callable[[], object]) -> object:
+    """Run a task that has no job, and commit its session when it returns."""
     servers = servers_of(task.app)
     run = Run(None, servers.transaction(None), Collector(servers.database_url))
     with running(run), closing(run.transaction):
@@ -143,8 +145,9 @@ def _without_exit(call: Callable[[], object]) -> object:
 def _with_completion(task: Task, send: Callable[..., object]) -> Callable[..., object]:
     """Have what `replace` or `add_to_chord` sends commit with the job's end.
 
-    A plain message has no such commit, and a `lazy` member is sent later by the task itself. Those
-    commit at once. In Django's transaction, the `Ignore` that follows would roll them back.
+    There are two exceptions: a plain Celery message has no such commit, and the task itself sends a
+    `lazy` member later. Their writes commit at once, outside Django's transaction, which the
+    `Ignore` that `replace` raises would roll back.
     """
 
     @wraps(send)

@@ -15,7 +15,7 @@ from taskqueues.worker.servers import servers_of
 
 class OutboxControl(Control):  # type: ignore[misc]
     def broadcast(self, command: str, arguments: Any = None, *rest: Any, **options: Any) -> Any:
-        """Record a `revoke` in the jobs' rows. Workers may not hear it, and would forget it."""
+        """Record a `revoke` in the jobs' rows too: workers can miss a broadcast, or forget it."""
         if command == "revoke":
             if is_failing_a_chord.get():
                 return None

@@ -1,4 +1,4 @@
-"""Having Celery route a call and build its message, and keeping that from being published."""
+"""Having Celery route a call and build its message, and capturing that instead of publishing it."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -17,7 +17,8 @@ from taskqueues.model.messages.payload import Decoded
 from taskqueues.producer.send import Message
 from taskqueues.store.system import SYSTEM_QUEUES
 
-# An option that holds a list. Celery carries it through its routing to where it would publish.
+# A private option whose value is a list. Celery passes it through to `send_task_message`, which
+# then appends the message to the list instead of publishing it.
 _KEEP_IN = "taskqueues_keep_in"
 
 
@@ -87,7 +88,7 @@ class CeleryMessages:
 
 
 def _is_defined_in(module: str, function: object) -> bool:
-    """Look at what a wrapper cannot copy from the function that it wraps: its type and globals."""
+    """Check the function's type and globals. A wrapper can copy `__module__`, but not these."""
     if type(function) is MethodType:
         function = function.__func__
     return type(function) is FunctionType and function.__globals__["__name__"] == module

@@ -1,1 +1,1 @@
-"""The library's own tasks. They keep the store in order, so they use it directly."""
+"""The library's own tasks. They maintain the store, so they use it directly, not by `Servers`."""

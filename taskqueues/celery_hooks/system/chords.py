@@ -19,7 +19,7 @@ from taskqueues.worker.run import current_run
 
 
 def finish(task: Task, chord_id: str) -> None:
-    """Close a chord for which no last member could. Its row stays locked until this job commits."""
+    """Send the chord's body, or fail the chord. Its row stays locked until this job commits."""
     app, run = task.app, current_run()
     assert run
     transaction = run.wait_out(run.transaction.open).transaction
@@ -37,15 +37,15 @@ def finish(task: Task, chord_id: str) -> None:
         run.follow_ups.writes.cause_id = chord_id
         body = from_json(chord.body)
         _fail(app, body, error, chords.outer_bodies(transaction, chord_id))
-        # Celery passes over the steps inside a body that is a chain or a chord.
+        # Celery does not fail the steps inside a body that is a chain or a chord, so do that here.
         for step_id in set(steps_after(body)) - run.follow_ups.writes.results.keys():
             app.backend.store_result(step_id, error, states.FAILURE)
     chords.close(transaction, chord_id, started=error is None)
 
 
 def _fail(app: Celery, body: Decoded, error: ChordError, outer_bodies: Sequence[str]) -> None:
-    # Celery hands a chord's errbacks down to the chords in its header. They are called once, when
-    # the outermost fails.
+    # Celery copies a chord's errbacks to the chords in its header. Remove those copies, so that
+    # each errback is called only once, when the outermost chord fails.
     theirs = [_identity(each) for outer in outer_bodies for each in _errbacks_in(from_json(outer))]
     for options in _all_options(body):
         if errbacks := options.get("link_error"):
@@ -72,7 +72,7 @@ def _all_options(signatures: object) -> Iterator[Decoded]:
 
 
 def _errbacks_in(body: Decoded) -> list[Decoded]:
-    """Return those that Celery calls when the body's chord fails."""
+    """Return the errbacks that Celery calls when the chord with this body fails."""
     members = body["kwargs"]["tasks"] if body.get("subtask_type") == "group" else []
     return [each for part in (body, *members) for each in part["options"].get("link_error") or ()]
 

@@ -1,4 +1,4 @@
-"""Doing what Celery does when a task fails, for jobs that ended where no task was running."""
+"""Running Celery's failure handling for jobs that ended outside Celery's tracer."""
 
 import logging
 from collections.abc import Sequence
@@ -22,7 +22,10 @@ logger = logging.getLogger("taskqueues.celery_hooks.ends")
 
 
 def report_ends(app: Celery, sql: Sql, job_ids: Sequence[str]) -> None:
-    """Call the errbacks of those that failed, send the signals, and tell an app's own backend."""
+    """Call the failed jobs' errbacks, and send Celery's signals.
+
+    If the app has another result backend, also store the results there.
+    """
     ours = isinstance(app.backend, ResultBackend)
     reader = app.backend if ours else ResultBackend(app)
     for end in bad_ends(sql, job_ids):
@@ -30,7 +33,8 @@ def report_ends(app: Celery, sql: Sql, job_ids: Sequence[str]) -> None:
         request.tags = end.tags or {}
         for errback in request.errbacks or ():  # one that is sent as a job inherits the tags too
             errback["options"].setdefault(HANDED_DOWN["tags"], request.tags)
-        if ours:  # the store has told the chain and the chord
+        # The store has already updated the chain and the chord, so Celery must not.
+        if ours:
             request.chain = request.chord = None
         stored = results.decode(job_id, Result(end.status, end.record))["result"]
         error, failed = reader.exception_to_python(stored), end.status == states.FAILURE
@@ -39,14 +43,15 @@ def report_ends(app: Celery, sql: Sql, job_ids: Sequence[str]) -> None:
             app.backend.mark_as_failure(job_id, error, request=request, **options)
         except DatabaseUnavailable:
             raise
-        except Exception:  # one job's broken errback must not cost the others theirs
+        except Exception:  # one job's broken errback must not stop the other jobs' errbacks
             logger.exception("The end of job %r could not be reported", job_id)
         task = app.tasks.get(end.payload.task)
         if end.state == JobState.EXPIRED:
             signals.task_revoked.send(
                 task, request=request, terminated=False, signum=None, expired=True
             )
-        elif failed and end.outcome != Outcome.FAILED:  # else the job's own worker has sent it
+        # If the outcome is FAILED, the job's own worker has already sent `task_failure`.
+        elif failed and end.outcome != Outcome.FAILED:
             call = {"task_id": job_id, "args": request.args, "kwargs": request.kwargs}
             signals.task_failure.send(
                 task, **call, exception=error, traceback=None, einfo=info_about(error)

@@ -1,6 +1,6 @@
 """The library's own tasks, which every app carries.
 
-Waiting jobs hold their names and arguments, so those must stay readable.
+Waiting jobs store these tasks' names and arguments, so every release must keep accepting them.
 """
 
 import logging
@@ -52,7 +52,8 @@ def register(app: Celery) -> None:
             serializer="json",
             soft_time_limit=DAY,
             time_limit=DAY,
-            # This merges the ticks of several beats, and those that pile up while no worker runs.
+            # A fixed key merges the calls from several beats, and those that pile up while no
+            # worker is running.
             **{KEY_FOR: staticmethod(lambda: "beat")} if task in (_TIDY, _PRUNE, _SWEEP) else {},
         )
 
@@ -120,14 +121,14 @@ def _join_chord(task: Task, group_id: str, members: list[object], body: Signatur
 
 
 def _tick(task: Task, name: str, nonce: str) -> None:
-    _step_cron(task, name, lambda host: host.tick(int(nonce)))
+    _advance_cron(task, name, lambda host: host.tick(int(nonce)))
 
 
 def _run_ended(task: Task, name: str, slot: str, job_id: str) -> None:
-    _step_cron(task, name, lambda host: host.record_end(datetime.fromisoformat(slot), job_id))
+    _advance_cron(task, name, lambda host: host.record_end(datetime.fromisoformat(slot), job_id))
 
 
-def _step_cron(task: Task, name: str, event: Callable[[Host], None]) -> None:
+def _advance_cron(task: Task, name: str, event: Callable[[Host], None]) -> None:
     try:
         step(producer_of(task.app), parts_of(task.app).settings, name, event)
     except NoSuchCron:

@@ -26,7 +26,7 @@ _encode = json.JSONEncoder(
 class Added(NamedTuple):
     # The transaction's id, if any job was given.
     xid: str | None
-    # For each job that a key made needless, the id of the waiting job that stands for it.
+    # Maps each job that its key merged to the waiting job that it merged into.
     twins: dict[str, str]
 
 
@@ -40,10 +40,12 @@ class _Answer(NamedTuple):
 def add_jobs(
     sql: Sql, jobs: Sequence[NewJob], *, refuse_taken_ids: bool = True, wait: bool = True
 ) -> Added:
-    """Add the jobs. If an id is taken, refuse them all, or else pass over that one.
+    """Add the jobs. If a live job has one's id, add none and raise an error.
 
-    A key or an id that another open transaction has used blocks the call. Without `wait`, it then
-    raises PostgreSQL's lock time-out.
+    With `refuse_taken_ids=False`, skip only that job instead.
+
+    The call blocks while another open transaction has used one of the keys or ids. With
+    `wait=False` it gives up after 100 ms, with PostgreSQL's lock time-out.
     """
     if not jobs:
         return Added(None, {})

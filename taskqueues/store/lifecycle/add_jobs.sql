@@ -1,11 +1,11 @@
--- The one insert. It is a function, so that its plans are cached on the producer's own connection,
--- and so that producers go on working when the tables change behind it. `migrate` installs this
--- file after the last migration, so a change here needs a new revision.
+-- Every new job is inserted here. It is a function so that its plans are cached on the producer's
+-- own connection, and so that producers keep working when the tables change. `migrate` installs
+-- this file after the last migration, so a change here needs a new revision.
 --
--- `jobs` is a JSON list of objects with the fields of `NewJob`. A job whose key a waiting job holds
--- is merged into that twin, as its `on_key` says. An id is free again once its job has ended. If an
--- id is taken, that job is passed over, or with `refuse_taken_ids` nothing is added. No conflict
--- raises an error, since that would abort the caller's transaction.
+-- `jobs` is a JSON list of objects with the fields of `NewJob`. If a waiting job has the same key
+-- (its "twin"), the new job is merged into it, as `on_key` says. An id can be reused once its job
+-- has ended. A job whose id is still in use is skipped, or with `refuse_taken_ids` nothing is
+-- added. No conflict raises an error, since that would abort the caller's transaction.
 CREATE OR REPLACE FUNCTION taskqueues.add_jobs(
     jobs text, refuse_taken_ids boolean,
     OUT xid text, OUT merged_ids text[], OUT twin_ids text[], OUT taken_id text
@@ -59,7 +59,8 @@ BEGIN
         done := cardinality(left_over) = 0;
         EXIT WHEN done;
 
-        -- These met the payload of a job that has ended. They come again once that is gone.
+        -- These ids still have the payload of an ended job. Undo their insert; the next round adds
+        -- them again, after the old job's rows are deleted below.
         IF cardinality(reused_ids) > 0 THEN
             DELETE FROM taskqueues.live_jobs WHERE id = ANY(reused_ids);
         END IF;
@@ -102,7 +103,7 @@ BEGIN
     IF NOT done THEN
         RAISE 'taskqueues has a payload without a job for one of the ids %', again_ids;
     END IF;
-    -- These come last, since a refusal could not undo them.
+    -- Change the twins last, because the refusal of a taken id, above, could not undo that.
     FOREACH job IN ARRAY coalesce(changes, '{}') LOOP
         PERFORM taskqueues.change_twin(job);
     END LOOP;

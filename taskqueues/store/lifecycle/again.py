@@ -13,13 +13,14 @@ from taskqueues.store.lifecycle import history
 from taskqueues.store.lifecycle.costs import Again
 from taskqueues.store.lifecycle.transitions import AGAIN
 
-# The new generation outdates whatever messages of the job are still about.
+# The new generation makes any message of the job that is still in Redis or in a worker dead.
 _PENDING = """
     generation = DEFAULT, queued_at = NULL, resends = 0,
     token = NULL, lease_expires_at = NULL, renewed = false, worker_stopping = false
 """
-# A job with slices starts them anew, and they count from its due time. One that keeps its place is
-# due a moment earlier, or its new generation would put it behind those that were due with it.
+# A job with slices starts again from the first, and their expirations count from its new due time.
+# A job that keeps its place gets a due time one microsecond earlier. Otherwise its new generation
+# would sort it behind the jobs that have the same due time.
 _SEND_AGAIN = text(f"""{BY_PROBES}
     UPDATE taskqueues.live_jobs AS job
     SET {_PENDING}, error = given.error, status = NULL, result = NULL,
@@ -68,30 +69,31 @@ _FREE_PERMITS = text(
 )
 
 
-def again(sql: Sql, steps: Sequence[Again]) -> None:
-    if not steps:
+def again(sql: Sql, verdicts: Sequence[Again]) -> None:
+    if not verdicts:
         return
-    history.record(sql, [step.ending for step in steps])
-    if sql.execute(_FREE_PERMITS, ids=[step.ending.id for step in steps]):
+    history.record(sql, [each.ending for each in verdicts])
+    if sql.execute(_FREE_PERMITS, ids=[each.ending.id for each in verdicts]):
         sql.wake_relays({PERMIT_FREED})
-    for ending in (step.ending for step in steps):
+    for ending in (each.ending for each in verdicts):
         if ending.successor:
             _go_on_as(sql, ending.successor, ending.result or Result("PENDING"), ending.error)
-    if same := [step for step in steps if not step.ending.successor]:
+    if same := [each for each in verdicts if not each.ending.successor]:
         queues = sql.values(
             str,
             _SEND_AGAIN,
-            ids=[step.ending.id for step in same],
-            outcomes=[step.ending.outcome.value for step in same],
-            errors=[sql.storable(step.ending.error) for step in same],
-            losses=[step.lost for step in same],
-            delays=[step.delay for step in same],
-            keep_places=[step.keeps_place for step in same],
+            ids=[each.ending.id for each in same],
+            outcomes=[each.ending.outcome.value for each in same],
+            errors=[sql.storable(each.ending.error) for each in same],
+            losses=[each.lost for each in same],
+            delays=[each.delay for each in same],
+            keep_places=[each.keeps_place for each in same],
         )
         sql.wake_relays(set(queues))
 
 
 def _go_on_as(sql: Sql, successor: NewJob, result: Result, error: str | None) -> None:
+    """Rewrite the job as its retry or its replacement, under the same id."""
     size = len(successor.envelope) + len(successor.body)
     params = {**successor._asdict(), **result._asdict(), "error": sql.storable(error)}
     params["tags"] = successor.tags and json.dumps(successor.tags)

@@ -1,4 +1,4 @@
-"""Ending jobs from outside."""
+"""Cancelling and expiring jobs from outside their workers."""
 
 from collections.abc import Sequence
 
@@ -43,7 +43,8 @@ def cancel(
     locked = transaction.values(str, _LOCK, ids=list(ids), running_too=running_too)
     endings = [Ending(job_id, Outcome.CANCELLED, reason) for job_id in locked]
     cancelled = conclude(transaction, settings, endings, let_finish=True)
-    if terminate:  # also for a job that an earlier call let finish
+    # Use all the ids: an earlier cancel without `terminate` may have left a task running.
+    if terminate:
         transaction.execute(_DROP_TOKENS, ids=list(ids))
     return cancelled.union(future)
 

@@ -1,5 +1,5 @@
--- What `on_key` does to the waiting job that holds a new job's key. `add_jobs` has locked that twin,
--- and passes the new job with its `due`, `expiry` and `flow` worked out.
+-- Applies a new job's `on_key` to its twin, the waiting job with the same key. `add_jobs` has
+-- locked the twin, and passes the new job with its `due`, `expiry` and `flow` worked out.
 CREATE OR REPLACE FUNCTION taskqueues.change_twin(job json) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     given record;
@@ -10,7 +10,8 @@ BEGIN
         due timestamptz, expiry timestamptz);
 
     IF given.on_key = 'sooner' THEN
-        -- No expiry is the latest of all. A job that is in a slice must also keep to that one's end.
+        -- Keep the earlier due time and the later expiry, where NULL (never) is the latest. If the
+        -- twin is in a slice, its deadline is also capped by the end of that slice.
         UPDATE taskqueues.live_jobs AS twin SET (due_at, expires_at, deadline_at) = (
             SELECT due, expiry, least(expiry, CASE WHEN twin.slice < 0 THEN due END, (
                 SELECT due + sum(CAST(piece ->> 'expiration' AS float8)) * interval '1 second'
@@ -25,7 +26,7 @@ BEGIN
         RETURN;
     END IF;
 
-    -- The new generation outdates a message that holds the old arguments.
+    -- `replace`: the new generation kills any message that still holds the old arguments.
     WITH twin AS (
         UPDATE taskqueues.live_jobs
         SET generation = DEFAULT, queued_at = NULL, resume_at = NULL, resends = 0,

@@ -43,8 +43,8 @@ _TAKE_LEASE = """
         key_digest = NULL, deadline_at = NULL, unknown_since = NULL
     FROM taskqueues.payloads AS payload WHERE payload.id = job.id
 """
-# Most jobs are of tasks that no limit or pause can touch, and starting the full statement takes
-# longer than running this one.
+# The fast path, for jobs that no limit or pause can apply to, which is most of them. PostgreSQL
+# takes longer just to start `_CLAIM_ANY` than to run this.
 _CLAIM_FREE_SQL = f"""
     {_TAKE_LEASE} AND job.id = ANY(ARRAY(SELECT id {_LOCKED}))
         AND NOT EXISTS (
@@ -73,8 +73,9 @@ _CLAIM_ANY = Prepared(
     **_TYPES,
     **_LEASE_TYPES,
 )
-# A row is already ours if an earlier try committed and its answer was lost. One that is claimable
-# and was not claimed is locked, unless a limit or a pause has held it back.
+# Explains a claim that got fewer jobs than it asked for. A row has our token if this try claimed
+# it, or an earlier one whose reply was lost. A row that is still claimable, and that no limit or
+# pause applies to, was skipped because another transaction has it locked.
 _OURS_OR_LOCKED = Prepared(
     "claimed",
     f"""
@@ -89,11 +90,13 @@ _OURS_OR_LOCKED = Prepared(
 
 
 def claim(sql: Sql, delivery: Delivery, lease: float) -> list[Claim]:
-    """Claim the message's jobs, but none for which it is a duplicate, outdated or misdelivered.
+    """Claim the message's jobs. Skip those for which it is a duplicate, dead or misdelivered.
 
-    A job that is paused, or for which its limits have no room, is made pending again.
-    A producer that repeated a job's key holds its row until it commits. That is waited for
-    briefly; then the job is left out, and the relay sends it again.
+    A job that is paused, or whose limits have no room, is made pending again.
+
+    A producer that enqueues a job's key again locks the job's row until it commits. If no job could
+    be claimed because of that, retry for half a second. A job that stays locked is skipped, and the
+    relay sends it again.
     """
     params = {**delivery._asdict(), "lease": lease}
     for pause in _LOCK_PAUSES:

@@ -1,7 +1,7 @@
-"""The one step out of `running`, and out of a wait that ends without a start.
+"""The only way for a job to leave `running`, or to end while it is waiting.
 
-It applies `costs.py`, records the attempt, frees the job's lease and permits, and tells what
-depends on the job.
+`conclude` asks `costs.py` whether the job ends or runs again, records the attempt, frees the job's
+lease and permits, and updates the chains and chords that depend on the job.
 """
 
 import logging
@@ -21,7 +21,7 @@ from taskqueues.store.workflows.dependants import tell_dependants
 
 logger = logging.getLogger("taskqueues.store.conclude")
 
-# In the order of their ids, so that two of these cannot deadlock.
+# Lock in id order, so that two concurrent calls cannot deadlock.
 _LOCK = text(f"""{BY_INDEX}
     SELECT id, task, queue, token IS NOT NULL AS running,
         token IS NOT NULL AND batch_size > 1 AS in_batch, lost, setbacks,
@@ -31,7 +31,7 @@ _LOCK = text(f"""{BY_INDEX}
     WHERE id = ANY(:ids) AND (CAST(:token AS uuid) IS NULL OR token = :token)
     ORDER BY id FOR UPDATE
 """)
-# A producer that repeated a job's key can hold its row for long, so that row is left for later.
+# Skip locked rows. A producer that enqueues a job's key again can lock its row for a long time.
 _LOCK_WAITING = text(f"""{BY_INDEX}
     SELECT id FROM taskqueues.live_jobs
     WHERE id = ANY(:ids) AND generation = ANY(:generations) AND {is_in(*WAITING)}
@@ -54,19 +54,19 @@ def conclude(
     `let_finish`, an ended job keeps its token, so that its worker does not kill the run.
 
     `sql` must be a transaction, unless every ending is final and traced and no job has
-    dependants. Those take a single statement.
+    dependants. In that case this runs a single statement.
     """
-    steps: list[End | Again] = [end_of(each) for each in endings if each.outcome in FINAL]
+    verdicts: list[End | Again] = [end_of(each) for each in endings if each.outcome in FINAL]
     if open_ended := {each.id: each for each in endings if each.outcome not in FINAL}:
         for job in sql.rows(Standing, _LOCK, ids=list(open_ended), token=token):
-            steps.append(step := next_step(open_ended[job.id], job, settings))
-            if step.lost:
-                logger.warning("Job %r lost a delivery: %s", job.id, step.ending.error)
-    going_on = [step for step in steps if isinstance(step, Again)]
+            verdicts.append(verdict := next_step(open_ended[job.id], job, settings))
+            if verdict.lost:
+                logger.warning("Job %r lost a delivery: %s", job.id, verdict.ending.error)
+    going_on = [each for each in verdicts if isinstance(each, Again)]
     again(sql, going_on)
-    ended = end(sql, [step for step in steps if isinstance(step, End)], token, let_finish)
+    ended = end(sql, [each for each in verdicts if isinstance(each, End)], token, let_finish)
     tell_dependants(sql, ended, on_ready)
-    return {step.ending.id for step in going_on} | {job.end.ending.id for job in ended}
+    return {each.ending.id for each in going_on} | {job.end.ending.id for job in ended}
 
 
 def conclude_waiting(
@@ -75,7 +75,7 @@ def conclude_waiting(
     endings: Sequence[Ending],
     generations: Sequence[int],
 ) -> set[str]:
-    """Apply the endings to those of the jobs that still wait in one of these generations."""
+    """Apply the endings to the jobs that are still waiting, with one of these generations."""
     ids = [ending.id for ending in endings]
     waiting = set(transaction.values(str, _LOCK_WAITING, ids=ids, generations=list(generations)))
     return conclude(transaction, settings, [each for each in endings if each.id in waiting])

@@ -1,4 +1,4 @@
-"""What each outcome costs a job, and what happens to the job next. This is pure."""
+"""Deciding from an outcome whether a job ends or runs again, and after what delay. No I/O."""
 
 import random
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from taskqueues.model.records import JobState, Result
 from taskqueues.settings import Settings
 from taskqueues.store.system import SYSTEM_QUEUES
 
-# These end the job, whatever it has been through.
+# These outcomes always end the job, whatever its history.
 FINAL = {
     Outcome.SUCCEEDED: JobState.SUCCEEDED,
     Outcome.FAILED: JobState.FAILED,
@@ -22,7 +22,7 @@ _LONGEST_BACK_OFF = 30
 
 
 class Standing(NamedTuple):
-    """What a live job has been through."""
+    """A live job's state and its counts of earlier trouble, which decide what happens next."""
 
     id: str
     task: str
@@ -38,7 +38,7 @@ class End(NamedTuple):
     ending: Ending
     state: JobState
     result: Result
-    # How many lost deliveries this one adds.
+    # What to add to the job's count of lost deliveries: 0 or 1.
     lost: int = 0
 
 
@@ -46,7 +46,7 @@ class Again(NamedTuple):
     ending: Ending
     delay: float = 0
     lost: int = 0
-    # It waits at the front of its lane, where another would go to the back.
+    # If true, the job keeps its place in its lane. If false, it goes to the back.
     keeps_place: bool = True
 
 
@@ -67,8 +67,9 @@ def next_step(ending: Ending, job: Standing, settings: Settings) -> End | Again:
         return Again(ending)
     if outcome == Outcome.UNKNOWN_TASK:
         return _after_unknown_task(ending, job, settings)
-    # A job that was never claimed has not begun. Nor need one that was lost with its batch: that
-    # one comes again alone, so that the job to blame stands out.
+    # Count a lost delivery only against a job that is known to have started. One that was never
+    # claimed has not. One that was lost with its batch may not have: it is sent again alone, so
+    # that the next loss shows which job is the cause.
     began = job.running and not job.in_batch
     if outcome == Outcome.UNREADABLE or (outcome == Outcome.LOST and began):
         return _after_loss(ending, job, settings)
@@ -87,18 +88,18 @@ def _after_loss(ending: Ending, job: Standing, settings: Settings) -> End | Agai
 
 
 def _after_unknown_task(ending: Ending, job: Standing, settings: Settings) -> End | Again:
-    """Offer the job again, ever more slowly: a deploy may be under way."""
+    """Offer the job again, with growing delays: a deploy that adds its task may be under way."""
     if job.unknown_for >= settings.unknown_task_seconds:
         result = error_results.of_exception(
             "FAILURE", "celery.exceptions", "NotRegistered", [job.task]
         )
         return End(ending._replace(error=f"NotRegistered: {job.task!r}"), JobState.FAILED, result)
-    # Redis serves workers in turn, so a steady beat could meet the same one every time.
+    # Add jitter. Redis serves workers in turn, so every retry might reach the same outdated one.
     delay = min(max(job.unknown_for / 20, 0.5), _LONGEST_BACK_OFF) * random.uniform(0.5, 1.5)
     return Again(ending, delay, keeps_place=False)
 
 
 def _back_off(times: int) -> float:
-    """Return nothing for 0, about half a second for 1, and twice as long for each one more."""
+    """Return 0 for 0, about half a second for 1, and twice that for each more, up to a cap."""
     longest = min(0.25 * 2.0 ** min(times, 16), _LONGEST_BACK_OFF) if times else 0
     return longest * random.uniform(0.75, 1)

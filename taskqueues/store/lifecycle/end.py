@@ -1,4 +1,4 @@
-"""Turning live rows into end rows."""
+"""Ending jobs: moving their rows from `live_jobs` to `ended_jobs`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""A job's attempts. The one that runs is in its live row, and the one that ended it in its end."""
+"""A job's attempts.
+
+The running attempt is in the job's row of `live_jobs`, and the attempt that ended the job is in its
+row of `ended_jobs`. Earlier ones are in `attempts`.
+"""
 
 from collections.abc import Sequence
 
@@ -58,7 +62,7 @@ _OUTCOMES_UNDER = text(f"""{BY_PROBES}
 
 
 def already_settled(sql: Sql, token: str, endings: Sequence[Ending]) -> set[str]:
-    """Return the ids of the jobs whose attempt under this token has been recorded as ending so."""
+    """Return the ids of the jobs whose attempt under `token` is recorded with the same outcome."""
     ids = [ending.id for ending in endings]
     recorded = sql.mapping(dict[str, str], _OUTCOMES_UNDER, ids=ids, token=token) if ids else {}
     return {ending.id for ending in endings if recorded.get(ending.id) == ending.outcome}
@@ -69,7 +73,7 @@ def read(sql: Sql, job_id: str) -> list[Attempt]:
 
 
 def record(sql: Sql, endings: Sequence[Ending]) -> None:
-    """Keep the attempts of those of the jobs that are running, before they become pending."""
+    """Copy the running jobs' attempts to `attempts`. Call it before they become pending again."""
     sql.execute(
         _RECORD,
         ids=[ending.id for ending in endings],
@@ -79,5 +83,5 @@ def record(sql: Sql, endings: Sequence[Ending]) -> None:
 
 
 def record_last(sql: Sql, ids: Sequence[str]) -> None:
-    """Keep the attempts that ended these jobs, before their end rows go."""
+    """Copy the jobs' last attempts to `attempts`. Call it before they leave `ended_jobs`."""
     sql.execute(_RECORD_LAST, ids=list(ids))

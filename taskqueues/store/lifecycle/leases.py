@@ -1,4 +1,4 @@
-"""Renewing leases, finding those that have lapsed, and cutting off whoever lost one."""
+"""Renewing leases, finding lapsed ones, and disconnecting the runs that have lost theirs."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -13,7 +13,7 @@ from taskqueues.store.lifecycle.transitions import QUEUED, RUNNING, is_in
 
 _OURS = "id = ANY(:ids) AND token = ANY(CAST(:tokens AS uuid[]))"
 
-# A lapsed lease is renewed like any other: nobody has taken it while the token is still there.
+# A lapsed lease is renewed too. While the row holds our token, no relay has taken the job back.
 _RENEW = text(f"""{BY_INDEX}
     WITH renewed AS (
         UPDATE taskqueues.live_jobs
@@ -39,7 +39,8 @@ _POSTPONE = text(f"""{BY_INDEX}
         WHERE id = ANY(:ids) AND generation = ANY(:generations) AND {is_in(QUEUED)}
         FOR UPDATE SKIP LOCKED))
 """)
-# The UPDATE changes nothing. It is there to fail, or to wait, whenever a renewal would.
+# The UPDATE changes no row. It makes this statement fail or block whenever a worker's renewal
+# would, so the reaper can tell whether workers were able to renew.
 _CONTACT = text(f"""{BY_INDEX}
     WITH probe AS (UPDATE taskqueues.live_jobs SET renewed = true WHERE false)
     SELECT taskqueues.now() AS now, pg_postmaster_start_time() AS server_start, EXISTS (
@@ -50,7 +51,8 @@ _LOCK_LAPSED = text(f"""{BY_INDEX}
     SELECT id, worker_stopping FROM taskqueues.live_jobs
     WHERE {is_in(RUNNING)} AND lease_expires_at < :cutoff LIMIT :limit FOR UPDATE SKIP LOCKED
 """)
-# pg_locks is read later than the snapshot, so a young transaction's claim may not be visible yet.
+# Spare transactions under a second old. pg_locks is newer than this statement's snapshot, so it can
+# show a transaction whose claim the snapshot does not see yet.
 _DISCONNECT_ORPHANS = disconnecting(
     Mark.JOB,
     f"""
@@ -85,7 +87,7 @@ def renew(
 
 
 def postpone(sql: Sql, deliveries: Collection[Delivery], lease: float) -> None:
-    """Say that these messages wait in a worker on purpose, so that they are not taken for lost."""
+    """Record that a worker is holding these messages back, so the audit does not resend them."""
     ids = [job_id for delivery in deliveries for job_id in delivery.ids]
     generations = [number for delivery in deliveries for number in delivery.generations]
     sql.execute(_POSTPONE, ids=ids, generations=generations, lease=lease)
@@ -100,5 +102,8 @@ def lock_lapsed(transaction: Transaction, cutoff: datetime, limit: int) -> list[
 
 
 def disconnect_orphans(sql: Sql) -> int:
-    """End the jobs' sessions that can never commit, whose locks would block their successors."""
+    """Disconnect the open transactions of runs that have lost their jobs, and return how many.
+
+    They can never commit, and their locks would block the jobs' next attempts.
+    """
     return sql.execute(_DISCONNECT_ORPHANS)

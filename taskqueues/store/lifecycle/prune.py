@@ -1,4 +1,4 @@
-"""Deleting ended jobs, their attempts and old results, a set at a time."""
+"""Deleting ended jobs, their attempts and old results, a limited number per statement."""
 
 import time
 
@@ -12,7 +12,7 @@ from taskqueues.store.lifecycle.transitions import PRUNE
 from taskqueues.store.workflows.chords import IS_MEMBER
 
 _SET = 5000
-# Each of these takes its members or its steps along.
+# Fewer per statement, because deleting a chord or a workflow deletes its members or steps too.
 _SET_OF_WORKFLOWS = 100
 
 _DELETE_OLD = f"""
@@ -34,7 +34,7 @@ _DELETE_RESULTS = text(
     BY_INDEX
     + _DELETE_OLD.format(table="results", which="(status = 'SUCCESS') = :success", time="stored_at")
 )
-# A failed chord keeps its members' results, so that a retry repeats none of them.
+# A failed chord is kept, which keeps its members' results, so a retry need not run them again.
 _DELETE_CHORDS = text(f"""{BY_INDEX}
     WITH gone AS (
         DELETE FROM taskqueues.chords WHERE id = ANY(ARRAY(
@@ -72,7 +72,10 @@ _DELETE_FULL_BUCKETS = text("""
 
 
 def prune(sql: Sql, settings: Settings) -> int:
-    """Return how many jobs and results went. What the scan deadline leaves over goes next time."""
+    """Return how many jobs and results were deleted.
+
+    It stops after about `scan_deadline_seconds`, and leaves the rest for the next run.
+    """
     presence.forget_old(sql)
     deadline = time.monotonic() + settings.scan_deadline_seconds
     keep = {True: settings.keep_succeeded_seconds, False: settings.keep_unsuccessful_seconds}

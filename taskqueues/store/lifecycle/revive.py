@@ -45,9 +45,12 @@ _REVIVE = text(f"""
 
 
 def go_on(transaction: Transaction, some_id: str) -> bool:
-    """Retry a job, or all that has kept a step or a chord from running. Say if there was any."""
+    """Retry a job, or the failed jobs that kept a step or a chord from running.
+
+    Return whether there was anything to retry.
+    """
     stopped: list[str] = []
-    # They failed although their members succeeded.
+    # Chords that failed although no member did, as when the body could not be sent.
     refused_chords: list[str] = []
     level, seen = {some_id}, set[str]()
     while level:
@@ -66,9 +69,10 @@ def go_on(transaction: Transaction, some_id: str) -> bool:
 
 
 def revive(transaction: Transaction, ids: Sequence[str]) -> set[str]:
-    """Return the ids of the jobs that are pending again.
+    """Make unsuccessful jobs pending again, and return their ids.
 
-    Each has all of its retries and deliveries before it, and no `expires`. Its chain goes on.
+    Each one's counts of retries and lost deliveries are reset, and its `expires` is dropped. The
+    later steps of its chain can run again.
     """
     locked = transaction.values(str, _LOCK, ids=list(ids))
     if locked:
@@ -80,17 +84,18 @@ def revive(transaction: Transaction, ids: Sequence[str]) -> set[str]:
 
 
 def _expect_again(transaction: Transaction, ids: list[str]) -> None:
-    """Forget these steps' failures, and those of every chord that they made fail."""
+    """Delete these steps' stored failures, and reopen every chord that failed because of them."""
     while ids:
         results.delete(transaction, ids)
         ids = chords.count_unfinished(transaction, ids)
 
 
 def _forget_retries(transaction: Transaction, ids: list[str]) -> None:
-    """Celery counts a job's retries in a header of its message."""
+    """Reset the jobs' retry counts, which Celery keeps in a header of the message."""
     fresh = {}
     for job_id, stored in transaction.mapping(dict[str, str], _RETRIED, ids=ids).items():
-        with suppress(ValueError, LookupError, TypeError):  # a garbled one fails when it is sent
+        # Skip a garbled envelope. The relay fails that job when it tries to publish it.
+        with suppress(ValueError, LookupError, TypeError):
             envelope = json.loads(stored)
             del envelope["headers"]["retries"]
             fresh[job_id] = json.dumps(envelope, separators=(",", ":"))

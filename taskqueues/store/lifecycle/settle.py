@@ -35,11 +35,11 @@ def settle(
     endings: Sequence[Ending],
     start_body: Callable[[ReadyChord], Writes | None],
 ) -> set[str]:
-    """Return the ids of the jobs that were still running under the delivery's token.
+    """Apply the endings. Return the ids of the jobs that still ran under the delivery's token.
 
-    Nothing is written for any other job, unless it still waits for this very message. If a chord's
-    last member is among the jobs, `start_body` is asked for the body. If that returns None, a
-    system job takes the chord over.
+    Nothing is written for any other job, unless it is still waiting for this same message. If one
+    of the jobs is the last member of a chord, `start_body` is called to build the chord's body. If
+    it returns None, a `FINISH_CHORD` job is added to close the chord.
     """
     if not isinstance(sql, Transaction):
         return conclude(sql, settings, endings, delivery.token)
@@ -54,14 +54,16 @@ def settle(
 
     follow_ups = {ending.id: ending.follow_ups for ending in endings if ending.follow_ups}
     for job_id, writes in follow_ups.items():
-        # A chord must gain its new members before it counts the member that added them as done.
+        # Add the members from `add_to_chord` before counting this job as done, or the chord could
+        # reach zero without them.
         if writes.joiners and sql.execute(_LOCK_IF_OURS, id=job_id, token=delivery.token):
             write(sql, Writes(joiners=writes.joiners))
     ours = conclude(sql, settings, endings, delivery.token, on_ready=on_ready)
     for job_id, writes in follow_ups.items():
         if job_id in ours:
             _send_on(sql, settings, replace(writes, joiners=[]))
-    # The worker may have given the message up before it claimed the job. Only an attempt can fail.
+    # The worker may have given the message up before claiming its jobs, which are then still
+    # waiting. FAILED is not applied to those: a job that never started cannot have failed.
     unrun = [each for each in endings if not each.traced and each.outcome != Outcome.FAILED]
     if unclaimed := [each for each in unrun if each.id not in ours]:
         conclude_waiting(sql, settings, unclaimed, delivery.generations)
@@ -69,7 +71,7 @@ def settle(
 
 
 def _send_on(transaction: Transaction, settings: Settings, writes: Writes) -> None:
-    # Several jobs can share a callback, and so its id. The second must not fail for that.
+    # Several jobs can share a callback, and so its id. Skip a duplicate, instead of failing.
     write(transaction, writes, refuse_taken_ids=False)
     cancelled = steps.reach(transaction, [job.id for job in writes.jobs])
     conclude(

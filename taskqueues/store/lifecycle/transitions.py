@@ -1,7 +1,8 @@
 """Every way in which a job changes state.
 
-Each works on a set of jobs with one statement, whose WHERE clause takes its `guard` from here. So
-a job that is in any other state is left alone. The comments name the files that hold them.
+Each transition is one statement on a set of jobs. Its WHERE clause takes the `guard` from here, so
+a job in any other state is left alone. The comments name the file that has each statement: a bare
+name is in this folder, and a path is under `store/`.
 """
 
 from typing import NamedTuple
@@ -29,7 +30,7 @@ _LIVE_CONDITIONS: dict[tuple[JobState, ...], str] = {
 
 
 def is_in(*states: JobState) -> str:
-    """Return the condition on a row of `live_jobs` or `ended_jobs`, in the terms of its indexes."""
+    """Return the SQL condition for a job in these states, written so that it uses the indexes."""
     names = ", ".join(f"'{state}'" for state in states)
     return f"state IN ({names})" if states[0] in ENDED else _LIVE_CONDITIONS[states]
 
@@ -45,15 +46,16 @@ class Transition(NamedTuple):
 
 # add.py: a producer's transaction makes the job.
 ADD = Transition((), (PENDING,))
-# deadlines.py: a relay moves it to its next slice.
+# dispatch/deadlines.py: a relay moves it to its next slice.
 PLACE = Transition(WAITING, (PENDING,))
-# lanes.py: a relay takes it to publish, or finds that its message never arrived or has been lost.
-# refile.py, the claim and a key's `replace` also put a job back, if it may not start as it is.
+# dispatch/lanes.py: a relay takes it to publish, and puts it back if the push fails or the message
+# is lost. flow_control/refile.py and the claim also put a job back if a limit or a pause stops it,
+# and so does `on_key="replace"`.
 PUBLISH = Transition((PENDING,), (QUEUED,))
 PUT_BACK = Transition((QUEUED,), (PENDING,))
-# claim.py: a worker starts it. It can be pending, if its message only seemed to be lost.
+# claim.py: a worker starts it. It can be pending, if the relay wrongly took its message for lost.
 CLAIM = Transition(WAITING, (RUNNING,))
-# again.py and end.py: the only ways out of `running`. `conclude.py` alone takes them.
+# again.py and end.py: the only ways out of `running`. Only conclude.py calls them.
 AGAIN = Transition(LIVE, (PENDING,))
 END = Transition(LIVE, ENDED)
 # revive.py: an operator retries it.

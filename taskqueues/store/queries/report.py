@@ -105,7 +105,7 @@ class Backlog(NamedTuple):
     delayed: int
     queued: int
     running: int
-    # Of the pending jobs that no limit or pause applies to.
+    # The earliest due time among the due, pending jobs that no limit or pause applies to.
     oldest_pending: datetime | None
     oldest: datetime | None
 

@@ -1,4 +1,4 @@
-"""Finding jobs by what operators know of them. Every filter is plain text."""
+"""Finding jobs by operators' filters. Filters match literally, never as patterns."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from taskqueues.store.system import SYSTEM_QUEUES
 
 FAILURES = (JobState.FAILED, JobState.EXPIRED, JobState.NO_RESOURCE)
 
-# What needs attention first. Within a state, the order is that of its index.
+# States are listed with the most urgent for an operator first. Each is sorted as its index is.
 _ORDERS = {
     RUNNING: "started_at, id",
     JobState.FAILED: "ended_at DESC",
@@ -44,12 +44,12 @@ class Filter(NamedTuple):
     worker: str | None = None
     tags: dict[str, str] | None = None
     error: str | None = None
-    # Exactly that of a group of failures.
+    # Matches exactly the `cause` by which `failures` groups jobs.
     cause: str | None = None
     # These bound the time at which a job ended, or if it has not, at which it was enqueued.
     since: datetime | None = None
     until: datetime | None = None
-    # The system's own jobs are also found by their task or queue.
+    # If false, the system's own jobs are left out, unless `task` or `queue` is given.
     with_system: bool = True
 
     def among(self, states: Sequence[JobState]) -> "Filter":
@@ -60,7 +60,7 @@ class Filter(NamedTuple):
         return {**self._asdict(), "tags": json.dumps(self.tags), "system": list(SYSTEM_QUEUES)}
 
     def where(self, *states: JobState) -> str:
-        """The states are all live ones, or all ended ones."""
+        """Return the WHERE condition. `states` must be all live ones, or all ended ones."""
         conditions = [sql for name, sql in _CONDITIONS.items() if getattr(self, name) is not None]
         for bound in (sql for name, sql in _TIMES.items() if getattr(self, name)):
             enqueued = f"id IN (SELECT id FROM taskqueues.payloads WHERE created_at {bound})"
@@ -106,7 +106,7 @@ def count(sql: Sql, which: Filter) -> int:
 
 
 def ids(sql: Sql, which: Filter) -> list[str]:
-    """Return them in the order of the indexes on ids, which is mostly that of their enqueueing."""
+    """Return the matching ids, sorted. That is index order, and roughly the order of enqueueing."""
     rows = " UNION ALL ".join(f"SELECT id {each}" for each in _rows(which))
     return sorted(sql.values(str, text(_SETTINGS + rows), **which.params)) if rows else []
 

@@ -24,11 +24,11 @@ _TALLY = text(f"""SET LOCAL jit = off;
 
 
 class Tally(NamedTuple):
-    """The times are those of the jobs' last attempts, and None for jobs that ended waiting."""
+    """Ended jobs, counted. Times are of their last attempts, or None if they ended waiting."""
 
     task: str
     state: str
-    # How many of the bounds the time has reached.
+    # Histogram buckets: how many of `bounds` are at or below the time.
     run_bucket: int | None
     wait_bucket: int | None
     jobs: int

@@ -1,4 +1,4 @@
-"""Following jobs from outside, as a cron job follows its runs."""
+"""Checking whether and how given jobs have ended, as a cron job does for its runs."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -9,7 +9,7 @@ from sqlalchemy import text
 from taskqueues.db.sql import Sql
 from taskqueues.model.records import Payload
 
-# A job that is gone was pruned, and counts as cancelled just now.
+# A job in neither table has been pruned. It is reported as cancelled at the current time.
 _ENDS = text("""
     SELECT id, coalesce(state, 'cancelled') AS state,
         coalesce(ended_at, taskqueues.now()) AS ended_at
@@ -41,7 +41,7 @@ class BadEnd(NamedTuple):
 
 
 def ends_of(sql: Sql, ids: Sequence[str]) -> list[JobEnd]:
-    """Return the ends of those of the jobs that have one, earliest first."""
+    """Return the state and end time of those of the jobs that have ended, earliest first."""
     return sql.rows(JobEnd, _ENDS, ids=list(ids)) if ids else []
 
 

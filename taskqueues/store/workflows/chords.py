@@ -1,9 +1,11 @@
-"""Chords: counting their members down, so that the one which finishes last knows it.
+"""Chords: counting their members down, so that the last one to finish can send the body.
 
-A member is a result's id. Members are spread over counters, and the chord's row counts only the
-counters that have not reached zero, so members that finish together seldom want the same row. The
-lock order is members, counters, the chord. Whoever takes the chord to zero has therefore waited for
-every other member's commit, and sees all of their results.
+A member is identified by its result's id. Members are spread over several counters, and the chord's
+row counts only the counters that have not reached zero. So members that finish together seldom
+contend for a row.
+
+The lock order is members, counters, the chord. The transaction that takes the chord to zero has
+therefore waited for every other member's commit, and sees all of their results.
 """
 
 import math
@@ -37,7 +39,8 @@ _CREATE = text("""
     INSERT INTO taskqueues.chords (id, group_id, body_id, body, nesting, step_ids, waiting)
     VALUES (:id, :group_id, :body_id, :body, :nesting, :step_ids, :counters)
 """)
-# Each is added as done, and then counted as not done. Counter 0 keeps two adders' positions apart.
+# `join` inserts new members as done, and then has `_COUNT` flip them, which raises the counters. It
+# locks counter 0 first, so that two concurrent calls do not pick the same positions.
 _LOCK_TO_JOIN = text("""
     SELECT chord_id FROM taskqueues.chord_counters WHERE number = 0 AND chord_id IN (
         SELECT id FROM taskqueues.chords WHERE group_id = :group_id AND closed_at IS NULL)
@@ -110,7 +113,7 @@ _OUTER_BODIES = text("""
         WHERE member_id IN (SELECT unnest(step_ids) FROM taskqueues.chords WHERE id = :id))
 """)
 
-# Is given a chord whose members have all finished, and says whether it has seen to it.
+# Takes the id of a chord whose members have all finished. Returns True if the caller closes it.
 OnReady = Callable[[str], bool]
 
 
@@ -128,14 +131,21 @@ def join(transaction: Transaction, group_id: str, member_ids: list[str]) -> None
 
 
 def count_finished(sql: Sql, ids: Sequence[str], on_ready: OnReady | None = None) -> None:
-    """Count these results as ready. What `on_ready` does not see to, a system job will."""
+    """Count these members as finished.
+
+    Each chord that this completes is passed to `on_ready`. If there is none, or it returns False, a
+    `FINISH_CHORD` job is added for the chord.
+    """
     waiting = sql.mapping(dict[str, int], _COUNT, ids=ids, done=True) if ids else {}
     ready = [chord_id for chord_id, count in waiting.items() if not count]
     add_jobs(sql, [FINISH_CHORD.job(each) for each in ready if not (on_ready and on_ready(each))])
 
 
 def count_unfinished(transaction: Transaction, ids: Sequence[str]) -> list[str]:
-    """Count these results as to come again. Return the steps after each chord that this reopens."""
+    """Count these members as unfinished again, and reopen their failed chords.
+
+    Return the ids of the steps that follow those chords.
+    """
     return reopen(transaction, transaction.values(str, _COUNT, ids=ids, done=False))
 
 
@@ -161,12 +171,15 @@ def close(transaction: Transaction, chord_id: str, *, started: bool) -> None:
 
 
 def reopen(transaction: Transaction, chord_ids: Sequence[str]) -> list[str]:
-    """Undo the failure of those that have failed, and return the ids of the steps after them."""
+    """Reopen those of the chords that have failed, and return the ids of the steps after them."""
     return transaction.values(str, _REOPEN, ids=list(chord_ids)) if chord_ids else []
 
 
 def unstarted(sql: Sql, ids: Sequence[str]) -> dict[str, bool]:
-    """Find chords by their own, header's or body's id, and say of each whether it has failed."""
+    """Map each chord whose body has not been sent to whether the chord has failed.
+
+    An id can be that of the chord, of its header group or of its body.
+    """
     return sql.mapping(dict[str, bool], _UNSTARTED, ids=list(ids))
 
 

@@ -1,4 +1,7 @@
-"""Telling what depends on jobs that have just ended, in the same transaction."""
+"""Updating what depends on jobs that have just ended, in the same transaction.
+
+That is their chords, the later steps of their chains, their errbacks and their `on_end` tasks.
+"""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""Workflows: a canvas's shape as it was sent, and its steps, which have no job until reached."""
+"""Workflows: the shape of a canvas as it was sent, and its steps.
+
+A step has no job until the workflow reaches it.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,8 +24,9 @@ _CREATE = text("""
     ON CONFLICT (id) DO UPDATE
         SET workflow_id = excluded.workflow_id, reached = excluded.reached, cancelled = false
 """)
-# This and `_SET_CANCELLED` change the same row, so a step is either cancelled or reached first.
-# A callback has no row in `steps`, so revoking one leaves only a result.
+# This and `_SET_CANCELLED` update the same row, so its lock decides a race between cancelling a
+# step and reaching it. A callback has no row in `steps`: revoking one only stores a REVOKED result,
+# so this looks for those too.
 _REACH = Prepared(
     "reach",
     """
@@ -88,7 +92,7 @@ def create(sql: Sql, workflows: Sequence[NewWorkflow]) -> None:
 
 
 def reach(transaction: Transaction, ids: Sequence[str]) -> list[str]:
-    """Note that these steps have jobs now. Return those that were cancelled before."""
+    """Mark these steps as having jobs. Return those that were cancelled before they got one."""
     return transaction.values(str, _REACH, ids=list(ids)) if ids else []
 
 
