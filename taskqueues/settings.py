@@ -103,6 +103,11 @@ class Settings:
     scan_concurrency: Count = 4
     scan_deadline_seconds: Seconds = 300
 
+    @property
+    def bot_silent_seconds(self) -> float:
+        """A bot that has not been seen for this long has missed its polls."""
+        return min(self.bot_seen_seconds + 3 * self.bot_poll_seconds, self.bot_timeout_seconds)
+
     @classmethod
     def load(cls, conf: _Configuration) -> Self:
         found = {}

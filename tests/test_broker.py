@@ -44,11 +44,11 @@ def test_a_full_redis_shows_stops_no_other_step_and_is_recovered_from(
 
 def test_a_fault_in_publishing_fails_no_job(world, cli, cluster):
     (world.folder / "broken.py").write_text(
-        "import kombu\nfrom tests.project import app, folder\npublish = kombu.Producer.publish\n"
-        "def broken(self, *args, **options):\n"
+        "from kombu.transport.redis import Channel\nfrom tests.project import app, folder\n"
+        "encode = Channel.encode_body\ndef broken(self, *args):\n"
         "    if not (folder() / 'mended').exists(): raise AttributeError('after an upgrade')\n"
-        "    return publish(self, *args, **options)\n"
-        "kombu.Producer.publish = broken\n"
+        "    return encode(self, *args)\n"
+        "Channel.encode_body = broken\n"
     )
     cluster.plain_worker()
     cluster.app_path, cluster.env["PYTHONPATH"] = "broken", str(world.folder)

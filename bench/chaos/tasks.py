@@ -78,5 +78,5 @@ limited_work = app.task(
 if os.environ.get(GUARD_OFF) == "audit":
     setattr(Audit, "turn", lambda _: 60)  # noqa: B010
 if os.environ.get(GUARD_OFF) == "units":
-    setattr(Stock, "open_among", lambda _, queues: queues)  # noqa: B010
+    setattr(Stock, "open_among", lambda _, lanes: list(lanes))  # noqa: B010
     setattr(Stock, "take", lambda *_: Holding({}, {"card": ["0"]}, []))  # noqa: B010

@@ -6,3 +6,5 @@ CHECK_LEASES = "taskqueues_check_leases"
 QUEUE_ADDED = "taskqueues_queue_added"
 # Queues that were idle have messages again.
 QUEUES_BUSY = "taskqueues_queues_busy"
+# These detours have messages. It is repeated for as long as they do.
+DETOURS_BUSY = "taskqueues_detours_busy"

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TypeVar
@@ -53,11 +53,11 @@ class Link:
         # As in Celery's own sending, it only makes the events, and has no channel of its own.
         return self._app.events.Dispatcher(enabled=False)
 
-    def push(self, messages: Sequence[tuple[str, Mapping[str, object]]]) -> None:
-        """Publish each body with its options for kombu, all in one round trip."""
-        with self.producer.batch(2 * len(messages) + 1):
-            for body, options in messages:
-                self.producer.publish(body, **options)
+    def encode_body(self, body: bytes) -> tuple[object, str | None]:
+        """Return it as kombu would put it into a message, with the name of that encoding."""
+        encoded: tuple[object, str | None]
+        encoded = self._channel.encode_body(body, self._channel.body_encoding)
+        return encoded
 
     def tell_workers(self, command: str, **arguments: object) -> None:
         """Broadcast like `app.control`, which would wait for a frozen Redis without end."""

@@ -3,24 +3,66 @@
 Messages are pushed on the left and fetched from the right, so the oldest is at index -1.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
-from typing import cast
+from itertools import groupby, islice
+from typing import NamedTuple, cast
 
 from kombu import Producer
 from kombu.transport.redis import Channel
+from kombu.utils.json import dumps
 from redis import ResponseError
 
 from taskqueues.broker.connection import Link
+from taskqueues.model.ids import new_id
 from taskqueues.model.records import Lane
 
 # A message as it lies in Redis.
 Raw = bytes | str
 
 _EPOCH_KEY = "taskqueues:epoch"
+_INSERT = """
+for number = 2, #ARGV do
+    local place = ARGV[1] + number - 2
+    local behind = redis.call('LINDEX', KEYS[1], -place - 1)
+    if place == 0 then redis.call('RPUSH', KEYS[1], ARGV[number])
+    elseif behind then redis.call('LINSERT', KEYS[1], 'AFTER', behind, ARGV[number])
+    else redis.call('LPUSH', KEYS[1], ARGV[number]) end
+end
+"""
 _PIPELINE = 100
 _WAKE_MILLISECONDS = 2000
+
+
+class Outgoing(NamedTuple):
+    lane: Lane
+    body: bytes
+    headers: Mapping[str, object]
+    properties: Mapping[str, object]
+    # The name of the list, if it is not the queue's.
+    detour: str | None = None
+    # How many messages are to come before it. With None, it goes to the back.
+    place: int | None = None
+
+
+def push(link: Link, messages: Sequence[Outgoing]) -> None:
+    """Publish in one round trip, in kombu's format. kombu itself can only push to the back."""
+    with link.redis.pipeline(transaction=False) as pipeline:
+        for (key, place), run in groupby(messages, lambda each: (_key(link, each), each.place)):
+            encoded = [_encoded(link, message) for message in run]
+            if place is None:
+                pipeline.lpush(key, *encoded)
+            else:
+                pipeline.eval(_INSERT, 1, key, place, *encoded)
+        pipeline.execute()
+
+
+def keep_for(link: Link, lanes: Iterable[Lane], seconds: int) -> None:
+    """Have Redis drop these lists after that time, unless this is called again."""
+    with link.redis.pipeline(transaction=False) as pipeline:
+        for lane in lanes:
+            pipeline.expire(link.list_key(lane.queue, lane.priority), seconds)
+        pipeline.execute()
 
 
 def lane_lengths(link: Link, lanes: Sequence[Lane]) -> list[int]:
@@ -81,3 +123,25 @@ def _lengths(link: Link, keys: Iterable[str]) -> list[int]:
         for key in keys:
             pipeline.llen(key)
         return list(pipeline.execute())
+
+
+def _key(link: Link, message: Outgoing) -> str:
+    return link.list_key(message.detour or message.lane.queue, message.lane.priority)
+
+
+def _encoded(link: Link, message: Outgoing) -> str:
+    body, body_encoding = link.encode_body(message.body)
+    properties = {
+        "delivery_mode": 2,
+        **message.properties,
+        # With no exchange, a message needs no binding and leaves none behind.
+        "delivery_info": {"exchange": "", "routing_key": message.lane.queue},
+        "priority": message.lane.priority,
+        "body_encoding": body_encoding,
+        "delivery_tag": new_id(),
+    }
+    content = {"content-encoding": "utf-8", "content-type": "application/json"}
+    encoded: str = dumps(
+        {"body": body, **content, "headers": message.headers, "properties": properties}
+    )
+    return encoded

@@ -24,3 +24,12 @@ def any_is_set(link: Link, keys: Sequence[str]) -> bool:
 
 def clear(link: Link, keys: Sequence[str]) -> None:
     link.redis.unlink(*map(link.key, keys))
+
+
+def take_or_keep(link: Link, key: str, holder: str, seconds: float) -> bool:
+    """Hold the key for that long, unless another holds it. Two can both succeed in a race."""
+    current = link.redis.get(link.key(key))
+    if current not in (None, holder, holder.encode()):
+        return False
+    milliseconds = math.ceil(seconds * 1000)
+    return bool(link.redis.set(link.key(key), holder, px=milliseconds, nx=current is None))

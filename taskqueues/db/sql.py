@@ -51,7 +51,7 @@ class Sql(ABC):
     def rows(self, kind: Callable[..., R], statement: Statement, /, **params: object) -> list[R]:
         """Make a `kind` of each row, whose columns have the names of its fields."""
         names, rows = self.fetch(statement, params)
-        if getattr(kind, "_fields", None) == names:
+        if getattr(kind, "_fields", ())[: len(names)] == names:
             return [kind(*row) for row in rows]
         return [kind(**dict(zip(names, row, strict=True))) for row in rows]
 

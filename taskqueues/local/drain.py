@@ -14,6 +14,7 @@ from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.records import NO_QUEUE_YET, Taken
 from taskqueues.model.resources import Inventory
 from taskqueues.relay.admission import Admission
+from taskqueues.relay.backlog import Backlog
 from taskqueues.relay.deadlines import Deadlines
 from taskqueues.relay.dealer import Dealer
 from taskqueues.store.dispatch import lanes
@@ -38,7 +39,7 @@ def run_due_jobs(
     app.limits._declare()
     for _ in refile.sweep(db):
         continue
-    dealer = Dealer(db, survey_share=math.inf)
+    dealer = Dealer(backlog_of(app), survey_part=math.inf)
     try:
         while job := _take(app, bot, dealer):
             if job.task not in app.tasks:
@@ -54,6 +55,12 @@ def run_due_jobs(
     finally:
         if bot:
             app.matcher.cleanup_after_bot(bot.id)
+
+
+def backlog_of(app: App) -> Backlog:
+    parts = app._parts
+    admission = Admission(parts.db, parts.settings, parts.hints)
+    return Backlog(parts.db, parts.settings, parts.hints, admission)
 
 
 def _take(app: App, bot: Bot | None, dealer: Dealer) -> Taken | None:

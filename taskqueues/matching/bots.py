@@ -1,7 +1,7 @@
 """Bots: polling, leaving and quarantine."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -60,7 +60,8 @@ _CHANGE = text(f"""
     WHERE id = :id RETURNING rescan_counter
 """)
 _OWN = text("""
-    UPDATE taskqueues.bots SET owner = :process, node = :node, seen_at = taskqueues.now()
+    UPDATE taskqueues.bots
+    SET owner = :process, node = :node, tasks = :tasks, kept_for = NULL, seen_at = taskqueues.now()
     WHERE id = :id
 """)
 _MATCH = text("""
@@ -89,6 +90,7 @@ _QUARANTINE = text("""
     INSERT INTO taskqueues.quarantines (bot_id, reason) VALUES (:id, :reason)
     ON CONFLICT (bot_id) DO UPDATE SET reason = excluded.reason
 """)
+_KEEP_FOR = text("UPDATE taskqueues.bots SET kept_for = :queue WHERE id = :id")
 _RELEASE = text("DELETE FROM taskqueues.quarantines WHERE bot_id = :id RETURNING bot_id")
 
 
@@ -97,6 +99,7 @@ class Owner(NamedTuple):
 
     node: str
     process: str
+    tasks: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -165,6 +168,10 @@ def remove(db: Sql, bot_id: str, owner: str | None = None) -> bool:
     return bool(db.execute(_REMOVE, id=bot_id, owner=owner))
 
 
+def note_kept_for(db: Sql, bot_id: str, queue: str | None) -> None:
+    db.execute(_KEEP_FOR, id=bot_id, queue=queue)
+
+
 def quarantine(db: Sql, bot_id: str, reason: str) -> None:
     db.execute(_QUARANTINE, id=bot_id, reason=db.storable(reason))
 
@@ -199,7 +206,9 @@ def _register(transaction: Transaction, settings: Settings, bot: Bot, owner: Own
             add_jobs(transaction, [RESCAN.job(bot.id, counter, reason)])
             break
     if owner:
-        transaction.execute(_OWN, id=bot.id, **owner._asdict())
+        transaction.execute(
+            _OWN, id=bot.id, node=owner.node, process=owner.process, tasks=list(owner.tasks)
+        )
     if changed:
         bounds = {"scopes": scopes_of(bot.pairs), "limit": settings.first_poll_sets}
         transaction.execute(_MATCH, **params, **bounds)

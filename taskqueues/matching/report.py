@@ -125,7 +125,7 @@ class ListedBot(TypedDict):
 class Fleet:
     def __init__(self, sql: Sql, settings: Settings) -> None:
         self._sql = sql
-        quiet = settings.bot_seen_seconds + 3 * settings.bot_poll_seconds
+        quiet = settings.bot_silent_seconds
         self._alive = {"bot_timeout": settings.bot_timeout_seconds, "quiet": quiet}
 
     def queues(self) -> list[KnownQueue]:

@@ -62,6 +62,9 @@ bots = Table(
     # The worker process that last took this id.
     Column("owner", Text),
     Column("node", Text),  # its Celery node name
+    Column("tasks", ARRAY(Text)),  # the tasks that it knows
+    # The queue whose jobs do not fit on it now, and for which it keeps resources free.
+    Column("kept_for", Text),
     Column("created_at", Moment, nullable=False, server_default=_NOW),
     # In no index, so that updating it leaves the GIN index alone.
     Column("seen_at", Moment, nullable=False),

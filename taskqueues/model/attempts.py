@@ -40,6 +40,8 @@ class Delivery(NamedTuple):
     matched_queue: str | None = None
     # A batch's message holds only the jobs' ids, so the claim also fetches their payloads.
     is_batch: bool = False
+    # When the relay published it, in seconds since 1970.
+    queued_at: float = 0
 
     def all_ending(
         self, outcome: Outcome, error: str, result: Result | None = None

@@ -2,8 +2,9 @@
 
 import math
 import re
-from dataclasses import KW_ONLY, dataclass
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, NamedTuple
 
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.durations import DAY
@@ -73,6 +74,14 @@ class Limit:
         burst = self.burst or max(math.floor(rate / 10), 1)
         return burst + min(rate * _SLACK_SECONDS, _MOST_SLACK)
 
+    @property
+    def _as_columns(self) -> dict[str, float | None]:
+        return {
+            "concurrency": self.concurrency,
+            "per_second": self._per_second,
+            "most_tokens": self._most_tokens,
+        }
+
     def _refusal(self, complaint: str) -> TaskQueuesError:
         return TaskQueuesError(f"limit {self.name!r}: {complaint}")
 
@@ -84,3 +93,9 @@ ANY_TASK = ""
 class TaskRules(NamedTuple):
     limits: tuple[Limit, ...] = ()
     fair_by: str | None = None
+
+
+def overridden(limit: Limit, overrides: Mapping[str, Any]) -> Limit:
+    # A deploy can take away the rate whose burst was overridden.
+    has_rate = limit.rate is not None or "rate" in overrides
+    return replace(limit, **{k: v for k, v in overrides.items() if has_rate or k != "burst"})

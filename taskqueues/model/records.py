@@ -135,6 +135,15 @@ class Taken(NamedTuple):
     queued_at: float
     flow: str
     weight: float
+    # A worker has given it back because it lacks the task.
+    was_unknown: bool = False
+    # The relay decides the rest. This is the list to publish to, if not the queue's own.
+    detour: str | None = None
+    # How many messages are to come before its own. With None, it goes to the back of the list.
+    place: int | None = None
+    # For a job with rules: the crew of its queue, and how far it moves that queue's turn on.
+    crew: str | None = None
+    stride: float = 1
 
     @property
     def lane(self) -> Lane:

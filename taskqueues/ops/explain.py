@@ -107,7 +107,7 @@ class Explainer:
             found.remedy = self._commands.ours("resume", *flags)
         elif flow.buckets and job.state == JobState.PENDING and job.due_at <= job.now:
             lane, limits = Lane(job.queue or "", job.priority), rules.limits(self._sql)
-            exhausted = Allowance.read(self._sql).exhausted(lane, flow)
+            exhausted = Allowance().exhausted(lane, flow.buckets)
             found.limits = [bucket.name for bucket in exhausted if bucket.name in limits]
             waits = [_no_room(limits[name].in_force, job) for name in found.limits]
             found.summary = " ".join([*waits, found.summary])

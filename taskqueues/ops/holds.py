@@ -49,11 +49,11 @@ def find_holds(sql: Sql, limits: Mapping[str, StoredLimit] | None = None) -> Hol
     in_force = pauses.in_force(sql)
     if not limits and not in_force:
         return Holds([], [], Counter())
-    allowance, running = Allowance.read(sql), rules.permits_held(sql)
+    allowance, running = Allowance(), rules.permits_held(sql)
     by_limit, by_pause, by_queue = Counter[str](), Counter[str](), Counter[str]()
     for queue, priority, name, jobs in flows.gated(sql):
         flow = flows.read(name)
-        exhausted = allowance.exhausted(Lane(queue, priority), flow)
+        exhausted = allowance.exhausted(Lane(queue, priority), flow.buckets)
         by_limit.update({bucket.name: jobs for bucket in exhausted})
         by_pause[flow.pause_id or ""] += jobs
         if exhausted or flow.pause_id in in_force:

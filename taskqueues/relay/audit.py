@@ -19,6 +19,7 @@ from taskqueues.db.sql import Sql
 from taskqueues.model.messages.stamp import stamp_of
 from taskqueues.model.records import Lane
 from taskqueues.settings import Settings
+from taskqueues.store.dispatch import detours
 from taskqueues.store.dispatch.lanes import put_back_lost, queued_lanes
 
 logger = logging.getLogger(__name__)
@@ -58,6 +59,7 @@ class Audit:
 
         lanes = queued_lanes(self._db, _SLACK)
         self._on_waiting({lane.queue for lane in lanes})
+        lanes += detours.in_use(self._db)
         with self._broker.link() as link:
             oldest = _oldest_messages(link, lanes, now)
         self._cutoffs = {lane: at - _SLACK for lane, at in zip(lanes, oldest, strict=True)}
@@ -66,7 +68,8 @@ class Audit:
 
 def _published_at(message: bytes | str) -> float | None:
     stamp = stamp_of(message)
-    return stamp.queued_at if stamp else None
+    # A message that was inserted ahead of others says nothing about those behind it.
+    return stamp.queued_at if stamp and not stamp.was_inserted else None
 
 
 def _oldest_messages(link: Link, lanes: Sequence[Lane], now: float) -> list[float]:

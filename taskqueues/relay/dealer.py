@@ -1,170 +1,175 @@
-"""Dealing each lane's room out to its flows, within their limits and in their shares' turns.
+"""Choosing which jobs go to Redis next, in lanes whose jobs have limits, fair shares or pauses.
 
-A lane whose jobs have no rules passes straight through.
+Each share of a lane offers its oldest job that may start. `grants.py` shares the limits among those
+offers, and `turns.py` then shares each lane's room among them. Other lanes pass straight through.
 """
 
 import math
-import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from taskqueues.db.sql import Sql
 from taskqueues.model.records import Lane, Taken
-from taskqueues.relay.turns import Turns
-from taskqueues.store.dispatch import lanes
+from taskqueues.relay.backlog import Backlog
+from taskqueues.relay.deal import Deal, RuledLane
+from taskqueues.relay.fronts import Fronts
+from taskqueues.relay.grants import Grants
+from taskqueues.relay.spread import Spreads
 from taskqueues.store.dispatch.lanes import PendingLane, Room
 from taskqueues.store.flow_control import flows
-from taskqueues.store.flow_control.allowance import Allowance
 from taskqueues.store.flow_control.flows import FREE, PERMIT_FREED, FlowIn, Head
 
-# Finding all of a lane's flows may take this share of the time. In between, they are remembered.
-_SURVEY_SHARE = 0.1
-# A flow whose first job cannot be taken, being locked or in a back-off, is passed over this long.
+# Finding all of a lane's flows may take this part of the time. In between, they are remembered.
+_SURVEY_PART = 0.1
 _STUCK_SECONDS = 0.25
-
-
-@dataclass
-class _Flows:
-    turns: Turns = field(default_factory=Turns)
-    # Those that are due, by flow.
-    heads: dict[str, Head] = field(default_factory=dict)
-    is_limited: bool = False
-    next_survey: float = 0
-    stuck_until: dict[str, float] = field(default_factory=dict)
-
-    def oldest(self) -> tuple[float, int]:
-        return min(((head.due_at, head.generation) for head in self.heads.values()), default=(0, 0))
+# A lane's turns are remembered for this long after its last pending job has gone.
+_MEMORY_SECONDS = 60
 
 
 class Dealer:
     def __init__(
         self,
-        db: Sql,
+        backlog: Backlog,
         look_again: Callable[[Iterable[str], float], None] = lambda *_: None,
-        survey_share: float = _SURVEY_SHARE,
+        survey_part: float = _SURVEY_PART,
     ) -> None:
-        self._db = db
+        self._backlog = backlog
         self._look_again = look_again
-        self._survey_share = survey_share
-        self._lanes: dict[Lane, _Flows] = {}
+        self._survey_part = survey_part
+        self._lanes: dict[Lane, RuledLane] = {}
+        self._grants = Grants()
+        self._spreads = Spreads()
 
     def with_rivals(self, queues: Collection[str]) -> set[str]:
-        """Queues that may want the same permits are looked at together, so the oldest job wins."""
-        limited = {lane.queue for lane, known in self._lanes.items() if known.is_limited}
-        if PERMIT_FREED in queues or not limited.isdisjoint(queues):
-            return limited.union(queues) - {PERMIT_FREED}
-        return set(queues)
+        """Add the queues that may want the same limits, which must be dealt together."""
+        limited = {lane.queue for lane, ruled in self._lanes.items() if ruled.fronts.limited}
+        is_ruled = any(lane.queue in queues for lane in self._lanes)
+        return (limited if PERMIT_FREED in queues or is_ruled else set()).union(queues) - {
+            PERMIT_FREED
+        }
 
     def look(self, found: list[PendingLane], queues: Collection[str] | None) -> list[PendingLane]:
-        """Given the lanes of these queues, or of all, return those with a due job not paused."""
-        ruled = {lane.lane: lane for lane in found if lane.first_flow != FREE}
-        for emptied in self._lanes.keys() - ruled.keys():
-            if queues is None or emptied.queue in queues:
-                del self._lanes[emptied]
-        self._survey(ruled)
-        plain = [lane for lane in found if lane.first_flow == FREE]
-        for lane in plain:
-            if lane.wait > 0:
-                self._look_again([lane.queue], lane.wait)
-        return [lane for lane in plain if lane.wait <= 0] + [
-            _as_its_flows_are(lane, heads.values())
-            for key, lane in ruled.items()
-            if (heads := self._lanes[key].heads)
-        ]
+        """Given the pending lanes of these queues, or of all, return those that have a due job."""
+        self._follow(found, queues)
+        self._survey([each.lane for each in found if each.lane in self._lanes])
+        due = []
+        for each in found:
+            if (ruled := self._lanes.get(each.lane)) is None:
+                if each.wait > 0:
+                    self._look_again([each.queue], each.wait)
+                else:
+                    due.append(each)
+            elif heads := [front.head for front in ruled.fronts.by_flow.values()]:
+                # Size the window from the flows' largest batch and smallest payload.
+                batch_size = max(head.batch_size for head in heads)
+                size, wait = min(head.bytes for head in heads), min(head.wait for head in heads)
+                due.append(each._replace(wait=wait, first_batch_size=batch_size, first_bytes=size))
+        return due
 
     def take(self, rooms: Sequence[Room]) -> tuple[list[Taken], bool]:
-        """Return the jobs to publish in order, and whether another try may find more at once."""
+        """Return the jobs to publish, in order, and whether another try may find more at once."""
+        plain = [room for room in rooms if room.jobs > 0 and room.lane not in self._lanes]
         ruled = {room.lane: room for room in rooms if room.lane in self._lanes}
         if not ruled:
-            return lanes.take(self._db, rooms), False
-        limited = any(self._lanes[lane].is_limited for lane in ruled)
-        allowance = Allowance.read(self._db) if limited else Allowance()
-        oldest_first = sorted(ruled, key=lambda k: (k.priority, self._lanes[k].oldest()))
-        dealt = [room for lane in oldest_first for room in self._deal(ruled[lane], allowance)]
-        wanted = [*(room for room in rooms if room.lane not in ruled), *dealt]
-        jobs = lanes.take(self._db, wanted) if wanted else []
+            return self._backlog.take(plain) if plain else [], False
+        deal = Deal(self._backlog, {lane: self._lanes[lane] for lane in ruled}, ruled, self._grants)
+        if deal.wait < math.inf:
+            self._look_again({lane.queue for lane in ruled}, deal.wait)
+        wanted = [*plain, *deal.rooms()]
+        jobs = self._backlog.take(wanted) if wanted else []
+        dealt = deal.marked([job for job in jobs if job.lane in ruled])
+        self._grants.charge(dealt)
+        more = self._move_on(deal, dealt)
+        return [*(job for job in jobs if job.lane not in ruled), *self._charge(dealt)], more
 
-        by_lane = defaultdict(list)
-        for job in jobs:
-            # A rate counts starts, which in a batch could come long after the claim.
-            buckets = map(allowance.room_of, flows.read(job.flow).buckets)
-            alone = any(bucket.per_second for bucket in buckets)
-            by_lane[job.lane].append(job._replace(batch_size=1) if alone else job)
-        for lane in by_lane.keys() & ruled.keys():
-            by_lane[lane] = self._lanes[lane].turns.charge(by_lane[lane])
-        return [job for lane in by_lane.values() for job in lane], self._move_on(dealt, jobs)
+    def _follow(self, found: list[PendingLane], queues: Collection[str] | None) -> None:
+        now, pending = self._backlog.now(), {each.lane for each in found}
+        for each in found:
+            if each.first_flow != FREE:
+                self._lanes.setdefault(each.lane, RuledLane())
+            if ruled := self._lanes.get(each.lane):
+                ruled.turns.follow(each.jobs, each.messages)
+                ruled.seen_at = now
+                if each.first_flow == FREE and not ruled.turns.clock.is_ahead(but=("", None)):
+                    del self._lanes[each.lane]
+        for lane, ruled in list(self._lanes.items()):
+            if lane not in pending and (queues is None or lane.queue in queues):
+                ruled.fronts, ruled.next_survey = Fronts(), 0
+                if now - ruled.seen_at > _MEMORY_SECONDS:
+                    del self._lanes[lane]
 
-    def _survey(self, ruled: Collection[Lane]) -> None:
-        began = time.monotonic()
-        known = {lane: self._lanes.get(lane) or _Flows() for lane in ruled}
-        self._lanes.update(known)
-        stale = [lane for lane, each in known.items() if each.next_survey <= began]
-        heads = flows.all_heads(self._db, stale)
+    def _survey(self, lanes: Sequence[Lane]) -> None:
+        began = self._backlog.now()
+        stale = {lane for lane in lanes if self._lanes[lane].next_survey <= began}
+        if stale:
+            known = {lane: self._lanes[lane].fronts.by_flow for lane in stale}
+            self._replace(known, self._backlog.all_heads(stale))
         for lane in stale:
-            known[lane].heads, known[lane].is_limited = {}, False
-        self._remember(heads)
-        for lane in stale:
-            each = known[lane]
-            each.turns.keep_only({flows.read(flow).share for flow in each.heads})
-            each.stuck_until = {k: at for k, at in each.stuck_until.items() if at > began}
-        for lane in stale:
-            known[lane].next_survey = began + (time.monotonic() - began) / self._survey_share
+            ruled = self._lanes[lane]
+            ruled.turns.clock.forget_all_but(ruled.fronts.by_share)
+            ruled.next_survey = began + (self._backlog.now() - began) / self._survey_part
         # However many flows there are, the jobs without rules are found at once.
-        others = known.keys() - stale
+        others = [lane for lane in lanes if lane not in stale]
         self._refresh([FlowIn(lane, FREE) for lane in others])
         for lane in others:
-            self._look_again([lane.queue], known[lane].next_survey - began)
+            self._look_again([lane.queue], self._lanes[lane].next_survey - began)
 
-    def _deal(self, room: Room, allowance: Allowance) -> Iterator[Room]:
-        known, now = self._lanes[room.lane], time.monotonic()
-        heads = [
-            head for flow, head in known.heads.items() if known.stuck_until.get(flow, 0) <= now
-        ]
-        for head, jobs in known.turns.pick(heads, room, allowance).items():
-            buckets = map(allowance.room_of, flows.read(head.flow).buckets)
-            in_order = any(bucket.concurrency == 1 for bucket in buckets)
-            yield room._replace(
-                flow=head.flow, jobs=jobs, only=head.generation if in_order else None
-            )
-        if known.turns.wait < math.inf:
-            self._look_again([room.queue], known.turns.wait)
-
-    def _move_on(self, dealt: Sequence[Room], jobs: Sequence[Taken]) -> bool:
-        """Read the new heads of the flows that were dealt room. Say whether any left some over."""
-        given = {FlowIn(room.lane, room.flow): room.jobs for room in dealt}
-        before = {key: self._lanes[key.lane].heads[key.flow].generation for key in given}
-        taken = Counter(FlowIn(job.lane, job.flow) for job in jobs)
-        for head in self._refresh(given):
-            key = FlowIn(head.lane, head.flow)
-            if head.generation == before[key] and not taken[key]:
-                self._lanes[head.lane].stuck_until[head.flow] = time.monotonic() + _STUCK_SECONDS
-        return any(taken[key] < count for key, count in given.items())
-
-    def _refresh(self, wanted: Collection[FlowIn]) -> list[Head]:
-        heads = flows.some_heads(self._db, wanted)
+    def _refresh(self, wanted: Collection[FlowIn]) -> None:
+        stale = defaultdict(list)
         for each in wanted:
-            self._lanes[each.lane].heads.pop(each.flow, None)
-        self._remember(heads)
-        return heads
+            stale[each.lane].append(each.flow)
+        if wanted:
+            self._replace(stale, self._backlog.some_heads(wanted))
 
-    def _remember(self, heads: Iterable[Head]) -> None:
+    def _replace(self, stale: Mapping[Lane, Iterable[str]], heads: Iterable[Head]) -> None:
+        due: dict[Lane, list[Head]] = defaultdict(list)
         soonest: dict[str, float] = {}
         for head in heads:
             if head.wait > 0:
                 soonest[head.queue] = min(head.wait, soonest.get(head.queue, math.inf))
             else:
-                known = self._lanes[head.lane]
-                known.heads[head.flow] = head
-                known.is_limited = known.is_limited or bool(flows.read(head.flow).buckets)
+                due[head.lane].append(head)
+        for lane, names in stale.items():
+            self._lanes[lane].fronts.replace(names, due[lane])
         for queue, wait in soonest.items():
             self._look_again([queue], wait)
 
+    def _move_on(self, deal: Deal, jobs: Sequence[Taken]) -> bool:
+        """Read the new fronts of the flows that were picked. Say whether room may be left over."""
+        taken = Counter(FlowIn(job.lane, job.flow) for job in jobs)
+        picked = {FlowIn(front.head.lane, front.head.flow): front for front in deal.picks}
+        self._refresh(picked)
+        more = False
+        for flow, front in picked.items():
+            if not taken[flow]:
+                front.stuck_until = self._backlog.now() + _STUCK_SECONDS
+            has_another = len(self._lanes[flow.lane].fronts.by_share.get(front.share, ())) > 1
+            more |= taken[flow] < deal.picks[front] or (has_another and deal.leaves_room(flow.lane))
+        return more
 
-def _as_its_flows_are(lane: PendingLane, heads: Collection[Head]) -> PendingLane:
-    """Its window takes the first job to stand for the others. `Turns` counts each flow's own."""
-    return lane._replace(
-        wait=min(head.wait for head in heads),
-        first_batch_size=max(head.batch_size for head in heads),
-        first_bytes=min(head.bytes for head in heads),
-    )
+    def _charge(self, jobs: Sequence[Taken]) -> list[Taken]:
+        by_lane: dict[Lane, list[Taken]] = defaultdict(list)
+        for job in jobs:
+            by_lane[job.lane].append(job)
+        if not by_lane:
+            return []
+        charged = []
+        for lanes in self._by_crew():
+            taken: dict[str, Counter[Lane]] = defaultdict(Counter)
+            for lane in lanes if len(lanes) > 1 else ():
+                for job in by_lane.get(lane, ()):
+                    taken[flows.read(job.flow).share][lane] += 1
+            first = min(lanes)
+            in_redis = sum(len(self._lanes[lane].turns) for lane in lanes) + len(jobs)
+            spreads = {k: self._spreads.count((first, k), v, in_redis) for k, v in taken.items()}
+            for lane in by_lane.keys() & lanes:
+                charged += self._lanes[lane].turns.charge(by_lane[lane], spreads, first.queue)
+        return charged
+
+    def _by_crew(self) -> Collection[list[Lane]]:
+        """Group the lanes that have one priority, and whose queues the same workers serve."""
+        queues = {lane.queue for lane in self._lanes}
+        crews = self._backlog.crews(queues) if len(queues) > 1 else {}
+        groups = defaultdict(list)
+        for lane in self._lanes:
+            groups[crews.get(lane.queue, lane.queue), lane.priority].append(lane)
+        return groups.values()

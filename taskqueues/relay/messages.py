@@ -3,15 +3,16 @@
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from kombu.compression import get_encoder
+from kombu.compression import compress
 
+from taskqueues.broker import lists
 from taskqueues.broker.connection import Broker
+from taskqueues.broker.lists import Outgoing
 from taskqueues.db.engine import Database
 from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.messages.envelope import SENT_EVENT, message_of
-from taskqueues.model.messages.payload import GARBLED, Decoded
+from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.messages.stamp import BATCH_PREFIX, HEADER, stamp_for
 from taskqueues.model.records import Lane, Taken
 from taskqueues.model.text import first_line
@@ -22,13 +23,6 @@ from taskqueues.store.lifecycle.conclude import conclude_waiting
 
 _BATCH_BYTES = 2**20
 _EMPTY_BODY = "[[],{},{}]"
-
-
-class _Message(NamedTuple):
-    lane: Lane
-    body: str
-    # The rest of what kombu's `publish` takes.
-    options: Decoded
 
 
 def publish(
@@ -53,21 +47,21 @@ def publish(
         with broker.link() as link:
             for event in sent_events(jobs):
                 link.send_event("task-sent", event)
-            link.push([(message.body, message.options) for message in messages])
+            lists.push(link, messages)
     except Exception:
         put_back(db, jobs)
         raise
-    return Counter(message.lane for message in messages)
+    return Counter(message.lane for message in messages if not message.detour)
 
 
 def _packed(jobs: Sequence[Taken]) -> Iterator[list[Taken]]:
     """Group these jobs into batches. A partial batch is sent as it is, without waiting for more."""
-    filling: dict[tuple[str, int, str], tuple[list[Taken], int]] = {}
+    filling: dict[tuple[Lane, str, str | None], tuple[list[Taken], int]] = {}
     for job in jobs:
-        if job.batch_size == 1:
+        if job.batch_size == 1 or job.place is not None:
             yield [job]
             continue
-        key = job.queue, job.priority, job.task
+        key = job.lane, job.task, job.detour
         pack, size = filling.pop(key, ([], 0))
         pack.append(job)
         size += len(job.body)
@@ -79,7 +73,7 @@ def _packed(jobs: Sequence[Taken]) -> Iterator[list[Taken]]:
         yield pack
 
 
-def _message_for(pack: list[Taken]) -> _Message:
+def _message_for(pack: list[Taken]) -> Outgoing:
     job = pack[0]
     if len(pack) == 1:
         body, (headers, properties) = job.body, message_of(job.payload)
@@ -87,13 +81,9 @@ def _message_for(pack: list[Taken]) -> _Message:
         body, properties = _EMPTY_BODY, {}
         headers = {"lang": "py", "id": f"{BATCH_PREFIX}{uuid.uuid4()}", "task": job.task}
         headers["argsrepr"] = f"{len(pack)} jobs"
-    if compression := properties.get("compression"):
-        # Raise for an unknown compression here, where only this job fails, and not in the push.
-        get_encoder(compression)
+    headers[HEADER], encoded = stamp_for(pack), body.encode()
+    if compression := properties.pop("compression", None):
+        encoded, headers["compression"] = compress(encoded, compression)
     for name in ("body", SENT_EVENT):
         properties.pop(name, None)
-    # With no exchange this is a plain push, which needs no binding and leaves none behind.
-    properties.update(exchange="", routing_key=job.queue, priority=job.priority)
-    properties.update(content_type="application/json", content_encoding="utf-8")
-    properties["headers"] = {**headers, HEADER: stamp_for(pack)}
-    return _Message(Lane(job.queue, job.priority), body, properties)
+    return Outgoing(job.lane, encoded, headers, properties, job.detour, job.place)

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from queue import SimpleQueue
 
 from celery import Celery
@@ -11,11 +12,13 @@ from taskqueues.broker.connection import Broker, Hints
 from taskqueues.db.engine import Database
 from taskqueues.db.schema import check_schema
 from taskqueues.matching.capacity import Capacity
+from taskqueues.model.records import Taken
 from taskqueues.relay.admission import Admission
 from taskqueues.relay.agenda import Agenda
 from taskqueues.relay.audit import Audit
 from taskqueues.relay.dead_messages import DeadMessages
 from taskqueues.relay.deadlines import Deadlines
+from taskqueues.relay.detours import Detours
 from taskqueues.relay.duty import Duty
 from taskqueues.relay.listen import Listener
 from taskqueues.relay.publisher import Publisher
@@ -48,8 +51,15 @@ class Relay:
             lambda: 0 if deadlines.decide_some() else settings.relay_poll_seconds,
         )
         dead = DeadMessages(db, settings, Broker(app, _BROKER_TIMEOUT))
+        detouring = Duty("announcing detours", Detours(db, settings, self._broker).turn)
+
+        def on_publish(jobs: Sequence[Taken]) -> None:
+            dead.watch({job.queue for job in jobs})
+            if any(job.detour for job in jobs):
+                detouring.nudge()
+
         publisher = Publisher(
-            db, settings, self._broker, admission, agenda, deciding.nudge, dead.watch
+            db, settings, self._broker, admission, agenda, deciding.nudge, on_publish
         )
 
         def on_waiting(queues: set[str]) -> None:
@@ -61,6 +71,7 @@ class Relay:
         self._essential = [
             Duty("publishing", publisher.turn),
             deciding,
+            detouring,
             Duty("the audit", audit.turn),
             Duty("removing dead messages", dead.turn),
             Duty("applying new rules", Refiler(db).turn),

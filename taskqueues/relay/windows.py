@@ -5,9 +5,10 @@ by one, so it doubles with every refill that is emptied, and it narrows again as
 """
 
 import math
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from taskqueues.model.records import Lane
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch.lanes import PendingLane, Room
 
@@ -32,15 +33,16 @@ class _Window:
 
 
 class Windows:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, now: Callable[[], float]) -> None:
+        self._now = now
         self._settings = settings
-        self._windows: dict[tuple[str, int], _Window] = {}
+        self._windows: dict[Lane, _Window] = {}
 
-    def room_in(self, lane: PendingLane) -> Room:
+    def room_in(self, found: PendingLane) -> Room:
         """Learn what workers have taken since the last look, and return what may be added."""
-        now = time.monotonic()
-        window = self._windows.setdefault((lane.queue, lane.priority), _Window(now))
-        taken, elapsed = max(window.held - lane.messages, 0), now - window.looked_at
+        now = self._now()
+        window = self._windows.setdefault(found.lane, _Window(now))
+        taken, elapsed = max(window.held - found.messages, 0), now - window.looked_at
         window.recent = window.recent * math.exp(-elapsed / _MEMORY_SECONDS) + taken
         if taken:  # next time, come back when about a quarter has gone
             window.taken_at, window.pause = (
@@ -52,28 +54,28 @@ class Windows:
         busy = now - window.taken_at < _BUSY_SECONDS
         longest = _LONGEST_BUSY_PAUSE if busy else self._settings.relay_poll_seconds
         window.pause = min(max(window.pause, _SHORTEST_PAUSE), longest)
-        window.looked_at, window.held = now, lane.messages
+        window.looked_at, window.held = now, found.messages
 
-        messages = max(FEWEST_MESSAGES, math.ceil(window.recent)) - lane.messages
-        size = self._settings.broker_window_bytes - lane.bytes
+        messages = max(FEWEST_MESSAGES, math.ceil(window.recent)) - found.messages
+        size = self._settings.broker_window_bytes - found.bytes
         # The first job stands for the others, so that few more rows are locked than can go.
         jobs = min(
-            self._settings.broker_window - lane.jobs,
-            messages * lane.first_batch_size,
-            math.ceil(size / lane.first_bytes),
+            self._settings.broker_window - found.jobs,
+            messages * found.first_batch_size,
+            math.ceil(size / found.first_bytes),
         )
-        return Room(lane.queue, lane.priority, max(jobs, 0), messages, size, start=lane.start)
+        return Room(found.queue, found.priority, max(jobs, 0), messages, size, start=found.start)
 
-    def note_published(self, queue: str, priority: int, messages: int) -> None:
-        window = self._windows[queue, priority]
+    def note_published(self, lane: Lane, messages: int) -> None:
+        window = self._windows[lane]
         if not window.held and window.taken_at == float("-inf"):  # see soon if anybody takes them
             window.pause = _SHORTEST_PAUSE
         window.held += messages
 
-    def pause_for(self, queue: str, priority: int) -> float:
+    def pause_for(self, lane: Lane) -> float:
         """Return the seconds until the lane is worth another look."""
-        return self._windows[queue, priority].pause
+        return self._windows[lane].pause
 
     def forget_idle(self) -> None:
-        since = time.monotonic() - _BUSY_SECONDS
+        since = self._now() - _BUSY_SECONDS
         self._windows = {key: each for key, each in self._windows.items() if each.looked_at > since}

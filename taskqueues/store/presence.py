@@ -16,11 +16,12 @@ RELAY, BEAT, WORKER = "relay", "beat", "worker"
 _MISSED_REPORTS = 3
 
 _REPORT = text("""
-    INSERT INTO taskqueues.presence (role, host, pid, queues, trouble, seen_at, alive_until)
-    VALUES (:role, :host, :pid, :queues, :trouble, taskqueues.now(),
+    INSERT INTO taskqueues.presence
+        (role, host, pid, queues, trouble, node, tasks, seen_at, alive_until)
+    VALUES (:role, :host, :pid, :queues, :trouble, :node, :tasks, taskqueues.now(),
         taskqueues.now() + :seconds * interval '1 second')
     ON CONFLICT (role, host, pid) DO UPDATE
-        SET queues = :queues, trouble = :trouble,
+        SET queues = :queues, trouble = :trouble, node = :node, tasks = :tasks,
             seen_at = excluded.seen_at, alive_until = excluded.alive_until
 """)
 _LEAVE = text("DELETE FROM taskqueues.presence WHERE (role, host, pid) = (:role, :host, :pid)")
@@ -30,6 +31,11 @@ _FORGET = text(
 _ALIVE = text("""
     SELECT role, host, queues, trouble FROM taskqueues.presence WHERE alive_until > taskqueues.now()
 """)
+# The live workers that take from `given.queue`, a queue without dimensions.
+CONSUMERS = """
+    SELECT coalesce(node, host || pid) AS node, tasks FROM taskqueues.presence
+    WHERE alive_until > taskqueues.now() AND queues @> ARRAY[given.queue]
+"""
 
 
 class Report(NamedTuple):
@@ -40,7 +46,13 @@ class Report(NamedTuple):
 
 
 def report(
-    sql: Sql, role: str, every: float, queues: Sequence[str] = (), trouble: str | None = None
+    sql: Sql,
+    role: str,
+    every: float,
+    queues: Sequence[str] = (),
+    trouble: str | None = None,
+    node: str | None = None,
+    tasks: Sequence[str] = (),
 ) -> None:
     """Say that this process is alive, and that it will say so again in `every` seconds."""
     seconds = _MISSED_REPORTS * every
@@ -50,6 +62,8 @@ def report(
         queues=list(queues),
         trouble=sql.storable(trouble),
         seconds=seconds,
+        node=node,
+        tasks=list(tasks),
     )
 
 

@@ -46,6 +46,13 @@ payloads = Table(
     Column("tags", JSONB),
     # NULL stands for 1.
     Column("weight", Double),
+    Column("idempotency_digest", Name),
+    Index(
+        "payloads_idempotency",
+        "idempotency_digest",
+        unique=True,
+        postgresql_where=text("idempotency_digest IS NOT NULL"),
+    ),
     Index(
         "payloads_tags",
         "tags",
@@ -88,6 +95,11 @@ live_jobs = Table(
     Column("resends", Integer, nullable=False, server_default="0"),
     # Since when the workers that got it have lacked its task.
     Column("unknown_since", Moment),
+    # A worker came for it after its reservation had lapsed, and its limits had no room. Its next
+    # reservation does not lapse.
+    Column("refused", Boolean, nullable=False, server_default=false()),
+    # While it is queued: the list in Redis that has its message, if that is not its queue's.
+    Column("detour", Text),
     # An operator has retried the job, so workers ignore an earlier `revoke_by_stamped_headers`.
     Column("revived", Boolean, nullable=False, server_default=false()),
     Column("token", Uuid),
@@ -123,6 +135,7 @@ live_jobs = Table(
         *("renewed", "queue", "priority", "queued_at"),
         postgresql_where=text("queued_at IS NOT NULL"),
     ),
+    Index("live_jobs_detour", "detour", postgresql_where=text("detour IS NOT NULL")),
     Index("live_jobs_deadline", "deadline_at", postgresql_where=text("deadline_at IS NOT NULL")),
     Index(
         "live_jobs_key", "key_digest", unique=True, postgresql_where=text("key_digest IS NOT NULL")
@@ -273,6 +286,29 @@ limits = Table(
     Column("concurrency", Integer),
     Column("per_second", Double),
     Column("most_tokens", Double),
+    # It changes with any of the limit's rows in `key_limits`, which relays keep in memory.
+    Column("keys_version", Uuid),
+)
+
+# An override for one value of a limit's `per` tag. The last three columns are the values in force.
+key_limits = Table(
+    "key_limits",
+    metadata,
+    Column("name", Name, primary_key=True),
+    Column("key", Name, primary_key=True),
+    Column("overrides", JSONB, nullable=False),
+    Column("concurrency", Integer),
+    Column("per_second", Double),
+    Column("most_tokens", Double),
+)
+
+# The key '' stands for the whole limit.
+limit_pauses = Table(
+    "limit_pauses",
+    metadata,
+    Column("name", Name, primary_key=True),
+    Column("key", Name, primary_key=True),
+    Column("ends_at", Moment, nullable=False),
 )
 
 # Claims lock these rows. A bucket that has none, or no `tokens`, is full.
@@ -320,4 +356,7 @@ presence = Table(
     Column("alive_until", Moment, nullable=False),
     # What a relay that is alive fails at.
     Column("trouble", Text),
+    # A worker's node name, and the tasks that it knows.
+    Column("node", Text),
+    Column("tasks", ARRAY(Text)),
 )

@@ -39,4 +39,4 @@ class Chores:
             try:
                 outlasting_outage(chore)
             except Exception:
-                logger.exception("Could not record a job's end; the relay will take it back")
+                logger.exception("A call to the servers failed, and is not tried again")

@@ -11,7 +11,7 @@ from taskqueues.db.engine import Database
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
 from taskqueues.db.schema import check_schema
-from taskqueues.matching.bots import Owner, Poll
+from taskqueues.matching.bots import Owner, Poll, note_kept_for
 from taskqueues.matching.identity import Bot
 from taskqueues.matching.matcher import Matcher
 from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
@@ -50,8 +50,9 @@ class Direct:
         self._hints.check_url()
         declare(self._db, rules)
 
-    def report_alive(self, queues: Sequence[str]) -> None:
-        presence.report(self._db, presence.WORKER, self.settings.presence_seconds, queues)
+    def report_alive(self, node: str, queues: Sequence[str], tasks: Sequence[str]) -> None:
+        every = self.settings.presence_seconds
+        presence.report(self._db, presence.WORKER, every, queues, node=node, tasks=tasks)
 
     def report_gone(self) -> None:
         presence.leave(self._db, presence.WORKER)
@@ -64,6 +65,9 @@ class Direct:
 
     def busy_queues(self, queues: Collection[str]) -> dict[str, int]:
         return with_messages(self._db, queues)
+
+    def report_kept_for(self, bot_id: str, queue: str | None) -> None:
+        note_kept_for(self._db, bot_id, queue)
 
     def wake(self, queue: str) -> None:
         self._hints.attempt(lambda link: lists.wake(link.producer.channel, queue))

@@ -51,7 +51,7 @@ class Servers(Outbox, Protocol):
     def start(self, rules: Mapping[str, TaskRules]) -> None:
         """Check the schema and the broker's URL, and store the rules that the tasks declare."""
 
-    def report_alive(self, queues: Sequence[str]) -> None:
+    def report_alive(self, node: str, queues: Sequence[str], tasks: Sequence[str]) -> None:
         """Say that this worker is consuming. `queues` are its queues without dimensions."""
 
     def report_gone(self) -> None: ...
@@ -65,6 +65,9 @@ class Servers(Outbox, Protocol):
 
     def busy_queues(self, queues: Collection[str]) -> dict[str, int]:
         """Return the queues that have messages, each with its most urgent priority."""
+
+    def report_kept_for(self, bot_id: str, queue: str | None) -> None:
+        """Say for which queue's jobs the bot keeps resources free, so that `explain` can tell."""
 
     def wake(self, queue: str) -> None:
         """Interrupt this worker's blocking fetch, by pushing a message to its private `queue`."""

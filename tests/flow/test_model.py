@@ -9,6 +9,7 @@ from uuid import uuid4
 import pytest
 
 from taskqueues import Limit
+from taskqueues.local.drain import backlog_of
 from taskqueues.model.attempts import Delivery, Ending, Outcome
 from taskqueues.relay.dealer import Dealer
 from taskqueues.store.dispatch import lanes
@@ -52,7 +53,7 @@ class Model:
 
     def publish(self):
         """A new dealer each time stands for any number of relays."""
-        dealer, db = Dealer(self.world.db, survey_share=math.inf), self.world.db
+        dealer, db = Dealer(backlog_of(self.app), survey_part=math.inf), self.world.db
         list(refile.sweep(db))
         found = dealer.look(lanes.pending_lanes(db, ["celery"]), None)
         rooms = [Room(lane.queue, lane.priority, 1000, 1000, 10**9) for lane in found]

@@ -4,7 +4,6 @@ import pytest
 
 from taskqueues import Slice, enqueue_many
 from taskqueues.matching.identity import Needs
-from taskqueues.relay import windows
 from taskqueues.relay.windows import FEWEST_MESSAGES, Windows
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch.lanes import PendingLane
@@ -19,15 +18,14 @@ def fill(app, signatures, **options):
 
 
 @pytest.mark.parametrize("rate", [0, 2, 50, 600, 20_000])
-def test_a_window_settles_at_a_seconds_worth_and_keeps_workers_fed(monkeypatch, rate):
+def test_a_window_settles_at_a_seconds_worth_and_keeps_workers_fed(rate):
     now, held, wanted, fed = 0, 0, 0, 0
-    monkeypatch.setattr(windows.time, "monotonic", lambda: now)
-    made = Windows(Settings())
+    made = Windows(Settings(), lambda: now)
     while now < 20:
         room = made.room_in(PendingLane("q", 0, "~", -1, 1, 100, held, held, 100 * held))
-        made.note_published("q", 0, room.jobs)
+        made.note_published(room.lane, room.jobs)
         held += room.jobs
-        peak, pause = held, made.pause_for("q", 0)
+        peak, pause = held, made.pause_for(room.lane)
         now, wanted = now + pause, wanted % 1 + rate * pause
         fed += min(held, int(wanted))
         held -= min(held, int(wanted))

@@ -1,14 +1,13 @@
 """What a worker's channel to Redis does differently from kombu's own."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from celery.worker import state
 from kombu import Message
 from kombu.transport import redis, virtual
-from kombu.utils.scheduling import round_robin_cycle
 from redis import ConnectionError as RedisConnectionError
 
 from taskqueues.model.messages.payload import GARBLED
@@ -17,26 +16,51 @@ from taskqueues.model.messages.stamp import HEADER
 logger = logging.getLogger("taskqueues.celery_hooks.transport")
 
 
-def adapt(channel: redis.Channel, open_among: Callable[[list[str]], list[str]]) -> None:
-    """Patch a worker's channel. `open_among` picks the queues that the next fetch may read."""
+class Intake(Protocol):
+    def plan(self, queues: list[str]) -> list[list[str]]:
+        """Return the queues that the next fetch is to name, for each step of priority."""
+
+    def note_source(self, queue: str) -> None:
+        """The message that is about to be handled comes from this queue."""
+
+
+def has_default_order(channel: redis.Channel) -> bool:
+    """An app can choose another with the transport option `queue_order_strategy`."""
+    return bool(channel.queue_order_strategy == "round_robin")
+
+
+def adapt(channel: redis.Channel, intake: Intake) -> None:
     channel.qos.can_consume = partial(_unless_shutting_down, channel.qos.can_consume)
     channel.handlers["BRPOP"] = partial(_read_or_drop, channel.handlers["BRPOP"])
     channel._get_pool = partial(_pool_unless_gone, channel, channel._get_pool)
-    if type(channel._queue_cycle) is round_robin_cycle:  # else the app has chosen an order
-        channel._queue_cycle = _Turns(channel._queue_cycle.items)
-    in_turn = channel._queue_cycle.consume
-    channel._queue_cycle.consume = lambda count: open_among(in_turn(count))
+    channel._queue_cycle = _Cycle(channel._queue_cycle, intake)
     # The channel has made its QoS by now, and Celery has set attributes on that very object.
     if type(channel.qos) is redis.QoS:
         channel.qos.__class__ = _QoS
 
 
-class _Turns(round_robin_cycle):  # type: ignore[misc]
-    """Keeps the round-robin order when a queue is added or removed. kombu would restart it."""
+class _Cycle:
+    """Stands in for kombu's cycle of queues, which gives one order for all steps of priority."""
 
-    def update(self, queues: list[str]) -> None:
-        wanted = set(queues)
-        self.items[:] = [each for each in dict.fromkeys([*self.items, *queues]) if each in wanted]
+    def __init__(self, kombus: Any, intake: Intake) -> None:
+        self.update = kombus.update
+        self.rotate = intake.note_source
+        self._in_kombus_order = kombus.consume
+        self._plan = intake.plan
+
+    def consume(self, count: int) -> Iterable[str]:
+        by_step = self._plan(self._in_kombus_order(count))
+        return _ByStep(by_step) if any(by_step) else ()
+
+
+class _ByStep:
+    """kombu goes through the queues once for each step, and here gets other ones each time."""
+
+    def __init__(self, by_step: list[list[str]]) -> None:
+        self._steps = iter(by_step)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(next(self._steps))
 
 
 class _QoS(redis.QoS):  # type: ignore[misc]

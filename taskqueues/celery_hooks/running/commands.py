@@ -8,7 +8,7 @@ from celery.worker import control
 from celery.worker import state as worker_state
 from celery.worker.control import control_command
 
-from taskqueues.broker.commands import CHECK_LEASES, QUEUE_ADDED, QUEUES_BUSY
+from taskqueues.broker.commands import CHECK_LEASES, DETOURS_BUSY, QUEUE_ADDED, QUEUES_BUSY
 from taskqueues.celery_hooks.running.main_process import MainProcess
 from taskqueues.matching.routes import is_routed
 from taskqueues.worker.bot.poller import Poller
@@ -37,6 +37,11 @@ def _queue_added(state: AttributeDict, flats: list[list[str]]) -> None:
 def _queues_busy(state: AttributeDict, queues: list[str]) -> None:
     if poller := _poller(state):
         poller.note_busy(queues)
+
+
+def _detours_busy(state: AttributeDict, names: list[str]) -> None:
+    if (main := _main(state)) and state.consumer.intake.detours.hear(names):
+        main.fetch_anew()
 
 
 def _revoke(
@@ -81,6 +86,7 @@ def install() -> None:
     control_command(name=CHECK_LEASES, visible=False)(_check_leases)
     control_command(name=QUEUE_ADDED, visible=False)(_queue_added)
     control_command(name=QUEUES_BUSY, visible=False)(_queues_busy)
+    control_command(name=DETOURS_BUSY, visible=False)(_detours_busy)
     ids = "[id1 [id2 [... [idN]]]]"
     control_command(name="revoke", variadic="task_id", signature=ids)(_revoke)
     queue = [("queue", str)]

@@ -12,6 +12,7 @@ from celery.worker.state import task_reserved
 from kombu import Message
 
 from taskqueues.celery_hooks.patches import prefork
+from taskqueues.celery_hooks.running.intake import Intake
 from taskqueues.celery_hooks.running.main_process import MainProcess, main_process_of
 from taskqueues.celery_hooks.running.request import delivery_of
 from taskqueues.model.attempts import Outcome
@@ -25,6 +26,8 @@ _Callback = Callable[..., None]
 
 
 class JobConsumer(Consumer):  # type: ignore[misc]
+    intake: Intake
+
     @property
     def _main_process(self) -> MainProcess:
         return main_process_of(self.controller)
@@ -39,6 +42,7 @@ class JobConsumer(Consumer):  # type: ignore[misc]
 
         def handle_or_reject(message: Message) -> None:
             try:
+                self.intake.note_message(message)
                 handle(message)
             except GARBLED as error:  # Celery would let it crash the worker
                 self.on_invalid_task(None, message, error)

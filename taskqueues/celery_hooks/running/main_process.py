@@ -29,9 +29,7 @@ class MainProcess:
         self.servers = servers_of(worker.app)
         self.has_processes = issubclass(worker.pool_cls, Prefork)
         self.chores = Chores()
-        self.supervisor = Supervisor(
-            self.record, self._fetch_anew, has_processes=self.has_processes
-        )
+        self.supervisor = Supervisor(self.record, self.fetch_anew, has_processes=self.has_processes)
         is_green = worker.pool_cls.is_green
         self.heartbeat = Heartbeat(
             self.servers.with_own_connections() if is_green else self.servers,
@@ -70,11 +68,6 @@ class MainProcess:
         """The routed queues whose jobs this worker may claim."""
         return self.poller.matched if self.poller else ()
 
-    def to_fetch_from(self, queues: list[str]) -> list[str]:
-        if self.poller:
-            self.poller.note_fetch()
-        return self.stock.open_among(queues)
-
     def holdings(self) -> list[Holding]:
         """Return the resources in use, by requests that wait for the pool and by those in it."""
         while True:
@@ -90,11 +83,8 @@ class MainProcess:
         requests = [request for bucket in buckets for request, _ in bucket.contents.copy()]
         return [request.delivery for request in requests if getattr(request, "delivery", None)]
 
-    def _fetch_anew(self) -> None:
-        """Restart the blocking fetch once resources are freed.
-
-        That fetch leaves out the queues whose jobs did not fit when it began.
-        """
+    def fetch_anew(self) -> None:
+        """Restart a bot's blocking fetch, which names only the queues open at its start."""
         if self.poller:
             self.chores.add(partial(self.servers.wake, self.poller.subscriptions.wake_queue))
 

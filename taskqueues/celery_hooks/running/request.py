@@ -29,7 +29,10 @@ from taskqueues.worker.supervisor import Assignment, Cause
 
 
 def delivery_of(stamp: Stamp, worker: str) -> Delivery:
-    return Delivery(stamp.ids, stamp.generations, str(uuid.uuid4()), worker, None, stamp.is_batch)
+    token = str(uuid.uuid4())
+    return Delivery(
+        stamp.ids, stamp.generations, token, worker, None, stamp.is_batch, stamp.queued_at
+    )
 
 
 class JobRequest(Request):  # type: ignore[misc]

@@ -10,11 +10,12 @@ from celery.worker import WorkController
 from celery.worker.consumer import Consumer
 
 from taskqueues.celery_hooks.mixing import mixed
-from taskqueues.celery_hooks.patches import prefork, transport
+from taskqueues.celery_hooks.patches import prefork
 from taskqueues.celery_hooks.patches.green import prepare_pool
 from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.celery_hooks.running import commands
 from taskqueues.celery_hooks.running.consumer import JobConsumer
+from taskqueues.celery_hooks.running.intake import Intake
 from taskqueues.celery_hooks.running.main_process import MainProcess, main_process_of
 from taskqueues.celery_hooks.running.request import JobRequest
 from taskqueues.celery_hooks.running.task import adopt
@@ -75,7 +76,7 @@ class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]
         main.start()
         if main.has_processes:
             prefork.watch_all_processes_anew(consumer.pool)
-        transport.adapt(consumer.task_consumer.channel, main.to_fetch_from)
+        consumer.intake = Intake(consumer)
         self._report(consumer)
         seconds = main.servers.settings.presence_seconds
         self.obj = consumer.timer.call_repeatedly(seconds, self._report, (consumer,))
@@ -90,7 +91,12 @@ class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]
         main.chores.add(main.servers.report_gone)
 
     def _report(self, consumer: Consumer) -> None:
+        consumer.intake.detours.hear(())
         # A bot's matches are not among these, and its polls already say that it is alive.
         if queues := sorted(consumer.app.amqp.queues.consume_from):
             main = main_process_of(consumer.controller)
-            main.chores.add(partial(main.servers.report_alive, queues))
+            main.chores.add(
+                partial(
+                    main.servers.report_alive, consumer.hostname, queues, sorted(consumer.app.tasks)
+                )
+            )

@@ -24,14 +24,25 @@ class Stamp(NamedTuple):
     queued_at: float
     is_batch: bool
     revived: bool
+    was_inserted: bool
+    crew: str | None
+    stride: float
 
 
 def stamp_for(jobs: Sequence[Taken]) -> dict[str, object]:
     first = jobs[0]
+    stamp: dict[str, object] = {"queued_at": first.queued_at}
     if len(jobs) > 1:
-        return {"batch": [[job.id, job.generation] for job in jobs], "queued_at": first.queued_at}
-    revived = {"revived": True} if first.revived else {}
-    return {_GENERATION: first.generation, "queued_at": first.queued_at, **revived}
+        stamp["batch"] = [[job.id, job.generation] for job in jobs]
+    else:
+        stamp[_GENERATION] = first.generation
+    if first.revived:
+        stamp["revived"] = True
+    if first.place is not None:
+        stamp["inserted"] = True
+    if first.crew:
+        stamp.update(crew=first.crew, stride=sum(job.stride for job in jobs))
+    return stamp
 
 
 def stamp_in(headers: object) -> Stamp | None:
@@ -44,9 +55,15 @@ def stamp_in(headers: object) -> Stamp | None:
         ids, generations = map(list, zip(*pairs, strict=True))
         sound = all(each.isprintable() for each in ids) and set(map(type, generations)) == {int}
         at, revived = float(header["queued_at"]), bool(header.get("revived"))
+        crew, stride = header.get("crew") and str(header["crew"]), float(header.get("stride", 1))
     except GARBLED:
         return None
-    return Stamp(ids, generations, at, "batch" in header, revived) if sound else None
+    is_batch, was_inserted = "batch" in header, "inserted" in header
+    return (
+        Stamp(ids, generations, at, is_batch, revived, was_inserted, crew, stride)
+        if sound
+        else None
+    )
 
 
 def stamp_of(message: bytes | str) -> Stamp | None:

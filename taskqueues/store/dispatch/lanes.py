@@ -10,6 +10,7 @@ from sqlalchemy import text
 
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_INDEX, BY_PROBES, NO_BITMAPS, Sql
+from taskqueues.model.detours import is_detour
 from taskqueues.model.records import Lane, Taken
 from taskqueues.store.flow_control.flows import FREE
 from taskqueues.store.lifecycle.transitions import PENDING, PUBLISH, PUT_BACK, QUEUED, is_in
@@ -193,12 +194,13 @@ _TAKE = Prepared(
     weighed AS (
         SELECT id, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS before FROM picked),
     job AS (
-        UPDATE taskqueues.live_jobs SET queued_at = taskqueues.now()
+        UPDATE taskqueues.live_jobs SET queued_at = taskqueues.now(), detour = NULL
         WHERE id = ANY(ARRAY(SELECT id FROM weighed WHERE before < {TAKE_BYTES}))
-        RETURNING id, generation, queue, priority, batch_size, revived, queued_at, due_at, flow)
+        RETURNING id, generation, queue, priority, batch_size, revived, queued_at, due_at, flow,
+            unknown_since)
     SELECT id, task, envelope, body, generation, queue, job.priority, job.batch_size, revived,
         CAST(extract(epoch FROM queued_at) AS float8) AS queued_at,
-        flow, coalesce(weight, 1) AS weight
+        flow, coalesce(weight, 1) AS weight, unknown_since IS NOT NULL AS was_unknown
     FROM job JOIN taskqueues.payloads USING (id) ORDER BY job.priority, due_at, generation
     """,
     f"{BY_PROBES} SET LOCAL synchronous_commit = off;",
@@ -221,7 +223,7 @@ _PUT_BACK = text(f"""{BY_INDEX}
         WHERE id = ANY(:ids) AND generation = ANY(:generations) AND {PUT_BACK.guard}
         FOR UPDATE SKIP LOCKED))
 """)
-_PUT_BACK_LOST = text(f"""{BY_INDEX}
+_PUT_BACK_LOST = f"""{BY_INDEX}
     UPDATE taskqueues.live_jobs SET queued_at = NULL, resends = resends + 1
     WHERE id = ANY(ARRAY(
         SELECT job.id FROM unnest(
@@ -229,14 +231,18 @@ _PUT_BACK_LOST = text(f"""{BY_INDEX}
         ) AS lane (queue, priority, cutoff),
         LATERAL (
             SELECT id FROM taskqueues.live_jobs
-            WHERE {PUT_BACK.guard} AND {_IN_LANE} AND queued_at < to_timestamp(lane.cutoff)
+            WHERE {PUT_BACK.guard} AND {{in_list}} AND queued_at < to_timestamp(lane.cutoff)
                 AND (resume_at IS NULL OR resume_at < taskqueues.now())
                 AND (queued_at < to_timestamp(:wiped_at) OR queued_at < taskqueues.now()
                     - least(:pause * 2 ^ least(resends, 16), {_LONGEST_RESEND_PAUSE})
                         * interval '1 second')
             FOR UPDATE SKIP LOCKED) AS job))
     RETURNING queue
-""")
+"""
+_LOST_FROM_QUEUE = text(_PUT_BACK_LOST.format(in_list=f"{_IN_LANE} AND detour IS NULL"))
+_LOST_FROM_DETOUR = text(
+    _PUT_BACK_LOST.format(in_list="detour = lane.queue AND priority = lane.priority")
+)
 
 
 def pending_lanes(sql: Sql, queues: Collection[str] | None = None) -> list[PendingLane]:
@@ -279,8 +285,12 @@ def put_back_lost(sql: Sql, cutoffs: dict[Lane, float], wiped_at: float, pause: 
     A job waits `pause` seconds for its first resend and twice as long for each further one, unless
     it was queued before `wiped_at`. Times are in seconds since 1970.
     """
-    params = {"cutoffs": list(cutoffs.values()), "wiped_at": wiped_at, "pause": pause}
-    return sql.values(str, _PUT_BACK_LOST, **_named(cutoffs), **params)
+    resent: list[str] = []
+    for statement, for_detours in ((_LOST_FROM_QUEUE, False), (_LOST_FROM_DETOUR, True)):
+        if some := {k: at for k, at in cutoffs.items() if is_detour(k.queue) == for_detours}:
+            params = {"cutoffs": list(some.values()), "wiped_at": wiped_at, "pause": pause}
+            resent += sql.values(str, statement, **_named(some), **params)
+    return resent
 
 
 def _named(lanes: Collection[Lane | PendingLane | Room]) -> dict[str, object]:

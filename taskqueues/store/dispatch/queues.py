@@ -24,7 +24,8 @@ _SAMPLES = text(f"""{BY_PROBES}
 _PRIORITIES = text(f"""{BY_PROBES}
     SELECT given.queue, priority FROM unnest(CAST(:queues AS text[])) AS given (queue), LATERAL (
         SELECT priority, queued_at FROM taskqueues.live_jobs
-        WHERE {is_in(QUEUED)} AND queue = given.queue ORDER BY priority, queued_at LIMIT 1) AS job
+        WHERE {is_in(QUEUED)} AND queue = given.queue AND detour IS NULL
+        ORDER BY priority, queued_at LIMIT 1) AS job
     ORDER BY priority, queued_at
 """)
 _MESSAGES = text(f"""{BY_PROBES}

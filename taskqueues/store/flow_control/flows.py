@@ -18,7 +18,7 @@ from sqlalchemy import text
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.records import Lane
-from taskqueues.store.lifecycle.transitions import PENDING, QUEUED, is_in
+from taskqueues.store.lifecycle.transitions import PENDING, is_in
 
 FREE = "~"
 PAUSED, RULED = "!", "+"
@@ -29,13 +29,13 @@ FLOW_NOW = "taskqueues.flow_of(job.task, job.queue, job.slice, payload.route, pa
 # Relays are woken with this in place of a queue's name, which it cannot be.
 PERMIT_FREED = "\n"
 
-# For this long, a queued job keeps other lanes from the room that it was published for.
-_RESERVED_SECONDS = 3
+# For this long after it is published, a job keeps other lanes from the room in its limits.
+RESERVED_SECONDS = 3
 
 
 def _head(where: str) -> str:
     return f"""(
-        SELECT queue, priority, flow, due_at, generation, batch_size, bytes
+        SELECT queue, priority, flow, due_at, generation, batch_size, bytes, refused
         FROM taskqueues.live_jobs
         WHERE {is_in(PENDING)} AND queue = lane.queue AND priority = lane.priority AND {where}
         ORDER BY flow, due_at, generation LIMIT 1) AS head"""
@@ -43,7 +43,8 @@ def _head(where: str) -> str:
 
 _AS_HEAD = """
     SELECT queue, priority, flow, CAST(extract(epoch FROM due_at - taskqueues.now()) AS float8)
-        AS wait, CAST(extract(epoch FROM due_at) AS float8) AS due_at, generation, batch_size, bytes
+        AS wait, CAST(extract(epoch FROM due_at) AS float8) AS due_at, generation, batch_size,
+        bytes, refused
 """
 _ALL_HEADS = Prepared(
     "all_heads",
@@ -71,25 +72,6 @@ _SOME_HEADS = Prepared(
     priorities="smallint[]",
     flows="text[]",
 )
-_UNDER_WAY = Prepared(
-    "under_way",
-    f"""
-    SELECT queue, priority, flow, CAST(count(*) AS int) AS jobs,
-        queued_at > taskqueues.now() - :seconds * interval '1 second' AS reserved
-    FROM taskqueues.live_jobs WHERE {is_in(QUEUED)} AND {IS_GATED.format(flow="flow")}
-    GROUP BY 1, 2, 3, 5
-    """,
-    BY_PROBES,
-    seconds="float8",
-)
-# The row without a key stands for all of a limit's buckets that nothing has drawn on.
-_ROOMS = text("""SET LOCAL jit = off;
-    SELECT name, key, room.* FROM (
-        SELECT name, NULL AS key FROM taskqueues.limits
-        UNION SELECT name, key FROM taskqueues.permits
-        UNION SELECT name, key FROM taskqueues.buckets WHERE full_at > taskqueues.now()) AS bucket,
-    taskqueues.room_in(name, key, taskqueues.now()) AS room
-""")
 _GATED = text(f"""SET LOCAL jit = off;
     SELECT queue, priority, flow, CAST(count(*) AS int) AS jobs FROM taskqueues.live_jobs
     WHERE {is_in(PENDING)} AND {IS_GATED.format(flow="flow")} AND due_at <= taskqueues.now()
@@ -132,20 +114,11 @@ class Head(NamedTuple):
     generation: int
     batch_size: int
     bytes: int
+    refused: bool
 
     @property
     def lane(self) -> Lane:
         return Lane(self.queue, self.priority)
-
-
-class UnderWay(NamedTuple):
-    """Limited jobs that have been published and not yet claimed."""
-
-    queue: str
-    priority: int
-    flow: str
-    jobs: int
-    reserved: bool
 
 
 class Gated(NamedTuple):
@@ -155,16 +128,6 @@ class Gated(NamedTuple):
     priority: int
     flow: str
     jobs: int
-
-
-class BucketRoom(NamedTuple):
-    name: str
-    key: str | None
-    permits: int | None
-    tokens: float | None
-    concurrency: int | None
-    per_second: float | None
-    most_tokens: float | None
 
 
 @lru_cache(maxsize=2**16)
@@ -192,14 +155,6 @@ def some_heads(sql: Sql, flows: Collection[FlowIn]) -> list[Head]:
         return []
     queues, priorities, names = zip(*((*each.lane, each.flow) for each in flows), strict=True)
     return sql.rows(Head, _SOME_HEADS, queues=queues, priorities=priorities, flows=names)
-
-
-def under_way(sql: Sql) -> list[UnderWay]:
-    return sql.rows(UnderWay, _UNDER_WAY, seconds=_RESERVED_SECONDS)
-
-
-def rooms(sql: Sql) -> list[BucketRoom]:
-    return sql.rows(BucketRoom, _ROOMS)
 
 
 def gated(sql: Sql) -> list[Gated]:

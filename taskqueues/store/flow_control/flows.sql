@@ -31,19 +31,29 @@ RETURNS TABLE (name text, key text) LANGUAGE sql IMMUTABLE AS $$
     FROM unnest((string_to_array(flow, E'\n'))[2:]) AS line
 $$;
 
--- What a bucket has left. `permits` is NULL without a concurrency, and `tokens` without a rate.
+-- What a bucket has left. `permits` is NULL without a concurrency, and `tokens` without a rate. A
+-- paused bucket has no permit.
 CREATE OR REPLACE FUNCTION taskqueues.room_in(bucket_name text, bucket_key text, moment timestamptz)
 RETURNS TABLE (permits int, tokens float8, concurrency int, per_second float8, most_tokens float8)
 LANGUAGE sql STABLE AS $$
     SELECT
-        CASE WHEN concurrency IS NOT NULL THEN concurrency - (
+        CASE WHEN (
+            SELECT max(ends_at) FROM taskqueues.limit_pauses
+            WHERE name = bucket_name AND key = ANY(ARRAY['', bucket_key])) > moment THEN 0
+        WHEN concurrency IS NOT NULL THEN concurrency - (
             SELECT CAST(count(*) AS int) FROM taskqueues.permits
             WHERE name = bucket_name AND key = bucket_key) END,
-        least(most_tokens, (
+        CASE WHEN per_second IS NOT NULL THEN least(most_tokens, (
             SELECT tokens + per_second * greatest(extract(epoch FROM moment - counted_at), 0)
-            FROM taskqueues.buckets WHERE name = bucket_name AND key = bucket_key)),
+            FROM taskqueues.buckets WHERE name = bucket_name AND key = bucket_key)) END,
         concurrency, per_second, most_tokens
-    FROM taskqueues.limits WHERE name = bucket_name
+    FROM (
+        SELECT concurrency, per_second, most_tokens, 1 AS rank FROM taskqueues.key_limits
+        WHERE name = bucket_name AND key = bucket_key
+        UNION ALL
+        SELECT concurrency, per_second, most_tokens, 2 FROM taskqueues.limits
+        WHERE name = bucket_name
+        ORDER BY rank LIMIT 1) AS terms
 $$;
 
 -- The claim's exact check, of jobs whose rows it has locked. Each gets a permit and a token from all
@@ -80,7 +90,11 @@ BEGIN
         IF fits THEN
             admitted := array_append(admitted, ids[job]);
         ELSE
-            UPDATE taskqueues.live_jobs SET queued_at = NULL, flow = flows[job] WHERE id = ids[job];
+            -- `flows.py` has the 3 seconds too, as `RESERVED_SECONDS`.
+            UPDATE taskqueues.live_jobs
+            SET queued_at = NULL, flow = flows[job], refused = flows[job] ^@ '+'
+                AND (refused OR queued_at < taskqueues.now() - interval '3 seconds') IS TRUE
+            WHERE id = ids[job];
         END IF;
     END LOOP;
     RETURN admitted;

@@ -13,7 +13,8 @@ from sqlalchemy import text
 
 from taskqueues.db.engine import Database
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
-from taskqueues.model.limit import Limit, TaskRules
+from taskqueues.model.limit import Limit, TaskRules, overridden
+from taskqueues.store.flow_control import key_limits
 from taskqueues.store.flow_control.flows import PERMIT_FREED
 from taskqueues.store.flow_control.refile import start_sweep
 from taskqueues.store.lifecycle.transitions import RUNNING, is_in
@@ -33,6 +34,7 @@ _PUT_LIMIT = text("""
 _DROP_UNUSED_LIMITS = text("""
     DELETE FROM taskqueues.limits WHERE overrides = '{}'
         AND NOT EXISTS (SELECT FROM taskqueues.task_rules WHERE task_rules.limits ? name)
+        AND NOT EXISTS (SELECT FROM taskqueues.key_limits WHERE name = limits.name)
 """)
 _PUT_TASKS = text("""
     WITH given AS (
@@ -60,6 +62,7 @@ _DROP_STRAY_PERMITS = text(f"""{BY_PROBES}
         SELECT FROM taskqueues.live_jobs
         WHERE id = job_id AND attempts = attempt AND token IS NOT NULL)
 """)
+_ANY_DECLARED = text("SELECT 1 FROM taskqueues.task_rules LIMIT 1")
 _PERMITS_HELD = text("SELECT name, count(*) FROM taskqueues.permits GROUP BY name")
 _VERSION = text("""
     SELECT concat(
@@ -75,11 +78,7 @@ class StoredLimit(NamedTuple):
 
     @property
     def in_force(self) -> Limit:
-        has_rate = self.declared.rate is not None or "rate" in self.overrides
-        # A deploy can take away the rate whose burst was overridden.
-        return replace(
-            self.declared, **{k: v for k, v in self.overrides.items() if has_rate or k != "burst"}
-        )
+        return overridden(self.declared, self.overrides)
 
 
 def declare(db: Database, tasks: Mapping[str, TaskRules]) -> None:
@@ -126,6 +125,25 @@ def override(
     transaction.execute(_DROP_UNUSED_LIMITS)
 
 
+def override_key(
+    transaction: Transaction, declared: Limit, key: str, values: Mapping[str, Any] | None
+) -> None:
+    """Do as `override` does, for one value of the limit's `per` tag."""
+    stored = _lock(transaction)
+    if declared.name not in stored:
+        stored[declared.name] = StoredLimit(declared, {}, [])
+        _put(transaction, stored[declared.name])
+    limit = stored[declared.name].in_force
+    old = key_limits.read(transaction, limit.name, key).get(key, {})
+    replace(overridden(limit, old), **(values or {}))  # it refuses bad ones
+    key_limits.put(transaction, limit, {key: {} if values is None else {**old, **values}})
+    transaction.wake_relays({PERMIT_FREED})
+
+
+def any_declared(sql: Sql) -> bool:
+    return bool(sql.execute(_ANY_DECLARED))
+
+
 def version(sql: Sql) -> str:
     """Return what changes whenever a job's flow may. It is empty while there is no rule."""
     return sql.value(str, _VERSION) or ""
@@ -151,8 +169,7 @@ def _put(transaction: Transaction, limit: StoredLimit) -> None:
         name=now.name,
         declared=json.dumps(asdict(limit.declared)),
         overrides=json.dumps(limit.overrides),
-        concurrency=now.concurrency,
-        per_second=now._per_second,
-        most_tokens=now._most_tokens,
+        **now._as_columns,
     )
+    key_limits.put(transaction, now, key_limits.read(transaction, now.name))
     transaction.wake_relays({PERMIT_FREED})

@@ -15,10 +15,12 @@ from taskqueues.store.lifecycle.transitions import AGAIN
 
 # The new generation makes any message of the job that is still in Redis or in a worker dead.
 _PENDING = """
-    generation = DEFAULT, queued_at = NULL, resends = 0,
+    generation = DEFAULT, queued_at = NULL, resends = 0, refused = false, detour = NULL,
     token = NULL, lease_expires_at = NULL, renewed = false, worker_stopping = false
 """
-# A job with slices starts again from the first, and their expirations count from its new due time.
+_RESLICED = "slice IS NOT NULL AND token IS NOT NULL"
+# After an attempt, a job with slices starts again from the first, and their expirations count from
+# its new due time. One that was never claimed stays in its slice.
 # A job that keeps its place gets a due time one microsecond earlier. Otherwise its new generation
 # would sort it behind the jobs that have the same due time.
 _SEND_AGAIN = text(f"""{BY_PROBES}
@@ -29,14 +31,14 @@ _SEND_AGAIN = text(f"""{BY_PROBES}
         unknown_since = CASE WHEN given.outcome = '{Outcome.UNKNOWN_TASK}'
             THEN coalesce(unknown_since, taskqueues.now()) END,
         resume_at = resume,
-        due_at = CASE WHEN keeps_place AND slice IS NULL THEN due_at - interval '1 microsecond'
-            ELSE resume END,
+        due_at = CASE WHEN keeps_place AND NOT ({_RESLICED})
+            THEN due_at - interval '1 microsecond' ELSE resume END,
         flow = (
             SELECT flow_now FROM taskqueues.payloads AS payload, {FLOW_NOW}
             WHERE payload.id = job.id),
-        queue = CASE WHEN slice IS NULL THEN queue ELSE '' END,
-        slice = CASE WHEN slice IS NOT NULL THEN {NO_SLICE_YET} END,
-        deadline_at = least(expires_at, CASE WHEN slice IS NOT NULL THEN resume END)
+        queue = CASE WHEN {_RESLICED} THEN '' ELSE queue END,
+        slice = CASE WHEN {_RESLICED} THEN {NO_SLICE_YET} ELSE slice END,
+        deadline_at = least(expires_at, CASE WHEN {_RESLICED} THEN resume ELSE deadline_at END)
     FROM unnest(
         CAST(:ids AS text[]), CAST(:outcomes AS text[]), CAST(:errors AS text[]),
         CAST(:losses AS int[]), CAST(:delays AS float8[]), CAST(:keep_places AS boolean[])

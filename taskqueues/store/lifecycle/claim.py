@@ -1,7 +1,9 @@
 """Taking a message's jobs for one attempt."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from sqlalchemy import text
 
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
@@ -11,6 +13,7 @@ from taskqueues.store.lifecycle.transitions import CLAIM
 from taskqueues.store.workflows.chords import IS_MEMBER
 
 _LOCK_PAUSES = (0.002, 0.01, 0.04, 0.15, 0.3)
+_LINGER_SHARE, _LONGEST_LINGER, _LINGER_PAUSE = 0.2, 10, 0.05
 
 _CLAIMABLE = f"""
     {CLAIM.guard} AND generation = ANY(:generations)
@@ -40,7 +43,7 @@ _TAKE_LEASE = """
         lease_expires_at = taskqueues.now() + :lease * interval '1 second',
         queued_at = coalesce(queued_at, taskqueues.now()),
         batch_size = CASE WHEN :is_batch THEN job.batch_size ELSE 1 END,
-        key_digest = NULL, deadline_at = NULL, unknown_since = NULL
+        key_digest = NULL, deadline_at = NULL, unknown_since = NULL, refused = false, detour = NULL
     FROM taskqueues.payloads AS payload WHERE payload.id = job.id
 """
 # The fast path, for jobs that no limit or pause can apply to, which is most of them. PostgreSQL
@@ -87,6 +90,10 @@ _OURS_OR_LOCKED = Prepared(
     BY_PROBES,
     **_TYPES,
 )
+_WAITED_IF_REFUSED = text(f"""{BY_PROBES}
+    SELECT date_part('epoch', taskqueues.now()) - :queued_at FROM taskqueues.live_jobs
+    WHERE id = ANY(:ids) AND refused AND {_CLAIMABLE} AND :queued_at > 0 LIMIT 1
+""")
 
 
 def claim(sql: Sql, delivery: Delivery, lease: float) -> list[Claim]:
@@ -99,6 +106,18 @@ def claim(sql: Sql, delivery: Delivery, lease: float) -> list[Claim]:
     relay sends it again.
     """
     params = {**delivery._asdict(), "lease": lease}
+    claims = _try(sql, delivery, params)
+    # The limit may have room again in a moment. That is worth a short wait, if the alternative is
+    # to keep the room unused for as long as this message has waited for a worker.
+    waited = 0.0 if claims else sql.value(float, _WAITED_IF_REFUSED, **params) or 0
+    deadline = time.monotonic() + min(waited * _LINGER_SHARE, _LONGEST_LINGER)
+    while not claims and time.monotonic() < deadline and sql.execute(_WAITED_IF_REFUSED, **params):
+        time.sleep(_LINGER_PAUSE)
+        claims = _try(sql, delivery, params)
+    return claims
+
+
+def _try(sql: Sql, delivery: Delivery, params: Mapping[str, object]) -> list[Claim]:
     for pause in _LOCK_PAUSES:
         found = sql.rows(Claim, _CLAIM_FREE, **params)
         found = found or sql.rows(Claim, _CLAIM_ANY, **params)

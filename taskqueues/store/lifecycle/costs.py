@@ -59,7 +59,7 @@ def end_of(ending: Ending) -> End:
     return End(ending, state, result)
 
 
-def next_step(ending: Ending, job: Standing, settings: Settings) -> End | Again:
+def verdict_on(ending: Ending, job: Standing, settings: Settings) -> End | Again:
     outcome = ending.outcome
     if outcome in FINAL:
         return end_of(ending)
@@ -94,9 +94,12 @@ def _after_unknown_task(ending: Ending, job: Standing, settings: Settings) -> En
             "FAILURE", "celery.exceptions", "NotRegistered", [job.task]
         )
         return End(ending._replace(error=f"NotRegistered: {job.task!r}"), JobState.FAILED, result)
-    # Add jitter. Redis serves workers in turn, so every retry might reach the same outdated one.
+    if not job.unknown_for:  # the relay now sends it to a worker that knows the task, if one lives
+        return Again(ending)
+    # Add jitter. Workers of revision 0007 do not say which tasks they know, and Redis serves
+    # workers in turn, so every retry might reach the same one.
     delay = min(max(job.unknown_for / 20, 0.5), _LONGEST_BACK_OFF) * random.uniform(0.5, 1.5)
-    return Again(ending, delay, keeps_place=False)
+    return Again(ending, delay)
 
 
 def _back_off(times: int) -> float:

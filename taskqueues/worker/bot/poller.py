@@ -8,7 +8,6 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
-from itertools import islice
 
 from celery.worker.consumer import Consumer
 
@@ -19,7 +18,7 @@ from taskqueues.matching.satisfies import satisfies
 from taskqueues.model.dimensions import Dimensions
 from taskqueues.worker.bot.options import Declared, merge
 from taskqueues.worker.bot.stock import Stock
-from taskqueues.worker.bot.subscriptions import FEW, MOST, Subscriptions
+from taskqueues.worker.bot.subscriptions import FEW, MOST, Subscriptions, worth_listening_to
 from taskqueues.worker.servers import Servers
 
 logger = logging.getLogger("taskqueues.worker.bot")
@@ -55,6 +54,7 @@ class Poller:
         self._consumer: Consumer | None = None
         self._loop_seen = 0.0
         self._fetches_left = 0
+        self._reported_kept_for: str | None = None
         self._complained: dict[str, float] = {}
         self._nudged = threading.Event()
         self._polled = threading.Event()
@@ -66,7 +66,7 @@ class Poller:
         self._loop_seen = time.monotonic()
         if self._thread.ident is None:
             process = f"pid {os.getpid()} on {socket.gethostname()} ({secrets.token_hex(4)})"
-            self._owner = Owner(consumer.hostname, process)
+            self._owner = Owner(consumer.hostname, process, sorted(consumer.app.tasks))
             self._thread.start()
             self._polled.wait(_LONGEST_POLL)  # so that "ready" in the log means registered
         else:
@@ -104,7 +104,7 @@ class Poller:
     def _run(self) -> None:
         while not self._leaving.is_set():
             pause = self._poll_seconds * random.uniform(0.8, 1)
-            if self._declared.inventory.totals or len(self._found[1]) == MOST:
+            if self._declared.inventory.totals or len(self._found[1]) >= MOST:
                 pause = min(pause, _WATCHFUL_SECONDS)
             try:
                 if self._is_consuming():
@@ -143,11 +143,14 @@ class Poller:
             self._complain("ask", "bot_dimensions failed, so the last ones stand: %r", error)
         # The newcomer takes the id, since it is usually a restart of a worker that was killed.
         found = self._servers.poll(self._bot, self._owner, take_over=not self._polled.is_set())
-        if self._declared.inventory.totals:  # before its queues count as matched
-            self._stock.follow(found.resources, self._servers.busy_queues(found.resources))
+        is_many = len(found.names) > FEW
+        busy = self._servers.busy_queues(found.names if is_many else found.resources)
+        self._stock.follow(found.resources, busy)  # before these queues count as matched
         self.matched = matched = frozenset(found.names)
-        busy = self._servers.busy_queues(found.names) if len(matched) > FEW else {}
-        self._found = matched, set(islice(busy, MOST))
+        self._found = matched, worth_listening_to(busy, self._stock) if is_many else set()
+        if (kept_for := self._stock.kept_for) != self._reported_kept_for:
+            self._servers.report_kept_for(self._bot.id, kept_for)
+            self._reported_kept_for = kept_for
         self._fetches_left = MOST if len(busy) > MOST else 0
         self._report_rival(found)
         self._polled.set()

@@ -4,16 +4,15 @@ All jobs of a queue hold the same amounts. What is in use is never counted up an
 from the requests that the worker has, so nothing leaks however a run ends.
 """
 
-import time
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
+from taskqueues.model.detours import is_detour, queue_behind
+from taskqueues.model.records import Lane
 from taskqueues.model.resources import ONE, Amounts, Inventory, whole_units
 from taskqueues.worker.bot import units
-
-# Once a queue's jobs have not fitted for this long, others may no longer take what they lack.
-_STARVED_SECONDS = 1
 
 
 class Holding(NamedTuple):
@@ -23,12 +22,6 @@ class Holding(NamedTuple):
 
 
 NOTHING = Holding({}, {}, [])
-
-
-class _Starved(NamedTuple):
-    priority: int
-    since: float
-    queue: str
 
 
 class Stock:
@@ -44,37 +37,35 @@ class Stock:
             for unit in names
         }
         self._wants: dict[str, Amounts] = {}
-        self._priorities: Mapping[str, int] = {}
-        self._starved: dict[str, _Starved] = {}
+        self._busy: Mapping[str, int] = {}
+        # The first queue for whose jobs resources are being kept free.
+        self.kept_for: str | None = None
 
-    def follow(self, wants: Mapping[str, Amounts], priorities: Mapping[str, int]) -> None:
-        """Learn what each queue's jobs hold, and the priority of those that have messages."""
+    def follow(self, wants: Mapping[str, Amounts], busy: Mapping[str, int]) -> None:
+        """Learn what each queue's jobs hold, and each busy queue's most urgent priority."""
         self._wants = {queue: self._in_whole_units(each) for queue, each in wants.items()}
-        self._priorities, free, now = priorities, self._free()[0], time.monotonic()
-        before = self._starved.copy()
-        self._starved = {
-            queue: _Starved(priority, before[queue].since if queue in before else now, queue)
-            for queue, priority in priorities.items()
-            if queue in before or not _fits(self._wants[queue], free)
-        }
+        self._busy = busy
 
-    def open_among(self, queues: list[str]) -> list[str]:
-        """Return the queues whose next job could start at once, and would starve no other."""
-        wants = self._wants
-        if not wants:
-            return queues
-        free, due = self._free()[0], time.monotonic() - _STARVED_SECONDS
-        first = min(
-            (each for each in self._starved.copy().values() if each.since <= due), default=None
-        )
-        spare = free - Counter(wants.get(first.queue, {})) if first else free
+    @property
+    def is_needed(self) -> bool:
+        return bool(self._wants)
 
-        def may_take(queue: str) -> Counter[str]:
-            if not first or queue == first.queue:
-                return free
-            return free if self._priorities.get(queue, first.priority) < first.priority else spare
+    def open_among(self, in_turn: Iterable[Lane]) -> list[Lane]:
+        """Return the lanes whose next job could start now. Each has the last priority of its step.
 
-        return [queue for queue in queues if _fits(wants.get(queue, {}), may_take(queue))]
+        A waiting job that does not fit keeps what it needs from the lanes whose turn comes after
+        its own. Otherwise smaller jobs could pass it for ever.
+        """
+        free, kept, opened, kept_for = self._free()[0], Amounts(), [], None
+        for lane in in_turn:
+            wanted = self._wants.get(queue_behind(lane.queue), {})
+            if all(free[name] - kept.get(name, 0) >= amount for name, amount in wanted.items()):
+                opened.append(lane)
+            elif not _fits(wanted, free) and self._has_messages(lane):
+                kept |= {name: max(each, kept.get(name, 0)) for name, each in wanted.items()}
+                kept_for = kept_for or queue_behind(lane.queue)
+        self.kept_for = kept_for
+        return opened
 
     def take(self, queue: str) -> Holding | None:
         """Return None if too little is free. It counts once `holdings` returns it."""
@@ -83,7 +74,6 @@ class Stock:
         free, free_units = self._free()
         if not _fits(wanted, free):
             return None
-        self._starved.pop(queue, None)
         devices = {
             name: free_units[name][: amount // ONE]
             for name, amount in wanted.items()
@@ -91,6 +81,9 @@ class Stock:
         }
         locks = [self._locks[name, unit] for name, taken in devices.items() for unit in taken]
         return Holding(wanted, devices, locks)
+
+    def _has_messages(self, lane: Lane) -> bool:
+        return is_detour(lane.queue) or self._busy.get(lane.queue, math.inf) <= lane.priority
 
     def _free(self) -> tuple[Counter[str], dict[str, list[str]]]:
         free, taken = Counter(self._inventory.totals), set[str]()

@@ -9,11 +9,14 @@ import logging
 import secrets
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from itertools import islice, starmap
 
 from kombu import Consumer, Queue
 
 from taskqueues.broker import lists
+from taskqueues.model.records import Lane
+from taskqueues.worker.bot.stock import Stock
 
 logger = logging.getLogger("taskqueues.worker.subscriptions")
 
@@ -23,6 +26,18 @@ MOST = 64
 
 # An announced queue is kept for this long, since a poll that was under way has missed it.
 _FRESH_SECONDS = 2
+
+
+def worth_listening_to(busy: Mapping[str, int], stock: Stock) -> set[str]:
+    """Choose among the queues that have messages, which come most urgent and oldest first.
+
+    Those whose jobs fit come first. A few of the others are needed too, to keep resources for them.
+    """
+    opened = [lane.queue for lane in stock.open_among(starmap(Lane, busy.items()))]
+    closed = dict.fromkeys(busy)
+    for queue in opened:
+        del closed[queue]
+    return {*opened[:MOST], *islice(closed, FEW)}
 
 
 class Subscriptions:

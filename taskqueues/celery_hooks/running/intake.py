@@ -1,0 +1,41 @@
+"""What a worker fetches over one connection to the broker."""
+
+from celery.worker.consumer import Consumer
+from kombu import Message
+
+from taskqueues.celery_hooks.patches import transport
+from taskqueues.celery_hooks.running.main_process import main_process_of
+from taskqueues.model.detours import is_detour
+from taskqueues.model.messages.stamp import stamp_in
+from taskqueues.model.records import Lane
+from taskqueues.worker.detours import DetourListener
+from taskqueues.worker.fetching import Fetching
+
+
+class Intake:
+    def __init__(self, consumer: Consumer) -> None:
+        self._main = main_process_of(consumer.controller)
+        self._tasks = tasks = consumer.task_consumer
+        rotates = transport.has_default_order(tasks.channel)
+        self._fetching = Fetching(self._main.stock, tasks.channel.priority_steps, rotates=rotates)
+        self.detours = DetourListener(tasks, consumer.hostname, consumer.app.tasks, self._serves)
+        self._source = ""
+        transport.adapt(tasks.channel, self)
+
+    def plan(self, queues: list[str]) -> list[list[str]]:
+        if self._main.poller:
+            self._main.poller.note_fetch()
+        return self._fetching.plan(
+            [q for q in queues if not is_detour(q) or self.detours.is_ours(q)]
+        )
+
+    def note_source(self, queue: str) -> None:
+        self._source = queue
+
+    def note_message(self, message: Message) -> None:
+        priority, stamp = message.properties.get("priority"), stamp_in(message.headers)
+        lane = Lane(self._source, priority if isinstance(priority, int) else 0)
+        self._fetching.note(lane, *((stamp.crew, stamp.stride) if stamp else (None, 1)))
+
+    def _serves(self, queue: str) -> bool:
+        return queue in self._main.matched_queues or bool(self._tasks.consuming_from(queue))

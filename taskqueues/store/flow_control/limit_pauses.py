@@ -1,0 +1,40 @@
+"""Pausing a limit, or one key of it, until a time. The key '' stands for the whole limit."""
+
+from sqlalchemy import text
+
+from taskqueues.db.sql import Sql
+from taskqueues.store.flow_control.flows import PERMIT_FREED, Bucket
+
+_PAUSE = text("""
+    INSERT INTO taskqueues.limit_pauses AS old (name, key, ends_at)
+    VALUES (:name, :key, taskqueues.now() + :seconds * interval '1 second')
+    ON CONFLICT (name, key) DO UPDATE SET ends_at = greatest(old.ends_at, excluded.ends_at)
+""")
+_RESUME = text("""
+    WITH gone AS (
+        DELETE FROM taskqueues.limit_pauses WHERE name = :name AND key = :key RETURNING ends_at)
+    SELECT 1 FROM gone WHERE ends_at > taskqueues.now()
+""")
+_LEFT = text("""
+    SELECT name, key, date_part('epoch', ends_at - taskqueues.now()) FROM taskqueues.limit_pauses
+    WHERE ends_at > taskqueues.now()
+""")
+_FORGET = text("DELETE FROM taskqueues.limit_pauses WHERE ends_at < taskqueues.now()")
+
+
+def pause(sql: Sql, bucket: Bucket, seconds: float) -> None:
+    sql.execute(_PAUSE, **bucket._asdict(), seconds=seconds)
+
+
+def resume(sql: Sql, bucket: Bucket) -> bool:
+    was_paused = bool(sql.execute(_RESUME, **bucket._asdict()))
+    sql.wake_relays({PERMIT_FREED})
+    return was_paused
+
+
+def seconds_left(sql: Sql) -> dict[Bucket, float]:
+    return {Bucket(name, key): left for name, key, left in sql.fetch(_LEFT, {}).rows}
+
+
+def forget_ended(sql: Sql) -> None:
+    sql.execute(_FORGET)

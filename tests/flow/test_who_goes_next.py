@@ -1,0 +1,252 @@
+"""What must happen in the end, in a simulation of the real dispatch code."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+import pytest
+
+from taskqueues import Limit
+from taskqueues.relay import grants
+from taskqueues.relay.spread import Spreads
+from taskqueues.relay.turns import Turns
+from taskqueues.relay.windows import FEWEST_MESSAGES
+from taskqueues.store.flow_control.allowance import Allowance
+from tests.flow.simulation import Farm, Stream, Worker
+
+ENDLESS = 10**6
+ONE, OTHER = Limit("one", concurrency=1), Limit("other", concurrency=1)
+LIMITS = [ONE, OTHER, Limit("each", concurrency=2, per="tenant"), Limit("pace", rate=1, burst=1)]
+
+
+def backlog(**terms):
+    """It never runs out, and never has more than it takes to fill a window."""
+    return Stream(**{"jobs": 12, "followers": ENDLESS, **terms})
+
+
+def chain(**terms):
+    return Stream(**{"followers": ENDLESS, **terms})
+
+
+def starts_by_tenant(farm, skip=0):
+    return Counter(job.stream.tenant for job in farm.started[skip:])
+
+
+def assert_about_equal(starts, parties, factor):
+    assert len(starts) == parties, starts
+    assert max(starts.values()) <= factor * min(starts.values()), starts
+
+
+# The cases that were seen on real servers
+
+
+@pytest.mark.parametrize("big", ["big", ""])
+@pytest.mark.parametrize("limits", [(Limit("vendor", rate=5, burst=1),), ()])
+def test_a_backlog_gets_as_much_as_each_chain(big, limits):
+    alike = {"limits": limits, "seconds": 0.05}
+    streams = [backlog(tenant=big, jobs=60, **alike), *(chain(tenant=t, **alike) for t in "abc")]
+    farm = Farm(streams, [Worker(processes=4 if limits else 1)]).run(300)
+    assert_about_equal(starts_by_tenant(farm), 4, 1.2)
+
+
+def test_a_stream_of_new_tenants_starves_no_old_one():
+    new = [Stream(tenant=str(n), at=n * 0.9) for n in range(100)]
+    farm = Farm([backlog(tenant="old"), *new], [Worker()]).run(90)
+    assert starts_by_tenant(farm, skip=30)["old"] >= 3
+
+
+def test_an_urgent_job_on_a_busy_queue_gets_a_limit_that_it_shares():
+    urgent = Stream("live", limits=(ONE,), at=1)
+    streams = [backlog(queue="bulk", limits=(ONE,), priority=6, seconds=0.3), urgent]
+    streams += [backlog(queue="live", priority=6, seconds=10)]
+    farm = Farm(streams, [Worker(("bulk",)), Worker(("live",))]).run(seconds=65)
+    assert [job.started_at < 21 for job in farm.started if job.stream is urgent] == [True]
+
+
+def test_a_job_with_two_limits_is_passed_by_a_few_with_one():
+    both = Stream(limits=(ONE, OTHER), at=1)
+    streams = [backlog(limits=(ONE,), priority=6, seconds=0.7), both]
+    streams += [backlog(limits=(OTHER,), priority=6, seconds=1.1)]
+    farm = Farm(streams, [Worker(processes=4)]).run(60)
+    assert [job.stream for job in farm.started if job.started_at > 1].index(both) <= 3
+
+
+def test_jobs_that_need_nothing_run_beside_many_queues_that_do_not_fit():
+    wants = {f"m{n}": {"gpu": 1, "memory": n + 1} for n in range(70)}
+    streams = [Stream(queue, seconds=1000, at=n > 0) for n, queue in enumerate(wants)]
+    worker = Worker((*wants, "q"), 2, {"gpu": 1, "memory": 100})
+    farm = Farm([*streams, Stream(jobs=3, at=5)], [worker], wants).run(seconds=20)
+    assert [job.lane.queue for job in farm.started] == ["m0", "q", "q", "q"]
+
+
+@pytest.mark.parametrize("memory", [10, 100])
+@pytest.mark.parametrize("theirs", ["m1", "m9"])
+def test_a_tenant_gains_nothing_from_many_amounts(memory, theirs):
+    wants = {f"m{n}": {"memory": n} for n in range(1, 10)}
+    streams = [backlog(queue=f"m{n}", tenant="many") for n in range(1, 9)]
+    worker = Worker(tuple(wants), 1, {"memory": memory})
+    farm = Farm([*streams, backlog(queue=theirs, tenant="one")], [worker], wants).run(120)
+    assert_about_equal(starts_by_tenant(farm), 2, 1.5)
+    assert {job.lane.queue for job in farm.started[40:]} >= {f"m{n}" for n in range(1, 9)}
+
+
+def test_a_tenant_loses_nothing_by_its_jobs_that_cannot_run():
+    wants = {f"m{n}": {"gpu": 1} for n in range(5)}
+    streams = [Stream("m0", seconds=10_000), backlog(tenant="a"), backlog(tenant="b")]
+    streams += [backlog(queue=queue, tenant="a", at=1) for queue in wants]
+    farm = Farm(streams, [Worker((*wants, "q"), 2, {"gpu": 1})], wants).run(400)
+    assert_about_equal(starts_by_tenant(farm, skip=200), 2, 1.1)
+
+
+def test_in_a_deploy_jobs_wait_in_order_for_the_busy_worker_that_knows_their_task():
+    streams = [Stream("own", seconds=30), Stream(task="new", limits=(ONE,), jobs=5, at=1)]
+    workers = [Worker(tasks=("old",)), Worker(("q", "own"))]
+    farm = Farm([*streams, Stream(jobs=3, at=2)], workers).run(seconds=100)
+    assert [job.stream.task for job in farm.started] == ["old"] * 4 + ["new"] * 5
+    assert (order := [job.generation for job in farm.started[4:]]) == sorted(order)
+
+
+# Random farms
+
+
+def random_farm(seed):
+    draw = random.Random(seed)
+    queues = [f"q{number}" for number in range(draw.randint(1, 3))]
+    wants = {queue: draw.choice([{}, {}, {"gpu": 1}, {"gpu": 2}]) for queue in queues}
+    workers = []
+    for number in range(draw.randint(1, 3)):
+        own = tuple(draw.sample(queues, draw.randint(1, len(queues))) if number else queues)
+        totals = {"gpu": 2} if any(wants[queue] for queue in own) else {}
+        tasks = ("old",) if number and draw.random() < 0.2 else ("old", "new")
+        workers.append(Worker(own, draw.randint(1, 3), totals, tasks))
+    streams = [
+        Stream(
+            queue=draw.choice(queues),
+            tenant=draw.choice(["", "", "a", "b"]),
+            limits=tuple(draw.sample(LIMITS, draw.choice([0, 0, 1, 1, 2]))),
+            priority=draw.choice([0, 0, 0, 6]),
+            seconds=draw.choice([0.3, 1, 1, 7]) * draw.uniform(1, 1.5),
+            task=draw.choice(["old", "old", "new"]),
+            at=draw.uniform(0, 3),
+            jobs=draw.choice([1, 1, 2, 6]),
+            followers=draw.choice([0, 0, 1, 4]),
+        )
+        for _ in range(draw.randint(2, 5))
+    ]
+    handovers = [draw.uniform(0, 20) for _ in range(draw.randint(0, 2))]
+    return streams, Farm(streams, workers, wants, seed=seed, handovers=handovers)
+
+
+def could_start(farm, job):
+    """Return the workers that could start it now."""
+    crew = [worker for worker in farm.workers if job.lane.queue in worker.queues]
+    free = [worker for worker in crew if worker.can_run(job, farm.wants[job.lane.queue])]
+    # A relay lets a rate's tokens gather for up to 20 ms.
+    return free if free and all(farm.has_room(each, 1.03) for each in job.buckets) else []
+
+
+def is_room_kept(farm, job, worker):
+    """Say whether a job that cannot start yet has first call on what this one would take."""
+    if farm.wants[job.lane.queue] and worker.stock.kept_for:
+        return True
+    return any(
+        other is not job
+        and is_rival(job, other)
+        and (other.queued_at is not None or len(other.buckets) > 1)
+        for other in farm.waiting
+    )
+
+
+@pytest.mark.parametrize("hundreds", range(4))
+def test_no_process_idles_beside_a_job_that_it_may_run_and_every_job_runs(hundreds):
+    for seed in range(500 * hundreds, 500 * (hundreds + 1)):
+        streams, farm = random_farm(seed)
+
+        def check(farm=farm, seed=seed):
+            for job in farm.waiting:
+                for worker in could_start(farm, job) if job.resume_at < farm.time else ():
+                    assert is_room_kept(farm, job, worker), (seed, farm.time, job)
+
+        farm.on_rest = check
+        farm.run(seconds=10_000)
+        assert len(farm.started) == sum(each.jobs * (1 + each.followers) for each in streams), seed
+
+
+def endless_farm(seed):
+    streams, farm = random_farm(seed)
+    endless = {"followers": ENDLESS, "task": "old"}
+    streams = [replace(each, seconds=min(each.seconds, 3), **endless) for each in streams]
+    return streams, Farm(streams, farm.workers, farm.wants, seed=seed)
+
+
+def is_rival(job, other):
+    return not set(job.buckets).isdisjoint(other.buckets)
+
+
+@pytest.mark.parametrize("half", range(2))
+def test_the_first_job_of_a_line_is_passed_by_a_bounded_number(half):
+    for seed in range(half, 200, 2):
+        (streams, farm), passes = endless_farm(seed), Counter()
+
+        def count(started, farm=farm, passes=passes):
+            for job in {(job.lane, job.flow): job for job in reversed(farm.waiting)}.values():
+                urgent = [x for x in farm.waiting if x.lane.priority < job.lane.priority]
+                passes[job] += bool(
+                    (job.lane.priority, job.due_at) < (started.lane.priority, started.due_at)
+                    and (job.lane.queue in started.worker.queues or is_rival(job, started))
+                    and not any(is_rival(job, other) for other in urgent)
+                    and could_start(farm, job)
+                )
+
+        farm.on_start = count
+        farm.run(120)
+        assert max(passes.values(), default=0) <= FEWEST_MESSAGES * len(streams), seed
+        # Nor does it wait for ever for a moment at which it could start.
+        most_urgent = min(each.priority for each in streams)
+        lines = {(s.queue, s.flow) for s in streams if s.priority == most_urgent}
+        assert lines <= {(job.lane.queue, job.flow) for job in farm.started[20:]}, seed
+
+
+def unfairness(seed, queues):
+    """Return the most that one tenant got for its weight, over the least."""
+    draw = random.Random(seed)
+    weights = {tenant: draw.choice([1, 1, 2, 3]) for tenant in "abc"[: draw.randint(2, 3)]}
+    limits = draw.choice([(), (), (ONE,), (Limit("pace", rate=0.5, burst=1), LIMITS[2])])
+    names = [f"q{number}" for number in range(queues)]
+    streams = []
+    for tenant, weight in weights.items():
+        terms = {"tenant": tenant, "weight": weight, "limits": limits}
+        # One job at a time can use a third of a lone process at most, as the next is sent late.
+        if 3 * weight <= sum(weights.values()) and draw.random() < 0.5:
+            streams.append(chain(queue=draw.choice(names), **terms))
+        else:
+            own = draw.sample(names, draw.randint(1, queues))
+            streams += [backlog(queue=queue, **terms) for queue in own]
+    handovers = [draw.uniform(0, 100)]
+    farm = Farm(streams, [Worker(tuple(names))], seed=seed, handovers=handovers).run(220)
+    starts = starts_by_tenant(farm, skip=20)
+    shares = [starts[tenant] / weight for tenant, weight in weights.items()]
+    return max(shares) / max(min(shares), 1e-9)
+
+
+@pytest.mark.parametrize(("queues", "factor"), [(1, 1.2), (4, 2)])
+def test_tenants_get_starts_in_proportion_to_their_weights(queues, factor):
+    for seed in range(40):
+        assert unfairness(seed, queues) <= factor, seed
+
+
+CONTROLS = {
+    "follow": (Turns, None, partial(test_a_backlog_gets_as_much_as_each_chain, "big", ())),
+    "count": (Spreads, 1, partial(test_a_tenant_gains_nothing_from_many_amounts, 100, "m9")),
+    "kept_for": (Allowance, {}, test_an_urgent_job_on_a_busy_queue_gets_a_limit_that_it_shares),
+    "_keep_room": (grants, None, test_a_job_with_two_limits_is_passed_by_a_few_with_one),
+}
+
+
+@pytest.mark.parametrize("name", CONTROLS)
+def test_the_simulation_notices_when_a_mechanism_is_turned_off(monkeypatch, name):
+    owner, answer, case = CONTROLS[name]
+    monkeypatch.setattr(owner, name, lambda *_: answer)
+    with pytest.raises((AssertionError, ValueError)):
+        case()
