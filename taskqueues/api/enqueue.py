@@ -12,6 +12,7 @@ from taskqueues.db.engine import Database
 from taskqueues.db.framework import DJANGO_APP
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.dimensions import Dimensions
+from taskqueues.model.durations import Duration
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.slices import Slice
 from taskqueues.model.tags import Tags
@@ -19,6 +20,7 @@ from taskqueues.model.text import show
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.producer.commit import write_on
 from taskqueues.producer.copies import Copier
+from taskqueues.producer.keys import KEYS
 from taskqueues.producer.send import producer_of, send_signature
 
 
@@ -30,6 +32,8 @@ def enqueue(
     slices: Sequence[Slice] | None = None,
     key: str | None = None,
     on_key: str | None = None,
+    max_delay: Duration | None = None,
+    idempotency_key: str | None = None,
     tags: Tags | None = None,
     weight: float | None = None,
     extra_dimensions: Dimensions | None = None,
@@ -44,6 +48,7 @@ def enqueue(
     transaction is still usable.
     """
     options.update(dimensions=dimensions, slices=slices, key=key, on_key=on_key)
+    options.update(max_delay=max_delay, idempotency_key=idempotency_key)
     options.update(tags=tags, weight=weight, extra_dimensions=extra_dimensions, resources=resources)
     transaction = transaction_on(session)
     return build_one(signature, options).write(transaction)[0]
@@ -75,7 +80,7 @@ class Built(NamedTuple):
     def write(self, transaction: CallersTransaction) -> list[AsyncResult]:
         """Write the jobs, and return their results.
 
-        If a job's key merged it into a waiting job, its result gets that waiting job's id.
+        If a job's key merged it into an earlier job, its result gets that job's id.
         """
         twins = write_on(transaction, self.db, self.collector.writes)
         for result in self.results if twins else ():
@@ -94,7 +99,7 @@ def build_one(signature: Signature, options: Decoded) -> Built:
 def build_many(signatures: Iterable[Signature], options: Decoded) -> Built | None:
     if isinstance(signatures, Signature) or not isinstance(signatures, Iterable):
         raise TaskQueuesError(f"enqueue_many was given {show(signatures)}; give a list of them")
-    for name in ("key", "task_id"):
+    for name in (*KEYS, "task_id"):
         if options.get(name) is not None:
             raise TaskQueuesError(
                 f"{name}= would be every job's, but each needs its own; "

@@ -24,6 +24,7 @@ from taskqueues.store.flow_control.pauses import Pause
 from taskqueues.store.lifecycle import history
 from taskqueues.store.lifecycle.cancel import cancel
 from taskqueues.store.lifecycle.revive import go_on, revive
+from taskqueues.store.lifecycle.run_now import run_now
 from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
 from taskqueues.store.queries import report, search
 from taskqueues.store.queries.search import Filter
@@ -114,6 +115,16 @@ class Jobs:
                 f"job {show(job_id)} is {self.get(job_id).state}; only one that ended without "
                 "success can be retried"
             )
+
+    def run_now(self, job_id: str) -> bool:
+        """End a job's countdown, eta or back-off. Return False if it was not waiting for one.
+
+        Limits and pauses still apply to it.
+        """
+        if self._db.transact(partial(run_now, job_id=check_name(job_id, "the job id"))):
+            return True
+        self.get(job_id)
+        return False
 
     def pause(
         self,

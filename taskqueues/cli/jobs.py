@@ -164,6 +164,22 @@ def cancel(
         _act_on_each(job_ids, one, "cancelled")
 
 
+@jobs.command("run-now")
+@click.argument("job_ids", nargs=-1, required=True)
+@pass_target
+def run_now(target: Target, job_ids: tuple[str, ...]) -> None:
+    """End the countdown, eta or back-off of the jobs that are named."""
+
+    def one(job_id: str) -> str:
+        if target.ready.jobs.run_now(job_id):
+            return "is due now"
+        if (job := target.app.jobs.get(job_id)).ended_at:
+            raise TaskQueuesError(f"job {show(job_id)} had already ended as {job.state}")
+        return "is already running" if job.state == JobState.RUNNING else "was already due"
+
+    _act_on_each(job_ids, one, "hastened")
+
+
 def _chosen(
     target: Target, job_ids: Sequence[str], dry_run: bool, filters: dict[str, object]
 ) -> Filter | None:

@@ -19,7 +19,7 @@ from taskqueues.model.files import Parsed, located, read_json_lines
 from taskqueues.model.text import show
 from taskqueues.producer.collect import Collector
 from taskqueues.producer.copies import Copier
-from taskqueues.producer.options import ON_KEY
+from taskqueues.producer.keys import ON_KEY
 from taskqueues.producer.send import producer_of
 
 _OPTIONS = (
@@ -33,7 +33,7 @@ _OPTIONS = (
         "tags",
         "weight",
     ),
-    *("key", "on_key", "countdown", "eta", "expires"),
+    *("key", "on_key", "max_delay", "idempotency_key", "countdown", "eta", "expires"),
 )
 _CHUNK = 2000
 
@@ -47,6 +47,8 @@ _CHUNK = 2000
 @click.option("--queue")
 @click.option("--key", help="Merge with a waiting job of this task that has the same key.")
 @click.option("--on-key", type=click.Choice(ON_KEY), help="What that does to the waiting job.")
+@click.option("--max-delay", type=duration, help="The longest that replacing may put it off.")
+@click.option("--idempotency-key", help="Add nothing if a job of this task with this key is kept.")
 @click.option("--file", type=click.Path(path_type=Path), help="JSON Lines, one job a line.")
 @json_option
 @pass_target
@@ -54,10 +56,15 @@ def submit(target: Target, /, task: str, file: Path | None, as_json: bool, **giv
     """Enqueue TASK, and print the job's id. With --file, enqueue all of its jobs or none.
 
     A line may hold args, kwargs, dimensions, extra_dimensions, resources, slices, queue, priority,
-    tags, weight, key, on_key, countdown, eta and expires. The options are the defaults for what it
-    leaves out.
+    tags, weight, key, on_key, max_delay, idempotency_key, countdown, eta and expires. The options
+    are the defaults for what it leaves out.
     """
     target.signature(task, (), {})
+    if file and given["idempotency_key"] is not None:
+        raise TaskQueuesError(
+            "--idempotency-key would be every job's, so only the first would be added; "
+            'give each line its own "idempotency_key"'
+        )
     calls = list(read_json_lines(file)) if file else [(0, {})]
     if not calls:
         raise TaskQueuesError(f"{show(str(file))} holds no job; give one JSON object a line")

@@ -102,6 +102,11 @@ def stored_signature(
     for option in ("task_id", "key", "eta"):
         if signature.options.get(option) is not None:
             raise TaskQueuesError(f"the signature sets {option}, which each run has of its own")
+    if signature.options.get("idempotency_key") is not None:
+        raise TaskQueuesError(
+            "the signature sets idempotency_key, so only its first run would be added; "
+            "leave it out, since each slot runs at most once"
+        )
     options = {k: v for k, v in signature.options.items() if k not in DESTINATION_OPTIONS}
     options.update(destination or destination_in(signature.options))
     options.update((name, value) for name, value in more.items() if value is not None)

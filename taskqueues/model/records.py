@@ -80,6 +80,8 @@ class NewJob(NamedTuple):
     eta: datetime | None = None
     expires_in: float | None = None
     expires_at: datetime | None = None
+    max_delay: float | None = None
+    idempotency_digest: str | None = None
 
 
 class NewChord(NamedTuple):

@@ -19,7 +19,7 @@ class Outbox(Protocol):
     def database_url(self) -> str | None: ...
 
     def enqueue(self, writes: Writes, *, apart: bool = False) -> dict[str, str]:
-        """Store jobs. Map the id of each one that its key merged to the waiting job's id.
+        """Store jobs. Map the id of each one that its key merged to that of its twin.
 
         The jobs join the open transaction of a framework such as Django, if there is one. With
         `apart` they always commit on their own.
@@ -40,7 +40,7 @@ class Collector:
     writes: Writes = field(default_factory=Writes)
     # How many of `writes.chords` have had their recounts scheduled by `recount_chords_later`.
     recounted: int = 0
-    # Set after the write. Maps each job that its key merged to the waiting job it merged into.
+    # Set after the write. Maps each job that its key merged to the job that it merged into.
     twins: dict[str, str] = field(default_factory=dict)
 
 

@@ -17,7 +17,7 @@ from taskqueues.model.writes import Writes
 from taskqueues.store.lifecycle.add import add_jobs, was_added
 from taskqueues.store.lifecycle.writes import write
 
-# Maps each job that its key merged to the waiting job that it merged into, its "twin".
+# Maps each job that its key merged to the job that it merged into, its "twin".
 Twins = dict[str, str]
 # Calls a function, and retries it while PostgreSQL is unavailable.
 WaitOut = Callable[[Callable[[], Twins | None]], Twins | None]
@@ -114,4 +114,5 @@ class _Commit:
 
 
 def _ids_and_keys(writes: Writes) -> set[str]:
-    return {name for job in writes.jobs for name in (job.id, job.key_digest) if name}
+    names = ((job.id, job.key_digest, job.idempotency_digest) for job in writes.jobs)
+    return {name for each in names for name in each if name}

@@ -22,11 +22,11 @@ from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.records import NewJob
 from taskqueues.model.tags import check_tags
 from taskqueues.producer.collect import Collector, collecting
-from taskqueues.producer.options import take_key
+from taskqueues.producer.keys import KEYS, take_keys
 from taskqueues.producer.send import Producer, celerys_refusals, send_signature
 
 _REPRS = ("argsrepr", "kwargsrepr")
-_OWN = ("key", "tags")
+_OWN = (*KEYS, "tags")
 _PER_CALL = {"link", "link_error", "chain", "chord", "task_id", "result_cls", *_REPRS}
 # Celery's default repr limits. With them, its repr of a short call on scalars equals `repr`'s.
 _REPR_LENGTH, _REPR_LEVELS = 1024, 3
@@ -97,12 +97,12 @@ class Copier:
         job, args, kwargs = original.job, signature["args"], signature["kwargs"]
         with celerys_refusals(job.task):
             self._producer.messages.check_arguments(original.task, args, kwargs)
-        key_digest, _ = take_key(job.task, signature["options"] | self._options)
+        keys = take_keys(job.task, signature["options"] | self._options)
         body, envelope = self._producer.encode_body(job.task, args, kwargs, {}), job.envelope
         if not (shows_itself(body) and _are_simple((*args, *kwargs, *kwargs.values()))):
             shown = (saferepr(each, _REPR_LENGTH, _REPR_LEVELS) for each in (args, kwargs))
             envelope = _with_reprs(envelope, dict(zip(_REPRS, shown, strict=True)))
-        job = job._replace(id=new_id(), envelope=envelope, body=body, key_digest=key_digest)
+        job = job._replace(id=new_id(), envelope=envelope, body=body, **keys._asdict())
         if (tags := signature["options"].get("tags")) is not None and "tags" not in self._options:
             job = job._replace(tags=check_tags(tags) or None)
         self._collector.writes.jobs.append(job)

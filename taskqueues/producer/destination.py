@@ -22,6 +22,7 @@ from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.records import Route
 from taskqueues.model.resources import check_amounts
 from taskqueues.model.text import check_name, show
+from taskqueues.producer.keys import KEYS
 from taskqueues.producer.options import HANDED_DOWN, take_own_or_handed_down
 
 # At most one of these two options, as a caller gave it.
@@ -168,7 +169,7 @@ def celerys_route(app: Celery, options: Decoded, named: bool) -> Route:
 def check_plain_task(task: Task, options: Decoded) -> None:
     """Refuse the options that a task with `outbox=False` cannot honour."""
     wanted = [*destination_in(options), *_own_destination(task), *options.get(FALLBACK, ())]
-    wanted += [name for name in ("key", *HANDED_DOWN) if options.get(name) is not None]
+    wanted += [name for name in (*KEYS, "max_delay", *HANDED_DOWN) if options.get(name) is not None]
     wanted += ["resources"] * bool(own_refinements(task))
     if wanted:
         raise TaskQueuesError(f"{task.name!r} has outbox=False, so it cannot take {wanted[0]}=")

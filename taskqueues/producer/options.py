@@ -1,7 +1,5 @@
 """Checking the options of a call that become columns of its job."""
 
-import hashlib
-import json
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -16,7 +14,6 @@ from taskqueues.model.records import PRIORITIES
 from taskqueues.model.tags import check_tags
 from taskqueues.model.text import show
 
-ON_KEY = ("keep", "sooner", "replace")
 # The options that a canvas passes down to each step that does not set them itself, mapped to the
 # option names in which the steps carry them. Stored chains contain those names, so never rename
 # them.
@@ -52,27 +49,6 @@ def take_times(task: Task | None, options: Decoded) -> Times:
         expires_in=to_seconds(expires, "expires", least=-CENTURY) if relative else None,
         expires_at=None if relative else _moment(expires, "expires"),
     )
-
-
-def digest_key(name: str, key: object) -> str | None:
-    if key is None:
-        return None
-    if not isinstance(key, str) or not key:
-        raise TaskQueuesError(f"key is {show(key)}; give a string that is not empty")
-    return hashlib.sha256(json.dumps([name, key]).encode()).hexdigest()
-
-
-def take_key(name: str, options: Decoded) -> tuple[str | None, str | None]:
-    """Remove `key` and `on_key` from the options. Return the key's digest, and `on_key`.
-
-    The default, "keep", is returned as None, since it changes nothing in the waiting job.
-    """
-    digest, on_key = digest_key(name, options.pop("key", None)), options.pop("on_key", None)
-    if on_key not in (None, *ON_KEY):
-        raise TaskQueuesError(f"on_key is {show(on_key)}; give one of {ON_KEY}")
-    if on_key not in (None, "keep") and digest is None:
-        raise TaskQueuesError(f"on_key={on_key!r} is given without a key; give key= too")
-    return digest, None if on_key == "keep" else on_key
 
 
 def take_tags(options: Decoded, parent: Claim | None) -> tuple[dict[str, str] | None, float | None]:

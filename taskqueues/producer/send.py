@@ -33,11 +33,11 @@ from taskqueues.producer.destination import (
     names_queue,
     take_route,
 )
+from taskqueues.producer.keys import KEYS, refuse_keys, take_keys
 from taskqueues.producer.options import (
     HANDED_DOWN,
     batch_size_for,
     lane_priority,
-    take_key,
     take_tags,
     take_times,
 )
@@ -50,7 +50,7 @@ ON_END = "taskqueues_on_end"
 KEY_FOR = "taskqueues_key_for"
 # A call with one of these options gets no key from `KEY_FOR`. Either it has its own key, or
 # something waits for that particular job, which must then not be merged into another.
-_NOT_MERGED = ("key", "task_id", "chain", "chord", "group_id", "link", "link_error")
+_NOT_MERGED = (*KEYS, "task_id", "chain", "chord", "group_id", "link", "link_error")
 
 # Options that are not stored: those about how to publish, which the relay decides, and the two
 # reprs, which are already headers. Every other option becomes a message property.
@@ -123,7 +123,13 @@ class Producer:
             options["key"] = key_for(*options["args"] or (), **options["kwargs"] or {})
         options["task_id"] = new_id() if job_id is None else check_name(job_id, "task_id")
         route = take_route(self.app, name, options, retried)
-        (key_digest, on_key), on_end = take_key(name, options), options.pop(ON_END, None)
+        if retried and options.get("idempotency_key") is not None:
+            raise TaskQueuesError(
+                "a retry or a replacement is the same job, and cannot take an idempotency_key="
+            )
+        if options.get("chord") and not retried:  # as from `add_to_chord`
+            refuse_keys(options)
+        keys, on_end = take_keys(name, options), options.pop(ON_END, None)
         tags, weight = take_tags(options, parent)
         times, batch_size = take_times(task, options), batch_size_for(task, options)
         # When a plain Celery message retries, commit the retry on its own. Celery raises `Retry`
@@ -135,12 +141,11 @@ class Producer:
             message, result = self.messages.build(name, options)
             route = route or celerys_route(self.app, message.options, names_queue(task, options))
             job = self._job_of(name, message, route, max_bytes)._replace(
-                key_digest=key_digest,
-                on_key=on_key,
                 tags=tags,
                 weight=weight,
                 on_end=on_end,
                 batch_size=batch_size,
+                **keys._asdict(),
                 **times._asdict(),
             )
             if running and retried:

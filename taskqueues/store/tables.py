@@ -46,6 +46,7 @@ payloads = Table(
     Column("tags", JSONB),
     # NULL stands for 1.
     Column("weight", Double),
+    # Unlike `key_digest` in `live_jobs`, it stays for as long as the job is kept.
     Column("idempotency_digest", Name),
     Index(
         "payloads_idempotency",

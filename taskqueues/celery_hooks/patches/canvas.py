@@ -13,7 +13,6 @@ from typing import Any
 from celery import Celery, Signature, canvas
 from celery.utils.functional import maybe_list
 
-from taskqueues.errors import TaskQueuesError
 from taskqueues.model.messages.canvases import workflow_of
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.producer.collect import Collector, refuse_if_transactional, sending
@@ -29,6 +28,7 @@ from taskqueues.producer.destination import (
     take_route,
     working_task,
 )
+from taskqueues.producer.keys import refuse_keys, take_keys
 from taskqueues.producer.options import HANDED_DOWN, take_tags
 from taskqueues.producer.send import find_producer
 from taskqueues.store.system import SYSTEM_QUEUES
@@ -75,7 +75,7 @@ def _through_outbox(apply_async: _Method) -> _Method:
         producer = find_producer(self.app)
         if producer is None:
             return apply_async(self, args, kwargs, *rest, **options)
-        _refuse_key(options)
+        refuse_keys(options)
         whole, old = _copy(self), _defaults_in(self.options)
         destination_in({**self.options, **options})
         if isinstance(self, canvas._chord) and kwargs and kwargs.get("body"):  # chord(header)(body)
@@ -113,6 +113,7 @@ def _recorded(collector: Collector) -> Iterator[list[Any]]:
 def _keeping_ours(apply_async: _Method) -> _Method:
     @wraps(apply_async)
     def wrapper(self: Signature, *args: Any, **options: Any) -> Any:
+        refuse_keys(self.options)
         own = {k: v for k, v in self.options.items() if k in _OURS}
         return apply_async(self, *args, **{**own, **options})
 
@@ -143,9 +144,9 @@ def _prepared(app: Celery, given: Signature) -> Signature:
         refuse_if_transactional(f"{copy.task!r} belongs to a plain Celery app, so it")
     prepare_links(app, copy.options)
     if isinstance(copy, _CANVASES):
-        _refuse_key(copy.options)
+        refuse_keys(copy.options)
         copy.options = _without_ours(copy.options)
-        return _map_steps(copy, lambda step: _prepared(app, _refuse_key_of(step)))
+        return _map_steps(copy, lambda step: _prepared(app, _refuse_keys_of(step)))
     if default := default_destination(app, copy.task, copy.kwargs):
         copy.options[FALLBACK] = default
     destination = destination_in(copy.options) or copy.options.get(FALLBACK) or {}
@@ -158,6 +159,7 @@ def _prepared(app: Celery, given: Signature) -> Signature:
     # sent.
     unsent = {"kwargs": copy.kwargs, **copy.options}
     take_route(app, copy.task, unsent, None)
+    take_keys(copy.task, unsent)
     take_tags(unsent, None)
     return copy
 
@@ -193,14 +195,6 @@ def _without_ours(options: Decoded) -> Decoded:
     return {k: v for k, v in options.items() if k not in _OURS}
 
 
-def _refuse_key_of(step: Signature) -> Signature:
-    _refuse_key(step["options"])
+def _refuse_keys_of(step: Signature) -> Signature:
+    refuse_keys(step["options"])
     return step
-
-
-def _refuse_key(options: Decoded) -> None:
-    if options.get("key") is not None:
-        raise TaskQueuesError(
-            "key= merges single jobs, not chains, groups or their steps; "
-            "give it to a task that enqueues the canvas"
-        )

@@ -26,7 +26,7 @@ _encode = json.JSONEncoder(
 class Added(NamedTuple):
     # The transaction's id, if any job was given.
     xid: str | None
-    # Maps each job that its key merged to the waiting job that it merged into.
+    # Maps each job that its key or its idempotency key merged to the job that it merged into.
     twins: dict[str, str]
 
 

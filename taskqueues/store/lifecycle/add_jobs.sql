@@ -3,9 +3,10 @@
 -- this file after the last migration, so a change here needs a new revision.
 --
 -- `jobs` is a JSON list of objects with the fields of `NewJob`. If a waiting job has the same key
--- (its "twin"), the new job is merged into it, as `on_key` says. An id can be reused once its job
--- has ended. A job whose id is still in use is skipped, or with `refuse_taken_ids` nothing is
--- added. No conflict raises an error, since that would abort the caller's transaction.
+-- (its "twin"), the new job is merged into it, as `on_key` says. A job with the same idempotency
+-- key is a twin in any state, and is left as it is. An id can be reused once its job has ended. A
+-- job whose id is still in use is skipped, or with `refuse_taken_ids` nothing is added. No conflict
+-- raises an error, since that would abort the caller's transaction.
 CREATE OR REPLACE FUNCTION taskqueues.add_jobs(
     jobs text, refuse_taken_ids boolean,
     OUT xid text, OUT merged_ids text[], OUT twin_ids text[], OUT taken_id text
@@ -26,12 +27,14 @@ BEGIN
     FOR round IN 1..100 LOOP
         WITH given AS MATERIALIZED (
             SELECT job.*, flow_now AS flow, nextval('taskqueues.generations') AS generation,
-                greatest(taskqueues.now() + coalesce(countdown, 0) * interval '1 second', eta) AS due,
+                least(
+                    greatest(taskqueues.now() + coalesce(countdown, 0) * interval '1 second', eta),
+                    taskqueues.now() + max_delay * interval '1 second') AS due,
                 coalesce(taskqueues.now() + expires_in * interval '1 second', expires_at) AS expiry
             FROM json_to_recordset(wanted) AS job (
                 id text, task text, envelope text, body text, queue text, route text,
                 priority smallint, batch_size smallint, key_digest text, on_key text, on_end text,
-                tags jsonb, weight float8,
+                tags jsonb, weight float8, max_delay float8, idempotency_digest text,
                 countdown float8, eta timestamptz, expires_in float8, expires_at timestamptz),
                 taskqueues.flow_of(task, queue, NULL, CAST(route AS jsonb), tags)),
         live AS (
@@ -43,12 +46,14 @@ BEGIN
                 octet_length(envelope) + octet_length(body), generation,
                 flow, due, expiry, least(expiry, CASE WHEN queue = '' THEN due END)
             FROM given ON CONFLICT DO NOTHING RETURNING id, generation),
+        -- Of several jobs with one idempotency key, the order makes the first the one that is kept.
         stored AS (
             INSERT INTO taskqueues.payloads (
-                id, task, envelope, body, on_end, priority, batch_size, route, tags, weight)
+                id, task, envelope, body, on_end, priority, batch_size, route, tags, weight,
+                idempotency_digest)
             SELECT id, task, envelope, body, on_end, coalesce(priority, 0), coalesce(batch_size, 1),
-                CAST(route AS jsonb), tags, weight
-            FROM given WHERE generation IN (SELECT generation FROM live)
+                CAST(route AS jsonb), tags, weight, idempotency_digest
+            FROM given WHERE generation IN (SELECT generation FROM live) ORDER BY generation
             ON CONFLICT DO NOTHING RETURNING id),
         reused AS (SELECT id FROM live EXCEPT SELECT id FROM stored)
         SELECT added_ids || ARRAY(SELECT id FROM stored), ARRAY(SELECT id FROM reused), ARRAY(
@@ -59,23 +64,38 @@ BEGIN
         done := cardinality(left_over) = 0;
         EXIT WHEN done;
 
-        -- These ids still have the payload of an ended job. Undo their insert; the next round adds
-        -- them again, after the old job's rows are deleted below.
+        -- These jobs got no payload, so undo their insert. Either their idempotency key is in use,
+        -- or their id still has the payload of an ended job. The next round adds the latter again,
+        -- after the old job's rows are deleted below.
         IF cardinality(reused_ids) > 0 THEN
             DELETE FROM taskqueues.live_jobs WHERE id = ANY(reused_ids);
         END IF;
         again := NULL;
         again_ids := NULL;
         FOREACH job IN ARRAY left_over LOOP
+            IF job ->> 'idempotency_digest' IS NOT NULL THEN
+                SELECT id INTO twin_id FROM taskqueues.payloads
+                WHERE idempotency_digest = job ->> 'idempotency_digest';
             -- The lock keeps the twin from being claimed before the caller's data is committed.
-            IF job ->> 'on_key' IS NULL THEN
+            ELSIF job ->> 'on_key' IS NULL THEN
                 SELECT id INTO twin_id FROM taskqueues.live_jobs
                 WHERE key_digest = job ->> 'key_digest' FOR SHARE;
             ELSE
                 SELECT id INTO twin_id FROM taskqueues.live_jobs
                 WHERE key_digest = job ->> 'key_digest' FOR UPDATE;
             END IF;
-            IF FOUND THEN
+            -- Replacing a published twin sends it to the back of its list in Redis, so behind a
+            -- backlog it would never run. Once past its `max_delay`, it gives up its key instead.
+            IF twin_id IS NOT NULL AND job ->> 'max_delay' IS NOT NULL THEN
+                UPDATE taskqueues.live_jobs SET key_digest = NULL
+                WHERE id = twin_id AND queued_at IS NOT NULL AND taskqueues.now() >= (
+                    SELECT created_at + CAST(job ->> 'max_delay' AS float8) * interval '1 second'
+                    FROM taskqueues.payloads WHERE id = twin_id);
+                IF FOUND THEN
+                    twin_id := NULL;
+                END IF;
+            END IF;
+            IF twin_id IS NOT NULL THEN
                 IF job ->> 'on_key' IS NOT NULL THEN
                     changes := array_append(changes, job);
                 END IF;

@@ -7,7 +7,7 @@ BEGIN
     SELECT * INTO given FROM json_to_record(job) AS fields (
         key_digest text, on_key text, envelope text, body text, queue text, route text, flow text,
         priority smallint, batch_size smallint, tags jsonb, weight float8,
-        due timestamptz, expiry timestamptz);
+        due timestamptz, expiry timestamptz, max_delay float8);
 
     IF given.on_key = 'sooner' THEN
         -- Keep the earlier due time and the later expiry, where NULL (never) is the latest. If the
@@ -24,6 +24,13 @@ BEGIN
                         THEN greatest(twin.expires_at, given.expiry) END AS expiry) AS times)
         WHERE key_digest = given.key_digest;
         RETURN;
+    END IF;
+
+    IF given.max_delay IS NOT NULL THEN
+        given.due := least(given.due, (
+            SELECT created_at + given.max_delay * interval '1 second'
+            FROM taskqueues.live_jobs JOIN taskqueues.payloads USING (id)
+            WHERE key_digest = given.key_digest));
     END IF;
 
     -- `replace`: the new generation kills any message that still holds the old arguments.

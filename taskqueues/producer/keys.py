@@ -1,0 +1,63 @@
+"""Checking the options that merge a call into an earlier job."""
+
+import hashlib
+import json
+from typing import NamedTuple
+
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.durations import to_seconds
+from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.text import show
+
+# Each of these options names one single job.
+KEYS = ("key", "idempotency_key")
+ON_KEY = ("keep", "sooner", "replace")
+
+
+class Keys(NamedTuple):
+    """These are fields of `NewJob`."""
+
+    key_digest: str | None
+    # None stands for "keep", which changes nothing in the waiting job.
+    on_key: str | None
+    max_delay: float | None
+    idempotency_digest: str | None
+
+
+def take_keys(task: str, options: Decoded) -> Keys:
+    """Remove the keys, `on_key` and `max_delay` from the options, and return them."""
+    key, idempotency_key = (_digest(task, name, options.pop(name, None)) for name in KEYS)
+    on_key, max_delay = options.pop("on_key", None), options.pop("max_delay", None)
+    if key and idempotency_key:
+        raise TaskQueuesError(
+            "both key= and idempotency_key= are given; give key= to merge calls while their job "
+            "waits, or idempotency_key= to ignore repeats for as long as it is kept"
+        )
+    if on_key not in (None, *ON_KEY):
+        raise TaskQueuesError(f"on_key is {show(on_key)}; give one of {ON_KEY}")
+    if on_key not in (None, "keep") and key is None:
+        remedy = "idempotency_key= never changes a job" if idempotency_key else "give key= too"
+        raise TaskQueuesError(f"on_key={on_key!r} is given without a key; {remedy}")
+    if max_delay is not None:
+        if on_key != "replace":
+            raise TaskQueuesError("max_delay= bounds a debounce; give key= and on_key='replace'")
+        max_delay = to_seconds(max_delay, "max_delay")
+    return Keys(key, None if on_key == "keep" else on_key, max_delay, idempotency_key)
+
+
+def refuse_keys(options: Decoded) -> None:
+    """Refuse a key on a canvas or on its step: a workflow waits for the very jobs that it sent."""
+    for name in KEYS:
+        if options.get(name) is not None:
+            raise TaskQueuesError(
+                f"{name}= merges single jobs, not chains, groups or their steps; "
+                "give it to a task that enqueues the canvas"
+            )
+
+
+def _digest(task: str, option: str, key: object) -> str | None:
+    if key is None:
+        return None
+    if not isinstance(key, str) or not key:
+        raise TaskQueuesError(f"{option} is {show(key)}; give a string that is not empty")
+    return hashlib.sha256(json.dumps([task, key]).encode()).hexdigest()
