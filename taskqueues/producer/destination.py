@@ -31,6 +31,9 @@ DESTINATION_OPTIONS = ("dimensions", "slices")
 # The option in which a signature carries a default. Stored chains hold it, so its name is fixed.
 FALLBACK = "taskqueues_fallback"
 
+# An entry of the index `live_jobs_pending` holds 2,704 bytes, and a job's flow can take 1,681.
+_MOST_QUEUE_BYTES = 900
+
 # Likely misspellings. Celery would accept them silently, and the job would run on any worker.
 _SLIPS = {
     "dimension": "dimensions",
@@ -161,6 +164,11 @@ def celerys_route(app: Celery, options: Decoded, named: bool) -> Route:
             "give queue=, or declare the task with outbox=False"
         )
     name = check_name(queue.name, "queue")
+    if (size := len(name.encode())) > _MOST_QUEUE_BYTES:
+        raise TaskQueuesError(
+            f"queue {show(name)} has a name of {size:,} bytes; give one of {_MOST_QUEUE_BYTES} "
+            "at most"
+        )
     if is_routed(name):
         raise TaskQueuesError(f"queue {show(name)} is deduced from dimensions; give dimensions=")
     return Route(name)
