@@ -29,9 +29,10 @@ from taskqueues.producer.destination import (
     working_task,
 )
 from taskqueues.producer.keys import refuse_keys, take_keys
-from taskqueues.producer.options import HANDED_DOWN, take_tags
+from taskqueues.producer.options import HANDED_DOWN, take_own_or_handed_down, take_tags
 from taskqueues.producer.send import find_producer
 from taskqueues.store.system import SYSTEM_QUEUES
+from taskqueues.worker.run import current_run
 
 # `chain` and `chord` are subclasses. Celery itself makes the private two when it composes canvases.
 _CANVASES = (canvas._chain, canvas.group, canvas._chord)
@@ -84,6 +85,8 @@ def _through_outbox(apply_async: _Method) -> _Method:
         carried = {name: options[name] for name in _CARRIERS if options.get(name)}
         if defaults := old | carried | _defaults_in(options):
             whole = _with_defaults(whole, defaults, old)
+        if isinstance(whole, canvas._chord) and whole.body is not None:
+            whole.body = _with_senders_tags(whole.body)
         with sending(producer.outbox) as collector, _recorded(collector) as sent:
             prepared = _prepared(producer.app, whole)
             sent.append(apply_async(prepared, args, kwargs, *rest, **_without_ours(options)))
@@ -131,6 +134,23 @@ def _with_defaults(given: Signature, defaults: Decoded, old: Decoded) -> Signatu
     for carrier, value in defaults.items():
         if copy.options.get(carrier) in (None, old.get(carrier)):
             copy.options[carrier] = value
+    return copy
+
+
+def _with_senders_tags(given: Signature) -> Signature:
+    """Return a copy of a chord's body whose steps without tags get what they would inherit now.
+
+    Otherwise they would inherit from the member that happens to finish last, which sends them.
+    """
+    copy = _copy(given)
+    if isinstance(copy, _CANVASES):
+        return _map_steps(copy, _with_senders_tags)
+    if take_own_or_handed_down(dict(copy.options), "tags") is None:
+        run = current_run()
+        tags, weight = take_tags(dict(copy.options), run.claim if run else None)
+        copy.options[HANDED_DOWN["tags"]] = tags or {}
+        if weight is not None:
+            copy.options[HANDED_DOWN["weight"]] = weight
     return copy
 
 

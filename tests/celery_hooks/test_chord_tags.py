@@ -1,0 +1,44 @@
+"""A chord's body has the tags of its canvas, whichever member finishes last."""
+
+import pytest
+from celery import chord, group, shared_task
+
+from taskqueues import enqueue
+from taskqueues.testing import drain
+from tests.project import tagged
+
+ACME, OWN = {"tenant": "acme"}, {"tenant": "own"}
+
+
+def members():
+    return [tagged.s().set(tags={"tenant": name}, weight=9) for name in "ab"]
+
+
+@shared_task(bind=True)
+def sends_chord(self):
+    return enqueue(self.session, chord(members(), tagged.s())).id
+
+
+@pytest.mark.parametrize(
+    ("canvas", "tags"),
+    [
+        (lambda: chord(members(), tagged.s()), None),
+        (lambda: group(members()) | tagged.s() | tagged.s(), None),
+        (lambda: chord([chord(members(), tagged.s().set(tags=OWN))], tagged.s()), None),
+        (lambda: chord(members(), tagged.s()).set(tags=ACME), ACME),
+        (lambda: chord(members(), tagged.s().set(tags=OWN)).set(tags=ACME), OWN),
+        (lambda: tagged.s().set(tags=ACME) | group(members()) | tagged.s(), ACME),
+    ],
+)
+def test_the_body_takes_no_tags_from_a_member(world, canvas, tags):
+    body = world.enqueue(canvas())
+    drain()
+    assert body.get(5) == (tags or {})
+    assert world.count("payloads", "id = :id AND weight IS NULL", id=body.id)
+
+
+def test_a_chord_that_a_job_sends_has_that_jobs_tags_and_weight(app, world):
+    sender = world.enqueue(sends_chord.s(), tags=ACME, weight=2)
+    drain()
+    assert app.jobs.get(sender.get(5)).tags == ACME
+    assert world.count("payloads", "id = :id AND weight = 2", id=sender.get(5))
