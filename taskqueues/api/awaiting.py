@@ -15,8 +15,9 @@ from celery.result import AsyncResult, GroupResult
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
 from sqlalchemy.util import greenlet_spawn
 
-from taskqueues.api.enqueue import Built, build_many, build_one, transaction_on
+from taskqueues.api.enqueue import Built, build_many, build_one
 from taskqueues.db import callers
+from taskqueues.db.sessions import transaction_on
 from taskqueues.errors import DatabaseRefuses, DatabaseUnavailable, TaskQueuesError
 from taskqueues.model.durations import Duration, to_seconds
 

@@ -6,10 +6,9 @@ from typing import NamedTuple
 from celery import Signature
 from celery.result import AsyncResult, GroupResult
 
-from taskqueues.db import callers, framework
 from taskqueues.db.callers import CallersTransaction
 from taskqueues.db.engine import Database
-from taskqueues.db.framework import DJANGO_APP
+from taskqueues.db.sessions import transaction_on
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.durations import Duration
@@ -118,17 +117,6 @@ def build_many(signatures: Iterable[Signature], options: Decoded) -> Built | Non
         except TaskQueuesError as error:
             raise TaskQueuesError(f"signature {number}: {error}") from error
     return Built(producer.db, collector, results)
-
-
-def transaction_on(session: object) -> CallersTransaction:
-    if found := framework.current().transaction_on(session) or callers.synchronous(session):
-        return found
-    remedy = "give a SQLAlchemy Session or Connection, or a connection of Django or psycopg"
-    if callers.asynchronous(session) or hasattr(type(session), "run_sync"):
-        remedy = "await enqueue_async with it"
-    elif type(session).__module__.startswith("django."):
-        remedy = f"add {DJANGO_APP!r} to INSTALLED_APPS, and give django.db.connection"
-    raise TaskQueuesError(f"enqueue was given a {type(session).__name__}; {remedy}")
 
 
 def _check(signatures: Sequence[object]) -> None:

@@ -1,16 +1,19 @@
 """`taskqueues cron`."""
 
+import json
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
 import click
+from kombu.utils.json import dumps
 
-from taskqueues.cli.arguments import call_options, duration, moment
-from taskqueues.cli.output import json_option, print_json, print_rows
+from taskqueues.cli.arguments import call_options, duration, moment, tag_option
+from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.cron.definition import CATCH_UP, OVERLAP
 from taskqueues.cron.dialects import warn_of_doubts
-from taskqueues.cron.host import NoSuchCron
+from taskqueues.cron.lookup import crons_tagged
 from taskqueues.cron.report import list_crons, list_slots
 from taskqueues.cron.schedule import find_zone, parse_schedule
 from taskqueues.db import clock
@@ -26,24 +29,43 @@ def cron() -> None:
 @cron.command("list")
 @click.argument("name", required=False)
 @click.option("--limit", default=50, show_default=True, type=click.IntRange(1, 10**6))
+@tag_option
 @json_option
 @pass_target
-def list_(target: Target, name: str | None, limit: int, as_json: bool) -> None:
+def list_(
+    target: Target, name: str | None, limit: int, tags: dict[str, str] | None, as_json: bool
+) -> None:
     """List the cron jobs, or the latest slots of the one called NAME."""
-    crons = list_crons(target.db)
     if name is None:
+        crons = list_crons(target.db)
+        if tags:
+            names = {each.name for each in crons_tagged(target.db, tags)}
+            crons = [each for each in crons if each["name"] in names]
         columns = ["name", "schedule", "timezone", "task", "paused", "next_at", "lag_seconds"]
         print_rows(
             crons,
             [*columns, "last_slot", "last_state", "last_outcome"],
             as_json,
-            "There is no cron job.",
+            "No cron job has these tags." if tags else "There is no cron job.",
         )
-    elif any(found["name"] == name for found in crons):
-        slots = list_slots(target.db, name, limit)
-        print_rows(slots, ["slot", "origin", "state", "job_id", "reason"], as_json, "No slot yet.")
+    elif tags:
+        raise click.UsageError("give either NAME or --tag")
     else:
-        raise NoSuchCron(name)
+        slots = list_slots(target.db, target.ready.crons.get(name).name, limit)
+        print_rows(slots, ["slot", "origin", "state", "job_id", "reason"], as_json, "No slot yet.")
+
+
+@cron.command()
+@click.argument("name")
+@json_option
+@pass_target
+def show(target: Target, name: str, as_json: bool) -> None:
+    """Show the schedule, task, arguments and tags of NAME."""
+    fields = asdict(target.ready.crons.get(name))
+    # Arguments can be of types that plain JSON lacks, such as UUID.
+    for part in ("args", "kwargs"):
+        fields[part] = json.loads(dumps(fields[part])) if as_json else repr(fields[part])
+    print_json(fields) if as_json else print_fields(fields)
 
 
 @cron.command()

@@ -8,11 +8,12 @@ from celery import Signature
 from rich.console import Console
 from rich.progress import track
 
-from taskqueues.api.enqueue import Built, transaction_on
+from taskqueues.api.enqueue import Built
 from taskqueues.cli.arguments import call_options, duration
 from taskqueues.cli.output import json_option, print_json
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.db.errors import explained
+from taskqueues.db.sessions import transaction_on
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.display import counted
 from taskqueues.model.files import Parsed, located, read_json_lines

@@ -1,5 +1,6 @@
 """`app.crons`."""
 
+import builtins
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
@@ -13,9 +14,11 @@ from sqlalchemy import text
 
 from taskqueues.cron.definition import Definition, stored_signature
 from taskqueues.cron.dialects import text_of, warn_of_doubts
-from taskqueues.cron.host import Host, NoSuchCron, step, step_on
+from taskqueues.cron.host import Host, NoSuchCron, step_on
+from taskqueues.cron.lookup import Cron, crons_tagged, find_cron
 from taskqueues.cron.schedule import Absolute
 from taskqueues.cron.slots import Origin, slots_between
+from taskqueues.db.sessions import transact_on, transaction_on
 from taskqueues.db.sql import Transaction
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.dimensions import Dimensions
@@ -47,9 +50,25 @@ _REMOVE = text("DELETE FROM taskqueues.crons WHERE name = :name RETURNING 1")
 
 
 class Crons:
+    """Read and change cron jobs. An app's instance is `app.crons`.
+
+    A change that is given a `session`, of any kind that `enqueue` takes, joins its transaction.
+    Without one, it commits at once.
+    """
+
     def __init__(self, producer: Producer, settings: Settings) -> None:
         self._producer = producer
         self._settings = settings
+
+    def get(self, name: str) -> Cron:
+        """Return the cron job as last committed. Raise `NoSuchCron` if none has this name."""
+        if cron := find_cron(self._producer.db, _name(name)):
+            return cron
+        raise NoSuchCron(name)
+
+    def list(self, *, tags: Tags | None = None) -> builtins.list[Cron]:
+        """Return the cron jobs that have all of these tags, in the order of their names."""
+        return crons_tagged(self._producer.db, {} if tags is None else tags)
 
     def start(
         self,
@@ -67,6 +86,7 @@ class Crons:
         catch_up: str = "latest",
         overlap: str = "skip",
         jitter: Duration = 0,
+        session: object = None,
     ) -> None:
         """Create a cron job, or change it. Starting it again keeps its timer and any pause.
 
@@ -93,25 +113,25 @@ class Crons:
             event = Host.resume if is_new else partial(Host.redefine, definition=definition)
             step_on(transaction, self._producer, self._settings, name, event)
 
-        self._producer.db.transact(work)
+        self._transact(session, work)
 
-    def pause(self, name: str) -> None:
+    def pause(self, name: str, *, session: object = None) -> None:
         """Start no more runs. One that has been enqueued goes on."""
-        self._step(name, Host.pause)
+        self._step(session, name, Host.pause)
 
-    def resume(self, name: str) -> None:
+    def resume(self, name: str, *, session: object = None) -> None:
         """Go on from now, with no run for the time of the pause."""
-        self._step(name, Host.resume)
+        self._step(session, name, Host.resume)
 
-    def trigger(self, name: str) -> AsyncResult:
+    def trigger(self, name: str, *, session: object = None) -> AsyncResult:
         """Run it now, even while paused, and return the run's `AsyncResult`.
 
         Unless its `overlap` is "allow", the run waits for one that has not ended.
         """
-        [job_id] = self._step(name, lambda host: host.owe([host.now], Origin.TRIGGER))
+        [job_id] = self._step(session, name, lambda host: host.owe([host.now], Origin.TRIGGER))
         return self._producer.app.AsyncResult(job_id)
 
-    def backfill(self, name: str, start: datetime, end: datetime) -> int:
+    def backfill(self, name: str, start: datetime, end: datetime, *, session: object = None) -> int:
         """Run the slots from `start` to `end` that have not run, one after another. Count them."""
         first, last = check_moment(start, "start"), check_moment(end, "end")
         if last < first:
@@ -126,15 +146,23 @@ class Crons:
                 raise TaskQueuesError(f"that is over {_BACKFILL_LIMIT:,} slots; shorten the range")
             return len(host.owe(slots, Origin.BACKFILL))
 
-        return self._step(name, fill)
+        return self._step(session, name, fill)
 
-    def remove(self, name: str) -> None:
+    def remove(self, name: str, *, session: object = None) -> None:
         """Forget it and its record of slots. A run that has been enqueued goes on."""
-        if not self._producer.db.execute(_REMOVE, name=_name(name)):
+        if not self._transact(session, lambda sql: sql.execute(_REMOVE, name=_name(name))):
             raise NoSuchCron(name)
 
-    def _step(self, name: str, event: Callable[[Host], T]) -> T:
-        return step(self._producer, self._settings, _name(name), event)
+    def _step(self, session: object, name: str, event: Callable[[Host], T]) -> T:
+        return self._transact(
+            session, lambda sql: step_on(sql, self._producer, self._settings, _name(name), event)
+        )
+
+    def _transact(self, session: object, work: Callable[[Transaction], T]) -> T:
+        if session is None:
+            return self._producer.db.transact(work)
+        if_async = "make the call inside SQLAlchemy's run_sync, with the session that this passes"
+        return transact_on(transaction_on(session, "app.crons", if_async), self._producer.db, work)
 
 
 def _name(given: object) -> str:

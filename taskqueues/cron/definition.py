@@ -9,6 +9,7 @@ from typing import Self
 from celery import Signature
 from kombu.utils.json import loads
 
+from taskqueues.cron.machine import DISTANT_FUTURE
 from taskqueues.cron.schedule import parse_schedule
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.durations import DAY, Duration, to_seconds
@@ -89,6 +90,12 @@ class StoredCron(Definition):
     @property
     def definition(self) -> Definition:
         return Definition(**{field.name: getattr(self, field.name) for field in fields(Definition)})
+
+    @property
+    def next_at(self) -> datetime | None:
+        if self.tick_at is None or self.tick_at == DISTANT_FUTURE:
+            return None
+        return self.tick_at + self.delay(self.name)
 
 
 def stored_signature(

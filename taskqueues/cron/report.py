@@ -7,7 +7,6 @@ from typing import TypedDict
 from sqlalchemy import text
 
 from taskqueues.cron.definition import StoredCron
-from taskqueues.cron.machine import DISTANT_FUTURE
 from taskqueues.db.sql import Sql
 
 _LIST = text("""
@@ -79,9 +78,7 @@ def list_slots(sql: Sql, name: str, limit: int) -> list[ListedSlot]:
 
 
 def _listed(row: _Row) -> ListedCron:
-    due = (
-        row.tick_at + row.delay(row.name) if row.tick_at and row.tick_at != DISTANT_FUTURE else None
-    )
+    due = row.next_at
     return ListedCron(
         name=row.name,
         schedule=row.schedule,

@@ -31,6 +31,18 @@ class Both:
         assert len(drain({"os": "a"})) == 3
         assert kept.get(5) == [[1], 2]
 
+    def test_changes_to_a_schedule_join_savepoints(self):
+        with transaction.atomic():
+            app.crons.start("c", "triggered", echo.s("old"), session=connection)
+            app.crons.trigger("c", session=connection)
+            app.crons.start("c", "triggered", echo.s("kept"), session=connection)
+            with suppress(KeyError), transaction.atomic():
+                app.crons.start("c", "triggered", echo.s("undone"), session=connection)
+                raise KeyError
+            app.crons.remove("c", session=connection)
+        assert_enqueued(echo, ["kept"])
+        drain()
+
     def test_an_atomic_task_commits_all_or_nothing(self):
         hows = (None, "fail", "retry", "swallow", "swallow raw", "dangle")
         results = {how: write.delay(str(how), how) for how in hows}

@@ -1,0 +1,75 @@
+"""Cron jobs as `app.crons.get` and `app.crons.list` return them."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import text
+
+from taskqueues.cron.definition import StoredCron
+from taskqueues.db.sql import Sql
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.tags import Tags, check_tags
+
+_NAMED = text("SELECT * FROM taskqueues.crons WHERE name = :name")
+# This only narrows the search. The tags are inside the signature, which can hold a NUL that
+# PostgreSQL's JSON refuses. A UUID is stored there without its dashes.
+_MENTIONING = text("""
+    SELECT * FROM taskqueues.crons
+    WHERE NOT EXISTS (
+        SELECT FROM unnest(CAST(:values AS text[])) AS value
+        WHERE strpos(replace(signature, '-', ''), replace(value, '-', '')) = 0)
+    ORDER BY name
+""")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cron:
+    """One cron job at one moment. `next_at` is None while no timer is set, as in a pause."""
+
+    name: str
+    schedule: str
+    timezone: str
+    task: str
+    args: list[Any] = field(hash=False)
+    kwargs: dict[str, Any] = field(hash=False)
+    tags: dict[str, str] = field(hash=False)
+    catch_up: str
+    overlap: str
+    jitter: float
+    paused: bool
+    next_at: datetime | None
+
+
+def find_cron(sql: Sql, name: str) -> Cron | None:
+    row = sql.row(StoredCron, _NAMED, name=name)
+    return _as_cron(row) if row else None
+
+
+def crons_tagged(sql: Sql, tags: Tags) -> list[Cron]:
+    wanted = check_tags(tags)
+    # Leaving such a tag out would show one tenant the cron jobs of all.
+    if unset := tags.keys() - wanted.keys():
+        raise TaskQueuesError(f"tag {min(unset)!r} is None; give the value to look for")
+    values = [json.dumps(value)[1:-1] for value in wanted.values()]
+    found = map(_as_cron, sql.rows(StoredCron, _MENTIONING, values=values))
+    return [cron for cron in found if wanted.items() <= cron.tags.items()]
+
+
+def _as_cron(row: StoredCron) -> Cron:
+    call = row.call
+    return Cron(
+        name=row.name,
+        schedule=row.schedule,
+        timezone=row.timezone,
+        task=call["task"],
+        args=call["args"],
+        kwargs=call["kwargs"],
+        tags=check_tags(call["options"].get("tags") or {}),
+        catch_up=row.catch_up,
+        overlap=row.overlap,
+        jitter=row.jitter,
+        paused=not row.enabled,
+        next_at=row.next_at,
+    )

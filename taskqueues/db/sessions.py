@@ -1,0 +1,96 @@
+"""Joining the transaction of the `session` that a caller gives."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import TypeVar
+
+from sqlalchemy import TextClause, text
+from sqlalchemy.exc import DBAPIError
+
+from taskqueues.db import callers, framework
+from taskqueues.db.callers import CallersTransaction
+from taskqueues.db.engine import Database
+from taskqueues.db.errors import refusal_for
+from taskqueues.db.framework import DJANGO_APP
+from taskqueues.db.prepared import Fetched, Prepared
+from taskqueues.db.sql import Sql, Statement, Transaction
+from taskqueues.errors import TaskQueuesError
+
+T = TypeVar("T")
+
+_SETTINGS = re.compile(r"\A(?:\s*SET LOCAL [^;]*;)+")
+_XID = text("SELECT CAST(pg_current_xact_id() AS text)")
+_SAVEPOINT, _UNDO, _RELEASE = (
+    text(f"{verb} SAVEPOINT taskqueues") for verb in ("", "ROLLBACK TO", "RELEASE")
+)
+
+
+def transaction_on(
+    session: object, who: str = "enqueue", if_async: str = "await enqueue_async with it"
+) -> CallersTransaction:
+    if found := framework.current().transaction_on(session) or callers.synchronous(session):
+        return found
+    remedy = "give a SQLAlchemy Session or Connection, or a connection of Django or psycopg"
+    if callers.asynchronous(session) or hasattr(type(session), "run_sync"):
+        remedy = if_async
+    elif type(session).__module__.startswith("django."):
+        remedy = f"add {DJANGO_APP!r} to INSTALLED_APPS, and give django.db.connection"
+    raise TaskQueuesError(f"{who} was given a {type(session).__name__}; {remedy}")
+
+
+def transact_on(
+    transaction: CallersTransaction, db: Database, work: Callable[[Transaction], T]
+) -> T:
+    """Do what `Database.transact` does, but as a part of the caller's transaction.
+
+    If `work` raises a `TaskQueuesError`, its writes are undone and the transaction stays usable.
+    """
+
+    def in_savepoint(sql: Transaction) -> tuple[T, str | None]:
+        sql.execute(_SAVEPOINT)
+        try:
+            result = work(_WithoutSettings(sql))
+        except TaskQueuesError:
+            sql.execute(_UNDO)
+            sql.execute(_RELEASE)
+            raise
+        sql.execute(_RELEASE)
+        return result, sql.value(str, _XID)
+
+    try:
+        result, xid = transaction.run(in_savepoint)
+    except DBAPIError as error:
+        raise refusal_for(error) or transaction.as_callers(error) from error.orig
+    if xid and db.url and transaction.woken:
+        transaction.wake_after_commit(db.waker, xid)
+    return result
+
+
+class _WithoutSettings(Transaction):
+    """Runs statements without the planner's settings, such as `BY_INDEX`, that come before them.
+
+    Those would also apply to the caller's own later statements. And some drivers take only one
+    statement in a call.
+    """
+
+    def __init__(self, sql: Sql) -> None:
+        super().__init__()
+        self._sql = sql
+
+    @property
+    def encoding(self) -> str:
+        return self._sql.encoding
+
+    def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
+        # Unlike `as_text`, this leaves arrays as lists, since asyncpg takes no literals.
+        clause = statement.whole if isinstance(statement, Prepared) else statement
+        return self._sql.fetch(_without_settings(clause), params)
+
+    def wake_relays(self, queues: set[str]) -> None:
+        self._sql.wake_relays(queues)
+
+
+@lru_cache(maxsize=256)
+def _without_settings(clause: TextClause) -> TextClause:
+    return text(_SETTINGS.sub("", clause.text))
