@@ -4,7 +4,7 @@ from sqlalchemy import text
 
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.records import NO_SLICE_YET
-from taskqueues.store.lifecycle.transitions import RUN_NOW
+from taskqueues.store.lifecycle.transitions import PENDING, is_in
 
 # A job that is backing off can have a due time in the past, and keeps that place in its lane. A job
 # with slices is given its first one at its deadline, so that moves too.
@@ -12,7 +12,7 @@ _RUN_NOW = text(f"""{BY_PROBES}
     UPDATE taskqueues.live_jobs
     SET due_at = least(due_at, taskqueues.now()), resume_at = NULL,
         deadline_at = least(deadline_at, CASE WHEN slice = {NO_SLICE_YET} THEN taskqueues.now() END)
-    WHERE id = :id AND {RUN_NOW.guard} AND greatest(due_at, resume_at) > taskqueues.now()
+    WHERE id = :id AND {is_in(PENDING)} AND greatest(due_at, resume_at) > taskqueues.now()
     RETURNING queue
 """)
 

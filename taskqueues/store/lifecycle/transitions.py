@@ -46,8 +46,6 @@ class Transition(NamedTuple):
 
 # add.py: a producer's transaction makes the job.
 ADD = Transition((), (PENDING,))
-# run_now.py: an operator ends its delay.
-RUN_NOW = Transition((PENDING,), (PENDING,))
 # dispatch/deadlines.py: a relay moves it to its next slice.
 PLACE = Transition(WAITING, (PENDING,))
 # dispatch/lanes.py: a relay takes it to publish, and puts it back if the push fails or the message
