@@ -14,6 +14,9 @@ from taskqueues.db.marks import Mark, Marked, mark_transaction
 from taskqueues.db.sql import Transaction
 from taskqueues.db.watchdog import brief
 from taskqueues.errors import DatabaseUnavailable
+import os
+from taskqueues.db.forks import reset_after_fork
+from taskqueues.errors import TaskQueuesError
 
 T = TypeVar("T")
 
@@ -45,6 +48,7 @@ class FencedSession:
         self._mark = mark
         self._token = token
         self._open: _Open | None = None
+        self._pid = os.getpid()
         # Once it has committed: what the user has asked the framework to call then.
         self.on_commit: list[Callable[[], object]] = []
 
@@ -67,7 +71,17 @@ class FencedSession:
         except DatabaseUnavailable:
             return False
 
+    def after_fork(self) -> None:
+        """Cut the child off from the connection, or it could roll its parent's writes back."""
+        if self._open and not self.is_broken:
+            with open(os.devnull) as nothing:
+                os.dup2(nothing.fileno(), self._open.held.driver.fileno(), inheritable=False)
+
     def open(self, *, on_framework: bool = False) -> Held:
+        if os.getpid() != self._pid:
+            raise TaskQueuesError(
+                "a forked process cannot use its parent's session; open one on app.engine"
+            )
         on_framework = on_framework or framework.current().is_in_test_transaction()
         self._open = self._open or self._begin(on_framework)
         return self._open.held
@@ -118,4 +132,5 @@ class FencedSession:
             except BaseException:
                 held.close()
                 raise
+        reset_after_fork(self)
         return _Open(held, marked)

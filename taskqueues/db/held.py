@@ -10,13 +10,15 @@ from sqlalchemy.orm import Session
 
 from taskqueues.db.sql import EngineTransaction, Transaction
 from taskqueues.errors import TaskQueuesError
+from typing import Any
 
 CHECK_DEFERRED = "SET CONSTRAINTS ALL IMMEDIATE"
 
 
 class Held(ABC):
     transaction: Transaction
-    driver: object
+    # The connection of psycopg2 or psycopg 3.
+    driver: Any
 
     @property
     @abstractmethod

@@ -7,6 +7,10 @@ from collections.abc import Coroutine
 
 from taskqueues.db import framework
 from taskqueues.errors import TaskQueuesError
+import logging
+import time
+
+logger = logging.getLogger(__name__)
 
 
 class _Loops(threading.local):
@@ -17,8 +21,8 @@ class _Loops(threading.local):
 
 _loops = _Loops()
 
-# An asyncio task can catch its cancellation and go on. After this long it is cancelled again.
-_CANCEL_AGAIN_SECONDS = 5
+# Seconds that a job's leftover asyncio tasks get to end, once they have been cancelled.
+_CLEAN_UP_SECONDS = 5
 
 
 def run_to_end(coroutine: Coroutine[object, object, object]) -> object:
@@ -28,26 +32,31 @@ def run_to_end(coroutine: Coroutine[object, object, object]) -> object:
             "an async task cannot run inside another event loop; use the prefork, threads or "
             "solo pool, and in an async test `await asyncio.to_thread(drain)`"
         )
-    loop = _loops.by_pid.get(os.getpid()) or asyncio.new_event_loop()
-    _loops.by_pid[os.getpid()] = loop
+    loop = _loops.by_pid.pop(os.getpid(), None) or asyncio.new_event_loop()
     task = loop.create_task(_tidily(coroutine))
     try:
         return loop.run_until_complete(task)
     finally:
-        _cancel_leftovers(loop)
+        if _cancel_leftovers(loop):
+            _loops.by_pid[os.getpid()] = loop
+        else:
+            logger.warning("An asyncio task has ignored its cancellation; its loop is closed")
+            loop.close()
 
 
-def _cancel_leftovers(loop: asyncio.AbstractEventLoop) -> None:
+def _cancel_leftovers(loop: asyncio.AbstractEventLoop) -> bool:
     """Cancel the asyncio tasks that the job left behind, or they would resume in the next job.
 
     They are the tasks that the job did not await, and the job's own if a soft time limit
-    interrupted the loop. Repeat until none is left, since a task can start another while it is
-    cancelled.
+    interrupted the loop. Repeat, since a task can start another while it is cancelled. Return
+    whether all have ended.
     """
-    while leftovers := asyncio.all_tasks(loop):
+    deadline = time.monotonic() + _CLEAN_UP_SECONDS
+    while (leftovers := asyncio.all_tasks(loop)) and (left := deadline - time.monotonic()) > 0:
         for task in leftovers:
             task.cancel()
-        loop.run_until_complete(asyncio.wait(leftovers, timeout=_CANCEL_AGAIN_SECONDS))
+        loop.run_until_complete(asyncio.wait(leftovers, timeout=left))
+    return not leftovers
 
 
 async def _tidily(coroutine: Coroutine[object, object, object]) -> object:

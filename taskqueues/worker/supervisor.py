@@ -32,6 +32,8 @@ class Cause(Enum):
     TERMINATED = auto()
     LEASE_LOST = auto()
     TIME_LIMIT = auto()
+    # An `after_commit` function has overrun the time limit. Its job has already ended.
+    SLOW_HOOK = auto()
     SHUTDOWN = auto()
     # The process has ended by itself.
     DIED = auto()
@@ -103,9 +105,11 @@ class Supervisor:
             return
         assignment.kill_at = time.monotonic() + _GRACE_SECONDS
         assignment.cause = cause
+        job_id = assignment.delivery.ids[assignment.slot.last_job]
         if cause in (Cause.TERMINATED, Cause.LEASE_LOST):
-            job_id = assignment.delivery.ids[assignment.slot.last_job]
             logger.warning("Job %r is no longer this worker's; stopping it", job_id)
+        elif cause is Cause.SLOW_HOOK:
+            logger.error("A function after the commit of %r overran the time limit", job_id)
         # The pool process writes its pid and then reads the stop flag. Here we write the flag and
         # then read the pid. So either the process sees the flag, or we see its pid and signal it,
         # and a process that was signalled sees the flag before it can take another job.
@@ -116,7 +120,7 @@ class Supervisor:
         assignment.send_signal(assignment.stop_signal)
 
     def run(self) -> None:
-        """In a prefork pool, enforce time limits and kill runs that outlast their grace."""
+        """Enforce time limits, and kill runs that outlast their grace."""
         while True:
             pauses = [_TICK]
             for assignment in self.assignments():
@@ -136,6 +140,8 @@ class Supervisor:
         """Check one assignment, and return the seconds until it needs checking again."""
         if not assignment.cause:
             return self._enforce_limits(assignment)
+        if not self._has_processes:
+            return _TICK
         if _is_gone(assignment.slot.pid):
             self.release(assignment)
         elif time.monotonic() >= assignment.kill_at:
@@ -150,7 +156,8 @@ class Supervisor:
             assignment.warned_job = job
             assignment.raise_soft_limit()
         elif used >= hard:
-            self.stop(assignment, Cause.TIME_LIMIT)
+            is_hook = assignment.slot.running_job is None
+            self.stop(assignment, Cause.SLOW_HOOK if is_hook else Cause.TIME_LIMIT)
         return min(soft, hard) - used
 
 

@@ -24,6 +24,8 @@ from taskqueues.store.dispatch import lanes
 from tests import project
 from tests.project import add, effect, note_start, wait_at, write_effect
 from tests.support import PATIENCE, throughout, until
+from celery import Task
+from contextlib import suppress
 
 HAS_TASKS = True
 
@@ -33,6 +35,28 @@ def announced(self, label, gate=None, hook_gate=None):
     note_start(self, label)
     wait_at(gate)
     self.after_commit(lambda: (wait_at(hook_gate), note_start(self, f"after {label}")))
+
+
+@shared_task(bind=True, outbox=False)
+def plainly_announced(self):
+    self.after_commit(lambda: note_start(self, "after plain"))
+
+
+class NotesFailure(Task):
+    def on_failure(self, error, task_id, args, kwargs, info):
+        write_effect(self, f"failed {args[0]}")
+
+
+@shared_task(bind=True, base=NotesFailure, time_limit=1)
+def overruns(self, where):
+    self.after_commit(lambda: wait_at("never"))
+    if where == "in its body":
+        wait_at("never")
+
+
+@shared_task(batch_size=10, time_limit=1)
+def naps(seconds):
+    time.sleep(seconds)
 
 
 @shared_task(bind=True)
@@ -52,11 +76,19 @@ async def leaves_a_coroutine(self, how):
         try:
             await asyncio.sleep(0.3)
         except asyncio.CancelledError:
+            if how == "ignores":
+                await ignores()
             if how != "restarts":
                 raise
             self.kept = asyncio.create_task(sends())
         else:
             await sends()
+
+    async def ignores():
+        while not (project.folder() / "ended").exists():
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(0.05)
+        await sends()
 
     async def sends():
         await asyncio.sleep(0.1)
@@ -74,8 +106,13 @@ async def leaves_a_coroutine(self, how):
 @shared_task(bind=True)
 def forks(self, how):
     write_effect(self, how)
+    session = self.session
     if pid := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    if how == "write":
+        write_effect(self, "the child's")
+    if how == "rollback":
+        session.rollback()
     if how == "raise":
         raise ValueError
     return sys.exit(3) if how == "exit" else "the child's"
@@ -146,6 +183,23 @@ def test_a_long_hook_after_the_commit_is_not_taken_for_a_lost_lease(world, clust
     until(lambda: world.starts("after x"))
 
 
+def test_a_plain_message_has_functions_after_its_commit_too(world, cluster):
+    cluster.standard()
+    plainly_announced.delay()
+    until(lambda: world.starts("after plain"))
+
+
+@pytest.mark.parametrize("pool", ["prefork", "gevent"])
+def test_a_hard_time_limit_is_each_jobs_own_and_fails_none_that_has_ended(world, cluster, pool):
+    batch = world.enqueue_all([naps.s(0.3)] * 5)
+    worker = cluster.standard(f"--pool={pool}", "--concurrency=1", "--time-limit=1")
+    late, early = overruns.delay("afterwards"), overruns.delay("in its body")
+    assert world.reach(early, "failed").error.startswith("TimeLimitExceeded")
+    assert until(world.effects) == {"failed in its body": 1}
+    assert "overran the time limit" in worker.output()
+    assert [world.outcomes(each) for each in (late, *batch)] == [["succeeded"]] * 6
+
+
 def test_a_task_that_would_wait_for_its_own_lock_is_told_so(app, world, cluster):
     cluster.standard()
     for option in ("key", "task_id"):
@@ -170,8 +224,9 @@ def test_a_producer_waits_for_a_key_of_another_thread_that_it_once_used_itself(a
 
 def test_an_async_jobs_coroutines_end_with_it(world, cluster):
     cluster.standard("--concurrency=1")
-    for how in ("gather", "forgets", "restarts"):
+    for how in ("ignores", "gather", "forgets", "restarts"):
         leaves_a_coroutine.delay(how).get(PATIENCE, propagate=False)
+        world.open("ended")
         project.asynchronous.delay(how, 0.5).get(PATIENCE)
     assert not world.count("jobs", "task = :task", task=effect.name)
 
@@ -179,8 +234,9 @@ def test_an_async_jobs_coroutines_end_with_it(world, cluster):
 @pytest.mark.parametrize("pool", ["prefork", "threads"])
 def test_only_the_process_that_claimed_a_job_settles_it(world, cluster, pool):
     cluster.standard(f"--pool={pool}", "--concurrency=1")
-    codes = {how: forks.delay(how).get(PATIENCE) for how in ("exit", "raise", "return")}
-    assert codes == {"exit": 3, "raise": 1, "return": 0}
+    expected = {"exit": 3, "raise": 1, "return": 0, "write": 1, "rollback": 1}
+    codes = {how: forks.delay(how).get(PATIENCE) for how in expected}
+    assert codes == expected
     assert world.effects() == dict.fromkeys(codes, 1)
 
 

@@ -54,7 +54,7 @@ class MainProcess:
             green.start_real_thread(self.heartbeat.run)
         else:
             _start_thread("heartbeat", self.heartbeat.run)
-        if self.has_processes:
+        if self.has_processes or self.worker.pool_cls.is_green:  # a thread cannot be stopped
             _start_thread("supervisor", self.supervisor.run)
         atexit.register(self._finish)
 

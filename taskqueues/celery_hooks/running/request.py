@@ -26,6 +26,10 @@ from taskqueues.model.messages.stamp import HEADER, Stamp, stamp_in
 from taskqueues.model.text import first_line
 from taskqueues.worker.bot.stock import NOTHING
 from taskqueues.worker.supervisor import Assignment, Cause
+import logging
+from taskqueues.celery_hooks.running.task import without_row
+
+logger = logging.getLogger("taskqueues.celery_hooks.pool")
 
 
 def delivery_of(stamp: Stamp, worker: str) -> Delivery:
@@ -91,12 +95,13 @@ class JobRequest(Request):  # type: ignore[misc]
         if queue in main.matched_queues:
             self.delivery = self.delivery._replace(matched_queue=queue)
         hard, soft = self.time_limits
+        soft = soft or self.task.soft_time_limit or main.worker.soft_time_limit
         self.assignment = assignment = Assignment(
             delivery=self.delivery,
             slot=main.supervisor.new_slot(),
             holding=self.holding,
             time_limit=hard or self.task.time_limit or main.worker.time_limit,
-            soft_time_limit=soft or self.task.soft_time_limit or main.worker.soft_time_limit,
+            soft_time_limit=soft if main.has_processes else None,
             send_signal=partial(self._send_signal, pool),
             raise_soft_limit=self._raise_soft_limit,
         )
@@ -118,9 +123,7 @@ class JobRequest(Request):  # type: ignore[misc]
             accept_callback=self.on_accepted,
             callback=self._on_return,
             error_callback=self._on_death,
-            # A gevent pool enforces this one. In a pool of processes, the supervisor does.
-            timeout=None if main.has_processes else assignment.time_limit,
-            timeout_callback=self._on_pool_timeout,
+            timeout=0,  # the supervisor enforces the limits, since a pool would time a whole batch
             correlation_id=self.id,
         )
         if main.has_processes and self.pending:
@@ -175,10 +178,6 @@ class JobRequest(Request):  # type: ignore[misc]
         else:
             self._drop()
 
-    def _on_pool_timeout(self, soft: bool, timeout: float) -> None:
-        if self.assignment:
-            self.assignment.cause = self.assignment.cause or Cause.TIME_LIMIT
-            self._on_death(None)
 
     def _on_death(self, info: ExceptionInfo | None) -> None:
         """Handle a run that was stopped or died, and send the events that match its outcome."""
@@ -191,19 +190,26 @@ class JobRequest(Request):  # type: ignore[misc]
                 Cause.SHUTDOWN if self.main.heartbeat.is_shutting_down else Cause.DIED
             )
         self.leave_pool()
-        if assignment.delivery.is_batch or assignment.cause is Cause.LEASE_LOST:
+        if assignment.delivery.is_batch or assignment.cause in (Cause.LEASE_LOST, Cause.SLOW_HOOK):
             self._drop()
         elif assignment.cause is Cause.TERMINATED:
             self._say_revoked(assignment.stop_signal)
         elif assignment.cause is Cause.TIME_LIMIT:
-            self.on_timeout(False, assignment.time_limit)
-            info = events.info_about(TimeLimitExceeded(assignment.time_limit))
-            self.on_failure(info, send_failed_event=False, return_ok=True)
+            self._say_timed_out(assignment.time_limit)
         else:
             self.send_event(
                 "task-retried", exception=repr(error), traceback=info and info.traceback
             )
             self._drop()
+
+    def _say_timed_out(self, limit: float | None) -> None:
+        """Celery calls the task's `on_failure` here, in the main process."""
+        try:
+            without_row(self.task, partial(self.on_timeout, False, limit))
+        except Exception:
+            logger.exception("A hook failed after job %r overran its time limit", self.id)
+        info = events.info_about(TimeLimitExceeded(limit))
+        self.on_failure(info, send_failed_event=False, return_ok=True)
 
     def _say_revoked(self, signum: int | None) -> None:
         how = {"terminated": signum is not None, "signum": signum, "expired": False}

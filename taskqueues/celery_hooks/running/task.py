@@ -82,7 +82,7 @@ def _as_body(task: Task, function: Callable[..., object]) -> Callable[..., objec
         # `apply` swallows a failure, so an eager task gets its own transaction. Otherwise a failed
         # task's writes would commit with its caller's.
         if run is None or task.request.is_eager:
-            return _without_row(task, call_in_savepoint)
+            return without_row(task, call_in_savepoint)
         # A direct call is part of its caller's run.
         if run.sent_before_body is not None or not run.is_job(task.request.id):
             return call_in_savepoint()
@@ -95,7 +95,7 @@ def _is_atomic(task: Task) -> bool:
     return getattr(task, "atomic", False) is True
 
 
-def _without_row(task: Task, call: Callable[[], object]) -> object:
+def without_row(task: Task, call: Callable[[], object]) -> object:
     """Run a task that has no job, and commit its session when it returns."""
     servers = servers_of(task.app)
     run = Run(None, servers.transaction(None), Collector(servers.database_url))
