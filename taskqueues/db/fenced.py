@@ -1,6 +1,8 @@
 """`self.session` and `run.session`: a transaction that commits only through its fence."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from sqlalchemy import text
@@ -9,14 +11,12 @@ from sqlalchemy.orm import Session
 from taskqueues.db import framework
 from taskqueues.db.engine import Database
 from taskqueues.db.errors import explained
+from taskqueues.db.forks import reset_after_fork
 from taskqueues.db.held import Held, HeldOnEngine
 from taskqueues.db.marks import Mark, Marked, mark_transaction
 from taskqueues.db.sql import Transaction
 from taskqueues.db.watchdog import brief
-from taskqueues.errors import DatabaseUnavailable
-import os
-from taskqueues.db.forks import reset_after_fork
-from taskqueues.errors import TaskQueuesError
+from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ class FencedSession:
     def after_fork(self) -> None:
         """Cut the child off from the connection, or it could roll its parent's writes back."""
         if self._open and not self.is_broken:
-            with open(os.devnull) as nothing:
+            with Path(os.devnull).open() as nothing:
                 os.dup2(nothing.fileno(), self._open.held.driver.fileno(), inheritable=False)
 
     def open(self, *, on_framework: bool = False) -> Held:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from sqlalchemy import Connection, event, text
 from sqlalchemy.exc import SQLAlchemyError
@@ -10,7 +11,6 @@ from sqlalchemy.orm import Session
 
 from taskqueues.db.sql import EngineTransaction, Transaction
 from taskqueues.errors import TaskQueuesError
-from typing import Any
 
 CHECK_DEFERRED = "SET CONSTRAINTS ALL IMMEDIATE"
 

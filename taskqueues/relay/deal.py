@@ -47,7 +47,7 @@ class Deal:
         self.picks: Counter[Front] = Counter()
         self._picked_in: Counter[Lane] = Counter()
         for lane, offers in self._granted.offers.items():
-            picks = lanes[lane].turns.pick(offers, rooms[lane], self._is_overdue)
+            picks = lanes[lane].turns.pick(offers, rooms[lane], self._needs_no_room)
             self.picks.update(picks)
             self._picked_in[lane] = picks.total()
 
@@ -81,12 +81,15 @@ class Deal:
         return marked
 
     def _lines_in(self, lane: Lane) -> Iterator[Iterator[Front]]:
-        """A full lane offers only overdue jobs, so that it ties up no room in a limit."""
+        """A full lane offers only jobs that need no room in it, so as to tie up none in a limit."""
         is_full = self._rooms[lane].jobs <= 0
-        fronts = self._lanes[lane].fronts
-        for line in fronts.by_share.values() if fronts.limited or not is_full else ():
-            ready = [front for front in line if front.stuck_until <= self._now]
-            yield iter(list(takewhile(self._is_overdue, ready)) if is_full else ready)
+        for line in self._lanes[lane].fronts.by_share.values():
+            ready = (front for front in line if front.stuck_until <= self._now)
+            yield takewhile(self._needs_no_room, ready) if is_full else ready
+
+    def _needs_no_room(self, front: Front) -> bool:
+        turns = self._lanes[front.head.lane].turns
+        return self._is_overdue(front) or turns.comes_first(front.share)
 
     def _is_overdue(self, front: Front) -> bool:
         """Say whether, but for its limits, it would have gone before jobs that are now in Redis.

@@ -24,6 +24,10 @@ class Turns:
         # The turns of the jobs in Redis, in order.
         self._in_redis: list[float] = []
         self._jobs_a_message = 1.0
+        # How many of the first of them no overdue job may pass.
+        self._unpassable = 0
+        # The turn that the strides of the messages so far add up to.
+        self._paid = 0.0
 
     def __len__(self) -> int:
         return len(self._in_redis)
@@ -33,16 +37,21 @@ class Turns:
         if (claimed := len(self) - jobs) > 0:
             self.clock.serve(self._in_redis[claimed - 1])
             del self._in_redis[:claimed]
+            self._unpassable = max(self._unpassable - claimed, 0)
         for _ in range(-claimed):  # another relay has published them, or the lane had no rules then
             insort(self._in_redis, self.clock.charge(None, 1))
         self._jobs_a_message = jobs / messages if messages else 1
 
+    def comes_first(self, share: str) -> bool:
+        """Say whether its turn comes before that of every job in Redis."""
+        return bool(self._in_redis) and self.clock.turn_of(share) < self._in_redis[0]
+
     def pick(
-        self, offers: Mapping[Front, float], room: Room, is_overdue: Callable[[Front], bool]
+        self, offers: Mapping[Front, float], room: Room, needs_no_room: Callable[[Front], bool]
     ) -> Counter[Front]:
         """Deal the room out, up to each offer's number of jobs. A share has one offer at most.
 
-        An overdue job needs no room, as long as that no more than doubles what is in Redis.
+        Jobs that need no room can at most double what is in Redis.
         """
         clock, picks = self.clock, Counter[Front]()
         line = [(clock.turn_of(front.share), front.age, front) for front in offers]
@@ -56,7 +65,7 @@ class Turns:
             if picks[front] < offers[front]:
                 heapq.heappush(line, (clock.turn_after(front.share, turn), age, front))
         for _, _, front in sorted(line)[: len(self)]:
-            if size > 0 and not picks[front] and is_overdue(front):
+            if size > 0 and not picks[front] and needs_no_room(front):
                 picks[front], size = 1, size - front.head.bytes
         return picks
 
@@ -65,15 +74,32 @@ class Turns:
 
         A share whose jobs go through several lanes of one crew has that much less weight in each.
         """
-        turns = {}
+        turns, steps = {}, {}
         for job in jobs:
             share = flows.read(job.flow).share
-            turns[job.id] = self.clock.charge(share, spreads.get(share, 1) / job.weight)
+            steps[job.id] = spreads.get(share, 1) / job.weight
+            turns[job.id] = self.clock.charge(share, steps[job.id])
         charged = []
         for job in sorted(jobs, key=lambda job: turns[job.id]):
             turn, last = turns[job.id], max([self.clock.now, *self._in_redis[-1:]])
-            ahead = bisect_right(self._in_redis, turn) if job.place is None else job.place
+            ahead = bisect_right(self._in_redis, turn)
+            if job.place is not None and self._unpassable < ahead:
+                # It is overdue. It passes the first job only once, or two such flows could take
+                # turns in passing it for ever.
+                ahead, self._unpassable = self._unpassable, self._unpassable + 2
             place = int(ahead / self._jobs_a_message) if ahead < len(self) else None
             self._in_redis.insert(ahead, min([turn, *self._in_redis[ahead : ahead + 1]]))
-            charged.append(job._replace(place=place, crew=crew, stride=max(turn - last, 0)))
+            stride = self._stride(turn, last, steps[job.id])
+            charged.append(job._replace(place=place, crew=crew, stride=stride))
         return charged
+
+    def _stride(self, turn: float, last: float, step: float) -> float:
+        """Return how far a message moves its queue's turn on, in a worker's rotation.
+
+        The strides add up to the turns. An inserted job pays some of the later jobs' in advance:
+        else it would always wait for the long stride of the job that went before it.
+        """
+        paid = max(self._paid, last)
+        most = last + (last - self.clock.now) / 2
+        self._paid = max(paid, turn if turn >= last else min(paid + step, most))
+        return self._paid - paid

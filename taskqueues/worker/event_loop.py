@@ -1,14 +1,14 @@
 """Running `async def` tasks, on an event loop that lasts as long as its thread."""
 
 import asyncio
+import logging
 import os
 import threading
+import time
 from collections.abc import Coroutine
 
 from taskqueues.db import framework
 from taskqueues.errors import TaskQueuesError
-import logging
-import time
 
 logger = logging.getLogger(__name__)
 

@@ -37,7 +37,7 @@ USES = {
             "celery_hooks.test_transport:test_a_worker_that_shuts_down_puts_back"
         ),
         "_get_pool": "celery_hooks.test_transport:test_a_worker_with_unacknowledged",
-        "_queue_cycle consume": "worker.test_resources:test_a_unit_has_one_holder",
+        "_queue_cycle": "worker.test_resources:test_a_unit_has_one_holder",
         "can_consume": "worker.test_attempts:test_a_cold_shutdown_is_clean",
         "handlers": "worker.test_garbled:test_garbled_messages_are_dropped",
     },
@@ -75,6 +75,8 @@ NAMESAKES = {
     "app.py": "conf",
     "celery_hooks/patches/canvas.py": "continues",
     "ops/snapshot.py": "waiting",
+    "relay/grants.py": "wait",
+    "worker/rotation.py": "now",
 }
 
 

@@ -9,10 +9,11 @@ import sys
 import threading
 import time
 import uuid
+from contextlib import suppress
 
 import psutil
 import pytest
-from celery import shared_task
+from celery import Task, shared_task
 from sqlalchemy import text
 from sqlalchemy.orm import Session
 
@@ -24,8 +25,6 @@ from taskqueues.store.dispatch import lanes
 from tests import project
 from tests.project import add, effect, note_start, wait_at, write_effect
 from tests.support import PATIENCE, throughout, until
-from celery import Task
-from contextlib import suppress
 
 HAS_TASKS = True
 

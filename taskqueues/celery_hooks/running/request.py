@@ -1,5 +1,6 @@
 """A job's message in the worker's main process, from its arrival until the pool reports back."""
 
+import logging
 import os
 import uuid
 from contextlib import suppress
@@ -21,13 +22,12 @@ from taskqueues.celery_hooks.patches import prefork
 from taskqueues.celery_hooks.running import events
 from taskqueues.celery_hooks.running.in_pool import Handover, Reports, run_delivery
 from taskqueues.celery_hooks.running.main_process import MainProcess
+from taskqueues.celery_hooks.running.task import without_row
 from taskqueues.model.attempts import Delivery, Outcome
 from taskqueues.model.messages.stamp import HEADER, Stamp, stamp_in
 from taskqueues.model.text import first_line
 from taskqueues.worker.bot.stock import NOTHING
 from taskqueues.worker.supervisor import Assignment, Cause
-import logging
-from taskqueues.celery_hooks.running.task import without_row
 
 logger = logging.getLogger("taskqueues.celery_hooks.pool")
 
@@ -177,7 +177,6 @@ class JobRequest(Request):  # type: ignore[misc]
             self._say_revoked(signum=None)
         else:
             self._drop()
-
 
     def _on_death(self, info: ExceptionInfo | None) -> None:
         """Handle a run that was stopped or died, and send the events that match its outcome."""
