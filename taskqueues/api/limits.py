@@ -1,22 +1,32 @@
-"""`app.limits`: overriding the limits that tasks declare, without a deploy."""
+"""`app.limits`: overriding and pausing the limits that tasks declare, without a deploy."""
 
 import difflib
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
 
 from celery import Celery
 
+from taskqueues.db import clock
 from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.limit import Limit
-from taskqueues.model.tags import check_word
+from taskqueues.model.limit import Limit, seconds_to_pause
+from taskqueues.model.tags import check_tags, check_word
 from taskqueues.model.text import show
 from taskqueues.producer.task_rules import rules_of_app
 from taskqueues.settings import Settings
-from taskqueues.store.flow_control import rules
+from taskqueues.store.flow_control import key_limits, limit_pauses, rules
+from taskqueues.store.flow_control.flows import Bucket
 from taskqueues.store.flow_control.rules import StoredLimit
+
+Key = str | int | UUID
 
 
 class Limits:
-    """Override the limits that tasks declare. An app's instance is `app.limits`."""
+    """Override and pause the limits that tasks declare. An app's instance is `app.limits`.
+
+    `key` is one value of the limit's `per` tag. Without it, a call is about the limit as a whole.
+    """
 
     def __init__(self, app: Celery, db: Database, settings: Settings) -> None:
         self._app = app
@@ -27,6 +37,7 @@ class Limits:
         self,
         name: str,
         *,
+        key: Key | None = None,
         concurrency: int | None = None,
         rate: str | float | None = None,
         burst: int | None = None,
@@ -42,12 +53,35 @@ class Limits:
             raise TaskQueuesError(
                 f"limit {name!r}: nothing to set; give concurrency, rate or burst"
             )
-        self._db.transact(lambda transaction: rules.override(transaction, declared, values))
+        self._override(declared, _bucket(declared, key), values)
 
-    def reset(self, name: str) -> None:
-        """Drop a limit's overrides, so that the values which its tasks declare apply again."""
+    def reset(self, name: str, *, key: Key | None = None) -> None:
+        """Drop the override that `set` made with the same `key`. Those of other keys stay."""
         declared = self._find(name)
-        self._db.transact(lambda transaction: rules.override(transaction, declared, None))
+        # A deploy may have taken the limit's `per` away, and left its keys' overrides behind.
+        if not declared.per and isinstance(key, str) and key in key_limits.read(self._db, name):
+            self._override(declared, Bucket(name, key), None)
+        else:
+            self._override(declared, _bucket(declared, key), None)
+
+    def pause(self, name: str, seconds: float | timedelta | str, *, key: Key | None = None) -> None:
+        """Start no job under a limit for this long. `seconds` can be a Retry-After header's value.
+
+        It commits at once, apart from any transaction of the caller's. A pause that would end later
+        stays as it is.
+        """
+        bucket = _bucket(self._find(name), key)
+        limit_pauses.pause(self._db, bucket, seconds_to_pause(seconds, clock.now(self._db)))
+
+    def resume(self, name: str, *, key: Key | None = None) -> bool:
+        """End the pause that was given the same `key`. Return False if there is none."""
+        return limit_pauses.resume(self._db, _bucket(self._find(name), key))
+
+    def _override(self, declared: Limit, bucket: Bucket, values: dict[str, Any] | None) -> None:
+        if bucket.key:
+            self._db.transact(lambda sql: rules.override_key(sql, declared, bucket.key, values))
+        else:
+            self._db.transact(lambda sql: rules.override(sql, declared, values))
 
     def _declare(self) -> None:
         """Store the rules that this process's tasks declare, as a starting relay or worker does."""
@@ -69,3 +103,17 @@ class Limits:
         close = difflib.get_close_matches(name, known, 1)
         hint = f"did you mean {close[0]!r}?" if close else "see `taskqueues limits list`"
         raise TaskQueuesError(f"no task declares a limit {show(name)}; {hint}")
+
+
+def _bucket(limit: Limit, key: Key | None) -> Bucket:
+    if key is None:
+        return Bucket(limit.name, "")
+    if not limit.per:
+        raise TaskQueuesError(
+            f"limit {limit.name!r} has no `per` tag, so it has no key {show(key)}; "
+            "leave the key out, or declare the limit with per="
+        )
+    try:
+        return Bucket(limit.name, check_tags({limit.per: key})[limit.per])
+    except TaskQueuesError as error:
+        raise TaskQueuesError(f"limit {limit.name!r}: the key for {error}") from None

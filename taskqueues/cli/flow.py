@@ -8,11 +8,15 @@ import click
 
 from taskqueues.api.jobs import pause_of
 from taskqueues.cli.arguments import dimension_option, tag_option
-from taskqueues.cli.output import json_option, print_rows
+from taskqueues.cli.output import json_option, print_json, print_rows
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.display import display
-from taskqueues.ops.holds import find_holds
+from taskqueues.ops.holds import find_holds, find_keys
+from taskqueues.ops.limit_words import named, paused_now
+
+_KEYS_SHOWN = 20
+_key_option = click.option("--key", help="Only for this value of the limit's `per` tag.")
 
 
 def _pause_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -45,36 +49,75 @@ def resume(target: Target, /, **which: Any) -> None:
 
 @click.group()
 def limits() -> None:
-    """Look at the tasks' limits, and override them."""
+    """Look at the tasks' limits, and override or pause them."""
 
 
 @limits.command("list")
+@click.option("--key", default="", help="Show only the keys that contain this text.")
 @json_option
 @pass_target
-def list_(target: Target, as_json: bool) -> None:
-    """List the limits, with the jobs that run under each and that wait for it."""
-    found = find_holds(target.db, target.with_tasks.limits._known()).limits
-    columns = ["name", "concurrency", "rate", "burst", "per", "running", "waiting"]
-    rows = list(map(asdict, found))
-    print_rows(rows, [*columns, "overridden_from"], as_json, "No task has a limit.")
+def list_(target: Target, key: str, as_json: bool) -> None:
+    """List the limits, and the keys with an override or a pause of their own, with their jobs."""
+    known = target.with_tasks.limits._known()
+    holds = find_holds(target.db, target.settings, known)
+    keys = list(map(vars, find_keys(target.db, known, holds, key)))
+    rows = list(map(asdict, holds.limits))
+    if as_json:
+        print_json([row | {"keys": [x for x in keys if x["name"] == row["name"]]} for row in rows])
+        return
+    terms = ["concurrency", "rate", "burst"]
+    state = ["running", "waiting", "paused_seconds", "overridden_from"]
+    print_rows(rows, ["name", *terms, "per", *state], False, "No task has a limit.")
+    if keys or key:
+        click.echo()
+        none = "No such key has an override or a pause."
+        print_rows(keys[:_KEYS_SHOWN], ["name", "key", *terms, *state], False, none)
+    if (more := len(keys) - _KEYS_SHOWN) > 0:
+        click.echo(f"{more:,} more; find one with --key, or get all with --json.", err=True)
 
 
 @limits.command("set")
 @click.argument("name")
+@_key_option
 @click.option("--concurrency", type=int)
 @click.option("--rate", help="Such as 100/m.")
 @click.option("--burst", type=int)
 @pass_target
-def set_(target: Target, /, name: str, **values: Any) -> None:
+def set_(target: Target, /, name: str, key: str | None, **values: Any) -> None:
     """Override what is given of the limit NAME, across deploys, until `reset`."""
-    target.with_tasks.limits.set(name, **values)
-    click.echo(f"Overrode {name!r}.")
+    target.with_tasks.limits.set(name, key=key, **values)
+    click.echo(f"Overrode {named(name, key)}.")
 
 
 @limits.command()
 @click.argument("name")
+@_key_option
 @pass_target
-def reset(target: Target, name: str) -> None:
-    """Give the limit NAME back the values that the tasks declare."""
-    target.with_tasks.limits.reset(name)
-    click.echo(f"Reset {name!r}.")
+def reset(target: Target, name: str, key: str | None) -> None:
+    """Drop the override of the limit NAME, or that of one of its keys."""
+    target.with_tasks.limits.reset(name, key=key)
+    click.echo(f"Reset {named(name, key)}.")
+
+
+@limits.command("pause")
+@click.argument("name")
+@click.argument("seconds")
+@_key_option
+@pass_target
+def pause_limit(target: Target, name: str, seconds: str, key: str | None) -> None:
+    """Start no job under the limit NAME for SECONDS, such as 30 or 10m. A longer pause stays."""
+    target.with_tasks.limits.pause(name, seconds, key=key)
+    click.echo(paused_now(target.db, name, key))
+
+
+@limits.command("resume")
+@click.argument("name")
+@_key_option
+@pass_target
+def resume_limit(target: Target, name: str, key: str | None) -> None:
+    """End the pause of the limit NAME, or that of one of its keys."""
+    if not target.with_tasks.limits.resume(name, key=key):
+        raise TaskQueuesError(
+            f"there is no pause of {named(name, key)}; `taskqueues limits list` shows the pauses"
+        )
+    click.echo(f"Resumed {named(name, key)}.")

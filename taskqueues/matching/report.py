@@ -1,6 +1,6 @@
 """Queues and bots as operators see them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple, TypedDict
 
@@ -11,9 +11,10 @@ from taskqueues.errors import NotFound
 from taskqueues.matching.criteria import ALIVE, HAS, IS_CAPACITY, MATCHES, QUARANTINED, has_any_of
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.queues import SERVED
+from taskqueues.matching.satisfies import meets
 from taskqueues.model.comparisons import ONLY_FOR, RESOURCE
-from taskqueues.model.dimensions import Normalised
-from taskqueues.model.resources import Amounts, amounts_in, as_numbers
+from taskqueues.model.dimensions import Normalised, bot_dimensions_to_flat
+from taskqueues.model.resources import Amounts, amounts_in, as_dimensions, as_numbers
 from taskqueues.model.text import show
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch.queues import running_by_worker
@@ -77,6 +78,12 @@ _VOCABULARY = text(f"""
         SELECT pairs FROM taskqueues.bots ORDER BY seen_at DESC LIMIT {_VOCABULARY_SAMPLE}) AS bot
 """)
 _COUNT = f"SELECT count(*) FROM taskqueues.bots AS bot WHERE {{which}} AND {ALIVE}"
+_KEEPING = f"""
+    SELECT bot.id, node, pairs, kept_for AS queue, resources AS wanted
+    FROM taskqueues.bots AS bot JOIN taskqueues.queues ON name = kept_for
+    WHERE {{which}} AND {IS_CAPACITY} AND kept_for <> :queue AND resources ?| :names
+    ORDER BY bot.id LIMIT {BOT_COUNT_LIMIT}
+"""
 _WANTS = text("SELECT name, resources FROM taskqueues.queues WHERE resources IS NOT NULL")
 _RESOURCES = text(f"""
     SELECT substr(split_part(pair, ':', 1), 2), sum(CAST(split_part(pair, ':', 2) AS float8))
@@ -96,6 +103,15 @@ class LiveBot(NamedTuple):
     id: str
     node: str | None
     pairs: list[str]
+
+
+class KeepingBot(NamedTuple):
+    id: str
+    node: str | None
+    pairs: list[str]
+    # The queue for which it keeps resources free, and what each of that queue's jobs holds.
+    queue: str
+    wanted: Amounts
 
 
 class Candidate(NamedTuple):
@@ -120,6 +136,13 @@ class ListedBot(TypedDict):
     resources: dict[str, float]
     in_use: dict[str, float]
     only_for: list[str]
+
+
+def has_room(bot: LiveBot | KeepingBot, in_use: Mapping[str, Amounts], wanted: Amounts) -> bool:
+    """Say whether these amounts fit beside the bot's running jobs. `in_use` is `Fleet.in_use()`."""
+    used = in_use.get(bot.node or "", {})
+    after = as_dimensions({name: used.get(name, 0) + wanted[name] for name in wanted}, ">=")
+    return meets(bot.pairs, bot_dimensions_to_flat(after))
 
 
 class Fleet:
@@ -171,6 +194,16 @@ class Fleet:
                 amounts = held.setdefault(worker, {})
                 amounts[name] = amounts.get(name, 0) + amount * deliveries
         return held
+
+    def keeping_from(self, needs: Needs) -> list[KeepingBot]:
+        """Return the bots that have enough free for these needs, but keep it for another queue."""
+        if not (wanted := needs.resources):
+            return []
+        which, params = has_any_of(needs.flats)
+        params.update(self._alive, queue=needs.name, names=list(wanted))
+        found = self._sql.rows(KeepingBot, text(_KEEPING.format(which=which)), **params)
+        in_use = self.in_use() if found else {}
+        return [bot for bot in found if has_room(bot, in_use, wanted)]
 
     def resources(self) -> dict[str, float]:
         """Return how much the live bots have in all."""

@@ -3,11 +3,14 @@
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.durations import DAY
+from taskqueues.model.durations import DAY, parse_duration, to_seconds
 from taskqueues.model.tags import check_word
 from taskqueues.model.text import show
 
@@ -23,6 +26,8 @@ _PERIODS = {
 # A start that comes up to this late does not put off the next one. It is less than one whole start,
 # so it adds nothing to the burst.
 _SLACK_SECONDS, _MOST_SLACK = 0.1, 0.5
+# A larger number is most likely a Unix time, which would pause a limit for decades.
+_LONGEST_PAUSE = 366 * DAY
 
 
 @dataclass(frozen=True)
@@ -99,3 +104,22 @@ def overridden(limit: Limit, overrides: Mapping[str, Any]) -> Limit:
     # A deploy can take away the rate whose burst was overridden.
     has_rate = limit.rate is not None or "rate" in overrides
     return replace(limit, **{k: v for k, v in overrides.items() if has_rate or k != "burst"})
+
+
+def seconds_to_pause(given: object, now: datetime) -> float:
+    """Read seconds, a timedelta, text such as `10m`, or either form of a Retry-After header."""
+    length = _length_in(given.strip(), now) if isinstance(given, str) else given
+    return to_seconds(length, "the pause", most=_LONGEST_PAUSE)
+
+
+def _length_in(text: str, now: datetime) -> float | timedelta:
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    with suppress(TaskQueuesError):
+        return parse_duration(text, "the pause")
+    with suppress(ValueError, OverflowError):
+        end = parsedate_to_datetime(text)
+        return max((end.replace(tzinfo=end.tzinfo or UTC) - now).total_seconds(), 0)
+    raise TaskQueuesError(
+        f"the pause is {show(text)}; give seconds like 30, a duration like 10m, or an HTTP date"
+    )

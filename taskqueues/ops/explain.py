@@ -5,21 +5,24 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from taskqueues.db.sql import Sql
+from taskqueues.matching.crews import served_detours
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.report import BOT_COUNT_LIMIT, Fleet
 from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
+from taskqueues.model.detours import Detour
 from taskqueues.model.dimensions import Normalised
 from taskqueues.model.display import counted, display, duration, spelled
-from taskqueues.model.limit import Limit
-from taskqueues.model.records import JobState, Lane
+from taskqueues.model.records import JobState
+from taskqueues.model.resources import as_numbers
 from taskqueues.model.text import exception_line
 from taskqueues.ops.nearest import NearBot, diagnose
+from taskqueues.ops.no_room import limits_against
 from taskqueues.ops.roles import Roles
 from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
 from taskqueues.store import presence
-from taskqueues.store.flow_control import flows, pauses, rules
-from taskqueues.store.flow_control.allowance import Allowance
+from taskqueues.store.flow_control import flows, pauses
+from taskqueues.store.queries import rivals
 from taskqueues.store.queries.report import Detail
 
 
@@ -36,6 +39,8 @@ class Explanation:
     # The pause that holds it back, and the limits that have no room for it.
     pause: str | None = None
     limits: list[str] = field(default_factory=list)
+    # The id of the job for which a limit's room or a bot's resources are kept.
+    kept_for: str | None = None
 
 
 class Explainer:
@@ -47,6 +52,7 @@ class Explainer:
         broker_trouble: Callable[[], str | None],
     ) -> None:
         self._sql = sql
+        self._settings = settings
         self._fleet = Fleet(sql, settings)
         self._commands = commands
         self._broker_trouble = broker_trouble
@@ -85,13 +91,13 @@ class Explainer:
             wait = duration((due_at - job.now).total_seconds())
             found.summary = f"It is due in {wait}, at {display('', due_at)}. {found.summary}"
         held = self._held(job, found)
+        held |= self._unknown(job, found)
+        if due_at <= job.now and not held:
+            held = self._behind_larger(job, found)
         if trouble := self._broker_trouble():
             found.summary, found.blocked = f"{trouble}. {found.summary}", True
         if due_at <= job.now and not (held or found.blocked) and job.queue:
             found.summary += f" The job has waited {_since(job, job.due_at)} for its turn."
-        if job.unknown_since:
-            found.blocked = True
-            found.hints.append(f"The workers that got it do not know the task {job.task!r}.")
         if job.state == JobState.PENDING and not roles.count(presence.RELAY):
             found.summary = f"No relay is running, so nothing is published. {found.summary}"
             found.blocked, found.remedy = True, self._commands.ours("relay")
@@ -105,13 +111,38 @@ class Explainer:
             found.summary = f"It is paused: {pause}. {found.summary}"
             found.pause, found.blocked = str(pause), True
             found.remedy = self._commands.ours("resume", *flags)
-        elif flow.buckets and job.state == JobState.PENDING and job.due_at <= job.now:
-            lane, limits = Lane(job.queue or "", job.priority), rules.limits(self._sql)
-            exhausted = Allowance().exhausted(lane, flow.buckets)
-            found.limits = [bucket.name for bucket in exhausted if bucket.name in limits]
-            waits = [_no_room(limits[name].in_force, job) for name in found.limits]
-            found.summary = " ".join([*waits, found.summary])
+        elif flow.buckets and job.due_at <= job.now:
+            against = limits_against(self._sql, self._settings, job, flow.buckets)
+            found.limits = [each.limit for each in against]
+            found.kept_for = next((each.kept_for for each in against if each.kept_for), None)
+            found.summary = " ".join([*(each.why for each in against), found.summary])
         return bool(found.pause or found.limits)
+
+    def _unknown(self, job: Detail, found: Explanation) -> bool:
+        """Add that a worker has given the job back because it lacks the task."""
+        if not job.unknown_since:
+            return False
+        if job.queue and served_detours(self._sql, self._settings, [Detour(job.queue, job.task)]):
+            waits = f"It waits for a worker that knows the task {job.task!r}; not all of them do."
+            found.summary = f"{waits} {found.summary}"
+        else:
+            found.blocked = True
+            found.hints.append(f"The workers that got it do not know the task {job.task!r}.")
+        return True
+
+    def _behind_larger(self, job: Detail, found: Explanation) -> bool:
+        """Add that a bot could start the job, but keeps its resources for one that needs more."""
+        if not (job.plan and job.queue):
+            return False
+        for bot in self._fleet.keeping_from(needs_of(job.plan, job.slice)):
+            if larger := rivals.first_queued(self._sql, bot.queue):
+                found.kept_for = larger
+                found.summary = (
+                    f"The bot {bot.id!r} keeps resources free for the job {larger}, which needs "
+                    f"{spelled(as_numbers(bot.wanted))}. {found.summary}"
+                )
+                return True
+        return False
 
     def _queue(self, job: Detail, roles: Roles) -> Explanation:
         if job.queue is None:
@@ -145,14 +176,6 @@ class Explainer:
                 "jobs", "retry", *["--"] * job.id.startswith("-"), job.id
             )
         return found
-
-
-def _no_room(limit: Limit, job: Detail) -> str:
-    terms = {"concurrency": limit.concurrency, "rate": limit.rate}
-    allows = ", ".join(f"{name} {value}" for name, value in terms.items() if value)
-    value = job.tags.get(limit.per or "")
-    whose = f"{limit.per}={value}" if value else f"jobs without the tag {limit.per}"
-    return f"The limit {limit.name!r} ({allows}) has no room{f' for {whose}' * bool(limit.per)}."
 
 
 def _running(job: Detail) -> Explanation:

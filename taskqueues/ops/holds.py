@@ -2,14 +2,20 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 from taskqueues.db.sql import Sql
+from taskqueues.matching import crews
+from taskqueues.model.limit import overridden
 from taskqueues.model.records import Lane
-from taskqueues.store.flow_control import flows, pauses, rules
+from taskqueues.settings import Settings
+from taskqueues.store.flow_control import flows, key_limits, limit_pauses, pauses, rules
 from taskqueues.store.flow_control.allowance import Allowance
+from taskqueues.store.flow_control.flows import Bucket
 from taskqueues.store.flow_control.pauses import Pause
+from taskqueues.store.flow_control.rooms import RoomReader
 from taskqueues.store.flow_control.rules import StoredLimit
 
 
@@ -25,6 +31,26 @@ class ListedLimit:
     tasks: list[str]
     running: int
     waiting: int
+    # The time left of a pause of the whole limit.
+    paused_seconds: float | None
+    overridden_keys: int
+    paused_keys: int
+
+
+@dataclass(frozen=True)
+class ListedKey:
+    """A value of a limit's `per` tag that has an override or a pause of its own."""
+
+    name: str
+    key: str
+    concurrency: int | None
+    rate: str | float | None
+    burst: int | None
+    # The limit's values of the fields that are overridden for this key.
+    overridden_from: dict[str, Any]
+    running: int
+    waiting: int
+    paused_seconds: float | None
 
 
 @dataclass(frozen=True)
@@ -38,37 +64,93 @@ class ListedPause:
 
 @dataclass(frozen=True)
 class Holds:
-    limits: list[ListedLimit]
-    pauses: list[ListedPause]
-    # A job for which two limits lack room counts behind each of them, and once here.
-    by_queue: Counter[str]
+    limits: list[ListedLimit] = field(default_factory=list)
+    pauses: list[ListedPause] = field(default_factory=list)
+    # A job counts behind each limit that lacks room for it, or each of its pauses, and once here.
+    by_queue: Counter[str] = field(default_factory=Counter)
+    running: Mapping[Bucket, int] = field(default_factory=dict)
+    waiting: Mapping[Bucket, int] = field(default_factory=dict)
+    paused_seconds: Mapping[Bucket, float] = field(default_factory=dict)
 
 
-def find_holds(sql: Sql, limits: Mapping[str, StoredLimit] | None = None) -> Holds:
+def read_allowance(sql: Sql, settings: Settings) -> Allowance:
+    """Read what a relay would go by."""
+    return RoomReader(sql, partial(crews.digests, sql, settings)).read()
+
+
+def find_holds(
+    sql: Sql, settings: Settings, limits: Mapping[str, StoredLimit] | None = None
+) -> Holds:
     limits = rules.limits(sql) if limits is None else limits
     in_force = pauses.in_force(sql)
     if not limits and not in_force:
-        return Holds([], [], Counter())
-    allowance, running = Allowance(), rules.permits_held(sql)
-    by_limit, by_pause, by_queue = Counter[str](), Counter[str](), Counter[str]()
+        return Holds()
+    allowance = read_allowance(sql, settings)
+    waiting, by_pause, by_queue = Counter[Bucket](), Counter[str](), Counter[str]()
     for queue, priority, name, jobs in flows.gated(sql):
         flow = flows.read(name)
         exhausted = allowance.exhausted(Lane(queue, priority), flow.buckets)
-        by_limit.update({bucket.name: jobs for bucket in exhausted})
-        by_pause[flow.pause_id or ""] += jobs
+        waiting.update(dict.fromkeys(exhausted, jobs))
+        if flow.pause_id in in_force:
+            by_pause[flow.pause_id] += jobs
         if exhausted or flow.pause_id in in_force:
             by_queue[queue] += jobs
-    return Holds(
-        [
-            ListedLimit(
-                **asdict(limit.in_force),
-                overridden_from={key: getattr(limit.declared, key) for key in limit.overrides},
-                tasks=limit.tasks,
-                running=running.get(name, 0),
-                waiting=by_limit[name],
+    by_pause.update(pauses.also_held(sql, in_force, by_pause))
+
+    running, paused = rules.permits_held(sql), limit_pauses.seconds_left(sql)
+    running_under, waiting_for = _by_limit(running), _by_limit(waiting)
+    overridden_keys = key_limits.count(sql)
+    paused_keys = Counter(bucket.name for bucket in paused if bucket.key)
+    listed = [
+        ListedLimit(
+            **asdict(limit.in_force),
+            overridden_from={term: getattr(limit.declared, term) for term in limit.overrides},
+            tasks=limit.tasks,
+            running=running_under[name],
+            waiting=waiting_for[name],
+            paused_seconds=paused.get(Bucket(name, "")),
+            overridden_keys=overridden_keys.get(name, 0),
+            paused_keys=paused_keys[name],
+        )
+        for name, limit in sorted(limits.items())
+    ]
+    listed_pauses = [ListedPause(pause, by_pause[pause.id]) for pause in in_force.values()]
+    return Holds(listed, listed_pauses, by_queue, running, waiting, paused)
+
+
+def find_keys(
+    sql: Sql, limits: Mapping[str, StoredLimit], holds: Holds, containing: str = ""
+) -> list[ListedKey]:
+    """List the paused keys first, and then the others by how many of their jobs wait."""
+    found = []
+    for name, stored in limits.items():
+        limit, overrides = stored.in_force, key_limits.read(sql, name)
+        paused = {each.key for each in holds.paused_seconds if each.name == name and each.key}
+        for key in (key for key in paused.union(overrides) if containing in key):
+            bucket, own = Bucket(name, key), overrides.get(key, {})
+            terms = overridden(limit, own)
+            found.append(
+                ListedKey(
+                    name=name,
+                    key=key,
+                    concurrency=terms.concurrency,
+                    rate=terms.rate,
+                    burst=terms.burst,
+                    overridden_from={term: getattr(limit, term) for term in own},
+                    running=holds.running.get(bucket, 0),
+                    waiting=holds.waiting.get(bucket, 0),
+                    paused_seconds=holds.paused_seconds.get(bucket),
+                )
             )
-            for name, limit in sorted(limits.items())
-        ],
-        [ListedPause(pause, by_pause[pause.id]) for pause in in_force.values()],
-        by_queue,
+    # A key that is exactly what was asked for is never buried among those that contain it.
+    return sorted(
+        found,
+        key=lambda x: (x.key != containing, not x.paused_seconds, -x.waiting, x.name, x.key),
     )
+
+
+def _by_limit(counts: Mapping[Bucket, int]) -> Counter[str]:
+    totals = Counter[str]()
+    for bucket, count in counts.items():
+        totals[bucket.name] += count
+    return totals

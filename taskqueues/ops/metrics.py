@@ -100,6 +100,10 @@ def _of_the_whole(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
     paused = _worst([(str(each.pause), each.waiting) for each in snapshot.holds.pauses])
     yield _gauge("limited_jobs", "Due jobs for which a limit has no room.", limited, "limit")
     yield _gauge("paused_jobs", "Due jobs that a pause holds back.", paused, "pause")
+    left = _worst([(limit.name, limit.paused_seconds or 0) for limit in snapshot.holds.limits])
+    keys = _worst([(limit.name, limit.paused_keys) for limit in snapshot.holds.limits])
+    yield _gauge("limit_pause_seconds", "The time left of a limit's pause.", left, "limit")
+    yield _gauge("limit_paused_keys", "Keys of a limit that are paused.", keys, "limit")
 
 
 def _worst(values: list[tuple[str, float]]) -> dict[_Labels, float]:

@@ -3,11 +3,11 @@
 import difflib
 import json
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from taskqueues.matching.identity import Needs
-from taskqueues.matching.report import BOT_COUNT_LIMIT, Fleet, LiveBot
+from taskqueues.matching.report import BOT_COUNT_LIMIT, Fleet, LiveBot, has_room
 from taskqueues.matching.satisfies import is_open_to, meets, parts_of, values_of
 from taskqueues.model.comparisons import (
     LACKS,
@@ -18,9 +18,7 @@ from taskqueues.model.comparisons import (
     typed,
     version,
 )
-from taskqueues.model.dimensions import bot_dimensions_to_flat
 from taskqueues.model.display import counted
-from taskqueues.model.resources import as_dimensions
 
 _NEAREST = 5
 _LISTED_VALUES = 5
@@ -91,13 +89,9 @@ def _all_busy(fleet: Fleet, needs: Needs, serving: list[LiveBot]) -> list[str]:
     if not needs.resources or len(serving) == BOT_COUNT_LIMIT:
         return []
     in_use = fleet.in_use()
-
-    def has_room(bot: LiveBot) -> bool:
-        used = Counter(in_use.get(bot.node or "", {})) + Counter(needs.resources)
-        after = as_dimensions({name: used[name] for name in needs.resources}, ">=")
-        return meets(bot.pairs, bot_dimensions_to_flat(after))
-
-    return [] if any(map(has_room, serving)) else ["All the bots that are large enough are busy."]
+    if any(has_room(bot, in_use, needs.resources) for bot in serving):
+        return []
+    return ["All the bots that are large enough are busy."]
 
 
 def _out_of_range(flat: list[str], known: list[str]) -> str:

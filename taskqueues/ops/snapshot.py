@@ -97,7 +97,7 @@ def take_snapshot(
     db: Sql, settings: Settings, broker: Broker, declared: Sequence[RollingCursor]
 ) -> Snapshot:
     fleet, roles = Fleet(db, settings), Roles(db)
-    backlog, holds = report.backlog(db), find_holds(db)
+    backlog, holds = report.backlog(db), find_holds(db, settings)
     now = clock.now(db)
     queues = {
         row.name: Queue(row.name, row.dimensions, row.number, row.served) for row in fleet.queues()

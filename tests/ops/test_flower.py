@@ -108,9 +108,12 @@ def test_every_series_that_the_shipped_files_and_the_docs_name_exists(app, world
     for vram, jobs in (("16", 2), ("80", 3)):
         world.enqueue_all([add.s(1, 2)] * jobs, dimensions={"pool": "farm", "vram": vram})
     world.enqueue_all([add.s(1, 2), add.s(1, 2), boom.s("x")])
-    world.enqueue_all([declare(app, "slow", Limit("vendor", rate="1/d")).s()] * 3)
+    world.enqueue_all([declare(app, "slow", Limit("vendor", rate="1/d", per="t")).s()] * 3)
     drain(propagate=False)
     app.jobs.pause(dimensions={"vram": "16"})
+    app.jobs.pause(task=add.name, dimensions={"vram": "16"})
+    app.limits.pause("vendor", 600)
+    app.limits.pause("vendor", 600, key="acme")
     app.crons.start("c", "@daily", add.s(1, 2))
     app.cursors.set("export", world.value("SELECT now()"))
     world.advance(10)
@@ -119,7 +122,10 @@ def test_every_series_that_the_shipped_files_and_the_docs_name_exists(app, world
     assert found["taskqueues_queue_backlog_jobs", "pool=farm vram=80"] == 3
     assert found["taskqueues_queue_held_jobs", "pool=farm vram=16"] == 2
     assert found["taskqueues_paused_jobs", "dimension vram=16"] == 2
+    assert found["taskqueues_paused_jobs", f"task {add.name}, dimension vram=16"] == 2
     assert found["taskqueues_limited_jobs", "vendor"] == 2
+    assert 0 < found["taskqueues_limit_pause_seconds", "vendor"] <= 590
+    assert found["taskqueues_limit_paused_keys", "vendor"] == 1
     assert found["taskqueues_jobs_ended_total", "failed", boom.name] == 1
     assert found["taskqueues_job_run_seconds_count", add.name] == 2
     assert found["taskqueues_job_wait_seconds_sum", add.name] > 0

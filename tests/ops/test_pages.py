@@ -11,6 +11,7 @@ from celery import chord
 from playwright.sync_api import expect
 
 from taskqueues import Limit
+from taskqueues.store.flow_control import key_limits
 from taskqueues.testing import drain
 from tests.ops.conftest import start
 from tests.project import add, boom, counts_up, effect, raises, total
@@ -245,3 +246,47 @@ def test_actions_need_the_login_and_are_absent_if_read_only(app, world, cluster,
     assert not world.count("pauses")
     for path in ("limits", f"jobs/{result.id}", "jobs?state=pending"):
         assert ("/actions/" in fetch(f"{base}/{path}", "a:b").text) == (status == 401)
+
+
+def test_keys_and_pauses_of_a_limit(app, world, cluster, page):
+    limit = Limit("exports", rate="1/d", per="tenant")
+    task = declare(app, "export", limit, Limit("vendor", concurrency=5))
+    [*_, waiting] = world.enqueue_all([task.s()] * 3, tags={"tenant": MARKUP})
+    drain()
+    plans = {f"t{number}": {"rate": "2/d"} for number in range(60)}
+    world.db.transact(lambda sql: key_limits.put(sql, limit, plans))
+    app.limits.pause("exports", 600, key=" padded ")
+    base = start(cluster)
+    page.goto(f"{base}/limits")
+    row = page.get_by_role("region", name="Limits").get_by_role("row", name="exports")
+    keys = page.get_by_role("region", name="Keys").locator("tbody tr")
+    expect(keys).to_have_count(50)
+    press(page, "Resume", keys.first)
+    reported(page, "Resumed the key")
+
+    row.get_by_label("Key").first.fill(MARKUP)
+    row.get_by_label("Rate").fill("3/d")
+    press(page, "Set", row)
+    expect(keys.first).to_contain_text(re.compile(f"{re.escape(MARKUP)}.*rate=3/d", re.DOTALL))
+    for key in (MARKUP, ""):
+        row.get_by_label("Key").last.fill(key)
+        row.get_by_label("Seconds").fill("1h")
+        press(page, "Pause", row)
+        expect(keys.first if key else row).to_contain_text("paused for")
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/keys.png", full_page=True)
+    assert "The limit &#x27;exports&#x27; is paused" in fetch(f"{base}/jobs/{waiting.id}").text
+    press(page, "Resume", row)
+    reported(page, "Resumed the limit")
+    press(page, "Resume", keys.first)
+    reported(page, "Resumed the key")
+    assert not world.count("limit_pauses")
+
+    page.get_by_role("link", name="Next").click()
+    expect(keys).to_have_count(11)
+    page.get_by_label("Find a key").fill("t42")
+    press(page, "Filter")
+    expect(keys).to_have_count(1)
+    press(page, "Reset", keys)
+    reported(page, "Reset the key 't42'")
+    assert world.count("key_limits") == 60

@@ -11,6 +11,7 @@ from taskqueues.model.parsing import parse_text
 from taskqueues.model.text import show
 from taskqueues.ops.flower.job_pages import read_filters, typed_filters
 from taskqueues.ops.flower.page import Page
+from taskqueues.ops.limit_words import named, paused_now
 from taskqueues.store.flow_control import pauses
 
 DONE_TO_JOBS = {"retry": "Retried", "cancel": "Cancelled", "terminate": "Terminated"}
@@ -80,16 +81,35 @@ def _set_limit(page: Page) -> str:
                 f"{name} is {show(page.text(name))}; give a whole number"
             ) from None
 
-    name, rate = page.text("limit"), page.text("rate") or None
+    name, key, rate = page.text("limit"), page.text("key") or None, page.text("rate") or None
     page.site.app.limits.set(
-        name, concurrency=count("concurrency"), rate=rate, burst=count("burst")
+        name, key=key, concurrency=count("concurrency"), rate=rate, burst=count("burst")
     )
-    return f"Overrode the limit {name!r}."
+    return f"Overrode {named(name, key)}."
 
 
 def _reset_limit(page: Page) -> str:
-    page.site.app.limits.reset(page.text("limit"))
-    return f"Reset the limit {page.text('limit')!r}."
+    name, key = page.text("limit"), _listed_key(page)
+    page.site.app.limits.reset(name, key=key)
+    return f"Reset {named(name, key)}."
+
+
+def _pause_limit(page: Page) -> str:
+    name, key = page.text("limit"), page.text("key") or None
+    page.site.app.limits.pause(name, page.text("seconds"), key=key)
+    return paused_now(page.site.db, name, key)
+
+
+def _resume_limit(page: Page) -> str:
+    name, key = page.text("limit"), _listed_key(page)
+    if page.site.app.limits.resume(name, key=key):
+        return f"Resumed {named(name, key)}."
+    return "That pause had already ended."
+
+
+def _listed_key(page: Page) -> str | None:
+    """Nobody has typed this key, so any blanks around it are part of it."""
+    return page.text("key", strip=False) or None
 
 
 def _on_cron(verb: str, done: str) -> Callable[[Page], str]:
@@ -114,6 +134,8 @@ ACTIONS: dict[str, Callable[[Page], str]] = {
     "resume": _resume,
     "set-limit": _set_limit,
     "reset-limit": _reset_limit,
+    "pause-limit": _pause_limit,
+    "resume-limit": _resume_limit,
     "pause-cron": _on_cron("pause", "Paused"),
     "resume-cron": _on_cron("resume", "Resumed"),
     "trigger-cron": _on_cron("trigger", "Triggered"),

@@ -48,6 +48,11 @@ class Prose:
 
 
 @dataclass(frozen=True)
+class LineBreak:
+    """What follows it in a cell goes on a new line."""
+
+
+@dataclass(frozen=True)
 class Code:
     text: str
 
@@ -89,6 +94,14 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Filter:
+    """A form that loads this page again with one argument."""
+
+    name: str
+    hint: str
+
+
+@dataclass(frozen=True)
 class Notice:
     tone: str
     lines: Sequence[object]
@@ -117,4 +130,4 @@ class Block:
     lines: Sequence[object]
 
 
-Section = Table | Notice | Heading | Buttons | Totals | Block
+Section = Table | Filter | Notice | Heading | Buttons | Totals | Block

@@ -151,6 +151,8 @@ class JobPage(Page):
         lines: list[object] = [why.summary, *why.hints]
         if why.remedy:
             lines.append(("To get it running:", Code(why.remedy)))
+        if why.kept_for:
+            lines.append(Link("The job that goes first", self.url("job", why.kept_for)))
         if why.pause or why.limits:
             lines.append(Link("Limits and pauses", self.url("limits")))
         yield Notice("danger" if why.blocked else "secondary", lines)

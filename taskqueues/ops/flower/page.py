@@ -34,9 +34,9 @@ _BROKER_CHECK_SECONDS = 1
 class Site:
     def __init__(self, app: App, commands: Commands, sampler: Sampler) -> None:
         self.app, self.commands, self.sampler = app, commands, sampler
-        self.db, settings = app._parts.db, app._parts.settings
-        self.fleet = Fleet(self.db, settings)
-        self.explainer = Explainer(self.db, settings, commands, self.broker_trouble)
+        self.db, self.settings = app._parts.db, app._parts.settings
+        self.fleet = Fleet(self.db, self.settings)
+        self.explainer = Explainer(self.db, self.settings, commands, self.broker_trouble)
         # Flower's own threads can all be waiting for a frozen Redis, and an action can take long.
         self.readers = ThreadPoolExecutor(_THREADS, "taskqueues-page")
         self.actors = ThreadPoolExecutor(_THREADS, "taskqueues-action")
@@ -112,8 +112,8 @@ class Page(BaseHandler):  # type: ignore[misc]
         self.has_more = False
         self.show([Notice("warning", [str(error)])])
 
-    def text(self, name: str) -> str:
-        value: str = self.get_argument(name, "", escape=False)
+    def text(self, name: str, *, strip: bool = True) -> str:
+        value: str = self.get_argument(name, "", strip=strip, escape=False)
         return value
 
     @property

@@ -19,8 +19,9 @@ from taskqueues.model.text import first_line, show
 from taskqueues.ops.flower.action_page import ActionPage, is_loopback
 from taskqueues.ops.flower.fleet_pages import BotPage, BotsPage, QueuesPage
 from taskqueues.ops.flower.job_pages import FailuresPage, JobPage, JobsPage
+from taskqueues.ops.flower.limits_page import LimitsPage
 from taskqueues.ops.flower.page import Page, Site
-from taskqueues.ops.flower.rule_pages import LimitsPage, SchedulesPage
+from taskqueues.ops.flower.schedules_page import SchedulesPage
 from taskqueues.ops.metrics import Metrics
 from taskqueues.ops.sampler import Sampler
 from taskqueues.ops.snapshot import Snapshot, take_snapshot

@@ -1,19 +1,27 @@
 -- Flow control's decisions. Producers, relays, claims and `explain` all call these, so they cannot
 -- disagree. `migrate` installs this file, so a change here needs a new revision.
 
--- A job's flow under today's rules. `flows.py` describes its form. It returns a table, since only
--- then does the planner inline it.
+-- The pauses that hold a job back. This and `flow_of` return tables, since only then does the
+-- planner inline them.
+CREATE OR REPLACE FUNCTION taskqueues.pauses_of(
+    job_task text, job_queue text, job_slice int, job_route jsonb, job_tags jsonb
+) RETURNS TABLE (pause_id text) LANGUAGE sql STABLE AS $$
+    SELECT id FROM taskqueues.pauses
+    WHERE (task IS NULL OR task = job_task) AND (queue IS NULL OR queue = job_queue)
+        AND (tags IS NULL OR tags <@ job_tags)
+        AND (dimensions IS NULL OR dimensions <@ (coalesce(
+            job_route -> 'slices' -> nullif(job_slice, -1), job_route) -> 'dimensions'))
+$$;
+
+-- A job's flow under today's rules. `flows.py` describes its form.
 CREATE OR REPLACE FUNCTION taskqueues.flow_of(
     job_task text, job_queue text, job_slice int, job_route jsonb, job_tags jsonb
 ) RETURNS TABLE (flow_now text) LANGUAGE sql STABLE AS $$
     SELECT coalesce(
         (
-            SELECT '!' || id FROM taskqueues.pauses
-            WHERE (task IS NULL OR task = job_task) AND (queue IS NULL OR queue = job_queue)
-                AND (tags IS NULL OR tags <@ job_tags)
-                AND (dimensions IS NULL OR dimensions <@ (coalesce(
-                    job_route -> 'slices' -> nullif(job_slice, -1), job_route) -> 'dimensions'))
-            ORDER BY id LIMIT 1),
+            SELECT '!' || pause_id
+            FROM taskqueues.pauses_of(job_task, job_queue, job_slice, job_route, job_tags)
+            ORDER BY pause_id LIMIT 1),
         (
             SELECT nullif('+' || coalesce(job_tags ->> fair_by, '') || coalesce((
                 SELECT string_agg(
@@ -90,10 +98,14 @@ BEGIN
         IF fits THEN
             admitted := array_append(admitted, ids[job]);
         ELSE
-            -- `flows.py` has the 3 seconds too, as `RESERVED_SECONDS`.
+            -- `flows.py` has the 3 seconds too, as `RESERVED_SECONDS`. A job that meets a paused
+            -- limit has lost its room to nobody, and its worker must not linger for that room.
             UPDATE taskqueues.live_jobs
             SET queued_at = NULL, flow = flows[job], refused = flows[job] ^@ '+'
-                AND (refused OR queued_at < taskqueues.now() - interval '3 seconds') IS TRUE
+                AND (refused OR queued_at < taskqueues.now() - interval '3 seconds' AND NOT EXISTS (
+                    SELECT FROM taskqueues.buckets_of(flows[job]) AS used
+                        JOIN taskqueues.limit_pauses AS pause USING (name)
+                    WHERE pause.key = ANY(ARRAY['', used.key]) AND ends_at > moment)) IS TRUE
             WHERE id = ids[job];
         END IF;
     END LOOP;

@@ -2,13 +2,16 @@
 
 import hashlib
 import json
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from sqlalchemy import text
 
 from taskqueues.db.sql import Sql
 from taskqueues.model.comparisons import typed
+from taskqueues.store.flow_control.flows import PAUSED
 from taskqueues.store.flow_control.refile import start_sweep
+from taskqueues.store.lifecycle.transitions import PENDING, is_in
 
 _ADD = text("""
     INSERT INTO taskqueues.pauses (id, task, queue, dimensions, tags)
@@ -16,6 +19,14 @@ _ADD = text("""
 """)
 _REMOVE = text("DELETE FROM taskqueues.pauses WHERE id = :id RETURNING 1")
 _ALL = text("SELECT task, queue, dimensions, tags FROM taskqueues.pauses ORDER BY paused_at, id")
+_ALSO_HELD = text(f"""SET LOCAL jit = off;
+    SELECT pause_id, count(*)
+    FROM taskqueues.live_jobs AS job JOIN taskqueues.payloads AS payload USING (id),
+        taskqueues.pauses_of(job.task, job.queue, job.slice, payload.route, payload.tags)
+    WHERE {is_in(PENDING)} AND flow = ANY(:flows) AND due_at <= taskqueues.now()
+        AND flow <> '{PAUSED}' || pause_id
+    GROUP BY pause_id
+""")
 
 
 class Pause(NamedTuple):
@@ -38,6 +49,13 @@ class Pause(NamedTuple):
             *(("tag", f"{key}={value}") for key, value in sorted((self.tags or {}).items())),
         ]
 
+    def may_overlap(self, other: "Pause") -> bool:
+        """A job has one task, one queue and one value of each tag."""
+        theirs = other.tags or {}
+        pairs = [(self.task, other.task), (self.queue, other.queue)]
+        pairs += [(value, theirs.get(key)) for key, value in (self.tags or {}).items()]
+        return all(None in pair or pair[0] == pair[1] for pair in pairs)
+
     def __str__(self) -> str:
         return ", ".join(f"{flag} {value}" for flag, value in self.flags)
 
@@ -59,3 +77,17 @@ def remove(sql: Sql, pause: Pause) -> bool:
 
 def in_force(sql: Sql) -> dict[str, Pause]:
     return {pause.id: pause for pause in sql.rows(Pause, _ALL)}
+
+
+def also_held(sql: Sql, pauses: Mapping[str, Pause], with_jobs: Collection[str]) -> dict[str, int]:
+    """Count the due jobs that each pause holds back, and that are filed under another.
+
+    A job is filed under the least id among its pauses. Finding its other pauses means reading its
+    payload, so do that only where there can be any.
+    """
+    flows = [
+        PAUSED + first
+        for first in with_jobs
+        if any(first < later and pauses[first].may_overlap(pauses[later]) for later in pauses)
+    ]
+    return sql.mapping(dict[str, int], _ALSO_HELD, flows=flows) if flows else {}

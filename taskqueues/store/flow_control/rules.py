@@ -15,7 +15,7 @@ from taskqueues.db.engine import Database
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.model.limit import Limit, TaskRules, overridden
 from taskqueues.store.flow_control import key_limits
-from taskqueues.store.flow_control.flows import PERMIT_FREED
+from taskqueues.store.flow_control.flows import PERMIT_FREED, Bucket
 from taskqueues.store.flow_control.refile import start_sweep
 from taskqueues.store.lifecycle.transitions import RUNNING, is_in
 
@@ -63,7 +63,7 @@ _DROP_STRAY_PERMITS = text(f"""{BY_PROBES}
         WHERE id = job_id AND attempts = attempt AND token IS NOT NULL)
 """)
 _ANY_DECLARED = text("SELECT 1 FROM taskqueues.task_rules LIMIT 1")
-_PERMITS_HELD = text("SELECT name, count(*) FROM taskqueues.permits GROUP BY name")
+_PERMITS_HELD = text("SELECT name, key, count(*) FROM taskqueues.permits GROUP BY name, key")
 _VERSION = text("""
     SELECT concat(
         (SELECT jsonb_agg(task_rules ORDER BY task) FROM taskqueues.task_rules),
@@ -137,6 +137,7 @@ def override_key(
     old = key_limits.read(transaction, limit.name, key).get(key, {})
     replace(overridden(limit, old), **(values or {}))  # it refuses bad ones
     key_limits.put(transaction, limit, {key: {} if values is None else {**old, **values}})
+    transaction.execute(_DROP_UNUSED_LIMITS)
     transaction.wake_relays({PERMIT_FREED})
 
 
@@ -149,8 +150,8 @@ def version(sql: Sql) -> str:
     return sql.value(str, _VERSION) or ""
 
 
-def permits_held(sql: Sql) -> dict[str, int]:
-    return sql.mapping(dict[str, int], _PERMITS_HELD)
+def permits_held(sql: Sql) -> dict[Bucket, int]:
+    return {Bucket(name, key): held for name, key, held in sql.fetch(_PERMITS_HELD, {}).rows}
 
 
 def drop_stray_permits(sql: Sql) -> None:

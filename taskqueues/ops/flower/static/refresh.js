@@ -7,7 +7,8 @@
   // The swap would take what someone is selecting or typing from under them.
   function isInUse() {
     const typed = [...live().querySelectorAll("input:not([type=hidden])")];
-    const typing = typed.some((input) => input.value || input === document.activeElement);
+    const isEdited = (input) => input.value !== input.defaultValue;
+    const typing = typed.some((input) => isEdited(input) || input === document.activeElement);
     return typing || !document.getSelection().isCollapsed;
   }
 

@@ -1,13 +1,12 @@
-"""The pages of schedules, and of limits and pauses."""
+"""The page of cron jobs and rolling cursors."""
 
 from collections.abc import Iterator
 
 from taskqueues.cron.report import ListedCron, ListedSlot, list_crons, list_slots
 from taskqueues.cursor.report import ListedCursor, list_cursors
 from taskqueues.model.display import display, duration
-from taskqueues.ops.flower.cells import Badge, Button, Link, Notice, Pairs, Prose, Section, Table
+from taskqueues.ops.flower.cells import Badge, Button, Link, Notice, Prose, Section, Table
 from taskqueues.ops.flower.page import Page, Site
-from taskqueues.ops.holds import ListedLimit, find_holds
 from taskqueues.store.queries import report
 
 _RECENT_SLOTS = 4
@@ -77,42 +76,3 @@ def _cursor(cursor: ListedCursor) -> list[object]:
         Prose((cursor["error"] or "")[:300]),
         Button("Resume", "resume-cursor", which) if cursor["state"] == "held" else (),
     ]
-
-
-class LimitsPage(Page):
-    tab, form = "limits", "pause"
-
-    def sections(self, site: Site, *path: str) -> Iterator[Section]:
-        holds = find_holds(site.db, site.app.limits._known())
-        rows = [
-            [
-                Pairs([f"{flag} {value}" for flag, value in each.pause.flags], most=None),
-                each.waiting,
-                Button("Resume", "resume", {"pause": each.pause.id}),
-            ]
-            for each in self.page_of(holds.pauses)
-        ]
-        yield Table("Pauses", ["Jobs with", "Waiting", ""], rows, "Nothing is paused.")
-        yield Table(
-            "Limits",
-            ["Name", "Allows", "Tasks", "Running", "Waiting", ""],
-            list(map(self._limit, self.page_of(holds.limits))),
-            "No task has a limit.",
-        )
-
-    def _limit(self, limit: ListedLimit) -> list[object]:
-        which, terms = {"limit": limit.name}, ("concurrency", "rate", "burst")
-        allows = [f"{name}={value}" for name in (*terms, "per") if (value := getattr(limit, name))]
-        buttons = [Button("Set", "set-limit", which, {name: name.title() for name in terms})]
-        declared = []
-        if limit.overridden_from:
-            buttons.append(Button("Reset", "reset-limit", which))
-            declared = [Badge("overridden", title=f"From {display('', limit.overridden_from)}")]
-        return [
-            limit.name,
-            (Pairs(allows), *declared),
-            Prose(tuple(Link(task, self.url("jobs", task=task)) for task in limit.tasks)),
-            limit.running,
-            limit.waiting,
-            tuple(buttons),
-        ]

@@ -1,0 +1,69 @@
+"""Saying which of a job's limits hold it back, and why."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from taskqueues.db.sql import Sql
+from taskqueues.model.limit import Limit, overridden
+from taskqueues.model.records import JobState, Lane
+from taskqueues.ops.holds import read_allowance
+from taskqueues.ops.limit_words import time_left
+from taskqueues.settings import Settings
+from taskqueues.store.flow_control import key_limits, rules
+from taskqueues.store.flow_control.allowance import Allowance
+from taskqueues.store.flow_control.flows import Bucket
+from taskqueues.store.queries import rivals
+from taskqueues.store.queries.report import Detail
+
+
+class NoRoom(NamedTuple):
+    limit: str
+    why: str
+    # The id of the job for which the room is kept.
+    kept_for: str | None = None
+
+
+def limits_against(
+    sql: Sql, settings: Settings, job: Detail, buckets: Sequence[Bucket]
+) -> list[NoRoom]:
+    allowance, limits = read_allowance(sql, settings), rules.limits(sql)
+    lane, found = Lane(job.queue or "", job.priority), []
+    for bucket in (each for each in buckets if each.name in limits):
+        limit = limits[bucket.name].in_force
+        if allowance.paused_for(bucket):
+            found.append(_paused(allowance, limit, bucket))
+        # A queued job has been given its room, so only a pause holds it back.
+        elif job.state == JobState.PENDING and allowance.wait(lane, bucket):
+            found.append(_used_up(sql, allowance, limit, lane, bucket))
+    return found
+
+
+def _paused(allowance: Allowance, limit: Limit, bucket: Bucket) -> NoRoom:
+    seconds = allowance.paused_for(bucket)
+    is_own = seconds > allowance.paused_for(Bucket(limit.name, ""))
+    whose = _for_whom(limit, bucket) if is_own else ""
+    why = f"The limit {limit.name!r} is paused{whose}, with {time_left(seconds)} left."
+    return NoRoom(limit.name, why)
+
+
+def _used_up(sql: Sql, allowance: Allowance, limit: Limit, lane: Lane, bucket: Bucket) -> NoRoom:
+    own = key_limits.read(sql, *bucket).get(bucket.key, {})
+    limit = overridden(limit, own)
+    terms = {"concurrency": limit.concurrency, "rate": limit.rate}
+    allows = ", ".join(f"{name} {value}" for name, value in terms.items() if value)
+    why = f"The limit {limit.name!r} ({allows}) has no room{_for_whom(limit, bucket)}"
+    why += ", which has a limit of its own." if own else "."
+    room = allowance.room_of(bucket)
+    has_some_left = all(left is None or left >= 1 for left in (room.permits, room.tokens))
+    if has_some_left and (rival := rivals.reservation_against(sql, allowance, lane, bucket)):
+        why += f" What is left is kept for the job {rival.id}, which waits for a worker."
+        return NoRoom(limit.name, why, rival.id)
+    return NoRoom(limit.name, why)
+
+
+def _for_whom(limit: Limit, bucket: Bucket) -> str:
+    if not limit.per:
+        return ""
+    if not bucket.key:
+        return f" for jobs without the tag {limit.per}"
+    return f" for {limit.per}={bucket.key}"

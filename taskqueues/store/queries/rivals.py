@@ -1,0 +1,48 @@
+"""The jobs for which room is kept while another waits."""
+
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.sql import BY_INDEX, Sql
+from taskqueues.model.records import Lane
+from taskqueues.store.flow_control import flows
+from taskqueues.store.flow_control.allowance import Allowance
+from taskqueues.store.flow_control.flows import RESERVED_SECONDS, Bucket
+from taskqueues.store.lifecycle.transitions import QUEUED, is_in
+
+_IN_FLOWS = text(f"""{BY_INDEX}
+    SELECT id, queue, priority, refused,
+        queued_at > taskqueues.now() - interval '{RESERVED_SECONDS} seconds' AS is_fresh
+    FROM taskqueues.live_jobs WHERE {is_in(QUEUED)} AND flow = ANY(:flows)
+    ORDER BY refused DESC, due_at, generation
+""")
+_FIRST_QUEUED = text(f"""{BY_INDEX}
+    SELECT id FROM taskqueues.live_jobs WHERE {is_in(QUEUED)} AND queue = :queue
+    ORDER BY priority, due_at, generation LIMIT 1
+""")
+
+
+class Reservation(NamedTuple):
+    id: str
+    queue: str
+    priority: int
+    refused: bool
+    is_fresh: bool
+
+
+def reservation_against(
+    sql: Sql, allowance: Allowance, lane: Lane, bucket: Bucket
+) -> Reservation | None:
+    """Return a job under way that keeps room in this bucket from the lane's pending jobs."""
+    names = [flow for _, flow in allowance.flows_under_way if bucket in flows.read(flow).buckets]
+    lasting = allowance.kept_for(lane, bucket)
+    for job in sql.rows(Reservation, _IN_FLOWS, flows=names):
+        theirs = Lane(job.queue, job.priority)
+        if job.is_fresh or theirs == lane or (job.refused and theirs in lasting):
+            return job
+    return None
+
+
+def first_queued(sql: Sql, queue: str) -> str | None:
+    return sql.value(str, _FIRST_QUEUED, queue=queue)
