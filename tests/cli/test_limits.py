@@ -6,8 +6,9 @@ from taskqueues.store.flow_control import key_limits
 from taskqueues.testing import drain
 from tests.flow.test_limits import LIMITED
 from tests.flow.test_quotas import EXPORTS, NOON, listed
+from tests.ops.conftest import start
 from tests.project import echo, effect, train
-from tests.support import declare, until
+from tests.support import declare, fetch, until
 
 
 def test_a_keys_limit_from_the_command_line(app, world, cli):
@@ -118,6 +119,7 @@ def test_explain_names_the_larger_job_that_a_bot_keeps_its_gpu_for(app, world, c
     assert f"keeps resources free for the job {large.id}, which needs gpu=2." in why["summary"]
     assert "for its turn" not in why["summary"]
     assert cli("explain", large.id, "--json")["kept_for"] is None
+    assert f'href="/jobs/{large.id}"' in fetch(f"{start(cluster)}/jobs/{small.id}").text
 
 
 def test_explain_says_that_a_job_waits_for_a_worker_that_knows_its_task(app, world, cluster, cli):
