@@ -109,17 +109,20 @@ def test_explain_names_the_job_that_a_limit_is_kept_for(app, world, cluster, cli
 def test_explain_names_the_larger_job_that_a_bot_keeps_its_gpu_for(app, world, cluster, cli):
     cluster.relay()
     cluster.bot("box", "os=gpu", options=["-c", "3", "--device=gpu=0,1"])
-    train.delay("long", "gate")
-    until(world.starts)
+    # The bot serves the queue of large jobs first, so that its turn comes before the other's.
+    world.reach(train.apply_async(["earlier"], resources={"gpu": 2}), "succeeded")
+    world.reach(train.delay("long", "gate"), "running")
     large = train.apply_async(["large"], resources={"gpu": 2})
     until(lambda: world.count("bots", "kept_for IS NOT NULL"))
     small = train.delay("small")
+    world.reach(small, "queued")
     why = cli("explain", small.id, "--json")
     assert why["kept_for"] == large.id
     assert f"keeps resources free for the job {large.id}, which needs gpu=2." in why["summary"]
     assert "for its turn" not in why["summary"]
     assert cli("explain", large.id, "--json")["kept_for"] is None
     assert f'href="/jobs/{large.id}"' in fetch(f"{start(cluster)}/jobs/{small.id}").text
+    assert world.job(small).attempts == 0
 
 
 def test_explain_says_that_a_job_waits_for_a_worker_that_knows_its_task(app, world, cluster, cli):

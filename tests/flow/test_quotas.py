@@ -5,6 +5,7 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
+import psutil
 import pytest
 
 from taskqueues import Limit, TaskQueuesError
@@ -21,13 +22,13 @@ EXPORTS = Limit("exports", rate="1/d", per="tenant")
 if os.environ.get("PROJECT_INCLUDES") == __name__:
 
     @project.app.task(bind=True, name="call", limits=[Limit("api", concurrency=10)])
-    def call(self, label, gate=None, retry_after=None, then=None):
+    def call(self, label, gate=None, retry_after=None, crash=False):
         project.note_start(self, label)
         project.wait_at(gate)
         if retry_after and not self.request.retries:
             project.write_effect(self, label)
             self.app.limits.pause("api", retry_after)
-            if then == "crash":
+            if crash:
                 os._exit(1)
             raise self.retry(countdown=0)
 
@@ -171,12 +172,9 @@ def test_a_running_relay_follows_a_change_of_plan(app, world, cluster):
     until(lambda: running() == {"big": 4, "small": 2, "usual": 2})
 
 
-@pytest.mark.parametrize("then", ["retry", "crash"])
-def test_a_task_that_meets_a_429_stops_the_jobs_in_redis_and_those_prefetched(
-    app, world, cluster, then
-):
+def test_a_task_that_meets_a_429_stops_the_jobs_in_redis_and_those_prefetched(app, world, cluster):
     cluster.relay(), cluster.worker("w", "--concurrency=1", "--prefetch-multiplier=2").wait_ready()
-    first = app.send_task("call", ["first", "gate", "600", then])
+    app.send_task("call", ["first", "gate", "600"])
     until(world.starts)
     others = world.enqueue_all([app.signature("call", [str(number)]) for number in range(4)])
     until(lambda: world.count("jobs", "task = 'call' AND state = 'queued'") == len(others))
@@ -189,10 +187,18 @@ def test_a_task_that_meets_a_429_stops_the_jobs_in_redis_and_those_prefetched(
     assert [world.job(each).attempts for each in others] == [0] * 4
     assert not world.count("live_jobs", "refused")
 
-    if then == "crash":
-        app.jobs.cancel(first.id)
-        app.limits.resume("api")
-    else:
-        world.advance(600)
+    world.advance(600)
     until(lambda: not world.count("live_jobs", "task = 'call'"))
-    assert len(world.starts()) == (5 if then == "crash" else 6)
+    assert len(world.starts()) == 6
+
+    app.send_task("call", ["crashes", None, "600", True])
+    [started] = until(lambda: world.starts("crashes"))
+    until(lambda: has_exited(started["pid"]))
+    assert app.limits.resume("api")
+
+
+def has_exited(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
