@@ -13,6 +13,7 @@ from sqlalchemy import text
 from bench.chaos.faults import Saboteur
 from bench.chaos.load import BOTS, CARDS, PLAIN_WORKERS, Producer
 from bench.chaos.proxy import Proxy
+from bench.chaos.starved import MOST_PASSES, passes
 from bench.chaos.tasks import (
     APP_PATH,
     BURST,
@@ -30,6 +31,7 @@ from taskqueues.local.stack import DATABASE_URL, Stack, local_stack
 
 _LEASE = 3
 _STALL_SECONDS = 90
+_GUARDS = ["audit", "limits", "turns", "units"]
 
 _VERDICT = text("""
     WITH seen AS (
@@ -67,7 +69,7 @@ _UNFINISHED = text("SELECT count(*) FROM taskqueues.live_jobs WHERE task ^@ 'cha
 @click.option("--faults", default=100, show_default=True)
 @click.option("--seed", default=1, show_default=True, help="It fixes the draws, not the timing.")
 @click.option("--minutes", default=40.0, show_default=True, help="Give up after this long.")
-@click.option("--off", type=click.Choice(["audit", "limits", "units"]), help="Turn this guard off.")
+@click.option("--off", type=click.Choice(_GUARDS), help="Turn this guard off.")
 @click.option("--logs", type=click.Path(path_type=Path), help="Copy the roles' logs here.")
 def main(
     jobs: int, faults: int, seed: int, minutes: float, off: str | None, logs: Path | None
@@ -101,6 +103,8 @@ def main(
             counts["over a limit"] = connection.scalar(_OVER_A_LIMIT)
             counts["failed though sound"] = connection.scalar(_FAILED)
             counts["never ended"] = connection.scalar(_UNFINISHED)
+            passed_by = passes(connection)
+        counts["starved"] = sum(each > MOST_PASSES for each in passed_by)
         counts["units held twice"] = sum(each.read_text().count("\n") for each in units.iterdir())
         if logs:
             shutil.copytree(stack.logs, logs, dirs_exist_ok=True)
@@ -108,6 +112,7 @@ def main(
     counts["unexpected exits"] = len(saboteur.unexpected_exits)
     click.echo(f"\n{saboteur.done.total()} faults in {time.monotonic() - began:.0f} s")
     click.echo(", ".join(f"{fault} {count}" for fault, count in sorted(saboteur.done.items())))
+    click.echo(f"The first job of a line was passed by at most {max(passed_by, default=0):,}")
     for line in [*saboteur.unexpected_exits, *(f"{n:>9,} {name}" for name, n in counts.items())]:
         click.echo(line)
     fell_short = counts.pop("committed") < jobs or saboteur.done.total() < faults

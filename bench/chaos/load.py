@@ -37,7 +37,8 @@ _BACKLOG = 3000
 _TRANSACTION = 25
 
 _ORDER = text("""
-    INSERT INTO chaos_orders VALUES (:label, :workers, now() + :delay * interval '1 second', :after)
+    INSERT INTO chaos_orders VALUES (
+        :label, :workers, now() + :delay * interval '1 second', :after, :line, :is_lone)
 """)
 _COUNTS = text("SELECT (SELECT count(*) FROM chaos_orders), (SELECT count(*) FROM chaos_effects)")
 
@@ -86,14 +87,17 @@ class Producer(threading.Thread):
             body = self._step(orders, delay)
             orders[-1]["after"] = [member.args[0] for member in members]
             return chord(members, body)
-        return self._step(orders, delay)
+        job = self._step(orders, delay)
+        orders[-1]["is_lone"] = True
+        return job
 
     def _step(self, orders: list[dict[str, Any]], delay: float) -> Any:
         label = next(self._labels)
         options, workers = self._random.choice(_PLACES)
-        orders.append({"label": label, "workers": workers, "delay": delay, "after": []})
         seconds = self._random.uniform(0, 4) if self._random.random() < 0.002 else 0
         [task] = self._random.choices([work, batched_work, limited_work], [55, 40, 5])
+        order = {"label": label, "workers": workers, "delay": delay, "after": [], "is_lone": False}
+        orders.append(order | {"line": f"{options} {task is limited_work}"})
         if task is limited_work:
             options, seconds = options | {"tags": {"tenant": self._random.choice("aab")}}, 0.05
         return task.si(label, seconds, retry=self._random.random() < 0.01).set(**options)

@@ -12,6 +12,7 @@ from sqlalchemy import text
 from taskqueues import App, Limit
 from taskqueues.relay.audit import Audit
 from taskqueues.worker.bot.stock import Holding, Stock
+from taskqueues.worker.rotation import Rotation
 
 APP_PATH = "bench.chaos.tasks"
 GUARD_OFF = "CHAOS_GUARD_OFF"
@@ -21,7 +22,8 @@ UNITS = "CHAOS_UNITS"
 # No unique index: a doubled effect must be able to happen in order to be counted.
 LEDGER = """
     DROP TABLE IF EXISTS chaos_orders, chaos_effects;
-    CREATE TABLE chaos_orders (label text, workers text[], not_before timestamptz, after text[]);
+    CREATE TABLE chaos_orders (
+        label text, workers text[], not_before timestamptz, after text[], line text, is_lone bool);
     CREATE TABLE chaos_effects (label text, worker text, at timestamptz DEFAULT clock_timestamp())
 """
 CONCURRENCY, RATE, BURST = 2, 20, 2
@@ -80,3 +82,5 @@ if os.environ.get(GUARD_OFF) == "audit":
 if os.environ.get(GUARD_OFF) == "units":
     setattr(Stock, "open_among", lambda _, lanes: list(lanes))  # noqa: B010
     setattr(Stock, "take", lambda *_: Holding({}, {"card": ["0"]}, []))  # noqa: B010
+if os.environ.get(GUARD_OFF) == "turns":
+    setattr(Rotation, "order", lambda _, names: sorted(names))  # noqa: B010
