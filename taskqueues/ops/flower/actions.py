@@ -41,6 +41,12 @@ def _on_one(verb: str) -> Callable[[Page], str]:
     return act
 
 
+def _run_now(page: Page) -> str:
+    job_id = page.text("job")
+    moved = page.site.app.jobs.run_now(job_id)
+    return f"Job {show(job_id)} {'is due now' if moved else 'was not waiting for its time'}."
+
+
 def _quarantine(page: Page) -> str:
     page.site.app.matcher.quarantine(page.text("bot"), page.text("reason"))
     return f"Quarantined {show(page.text('bot'))}."
@@ -128,6 +134,7 @@ def _resume_cursor(page: Page) -> str:
 ACTIONS: dict[str, Callable[[Page], str]] = {
     **{verb: _on_one(verb) for verb in DONE_TO_JOBS},
     **{f"{verb}-many": _on_many(verb) for verb in DONE_TO_JOBS},
+    "run-now": _run_now,
     "quarantine": _quarantine,
     "release": _release,
     "pause": _pause,
