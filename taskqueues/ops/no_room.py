@@ -35,7 +35,14 @@ def limits_against(
         # A queued job has been given its room, so only a pause holds it back.
         elif job.state == JobState.PENDING and allowance.wait(lane, bucket):
             found.append(_used_up(sql, allowance, limit, lane, bucket))
-    return found
+    if found or job.state != JobState.PENDING:
+        return found
+    # Only a relay knows whether it keeps room for a job with several limits, so say that it may.
+    for bucket in buckets:
+        if rival := rivals.gathering_against(sql, job, bucket):
+            why = f"The limit {bucket.name!r} may keep its room for the job {rival}, which goes "
+            return [NoRoom(bucket.name, f"{why}first and waits for another limit too.", rival)]
+    return []
 
 
 def _paused(allowance: Allowance, limit: Limit, bucket: Bucket) -> NoRoom:

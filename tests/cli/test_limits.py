@@ -2,6 +2,7 @@
 
 import re
 
+from taskqueues import Limit
 from taskqueues.store.flow_control import key_limits
 from taskqueues.testing import drain
 from tests.flow.test_limits import LIMITED
@@ -104,6 +105,16 @@ def test_explain_names_the_job_that_a_limit_is_kept_for(app, world, cluster, cli
 
     app.limits.pause("order", 600)
     assert "The limit 'order' is paused" in cli("explain", refused.id)
+
+
+def test_explain_names_a_job_that_gathers_room_in_two_limits(app, world, cli):
+    one, other = Limit("one", concurrency=1), Limit("other", concurrency=1)
+    both, single = declare(app, "both", one, other), declare(app, "single", one)
+    app.limits._declare()
+    first, second = both.delay(), single.delay()
+    why = cli("explain", second.id, "--json", code=3)
+    assert (why["limits"], why["kept_for"]) == (["one"], first.id)
+    assert cli("explain", first.id, "--json", code=3)["kept_for"] is None
 
 
 def test_explain_names_the_larger_job_that_a_bot_keeps_its_gpu_for(app, world, cluster, cli):

@@ -100,6 +100,15 @@ def test_a_running_job_and_its_bot(app, world, cluster, page):
     until(lambda: not os.path.exists(f"/proc/{started['pid']}"))  # noqa: PTH110
 
 
+def test_a_delayed_job_can_be_run_now(app, world, cluster, page):
+    cluster.standard()
+    result = effect.apply_async(["late"], countdown=3600)
+    page.goto(f"{start(cluster)}/jobs/{result.id}")
+    press(page, "Run now")
+    reported(page, "is due now")
+    world.reach(result, "succeeded")
+
+
 def test_pauses_limits_and_schedules(app, world, cluster, page):
     world.enqueue_all([declare(app, "slow", Limit("vendor", rate="1/d")).s()] * 3)
     app.crons.start("nightly", "@daily", add.s(1, 2))

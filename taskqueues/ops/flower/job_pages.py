@@ -123,7 +123,10 @@ class JobPage(Page):
         job = find_job(site.db, check_name(path[0], "the job id"))
         yield Heading((Link(job.task, self.url("jobs", task=job.task)), Badge(job.state)))
         yield from self._why(site.explainer.job(job))
-        yield Buttons(tuple(_buttons([job.state], "", "", {"job": job.id})))
+        buttons = list(_buttons([job.state], "", "", {"job": job.id}))
+        if job.state == JobState.PENDING and max(job.due_at, job.resume_at or job.due_at) > job.now:
+            buttons.insert(0, Button("Run now", "run-now", {"job": job.id}))
+        yield Buttons(tuple(buttons))
         if job.error:
             yield Block("Error", job.error.rstrip().split("\n"))
         fields: dict[str, object] = {

@@ -8,8 +8,9 @@ from taskqueues.db.sql import BY_INDEX, Sql
 from taskqueues.model.records import Lane
 from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.allowance import Allowance
-from taskqueues.store.flow_control.flows import RESERVED_SECONDS, Bucket
-from taskqueues.store.lifecycle.transitions import QUEUED, is_in
+from taskqueues.store.flow_control.flows import IS_GATED, RESERVED_SECONDS, Bucket
+from taskqueues.store.lifecycle.transitions import PENDING, QUEUED, is_in
+from taskqueues.store.queries.report import Detail
 
 _IN_FLOWS = text(f"""{BY_INDEX}
     SELECT id, queue, priority, refused,
@@ -19,6 +20,13 @@ _IN_FLOWS = text(f"""{BY_INDEX}
 """)
 _FIRST_QUEUED = text(f"""{BY_INDEX}
     SELECT id FROM taskqueues.live_jobs WHERE {is_in(QUEUED)} AND queue = :queue
+    ORDER BY priority, due_at, generation LIMIT 1
+""")
+_WITH_SEVERAL_LIMITS = text(f"""SET LOCAL jit = off;
+    SELECT id FROM taskqueues.live_jobs
+    WHERE {is_in(PENDING)} AND {IS_GATED.format(flow="flow")} AND due_at <= taskqueues.now()
+        AND strpos(flow || chr(10), :line) > 0 AND split_part(flow, chr(10), 3) <> ''
+        AND (priority, due_at) < (:priority, :due_at)
     ORDER BY priority, due_at, generation LIMIT 1
 """)
 
@@ -42,6 +50,12 @@ def reservation_against(
         if job.is_fresh or theirs == lane or (job.refused and theirs in lasting):
             return job
     return None
+
+
+def gathering_against(sql: Sql, job: Detail, bucket: Bucket) -> str | None:
+    """Return a job that goes first, and needs room in this bucket and in another."""
+    line = f"\n{bucket.name}\t{bucket.key}\n"
+    return sql.value(str, _WITH_SEVERAL_LIMITS, line=line, priority=job.priority, due_at=job.due_at)
 
 
 def first_queued(sql: Sql, queue: str) -> str | None:
