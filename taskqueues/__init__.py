@@ -6,7 +6,7 @@ The public names are those here and those that `docs/reference.md` lists. All el
 from taskqueues.api.awaiting import enqueue_async, enqueue_many_async, get_async
 from taskqueues.api.enqueue import enqueue, enqueue_many
 from taskqueues.app import App
-from taskqueues.errors import JobNotFound, TaskQueuesError
+from taskqueues.errors import JobNotFound, TaskIdInUse, TaskQueuesError
 from taskqueues.model.limit import Limit
 from taskqueues.model.records import Attempt, Job, JobState
 from taskqueues.model.slices import Slice
@@ -19,6 +19,7 @@ __all__ = [
     "JobState",
     "Limit",
     "Slice",
+    "TaskIdInUse",
     "TaskQueuesError",
     "enqueue",
     "enqueue_async",

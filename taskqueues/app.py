@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
+from inspect import iscoroutinefunction
 from typing import Any, TypeVar
 from weakref import WeakSet
 
@@ -30,8 +31,9 @@ from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.celery_hooks.results.groups import JobGroupResult
 from taskqueues.celery_hooks.running.bot_steps import BotStep, PollStep
 from taskqueues.celery_hooks.running.steps import ConnectedStep, JobsStep, refusing_to_start
+from taskqueues.celery_hooks.running.task import awaited
 from taskqueues.celery_hooks.sending.app_parts import OutboxControl, OutboxRegistry
-from taskqueues.celery_hooks.sending.messages import CeleryMessages, OutboxAMQP
+from taskqueues.celery_hooks.sending.messages import CeleryMessages, OutboxAMQP, with_names
 from taskqueues.celery_hooks.system import tasks as system_tasks
 from taskqueues.celery_hooks.system.ends import report_ends
 from taskqueues.cron.api import Crons
@@ -162,18 +164,9 @@ class App(Celery):  # type: ignore[misc]
         self._dimension_providers.append(function)
         return function
 
-    def send_task(
-        self,
-        name: str,
-        args: Any = None,
-        kwargs: Any = None,
-        countdown: Any = None,
-        eta: Any = None,
-        task_id: str | None = None,
-        **options: Any,
-    ) -> AsyncResult:
-        options.update(args=args, kwargs=kwargs, countdown=countdown, eta=eta, task_id=task_id)
-        return self._producer.send(name, options, current_run())
+    def send_task(self, name: str, *positional: Any, **options: Any) -> AsyncResult:
+        given = with_names(positional, options)
+        return self._producer.send(name, given, current_run())
 
     def close(self) -> None:
         """Close the app's connections. It opens new ones if it is used again."""
@@ -228,6 +221,12 @@ class App(Celery):  # type: ignore[misc]
     def _producer(self) -> Producer:
         messages = CeleryMessages(self, self._celerys_send_task)
         return Producer(self, messages, self._servers, self._parts.db, self._parts.settings)
+
+    def _task_from_fun(self, fun: Callable[..., object], *args: Any, **options: Any) -> Task:
+        # Celery's wrapper for pydantic must see an async task's value, and not its coroutine.
+        if options.get("pydantic") and iscoroutinefunction(fun):
+            fun = awaited(self, fun)
+        return super()._task_from_fun(fun, *args, **options)
 
     def _celerys_send_task(self) -> Callable[..., AsyncResult]:
         """Look up Celery's `send_task` on each call: a tracing library can patch it at any time."""

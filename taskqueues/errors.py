@@ -32,6 +32,10 @@ class JobNotFound(NotFound, LookupError):
     """No job has that id."""
 
 
+class TaskIdInUse(TaskQueuesError):
+    """A job that has not ended has that `task_id`."""
+
+
 class TaskExited(TaskQueuesError):
     """A task raised `SystemExit`, or something else that Celery would let end its process."""
 

@@ -1,6 +1,6 @@
 """Checking the broker's URL, and completing its options."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from celery import Celery
@@ -14,6 +14,16 @@ _SCHEMES = ("redis://", "rediss://", "redis+socket://", SENTINEL)
 _SOCKET_DEFAULTS = {"socket_timeout": 10, "socket_connect_timeout": 5, "socket_keepalive": True}
 
 
+def check_scheme(given: str | Sequence[str]) -> str:
+    """Return the URL, or the first of several."""
+    url = given if isinstance(given, str) else given[0]
+    if not url.startswith(_SCHEMES):
+        scheme, found, _ = url.partition("://")
+        kind = f"is for {show(scheme)}" if found else "has no scheme"
+        raise TaskQueuesError(f"the broker URL {kind}; only Redis is supported: {_EXAMPLE}")
+    return url
+
+
 def check_broker_url(app: Celery) -> None:
     given = app.conf.broker_write_url
     if not given:
@@ -21,11 +31,7 @@ def check_broker_url(app: Celery) -> None:
             f"no broker is set; set TASKQUEUES_BROKER_URL to {_EXAMPLE}, "
             "or run `taskqueues up` for a local one"
         )
-    url = given if isinstance(given, str) else given[0]
-    if not url.startswith(_SCHEMES):
-        scheme, found, _ = url.partition("://")
-        kind = f"is for {show(scheme)}" if found else "has no scheme"
-        raise TaskQueuesError(f"the broker URL {kind}; only Redis is supported: {_EXAMPLE}")
+    url = check_scheme(given)
     try:
         connection = app.connection_for_write()
     except ValueError:  # its text can hold a piece of the password

@@ -92,6 +92,8 @@ class Ending(NamedTuple):
     follow_ups: Writes | None = None
     # Copied from the claim. If it is false, the settle need not look for a chord or an `on_end`.
     has_dependants: bool = True
+    # The tracer has left the later steps of its chain waiting, as it does after `Ignore`.
+    cuts_off: bool = False
 
 
 class Lease(Enum):

@@ -20,6 +20,7 @@ from taskqueues.model.messages.payload import Decoded, PayloadError, to_json
 from taskqueues.model.records import NewJob, Route
 from taskqueues.model.text import check_name, first_line, show
 from taskqueues.producer.collect import (
+    Collector,
     Outbox,
     recount_chords_later,
     refuse_if_transactional,
@@ -34,6 +35,7 @@ from taskqueues.producer.destination import (
     take_route,
 )
 from taskqueues.producer.keys import KEYS, refuse_keys, take_keys
+from taskqueues.producer.mistakes import warn_of_mistakes
 from taskqueues.producer.options import (
     HANDED_DOWN,
     batch_size_for,
@@ -92,6 +94,7 @@ class RunningJob(Protocol):
     """The job whose task is sending. A call sent with the job's id retries or replaces it."""
 
     successor: NewJob | None
+    follow_ups: Collector
 
     @property
     def claim(self) -> Claim | None: ...
@@ -119,6 +122,12 @@ class Producer:
                 options.pop(carrier, None)
             return self.messages.publish(name, options)
 
+        warn_of_mistakes(name, options)
+        if is_another := bool(retried and running and running.successor):
+            # A task can call `retry(throw=False)` several times. Only the first call can go on as
+            # this job, and in its workflow. Each other one becomes a job of its own.
+            options.update(dict.fromkeys(("task_id", "chain", "chord", "group_id", "group_index")))
+            job_id = None
         if (key_for := getattr(task, KEY_FOR, None)) and not any(map(options.get, _NOT_MERGED)):
             options["key"] = key_for(*options["args"] or (), **options["kwargs"] or {})
         options["task_id"] = new_id() if job_id is None else check_name(job_id, "task_id")
@@ -148,7 +157,9 @@ class Producer:
                 **keys._asdict(),
                 **times._asdict(),
             )
-            if running and retried:
+            if running and is_another:
+                running.follow_ups.writes.jobs.append(job)
+            elif running and retried:
                 running.successor = job
             else:
                 collector.writes.jobs.append(job)
@@ -170,7 +181,7 @@ class Producer:
         if options.get("serializer") not in (None, "json"):
             raise PayloadError(
                 f"{name!r} asks for the serializer {show(options['serializer'])}; "
-                "jobs are JSON only"
+                "jobs are JSON only, so use that, or declare the task with outbox=False"
             )
         if destination_in(options):
             raise TaskQueuesError(

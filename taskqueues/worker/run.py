@@ -42,6 +42,8 @@ class Run:
     result: Result | None = None
     # A call that the task has sent with the job's own id, to retry or replace itself.
     successor: NewJob | None = None
+    # The task has called `replace`, so what replaces it carries its workflow on.
+    is_replaced: bool = False
     # Set if the job is a chord's member. It builds the chord's body in a copy of the run's context.
     start_body: StartBody | None = None
     # What Celery's hooks had sent before the task's function started. None until it starts.

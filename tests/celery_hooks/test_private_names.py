@@ -19,7 +19,10 @@ SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.
 
 # By file: some names, and the start of the name of a test that fails if one of them stops working.
 USES = {
-    "app.py": {"__reduce_keys__": "worker.test_attempts:test_time_limits_need_no_file"},
+    "app.py": {
+        "__reduce_keys__": "worker.test_attempts:test_time_limits_need_no_file",
+        "_task_from_fun": "celery_hooks.test_nothing_in_silence:test_results_that_are_not",
+    },
     "celery_hooks/patches/canvas.py": {
         "__init__ set _chain _chord options tasks body": "producer.test_enqueue:test_a_canvass",
         "apply_async": "store.test_chords:test_a_workflow_leaves_nothing_behind",

@@ -90,8 +90,10 @@ def error_of(app: Celery, chord: ReadyChord) -> ChordError | None:
         if member.status in states.PROPAGATE_STATES:
             cause = app.backend.exception_to_python(decode(member.id, member.result)["result"])
             return caused(f"Dependency {member.id} raised {cause!r}", cause)
-        if member.status != states.SUCCESS:
+        if member.status == states.PENDING:
             return ChordError(f"The result of dependency {member.id} has been forgotten")
+        if member.status != states.SUCCESS:
+            return ChordError(f"Dependency {member.id} raised Ignore in the state {member.status}")
     size, limit = (
         sum(each.bytes for each in chord.members),
         servers_of(app).settings.max_result_bytes,

@@ -102,7 +102,7 @@ class _Jobs:
         except Exception as error:  # from a hook or an errback; running it again would not help
             logger.exception("Job %r failed outside its task's body", claim.id)
             return failed_outside_body(run, claim, error)
-        ending = ending_of(self._task, run, claim, traced)
+        ending = ending_of(self._task, run, claim, request, traced)
         if ending.traced or ending.outcome == Outcome.FAILED:
             self.traced[claim.id] = request, traced
         return ending

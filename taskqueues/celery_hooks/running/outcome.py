@@ -8,6 +8,7 @@ from celery.exceptions import Ignore
 
 from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.model.attempts import Claim, Ending, Outcome
+from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.messages.results import encode_error
 from taskqueues.model.records import Result
 from taskqueues.worker.run import Run
@@ -29,7 +30,7 @@ class CutShort(Ignore):  # type: ignore[misc]
         return f"Ignore({self.ending.error!r})"
 
 
-def ending_of(task: Task, run: Run, claim: Claim, traced: trace_ok_t) -> Ending:
+def ending_of(task: Task, run: Run, claim: Claim, request: Decoded, traced: trace_ok_t) -> Ending:
     """Return the job's ending, and discard from the run whatever must not commit with it."""
     info = traced.info or TraceInfo(states.SUCCESS)
     state, raised = info.state, info.retval
@@ -43,7 +44,9 @@ def ending_of(task: Task, run: Run, claim: Claim, traced: trace_ok_t) -> Ending:
         return Ending(claim.id, Outcome.REQUEUED, f"it raised {raised!r}")
 
     result, error = run.result, None
-    if state == states.IGNORED:  # the task was replaced, or has stored a state of its own choice
+    if state == states.IGNORED and not (run.successor or run.is_replaced):
+        return _ignored(claim, request, result)
+    if state == states.IGNORED:
         if result is None or result.status not in states.READY_STATES:
             result = Result(states.IGNORED)
     elif result is None or result.status != state:
@@ -61,6 +64,17 @@ def ending_of(task: Task, run: Run, claim: Claim, traced: trace_ok_t) -> Ending:
         return Ending(claim.id, outcome, error, result, run.successor, traced=True)
     outcome = Outcome.FAILED if result.status == states.FAILURE else Outcome.SUCCEEDED
     return Ending(claim.id, outcome, error, result, traced=True)
+
+
+def _ignored(claim: Claim, request: Decoded, result: Result | None) -> Ending:
+    """After `Ignore`, the job keeps any state that its task has stored. No next step is sent."""
+    status = result.status if result else states.IGNORED
+    cuts_off = bool(request.get("chain") or (request.get("chord") and status != states.SUCCESS))
+    if cuts_off and status != states.FAILURE:
+        reason = "it raised Ignore, so the rest of its workflow did not run"
+        return Ending(claim.id, Outcome.CANCELLED, reason, result, traced=True, cuts_off=True)
+    outcome = Outcome.FAILED if status == states.FAILURE else Outcome.SUCCEEDED
+    return Ending(claim.id, outcome, None, result or Result(status), traced=True, cuts_off=cuts_off)
 
 
 def failed_outside_body(run: Run, claim: Claim, error: BaseException) -> Ending:

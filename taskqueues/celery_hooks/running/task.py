@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import wraps
-from inspect import iscoroutine, iscoroutinefunction
+from inspect import iscoroutine, iscoroutinefunction, unwrap
 
-from celery import Signature, Task
+from celery import Celery, Signature, Task
 from celery.exceptions import Ignore
 from sqlalchemy.orm import Session
 
@@ -34,7 +34,7 @@ def adopt(task: Task) -> None:
     if not hasattr(kind, "after_commit"):
         kind.after_commit = _after_commit
     task.run = _as_body(task, task.run)
-    task.replace = _with_completion(task, task.replace)
+    task.replace = _noting_replacement(_with_completion(task, task.replace))
     task.add_to_chord = _with_completion(task, task.add_to_chord)
 
 
@@ -60,7 +60,7 @@ class _NotRunning(TaskQueuesError, AttributeError):
 
 
 def _as_body(task: Task, function: Callable[..., object]) -> Callable[..., object]:
-    if _is_atomic(task) and iscoroutinefunction(function):
+    if _is_atomic(task) and iscoroutinefunction(unwrap(function)):
         raise TaskQueuesError(
             f"{task.name!r} is async and has atomic=True, but Django's transactions are "
             "synchronous; drop one of the two"
@@ -69,11 +69,7 @@ def _as_body(task: Task, function: Callable[..., object]) -> Callable[..., objec
     @wraps(function)
     def body(*args: object, **kwargs: object) -> object:
         def call() -> object:
-            value = function(*args, **kwargs)
-            # Whoever calls an async task directly awaits it, too.
-            if iscoroutine(value) and not task.request.called_directly:
-                return run_to_end(value)
-            return value
+            return _value_of(task, function(*args, **kwargs))
 
         def call_in_savepoint() -> object:
             return framework.current().transact(lambda _: call()) if _is_atomic(task) else call()
@@ -89,6 +85,21 @@ def _as_body(task: Task, function: Callable[..., object]) -> Callable[..., objec
         return _as_job(task, run, call)
 
     return body
+
+
+def awaited(app: Celery, function: Callable[..., object]) -> Callable[..., object]:
+    @wraps(function)
+    def wrapper(*args: object, **kwargs: object) -> object:
+        return _value_of(app.current_task, function(*args, **kwargs))
+
+    return wrapper
+
+
+def _value_of(task: Task | None, returned: object) -> object:
+    """Run a coroutine, unless the task was called directly: that caller awaits it."""
+    if iscoroutine(returned) and task and not task.request.called_directly:
+        return run_to_end(returned)
+    return returned
 
 
 def _is_atomic(task: Task) -> bool:
@@ -140,6 +151,19 @@ def _without_exit(call: Callable[[], object]) -> object:
         if isinstance(error, Exception) or got_sigterm() or is_green(error):
             raise
         raise TaskExited(f"the task raised {error!r}") from error
+
+
+def _noting_replacement(send: Callable[..., object]) -> Callable[..., object]:
+    @wraps(send)
+    def wrapper(*args: object, **options: object) -> object:
+        try:
+            return send(*args, **options)
+        except Ignore:
+            if run := current_run():
+                run.is_replaced = True
+            raise
+
+    return wrapper
 
 
 def _with_completion(task: Task, send: Callable[..., object]) -> Callable[..., object]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from inspect import signature
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -10,6 +11,7 @@ from celery.app.amqp import AMQP
 from celery.app.routes import MapRoute
 from celery.result import AsyncResult
 
+from taskqueues.broker.url import check_scheme
 from taskqueues.celery_hooks.patches.canvas import prepare_links
 from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.errors import TaskQueuesError
@@ -20,6 +22,16 @@ from taskqueues.store.system import SYSTEM_QUEUES
 # A private option whose value is a list. Celery passes it through to `send_task_message`, which
 # then appends the message to the list instead of publishing it.
 _KEEP_IN = "taskqueues_keep_in"
+
+_POSITIONAL = list(signature(Celery.send_task).parameters)[2:-1]
+_ALWAYS_GIVEN = dict.fromkeys(("args", "kwargs", "countdown", "eta", "task_id"))
+
+
+def with_names(positional: tuple[object, ...], options: Decoded) -> Decoded:
+    """Turn what `send_task` got after the task's name into options."""
+    if len(positional) > len(_POSITIONAL):
+        raise TypeError(f"send_task() takes at most {len(_POSITIONAL) + 1} positional arguments")
+    return _ALWAYS_GIVEN | dict(**dict(zip(_POSITIONAL, positional, strict=False)), **options)
 
 
 class OutboxAMQP(AMQP):  # type: ignore[misc]
@@ -47,15 +59,28 @@ class CeleryMessages:
         self, app: Celery, find_send_task: Callable[[], Callable[..., AsyncResult]]
     ) -> None:
         self._app = app
+        self._good_url: object = None
         self._find_send_task = find_send_task
 
     def build(self, name: str, options: Decoded) -> tuple[Message, AsyncResult]:
         if self._app.conf.task_protocol != 2:
             raise TaskQueuesError("task_protocol is 1; jobs need Celery's default, 2")
+        self._check_broker()
         prepare_links(self._app, options)
         kept: list[Message] = []
         result = self._find_send_task()(name, **options, **{_KEEP_IN: kept})
         return kept[0], result
+
+    def _check_broker(self) -> None:
+        """A producer needs no broker. But with one that no relay can use, no job would ever run."""
+        url = self._app.conf.broker_write_url
+        # Tests often set memory://, and run their jobs with `drain()`.
+        if url and url != self._good_url and not str(url).startswith("memory://"):
+            try:
+                check_scheme(url)
+            except TaskQueuesError as error:
+                raise TaskQueuesError(f"{error}. Or declare the task with outbox=False") from None
+            self._good_url = url
 
     def publish(self, name: str, options: Decoded) -> AsyncResult:
         return self._find_send_task()(name, **options)

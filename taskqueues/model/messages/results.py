@@ -8,7 +8,7 @@ from celery.utils.serialization import ensure_serializable
 from kombu.utils.json import dumps, loads
 
 from taskqueues.model.error_results import of_exception
-from taskqueues.model.messages.payload import Decoded, to_json
+from taskqueues.model.messages.payload import Decoded, PayloadError, to_json
 from taskqueues.model.records import Result
 from taskqueues.model.text import MAX_ERROR_LENGTH, shortened
 
@@ -22,7 +22,11 @@ def encode(record: Decoded, max_bytes: int) -> Result:
             exception["exc_message"] = _short_arguments(args)
         traceback = record.get("traceback")
         record = {**record, "result": exception, "traceback": traceback and shortened(traceback)}
-    return Result(record["status"], to_json(record, "the result", max_bytes, "MAX_RESULT_BYTES"))
+    try:
+        encoded = to_json(record, "the result", max_bytes, "MAX_RESULT_BYTES")
+    except PayloadError as error:
+        raise PayloadError(f"{error}. If nobody reads it, set ignore_result=True") from error
+    return Result(record["status"], encoded)
 
 
 def encode_error(status: str, error: BaseException, traceback: str | None = None) -> Result:

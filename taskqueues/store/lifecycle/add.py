@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import text
 
 from taskqueues.db.sql import Sql
-from taskqueues.errors import TaskQueuesError
+from taskqueues.errors import TaskIdInUse
 from taskqueues.model.records import NewJob
 from taskqueues.model.text import show
 
@@ -53,7 +53,7 @@ def add_jobs(
     statement = _ADD if wait else _ADD_UNLESS_LOCKED
     [answer] = sql.rows(_Answer, statement, jobs=_encode(given), refuse_taken_ids=refuse_taken_ids)
     if answer.taken_id is not None:
-        raise TaskQueuesError(
+        raise TaskIdInUse(
             f"task_id {show(answer.taken_id)} belongs to a job that has not ended; "
             "use another id, or key= to merge repeats"
         )

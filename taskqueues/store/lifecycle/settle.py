@@ -23,7 +23,9 @@ _LOCK_IF_OURS = text(
 def is_one_statement(endings: Sequence[Ending]) -> bool:
     """Say whether `settle` would only move the jobs' own rows, and so needs no transaction."""
     return all(
-        each.outcome in FINAL and each.traced and not (each.follow_ups or each.has_dependants)
+        each.outcome in FINAL
+        and each.traced
+        and not (each.follow_ups or each.has_dependants or each.cuts_off)
         for each in endings
     )
 

@@ -92,7 +92,8 @@ _MEMBERS = text(f"""{BY_PROBES}
 """)
 _WITH_STATUS = text(f"""{BY_PROBES}
     SELECT wanted.id FROM {_PARTS} {results.LOOK_UP}
-    WHERE {results.STATUS} = ANY(:statuses) AND (:counted_too OR NOT done)
+    WHERE ({results.STATUS} = ANY(:statuses) OR ended.state = 'cancelled')
+        AND (:counted_too OR NOT done)
 """)
 _CLOSE = text(
     "UPDATE taskqueues.chords SET closed_at = taskqueues.now(), started = :started WHERE id = :id"

@@ -10,10 +10,12 @@ from contextlib import suppress
 from sqlalchemy import text
 
 from taskqueues.db.sql import BY_INDEX, Sql
-from taskqueues.model.records import JobState
+from taskqueues.model import error_results
+from taskqueues.model.records import JobState, Result
 from taskqueues.model.signatures import step_ids
 from taskqueues.store import results
 from taskqueues.store.lifecycle.add import add_jobs
+from taskqueues.store.lifecycle.costs import End
 from taskqueues.store.lifecycle.end import Ended
 from taskqueues.store.lifecycle.writes import store_results
 from taskqueues.store.system import REPORT_ENDS, job_for_on_end
@@ -25,22 +27,29 @@ _CHAINED = text(f"""{BY_INDEX}
 
 
 def tell_dependants(sql: Sql, ended: Sequence[Ended], on_ready: chords.OnReady | None) -> None:
-    members = [job.end for job in ended if job.is_member and job.end.result.status in results.READY]
+    members = [job.end for job in ended if job.is_member and _is_last_word(job.end)]
     chords.count_finished(sql, [member.ending.id for member in members], on_ready)
     follow_ups = [job_for_on_end(job.on_end) for job in ended if job.on_end]
-    if untold := {job.end.ending.id: job.end for job in ended if not job.end.ending.traced}:
-        cut_off = later_steps(sql, list(untold))
-        store_results(
-            sql,
-            {
-                step: untold[cause].result._replace(cause_id=cause)
-                for step, cause in cut_off.items()
-            },
-        )
+    ends = {job.end.ending.id: job.end for job in ended}
+    if stoppers := [k for k, end in ends.items() if end.ending.cuts_off or not end.ending.traced]:
+        cut_off = later_steps(sql, stoppers)
+        store_results(sql, {step: _cut_off_by(ends[cause]) for step, cause in cut_off.items()})
         # Errbacks are users' code, which must run on a worker. A cancelled job calls none.
-        if ids := [job_id for job_id, end in untold.items() if end.state != JobState.CANCELLED]:
+        untold = [each for each in stoppers if not ends[each].ending.traced]
+        if ids := [each for each in untold if ends[each].state != JobState.CANCELLED]:
             follow_ups.append(REPORT_ENDS.job(*ids))
     add_jobs(sql, follow_ups)
+
+
+def _is_last_word(end: End) -> bool:
+    """A job that was replaced has ended too, but its replacement will store its result."""
+    return end.result.status in results.READY or end.state != JobState.SUCCEEDED
+
+
+def _cut_off_by(end: End) -> Result:
+    has_error = end.result.status in ("FAILURE", "REVOKED")
+    result = end.result if has_error else error_results.revoked(end.ending.error or "")
+    return result._replace(cause_id=end.ending.id)
 
 
 def later_steps(sql: Sql, job_ids: Sequence[str]) -> dict[str, str]:
