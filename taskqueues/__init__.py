@@ -4,6 +4,7 @@ The public names are those here and those that `docs/reference.md` lists. All el
 """
 
 from taskqueues.api.awaiting import enqueue_async, enqueue_many_async, get_async
+from taskqueues.api.current import CurrentJob, current_job
 from taskqueues.api.enqueue import enqueue, enqueue_many
 from taskqueues.app import App
 from taskqueues.errors import JobNotFound, TaskIdInUse, TaskQueuesError
@@ -14,6 +15,7 @@ from taskqueues.model.slices import Slice
 __all__ = [
     "App",
     "Attempt",
+    "CurrentJob",
     "Job",
     "JobNotFound",
     "JobState",
@@ -21,6 +23,7 @@ __all__ = [
     "Slice",
     "TaskIdInUse",
     "TaskQueuesError",
+    "current_job",
     "enqueue",
     "enqueue_async",
     "enqueue_many",

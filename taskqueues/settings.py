@@ -67,6 +67,7 @@ class Settings:
 
     lease_seconds: Seconds = 30
     max_lost_deliveries: Count = 5
+    stop_grace_seconds: SecondsOrZero = 10
     max_payload_bytes: Count = 2**20
     max_result_bytes: Count = 128 * 2**20
     unknown_task_seconds: Seconds = 3600

@@ -31,7 +31,11 @@ settings.load_profile("seeded")
 _numbers = itertools.count()
 
 # Only time-outs are shortened. A test that needs one of them to pass sets it lower itself.
-QUICK = {"TASKQUEUES_BOT_POLL_SECONDS": "0.5", "TASKQUEUES_BROKER_AUDIT_SECONDS": "0.5"}
+QUICK = {
+    "TASKQUEUES_BOT_POLL_SECONDS": "0.5",
+    "TASKQUEUES_BROKER_AUDIT_SECONDS": "0.5",
+    "TASKQUEUES_STOP_GRACE_SECONDS": "1",
+}
 
 
 def pytest_collection_modifyitems(items):

@@ -92,15 +92,16 @@ class Jobs:
         """Cancel a job and the rest of its chain. Return False if it had already ended.
 
         A running job's task runs on, but its result and its `self.session` are not committed. With
-        `terminate`, a prefork worker also kills it. A step that its workflow has yet to reach is
+        `terminate`, a prefork worker also stops it. A step that its workflow has yet to reach is
         cancelled when it is reached.
         """
         ids = [check_name(job_id, "the job id")]
+        was_running = report.states(self._db, ids).get(job_id) == RUNNING
         cancelled = self._cancel(ids, "cancelled", running_too=True, terminate=terminate)
         if not cancelled and not steps.is_unreached(self._db, job_id):
             self.get(job_id)
-        if terminate:
-            self._have_killed(job_id)
+        if terminate or (cancelled and was_running):
+            self._tell_worker(job_id)
         return bool(cancelled)
 
     def retry(self, job_id: str) -> None:
@@ -160,18 +161,18 @@ class Jobs:
 
     def _to_cancel(self, which: Filter, terminate: bool) -> "Bulk":
         def act(ids: Sequence[str]) -> int:
-            states = report.states(self._db, ids) if terminate else {}
+            states = report.states(self._db, ids) if RUNNING in which.states else {}
             # A job that was found waiting is spared if it has started meanwhile.
             cancelled = self._cancel(ids, "cancelled", RUNNING in which.states, terminate)
             for job_id in cancelled:
                 if states.get(job_id) == RUNNING:
-                    self._have_killed(job_id)
+                    self._tell_worker(job_id)
             return len(cancelled)
 
         return Bulk(self._db, which.among(LIVE), act)
 
-    def _have_killed(self, job_id: str) -> None:
-        """Ask the job's worker to check its leases now, so that it kills the run at once.
+    def _tell_worker(self, job_id: str) -> None:
+        """Ask the job's worker to check its leases now, so that the run hears of it at once.
 
         If the broadcast is lost, the worker finds out at its next heartbeat.
         """

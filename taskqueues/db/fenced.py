@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from sqlalchemy import text
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from taskqueues.db import framework
 from taskqueues.db.engine import Database
 from taskqueues.db.errors import explained
 from taskqueues.db.forks import reset_after_fork
-from taskqueues.db.held import Held, HeldOnEngine
+from taskqueues.db.held import Held, HeldOnEngine, LastingSession
 from taskqueues.db.marks import Mark, Marked, mark_transaction
 from taskqueues.db.sql import Transaction
 from taskqueues.db.watchdog import brief
@@ -48,6 +50,7 @@ class FencedSession:
         self._mark = mark
         self._token = token
         self._open: _Open | None = None
+        self._session: LastingSession | None = None
         self._pid = os.getpid()
         # Once it has committed: what the user has asked the framework to call then.
         self.on_commit: list[Callable[[], object]] = []
@@ -89,8 +92,14 @@ class FencedSession:
     def get(self) -> Session:
         return self.open().session
 
+    def gather(self) -> None:
+        """Open the transaction if the session has changes that are still only in memory."""
+        if (session := self._session) and (session.new or session.dirty or session.deleted):
+            self.open()
+
     def prepare(self) -> None:
         """Raise now what the commit would, while Celery can still treat it as the task's error."""
+        self.gather()
         if self._open:
             self._open.held.flush()
             self._open.held.check_deferred()
@@ -111,19 +120,41 @@ class FencedSession:
         self._db.wake_relays(held.transaction.woken)
         return answer
 
+    def commit_and_go_on(self, fence: Callable[[Transaction], T]) -> T:
+        """Like `commit_if`, but what the user writes next goes into a new transaction."""
+        assert self._open
+        self._open.held.check_can_commit()
+        on_framework = not isinstance(self._open.held, HeldOnEngine)
+        try:
+            return self.commit_if(fence)
+        finally:
+            if not self.is_broken:  # else leave it open, so that the job's end can tell why
+                self._end()
+                if on_framework:  # its writes do not come through here, so it cannot wait for them
+                    self.open(on_framework=True)
+
     def close(self) -> None:
         """Roll back whatever is not committed."""
+        if session := self._session:
+            self._session = session.reopen = None
+            with brief(), suppress(SQLAlchemyError):
+                session.close()
+        self._end()
+
+    def _end(self) -> None:
         if opened := self._open:
             self._open = None
             with brief():
                 opened.held.close()
 
+    def _hold_on_engine(self) -> Held:
+        self._session = self._session or LastingSession(self.open)
+        return HeldOnEngine(self._db.engine.connect(), self._session)
+
     def _begin(self, on_framework: bool) -> _Open:
         with explained(), brief():
             db = self._db
-            held = (
-                framework.current().hold(db) if on_framework else HeldOnEngine(db.engine.connect())
-            )
+            held = framework.current().hold(db) if on_framework else self._hold_on_engine()
             try:
                 marked = mark_transaction(held.transaction, self._mark, self._token)
                 if marked.read_only:

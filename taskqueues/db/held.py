@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection, event, text
+from sqlalchemy import Connection, Engine, event, text
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
@@ -43,15 +43,32 @@ class Held(ABC):
     def close(self) -> None:
         """Roll back whatever is not committed."""
 
+    def check_can_commit(self) -> None:  # noqa: B027 - most can always commit
+        """Raise if the user's code is inside a block that a commit would break."""
+
+
+class LastingSession(Session):
+    """A session that goes on after a checkpoint, when its connection has been given back.
+
+    Its own `commit()` only releases a savepoint.
+    """
+
+    def __init__(self, reopen: Callable[[], object]) -> None:
+        super().__init__(join_transaction_mode="create_savepoint")
+        self.reopen: Callable[[], object] | None = reopen
+
+    def get_bind(self, *args: Any, **options: Any) -> Engine | Connection:
+        if self.bind is None and self.reopen:
+            self.reopen()
+        return super().get_bind(*args, **options)
+
 
 class HeldOnEngine(Held):
-    """Its session's own `commit()` only releases a savepoint."""
-
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, session: Session) -> None:
         self._connection = connection
         self.transaction = EngineTransaction(connection)
         self.driver = connection.connection.driver_connection
-        self._session = Session(connection, join_transaction_mode="create_savepoint")
+        self._session, session.bind = session, connection
         event.listen(connection, "commit", _refuse_commit)
 
     @property
@@ -74,9 +91,10 @@ class HeldOnEngine(Held):
         return []
 
     def close(self) -> None:
-        for part in (self._session, self._connection):
+        for undo in (self._session.rollback, self._connection.close):
             with suppress(SQLAlchemyError):  # a dead one has rolled back by itself
-                part.close()
+                undo()
+        self._session.bind = None
 
 
 def _refuse_commit(connection: Connection) -> None:

@@ -21,6 +21,7 @@ class Outcome(StrEnum):
     LOST = "lost"
     INTERRUPTED = "interrupted"
     REQUEUED = "requeued"
+    HANDED_BACK = "handed_back"
     CANCELLED = "cancelled"
     # These happen only to a job that is waiting, so they are never an attempt's outcome.
     EXPIRED = "expired"
@@ -42,6 +43,10 @@ class Delivery(NamedTuple):
     is_batch: bool = False
     # When the relay published it, in seconds since 1970.
     queued_at: float = 0
+    # The units that the worker has set aside for it, by the device's name.
+    devices: dict[str, list[str]] | None = None
+    # The task's own `max_lost_deliveries`.
+    max_lost: int | None = None
 
     def all_ending(
         self, outcome: Outcome, error: str, result: Result | None = None

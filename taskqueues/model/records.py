@@ -52,6 +52,7 @@ class Attempt:
     ended_at: datetime | None
     outcome: str | None
     error: str | None
+    devices: dict[str, list[str]] = field(default_factory=dict, hash=False)
 
 
 class Route(NamedTuple):

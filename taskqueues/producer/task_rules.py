@@ -32,6 +32,11 @@ def rules_of(task: Task) -> TaskRules:
 
 def check_rules(task: Task, others: Iterable[Task]) -> None:
     """Refuse a task whose rules are malformed, or that gives a limit a second definition."""
+    most = getattr(task, "max_lost_deliveries", None)
+    if most is not None and not (type(most) is int and 1 <= most <= 10**6):
+        raise TaskQueuesError(
+            f"{task.name!r} has max_lost_deliveries={show(most)}; give 1 to 1,000,000"
+        )
     for limit in rules_of(task).limits:
         for other in (task, *(each for each in others if each.name != task.name)):
             for twin in rules_of(other).limits:

@@ -10,6 +10,7 @@ from sqlalchemy import (
     CheckConstraint,
     Column,
     Double,
+    ForeignKey,
     Index,
     Integer,
     Sequence,
@@ -111,6 +112,10 @@ live_jobs = Table(
     # Its worker was asked to shut down, so a lapse of this lease is not the job's doing.
     Column("worker_stopping", Boolean, nullable=False, server_default=false()),
     Column("worker", Text),
+    # The units that its latest attempt was given, by the device's name.
+    Column("devices", JSONB),
+    # Its task's own `max_lost_deliveries`. The claim writes it, since a relay may lack the task.
+    Column("max_lost", Integer),
     Column("started_at", Moment),
     Column("attempts", Integer, nullable=False, server_default="0"),
     # Deliveries that count against it, and those that came to nothing and do not.
@@ -162,6 +167,9 @@ ended_jobs = Table(
     Column("started_at", Moment),
     Column("ended_at", Moment, nullable=False),
     Column("attempt_token", Uuid),
+    Column("devices", JSONB),
+    # The lease of a cancelled job whose run has not stopped yet. Such a job is shown as stopping.
+    Column("runs_until", Moment),
     # Kept for a cancelled job that may run on to its end, so that its worker does not kill it.
     Column("token", Uuid),
     Column("status", Text),
@@ -173,6 +181,7 @@ ended_jobs = Table(
         "state = ANY('{succeeded,failed,expired,no_resource,cancelled}')", name="ended_jobs_state"
     ),
     Index("ended_jobs_time", "state", "ended_at"),
+    Index("ended_jobs_stopping", "runs_until", postgresql_where=text("runs_until IS NOT NULL")),
 )
 
 # The attempts after which a job went on.
@@ -187,6 +196,21 @@ attempts = Table(
     Column("outcome", Text, nullable=False),
     Column("error", Text),
     Column("token", Uuid),
+    Column("devices", JSONB),
+)
+
+# What a job has saved for its later attempts. The columns are the fields of `model.saved.Saved`.
+saved = Table(
+    "saved",
+    metadata,
+    Column("job_id", Name, ForeignKey(payloads.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("name", Name, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("value", Text),
+    Column("target", Name),
+    Column("ends_by", Moment),
+    Column("started_at", Moment, nullable=False),
+    Column("ended_at", Moment),
 )
 
 # Results that have no job: plain Celery messages, saved groups, steps that a failure cut off.

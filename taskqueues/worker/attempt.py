@@ -68,7 +68,7 @@ def _run(
         follow_ups = Collector(
             servers.database_url, continues=True, writes=Writes(cause_id=claim.id)
         )
-        run = Run(claim, servers.transaction(claim.token), follow_ups, slot)
+        run = Run(servers, claim, servers.transaction(claim.token), follow_ups, slot)
         try:
             job = _Finished(run, _run_one(run, claim, index_of[claim.id], execute))
             # Commit a job with an open transaction at once: its locks could block the next job.

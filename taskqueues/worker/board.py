@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 from billiard.reduction import DupFd
 
@@ -22,7 +22,7 @@ SLOTS = 2**16
 
 # Each field is one aligned word that one process writes, so a reader never sees half of a change.
 _WORD = struct.Struct("d")
-_PID, _JOB, _IN_JOB, _STOPWATCH, _STOP = range(_FIELDS := 5)
+_PID, _JOB, _IN_JOB, _STOPWATCH, _STOP, _SHUTTING_DOWN, _CANCELLED = range(_FIELDS := 7)
 _SLOT_BYTES = _FIELDS * _WORD.size
 
 
@@ -113,7 +113,20 @@ class Slot:
     def order_stop(self) -> None:
         self._write(_STOP, True)
 
+    def note_shutdown(self) -> None:
+        self._write(_SHUTTING_DOWN, True)
+
+    def note_cancelled(self, job: int) -> None:
+        """The job at this index is no longer this worker's."""
+        self._write(_CANCELLED, job + 1)
+
     # What either reads
+
+    @property
+    def stopping(self) -> Literal["cancelled", "shutdown"] | None:
+        if self._read(_CANCELLED) == self.last_job + 1:
+            return "cancelled"
+        return "shutdown" if self._read(_SHUTTING_DOWN) else None
 
     @property
     def pid(self) -> int:

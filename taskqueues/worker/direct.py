@@ -11,12 +11,14 @@ from taskqueues.db.engine import Database
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
 from taskqueues.db.schema import check_schema
+from taskqueues.db.sql import Sql
 from taskqueues.matching.bots import Owner, Poll, note_kept_for
 from taskqueues.matching.identity import Bot
 from taskqueues.matching.matcher import Matcher
 from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
 from taskqueues.model.limit import TaskRules
 from taskqueues.model.records import Result
+from taskqueues.model.saved import Saved
 from taskqueues.model.writes import Writes
 from taskqueues.producer.commit import commit
 from taskqueues.settings import Settings
@@ -24,6 +26,7 @@ from taskqueues.store import presence, results
 from taskqueues.store.dispatch.queues import with_messages
 from taskqueues.store.flow_control.rules import declare
 from taskqueues.store.lifecycle import history, leases
+from taskqueues.store.lifecycle import saved as saved_values
 from taskqueues.store.lifecycle.claim import claim
 from taskqueues.store.lifecycle.settle import is_one_statement, settle
 from taskqueues.store.workflows import steps
@@ -95,6 +98,17 @@ class Direct:
             result_hints.announce_progress(self._hints, job_id, progress)
         return is_running
 
+    def saved(self, job_id: str) -> list[Saved]:
+        return saved_values.read(self._db, job_id)
+
+    def save(
+        self, claim: Claim, saved: Saved, seconds: float, transaction: FencedSession | None
+    ) -> bool:
+        def work(sql: Sql) -> bool:
+            return saved_values.save(sql, claim.id, claim.token, saved, seconds)
+
+        return transaction.commit_and_go_on(work) if transaction else work(self._db)
+
     def settle(
         self, delivery: Delivery, endings: Sequence[Ending], local: Local | None = None
     ) -> set[str]:
@@ -111,6 +125,7 @@ class Direct:
         else:
             ours = work(self._db) if is_one_statement(endings) else self._db.transact(work)
         others = [ending for ending in endings if ending.id not in ours]
+        leases.note_stopped(self._db, delivery.token, [ending.id for ending in others])
         for job_id in history.already_settled(self._db, delivery.token, others):
             logger.info("Job %r was committed, though the answer to that was lost", job_id)
             ours.add(job_id)

@@ -28,8 +28,11 @@ class Heartbeat:
         assignments: Callable[[], list[Assignment]],
         postponed: Callable[[], list[Delivery]],
         stop: Callable[[Assignment, Cause], None],
+        *,
+        hears_broadcasts: bool,
     ) -> None:
         """`postponed` returns the deliveries that wait for Celery's `rate_limit`."""
+        self._hears_broadcasts = hears_broadcasts
         self._servers = servers
         self._assignments = assignments
         self._stop = stop
@@ -44,7 +47,9 @@ class Heartbeat:
 
     def note_shutdown(self) -> None:
         """Flag the leases, so that if the worker is killed next, its jobs do not count as lost."""
-        self.is_shutting_down = True
+        self.is_shutting_down, self._hears_broadcasts = True, False
+        for each in self._assignments():
+            each.slot.note_shutdown()
         self.beat_soon()
 
     def run(self) -> None:
@@ -54,9 +59,8 @@ class Heartbeat:
             time.sleep(_TICK)
             if time.monotonic() < self._next_beat:
                 continue
-            # A worker that is shutting down gets no broadcasts, and learns of a cancel only by
-            # renewing. So renew at least every second.
-            interval = min(self._interval, 1) if self.is_shutting_down else self._interval
+            # A worker that hears no broadcasts learns of a cancel only by renewing.
+            interval = self._interval if self._hears_broadcasts else min(self._interval, 1)
             self._next_beat = time.monotonic() + interval
             try:
                 self._beat()
@@ -79,6 +83,8 @@ class Heartbeat:
         for each, index in before.items():
             if index is not None and index == each.slot.running_job:
                 lease = leases.get((each.delivery.token, each.delivery.ids[index]))
+                if lease is not Lease.HELD:
+                    each.slot.note_cancelled(index)
                 if lease in (None, Lease.TERMINATED):
                     self._stop(each, Cause.TERMINATED if lease else Cause.LEASE_LOST)
         if postponed := self._postponed():

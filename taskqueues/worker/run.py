@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from taskqueues.db import framework
 from taskqueues.db.context import Setting
@@ -13,11 +13,12 @@ from taskqueues.db.outage import outlasting_outage
 from taskqueues.errors import DatabaseUnavailable
 from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.records import NewJob, Result
+from taskqueues.model.saved import Saved
 from taskqueues.model.text import first_line
 from taskqueues.model.writes import Writes
 from taskqueues.producer.collect import Collector
 from taskqueues.worker.board import Slot
-from taskqueues.worker.servers import StartBody
+from taskqueues.worker.servers import Servers, StartBody
 
 T = TypeVar("T")
 
@@ -28,8 +29,13 @@ logger = logging.getLogger(__name__)
 _LONGEST_WAIT_WITH_SESSION = 120
 
 
+class Leaving(BaseException):
+    """Unwinds a task whose attempt is over. `except Exception` does not catch it."""
+
+
 @dataclass
 class Run:
+    servers: Servers
     # None for a plain Celery message or a direct call, which have no row.
     claim: Claim | None
     transaction: FencedSession
@@ -48,6 +54,14 @@ class Run:
     start_body: StartBody | None = None
     # What Celery's hooks had sent before the task's function started. None until it starts.
     sent_before_body: Writes | None = None
+    # What the job has saved, by name. It is read on first use.
+    saved: dict[str, Saved] | None = None
+    # Set by `leave`. It stands even if the task catches `Leaving`.
+    left_with: Ending | None = None
+
+    def leave(self, ending: Ending) -> NoReturn:
+        self.left_with = self.left_with or ending
+        raise Leaving(ending.error)
 
     def is_job(self, job_id: object) -> bool:
         return self.claim is not None and self.claim.id == job_id
@@ -89,14 +103,18 @@ class Run:
         functions = (*self.transaction.on_commit, *self.after_commit)
         for function in functions:
             self.slot.start_stopwatch()
-            try:
-                function()
-            except Exception:
-                logger.exception("%r, which was to be called after a commit, failed", function)
+            call_logged(function)
             self.slot.reset_stopwatch()
         if functions and self.claim:
             # Celery's clean-up has already run, so release these functions' connections here.
             framework.current().drop_old_connections()
+
+
+def call_logged(function: Callable[[], object]) -> None:
+    try:
+        function()
+    except Exception:
+        logger.exception("%r, which was to be called after a commit, failed", function)
 
 
 _current: ContextVar[Run | None] = ContextVar("taskqueues_run", default=None)

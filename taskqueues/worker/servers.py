@@ -14,6 +14,7 @@ from taskqueues.matching.identity import Bot
 from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
 from taskqueues.model.limit import TaskRules
 from taskqueues.model.records import ReadyChord, Result
+from taskqueues.model.saved import Saved
 from taskqueues.model.writes import Writes
 from taskqueues.producer.collect import Outbox
 from taskqueues.settings import Settings
@@ -92,6 +93,16 @@ class Servers(Outbox, Protocol):
 
     def save_progress(self, job_id: str, token: str | None, progress: Result) -> bool:
         """Store what `update_state` gave. Return False if no such job is running."""
+
+    def saved(self, job_id: str) -> list[Saved]: ...
+
+    def save(
+        self, claim: Claim, saved: Saved, seconds: float, transaction: FencedSession | None
+    ) -> bool:
+        """Commit a value that took `seconds` to compute, together with the open `transaction`.
+
+        Return False, and commit nothing, if the job is no longer running under the claim.
+        """
 
     def settle(
         self, delivery: Delivery, endings: Sequence[Ending], local: Local | None = None

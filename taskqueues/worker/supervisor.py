@@ -1,15 +1,18 @@
 """Watching over the deliveries that a worker has handed to its pool, and stopping their runs.
 
 There is one way to stop a run, whatever the cause. Its process gets SIGTERM, which raises
-`SystemExit` in the task. After a grace period the process is killed. Only once it is gone does the
-worker record the jobs' outcomes, and free their resources. In a pool without processes a run cannot
-be killed, so the outcomes are recorded at once.
+`SystemExit` in the task. Once it has exited, or its grace is over, it is killed with every program
+that it has started. Only once those are gone does the worker record the jobs' outcomes, and free
+their resources. In a pool without processes a run cannot be killed, so the outcomes are recorded at
+once.
 """
 
 import logging
+import os
 import signal
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -19,13 +22,14 @@ from celery.exceptions import TimeLimitExceeded
 
 from taskqueues.model.attempts import Delivery, Ending, Outcome
 from taskqueues.model.messages.results import encode_error
+from taskqueues.worker import programs
 from taskqueues.worker.board import Board, Slot
 from taskqueues.worker.bot.stock import Holding
 
 logger = logging.getLogger("taskqueues.celery_hooks.pool")
 
 _TICK = 0.1
-_GRACE_SECONDS = 1
+_EXIT_SECONDS = 2
 
 
 class Cause(Enum):
@@ -66,6 +70,7 @@ class Supervisor:
         self,
         record: Callable[[Delivery, list[Ending]], None],
         on_freed: Callable[[], None],
+        grace: float,
         *,
         has_processes: bool,
     ) -> None:
@@ -75,6 +80,7 @@ class Supervisor:
         """
         self._record = record
         self._on_freed = on_freed
+        self._grace = grace
         self._has_processes = has_processes
         self._board = Board.shared()
         self._by_slot: dict[int, Assignment] = {}
@@ -90,7 +96,11 @@ class Supervisor:
         return list(self._by_slot.copy().values())
 
     def release(self, assignment: Assignment) -> None:
-        """Stop watching a finished run. If it was stopped or died, record its jobs' outcomes."""
+        """The pool is done with it. A run that was stopped or died is watched until it is gone."""
+        if not (assignment.cause and self._has_processes):
+            self._finish(assignment)
+
+    def _finish(self, assignment: Assignment) -> None:
         assert assignment.slot.number is not None
         if self._by_slot.pop(assignment.slot.number, None) is None:
             return
@@ -103,8 +113,10 @@ class Supervisor:
         """Any thread may call this. Only the first call counts."""
         if assignment.cause:
             return
-        assignment.kill_at = time.monotonic() + _GRACE_SECONDS
+        assignment.kill_at = time.monotonic() + self._grace
         assignment.cause = cause
+        if cause is Cause.SHUTDOWN:
+            assignment.slot.note_shutdown()
         job_id = assignment.delivery.ids[assignment.slot.last_job]
         if cause in (Cause.TERMINATED, Cause.LEASE_LOST):
             logger.warning("Job %r is no longer this worker's; stopping it", job_id)
@@ -132,9 +144,11 @@ class Supervisor:
 
     def release_stopped(self) -> None:
         """Call this as the worker exits, when its pool is gone."""
-        for assignment in self.assignments():
-            if assignment.cause:
-                self.release(assignment)
+        deadline = time.monotonic() + _EXIT_SECONDS
+        for assignment in (each for each in self.assignments() if each.cause):
+            while self._has_processes and not _kill(assignment) and time.monotonic() < deadline:
+                time.sleep(_TICK / 5)
+            self._finish(assignment)
 
     def _look_at(self, assignment: Assignment) -> float:
         """Check one assignment, and return the seconds until it needs checking again."""
@@ -142,10 +156,9 @@ class Supervisor:
             return self._enforce_limits(assignment)
         if not self._has_processes:
             return _TICK
-        if _is_gone(assignment.slot.pid):
-            self.release(assignment)
-        elif time.monotonic() >= assignment.kill_at:
-            assignment.send_signal(signal.SIGKILL)
+        is_over = _is_gone(assignment.slot.pid) or time.monotonic() >= assignment.kill_at
+        if is_over and _kill(assignment):
+            self._finish(assignment)
         return _TICK / 5
 
     def _enforce_limits(self, assignment: Assignment) -> float:
@@ -179,6 +192,14 @@ def _endings(assignment: Assignment) -> list[Ending]:
         result = encode_error(states.FAILURE, error)
         return delivery.all_ending(Outcome.FAILED, f"TimeLimitExceeded: {error}", result)
     return delivery.all_ending(Outcome.CANCELLED, "revoked") if cause is Cause.TERMINATED else []
+
+
+def _kill(assignment: Assignment) -> bool:
+    """Kill the run's process and its programs. Return whether all had already gone."""
+    if not (was_gone := _is_gone(pid := assignment.slot.pid)):
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    return programs.kill(programs.mark_of(assignment.delivery.token)) and was_gone
 
 
 def _is_gone(pid: int) -> bool:

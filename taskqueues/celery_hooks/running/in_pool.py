@@ -9,7 +9,7 @@ import logging
 import os
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from billiard.einfo import ExceptionInfo
@@ -26,12 +26,13 @@ from taskqueues.model.messages.envelope import Call, call_of
 from taskqueues.model.messages.payload import GARBLED, Decoded
 from taskqueues.model.records import Payload, Taken
 from taskqueues.model.text import first_line
+from taskqueues.worker import programs
 from taskqueues.worker.attempt import Stopped, attempt
 from taskqueues.worker.board import Slot
 from taskqueues.worker.bot import units
 from taskqueues.worker.bot.stock import Holding
 from taskqueues.worker.run import Run
-from taskqueues.worker.servers import servers_of
+from taskqueues.worker.servers import Servers, servers_of
 
 logger = logging.getLogger("taskqueues.celery_hooks.tracer")
 
@@ -87,8 +88,18 @@ class _Jobs:
         self.traced: dict[str, tuple[Decoded, trace_ok_t]] = {}
 
     def attempt(self, delivery: Delivery, slot: Slot) -> set[str]:
-        with units.holding(self._holding.locks):
+        with units.holding(self._holding.locks, programs.mark_of(delivery.token)):
             return attempt(servers_of(self._task.app), delivery, slot, self._execute)
+
+    def attempt_or_lose(self, delivery: Delivery, slot: Slot) -> set[str]:
+        try:
+            return self.attempt(delivery, slot)
+        except Exception as error:  # a thread pool would swallow it
+            logger.exception("The attempt at job %r broke off", delivery.ids[0])
+            with suppress(TaskQueuesError):  # if this fails too, the relay takes the job back
+                endings = delivery.all_ending(Outcome.LOST, f"it raised {error!r}")
+                servers_of(self._task.app).settle(delivery, endings)
+            return set()
 
     def _execute(self, run: Run, claim: Claim) -> Ending:
         self.any_claimed, run.devices = True, self._holding.devices
@@ -128,18 +139,13 @@ class _Jobs:
 def run_delivery(handover: Handover) -> Reports:
     task, delivery, servers = handover.task, handover.delivery, servers_of(handover.task.app)
     jobs = _Jobs(task, task.__trace__, _call_in(handover), handover.holding)
-    resting = servers.resting_after(_LONG_SECONDS) if handover.has_own_process else nullcontext()
     committed: set[str] = set()
     try:
-        with _unless_stopped(handover.slot), resting:
-            committed = jobs.attempt(delivery, handover.slot)
+        with _unless_stopped(handover.slot), _with_the_process(handover, servers):
+            committed = jobs.attempt_or_lose(delivery, handover.slot)
     except Stopped:
         if handover.has_own_process:
             raise
-    except Exception as error:  # a thread pool would swallow it
-        logger.exception("The attempt at job %r broke off", delivery.ids[0])
-        with suppress(TaskQueuesError):  # if this fails too, the relay takes the job back
-            servers.settle(delivery, delivery.all_ending(Outcome.LOST, f"it raised {error!r}"))
     reported = [each for each in jobs.traced if each in committed] if handover.wants_reports else []
     return Reports(jobs.any_claimed, [_report(each, *jobs.traced[each]) for each in reported])
 
@@ -150,7 +156,8 @@ def run_here(task: Task, job: Taken, worker: str, holding: Holding) -> BaseExcep
     where = {"exchange": "", "routing_key": job.queue, "priority": job.priority}
     call.request.update(hostname=worker, delivery_info=where)
     jobs = _Jobs(task, trace.build_tracer(task.name, task, app=task.app), call, holding)
-    jobs.attempt(Delivery([job.id], [job.generation], str(uuid.uuid4()), worker, job.queue), Slot())
+    delivery = Delivery([job.id], [job.generation], str(uuid.uuid4()), worker, job.queue)
+    jobs.attempt(delivery._replace(devices=holding.devices), Slot())
     return next((traced.info.retval for _, traced in jobs.traced.values() if traced.info), None)
 
 
@@ -169,6 +176,17 @@ def _unless_stopped(slot: Slot) -> Iterator[None]:
     if slot.is_stopped:
         slot.set_pid(os.getpid())
         raise Stopped
+
+
+@contextmanager
+def _with_the_process(handover: Handover, servers: Servers) -> Iterator[None]:
+    """Do what is possible only for a run that has its process to itself."""
+    if not handover.has_own_process:
+        yield
+        return
+    mark = programs.mark_of(handover.delivery.token)
+    with programs.marked(mark), servers.resting_after(_LONG_SECONDS):
+        yield
 
 
 def _call_in(handover: Handover) -> Call:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from celery.concurrency.prefork import TaskPool as Prefork
+from celery.concurrency.solo import TaskPool as Solo
 from celery.worker import WorkController
 from celery.worker import state as worker_state
 
@@ -29,13 +30,20 @@ class MainProcess:
         self.servers = servers_of(worker.app)
         self.has_processes = issubclass(worker.pool_cls, Prefork)
         self.chores = Chores()
-        self.supervisor = Supervisor(self.record, self.fetch_anew, has_processes=self.has_processes)
+        self.supervisor = Supervisor(
+            self.record,
+            self.fetch_anew,
+            self.servers.settings.stop_grace_seconds,
+            has_processes=self.has_processes,
+        )
         is_green = worker.pool_cls.is_green
         self.heartbeat = Heartbeat(
             self.servers.with_own_connections() if is_green else self.servers,
             self.supervisor.assignments,
             self._rate_limited,
             green.in_a_greenlet(self.supervisor.stop) if is_green else self.supervisor.stop,
+            # A solo pool runs its task in the event loop.
+            hears_broadcasts=not issubclass(worker.pool_cls, Solo),
         )
         # The requests that the pool has, by their tokens. Celery's own sets forget a request when
         # the broker is lost, though it may be running.

@@ -60,7 +60,7 @@ def ending_of(task: Task, run: Run, claim: Claim, request: Decoded, traced: trac
     if state == states.RETRY:
         run.after_commit.clear()
     if run.successor and state != states.FAILURE:
-        outcome = Outcome.RETRIED if state == states.RETRY else Outcome.REPLACED
+        outcome = Outcome.REPLACED if state == states.IGNORED else Outcome.RETRIED
         return Ending(claim.id, outcome, error, result, run.successor, traced=True)
     outcome = Outcome.FAILED if result.status == states.FAILURE else Outcome.SUCCEEDED
     return Ending(claim.id, outcome, error, result, traced=True)

@@ -92,8 +92,11 @@ class JobRequest(Request):  # type: ignore[misc]
         if not self._take_resources():
             self._give_up(Outcome.INTERRUPTED, "its worker's resources were in use")
         main, queue = self.main, self.delivery_info["routing_key"]
-        if queue in main.matched_queues:
-            self.delivery = self.delivery._replace(matched_queue=queue)
+        self.delivery = self.delivery._replace(
+            matched_queue=queue if queue in main.matched_queues else None,
+            devices=self.holding.devices,
+            max_lost=getattr(self.task, "max_lost_deliveries", None),
+        )
         hard, soft = self.time_limits
         soft = soft or self.task.soft_time_limit or main.worker.soft_time_limit
         self.assignment = assignment = Assignment(

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from inspect import iscoroutine, iscoroutinefunction, unwrap
 
 from celery import Celery, Signature, Task
@@ -109,7 +109,7 @@ def _is_atomic(task: Task) -> bool:
 def without_row(task: Task, call: Callable[[], object]) -> object:
     """Run a task that has no job, and commit its session when it returns."""
     servers = servers_of(task.app)
-    run = Run(None, servers.transaction(None), Collector(servers.database_url))
+    run = Run(servers, None, servers.transaction(None), Collector(servers.database_url))
     with running(run), closing(run.transaction):
         value = call()
         if run.transaction.is_open:
@@ -126,10 +126,12 @@ def _as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
         if _is_atomic(task):
             run.wait_out(lambda: run.transaction.open(on_framework=True))
         with collecting(collector):
-            value = _without_exit(call)
+            value = _until_it_leaves(run, partial(_without_exit, call))
         run.transaction.prepare()
         return value
     except Ignore:
+        if not run.left_with:
+            run.transaction.gather()
         raise
     except Exception as error:
         trouble = run.trouble_behind(error)
@@ -137,6 +139,18 @@ def _as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
         if trouble:
             raise CutShort(trouble) from error
         raise
+
+
+def _until_it_leaves(run: Run, call: Callable[[], object]) -> object:
+    """Once a task has called `hand_back` or its like, what it then raises or returns is ignored."""
+    try:
+        value = call()
+    except Exception:
+        if not run.left_with:
+            raise
+    if run.left_with:
+        raise CutShort(run.left_with)
+    return value
 
 
 def _without_exit(call: Callable[[], object]) -> object:

@@ -161,6 +161,10 @@ class _Held(Held):
                 "around a statement whose error the task catches"
             )
 
+    def check_can_commit(self) -> None:
+        if self._django.atomic_blocks[-1] is not self._block:
+            raise TaskQueuesError("a job cannot save inside an atomic() block; save after it")
+
     def check_deferred(self) -> None:
         with self._django.cursor() as cursor:
             cursor.execute(CHECK_DEFERRED)

@@ -9,7 +9,7 @@ from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.attempts import Outcome
 from taskqueues.model.records import NO_SLICE_YET, NewJob, Result
 from taskqueues.store.flow_control.flows import FLOW_NOW, PERMIT_FREED
-from taskqueues.store.lifecycle import history
+from taskqueues.store.lifecycle import history, saved
 from taskqueues.store.lifecycle.costs import Again
 from taskqueues.store.lifecycle.transitions import AGAIN
 
@@ -26,7 +26,9 @@ _RESLICED = "slice IS NOT NULL AND token IS NOT NULL"
 _SEND_AGAIN = text(f"""{BY_PROBES}
     UPDATE taskqueues.live_jobs AS job
     SET {_PENDING}, error = given.error, status = NULL, result = NULL,
-        lost = job.lost + given.lost, setbacks = setbacks + 1 - given.lost,
+        lost = job.lost + given.lost,
+        setbacks = CASE WHEN is_free THEN 0 ELSE setbacks + 1 - given.lost END,
+        expires_at = CASE WHEN NOT is_free THEN expires_at END,
         batch_size = CASE WHEN given.outcome = '{Outcome.LOST}' THEN 1 ELSE batch_size END,
         unknown_since = CASE WHEN given.outcome = '{Outcome.UNKNOWN_TASK}'
             THEN coalesce(unknown_since, taskqueues.now()) END,
@@ -38,11 +40,14 @@ _SEND_AGAIN = text(f"""{BY_PROBES}
             WHERE payload.id = job.id),
         queue = CASE WHEN {_RESLICED} THEN '' ELSE queue END,
         slice = CASE WHEN {_RESLICED} THEN {NO_SLICE_YET} ELSE slice END,
-        deadline_at = least(expires_at, CASE WHEN {_RESLICED} THEN resume ELSE deadline_at END)
+        deadline_at = least(
+            CASE WHEN NOT is_free THEN expires_at END,
+            CASE WHEN {_RESLICED} THEN resume ELSE deadline_at END)
     FROM unnest(
         CAST(:ids AS text[]), CAST(:outcomes AS text[]), CAST(:errors AS text[]),
-        CAST(:losses AS int[]), CAST(:delays AS float8[]), CAST(:keep_places AS boolean[])
-    ) AS given (id, outcome, error, lost, delay, keeps_place),
+        CAST(:losses AS int[]), CAST(:delays AS float8[]), CAST(:keep_places AS boolean[]),
+        CAST(:are_free AS boolean[])
+    ) AS given (id, outcome, error, lost, delay, keeps_place, is_free),
         LATERAL (SELECT taskqueues.now() + delay * interval '1 second' AS resume) AS times
     WHERE job.id = given.id AND {AGAIN.guard} RETURNING queue
 """)
@@ -77,6 +82,7 @@ def again(sql: Sql, verdicts: Sequence[Again]) -> None:
     history.record(sql, [each.ending for each in verdicts])
     if sql.execute(_FREE_PERMITS, ids=[each.ending.id for each in verdicts]):
         sql.wake_relays({PERMIT_FREED})
+    saved.forget(sql, [x.ending.id for x in verdicts if x.ending.outcome == Outcome.REPLACED])
     for ending in (each.ending for each in verdicts):
         if ending.successor:
             _go_on_as(sql, ending.successor, ending.result or Result("PENDING"), ending.error)
@@ -90,6 +96,7 @@ def again(sql: Sql, verdicts: Sequence[Again]) -> None:
             losses=[each.lost for each in same],
             delays=[each.delay for each in same],
             keep_places=[each.keeps_place for each in same],
+            are_free=[each.is_free for each in same],
         )
         sql.wake_relays(set(queues))
 

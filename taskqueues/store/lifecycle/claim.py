@@ -1,5 +1,6 @@
 """Taking a message's jobs for one attempt."""
 
+import json
 import time
 from collections.abc import Mapping, Sequence
 
@@ -35,13 +36,13 @@ _TYPES = {
     "matched_queue": "text",
     "is_batch": "boolean",
 }
-_LEASE_TYPES = {"worker": "text", "lease": "float8"}
+_LEASE_TYPES = {"worker": "text", "lease": "float8", "devices": "jsonb", "max_lost": "int"}
 _LOCKED = f"FROM taskqueues.live_jobs WHERE id = ANY(:ids) AND {_CLAIMABLE} FOR UPDATE SKIP LOCKED"
 _TAKE_LEASE = """
     UPDATE taskqueues.live_jobs AS job
     SET token = :token, worker = :worker, attempts = attempts + 1, started_at = taskqueues.now(),
         lease_expires_at = taskqueues.now() + :lease * interval '1 second',
-        queued_at = coalesce(queued_at, taskqueues.now()),
+        queued_at = coalesce(queued_at, taskqueues.now()), devices = :devices, max_lost = :max_lost,
         batch_size = CASE WHEN :is_batch THEN job.batch_size ELSE 1 END,
         key_digest = NULL, deadline_at = NULL, unknown_since = NULL, refused = false, detour = NULL
     FROM taskqueues.payloads AS payload WHERE payload.id = job.id
@@ -105,7 +106,8 @@ def claim(sql: Sql, delivery: Delivery, lease: float) -> list[Claim]:
     be claimed because of that, retry for half a second. A job that stays locked is skipped, and the
     relay sends it again.
     """
-    params = {**delivery._asdict(), "lease": lease}
+    devices = json.dumps(delivery.devices) if delivery.devices else None
+    params = {**delivery._asdict(), "lease": lease, "devices": devices}
     claims = _try(sql, delivery, params)
     # The limit may have room again in a moment. That is worth a short wait, if the alternative is
     # to keep the room unused for as long as this message has waited for a worker.

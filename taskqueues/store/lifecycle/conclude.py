@@ -26,7 +26,7 @@ _LOCK = text(f"""{BY_INDEX}
     SELECT id, task, queue, token IS NOT NULL AS running,
         token IS NOT NULL AND batch_size > 1 AS in_batch, lost, setbacks,
         coalesce(CAST(extract(epoch FROM taskqueues.now() - unknown_since) AS float8), 0)
-            AS unknown_for
+            AS unknown_for, max_lost
     FROM taskqueues.live_jobs
     WHERE id = ANY(:ids) AND (CAST(:token AS uuid) IS NULL OR token = :token)
     ORDER BY id FOR UPDATE

@@ -32,6 +32,8 @@ class Standing(NamedTuple):
     lost: int
     setbacks: int
     unknown_for: float
+    # Its task's own `max_lost_deliveries`.
+    max_lost: int | None = None
 
 
 class End(NamedTuple):
@@ -48,6 +50,8 @@ class Again(NamedTuple):
     lost: int = 0
     # If true, the job keeps its place in its lane. If false, it goes to the back.
     keeps_place: bool = True
+    # The task chose to stop, so nothing counts against the job, and it can no longer expire.
+    is_free: bool = False
 
 
 def end_of(ending: Ending) -> End:
@@ -67,6 +71,11 @@ def verdict_on(ending: Ending, job: Standing, settings: Settings) -> End | Again
         return Again(ending)
     if outcome == Outcome.UNKNOWN_TASK:
         return _after_unknown_task(ending, job, settings)
+    if outcome == Outcome.HANDED_BACK:
+        return Again(ending, is_free=True)
+    # A task that allows one loss must never start twice, whatever has cut it short.
+    if job.max_lost == 1 and job.running and outcome in (Outcome.LOST, Outcome.INTERRUPTED):
+        return _after_loss(ending, job, settings)
     # Count a lost delivery only against a job that is known to have started. One that was never
     # claimed has not. One that was lost with its batch may not have: it is sent again alone, so
     # that the next loss shows which job is the cause.
@@ -79,7 +88,7 @@ def verdict_on(ending: Ending, job: Standing, settings: Settings) -> End | Again
 def _after_loss(ending: Ending, job: Standing, settings: Settings) -> End | Again:
     lost = job.lost + 1
     # The system's own tasks are tried until they succeed.
-    if lost < settings.max_lost_deliveries or job.queue in SYSTEM_QUEUES:
+    if lost < (job.max_lost or settings.max_lost_deliveries) or job.queue in SYSTEM_QUEUES:
         return Again(ending, _back_off(lost), lost=1)
     reason = f"gave up after {lost} lost deliveries; the last time, {ending.error}"
     return End(

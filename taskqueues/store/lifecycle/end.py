@@ -22,12 +22,15 @@ _END = Prepared(
         RETURNING job.id, task, given.state, queue, slice, due_at, expires_at, attempts,
             job.lost + given.lost, CASE WHEN token IS NOT NULL THEN given.outcome END, worker,
             started_at, taskqueues.now(), token, CASE WHEN :let_finish THEN token END,
-            given.status, given.record, given.error, given.cause),
+            given.status, given.record, given.error, given.cause,
+            CASE WHEN token IS NOT NULL THEN devices END,
+            CASE WHEN :let_finish THEN lease_expires_at END),
     freed AS (
         DELETE FROM taskqueues.permits WHERE job_id = ANY(ARRAY(SELECT id FROM gone)) RETURNING 1)
     INSERT INTO taskqueues.ended_jobs (
         id, task, state, queue, slice, due_at, expires_at, attempts, lost, outcome, worker,
-        started_at, ended_at, attempt_token, token, status, result, error, cause)
+        started_at, ended_at, attempt_token, token, status, result, error, cause, devices,
+        runs_until)
     SELECT * FROM gone
     RETURNING id, (SELECT on_end FROM taskqueues.payloads WHERE id = ended_jobs.id),
         {IS_MEMBER.format(id="ended_jobs.id")} AS is_member, EXISTS (SELECT FROM freed) AS freed

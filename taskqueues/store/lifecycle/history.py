@@ -17,7 +17,7 @@ KEPT_ATTEMPTS = 25
 _KEEP = f"""{BY_PROBES}
     WITH kept AS (
         INSERT INTO taskqueues.attempts
-            (job_id, number, worker, started_at, ended_at, outcome, error, token)
+            (job_id, number, worker, started_at, ended_at, outcome, error, token, devices)
         {{attempts}} RETURNING job_id, number)
     DELETE FROM taskqueues.attempts AS old USING kept
     WHERE old.job_id = kept.job_id AND old.number <= kept.number - {KEPT_ATTEMPTS}
@@ -26,7 +26,7 @@ _RECORD = text(
     _KEEP.format(
         attempts="""
         SELECT id, attempts, worker, started_at, taskqueues.now(), given.outcome, given.error,
-            token
+            token, devices
         FROM unnest(CAST(:ids AS text[]), CAST(:outcomes AS text[]), CAST(:errors AS text[]))
             AS given (id, outcome, error)
         JOIN taskqueues.live_jobs USING (id) WHERE token IS NOT NULL
@@ -36,20 +36,22 @@ _RECORD = text(
 _RECORD_LAST = text(
     _KEEP.format(
         attempts="""
-        SELECT id, attempts, worker, started_at, ended_at, outcome, error, attempt_token
+        SELECT id, attempts, worker, started_at, ended_at, outcome, error, attempt_token, devices
         FROM taskqueues.ended_jobs WHERE id = ANY(:ids) AND outcome IS NOT NULL
         """
     )
 )
 _READ = text(f"""
-    SELECT * FROM (
-        SELECT number, worker, started_at, ended_at, outcome, error
+    SELECT number, worker, started_at, ended_at, outcome, error,
+        coalesce(devices, '{{}}') AS devices
+    FROM (
+        SELECT number, worker, started_at, ended_at, outcome, error, devices
         FROM taskqueues.attempts WHERE job_id = :id
         UNION ALL
-        SELECT attempts, worker, started_at, NULL, NULL, NULL
+        SELECT attempts, worker, started_at, NULL, NULL, NULL, devices
         FROM taskqueues.live_jobs WHERE id = :id AND token IS NOT NULL
         UNION ALL
-        SELECT attempts, worker, started_at, ended_at, outcome, error
+        SELECT attempts, worker, started_at, ended_at, outcome, error, devices
         FROM taskqueues.ended_jobs WHERE id = :id AND outcome IS NOT NULL
         ORDER BY number DESC LIMIT {KEPT_ATTEMPTS}) AS latest
     ORDER BY number

@@ -12,6 +12,11 @@ from taskqueues.model.attempts import Delivery, Lease, Leases
 from taskqueues.store.lifecycle.transitions import QUEUED, RUNNING, is_in
 
 _OURS = "id = ANY(:ids) AND token = ANY(CAST(:tokens AS uuid[]))"
+_STOPPING = """
+    FROM taskqueues.ended_jobs
+    WHERE id = ANY(:ids) AND attempt_token = ANY(CAST(:tokens AS uuid[]))
+        AND num_nonnulls(runs_until) = 1
+"""
 
 # A lapsed lease is renewed too. While the row holds our token, no relay has taken the job back.
 _RENEW = text(f"""{BY_INDEX}
@@ -20,7 +25,11 @@ _RENEW = text(f"""{BY_INDEX}
         SET lease_expires_at = taskqueues.now() + :lease * interval '1 second', renewed = true,
             worker_stopping = :stopping
         WHERE id = ANY(ARRAY(
-            SELECT id FROM taskqueues.live_jobs WHERE {_OURS} FOR UPDATE SKIP LOCKED)))
+            SELECT id FROM taskqueues.live_jobs WHERE {_OURS} FOR UPDATE SKIP LOCKED))),
+    stopping AS (
+        UPDATE taskqueues.ended_jobs
+        SET runs_until = taskqueues.now() + :lease * interval '1 second'
+        WHERE id = ANY(ARRAY(SELECT id {_STOPPING} FOR UPDATE SKIP LOCKED)))
     SELECT CAST(token AS text), id, '{Lease.HELD.name}' FROM taskqueues.live_jobs WHERE {_OURS}
     UNION ALL
     SELECT CAST(attempt_token AS text), id,
@@ -31,6 +40,9 @@ _RENEW = text(f"""{BY_INDEX}
     -- A process of revision 0007 cancels without recording the attempt's token.
     SELECT CAST(token AS text), id, '{Lease.CANCELLED.name}' FROM taskqueues.ended_jobs
     WHERE {_OURS} AND attempt_token IS NULL
+""")
+_STOPPED = text(f"""{BY_INDEX}
+    UPDATE taskqueues.ended_jobs SET runs_until = NULL WHERE id = ANY(ARRAY(SELECT id {_STOPPING}))
 """)
 _POSTPONE = text(f"""{BY_INDEX}
     UPDATE taskqueues.live_jobs SET resume_at = taskqueues.now() + :lease * interval '1 second'
@@ -84,6 +96,12 @@ def renew(
     }
     rows = sql.fetch(_RENEW, {**params, "lease": lease, "stopping": stopping}).rows
     return {(token, job_id): Lease[name] for token, job_id, name in rows}
+
+
+def note_stopped(sql: Sql, token: str, ids: Collection[str]) -> None:
+    """Record that the runs of these jobs, which may have been cancelled meanwhile, are over."""
+    if ids:
+        sql.execute(_STOPPED, ids=list(ids), tokens=[token])
 
 
 def postpone(sql: Sql, deliveries: Collection[Delivery], lease: float) -> None:

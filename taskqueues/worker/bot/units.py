@@ -1,7 +1,8 @@
-"""A lock for each of a worker's named units, which a run holds for as long as it really lasts.
+"""A lock file for each unit, such as a GPU or a phone, which its holder's process keeps locked.
 
-The worker's main process can lose sight of a run that has not stopped: it was told to end, or it
-has outlived a worker that was killed. The kernel frees its locks only when its process is gone.
+The kernel frees the lock only once that process is gone, even if it outlives its worker. The file
+has the holder's mark until its run ends well. So the next holder knows which programs a killed run
+may have left on the unit.
 """
 
 import hashlib
@@ -10,8 +11,11 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from io import FileIO
 from pathlib import Path
-from typing import IO
+
+from taskqueues.db.forks import reset_after_fork
+from taskqueues.worker import programs
 
 _PAUSE = 0.02
 
@@ -27,28 +31,38 @@ def is_held(path: str) -> bool:
 
 
 @contextmanager
-def holding(paths: Iterable[str]) -> Iterator[None]:
+def holding(paths: Iterable[str], mark: int) -> Iterator[None]:
     with ExitStack() as held:
-        for path in sorted(paths):
-            file = held.enter_context(_opened(path))
+        files = [held.enter_context(_opened(path)) for path in sorted(paths)]
+        for file in files:
             while not _try_to_lock(file):  # a blocking call would stop a gevent pool's other jobs
                 time.sleep(_PAUSE)
+            file.seek(0)
+            if (left := file.read()).isdigit():
+                while not programs.kill(int(left)):
+                    time.sleep(_PAUSE)
+            file.truncate(0)
+            file.write(b"%d" % mark)
         yield
+        for file in files:
+            file.truncate(0)
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[IO[bytes]]:
-    import fcntl  # Windows lacks it, and can still be a producer
-
+def _opened(path: str) -> Iterator[FileIO]:
     Path(path).parent.mkdir(0o700, exist_ok=True)
-    with Path(path).open("ab") as file:
-        try:
-            yield file
-        finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # a process that the task has forked has the file too
+    with _LockFile(path, "a+") as file:
+        reset_after_fork(file)
+        yield file
 
 
-def _try_to_lock(file: IO[bytes]) -> bool:
+class _LockFile(FileIO):
+    def after_fork(self) -> None:
+        """A forked helper would otherwise keep the unit locked once its parent has died."""
+        self.close()
+
+
+def _try_to_lock(file: FileIO) -> bool:
     import fcntl
 
     try:

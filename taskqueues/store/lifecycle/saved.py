@@ -1,0 +1,46 @@
+"""The values that a job saves as it runs. They last for as long as the job is kept."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import text
+
+from taskqueues.db.prepared import Prepared
+from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.model.saved import Saved
+
+# The lock is the fence: the job cannot be cancelled or taken back until this has committed.
+_SAVE = Prepared(
+    "save",
+    """
+    INSERT INTO taskqueues.saved (job_id, name, kind, value, started_at, ended_at)
+    SELECT id, :name, :kind, :value, taskqueues.now() - :seconds * interval '1 second',
+        taskqueues.now()
+    FROM taskqueues.live_jobs WHERE id = :id AND token = :token FOR SHARE
+    ON CONFLICT (job_id, name) DO UPDATE SET value = excluded.value, ended_at = excluded.ended_at
+    RETURNING 1
+    """,
+    BY_PROBES,
+    **dict.fromkeys(("id", "name", "kind", "value"), "text"),
+    token="uuid",
+    seconds="float8",
+)
+_READ = text("""
+    SELECT name, kind, value, target, ends_by, started_at, ended_at FROM taskqueues.saved
+    WHERE job_id = :id ORDER BY started_at
+""")
+_FORGET = text("DELETE FROM taskqueues.saved WHERE job_id = ANY(:ids)")
+
+
+def save(sql: Sql, job_id: str, token: str, saved: Saved, seconds: float) -> bool:
+    """Return False if the job is no longer running under `token`. It took `seconds` to compute."""
+    given = {"name": saved.name, "kind": saved.kind, "value": saved.value, "seconds": seconds}
+    return bool(sql.execute(_SAVE, id=job_id, token=token, **given))
+
+
+def read(sql: Sql, job_id: str) -> list[Saved]:
+    return sql.rows(Saved, _READ, id=job_id)
+
+
+def forget(sql: Sql, job_ids: Sequence[str]) -> None:
+    if job_ids:
+        sql.execute(_FORGET, ids=list(job_ids))
