@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from taskqueues.model.fair_clock import Clock
 from taskqueues.model.records import Lane, Taken
-from taskqueues.relay.clock import Clock
 from taskqueues.relay.fronts import Front
 from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.allowance import Allowance

@@ -5,8 +5,8 @@ from bisect import bisect_right, insort
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
+from taskqueues.model.fair_clock import Clock
 from taskqueues.model.records import Taken
-from taskqueues.relay.clock import Clock
 from taskqueues.relay.fronts import Front
 from taskqueues.store.dispatch.lanes import Room
 from taskqueues.store.flow_control import flows
