@@ -164,9 +164,19 @@ class App(Celery):  # type: ignore[misc]
         self._dimension_providers.append(function)
         return function
 
-    def send_task(self, name: str, *positional: Any, **options: Any) -> AsyncResult:
-        given = with_names(positional, options)
-        return self._producer.send(name, given, current_run())
+    def send_task(
+        self,
+        name: str,
+        args: Any = None,
+        kwargs: Any = None,
+        countdown: Any = None,
+        eta: Any = None,
+        task_id: str | None = None,
+        *more: Any,
+        **options: Any,
+    ) -> AsyncResult:
+        options.update(args=args, kwargs=kwargs, countdown=countdown, eta=eta, task_id=task_id)
+        return self._producer.send(name, with_names(more, options), current_run())
 
     def close(self) -> None:
         """Close the app's connections. It opens new ones if it is used again."""

@@ -83,4 +83,4 @@ if os.environ.get(GUARD_OFF) == "units":
     setattr(Stock, "open_among", lambda _, lanes: list(lanes))  # noqa: B010
     setattr(Stock, "take", lambda *_: Holding({}, {"card": ["0"]}, []))  # noqa: B010
 if os.environ.get(GUARD_OFF) == "turns":
-    setattr(Rotation, "order", lambda _, names: sorted(names))  # noqa: B010
+    setattr(Rotation, "order", lambda _, names, __: sorted(names))  # noqa: B010

@@ -232,6 +232,8 @@ def pause_of(
         None if dimensions is None else as_filter(dimensions) or None,
         None if tags is None else check_tags(tags) or None,
     )
+    if tags and len(tags) != len(pause.tags or ()):
+        raise TaskQueuesError(f"a tag in {show(tags)} is None; that would pause every value of it")
     if not any(pause):
         raise TaskQueuesError("a pause names nothing; give a task, a queue, dimensions or tags")
     if queue in SYSTEM_QUEUES:

@@ -45,6 +45,10 @@ _GRACE = timedelta(seconds=30)
 _MAX_BACKOFF = 300
 
 _LOCK = text("SELECT * FROM taskqueues.crons WHERE name = :name FOR UPDATE")
+_FREE_OR_GONE = text("""
+    SELECT 1 WHERE EXISTS (SELECT FROM taskqueues.crons WHERE name = :name FOR UPDATE SKIP LOCKED)
+        OR NOT EXISTS (SELECT FROM taskqueues.crons WHERE name = :name)
+""")
 _SAVE = text("""
     UPDATE taskqueues.crons
     SET schedule = :schedule, timezone = :timezone, signature = :signature, catch_up = :catch_up,
@@ -260,6 +264,22 @@ def step_on(
 
 def step(producer: Producer, settings: Settings, name: str, event: Callable[[Host], T]) -> T:
     return producer.db.transact(lambda sql: step_on(sql, producer, settings, name, event))
+
+
+def step_unless_locked(
+    producer: Producer, settings: Settings, name: str, event: Callable[[Host], None]
+) -> bool:
+    """Return False if a user's open transaction is changing the cron job.
+
+    Waiting for that would keep a system worker from all the other cron jobs.
+    """
+
+    def work(transaction: Transaction) -> bool:
+        if is_free := bool(transaction.execute(_FREE_OR_GONE, name=name)):
+            step_on(transaction, producer, settings, name, event)
+        return is_free
+
+    return producer.db.transact(work)
 
 
 def _tick_id(tick: TickLater) -> str:

@@ -48,7 +48,7 @@ def run_due_jobs(
                     f"the app has no task {job.task!r}; import the module that defines it"
                 )
             if inventory.totals:
-                stock.follow(queues_of(db, bot.id if bot else WORKER).resources, {})
+                stock.follow(queues_of(db, bot.id if bot else WORKER).resources, [])
             error = run_here(app.tasks[job.task], job, WORKER, stock.take(job.queue) or NOTHING)
             if job.queue not in SYSTEM_QUEUES:
                 yield job.id, error

@@ -123,6 +123,14 @@ class Lane(NamedTuple):
     priority: int
 
 
+class BusyQueue(NamedTuple):
+    """A queue that has messages, with the priority and the fair share of its first."""
+
+    queue: str
+    priority: int
+    share: str
+
+
 class Taken(NamedTuple):
     """A job that the relay has marked as queued, and is about to publish."""
 
@@ -144,9 +152,8 @@ class Taken(NamedTuple):
     detour: str | None = None
     # How many messages are to come before its own. With None, it goes to the back of the list.
     place: int | None = None
-    # For a job with rules: the crew of its queue, and how far it moves that queue's turn on.
-    crew: str | None = None
-    stride: float = 1
+    # The value of its `fair_by` tag.
+    share: str = ""
 
     @property
     def lane(self) -> Lane:

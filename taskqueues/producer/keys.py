@@ -3,6 +3,7 @@
 import hashlib
 import json
 from typing import NamedTuple
+from uuid import UUID
 
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.durations import to_seconds
@@ -58,6 +59,9 @@ def refuse_keys(options: Decoded) -> None:
 def _digest(task: str, option: str, key: object) -> str | None:
     if key is None:
         return None
+    key = str(key) if type(key) is int or isinstance(key, UUID) else key
     if not isinstance(key, str) or not key:
-        raise TaskQueuesError(f"{option} is {show(key)}; give a string that is not empty")
+        raise TaskQueuesError(
+            f"{option} is {show(key)}; give a string that is not empty, an integer or a UUID"
+        )
     return hashlib.sha256(json.dumps([task, key]).encode()).hexdigest()

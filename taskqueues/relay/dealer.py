@@ -13,9 +13,7 @@ from taskqueues.relay.backlog import Backlog
 from taskqueues.relay.deal import Deal, RuledLane
 from taskqueues.relay.fronts import Fronts
 from taskqueues.relay.grants import Grants
-from taskqueues.relay.spread import Spreads
 from taskqueues.store.dispatch.lanes import PendingLane, Room
-from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.flows import FREE, PERMIT_FREED, FlowIn, Head
 
 # Finding all of a lane's flows may take this part of the time. In between, they are remembered.
@@ -37,7 +35,6 @@ class Dealer:
         self._survey_part = survey_part
         self._lanes: dict[Lane, RuledLane] = {}
         self._grants = Grants()
-        self._spreads = Spreads()
 
     def with_rivals(self, queues: Collection[str]) -> set[str]:
         """Add the queues that may want the same limits, which must be dealt together."""
@@ -150,26 +147,4 @@ class Dealer:
         by_lane: dict[Lane, list[Taken]] = defaultdict(list)
         for job in jobs:
             by_lane[job.lane].append(job)
-        if not by_lane:
-            return []
-        charged = []
-        for lanes in self._by_crew():
-            taken: dict[str, Counter[Lane]] = defaultdict(Counter)
-            for lane in lanes if len(lanes) > 1 else ():
-                for job in by_lane.get(lane, ()):
-                    taken[flows.read(job.flow).share][lane] += 1
-            first = min(lanes)
-            in_redis = sum(len(self._lanes[lane].turns) for lane in lanes) + len(jobs)
-            spreads = {k: self._spreads.count((first, k), v, in_redis) for k, v in taken.items()}
-            for lane in by_lane.keys() & lanes:
-                charged += self._lanes[lane].turns.charge(by_lane[lane], spreads, first.queue)
-        return charged
-
-    def _by_crew(self) -> Collection[list[Lane]]:
-        """Group the lanes that have one priority, and whose queues the same workers serve."""
-        queues = {lane.queue for lane in self._lanes}
-        crews = self._backlog.crews(queues) if len(queues) > 1 else {}
-        groups = defaultdict(list)
-        for lane in self._lanes:
-            groups[crews.get(lane.queue, lane.queue), lane.priority].append(lane)
-        return groups.values()
+        return [job for lane, its in by_lane.items() for job in self._lanes[lane].turns.charge(its)]

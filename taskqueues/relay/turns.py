@@ -26,8 +26,6 @@ class Turns:
         self._jobs_a_message = 1.0
         # How many of the first of them no overdue job may pass.
         self._unpassable = 0
-        # The turn that the strides of the messages so far add up to.
-        self._paid = 0.0
 
     def __len__(self) -> int:
         return len(self._in_redis)
@@ -69,19 +67,13 @@ class Turns:
                 picks[front], size = 1, size - front.head.bytes
         return picks
 
-    def charge(self, jobs: Sequence[Taken], spreads: Mapping[str, int], crew: str) -> list[Taken]:
-        """Give the jobs their turns, and return them in that order.
-
-        A share whose jobs go through several lanes of one crew has that much less weight in each.
-        """
-        turns, steps = {}, {}
-        for job in jobs:
-            share = flows.read(job.flow).share
-            steps[job.id] = spreads.get(share, 1) / job.weight
-            turns[job.id] = self.clock.charge(share, steps[job.id])
+    def charge(self, jobs: Sequence[Taken]) -> list[Taken]:
+        """Give the jobs their turns, and return them in that order."""
+        jobs = [job._replace(share=flows.read(job.flow).share) for job in jobs]
+        turns = {job.id: self.clock.charge(job.share, 1 / job.weight) for job in jobs}
         charged = []
         for job in sorted(jobs, key=lambda job: turns[job.id]):
-            turn, last = turns[job.id], max([self.clock.now, *self._in_redis[-1:]])
+            turn = turns[job.id]
             ahead = bisect_right(self._in_redis, turn)
             if job.place is not None and self._unpassable < ahead:
                 # It is overdue. It passes the first job only once, or two such flows could take
@@ -89,17 +81,5 @@ class Turns:
                 ahead, self._unpassable = self._unpassable, self._unpassable + 2
             place = int(ahead / self._jobs_a_message) if ahead < len(self) else None
             self._in_redis.insert(ahead, min([turn, *self._in_redis[ahead : ahead + 1]]))
-            stride = self._stride(turn, last, steps[job.id])
-            charged.append(job._replace(place=place, crew=crew, stride=stride))
+            charged.append(job._replace(place=place))
         return charged
-
-    def _stride(self, turn: float, last: float, step: float) -> float:
-        """Return how far a message moves its queue's turn on, in a worker's rotation.
-
-        The strides add up to the turns. An inserted job pays some of the later jobs' in advance:
-        else it would always wait for the long stride of the job that went before it.
-        """
-        paid = max(self._paid, last)
-        most = last + (last - self.clock.now) / 2
-        self._paid = max(paid, turn if turn >= last else min(paid + step, most))
-        return self._paid - paid

@@ -17,7 +17,7 @@ from taskqueues.matching.identity import Bot
 from taskqueues.matching.matcher import Matcher
 from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
 from taskqueues.model.limit import TaskRules
-from taskqueues.model.records import Result
+from taskqueues.model.records import BusyQueue, Result
 from taskqueues.model.saved import Saved
 from taskqueues.model.writes import Writes
 from taskqueues.producer.commit import commit
@@ -66,7 +66,7 @@ class Direct:
     def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll:
         return self._matcher._poll_as(bot, owner, take_over=take_over)
 
-    def busy_queues(self, queues: Collection[str]) -> dict[str, int]:
+    def busy_queues(self, queues: Collection[str]) -> list[BusyQueue]:
         return with_messages(self._db, queues)
 
     def report_kept_for(self, bot_id: str, queue: str | None) -> None:

@@ -18,9 +18,9 @@ class Fetching:
 
     def plan(self, queues: Collection[str]) -> list[list[str]]:
         """Return the queues to ask for each step, the most urgent step first."""
-        orders = [each.order(queues) for each in self._rotations] or [list(queues)] * len(
-            self._steps
-        )
+        firsts = self._stock.first_shares
+        orders = [each.order(queues, firsts) for each in self._rotations]
+        orders = orders or [list(queues)] * len(self._steps)
         if not self._stock.is_needed:
             return orders
         lanes = [
@@ -29,8 +29,8 @@ class Fetching:
         opened = self._stock.open_among(lanes)
         return [[lane.queue for lane in opened if lane.priority == last] for last in self._lasts]
 
-    def note(self, lane: Lane, crew: str | None, stride: float) -> None:
+    def note(self, lane: Lane, share: str, weight: float) -> None:
         """A message has come."""
         if self._rotations:
             step = max(bisect_right(self._steps, lane.priority) - 1, 0)
-            self._rotations[step].charge(lane.queue, crew, stride)
+            self._rotations[step].charge(lane.queue, share, 1 / weight)

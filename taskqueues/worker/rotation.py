@@ -1,60 +1,82 @@
 """The order in which a worker asks its queues for a message, at one step of priority.
 
-Queues take turns. Those with fair shares that the same workers serve are a *crew*, which takes one
-turn together. Within it, each message says how far it moves its queue's next turn on. The relay
-sets that so that a tenant gains nothing by spreading its jobs over many queues.
+Queues take turns. Those whose jobs have fair shares take one turn together, and it goes to the
+queue of the share that this worker has served least. So a tenant gains nothing by spreading its
+jobs over many queues, as it does when it asks for many amounts of a resource.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
+from taskqueues.model.fair_clock import Clock
 
-@dataclass
-class _Crew:
-    served_at: int
-    # The turn within the crew that was served last.
-    now: float = 0
+_MOST_SHARES = 256
+# A queue that is asked for one share's sake can give another's job. That one pays only this part of
+# its step. If it paid it all, nothing would be left for its jobs in other queues.
+_IN_PASSING = 0.5
 
 
 @dataclass
 class _Queue:
-    crew: _Crew
     served_at: int
-    turn: float = 0
+    messages: int = 0
+    # The shares that it has given lately, each with the value of `messages` then, the oldest first.
+    shares: dict[str, int] = field(default_factory=dict)
+
+    def note(self, share: str) -> None:
+        self.messages += 1
+        self.shares.pop(share, None)
+        self.shares[share] = self.messages
+        oldest, seen_at = next(iter(self.shares.items()))
+        if self.messages - seen_at > 2 * min(len(self.shares), _MOST_SHARES / 2) + 2:
+            del self.shares[oldest]
 
 
 class Rotation:
     def __init__(self) -> None:
-        self._count = 0
+        self._count = self._shared_served_at = 0
         self._queues: dict[str, _Queue] = {}
-        self._crews: dict[str, _Crew] = {}
+        self._firsts: Mapping[str, str] = {}
+        self._clock = Clock()
         self._order: list[str] | None = None
 
-    def order(self, names: Collection[str]) -> list[str]:
-        """A queue that is new goes to the back, and one that is not named is forgotten."""
-        if self._queues.keys() != set(names):
-            self._order = None
+    def order(self, names: Collection[str], firsts: Mapping[str, str]) -> list[str]:
+        """`firsts` has the share of some queues' first jobs, as of the bot's last poll.
+
+        A queue that is new goes to the back, and one that is not named is forgotten.
+        """
+        if self._queues.keys() != set(names) or firsts is not self._firsts:
+            self._order, self._firsts = None, firsts
             self._queues = {name: self._queues.get(name) or self._new_queue() for name in names}
-            in_use = {id(queue.crew) for queue in self._queues.values()}
-            self._crews = {name: crew for name, crew in self._crews.items() if id(crew) in in_use}
         if self._order is None:
             self._order = sorted(names, key=self._place_of)
         return self._order
 
-    def charge(self, name: str, crew_name: str | None, stride: float) -> None:
-        """Note that a message has come from that queue."""
-        if (queue := self._queues.get(name)) is None:
+    def charge(self, name: str, share: str, step: float) -> None:
+        """Note that a message has come from that queue. `step` is one over its weight."""
+        if (queue := self._queues.get(name)) is None or len(self._queues) == 1:
             return
         self._count, self._order = self._count + 1, None
-        crew = self._crews.setdefault(crew_name, _Crew(0)) if crew_name else _Crew(0)
-        crew.now = max(queue.turn, crew.now) if queue.crew is crew else crew.now
-        queue.crew, queue.turn = crew, crew.now + stride
-        queue.served_at = crew.served_at = self._count
+        queue.served_at = self._count
+        asked_at = self._turn_of(name)
+        queue.note(share)
+        if any(queue.shares):
+            self._shared_served_at = self._count
+            turn = self._clock.turn_of(share)
+            asked_at = turn if asked_at is None else min(turn, asked_at)
+            self._clock.serve(asked_at)
+            self._clock.charge(share, step * (_IN_PASSING if turn > asked_at else 1))
+            self._clock.forget_all_but(queue.shares)
 
     def _new_queue(self) -> _Queue:
         self._count += 1
-        return _Queue(_Crew(self._count), self._count)
+        return _Queue(self._count)
+
+    def _turn_of(self, name: str) -> float | None:
+        """Return the earliest turn among the queue's shares, or None if it has none."""
+        shares = self._queues[name].shares or (self._firsts.get(name, ""),)
+        return min(map(self._clock.turn_of, shares)) if any(shares) else None
 
     def _place_of(self, name: str) -> tuple[int, float, int]:
-        queue = self._queues[name]
-        return queue.crew.served_at, max(queue.turn, queue.crew.now), queue.served_at
+        served_at, turn = self._queues[name].served_at, self._turn_of(name)
+        return (served_at, 0, 0) if turn is None else (self._shared_served_at, turn, served_at)

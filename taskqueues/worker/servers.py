@@ -13,7 +13,7 @@ from taskqueues.matching.bots import Owner, Poll
 from taskqueues.matching.identity import Bot
 from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
 from taskqueues.model.limit import TaskRules
-from taskqueues.model.records import ReadyChord, Result
+from taskqueues.model.records import BusyQueue, ReadyChord, Result
 from taskqueues.model.saved import Saved
 from taskqueues.model.writes import Writes
 from taskqueues.producer.collect import Outbox
@@ -64,8 +64,8 @@ class Servers(Outbox, Protocol):
 
     def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll: ...
 
-    def busy_queues(self, queues: Collection[str]) -> dict[str, int]:
-        """Return the queues that have messages, each with its most urgent priority."""
+    def busy_queues(self, queues: Collection[str]) -> list[BusyQueue]:
+        """Return those of the queues that have messages, in the order in which to serve them."""
 
     def report_kept_for(self, bot_id: str, queue: str | None) -> None:
         """Say for which queue's jobs the bot keeps resources free, so that `explain` can tell."""

@@ -79,7 +79,6 @@ NAMESAKES = {
     "celery_hooks/patches/canvas.py": "continues",
     "ops/snapshot.py": "waiting",
     "relay/grants.py": "wait",
-    "worker/rotation.py": "now",
 }
 
 

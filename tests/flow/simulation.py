@@ -12,7 +12,7 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
 from taskqueues.model.detours import Detour, is_detour, queue_behind
-from taskqueues.model.records import Lane, Taken
+from taskqueues.model.records import BusyQueue, Lane, Taken
 from taskqueues.model.resources import Inventory
 from taskqueues.relay.dispatcher import Dispatcher
 from taskqueues.settings import Settings
@@ -138,11 +138,7 @@ class Farm:
         return self.time
 
     def served(self, queues):
-        return set(self.crews(queues))
-
-    def crews(self, queues):
-        found = {queue: tuple(id(w) for w in self.workers if queue in w.queues) for queue in queues}
-        return {queue: hash(crew) for queue, crew in found.items() if crew}
+        return {queue for queue in queues if any(queue in each.queues for each in self.workers)}
 
     def pending_lanes(self, queues):
         firsts, queued = {}, Counter()
@@ -278,10 +274,16 @@ class Farm:
         queued = [job for job in self.waiting if job.queued_at is not None]
         queued.sort(key=lambda job: (job.lane.priority, job.queued_at))
         for worker in self.workers:
-            busy = {}
+            firsts, ranks = {}, Counter()
             for job in queued:
                 if job.lane.queue in worker.queues and not job.was_unknown:
-                    busy.setdefault(*job.lane)
+                    firsts.setdefault(job.lane.queue, BusyQueue(*job.lane, job.stream.tenant))
+
+            def place_of(first, ranks=ranks):
+                ranks[first.priority, first.share] += 1
+                return first.priority, ranks[first.priority, first.share]
+
+            busy = sorted(firsts.values(), key=place_of)
             worker.stock.follow({q: self.wants[q] for q in worker.queues if self.wants[q]}, busy)
             is_many = len(worker.queues) > FEW
             heard = worth_listening_to(busy, worker.stock) if is_many else worker.queues
@@ -293,7 +295,7 @@ class Farm:
                 job, taken = self.lists[lane].popleft()
                 if not self.lists[lane]:
                     del self.lists[lane]
-                worker.fetching.note(lane, taken.crew, taken.stride)
+                worker.fetching.note(lane, taken.share, taken.weight)
                 self._claim(worker, job)
                 self._wake([job.lane.queue])
                 self._have_polled()

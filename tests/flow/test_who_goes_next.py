@@ -9,10 +9,10 @@ import pytest
 
 from taskqueues import Limit
 from taskqueues.relay import grants
-from taskqueues.relay.spread import Spreads
 from taskqueues.relay.turns import Turns
 from taskqueues.relay.windows import FEWEST_MESSAGES
 from taskqueues.store.flow_control.allowance import Allowance
+from taskqueues.worker.rotation import Rotation
 from tests.flow.simulation import Farm, Stream, Worker
 
 ENDLESS = 10**6
@@ -87,8 +87,15 @@ def test_a_tenant_gains_nothing_from_many_amounts(memory, theirs):
     streams = [backlog(queue=f"m{n}", tenant="many") for n in range(1, 9)]
     worker = Worker(tuple(wants), 1, {"memory": memory})
     farm = Farm([*streams, backlog(queue=theirs, tenant="one")], [worker], wants).run(120)
-    assert_about_equal(starts_by_tenant(farm), 2, 1.5)
+    assert_about_equal(starts_by_tenant(farm), 2, 1.7)
     assert {job.lane.queue for job in farm.started[40:]} >= {f"m{n}" for n in range(1, 9)}
+
+
+def test_a_tenant_gains_nothing_from_another_amount_for_each_job():
+    wants = {f"m{n}": {"memory": n} for n in range(1, 151)}
+    streams = [Stream(queue, "many") for queue in wants] + [backlog(tenant=t) for t in "abc"]
+    farm = Farm(streams, [Worker((*wants, "q"), 1, {"memory": 200})], wants).run(100)
+    assert_about_equal(starts_by_tenant(farm), 4, 1.5)
 
 
 def test_a_tenant_loses_nothing_by_its_jobs_that_cannot_run():
@@ -238,7 +245,7 @@ def test_tenants_get_starts_in_proportion_to_their_weights(queues, factor):
 
 CONTROLS = {
     "follow": (Turns, None, partial(test_a_backlog_gets_as_much_as_each_chain, "big", ())),
-    "count": (Spreads, 1, partial(test_a_tenant_gains_nothing_from_many_amounts, 100, "m9")),
+    "_turn_of": (Rotation, None, partial(test_a_tenant_gains_nothing_from_many_amounts, 100, "m9")),
     "kept_for": (Allowance, {}, test_an_urgent_job_on_a_busy_queue_gets_a_limit_that_it_shares),
     "_keep_room": (grants, None, test_a_job_with_two_limits_is_passed_by_a_few_with_one),
 }

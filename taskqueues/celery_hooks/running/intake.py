@@ -35,7 +35,7 @@ class Intake:
     def note_message(self, message: Message) -> None:
         priority, stamp = message.properties.get("priority"), stamp_in(message.headers)
         lane = Lane(self._source, priority if isinstance(priority, int) else 0)
-        self._fetching.note(lane, *((stamp.crew, stamp.stride) if stamp else (None, 1)))
+        self._fetching.note(lane, *((stamp.share, stamp.weight) if stamp else ("", 1)))
 
     def _serves(self, queue: str) -> bool:
         return queue in self._main.matched_queues or bool(self._tasks.consuming_from(queue))

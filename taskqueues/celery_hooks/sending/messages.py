@@ -23,15 +23,14 @@ from taskqueues.store.system import SYSTEM_QUEUES
 # then appends the message to the list instead of publishing it.
 _KEEP_IN = "taskqueues_keep_in"
 
-_POSITIONAL = list(signature(Celery.send_task).parameters)[2:-1]
-_ALWAYS_GIVEN = dict.fromkeys(("args", "kwargs", "countdown", "eta", "task_id"))
+# The parameters of Celery's `send_task` that come after `task_id`.
+_LATER = list(signature(Celery.send_task).parameters)[7:-1]
 
 
-def with_names(positional: tuple[object, ...], options: Decoded) -> Decoded:
-    """Turn what `send_task` got after the task's name into options."""
-    if len(positional) > len(_POSITIONAL):
-        raise TypeError(f"send_task() takes at most {len(_POSITIONAL) + 1} positional arguments")
-    return _ALWAYS_GIVEN | dict(**dict(zip(_POSITIONAL, positional, strict=False)), **options)
+def with_names(later: tuple[object, ...], options: Decoded) -> Decoded:
+    if len(later) > len(_LATER):
+        raise TypeError("send_task() was given too many positional arguments")
+    return dict(**dict(zip(_LATER, later, strict=False)), **options) if later else options
 
 
 class OutboxAMQP(AMQP):  # type: ignore[misc]

@@ -14,7 +14,7 @@ from celery import Celery, Signature, Task
 from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.celery_hooks.system import chords
 from taskqueues.celery_hooks.system.ends import report_ends
-from taskqueues.cron.host import RUN_ENDED, TICK, Host, NoSuchCron, step
+from taskqueues.cron.host import RUN_ENDED, TICK, Host, NoSuchCron, step_unless_locked
 from taskqueues.cron.machine import TickTooEarly
 from taskqueues.cron.sweep import sweep
 from taskqueues.matching import scans
@@ -130,7 +130,8 @@ def _run_ended(task: Task, name: str, slot: str, job_id: str) -> None:
 
 def _advance_cron(task: Task, name: str, event: Callable[[Host], None]) -> None:
     try:
-        step(producer_of(task.app), parts_of(task.app).settings, name, event)
+        if not step_unless_locked(producer_of(task.app), parts_of(task.app).settings, name, event):
+            raise task.retry(countdown=min(0.02 * 2 ** min(task.request.retries, 10), 1))
     except NoSuchCron:
         logger.info("Cron job %r has been removed", name)
     except TickTooEarly as error:

@@ -25,8 +25,9 @@ class Stamp(NamedTuple):
     is_batch: bool
     revived: bool
     was_inserted: bool
-    crew: str | None
-    stride: float
+    # Its first job's fair share, and the weight of the message as a whole.
+    share: str
+    weight: float
 
 
 def stamp_for(jobs: Sequence[Taken]) -> dict[str, object]:
@@ -40,8 +41,8 @@ def stamp_for(jobs: Sequence[Taken]) -> dict[str, object]:
         stamp["revived"] = True
     if first.place is not None:
         stamp["inserted"] = True
-    if first.crew:
-        stamp.update(crew=first.crew, stride=sum(job.stride for job in jobs))
+    if first.share:
+        stamp.update(share=first.share, weight=first.weight / len(jobs))
     return stamp
 
 
@@ -55,15 +56,12 @@ def stamp_in(headers: object) -> Stamp | None:
         ids, generations = map(list, zip(*pairs, strict=True))
         sound = all(each.isprintable() for each in ids) and set(map(type, generations)) == {int}
         at, revived = float(header["queued_at"]), bool(header.get("revived"))
-        crew, stride = header.get("crew") and str(header["crew"]), float(header.get("stride", 1))
+        share, weight = str(header.get("share", "")), float(header.get("weight", 1))
     except GARBLED:
         return None
     is_batch, was_inserted = "batch" in header, "inserted" in header
-    return (
-        Stamp(ids, generations, at, is_batch, revived, was_inserted, crew, stride)
-        if sound
-        else None
-    )
+    stamp = Stamp(ids, generations, at, is_batch, revived, was_inserted, share, weight)
+    return stamp if sound and weight > 0 else None
 
 
 def stamp_of(message: bytes | str) -> Stamp | None:

@@ -7,6 +7,7 @@ from sqlalchemy import text
 
 from taskqueues.db.arrays import array_literal
 from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.model.records import BusyQueue
 from taskqueues.store.dispatch.lanes import in_redis
 from taskqueues.store.lifecycle.transitions import LIVE, QUEUED, RUNNING, WAITING, is_in
 
@@ -22,11 +23,13 @@ _SAMPLES = text(f"""{BY_PROBES}
     FROM unnest(CAST(:queues AS text[])) AS given (queue), LATERAL ({_ONE_LIVE_JOB} LIMIT 1) AS job
 """)
 _PRIORITIES = text(f"""{BY_PROBES}
-    SELECT given.queue, priority FROM unnest(CAST(:queues AS text[])) AS given (queue), LATERAL (
-        SELECT priority, queued_at FROM taskqueues.live_jobs
+    SELECT given.queue, priority, share
+    FROM unnest(CAST(:queues AS text[])) AS given (queue), LATERAL (
+        SELECT priority, queued_at, substr(split_part(flow, chr(10), 1), 2) AS share
+        FROM taskqueues.live_jobs
         WHERE {is_in(QUEUED)} AND queue = given.queue AND detour IS NULL
         ORDER BY priority, queued_at LIMIT 1) AS job
-    ORDER BY priority, queued_at
+    ORDER BY priority, rank() OVER (PARTITION BY priority, share ORDER BY queued_at), queued_at
 """)
 _MESSAGES = text(f"""{BY_PROBES}
     SELECT given.queue, messages FROM unnest(CAST(:queues AS text[])) AS given (queue),
@@ -54,12 +57,12 @@ def samples(sql: Sql, queues: Sequence[str]) -> list[Sample]:
     return sql.rows(Sample, _SAMPLES, queues=list(queues)) if queues else []
 
 
-def with_messages(sql: Sql, queues: Collection[str]) -> dict[str, int]:
-    """Return those of the queues that have a queued job, each with its most urgent priority.
+def with_messages(sql: Sql, queues: Collection[str]) -> list[BusyQueue]:
+    """Return those of the queues that have a queued job.
 
-    The most urgent come first, and then those whose messages have waited longest.
+    The most urgent come first. Then the shares take turns, each with its oldest messages first.
     """
-    return sql.mapping(dict[str, int], _PRIORITIES, queues=array_literal(queues)) if queues else {}
+    return sql.rows(BusyQueue, _PRIORITIES, queues=array_literal(queues)) if queues else []
 
 
 def count_messages(sql: Sql, queues: Sequence[str]) -> dict[str, int]:

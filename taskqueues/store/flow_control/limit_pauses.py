@@ -2,10 +2,17 @@
 
 from sqlalchemy import text
 
-from taskqueues.db.sql import Sql
+from taskqueues.db.sql import BY_INDEX, Sql
 from taskqueues.store.flow_control.flows import PERMIT_FREED, Bucket
+from taskqueues.store.lifecycle.transitions import PUT_BACK
 
-_PAUSE = text("""
+# Jobs that have been published are put back, or a bot might keep its resources free for them.
+_PAUSE = text(f"""{BY_INDEX}
+    WITH recalled AS (
+        UPDATE taskqueues.live_jobs SET queued_at = NULL, detour = NULL
+        WHERE :seconds > 0 AND id = ANY(ARRAY(
+            SELECT id FROM taskqueues.live_jobs
+            WHERE {PUT_BACK.guard} AND strpos(flow || chr(10), :line) > 0 FOR UPDATE SKIP LOCKED)))
     INSERT INTO taskqueues.limit_pauses AS old (name, key, ends_at)
     VALUES (:name, :key, taskqueues.now() + :seconds * interval '1 second')
     ON CONFLICT (name, key) DO UPDATE SET ends_at = greatest(old.ends_at, excluded.ends_at)
@@ -23,7 +30,8 @@ _FORGET = text("DELETE FROM taskqueues.limit_pauses WHERE ends_at < taskqueues.n
 
 
 def pause(sql: Sql, bucket: Bucket, seconds: float) -> None:
-    sql.execute(_PAUSE, **bucket._asdict(), seconds=seconds)
+    line = f"\n{bucket.name}\t" + (bucket.key and f"{bucket.key}\n")
+    sql.execute(_PAUSE, **bucket._asdict(), seconds=seconds, line=line)
 
 
 def resume(sql: Sql, bucket: Bucket) -> bool:

@@ -6,11 +6,11 @@ from the requests that the worker has, so nothing leaks however a run ends.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from taskqueues.model.detours import is_detour, queue_behind
-from taskqueues.model.records import Lane
+from taskqueues.model.records import BusyQueue, Lane
 from taskqueues.model.resources import ONE, Amounts, Inventory, whole_units
 from taskqueues.worker.bot import units
 
@@ -38,13 +38,15 @@ class Stock:
         }
         self._wants: dict[str, Amounts] = {}
         self._busy: Mapping[str, int] = {}
+        self.first_shares: Mapping[str, str] = {}
         # The first queue for whose jobs resources are being kept free.
         self.kept_for: str | None = None
 
-    def follow(self, wants: Mapping[str, Amounts], busy: Mapping[str, int]) -> None:
-        """Learn what each queue's jobs hold, and each busy queue's most urgent priority."""
+    def follow(self, wants: Mapping[str, Amounts], busy: Sequence[BusyQueue]) -> None:
+        """Learn what each queue's jobs hold, and which queues have messages."""
         self._wants = {queue: self._in_whole_units(each) for queue, each in wants.items()}
-        self._busy = busy
+        self._busy = {each.queue: each.priority for each in busy}
+        self.first_shares = {each.queue: each.share for each in busy}
 
     @property
     def is_needed(self) -> bool:

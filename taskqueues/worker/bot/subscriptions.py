@@ -9,13 +9,13 @@ import logging
 import secrets
 import time
 from collections import deque
-from collections.abc import Collection, Mapping
-from itertools import islice, starmap
+from collections.abc import Collection, Sequence
+from itertools import islice
 
 from kombu import Consumer, Queue
 
 from taskqueues.broker import lists
-from taskqueues.model.records import Lane
+from taskqueues.model.records import BusyQueue, Lane
 from taskqueues.worker.bot.stock import Stock
 
 logger = logging.getLogger("taskqueues.worker.subscriptions")
@@ -28,13 +28,13 @@ MOST = 64
 _FRESH_SECONDS = 2
 
 
-def worth_listening_to(busy: Mapping[str, int], stock: Stock) -> set[str]:
-    """Choose among the queues that have messages, which come most urgent and oldest first.
+def worth_listening_to(busy: Sequence[BusyQueue], stock: Stock) -> set[str]:
+    """Choose among the queues that have messages, which come in the order in which to serve them.
 
     Those whose jobs fit come first. A few of the others are needed too, to keep resources for them.
     """
-    opened = [lane.queue for lane in stock.open_among(starmap(Lane, busy.items()))]
-    closed = dict.fromkeys(busy)
+    opened = [lane.queue for lane in stock.open_among(Lane(x.queue, x.priority) for x in busy)]
+    closed = dict.fromkeys(each.queue for each in busy)
     for queue in opened:
         del closed[queue]
     return {*opened[:MOST], *islice(closed, FEW)}
