@@ -16,6 +16,7 @@ from taskqueues.db.errors import explained
 from taskqueues.db.forks import reset_after_fork
 from taskqueues.db.held import Held, HeldOnEngine, LastingSession
 from taskqueues.db.marks import Mark, Marked, mark_transaction
+from taskqueues.db.roles import AS_LOGIN
 from taskqueues.db.sql import Transaction
 from taskqueues.db.watchdog import brief
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
@@ -30,7 +31,7 @@ _BEFORE_FENCE = text("""
     SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0
 """)
 # A restart, a failover or the loss of a proxy ends the worker's older connections too.
-_OLDER_ONE_LIVES = text("""
+_OLDER_ONE_LIVES = text(f"""{AS_LOGIN}
     SELECT 1 FROM pg_stat_activity
     WHERE datname = current_database() AND application_name = current_setting('application_name')
         AND backend_start < :began AND pid <> :pid LIMIT 1

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from sqlalchemy import TextClause, text
 
-from taskqueues.db.sql import BY_INDEX, Transaction
+from taskqueues.db.roles import AS_LOGIN
+from taskqueues.db.sql import Transaction
 
 
 class Mark(IntEnum):
@@ -39,13 +40,19 @@ def mark_transaction(transaction: Transaction, mark: Mark, token: str | None) ->
 
 
 def disconnecting(mark: Mark, condition: str) -> TextClause:
-    """Return a statement that ends the marked `backend`s whose `held` lock meets a condition."""
+    """Return a statement that ends the marked `backend`s whose `held` lock meets a condition.
+
+    It returns their number. The condition must read none of the library's tables, on which the user
+    who logged in may have no rights.
+    """
     # Another database user's backend could not be signalled.
-    return text(f"""{BY_INDEX}
+    return text(f"""
+        SELECT set_config('taskqueues.role', current_setting('role'), true); {AS_LOGIN}
         WITH marked AS MATERIALIZED (
             SELECT held.pid FROM pg_locks AS held JOIN pg_stat_activity AS backend USING (pid)
             WHERE held.locktype = 'advisory' AND held.classid = {mark.value} AND held.objsubid = 2
                 AND backend.datname = current_database() AND pg_has_role(backend.usesysid, 'USAGE')
-                AND {condition})
-        SELECT pg_terminate_backend(pid) FROM marked
+                AND {condition}),
+        ended AS MATERIALIZED (SELECT count(pg_terminate_backend(pid)) FROM marked)
+        SELECT count, set_config('role', current_setting('taskqueues.role'), true) FROM ended
     """)

@@ -23,6 +23,7 @@ from psycopg2 import extensions
 from taskqueues.db.context import Setting
 from taskqueues.db.forks import reset_after_fork
 from taskqueues.db.prepared import Driver, is_direct
+from taskqueues.db.roles import AS_LOGIN, split_role
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ _ASK_SECONDS = 5
 _IN_TRANSIT_SECONDS = 0.5
 
 # The state is NULL for another user's backend, and 'disabled' without track_activities.
-_ACTIVITY = "SELECT state, wait_event FROM pg_stat_activity WHERE pid = %s"
+_ACTIVITY = f"{AS_LOGIN} SELECT state, wait_event FROM pg_stat_activity WHERE pid = %s"
 
 _brief: ContextVar[bool] = ContextVar("taskqueues_brief", default=False)
 
@@ -52,6 +53,23 @@ class _Call:
 class WatchedConnection(extensions.connection):
     watchdog: "Watchdog | None" = None
     went_silent = False
+    # SQL that must come first in each transaction.
+    preamble = ""
+
+    def __init__(self, dsn: str) -> None:
+        dsn, role = split_role(dsn)
+        super().__init__(dsn)
+        if role:
+            self._assume(extensions.quote_ident(role, self))
+
+    def _assume(self, role: str) -> None:
+        self.autocommit = True
+        if is_direct(self):
+            with self.cursor() as cursor:
+                cursor.execute(f"SET ROLE {role}")
+        else:  # a pooler may hand each transaction to another server connection
+            self.preamble = f"SET LOCAL ROLE {role};"
+        self.autocommit = False
 
     def commit(self) -> None:
         self.watched(super().commit)
@@ -71,6 +89,9 @@ class WatchedConnection(extensions.connection):
 class WatchedCursor(extensions.cursor):
     def execute(self, query: Any, vars: Any = None) -> None:
         if isinstance(self.connection, WatchedConnection):
+            preamble = self.connection.preamble
+            if preamble and not self.connection.info.transaction_status and not self.name:
+                query, vars = preamble.encode() + self.mogrify(query, vars), None
             self.connection.watched(super().execute, query, vars)
         else:
             super().execute(query, vars)

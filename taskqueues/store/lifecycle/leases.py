@@ -63,15 +63,17 @@ _LOCK_LAPSED = text(f"""{BY_INDEX}
     SELECT id, worker_stopping FROM taskqueues.live_jobs
     WHERE {is_in(RUNNING)} AND lease_expires_at < :cutoff LIMIT :limit FOR UPDATE SKIP LOCKED
 """)
-# Spare transactions under a second old. pg_locks is newer than this statement's snapshot, so it can
-# show a transaction whose claim the snapshot does not see yet.
-_DISCONNECT_ORPHANS = disconnecting(
-    Mark.JOB,
-    f"""
-    backend.xact_start < statement_timestamp() - interval '1 second' AND held.objid NOT IN (
+_ORPHANS_MARKS = text(f"""{BY_INDEX}
+    SELECT CAST(objid AS bigint), statement_timestamp() FROM pg_locks
+    WHERE locktype = 'advisory' AND classid = {Mark.JOB.value} AND objid NOT IN (
         SELECT CAST(hashtext(CAST(token AS text)) AS oid)
         FROM taskqueues.live_jobs WHERE {is_in(RUNNING)})
-    """,
+""")
+# Spare transactions that were under a second old. pg_locks is newer than that statement's snapshot,
+# so it can show a transaction whose claim the snapshot does not see yet.
+_DISCONNECT_ORPHANS = disconnecting(
+    Mark.JOB,
+    "CAST(held.objid AS bigint) = ANY(:marks) AND backend.xact_start < :seen - interval '1 second'",
 )
 
 
@@ -124,4 +126,6 @@ def disconnect_orphans(sql: Sql) -> int:
 
     They can never commit, and their locks would block the jobs' next attempts.
     """
-    return sql.execute(_DISCONNECT_ORPHANS)
+    if not (found := sql.mapping(dict[int, datetime], _ORPHANS_MARKS)):
+        return 0
+    return sql.value(int, _DISCONNECT_ORPHANS, marks=list(found), seen=min(found.values())) or 0
