@@ -26,8 +26,9 @@ class Outcome(StrEnum):
     # These happen only to a job that is waiting, so they are never an attempt's outcome.
     EXPIRED = "expired"
     NO_RESOURCE = "no_resource"
-    UNKNOWN_TASK = "unknown_task"
     UNREADABLE = "unreadable"
+    # This is an attempt's outcome only if the worker lacks a function of Django's Tasks API.
+    UNKNOWN_TASK = "unknown_task"
 
 
 class Delivery(NamedTuple):

@@ -63,7 +63,7 @@ _GO_ON_AS = text(f"""
         routed = CAST(:route AS text) IS NOT NULL, bytes = :bytes,
         slice = CASE WHEN :queue = '' THEN {NO_SLICE_YET} END,
         flow = (SELECT flow_now FROM taskqueues.flow_of(:task, :queue, NULL, :route, :tags)),
-        resume_at = NULL, due_at = due, expires_at = expiry,
+        resume_at = NULL, unknown_since = NULL, due_at = due, expires_at = expiry,
         deadline_at = least(expiry, CASE WHEN :queue = '' THEN due END)
     FROM (SELECT
         greatest(taskqueues.now() + coalesce(:countdown, 0) * interval '1 second', :eta) AS due,

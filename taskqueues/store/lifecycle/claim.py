@@ -44,7 +44,7 @@ _TAKE_LEASE = """
         lease_expires_at = taskqueues.now() + :lease * interval '1 second',
         queued_at = coalesce(queued_at, taskqueues.now()), devices = :devices, max_lost = :max_lost,
         batch_size = CASE WHEN :is_batch THEN job.batch_size ELSE 1 END,
-        key_digest = NULL, deadline_at = NULL, unknown_since = NULL, refused = false, detour = NULL
+        key_digest = NULL, deadline_at = NULL, refused = false, detour = NULL
     FROM taskqueues.payloads AS payload WHERE payload.id = job.id
 """
 # The fast path, for jobs that no limit or pause can apply to, which is most of them. PostgreSQL

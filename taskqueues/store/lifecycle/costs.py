@@ -102,7 +102,9 @@ def _after_unknown_task(ending: Ending, job: Standing, settings: Settings) -> En
         result = error_results.of_exception(
             "FAILURE", "celery.exceptions", "NotRegistered", [job.task]
         )
-        return End(ending._replace(error=f"NotRegistered: {job.task!r}"), JobState.FAILED, result)
+        # A worker that has claimed the job knows its task, and has said what else it lacks.
+        reason = f"NotRegistered: {ending.error if job.running else repr(job.task)}"
+        return End(ending._replace(error=reason), JobState.FAILED, result)
     if not job.unknown_for:  # the relay now sends it to a worker that knows the task, if one lives
         return Again(ending)
     # Add jitter. Workers of revision 0007 do not say which tasks they know, and Redis serves
