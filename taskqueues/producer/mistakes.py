@@ -21,7 +21,7 @@ _ELSEWHERE = {
 _MEANT = (
     *("countdown", "dimensions", "eta", "expires", "extra_dimensions", "idempotency_key", "key"),
     *("link", "link_error", "max_delay", "on_key", "priority", "queue", "resources", "slices"),
-    *("soft_time_limit", "tags", "task_id", "time_limit", "weight"),
+    *("soft_time_limit", "tags", "task_id", "time_limit", "transactional", "weight"),
 )
 # Celery's own options that look like one of those.
 _LOOKALIKES = ("timelimit", "task_type")

@@ -13,6 +13,7 @@ from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.records import PRIORITIES
 from taskqueues.model.tags import check_tags
 from taskqueues.model.text import show
+from taskqueues.producer.collect import refuse_if_transactional
 
 # The options that a canvas passes down to each step that does not set them itself, mapped to the
 # option names in which the steps carry them. Stored chains contain those names, so never rename
@@ -62,6 +63,18 @@ def take_tags(options: Decoded, parent: Claim | None) -> tuple[dict[str, str] | 
     if tags is None:
         return (parent.tags, weight or parent.weight) if parent else (None, weight)
     return check_tags(tags) or None, weight
+
+
+def take_transactional(task: Task | None, options: Decoded) -> bool:
+    """Remove the option, and say whether the call joins a framework's open transaction."""
+    given = options.pop("transactional", None)
+    if given is None:
+        return getattr(task, "transactional", True) is not False
+    if not isinstance(given, bool):
+        raise TaskQueuesError(f"transactional is {show(given)}; give True or False")
+    if not given:
+        refuse_if_transactional("a call with transactional=False")
+    return given
 
 
 def take_own_or_handed_down(options: Decoded, name: str) -> Any:

@@ -42,6 +42,7 @@ from taskqueues.producer.options import (
     lane_priority,
     take_tags,
     take_times,
+    take_transactional,
 )
 from taskqueues.settings import Settings
 
@@ -114,6 +115,7 @@ class Producer:
         task, job_id = find_task(self.app, check_name(name, "the task's name")), options["task_id"]
         parent = running.claim if running else None
         retried = parent if parent and parent.id == job_id else None
+        transactional = take_transactional(task, options)
         if not retried and not getattr(task, "outbox", True):
             check_plain_task(task, options)
             refuse_if_transactional(f"{name!r} has outbox=False, so it")
@@ -143,7 +145,8 @@ class Producer:
         times, batch_size = take_times(task, options), batch_size_for(task, options)
         # When a plain Celery message retries, commit the retry on its own. Celery raises `Retry`
         # next, which would roll back Django's transaction, and the new job with it.
-        with sending(self.outbox, apart=not retried and self._is_running(job_id)) as collector:
+        apart = not transactional or (not retried and self._is_running(job_id))
+        with sending(self.outbox, apart=apart) as collector:
             # A retry may exceed the usual size limit: a chord's body, whose argument is all its
             # members' results, can already be over it.
             max_bytes = max(collector.max_bytes or 0, 2 * retried.bytes if retried else 0)

@@ -29,7 +29,12 @@ from taskqueues.producer.destination import (
     working_task,
 )
 from taskqueues.producer.keys import refuse_keys, take_keys
-from taskqueues.producer.options import HANDED_DOWN, take_own_or_handed_down, take_tags
+from taskqueues.producer.options import (
+    HANDED_DOWN,
+    take_own_or_handed_down,
+    take_tags,
+    take_transactional,
+)
 from taskqueues.producer.send import find_producer
 from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.worker.run import current_run
@@ -87,7 +92,9 @@ def _through_outbox(apply_async: _Method) -> _Method:
             whole = _with_defaults(whole, defaults, old)
         if isinstance(whole, canvas._chord) and whole.body is not None:
             whole.body = _with_senders_tags(whole.body)
-        with sending(producer.outbox) as collector, _recorded(collector) as sent:
+        # A workflow is written whole, so its own option counts, and not those of its steps.
+        apart = not take_transactional(None, {**self.options, **options})
+        with sending(producer.outbox, apart=apart) as collector, _recorded(collector) as sent:
             prepared = _prepared(producer.app, whole)
             sent.append(apply_async(prepared, args, kwargs, *rest, **_without_ours(options)))
         return sent[0]
