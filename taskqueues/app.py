@@ -29,6 +29,7 @@ from taskqueues.celery_hooks.parts import Parts
 from taskqueues.celery_hooks.patches import canvas, context
 from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.celery_hooks.results.groups import JobGroupResult
+from taskqueues.celery_hooks.results.uncommitted import JobResult
 from taskqueues.celery_hooks.running.bot_steps import BotStep, PollStep
 from taskqueues.celery_hooks.running.steps import ConnectedStep, JobsStep, refusing_to_start
 from taskqueues.celery_hooks.running.task import awaited
@@ -199,6 +200,13 @@ class App(Celery):  # type: ignore[misc]
         return mixed(OutboxControl, self.control_cls)(app=self)
 
     @cached_property
+    def AsyncResult(self) -> type[JobResult]:  # noqa: N802 - Celery's name
+        made: type[JobResult] = self.subclass_with_self(
+            JobResult, name="AsyncResult", reverse="AsyncResult"
+        )
+        return made
+
+    @cached_property
     def GroupResult(self) -> type[JobGroupResult]:  # noqa: N802 - Celery's name
         made: type[JobGroupResult] = self.subclass_with_self(
             JobGroupResult, name="GroupResult", reverse="GroupResult"
@@ -238,9 +246,9 @@ class App(Celery):  # type: ignore[misc]
             fun = awaited(self, fun)
         return super()._task_from_fun(fun, *args, **options)
 
-    def _celerys_send_task(self) -> Callable[..., AsyncResult]:
+    def _celerys_send_task(self) -> Callable[..., Any]:
         """Look up Celery's `send_task` on each call: a tracing library can patch it at any time."""
-        send_task: Callable[..., AsyncResult] = super().send_task
+        send_task: Callable[..., Any] = super().send_task
         return send_task
 
     def _after_cancel(self, job_ids: Sequence[str]) -> None:

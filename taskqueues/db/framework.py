@@ -1,6 +1,6 @@
 """Where a web framework, with a connection and transactions of its own, plugs in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from taskqueues.db.callers import CallersTransaction
@@ -30,6 +30,13 @@ class Framework:
 
     def put_off(self, commit: Callable[[], object]) -> bool:
         """If a transaction is open, have `commit` called once that has committed, and say so."""
+        return False
+
+    def note_uncommitted(self, result_ids: Iterable[str], on: CallersTransaction | None) -> None:
+        """Remember that these jobs wait for the commit of `on`, or with None for `put_off`'s."""
+
+    def is_uncommitted(self, result_ids: set[str]) -> bool:
+        """Say whether any of these waits for this thread to commit a transaction of its own."""
         return False
 
     def is_in_test_transaction(self) -> bool:

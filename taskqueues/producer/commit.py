@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 
 from sqlalchemy import text
@@ -45,6 +45,7 @@ def write_on(transaction: CallersTransaction, db: Database, writes: Writes) -> T
     if xid != _last_written.xid:
         _last_written.xid, _last_written.names = xid, set()
     _last_written.names.update(_ids_and_keys(writes))
+    framework.current().note_uncommitted(_result_ids(writes, twins), transaction)
     # A producer may have no database URL to send the wake-up through. Relays also poll.
     if xid and db.url:
         transaction.wake_after_commit(db.waker, xid)
@@ -60,6 +61,7 @@ def commit(db: Database, writes: Writes, wait_out: WaitOut | None, *, apart: boo
     if not apart and (transaction := framework.current().open_transaction(db)):
         return write_on(transaction, db, writes)
     if not apart and framework.current().put_off(lambda: _commit_now(db, writes, wait_out)):
+        framework.current().note_uncommitted(_result_ids(writes, {}), None)
         return {}
     return _commit_now(db, writes, wait_out)
 
@@ -111,6 +113,15 @@ class _Commit:
                 raise
             self._first_try = None  # nothing was added
             return None
+
+
+def _result_ids(writes: Writes, twins: Twins) -> Iterator[str]:
+    """Yield the ids of the results that cannot become ready before these writes commit."""
+    for job in writes.jobs:
+        # The twin of a `key` is locked until then. That of an `idempotency_key` is free to run.
+        yield job.id if job.idempotency_digest else twins.get(job.id, job.id)
+    for workflow in writes.workflows:
+        yield from workflow.later_ids
 
 
 def _ids_and_keys(writes: Writes) -> set[str]:

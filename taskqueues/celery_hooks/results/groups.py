@@ -8,6 +8,7 @@ from celery.result import GroupResult
 
 from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.celery_hooks.results.chords import leaves_of
+from taskqueues.celery_hooks.results.uncommitted import refuse_if_uncommitted
 
 
 def _reading_together(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,3 +31,7 @@ class JobGroupResult(GroupResult):  # type: ignore[misc]
     ready = _reading_together(GroupResult.ready)
     successful = _reading_together(GroupResult.successful)
     waiting = _reading_together(GroupResult.waiting)
+
+    def iter_native(self, *args: Any, **options: Any) -> Any:
+        refuse_if_uncommitted({leaf.id for leaf in leaves_of(self)})
+        return super().iter_native(*args, **options)
