@@ -169,7 +169,7 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         """Fetch these results with one statement, and serve reads in the block from that copy."""
         ahead = _read_ahead.get() or {}
         missing = [result_id for result_id in result_ids if result_id not in ahead]
-        previous = _read_ahead.set(ahead | self._servers.read_results(missing))
+        previous = _read_ahead.set(ahead | (self._servers.read_results(missing) if missing else {}))
         try:
             yield
         finally:
@@ -184,6 +184,8 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         request: Any = None,
         **_: object,
     ) -> None:
+        if self.app.conf.task_always_eager and not self._servers.database_url:
+            return  # as in tests on SQLite; Celery too drops a state that it has nowhere to store
         stored = self._encode_record(self._get_result_meta(result, state, traceback, request))
         run = current_run()
         is_progress = state not in (*states.READY_STATES, states.RETRY)
