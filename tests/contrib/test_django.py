@@ -40,7 +40,7 @@ def test_under_djangos_test_runner(site, world, monkeypatch, database_url):
     monkeypatch.setenv("SITE_DRIVER", "psycopg2")
     monkeypatch.setenv("TASKQUEUES_DATABASE_URL", database_url)
     monkeypatch.delenv("TASKQUEUES_BROKER_URL")
-    assert "Ran 12 tests" in manage("test", f"{SITE}.cases", "--noinput")
+    assert "Ran 16 tests" in manage("test", f"{SITE}.cases", f"{SITE}.views", "--noinput")
     assert not world.count("jobs")
 
 
@@ -49,6 +49,76 @@ def test_under_pytest_django(site):
     done = command(*argv, "--pyargs", f"{SITE}.cases", module="pytest")
     assert done.returncode == 0, done.stdout
     assert "12 passed" in done.stdout
+
+
+@pytest.mark.parametrize("runner", ["django", "pytest"])
+def test_a_suite_on_sqlite_passes_and_leaves_the_real_jobs_alone(
+    site, app, world, monkeypatch, database_url, runner
+):
+    lite = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(world.folder / "db.sqlite3")}
+    settings = {"DATABASES": {"default": lite}, "CELERY_TASK_ALWAYS_EAGER": True}
+    monkeypatch.setenv("SITE_SETTINGS", json.dumps(settings))
+    app.send_task("echo")
+    if runner == "django":
+        assert "taskqueues." not in manage("migrate")
+        assert "Ran 4 tests" in manage("test", f"{SITE}.eager")
+    else:
+        monkeypatch.setenv("TASKQUEUES_DATABASE_URL", database_url)
+        argv = ["-c", "/dev/null", "-p", "no:cacheprovider", f"--ds={SITE}.settings"]
+        done = command(*argv, "--pyargs", f"{SITE}.eager", module="pytest")
+        assert "4 passed" in done.stdout, done.stdout
+    assert world.count("jobs") == 1
+
+
+def test_migrate_check_sees_the_librarys_tables(site, world, monkeypatch):
+    monkeypatch.setenv("SITE_APPS", SITE)
+    assert "the site's migrate" in manage("migrate")
+    manage("migrate", "--check")
+    world.sql("DROP SCHEMA taskqueues CASCADE")
+    assert "no taskqueues tables" in manage("migrate", "--check", code=1)
+
+
+def test_a_function_that_workers_lack_is_offered_again(site, app, world, monkeypatch):
+    def enqueue():
+        with monkeypatch.context() as new:
+            new.setenv("SITE_IS_NEW", "1")
+            return app.AsyncResult(shell("print(added.enqueue().id)").strip())
+
+    def seen_by_old_code(result):
+        return shell(f"""found = divide.get_backend().get_result("{result.id}")
+print(found.task.name, found.status, found.attempts)""").strip()
+
+    site.relay()
+    old, never = site.worker("old", "--concurrency=1"), enqueue()
+    until(lambda: world.outcomes(never)[:2] == ["unknown_task"] * 2)
+    world.advance(86_400)
+    world.reach(never, "failed")
+    assert f"does not know the task '{SITE}.tasks.added'" in world.job(never).error
+
+    result = enqueue()
+    until(lambda: "unknown_task" in world.outcomes(result))
+    site.retire([old])
+    assert seen_by_old_code(result) == "added READY 0"
+    monkeypatch.setenv("SITE_IS_NEW", "1")
+    site.worker("new", "--concurrency=1")
+    assert result.get(60) == 1
+
+
+def test_django_celery_email_delivers_every_mail_that_failed_once(site, world, monkeypatch):
+    settings = {
+        "EMAIL_BACKEND": "djcelery_email.backends.CeleryEmailBackend",
+        "CELERY_EMAIL_BACKEND": f"{SITE}.mail.FailsOnce",
+        "CELERY_EMAIL_TASK_CONFIG": {"default_retry_delay": 0},
+        "CELERY_IMPORTS": ["djcelery_email.tasks"],
+    }
+    monkeypatch.setenv("SITE_APPS", "djcelery_email")
+    monkeypatch.setenv("SITE_SETTINGS", json.dumps(settings))
+    site.relay(), site.worker("w", "--concurrency=1")
+    shell("""from django.core.mail import send_mass_mail
+send_mass_mail([(subject, "", "a@example.com", ["b@example.com"]) for subject in "abc"])""")
+    until(lambda: not world.count("live_jobs", "task LIKE 'djcelery%'"))
+    delivered = {path.name: path.read_text() for path in world.folder.glob("delivered *")}
+    assert delivered == {f"delivered {subject}": "x" for subject in "abc"}
 
 
 @DRIVERS
@@ -100,6 +170,24 @@ def test_with_jobs_in_another_database_a_send_waits_for_the_commit(
             echo.delay(undo)
             transaction.set_rollback(undo)""")
     assert world.sql("SELECT body ^@ '[[false]' FROM taskqueues.payloads") == [(True,)]
+
+
+def test_with_jobs_in_another_database_a_merged_calls_id_names_no_job(
+    site, world, database_url, make_database, monkeypatch
+):
+    monkeypatch.setenv("TASKQUEUES_DATABASE_URL", database_url)
+    monkeypatch.setenv("SITE_DATABASE_URL", make_database("template0"))
+    monkeypatch.setenv("SITE_SETTINGS", json.dumps({"CELERY_RESULT_BACKEND": "cache+memory://"}))
+    said = shell("""first = echo.apply_async(key="k")
+with transaction.atomic():
+    merged = echo.apply_async(key="k")
+    assert merged.id != first.id == echo.apply_async(key="k", transactional=False).id
+    try:
+        merged.get(timeout=6)
+    except Exception as error:
+        print(error)""")
+    assert "atomic() block" in said
+    assert world.count("jobs") == 1
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate, pre_migrate
 from django.utils.module_loading import import_string
 
-from taskqueues.app import App, live_apps
+from taskqueues.app import live_apps
 from taskqueues.contrib.django import conf
 from taskqueues.contrib.django.checks import check_database, check_settings
 from taskqueues.contrib.django.transactions import Django
@@ -53,16 +53,11 @@ def _start_afresh() -> None:
         app._use_database(app._test_database_url)
 
 
-def _some_app() -> App:
-    found = conf.find_celery_app()
-    return found if isinstance(found, App) else App(set_as_current=False)
-
-
 def _migrate(using: str, verbosity: int, stdout: Any = None, **_: object) -> None:
     """Before Django's own migrations, which can then enqueue jobs."""
-    if using == conf.alias():
+    if app := conf.app_to_migrate(using):
         try:
-            changed = _some_app()._migrate()
+            changed = app._migrate()
         except TaskQueuesError as error:
             raise CommandError(str(error)) from error
         if changed and verbosity and stdout:
@@ -71,7 +66,7 @@ def _migrate(using: str, verbosity: int, stdout: Any = None, **_: object) -> Non
 
 def _after_flush(using: str, **arguments: object) -> None:
     """`TransactionTestCase` flushes after each test. Only then does the signal have no plan."""
-    if using == conf.alias() and "plan" not in arguments and conf.is_test_database():
-        db = _some_app()._parts.db
+    if "plan" not in arguments and conf.is_test_database() and (app := conf.app_to_migrate(using)):
+        db = app._parts.db
         empty_tables(db)
         clock.set_offset(db, timedelta())

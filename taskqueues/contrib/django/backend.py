@@ -9,20 +9,27 @@ from typing import Any
 import django
 from celery import Task, shared_task
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
+from taskqueues.celery_hooks.running.outcome import CutShort
 from taskqueues.contrib.django import conf
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
+from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.messages.envelope import call_of
 from taskqueues.model.records import JobState
 from taskqueues.ops.job import find_job
+from taskqueues.worker.run import current_run
 
 _API = "django.tasks" if django.VERSION >= (6, 0) else "django_tasks"
 _base, _exceptions, _signals = (
     import_module(f"{_API}.{name}") for name in ("base", "exceptions", "signals")
 )
 _BaseTaskBackend: Any = import_module(f"{_API}.backends.base").BaseTaskBackend
+
+# What `_task_at` raises in code that lacks a job's function, its queue or its backend.
+_UNKNOWN = (ImportError, ImproperlyConfigured, _exceptions.TaskException)
 
 _STATUSES = {
     JobState.PENDING: "READY",
@@ -69,9 +76,14 @@ class Backend(_BaseTaskBackend):  # type: ignore[misc]
         if job.task != RUN:
             raise _exceptions.TaskResultDoesNotExist(result_id)
         path, args, kwargs, using = call_of(job.payload).args
-        attempts, status = app.jobs.history(job.id), _STATUSES.get(job.state, "FAILED")
+        try:
+            task = _task_at(path, using)
+        except _UNKNOWN:
+            task = self._stand_in(path)
+        attempts = [x for x in app.jobs.history(job.id) if x.outcome != Outcome.UNKNOWN_TASK]
+        status = _STATUSES.get(job.state, "FAILED")
         result = _result(
-            _task_at(path, using),
+            task,
             job.id,
             args,
             kwargs,
@@ -79,7 +91,7 @@ class Backend(_BaseTaskBackend):  # type: ignore[misc]
             status=_base.TaskResultStatus(status),
             enqueued_at=_as_djangos(job.created_at),
             started_at=_as_djangos(attempts[0].started_at if attempts else None),
-            last_attempted_at=_as_djangos(job.started_at),
+            last_attempted_at=_as_djangos(attempts[-1].started_at if attempts else None),
             finished_at=_as_djangos(job.ended_at),
             worker_ids=[attempt.worker for attempt in attempts],
         )
@@ -89,9 +101,26 @@ class Backend(_BaseTaskBackend):  # type: ignore[misc]
             object.__setattr__(result, "_return_value", app.AsyncResult(job.id).result)
         return result
 
+    def _stand_in(self, path: Any) -> Any:
+        """A result must have a task, even in code that lacks the job's function."""
+
+        def missing(*_args: object, **_kwargs: object) -> None:
+            raise TaskQueuesError(f"{path!r} is not a task in this version of the code")
+
+        missing.__module__, _, missing.__qualname__ = path.rpartition(".")
+        missing.__name__ = missing.__qualname__
+        queue_name = min(self.queues, default="default")
+        return _base.task(missing, backend=self.alias, queue_name=queue_name)
+
 
 def _run(job: Task, path: str, args: Any, kwargs: Any, using: Mapping[str, object]) -> object:
-    task = _task_at(path, using)
+    try:
+        task = _task_at(path, using)
+    except _UNKNOWN as error:
+        if not ((run := current_run()) and run.claim):
+            raise
+        reason = f"worker {job.request.hostname!r} does not know the task {path!r} ({error})"
+        raise CutShort(Ending(run.claim.id, Outcome.UNKNOWN_TASK, reason)) from error
     backend = task.get_backend()
     result = backend.get_result(job.request.id)
 
@@ -120,7 +149,7 @@ shared_task(name=RUN, bind=True, ignore_result=False)(_run)
 
 def _task_at(path: Any, using: Any) -> Any:
     if not isinstance(task := import_string(path), _base.Task):
-        raise TaskQueuesError(f"{path!r} is not a task of Django's; decorate it with @task")
+        raise ImportError(f"{path!r} is not a task of Django's; decorate it with @task")
     run_after = _as_djangos(using["run_after"])
     return task.using(**{**using, "run_after": run_after})
 

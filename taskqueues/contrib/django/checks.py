@@ -24,7 +24,8 @@ def check_database(
     if conf.alias() not in (databases or ()):
         return []
     try:
-        if Django().shares_database_with(conf.app()._parts.db):
+        db = conf.app()._parts.db
+        if not db.url or Django().shares_database_with(db):
             return []
     except TaskQueuesError:  # the other check, or the migration, names the cause
         return []
@@ -42,6 +43,8 @@ def _complaints() -> Iterator[checks.CheckMessage]:
     vendor, app = conf.connection().vendor, conf.app()
     if url := app._parts.settings.database_url:
         parse_url(url)
+    elif app.conf.task_always_eager or conf.is_testing():
+        return  # eager tasks need no PostgreSQL, and a test that does send a job is told then
     else:
         yield checks.Error(
             f"The database {conf.alias()!r} is {vendor}, and jobs need PostgreSQL.",

@@ -1,6 +1,8 @@
 """Reading Django's settings: the database, and the Celery app."""
 
+import math
 import os
+from contextlib import suppress
 from typing import Any
 
 from celery import Celery, current_app
@@ -11,8 +13,11 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from sqlalchemy import URL
 
 from taskqueues.app import App
+from taskqueues.db.roles import with_role
 from taskqueues.db.url import is_libpqs
 from taskqueues.errors import TaskQueuesError
+
+_FIELDS = ("USER", "PASSWORD", "HOST", "PORT")
 
 
 def alias() -> str:
@@ -32,20 +37,30 @@ def database_url() -> str | None:
     if connection().vendor != "postgresql":
         return None
     given = connection().settings_dict
-    options = {"host": given["HOST"], "port": given["PORT"], **given["OPTIONS"]}
-    query = {name: str(value) for name, value in options.items() if value and is_libpqs(name)}
+    # As in Django, OPTIONS wins over NAME, and the other fields win over OPTIONS.
+    fields = {name.lower(): given[name] for name in _FIELDS if given[name]}
+    options = {"dbname": given["NAME"], **given["OPTIONS"], **fields, "client_encoding": None}
+    query = {k: str(v) for k, v in options.items() if v not in (None, "") and is_libpqs(k)}
+    if timeout := query.get("connect_timeout"):  # psycopg 3 takes a fraction, and libpq does not
+        with suppress(ValueError):
+            query["connect_timeout"] = str(math.ceil(float(timeout)))
     if role := options.get("assume_role"):
-        query["options"] = f"{query.get('options', '')} -c role=" + role.replace(" ", r"\ ")
-    user, password, name = (given[field] or None for field in ("USER", "PASSWORD", "NAME"))
+        query["options"] = with_role(query.get("options", ""), role)
+    user, password, name = (query.pop(field, None) for field in ("user", "password", "dbname"))
     url = URL.create("postgresql", user or (password and ""), password, database=name, query=query)
     return url.render_as_string(hide_password=False)
 
 
+def is_testing() -> bool:
+    """Django's test runner, and pytest-django, add the outbox."""
+    return hasattr(mail, "outbox")
+
+
 def is_test_database() -> bool:
-    """Django's test runner, and pytest-django, add the outbox and rename the database."""
+    """The runners rename the database. By default, they keep one of SQLite's in memory."""
     given = connection().settings_dict
-    name = str(given["NAME"])
-    return hasattr(mail, "outbox") and name.startswith(given["TEST"].get("NAME") or "test_")
+    prefixes = given["TEST"].get("NAME") or "test_", "file:memorydb_", ":memory:"
+    return is_testing() and str(given["NAME"]).startswith(prefixes)
 
 
 def app_path() -> str:
@@ -71,3 +86,16 @@ def app() -> App:
         f"{app_path()!r} has no taskqueues.App; make one in its celery.py, "
         "or name its module in TASKQUEUES_APP"
     )
+
+
+def some_app() -> App:
+    found = find_celery_app()
+    return found if isinstance(found, App) else App(set_as_current=False)
+
+
+def app_to_migrate(using: str) -> App | None:
+    """Return None for another alias, or if there is no PostgreSQL, as in tests on SQLite."""
+    if using != alias():
+        return None
+    found = some_app()
+    return found if found._parts.db.url else None

@@ -1,13 +1,12 @@
 """Django's transactions, as the library joins them and holds them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
 from django import db as django_db
-from django.core import mail
 from django.core.exceptions import SynchronousOnlyOperation
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.transaction import Atomic, TransactionManagementError, atomic
@@ -42,7 +41,7 @@ class Django(Framework):
 
     def database_url(self, own: str | None) -> str | None:
         # Tests must never reach the database that is configured for real work.
-        return (None if own and not conf.is_test_database() else conf.database_url()) or own
+        return own if own and not conf.is_test_database() else conf.database_url()
 
     def transaction_on(self, connection: object) -> CallersTransaction | None:
         if not isinstance(connection, BaseDatabaseWrapper | ConnectionProxy):
@@ -54,8 +53,13 @@ class Django(Framework):
         return _Joined(connection)
 
     def open_transaction(self, db: Sql) -> CallersTransaction | None:
-        connection = conf.connection()
-        if hasattr(mail, "outbox") and getattr(db, "url", None) == conf.database_url():
+        connection, url = conf.connection(), getattr(db, "url", None)
+        if conf.is_testing() and not url:
+            raise TaskQueuesError(
+                f"the test database is {connection.vendor}, and jobs need PostgreSQL; "
+                "run this test on PostgreSQL, or call its tasks with task_always_eager"
+            )
+        if conf.is_testing() and url == conf.database_url():
             # A test that may not use the database fails here, as it would with the ORM.
             with suppress(SynchronousOnlyOperation):
                 connection.cursor().close()
@@ -68,6 +72,19 @@ class Django(Framework):
         if is_open := bool(conf.connection().in_atomic_block and not _is_test_case()):
             conf.connection().on_commit(commit)
         return is_open
+
+    def note_uncommitted(self, result_ids: Iterable[str], on: CallersTransaction | None) -> None:
+        if on is None or isinstance(on, _Joined):
+            connection = on.django if on else conf.connection()
+            if connection.in_atomic_block and not _is_test_case():
+                connection.on_commit(_Uncommitted(result_ids))
+
+    def is_uncommitted(self, result_ids: set[str]) -> bool:
+        return any(
+            isinstance(hook, _Uncommitted) and not hook.isdisjoint(result_ids)
+            for connection in django_db.connections.all(initialized_only=True)
+            for _, hook, _ in connection.run_on_commit
+        )
 
     def is_in_test_transaction(self) -> bool:
         return _is_test_case() and conf.connection().vendor == "postgresql"
@@ -103,22 +120,29 @@ class Django(Framework):
         return self._shared.get(key, False)
 
 
+class _Uncommitted(frozenset[str]):
+    """Ids of results. Django keeps this `on_commit` hook just as long as they are uncommitted."""
+
+    def __call__(self) -> None:
+        pass
+
+
 class _Joined(OnPsycopg):
     def __init__(self, connection: Any) -> None:
         connection.validate_no_broken_transaction()
         connection.ensure_connection()
         super().__init__(connection.connection)
-        self._django = connection
+        self.django = connection
 
     def wake_after_commit(self, waker: Waker, xid: str) -> None:
-        if self._django.in_atomic_block:
-            self._django.on_commit(partial(waker.wake, self.woken), robust=True)
+        if self.django.in_atomic_block:
+            self.django.on_commit(partial(waker.wake, self.woken), robust=True)
         else:
             super().wake_after_commit(waker, xid)
 
     def as_callers(self, error: DBAPIError) -> BaseException:
         try:
-            with self._django.wrap_database_errors:
+            with self.django.wrap_database_errors:
                 raise error.orig or error
         except django_db.Error as djangos:
             return djangos

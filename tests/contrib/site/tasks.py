@@ -25,6 +25,11 @@ def echo(*args):
     return args
 
 
+@app.task(name="audit", transactional=False)
+def audit(*args):
+    return args
+
+
 @app.task(bind=True, name="write", atomic=True)
 def write(self, name, then=None):
     User.objects.create(username=f"{name} by {self.request.hostname}")
@@ -67,3 +72,10 @@ def divide(context, a, b=1):
 @api.task
 async def double(a):
     return 2 * a
+
+
+if os.environ.get("SITE_IS_NEW"):
+
+    @api.task(takes_context=True)
+    def added(context):
+        return context.attempt
