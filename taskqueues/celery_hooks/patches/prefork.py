@@ -1,5 +1,8 @@
 """What the library needs of the prefork pool's insides."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 from billiard import common
 from billiard.pool import ApplyResult
 from celery.concurrency.base import BasePool
@@ -27,6 +30,17 @@ def keep_if_written(pending: ApplyResult) -> bool:
     if is_written := bool(getattr(pending, "_write_to", None)):
         pending.discard = lambda: None
     return is_written
+
+
+@contextmanager
+def still_tracking(running: Sequence[ApplyResult]) -> Iterator[None]:
+    """Flush the pool inside this. Older versions of Celery forget even its running jobs then."""
+    try:
+        yield
+    finally:
+        for pending in running:
+            if not pending.ready():
+                pending._cache[pending._job] = pending
 
 
 def watch_all_processes_anew(pool: BasePool) -> None:

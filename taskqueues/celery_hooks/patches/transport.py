@@ -17,6 +17,9 @@ logger = logging.getLogger("taskqueues.celery_hooks.transport")
 
 
 class Intake(Protocol):
+    def has_room(self) -> bool:
+        """Say whether the worker should fetch another message now."""
+
     def plan(self, queues: list[str]) -> list[list[str]]:
         """Return the queues that the next fetch is to name, for each step of priority."""
 
@@ -30,7 +33,7 @@ def has_default_order(channel: redis.Channel) -> bool:
 
 
 def adapt(channel: redis.Channel, intake: Intake) -> None:
-    channel.qos.can_consume = partial(_unless_shutting_down, channel.qos.can_consume)
+    channel.qos.can_consume = partial(_can_consume, intake, channel.qos.can_consume)
     channel.handlers["BRPOP"] = partial(_read_or_drop, channel.handlers["BRPOP"])
     channel._get_pool = partial(_pool_unless_gone, channel, channel._get_pool)
     channel._queue_cycle = _Cycle(channel._queue_cycle, intake)
@@ -92,10 +95,10 @@ def _is_job(message: Message | None) -> bool:
     return message is not None and isinstance(message.headers, dict) and HEADER in message.headers
 
 
-def _unless_shutting_down(can_consume: Callable[[], bool]) -> bool:
+def _can_consume(intake: Intake, celerys: Callable[[], bool]) -> bool:
     # A cold shutdown stops the pool inside its signal handler, and the event loop then takes one
     # more turn. Celery would ask that pool for its size, and end with a traceback.
-    return state.should_terminate in (None, False) and can_consume()
+    return state.should_terminate in (None, False) and intake.has_room() and celerys()
 
 
 def _read_or_drop(read: Callable[[], object]) -> object:

@@ -8,7 +8,7 @@ from typing import Any
 from celery import Task
 from celery.utils.imports import symbol_by_name
 from celery.worker.consumer import Consumer
-from celery.worker.state import task_reserved
+from celery.worker.state import active_requests, task_reserved
 from kombu import Message
 
 from taskqueues.celery_hooks.patches import prefork
@@ -67,14 +67,22 @@ class JobConsumer(Consumer):  # type: ignore[misc]
 
     def on_close(self) -> None:
         """The broker has been lost, or the worker is shutting down."""
-        for request in (
-            list(self._main_process.handed_over.values())
-            if self._main_process.has_processes
-            else ()
-        ):
-            if not (request.pending and prefork.keep_if_written(request.pending)):
+        main, kept = self._main_process, []
+        for request in list(main.handed_over.values()) if main.has_processes else ():
+            if request.pending and prefork.keep_if_written(request.pending):
+                kept.append(request.pending)
+            else:
                 request.leave_pool()
-        super().on_close()
+        with prefork.still_tracking(kept):
+            super().on_close()
+        # Older versions of Celery forget here which requests still take up a place in the pool.
+        for request in tuple(active_requests):
+            task_reserved(request)
+
+    def add_task_queue(self, queue: str, *args: Any, **options: Any) -> None:
+        super().add_task_queue(queue, *args, **options)
+        # Celery before 5.7 does not record a queue that it already knew as one that it serves.
+        self.app.amqp.queues.select_add(self.app.amqp.queues[queue])
 
     def _on_message_of(
         self,

@@ -1,5 +1,6 @@
 """What a worker fetches over one connection to the broker."""
 
+from celery.worker import state
 from celery.worker.consumer import Consumer
 from kombu import Message
 
@@ -15,12 +16,21 @@ from taskqueues.worker.fetching import Fetching
 class Intake:
     def __init__(self, consumer: Consumer) -> None:
         self._main = main_process_of(consumer.controller)
+        self._consumer = consumer
+        self._prefetches = not consumer.app.conf.worker_disable_prefetch
         self._tasks = tasks = consumer.task_consumer
         rotates = transport.has_default_order(tasks.channel)
         self._fetching = Fetching(self._main.stock, tasks.channel.priority_steps, rotates=rotates)
         self.detours = DetourListener(tasks, consumer.hostname, consumer.app.tasks, self._serves)
         self._source = ""
         transport.adapt(tasks.channel, self)
+
+    def has_room(self) -> bool:
+        """Apply `worker_disable_prefetch`, which Celery itself knows only from 5.6 on."""
+        if self._prefetches:
+            return True
+        most = getattr(self._consumer.controller, "max_concurrency", None)  # under --autoscale
+        return bool(len(state.reserved_requests) < (most or self._consumer.pool.num_processes))
 
     def plan(self, queues: list[str]) -> list[list[str]]:
         if self._main.poller:

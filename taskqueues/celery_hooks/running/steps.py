@@ -10,7 +10,7 @@ from celery.worker import WorkController
 from celery.worker.consumer import Consumer
 
 from taskqueues.celery_hooks.mixing import mixed
-from taskqueues.celery_hooks.patches import prefork
+from taskqueues.celery_hooks.patches import hub, prefork
 from taskqueues.celery_hooks.patches.green import prepare_pool
 from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.celery_hooks.running import commands
@@ -76,6 +76,11 @@ class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]
         main.start()
         if main.has_processes:
             prefork.watch_all_processes_anew(consumer.pool)
+        hub.wake_for_other_threads(consumer.hub)
+        # Without a selection, Celery before 5.7 counts each queue that this process sends to among
+        # those that it serves, and would consume from it after the next reconnect.
+        queues = consumer.app.amqp.queues
+        queues.select(list(queues.consume_from))
         consumer.intake = Intake(consumer)
         self._report(consumer)
         seconds = main.servers.settings.presence_seconds

@@ -100,7 +100,8 @@ class CeleryMessages:
             and not signals.before_task_publish.receivers
             and not signals.after_task_publish.receivers
             and isinstance(task.backend, ResultBackend)  # any other is told of each call
-            and task._dump_pydantic_arguments is None  # else `apply_async` converts the arguments
+            # Since Celery 5.7, `apply_async` converts the arguments of a task with pydantic=True.
+            and getattr(task, "_dump_pydantic_arguments", None) is None
             and not task.name.startswith("celery.")  # `celery.map` is routed by its arguments
             and app.current_worker_task is None  # it would record each call as its child
         )
