@@ -80,7 +80,7 @@ class Copier:
         limits = (
             app.amqp.argsrepr_maxsize,
             app.amqp.kwargsrepr_maxsize,
-            app.conf.task_repr_maxlevels,
+            app.conf.get("task_repr_maxlevels", _REPR_LEVELS),  # new in Celery 5.7
         )
         if (
             task is None
