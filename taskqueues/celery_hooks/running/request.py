@@ -19,6 +19,7 @@ from celery.worker.request import Request
 from kombu import Message
 
 from taskqueues.celery_hooks.patches import prefork
+from taskqueues.celery_hooks.patches.time_limit import CALLS_HOOKS, time_out
 from taskqueues.celery_hooks.running import events
 from taskqueues.celery_hooks.running.in_pool import Handover, Reports, run_delivery
 from taskqueues.celery_hooks.running.main_process import MainProcess
@@ -205,13 +206,13 @@ class JobRequest(Request):  # type: ignore[misc]
             self._drop()
 
     def _say_timed_out(self, limit: float | None) -> None:
-        """Celery calls the task's `on_failure` here, in the main process."""
+        """Call the task's failure hooks here, in the main process."""
+        info = events.info_about(TimeLimitExceeded(limit))
         try:
-            without_row(self.task, partial(self.on_timeout, False, limit))
+            without_row(self.task, partial(time_out, self, limit, info))
         except Exception:
             logger.exception("A hook failed after job %r overran its time limit", self.id)
-        info = events.info_about(TimeLimitExceeded(limit))
-        self.on_failure(info, send_failed_event=False, return_ok=True)
+        self.on_failure(info, send_failed_event=not CALLS_HOOKS, return_ok=True)
 
     def _say_revoked(self, signum: int | None) -> None:
         how = {"terminated": signum is not None, "signum": signum, "expired": False}
