@@ -53,6 +53,8 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
     ) -> None:
         if (run := current_run()) and run.is_job(task_id):
             run.undo()
+        if request and not hasattr(BaseBackend, "_fail_chain"):  # Celery calls it from 5.7 on
+            self._fail_chain(request.chain, exc, traceback)
         super().mark_as_failure(task_id, exc, traceback, request, store_result, **options)
 
     def _fail_chain(
