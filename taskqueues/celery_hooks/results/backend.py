@@ -54,7 +54,8 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         if (run := current_run()) and run.is_job(task_id):
             run.undo()
         if request and not hasattr(BaseBackend, "_fail_chain"):  # Celery calls it from 5.7 on
-            self._fail_chain(request.chain, exc, traceback)
+            state = options.get("state", states.FAILURE)
+            self._fail_chain(getattr(request, "chain", None), exc, traceback, state=state)
         super().mark_as_failure(task_id, exc, traceback, request, store_result, **options)
 
     def _fail_chain(
