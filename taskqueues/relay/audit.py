@@ -7,6 +7,9 @@ that test. If the job is still unclaimed at the next audit, it is made pending a
 The first message may not be lost, but held by a busy worker. So the job keeps its generation, and
 whichever copy arrives first claims it. The wait before each further resend doubles, unless Redis
 has been wiped, which the relay detects by a marker key that has gone missing.
+
+A job fails if its messages keep leaving a queue that no worker of ours serves. Some other consumer
+is then taking them, and may be running the task each time.
 """
 
 import logging
@@ -15,12 +18,16 @@ from collections.abc import Callable, Sequence
 from taskqueues.broker import lists
 from taskqueues.broker.connection import Broker, Link
 from taskqueues.db import clock
-from taskqueues.db.sql import Sql
+from taskqueues.db.engine import Database
+from taskqueues.db.sql import Transaction
+from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.messages.stamp import stamp_of
 from taskqueues.model.records import Lane
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch import detours
-from taskqueues.store.dispatch.lanes import put_back_lost, queued_lanes
+from taskqueues.store.dispatch.lanes import queued_lanes
+from taskqueues.store.dispatch.resends import MOST_RESENDS, Cutoff, Resent, put_back_lost
+from taskqueues.store.lifecycle.conclude import conclude_waiting
 
 logger = logging.getLogger(__name__)
 
@@ -35,35 +42,54 @@ _BLIND_WAIT = 600
 class Audit:
     def __init__(
         self,
-        db: Sql,
+        db: Database,
         settings: Settings,
         broker: Broker,
         on_resend: Callable[[set[str]], None],
         on_waiting: Callable[[set[str]], None],
     ) -> None:
         self._db = db
+        self._settings = settings
         self._pause = settings.broker_audit_seconds
         self._broker = broker
         self._on_resend = on_resend
         self._on_waiting = on_waiting
-        self._cutoffs: dict[Lane, float] = {}
+        self._cutoffs: dict[Lane, Cutoff] = {}
 
     def turn(self) -> float:
         now = clock.now(self._db).timestamp()
         with self._broker.link() as link:
             wiped_at = lists.last_wiped(link, now)
         cutoffs, self._cutoffs = self._cutoffs, {}
-        if cutoffs and (resent := put_back_lost(self._db, cutoffs, wiped_at, self._pause)):
+        if cutoffs and (
+            resent := self._db.transact(lambda sql: self._mend(sql, cutoffs, wiped_at))
+        ):
             logger.warning("%d queued jobs have no message in the broker; resending", len(resent))
-            self._on_resend(set(resent))
+            self._on_resend({job.queue for job in resent})
 
         lanes = queued_lanes(self._db, _SLACK)
         self._on_waiting({lane.queue for lane in lanes})
         lanes += detours.in_use(self._db)
         with self._broker.link() as link:
-            oldest = _oldest_messages(link, lanes, now)
-        self._cutoffs = {lane: at - _SLACK for lane, at in zip(lanes, oldest, strict=True)}
+            self._cutoffs = _cutoffs_of(link, lanes, now)
         return self._pause
+
+    def _mend(self, sql: Transaction, cutoffs: dict[Lane, Cutoff], wiped_at: float) -> list[Resent]:
+        """Return the jobs that are to be sent again, and fail those that have been too often."""
+        lost = put_back_lost(sql, cutoffs, wiped_at, self._pause)
+        if hopeless := [job for job in lost if job.resends >= MOST_RESENDS]:
+            endings = [Ending(job.id, Outcome.FAILED, _never_claimed(job)) for job in hopeless]
+            conclude_waiting(sql, self._settings, endings, [job.generation for job in hopeless])
+            logger.error("%d jobs have failed; of one, %s", len(endings), endings[0].error)
+        return [job for job in lost if job.resends < MOST_RESENDS]
+
+
+def _never_claimed(job: Resent) -> str:
+    return (
+        f"its message was taken from Redis {job.resends} times, but no worker claimed the job. "
+        f"Most likely the queue {job.queue!r} is consumed by a plain Celery worker, which may have "
+        "run the task each time, or by a worker that uses another database or cannot reach this one"
+    )
 
 
 def _published_at(message: bytes | str) -> float | None:
@@ -72,22 +98,25 @@ def _published_at(message: bytes | str) -> float | None:
     return stamp.queued_at if stamp and not stamp.was_inserted else None
 
 
-def _oldest_messages(link: Link, lanes: Sequence[Lane], now: float) -> list[float]:
-    """Return when each lane's oldest message was published, or `now` if it has none."""
+def _cutoffs_of(link: Link, lanes: Sequence[Lane], now: float) -> dict[Lane, Cutoff]:
+    """Go by when each lane's oldest message was published, or by `now` if it has none."""
     keys = [link.list_key(lane.queue, lane.priority) for lane in lanes]
-    times = []
-    for key, message in zip(keys, lists.oldest(link, keys), strict=True):
+    cutoffs = {}
+    for lane, key, message in zip(lanes, keys, lists.oldest(link, keys), strict=True):
         found = now if message is None else _published_at(message)
-        times.append(min(found or _look_further(link, key, now), now))
-    return times
+        at, is_guess = Cutoff(found) if found else _look_further(link, key, now)
+        cutoffs[lane] = Cutoff(min(at, now) - _SLACK, is_guess)
+    return cutoffs
 
 
-def _look_further(link: Link, key: str, now: float) -> float:
+def _look_further(link: Link, key: str, now: float) -> Cutoff:
+    any_inserted = False
     for page in range(_PAGES):
         messages = lists.page(link, key, page * _PAGE, _PAGE)
         for message in messages:
             if found := _published_at(message):
-                return found
+                return Cutoff(found, is_guess=any_inserted)
+            any_inserted = any_inserted or stamp_of(message) is not None
         if len(messages) < _PAGE:
-            return now
-    return now - _BLIND_WAIT
+            return Cutoff(now, is_guess=any_inserted)
+    return Cutoff(now - _BLIND_WAIT, is_guess=True)

@@ -10,14 +10,12 @@ from sqlalchemy import text
 
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_INDEX, BY_PROBES, NO_BITMAPS, Sql
-from taskqueues.model.detours import is_detour
 from taskqueues.model.records import Lane, Taken
 from taskqueues.store.flow_control.flows import FREE
 from taskqueues.store.lifecycle.transitions import PENDING, PUBLISH, PUT_BACK, QUEUED, is_in
 
 TAKE_ROWS = 500
 TAKE_BYTES = 16 * 2**20
-_LONGEST_RESEND_PAUSE = 60
 _LAST_GENERATION = 2**63 - 1
 
 _IN_LANE = "queue = lane.queue AND priority = lane.priority"
@@ -215,7 +213,7 @@ _TAKE = Prepared(
     start_generations="bigint[]",
 )
 
-# In both of these the generation stays, since the messages may be there after all.
+# The generation stays, since the messages may be there after all.
 _PUT_BACK = text(f"""{BY_INDEX}
     UPDATE taskqueues.live_jobs SET queued_at = NULL
     WHERE id = ANY(ARRAY(
@@ -223,26 +221,6 @@ _PUT_BACK = text(f"""{BY_INDEX}
         WHERE id = ANY(:ids) AND generation = ANY(:generations) AND {PUT_BACK.guard}
         FOR UPDATE SKIP LOCKED))
 """)
-_PUT_BACK_LOST = f"""{BY_INDEX}
-    UPDATE taskqueues.live_jobs SET queued_at = NULL, resends = resends + 1
-    WHERE id = ANY(ARRAY(
-        SELECT job.id FROM unnest(
-            CAST(:queues AS text[]), CAST(:priorities AS smallint[]), CAST(:cutoffs AS float8[])
-        ) AS lane (queue, priority, cutoff),
-        LATERAL (
-            SELECT id FROM taskqueues.live_jobs
-            WHERE {PUT_BACK.guard} AND {{in_list}} AND queued_at < to_timestamp(lane.cutoff)
-                AND (resume_at IS NULL OR resume_at < taskqueues.now())
-                AND (queued_at < to_timestamp(:wiped_at) OR queued_at < taskqueues.now()
-                    - least(:pause * 2 ^ least(resends, 16), {_LONGEST_RESEND_PAUSE})
-                        * interval '1 second')
-            FOR UPDATE SKIP LOCKED) AS job))
-    RETURNING queue
-"""
-_LOST_FROM_QUEUE = text(_PUT_BACK_LOST.format(in_list=f"{_IN_LANE} AND detour IS NULL"))
-_LOST_FROM_DETOUR = text(
-    _PUT_BACK_LOST.format(in_list="detour = lane.queue AND priority = lane.priority")
-)
 
 
 def pending_lanes(sql: Sql, queues: Collection[str] | None = None) -> list[PendingLane]:
@@ -277,20 +255,6 @@ def put_back(sql: Sql, jobs: Sequence[Taken]) -> None:
     """Undo `take` for jobs that could not be published."""
     generations = [job.generation for job in jobs]
     sql.execute(_PUT_BACK, ids=[job.id for job in jobs], generations=generations)
-
-
-def put_back_lost(sql: Sql, cutoffs: dict[Lane, float], wiped_at: float, pause: float) -> list[str]:
-    """Undo `take` for the jobs that were queued before their lane's cutoff. Return each's queue.
-
-    A job waits `pause` seconds for its first resend and twice as long for each further one, unless
-    it was queued before `wiped_at`. Times are in seconds since 1970.
-    """
-    resent: list[str] = []
-    for statement, for_detours in ((_LOST_FROM_QUEUE, False), (_LOST_FROM_DETOUR, True)):
-        if some := {k: at for k, at in cutoffs.items() if is_detour(k.queue) == for_detours}:
-            params = {"cutoffs": list(some.values()), "wiped_at": wiped_at, "pause": pause}
-            resent += sql.values(str, statement, **_named(some), **params)
-    return resent
 
 
 def _named(lanes: Collection[Lane | PendingLane | Room]) -> dict[str, object]:
