@@ -33,14 +33,20 @@ def keep_if_written(pending: ApplyResult) -> bool:
 
 
 @contextmanager
-def still_tracking(running: Sequence[ApplyResult]) -> Iterator[None]:
-    """Flush the pool inside this. Older versions of Celery forget even its running jobs then."""
+def still_tracking(pool: BasePool, running: Sequence[ApplyResult]) -> Iterator[None]:
+    """Flush the pool inside this.
+
+    Older versions of Celery forget even the running jobs then. They never report those jobs' ends,
+    and give the next job to a process that is still busy.
+    """
     try:
         yield
     finally:
         for pending in running:
             if not pending.ready():
                 pending._cache[pending._job] = pending
+                if (process := getattr(pending, "_write_to", None)) and process.exitcode is None:
+                    pool._pool._busy_workers.add(process.inqW_fd)
 
 
 def watch_all_processes_anew(pool: BasePool) -> None:

@@ -15,6 +15,7 @@ from taskqueues.celery_hooks.patches import prefork
 from taskqueues.celery_hooks.running.intake import Intake
 from taskqueues.celery_hooks.running.main_process import MainProcess, main_process_of
 from taskqueues.celery_hooks.running.request import delivery_of
+from taskqueues.celery_hooks.running.strategies import has_own_strategy, why_no_job
 from taskqueues.model.attempts import Outcome
 from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.messages.stamp import BATCH_PREFIX, stamp_in
@@ -35,7 +36,8 @@ class JobConsumer(Consumer):  # type: ignore[misc]
     def update_strategies(self) -> None:
         super().update_strategies()
         for name, task in self.app.tasks.items():
-            self.strategies[name] = partial(self._on_message_of, task, self.strategies[name])
+            handle = self._fail_if_job if has_own_strategy(task) else self._on_message_of
+            self.strategies[name] = partial(handle, task, self.strategies[name])
 
     def create_task_handler(self, **options: Any) -> Callable[[Message], None]:
         handle = super().create_task_handler(**options)
@@ -73,7 +75,7 @@ class JobConsumer(Consumer):  # type: ignore[misc]
                 kept.append(request.pending)
             else:
                 request.leave_pool()
-        with prefork.still_tracking(kept):
+        with prefork.still_tracking(self.pool, kept):
             super().on_close()
         # Older versions of Celery forget here which requests still take up a place in the pool.
         for request in tuple(active_requests):
@@ -83,6 +85,14 @@ class JobConsumer(Consumer):  # type: ignore[misc]
         super().add_task_queue(queue, *args, **options)
         # Celery before 5.7 does not record a queue that it already knew as one that it serves.
         self.app.amqp.queues.select_add(self.app.amqp.queues[queue])
+
+    def _fail_if_job(self, task: Task, its_own: _Callback, message: Message, *rest: object) -> None:
+        """A producer that sends the task by its name cannot know that it has `outbox=False`."""
+        if job_id := self._give_back(message, Outcome.FAILED, why_no_job(task.name)):
+            logger.error("Job %r has failed: %s", job_id, why_no_job(task.name))
+            message.ack()
+        else:
+            its_own(message, *rest)
 
     def _on_message_of(
         self,

@@ -18,6 +18,7 @@ from taskqueues.celery_hooks.running.consumer import JobConsumer
 from taskqueues.celery_hooks.running.intake import Intake
 from taskqueues.celery_hooks.running.main_process import MainProcess, main_process_of
 from taskqueues.celery_hooks.running.request import JobRequest
+from taskqueues.celery_hooks.running.strategies import refuse_own_strategies
 from taskqueues.celery_hooks.running.task import adopt
 from taskqueues.errors import TaskQueuesError
 from taskqueues.producer.task_rules import rules_of_app
@@ -41,6 +42,7 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
         app = worker.app
         with refusing_to_start():
             prepare_pool(worker.pool_cls)
+            refuse_own_strategies(app)
             servers = servers_of(app)
             servers.start(rules_of_app(app, servers.settings.fair_by))
         if not isinstance(app.backend, ResultBackend):
