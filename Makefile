@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+OLD_CELERY := build/old-celery
 
-.PHONY: demo test quick lint oldest chaos bench lock
+.PHONY: demo test quick lint old-celery oldest chaos bench lock
 
 demo: $(READY)
 	$(BIN)/taskqueues demo
@@ -11,6 +12,7 @@ demo: $(READY)
 # Under PYTHONDONTWRITEBYTECODE, each of those processes would compile the source anew.
 test: lint
 	$(BIN)/python -m compileall -q taskqueues workers tests/project.py
+	$(MAKE) old-celery
 	$(BIN)/pytest -n 3 --dist worksteal
 
 quick: $(READY)
@@ -21,6 +23,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The tests of what differs between versions, with the oldest Celery ahead of the one in .venv.
+old-celery: $(OLD_CELERY)/.ready
+	PYTHONPATH=$(CURDIR)/$(OLD_CELERY) $(BIN)/pytest -n 3 --dist worksteal -m old_celery
 
 # Every test, on the oldest version of each dependency that pyproject.toml allows.
 oldest: $(READY)
@@ -49,4 +55,10 @@ $(READY): pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "taskqueues needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements-dev.txt --editable .
+	touch $@
+
+$(OLD_CELERY)/.ready: $(READY)
+	rm -rf $(OLD_CELERY)
+	$(BIN)/pip install --quiet --no-deps --target $(OLD_CELERY) $$(sed -nE \
+		's/^ +"(billiard|celery|click|kombu|redis)(\[redis\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml)
 	touch $@

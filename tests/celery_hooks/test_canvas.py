@@ -34,6 +34,7 @@ def test_chains_groups_and_chords(app, world, cluster):
     until(lambda: world.effects()["linked"] == 1)
 
 
+@pytest.mark.old_celery
 def test_a_chord_fails_when_a_member_fails_or_is_cancelled(app, world, cluster):
     cluster.standard()
     failing = chord([add.s(1, 2), boom.s("x") | add.s(1)], effect.si("body")).delay()

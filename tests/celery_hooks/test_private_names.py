@@ -1,9 +1,10 @@
 """Every use of the insides of Celery and its libraries, with the test of what it is there for."""
 
+import re
 import tomllib
 from importlib import import_module
-from importlib.metadata import version
 
+import celery
 import pytest
 from celery import group
 from celery.result import GroupResult
@@ -29,7 +30,12 @@ USES = {
         "_app": "producer.test_many:test_signatures_of_another_database",
     },
     "celery_hooks/patches/context.py": {"__getattr__": "worker.test_attempts:test_a_header_does"},
+    "celery_hooks/patches/hub.py": {
+        "_waker call_soon": "celery_hooks.test_versions:test_another_thread_wakes"
+    },
     "celery_hooks/patches/prefork.py": {
+        "_busy_workers": "celery_hooks.test_transport:test_a_worker_with_unacknowledged",
+        "_cache _job": "celery_hooks.test_versions:test_a_job_that_runs_across",
         "_pool _sentinel_poll": "celery_hooks.test_transport:test_a_worker_reconnects_though",
         "_should_have_exited": "worker.test_costs:test_a_shutdown_costs_a_job_nothing",
         "_soft_timeout _timeout": "worker.test_batches:test_a_time_limit_fails_only",
@@ -88,7 +94,9 @@ def listed():
 
 
 def test_each_use_is_listed_with_a_test():
-    assert reaching_in(SOURCES) == listed()
+    # An older Celery lacks some of the names, which then look like our own.
+    if celery.VERSION >= (5, 7):
+        assert reaching_in(SOURCES) == listed()
     for test in {test for uses in USES.values() for test in uses.values()}:
         module, start = test.split(":")
         assert any(name.startswith(start) for name in vars(import_module(f"tests.{module}"))), test
@@ -127,6 +135,7 @@ def test_groups_are_saved_restored_and_deleted(app):
     assert GroupResult.restore(saved.id) is None
 
 
+@pytest.mark.old_celery
 def test_a_bot_takes_plain_queues_only_if_it_is_told_to(app, cluster):
     cluster.bot("told", "os=a", options=["-Q", "celery"]), cluster.bot("untold", "os=a")
     cluster.wait_ready()
@@ -139,6 +148,7 @@ class Point(BaseModel):
     x: int
 
 
+@pytest.mark.skipif(celery.VERSION < (5, 7), reason="Celery dumps models from 5.7 on")
 def test_a_model_is_dumped_for_each_of_many_calls(app, world):
     @app.task(pydantic=True, shared=False)
     def moves(point: Point):
@@ -164,8 +174,9 @@ def test_celerys_reports_mask_the_passwords_in_our_settings(app):
 
 
 @pytest.mark.parametrize("package", ["billiard", "celery", "flower", "kombu"])
-def test_only_the_minor_version_that_is_tested_can_be_installed(package):
-    major, minor = map(int, version(package).split(".")[:2])
+def test_no_newer_minor_version_than_the_tested_one_can_be_installed(package):
+    locked = (ROOT / "requirements-dev.txt").read_text()
+    major, minor = map(int, re.search(rf"^{package}==(\d+)\.(\d+)", locked, re.M).groups())
     required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     [line] = [each for each in required if each.startswith(package)]
-    assert line.endswith(f">={major}.{minor},<{major}.{minor + 1}")
+    assert line.endswith(f",<{major}.{minor + 1}")

@@ -2,13 +2,16 @@
 
 import json
 
+import kombu
 import psutil
+import pytest
 
 from tests import project
 from tests.project import effect
 from tests.support import PATIENCE, effects, restart, throughout, until
 
 
+@pytest.mark.skipif(kombu.VERSION < (5, 7), reason="it needs `unacked_restore_interval`")
 def test_countdown_and_running_time_beyond_the_visibility_timeout(world, cluster, monkeypatch):
     options = {"visibility_timeout": 1, "unacked_restore_interval": 0.2}
     options["unacked_restore_throttle"] = 1
@@ -26,6 +29,7 @@ def test_countdown_and_running_time_beyond_the_visibility_timeout(world, cluster
     assert [len(world.starts(label)) for label in ("delayed", "long")] == [1, 1]
 
 
+@pytest.mark.old_celery
 def test_a_worker_that_shuts_down_puts_back_the_messages_it_has_not_started(world, cluster):
     jobs = world.enqueue_all(effects(3, "gate"))
     relay = cluster.relay()
@@ -43,6 +47,7 @@ def test_a_worker_that_shuts_down_puts_back_the_messages_it_has_not_started(worl
     assert [world.reach(job, "succeeded").attempts for job in jobs] == [1, 1, 1]
 
 
+@pytest.mark.old_celery
 def test_a_worker_with_unacknowledged_messages_outlives_redis(world, cluster, redis, monkeypatch):
     monkeypatch.setenv("PROJECT_CONF", json.dumps({"task_acks_late": True}))
     worker = cluster.standard()

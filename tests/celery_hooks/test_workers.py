@@ -16,6 +16,7 @@ from tests.support import PATIENCE, command, effects, throughout, until
 
 
 @pytest.mark.parametrize(("options", "held"), [([], 0), (["--prefetch-multiplier=2"], 2)])
+@pytest.mark.old_celery
 def test_a_busy_worker_holds_no_second_job_unless_it_is_told_to(world, cluster, options, held):
     cluster.standard("--concurrency=1", *options)
     world.enqueue_all(effects(3, "never"))
@@ -75,6 +76,7 @@ def test_terminate_kills_a_job_during_a_warm_shutdown(app, world, cluster):
     assert not psutil.pid_exists(start["pid"])
 
 
+@pytest.mark.old_celery
 def test_each_end_sends_its_signal_once_on_a_worker(world, cluster, configure):
     configure(max_lost_deliveries=1)
     cluster.env["PROJECT_NOTES_SIGNALS"] = "1"
@@ -83,6 +85,7 @@ def test_each_end_sends_its_signal_once_on_a_worker(world, cluster, configure):
     overran, raised = effect.apply_async(("x", "never"), time_limit=0.5), project.raises.delay("x")
     world.all_ended()
     until(lambda: not world.count("live_jobs"))
+    until(lambda: sum(start["label"] != "x" for start in world.starts()) >= 4)
     noted = [start["label"] for start in world.starts() if start["label"] != "x"]
     assert sorted(noted) == sorted(
         [

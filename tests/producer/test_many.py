@@ -16,6 +16,7 @@ from tests.project import add, echo, quiet_echo, render
 from tests.support import World
 
 
+@pytest.mark.old_celery
 def test_enqueue_many_is_one_statement_and_all_or_nothing(app, world):
     waiting = world.enqueue(echo.s(), key="k")
     signatures = [add.s(1, 2), echo.s().set(priority=3), render.s("x"), echo.s() | echo.s()] * 50
