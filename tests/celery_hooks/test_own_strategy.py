@@ -12,7 +12,8 @@ def test_a_worker_refuses_it_as_a_job(app):
     assert_one_line(done, "'tests.gathers' has a Strategy of its own.*outbox=False")
 
 
-def test_it_runs_without_the_outbox_and_a_job_of_it_fails(app, world, cluster):
+def test_it_runs_without_the_outbox_and_a_job_of_it_fails(app, world, cluster, configure):
+    configure(max_lost_deliveries=1)
     cluster.app_path = APP
     cluster.standard()
     job = world.reach(app.send_task("tests.gathers", ["by name"]), "failed")

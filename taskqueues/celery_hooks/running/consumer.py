@@ -87,9 +87,12 @@ class JobConsumer(Consumer):  # type: ignore[misc]
         self.app.amqp.queues.select_add(self.app.amqp.queues[queue])
 
     def _fail_if_job(self, task: Task, its_own: _Callback, message: Message, *rest: object) -> None:
-        """A producer that sends the task by its name cannot know that it has `outbox=False`."""
-        if job_id := self._give_back(message, Outcome.FAILED, why_no_job(task.name)):
-            logger.error("Job %r has failed: %s", job_id, why_no_job(task.name))
+        """A producer that sends the task by its name cannot know that it has `outbox=False`.
+
+        Its job fails after `max_lost_deliveries`, as one with a garbled message does.
+        """
+        if job_id := self._give_back(message, Outcome.UNREADABLE, why_no_job(task.name)):
+            logger.error("Job %r cannot run here: %s", job_id, why_no_job(task.name))
             message.ack()
         else:
             its_own(message, *rest)
