@@ -54,6 +54,8 @@ class Run:
     start_body: StartBody | None = None
     # What Celery's hooks had sent before the task's function started. None until it starts.
     sent_before_body: Writes | None = None
+    # The steps after this job. Celery before 5.7 takes the next one off the request's own list.
+    chain: tuple[object, ...] = ()
     # What the job has saved, by name. It is read on first use.
     saved: dict[str, Saved] | None = None
     # Set by `leave`. It stands even if the task catches `Leaving`.

@@ -1,5 +1,6 @@
 """Chords, and workflows that fail and go on. `drain` plays the workers, except where they race."""
 
+import celery
 import pytest
 from celery import chord, group
 from celery.exceptions import ChordError, TaskRevokedError
@@ -180,6 +181,7 @@ def test_a_chords_body_can_be_cancelled_and_restored_before_its_turn(app, world)
     assert world.effects() == {"kept": 1}
 
 
+@pytest.mark.skipif(celery.VERSION < (5, 7), reason="it puts the last step in the chord's body")
 def test_the_tree_shows_every_step_from_any_of_them(app, cli, world):
     def step(task, name, *args):
         return task.si(*args).set(task_id=name)

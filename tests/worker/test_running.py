@@ -82,6 +82,7 @@ def test_a_failure_commits_nothing_and_can_be_retried(app, world, cluster):
         app.jobs.retry(job.id)
 
 
+@pytest.mark.old_celery
 def test_tasks_that_misbehave_fail_alone_and_commit_nothing(world, cluster):
     cluster.standard()
     expected = {

@@ -51,11 +51,13 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         store_result: bool = True,
         **options: Any,
     ) -> None:
+        chain = getattr(request, "chain", None)
         if (run := current_run()) and run.is_job(task_id):
             run.undo()
-        if request and not hasattr(BaseBackend, "_fail_chain"):  # Celery calls it from 5.7 on
+            chain = run.chain or chain
+        if chain and not hasattr(BaseBackend, "_fail_chain"):  # Celery calls it from 5.7 on
             state = options.get("state", states.FAILURE)
-            self._fail_chain(getattr(request, "chain", None), exc, traceback, state=state)
+            self._fail_chain(chain, exc, traceback, state=state)
         super().mark_as_failure(task_id, exc, traceback, request, store_result, **options)
 
     def _fail_chain(

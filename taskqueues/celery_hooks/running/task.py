@@ -120,6 +120,7 @@ def without_row(task: Task, call: Callable[[], object]) -> object:
 
 def _as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
     run.sent_before_body = run.follow_ups.writes.sends_so_far()
+    run.chain = tuple(task.request.chain or ())
     # A task's own `.delay()` commits at once, as it would anywhere else.
     collector = run.follow_ups if getattr(task, "sends_with_completion", False) else None
     try:

@@ -13,6 +13,7 @@ from taskqueues.celery_hooks.results.chords import (
     send_body,
     steps_after,
 )
+from taskqueues.model.ids import new_id
 from taskqueues.model.messages.payload import Decoded, from_json
 from taskqueues.store.workflows import chords
 from taskqueues.worker.run import current_run
@@ -50,6 +51,8 @@ def _fail(app: Celery, body: Decoded, error: ChordError, outer_bodies: Sequence[
     for options in _all_options(body):
         if errbacks := options.get("link_error"):
             options["link_error"] = [each for each in errbacks if _identity(each) not in theirs]
+    # A chain has no id of its own, and older versions of Celery would store its error under None.
+    body["options"]["task_id"] = body["options"].get("task_id") or new_id()
     failing = is_failing_a_chord.set(True)
     try:
         raise error
