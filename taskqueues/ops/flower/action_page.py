@@ -46,9 +46,6 @@ class ActionPage(Page):
     def prepare(self) -> None:
         if self.application.options.read_only:
             raise web.HTTPError(403, "Flower is read-only")
-        # Flower before 2.2 does not have Tornado make this check.
-        if self.request.method == "POST" and not self.settings.get("xsrf_cookies"):
-            self.check_xsrf_cookie()
 
     def check_xsrf_cookie(self) -> None:
         """Flower's own check lets everything pass where there is no login."""

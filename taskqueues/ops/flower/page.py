@@ -72,7 +72,6 @@ class Page(BaseHandler):  # type: ignore[misc]
     def set_default_headers(self) -> None:
         super().set_default_headers()
         self.set_header("X-Frame-Options", "SAMEORIGIN")  # else another site could steer a click
-        self.clear_header("Access-Control-Allow-Origin")  # Flower before 2.2 lets any site read
 
     @property
     def site(self) -> Site:
@@ -114,8 +113,8 @@ class Page(BaseHandler):  # type: ignore[misc]
         self.show([Notice("warning", [str(error)])])
 
     def text(self, name: str, *, strip: bool = True) -> str:
-        # Flower's own `get_argument` would escape it as HTML.
-        return web.RequestHandler.get_argument(self, name, "", strip)
+        value: str = self.get_argument(name, "", strip=strip, escape=False)
+        return value
 
     @property
     def page(self) -> int:

@@ -1,6 +1,5 @@
 """Starting Flower as its own command does, with our pages and metrics added."""
 
-import os
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,9 +8,7 @@ from pathlib import Path
 from flower import command, urls
 from flower.app import Flower, rewrite_handler
 from prometheus_client import REGISTRY
-from tornado import netutil
 from tornado import options as tornado_options
-from tornado.httpserver import HTTPServer
 from tornado.template import Loader, Template
 from tornado.web import StaticFileHandler, url
 
@@ -76,7 +73,7 @@ def serve(app: App, commands: Commands, argv: Sequence[str]) -> None:
         routes = [rewrite_handler(route, options.url_prefix) for route in routes]
     flower.add_handlers(".*", routes)
     try:
-        port = _listen(flower)
+        port = flower.start_http_server()
     except OSError as error:
         raise TaskQueuesError(
             f"Flower cannot listen ({error.strerror}); give another --port"
@@ -86,22 +83,8 @@ def serve(app: App, commands: Commands, argv: Sequence[str]) -> None:
     print(READY + _address(port, flower.reverse_url(_OUR_PREFIX + "queues")), flush=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        flower.events.start()
-        flower.started = True
-        flower.update_workers()
-        flower.io_loop.start()
+        flower.start()
     flower.stop()
-
-
-def _listen(flower: Flower) -> int | None:
-    """Return the port. Older versions of Flower listen only in `start`, which never returns."""
-    if options.unix_socket:
-        HTTPServer(flower).add_socket(netutil.bind_unix_socket(options.unix_socket, mode=0o777))
-        return None
-    sockets = netutil.bind_sockets(options.port, address=options.address)
-    server = HTTPServer(flower, ssl_options=flower.ssl_options, xheaders=options.xheaders)
-    server.add_sockets(sockets)
-    return int(sockets[0].getsockname()[1])
 
 
 def _read_options(argv: Sequence[str]) -> None:
@@ -117,11 +100,6 @@ def _read_options(argv: Sequence[str]) -> None:
         command.apply_options("flower", argv)
     except (tornado_options.Error, ValueError, OSError) as error:
         raise TaskQueuesError(f"Flower's options cannot be read: {first_line(error)}") from None
-    # Defined only now, so that the flag is refused where Flower's own pages would not honour it.
-    if "read_only" not in options:
-        if "FLOWER_READ_ONLY" in os.environ:
-            raise TaskQueuesError("FLOWER_READ_ONLY is set, but this Flower lacks it; upgrade it")
-        options.define("read_only", default=False)
     options.basic_auth = [login for login in options.basic_auth or () if login]
     if any(not login.partition(":")[2] for login in options.basic_auth):
         raise TaskQueuesError("--basic_auth has a login without a password; give user:password")
