@@ -83,6 +83,7 @@ USES = {
 NAMESAKES = {
     "app.py": "conf",
     "celery_hooks/patches/canvas.py": "continues",
+    "db/held.py": "bind",
     "ops/snapshot.py": "waiting",
     "relay/grants.py": "wait",
 }
