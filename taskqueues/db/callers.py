@@ -16,7 +16,7 @@ import psycopg2
 from psycopg2.extras import register_default_jsonb
 from sqlalchemy import Connection, TextClause, text
 from sqlalchemy.dialects import postgresql
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.orm import Session, scoped_session
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.util import await_only
@@ -37,13 +37,18 @@ class CallersTransaction(Transaction):
 
     def run(self, work: Callable[[Transaction], T]) -> T:
         """Do `work` whole, even on a connection that commits each statement by itself."""
+        if _is_in_pipeline(self._driver):
+            raise TaskQueuesError(
+                "the connection is in psycopg's pipeline mode, which holds back PostgreSQL's "
+                "answers; make this call before or after the `with connection.pipeline()` block"
+            )
         if not self._autocommits():
             return work(self)
         self.execute(_BEGIN)
         try:
             result = work(self)
         except BaseException:
-            with suppress(DBAPIError):
+            with suppress(SQLAlchemyError):
                 self.execute(_ROLLBACK)
             raise
         self.execute(_COMMIT)
@@ -60,6 +65,11 @@ class CallersTransaction(Transaction):
     def encoding(self) -> str:
         return self.value(str, _ENCODING) or ""
 
+    @property
+    @abstractmethod
+    def _driver(self) -> Any:
+        """The driver's own connection."""
+
     @abstractmethod
     def _autocommits(self) -> bool: ...
 
@@ -71,13 +81,22 @@ class _OnSQLAlchemy(EngineTransaction, CallersTransaction):
             raise TaskQueuesError(f"the session is on {kind}; give one on the app's database")
 
     def wake_after_commit(self, waker: Waker, xid: str) -> None:
-        waker.wake_after_commit(self._connection, xid, self.woken)
+        if self._autocommits():  # it has committed already, and SQLAlchemy may never announce it
+            waker.wake(self.woken, xid)
+        else:
+            waker.wake_after_commit(self._connection, xid, self.woken)
 
     def as_callers(self, error: DBAPIError) -> BaseException:
         return error
 
+    @property
+    def _driver(self) -> Any:
+        return self._connection.connection.driver_connection
+
     def _autocommits(self) -> bool:
-        return False
+        # SQLAlchemy's own `in_transaction()` is true under AUTOCOMMIT too, so ask the driver.
+        autocommit = getattr(self._connection.connection.dbapi_connection, "autocommit", False)
+        return autocommit and not _is_in_transaction(self._driver)
 
 
 class OnPsycopg(CallersTransaction):
@@ -126,8 +145,12 @@ class OnPsycopg(CallersTransaction):
         finally:
             done(cursor.close())
 
+    @property
+    def _driver(self) -> Any:
+        return self._connection
+
     def _autocommits(self) -> bool:
-        return self._connection.autocommit and not self._connection.info.transaction_status
+        return self._connection.autocommit and not _is_in_transaction(self._connection)
 
 
 class _OnAsyncpg(CallersTransaction):
@@ -145,8 +168,12 @@ class _OnAsyncpg(CallersTransaction):
             raise DBAPIError(None, None, error) from error
         return Fetched(tuple(rows[0].keys()), rows) if rows else Fetched()
 
+    @property
+    def _driver(self) -> Any:
+        return self._connection
+
     def _autocommits(self) -> bool:
-        return not self._connection.is_in_transaction()
+        return not _is_in_transaction(self._connection)
 
 
 def synchronous(connection: object) -> CallersTransaction | None:
@@ -162,6 +189,16 @@ def asynchronous(connection: object) -> CallersTransaction | None:
     if _is(connection, "asyncpg"):
         return _OnAsyncpg(connection)
     return OnPsycopg(connection) if _is(connection, "psycopg", "AsyncConnection") else None
+
+
+def _is_in_transaction(driver: Any) -> bool:
+    if hasattr(driver, "is_in_transaction"):  # asyncpg
+        return bool(driver.is_in_transaction())
+    return hasattr(driver, "info") and bool(driver.info.transaction_status)
+
+
+def _is_in_pipeline(driver: Any) -> bool:
+    return hasattr(driver, "pgconn") and bool(driver.pgconn.pipeline_status)
 
 
 def _is(value: object, module: str, name: str = "Connection") -> bool:

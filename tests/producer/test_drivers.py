@@ -12,10 +12,12 @@ import pytest
 from celery import chord, exceptions, group
 from psycopg.rows import dict_row
 from psycopg2.extras import RealDictCursor
-from sqlalchemy import make_url
+from sqlalchemy import NullPool, create_engine, event, make_url
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 from taskqueues import TaskQueuesError, enqueue, enqueue_async, enqueue_many_async, get_async
+from taskqueues.cron import NoSuchCron
+from taskqueues.db.wake import CHANNEL
 from taskqueues.testing import drain
 from tests.project import add, asynchronous, echo, effect, raises, total
 from tests.support import until
@@ -46,6 +48,80 @@ def test_a_bare_connection(app, world, database_url, connect):
     drain()
     assert [result.get(5) for result in results] == [[[10, TEXT], {}]] * 2
     assert world.count("jobs") == 8
+
+
+def autocommitting(make, url, driver):
+    url = make_url(url).set(drivername=f"postgresql+{driver}")
+    return make(url, isolation_level="AUTOCOMMIT", poolclass=NullPool)
+
+
+def transactions_behind(world, *tables):
+    rows = " UNION ".join(f"SELECT CAST(xmin AS text) FROM taskqueues.{name}" for name in tables)
+    return len(world.sql(rows))
+
+
+@pytest.mark.parametrize("driver", ["psycopg2", "psycopg"])
+def test_under_autocommit_a_call_is_whole_or_not_at_all(app, world, database_url, driver):
+    def stall(_connection, _cursor, statement, *_):
+        if statement == "COMMIT":
+            raise KeyError
+
+    engine = autocommitting(create_engine, database_url, driver)
+    with engine.connect() as connection:
+        event.listen(connection, "before_cursor_execute", stall)
+        with pytest.raises(KeyError):
+            enqueue(connection, canvas())
+    assert world.count("jobs") == world.count("chords") == 0
+
+    with engine.connect() as connection, app._parts.db.new_connection() as listener:
+        listener.cursor().execute(f"LISTEN {CHANNEL}")
+        result = enqueue(connection, canvas())
+        assert transactions_behind(world, "payloads", "chords") == 1
+        until(lambda: listener.poll() or listener.notifies)
+
+        connection.exec_driver_sql("BEGIN")  # a transaction of the caller's own stays the caller's
+        enqueue(connection, canvas())
+        connection.exec_driver_sql("ROLLBACK")
+        assert len(drain()) == 4
+        assert result.get(5) == [[10, TEXT], {}]
+
+        with pytest.raises(NoSuchCron):
+            app.crons.pause("nightly", session=connection)
+        app.crons.start("nightly", "0 3 * * *", add.s(1, 2), session=connection)
+        assert app.crons.get("nightly").next_at
+
+
+@pytest.mark.parametrize("driver", ["asyncpg", "psycopg"])
+def test_under_async_autocommit_a_chord_is_one_transaction(app, world, database_url, driver):
+    async def main():
+        engine = autocommitting(create_async_engine, database_url, driver)
+        async with AsyncSession(engine) as session:
+            await enqueue_async(session, canvas())
+
+    asyncio.run(main())
+    assert transactions_behind(world, "payloads", "chords") == 1
+
+
+def test_a_pipeline_is_refused_by_name_and_its_transaction_goes_on(app, world, database_url):
+    def refused(session, driver):
+        with driver.pipeline():
+            with pytest.raises(TaskQueuesError, match="pipeline mode"):
+                enqueue(session, add.s(1, 2))
+            with pytest.raises(TaskQueuesError, match="pipeline mode"):
+                app.crons.pause("nightly", session=session)
+        enqueue(session, add.s(1, 2))
+
+    async def refused_async():
+        async with transaction("psycopg", database_url) as session, session.pipeline():
+            with pytest.raises(TaskQueuesError, match="pipeline mode"):
+                await enqueue_async(session, add.s(1, 2))
+
+    with psycopg.connect(database_url) as connection:
+        refused(connection, connection)
+    with autocommitting(create_engine, database_url, "psycopg").connect() as connection:
+        refused(connection, connection.connection.driver_connection)
+    asyncio.run(refused_async())
+    assert world.count("jobs") == 2
 
 
 @asynccontextmanager
