@@ -1,5 +1,6 @@
 """Sorting PostgreSQL's errors by what helps, and saying that in one line."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
@@ -53,6 +54,13 @@ _REMEDIES = {
     "XX": Remedy.OPERATOR,  # corruption
 }
 
+# libpq gives no code for a refused login, so it is known by PostgreSQL's or PgBouncer's words.
+_REFUSED_LOGIN = re.compile(
+    r'(?:FATAL|ERROR|fe_sendauth): +(.*(?:(?:role|database) ".*" does not exist'
+    r"|authentication failed|no password supplied|pg_hba\.conf|not permitted to log in"
+    r"|permission denied for database|no such (?:user|database)).*)"
+)
+
 
 def sqlstate(error: BaseException | None) -> str:
     cause = error.orig if isinstance(error, DBAPIError) else error
@@ -102,6 +110,11 @@ def explained(setting: str = "TASKQUEUES_DATABASE_URL") -> Iterator[None]:
             raise DBAPIError(None, None, error) from error
     except DBAPIError as error:
         cause, remedy = first_line(error.orig or error), remedy_for(error)
+        if remedy is Remedy.RECONNECT and (login := _REFUSED_LOGIN.search(str(error.orig))):
+            raise DatabaseRefuses(
+                f"PostgreSQL refuses the login ({first_line(Exception(login[1]))}); "
+                f"check the user, the password and the database in {setting}"
+            ) from error
         if remedy is Remedy.RECONNECT:
             raise DatabaseUnavailable(
                 f"PostgreSQL is unavailable ({cause}); "
