@@ -5,6 +5,7 @@ import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING
 
 import psycopg2
 import pytest
@@ -14,10 +15,11 @@ from celery.app import app_or_default
 from taskqueues.app import App
 from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.errors import TaskQueuesError
-from taskqueues.local.account import scratch_folder
-from taskqueues.local.servers import Postgres, Redis
 from taskqueues.relay.service import Relay
 from taskqueues.testing.clock import Clock
+
+if TYPE_CHECKING:
+    from taskqueues.local.servers import Postgres, Redis
 
 _database_numbers = itertools.count()
 
@@ -31,7 +33,7 @@ def taskqueues_app() -> Celery:
 @pytest.fixture
 def taskqueues_database(
     taskqueues_app: App,
-    _taskqueues_servers: tuple[Postgres, Redis],
+    _taskqueues_servers: "tuple[Postgres, Redis]",
     monkeypatch: pytest.MonkeyPatch,
 ) -> Iterator[str]:
     """Point the app at a new, migrated database and an empty broker. Gives the database's URL."""
@@ -72,7 +74,11 @@ def taskqueues_relay(taskqueues_app: App, taskqueues_database: str) -> Iterator[
 
 
 @pytest.fixture(scope="session")
-def _taskqueues_servers() -> Iterator[tuple[Postgres, Redis]]:
+def _taskqueues_servers() -> "Iterator[tuple[Postgres, Redis]]":
+    # Windows cannot import these, and can still use the rest of this package.
+    from taskqueues.local.account import scratch_folder
+    from taskqueues.local.servers import Postgres, Redis
+
     with ExitStack() as undo:
         folder = scratch_folder()
         undo.callback(shutil.rmtree, folder)
@@ -88,7 +94,7 @@ def _taskqueues_servers() -> Iterator[tuple[Postgres, Redis]]:
         yield postgres, redis
 
 
-def _administer(postgres: Postgres, statement: str) -> None:
+def _administer(postgres: "Postgres", statement: str) -> None:
     with closing(psycopg2.connect(postgres.url())) as connection:
         connection.autocommit = True
         connection.cursor().execute(statement)
