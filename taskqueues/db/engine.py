@@ -238,9 +238,14 @@ def _drop_if_closed(connection: Driver, _record: object, _proxy: object) -> None
 
     An idle connection has nothing to read unless the server has said goodbye.
     """
-    if connection.closed:
+    if connection.closed or _is_readable(connection.fileno()):
         raise DisconnectionError
+
+
+def _is_readable(descriptor: int) -> bool:
+    # Windows and eventlet have no `poll`. Elsewhere `select` refuses descriptors above 1023.
+    if not hasattr(select, "poll"):
+        return bool(select.select([descriptor], [], [], 0)[0])
     poller = select.poll()
-    poller.register(connection.fileno(), select.POLLIN)
-    if poller.poll(0):
-        raise DisconnectionError
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(0))
