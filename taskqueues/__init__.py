@@ -6,6 +6,7 @@ The public names are those here and those that `docs/reference.md` lists. All el
 from taskqueues.api.awaiting import enqueue_async, enqueue_many_async, get_async
 from taskqueues.api.current import CurrentJob, current_job
 from taskqueues.api.enqueue import enqueue, enqueue_many
+from taskqueues.api.generics import AsyncResult, Signature, Task
 from taskqueues.app import App
 from taskqueues.errors import JobNotFound, TaskIdInUse, TaskQueuesError
 from taskqueues.model.limit import Limit
@@ -14,13 +15,16 @@ from taskqueues.model.slices import Slice
 
 __all__ = [
     "App",
+    "AsyncResult",
     "Attempt",
     "CurrentJob",
     "Job",
     "JobNotFound",
     "JobState",
     "Limit",
+    "Signature",
     "Slice",
+    "Task",
     "TaskIdInUse",
     "TaskQueuesError",
     "current_job",

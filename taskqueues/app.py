@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from inspect import iscoroutinefunction
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
 
 from billiard.context import get_spawning_popen
@@ -60,6 +60,9 @@ from taskqueues.worker.direct import Direct
 from taskqueues.worker.run import current_run
 from taskqueues.worker.servers import Servers
 
+if TYPE_CHECKING:
+    from taskqueues.api.generics import DeclareTask
+
 __all__ = ["App"]
 
 _Provider = TypeVar("_Provider", bound=Callable[[], Dimensions | None])
@@ -72,6 +75,9 @@ class App(Celery):  # type: ignore[misc]
 
     It takes `database_url` and Celery's own arguments. Making one opens no connection.
     """
+
+    if TYPE_CHECKING:
+        task: DeclareTask
 
     registry_cls = OutboxRegistry
     _test_database_url: str | None = None

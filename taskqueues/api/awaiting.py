@@ -7,51 +7,67 @@ written from the caller's own asyncio task, so no statement runs after that task
 import asyncio
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar, Unpack
 
-from celery import Signature, current_task
-from celery.exceptions import TimeoutError as ResultTimeout
-from celery.result import AsyncResult, GroupResult
+from celery import current_task
+from celery.exceptions import TimeoutError as Timeout
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
 from sqlalchemy.util import greenlet_spawn
 
 from taskqueues.api.enqueue import Built, build_many, build_one
+from taskqueues.api.generics import AsyncResult
+from taskqueues.api.options import Gettable, ManyOptions, Options, Sendable
 from taskqueues.db import callers
 from taskqueues.db.sessions import transaction_on
 from taskqueues.errors import DatabaseRefuses, DatabaseUnavailable, TaskQueuesError
 from taskqueues.model.durations import Duration, to_seconds
 
+T = TypeVar("T")
+
 _SHORTEST_POLL, _LONGEST_POLL = 0.005, 0.5
 
 
 async def enqueue_async(
-    session: object, signature: Signature, **options: object
-) -> AsyncResult | GroupResult:
+    session: object, signature: Sendable[T], **options: Unpack[Options]
+) -> AsyncResult[T]:
     """The asyncio version of `enqueue`.
 
     `session` is SQLAlchemy's AsyncSession or AsyncConnection, or an asynchronous connection of
     asyncpg or psycopg 3.
     """
-    [result] = await _enqueue(session, build_one, signature, options)
+    [result] = await _enqueue(session, build_one, signature, dict(options))
     return result
 
 
 async def enqueue_many_async(
-    session: object, signatures: Iterable[Signature], **options: object
-) -> list[AsyncResult | GroupResult]:
+    session: object, signatures: Iterable[Sendable[T]], **options: Unpack[ManyOptions]
+) -> list[AsyncResult[T]]:
     """The asyncio version of `enqueue_many`. It takes the same sessions as `enqueue_async`."""
-    return await _enqueue(session, build_many, signatures, options)
+    return await _enqueue(session, build_many, signatures, dict(options))
 
 
 async def get_async(
-    result: AsyncResult | GroupResult, timeout: Duration | None = None, *, propagate: bool = True
-) -> Any:
+    result: Gettable[T], timeout: Duration | None = None, *, propagate: bool = True
+) -> T:
     """Await `result.get()`, without blocking the event loop or tying up a thread while it waits."""
     patience = float("inf") if timeout is None else to_seconds(timeout, "timeout", least=0)
+    value: T = await _get(result, patience, propagate)
+    return value
+
+
+async def _get(result: Any, patience: float, propagate: bool) -> Any:
     began = time.monotonic()
-    while not await asyncio.to_thread(_is_ready, result):
+    while True:
+        outage = None
+        try:
+            if await asyncio.to_thread(result.ready):
+                break
+        except DatabaseRefuses:
+            raise
+        except DatabaseUnavailable as error:  # wait through a restart of PostgreSQL
+            outage = error
         if (waited := time.monotonic() - began) >= patience:
-            raise ResultTimeout("The operation timed out.")
+            raise Timeout("The operation timed out.") from outage
         await asyncio.sleep(min(max(waited / 4, _SHORTEST_POLL), _LONGEST_POLL, patience - waited))
     return await asyncio.to_thread(result.get, propagate=propagate, disable_sync_subtasks=False)
 
@@ -75,13 +91,3 @@ async def _enqueue(
     if isinstance(session, AsyncSession | AsyncConnection):
         return await session.run_sync(lambda sync: built.write(transaction_on(sync)))
     return await greenlet_spawn(built.write, bare)
-
-
-def _is_ready(result: AsyncResult | GroupResult) -> bool:
-    """Report "not ready" while PostgreSQL is down, so that the caller waits through a restart."""
-    try:
-        return bool(result.ready())
-    except DatabaseRefuses:
-        raise
-    except DatabaseUnavailable:
-        return False

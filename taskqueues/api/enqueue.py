@@ -1,11 +1,12 @@
 """Enqueueing on the caller's own transaction: first build and check the jobs, then write them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, Unpack
 
 from celery import Signature
-from celery.result import AsyncResult, GroupResult
 
+from taskqueues.api.generics import AsyncResult
+from taskqueues.api.options import CeleryOptions, Sendable, SharedOptions
 from taskqueues.db.callers import CallersTransaction
 from taskqueues.db.engine import Database
 from taskqueues.db.sessions import transaction_on
@@ -22,10 +23,12 @@ from taskqueues.producer.copies import Copier
 from taskqueues.producer.keys import KEYS
 from taskqueues.producer.send import producer_of, send_signature
 
+T = TypeVar("T")
+
 
 def enqueue(
     session: object,
-    signature: Signature,
+    signature: Sendable[T],
     *,
     dimensions: Dimensions | None = None,
     slices: Sequence[Slice] | None = None,
@@ -37,8 +40,8 @@ def enqueue(
     weight: float | None = None,
     extra_dimensions: Dimensions | None = None,
     resources: Mapping[str, float] | None = None,
-    **options: object,
-) -> AsyncResult | GroupResult:
+    **options: Unpack[CeleryOptions],
+) -> AsyncResult[T]:
     """Add a job, a chain, a group or a chord to `session`'s transaction.
 
     It runs if, and only if, that transaction commits. `session` is SQLAlchemy's Session or
@@ -46,28 +49,28 @@ def enqueue(
     those of Celery's `apply_async`. If the call is refused, with a `TaskQueuesError`, the
     transaction is still usable.
     """
-    options.update(dimensions=dimensions, slices=slices, key=key, on_key=on_key)
-    options.update(max_delay=max_delay, idempotency_key=idempotency_key)
-    options.update(tags=tags, weight=weight, extra_dimensions=extra_dimensions, resources=resources)
+    given: Decoded = dict(options, dimensions=dimensions, slices=slices, key=key, on_key=on_key)
+    given.update(max_delay=max_delay, idempotency_key=idempotency_key)
+    given.update(tags=tags, weight=weight, extra_dimensions=extra_dimensions, resources=resources)
     transaction = transaction_on(session)
-    return build_one(signature, options).write(transaction)[0]
+    return build_one(signature, given).write(transaction)[0]
 
 
 def enqueue_many(
     session: object,
-    signatures: Iterable[Signature],
+    signatures: Iterable[Sendable[T]],
     *,
     dimensions: Dimensions | None = None,
     slices: Sequence[Slice] | None = None,
-    **options: object,
-) -> list[AsyncResult | GroupResult]:
+    **options: Unpack[SharedOptions],
+) -> list[AsyncResult[T]]:
     """Add many jobs to `session`'s transaction at once, and return their results in order.
 
     If any signature is refused, no job is added. The options apply to every signature, as they
     would in `enqueue`.
     """
-    options.update(dimensions=dimensions, slices=slices)
-    transaction, built = transaction_on(session), build_many(signatures, options)
+    given: Decoded = dict(options, dimensions=dimensions, slices=slices)
+    transaction, built = transaction_on(session), build_many(signatures, given)
     return built.write(transaction) if built else []
 
 
