@@ -24,13 +24,13 @@ runs = Table(
 )
 
 
-@app.task(bind=True, name="demo.work", shared=False)  # type: ignore[untyped-decorator]
+@app.task(bind=True, name="demo.work", shared=False)
 def work(self: Task) -> None:
     worker = self.request.hostname.partition("@")[0]
     self.session.execute(runs.insert().values(job_id=self.request.id, note=worker))
 
 
-@app.task(  # type: ignore[untyped-decorator]
+@app.task(
     bind=True,
     name="demo.call-vendor",
     shared=False,
@@ -42,7 +42,7 @@ def call_vendor(self: Task) -> None:
     self.session.execute(runs.insert().values(job_id="vendor", note=note))
 
 
-@app.task(bind=True, name="demo.train", shared=False, resources={"gpu": 1})  # type: ignore[untyped-decorator]
+@app.task(bind=True, name="demo.train", shared=False, resources={"gpu": 1})
 def train(self: Task) -> None:
     began = time.time()
     time.sleep(0.5)
