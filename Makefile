@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 OLD_CELERY := build/old-celery
+# One test reads these stubs. They stay off the path, where they would change the checks on our source.
+CELERY_TYPES := install --quiet --no-deps --upgrade celery-types==0.26.0 --target
 
 .PHONY: demo test quick lint old-celery oldest chaos bench lock
 
@@ -36,6 +38,7 @@ oldest: $(READY)
 	$(PYTHON) -m venv --clear build/oldest
 	build/oldest/bin/pip install --quiet 'pip>=25.1'
 	build/oldest/bin/pip install --quiet --requirement build/oldest.txt --group dev --editable .
+	build/oldest/bin/pip $(CELERY_TYPES) build/oldest/celery-types
 	build/oldest/bin/pytest -n 3 --dist worksteal $(ARGS)
 
 chaos: $(READY)
@@ -51,10 +54,11 @@ lock: $(READY)
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--all-extras --group dev pyproject.toml -o requirements-dev.txt
 
-$(READY): pyproject.toml requirements-dev.txt
+$(READY): Makefile pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "taskqueues needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements-dev.txt --editable .
+	$(BIN)/pip $(CELERY_TYPES) .venv/celery-types
 	touch $@
 
 $(OLD_CELERY)/.ready: $(READY)
