@@ -1,19 +1,23 @@
-"""Trouble with Redis: it is full, one of its URLs is dead, or a sentinel is frozen."""
+"""Trouble with Redis: it is full, a URL is dead, a sentinel is frozen, or an ACL forbids."""
 
 import json
+import re
 import socket
 from contextlib import ExitStack, closing
 
 import pytest
+from celery.exceptions import TimeoutError as ResultTimeout
+from redis import Redis
 
 from bench.chaos.trouble import full
-from taskqueues import App
+from taskqueues import App, TaskQueuesError
+from taskqueues.broker import marks
 from taskqueues.broker.connection import Broker
 from taskqueues.local.binaries import redis_program
 from taskqueues.local.child import Child
 from tests.ops.test_flower import metrics, start
 from tests.project import add, effect
-from tests.support import PATIENCE, assert_one_line, command, free_port, frozen, until
+from tests.support import PATIENCE, ROOT, assert_one_line, command, free_port, frozen, until
 
 
 def test_a_full_redis_shows_stops_no_other_step_and_is_recovered_from(
@@ -109,3 +113,65 @@ def test_time_outs_hold_for_a_frozen_sentinel(on_a_port):
 def test_sentinel_without_a_master_name_gets_one_line(app, configure):
     configure(broker_url=f"sentinel://:s3cret@127.0.0.1:{free_port()}")
     assert_one_line(command("relay"), "master_name")
+
+
+@pytest.fixture
+def acl(app, on_a_port, configure):
+    """Make the app a user with the documented ACL, and return an administrator's client."""
+    [line] = re.findall(r"```text\n(ACL .*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)
+    _, port = on_a_port()
+    configure(broker_url=f"redis://proj:s3cret@127.0.0.1:{port}")
+    app.conf.broker_transport_options = {"global_keyprefix": "proj:"}
+    with Redis("127.0.0.1", port, decode_responses=True) as admin:
+        admin.execute_command(*line.replace("PASSWORD", "s3cret").split())
+        yield admin
+
+
+def test_the_documented_acl_is_enough(acl, app, world, cluster):
+    def denied():
+        # redis-py tries to announce its version, and goes on if it may not.
+        return [each["object"] for each in acl.acl_log() if not each["object"].startswith("client")]
+
+    (world.folder / "prefixed.py").write_text(
+        "from tests.project import app\n"
+        "app.conf.broker_transport_options = {'global_keyprefix': 'proj:'}\n"
+    )
+    cluster.app_path, cluster.env["PYTHONPATH"] = "prefixed", str(world.folder)
+    cluster.relay()
+    bot = cluster.bot("b", "os=a", options=["--task-events"])
+    result = add.apply_async((1, 2), dimensions={"os": "a"})
+    until(lambda: denied() or "ready." in bot.output())
+    assert denied() == []
+    assert result.get(PATIENCE) == 3
+    assert app.matcher.probably_has_capacity({"os": "b"}) is None
+    assert app.control.ping(limit=1, timeout=PATIENCE)
+    with app.connection_for_read() as connection:
+        app.events.Receiver(connection).capture(limit=1, timeout=PATIENCE)
+    assert world.parts.hints.trouble() is None
+    bot.stop()
+    assert denied() == []
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("resetkeys", "lacks a right.*key.*ACL"),
+        ("resetchannels", "lacks a right.*channel.*ACL"),
+        ("-eval", "lacks a right.*eval.*ACL"),
+        ("resetpass", "refuses the login"),
+    ],
+)
+def test_status_names_what_an_acl_lacks(acl, cli, change, cause):
+    acl.execute_command("ACL", "SETUSER", "proj", change)
+    said = cli("status", "--json", code=3)["broker_error"]
+    assert re.search(cause, said)
+    assert "s3cret" not in said
+
+
+def test_what_a_script_or_a_waiter_may_not_do_is_named(acl, world, caplog):
+    acl.execute_command("ACL", "SETUSER", "proj", "-pttl", "resetchannels")
+    with pytest.raises(TaskQueuesError, match="lacks a right"), world.parts.hints.link() as link:
+        marks.lengthen(link, ["mark"], 1, 1)
+    with pytest.raises(ResultTimeout):
+        add.delay(1, 2).get(0.05)
+    assert re.search("Polling PostgreSQL.*lacks a right.*channel", caplog.text)

@@ -1,5 +1,6 @@
 """The library's own connections to Redis, each with time-outs on every socket."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -13,16 +14,24 @@ from celery.events import EventDispatcher
 from kombu import Connection, Producer
 from kombu.exceptions import KombuError
 from kombu.transport.redis import Channel
+from redis.exceptions import NoPermissionError
 
 from taskqueues.broker.url import SENTINEL, check_broker_url
 from taskqueues.db.forks import reset_after_fork
 from taskqueues.errors import BrokerUnavailable, TaskQueuesError
 from taskqueues.model.text import first_line
 
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _HINT_TIMEOUT = 0.4
 _HINT_PAUSE = 2
+# What a script may not do is a plain error, in these words from Redis 7 on, and before it.
+_DENIED_IN_SCRIPT = ("ACL failure in script", "The user executing the script")
+
+
+class _NotAllowed(BrokerUnavailable):
+    """Redis refuses the login, or the user's ACL forbids a command, a key or a channel."""
 
 
 class Link:
@@ -102,7 +111,11 @@ class Broker:
         """Say why Redis would not take a message now, if it would not."""
         try:
             with self.link() as link:
-                link.redis.set(link.key("taskqueues:probe"), 1, px=1000)
+                # An ACL can forbid keys, scripts and channels, each apart from the others.
+                probe = link.key("taskqueues:probe")
+                link.redis.set(probe, 1, px=1000)
+                link.redis.eval("return 1", 0)
+                link.redis.publish(probe, "")
         except TaskQueuesError as error:
             return str(error)
         return None
@@ -133,12 +146,21 @@ class Broker:
 
 
 def _unavailable(cause: BaseException) -> BrokerUnavailable:
+    # redis-py puts the whole of a pipeline's command, and so a job's arguments, before this.
+    said = first_line(Exception(str(cause).rpartition("caused error: ")[2]))
+    if isinstance(cause, redis.AuthenticationError):
+        return _NotAllowed(
+            f"Redis refuses the login ({said}); "
+            "check the user and the password in TASKQUEUES_BROKER_URL"
+        )
+    if isinstance(cause, NoPermissionError) or any(words in said for words in _DENIED_IN_SCRIPT):
+        return _NotAllowed(
+            f"the Redis user lacks a right ({said}); "
+            "give it the ACL that the deployment guide lists"
+        )
     if isinstance(cause, redis.ResponseError):
-        # redis-py puts the whole of a pipeline's command, and so a job's arguments, before this.
-        said = str(cause).rpartition("caused error: ")[2]
         return BrokerUnavailable(
-            f"Redis refuses writes ({first_line(Exception(said))}); "
-            "check that it has free memory and is the primary"
+            f"Redis refuses writes ({said}); check that it has free memory and is the primary"
         )
     return BrokerUnavailable(
         f"Redis is unavailable ({first_line(cause)}); "
@@ -152,6 +174,7 @@ class Hints(Broker):
     def __init__(self, app: Celery) -> None:
         super().__init__(app, _HINT_TIMEOUT)
         self._paused_until = 0.0
+        self._has_warned = False
 
     def attempt(self, work: Callable[[Link], T]) -> T | None:
         with self._lock:
@@ -160,6 +183,10 @@ class Hints(Broker):
             try:
                 with self.link() as link:
                     return work(link)
-            except TaskQueuesError:
+            except TaskQueuesError as error:
+                # An outage ends by itself, but this would slow everything down for good, unseen.
+                if isinstance(error, _NotAllowed) and not self._has_warned:
+                    self._has_warned = True
+                    logger.warning("Polling PostgreSQL instead of using Redis: %s", error)
                 self._paused_until = time.monotonic() + _HINT_PAUSE
                 return None
