@@ -17,12 +17,13 @@ from taskqueues.matching.identity import Bot
 from taskqueues.matching.matcher import Matcher
 from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
 from taskqueues.model.limit import TaskRules
+from taskqueues.model.logs import LogPiece
 from taskqueues.model.records import BusyQueue, Result
 from taskqueues.model.saved import Saved
 from taskqueues.model.writes import Writes
 from taskqueues.producer.commit import commit
 from taskqueues.settings import Settings
-from taskqueues.store import presence, results
+from taskqueues.store import logs, presence, results
 from taskqueues.store.dispatch.queues import with_messages
 from taskqueues.store.flow_control.rules import declare
 from taskqueues.store.lifecycle import history, leases
@@ -132,6 +133,9 @@ class Direct:
         ready = [name for ending in endings if ending.id in ours for name in _results_of(ending)]
         result_hints.announce_ready(self._hints, ready)
         return ours
+
+    def append_logs(self, pieces: Sequence[LogPiece]) -> None:
+        self._db.transact(partial(logs.append, pieces=pieces))
 
     def revoke(self, ids: Sequence[str], *, terminate: bool) -> list[str]:
         self._revoke(ids, terminate)

@@ -13,6 +13,7 @@ from taskqueues.matching.bots import Owner, Poll
 from taskqueues.matching.identity import Bot
 from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
 from taskqueues.model.limit import TaskRules
+from taskqueues.model.logs import LogPiece
 from taskqueues.model.records import BusyQueue, ReadyChord, Result
 from taskqueues.model.saved import Saved
 from taskqueues.model.writes import Writes
@@ -112,6 +113,9 @@ class Servers(Outbox, Protocol):
         Return their ids. A job also counts if an earlier call committed the same outcome for it, so
         the call can be repeated when its reply was lost.
         """
+
+    def append_logs(self, pieces: Sequence[LogPiece]) -> None:
+        """Add text to attempts' logs. An attempt need not be running any more."""
 
     def revoke(self, ids: Sequence[str], *, terminate: bool) -> list[str]:
         """Record Celery's `revoke`. Return the ids that belong to jobs, or to unreached steps."""
