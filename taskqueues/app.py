@@ -57,6 +57,7 @@ from taskqueues.store.routines import routines
 from taskqueues.worker.board import Board
 from taskqueues.worker.bot.options import WORKER_OPTIONS
 from taskqueues.worker.direct import Direct
+from taskqueues.worker.logs.pipes import Mailbox
 from taskqueues.worker.run import current_run
 from taskqueues.worker.servers import Servers
 
@@ -194,8 +195,9 @@ class App(Celery):  # type: ignore[misc]
     def __reduce_keys__(self) -> dict[str, object]:
         keys: dict[str, object] = super().__reduce_keys__()
         # Celery pickles only the app for a pool process that it spawns, so the board (the worker's
-        # shared memory) has to travel inside it.
-        return keys | {"taskqueues_board": Board.current} if get_spawning_popen() else keys
+        # shared memory) and the mailbox for logs have to travel inside it.
+        shared = {"taskqueues_board": Board.current, "taskqueues_mailbox": Mailbox.current}
+        return keys | shared if get_spawning_popen() else keys
 
     @cached_property
     def amqp(self) -> OutboxAMQP:

@@ -36,6 +36,13 @@ def _count(source: str, value: object) -> int:
     return count
 
 
+def _flag(source: str, value: object) -> bool:
+    word = str(value).lower()
+    if word not in ("true", "1", "yes", "on", "false", "0", "no", "off"):
+        raise TaskQueuesError(f"{source} is {show(value)}; give true or false")
+    return word in ("true", "1", "yes", "on")
+
+
 def _tag(source: str, value: object) -> str:
     return check_word(value, source)
 
@@ -52,6 +59,7 @@ Url = Annotated[str | None, _url]
 Seconds = Annotated[float, _seconds]
 SecondsOrZero = Annotated[float, partial(_seconds, least=0)]
 Count = Annotated[int, _count]
+Flag = Annotated[bool, _flag]
 Tag = Annotated[str | None, _tag]
 
 
@@ -71,6 +79,7 @@ class Settings:
     max_payload_bytes: Count = 2**20
     max_result_bytes: Count = 128 * 2**20
     unknown_task_seconds: Seconds = 3600
+    keep_logs: Flag = False
 
     fair_by: Tag = None
 

@@ -23,6 +23,7 @@ def test_the_configuration_wins_and_each_setting_is_read_as_its_type(configure):
         ("rescan_seconds", -1, "between 0 and"),
         ("broker_window", "1.5", "whole number"),
         ("broker_window", True, "whole number"),
+        ("keep_logs", "some", "true or false"),
     ],
 )
 def test_a_bad_value_is_refused_by_name(name, value, remedy):

@@ -149,6 +149,7 @@ class DeclareTask:
         fair_by: str | None = ...,
         atomic: bool = ...,
         batch_size: int = ...,
+        keep_log: bool | None = ...,
         outbox: bool = ...,
         **attributes: Any,
     ) -> _Decorator[_Bind]: ...

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from celery import Task
 
+from taskqueues.api import logs
 from taskqueues.api.filters import filter_of, filter_to_act_on
 from taskqueues.broker.commands import CHECK_LEASES
 from taskqueues.broker.connection import Hints
@@ -87,6 +88,13 @@ class Jobs:
     def history(self, job_id: str) -> builtins.list[Attempt]:
         """Return the job's latest 25 attempts, oldest first."""
         return history.read(self._db, self.get(job_id).id)
+
+    def log(self, job_id: str, attempt: int | None = None) -> str:
+        """Return what an attempt has logged and printed so far, by default the latest attempt.
+
+        It is empty unless the task has `keep_log=True`, or the setting `keep_logs` is on.
+        """
+        return logs.read(self._db, job_id, logs.attempt_of(self.get(job_id), attempt))
 
     def cancel(self, job_id: str, *, terminate: bool = False) -> bool:
         """Cancel a job and the rest of its chain. Return False if it had already ended.

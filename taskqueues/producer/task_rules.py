@@ -37,6 +37,10 @@ def check_rules(task: Task, others: Iterable[Task]) -> None:
         raise TaskQueuesError(
             f"{task.name!r} has max_lost_deliveries={show(most)}; give 1 to 1,000,000"
         )
+    if not isinstance(keep_log := getattr(task, "keep_log", None), bool | None):
+        raise TaskQueuesError(f"{task.name!r} has keep_log={show(keep_log)}; give True or False")
+    if keep_log and not getattr(task, "outbox", True):
+        raise TaskQueuesError(f"{task.name!r} has outbox=False, so it cannot have keep_log=True")
     for limit in rules_of(task).limits:
         for other in (task, *(each for each in others if each.name != task.name)):
             for twin in rules_of(other).limits:

@@ -37,7 +37,7 @@ def total(numbers: list[int]) -> float:
     return sum(numbers)
 
 
-@app.task(bind=True, greeting="Hello")
+@app.task(bind=True, keep_log=True, greeting="Hello")
 def greet(self: Task, name: str) -> str:
     assert_type(self.session, Session)
     assert_type(self.request.tags["tenant"], str)

@@ -27,3 +27,4 @@ async def calls(session: object, task: Task) -> None:
     (await get_async(add.delay(1))).upper()  # wrong
     task.after_commit("later")  # wrong
     app.task(batch_size="many")  # wrong
+    app.task(keep_log="yes")  # wrong

@@ -19,6 +19,7 @@ from celery.app.task import Context
 from celery.app.trace import trace_ok_t
 from kombu.serialization import loads, prepare_accept_content
 
+from taskqueues.celery_hooks.running.logs import Capture, keeps_log, logged
 from taskqueues.celery_hooks.running.outcome import ending_of, failed_outside_body
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
@@ -31,6 +32,7 @@ from taskqueues.worker.attempt import Stopped, attempt
 from taskqueues.worker.board import Slot
 from taskqueues.worker.bot import units
 from taskqueues.worker.bot.stock import Holding
+from taskqueues.worker.logs.keeper import Keeper
 from taskqueues.worker.run import Run
 from taskqueues.worker.servers import Servers, servers_of
 
@@ -57,6 +59,8 @@ class Handover(NamedTuple):
     # The fields from which Celery builds `self.request`, and (body, content type, encoding).
     request: Decoded
     body: tuple[bytes, str, str]
+    # None unless the task keeps its log.
+    capture: Capture | None
 
 
 class Report(NamedTuple):
@@ -79,17 +83,21 @@ class Reports(NamedTuple):
 class _Jobs:
     """Runs a message's jobs through Celery's tracer, and keeps what that returned."""
 
-    def __init__(self, task: Task, tracer: _Tracer, message: Call, holding: Holding) -> None:
+    def __init__(
+        self, task: Task, tracer: _Tracer, message: Call, holding: Holding, capture: Capture | None
+    ) -> None:
         self._task = task
         self._tracer = tracer
         self._message = message
         self._holding = holding
+        self._capture = capture
         self.any_claimed = False
         self.traced: dict[str, tuple[Decoded, trace_ok_t]] = {}
 
     def attempt(self, delivery: Delivery, slot: Slot) -> set[str]:
         with units.holding(self._holding.locks, programs.mark_of(delivery.token)):
-            return attempt(servers_of(self._task.app), delivery, slot, self._execute)
+            execute = logged(self._execute, self._capture)
+            return attempt(servers_of(self._task.app), delivery, slot, execute)
 
     def attempt_or_lose(self, delivery: Delivery, slot: Slot) -> set[str]:
         try:
@@ -138,7 +146,7 @@ class _Jobs:
 
 def run_delivery(handover: Handover) -> Reports:
     task, delivery, servers = handover.task, handover.delivery, servers_of(handover.task.app)
-    jobs = _Jobs(task, task.__trace__, _call_in(handover), handover.holding)
+    jobs = _Jobs(task, task.__trace__, _call_in(handover), handover.holding, handover.capture)
     committed: set[str] = set()
     try:
         with _unless_stopped(handover.slot), _with_the_process(handover, servers):
@@ -155,9 +163,12 @@ def run_here(task: Task, job: Taken, worker: str, holding: Holding) -> BaseExcep
     call = call_of(job.payload)
     where = {"exchange": "", "routing_key": job.queue, "priority": job.priority}
     call.request.update(hostname=worker, delivery_info=where)
-    jobs = _Jobs(task, trace.build_tracer(task.name, task, app=task.app), call, holding)
+    keeper = Keeper(servers_of(task.app).append_logs)
+    capture = keeper.capture if keeps_log(task) else None
+    jobs = _Jobs(task, trace.build_tracer(task.name, task, app=task.app), call, holding, capture)
     delivery = Delivery([job.id], [job.generation], str(uuid.uuid4()), worker, job.queue)
     jobs.attempt(delivery._replace(devices=holding.devices), Slot())
+    keeper.store()
     return next((traced.info.retval for _, traced in jobs.traced.values() if traced.info), None)
 
 

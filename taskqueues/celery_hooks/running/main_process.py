@@ -12,6 +12,7 @@ from celery.worker import WorkController
 from celery.worker import state as worker_state
 
 from taskqueues.celery_hooks.patches import green
+from taskqueues.celery_hooks.running.logs import Logs
 from taskqueues.model.attempts import Delivery, Ending
 from taskqueues.model.resources import Inventory
 from taskqueues.worker.bot.poller import Poller
@@ -45,6 +46,7 @@ class MainProcess:
             # A solo pool runs its task in the event loop.
             hears_broadcasts=not issubclass(worker.pool_cls, Solo),
         )
+        self.logs = Logs(self.servers, has_processes=self.has_processes, is_green=is_green)
         # The requests that the pool has, by their tokens. Celery's own sets forget a request when
         # the broker is lost, though it may be running.
         self.handed_over: dict[str, Any] = {}
@@ -99,6 +101,7 @@ class MainProcess:
     def _finish(self) -> None:
         self.supervisor.release_stopped()
         self.chores.finish(_EXIT_SECONDS)
+        self.logs.finish(_EXIT_SECONDS)
 
 
 def main_process_of(worker: WorkController) -> MainProcess:

@@ -120,6 +120,7 @@ class JobRequest(Request):  # type: ignore[misc]
             not self.delivery.is_batch or events.are_wanted(self.eventer, self.task),
             self.request_dict,
             (self.body, self.content_type, self.content_encoding),
+            main.logs.capture_for(self.task),
         )
         self.pending = pool.apply_async(
             run_delivery,

@@ -45,6 +45,7 @@ def register(app: Celery) -> None:
             lazy=False,
             sends_with_completion=True,
             batch_size=task.batch_size,
+            keep_log=False,
             # An app's defaults for its own tasks must not stop these from finishing.
             ignore_result=True,
             max_retries=None,

@@ -1,0 +1,66 @@
+"""Reading an attempt's log, whose last lines arrive a moment after the attempt has ended."""
+
+import time
+from collections.abc import Iterator
+
+from taskqueues.db.outage import outlasting_outage
+from taskqueues.db.sql import Sql
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.records import Job
+from taskqueues.model.text import show
+from taskqueues.store import logs
+from taskqueues.store.lifecycle.history import KEPT_ATTEMPTS
+from taskqueues.store.queries import report
+
+# A worker stores a line within this many seconds.
+_DELAY = 2
+_READ_PAUSE, _FOLLOW_PAUSE = 0.03, 0.25
+
+
+def attempt_of(job: Job, attempt: object) -> int:
+    """Check an attempt's number. None stands for the latest, or the first if there is none yet."""
+    if attempt is None:
+        return max(job.attempts, 1)
+    oldest = max(job.attempts - KEPT_ATTEMPTS, 0) + 1
+    if type(attempt) is int and oldest <= attempt <= job.attempts:
+        return attempt
+    choice = f"give {oldest} to {job.attempts}" if job.attempts else "it has not been started"
+    raise TaskQueuesError(f"job {show(job.id)} has no attempt {show(attempt)}; {choice}")
+
+
+def read(sql: Sql, job_id: str, attempt: int) -> str:
+    """If the attempt has only just ended, wait for its last lines."""
+    deadline = time.monotonic() + _DELAY
+    log, excerpt = "", logs.read(sql, job_id, attempt)
+    while not excerpt.is_complete and time.monotonic() < deadline:
+        since = logs.seconds_since_end(sql, job_id, attempt)
+        if since is None or not 0 <= since < _DELAY:
+            break
+        time.sleep(_READ_PAUSE)
+        log, excerpt = log + excerpt.text, logs.read(sql, job_id, attempt, excerpt.end)
+    return log + excerpt.text
+
+
+def follow(sql: Sql, job_id: str, attempt: int, grace: float) -> Iterator[str]:
+    """Yield an attempt's text as it is stored, until no more can come.
+
+    A log is never completed if its worker dies. So this also stops once a run that was told to stop
+    would have used up its `grace`.
+    """
+    end, deadline = 0, float("inf")
+
+    def look() -> tuple[Job | None, float | None, logs.Excerpt]:
+        since = logs.seconds_since_end(sql, job_id, attempt)
+        return report.get(sql, job_id), since, logs.read(sql, job_id, attempt, end)
+
+    while True:
+        job, since, (text, end, is_complete) = outlasting_outage(look)
+        if text:
+            yield text
+        if is_complete or not job or (job.ended_at and job.attempts < attempt):
+            return
+        if since is not None and since >= 0:
+            deadline = min(deadline, time.monotonic() + _DELAY + (grace if end else 0) - since)
+        if time.monotonic() > deadline or job.attempts - attempt >= KEPT_ATTEMPTS:
+            return
+        time.sleep(_FOLLOW_PAUSE)

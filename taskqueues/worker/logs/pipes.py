@@ -1,0 +1,142 @@
+"""A pipe for each attempt, from a prefork pool's process to the main process.
+
+The pool process makes the pipe, sends its reading end to the main process, and points its own
+descriptors 1 and 2 at the other end, which the job's programs inherit. What is in the pipe outlives
+the process that wrote it.
+
+Copies of prints and log records go through the same pipe, which keeps everything in order. These
+have already reached the worker's log, so each is put between two *marks*, and the main process
+passes on only the rest. Two marks with nothing between them end the attempt's log.
+"""
+
+import ctypes
+import json
+import logging
+import os
+import select
+import socket
+import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from typing import IO, Any
+
+from billiard import reduction
+
+from taskqueues.model.attempts import Claim
+from taskqueues.worker.logs.capture import all_loggers, copying
+
+_STANDARD = (1, 2)
+
+
+class Mailbox:
+    """Where pipes are sent. A forked process inherits it, and a spawned one unpickles it."""
+
+    current: "Mailbox | None" = None
+
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.set_inheritable(False)
+        Mailbox.current = self
+
+    def send(self, claim: Claim, pipe: int) -> None:
+        socket.send_fds(self._socket, [json.dumps([claim.id, claim.token]).encode()], [pipe])
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _received, (reduction.DupFd(self._socket.fileno()),)
+
+
+def _received(descriptor: Any) -> Mailbox:
+    return Mailbox(descriptor.detach())
+
+
+def mark_of(token: str) -> bytes:
+    """UTF-8 never has the first byte, and a program is not going to write the rest by chance."""
+    return b"\xff" + uuid.UUID(token).bytes
+
+
+class _Writer:
+    def __init__(self, pipe: IO[bytes], token: str) -> None:
+        self._pipe = pipe
+        self._mark = mark_of(token)
+        self._pid = os.getpid()
+
+    def write(self, text: str) -> None:
+        # A forked child may outlive the job, and then nothing would take its marks out.
+        mark = self._mark if os.getpid() == self._pid else b""
+        # A write of up to `PIPE_BUF` bytes is never split, and a character has up to four.
+        most = (select.PIPE_BUF - 2 * len(mark)) // 4
+        for at in range(0, len(text), most):
+            self._put(mark + text[at : at + most].encode(errors="replace") + mark)
+
+    def end(self) -> None:
+        if os.getpid() == self._pid:
+            self._put(self._mark * 2)
+
+    def _put(self, data: bytes) -> None:
+        with suppress(OSError, ValueError):  # the main process has gone, or the job has ended
+            while not self._pipe.write(data):  # a program has made the pipe non-blocking
+                select.select([], [self._pipe], [])
+
+
+@contextmanager
+def capture(claim: Claim) -> Iterator[None]:
+    """Keep the log of a job that has its process to itself."""
+    assert Mailbox.current
+    originals = _originals()
+    _keep_handlers_out_of_pipes()
+    with ExitStack() as undo:
+        reading, writing = os.pipe()
+        pipe = undo.enter_context(os.fdopen(writing, "wb", buffering=0))
+        try:
+            Mailbox.current.send(claim, reading)
+        finally:
+            os.close(reading)
+        writer = _Writer(pipe, claim.token)
+        undo.callback(writer.end)
+        _flush()
+        for descriptor, original in originals.items():
+            undo.callback(os.dup2, original.fileno(), descriptor)
+            os.dup2(writing, descriptor)
+        undo.callback(_flush)
+        with copying(writer.write, whole_process=True, onward=_past_the_pipe):
+            yield
+
+
+@cache
+def _originals() -> dict[int, IO[str]]:
+    """Return streams that lead where descriptors 1 and 2 lead between jobs."""
+    return {
+        each: os.fdopen(os.dup(each), "w", buffering=1, errors="backslashreplace")
+        for each in _STANDARD
+    }
+
+
+def _past_the_pipe(stream: Any) -> Any:
+    try:
+        return _originals().get(stream.fileno(), stream)
+    except (AttributeError, OSError, ValueError):  # it is not a file
+        return stream
+
+
+def _keep_handlers_out_of_pipes() -> None:
+    """A handler that wrote to descriptor 2 would put each record into the job's log again."""
+    for logger in all_loggers():
+        for handler in logger.handlers:
+            if isinstance(handler, logging.StreamHandler):
+                with suppress(AttributeError):  # its stream cannot be replaced
+                    handler.setStream(_past_the_pipe(handler.stream))
+
+
+def _flush() -> None:
+    """Empty Python's and C's buffers, or one job's output would turn up in the next one's log."""
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__, *_originals().values())):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    _c_library().fflush(None)
+
+
+@cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)

@@ -1,0 +1,130 @@
+"""The main process's end of the pipes that `pipes.py` describes."""
+
+import codecs
+import json
+import logging
+import os
+import select
+import selectors
+import socket
+import subprocess
+import time
+from contextlib import suppress
+
+from taskqueues.worker.logs.keeper import Keeper
+from taskqueues.worker.logs.pipes import Mailbox, mark_of
+
+logger = logging.getLogger(__name__)
+
+# No less than a pipe holds. So a read empties the pipe, and never ends between two marks.
+_READ_BYTES = 2**20
+_LETTER_BYTES = 4096
+# A pipe that is still open this long after its job's end is held by a daemon.
+_CLOSING_SECONDS = 0.2
+_WORKERS_LOG = 2
+
+
+class _Pipe:
+    def __init__(self, descriptor: int, job_id: str, token: str, keeper: Keeper) -> None:
+        self.descriptor = descriptor
+        self.ended_at: float | None = None
+        self._keeper = keeper
+        self._buffer = keeper.begin(job_id, token)
+        self._mark = mark_of(token)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def read(self) -> bool:
+        """Return False once no process has the other end."""
+        data = os.read(self.descriptor, _READ_BYTES)
+        parts = data.split(self._mark)
+        for index, part in enumerate(parts):
+            is_copy = index % 2 == 1
+            if is_copy and not part:
+                self.end()
+            elif part and self.ended_at is None:
+                text = part.decode(errors="replace") if is_copy else self._decoder.decode(part)
+                self._buffer.write(text)
+        _pass_on(b"".join(parts[::2]))
+        return bool(data)
+
+    def end(self) -> None:
+        if self.ended_at is None:
+            self._buffer.write(self._decoder.decode(b"", final=True))
+            self._keeper.end(self._buffer)
+            self.ended_at = time.monotonic()
+
+
+class Reader:
+    """Make it before the pool starts, so that the pool's processes get the mailbox."""
+
+    def __init__(self, keeper: Keeper) -> None:
+        self._keeper = keeper
+        self._inbox, mailbox = socket.socketpair(type=socket.SOCK_DGRAM)
+        Mailbox(mailbox.detach())
+        self._pipes: set[_Pipe] = set()
+        self._cats: list[subprocess.Popen[bytes]] = []
+        self._has_cat = True
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._pipes
+
+    def run(self) -> None:
+        # Forked processes would share an epoll object. Poll keeps nothing in the kernel.
+        selector = selectors.PollSelector()
+        selector.register(self._inbox, selectors.EVENT_READ)
+        while True:
+            try:
+                self._turn(selector)
+            except Exception:
+                logger.exception("A job's output could not be read")
+                time.sleep(_CLOSING_SECONDS)
+
+    def _turn(self, selector: selectors.BaseSelector) -> None:
+        done = set()
+        for key, _ in selector.select(_CLOSING_SECONDS):
+            if key.data is None:
+                self._accept(selector)
+            elif not key.data.read():
+                done.add(key.data)
+        long_ago = time.monotonic() - _CLOSING_SECONDS
+        held = [x for x in self._pipes - done if x.ended_at is not None and x.ended_at < long_ago]
+        for pipe in (*done, *filter(self._give_to_cat, held)):
+            pipe.end()
+            selector.unregister(pipe.descriptor)
+            os.close(pipe.descriptor)
+            self._pipes.remove(pipe)
+        self._cats = [cat for cat in self._cats if cat.poll() is None]
+
+    def _accept(self, selector: selectors.BaseSelector) -> None:
+        letter, [descriptor], _, _ = socket.recv_fds(self._inbox, _LETTER_BYTES, 1)
+        os.set_inheritable(descriptor, False)
+        job_id, token = json.loads(letter)
+        pipe = _Pipe(descriptor, job_id, token, self._keeper)
+        self._pipes.add(pipe)
+        selector.register(descriptor, selectors.EVENT_READ, pipe)
+
+    def _give_to_cat(self, pipe: _Pipe) -> bool:
+        """A daemon may outlive the worker, and would get SIGPIPE if nothing read its output then.
+
+        `cat` lives for as long as the daemon does. Where it cannot be started, this thread goes on.
+        """
+        if self._has_cat:
+            try:
+                cat = subprocess.Popen(
+                    ["cat"], stdin=pipe.descriptor, stdout=_WORKERS_LOG, start_new_session=True
+                )
+                self._cats.append(cat)
+            except OSError as error:
+                logger.warning("Jobs' daemons cannot print once this worker has exited: %s", error)
+                self._has_cat = False
+        return self._has_cat
+
+
+def _pass_on(data: bytes) -> None:
+    with suppress(OSError):  # the worker's log is closed or full; the job's own is still kept
+        while data:
+            try:
+                data = data[os.write(_WORKERS_LOG, data) :]
+            except BlockingIOError:
+                select.select([], [_WORKERS_LOG], [])
