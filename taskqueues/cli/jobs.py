@@ -10,6 +10,7 @@ from rich.progress import Progress
 from taskqueues.api.filters import filter_of, filter_to_act_on
 from taskqueues.api.jobs import Bulk
 from taskqueues.cli.arguments import tag_option
+from taskqueues.cli.job_log import log
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
 from taskqueues.cli.overview import print_explanation
 from taskqueues.cli.root import Target, pass_target
@@ -28,6 +29,9 @@ from taskqueues.store.workflows.steps import is_unreached
 @click.group()
 def jobs() -> None:
     """Look at jobs, cancel them and run them again."""
+
+
+jobs.add_command(log)
 
 
 def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
