@@ -123,6 +123,15 @@ class Totals:
 
 
 @dataclass(frozen=True)
+class Log:
+    """Text in a box that stays scrolled to its end. Its control characters are already out."""
+
+    title: str
+    text: str
+    links: Sequence[Link]
+
+
+@dataclass(frozen=True)
 class Block:
     """Preformatted lines, each a cell."""
 
@@ -130,4 +139,4 @@ class Block:
     lines: Sequence[object]
 
 
-Section = Table | Filter | Notice | Heading | Buttons | Totals | Block
+Section = Log | Table | Filter | Notice | Heading | Buttons | Totals | Block

@@ -25,6 +25,7 @@ from taskqueues.ops.flower.cells import (
     Section,
     Table,
 )
+from taskqueues.ops.flower.job_log import log_sections
 from taskqueues.ops.flower.page import Page, Site
 from taskqueues.ops.job import find_job, shown_fields
 from taskqueues.ops.tree import drawn, workflow_with
@@ -129,6 +130,7 @@ class JobPage(Page):
         yield Buttons(tuple(buttons))
         if job.error:
             yield Block("Error", job.error.rstrip().split("\n"))
+        yield from log_sections(self, job)
         fields: dict[str, object] = {
             name: Prose(value)
             for name, value in shown_fields(job).items()

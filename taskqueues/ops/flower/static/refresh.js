@@ -21,6 +21,8 @@
 
   function swap(fresh) {
     const scrolled = new Map(stops(live()).map((stop) => [identity(stop), stop.scrollLeft]));
+    const log = live().querySelector(".tq-log");
+    const [logTop, logHeight] = log ? [log.scrollTop, log.scrollHeight] : [0, 0];
     const focused = live().contains(document.activeElement) && identity(document.activeElement);
     const twins = (part) => stops(part).filter((stop) => identity(stop) === focused);
     const rank = twins(live()).indexOf(document.activeElement);
@@ -28,6 +30,11 @@
     live().replaceWith(fresh);
     for (const stop of fresh.querySelectorAll("[tabindex]")) {
       stop.scrollLeft = scrolled.get(identity(stop)) || 0;
+    }
+    // A log is scrolled from its end, so new lines would move what someone has scrolled back to.
+    const freshLog = fresh.querySelector(".tq-log");
+    if (freshLog && logTop < 0) {
+      freshLog.scrollTop = logTop - (freshLog.scrollHeight - logHeight);
     }
     (twins(fresh)[rank] || twins(fresh)[0])?.focus({ preventScroll: true });
   }
