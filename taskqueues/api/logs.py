@@ -14,7 +14,7 @@ from taskqueues.store.queries import report
 
 # A worker stores a line within this many seconds.
 _DELAY = 2
-_READ_PAUSE, _FOLLOW_PAUSE = 0.03, 0.25
+_READ_PAUSE, _FOLLOW_PAUSE = 0.05, 0.25
 
 
 def attempt_of(job: Job, attempt: object) -> int:
@@ -31,14 +31,15 @@ def attempt_of(job: Job, attempt: object) -> int:
 def read(sql: Sql, job_id: str, attempt: int) -> str:
     """If the attempt has only just ended, wait for its last lines."""
     deadline = time.monotonic() + _DELAY
-    log, excerpt = "", logs.read(sql, job_id, attempt)
+    excerpt = logs.read(sql, job_id, attempt)
     while not excerpt.is_complete and time.monotonic() < deadline:
         since = logs.seconds_since_end(sql, job_id, attempt)
         if since is None or not 0 <= since < _DELAY:
             break
         time.sleep(_READ_PAUSE)
-        log, excerpt = log + excerpt.text, logs.read(sql, job_id, attempt, excerpt.end)
-    return log + excerpt.text
+        # Read all of it again: new lines may have pushed out some of those already read.
+        excerpt = logs.read(sql, job_id, attempt)
+    return excerpt.text
 
 
 def follow(sql: Sql, job_id: str, attempt: int, grace: float) -> Iterator[str]:

@@ -2,11 +2,14 @@
 
 import logging
 import uuid
+from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from celery import shared_task
 
 from taskqueues import current_job
+from taskqueues.api import logs
 from taskqueues.model.logs import HEAD, TAIL, LogPiece
 from taskqueues.testing import drain
 from taskqueues.worker.logs.keeper import Keeper
@@ -52,6 +55,17 @@ def test_a_log_that_grows_slowly_keeps_its_start_and_its_end(app, world, attempt
     assert HEAD + TAIL - 10_000 <= kept <= HEAD + TAIL
     gap = f"\n[... {len(written) - kept:,} characters left out ...]\n"
     assert app.jobs.log(attempt[0]) == written[:HEAD] + gap + written[HEAD - kept :]
+
+
+def test_a_read_just_after_the_end_waits_for_the_last_lines(app, world, attempt, monkeypatch):
+    append = servers_of(app).append_logs
+    append([LogPiece(*attempt, "a" * HEAD + "x" * TAIL, 0)])
+    last = LogPiece(*attempt, "z" * TAIL, HEAD + TAIL, is_last=True)
+    world.stop_clock_at(app.jobs.get(attempt[0]).ended_at + timedelta(seconds=1))
+    clock = SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: append([last]))
+    monkeypatch.setattr(logs, "time", clock)
+    log = app.jobs.log(attempt[0])
+    assert [log.count(letter) for letter in "xz"] == [0, TAIL]
 
 
 def test_ended_logs_wait_in_memory_only_up_to_a_limit(caplog):
