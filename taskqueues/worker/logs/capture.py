@@ -19,7 +19,10 @@ class _Destination:
     """Where the copies go. A thread that outlives its job still has this, so it can be shut."""
 
     def __init__(self, write: Write) -> None:
-        self.copy: Write | None = write
+        self.write: Write | None = write
+
+    def shut(self) -> None:
+        self.write = None
 
 
 _of_context: ContextVar[_Destination | None] = ContextVar("taskqueues_log", default=None)
@@ -79,7 +82,7 @@ class _Taps:
 
     def destination(self) -> Write | None:
         found = self.of_process or _of_context.get()
-        return found.copy if found else None
+        return found.write if found else None
 
     def copy(self, text: str) -> None:
         if write := self.destination():
@@ -133,7 +136,7 @@ def copying(
     try:
         yield
     finally:
-        destination.copy = None
+        destination.shut()
         if whole_process:
             _taps.of_process = None
         _of_context.reset(previous)
