@@ -27,9 +27,10 @@ _CREW = f"""(
         JOIN taskqueues.bots AS bot ON taskqueues.satisfies(bot.pairs, flat.pairs, flat.tests)
     WHERE queue.name = given.queue AND NOT queue.scanned AND {IS_CAPACITY}) AS worker
 """
-_SERVED = text(f"""SET LOCAL jit = off;
-    SELECT queue FROM unnest(CAST(:queues AS text[])) AS given (queue)
-    WHERE (SELECT true FROM {_CREW} LIMIT 1)
+_DIGESTS = text(f"""SET LOCAL jit = off;
+    SELECT queue, digest FROM unnest(CAST(:queues AS text[])) AS given (queue),
+        LATERAL (SELECT sum(DISTINCT hashtextextended(node, 0)) AS digest FROM {_CREW}) AS crew
+    WHERE digest IS NOT NULL
 """)
 # A worker of revision 0007 has no `tasks`, and listens to no detour.
 _SERVED_DETOURS = text(f"""SET LOCAL jit = off;
@@ -42,9 +43,10 @@ _SERVED_DETOURS = text(f"""SET LOCAL jit = off;
 """)
 
 
-def served(sql: Sql, settings: Settings, queues: Collection[str]) -> list[str]:
-    """Return those of the queues that have a crew."""
-    return sql.values(str, _SERVED, queues=list(queues), bot_timeout=settings.bot_silent_seconds)
+def digests(sql: Sql, settings: Settings, queues: Collection[str]) -> dict[str, int]:
+    """Return a number for each queue that has a crew. It is the same for the same workers."""
+    timeout = settings.bot_silent_seconds
+    return sql.mapping(dict[str, int], _DIGESTS, queues=list(queues), bot_timeout=timeout)
 
 
 def served_detours(sql: Sql, settings: Settings, detours: Collection[Detour]) -> set[Detour]:

@@ -75,7 +75,7 @@ class Holds:
 
 def read_allowance(sql: Sql, settings: Settings) -> Allowance:
     """Read what a relay would go by."""
-    return RoomReader(sql, partial(crews.served, sql, settings)).read()
+    return RoomReader(sql, partial(crews.digests, sql, settings)).read()
 
 
 def find_holds(

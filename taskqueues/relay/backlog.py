@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
 
 from taskqueues.broker import lists
 from taskqueues.broker.connection import Broker
@@ -22,6 +21,9 @@ from taskqueues.store.flow_control.allowance import Allowance
 from taskqueues.store.flow_control.flows import FlowIn, Head
 from taskqueues.store.flow_control.rooms import RoomReader
 
+# Crews are read anew after this long, or after this many times as long as reading them took.
+_CREW_SECONDS, _CREW_REST = 2, 50
+
 
 class Backlog:
     def __init__(
@@ -38,7 +40,9 @@ class Backlog:
         self._admission = admission
         self._on_publish = on_publish
         self._bookmarks = Bookmarks(db)
-        self._rooms = RoomReader(db, partial(crews.served, db, settings))
+        self._rooms = RoomReader(db, self.crews)
+        self._crews: dict[str, int | None] = {}
+        self._crews_until = 0.0
 
     def now(self) -> float:
         return time.monotonic()
@@ -48,6 +52,16 @@ class Backlog:
 
     def served(self, queues: Collection[str]) -> set[str]:
         return self._admission.served(queues)
+
+    def crews(self, queues: Collection[str]) -> dict[str, int]:
+        """Return a number for each queue that has live workers. The same workers give the same."""
+        began = time.monotonic()
+        if began > self._crews_until:
+            self._crews, self._crews_until = {}, began + _CREW_SECONDS
+        if missing := [queue for queue in queues if queue not in self._crews]:
+            self._crews |= dict.fromkeys(missing) | crews.digests(self._db, self._settings, missing)
+            self._crews_until += (time.monotonic() - began) * _CREW_REST
+        return {queue: crew for queue in queues if (crew := self._crews[queue]) is not None}
 
     def lengths_in_redis(self, wanted: Sequence[Lane]) -> list[int]:
         with self._broker.link() as link:

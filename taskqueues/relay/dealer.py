@@ -7,13 +7,16 @@ offers, and `turns.py` then shares each lane's room among them. Other lanes pass
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import islice
 
 from taskqueues.model.records import Lane, Taken
 from taskqueues.relay.backlog import Backlog
 from taskqueues.relay.deal import Deal, RuledLane
 from taskqueues.relay.fronts import Fronts
 from taskqueues.relay.grants import Grants
+from taskqueues.relay.spread import Spreads
 from taskqueues.store.dispatch.lanes import PendingLane, Room
+from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.flows import FREE, PERMIT_FREED, FlowIn, Head
 
 # Finding all of a lane's flows may take this part of the time. In between, they are remembered.
@@ -35,6 +38,7 @@ class Dealer:
         self._survey_part = survey_part
         self._lanes: dict[Lane, RuledLane] = {}
         self._grants = Grants()
+        self._spreads = Spreads()
 
     def with_rivals(self, queues: Collection[str]) -> set[str]:
         """Add the queues that may want the same limits, which must be dealt together."""
@@ -146,5 +150,31 @@ class Dealer:
     def _charge(self, jobs: Sequence[Taken]) -> list[Taken]:
         by_lane: dict[Lane, list[Taken]] = defaultdict(list)
         for job in jobs:
-            by_lane[job.lane].append(job)
-        return [job for lane, its in by_lane.items() for job in self._lanes[lane].turns.charge(its)]
+            by_lane[job.lane].append(job._replace(share=flows.read(job.flow).share))
+        charged = []
+        for crew in self._by_crew() if jobs else ():
+            here = {lane: by_lane[lane] for lane in crew if lane in by_lane}
+            spreads = self._spreads_in(crew, here) if len(crew) > 1 else {}
+            for lane, its in here.items():
+                charged += self._lanes[lane].turns.charge(its, spreads)
+        return charged
+
+    def _spreads_in(self, crew: list[Lane], jobs: Mapping[Lane, list[Taken]]) -> dict[str, int]:
+        taken: dict[str, Counter[Lane]] = defaultdict(Counter)
+        for lane, its in jobs.items():
+            ruled = self._lanes[lane]
+            shares = {job.share for job in its}.union(islice(ruled.fronts.by_share, 2))
+            if len(shares) > 1 or ruled.turns.clock.is_ahead(but=(*shares, None)):
+                for job in its:
+                    taken[job.share][lane] += 1
+        first, in_redis = min(crew), sum(len(self._lanes[lane].turns) for lane in crew)
+        return {k: self._spreads.count((first, k), v, in_redis) for k, v in taken.items()}
+
+    def _by_crew(self) -> Collection[list[Lane]]:
+        """Group the lanes that have one priority, and whose queues the same workers serve."""
+        queues = {lane.queue for lane in self._lanes}
+        crews = self._backlog.crews(queues) if len(queues) > 1 else {}
+        groups = defaultdict(list)
+        for lane in self._lanes:
+            groups[crews.get(lane.queue, lane.queue), lane.priority].append(lane)
+        return groups.values()

@@ -9,7 +9,6 @@ from taskqueues.model.fair_clock import Clock
 from taskqueues.model.records import Taken
 from taskqueues.relay.fronts import Front
 from taskqueues.store.dispatch.lanes import Room
-from taskqueues.store.flow_control import flows
 
 
 class Turns:
@@ -67,10 +66,10 @@ class Turns:
                 picks[front], size = 1, size - front.head.bytes
         return picks
 
-    def charge(self, jobs: Sequence[Taken]) -> list[Taken]:
-        """Give the jobs their turns, and return them in that order."""
-        jobs = [job._replace(share=flows.read(job.flow).share) for job in jobs]
-        turns = {job.id: self.clock.charge(job.share, 1 / job.weight) for job in jobs}
+    def charge(self, jobs: Sequence[Taken], spreads: Mapping[str, int]) -> list[Taken]:
+        """Give the jobs their turns, and return them in that order. See `spread.py`."""
+        steps = ((job, spreads.get(job.share, 1) / job.weight) for job in jobs)
+        turns = {job.id: self.clock.charge(job.share, step) for job, step in steps}
         charged = []
         for job in sorted(jobs, key=lambda job: turns[job.id]):
             turn = turns[job.id]

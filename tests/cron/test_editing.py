@@ -144,3 +144,15 @@ def test_an_async_session_makes_its_changes_in_run_sync(app, world, database_url
 
     asyncio.run(main())
     assert_changed(app, world)
+
+
+def test_a_cron_job_that_is_being_changed_holds_up_no_other(app, world, cluster):
+    for name in ("locked", "free"):
+        app.crons.start(name, "with 200ms interval", effect.s(name))
+    with Session(app.engine) as session, session.begin():
+        app.crons.start("locked", "with 200ms interval", effect.s("changed"), session=session)
+        cluster.relay()
+        cluster.worker("w", "--concurrency=1")
+        until(lambda: world.effects()["free"] >= 3)
+        assert set(world.effects()) == {"free"}
+    until(lambda: world.effects()["changed"])

@@ -138,7 +138,11 @@ class Farm:
         return self.time
 
     def served(self, queues):
-        return {queue for queue in queues if any(queue in each.queues for each in self.workers)}
+        return set(self.crews(queues))
+
+    def crews(self, queues):
+        found = {queue: tuple(id(w) for w in self.workers if queue in w.queues) for queue in queues}
+        return {queue: hash(crew) for queue, crew in found.items() if crew}
 
     def pending_lanes(self, queues):
         firsts, queued = {}, Counter()

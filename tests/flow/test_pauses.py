@@ -45,6 +45,8 @@ def test_a_pause_holds_back_its_jobs_and_no_others(app, world, cli, flags):
 def test_a_pause_must_name_something_that_can_be_paused(app, cli):
     with pytest.raises(TaskQueuesError, match="names nothing"):
         app.jobs.pause(tags={})
+    with pytest.raises(TaskQueuesError, match="every value"):
+        app.jobs.pause(task=effect.name, tags={"tenant": None})
     assert "system's own" in cli("pause", "--queue", "taskqueues-system", code=1)
     assert "did you mean" in cli("pause", "--task", "tests.project.efect", code=1)
 

@@ -202,3 +202,16 @@ def has_exited(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def test_a_pause_takes_back_the_messages_of_its_own_jobs_only(app, world, cluster):
+    def queued():
+        return {job.tags["tenant"] for job in app.jobs.list(task="t", state="queued")}
+
+    task = declare(app, "t", EXPORTS)
+    drain()  # stores the task's rules
+    send(world, task, 1, "a", "ab")
+    cluster.relay()
+    until(lambda: queued() == {"a", "ab"})
+    app.limits.pause("exports", 600, key="a")
+    assert queued() == {"ab"}

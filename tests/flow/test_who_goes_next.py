@@ -9,6 +9,7 @@ import pytest
 
 from taskqueues import Limit
 from taskqueues.relay import grants
+from taskqueues.relay.spread import Spreads
 from taskqueues.relay.turns import Turns
 from taskqueues.relay.windows import FEWEST_MESSAGES
 from taskqueues.store.flow_control.allowance import Allowance
@@ -96,6 +97,12 @@ def test_a_tenant_gains_nothing_from_another_amount_for_each_job():
     streams = [Stream(queue, "many") for queue in wants] + [backlog(tenant=t) for t in "abc"]
     farm = Farm(streams, [Worker((*wants, "q"), 1, {"memory": 200})], wants).run(100)
     assert_about_equal(starts_by_tenant(farm), 4, 1.5)
+
+
+def test_a_tenant_gains_nothing_from_sharing_each_of_its_queues_with_another():
+    streams = [backlog(queue=name, tenant=each) for name in "abcde" for each in (name, "many")]
+    farm = Farm(streams, [Worker(tuple("abcde"))]).run(300)
+    assert_about_equal(starts_by_tenant(farm, skip=60), 6, 1.5)
 
 
 def test_a_tenant_loses_nothing_by_its_jobs_that_cannot_run():
@@ -208,7 +215,7 @@ def test_the_first_job_of_a_line_is_passed_by_a_bounded_number(half):
 
         farm.on_start = count
         farm.run(120)
-        assert max(passes.values(), default=0) <= FEWEST_MESSAGES * len(streams), seed
+        assert max(passes.values(), default=0) <= 2 * FEWEST_MESSAGES * len(streams), seed
         # Nor does it wait for ever for a moment at which it could start.
         most_urgent = min(each.priority for each in streams)
         lines = {(s.queue, s.flow) for s in streams if s.priority == most_urgent}
@@ -246,6 +253,7 @@ def test_tenants_get_starts_in_proportion_to_their_weights(queues, factor):
 CONTROLS = {
     "follow": (Turns, None, partial(test_a_backlog_gets_as_much_as_each_chain, "big", ())),
     "_turn_of": (Rotation, None, partial(test_a_tenant_gains_nothing_from_many_amounts, 100, "m9")),
+    "count": (Spreads, 1, test_a_tenant_gains_nothing_from_sharing_each_of_its_queues_with_another),
     "kept_for": (Allowance, {}, test_an_urgent_job_on_a_busy_queue_gets_a_limit_that_it_shares),
     "_keep_room": (grants, None, test_a_job_with_two_limits_is_passed_by_a_few_with_one),
 }

@@ -95,7 +95,7 @@ REFUSED = {
     "missing 1 required": lambda: (add.s(1), {}),
     "task_id is": lambda: (echo.s(), {"task_id": "a\0b"}),
     "queue is": lambda: (echo.s(), {"queue": "a\0b"}),
-    "key is 7": lambda: (echo.s(), {"key": 7}),
+    "key is 7.5": lambda: (echo.s(), {"key": 7.5}),
     "merges single jobs": lambda: (group(echo.s(), echo.s()), {"key": "k"}),
     "priority is 'high'": lambda: (echo.s(), {"priority": "high"}),
     "countdown is nan": lambda: (echo.s(), {"countdown": float("nan")}),

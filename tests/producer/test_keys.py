@@ -4,6 +4,7 @@ import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from uuid import UUID
 
 import pytest
 from celery import chord, group, shared_task
@@ -164,12 +165,19 @@ def test_an_idempotency_key_stays_with_its_own_job(app, world):
     assert world.count("ended_jobs") == world.count("payloads") == 7
 
 
+@pytest.mark.parametrize("option", ["key", "idempotency_key"])
+@pytest.mark.parametrize("key", [7, UUID(int=7)])
+def test_an_integer_or_a_uuid_is_the_same_key_as_its_text(world, option, key):
+    first = world.enqueue(echo.s(), **{option: key})
+    assert world.enqueue(echo.s(), **{option: str(key)}).id == first.id
+
+
 def test_keys_are_refused_where_they_cannot_be_kept(app, world):
     keyed = echo.s().set(**ONCE)
     for complaint, signature, options in [
         ("both key= and idempotency_key=", keyed, {"key": "k"}),
         ("never changes a job", keyed, {"on_key": "replace"}),
-        ("idempotency_key is 7", echo.s(), {"idempotency_key": 7}),
+        ("idempotency_key is True", echo.s(), {"idempotency_key": True}),
         ("idempotency_key is ''", echo.s(), {"idempotency_key": ""}),
         ("idempotency_key= merges single", echo.s() | echo.s(), ONCE),
         ("idempotency_key= merges single", echo.s() | keyed, {}),

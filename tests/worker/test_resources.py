@@ -46,7 +46,8 @@ def test_units_come_back_however_an_attempt_ends(app, world, cluster):
     assert train.delay("retried", then="retry").get(60) == {"gpu": ["0"]}
 
 
-def test_a_run_that_outlives_its_worker_keeps_its_unit(app, world, cluster):
+def test_a_run_that_outlives_its_worker_keeps_its_unit(app, world, cluster, configure):
+    configure(stop_grace_seconds=600)
     cluster.relay()
     old = gpu_box(cluster, gpus="0")
     result = train.delay("old", "gate", "stubborn")
