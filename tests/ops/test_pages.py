@@ -80,6 +80,7 @@ def test_from_an_outage_to_its_retry_under_a_prefix_and_a_login(app, world, clus
 
 
 def test_a_running_job_and_its_bot(app, world, cluster, page):
+    app.matcher.assert_task({"os": "a"})  # no scan runs here, so the first poll must find the queue
     cluster.relay(), cluster.bot("box", "os=a")
     result = world.enqueue(effect.s("long", "never"), dimensions={"os": "a"})
     [started] = until(world.starts)
