@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from taskqueues.matching.identity import Needs
@@ -19,6 +20,7 @@ from taskqueues.model.comparisons import (
     version,
 )
 from taskqueues.model.display import counted
+from taskqueues.ops.look_alikes import hidden_difference, named
 
 _NEAREST = 5
 _LISTED_VALUES = 5
@@ -67,6 +69,9 @@ def diagnose(fleet: Fleet, needs: Needs) -> Diagnosis:
         hints.append(
             _out_of_range(flats[0], known) if compares else _hint(fleet, demand, pairs, known)
         )
+    lacked = dict.fromkeys(demand for bot in nearest for demand in bot.lacks)
+    pairs = [flat[0] for demand in lacked for flat in demands[demand]]
+    hints += [hint for pair in pairs for hint in _look_alikes(pair, known)][:_LISTED_VALUES]
     if not unmet and nearest[0].lacks:
         hints.append("Some live bot has each of these dimensions, but none has them all.")
     return Diagnosis([], nearest, hints)
@@ -110,6 +115,17 @@ def _out_of_range(flat: list[str], known: list[str]) -> str:
         return f"{too_small} {needed}; the largest is {values[-1]}."
     more = ", ..." if len(values) > _LISTED_VALUES else "."
     return f"It {needed}; bots have {', '.join(values[:_LISTED_VALUES])}{more}"
+
+
+def _look_alikes(pair: str, known: list[str]) -> Iterator[str]:
+    name, comparison, value = parts_of(pair)
+    for had in sorted(values_of(known, name)):
+        if comparison in ORDERED:
+            odd = "".join(each for each in had if not each.isascii())
+            if odd and any(map(str.isdigit, had)):
+                yield f"A bot's {name}={had} is not a number: it has {named(odd)}."
+        elif not comparison and (difference := hidden_difference(value, had)):
+            yield f"A bot's {name}={had} only looks like {name}={value}: it has {difference}."
 
 
 def _meant_to_compare(pair: str) -> list[str]:
