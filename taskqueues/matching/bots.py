@@ -21,8 +21,10 @@ _UNSCANNED_LIMIT = 200
 _REASON_LENGTH = 500
 
 # A queue whose scan has not finished is compared directly, so a backlog of scans delays no job.
+# An owner that is draining counts as none, so the worker that replaces it meets no rival.
 _READ_SQL = f"""
-    SELECT digest, owner, found.names, found.numbers, found.resources,
+    SELECT digest, nullif(owner, draining_owner) AS owner,
+        found.names, found.numbers, found.resources,
         CAST(extract(epoch FROM taskqueues.now() - seen_at) AS float8) AS unseen,
         rescan_due_at <= taskqueues.now() AS rescan_due
     FROM taskqueues.bots AS bot, LATERAL (
@@ -85,6 +87,10 @@ _UNMATCH = text("""
 """)
 _REMOVE = text("""
     DELETE FROM taskqueues.bots WHERE id = :id AND (:owner IS NULL OR owner = :owner) RETURNING id
+""")
+_DRAIN = text("""
+    UPDATE taskqueues.bots SET draining_owner = owner, seen_at = taskqueues.now()
+    WHERE id = :id AND owner = :owner
 """)
 _QUARANTINE = text("""
     INSERT INTO taskqueues.quarantines (bot_id, reason) VALUES (:id, :reason)
@@ -166,6 +172,10 @@ def queues_of(db: Sql, bot_id: str) -> Poll:
 
 def remove(db: Sql, bot_id: str, owner: str | None = None) -> bool:
     return bool(db.execute(_REMOVE, id=bot_id, owner=owner))
+
+
+def note_draining(db: Sql, bot_id: str, owner: str) -> None:
+    db.execute(_DRAIN, id=bot_id, owner=owner)
 
 
 def note_kept_for(db: Sql, bot_id: str, queue: str | None) -> None:

@@ -7,7 +7,8 @@ from taskqueues.matching.satisfies import split
 
 QUARANTINED = "EXISTS (SELECT FROM taskqueues.quarantines WHERE bot_id = bot.id)"
 ALIVE = "bot.seen_at > taskqueues.now() - :bot_timeout * interval '1 second'"
-IS_CAPACITY = f"{ALIVE} AND NOT {QUARANTINED}"
+DRAINING = "(bot.draining_owner = bot.owner) IS TRUE"
+IS_CAPACITY = f"{ALIVE} AND NOT {DRAINING} AND NOT {QUARANTINED}"
 
 # How much of a match to ask for: all of it, all but a bot's reservation, or only the literals.
 MATCHES = "taskqueues.satisfies(bot.pairs, {pairs}, {tests})"

@@ -73,6 +73,8 @@ bots = Table(
     Column("rescan_reason", Text),
     Column("rescan_enqueued_at", Moment),
     Column("rescan_finished_at", Moment),
+    # The bot is draining while this is its owner, so a worker that takes the id over is not.
+    Column("draining_owner", Text),
     Index("bots_pairs", "pairs", postgresql_using="gin", postgresql_with={"fastupdate": "off"}),
 )
 

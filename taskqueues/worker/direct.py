@@ -12,7 +12,7 @@ from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
 from taskqueues.db.schema import check_schema
 from taskqueues.db.sql import Sql
-from taskqueues.matching.bots import Owner, Poll, note_kept_for
+from taskqueues.matching.bots import Owner, Poll, note_draining, note_kept_for
 from taskqueues.matching.identity import Bot
 from taskqueues.matching.matcher import Matcher
 from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
@@ -75,6 +75,9 @@ class Direct:
 
     def wake(self, queue: str) -> None:
         self._hints.attempt(lambda link: lists.wake(link.producer.channel, queue))
+
+    def report_draining(self, bot_id: str, owner: Owner) -> None:
+        note_draining(self._db, bot_id, owner.process)
 
     def leave(self, bot_id: str, owner: Owner) -> None:
         self._matcher._remove_bot(bot_id, owner.process)

@@ -74,6 +74,9 @@ class Servers(Outbox, Protocol):
     def wake(self, queue: str) -> None:
         """Interrupt this worker's blocking fetch, by pushing a message to its private `queue`."""
 
+    def report_draining(self, bot_id: str, owner: Owner) -> None:
+        """Say that the bot is alive, but only finishes the jobs that it has."""
+
     def leave(self, bot_id: str, owner: Owner) -> None: ...
 
     # For an attempt

@@ -33,7 +33,8 @@ class BotStep(bootsteps.Step):  # type: ignore[misc]
                 declared,
                 main.stock,
                 app._dimension_providers,
-                lambda: bool(worker_state.active_requests),
+                lambda: bool(worker_state.active_requests or main.supervisor.assignments()),
+                lambda: main.heartbeat.is_shutting_down,
             )
         queues = app.amqp.queues
         # Without -Q, a bot takes only the queues that it matches. Only the private field shows

@@ -102,6 +102,8 @@ class MainProcess:
         self.supervisor.release_stopped()
         self.chores.finish(_EXIT_SECONDS)
         self.logs.finish(_EXIT_SECONDS)
+        if self.poller:
+            self.poller.finish()
 
 
 def main_process_of(worker: WorkController) -> MainProcess:

@@ -38,10 +38,12 @@ class Poller:
         stock: Stock,
         providers: Sequence[Callable[[], Dimensions | None]],
         is_busy: Callable[[], bool],
+        is_shutting_down: Callable[[], bool],
     ) -> None:
         self._servers = servers
         self._poll_seconds = servers.settings.bot_poll_seconds
         self._is_busy = is_busy
+        self._is_shutting_down = is_shutting_down
         # The routed queues whose jobs this worker may claim.
         self.matched: frozenset[str] = frozenset()
         self._declared = declared
@@ -59,6 +61,7 @@ class Poller:
         self._nudged = threading.Event()
         self._polled = threading.Event()
         self._leaving = threading.Event()
+        self._exiting = threading.Event()
         self._thread = threading.Thread(target=self._run, name="taskqueues-bot", daemon=True)
 
     def connect(self, consumer: Consumer) -> None:
@@ -79,7 +82,17 @@ class Poller:
         self._consumer = None
 
     def leave(self) -> None:
+        """Stop polling. A busy bot stays registered, as draining, until its jobs have ended."""
         if self._thread.ident is not None and not self._leaving.is_set():
+            self._leaving.set()
+            self._nudged.set()
+            if not self._is_busy():
+                self.finish()
+
+    def finish(self) -> None:
+        """Unregister now, whatever still runs."""
+        if self._thread.ident is not None and not self._exiting.is_set():
+            self._exiting.set()
             self._leaving.set()
             self._nudged.set()
             self._thread.join(_LONGEST_POLL)
@@ -102,7 +115,8 @@ class Poller:
             self._nudged.set()
 
     def _run(self) -> None:
-        while not self._leaving.is_set():
+        # A solo pool calls `leave` only once its task has ended.
+        while not (self._leaving.is_set() or self._is_shutting_down()):
             pause = self._poll_seconds * random.uniform(0.8, 1)
             if self._declared.inventory.totals or len(self._found[1]) >= MOST:
                 pause = min(pause, _WATCHFUL_SECONDS)
@@ -118,10 +132,19 @@ class Poller:
                 consumer.call_soon(self._subscribe)
             self._nudged.wait(pause)
             self._nudged.clear()
+        self._drain()
         try:
             self._servers.leave(self._bot.id, self._owner)
         except TaskQueuesError as error:
             logger.warning("Bot %r stays registered until it times out: %s", self._bot.id, error)
+
+    def _drain(self) -> None:
+        while self._is_busy() and not self._exiting.is_set():
+            try:
+                self._servers.report_draining(self._bot.id, self._owner)
+            except TaskQueuesError as error:
+                self._complain("poll", "Could not poll: %s", error)
+            self._exiting.wait(self._poll_seconds)
 
     def _is_consuming(self) -> bool:
         """A worker whose event loop has stopped must not pass for capacity, unless it is busy."""

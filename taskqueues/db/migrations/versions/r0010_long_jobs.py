@@ -11,6 +11,7 @@ _TABLES = """
 INSERT INTO taskqueues.revisions VALUES ('0010', '0007');
 
 ALTER TABLE taskqueues.live_jobs ADD devices jsonb, ADD max_lost integer;
+ALTER TABLE taskqueues.bots ADD draining_owner text;
 ALTER TABLE taskqueues.attempts ADD devices jsonb;
 ALTER TABLE taskqueues.ended_jobs ADD devices jsonb, ADD runs_until timestamptz;
 CREATE INDEX ended_jobs_stopping ON taskqueues.ended_jobs (runs_until)
