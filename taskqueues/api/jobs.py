@@ -16,7 +16,7 @@ from taskqueues.db.engine import Database
 from taskqueues.errors import JobNotFound, TaskQueuesError
 from taskqueues.matching.identity import as_filter
 from taskqueues.model.dimensions import Dimensions
-from taskqueues.model.records import Attempt, Job
+from taskqueues.model.records import Attempt, Job, JobState
 from taskqueues.model.tags import Tags, check_tags
 from taskqueues.model.text import check_name, show
 from taskqueues.settings import Settings
@@ -27,7 +27,7 @@ from taskqueues.store.lifecycle.cancel import cancel
 from taskqueues.store.lifecycle.revive import go_on, revive
 from taskqueues.store.lifecycle.run_now import run_now
 from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
-from taskqueues.store.queries import report, search
+from taskqueues.store.queries import report, runs, search
 from taskqueues.store.queries.search import Filter
 from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.store.workflows import steps
@@ -168,16 +168,19 @@ class Jobs:
         return Bulk(self._db, which.among(UNSUCCESSFUL), act)
 
     def _to_cancel(self, which: Filter, terminate: bool) -> "Bulk":
+        with_stopping = terminate and not {RUNNING, JobState.CANCELLED}.isdisjoint(which.states)
+
         def act(ids: Sequence[str]) -> int:
+            stopping = runs.stopping_ids(self._db).intersection(ids) if with_stopping else set()
             states = report.states(self._db, ids) if RUNNING in which.states else {}
             # A job that was found waiting is spared if it has started meanwhile.
             cancelled = self._cancel(ids, "cancelled", RUNNING in which.states, terminate)
-            for job_id in cancelled:
-                if states.get(job_id) == RUNNING:
+            for job_id in cancelled | stopping:
+                if job_id in stopping or states.get(job_id) == RUNNING:
                     self._tell_worker(job_id)
-            return len(cancelled)
+            return len(cancelled | stopping)
 
-        return Bulk(self._db, which.among(LIVE), act)
+        return Bulk(self._db, which.among(LIVE)._replace(with_stopping=with_stopping), act)
 
     def _tell_worker(self, job_id: str) -> None:
         """Ask the job's worker to check its leases now, so that the run hears of it at once.

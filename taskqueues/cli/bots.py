@@ -12,6 +12,10 @@ from taskqueues.matching.matcher import bot_id_of
 from taskqueues.matching.report import ListedBot
 from taskqueues.model.dimensions import Normalised
 from taskqueues.model.text import show
+from taskqueues.ops.bot_words import conditions
+from taskqueues.store.queries import runs
+
+_MOST_RUNS = 1000
 
 
 @click.group()
@@ -27,12 +31,9 @@ def bots() -> None:
 def list_(target: Target, dimensions: Normalised | None, limit: int, as_json: bool) -> None:
     """List the bots, or those that have some dimensions."""
     found = target.fleet.bots(filter_flats(dimensions) if dimensions else (), limit + 1)
-    print_rows(
-        found[:limit],
-        ["id", "state", "queues", "seen_at", "silent_seconds", "dimensions", "resources", "in_use"],
-        as_json,
-        "No bot.",
-    )
+    rows = [bot if as_json else {**bot, "state": conditions(bot)} for bot in found[:limit]]
+    columns = ["id", "state", "running", "stopping", "queues", "seen_at", "dimensions"]
+    print_rows(rows, [*columns, "resources", "in_use"], as_json, "No bot.")
     if len(found) > limit:
         click.echo("There are more; raise --limit to see them.", err=True)
 
@@ -42,10 +43,16 @@ def list_(target: Target, dimensions: Normalised | None, limit: int, as_json: bo
 @json_option
 @pass_target
 def show_(target: Target, bot_id: str, as_json: bool) -> None:
-    """Show a bot, its queues and its last rescan."""
+    """Show a bot, its jobs with their units, its queues and its last rescan."""
     bot = _find(target, bot_id)
     names = sorted(queues_of(target.db, bot["id"]).names)
-    (print_json if as_json else print_fields)({**bot, "queue_names": names})
+    jobs = [run._asdict() for run in runs.of_worker(target.db, bot["node"] or "", _MOST_RUNS)]
+    if as_json:
+        print_json({**bot, "queue_names": names, "jobs": jobs})
+        return
+    print_fields({**bot, "state": conditions(bot), "queue_names": names})
+    click.echo()
+    print_rows(jobs, ["id", "task", "started_at", "stopping", "devices"], False, "It runs nothing.")
 
 
 @bots.command()
@@ -76,8 +83,11 @@ def release(target: Target, bot_id: str) -> None:
 @pass_target
 def remove(target: Target, bot_id: str) -> None:
     """Forget a bot now. One that is still running comes back at its next poll."""
-    target.ready.matcher.cleanup_after_bot(_find(target, bot_id)["id"])
+    bot = _find(target, bot_id)
+    target.ready.matcher.cleanup_after_bot(bot["id"])
     click.echo(f"Removed {show(bot_id)}.")
+    if bot["state"] == "quarantined":
+        click.echo("Its quarantine stays listed until `taskqueues bots release`.")
 
 
 def _find(target: Target, bot_id: str) -> ListedBot:

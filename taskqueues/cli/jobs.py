@@ -21,7 +21,7 @@ from taskqueues.model.records import JobState
 from taskqueues.model.text import exception_line, printable_lines, show
 from taskqueues.ops.job import find_job, shown_fields
 from taskqueues.ops.tree import drawn, workflow_with
-from taskqueues.store.queries import search
+from taskqueues.store.queries import runs, search
 from taskqueues.store.queries.search import Filter
 from taskqueues.store.workflows.steps import is_unreached
 
@@ -71,7 +71,11 @@ def list_(target: Target, /, limit: int, as_json: bool, **filters: object) -> No
     """List jobs: running, failed, waiting, and then the other ended ones."""
     found = search.find(target.db, filter_of(target.db, **filters), limit + 1)
     columns = ["id", "task", "state", "attempts", "worker", "due_at"]
-    print_rows(list(map(asdict, found[:limit])), columns, as_json, "No job matches.")
+    stopping = runs.stopping_ids(target.db)
+    rows = [{**asdict(job), "stopping": job.id in stopping} for job in found[:limit]]
+    if not as_json:
+        rows = [row | {"state": "cancelled, stopping"} if row["stopping"] else row for row in rows]
+    print_rows(rows, columns, as_json, "No job matches.")
     if len(found) > limit:
         click.echo("There are more; raise --limit to see them.", err=True)
 
@@ -96,7 +100,7 @@ def failures(target: Target, /, limit: int, as_json: bool, **filters: object) ->
 def show_(target: Target, job_id: str, as_json: bool) -> None:
     """Show a job, its attempts, its error, and why it is where it is."""
     job = find_job(target.db, job_id)
-    fields, why = shown_fields(job), target.explainer.job(job)
+    fields, why = shown_fields(target.db, job), target.explainer.job(job)
     attempts = target.app.jobs.history(job_id)
     if as_json:
         print_json({**fields, "history": list(map(asdict, attempts)), "explanation": asdict(why)})
@@ -160,6 +164,8 @@ def cancel(
         done = cancelled or is_unreached(target.db, job_id)
         if not done and (state := target.app.jobs.get(job_id).state) != JobState.CANCELLED:
             raise TaskQueuesError(f"job {show(job_id)} had already ended as {state}")
+        if not terminate and (run := runs.of_job(target.db, job_id)) and run.stopping:
+            return "is cancelled. Its task runs on until it ends; --terminate stops it now"
         return "is cancelled"
 
     if which := _chosen(target, job_ids, dry_run, filters):

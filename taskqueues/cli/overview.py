@@ -13,9 +13,10 @@ from taskqueues.matching.criteria import HAS
 from taskqueues.matching.identity import Needs, filter_flats
 from taskqueues.matching.report import BOT_COUNT_LIMIT
 from taskqueues.model.dimensions import Normalised
-from taskqueues.model.display import counted, display, spelled
+from taskqueues.model.display import counted, display, duration, spelled
 from taskqueues.model.resources import check_amounts
 from taskqueues.ops import scale as scaling
+from taskqueues.ops.bot_words import states
 from taskqueues.ops.explain import Explanation
 from taskqueues.ops.job import find_job
 from taskqueues.ops.roles import Roles
@@ -59,6 +60,12 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
             click.echo(f"\nPaused, with {jobs} waiting: {display('', str(paused.pause))}")
         for limit in filter(lambda each: each.waiting, limits):
             click.echo(f"\nThe limit {limit.name!r} holds back {counted(limit.waiting, 'job')}.")
+        if totals["stopping"]:
+            click.echo(
+                "\nSome cancelled jobs still run; see `taskqueues jobs list --state cancelled`."
+            )
+        if totals["silent_bots"]:
+            click.echo("\nSome bots have missed their polls; see `taskqueues bots list`.")
         if totals["unserved"]:
             click.echo("\nSome jobs have no worker that can run them; see `taskqueues queues`.")
     raise SystemExit(0 if healthy else NEEDS_ATTENTION)
@@ -77,6 +84,8 @@ def queues(target: Target, limit: int, as_json: bool) -> None:
         row["needs"] = spelled(row["dimensions"]) if row["dimensions"] else plain
         more = "+" * (row["workers"] == BOT_COUNT_LIMIT)
         row["workers"] = f"{row['workers']}{more}" if row["served"] else "UNSERVED"
+        if row["silent"]:
+            row["workers"] += f" ({row['silent']} silent)"
     columns = ["needs", "workers", "waiting", "held", "running", "delayed", "oldest_wait_seconds"]
     print_rows(rows, columns, as_json, "No queue has arisen yet.")
     if len(snapshot.queues) > limit:
@@ -115,11 +124,23 @@ def print_explanation(why: Explanation) -> None:
     for line in (why.summary, *why.hints):
         click.echo(display("", line))
     if why.matching_bots:
-        click.echo(f"Bots: {display('', why.matching_bots[:10])}")
+        bots = [
+            f"{bot} (silent for {duration(why.silent_bots[bot])})"
+            if bot in why.silent_bots
+            else bot
+            for bot in sorted(why.matching_bots, key=lambda bot: bot not in why.silent_bots)
+        ]
+        click.echo(f"Bots: {display('', bots[:10])}")
     if why.nearest:
         click.echo()
         rows = [
-            {**asdict(bot), "nearest_bots": bot.id, "has_instead": bot.has} for bot in why.nearest
+            {
+                "nearest_bots": bot.id,
+                "state": states(bot.state, why.silent_bots.get(bot.id)),
+                "lacks": bot.lacks,
+                "has_instead": bot.has,
+            }
+            for bot in why.nearest
         ]
         print_rows(rows, ["nearest_bots", "state", "lacks", "has_instead"], False, "")
     if why.remedy:

@@ -8,7 +8,15 @@ from sqlalchemy import text
 
 from taskqueues.db.sql import Sql
 from taskqueues.errors import NotFound
-from taskqueues.matching.criteria import ALIVE, HAS, IS_CAPACITY, MATCHES, QUARANTINED, has_any_of
+from taskqueues.matching.criteria import (
+    ALIVE,
+    DRAINING,
+    HAS,
+    IS_CAPACITY,
+    MATCHES,
+    QUARANTINED,
+    has_any_of,
+)
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.queues import SERVED
 from taskqueues.matching.satisfies import meets
@@ -17,12 +25,14 @@ from taskqueues.model.dimensions import Normalised, bot_dimensions_to_flat
 from taskqueues.model.resources import Amounts, amounts_in, as_dimensions, as_numbers
 from taskqueues.model.text import show
 from taskqueues.settings import Settings
-from taskqueues.store.dispatch.queues import running_by_worker
+from taskqueues.store.queries import runs
 
 BOT_COUNT_LIMIT = 100
 _VOCABULARY_SAMPLE = 5000
 
-_STATE = f"CASE WHEN {QUARANTINED} THEN 'quarantined' WHEN {ALIVE} THEN 'live' ELSE 'dead' END"
+_STATE = f"""CASE WHEN {QUARANTINED} THEN 'quarantined' WHEN NOT {ALIVE} THEN 'dead'
+    WHEN {DRAINING} THEN 'draining' ELSE 'live' END
+"""
 
 _SILENCE = """nullif(
     greatest(date_part('epoch', taskqueues.now() - {seen_at}), :quiet), :quiet)
@@ -37,8 +47,17 @@ _BOTS_OF = text(f"""SET LOCAL jit = off;
         WHERE queue_id = queue.id AND {IS_CAPACITY} LIMIT {BOT_COUNT_LIMIT}) AS bots
     FROM taskqueues.queues AS queue WHERE name = ANY(:names) AND scanned
 """)
+# A quarantine outlasts its bot's row. Such a bot is listed with nothing but its id.
+_LISTED = """
+    SELECT id, node, pairs, owner, draining_owner, seen_at,
+        rescan_reason, rescan_enqueued_at, rescan_finished_at
+    FROM taskqueues.bots
+    UNION ALL
+    SELECT bot_id, NULL, ARRAY['id:' || bot_id], NULL, NULL, NULL, NULL, NULL, NULL
+    FROM taskqueues.quarantines WHERE NOT EXISTS (SELECT FROM taskqueues.bots WHERE id = bot_id)
+"""
 _BOTS = f"""
-    SELECT id, node, {_STATE} AS state, seen_at,
+    SELECT id, node, {_STATE} AS state, seen_at, {DRAINING} AND {ALIVE} AS draining,
         {_SILENCE.format(seen_at="seen_at")} AS silent_seconds,
         (SELECT count(*) FROM taskqueues.matches WHERE bot_id = bot.id) AS queues,
         (SELECT reason FROM taskqueues.quarantines WHERE bot_id = bot.id) AS quarantine_reason,
@@ -48,7 +67,7 @@ _BOTS = f"""
                 array_agg(substr(pair, strpos(pair, ':') + 1) ORDER BY pair) AS has
             FROM unnest(pairs) AS pair WHERE NOT pair ^@ 'id:' GROUP BY 1) AS keys) AS dimensions
     FROM (
-        SELECT * FROM taskqueues.bots AS bot WHERE {{which}} ORDER BY id LIMIT :limit OFFSET :offset
+        SELECT * FROM ({_LISTED}) AS bot WHERE {{which}} ORDER BY id LIMIT :limit OFFSET :offset
     ) AS bot ORDER BY id
 """
 _CAPACITY = f"SELECT id, node, pairs FROM taskqueues.bots AS bot WHERE {{which}} AND {IS_CAPACITY}"
@@ -56,6 +75,16 @@ _SILENCE_OF_ALL = f"""
     SELECT {_SILENCE.format(seen_at="max(seen_at)")} FROM taskqueues.bots AS bot
     WHERE {{which}} AND {IS_CAPACITY}
 """
+_IS_SILENT = f"{ALIVE} AND seen_at < taskqueues.now() - :quiet * interval '1 second'"
+_SILENT = text(f"""
+    SELECT id, {_SILENCE.format(seen_at="seen_at")} FROM taskqueues.bots AS bot
+    WHERE id = ANY(:ids) AND {_IS_SILENT} ORDER BY id
+""")
+_AMISS = text(f"""
+    SELECT 'silent', count(*) FROM taskqueues.bots AS bot WHERE {_IS_SILENT}
+    UNION ALL SELECT 'draining', count(*) FROM taskqueues.bots AS bot WHERE {ALIVE} AND {DRAINING}
+    UNION ALL SELECT 'quarantined', count(*) FROM taskqueues.quarantines
+""")
 _QUEUES_OF = text("""
     SELECT name, number, dimensions, true AS served
     FROM taskqueues.matches JOIN taskqueues.queues ON id = queue_id
@@ -124,7 +153,10 @@ class ListedBot(TypedDict):
     id: str
     node: str | None
     state: str
-    seen_at: datetime
+    # None for a quarantined bot whose worker has stopped.
+    seen_at: datetime | None
+    # Its worker is shutting down. `state` says so too, unless it is also quarantined.
+    draining: bool
     # None unless it has missed its polls.
     silent_seconds: float | None
     queues: int
@@ -136,6 +168,9 @@ class ListedBot(TypedDict):
     resources: dict[str, float]
     in_use: dict[str, float]
     only_for: list[str]
+    # How many jobs it runs, and how many cancelled ones have yet to stop.
+    running: int
+    stopping: int
 
 
 def has_room(bot: LiveBot | KeepingBot, in_use: Mapping[str, Amounts], wanted: Amounts) -> bool:
@@ -177,19 +212,21 @@ class Fleet:
         which, params = has_any_of(flats, HAS) if flats else ("true", {})
         params.update(self._alive, limit=limit, offset=offset)
         found = self._sql.rows(ListedBot, text(_BOTS.format(which=which)), **params)
-        in_use = self.in_use() if any(amounts_in(bot["dimensions"]) for bot in found) else {}
+        in_use = self.in_use() if any(amounts_in(bot["dimensions"] or {}) for bot in found) else {}
+        counts = runs.count_by_worker(self._sql, [bot["node"] for bot in found if bot["node"]])
         for bot in found:
-            has = bot["dimensions"]
+            has = bot["dimensions"] or {}
+            bot["running"], bot["stopping"] = counts.get(bot["node"] or "", (0, 0))
             bot["resources"], bot["only_for"] = as_numbers(amounts_in(has)), has.pop(ONLY_FOR, [])
             bot["in_use"] = as_numbers(in_use.get(bot["node"] or "", {}))
             bot["dimensions"] = {k: v for k, v in has.items() if not k.startswith(RESOURCE)}
         return found
 
     def in_use(self) -> dict[str, Amounts]:
-        """Return what the running jobs hold, by their workers' node names."""
+        """Return what running and stopping jobs hold, by their workers' node names."""
         wants = self._sql.mapping(dict[str, Amounts], _WANTS)
         held: dict[str, Amounts] = {}
-        for worker, queue, deliveries in running_by_worker(self._sql, wants):
+        for worker, queue, deliveries in runs.deliveries_by_worker(self._sql, wants):
             for name, amount in wants[queue].items():
                 amounts = held.setdefault(worker, {})
                 amounts[name] = amounts.get(name, 0) + amount * deliveries
@@ -222,6 +259,14 @@ class Fleet:
         which, params = has_any_of(flats)
         statement = text(_SILENCE_OF_ALL.format(which=which))
         return self._sql.value(float, statement, **params, **self._alive)
+
+    def silent_among(self, ids: Sequence[str]) -> dict[str, float]:
+        """Return those of the bots that count as live but have missed their polls, and how long."""
+        return self._sql.mapping(dict[str, float], _SILENT, ids=list(ids), **self._alive)
+
+    def count_amiss(self) -> dict[str, int]:
+        """Count the bots that are silent, draining and quarantined. One can be several of those."""
+        return self._sql.mapping(dict[str, int], _AMISS, **self._alive)
 
     def count_live(self) -> tuple[int, dict[str, int]]:
         """Count the live bots in all, and by pool."""

@@ -22,7 +22,7 @@ from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
 from taskqueues.store import presence
 from taskqueues.store.flow_control import flows, pauses
-from taskqueues.store.queries import rivals
+from taskqueues.store.queries import rivals, runs
 from taskqueues.store.queries.report import Detail
 
 
@@ -41,6 +41,8 @@ class Explanation:
     limits: list[str] = field(default_factory=list)
     # The id of the job for which a limit's room or a bot's resources are kept.
     kept_for: str | None = None
+    # Those of the matching and nearest bots that have missed their polls, and for how many seconds.
+    silent_bots: dict[str, float] = field(default_factory=dict)
 
 
 class Explainer:
@@ -59,14 +61,20 @@ class Explainer:
 
     def needs(self, needs: Needs) -> Explanation:
         found = diagnose(self._fleet, needs)
-        about = {"dimensions": needs.dimensions, **vars(found)}
+        silent = self._fleet.silent_among(found.matching_bots or [bot.id for bot in found.nearest])
+        about = {"dimensions": needs.dimensions, "silent_bots": silent, **vars(found)}
         start = self._commands.worker_for(needs.flats[0])
         if count := len(found.matching_bots):
             bots = counted(count, "live bot") + " or more" * (count == BOT_COUNT_LIMIT)
             if (silence := self._fleet.silence(needs.flats)) is None:
+                if silent:
+                    bots += f", {len(silent)} of them silent"
                 return Explanation(f"{spelled(needs.dimensions)} is served by {bots}.", **about)
             summary = f"Every bot that matches {spelled(needs.dimensions)} has been silent for "
             return Explanation(f"{summary}{duration(silence)} or more.", True, start, **about)
+        for bot in found.nearest:
+            if bot.state == "draining" and not bot.lacks:
+                found.hints.append(f"{bot.id} is draining: its worker is shutting down.")
         for bot in found.nearest:
             if bot.state == "quarantined" and not bot.lacks:
                 found.hints.append(f"Release the quarantined bot, or start another: {start}")
@@ -78,8 +86,11 @@ class Explainer:
 
     def job(self, job: Detail) -> Explanation:
         try:
+            run = runs.of_job(self._sql, job.id)
             if job.state == JobState.RUNNING:
-                return _running(job)
+                return _running(job, run)
+            if run and run.stopping:
+                return self._stopping(job, run)
             return self._ended(job) if job.ended_at else self._waiting(job)
         except GarbledRoute:
             return Explanation("Its stored route is garbled.", blocked=not job.ended_at)
@@ -160,6 +171,15 @@ class Explainer:
             found.summary = f"It is in slice {which} until {until}. {found.summary}"
         return found
 
+    def _stopping(self, job: Detail, run: runs.Run) -> Explanation:
+        summary = (
+            f"It was cancelled {_since(job, job.ended_at)} ago, and is stopping: its task still "
+            f"runs on {job.worker}, but can commit nothing.{_holding(run)}"
+        )
+        which = ("--", job.id) if job.id.startswith("-") else (job.id,)
+        command = self._commands.ours("jobs", "cancel", "--terminate", *which)
+        return Explanation(summary, hints=[f"To stop it now: {command}"])
+
     def _ended(self, job: Detail) -> Explanation:
         found = Explanation("")
         if job.plan and job.state in (JobState.NO_RESOURCE, JobState.EXPIRED):
@@ -178,11 +198,19 @@ class Explainer:
         return found
 
 
-def _running(job: Detail) -> Explanation:
+def _running(job: Detail, run: runs.Run | None) -> Explanation:
     summary = f"It has been running on {job.worker} for {_since(job, job.started_at)}."
+    if run:
+        summary += _holding(run)
+    if run and run.draining:
+        summary += " That worker is draining: it shuts down once its jobs end."
     if job.lease_expires_at and job.lease_expires_at < job.now:
         summary += " That worker has stopped renewing its lease, so a relay will take it back."
     return Explanation(summary)
+
+
+def _holding(run: runs.Run) -> str:
+    return f" It holds {spelled(run.devices)}." if run.devices else ""
 
 
 def _since(job: Detail, moment: datetime | None) -> str:

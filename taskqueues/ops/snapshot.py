@@ -22,7 +22,7 @@ from taskqueues.ops.holds import Holds, find_holds
 from taskqueues.ops.roles import Roles
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch.queues import samples
-from taskqueues.store.queries import report
+from taskqueues.store.queries import report, runs
 
 FAILURE_WINDOW = 900
 # It takes a statement each to find the bots of queues that no relay has registered yet.
@@ -57,6 +57,8 @@ class Queue:
 class ServedQueue(Queue):
     workers: int = 0
     some_bots: Sequence[str] = ()
+    # Those of `workers` that have missed their polls.
+    silent: int = 0
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,9 @@ class Snapshot:
     holds: Holds
     resources: dict[str, float]
     resources_in_use: dict[str, float]
+    # Cancelled jobs whose tasks still run.
+    stopping: int
+    bots_amiss: dict[str, int]
 
     def totals(self) -> dict[str, float]:
         return {
@@ -83,6 +88,7 @@ class Snapshot:
             "held": sum(queue.held for queue in self.queues),
             "delayed": sum(queue.delayed for queue in self.queues),
             "running": sum(queue.running for queue in self.queues),
+            "stopping": self.stopping,
             "oldest_wait_seconds": max(
                 (q.oldest_wait_seconds or 0 for q in self.queues), default=0
             ),
@@ -90,6 +96,7 @@ class Snapshot:
             "relay_lag_seconds": self.relay_lag_seconds,
             "queues": len(self.queues),
             "live_bots": self.live_bots,
+            **{f"{state}_bots": count for state, count in self.bots_amiss.items()},
         }
 
 
@@ -141,6 +148,8 @@ def take_snapshot(
         holds,
         fleet.resources(),
         as_numbers(sum(map(Counter, fleet.in_use().values()), Counter[str]())),
+        len(runs.stopping_ids(db)),
+        fleet.count_amiss(),
     )
 
 
@@ -149,11 +158,13 @@ def with_workers(fleet: Fleet, roles: Roles, queues: Sequence[Queue]) -> list[Se
     bots = fleet.bots_of(
         [Needs(each.dimensions) for each in queues if each.dimensions and each.served]
     )
+    silent = fleet.silent_among([bot for some in bots.values() for bot in some])
     return [
         ServedQueue(
             **vars(queue),
             workers=len(bots.get(queue.name, ())) or roles.consumers(queue.name),
             some_bots=sorted(bots.get(queue.name, ()))[:3],
+            silent=sum(bot in silent for bot in bots.get(queue.name, ())),
         )
         for queue in queues
     ]

@@ -13,6 +13,7 @@ from taskqueues.ops.flower.job_pages import read_filters, typed_filters
 from taskqueues.ops.flower.page import Page
 from taskqueues.ops.limit_words import named, paused_now
 from taskqueues.store.flow_control import pauses
+from taskqueues.store.queries import runs
 
 DONE_TO_JOBS = {"retry": "Retried", "cancel": "Cancelled", "terminate": "Terminated"}
 
@@ -32,9 +33,11 @@ def _on_many(verb: str) -> Callable[[Page], str]:
 def _on_one(verb: str) -> Callable[[Page], str]:
     def act(page: Page) -> str:
         jobs, job_id = page.site.app.jobs, page.text("job")
+        terminate = verb == "terminate"
+        was_stopping = terminate and job_id in runs.stopping_ids(page.site.db)
         if verb == "retry":
             jobs.retry(job_id)
-        elif not jobs.cancel(job_id, terminate=verb == "terminate"):
+        elif not (jobs.cancel(job_id, terminate=terminate) or was_stopping):
             return f"Job {show(job_id)} had already ended."
         return f"{DONE_TO_JOBS[verb]} job {show(job_id)}."
 

@@ -9,7 +9,7 @@ _TONES = {
     "primary": ("running",),
     "success": ("succeeded", "live", "done"),
     "danger": ("failed", "no_resource", "dead", "held", "unserved", "lost"),
-    "warning": ("expired", "quarantined", "silent", "paused", "cut_off"),
+    "warning": ("expired", "quarantined", "silent", "draining", "stopping", "paused", "cut_off"),
 }
 
 
@@ -27,7 +27,7 @@ class Badge:
 
     @property
     def tone(self) -> str:
-        word = self.text.partition(" ")[0]
+        word = self.text.partition(" ")[0].removesuffix(":")
         return next((tone for tone, words in _TONES.items() if word in words), "secondary")
 
 

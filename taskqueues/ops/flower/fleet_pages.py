@@ -7,8 +7,8 @@ from taskqueues.matching.identity import filter_flats
 from taskqueues.matching.report import BOT_COUNT_LIMIT, ListedBot
 from taskqueues.model.display import display, duration, pairs_of
 from taskqueues.model.parsing import parse_text
-from taskqueues.model.records import JobState
 from taskqueues.model.text import check_name
+from taskqueues.ops.bot_words import conditions
 from taskqueues.ops.flower.cells import (
     Badge,
     Button,
@@ -24,11 +24,10 @@ from taskqueues.ops.flower.cells import (
     Table,
     Totals,
 )
-from taskqueues.ops.flower.job_pages import NO_QUEUE, jobs_table
+from taskqueues.ops.flower.job_pages import NO_QUEUE, units
 from taskqueues.ops.flower.page import Page, Site
 from taskqueues.ops.snapshot import ServedQueue, with_workers
-from taskqueues.store.queries import search
-from taskqueues.store.queries.search import Filter
+from taskqueues.store.queries import runs
 
 _MOST_RUNNING = 100
 
@@ -54,8 +53,14 @@ class QueuesPage(Page):
                     name.title(): totals[name]
                     for name in ("waiting", "unserved", "held", "running")
                 },
+                **({"Stopping": totals["stopping"]} if totals["stopping"] else {}),
                 "Oldest wait": duration(totals["oldest_wait_seconds"]),
                 "Live bots": totals["live_bots"],
+                **{
+                    f"{state.title()} bots": Link(count, self.url("bots"))
+                    for state, count in snapshot.bots_amiss.items()
+                    if count
+                },
                 "Recent backlog": Chart([*site.sampler.history(), totals["waiting"]]),
             }
         )
@@ -81,10 +86,11 @@ class QueuesPage(Page):
         plain = Link(f"queue {queue.name}" if queue.name else "a slice, once due", jobs)
         workers = f"{queue.workers}{'+' * (queue.workers == BOT_COUNT_LIMIT)}"
         bots = (Link(bot_id, self.url("bot", bot_id)) for bot_id in queue.some_bots)
+        silent = [Badge(f"silent: {queue.silent}", self.url("bots"))] if queue.silent else []
         nobody = Badge("unserved" if queue.waiting else "nobody")
         return [
             Pairs(pairs_of(queue.dimensions), jobs) if queue.dimensions else plain,
-            (workers, *bots) if queue.served else nobody,
+            (workers, *silent, *bots) if queue.served else nobody,
             Link(queue.waiting, jobs),
             Link(queue.held, self.url("limits")) if queue.held else 0,
             queue.running,
@@ -105,8 +111,9 @@ class BotsPage(Page):
         rows = [
             [
                 Link(bot["id"], self.url("bot", bot["id"])),
-                (_state(bot), *filter(None, [bot["quarantine_reason"]])),
+                (*_states(bot), *filter(None, [bot["quarantine_reason"]])),
                 Pairs(pairs_of(bot["dimensions"])),
+                _runs(bot),
                 _in_use(bot),
                 bot["queues"],
                 bot["seen_at"],
@@ -114,7 +121,9 @@ class BotsPage(Page):
             for bot in self.paged(bots)
         ]
         none = "No bot has those." if has else "No bot. A worker becomes one with --dimension."
-        yield Table("Bots", ["Bot", "State", "Has", "In use", "Queues", "Last seen"], rows, none)
+        yield Table(
+            "Bots", ["Bot", "State", "Has", "Runs", "In use", "Queues", "Last seen"], rows, none
+        )
 
 
 class BotPage(Page):
@@ -123,9 +132,11 @@ class BotPage(Page):
     def sections(self, site: Site, *path: str) -> Iterator[Section]:
         bot = site.fleet.bot(check_name(path[0], "the bot's id"))
         node, which = bot["node"], {"bot": bot["id"]}
-        yield Heading((bot["id"], _state(bot)))
+        yield Heading((bot["id"], *_states(bot)))
         if bot["state"] == "quarantined":
-            yield Buttons((Button("Release", "release", which),))
+            # Once a stopped bot is released, it has no page to come back to.
+            back = {} if bot["seen_at"] else {"back": self.url("bots")}
+            yield Buttons((Button("Release", "release", which | back),))
         else:
             yield Buttons((Button("Quarantine", "quarantine", which, {"reason": "Reason"}),))
         facts = {
@@ -139,8 +150,17 @@ class BotPage(Page):
             "quarantined for": Prose(bot["quarantine_reason"]),
         }
         yield Table("Bot", [], list(facts.items()))
-        running = Filter((JobState.RUNNING,), worker=node or bot["id"])
-        yield jobs_table(self, "Runs", search.find(site.db, running, _MOST_RUNNING), "Nothing now.")
+        jobs = [
+            [
+                Link(run.id, self.url("job", run.id)),
+                Link(run.task, self.url("jobs", task=run.task)),
+                Badge("stopping" if run.stopping else "running"),
+                units(run.devices),
+                run.started_at,
+            ]
+            for run in runs.of_worker(site.db, node or bot["id"], _MOST_RUNNING)
+        ]
+        yield Table("Runs", ["Job", "Task", "State", "Holds", "Started"], jobs, "Nothing now.")
         rows = [
             [Pairs(pairs_of(queue.dimensions), self.url("jobs", queue=queue.name))]
             for queue in self.paged(site.fleet.queues_of(bot["id"], **self.window))
@@ -148,10 +168,14 @@ class BotPage(Page):
         yield Table("Serves", ["Jobs that need"], rows, "No queue that it matches has arisen.")
 
 
-def _state(bot: ListedBot) -> Badge:
-    if bot["state"] == "live" and bot["silent_seconds"]:
-        return Badge(f"silent for {duration(bot['silent_seconds'])}")
-    return Badge(bot["state"])
+def _states(bot: ListedBot) -> list[Badge]:
+    return list(map(Badge, conditions(bot)))
+
+
+def _runs(bot: ListedBot) -> tuple[object, ...]:
+    if bot["stopping"]:
+        return bot["running"], Badge(f"stopping: {bot['stopping']}")
+    return (bot["running"],)
 
 
 def _in_use(bot: ListedBot) -> Pairs | None:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
 
 from taskqueues.api.filters import FILTERS, filter_of
-from taskqueues.model.display import pairs_of
+from taskqueues.model.display import display, pairs_of
 from taskqueues.model.durations import parse_when
 from taskqueues.model.records import Job, JobState
 from taskqueues.model.tags import parse_tags
 from taskqueues.model.text import check_name, exception_line
+from taskqueues.ops.bot_words import states as bot_states
 from taskqueues.ops.explain import Explanation
 from taskqueues.ops.flower.cells import (
     Badge,
@@ -30,7 +31,7 @@ from taskqueues.ops.flower.page import Page, Site
 from taskqueues.ops.job import find_job, shown_fields
 from taskqueues.ops.tree import drawn, workflow_with
 from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
-from taskqueues.store.queries import search
+from taskqueues.store.queries import runs, search
 from taskqueues.store.queries.search import Filter
 
 # In an address, the queue of the jobs that have yet to be given a slice.
@@ -38,6 +39,7 @@ NO_QUEUE = "(none yet)"
 
 _MOST_PARTS = 50
 _MOST_LINES = 300
+_MOST_SILENT = 5
 _BETWEEN_TAGS = re.compile(r"(?<![,\s])[,\s]+(?=[\w./:-]+=)")
 
 
@@ -57,11 +59,12 @@ def read_filters(typed: Mapping[str, str]) -> dict[str, object]:
 
 
 def jobs_table(page: Page, title: str, jobs: Sequence[Job], empty: str) -> Table:
+    stopping = runs.stopping_ids(page.site.db)
     rows = [
         [
             Link(job.id, page.url("job", job.id)),
             Link(job.task, page.url("jobs", task=job.task)),
-            Badge(job.state),
+            _state(job, job.id in stopping),
             job.attempts,
             job.worker and Link(job.worker, page.url("jobs", worker=job.worker)),
             job.ended_at or job.due_at,
@@ -71,6 +74,14 @@ def jobs_table(page: Page, title: str, jobs: Sequence[Job], empty: str) -> Table
     ]
     columns = ["Job", "Task", "State", "Attempts", "Worker", "Ended or due", "Error"]
     return Table(title, columns, rows, empty)
+
+
+def units(devices: Mapping[str, list[str]]) -> Pairs | None:
+    return Pairs(pairs_of(devices), most=None) if devices else None
+
+
+def _state(job: Job, is_stopping: bool) -> tuple[Badge, ...]:
+    return (Badge(job.state), Badge("stopping")) if is_stopping else (Badge(job.state),)
 
 
 class _Search(Page):
@@ -122,9 +133,13 @@ class JobPage(Page):
 
     def sections(self, site: Site, *path: str) -> Iterator[Section]:
         job = find_job(site.db, check_name(path[0], "the job id"))
-        yield Heading((Link(job.task, self.url("jobs", task=job.task)), Badge(job.state)))
+        shown = shown_fields(site.db, job)
+        is_stopping = bool(shown["stopping"])
+        yield Heading((Link(job.task, self.url("jobs", task=job.task)), *_state(job, is_stopping)))
         yield from self._why(site.explainer.job(job))
         buttons = list(_buttons([job.state], "", "", {"job": job.id}))
+        if is_stopping:
+            buttons = [Button("Terminate", "terminate", {"job": job.id}, confirm=True)]
         if job.state == JobState.PENDING and max(job.due_at, job.resume_at or job.due_at) > job.now:
             buttons.insert(0, Button("Run now", "run-now", {"job": job.id}))
         yield Buttons(tuple(buttons))
@@ -132,9 +147,9 @@ class JobPage(Page):
             yield Block("Error", job.error.rstrip().split("\n"))
         yield from log_sections(self, job)
         fields: dict[str, object] = {
-            name: Prose(value)
-            for name, value in shown_fields(job).items()
-            if name not in ("error", "task", "state")
+            name.removesuffix("_seconds"): Prose(display(name, value))
+            for name, value in shown.items()
+            if name not in ("error", "task", "state", "stopping")
         }
         tags = (Pairs([tag], self.url("jobs", tags=tag)) for tag in pairs_of(job.tags))
         fields["tags"] = tuple(tags) or None
@@ -145,10 +160,15 @@ class JobPage(Page):
         rows = [(k.removesuffix("_at").replace("_", " "), v) for k, v in fields.items()]
         yield Table("Job", [], rows)
         attempts = [
-            [*astuple(each)[:4], Badge(each.outcome or RUNNING), Prose(exception_line(each.error))]
+            [
+                *astuple(each)[:4],
+                units(each.devices),
+                Badge(each.outcome or RUNNING),
+                Prose(exception_line(each.error)),
+            ]
             for each in site.app.jobs.history(job.id)
         ]
-        columns = ["Attempt", "Worker", "Started", "Ended", "Outcome", "Error"]
+        columns = ["Attempt", "Worker", "Started", "Ended", "Units", "Outcome", "Error"]
         yield Table("Attempts", columns, attempts, "It has not been started.")
         yield from self._workflow(site, job.id)
 
@@ -156,6 +176,10 @@ class JobPage(Page):
         lines: list[object] = [why.summary, *why.hints]
         if why.remedy:
             lines.append(("To get it running:", Code(why.remedy)))
+        silent = [each for each in why.matching_bots if each in why.silent_bots]
+        for bot_id in silent[:_MOST_SILENT]:
+            marks = map(Badge, bot_states("live", why.silent_bots[bot_id]))
+            lines.append((Link(bot_id, self.url("bot", bot_id)), *marks))
         if why.kept_for:
             lines.append(Link("The job that goes first", self.url("job", why.kept_for)))
         if why.pause or why.limits:
@@ -165,7 +189,7 @@ class JobPage(Page):
             rows = [
                 [
                     Link(bot.id, self.url("bot", bot.id)),
-                    Badge(bot.state),
+                    tuple(map(Badge, bot_states(bot.state, why.silent_bots.get(bot.id)))),
                     Pairs(bot.lacks),
                     Pairs(bot.has),
                 ]

@@ -9,7 +9,7 @@ from taskqueues.db.arrays import array_literal
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.records import BusyQueue
 from taskqueues.store.dispatch.lanes import in_redis
-from taskqueues.store.lifecycle.transitions import LIVE, QUEUED, RUNNING, WAITING, is_in
+from taskqueues.store.lifecycle.transitions import LIVE, QUEUED, WAITING, is_in
 
 # One branch for each state, so that each reads an index.
 _ONE_LIVE_JOB = " UNION ALL ".join(
@@ -34,10 +34,6 @@ _PRIORITIES = text(f"""{BY_PROBES}
 _MESSAGES = text(f"""{BY_PROBES}
     SELECT given.queue, messages FROM unnest(CAST(:queues AS text[])) AS given (queue),
         LATERAL {in_redis("queue = given.queue")} AS sent
-""")
-_RUNNING = text(f"""{BY_PROBES}
-    SELECT worker, queue, count(DISTINCT token) FROM taskqueues.live_jobs
-    WHERE {is_in(RUNNING)} AND queue = ANY(:queues) GROUP BY 1, 2
 """)
 _WAITING = text(f"""{BY_PROBES}
     SELECT generation FROM taskqueues.live_jobs WHERE id = ANY(:ids) AND {is_in(*WAITING)}
@@ -72,9 +68,3 @@ def count_messages(sql: Sql, queues: Sequence[str]) -> dict[str, int]:
 
 def waiting_generations(sql: Sql, ids: Sequence[str]) -> set[int]:
     return set(sql.values(int, _WAITING, ids=list(ids)))
-
-
-def running_by_worker(sql: Sql, queues: Collection[str]) -> list[tuple[str, str, int]]:
-    """Count the deliveries that each worker is running from each of the queues."""
-    rows = sql.fetch(_RUNNING, {"queues": list(queues)}).rows if queues else ()
-    return [(worker, queue, count) for worker, queue, count in rows]

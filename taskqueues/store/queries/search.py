@@ -11,6 +11,7 @@ from taskqueues.db.sql import Sql
 from taskqueues.model.records import Job, JobState
 from taskqueues.store.lifecycle.transitions import ENDED, LIVE, PENDING, QUEUED, RUNNING, is_in
 from taskqueues.store.queries.report import ENDED_ROWS, JOB, LIVE_ROWS, as_job
+from taskqueues.store.queries.runs import IS_STOPPING
 from taskqueues.store.system import SYSTEM_QUEUES
 
 FAILURES = (JobState.FAILED, JobState.EXPIRED, JobState.NO_RESOURCE)
@@ -51,6 +52,8 @@ class Filter(NamedTuple):
     until: datetime | None = None
     # If false, the system's own jobs are left out, unless `task` or `queue` is given.
     with_system: bool = True
+    # If true, `count` and `ids` also take the cancelled jobs whose tasks still run.
+    with_stopping: bool = False
 
     def among(self, states: Sequence[JobState]) -> "Filter":
         return self._replace(states=tuple(state for state in self.states if state in states))
@@ -130,3 +133,6 @@ def _rows(which: Filter) -> Iterator[str]:
     for table, held in (("live_jobs", LIVE), ("ended_jobs", ENDED)):
         if states := which.among(held).states:
             yield f"FROM taskqueues.{table} WHERE {which.where(*states)}"
+    if which.with_stopping:
+        cancelled = which.where(JobState.CANCELLED)
+        yield f"FROM taskqueues.ended_jobs WHERE {IS_STOPPING} AND {cancelled}"

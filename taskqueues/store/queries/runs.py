@@ -1,0 +1,71 @@
+"""The runs that are going on now. A cancelled job's run is *stopping* until its task has ended."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.store.lifecycle.transitions import RUNNING, is_in
+
+IS_STOPPING = "runs_until > taskqueues.now()"
+
+_RUNS = f"""(
+    SELECT id, task, queue, worker, started_at, devices, token, false AS stopping,
+        worker_stopping AS draining
+    FROM taskqueues.live_jobs WHERE {is_in(RUNNING)}
+    UNION ALL
+    SELECT id, task, queue, worker, started_at, devices, attempt_token, true, false
+    FROM taskqueues.ended_jobs WHERE {IS_STOPPING}) AS run
+"""
+_COLUMNS = "id, task, started_at, coalesce(devices, '{}') AS devices, stopping, draining"
+_OF_JOB = text(f"SELECT {_COLUMNS} FROM {_RUNS} WHERE id = :id")
+_OF_WORKER = text(f"""
+    SELECT {_COLUMNS} FROM {_RUNS} WHERE worker = :worker
+    ORDER BY devices IS NULL, started_at, id LIMIT :limit
+""")
+_COUNTS = text(f"""
+    SELECT worker, count(*) FILTER (WHERE NOT stopping), count(*) FILTER (WHERE stopping)
+    FROM {_RUNS} WHERE worker = ANY(:workers) GROUP BY 1
+""")
+_DELIVERIES = text(f"""{BY_PROBES}
+    SELECT worker, queue, count(DISTINCT token) FROM {_RUNS}
+    WHERE queue = ANY(:queues) GROUP BY 1, 2
+""")
+_STOPPING = text(f"SELECT id FROM taskqueues.ended_jobs WHERE {IS_STOPPING}")
+
+
+class Run(NamedTuple):
+    id: str
+    task: str
+    started_at: datetime
+    devices: dict[str, list[str]]
+    stopping: bool
+    # Its worker is shutting down, and waits for it.
+    draining: bool
+
+
+def of_job(sql: Sql, job_id: str) -> Run | None:
+    return sql.row(Run, _OF_JOB, id=job_id)
+
+
+def of_worker(sql: Sql, worker: str, limit: int) -> list[Run]:
+    """Those that hold units come first."""
+    return sql.rows(Run, _OF_WORKER, worker=worker, limit=limit)
+
+
+def count_by_worker(sql: Sql, workers: Collection[str]) -> dict[str, tuple[int, int]]:
+    """Count each worker's running jobs, and its stopping ones."""
+    rows = sql.fetch(_COUNTS, {"workers": list(workers)}).rows if workers else ()
+    return {worker: (running, stopping) for worker, running, stopping in rows}
+
+
+def deliveries_by_worker(sql: Sql, queues: Collection[str]) -> list[tuple[str, str, int]]:
+    """Count the deliveries that each worker is running from each of the queues."""
+    rows = sql.fetch(_DELIVERIES, {"queues": list(queues)}).rows if queues else ()
+    return [(worker, queue, count) for worker, queue, count in rows]
+
+
+def stopping_ids(sql: Sql) -> set[str]:
+    return set(sql.values(str, _STOPPING))
