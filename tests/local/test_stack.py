@@ -131,6 +131,9 @@ def test_the_demo(scratch):
     assert re.search(r"test on a phone .* succeeded +phone", done.stdout)
     assert re.search(r"interval' ran \d+ times", done.stdout)
     assert re.search(r"missed three days did: (\S+, ){3}", done.stdout)
+    moved = re.search(r"(\S+) did epochs 1 2 3\n +(\S+) did epochs 4 5 6\n", done.stdout)
+    assert moved
+    assert set(moved.groups()) == {"gpu-box", "builder"}
     assert "has no row, and ran 0 times" in done.stdout
     assert list(scratch.iterdir()) == []
 

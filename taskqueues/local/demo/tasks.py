@@ -6,12 +6,14 @@ from datetime import timedelta
 from celery import Task
 from sqlalchemy import Column, Integer, MetaData, Table, Text
 
+from taskqueues.api.current import current_job
 from taskqueues.app import App
 from taskqueues.cursor import CursorRun
 from taskqueues.model.limit import Limit
 
 APP_PATH = "taskqueues.local.demo.tasks"
 VENDOR_RATE = 5
+EPOCHS = 6
 
 app = App("demo")
 
@@ -48,6 +50,19 @@ def train(self: Task) -> None:
     time.sleep(0.5)
     note = f"{began} {time.time()} {self.request.devices['gpu'][0]}"
     self.session.execute(runs.insert().values(job_id="train", note=note))
+
+
+@app.task(bind=True, name="demo.fine-tune", shared=False)
+def fine_tune(self: Task) -> None:
+    job, worker = current_job(), self.request.hostname.partition("@")[0]
+    for epoch in range(job.checkpoint or 0, EPOCHS):
+        self.session.execute(runs.insert().values(job_id=job.id, note=f"{worker} {epoch + 1}"))
+        job.save_checkpoint(epoch + 1)
+        # Wait halfway for the demo's SIGTERM, which would otherwise come after the job's end.
+        while epoch + 1 == EPOCHS // 2 and not job.stopping:
+            time.sleep(0.05)
+        if job.stopping:
+            job.hand_back()
 
 
 @app.rolling_cursor(

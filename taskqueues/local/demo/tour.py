@@ -8,6 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from taskqueues.errors import JobNotFound
+from taskqueues.local.demo.checkpoint import show_checkpoint
 from taskqueues.local.demo.flow import show_flow_control
 from taskqueues.local.demo.gpus import TWO_GPUS, show_shared_gpus
 from taskqueues.local.demo.periodic import show_periodic_work
@@ -67,6 +68,7 @@ def tour(console: Console) -> None:
                 *faults,
                 show_shared_gpus(stage),
                 *show_flow_control(stage),
+                show_checkpoint(stage),
                 *show_periodic_work(stage),
             ]
         )
