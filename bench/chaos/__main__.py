@@ -10,19 +10,20 @@ from pathlib import Path
 import click
 from sqlalchemy import text
 
+from bench.chaos import units
 from bench.chaos.faults import Saboteur
-from bench.chaos.load import BOTS, CARDS, PLAIN_WORKERS, Producer
+from bench.chaos.load import BOTS, BROKEN_BOT, CARDS, PLAIN_WORKERS, Producer
 from bench.chaos.proxy import Proxy
 from bench.chaos.starved import MOST_PASSES, passes
 from bench.chaos.tasks import (
     APP_PATH,
+    BROKEN,
     BURST,
     CONCURRENCY,
     GUARD_OFF,
     LEASES,
     LEDGER,
     RATE,
-    UNITS,
     app,
 )
 from bench.chaos.trouble import hot_standby
@@ -31,7 +32,7 @@ from taskqueues.local.stack import DATABASE_URL, Stack, local_stack
 
 _LEASE = 3
 _STALL_SECONDS = 90
-_GUARDS = ["audit", "limits", "turns", "units"]
+_GUARDS = ["audit", "checkpoints", "limits", "programs", "turns", "units"]
 
 _VERDICT = text("""
     WITH seen AS (
@@ -57,6 +58,15 @@ _OVER_A_LIMIT = text(f"""
             count(*) FILTER (WHERE change > 0) OVER (ORDER BY at RANGE '1 second' PRECEDING) AS pace
         FROM chaos_leases) AS claims
     WHERE change > 0 AND (held > {CONCURRENCY} OR pace > {RATE + BURST})
+""")
+_STEPS = text("""
+    SELECT count(*) FILTER (WHERE step < due) AS repeated,
+        count(*) FILTER (WHERE step > due) AS skipped,
+        count(*) FILTER (WHERE step > 0 AND attempt <> last_attempt) AS resumed
+    FROM (
+        SELECT step, attempt, lag(step, 1, -1) OVER job + 1 AS due,
+            lag(attempt) OVER job AS last_attempt
+        FROM chaos_steps WINDOW job AS (PARTITION BY label ORDER BY at)) AS steps
 """)
 _FAILED = text("""
     SELECT count(*) FROM taskqueues.ended_jobs WHERE state <> 'succeeded' AND task ^@ 'chaos.'
@@ -90,8 +100,9 @@ def main(
         proxy = undo.enter_context(closing(Proxy(stack.postgres)))
         undo.callback(lambda: stack.retire(stack.roles))
         stack.env[DATABASE_URL] = proxy.url(stack.postgres.url())
-        stack.env[UNITS] = str(units := passable_folder(stack.folder / "units"))
-        _start(stack)
+        stack.env[units.FOLDER] = str(ledger := passable_folder(stack.folder / "units"))
+        (failures := ledger / "failures").touch()
+        _start(stack, failures)
         for limit in ("each", "all") if off == "limits" else ():
             app.limits.set(limit, concurrency=1000, rate=1000, burst=1000)
         saboteur = Saboteur(stack, proxy, standby, seed, _LEASE)
@@ -103,9 +114,13 @@ def main(
             counts["over a limit"] = connection.scalar(_OVER_A_LIMIT)
             counts["failed though sound"] = connection.scalar(_FAILED)
             counts["never ended"] = connection.scalar(_UNFINISHED)
+            steps = connection.execute(_STEPS).one()
+            counts["lost"] += steps.skipped
+            counts["checkpoints that went backwards"] = steps.repeated
             passed_by = passes(connection)
         counts["starved"] = sum(each > MOST_PASSES for each in passed_by)
-        counts["units held twice"] = sum(each.read_text().count("\n") for each in units.iterdir())
+        counts |= units.count(ledger)
+        broken = failures.stat().st_size
         if logs:
             shutil.copytree(stack.logs, logs, dirs_exist_ok=True)
 
@@ -113,6 +128,8 @@ def main(
     click.echo(f"\n{saboteur.done.total()} faults in {time.monotonic() - began:.0f} s")
     click.echo(", ".join(f"{fault} {count}" for fault, count in sorted(saboteur.done.items())))
     click.echo(f"The first job of a line was passed by at most {max(passed_by, default=0):,}")
+    click.echo(f"{steps.resumed:,} attempts went on from a checkpoint")
+    click.echo(f"The broken bot failed {broken:,} attempts")
     for line in [*saboteur.unexpected_exits, *(f"{n:>9,} {name}" for name, n in counts.items())]:
         click.echo(line)
     fell_short = counts.pop("committed") < jobs or saboteur.done.total() < faults
@@ -120,7 +137,7 @@ def main(
     sys.exit(1 if fell_short or any(counts.values()) else 0)
 
 
-def _start(stack: Stack) -> None:
+def _start(stack: Stack, failures: Path) -> None:
     with app.engine.begin() as connection:
         connection.exec_driver_sql(f"{LEDGER}; {LEASES}")
     stack.relay("relay1")
@@ -135,6 +152,8 @@ def _start(stack: Stack) -> None:
         flags = [f"--dimension={pair}" for pair in pairs]
         flags += [f"--device=card={number}" for number in range(CARDS[name])]
         stack.worker(name, "--concurrency=2", f"--pool={pool}", *flags, quiet)
+    flags = [f"--dimension={pair}" for pair in BROKEN_BOT]
+    stack.worker("broken", "--pool=solo", *flags, quiet, env={BROKEN: str(failures)})
 
 
 def _run(

@@ -10,7 +10,7 @@ from celery import chain, chord
 from sqlalchemy import Connection, text
 from sqlalchemy.exc import DBAPIError
 
-from bench.chaos.tasks import app, batched_work, limited_work, work
+from bench.chaos.tasks import app, batched_work, checkpointed_work, limited_work, program_work, work
 from taskqueues import Slice, TaskQueuesError, enqueue
 
 PLAIN_WORKERS = ["plain1", "plain2"]
@@ -20,6 +20,8 @@ BOTS = {
     "phone": ["os=Android"],
 }
 CARDS = {"linux": 2, "mac": 1, "phone": 0}
+# It matches the phone's jobs. It is in no list below, since it must never finish one.
+BROKEN_BOT = ["os=Android"]
 # Where a job is sent, and the workers that may run it. Written out, not computed.
 _PLACES: list[tuple[dict[str, Any], list[str]]] = [
     ({}, PLAIN_WORKERS),
@@ -33,6 +35,15 @@ _PLACES: list[tuple[dict[str, Any], list[str]]] = [
     ({"dimensions": {"vram": {">=": 24}}, "resources": {"card": 2}}, ["linux"]),
     ({"slices": [Slice({"os": "BeOS"}, 1, True), Slice({"os": "Mac"}, 86_400, True)]}, ["mac"]),
 ]
+_ON_CARDS = [place for place in _PLACES if "resources" in place[0]]
+# Each task's share of the jobs, in percent.
+_SHARES: dict[Any, float] = {
+    work: 54,
+    batched_work: 40,
+    limited_work: 5,
+    checkpointed_work: 0.5,
+    program_work: 0.5,
+}
 _BACKLOG = 3000
 _TRANSACTION = 25
 
@@ -93,11 +104,13 @@ class Producer(threading.Thread):
 
     def _step(self, orders: list[dict[str, Any]], delay: float) -> Any:
         label = next(self._labels)
-        options, workers = self._random.choice(_PLACES)
+        [task] = self._random.choices(list(_SHARES), list(_SHARES.values()))
+        options, workers = self._random.choice(_ON_CARDS if task is program_work else _PLACES)
         seconds = self._random.uniform(0, 4) if self._random.random() < 0.002 else 0
-        [task] = self._random.choices([work, batched_work, limited_work], [55, 40, 5])
         order = {"label": label, "workers": workers, "delay": delay, "after": [], "is_lone": False}
         orders.append(order | {"line": f"{options} {task is limited_work}"})
+        if task in (checkpointed_work, program_work):  # some cut their own first attempt short
+            return task.si(label, self._random.random() < 0.3).set(**options)
         if task is limited_work:
             options, seconds = options | {"tags": {"tenant": self._random.choice("aab")}}, 0.05
         return task.si(label, seconds, retry=self._random.random() < 0.01).set(**options)
