@@ -47,7 +47,7 @@ def test_units_come_back_however_an_attempt_ends(app, world, cluster):
 
 
 def test_a_run_that_outlives_its_worker_keeps_its_unit(app, world, cluster, configure):
-    configure(stop_grace_seconds=600)
+    configure(stop_grace_seconds=200)  # or the old worker kills the run while the new one starts
     cluster.relay()
     old = gpu_box(cluster, gpus="0")
     result = train.delay("old", "gate", "stubborn")
