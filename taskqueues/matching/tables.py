@@ -4,9 +4,11 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Double,
     ForeignKey,
     Identity,
     Index,
+    Integer,
     Sequence,
     Table,
     Text,
@@ -63,6 +65,7 @@ bots = Table(
     Column("owner", Text),
     Column("node", Text),  # its Celery node name
     Column("tasks", ARRAY(Text)),  # the tasks that it knows
+    Column("devices", JSONB),  # its units, by the device's name
     # The queue whose jobs do not fit on it now, and for which it keeps resources free.
     Column("kept_for", Text),
     Column("created_at", Moment, nullable=False, server_default=_NOW),
@@ -93,4 +96,41 @@ quarantines = Table(
     Column("bot_id", Name, primary_key=True),
     Column("reason", Text, nullable=False),
     Column("since", Moment, nullable=False, server_default=_NOW),
+)
+
+# Apart from `quarantines`, where a worker of revision 0007 would take a row to mean the whole bot.
+unit_quarantines = Table(
+    "unit_quarantines",
+    metadata,
+    Column("bot_id", Name, primary_key=True),
+    Column("device", Name, primary_key=True),
+    Column("unit", Name, primary_key=True),
+    Column("reason", Text, nullable=False),
+    Column("since", Moment, nullable=False, server_default=_NOW),
+)
+
+# See `probation/streaks.py`. The row of a whole bot has an empty device and unit.
+streaks = Table(
+    "streaks",
+    metadata,
+    Column("bot_id", Name, primary_key=True),
+    Column("device", Name, primary_key=True),
+    Column("unit", Name, primary_key=True),
+    Column("node", Text, nullable=False),
+    Column("failures", Integer, nullable=False),
+    # The ids, the start times and the lengths of its latest failures, newest first.
+    Column("jobs", ARRAY(Text), nullable=False),
+    Column("starts", ARRAY(Moment), nullable=False),
+    Column("seconds", ARRAY(Double), nullable=False),
+    Column("queues", ARRAY(Text), nullable=False),
+    Column("traits", ARRAY(Text), nullable=False),
+    Column("cause", Text),
+    Column("failed_at", Moment, nullable=False),
+    # There was no success between `failed_at` and this.
+    Column("checked_at", Moment, nullable=False),
+    Column("full_at", Moment, nullable=False),
+    Column("probation_since", Moment),
+    # How many trials have failed, and when the next is due.
+    Column("trials", Integer, nullable=False, server_default="0"),
+    Column("trial_at", Moment),
 )

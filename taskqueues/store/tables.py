@@ -102,6 +102,8 @@ live_jobs = Table(
     Column("refused", Boolean, nullable=False, server_default=false()),
     # While it is queued: the list in Redis that has its message, if that is not its queue's.
     Column("detour", Text),
+    # The number of an attempt whose bot it need not avoid: it only polled, or has waited in vain.
+    Column("detour_spent", Integer),
     # An operator has retried the job, so workers ignore an earlier `revoke_by_stamped_headers`.
     Column("revived", Boolean, nullable=False, server_default=false()),
     Column("token", Uuid),
