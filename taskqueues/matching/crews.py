@@ -10,36 +10,59 @@ from sqlalchemy import text
 from taskqueues.db.sql import Sql
 from taskqueues.matching.criteria import IS_CAPACITY
 from taskqueues.model.detours import Detour
+from taskqueues.model.resources import ONE
 from taskqueues.settings import Settings
 from taskqueues.store.presence import CONSUMERS
 
-# A queue that has not been scanned yet is compared directly.
-_CREW = f"""(
-    {CONSUMERS}
-    UNION ALL
-    SELECT coalesce(bot.node, bot.id), bot.tasks FROM taskqueues.queues AS queue
+_BOT = "bot.id, bot.node, bot.tasks, bot.devices, queue.resources"
+# The live bots of `given.queue`. A queue that has not been scanned yet is compared directly.
+BOTS_OF_QUEUE = f"""
+    SELECT {_BOT} FROM taskqueues.queues AS queue
         JOIN taskqueues.matches ON queue_id = queue.id
         JOIN taskqueues.bots AS bot ON bot.id = bot_id
     WHERE queue.name = given.queue AND queue.scanned AND {IS_CAPACITY}
     UNION ALL
-    SELECT coalesce(bot.node, bot.id), bot.tasks FROM taskqueues.queues AS queue
+    SELECT {_BOT} FROM taskqueues.queues AS queue
         JOIN taskqueues.queue_sets AS flat ON flat.queue_id = queue.id
         JOIN taskqueues.bots AS bot ON taskqueues.satisfies(bot.pairs, flat.pairs, flat.tests)
-    WHERE queue.name = given.queue AND NOT queue.scanned AND {IS_CAPACITY}) AS worker
+    WHERE queue.name = given.queue AND NOT queue.scanned AND {IS_CAPACITY}
+"""
+_CREW = f"""(
+    {CONSUMERS} UNION ALL SELECT coalesce(node, id), tasks FROM ({BOTS_OF_QUEUE}) AS bot) AS worker
 """
 _DIGESTS = text(f"""SET LOCAL jit = off;
     SELECT queue, digest FROM unnest(CAST(:queues AS text[])) AS given (queue),
         LATERAL (SELECT sum(DISTINCT hashtextextended(node, 0)) AS digest FROM {_CREW}) AS crew
     WHERE digest IS NOT NULL
 """)
+_ON_PROBATION = (
+    "SELECT FROM taskqueues.streaks WHERE bot_id = bot.id AND probation_since IS NOT NULL"
+)
+# The bot is not on probation, and has enough units that are neither out of service nor avoided.
+_IS_ANOTHER = f"""
+    (node <> avoids OR units <> '') AND NOT EXISTS ({_ON_PROBATION} AND device = '')
+    AND NOT EXISTS (
+        SELECT FROM jsonb_each(bot.devices) AS has (kind, names)
+        WHERE CAST(resources ->> kind AS bigint) > {ONE} * (
+            SELECT count(*) FROM jsonb_array_elements_text(names) AS listed (name)
+            WHERE (node = avoids AND CAST(nullif(units, '') AS jsonb) -> kind ? name) IS NOT TRUE
+                AND NOT EXISTS ({_ON_PROBATION} AND device = kind AND unit = name)
+                AND NOT EXISTS (
+                    SELECT FROM taskqueues.unit_quarantines
+                    WHERE bot_id = bot.id AND device = kind AND unit = name)))
+"""
 # A worker of revision 0007 has no `tasks`, and listens to no detour.
 _SERVED_DETOURS = text(f"""SET LOCAL jit = off;
-    SELECT queue, task, avoids
-    FROM unnest(CAST(:queues AS text[]), CAST(:tasks AS text[]), CAST(:avoided AS text[]))
-        AS given (queue, task, avoids)
+    SELECT queue, task, avoids, units FROM unnest(
+        CAST(:queues AS text[]), CAST(:tasks AS text[]), CAST(:avoided AS text[]),
+        CAST(:units AS text[])) AS given (queue, task, avoids, units)
     WHERE (
-        SELECT true FROM {_CREW}
-        WHERE node <> avoids AND tasks IS NOT NULL AND (task = '' OR task = ANY(tasks)) LIMIT 1)
+        SELECT true FROM (
+            SELECT tasks FROM ({CONSUMERS}) AS plain WHERE node <> avoids
+            UNION ALL
+            SELECT tasks FROM ({BOTS_OF_QUEUE}) AS bot WHERE avoids = '' OR ({_IS_ANOTHER})
+        ) AS worker
+        WHERE tasks IS NOT NULL AND (task = '' OR task = ANY(tasks)) LIMIT 1)
 """)
 
 
@@ -53,6 +76,6 @@ def served_detours(sql: Sql, settings: Settings, detours: Collection[Detour]) ->
     """Return those of the detours that some worker of their queue's crew would listen to."""
     if not detours:
         return set()
-    queues, tasks, avoided = map(list, zip(*detours, strict=True))
-    params = {"queues": queues, "tasks": tasks, "avoided": avoided}
+    queues, tasks, avoided, units = map(list, zip(*detours, strict=True))
+    params = {"queues": queues, "tasks": tasks, "avoided": avoided, "units": units}
     return set(sql.rows(Detour, _SERVED_DETOURS, **params, bot_timeout=settings.bot_silent_seconds))

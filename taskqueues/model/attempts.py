@@ -1,5 +1,6 @@
 """What passes between a worker and the servers during an attempt."""
 
+from collections.abc import Collection
 from datetime import datetime
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
@@ -31,6 +32,10 @@ class Outcome(StrEnum):
     UNKNOWN_TASK = "unknown_task"
 
 
+# The outcomes that may be the machine's fault.
+FAILURES = (Outcome.FAILED, Outcome.RETRIED, Outcome.LOST)
+
+
 class Delivery(NamedTuple):
     """One message in one worker's hands."""
 
@@ -48,6 +53,8 @@ class Delivery(NamedTuple):
     devices: dict[str, list[str]] | None = None
     # The task's own `max_lost_deliveries`.
     max_lost: int | None = None
+    # The id of the bot that has it, if it came from a queue that the bot matches.
+    bot: str | None = None
 
     def all_ending(
         self, outcome: Outcome, error: str, result: Result | None = None
@@ -100,6 +107,19 @@ class Ending(NamedTuple):
     has_dependants: bool = True
     # The tracer has left the later steps of its chain waiting, as it does after `Ignore`.
     cuts_off: bool = False
+    # The task has asked for a retry though nothing was raised, as one does that polls.
+    is_polling: bool = False
+
+    @property
+    def is_failure(self) -> bool:
+        return self.outcome in FAILURES and not self.is_polling
+
+
+def verdict_of(endings: Collection[Ending]) -> bool | None:
+    """Say whether a delivery speaks for its bot, against it, or neither. A batch counts once."""
+    if any(ending.outcome == Outcome.SUCCEEDED for ending in endings):
+        return True
+    return False if any(ending.is_failure for ending in endings) else None
 
 
 class Lease(Enum):

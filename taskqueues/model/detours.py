@@ -2,11 +2,15 @@
 
 Any worker that serves a queue can fetch any message in its list. So a job that a worker has given
 back because it lacks the task is published to a detour, to which only the workers that know the
-task listen. The job's queue stays the same.
+task listen. Likewise a job that has failed on a bot goes to a detour that avoids that bot, or the
+units that it had. The job's queue stays the same.
 """
 
+import json
 from collections.abc import Container
 from typing import NamedTuple, Self
+
+from taskqueues.model.standing import Part, units_in
 
 # No queue's name has it.
 _SEPARATOR = "\t"
@@ -18,17 +22,27 @@ class Detour(NamedTuple):
     task: str = ""
     # Not for the worker of this node name.
     avoids: str = ""
+    # If given, it is for that worker too, but not for these of its units. JSON, by device.
+    units: str = ""
 
     @classmethod
     def named(cls, name: str) -> Self:
-        return cls(*name.split(_SEPARATOR, 2))
+        return cls(*name.split(_SEPARATOR, 3))
 
     @property
     def name(self) -> str:
         return _SEPARATOR.join(self)
 
+    @property
+    def devices(self) -> dict[str, list[str]]:
+        return json.loads(self.units) if self.units else {}
+
     def is_for(self, node: str, tasks: Container[str]) -> bool:
-        return node != self.avoids and (not self.task or self.task in tasks)
+        is_avoided = node == self.avoids and not self.units
+        return not is_avoided and (not self.task or self.task in tasks)
+
+    def units_avoided_on(self, node: str) -> list[Part]:
+        return units_in(self.devices) if node == self.avoids else []
 
 
 def is_detour(name: str) -> bool:

@@ -148,6 +148,8 @@ class Taken(NamedTuple):
     weight: float
     # A worker has given it back because it lacks the task.
     was_unknown: bool = False
+    # It is for bots, and has had an attempt.
+    was_tried: bool = False
     # The relay decides the rest. This is the list to publish to, if not the queue's own.
     detour: str | None = None
     # How many messages are to come before its own. With None, it goes to the back of the list.

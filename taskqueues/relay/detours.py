@@ -1,6 +1,8 @@
 """Choosing jobs' detours, and looking after those that have messages."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 
 from taskqueues.broker import lists
 from taskqueues.broker.commands import DETOURS_BUSY
@@ -14,13 +16,28 @@ from taskqueues.store.dispatch import detours
 
 _ANNOUNCE_SECONDS = 1
 _LIST_SECONDS = 60
+# A job waits this long for another bot or unit that is busy. Then the one that failed it will do.
+_AVOID_SECONDS = 600
 
 
 def with_detours(sql: Sql, settings: Settings, jobs: Sequence[Taken]) -> list[Taken]:
-    """Give a detour to each job that wants one, if a live worker would listen to it."""
-    wanted = {job.id: Detour(job.queue, job.task) for job in jobs if job.was_unknown}
-    served = served_detours(sql, settings, set(wanted.values()))
-    names = {job_id: detour.name for job_id, detour in wanted.items() if detour in served}
+    """Give each job the first of the detours that it wants to which a live worker would listen."""
+    tried = {job.id: job for job in jobs if job.was_tried}
+    wanted: dict[str, list[Detour]] = defaultdict(list)
+    for job_id, worker, units in detours.failed_on(sql, tried):
+        another_bot = Detour(tried[job_id].queue, tried[job_id].task, worker)
+        wanted[job_id].append(another_bot)
+        if units:
+            wanted[job_id].append(another_bot._replace(units=units))
+    for job in jobs:
+        if job.was_unknown:
+            wanted[job.id].append(Detour(job.queue, job.task))
+    served = served_detours(sql, settings, set(chain(*wanted.values())))
+    names = {
+        job_id: detour.name
+        for job_id, choices in wanted.items()
+        if (detour := next((each for each in choices if each in served), None))
+    }
     detours.note(sql, names)
     return [job._replace(detour=names[job.id]) if job.id in names else job for job in jobs]
 
@@ -37,6 +54,7 @@ class Detours:
             return _ANNOUNCE_SECONDS
         in_use = {Detour.named(lane.queue) for lane in lanes}
         deserted = [each.name for each in in_use - served_detours(self._db, self._settings, in_use)]
+        detours.recall_overdue(self._db, [x.name for x in in_use if x.avoids], _AVOID_SECONDS)
         with self._broker.link() as link:
             if deserted:
                 lists.delete(link, deserted)

@@ -1,10 +1,13 @@
 """The queued jobs whose messages are in a detour. `model/detours.py` says what that is."""
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from sqlalchemy import text
 
 from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.model.attempts import FAILURES
+from taskqueues.model.detours import Detour
 from taskqueues.model.records import Lane
 from taskqueues.store.lifecycle.transitions import PUT_BACK, QUEUED, is_in
 
@@ -27,6 +30,40 @@ _RECALL = text(f"""{BY_PROBES}
         FOR UPDATE SKIP LOCKED))
     RETURNING queue
 """)
+_FAILED_ON = text(f"""{BY_PROBES}
+    SELECT job.id, attempt.worker, CAST(attempt.devices AS text) AS units
+    FROM taskqueues.live_jobs AS job
+        JOIN taskqueues.attempts AS attempt ON job_id = job.id AND number = job.attempts
+    WHERE job.id = ANY(:ids) AND outcome = ANY(:failures)
+        AND detour_spent IS DISTINCT FROM job.attempts
+""")
+_RECALL_OVERDUE = text(f"""{BY_PROBES}
+    UPDATE taskqueues.live_jobs SET queued_at = NULL, detour = NULL, detour_spent = attempts
+    WHERE id = ANY(ARRAY(
+        SELECT id FROM taskqueues.live_jobs WHERE detour = ANY(:detours) AND {PUT_BACK.guard}
+            AND queued_at + :seconds * interval '1 second' < taskqueues.now()
+        FOR UPDATE SKIP LOCKED))
+    RETURNING queue
+""")
+_OF_JOB = text(f"SELECT detour FROM taskqueues.live_jobs WHERE id = :id AND {is_in(QUEUED)}")
+
+
+class FailedOn(NamedTuple):
+    id: str
+    worker: str
+    # As `Detour.units`.
+    units: str | None
+
+
+def failed_on(sql: Sql, ids: Collection[str]) -> list[FailedOn]:
+    """Return where the jobs' last attempts ran, for those that failed or were lost."""
+    failures = [outcome.value for outcome in FAILURES]
+    return sql.rows(FailedOn, _FAILED_ON, ids=list(ids), failures=failures) if ids else []
+
+
+def of_job(sql: Sql, job_id: str) -> Detour | None:
+    name = sql.value(str, _OF_JOB, id=job_id)
+    return Detour.named(name) if name else None
 
 
 def note(sql: Sql, by_id: Mapping[str, str]) -> None:
@@ -42,3 +79,10 @@ def in_use(sql: Sql) -> list[Lane]:
 def recall(sql: Sql, detours: Collection[str]) -> None:
     """Make their jobs pending again."""
     sql.wake_relays(set(sql.values(str, _RECALL, detours=list(detours))))
+
+
+def recall_overdue(sql: Sql, detours: Collection[str], seconds: float) -> None:
+    """Make those of their jobs that have waited this long pending again, for any bot to take."""
+    if detours:
+        queues = sql.values(str, _RECALL_OVERDUE, detours=list(detours), seconds=seconds)
+        sql.wake_relays(set(queues))

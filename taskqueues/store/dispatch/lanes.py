@@ -195,10 +195,10 @@ _TAKE = Prepared(
         UPDATE taskqueues.live_jobs SET queued_at = taskqueues.now(), detour = NULL
         WHERE id = ANY(ARRAY(SELECT id FROM weighed WHERE before < {TAKE_BYTES}))
         RETURNING id, generation, queue, priority, batch_size, revived, queued_at, due_at, flow,
-            unknown_since)
+            unknown_since, routed AND attempts > 0 AS was_tried)
     SELECT id, task, envelope, body, generation, queue, job.priority, job.batch_size, revived,
         CAST(extract(epoch FROM queued_at) AS float8) AS queued_at,
-        flow, coalesce(weight, 1) AS weight, unknown_since IS NOT NULL AS was_unknown
+        flow, coalesce(weight, 1) AS weight, unknown_since IS NOT NULL AS was_unknown, was_tried
     FROM job JOIN taskqueues.payloads USING (id) ORDER BY job.priority, due_at, generation
     """,
     f"{BY_PROBES} SET LOCAL synchronous_commit = off;",

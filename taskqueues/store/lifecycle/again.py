@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import text
 
 from taskqueues.db.sql import BY_PROBES, Sql
-from taskqueues.model.attempts import Outcome
+from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.records import NO_SLICE_YET, NewJob, Result
 from taskqueues.store.flow_control.flows import FLOW_NOW, PERMIT_FREED
 from taskqueues.store.lifecycle import history, saved
@@ -64,6 +64,7 @@ _GO_ON_AS = text(f"""
         slice = CASE WHEN :queue = '' THEN {NO_SLICE_YET} END,
         flow = (SELECT flow_now FROM taskqueues.flow_of(:task, :queue, NULL, :route, :tags)),
         resume_at = NULL, unknown_since = NULL, due_at = due, expires_at = expiry,
+        detour_spent = CASE WHEN :is_polling THEN attempts END,
         deadline_at = least(expiry, CASE WHEN :queue = '' THEN due END)
     FROM (SELECT
         greatest(taskqueues.now() + coalesce(:countdown, 0) * interval '1 second', :eta) AS due,
@@ -85,7 +86,7 @@ def again(sql: Sql, verdicts: Sequence[Again]) -> None:
     saved.forget(sql, [x.ending.id for x in verdicts if x.ending.outcome == Outcome.REPLACED])
     for ending in (each.ending for each in verdicts):
         if ending.successor:
-            _go_on_as(sql, ending.successor, ending.result or Result("PENDING"), ending.error)
+            _go_on_as(sql, ending.successor, ending)
     if same := [each for each in verdicts if not each.ending.successor]:
         queues = sql.values(
             str,
@@ -101,10 +102,11 @@ def again(sql: Sql, verdicts: Sequence[Again]) -> None:
         sql.wake_relays(set(queues))
 
 
-def _go_on_as(sql: Sql, successor: NewJob, result: Result, error: str | None) -> None:
+def _go_on_as(sql: Sql, successor: NewJob, ending: Ending) -> None:
     """Rewrite the job as its retry or its replacement, under the same id."""
     size = len(successor.envelope) + len(successor.body)
-    params = {**successor._asdict(), **result._asdict(), "error": sql.storable(error)}
+    result = ending.result or Result("PENDING")
+    params = {**successor._asdict(), **result._asdict(), "error": sql.storable(ending.error)}
     params["tags"] = successor.tags and json.dumps(successor.tags)
-    sql.execute(_GO_ON_AS, **params, bytes=size)
+    sql.execute(_GO_ON_AS, **params, bytes=size, is_polling=ending.is_polling)
     sql.wake_relays({successor.queue})
