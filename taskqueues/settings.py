@@ -27,11 +27,11 @@ def _seconds(source: str, value: object, least: float = 0.001) -> float:
     return to_seconds(_from_text(value, float), source, least=least)
 
 
-def _count(source: str, value: object) -> int:
+def _count(source: str, value: object, least: int = 1) -> int:
     count = _from_text(value, int)
-    if isinstance(count, bool) or not isinstance(count, int) or not 1 <= count <= _MAX_COUNT:
+    if isinstance(count, bool) or not isinstance(count, int) or not least <= count <= _MAX_COUNT:
         raise TaskQueuesError(
-            f"{source} is {show(count)}; give a whole number from 1 to {_MAX_COUNT}"
+            f"{source} is {show(count)}; give a whole number from {least} to {_MAX_COUNT}"
         )
     return count
 
@@ -60,6 +60,7 @@ Seconds = Annotated[float, _seconds]
 SecondsOrZero = Annotated[float, partial(_seconds, least=0)]
 Count = Annotated[int, _count]
 Flag = Annotated[bool, _flag]
+CountOrZero = Annotated[int, partial(_count, least=0)]
 Tag = Annotated[str | None, _tag]
 
 
@@ -100,6 +101,7 @@ class Settings:
     rescan_seconds: SecondsOrZero = 1800
     first_poll_sets: Count = 5000
     capacity_seconds: Seconds = 75
+    probation_after: CountOrZero = 5
 
     queue_jitter_seconds: SecondsOrZero = 1800
     queue_extension_seconds: SecondsOrZero = 4 * 3600

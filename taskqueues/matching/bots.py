@@ -1,5 +1,6 @@
 """Bots: polling, leaving and quarantine."""
 
+import json
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,7 +27,9 @@ _READ_SQL = f"""
     SELECT digest, nullif(owner, draining_owner) AS owner,
         found.names, found.numbers, found.resources,
         CAST(extract(epoch FROM taskqueues.now() - seen_at) AS float8) AS unseen,
-        rescan_due_at <= taskqueues.now() AS rescan_due
+        rescan_due_at <= taskqueues.now() AS rescan_due,
+        EXISTS (SELECT FROM taskqueues.streaks WHERE bot_id = bot.id AND failures > 0)
+            OR EXISTS (SELECT FROM taskqueues.unit_quarantines WHERE bot_id = bot.id) AS is_watched
     FROM taskqueues.bots AS bot, LATERAL (
         SELECT array_agg(name) AS names, array_agg(number) AS numbers,
             jsonb_object_agg(name, resources) FILTER (WHERE resources IS NOT NULL) AS resources
@@ -63,7 +66,8 @@ _CHANGE = text(f"""
 """)
 _OWN = text("""
     UPDATE taskqueues.bots
-    SET owner = :process, node = :node, tasks = :tasks, kept_for = NULL, seen_at = taskqueues.now()
+    SET owner = :process, node = :node, tasks = :tasks, devices = :devices, kept_for = NULL,
+        seen_at = taskqueues.now()
     WHERE id = :id
 """)
 _MATCH = text("""
@@ -106,6 +110,8 @@ class Owner(NamedTuple):
     node: str
     process: str
     tasks: Sequence[str] = ()
+    # Its units, by the device's name.
+    devices: Mapping[str, list[str]] | None = None
 
 
 @dataclass(frozen=True)
@@ -118,6 +124,8 @@ class Poll:
     yielded: bool = False
     # For the queues whose jobs hold any.
     resources: Mapping[str, Amounts] = field(default_factory=dict)
+    # Its latest job has failed, or it has a quarantined unit. So it must ask for its standing.
+    is_watched: bool = False
 
 
 class _Seen(NamedTuple):
@@ -128,6 +136,7 @@ class _Seen(NamedTuple):
     resources: dict[str, Amounts] | None
     unseen: float
     rescan_due: bool | None
+    is_watched: bool
 
 
 class _Locked(NamedTuple):
@@ -195,9 +204,10 @@ def _read(db: Sql, bot_id: str) -> _Seen | None:
 
 
 def _as_poll(row: _Seen | None, rival: str | None = None) -> Poll:
-    if row is None or row.names is None:
+    if row is None:
         return Poll([], [], rival)
-    return Poll(row.names, sorted(set(row.numbers or ())), rival, resources=row.resources or {})
+    names, numbers = row.names or [], sorted(set(row.numbers or ()))
+    return Poll(names, numbers, rival, resources=row.resources or {}, is_watched=row.is_watched)
 
 
 def _register(transaction: Transaction, settings: Settings, bot: Bot, owner: Owner | None) -> None:
@@ -216,9 +226,8 @@ def _register(transaction: Transaction, settings: Settings, bot: Bot, owner: Own
             add_jobs(transaction, [RESCAN.job(bot.id, counter, reason)])
             break
     if owner:
-        transaction.execute(
-            _OWN, id=bot.id, node=owner.node, process=owner.process, tasks=list(owner.tasks)
-        )
+        has = {"tasks": list(owner.tasks), "devices": json.dumps(owner.devices or {})}
+        transaction.execute(_OWN, id=bot.id, node=owner.node, process=owner.process, **has)
     if changed:
         bounds = {"scopes": scopes_of(bot.pairs), "limit": settings.first_poll_sets}
         transaction.execute(_MATCH, **params, **bounds)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from taskqueues.broker.connection import Hints
 from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
-from taskqueues.matching import bots, queues
+from taskqueues.matching import bots, quarantines, queues
 from taskqueues.matching.capacity import Capacity
 from taskqueues.matching.identity import Bot, Needs
+from taskqueues.matching.probation import streaks
 from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.durations import Duration, to_seconds
 from taskqueues.model.slices import Slice, check_slices, wait_seconds
@@ -50,18 +51,36 @@ class Matcher:
         """Forget a bot and its matches. A quarantine stays."""
         self._remove_bot(bot_id_of(bot_id))
 
-    def quarantine(self, bot_id: str, reason: str = "") -> None:
-        """Give a bot no more work, across its restarts, until it is released."""
+    def quarantine(
+        self, bot_id: str, reason: str = "", *, device: str | None = None, wait: bool = False
+    ) -> None:
+        """Give a bot no more work, across its restarts, until it is released.
+
+        With a `device` such as "phone=3A1B", only that unit gets none. With `wait`, return once the
+        bot or the unit is idle.
+        """
         if not isinstance(reason, str):
             raise TaskQueuesError(f"the reason is {show(reason)}; give a string")
-        bot_id = bot_id_of(bot_id)
-        found = bots.queues_of(self._db, bot_id)
-        bots.quarantine(self._db, bot_id, reason)
-        self._capacity.withdraw(found.names)
+        bot_id, part = bot_id_of(bot_id), quarantines.part_of(device)
+        if part.device:
+            quarantines.add_unit(self._db, bot_id, part, reason)
+        else:
+            found = bots.queues_of(self._db, bot_id)
+            bots.quarantine(self._db, bot_id, reason)
+            self._capacity.withdraw(found.names)
+        if wait:
+            quarantines.wait_until_idle(self._db, self._settings, bot_id, part)
 
-    def release(self, bot_id: str) -> bool:
-        """End a bot's quarantine. Return False if it was in none."""
-        return bots.release(self._db, bot_id_of(bot_id))
+    def release(self, bot_id: str, *, device: str | None = None) -> bool:
+        """End the quarantine and the probation of a bot or a unit. Return False if it had neither.
+
+        Releasing a bot also ends its units' probations, but not their quarantines.
+        """
+        bot_id, part = bot_id_of(bot_id), quarantines.part_of(device)
+        was_on_probation = streaks.forget(self._db, bot_id, part)
+        if part.device:
+            return quarantines.remove_unit(self._db, bot_id, part) or was_on_probation
+        return bots.release(self._db, bot_id) or was_on_probation
 
     def probably_has_capacity(self, dimensions: Dimensions) -> bool | None:
         """Return True if Redis knows of a bot for the task, and None for unknown."""

@@ -12,6 +12,7 @@ from taskqueues.db import clock
 from taskqueues.db.engine import Database
 from taskqueues.db.scan import scan
 from taskqueues.db.sql import Transaction
+from taskqueues.matching.probation import streaks
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch.queues import samples
 
@@ -57,6 +58,7 @@ class _Expired(NamedTuple):
 def tidy(db: Database, settings: Settings, hints: Hints) -> Tidied:
     """Raise if a page is left over. Finished pages are gone, so the next run starts at that one."""
     now = clock.now(db)
+    streaks.forget_old(db)
     bots = _remove_bots(db, settings, now - timedelta(seconds=settings.bot_timeout_seconds))
     cutoff = now - timedelta(seconds=settings.queue_grace_seconds)
     return Tidied(_remove_queues(db, settings, hints, cutoff), bots)

@@ -1,0 +1,158 @@
+"""Who is an outlier, and which queues can spare it. No I/O."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+
+from taskqueues.matching.probation.evidence import Member, Record, Run
+from taskqueues.matching.probation.streaks import UNIT_TRAIT, Streak
+from taskqueues.model.resources import whole_units
+from taskqueues.model.standing import WHOLE_BOT, Part, units_in
+
+# A run that is still going counts as a success once it has lasted this many times as long as the
+# streak's failures took, and at least this many seconds.
+_OUTLASTS, _SHORTEST_RUN = 3, 0.5
+# If the others have shown nothing yet, a part with a new streak waits this long for them.
+_DOUBT_SECONDS = 2
+RECENT_SECONDS = 60
+# Where the others fail now and then, a short streak may be bad luck. It must be this many times
+# longer.
+_BAD_LUCK = 4
+
+# A bot's node name, and the bot itself or one of its units.
+_Peer = tuple[str, Part]
+
+
+class Finding(Enum):
+    OUTLIER = auto()
+    # Most of the others fail too.
+    ALL_ALIKE = auto()
+    # The others will show in a moment.
+    TOO_EARLY = auto()
+    UNPROVEN = auto()
+
+
+def judge(streak: Streak, crew: Sequence[Member], runs: Sequence[Run], after: int) -> Finding:
+    """Compare a bot with the other bots of its queues, or a unit with the other units."""
+    if streak.part == WHOLE_BOT and any(each.startswith(UNIT_TRAIT) for each in streak.traits):
+        return Finding.UNPROVEN  # all of its failures were on one unit, which is judged instead
+    peers = _peers(streak, crew)
+    good = _good_runs(streak, runs)
+    sound = failing = broken = working = 0
+    for peer, record in peers.items():
+        good_ago = min(map(_shown_ago, good[peer]), default=math.inf)
+        failed = record if record and _is_recent(record, streak) else None
+        if failed and failed.failed_ago < good_ago:
+            failing += 1
+            broken += failed.failures >= after
+            continue
+        working += bool(good[peer])
+        if failed and streak.failures < _BAD_LUCK * after:
+            failing += 1
+        else:
+            sound += any(_is_in_time(run, streak) for run in good[peer])
+    if broken > working:
+        return Finding.ALL_ALIKE
+    if sound >= max(failing, 1) and not _may_be_sound(streak, runs):
+        return Finding.OUTLIER
+    is_new = streak.full_ago < _DOUBT_SECONDS
+    return Finding.TOO_EARLY if peers and is_new and sound >= failing else Finding.UNPROVEN
+
+
+def can_spare(crew: Sequence[Member], bot_id: str, part: Part) -> bool:
+    """Say whether one queue can do without this part.
+
+    At most half of its bots, or of its units, are spared: those that went on probation first. And
+    some bot must be left that can run its jobs.
+    """
+    crew = [bot for bot in crew if has_enough(bot)]
+    if part != WHOLE_BOT and not any(part.device in bot.wanted for bot in crew):
+        return True
+    waited = {
+        (bot.id, each): _probation_ago(bot, each) for bot in crew for each in _parts(bot, part)
+    }
+    own = waited.pop((bot_id, part), None) or 0
+    ahead = sum(ago is not None and ago >= own for ago in waited.values())
+    if 2 * (ahead + 1) > len(waited) + 1:
+        return False
+    for bot in crew:
+        out = {Part(x.device, x.unit) for x in bot.streaks if x.probation_ago is not None}
+        out |= {part} if bot.id == bot_id else set()
+        if WHOLE_BOT not in out and has_enough(bot, out):
+            return True
+    return False
+
+
+def _peers(streak: Streak, crew: Sequence[Member]) -> dict[_Peer, Record | None]:
+    """Return the others that are in service, each with its own streak."""
+    peers = {
+        (bot.node, part): _record(bot, part)
+        for bot in crew
+        for part in _parts(bot, streak.part)
+        if _probation_ago(bot, part) is None
+    }
+    peers.pop((streak.node, streak.part), None)
+    return peers
+
+
+def _good_runs(streak: Streak, runs: Sequence[Run]) -> dict[_Peer, list[Run]]:
+    long_enough = max(_OUTLASTS * statistics.median(streak.seconds), _SHORTEST_RUN)
+    good = defaultdict(list)
+    for run in runs:
+        if run.is_alike and (run.succeeded_ago is not None or run.began_ago >= long_enough):
+            for part in (WHOLE_BOT, *units_in(run.devices)):
+                good[run.node, part].append(run)
+    return good
+
+
+def _shown_ago(run: Run) -> float:
+    return run.began_ago if run.succeeded_ago is None else run.succeeded_ago
+
+
+def _is_recent(record: Record, streak: Streak) -> bool:
+    is_shared = not set(record.queues).isdisjoint(streak.queues)
+    return is_shared and record.failed_ago < streak.began_ago + RECENT_SECONDS
+
+
+def _is_in_time(run: Run, streak: Streak) -> bool:
+    """A success from before an outage, or from after it, says nothing against the streak."""
+    began_in_time = run.began_ago > streak.failed_ago - _DOUBT_SECONDS
+    return began_in_time and (run.succeeded_ago or 0) < streak.began_ago
+
+
+def _may_be_sound(streak: Streak, runs: Sequence[Run]) -> bool:
+    """Say whether it has a run going that began after its last failure, or is on another unit."""
+    own = [run for run in runs if run.node == streak.node and run.succeeded_ago is None]
+    if streak.part != WHOLE_BOT:
+        return any(streak.part in units_in(run.devices) for run in own)
+    return any(run.devices or run.began_ago < streak.failed_ago for run in own)
+
+
+def _parts(bot: Member, like: Part) -> list[Part]:
+    return [WHOLE_BOT] if like == WHOLE_BOT else _units(bot, like.device)
+
+
+def _units(bot: Member, device: str) -> list[Part]:
+    units = (Part(device, unit) for unit in bot.devices.get(device, ()))
+    return [unit for unit in units if unit.label not in bot.quarantined]
+
+
+def has_enough(bot: Member, without: Iterable[Part] = ()) -> bool:
+    """Say whether it has the units for one of the queue's jobs, apart from quarantined ones."""
+    return all(
+        len(set(_units(bot, device)).difference(without)) >= whole_units(amount)
+        for device, amount in bot.wanted.items()
+        if device in bot.devices
+    )
+
+
+def _record(bot: Member, part: Part) -> Record | None:
+    return next((each for each in bot.streaks if (each.device, each.unit) == part), None)
+
+
+def _probation_ago(bot: Member, part: Part) -> float | None:
+    """A unit is also out of service while its whole bot is."""
+    records = filter(None, (_record(bot, part), _record(bot, WHOLE_BOT)))
+    return next((each.probation_ago for each in records if each.probation_ago is not None), None)

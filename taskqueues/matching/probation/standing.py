@@ -1,0 +1,96 @@
+"""Judging a bot, and telling it which of its parts may take jobs."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from taskqueues.db.engine import Database
+from taskqueues.db.sql import Sql, Transaction
+from taskqueues.matching import quarantines
+from taskqueues.matching.bots import queues_of
+from taskqueues.matching.probation import evidence, rules, streaks
+from taskqueues.matching.probation.rules import Finding
+from taskqueues.matching.probation.streaks import Streak
+from taskqueues.model.standing import WHOLE_BOT, Bar, Bars, Part, units_in
+from taskqueues.settings import Settings
+from taskqueues.store.dispatch.queues import with_messages
+
+logger = logging.getLogger("taskqueues.worker.bot")
+
+# Successes older than this many seconds are not read.
+_LONGEST_LOOK_BACK = 600
+
+
+def standing(db: Database, settings: Settings, bot_id: str) -> Bars:
+    """Begin or end the probation of a bot and of its units, and return those that are barred."""
+    bars = dict.fromkeys(quarantines.units_of(db, bot_id), Bar())
+    if not settings.probation_after:
+        streaks.forget(db, bot_id)
+        return bars
+    for streak in streaks.full(db, settings, bot_id):
+        decide = _consider if streak.probation_ago is None else _review
+        if streak.part not in bars and (bar := decide(db, settings, bot_id, streak)):
+            bars[streak.part] = bar
+    return bars
+
+
+def _consider(db: Database, settings: Settings, bot_id: str, streak: Streak) -> Bar | None:
+    """Decide on a part that is not on probation."""
+    runs = evidence.runs(db, streak, min(streak.began_ago, _LONGEST_LOOK_BACK))
+    finding = _judge(db, settings, streak, runs)
+    if finding not in (Finding.OUTLIER, Finding.TOO_EARLY):
+        return None
+
+    def bar_if_spare(transaction: Transaction) -> Bar | None:
+        # Without the lock, two bots could each take the last place that a queue can spare.
+        streaks.lock_fleet(transaction)
+        needed = _needing(transaction, settings, bot_id, streak)
+        if needed.issuperset(streak.queues):
+            return None
+        if finding is Finding.OUTLIER and streaks.begin_probation(transaction, bot_id, streak.part):
+            name = _name(bot_id, streak.part)
+            logger.warning("%s is on probation: %d jobs in a row failed", name, streak.failures)
+        return Bar(except_for=needed, is_brief=finding is Finding.TOO_EARLY)
+
+    return db.transact(bar_if_spare)
+
+
+def _review(db: Database, settings: Settings, bot_id: str, streak: Streak) -> Bar | None:
+    """Decide on a part that is on probation."""
+    runs = evidence.runs(db, streak, rules.RECENT_SECONDS)
+    needed = _needing(db, settings, bot_id, streak)
+    if needed.issuperset(streak.queues) or _judge(db, settings, streak, runs) is Finding.ALL_ALIKE:
+        streaks.lift_probation(db, bot_id, streak.part)
+        name = _name(bot_id, streak.part)
+        logger.warning("%s is off probation: too few others are left that do better", name)
+        return None
+    return Bar(streak.trial_is_due and not _is_on_trial(streak, runs), needed)
+
+
+def _judge(sql: Sql, settings: Settings, streak: Streak, runs: Sequence[evidence.Run]) -> Finding:
+    sample = evidence.crews(sql, settings, streak.queues, evidence.SAMPLE)
+    return rules.judge(streak, sample, runs, settings.probation_after)
+
+
+def _needing(sql: Sql, settings: Settings, bot_id: str, streak: Streak) -> frozenset[str]:
+    """Return those of the bot's busy queues, and of the streak's, that cannot spare the part."""
+    busy = with_messages(sql, queues_of(sql, bot_id).names)
+    queues = {*(each.queue for each in busy), *streak.queues}
+    crews = defaultdict(list)
+    for member in evidence.crews(sql, settings, queues):
+        crews[member.queue].append(member)
+    return frozenset(q for q in queues if not rules.can_spare(crews[q], bot_id, streak.part))
+
+
+def _name(bot_id: str, part: Part) -> str:
+    return f"Unit {part.label} of bot {bot_id!r}" if part.device else f"Bot {bot_id!r}"
+
+
+def _is_on_trial(streak: Streak, runs: Collection[evidence.Run]) -> bool:
+    return any(
+        run.node == streak.node
+        and run.succeeded_ago is None
+        and run.began_ago < (streak.probation_ago or 0)
+        and streak.part in (WHOLE_BOT, *units_in(run.devices))
+        for run in runs
+    )

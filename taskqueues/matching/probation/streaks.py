@@ -1,0 +1,191 @@
+"""Streaks: the jobs that a bot or a unit has failed since its last success."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.sql import BY_PROBES, Sql, Transaction
+from taskqueues.matching.identity import QUEUE_PREFIX
+from taskqueues.model.attempts import Delivery, Ending, verdict_of
+from taskqueues.model.standing import WHOLE_BOT, Part, units_in
+from taskqueues.model.text import cause_in, exception_line
+from taskqueues.settings import Settings
+
+# The wait for a trial doubles with each one that fails.
+FIRST_TRIAL_SECONDS, _LONGEST_TRIAL_SECONDS = 10, 1800
+_KEPT_QUEUES = 20
+# Celery words the error of a retry as "Retry in 5s: OSError('no disk')".
+_RETRIED = re.compile(r"""^celery\.exceptions\.Retry: .*?: (\w+)\(['"]?(.*?)['"]?\)$""")
+
+# What a job has in common with others. `payload` is its row of `payloads`.
+TRAITS = """ARRAY(
+    SELECT 'task:' || payload.task
+    UNION ALL SELECT 'tag:' || key || '=' || value FROM jsonb_each_text(payload.tags))"""
+UNIT_TRAIT = "unit:"
+
+# The lock keeps two settles from taking a bot's rows in different orders. Only the successes since
+# the last look are read, and those of a few seconds before, which may have committed late.
+_END_AT_SUCCESS = f"""{BY_PROBES} SET LOCAL synchronous_commit = off;
+    SELECT pg_advisory_xact_lock(hashtextextended('taskqueues streaks ' || :bot, 0));
+    UPDATE taskqueues.streaks AS streak
+    SET failures = 0, probation_since = NULL, trial_at = NULL, trials = 0
+    WHERE bot_id = :bot AND failures > 0 AND (
+        (probation_since IS NULL AND failed_at < taskqueues.now() - interval '1 day') OR (
+            SELECT true FROM taskqueues.ended_jobs
+            WHERE state = 'succeeded' AND worker = streak.node AND queue ^@ '{QUEUE_PREFIX}'
+                AND ended_at > greatest(failed_at, checked_at - interval '5 seconds',
+                    taskqueues.now() - interval '1 hour')
+                AND (device = '' OR devices -> device ? unit) LIMIT 1));
+    UPDATE taskqueues.streaks SET checked_at = taskqueues.now()
+    WHERE bot_id = :bot AND failures > 0;
+"""
+_GOES_ON = "streak.failures > 0"
+_FAILURES = f"streak.failures + CAST(NOT ({_GOES_ON} AND streak.jobs @> excluded.jobs) AS int)"
+_WAS_TRIAL = "coalesce(excluded.starts[1] >= streak.trial_at, false)"
+
+
+def _latest(column: str, count: object = ":after") -> str:
+    return f"(excluded.{column} || CASE WHEN {_GOES_ON} THEN streak.{column} END)[1 : {count}]"
+
+
+_ADD = text(f"""{_END_AT_SUCCESS}
+    INSERT INTO taskqueues.streaks AS streak (
+        bot_id, device, unit, node, failures, jobs, starts, seconds, queues, traits, cause,
+        failed_at, checked_at, full_at)
+    SELECT :bot, device, unit, :node, 1, ARRAY[payload.id], ARRAY[started_at],
+        ARRAY[date_part('epoch', ended_at - started_at)], ARRAY[:queue],
+        {TRAITS} || CAST(:unit_traits AS text[]), :cause, ended_at, taskqueues.now(), ended_at
+    FROM unnest(CAST(:devices AS text[]), CAST(:units AS text[])) AS part (device, unit),
+        taskqueues.payloads AS payload, (
+            SELECT started_at, ended_at FROM taskqueues.ended_jobs
+            WHERE id = :id AND attempt_token = :token
+            UNION ALL
+            SELECT started_at, ended_at FROM taskqueues.attempts
+            WHERE job_id = :id AND token = :token LIMIT 1) AS attempt
+    WHERE payload.id = :id
+    ON CONFLICT (bot_id, device, unit) DO UPDATE
+    SET node = excluded.node, failures = {_FAILURES}, cause = excluded.cause,
+        jobs = {_latest("jobs")}, starts = {_latest("starts")}, seconds = {_latest("seconds")},
+        queues = CASE WHEN {_GOES_ON} AND streak.queues @> excluded.queues THEN streak.queues
+            ELSE {_latest("queues", _KEPT_QUEUES)} END,
+        traits = CASE WHEN {_GOES_ON}
+            THEN ARRAY(SELECT unnest(streak.traits) INTERSECT SELECT unnest(excluded.traits))
+            ELSE excluded.traits END,
+        failed_at = greatest(streak.failed_at, excluded.failed_at),
+        checked_at = excluded.checked_at,
+        full_at = CASE WHEN streak.failures < :after THEN excluded.full_at ELSE streak.full_at END,
+        trials = streak.trials + CAST({_WAS_TRIAL} AS int),
+        trial_at = CASE WHEN {_WAS_TRIAL} THEN taskqueues.now() + interval '1 second' * least(
+                {FIRST_TRIAL_SECONDS} * 2 ^ least(streak.trials + 1, 16), {_LONGEST_TRIAL_SECONDS})
+            ELSE streak.trial_at END
+""")
+_READ = text(f"""{_END_AT_SUCCESS}
+    SELECT device, unit, node, failures, queues, traits,
+        date_part('epoch', taskqueues.now() - starts[cardinality(starts)]) AS began_ago,
+        date_part('epoch', taskqueues.now() - failed_at) AS failed_ago,
+        date_part('epoch', taskqueues.now() - full_at) AS full_ago,
+        date_part('epoch', taskqueues.now() - probation_since) AS probation_ago,
+        coalesce(trial_at <= taskqueues.now(), false) AS trial_is_due, seconds
+    FROM taskqueues.streaks
+    WHERE bot_id = :bot AND (failures >= :after OR probation_since IS NOT NULL)
+    ORDER BY device DESC, unit
+""")
+_ONE = "(bot_id, device, unit) = (:bot, :device, :unit)"
+_BEGIN = text(f"""
+    UPDATE taskqueues.streaks
+    SET probation_since = taskqueues.now(),
+        trial_at = taskqueues.now() + interval '{FIRST_TRIAL_SECONDS} seconds'
+    WHERE {_ONE} AND failures > 0 AND probation_since IS NULL RETURNING 1
+""")
+_LOCK_FLEET = text("SELECT pg_advisory_xact_lock(hashtextextended('taskqueues probation', 0))")
+_LIFT = text(f"""
+    UPDATE taskqueues.streaks SET probation_since = NULL, trial_at = NULL, trials = 0 WHERE {_ONE}
+""")
+_FORGET = text("""
+    SELECT pg_advisory_xact_lock(hashtextextended('taskqueues streaks ' || :bot, 0));
+    DELETE FROM taskqueues.streaks
+    WHERE bot_id = :bot AND (:device = '' OR (device, unit) = (:device, :unit))
+    RETURNING probation_since IS NOT NULL
+""")
+_FORGET_OLD = text("""
+    DELETE FROM taskqueues.streaks WHERE (bot_id, device, unit) IN (
+        SELECT bot_id, device, unit FROM taskqueues.streaks
+        WHERE checked_at < taskqueues.now() - interval '7 days' FOR UPDATE SKIP LOCKED)
+""")
+
+
+class Streak(NamedTuple):
+    """Its times are in seconds before now."""
+
+    device: str
+    unit: str
+    node: str
+    # A job that fails again and again counts once.
+    failures: int
+    queues: list[str]
+    # What all of its jobs have in common.
+    traits: list[str]
+    # When the first of its latest `probation_after` failures started.
+    began_ago: float
+    failed_ago: float
+    # When it reached `probation_after`.
+    full_ago: float
+    probation_ago: float | None
+    trial_is_due: bool
+    # How long each of its latest failures took.
+    seconds: list[float]
+
+    @property
+    def part(self) -> Part:
+        return Part(self.device, self.unit)
+
+
+def note(sql: Sql, settings: Settings, delivery: Delivery, settled: Sequence[Ending]) -> None:
+    """Add to the streaks of a bot and its units, if these endings are a failure."""
+    if not (delivery.bot and settings.probation_after) or verdict_of(settled) is not False:
+        return
+    failure = next(ending for ending in settled if ending.is_failure)
+    units = units_in(delivery.devices)
+    devices, names = map(list, zip(WHOLE_BOT, *units, strict=True))
+    error = sql.storable(failure.error)
+    sql.execute(
+        _ADD,
+        bot=delivery.bot,
+        node=delivery.worker,
+        queue=delivery.matched_queue,
+        token=delivery.token,
+        id=failure.id,
+        cause=cause_in(_RETRIED.sub(r"\1: \2", exception_line(error))),
+        devices=devices,
+        units=names,
+        unit_traits=[UNIT_TRAIT + unit.label for unit in units],
+        after=settings.probation_after,
+    )
+
+
+def full(sql: Sql, settings: Settings, bot_id: str) -> Collection[Streak]:
+    """Return a bot's streaks that are long enough to be judged. Those of its units come first."""
+    return sql.rows(Streak, _READ, bot=bot_id, after=settings.probation_after)
+
+
+def lock_fleet(transaction: Transaction) -> None:
+    transaction.execute(_LOCK_FLEET)
+
+
+def begin_probation(sql: Sql, bot_id: str, part: Part) -> bool:
+    return bool(sql.execute(_BEGIN, bot=bot_id, **part._asdict()))
+
+
+def lift_probation(sql: Sql, bot_id: str, part: Part) -> None:
+    sql.execute(_LIFT, bot=bot_id, **part._asdict())
+
+
+def forget(sql: Sql, bot_id: str, part: Part = WHOLE_BOT) -> bool:
+    """Forget a unit's streak, or all of a bot's. Return whether that ended a probation."""
+    return any(sql.values(bool, _FORGET, bot=bot_id, **part._asdict()))
+
+
+def forget_old(sql: Sql) -> None:
+    sql.execute(_FORGET_OLD)

@@ -1,0 +1,72 @@
+"""The quarantine of one unit, and waiting until what is quarantined is idle."""
+
+import time
+
+from sqlalchemy import text
+
+from taskqueues.db.sql import Sql
+from taskqueues.errors import NotFound, TaskQueuesError
+from taskqueues.model.standing import WHOLE_BOT, Part, units_in
+from taskqueues.model.text import show
+from taskqueues.settings import Settings
+from taskqueues.store.lifecycle.transitions import RUNNING, is_in
+
+_PAUSE = 0.2
+# Seconds for a poll to finish, and for a message that was fetched before it to be claimed.
+_MARGIN = 1
+
+_ADD = text("""
+    INSERT INTO taskqueues.unit_quarantines (bot_id, device, unit, reason)
+    VALUES (:id, :device, :unit, :reason)
+    ON CONFLICT (bot_id, device, unit) DO UPDATE SET reason = excluded.reason
+""")
+_REMOVE = text("""
+    DELETE FROM taskqueues.unit_quarantines
+    WHERE (bot_id, device, unit) = (:id, :device, :unit) RETURNING 1
+""")
+_UNITS = text("SELECT device, unit FROM taskqueues.unit_quarantines WHERE bot_id = :id")
+_DEVICES = text("SELECT coalesce(devices, '{}') FROM taskqueues.bots WHERE id = :id")
+_NODE = text("SELECT node FROM taskqueues.bots WHERE id = :id")
+_ON_PART = "worker = :node AND (:device = '' OR devices -> CAST(:device AS text) ? :unit)"
+# A job that was cancelled may still be running.
+_BUSY = text(f"""
+    SELECT 1 FROM taskqueues.live_jobs WHERE {is_in(RUNNING)} AND {_ON_PART}
+    UNION ALL
+    SELECT 1 FROM taskqueues.ended_jobs WHERE runs_until > taskqueues.now() AND {_ON_PART} LIMIT 1
+""")
+
+
+def part_of(device: object) -> Part:
+    """Read `phone=3A1B`. None stands for the whole bot."""
+    if device is None:
+        return WHOLE_BOT
+    if isinstance(device, str) and device.isprintable():
+        name, _, unit = map(str.strip, device.partition("="))
+        if name and unit:
+            return Part(name, unit)
+    raise TaskQueuesError(f"the device is {show(device)}; name one unit, such as 'phone=3A1B'")
+
+
+def add_unit(sql: Sql, bot_id: str, unit: Part, reason: str) -> None:
+    """A bot that is not registered now may have any unit."""
+    devices = sql.value(dict[str, list[str]], _DEVICES, id=bot_id)
+    if devices is not None and unit not in (units := units_in(devices)):
+        has = show(", ".join(each.label for each in units)) if units else "none"
+        raise NotFound(f"bot {show(bot_id)} has no unit {show(unit.label)}; it has {has}")
+    sql.execute(_ADD, id=bot_id, **unit._asdict(), reason=sql.storable(reason))
+
+
+def remove_unit(sql: Sql, bot_id: str, unit: Part) -> bool:
+    return bool(sql.execute(_REMOVE, id=bot_id, **unit._asdict()))
+
+
+def units_of(sql: Sql, bot_id: str) -> list[Part]:
+    return sql.rows(Part, _UNITS, id=bot_id)
+
+
+def wait_until_idle(sql: Sql, settings: Settings, bot_id: str, part: Part) -> None:
+    """A bot takes jobs until its next poll tells it of the quarantine, so that is awaited first."""
+    if node := sql.value(str, _NODE, id=bot_id):
+        time.sleep(settings.bot_poll_seconds + _MARGIN)
+        while sql.execute(_BUSY, node=node, **part._asdict()):
+            time.sleep(_PAUSE)
