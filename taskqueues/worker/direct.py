@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 
+from sqlalchemy.exc import SQLAlchemyError
+
 from taskqueues.broker import lists, result_hints
 from taskqueues.broker.connection import Hints
 from taskqueues.db.engine import Database
@@ -12,14 +14,18 @@ from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
 from taskqueues.db.schema import check_schema
 from taskqueues.db.sql import Sql
+from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.bots import Owner, Poll, note_draining, note_kept_for
 from taskqueues.matching.identity import Bot
 from taskqueues.matching.matcher import Matcher
+from taskqueues.matching.probation import streaks
+from taskqueues.matching.probation.standing import standing
 from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
 from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
 from taskqueues.model.records import BusyQueue, Result
 from taskqueues.model.saved import Saved
+from taskqueues.model.standing import Bars
 from taskqueues.model.writes import Writes
 from taskqueues.producer.commit import commit
 from taskqueues.settings import Settings
@@ -66,6 +72,9 @@ class Direct:
 
     def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll:
         return self._matcher._poll_as(bot, owner, take_over=take_over)
+
+    def standing(self, bot_id: str) -> Bars:
+        return standing(self._db, self.settings, bot_id)
 
     def busy_queues(self, queues: Collection[str]) -> list[BusyQueue]:
         return with_messages(self._db, queues)
@@ -135,6 +144,10 @@ class Direct:
             ours.add(job_id)
         ready = [name for ending in endings if ending.id in ours for name in _results_of(ending)]
         result_hints.announce_ready(self._hints, ready)
+        try:
+            streaks.note(self._db, self.settings, delivery, [x for x in endings if x.id in ours])
+        except (TaskQueuesError, SQLAlchemyError) as error:  # the endings have committed regardless
+            logger.warning("Could not count a failure of the bot %r: %s", delivery.bot, error)
         return ours
 
     def append_logs(self, pieces: Sequence[LogPiece]) -> None:

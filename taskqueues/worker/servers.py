@@ -16,6 +16,7 @@ from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
 from taskqueues.model.records import BusyQueue, ReadyChord, Result
 from taskqueues.model.saved import Saved
+from taskqueues.model.standing import Bars
 from taskqueues.model.writes import Writes
 from taskqueues.producer.collect import Outbox
 from taskqueues.settings import Settings
@@ -64,6 +65,12 @@ class Servers(Outbox, Protocol):
     # As a bot
 
     def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll: ...
+
+    def standing(self, bot_id: str) -> Bars:
+        """Judge the bot by the failures that it has settled, and say what may not take jobs.
+
+        Unless a poll says that the bot `is_watched`, the answer is empty.
+        """
 
     def busy_queues(self, queues: Collection[str]) -> list[BusyQueue]:
         """Return those of the queues that have messages, in the order in which to serve them."""

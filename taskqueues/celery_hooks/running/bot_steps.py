@@ -9,6 +9,8 @@ from celery.worker.consumer import Consumer
 
 from taskqueues.celery_hooks.running.main_process import main_process_of
 from taskqueues.celery_hooks.running.steps import JobsStep, refusing_to_start
+from taskqueues.matching.identity import Bot
+from taskqueues.worker.bot.conduct import Conduct
 from taskqueues.worker.bot.options import read_declared
 from taskqueues.worker.bot.poller import Poller
 from taskqueues.worker.bot.stock import Stock
@@ -27,11 +29,15 @@ class BotStep(bootsteps.Step):  # type: ignore[misc]
                 return
             declared = declared.of_worker(worker.hostname, is_complete=not app._dimension_providers)
             owner = main.servers.database_url, declared.dimensions["id"]
-            main.stock = Stock(declared.inventory, owner, main.holdings)
+            main.conduct = Conduct(main.servers, Bot.of(declared.dimensions).id, main.fetch_anew)
+            main.stock = Stock(
+                declared.inventory, owner, main.holdings, main.conduct, worker.hostname
+            )
             main.poller = Poller(
                 main.servers,
                 declared,
                 main.stock,
+                main.conduct,
                 app._dimension_providers,
                 lambda: bool(worker_state.active_requests or main.supervisor.assignments()),
                 lambda: main.heartbeat.is_shutting_down,

@@ -22,7 +22,7 @@ from kombu.serialization import loads, prepare_accept_content
 from taskqueues.celery_hooks.running.logs import Capture, keeps_log, logged
 from taskqueues.celery_hooks.running.outcome import ending_of, failed_outside_body
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
+from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome, verdict_of
 from taskqueues.model.messages.envelope import Call, call_of
 from taskqueues.model.messages.payload import GARBLED, Decoded
 from taskqueues.model.records import Payload, Taken
@@ -78,6 +78,8 @@ class Reports(NamedTuple):
 
     any_claimed: bool
     jobs: list[Report]
+    # What the delivery says of its bot; see `verdict_of`.
+    verdict: bool | None
 
 
 class _Jobs:
@@ -92,11 +94,12 @@ class _Jobs:
         self._holding = holding
         self._capture = capture
         self.any_claimed = False
+        self.endings: list[Ending] = []
         self.traced: dict[str, tuple[Decoded, trace_ok_t]] = {}
 
     def attempt(self, delivery: Delivery, slot: Slot) -> set[str]:
         with units.holding(self._holding.locks, programs.mark_of(delivery.token)):
-            execute = logged(self._execute, self._capture)
+            execute = logged(self._execute_and_note, self._capture)
             return attempt(servers_of(self._task.app), delivery, slot, execute)
 
     def attempt_or_lose(self, delivery: Delivery, slot: Slot) -> set[str]:
@@ -108,6 +111,11 @@ class _Jobs:
                 endings = delivery.all_ending(Outcome.LOST, f"it raised {error!r}")
                 servers_of(self._task.app).settle(delivery, endings)
             return set()
+
+    def _execute_and_note(self, run: Run, claim: Claim) -> Ending:
+        ending = self._execute(run, claim)
+        self.endings.append(Ending(ending.id, ending.outcome, is_polling=ending.is_polling))
+        return ending
 
     def _execute(self, run: Run, claim: Claim) -> Ending:
         self.any_claimed, run.devices = True, self._holding.devices
@@ -155,7 +163,8 @@ def run_delivery(handover: Handover) -> Reports:
         if handover.has_own_process:
             raise
     reported = [each for each in jobs.traced if each in committed] if handover.wants_reports else []
-    return Reports(jobs.any_claimed, [_report(each, *jobs.traced[each]) for each in reported])
+    reports = [_report(each, *jobs.traced[each]) for each in reported]
+    return Reports(jobs.any_claimed, reports, verdict_of(jobs.endings))
 
 
 def run_here(task: Task, job: Taken, worker: str, holding: Holding) -> BaseException | None:

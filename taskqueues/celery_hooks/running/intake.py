@@ -22,7 +22,6 @@ class Intake:
         rotates = transport.has_default_order(tasks.channel)
         self._fetching = Fetching(self._main.stock, tasks.channel.priority_steps, rotates=rotates)
         self.detours = DetourListener(tasks, consumer.hostname, consumer.app.tasks, self._serves)
-        self._source = ""
         transport.adapt(tasks.channel, self)
 
     def has_room(self) -> bool:
@@ -40,11 +39,11 @@ class Intake:
         )
 
     def note_source(self, queue: str) -> None:
-        self._source = queue
+        self._main.last_source = queue
 
     def note_message(self, message: Message) -> None:
         priority, stamp = message.properties.get("priority"), stamp_in(message.headers)
-        lane = Lane(self._source, priority if isinstance(priority, int) else 0)
+        lane = Lane(self._main.last_source, priority if isinstance(priority, int) else 0)
         self._fetching.note(lane, *((stamp.share, stamp.weight) if stamp else ("", 1)))
 
     def _serves(self, queue: str) -> bool:

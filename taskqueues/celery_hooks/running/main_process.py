@@ -13,8 +13,9 @@ from celery.worker import state as worker_state
 
 from taskqueues.celery_hooks.patches import green
 from taskqueues.celery_hooks.running.logs import Logs
-from taskqueues.model.attempts import Delivery, Ending
+from taskqueues.model.attempts import Delivery, Ending, verdict_of
 from taskqueues.model.resources import Inventory
+from taskqueues.worker.bot.conduct import Conduct
 from taskqueues.worker.bot.poller import Poller
 from taskqueues.worker.bot.stock import Holding, Stock
 from taskqueues.worker.chores import Chores
@@ -50,9 +51,12 @@ class MainProcess:
         # The requests that the pool has, by their tokens. Celery's own sets forget a request when
         # the broker is lost, though it may be running.
         self.handed_over: dict[str, Any] = {}
-        # `BotStep` replaces these two if the worker is a bot.
+        # The list in Redis from which the latest message came.
+        self.last_source = ""
+        # `BotStep` replaces these three if the worker is a bot.
         self.stock = Stock(Inventory(), None, self.holdings)
         self.poller: Poller | None = None
+        self.conduct: Conduct | None = None
         self._has_started = False
 
     def start(self) -> None:
@@ -72,6 +76,8 @@ class MainProcess:
         """Have the chores thread settle jobs that no pool process will settle."""
         if endings:
             self.chores.add(partial(self.servers.settle, delivery, endings))
+            if self.conduct:
+                self.chores.add(partial(self.conduct.note, delivery, verdict_of(endings)))
 
     @property
     def matched_queues(self) -> Container[str]:

@@ -61,7 +61,10 @@ def ending_of(task: Task, run: Run, claim: Claim, request: Decoded, traced: trac
         run.after_commit.clear()
     if run.successor and state != states.FAILURE:
         outcome = Outcome.REPLACED if state == states.IGNORED else Outcome.RETRIED
-        return Ending(claim.id, outcome, error, result, run.successor, traced=True)
+        polls = state == states.RETRY and raised.exc is None and raised.__context__ is None
+        return Ending(
+            claim.id, outcome, error, result, run.successor, traced=True, is_polling=polls
+        )
     outcome = Outcome.FAILED if result.status == states.FAILURE else Outcome.SUCCEEDED
     return Ending(claim.id, outcome, error, result, traced=True)
 

@@ -64,6 +64,7 @@ class JobRequest(Request):  # type: ignore[misc]
             raise InvalidTaskError(f"its {HEADER!r} header is garbled")
         del self.request_dict[HEADER]  # a retry would copy it
         self.delivery, self._is_revived = delivery_of(stamp, self.hostname), stamp.revived
+        self._source = self.main.last_source
         # Reserve resources at once, so that the next fetch asks only for jobs that still fit.
         self._take_resources()
         # When Celery fails a request in the main process, it fails the chain and calls the
@@ -91,10 +92,13 @@ class JobRequest(Request):  # type: ignore[misc]
             self._give_up(Outcome.CANCELLED, "revoked")
         # Reserve again: a request holds no resources while it waits for a `rate_limit`.
         if not self._take_resources():
-            self._give_up(Outcome.INTERRUPTED, "its worker's resources were in use")
+            self._give_up(
+                Outcome.INTERRUPTED, "its worker's resources were in use, or out of service"
+            )
         main, queue = self.main, self.delivery_info["routing_key"]
         self.delivery = self.delivery._replace(
             matched_queue=queue if queue in main.matched_queues else None,
+            bot=main.conduct.bot_id if main.conduct and queue in main.matched_queues else None,
             devices=self.holding.devices,
             max_lost=getattr(self.task, "max_lost_deliveries", None),
         )
@@ -170,6 +174,8 @@ class JobRequest(Request):  # type: ignore[misc]
         if self.assignment.cause or not isinstance(returned, Reports):
             self._on_death(returned if isinstance(returned, ExceptionInfo) else None)
             return
+        if self.main.conduct:
+            self.main.conduct.note(self.delivery, returned.verdict)
         self.leave_pool()
         if self.delivery.is_batch:
             for report in returned.jobs:
@@ -243,7 +249,7 @@ class JobRequest(Request):  # type: ignore[misc]
 
     def _take_resources(self) -> bool:
         self.holding = NOTHING
-        taken = self.main.stock.take(self.delivery_info["routing_key"])
+        taken = self.main.stock.take(self.delivery_info["routing_key"], self._source)
         self.holding = taken or NOTHING
         return taken is not None
 

@@ -16,6 +16,7 @@ from taskqueues.matching.bots import Owner, Poll
 from taskqueues.matching.identity import Bot
 from taskqueues.matching.satisfies import satisfies
 from taskqueues.model.dimensions import Dimensions
+from taskqueues.worker.bot.conduct import Conduct
 from taskqueues.worker.bot.options import Declared, merge
 from taskqueues.worker.bot.stock import Stock
 from taskqueues.worker.bot.subscriptions import FEW, MOST, Subscriptions, worth_listening_to
@@ -36,6 +37,7 @@ class Poller:
         servers: Servers,
         declared: Declared,
         stock: Stock,
+        conduct: Conduct,
         providers: Sequence[Callable[[], Dimensions | None]],
         is_busy: Callable[[], bool],
         is_shutting_down: Callable[[], bool],
@@ -48,6 +50,7 @@ class Poller:
         self.matched: frozenset[str] = frozenset()
         self._declared = declared
         self._stock = stock
+        self._conduct = conduct
         self._providers = providers
         self._bot = self._bot_with(())
         self._owner = Owner("", "")
@@ -69,7 +72,8 @@ class Poller:
         self._loop_seen = time.monotonic()
         if self._thread.ident is None:
             process = f"pid {os.getpid()} on {socket.gethostname()} ({secrets.token_hex(4)})"
-            self._owner = Owner(consumer.hostname, process, sorted(consumer.app.tasks))
+            units = self._declared.inventory.units
+            self._owner = Owner(consumer.hostname, process, sorted(consumer.app.tasks), units)
             self._thread.start()
             self._polled.wait(_LONGEST_POLL)  # so that "ready" in the log means registered
         else:
@@ -166,6 +170,7 @@ class Poller:
             self._complain("ask", "bot_dimensions failed, so the last ones stand: %r", error)
         # The newcomer takes the id, since it is usually a restart of a worker that was killed.
         found = self._servers.poll(self._bot, self._owner, take_over=not self._polled.is_set())
+        self._conduct.follow(is_watched=found.is_watched)
         is_many = len(found.names) > FEW
         busy = self._servers.busy_queues(found.names if is_many else found.resources)
         self._stock.follow(found.resources, busy)  # before these queues count as matched
