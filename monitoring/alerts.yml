@@ -42,6 +42,11 @@ groups:
         for: 0m
         annotations:
           summary: Over ten jobs have ended badly in 15 minutes.
+      - alert: OnProbation
+        expr: taskqueues_on_probation > 0
+        for: 5m
+        annotations:
+          summary: "{{ $labels.bot }} {{ $labels.device }} is on probation: its jobs fail with {{ $labels.error }}."
       - alert: CronLate
         expr: taskqueues_cron_lag_seconds > 300
         for: 5m

@@ -11,11 +11,13 @@ from taskqueues.matching.identity import filter_flats
 from taskqueues.matching.matcher import bot_id_of
 from taskqueues.matching.report import ListedBot
 from taskqueues.model.dimensions import Normalised
-from taskqueues.model.text import show
+from taskqueues.model.text import printable, show
 from taskqueues.ops.bot_words import conditions
 from taskqueues.store.queries import runs
 
 _MOST_RUNS = 1000
+
+_device_option = click.option("--device", metavar="NAME=UNIT", help="Only this unit of the bot.")
 
 
 @click.group()
@@ -36,6 +38,9 @@ def list_(target: Target, dimensions: Normalised | None, limit: int, as_json: bo
     print_rows(rows, [*columns, "resources", "in_use"], as_json, "No bot.")
     if len(found) > limit:
         click.echo("There are more; raise --limit to see them.", err=True)
+    for bot in [] if as_json else found[:limit]:
+        for line in bot["out_of_service"]:
+            click.echo(f"\n{printable(line)}")
 
 
 @bots.command("show")
@@ -58,24 +63,32 @@ def show_(target: Target, bot_id: str, as_json: bool) -> None:
 @bots.command()
 @click.argument("bot_id")
 @click.option("--reason", default="")
+@_device_option
+@click.option("--wait", is_flag=True, help="Return once it has finished what it runs.")
 @click.option("--force", is_flag=True, help="Even if no such bot is registered now.")
 @pass_target
-def quarantine(target: Target, bot_id: str, reason: str, force: bool) -> None:
-    """Let a bot finish what it runs, and give it nothing more, even after a restart."""
+def quarantine(
+    target: Target, bot_id: str, reason: str, device: str | None, wait: bool, force: bool
+) -> None:
+    """Let a bot or a unit finish what it runs, and give it nothing more, even after a restart."""
     if not force:
         _find(target, bot_id)
-    target.ready.matcher.quarantine(bot_id, reason)
-    click.echo(f"Quarantined {show(bot_id)}.")
+    target.ready.matcher.quarantine(bot_id, reason, device=device, wait=wait)
+    click.echo(f"Quarantined {_name(bot_id, device)}.{' It is idle.' if wait else ''}")
 
 
 @bots.command()
 @click.argument("bot_id")
+@_device_option
 @pass_target
-def release(target: Target, bot_id: str) -> None:
-    """End a bot's quarantine."""
-    if not target.ready.matcher.release(bot_id):
-        raise TaskQueuesError(f"{show(bot_id)} is not quarantined; see `taskqueues bots list`")
-    click.echo(f"Released {show(bot_id)}.")
+def release(target: Target, bot_id: str, device: str | None) -> None:
+    """End the quarantine or the probation of a bot or a unit."""
+    name = _name(bot_id, device)
+    if not target.ready.matcher.release(bot_id, device=device):
+        raise TaskQueuesError(
+            f"{name} is not quarantined or on probation; see `taskqueues bots list`"
+        )
+    click.echo(f"Released {name}.")
 
 
 @bots.command()
@@ -92,3 +105,7 @@ def remove(target: Target, bot_id: str) -> None:
 
 def _find(target: Target, bot_id: str) -> ListedBot:
     return target.fleet.bot(bot_id_of(bot_id))
+
+
+def _name(bot_id: str, device: str | None) -> str:
+    return f"{show(device)} of {show(bot_id)}" if device else show(bot_id)

@@ -46,7 +46,8 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
         listed = [{**asdict(role), "remedy": None if role.alive else role.remedy} for role in roles]
         trouble = {"broker_error": broker_error, "failing_relays": failing}
         holds = {"limits": list(map(asdict, limits)), "pauses": [each.as_row() for each in pauses]}
-        print_json({"healthy": healthy, **totals, "roles": listed, **trouble, **holds})
+        barred = {"out_of_service": [each._asdict() for each in snapshot.out_of_service]}
+        print_json({"healthy": healthy, **totals, "roles": listed, **trouble, **holds, **barred})
     else:
         states = {
             role.name: f"{role.alive} alive" if role.alive else f"NOT RUNNING; start: {role.remedy}"
@@ -55,6 +56,8 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
         print_fields({**totals, "broker": broker_error or "answers", **states})
         for relay in failing:
             click.echo(f"\nA relay is FAILING: {display('', relay)}")
+        for each in snapshot.out_of_service:
+            click.echo(f"\n{display('', str(each))}")
         for paused in pauses:
             jobs = counted(paused.waiting, "job")
             click.echo(f"\nPaused, with {jobs} waiting: {display('', str(paused.pause))}")

@@ -18,6 +18,7 @@ from taskqueues.matching.criteria import (
     has_any_of,
 )
 from taskqueues.matching.identity import Needs
+from taskqueues.matching.out_of_service import OutOfService, out_of_service
 from taskqueues.matching.queues import SERVED
 from taskqueues.matching.satisfies import meets
 from taskqueues.model.comparisons import ONLY_FOR, RESOURCE
@@ -161,6 +162,8 @@ class ListedBot(TypedDict):
     silent_seconds: float | None
     queues: int
     quarantine_reason: str | None
+    # A sentence for its probation, and for each unit that is on probation or quarantined.
+    out_of_service: list[str]
     rescan_reason: str | None
     rescan_enqueued_at: datetime | None
     rescan_finished_at: datetime | None
@@ -183,6 +186,7 @@ def has_room(bot: LiveBot | KeepingBot, in_use: Mapping[str, Amounts], wanted: A
 class Fleet:
     def __init__(self, sql: Sql, settings: Settings) -> None:
         self._sql = sql
+        self._settings = settings
         quiet = settings.bot_silent_seconds
         self._alive = {"bot_timeout": settings.bot_timeout_seconds, "quiet": quiet}
 
@@ -220,7 +224,13 @@ class Fleet:
             bot["resources"], bot["only_for"] = as_numbers(amounts_in(has)), has.pop(ONLY_FOR, [])
             bot["in_use"] = as_numbers(in_use.get(bot["node"] or "", {}))
             bot["dimensions"] = {k: v for k, v in has.items() if not k.startswith(RESOURCE)}
+        barred = self.out_of_service([bot["id"] for bot in found])
+        for bot in found:
+            bot["out_of_service"] = [str(each) for each in barred if each.bot == bot["id"]]
         return found
+
+    def out_of_service(self, bot_ids: Sequence[str] | None = None) -> list[OutOfService]:
+        return out_of_service(self._sql, self._settings, bot_ids)
 
     def in_use(self) -> dict[str, Amounts]:
         """Return what running and stopping jobs hold, by their workers' node names."""

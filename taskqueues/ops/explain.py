@@ -15,6 +15,7 @@ from taskqueues.model.display import counted, display, duration, spelled
 from taskqueues.model.records import JobState
 from taskqueues.model.resources import as_numbers
 from taskqueues.model.text import exception_line
+from taskqueues.ops.broken_machines import lacks_units, why_avoiding
 from taskqueues.ops.nearest import NearBot, diagnose
 from taskqueues.ops.no_room import limits_against
 from taskqueues.ops.roles import Roles
@@ -60,6 +61,17 @@ class Explainer:
         self._broker_trouble = broker_trouble
 
     def needs(self, needs: Needs) -> Explanation:
+        found = self._matches(needs)
+        barred = self._fleet.out_of_service(found.matching_bots)
+        found.hints += map(str, barred)
+        units = [x for x in barred if x.device and not x.is_on_probation]
+        if units and lacks_units(self._sql, self._settings, needs.name):
+            found.summary += " Too many of their units are quarantined."
+            release = ("bots", "release", f"--device={units[0].device}", "--", units[0].bot)
+            found.blocked, found.remedy = True, self._commands.ours(*release)
+        return found
+
+    def _matches(self, needs: Needs) -> Explanation:
         found = diagnose(self._fleet, needs)
         silent = self._fleet.silent_among(found.matching_bots or [bot.id for bot in found.nearest])
         about = {"dimensions": needs.dimensions, "silent_bots": silent, **vars(found)}
@@ -103,6 +115,8 @@ class Explainer:
             found.summary = f"It is due in {wait}, at {display('', due_at)}. {found.summary}"
         held = self._held(job, found)
         held |= self._unknown(job, found)
+        if avoiding := why_avoiding(self._sql, job.id):
+            found.summary, held = f"{avoiding} {found.summary}", True
         if due_at <= job.now and not held:
             held = self._behind_larger(job, found)
         if trouble := self._broker_trouble():

@@ -92,6 +92,7 @@ def _of_the_whole(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
     )
     yield _gauge("cron_lag_seconds", "How overdue the next tick is.", _worst(crons), "name")
     yield _gauge("cursor_lag_seconds", "The age of the period owed.", _worst(cursors), "name")
+    yield _on_probation(snapshot)
     totals = _worst(list(snapshot.resources.items()))
     in_use = dict.fromkeys(totals, 0.0) | _worst(list(snapshot.resources_in_use.items()))
     yield _gauge("resource_capacity", "How much the live bots have.", totals, "resource")
@@ -104,6 +105,18 @@ def _of_the_whole(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
     keys = _worst([(limit.name, limit.paused_keys) for limit in snapshot.holds.limits])
     yield _gauge("limit_pause_seconds", "The time left of a limit's pause.", left, "limit")
     yield _gauge("limit_paused_keys", "Keys of a limit that are paused.", keys, "limit")
+
+
+def _on_probation(snapshot: Snapshot) -> GaugeMetricFamily:
+    """Flower's /metrics needs no login, so of the error it gives only the name."""
+    found = [each for each in snapshot.out_of_service if each.is_on_probation]
+    values = Counter(
+        (each.bot, each.device or "", each.reason.partition(":")[0])
+        if number < MAX_LABEL_VALUES
+        else (OTHER, "", "")
+        for number, each in enumerate(found)
+    )
+    return _gauge("on_probation", "Bots and units on probation.", values, "bot", "device", "error")
 
 
 def _worst(values: list[tuple[str, float]]) -> dict[_Labels, float]:

@@ -13,6 +13,7 @@ from taskqueues.cursor.rolling import RollingCursor
 from taskqueues.db import clock
 from taskqueues.db.sql import Sql
 from taskqueues.matching.identity import Needs
+from taskqueues.matching.out_of_service import OutOfService
 from taskqueues.matching.report import Fleet
 from taskqueues.matching.routes import GarbledRoute, is_routed, needs_of
 from taskqueues.model.dimensions import Normalised
@@ -72,6 +73,7 @@ class Snapshot:
     failures: dict[str, int]
     live_bots: int
     live_bots_by_pool: dict[str, int]
+    out_of_service: list[OutOfService]
     crons: list[ListedCron]
     cursors: list[ListedCursor]
     holds: Holds
@@ -143,6 +145,7 @@ def take_snapshot(
         failures,
         bots,
         by_pool,
+        fleet.out_of_service(),
         list_crons(db),
         list_cursors(db, declared),
         holds,

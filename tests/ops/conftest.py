@@ -13,6 +13,19 @@ def start(cluster, *options, **kwargs):
     return re.search(r"Flower is at (\S+)/queues", flower.output())[1]
 
 
+def put_on_probation(world, bot, cause="OSError: no disk"):
+    world.app.matcher.assert_bot({"id": bot, "pool": "lab"})
+    world.sql(
+        """
+        INSERT INTO taskqueues.streaks VALUES (
+            :bot, '', '', :bot, 5, '{}', '{}', '{}', '{}', '{}', :cause,
+            now(), now(), now(), now(), 0, now() + interval '1 hour')
+        """,
+        bot=bot,
+        cause=cause,
+    )
+
+
 @pytest.fixture
 def page():
     """A browser's page, which may ask nothing of another host and must meet no script error."""

@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from taskqueues import Limit
 from taskqueues.ops.labels import MAX_LABEL_VALUES
 from taskqueues.testing import drain
-from tests.ops.conftest import start
+from tests.ops.conftest import put_on_probation, start
 from tests.project import add, boom
 from tests.support import PATIENCE, ROOT, command, declare, fetch, frozen, until
 
@@ -116,6 +116,7 @@ def test_every_series_that_the_shipped_files_and_the_docs_name_exists(app, world
     app.limits.pause("vendor", 600, key="acme")
     app.crons.start("c", "@daily", add.s(1, 2))
     app.cursors.set("export", world.value("SELECT now()"))
+    put_on_probation(world, "b")
     world.advance(10)
     base = start(cluster)
     found = until(lambda: (found := metrics(base))["taskqueues_up",] and found)
@@ -123,6 +124,7 @@ def test_every_series_that_the_shipped_files_and_the_docs_name_exists(app, world
     assert found["taskqueues_queue_held_jobs", "pool=farm vram=16"] == 2
     assert found["taskqueues_paused_jobs", "dimension vram=16"] == 2
     assert found["taskqueues_paused_jobs", f"task {add.name}, dimension vram=16"] == 2
+    assert found["taskqueues_on_probation", "b", "", "OSError"] == 1
     assert found["taskqueues_limited_jobs", "vendor"] == 2
     assert 0 < found["taskqueues_limit_pause_seconds", "vendor"] <= 590
     assert found["taskqueues_limit_paused_keys", "vendor"] == 1

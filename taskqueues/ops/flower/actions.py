@@ -56,9 +56,10 @@ def _quarantine(page: Page) -> str:
 
 
 def _release(page: Page) -> str:
-    name = show(page.text("bot"))
-    released = page.site.app.matcher.release(page.text("bot"))
-    return f"Released {name}." if released else f"{name} was not quarantined."
+    bot, device = page.text("bot"), page.text("device") or None
+    name = f"{show(device)} of {show(bot)}" if device else show(bot)
+    released = page.site.app.matcher.release(bot, device=device)
+    return f"Released {name}." if released else f"{name} was not quarantined or on probation."
 
 
 def _pause(page: Page) -> str:

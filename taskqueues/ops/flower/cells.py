@@ -9,7 +9,16 @@ _TONES = {
     "primary": ("running",),
     "success": ("succeeded", "live", "done"),
     "danger": ("failed", "no_resource", "dead", "held", "unserved", "lost"),
-    "warning": ("expired", "quarantined", "silent", "draining", "stopping", "paused", "cut_off"),
+    "warning": (
+        "expired",
+        "quarantined",
+        "probation",
+        "silent",
+        "draining",
+        "stopping",
+        "paused",
+        "cut_off",
+    ),
 }
 
 

@@ -25,6 +25,7 @@ from taskqueues.ops.flower.cells import (
     Totals,
 )
 from taskqueues.ops.flower.job_pages import NO_QUEUE, units
+from taskqueues.ops.flower.out_of_service import out_of_service_table
 from taskqueues.ops.flower.page import Page, Site
 from taskqueues.ops.snapshot import ServedQueue, with_workers
 from taskqueues.store.queries import runs
@@ -64,6 +65,7 @@ class QueuesPage(Page):
                 "Recent backlog": Chart([*site.sampler.history(), totals["waiting"]]),
             }
         )
+        yield from out_of_service_table(self, snapshot.out_of_service)
         queues = with_workers(site.fleet, snapshot.roles, self.page_of(snapshot.queues))
         yield Table(
             f"Queues at {display('', snapshot.taken_at)}",
@@ -104,6 +106,7 @@ class BotsPage(Page):
     tab, form = "bots", "bots"
 
     def sections(self, site: Site, *path: str) -> Iterator[Section]:
+        yield from out_of_service_table(self, site.fleet.out_of_service())
         has = self.text("has")
         bots = site.fleet.bots(
             filter_flats(parse_text(has, compares=True, warn=False)) if has else [], **self.window
@@ -139,6 +142,7 @@ class BotPage(Page):
             yield Buttons((Button("Release", "release", which | back),))
         else:
             yield Buttons((Button("Quarantine", "quarantine", which, {"reason": "Reason"}),))
+        yield from out_of_service_table(self, site.fleet.out_of_service([bot["id"]]))
         facts = {
             "has": Pairs(pairs_of(bot["dimensions"]), most=None),
             "in use": _in_use(bot),

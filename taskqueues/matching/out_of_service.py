@@ -1,0 +1,70 @@
+"""The bots and units on probation, and the quarantined units, as operators see them."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.sql import Sql
+from taskqueues.matching.criteria import IS_CAPACITY
+from taskqueues.model.display import counted, duration
+from taskqueues.settings import Settings
+
+_DEVICE = "nullif(device || '=' || unit, '=') AS device"
+_IS_WANTED = "(CAST(:ids AS text[]) IS NULL OR bot_id = ANY(:ids))"
+# A probation is left out once an operator has dealt with it, by a quarantine or by stopping the
+# bot.
+_FIND = text(f"""
+    SELECT bot_id AS bot, {_DEVICE}, 'probation' AS state, probation_since AS since,
+        coalesce(cause, '') AS reason, failures,
+        greatest(date_part('epoch', trial_at - taskqueues.now()), 0) AS next_trial_seconds
+    FROM taskqueues.streaks AS streak JOIN taskqueues.bots AS bot ON bot.id = bot_id
+    WHERE probation_since IS NOT NULL AND {_IS_WANTED} AND {IS_CAPACITY} AND NOT EXISTS (
+        SELECT FROM taskqueues.unit_quarantines
+        WHERE (bot_id, device, unit) = (streak.bot_id, streak.device, streak.unit))
+    UNION ALL
+    SELECT bot_id, {_DEVICE}, 'quarantined', since, reason, NULL, NULL
+    FROM taskqueues.unit_quarantines WHERE {_IS_WANTED}
+    ORDER BY state, bot, device NULLS FIRST
+""")
+
+
+class OutOfService(NamedTuple):
+    bot: str
+    # Such as "phone=3A1B". None stands for the whole bot.
+    device: str | None
+    # "probation" or "quarantined".
+    state: str
+    since: datetime
+    # The start of the latest error, or what the operator gave.
+    reason: str
+    failures: int | None
+    next_trial_seconds: float | None
+
+    @property
+    def is_on_probation(self) -> bool:
+        return self.state == "probation"
+
+    @property
+    def why(self) -> str:
+        if not self.is_on_probation:
+            return self.reason
+        wait = self.next_trial_seconds
+        return (
+            f"{counted(self.failures or 0, 'job')} in a row failed there while others did not, "
+            f"the last with {self.reason!r}; its next trial is "
+            + (f"in {duration(wait)}" if wait else "due")
+        )
+
+    def __str__(self) -> str:
+        who = f"The unit {self.device} of the bot" if self.device else "The bot"
+        state = "on probation" if self.is_on_probation else self.state
+        return f"{who} {self.bot!r} is {state}{': ' if self.why else ''}{self.why}."
+
+
+def out_of_service(
+    sql: Sql, settings: Settings, bot_ids: Collection[str] | None = None
+) -> list[OutOfService]:
+    ids = None if bot_ids is None else list(bot_ids)
+    return sql.rows(OutOfService, _FIND, ids=ids, bot_timeout=settings.bot_timeout_seconds)

@@ -1,0 +1,50 @@
+"""Where operators see probations and quarantined units, and how they end them."""
+
+from playwright.sync_api import expect
+
+from tests.ops.conftest import put_on_probation, start
+from tests.support import until
+
+CAUSE = "OSError: <img src=x onerror=document.body.remove()> \x1b[2J"
+
+
+def test_the_commands_say_who_is_on_probation_and_why(app, world, cli):
+    put_on_probation(world, "mac", CAUSE)
+    explain = "explain", "--dimension", "pool=lab"
+    for said in (
+        cli("status", code=3),
+        cli(*explain),
+        cli("bots", "list"),
+        cli("bots", "show", "mac"),
+    ):
+        assert "The bot 'mac' is on probation: 5 jobs in a row failed" in said
+        assert "OSError: <img" in said
+        assert "\x1b" not in said
+    [listed] = cli("status", "--json", code=3)["out_of_service"]
+    assert (listed["bot"], listed["state"], listed["reason"]) == ("mac", "probation", CAUSE)
+    cli("bots", "release", "mac")
+    assert "probation" not in cli(*explain)
+
+
+def test_a_probation_is_not_listed_once_its_bot_is_quarantined_or_gone(app, world, cli):
+    for bot in ("a", "b", "c"):
+        put_on_probation(world, bot)
+    cli("bots", "quarantine", "a")
+    cli("bots", "remove", "b")
+    assert [each["bot"] for each in cli("status", "--json", code=3)["out_of_service"]] == ["c"]
+
+
+def test_the_pages_show_them_and_release_them(app, world, cluster, page):
+    put_on_probation(world, "mac", CAUSE)
+    app.matcher.quarantine("lab", "cracked <b>screen</b>", device="phone=3A1B")
+    base = start(cluster)
+    rows = page.get_by_label("Out of service").locator("tbody tr")
+    for path, count in (("/queues", 2), ("/bots/mac", 1), ("/bots", 2)):
+        until(lambda path=path, count=count: page.goto(base + path) and rows.count() == count)
+        expect(rows.first).to_contain_text("OSError: <img src=x")
+    expect(rows.last).to_contain_text("cracked <b>screen</b>")
+    for table in ("streaks", "unit_quarantines"):
+        assert world.count(table)
+        with page.expect_navigation():
+            rows.first.get_by_role("button", name="Release").click()
+        assert not world.count(table)
