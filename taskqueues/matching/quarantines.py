@@ -9,9 +9,10 @@ from taskqueues.errors import NotFound, TaskQueuesError
 from taskqueues.model.standing import WHOLE_BOT, Part, units_in
 from taskqueues.model.text import show
 from taskqueues.settings import Settings
-from taskqueues.store.lifecycle.transitions import RUNNING, is_in
+from taskqueues.store.queries import runs
 
 _PAUSE = 0.2
+_MOST_RUNS = 1000
 # Seconds for a poll to finish, and for a message that was fetched before it to be claimed.
 _MARGIN = 1
 
@@ -27,13 +28,6 @@ _REMOVE = text("""
 _UNITS = text("SELECT device, unit FROM taskqueues.unit_quarantines WHERE bot_id = :id")
 _DEVICES = text("SELECT coalesce(devices, '{}') FROM taskqueues.bots WHERE id = :id")
 _NODE = text("SELECT node FROM taskqueues.bots WHERE id = :id")
-_ON_PART = "worker = :node AND (:device = '' OR devices -> CAST(:device AS text) ? :unit)"
-# A job that was cancelled may still be running.
-_BUSY = text(f"""
-    SELECT 1 FROM taskqueues.live_jobs WHERE {is_in(RUNNING)} AND {_ON_PART}
-    UNION ALL
-    SELECT 1 FROM taskqueues.ended_jobs WHERE runs_until > taskqueues.now() AND {_ON_PART} LIMIT 1
-""")
 
 
 def part_of(device: object) -> Part:
@@ -68,5 +62,8 @@ def wait_until_idle(sql: Sql, settings: Settings, bot_id: str, part: Part) -> No
     """A bot takes jobs until its next poll tells it of the quarantine, so that is awaited first."""
     if node := sql.value(str, _NODE, id=bot_id):
         time.sleep(settings.bot_poll_seconds + _MARGIN)
-        while sql.execute(_BUSY, node=node, **part._asdict()):
+        while any(
+            part in (WHOLE_BOT, *units_in(run.devices))
+            for run in runs.of_worker(sql, node, _MOST_RUNS)
+        ):
             time.sleep(_PAUSE)

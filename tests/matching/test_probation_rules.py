@@ -2,11 +2,12 @@
 
 import pytest
 
-from taskqueues.matching.probation.evidence import Member, Record, Run
+from taskqueues.matching.probation.evidence import Member, Record
 from taskqueues.matching.probation.rules import Finding, can_spare, judge
 from taskqueues.matching.probation.streaks import Streak
 from taskqueues.model.resources import ONE
 from taskqueues.model.standing import WHOLE_BOT, Part
+from taskqueues.store.queries.evidence import Run
 
 # Five failures of 10 ms each, which ended just now.
 STREAK = Streak("", "", "bad", 5, ["q"], [], 0.2, 0.01, 0.01, None, False, [0.01] * 5)

@@ -5,16 +5,15 @@ from typing import NamedTuple
 
 from sqlalchemy import text
 
-from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.db.sql import Sql
 from taskqueues.matching.crews import BOTS_OF_QUEUE
-from taskqueues.matching.probation.streaks import TRAITS, UNIT_TRAIT, Streak
+from taskqueues.matching.probation.streaks import UNIT_TRAIT, Streak
 from taskqueues.model.resources import Amounts
 from taskqueues.settings import Settings
-from taskqueues.store.lifecycle.transitions import RUNNING, is_in
+from taskqueues.store.queries.evidence import Run, good_runs
 
 # Of a large fleet, a sample is enough to tell whether the others fail too.
 SAMPLE = 200
-_SUCCESSES = 2000
 
 _CREWS = text(f"""SET LOCAL jit = off;
     SELECT given.queue, coalesce(resources, '{{}}') AS wanted, bot.id,
@@ -28,20 +27,6 @@ _CREWS = text(f"""SET LOCAL jit = off;
         FROM taskqueues.streaks WHERE bot_id = bot.id) AS streaks
     FROM unnest(CAST(:queues AS text[])) AS given (queue),
         LATERAL (SELECT DISTINCT ON (id) * FROM ({BOTS_OF_QUEUE} LIMIT :limit) AS bot) AS bot
-""")
-_RUNS = text(f"""{BY_PROBES}
-    SELECT worker AS node, devices, date_part('epoch', taskqueues.now() - started_at) AS began_ago,
-        date_part('epoch', taskqueues.now() - ended_at) AS succeeded_ago,
-        {TRAITS} @> CAST(:traits AS text[]) AS is_alike
-    FROM (
-        SELECT id, worker, devices, started_at, NULL AS ended_at FROM taskqueues.live_jobs
-        WHERE {is_in(RUNNING)} AND queue = ANY(:queues) AND lease_expires_at > taskqueues.now()
-        UNION ALL (
-            SELECT id, worker, devices, started_at, ended_at FROM taskqueues.ended_jobs
-            WHERE state = 'succeeded' AND queue = ANY(:queues) AND started_at IS NOT NULL
-                AND ended_at > taskqueues.now() - :seconds * interval '1 second'
-            ORDER BY ended_at DESC LIMIT {_SUCCESSES})) AS run
-    JOIN taskqueues.payloads AS payload USING (id)
 """)
 
 
@@ -70,17 +55,6 @@ class Member(NamedTuple):
     streaks: list[Record]
 
 
-class Run(NamedTuple):
-    """An attempt that has succeeded, or is still going."""
-
-    node: str
-    devices: dict[str, list[str]] | None
-    began_ago: float
-    succeeded_ago: float | None
-    # Its job has all that the streak's jobs have in common.
-    is_alike: bool
-
-
 def crews(
     sql: Sql, settings: Settings, queues: Collection[str], limit: int | None = None
 ) -> list[Member]:
@@ -93,4 +67,4 @@ def crews(
 def runs(sql: Sql, streak: Streak, seconds: float) -> list[Run]:
     """Return what runs from the streak's queues, and what has succeeded in the last `seconds`."""
     traits = [trait for trait in streak.traits if not trait.startswith(UNIT_TRAIT)]
-    return sql.rows(Run, _RUNS, queues=streak.queues, traits=traits, seconds=seconds)
+    return good_runs(sql, streak.queues, traits, seconds)

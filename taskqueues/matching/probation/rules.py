@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
-from taskqueues.matching.probation.evidence import Member, Record, Run
+from taskqueues.matching.probation.evidence import Member, Record
 from taskqueues.matching.probation.streaks import UNIT_TRAIT, Streak
 from taskqueues.model.resources import whole_units
 from taskqueues.model.standing import WHOLE_BOT, Part, units_in
+from taskqueues.store.queries.evidence import Run
 
 # A run that is still going counts as a success once it has lasted this many times as long as the
 # streak's failures took, and at least this many seconds.

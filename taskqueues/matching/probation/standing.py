@@ -14,6 +14,7 @@ from taskqueues.matching.probation.streaks import Streak
 from taskqueues.model.standing import WHOLE_BOT, Bar, Bars, Part, units_in
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch.queues import with_messages
+from taskqueues.store.queries.evidence import Run
 
 logger = logging.getLogger("taskqueues.worker.bot")
 
@@ -67,7 +68,7 @@ def _review(db: Database, settings: Settings, bot_id: str, streak: Streak) -> Ba
     return Bar(streak.trial_is_due and not _is_on_trial(streak, runs), needed)
 
 
-def _judge(sql: Sql, settings: Settings, streak: Streak, runs: Sequence[evidence.Run]) -> Finding:
+def _judge(sql: Sql, settings: Settings, streak: Streak, runs: Sequence[Run]) -> Finding:
     sample = evidence.crews(sql, settings, streak.queues, evidence.SAMPLE)
     return rules.judge(streak, sample, runs, settings.probation_after)
 
@@ -86,7 +87,7 @@ def _name(bot_id: str, part: Part) -> str:
     return f"Unit {part.label} of bot {bot_id!r}" if part.device else f"Bot {bot_id!r}"
 
 
-def _is_on_trial(streak: Streak, runs: Collection[evidence.Run]) -> bool:
+def _is_on_trial(streak: Streak, runs: Collection[Run]) -> bool:
     return any(
         run.node == streak.node
         and run.succeeded_ago is None

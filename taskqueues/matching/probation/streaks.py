@@ -12,6 +12,7 @@ from taskqueues.model.attempts import Delivery, Ending, verdict_of
 from taskqueues.model.standing import WHOLE_BOT, Part, units_in
 from taskqueues.model.text import cause_in, exception_line
 from taskqueues.settings import Settings
+from taskqueues.store.queries.evidence import SETTLED_ATTEMPT, SUCCESSES
 
 # The wait for a trial doubles with each one that fails.
 FIRST_TRIAL_SECONDS, _LONGEST_TRIAL_SECONDS = 10, 1800
@@ -19,10 +20,7 @@ _KEPT_QUEUES = 20
 # Celery words the error of a retry as "Retry in 5s: OSError('no disk')".
 _RETRIED = re.compile(r"""^celery\.exceptions\.Retry: .*?: (\w+)\(['"]?(.*?)['"]?\)$""")
 
-# What a job has in common with others. `payload` is its row of `payloads`.
-TRAITS = """ARRAY(
-    SELECT 'task:' || payload.task
-    UNION ALL SELECT 'tag:' || key || '=' || value FROM jsonb_each_text(payload.tags))"""
+# A streak's traits are what all of its jobs share: a task, tags, and units, which have this prefix.
 UNIT_TRAIT = "unit:"
 
 # The lock keeps two settles from taking a bot's rows in different orders. Only the successes since
@@ -33,8 +31,8 @@ _END_AT_SUCCESS = f"""{BY_PROBES} SET LOCAL synchronous_commit = off;
     SET failures = 0, probation_since = NULL, trial_at = NULL, trials = 0
     WHERE bot_id = :bot AND failures > 0 AND (
         (probation_since IS NULL AND failed_at < taskqueues.now() - interval '1 day') OR (
-            SELECT true FROM taskqueues.ended_jobs
-            WHERE state = 'succeeded' AND worker = streak.node AND queue ^@ '{QUEUE_PREFIX}'
+            SELECT true FROM {SUCCESSES} AS success
+            WHERE worker = streak.node AND queue ^@ '{QUEUE_PREFIX}'
                 AND ended_at > greatest(failed_at, checked_at - interval '5 seconds',
                     taskqueues.now() - interval '1 hour')
                 AND (device = '' OR devices -> device ? unit) LIMIT 1));
@@ -54,17 +52,11 @@ _ADD = text(f"""{_END_AT_SUCCESS}
     INSERT INTO taskqueues.streaks AS streak (
         bot_id, device, unit, node, failures, jobs, starts, seconds, queues, traits, cause,
         failed_at, checked_at, full_at)
-    SELECT :bot, device, unit, :node, 1, ARRAY[payload.id], ARRAY[started_at],
+    SELECT :bot, device, unit, :node, 1, ARRAY[attempt.id], ARRAY[started_at],
         ARRAY[date_part('epoch', ended_at - started_at)], ARRAY[:queue],
-        {TRAITS} || CAST(:unit_traits AS text[]), :cause, ended_at, taskqueues.now(), ended_at
+        attempt.traits || CAST(:unit_traits AS text[]), :cause, ended_at, taskqueues.now(), ended_at
     FROM unnest(CAST(:devices AS text[]), CAST(:units AS text[])) AS part (device, unit),
-        taskqueues.payloads AS payload, (
-            SELECT started_at, ended_at FROM taskqueues.ended_jobs
-            WHERE id = :id AND attempt_token = :token
-            UNION ALL
-            SELECT started_at, ended_at FROM taskqueues.attempts
-            WHERE job_id = :id AND token = :token LIMIT 1) AS attempt
-    WHERE payload.id = :id
+        {SETTLED_ATTEMPT} AS attempt
     ON CONFLICT (bot_id, device, unit) DO UPDATE
     SET node = excluded.node, failures = {_FAILURES}, cause = excluded.cause,
         jobs = {_latest("jobs")}, starts = {_latest("starts")}, seconds = {_latest("seconds")},
