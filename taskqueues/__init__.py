@@ -8,7 +8,7 @@ from taskqueues.api.current import CurrentJob, current_job
 from taskqueues.api.enqueue import enqueue, enqueue_many
 from taskqueues.api.generics import AsyncResult, Signature, Task
 from taskqueues.app import App
-from taskqueues.errors import JobNotFound, TaskIdInUse, TaskQueuesError
+from taskqueues.errors import JobNotFound, TaskIdInUse, TaskQueuesError, WaitTimeout
 from taskqueues.model.limit import Limit
 from taskqueues.model.records import Attempt, Job, JobState
 from taskqueues.model.slices import Slice
@@ -27,6 +27,7 @@ __all__ = [
     "Task",
     "TaskIdInUse",
     "TaskQueuesError",
+    "WaitTimeout",
     "current_job",
     "enqueue",
     "enqueue_async",

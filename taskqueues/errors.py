@@ -36,6 +36,10 @@ class TaskIdInUse(TaskQueuesError):
     """A job that has not ended has that `task_id`."""
 
 
+class WaitTimeout(TaskQueuesError, TimeoutError):
+    """The event that a job waited for was not emitted in time."""
+
+
 class TaskExited(TaskQueuesError):
     """A task raised `SystemExit`, or something else that Celery would let end its process."""
 

@@ -94,6 +94,7 @@ class Settings:
     prune_seconds: Seconds = 60
     keep_succeeded_seconds: SecondsOrZero = DAY
     keep_unsuccessful_seconds: SecondsOrZero = 14 * DAY
+    keep_events_seconds: SecondsOrZero = 14 * DAY
 
     bot_poll_seconds: Seconds = 5
     bot_seen_seconds: Seconds = 30

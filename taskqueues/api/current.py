@@ -1,12 +1,27 @@
 """`current_job()`: what a running task can ask of its own job."""
 
-from typing import Any, Literal, NoReturn
+from collections.abc import Callable, Coroutine
+from functools import partial
+from inspect import iscoroutine, iscoroutinefunction
+from typing import Any, Literal, NoReturn, ParamSpec, TypeVar, cast
 
+from celery import current_app
+from sqlalchemy.orm import Session
+
+from taskqueues.api.options import Sendable
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Ending, Outcome
-from taskqueues.model.saved import CHECKPOINT, Kind, Saved
-from taskqueues.worker import saving
+from taskqueues.model.durations import CENTURY, Duration, to_seconds
+from taskqueues.model.messages.payload import from_json
+from taskqueues.model.saved import CHECKPOINT, EVENT, Kind, Saved, Wait
+from taskqueues.model.text import show
+from taskqueues.producer import calls
+from taskqueues.worker import named_parts, saving
+from taskqueues.worker.named_parts import Step
 from taskqueues.worker.run import Run, current_run
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def current_job() -> "CurrentJob":
@@ -43,6 +58,11 @@ class CurrentJob:
         return {name: list(units) for name, units in self._run.devices.items()}
 
     @property
+    def session(self) -> Session:
+        """The job's own transaction, which a bound task also has as `self.session`."""
+        return self._run.session()
+
+    @property
     def stopping(self) -> Literal["cancelled", "shutdown"] | None:
         """Why the task should stop soon, if it should. Reading this costs nothing."""
         return self._run.slot.stopping
@@ -69,6 +89,45 @@ class CurrentJob:
         job_id = self._claim("anything to hand back").id
         self._run.leave(Ending(job_id, Outcome.HANDED_BACK, "its task handed it back"))
 
+    def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call the function unless this job has saved its value, and save it.
+
+        What it writes through the job's session commits with that value. If the function is
+        `async`, await what this returns.
+        """
+        step = Step(self._run, name, named_parts.come_to(self._run, name, Kind.STEP))
+        if iscoroutinefunction(function):
+            return cast(T, _awaited(step, lambda: function(*args, **kwargs)))
+        if step.saved is None:
+            with step.running() as keep:
+                keep(_unless_coroutine(name, function(*args, **kwargs)))
+        return cast(T, _outcome_of(step.saved))
+
+    def call(self, name: str, signature: Sendable[T]) -> T:
+        """Enqueue a job or a canvas once, and return its result or raise its error."""
+        begin = partial(
+            calls.with_jobs, self._run.servers, self._claim("a way to wait").id, signature
+        )
+        return cast(T, self._wait(name, Kind.CALL, begin))
+
+    def sleep(self, name: str, duration: Duration) -> None:
+        """Go on when `duration` has passed since the job first came here."""
+        seconds = max(to_seconds(duration, "the duration", least=-CENTURY), 0)
+        self._wait(name, Kind.SLEEP, lambda wait: wait._replace(seconds=seconds))
+
+    def wait_for(self, name: str, timeout: Duration | None = None) -> Any:
+        """Return the value of the event with this name, or raise `WaitTimeout`."""
+        seconds = (
+            None if timeout is None else max(to_seconds(timeout, "timeout", least=-CENTURY), 0)
+        )
+        return self._wait(
+            name, Kind.EVENT, lambda wait: wait._replace(target=EVENT + name, seconds=seconds)
+        )
+
+    def _wait(self, name: str, kind: Kind, begin: Callable[[Wait], Wait]) -> Any:
+        self._claim("a way to wait")
+        return _outcome_of(named_parts.wait(self._run, name, kind, begin))
+
     def _claim(self, what: str) -> Claim:
         if self._run.claim is None:
             raise TaskQueuesError(
@@ -76,3 +135,32 @@ class CurrentJob:
                 "in a test, enqueue it and call drain()"
             )
         return self._run.claim
+
+
+async def _awaited(step: Step, start: Callable[[], Coroutine[Any, Any, object]]) -> Any:
+    if step.saved is None:
+        with step.running() as keep:
+            keep(await start())
+    return _outcome_of(step.saved)
+
+
+def _unless_coroutine(name: str, value: object) -> object:
+    """A later attempt would not call the function, and could not know to return an awaitable."""
+    if iscoroutine(value):
+        value.close()
+        raise TaskQueuesError(
+            f"the function of the step {show(name)} returned a coroutine; "
+            "give the `async def` function itself, followed by its arguments"
+        )
+    return value
+
+
+def _outcome_of(saved: Saved | None) -> Any:
+    assert saved
+    if saved.error is None:
+        return saving.value_of(saved)
+    record = from_json(saved.error)
+    error = current_app.backend.exception_to_python(record["result"])
+    if saved.kind == Kind.CALL:
+        error.add_note(f"It came from the call {show(saved.name)}.\n{record['traceback'] or ''}")
+    raise error

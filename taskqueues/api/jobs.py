@@ -1,27 +1,30 @@
 """`app.jobs`: looking at jobs, pausing them, cancelling them and running them again."""
 
 import builtins
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from celery import Task
 
 from taskqueues.api import logs
+from taskqueues.api.bulk import Bulk
 from taskqueues.api.filters import filter_of, filter_to_act_on
 from taskqueues.broker.commands import CHECK_LEASES
 from taskqueues.broker.connection import Hints
 from taskqueues.broker.result_hints import announce_ready
 from taskqueues.db.engine import Database
+from taskqueues.db.sessions import IN_RUN_SYNC, transact_on, transaction_on
 from taskqueues.errors import JobNotFound, TaskQueuesError
 from taskqueues.matching.identity import as_filter
 from taskqueues.model.dimensions import Dimensions
+from taskqueues.model.messages.payload import to_json
 from taskqueues.model.records import Attempt, Job, JobState
 from taskqueues.model.tags import Tags, check_tags
 from taskqueues.model.text import check_name, show
 from taskqueues.settings import Settings
 from taskqueues.store.flow_control import pauses
 from taskqueues.store.flow_control.pauses import Pause
+from taskqueues.store.functions import events
 from taskqueues.store.lifecycle import history
 from taskqueues.store.lifecycle.cancel import cancel
 from taskqueues.store.lifecycle.revive import go_on, revive
@@ -31,9 +34,10 @@ from taskqueues.store.queries import report, runs, search
 from taskqueues.store.queries.search import Filter
 from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.store.workflows import steps
+from taskqueues.store.lifecycle.cancel import cancel_workflow
+from taskqueues.store.workflows.relatives import relatives
 
 _MOST_LISTED = 10**6
-_JOBS_PER_TRANSACTION = 1000
 
 
 class Jobs:
@@ -96,14 +100,19 @@ class Jobs:
         """
         return logs.read(self._db, job_id, logs.attempt_of(self.get(job_id), attempt))
 
-    def cancel(self, job_id: str, *, terminate: bool = False) -> bool:
+    def cancel(self, job_id: str, *, terminate: bool = False, workflow: bool = False) -> bool:
         """Cancel a job and the rest of its chain. Return False if it had already ended.
 
         A running job's task runs on, but its result and its `self.session` are not committed. With
         `terminate`, a prefork worker also stops it. A step that its workflow has yet to reach is
         cancelled when it is reached.
+
+        With `workflow`, any id of a workflow stops all of it, with the jobs that it has called and
+        the job that has called it.
         """
         ids = [check_name(job_id, "the job id")]
+        if workflow:
+            return self._cancel_workflow(job_id, terminate)
         was_running = report.states(self._db, ids).get(job_id) == RUNNING
         cancelled = self._cancel(ids, "cancelled", running_too=True, terminate=terminate)
         if not cancelled and not steps.is_unreached(self._db, job_id):
@@ -126,7 +135,7 @@ class Jobs:
             )
 
     def run_now(self, job_id: str) -> bool:
-        """End a job's countdown, eta or back-off. Return False if it was not waiting for one.
+        """End a job's countdown, eta, back-off or sleep. Return False if it has none.
 
         Limits and pauses still apply to it.
         """
@@ -134,6 +143,19 @@ class Jobs:
             return True
         self.get(job_id)
         return False
+
+    def emit(self, name: str, value: object = None, session: object = None) -> bool:
+        """Store an event for every job that waits for it, now or later.
+
+        With `session`, it commits with that transaction. Return False if the name has already been
+        emitted; its first value stands.
+        """
+        what = f"the value of the event {show(check_name(name, 'the name of the event'))}"
+        encoded = to_json(value, what, self._settings.max_payload_bytes)
+        work = partial(events.emit, name=name, value=encoded)
+        if session is None:
+            return self._db.transact(work)
+        return transact_on(transaction_on(session, "emit", IN_RUN_SYNC), self._db, work)
 
     def pause(
         self,
@@ -161,13 +183,13 @@ class Jobs:
         """Lift the pause that was given these arguments. Return False if there is none."""
         return pauses.remove(self._db, pause_of(task, queue, dimensions, tags))
 
-    def _to_retry(self, which: Filter) -> "Bulk":
+    def _to_retry(self, which: Filter) -> Bulk:
         def act(ids: Sequence[str]) -> int:
             return len(self._db.transact(lambda transaction: revive(transaction, ids)))
 
         return Bulk(self._db, which.among(UNSUCCESSFUL), act)
 
-    def _to_cancel(self, which: Filter, terminate: bool) -> "Bulk":
+    def _to_cancel(self, which: Filter, terminate: bool) -> Bulk:
         with_stopping = terminate and not {RUNNING, JobState.CANCELLED}.isdisjoint(which.states)
 
         def act(ids: Sequence[str]) -> int:
@@ -180,7 +202,21 @@ class Jobs:
                     self._tell_worker(job_id)
             return len(cancelled | stopping)
 
-        return Bulk(self._db, which.among(LIVE)._replace(with_stopping=with_stopping), act)
+        live = which.among(LIVE)._replace(with_stopping=with_stopping)
+        return Bulk(self._db, live, act, follows_workflows=True)
+
+    def _cancel_workflow(self, some_id: str, terminate: bool) -> bool:
+        cancelled = self._db.transact(
+            lambda sql: cancel_workflow(sql, self._settings, some_id, terminate=terminate)
+        )
+        ids = relatives(self._db, [some_id])
+        if len(ids) == 1:
+            self.get(some_id)
+        announce_ready(self._hints, ids if cancelled else ())
+        self._after_cancel(sorted(cancelled))
+        for job_id in runs.stopping_ids(self._db) & ids:
+            self._tell_worker(job_id)
+        return bool(cancelled)
 
     def _tell_worker(self, job_id: str) -> None:
         """Ask the job's worker to check its leases now, so that the run hears of it at once.
@@ -209,29 +245,6 @@ class Jobs:
         announce_ready(self._hints, cancelled)
         self._after_cancel(sorted(cancelled))
         return cancelled
-
-
-class Bulk(NamedTuple):
-    """A retry or a cancel of all the jobs that match a filter, in short transactions.
-
-    The ids are read once, at the start. Each transaction checks its jobs' states again.
-    """
-
-    db: Database
-    which: Filter
-    act: Callable[[Sequence[str]], int]
-
-    def size(self) -> int:
-        return search.count(self.db, self.which)
-
-    def steps(self) -> Iterator[int]:
-        """Yield how many jobs each transaction has changed."""
-        ids = search.ids(self.db, self.which)
-        for start in range(0, len(ids), _JOBS_PER_TRANSACTION):
-            yield self.act(ids[start : start + _JOBS_PER_TRANSACTION])
-
-    def run(self) -> int:
-        return sum(self.steps())
 
 
 def pause_of(

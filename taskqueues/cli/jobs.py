@@ -7,8 +7,8 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
+from taskqueues.api.bulk import Bulk
 from taskqueues.api.filters import filter_of, filter_to_act_on
-from taskqueues.api.jobs import Bulk
 from taskqueues.cli.arguments import tag_option
 from taskqueues.cli.job_log import log
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows

@@ -18,7 +18,7 @@ from taskqueues.cron.host import Host, NoSuchCron, step_on
 from taskqueues.cron.lookup import Cron, crons_tagged, find_cron
 from taskqueues.cron.schedule import Absolute
 from taskqueues.cron.slots import Origin, slots_between
-from taskqueues.db.sessions import transact_on, transaction_on
+from taskqueues.db.sessions import IN_RUN_SYNC, transact_on, transaction_on
 from taskqueues.db.sql import Transaction
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.dimensions import Dimensions
@@ -161,8 +161,9 @@ class Crons:
     def _transact(self, session: object, work: Callable[[Transaction], T]) -> T:
         if session is None:
             return self._producer.db.transact(work)
-        if_async = "make the call inside SQLAlchemy's run_sync, with the session that this passes"
-        return transact_on(transaction_on(session, "app.crons", if_async), self._producer.db, work)
+        return transact_on(
+            transaction_on(session, "app.crons", IN_RUN_SYNC), self._producer.db, work
+        )
 
 
 def _name(given: object) -> str:

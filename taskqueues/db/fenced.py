@@ -98,6 +98,24 @@ class FencedSession:
         if (session := self._session) and (session.new or session.dirty or session.deleted):
             self.open()
 
+    def savepoint(self) -> Callable[[], None]:
+        """Return a function that undoes whatever is written from now on and not committed."""
+        self.gather()
+        marked = self._open
+        back_to_mark = marked.held.savepoint() if marked else None
+
+        def undo() -> None:
+            if self.is_broken:  # leave it open, so that the job's end can tell why
+                return
+            if back_to_mark and self._open is marked:
+                back_to_mark()
+            elif self._open:
+                self._begin_anew()
+            elif self._session:
+                self._session.rollback()
+
+        return undo
+
     def prepare(self) -> None:
         """Raise now what the commit would, while Celery can still treat it as the task's error."""
         self.gather()
@@ -125,14 +143,11 @@ class FencedSession:
         """Like `commit_if`, but what the user writes next goes into a new transaction."""
         assert self._open
         self._open.held.check_can_commit()
-        on_framework = not isinstance(self._open.held, HeldOnEngine)
         try:
             return self.commit_if(fence)
         finally:
             if not self.is_broken:  # else leave it open, so that the job's end can tell why
-                self._end()
-                if on_framework:  # its writes do not come through here, so it cannot wait for them
-                    self.open(on_framework=True)
+                self._begin_anew()
 
     def close(self) -> None:
         """Roll back whatever is not committed."""
@@ -141,6 +156,12 @@ class FencedSession:
             with brief(), suppress(SQLAlchemyError):
                 session.close()
         self._end()
+
+    def _begin_anew(self) -> None:
+        on_framework = self._open and not isinstance(self._open.held, HeldOnEngine)
+        self._end()
+        if on_framework:  # its writes do not come through here, so it cannot wait for them
+            self.open(on_framework=True)
 
     def _end(self) -> None:
         if opened := self._open:

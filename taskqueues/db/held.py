@@ -13,6 +13,8 @@ from taskqueues.db.sql import EngineTransaction, Transaction
 from taskqueues.errors import TaskQueuesError
 
 CHECK_DEFERRED = "SET CONSTRAINTS ALL IMMEDIATE"
+SAVEPOINT = text("SAVEPOINT taskqueues_step")
+BACK_TO_SAVEPOINT = text("ROLLBACK TO SAVEPOINT taskqueues_step")
 
 
 class Held(ABC):
@@ -31,6 +33,10 @@ class Held(ABC):
     @abstractmethod
     def flush(self) -> None:
         """Send what the user has written and is still only in memory."""
+
+    @abstractmethod
+    def savepoint(self) -> Callable[[], None]:
+        """Return a function that undoes what is written from now on."""
 
     @abstractmethod
     def check_deferred(self) -> None: ...
@@ -81,6 +87,16 @@ class HeldOnEngine(Held):
 
     def flush(self) -> None:
         self._session.commit()
+
+    def savepoint(self) -> Callable[[], None]:
+        self.flush()
+        self._connection.execute(SAVEPOINT)
+
+        def undo() -> None:
+            self._session.rollback()
+            self._connection.execute(BACK_TO_SAVEPOINT)
+
+        return undo
 
     def check_deferred(self) -> None:
         self._connection.execute(text(CHECK_DEFERRED))

@@ -19,6 +19,8 @@ from taskqueues.errors import TaskQueuesError
 
 T = TypeVar("T")
 
+IN_RUN_SYNC = "make the call inside SQLAlchemy's run_sync, with the session that this passes"
+
 _SETTINGS = re.compile(r"\A(?:\s*SET LOCAL [^;]*;)+")
 _XID = text("SELECT CAST(pg_current_xact_id() AS text)")
 _SAVEPOINT, _UNDO, _RELEASE = (

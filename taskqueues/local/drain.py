@@ -20,6 +20,7 @@ from taskqueues.relay.dealer import Dealer
 from taskqueues.store.dispatch import lanes
 from taskqueues.store.dispatch.lanes import Room
 from taskqueues.store.flow_control import refile
+from taskqueues.store.functions import wakeups
 from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.worker.bot.stock import NOTHING, Stock
 
@@ -67,7 +68,7 @@ def _take(app: App, bot: Bot | None, dealer: Dealer) -> Taken | None:
     """Take the next job of the most urgent lane that this worker serves."""
     db, settings, hints = app._parts.db, app._parts.settings, app._parts.hints
     deadlines = Deadlines(db, settings, Capacity(db, settings, hints))
-    while deadlines.decide_some():
+    while db.transact(wakeups.deliver_some) or deadlines.decide_some():
         continue
     found = dealer.look(lanes.pending_lanes(db), None)
     due = [lane for lane in found if lane.queue != NO_QUEUE_YET]

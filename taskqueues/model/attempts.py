@@ -23,6 +23,7 @@ class Outcome(StrEnum):
     INTERRUPTED = "interrupted"
     REQUEUED = "requeued"
     HANDED_BACK = "handed_back"
+    SUSPENDED = "suspended"
     CANCELLED = "cancelled"
     # These happen only to a job that is waiting, so they are never an attempt's outcome.
     EXPIRED = "expired"
@@ -107,6 +108,8 @@ class Ending(NamedTuple):
     has_dependants: bool = True
     # The tracer has left the later steps of its chain waiting, as it does after `Ignore`.
     cuts_off: bool = False
+    # For a suspension: the name of the wait.
+    waits_for: str | None = None
     # The task has asked for a retry though nothing was raised, as one does that polls.
     is_polling: bool = False
 

@@ -100,6 +100,7 @@ class NewWorkflow(NamedTuple):
     shape: str
     reached_ids: list[str]
     later_ids: list[str]
+    parent_id: str | None = None
 
 
 class Payload(NamedTuple):

@@ -26,6 +26,7 @@ from taskqueues.relay.reaper import Reaper
 from taskqueues.relay.refiler import Refiler
 from taskqueues.settings import Settings
 from taskqueues.store import presence
+from taskqueues.store.functions import wakeups
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +51,10 @@ class Relay:
             "deciding deadlines",
             lambda: 0 if deadlines.decide_some() else settings.relay_poll_seconds,
         )
+        waking = Duty(
+            "waking suspended jobs",
+            lambda: 0 if db.transact(wakeups.deliver_some) else settings.relay_poll_seconds,
+        )
         dead = DeadMessages(db, settings, Broker(app, _BROKER_TIMEOUT))
         detouring = Duty("announcing detours", Detours(db, settings, self._broker).turn)
 
@@ -71,14 +76,22 @@ class Relay:
         self._essential = [
             Duty("publishing", publisher.turn),
             deciding,
+            waking,
             detouring,
             Duty("the audit", audit.turn),
             Duty("removing dead messages", dead.turn),
             Duty("applying new rules", Refiler(db).turn),
             Duty("taking back leases", Reaper(db, settings).turn),
         ]
+
+        def on_news(queues: set[str]) -> None:
+            if wakeups.WAKEUP_ADDED in queues:
+                waking.nudge()
+            if others := queues - {wakeups.WAKEUP_ADDED}:
+                agenda.look_at(others)
+
         # The relay works without listening and reporting, so it reports no trouble for them.
-        listening = Duty("listening", Listener(db, settings, agenda.look_at).turn, longest_pause=30)
+        listening = Duty("listening", Listener(db, settings, on_news).turn, longest_pause=30)
         self._duties = [*self._essential, listening, Duty("reporting", self._report)]
 
     def run(self) -> None:

@@ -11,6 +11,7 @@ from sqlalchemy import (
     Column,
     Double,
     ForeignKey,
+    Identity,
     Index,
     Integer,
     Sequence,
@@ -213,6 +214,28 @@ saved = Table(
     Column("ends_by", Moment),
     Column("started_at", Moment, nullable=False),
     Column("ended_at", Moment),
+    Column("number", Integer, nullable=False, server_default="0"),
+    Column("error", Text),
+    Index("saved_waits", "target", "job_id", postgresql_where=text("ended_at IS NULL")),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("name", Name, primary_key=True),
+    Column("value", Text, nullable=False),
+    Column("emitted_at", Moment, nullable=False),
+    Index("events_emitted", "emitted_at"),
+)
+
+# Each asks a relay to make the jobs due that wait for `target`. See `functions/wakeups.py`.
+wakeups = Table(
+    "wakeups",
+    metadata,
+    Column("id", BigInteger, Identity(always=True), primary_key=True),
+    Column("target", Name, nullable=False),
+    # The jobs up to this id have been woken already.
+    Column("after_job_id", Name, nullable=False, server_default=""),
 )
 
 # Results that have no job: plain Celery messages, saved groups, steps that a failure cut off.
@@ -279,7 +302,10 @@ workflows = Table(
     Column("shape", Text, nullable=False),
     # When it was made, or when pruning last found one of its jobs.
     Column("checked_at", Moment, nullable=False, server_default=text("taskqueues.now()")),
+    # The job that called it, or the workflow of the job that it replaced.
+    Column("parent_id", Name),
     Index("workflows_checked", "checked_at"),
+    Index("workflows_parent", "parent_id", postgresql_where=text("parent_id IS NOT NULL")),
 )
 
 # The ids by which a workflow is found. A step that has not been reached has no job yet.

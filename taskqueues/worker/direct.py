@@ -13,7 +13,7 @@ from taskqueues.db.engine import Database
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
 from taskqueues.db.schema import check_schema
-from taskqueues.db.sql import Sql
+from taskqueues.db.sql import Sql, Transaction
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.bots import Owner, Poll, note_draining, note_kept_for
 from taskqueues.matching.identity import Bot
@@ -24,7 +24,7 @@ from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
 from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
 from taskqueues.model.records import BusyQueue, Result
-from taskqueues.model.saved import Saved
+from taskqueues.model.saved import Saved, Wait
 from taskqueues.model.standing import Bars
 from taskqueues.model.writes import Writes
 from taskqueues.producer.commit import commit
@@ -32,6 +32,7 @@ from taskqueues.settings import Settings
 from taskqueues.store import logs, presence, results
 from taskqueues.store.dispatch.queues import with_messages
 from taskqueues.store.flow_control.rules import declare
+from taskqueues.store.functions import waits
 from taskqueues.store.lifecycle import history, leases
 from taskqueues.store.lifecycle import saved as saved_values
 from taskqueues.store.lifecycle.claim import claim
@@ -121,6 +122,12 @@ class Direct:
             return saved_values.save(sql, claim.id, claim.token, saved, seconds)
 
         return transaction.commit_and_go_on(work) if transaction else work(self._db)
+
+    def wait(self, claim: Claim, wait: Wait, transaction: FencedSession | None) -> Saved | None:
+        def work(sql: Transaction) -> Saved | None:
+            return waits.ask(sql, claim, wait, self.settings.max_payload_bytes)
+
+        return transaction.commit_and_go_on(work) if transaction else self._db.transact(work)
 
     def settle(
         self, delivery: Delivery, endings: Sequence[Ending], local: Local | None = None

@@ -6,6 +6,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NoReturn, TypeVar
 
+from sqlalchemy.orm import Session
+
 from taskqueues.db import framework
 from taskqueues.db.context import Setting
 from taskqueues.db.fenced import FencedSession
@@ -58,15 +60,21 @@ class Run:
     chain: tuple[object, ...] = ()
     # What the job has saved, by name. It is read on first use.
     saved: dict[str, Saved] | None = None
+    # The names of the parts that this attempt has come to.
+    parts_seen: set[str] = field(default_factory=set)
     # Set by `leave`. It stands even if the task catches `Leaving`.
     left_with: Ending | None = None
 
     def leave(self, ending: Ending) -> NoReturn:
         self.left_with = self.left_with or ending
-        raise Leaving(ending.error)
+        raise Leaving(ending.error or ending.outcome)
 
     def is_job(self, job_id: object) -> bool:
         return self.claim is not None and self.claim.id == job_id
+
+    def session(self) -> Session:
+        transaction = self.transaction
+        return transaction.get() if transaction.is_open else self.wait_out(transaction.get)
 
     def wait_out(self, work: Callable[[], T]) -> T:
         """Call `work`. In a job, retry it during an outage, with the job's time limit paused."""

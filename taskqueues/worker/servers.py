@@ -15,7 +15,7 @@ from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
 from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
 from taskqueues.model.records import BusyQueue, ReadyChord, Result
-from taskqueues.model.saved import Saved
+from taskqueues.model.saved import Saved, Wait
 from taskqueues.model.standing import Bars
 from taskqueues.model.writes import Writes
 from taskqueues.producer.collect import Outbox
@@ -113,6 +113,12 @@ class Servers(Outbox, Protocol):
         """Commit a value that took `seconds` to compute, together with the open `transaction`.
 
         Return False, and commit nothing, if the job is no longer running under the claim.
+        """
+
+    def wait(self, claim: Claim, wait: Wait, transaction: FencedSession | None) -> Saved | None:
+        """Begin a wait unless it has begun, and end it if it is over. It commits as `save` does.
+
+        Return None if the job is no longer running under the claim.
         """
 
     def settle(

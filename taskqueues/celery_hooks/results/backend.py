@@ -29,6 +29,7 @@ _read_ahead: ContextVar[dict[str, Result] | None] = ContextVar("taskqueues_resul
 
 
 class ResultBackend(BaseBackend):  # type: ignore[misc]
+    is_the_store = True
     supports_native_join = True
     supports_autoexpire = True  # by pruning, so beat needs no clean-up task of Celery's
 

@@ -17,6 +17,7 @@ from taskqueues.model.records import NewChord, ReadyChord
 from taskqueues.model.signatures import step_ids
 from taskqueues.model.writes import Writes
 from taskqueues.producer.collect import Collector, collecting
+from taskqueues.producer.members import members_of
 from taskqueues.worker.servers import servers_of
 
 logger = logging.getLogger("taskqueues.celery_hooks.chords")
@@ -27,15 +28,7 @@ is_failing_a_chord: ContextVar[bool] = ContextVar("taskqueues_failing_chord", de
 
 
 def new_chord(header: GroupResult, body: Signature, max_bytes: int) -> NewChord:
-    member_ids: list[str] = []
-
-    def positions(result: AsyncResult | ResultSet) -> object:
-        if isinstance(result, ResultSet):
-            return [positions(member) for member in result.results]
-        member_ids.append(result.id)
-        return len(member_ids) - 1
-
-    nesting = positions(header)
+    member_ids, nesting = members_of(header)
     nested = any(isinstance(member, ResultSet) for member in header.results)
     return NewChord(
         new_id(),

@@ -39,8 +39,7 @@ def adopt(task: Task) -> None:
 
 
 def _session(task: Task) -> Session:
-    run = _run_of(task, "session")
-    return run.transaction.get() if run.transaction.is_open else run.wait_out(run.transaction.get)
+    return _run_of(task, "session").session()
 
 
 def _after_commit(task: Task, function: Callable[[], object]) -> None:

@@ -20,7 +20,7 @@ from taskqueues.contrib.django import conf
 from taskqueues.db.callers import CallersTransaction, OnPsycopg
 from taskqueues.db.errors import sqlstate
 from taskqueues.db.framework import Framework
-from taskqueues.db.held import CHECK_DEFERRED, Held
+from taskqueues.db.held import BACK_TO_SAVEPOINT, CHECK_DEFERRED, SAVEPOINT, Held
 from taskqueues.db.sql import Sql, Transaction
 from taskqueues.db.wake import Waker
 from taskqueues.errors import TaskQueuesError
@@ -188,6 +188,18 @@ class _Held(Held):
     def check_can_commit(self) -> None:
         if self._django.atomic_blocks[-1] is not self._block:
             raise TaskQueuesError("a job cannot save inside an atomic() block; save after it")
+
+    def savepoint(self) -> Callable[[], None]:
+        self.flush()
+        self.transaction.execute(SAVEPOINT)
+        earlier_hooks = len(self._django.run_on_commit)
+
+        def undo() -> None:
+            self.transaction.execute(BACK_TO_SAVEPOINT)
+            self._django.needs_rollback = False
+            del self._django.run_on_commit[earlier_hooks:]
+
+        return undo
 
     def check_deferred(self) -> None:
         with self._django.cursor() as cursor:

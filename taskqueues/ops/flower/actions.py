@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from taskqueues.api.filters import filter_to_act_on
-from taskqueues.api.jobs import Bulk, pause_of
+from taskqueues.api.jobs import pause_of
 from taskqueues.cursor.terms import Key
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.display import counted
@@ -14,6 +14,7 @@ from taskqueues.ops.flower.page import Page
 from taskqueues.ops.limit_words import named, paused_now
 from taskqueues.store.flow_control import pauses
 from taskqueues.store.queries import runs
+from taskqueues.api.bulk import Bulk
 
 DONE_TO_JOBS = {"retry": "Retried", "cancel": "Cancelled", "terminate": "Terminated"}
 

@@ -9,6 +9,7 @@ from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.records import NO_SLICE_YET, NewJob, Result
 from taskqueues.store.flow_control.flows import FLOW_NOW, PERMIT_FREED
+from taskqueues.store.functions import waits
 from taskqueues.store.lifecycle import history, saved
 from taskqueues.store.lifecycle.costs import Again
 from taskqueues.store.lifecycle.transitions import AGAIN
@@ -83,7 +84,8 @@ def again(sql: Sql, verdicts: Sequence[Again]) -> None:
     history.record(sql, [each.ending for each in verdicts])
     if sql.execute(_FREE_PERMITS, ids=[each.ending.id for each in verdicts]):
         sql.wake_relays({PERMIT_FREED})
-    saved.forget(sql, [x.ending.id for x in verdicts if x.ending.outcome == Outcome.REPLACED])
+    saved.forget(sql, _ids_with(verdicts, Outcome.REPLACED))
+    waits.forget_last_error(sql, _ids_with(verdicts, Outcome.RETRIED))
     for ending in (each.ending for each in verdicts):
         if ending.successor:
             _go_on_as(sql, ending.successor, ending)
@@ -95,11 +97,20 @@ def again(sql: Sql, verdicts: Sequence[Again]) -> None:
             outcomes=[each.ending.outcome.value for each in same],
             errors=[sql.storable(each.ending.error) for each in same],
             losses=[each.lost for each in same],
-            delays=[each.delay for each in same],
+            delays=[_delay_of(sql, each) for each in same],
             keep_places=[each.keeps_place for each in same],
             are_free=[each.is_free for each in same],
         )
         sql.wake_relays(set(queues))
+
+
+def _ids_with(verdicts: Sequence[Again], outcome: Outcome) -> list[str]:
+    return [each.ending.id for each in verdicts if each.ending.outcome == outcome]
+
+
+def _delay_of(sql: Sql, verdict: Again) -> float:
+    job_id, name = verdict.ending.id, verdict.ending.waits_for
+    return verdict.delay if name is None else waits.seconds_left(sql, job_id, name)
 
 
 def _go_on_as(sql: Sql, successor: NewJob, ending: Ending) -> None:

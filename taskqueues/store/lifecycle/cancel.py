@@ -11,12 +11,14 @@ from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.conclude import conclude
 from taskqueues.store.lifecycle.transitions import WAITING, is_in
 from taskqueues.store.lifecycle.writes import store_results
-from taskqueues.store.workflows import steps
+from taskqueues.store.workflows import chords, steps
+from taskqueues.store.workflows.relatives import relatives
 
 _LOCK = text(f"""{BY_INDEX}
     SELECT id FROM taskqueues.live_jobs
     WHERE id = ANY(:ids) AND (:running_too OR {is_in(*WAITING)}) ORDER BY id FOR UPDATE
 """)
+_LIVE = text(f"{BY_INDEX} SELECT id FROM taskqueues.live_jobs WHERE id = ANY(:ids)")
 _DROP_TOKENS = text(
     "UPDATE taskqueues.ended_jobs SET token = NULL WHERE id = ANY(:ids) AND token IS NOT NULL"
 )
@@ -47,6 +49,29 @@ def cancel(
     if terminate:
         transaction.execute(_DROP_TOKENS, ids=list(ids))
     return cancelled.union(future)
+
+
+def cancel_workflow(
+    transaction: Transaction, settings: Settings, some_id: str, *, terminate: bool
+) -> set[str]:
+    """Cancel every live job of a workflow, which cuts off the steps after them. Return their ids.
+
+    A job can end or make a call before it is locked, so look again until nothing is left or new.
+    """
+    cancelled, known, tried = set[str](), set[str](), set[str]()
+    while True:
+        ids = relatives(transaction, [some_id])
+        targets = set(transaction.values(str, _LIVE, ids=list(ids)))
+        targets = targets or set(chords.steps_about_to_start(transaction, list(ids))) - tried
+        if not targets and ids == known:
+            break
+        known, tried = ids, tried | targets
+        cancelled |= cancel(
+            transaction, settings, sorted(targets), "cancelled", running_too=True, terminate=False
+        )
+    if terminate:
+        transaction.execute(_DROP_TOKENS, ids=list(known))
+    return cancelled
 
 
 def expire_unstarted(

@@ -73,6 +73,8 @@ def verdict_on(ending: Ending, job: Standing, settings: Settings) -> End | Again
         return _after_unknown_task(ending, job, settings)
     if outcome == Outcome.HANDED_BACK:
         return Again(ending, is_free=True)
+    if outcome == Outcome.SUSPENDED:  # `again` looks up for how long
+        return Again(ending, keeps_place=False, is_free=True)
     # A task that allows one loss must never start twice, whatever has cut it short.
     if job.max_lost == 1 and job.running and outcome in (Outcome.LOST, Outcome.INTERRUPTED):
         return _after_loss(ending, job, settings)

@@ -6,6 +6,7 @@ from sqlalchemy import TextClause, text
 
 from taskqueues.db.sql import BY_INDEX, BY_PROBES, Sql
 from taskqueues.model.records import JobState
+from taskqueues.model.saved import EVENT
 from taskqueues.settings import Settings
 from taskqueues.store import presence, revision_0003
 from taskqueues.store.flow_control import limit_pauses
@@ -35,12 +36,24 @@ _DELETE_RESULTS = text(
     BY_INDEX
     + _DELETE_OLD.format(table="results", which="(status = 'SUCCESS') = :success", time="stored_at")
 )
+_IS_AWAITED = """
+    (SELECT true FROM taskqueues.saved WHERE target = {} AND ended_at IS NULL LIMIT 1) IS NOT NULL
+"""
+_DELETE_EVENTS = text(f"""{BY_INDEX}
+    DELETE FROM taskqueues.events WHERE name = ANY(ARRAY(
+        SELECT name FROM taskqueues.events AS old
+        WHERE emitted_at < taskqueues.now() - :keep * interval '1 second'
+            AND NOT {_IS_AWAITED.format(f"'{EVENT}' || old.name")}
+        ORDER BY emitted_at LIMIT :limit FOR UPDATE SKIP LOCKED))
+    RETURNING 1
+""")
 # A failed chord is kept, which keeps its members' results, so a retry need not run them again.
 _DELETE_CHORDS = text(f"""{BY_INDEX}
     WITH gone AS (
         DELETE FROM taskqueues.chords WHERE id = ANY(ARRAY(
             SELECT id FROM taskqueues.chords
             WHERE started = :started AND closed_at < taskqueues.now() - :keep * interval '1 second'
+                AND NOT {_IS_AWAITED.format("chords.id")}
             LIMIT :limit FOR UPDATE SKIP LOCKED))
         RETURNING id),
     parts AS (DELETE FROM taskqueues.chord_parts WHERE chord_id = ANY(ARRAY(SELECT id FROM gone))),
@@ -91,6 +104,7 @@ def prune(sql: Sql, settings: Settings) -> int:
                 return total
 
     delete(_DELETE_FULL_BUCKETS)
+    delete(_DELETE_EVENTS, keep=settings.keep_events_seconds)
     delete(_DELETE_CHORDS, _SET_OF_WORKFLOWS, started=True, keep=0)
     delete(_DELETE_CHORDS, _SET_OF_WORKFLOWS, started=False, keep=keep[False])
     jobs = sum(

@@ -10,6 +10,7 @@ from taskqueues.db.sql import BY_PROBES, Transaction
 from taskqueues.model.records import NO_SLICE_YET
 from taskqueues.store import results
 from taskqueues.store.flow_control.flows import FLOW_NOW
+from taskqueues.store.functions import waits
 from taskqueues.store.lifecycle import history
 from taskqueues.store.lifecycle.add import add_jobs
 from taskqueues.store.lifecycle.transitions import REVIVE
@@ -45,7 +46,7 @@ _REVIVE = text(f"""
 
 
 def go_on(transaction: Transaction, some_id: str) -> bool:
-    """Retry a job, or the failed jobs that kept a step or a chord from running.
+    """Retry a job, and the failed jobs that kept a step, a chord or a caller from going on.
 
     Return whether there was anything to retry.
     """
@@ -57,6 +58,7 @@ def go_on(transaction: Transaction, some_id: str) -> bool:
         stopped += sorted(level)
         seen |= level
         behind = set(results.causes(transaction, list(level)))
+        behind.update(waits.failed_callees(transaction, list(level)))
         for chord_id, failed in chords.unstarted(transaction, list(level)).items():
             behind.update(members := chords.failed_members(transaction, chord_id))
             refused_chords += [chord_id] * (failed and not members)
@@ -79,6 +81,7 @@ def revive(transaction: Transaction, ids: Sequence[str]) -> set[str]:
         history.record_last(transaction, locked)
         _expect_again(transaction, [*locked, *later_steps(transaction, locked)])
         _forget_retries(transaction, locked)
+        waits.forget_last_error(transaction, locked)
         transaction.wake_relays(set(transaction.values(str, _REVIVE, ids=locked)))
     return set(locked)
 

@@ -1,24 +1,44 @@
-"""Making a delayed job due."""
+"""Making delayed jobs due."""
+
+from collections.abc import Sequence
 
 from sqlalchemy import text
 
-from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.model.records import NO_SLICE_YET
+from taskqueues.model.saved import Kind
 from taskqueues.store.lifecycle.transitions import PENDING, is_in
 
 # A job that is backing off can have a due time in the past, and keeps that place in its lane. A job
 # with slices is given its first one at its deadline, so that moves too.
-_RUN_NOW = text(f"""{BY_PROBES}
+_MAKE_DUE = text(f"""{BY_PROBES}
     UPDATE taskqueues.live_jobs
     SET due_at = least(due_at, taskqueues.now()), resume_at = NULL,
         deadline_at = least(deadline_at, CASE WHEN slice = {NO_SLICE_YET} THEN taskqueues.now() END)
-    WHERE id = :id AND {is_in(PENDING)} AND greatest(due_at, resume_at) > taskqueues.now()
+    WHERE id = ANY(:ids) AND {is_in(PENDING)} AND greatest(due_at, resume_at) > taskqueues.now()
     RETURNING queue
+""")
+_OPEN_WAIT = text("""
+    SELECT kind FROM taskqueues.saved WHERE job_id = :id AND ended_at IS NULL
+    ORDER BY number DESC LIMIT 1
+""")
+_END_SLEEP = text(f"""
+    UPDATE taskqueues.saved SET ends_by = least(ends_by, taskqueues.now())
+    WHERE job_id = :id AND ended_at IS NULL AND kind = '{Kind.SLEEP}'
 """)
 
 
-def run_now(sql: Sql, job_id: str) -> bool:
-    """Return whether the job was delayed."""
-    queues = set(sql.values(str, _RUN_NOW, id=job_id))
+def make_due(sql: Sql, job_ids: Sequence[str]) -> bool:
+    """Return whether any of the jobs was delayed."""
+    queues = set(sql.values(str, _MAKE_DUE, ids=list(job_ids)))
     sql.wake_relays(queues)
     return bool(queues)
+
+
+def run_now(transaction: Transaction, job_id: str) -> bool:
+    """End a delay or a sleep, but no wait for a call or an event. Return whether there was one."""
+    if transaction.value(str, _OPEN_WAIT, id=job_id) in (Kind.CALL, Kind.EVENT):
+        return False
+    if was_delayed := make_due(transaction, [job_id]):
+        transaction.execute(_END_SLEEP, id=job_id)
+    return was_delayed

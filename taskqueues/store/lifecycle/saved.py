@@ -8,12 +8,14 @@ from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.saved import Saved
 
+COLUMNS = ", ".join(Saved._fields)
+
 # The lock is the fence: the job cannot be cancelled or taken back until this has committed.
 _SAVE = Prepared(
     "save",
     """
-    INSERT INTO taskqueues.saved (job_id, name, kind, value, started_at, ended_at)
-    SELECT id, :name, :kind, :value, taskqueues.now() - :seconds * interval '1 second',
+    INSERT INTO taskqueues.saved (job_id, name, kind, value, number, started_at, ended_at)
+    SELECT id, :name, :kind, :value, :number, taskqueues.now() - :seconds * interval '1 second',
         taskqueues.now()
     FROM taskqueues.live_jobs WHERE id = :id AND token = :token FOR SHARE
     ON CONFLICT (job_id, name) DO UPDATE SET value = excluded.value, ended_at = excluded.ended_at
@@ -22,19 +24,17 @@ _SAVE = Prepared(
     BY_PROBES,
     **dict.fromkeys(("id", "name", "kind", "value"), "text"),
     token="uuid",
+    number="int",
     seconds="float8",
 )
-_READ = text("""
-    SELECT name, kind, value, target, ends_by, started_at, ended_at FROM taskqueues.saved
-    WHERE job_id = :id ORDER BY started_at
-""")
+_READ = text(f"SELECT {COLUMNS} FROM taskqueues.saved WHERE job_id = :id ORDER BY number")
 _FORGET = text("DELETE FROM taskqueues.saved WHERE job_id = ANY(:ids)")
 
 
 def save(sql: Sql, job_id: str, token: str, saved: Saved, seconds: float) -> bool:
     """Return False if the job is no longer running under `token`. It took `seconds` to compute."""
-    given = {"name": saved.name, "kind": saved.kind, "value": saved.value, "seconds": seconds}
-    return bool(sql.execute(_SAVE, id=job_id, token=token, **given))
+    given = {"name": saved.name, "kind": saved.kind, "value": saved.value, "number": saved.number}
+    return bool(sql.execute(_SAVE, id=job_id, token=token, seconds=seconds, **given))
 
 
 def read(sql: Sql, job_id: str) -> list[Saved]:

@@ -7,7 +7,7 @@ from sqlalchemy import text
 
 from taskqueues.db.sql import Sql, Transaction
 from taskqueues.model.attempts import Delivery, Ending, Outcome
-from taskqueues.model.records import ReadyChord
+from taskqueues.model.records import NewWorkflow, ReadyChord
 from taskqueues.model.writes import Writes
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.conclude import conclude, conclude_waiting
@@ -63,13 +63,20 @@ def settle(
     ours = conclude(sql, settings, endings, delivery.token, on_ready=on_ready)
     for job_id, writes in follow_ups.items():
         if job_id in ours:
-            _send_on(sql, settings, replace(writes, joiners=[]))
+            inner = _within_workflow_of(sql, job_id, writes.workflows)
+            _send_on(sql, settings, replace(writes, joiners=[], workflows=inner))
     # The worker may have given the message up before claiming its jobs, which are then still
     # waiting. FAILED is not applied to those: a job that never started cannot have failed.
     unrun = [each for each in endings if not each.traced and each.outcome != Outcome.FAILED]
     if unclaimed := [each for each in unrun if each.id not in ours]:
         conclude_waiting(sql, settings, unclaimed, delivery.generations)
     return ours
+
+
+def _within_workflow_of(sql: Sql, job_id: str, inner: list[NewWorkflow]) -> list[NewWorkflow]:
+    """Link a canvas that replaces a job to the workflow in which it takes that job's place."""
+    outer = steps.containing(sql, job_id) if inner else None
+    return [each._replace(parent_id=outer.id if outer else job_id) for each in inner]
 
 
 def _send_on(transaction: Transaction, settings: Settings, writes: Writes) -> None:

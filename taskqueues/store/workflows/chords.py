@@ -6,6 +6,9 @@ contend for a row.
 
 The lock order is members, counters, the chord. The transaction that takes the chord to zero has
 therefore waited for every other member's commit, and sees all of their results.
+
+The jobs that a function has called are counted by a chord too. It has no body, and wakes the caller
+instead. Until the caller has saved their result, it is kept like a chord that has failed.
 """
 
 import math
@@ -17,7 +20,9 @@ from sqlalchemy import text
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.model.records import Member, NewChord, ReadyChord
+from taskqueues.model.saved import CALL
 from taskqueues.store import results
+from taskqueues.store.functions import wakeups
 from taskqueues.store.lifecycle.add import add_jobs
 from taskqueues.store.system import FINISH_CHORD
 
@@ -79,6 +84,8 @@ _LOCK_READY = text("""
     SELECT id, group_id, body, nesting FROM taskqueues.chords
     WHERE id = :id AND waiting = 0 AND closed_at IS NULL FOR UPDATE
 """)
+_READ = text("SELECT id, group_id, body, nesting FROM taskqueues.chords WHERE id = :id")
+_IS_WAITING = text("SELECT 1 FROM taskqueues.chords WHERE id = :id AND waiting > 0")
 _PARTS = "(SELECT member_id AS id, * FROM taskqueues.chord_parts WHERE chord_id = :id) AS wanted"
 _MEMBERS = text(f"""{BY_PROBES}
     SELECT id, status,
@@ -104,12 +111,17 @@ _REOPEN = text("""
         WHERE id = ANY(:ids) AND NOT started RETURNING step_ids)
     SELECT unnest(step_ids) FROM reopened
 """)
-_UNSTARTED = text("""
-    SELECT id, closed_at IS NOT NULL AS failed FROM taskqueues.chords
+_HAS_BODY = f"NOT starts_with(id, '{CALL}')"
+_UNSTARTED = text(f"""
+    SELECT id, closed_at IS NOT NULL AND {_HAS_BODY} AS failed FROM taskqueues.chords
     WHERE (id = ANY(:ids) OR group_id = ANY(:ids) OR body_id = ANY(:ids)) AND started IS NOT true
 """)
-_OUTER_BODIES = text("""
-    SELECT body FROM taskqueues.chords WHERE closed_at IS NULL AND id IN (
+_ABOUT_TO_CLOSE = text("""
+    SELECT id, step_ids FROM taskqueues.chords
+    WHERE group_id = ANY(:ids) AND waiting = 0 AND closed_at IS NULL
+""")
+_OUTER_BODIES = text(f"""
+    SELECT body FROM taskqueues.chords WHERE closed_at IS NULL AND {_HAS_BODY} AND id IN (
         SELECT chord_id FROM taskqueues.chord_parts
         WHERE member_id IN (SELECT unnest(step_ids) FROM taskqueues.chords WHERE id = :id))
 """)
@@ -139,7 +151,12 @@ def count_finished(sql: Sql, ids: Sequence[str], on_ready: OnReady | None = None
     """
     waiting = sql.mapping(dict[str, int], _COUNT, ids=ids, done=True) if ids else {}
     ready = [chord_id for chord_id, count in waiting.items() if not count]
-    add_jobs(sql, [FINISH_CHORD.job(each) for each in ready if not (on_ready and on_ready(each))])
+    calls = [chord_id for chord_id in ready if chord_id.startswith(CALL)]
+    for chord_id in calls:
+        close(sql, chord_id, started=False)
+    wakeups.add(sql, calls)
+    left = [each for each in ready if each not in calls and not (on_ready and on_ready(each))]
+    add_jobs(sql, [FINISH_CHORD.job(each) for each in left])
 
 
 def count_unfinished(transaction: Transaction, ids: Sequence[str]) -> list[str]:
@@ -160,15 +177,24 @@ def recount(transaction: Transaction, chord_id: str) -> None:
 def lock_ready(transaction: Transaction, chord_id: str, max_bytes: int) -> ReadyChord | None:
     """Return None unless all members have finished and nobody has closed the chord."""
     chord = transaction.row(ReadyChord, _LOCK_READY, id=chord_id)
-    if chord is None:
-        return None
-    return chord._replace(
-        members=transaction.rows(Member, _MEMBERS, id=chord_id, max_bytes=max_bytes)
-    )
+    return chord and _with_members(transaction, chord, max_bytes)
 
 
-def close(transaction: Transaction, chord_id: str, *, started: bool) -> None:
-    transaction.execute(_CLOSE, id=chord_id, started=started)
+def read(sql: Sql, chord_id: str, max_bytes: int) -> ReadyChord | None:
+    chord = sql.row(ReadyChord, _READ, id=chord_id)
+    return chord and _with_members(sql, chord, max_bytes)
+
+
+def _with_members(sql: Sql, chord: ReadyChord, max_bytes: int) -> ReadyChord:
+    return chord._replace(members=sql.rows(Member, _MEMBERS, id=chord.id, max_bytes=max_bytes))
+
+
+def is_waiting(sql: Sql, chord_id: str) -> bool:
+    return bool(sql.execute(_IS_WAITING, id=chord_id))
+
+
+def close(sql: Sql, chord_id: str, *, started: bool) -> None:
+    sql.execute(_CLOSE, id=chord_id, started=started)
 
 
 def reopen(transaction: Transaction, chord_ids: Sequence[str]) -> list[str]:
@@ -187,6 +213,12 @@ def unstarted(sql: Sql, ids: Sequence[str]) -> dict[str, bool]:
 def failed_members(sql: Sql, chord_id: str) -> list[str]:
     statuses = ["FAILURE", "REVOKED"]
     return sql.values(str, _WITH_STATUS, id=chord_id, statuses=statuses, counted_too=True)
+
+
+def steps_about_to_start(sql: Sql, group_ids: Sequence[str]) -> list[str]:
+    """Return the steps after the chords whose body a `FINISH_CHORD` job is yet to send."""
+    found = sql.mapping(dict[str, list[str]], _ABOUT_TO_CLOSE, ids=list(group_ids))
+    return [step for k, steps in found.items() if not failed_members(sql, k) for step in steps]
 
 
 def outer_bodies(sql: Sql, chord_id: str) -> list[str]:

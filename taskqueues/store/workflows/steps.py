@@ -16,8 +16,9 @@ from taskqueues.store.lifecycle.transitions import LIVE_STATE
 
 _CREATE = text("""
     WITH workflow AS (
-        INSERT INTO taskqueues.workflows (id, shape)
-        SELECT * FROM unnest(CAST(:ids AS text[]), CAST(:shapes AS text[])))
+        INSERT INTO taskqueues.workflows (id, shape, parent_id)
+        SELECT * FROM unnest(
+            CAST(:ids AS text[]), CAST(:shapes AS text[]), CAST(:parent_ids AS text[])))
     INSERT INTO taskqueues.steps (id, workflow_id, reached)
     SELECT * FROM unnest(
         CAST(:step_ids AS text[]), CAST(:workflow_ids AS text[]), CAST(:reached AS boolean[]))
@@ -49,8 +50,8 @@ _SET_CANCELLED = text(f"""{BY_PROBES}
 """)
 _IS_UNREACHED = text("SELECT 1 FROM taskqueues.steps WHERE id = :id AND NOT reached")
 _SHAPE = text("""
-    SELECT id, shape FROM taskqueues.workflows
-    WHERE id = (SELECT workflow_id FROM taskqueues.steps WHERE id = :id)
+    SELECT id, shape, parent_id FROM taskqueues.workflows
+    WHERE id = coalesce((SELECT workflow_id FROM taskqueues.steps WHERE id = :id), :id)
 """)
 _STATES = text(f"""{BY_PROBES}
     SELECT wanted.id, coalesce(
@@ -71,6 +72,7 @@ _KNOWN = text(f"""{BY_PROBES}
 class Workflow(NamedTuple):
     id: str
     shape: str
+    parent_id: str | None
 
 
 def create(sql: Sql, workflows: Sequence[NewWorkflow]) -> None:
@@ -85,6 +87,7 @@ def create(sql: Sql, workflows: Sequence[NewWorkflow]) -> None:
             _CREATE,
             ids=[workflow.id for workflow in workflows],
             shapes=[workflow.shape for workflow in workflows],
+            parent_ids=[workflow.parent_id for workflow in workflows],
             step_ids=list(steps),
             workflow_ids=[workflow_id for workflow_id, _ in steps.values()],
             reached=[reached for _, reached in steps.values()],

@@ -1,0 +1,90 @@
+"""Beginning and ending a job's waits."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import text
+
+from taskqueues.db import clock
+from taskqueues.db.sql import BY_PROBES, Sql, Transaction
+from taskqueues.model.attempts import Claim
+from taskqueues.model.durations import CENTURY
+from taskqueues.model.saved import Kind, Saved, Wait
+from taskqueues.store.functions.answers import answer_to, is_over
+from taskqueues.store.lifecycle.saved import COLUMNS
+from taskqueues.store.lifecycle.writes import write
+from taskqueues.store.workflows import chords
+
+_FENCE = text(f"""{BY_PROBES}
+    SELECT 1 FROM taskqueues.live_jobs WHERE id = :id AND token = :token FOR SHARE
+""")
+_BEGIN = text(f"""
+    INSERT INTO taskqueues.saved (job_id, name, kind, number, target, started_at, ends_by)
+    VALUES (:id, :name, :kind, :number, :target, taskqueues.now(),
+        taskqueues.now() + CAST(:seconds AS float8) * interval '1 second')
+    RETURNING {COLUMNS}
+""")
+_FIND = text(f"SELECT {COLUMNS} FROM taskqueues.saved WHERE job_id = :id AND name = :name")
+_END = text(f"""
+    UPDATE taskqueues.saved SET value = :value, error = :error, ended_at = taskqueues.now()
+    WHERE job_id = :id AND name = :name RETURNING {COLUMNS}
+""")
+_IS_LAST = """
+    job_id = ANY(:ids)
+    AND number = (SELECT max(number) FROM taskqueues.saved AS other WHERE job_id = saved.job_id)
+"""
+_FORGET_LAST_ERROR = text(f"""{BY_PROBES}
+    WITH timed_out AS (
+        DELETE FROM taskqueues.saved
+        WHERE kind = '{Kind.EVENT}' AND error IS NOT NULL AND {_IS_LAST})
+    UPDATE taskqueues.saved SET error = NULL, ended_at = NULL
+    WHERE kind = '{Kind.CALL}' AND error IS NOT NULL AND {_IS_LAST}
+""")
+_LAST_CALLS = text(f"""{BY_PROBES}
+    SELECT target FROM taskqueues.saved
+    WHERE kind = '{Kind.CALL}' AND value IS NULL AND {_IS_LAST}
+        AND (SELECT state <> 'succeeded' FROM taskqueues.ended_jobs WHERE id = job_id)
+""")
+
+
+def ask(transaction: Transaction, claim: Claim, wait: Wait, max_bytes: int) -> Saved | None:
+    """Begin the wait unless it has begun, and end it if it is over.
+
+    Return None if the job is no longer running under the claim.
+    """
+    if not transaction.execute(_FENCE, id=claim.id, token=claim.token):
+        return None
+    which = {"id": claim.id, "name": wait.name}
+    if (saved := transaction.row(Saved, _FIND, **which)) is None:
+        terms = {name: getattr(wait, name) for name in ("kind", "number", "target", "seconds")}
+        [saved] = transaction.rows(Saved, _BEGIN, **which, **terms)
+        if wait.writes:
+            write(transaction, wait.writes)
+    if saved.ended_at or not is_over(transaction, saved, clock.now(transaction)):
+        return saved
+    answer = answer_to(transaction, saved, max_bytes)
+    if saved.kind == Kind.CALL and saved.target and not answer.error:
+        chords.close(transaction, saved.target, started=True)  # its jobs can now be pruned
+    return transaction.row(Saved, _END, **which, **answer._asdict())
+
+
+def seconds_left(sql: Sql, job_id: str, name: str) -> float:
+    """Return how long a job is to stay suspended unless it is woken. Its row must be locked."""
+    wait, now = sql.row(Saved, _FIND, id=job_id, name=name), clock.now(sql)
+    if wait is None or wait.ended_at or is_over(sql, wait, now):
+        return 0
+    return (wait.ends_by - now).total_seconds() if wait.ends_by else CENTURY
+
+
+def forget_last_error(sql: Sql, job_ids: Sequence[str]) -> None:
+    """Let jobs that are retried wait again, if the last thing that they saved is an error.
+
+    An earlier error stands, since the job has handled it and gone on.
+    """
+    if job_ids:
+        sql.execute(_FORGET_LAST_ERROR, ids=list(job_ids))
+
+
+def failed_callees(sql: Sql, job_ids: Sequence[str]) -> list[str]:
+    """For jobs that ended without success in a call, return the called steps that did so too."""
+    calls = sql.values(str, _LAST_CALLS, ids=list(job_ids))
+    return [member for call in calls for member in chords.failed_members(sql, call)]

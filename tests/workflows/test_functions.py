@@ -1,0 +1,422 @@
+"""Workflows as functions, under `drain()` and the test clock."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+from uuid import UUID
+
+import pytest
+from celery import chord, group, shared_task
+from celery.exceptions import ChordError, TaskRevokedError
+from sqlalchemy import text
+from sqlalchemy.orm import Session
+
+from taskqueues import JobNotFound, Limit, Slice, TaskQueuesError, WaitTimeout, current_job, enqueue
+from taskqueues.testing import Clock, drain
+from taskqueues.worker import named_parts
+from tests.project import add, effect, plain
+
+# What the task `runs` is to do, and what has happened in this process.
+BODIES, EVENTS, MENDED = [], [], set()
+
+
+@shared_task(bind=True, max_retries=1)
+def runs(self, index):
+    return BODIES[index](current_job())
+
+
+@shared_task
+def same(value):
+    return value
+
+
+@shared_task
+def fails_until_mended(name):
+    EVENTS.append(name)
+    if name not in MENDED:
+        raise KeyError(name)
+    return name
+
+
+@shared_task(bind=True)
+def becomes(self, signature):
+    raise self.replace(self.app.signature(signature))
+
+
+@shared_task(ignore_result=True)
+def tells_nothing():
+    return object()
+
+
+@pytest.fixture(autouse=True)
+def _afresh():
+    for each in (BODIES, EVENTS, MENDED):
+        each.clear()
+
+
+def function(body):
+    BODIES.append(body)
+    return runs.s(len(BODIES) - 1)
+
+
+def start(body, **options):
+    result = function(body).apply_async(**options)
+    drain(propagate=False)
+    return result
+
+
+def note(label, value=None):
+    EVENTS.append(label)
+    return value
+
+
+def write(label, then=None):
+    current_job().session.execute(text("INSERT INTO effects VALUES (:x)"), {"x": label})
+    if then:
+        raise then
+
+
+def test_each_part_is_done_once_and_a_waiting_job_is_pending_at_no_cost(app, world):
+    def release(job):
+        image = job.step("build", note, "build", "image")
+        reports = job.call("test", group(add.s(image, model) for model in "ab"))
+        job.sleep("soak", timedelta(hours=2))
+        approval = job.wait_for("approve", timeout=86400)
+        return job.step("deploy", note, "deploy", value=[reports, approval["by"]])
+
+    result, clock = start(release, expires=60), Clock(app)
+    clock.advance(7190)
+    assert drain() == []
+    clock.advance(10)
+    assert [job.state for job in drain()] == ["pending"]
+    assert (result.state, world.job(result).error) == ("PENDING", None)
+    assert not world.count("live_jobs", "lost + setbacks > 0")
+    assert app.jobs.emit("approve", {"by": "ops"})
+    drain()
+    assert result.get(5) == [["imagea", "imageb"], "ops"]
+    assert EVENTS == ["build", "deploy"]
+    assert world.outcomes(result) == ["suspended"] * 3 + ["succeeded"]
+
+    clock.advance(timedelta(days=15))
+    for _ in range(2):
+        world.prune()
+    tables = "saved", "events", "wakeups", "chords", "chord_parts", "workflows", "steps", "payloads"
+    assert [name for name in tables if world.count(name)] == []
+
+
+def test_a_value_is_the_same_when_computed_and_when_read_back(app):
+    value = {1: (UUID(int=1), datetime(2030, 1, 1, tzinfo=UTC), "\0\ud800")}
+
+    def body(job):
+        for got in (job.step("s", lambda: value), job.call("c", same.s(value)), job.wait_for("e")):
+            EVENTS.append(got)
+        job.sleep("z", 60)
+
+    app.jobs.emit("e", value)
+    start(body)
+    Clock(app).advance(60)
+    drain()
+    assert [{"1": list(value[1])}] * 6 == EVENTS
+
+
+def test_a_step_commits_what_it_wrote_and_sent_and_a_failed_one_leaves_nothing(world):
+    def sends():
+        enqueue(current_job().session, effect.s("sent"))
+        runs.after_commit(lambda: note("told"))
+        write("kept")
+
+    def fails():
+        runs.after_commit(lambda: note("not to be told"))
+        enqueue(current_job().session, effect.s("not to be sent"))
+        current_job().session.execute(text("SELECT 1 / 0"))
+
+    def body(job):
+        for before in (None, "before"):  # with the session closed, and then open
+            if before and job.attempt == 1:
+                write(before)
+            with pytest.raises(Exception, match="division by zero"):
+                job.step("fails", fails)
+        job.step("sends", sends)
+        if job.attempt == 1:
+            raise runs.retry(countdown=0)
+        job.step("raises", write, "undone", KeyError())
+
+    result = start(body)
+    assert world.outcomes(result) == ["retried", "failed"]
+    assert world.effects() == {"before": 1, "kept": 1, "sent": 1}
+    assert EVENTS == ["told"]
+
+
+def test_a_checkpoint_inside_a_step_stands_if_the_step_fails(world):
+    def trains():
+        write("epoch")
+        current_job().save_checkpoint(1)
+        write("undone", KeyError())
+
+    def body(job):
+        write("before")
+        with pytest.raises(KeyError):
+            job.step("train", trains)
+        return job.checkpoint
+
+    assert start(body).get(5) == 1
+    assert world.effects() == {"before": 1, "epoch": 1}
+
+
+@pytest.mark.parametrize(
+    ("signature", "value"),
+    [
+        (lambda: add.s(1, 2) | add.s(3), 6),
+        (lambda: chord([add.s(1, 2), add.s(3, 4)], same.s()), [3, 7]),
+        (lambda: add.s(1, 2) | group(add.s(1), add.s(2) | add.s(3)), [4, 8]),
+        (lambda: group([same.s(1)]), [1]),
+        (lambda: group([]), []),
+        (lambda: becomes.s(add.s(1, 2) | add.s(3)), 6),
+        (lambda: tells_nothing.s(), None),
+        (lambda: function(lambda job: job.call("inner", add.s(1, 2))), 3),
+    ],
+)
+def test_a_call_returns_what_get_would(app, signature, value):
+    assert start(lambda job: job.call("c", signature())).get(5) == value
+
+
+def test_a_called_job_has_its_own_needs_and_the_callers_tags(app, world):
+    on_mac = same.s(1).set(dimensions={"os": "Mac"})
+    result = start(lambda job: job.call("c", on_mac), tags={"tenant": "a"})
+    assert world.job(result).state == "pending"
+    assert [job.tags for job in drain({"os": "Mac"})] == [{"tenant": "a"}] * 2
+    assert result.get(5) == 1
+
+
+def test_a_waiting_job_holds_no_permit_and_its_slices_do_not_run_out(app, world):
+    @app.task(limits=[Limit("one", concurrency=1)], shared=False, lazy=False)
+    def alone(depth):
+        job = current_job()
+        job.sleep("z", 3600 * depth)
+        return job.call("c", alone.s(depth - 1)) + 1 if depth else 0
+
+    result = alone.apply_async([1], slices=[Slice({"os": "Mac"}, 60)])
+    drain({"os": "Mac"})
+    Clock(app).advance(3600)
+    drain({"os": "Mac"})
+    assert result.get(5) == 1
+
+
+@pytest.mark.parametrize("first", ["the caller", "the failed job"])
+@pytest.mark.parametrize(
+    ("around", "error"),
+    [
+        (lambda bad: bad, KeyError),
+        (lambda bad: bad | same.s(), KeyError),
+        (lambda bad: group(same.s(1), bad), KeyError),
+        (lambda bad: chord([same.s(1), bad], same.s()), ChordError),
+        (lambda bad: function(lambda job: job.call("inner", bad)), KeyError),
+    ],
+)
+def test_a_call_raises_its_error_and_goes_on_after_a_retry(app, world, around, error, first):
+    result = start(lambda job: job.call("c", around(fails_until_mended.si("x"))))
+    with pytest.raises(error):
+        result.get(5)
+    assert "It came from the call 'c'" in world.job(result).error
+    Clock(app).advance(timedelta(days=3))
+    world.prune()
+    MENDED.add("x")
+    if first == "the failed job":
+        assert app.jobs.retry_many(task=fails_until_mended.name) == 1
+        drain()
+    app.jobs.retry(result.id)
+    drain()
+    assert "x" in result.get(5)
+    assert EVENTS == ["x", "x"]
+
+
+def test_an_error_that_the_job_has_handled_stands(app):
+    def body(job):
+        with pytest.raises(KeyError):
+            job.call("c", fails_until_mended.s("x"))
+        with pytest.raises(WaitTimeout):
+            job.wait_for("late", timeout=0)
+        job.step("last", fails_until_mended, "y")
+        return "done"
+
+    result = start(body)
+    MENDED.update("xy")
+    app.jobs.retry_many(task=fails_until_mended.name)
+    app.jobs.emit("late")
+    app.jobs.retry(result.id)
+    drain()
+    assert result.get(5) == "done"
+
+
+def test_a_cancelled_or_expired_callee_raises_in_its_caller(app):
+    options = {"dimensions": {"os": "Mac"}, "expires": 60}
+    results = [start(lambda job: job.call("c", same.s(1).set(**options))) for _ in range(2)]
+    app.jobs.cancel(app.jobs.list(task=same.name)[0].id)
+    Clock(app).advance(60)
+    drain(propagate=False)
+    for result in results:
+        with pytest.raises(TaskRevokedError):
+            result.get(5)
+
+
+def test_every_waiter_gets_the_first_value_whenever_it_comes(app, world, monkeypatch):
+    waits = function(lambda job: job.wait_for("go"))
+    results = world.enqueue_all([waits] * 230)
+    drain()
+    with Session(app.engine) as session:
+        assert app.jobs.emit("go", "rolled back", session)
+    assert drain() == []
+    with Session(app.engine) as session, session.begin():
+        assert app.jobs.emit("go", "first", session=session)
+    assert not app.jobs.emit("go", "second")
+    results.append(late := waits.delay())
+    drain()
+    assert {result.get(5) for result in results} == {"first"}
+    assert world.outcomes(late) == ["succeeded"]
+
+
+def test_an_event_between_a_wait_and_its_suspension_is_not_missed(app, world):
+    def body(job):
+        try:
+            return job.wait_for("go")
+        finally:
+            if job.attempt == 1:
+                app.jobs.emit("go", 1)
+                assert drain() == []  # it delivers the wake-up, while this job is still running
+
+    assert start(body).get(5) == 1
+
+
+def test_a_wait_times_out_and_begins_anew_after_a_retry(app, world):
+    result, clock = start(lambda job: job.wait_for("go", timeout=60)), Clock(app)
+    clock.advance(60)
+    drain(propagate=False)
+    with pytest.raises(WaitTimeout, match="'go' was not emitted in time"):
+        result.get(5)
+    app.jobs.retry(result.id)
+    assert [job.state for job in drain()] == ["pending"]
+    clock.advance(61)
+    app.jobs.emit("go", "late")
+    assert [job.state for job in drain(propagate=False)] == ["failed"]
+
+
+def test_nothing_is_pruned_that_a_paused_job_has_yet_to_read(app, world):
+    on_mac = same.s(1).set(dimensions={"os": "Mac"})
+    results = [start(lambda job: job.wait_for("go")), start(lambda job: job.call("c", on_mac))]
+    app.jobs.pause(task=runs)
+    app.jobs.emit("go", 1), app.jobs.emit("unwanted")
+    drain({"os": "Mac"})
+    Clock(app).advance(timedelta(days=15))
+    world.prune()
+    assert world.count("events") == 1
+    app.jobs.resume(task=runs)
+    drain()
+    assert [result.get(5) for result in results] == [1, 1]
+
+
+def test_run_now_ends_a_sleep_and_no_other_wait(app, world):
+    result = start(lambda job: (job.sleep("z", 3600), job.wait_for("go", timeout=3600)))
+    assert app.jobs.run_now(result.id)
+    drain()
+    assert not app.jobs.run_now(result.id)
+    assert world.outcomes(result) == ["suspended"] * 2
+
+
+@pytest.mark.parametrize("kind", [Exception, BaseException])
+def test_a_task_cannot_swallow_a_suspension(app, world, kind):
+    def body(job):
+        for name in ("z", "next"):
+            try:
+                job.sleep(name, 60) if name == "z" else job.step(name, note, name)
+            except kind:
+                write("swallowed")
+        return "done"
+
+    result = start(body)
+    assert (world.job(result).state, EVENTS, world.effects()) == ("pending", [], {})
+    Clock(app).advance(60)
+    drain()
+    assert result.get(5) == "done"
+
+
+def test_an_async_task_has_all_the_parts(app, world):
+    async def fetch(label):
+        await asyncio.sleep(0)
+        return note(label, (label,))
+
+    async def body(job):
+        both = await asyncio.gather(*(job.step(label, fetch, label) for label in "ab"))
+        async with asyncio.TaskGroup():
+            job.sleep("z", 60)
+        return both, job.step("s", note, "s", 1), job.call("c", same.s(2)), job.wait_for("e")
+
+    result = start(body)
+    Clock(app).advance(60)
+    app.jobs.emit("e", 3)
+    drain()
+    assert result.get(5) == [[["a"], ["b"]], 1, 2, 3]
+    assert EVENTS == ["a", "b", "s"]
+
+
+REFUSALS = {
+    "'a' is used twice": lambda job: (job.step("a", int), job.sleep("a", 0)),
+    "value of the step 'a' cannot be serialised": lambda job: job.step("a", object),
+    "step 'a' would take 1,048,578 bytes": lambda job: job.step("a", lambda: "x" * 2**20),
+    "result of the call 'a' is over": lambda job: job.call("a", group([same.s("x" * 2**19)] * 2)),
+    "over the limit of 3 parts": lambda job: [job.step(name, int) for name in "abcd"],
+    "'b' is inside the step 'a'": lambda job: job.step("a", job.sleep, "b", 1),
+    "name of the step is ''": lambda job: job.step("", int),
+    "returned a coroutine": lambda job: job.step("a", lambda: asyncio.sleep(0)),
+    "the duration is 'soon'": lambda job: job.sleep("a", "soon"),
+    "give a signature": lambda job: job.call("a", same),
+    "has a key": lambda job: job.call("a", same.s().set(key="k")),
+    "outbox=False": lambda job: job.call("a", plain.s("x")),
+    "of the kind sleep, not step": lambda job: (
+        job.step("a", int) if job.attempt > 1 else (job.sleep("a", 0), job.hand_back())
+    ),
+}
+
+
+def test_mistakes_are_refused_by_their_cause(app, world, monkeypatch):
+    monkeypatch.setattr(named_parts, "MOST_PARTS", 3)
+    for complaint, body in REFUSALS.items():
+        with pytest.raises(TaskQueuesError, match=complaint):
+            start(body).get(5)
+    with pytest.raises(TaskQueuesError, match="value of the event 'e' cannot be serialised"):
+        app.jobs.emit("e", object())
+    with pytest.raises(TaskQueuesError, match="name of the event is 7"):
+        app.jobs.emit(7)
+
+
+def test_a_direct_call_runs_steps_and_refuses_to_wait(app):
+    assert function(lambda job: job.step("a", lambda: (1,)))() == [1]
+    with pytest.raises(TaskQueuesError, match="call drain"):
+        function(lambda job: job.sleep("a", 1))()
+
+
+@pytest.mark.parametrize("by", ["caller", "callee", "future step", "last step"])
+def test_any_id_cancels_all_of_a_workflow_and_a_retry_goes_on(app, world, by):
+    on_mac = same.s(1).set(dimensions={"os": "Mac"})
+    inner = function(lambda job: job.call("inner", becomes.s(chord([on_mac] * 2, same.s()))))
+    outer = function(
+        lambda job: job.call("outer", group(inner, on_mac | same.s().set(task_id="f")))
+    )
+    result = (outer | same.s()).delay()
+    other = start(lambda job: job.wait_for("never"))
+    callee = app.jobs.list(task=same.name)[0].id
+    ids = {"caller": result.parent.id, "callee": callee, "future step": "f", "last step": result.id}
+
+    assert app.jobs.cancel(ids[by], workflow=True)
+    assert drain({"os": "Mac"}) == []
+    assert [job.id for job in app.jobs.list(state="pending", task=runs.name)] == [other.id]
+    assert result.state == "REVOKED"
+    assert not app.jobs.cancel(ids[by], workflow=True)
+
+    app.jobs.retry(result.id)
+    drain({"os": "Mac"})
+    assert app.AsyncResult(result.id).get(5) == [[1, 1], 1]
+
+
+def test_cancelling_the_workflow_of_a_lone_job_or_of_no_job(app):
+    assert app.jobs.cancel(same.delay().id, workflow=True)
+    with pytest.raises(JobNotFound):
+        app.jobs.cancel("nothing", workflow=True)
