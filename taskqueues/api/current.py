@@ -101,7 +101,7 @@ class CurrentJob:
         if step.saved is None:
             with step.running() as keep:
                 keep(_unless_coroutine(name, function(*args, **kwargs)))
-        return cast(T, _outcome_of(step.saved))
+        return cast(T, step.value)
 
     def call(self, name: str, signature: Sendable[T]) -> T:
         """Enqueue a job or a canvas once, and return its result or raise its error."""
@@ -126,7 +126,15 @@ class CurrentJob:
 
     def _wait(self, name: str, kind: Kind, begin: Callable[[Wait], Wait]) -> Any:
         self._claim("a way to wait")
-        return _outcome_of(named_parts.wait(self._run, name, kind, begin))
+        saved = named_parts.wait(self._run, name, kind, begin)
+        if saved.error is None:
+            return saving.value_of(saved)
+        record = from_json(saved.error)
+        error = current_app.backend.exception_to_python(record["result"])
+        if kind == Kind.CALL:
+            error.add_note(f"It came from the call {show(name)}.\n{record['traceback'] or ''}")
+        self._run.parts.raised.append((error, name))
+        raise error
 
     def _claim(self, what: str) -> Claim:
         if self._run.claim is None:
@@ -141,7 +149,7 @@ async def _awaited(step: Step, start: Callable[[], Coroutine[Any, Any, object]])
     if step.saved is None:
         with step.running() as keep:
             keep(await start())
-    return _outcome_of(step.saved)
+    return step.value
 
 
 def _unless_coroutine(name: str, value: object) -> object:
@@ -153,14 +161,3 @@ def _unless_coroutine(name: str, value: object) -> object:
             "give the `async def` function itself, followed by its arguments"
         )
     return value
-
-
-def _outcome_of(saved: Saved | None) -> Any:
-    assert saved
-    if saved.error is None:
-        return saving.value_of(saved)
-    record = from_json(saved.error)
-    error = current_app.backend.exception_to_python(record["result"])
-    if saved.kind == Kind.CALL:
-        error.add_note(f"It came from the call {show(saved.name)}.\n{record['traceback'] or ''}")
-    raise error

@@ -26,7 +26,7 @@ from taskqueues.store.flow_control import pauses
 from taskqueues.store.flow_control.pauses import Pause
 from taskqueues.store.functions import events
 from taskqueues.store.lifecycle import history
-from taskqueues.store.lifecycle.cancel import cancel
+from taskqueues.store.lifecycle.cancel import cancel, cancel_workflow
 from taskqueues.store.lifecycle.revive import go_on, revive
 from taskqueues.store.lifecycle.run_now import run_now
 from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
@@ -34,7 +34,6 @@ from taskqueues.store.queries import report, runs, search
 from taskqueues.store.queries.search import Filter
 from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.store.workflows import steps
-from taskqueues.store.lifecycle.cancel import cancel_workflow
 from taskqueues.store.workflows.relatives import relatives
 
 _MOST_LISTED = 10**6

@@ -110,6 +110,8 @@ class Ending(NamedTuple):
     cuts_off: bool = False
     # For a suspension: the name of the wait.
     waits_for: str | None = None
+    # The names of the waits whose errors the task has not handled.
+    failed_waits: tuple[str, ...] = ()
     # The task has asked for a retry though nothing was raised, as one does that polls.
     is_polling: bool = False
 

@@ -98,7 +98,11 @@ def _run_one(run: Run, claim: Claim, index: int, execute: Execute) -> Ending:
     if not ending.traced:
         run.after_commit.clear()
         return ending
-    return ending._replace(follow_ups=run.follow_ups.writes, has_dependants=claim.has_dependants)
+    return ending._replace(
+        follow_ups=run.follow_ups.writes,
+        has_dependants=claim.has_dependants,
+        failed_waits=run.parts.failed_waits,
+    )
 
 
 def _settle(servers: Servers, delivery: Delivery, jobs: list[_Finished]) -> list[_Finished]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
 from taskqueues.db.context import Setting
 from taskqueues.errors import TaskQueuesError
@@ -30,7 +31,7 @@ def come_to(run: Run, name: str, kind: Kind) -> Saved | None:
             f"the {kind} {show(name)} is inside the step {show(step.name)}, which is saved whole; "
             "move it out, or call that step's function directly"
         )
-    if name in run.parts_seen:
+    if name in run.parts.names:
         raise TaskQueuesError(
             f"the name {show(name)} is used twice in one attempt; give each part its own, "
             "and in a loop add the round's number"
@@ -46,7 +47,7 @@ def come_to(run: Run, name: str, kind: Kind) -> Saved | None:
             f"{show(name)} is over the limit of {MOST_PARTS:,} parts for one job; "
             "use a checkpoint for a long loop, or go on in a new job with self.replace"
         )
-    run.parts_seen.add(name)
+    run.parts.names.add(name)
     return saved
 
 
@@ -55,6 +56,12 @@ class Step:
     run: Run
     name: str
     saved: Saved | None = None
+
+    @property
+    def value(self) -> Any:
+        """As read back from JSON, so that it is the same in every attempt."""
+        assert self.saved
+        return saving.value_of(self.saved)
 
     @contextmanager
     def running(self) -> Iterator[Callable[[object], None]]:
@@ -68,8 +75,9 @@ class Step:
         try:
             with Setting(_inside, self):
                 yield lambda value: values.append(saving.encoded(run, value, what))
-        except Exception:
-            run.parts_seen.discard(self.name)
+        except Exception as error:
+            run.parts.raised.append((error, None))
+            run.parts.names.discard(self.name)
             del run.after_commit[earlier_hooks:]
             undo()
             raise
@@ -81,12 +89,12 @@ class Step:
 
 
 def wait(run: Run, name: str, kind: Kind, begin: Callable[[Wait], Wait]) -> Saved:
-    """Return a wait that has ended, or suspend the job. `begin` fills in a wait that is new."""
+    """Return a wait that has ended, or suspend the job. `begin` fills in its terms."""
     assert run.claim
     saved = come_to(run, name, kind)
     if not (saved and saved.ended_at):
         asked = Wait(name, kind, _next_number(run))
-        asked = asked if saved else begin(asked)
+        asked = asked if saved and kind == Kind.CALL else begin(asked)
         saved = saving.commit(run, lambda claim, session: run.servers.wait(claim, asked, session))
     if not saved.ended_at:
         run.leave(Ending(run.claim.id, Outcome.SUSPENDED, waits_for=name))

@@ -21,6 +21,7 @@ from taskqueues.model.writes import Writes
 from taskqueues.producer.collect import Collector
 from taskqueues.worker.board import Slot
 from taskqueues.worker.servers import Servers, StartBody
+from taskqueues.worker.trail import Trail
 
 T = TypeVar("T")
 
@@ -60,8 +61,7 @@ class Run:
     chain: tuple[object, ...] = ()
     # What the job has saved, by name. It is read on first use.
     saved: dict[str, Saved] | None = None
-    # The names of the parts that this attempt has come to.
-    parts_seen: set[str] = field(default_factory=set)
+    parts: Trail = field(default_factory=Trail)
     # Set by `leave`. It stands even if the task catches `Leaving`.
     left_with: Ending | None = None
 

@@ -225,7 +225,7 @@ def test_a_call_raises_its_error_and_goes_on_after_a_retry(app, world, around, e
         drain()
     app.jobs.retry(result.id)
     drain()
-    assert "x" in result.get(5)
+    assert "x" in app.AsyncResult(result.id).get(5)
     assert EVENTS == ["x", "x"]
 
 
@@ -233,9 +233,10 @@ def test_an_error_that_the_job_has_handled_stands(app):
     def body(job):
         with pytest.raises(KeyError):
             job.call("c", fails_until_mended.s("x"))
-        with pytest.raises(WaitTimeout):
-            job.wait_for("late", timeout=0)
-        job.step("last", fails_until_mended, "y")
+        try:
+            return job.wait_for("late", timeout=0)
+        except WaitTimeout:
+            job.step("last", fails_until_mended, "y")
         return "done"
 
     result = start(body)
@@ -245,6 +246,29 @@ def test_an_error_that_the_job_has_handled_stands(app):
     app.jobs.retry(result.id)
     drain()
     assert result.get(5) == "done"
+
+
+def test_an_error_that_the_job_passes_on_is_forgotten_by_a_retry(app, world):
+    def body(job):
+        try:
+            job.wait_for("go", timeout=0)
+        except WaitTimeout:
+            raise runs.retry(countdown=60) from None
+        try:
+            return job.call("c", fails_until_mended.s("x"))
+        except KeyError as error:
+            job.step("tell", note, "told")
+            raise ValueError from error
+
+    result = start(body)
+    assert app.jobs.run_now(result.id)
+    app.jobs.emit("go")
+    drain(propagate=False)
+    assert world.job(result).state == "failed"
+    MENDED.add("x")
+    app.jobs.retry(result.id)
+    drain()
+    assert (result.get(5), EVENTS) == ("x", ["x", "told", "x"])
 
 
 def test_a_cancelled_or_expired_callee_raises_in_its_caller(app):
@@ -368,7 +392,7 @@ REFUSALS = {
     "returned a coroutine": lambda job: job.step("a", lambda: asyncio.sleep(0)),
     "the duration is 'soon'": lambda job: job.sleep("a", "soon"),
     "give a signature": lambda job: job.call("a", same),
-    "has a key": lambda job: job.call("a", same.s().set(key="k")),
+    "has a key": lambda job: job.call("a", same.s(1).set(key="k")),
     "outbox=False": lambda job: job.call("a", plain.s("x")),
     "of the kind sleep, not step": lambda job: (
         job.step("a", int) if job.attempt > 1 else (job.sleep("a", 0), job.hand_back())
@@ -417,6 +441,6 @@ def test_any_id_cancels_all_of_a_workflow_and_a_retry_goes_on(app, world, by):
 
 
 def test_cancelling_the_workflow_of_a_lone_job_or_of_no_job(app):
-    assert app.jobs.cancel(same.delay().id, workflow=True)
+    assert app.jobs.cancel(same.delay(1).id, workflow=True)
     with pytest.raises(JobNotFound):
         app.jobs.cancel("nothing", workflow=True)

@@ -134,6 +134,7 @@ def _as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
             run.transaction.gather()
         raise
     except Exception as error:
+        run.parts.note_failure(error)
         trouble = run.trouble_behind(error)
         run.transaction.close()
         if trouble:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from taskqueues.api.bulk import Bulk
 from taskqueues.api.filters import filter_to_act_on
 from taskqueues.api.jobs import pause_of
 from taskqueues.cursor.terms import Key
@@ -14,7 +15,6 @@ from taskqueues.ops.flower.page import Page
 from taskqueues.ops.limit_words import named, paused_now
 from taskqueues.store.flow_control import pauses
 from taskqueues.store.queries import runs
-from taskqueues.api.bulk import Bulk
 
 DONE_TO_JOBS = {"retry": "Retried", "cancel": "Cancelled", "terminate": "Terminated"}
 

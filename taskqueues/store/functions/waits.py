@@ -21,6 +21,7 @@ _BEGIN = text(f"""
     INSERT INTO taskqueues.saved (job_id, name, kind, number, target, started_at, ends_by)
     VALUES (:id, :name, :kind, :number, :target, taskqueues.now(),
         taskqueues.now() + CAST(:seconds AS float8) * interval '1 second')
+    ON CONFLICT (job_id, name) DO UPDATE SET error = NULL, ends_by = excluded.ends_by
     RETURNING {COLUMNS}
 """)
 _FIND = text(f"SELECT {COLUMNS} FROM taskqueues.saved WHERE job_id = :id AND name = :name")
@@ -28,20 +29,13 @@ _END = text(f"""
     UPDATE taskqueues.saved SET value = :value, error = :error, ended_at = taskqueues.now()
     WHERE job_id = :id AND name = :name RETURNING {COLUMNS}
 """)
-_IS_LAST = """
-    job_id = ANY(:ids)
-    AND number = (SELECT max(number) FROM taskqueues.saved AS other WHERE job_id = saved.job_id)
-"""
-_FORGET_LAST_ERROR = text(f"""{BY_PROBES}
-    WITH timed_out AS (
-        DELETE FROM taskqueues.saved
-        WHERE kind = '{Kind.EVENT}' AND error IS NOT NULL AND {_IS_LAST})
-    UPDATE taskqueues.saved SET error = NULL, ended_at = NULL
-    WHERE kind = '{Kind.CALL}' AND error IS NOT NULL AND {_IS_LAST}
+# The error stays for operators to see, until the job comes to the wait again.
+_REOPEN = text(f"""{BY_PROBES}
+    UPDATE taskqueues.saved SET ended_at = NULL WHERE job_id = :id AND name = ANY(:names)
 """)
-_LAST_CALLS = text(f"""{BY_PROBES}
+_OPEN_CALLS = text(f"""{BY_PROBES}
     SELECT target FROM taskqueues.saved
-    WHERE kind = '{Kind.CALL}' AND value IS NULL AND {_IS_LAST}
+    WHERE job_id = ANY(:ids) AND kind = '{Kind.CALL}' AND ended_at IS NULL
         AND (SELECT state <> 'succeeded' FROM taskqueues.ended_jobs WHERE id = job_id)
 """)
 
@@ -54,7 +48,8 @@ def ask(transaction: Transaction, claim: Claim, wait: Wait, max_bytes: int) -> S
     if not transaction.execute(_FENCE, id=claim.id, token=claim.token):
         return None
     which = {"id": claim.id, "name": wait.name}
-    if (saved := transaction.row(Saved, _FIND, **which)) is None:
+    saved = transaction.row(Saved, _FIND, **which)
+    if saved is None or (saved.error and not saved.ended_at):
         terms = {name: getattr(wait, name) for name in ("kind", "number", "target", "seconds")}
         [saved] = transaction.rows(Saved, _BEGIN, **which, **terms)
         if wait.writes:
@@ -75,16 +70,13 @@ def seconds_left(sql: Sql, job_id: str, name: str) -> float:
     return (wait.ends_by - now).total_seconds() if wait.ends_by else CENTURY
 
 
-def forget_last_error(sql: Sql, job_ids: Sequence[str]) -> None:
-    """Let jobs that are retried wait again, if the last thing that they saved is an error.
-
-    An earlier error stands, since the job has handled it and gone on.
-    """
-    if job_ids:
-        sql.execute(_FORGET_LAST_ERROR, ids=list(job_ids))
+def reopen(sql: Sql, job_id: str, names: Sequence[str]) -> None:
+    """Have the job wait again for what has failed it, should it be retried."""
+    if names:
+        sql.execute(_REOPEN, id=job_id, names=list(names))
 
 
 def failed_callees(sql: Sql, job_ids: Sequence[str]) -> list[str]:
     """For jobs that ended without success in a call, return the called steps that did so too."""
-    calls = sql.values(str, _LAST_CALLS, ids=list(job_ids))
+    calls = sql.values(str, _OPEN_CALLS, ids=list(job_ids))
     return [member for call in calls for member in chords.failed_members(sql, call)]

@@ -84,8 +84,7 @@ def again(sql: Sql, verdicts: Sequence[Again]) -> None:
     history.record(sql, [each.ending for each in verdicts])
     if sql.execute(_FREE_PERMITS, ids=[each.ending.id for each in verdicts]):
         sql.wake_relays({PERMIT_FREED})
-    saved.forget(sql, _ids_with(verdicts, Outcome.REPLACED))
-    waits.forget_last_error(sql, _ids_with(verdicts, Outcome.RETRIED))
+    saved.forget(sql, [x.ending.id for x in verdicts if x.ending.outcome == Outcome.REPLACED])
     for ending in (each.ending for each in verdicts):
         if ending.successor:
             _go_on_as(sql, ending.successor, ending)
@@ -102,10 +101,6 @@ def again(sql: Sql, verdicts: Sequence[Again]) -> None:
             are_free=[each.is_free for each in same],
         )
         sql.wake_relays(set(queues))
-
-
-def _ids_with(verdicts: Sequence[Again], outcome: Outcome) -> list[str]:
-    return [each.ending.id for each in verdicts if each.ending.outcome == outcome]
 
 
 def _delay_of(sql: Sql, verdict: Again) -> float:

@@ -81,7 +81,6 @@ def revive(transaction: Transaction, ids: Sequence[str]) -> set[str]:
         history.record_last(transaction, locked)
         _expect_again(transaction, [*locked, *later_steps(transaction, locked)])
         _forget_retries(transaction, locked)
-        waits.forget_last_error(transaction, locked)
         transaction.wake_relays(set(transaction.values(str, _REVIVE, ids=locked)))
     return set(locked)
 

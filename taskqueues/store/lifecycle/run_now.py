@@ -19,7 +19,7 @@ _MAKE_DUE = text(f"""{BY_PROBES}
     RETURNING queue
 """)
 _OPEN_WAIT = text("""
-    SELECT kind FROM taskqueues.saved WHERE job_id = :id AND ended_at IS NULL
+    SELECT kind FROM taskqueues.saved WHERE job_id = :id AND ended_at IS NULL AND error IS NULL
     ORDER BY number DESC LIMIT 1
 """)
 _END_SLEEP = text(f"""

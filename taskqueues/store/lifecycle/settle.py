@@ -10,6 +10,7 @@ from taskqueues.model.attempts import Delivery, Ending, Outcome
 from taskqueues.model.records import NewWorkflow, ReadyChord
 from taskqueues.model.writes import Writes
 from taskqueues.settings import Settings
+from taskqueues.store.functions import waits
 from taskqueues.store.lifecycle.conclude import conclude, conclude_waiting
 from taskqueues.store.lifecycle.costs import FINAL
 from taskqueues.store.lifecycle.writes import write
@@ -25,7 +26,7 @@ def is_one_statement(endings: Sequence[Ending]) -> bool:
     return all(
         each.outcome in FINAL
         and each.traced
-        and not (each.follow_ups or each.has_dependants or each.cuts_off)
+        and not (each.follow_ups or each.has_dependants or each.cuts_off or each.failed_waits)
         for each in endings
     )
 
@@ -61,6 +62,8 @@ def settle(
         if writes.joiners and sql.execute(_LOCK_IF_OURS, id=job_id, token=delivery.token):
             write(sql, Writes(joiners=writes.joiners))
     ours = conclude(sql, settings, endings, delivery.token, on_ready=on_ready)
+    for ending in (each for each in endings if each.id in ours):
+        waits.reopen(sql, ending.id, ending.failed_waits)
     for job_id, writes in follow_ups.items():
         if job_id in ours:
             inner = _within_workflow_of(sql, job_id, writes.workflows)
