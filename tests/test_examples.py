@@ -54,6 +54,11 @@ def test_the_fastapi_example(shell):
     assert '"packed tea"' in shell(blocks(folder / "README.md", "sh")[0], folder)
 
 
+def test_the_release_example(shell):
+    page = ROOT / "examples" / "release" / "README.md"
+    assert shell(blocks(page, "sh")[0], page.parent).endswith(blocks(page, "text")[0])
+
+
 def test_the_django_page_from_an_empty_folder(shell, tmp_path, monkeypatch):
     monkeypatch.delenv("TASKQUEUES_DATABASE_URL")
     page = ROOT / "docs" / "django.md"

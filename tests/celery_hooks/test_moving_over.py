@@ -4,6 +4,8 @@ import json
 
 from celery import Celery
 
+from taskqueues import App
+from taskqueues.testing import drain
 from tests import project
 from tests.project import add, effect
 from tests.support import PATIENCE, until
@@ -40,3 +42,22 @@ def test_an_apps_own_result_backend_is_honoured(app, world, cluster, redis, monk
     result = (add.s(1, 2) | add.s(3)).delay()
     assert result.get(PATIENCE) == 6
     world.reach(result, "succeeded")
+
+
+def test_a_subclass_of_celery_can_be_mixed_in(world):
+    class Tenants(Celery):
+        def send_task(self, *args, **options):
+            return super().send_task(*args, **{**options, "headers": {"schema": "acme"}})
+
+    class Both(Tenants, App):
+        pass
+
+    with Both("both") as app:
+
+        @app.task(bind=True, shared=False)
+        def task(self):
+            return self.request.get("schema")
+
+        result = task.delay()
+        assert [job.id for job in drain(app=app)] == [result.id]
+        assert result.get(5) == "acme"

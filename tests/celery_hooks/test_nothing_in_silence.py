@@ -3,7 +3,7 @@
 import warnings
 
 import pytest
-from celery import chord, shared_task
+from celery import chord, shared_task, signals
 from celery.exceptions import ChordError, Ignore, TaskRevokedError
 from pydantic import BaseModel
 
@@ -42,6 +42,12 @@ def declines(self, state=None, unless="accepted"):
 @shared_task(pydantic=True)
 async def moved(point: Point) -> Point:
     return Point(x=point.x + 1)
+
+
+@signals.task_received.connect
+def note_errbacks(request, **_):
+    for errback in request.errbacks or ():
+        (folder() / "received").write_text(errback["task"])
 
 
 @shared_task
@@ -134,3 +140,9 @@ def test_what_only_plain_celery_can_send_is_refused_with_the_remedy(world):
     with pytest.raises(TaskQueuesError, match="outbox=False"):
         echo.apply_async(serializer="pickle")
     assert not world.count("jobs")
+
+
+def test_task_received_sees_a_jobs_errbacks(world, cluster):
+    cluster.standard()
+    world.reach(returns_a_set.apply_async(link_error=moved.s()), "failed")
+    assert (world.folder / "received").read_text() == moved.name

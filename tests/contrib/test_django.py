@@ -40,7 +40,7 @@ def test_under_djangos_test_runner(site, world, monkeypatch, database_url):
     monkeypatch.setenv("SITE_DRIVER", "psycopg2")
     monkeypatch.setenv("TASKQUEUES_DATABASE_URL", database_url)
     monkeypatch.delenv("TASKQUEUES_BROKER_URL")
-    assert "Ran 16 tests" in manage("test", f"{SITE}.cases", f"{SITE}.views", "--noinput")
+    assert "Ran 18 tests" in manage("test", f"{SITE}.cases", f"{SITE}.views", "--noinput")
     assert not world.count("jobs")
 
 
@@ -48,7 +48,7 @@ def test_under_pytest_django(site):
     argv = ["-c", "/dev/null", "-p", "no:cacheprovider", f"--ds={SITE}.settings", "--no-migrations"]
     done = command(*argv, "--pyargs", f"{SITE}.cases", module="pytest")
     assert done.returncode == 0, done.stdout
-    assert "12 passed" in done.stdout
+    assert "14 passed" in done.stdout
 
 
 @pytest.mark.parametrize("runner", ["django", "pytest"])

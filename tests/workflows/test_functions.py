@@ -381,6 +381,28 @@ def test_an_async_task_has_all_the_parts(app, world):
     assert EVENTS == ["a", "b", "s"]
 
 
+def test_a_waiting_job_goes_on_in_a_changed_function(app, world):
+    result = start(
+        lambda job: (job.step("kept", note, "old", 1), job.sleep("z", 60), job.wait_for("gone"))
+    )
+    BODIES[0] = lambda job: (
+        job.step("added", note, "added"),
+        job.sleep("z", 6000),
+        job.step("kept", note, "new", 2),
+    )
+    Clock(app).advance(60)
+    drain()
+    assert (result.get(5), EVENTS) == ([None, None, 1], ["old", "added"])
+
+
+def test_a_call_is_refused_with_another_result_backend(app):
+    app.conf.result_backend = "cache+memory://"
+    assert (
+        "unset Celery's result_backend"
+        in app.jobs.get(start(lambda job: job.call("c", same.s(1))).id).error
+    )
+
+
 REFUSALS = {
     "'a' is used twice": lambda job: (job.step("a", int), job.sleep("a", 0)),
     "value of the step 'a' cannot be serialised": lambda job: job.step("a", object),

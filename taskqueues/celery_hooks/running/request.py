@@ -67,11 +67,6 @@ class JobRequest(Request):  # type: ignore[misc]
         self._source = self.main.last_source
         # Reserve resources at once, so that the next fetch asks only for jobs that still fit.
         self._take_resources()
-        # When Celery fails a request in the main process, it fails the chain and calls the
-        # errbacks, without checking that the job is still ours. The store does that for jobs, so
-        # hide them from Celery here. The pool process decodes the body again, and still gets them.
-        for name in ("errbacks", "chain", "chord"):
-            (message.payload[2] or {}).pop(name, None)
 
     @property
     def store_errors(self) -> bool:
@@ -88,6 +83,12 @@ class JobRequest(Request):  # type: ignore[misc]
 
     def _hand_over(self, pool: BasePool) -> None:
         assert self.delivery
+        # When Celery fails a request in the main process, it fails the chain and calls the
+        # errbacks, without checking that the job is still ours. The store does that for jobs, so
+        # hide them from Celery, now that `task_received` has seen them. The pool process decodes
+        # the body again, and still gets them.
+        for name in ("errbacks", "chain", "chord"):
+            (self.message.payload[2] or {}).pop(name, None)
         if self._is_revoked_by_stamp():
             self._give_up(Outcome.CANCELLED, "revoked")
         # Reserve again: a request holds no resources while it waits for a `rate_limit`.

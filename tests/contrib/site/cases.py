@@ -13,7 +13,7 @@ from django.utils import timezone
 from taskqueues import enqueue
 from taskqueues.testing import Clock, assert_enqueued, drain
 from tests.contrib.site.celery import app
-from tests.contrib.site.tasks import api, divide, double, echo, write
+from tests.contrib.site.tasks import api, divide, double, echo, in_steps, write
 
 
 class Both:
@@ -55,6 +55,14 @@ class Both:
         for how in ("swallow", "swallow raw"):
             assert "marked for rollback" in str(results[how].result)
         assert type(results["dangle"].result).__name__ == "IntegrityError"
+
+    def test_each_step_of_an_atomic_task_commits_once(self):
+        result = in_steps.delay()
+        ran = drain(propagate=False)
+        assert type(result.result) is KeyError
+        names = User.objects.values_list("username", flat=True)
+        assert sorted(names) == ["first", "first twice", "last", "last twice"]
+        assert sum(job.task == "echo" for job in ran) == 3
 
     def test_a_chord_fails(self):
         result = chord([write.s("a", "fail"), echo.s()], echo.s()).delay()

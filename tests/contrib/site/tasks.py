@@ -7,6 +7,7 @@ import django
 from django.contrib.auth.models import User
 from django.db import DataError, IntegrityError, connection, transaction
 
+from taskqueues import current_job
 from tests.contrib.site.celery import app
 
 if django.VERSION >= (6, 0):
@@ -57,6 +58,23 @@ def write(self, name, then=None):
         case "disconnect" if len(app.jobs.history(job)) == 1:
             connection.cursor().execute("SELECT pg_terminate_backend(pg_backend_pid())")
     return name
+
+
+@app.task(name="in_steps", atomic=True)
+def in_steps():
+    def create(name):
+        echo.delay(name)
+        User.objects.create(username=name)
+        User.objects.create(username=f"{name} twice" if name != "twin" else name)
+
+    job = current_job()
+    job.step("first", create, "first")
+    with suppress(IntegrityError):
+        job.step("twin", create, "twin")
+    job.call("call", echo.s())
+    job.step("last", create, "last")
+    User.objects.create(username="undone")
+    raise KeyError
 
 
 @app.task(name="counts_later", atomic=True)
