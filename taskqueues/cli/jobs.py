@@ -12,17 +12,20 @@ from taskqueues.api.filters import filter_of, filter_to_act_on
 from taskqueues.cli.arguments import tag_option
 from taskqueues.cli.job_log import log
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
-from taskqueues.cli.overview import print_explanation
+from taskqueues.cli.overview import print_explanation, print_tree
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 from taskqueues.model.display import counted
 from taskqueues.model.durations import parse_when
 from taskqueues.model.records import JobState
+from taskqueues.model.saved import Kind
 from taskqueues.model.text import exception_line, printable_lines, show
-from taskqueues.ops.job import find_job, shown_fields
-from taskqueues.ops.tree import drawn, workflow_with
-from taskqueues.store.queries import runs, search
+from taskqueues.ops.job import due_time, job_or_none, shown_fields
+from taskqueues.ops.parts import emit_typed
+from taskqueues.ops.tree import Tree
+from taskqueues.store.queries import parts, report, runs, search
 from taskqueues.store.queries.search import Filter
+from taskqueues.store.workflows.relatives import relatives
 from taskqueues.store.workflows.steps import is_unreached
 
 
@@ -72,7 +75,10 @@ def list_(target: Target, /, limit: int, as_json: bool, **filters: object) -> No
     found = search.find(target.db, filter_of(target.db, **filters), limit + 1)
     columns = ["id", "task", "state", "attempts", "worker", "due_at"]
     stopping = runs.stopping_ids(target.db)
-    rows = [{**asdict(job), "stopping": job.id in stopping} for job in found[:limit]]
+    rows = [
+        {**asdict(job), "due_at": due_time(job), "stopping": job.id in stopping}
+        for job in found[:limit]
+    ]
     if not as_json:
         rows = [row | {"state": "cancelled, stopping"} if row["stopping"] else row for row in rows]
     print_rows(rows, columns, as_json, "No job matches.")
@@ -98,30 +104,49 @@ def failures(target: Target, /, limit: int, as_json: bool, **filters: object) ->
 @json_option
 @pass_target
 def show_(target: Target, job_id: str, as_json: bool) -> None:
-    """Show a job, its attempts, its error, and why it is where it is."""
-    job = find_job(target.db, job_id)
-    fields, why = shown_fields(target.db, job), target.explainer.job(job)
-    attempts = target.app.jobs.history(job_id)
+    """Show a job, its attempts, its error, its workflow, and why it is where it is.
+
+    It also takes the id of a group, a chord or a step that has no job.
+    """
+    job, workflow = job_or_none(target.db, job_id), Tree(target.db, job_id)
+    why = target.explainer.job(job) if job else target.explainer.workflow(job_id)
+    fields = shown_fields(target.db, job) if job else {"id": job_id}
+    attempts = target.app.jobs.history(job_id) if job else []
     if as_json:
-        print_json({**fields, "history": list(map(asdict, attempts)), "explanation": asdict(why)})
+        around = {"parts": workflow.own_parts, "workflow": workflow.shape}
+        history = list(map(asdict, attempts))
+        print_json({**fields, "history": history, **around, "explanation": asdict(why)})
         return
     print_fields({name: value for name, value in fields.items() if name != "error"})
     if attempts:
         click.echo()
         rows = [{**asdict(each), "error": exception_line(each.error)} for each in attempts]
         print_rows(rows, list(rows[0]), False, "")
-    click.echo(f"\n{printable_lines(job.error.rstrip())}\n" if job.error else "")
+    if not workflow.is_lone_job:
+        click.echo()
+        print_tree(workflow)
+    click.echo(f"\n{printable_lines(job.error.rstrip())}\n" if job and job.error else "")
     print_explanation(why)
 
 
 @jobs.command()
 @click.argument("job_id")
+@click.option("--all", "whole", is_flag=True, help="Show every part and every called job.")
 @json_option
 @pass_target
-def tree(target: Target, job_id: str, as_json: bool) -> None:
-    """Show the whole workflow that a step is part of, with each step's state."""
-    shape = workflow_with(target.db, job_id)
-    print_json(shape) if as_json else click.echo("\n".join(map(str, drawn(shape))))
+def tree(target: Target, job_id: str, whole: bool, as_json: bool) -> None:
+    """Show the workflow that an id is part of: its steps, its functions' parts and their calls."""
+    workflow = Tree(target.db, job_id, whole_canvas=True, whole=whole)
+    print_json(workflow.shape) if as_json else print_tree(workflow)
+
+
+@jobs.command()
+@click.argument("name")
+@click.argument("value", metavar="[JSON]", required=False)
+@pass_target
+def emit(target: Target, name: str, value: str | None) -> None:
+    """Emit an event, for every job that waits for it now or later. Its first value stands."""
+    click.echo(emit_typed(target.db, target.ready.jobs, name, value))
 
 
 @jobs.command()
@@ -150,9 +175,16 @@ def retry(target: Target, /, job_ids: tuple[str, ...], dry_run: bool, **filters:
 @_filter_options
 @_dry_run_option
 @click.option("--terminate", is_flag=True, help="Also kill it, if a prefork worker is running it.")
+@click.option("--workflow", is_flag=True, help="Cancel all of the workflow that it is part of.")
 @pass_target
 def cancel(
-    target: Target, /, job_ids: tuple[str, ...], dry_run: bool, terminate: bool, **filters: object
+    target: Target,
+    /,
+    job_ids: tuple[str, ...],
+    dry_run: bool,
+    terminate: bool,
+    workflow: bool,
+    **filters: object,
 ) -> None:
     """End the jobs that are named, or all that match, and the rest of their chains.
 
@@ -168,24 +200,40 @@ def cancel(
             return "is cancelled. Its task runs on until it ends; --terminate stops it now"
         return "is cancelled"
 
+    def with_workflow(some_id: str) -> str:
+        if not target.ready.jobs.cancel(some_id, terminate=terminate, workflow=True):
+            states = report.states(target.db, list(relatives(target.db, [some_id])))
+            if JobState.CANCELLED not in states.values():
+                raise TaskQueuesError(f"the workflow of {show(some_id)} had already ended")
+        return "is cancelled, with all of its workflow"
+
+    if workflow and not job_ids:
+        raise click.UsageError("--workflow takes ids, not filters")
     if which := _chosen(target, job_ids, dry_run, filters):
         _act_on_all(target.ready.jobs._to_cancel(which, terminate), "cancelled", dry_run)
     else:
-        _act_on_each(job_ids, one, "cancelled")
+        _act_on_each(job_ids, with_workflow if workflow else one, "cancelled")
 
 
 @jobs.command("run-now")
 @click.argument("job_ids", nargs=-1, required=True)
 @pass_target
 def run_now(target: Target, job_ids: tuple[str, ...]) -> None:
-    """End the countdown, eta or back-off of the jobs that are named."""
+    """End the countdown, eta, back-off or sleep of the jobs that are named."""
 
     def one(job_id: str) -> str:
         if target.ready.jobs.run_now(job_id):
             return "is due now"
         if (job := target.app.jobs.get(job_id)).ended_at:
             raise TaskQueuesError(f"job {show(job_id)} had already ended as {job.state}")
-        return "is already running" if job.state == JobState.RUNNING else "was already due"
+        if job.state == JobState.RUNNING:
+            return "is already running"
+        wait = parts.open_wait(target.db, job_id)
+        if wait and not wait.error and wait.kind != Kind.SLEEP:
+            raise TaskQueuesError(
+                f"job {show(job_id)} waits for the {wait.kind} {show(wait.name)}, not for a time"
+            )
+        return "was already due"
 
     _act_on_each(job_ids, one, "hastened")
 

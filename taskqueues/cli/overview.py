@@ -17,10 +17,12 @@ from taskqueues.model.display import counted, display, duration, spelled
 from taskqueues.model.resources import check_amounts
 from taskqueues.ops import scale as scaling
 from taskqueues.ops.bot_words import states
-from taskqueues.ops.explain import Explanation
-from taskqueues.ops.job import find_job
+from taskqueues.ops.explanation import Explanation
+from taskqueues.ops.job import job_or_none
 from taskqueues.ops.roles import Roles
 from taskqueues.ops.snapshot import take_snapshot, with_workers
+from taskqueues.ops.tree import Tree
+from taskqueues.ops.tree_lines import drawn
 
 
 @click.command()
@@ -86,7 +88,8 @@ def queues(target: Target, limit: int, as_json: bool) -> None:
         plain = f"queue {row['name']}" if row["name"] else "a slice"
         row["needs"] = spelled(row["dimensions"]) if row["dimensions"] else plain
         more = "+" * (row["workers"] == BOT_COUNT_LIMIT)
-        row["workers"] = f"{row['workers']}{more}" if row["served"] else "UNSERVED"
+        nobody = "UNSERVED" if row["waiting"] else "nobody"
+        row["workers"] = f"{row['workers']}{more}" if row["served"] else nobody
         if row["silent"]:
             row["workers"] += f" ({row['silent']} silent)"
     columns = ["needs", "workers", "waiting", "held", "running", "delayed", "oldest_wait_seconds"]
@@ -108,24 +111,42 @@ def explain(
     resources: object,
     as_json: bool,
 ) -> None:
-    """Say why a job waits, or who could serve some dimensions. Exits with 3 if it is blocked."""
+    """Say why a job or a workflow waits, or who could serve some dimensions.
+
+    Exits with 3 if it is blocked.
+    """
     if (job_id is None) == (dimensions is None and resources is None):
         raise click.UsageError("give a JOB_ID or --dimension, and not both")
+    tree = None
     if job_id is None:
         needs = Needs.of(dimensions or {}).refined(None, check_amounts(resources or {}))
         why = target.explainer.needs(needs)
+    elif job := job_or_none(target.db, job_id):
+        why = target.explainer.job(job)
     else:
-        why = target.explainer.job(find_job(target.db, job_id))
+        why, tree = target.explainer.workflow(job_id), Tree(target.db, job_id)
     if as_json:
-        print_json(asdict(why))
+        print_json(asdict(why) | ({"workflow": tree.shape} if tree else {}))
     else:
+        if tree:
+            print_tree(tree)
+            click.echo()
         print_explanation(why)
     raise SystemExit(NEEDS_ATTENTION if why.blocked else 0)
+
+
+def print_tree(tree: Tree) -> None:
+    click.echo("\n".join(map(str, drawn(tree.shape))))
 
 
 def print_explanation(why: Explanation) -> None:
     for line in (why.summary, *why.hints):
         click.echo(display("", line))
+    for job in why.jobs:
+        click.echo(display("", f"  {job.task}  {job.state}  {job.id}"))
+        click.echo(display("", f"    {job.summary}"))
+    if why.more_jobs:
+        click.echo(f"  and {why.more_jobs:,} more")
     if why.matching_bots:
         bots = [
             f"{bot} (silent for {duration(why.silent_bots[bot])})"

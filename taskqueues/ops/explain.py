@@ -1,7 +1,6 @@
 """Why is my job not running?"""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from datetime import datetime
 
 from taskqueues.db.sql import Sql
@@ -10,40 +9,23 @@ from taskqueues.matching.identity import Needs
 from taskqueues.matching.report import BOT_COUNT_LIMIT, Fleet
 from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
 from taskqueues.model.detours import Detour
-from taskqueues.model.dimensions import Normalised
 from taskqueues.model.display import counted, display, duration, spelled
 from taskqueues.model.records import JobState
 from taskqueues.model.resources import as_numbers
+from taskqueues.model.saved import Kind, Saved
 from taskqueues.model.text import exception_line
 from taskqueues.ops.broken_machines import lacks_units, why_avoiding
-from taskqueues.ops.nearest import NearBot, diagnose
+from taskqueues.ops.explain_workflows import Insides, suspended
+from taskqueues.ops.explanation import Explanation
+from taskqueues.ops.nearest import diagnose
 from taskqueues.ops.no_room import limits_against
 from taskqueues.ops.roles import Roles
 from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
 from taskqueues.store import presence
 from taskqueues.store.flow_control import flows, pauses
-from taskqueues.store.queries import rivals, runs
+from taskqueues.store.queries import parts, rivals, runs
 from taskqueues.store.queries.report import Detail
-
-
-@dataclass
-class Explanation:
-    summary: str
-    # It will not start until somebody acts.
-    blocked: bool = False
-    remedy: str | None = None
-    dimensions: Normalised | None = None
-    matching_bots: list[str] = field(default_factory=list)
-    nearest: list[NearBot] = field(default_factory=list)
-    hints: list[str] = field(default_factory=list)
-    # The pause that holds it back, and the limits that have no room for it.
-    pause: str | None = None
-    limits: list[str] = field(default_factory=list)
-    # The id of the job for which a limit's room or a bot's resources are kept.
-    kept_for: str | None = None
-    # Those of the matching and nearest bots that have missed their polls, and for how many seconds.
-    silent_bots: dict[str, float] = field(default_factory=dict)
 
 
 class Explainer:
@@ -59,6 +41,7 @@ class Explainer:
         self._fleet = Fleet(sql, settings)
         self._commands = commands
         self._broker_trouble = broker_trouble
+        self._insides = Insides(sql, commands, self._job_alone)
 
     def needs(self, needs: Needs) -> Explanation:
         found = self._matches(needs)
@@ -97,6 +80,18 @@ class Explainer:
         )
 
     def job(self, job: Detail) -> Explanation:
+        found, wait = self._job_alone(job), parts.open_wait(self._sql, job.id)
+        if wait and wait.kind == Kind.CALL and wait.target:
+            if found.waits_for:
+                self._insides.add(found, wait.target, "That")
+            elif job.ended_at and job.state != JobState.SUCCEEDED:
+                self._insides.add(found, wait.target, f"Its call {wait.name!r}")
+        return found
+
+    def workflow(self, some_id: str) -> Explanation:
+        return self._insides.of_workflow(some_id)
+
+    def _job_alone(self, job: Detail) -> Explanation:
         try:
             run = runs.of_job(self._sql, job.id)
             if job.state == JobState.RUNNING:
@@ -107,12 +102,23 @@ class Explainer:
         except GarbledRoute:
             return Explanation("Its stored route is garbled.", blocked=not job.ended_at)
 
+    def _suspended(self, job: Detail, wait: Saved) -> Explanation:
+        found = suspended(self._sql, self._commands, job, wait)
+        is_over = found.waits_for and found.waits_for.is_over
+        if is_over and not Roles(self._sql).count(presence.RELAY):
+            found.summary = f"No relay is running. {found.summary}"
+            found.blocked, found.remedy = True, self._commands.ours("relay")
+        return found
+
     def _waiting(self, job: Detail) -> Explanation:
+        wait = parts.open_wait(self._sql, job.id) if job.due_at > job.now else None
+        if wait and not wait.error:
+            return self._suspended(job, wait)
         roles = Roles(self._sql)
         found = self._queue(job, roles)
         if (due_at := max(job.due_at, job.resume_at or job.due_at)) > job.now:
-            wait = duration((due_at - job.now).total_seconds())
-            found.summary = f"It is due in {wait}, at {display('', due_at)}. {found.summary}"
+            left = duration((due_at - job.now).total_seconds())
+            found.summary = f"It is due in {left}, at {display('', due_at)}. {found.summary}"
         held = self._held(job, found)
         held |= self._unknown(job, found)
         if avoiding := why_avoiding(self._sql, job.id):

@@ -2,26 +2,36 @@
 
 import json
 from dataclasses import fields
+from datetime import datetime
 
 from taskqueues.api.jobs import not_found
 from taskqueues.db.sql import Sql
 from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
+from taskqueues.model.durations import CENTURY, DAY
 from taskqueues.model.messages.envelope import call_of
 from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.records import Job, JobState
-from taskqueues.model.saved import CHECKPOINT
 from taskqueues.model.text import check_name
-from taskqueues.store.lifecycle import saved
-from taskqueues.store.queries import report, runs
+from taskqueues.store.queries import family, parts, report, runs
 from taskqueues.store.queries.report import Detail
 
 _SHOWN_CHECKPOINT = 5000
 
 
 def find_job(sql: Sql, job_id: str) -> Detail:
-    if job := report.detail(sql, check_name(job_id, "the job id")):
+    if job := job_or_none(sql, job_id):
         return job
     raise not_found(job_id)
+
+
+def job_or_none(sql: Sql, some_id: str) -> Detail | None:
+    return report.detail(sql, check_name(some_id, "the job id"))
+
+
+def due_time(job: Job) -> datetime | None:
+    """A job that waits without end is stored as due a century after its attempt. Give it None."""
+    is_endless = job.started_at and (job.due_at - job.started_at).total_seconds() > CENTURY - DAY
+    return None if is_endless else job.due_at
 
 
 def shown_fields(sql: Sql, job: Detail) -> dict[str, object]:
@@ -33,6 +43,8 @@ def shown_fields(sql: Sql, job: Detail) -> dict[str, object]:
     run = runs.of_job(sql, job.id)
     return {
         **{field.name: getattr(job, field.name) for field in fields(Job)},
+        "due_at": due_time(job),
+        "called_by": family.caller_of(sql, job.id),
         "stopping": bool(run and run.stopping),
         "holds": run.devices if run else {},
         "priority": job.priority,
@@ -48,12 +60,11 @@ def shown_fields(sql: Sql, job: Detail) -> dict[str, object]:
 
 def _checkpoint(sql: Sql, job: Detail) -> dict[str, object]:
     value = age = None
-    for each in saved.read(sql, job.id):
-        if each.name == CHECKPOINT and each.value and each.ended_at:
-            value = each.value
-            if len(value) > _SHOWN_CHECKPOINT:
-                value = f"{value[:_SHOWN_CHECKPOINT]} [...]"
-            age = max((job.now - each.ended_at).total_seconds(), 0)
+    if (saved := parts.checkpoint(sql, job.id)) and saved.value and saved.ended_at:
+        value = saved.value
+        if len(value) > _SHOWN_CHECKPOINT:
+            value = f"{value[:_SHOWN_CHECKPOINT]} [...]"
+        age = max((job.now - saved.ended_at).total_seconds(), 0)
     return {"checkpoint": value, "checkpoint_age_seconds": age}
 
 

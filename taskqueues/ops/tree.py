@@ -1,60 +1,151 @@
-"""A whole workflow, with the state of each step."""
+"""A whole workflow, with the state of each step and the parts of each function.
 
+A tree is a shape, as in `model/messages/canvases.py`, with more fields. A task has its `state`, and
+a function its `parts`. A call has the tree that it `called`. `more` counts what is left out.
+"""
+
+import sys
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from json import loads
-from typing import NamedTuple
 
 from taskqueues.db.sql import Sql
-from taskqueues.model.messages.canvases import Shape, parts_of, tasks_in
-from taskqueues.model.text import check_name, printable
+from taskqueues.model.messages.canvases import Shape, tasks_in
+from taskqueues.model.saved import CALL, Kind
+from taskqueues.model.text import check_name
 from taskqueues.ops.job import find_job
+from taskqueues.ops.parts import VALUE_LENGTH, shown_part
+from taskqueues.store.lifecycle.transitions import LIVE, WAITING
+from taskqueues.store.queries import family, parts
+from taskqueues.store.queries.family import DEEPEST, Unfinished
 from taskqueues.store.workflows import steps
+from taskqueues.store.workflows.steps import Workflow
+
+# The first steps of each chain or group, and the latest parts of each function.
+_MOST_EACH = 50
+# After this many lines, only those follow that are always shown.
+_MOST_LINES = 300
+# Of the steps that run or have ended badly, this many in each state are always shown.
+_MOST_IN_STATE = 200
+_MOST_CALLERS = 10
 
 
-class Line(NamedTuple):
-    """One line of a drawn tree. Only a task has the last two."""
+class Tree:
+    """The workflow that an id is part of, from its outermost caller down. A lone job is one.
 
-    branches: str
-    name: str
-    state: str | None = None
-    id: str | None = None
+    With `whole_canvas`, no step of the outermost canvas is left out. With `whole`, nothing is.
+    """
 
-    def __str__(self) -> str:
-        return printable("  ".join(filter(None, [self.branches + self.name, self.state, self.id])))
+    def __init__(
+        self, sql: Sql, some_id: str, *, whole_canvas: bool = False, whole: bool = False
+    ) -> None:
+        self._sql, self._id = sql, check_name(some_id, "the id")
+        self._most_each = sys.maxsize if whole else _MOST_EACH
+        self._room = sys.maxsize if whole else _MOST_LINES
+        # The ids of the steps and calls that are always shown.
+        self._kept = {some_id}
+        top_id, workflow = self._climb()
+        if workflow:
+            self.shape: Shape = loads(workflow.shape)
+            unfinished = family.unfinished_in(sql, workflow.id)
+        else:
+            job, wait = find_job(sql, top_id), parts.open_wait(sql, top_id)
+            self.shape = {"id": job.id, "task": job.task, "state": job.state.value}
+            calls = [wait.target] if wait and wait.target and wait.kind == Kind.CALL else []
+            unfinished = [Unfinished(job.id, job.state, "", "", calls)]
+            unfinished += [each for call in calls for each in family.unfinished_in(sql, call)]
+        self.is_live = any(job.state in LIVE for job in unfinished)
+        self._keep(unfinished)
+        if not whole_canvas:
+            self._trim(self.shape)
+        self._fill(self.shape, 0)
+
+    @property
+    def is_lone_job(self) -> bool:
+        return "task" in self.shape and "parts" not in self.shape
+
+    @property
+    def own_parts(self) -> list[Shape]:
+        """Return the parts that are shown of the job whose id was given."""
+        own = (task for task in _all_tasks(self.shape) if task["id"] == self._id)
+        return list(next(own, {}).get("parts", ()))
+
+    def _climb(self) -> tuple[str, Workflow | None]:
+        top_id, workflow = self._id, family.workflow_of(self._sql, self._id)
+        for _ in range(_MOST_CALLERS):
+            if not (workflow and workflow.parent_id and workflow.id.startswith(CALL)):
+                break
+            if not parts.has_call(self._sql, workflow.parent_id, workflow.id):
+                break  # the caller has been pruned or replaced
+            top_id = workflow.parent_id
+            self._kept |= {top_id, workflow.id}
+            workflow = steps.containing(self._sql, top_id)
+        return top_id, workflow
+
+    def _keep(self, unfinished: list[Unfinished]) -> None:
+        """Keep the jobs that run or have ended badly, and the calls that lead to them."""
+        seen = Counter[str]()
+        for job in (job for job in unfinished if job.state not in WAITING):
+            seen[job.state] += 1
+            if seen[job.state] <= _MOST_IN_STATE:
+                self._kept |= {job.id, job.workflow_id}
+        for job in reversed(unfinished):  # callers come before what they have called
+            if not self._kept.isdisjoint(job.calls):
+                self._kept |= {job.id, job.workflow_id}
+
+    def _trim(self, shape: Shape) -> None:
+        self._room -= 1
+        for kind in shape.keys() & {"chain", "group", "chord"}:
+            shown = []
+            for number, step in enumerate(shape[kind]):
+                fits = number < self._most_each and self._room > 0
+                if fits or any(task["id"] in self._kept for task in tasks_in(step)):
+                    self._trim(step)
+                    shown.append(step)
+            if more := len(shape[kind]) - len(shown):
+                shape["more"], shape[kind] = more, shown
+        if "body" in shape:
+            self._trim(shape["body"])
+
+    def _fill(self, shape: Shape, depth: int) -> None:
+        """Add the tasks' states and parts."""
+        tasks = list(tasks_in(shape))
+        ids = [task["id"] for task in tasks if task["id"]]
+        states, of_job = steps.states(self._sql, ids), defaultdict(list)
+        calls = [each for each in self._kept if each.startswith(CALL)]
+        for part in parts.shown(self._sql, ids, self._most_each, calls, VALUE_LENGTH + 1):
+            of_job[part.job_id].append(part)
+        for task in tasks:
+            task.setdefault("state", states.get(task["id"], "future"))
+            if found := of_job.get(task["id"]):
+                self._add_parts(task, found, depth)
+
+    def _add_parts(self, task: Shape, found: list[parts.Part], depth: int) -> None:
+        total = found[0].of_all
+        if self._room <= 0 and task["id"] != self._id:
+            found = [part for part in found if not part.ended_at or part.target in self._kept]
+        self._room -= len(found)
+        task["parts"] = [shown_part(part, task["state"] in LIVE) for part in found]
+        if len(found) < total:
+            task["more"] = total - len(found)
+        # The latest calls get what room is left.
+        for part, shown in reversed(list(zip(found, task["parts"], strict=True))):
+            is_wanted = self._room > 0 or part.target in self._kept or task["id"] == self._id
+            if part.kind == Kind.CALL and part.target and is_wanted and depth < DEEPEST:
+                shown["called"] = self._called(part.target, depth + 1)
+
+    def _called(self, target: str, depth: int) -> Shape | None:
+        """Return None if the called jobs have been pruned."""
+        if (workflow := steps.containing(self._sql, target)) is None:
+            return None
+        shape: Shape = loads(workflow.shape)
+        self._trim(shape)
+        self._fill(shape, depth)
+        return shape
 
 
-def workflow_with(sql: Sql, step_id: str, most_parts: int | None = None) -> Shape:
-    """Return the shape that a step is part of, with a `state` on each task. A lone job is one."""
-    workflow = steps.containing(sql, check_name(step_id, "the id"))
-    if workflow is None:
-        job = find_job(sql, step_id)
-        return {"id": job.id, "task": job.task, "state": job.state.value}
-    shape: Shape = loads(workflow.shape)
-    if most_parts:
-        _trim(shape, most_parts)
-    tasks = list(tasks_in(shape))
-    states = steps.states(sql, [task["id"] for task in tasks if task["id"]])
-    for task in tasks:
-        task["state"] = states.get(task["id"], "future")
-    return shape
-
-
-def drawn(shape: Shape, first: str = "", rest: str = "", label: str = "") -> Iterator[Line]:
-    if "task" in shape:
-        yield Line(first + label, shape["task"], shape["state"], shape["id"])
-        return
-    more = f", with {shape['more']:,} more parts than these" if "more" in shape else ""
-    yield Line(first + label, next(iter(shape)) + more)
-    parts = parts_of(shape)
-    for number, part in enumerate(parts, 1):
-        last = number == len(parts)
-        branch, indent = ("└─ ", "   ") if last else ("├─ ", "│  ")
-        yield from drawn(part, rest + branch, rest + indent, "then " * (last and "body" in shape))
-
-
-def _trim(shape: Shape, most: int) -> None:
-    for kind in shape.keys() & {"chain", "group", "chord"}:
-        if len(shape[kind]) > most:
-            shape["more"], shape[kind] = len(shape[kind]) - most, shape[kind][:most]
-    for part in parts_of(shape):
-        _trim(part, most)
+def _all_tasks(shape: Shape) -> Iterator[Shape]:
+    for task in tasks_in(shape):
+        yield task
+        for part in task.get("parts", ()):
+            yield from _all_tasks(part.get("called") or {})

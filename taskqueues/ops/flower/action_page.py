@@ -13,11 +13,13 @@ from tornado import web
 from taskqueues.db import clock
 from taskqueues.errors import NotFound, TaskQueuesError
 from taskqueues.model.display import counted
-from taskqueues.model.text import printable, show
+from taskqueues.model.text import check_name, printable, show
 from taskqueues.ops.flower.actions import ACTIONS, DONE_TO_JOBS, bulk
 from taskqueues.ops.flower.cells import Button, Buttons, Heading, Link, Notice, Pairs, Section
 from taskqueues.ops.flower.job_pages import typed_filters
 from taskqueues.ops.flower.page import REPORT_COOKIE, Page, Site
+from taskqueues.store.queries.watch import live_among
+from taskqueues.store.workflows.relatives import relatives
 
 logger = logging.getLogger("taskqueues.actions")
 
@@ -62,6 +64,9 @@ class ActionPage(Page):
         web.RequestHandler.check_xsrf_cookie(self)
 
     def sections(self, site: Site, *path: str) -> Iterator[Section]:
+        if path[0] == "cancel-workflow":
+            yield from self._about_workflow(site, check_name(self.text("job"), "the job id"))
+            return
         verb = path[0].removesuffix("-many")
         if verb not in DONE_TO_JOBS:
             raise NotFound(f"there is nothing to confirm for {show(path[0])}")
@@ -74,6 +79,17 @@ class ActionPage(Page):
         yield Heading((f"{verb.title()} {jobs}?",))
         yield Notice("secondary", [chosen, _EFFECTS[verb]])
         go_on = Button(f"{verb.title()} {jobs}", path[0], fields)
+        yield Buttons((go_on, Link("Go back", self.way_back)))
+
+    def _about_workflow(self, site: Site, some_id: str) -> Iterator[Section]:
+        live = live_among(site.db, list(relatives(site.db, [some_id])))
+        effect = (
+            f"It has {counted(len(live), 'unfinished job')}, counting callers and called jobs. "
+            "No further step starts. A running job goes on, but can commit nothing."
+        )
+        yield Heading(("Cancel the whole workflow?",))
+        yield Notice("secondary", [Pairs([f"job: {some_id}"]), effect])
+        go_on = Button("Cancel workflow", "cancel-workflow", {"job": some_id})
         yield Buttons((go_on, Link("Go back", self.way_back)))
 
     @web.authenticated

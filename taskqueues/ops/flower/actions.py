@@ -13,6 +13,7 @@ from taskqueues.model.text import show
 from taskqueues.ops.flower.job_pages import read_filters, typed_filters
 from taskqueues.ops.flower.page import Page
 from taskqueues.ops.limit_words import named, paused_now
+from taskqueues.ops.parts import emit_typed
 from taskqueues.store.flow_control import pauses
 from taskqueues.store.queries import runs
 
@@ -49,6 +50,18 @@ def _run_now(page: Page) -> str:
     job_id = page.text("job")
     moved = page.site.app.jobs.run_now(job_id)
     return f"Job {show(job_id)} {'is due now' if moved else 'was not waiting for its time'}."
+
+
+def _cancel_workflow(page: Page) -> str:
+    some_id = page.text("job")
+    if page.site.app.jobs.cancel(some_id, workflow=True):
+        return f"Cancelled the workflow of {show(some_id)}."
+    return f"The workflow of {show(some_id)} had already ended."
+
+
+def _emit(page: Page) -> str:
+    name = page.text("event", strip=False)
+    return emit_typed(page.site.db, page.site.app.jobs, name, page.text("value") or None)
 
 
 def _quarantine(page: Page) -> str:
@@ -140,6 +153,8 @@ ACTIONS: dict[str, Callable[[Page], str]] = {
     **{verb: _on_one(verb) for verb in DONE_TO_JOBS},
     **{f"{verb}-many": _on_many(verb) for verb in DONE_TO_JOBS},
     "run-now": _run_now,
+    "cancel-workflow": _cancel_workflow,
+    "emit": _emit,
     "quarantine": _quarantine,
     "release": _release,
     "pause": _pause,

@@ -8,10 +8,11 @@ from taskqueues.api.filters import FILTERS, filter_of
 from taskqueues.model.display import display, pairs_of
 from taskqueues.model.durations import parse_when
 from taskqueues.model.records import Job, JobState
+from taskqueues.model.saved import Kind
 from taskqueues.model.tags import parse_tags
-from taskqueues.model.text import check_name, exception_line
+from taskqueues.model.text import exception_line
 from taskqueues.ops.bot_words import states as bot_states
-from taskqueues.ops.explain import Explanation
+from taskqueues.ops.explanation import Explanation
 from taskqueues.ops.flower.cells import (
     Badge,
     Block,
@@ -28,17 +29,18 @@ from taskqueues.ops.flower.cells import (
 )
 from taskqueues.ops.flower.job_log import log_sections
 from taskqueues.ops.flower.page import Page, Site
-from taskqueues.ops.job import find_job, shown_fields
-from taskqueues.ops.tree import drawn, workflow_with
+from taskqueues.ops.flower.workflow import cancel_button, event_form, jobs_inside, tree_block
+from taskqueues.ops.job import due_time, job_or_none, shown_fields
+from taskqueues.ops.tree import Tree
 from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
 from taskqueues.store.queries import runs, search
+from taskqueues.store.queries.report import Detail
 from taskqueues.store.queries.search import Filter
+from taskqueues.store.workflows import steps
 
 # In an address, the queue of the jobs that have yet to be given a slice.
 NO_QUEUE = "(none yet)"
 
-_MOST_PARTS = 50
-_MOST_LINES = 300
 _MOST_SILENT = 5
 _BETWEEN_TAGS = re.compile(r"(?<![,\s])[,\s]+(?=[\w./:-]+=)")
 
@@ -67,7 +69,7 @@ def jobs_table(page: Page, title: str, jobs: Sequence[Job], empty: str) -> Table
             _state(job, job.id in stopping),
             job.attempts,
             job.worker and Link(job.worker, page.url("jobs", worker=job.worker)),
-            job.ended_at or job.due_at,
+            job.ended_at or due_time(job),
             exception_line(job.error),
         ]
         for job in jobs
@@ -132,19 +134,35 @@ class JobPage(Page):
     tab = "jobs"
 
     def sections(self, site: Site, *path: str) -> Iterator[Section]:
-        job = find_job(site.db, check_name(path[0], "the job id"))
-        shown = shown_fields(site.db, job)
+        job, tree = job_or_none(site.db, path[0]), Tree(site.db, path[0])
+        return self._of_job(site, job, tree) if job else self._of_workflow(site, path[0], tree)
+
+    def _of_workflow(self, site: Site, some_id: str, tree: Tree) -> Iterator[Section]:
+        why = site.explainer.workflow(some_id)
+        yield Heading(("Workflow of", some_id))
+        yield from self._why(why)
+        is_stopped = steps.states(site.db, [some_id]).get(some_id) in ("cut_off", "cancelled")
+        retry = [Button("Retry", "retry", {"job": some_id}, confirm=True)] if is_stopped else []
+        yield Buttons((*retry, *cancel_button(tree, some_id)))
+        yield from jobs_inside(self, why)
+        yield from tree_block(self, tree, some_id)
+
+    def _of_job(self, site: Site, job: Detail, tree: Tree) -> Iterator[Section]:
+        shown, why = shown_fields(site.db, job), site.explainer.job(job)
         is_stopping = bool(shown["stopping"])
         yield Heading((Link(job.task, self.url("jobs", task=job.task)), *_state(job, is_stopping)))
-        yield from self._why(site.explainer.job(job))
+        yield from self._why(why)
+        yield from event_form(why)
         buttons = list(_buttons([job.state], "", "", {"job": job.id}))
         if is_stopping:
             buttons = [Button("Terminate", "terminate", {"job": job.id}, confirm=True)]
-        if job.state == JobState.PENDING and max(job.due_at, job.resume_at or job.due_at) > job.now:
+        if _waits_for_a_time(job, why):
             buttons.insert(0, Button("Run now", "run-now", {"job": job.id}))
-        yield Buttons(tuple(buttons))
+        yield Buttons((*buttons, *cancel_button(tree, job.id)))
         if job.error:
             yield Block("Error", job.error.rstrip().split("\n"))
+        yield from jobs_inside(self, why)
+        yield from tree_block(self, tree, job.id)
         yield from log_sections(self, job)
         fields: dict[str, object] = {
             name.removesuffix("_seconds"): Prose(display(name, value))
@@ -157,6 +175,8 @@ class JobPage(Page):
             fields["queue"] = Prose(Link(job.queue, self.url("jobs", queue=job.queue)))
         if job.worker:
             fields["worker"] = Link(job.worker, self.url("jobs", worker=job.worker))
+        if isinstance(caller := shown["called_by"], str):
+            fields["called_by"] = Link(caller, self.url("job", caller))
         rows = [(k.removesuffix("_at").replace("_", " "), v) for k, v in fields.items()]
         yield Table("Job", [], rows)
         attempts = [
@@ -170,7 +190,6 @@ class JobPage(Page):
         ]
         columns = ["Attempt", "Worker", "Started", "Ended", "Units", "Outcome", "Error"]
         yield Table("Attempts", columns, attempts, "It has not been started.")
-        yield from self._workflow(site, job.id)
 
     def _why(self, why: Explanation) -> Iterator[Section]:
         lines: list[object] = [why.summary, *why.hints]
@@ -197,16 +216,11 @@ class JobPage(Page):
             ]
             yield Table("Nearest bots", ["Bot", "State", "Lacks", "Has instead"], rows)
 
-    def _workflow(self, site: Site, job_id: str) -> Iterator[Section]:
-        lines: list[object] = []
-        for line in list(drawn(workflow_with(site.db, job_id, _MOST_PARTS)))[:_MOST_LINES]:
-            has_job = line.id and line.id != job_id and line.state in list(JobState)
-            name = Link(line.name, self.url("job", line.id or "")) if has_job else line.name
-            state = [Badge(line.state)] if line.state else []
-            here = ["← this job"] if line.id == job_id else []
-            lines.append((*filter(None, [line.branches[:-1]]), name, *state, *here))
-        if len(lines) > 1:
-            yield Block("Workflow", lines)
+
+def _waits_for_a_time(job: Detail, why: Explanation) -> bool:
+    if why.waits_for:
+        return why.waits_for.kind == Kind.SLEEP
+    return job.state == JobState.PENDING and max(job.due_at, job.resume_at or job.due_at) > job.now
 
 
 def _buttons(

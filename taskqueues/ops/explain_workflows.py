@@ -1,0 +1,106 @@
+"""What a suspended job or a whole workflow waits for, or what has failed it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from taskqueues.api.jobs import not_found
+from taskqueues.db.sql import Sql
+from taskqueues.model.display import display, duration
+from taskqueues.model.records import JobState
+from taskqueues.model.saved import Kind, Saved
+from taskqueues.ops.explanation import Explanation, JobInside, WaitsFor
+from taskqueues.ops.suggest import Commands
+from taskqueues.store.functions.answers import is_over
+from taskqueues.store.lifecycle.transitions import UNSUCCESSFUL
+from taskqueues.store.queries import family, report
+from taskqueues.store.queries.family import Unfinished
+from taskqueues.store.queries.report import Detail
+from taskqueues.store.workflows import steps
+
+_MOST_JOBS = 10
+_ORDER = (*UNSUCCESSFUL, JobState.RUNNING, JobState.QUEUED, JobState.PENDING)
+_STEP_WITHOUT_JOB = {
+    "future": "It is a step that its workflow has not reached.",
+    "cut_off": "It is a step that was cut off by an earlier failure.",
+    "cancelled": "It is a step that was cancelled before its workflow reached it.",
+}
+
+
+def suspended(sql: Sql, commands: Commands, job: Detail, wait: Saved) -> Explanation:
+    waits_for = WaitsFor(wait.kind, wait.name, wait.ends_by, is_over(sql, wait, job.now))
+    found = Explanation("", waits_for=waits_for)
+    end = wait.ends_by and (
+        f"in {duration((wait.ends_by - job.now).total_seconds())}, at {display('', wait.ends_by)}"
+    )
+    if waits_for.is_over:
+        found.summary = f"Its wait for the {wait.kind} {wait.name!r} is over. A relay wakes it."
+    elif wait.kind == Kind.SLEEP:
+        found.summary = f"It is in the sleep {wait.name!r}, which ends {end}."
+        found.hints.append(f"To end it now: {_command(commands, 'run-now', job.id)}")
+    elif wait.kind == Kind.EVENT:
+        timeout = f"and times out {end}" if end else "with no timeout"
+        found.summary = f"It waits for the event {wait.name!r}, {timeout}."
+        found.hints.append(f"To emit it: {_command(commands, 'emit', wait.name)}")
+    else:
+        found.summary = f"It waits for the call {wait.name!r}."
+    return found
+
+
+class Insides:
+    """Adds the jobs of a call or a workflow to an explanation. `explain` takes one of them."""
+
+    def __init__(
+        self, sql: Sql, commands: Commands, explain: Callable[[Detail], Explanation]
+    ) -> None:
+        self._sql, self._commands, self._explain = sql, commands, explain
+
+    def of_workflow(self, some_id: str) -> Explanation:
+        """Explain an id that has no job: that of a group, a chord or a step."""
+        if (workflow := family.workflow_of(self._sql, some_id)) is None:
+            raise not_found(some_id)
+        state = steps.states(self._sql, [some_id]).get(some_id, "")
+        # The row of a group's id counts as reached, which that of a step without a job does not.
+        is_step = steps.is_unreached(self._sql, some_id)
+        what = _STEP_WITHOUT_JOB.get(state) if is_step else None
+        found = Explanation(what or "It is part of a workflow, and has no job of its own.")
+        self.add(found, workflow.id, "The workflow")
+        if not found.jobs:
+            found.summary += " No job of the workflow is unfinished or has failed."
+        if is_step and state in ("cut_off", "cancelled") and not found.blocked:
+            found.remedy = _command(self._commands, "retry", some_id)
+        return found
+
+    def add(self, found: Explanation, workflow_id: str, subject: str) -> None:
+        jobs = family.unfinished_in(self._sql, workflow_id)
+        if not jobs:
+            return
+        counts = Counter(job.state for job in jobs)
+        in_states = ", ".join(f"{counts[state]:,} {state}" for state in _ORDER if counts[state])
+        found.summary += f" {subject} has jobs that have not succeeded: {in_states}."
+        for each in _examples(jobs):
+            if job := report.detail(self._sql, each.id):
+                why = self._explain(job)
+                found.jobs.append(JobInside(job.id, job.task, job.state, why.summary, why.blocked))
+                if why.blocked and not (found.blocked or found.remedy):
+                    found.blocked, found.remedy = True, why.remedy
+        found.more_jobs = len(jobs) - len(found.jobs)
+        # Retrying a caller also retries the called jobs that have failed it.
+        retried = {call for job in jobs if job.state in UNSUCCESSFUL for call in job.calls}
+        failed = [x.id for x in jobs if x.state in UNSUCCESSFUL and x.workflow_id not in retried]
+        if 0 < len(failed) <= _MOST_JOBS and not found.remedy:
+            found.remedy = _command(self._commands, "retry", *failed)
+
+
+def _examples(jobs: Sequence[Unfinished]) -> list[Unfinished]:
+    """Take from each state and queue in turn: the one job that no bot matches may be the last."""
+    turns, ranked = Counter[object](), []
+    for job in jobs:
+        turns[alike := (job.state, job.queue, bool(job.calls))] += 1
+        ranked.append((turns[alike], _ORDER.index(JobState(job.state)), job))
+    chosen = sorted(ranked, key=lambda each: each[:2])[:_MOST_JOBS]
+    return [job for _, _, job in sorted(chosen, key=lambda each: each[1])]
+
+
+def _command(commands: Commands, verb: str, *words: str) -> str:
+    dashes = ["--"] if any(word.startswith("-") for word in words) else []
+    return commands.ours("jobs", verb, *dashes, *words)

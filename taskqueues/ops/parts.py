@@ -1,0 +1,68 @@
+"""A function's parts and events, as operators read and type them."""
+
+import json
+from contextlib import suppress
+
+from taskqueues.api.jobs import Jobs
+from taskqueues.db.sql import Sql
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.messages.canvases import Shape
+from taskqueues.model.messages.payload import GARBLED
+from taskqueues.model.text import first_line, printable, show
+from taskqueues.store.functions import events
+from taskqueues.store.queries.parts import Part
+
+VALUE_LENGTH = 200
+
+
+def shown_part(part: Part, job_is_live: bool) -> Shape:
+    unended = "waiting" if job_is_live else "cut_off"
+    return {
+        "kind": part.kind,
+        "name": part.name,
+        "state": "failed" if part.error else "done" if part.ended_at else unended,
+        "started_at": part.started_at,
+        "ended_at": part.ended_at,
+        "ends_by": part.ends_by,
+        "value": part.value and _shown_value(part.value),
+        "error": part.error and _cut(_error_line(part.error)),
+    }
+
+
+def emit_typed(sql: Sql, jobs: Jobs, name: str, text: str | None) -> str:
+    """Emit an event whose value is given as JSON, and say what has come of it."""
+    try:
+        value = None if text is None else json.loads(text)
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError) as error:
+        raise TaskQueuesError(
+            f"the value {show(text)} is not JSON ({first_line(error)}); "
+            'write it like {"by": "ops"}, 7 or "text", with the double quotes'
+        ) from None
+    if jobs.emit(name, value):
+        return f"Emitted {show(name)}."
+    event = events.find(sql, name)
+    first = f": {printable(_shown_value(event.value))}" if event else "."
+    return f"{show(name)} already has a value, which stands{first}"
+
+
+def _shown_value(encoded: str) -> str:
+    """Values are stored in ASCII. A whole one is shown with its own letters."""
+    if len(encoded) <= VALUE_LENGTH:
+        with suppress(*GARBLED):
+            return json.dumps(json.loads(encoded), ensure_ascii=False)
+    return _cut(encoded)
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= VALUE_LENGTH else f"{text[:VALUE_LENGTH]} [...]"
+
+
+def _error_line(record: str) -> str:
+    try:
+        error = json.loads(record)["result"]
+        args = error["exc_message"]
+        message = ", ".join(map(str, args)) if isinstance(args, list) else args
+        return f"{error['exc_type']}: {message}"
+    except GARBLED:
+        return record

@@ -1,0 +1,74 @@
+"""The jobs above and below a workflow: its caller, and those that have not succeeded."""
+
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.model.saved import CALL, Kind
+from taskqueues.store.lifecycle.transitions import LIVE_STATE
+from taskqueues.store.workflows import steps
+from taskqueues.store.workflows.steps import Workflow
+
+# How many calls within calls are followed. A function may call itself without end.
+DEEPEST = 30
+
+# A canvas that has replaced a step has that step's workflow as its parent.
+_UNFINISHED = text(f"""{BY_PROBES}
+    WITH RECURSIVE inside (id, top_id) AS (
+        SELECT id, id FROM taskqueues.workflows WHERE id = ANY(:ids)
+        UNION
+        SELECT workflows.id, top_id FROM inside JOIN taskqueues.workflows ON parent_id = inside.id)
+    SELECT job.id, state, queue, top_id AS workflow_id, ARRAY(
+        SELECT target FROM taskqueues.saved
+        WHERE job_id = job.id AND kind = '{Kind.CALL}' AND ended_at IS NULL) AS calls
+    FROM inside JOIN taskqueues.steps ON workflow_id = inside.id, LATERAL (
+        SELECT id, queue, {LIVE_STATE} AS state FROM taskqueues.live_jobs WHERE id = steps.id
+        UNION ALL
+        SELECT id, queue, state FROM taskqueues.ended_jobs
+        WHERE id = steps.id AND state <> 'succeeded') AS job
+    ORDER BY job.id
+""")
+_FIRST_MEMBER = text("""
+    SELECT member_id FROM taskqueues.chord_parts WHERE position = 0 AND chord_id = (
+        SELECT id FROM taskqueues.chords WHERE group_id = :id LIMIT 1)
+""")
+
+
+class Unfinished(NamedTuple):
+    """A job that is live, or has ended without success."""
+
+    id: str
+    state: str
+    queue: str
+    workflow_id: str
+    # The targets of the calls that it waits for, or that have failed it.
+    calls: list[str]
+
+
+def workflow_of(sql: Sql, some_id: str) -> Workflow | None:
+    """Unlike `steps.containing`, this also knows the header of a chord that was sent later."""
+    if workflow := steps.containing(sql, some_id):
+        return workflow
+    member_id = sql.value(str, _FIRST_MEMBER, id=some_id)
+    return steps.containing(sql, member_id) if member_id else None
+
+
+def caller_of(sql: Sql, some_id: str) -> str | None:
+    workflow, seen = workflow_of(sql, some_id), set[str]()
+    while workflow and workflow.parent_id and workflow.id not in seen:
+        if workflow.id.startswith(CALL):
+            return workflow.parent_id
+        seen.add(workflow.id)
+        workflow = steps.containing(sql, workflow.parent_id)
+    return None
+
+
+def unfinished_in(sql: Sql, workflow_id: str) -> list[Unfinished]:
+    """Return those of a workflow, followed by those of their unfinished calls, and so on."""
+    found, level = list[Unfinished](), [workflow_id]
+    for _ in range(DEEPEST):
+        jobs = sql.rows(Unfinished, _UNFINISHED, ids=level) if level else []
+        found += jobs
+        level = [target for job in jobs for target in job.calls]
+    return found
