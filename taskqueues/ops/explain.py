@@ -83,7 +83,7 @@ class Explainer:
         found, wait = self._job_alone(job), parts.open_wait(self._sql, job.id)
         if wait and wait.kind == Kind.CALL and wait.target:
             if found.waits_for:
-                self._insides.add(found, wait.target, "That")
+                self._insides.add(found, wait.target, "The call")
             elif job.ended_at and job.state != JobState.SUCCEEDED:
                 self._insides.add(found, wait.target, f"Its call {wait.name!r}")
         return found

@@ -4,7 +4,7 @@ import re
 import shlex
 from datetime import UTC, datetime
 
-from celery import chord, group, shared_task
+from celery import chain, chord, group, shared_task
 
 from taskqueues.testing import Clock, drain
 from tests.ops.workflows import follows, function, started
@@ -186,3 +186,12 @@ def test_a_large_tree_keeps_its_failed_and_running_steps_and_this_one(cli, world
         assert line in text
     assert "chord, with 346 more steps than these" in text
     assert len(cli("jobs", "tree", "m399", "--json")["chord"]) == 400
+
+
+def test_a_tree_of_many_groups_or_many_failures_stays_bounded(app, cli):
+    chains = [chain(later(f"c{n}-{step}") for step in range(20)) for n in range(20)]
+    result = function(("call", "wide", group(*chains, *(later(f"m{n:03}") for n in range(210)))))
+    assert 290 < len(cli("jobs", "tree", result.id).splitlines()) < 310
+    assert len(cli("jobs", "tree", result.id, "--all").splitlines()) == 3 + 20 * 21 + 210
+    app.jobs.cancel(result.id, workflow=True)
+    assert cli("jobs", "tree", result.id).count("  cancelled  ") == 200
