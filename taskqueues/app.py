@@ -16,6 +16,7 @@ from billiard.context import get_spawning_popen
 from celery import Celery, Task, signals
 from celery.app.utils import Settings as Configuration
 from celery.beat import Service
+from celery.fixups.django import DjangoFixup
 from celery.result import AsyncResult
 from kombu import Connection
 from sqlalchemy import URL, Engine
@@ -80,7 +81,8 @@ class App(Celery):  # type: ignore[misc]
     if TYPE_CHECKING:
         task: DeclareTask
 
-    registry_cls = OutboxRegistry
+    registry_cls: str | type
+    task_cls: str | type
     _test_database_url: str | None = None
 
     def __init__(
@@ -91,7 +93,11 @@ class App(Celery):  # type: ignore[misc]
         **kwargs: Any,
     ) -> None:
         self._rolling_cursors: list[RollingCursor] = []
+        self.registry_cls = mixed(OutboxRegistry, self.registry_cls)
         super().__init__(main, *args, **kwargs)
+        # Before 5.7, Celery gives Django's task class, with `delay_on_commit`, to no subclass.
+        if self.task_cls == Celery.task_cls and DjangoFixup in map(type, self._fixups):
+            self.task_cls = "celery.contrib.django.task:DjangoTask"
         if isinstance(database_url, URL):
             database_url = database_url.render_as_string(hide_password=False)
         if database_url is not None:

@@ -108,6 +108,8 @@ class Ending(NamedTuple):
     has_dependants: bool = True
     # The tracer has left the later steps of its chain waiting, as it does after `Ignore`.
     cuts_off: bool = False
+    # The task has replaced itself with a canvas, whose last step will store its result.
+    was_replaced: bool = False
     # For a suspension: the name of the wait.
     waits_for: str | None = None
     # The names of the waits whose errors the task has not handled.
@@ -117,7 +119,7 @@ class Ending(NamedTuple):
 
     @property
     def is_failure(self) -> bool:
-        return self.outcome in FAILURES and not self.is_polling
+        return self.outcome in FAILURES and not (self.is_polling or self.failed_waits)
 
 
 def verdict_of(endings: Collection[Ending]) -> bool | None:

@@ -94,7 +94,9 @@ def batch_size_for(task: Task | None, options: Decoded) -> int:
         options.get(limit) not in (None, getattr(task, limit))
         for limit in ("time_limit", "soft_time_limit")
     )
-    return 1 if has_own_limit or task.rate_limit else size
+    # Nobody can tell which jobs of a lost batch had started, so none of these could run again.
+    starts_once = getattr(task, "max_lost_deliveries", None) == 1
+    return 1 if has_own_limit or task.rate_limit or starts_once else size
 
 
 def lane_priority(priority: object) -> int:

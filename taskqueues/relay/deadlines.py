@@ -74,6 +74,9 @@ def decide(job: Overdue, has_capacity: Callable[[Needs], bool]) -> Placement | E
             any_ran_out = True
         elif piece.wait_for_capacity or has_capacity(piece.needs):
             return Placement(piece.needs.name, index, deadline)
+    if job.is_half_done:  # it waits without end, where a bot lives or else in its first slice
+        index = next((n for n, piece in enumerate(slices) if has_capacity(piece.needs)), 0)
+        return Placement(slices[index].needs.name, index, None)
     if any_ran_out:
         return Ending(job.id, Outcome.EXPIRED, "its slices ran out before a bot claimed it")
     return Ending(job.id, Outcome.NO_RESOURCE, "no live bot matches any of its slices")

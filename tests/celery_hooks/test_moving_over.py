@@ -1,12 +1,15 @@
 """Living beside plain Celery."""
 
 import json
+import os
+import subprocess
+import sys
 
-from celery import Celery
+import pytest
+from celery import Celery, chord
 
-from taskqueues import App
-from taskqueues.testing import drain
 from tests import project
+from tests.celery_hooks.tenants import Tenants, current
 from tests.project import add, effect
 from tests.support import PATIENCE, until
 
@@ -44,20 +47,19 @@ def test_an_apps_own_result_backend_is_honoured(app, world, cluster, redis, monk
     world.reach(result, "succeeded")
 
 
-def test_a_subclass_of_celery_can_be_mixed_in(world):
-    class Tenants(Celery):
-        def send_task(self, *args, **options):
-            return super().send_task(*args, **{**options, "headers": {"schema": "acme"}})
+@pytest.mark.old_celery
+def test_a_subclass_of_celery_can_be_mixed_in(world, cluster):
+    cluster.app_path = "tests.celery_hooks.tenants"
+    cluster.standard()
+    with Tenants("tenants") as app:
+        who = app.signature("who")
+        current.schema = "acme"
+        result = (chord([who, who], who.clone().set(headers={"x": 1})) | who).delay()
+        assert result.get(PATIENCE) == ["acme", ["acme", [["acme"], ["acme"]]]]
 
-    class Both(Tenants, App):
-        pass
 
-    with Both("both") as app:
-
-        @app.task(bind=True, shared=False)
-        def task(self):
-            return self.request.get("schema")
-
-        result = task.delay()
-        assert [job.id for job in drain(app=app)] == [result.id]
-        assert result.get(5) == "acme"
+@pytest.mark.old_celery
+def test_under_django_tasks_keep_delay_on_commit():
+    program = "from taskqueues import App; print(App().Task.delay_on_commit.__name__)"
+    env = os.environ | {"DJANGO_SETTINGS_MODULE": "django.conf.global_settings"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=env) == b"delay_on_commit\n"

@@ -4,10 +4,11 @@ import warnings
 
 import pytest
 from celery import chord, shared_task, signals
-from celery.exceptions import ChordError, Ignore, TaskRevokedError
+from celery.exceptions import ChordError, Ignore, Retry, TaskRevokedError
 from pydantic import BaseModel
 
 from taskqueues import App, TaskIdInUse, TaskQueuesError, enqueue_many
+from taskqueues.testing import drain
 from tests.project import add, counted, echo, folder, note_start, total
 from tests.support import PATIENCE, until
 
@@ -48,6 +49,11 @@ async def moved(point: Point) -> Point:
 def note_errbacks(request, **_):
     for errback in request.errbacks or ():
         (folder() / "received").write_text(errback["task"])
+
+
+@shared_task
+def sends_no_retry():
+    raise Retry
 
 
 @shared_task
@@ -146,3 +152,10 @@ def test_task_received_sees_a_jobs_errbacks(world, cluster):
     cluster.standard()
     world.reach(returns_a_set.apply_async(link_error=moved.s()), "failed")
     assert (world.folder / "received").read_text() == moved.name
+
+
+def test_a_retry_that_was_never_sent_fails_its_job(app):
+    sends_no_retry.delay()
+    [job] = drain(propagate=False)
+    assert job.state == "failed"
+    assert "no retry was sent" in job.error

@@ -22,6 +22,7 @@ SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.
 USES = {
     "app.py": {
         "__reduce_keys__": "worker.test_attempts:test_time_limits_need_no_file",
+        "_fixups": "celery_hooks.test_moving_over:test_under_django_tasks_keep_delay_on_commit",
         "_task_from_fun": "celery_hooks.test_nothing_in_silence:test_results_that_are_not",
     },
     "celery_hooks/patches/canvas.py": {

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from celery import shared_task
 
+from taskqueues import WaitTimeout, current_job
 from tests.project import folder, note_start, wait_at, worker_of
 from tests.support import command, throughout, until
 
@@ -36,6 +37,13 @@ def check(self, gate=None, retries=0, seconds=0, dies=False):
 def polls(self):
     if not self.request.retries:
         raise self.retry(countdown=0)
+    return worker_of(self)
+
+
+@shared_task(bind=True, autoretry_for=[WaitTimeout], max_retries=1, default_retry_delay=0)
+def times_out_once(self):
+    if not self.request.retries:
+        current_job().wait_for("never", timeout=0)
     return worker_of(self)
 
 
@@ -258,3 +266,18 @@ def test_a_unit_is_quarantined_and_awaited_and_released(app, world, cluster, cli
     assert "is not quarantined" in cli("bots", "release", *unit, code=1)
     assert "has no unit 'phone=x'" in cli("bots", "quarantine", *unit[:2], "phone=x", code=1)
     assert "name one unit" in cli("bots", "quarantine", *unit[:2], "phone", code=1)
+
+
+def test_the_error_of_a_wait_is_not_the_bots(world, cluster):
+    with_good_busy(world, cluster)
+    assert world.enqueue(times_out_once.s(), **MAC).get(60) == "bad"
+    assert not world.count("streaks")
+
+
+def test_a_retry_does_not_expire_while_it_avoids_a_bot(app, world, cluster):
+    with_good_busy(world, cluster)
+    result = world.enqueue(check.s(retries=1), **MAC, expires=400)
+    until(lambda: world.count("live_jobs", "detour IS NOT NULL"))
+    (world.folder / "broken-bad").unlink()
+    world.sql("UPDATE taskqueues.live_jobs SET queued_at = queued_at - interval '500 seconds'")
+    assert result.get(60) == "bad"

@@ -6,7 +6,7 @@ from uuid import UUID
 
 import pytest
 from celery import chord, group, shared_task
-from celery.exceptions import ChordError, TaskRevokedError
+from celery.exceptions import ChordError, Ignore, TaskRevokedError
 from sqlalchemy import text
 from sqlalchemy.orm import Session
 
@@ -40,6 +40,11 @@ def fails_until_mended(name):
 @shared_task(bind=True)
 def becomes(self, signature):
     raise self.replace(self.app.signature(signature))
+
+
+@shared_task
+def ignores():
+    raise Ignore
 
 
 @shared_task(ignore_result=True)
@@ -199,6 +204,17 @@ def test_a_waiting_job_holds_no_permit_and_its_slices_do_not_run_out(app, world)
     Clock(app).advance(3600)
     drain({"os": "Mac"})
     assert result.get(5) == 1
+
+
+def test_a_half_done_job_outwaits_its_slices(app, world):
+    slices = [Slice({"os": "Mac"}, 60, wait_for_capacity=True), Slice({"os": "Linux"}, 60)]
+    result = function(lambda job: job.sleep("z", 10)).apply_async(slices=slices)
+    drain({"os": "Mac"})
+    for _ in range(3):
+        Clock(app).advance(100)
+        assert drain() == []
+    assert [job.state for job in drain({"os": "Mac"})] == ["succeeded"]
+    assert world.outcomes(result) == ["suspended", "succeeded"]
 
 
 @pytest.mark.parametrize("first", ["the caller", "the failed job"])
@@ -413,6 +429,7 @@ REFUSALS = {
     "name of the step is ''": lambda job: job.step("", int),
     "returned a coroutine": lambda job: job.step("a", lambda: asyncio.sleep(0)),
     "the duration is 'soon'": lambda job: job.sleep("a", "soon"),
+    "may have raised Ignore": lambda job: job.call("a", group(ignores.s(), same.s(1))),
     "give a signature": lambda job: job.call("a", same),
     "has a key": lambda job: job.call("a", same.s(1).set(key="k")),
     "outbox=False": lambda job: job.call("a", plain.s("x")),

@@ -98,6 +98,10 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
             parent = {"parent_id": request.id, "root_id": request.root_id}
             if self.app.conf.task_inherit_parent_priority:
                 parent["priority"] = request.delivery_info.get("priority")
+            # The body is sent after `task_postrun`. A subclass that adds headers in `send_task`,
+            # such as a tenant's schema, has by then forgotten them, so pass the member's on.
+            if sum("send_task" in vars(each) for each in type(self.app).__mro__) > 2:
+                parent["headers"] = request.headers
             # In a copy of this context, so that a tracing library finds the member's span.
             context = copy_context()
             run.start_body = lambda chord: context.run(chords.start_body, self.app, parent, chord)

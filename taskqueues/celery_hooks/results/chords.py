@@ -73,6 +73,8 @@ def send_body(app: Celery, chord: ReadyChord, parent: Decoded) -> Writes:
     collector = Collector(
         servers.database_url, continues=True, max_bytes=2 * servers.settings.max_result_bytes
     )
+    if parent.get("headers") and body.options.get("headers"):
+        body.set(headers={**parent["headers"], **body.options["headers"]})
     with collecting(collector):
         body.apply_async((values,), **{k: v for k, v in parent.items() if not body.options.get(k)})
     return collector.writes

@@ -10,10 +10,10 @@ import os
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from billiard.einfo import ExceptionInfo
-from celery import Task
+from celery import Task, current_app
 from celery.app import trace
 from celery.app.task import Context
 from celery.app.trace import trace_ok_t
@@ -61,6 +61,14 @@ class Handover(NamedTuple):
     body: tuple[bytes, str, str]
     # None unless the task keeps its log.
     capture: Capture | None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Send the task by its name, since a package's own task class may not be picklable."""
+        return _handover_of, (self.task.name, *self[1:])
+
+
+def _handover_of(task_name: str, *rest: Any) -> Handover:
+    return Handover(current_app.tasks[task_name], *rest)
 
 
 class Report(NamedTuple):

@@ -7,6 +7,7 @@ from celery.app.trace import TraceInfo, trace_ok_t
 from celery.exceptions import Ignore
 
 from taskqueues.celery_hooks.results.backend import ResultBackend
+from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.messages.results import encode_error
@@ -39,7 +40,10 @@ def ending_of(task: Task, run: Run, claim: Claim, request: Decoded, traced: trac
         return raised.ending
     if state == states.REJECTED and not raised.requeue:
         return failed_outside_body(run, claim, raised)
-    if state == states.REJECTED or (state == states.RETRY and not run.successor):
+    if state == states.RETRY and not run.successor:
+        unsent = f"it raised {raised!r}, but no retry was sent; a lock may have dropped it"
+        return failed_outside_body(run, claim, TaskQueuesError(unsent))
+    if state == states.REJECTED:
         run.transaction.close()
         return Ending(claim.id, Outcome.REQUEUED, f"it raised {raised!r}")
 
@@ -66,7 +70,7 @@ def ending_of(task: Task, run: Run, claim: Claim, request: Decoded, traced: trac
             claim.id, outcome, error, result, run.successor, traced=True, is_polling=polls
         )
     outcome = Outcome.FAILED if result.status == states.FAILURE else Outcome.SUCCEEDED
-    return Ending(claim.id, outcome, error, result, traced=True)
+    return Ending(claim.id, outcome, error, result, traced=True, was_replaced=run.is_replaced)
 
 
 def _ignored(claim: Claim, request: Decoded, result: Result | None) -> Ending:

@@ -47,6 +47,7 @@ class JobRequest(Request):  # type: ignore[misc]
     delivery: Delivery | None = None
     holding = NOTHING
     assignment: Assignment | None = None
+    pending: Any = None
 
     def __init_subclass__(cls) -> None:
         """Wrap a subclass's `execute_using_pool`: Celery generates one that never calls ours."""

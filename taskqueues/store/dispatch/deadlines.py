@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import text
 
 from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.model.attempts import Outcome
 from taskqueues.store.lifecycle.transitions import PLACE
 
 MOST_JOBS = 500
@@ -16,10 +17,13 @@ MOST_BYTES = 16 * 2**20
 # A row that a producer holds, having repeated its key, must not stay at the head of every set.
 _OVERDUE = f"""{BY_PROBES}
     SELECT id, generation, slice, due_at, taskqueues.now() AS now, expired, CASE WHEN NOT expired
-        THEN (SELECT CAST(route AS text) FROM taskqueues.payloads WHERE id = job.id) END AS plan
+        THEN (SELECT CAST(route AS text) FROM taskqueues.payloads WHERE id = job.id) END AS plan,
+        attempts > 0 AND EXISTS (
+            SELECT FROM taskqueues.attempts WHERE job_id = job.id AND number = job.attempts
+                AND outcome IN ('{Outcome.SUSPENDED}', '{Outcome.HANDED_BACK}')) AS is_half_done
     FROM (
         SELECT *, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS before FROM (
-            SELECT id, generation, slice, due_at, bytes,
+            SELECT id, generation, slice, due_at, bytes, attempts,
                 coalesce(slice IS NULL OR expires_at <= taskqueues.now(), false) AS expired
             FROM taskqueues.live_jobs WHERE deadline_at <= taskqueues.now()
             ORDER BY deadline_at {{order}} LIMIT {MOST_JOBS} FOR UPDATE SKIP LOCKED) AS locked
@@ -56,12 +60,14 @@ class Overdue(NamedTuple):
     expired: bool
     # Its slices, unless it has expired.
     plan: str | None
+    # Its task has stopped by choice, to go on later.
+    is_half_done: bool = False
 
 
 class Placement(NamedTuple):
     queue: str
     slice: int
-    deadline: datetime
+    deadline: datetime | None
 
 
 def overdue(sql: Sql, *, newest_first: bool = False) -> list[Overdue]:

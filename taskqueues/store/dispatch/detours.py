@@ -30,18 +30,23 @@ _RECALL = text(f"""{BY_PROBES}
         FOR UPDATE SKIP LOCKED))
     RETURNING queue
 """)
+# A job that was failed by a call's error or by a time-out has nothing against its bot.
 _FAILED_ON = text(f"""{BY_PROBES}
     SELECT job.id, attempt.worker, CAST(attempt.devices AS text) AS units
     FROM taskqueues.live_jobs AS job
         JOIN taskqueues.attempts AS attempt ON job_id = job.id AND number = job.attempts
     WHERE job.id = ANY(:ids) AND outcome = ANY(:failures)
         AND detour_spent IS DISTINCT FROM job.attempts
+        AND NOT EXISTS (
+            SELECT FROM taskqueues.saved
+            WHERE saved.job_id = job.id AND saved.ended_at IS NULL AND saved.error IS NOT NULL)
 """)
 _RECALL_OVERDUE = text(f"""{BY_PROBES}
     UPDATE taskqueues.live_jobs SET queued_at = NULL, detour = NULL, detour_spent = attempts
     WHERE id = ANY(ARRAY(
         SELECT id FROM taskqueues.live_jobs WHERE detour = ANY(:detours) AND {PUT_BACK.guard}
-            AND queued_at + :seconds * interval '1 second' < taskqueues.now()
+            AND queued_at + least(:seconds * interval '1 second', (deadline_at - queued_at) / 2)
+                < taskqueues.now()
         FOR UPDATE SKIP LOCKED))
     RETURNING queue
 """)
@@ -82,7 +87,7 @@ def recall(sql: Sql, detours: Collection[str]) -> None:
 
 
 def recall_overdue(sql: Sql, detours: Collection[str], seconds: float) -> None:
-    """Make those of their jobs that have waited this long pending again, for any bot to take."""
+    """Let any bot take the jobs that have waited this long, or half the time until they expire."""
     if detours:
         queues = sql.values(str, _RECALL_OVERDUE, detours=list(detours), seconds=seconds)
         sql.wake_relays(set(queues))

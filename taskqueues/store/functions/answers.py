@@ -55,7 +55,7 @@ def _result_of_call(sql: Sql, wait: Saved, max_bytes: int) -> Answer:
         if member.status in ("FAILURE", "REVOKED") and member.record:
             return Answer(error=member.record)
         if member.status != "SUCCESS":
-            return _refusal(f"the called job {member.id} ended without a result")
+            return _refusal(f"the called job {member.id} has no result; it may have raised Ignore")
     if sum(member.bytes for member in chord.members) <= _RECORD_BYTES:
         value = _values_in(json.loads(chord.nesting or "[]"), chord.members)
         if len(encoded := json.dumps(value, separators=(",", ":"))) <= max_bytes:

@@ -43,7 +43,7 @@ def tell_dependants(sql: Sql, ended: Sequence[Ended], on_ready: chords.OnReady |
 
 def _is_last_word(end: End) -> bool:
     """A job that was replaced has ended too, but its replacement will store its result."""
-    return end.result.status in results.READY or end.state != JobState.SUCCEEDED
+    return end.result.status in results.READY or not end.ending.was_replaced
 
 
 def _cut_off_by(end: End) -> Result:

@@ -1,0 +1,48 @@
+"""An app that is built as tenant-schemas-celery builds its own."""
+
+from types import SimpleNamespace
+
+from celery import Celery, signals
+from celery.app.registry import TaskRegistry
+
+from taskqueues import App
+
+current = SimpleNamespace(schema="public")
+
+
+class Registry(TaskRegistry):
+    pass
+
+
+class Theirs(Celery):
+    registry_cls = Registry
+
+    def create_task_cls(self):  # its tasks cannot be pickled
+        return self.subclass_with_self(self.task_cls, abstract=True, name="Task", attribute="_app")
+
+    def send_task(self, name, args=None, kwargs=None, **options):
+        options["headers"] = {"schema": current.schema, **(options.get("headers") or {})}
+        return super().send_task(name, args=args, kwargs=kwargs, **options)
+
+
+class Tenants(Theirs, App):
+    pass
+
+
+app = Tenants("tenants", set_as_current=False)
+
+
+@app.task(bind=True, name="who", shared=False)
+def who(self, *earlier):
+    assert self.session
+    return [current.schema, *earlier]
+
+
+@signals.task_prerun.connect
+def enter(task, **_):
+    current.schema = task.request.get("schema")
+
+
+@signals.task_postrun.connect
+def leave(**_):
+    current.schema = "public"
