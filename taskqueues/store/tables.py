@@ -216,7 +216,13 @@ saved = Table(
     Column("ended_at", Moment),
     Column("number", Integer, nullable=False, server_default="0"),
     Column("error", Text),
-    Index("saved_waits", "target", "job_id", postgresql_where=text("ended_at IS NULL")),
+    # The second condition keeps the planner from walking all of it to find one job's wait.
+    Index(
+        "saved_waits",
+        "target",
+        "job_id",
+        postgresql_where=text("ended_at IS NULL AND target IS NOT NULL"),
+    ),
 )
 
 events = Table(

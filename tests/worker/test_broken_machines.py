@@ -279,5 +279,5 @@ def test_a_retry_does_not_expire_while_it_avoids_a_bot(app, world, cluster):
     result = world.enqueue(check.s(retries=1), **MAC, expires=400)
     until(lambda: world.count("live_jobs", "detour IS NOT NULL"))
     (world.folder / "broken-bad").unlink()
-    world.sql("UPDATE taskqueues.live_jobs SET queued_at = queued_at - interval '500 seconds'")
+    world.advance(210)
     assert result.get(60) == "bad"

@@ -7,7 +7,6 @@ from sqlalchemy import text
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.saved import CALL, Kind
 from taskqueues.store.lifecycle.transitions import LIVE_STATE
-from taskqueues.store.queries.parts import OF_JOB
 from taskqueues.store.workflows import steps
 from taskqueues.store.workflows.steps import Workflow
 
@@ -21,8 +20,9 @@ _UNFINISHED = text(f"""{BY_PROBES}
         UNION
         SELECT workflows.id, top_id FROM inside JOIN taskqueues.workflows ON parent_id = inside.id)
     SELECT job.id, state, queue, top_id AS workflow_id, ARRAY(
-        SELECT target FROM {OF_JOB.format(id="job.id")}
-        WHERE job.attempts > 0 AND kind = '{Kind.CALL}' AND ended_at IS NULL) AS calls
+        SELECT target FROM taskqueues.saved AS part
+        WHERE job_id = job.id AND job.attempts > 0 AND kind = '{Kind.CALL}'
+            AND part.ended_at IS NULL) AS calls
     FROM inside JOIN taskqueues.steps ON workflow_id = inside.id, LATERAL (
         SELECT id, queue, attempts, {LIVE_STATE} AS state FROM taskqueues.live_jobs
         WHERE id = steps.id

@@ -10,10 +10,6 @@ from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.saved import CHECKPOINT, Kind, Saved
 from taskqueues.store.lifecycle.saved import COLUMNS
 
-# OFFSET keeps outer conditions away from the planner. Given `ended_at IS NULL`, it may walk the
-# index of all jobs' waits instead of reading one job's rows.
-OF_JOB = "(SELECT * FROM taskqueues.saved WHERE job_id = {id} OFFSET 0) AS part"
-
 _SHOWN = text(f"""{BY_PROBES}
     SELECT job_id, name, kind, target, started_at, ended_at, ends_by, error, of_all,
         left(value, :characters) AS value
@@ -25,7 +21,7 @@ _SHOWN = text(f"""{BY_PROBES}
     ORDER BY job_id, number
 """)
 _OPEN_WAIT = text(f"""
-    SELECT {COLUMNS} FROM {OF_JOB.format(id=":id")} WHERE ended_at IS NULL
+    SELECT {COLUMNS} FROM taskqueues.saved WHERE job_id = :id AND ended_at IS NULL
     ORDER BY error IS NULL DESC, number DESC LIMIT 1
 """)
 _CHECKPOINT = text(f"SELECT {COLUMNS} FROM taskqueues.saved WHERE job_id = :id AND name = :name")

@@ -11,7 +11,8 @@ _TABLES = """
 INSERT INTO taskqueues.revisions VALUES ('0013', '0007');
 
 ALTER TABLE taskqueues.saved ADD number integer NOT NULL DEFAULT 0, ADD error text;
-CREATE INDEX saved_waits ON taskqueues.saved (target, job_id) WHERE ended_at IS NULL;
+CREATE INDEX saved_waits ON taskqueues.saved (target, job_id)
+    WHERE ended_at IS NULL AND target IS NOT NULL;
 
 ALTER TABLE taskqueues.workflows ADD parent_id text COLLATE "C";
 CREATE INDEX workflows_parent ON taskqueues.workflows (parent_id) WHERE parent_id IS NOT NULL;
