@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 from sqlalchemy import text
 
-from bench.chaos import units
+from bench.chaos import functions, units
 from bench.chaos.faults import Saboteur
 from bench.chaos.load import BOTS, BROKEN_BOT, CARDS, PLAIN_WORKERS, Producer
 from bench.chaos.proxy import Proxy
@@ -32,7 +32,17 @@ from taskqueues.local.stack import DATABASE_URL, Stack, local_stack
 
 _LEASE = 3
 _STALL_SECONDS = 90
-_GUARDS = ["audit", "checkpoints", "limits", "programs", "turns", "units"]
+_GUARDS = [
+    "audit",
+    "calls",
+    "checkpoints",
+    "events",
+    "limits",
+    "programs",
+    "steps",
+    "turns",
+    "units",
+]
 
 _VERDICT = text("""
     WITH seen AS (
@@ -117,6 +127,9 @@ def main(
             steps = connection.execute(_STEPS).one()
             counts["lost"] += steps.skipped
             counts["checkpoints that went backwards"] = steps.repeated
+            for name, found in functions.count(connection).items():
+                counts[name] = counts.get(name, 0) + found
+            functions_done = functions.summary(connection)
             passed_by = passes(connection)
         counts["starved"] = sum(each > MOST_PASSES for each in passed_by)
         counts |= units.count(ledger)
@@ -129,6 +142,7 @@ def main(
     click.echo(", ".join(f"{fault} {count}" for fault, count in sorted(saboteur.done.items())))
     click.echo(f"The first job of a line was passed by at most {max(passed_by, default=0):,}")
     click.echo(f"{steps.resumed:,} attempts went on from a checkpoint")
+    click.echo(functions_done)
     click.echo(f"The broken bot failed {broken:,} attempts")
     for line in [*saboteur.unexpected_exits, *(f"{n:>9,} {name}" for name, n in counts.items())]:
         click.echo(line)
@@ -139,7 +153,7 @@ def main(
 
 def _start(stack: Stack, failures: Path) -> None:
     with app.engine.begin() as connection:
-        connection.exec_driver_sql(f"{LEDGER}; {LEASES}")
+        connection.exec_driver_sql(f"{LEDGER}; {LEASES}; {functions.LEDGER}")
     stack.relay("relay1")
     stack.relay("relay2")
     stack.beat()

@@ -6,11 +6,21 @@ import time
 from itertools import count
 from typing import Any
 
-from celery import chain, chord
+from celery import chain, chord, group
 from sqlalchemy import Connection, text
 from sqlalchemy.exc import DBAPIError
 
-from bench.chaos.tasks import app, batched_work, checkpointed_work, limited_work, program_work, work
+from bench.chaos import functions
+from bench.chaos.functions import Timing
+from bench.chaos.tasks import (
+    app,
+    batched_work,
+    checkpointed_work,
+    function_work,
+    limited_work,
+    program_work,
+    work,
+)
 from taskqueues import Slice, TaskQueuesError, enqueue
 
 PLAIN_WORKERS = ["plain1", "plain2"]
@@ -36,6 +46,8 @@ _PLACES: list[tuple[dict[str, Any], list[str]]] = [
     ({"slices": [Slice({"os": "BeOS"}, 1, True), Slice({"os": "Mac"}, 86_400, True)]}, ["mac"]),
 ]
 _ON_CARDS = [place for place in _PLACES if "resources" in place[0]]
+# A function is given the signatures that it calls as JSON, which a Slice is not.
+_UNSLICED = [place for place in _PLACES if "slices" not in place[0]]
 # Each task's share of the jobs, in percent.
 _SHARES: dict[Any, float] = {
     work: 54,
@@ -44,6 +56,8 @@ _SHARES: dict[Any, float] = {
     checkpointed_work: 0.5,
     program_work: 0.5,
 }
+# The share of the producer's calls that start a function, and each one's calls, sleeps and waits.
+_FUNCTIONS, _PARTS = 0.04, 4
 _BACKLOG = 3000
 _TRANSACTION = 25
 
@@ -68,6 +82,7 @@ class Producer(threading.Thread):
     def run(self) -> None:
         while not self.stopping.is_set():
             try:
+                functions.emit_owed(app)
                 with app.engine.connect() as connection:
                     self.committed, self.effects = connection.execute(_COUNTS).one()._tuple()
                     room = min(self._jobs, self.effects + _BACKLOG) - self.committed
@@ -82,12 +97,54 @@ class Producer(threading.Thread):
         orders: list[dict[str, Any]] = []
         while len(orders) < _TRANSACTION:
             delay = self._random.uniform(0, 5) if self._random.random() < 0.1 else 0
-            enqueue(connection, self._canvas(orders, delay), countdown=delay)
+            if self._random.random() < _FUNCTIONS:
+                sent = self._function(connection, orders, delay)
+            else:
+                sent = self._canvas(orders, delay)
+            enqueue(connection, sent, countdown=delay)
         connection.execute(_ORDER, orders)
         if self._random.random() < 0.03:
             connection.rollback()
         else:
             connection.commit()
+
+    def _function(self, connection: Connection, orders: list[dict[str, Any]], delay: float) -> Any:
+        label, called = next(self._labels), list[dict[str, Any]]()
+        plan = [self._part(connection, f"{label} {n}", called) for n in range(_PARTS)]
+        rows = [part | {"label": label, "number": n} for n, part in enumerate(plan)]
+        connection.execute(functions.PART, rows)
+        options, workers = self._random.choice(_PLACES)
+        after = [each["label"] for each in called]
+        order = {"label": label, "workers": workers, "delay": delay, "after": after}
+        orders += [*called, order | {"is_lone": False, "line": f"{options} False"}]
+        return function_work.si(label, plan).set(**options)
+
+    def _part(
+        self, connection: Connection, event: str, orders: list[dict[str, Any]]
+    ) -> dict[str, Any]:
+        part = dict.fromkeys(("call", "event", "timing", "seconds"))
+        kind, seconds = self._random.random(), self._random.uniform(0, 3)
+        if kind < 0.3:
+            return part | {"call": self._callee(orders)}
+        if kind < 0.45:
+            return part | {"seconds": seconds}
+        [timing] = self._random.choices(list(Timing), [2, 2, 5, 1])
+        if timing == Timing.NEVER or self._random.random() < 0.3:
+            functions.emit_and_roll_back(app, event)
+        if timing == Timing.BEFORE:
+            functions.emit(app, connection, event)
+        timeout = seconds if timing == Timing.NEVER else None
+        return part | {"event": event, "timing": timing.value, "seconds": timeout}
+
+    def _callee(self, orders: list[dict[str, Any]]) -> Any:
+        if self._random.random() < 0.5:
+            return self._step(orders, 0, _UNSLICED)
+        first, second, third = (self._step(orders, 0, _UNSLICED) for _ in range(3))
+        shape = self._random.choice([chain, group, chord])
+        if shape is group:
+            return group(first, second, third)
+        orders[-1]["after"] = [first.args[0], second.args[0]]
+        return chain(first, second, third) if shape is chain else chord([first, second], third)
 
     def _canvas(self, orders: list[dict[str, Any]], delay: float) -> Any:
         kind = self._random.random()
@@ -102,10 +159,10 @@ class Producer(threading.Thread):
         orders[-1]["is_lone"] = True
         return job
 
-    def _step(self, orders: list[dict[str, Any]], delay: float) -> Any:
+    def _step(self, orders: list[dict[str, Any]], delay: float, places: list[Any] = _PLACES) -> Any:
         label = next(self._labels)
         [task] = self._random.choices(list(_SHARES), list(_SHARES.values()))
-        options, workers = self._random.choice(_ON_CARDS if task is program_work else _PLACES)
+        options, workers = self._random.choice(_ON_CARDS if task is program_work else places)
         seconds = self._random.uniform(0, 4) if self._random.random() < 0.002 else 0
         order = {"label": label, "workers": workers, "delay": delay, "after": [], "is_lone": False}
         orders.append(order | {"line": f"{options} {task is limited_work}"})

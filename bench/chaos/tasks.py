@@ -10,9 +10,13 @@ from typing import Any
 
 from sqlalchemy import text
 
-from bench.chaos import units
-from taskqueues import App, Limit, current_job
+from bench.chaos import functions, units
+from bench.chaos.functions import Timing
+from taskqueues import App, Limit, WaitTimeout, current_job
+from taskqueues.api.current import CurrentJob
+from taskqueues.model.saved import Kind
 from taskqueues.relay.audit import Audit
+from taskqueues.store.functions import events, waits
 from taskqueues.worker import programs
 from taskqueues.worker.bot.stock import Holding, Stock
 from taskqueues.worker.direct import Direct
@@ -30,7 +34,8 @@ LEDGER = """
         label text, step int, attempt int, at timestamptz DEFAULT clock_timestamp());
     CREATE TABLE chaos_orders (
         label text, workers text[], not_before timestamptz, after text[], line text, is_lone bool);
-    CREATE TABLE chaos_effects (label text, worker text, at timestamptz DEFAULT clock_timestamp())
+    CREATE TABLE chaos_effects (
+        label text, worker text, job_id text, at timestamptz DEFAULT clock_timestamp())
 """
 CONCURRENCY, RATE, BURST = 2, 20, 2
 # A trigger notes each limited job's claim and the end of its lease. It reads nothing of the limits.
@@ -45,7 +50,7 @@ LEASES = """
     CREATE TRIGGER chaos_note AFTER UPDATE OR DELETE ON taskqueues.live_jobs
     FOR EACH ROW WHEN (OLD.task = 'chaos.limited') EXECUTE FUNCTION chaos_note()
 """
-_EFFECT = text("INSERT INTO chaos_effects VALUES (:label, :worker)")
+_EFFECT = text("INSERT INTO chaos_effects VALUES (:label, :worker, :job_id)")
 _STEP = text("INSERT INTO chaos_steps VALUES (:label, :step, :attempt)")
 _STEPS, _STEP_SECONDS = 5, 0.2
 
@@ -69,7 +74,7 @@ def _on_its_units(self: Any) -> Iterator[list[str]]:
 
 def _write_effect(self: Any, label: str) -> None:
     worker = self.request.hostname.partition("@")[0]
-    self.session.execute(_EFFECT, {"label": label, "worker": worker})
+    self.session.execute(_EFFECT, {"label": label, "worker": worker, "job_id": self.request.id})
 
 
 def _work(self: Any, label: str, seconds: float = 0, retry: bool = False) -> None:
@@ -94,7 +99,7 @@ def checkpointed_work(self: Any, label: str, hand_back: bool) -> None:
         _write_effect(self, label)
 
 
-@app.task(bind=True, name="chaos.program", max_lost_deliveries=50)
+@app.task(bind=True, name="chaos.program", max_lost_deliveries=50, keep_log=True)
 def program_work(self: Any, label: str, crash: bool) -> None:
     """It has no `finally`, so only the library can end the programs of a run that is cut short."""
     with _on_its_units(self) as cards:
@@ -106,6 +111,45 @@ def program_work(self: Any, label: str, crash: bool) -> None:
             program.kill()
             program.wait()
         _write_effect(self, label)
+
+
+@app.task(bind=True, name="chaos.function", max_retries=None, max_lost_deliveries=50, keep_log=True)
+def function_work(self: Any, label: str, plan: list[dict[str, Any]]) -> None:
+    """Each step commits a row, so the ledger must show each once."""
+    job = current_job()
+
+    def step(number: int, got: str | None) -> None:
+        print("Step", number)
+        self.session.execute(functions.STEP, {"label": label, "number": number, "got": got})
+        time.sleep(_STEP_SECONDS / 10)
+        if number < len(plan) and plan[number]["timing"] == Timing.RACE:
+            functions.emit_in_a_moment(app, plan[number]["event"])
+
+    with _on_its_units(self):
+        got = None
+        for number, part in enumerate(plan):
+            job.step(f"step {number}", step, number, got)
+            got = _do_part(job, f"part {number}", part)
+        job.step("last step", step, len(plan), got)
+        _write_effect(self, label)
+
+
+def _do_part(job: CurrentJob, name: str, part: dict[str, Any]) -> Any:
+    """Return the event's value, if the part is a wait that gets one."""
+    if part["call"]:
+        job.call(name, app.signature(part["call"]))
+    elif part["event"]:
+        try:
+            # An event that will come has no timeout, which would make up for a lost wake-up.
+            return job.wait_for(part["event"], timeout=part["seconds"])
+        except WaitTimeout:
+            pass
+        except BaseException:
+            time.sleep(functions.UNWIND_SECONDS)
+            raise
+    else:
+        job.sleep(name, part["seconds"])
+    return None
 
 
 work = app.task(_work, bind=True, name="chaos.work", max_retries=None)
@@ -130,6 +174,19 @@ if os.environ.get(GUARD_OFF) == "units":
     setattr(Stock, "take", lambda *_: Holding({}, {"card": ["0"]}, []))  # noqa: B010
 if os.environ.get(GUARD_OFF) == "checkpoints":
     setattr(Direct, "saved", lambda *_: [])  # noqa: B010
+if os.environ.get(GUARD_OFF) == "steps":  # an attempt does not see the steps of earlier ones
+    _saved = Direct.saved
+    setattr(Direct, "saved", lambda *a: [s for s in _saved(*a) if s.kind != Kind.STEP])  # noqa: B010
+if os.environ.get(GUARD_OFF) == "calls":  # later attempts do not see the first one's call
+    _call = CurrentJob.call
+    setattr(CurrentJob, "call", lambda j, name, s: _call(j, f"{name} {j.attempt > 1}", s))  # noqa: B010
+if os.environ.get(GUARD_OFF) == "events":  # a job is suspended without a last look for its event
+    _left = waits.seconds_left
+
+    def _without_a_look(sql: Any, job_id: str, name: str) -> float:
+        return 86_400 if events.find(sql, name) else _left(sql, job_id, name)
+
+    setattr(waits, "seconds_left", _without_a_look)  # noqa: B010
 if os.environ.get(GUARD_OFF) == "programs":
     setattr(programs, "kill", lambda _: True)  # noqa: B010
 if os.environ.get(GUARD_OFF) == "turns":
