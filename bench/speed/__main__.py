@@ -12,6 +12,7 @@ import click
 from bench.speed import (
     fleet,
     flow,
+    functions,
     latency,
     operating,
     steady,
@@ -30,6 +31,8 @@ _SCENARIOS = {
     "many-queues": latency.many_queues,
     "workflows": workflows.against_plain,
     "large-chords": workflows.large_chords,
+    "functions": functions.functions,
+    "suspended": functions.suspended,
     "flow": flow.flow,
     "unruled": flow.unruled,
     "operating": operating.operating,

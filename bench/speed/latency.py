@@ -15,7 +15,7 @@ _SAMPLES = 200
 _new_kinds = itertools.count()
 
 
-def _commit(mark: int, dimensions: dict[str, Any]) -> float:
+def commit(mark: int, dimensions: dict[str, Any] | None) -> float:
     with ours.app.engine.connect() as connection:
         enqueue(connection, ours.single.s(mark), dimensions=dimensions)
         began = time.time()
@@ -29,7 +29,7 @@ def _publish(mark: int) -> float:
     return began
 
 
-def _milliseconds(send: Callable[[int], float], samples: int, pause: float) -> list[float]:
+def milliseconds(send: Callable[[int], float], samples: int, pause: float) -> list[float]:
     """Send jobs one at a time, after one that shows the worker to be up."""
     send(0)
     marks.wait_for(1)
@@ -47,9 +47,9 @@ def known_kind(rig: Rig) -> Figures:
     samples: dict[str, list[float]] = {"ours": [], "plain": []}
     for _ in range(RUNS):
         with rig.worker("--dimension=os=Linux"):
-            samples["ours"] += _milliseconds(lambda n: _commit(n, {"os": "Linux"}), _SAMPLES, 0.025)
+            samples["ours"] += milliseconds(lambda n: commit(n, {"os": "Linux"}), _SAMPLES, 0.025)
         with rig.plain_worker():
-            samples["plain"] += _milliseconds(_publish, _SAMPLES, 0.025)
+            samples["plain"] += milliseconds(_publish, _SAMPLES, 0.025)
     median = {name: statistics.median(found) for name, found in samples.items()}
     return {
         "median ms": median,
@@ -68,10 +68,10 @@ def new_kind(rig: Rig) -> Figures:
 
     with rig.worker("--dimension=pool=p0", *(f"--dimension=novel={n}" for n in range(20))):
         kinds = iter(range(20))
-        found = _milliseconds(lambda n: _commit(n, {"pool": "p0", "novel": next(kinds)}), 15, 0.7)
+        found = milliseconds(lambda n: commit(n, {"pool": "p0", "novel": next(kinds)}), 15, 0.7)
     with rig.plain_worker():
-        _milliseconds(_publish, 1, 0)  # a worker that is still starting misses a broadcast
-        theirs = _milliseconds(stock, 15, 1)
+        milliseconds(_publish, 1, 0)  # a worker that is still starting misses a broadcast
+        theirs = milliseconds(stock, 15, 1)
     median = {"ours": statistics.median(found), "add_consumer": statistics.median(theirs)}
     return {"median ms": median, "ratio": median["ours"] / median["add_consumer"]}
 

@@ -2,12 +2,16 @@
 
 import os
 
+from sqlalchemy import text
+from sqlalchemy.orm import Session
+
 from bench.speed import marks, tracing
-from taskqueues import App, Limit
+from taskqueues import App, Limit, current_job
 
 APP_PATH = "bench.speed.ours"
 # Only workers that are given this variable have tasks with limits or fair shares.
 RULES = "BENCH_RULES"
+_ROW = text("INSERT INTO bench_rows (number) VALUES (:number)")
 
 tracing.install()
 app = App("ours", task_ignore_result=True)
@@ -15,6 +19,27 @@ single = app.task(marks.job, name="single", shared=False)
 batched = app.task(marks.job, name="batched", shared=False, batch_size=100)
 long = app.task(marks.long, name="long", shared=False)
 step = app.task(marks.step, name="step", shared=False, ignore_result=False)
+
+
+def write_row(session: Session, number: int) -> int:
+    session.execute(_ROW, {"number": number})
+    return number
+
+
+@app.task(name="function", shared=False, ignore_result=False)
+def function(steps: int, writes: bool) -> int:
+    job = current_job()
+
+    def work(number: int) -> int:
+        return write_row(job.session, number) if writes else number
+
+    return sum(job.step(f"step {number}", work, number) for number in range(steps))
+
+
+@app.task(name="waiting", shared=False)
+def waiting(event: str, mark: int) -> None:
+    current_job().wait_for(event)
+    marks.job(mark)
 
 
 def add_ruled_tasks() -> None:

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from sqlalchemy import create_engine
+
 from bench.speed import marks, ours, plain
 from taskqueues import enqueue_many
-from taskqueues.local.stack import Stack, local_stack
+from taskqueues.local.stack import DATABASE_URL, Stack, local_stack
 from taskqueues.store.lifecycle.transitions import LIVE, is_in
 from taskqueues.store.system import SYSTEM_QUEUES
 
@@ -21,6 +23,41 @@ Figures = dict[str, Any]
 class Rig:
     def __init__(self, stack: Stack) -> None:
         self.stack = stack
+        self._engine = ours.app.engine
+
+    def start_roles(self) -> None:
+        self.sql("DELETE FROM taskqueues.presence")
+        self.stack.relay()
+        self.stack.beat()
+        self.stack.wait_ready()
+        for queue in SYSTEM_QUEUES:
+            self.stack.worker(queue, "--concurrency=1", "-Q", queue, "--loglevel=WARNING")
+        self.wait_until_none("taskqueues.presence HAVING count(*) < 5")
+
+    def copy_database(self, name: str) -> None:
+        """No role may be running, since nobody else may be connected to the original."""
+        self._engine.dispose()
+        self.sql("""
+            SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+            WHERE datname = current_database() AND pid <> pg_backend_pid()
+        """)
+        self.sql(f"CREATE DATABASE {name} TEMPLATE postgres")
+
+    @contextmanager
+    def on_database(self, name: str) -> Iterator[None]:
+        """Point `fill`, `sql` and new roles at another database, with nothing left in Redis."""
+        assert self.stack.postgres
+        assert self.stack.redis
+        with self.stack.redis.client() as client:
+            client.flushall()
+        before = self._engine, self.stack.env[DATABASE_URL]
+        self._engine = create_engine(self._engine.url.set(database=name))
+        self.stack.env[DATABASE_URL] = self.stack.postgres.url(name)
+        try:
+            yield
+        finally:
+            self._engine.dispose()
+            self._engine, self.stack.env[DATABASE_URL] = before
 
     @contextmanager
     def running(self, *module: str, count: int = 1, **env: str) -> Iterator[None]:
@@ -39,13 +76,11 @@ class Rig:
         return self.worker(*options, app_path=plain.APP_PATH)
 
     def fill(self, task: Any, jobs: int, **options: Any) -> None:
-        with ours.app.engine.begin() as connection:
+        with self._engine.begin() as connection:
             enqueue_many(connection, [task.s(mark) for mark in marks.marks_for(jobs)], **options)
 
     def sql(self, statement: str) -> Any:
-        with ours.app.engine.connect().execution_options(
-            isolation_level="AUTOCOMMIT"
-        ) as connection:
+        with self._engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
             result = connection.exec_driver_sql(statement)
             return result.scalar() if result.returns_rows else None
 
@@ -68,19 +103,27 @@ def rigged(env: Mapping[str, str]) -> Iterator[Rig]:
     with local_stack(ours.app, ours.APP_PATH, env=env) as stack:
         os.environ.update(stack.env, **{marks.VARIABLE: str(stack.folder / "marks")})
         marks.clear()
-        stack.relay()
-        stack.beat()
-        stack.wait_ready()
-        for queue in SYSTEM_QUEUES:
-            stack.worker(queue, "--concurrency=1", "-Q", queue, "--loglevel=WARNING")
         rig = Rig(stack)
-        rig.wait_until_none("taskqueues.presence HAVING count(*) < 5")
+        rig.start_roles()
         yield rig
 
 
-def medians(runs: int = RUNS, /, **measures: Callable[[], float]) -> dict[str, float]:
+def in_turn(runs: int, /, **measures: Callable[[], float]) -> list[dict[str, float]]:
     """Take the measures in turn, so that a slow minute falls on all of them."""
-    rounds = [{name: measure() for name, measure in measures.items()} for _ in range(runs)]
+    return [{name: measure() for name, measure in measures.items()} for _ in range(runs)]
+
+
+def summary(rounds: list[dict[str, float]], name: str, other: str) -> Figures:
+    """Return both medians, and the median and the range of the rounds' own ratios."""
+    ratios = [each[name] / each[other] for each in rounds]
+    return {key: statistics.median(each[key] for each in rounds) for key in (name, other)} | {
+        "ratio": statistics.median(ratios),
+        "least and greatest ratio": [min(ratios), max(ratios)],
+    }
+
+
+def medians(runs: int = RUNS, /, **measures: Callable[[], float]) -> dict[str, float]:
+    rounds = in_turn(runs, **measures)
     return {name: statistics.median(each[name] for each in rounds) for name in measures}
 
 
