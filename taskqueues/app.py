@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
@@ -32,6 +32,8 @@ from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.celery_hooks.results.groups import JobGroupResult
 from taskqueues.celery_hooks.results.uncommitted import JobResult
 from taskqueues.celery_hooks.running.bot_steps import BotStep, PollStep
+from taskqueues.celery_hooks.running.remote_intake import NoBroker
+from taskqueues.celery_hooks.running.remote_steps import ClaimStep, RemoteStep
 from taskqueues.celery_hooks.running.steps import ConnectedStep, JobsStep, refusing_to_start
 from taskqueues.celery_hooks.running.task import awaited
 from taskqueues.celery_hooks.sending.app_parts import OutboxControl, OutboxRegistry
@@ -52,13 +54,15 @@ from taskqueues.matching.matcher import Matcher
 from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.durations import Duration
 from taskqueues.producer.send import Producer
-from taskqueues.settings import Settings
+from taskqueues.settings import Settings, gateway_url_in
 from taskqueues.store import presence
 from taskqueues.store.routines import routines
 from taskqueues.worker.board import Board
 from taskqueues.worker.bot.options import WORKER_OPTIONS
 from taskqueues.worker.direct import Direct
 from taskqueues.worker.logs.pipes import Mailbox
+from taskqueues.worker.remote.calls import submit
+from taskqueues.worker.remote.servers import Remote
 from taskqueues.worker.run import current_run
 from taskqueues.worker.servers import Servers
 
@@ -104,8 +108,8 @@ class App(Celery):  # type: ignore[misc]
             self.conf.taskqueues_database_url = database_url
         self._dimension_providers: list[Callable[[], Dimensions | None]] = []
         self.user_options["worker"].update(WORKER_OPTIONS)
-        self.steps["worker"].update((JobsStep, BotStep))
-        self.steps["consumer"].update((ConnectedStep, PollStep))
+        self.steps["worker"].update((JobsStep, BotStep, RemoteStep))
+        self.steps["consumer"].update((ConnectedStep, PollStep, ClaimStep))
         self.on_after_configure.connect(_set_defaults)
         self.on_after_finalize.connect(_register_system_tasks)
         signals.beat_init.connect(_prepare_beat)
@@ -228,31 +232,41 @@ class App(Celery):  # type: ignore[misc]
         return made
 
     def connection_for_read(self, url: str | None = None, **kwargs: Any) -> Connection:
-        return super().connection_for_read(url, **self._with_timeouts(kwargs))
+        return self._no_broker() or super().connection_for_read(url, **self._with_timeouts(kwargs))
 
     def connection_for_write(self, url: str | None = None, **kwargs: Any) -> Connection:
-        return super().connection_for_write(url, **self._with_timeouts(kwargs))
+        return self._no_broker() or super().connection_for_write(url, **self._with_timeouts(kwargs))
 
     @cached_property
     def _parts(self) -> Parts:
         settings = Settings.load(self.conf)
+        if settings.gateway_url and not self._test_database_url:
+            return Parts(self, settings)
         url = framework.current().database_url(settings.database_url)
         settings = replace(settings, database_url=url)
         if self._test_database_url:
             settings = replace(
-                settings, database_url=self._test_database_url, listen_database_url=None
+                settings,
+                database_url=self._test_database_url,
+                listen_database_url=None,
+                gateway_url=None,
             )
         return Parts(self, settings)
 
     @cached_property
     def _servers(self) -> Servers:
         parts = self._parts
+        if parts.settings.gateway_url:
+            return Remote(parts.db, parts.settings)
         return Direct(parts.db, parts.settings, parts.hints, self.jobs._record_revoke)
 
     @cached_property
     def _producer(self) -> Producer:
         messages = CeleryMessages(self, self._celerys_send_task)
-        return Producer(self, messages, self._servers, self._parts.db, self._parts.settings)
+        made = Producer(self, messages, self._servers, self._parts.db, self._parts.settings)
+        if isinstance(self._servers, Remote):
+            made.submit = partial(submit, self._servers.client, self)
+        return made
 
     def _task_from_fun(self, fun: Callable[..., object], *args: Any, **options: Any) -> Task:
         # Celery's wrapper for pydantic must see an async task's value, and not its coroutine.
@@ -281,6 +295,9 @@ class App(Celery):  # type: ignore[misc]
         for cached in ("_parts", "_servers", "_producer", "jobs", "limits", "crons", "cursors"):
             self.__dict__.pop(cached, None)
         self._test_database_url = url
+
+    def _no_broker(self) -> Connection | None:
+        return Connection("gateway", transport=NoBroker) if gateway_url_in(self.conf) else None
 
     def _with_timeouts(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         given = {**self.conf.broker_transport_options, **(kwargs.get("transport_options") or {})}

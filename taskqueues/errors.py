@@ -32,6 +32,18 @@ class JobNotFound(NotFound, LookupError):
     """No job has that id."""
 
 
+class Forbidden(TaskQueuesError):
+    """A token of the gateway does not allow that."""
+
+
+class AttemptGone(TaskQueuesError):
+    """The attempt is not, or is no longer, that remote worker's."""
+
+
+class GatewayUnavailable(DatabaseUnavailable):
+    """The gateway cannot be reached, or takes no work for now. It is waited out like PostgreSQL."""
+
+
 class TaskIdInUse(TaskQueuesError):
     """A job that has not ended has that `task_id`."""
 
@@ -42,6 +54,13 @@ class WaitTimeout(TaskQueuesError, TimeoutError):
 
 class TaskExited(TaskQueuesError):
     """A task raised `SystemExit`, or something else that Celery would let end its process."""
+
+
+def needs_the_database(what: str) -> TaskQueuesError:
+    return TaskQueuesError(
+        f"{what} needs the database, "
+        "but TASKQUEUES_GATEWAY_URL leaves this process only the gateway"
+    )
 
 
 def stored_under(module: str) -> Callable[[_Error], _Error]:

@@ -73,6 +73,9 @@ class Settings:
     database_url: Url = field(default=None, repr=False)
     # Celery masks a setting in its reports only if the name holds a word such as "database".
     listen_database_url: Url = field(default=None, repr=False)
+    gateway_url: Url = field(default=None, repr=False)
+    token: Url = field(default=None, repr=False)
+    requests_per_token: Count = 5000
 
     lease_seconds: Seconds = 30
     max_lost_deliveries: Count = 5
@@ -139,4 +142,13 @@ class Settings:
             found.setdefault(
                 "keep_unsuccessful_seconds", max(seconds, cls.keep_unsuccessful_seconds)
             )
+        if "gateway_url" in found:  # the same app may name a database, for its other machines
+            found["database_url"] = None
         return cls(**found)
+
+
+def gateway_url_in(conf: _Configuration) -> object:
+    """Read this one setting, where an error in another must not be raised yet."""
+    return (
+        conf.get("taskqueues_gateway_url") or os.environ.get("TASKQUEUES_GATEWAY_URL", "").strip()
+    )

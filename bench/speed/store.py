@@ -14,6 +14,7 @@ from taskqueues import App, enqueue_many
 from taskqueues.model.attempts import Delivery, Ending, Outcome
 from taskqueues.model.records import Result
 from taskqueues.store.dispatch import lanes
+from taskqueues.worker.servers import fleet_of
 
 _JOBS, _SET = 30_000, 100
 _DUMP = Path(__file__).parents[2] / "tests/released/r0003/dump.sql"
@@ -26,7 +27,7 @@ _MORE_OLD_JOBS = """
 
 def _run_through(rig: Rig, argument: str) -> tuple[float, float]:
     """Return the microseconds and the bytes of WAL to publish, claim and settle one job."""
-    db, servers = ours.app._parts.db, ours.app._servers
+    db, servers = ours.app._parts.db, fleet_of(ours.app)
     with ours.app.engine.begin() as connection:
         enqueue_many(connection, [ours.single.s(argument)] * _JOBS)
     position, began = rig.sql("SELECT pg_current_wal_insert_lsn()"), time.perf_counter()

@@ -5,7 +5,7 @@ from functools import partial
 from inspect import iscoroutine, iscoroutinefunction
 from typing import Any, Literal, NoReturn, ParamSpec, TypeVar, cast
 
-from celery import current_app
+from celery import Signature, current_app
 from sqlalchemy.orm import Session
 
 from taskqueues.api.options import Sendable
@@ -18,6 +18,7 @@ from taskqueues.model.text import show
 from taskqueues.producer import calls
 from taskqueues.worker import named_parts, saving
 from taskqueues.worker.named_parts import Step
+from taskqueues.worker.remote.calls import call_of
 from taskqueues.worker.run import Run, current_run
 
 P = ParamSpec("P")
@@ -105,10 +106,7 @@ class CurrentJob:
 
     def call(self, name: str, signature: Sendable[T]) -> T:
         """Enqueue a job or a canvas once, and return its result or raise its error."""
-        begin = partial(
-            calls.with_jobs, self._run.servers, self._claim("a way to wait").id, signature
-        )
-        return cast(T, self._wait(name, Kind.CALL, begin))
+        return cast(T, self._wait(name, Kind.CALL, partial(self._begin_call, signature)))
 
     def sleep(self, name: str, duration: Duration) -> None:
         """Go on when `duration` has passed since the job first came here."""
@@ -123,6 +121,15 @@ class CurrentJob:
         return self._wait(
             name, Kind.EVENT, lambda wait: wait._replace(target=EVENT + name, seconds=seconds)
         )
+
+    def _begin_call(self, signature: Signature, wait: Wait) -> Wait:
+        if not isinstance(signature, Signature):
+            raise TaskQueuesError(
+                f"call was given {show(signature)}; give a signature: task.s(...)"
+            )
+        if self._run.servers.settings.gateway_url:
+            return wait._replace(call=call_of(signature.app, signature))
+        return calls.with_jobs(self._run.servers, self.id, signature, wait)
 
     def _wait(self, name: str, kind: Kind, begin: Callable[[Wait], Wait]) -> Any:
         self._claim("a way to wait")

@@ -51,6 +51,10 @@ class Link:
         step = self._channel.priority(priority)
         return self.key(f"{queue}{self._channel.sep}{step}" if step else queue)
 
+    @property
+    def priority_steps(self) -> list[int]:
+        return list(self._channel.priority_steps)
+
     def list_keys(self, queue: str) -> list[str]:
         return [self.list_key(queue, step) for step in self._channel.priority_steps]
 

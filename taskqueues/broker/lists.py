@@ -30,8 +30,19 @@ for number = 2, #ARGV do
     else redis.call('LPUSH', KEYS[1], ARGV[number]) end
 end
 """
+_POP_FIRST = """
+for _, key in ipairs(KEYS) do
+    local message = redis.call('RPOP', key)
+    if message then return {key, message} end
+end
+"""
 _PIPELINE = 100
 _WAKE_MILLISECONDS = 2000
+
+
+class Popped(NamedTuple):
+    key: str
+    message: bytes
 
 
 class Outgoing(NamedTuple):
@@ -54,6 +65,26 @@ def push(link: Link, messages: Sequence[Outgoing]) -> None:
                 pipeline.lpush(key, *encoded)
             else:
                 pipeline.eval(_INSERT, 1, key, place, *encoded)
+        pipeline.execute()
+
+
+def pop(link: Link, keys: Sequence[str], wait: int = 0) -> Popped | None:
+    """Take the oldest message of the first list that has one, waiting up to `wait` seconds."""
+    client = link.redis
+    found = client.brpop(list(keys), wait) if wait else client.eval(_POP_FIRST, len(keys), *keys)
+    key, message = cast(tuple[bytes, bytes], found or (b"", b""))
+    return Popped(key.decode(), message) if key else None
+
+
+def push_back(link: Link, popped: Popped) -> None:
+    link.redis.rpush(popped.key, popped.message)
+
+
+def end_wait(link: Link, key: str) -> None:
+    """End a `pop` that names this key, which is of no queue."""
+    with link.redis.pipeline(transaction=False) as pipeline:
+        pipeline.lpush(key, "")
+        pipeline.pexpire(key, _WAKE_MILLISECONDS)
         pipeline.execute()
 
 

@@ -1,13 +1,13 @@
 """The `taskqueues` command."""
 
-from taskqueues.cli import bots, cron, cursor, flow, jobs, overview, roles, stack, submit
+from taskqueues.cli import bots, cron, cursor, flow, gateway, jobs, overview, roles, stack, submit
 from taskqueues.cli.root import main
 
 for _command in (
     *(roles.migrate, roles.relay, roles.flower, stack.up, stack.demo),
     *(overview.status, overview.queues, overview.explain, overview.scale, overview.tidy),
     *(bots.bots, jobs.jobs, submit.submit, cron.cron, cursor.cursor),
-    *(flow.pause, flow.resume, flow.limits),
+    *(flow.pause, flow.resume, flow.limits, gateway.gateway, gateway.tokens),
 ):
     main.add_command(_command)
 

@@ -29,6 +29,7 @@ from taskqueues.db.sql import EngineTransaction, Sql, Statement, Transaction
 from taskqueues.db.url import parse_url
 from taskqueues.db.wake import Waker
 from taskqueues.db.watchdog import Watchdog, WatchedConnection, WatchedCursor, brief
+from taskqueues.errors import needs_the_database
 from taskqueues.settings import Settings
 
 T = TypeVar("T")
@@ -141,6 +142,8 @@ class Database(Sql):
             self.engine.dispose(close=False)
 
     def _make_engine(self) -> Engine:
+        if self._settings.gateway_url:
+            raise needs_the_database("this call")
         engine = create_engine(
             parse_url(self.url),
             pool_size=_POOL_SIZE,

@@ -68,6 +68,10 @@ class Stack:
         argv += ["--without-mingle", "--without-gossip", *options]
         return self.role(name, ["celery", "-A", self.app_path, *argv], "@local ready.", env)
 
+    def gateway(self, port: int, name: str = "gateway") -> Child:
+        argv = ["taskqueues", "-A", self.app_path, "gateway", f"--port={port}"]
+        return self.role(name, argv, "Gateway ready")
+
     def role(
         self, name: str, module: Sequence[str], ready: str, env: Mapping[str, str] | None = None
     ) -> Child:

@@ -67,7 +67,7 @@ _CHANGE = text(f"""
 _OWN = text("""
     UPDATE taskqueues.bots
     SET owner = :process, node = :node, tasks = :tasks, devices = :devices, kept_for = NULL,
-        seen_at = taskqueues.now()
+        draining_owner = NULL, seen_at = taskqueues.now()
     WHERE id = :id
 """)
 _MATCH = text("""
@@ -95,6 +95,13 @@ _REMOVE = text("""
 _DRAIN = text("""
     UPDATE taskqueues.bots SET draining_owner = owner, seen_at = taskqueues.now()
     WHERE id = :id AND owner = :owner
+""")
+_STILL_THERE = text("""
+    UPDATE taskqueues.bots
+    SET seen_at = taskqueues.now(), draining_owner = CASE WHEN :draining THEN owner END
+    WHERE id = :id AND (
+        seen_at < taskqueues.now() - :every * interval '1 second'
+        OR :draining <> (draining_owner IS NOT NULL))
 """)
 _QUARANTINE = text("""
     INSERT INTO taskqueues.quarantines (bot_id, reason) VALUES (:id, :reason)
@@ -185,6 +192,15 @@ def remove(db: Sql, bot_id: str, owner: str | None = None) -> bool:
 
 def note_draining(db: Sql, bot_id: str, owner: str) -> None:
     db.execute(_DRAIN, id=bot_id, owner=owner)
+
+
+def note_still_there(db: Sql, settings: Settings, bot_id: str, *, draining: bool) -> None:
+    """A remote bot that is busy does not poll, and is seen through its renewals instead."""
+    db.execute(_STILL_THERE, id=bot_id, every=settings.bot_seen_seconds / 2, draining=draining)
+
+
+def lock(transaction: Transaction, bot_id: str) -> None:
+    transaction.execute(_LOCK, id=bot_id)
 
 
 def note_kept_for(db: Sql, bot_id: str, queue: str | None) -> None:

@@ -35,6 +35,9 @@ _DIGESTS = text(f"""SET LOCAL jit = off;
         LATERAL (SELECT sum(DISTINCT hashtextextended(node, 0)) AS digest FROM {_CREW}) AS crew
     WHERE digest IS NOT NULL
 """)
+_BOT_IDS = text(f"""SET LOCAL jit = off;
+    SELECT id FROM (SELECT CAST(:queue AS text)) AS given (queue), LATERAL ({BOTS_OF_QUEUE}) AS bot
+""")
 _ON_PROBATION = (
     "SELECT FROM taskqueues.streaks WHERE bot_id = bot.id AND probation_since IS NOT NULL"
 )
@@ -70,6 +73,10 @@ def digests(sql: Sql, settings: Settings, queues: Collection[str]) -> dict[str, 
     """Return a number for each queue that has a crew. It is the same for the same workers."""
     timeout = settings.bot_silent_seconds
     return sql.mapping(dict[str, int], _DIGESTS, queues=list(queues), bot_timeout=timeout)
+
+
+def bot_ids(sql: Sql, settings: Settings, queue: str) -> list[str]:
+    return sql.values(str, _BOT_IDS, queue=queue, bot_timeout=settings.bot_silent_seconds)
 
 
 def served_detours(sql: Sql, settings: Settings, detours: Collection[Detour]) -> set[Detour]:

@@ -56,6 +56,11 @@ class Delivery(NamedTuple):
     max_lost: int | None = None
     # The id of the bot that has it, if it came from a queue that the bot matches.
     bot: str | None = None
+    # The gateway is claiming it, and its answer may be lost. Until the first renewal, a lapse of
+    # the lease is not the job's doing.
+    is_unconfirmed: bool = False
+    # Its job has been claimed already, by the gateway.
+    granted: "Claim | None" = None
 
     def all_ending(
         self, outcome: Outcome, error: str, result: Result | None = None

@@ -51,3 +51,5 @@ class Wait(NamedTuple):
     seconds: float | None = None
     # The jobs that a call sends.
     writes: Writes | None = None
+    # From a remote worker: the call, from which the gateway builds those.
+    call: dict[str, object] | None = None

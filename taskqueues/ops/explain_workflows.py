@@ -27,7 +27,7 @@ _STEP_WITHOUT_JOB = {
 
 
 def suspended(sql: Sql, commands: Commands, job: Detail, wait: Saved) -> Explanation:
-    waits_for = WaitsFor(wait.kind, wait.name, wait.ends_by, is_over(sql, wait, job.now))
+    waits_for = WaitsFor(wait.kind, wait.name, wait.ends_by, is_over(sql, job.id, wait, job.now))
     found = Explanation("", waits_for=waits_for)
     end = wait.ends_by and (
         f"in {duration((wait.ends_by - job.now).total_seconds())}, at {display('', wait.ends_by)}"

@@ -17,8 +17,6 @@ from taskqueues.store.system import SYSTEM_QUEUES
 
 
 def with_jobs(outbox: Outbox, caller_id: str, signature: Signature, wait: Wait) -> Wait:
-    if not isinstance(signature, Signature):
-        raise TaskQueuesError(f"call was given {show(signature)}; give a signature: task.s(...)")
     if not getattr(signature.app.backend, "is_the_store", False):
         raise TaskQueuesError("call needs results in PostgreSQL; unset Celery's result_backend")
     collector = Collector(outbox.database_url, transactional=True, continues=True)

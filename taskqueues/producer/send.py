@@ -3,7 +3,7 @@
 Every `.delay()`, `enqueue`, retry and next step of a canvas comes through `Producer.send`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
@@ -110,11 +110,18 @@ class Producer:
         self.outbox = outbox
         self.db = db
         self.settings = settings
+        # Set if the app has only the gateway, which then builds the jobs.
+        self.submit: Callable[[Signature], AsyncResult] | None = None
 
     def send(self, name: str, options: Decoded, running: RunningJob | None) -> AsyncResult:
         task, job_id = find_task(self.app, check_name(name, "the task's name")), options["task_id"]
         parent = running.claim if running else None
         retried = parent if parent and parent.id == job_id else None
+        if self.submit and not (retried and running and not running.successor):
+            args, kwargs = options.pop("args"), options.pop("kwargs")
+            # A second retry is a new job, and has none of the first one's options but its delay.
+            given = {k: options[k] for k in ("countdown", "eta")} if retried else options
+            return self.submit(Signature(name, args, kwargs, given, app=self.app))
         transactional = take_transactional(task, options)
         if not retried and not getattr(task, "outbox", True):
             check_plain_task(task, options)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from taskqueues.db.engine import Database
 from taskqueues.db.errors import explained
@@ -17,18 +17,21 @@ logger = logging.getLogger(__name__)
 _SET = 200
 _LAPSED = Outcome.LOST, "its worker's lease lapsed"
 _CUT_SHORT = Outcome.INTERRUPTED, "its worker was killed while it was shutting down"
+_UNCONFIRMED = Outcome.INTERRUPTED, "its remote worker never confirmed the claim"
+_WAIT_FOR_A_GATEWAY = timedelta(hours=1)
 
 
 class Reaper:
     """Takes jobs back only once PostgreSQL has been healthy for a whole lease period.
 
-    No worker can renew during an outage, so right after one every lease looks lapsed.
+    No worker can renew during an outage, so right after one every lease looks lapsed. For remote
+    workers the same holds while no gateway is up.
     """
 
     def __init__(self, db: Database, settings: Settings) -> None:
         self._db = db
         self._settings = settings
-        self._healthy_since = self._last_contact = float("-inf")
+        self._healthy_since = self._last_contact = self._no_gateway_at = float("-inf")
         self._server_start: datetime | None = None
 
     def turn(self) -> float:
@@ -45,18 +48,24 @@ class Reaper:
         if now - last_contact > pause + lease / 3 or contact.server_start != self._server_start:
             self._healthy_since = now
         self._last_contact, self._server_start = now, contact.server_start
+        if not contact.has_gateway:
+            self._no_gateway_at = now
+        remote = contact.now - _WAIT_FOR_A_GATEWAY * (now - self._no_gateway_at < lease)
         if contact.any_lapsed and now - self._healthy_since >= lease:
             # Use the time of the health check as the cutoff. PostgreSQL may freeze after it, and
             # leases that lapse during the freeze must not count.
-            while self._db.transact(lambda sql: self._reap_some(sql, contact.now)) == _SET:
+            while self._db.transact(lambda sql: self._reap_some(sql, contact.now, remote)) == _SET:
                 continue
         if ended := leases.disconnect_orphans(self._db):
             logger.warning("Ended %d transactions of runs that had lost their jobs", ended)
         return pause
 
-    def _reap_some(self, transaction: Transaction, cutoff: datetime) -> int:
-        lapsed = leases.lock_lapsed(transaction, cutoff, _SET)
-        endings = [
-            Ending(job.id, *(_CUT_SHORT if job.worker_stopping else _LAPSED)) for job in lapsed
-        ]
-        return len(conclude(transaction, self._settings, endings))
+    def _reap_some(self, transaction: Transaction, cutoff: datetime, remote: datetime) -> int:
+        lapsed = leases.lock_lapsed(transaction, cutoff, remote, _SET)
+        return len(conclude(transaction, self._settings, [_ending_of(job) for job in lapsed]))
+
+
+def _ending_of(job: leases.Lapsed) -> Ending:
+    if not job.worker_stopping:
+        return Ending(job.id, *_LAPSED)
+    return Ending(job.id, *(_CUT_SHORT if job.renewed else _UNCONFIRMED))

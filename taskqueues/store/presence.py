@@ -11,7 +11,7 @@ from sqlalchemy import text
 from taskqueues.db.sql import Sql
 from taskqueues.errors import TaskQueuesError
 
-RELAY, BEAT, WORKER = "relay", "beat", "worker"
+RELAY, BEAT, WORKER, GATEWAY = "relay", "beat", "worker", "gateway"
 
 _MISSED_REPORTS = 3
 

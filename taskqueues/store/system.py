@@ -36,6 +36,11 @@ REPORT_ENDS = SystemTask("taskqueues-report-ends")
 FINISH_CHORD = SystemTask("taskqueues-finish-chord")
 
 
+def is_reserved(task: str) -> bool:
+    """Say whether it is ours or Celery's. Some of those run whatever task they are told to."""
+    return task.startswith(("celery.", "taskqueues-", "tidy-task-dimension-sets", *SYSTEM_QUEUES))
+
+
 def on_end(task: SystemTask, args: Sequence[object]) -> str:
     """Return what a job stores to have `task` called when it ends, in whichever state."""
     return json.dumps([task.name, *args])

@@ -231,7 +231,22 @@ events = Table(
     Column("name", Name, primary_key=True),
     Column("value", Text, nullable=False),
     Column("emitted_at", Moment, nullable=False),
+    # Only the jobs that have all of these get it. The gateway sets them from its token.
+    Column("tags", JSONB, primary_key=True, server_default="{}"),
     Index("events_emitted", "emitted_at"),
+)
+
+# The columns after `digest` are the fields of `model.grants.Grant`.
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Name, primary_key=True),
+    Column("digest", Name, nullable=False, unique=True),
+    Column("tasks", ARRAY(Text), nullable=False),
+    Column("pools", ARRAY(Text), nullable=False),
+    Column("tags", JSONB, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    Column("expires_at", Moment),
 )
 
 # Each asks a relay to make the jobs due that wait for `target`. See `functions/wakeups.py`.

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -18,7 +18,7 @@ from taskqueues.model.writes import Writes
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.worker.board import Slot
 from taskqueues.worker.run import Run, running
-from taskqueues.worker.servers import Local, Servers
+from taskqueues.worker.servers import Fleet, Local, Servers
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +51,9 @@ def attempt(servers: Servers, delivery: Delivery, slot: Slot, execute: Execute) 
 
 
 def _claim(servers: Servers, delivery: Delivery) -> list[Claim]:
-    claims = outlasting_outage(lambda: servers.claim(delivery))
+    if delivery.granted:
+        return [delivery.granted]
+    claims = outlasting_outage(lambda: cast(Fleet, servers).claim(delivery))
     if not claims:
         logger.info("Job %r is not this worker's to run; dropping the message", delivery.ids[0])
     return claims

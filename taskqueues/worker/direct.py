@@ -112,8 +112,8 @@ class Direct:
             result_hints.announce_progress(self._hints, job_id, progress)
         return is_running
 
-    def saved(self, job_id: str) -> list[Saved]:
-        return saved_values.read(self._db, job_id)
+    def saved(self, claim: Claim) -> list[Saved]:
+        return saved_values.read(self._db, claim.id)
 
     def save(
         self, claim: Claim, saved: Saved, seconds: float, transaction: FencedSession | None

@@ -12,7 +12,7 @@ from taskqueues.db import framework
 from taskqueues.db.context import Setting
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.outage import outlasting_outage
-from taskqueues.errors import DatabaseUnavailable
+from taskqueues.errors import DatabaseUnavailable, needs_the_database
 from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.records import NewJob, Result
 from taskqueues.model.saved import Saved
@@ -73,6 +73,8 @@ class Run:
         return self.claim is not None and self.claim.id == job_id
 
     def session(self) -> Session:
+        if self.servers.settings.gateway_url:
+            raise needs_the_database("self.session")
         transaction = self.transaction
         return transaction.get() if transaction.is_open else self.wait_out(transaction.get)
 

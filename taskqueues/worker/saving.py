@@ -17,7 +17,7 @@ def saved_by(run: Run) -> dict[str, Saved]:
     if run.saved is None:
         claim, found = run.claim, []
         if claim and claim.number > 1:
-            found = run.wait_out(lambda: run.servers.saved(claim.id))
+            found = run.wait_out(lambda: run.servers.saved(claim))
         run.saved = {each.name: each for each in found}
     return run.saved
 

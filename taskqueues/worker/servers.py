@@ -5,7 +5,7 @@ Its calls take and return plain data, except for the job's own transaction and `
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 from taskqueues.db.fenced import FencedSession
 from taskqueues.errors import TaskQueuesError
@@ -54,42 +54,10 @@ class Servers(Outbox, Protocol):
     def start(self, rules: Mapping[str, TaskRules]) -> None:
         """Check the schema and the broker's URL, and store the rules that the tasks declare."""
 
-    def report_alive(self, node: str, queues: Sequence[str], tasks: Sequence[str]) -> None:
-        """Say that this worker is consuming. `queues` are its queues without dimensions."""
-
-    def report_gone(self) -> None: ...
-
     def with_own_connections(self) -> "Servers":
         """Return a copy that shares no connection and no lock with this one."""
 
-    # As a bot
-
-    def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll: ...
-
-    def standing(self, bot_id: str) -> Bars:
-        """Judge the bot by the failures that it has settled, and say what may not take jobs.
-
-        Unless a poll says that the bot `is_watched`, the answer is empty.
-        """
-
-    def busy_queues(self, queues: Collection[str]) -> list[BusyQueue]:
-        """Return those of the queues that have messages, in the order in which to serve them."""
-
-    def report_kept_for(self, bot_id: str, queue: str | None) -> None:
-        """Say for which queue's jobs the bot keeps resources free, so that `explain` can tell."""
-
-    def wake(self, queue: str) -> None:
-        """Interrupt this worker's blocking fetch, by pushing a message to its private `queue`."""
-
-    def report_draining(self, bot_id: str, owner: Owner) -> None:
-        """Say that the bot is alive, but only finishes the jobs that it has."""
-
-    def leave(self, bot_id: str, owner: Owner) -> None: ...
-
     # For an attempt
-
-    def claim(self, delivery: Delivery) -> list[Claim]:
-        """Claim those of a message's jobs that may start. A repeat returns the same claims."""
 
     def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> Leases: ...
 
@@ -105,7 +73,7 @@ class Servers(Outbox, Protocol):
     def save_progress(self, job_id: str, token: str | None, progress: Result) -> bool:
         """Store what `update_state` gave. Return False if no such job is running."""
 
-    def saved(self, job_id: str) -> list[Saved]: ...
+    def saved(self, claim: Claim) -> list[Saved]: ...
 
     def save(
         self, claim: Claim, saved: Saved, seconds: float, transaction: FencedSession | None
@@ -143,6 +111,44 @@ class Servers(Outbox, Protocol):
     def follow_results(self, ids: Collection[str]) -> AbstractContextManager[News]: ...
 
     def forget_result(self, result_id: str) -> None: ...
+
+
+class Fleet(Servers, Protocol):
+    """What a worker asks besides, if it fetches from Redis itself. For others, the gateway does."""
+
+    def report_alive(self, node: str, queues: Sequence[str], tasks: Sequence[str]) -> None:
+        """Say that this worker is consuming. `queues` are its queues without dimensions."""
+
+    def report_gone(self) -> None: ...
+
+    def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll: ...
+
+    def standing(self, bot_id: str) -> Bars:
+        """Judge the bot by the failures that it has settled, and say what may not take jobs.
+
+        Unless a poll says that the bot `is_watched`, the answer is empty.
+        """
+
+    def busy_queues(self, queues: Collection[str]) -> list[BusyQueue]:
+        """Return those of the queues that have messages, in the order in which to serve them."""
+
+    def report_kept_for(self, bot_id: str, queue: str | None) -> None:
+        """Say for which queue's jobs the bot keeps resources free, so that `explain` can tell."""
+
+    def wake(self, queue: str) -> None:
+        """Interrupt this worker's blocking fetch, by pushing a message to its private `queue`."""
+
+    def report_draining(self, bot_id: str, owner: Owner) -> None:
+        """Say that the bot is alive, but only finishes the jobs that it has."""
+
+    def leave(self, bot_id: str, owner: Owner) -> None: ...
+
+    def claim(self, delivery: Delivery) -> list[Claim]:
+        """Claim those of a message's jobs that may start. A repeat returns the same claims."""
+
+
+def fleet_of(app: object) -> Fleet:
+    return cast(Fleet, servers_of(app))
 
 
 def servers_of(app: object) -> Servers:

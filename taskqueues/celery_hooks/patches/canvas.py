@@ -92,6 +92,11 @@ def _through_outbox(apply_async: _Method) -> _Method:
             whole = _with_defaults(whole, defaults, old)
         if isinstance(whole, canvas._chord) and whole.body is not None:
             whole.body = _with_senders_tags(whole.body)
+        if producer.submit:
+            prepared = _prepared(producer.app, whole)
+            prepared.update(args=(*(args or ()), *prepared.args))
+            prepared.options.update(_without_ours(options))
+            return producer.submit(prepared)
         # A workflow is written whole, so its own option counts, and not those of its steps.
         apart = not take_transactional(None, {**self.options, **options})
         with sending(producer.outbox, apart=apart) as collector, _recorded(collector) as sent:

@@ -20,6 +20,7 @@ from taskqueues.errors import DatabaseUnavailable
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.messages.results import decode, encode
 from taskqueues.model.records import Result
+from taskqueues.model.remote import NEEDS_RESULT
 from taskqueues.model.signatures import step_ids
 from taskqueues.producer.collect import sending
 from taskqueues.worker.run import current_run
@@ -42,6 +43,19 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
 
     def as_uri(self, include_password: bool = False) -> str:
         return "PostgreSQL (taskqueues)"
+
+    def mark_as_done(
+        self,
+        task_id: str,
+        result: object,
+        request: Any = None,
+        store_result: bool = True,
+        **more: Any,
+    ) -> None:
+        if getattr(request, NEEDS_RESULT, False):
+            self.store_result(task_id, result, states.SUCCESS, request=request)
+        else:
+            super().mark_as_done(task_id, result, request, store_result, **more)
 
     def mark_as_failure(
         self,

@@ -11,9 +11,15 @@ from taskqueues.celery_hooks.running.main_process import main_process_of
 from taskqueues.celery_hooks.running.steps import JobsStep, refusing_to_start
 from taskqueues.matching.identity import Bot
 from taskqueues.worker.bot.conduct import Conduct
-from taskqueues.worker.bot.options import read_declared
+from taskqueues.worker.bot.options import Declared, read_declared
 from taskqueues.worker.bot.poller import Poller
 from taskqueues.worker.bot.stock import Stock
+
+
+def declared_in(options: dict[str, Any]) -> Declared | None:
+    flags = ("dimensions", "resources", "devices", "only_for")
+    typed: dict[str, Any] = {name: options.get(f"taskqueues_{name}") or () for name in flags}
+    return read_declared(**typed, file=options.get("taskqueues_dimensions_file"))
 
 
 class BotStep(bootsteps.Step):  # type: ignore[misc]
@@ -21,20 +27,20 @@ class BotStep(bootsteps.Step):  # type: ignore[misc]
 
     def __init__(self, worker: WorkController, **options: Any) -> None:
         app, main = worker.app, main_process_of(worker)
-        flags = ("dimensions", "resources", "devices", "only_for")
-        typed: dict[str, Any] = {name: options.get(f"taskqueues_{name}") or () for name in flags}
+        if main.is_remote:
+            return
         with refusing_to_start():
-            declared = read_declared(**typed, file=options.get("taskqueues_dimensions_file"))
+            declared = declared_in(options)
             if declared is None:
                 return
             declared = declared.of_worker(worker.hostname, is_complete=not app._dimension_providers)
             owner = main.servers.database_url, declared.dimensions["id"]
-            main.conduct = Conduct(main.servers, Bot.of(declared.dimensions).id, main.fetch_anew)
+            main.conduct = Conduct(main.fleet, Bot.of(declared.dimensions).id, main.fetch_anew)
             main.stock = Stock(
                 declared.inventory, owner, main.holdings, main.conduct, worker.hostname
             )
             main.poller = Poller(
-                main.servers,
+                main.fleet,
                 declared,
                 main.stock,
                 main.conduct,

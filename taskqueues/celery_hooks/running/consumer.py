@@ -143,7 +143,10 @@ class JobConsumer(Consumer):  # type: ignore[misc]
 
         Return the id of the first job, or None for a plain Celery message.
         """
-        if stamp := stamp_in(message.headers):
-            delivery = delivery_of(stamp, self.hostname)
+        stamp = stamp_in(message.headers)
+        delivery = (
+            delivery_of(stamp, self.hostname) if stamp else getattr(message, "delivery", None)
+        )
+        if delivery:
             self._main_process.record(delivery, delivery.all_ending(outcome, reason))
-        return stamp.ids[0] if stamp else None
+        return delivery.ids[0] if delivery else None

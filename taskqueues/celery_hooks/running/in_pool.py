@@ -144,7 +144,7 @@ class _Jobs:
 
     def _call_for(self, claim: Claim) -> Call:
         call = self._message
-        if claim.body:  # a batch's message only names its jobs
+        if claim.envelope:  # a batch's message only names its jobs
             call = call_of(Payload(claim.id, self._task.name, claim.envelope, claim.body))
             for name in ("hostname", "delivery_info"):
                 call.request[name] = self._message.request[name]

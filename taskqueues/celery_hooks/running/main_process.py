@@ -20,7 +20,7 @@ from taskqueues.worker.bot.poller import Poller
 from taskqueues.worker.bot.stock import Holding, Stock
 from taskqueues.worker.chores import Chores
 from taskqueues.worker.heartbeat import Heartbeat
-from taskqueues.worker.servers import servers_of
+from taskqueues.worker.servers import Fleet, fleet_of, servers_of
 from taskqueues.worker.supervisor import Supervisor
 
 _EXIT_SECONDS = 3
@@ -30,6 +30,9 @@ class MainProcess:
     def __init__(self, worker: WorkController) -> None:
         self.worker = worker
         self.servers = servers_of(worker.app)
+        self.is_remote = bool(self.servers.settings.gateway_url)
+        # Set whenever a place in the pool comes free.
+        self.has_room = threading.Event()
         self.has_processes = issubclass(worker.pool_cls, Prefork)
         self.chores = Chores()
         self.supervisor = Supervisor(
@@ -45,7 +48,7 @@ class MainProcess:
             self._rate_limited,
             green.in_a_greenlet(self.supervisor.stop) if is_green else self.supervisor.stop,
             # A solo pool runs its task in the event loop.
-            hears_broadcasts=not issubclass(worker.pool_cls, Solo),
+            hears_broadcasts=not (self.is_remote or issubclass(worker.pool_cls, Solo)),
         )
         self.logs = Logs(self.servers, has_processes=self.has_processes, is_green=is_green)
         # The requests that the pool has, by their tokens. Celery's own sets forget a request when
@@ -80,6 +83,10 @@ class MainProcess:
                 self.chores.add(partial(self.conduct.note, delivery, verdict_of(endings)))
 
     @property
+    def fleet(self) -> Fleet:
+        return fleet_of(self.worker.app)
+
+    @property
     def matched_queues(self) -> Container[str]:
         """The routed queues whose jobs this worker may claim."""
         return self.poller.matched if self.poller else ()
@@ -102,7 +109,7 @@ class MainProcess:
     def fetch_anew(self) -> None:
         """Restart a bot's blocking fetch, which names only the queues open at its start."""
         if self.poller:
-            self.chores.add(partial(self.servers.wake, self.poller.subscriptions.wake_queue))
+            self.chores.add(partial(self.fleet.wake, self.poller.subscriptions.wake_queue))
 
     def _finish(self) -> None:
         self.supervisor.release_stopped()

@@ -49,7 +49,7 @@ def ending_of(task: Task, run: Run, claim: Claim, request: Decoded, traced: trac
 
     result, error = run.result, None
     if state == states.IGNORED and not (run.successor or run.is_replaced):
-        return _ignored(claim, request, result)
+        return ignored(claim, request, result)
     if state == states.IGNORED:
         if result is None or result.status not in states.READY_STATES:
             result = Result(states.IGNORED)
@@ -73,7 +73,7 @@ def ending_of(task: Task, run: Run, claim: Claim, request: Decoded, traced: trac
     return Ending(claim.id, outcome, error, result, traced=True, was_replaced=run.is_replaced)
 
 
-def _ignored(claim: Claim, request: Decoded, result: Result | None) -> Ending:
+def ignored(claim: Claim, request: Decoded, result: Result | None) -> Ending:
     """After `Ignore`, the job keeps any state that its task has stored. No next step is sent."""
     status = result.status if result else states.IGNORED
     cuts_off = bool(request.get("chain") or (request.get("chord") and status != states.SUCCESS))

@@ -58,13 +58,14 @@ class JobRequest(Request):  # type: ignore[misc]
 
     def __init__(self, message: Message, *args: Any, **kwargs: Any) -> None:
         super().__init__(message, *args, **kwargs)
-        if HEADER not in self.request_dict:
-            return
-        stamp = stamp_in(message.headers)
-        if stamp is None:
-            raise InvalidTaskError(f"its {HEADER!r} header is garbled")
-        del self.request_dict[HEADER]  # a retry would copy it
-        self.delivery, self._is_revived = delivery_of(stamp, self.hostname), stamp.revived
+        self.delivery, self._is_revived = getattr(message, "delivery", None), False
+        if not self.delivery:
+            if HEADER not in self.request_dict:
+                return
+            if (stamp := stamp_in(message.headers)) is None:
+                raise InvalidTaskError(f"its {HEADER!r} header is garbled")
+            del self.request_dict[HEADER]  # a retry would copy it
+            self.delivery, self._is_revived = delivery_of(stamp, self.hostname), stamp.revived
         self._source = self.main.last_source
         # Reserve resources at once, so that the next fetch asks only for jobs that still fit.
         self._take_resources()
@@ -186,6 +187,7 @@ class JobRequest(Request):  # type: ignore[misc]
         elif returned.jobs:
             [job] = returned.jobs
             self.on_success((bool(job.error), job.error or job.shown_result, job.runtime))
+            self.main.has_room.set()
         elif not returned.any_claimed and self.id in worker_state.revoked:
             self._say_revoked(signum=None)
         else:
@@ -231,6 +233,7 @@ class JobRequest(Request):  # type: ignore[misc]
 
     def _drop(self) -> None:
         worker_state.task_ready(self)
+        self.main.has_room.set()
         self.acknowledge()
 
     def _give_up(self, outcome: Outcome, reason: str) -> None:
@@ -250,6 +253,9 @@ class JobRequest(Request):  # type: ignore[misc]
         return bool(super().revoked())
 
     def _take_resources(self) -> bool:
+        if self.delivery and self.delivery.granted:  # the gateway has chosen its units
+            self.holding = self.main.stock.holding_of("", self.delivery.devices or {})
+            return True
         self.holding = NOTHING
         taken = self.main.stock.take(self.delivery_info["routing_key"], self._source)
         self.holding = taken or NOTHING

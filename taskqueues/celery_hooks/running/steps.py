@@ -61,7 +61,7 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
         # wakes the event loop when a process comes free, so the others prefetch one message each.
         if app.conf.worker_disable_prefetch is None:
             app.conf.worker_disable_prefetch = (
-                main.has_processes and worker.prefetch_multiplier == 1
+                main.has_processes and worker.prefetch_multiplier == 1 and not main.is_remote
             )
 
 
@@ -72,6 +72,9 @@ class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]
     """
 
     requires = ("celery.worker.consumer.tasks:Tasks",)
+
+    def include_if(self, consumer: Consumer) -> bool:
+        return not main_process_of(consumer.controller).is_remote
 
     def start(self, consumer: Consumer) -> None:
         main = main_process_of(consumer.controller)
@@ -95,7 +98,7 @@ class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]
     def close(self, consumer: Consumer) -> None:
         self.stop(consumer)
         main = main_process_of(consumer.controller)
-        main.chores.add(main.servers.report_gone)
+        main.chores.add(main.fleet.report_gone)
 
     def _report(self, consumer: Consumer) -> None:
         consumer.intake.detours.hear(())
@@ -104,6 +107,6 @@ class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]
             main = main_process_of(consumer.controller)
             main.chores.add(
                 partial(
-                    main.servers.report_alive, consumer.hostname, queues, sorted(consumer.app.tasks)
+                    main.fleet.report_alive, consumer.hostname, queues, sorted(consumer.app.tasks)
                 )
             )

@@ -15,7 +15,7 @@ from taskqueues.celery_hooks.patches.green import is_green
 from taskqueues.celery_hooks.patches.prefork import got_sigterm
 from taskqueues.celery_hooks.running.outcome import CutShort
 from taskqueues.db import framework
-from taskqueues.errors import TaskExited, TaskQueuesError, stored_under
+from taskqueues.errors import TaskExited, TaskQueuesError, needs_the_database, stored_under
 from taskqueues.producer.collect import Collector, collecting, sending
 from taskqueues.worker.attempt import leave_if_forked
 from taskqueues.worker.event_loop import run_to_end
@@ -123,6 +123,8 @@ def _as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
     # A task's own `.delay()` commits at once, as it would anywhere else.
     collector = run.follow_ups if getattr(task, "sends_with_completion", False) else None
     try:
+        if _is_atomic(task) and run.servers.settings.gateway_url:
+            raise needs_the_database("atomic=True")
         if _is_atomic(task):
             run.wait_out(lambda: run.transaction.open(on_framework=True))
         with collecting(collector):
@@ -192,6 +194,8 @@ def _with_completion(task: Task, send: Callable[..., object]) -> Callable[..., o
     @wraps(send)
     def wrapper(sig: Signature, *args: object, **options: object) -> object:
         run, servers = current_run(), servers_of(task.app)
+        if servers.settings.gateway_url:
+            raise needs_the_database(f"self.{send.__name__}")
         if run and run.claim and not any(args) and not options.get("lazy"):
             with collecting(replace(run.follow_ups, continues=False)):
                 return send(sig, *args, **options)

@@ -54,7 +54,7 @@ def to_json(
             f"{what} would take {len(encoded):,} bytes, over the limit of {max_bytes:,}; "
             f"pass a reference to the data, or raise TASKQUEUES_{setting}"
         )
-    if encoded.count("[") + encoded.count("{") > MAX_DEPTH and _depth(encoded) > MAX_DEPTH:
+    if encoded.count("[") + encoded.count("{") > MAX_DEPTH and depth_of(encoded) > MAX_DEPTH:
         raise _too_deep(what)
     return encoded
 
@@ -64,7 +64,7 @@ def from_json(encoded: str) -> Any:
     return loads(encoded) if TYPE_MARKER in encoded else json.loads(encoded)
 
 
-def _depth(encoded: str) -> int:
+def depth_of(encoded: str) -> int:
     brackets = _BRACKET.findall(_STRING.sub("", _ESCAPE.sub("", encoded)))
     return max(accumulate(1 if bracket in "[{" else -1 for bracket in brackets), default=0)
 

@@ -221,6 +221,14 @@ _PUT_BACK = text(f"""{BY_INDEX}
         WHERE id = ANY(:ids) AND generation = ANY(:generations) AND {PUT_BACK.guard}
         FOR UPDATE SKIP LOCKED))
 """)
+_UNPACK = text(f"""{BY_INDEX}
+    UPDATE taskqueues.live_jobs SET queued_at = NULL, detour = NULL, batch_size = 1
+    WHERE id = ANY(ARRAY(
+        SELECT id FROM taskqueues.live_jobs
+        WHERE id = ANY(:ids) AND generation = ANY(:generations) AND {PUT_BACK.guard}
+        FOR UPDATE SKIP LOCKED))
+    RETURNING queue
+""")
 
 
 def pending_lanes(sql: Sql, queues: Collection[str] | None = None) -> list[PendingLane]:
@@ -255,6 +263,11 @@ def put_back(sql: Sql, jobs: Sequence[Taken]) -> None:
     """Undo `take` for jobs that could not be published."""
     generations = [job.generation for job in jobs]
     sql.execute(_PUT_BACK, ids=[job.id for job in jobs], generations=generations)
+
+
+def unpack(sql: Sql, ids: Sequence[str], generations: Sequence[int]) -> None:
+    """Have the jobs of a batch published again, one to a message."""
+    sql.wake_relays(set(sql.values(str, _UNPACK, ids=list(ids), generations=list(generations))))
 
 
 def _named(lanes: Collection[Lane | PendingLane | Room]) -> dict[str, object]:

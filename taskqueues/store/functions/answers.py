@@ -25,21 +25,21 @@ class Answer(NamedTuple):
     error: str | None = None
 
 
-def is_over(sql: Sql, wait: Saved, now: datetime) -> bool:
+def is_over(sql: Sql, job_id: str, wait: Saved, now: datetime) -> bool:
     if wait.kind == Kind.CALL:
         return not chords.is_waiting(sql, wait.target or "")
     if wait.ends_by and wait.ends_by <= now:
         return True
-    return wait.kind == Kind.EVENT and events.find(sql, wait.name) is not None
+    return wait.kind == Kind.EVENT and events.find(sql, wait.name, job_id) is not None
 
 
-def answer_to(sql: Sql, wait: Saved, max_bytes: int) -> Answer:
+def answer_to(sql: Sql, job_id: str, wait: Saved, max_bytes: int) -> Answer:
     """Return the answer to a wait that is over."""
     if wait.kind == Kind.CALL:
         return _result_of_call(sql, wait, max_bytes)
     if wait.kind == Kind.SLEEP:
         return Answer()
-    event = events.find(sql, wait.name)
+    event = events.find(sql, wait.name, job_id)
     if event and not (wait.ends_by and wait.ends_by < event.emitted_at):
         return Answer(event.value)
     text = f"the event {show(wait.name)} was not emitted in time"

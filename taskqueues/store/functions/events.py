@@ -1,5 +1,6 @@
 """Events: named values that jobs wait for."""
 
+import json
 from datetime import datetime
 from typing import NamedTuple
 
@@ -10,10 +11,16 @@ from taskqueues.model.saved import EVENT
 from taskqueues.store.functions import wakeups
 
 _EMIT = text("""
-    INSERT INTO taskqueues.events (name, value, emitted_at)
-    VALUES (:name, :value, taskqueues.now()) ON CONFLICT DO NOTHING RETURNING 1
+    INSERT INTO taskqueues.events (name, value, tags, emitted_at)
+    VALUES (:name, :value, CAST(:tags AS jsonb), taskqueues.now())
+    ON CONFLICT DO NOTHING RETURNING 1
 """)
-_FIND = text("SELECT value, emitted_at FROM taskqueues.events WHERE name = :name")
+_FIND = text("""
+    SELECT value, emitted_at FROM taskqueues.events
+    WHERE name = :name
+        AND tags <@ coalesce((SELECT tags FROM taskqueues.payloads WHERE id = :job_id), '{}')
+    ORDER BY emitted_at LIMIT 1
+""")
 
 
 class Event(NamedTuple):
@@ -21,12 +28,20 @@ class Event(NamedTuple):
     emitted_at: datetime
 
 
-def emit(transaction: Transaction, name: str, value: str) -> bool:
-    """Return False if the name already has a value, which then stands."""
-    if is_first := bool(transaction.execute(_EMIT, name=name, value=value)):
+def emit(
+    transaction: Transaction, name: str, value: str, tags: dict[str, str] | None = None
+) -> bool:
+    """Return False if the name already has a value, which then stands.
+
+    With `tags`, only the jobs that have them get it.
+    """
+    if is_first := bool(
+        transaction.execute(_EMIT, name=name, value=value, tags=json.dumps(tags or {}))
+    ):
         wakeups.add(transaction, [EVENT + name])
     return is_first
 
 
-def find(sql: Sql, name: str) -> Event | None:
-    return sql.row(Event, _FIND, name=name)
+def find(sql: Sql, name: str, job_id: str = "") -> Event | None:
+    """Return the first of that name which is for this job."""
+    return sql.row(Event, _FIND, name=name, job_id=job_id)

@@ -54,9 +54,9 @@ def ask(transaction: Transaction, claim: Claim, wait: Wait, max_bytes: int) -> S
         [saved] = transaction.rows(Saved, _BEGIN, **which, **terms)
         if wait.writes:
             write(transaction, wait.writes)
-    if saved.ended_at or not is_over(transaction, saved, clock.now(transaction)):
+    if saved.ended_at or not is_over(transaction, claim.id, saved, clock.now(transaction)):
         return saved
-    answer = answer_to(transaction, saved, max_bytes)
+    answer = answer_to(transaction, claim.id, saved, max_bytes)
     if saved.kind == Kind.CALL and saved.target and not answer.error:
         chords.close(transaction, saved.target, started=True)  # its jobs can now be pruned
     return transaction.row(Saved, _END, **which, **answer._asdict())
@@ -65,7 +65,7 @@ def ask(transaction: Transaction, claim: Claim, wait: Wait, max_bytes: int) -> S
 def seconds_left(sql: Sql, job_id: str, name: str) -> float:
     """Return how long a job is to stay suspended unless it is woken. Its row must be locked."""
     wait, now = sql.row(Saved, _FIND, id=job_id, name=name), clock.now(sql)
-    if wait is None or wait.ended_at or is_over(sql, wait, now):
+    if wait is None or wait.ended_at or is_over(sql, job_id, wait, now):
         return 0
     return (wait.ends_by - now).total_seconds() if wait.ends_by else CENTURY
 

@@ -15,6 +15,8 @@ from taskqueues.store.workflows.chords import IS_MEMBER
 
 _LOCK_PAUSES = (0.002, 0.01, 0.04, 0.15, 0.3)
 _LINGER_SHARE, _LONGEST_LINGER, _LINGER_PAUSE = 0.2, 10, 0.05
+# After this many, unconfirmed claims count too: the job may be killing its workers at once.
+_FREE_SETBACKS = 3
 
 _CLAIMABLE = f"""
     {CLAIM.guard} AND generation = ANY(:generations)
@@ -36,15 +38,22 @@ _TYPES = {
     "matched_queue": "text",
     "is_batch": "boolean",
 }
-_LEASE_TYPES = {"worker": "text", "lease": "float8", "devices": "jsonb", "max_lost": "int"}
+_LEASE_TYPES = {
+    "worker": "text",
+    "lease": "float8",
+    "devices": "jsonb",
+    "max_lost": "int",
+    "is_unconfirmed": "boolean",
+}
 _LOCKED = f"FROM taskqueues.live_jobs WHERE id = ANY(:ids) AND {_CLAIMABLE} FOR UPDATE SKIP LOCKED"
-_TAKE_LEASE = """
+_TAKE_LEASE = f"""
     UPDATE taskqueues.live_jobs AS job
     SET token = :token, worker = :worker, attempts = attempts + 1, started_at = taskqueues.now(),
         lease_expires_at = taskqueues.now() + :lease * interval '1 second',
         queued_at = coalesce(queued_at, taskqueues.now()), devices = :devices, max_lost = :max_lost,
         batch_size = CASE WHEN :is_batch THEN job.batch_size ELSE 1 END,
-        key_digest = NULL, deadline_at = NULL, refused = false, detour = NULL
+        key_digest = NULL, deadline_at = NULL, refused = false, detour = NULL,
+        worker_stopping = :is_unconfirmed AND setbacks < {_FREE_SETBACKS}
     FROM taskqueues.payloads AS payload WHERE payload.id = job.id
 """
 # The fast path, for jobs that no limit or pause can apply to, which is most of them. PostgreSQL
@@ -117,6 +126,12 @@ def claim(sql: Sql, delivery: Delivery, lease: float) -> list[Claim]:
         time.sleep(_LINGER_PAUSE)
         claims = _try(sql, delivery, params)
     return claims
+
+
+def held(sql: Sql, job_id: str, token: str) -> Claim | None:
+    """Return the claim, with the job's payload, if the job is still running under `token`."""
+    where: dict[str, object] = {"generations": [], "matched_queue": None, "is_batch": True}
+    return sql.row(Claim, _OURS_OR_LOCKED, ids=[job_id], token=token, **where)
 
 
 def _try(sql: Sql, delivery: Delivery, params: Mapping[str, object]) -> list[Claim]:

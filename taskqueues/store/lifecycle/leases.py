@@ -9,7 +9,9 @@ from sqlalchemy import text
 from taskqueues.db.marks import Mark, disconnecting
 from taskqueues.db.sql import BY_INDEX, Sql, Transaction
 from taskqueues.model.attempts import Delivery, Lease, Leases
+from taskqueues.model.grants import SEPARATOR
 from taskqueues.store.lifecycle.transitions import QUEUED, RUNNING, is_in
+from taskqueues.store.presence import GATEWAY
 
 _OURS = "id = ANY(:ids) AND token = ANY(CAST(:tokens AS uuid[]))"
 _STOPPING = """
@@ -57,11 +59,16 @@ _CONTACT = text(f"""{BY_INDEX}
     WITH probe AS (UPDATE taskqueues.live_jobs SET renewed = true WHERE false)
     SELECT taskqueues.now() AS now, pg_postmaster_start_time() AS server_start, EXISTS (
         SELECT FROM taskqueues.live_jobs
-        WHERE {is_in(RUNNING)} AND lease_expires_at < taskqueues.now()) AS any_lapsed
+        WHERE {is_in(RUNNING)} AND lease_expires_at < taskqueues.now()) AS any_lapsed, EXISTS (
+        SELECT FROM taskqueues.presence
+        WHERE role = '{GATEWAY}' AND alive_until > taskqueues.now()) AS has_gateway
 """)
 _LOCK_LAPSED = text(f"""{BY_INDEX}
-    SELECT id, worker_stopping FROM taskqueues.live_jobs
-    WHERE {is_in(RUNNING)} AND lease_expires_at < :cutoff LIMIT :limit FOR UPDATE SKIP LOCKED
+    SELECT id, worker_stopping, renewed FROM taskqueues.live_jobs
+    WHERE {is_in(RUNNING)}
+        AND lease_expires_at < CASE
+            WHEN strpos(worker, '{SEPARATOR}') > 0 THEN :remote ELSE :cutoff END
+    LIMIT :limit FOR UPDATE SKIP LOCKED
 """)
 _ORPHANS_MARKS = text(f"""{BY_INDEX}
     SELECT CAST(objid AS bigint), statement_timestamp() FROM pg_locks
@@ -81,11 +88,13 @@ class Contact(NamedTuple):
     now: datetime
     server_start: datetime
     any_lapsed: bool
+    has_gateway: bool
 
 
 class Lapsed(NamedTuple):
     id: str
     worker_stopping: bool
+    renewed: bool
 
 
 def renew(
@@ -117,8 +126,11 @@ def contact(sql: Sql) -> Contact:
     return sql.rows(Contact, _CONTACT)[0]
 
 
-def lock_lapsed(transaction: Transaction, cutoff: datetime, limit: int) -> list[Lapsed]:
-    return transaction.rows(Lapsed, _LOCK_LAPSED, cutoff=cutoff, limit=limit)
+def lock_lapsed(
+    transaction: Transaction, cutoff: datetime, remote: datetime, limit: int
+) -> list[Lapsed]:
+    """`remote` is the cutoff for the jobs of remote bots."""
+    return transaction.rows(Lapsed, _LOCK_LAPSED, cutoff=cutoff, remote=remote, limit=limit)
 
 
 def disconnect_orphans(sql: Sql) -> int:

@@ -40,8 +40,8 @@ _IS_AWAITED = """
     (SELECT true FROM taskqueues.saved WHERE target = {} AND ended_at IS NULL LIMIT 1) IS NOT NULL
 """
 _DELETE_EVENTS = text(f"""{BY_INDEX}
-    DELETE FROM taskqueues.events WHERE name = ANY(ARRAY(
-        SELECT name FROM taskqueues.events AS old
+    DELETE FROM taskqueues.events WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM taskqueues.events AS old
         WHERE emitted_at < taskqueues.now() - :keep * interval '1 second'
             AND NOT {_IS_AWAITED.format(f"'{EVENT}' || old.name")}
         ORDER BY emitted_at LIMIT :limit FOR UPDATE SKIP LOCKED))

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Delivery
 from taskqueues.model.standing import WHOLE_BOT, Bar, Bars, Part, units_in
-from taskqueues.worker.servers import Servers
+from taskqueues.worker.servers import Fleet
 
 logger = logging.getLogger("taskqueues.worker.bot")
 
@@ -24,7 +24,7 @@ _ASK_AT = (1, 2, 4, 8)
 
 
 class Conduct:
-    def __init__(self, servers: Servers, bot_id: str, on_change: Callable[[], None]) -> None:
+    def __init__(self, servers: Fleet, bot_id: str, on_change: Callable[[], None]) -> None:
         self.bot_id = bot_id
         # The failures in a row of the bot and of each unit.
         self.failures = Counter[Part]()

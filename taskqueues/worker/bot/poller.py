@@ -20,7 +20,7 @@ from taskqueues.worker.bot.conduct import Conduct
 from taskqueues.worker.bot.options import Declared, merge
 from taskqueues.worker.bot.stock import Stock
 from taskqueues.worker.bot.subscriptions import FEW, MOST, Subscriptions, worth_listening_to
-from taskqueues.worker.servers import Servers
+from taskqueues.worker.servers import Fleet
 
 logger = logging.getLogger("taskqueues.worker.bot")
 
@@ -34,7 +34,7 @@ _COMPLAINT_SECONDS = 60
 class Poller:
     def __init__(
         self,
-        servers: Servers,
+        servers: Fleet,
         declared: Declared,
         stock: Stock,
         conduct: Conduct,

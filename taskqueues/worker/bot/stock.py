@@ -7,7 +7,7 @@ from the requests that the worker has, so nothing leaks however a run ends.
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from taskqueues.matching.routes import is_routed
 from taskqueues.model.detours import Detour, is_detour, queue_behind
@@ -15,7 +15,6 @@ from taskqueues.model.records import BusyQueue, Lane
 from taskqueues.model.resources import ONE, Amounts, Inventory, whole_units
 from taskqueues.model.standing import WHOLE_BOT, Bar, Bars, Part, units_in
 from taskqueues.worker.bot import units
-from taskqueues.worker.bot.conduct import Conduct
 
 
 class Holding(NamedTuple):
@@ -29,6 +28,14 @@ class Holding(NamedTuple):
 NOTHING = Holding({}, {}, [])
 
 
+class Conduct(Protocol):
+    """What is known of a bot's failures. `conduct.py` has it for a bot with its own connections."""
+
+    failures: Counter[Part]
+
+    def bars(self) -> Bars: ...
+
+
 class Stock:
     def __init__(
         self,
@@ -38,7 +45,11 @@ class Stock:
         conduct: Conduct | None = None,
         node: str = "",
     ) -> None:
-        """`owner` tells this worker's units from others' of the same name on the host."""
+        """`owner` tells this worker's units from others' of the same name on the host.
+
+        It is None at the gateway, on whose host the units are not.
+        """
+        self._is_held: Callable[[str], bool] = (lambda _: False) if owner is None else units.is_held
         self._inventory = inventory
         self._holdings = holdings
         self._conduct = conduct
@@ -115,6 +126,12 @@ class Stock:
         trials = tuple(part for part in parts if part in bars and bars[part].trial_is_due)
         return Holding(wanted, devices, [self._locks[unit] for unit in taken], trials)
 
+    def holding_of(self, queue: str, devices: dict[str, list[str]]) -> Holding:
+        """Return what a job holds whose units were chosen elsewhere. It may be anybody's trial."""
+        taken = [unit for unit in units_in(devices) if unit in self._locks]
+        locks = [self._locks[unit] for unit in taken]
+        return Holding(self._wants.get(queue, {}), devices, locks, (WHOLE_BOT, *taken))
+
     def _bars(self) -> Bars:
         """A part has one trial at a time."""
         if not (bars := self._conduct.bars() if self._conduct else {}):
@@ -152,7 +169,7 @@ class Stock:
             free.subtract(holding.amounts)
             taken.update(holding.locks)
         free_units = [
-            unit for unit, lock in self._locks.items() if not (lock in taken or units.is_held(lock))
+            unit for unit, lock in self._locks.items() if not (lock in taken or self._is_held(lock))
         ]
         for name in self._inventory.units:
             free[name] = sum(unit.device == name for unit in free_units) * ONE

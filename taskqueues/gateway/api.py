@@ -1,0 +1,132 @@
+"""The gateway as an ASGI application: its routes, its errors, and its threads."""
+
+import logging
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from taskqueues.app import App
+from taskqueues.errors import (
+    AttemptGone,
+    BrokerUnavailable,
+    DatabaseUnavailable,
+    Forbidden,
+    NotFound,
+    TaskQueuesError,
+)
+from taskqueues.gateway import producer_routes, worker_routes
+from taskqueues.gateway.context import Context, answer
+from taskqueues.gateway.guard import HEALTH_PATH, UNAVAILABLE, Grants, Guard, Refusal
+from taskqueues.gateway.hub import Hub
+from taskqueues.gateway.lookout import Lookout
+from taskqueues.gateway.watch import Watch
+from taskqueues.model.text import show
+from taskqueues.relay.duty import Duty
+from taskqueues.store import presence
+
+logger = logging.getLogger("taskqueues.gateway")
+
+_STATUSES = {Forbidden: 403, NotFound: 404, AttemptGone: 409}
+_ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
+_REFUSAL = {"description": "A refusal.", "content": {"application/json": {"schema": _ERROR}}}
+
+
+class Gateway:
+    def __init__(self, app: App) -> None:
+        self._context = context = Context(app)
+        self._hub, self._watch, grants = Hub(app), Watch(context), Grants(context)
+        lookout = Lookout(context.db, context.settings, self._hub)
+        self._duties = [
+            Duty("waiting for messages", self._hub.turn),
+            Duty("looking for busy queues", lookout.turn),
+            Duty("reporting", self._report),
+        ]
+        self.asgi = api = _Api(
+            title="taskqueues gateway",
+            version=version("taskqueues"),
+            docs_url=None,
+            redoc_url=None,
+            redirect_slashes=False,
+            responses={"4XX": _REFUSAL, 503: _REFUSAL},
+        )
+        api.add_middleware(Guard, grants=grants, most_open=context.settings.requests_per_token)
+        api.include_router(producer_routes.routes(context, self._watch))
+        api.include_router(worker_routes.routes(context, grants, self._hub, lookout))
+        api.get(HEALTH_PATH, include_in_schema=False)(_health)
+        api.get("/v1/token")(_token)
+        for kind in (TaskQueuesError, Refusal, HTTPException, RequestValidationError, Exception):
+            api.add_exception_handler(kind, _refuse)
+
+    def start(self) -> None:
+        self._report()
+        for duty in self._duties:
+            duty.start()
+
+    def answer_all(self) -> None:
+        """End every wait, so that the server can shut down. Clients then ask another gateway."""
+        self._hub.dismiss()
+        self._watch.end_all()
+
+    def stop(self) -> None:
+        for duty in self._duties:
+            duty.ask_to_stop()
+        presence.leave(self._context.db, presence.GATEWAY)
+
+    def _report(self) -> float:
+        # Relays must miss a gateway before the leases lapse that were renewed through it.
+        settings = self._context.settings
+        every = min(settings.presence_seconds, settings.lease_seconds / 6)
+        troubles = (duty.trouble(settings.lease_seconds) for duty in self._duties[:-1])
+        presence.report(
+            self._context.db, presence.GATEWAY, every, trouble=next(filter(None, troubles), None)
+        )
+        return every
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Add the token, which the guard checks before FastAPI sees a request."""
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        return document | {"security": [{"token": []}]}
+
+
+async def _health() -> Response:
+    return answer({})
+
+
+async def _token(request: Request) -> Response:
+    """Return what this token allows."""
+    return answer(request.scope["grant"]._asdict())
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    status, reason = _status_and_reason(error)
+    response = answer({"error": reason}, status)
+    response.headers.update(getattr(error, "headers", None) or {})
+    return response
+
+
+def _status_and_reason(error: Exception) -> tuple[int, str]:
+    match error:
+        case DatabaseUnavailable() | BrokerUnavailable():  # its text can name our hosts
+            logger.warning("Refused a request: %s", error)
+            return 503, UNAVAILABLE
+        case TaskQueuesError():
+            return next((v for k, v in _STATUSES.items() if isinstance(error, k)), 422), str(error)
+        case Refusal():
+            return error.status, str(error)
+        case HTTPException():
+            return error.status_code, error.detail
+        case RequestValidationError():
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"][1:])) or first["loc"][0]
+            is_extra = first["type"] == "extra_forbidden"
+            return (
+                422,
+                f"{show(where)}: {'the gateway takes no such field' if is_extra else first['msg']}",
+            )
+    return 500, "the gateway has failed; its log has the cause"

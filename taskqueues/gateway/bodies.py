@@ -1,0 +1,152 @@
+"""What clients may send. A field that is not listed here is refused."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from taskqueues.gateway.limits import MAX_ATTEMPTS_IN_A_CLAIM, MAX_TASKS_IN_A_CALL, MAX_WAIT
+from taskqueues.model.durations import CENTURY
+from taskqueues.worker.named_parts import MOST_PARTS
+
+Name = Annotated[str, Field(min_length=1, max_length=255)]
+Seconds = Annotated[float, Field(ge=0, le=CENTURY)]
+WaitSeconds = Annotated[float, Field(ge=0, le=MAX_WAIT)]
+Dimensions = dict[str, Any]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class SliceBody(Body):
+    dimensions: Dimensions
+    expiration: Seconds
+    wait_for_capacity: bool = False
+
+
+class Call(Body):
+    """One of `task`, `chain`, `group` and `chord`, with options as in `enqueue`."""
+
+    task: Name | None = None
+    chain: "list[Call] | None" = None
+    group: "list[Call] | None" = None
+    chord: "list[Call] | None" = None
+    body: "Call | None" = Field(
+        default=None, description="What a chord runs when its members have ended."
+    )
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    immutable: bool = Field(
+        default=False, description="It does not get the result of the step before it."
+    )
+    link: "list[Call]" = []
+    link_error: "list[Call]" = []
+
+    dimensions: Dimensions | None = None
+    extra_dimensions: Dimensions | None = None
+    slices: list[SliceBody] | None = None
+    resources: dict[str, float] | None = None
+    tags: dict[str, str | int] = {}
+    priority: Annotated[int, Field(ge=0, le=9)] | None = None
+    countdown: Seconds | None = None
+    eta: str | None = Field(default=None, description="In ISO 8601.")
+    expires: Seconds | str | None = None
+    time_limit: Seconds | None = None
+    soft_time_limit: Seconds | None = None
+    ignore_result: bool | None = None
+    key: str | int | None = None
+    on_key: Literal["keep", "sooner", "replace"] | None = None
+    max_delay: Seconds | None = None
+    idempotency_key: str | int | None = None
+
+
+class Cancel(Body):
+    terminate: bool = False
+    workflow: bool = False
+
+
+class Event(Body):
+    name: Name
+    value: Any = None
+
+
+class ResultIds(Body):
+    ids: Annotated[list[Name], Field(max_length=MAX_TASKS_IN_A_CALL)]
+    wait: WaitSeconds = Field(default=0, description="Answer as soon as one of them has ended.")
+
+
+class BotName(Body):
+    bot: Annotated[str, Field(min_length=1, max_length=180)]
+
+
+class Claims(BotName):
+    dimensions: Dimensions = {}
+    tasks: Annotated[list[Name], Field(max_length=5000)]
+    wait: WaitSeconds = 0
+    count: Annotated[int, Field(ge=1, le=MAX_ATTEMPTS_IN_A_CLAIM)] = 1
+    resources: dict[str, float] = Field(default={}, description="All that it has, in use or not.")
+    devices: dict[str, list[str | int]] = {}
+    only_for: Annotated[list[Name], Field(max_length=64)] = []
+
+
+class Renewal(Body):
+    log: str | None = Field(default=None, description="Text to add to the attempt's log.")
+    progress: Any = None
+    state: Name = Field(
+        default="PROGRESS", description="Celery's state while it has that progress."
+    )
+    checkpoint: Any = None
+    draining: bool = Field(default=False, description="The worker is shutting down.")
+
+
+class LogText(Body):
+    text: str
+    start: Annotated[int, Field(ge=0, le=2**50)] = Field(description="The characters before it.")
+    is_last: bool = False
+
+
+class Part(Body):
+    name: Name
+    kind: Literal["step", "call", "sleep", "event"]
+    number: Annotated[int, Field(ge=1, le=MOST_PARTS)]
+    value: Any = None
+    seconds: Seconds | None = Field(
+        default=None, description="That a step took, or that a wait may last."
+    )
+    call: Call | None = None
+
+
+class Error(Body):
+    type: Name
+    module: Name = "builtins"
+    args: list[Any] = []
+    traceback: str | None = None
+
+
+class End(Body):
+    """One of `result`, `error` and `outcome`. `retry_in` can go with an error, or stand alone."""
+
+    result: Any = None
+    error: str | Error | None = None
+    retry_in: Seconds | None = None
+    max_retries: Annotated[int, Field(ge=0)] | None = None
+    args: list[Any] | None = Field(
+        default=None, description="For the retry, if the token may send the task."
+    )
+    kwargs: dict[str, Any] | None = None
+    outcome: (
+        Literal[
+            "handed_back",
+            "suspended",
+            "requeued",
+            "interrupted",
+            "lost",
+            "cancelled",
+            "ignored",
+            "unknown_task",
+        ]
+        | None
+    ) = None
+    reason: str | None = Field(default=None, description="For an outcome.")
+    waits_for: Name | None = None
+    failed_waits: list[Name] = []

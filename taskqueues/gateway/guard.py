@@ -1,0 +1,115 @@
+"""What every request passes before a route sees it: its token, and the limits."""
+
+import asyncio
+import time
+from collections import Counter
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from taskqueues.errors import DatabaseUnavailable
+from taskqueues.gateway.context import Context, answer
+from taskqueues.gateway.limits import BODY_SECONDS, MAX_BODY_BYTES, MAX_DEPTH
+from taskqueues.model.grants import Grant
+from taskqueues.model.messages.payload import depth_of
+from taskqueues.store import tokens
+
+HEALTH_PATH = "/healthz"
+UNAVAILABLE = "the gateway cannot reach its servers now; try again"
+UNKNOWN_TOKEN = (
+    "the token is missing, unknown, revoked or expired; send Authorization: Bearer TOKEN"
+)
+
+# A token that has been revoked goes on working for up to this long.
+_TRUST_SECONDS = 2
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class Grants:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._found: dict[str, tuple[Grant, float]] = {}
+
+    async def of(self, headers: Headers) -> Grant:
+        scheme, _, token = headers.get("authorization", "").strip().partition(" ")
+        if scheme.lower() != "bearer":
+            raise Refusal(401, UNKNOWN_TOKEN)
+        digest, now = tokens.digest_of(token.strip()), time.monotonic()
+        if (known := self._found.get(digest)) and now < known[1]:
+            return known[0]
+        if (grant := await self._context.run(tokens.find, self._context.db, digest)) is None:
+            self._found.pop(digest, None)
+            raise Refusal(401, UNKNOWN_TOKEN)
+        self._found[digest] = grant, now + _TRUST_SECONDS
+        return grant
+
+
+class Guard:
+    """ASGI middleware. It reads no body before it knows the token."""
+
+    def __init__(self, app: ASGIApp, grants: Grants, most_open: int) -> None:
+        self._app = app
+        self._grants = grants
+        self._most_open = most_open
+        self._open = Counter[str]()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or scope["path"] == HEALTH_PATH:
+            return await self._app(scope, receive, send)
+        try:
+            await self._admit(scope, receive, send)
+        except Refusal as refusal:
+            response = answer({"error": str(refusal)}, refusal.status)
+            if refusal.status == 401:
+                response.headers["WWW-Authenticate"] = "Bearer"
+            await response(scope, receive, send)
+        except DatabaseUnavailable:
+            await answer({"error": UNAVAILABLE}, 503)(scope, receive, send)
+        return None
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        scope["grant"] = grant = await self._grants.of(headers)
+        if self._open[grant.name] >= self._most_open:
+            raise Refusal(429, f"this token already has {self._most_open:,} open requests")
+        self._open[grant.name] += 1
+        try:
+            unread = [{"type": "http.request", "body": await _body(headers, receive)}]
+
+            async def replay() -> Message:
+                return unread.pop() if unread else await receive()
+
+            # Every body is JSON, whatever a tool such as curl calls it.
+            others = [each for each in scope["headers"] if each[0] != b"content-type"]
+            scope["headers"] = [*others, (b"content-type", b"application/json")]
+            await self._app(scope, replay, send)
+        finally:
+            self._open[grant.name] -= 1
+
+
+async def _body(headers: Headers, receive: Receive) -> bytes:
+    too_large = Refusal(413, f"the body is over the limit of {MAX_BODY_BYTES:,} bytes")
+    if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    body, has_more = bytearray(), True
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            while has_more:
+                message = await receive()
+                body += message.get("body", b"")
+                has_more = message.get("more_body", False)
+                if message["type"] == "http.disconnect":
+                    raise Refusal(400, "the body was cut off")
+                if len(body) > MAX_BODY_BYTES:
+                    raise too_large
+    except TimeoutError:
+        raise Refusal(408, f"the body did not arrive within {BODY_SECONDS} seconds") from None
+    may_be_deep = body.count(b"[") + body.count(b"{") > MAX_DEPTH
+    if may_be_deep and await asyncio.to_thread(depth_of, body.decode("latin-1")) > MAX_DEPTH:
+        raise Refusal(422, f"the body is nested over {MAX_DEPTH} levels deep")
+    return bytes(body)

@@ -1,0 +1,159 @@
+"""Ending a remote attempt: doing for its outcome what Celery's tracer does after a task's function.
+
+The task's own hooks and signals are not called here. They belong to whoever ran the function.
+"""
+
+import json
+import sys
+from functools import partial
+
+from celery import Celery, Task, states
+from celery.app.task import Context as Request
+from celery.exceptions import TaskPredicate
+
+from taskqueues.celery_hooks.running.outcome import failed_outside_body, ignored
+from taskqueues.errors import AttemptGone, DatabaseUnavailable, TaskQueuesError
+from taskqueues.gateway.attempts import GONE, Attempt
+from taskqueues.gateway.bodies import End, Error
+from taskqueues.gateway.context import Context
+from taskqueues.gateway.signatures import as_python, check_may_send
+from taskqueues.model.attempts import Claim, Ending, Outcome
+from taskqueues.model.grants import Grant
+from taskqueues.model.messages.envelope import call_of
+from taskqueues.model.messages.payload import to_json
+from taskqueues.model.messages.results import encode_error
+from taskqueues.model.records import NewJob, Payload, Result
+from taskqueues.model.text import check_name
+from taskqueues.store.lifecycle import leases
+from taskqueues.worker.attempt import attempt as make_attempt
+from taskqueues.worker.board import Slot
+from taskqueues.worker.run import Run
+
+# Celery makes up a class for an error whose module is not loaded, and this one never is.
+_NO_MODULE = "taskqueues.remote_errors"
+
+
+def end(context: Context, grant: Grant, attempt: Attempt, body: End) -> None:
+    """Commit the outcome, or find that it has been. Else raise `AttemptGone`."""
+    expected = _outcomes_of(body)
+    if body.args is not None or body.kwargs is not None:
+        check_may_send(grant, attempt.record.task)
+    if attempt.record.outcome is None:
+        delivery = attempt.delivery._replace(granted=attempt.claim(context))
+        execute = partial(_ending_of, context, attempt, body, as_python(body.result))
+        if make_attempt(context.servers, delivery, Slot(), execute):
+            return
+        raise AttemptGone(GONE)
+    leases.note_stopped(context.db, attempt.token, [attempt.job_id])
+    if attempt.record.outcome not in expected:
+        raise AttemptGone(GONE)
+
+
+def _outcomes_of(body: End) -> set[str]:
+    """Check that it says one thing, and return the outcomes to which that can lead."""
+    has_failed = body.error is not None or body.retry_in is not None
+    if ("result" in body.model_fields_set) + has_failed + (body.outcome is not None) != 1:
+        raise TaskQueuesError("give one of result, error and outcome")
+    if (body.outcome == "suspended") != (body.waits_for is not None):
+        raise TaskQueuesError("waits_for goes with the outcome suspended")
+    for name in filter(None, (body.waits_for, *body.failed_waits)):
+        check_name(name, "the name of a wait")
+    if has_failed:
+        return {Outcome.FAILED, Outcome.RETRIED}
+    return (
+        {Outcome.SUCCEEDED, Outcome.CANCELLED}
+        if body.outcome == "ignored"
+        else {body.outcome or Outcome.SUCCEEDED}
+    )
+
+
+def _ending_of(
+    context: Context, attempt: Attempt, body: End, value: object, run: Run, claim: Claim
+) -> Ending:
+    app, name = context.app, attempt.record.task
+    args, kwargs, fields = call_of(Payload(claim.id, name, claim.envelope, claim.body))
+    if body.outcome == "ignored":
+        return ignored(claim, fields, None)
+    if body.outcome:
+        reason = None if body.waits_for else body.reason or f"its worker said {body.outcome}"
+        return Ending(claim.id, Outcome(body.outcome), reason, waits_for=body.waits_for)
+    where = {
+        "hostname": attempt.record.worker,
+        "delivery_info": {"priority": attempt.record.priority},
+    }
+    request = Request(fields, args=args, kwargs=kwargs, **where)
+    request.tags, task = claim.tags or {}, app.tasks.get(name) or Task
+    run.parts.failed_waits = tuple(body.failed_waits)
+    run.sent_before_body = run.follow_ups.writes.sends_so_far()
+    try:
+        if "result" in body.model_fields_set:
+            return _succeed(app, run, request, value)
+        most = task.max_retries if body.max_retries is None else body.max_retries
+        if body.retry_in is not None and (most is None or request.retries < most):
+            return _retry(context, attempt, claim, body)
+        return _fail(app, run, request, *_exception(app, body.error or "it has no retry left"))
+    except Exception as error:  # noqa: BLE001 - as from an errback, or a next step that is refused
+        return failed_outside_body(run, claim, error)
+
+
+def _succeed(app: Celery, run: Run, request: Request, value: object) -> Ending:
+    options = {"parent_id": request.id, "root_id": request.root_id}
+    if app.conf.task_inherit_parent_priority:
+        options["priority"] = request.delivery_info["priority"]
+    for callback in request.callbacks or ():
+        app.signature(callback).apply_async((value,), **options)
+    if request.chain:
+        app.signature(request.chain[-1]).apply_async((value,), chain=request.chain[:-1], **options)
+    app.backend.mark_as_done(request.id, value, request, not request.ignore_result)
+    result = run.result or Result(states.SUCCESS)
+    return Ending(request.id, Outcome.SUCCEEDED, None, result, traced=True)
+
+
+def _fail(app: Celery, run: Run, request: Request, error: BaseException, text: str) -> Ending:
+    app.backend.mark_as_failure(request.id, error, text, request)
+    run.transaction.prepare()
+    result = run.result or encode_error(states.FAILURE, error, text)
+    return Ending(request.id, Outcome.FAILED, text, result, traced=True)
+
+
+def _retry(context: Context, attempt: Attempt, claim: Claim, body: End) -> Ending:
+    envelope, (args, kwargs, after) = json.loads(claim.envelope), json.loads(claim.body)
+    envelope["headers"]["retries"] = envelope["headers"].get("retries", 0) + 1
+    call = [
+        args if body.args is None else body.args,
+        kwargs if body.kwargs is None else body.kwargs,
+    ]
+    most_bytes = max(context.settings.max_payload_bytes, 2 * claim.bytes)
+    successor = NewJob(
+        claim.id,
+        attempt.record.task,
+        json.dumps(envelope, separators=(",", ":")),
+        to_json([*call, after], "the arguments of the retry", most_bytes),
+        *claim.route,
+        priority=attempt.record.priority,
+        batch_size=attempt.record.batch_size,
+        tags=claim.tags,
+        weight=claim.weight,
+        countdown=body.retry_in,
+        expires_at=claim.expires_at,
+    )
+    error, text = _exception(context.app, body.error or "it asked for a retry")
+    result, polls = encode_error(states.RETRY, error, text), body.error is None
+    return Ending(claim.id, Outcome.RETRIED, text, result, successor, traced=True, is_polling=polls)
+
+
+def _exception(app: Celery, given: str | Error) -> tuple[BaseException, str]:
+    """Return an exception that does no harm where `get()` raises it, and the text of the error."""
+    if isinstance(given, str):
+        given = Error(type="RemoteError", module=_NO_MODULE, args=[given], traceback=given)
+    kind = getattr(sys.modules.get(given.module), "__dict__", {}).get(given.type)
+    is_harmless = (
+        isinstance(kind, type)
+        and issubclass(kind, Exception)
+        and not issubclass(kind, TaskPredicate | DatabaseUnavailable)
+    )
+    name = given.type if given.type.isidentifier() else "RemoteError"
+    args = as_python(given.args)
+    record = {"exc_type": name, "exc_module": given.module if is_harmless else _NO_MODULE}
+    error = app.backend.exception_to_python({**record, "exc_message": args})
+    return error, given.traceback or f"{name}: {', '.join(map(str, given.args))}"

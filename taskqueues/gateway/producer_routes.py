@@ -1,0 +1,148 @@
+"""The routes for a token that has `--submit`."""
+
+import json
+from dataclasses import asdict
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from taskqueues.api.jobs import not_found
+from taskqueues.errors import Forbidden
+from taskqueues.gateway.bodies import Call, Cancel, Event, ResultIds
+from taskqueues.gateway.context import Context, answer
+from taskqueues.gateway.limits import MAX_LISTED, MAX_WAIT
+from taskqueues.gateway.signatures import Builder
+from taskqueues.gateway.watch import Watch
+from taskqueues.model.durations import parse_when
+from taskqueues.model.grants import Grant
+from taskqueues.model.messages.payload import Decoded, to_json
+from taskqueues.model.records import JobState, Result
+from taskqueues.model.tags import parse_tags
+from taskqueues.model.text import check_name
+from taskqueues.producer.collect import Collector, collecting
+from taskqueues.producer.send import send_signature
+from taskqueues.store.functions import events
+from taskqueues.store.queries import remote, report
+from taskqueues.store.workflows import steps
+from taskqueues.store.workflows.relatives import relatives
+
+
+async def _producer(request: Request) -> Grant:
+    grant: Grant = request.scope["grant"]
+    if not grant.tasks:
+        raise Forbidden("this route needs a token that was made with --submit")
+    return grant
+
+
+Producer = Annotated[Grant, Depends(_producer)]
+
+
+def routes(context: Context, watch: Watch) -> APIRouter:
+    router, app, db = APIRouter(prefix="/v1", tags=["producers"]), context.app, context.db
+
+    def check_visible(grant: Grant, job_id: str, *, with_workflow: bool = False) -> None:
+        """Another's job is answered like one that does not exist."""
+        if not remote.visible(db, [check_name(job_id, "the job id")], grant.scope):
+            raise not_found(job_id)
+        if with_workflow and remote.any_foreign(db, relatives(db, [job_id]), grant.scope):
+            raise Forbidden("this job's workflow has jobs that this token cannot see")
+
+    @router.post("/jobs", status_code=201)
+    async def submit(call: Call, grant: Producer) -> Response:
+        """Send a job or a canvas. `results` is the tree of its ids, as Celery writes it."""
+
+        def work() -> Decoded:
+            with collecting(collector := Collector(db.url, transactional=True)):
+                result = send_signature(Builder(app, grant).build(call, {}), {})
+            result.id = context.servers.enqueue(collector.writes).get(result.id, result.id)
+            return {"id": result.id, "results": result.as_tuple()}
+
+        return answer(await context.run(work), 201)
+
+    @router.get("/jobs")
+    async def list_jobs(
+        grant: Producer,
+        state: JobState | None = None,
+        task: str | None = None,
+        error: str | None = None,
+        since: str | None = None,
+        until: str | None = None,
+        tag: Annotated[list[str] | None, Query(description="As key=value.")] = None,
+        limit: Annotated[int, Query(ge=0, le=MAX_LISTED)] = 50,
+    ) -> Response:
+        """List the jobs that this token can see."""
+        times = {k: parse_when(v, k) for k, v in {"since": since, "until": until}.items() if v}
+        tags = grant.with_scope(parse_tags(tag or ()))
+        find = partial(
+            app.jobs.list, limit, state=state, task=task, error=error, tags=tags, **times
+        )
+        return answer({"jobs": [asdict(job) for job in await context.run(find)]})
+
+    @router.get("/jobs/{job_id}")
+    async def get_job(
+        job_id: str, grant: Producer, wait: Annotated[float, Query(ge=0, le=MAX_WAIT)] = 0
+    ) -> Response:
+        """Return a job or a step, as soon as it has ended or `wait` has passed."""
+        await context.run(check_visible, grant, job_id)
+        if wait:
+            await watch.until_one_ends([job_id], wait)
+        return answer(await context.run(_view, context, job_id))
+
+    @router.get("/jobs/{job_id}/log")
+    async def get_log(job_id: str, grant: Producer, attempt: int | None = None) -> Response:
+        """Return an attempt's log so far, by default the latest attempt's."""
+        await context.run(check_visible, grant, job_id)
+        return answer({"log": await context.run(app.jobs.log, job_id, attempt)})
+
+    @router.post("/jobs/{job_id}/cancel")
+    async def cancel(job_id: str, grant: Producer, how: Cancel | None = None) -> Response:
+        """Cancel a job. `cancelled` is false if it had already ended."""
+        flags = (how or Cancel()).model_dump()
+        await context.run(partial(check_visible, grant, job_id, with_workflow=flags["workflow"]))
+        return answer({"cancelled": await context.run(partial(app.jobs.cancel, job_id, **flags))})
+
+    @router.post("/jobs/{job_id}/retry")
+    async def retry(job_id: str, grant: Producer) -> Response:
+        """Run a job again that ended without success."""
+        await context.run(partial(check_visible, grant, job_id, with_workflow=True))
+        await context.run(app.jobs.retry, job_id)
+        return answer({"id": job_id})
+
+    @router.post("/events")
+    async def emit(event: Event, grant: Producer) -> Response:
+        """Emit an event for the jobs that this token can see. The first value of a name stands."""
+        name = check_name(event.name, "the name of the event")
+        value = to_json(event.value, "the value", context.settings.max_payload_bytes)
+        work = partial(events.emit, name=name, value=value, tags=grant.scope)
+        return answer({"emitted": await context.run(db.transact, work)})
+
+    @router.post("/results")
+    async def results(wanted: ResultIds, grant: Producer) -> Response:
+        """Return Celery's records of some results. One that the token cannot see is PENDING."""
+        ids = [check_name(each, "an id") for each in wanted.ids]
+        ours = await context.run(remote.visible, db, ids, grant.scope)
+        if wanted.wait:
+            await watch.until_one_ends(ours, wanted.wait)
+        found = await context.run(context.servers.read_results, ours)
+        return answer({each: found.get(each, Result("PENDING"))[:2] for each in ids})
+
+    return router
+
+
+def _view(context: Context, job_id: str) -> Decoded:
+    job = report.get(context.db, job_id)
+    result = context.servers.read_results([job_id])[job_id]
+    value: Any = json.loads(result.record or "{}").get("result")
+    is_progress = result.status not in ("PENDING", "RETRY", "SUCCESS", "FAILURE", "REVOKED")
+    view: Decoded = asdict(job) if job else {"id": job_id, "error": None}
+    if not job:
+        view["state"] = steps.states(context.db, [job_id]).get(job_id, "pruned")
+        if result.status in ("FAILURE", "REVOKED"):
+            view["error"] = f"{value['exc_type']}: {value['exc_message']}"
+    # The result was read later, and must not run ahead of the state.
+    has_result = result.status == "SUCCESS" and view["state"] == JobState.SUCCEEDED
+    return view | {
+        "result": value if has_result else None,
+        "progress": value if is_progress else None,
+    }

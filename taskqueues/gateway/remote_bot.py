@@ -1,0 +1,211 @@
+"""Doing for a remote bot what a local worker does for itself: polling, fetching and claiming."""
+
+import json
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from taskqueues.broker import lists
+from taskqueues.broker.lists import Popped
+from taskqueues.db.sql import Sql, Transaction
+from taskqueues.errors import BrokerUnavailable, Forbidden, TaskQueuesError
+from taskqueues.gateway.bodies import Claims
+from taskqueues.gateway.context import Context
+from taskqueues.gateway.hub import Hub
+from taskqueues.matching import bots
+from taskqueues.matching.bots import Owner
+from taskqueues.matching.identity import Bot
+from taskqueues.model.attempts import Claim, Delivery, Outcome
+from taskqueues.model.detours import Detour, queue_behind
+from taskqueues.model.dimensions import normalise_bot
+from taskqueues.model.grants import Grant
+from taskqueues.model.messages.stamp import stamp_of
+from taskqueues.model.records import Lane
+from taskqueues.model.resources import Inventory
+from taskqueues.model.standing import Bars, Part
+from taskqueues.model.tags import check_word
+from taskqueues.model.text import check_name, show
+from taskqueues.store.dispatch.lanes import unpack
+from taskqueues.store.lifecycle.claim import claim
+from taskqueues.store.queries import remote
+from taskqueues.store.tokens import digest_of
+from taskqueues.worker.bot.stock import Holding, Stock
+from taskqueues.worker.fetching import Fetching
+
+# A poll that is older than this is repeated before a claim.
+_FRESH_SECONDS = 1
+# A claim looks at this many messages more than it asks for, since some may be dead.
+_SPARE_MESSAGES = 20
+
+
+class Granted(NamedTuple):
+    task: str
+    claim: Claim
+    devices: dict[str, list[str]]
+
+
+@dataclass
+class _Standing:
+    told: Bars = field(default_factory=dict)
+    failures: Counter[Part] = field(default_factory=Counter)
+
+    def bars(self) -> Bars:
+        return self.told
+
+
+def id_of(grant: Grant, own: str) -> str:
+    return Bot.of({"id": grant.bot_id(check_name(own.strip(), "bot"))}).id
+
+
+class RemoteBot:
+    """All that it knows is read anew at each claim, except whose turn it is among its queues."""
+
+    def __init__(self, context: Context, hub: Hub, grant: Grant, body: Claims) -> None:
+        self._context = context
+        self._hub = hub
+        self._inventory = inventory = Inventory.of(body.resources, body.devices)
+        only_for = [check_word(name, "only_for") for name in body.only_for]
+        self._bot = Bot.of(_dimensions_of(grant, body), inventory.totals, only_for)
+        self.id = self._bot.id
+        self._tasks = frozenset(check_name(task, "a task") for task in body.tasks)
+        # Every gateway must see the same owner, and a new one if its tasks or its units change.
+        tasks = sorted(self._tasks)
+        process = f"token {grant.name} ({digest_of(json.dumps([tasks, inventory.units]))[:8]})"
+        self._owner = Owner(self.id, process, tasks, inventory.units)
+        self._standing, self._holdings = _Standing(), list[Holding]()
+        self._stock = Stock(inventory, None, lambda: self._holdings, self._standing, self.id)
+        self._fetching: Fetching | None = None
+        self._matched: frozenset[str] = frozenset()
+        self._detours: Sequence[str] = ()
+        self._polled_at = 0.0
+        self._kept_for: str | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def is_restless(self) -> bool:
+        """Say whether it may soon be able to take what it cannot take now."""
+        return bool(self._holdings or self._standing.told)
+
+    def knows(self, name: str) -> bool:
+        return name in self._matched or name in self._detours
+
+    def look(self, count: int, detours: Sequence[str]) -> tuple[list[Granted], Mapping[str, Lane]]:
+        """Claim what waits. Return that, and the lists on which to wait if it is nothing."""
+        with self._lock:
+            self._detours = detours
+            self._poll()
+            granted, lanes = list[Granted](), dict[str, Lane]()
+            try:
+                for _ in range(count + _SPARE_MESSAGES):
+                    if len(granted) == count or not (lanes := self._plan()):
+                        break
+                    with self._hub.broker.link() as link:
+                        message = lists.pop(link, list(lanes))
+                    if message is None:
+                        break
+                    granted += self._claim(message, lanes[message.key])
+            except BrokerUnavailable:
+                if not granted:
+                    raise
+            return granted, lanes
+
+    def take(self, message: Popped, lane: Lane) -> list[Granted]:
+        """Claim the job of a message that the hub has handed over."""
+        with self._lock:
+            if time.monotonic() - self._polled_at > _FRESH_SECONDS:
+                self._poll()
+            return self._claim(message, lane)
+
+    def _poll(self) -> None:
+        servers = self._context.servers
+        self._polled_at = time.monotonic()
+        found = servers.poll(self._bot, self._owner, take_over=True)
+        self._standing.told = servers.standing(self.id) if found.is_watched else {}
+        self._stock.follow(found.resources, servers.busy_queues(found.resources))
+        self._matched = frozenset(found.names)
+        self._read_holdings(self._context.db)
+
+    def _read_holdings(self, sql: Sql) -> None:
+        held = remote.held_by(sql, self.id) if self._stock.is_needed else []
+        self._holdings = [self._stock.holding_of(run.queue, run.devices or {}) for run in held]
+
+    def _plan(self) -> dict[str, Lane]:
+        names = sorted(self._matched) + [
+            name
+            for name in self._detours
+            if queue_behind(name) in self._matched
+            and Detour.named(name).is_for(self.id, self._tasks)
+        ]
+        with self._hub.broker.link() as link:
+            steps = link.priority_steps
+            self._fetching = self._fetching or Fetching(self._stock, steps)
+            lanes = {
+                link.list_key(name, step): Lane(name, step)
+                for step, names_in_turn in zip(steps, self._fetching.plan(names), strict=True)
+                for name in names_in_turn
+            }
+        if self._stock.kept_for != self._kept_for:
+            self._kept_for = self._stock.kept_for
+            self._context.servers.report_kept_for(self.id, self._kept_for)
+        return lanes
+
+    def _claim(self, message: Popped, lane: Lane) -> list[Granted]:
+        context, queue = self._context, queue_behind(lane.queue)
+        if (stamp := stamp_of(message.message)) is None:  # if it was a job's, the audit resends it
+            return []
+        if queue not in self._matched:
+            self._hub.give_back(message)
+            return []
+        if self._fetching:
+            self._fetching.note(lane, stamp.share, stamp.weight)
+        if stamp.ids[1:]:  # a remote bot gets its jobs one by one
+            unpack(context.db, stamp.ids[1:], stamp.generations)
+        task = json.loads(message.message)["headers"].get("task")
+        delivery = Delivery(
+            stamp.ids[:1],
+            stamp.generations,
+            str(uuid.uuid4()),
+            self.id,
+            queue,
+            is_batch=True,  # so that the claim brings the payload
+            max_lost=getattr(context.app.tasks.get(task), "max_lost_deliveries", None),
+            is_unconfirmed=True,
+        )
+        if task not in self._tasks:
+            reason = f"bot {self.id!r} does not know the task {task!r}"
+            context.servers.settle(delivery, delivery.all_ending(Outcome.UNKNOWN_TASK, reason))
+            return []
+        if not self._stock.is_needed:
+            return [Granted(task, each, {}) for each in context.servers.claim(delivery)]
+
+        def with_resources(transaction: Transaction) -> list[Granted] | None:
+            # Another claim of this bot, at any gateway, must not be given the same units.
+            bots.lock(transaction, self.id)
+            self._read_holdings(transaction)
+            if (holding := self._stock.take(queue, lane.queue)) is None:
+                return None
+            held = delivery._replace(devices=holding.devices)
+            claims = claim(transaction, held, context.settings.lease_seconds)
+            self._holdings += [holding for _ in claims]
+            return [Granted(task, each, holding.devices) for each in claims]
+
+        if (granted := context.db.transact(with_resources)) is None:
+            self._hub.give_back(message)
+        return granted or []
+
+
+def _dimensions_of(grant: Grant, body: Claims) -> dict[str, list[str]]:
+    """A bot that names no pool is in all of its token's."""
+    given = {key.strip(): value for key, value in body.dimensions.items()}
+    if "id" in given:
+        raise TaskQueuesError("a bot's id is not among its dimensions; give it as bot")
+    has = normalise_bot(
+        {**given, "pool": given.get("pool") or grant.pools, "id": id_of(grant, body.bot)}
+    )
+    if others := set(has["pool"]) - set(grant.pools):
+        raise Forbidden(f"this token may not work in the pool {show(min(others))}")
+    return has

@@ -1,0 +1,96 @@
+"""Serving the gateway."""
+
+import asyncio
+import ipaddress
+import logging
+import socket
+from pathlib import Path
+
+import uvicorn
+
+from taskqueues.app import App
+from taskqueues.errors import TaskQueuesError
+from taskqueues.gateway.api import Gateway
+from taskqueues.model.text import first_line, show
+
+logger = logging.getLogger("taskqueues.gateway")
+
+# Longer than a load balancer keeps an idle connection, or it would reuse one that is being closed.
+_KEEP_ALIVE_SECONDS = 75
+_SHUTDOWN_SECONDS = 10
+_BACKLOG = 4096
+
+
+class _Server(uvicorn.Server):
+    gateway: Gateway
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        closing = asyncio.create_task(super().shutdown(sockets))
+        while not (await asyncio.wait([closing], timeout=0.1))[0]:
+            self.gateway.answer_all()
+        self.gateway.stop()
+
+
+def serve(
+    app: App, address: str, port: int, cert: Path | None, key: Path | None, *, behind_proxy: bool
+) -> None:
+    listener = _listen(address, port, is_private=bool(cert) or behind_proxy)
+    gateway = Gateway(app)
+    config = uvicorn.Config(
+        gateway.asgi,
+        ssl_certfile=cert,
+        ssl_keyfile=key,
+        log_config=None,
+        log_level=logging.WARNING,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise TaskQueuesError(
+            f"--cert and --key cannot be used ({first_line(error)}); give a matching pair in PEM"
+        ) from error
+    _allow_many_connections()
+    listener.listen(_BACKLOG)
+    server = _Server(config)
+    server.gateway = gateway
+    gateway.start()
+    logger.info("Gateway ready on %s port %d", *listener.getsockname()[:2])
+    server.run([listener])
+
+
+def _listen(address: str, port: int, *, is_private: bool) -> socket.socket:
+    """`is_private` says that TLS keeps the tokens from being read on their way."""
+    try:
+        family, kind, protocol, _, where = socket.getaddrinfo(
+            address, port, type=socket.SOCK_STREAM
+        )[0]
+        if not (is_private or ipaddress.ip_address(where[0]).is_loopback):
+            raise TaskQueuesError(
+                f"--address {show(address)} is not loopback, so tokens would travel in the clear; "
+                "give --cert and --key, or --behind-proxy if a proxy provides TLS"
+            )
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(where)
+    except (OSError, UnicodeError) as error:
+        raise TaskQueuesError(
+            f"cannot listen on {show(address)} port {port} ({first_line(error)})"
+        ) from error
+    return listener
+
+
+def _allow_many_connections() -> None:
+    """Each waiting bot has a socket, and the usual limit on open files is 1,024."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else hard
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

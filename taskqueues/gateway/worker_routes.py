@@ -1,0 +1,183 @@
+"""The routes for a token that has `--work`."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request, Response
+
+from taskqueues.broker.lists import Popped
+from taskqueues.errors import Forbidden
+from taskqueues.gateway import attempts, outcomes, reports
+from taskqueues.gateway.attempts import Attempt
+from taskqueues.gateway.bodies import BotName, Claims, End, LogText, Part, Renewal
+from taskqueues.gateway.context import Context, answer
+from taskqueues.gateway.guard import Grants
+from taskqueues.gateway.hub import Hub, Waiter
+from taskqueues.gateway.lookout import Lookout
+from taskqueues.gateway.remote_bot import Granted, RemoteBot, id_of
+from taskqueues.model.grants import Grant
+from taskqueues.model.logs import LogPiece
+from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.records import Lane
+from taskqueues.store.tokens import digest_of
+
+_BOTS_REMEMBERED = 10_000
+_RESTLESS_SECONDS = 1
+# Waiting bots poll less often when together they would poll more often than this, each second.
+_POLLS_A_SECOND = 100
+
+
+async def _worker(request: Request) -> Grant:
+    grant: Grant = request.scope["grant"]
+    if not grant.pools:
+        raise Forbidden("this route needs a token that was made with --work")
+    return grant
+
+
+Worker = Annotated[Grant, Depends(_worker)]
+
+
+class _Claiming:
+    def __init__(self, context: Context, grants: Grants, hub: Hub, lookout: Lookout) -> None:
+        self._context = context
+        self._grants = grants
+        self._hub = hub
+        self._lookout = lookout
+        self._bots = OrderedDict[str, RemoteBot]()
+
+    async def claim(self, request: Request, grant: Grant, body: Claims) -> list[Decoded]:
+        run, deadline = self._context.run, time.monotonic() + body.wait
+        bot = self._bot_for(grant, body)
+        while True:
+            found, lanes = await run(self._look, bot, body.count)
+            if found or (left := deadline - time.monotonic()) <= 0:
+                return found
+            waiter = await self._wait(request, bot, lanes, min(left, self._patience(bot)))
+            try:
+                if waiter.is_dismissed:
+                    return []
+                if await self._grants.of(request.headers) != grant:
+                    return []
+                if message := waiter.message:
+                    waiter.message = None
+                    if found := await run(self._take, bot, message, lanes[message.key]):
+                        return found
+                elif time.monotonic() >= deadline:
+                    return []
+            finally:
+                if waiter.message:
+                    await run(self._hub.give_back, waiter.message)
+
+    def _bot_for(self, grant: Grant, body: Claims) -> RemoteBot:
+        key = digest_of(ascii((grant, body.model_dump(exclude={"wait", "count"}))))
+        bot = self._bots.pop(key, None) or RemoteBot(self._context, self._hub, grant, body)
+        self._bots[key] = bot
+        if len(self._bots) > _BOTS_REMEMBERED:
+            self._bots.popitem(last=False)
+        return bot
+
+    def _look(self, bot: RemoteBot, count: int) -> tuple[list[Decoded], Mapping[str, Lane]]:
+        granted, lanes = bot.look(count, self._lookout.detours)
+        return self._described(granted), lanes
+
+    def _take(self, bot: RemoteBot, message: Popped, lane: Lane) -> list[Decoded]:
+        return self._described(bot.take(message, lane))
+
+    def _described(self, granted: list[Granted]) -> list[Decoded]:
+        return [attempts.describe(self._context, each) for each in granted]
+
+    def _patience(self, bot: RemoteBot) -> float:
+        """Return how long it may wait before it polls again."""
+        usual = self._context.settings.bot_poll_seconds
+        if bot.is_restless:
+            return min(_RESTLESS_SECONDS, usual)
+        return min(max(len(self._hub) / _POLLS_A_SECOND, usual), 2.5 * usual)
+
+    async def _wait(
+        self, request: Request, bot: RemoteBot, lanes: Mapping[str, Lane], seconds: float
+    ) -> Waiter:
+        waiter = Waiter(bot.id, lanes, bot.knows)
+        # The body has been read, so the next thing to receive is the client's departure.
+        departure = asyncio.ensure_future(request.receive())
+        departure.add_done_callback(lambda _: waiter.woken.set())
+        timer = waiter.loop.call_later(seconds, waiter.woken.set)
+        try:
+            if self._hub.join(waiter):
+                await self._context.run(self._hub.listen_anew)
+            await waiter.woken.wait()
+        finally:
+            self._hub.leave(waiter)
+            waiter.is_dismissed |= departure.done()
+            departure.cancel()
+            timer.cancel()
+        return waiter
+
+
+def routes(context: Context, grants: Grants, hub: Hub, lookout: Lookout) -> APIRouter:
+    router, servers = APIRouter(prefix="/v1", tags=["workers"]), context.servers
+    claiming = _Claiming(context, grants, hub, lookout)
+
+    async def on(grant: Grant, name: str, work: Callable[[Attempt], object]) -> Response:
+        return answer(await context.run(lambda: work(attempts.find(context, grant, name))) or {})
+
+    @router.post("/claims")
+    async def claim(request: Request, body: Claims, grant: Worker) -> Response:
+        """Report a bot, and take jobs for it. The list is empty if `wait` passes."""
+        return answer({"attempts": await claiming.claim(request, grant, body)})
+
+    @router.post("/leave")
+    async def leave(body: BotName, grant: Worker) -> Response:
+        """Forget a bot at once, rather than when it has been silent for long."""
+        hub.dismiss([bot_id := id_of(grant, body.bot)])
+        await context.run(context.app.matcher.cleanup_after_bot, bot_id)
+        return answer({})
+
+    @router.post("/attempts/{attempt}/renew")
+    async def renew(attempt: str, grant: Worker, body: Renewal | None = None) -> Response:
+        """Renew the lease, and store what is given."""
+        return await on(
+            grant, attempt, lambda found: reports.renew(context, found, body or Renewal())
+        )
+
+    @router.post("/attempts/{attempt}/end")
+    async def end(attempt: str, grant: Worker, body: End) -> Response:
+        """Commit the attempt's outcome. It is safe to repeat."""
+
+        def work(found: Attempt) -> None:
+            try:
+                outcomes.end(context, grant, found, body)
+            finally:  # its resources are free now
+                for waiter in hub.waiters_of([found.record.worker]):
+                    waiter.wake()
+
+        return await on(grant, attempt, work)
+
+    @router.post("/attempts/{attempt}/log")
+    async def add_to_log(attempt: str, grant: Worker, body: LogText) -> Response:
+        """Add to the log at a given place. It is safe to repeat, and works after the end too."""
+
+        def work(found: Attempt) -> None:
+            servers.append_logs([LogPiece(found.job_id, found.token, **body.model_dump())])
+
+        return await on(grant, attempt, work)
+
+    @router.get("/attempts/{attempt}/parts")
+    async def parts(attempt: str, grant: Worker) -> Response:
+        """Return what the job's function has saved. Each value is JSON in a string."""
+
+        def work(found: Attempt) -> Decoded:
+            return {"parts": [each._asdict() for each in servers.saved(found.claim(context))]}
+
+        return await on(grant, attempt, work)
+
+    @router.post("/attempts/{attempt}/parts")
+    async def do_part(attempt: str, grant: Worker, body: Part) -> Response:
+        """Save a step, or begin a wait. If the answer has no `ended_at`, end as suspended."""
+        return await on(
+            grant, attempt, lambda found: reports.do_part(context, grant, found, body)._asdict()
+        )
+
+    return router

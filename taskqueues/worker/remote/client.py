@@ -1,0 +1,106 @@
+"""Calling the gateway."""
+
+import os
+import threading
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+from urllib3.exceptions import NewConnectionError
+
+from taskqueues.errors import (
+    AttemptGone,
+    Forbidden,
+    GatewayUnavailable,
+    NotFound,
+    TaskQueuesError,
+)
+from taskqueues.model.messages.payload import to_json
+from taskqueues.model.text import first_line, printable
+from taskqueues.settings import Settings
+
+_CONNECT_SECONDS, _ANSWER_SECONDS = 5, 30
+
+
+class NotDelivered(GatewayUnavailable):
+    """The request has not reached a gateway, so any request is safe to repeat."""
+
+
+class TokenRefused(Forbidden):
+    pass
+
+
+_ERRORS = {401: TokenRefused, 403: Forbidden, 404: NotFound, 409: AttemptGone}
+
+
+class Client:
+    def __init__(self, settings: Settings) -> None:
+        self._url, self._token = str(settings.gateway_url).rstrip("/"), str(settings.token or "")
+        try:
+            parts = urlsplit(self._url)
+            is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            is_url = False
+        if not is_url or "@" in self._url:
+            raise TaskQueuesError("TASKQUEUES_GATEWAY_URL must look like https://jobs.example.com")
+        if not (self._token.isascii() and self._token.replace("_", "").isalnum()):
+            raise TaskQueuesError("set TASKQUEUES_TOKEN to what `taskqueues tokens create` printed")
+        self._local = threading.local()
+
+    def call(self, path: str, body: object = None, *, wait: float = 0) -> Any:
+        """POST the body, or GET without one. `wait` is how long the gateway may hold the answer."""
+        try:
+            response = self._session().request(
+                "GET" if body is None else "POST",
+                f"{self._url}/v1/{path}",
+                data=None if body is None else to_json(body, "the request"),
+                timeout=(_CONNECT_SECONDS, _ANSWER_SECONDS + wait),
+                allow_redirects=False,
+            )
+        except requests.RequestException as error:
+            cause = getattr(error.args[0], "reason", error) if error.args else error
+            never_left = isinstance(cause, NewConnectionError) or isinstance(
+                error, requests.ConnectTimeout
+            )
+            raise (NotDelivered if never_left else GatewayUnavailable)(
+                f"the gateway at {self._url} is unavailable ({first_line(cause)})"
+            ) from None
+        return self._read(response)
+
+    def _read(self, response: requests.Response) -> Any:
+        status = response.status_code
+        try:
+            content = response.json()
+            reason = None if status < 300 else printable(content["error"])
+        except (ValueError, LookupError, TypeError):
+            content, reason = None, f"{self._url} answered {status}, but not as a gateway does"
+        if reason is None:
+            return content
+        if status in (408, 429):
+            raise NotDelivered(reason)
+        # What a proxy says in the gateway's place is an outage, unless the body was too large.
+        if status >= 500 or (content is None and status != 413):
+            raise GatewayUnavailable(reason)
+        raise _ERRORS.get(status, TaskQueuesError)(reason)
+
+    def _session(self) -> requests.Session:
+        """Each thread has its own, and so has each process that is forked."""
+        if getattr(self._local, "pid", None) != os.getpid():
+            self._local.pid, self._local.session = os.getpid(), self._new_session()
+        session: requests.Session = self._local.session
+        return session
+
+    def _new_session(self) -> requests.Session:
+        session = requests.Session()
+        # Read the proxy and CA variables once, and leave .netrc out, which would replace the token.
+        found = session.merge_environment_settings(self._url, {}, None, None, None)
+        session.trust_env, session.proxies = False, dict(found["proxies"] or {})
+        session.verify = found["verify"]
+        if session.verify is True:
+            session.verify = (
+                os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR") or True
+            )
+        session.headers.update(
+            {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        )
+        return session

@@ -1,0 +1,206 @@
+"""The same app and the same commands, with only a URL and a token."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from celery import chord, group, shared_task
+from celery.exceptions import TaskRevokedError, TimeLimitExceeded
+
+from taskqueues import App, Slice, TaskQueuesError, current_job
+from tests.project import add, effect, note_start, raises, sleeps, total, waits
+from tests.support import PATIENCE, until
+
+HAS_TASKS = True
+OFFICE = {"dimensions": {"pool": "office"}}
+
+
+@shared_task(bind=True, keep_log=True, autoretry_for=[OSError], default_retry_delay=0)
+def does_it_all(self, moment):
+    job = current_job()
+    print("attempt", job.attempt)
+    if not job.checkpoint:
+        job.save_checkpoint("saved")
+        raise OSError("once")
+    subprocess.run(["echo", "from a program"], check=True)
+    stepped = job.step("step", lambda: job.attempt)
+    called = job.call("call", group(add.s(1, 2), add.s(3, 4)).set(**OFFICE))
+    job.sleep("sleep", 0.1)
+    return [
+        moment,
+        job.checkpoint,
+        self.request.retries,
+        stepped,
+        called,
+        job.wait_for("go"),
+        job.devices,
+        job.tags,
+    ]
+
+
+@shared_task(ignore_result=True)
+def unstored(value):
+    return value
+
+
+@shared_task(bind=True)
+def until_stopping(self):
+    job = current_job()
+    self.update_state(state="BUSY", meta={"n": job.attempt})
+    note_start(self, "started")
+    while job.attempt == 1 and not job.stopping:
+        time.sleep(0.02)
+    note_start(self, str(job.stopping))
+    if job.attempt == 1:
+        job.hand_back()
+
+
+@shared_task(bind=True)
+def dies_once(self):
+    if current_job().attempt == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+@shared_task(bind=True)
+def replaces_itself(self):
+    self.replace(add.s(1, 2))
+
+
+def remote_worker(gateway, *options, name="mac", token=None):
+    token = token or gateway.client("office", "--work", "office", "--submit", add.name)
+    worker = gateway.cluster.worker(name, "--concurrency=2", *options, env=token.env)
+    worker.token = token
+    return worker
+
+
+@pytest.mark.parametrize("pool", ["prefork", "threads", "solo", "gevent"])
+def test_a_remote_worker_has_all_that_a_long_job_needs(app, world, gateway, pool):
+    worker = remote_worker(gateway, f"--pool={pool}", "--dimension=os=Mac", "--device=phone=a")
+    app.jobs.emit("go", 7)
+    moment, needs = datetime.now(UTC), {"pool": "office", "os": "Mac"}
+    result = does_it_all.apply_async(
+        [moment], dimensions=needs, resources={"phone": 1}, tags={"t": 1}
+    )
+    assert result.get(PATIENCE) == [moment, "saved", 1, 2, [3, 7], 7, {"phone": ["a"]}, {"t": "1"}]
+    assert {each.worker for each in app.jobs.history(result.id)} == {"office/mac@local"}
+    assert world.outcomes(result)[:2] == ["retried", "suspended"]
+    assert "OSError: once" in app.jobs.history(result.id)[0].error
+    until(lambda: "attempt 2" in app.jobs.log(result.id, 2))
+    if pool == "prefork":
+        until(lambda: "from a program" in app.jobs.log(result.id, 2))
+    os.kill(worker.pid, signal.SIGTERM)
+    until(lambda: not worker.alive and not world.count("bots"))
+    assert worker.token.token not in worker.output() + gateway.process.output()
+
+
+@pytest.mark.old_celery
+def test_canvases_failures_and_refusals_on_a_remote_worker(app, world, gateway):
+    remote_worker(gateway)
+    flow = chord([add.s(1, 2), unstored.s(4)], total.s()) | unstored.s() | add.s(1)
+    assert flow.apply_async(**OFFICE).get(PATIENCE) == 8
+    with pytest.raises(ValueError, match="bad"):
+        (raises.s("bad") | add.s(1)).apply_async(**OFFICE).get(PATIENCE)
+    with pytest.raises(TimeLimitExceeded):
+        sleeps.apply_async([600], time_limit=0.5, **OFFICE).get(PATIENCE)
+    result = dies_once.apply_async(**OFFICE)
+    result.get(PATIENCE)
+    assert world.outcomes(result) == ["lost", "succeeded"]
+    for task, args, name in [
+        (effect, ["x"], "self.session"),
+        (replaces_itself, [], "self.replace"),
+    ]:
+        with pytest.raises(TaskQueuesError, match=f"{name} needs the database"):
+            task.apply_async(args, **OFFICE).get(PATIENCE)
+    with pytest.raises(TaskQueuesError, match="over the limit of 4,194,304"):
+        large.apply_async(**OFFICE).get(PATIENCE)
+
+
+@shared_task
+def large():
+    return "x" * 2**22
+
+
+def test_a_remote_job_hears_of_a_cancel_a_terminate_and_a_shutdown(app, world, gateway):
+    worker = remote_worker(gateway, "--concurrency=1")
+    cancelled = until_stopping.apply_async(**OFFICE)
+    until(lambda: (cancelled.state, cancelled.info) == ("BUSY", {"n": 1}))
+    app.jobs.cancel(cancelled.id)
+    until(lambda: world.starts("cancelled"))
+    stuck = waits.apply_async(["stuck", "never"], **OFFICE)
+    until(lambda: world.starts("stuck"))
+    app.jobs.cancel(stuck.id, terminate=True)
+
+    result = until_stopping.apply_async(**OFFICE)
+    until(lambda: len(world.starts("started")) == 2)
+    os.kill(worker.pid, signal.SIGTERM)
+    until(lambda: not worker.alive)
+    remote_worker(gateway, name="other", token=worker.token)
+    result.get(PATIENCE)
+    assert world.outcomes(result) == ["handed_back", "succeeded"]
+    assert not world.count("ended_jobs", "runs_until IS NOT NULL")
+
+
+def test_a_job_outlasts_the_absence_of_every_gateway(app, world, unstarted, configure):
+    configure(lease_seconds=3)
+    remote_worker(gateway := unstarted.start())
+    result = waits.apply_async(["long", "gate"], **OFFICE)
+    until(lambda: world.count("live_jobs", "renewed"))
+    gateway.process.kill()
+    until(lambda: world.count("live_jobs", "lease_expires_at < now() - interval '3 seconds'"))
+    world.open("gate")
+    gateway.cluster.gateway(gateway.port, "again")
+    result.get(PATIENCE)
+    assert world.outcomes(result) == ["succeeded"]
+    assert add.apply_async([1, 2], **OFFICE).get(PATIENCE) == 3
+
+
+def test_a_remote_producer_sends_jobs_and_canvases(app, world, gateway, monkeypatch):
+    gateway.cluster.plain_worker()
+    gateway.cluster.bot("mac", "os=Mac")
+    token = gateway.client("shop", "--submit", "tests.project.*", "--tag", "tenant=acme")
+    for name, value in token.env.items():
+        monkeypatch.setenv(name, value)
+    with App("remote") as remote:
+        assert add.delay(1, 2).get(PATIENCE) == 3
+        assert (add.s(1, 2) | add.s(3)).delay().get(PATIENCE) == 6
+        assert (add.s(2) | group(add.s(1), add.s(2)) | total.s()).delay(1).get(PATIENCE) == 9
+        assert group(add.s(n, n) for n in range(3)).delay().get(PATIENCE) == [0, 2, 4]
+        assert chord([add.s(1, 2)])(total.s()).get(PATIENCE) == 3
+        slices = [Slice({"os": "Mac"}, timedelta(hours=1), wait_for_capacity=True)]
+        routed = (add.s(1, 2) | add.s(3).set(tags={"x": 1})).apply_async(
+            slices=slices, countdown=0.1
+        )
+        assert routed.get(PATIENCE) == 6
+        with pytest.raises(ValueError, match="bad"):
+            (raises.s("bad") | add.s(1)).delay().get(PATIENCE)
+        later = [
+            add.apply_async((1, 2), key="k", eta=datetime(2040, 1, 1, tzinfo=UTC)) for _ in "ab"
+        ]
+        assert later[0].id == later[1].id
+        later[0].revoke()
+        with pytest.raises(TaskRevokedError):
+            later[1].get(PATIENCE)
+        for complaint, call in {
+            "'queue': the gateway takes no such field": lambda: add.apply_async((1, 2), queue="q"),
+            "may not send the task": lambda: unstored.delay(1),
+            "needs the database": lambda: remote.jobs.get("x"),
+        }.items():
+            with pytest.raises(TaskQueuesError, match=complaint):
+                call()
+    job = app.jobs.get(routed.id)
+    assert (job.worker, job.tags) == ("mac@local", {"tenant": "acme", "x": "1"})
+
+
+def test_a_worker_with_a_bad_token_does_not_start(gateway):
+    producer = gateway.client("shop", "--submit", add.name)
+    for token, complaint in [(producer.token, "--work"), ("tq_wrong", "unknown, revoked")]:
+        env = os.environ | producer.env | {"TASKQUEUES_TOKEN": token}
+        argv = [sys.executable, "-m", "celery", "-A", "tests.project", "worker"]
+        done = subprocess.run(argv, env=env, capture_output=True, text=True, timeout=200)
+        assert done.returncode == 1
+        assert complaint in done.stderr
+        assert token not in done.stdout + done.stderr
