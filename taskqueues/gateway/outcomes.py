@@ -6,8 +6,9 @@ The task's own hooks and signals are not called here. They belong to whoever ran
 import json
 import sys
 from functools import partial
+from typing import cast
 
-from celery import Celery, Task, states
+from celery import Celery, Task, exceptions, states
 from celery.app.task import Context as Request
 from celery.exceptions import TaskPredicate
 
@@ -152,8 +153,15 @@ def _exception(app: Celery, given: str | Error) -> tuple[BaseException, str]:
         and issubclass(kind, Exception)
         and not issubclass(kind, TaskPredicate | DatabaseUnavailable)
     )
-    name = given.type if given.type.isidentifier() else "RemoteError"
     args = as_python(given.args)
-    record = {"exc_type": name, "exc_module": given.module if is_harmless else _NO_MODULE}
-    error = app.backend.exception_to_python({**record, "exc_message": args})
-    return error, given.traceback or f"{name}: {', '.join(map(str, given.args))}"
+    if is_harmless:
+        record = {"exc_type": given.type, "exc_module": given.module, "exc_message": args}
+        error = app.backend.exception_to_python(record)
+    else:
+        # Celery puts a class that it makes up into its own module, where it can meet a real one.
+        is_free = given.type.isidentifier() and not hasattr(exceptions, given.type)
+        made_up = type(
+            given.type if is_free else "RemoteError", (Exception,), {"__module__": _NO_MODULE}
+        )
+        error = made_up(*cast(list[object], args))
+    return error, given.traceback or f"{given.type}: {', '.join(map(str, given.args))}"

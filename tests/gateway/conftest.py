@@ -17,7 +17,9 @@ class Client:
         with requests.Session() as session:
             session.trust_env = False
             headers = {"Authorization": f"Bearer {self.token}"}
-            return session.request(method, self.url + path, headers=headers, timeout=90, **options)
+            return session.request(
+                method, self.url + path, headers=headers, **{"timeout": 90} | options
+            )
 
     def get(self, path, status=200, **query):
         return self._checked(self.request("GET", f"/v1/{path}", params=query), status)

@@ -1,6 +1,5 @@
 """Claims, renewals and ends, as a worker in any language makes them."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -73,7 +72,7 @@ def test_retries_run_out_and_an_error_is_only_data(app, world, office):
             *office.claim("resize"), "end", error={"module": module, "type": name, "args": ["x"]}
         )
         error = result.get(PATIENCE, propagate=False)
-        assert (type(error).__name__, error.args) == (name, ("x",))
+        assert (type(error).__name__, error.args) == (name.replace("Ignore", "RemoteError"), ("x",))
         assert type(error) is real or type(error).__bases__ == (Exception,)
 
     result = send(app, "mine")
@@ -135,15 +134,9 @@ def test_a_lost_answer_costs_nothing_and_a_lost_worker_costs_a_delivery(
 
 
 def test_a_client_that_has_left_is_given_no_job(app, world, office):
-    with requests.Session() as session, pytest.raises(requests.ReadTimeout):
-        session.trust_env = False
-        body = {"bot": "gone", "tasks": ["resize"], "wait": 60}
-        session.post(
-            f"{office.url}/v1/claims",
-            json=body,
-            headers={"Authorization": f"Bearer {office.token}"},
-            timeout=1,
-        )
+    body = {"bot": "gone", "tasks": ["resize"], "wait": 60}
+    with pytest.raises(requests.ReadTimeout):
+        office.request("POST", "/v1/claims", json=body, timeout=1)
     result = send(app)
     assert office.claim("resize")[0]["id"] == result.id
     assert world.job(result).attempts == 1
@@ -170,7 +163,11 @@ def test_units_are_handed_out_once_whichever_gateway_is_asked(app, world, gatewa
 
 def test_priorities_limits_pauses_and_batches_hold(app, world, office):
     limited = declare(app, "limited", Limit("one", concurrency=1))
-    batched = app.task(time.time, name="batched", batch_size=10, shared=False, lazy=False)
+
+    @app.task(batch_size=10, shared=False, lazy=False)
+    def batched():
+        pass
+
     app.limits._declare()
     office.claim("resize", wait=0)
     app.jobs.pause(tags={"held": "yes"})
@@ -220,8 +217,12 @@ def test_a_broken_remote_bot_goes_on_probation_and_its_retry_goes_elsewhere(app,
     for _ in range(30):
         send(app)
     [running] = office.claim("resize", bot="good")
-    while not world.count("streaks", "probation_since IS NOT NULL"):
+
+    def fail_one():
         for attempt in office.claim("resize", bot="bad", wait=0.5):
             office.on(attempt, "end", error="no disk")
+        return world.count("streaks", "probation_since IS NOT NULL")
+
+    until(fail_one, 20)
     assert world.count("ended_jobs", "state = 'failed'") <= 15
     assert office.claim("resize", bot="bad", wait=0.5) == []
