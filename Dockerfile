@@ -3,7 +3,7 @@ FROM python:3.13-slim
 WORKDIR /service
 COPY pyproject.toml README.md /source/
 COPY taskqueues /source/taskqueues
-RUN pip install --no-cache-dir /source && rm -r /source
+RUN pip install --no-cache-dir "/source[gateway]" && rm -r /source
 
 COPY workers workers
 COPY beat_schedule.py .

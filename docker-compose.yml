@@ -102,6 +102,16 @@ services:
         - -c
         - import os, urllib.request as r; r.urlopen(f"http://127.0.0.1:{os.environ['FLOWER_PORT']}/healthcheck")
 
+  # Its port is published on loopback only. Put a proxy with TLS in front of it.
+  gateway:
+    <<: *role
+    command: taskqueues -A workers gateway --behind-proxy
+    environment: { <<: *urls, TASKQUEUES_GATEWAY_ADDRESS: 0.0.0.0 }
+    ports: ["127.0.0.1:8555:8555"]
+    healthcheck:
+      <<: *checks
+      test: [CMD, taskqueues, status, --here, gateway]
+
   update-bot-matches:
     <<: *pool
     command: python -m workers update-bot-matches

@@ -26,13 +26,14 @@ def test_the_compose_file_is_closed_by_default():
 def test_every_services_command_and_health_check_on_the_local_stack(app, world, cluster):
     port = free_port()
     here = {"FLOWER_ADDRESS": "127.0.0.1", "FLOWER_PORT": str(port), "FLOWER_BASIC_AUTH": "a:b"}
+    here |= {"TASKQUEUES_GATEWAY_ADDRESS": "127.0.0.1", "TASKQUEUES_GATEWAY_PORT": "0"}
     here["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     ours = {name: service for name, service in SERVICES.items() if "build" in service}
     assert command(*shlex.split(ours.pop("migrate")["command"])[1:]).returncode == 0
     for name, service in ours.items():
         module = shlex.split(service["command"].removeprefix("python -m "))
-        ready = {"relay": "Relay ready", "beat": "Starting", "flower": "is at"}.get(name, "ready.")
-        cluster.role(name, module, ready, here)
+        ready = {"relay": "Relay ready", "beat": "Starting", "flower": "is at", "gateway": "ready"}
+        cluster.role(name, module, ready.get(name, "ready."), here)
     cluster.wait_ready()
 
     for dimensions in ({"gpu": "nvidia"}, {"cores": 64}, None):

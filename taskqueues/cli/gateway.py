@@ -2,7 +2,6 @@
 
 import logging
 from datetime import timedelta
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -11,6 +10,7 @@ from taskqueues.cli.arguments import duration, tag_option
 from taskqueues.cli.output import json_option, print_rows
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.errors import TaskQueuesError
+from taskqueues.gateway import is_installed
 from taskqueues.matching.identity import Needs
 from taskqueues.model.grants import SENDER_TAG, Grant, check_token_name
 from taskqueues.model.text import check_name, show
@@ -23,8 +23,16 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.option("--address", default="127.0.0.1", show_default=True)
-@click.option("--port", default=8555, show_default=True, type=click.IntRange(0, 65535))
+@click.option(
+    "--address", default="127.0.0.1", show_default=True, envvar="TASKQUEUES_GATEWAY_ADDRESS"
+)
+@click.option(
+    "--port",
+    default=8555,
+    show_default=True,
+    type=click.IntRange(0, 65535),
+    envvar="TASKQUEUES_GATEWAY_PORT",
+)
 @click.option("--cert", type=_FILE, help="A certificate chain in PEM, to serve HTTPS.")
 @click.option("--key", type=_FILE, help="Its private key, unless that is in the same file.")
 @click.option("--behind-proxy", is_flag=True, help="A proxy in front of it provides TLS.")
@@ -33,7 +41,7 @@ def gateway(
     target: Target, address: str, port: int, cert: Path | None, key: Path | None, behind_proxy: bool
 ) -> None:
     """Serve the workers and producers that have only a URL and a token. Run as many as you like."""
-    if not (find_spec("fastapi") and find_spec("uvicorn")):
+    if not is_installed():
         raise TaskQueuesError('the gateway needs its extra: pip install "taskqueues[gateway]"')
     if key and not cert:
         raise click.UsageError("--key needs --cert")

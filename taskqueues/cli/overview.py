@@ -28,7 +28,7 @@ from taskqueues.ops.tree_lines import drawn
 @click.command()
 @click.option(
     "--here",
-    type=click.Choice(["relay", "beat", "worker"]),
+    type=click.Choice(["relay", "beat", "worker", "gateway"]),
     help="Only check that this role is alive on this host, as a container's health check.",
 )
 @json_option

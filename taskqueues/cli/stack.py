@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 
+from taskqueues import gateway
 from taskqueues.cli.output import console
 from taskqueues.cli.root import Target, pass_target
 
@@ -24,10 +25,10 @@ from taskqueues.cli.root import Target, pass_target
 def up(target: Target, data_dir: Path | None) -> None:
     """Run PostgreSQL, Redis, a relay, beat, a system worker and Flower, until Ctrl-C.
 
-    A server whose URL is already set is used, not started.
+    A server whose URL is already set is used, not started. With its extra, the gateway runs too.
     """
     from taskqueues.local.account import private_folder, state_folder
-    from taskqueues.local.stack import local_stack
+    from taskqueues.local.stack import local_stack, url_of
 
     project = hashlib.sha256(os.fsencode(f"{Path.cwd()} {target.app_path}")).hexdigest()[:12]
     folder = data_dir or state_folder() / project
@@ -39,10 +40,13 @@ def up(target: Target, data_dir: Path | None) -> None:
         if not login.exists():
             login.write_text(f"admin:{secrets.token_urlsafe(12)}\n")
         flower = stack.flower(env={"FLOWER_BASIC_AUTH": login.read_text().strip()})
+        gateway_url = gateway.is_installed() and url_of(stack.gateway())
         stack.wait_ready()
         click.echo(f"The stack is up. Its data and logs are in {stack.folder}\n")
         click.echo(next(line for line in flower.output().splitlines() if "Flower is at" in line))
         click.echo(f"Its user and password are in {login}\n")
+        if gateway_url:
+            click.echo(f"The gateway is at {gateway_url}; `tokens create` lets a client in.\n")
         if stack.env:
             click.echo("In the shell of each producer and worker, run:\n")
             for name, value in stack.env.items():
@@ -73,4 +77,4 @@ def demo(tasks: bool, files: tuple[Path, ...]) -> None:
     if files:
         run_fleet(console(), files)
     else:
-        tour(console())
+        tour(console(), with_gateway=gateway.is_installed())

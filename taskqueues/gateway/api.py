@@ -79,10 +79,7 @@ class Gateway:
         # Relays must miss a gateway before the leases lapse that were renewed through it.
         settings = self._context.settings
         every = min(settings.presence_seconds, settings.lease_seconds / 6)
-        troubles = (duty.trouble(settings.lease_seconds) for duty in self._duties[:-1])
-        presence.report(
-            self._context.db, presence.GATEWAY, every, trouble=next(filter(None, troubles), None)
-        )
+        presence.report(self._context.db, presence.GATEWAY, every)
         return every
 
 

@@ -40,7 +40,8 @@ def end(context: Context, grant: Grant, attempt: Attempt, body: End) -> None:
     if body.args is not None or body.kwargs is not None:
         check_may_send(grant, attempt.record.task)
     if attempt.record.outcome is None:
-        delivery = attempt.delivery._replace(granted=attempt.claim(context))
+        claim = attempt.claim(context)
+        delivery = attempt.delivery._replace(granted=claim, matched_queue=claim.queue)
         execute = partial(_ending_of, context, attempt, body, as_python(body.result))
         if make_attempt(context.servers, delivery, Slot(), execute):
             return

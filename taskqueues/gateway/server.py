@@ -62,7 +62,9 @@ def serve(
     server = _Server(config)
     server.gateway = gateway
     gateway.start()
-    logger.info("Gateway ready on %s port %d", *listener.getsockname()[:2])
+    host = f"[{address}]" if ":" in address else address
+    scheme = "https" if cert else "http"
+    logger.info("Gateway ready at %s://%s:%d", scheme, host, listener.getsockname()[1])
     server.run([listener])
 
 

@@ -31,6 +31,7 @@ BROKER_URL = "TASKQUEUES_BROKER_URL"
 # Socket paths are limited to about 100 bytes, and the servers add some 20 to the folder's.
 _MAX_SOCKET_FOLDER = 75
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_GATEWAY_READY = "Gateway ready at "
 
 
 class Stack:
@@ -68,9 +69,9 @@ class Stack:
         argv += ["--without-mingle", "--without-gossip", *options]
         return self.role(name, ["celery", "-A", self.app_path, *argv], "@local ready.", env)
 
-    def gateway(self, port: int, name: str = "gateway") -> Child:
-        argv = ["taskqueues", "-A", self.app_path, "gateway", f"--port={port}"]
-        return self.role(name, argv, "Gateway ready")
+    def gateway(self, port: int = 0, name: str = "gateway") -> Child:
+        argv = ["taskqueues", "-A", self.app_path, "gateway", "--address=127.0.0.1"]
+        return self.role(name, [*argv, f"--port={port}"], _GATEWAY_READY)
 
     def role(
         self, name: str, module: Sequence[str], ready: str, env: Mapping[str, str] | None = None
@@ -100,6 +101,11 @@ class Stack:
         for child in (self.postgres, self.redis, *self.roles):
             if child and not child.alive:
                 raise child.failure("ended")
+
+
+def url_of(gateway: Child) -> str:
+    gateway.wait_ready()
+    return gateway.output().rpartition(_GATEWAY_READY)[2].split()[0]
 
 
 @contextmanager

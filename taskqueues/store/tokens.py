@@ -16,10 +16,9 @@ _CREATE = text("""
         taskqueues.now() + CAST(:seconds AS float8) * interval '1 second')
     ON CONFLICT (name) DO NOTHING RETURNING 1
 """)
-_FIND = text(f"""
-    SELECT {_COLUMNS} FROM taskqueues.tokens
-    WHERE digest = :digest AND (expires_at IS NULL OR expires_at > taskqueues.now())
-""")
+_VALID = "FROM taskqueues.tokens WHERE (expires_at IS NULL OR expires_at > taskqueues.now())"
+_FIND = text(f"SELECT {_COLUMNS} {_VALID} AND digest = :digest")
+_ANY = text(f"SELECT 1 {_VALID} LIMIT 1")
 _ALL = text(f"SELECT {_COLUMNS} FROM taskqueues.tokens ORDER BY name")
 _REVOKE = text("DELETE FROM taskqueues.tokens WHERE name = :name RETURNING 1")
 
@@ -39,6 +38,10 @@ def create(sql: Sql, grant: Grant, seconds: float | None) -> str | None:
 
 def find(sql: Sql, digest: str) -> Grant | None:
     return sql.row(Grant, _FIND, digest=digest)
+
+
+def any_valid(sql: Sql) -> bool:
+    return bool(sql.execute(_ANY))
 
 
 def every(sql: Sql) -> list[Grant]:

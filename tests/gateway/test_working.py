@@ -7,8 +7,9 @@ import requests
 from celery import chord
 
 from taskqueues import Limit
-from tests.project import add, echo, total
-from tests.support import PATIENCE, declare, in_parallel, until
+from tests.ops.conftest import start
+from tests.project import add, effect, total
+from tests.support import PATIENCE, declare, fetch, in_parallel, until
 
 OFFICE = {"dimensions": {"pool": "office"}}
 
@@ -97,12 +98,11 @@ def test_a_remote_job_is_a_step_a_member_and_a_cause_of_errbacks(app, world, gat
     assert result.get(PATIENCE) == 800
     assert world.job(result).tags == {"t": "1"}
 
-    told = echo.si("told").set(task_id="errback")
-    result = (remote.clone() | add.s(1)).apply_async(link_error=told)
+    result = (remote.clone() | add.s(1)).apply_async(link_error=effect.si("told"))
     office.on(*office.claim("resize"), "end", error="no disk")
     with pytest.raises(Exception, match="no disk"):
         result.get(PATIENCE)
-    assert app.AsyncResult("errback").get(PATIENCE) == [["told"], {}]
+    until(lambda: world.effects() == {"told": 1})
 
 
 def test_a_cancel_is_told_and_fences_the_attempt(app, world, office):
@@ -226,3 +226,19 @@ def test_a_broken_remote_bot_goes_on_probation_and_its_retry_goes_elsewhere(app,
     until(fail_one, 20)
     assert world.count("ended_jobs", "state = 'failed'") <= 15
     assert office.claim("resize", bot="bad", wait=0.5) == []
+
+
+def test_status_wants_a_gateway_once_there_is_a_token(unstarted, cli):
+    def gateways():
+        roles = cli("status", "--json", code=3)["roles"]
+        return [role["alive"] for role in roles if role["name"] == "gateway"]
+
+    assert gateways() == []
+    unstarted.client("office", "--work", "office")
+    assert gateways() == [0]
+    unstarted.start()
+    assert gateways() == [1]
+    assert (
+        'taskqueues_role_processes{role="gateway"} 1'
+        in fetch(f"{start(unstarted.cluster)}/metrics").text
+    )

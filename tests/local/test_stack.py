@@ -78,6 +78,7 @@ def test_the_readmes_example_and_a_restart_of_up(typed, scratch):
     login = Path(re.search("password are in (.*)", up.output())[1]).read_text().strip()
     address = re.search("Flower is at (.*)", up.output())[1]
     assert (fetch(address).status, fetch(address, login).status) == (401, 200)
+    assert fetch(re.search("gateway is at (.*);", up.output())[1] + "/v1/jobs").status == 401
     assert login.partition(":")[2] not in up.output()
     assert producer.output().strip() == producer_line.partition("# ")[2]
     assert_one_line(
@@ -134,6 +135,7 @@ def test_the_demo(scratch):
     moved = re.search(r"(\S+) did epochs 1 2 3\n +(\S+) did epochs 4 5 6\n", done.stdout)
     assert moved
     assert set(moved.groups()) == {"gpu-box", "builder"}
+    assert re.search(r"/office-mac@local printed '.*Notarising build 7.*, notarised'", done.stdout)
     assert "has no row, and ran 0 times" in done.stdout
     assert list(scratch.iterdir()) == []
 

@@ -65,6 +65,12 @@ def fine_tune(self: Task) -> None:
             job.hand_back()
 
 
+@app.task(name="demo.notarise", shared=False, keep_log=True)
+def notarise(build: str) -> str:
+    print("Notarising", build)
+    return f"{build}, notarised"
+
+
 @app.rolling_cursor(
     name="demo-export",
     interval=timedelta(days=1),

@@ -12,6 +12,7 @@ from taskqueues.local.demo.checkpoint import show_checkpoint
 from taskqueues.local.demo.flow import show_flow_control
 from taskqueues.local.demo.gpus import TWO_GPUS, show_shared_gpus
 from taskqueues.local.demo.periodic import show_periodic_work
+from taskqueues.local.demo.remote import show_remote_worker
 from taskqueues.local.demo.stage import Order, Stage, fail_on, staged
 from taskqueues.local.demo.tasks import app
 from taskqueues.matching.identity import Needs
@@ -34,7 +35,7 @@ _PHONE = {"os": "Android"}
 _POOL = {"pool": "demo"}
 
 
-def tour(console: Console) -> None:
+def tour(console: Console, *, with_gateway: bool) -> None:
     with staged(console) as stage:
         for name, dimensions in _BOTS.items():
             stage.start_bot(name, _POOL | dimensions, *TWO_GPUS * (name == "gpu-box"))
@@ -69,6 +70,7 @@ def tour(console: Console) -> None:
                 show_shared_gpus(stage),
                 *show_flow_control(stage),
                 show_checkpoint(stage),
+                show_remote_worker(stage) if with_gateway else None,
                 *show_periodic_work(stage),
             ]
         )
