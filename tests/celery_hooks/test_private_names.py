@@ -82,6 +82,7 @@ USES = {
 
 # Assignments to public or own fields, whose names only happen to be those of Celery's functions.
 NAMESAKES = {
+    "worker/remote/client.py": "verify",
     "app.py": "conf",
     "celery_hooks/patches/canvas.py": "continues",
     "db/held.py": "bind",

@@ -21,7 +21,7 @@ def show_remote_worker(stage: Stage) -> str | None:
         worker = stage.stack.worker("office-mac", "--concurrency=1", env=env)
         result = notarise.apply_async(["build 7"], dimensions={"pool": "demo-office"})
         stage.wait("the remote job", result.ready)
-        job, log = app.jobs.get(result.id), app.jobs.log(result.id).strip()
+        job, log = app.jobs.get(result.id), app.jobs.log(result.id).partition("\n")[0]
         stage.stack.retire([worker])
     finally:
         tokens.revoke(db, grant.name)
