@@ -11,8 +11,9 @@ from taskqueues.cli.output import json_option, print_rows
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.errors import TaskQueuesError
 from taskqueues.gateway import is_installed
+from taskqueues.matching.bots import remove_all
 from taskqueues.matching.identity import Needs
-from taskqueues.model.grants import SENDER_TAG, Grant, check_token_name
+from taskqueues.model.grants import SENDER_TAG, SEPARATOR, Grant, check_token_name
 from taskqueues.model.text import check_name, show
 from taskqueues.store import tokens as store
 from taskqueues.store.system import is_reserved
@@ -113,4 +114,5 @@ def revoke(target: Target, name: str) -> None:
     # The name is not repeated, since somebody may have given the token itself.
     if not store.revoke(target.db, check_name(name, "the name")):
         raise TaskQueuesError("no token has that name; `tokens list` shows them")
+    remove_all(target.db, f"{name}{SEPARATOR}")
     click.echo(f"Revoked {name}.")

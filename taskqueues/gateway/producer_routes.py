@@ -9,19 +9,18 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 
 from taskqueues.api.jobs import not_found
 from taskqueues.errors import Forbidden
+from taskqueues.gateway import signatures
 from taskqueues.gateway.bodies import Call, Cancel, Event, ResultIds
 from taskqueues.gateway.context import Context, answer
 from taskqueues.gateway.limits import MAX_LISTED, MAX_WAIT
-from taskqueues.gateway.signatures import Builder
 from taskqueues.gateway.watch import Watch
 from taskqueues.model.durations import parse_when
-from taskqueues.model.grants import Grant
+from taskqueues.model.grants import Grant, with_scope
+from taskqueues.model.messages.canvases import tasks_in
 from taskqueues.model.messages.payload import Decoded, to_json
 from taskqueues.model.records import JobState, Result
 from taskqueues.model.tags import parse_tags
 from taskqueues.model.text import check_name
-from taskqueues.producer.collect import Collector, collecting
-from taskqueues.producer.send import send_signature
 from taskqueues.store.functions import events
 from taskqueues.store.queries import remote, report
 from taskqueues.store.workflows import steps
@@ -50,15 +49,8 @@ def routes(context: Context, watch: Watch) -> APIRouter:
 
     @router.post("/jobs", status_code=201)
     async def submit(call: Call, grant: Producer) -> Response:
-        """Send a job or a canvas. `results` is the tree of its ids, as Celery writes it."""
-
-        def work() -> Decoded:
-            with collecting(collector := Collector(db.url, transactional=True)):
-                result = send_signature(Builder(app, grant).build(call, {}), {})
-            result.id = context.servers.enqueue(collector.writes).get(result.id, result.id)
-            return {"id": result.id, "results": result.as_tuple()}
-
-        return answer(await context.run(work), 201)
+        """Send a job or a canvas."""
+        return answer(await context.run(signatures.submit, context, grant, grant.scope, call), 201)
 
     @router.get("/jobs")
     async def list_jobs(
@@ -73,7 +65,7 @@ def routes(context: Context, watch: Watch) -> APIRouter:
     ) -> Response:
         """List the jobs that this token can see."""
         times = {k: parse_when(v, k) for k, v in {"since": since, "until": until}.items() if v}
-        tags = grant.with_scope(parse_tags(tag or ()))
+        tags = with_scope(grant.scope, parse_tags(tag or ()))
         find = partial(
             app.jobs.list, limit, state=state, task=task, error=error, tags=tags, **times
         )
@@ -138,11 +130,18 @@ def _view(context: Context, job_id: str) -> Decoded:
     view: Decoded = asdict(job) if job else {"id": job_id, "error": None}
     if not job:
         view["state"] = steps.states(context.db, [job_id]).get(job_id, "pruned")
+        if view["state"] == "pruned" and _is_a_group(context, job_id):
+            view["state"] = "group"
         if result.status in ("FAILURE", "REVOKED"):
-            view["error"] = f"{value['exc_type']}: {value['exc_message']}"
+            view["error"] = f"{value['exc_type']}: {', '.join(map(str, value['exc_message']))}"
     # The result was read later, and must not run ahead of the state.
     has_result = result.status == "SUCCESS" and view["state"] == JobState.SUCCEEDED
     return view | {
         "result": value if has_result else None,
         "progress": value if is_progress else None,
     }
+
+
+def _is_a_group(context: Context, some_id: str) -> bool:
+    workflow = steps.containing(context.db, some_id)
+    return bool(workflow and all(x["id"] != some_id for x in tasks_in(json.loads(workflow.shape))))

@@ -9,7 +9,7 @@ from taskqueues.gateway.context import Context
 from taskqueues.gateway.signatures import Builder
 from taskqueues.matching.bots import note_still_there
 from taskqueues.model.attempts import Claim, Lease
-from taskqueues.model.grants import SENDER_TAG, Grant
+from taskqueues.model.grants import Grant
 from taskqueues.model.logs import LogPiece
 from taskqueues.model.messages.payload import Decoded, to_json
 from taskqueues.model.messages.results import encode
@@ -56,10 +56,8 @@ def do_part(context: Context, grant: Grant, attempt: Attempt, part: Part) -> Sav
     elif kind == Kind.SLEEP:
         wait = wait._replace(seconds=part.seconds or 0)
     elif part.call:
-        inherited = {
-            k: v for k, v in (claim.tags or {}).items() if k not in (*grant.scope, SENDER_TAG)
-        }
-        signature = Builder(context.app, grant).build(part.call, inherited)
+        builder = Builder(context.app, grant, grant.scope_within(claim.tags))
+        signature = builder.build(part.call, {})
         wait = calls.with_jobs(context.servers, claim.id, signature, wait)
     if (found := context.servers.wait(claim, wait, None)) is None:
         raise AttemptGone(GONE)

@@ -7,11 +7,14 @@ from celery import Celery, Signature, chain, chord, group
 
 from taskqueues.errors import Forbidden, TaskQueuesError
 from taskqueues.gateway.bodies import Call
+from taskqueues.gateway.context import Context
 from taskqueues.gateway.limits import MAX_TASKS_IN_A_CALL
-from taskqueues.model.grants import Grant
+from taskqueues.model.grants import Grant, with_scope
 from taskqueues.model.messages.payload import Decoded, from_json, to_json
 from taskqueues.model.slices import Slice
 from taskqueues.model.text import check_name, show
+from taskqueues.producer.collect import Collector, collecting
+from taskqueues.producer.send import celerys_refusals, producer_of, send_signature
 from taskqueues.store.system import is_reserved
 
 _KINDS = ("task", "chain", "group", "chord")
@@ -28,10 +31,20 @@ def as_python(value: object) -> object:
     return from_json(to_json(value, "the value"))
 
 
+def submit(context: Context, grant: Grant, scope: dict[str, str], call: Call) -> Decoded:
+    """Enqueue a call. `results` is the tree of its ids, as Celery writes it."""
+    with collecting(collector := Collector(context.db.url, transactional=True)):
+        result = send_signature(Builder(context.app, grant, scope).build(call, {}), {})
+    result.id = context.servers.enqueue(collector.writes).get(result.id, result.id)
+    members = [member.id for member in getattr(result, "results", ())]
+    return {"id": result.id, "members": members, "results": result.as_tuple()}
+
+
 class Builder:
-    def __init__(self, app: Celery, grant: Grant) -> None:
+    def __init__(self, app: Celery, grant: Grant, scope: dict[str, str]) -> None:
         self._app = app
         self._grant = grant
+        self._scope = scope
         self._tasks = 0
 
     def build(self, call: Call, outer_tags: Mapping[str, object]) -> Signature:
@@ -39,14 +52,22 @@ class Builder:
         kinds = [kind for kind in _KINDS if getattr(call, kind) is not None]
         if len(kinds) != 1 or (call.body is None) != (call.chord is None):
             raise TaskQueuesError("give one of task, chain, group, and chord with its body")
-        tags = self._grant.with_scope(call.tags or outer_tags)
+        tags = with_scope(self._scope, call.tags or outer_tags)
         made = self._task(call, tags) if call.task else self._canvas(call, tags)
         made.set(**self._options(call))
         for callback in call.link:
             made.link(self.build(callback, tags))
         for errback in call.link_error:
-            made.link_error(self.build(errback, tags))
+            made.link_error(self._as_a_job(self.build(errback, tags)))
         return made
+
+    def _as_a_job(self, errback: Signature) -> Signature:
+        """Celery would call a lone errback in place, wherever the job fails. It sends a group."""
+        if (task := self._app.tasks.get(errback.task)) and not errback.subtask_type:
+            args = errback.args if errback.immutable else ("the id", *errback.args)
+            with celerys_refusals(errback.task):
+                producer_of(self._app).messages.check_arguments(task, args, errback.kwargs)
+        return errback if errback.subtask_type else group([errback], app=self._app)
 
     def _task(self, call: Call, tags: dict[str, str]) -> Signature:
         check_may_send(self._grant, call.task or "")
@@ -76,7 +97,7 @@ class Builder:
         # Nobody else's key can be met, and so no job of theirs be found, merged with or replaced.
         for name in ("key", "idempotency_key"):
             if options.get(name, "") != "":
-                options[name] = json.dumps([self._grant.scope, str(options[name])], sort_keys=True)
+                options[name] = json.dumps([self._scope, str(options[name])], sort_keys=True)
         task = self._app.tasks.get(call.task)
         for name in options.keys() & {"time_limit", "soft_time_limit"}:
             own = getattr(task, name, None) or self._app.conf[f"task_{name}"]

@@ -10,9 +10,9 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from taskqueues.broker.lists import Popped
 from taskqueues.errors import Forbidden
-from taskqueues.gateway import attempts, outcomes, reports
+from taskqueues.gateway import attempts, outcomes, reports, signatures
 from taskqueues.gateway.attempts import Attempt
-from taskqueues.gateway.bodies import BotName, Claims, End, LogText, Part, Renewal
+from taskqueues.gateway.bodies import BotName, Call, Claims, End, LogText, Part, Renewal
 from taskqueues.gateway.context import Context, answer
 from taskqueues.gateway.guard import Grants
 from taskqueues.gateway.hub import Hub, Waiter
@@ -147,6 +147,11 @@ def routes(context: Context, grants: Grants, hub: Hub, lookout: Lookout) -> APIR
         """Commit the attempt's outcome. It is safe to repeat."""
 
         def work(found: Attempt) -> None:
+            if body.outcome in (
+                "handed_back",
+                "interrupted",
+            ):  # or it may get the job straight back
+                hub.dismiss([found.record.worker])
             try:
                 outcomes.end(context, grant, found, body)
             finally:  # its resources are free now
@@ -161,6 +166,16 @@ def routes(context: Context, grants: Grants, hub: Hub, lookout: Lookout) -> APIR
 
         def work(found: Attempt) -> None:
             servers.append_logs([LogPiece(found.job_id, found.token, **body.model_dump())])
+
+        return await on(grant, attempt, work)
+
+    @router.post("/attempts/{attempt}/jobs")
+    async def submit(attempt: str, grant: Worker, call: Call) -> Response:
+        """Send a job or a canvas from a running job, whose tags it gets."""
+
+        def work(found: Attempt) -> Decoded:
+            scope = grant.scope_within(found.claim(context).tags)
+            return signatures.submit(context, grant, scope, call)
 
         return await on(grant, attempt, work)
 

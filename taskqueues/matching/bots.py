@@ -92,6 +92,7 @@ _UNMATCH = text("""
 _REMOVE = text("""
     DELETE FROM taskqueues.bots WHERE id = :id AND (:owner IS NULL OR owner = :owner) RETURNING id
 """)
+_REMOVE_ALL = text("DELETE FROM taskqueues.bots WHERE starts_with(id, :prefix)")
 _DRAIN = text("""
     UPDATE taskqueues.bots SET draining_owner = owner, seen_at = taskqueues.now()
     WHERE id = :id AND owner = :owner
@@ -188,6 +189,10 @@ def queues_of(db: Sql, bot_id: str) -> Poll:
 
 def remove(db: Sql, bot_id: str, owner: str | None = None) -> bool:
     return bool(db.execute(_REMOVE, id=bot_id, owner=owner))
+
+
+def remove_all(db: Sql, id_prefix: str) -> None:
+    db.execute(_REMOVE_ALL, prefix=id_prefix)
 
 
 def note_draining(db: Sql, bot_id: str, owner: str) -> None:

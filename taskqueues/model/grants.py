@@ -35,19 +35,27 @@ class Grant(NamedTuple):
     def names(self, task: str) -> bool:
         return any(task.startswith(x[:-1]) if x.endswith("*") else task == x for x in self.tasks)
 
-    def with_scope(self, tags: Mapping[str, object]) -> dict[str, str]:
-        """Add the scope to the tags that a client has given."""
-        given = check_tags(tags)
-        for key, value in given.items():
-            if value != self.scope.get(key, None if key == SENDER_TAG else value):
-                raise Forbidden(f"this token may not set the tag {key!r} to {show(value)}")
-        return given | self.scope
+    def scope_within(self, job_tags: dict[str, str] | None) -> dict[str, str]:
+        """Return the tags of what one of its bots sends for a job: the job's, and the token's own."""
+        for key, value in self.tags.items():
+            if (job_tags or {}).get(key, value) != value:
+                raise Forbidden(f"this token may send nothing for a job whose tag {key!r} differs")
+        return (job_tags or {}) | self.tags
 
     def bot_id(self, own: str) -> str:
         return f"{self.name}{SEPARATOR}{own}"
 
     def owns(self, bot_id: str) -> bool:
         return bot_id.startswith(self.bot_id(""))
+
+
+def with_scope(scope: dict[str, str], tags: Mapping[str, object]) -> dict[str, str]:
+    """Add the scope to the tags that a client has given."""
+    given = check_tags(tags)
+    for key, value in given.items():
+        if value != scope.get(key, None if key == SENDER_TAG else value):
+            raise Forbidden(f"this token may not set the tag {key!r} to {show(value)}")
+    return given | scope
 
 
 def check_token_name(name: str) -> str:

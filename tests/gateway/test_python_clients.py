@@ -70,6 +70,11 @@ def replaces_itself(self):
     self.replace(add.s(1, 2))
 
 
+@shared_task
+def sends_and_calls():
+    return add.apply_async((1, 2), **OFFICE).id, current_job().call("c", add.s(1, 2).set(**OFFICE))
+
+
 def remote_worker(gateway, *options, name="mac", token=None):
     token = token or gateway.client("office", "--work", "office", "--submit", add.name)
     worker = gateway.cluster.worker(name, "--concurrency=2", *options, env=token.env)
@@ -142,6 +147,21 @@ def test_a_remote_job_hears_of_a_cancel_a_terminate_and_a_shutdown(app, world, g
     result.get(PATIENCE)
     assert world.outcomes(result) == ["handed_back", "succeeded"]
     assert not world.count("ended_jobs", "runs_until IS NOT NULL")
+
+
+def test_what_a_remote_job_sends_has_its_tags(app, world, gateway, cli):
+    office = remote_worker(gateway).token
+    sends_and_calls.apply_async(tags={"tenant": "acme"}, **OFFICE).get(PATIENCE)
+    assert {tuple(job.tags.items()) for job in app.jobs.list(task=add.name)} == {
+        (("tenant", "acme"),)
+    }
+    assert office.get("jobs") == {"jobs": []}
+
+    beta = gateway.client("beta", "--work", "b", "--submit", add.name, "--tag", "tenant=beta")
+    app.send_task("theirs", dimensions={"pool": "b"}, tags={"tenant": "acme"})
+    beta.on(*beta.claim("theirs"), "jobs", 403, task=add.name, args=[1, 2])
+    cli("tokens", "revoke", "beta")
+    assert not world.count("bots", "id = 'beta/b'")
 
 
 def test_a_job_outlasts_the_absence_of_every_gateway(app, world, unstarted, configure):

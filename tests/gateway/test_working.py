@@ -242,3 +242,17 @@ def test_status_wants_a_gateway_once_there_is_a_token(unstarted, cli):
         'taskqueues_role_processes{role="gateway"} 1'
         in fetch(f"{start(unstarted.cluster)}/metrics").text
     )
+
+
+def test_a_tokens_errback_is_a_job_of_its_own(app, gateway):
+    both = gateway.client("both", "--work", "office", "--submit", "*")
+    errback = {"task": add.name, "args": ["!"], **OFFICE}
+    failing = both.submit("resize", **OFFICE, link_error=[errback])
+    both.on(*both.claim("resize"), "end", error="no disk")
+    assert both.claim(add)[0]["args"] == [failing, "!"]
+    refusal = both.post("jobs", 422, task="resize", link_error=[{"task": add.name}])
+    assert "missing 1 required" in refusal["error"]
+
+    sent = both.post("jobs", 201, group=[{"task": "resize"}] * 2)
+    states = [both.get(f"jobs/{each}")["state"] for each in (sent["id"], *sent["members"])]
+    assert (states[0], len(states)) == ("group", 3)

@@ -11,11 +11,13 @@ from celery.utils.functional import maybe_list
 from taskqueues.db.outage import outlasting_outage
 from taskqueues.errors import GatewayUnavailable, TaskQueuesError
 from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.remote import attempt_name
 from taskqueues.model.slices import check_slices
 from taskqueues.producer.collect import refuse_if_transactional
 from taskqueues.producer.destination import DESTINATION_OPTIONS, FALLBACK
 from taskqueues.producer.options import HANDED_DOWN
 from taskqueues.worker.remote.client import Client, NotDelivered
+from taskqueues.worker.run import current_run
 
 # What Celery adds for its own use. The gateway refuses any other option that it does not know.
 _CELERYS = {
@@ -41,9 +43,12 @@ def submit(client: Client, app: Celery, signature: Signature) -> AsyncResult:
     if "task" in call and not {"key", "idempotency_key"} & call.keys():
         call["idempotency_key"] = str(uuid.uuid4())
 
+    claim = run.claim if (run := current_run()) else None
+    path = f"attempts/{attempt_name(claim.id, claim.token)}/jobs" if claim else "jobs"
+
     def send() -> Decoded:
         try:
-            answer: Decoded = client.call("jobs", call)
+            answer: Decoded = client.call(path, call)
         except GatewayUnavailable as error:
             if "idempotency_key" in call or isinstance(error, NotDelivered):
                 raise
