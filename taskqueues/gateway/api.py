@@ -53,7 +53,7 @@ class Gateway:
             responses={"4XX": _REFUSAL, 503: _REFUSAL},
         )
         api.add_middleware(Guard, grants=grants, most_open=context.settings.requests_per_token)
-        api.include_router(producer_routes.routes(context, self._watch))
+        api.include_router(producer_routes.routes(context, grants, self._watch))
         api.include_router(worker_routes.routes(context, grants, self._hub, lookout))
         api.get(HEALTH_PATH, include_in_schema=False)(_health)
         api.get("/v1/token")(_token)

@@ -1,6 +1,7 @@
 """The routes for a token that has `--submit`."""
 
 import json
+from collections.abc import Collection
 from dataclasses import asdict
 from functools import partial
 from typing import Annotated, Any
@@ -12,6 +13,7 @@ from taskqueues.errors import Forbidden
 from taskqueues.gateway import signatures
 from taskqueues.gateway.bodies import Call, Cancel, Event, ResultIds
 from taskqueues.gateway.context import Context, answer
+from taskqueues.gateway.guard import Grants
 from taskqueues.gateway.limits import MAX_LISTED, MAX_WAIT
 from taskqueues.gateway.watch import Watch
 from taskqueues.model.durations import parse_when
@@ -37,7 +39,7 @@ async def _producer(request: Request) -> Grant:
 Producer = Annotated[Grant, Depends(_producer)]
 
 
-def routes(context: Context, watch: Watch) -> APIRouter:
+def routes(context: Context, grants: Grants, watch: Watch) -> APIRouter:
     router, app, db = APIRouter(prefix="/v1", tags=["producers"]), context.app, context.db
 
     def check_visible(grant: Grant, job_id: str, *, with_workflow: bool = False) -> None:
@@ -46,6 +48,11 @@ def routes(context: Context, watch: Watch) -> APIRouter:
             raise not_found(job_id)
         if with_workflow and remote.any_foreign(db, relatives(db, [job_id]), grant.scope):
             raise Forbidden("this job's workflow has jobs that this token cannot see")
+
+    async def wait_for_one(request: Request, ids: Collection[str], seconds: float) -> None:
+        if seconds:
+            await watch.until_one_ends(ids, seconds)
+            await grants.of(request.headers)  # the token may have been revoked meanwhile
 
     @router.post("/jobs", status_code=201)
     async def submit(call: Call, grant: Producer) -> Response:
@@ -73,12 +80,14 @@ def routes(context: Context, watch: Watch) -> APIRouter:
 
     @router.get("/jobs/{job_id}")
     async def get_job(
-        job_id: str, grant: Producer, wait: Annotated[float, Query(ge=0, le=MAX_WAIT)] = 0
+        request: Request,
+        job_id: str,
+        grant: Producer,
+        wait: Annotated[float, Query(ge=0, le=MAX_WAIT)] = 0,
     ) -> Response:
         """Return a job or a step, as soon as it has ended or `wait` has passed."""
         await context.run(check_visible, grant, job_id)
-        if wait:
-            await watch.until_one_ends([job_id], wait)
+        await wait_for_one(request, [job_id], wait)
         return answer(await context.run(_view, context, job_id))
 
     @router.get("/jobs/{job_id}/log")
@@ -110,12 +119,11 @@ def routes(context: Context, watch: Watch) -> APIRouter:
         return answer({"emitted": await context.run(db.transact, work)})
 
     @router.post("/results")
-    async def results(wanted: ResultIds, grant: Producer) -> Response:
+    async def results(request: Request, wanted: ResultIds, grant: Producer) -> Response:
         """Return Celery's records of some results. One that the token cannot see is PENDING."""
         ids = [check_name(each, "an id") for each in wanted.ids]
         ours = await context.run(remote.visible, db, ids, grant.scope)
-        if wanted.wait:
-            await watch.until_one_ends(ours, wanted.wait)
+        await wait_for_one(request, ours, wanted.wait)
         found = await context.run(context.servers.read_results, ours)
         return answer({each: found.get(each, Result("PENDING"))[:2] for each in ids})
 

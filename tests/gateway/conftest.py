@@ -16,7 +16,7 @@ class Client:
     def request(self, method, path, **options):
         with requests.Session() as session:
             session.trust_env = False
-            headers = {"Authorization": f"Bearer {self.token}"}
+            headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
             return session.request(
                 method, self.url + path, headers=headers, **{"timeout": 90} | options
             )
