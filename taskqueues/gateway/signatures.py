@@ -8,6 +8,7 @@ from celery import Celery, Signature, chain, chord, group
 from taskqueues.errors import Forbidden, TaskQueuesError
 from taskqueues.gateway.bodies import Call
 from taskqueues.gateway.context import Context
+from taskqueues.gateway.copies import check_copies
 from taskqueues.gateway.limits import MAX_TASKS_IN_A_CALL
 from taskqueues.model.grants import Grant, with_scope
 from taskqueues.model.messages.payload import Decoded, from_json, to_json
@@ -48,6 +49,10 @@ class Builder:
         self._tasks = 0
 
     def build(self, call: Call, outer_tags: Mapping[str, object]) -> Signature:
+        check_copies(call)
+        return self._build(call, outer_tags)
+
+    def _build(self, call: Call, outer_tags: Mapping[str, object]) -> Signature:
         """Every task gets its tags by itself, so that none can inherit any others."""
         kinds = [kind for kind in _KINDS if getattr(call, kind) is not None]
         if len(kinds) != 1 or (call.body is None) != (call.chord is None):
@@ -56,9 +61,9 @@ class Builder:
         made = self._task(call, tags) if call.task else self._canvas(call, tags)
         made.set(**self._options(call))
         for callback in call.link:
-            made.link(self.build(callback, tags))
+            made.link(self._build(callback, tags))
         for errback in call.link_error:
-            made.link_error(self._as_a_job(self.build(errback, tags)))
+            made.link_error(self._as_a_job(self._build(errback, tags)))
         return made
 
     def _as_a_job(self, errback: Signature) -> Signature:
@@ -83,9 +88,9 @@ class Builder:
             raise TaskQueuesError(
                 "a canvas takes no args, kwargs or immutable; give them to its tasks"
             )
-        members = [self.build(each, tags) for each in call.chain or call.group or call.chord or ()]
+        members = [self._build(each, tags) for each in call.chain or call.group or call.chord or ()]
         if call.body:
-            return chord(members, self.build(call.body, tags), app=self._app)
+            return chord(members, self._build(call.body, tags), app=self._app)
         if not members:
             raise TaskQueuesError("a chain or a group is empty; give it a task")
         return chain(*members, app=self._app) if call.chain else group(members, app=self._app)
