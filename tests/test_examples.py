@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from taskqueues.local.child import Child
-from tests.support import ROOT, free_port
+from tests.support import ROOT, free_port, program
 
 
 @pytest.fixture
@@ -25,7 +26,8 @@ def shell(cluster, make_database, redis, monkeypatch):
         for line in lines.splitlines():
             if line.endswith("&"):
                 log = cluster.logs / f"{len(cluster.roles)}.log"
-                argv = ["bash", "-c", f"cd {folder} && exec {line[:-1]}"]
+                variables, rest = re.match(r"((?:\w+=(?:\$\(.*?\)|\S+) )*)(.*)&", line).groups()
+                argv = ["bash", "-c", f"cd {folder} && {variables}exec {rest}"]
                 cluster.roles.append(Child(line, argv, log, ready="", env=dict(os.environ)))
                 cluster.roles[-1].start()
             else:
@@ -57,6 +59,12 @@ def test_the_fastapi_example(shell):
 def test_the_release_example(shell):
     page = ROOT / "examples" / "release" / "README.md"
     assert shell(blocks(page, "sh")[0], page.parent).endswith(blocks(page, "text")[0])
+
+
+def test_the_node_example(shell, tmp_path):
+    program("node"), program("curl")
+    page = shutil.copytree(ROOT / "examples" / "node", tmp_path / "node") / "README.md"
+    assert blocks(page, "text")[0] in shell(blocks(page, "sh")[0], page.parent)
 
 
 def test_the_django_page_from_an_empty_folder(shell, tmp_path, monkeypatch):
