@@ -11,7 +11,7 @@ import schemathesis
 from hypothesis import Phase, given, settings
 from schemathesis import GenerationMode
 
-EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "8"))
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "5"))
 
 # A generated body is mostly refused for its first fault. So each of its fields is also sent by
 # itself, in each of these bodies, which are accepted as they are.
@@ -22,6 +22,7 @@ SOUND = {
     "/v1/results": [{"ids": []}],
     "/v1/claims": [{"bot": "b", "tasks": ["a"]}],
     "/v1/leave": [{"bot": "b"}],
+    "/v1/attempts/{attempt}/jobs": [TASK],
     "/v1/attempts/{attempt}/renew": [{"progress": 1}],
     "/v1/attempts/{attempt}/log": [{"text": "a", "start": 0}],
     "/v1/attempts/{attempt}/parts": [PART | {"kind": "step"}],

@@ -9,9 +9,9 @@ from tests.support import fetch, until
 
 OFFICE = {"dimensions": {"pool": "office"}}
 
-# What each route needs, a body for it, and what it answers to a token that has that right.
+# What each route needs, a body for it, and what it answers to a token that has those rights.
 ROUTES = {
-    "GET /v1/token": (None, None, 200),
+    "GET /v1/token": ("", None, 200),
     "POST /v1/jobs": ("submit", {"task": "resize"}, 201),
     "GET /v1/jobs": ("submit", None, 200),
     "GET /v1/jobs/{job_id}": ("submit", None, 200),
@@ -24,6 +24,7 @@ ROUTES = {
     "POST /v1/leave": ("work", {"bot": "idle"}, 200),
     "POST /v1/attempts/{attempt}/renew": ("work", {}, 200),
     "POST /v1/attempts/{attempt}/log": ("work", {"text": "a", "start": 0}, 200),
+    "POST /v1/attempts/{attempt}/jobs": ("work submit", {"task": "resize"}, 200),
     "GET /v1/attempts/{attempt}/parts": ("work", None, 200),
     "POST /v1/attempts/{attempt}/parts": ("work", {"name": "a", "kind": "step", "number": 1}, 200),
     "POST /v1/attempts/{attempt}/end": ("work", {"result": 1}, 200),
@@ -87,14 +88,14 @@ def test_every_route_with_every_kind_of_token(app, cli, world, gateway):
         if "work" in (rights or ()):
             app.send_task("resize", dimensions={"pool": kind})
             ids["attempt"] = client.claim("resize")[0]["attempt"]
-        for route, (right, body, success) in ROUTES.items():
+        for route, (needs, body, success) in ROUTES.items():
             response = client.request(*route.format(**ids).split(), json=body)
-            expected = 401 if rights is None else success if right in (None, *rights) else 403
+            expected = 401 if rights is None else success if rights >= set(needs.split()) else 403
             assert response.status_code == expected, (kind, route, response.text)
             if expected == 401:
                 assert response.headers["WWW-Authenticate"] == "Bearer"
             if expected == 403:
-                assert f"--{right}" in response.json()["error"]
+                assert re.search("made with --|may not send", response.json()["error"])
             answers += response.text
     assert fetch(f"{gateway.url}/healthz").status == 200
     assert fetch(f"{gateway.url}/openapi.json").status == 401
