@@ -36,7 +36,7 @@ class Grant(NamedTuple):
         return any(task.startswith(x[:-1]) if x.endswith("*") else task == x for x in self.tasks)
 
     def scope_within(self, job_tags: dict[str, str] | None) -> dict[str, str]:
-        """Return the tags of what one of its bots sends for a job: the job's, and the token's own."""
+        """Return the tags of what one of its bots sends for a job: the job's and the token's."""
         for key, value in self.tags.items():
             if (job_tags or {}).get(key, value) != value:
                 raise Forbidden(f"this token may send nothing for a job whose tag {key!r} differs")
