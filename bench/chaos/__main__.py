@@ -10,9 +10,10 @@ from pathlib import Path
 import click
 from sqlalchemy import text
 
-from bench.chaos import functions, units
+from bench.chaos import functions, remote, units
+from bench.chaos.balancer import balancing
 from bench.chaos.faults import Saboteur
-from bench.chaos.load import BOTS, BROKEN_BOT, CARDS, PLAIN_WORKERS, Producer
+from bench.chaos.load import BOTS, BROKEN_BOT, CARDS, PLAIN_WORKERS, REMOTE_BOTS, Producer
 from bench.chaos.proxy import Proxy
 from bench.chaos.starved import MOST_PASSES, passes
 from bench.chaos.tasks import (
@@ -27,6 +28,7 @@ from bench.chaos.tasks import (
     app,
 )
 from bench.chaos.trouble import hot_standby
+from bench.remote_access import free_port, token_only
 from taskqueues.local.account import passable_folder
 from taskqueues.local.stack import DATABASE_URL, Stack, local_stack
 
@@ -90,9 +92,16 @@ _UNFINISHED = text("SELECT count(*) FROM taskqueues.live_jobs WHERE task ^@ 'cha
 @click.option("--seed", default=1, show_default=True, help="It fixes the draws, not the timing.")
 @click.option("--minutes", default=40.0, show_default=True, help="Give up after this long.")
 @click.option("--off", type=click.Choice(_GUARDS), help="Turn this guard off.")
+@click.option("--only", multiple=True, help="Do faults only to parts whose names start so.")
 @click.option("--logs", type=click.Path(path_type=Path), help="Copy the roles' logs here.")
 def main(
-    jobs: int, faults: int, seed: int, minutes: float, off: str | None, logs: Path | None
+    jobs: int,
+    faults: int,
+    seed: int,
+    minutes: float,
+    off: str | None,
+    only: tuple[str, ...],
+    logs: Path | None,
 ) -> None:
     for name in [name for name in os.environ if name.startswith(("TASKQUEUES_", "CELERY_"))]:
         del os.environ[name]  # never anybody's real servers
@@ -113,9 +122,10 @@ def main(
         stack.env[units.FOLDER] = str(ledger := passable_folder(stack.folder / "units"))
         (failures := ledger / "failures").touch()
         _start(stack, failures)
+        _start_remote(stack, undo)
         for limit in ("each", "all") if off == "limits" else ():
             app.limits.set(limit, concurrency=1000, rate=1000, burst=1000)
-        saboteur = Saboteur(stack, proxy, standby, seed, _LEASE)
+        saboteur = Saboteur(stack, proxy, standby, seed, _LEASE, only)
         began = time.monotonic()
         _run(stack, saboteur, jobs, faults, seed, deadline=began + minutes * 60)
         with app.engine.connect() as connection:
@@ -127,12 +137,16 @@ def main(
             steps = connection.execute(_STEPS).one()
             counts["lost"] += steps.skipped
             counts["checkpoints that went backwards"] = steps.repeated
-            for name, found in functions.count(connection).items():
+            for name, found in (
+                *functions.count(connection).items(),
+                *remote.count(connection, ledger).items(),
+            ):
                 counts[name] = counts.get(name, 0) + found
             functions_done = functions.summary(connection)
             passed_by = passes(connection)
         counts["starved"] = sum(each > MOST_PASSES for each in passed_by)
         counts |= units.count(ledger)
+        remote_done = remote.summary(ledger)
         broken = failures.stat().st_size
         if logs:
             shutil.copytree(stack.logs, logs, dirs_exist_ok=True)
@@ -143,6 +157,7 @@ def main(
     click.echo(f"The first job of a line was passed by at most {max(passed_by, default=0):,}")
     click.echo(f"{steps.resumed:,} attempts went on from a checkpoint")
     click.echo(functions_done)
+    click.echo(remote_done)
     click.echo(f"The broken bot failed {broken:,} attempts")
     for line in [*saboteur.unexpected_exits, *(f"{n:>9,} {name}" for name, n in counts.items())]:
         click.echo(line)
@@ -153,7 +168,7 @@ def main(
 
 def _start(stack: Stack, failures: Path) -> None:
     with app.engine.begin() as connection:
-        connection.exec_driver_sql(f"{LEDGER}; {LEASES}; {functions.LEDGER}")
+        connection.exec_driver_sql(f"{LEDGER}; {LEASES}; {functions.LEDGER}; {remote.LEDGER}")
     stack.relay("relay1")
     stack.relay("relay2")
     stack.beat()
@@ -168,6 +183,17 @@ def _start(stack: Stack, failures: Path) -> None:
         stack.worker(name, "--concurrency=2", f"--pool={pool}", *flags, quiet)
     flags = [f"--dimension={pair}" for pair in BROKEN_BOT]
     stack.worker("broken", "--pool=solo", *flags, quiet, env={BROKEN: str(failures)})
+
+
+def _start_remote(stack: Stack, undo: ExitStack) -> None:
+    ports = []
+    for name in ("gateway1", "gateway2"):
+        ports.append(free_port())
+        stack.gateway(ports[-1], name).wait_ready()
+    port = undo.enter_context(balancing(ports))
+    for name, (pools, flags) in REMOTE_BOTS.items():
+        env = token_only(app, port, name, *pools)
+        stack.worker(name, "--concurrency=2", *flags, "--loglevel=WARNING", env=env)
 
 
 def _run(

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 
+import click
 import psutil
 import psycopg2
 import redis
@@ -24,7 +25,13 @@ _AT_ONCE = 3
 
 class Saboteur:
     def __init__(
-        self, stack: Stack, proxy: Proxy, standby: Postgres, seed: int, lease: float
+        self,
+        stack: Stack,
+        proxy: Proxy,
+        standby: Postgres,
+        seed: int,
+        lease: float,
+        only: tuple[str, ...],
     ) -> None:
         assert stack.postgres
         assert stack.redis
@@ -32,6 +39,10 @@ class Saboteur:
         self._postgres, self._redis = stack.postgres, stack.redis
         self._proxy, self._standby = proxy, standby
         self._roles = stack.roles
+        parts = [*self._roles, *self._servers * 5]
+        self._targets = [part for part in parts if part.name.startswith(only or "")]
+        if not self._targets:
+            raise click.UsageError(f"--only takes any of {sorted({part.name for part in parts})}")
         self._random = random.Random(seed)
         self._lease = lease
         self._hurt: dict[Child, tuple[float, Callable[[], None]]] = {}
@@ -40,7 +51,7 @@ class Saboteur:
 
     def strike(self) -> None:
         """Do one fault, unless the chosen part is already suffering from another."""
-        part = self._random.choice([*self._roles, *self._servers * 5])
+        part = self._random.choice(self._targets)
         faults: list[Callable[[Child, float], None]] = [self._kill, self._freeze, self._restart]
         if part is self._redis:
             faults += [self._wipe, self._drop_message, self._repeat_message, self._fill]

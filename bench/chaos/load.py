@@ -13,12 +13,14 @@ from sqlalchemy.exc import DBAPIError
 from bench.chaos import functions
 from bench.chaos.functions import Timing
 from bench.chaos.tasks import (
+    after_remote,
     app,
     batched_work,
     checkpointed_work,
     function_work,
     limited_work,
     program_work,
+    remote_work,
     work,
 )
 from taskqueues import Slice, TaskQueuesError, enqueue
@@ -32,6 +34,11 @@ BOTS = {
 CARDS = {"linux": 2, "mac": 1, "phone": 0}
 # It matches the phone's jobs. It is in no list below, since it must never finish one.
 BROKEN_BOT = ["os=Android"]
+# Each one's pools, and its flags. But for its pools, the first would match local bots' jobs.
+REMOTE_BOTS = {
+    "remote1": (["office"], ["--dimension=os=Linux", "--device=card=0", "--device=card=1"]),
+    "remote2": (["office", "lab"], ["--dimension=os=Mac", "--pool=threads"]),
+}
 # Where a job is sent, and the workers that may run it. Written out, not computed.
 _PLACES: list[tuple[dict[str, Any], list[str]]] = [
     ({}, PLAIN_WORKERS),
@@ -44,6 +51,13 @@ _PLACES: list[tuple[dict[str, Any], list[str]]] = [
     ({"resources": {"card": 1}}, ["linux", "mac"]),
     ({"dimensions": {"vram": {">=": 24}}, "resources": {"card": 2}}, ["linux"]),
     ({"slices": [Slice({"os": "BeOS"}, 1, True), Slice({"os": "Mac"}, 86_400, True)]}, ["mac"]),
+]
+_REMOTE_PLACES: list[tuple[dict[str, Any], list[str]]] = [
+    ({"dimensions": {"pool": "office"}}, ["remote1", "remote2"]),
+    ({"dimensions": {"pool": "lab"}}, ["remote2"]),
+    ({"dimensions": {"pool": "office", "os": "Mac"}}, ["remote2"]),
+    ({"dimensions": {"pool": "office"}, "resources": {"card": 1}}, ["remote1"]),
+    ({"dimensions": {"pool": "office"}, "resources": {"card": 2}}, ["remote1"]),
 ]
 _ON_CARDS = [place for place in _PLACES if "resources" in place[0]]
 # A function is given the signatures that it calls as JSON, which a Slice is not.
@@ -155,9 +169,30 @@ class Producer(threading.Thread):
             body = self._step(orders, delay)
             orders[-1]["after"] = [member.args[0] for member in members]
             return chord(members, body)
+        if kind < 0.21:
+            return self._remote_canvas(orders, delay)
         job = self._step(orders, delay)
         orders[-1]["is_lone"] = True
         return job
+
+    def _remote_canvas(self, orders: list[dict[str, Any]], delay: float) -> Any:
+        """Return a chain or a chord of remote jobs, whose last step is local."""
+        size = self._random.choice([1, 1, 2, 4])
+        members = [self._remote_step(orders, delay if size == 1 else 0) for _ in range(size)]
+        label, (options, workers) = next(self._labels), self._random.choice(_PLACES)
+        after = [member.args[0] for member in members]
+        order = {"label": label, "workers": workers, "delay": delay, "after": after}
+        orders.append(order | {"is_lone": False, "line": f"{options} False"})
+        last = after_remote.s(label).set(**options)
+        return chain(*members, last) if size == 1 else chord(members, last)
+
+    def _remote_step(self, orders: list[dict[str, Any]], delay: float) -> Any:
+        label, (options, workers) = next(self._labels), self._random.choice(_REMOTE_PLACES)
+        order = {"label": label, "workers": workers, "delay": delay, "after": []}
+        orders.append(order | {"is_lone": False, "line": f"{options} False"})
+        # They take a while, so that a fault finds some running, and a few outlast a lease.
+        seconds = self._random.uniform(0, 4 if self._random.random() < 0.03 else 0.2)
+        return remote_work.si(label, seconds, self._random.random() < 0.03).set(**options)
 
     def _step(self, orders: list[dict[str, Any]], delay: float, places: list[Any] = _PLACES) -> Any:
         label = next(self._labels)

@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import text
 
-from bench.chaos import functions, units
+from bench.chaos import functions, remote, units
 from bench.chaos.functions import Timing
 from taskqueues import App, Limit, WaitTimeout, current_job
 from taskqueues.api.current import CurrentJob
@@ -150,6 +150,26 @@ def _do_part(job: CurrentJob, name: str, part: dict[str, Any]) -> Any:
     else:
         job.sleep(name, part["seconds"])
     return None
+
+
+@app.task(bind=True, name="chaos.remote", max_retries=None)
+def remote_work(self: Any, label: str, seconds: float, retry: bool) -> dict[str, Any]:
+    attempt, worker = current_job().attempt, self.request.hostname.partition("@")[0]
+    result = {"label": label, "worker": worker, "job_id": self.request.id, "at": time.time()}
+    remote.note_start(label, attempt)
+    with _on_its_units(self):
+        time.sleep(seconds)
+    if retry and not self.request.retries:
+        raise self.retry(countdown=0.1)
+    return result | {"attempt": attempt}
+
+
+@app.task(bind=True, name="chaos.after_remote", max_retries=None)
+def after_remote(self: Any, results: Any, label: str) -> None:
+    """Commit the effects of the remote jobs before it, from their results, and then its own."""
+    with _on_its_units(self):
+        self.session.execute(remote.RESULT, results)
+        _write_effect(self, label)
 
 
 work = app.task(_work, bind=True, name="chaos.work", max_retries=None)
