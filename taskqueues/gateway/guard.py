@@ -34,6 +34,7 @@ class Grants:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._found: dict[str, tuple[Grant, float]] = {}
+        self._asking: dict[str, asyncio.Task[Grant | None]] = {}
 
     async def of(self, headers: Headers) -> Grant:
         scheme, _, token = headers.get("authorization", "").strip().partition(" ")
@@ -42,10 +43,20 @@ class Grants:
         digest, now = tokens.digest_of(token.strip()), time.monotonic()
         if (known := self._found.get(digest)) and now < known[1]:
             return known[0]
-        if (grant := await self._context.run(tokens.find, self._context.db, digest)) is None:
-            self._found.pop(digest, None)
+        # A fleet shares a token. Its requests share one query, or they would fill the threads.
+        if digest not in self._asking:
+            self._asking[digest] = asyncio.create_task(self._ask(digest, now))
+        if (grant := await asyncio.shield(self._asking[digest])) is None:
             raise Refusal(401, UNKNOWN_TOKEN)
-        self._found[digest] = grant, now + _TRUST_SECONDS
+        return grant
+
+    async def _ask(self, digest: str, now: float) -> Grant | None:
+        self._found.pop(digest, None)
+        try:
+            if grant := await self._context.run(tokens.find, self._context.db, digest):
+                self._found[digest] = grant, now + _TRUST_SECONDS
+        finally:
+            del self._asking[digest]
         return grant
 
 

@@ -10,11 +10,12 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from celery import Celery
 
 from taskqueues.broker import lists
-from taskqueues.broker.connection import Broker
+from taskqueues.broker.connection import Broker, Link
 from taskqueues.broker.lists import Popped
 from taskqueues.errors import BrokerUnavailable
 from taskqueues.model.records import Lane
@@ -29,6 +30,8 @@ class Waiter:
     lanes: Mapping[str, Lane]
     # Whether a queue or a detour is among those that it has considered.
     knows: Callable[[str], bool]
+    # Whether the end of one of its jobs may let it take more than `lanes`.
+    is_restless: bool
     woken: asyncio.Event = field(default_factory=asyncio.Event)
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     message: Popped | None = None
@@ -53,6 +56,12 @@ class Hub:
 
     def __len__(self) -> int:
         return len(self._by_bot)
+
+    @cached_property
+    def names(self) -> Link:
+        """Only for the names of lists, which need no turn at the connection."""
+        with self.broker.link() as link:
+            return link
 
     def join(self, waiter: Waiter) -> bool:
         """Return whether `listen_anew` must be called."""

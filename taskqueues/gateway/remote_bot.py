@@ -40,6 +40,8 @@ from taskqueues.worker.fetching import Fetching
 _FRESH_SECONDS = 1
 # A claim looks at this many messages more than it asks for, since some may be dead.
 _SPARE_MESSAGES = 20
+# A bot is idle if no message has come for it in this long.
+_IDLE_SECONDS = 60
 
 
 class Granted(NamedTuple):
@@ -81,7 +83,7 @@ class RemoteBot:
         self._fetching: Fetching | None = None
         self._matched: frozenset[str] = frozenset()
         self._detours: Sequence[str] = ()
-        self._polled_at = 0.0
+        self._polled_at = self._idle_from = 0.0
         self._kept_for: str | None = None
         self._lock = threading.Lock()
 
@@ -89,6 +91,10 @@ class RemoteBot:
     def is_restless(self) -> bool:
         """Say whether it may soon be able to take what it cannot take now."""
         return bool(self._holdings or self._standing.told)
+
+    @property
+    def is_idle(self) -> bool:
+        return time.monotonic() > self._idle_from
 
     def knows(self, name: str) -> bool:
         return name in self._matched or name in self._detours
@@ -140,14 +146,13 @@ class RemoteBot:
             if queue_behind(name) in self._matched
             and Detour.named(name).is_for(self.id, self._tasks)
         ]
-        with self._hub.broker.link() as link:
-            steps = link.priority_steps
-            self._fetching = self._fetching or Fetching(self._stock, steps)
-            lanes = {
-                link.list_key(name, step): Lane(name, step)
-                for step, names_in_turn in zip(steps, self._fetching.plan(names), strict=True)
-                for name in names_in_turn
-            }
+        steps = self._hub.names.priority_steps
+        self._fetching = self._fetching or Fetching(self._stock, steps)
+        lanes = {
+            self._hub.names.list_key(name, step): Lane(name, step)
+            for step, names_in_turn in zip(steps, self._fetching.plan(names), strict=True)
+            for name in names_in_turn
+        }
         if self._stock.kept_for != self._kept_for:
             self._kept_for = self._stock.kept_for
             self._context.servers.report_kept_for(self.id, self._kept_for)
@@ -160,6 +165,7 @@ class RemoteBot:
         if queue not in self._matched:
             self._hub.give_back(message)
             return []
+        self._idle_from = time.monotonic() + _IDLE_SECONDS
         if self._fetching:
             self._fetching.note(lane, stamp.share, stamp.weight)
         if stamp.ids[1:]:  # a remote bot gets its jobs one by one

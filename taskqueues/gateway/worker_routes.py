@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -28,6 +29,8 @@ _BOTS_REMEMBERED = 10_000
 _RESTLESS_SECONDS = 1
 # Waiting bots poll less often when together they would poll more often than this, each second.
 _POLLS_A_SECOND = 100
+# Idle bots get only this many of the threads, so that no job queues behind a fleet's polls.
+_IDLE_LOOKS_AT_ONCE = 2
 
 
 async def _worker(request: Request) -> Grant:
@@ -47,12 +50,14 @@ class _Claiming:
         self._hub = hub
         self._lookout = lookout
         self._bots = OrderedDict[str, RemoteBot]()
+        self._idle_looks = asyncio.Semaphore(_IDLE_LOOKS_AT_ONCE)
 
     async def claim(self, request: Request, grant: Grant, body: Claims) -> list[Decoded]:
         run, deadline = self._context.run, time.monotonic() + body.wait
         bot = self._bot_for(grant, body)
         while True:
-            found, lanes = await run(self._look, bot, body.count)
+            async with self._idle_looks if bot.is_idle else nullcontext():
+                found, lanes = await run(self._look, bot, body.count)
             if found or (left := deadline - time.monotonic()) <= 0:
                 return found
             waiter = await self._wait(request, bot, lanes, min(left, self._patience(bot)))
@@ -99,7 +104,7 @@ class _Claiming:
     async def _wait(
         self, request: Request, bot: RemoteBot, lanes: Mapping[str, Lane], seconds: float
     ) -> Waiter:
-        waiter = Waiter(bot.id, lanes, bot.knows)
+        waiter = Waiter(bot.id, lanes, bot.knows, bot.is_restless)
         # The body has been read, so the next thing to receive is the client's departure.
         departure = asyncio.ensure_future(request.receive())
         departure.add_done_callback(lambda _: waiter.woken.set())
@@ -156,7 +161,8 @@ def routes(context: Context, grants: Grants, hub: Hub, lookout: Lookout) -> APIR
                 outcomes.end(context, grant, found, body)
             finally:  # its resources are free now
                 for waiter in hub.waiters_of([found.record.worker]):
-                    waiter.wake()
+                    if waiter.is_restless:
+                        waiter.wake()
 
         return await on(grant, attempt, work)
 
