@@ -191,7 +191,7 @@ class Producer(threading.Thread):
         order = {"label": label, "workers": workers, "delay": delay, "after": []}
         orders.append(order | {"is_lone": False, "line": f"{options} False"})
         # They take a while, so that a fault finds some running, and a few outlast a lease.
-        seconds = self._random.uniform(0, 4 if self._random.random() < 0.03 else 0.2)
+        seconds = self._random.uniform(0, 4 if self._random.random() < 0.03 else 0.5)
         return remote_work.si(label, seconds, self._random.random() < 0.03).set(**options)
 
     def _step(self, orders: list[dict[str, Any]], delay: float, places: list[Any] = _PLACES) -> Any:

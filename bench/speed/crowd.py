@@ -1,4 +1,4 @@
-"""Bots that wait at a gateway and get no job. Each keeps a claim open on a connection of its own."""
+"""Bots that wait at a gateway and get no job. Each has a claim open, on its own connection."""
 
 import asyncio
 import json

@@ -16,7 +16,9 @@ from bench.speed.rig import Figures, Rig, in_turn, summary
 from taskqueues.local.child import Child
 from taskqueues.local.stack import DATABASE_URL
 
-_ROUNDS, _SAMPLES = 3, 100
+_ROUNDS, _SAMPLES = 3, 60
+# Long enough for the job before to have ended.
+_PAUSE = 0.06
 _CONNECTIONS = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'gateway'"
 
 
@@ -33,7 +35,7 @@ def gateway(rig: Rig) -> Figures:
     sockets, busy = list[int](), list[float]()
 
     def latency(pool: str, name: str) -> float:
-        found = milliseconds(lambda n: commit(n, {"pool": pool}), _SAMPLES, 0.025)
+        found = milliseconds(lambda n: commit(n, {"pool": pool}), _SAMPLES, _PAUSE)
         samples[name] += found
         return statistics.median(found)
 
