@@ -74,7 +74,7 @@ class RemoteIntake:
                 self._main.has_room.wait(_TICK)
                 continue
             try:
-                found = self._client.call("claims", self._claim_for(room), wait=_WAIT)
+                found = self._client.call("claims", self._claim_for(room), patience=2 * _WAIT)
             except TaskQueuesError as error:
                 if str(error) != complaint:
                     logger.error("Cannot claim jobs: %s", complaint := str(error))

@@ -19,7 +19,7 @@ from taskqueues.model.messages.payload import to_json
 from taskqueues.model.text import first_line, printable
 from taskqueues.settings import Settings
 
-_CONNECT_SECONDS, _ANSWER_SECONDS = 5, 30
+_CONNECT_SECONDS, ANSWER_SECONDS = 5, 30
 
 
 class NotDelivered(GatewayUnavailable):
@@ -47,14 +47,14 @@ class Client:
             raise TaskQueuesError("set TASKQUEUES_TOKEN to what `taskqueues tokens create` printed")
         self._local = threading.local()
 
-    def call(self, path: str, body: object = None, *, wait: float = 0) -> Any:
-        """POST the body, or GET without one. `wait` is how long the gateway may hold the answer."""
+    def call(self, path: str, body: object = None, *, patience: float = ANSWER_SECONDS) -> Any:
+        """POST the body, or GET without one. Give up if no answer comes in `patience` seconds."""
         try:
             response = self._session().request(
                 "GET" if body is None else "POST",
                 f"{self._url}/v1/{path}",
                 data=None if body is None else to_json(body, "the request"),
-                timeout=(_CONNECT_SECONDS, _ANSWER_SECONDS + wait),
+                timeout=(_CONNECT_SECONDS, patience),
                 allow_redirects=False,
             )
         except requests.RequestException as error:

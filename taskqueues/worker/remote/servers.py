@@ -33,7 +33,7 @@ from taskqueues.model.remote import attempt_name
 from taskqueues.model.saved import Kind, Saved, Wait
 from taskqueues.model.writes import Writes
 from taskqueues.settings import Settings
-from taskqueues.worker.remote.client import Client, TokenRefused
+from taskqueues.worker.remote.client import ANSWER_SECONDS, Client, TokenRefused
 from taskqueues.worker.remote.endings import body_of
 from taskqueues.worker.servers import Local, News
 
@@ -66,8 +66,11 @@ class Remote:
 
     def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> Leases:
         leases: Leases = {}
+        # Give up on a gateway that is frozen while there is still time to reach another.
+        patience = max(self.settings.lease_seconds / 4, 1)
         for each in deliveries:
-            if said := self._on(each.ids[0], each.token, "renew", {"draining": stopping}):
+            body = {"draining": stopping}
+            if said := self._on(each.ids[0], each.token, "renew", body, patience=patience):
                 lease = Lease.CANCELLED if said["stopping"] else Lease.HELD
                 leases[each.token, each.ids[0]] = Lease.TERMINATED if said["terminate"] else lease
         return leases
@@ -134,7 +137,10 @@ class Remote:
         for at in range(0, len(wanted), _IDS_AT_A_TIME):
             body = {"ids": wanted[at : at + _IDS_AT_A_TIME], "wait": 0 if at else wait}
             found |= {
-                k: Result(*v) for k, v in self.client.call("results", body, wait=wait).items()
+                k: Result(*v)
+                for k, v in self.client.call(
+                    "results", body, patience=ANSWER_SECONDS + wait
+                ).items()
             }
         return found
 
@@ -145,10 +151,10 @@ class Remote:
     def forget_result(self, result_id: str) -> None:
         raise needs_the_database("forget()")
 
-    def _on(self, job_id: str, token: str, route: str, body: object = None) -> Any:
+    def _on(self, job_id: str, token: str, route: str, body: object = None, **how: float) -> Any:
         """Return None if the attempt is no longer this worker's."""
         try:
-            return self.client.call(f"attempts/{attempt_name(job_id, token)}/{route}", body)
+            return self.client.call(f"attempts/{attempt_name(job_id, token)}/{route}", body, **how)
         except (AttemptGone, TokenRefused):
             return None
 
