@@ -1,4 +1,4 @@
-"""The `taskqueues_` series. `docs/operations.md` lists them."""
+"""The `taskqueues_` series. `docs/metrics.md` lists them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping

@@ -137,7 +137,8 @@ def test_every_series_that_the_shipped_files_and_the_docs_name_exists(app, world
     panels = json.loads((ROOT / "monitoring/grafana.json").read_text())["panels"]
     queries = [each["expr"] for each in (*rules, *(t for p in panels for t in p["targets"]))]
     runbook = (ROOT / "docs/operations.md").read_text()
-    named = set(re.findall(r"taskqueues_\w+", " ".join([*queries, runbook])))
+    manual = (ROOT / "docs/metrics.md").read_text()
+    named = set(re.findall(r"taskqueues_\w+", " ".join([*queries, runbook, manual])))
     assert len(named) > 15
     assert named <= {name for name, *_ in found}
     assert all(f"`{rule['alert']}`" in runbook for rule in rules)
