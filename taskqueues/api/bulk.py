@@ -1,11 +1,11 @@
 """A retry or a cancel of all the jobs that match a filter, in short transactions."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from typing import NamedTuple
 
 from taskqueues.db.engine import Database
 from taskqueues.store.queries import search
-from taskqueues.store.queries.search import Filter
+from taskqueues.store.queries.search import Filter, Selection
 from taskqueues.store.workflows.relatives import relatives
 
 _JOBS_PER_TRANSACTION = 1000
@@ -21,20 +21,30 @@ class Bulk(NamedTuple):
     follows_workflows: bool = False
 
     def size(self) -> int:
-        return search.count(self.db, self.which)
+        return search.count(self.db, self.which).total()
 
-    def steps(self) -> Iterator[int]:
-        """Yield how many jobs each transaction has changed."""
-        ids, seen = search.ids(self.db, self.which), set[str]()
+    def select(self) -> Selection:
+        """Return the jobs that it would act on now."""
+        return search.select(self.db, self.which)
+
+    def steps(self, only: Set[str] | None = None) -> Iterator[int]:
+        """Yield how many jobs each transaction has changed.
+
+        With `only`, take just those of its jobs that still match, and not even their successors.
+        """
+        ids, seen = self.select().ids(), set[str]()
+        if only is not None:
+            ids &= only
         while ids:
-            for start in range(0, len(ids), _JOBS_PER_TRANSACTION):
-                yield self.act(ids[start : start + _JOBS_PER_TRANSACTION])
-            seen.update(ids)
-            ids = self._successors_of(seen) if self.follows_workflows else []
+            ordered = sorted(ids)  # which is index order, and roughly the order of enqueueing
+            for start in range(0, len(ordered), _JOBS_PER_TRANSACTION):
+                yield self.act(ordered[start : start + _JOBS_PER_TRANSACTION])
+            seen |= ids
+            ids = self._successors_of(seen) if self.follows_workflows and only is None else set()
 
-    def run(self) -> int:
-        return sum(self.steps())
+    def run(self, only: Set[str] | None = None) -> int:
+        return sum(self.steps(only))
 
-    def _successors_of(self, seen: set[str]) -> list[str]:
-        new = set(search.ids(self.db, self.which)) - seen
-        return sorted(new & relatives(self.db, seen & relatives(self.db, new)))
+    def _successors_of(self, seen: set[str]) -> set[str]:
+        new = self.select().ids() - seen
+        return new & relatives(self.db, seen & relatives(self.db, new))

@@ -9,7 +9,7 @@ from taskqueues.model.durations import check_moment, to_seconds
 from taskqueues.model.records import JobState
 from taskqueues.model.tags import check_tags
 from taskqueues.model.text import check_name, show
-from taskqueues.store.queries.search import Filter
+from taskqueues.store.queries.search import STATES, Filter
 
 FILTERS = ("state", "task", "queue", "worker", "tags", "error", "cause", "since", "until")
 
@@ -27,13 +27,13 @@ def filter_of(sql: Sql, **filters: object) -> Filter:
         return None if value is None else check_name(getattr(value, "name", value), field)
 
     return Filter(
-        (_state(given["state"]),) if "state" in given else Filter().states,
+        _states(given["state"]) if "state" in given else STATES,
         name("task"),
         "" if given.get("queue") == "" else name("queue"),
         name("worker"),
         _tags(given["tags"]) if "tags" in given else None,
         _error_text(given["error"], "error") if "error" in given else None,
-        _error_text(given["cause"], "cause") if "cause" in given else None,
+        _cause(given["cause"]) if "cause" in given else None,
         _moment(sql, given["since"], "since") if "since" in given else None,
         _moment(sql, given["until"], "until") if "until" in given else None,
     )
@@ -42,17 +42,23 @@ def filter_of(sql: Sql, **filters: object) -> Filter:
 def filter_to_act_on(sql: Sql, **filters: object) -> Filter:
     """Like `filter_of`, but require a filter, and skip system jobs unless it names them."""
     which = filter_of(sql, **filters)
-    if which == Filter():
+    if which == Filter() and filters.get("state") is None:
         raise TaskQueuesError(
             f"with no filter, that would be every job; give one of {', '.join(FILTERS)}"
         )
     return which._replace(with_system=False)
 
 
-def _state(value: object) -> JobState:
-    if isinstance(value, str) and value in list(JobState):
-        return JobState(value)
-    raise TaskQueuesError(f"state is {show(value)}; give one of {', '.join(JobState)}")
+def _states(value: object) -> tuple[JobState, ...]:
+    given = list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+    if given and all(isinstance(each, str) and each in STATES for each in given):
+        return tuple(state for state in STATES if state in given)
+    raise TaskQueuesError(f"state is {show(value)}; give one or more of {', '.join(JobState)}")
+
+
+def _cause(value: object) -> str:
+    """The failures whose errors have no text are a group too."""
+    return "" if value == "" else _error_text(value, "cause")
 
 
 def _tags(value: object) -> dict[str, str] | None:

@@ -31,7 +31,7 @@ from taskqueues.store.lifecycle.revive import go_on, revive
 from taskqueues.store.lifecycle.run_now import run_now
 from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
 from taskqueues.store.queries import report, runs, search
-from taskqueues.store.queries.search import Filter
+from taskqueues.store.queries.search import Filter, Position
 from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.store.workflows import steps
 from taskqueues.store.workflows.relatives import relatives
@@ -60,19 +60,25 @@ class Jobs:
             return job
         raise not_found(job_id)
 
-    def list(self, limit: int = 50, **filters: object) -> builtins.list[Job]:
+    def list(
+        self, limit: int = 50, *, after: Job | None = None, **filters: object
+    ) -> builtins.list[Job]:
         """Return up to `limit` jobs that match all of the filters.
 
         Running jobs come first, then failed ones, waiting ones, and the other ended ones. The
-        filters are state, task, queue, worker, tags, error, cause, since and until.
+        filters are state (one, or a list), task, queue, worker, tags, error, cause, since and
+        until. For the next page, pass the last job of this one as `after`.
         """
         if type(limit) is not int or not 0 <= limit <= _MOST_LISTED:
             raise TaskQueuesError(f"limit is {show(limit)}; give 0 to {_MOST_LISTED:,}")
-        return search.find(self._db, filter_of(self._db, **filters), limit)
+        if not isinstance(after, Job | None):
+            raise TaskQueuesError(f"after is {show(after)}; give the last Job of the previous page")
+        position = Position.of(after) if after else None
+        return search.find(self._db, filter_of(self._db, **filters), limit, position)
 
     def count(self, **filters: object) -> int:
         """Return how many jobs match the filters, which are those of `list`."""
-        return search.count(self._db, filter_of(self._db, **filters))
+        return search.count(self._db, filter_of(self._db, **filters)).total()
 
     def retry_many(self, **filters: object) -> int:
         """Retry the matching jobs that ended without success, and return how many.

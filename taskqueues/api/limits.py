@@ -1,6 +1,5 @@
 """`app.limits`: overriding and pausing the limits that tasks declare, without a deploy."""
 
-import difflib
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
@@ -11,6 +10,7 @@ from taskqueues.db import clock
 from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.limit import Limit, seconds_to_pause
+from taskqueues.model.near_miss import hint
 from taskqueues.model.tags import check_tags, check_word
 from taskqueues.model.text import show
 from taskqueues.producer.task_rules import rules_of_app
@@ -100,9 +100,8 @@ class Limits:
         known = self._known()
         if check_word(name, "the limit's name") in known:
             return known[name].declared
-        close = difflib.get_close_matches(name, known, 1)
-        hint = f"did you mean {close[0]!r}?" if close else "see `taskqueues limits list`"
-        raise TaskQueuesError(f"no task declares a limit {show(name)}; {hint}")
+        remedy = hint(name, known, "see `taskqueues limits list`")
+        raise TaskQueuesError(f"no task declares a limit {show(name)}; {remedy}")
 
 
 def _bucket(limit: Limit, key: Key | None) -> Bucket:

@@ -6,8 +6,9 @@ from taskqueues.cli.arguments import dimension_option
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.errors import TaskQueuesError
+from taskqueues.matching.bot_filter import BotFilter
 from taskqueues.matching.bots import queues_of
-from taskqueues.matching.identity import filter_flats
+from taskqueues.matching.identity import as_filter
 from taskqueues.matching.matcher import bot_id_of
 from taskqueues.matching.report import ListedBot
 from taskqueues.model.dimensions import Normalised
@@ -31,8 +32,8 @@ def bots() -> None:
 @json_option
 @pass_target
 def list_(target: Target, dimensions: Normalised | None, limit: int, as_json: bool) -> None:
-    """List the bots, or those that have some dimensions."""
-    found = target.fleet.bots(filter_flats(dimensions) if dimensions else (), limit + 1)
+    """List the bots, or those that have some dimensions or resources."""
+    found = target.fleet.bots(BotFilter(dimensions and as_filter(dimensions)), limit + 1)
     rows = [bot if as_json else {**bot, "state": conditions(bot)} for bot in found[:limit]]
     columns = ["id", "state", "running", "stopping", "queues", "seen_at", "dimensions"]
     print_rows(rows, [*columns, "resources", "in_use"], as_json, "No bot.")
@@ -55,7 +56,8 @@ def show_(target: Target, bot_id: str, as_json: bool) -> None:
     if as_json:
         print_json({**bot, "queue_names": names, "jobs": jobs})
         return
-    print_fields({**bot, "state": conditions(bot), "queue_names": names})
+    fields = {**bot, "state": conditions(bot), "queue_names": names}
+    print_fields({name: value for name, value in fields.items() if name != "rescan_reason"})
     click.echo()
     print_rows(jobs, ["id", "task", "started_at", "stopping", "devices"], False, "It runs nothing.")
 

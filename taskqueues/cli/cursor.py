@@ -50,5 +50,5 @@ def set_(target: Target, name: str, watermark: datetime, scope: str) -> None:
 @pass_target
 def resume(target: Target, name: str, scope: str) -> None:
     """Let a held cursor repeat the period in which its runner died."""
-    target.ready.cursors.resume(name, scope=scope)
-    click.echo(f"Resumed {Key(name, scope)}.")
+    was_held, key = target.ready.cursors.resume(name, scope=scope), Key(name, scope)
+    click.echo(f"Resumed {key}." if was_held else f"Left {key} as it is: it was not held.")

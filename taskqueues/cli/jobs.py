@@ -21,10 +21,11 @@ from taskqueues.model.records import JobState
 from taskqueues.model.saved import Kind
 from taskqueues.model.text import exception_line, printable_lines, show
 from taskqueues.ops.job import due_time, job_or_none, shown_fields
+from taskqueues.ops.names import find_names, near_misses
 from taskqueues.ops.parts import emit_typed
 from taskqueues.ops.tree import Tree
 from taskqueues.store.queries import parts, report, runs, search
-from taskqueues.store.queries.search import Filter
+from taskqueues.store.queries.search import Filter, Position
 from taskqueues.store.workflows.relatives import relatives
 from taskqueues.store.workflows.steps import is_unreached
 
@@ -42,7 +43,13 @@ def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
         return None if text is None else parse_when(text, f"--{option.name}")
 
     options = (
-        click.option("--state", type=click.Choice([state.value for state in JobState])),
+        click.option(
+            "--state",
+            type=click.Choice([state.value for state in JobState]),
+            multiple=True,
+            callback=lambda _, __, states: states or None,
+            help="Repeat it for several.",
+        ),
         click.option("--task", help="A task's name."),
         click.option("--queue", help="A name from `queues --json`."),
         click.option("--worker", help="The node name of its latest attempt's worker."),
@@ -68,11 +75,15 @@ _dry_run_option = click.option("--dry-run", is_flag=True, help="Only count what 
 @jobs.command("list")
 @_filter_options
 @_limit_option
+@click.option("--after", help="Go on where a list that was cut short has said.")
 @json_option
 @pass_target
-def list_(target: Target, /, limit: int, as_json: bool, **filters: object) -> None:
+def list_(
+    target: Target, /, limit: int, after: str | None, as_json: bool, **filters: object
+) -> None:
     """List jobs: running, failed, waiting, and then the other ended ones."""
-    found = search.find(target.db, filter_of(target.db, **filters), limit + 1)
+    position = None if after is None else Position.parse(after)
+    found = search.find(target.db, filter_of(target.db, **filters), limit + 1, position)
     columns = ["id", "task", "state", "attempts", "worker", "due_at"]
     stopping = runs.stopping_ids(target.db)
     rows = [
@@ -83,7 +94,10 @@ def list_(target: Target, /, limit: int, as_json: bool, **filters: object) -> No
         rows = [row | {"state": "cancelled, stopping"} if row["stopping"] else row for row in rows]
     print_rows(rows, columns, as_json, "No job matches.")
     if len(found) > limit:
-        click.echo("There are more; raise --limit to see them.", err=True)
+        last = Position.of(found[limit - 1])
+        click.echo(f"There are more; raise --limit, or go on with --after {last}", err=True)
+    if not found:
+        _suggest_names(target, filters)
 
 
 @jobs.command()
@@ -93,10 +107,15 @@ def list_(target: Target, /, limit: int, as_json: bool, **filters: object) -> No
 @pass_target
 def failures(target: Target, /, limit: int, as_json: bool, **filters: object) -> None:
     """List the failures, grouped by task and cause. --cause picks a group's jobs."""
-    groups = search.failures(target.db, filter_of(target.db, **filters), limit)
-    rows = [{**group._asdict(), "example": exception_line(group.example)} for group in groups]
+    groups = search.failures(target.db, filter_of(target.db, **filters))
+    examples = search.examples(target.db, groups[:limit])
+    rows = [{**each._asdict(), "example": examples[each.example_id]} for each in groups[:limit]]
     columns = ["jobs", "task", "state", "first_at", "last_at", "cause", "example"]
     print_rows(rows, columns, as_json, "No failure matches.")
+    if len(groups) > limit:
+        click.echo(f"There are {len(groups):,} groups; raise --limit to see them.", err=True)
+    if not groups:
+        _suggest_names(target, filters)
 
 
 @jobs.command("show")
@@ -236,6 +255,11 @@ def run_now(target: Target, job_ids: tuple[str, ...]) -> None:
         return "was already due"
 
     _act_on_each(job_ids, one, "hastened")
+
+
+def _suggest_names(target: Target, filters: dict[str, object]) -> None:
+    for field, meant in near_misses(find_names(target.db, target.app.tasks), filters).items():
+        click.echo(f"Did you mean the {field} {show(meant)}?", err=True)
 
 
 def _chosen(

@@ -1,6 +1,5 @@
 """The command's root: finding the app, and turning refusals into one line."""
 
-import difflib
 import logging
 import os
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from taskqueues.db.engine import Database
 from taskqueues.db.schema import check_schema
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.report import Fleet
+from taskqueues.model.near_miss import hint
 from taskqueues.model.parsing import doubts
 from taskqueues.model.text import check_name, first_line, show
 from taskqueues.ops.explain import Explainer
@@ -92,9 +92,8 @@ class Target:
         """Without -A any name is taken on trust; with it, only the app's own."""
         name = check_name(task, "the task's name")
         if self.app_path != BARE_APP and name not in self.with_tasks.tasks:
-            close = difflib.get_close_matches(name, list(self.app.tasks), 1)
-            hint = f"did you mean {close[0]!r}?" if close else "leave out -A to use it anyway"
-            raise TaskQueuesError(f"the app has no task {show(name)}; {hint}")
+            remedy = hint(name, self.app.tasks, "leave out -A to use it anyway")
+            raise TaskQueuesError(f"the app has no task {show(name)}; {remedy}")
         return name
 
     def signature(self, task: object, args: object, kwargs: object) -> Signature:

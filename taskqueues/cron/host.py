@@ -20,7 +20,7 @@ from taskqueues.cron.schedule import Absolute, Relative, parse_schedule
 from taskqueues.cron.slots import Origin, Slot, Slots, latest_slots
 from taskqueues.db import clock
 from taskqueues.db.sql import Transaction
-from taskqueues.errors import TaskQueuesError
+from taskqueues.errors import NotFound, TaskQueuesError
 from taskqueues.model.records import JobState
 from taskqueues.model.text import first_line, show
 from taskqueues.producer.collect import Collector, collecting
@@ -59,7 +59,7 @@ _SAVE = text("""
 """)
 
 
-class NoSuchCron(TaskQueuesError):
+class NoSuchCron(NotFound):
     def __init__(self, name: str) -> None:
         super().__init__(f"there is no cron job {show(name)}; see `taskqueues cron list`")
 

@@ -25,8 +25,11 @@ _SET = text(f"""
         SET watermark = :watermark, fence = old.fence + 1, attempts = 0, error = NULL, {_DECIDED}
 """)
 _RESUME = text(f"""
-    UPDATE taskqueues.cursors AS old SET {_DECIDED}
-    WHERE name = :name AND scope = :scope RETURNING 1
+    WITH found AS (
+        SELECT held OR (token IS NOT NULL AND locked_until <= taskqueues.now()) AS was_held
+        FROM taskqueues.cursors WHERE name = :name AND scope = :scope FOR UPDATE)
+    UPDATE taskqueues.cursors AS old SET {_DECIDED} FROM found
+    WHERE name = :name AND scope = :scope RETURNING was_held
 """)
 
 
@@ -58,8 +61,12 @@ class Cursors:
         key = Key.checked(name, scope)
         self._db.execute(_SET, **vars(key), watermark=check_moment(watermark, "the watermark"))
 
-    def resume(self, name: str, *, scope: str = "") -> None:
-        """Let a held cursor repeat the period in which its runner died."""
+    def resume(self, name: str, *, scope: str = "") -> bool:
+        """Let a held cursor repeat the period in which its runner died.
+
+        Return False if it was not held.
+        """
         key = Key.checked(name, scope)
-        if not self._db.execute(_RESUME, **vars(key)):
-            raise TaskQueuesError(f"there is no {key}; see `taskqueues cursor list`")
+        for was_held in self._db.values(bool, _RESUME, **vars(key)):
+            return was_held
+        raise TaskQueuesError(f"there is no {key}; see `taskqueues cursor list`")

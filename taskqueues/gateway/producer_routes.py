@@ -74,7 +74,14 @@ def routes(context: Context, grants: Grants, watch: Watch) -> APIRouter:
         times = {k: parse_when(v, k) for k, v in {"since": since, "until": until}.items() if v}
         tags = with_scope(grant.scope, parse_tags(tag or ()))
         find = partial(
-            app.jobs.list, limit, state=state, task=task, error=error, tags=tags, **times
+            app.jobs.list,
+            limit,
+            after=None,
+            state=state,
+            task=task,
+            error=error,
+            tags=tags,
+            **times,
         )
         return answer({"jobs": [asdict(job) for job in await context.run(find)]})
 

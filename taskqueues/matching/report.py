@@ -8,6 +8,7 @@ from sqlalchemy import text
 
 from taskqueues.db.sql import Sql
 from taskqueues.errors import NotFound
+from taskqueues.matching.bot_filter import BotFilter
 from taskqueues.matching.criteria import (
     ALIVE,
     DRAINING,
@@ -23,6 +24,7 @@ from taskqueues.matching.queues import SERVED
 from taskqueues.matching.satisfies import meets
 from taskqueues.model.comparisons import ONLY_FOR, RESOURCE
 from taskqueues.model.dimensions import Normalised, bot_dimensions_to_flat
+from taskqueues.model.near_miss import hint
 from taskqueues.model.resources import Amounts, amounts_in, as_dimensions, as_numbers
 from taskqueues.model.text import show
 from taskqueues.settings import Settings
@@ -50,11 +52,11 @@ _BOTS_OF = text(f"""SET LOCAL jit = off;
 """)
 # A quarantine outlasts its bot's row. Such a bot is listed with nothing but its id.
 _LISTED = """
-    SELECT id, node, pairs, owner, draining_owner, seen_at,
+    SELECT id, node, pairs, devices, owner, draining_owner, seen_at,
         rescan_reason, rescan_enqueued_at, rescan_finished_at
     FROM taskqueues.bots
     UNION ALL
-    SELECT bot_id, NULL, ARRAY['id:' || bot_id], NULL, NULL, NULL, NULL, NULL, NULL
+    SELECT bot_id, NULL, ARRAY['id:' || bot_id], NULL, NULL, NULL, NULL, NULL, NULL, NULL
     FROM taskqueues.quarantines WHERE NOT EXISTS (SELECT FROM taskqueues.bots WHERE id = bot_id)
 """
 _BOTS = f"""
@@ -63,6 +65,7 @@ _BOTS = f"""
         (SELECT count(*) FROM taskqueues.matches WHERE bot_id = bot.id) AS queues,
         (SELECT reason FROM taskqueues.quarantines WHERE bot_id = bot.id) AS quarantine_reason,
         rescan_reason, rescan_enqueued_at, rescan_finished_at,
+        coalesce(devices, '{{{{}}}}') AS devices, coalesce(owner ^@ 'token ', false) AS remote,
         (SELECT json_object_agg(key, has ORDER BY first) FROM (
             SELECT split_part(pair, ':', 1) AS key, min(pair) AS first,
                 array_agg(substr(pair, strpos(pair, ':') + 1) ORDER BY pair) AS has
@@ -77,6 +80,16 @@ _SILENCE_OF_ALL = f"""
     WHERE {{which}} AND {IS_CAPACITY}
 """
 _IS_SILENT = f"{ALIVE} AND seen_at < taskqueues.now() - :quiet * interval '1 second'"
+BOT_STATES = {
+    "live": IS_CAPACITY,
+    "silent": _IS_SILENT,
+    "draining": f"{ALIVE} AND {DRAINING}",
+    "quarantined": QUARANTINED,
+    "dead": f"NOT {ALIVE}",
+}
+_COUNT_LISTED = f"SELECT count(*) FROM ({_LISTED}) AS bot WHERE {{which}}"
+_IDS = text(f"SELECT id FROM ({_LISTED}) AS bot LIMIT {_VOCABULARY_SAMPLE}")
+_ID_OF = text("SELECT id FROM taskqueues.bots WHERE node = :node LIMIT 1")
 _SILENT = text(f"""
     SELECT id, {_SILENCE.format(seen_at="seen_at")} FROM taskqueues.bots AS bot
     WHERE id = ANY(:ids) AND {_IS_SILENT} ORDER BY id
@@ -171,6 +184,10 @@ class ListedBot(TypedDict):
     resources: dict[str, float]
     in_use: dict[str, float]
     only_for: list[str]
+    # The units of each of its devices.
+    devices: dict[str, list[str]]
+    # It works through a gateway.
+    remote: bool
     # How many jobs it runs, and how many cancelled ones have yet to stop.
     running: int
     stopping: int
@@ -210,10 +227,13 @@ class Fleet:
         statement = text(_CAPACITY.format(which=which) + " LIMIT :limit")
         return self._sql.rows(LiveBot, statement, limit=limit, **params, **self._alive)
 
-    def bots(
-        self, flats: Sequence[list[str]] = (), limit: int | None = None, offset: int = 0
-    ) -> list[ListedBot]:
-        which, params = has_any_of(flats, HAS) if flats else ("true", {})
+    def count_bots(self, wanted: BotFilter) -> int:
+        which, params = wanted.condition(BOT_STATES)
+        statement = text(_COUNT_LISTED.format(which=which))
+        return self._sql.values(int, statement, **params, **self._alive)[0]
+
+    def bots(self, wanted: BotFilter, limit: int | None = None, offset: int = 0) -> list[ListedBot]:
+        which, params = wanted.condition(BOT_STATES)
         params.update(self._alive, limit=limit, offset=offset)
         found = self._sql.rows(ListedBot, text(_BOTS.format(which=which)), **params)
         in_use = self.in_use() if any(amounts_in(bot["dimensions"] or {}) for bot in found) else {}
@@ -257,9 +277,19 @@ class Fleet:
         return self._sql.mapping(dict[str, float], _RESOURCES, **self._alive)
 
     def bot(self, bot_id: str) -> ListedBot:
-        for bot in self.bots([[f"id:{bot_id}"]]):
-            return bot
-        raise NotFound(f"there is no bot {show(bot_id)}; see `taskqueues bots list`")
+        for bot in self.bots(BotFilter({"id": [bot_id]})):
+            if bot["id"] == bot_id:
+                return bot
+        remedy = hint(bot_id, self.ids(), "see `taskqueues bots list`")
+        raise NotFound(f"there is no bot {show(bot_id)}; {remedy}")
+
+    def id_of(self, node: str) -> str | None:
+        """Return the id of the bot that a worker is, if it is one."""
+        return self._sql.value(str, _ID_OF, node=node)
+
+    def ids(self) -> list[str]:
+        """Return the ids of the listed bots; in a large fleet, only some."""
+        return self._sql.values(str, _IDS)
 
     def queues_of(self, bot_id: str, limit: int, offset: int) -> list[KnownQueue]:
         return self._sql.rows(KnownQueue, _QUEUES_OF, bot_id=bot_id, limit=limit, offset=offset)

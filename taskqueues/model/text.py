@@ -12,6 +12,9 @@ _GAP = " [...] "
 _CAUSE_LENGTH = 200
 _NAME_AND_CODE = re.compile(r"[\w.]+: (\[Errno -?\d+\]|\d{3} )?")
 _VARYING = re.compile(r"""(?<!\w)['"]|[\w-]*\d""")
+_GROUP = "  + Exception Group Traceback (most recent call last):\n"
+_IN_GROUP = re.compile(r"^ +\| (?!(?:Exception Group )?Traceback \()(\S.*)", re.MULTILINE)
+_GROUP_SIZE = re.compile(r" \(\d+ sub-exceptions?\)$")
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 90
@@ -49,10 +52,17 @@ def first_line(error: BaseException) -> str:
 
 
 def exception_line(error: str | None) -> str:
-    """Return the line of a traceback that names the exception, or any other error's first."""
-    lines = (error or "").rpartition('\n  File "')[2].splitlines()
-    after_frames = lines[1:] if '\n  File "' in (error or "") else lines
-    return next((line for line in after_frames if line[:1].strip()), "")
+    """Return the line of a traceback that names the exception, or any other error's first.
+
+    For an exception group, return its message and the line of its first plain exception.
+    """
+    _, has_frames, rest = (error or "").rpartition('\n  File "')
+    if _GROUP in rest:
+        group, *members = _IN_GROUP.findall(rest.rpartition(_GROUP)[2]) or [""]
+        plain = [line for line in members if not _GROUP_SIZE.search(line)]
+        return ": ".join([_GROUP_SIZE.sub("", group), *plain[:1]])
+    lines = rest.splitlines()[1:] if has_frames else rest.splitlines()
+    return next((line for line in lines if line[:1].strip()), "")
 
 
 def cause_in(error: str) -> str:

@@ -27,6 +27,8 @@ from taskqueues.store.flow_control import flows, pauses
 from taskqueues.store.queries import parts, rivals, runs
 from taskqueues.store.queries.report import Detail
 
+_ENDINGS = {JobState.CANCELLED: "was cancelled", JobState.NO_RESOURCE: "ended for lack of a worker"}
+
 
 class Explainer:
     def __init__(
@@ -206,8 +208,10 @@ class Explainer:
             last_slice = None if job.slice is None else -1
             found = self.needs(needs_of(job.plan, last_slice))
         cause = exception_line(job.error)
-        ending = f"It ended as {job.state} {_since(job, job.ended_at)} ago"
-        found.summary = f"{ending}{': ' * bool(cause)}{cause}. {found.summary}".strip()
+        ending = f"It {_ENDINGS.get(job.state, job.state)} {_since(job, job.ended_at)} ago"
+        if cause and cause not in ("cancelled", "revoked", "expired"):
+            ending += f": {cause.removesuffix('.')}"
+        found.summary = f"{ending}. {found.summary}".strip()
         if found.blocked:
             found.blocked = False
             found.hints.append(f"First start a worker for it: {found.remedy}")

@@ -145,3 +145,56 @@ def test_a_cursors_scopes_can_change_and_only_due_ones_cost_a_job(app, world, cl
     check()
     assert sorted(done) == list("aabbbccc")
     assert listed() == {"a": ("removed", False), "b": ("done", False), "c": ("done", False)}
+
+
+def test_pages_of_jobs_that_ended_together_have_each_job_once(app, world, cli):
+    ids = {result.id for result in world.enqueue_all([add.s(1, 2)] * 120)}
+    app.jobs.cancel_many(task=add)
+    world.sql("UPDATE taskqueues.ended_jobs SET ended_at = now()")
+    ids |= {result.id for result in world.enqueue_all([add.s(1, 2)] * 30)}
+    seen, last = [], None
+    while found := app.jobs.list(14, after=last):
+        seen += [job.id for job in found]
+        last = found[-1]
+    assert (len(seen), set(seen)) == (150, ids)
+
+    first = cli("jobs", "list", "--limit=140")
+    rest = cli("jobs", "list", "--json", "--after", first.split("--after ")[1].strip())
+    assert [job["id"] for job in rest] == seen[140:]
+    assert "what the previous page ended with" in cli("jobs", "list", "--after=2", code=1)
+
+
+def test_a_filter_takes_several_states(app, some_jobs, cli):
+    assert app.jobs.count(state=["pending", "succeeded"]) == 2
+    assert len(cli("jobs", "list", "--state=failed", "--state=pending", "--json")) == 6
+    with pytest.raises(TaskQueuesError, match="one or more"):
+        app.jobs.cancel_many(state=[])
+
+
+def test_exception_groups_are_a_cause_of_their_own(app, world, cli):
+    @app.task(shared=False)
+    def gathers():
+        inner = ExceptionGroup("inner", [OSError("no route")])
+        raise ExceptionGroup("uploads failed", [inner, KeyError()])
+
+    world.enqueue_all([gathers.s()] * 2 + [raises.s("card declined")] * 5)
+    drain(propagate=False)
+    [group] = cli("jobs", "failures", "--task", gathers.name, "--json")
+    assert group["example"] == "ExceptionGroup: uploads failed: OSError: no route"
+    assert app.jobs.retry_many(cause="") == 0
+    assert app.jobs.retry_many(cause=group["cause"]) == 2
+
+
+def test_a_near_miss_gets_the_name_that_was_meant(app, some_jobs, cli):
+    app.matcher.assert_bot({"id": "box1@lab"})
+    assert f"the task {raises.name!r}?" in cli("jobs", "list", "--task=riases")
+    assert "the worker 'drain'?" in cli("jobs", "failures", "--worker=Drain")
+    assert "Did you" not in cli("jobs", "list", f"--task={add.name}", "--state=failed")
+    assert "did you mean 'box1@lab'?" in cli("bots", "show", "box1", code=1)
+
+
+def test_resuming_a_cursor_that_is_not_held_says_so(app, world, cli):
+    app.cursors.set("export", datetime.now(UTC))
+    world.sql("UPDATE taskqueues.cursors SET held = true")
+    assert "Resumed" in cli("cursor", "resume", "export")
+    assert "it was not held" in cli("cursor", "resume", "export")

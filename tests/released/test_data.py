@@ -56,6 +56,8 @@ def test_commands_print_what_the_release_printed(migrated, record):
     outputs = json.loads((record / "outputs.json").read_text())
     for line, old in outputs["values"].items():
         new = printed(line)
+        if line.startswith("jobs list"):  # no order was promised among the jobs of one state
+            new, old = (sorted(jobs, key=lambda job: job["id"]) for jobs in (new, old))
         assert missing_from(new, without_advice(old)) == [], line
         assert missing_from(new, old, values=False) == [], line
     for line, old in outputs["fields"].items():

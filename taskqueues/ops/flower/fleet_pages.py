@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from taskqueues.errors import DatabaseUnavailable
-from taskqueues.matching.identity import filter_flats
+from taskqueues.matching.bot_filter import BotFilter
+from taskqueues.matching.identity import as_filter
 from taskqueues.matching.report import BOT_COUNT_LIMIT, ListedBot
 from taskqueues.model.display import display, duration, pairs_of
 from taskqueues.model.parsing import parse_text
@@ -109,7 +110,8 @@ class BotsPage(Page):
         yield from out_of_service_table(self, site.fleet.out_of_service())
         has = self.text("has")
         bots = site.fleet.bots(
-            filter_flats(parse_text(has, compares=True, warn=False)) if has else [], **self.window
+            BotFilter(as_filter(parse_text(has, compares=True, warn=False)) if has else None),
+            **self.window,
         )
         rows = [
             [

@@ -102,7 +102,7 @@ class _Search(Page):
 class JobsPage(_Search):
     def sections(self, site: Site, *path: str) -> Iterator[Section]:
         which, typed = self.which(site), typed_filters(self)
-        jobs = self.paged(search.find(site.db, which, **self.window))
+        jobs = self.paged(search.find(site.db, which, 100_000)[self.window["offset"] :][:51])
         if typed and jobs:
             yield Buttons(tuple(_buttons(which.states, "-many", " all that match", typed)))
         none = "No job matches." if typed else "There is no job, apart from the system's own."
@@ -112,7 +112,7 @@ class JobsPage(_Search):
 class FailuresPage(_Search):
     def sections(self, site: Site, *path: str) -> Iterator[Section]:
         rows = []
-        for group in self.paged(search.failures(site.db, self.which(site), **self.window)):
+        for group in self.page_of(search.failures(site.db, self.which(site))):
             own = {"task": group.task, "state": group.state, "cause": group.cause}
             theirs = typed_filters(self) | {name: value for name, value in own.items() if value}
             rows.append(
@@ -120,7 +120,7 @@ class FailuresPage(_Search):
                     Link(group.task, self.url("jobs", task=group.task)),
                     Link(group.jobs, self.url("jobs", **theirs)),
                     Badge(group.state, self.url("job", group.example_id)),
-                    Prose(exception_line(group.example)[:300]),
+                    Prose(search.examples(site.db, [group])[group.example_id][:300]),
                     group.first_at,
                     group.last_at,
                     Button("Retry", "retry-many", theirs, confirm=True),

@@ -1,32 +1,69 @@
 """Finding jobs by operators' filters. Filters match literally, never as patterns."""
 
 import json
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
+from urllib.parse import quote, unquote
 
 from sqlalchemy import text
 
 from taskqueues.db.sql import Sql
+from taskqueues.errors import TaskQueuesError
 from taskqueues.model.records import Job, JobState
-from taskqueues.store.lifecycle.transitions import ENDED, LIVE, PENDING, QUEUED, RUNNING, is_in
+from taskqueues.model.text import check_name, exception_line, show
+from taskqueues.store.lifecycle.transitions import (
+    ENDED,
+    LIVE,
+    LIVE_STATE,
+    PENDING,
+    QUEUED,
+    RUNNING,
+    is_in,
+)
 from taskqueues.store.queries.report import ENDED_ROWS, JOB, LIVE_ROWS, as_job
 from taskqueues.store.queries.runs import IS_STOPPING
 from taskqueues.store.system import SYSTEM_QUEUES
 
 FAILURES = (JobState.FAILED, JobState.EXPIRED, JobState.NO_RESOURCE)
 
-# States are listed with the most urgent for an operator first. Each is sorted as its index is.
-_ORDERS = {
-    RUNNING: "started_at, id",
-    JobState.FAILED: "ended_at DESC",
-    QUEUED: "queue, priority, queued_at",
-    PENDING: "queue, priority, flow, due_at, generation",
-    JobState.NO_RESOURCE: "ended_at DESC",
-    JobState.EXPIRED: "ended_at DESC",
-    JobState.CANCELLED: "ended_at DESC",
-    JobState.SUCCEEDED: "ended_at DESC",
-}
+
+class _Section(NamedTuple):
+    """A stretch of the list of jobs. Ids break the ties in its order, so that pages are stable."""
+
+    states: tuple[JobState, ...]
+    # The column by which it is sorted, if not by id alone.
+    time: str | None = None
+    newest_first: bool = False
+
+    @property
+    def order(self) -> str:
+        return f"{self.time} {'DESC' if self.newest_first else 'ASC'}, id" if self.time else "id"
+
+    @property
+    def beyond(self) -> str:
+        """The condition that a row comes after `:at` and `:id`."""
+        if not self.time:
+            return "id > :id"
+        later = "<" if self.newest_first else ">"
+        return f"{self.time} {later}= :at AND ({self.time} {later} :at OR id > :id)"
+
+
+# The most urgent for an operator come first. Pending and queued jobs share a section, or a job
+# would move in the list each time that the relay sent it.
+_SECTIONS = (
+    _Section((RUNNING,), "started_at"),
+    _Section((JobState.FAILED,), "ended_at", newest_first=True),
+    _Section((QUEUED, PENDING)),
+    _Section((JobState.NO_RESOURCE,), "ended_at", newest_first=True),
+    _Section((JobState.EXPIRED,), "ended_at", newest_first=True),
+    _Section((JobState.CANCELLED,), "ended_at", newest_first=True),
+    _Section((JobState.SUCCEEDED,), "ended_at", newest_first=True),
+)
+STATES = tuple(state for section in _SECTIONS for state in section.states)
+
 _SETTINGS = "SET LOCAL jit = off; SET LOCAL work_mem = '64MB';"
 _CONDITIONS = {
     "task": "task = :task",
@@ -35,11 +72,14 @@ _CONDITIONS = {
     "error": "strpos(error, :error) > 0",
     "tags": "id IN (SELECT id FROM taskqueues.payloads WHERE tags @> CAST(:tags AS jsonb))",
 }
+_ERRORS = text("SELECT id, error FROM taskqueues.ended_jobs WHERE id = ANY(:ids)")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_TOKEN = re.compile(rf"([0-{len(_SECTIONS) - 1}])\.([0-9]{{1,17}})\.(.+)")
 _TIMES = {"since": ">= :since", "until": "<= :until"}
 
 
 class Filter(NamedTuple):
-    states: tuple[JobState, ...] = tuple(_ORDERS)
+    states: tuple[JobState, ...] = STATES
     task: str | None = None
     queue: str | None = None
     worker: str | None = None
@@ -52,7 +92,7 @@ class Filter(NamedTuple):
     until: datetime | None = None
     # If false, the system's own jobs are left out, unless `task` or `queue` is given.
     with_system: bool = True
-    # If true, `count` and `ids` also take the cancelled jobs whose tasks still run.
+    # If true, `count` and `select` also take the cancelled jobs whose tasks still run.
     with_stopping: bool = False
 
     def among(self, states: Sequence[JobState]) -> "Filter":
@@ -69,11 +109,48 @@ class Filter(NamedTuple):
             enqueued = f"id IN (SELECT id FROM taskqueues.payloads WHERE created_at {bound})"
             conditions.append(enqueued if states[0] in LIVE else f"ended_at {bound}")
         if self.cause is not None:
-            conditions.append("false" if states[0] in LIVE else "cause = :cause")
+            is_cause = "state <> 'succeeded' AND coalesce(cause, '') = :cause"
+            conditions.append("false" if states[0] in LIVE else is_cause)
         if not self.with_system and self.task is None and self.queue is None:
             conditions.append("queue <> ALL(:system)")
         in_states = " OR ".join(map(is_in, states)) if states[0] in LIVE else is_in(*states)
         return " AND ".join([f"({in_states})", *conditions])
+
+
+class Position(NamedTuple):
+    """Where a job stood in the list. It stays good when that job moves on or is pruned."""
+
+    section: int
+    at: datetime | None
+    id: str
+
+    @classmethod
+    def of(cls, job: Job) -> "Position":
+        number, section = next(each for each in enumerate(_SECTIONS) if job.state in each[1].states)
+        return cls(number, getattr(job, section.time) if section.time else None, job.id)
+
+    @classmethod
+    def parse(cls, token: str) -> "Position":
+        if found := _TOKEN.fullmatch(token):
+            at = _EPOCH + timedelta(microseconds=int(found[2]))
+            return cls(int(found[1]), at, check_name(unquote(found[3]), "the id in `after`"))
+        raise TaskQueuesError(f"after is {show(token)}; give what the previous page ended with")
+
+    def __str__(self) -> str:
+        """Return a token that needs no quoting in a shell."""
+        microseconds = ((self.at or _EPOCH) - _EPOCH) // timedelta(microseconds=1)
+        return f"{self.section}.{microseconds}.{quote(self.id, safe='')}"
+
+
+class Selection(NamedTuple):
+    """The jobs that matched at one moment."""
+
+    counts: Counter[JobState]
+    # Arrays of their ids. A million ids take much less time and memory while they stay JSON.
+    as_json: list[str]
+
+    def ids(self) -> set[str]:
+        return {job_id for array in self.as_json for job_id in json.loads(array)}
 
 
 class FailureGroup(NamedTuple):
@@ -84,55 +161,77 @@ class FailureGroup(NamedTuple):
     first_at: datetime
     last_at: datetime
     example_id: str
-    example: str | None
 
 
-def find(sql: Sql, which: Filter, limit: int, offset: int = 0) -> list[Job]:
+def find(sql: Sql, which: Filter, limit: int, after: Position | None = None) -> list[Job]:
     found: list[Job] = []
-    for state in (state for state in _ORDERS if state in which.states):
-        if missing := offset + limit - len(found):
-            statement = text(f"""{_SETTINGS}
-                SELECT {JOB} FROM (
-                    {LIVE_ROWS if state in LIVE else ENDED_ROWS} WHERE {which.where(state)}
-                    ORDER BY {_ORDERS[state]} LIMIT :limit) AS job,
-                LATERAL (
-                    SELECT created_at, tags FROM taskqueues.payloads WHERE id = job.id LIMIT 1
-                ) AS payload
-            """)
-            found += sql.rows(as_job, statement, **which.params, limit=missing)
-    return found[offset:]
-
-
-def count(sql: Sql, which: Filter) -> int:
-    rows = " UNION ALL ".join(f"SELECT count(*) {each}" for each in _rows(which))
-    return sum(sql.values(int, text(_SETTINGS + rows), **which.params)) if rows else 0
-
-
-def ids(sql: Sql, which: Filter) -> list[str]:
-    """Return the matching ids, sorted. That is index order, and roughly the order of enqueueing."""
-    rows = " UNION ALL ".join(f"SELECT id {each}" for each in _rows(which))
-    return sorted(sql.values(str, text(_SETTINGS + rows), **which.params)) if rows else []
-
-
-def failures(sql: Sql, which: Filter, limit: int, offset: int = 0) -> list[FailureGroup]:
-    """Group the jobs that ended badly by task and cause, the latest first."""
-    for rows in _rows(which.among(FAILURES)):
+    for number, section in enumerate(_SECTIONS):
+        wanted = which.among(section.states).states
+        if not wanted or len(found) == limit or (after and number < after.section):
+            continue
+        where, params = which.where(*wanted), which.params
+        if after and number == after.section:
+            where, params = f"{where} AND {section.beyond}", params | after._asdict()
         statement = text(f"""{_SETTINGS}
-            SELECT *, (SELECT error FROM taskqueues.ended_jobs WHERE id = example_id) AS example
-            FROM (
-                SELECT task, state, coalesce(cause, '') AS cause, count(*) AS jobs,
-                    min(ended_at) AS first_at, max(ended_at) AS last_at, max(id) AS example_id
-                {rows} GROUP BY 1, 2, 3 ORDER BY last_at DESC, 1, 2, 3 LIMIT :limit OFFSET :offset
-            ) AS groups
+            SELECT {JOB} FROM (
+                {LIVE_ROWS if wanted[0] in LIVE else ENDED_ROWS} WHERE {where}
+                ORDER BY {section.order} LIMIT :limit) AS job,
+            LATERAL (
+                SELECT created_at, tags FROM taskqueues.payloads WHERE id = job.id LIMIT 1
+            ) AS payload
+            ORDER BY {section.order}
         """)
-        return sql.rows(FailureGroup, statement, **which.params, limit=limit, offset=offset)
+        found += sql.rows(as_job, statement, **params, limit=limit - len(found))
+    return found
+
+
+def count(sql: Sql, which: Filter) -> Counter[JobState]:
+    """Count the matching jobs by state, in the order of the list."""
+    rows = " UNION ALL ".join(
+        f"SELECT {state}, count(*) {rows} GROUP BY 1" for state, rows in _rows(which)
+    )
+    found = sql.mapping(dict[str, int], text(_SETTINGS + rows), **which.params) if rows else {}
+    return _in_order(found)
+
+
+def select(sql: Sql, which: Filter) -> Selection:
+    rows = " UNION ALL ".join(
+        f"SELECT {state}, count(*), CAST(json_agg(id) AS text) {rows} GROUP BY 1"
+        for state, rows in _rows(which)
+    )
+    found = sql.fetch(text(_SETTINGS + rows), which.params).rows if rows else []
+    counts = _in_order({state: jobs for state, jobs, _ in found})
+    return Selection(counts, [ids for _, _, ids in found])
+
+
+def failures(sql: Sql, which: Filter) -> list[FailureGroup]:
+    """Group the jobs that ended badly by task and cause, the latest first."""
+    for _, rows in _rows(which.among(FAILURES)):
+        statement = text(f"""{_SETTINGS}
+            SELECT task, state, coalesce(cause, '') AS cause, count(*) AS jobs,
+                min(ended_at) AS first_at, max(ended_at) AS last_at, max(id) AS example_id
+            {rows} GROUP BY 1, 2, 3 ORDER BY last_at DESC, 1, 2, 3
+        """)
+        return sql.rows(FailureGroup, statement, **which.params)
     return []
 
 
-def _rows(which: Filter) -> Iterator[str]:
-    for table, held in (("live_jobs", LIVE), ("ended_jobs", ENDED)):
-        if states := which.among(held).states:
-            yield f"FROM taskqueues.{table} WHERE {which.where(*states)}"
+def examples(sql: Sql, groups: Sequence[FailureGroup]) -> dict[str, str]:
+    """Return the exception's line of each group's example, by its id."""
+    errors = sql.mapping(dict[str, str], _ERRORS, ids=[group.example_id for group in groups])
+    return {group.example_id: exception_line(errors.get(group.example_id)) for group in groups}
+
+
+def _in_order(counts: dict[str, int]) -> Counter[JobState]:
+    return Counter({state: counts[state] for state in STATES if state in counts})
+
+
+def _rows(which: Filter) -> Iterator[tuple[str, str]]:
+    """Yield, for each table with matching rows, the expression for a state and the FROM clause."""
+    if live := which.among(LIVE).states:
+        yield LIVE_STATE, f"FROM taskqueues.live_jobs WHERE {which.where(*live)}"
+    if ended := which.among(ENDED).states:
+        yield "state", f"FROM taskqueues.ended_jobs WHERE {which.where(*ended)}"
     if which.with_stopping:
         cancelled = which.where(JobState.CANCELLED)
-        yield f"FROM taskqueues.ended_jobs WHERE {IS_STOPPING} AND {cancelled}"
+        yield "state", f"FROM taskqueues.ended_jobs WHERE {IS_STOPPING} AND {cancelled}"

@@ -1,0 +1,55 @@
+"""Picking bots out of the list, as an operator does."""
+
+import re
+from typing import NamedTuple
+
+from taskqueues.errors import TaskQueuesError
+from taskqueues.matching.criteria import HAS, has_any_of
+from taskqueues.matching.satisfies import parts_of
+from taskqueues.model.comparisons import LACKS, split_key
+from taskqueues.model.dimensions import Normalised, expand_dimensions_to_flats
+from taskqueues.model.resources import ONE, as_dimensions
+from taskqueues.model.text import show
+
+_AMOUNT = re.compile(r"[0-9]{1,12}(\.[0-9]{1,3})?")
+
+
+class BotFilter(NamedTuple):
+    has: Normalised | None = None
+    # A piece of the id, in any case.
+    named: str = ""
+    state: str = ""
+
+    def condition(self, states: dict[str, str]) -> tuple[str, dict[str, object]]:
+        """Return the condition on `bot`, and its parameters. `states` has that of each state."""
+        if self.state and self.state not in states:
+            raise TaskQueuesError(f"state is {show(self.state)}; give one of {', '.join(states)}")
+        conditions = [states[self.state] if self.state else "true"]
+        params: dict[str, object] = {"piece": self.named}
+        if self.named:
+            conditions.append("strpos(lower(bot.id), lower(:piece)) > 0")
+        by_name: dict[str, Normalised] = {}
+        for key, values in (self.has or {}).items():
+            by_name.setdefault(split_key(key)[0], {})[key] = values
+        for number, wanted in enumerate(by_name.values()):
+            condition, own = has_any_of(_readings(wanted), HAS, f"has{number}")
+            conditions.append(condition)
+            params.update(own)
+        return " AND ".join(conditions), params
+
+
+def _readings(wanted: Normalised) -> list[list[str]]:
+    """`gpu>=1` is met by a dimension `gpu`, and by a resource of that name."""
+    flats = expand_dimensions_to_flats(wanted)
+    resources = [list(map(_as_resource, flat)) for flat in flats]
+    return flats + [list(filter(None, flat)) for flat in resources if all(flat)]
+
+
+def _as_resource(pair: str) -> str | None:
+    name, comparison, operand = parts_of(pair)
+    if comparison == LACKS or not _AMOUNT.fullmatch(operand):
+        return None
+    [[spelled]] = expand_dimensions_to_flats(
+        as_dimensions({name: round(float(operand) * ONE)}, comparison)
+    )
+    return spelled
