@@ -16,8 +16,9 @@ from taskqueues.model.display import counted
 from taskqueues.model.text import check_name, printable, show
 from taskqueues.ops.flower.actions import ACTIONS, DONE_TO_JOBS, bulk
 from taskqueues.ops.flower.cells import Button, Buttons, Heading, Link, Notice, Pairs, Section
-from taskqueues.ops.flower.job_pages import typed_filters
-from taskqueues.ops.flower.page import REPORT_COOKIE, Page, Site
+from taskqueues.ops.flower.job_page import typed_filters
+from taskqueues.ops.flower.page import REPORT_COOKIE, Page
+from taskqueues.ops.flower.site import Site
 from taskqueues.store.queries.watch import live_among
 from taskqueues.store.workflows.relatives import relatives
 

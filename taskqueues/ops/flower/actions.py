@@ -10,7 +10,7 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.display import counted
 from taskqueues.model.parsing import parse_text
 from taskqueues.model.text import show
-from taskqueues.ops.flower.job_pages import read_filters, typed_filters
+from taskqueues.ops.flower.job_page import read_filters, typed_filters
 from taskqueues.ops.flower.page import Page
 from taskqueues.ops.limit_words import named, paused_now
 from taskqueues.ops.parts import emit_typed

@@ -14,7 +14,8 @@ from taskqueues.ops.flower.cells import (
     Section,
     Table,
 )
-from taskqueues.ops.flower.page import Page, Site
+from taskqueues.ops.flower.page import Page
+from taskqueues.ops.flower.site import Site
 from taskqueues.ops.holds import ListedKey, ListedLimit, ListedPause, find_holds, find_keys
 from taskqueues.ops.limit_words import time_left
 

@@ -17,11 +17,12 @@ from taskqueues.broker.url import check_broker_url
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.text import first_line, show
 from taskqueues.ops.flower.action_page import ActionPage, is_loopback
-from taskqueues.ops.flower.fleet_pages import BotPage, BotsPage, QueuesPage
-from taskqueues.ops.flower.job_pages import FailuresPage, JobPage, JobsPage
+from taskqueues.ops.flower.bot_pages import BotPage, BotsPage, QueuesPage
+from taskqueues.ops.flower.job_page import FailuresPage, JobPage, JobsPage
 from taskqueues.ops.flower.limits_page import LimitsPage
-from taskqueues.ops.flower.page import Page, Site
-from taskqueues.ops.flower.schedules_page import SchedulesPage
+from taskqueues.ops.flower.page import Page
+from taskqueues.ops.flower.schedule_pages import SchedulesPage
+from taskqueues.ops.flower.site import Site
 from taskqueues.ops.metrics import Metrics
 from taskqueues.ops.sampler import Sampler
 from taskqueues.ops.snapshot import Snapshot, take_snapshot

@@ -28,7 +28,8 @@ from taskqueues.ops.flower.cells import (
     Table,
 )
 from taskqueues.ops.flower.job_log import log_sections
-from taskqueues.ops.flower.page import Page, Site
+from taskqueues.ops.flower.page import Page
+from taskqueues.ops.flower.site import Site
 from taskqueues.ops.flower.workflow import cancel_button, event_form, jobs_inside, tree_block
 from taskqueues.ops.job import due_time, job_or_none, shown_fields
 from taskqueues.ops.tree import Tree

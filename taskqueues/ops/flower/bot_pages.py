@@ -25,9 +25,10 @@ from taskqueues.ops.flower.cells import (
     Table,
     Totals,
 )
-from taskqueues.ops.flower.job_pages import NO_QUEUE, units
+from taskqueues.ops.flower.job_page import NO_QUEUE, units
 from taskqueues.ops.flower.out_of_service import out_of_service_table
-from taskqueues.ops.flower.page import Page, Site
+from taskqueues.ops.flower.page import Page
+from taskqueues.ops.flower.site import Site
 from taskqueues.ops.snapshot import ServedQueue, with_workers
 from taskqueues.store.queries import runs
 

@@ -6,7 +6,8 @@ from taskqueues.cron.report import ListedCron, ListedSlot, list_crons, list_slot
 from taskqueues.cursor.report import ListedCursor, list_cursors
 from taskqueues.model.display import display, duration
 from taskqueues.ops.flower.cells import Badge, Button, Link, Notice, Prose, Section, Table
-from taskqueues.ops.flower.page import Page, Site
+from taskqueues.ops.flower.page import Page
+from taskqueues.ops.flower.site import Site
 from taskqueues.store.queries import report
 
 _RECENT_SLOTS = 4
