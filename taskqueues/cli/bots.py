@@ -13,7 +13,7 @@ from taskqueues.matching.matcher import bot_id_of
 from taskqueues.matching.report import ListedBot
 from taskqueues.model.dimensions import Normalised
 from taskqueues.model.text import printable, show
-from taskqueues.ops.bot_words import conditions
+from taskqueues.ops.bot_words import bot_or_unit, conditions
 from taskqueues.store.queries import runs
 
 _MOST_RUNS = 1000
@@ -76,7 +76,7 @@ def quarantine(
     if not force:
         _find(target, bot_id)
     target.ready.matcher.quarantine(bot_id, reason, device=device, wait=wait)
-    click.echo(f"Quarantined {_name(bot_id, device)}.{' It is idle.' if wait else ''}")
+    click.echo(f"Quarantined {bot_or_unit(bot_id, device)}.{' It is idle.' if wait else ''}")
 
 
 @bots.command()
@@ -85,7 +85,7 @@ def quarantine(
 @pass_target
 def release(target: Target, bot_id: str, device: str | None) -> None:
     """End the quarantine or the probation of a bot or a unit."""
-    name = _name(bot_id, device)
+    name = bot_or_unit(bot_id, device)
     if not target.ready.matcher.release(bot_id, device=device):
         raise TaskQueuesError(
             f"{name} is not quarantined or on probation; see `taskqueues bots list`"
@@ -107,7 +107,3 @@ def remove(target: Target, bot_id: str) -> None:
 
 def _find(target: Target, bot_id: str) -> ListedBot:
     return target.fleet.bot(bot_id_of(bot_id))
-
-
-def _name(bot_id: str, device: str | None) -> str:
-    return f"{show(device)} of {show(bot_id)}" if device else show(bot_id)

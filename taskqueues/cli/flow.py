@@ -13,7 +13,7 @@ from taskqueues.cli.root import Target, pass_target
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.display import display
 from taskqueues.ops.holds import find_holds, find_keys
-from taskqueues.ops.limit_words import named, paused_now
+from taskqueues.ops.limit_words import named, paused_now, rate_with_unit
 
 _KEYS_SHOWN = 20
 _key_option = click.option("--key", help="Only for this value of the limit's `per` tag.")
@@ -65,6 +65,7 @@ def list_(target: Target, key: str, as_json: bool) -> None:
     if as_json:
         print_json([row | {"keys": [x for x in keys if x["name"] == row["name"]]} for row in rows])
         return
+    rows, keys = ([x | {"rate": rate_with_unit(x["rate"])} for x in each] for each in (rows, keys))
     terms = ["concurrency", "rate", "burst"]
     state = ["running", "waiting", "paused_seconds", "overridden_from"]
     print_rows(rows, ["name", *terms, "per", *state], False, "No task has a limit.")

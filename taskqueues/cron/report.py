@@ -11,7 +11,7 @@ from taskqueues.db.sql import Sql
 
 _LIST = text("""
     SELECT cron.*, taskqueues.now() AS now, open.*, last.*, ended.*
-    FROM (SELECT * FROM taskqueues.crons ORDER BY name LIMIT :limit OFFSET :offset) AS cron,
+    FROM (SELECT * FROM taskqueues.crons WHERE name = coalesce(:name, name)) AS cron,
     LATERAL (
         SELECT count(*) FILTER (WHERE state = 'started') AS running,
             count(*) FILTER (WHERE state = 'waiting') AS waiting
@@ -27,7 +27,12 @@ _LIST = text("""
 """)
 _SLOTS = text("""
     SELECT slot, origin, state, job_id, reason FROM taskqueues.cron_slots
-    WHERE name = :name ORDER BY slot DESC LIMIT :limit
+    WHERE name = :name ORDER BY slot DESC LIMIT :limit OFFSET :offset
+""")
+_COUNT_SLOTS = text("SELECT count(*) FROM taskqueues.cron_slots WHERE name = :name")
+_STARTED = text("""
+    SELECT job_id FROM taskqueues.cron_slots
+    WHERE name = :name AND closed_at IS NULL AND state = 'started' ORDER BY slot LIMIT 1
 """)
 
 
@@ -69,12 +74,21 @@ class _Row(StoredCron):
     last_outcome_job_id: str | None
 
 
-def list_crons(sql: Sql, limit: int | None = None, offset: int = 0) -> list[ListedCron]:
-    return [_listed(row) for row in sql.rows(_Row, _LIST, limit=limit, offset=offset)]
+def list_crons(sql: Sql, name: str | None = None) -> list[ListedCron]:
+    return [_listed(row) for row in sql.rows(_Row, _LIST, name=name)]
 
 
-def list_slots(sql: Sql, name: str, limit: int) -> list[ListedSlot]:
-    return sql.rows(ListedSlot, _SLOTS, name=name, limit=limit)
+def list_slots(sql: Sql, name: str, limit: int, offset: int = 0) -> list[ListedSlot]:
+    return sql.rows(ListedSlot, _SLOTS, name=name, limit=limit, offset=offset)
+
+
+def count_slots(sql: Sql, name: str) -> int:
+    return sql.values(int, _COUNT_SLOTS, name=name)[0]
+
+
+def unfinished_run(sql: Sql, name: str) -> str | None:
+    """Return the id of the oldest run that has not ended, which later slots may wait for."""
+    return sql.value(str, _STARTED, name=name)
 
 
 def _listed(row: _Row) -> ListedCron:

@@ -32,6 +32,7 @@ from taskqueues.store.queries import runs
 
 BOT_COUNT_LIMIT = 100
 _VOCABULARY_SAMPLE = 5000
+_NOT_DIMENSIONS = ("id:", RESOURCE, ONLY_FOR)
 
 _STATE = f"""CASE WHEN {QUARANTINED} THEN 'quarantined' WHEN NOT {ALIVE} THEN 'dead'
     WHEN {DRAINING} THEN 'draining' ELSE 'live' END
@@ -328,6 +329,11 @@ class Fleet:
     def vocabulary(self) -> list[str]:
         """Return the pairs that the bots seen most lately have."""
         return self._sql.values(str, _VOCABULARY)
+
+    def typed_vocabulary(self) -> list[str]:
+        """Return their dimensions other than ids, as they are typed."""
+        pairs = (pair for pair in self.vocabulary() if not pair.startswith(_NOT_DIMENSIONS))
+        return sorted(pair.replace(":", "=", 1) for pair in pairs)
 
     def count_having(self, flats: Sequence[list[str]]) -> int:
         which, params = has_any_of(flats, HAS)

@@ -2,6 +2,7 @@
 
 from taskqueues.matching.report import ListedBot
 from taskqueues.model.display import duration
+from taskqueues.model.text import show
 
 
 def conditions(bot: ListedBot) -> list[str]:
@@ -16,3 +17,7 @@ def states(state: str, silent_seconds: float | None) -> list[str]:
         return [state]
     silent = f"silent for {duration(silent_seconds)}"
     return [silent] if state == "live" else [state, silent]
+
+
+def bot_or_unit(bot_id: str, device: str | None) -> str:
+    return f"{show(device)} of {show(bot_id)}" if device else show(bot_id)

@@ -22,3 +22,8 @@ def paused_now(sql: Sql, name: str, key: str | None) -> str:
     """Report the pause that is in force, which can be longer than the one just asked for."""
     seconds = limit_pauses.seconds_left(sql).get(Bucket(name, key or ""), 0)
     return f"Paused {named(name, key)}, with {time_left(seconds)} left."
+
+
+def rate_with_unit(rate: str | float | None) -> str | None:
+    """A bare number is so many a second."""
+    return None if rate is None else f"{rate}{'' if '/' in str(rate) else '/s'}"

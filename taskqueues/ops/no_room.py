@@ -7,7 +7,7 @@ from taskqueues.db.sql import Sql
 from taskqueues.model.limit import Limit, overridden
 from taskqueues.model.records import JobState, Lane
 from taskqueues.ops.holds import read_allowance
-from taskqueues.ops.limit_words import time_left
+from taskqueues.ops.limit_words import rate_with_unit, time_left
 from taskqueues.settings import Settings
 from taskqueues.store.flow_control import key_limits, rules
 from taskqueues.store.flow_control.allowance import Allowance
@@ -56,7 +56,7 @@ def _paused(allowance: Allowance, limit: Limit, bucket: Bucket) -> NoRoom:
 def _used_up(sql: Sql, allowance: Allowance, limit: Limit, lane: Lane, bucket: Bucket) -> NoRoom:
     own = key_limits.read(sql, *bucket).get(bucket.key, {})
     limit = overridden(limit, own)
-    terms = {"concurrency": limit.concurrency, "rate": limit.rate}
+    terms = {"concurrency": limit.concurrency, "rate": rate_with_unit(limit.rate)}
     allows = ", ".join(f"{name} {value}" for name, value in terms.items() if value)
     why = f"The limit {limit.name!r} ({allows}) has no room{_for_whom(limit, bucket)}"
     why += ", which has a limit of its own." if own else "."

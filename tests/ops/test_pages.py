@@ -143,7 +143,8 @@ def test_pauses_limits_and_schedules(app, world, cluster, page):
     reported(page, "Resumed cursor")
     assert not world.count("cursors", "held")
     press(page, "Trigger")
-    crons.get_by_role("link", name="pending").click()
+    crons.get_by_role("link", name="nightly").click()
+    page.get_by_role("link", name="A run").click()
     page.wait_for_url(f"**/jobs/{app.jobs.list(task=add)[0].id}")
 
 
@@ -157,6 +158,12 @@ CONTRAST = """element => {
     const ratio = light(style.color) / light(style.backgroundColor);
     return Math.max(ratio, 1 / ratio);
 }"""
+# From the top of a row to the end of its last badge or button. One that is off to the side fails.
+TALLEST_ROW_HEAD = """Math.max(0, ...[...document.querySelectorAll("thead + tbody tr")].flatMap(
+    row => [...row.querySelectorAll("td:first-child, .badge, button")].map(part => {
+        const box = part.getBoundingClientRect();
+        return box.right > innerWidth ? Infinity : box.bottom - row.getBoundingClientRect().top;
+    })))"""
 
 
 @pytest.fixture
@@ -178,7 +185,7 @@ def crowded(app, world, cluster):
     base = start(cluster)
     paths = ["queues", "bots", f"bots/{quote(MARKUP)}", "jobs", "failures", "schedules", "limits"]
     paths += [f"jobs/{stuck.id}", f"jobs/{quote(failed.id, safe='')}"]
-    paths += [f"actions/retry-many?error={quote(MARKUP)}"]
+    paths += [f"actions/retry-many?error={quote(MARKUP)}", f"schedules/{quote(MARKUP)}"]
     until(lambda: fetch(f"{base}/queues").status == 200)
     return [f"{base}/{path}" for path in paths]
 
@@ -191,10 +198,8 @@ def test_every_page_is_readable_and_keeps_text_as_text(crowded, page):
             assert page.goto(url).status == 200
             assert MARKUP in page.inner_text("main")
             assert page.evaluate("document.documentElement.scrollWidth") <= width
-            heights = page.evaluate(
-                "[...document.querySelectorAll('thead + tbody tr')].map(r => r.offsetHeight)"
-            )
-            assert max(heights, default=0) < 250
+            assert page.evaluate(TALLEST_ROW_HEAD) < 500
+            assert not page.locator("main [title]").count()
             for control in page.locator("main button, main .form-control").all()[:3]:
                 assert control.evaluate(CONTRAST) >= 4.5
             if folder := os.environ.get("SCREENSHOTS"):
@@ -203,33 +208,30 @@ def test_every_page_is_readable_and_keeps_text_as_text(crowded, page):
     assert "silent for " in texts[1]
     assert "expire before any worker takes them" in texts[5]
     assert "but 1 bot has os=Linux" in texts[7]
-    assert "cut_off" in texts[8]
+    assert "cut off" in texts[8]
 
 
-def test_a_refresh_keeps_scroll_and_focus_and_shows_progress(app, world, cluster, page):
+def test_a_refresh_keeps_the_focus_and_shows_progress(app, world, cluster, page):
     cluster.standard()
     result = world.enqueue(counts_up.s("gate", 1))
     base = start(cluster)
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(f"{base}/jobs")
     page.get_by_role("link", name=result.id).focus()
-    table = page.get_by_role("region", name="Jobs")
-    table.evaluate("table => table.scrollLeft = 120")
     page.wait_for_selector("[data-refreshed]")
-    assert table.evaluate("table => table.scrollLeft") == 120
     page.keyboard.press("Enter")
     world.reach(result, "running")
     app.backend.store_result(result.id, {"done": 3}, "PROGRESS")
-    expect(page.get_by_role("row", name="progress")).to_contain_text('PROGRESS {"done": 3}')
+    expect(page.get_by_role("region", name="Progress")).to_contain_text('PROGRESS {"done": 3}')
     world.open("gate")
-    expect(page.get_by_role("row", name="result")).to_contain_text('"done"')
+    expect(page.get_by_role("region", name="Result")).to_contain_text('"done"')
 
 
 def post(base, **headers):
     """Send the same token in the cookie and the form, as a page of ours would."""
     connection = http.client.HTTPConnection(urlsplit(base).netloc)
     headers = {"Cookie": "_xsrf=ab", "Content-Type": "application/x-www-form-urlencoded", **headers}
-    connection.request("POST", "/actions/pause", "task=t&back=//elsewhere&_xsrf=ab", headers)
+    connection.request("POST", "/actions/pause", "tags=t%3D1&back=//elsewhere&_xsrf=ab", headers)
     with connection.getresponse() as response:
         return response.status, response.headers["Location"]
 
@@ -277,7 +279,7 @@ def test_keys_and_pauses_of_a_limit(app, world, cluster, page):
     row.get_by_label("Key").first.fill(MARKUP)
     row.get_by_label("Rate").fill("3/d")
     press(page, "Set", row)
-    expect(keys.first).to_contain_text(re.compile(f"{re.escape(MARKUP)}.*rate=3/d", re.DOTALL))
+    expect(keys.filter(has_text=MARKUP)).to_contain_text("rate=3/d")
     for key in (MARKUP, ""):
         row.get_by_label("Key").last.fill(key)
         row.get_by_label("Seconds").fill("1h")

@@ -32,12 +32,11 @@ def test_a_function_is_woken_approved_and_cancelled_from_its_page(app, cluster, 
         assert f'taskqueues_{name}{{pool="queue:celery"}} 0.0' in metrics
 
     page.reload()
-    expect(page.locator(".tq-buttons code")).to_have_text(event)
+    expect(page.locator(".alert").first).to_contain_text(repr(event))
     expect(run_now).to_have_count(0)
     page.get_by_label("Value, as JSON").fill("yes")
     press(page, "Emit")
     expect(page.get_by_text("is not JSON")).to_be_visible()
-    page.goto(f"{base}/jobs/{result.id}")
     page.get_by_label("Value, as JSON").fill('{"by": "ops"}')
     press(page, "Emit")
     reported(page, "Emitted")

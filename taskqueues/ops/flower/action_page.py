@@ -1,4 +1,4 @@
-"""Confirming an action, and guarding, running and logging it."""
+"""Guarding an action, running it once, and logging it."""
 
 import asyncio
 import base64
@@ -10,27 +10,19 @@ from urllib.parse import urlsplit
 
 from tornado import web
 
-from taskqueues.db import clock
-from taskqueues.errors import NotFound, TaskQueuesError
-from taskqueues.model.display import counted
-from taskqueues.model.text import check_name, printable, show
-from taskqueues.ops.flower.actions import ACTIONS, DONE_TO_JOBS, bulk
-from taskqueues.ops.flower.cells import Button, Buttons, Heading, Link, Notice, Pairs, Section
-from taskqueues.ops.flower.job_page import typed_filters
-from taskqueues.ops.flower.page import REPORT_COOKIE, Page
-from taskqueues.ops.flower.site import Site
-from taskqueues.store.queries.watch import live_among
-from taskqueues.store.workflows.relatives import relatives
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.text import printable
+from taskqueues.ops.flower.actions import ACTIONS
+from taskqueues.ops.flower.cells import Section, key_of
+from taskqueues.ops.flower.page import OUTCOME_COOKIE, Page
+from taskqueues.ops.flower.questions import question
+from taskqueues.ops.flower.site import Outcome, Site
 
 logger = logging.getLogger("taskqueues.actions")
 
-_EFFECTS = {
-    "retry": "Each runs again, with all of its retries before it, and its workflow goes on.",
-    "cancel": "The rest of each chain ends too. A running job goes on, but can commit nothing.",
-    "terminate": "The rest of each chain ends too. A prefork worker kills a running job.",
-}
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
-_LONGEST_REPORT = 500
+# The arguments that every form has, whatever its action.
+_OF_ANY_FORM = ("_xsrf", "back", "form", "intent")
 
 
 def is_loopback(address: str) -> bool:
@@ -65,49 +57,32 @@ class ActionPage(Page):
         web.RequestHandler.check_xsrf_cookie(self)
 
     def sections(self, site: Site, *path: str) -> Iterator[Section]:
-        if path[0] == "cancel-workflow":
-            yield from self._about_workflow(site, check_name(self.text("job"), "the job id"))
-            return
-        verb = path[0].removesuffix("-many")
-        if verb not in DONE_TO_JOBS:
-            raise NotFound(f"there is nothing to confirm for {show(path[0])}")
-        fields = typed_filters(self) if verb != path[0] else {"job": self.text("job")}
-        chosen = Pairs([f"{name}: {value}" for name, value in fields.items()], most=None)
-        if verb != path[0]:
-            # The jobs that come to match while the operator reads this are left out.
-            fields.setdefault("until", clock.now(site.db).isoformat())
-        jobs = counted(bulk(self, verb).size() if verb != path[0] else 1, "job")
-        yield Heading((f"{verb.title()} {jobs}?",))
-        yield Notice("secondary", [chosen, _EFFECTS[verb]])
-        go_on = Button(f"{verb.title()} {jobs}", path[0], fields)
-        yield Buttons((go_on, Link("Go back", self.way_back)))
-
-    def _about_workflow(self, site: Site, some_id: str) -> Iterator[Section]:
-        live = live_among(site.db, list(relatives(site.db, [some_id])))
-        effect = (
-            f"It has {counted(len(live), 'unfinished job')}, counting callers and called jobs. "
-            "No further step starts. A running job goes on, but can commit nothing."
-        )
-        yield Heading(("Cancel the whole workflow?",))
-        yield Notice("secondary", [Pairs([f"job: {some_id}"]), effect])
-        go_on = Button("Cancel workflow", "cancel-workflow", {"job": some_id})
-        yield Buttons((go_on, Link("Go back", self.way_back)))
+        return question(self, path[0])
 
     @web.authenticated
     async def post(self, name: str) -> None:
         if name not in ACTIONS:
             raise web.HTTPError(404)
-        given = {k: self.text(k) for k in self.request.arguments if k not in ("_xsrf", "back")}
+        arguments = (each for each in self.request.arguments if each not in _OF_ANY_FORM)
+        given = {each: self.text(each, strip=False) for each in arguments}
+        # A form that is sent again, as by a double click, gets the outcome of the first time.
+        key = key_of(self.text("intent") or self.intent, name, given)
+        if not (acting := self.site.outcomes.get(key)):
+            acting = self.site.actors.submit(self._act, name, given)
+            self.site.outcomes.put(key, acting)
+        await asyncio.wrap_future(acting)
+        self.set_cookie(OUTCOME_COOKIE, key, httponly=True, samesite="Lax")
+        self.redirect(self.way_back, status=303)
+
+    def _act(self, name: str, given: dict[str, str]) -> Outcome:
         asked = f"{self._who()} from {self.request.remote_ip} asked for {name} {given}"
         try:
-            report = await asyncio.wrap_future(self.site.actors.submit(ACTIONS[name], self))
+            report = ACTIONS[name](self)
         except TaskQueuesError as error:
             logger.warning("%s", printable(f"{asked}, which failed: {error}"))
-            self.refuse(error)
-        else:
-            logger.warning("%s", printable(f"{asked}: {report}"))
-            self.set_signed_cookie(REPORT_COOKIE, printable(report)[:_LONGEST_REPORT], None)
-            self.redirect(self.way_back, status=303)
+            return Outcome(str(error), self.text("form"), given)
+        logger.warning("%s", printable(f"{asked}: {report}"))
+        return Outcome(report)
 
     @property
     def way_back(self) -> str:

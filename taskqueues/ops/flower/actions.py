@@ -2,58 +2,64 @@
 
 from collections.abc import Callable
 
-from taskqueues.api.bulk import Bulk
-from taskqueues.api.filters import filter_to_act_on
 from taskqueues.api.jobs import pause_of
 from taskqueues.cursor.terms import Key
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.display import counted
 from taskqueues.model.parsing import parse_text
 from taskqueues.model.text import show
-from taskqueues.ops.flower.job_page import read_filters, typed_filters
+from taskqueues.ops.bot_words import bot_or_unit
+from taskqueues.ops.flower.job_filters import read_tags
 from taskqueues.ops.flower.page import Page
+from taskqueues.ops.flower.pause_check import check_known
 from taskqueues.ops.limit_words import named, paused_now
 from taskqueues.ops.parts import emit_typed
-from taskqueues.store.flow_control import pauses
+from taskqueues.store.flow_control import key_limits, pauses
 from taskqueues.store.queries import runs
 
-DONE_TO_JOBS = {"retry": "Retried", "cancel": "Cancelled", "terminate": "Terminated"}
-
-
-def bulk(page: Page, verb: str) -> Bulk:
-    jobs, which = (
-        page.site.app.jobs,
-        filter_to_act_on(page.site.db, **read_filters(typed_filters(page))),
-    )
-    return jobs._to_retry(which) if verb == "retry" else jobs._to_cancel(which, verb == "terminate")
+_DONE_TO_JOBS = {"retry": "Retried", "cancel": "Cancelled", "terminate": "Terminated"}
 
 
 def _on_many(verb: str) -> Callable[[Page], str]:
-    return lambda page: f"{DONE_TO_JOBS[verb]} {counted(bulk(page, verb).run(), 'job')}."
+    def act(page: Page) -> str:
+        asked = page.site.questions.take(page.text("intent"))
+        if not asked or asked.action != f"{verb}-many":
+            raise TaskQueuesError(
+                f"this Flower no longer knows which jobs you confirmed, so none was changed; "
+                f"ask to {verb} them again"
+            )
+        confirmed, done = asked.selection.counts.total(), asked.bulk.run(asked.selection.ids())
+        if done == confirmed:
+            return f"{_DONE_TO_JOBS[verb]} {counted(done, 'job')}."
+        return (
+            f"{_DONE_TO_JOBS[verb]} {done:,} of {counted(confirmed, 'job')}; the rest had moved on."
+        )
+
+    return act
 
 
 def _on_one(verb: str) -> Callable[[Page], str]:
     def act(page: Page) -> str:
-        jobs, job_id = page.site.app.jobs, page.text("job")
+        jobs, job_id = page.site.app.jobs, page.text("job", strip=False)
         terminate = verb == "terminate"
         was_stopping = terminate and job_id in runs.stopping_ids(page.site.db)
         if verb == "retry":
             jobs.retry(job_id)
         elif not (jobs.cancel(job_id, terminate=terminate) or was_stopping):
             return f"Job {show(job_id)} had already ended."
-        return f"{DONE_TO_JOBS[verb]} job {show(job_id)}."
+        return f"{_DONE_TO_JOBS[verb]} job {show(job_id)}."
 
     return act
 
 
 def _run_now(page: Page) -> str:
-    job_id = page.text("job")
+    job_id = page.text("job", strip=False)
     moved = page.site.app.jobs.run_now(job_id)
     return f"Job {show(job_id)} {'is due now' if moved else 'was not waiting for its time'}."
 
 
 def _cancel_workflow(page: Page) -> str:
-    some_id = page.text("job")
+    some_id = page.text("job", strip=False)
     if page.site.app.jobs.cancel(some_id, workflow=True):
         return f"Cancelled the workflow of {show(some_id)}."
     return f"The workflow of {show(some_id)} had already ended."
@@ -65,27 +71,27 @@ def _emit(page: Page) -> str:
 
 
 def _quarantine(page: Page) -> str:
-    page.site.app.matcher.quarantine(page.text("bot"), page.text("reason"))
-    return f"Quarantined {show(page.text('bot'))}."
+    bot, device = page.text("bot"), page.text("device") or None
+    page.site.app.matcher.quarantine(bot, page.text("reason"), device=device)
+    return f"Quarantined {bot_or_unit(bot, device)}."
 
 
 def _release(page: Page) -> str:
     bot, device = page.text("bot"), page.text("device") or None
-    name = f"{show(device)} of {show(bot)}" if device else show(bot)
+    name = bot_or_unit(bot, device)
     released = page.site.app.matcher.release(bot, device=device)
     return f"Released {name}." if released else f"{name} was not quarantined or on probation."
 
 
 def _pause(page: Page) -> str:
-    typed = read_filters(typed_filters(page))
-    needs = parse_text(page.text("dimensions"), compares=True) if page.text("dimensions") else None
-    tags = typed.get("tags")
+    needs, tags = page.text("dimensions"), page.text("tags")
     pause = pause_of(
         page.text("task") or None,
         page.text("queue") or None,
-        needs,
-        tags if isinstance(tags, dict) else None,
+        parse_text(needs, compares=True) if needs else None,
+        read_tags(tags) if tags else None,
     )
+    check_known(page.site, pause)
     return f"{'Paused' if pauses.add(page.site.db, pause) else 'Already paused'}: {pause}."
 
 
@@ -113,9 +119,13 @@ def _set_limit(page: Page) -> str:
 
 
 def _reset_limit(page: Page) -> str:
-    name, key = page.text("limit"), _listed_key(page)
-    page.site.app.limits.reset(name, key=key)
-    return f"Reset {named(name, key)}."
+    name, key, limits = page.text("limit"), _listed_key(page), page.site.app.limits
+    stored = limits._known().get(name)
+    was_overridden = (
+        key_limits.read(page.site.db, name, key) if key else stored and stored.overrides
+    )
+    limits.reset(name, key=key)
+    return f"Reset {named(name, key)}." if was_overridden else "That override was already gone."
 
 
 def _pause_limit(page: Page) -> str:
@@ -136,22 +146,32 @@ def _listed_key(page: Page) -> str | None:
     return page.text("key", strip=False) or None
 
 
-def _on_cron(verb: str, done: str) -> Callable[[Page], str]:
+def _switch_cron(paused: bool) -> Callable[[Page], str]:
     def act(page: Page) -> str:
-        getattr(page.site.app.crons, verb)(page.text("cron"))
-        return f"{done} the cron job {show(page.text('cron'))}."
+        crons, name = page.site.app.crons, page.text("cron", strip=False)
+        if crons.get(name).paused == paused:
+            return f"The cron job {show(name)} was {'already' if paused else 'not'} paused."
+        (crons.pause if paused else crons.resume)(name)
+        return f"{'Paused' if paused else 'Resumed'} the cron job {show(name)}."
 
     return act
 
 
+def _trigger_cron(page: Page) -> str:
+    name = page.text("cron", strip=False)
+    page.site.app.crons.trigger(name)
+    return f"Triggered the cron job {show(name)}."
+
+
 def _resume_cursor(page: Page) -> str:
-    page.site.app.cursors.resume(page.text("cursor"), scope=page.text("scope"))
-    return f"Resumed {Key(page.text('cursor'), page.text('scope'))}."
+    key = Key(page.text("cursor", strip=False), page.text("scope", strip=False))
+    was_held = page.site.app.cursors.resume(key.name, scope=key.scope)
+    return f"Resumed {key}." if was_held else f"Left {key} as it is: it was not held."
 
 
 ACTIONS: dict[str, Callable[[Page], str]] = {
-    **{verb: _on_one(verb) for verb in DONE_TO_JOBS},
-    **{f"{verb}-many": _on_many(verb) for verb in DONE_TO_JOBS},
+    **{verb: _on_one(verb) for verb in _DONE_TO_JOBS},
+    **{f"{verb}-many": _on_many(verb) for verb in _DONE_TO_JOBS},
     "run-now": _run_now,
     "cancel-workflow": _cancel_workflow,
     "emit": _emit,
@@ -163,8 +183,8 @@ ACTIONS: dict[str, Callable[[Page], str]] = {
     "reset-limit": _reset_limit,
     "pause-limit": _pause_limit,
     "resume-limit": _resume_limit,
-    "pause-cron": _on_cron("pause", "Paused"),
-    "resume-cron": _on_cron("resume", "Resumed"),
-    "trigger-cron": _on_cron("trigger", "Triggered"),
+    "pause-cron": _switch_cron(paused=True),
+    "resume-cron": _switch_cron(paused=False),
+    "trigger-cron": _trigger_cron,
     "resume-cursor": _resume_cursor,
 }

@@ -1,12 +1,11 @@
-"""The pages of queues and bots."""
+"""The page of all bots, and the page of one."""
 
 from collections.abc import Iterator
 
-from taskqueues.errors import DatabaseUnavailable
 from taskqueues.matching.bot_filter import BotFilter
 from taskqueues.matching.identity import as_filter
-from taskqueues.matching.report import BOT_COUNT_LIMIT, ListedBot
-from taskqueues.model.display import display, duration, pairs_of
+from taskqueues.matching.report import BOT_STATES, ListedBot
+from taskqueues.model.display import pairs_of
 from taskqueues.model.parsing import parse_text
 from taskqueues.model.text import check_name
 from taskqueues.ops.bot_words import conditions
@@ -14,122 +13,65 @@ from taskqueues.ops.flower.cells import (
     Badge,
     Button,
     Buttons,
-    Chart,
-    Code,
+    Field,
+    Filter,
     Heading,
     Link,
-    Notice,
     Pairs,
-    Prose,
     Section,
     Table,
-    Totals,
+    facts,
 )
-from taskqueues.ops.flower.job_page import NO_QUEUE, units
+from taskqueues.ops.flower.job_cells import units
+from taskqueues.ops.flower.lists import no_match, paged, pager_of
 from taskqueues.ops.flower.out_of_service import out_of_service_table
 from taskqueues.ops.flower.page import Page
 from taskqueues.ops.flower.site import Site
-from taskqueues.ops.snapshot import ServedQueue, with_workers
 from taskqueues.store.queries import runs
 
-_MOST_RUNNING = 100
-
-
-class QueuesPage(Page):
-    tab = "queues"
-
-    def sections(self, site: Site, *path: str) -> Iterator[Section]:
-        snapshot = site.sampler.latest()
-        if snapshot is None:
-            raise DatabaseUnavailable(site.sampler.trouble or "The queues are being counted.")
-        for role in snapshot.roles.needed(site.commands):
-            if not role.alive:
-                yield Notice(
-                    "danger", [(f"No {role.name} is running. Start one:", Code(role.remedy))]
-                )
-        for relay in snapshot.roles.failing_relays():
-            yield Notice("danger", [f"A relay is failing {relay}"])
-        totals = snapshot.totals()
-        yield Totals(
-            {
-                **{
-                    name.title(): totals[name]
-                    for name in ("waiting", "unserved", "held", "running")
-                },
-                **({"Stopping": totals["stopping"]} if totals["stopping"] else {}),
-                "Oldest wait": duration(totals["oldest_wait_seconds"]),
-                "Live bots": totals["live_bots"],
-                **{
-                    f"{state.title()} bots": Link(count, self.url("bots"))
-                    for state, count in snapshot.bots_amiss.items()
-                    if count
-                },
-                "Recent backlog": Chart([*site.sampler.history(), totals["waiting"]]),
-            }
-        )
-        yield from out_of_service_table(self, snapshot.out_of_service)
-        queues = with_workers(site.fleet, snapshot.roles, self.page_of(snapshot.queues))
-        yield Table(
-            f"Queues at {display('', snapshot.taken_at)}",
-            [
-                "Needs",
-                "Served by",
-                "Waiting",
-                "Held",
-                "Running",
-                "Delayed",
-                "Oldest wait",
-                "Backlog",
-            ],
-            [self._row(site, queue) for queue in queues],
-            "No queue has arisen yet.",
-        )
-
-    def _row(self, site: Site, queue: ServedQueue) -> list[object]:
-        jobs = self.url("jobs", queue=queue.name or NO_QUEUE)
-        plain = Link(f"queue {queue.name}" if queue.name else "a slice, once due", jobs)
-        workers = f"{queue.workers}{'+' * (queue.workers == BOT_COUNT_LIMIT)}"
-        bots = (Link(bot_id, self.url("bot", bot_id)) for bot_id in queue.some_bots)
-        silent = [Badge(f"silent: {queue.silent}", self.url("bots"))] if queue.silent else []
-        nobody = Badge("unserved" if queue.waiting else "nobody")
-        return [
-            Pairs(pairs_of(queue.dimensions), jobs) if queue.dimensions else plain,
-            (workers, *silent, *bots) if queue.served else nobody,
-            Link(queue.waiting, jobs),
-            Link(queue.held, self.url("limits")) if queue.held else 0,
-            queue.running,
-            queue.delayed,
-            display("_seconds", queue.oldest_wait_seconds),
-            Chart([*site.sampler.history(queue.name), queue.waiting]),
-        ]
+# The bot's own page has all of its dimensions.
+_PAIRS_IN_A_ROW = 8
+_REASON = Field("reason", "Reason")
 
 
 class BotsPage(Page):
-    tab, form = "bots", "bots"
+    tab = "bots"
 
     def sections(self, site: Site, *path: str) -> Iterator[Section]:
         yield from out_of_service_table(self, site.fleet.out_of_service())
-        has = self.text("has")
-        bots = site.fleet.bots(
-            BotFilter(as_filter(parse_text(has, compares=True, warn=False)) if has else None),
-            **self.window,
-        )
-        rows = [
+        ids, pairs = sorted(site.fleet.ids()), site.fleet.typed_vocabulary()
+        yield Filter(
             [
-                Link(bot["id"], self.url("bot", bot["id"])),
-                (*_states(bot), *filter(None, [bot["quarantine_reason"]])),
-                Pairs(pairs_of(bot["dimensions"])),
-                _runs(bot),
-                _in_use(bot),
-                bot["queues"],
-                bot["seen_at"],
+                Field("name", "Name", "", ids),
+                Field("has", "Dimensions", "os=Linux gpu>=1", pairs),
+                Field("state", "State", "", list(BOT_STATES)),
             ]
-            for bot in self.paged(bots)
-        ]
-        none = "No bot has those." if has else "No bot. A worker becomes one with --dimension."
-        yield Table(
-            "Bots", ["Bot", "State", "Has", "Runs", "In use", "Queues", "Last seen"], rows, none
         )
+        has, name = self.text("has"), self.text("name")
+        needs = as_filter(parse_text(has, compares=True, warn=False)) if has else None
+        wanted = BotFilter(needs, name, self.text("state"))
+        pager = pager_of(self, site.fleet.count_bots(wanted))
+        rows = list(map(self._row, site.fleet.bots(wanted, pager.size, pager.offset)))
+        none = (
+            "No bot matches." if any(wanted) else "No bot. A worker becomes one with --dimension."
+        )
+        for typed, known in ((name, ids), (has, pairs)):
+            if not rows and typed and not any(typed in each for each in known):
+                none = no_match("bot", typed, known)
+        columns = ["Bot", "State", "Has", "Runs", "In use", "Queues", "Last seen"]
+        yield Table("Bots", columns, rows, none, pager)
+
+    def _row(self, bot: ListedBot) -> list[object]:
+        stopping = [Badge(f"stopping: {bot['stopping']}")] if bot["stopping"] else []
+        return [
+            Link(bot["id"], self.url("bot", bot["id"])),
+            (*_states(bot), *filter(None, [bot["quarantine_reason"]])),
+            Pairs(pairs_of(bot["dimensions"]), most=_PAIRS_IN_A_ROW),
+            (bot["running"], *stopping),
+            _in_use(bot),
+            bot["queues"],
+            bot["seen_at"],
+        ]
 
 
 class BotPage(Page):
@@ -144,20 +86,35 @@ class BotPage(Page):
             back = {} if bot["seen_at"] else {"back": self.url("bots")}
             yield Buttons((Button("Release", "release", which | back),))
         else:
-            yield Buttons((Button("Quarantine", "quarantine", which, {"reason": "Reason"}),))
-        yield from out_of_service_table(self, site.fleet.out_of_service([bot["id"]]))
-        facts = {
-            "has": Pairs(pairs_of(bot["dimensions"]), most=None),
-            "in use": _in_use(bot),
-            "only for": bot["only_for"],
-            "worker": node and Link(node, self.reverse_url("worker", node)),
-            "jobs": node and Link("all that it has run", self.url("jobs", worker=node)),
-            "last seen": bot["seen_at"],
-            "last rescan": (bot["rescan_finished_at"], bot["rescan_reason"]),
-            "quarantined for": Prose(bot["quarantine_reason"]),
+            yield Buttons((Button("Quarantine", "quarantine", which, [_REASON]),))
+        barred = site.fleet.out_of_service([bot["id"]])
+        yield from out_of_service_table(self, barred)
+        about = {
+            "Quarantined for": bot["quarantine_reason"],
+            "Has": bot["dimensions"] and Pairs(pairs_of(bot["dimensions"])),
+            "In use": _in_use(bot),
+            "Only for": bot["only_for"],
+            # Flower hears nothing from a remote worker.
+            "Worker": node and not bot["remote"] and Link(node, self.reverse_url("worker", node)),
+            "Jobs": node and Link("all that it has run", self.url("jobs", worker=node)),
+            "Last seen": bot["seen_at"],
         }
-        yield Table("Bot", [], list(facts.items()))
-        jobs = [
+        yield facts("Bot", about)
+        running = runs.of_worker(site.db, node or bot["id"])
+        yield self._runs(running)
+        if bot["devices"]:
+            yield self._units(bot, running, {each.device: each.state for each in barred})
+        pager = pager_of(self, bot["queues"])
+        rows = [
+            [Pairs(pairs_of(queue.dimensions), self.url("jobs", queue=queue.name))]
+            for queue in site.fleet.queues_of(bot["id"], pager.size, pager.offset)
+        ]
+        none = "No queue that it matches has arisen."
+        yield Table("Serves", ["Jobs that need"], rows, none, pager)
+
+    def _runs(self, running: list[runs.Run]) -> Table:
+        shown, pager = paged(self, running, "runs_page")
+        rows = [
             [
                 Link(run.id, self.url("job", run.id)),
                 Link(run.task, self.url("jobs", task=run.task)),
@@ -165,24 +122,26 @@ class BotPage(Page):
                 units(run.devices),
                 run.started_at,
             ]
-            for run in runs.of_worker(site.db, node or bot["id"], _MOST_RUNNING)
+            for run in shown
         ]
-        yield Table("Runs", ["Job", "Task", "State", "Holds", "Started"], jobs, "Nothing now.")
-        rows = [
-            [Pairs(pairs_of(queue.dimensions), self.url("jobs", queue=queue.name))]
-            for queue in self.paged(site.fleet.queues_of(bot["id"], **self.window))
-        ]
-        yield Table("Serves", ["Jobs that need"], rows, "No queue that it matches has arisen.")
+        columns = ["Job", "Task", "State", "Holds", "Started"]
+        return Table("Runs", columns, rows, "Nothing now.", pager)
+
+    def _units(
+        self, bot: ListedBot, running: list[runs.Run], barred: dict[str | None, str]
+    ) -> Table:
+        held = {unit for run in running for unit in pairs_of(run.devices)}
+        shown, pager = paged(self, pairs_of(bot["devices"]), "units_page")
+        rows = []
+        for unit in shown:
+            state = barred.get(unit) or ("in use" if unit in held else "free")
+            stop = Button("Quarantine", "quarantine", {"bot": bot["id"], "device": unit}, [_REASON])
+            rows.append([unit, Badge(state), None if state == "quarantined" else stop])
+        return Table("Units", ["Unit", "State", ""], rows, "", pager)
 
 
 def _states(bot: ListedBot) -> list[Badge]:
-    return list(map(Badge, conditions(bot)))
-
-
-def _runs(bot: ListedBot) -> tuple[object, ...]:
-    if bot["stopping"]:
-        return bot["running"], Badge(f"stopping: {bot['stopping']}")
-    return (bot["running"],)
+    return list(map(Badge, [*conditions(bot), *["remote"] * bot["remote"]]))
 
 
 def _in_use(bot: ListedBot) -> Pairs | None:

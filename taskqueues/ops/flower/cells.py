@@ -1,25 +1,30 @@
 """What pages are made of. The templates escape all of it, and take out control characters."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from taskqueues.ops.sampler import HISTORY_POINTS
 
+MOST_OFFERED = 500
+# Text up to this long stays on one line in a table.
+SHORT = 40
+
+# By a badge's first word.
 _TONES = {
     "primary": ("running",),
     "success": ("succeeded", "live", "done"),
-    "danger": ("failed", "no_resource", "dead", "held", "unserved", "lost"),
+    "danger": ("failed", "no_resource", "dead", "held", "unserved", "lost", "failing", "behind"),
     "warning": (
-        "expired",
-        "quarantined",
-        "probation",
-        "silent",
-        "draining",
-        "stopping",
-        "paused",
-        "cut_off",
+        *("expired", "quarantined", "probation", "silent", "draining"),
+        *("stopping", "paused", "cut_off", "skipped"),
     ),
 }
+
+
+def key_of(*identity: object) -> str:
+    """Return what tells a row or a form from its neighbours when the page is refreshed."""
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,6 @@ class Link:
 class Badge:
     text: str
     href: str | None = None
-    title: object = None
 
     @property
     def tone(self) -> str:
@@ -46,19 +50,7 @@ class Pairs:
 
     pairs: Sequence[str]
     href: str | None = None
-    most: int | None = 8
-
-
-@dataclass(frozen=True)
-class Prose:
-    """Text that may wrap, unlike a cell's other contents."""
-
-    text: object
-
-
-@dataclass(frozen=True)
-class LineBreak:
-    """What follows it in a cell goes on a new line."""
+    most: int | None = None
 
 
 @dataclass(frozen=True)
@@ -81,15 +73,47 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Field:
+    """Something for the operator to type."""
+
+    name: str
+    label: str
+    example: str = ""
+    # Names to offer. Any other text can be typed too.
+    offered: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Checkboxes under one name, with the label of each value."""
+
+    name: str
+    labels: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class Button:
     """A form for one of `actions.py`. With `confirm`, it leads to a question first."""
 
     label: str
     action: str
-    fields: Mapping[str, str]
-    # What the operator can type, by name, with a hint.
-    inputs: Mapping[str, str] = field(default_factory=dict)
+    hidden: Mapping[str, str]
+    fields: Sequence[Field] = ()
     confirm: bool = False
+
+    @property
+    def key(self) -> str:
+        return key_of(self.action, self.hidden)
+
+
+@dataclass(frozen=True)
+class Pager:
+    """Which rows of a list are on show."""
+
+    total: int
+    offset: int
+    size: int
+    links: Sequence[Link]
 
 
 @dataclass(frozen=True)
@@ -100,14 +124,19 @@ class Table:
     # A cell is one of the above, a tuple of them, or a plain value.
     rows: Sequence[Sequence[object]]
     empty: str = ""
+    pager: Pager | None = None
+    # How many of the first columns it takes to tell the rows apart.
+    naming: int = 1
 
 
 @dataclass(frozen=True)
 class Filter:
-    """A form that loads this page again with one argument."""
+    """A form that loads a page with what is typed as its arguments."""
 
-    name: str
-    hint: str
+    fields: Sequence[Field]
+    choices: Sequence[Choices] = ()
+    # Its buttons, each with the page that it loads.
+    buttons: Sequence[Link] = (Link("Filter", ""),)
 
 
 @dataclass(frozen=True)
@@ -119,6 +148,7 @@ class Notice:
 @dataclass(frozen=True)
 class Heading:
     cells: tuple[object, ...]
+    below: object = None
 
 
 @dataclass(frozen=True)
@@ -146,6 +176,13 @@ class Block:
 
     title: str
     lines: Sequence[object]
+    # If false, its lines keep their shape and it scrolls sideways.
+    wraps: bool = True
 
 
 Section = Log | Table | Filter | Notice | Heading | Buttons | Totals | Block
+
+
+def facts(title: str, by_label: Mapping[str, object]) -> Table:
+    """Return a table of those that are neither empty nor zero."""
+    return Table(title, [], [(label, cell) for label, cell in by_label.items() if cell])

@@ -1,15 +1,12 @@
-"""The pages that search for jobs, and the page of one."""
+"""The page of one job, or of a workflow's id that has no job."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import astuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from taskqueues.api.filters import FILTERS, filter_of
-from taskqueues.model.display import display, pairs_of
-from taskqueues.model.durations import parse_when
-from taskqueues.model.records import Job, JobState
+from taskqueues.matching.routes import is_routed
+from taskqueues.model.display import display, duration, pairs_of
+from taskqueues.model.records import JobState
 from taskqueues.model.saved import Kind
-from taskqueues.model.tags import parse_tags
 from taskqueues.model.text import exception_line
 from taskqueues.ops.bot_words import states as bot_states
 from taskqueues.ops.explanation import Explanation
@@ -23,112 +20,23 @@ from taskqueues.ops.flower.cells import (
     Link,
     Notice,
     Pairs,
-    Prose,
     Section,
     Table,
+    facts,
 )
+from taskqueues.ops.flower.job_cells import buttons_for, error_of, state_of, units
+from taskqueues.ops.flower.job_filters import tag_filter
 from taskqueues.ops.flower.job_log import log_sections
 from taskqueues.ops.flower.page import Page
 from taskqueues.ops.flower.site import Site
 from taskqueues.ops.flower.workflow import cancel_button, event_form, jobs_inside, tree_block
-from taskqueues.ops.job import due_time, job_or_none, shown_fields
+from taskqueues.ops.job import job_or_none, shown_fields
 from taskqueues.ops.tree import Tree
-from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
-from taskqueues.store.queries import runs, search
+from taskqueues.store.lifecycle.transitions import RUNNING
 from taskqueues.store.queries.report import Detail
-from taskqueues.store.queries.search import Filter
 from taskqueues.store.workflows import steps
 
-# In an address, the queue of the jobs that have yet to be given a slice.
-NO_QUEUE = "(none yet)"
-
 _MOST_SILENT = 5
-_BETWEEN_TAGS = re.compile(r"(?<![,\s])[,\s]+(?=[\w./:-]+=)")
-
-
-def typed_filters(page: Page) -> dict[str, str]:
-    return {name: page.text(name) for name in FILTERS if page.text(name)}
-
-
-def read_filters(typed: Mapping[str, str]) -> dict[str, object]:
-    filters: dict[str, object] = {**typed}
-    if typed.get("queue") == NO_QUEUE:
-        filters["queue"] = ""
-    if "tags" in typed:
-        filters["tags"] = parse_tags(_BETWEEN_TAGS.split(typed["tags"]))
-    return filters | {
-        end: parse_when(typed[end], end) for end in ("since", "until") if end in typed
-    }
-
-
-def jobs_table(page: Page, title: str, jobs: Sequence[Job], empty: str) -> Table:
-    stopping = runs.stopping_ids(page.site.db)
-    rows = [
-        [
-            Link(job.id, page.url("job", job.id)),
-            Link(job.task, page.url("jobs", task=job.task)),
-            _state(job, job.id in stopping),
-            job.attempts,
-            job.worker and Link(job.worker, page.url("jobs", worker=job.worker)),
-            job.ended_at or due_time(job),
-            exception_line(job.error),
-        ]
-        for job in jobs
-    ]
-    columns = ["Job", "Task", "State", "Attempts", "Worker", "Ended or due", "Error"]
-    return Table(title, columns, rows, empty)
-
-
-def units(devices: Mapping[str, list[str]]) -> Pairs | None:
-    return Pairs(pairs_of(devices), most=None) if devices else None
-
-
-def _state(job: Job, is_stopping: bool) -> tuple[Badge, ...]:
-    return (Badge(job.state), Badge("stopping")) if is_stopping else (Badge(job.state),)
-
-
-class _Search(Page):
-    tab, form = "jobs", "jobs"
-    states = tuple(JobState)
-
-    def prepare(self) -> None:
-        if job_id := self.text("id"):
-            self.redirect(self.url("job", job_id))
-
-    def which(self, site: Site) -> Filter:
-        which = filter_of(site.db, **read_filters(typed_filters(self)))
-        return which._replace(with_system=bool(self.text("system")))
-
-
-class JobsPage(_Search):
-    def sections(self, site: Site, *path: str) -> Iterator[Section]:
-        which, typed = self.which(site), typed_filters(self)
-        jobs = self.paged(search.find(site.db, which, 100_000)[self.window["offset"] :][:51])
-        if typed and jobs:
-            yield Buttons(tuple(_buttons(which.states, "-many", " all that match", typed)))
-        none = "No job matches." if typed else "There is no job, apart from the system's own."
-        yield jobs_table(self, "Jobs", jobs, none)
-
-
-class FailuresPage(_Search):
-    def sections(self, site: Site, *path: str) -> Iterator[Section]:
-        rows = []
-        for group in self.page_of(search.failures(site.db, self.which(site))):
-            own = {"task": group.task, "state": group.state, "cause": group.cause}
-            theirs = typed_filters(self) | {name: value for name, value in own.items() if value}
-            rows.append(
-                [
-                    Link(group.task, self.url("jobs", task=group.task)),
-                    Link(group.jobs, self.url("jobs", **theirs)),
-                    Badge(group.state, self.url("job", group.example_id)),
-                    Prose(search.examples(site.db, [group])[group.example_id][:300]),
-                    group.first_at,
-                    group.last_at,
-                    Button("Retry", "retry-many", theirs, confirm=True),
-                ]
-            )
-        columns = ["Task", "Jobs", "State", "For example", "First", "Last", ""]
-        yield Table("Failures by cause", columns, rows, "No failure matches.")
 
 
 class JobPage(Page):
@@ -140,7 +48,7 @@ class JobPage(Page):
 
     def _of_workflow(self, site: Site, some_id: str, tree: Tree) -> Iterator[Section]:
         why = site.explainer.workflow(some_id)
-        yield Heading(("Workflow of", some_id))
+        yield Heading(("Workflow",), some_id)
         yield from self._why(why)
         is_stopped = steps.states(site.db, [some_id]).get(some_id) in ("cut_off", "cancelled")
         retry = [Button("Retry", "retry", {"job": some_id}, confirm=True)] if is_stopped else []
@@ -151,46 +59,78 @@ class JobPage(Page):
     def _of_job(self, site: Site, job: Detail, tree: Tree) -> Iterator[Section]:
         shown, why = shown_fields(site.db, job), site.explainer.job(job)
         is_stopping = bool(shown["stopping"])
-        yield Heading((Link(job.task, self.url("jobs", task=job.task)), *_state(job, is_stopping)))
+        task = Link(job.task, self.url("jobs", task=job.task))
+        yield Heading((task, *state_of(job, is_stopping)), job.id)
         yield from self._why(why)
-        yield from event_form(why)
-        buttons = list(_buttons([job.state], "", "", {"job": job.id}))
+        buttons = list(buttons_for([job.state], {"job": job.id}))
         if is_stopping:
             buttons = [Button("Terminate", "terminate", {"job": job.id}, confirm=True)]
         if _waits_for_a_time(job, why):
             buttons.insert(0, Button("Run now", "run-now", {"job": job.id}))
-        yield Buttons((*buttons, *cancel_button(tree, job.id)))
-        if job.error:
-            yield Block("Error", job.error.rstrip().split("\n"))
+        yield Buttons((*event_form(why), *buttons, *cancel_button(tree, job.id)))
+        if error := error_of(job):
+            title = "Error" if job.ended_at else "Error of its last attempt"
+            yield Block(title, error.rstrip().split("\n"))
+        for name in ("progress", "result"):
+            if shown.get(name) not in (None, "null"):
+                yield Block(name.title(), [shown[name]])
+        yield from log_sections(self, job)
         yield from jobs_inside(self, why)
         yield from tree_block(self, tree, job.id)
-        yield from log_sections(self, job)
-        fields: dict[str, object] = {
-            name.removesuffix("_seconds"): Prose(display(name, value))
-            for name, value in shown.items()
-            if name not in ("error", "task", "state", "stopping")
+        yield facts("Job", self._facts(site, job, shown))
+        yield from self._attempts(site, job)
+
+    def _facts(self, site: Site, job: Detail, shown: Mapping[str, Any]) -> dict[str, object]:
+        needs, caller, age = shown["needs"], shown["called_by"], shown["checkpoint_age_seconds"]
+        in_queue = self.url("jobs", queue=job.queue)
+        if isinstance(needs, list):  # one for each slice
+            needs = display("", needs).replace(", ", ", or else ")
+        elif needs:
+            needs = Pairs(pairs_of(needs), in_queue)
+        tags = (
+            Pairs([f"{key}={value}"], self.url("jobs", tags=tag_filter(key, value)))
+            for key, value in job.tags.items()
+        )
+        arguments = (each for each in (shown["args"], shown["kwargs"]) if len(each or "") > 2)
+        return {
+            "Arguments": tuple(map(Code, arguments)),
+            "Needs": needs,
+            "Queue": job.queue and not is_routed(job.queue) and Link(job.queue, in_queue),
+            "Tags": tuple(tags),
+            "Worker": job.worker and self._worker(site, job.worker),
+            "Holds": units(shown["holds"]),
+            "Checkpoint": shown["checkpoint"]
+            and (Code(shown["checkpoint"]), f"saved {duration(age)} ago"),
+            "Called by": caller and Link(caller, self.url("job", caller)),
+            "Priority": job.priority,
+            "Enqueued": job.created_at,
+            "Due": job.state == JobState.PENDING and shown["due_at"],
+            "Expires": not job.ended_at and job.expires_at,
+            "Ended": job.ended_at,
+            "Lost deliveries": job.lost,
         }
-        tags = (Pairs([tag], self.url("jobs", tags=tag)) for tag in pairs_of(job.tags))
-        fields["tags"] = tuple(tags) or None
-        if job.queue:
-            fields["queue"] = Prose(Link(job.queue, self.url("jobs", queue=job.queue)))
-        if job.worker:
-            fields["worker"] = Link(job.worker, self.url("jobs", worker=job.worker))
-        if isinstance(caller := shown["called_by"], str):
-            fields["called_by"] = Link(caller, self.url("job", caller))
-        rows = [(k.removesuffix("_at").replace("_", " "), v) for k, v in fields.items()]
-        yield Table("Job", [], rows)
-        attempts = [
+
+    def _worker(self, site: Site, node: str) -> Link:
+        bot_id = site.fleet.id_of(node)
+        return Link(node, self.url("bot", bot_id) if bot_id else self.url("jobs", worker=node))
+
+    def _attempts(self, site: Site, job: Detail) -> Iterator[Table]:
+        rows = [
             [
-                *astuple(each)[:4],
-                units(each.devices),
+                f"Attempt {each.number}",
                 Badge(each.outcome or RUNNING),
-                Prose(exception_line(each.error)),
+                Link(each.worker, self.url("jobs", worker=each.worker)),
+                units(each.devices),
+                each.started_at,
+                duration(((each.ended_at or job.now) - each.started_at).total_seconds()),
+                exception_line(each.error) if each.error != each.outcome else None,
             ]
             for each in site.app.jobs.history(job.id)
         ]
-        columns = ["Attempt", "Worker", "Started", "Ended", "Units", "Outcome", "Error"]
-        yield Table("Attempts", columns, attempts, "It has not been started.")
+        if rows:
+            title = "Attempts" if len(rows) >= job.attempts else "Latest attempts"
+            columns = ["Attempt", "Outcome", "Worker", "Units", "Started", "Ran for", "Error"]
+            yield Table(title, columns, rows)
 
     def _why(self, why: Explanation) -> Iterator[Section]:
         lines: list[object] = [why.summary, *why.hints]
@@ -222,11 +162,3 @@ def _waits_for_a_time(job: Detail, why: Explanation) -> bool:
     if why.waits_for:
         return why.waits_for.kind == Kind.SLEEP
     return job.state == JobState.PENDING and max(job.due_at, job.resume_at or job.due_at) > job.now
-
-
-def _buttons(
-    states: Sequence[JobState], suffix: str, whom: str, fields: Mapping[str, str]
-) -> Iterator[Button]:
-    for action, from_ in (("retry", UNSUCCESSFUL), ("cancel", LIVE), ("terminate", [RUNNING])):
-        if set(states) & set(from_):
-            yield Button(action.title() + whom, action + suffix, fields, confirm=True)

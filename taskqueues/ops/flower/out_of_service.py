@@ -3,25 +3,23 @@
 from collections.abc import Iterator, Sequence
 
 from taskqueues.matching.out_of_service import OutOfService
-from taskqueues.ops.flower.cells import Badge, Button, Link, Prose, Table
+from taskqueues.ops.flower.cells import Badge, Button, Link, Table
+from taskqueues.ops.flower.lists import paged
 from taskqueues.ops.flower.page import Page
-
-_MOST = 100
 
 
 def out_of_service_table(page: Page, found: Sequence[OutOfService]) -> Iterator[Table]:
     """Yield nothing if all is well."""
+    shown, pager = paged(page, found, "service_page")
     rows = [
         [
-            Link(each.bot, page.url("bot", each.bot)),
-            each.device,
+            (Link(each.bot, page.url("bot", each.bot)), *filter(None, [each.device])),
             Badge(each.state),
             each.since,
-            Prose(each.why),
+            each.why,
             Button("Release", "release", {"bot": each.bot, "device": each.device or ""}),
         ]
-        for each in found[:_MOST]
+        for each in shown
     ]
     if rows:
-        more = f": {_MOST} of {len(found):,}" if len(found) > _MOST else ""
-        yield Table(f"Out of service{more}", ["Bot", "Unit", "State", "Since", "Why", ""], rows)
+        yield Table("Out of service", ["Bot or unit", "State", "Since", "Why", ""], rows, "", pager)

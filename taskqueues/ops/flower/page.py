@@ -1,110 +1,112 @@
 """What all of our pages share."""
 
 import asyncio
+import secrets
 from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar, TypedDict, TypeVar
+from datetime import datetime
+from functools import cached_property
+from typing import ClassVar, TypeVar
 from urllib.parse import urlencode
 
 from flower.views import BaseHandler
 from tornado import web
 
+from taskqueues.db import clock
 from taskqueues.errors import DatabaseUnavailable, NotFound, TaskQueuesError
 from taskqueues.model.display import display
 from taskqueues.ops.flower import cells
-from taskqueues.ops.flower.cells import Notice, Section
-from taskqueues.ops.flower.site import Site
+from taskqueues.ops.flower.cells import Button, Notice, Section
+from taskqueues.ops.flower.site import Outcome, Site
 
 T = TypeVar("T")
 
-REPORT_COOKIE = "taskqueues_report"
+OUTCOME_COOKIE = "taskqueues_outcome"
 
-_PAGE_SIZE = 50
-_LAST_PAGE = 2000
 _ANSWER_SECONDS = 5
-
-
-class _Window(TypedDict):
-    limit: int
-    offset: int
 
 
 class Page(BaseHandler):  # type: ignore[misc]
     tab: ClassVar[str]
-    # The template of a form above the part that refreshes.
-    form: ClassVar[str | None] = None
-    refreshes = True
-    has_more = False
+    refreshes: ClassVar[bool] = True
+    # The database's time when the page was asked for, and when its oldest figures were read.
+    now: datetime | None = None
+    as_of: datetime | None = None
+    # What came of the action that has led here, until the page has shown it.
+    outcome: Outcome | None = None
 
     def sections(self, site: Site, *path: str) -> Iterator[Section]:
-        """This runs in a thread."""
+        """This runs in a thread. What it yields before an error is shown above that error."""
         yield from ()
 
     def set_default_headers(self) -> None:
         super().set_default_headers()
         self.set_header("X-Frame-Options", "SAMEORIGIN")  # else another site could steer a click
+        self.set_header("Cache-Control", "no-store")  # else Back would show a used `intent`
 
     @property
     def site(self) -> Site:
         site: Site = self.settings["taskqueues"]
         return site
 
+    @cached_property
+    def intent(self) -> str:
+        """It goes with each form of this one rendering, so that a form sent twice acts once."""
+        return secrets.token_hex(12)
+
     @web.authenticated
     async def get(self, *path: str) -> None:
-        def load() -> list[Section]:
-            trouble = self.site.broker_trouble()
-            away = [Notice("danger", [f"No job can start. {trouble}."])] if trouble else []
-            return [*away, *self.sections(self.site, *path)]
+        sections: list[Section] = []
+
+        def load() -> None:
+            self.now = self.as_of = clock.now(self.site.db)
+            if trouble := self.site.broker_trouble():
+                sections.append(Notice("danger", [f"No job can start. {trouble}."]))
+            for section in self.sections(self.site, *path):
+                sections.append(section)
 
         try:
-            self.show(await self.read(load))
+            await self._in_thread(load)
         except TaskQueuesError as error:
-            self.refuse(error)
+            refused = 404 if isinstance(error, NotFound) else 400
+            self.set_status(503 if isinstance(error, DatabaseUnavailable) else refused)
+            self._show([*sections, Notice("warning", [str(error)])])
+        else:
+            self._show(sections)
 
-    async def read(self, work: Callable[[], T]) -> T:
+    async def _in_thread(self, work: Callable[[], None]) -> None:
         try:
-            return await asyncio.wait_for(
-                asyncio.wrap_future(self.site.readers.submit(work)), _ANSWER_SECONDS
-            )
+            running = asyncio.wrap_future(self.site.readers.submit(work))
+            await asyncio.wait_for(running, _ANSWER_SECONDS)
         except TimeoutError:
             raise DatabaseUnavailable(
                 f"PostgreSQL has not answered in {_ANSWER_SECONDS} seconds"
             ) from None
 
-    def show(self, sections: Sequence[Section]) -> None:
-        if report := self.get_signed_cookie(REPORT_COOKIE):
-            self.clear_cookie(REPORT_COOKIE)
-        values = {"sections": sections, "report": report and report.decode()}
-        self.render("taskqueues-page.html", **values, display=display, cells=cells)
+    def _show(self, sections: Sequence[Section]) -> None:
+        # A refresh, perhaps in another tab, must leave the outcome for the page that it is for.
+        if (key := self.get_cookie(OUTCOME_COOKIE)) and "X-Refresh" not in self.request.headers:
+            self.clear_cookie(OUTCOME_COOKIE)
+            future = self.site.outcomes.get(key)
+            self.outcome = future.result() if future and future.done() else None
+        # The sections come first, since one of their forms may take the outcome for its own.
+        values = {"sections": sections, "display": display, "cells": cells}
+        body = self.render_string("taskqueues-sections.html", **values)
+        self.render("taskqueues-page.html", body=body, display=display)
 
-    def refuse(self, error: TaskQueuesError) -> None:
-        refused = 404 if isinstance(error, NotFound) else 400
-        self.set_status(503 if isinstance(error, DatabaseUnavailable) else refused)
-        self.has_more = False
-        self.show([Notice("warning", [str(error)])])
+    def take_refusal(self, button: Button) -> Outcome | None:
+        if not self.outcome or self.outcome.refused_form != button.key:
+            return None
+        refusal, self.outcome = self.outcome, None
+        return refusal
+
+    def texts(self, name: str) -> list[str]:
+        """Return an argument's values. Tornado's own methods would blank out control characters."""
+        values = [self.decode_argument(each) for each in self.request.arguments.get(name, ())]
+        return [value.replace("\0", "\N{REPLACEMENT CHARACTER}") for value in values]
 
     def text(self, name: str, *, strip: bool = True) -> str:
-        value: str = self.get_argument(name, "", strip=strip, escape=False)
-        return value
-
-    @property
-    def page(self) -> int:
-        given = self.text("page") or "1"
-        is_number = given.isascii() and given.isdigit() and len(given) < 9
-        return int(given) if is_number and 0 < int(given) <= _LAST_PAGE else 0
-
-    @property
-    def window(self) -> _Window:
-        """One row more than a page, to tell whether there is a next one."""
-        if not self.page:
-            raise TaskQueuesError(f"the page must be a number from 1 to {_LAST_PAGE}")
-        return {"limit": _PAGE_SIZE + 1, "offset": (self.page - 1) * _PAGE_SIZE}
-
-    def paged(self, window: Sequence[T]) -> Sequence[T]:
-        self.has_more |= len(window) > _PAGE_SIZE
-        return window[:_PAGE_SIZE]
-
-    def page_of(self, everything: Sequence[T]) -> Sequence[T]:
-        return self.paged(everything[self.window["offset"] :][: self.window["limit"]])
+        *_, last = "", *self.texts(name)
+        return last.strip() if strip else last
 
     def url(self, name: str, /, *path: str, **query: object) -> str:
         given = urlencode({key: value for key, value in query.items() if value})
@@ -118,5 +120,5 @@ class Page(BaseHandler):  # type: ignore[misc]
 
     def link(self, **changes: object) -> str:
         """Return this page's query with some changes."""
-        kept = {name: self.text(name) for name in self.request.query_arguments}
-        return "?" + urlencode({k: v for k, v in {**kept, "page": None, **changes}.items() if v})
+        query = {name: list(filter(None, self.texts(name))) for name in self.request.arguments}
+        return "?" + urlencode({k: v for k, v in (query | changes).items() if v}, doseq=True)

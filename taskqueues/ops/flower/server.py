@@ -17,11 +17,13 @@ from taskqueues.broker.url import check_broker_url
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.text import first_line, show
 from taskqueues.ops.flower.action_page import ActionPage, is_loopback
-from taskqueues.ops.flower.bot_pages import BotPage, BotsPage, QueuesPage
-from taskqueues.ops.flower.job_page import FailuresPage, JobPage, JobsPage
+from taskqueues.ops.flower.bot_pages import BotPage, BotsPage
+from taskqueues.ops.flower.job_page import JobPage
+from taskqueues.ops.flower.job_search import FailuresPage, JobsPage
 from taskqueues.ops.flower.limits_page import LimitsPage
 from taskqueues.ops.flower.page import Page
-from taskqueues.ops.flower.schedule_pages import SchedulesPage
+from taskqueues.ops.flower.queues_page import QueuesPage
+from taskqueues.ops.flower.schedule_pages import CronPage, SchedulesPage
 from taskqueues.ops.flower.site import Site
 from taskqueues.ops.metrics import Metrics
 from taskqueues.ops.sampler import Sampler
@@ -45,6 +47,7 @@ _PAGES: dict[str, tuple[str, type[Page]]] = {
     "job": ("/jobs/(.+)", JobPage),
     "failures": ("/failures", FailuresPage),
     "schedules": ("/schedules", SchedulesPage),
+    "cron": ("/schedules/(.+)", CronPage),
     "limits": ("/limits", LimitsPage),
     "action": ("/actions/(.+)", ActionPage),
 }

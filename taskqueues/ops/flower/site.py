@@ -1,16 +1,43 @@
 """What the pages of one Flower process share."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from types import MappingProxyType
+from typing import NamedTuple
 
+from taskqueues.api.bulk import Bulk
 from taskqueues.app import App
 from taskqueues.matching.report import Fleet
 from taskqueues.ops.explain import Explainer
+from taskqueues.ops.flower.memory import Memory
+from taskqueues.ops.names import Names, find_names
 from taskqueues.ops.sampler import Sampler
 from taskqueues.ops.suggest import Commands
+from taskqueues.store.queries.search import Selection
 
 _THREADS = 8
 _BROKER_CHECK_SECONDS = 1
+_NAMES_SECONDS = 5
+_MOST_OUTCOMES = 2000
+_MOST_QUESTION_BYTES = 100_000_000
+
+
+class Outcome(NamedTuple):
+    """What came of an action, for the page to which it leads back."""
+
+    message: str
+    # If it was refused: the key of its form, and what had been typed there.
+    refused_form: str | None = None
+    typed: Mapping[str, str] = MappingProxyType({})
+
+
+class Question(NamedTuple):
+    """An action on many jobs that awaits its confirmation, with the jobs that were counted."""
+
+    action: str
+    bulk: Bulk
+    selection: Selection
 
 
 class Site:
@@ -22,6 +49,10 @@ class Site:
         # Flower's own threads can all be waiting for a frozen Redis, and an action can take long.
         self.readers = ThreadPoolExecutor(_THREADS, "taskqueues-page")
         self.actors = ThreadPoolExecutor(_THREADS, "taskqueues-action")
+        self.outcomes = Memory[Future[Outcome]](_MOST_OUTCOMES)
+        self.questions = Memory[Question](_MOST_QUESTION_BYTES)
+        self._names: Names = {}
+        self._names_until = 0.0
         self._broker_trouble: str | None = None
         self._next_broker_check = 0.0
 
@@ -33,3 +64,9 @@ class Site:
             finally:
                 self._next_broker_check = time.monotonic() + _BROKER_CHECK_SECONDS
         return self._broker_trouble
+
+    def names(self) -> Names:
+        if time.monotonic() >= self._names_until:
+            self._names = find_names(self.db, list(self.app.tasks))
+            self._names_until = time.monotonic() + _NAMES_SECONDS
+        return self._names

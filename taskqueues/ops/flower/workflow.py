@@ -9,10 +9,9 @@ from taskqueues.ops.flower.cells import (
     Badge,
     Block,
     Button,
-    Buttons,
-    Code,
+    Field,
     Link,
-    Prose,
+    Pager,
     Section,
     Table,
 )
@@ -26,20 +25,19 @@ def cancel_button(tree: Tree, some_id: str) -> Iterator[Button]:
         yield Button("Cancel workflow", "cancel-workflow", {"job": some_id}, confirm=True)
 
 
-def event_form(why: Explanation) -> Iterator[Section]:
+def event_form(why: Explanation) -> Iterator[Button]:
     if (wait := why.waits_for) and wait.kind == Kind.EVENT and not wait.is_over:
-        emit = Button("Emit", "emit", {"event": wait.name}, {"value": "Value, as JSON"})
-        yield Buttons((Prose(("The event", Code(wait.name))), emit))
+        value = Field("value", "Value, as JSON", '{"by": "ops"}')
+        yield Button("Emit", "emit", {"event": wait.name}, [value])
 
 
 def jobs_inside(page: Page, why: Explanation) -> Iterator[Section]:
     rows = [
-        [Link(job.task, page.url("job", job.id)), Badge(job.state), Prose(job.summary)]
-        for job in why.jobs
+        [Link(job.task, page.url("job", job.id)), Badge(job.state), job.summary] for job in why.jobs
     ]
     if rows:
-        more = f", and {why.more_jobs:,} more" if why.more_jobs else ""
-        yield Table(f"Unfinished and failed jobs{more}", ["Job", "State", "Why"], rows)
+        some = Pager(len(rows) + why.more_jobs, 0, len(rows), [])
+        yield Table("Unfinished and failed jobs", ["Job", "State", "Why"], rows, pager=some)
 
 
 def tree_block(page: Page, tree: Tree, some_id: str) -> Iterator[Section]:
@@ -51,4 +49,4 @@ def tree_block(page: Page, tree: Tree, some_id: str) -> Iterator[Section]:
         here = line.id == some_id and f"← this {'job' if line.state in list(JobState) else 'step'}"
         lines.append(tuple(filter(None, [line.branches[:-1], name, state, here, line.details])))
     if not tree.is_lone_job:
-        yield Block("Workflow", lines)
+        yield Block("Workflow", lines, wraps=False)

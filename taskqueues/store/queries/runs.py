@@ -50,7 +50,7 @@ def of_job(sql: Sql, job_id: str) -> Run | None:
     return sql.row(Run, _OF_JOB, id=job_id)
 
 
-def of_worker(sql: Sql, worker: str, limit: int) -> list[Run]:
+def of_worker(sql: Sql, worker: str, limit: int | None = None) -> list[Run]:
     """Those that hold units come first."""
     return sql.rows(Run, _OF_WORKER, worker=worker, limit=limit)
 

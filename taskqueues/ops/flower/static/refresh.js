@@ -1,61 +1,123 @@
-// Fetches the page again every few seconds, and swaps in the part that changes.
+// Fetches the page again every few seconds, and changes only what differs. Elements stay the same
+// ones, so a click, the focus and a scrolled box all survive.
 (function () {
   const PAUSE = 3000;
-  const live = () => document.getElementById("tq-live");
-  const stops = (part) => [...part.querySelectorAll("a, button, [tabindex]")];
+  // A page that is slow to make rests this many times as long, to spare the database.
+  const REST = 9;
+  // Rows must not move under a pointer that is on its way to one.
+  const STILL = 700;
+  const live = document.getElementById("tq-live");
+  const stale = document.getElementById("tq-stale");
+  let fetchedAt = Date.now();
+  let pointerAt = 0;
+  let isPressed = false;
 
-  // The swap would take what someone is selecting or typing from under them.
-  function isInUse() {
-    const typed = [...live().querySelectorAll("input:not([type=hidden])")];
-    const isEdited = (input) => input.value !== input.defaultValue;
-    const typing = typed.some((input) => isEdited(input) || input === document.activeElement);
-    return typing || !document.getSelection().isCollapsed;
+  const sleep = (time) => new Promise((resolve) => setTimeout(resolve, time));
+  const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? node.id ?? ""}`;
+  const isSelecting = () => !document.getSelection().isCollapsed;
+
+  // A form that is being typed in, or that shows its refusal, is left as it is.
+  function isInUse(node) {
+    const isTouched = (input) =>
+      input === document.activeElement ||
+      input.value !== input.defaultValue ||
+      input.checked !== input.defaultChecked;
+    return (
+      node instanceof HTMLFormElement &&
+      (node.querySelector("[role=alert]") || [...node.querySelectorAll("input")].some(isTouched))
+    );
   }
 
-  // Rows come and go, so the focus goes back to the same link or the same job's button.
-  function identity(stop) {
-    const fields = stop.form ? [stop.form.action, ...new FormData(stop.form)] : [];
-    const name = stop.href || (stop.ariaLabel || "").replace(/\d/g, "") || stop.textContent;
-    return JSON.stringify([name, fields.filter((field) => field[0] !== "_xsrf")]);
-  }
-
-  function swap(fresh) {
-    const scrolled = new Map(stops(live()).map((stop) => [identity(stop), stop.scrollLeft]));
-    const log = live().querySelector(".tq-log");
-    const [logTop, logHeight] = log ? [log.scrollTop, log.scrollHeight] : [0, 0];
-    const focused = live().contains(document.activeElement) && identity(document.activeElement);
-    const twins = (part) => stops(part).filter((stop) => identity(stop) === focused);
-    const rank = twins(live()).indexOf(document.activeElement);
-    fresh.dataset.refreshed = "yes";
-    live().replaceWith(fresh);
-    for (const stop of fresh.querySelectorAll("[tabindex]")) {
-      stop.scrollLeft = scrolled.get(identity(stop)) || 0;
+  function update(old, fresh) {
+    if (old.isEqualNode(fresh) || isInUse(old)) return;
+    if (!(old instanceof Element)) {
+      old.nodeValue = fresh.nodeValue;
+      return;
     }
+    for (const name of old.getAttributeNames()) {
+      if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+    }
+    for (const { name, value } of fresh.attributes) old.setAttribute(name, value);
+
+    const spare = new Map();
+    for (const child of old.childNodes) {
+      if (!spare.has(identity(child))) spare.set(identity(child), []);
+      spare.get(identity(child)).push(child);
+    }
+    const children = [...fresh.childNodes].map((child) => {
+      const twin = spare.get(identity(child))?.shift();
+      if (twin) update(twin, child);
+      return twin ?? child;
+    });
+    for (const gone of [...spare.values()].flat()) gone.remove();
+    let next = old.firstChild;
+    for (const child of children) {
+      if (child === next) next = next.nextSibling;
+      else old.insertBefore(child, next);
+    }
+  }
+
+  function show(fresh) {
+    const [focused, log] = [document.activeElement, live.querySelector(".tq-log")];
+    const [logTop, logHeight] = [log?.scrollTop, log?.scrollHeight];
+    fresh.dataset.refreshed = Number(live.dataset.refreshed ?? 0) + 1;
+    update(live, fresh);
     // A log is scrolled from its end, so new lines would move what someone has scrolled back to.
-    const freshLog = fresh.querySelector(".tq-log");
-    if (freshLog && logTop < 0) {
-      freshLog.scrollTop = logTop - (freshLog.scrollHeight - logHeight);
-    }
-    (twins(fresh)[rank] || twins(fresh)[0])?.focus({ preventScroll: true });
+    if (logTop < 0) log.scrollTop = logTop - (log.scrollHeight - logHeight);
+    // An element that has been moved has lost the focus.
+    if (focused !== document.activeElement) focused.focus({ preventScroll: true });
   }
 
-  async function refresh() {
-    if (!document.hidden && !isInUse()) {
-      let fresh = null;
-      try {
-        const response = await fetch(location.origin + location.pathname + location.search);
-        const page = new DOMParser().parseFromString(await response.text(), "text/html");
-        fresh = page.getElementById("tq-live");
-      } catch (error) {
-        console.warn(error);
-      }
-      document.getElementById("tq-stale").hidden = fresh !== null;
-      if (fresh && !isInUse()) {
-        swap(fresh);
-      }
-    }
-    setTimeout(refresh, PAUSE);
+  function showAge() {
+    const age = document.getElementById("tq-age");
+    if (!age) return;
+    const seconds = Math.max(Number(age.dataset.seconds) + (Date.now() - fetchedAt) / 1000, 0);
+    const span = seconds < 120 ? `${Math.round(seconds)}s` : `${Math.round(seconds / 60)}m`;
+    const held = isSelecting() && "refreshes" in live.dataset;
+    age.lastChild.textContent = `, ${span} ago${held ? "; paused while text is selected" : ""}`;
   }
 
-  setTimeout(refresh, PAUSE);
+  async function load() {
+    // `location.href` can hold a login, which `fetch` refuses.
+    const address = location.origin + location.pathname + location.search;
+    const options = { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(30_000) };
+    const response = await fetch(address, options).catch(() => null);
+    const html = (await response?.text().catch(() => null)) ?? "";
+    const fresh = new DOMParser().parseFromString(html, "text/html").getElementById("tq-live");
+    // While the database is away, keep the old figures and whatever has been typed.
+    if (fresh && response.status < 500) return fresh;
+    const why = fresh?.lastElementChild.textContent ?? "Flower does not answer";
+    stale.textContent = `This page is out of date. ${why}`;
+    return null;
+  }
+
+  async function keepFresh() {
+    for (let pause = PAUSE; ; ) {
+      await sleep(pause);
+      if (document.hidden || isSelecting()) continue;
+      const began = Date.now();
+      const fresh = await load();
+      pause = Math.max(PAUSE, fresh ? REST * (Date.now() - began) : 0);
+      stale.hidden = fresh !== null;
+      while (isPressed || Date.now() - pointerAt < STILL) await sleep(100);
+      if (fresh && !isSelecting()) {
+        show(fresh);
+        fetchedAt = began;
+        showAge();
+      }
+    }
+  }
+
+  for (const name of ["pointermove", "pointerdown", "pointerup", "pointercancel"]) {
+    addEventListener(name, (event) => {
+      [pointerAt, isPressed] = [Date.now(), event.buttons > 0 && name !== "pointercancel"];
+    });
+  }
+  // The second half of a double click may land on the next page, and on another button.
+  live.addEventListener("click", (event) => {
+    if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
+  });
+  showAge();
+  setInterval(showAge, 1000);
+  if ("refreshes" in live.dataset) keepFresh();
 })();
