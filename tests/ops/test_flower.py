@@ -49,9 +49,9 @@ def test_login_prefix_paging_and_bad_requests(app, world, cluster, postgres):
     assert (first.count('href="/flower/jobs/'), second.count('href="/flower/jobs/')) == (50, 10)
     assert ('rel="next"' in first, 'rel="next"' in second) == (True, False)
     assert get("/taskqueues/pages.css").status == 200
-    for path in ("/jobs?page=0", "/jobs?page=x", "/jobs?state=x", "/bots?has=os"):
+    for path in ("/jobs?page=0", "/jobs?page=x", "/jobs?state=x", "/bots?has=os", "/jobs/%00"):
         assert get(path).status == 400
-    assert {get(path).status for path in ("/jobs/none", "/jobs/%00", "/schedules/x")} == {404}
+    assert {get(path).status for path in ("/jobs/none", "/schedules/x")} == {404}
     postgres.kill()
     assert get("/bots").status == 503
     until(lambda: metrics(base)["taskqueues_up",] == 0)

@@ -32,7 +32,7 @@ def test_a_function_is_woken_approved_and_cancelled_from_its_page(app, cluster, 
         assert f'taskqueues_{name}{{pool="queue:celery"}} 0.0' in metrics
 
     page.reload()
-    expect(page.locator(".alert").first).to_contain_text(repr(event))
+    expect(page.locator(".alert-secondary")).to_contain_text(repr(event))
     expect(run_now).to_have_count(0)
     page.get_by_label("Value, as JSON").fill("yes")
     press(page, "Emit")
