@@ -21,6 +21,7 @@ from taskqueues.ops.flower.bot_pages import BotPage, BotsPage
 from taskqueues.ops.flower.job_page import JobPage
 from taskqueues.ops.flower.job_search import FailuresPage, JobsPage
 from taskqueues.ops.flower.limits_page import LimitsPage
+from taskqueues.ops.flower.own_tabs import own_routes
 from taskqueues.ops.flower.page import Page
 from taskqueues.ops.flower.queues_page import QueuesPage
 from taskqueues.ops.flower.schedule_pages import CronPage, SchedulesPage
@@ -72,6 +73,7 @@ def serve(app: App, commands: Commands, argv: Sequence[str]) -> None:
     routes = [
         *(url(pattern, page, name=_OUR_PREFIX + name) for name, (pattern, page) in _PAGES.items()),
         url("/taskqueues/(.*)", StaticFileHandler, {"path": _HERE / "static"}, "taskqueues-static"),
+        *own_routes(),
     ]
     if options.url_prefix:
         routes = [rewrite_handler(route, options.url_prefix) for route in routes]

@@ -1,0 +1,191 @@
+"""Making Flower's own tabs, buttons and API agree with the jobs' rows.
+
+These handlers extend Flower's, and so rely on its insides. `tests/ops/test_flowers_own.py` tests
+what each is there for.
+"""
+
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from celery import states
+from celery.events.state import Task
+from celery.platforms import signals
+from flower import urls
+from flower.api import BaseApiHandler, control, tasks
+from flower.views import BaseHandler
+from flower.views.tasks import TasksDataTable, TaskView
+from kombu.exceptions import KombuError
+from tornado import web
+from tornado.routing import URLSpec
+
+from taskqueues.errors import BrokerUnavailable, DatabaseUnavailable, TaskQueuesError
+from taskqueues.model.records import JobState
+from taskqueues.model.text import check_name, first_line, show
+from taskqueues.store.queries import report
+
+logger = logging.getLogger("taskqueues.ops.flower")
+
+# The states of Celery's that agree with a job's state. The first replaces any other.
+_WAITING = (states.RETRY, states.RECEIVED, states.PENDING)
+_AGREEING: dict[str, tuple[str, ...]] = {
+    JobState.PENDING: _WAITING,
+    JobState.QUEUED: _WAITING,
+    JobState.RUNNING: (states.STARTED,),
+    JobState.SUCCEEDED: (states.SUCCESS,),
+    JobState.FAILED: (states.FAILURE,),
+    JobState.NO_RESOURCE: (states.FAILURE,),
+    JobState.EXPIRED: (states.REVOKED,),
+    JobState.CANCELLED: (states.REVOKED,),
+}
+_ANSWER_SECONDS = 5
+# What Celery raises for arguments and options of the wrong kind.
+_BAD_INPUT = (TypeError, ValueError, LookupError, AttributeError, OverflowError, KombuError)
+
+# Threads of their own, so that a frozen PostgreSQL cannot use up Flower's.
+_readers = ThreadPoolExecutor(2, "taskqueues-states")
+
+
+async def _job_states(handler: BaseHandler, ids: list[str]) -> dict[str, str]:
+    reading = _readers.submit(report.states, handler.capp._parts.db, ids)
+    try:
+        return await asyncio.wait_for(asyncio.wrap_future(reading), _ANSWER_SECONDS)
+    except TimeoutError:
+        raise DatabaseUnavailable(
+            f"PostgreSQL has not answered in {_ANSWER_SECONDS} seconds"
+        ) from None
+
+
+def _has_succeeded(task: Task) -> bool:
+    """Workers report a success after its commit, so it holds unless the id is used again."""
+    return task.state == states.SUCCESS and (task.succeeded or 0) > (task.received or 0)
+
+
+class _ShowsStates(BaseHandler):  # type: ignore[misc]
+    """Flower knows only workers' events, and a job can end, or be retried, without one."""
+
+    @web.authenticated
+    async def get(self, *one_id: str) -> None:
+        memory = self.application.events.state
+        known = memory.tasks.data  # reading from `tasks` itself would reorder its evictions
+        # A list can be filtered and sorted by state, so correct more than the page that it shows.
+        ids = one_id or [each for each, task in known.items() if not _has_succeeded(task)]
+        shown = {each: known[each].state for each in ids if each in known and each.isprintable()}
+        try:
+            rows = await _job_states(self, list(shown)) if shown else {}
+        except TaskQueuesError as error:
+            logger.warning("Flower shows its tasks' states as it last knew them: %s", error)
+            rows = {}
+        for job_id, state in rows.items():
+            task = known.get(job_id)
+            # An event that has arrived during the read may be newer than the row.
+            if task and task.state == shown[job_id] and task.state not in _AGREEING[state]:
+                task.state = _AGREEING[state][0]
+                memory.search_engine.upsert(task)
+        super().get(*one_id)
+
+
+class _NamesCauses(BaseApiHandler):  # type: ignore[misc]
+    """Flower answers any exception with an empty 500."""
+
+    def write_error(self, status_code: int, **details: Any) -> None:
+        error = details["exc_info"][1] if status_code == 500 else None
+        cause = error.__cause__ if isinstance(error, web.HTTPError) else error
+        if isinstance(cause, DatabaseUnavailable | BrokerUnavailable):
+            self.set_status(503)
+        elif isinstance(cause, (TaskQueuesError, *_BAD_INPUT)):
+            self.set_status(400)
+        else:
+            super().write_error(status_code, **details)
+            return
+        self.set_header("Content-Type", "text/plain; charset=UTF-8")
+        self.finish(first_line(cause))
+
+    def error_reason(self, workername: str, response: object) -> object:
+        if not response:
+            return "the worker did not answer"
+        return super().error_reason(workername, response)
+
+
+class _ActsOnJob(BaseApiHandler):  # type: ignore[misc]
+    async def state_of(self, job_id: str) -> str | None:
+        """Return None if no job has the id. It may be a plain Celery task's, or a later step's."""
+        if self.application.options.read_only:
+            raise web.HTTPError(403, "Read only mode is enabled")
+        return (await _job_states(self, [check_name(job_id, "the task id")])).get(job_id)
+
+
+class _Revokes(_ActsOnJob):
+    @web.authenticated
+    async def post(self, job_id: str) -> None:
+        state = await self.state_of(job_id)
+        signal = self.get_argument("signal", "SIGTERM")
+        try:
+            signals.signum(signal)
+        except (TypeError, AttributeError):
+            raise TaskQueuesError(
+                f"signal is {show(signal)}; give a name such as SIGKILL"
+            ) from None
+        self.get_argument("terminate", False, type=bool)  # refuse a bad one before cancelling
+        # Celery's `revoke` alone would let a running job commit, though Flower answers "Revoked".
+        if state not in (None, JobState.CANCELLED) and not await self.run_blocking(
+            "task.revoke", job_id, self.capp.jobs.cancel, job_id
+        ):
+            raise web.HTTPError(409, "The job has already ended")
+        await super().post(job_id)
+
+
+class _Aborts(_ActsOnJob):
+    @web.authenticated
+    async def post(self, job_id: str) -> None:
+        # An abort is stored as the task's progress, which only a running job has.
+        if (state := await self.state_of(job_id)) not in (None, JobState.RUNNING):
+            raise web.HTTPError(409, f"Only a running job can be aborted; its state is {state}")
+        await super().post(job_id)
+
+
+class _Resizes(BaseApiHandler):  # type: ignore[misc]
+    @web.authenticated
+    async def post(self, workername: str) -> None:
+        # Celery would take a process away for a shrink by 0 or less.
+        if self.get_argument("n", 1, type=int) < 1:
+            raise TaskQueuesError("n must be 1 or more")
+        await super().post(workername)
+
+
+class _CountsMessages(BaseApiHandler):  # type: ignore[misc]
+    async def get(self) -> None:
+        try:
+            await super().get()
+        except web.HTTPError:
+            raise
+        except Exception as error:  # from Flower's own client of Redis
+            raise BrokerUnavailable(f"Redis cannot be read: {first_line(error)}") from error
+
+
+_ADDITIONS: dict[type, type] = {
+    TaskView: _ShowsStates,
+    TasksDataTable: _ShowsStates,
+    tasks.ListTasks: _ShowsStates,
+    tasks.TaskInfo: _ShowsStates,
+    tasks.GetQueueLengths: _CountsMessages,
+    tasks.TaskAbort: _Aborts,
+    control.TaskRevoke: _Revokes,
+    control.WorkerPoolGrow: _Resizes,
+    control.WorkerPoolShrink: _Resizes,
+}
+
+
+def own_routes() -> list[URLSpec]:
+    """Return those of Flower's routes that we extend. Added to it, they go before its own."""
+    routes = []
+    for route in urls.handlers:
+        spec = route if isinstance(route, URLSpec) else URLSpec(*route)
+        theirs = spec.handler_class
+        ours = [_ADDITIONS[theirs]] if theirs in _ADDITIONS else []
+        if issubclass(theirs, BaseApiHandler):
+            ours.append(_NamesCauses)
+        if ours:
+            routes.append(URLSpec(spec.regex.pattern, type(theirs.__name__, (*ours, theirs), {})))
+    return routes
