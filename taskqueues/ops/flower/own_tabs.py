@@ -90,6 +90,9 @@ class _NamesCauses(BaseApiHandler):  # type: ignore[misc]
     """Flower answers any exception with an empty 500."""
 
     def write_error(self, status_code: int, **details: Any) -> None:
+        if status_code == 401 and self.application.options.basic_auth:
+            # A browser that has logged in at /task/ID sends its login to /api only when asked.
+            self.set_header("WWW-Authenticate", 'Basic realm="flower"')
         error = details["exc_info"][1] if status_code == 500 else None
         cause = error.__cause__ if isinstance(error, web.HTTPError) else error
         if isinstance(cause, DatabaseUnavailable | BrokerUnavailable):
