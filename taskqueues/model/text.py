@@ -14,6 +14,12 @@ _NAME_AND_CODE = re.compile(r"[\w.]+: (\[Errno -?\d+\]|\d{3} )?")
 _VARYING = re.compile(r"""(?<!\w)['"]|[\w-]*\d""")
 _GROUP = "  + Exception Group Traceback (most recent call last):\n"
 _IN_GROUP = re.compile(r"^ +\| (?!(?:Exception Group )?Traceback \()(\S.*)", re.MULTILINE)
+_WAY_TO_THE_TASK = re.compile(
+    r"""(?<=Traceback\ \(most\ recent\ call\ last\):\n)
+    (?:\ \ File\ ".*/(?:celery/app/(?:trace|autoretry)|taskqueues/celery_hooks/running/\w+)\.py".*\n
+        (?:\ {4}.*\n)*)+""",
+    re.VERBOSE,
+)
 _GROUP_SIZE = re.compile(r" \(\d+ sub-exceptions?\)$")
 
 _brief = reprlib.Repr()
@@ -63,6 +69,11 @@ def exception_line(error: str | None) -> str:
         return ": ".join([_GROUP_SIZE.sub("", group), *plain[:1]])
     lines = rest.splitlines()[1:] if has_frames else rest.splitlines()
     return next((line for line in lines if line[:1].strip()), "")
+
+
+def from_the_task(error: str) -> str:
+    """Leave out the frames through which Celery and taskqueues call every task."""
+    return _WAY_TO_THE_TASK.sub("", error)
 
 
 def cause_in(error: str) -> str:

@@ -12,7 +12,7 @@ from taskqueues.ops.snapshot import Snapshot
 
 logger = logging.getLogger(__name__)
 
-HISTORY_POINTS = 60
+_HISTORY_POINTS = 60
 _HISTORY_STEP = 10
 _WAIT_FOR_FRESH_SECONDS = 0.4
 # It rests this many times as long as a snapshot took, so a large backlog is counted less often.
@@ -26,7 +26,7 @@ class Sampler:
         self._wanted = threading.Event()
         self._rested_at = 0.0
         self._snapshot: Snapshot | None = None
-        self._history: deque[dict[str, int]] = deque(maxlen=HISTORY_POINTS)
+        self._history: deque[dict[str, int]] = deque(maxlen=_HISTORY_POINTS)
         self._history_at = float("-inf")
         # Why the latest try failed, if it did.
         self.trouble: str | None = None

@@ -11,30 +11,11 @@ from contextlib import suppress
 import pytest
 
 from taskqueues.errors import GatewayUnavailable
-from taskqueues.local.child import Child
 from taskqueues.settings import Settings
 from taskqueues.worker.remote.client import Client
+from tests.nginx import start_nginx
 from tests.project import echo
-from tests.support import PATIENCE, assert_one_line, command, free_port, program
-
-NGINX = """
-daemon off;
-master_process off;
-pid nginx.pid;
-events {{}}
-http {{
-    access_log access.log;
-    client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
-    uwsgi_temp_path uwsgi; scgi_temp_path scgi;
-    server {{
-        listen 127.0.0.1:{port} ssl;
-        ssl_certificate {cert};
-        ssl_certificate_key {key};
-        client_max_body_size 4m;
-        location / {{ proxy_pass {gateway}; }}
-    }}
-}}
-"""
+from tests.support import PATIENCE, assert_one_line, command, program
 
 
 @pytest.fixture(autouse=True)
@@ -88,20 +69,12 @@ def name_of_token(url, token, **variables):
         return Client(Settings(gateway_url=url, token=token)).call("token")["name"]
 
 
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 def test_a_remote_worker_behind_a_forward_proxy_and_nginx(gateway, pair, proxy, tmp_path):
-    (cert, key), cluster, port = pair, gateway.cluster, free_port()
-    conf = tmp_path / "nginx.conf"
-    conf.write_text(NGINX.format(port=port, cert=cert, key=key, gateway=gateway.url))
-    argv = [program("nginx"), "-p", tmp_path, "-c", conf, "-e", "stderr"]
-    nginx = Child("nginx", argv, cluster.logs / "nginx.log", ready=lambda: is_listening(port))
-    cluster.roles.append(nginx)
-    nginx.start()
-    nginx.wait_ready()
+    (cert, key), cluster = pair, gateway.cluster
+    tls = f"ssl_certificate {cert}; ssl_certificate_key {key}; client_max_body_size 4m;"
+    port = start_nginx(
+        cluster, tmp_path, f"{tls} location / {{ proxy_pass {gateway.url}; }}", "ssl"
+    )
     proxy.leads_to, url = port, f"https://127.0.0.1:{port}"
     office = gateway.client("office", "--work", "office")
 

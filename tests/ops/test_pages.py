@@ -13,9 +13,10 @@ from playwright.sync_api import expect
 from taskqueues import Limit
 from taskqueues.store.flow_control import key_limits
 from taskqueues.testing import drain
+from tests.nginx import start_nginx
 from tests.ops.conftest import start
 from tests.project import add, boom, counts_up, effect, raises, total
-from tests.support import declare, fetch, until
+from tests.support import ROOT, declare, fetch, until
 
 MARKUP = "<img src=x onerror=document.body.remove()>"
 
@@ -30,13 +31,17 @@ def reported(page, text):
     expect(page.get_by_role("status")).to_contain_text(text)
 
 
-def test_from_an_outage_to_its_retry_under_a_prefix_and_a_login(app, world, cluster, page):
+def test_from_an_outage_to_its_retry_behind_nginx(app, world, cluster, page, tmp_path):
     world.enqueue_all([raises.s(f"timed out on order {n}") for n in range(7)], tags={"t": "acme"})
     world.enqueue_all([raises.s("100% _full")] * 2)
     world.enqueue_all([add.s(1, 2)] * 3, countdown=600)
     drain(propagate=False)
     app.crons.start("c", "@daily", add.s(1, 2))
-    base = start(cluster, "--basic_auth=ops:s3cret", "--url_prefix=flower")
+    direct = start(cluster, "--basic_auth=ops:s3cret", "--url_prefix=flower")
+    manual = (ROOT / "docs/dashboard.md").read_text()
+    location = re.search(r"```nginx\n(.*?)```", manual, re.DOTALL)[1]
+    location = location.replace("127.0.0.1:5555", urlsplit(direct).netloc)
+    base = f"http://127.0.0.1:{start_nginx(cluster, tmp_path, location)}/flower"
     rows = page.locator("tbody tr")
 
     page.goto(f"{base}/jobs")
@@ -191,7 +196,9 @@ def crowded(app, world, cluster):
 
 
 def test_every_page_is_readable_and_keeps_text_as_text(crowded, page):
-    for width, theme in ((390, "dark"), (1280, "light")):
+    folder = os.environ.get("SCREENSHOTS")
+    looks = [(390, "dark"), (1280, "light"), (390, "light"), (1280, "dark")]
+    for width, theme in looks if folder else looks[:2]:
         page.set_viewport_size({"width": width, "height": 800})
         page.emulate_media(color_scheme=theme)
         for number, url in enumerate(crowded):
@@ -202,13 +209,15 @@ def test_every_page_is_readable_and_keeps_text_as_text(crowded, page):
             assert not page.locator("main [title]").count()
             for control in page.locator("main button, main .form-control").all()[:3]:
                 assert control.evaluate(CONTRAST) >= 4.5
-            if folder := os.environ.get("SCREENSHOTS"):
-                page.screenshot(path=f"{folder}/{width}-{number}.png", full_page=True)
+            if folder:
+                page.screenshot(path=f"{folder}/{width}-{theme}-{number}.png", full_page=True)
     texts = [fetch(url).text for url in crowded]
     assert "silent for " in texts[1]
     assert "expire before any worker takes them" in texts[5]
     assert "but 1 bot has os=Linux" in texts[7]
     assert "cut off" in texts[8]
+    assert "in boom" in texts[8]
+    assert "in trace_task" not in texts[8]
 
 
 def test_a_refresh_keeps_the_focus_and_shows_progress(app, world, cluster, page):

@@ -4,8 +4,6 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from taskqueues.ops.sampler import HISTORY_POINTS
-
 MOST_OFFERED = 500
 # Text up to this long stays on one line in a table.
 SHORT = 40
@@ -20,6 +18,10 @@ _TONES = {
         *("stopping", "paused", "cut_off", "skipped"),
     ),
 }
+
+
+def is_empty(cell: object) -> bool:
+    return cell in (None, "", ())
 
 
 def key_of(*identity: object) -> str:
@@ -65,7 +67,7 @@ class Chart:
     @property
     def points(self) -> str:
         """An SVG polyline in a box of 100 by 20, with the present at the right."""
-        top, step = max(*self.values, 1), 100 / HISTORY_POINTS
+        top, step = max(*self.values, 1), 100 / max(len(self.values) - 1, 1)
         return " ".join(
             f"{100 - age * step:.1f},{19 - 18 * value / top:.1f}"
             for age, value in enumerate(reversed(self.values))
@@ -127,6 +129,12 @@ class Table:
     pager: Pager | None = None
     # How many of the first columns it takes to tell the rows apart.
     naming: int = 1
+
+    @property
+    def filled(self) -> list[int]:
+        """The positions of the columns that have something to show."""
+        cells = zip(*self.rows, strict=True)
+        return [at for at, column in enumerate(cells) if not all(map(is_empty, column))]
 
 
 @dataclass(frozen=True)

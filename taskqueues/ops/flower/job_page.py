@@ -7,7 +7,7 @@ from taskqueues.matching.routes import is_routed
 from taskqueues.model.display import display, duration, pairs_of
 from taskqueues.model.records import JobState
 from taskqueues.model.saved import Kind
-from taskqueues.model.text import exception_line
+from taskqueues.model.text import exception_line, from_the_task
 from taskqueues.ops.bot_words import states as bot_states
 from taskqueues.ops.explanation import Explanation
 from taskqueues.ops.flower.cells import (
@@ -70,7 +70,7 @@ class JobPage(Page):
         yield Buttons((*event_form(why), *buttons, *cancel_button(tree, job.id)))
         if error := error_of(job):
             title = "Error" if job.ended_at else "Error of its last attempt"
-            yield Block(title, error.rstrip().split("\n"))
+            yield Block(title, from_the_task(error).rstrip().split("\n"))
         for name in ("progress", "result"):
             if shown.get(name) not in (None, "null"):
                 yield Block(name.title(), [shown[name]])

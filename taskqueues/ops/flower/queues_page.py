@@ -51,7 +51,9 @@ class QueuesPage(Page):
         typed = self.text("q")
         names = sorted({word for queue in snapshot.queues for word in _words(queue)})
         yield Filter([Field("q", "Find a queue", "os=Mac, or held", [*_STATES, *names])])
-        found = matching(typed, snapshot.queues, lambda queue: [_state(queue), *_words(queue)])
+        found = matching(
+            typed, snapshot.queues, lambda x: [_state(x), x.held and "held", *_words(x)]
+        )
         found.sort(key=lambda queue: (_STATES.index(_state(queue)), _words(queue)))
         shown, pager = paged(self, found)
         rows = [self._row(site, each) for each in with_workers(site.fleet, snapshot.roles, shown)]
