@@ -16,8 +16,9 @@ from taskqueues.cron.definition import Definition, stored_signature
 from taskqueues.cron.dialects import text_of, warn_of_doubts
 from taskqueues.cron.host import Host, NoSuchCron, step_on
 from taskqueues.cron.lookup import Cron, crons_tagged, find_cron
-from taskqueues.cron.schedule import Absolute
+from taskqueues.cron.schedule import Absolute, warn_if_never
 from taskqueues.cron.slots import Origin, slots_between
+from taskqueues.db import clock
 from taskqueues.db.sessions import IN_RUN_SYNC, transact_on, transaction_on
 from taskqueues.db.sql import Transaction
 from taskqueues.errors import TaskQueuesError
@@ -108,12 +109,13 @@ class Crons:
         warn_of_doubts(schedule)
         values = {"name": _name(name), **vars(definition)}
 
-        def work(transaction: Transaction) -> None:
+        def work(transaction: Transaction) -> datetime:
             is_new = transaction.execute(_CREATE, **values)
             event = Host.resume if is_new else partial(Host.redefine, definition=definition)
             step_on(transaction, self._producer, self._settings, name, event)
+            return clock.now(transaction)
 
-        self._transact(session, work)
+        warn_if_never(name, schedule, timezone, self._transact(session, work))
 
     def pause(self, name: str, *, session: object = None) -> None:
         """Start no more runs. One that has been enqueued goes on."""

@@ -12,6 +12,7 @@ from taskqueues.cron.fields import Fields, read_fields
 from taskqueues.cron.wallclock import next_match
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.durations import check_moment, parse_duration
+from taskqueues.model.parsing import doubts
 from taskqueues.model.text import printable, show
 
 _MAX_LENGTH = 1000
@@ -99,6 +100,16 @@ def parse_schedule(text: str, timezone: str = "UTC") -> Schedule:
     except TaskQueuesError as error:
         cause = printable(advice_on(text) or str(error))
         raise TaskQueuesError(f"schedule {show(text)} is not valid: {cause}") from None
+
+
+def warn_if_never(name: str, text: str, timezone: str, now: datetime) -> None:
+    """Warn of a valid cron expression that has no time to come, such as February 30."""
+    schedule = parse_schedule(text, timezone)
+    if isinstance(schedule, Absolute) and schedule.next(now) is None:
+        doubts.warning(
+            f"The cron job {show(name)} never fires: no time to come matches {show(text)}. "
+            "Check its day, month and year, or write 'triggered' if that is what you mean."
+        )
 
 
 def find_zone(name: object) -> tzinfo:

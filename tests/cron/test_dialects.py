@@ -80,3 +80,21 @@ def test_a_crontab_is_in_the_apps_zone(app, cli):
         ("0 9 1,2,3,4,5,6,7 * +6", "Asia/Tokyo"),
         ("0 9 * * *", "UTC"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "never"),
+    [
+        ("0 8 30 2 *", True),
+        ("0 8 31 4,6 +mon", True),
+        ("0 8 * * * 2020", True),
+        ("0 8 29 2 *", False),
+        ("0 8 30 2 mon", False),
+        ("triggered", False),
+    ],
+)
+def test_a_schedule_that_never_fires_gets_a_warning(app, cli, caplog, text, never):
+    app.crons.start("c", text, add.s(1, 2))
+    assert [each.name for each in caplog.records] == ["taskqueues.typed"] * never
+    said = cli("cron", "start", "c", text, add.name, "--args", "[1, 2]")
+    assert said.count("Warning: The cron job 'c' never fires") == never
