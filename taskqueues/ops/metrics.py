@@ -1,5 +1,6 @@
 """The `taskqueues_` series. `docs/metrics.md` lists them."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
@@ -33,9 +34,10 @@ _OF_QUEUES: dict[str, tuple[str, Callable[[list[Queue]], float]]] = {
 
 
 class Metrics(Collector):
-    def __init__(self, sampler: Sampler, of_tasks: TaskMetrics) -> None:
+    def __init__(self, sampler: Sampler, of_tasks: TaskMetrics, stuck_seconds: float) -> None:
         self._sampler = sampler
         self._of_tasks = of_tasks
+        self._stuck_seconds = stuck_seconds
         self._pools, self._needs = Labels(), Labels()
 
     def describe(self) -> list[Metric]:
@@ -43,7 +45,10 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         snapshot = self._sampler.latest()
-        healthy = snapshot is not None and self._sampler.trouble is None
+        # A frozen server or a lock raises no error, and the last snapshot would pass for current.
+        began = self._sampler.busy_since
+        stuck = began is not None and time.monotonic() - began > self._stuck_seconds
+        healthy = snapshot is not None and self._sampler.trouble is None and not stuck
         yield _gauge("up", "Whether the last look at PostgreSQL worked.", {(): healthy})
         if snapshot and healthy:
             yield from self._by_pool(snapshot)

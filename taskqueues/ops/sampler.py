@@ -30,6 +30,8 @@ class Sampler:
         self._history_at = float("-inf")
         # Why the latest try failed, if it did.
         self.trouble: str | None = None
+        # When the try that is under way began, on the monotonic clock.
+        self.busy_since: float | None = None
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="taskqueues-sampler", daemon=True).start()
@@ -51,6 +53,7 @@ class Sampler:
     def _run(self) -> None:
         while True:
             began, snapshot, trouble = time.monotonic(), None, None
+            self.busy_since = began
             self._wanted.clear()
             try:
                 snapshot = self._take_snapshot()
@@ -61,7 +64,7 @@ class Sampler:
             rest = (time.monotonic() - began) * _REST if snapshot else 1
             with self._changed:
                 self._snapshot, self.trouble = snapshot or self._snapshot, trouble
-                self._rested_at = time.monotonic() + rest
+                self._rested_at, self.busy_since = time.monotonic() + rest, None
                 if snapshot and began - self._history_at >= _HISTORY_STEP:
                     self._history.append({q.name: q.waiting for q in snapshot.queues if q.waiting})
                     self._history_at = began

@@ -105,6 +105,8 @@ def test_metrics(app, world, cluster):
 
 
 def test_every_series_that_the_shipped_files_and_the_docs_name_exists(app, world, cluster):
+    base = start(cluster)
+    until(lambda: metrics(base)["taskqueues_up",])
     for vram, jobs in (("16", 2), ("80", 3)):
         world.enqueue_all([add.s(1, 2)] * jobs, dimensions={"pool": "farm", "vram": vram})
     world.enqueue_all([add.s(1, 2), add.s(1, 2), boom.s("x")])
@@ -118,8 +120,12 @@ def test_every_series_that_the_shipped_files_and_the_docs_name_exists(app, world
     app.cursors.set("export", world.value("SELECT now()"))
     put_on_probation(world, "b")
     world.advance(10)
-    base = start(cluster)
-    found = until(lambda: (found := metrics(base))["taskqueues_up",] and found)
+    found = until(
+        lambda: (
+            (found := metrics(base)).get(("taskqueues_cursor_lag_seconds", "export"), 0) >= 10
+            and found
+        )
+    )
     assert found["taskqueues_queue_backlog_jobs", "pool=farm vram=80"] == 3
     assert found["taskqueues_queue_held_jobs", "pool=farm vram=16"] == 2
     assert found["taskqueues_paused_jobs", "dimension vram=16"] == 2

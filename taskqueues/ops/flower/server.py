@@ -58,7 +58,7 @@ def serve(app: App, commands: Commands, argv: Sequence[str]) -> None:
     _read_options(argv)
     check_broker_url(app)
     parts = app._parts
-    of_tasks = TaskMetrics(parts.db)
+    of_tasks = TaskMetrics(parts.db, app.tasks)
 
     def sample() -> Snapshot:
         of_tasks.catch_up()
@@ -84,7 +84,7 @@ def serve(app: App, commands: Commands, argv: Sequence[str]) -> None:
         raise TaskQueuesError(
             f"Flower cannot listen ({error.strerror}); give another --port"
         ) from None
-    REGISTRY.register(Metrics(sampler, of_tasks))
+    REGISTRY.register(Metrics(sampler, of_tasks, parts.settings.lease_seconds))
     sampler.start()
     print(READY + _address(port, flower.reverse_url(_OUR_PREFIX + "queues")), flush=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
