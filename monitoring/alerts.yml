@@ -1,59 +1,86 @@
-# Prometheus rules for the series on Flower's /metrics. docs/operations.md says what to do about each.
+# Rules for the series on Flower's /metrics, for Prometheus 2.42 or later.
+# docs/operations.md says what to do about each alert.
+#
+# Every Flower reports on the whole installation, so each rule takes the `max` over the Flowers of
+# one scrape job. `keep_firing_for` carries an alert through a restart, or until FlowerDown or
+# MetricsStale fires. `last_over_time` keeps a restart from starting a long `for` again.
 groups:
   - name: taskqueues
     rules:
-      - alert: RoleMissing
-        expr: taskqueues_role_processes == 0 or taskqueues_up == 0
+      - alert: FlowerDown
+        # `absent` alone would stay silent while another installation has a Flower.
+        expr: >-
+          (max by (job) (last_over_time(taskqueues_up[1d])) unless on (job) taskqueues_up)
+          or absent_over_time(taskqueues_up[1d])
         for: 2m
+        keep_firing_for: 5m
         annotations:
-          summary: A relay, beat or a system worker is missing, or Flower cannot read PostgreSQL.
-      - alert: RelayFailing
-        expr: taskqueues_failing_relays > 0
+          summary: No Flower is being scraped, so the other alerts cannot fire.
+      - alert: MetricsStale
+        expr: max by (job) (taskqueues_up) == 0
         for: 2m
+        keep_firing_for: 5m
+        annotations:
+          summary: No Flower can read PostgreSQL, so the other alerts cannot fire.
+      - alert: RoleMissing
+        expr: max by (job, role) (taskqueues_role_processes) == 0
+        for: 2m
+        keep_firing_for: 5m
+        annotations:
+          summary: "No {{ $labels.role }} is alive."
+      - alert: RelayFailing
+        expr: max by (job) (taskqueues_failing_relays) > 0
+        for: 2m
+        keep_firing_for: 5m
         annotations:
           summary: A step of a relay fails.
       - alert: RedisRefuses
-        expr: taskqueues_broker_writable == 0
+        expr: max by (job) (taskqueues_broker_writable) == 0
         for: 2m
+        keep_firing_for: 5m
         annotations:
           summary: Redis is away or takes no writes.
       - alert: RelayBehind
-        expr: taskqueues_relay_lag_seconds > 60
+        expr: max by (job) (taskqueues_relay_lag_seconds) > 60
         for: 2m
+        keep_firing_for: 5m
         annotations:
           summary: Due jobs are not being published.
       - alert: JobsUnserved
-        expr: taskqueues_unserved_jobs > 0
+        expr: max by (job, pool) (last_over_time(taskqueues_unserved_jobs[5m])) > 0
         for: 15m
         annotations:
           summary: Jobs wait that no worker can run.
       - alert: JobsWaitLong
-        expr: taskqueues_oldest_wait_seconds > 1800
+        expr: max by (job, pool) (taskqueues_oldest_wait_seconds) > 1800
         for: 5m
+        keep_firing_for: 5m
         annotations:
           summary: A job has waited for half an hour.
       - alert: JobsPaused
-        expr: taskqueues_paused_jobs > 0
+        expr: max by (job, pause) (last_over_time(taskqueues_paused_jobs[5m])) > 0
         for: 4h
         annotations:
           summary: A pause has held jobs back for hours.
       - alert: JobsFailing
-        expr: sum(taskqueues_recent_failures) > 10
-        for: 0m
+        expr: sum by (job) (max by (job, state) (taskqueues_recent_failures)) > 10
+        keep_firing_for: 5m
         annotations:
           summary: Over ten jobs have ended badly in 15 minutes.
       - alert: OnProbation
-        expr: taskqueues_on_probation > 0
+        expr: max by (job, bot, device, error) (taskqueues_on_probation) > 0
         for: 5m
+        keep_firing_for: 5m
         annotations:
           summary: "{{ $labels.bot }} {{ $labels.device }} is on probation: its jobs fail with {{ $labels.error }}."
       - alert: CronLate
-        expr: taskqueues_cron_lag_seconds > 300
+        expr: max by (job, name) (taskqueues_cron_lag_seconds) > 300
         for: 5m
+        keep_firing_for: 5m
         annotations:
           summary: A cron job's tick is overdue.
       - alert: CursorBehind
-        expr: taskqueues_cursor_lag_seconds > 6 * 3600
-        for: 0m
+        expr: max by (job, name) (taskqueues_cursor_lag_seconds) > 6 * 3600
+        keep_firing_for: 5m
         annotations:
           summary: A rolling cursor is six hours behind.
