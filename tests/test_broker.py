@@ -15,7 +15,7 @@ from taskqueues.broker import marks
 from taskqueues.broker.connection import Broker
 from taskqueues.local.binaries import redis_program
 from taskqueues.local.child import Child
-from tests.ops.test_flower import metrics, start
+from tests.ops.conftest import metrics, start
 from tests.project import add, effect
 from tests.support import PATIENCE, ROOT, assert_one_line, command, free_port, frozen, until
 

@@ -3,14 +3,23 @@ import re
 
 import pytest
 from playwright.sync_api import sync_playwright
+from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support import program
+from tests.support import fetch, program
 
 
 def start(cluster, *options, **kwargs):
     flower = cluster.flower(*options, **kwargs)
     flower.wait_ready()
     return re.search(r"Flower is at (\S+)/queues", flower.output())[1]
+
+
+def metrics(base):
+    return {
+        (sample.name, *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(fetch(f"{base}/metrics").text)
+        for sample in family.samples
+    }
 
 
 def put_on_probation(world, bot, cause="OSError: no disk"):
