@@ -33,7 +33,7 @@ def _run_through(rig: Rig, argument: str) -> tuple[float, float]:
     position, began = rig.sql("SELECT pg_current_wal_insert_lsn()"), time.perf_counter()
     while jobs := lanes.take(db, [lanes.Room("celery", 0, _SET, _SET, 2**30)]):
         ids, token = [job.id for job in jobs], str(uuid.uuid4())
-        delivery = Delivery(ids, [job.generation for job in jobs], token, "w", is_batch=True)
+        delivery = Delivery(ids, [job.generation for job in jobs], token, "w", is_pack=True)
         servers.claim(delivery)
         done = Ending(
             "", Outcome.SUCCEEDED, None, Result("SUCCESS"), traced=True, has_dependants=False

@@ -177,7 +177,7 @@ class RemoteBot:
             str(uuid.uuid4()),
             self.id,
             queue,
-            is_batch=True,  # so that the claim brings the payload
+            is_pack=True,  # so that the claim brings the payload
             max_lost=getattr(context.app.tasks.get(task), "max_lost_deliveries", None),
             is_unconfirmed=True,
         )

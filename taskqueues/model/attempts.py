@@ -46,8 +46,8 @@ class Delivery(NamedTuple):
     worker: str
     # The queue that the message came from, if the worker's dimensions match that queue.
     matched_queue: str | None = None
-    # A batch's message holds only the jobs' ids, so the claim also fetches their payloads.
-    is_batch: bool = False
+    # A pack's message holds only the jobs' ids, so the claim also fetches their payloads.
+    is_pack: bool = False
     # When the relay published it, in seconds since 1970.
     queued_at: float = 0
     # The units that the worker has set aside for it, by the device's name.
@@ -84,7 +84,7 @@ class Claim(NamedTuple):
     bytes: int
     tags: dict[str, str] | None
     weight: float | None
-    # Empty unless the job came in a batch.
+    # Empty unless the job came in a pack.
     envelope: str
     body: str
 
@@ -128,7 +128,7 @@ class Ending(NamedTuple):
 
 
 def verdict_of(endings: Collection[Ending]) -> bool | None:
-    """Say whether a delivery speaks for its bot, against it, or neither. A batch counts once."""
+    """Say whether a delivery speaks for its bot, against it, or neither. A pack counts once."""
     if any(ending.outcome == Outcome.SUCCEEDED for ending in endings):
         return True
     return False if any(ending.is_failure for ending in endings) else None

@@ -13,7 +13,7 @@ from taskqueues.db.engine import Database
 from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.messages.envelope import SENT_EVENT, message_of
 from taskqueues.model.messages.payload import GARBLED
-from taskqueues.model.messages.stamp import BATCH_PREFIX, HEADER, stamp_for
+from taskqueues.model.messages.stamp import HEADER, PACK_PREFIX, stamp_for
 from taskqueues.model.records import Lane, Taken
 from taskqueues.model.text import first_line
 from taskqueues.relay.sent_events import sent_events
@@ -79,7 +79,7 @@ def _message_for(pack: list[Taken]) -> Outgoing:
         body, (headers, properties) = job.body, message_of(job.payload)
     else:
         body, properties = _EMPTY_BODY, {}
-        headers = {"lang": "py", "id": f"{BATCH_PREFIX}{uuid.uuid4()}", "task": job.task}
+        headers = {"lang": "py", "id": f"{PACK_PREFIX}{uuid.uuid4()}", "task": job.task}
         headers["argsrepr"] = f"{len(pack)} jobs"
     headers[HEADER], encoded = stamp_for(pack), body.encode()
     if compression := properties.pop("compression", None):

@@ -185,7 +185,7 @@ def _endings(assignment: Assignment) -> list[Ending]:
     if cause is Cause.DIED:
         return delivery.all_ending(Outcome.LOST, f"its process died ({assignment.detail})")
     # A batch's jobs are sent again one by one, so that only the job at fault is charged for it.
-    if delivery.is_batch:
+    if delivery.is_pack:
         return delivery.all_ending(Outcome.LOST, "another job of its batch had to be stopped")
     if cause is Cause.TIME_LIMIT:
         error = TimeLimitExceeded(assignment.time_limit)

@@ -1,4 +1,4 @@
-"""Celery's consumer, extended for batches and for the jobs' messages that never become requests."""
+"""Celery's consumer, extended for packs and for the jobs' messages that never become requests."""
 
 import logging
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from taskqueues.celery_hooks.running.request import delivery_of
 from taskqueues.celery_hooks.running.strategies import has_own_strategy, why_no_job
 from taskqueues.model.attempts import Outcome
 from taskqueues.model.messages.payload import GARBLED
-from taskqueues.model.messages.stamp import BATCH_PREFIX, stamp_in
+from taskqueues.model.messages.stamp import PACK_PREFIX, stamp_in
 from taskqueues.model.text import first_line
 
 logger = logging.getLogger("taskqueues.celery_hooks.steps")
@@ -108,14 +108,14 @@ class JobConsumer(Consumer):  # type: ignore[misc]
         callbacks: object,
     ) -> None:
         bucket = self.task_buckets.get(task.name)
-        if bucket or not str(message.headers.get("id")).startswith(BATCH_PREFIX):
+        if bucket or not str(message.headers.get("id")).startswith(PACK_PREFIX):
             celerys(message, body, ack, reject, callbacks)
             if bucket and bucket.contents:
                 # The message is waiting for `rate_limit`. Have the heartbeat record that soon, or
                 # the relay would resend it as lost, and the copy would use up the rate limit too.
                 self._main_process.heartbeat.beat_soon()
             return
-        # Bypass Celery's strategy, which would log the batch and send its events as if it were a
+        # Bypass Celery's strategy, which would log the pack and send its events as if it were a
         # task.
         request = symbol_by_name(task.Request)(
             message,

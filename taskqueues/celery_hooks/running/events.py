@@ -1,4 +1,4 @@
-"""Celery's events for the jobs of a batch. The batch's own message has none."""
+"""Celery's events for the jobs of a pack. The pack's own message has none."""
 
 from billiard.einfo import ExceptionInfo, ExceptionWithTraceback
 from celery import Task

@@ -54,7 +54,7 @@ class Handover(NamedTuple):
     slot: Slot
     holding: Holding
     has_own_process: bool
-    # False for a batch while events are off, since a batch's reports are used only for events.
+    # False for a pack while events are off, since a pack's reports are used only for events.
     wants_reports: bool
     # The fields from which Celery builds `self.request`, and (body, content type, encoding).
     request: Decoded
@@ -144,7 +144,7 @@ class _Jobs:
 
     def _call_for(self, claim: Claim) -> Call:
         call = self._message
-        if claim.envelope:  # a batch's message only names its jobs
+        if claim.envelope:  # a pack's message only names its jobs
             call = call_of(Payload(claim.id, self._task.name, claim.envelope, claim.body))
             for name in ("hostname", "delivery_info"):
                 call.request[name] = self._message.request[name]

@@ -36,7 +36,7 @@ logger = logging.getLogger("taskqueues.celery_hooks.pool")
 def delivery_of(stamp: Stamp, worker: str) -> Delivery:
     token = str(uuid.uuid4())
     return Delivery(
-        stamp.ids, stamp.generations, token, worker, None, stamp.is_batch, stamp.queued_at
+        stamp.ids, stamp.generations, token, worker, None, stamp.is_pack, stamp.queued_at
     )
 
 
@@ -124,7 +124,7 @@ class JobRequest(Request):  # type: ignore[misc]
             assignment.slot,
             assignment.holding,
             main.has_processes,
-            not self.delivery.is_batch or events.are_wanted(self.eventer, self.task),
+            not self.delivery.is_pack or events.are_wanted(self.eventer, self.task),
             self.request_dict,
             (self.body, self.content_type, self.content_encoding),
             main.logs.capture_for(self.task),
@@ -135,7 +135,7 @@ class JobRequest(Request):  # type: ignore[misc]
             accept_callback=self.on_accepted,
             callback=self._on_return,
             error_callback=self._on_death,
-            timeout=0,  # the supervisor enforces the limits, since a pool would time a whole batch
+            timeout=0,  # the supervisor enforces the limits, since a pool would time a whole pack
             correlation_id=self.id,
         )
         if main.has_processes and self.pending:
@@ -161,7 +161,7 @@ class JobRequest(Request):  # type: ignore[misc]
             self.assignment.stop_signal = signal_names.signum(signal)
 
     def send_event(self, type: str, **fields: Any) -> None:
-        if not (self.delivery and self.delivery.is_batch):
+        if not (self.delivery and self.delivery.is_pack):
             super().send_event(type, **fields)
 
     def leave_pool(self) -> None:
@@ -180,7 +180,7 @@ class JobRequest(Request):  # type: ignore[misc]
         if self.main.conduct:
             self.main.conduct.note(self.delivery, returned.verdict)
         self.leave_pool()
-        if self.delivery.is_batch:
+        if self.delivery.is_pack:
             for report in returned.jobs:
                 events.send_all(self.eventer, self.task, report)
             self._drop()
@@ -204,7 +204,7 @@ class JobRequest(Request):  # type: ignore[misc]
                 Cause.SHUTDOWN if self.main.heartbeat.is_shutting_down else Cause.DIED
             )
         self.leave_pool()
-        if assignment.delivery.is_batch or assignment.cause in (Cause.LEASE_LOST, Cause.SLOW_HOOK):
+        if assignment.delivery.is_pack or assignment.cause in (Cause.LEASE_LOST, Cause.SLOW_HOOK):
             self._drop()
         elif assignment.cause is Cause.TERMINATED:
             self._say_revoked(assignment.stop_signal)

@@ -12,8 +12,8 @@ from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.records import Taken
 
 HEADER = "taskqueues"
-# How the id of a batch's message starts.
-BATCH_PREFIX = "taskqueues-batch-"
+# How the id of a pack's message starts.
+PACK_PREFIX = "taskqueues-batch-"
 
 _GENERATION = "ticket"
 
@@ -22,7 +22,7 @@ class Stamp(NamedTuple):
     ids: list[str]
     generations: list[int]
     queued_at: float
-    is_batch: bool
+    is_pack: bool
     revived: bool
     was_inserted: bool
     # Its first job's fair share, and the weight of the message as a whole.
@@ -59,8 +59,8 @@ def stamp_in(headers: object) -> Stamp | None:
         share, weight = str(header.get("share", "")), float(header.get("weight", 1))
     except GARBLED:
         return None
-    is_batch, was_inserted = "batch" in header, "inserted" in header
-    stamp = Stamp(ids, generations, at, is_batch, revived, was_inserted, share, weight)
+    is_pack, was_inserted = "batch" in header, "inserted" in header
+    stamp = Stamp(ids, generations, at, is_pack, revived, was_inserted, share, weight)
     return stamp if sound and weight > 0 else None
 
 

@@ -28,15 +28,15 @@ _AS_CLAIM = f"""
     job.id, CAST(token AS text), attempts AS number, queue, slice, CAST(route AS text) AS plan,
     expires_at, on_end IS NOT NULL OR {IS_MEMBER.format(id="job.id")} AS has_dependants,
     lost + setbacks > 0 AS redelivered, bytes, tags, weight,
-    CASE WHEN :is_batch THEN envelope ELSE '' END AS envelope,
-    CASE WHEN :is_batch THEN body ELSE '' END AS body
+    CASE WHEN :is_pack THEN envelope ELSE '' END AS envelope,
+    CASE WHEN :is_pack THEN body ELSE '' END AS body
 """
 _TYPES = {
     "ids": "text[]",
     "generations": "bigint[]",
     "token": "uuid",
     "matched_queue": "text",
-    "is_batch": "boolean",
+    "is_pack": "boolean",
 }
 _LEASE_TYPES = {
     "worker": "text",
@@ -51,7 +51,7 @@ _TAKE_LEASE = f"""
     SET token = :token, worker = :worker, attempts = attempts + 1, started_at = taskqueues.now(),
         lease_expires_at = taskqueues.now() + :lease * interval '1 second',
         queued_at = coalesce(queued_at, taskqueues.now()), devices = :devices, max_lost = :max_lost,
-        batch_size = CASE WHEN :is_batch THEN job.batch_size ELSE 1 END,
+        batch_size = CASE WHEN :is_pack THEN job.batch_size ELSE 1 END,
         key_digest = NULL, deadline_at = NULL, refused = false, detour = NULL,
         worker_stopping = :is_unconfirmed AND setbacks < {_FREE_SETBACKS}
     FROM taskqueues.payloads AS payload WHERE payload.id = job.id
@@ -130,7 +130,7 @@ def claim(sql: Sql, delivery: Delivery, lease: float) -> list[Claim]:
 
 def held(sql: Sql, job_id: str, token: str) -> Claim | None:
     """Return the claim, with the job's payload, if the job is still running under `token`."""
-    where: dict[str, object] = {"generations": [], "matched_queue": None, "is_batch": True}
+    where: dict[str, object] = {"generations": [], "matched_queue": None, "is_pack": True}
     return sql.row(Claim, _OURS_OR_LOCKED, ids=[job_id], token=token, **where)
 
 

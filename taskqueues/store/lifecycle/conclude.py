@@ -24,7 +24,7 @@ logger = logging.getLogger("taskqueues.store.conclude")
 # Lock in id order, so that two concurrent calls cannot deadlock.
 _LOCK = text(f"""{BY_INDEX}
     SELECT id, task, queue, token IS NOT NULL AS running,
-        token IS NOT NULL AND batch_size > 1 AS in_batch, lost, setbacks,
+        token IS NOT NULL AND batch_size > 1 AS in_pack, lost, setbacks,
         coalesce(CAST(extract(epoch FROM taskqueues.now() - unknown_since) AS float8), 0)
             AS unknown_for, max_lost
     FROM taskqueues.live_jobs

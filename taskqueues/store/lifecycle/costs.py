@@ -28,7 +28,7 @@ class Standing(NamedTuple):
     task: str
     queue: str
     running: bool
-    in_batch: bool
+    in_pack: bool
     lost: int
     setbacks: int
     unknown_for: float
@@ -79,9 +79,9 @@ def verdict_on(ending: Ending, job: Standing, settings: Settings) -> End | Again
     if job.max_lost == 1 and job.running and outcome in (Outcome.LOST, Outcome.INTERRUPTED):
         return _after_loss(ending, job, settings)
     # Count a lost delivery only against a job that is known to have started. One that was never
-    # claimed has not. One that was lost with its batch may not have: it is sent again alone, so
+    # claimed has not. One that was lost with its pack may not have: it is sent again alone, so
     # that the next loss shows which job is the cause.
-    began = job.running and not job.in_batch
+    began = job.running and not job.in_pack
     if outcome == Outcome.UNREADABLE or (outcome == Outcome.LOST and began):
         return _after_loss(ending, job, settings)
     return Again(ending, _back_off(job.setbacks), keeps_place=outcome != Outcome.REQUEUED)
