@@ -1,19 +1,14 @@
 """Publishing the jobs that the relay has taken, with one Celery message per job or batch."""
 
-import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from kombu.compression import compress
-
 from taskqueues.broker import lists
 from taskqueues.broker.connection import Broker
-from taskqueues.broker.lists import Outgoing
+from taskqueues.broker.messages import message_for
 from taskqueues.db.engine import Database
 from taskqueues.model.attempts import Ending, Outcome
-from taskqueues.model.messages.envelope import SENT_EVENT, message_of
 from taskqueues.model.messages.payload import GARBLED
-from taskqueues.model.messages.stamp import HEADER, PACK_PREFIX, stamp_for
 from taskqueues.model.records import Lane, Taken
 from taskqueues.model.text import first_line
 from taskqueues.relay.sent_events import sent_events
@@ -22,7 +17,6 @@ from taskqueues.store.dispatch.lanes import put_back
 from taskqueues.store.lifecycle.conclude import conclude_waiting
 
 _BATCH_BYTES = 2**20
-_EMPTY_BODY = "[[],{},{}]"
 
 
 def publish(
@@ -36,7 +30,7 @@ def publish(
     messages, garbled = [], []
     for pack in _packed(jobs):
         try:
-            messages.append(_message_for(pack))
+            messages.append(message_for(pack))
         except GARBLED as error:
             reason = f"its stored message is garbled ({first_line(error)})"
             garbled.append(Ending(pack[0].id, Outcome.FAILED, reason))
@@ -71,19 +65,3 @@ def _packed(jobs: Sequence[Taken]) -> Iterator[list[Taken]]:
             filling[key] = pack, size
     for pack, _ in filling.values():
         yield pack
-
-
-def _message_for(pack: list[Taken]) -> Outgoing:
-    job = pack[0]
-    if len(pack) == 1:
-        body, (headers, properties) = job.body, message_of(job.payload)
-    else:
-        body, properties = _EMPTY_BODY, {}
-        headers = {"lang": "py", "id": f"{PACK_PREFIX}{uuid.uuid4()}", "task": job.task}
-        headers["argsrepr"] = f"{len(pack)} jobs"
-    headers[HEADER], encoded = stamp_for(pack), body.encode()
-    if compression := properties.pop("compression", None):
-        encoded, headers["compression"] = compress(encoded, compression)
-    for name in ("body", SENT_EVENT):
-        properties.pop(name, None)
-    return Outgoing(job.lane, encoded, headers, properties, job.detour, job.place)
