@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, partial
 from inspect import iscoroutinefunction
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from weakref import WeakSet
 
 from billiard.context import get_spawning_popen
@@ -31,6 +31,7 @@ from taskqueues.celery_hooks.patches import canvas, context
 from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.celery_hooks.results.groups import JobGroupResult
 from taskqueues.celery_hooks.results.uncommitted import JobResult
+from taskqueues.celery_hooks.running.batch_task import declare
 from taskqueues.celery_hooks.running.bot_steps import BotStep, PollStep
 from taskqueues.celery_hooks.running.remote_intake import NoBroker
 from taskqueues.celery_hooks.running.remote_steps import ClaimStep, RemoteStep
@@ -53,6 +54,7 @@ from taskqueues.matching import criteria
 from taskqueues.matching.matcher import Matcher
 from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.durations import Duration
+from taskqueues.model.packs import Batching
 from taskqueues.producer.send import Producer
 from taskqueues.settings import Settings, gateway_url_in
 from taskqueues.store import presence
@@ -67,7 +69,7 @@ from taskqueues.worker.run import current_run
 from taskqueues.worker.servers import Servers
 
 if TYPE_CHECKING:
-    from taskqueues.api.generics import DeclareTask
+    from taskqueues.api.generics import DeclareBatch, DeclareTask
 
 __all__ = ["App"]
 
@@ -143,6 +145,16 @@ class App(Celery):  # type: ignore[misc]
     @cached_property
     def cursors(self) -> Cursors:
         return Cursors(self._parts.db)
+
+    def batch_task(self, *, size: int, wait: Duration = 0, **options: Any) -> "DeclareBatch":
+        """Declare a task whose function is called once for up to `size` jobs.
+
+        Each job has one argument. The function takes a list of those, and returns a list with each
+        job's result or exception. A job waits up to `wait` for others. It takes the other options
+        of `task` too.
+        """
+        batching = Batching.checked(size, wait)
+        return cast("DeclareBatch", lambda function: declare(self, function, batching, {**options}))
 
     def rolling_cursor(
         self,

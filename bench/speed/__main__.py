@@ -25,8 +25,10 @@ from bench.speed import (
 from bench.speed.rig import rigged
 
 _SCENARIOS = {
+    "backlog": throughput.backlog,
+    "working": throughput.working,
     "single": throughput.single,
-    "batched": throughput.batched,
+    "batch-task": throughput.batch_task,
     "producers": throughput.producers,
     "latency": latency.known_kind,
     "gateway": gateway.gateway,

@@ -17,7 +17,7 @@ _new_kinds = itertools.count()
 
 def commit(mark: int, dimensions: dict[str, Any] | None) -> float:
     with ours.app.engine.connect() as connection:
-        enqueue(connection, ours.single.s(mark), dimensions=dimensions)
+        enqueue(connection, ours.short.s(mark), dimensions=dimensions)
         began = time.time()
         connection.commit()
     return began

@@ -13,6 +13,19 @@ def job(mark: int | None = None) -> None:
             file.write(f"{mark} {time.time()}\n")
 
 
+def jobs(marks: list[int | None]) -> list[None]:
+    for mark in marks:
+        job(mark)
+    return [None] * len(marks)
+
+
+def busy(mark: int | None, seconds: float) -> None:
+    job(mark)
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        continue
+
+
 def long() -> None:
     time.sleep(600)
 

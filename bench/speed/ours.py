@@ -15,8 +15,10 @@ _ROW = text("INSERT INTO bench_rows (number) VALUES (:number)")
 
 tracing.install()
 app = App("ours", task_ignore_result=True)
-single = app.task(marks.job, name="single", shared=False)
-batched = app.task(marks.job, name="batched", shared=False, batch_size=100)
+short = app.task(marks.job, name="short", shared=False)
+single = app.task(marks.job, name="single", shared=False, batch_size=1)
+busy = app.task(marks.busy, name="busy", shared=False)
+at_once = app.batch_task(size=500, wait=0.05, name="at_once", shared=False)(marks.jobs)
 long = app.task(marks.long, name="long", shared=False)
 step = app.task(marks.step, name="step", shared=False, ignore_result=False)
 
@@ -43,7 +45,7 @@ def waiting(event: str, mark: int) -> None:
 
 
 def add_ruled_tasks() -> None:
-    app.task(marks.job, name="shared", shared=False, fair_by="tenant")
+    app.task(marks.job, name="shared", shared=False, batch_size=1, fair_by="tenant")
     app.task(marks.job, name="blocked", shared=False, limits=[Limit("few", rate="1/d")])
     app.task(marks.job, name="paced", shared=False, limits=[Limit("pace", rate="50/s")])
     app.task(marks.slow, name="slow", shared=False, fair_by="tenant")

@@ -17,4 +17,5 @@ app.add_defaults(
     }
 )
 single = app.task(marks.job, name="single", shared=False)
+busy = app.task(marks.busy, name="busy", shared=False)
 step = app.task(marks.step, name="step", shared=False, ignore_result=False)

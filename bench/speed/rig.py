@@ -75,9 +75,10 @@ class Rig:
     def plain_worker(self, *options: str) -> Any:
         return self.worker(*options, app_path=plain.APP_PATH)
 
-    def fill(self, task: Any, jobs: int, **options: Any) -> None:
+    def fill(self, task: Any, jobs: int, *args: object, **options: Any) -> None:
         with self._engine.begin() as connection:
-            enqueue_many(connection, [task.s(mark) for mark in marks.marks_for(jobs)], **options)
+            calls = [task.s(mark, *args) for mark in marks.marks_for(jobs)]
+            enqueue_many(connection, calls, **options)
 
     def sql(self, statement: str) -> Any:
         with self._engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:

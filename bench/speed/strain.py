@@ -17,8 +17,8 @@ def open_transaction(rig: Rig) -> Figures:
     """While it is open, PostgreSQL can remove no row that the jobs leave behind."""
 
     def late_rate() -> float:
-        ours_rate(rig, ours.batched, 180_000)
-        return ours_rate(rig, ours.batched, 30_000)
+        ours_rate(rig, ours.short, 180_000)
+        return ours_rate(rig, ours.short, 30_000)
 
     def beside_one() -> float:
         with ours.app.engine.connect() as connection:
@@ -80,7 +80,7 @@ def traced(rig: Rig) -> Figures:
     rates = {
         "plain": partial(plain_rate, rig),
         "single": partial(ours_rate, rig, ours.single, 4000),
-        "batched": partial(ours_rate, rig, ours.batched, 20_000),
+        "packed": partial(ours_rate, rig, ours.short, 20_000),
     }
     found = medians(
         **{

@@ -1,44 +1,61 @@
 """Draining a backlog of no-op jobs, and filling one."""
 
+import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from sqlalchemy import text
 from sqlalchemy.orm import Session
 
 from bench.speed import marks, ours, plain
-from bench.speed.rig import Figures, Rig, medians, microseconds
+from bench.speed.rig import Figures, Rig, in_turn, medians, microseconds, summary
 from taskqueues import enqueue, enqueue_many
 
 _FEW, _MANY = 4000, 30_000
 # These measures last seconds, and a shared machine's speed changes as quickly.
-_RUNS = 7
+_RUNS = int(os.environ.get("BENCH_ROUNDS", "7"))
 
 
-def ours_rate(rig: Rig, task: object, jobs: int, *options: str) -> float:
-    rig.fill(task, jobs)
+def ours_rate(
+    rig: Rig, task: object, jobs: int, *options: str, args: Sequence[object] = ()
+) -> float:
+    """Each round begins with the task not yet timed."""
+    rig.sql("DELETE FROM taskqueues.packing WHERE wait IS NULL")
+    rig.fill(task, jobs, *args)
     with rig.worker("-Q", "celery", *options):
         rate = marks.drain_rate(jobs)
         rig.settle()
     return rate
 
 
-def _publish(jobs: int) -> float:
+def _publish(jobs: int, task: Any = plain.single, args: Sequence[object] = ()) -> float:
     began = time.perf_counter()
     with plain.app.producer_or_acquire() as producer:
         for mark in marks.marks_for(jobs):
-            plain.single.apply_async([mark], producer=producer)
+            task.apply_async([mark, *args], producer=producer)
     return jobs / (time.perf_counter() - began)
 
 
-def plain_rate(rig: Rig, *options: str) -> float:
-    _publish(_FEW)
+def plain_rate(
+    rig: Rig, task: object, jobs: int, *options: str, args: Sequence[object] = ()
+) -> float:
+    _publish(jobs, task, args)
     with rig.plain_worker(*options):
-        rate = marks.drain_rate(_FEW)
+        rate = marks.drain_rate(jobs)
     plain.app.control.purge()
+    return rate
+
+
+def _dramatiq_rate(rig: Rig) -> float:
+    module = "bench.speed.peer_dramatiq"
+    subprocess.run([sys.executable, "-m", module, str(_MANY)], check=True)
+    with rig.running("dramatiq", module, "--processes=2"):
+        rate = marks.drain_rate(_MANY)
+        time.sleep(0.5)
     return rate
 
 
@@ -54,36 +71,59 @@ def _peer_rate(rig: Rig, name: str, jobs: int, processes: int, batch: int = 0) -
     return rate
 
 
-def single(rig: Rig) -> Figures:
-    _peer("procrastinate", "install")
-    found = medians(
+def backlog(rig: Rig) -> Figures:
+    rounds = in_turn(
         _RUNS,
-        ours=partial(ours_rate, rig, ours.single, _FEW),
-        plain=partial(plain_rate, rig),
-        procrastinate=partial(_peer_rate, rig, "procrastinate", _FEW, 2),
-        ours_with_4=partial(ours_rate, rig, ours.single, _FEW, "--concurrency=4"),
-        plain_with_4=partial(plain_rate, rig, "--concurrency=4"),
+        ours=partial(ours_rate, rig, ours.short, _MANY),
+        plain=partial(plain_rate, rig, plain.single, _FEW),
+        dramatiq=partial(_dramatiq_rate, rig),
+        ours_with_events=partial(ours_rate, rig, ours.short, _MANY, "--task-events"),
+        plain_with_events=partial(plain_rate, rig, plain.single, _FEW, "--task-events"),
     )
     return {
-        "jobs a second": found,
-        "to plain Celery": found["ours"] / found["plain"],
-        "the same with pools of 4": found["ours_with_4"] / found["plain_with_4"],
-        "to procrastinate": found["ours"] / found["procrastinate"],
+        "to plain Celery": summary(rounds, "ours", "plain"),
+        "with events": summary(rounds, "ours_with_events", "plain_with_events"),
+        "to Dramatiq": summary(rounds, "ours", "dramatiq"),
     }
 
 
-def batched(rig: Rig) -> Figures:
-    _peer("pgqueuer", "install")
-    found = medians(
+def working(rig: Rig) -> Figures:
+    def compared(seconds: float, jobs: int) -> Figures:
+        rounds = in_turn(
+            min(_RUNS, 3),
+            ours=partial(ours_rate, rig, ours.busy, jobs, args=[seconds]),
+            plain=partial(plain_rate, rig, plain.busy, jobs, args=[seconds]),
+        )
+        return summary(rounds, "ours", "plain")
+
+    return {"2 ms of CPU": compared(0.002, _FEW), "50 ms of CPU": compared(0.05, 600)}
+
+
+def single(rig: Rig) -> Figures:
+    _peer("procrastinate", "install")
+    rounds = in_turn(
         _RUNS,
-        ours=partial(ours_rate, rig, ours.batched, _MANY),
-        pgqueuer_default=partial(_peer_rate, rig, "pgqueuer", _MANY // 2, 1, 10),
-        pgqueuer_tuned=partial(_peer_rate, rig, "pgqueuer", _MANY, 2, 100),
+        ours=partial(ours_rate, rig, ours.single, _FEW),
+        plain=partial(plain_rate, rig, plain.single, _FEW),
+        procrastinate=partial(_peer_rate, rig, "procrastinate", _FEW, 2),
     )
     return {
-        "jobs a second": found,
-        "to pgqueuer, one process, batches of 10": found["ours"] / found["pgqueuer_default"],
-        "to pgqueuer, two, batches of 100": found["ours"] / found["pgqueuer_tuned"],
+        "to plain Celery": summary(rounds, "ours", "plain"),
+        "to Procrastinate": summary(rounds, "ours", "procrastinate"),
+    }
+
+
+def batch_task(rig: Rig) -> Figures:
+    _peer("pgqueuer", "install")
+    rounds = in_turn(
+        _RUNS,
+        ours=partial(ours_rate, rig, ours.at_once, 2 * _MANY),
+        batches_of_100=partial(_peer_rate, rig, "pgqueuer", 2 * _MANY, 2, 100),
+        batches_of_500=partial(_peer_rate, rig, "pgqueuer", 2 * _MANY, 2, 500),
+    )
+    return {
+        "to PgQueuer with batches of 100": summary(rounds, "ours", "batches_of_100"),
+        "and of 500": summary(rounds, "ours", "batches_of_500"),
     }
 
 

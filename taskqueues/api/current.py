@@ -79,6 +79,7 @@ class CurrentJob:
 
         If the job has been cancelled or given to another worker, this ends the attempt instead.
         """
+        self._refuse_in_batch("a checkpoint")
         encoded = saving.encoded(self._run, value, "the checkpoint")
         saving.save(self._run, Saved(CHECKPOINT, Kind.CHECKPOINT, encoded))
 
@@ -96,6 +97,7 @@ class CurrentJob:
         What it writes through the job's session commits with that value. If the function is
         `async`, await what this returns.
         """
+        self._refuse_in_batch("steps")
         step = Step(self._run, name, named_parts.come_to(self._run, name, Kind.STEP))
         if iscoroutinefunction(function):
             return cast(T, _awaited(step, lambda: function(*args, **kwargs)))
@@ -143,7 +145,12 @@ class CurrentJob:
         self._run.parts.raised.append((error, name))
         raise error
 
+    def _refuse_in_batch(self, what: str) -> None:
+        if self._run.batch:
+            raise TaskQueuesError(f"a batch task runs for many jobs, so it does not have {what}")
+
     def _claim(self, what: str) -> Claim:
+        self._refuse_in_batch(what)
         if self._run.claim is None:
             raise TaskQueuesError(
                 f"this task is not running as a job, so it does not have {what}; "

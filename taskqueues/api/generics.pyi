@@ -19,6 +19,7 @@ _P = ParamSpec("_P", default=...)
 _R = TypeVar("_R", covariant=True, default=Any)
 _Q = ParamSpec("_Q")
 _T = TypeVar("_T")
+_A = TypeVar("_A")
 _Bind = TypeVar("_Bind", Literal[False], Literal[True], default=Literal[False])
 
 class AsyncResult(celery.result.AsyncResult, Generic[_R]):  # type: ignore[misc]
@@ -161,3 +162,26 @@ class DeclareTask:
     def __call__(
         self, fun: Callable[_Q, _T], /, *, bind: Literal[False] = False, **options: Any
     ) -> Task[_Q, _T]: ...
+
+class DeclareBatch:
+    # What `app.batch_task(...)` returns. The last three are for `bind=True`.
+    @overload
+    def __call__(
+        self, fun: Callable[[list[_A]], Coroutine[Any, Any, Sequence[_T | Exception]]], /
+    ) -> Task[[_A], _T]: ...
+    @overload
+    def __call__(
+        self, fun: Callable[[list[_A]], Sequence[_T | Exception]], /
+    ) -> Task[[_A], _T]: ...
+    @overload
+    def __call__(self, fun: Callable[[list[_A]], object], /) -> Task[[_A], Any]: ...
+    @overload
+    def __call__(
+        self, fun: Callable[[Any, list[_A]], Coroutine[Any, Any, Sequence[_T | Exception]]], /
+    ) -> Task[[_A], _T]: ...
+    @overload
+    def __call__(
+        self, fun: Callable[[Any, list[_A]], Sequence[_T | Exception]], /
+    ) -> Task[[_A], _T]: ...
+    @overload
+    def __call__(self, fun: Callable[[Any, list[_A]], object], /) -> Task[[_A], Any]: ...

@@ -10,7 +10,7 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.text import show
 
 SCHEMA = "taskqueues"
-REVISION = "0014"
+REVISION = "0015"
 
 # Byte order: cheap to compare, and untouched by upgrades of the C library.
 Name = Text(collation="C")

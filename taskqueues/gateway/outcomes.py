@@ -28,6 +28,7 @@ from taskqueues.model.text import check_name
 from taskqueues.store.lifecycle import leases
 from taskqueues.worker.attempt import attempt as make_attempt
 from taskqueues.worker.board import Slot
+from taskqueues.worker.in_turn import in_turn
 from taskqueues.worker.run import Run
 
 # Celery makes up a class for an error whose module is not loaded, and this one never is.
@@ -43,7 +44,8 @@ def end(context: Context, grant: Grant, attempt: Attempt, body: End) -> None:
         claim = attempt.claim(context)
         delivery = attempt.delivery._replace(granted=claim, matched_queue=claim.queue)
         execute = partial(_ending_of, context, attempt, body, as_python(body.result))
-        if make_attempt(context.servers, delivery, Slot(), execute):
+        run = partial(in_turn, context.servers, delivery, Slot(), execute, lambda _: False)
+        if make_attempt(context.servers, delivery, run):
             return
         raise AttemptGone(GONE)
     leases.note_stopped(context.db, attempt.token, [attempt.job_id])

@@ -29,7 +29,6 @@ from taskqueues.model.resources import Inventory
 from taskqueues.model.standing import Bars, Part
 from taskqueues.model.tags import check_word
 from taskqueues.model.text import check_name, show
-from taskqueues.store.dispatch.lanes import unpack
 from taskqueues.store.lifecycle.claim import claim
 from taskqueues.store.queries import remote
 from taskqueues.store.tokens import digest_of
@@ -168,8 +167,6 @@ class RemoteBot:
         self._idle_from = time.monotonic() + _IDLE_SECONDS
         if self._fetching:
             self._fetching.note(lane, stamp.share, stamp.weight)
-        if stamp.ids[1:]:  # a remote bot gets its jobs one by one
-            unpack(context.db, stamp.ids[1:], stamp.generations)
         task = json.loads(message.message)["headers"].get("task")
         delivery = Delivery(
             stamp.ids[:1],
@@ -181,6 +178,8 @@ class RemoteBot:
             max_lost=getattr(context.app.tasks.get(task), "max_lost_deliveries", None),
             is_unconfirmed=True,
         )
+        if stamp.ids[1:]:  # a remote bot gets its jobs one by one
+            context.servers.give_back(delivery, stamp.ids[1:], 1, unclaimed_too=True)
         if task not in self._tasks:
             reason = f"bot {self.id!r} does not know the task {task!r}"
             context.servers.settle(delivery, delivery.all_ending(Outcome.UNKNOWN_TASK, reason))

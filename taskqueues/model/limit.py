@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.durations import DAY, parse_duration, to_seconds
+from taskqueues.model.packs import Batching
 from taskqueues.model.tags import check_word
 from taskqueues.model.text import show
 
@@ -98,6 +99,7 @@ ANY_TASK = ""
 class TaskRules(NamedTuple):
     limits: tuple[Limit, ...] = ()
     fair_by: str | None = None
+    batching: Batching | None = None
 
 
 def overridden(limit: Limit, overrides: Mapping[str, Any]) -> Limit:

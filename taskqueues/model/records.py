@@ -151,6 +151,10 @@ class Taken(NamedTuple):
     was_unknown: bool = False
     # It is for bots, and has had an attempt.
     was_tried: bool = False
+    # Its task asks for packs, so it may pass other tasks' jobs to join one.
+    asks_for_packs: bool = False
+    # For a batch task's job: how much longer it may wait for company, in seconds.
+    wait_left: float | None = None
     # The relay decides the rest. This is the list to publish to, if not the queue's own.
     detour: str | None = None
     # How many messages are to come before its own. With None, it goes to the back of the list.

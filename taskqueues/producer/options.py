@@ -10,6 +10,7 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim
 from taskqueues.model.durations import CENTURY, to_seconds
 from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.packs import check_size
 from taskqueues.model.records import PRIORITIES
 from taskqueues.model.tags import check_tags
 from taskqueues.model.text import show
@@ -21,8 +22,6 @@ from taskqueues.producer.collect import refuse_if_transactional
 HANDED_DOWN = {
     name: f"taskqueues_{name}" for name in ("tags", "weight", "extra_dimensions", "resources")
 }
-
-_MAX_BATCH_SIZE = 500
 
 
 class Times(NamedTuple):
@@ -82,21 +81,15 @@ def take_own_or_handed_down(options: Decoded, name: str) -> Any:
     return handed_down if own is None else own
 
 
-def batch_size_for(task: Task | None, options: Decoded) -> int:
-    size = getattr(task, "batch_size", 1)
-    if isinstance(size, bool) or not isinstance(size, int) or not 1 <= size <= _MAX_BATCH_SIZE:
-        raise TaskQueuesError(f"batch_size is {show(size)}; give 1 to {_MAX_BATCH_SIZE}")
-    if task is None or size == 1:
+def batch_size_for(task: Task | None) -> int:
+    """Return the task's own size, with which its jobs are packed before they have been timed."""
+    size = getattr(task, "batch_size", None)
+    if task is None or size is None:
         return 1
-    # Do not batch a call that has its own time limits, which a batch's message cannot carry. Nor
-    # batch a task with Celery's `rate_limit`, which counts messages and not jobs.
-    has_own_limit = any(
-        options.get(limit) not in (None, getattr(task, limit))
-        for limit in ("time_limit", "soft_time_limit")
-    )
-    # Nobody can tell which jobs of a lost batch had started, so none of these could run again.
-    starts_once = getattr(task, "max_lost_deliveries", None) == 1
-    return 1 if has_own_limit or task.rate_limit or starts_once else size
+    # Celery's `rate_limit` counts messages. And if a worker is lost, nobody can tell which jobs of
+    # its packs had started, so none of them could run again.
+    goes_alone = task.rate_limit or getattr(task, "max_lost_deliveries", None) == 1
+    return min(check_size(size, "batch_size"), 1 if goes_alone else size)
 
 
 def lane_priority(priority: object) -> int:

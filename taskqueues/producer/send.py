@@ -149,7 +149,7 @@ class Producer:
             refuse_keys(options)
         keys, on_end = take_keys(name, options), options.pop(ON_END, None)
         tags, weight = take_tags(options, parent)
-        times, batch_size = take_times(task, options), batch_size_for(task, options)
+        times, batch_size = take_times(task, options), batch_size_for(task)
         # When a plain Celery message retries, commit the retry on its own. Celery raises `Retry`
         # next, which would roll back Django's transaction, and the new job with it.
         apart = not transactional or (not retried and self._is_running(job_id))

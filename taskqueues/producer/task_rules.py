@@ -6,6 +6,7 @@ from celery import Celery, Task
 
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.limit import ANY_TASK, Limit, TaskRules
+from taskqueues.model.packs import batching_of
 from taskqueues.model.tags import check_word
 from taskqueues.model.text import show
 
@@ -27,7 +28,7 @@ def rules_of(task: Task) -> TaskRules:
         raise TaskQueuesError(
             f"{task.name!r} has outbox=False, so it cannot have limits or fair_by"
         )
-    return TaskRules(tuple(limits), fair_by)
+    return TaskRules(tuple(limits), fair_by, batching_of(task))
 
 
 def check_rules(task: Task, others: Iterable[Task]) -> None:

@@ -13,6 +13,7 @@ from taskqueues.relay.admission import Admission
 from taskqueues.relay.bookmarks import Bookmarks
 from taskqueues.relay.detours import with_detours
 from taskqueues.relay.messages import publish
+from taskqueues.relay.packer import Packer
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch import lanes
 from taskqueues.store.dispatch.lanes import PendingLane, Room
@@ -40,6 +41,7 @@ class Backlog:
         self._admission = admission
         self._on_publish = on_publish
         self._bookmarks = Bookmarks(db)
+        self._packer = Packer(db)
         self._rooms = RoomReader(db, self.crews)
         self._crews: dict[str, int | None] = {}
         self._crews_until = 0.0
@@ -81,7 +83,14 @@ class Backlog:
 
     def publish(self, jobs: Sequence[Taken]) -> Counter[Lane]:
         """Return how many messages went to each lane."""
-        jobs = with_detours(self._db, self._settings, jobs)
-        sent = publish(self._db, self._settings, self._broker, jobs)
-        self._on_publish(jobs)
+        packs = self._packer.pack(with_detours(self._db, self._settings, jobs))
+        if not packs:
+            return Counter()
+        sent = publish(self._db, self._settings, self._broker, packs)
+        self._on_publish([job for pack in packs for job in pack])
         return sent
+
+    @property
+    def batch_due_at(self) -> float:
+        """At this time `publish` has a batch to send, even if it is given no job."""
+        return self._packer.due_at

@@ -74,7 +74,7 @@ class Deal:
         for job in jobs:
             if job.generation in passed:
                 job = job._replace(place=0)
-            # A rate counts starts, which in a batch could come long after the claim.
+            # A rate counts starts, which in a pack could come long after the claim.
             if any(self._allowance.room_of(b).per_second for b in flows.read(job.flow).buckets):
                 job = job._replace(batch_size=1)
             marked.append(job)

@@ -60,7 +60,7 @@ class Dealer:
                 else:
                     due.append(each)
             elif heads := [front.head for front in ruled.fronts.by_flow.values()]:
-                # Size the window from the flows' largest batch and smallest payload.
+                # Size the window from the flows' largest pack and smallest payload.
                 batch_size = max(head.batch_size for head in heads)
                 size, wait = min(head.bytes for head in heads), min(head.wait for head in heads)
                 due.append(each._replace(wait=wait, first_batch_size=batch_size, first_bytes=size))

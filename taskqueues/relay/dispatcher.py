@@ -9,7 +9,7 @@ from taskqueues.relay.backlog import Backlog
 from taskqueues.relay.dealer import Dealer
 from taskqueues.relay.windows import Windows
 from taskqueues.settings import Settings
-from taskqueues.store.dispatch.lanes import TAKE_BYTES, TAKE_ROWS, PendingLane, Room
+from taskqueues.store.dispatch.lanes import TAKE_BYTES, TAKE_ROWS, PendingLane
 
 _LEAST_PORTION = 10
 
@@ -41,36 +41,42 @@ class Dispatcher:
             self._on_slices_due()
         served = self._backlog.served(names - {NO_QUEUE_YET})
         due = [each for each in found if each.queue in served]
-        more = self._fill([self._windows.room_in(each) for each in self._as_in_redis(due)])
+        more = self._fill(self._as_in_redis(due))
         for each in due:
             self._look_again([each.queue], 0 if more else self._windows.pause_for(each.lane))
 
     def _as_in_redis(self, due: list[PendingLane]) -> list[PendingLane]:
-        """Leave out the messages that workers have fetched and not yet claimed.
+        """Count a lane's messages in Redis itself, where the rows only allow an estimate.
 
-        A busy worker that has prefetched a whole window must not keep an idle one from work.
+        That leaves out those that workers have fetched and not yet claimed: a busy worker that has
+        prefetched a whole window must not keep an idle one from work.
         """
         if not (filled := [each for each in due if each.messages]):
             return due
         lengths = self._backlog.lengths_in_redis([each.lane for each in filled])
-        return [each for each in due if not each.messages] + [
-            each._replace(messages=length, bytes=each.bytes * length // each.messages)
-            if length < each.messages
-            else each
-            for each, length in zip(filled, lengths, strict=True)
-        ]
+        counted = [each for each in due if not each.messages]
+        for each, length in zip(filled, lengths, strict=True):
+            # Plain Celery messages in the list must not take the jobs' room.
+            size = each.bytes * min(length, each.messages) // each.messages
+            counted.append(each._replace(messages=min(length, each.jobs), bytes=size))
+        return counted
 
-    def _fill(self, rooms: list[Room]) -> bool:
+    def _fill(self, due: list[PendingLane]) -> bool:
         """Publish a portion for each lane. Say whether there may be room and jobs left."""
+        rooms = [self._windows.room_in(each) for each in due]
         random.shuffle(rooms)  # one statement may not reach them all
         portion = max(TAKE_ROWS // max(sum(room.jobs > 0 for room in rooms), 1), _LEAST_PORTION)
+        # A portion is of whole packs.
+        sizes = {each.lane: each.first_batch_size for each in due}
+        portions = {lane: max(portion - portion % size, size) for lane, size in sizes.items()}
         jobs, more = self._dealer.take(
-            [room._replace(jobs=min(room.jobs, portion)) for room in rooms]
+            [room._replace(jobs=min(room.jobs, portions[room.lane])) for room in rooms]
         )
         if not jobs:
             return more
         for lane, messages in self._backlog.publish(jobs).items():
             self._windows.note_published(lane, messages)
-        most_of_a_lane = max(Counter(job.lane for job in jobs).values())
+        taken = Counter(job.lane for job in jobs)
+        any_full = any(count >= portions[lane] for lane, count in taken.items())
         size = sum(len(job.envelope) + len(job.body) for job in jobs)
-        return more or most_of_a_lane >= portion or len(jobs) == TAKE_ROWS or size >= TAKE_BYTES
+        return more or any_full or len(jobs) == TAKE_ROWS or size >= TAKE_BYTES

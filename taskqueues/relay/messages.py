@@ -1,7 +1,7 @@
-"""Publishing the jobs that the relay has taken, with one Celery message per job or batch."""
+"""Publishing the jobs that the relay has taken, with one Celery message for each pack."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from taskqueues.broker import lists
 from taskqueues.broker.connection import Broker
@@ -16,19 +16,17 @@ from taskqueues.settings import Settings
 from taskqueues.store.dispatch.lanes import put_back
 from taskqueues.store.lifecycle.conclude import conclude_waiting
 
-_BATCH_BYTES = 2**20
-
 
 def publish(
-    db: Database, settings: Settings, broker: Broker, jobs: Sequence[Taken]
+    db: Database, settings: Settings, broker: Broker, packs: Sequence[Sequence[Taken]]
 ) -> Counter[Lane]:
     """Return how many messages went to each lane.
 
     A job whose stored message is garbled is marked as failed. If publishing raises an error, all
     the jobs are made pending again.
     """
-    messages, garbled = [], []
-    for pack in _packed(jobs):
+    messages, garbled, jobs = [], [], [job for pack in packs for job in pack]
+    for pack in packs:
         try:
             messages.append(message_for(pack))
         except GARBLED as error:
@@ -46,22 +44,3 @@ def publish(
         put_back(db, jobs)
         raise
     return Counter(message.lane for message in messages if not message.detour)
-
-
-def _packed(jobs: Sequence[Taken]) -> Iterator[list[Taken]]:
-    """Group these jobs into batches. A partial batch is sent as it is, without waiting for more."""
-    filling: dict[tuple[Lane, str, str | None], tuple[list[Taken], int]] = {}
-    for job in jobs:
-        if job.batch_size == 1 or job.place is not None:
-            yield [job]
-            continue
-        key = job.lane, job.task, job.detour
-        pack, size = filling.pop(key, ([], 0))
-        pack.append(job)
-        size += len(job.body)
-        if len(pack) >= job.batch_size or size >= _BATCH_BYTES:
-            yield pack
-        else:
-            filling[key] = pack, size
-    for pack, _ in filling.values():
-        yield pack

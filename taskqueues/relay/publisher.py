@@ -27,9 +27,9 @@ class Publisher:
     """A full pass looks at every lane. Between two, a queue is looked at when there is a reason:
     a producer's notification, a job falling due, or a window that workers are emptying.
 
-    Whose turn it is lives in a relay's memory. So once any task has limits or fair shares, one
-    relay leads and publishes, and the others stand by. If two lead for a moment, only fairness
-    suffers, since the claim checks the limits again.
+    Whose turn it is lives in a relay's memory, as do the batches that are filling. So once any task
+    has such rules, one relay leads and publishes, and the others stand by. If two lead for a
+    moment, only fairness and the batches' sizes suffer, since the claim checks the limits again.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class Publisher:
         self._agenda = agenda
         self._on_publish = on_publish
         self._announcer = Announcer(broker)
-        backlog = Backlog(db, settings, broker, admission, self._note_published)
+        self._backlog = backlog = Backlog(db, settings, broker, admission, self._note_published)
         self._dispatcher = Dispatcher(backlog, settings, self._look_soon, on_slices_due)
         self._name = secrets.token_hex(8)
         self._next_full_pass = self._next_election = 0.0
@@ -63,8 +63,10 @@ class Publisher:
             self._elect()
         if self._leads:
             soonest = min(self._next_full_pass, self._announcer.due_at, self._next_election)
-            self._look(self._agenda.wait(soonest))
-            self._announcer.send_if_due()
+            self._look(self._agenda.wait(min(soonest, self._backlog.batch_due_at)))
+        if time.monotonic() >= self._backlog.batch_due_at:
+            self._backlog.publish([])
+        self._announcer.send_if_due()
         self._last_turn_failed = False
         return 0 if self._leads else _LONGEST_WAIT
 

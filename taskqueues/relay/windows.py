@@ -59,15 +59,16 @@ class Windows:
         messages = max(FEWEST_MESSAGES, math.ceil(window.recent)) - found.messages
         size = self._settings.broker_window_bytes - found.bytes
         # The first job stands for the others, so that few more rows are locked than can go.
+        free = self._settings.broker_window - found.jobs
         jobs = min(
-            self._settings.broker_window - found.jobs,
+            free - free % found.first_batch_size if found.messages else free,
             messages * found.first_batch_size,
             math.ceil(size / found.first_bytes),
         )
         return Room(found.queue, found.priority, max(jobs, 0), messages, size, start=found.start)
 
     def note_published(self, lane: Lane, messages: int) -> None:
-        window = self._windows[lane]
+        window = self._windows.setdefault(lane, _Window(self._now()))
         if not window.held and window.taken_at == float("-inf"):  # see soon if anybody takes them
             window.pause = _SHORTEST_PAUSE
         window.held += messages

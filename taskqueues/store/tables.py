@@ -350,6 +350,19 @@ task_rules = Table(
     Column("limits", JSONB, nullable=False),
 )
 
+# How many of a task's jobs go into one message. A batch task has one lasting row, with the queue ''
+# and a `wait`. For another task, a worker that has timed it writes a row for its queue.
+packing = Table(
+    "packing",
+    metadata,
+    Column("task", Name, primary_key=True),
+    Column("queue", Name, primary_key=True),
+    Column("size", SmallInteger, nullable=False),
+    Column("wait", Double),
+    Column("worker", Text),
+    Column("valid_until", Moment, nullable=False),
+)
+
 limits = Table(
     "limits",
     metadata,

@@ -3,9 +3,8 @@
 import logging
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeVar, cast
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -18,12 +17,11 @@ from taskqueues.model.writes import Writes
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.worker.board import Slot
 from taskqueues.worker.run import Run, running
-from taskqueues.worker.servers import Fleet, Local, Servers
+from taskqueues.worker.servers import Fleet, Local, Servers, StartBody
+
+T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
-
-# A batch's endings are committed together. Between jobs, commit once this many seconds have passed.
-_SETTLE_SECONDS = 0.25
 
 # Runs the task, and returns its ending. It discards from the `Run` whatever must not be committed
 # with that ending.
@@ -34,20 +32,59 @@ class Stopped(SystemExit):
     """The main process has stopped this run, and will record the jobs' outcomes itself."""
 
 
-class _Finished(NamedTuple):
+class Finished(NamedTuple):
+    # The jobs of a batch share one.
     run: Run
     ending: Ending
+    start_body: StartBody | None = None
 
 
-def attempt(servers: Servers, delivery: Delivery, slot: Slot, execute: Execute) -> set[str]:
+# Runs a message's jobs, and yields those that are to commit together: see `in_turn.py`.
+RunClaims = Callable[[Sequence[Claim]], Iterator[list[Finished]]]
+
+
+def attempt(servers: Servers, delivery: Delivery, run: RunClaims) -> set[str]:
     """Make one attempt at each of a message's jobs. Return the ids of those that committed."""
     ids: set[str] = set()
     claims = _claim(servers, delivery)
-    for finished in _run(servers, delivery, claims, slot, execute):
+    for finished in run(claims) if claims else ():
         committed = _settle(servers, delivery, finished)
         _tell(committed)
         ids.update(job.ending.id for job in committed)
     return ids
+
+
+def new_run(servers: Servers, claim: Claim, slot: Slot) -> Run:
+    follow_ups = Collector(servers.database_url, continues=True, writes=Writes(cause_id=claim.id))
+    return Run(servers, claim, servers.transaction(claim.token), follow_ups, slot)
+
+
+def run_one(run: Run, claim: Claim, execute: Execute) -> Finished:
+    ending = timed(run, lambda: execute(run, claim))
+    if not ending.traced:
+        run.after_commit.clear()
+        return Finished(run, ending)
+    ending = ending._replace(
+        follow_ups=run.follow_ups.writes or None,
+        has_dependants=claim.has_dependants,
+        failed_waits=run.parts.failed_waits,
+    )
+    return Finished(run, ending, run.start_body)
+
+
+def timed(run: Run, call: Callable[[], T]) -> T:
+    """Call the task's code, as the run that is current. The slot's stopwatch has been started."""
+    claimer = os.getpid()
+    try:
+        with running(run), collecting(run.follow_ups):
+            value = call()
+    finally:
+        leave_if_forked(claimer)
+        run.slot.reset_stopwatch()
+    if run.slot.is_stopped:  # the task has caught the exception that was to stop it
+        logger.warning("Job %r was stopped; nothing was committed", run.claims[0].id)
+        raise Stopped
+    return value
 
 
 def _claim(servers: Servers, delivery: Delivery) -> list[Claim]:
@@ -59,77 +96,30 @@ def _claim(servers: Servers, delivery: Delivery) -> list[Claim]:
     return claims
 
 
-def _run(
-    servers: Servers, delivery: Delivery, claims: Sequence[Claim], slot: Slot, execute: Execute
-) -> Iterator[list[_Finished]]:
-    """Run the jobs one after another, and yield those that are to commit together."""
-    index_of = {job_id: index for index, job_id in enumerate(delivery.ids)}
-    waiting: list[_Finished] = []
-    settled_at = time.monotonic()
-    for claim in claims:
-        follow_ups = Collector(
-            servers.database_url, continues=True, writes=Writes(cause_id=claim.id)
-        )
-        run = Run(servers, claim, servers.transaction(claim.token), follow_ups, slot)
-        try:
-            job = _Finished(run, _run_one(run, claim, index_of[claim.id], execute))
-            # Commit a job with an open transaction at once: its locks could block the next job.
-            if run.transaction.is_open:
-                yield [job]
-            else:
-                waiting.append(job)
-        finally:
-            run.transaction.close()
-        if waiting and (claim is claims[-1] or time.monotonic() - settled_at > _SETTLE_SECONDS):
-            yield waiting
-            waiting, settled_at = [], time.monotonic()
-
-
-def _run_one(run: Run, claim: Claim, index: int, execute: Execute) -> Ending:
-    claimer = os.getpid()
-    run.slot.start_stopwatch(index)
-    try:
-        with running(run), collecting(run.follow_ups):
-            ending = execute(run, claim)
-    finally:
-        leave_if_forked(claimer)
-        run.slot.reset_stopwatch()
-    if run.slot.is_stopped:  # the task has caught the exception that was to stop it
-        logger.warning("Job %r was stopped; nothing was committed", claim.id)
-        raise Stopped
-    if not ending.traced:
-        run.after_commit.clear()
-        return ending
-    return ending._replace(
-        follow_ups=run.follow_ups.writes,
-        has_dependants=claim.has_dependants,
-        failed_waits=run.parts.failed_waits,
-    )
-
-
-def _settle(servers: Servers, delivery: Delivery, jobs: list[_Finished]) -> list[_Finished]:
+def _settle(servers: Servers, delivery: Delivery, jobs: list[Finished]) -> list[Finished]:
     """Commit the jobs' endings, and return the jobs that were still this worker's."""
-    run, ending = jobs[0]
-    endings = [job.ending for job in jobs]
+    run, endings = jobs[0].run, [job.ending for job in jobs]
     local = Local(start_body=lambda chord: _start_body(jobs, chord))
+    has_writes = run.transaction.is_open
     try:
         # Try only once: an error ends the task's transaction, and its writes cannot be replayed.
-        if run.transaction.is_open:
+        if has_writes:
             ours = servers.settle(delivery, endings, local._replace(transaction=run.transaction))
         else:
             ours = outlasting_outage(lambda: servers.settle(delivery, endings, local))
     except (TaskQueuesError, SQLAlchemyError) as error:
-        if len(jobs) > 1:  # settle them one at a time, so that only the job at fault fails
+        if len(jobs) > 1 and not has_writes:  # one at a time, so that only the job at fault fails
             return [each for job in jobs for each in _settle(servers, delivery, [job])]
-        failure = Ending(ending.id, Outcome.FAILED, f"its commit failed ({first_line(error)})")
-        instead = run.trouble_behind(error) or failure
-        run.transaction.close()
-        if outlasting_outage(lambda: servers.settle(delivery, [instead])):
-            logger.warning("Job %r committed nothing: %s", ending.id, instead.error)
+        failure = Ending("", Outcome.FAILED, f"its commit failed ({first_line(error)})")
+        if _settle_instead(servers, delivery, jobs, run.trouble_behind(error) or failure):
             return []
-        # The job is no longer running under our token, so this settle writes nothing. It only finds
-        # out whether the first commit went through after all.
+        # The jobs are no longer running under our token, so this settle writes nothing. It only
+        # finds out whether the first commit went through after all.
         ours = outlasting_outage(lambda: servers.settle(delivery, endings))
+    if has_writes and len(jobs) > 1 and not ours:
+        reason = "its batch was rolled back, since one of its jobs was cancelled or lost"
+        _settle_instead(servers, delivery, jobs, Ending("", Outcome.INTERRUPTED, reason))
+        return []
     for job in jobs:
         if job.ending.id not in ours:
             logger.warning(
@@ -138,14 +128,26 @@ def _settle(servers: Servers, delivery: Delivery, jobs: list[_Finished]) -> list
     return [job for job in jobs if job.ending.id in ours]
 
 
-def _tell(committed: list[_Finished]) -> None:
-    for job in committed:
-        job.run.call_after_commit()
+def _settle_instead(
+    servers: Servers, delivery: Delivery, jobs: list[Finished], ending: Ending
+) -> set[str]:
+    """Roll the jobs' writes back, and give each of them this ending."""
+    jobs[0].run.transaction.close()
+    endings = [ending._replace(id=job.ending.id) for job in jobs]
+    ours = outlasting_outage(lambda: servers.settle(delivery, endings))
+    for job_id in ours:
+        logger.warning("Job %r committed nothing: %s", job_id, ending.error)
+    return ours
 
 
-def _start_body(jobs: list[_Finished], chord: ReadyChord) -> Writes | None:
+def _tell(committed: list[Finished]) -> None:
+    for run in dict.fromkeys(job.run for job in committed):
+        run.call_after_commit()
+
+
+def _start_body(jobs: list[Finished], chord: ReadyChord) -> Writes | None:
     members = {member.id for member in chord.members}
-    start = next((job.run.start_body for job in reversed(jobs) if job.ending.id in members), None)
+    start = next((job.start_body for job in reversed(jobs) if job.ending.id in members), None)
     return start(chord) if start else None
 
 

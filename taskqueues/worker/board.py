@@ -4,11 +4,16 @@ In its slot, a pool process says which job it is running and for how long that h
 process reads this to enforce time limits and leases, and writes there when a run must stop. Neither
 ever waits for the other, so this works while a task holds the GIL.
 
+A pack also has a tray. There the pool process leaves what has become of each job, so that the main
+process can settle those if a later job runs on or dies.
+
 The memory has no name on disk, so nothing can delete it and nothing is left behind.
 """
 
+import io
 import mmap
 import os
+import pickle
 import struct
 import tempfile
 import time
@@ -19,11 +24,16 @@ from typing import Any, Literal
 from billiard.reduction import DupFd
 
 SLOTS = 2**16
+TRAYS, _TRAY_BYTES = 256, 2**18
 
 # Each field is one aligned word that one process writes, so a reader never sees half of a change.
 _WORD = struct.Struct("d")
-_PID, _JOB, _IN_JOB, _STOPWATCH, _STOP, _SHUTTING_DOWN, _CANCELLED = range(_FIELDS := 7)
+_PID, _JOB, _IN_JOB, _STOPWATCH, _STOP, _SHUTTING_DOWN, _CANCELLED, _CUT, _IN_TRAY = range(
+    _FIELDS := 9
+)
 _SLOT_BYTES = _FIELDS * _WORD.size
+# Only the pages that are written to take up memory.
+_BOARD_BYTES = SLOTS * _SLOT_BYTES + TRAYS * _TRAY_BYTES
 
 
 class Board:
@@ -33,7 +43,7 @@ class Board:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self.memory = mmap.mmap(descriptor, SLOTS * _SLOT_BYTES)
+        self.memory = mmap.mmap(descriptor, _BOARD_BYTES)
         self._last_number = 0
         Board.current = self
 
@@ -46,17 +56,17 @@ class Board:
         else:
             with tempfile.TemporaryFile() as file:
                 descriptor = os.dup(file.fileno())
-        os.ftruncate(descriptor, SLOTS * _SLOT_BYTES)
+        os.ftruncate(descriptor, _BOARD_BYTES)
         return cls(descriptor)
 
-    def new_slot(self, in_use: Container[int]) -> "Slot":
+    def new_slot(self, in_use: Container[int], tray: int | None) -> "Slot":
         """Slots are taken in turn, so one that has just been freed is not used again soon."""
         number = (self._last_number + 1) % SLOTS
         while number in in_use:
             number = (number + 1) % SLOTS
         self._last_number, start = number, number * _SLOT_BYTES
         self.memory[start : start + _SLOT_BYTES] = bytes(_SLOT_BYTES)
-        return Slot(number)
+        return Slot(number, tray)
 
     def __reduce__(self) -> tuple[object, ...]:
         return _received, (DupFd(self._descriptor),)
@@ -68,13 +78,14 @@ class Slot:
     A slot without a number uses private memory, for a run that no supervisor watches.
     """
 
-    def __init__(self, number: int | None = None) -> None:
-        self.number = number
+    def __init__(self, number: int | None = None, tray: int | None = None) -> None:
+        self.number, self.tray = number, tray
+        self._tray_start = SLOTS * _SLOT_BYTES + (tray or 0) * _TRAY_BYTES
         self._memory = bytearray(_SLOT_BYTES) if number is None else Board.shared().memory
         self._start = (number or 0) * _SLOT_BYTES
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Slot, (self.number,)
+        return Slot, (self.number, self.tray)
 
     # What the pool process writes
 
@@ -108,7 +119,20 @@ class Slot:
             if self._read(_STOPWATCH) == -used:  # else the job has ended, in another thread
                 self._write(_STOPWATCH, time.monotonic() - used)
 
+    def put_in_tray(self, value: object) -> bool:
+        """Return False if it does not fit."""
+        pickled, used = pickle.dumps(value), int(self._read(_IN_TRAY))
+        if self.tray is None or used + len(pickled) > _TRAY_BYTES:
+            return False
+        self._memory[self._tray_start + used : self._tray_start + used + len(pickled)] = pickled
+        self._write(_IN_TRAY, used + len(pickled))
+        return True
+
     # What the main process writes
+
+    def order_cut(self) -> None:
+        """The pack is to begin no further job."""
+        self._write(_CUT, True)
 
     def order_stop(self) -> None:
         self._write(_STOP, True)
@@ -149,6 +173,16 @@ class Slot:
     @property
     def is_stopped(self) -> bool:
         return bool(self._read(_STOP))
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self._read(_CUT))
+
+    def in_tray(self) -> Iterator[Any]:
+        used = int(self._read(_IN_TRAY))
+        pickles = io.BytesIO(self._memory[self._tray_start : self._tray_start + used])
+        while pickles.tell() < used:
+            yield pickle.load(pickles)
 
     def _read(self, field: int) -> float:
         value: float = _WORD.unpack_from(self._memory, self._start + field * _WORD.size)[0]

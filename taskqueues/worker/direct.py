@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 
 from sqlalchemy.exc import SQLAlchemyError
 
 from taskqueues.broker import lists, result_hints
-from taskqueues.broker.connection import Hints
+from taskqueues.broker.connection import Hints, Link
+from taskqueues.broker.messages import message_for
 from taskqueues.db.engine import Database
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
@@ -23,20 +24,24 @@ from taskqueues.matching.probation.standing import standing
 from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
 from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
-from taskqueues.model.records import BusyQueue, Result
+from taskqueues.model.messages.payload import GARBLED
+from taskqueues.model.records import BusyQueue, Payload, Result
 from taskqueues.model.saved import Saved, Wait
 from taskqueues.model.standing import Bars
 from taskqueues.model.writes import Writes
 from taskqueues.producer.commit import commit
 from taskqueues.settings import Settings
 from taskqueues.store import logs, presence, results
+from taskqueues.store.dispatch import lanes, packing
 from taskqueues.store.dispatch.queues import with_messages
 from taskqueues.store.flow_control.rules import declare
 from taskqueues.store.functions import waits
 from taskqueues.store.lifecycle import history, leases
 from taskqueues.store.lifecycle import saved as saved_values
 from taskqueues.store.lifecycle.claim import claim
+from taskqueues.store.lifecycle.give_back import give_back, leave_alone
 from taskqueues.store.lifecycle.settle import is_one_statement, settle
+from taskqueues.store.queries import report
 from taskqueues.store.workflows import steps
 from taskqueues.worker.run import current_run
 from taskqueues.worker.servers import Local, News
@@ -95,6 +100,30 @@ class Direct:
     def claim(self, delivery: Delivery) -> list[Claim]:
         return claim(self._db, delivery, self.settings.lease_seconds)
 
+    def give_back(
+        self, delivery: Delivery, ids: Sequence[str], size: int, *, unclaimed_too: bool = False
+    ) -> None:
+        jobs = give_back(self._db, delivery, ids, size, unclaimed_too=unclaimed_too)
+        first = [job._replace(place=0) for job in jobs]
+
+        def push(link: Link) -> bool:
+            with suppress(*GARBLED):
+                packs = (first[start : start + size] for start in range(0, len(first), size))
+                lists.push(link, list(map(message_for, packs)))
+                return True
+            return False
+
+        if jobs and not self._hints.attempt(push):  # leave them to a relay
+            lanes.put_back(self._db, jobs)
+            self._db.wake_relays({jobs[0].queue})
+
+    def leave_alone(self, delivery: Delivery, job_id: str) -> Payload | None:
+        leave_alone(self._db, delivery, job_id)
+        return report.payload(self._db, job_id)
+
+    def report_pack_size(self, task: str, queue: str, node: str, size: int) -> None:
+        packing.report(self._db, task, queue, node, size)
+
     def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> Leases:
         return leases.renew(self._db, deliveries, self.settings.lease_seconds, stopping=stopping)
 
@@ -141,7 +170,9 @@ class Direct:
             start_body=start_body,
         )
         if transaction:
-            ours = transaction.commit_if(work)
+            ours = transaction.commit_if(
+                lambda sql: found if len(found := work(sql)) == len(endings) else set()
+            )
         else:
             ours = work(self._db) if is_one_statement(endings) else self._db.transact(work)
         others = [ending for ending in endings if ending.id not in ours]
@@ -166,7 +197,7 @@ class Direct:
 
     def enqueue(self, writes: Writes, *, apart: bool = False) -> dict[str, str]:
         run = current_run()
-        twins = commit(self._db, writes, run.wait_out if run and run.claim else None, apart=apart)
+        twins = commit(self._db, writes, run.wait_out if run and run.claims else None, apart=apart)
         result_hints.announce_ready(self._hints, writes.results)
         return twins
 

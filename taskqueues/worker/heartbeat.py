@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from taskqueues.errors import DatabaseUnavailable
-from taskqueues.model.attempts import Delivery, Lease
+from taskqueues.model.attempts import Delivery, Lease, Leases
 from taskqueues.worker.servers import Servers
 from taskqueues.worker.supervisor import Assignment, Cause
 
@@ -82,10 +82,20 @@ class Heartbeat:
             leases = self._servers.renew(deliveries, stopping=self.is_shutting_down)
         for each, index in before.items():
             if index is not None and index == each.slot.running_job:
-                lease = leases.get((each.delivery.token, each.delivery.ids[index]))
-                if lease is not Lease.HELD:
-                    each.slot.note_cancelled(index)
-                if lease in (None, Lease.TERMINATED):
-                    self._stop(each, Cause.TERMINATED if lease else Cause.LEASE_LOST)
+                self._act_on(each, index, leases)
         if postponed := self._postponed():
             self._servers.postpone(postponed)
+
+    def _act_on(self, assignment: Assignment, index: int, leases: Leases) -> None:
+        delivery = assignment.delivery
+        # The jobs of a batch all run at once.
+        running = [delivery.ids[index]] if assignment.wind_up else delivery.ids
+        found = {leases.get((delivery.token, job_id)) for job_id in running} - {None}
+        if Lease.HELD not in found:
+            assignment.slot.note_cancelled(index)
+        if found and Lease.TERMINATED not in found:
+            return
+        if assignment.wind_up and assignment.cut_at is None:
+            self.beat_soon()  # until its pack is cut, a signal could hit the next job
+        else:
+            self._stop(assignment, Cause.TERMINATED if found else Cause.LEASE_LOST)

@@ -1,7 +1,7 @@
 """One execution of a task, and what Celery's hooks gather for its commit while it lasts."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NoReturn, TypeVar
@@ -36,10 +36,10 @@ class Leaving(BaseException):
     """Unwinds a task whose attempt is over. `except Exception` does not catch it."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
     servers: Servers
-    # None for a plain Celery message or a direct call, which have no row.
+    # None for a plain Celery message or a direct call, which have no row, and for a batch.
     claim: Claim | None
     transaction: FencedSession
     # What Celery sends on the job's behalf, such as its chain's next step.
@@ -64,6 +64,14 @@ class Run:
     parts: Trail = field(default_factory=Trail)
     # Set by `leave`. It stands even if the task catches `Leaving`.
     left_with: Ending | None = None
+    # The jobs for which a batch task's function is being called.
+    batch: Sequence[Claim] = ()
+    # For one job of a batch, afterwards: it returns the job's element, or raises its error.
+    element: Callable[[], object] | None = None
+
+    @property
+    def claims(self) -> Sequence[Claim]:
+        return [self.claim] if self.claim else self.batch
 
     def leave(self, ending: Ending) -> NoReturn:
         self.left_with = self.left_with or ending
@@ -80,7 +88,7 @@ class Run:
 
     def wait_out(self, work: Callable[[], T]) -> T:
         """Call `work`. In a job, retry it during an outage, with the job's time limit paused."""
-        if self.claim is None:
+        if not self.claims:
             return work()
         longest = _LONGEST_WAIT_WITH_SESSION if self.transaction.is_open else float("inf")
         with self.slot.stopwatch_paused():
@@ -89,14 +97,14 @@ class Run:
     def trouble_behind(self, error: BaseException) -> Ending | None:
         """Return the job's ending if the database caused this error, and None if the task did."""
         is_trouble = self.transaction.is_broken or isinstance(error, DatabaseUnavailable)
-        if not (self.claim and is_trouble):
+        if not (self.claims and is_trouble):
             return None
         with self.slot.stopwatch_paused():
             if self.transaction.broke_alone():
                 reason = f"it broke its own connection to PostgreSQL ({first_line(error)})"
-                return Ending(self.claim.id, Outcome.LOST, reason)
+                return Ending(self.claims[0].id, Outcome.LOST, reason)
         reason = f"PostgreSQL was in trouble ({first_line(error)})"
-        return Ending(self.claim.id, Outcome.INTERRUPTED, reason)
+        return Ending(self.claims[0].id, Outcome.INTERRUPTED, reason)
 
     def undo(self) -> None:
         """Drop what a failed run wrote and sent. What its errbacks do next is still committed.
@@ -117,7 +125,7 @@ class Run:
             self.slot.start_stopwatch()
             call_logged(function)
             self.slot.reset_stopwatch()
-        if functions and self.claim:
+        if functions and self.claims:
             # Celery's clean-up has already run, so release these functions' connections here.
             framework.current().drop_old_connections()
 

@@ -14,7 +14,7 @@ from taskqueues.matching.identity import Bot
 from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
 from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
-from taskqueues.model.records import BusyQueue, ReadyChord, Result
+from taskqueues.model.records import BusyQueue, Payload, ReadyChord, Result
 from taskqueues.model.saved import Saved, Wait
 from taskqueues.model.standing import Bars
 from taskqueues.model.writes import Writes
@@ -27,7 +27,7 @@ StartBody = Callable[[ReadyChord], Writes | None]
 class Local(NamedTuple):
     """The arguments of a settle that are not plain data, and need a direct database connection."""
 
-    # The job's own open transaction. The endings commit with it.
+    # The open transaction of the job, or of its batch. It commits with all the endings or none.
     transaction: FencedSession | None = None
     # Builds a chord's body inside the settle, if one of the jobs is the last member to finish.
     start_body: StartBody = lambda _: None
@@ -145,6 +145,18 @@ class Fleet(Servers, Protocol):
 
     def claim(self, delivery: Delivery) -> list[Claim]:
         """Claim those of a message's jobs that may start. A repeat returns the same claims."""
+
+    # For packs
+
+    def give_back(
+        self, delivery: Delivery, ids: Sequence[str], size: int, *, unclaimed_too: bool = False
+    ) -> None:
+        """Return jobs that have not begun to the front of their queue, in packs of `size`."""
+
+    def leave_alone(self, delivery: Delivery, job_id: str) -> Payload | None:
+        """Record that this job is all that is left of its pack, and return its payload."""
+
+    def report_pack_size(self, task: str, queue: str, node: str, size: int) -> None: ...
 
 
 def fleet_of(app: object) -> Fleet:

@@ -5,6 +5,8 @@ There is one way to stop a run, whatever the cause. Its process gets SIGTERM, wh
 that it has started. Only once those are gone does the worker record the jobs' outcomes, and free
 their resources. In a pool without processes a run cannot be killed, so the outcomes are recorded at
 once.
+
+A pack is cut when one of its jobs runs on, is stopped or dies. From then on it is that one job.
 """
 
 import logging
@@ -22,13 +24,14 @@ from celery.exceptions import TimeLimitExceeded
 
 from taskqueues.model.attempts import Delivery, Ending, Outcome
 from taskqueues.model.messages.results import encode_error
+from taskqueues.model.packs import OVERRUN_SECONDS
 from taskqueues.worker import programs
-from taskqueues.worker.board import Board, Slot
+from taskqueues.worker.board import TRAYS, Board, Slot
 from taskqueues.worker.bot.stock import Holding
 
 logger = logging.getLogger("taskqueues.celery_hooks.pool")
 
-_TICK = 0.1
+_TICK = OVERRUN_SECONDS
 _EXIT_SECONDS = 2
 
 
@@ -50,11 +53,15 @@ class Assignment:
     delivery: Delivery
     slot: Slot
     holding: Holding
-    time_limit: float | None
-    soft_time_limit: float | None
+    time_limit: float | None = None
+    soft_time_limit: float | None = None
     # Sends a signal to the run's process. A gevent pool kills the greenlet; other pools do nothing.
     send_signal: Callable[[int], None]
     raise_soft_limit: Callable[[], None]
+    # For a pack whose jobs run in turn: it sees to all of them but the one at this index.
+    wind_up: Callable[[int], None] | None = None
+    # The index of the job at which it was cut.
+    cut_at: int | None = None
     stop_signal: int = signal.SIGTERM
     cause: Cause | None = None
     # How its process died.
@@ -85,8 +92,10 @@ class Supervisor:
         self._board = Board.shared()
         self._by_slot: dict[int, Assignment] = {}
 
-    def new_slot(self) -> Slot:
-        return self._board.new_slot(self._by_slot)
+    def new_slot(self, *, with_tray: bool) -> Slot:
+        taken = {each.slot.tray for each in self.assignments()} if with_tray else ()
+        free = (tray for tray in range(TRAYS if with_tray else 0) if tray not in taken)
+        return self._board.new_slot(self._by_slot, next(free, None))
 
     def watch(self, assignment: Assignment) -> None:
         assert assignment.slot.number is not None
@@ -97,6 +106,8 @@ class Supervisor:
 
     def release(self, assignment: Assignment) -> None:
         """The pool is done with it. A run that was stopped or died is watched until it is gone."""
+        if assignment.cause:
+            self._cut(assignment)
         if not (assignment.cause and self._has_processes):
             self._finish(assignment)
 
@@ -115,6 +126,7 @@ class Supervisor:
             return
         assignment.kill_at = time.monotonic() + self._grace
         assignment.cause = cause
+        self._cut(assignment)
         if cause is Cause.SHUTDOWN:
             assignment.slot.note_shutdown()
         job_id = assignment.delivery.ids[assignment.slot.last_job]
@@ -131,8 +143,14 @@ class Supervisor:
             self._record(assignment.delivery, _endings(assignment))
         assignment.send_signal(assignment.stop_signal)
 
+    def _cut(self, assignment: Assignment) -> None:
+        if assignment.wind_up and assignment.cut_at is None:
+            assignment.slot.order_cut()
+            assignment.cut_at = assignment.slot.last_job
+            assignment.wind_up(assignment.cut_at)
+
     def run(self) -> None:
-        """Enforce time limits, and kill runs that outlast their grace."""
+        """Cut packs, enforce time limits, and kill runs that outlast their grace."""
         while True:
             pauses = [_TICK]
             for assignment in self.assignments():
@@ -147,11 +165,15 @@ class Supervisor:
         deadline = time.monotonic() + _EXIT_SECONDS
         for assignment in (each for each in self.assignments() if each.cause):
             while self._has_processes and not _kill(assignment) and time.monotonic() < deadline:
-                time.sleep(_TICK / 5)
+                time.sleep(_TICK / 2)
             self._finish(assignment)
 
     def _look_at(self, assignment: Assignment) -> float:
         """Check one assignment, and return the seconds until it needs checking again."""
+        if assignment.wind_up and assignment.cut_at is None and not assignment.cause:
+            if (left := OVERRUN_SECONDS - assignment.slot.seconds_used) > 0:
+                return left
+            self._cut(assignment)
         if not assignment.cause:
             return self._enforce_limits(assignment)
         if not self._has_processes:
@@ -159,7 +181,7 @@ class Supervisor:
         is_over = _is_gone(assignment.slot.pid) or time.monotonic() >= assignment.kill_at
         if is_over and _kill(assignment):
             self._finish(assignment)
-        return _TICK / 5
+        return _TICK / 2
 
     def _enforce_limits(self, assignment: Assignment) -> float:
         job, used = assignment.slot.last_job, assignment.slot.seconds_used
@@ -177,16 +199,20 @@ class Supervisor:
 def _endings(assignment: Assignment) -> list[Ending]:
     """Return the endings for a run that was stopped or died.
 
-    They cover all of its jobs. The settle skips those that have ended, or that another worker has.
+    The settle skips the jobs that have ended, or that another worker has.
     """
     delivery, cause = assignment.delivery, assignment.cause
+    if assignment.cut_at is not None:
+        delivery = delivery._replace(ids=[delivery.ids[assignment.cut_at]], is_pack=False)
     if cause is Cause.SHUTDOWN:
         return delivery.all_ending(Outcome.INTERRUPTED, "its worker was shut down")
     if cause is Cause.DIED:
         return delivery.all_ending(Outcome.LOST, f"its process died ({assignment.detail})")
-    # A batch's jobs are sent again one by one, so that only the job at fault is charged for it.
+    if delivery.is_pack and cause is Cause.TIME_LIMIT:
+        # A batch's jobs are sent again one by one, so that only the job at fault fails.
+        return delivery.all_ending(Outcome.LOST, "its batch overran the time limit")
     if delivery.is_pack:
-        return delivery.all_ending(Outcome.LOST, "another job of its batch had to be stopped")
+        return delivery.all_ending(Outcome.INTERRUPTED, "its batch was stopped")
     if cause is Cause.TIME_LIMIT:
         error = TimeLimitExceeded(assignment.time_limit)
         result = encode_error(states.FAILURE, error)

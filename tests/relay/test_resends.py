@@ -30,9 +30,8 @@ def resend(app, world):
 
     def once(meanwhile):
         world.advance(1)
-        publish(
-            world.db, settings, broker, lanes.take(world.db, [lanes.Room("celery", 0, 9, 9, 999)])
-        )
+        taken = lanes.take(world.db, [lanes.Room("celery", 0, 9, 9, 999)])
+        publish(world.db, settings, broker, [[job] for job in taken])
         meanwhile()
         world.advance(3600)
         audit.turn()

@@ -6,7 +6,9 @@ from functools import partial
 from typing import Any
 
 from celery import Task
+from celery.app import trace
 from celery.utils.imports import symbol_by_name
+from celery.worker import strategy
 from celery.worker.consumer import Consumer
 from celery.worker.state import active_requests, task_reserved
 from kombu import Message
@@ -14,11 +16,13 @@ from kombu import Message
 from taskqueues.celery_hooks.patches import prefork
 from taskqueues.celery_hooks.running.intake import Intake
 from taskqueues.celery_hooks.running.main_process import MainProcess, main_process_of
+from taskqueues.celery_hooks.running.packs import largest_pack
 from taskqueues.celery_hooks.running.request import delivery_of
 from taskqueues.celery_hooks.running.strategies import has_own_strategy, why_no_job
 from taskqueues.model.attempts import Outcome
 from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.messages.stamp import PACK_PREFIX, stamp_in
+from taskqueues.model.packs import batching_of
 from taskqueues.model.text import first_line
 
 logger = logging.getLogger("taskqueues.celery_hooks.steps")
@@ -108,7 +112,10 @@ class JobConsumer(Consumer):  # type: ignore[misc]
         callbacks: object,
     ) -> None:
         bucket = self.task_buckets.get(task.name)
-        if bucket or not str(message.headers.get("id")).startswith(PACK_PREFIX):
+        is_pack = str(message.headers.get("id")).startswith(PACK_PREFIX)
+        if is_pack and not batching_of(task) and self._refuse_pack(task, message):
+            return
+        if bucket or not is_pack:
             celerys(message, body, ack, reject, callbacks)
             if bucket and bucket.contents:
                 # The message is waiting for `rate_limit`. Have the heartbeat record that soon, or
@@ -127,10 +134,25 @@ class JobConsumer(Consumer):  # type: ignore[misc]
             task=task,
             connection_errors=self.connection_errors,
         )
+        if strategy.logger.isEnabledFor(logging.INFO):
+            for job_id in request.delivery.ids if request.delivery else ():
+                about = {"id": job_id, "name": task.name, "args": "", "kwargs": "", "eta": None}
+                strategy.logger.info(trace.LOG_RECEIVED, about, extra={"data": about})
         task_reserved(request)
         for callback in self.on_task_message:
             callback(request)
         self.on_task_request(request)
+
+    def _refuse_pack(self, task: Task, message: Message) -> bool:
+        """If this worker takes the task's jobs only one by one, have them sent that way."""
+        main, queue = self._main_process, message.delivery_info["routing_key"]
+        if largest_pack(main, task, queue) > 1 or not (stamp := stamp_in(message.headers)):
+            return False
+        main.paces.note(task.name, queue, 0, 0, most=1, was_pack=True)
+        delivery = delivery_of(stamp, self.hostname)
+        main.chores.add(partial(main.fleet.give_back, delivery, stamp.ids, 1, unclaimed_too=True))
+        message.ack()
+        return True
 
     def _give_back_garbled(self, message: Message, error: Exception) -> None:
         # The stored job may be intact, so have it sent again. If that is garbled too, the job fails

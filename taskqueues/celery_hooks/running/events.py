@@ -6,7 +6,8 @@ from celery.events import EventDispatcher
 from celery.exceptions import Ignore, Retry
 from celery.utils.saferepr import saferepr
 
-from taskqueues.celery_hooks.running.in_pool import Report
+from taskqueues.celery_hooks.running.in_pool import RECEIVED, Report
+from taskqueues.model.messages.payload import Decoded
 
 _LONGEST_REPR = 1024
 
@@ -17,11 +18,19 @@ def are_wanted(dispatcher: EventDispatcher | None, task: Task) -> bool:
     return "task" in (dispatcher.groups or ["task"])
 
 
-def send_all(dispatcher: EventDispatcher, task: Task, report: Report) -> None:
-    received = dict(report.received, name=task.name)
+def send_start(dispatcher: EventDispatcher, task: Task, job_id: str, request: Decoded) -> None:
+    received = {name: request.get(name) for name in RECEIVED}
     received.update(args=received.pop("argsrepr"), kwargs=received.pop("kwargsrepr"))
-    dispatcher.send("task-received", uuid=report.job_id, **received)
-    dispatcher.send("task-started", uuid=report.job_id)
+    dispatcher.send("task-received", uuid=job_id, name=task.name, **received)
+    dispatcher.send("task-started", uuid=job_id)
+
+
+def send_all(dispatcher: EventDispatcher, task: Task, report: Report) -> None:
+    send_start(dispatcher, task, report.job_id, report.received)
+    send_end(dispatcher, report)
+
+
+def send_end(dispatcher: EventDispatcher, report: Report) -> None:
     error = report.error and exception_in(report.error)
     if report.error is None or isinstance(error, Ignore):
         result = {"result": report.shown_result, "runtime": report.runtime}

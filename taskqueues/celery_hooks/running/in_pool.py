@@ -7,9 +7,11 @@ comes after all of it, so a crash cannot fall between the commit and the next st
 
 import logging
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from billiard.einfo import ExceptionInfo
@@ -19,19 +21,22 @@ from celery.app.task import Context
 from celery.app.trace import trace_ok_t
 from kombu.serialization import loads, prepare_accept_content
 
+from taskqueues.celery_hooks.running.batch import Batch
 from taskqueues.celery_hooks.running.logs import Capture, keeps_log, logged
 from taskqueues.celery_hooks.running.outcome import ending_of, failed_outside_body
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome, verdict_of
 from taskqueues.model.messages.envelope import Call, call_of
 from taskqueues.model.messages.payload import GARBLED, Decoded
+from taskqueues.model.packs import batching_of
 from taskqueues.model.records import Payload, Taken
 from taskqueues.model.text import first_line
 from taskqueues.worker import programs
-from taskqueues.worker.attempt import Stopped, attempt
+from taskqueues.worker.attempt import RunClaims, Stopped, attempt
 from taskqueues.worker.board import Slot
 from taskqueues.worker.bot import units
 from taskqueues.worker.bot.stock import Holding
+from taskqueues.worker.in_turn import in_turn
 from taskqueues.worker.logs.keeper import Keeper
 from taskqueues.worker.run import Run
 from taskqueues.worker.servers import Servers, servers_of
@@ -41,7 +46,7 @@ logger = logging.getLogger("taskqueues.celery_hooks.tracer")
 # A pool process whose job has run this long gives its idle connections back to PostgreSQL.
 _LONG_SECONDS = 2
 # The fields of a request that go into the `task-received` event.
-_RECEIVED = ("root_id", "parent_id", "retries", "expires", "argsrepr", "kwargsrepr")
+RECEIVED = ("root_id", "parent_id", "retries", "expires", "argsrepr", "kwargsrepr")
 
 _Tracer = Callable[[str, list[object], Decoded, Decoded], trace_ok_t]
 
@@ -84,7 +89,10 @@ class Report(NamedTuple):
 class Reports(NamedTuple):
     """What the pool gives back."""
 
-    any_claimed: bool
+    begun: int
+    succeeded: int
+    # From the start of the first job to the end of the last.
+    seconds: float
     jobs: list[Report]
     # What the delivery says of its bot; see `verdict_of`.
     verdict: bool | None
@@ -94,21 +102,42 @@ class _Jobs:
     """Runs a message's jobs through Celery's tracer, and keeps what that returned."""
 
     def __init__(
-        self, task: Task, tracer: _Tracer, message: Call, holding: Holding, capture: Capture | None
+        self,
+        task: Task,
+        tracer: _Tracer,
+        message: Call,
+        holding: Holding,
+        capture: Capture | None,
+        *,
+        wants_reports: bool,
     ) -> None:
         self._task = task
         self._tracer = tracer
         self._message = message
         self._holding = holding
         self._capture = capture
-        self.any_claimed = False
-        self.endings: list[Ending] = []
+        self._wants_reports = wants_reports
+        self._began = self._ended = 0.0
+        self._endings: list[Ending] = []
         self.traced: dict[str, tuple[Decoded, trace_ok_t]] = {}
 
     def attempt(self, delivery: Delivery, slot: Slot) -> set[str]:
-        with units.holding(self._holding.locks, programs.mark_of(delivery.token)):
+        servers = servers_of(self._task.app)
+        run: RunClaims
+        if batching_of(self._task):
+            batch = Batch(self._task, slot, self._holding.devices, self._call_for, self._capture)
+            run = partial(batch.run, self._execute_and_note, not self._wants_reports, self._endings)
+        else:
             execute = logged(self._execute_and_note, self._capture)
-            return attempt(servers_of(self._task.app), delivery, slot, execute)
+            run = partial(in_turn, servers, delivery, slot, execute, partial(self._keep, slot))
+        with units.holding(self._holding.locks, programs.mark_of(delivery.token)):
+            return attempt(servers, delivery, run)
+
+    def reports(self, committed: set[str]) -> Reports:
+        jobs = [self._report(job_id) for job_id in self.traced if job_id in committed]
+        succeeded = sum(ending.outcome == Outcome.SUCCEEDED for ending in self._endings)
+        seconds, verdict = self._ended - self._began, verdict_of(self._endings)
+        return Reports(len(self._endings), succeeded, seconds, list(filter(None, jobs)), verdict)
 
     def attempt_or_lose(self, delivery: Delivery, slot: Slot) -> set[str]:
         try:
@@ -120,13 +149,26 @@ class _Jobs:
                 servers_of(self._task.app).settle(delivery, endings)
             return set()
 
+    def _keep(self, slot: Slot, ending: Ending) -> bool:
+        return slot.put_in_tray((ending, self._report(ending.id)))
+
+    def _report(self, job_id: str) -> Report | None:
+        if job_id not in self.traced:
+            return None
+        request, traced = self.traced[job_id]
+        received = {name: request.get(name) for name in RECEIVED}
+        error = traced.retval if traced.info else None
+        return Report(job_id, received, error, traced.retstr, traced.runtime)
+
     def _execute_and_note(self, run: Run, claim: Claim) -> Ending:
+        self._began = self._began or time.monotonic()
         ending = self._execute(run, claim)
-        self.endings.append(Ending(ending.id, ending.outcome, is_polling=ending.is_polling))
+        self._ended = time.monotonic()
+        self._endings.append(ending)
         return ending
 
     def _execute(self, run: Run, claim: Claim) -> Ending:
-        self.any_claimed, run.devices = True, self._holding.devices
+        run.devices = self._holding.devices
         try:
             args, kwargs, request = self._call_for(claim)
         except GARBLED as error:
@@ -138,7 +180,7 @@ class _Jobs:
             logger.exception("Job %r failed outside its task's body", claim.id)
             return failed_outside_body(run, claim, error)
         ending = ending_of(self._task, run, claim, request, traced)
-        if ending.traced or ending.outcome == Outcome.FAILED:
+        if self._wants_reports and (ending.traced or ending.outcome == Outcome.FAILED):
             self.traced[claim.id] = request, traced
         return ending
 
@@ -162,7 +204,14 @@ class _Jobs:
 
 def run_delivery(handover: Handover) -> Reports:
     task, delivery, servers = handover.task, handover.delivery, servers_of(handover.task.app)
-    jobs = _Jobs(task, task.__trace__, _call_in(handover), handover.holding, handover.capture)
+    jobs = _Jobs(
+        task,
+        task.__trace__,
+        _call_in(handover),
+        handover.holding,
+        handover.capture,
+        wants_reports=handover.wants_reports,
+    )
     committed: set[str] = set()
     try:
         with _unless_stopped(handover.slot), _with_the_process(handover, servers):
@@ -170,9 +219,7 @@ def run_delivery(handover: Handover) -> Reports:
     except Stopped:
         if handover.has_own_process:
             raise
-    reported = [each for each in jobs.traced if each in committed] if handover.wants_reports else []
-    reports = [_report(each, *jobs.traced[each]) for each in reported]
-    return Reports(jobs.any_claimed, reports, verdict_of(jobs.endings))
+    return jobs.reports(committed)
 
 
 def run_here(task: Task, job: Taken, worker: str, holding: Holding) -> BaseException | None:
@@ -182,7 +229,8 @@ def run_here(task: Task, job: Taken, worker: str, holding: Holding) -> BaseExcep
     call.request.update(hostname=worker, delivery_info=where)
     keeper = Keeper(servers_of(task.app).append_logs)
     capture = keeper.capture if keeps_log(task) else None
-    jobs = _Jobs(task, trace.build_tracer(task.name, task, app=task.app), call, holding, capture)
+    tracer = trace.build_tracer(task.name, task, app=task.app)
+    jobs = _Jobs(task, tracer, call, holding, capture, wants_reports=True)
     delivery = Delivery([job.id], [job.generation], str(uuid.uuid4()), worker, job.queue)
     jobs.attempt(delivery._replace(devices=holding.devices), Slot())
     keeper.store()
@@ -221,9 +269,3 @@ def _call_in(handover: Handover) -> Call:
     accept = prepare_accept_content(handover.task.app.conf.accept_content)
     args, kwargs, embedded = loads(*handover.body, accept=accept)
     return Call(args, kwargs, {**handover.request, **(embedded or {})})
-
-
-def _report(job_id: str, request: Decoded, traced: trace_ok_t) -> Report:
-    received = {name: request.get(name) for name in _RECEIVED}
-    error = traced.retval if traced.info else None
-    return Report(job_id, received, error, traced.retstr, traced.runtime)

@@ -20,6 +20,7 @@ from taskqueues.worker.bot.poller import Poller
 from taskqueues.worker.bot.stock import Holding, Stock
 from taskqueues.worker.chores import Chores
 from taskqueues.worker.heartbeat import Heartbeat
+from taskqueues.worker.paces import Paces
 from taskqueues.worker.servers import Fleet, fleet_of, servers_of
 from taskqueues.worker.supervisor import Supervisor
 
@@ -34,7 +35,9 @@ class MainProcess:
         # Set whenever a place in the pool comes free.
         self.has_room = threading.Event()
         self.has_processes = issubclass(worker.pool_cls, Prefork)
+        self.can_stop_runs = self.has_processes or worker.pool_cls.is_green
         self.chores = Chores()
+        self.paces = Paces(self._report_pack_size)
         self.supervisor = Supervisor(
             self.record,
             self.fetch_anew,
@@ -71,8 +74,7 @@ class MainProcess:
             green.start_real_thread(self.heartbeat.run)
         else:
             _start_thread("heartbeat", self.heartbeat.run)
-        if self.has_processes or self.worker.pool_cls.is_green:  # a thread cannot be stopped
-            _start_thread("supervisor", self.supervisor.run)
+        _start_thread("supervisor", self.supervisor.run)
         atexit.register(self._finish)
 
     def record(self, delivery: Delivery, endings: list[Ending]) -> None:
@@ -100,6 +102,10 @@ class MainProcess:
                 continue
             holders = [*requests, *self.supervisor.assignments()]
             return [each.holding for each in holders if hasattr(each, "holding")]
+
+    def _report_pack_size(self, task: str, queue: str, size: int) -> None:
+        node = self.worker.hostname
+        self.chores.add(partial(self.fleet.report_pack_size, task, queue, node, size))
 
     def _rate_limited(self) -> list[Delivery]:
         buckets = filter(None, self.worker.consumer.task_buckets.copy().values())

@@ -1,6 +1,5 @@
 """A job's message in the worker's main process, from its arrival until the pool reports back."""
 
-import logging
 import os
 import uuid
 from contextlib import suppress
@@ -9,28 +8,25 @@ from typing import Any
 
 from billiard.einfo import ExceptionInfo
 from billiard.pool import SIG_SOFT_TIMEOUT
-from celery import signals
-from celery.app.task import Context
 from celery.concurrency.base import BasePool
-from celery.exceptions import Ignore, InvalidTaskError, TaskRevokedError, TimeLimitExceeded
+from celery.exceptions import Ignore, InvalidTaskError, TaskRevokedError
 from celery.platforms import signals as signal_names
 from celery.worker import state as worker_state
 from celery.worker.request import Request
 from kombu import Message
 
 from taskqueues.celery_hooks.patches import prefork
-from taskqueues.celery_hooks.patches.time_limit import CALLS_HOOKS, time_out
 from taskqueues.celery_hooks.running import events
 from taskqueues.celery_hooks.running.in_pool import Handover, Reports, run_delivery
 from taskqueues.celery_hooks.running.main_process import MainProcess
-from taskqueues.celery_hooks.running.task import without_row
+from taskqueues.celery_hooks.running.packs import Cut, largest_pack, limit_time
+from taskqueues.celery_hooks.running.stopped import say_revoked, say_stopped
 from taskqueues.model.attempts import Delivery, Outcome
 from taskqueues.model.messages.stamp import HEADER, Stamp, stamp_in
+from taskqueues.model.packs import batching_of
 from taskqueues.model.text import first_line
 from taskqueues.worker.bot.stock import NOTHING
 from taskqueues.worker.supervisor import Assignment, Cause
-
-logger = logging.getLogger("taskqueues.celery_hooks.pool")
 
 
 def delivery_of(stamp: Stamp, worker: str) -> Delivery:
@@ -44,6 +40,9 @@ class JobRequest(Request):  # type: ignore[misc]
     """It is mixed into each task's `Request`. For a plain Celery message it changes nothing."""
 
     main: MainProcess
+    # The task has a `Request` class of its own.
+    is_customised = False
+    cut: Cut | None = None
     delivery: Delivery | None = None
     holding = NOTHING
     assignment: Assignment | None = None
@@ -105,17 +104,18 @@ class JobRequest(Request):  # type: ignore[misc]
             devices=self.holding.devices,
             max_lost=getattr(self.task, "max_lost_deliveries", None),
         )
-        hard, soft = self.time_limits
-        soft = soft or self.task.soft_time_limit or main.worker.soft_time_limit
+        goes_in_turn = self.delivery.is_pack and not batching_of(self.task)
         self.assignment = assignment = Assignment(
             delivery=self.delivery,
-            slot=main.supervisor.new_slot(),
+            slot=main.supervisor.new_slot(with_tray=goes_in_turn),
             holding=self.holding,
-            time_limit=hard or self.task.time_limit or main.worker.time_limit,
-            soft_time_limit=soft if main.has_processes else None,
             send_signal=partial(self._send_signal, pool),
             raise_soft_limit=self._raise_soft_limit,
         )
+        limit_time(main, assignment, self)
+        if goes_in_turn:
+            self.cut = Cut(main, self, assignment)
+            assignment.wind_up = self.cut.begin
         main.supervisor.watch(assignment)
         main.handed_over[self.delivery.token], self.holding = self, NOTHING
         handover = Handover(
@@ -164,11 +164,15 @@ class JobRequest(Request):  # type: ignore[misc]
         if not (self.delivery and self.delivery.is_pack):
             super().send_event(type, **fields)
 
+    def info(self, safe: bool = False) -> Any:
+        """To `inspect active`, a pack that has been cut is its remaining job."""
+        return self.cut.alone.info(safe) if self.cut and self.cut.alone else super().info(safe)
+
     def leave_pool(self) -> None:
         assert self.assignment
         self.main.supervisor.release(self.assignment)
         self.main.handed_over.pop(self.assignment.delivery.token, None)
-        self.assignment = self.pending = None  # both refer back to this request
+        self.assignment = self.pending = self.cut = None  # they refer back to this request
 
     def _on_return(self, returned: object) -> None:
         assert self.delivery
@@ -179,19 +183,44 @@ class JobRequest(Request):  # type: ignore[misc]
             return
         if self.main.conduct:
             self.main.conduct.note(self.delivery, returned.verdict)
+        cut = self.cut
         self.leave_pool()
+        self._note_pace(returned)
         if self.delivery.is_pack:
-            for report in returned.jobs:
-                events.send_all(self.eventer, self.task, report)
-            self._drop()
+            self._tell_of_pack(returned, cut)
         elif returned.jobs:
             [job] = returned.jobs
             self.on_success((bool(job.error), job.error or job.shown_result, job.runtime))
             self.main.has_room.set()
-        elif not returned.any_claimed and self.id in worker_state.revoked:
-            self._say_revoked(signum=None)
+        elif not returned.begun and self.id in worker_state.revoked:
+            say_revoked(self, signum=None)
+            self._drop()
         else:
             self._drop()
+
+    def _note_pace(self, returned: Reports) -> None:
+        assert self.delivery
+        if returned.begun and not batching_of(self.task):
+            queue = self.delivery_info["routing_key"]
+            self.main.paces.note(
+                self.task.name,
+                queue,
+                returned.succeeded,
+                returned.seconds,
+                most=largest_pack(self.main, self.task, queue),
+                was_pack=self.delivery.is_pack,
+            )
+
+    def _tell_of_pack(self, returned: Reports, cut: Cut | None) -> None:
+        for report in returned.jobs:
+            if cut and cut.alone and cut.alone.id == report.job_id:
+                events.send_end(self.eventer, report)
+            elif not (cut and report.job_id in cut.told):
+                events.send_all(self.eventer, self.task, report)
+        # For `inspect stats`. Celery has counted the pack as one.
+        worker_state.total_count[self.task.name] += returned.begun - 1
+        worker_state.all_total_count[0] += returned.begun - 1
+        self._drop()
 
     def _on_death(self, info: ExceptionInfo | None) -> None:
         """Handle a run that was stopped or died, and send the events that match its outcome."""
@@ -203,32 +232,12 @@ class JobRequest(Request):  # type: ignore[misc]
             assignment.cause = (
                 Cause.SHUTDOWN if self.main.heartbeat.is_shutting_down else Cause.DIED
             )
+        cut, say = self.cut, partial(say_stopped, assignment, error, info)
         self.leave_pool()
-        if assignment.delivery.is_pack or assignment.cause in (Cause.LEASE_LOST, Cause.SLOW_HOOK):
-            self._drop()
-        elif assignment.cause is Cause.TERMINATED:
-            self._say_revoked(assignment.stop_signal)
-        elif assignment.cause is Cause.TIME_LIMIT:
-            self._say_timed_out(assignment.time_limit)
-        else:
-            self.send_event(
-                "task-retried", exception=repr(error), traceback=info and info.traceback
-            )
-            self._drop()
-
-    def _say_timed_out(self, limit: float | None) -> None:
-        """Call the task's failure hooks here, in the main process."""
-        info = events.info_about(TimeLimitExceeded(limit))
-        try:
-            without_row(self.task, partial(time_out, self, limit, info))
-        except Exception:
-            logger.exception("A hook failed after job %r overran its time limit", self.id)
-        self.on_failure(info, send_failed_event=not CALLS_HOOKS, return_ok=True)
-
-    def _say_revoked(self, signum: int | None) -> None:
-        how = {"terminated": signum is not None, "signum": signum, "expired": False}
-        self.send_event("task-revoked", **how)
-        signals.task_revoked.send(self.task, request=Context(self.request_dict), **how)
+        if cut:
+            cut.with_the_job(say)
+        elif not assignment.delivery.is_pack:
+            say(self)
         self._drop()
 
     def _drop(self) -> None:
@@ -270,6 +279,6 @@ class JobRequest(Request):  # type: ignore[misc]
 
     def _raise_soft_limit(self) -> None:
         if (assignment := self.assignment) and (pid := assignment.slot.pid):
-            self.on_timeout(True, assignment.soft_time_limit)
+            ((self.cut and self.cut.alone) or self).on_timeout(True, assignment.soft_time_limit)
             with suppress(ProcessLookupError):
                 os.kill(pid, SIG_SOFT_TIMEOUT)

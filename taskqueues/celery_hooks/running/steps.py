@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from functools import partial
 
 from celery import bootsteps, signals
+from celery.utils.imports import symbol_by_name
 from celery.worker import WorkController
 from celery.worker.consumer import Consumer
+from celery.worker.request import Request
 
 from taskqueues.celery_hooks.mixing import mixed
 from taskqueues.celery_hooks.patches import hub, prefork
@@ -56,7 +58,8 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
         commands.install()
         for task in app.tasks.values():
             adopt(task)  # a task from a ready-made registry has not been adopted yet
-            task.Request = type("Request", (mixed(JobRequest, task.Request),), {"main": main})
+            about = {"main": main, "is_customised": symbol_by_name(task.Request) is not Request}
+            task.Request = type("Request", (mixed(JobRequest, task.Request),), about)
         # A busy worker should not sit on a job that an idle one could run. Only a prefork pool
         # wakes the event loop when a process comes free, so the others prefetch one message each.
         if app.conf.worker_disable_prefetch is None:

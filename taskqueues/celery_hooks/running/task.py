@@ -81,7 +81,7 @@ def _as_body(task: Task, function: Callable[..., object]) -> Callable[..., objec
         # A direct call is part of its caller's run.
         if run.sent_before_body is not None or not run.is_job(task.request.id):
             return call_in_savepoint()
-        return _as_job(task, run, call)
+        return as_job(task, run, call)
 
     return body
 
@@ -117,7 +117,7 @@ def without_row(task: Task, call: Callable[[], object]) -> object:
     return value
 
 
-def _as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
+def as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
     run.sent_before_body = run.follow_ups.writes.sends_so_far()
     run.chain = tuple(task.request.chain or ())
     # A task's own `.delay()` commits at once, as it would anywhere else.

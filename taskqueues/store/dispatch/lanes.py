@@ -11,6 +11,7 @@ from sqlalchemy import text
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_INDEX, BY_PROBES, NO_BITMAPS, Sql
 from taskqueues.model.records import Lane, Taken
+from taskqueues.store.dispatch.packing import PACK_SIZE
 from taskqueues.store.flow_control.flows import FREE
 from taskqueues.store.lifecycle.transitions import PENDING, PUBLISH, PUT_BACK, QUEUED, is_in
 
@@ -22,6 +23,17 @@ _IN_LANE = "queue = lane.queue AND priority = lane.priority"
 _IN_FLOW = f"{_IN_LANE} AND flow = lane.flow"
 _NEXT_LANE = "(queue, priority) > (lane.queue, lane.priority)"
 _SHARE_OF_A_MESSAGE = "1 / CAST(batch_size AS float8)"
+# The columns of a `Taken`, from some rows of `live_jobs` that are named `job`.
+AS_TAKEN = """
+    SELECT id, task, envelope, body, generation, job.queue, job.priority, job.batch_size, revived,
+        CAST(extract(epoch FROM queued_at) AS float8) AS queued_at,
+        flow, coalesce(weight, 1) AS weight, unknown_since IS NOT NULL AS was_unknown,
+        routed AND attempts > 0 AS was_tried, payloads.batch_size > 1 AS asks_for_packs,
+        CASE WHEN job.batch_size > 1 THEN (
+            SELECT wait - date_part('epoch', taskqueues.now() - due_at) FROM taskqueues.packing
+            WHERE packing.task = payloads.task AND packing.queue = '') END AS wait_left
+    FROM job JOIN taskqueues.payloads USING (id, task)
+"""
 
 
 class Start(NamedTuple):
@@ -80,8 +92,9 @@ class Room(NamedTuple):
 
 
 def _first(state: str, order: str, where: str) -> str:
+    size = PACK_SIZE if state == is_in(PENDING) else "batch_size"
     return f"""(
-        SELECT queue, priority, {order}, batch_size, bytes FROM taskqueues.live_jobs
+        SELECT queue, priority, {order}, {size} AS batch_size, bytes FROM taskqueues.live_jobs
         WHERE {state} AND {where} ORDER BY queue, priority, {order} LIMIT 1)"""
 
 
@@ -165,7 +178,7 @@ _TAKE = Prepared(
     "take",
     f"""
     WITH picked AS (
-        SELECT job.id, job.bytes
+        SELECT job.id, job.bytes, job.batch_size
         FROM unnest(:queues, :priorities, :jobs, :messages, :bytes, :flows, :onlys,
             :start_ats, :start_generations
         ) AS lane (
@@ -175,10 +188,10 @@ _TAKE = Prepared(
             WHERE lane.generation IS NOT NULL AND {PUBLISH.guard} AND {_IN_FLOW}
             ORDER BY due_at, generation LIMIT 1) AS first ON true,
         LATERAL (
-            SELECT id, bytes, sum(bytes) OVER so_far - bytes AS bytes_before,
-                sum(share) OVER so_far - share AS messages_before
+            SELECT id, bytes, batch_size, sum(bytes) OVER so_far - bytes AS bytes_before,
+                sum({_SHARE_OF_A_MESSAGE}) OVER so_far - {_SHARE_OF_A_MESSAGE} AS messages_before
             FROM (
-                SELECT id, bytes, {_SHARE_OF_A_MESSAGE} AS share FROM taskqueues.live_jobs
+                SELECT id, bytes, {PACK_SIZE} AS batch_size FROM taskqueues.live_jobs
                 WHERE {PUBLISH.guard} AND {_IN_FLOW} AND {_FROM_START}
                     AND due_at <= least(first.due, taskqueues.now())
                     AND lane.generation IS NOT DISTINCT FROM first.found
@@ -190,16 +203,14 @@ _TAKE = Prepared(
         WHERE bytes_before < lane.bytes AND messages_before + 1e-6 < lane.messages
         LIMIT {TAKE_ROWS}),
     weighed AS (
-        SELECT id, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS before FROM picked),
+        SELECT id, batch_size, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS before
+        FROM picked),
     job AS (
-        UPDATE taskqueues.live_jobs SET queued_at = taskqueues.now(), detour = NULL
-        WHERE id = ANY(ARRAY(SELECT id FROM weighed WHERE before < {TAKE_BYTES}))
-        RETURNING id, generation, queue, priority, batch_size, revived, queued_at, due_at, flow,
-            unknown_since, routed AND attempts > 0 AS was_tried)
-    SELECT id, task, envelope, body, generation, queue, job.priority, job.batch_size, revived,
-        CAST(extract(epoch FROM queued_at) AS float8) AS queued_at,
-        flow, coalesce(weight, 1) AS weight, unknown_since IS NOT NULL AS was_unknown, was_tried
-    FROM job JOIN taskqueues.payloads USING (id) ORDER BY job.priority, due_at, generation
+        UPDATE taskqueues.live_jobs
+        SET queued_at = taskqueues.now(), detour = NULL, batch_size = weighed.batch_size
+        FROM weighed WHERE live_jobs.id = weighed.id AND before < {TAKE_BYTES}
+        RETURNING live_jobs.*)
+    {AS_TAKEN} ORDER BY job.priority, due_at, generation
     """,
     f"{BY_PROBES} SET LOCAL synchronous_commit = off;",
     queues="text[]",
@@ -221,13 +232,14 @@ _PUT_BACK = text(f"""{BY_INDEX}
         WHERE id = ANY(:ids) AND generation = ANY(:generations) AND {PUT_BACK.guard}
         FOR UPDATE SKIP LOCKED))
 """)
-_UNPACK = text(f"""{BY_INDEX}
-    UPDATE taskqueues.live_jobs SET queued_at = NULL, detour = NULL, batch_size = 1
+_HOLD = text(f"""{BY_INDEX} SET LOCAL synchronous_commit = off;
+    UPDATE taskqueues.live_jobs
+    SET queued_at = taskqueues.now(), resume_at = taskqueues.now() + :seconds * interval '1 second'
     WHERE id = ANY(ARRAY(
         SELECT id FROM taskqueues.live_jobs
         WHERE id = ANY(:ids) AND generation = ANY(:generations) AND {PUT_BACK.guard}
         FOR UPDATE SKIP LOCKED))
-    RETURNING queue
+    RETURNING CAST(extract(epoch FROM queued_at) AS float8)
 """)
 
 
@@ -265,9 +277,13 @@ def put_back(sql: Sql, jobs: Sequence[Taken]) -> None:
     sql.execute(_PUT_BACK, ids=[job.id for job in jobs], generations=generations)
 
 
-def unpack(sql: Sql, ids: Sequence[str], generations: Sequence[int]) -> None:
-    """Have the jobs of a batch published again, one to a message."""
-    sql.wake_relays(set(sql.values(str, _UNPACK, ids=list(ids), generations=list(generations))))
+def hold(sql: Sql, jobs: Sequence[Taken], seconds: float) -> float | None:
+    """Record that the relay will publish these jobs in so many seconds, so that none seems lost.
+
+    They count as queued from now. Return that time, unless none of them is still queued.
+    """
+    ids, generations = [job.id for job in jobs], [job.generation for job in jobs]
+    return sql.value(float, _HOLD, ids=ids, generations=generations, seconds=seconds)
 
 
 def _named(lanes: Collection[Lane | PendingLane | Room]) -> dict[str, object]:

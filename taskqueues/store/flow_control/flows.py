@@ -18,6 +18,7 @@ from sqlalchemy import text
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.records import Lane
+from taskqueues.store.dispatch.packing import PACK_SIZE
 from taskqueues.store.lifecycle.transitions import PENDING, is_in
 
 FREE = "~"
@@ -35,7 +36,7 @@ RESERVED_SECONDS = 3
 
 def _head(where: str) -> str:
     return f"""(
-        SELECT queue, priority, flow, due_at, generation, batch_size, bytes, refused
+        SELECT queue, priority, flow, due_at, generation, {PACK_SIZE} AS batch_size, bytes, refused
         FROM taskqueues.live_jobs
         WHERE {is_in(PENDING)} AND queue = lane.queue AND priority = lane.priority AND {where}
         ORDER BY flow, due_at, generation LIMIT 1) AS head"""

@@ -14,6 +14,7 @@ from sqlalchemy import text
 from taskqueues.db.engine import Database
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.model.limit import Limit, TaskRules, overridden
+from taskqueues.store.dispatch import packing
 from taskqueues.store.flow_control import key_limits
 from taskqueues.store.flow_control.flows import PERMIT_FREED, Bucket
 from taskqueues.store.flow_control.refile import start_sweep
@@ -62,7 +63,10 @@ _DROP_STRAY_PERMITS = text(f"""{BY_PROBES}
         SELECT FROM taskqueues.live_jobs
         WHERE id = job_id AND attempts = attempt AND token IS NOT NULL)
 """)
-_ANY_DECLARED = text("SELECT 1 FROM taskqueues.task_rules LIMIT 1")
+_ANY_DECLARED = text("""
+    SELECT 1 FROM taskqueues.task_rules
+    UNION ALL SELECT 1 FROM taskqueues.packing WHERE wait > 0 LIMIT 1
+""")
 _PERMITS_HELD = text("SELECT name, key, count(*) FROM taskqueues.permits GROUP BY name, key")
 _VERSION = text("""
     SELECT concat(
@@ -85,7 +89,7 @@ def declare(db: Database, tasks: Mapping[str, TaskRules]) -> None:
     """Make these the rules of these tasks. Those of other tasks stay."""
     rules = [
         {"task": task, "fair_by": fair_by, "limits": {each.name: each.per or "" for each in used}}
-        for task, (used, fair_by) in tasks.items()
+        for task, (used, fair_by, _) in tasks.items()
         if used or fair_by
     ]
 
@@ -95,6 +99,7 @@ def declare(db: Database, tasks: Mapping[str, TaskRules]) -> None:
             old = stored.get(limit.name)
             if not old or old.declared != limit:
                 _put(transaction, StoredLimit(limit, old.overrides if old else {}, []))
+        packing.declare(transaction, {task: each.batching for task, each in tasks.items()})
         changed = transaction.execute(_PUT_TASKS, rules=json.dumps(rules), known=list(tasks))
         if changed:
             transaction.execute(_DROP_UNUSED_LIMITS)
@@ -142,6 +147,7 @@ def override_key(
 
 
 def any_declared(sql: Sql) -> bool:
+    """Say whether any task has limits or fair shares, or waits for a batch to fill."""
     return bool(sql.execute(_ANY_DECLARED))
 
 

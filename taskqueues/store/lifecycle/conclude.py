@@ -1,4 +1,4 @@
-"""The only way for a job to leave `running`, or to end while it is waiting.
+"""The only way for an attempt to end, or for a job to end while it is waiting.
 
 `conclude` asks `costs.py` whether the job ends or runs again, records the attempt, frees the job's
 lease and permits, and updates the chains and chords that depend on the job.

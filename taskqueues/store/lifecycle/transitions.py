@@ -24,6 +24,7 @@ _LIVE_CONDITIONS: dict[tuple[JobState, ...], str] = {
     (PENDING,): "queued_at IS NULL",
     (QUEUED,): "queued_at IS NOT NULL AND NOT renewed AND token IS NULL",
     (RUNNING,): "queued_at IS NOT NULL AND renewed IN (false, true) AND token IS NOT NULL",
+    (QUEUED, RUNNING): "num_nonnulls(queued_at) = 1",
     WAITING: "token IS NULL",
     LIVE: "true",
 }
@@ -55,7 +56,9 @@ PUBLISH = Transition((PENDING,), (QUEUED,))
 PUT_BACK = Transition((QUEUED,), (PENDING,))
 # claim.py: a worker starts it. It can be pending, if the relay wrongly took its message for lost.
 CLAIM = Transition(WAITING, (RUNNING,))
-# again.py and end.py: the only ways out of `running`. Only conclude.py calls them.
+# give_back.py: a worker publishes anew the jobs of a pack that it has not begun.
+GIVE_BACK = Transition((QUEUED, RUNNING), (QUEUED,))
+# again.py and end.py: the only ways in which an attempt ends. Only conclude.py calls them.
 AGAIN = Transition(LIVE, (PENDING,))
 END = Transition(LIVE, ENDED)
 # revive.py: an operator retries it.

@@ -74,6 +74,7 @@ _WAITING_CALLS = text(f"""
     FROM taskqueues.live_jobs AS job JOIN taskqueues.payloads USING (id)
     WHERE {is_in(*WAITING)} AND queue <> ALL(:system_queues) ORDER BY generation
 """)
+_PAYLOAD = text("SELECT id, task, envelope, body FROM taskqueues.payloads WHERE id = :id")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,3 +147,7 @@ def waiting_calls(sql: Sql) -> list[WaitingCall]:
 
 def as_job(state: str, **fields: Any) -> Job:
     return Job(state=JobState(state), **fields)
+
+
+def payload(sql: Sql, job_id: str) -> Payload | None:
+    return sql.row(Payload, _PAYLOAD, id=job_id)

@@ -75,6 +75,9 @@ class Stock:
     def is_needed(self) -> bool:
         return bool(self._wants or self._bars())
 
+    def wants_resources(self, queue: str) -> bool:
+        return bool(self._wants.get(queue))
+
     def open_among(self, in_turn: Iterable[Lane]) -> list[Lane]:
         """Return the lanes whose next job could start now. Each has the last priority of its step.
 

@@ -1,0 +1,46 @@
+"""Packs, which are messages that name many jobs, and batches, which a function takes at once."""
+
+from typing import NamedTuple
+
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.durations import to_seconds
+from taskqueues.model.text import show
+
+MOST_JOBS = 500
+# A pack is sized to take this long.
+PACK_SECONDS = 0.02
+# It begins no job after this long, and is cut when one of its jobs has run for this long.
+OVERRUN_SECONDS = 0.05
+# A worker's report of a task's size of pack stands for this long.
+REPORT_SECONDS = 30
+
+_LONGEST_WAIT = 600
+
+
+class Batching(NamedTuple):
+    """What `@app.batch_task` was given."""
+
+    size: int
+    wait: float
+
+    @classmethod
+    def checked(cls, size: object, wait: object) -> "Batching":
+        seconds = to_seconds(wait, "wait", least=0)
+        if seconds > _LONGEST_WAIT:
+            raise TaskQueuesError(f"wait is {show(wait)}; give up to {_LONGEST_WAIT} seconds")
+        return cls(check_size(size, "size"), seconds)
+
+
+def check_size(size: object, what: str) -> int:
+    if isinstance(size, bool) or not isinstance(size, int) or not 1 <= size <= MOST_JOBS:
+        raise TaskQueuesError(f"{what} is {show(size)}; give 1 to {MOST_JOBS}")
+    return size
+
+
+def batching_of(task: object) -> Batching | None:
+    return getattr(task, "taskqueues_batching", None)
+
+
+def size_after(begun: int) -> int:
+    """Return the size for the rest of a pack that overran when it had begun this many jobs."""
+    return max(int(begun * PACK_SECONDS / OVERRUN_SECONDS), 1)
