@@ -41,7 +41,11 @@ def _publish(jobs: int, task: Any = plain.single, args: Sequence[object] = ()) -
 
 
 def plain_rate(
-    rig: Rig, task: object, jobs: int, *options: str, args: Sequence[object] = ()
+    rig: Rig,
+    task: object = plain.single,
+    jobs: int = _FEW,
+    *options: str,
+    args: Sequence[object] = (),
 ) -> float:
     _publish(jobs, task, args)
     with rig.plain_worker(*options):

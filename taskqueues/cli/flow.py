@@ -66,6 +66,8 @@ def list_(target: Target, key: str, as_json: bool) -> None:
         print_json([row | {"keys": [x for x in keys if x["name"] == row["name"]]} for row in rows])
         return
     rows, keys = ([x | {"rate": rate_with_unit(x["rate"])} for x in each] for each in (rows, keys))
+    for row in (*rows, *keys):
+        row["overridden_from"] = {k: v or "none" for k, v in row["overridden_from"].items()}
     terms = ["concurrency", "rate", "burst"]
     state = ["running", "waiting", "paused_seconds", "overridden_from"]
     print_rows(rows, ["name", *terms, "per", *state], False, "No task has a limit.")

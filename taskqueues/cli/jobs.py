@@ -259,7 +259,7 @@ def run_now(target: Target, job_ids: tuple[str, ...]) -> None:
 
 def _suggest_names(target: Target, filters: dict[str, object]) -> None:
     for field, meant in near_misses(find_names(target.db, target.app.tasks), filters).items():
-        click.echo(f"Did you mean the {field} {show(meant)}?", err=True)
+        click.echo(f"Did you mean the {field.removesuffix('s')} {show(meant)}?", err=True)
 
 
 def _chosen(

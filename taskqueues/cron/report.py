@@ -31,7 +31,7 @@ _SLOTS = text("""
 """)
 _COUNT_SLOTS = text("SELECT count(*) FROM taskqueues.cron_slots WHERE name = :name")
 _STARTED = text("""
-    SELECT job_id FROM taskqueues.cron_slots
+    SELECT slot, origin, state, job_id, reason FROM taskqueues.cron_slots
     WHERE name = :name AND closed_at IS NULL AND state = 'started' ORDER BY slot LIMIT 1
 """)
 
@@ -86,9 +86,9 @@ def count_slots(sql: Sql, name: str) -> int:
     return sql.values(int, _COUNT_SLOTS, name=name)[0]
 
 
-def unfinished_run(sql: Sql, name: str) -> str | None:
-    """Return the id of the oldest run that has not ended, which later slots may wait for."""
-    return sql.value(str, _STARTED, name=name)
+def unfinished_run(sql: Sql, name: str) -> ListedSlot | None:
+    """Return the slot of the oldest run that has not ended, which later slots may wait for."""
+    return sql.row(ListedSlot, _STARTED, name=name)
 
 
 def _listed(row: _Row) -> ListedCron:

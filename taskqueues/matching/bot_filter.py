@@ -1,5 +1,6 @@
 """Picking bots out of the list, as an operator does."""
 
+import json
 import re
 from typing import NamedTuple
 
@@ -19,13 +20,16 @@ class BotFilter(NamedTuple):
     # A piece of the id, in any case.
     named: str = ""
     state: str = ""
+    id: str | None = None
 
     def condition(self, states: dict[str, str]) -> tuple[str, dict[str, object]]:
         """Return the condition on `bot`, and its parameters. `states` has that of each state."""
         if self.state and self.state not in states:
             raise TaskQueuesError(f"state is {show(self.state)}; give one of {', '.join(states)}")
         conditions = [states[self.state] if self.state else "true"]
-        params: dict[str, object] = {"piece": self.named}
+        params: dict[str, object] = {"piece": self.named, "id": self.id}
+        if self.id is not None:
+            conditions.append("bot.id = :id")
         if self.named:
             conditions.append("strpos(lower(bot.id), lower(:piece)) > 0")
         by_name: dict[str, Normalised] = {}
@@ -33,7 +37,9 @@ class BotFilter(NamedTuple):
             by_name.setdefault(split_key(key)[0], {})[key] = values
         for number, wanted in enumerate(by_name.values()):
             condition, own = has_any_of(_readings(wanted), HAS, f"has{number}")
-            conditions.append(condition)
+            # `phone=3A1B` is also met by a unit.
+            conditions.append(f"({condition} OR bot.devices @> CAST(:units{number} AS jsonb))")
+            params[f"units{number}"] = json.dumps(wanted)
             params.update(own)
         return " AND ".join(conditions), params
 

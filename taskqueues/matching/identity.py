@@ -44,7 +44,7 @@ class Needs:
 
         Stored jobs hold this name, so its form must never change.
         """
-        pool_first = sorted(self.dimensions.items(), key=lambda item: item[0] != "pool")
+        pool_first = sorted(self.dimensions.items(), key=lambda x: (x[0] != "pool", x[0]))
         label = ".".join(f"{key}={'+'.join(values)}" for key, values in pool_first)
         for sign, word in _OPERATOR_WORDS.items() if self._compares else ():
             label = label.replace(f"{sign}=", f"-{word}=")

@@ -278,9 +278,8 @@ class Fleet:
         return self._sql.mapping(dict[str, float], _RESOURCES, **self._alive)
 
     def bot(self, bot_id: str) -> ListedBot:
-        for bot in self.bots(BotFilter({"id": [bot_id]})):
-            if bot["id"] == bot_id:
-                return bot
+        for bot in self.bots(BotFilter(id=bot_id)):
+            return bot
         remedy = hint(bot_id, self.ids(), "see `taskqueues bots list`")
         raise NotFound(f"there is no bot {show(bot_id)}; {remedy}")
 

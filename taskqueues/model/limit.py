@@ -52,7 +52,9 @@ class Limit:
         for field in ("concurrency", "burst"):
             count = getattr(self, field)
             if count is not None and (type(count) is not int or not 1 <= count <= _MOST):
-                raise self._refusal(f"{field} is {show(count)}; give a whole number from 1")
+                raise self._refusal(
+                    f"{field} is {show(count)}; give a whole number from 1 to {_MOST:,}"
+                )
         if self._per_second is None and self.burst is not None:
             raise self._refusal("it has a burst but no rate; give rate= too")
         if self.rate is None and self.concurrency is None:

@@ -6,18 +6,19 @@ from sqlalchemy import text
 
 from taskqueues.db.sql import Sql
 from taskqueues.matching.routes import is_routed
+from taskqueues.model.display import spelled
 from taskqueues.model.near_miss import nearest
 from taskqueues.store.lifecycle.transitions import ENDED
 
-# By the filter that takes them: task, queue and worker.
+# By the filter that takes them: task, queue, worker and tags.
 Names = Mapping[str, list[str]]
 
 # Reading every job would be too slow. So a name that only old jobs have may be missing.
-_IN_USE = text("""
+_IN_USE = text("""SET LOCAL jit = off;
     WITH job AS (
-        (SELECT task, queue, worker FROM taskqueues.live_jobs LIMIT 2000)
-        UNION SELECT recent.* FROM unnest(:ended) AS given, LATERAL (
-            SELECT task, queue, worker FROM taskqueues.ended_jobs WHERE state = given
+        (SELECT id, task, queue, worker FROM taskqueues.live_jobs LIMIT 2000)
+        UNION ALL SELECT recent.* FROM unnest(:ended) AS given, LATERAL (
+            SELECT id, task, queue, worker FROM taskqueues.ended_jobs WHERE state = given
             ORDER BY ended_at DESC LIMIT 1000) AS recent),
     worker AS (
         SELECT node, tasks, queues FROM taskqueues.presence
@@ -29,6 +30,10 @@ _IN_USE = text("""
     SELECT 'queue', ARRAY(SELECT queue FROM job UNION SELECT unnest(queues) FROM worker)
     UNION ALL
     SELECT 'worker', ARRAY(SELECT worker FROM job UNION SELECT node FROM worker)
+    UNION ALL
+    SELECT 'tags', ARRAY(
+        SELECT DISTINCT key || '=' || value FROM taskqueues.payloads, jsonb_each_text(tags)
+        WHERE id = ANY(ARRAY(SELECT id FROM job)) LIMIT 2000)
 """)
 
 
@@ -41,9 +46,12 @@ def find_names(sql: Sql, registered_tasks: Iterable[str]) -> Names:
 
 def near_misses(names: Names, filters: Mapping[str, object]) -> dict[str, str]:
     """Return the name that was probably meant, for each filter that has an unknown one."""
-    return {
-        field: meant
-        for field, known in names.items()
-        if isinstance(typed := filters.get(field), str) and typed and typed not in known
-        if (meant := nearest(typed, known))
-    }
+    found = {}
+    for field, known in names.items():
+        given = filters.get(field)
+        typed = spelled(given) if isinstance(given, Mapping) else given
+        # Several tags are not one name.
+        is_one = isinstance(typed, str) and (field != "tags" or typed.count("=") == 1)
+        if is_one and typed and typed not in known and (meant := nearest(str(typed), known)):
+            found[field] = meant
+    return found

@@ -94,6 +94,9 @@ def test_a_refusal_and_a_refresh_keep_what_was_typed(app, world, cluster, page, 
         expect(field).to_have_value(typed)
         field.fill("")
     assert not world.count("pauses")
+    page.get_by_label("Tags").fill("tenant=acmee")
+    press(page, "Pause these jobs")
+    reported(page, "No job has that tag yet")
 
     row = page.get_by_role("row", name="vendor")
     row.get_by_label("Rate").fill("fast")

@@ -35,6 +35,7 @@ def test_jobs_come_once_each_while_the_list_changes(app, world, cluster):
     [by_tag] = links(f"{base}/jobs/{odd.id}", r'href="(/jobs\?tags=[^"]+)"')
     assert links(base + by_tag, r'href="/jobs/([^"]+)"') == [odd.id]
     assert f"Did you mean {add.name!r}?" in words(f"{base}/jobs?task=add")
+    assert "Did you mean 't=a, b=c'?" in words(f"{base}/jobs?tags=t%3DA")
     facts = words(f"{base}/jobs/{seen[0]}")
     assert re.search(r"It was cancelled \w+ ago\. ", facts)
     assert not re.search("Error|Worker|Checkpoint|Lost|Attempts", facts)
@@ -59,15 +60,24 @@ def test_queues_bots_and_schedules(app, world, cluster, cli):
     world.sql("""UPDATE taskqueues.bots
         SET pairs = '{#gpu:2}' || pairs, devices = '{"gpu": ["0", "1"]}' WHERE id = 'rig'""")
     app.matcher.quarantine("rig", device="gpu=1")
+    app.matcher.assert_task({"os": "Linux", "arch": "arm"})  # JSONB reorders these keys
+    app.matcher.assert_bot({"id": "pi", "os": "Linux", "arch": "arm"})
     base = start(cluster)
 
     until(lambda: fetch(f"{base}/queues").status == 200)
+    assert "idle 1 pi" in words(f"{base}/queues?q=arm")
     assert "Queues: 75" in words(f"{base}/queues?q=model")
     assert "51 to 75 of 75" in words(f"{base}/queues?q=model&page=9")
     assert "Queues: 1 " in words(f"{base}/queues?q=M70+held")
     assert "did you mean 'model=m07'?" in words(f"{base}/queues?q=modle%3Dm07")
 
-    for query, count in (("has=gpu>=1", 1), ("has=gpu=2", 1), ("has=gpu>2", 0), ("name=BOX", 1)):
+    for query, count in (
+        ("has=gpu>=1", 1),
+        ("has=gpu=2", 1),
+        ("has=gpu>2", 0),
+        ("has=gpu=0", 1),
+        ("name=BOX", 1),
+    ):
         assert f"Bots: {count} " in words(f"{base}/bots?{query}")
     assert [bot["id"] for bot in cli("bots", "list", "--dimension=gpu>=1.5", "--json")] == ["rig"]
     assert "Bots: 0 " in words(f"{base}/bots?state=dead")

@@ -297,7 +297,7 @@ def test_keys_and_pauses_of_a_limit(app, world, cluster, page):
     if folder := os.environ.get("SCREENSHOTS"):
         page.screenshot(path=f"{folder}/keys.png", full_page=True)
     assert "The limit &#x27;exports&#x27; is paused" in fetch(f"{base}/jobs/{waiting.id}").text
-    press(page, "Resume", row)
+    press(page, "Resume whole limit", row)
     reported(page, "Resumed the limit")
     press(page, "Resume", keys.first)
     reported(page, "Resumed the key")

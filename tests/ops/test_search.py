@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from taskqueues import Slice, TaskQueuesError, enqueue_many
-from taskqueues.model.text import cause_in
+from taskqueues.model.text import cause_in, from_the_task
 from taskqueues.testing import drain
 from tests.project import add, echo, fails_until, raises
 
@@ -181,6 +181,8 @@ def test_exception_groups_are_a_cause_of_their_own(app, world, cli):
     drain(propagate=False)
     [group] = cli("jobs", "failures", "--task", gathers.name, "--json")
     assert group["example"] == "ExceptionGroup: uploads failed: OSError: no route"
+    shown = from_the_task(app.jobs.get(group["example_id"]).error)
+    assert ("in gathers" in shown, "in trace_task" in shown) == (True, False)
     assert app.jobs.retry_many(cause="") == 0
     assert app.jobs.retry_many(cause=group["cause"]) == 2
 

@@ -34,6 +34,8 @@ def test_a_function_is_woken_approved_and_cancelled_from_its_page(app, cluster, 
     page.reload()
     expect(page.locator(".alert-secondary")).to_contain_text(repr(event))
     expect(run_now).to_have_count(0)
+    press(page, "Emit")
+    expect(page.get_by_text("for none, type null")).to_be_visible()
     page.get_by_label("Value, as JSON").fill("yes")
     press(page, "Emit")
     expect(page.get_by_text("is not JSON")).to_be_visible()

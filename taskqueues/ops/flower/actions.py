@@ -5,14 +5,14 @@ from collections.abc import Callable
 from taskqueues.api.jobs import pause_of
 from taskqueues.cursor.terms import Key
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.display import counted
+from taskqueues.model.display import counted, spelled
 from taskqueues.model.parsing import parse_text
 from taskqueues.model.text import show
 from taskqueues.ops.bot_words import bot_or_unit
 from taskqueues.ops.flower.job_filters import read_tags
 from taskqueues.ops.flower.page import Page
-from taskqueues.ops.flower.pause_check import check_known
-from taskqueues.ops.limit_words import named, paused_now
+from taskqueues.ops.flower.pause_check import check_known, doubt_about
+from taskqueues.ops.limit_words import named, paused_now, rate_with_unit
 from taskqueues.ops.parts import emit_typed
 from taskqueues.store.flow_control import key_limits, pauses
 from taskqueues.store.queries import runs
@@ -67,7 +67,9 @@ def _cancel_workflow(page: Page) -> str:
 
 def _emit(page: Page) -> str:
     name = page.text("event", strip=False)
-    return emit_typed(page.site.db, page.site.app.jobs, name, page.text("value") or None)
+    if not page.text("value"):
+        raise TaskQueuesError("an event's first value stands, so type one; for none, type null")
+    return emit_typed(page.site.db, page.site.app.jobs, name, page.text("value"))
 
 
 def _quarantine(page: Page) -> str:
@@ -92,7 +94,8 @@ def _pause(page: Page) -> str:
         read_tags(tags) if tags else None,
     )
     check_known(page.site, pause)
-    return f"{'Paused' if pauses.add(page.site.db, pause) else 'Already paused'}: {pause}."
+    done = "Paused" if pauses.add(page.site.db, pause) else "Already paused"
+    return f"{done}: {pause}.{doubt_about(page.site, pause)}"
 
 
 def _resume(page: Page) -> str:
@@ -111,11 +114,18 @@ def _set_limit(page: Page) -> str:
                 f"{name} is {show(page.text(name))}; give a whole number"
             ) from None
 
-    name, key, rate = page.text("limit"), page.text("key") or None, page.text("rate") or None
-    page.site.app.limits.set(
-        name, key=key, concurrency=count("concurrency"), rate=rate, burst=count("burst")
-    )
-    return f"Overrode {named(name, key)}."
+    name, key, rate = page.text("limit"), _typed_key(page), page.text("rate") or None
+    concurrency, burst = count("concurrency"), count("burst")
+    page.site.app.limits.set(name, key=key, concurrency=concurrency, rate=rate, burst=burst)
+    terms = {"concurrency": concurrency, "rate": rate_with_unit(rate), "burst": burst}
+    return f"Overrode {named(name, key)}: {spelled({k: v for k, v in terms.items() if v})}."
+
+
+def _typed_key(page: Page) -> str | None:
+    key, stored = page.text("key"), page.site.app.limits._known().get(page.text("limit"))
+    if stored and key.startswith(prefix := f"{stored.declared.per}="):
+        raise TaskQueuesError(f"a key is only the tag's value; leave out {show(prefix)}")
+    return key or None
 
 
 def _reset_limit(page: Page) -> str:
@@ -129,7 +139,7 @@ def _reset_limit(page: Page) -> str:
 
 
 def _pause_limit(page: Page) -> str:
-    name, key = page.text("limit"), page.text("key") or None
+    name, key = page.text("limit"), _typed_key(page)
     page.site.app.limits.pause(name, page.text("seconds"), key=key)
     return paused_now(page.site.db, name, key)
 

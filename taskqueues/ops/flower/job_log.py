@@ -27,4 +27,4 @@ def log_sections(page: Page, job: Job) -> Iterator[Section]:
     if len(text) > _SHOWN and not page.text("whole"):
         text = text[-_SHOWN:]
         links.append(Link("Show it from its start", page.link(whole=1)))
-    yield Log(f"Log of attempt {attempt}", readable(text), links)
+    yield Log(f"Log of attempt {attempt}", readable(text) or "Nothing has been logged.", links)

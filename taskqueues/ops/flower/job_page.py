@@ -67,7 +67,8 @@ class JobPage(Page):
             buttons = [Button("Terminate", "terminate", {"job": job.id}, confirm=True)]
         if _waits_for_a_time(job, why):
             buttons.insert(0, Button("Run now", "run-now", {"job": job.id}))
-        yield Buttons((*event_form(why), *buttons, *cancel_button(tree, job.id)))
+        yield Buttons(tuple(event_form(why)))
+        yield Buttons((*buttons, *cancel_button(tree, job.id)))
         if error := error_of(job):
             title = "Error" if job.ended_at else "Error of its last attempt"
             yield Block(title, from_the_task(error).rstrip().split("\n"))

@@ -43,9 +43,10 @@ class _Search(Page):
             self.redirect(self.url("job", job_id))
 
     def form(self, site: Site) -> Filter:
+        names = site.names()
         fields = [
-            *(Field(name, name.title(), "", known) for name, known in site.names().items()),
-            Field("tags", "Tags", "tenant=acme"),
+            *(Field(name, name.title(), "", names[name]) for name in ("task", "queue", "worker")),
+            Field("tags", "Tags", "tenant=acme", names["tags"]),
             Field("error", "Error", "a piece of it"),
             *([Field("cause", "Cause")] if self.text("cause") else []),
             Field("since", "Since", "2h, or a time"),
@@ -66,7 +67,7 @@ class _Search(Page):
     def suggestions(self, site: Site) -> Iterator[Notice]:
         for field, meant in near_misses(site.names(), typed_filters(self)).items():
             link = Link(f"Did you mean {show(meant)}?", self.link(**{field: meant}))
-            yield Notice("warning", [(f"No {field} is named {show(self.text(field))}.", link)])
+            yield Notice("warning", [(f"No recent job has {show(self.text(field))}.", link)])
 
 
 class JobsPage(_Search):
@@ -81,7 +82,7 @@ class JobsPage(_Search):
         jobs, pager = self._one_page(site, which, counts)
         stopping = runs.stopping_ids(site.db)
         rows = [self._row(job, job.id in stopping) for job in jobs]
-        columns = ["Job", "Task", "State", "Attempts", "Worker", "Ended or due", "Error"]
+        columns = ["Job", "Task", "State", "Attempts", "Worker", "When", "Error"]
         none = "No job matches." if typed else "There is no job, apart from the system's own."
         yield Table("Jobs", columns, rows, "The list ends before here." if counts else none, pager)
 
@@ -97,7 +98,8 @@ class JobsPage(_Search):
         # A state without any match would be read to its end for nothing. The waiting states are
         # always read, as jobs move between them all the time.
         which = which.among([*counts, JobState.PENDING, JobState.QUEUED] if counts else [])
-        found = search.find(site.db, which, skip + PAGE_SIZE + 1, after)[skip:]
+        most, matches = skip + PAGE_SIZE + 1, counts.total()
+        found = search.find(site.db, which, most, after, matches=matches)[skip:]
         links = [Link("First", self.link(after=None, page=None))] if token or offset else []
         if len(found) > PAGE_SIZE:
             last = str(Position.of(found[PAGE_SIZE - 1]))
@@ -111,7 +113,7 @@ class JobsPage(_Search):
             state_of(job, is_stopping),
             job.attempts,
             job.worker and Link(job.worker, self.url("jobs", worker=job.worker)),
-            job.ended_at or due_time(job),
+            _when(job),
             exception_line(error_of(job))[:_LONGEST_ERROR],
         ]
 
@@ -142,3 +144,11 @@ class FailuresPage(_Search):
             group.last_at,
             Button("Retry", "retry-many", theirs, confirm=True),
         ]
+
+
+def _when(job: Job) -> tuple[object, ...] | None:
+    if job.ended_at:
+        return (job.ended_at,)
+    if job.state == JobState.RUNNING:
+        return "since", job.started_at
+    return ("due", due_at) if (due_at := due_time(job)) else None

@@ -16,6 +16,7 @@ from taskqueues.ops.flower.cells import (
 )
 from taskqueues.ops.flower.lists import matching, no_match, paged
 from taskqueues.ops.flower.page import Page
+from taskqueues.ops.flower.pause_check import needed
 from taskqueues.ops.flower.site import Site
 from taskqueues.ops.holds import ListedKey, ListedLimit, ListedPause, find_holds, find_keys
 from taskqueues.ops.limit_words import rate_with_unit, time_left
@@ -56,11 +57,11 @@ class LimitsPage(Page):
 
     def _limit(self, limit: ListedLimit) -> list[object]:
         which = {"limit": limit.name}
-        key = [Field("key", "Key", "all")] if limit.per else []
+        key = [Field("key", "Key", "optional")] if limit.per else []
         buttons = (
             Button("Set", "set-limit", which, [*key, *_TERMS]),
             Button("Pause", "pause-limit", which, [*key, Field("seconds", "Seconds", "90, or 1h")]),
-            *_ways_back(limit, which),
+            *_ways_back(limit, which, " whole limit" if limit.per else ""),
         )
         return [
             limit.name,
@@ -77,8 +78,8 @@ def _pause_form(site: Site) -> Button:
     fields = [
         Field("task", "Task", "", names["task"]),
         Field("queue", "Queue", "", names["queue"]),
-        Field("dimensions", "Dimensions", "os=Mac", site.fleet.typed_vocabulary()),
-        Field("tags", "Tags", "tenant=acme"),
+        Field("dimensions", "Dimensions", "os=Mac", sorted(needed(site))),
+        Field("tags", "Tags", "tenant=acme", names["tags"]),
     ]
     return Button("Pause these jobs", "pause", {}, fields)
 
@@ -118,8 +119,10 @@ def _terms(values: Mapping[str, Any]) -> list[str]:
     return [f"{name}={values[name]}" for name in names if values.get(name)]
 
 
-def _ways_back(listed: ListedLimit | ListedKey, which: dict[str, str]) -> Iterator[Button]:
+def _ways_back(
+    listed: ListedLimit | ListedKey, which: dict[str, str], whom: str = ""
+) -> Iterator[Button]:
     if listed.paused_seconds:
-        yield Button("Resume", "resume-limit", which)
+        yield Button(f"Resume{whom}", "resume-limit", which)
     if listed.overridden_from:
-        yield Button("Reset", "reset-limit", which)
+        yield Button(f"Reset{whom}", "reset-limit", which)

@@ -3,11 +3,12 @@
 from collections.abc import Collection
 
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.comparisons import RESOURCE
 from taskqueues.model.display import pairs_of
 from taskqueues.model.near_miss import hint
 from taskqueues.model.text import show
 from taskqueues.ops.flower.site import Site
-from taskqueues.ops.names import find_names
+from taskqueues.ops.names import find_names, near_misses
 from taskqueues.store.flow_control.pauses import Pause
 from taskqueues.store.queries import search
 from taskqueues.store.queries.search import Filter
@@ -22,15 +23,26 @@ def check_known(site: Site, pause: Pause) -> None:
     ):
         if name and name not in names[field] and not search.find(site.db, which, 1):
             raise _unknown(field, name, names[field])
-    if pause.dimensions:
-        # The snapshot also has the queues that no relay has registered yet.
-        snapshot = site.sampler.latest()
-        needs = [queue.dimensions or {} for queue in (snapshot.queues if snapshot else ())]
-        known = {pair for each in needs for pair in pairs_of(each)}
-        known.update(site.fleet.typed_vocabulary(), (f"id={each}" for each in site.fleet.ids()))
-        for pair in pairs_of(pause.dimensions):
-            if pair not in known:
-                raise _unknown("dimension", pair, known)
+    known = needed(site) if pause.dimensions else set()
+    for pair in (pair for pair in pairs_of(pause.dimensions or {}) if pair not in known):
+        remedy = hint(pair, known, "to stop the bots that have it, quarantine them")
+        raise TaskQueuesError(f"no job needs {show(pair)}; {remedy}")
+
+
+def doubt_about(site: Site, pause: Pause) -> str:
+    """Return a sentence if no job has the pause's tags, and else nothing."""
+    if not pause.tags or search.find(site.db, Filter(tags=pause.tags), 1, matches=0):
+        return ""
+    meant = near_misses(site.names(), {"tags": pause.tags}).get("tags")
+    return f" No job has that tag yet{f'; did you mean {show(meant)}?' if meant else '.'}"
+
+
+def needed(site: Site) -> set[str]:
+    """Return the dimensions that jobs need, as they are typed. A pause cannot name a resource."""
+    snapshot = site.sampler.latest()
+    needs = [queue.dimensions or {} for queue in (snapshot.queues if snapshot else ())]
+    plain = ({k: v for k, v in each.items() if not k.startswith(RESOURCE)} for each in needs)
+    return {pair for each in plain for pair in pairs_of(each)}
 
 
 def _unknown(field: str, name: str, known: Collection[str]) -> TaskQueuesError:

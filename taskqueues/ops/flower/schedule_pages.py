@@ -33,6 +33,11 @@ from taskqueues.ops.flower.site import Site
 from taskqueues.store.queries import report
 
 _NEVER_STARTED = {"expired": "expire before any worker takes them", "no_resource": "find no worker"}
+_WHILE_UNFINISHED = {
+    "skip": "New slots are skipped until then.",
+    "queue": "The next one waits for it.",
+    "allow": "",
+}
 _MOST_NOTICES = 5
 # As in the alerts CronLate and CursorBehind.
 _LATE_SECONDS, _BEHIND_SECONDS = 300, 6 * 3600
@@ -105,11 +110,13 @@ class CronPage(Page):
         yield self._slots(site, name)
 
     def _unfinished_run(self, site: Site, cron: ListedCron) -> Iterator[Notice]:
-        job_id = unfinished_run(site.db, cron["name"])
-        if job_id and (job := report.detail(site.db, job_id)) and not job.ended_at:
-            blocks = {"skip": "New slots are skipped until then.", "queue": "The next one waits."}
-            why, run = site.explainer.job(job), Link("A run", self.url("job", job_id))
-            lines = [(run, f"has yet to end. {blocks.get(cron['overlap'], '')}"), why.summary]
+        slot = unfinished_run(site.db, cron["name"])
+        if slot and (job := report.detail(site.db, slot["job_id"] or "")) and not job.ended_at:
+            effect = _WHILE_UNFINISHED[cron["overlap"]]
+            if cron["overlap"] == "skip" and slot["origin"] == "schedule" and not job.attempts:
+                effect = "It expires at the next slot, unless it starts."
+            why, run = site.explainer.job(job), Link("A run", self.url("job", job.id))
+            lines = [(run, f"has yet to end. {effect}"), why.summary]
             yield Notice("danger" if why.blocked else "secondary", lines)
 
     def _slots(self, site: Site, name: str) -> Table:
@@ -136,7 +143,7 @@ def _cron_states(cron: ListedCron) -> list[str]:
     states = {
         "paused": cron["paused"],
         f"behind by {duration(cron['lag_seconds'])}": cron["lag_seconds"] > _LATE_SECONDS,
-        "started": cron["running"],
+        "unfinished run": cron["running"],
         "skipped": cron["last_state"] == "skipped",
     }
     return [state for state, holds in states.items() if holds] or ["idle"]

@@ -27,7 +27,7 @@ def cancel_button(tree: Tree, some_id: str) -> Iterator[Button]:
 
 def event_form(why: Explanation) -> Iterator[Button]:
     if (wait := why.waits_for) and wait.kind == Kind.EVENT and not wait.is_over:
-        value = Field("value", "Value, as JSON", '{"by": "ops"}')
+        value = Field("value", "Value, as JSON")
         yield Button("Emit", "emit", {"event": wait.name}, [value])
 
 

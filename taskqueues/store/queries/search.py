@@ -73,6 +73,7 @@ _CONDITIONS = {
     "tags": "id IN (SELECT id FROM taskqueues.payloads WHERE tags @> CAST(:tags AS jsonb))",
 }
 _ERRORS = text("SELECT id, error FROM taskqueues.ended_jobs WHERE id = ANY(:ids)")
+_FEW_MATCHES = 50_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TOKEN = re.compile(rf"([0-{len(_SECTIONS) - 1}])\.([0-9]{{1,17}})\.(.+)")
 _TIMES = {"since": ">= :since", "until": "<= :until"}
@@ -163,7 +164,18 @@ class FailureGroup(NamedTuple):
     example_id: str
 
 
-def find(sql: Sql, which: Filter, limit: int, after: Position | None = None) -> list[Job]:
+def find(
+    sql: Sql,
+    which: Filter,
+    limit: int,
+    after: Position | None = None,
+    *,
+    matches: int | None = None,
+) -> list[Job]:
+    """`matches` is how many jobs match in all, if the caller has counted them."""
+    # PostgreSQL expects a tag's jobs to be spread evenly, and would walk the list in its order until
+    # it has met enough. If they are all old, that reads every job.
+    is_rare = which.tags and matches is not None and matches <= _FEW_MATCHES
     found: list[Job] = []
     for number, section in enumerate(_SECTIONS):
         wanted = which.among(section.states).states
@@ -174,7 +186,9 @@ def find(sql: Sql, which: Filter, limit: int, after: Position | None = None) -> 
             where, params = f"{where} AND {section.beyond}", params | after._asdict()
         statement = text(f"""{_SETTINGS}
             SELECT {JOB} FROM (
-                {LIVE_ROWS if wanted[0] in LIVE else ENDED_ROWS} WHERE {where}
+                SELECT * FROM (
+                    {LIVE_ROWS if wanted[0] in LIVE else ENDED_ROWS} WHERE {where}
+                    {"OFFSET 0" if is_rare else ""}) AS matching
                 ORDER BY {section.order} LIMIT :limit) AS job,
             LATERAL (
                 SELECT created_at, tags FROM taskqueues.payloads WHERE id = job.id LIMIT 1
