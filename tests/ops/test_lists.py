@@ -35,7 +35,7 @@ def test_jobs_come_once_each_while_the_list_changes(app, world, cluster):
     [by_tag] = links(f"{base}/jobs/{odd.id}", r'href="(/jobs\?tags=[^"]+)"')
     assert links(base + by_tag, r'href="/jobs/([^"]+)"') == [odd.id]
     assert f"Did you mean {add.name!r}?" in words(f"{base}/jobs?task=add")
-    assert "Did you mean 't=a, b=c'?" in words(f"{base}/jobs?tags=t%3DA")
+    until(lambda: "Did you mean 't=a, b=c'?" in words(f"{base}/jobs?tags=t%3DA"))
     facts = words(f"{base}/jobs/{seen[0]}")
     assert re.search(r"It was cancelled \w+ ago\. ", facts)
     assert not re.search("Error|Worker|Checkpoint|Lost|Attempts", facts)

@@ -173,8 +173,8 @@ def find(
     matches: int | None = None,
 ) -> list[Job]:
     """`matches` is how many jobs match in all, if the caller has counted them."""
-    # PostgreSQL expects a tag's jobs to be spread evenly, and would walk the list in its order until
-    # it has met enough. If they are all old, that reads every job.
+    # PostgreSQL expects a tag's jobs to be spread evenly, and would walk the list in its order
+    # until it has met enough. If they are all old, that reads every job.
     is_rare = which.tags and matches is not None and matches <= _FEW_MATCHES
     found: list[Job] = []
     for number, section in enumerate(_SECTIONS):
