@@ -39,7 +39,7 @@ USES = {
         "_cache _job": "celery_hooks.test_versions:test_a_job_that_runs_across",
         "_pool _sentinel_poll": "celery_hooks.test_transport:test_a_worker_reconnects_though",
         "_should_have_exited": "worker.test_costs:test_a_shutdown_costs_a_job_nothing",
-        "_soft_timeout _timeout": "worker.test_batches:test_a_time_limit_fails_only",
+        "_soft_timeout _timeout": "worker.test_packs:test_a_time_limit_fails_only",
         "_write_to discard": "celery_hooks.test_transport:test_a_job_that_starts_as_redis",
     },
     "celery_hooks/patches/transport.py": {
