@@ -107,3 +107,12 @@ async def awaiting(session: object) -> None:
     [result] = await enqueue_many_async(session, [add.s(1)], dimensions={"os": "Mac"})
     assert_type(await get_async(result, timeout=5), int)
     await get_async(await enqueue_async(session, group(add.s(1), add.s(2))))
+
+
+@app.batch_task(size=8, wait=0.1)
+def lengths(texts: list[str]) -> list[int]:
+    return [len(text) for text in texts]
+
+
+def use_a_batch_task() -> None:
+    assert_type(lengths.delay("one").get(), int)

@@ -1,0 +1,136 @@
+"""A function that takes the arguments of many jobs at once."""
+
+import os
+import signal
+
+import pytest
+from celery import chord, current_app
+from celery.local import Proxy
+from sqlalchemy import text
+
+from taskqueues import TaskQueuesError, current_job
+from taskqueues.testing import drain
+from tests.project import add, app, note_start, total, wait_at
+from tests.support import PATIENCE, throughout, until
+
+HAS_TASKS = True
+
+
+def batch_task(**options):
+    """Like `shared_task`: each test has an app of its own."""
+
+    def declare(function):
+        app.batch_task(**options)(function)
+        return Proxy(lambda: current_app.tasks[f"{__name__}.{function.__name__}"])
+
+    return declare
+
+
+@batch_task(size=4, wait=600, bind=True)
+def doubles(self, numbers):
+    note_start(self, numbers)
+    if "die" in numbers:
+        os.kill(os.getpid(), signal.SIGKILL)
+    if "retry" in numbers and not self.request.retries:
+        raise self.retry(countdown=0)
+    if "short" in numbers:
+        return []
+    return [ValueError(n) if n == -1 else 2 * n for n in numbers]
+
+
+@batch_task(size=50, wait=1, autoretry_for=(OSError,), max_retries=1, default_retry_delay=0)
+async def flaky(names):
+    return [OSError(name) if name == "bad" else len(names) for name in names]
+
+
+@batch_task(size=3, wait=600, bind=True, ignore_result=True)
+def inserts(self, labels):
+    note_start(self, current_job().devices)
+    rows = [{"label": label} for label in labels]
+    self.session.execute(text("INSERT INTO effects VALUES (:label, 'w')"), rows)
+    wait_at("gate")
+    return [None] * len(labels)
+
+
+def calls(world):
+    return [start["label"] for start in world.starts()]
+
+
+def test_a_full_batch_goes_at_once_and_each_job_keeps_its_own_end(app, world, cluster):
+    cluster.standard()
+    chained, bad = (doubles.s(1) | add.s(10)).delay(), doubles.delay(-1)
+    until(lambda: world.count("jobs", "state = 'queued'") == 2)
+    throughout(0.3, lambda: not calls(world))
+    summed = chord([doubles.s(3), doubles.s(4)], total.s()).delay()
+    assert (chained.get(PATIENCE), summed.get(PATIENCE)) == (12, 14)
+    with pytest.raises(ValueError, match="-1"):
+        bad.get(PATIENCE)
+    assert calls(world) == [[1, -1, 3, 4]]
+
+    retried = world.enqueue_all([doubles.s(n) for n in ("retry", 1, 2, 3)])
+    assert [each.get(PATIENCE) for each in retried] == ["retryretry", 2, 4, 6]
+    assert {tuple(world.outcomes(each)) for each in retried} == {("retried", "succeeded")}
+
+    odd = app.send_task(doubles.name, [1, 2])
+    for each in world.enqueue_all([doubles.s("short")] * 3):
+        assert "returned 0 elements for 3 jobs" in world.reach(each, "failed").error
+    assert "TypeError" in world.reach(odd, "failed").error
+
+    # These never fill their batch, and only the bad one is retried.
+    good, bad = world.enqueue_all([flaky.s("good"), flaky.s("bad")])
+    assert good.get(PATIENCE) == 2
+    assert [world.reach(bad, "failed").attempts, world.job(good).attempts] == [2, 1]
+
+
+def test_a_job_that_kills_its_batch_is_singled_out(world, cluster, configure):
+    configure(max_lost_deliveries=2)
+    results = world.enqueue_all([doubles.s(n) for n in (1, "die", 2, 3)])
+    cluster.standard()
+    world.all_ended()
+    assert [world.job(each).state == "failed" for each in results] == [0, 1, 0, 0]
+
+
+def test_a_batch_holds_one_unit_and_its_writes_commit_with_all_its_jobs(app, world, cluster):
+    cluster.relay(), cluster.bot("box", "os=a", options=["--device=gpu=7", "--loglevel=WARNING"])
+    first, *_ = world.enqueue_all([inserts.s(x) for x in "abc"], resources={"gpu": 1})
+    until(world.starts)
+    app.jobs.cancel(first.id)
+    world.enqueue(inserts.s("d"), resources={"gpu": 1})
+    world.open("gate")
+    world.all_ended()
+    assert world.effects() == dict.fromkeys("bcd", 1)
+    assert calls(world) == [{"gpu": ["7"]}] * 2
+
+
+def test_a_relay_that_dies_loses_no_batch(world, cluster):
+    relay = cluster.relay()
+    cluster.plain_worker()
+    result = flaky.delay("good")
+    world.reach(result, "queued")
+    relay.signal_group(signal.SIGKILL)
+    cluster.relay()
+    assert result.get(PATIENCE) == 1
+
+
+def test_it_is_a_task_of_one_argument_elsewhere(app, world):
+    assert (doubles(2), doubles.apply([3]).get()) == (4, 6)
+    result = doubles.delay(4)
+    drain()
+    assert result.get(PATIENCE) == 8
+    with pytest.raises(TypeError):
+        doubles.delay(1, 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"size": 501}, "size is 501"),
+        ({"size": 2, "wait": -1}, "wait is -1"),
+        ({"size": 2, "wait": 601}, "up to 600"),
+        ({"size": 2, "atomic": True}, "cannot have atomic"),
+        ({"size": 2, "outbox": False}, "only jobs"),
+    ],
+)
+def test_refused_declarations(app, options, message):
+    with pytest.raises(TaskQueuesError, match=message):
+        app.batch_task(**options)(lambda items: items)
