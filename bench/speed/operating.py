@@ -28,7 +28,7 @@ _PATHS = (
     *("/queues", "/jobs", "/failures", "/limits", "/schedules", "/metrics"),
     *("/jobs?error=absent", "/jobs?task=absent", "/jobs?worker=w7", "/jobs?tags=tenant%3D7"),
     *("/jobs?tags=tenant%3Dabsent", "/jobs?since=1s", "/actions/retry-many?error=no+answer"),
-    *("/bots", "/jobs?state=pending", "/jobs?state=failed", "/actions/cancel-many?queue=nobody"),
+    *("/bots", "/jobs?state=pending", "/jobs?since=1d", "/actions/cancel-many?queue=nobody"),
 )
 
 

@@ -38,16 +38,18 @@ def question(page: Page, action: str) -> Iterator[Section]:
 def _about_many(page: Page, verb: str, action: str) -> Iterator[Section]:
     typed, jobs = typed_filters(page), page.site.app.jobs
     which = filter_to_act_on(page.site.db, **read_filters(typed))
-    # A job that is counted here, and then is retried and fails anew, no longer matches.
-    which = which._replace(until=which.until or page.now)
-    bulk = jobs._to_retry(which) if verb == "retry" else jobs._to_cancel(which, verb == "terminate")
+    if verb == "retry":
+        # A job that is counted here, and then is retried and fails anew, no longer matches.
+        bulk = jobs._to_retry(which._replace(until=which.until or page.now))
+    else:
+        bulk = jobs._to_cancel(which, verb == "terminate")
     selection = bulk.select()
     filters = Pairs([f"{name}: {value}" for name, value in typed.items()])
     if not selection.counts:
         yield Heading((f"No job to {verb}",), filters)
         yield Buttons((Link("Go back", page.way_back),))
         return
-    weight = _QUESTION_BYTES + sum(map(len, selection.as_json))
+    weight = _QUESTION_BYTES + sum(map(len, selection.texts))
     page.site.questions.put(page.intent, Question(action, bulk, selection), weight)
     label = f"{verb.title()} {counted(selection.counts.total(), 'job')}"
     yield from _ask(

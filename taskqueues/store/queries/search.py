@@ -69,14 +69,21 @@ _CONDITIONS = {
     "task": "task = :task",
     "queue": "queue = :queue",
     "worker": "worker = :worker",
-    "error": "strpos(error, :error) > 0",
+    "error": "error LIKE :error_pattern",
     "tags": "id IN (SELECT id FROM taskqueues.payloads WHERE tags @> CAST(:tags AS jsonb))",
 }
 _ERRORS = text("SELECT id, error FROM taskqueues.ended_jobs WHERE id = ANY(:ids)")
 _FEW_MATCHES = 50_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TOKEN = re.compile(rf"([0-{len(_SECTIONS) - 1}])\.([0-9]{{1,17}})\.(.+)")
-_TIMES = {"since": ">= :since", "until": "<= :until"}
+_ENDED_WITHIN = {"since": "ended_at >= :since", "until": "ended_at <= :until"}
+# Usually few jobs were enqueued beyond the bound, and it is quicker to find those. No job is due
+# before it was enqueued, but for the microseconds by which it keeps its place.
+_UNLESS = "NOT EXISTS (SELECT FROM taskqueues.payloads WHERE id = live_jobs.id AND created_at {})"
+_ENQUEUED_WITHIN = {
+    "since": f"due_at >= :since - interval '1 second' AND {_UNLESS.format('< :since')}",
+    "until": _UNLESS.format("> :until"),
+}
 
 
 class Filter(NamedTuple):
@@ -101,14 +108,16 @@ class Filter(NamedTuple):
 
     @property
     def params(self) -> dict[str, object]:
-        return {**self._asdict(), "tags": json.dumps(self.tags), "system": list(SYSTEM_QUEUES)}
+        # LIKE is quicker than `strpos`.
+        literal = re.sub(r"[\\%_]", r"\\\g<0>", self.error or "")
+        own = {"tags": json.dumps(self.tags), "error_pattern": f"%{literal}%"}
+        return {**self._asdict(), **own, "system": list(SYSTEM_QUEUES)}
 
     def where(self, *states: JobState) -> str:
         """Return the WHERE condition. `states` must be all live ones, or all ended ones."""
         conditions = [sql for name, sql in _CONDITIONS.items() if getattr(self, name) is not None]
-        for bound in (sql for name, sql in _TIMES.items() if getattr(self, name)):
-            enqueued = f"id IN (SELECT id FROM taskqueues.payloads WHERE created_at {bound})"
-            conditions.append(enqueued if states[0] in LIVE else f"ended_at {bound}")
+        bounds = _ENQUEUED_WITHIN if states[0] in LIVE else _ENDED_WITHIN
+        conditions += [each for name, each in bounds.items() if getattr(self, name)]
         if self.cause is not None:
             is_cause = "state <> 'succeeded' AND coalesce(cause, '') = :cause"
             conditions.append("false" if states[0] in LIVE else is_cause)
@@ -147,11 +156,11 @@ class Selection(NamedTuple):
     """The jobs that matched at one moment."""
 
     counts: Counter[JobState]
-    # Arrays of their ids. A million ids take much less time and memory while they stay JSON.
-    as_json: list[str]
+    # Their ids, one to a line. A million take much less time and memory while they stay text.
+    texts: list[str]
 
     def ids(self) -> set[str]:
-        return {job_id for array in self.as_json for job_id in json.loads(array)}
+        return {job_id for lines in self.texts for job_id in lines.split("\n")}
 
 
 class FailureGroup(NamedTuple):
@@ -210,7 +219,7 @@ def count(sql: Sql, which: Filter) -> Counter[JobState]:
 
 def select(sql: Sql, which: Filter) -> Selection:
     rows = " UNION ALL ".join(
-        f"SELECT {state}, count(*), CAST(json_agg(id) AS text) {rows} GROUP BY 1"
+        f"SELECT {state}, count(*), string_agg(id, chr(10)) {rows} GROUP BY 1"
         for state, rows in _rows(which)
     )
     found = sql.fetch(text(_SETTINGS + rows), which.params).rows if rows else []
