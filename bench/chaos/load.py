@@ -15,12 +15,14 @@ from bench.chaos.functions import Timing
 from bench.chaos.tasks import (
     after_remote,
     app,
+    batch_work,
     batched_work,
     checkpointed_work,
     function_work,
     limited_work,
     program_work,
     remote_work,
+    tiny_work,
     work,
 )
 from taskqueues import Slice, TaskQueuesError, enqueue
@@ -64,14 +66,17 @@ _ON_CARDS = [place for place in _PLACES if "resources" in place[0]]
 _UNSLICED = [place for place in _PLACES if "slices" not in place[0]]
 # Each task's share of the jobs, in percent.
 _SHARES: dict[Any, float] = {
-    work: 54,
-    batched_work: 40,
+    work: 49,
+    batched_work: 35,
+    batch_work: 10,
     limited_work: 5,
     checkpointed_work: 0.5,
     program_work: 0.5,
 }
 # The share of the producer's calls that start a function, and each one's calls, sleeps and waits.
 _FUNCTIONS, _PARTS = 0.04, 4
+# The share of transactions that are a burst of tiny jobs.
+_BURSTS = 0.15
 _BACKLOG = 3000
 _TRANSACTION = 25
 
@@ -109,6 +114,11 @@ class Producer(threading.Thread):
 
     def _transaction(self, connection: Connection) -> None:
         orders: list[dict[str, Any]] = []
+        # Only jobs that follow one another are packed without being asked.
+        for _ in range(_TRANSACTION if self._random.random() < _BURSTS else 0):
+            seconds = 0.3 if self._random.random() < 0.01 else 0
+            tiny = tiny_work.si(seconds).set(**_PLACES[0][0])
+            enqueue(connection, tiny | self._step(orders, 0))
         while len(orders) < _TRANSACTION:
             delay = self._random.uniform(0, 5) if self._random.random() < 0.1 else 0
             if self._random.random() < _FUNCTIONS:
@@ -203,6 +213,8 @@ class Producer(threading.Thread):
         orders.append(order | {"line": f"{options} {task is limited_work}"})
         if task in (checkpointed_work, program_work):  # some cut their own first attempt short
             return task.si(label, self._random.random() < 0.3).set(**options)
+        if task is batch_work:
+            return task.si(label).set(**options)
         if task is limited_work:
             options, seconds = options | {"tags": {"tenant": self._random.choice("aab")}}, 0.05
         return task.si(label, seconds, retry=self._random.random() < 0.01).set(**options)

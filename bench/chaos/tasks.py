@@ -172,6 +172,20 @@ def after_remote(self: Any, results: Any, label: str) -> None:
         _write_effect(self, label)
 
 
+@app.task(name="chaos.tiny")
+def tiny_work(seconds: float) -> None:
+    """It is packed without being asked, and has no session. The step after it writes the effect."""
+    time.sleep(seconds)
+
+
+@app.batch_task(size=10, wait=0.2, bind=True, name="chaos.batch", max_retries=None)
+def batch_work(self: Any, labels: list[str]) -> list[None]:
+    with _on_its_units(self):
+        for label in labels:
+            _write_effect(self, label)
+    return [None] * len(labels)
+
+
 work = app.task(_work, bind=True, name="chaos.work", max_retries=None)
 batched_work = app.task(_work, bind=True, name="chaos.batched", max_retries=None, batch_size=20)
 limited_work = app.task(

@@ -1,0 +1,53 @@
+"""Print the measure that each line of input names. It runs on this checkout and the release's."""
+
+import json
+import statistics
+import sys
+
+from bench.speed import fleet, latency, ours
+from bench.speed.rig import Rig, microseconds, rigged
+from taskqueues import enqueue
+from taskqueues.matching.identity import Bot
+
+_BOTS = 50_000
+_MATCH = f"""
+    INSERT INTO taskqueues.matches
+    SELECT 'bot' || number, id
+    FROM (SELECT id, CAST(dimensions -> 'rack' ->> 0 AS int) AS rack FROM taskqueues.queues) AS queue,
+        generate_series(rack * {fleet._RACK}, (rack + 1) * {fleet._RACK} - 1) AS number
+    WHERE number < {_BOTS}
+"""
+
+
+def _make_the_large_fleet(rig: Rig) -> None:
+    for number in range(_BOTS // 5):
+        ours.app.matcher.assert_task(fleet._kind(number))
+    rig.settle()
+    bots = (Bot.of(fleet._bot(number)) for number in range(_BOTS))
+    rows = [{"id": bot.id, "pairs": bot.pairs, "digest": bot.digest} for bot in bots]
+    with ours.app.engine.begin() as connection:
+        connection.execute(fleet._ADD_BOTS, {"bots": json.dumps(rows)})
+    rig.sql(_MATCH)
+    rig.sql("VACUUM ANALYZE")
+
+
+def _measure(rig: Rig, name: str) -> float:
+    if name.startswith("commit"):
+        with rig.worker("--dimension=os=Linux"):
+            found = latency.milliseconds(lambda n: latency.commit(n, {"os": "Linux"}), 100, 0.025)
+        return statistics.median(found)
+    if name.startswith("enqueue"):
+        with ours.app.engine.connect() as connection:
+            needs = fleet._kind(0)
+            return microseconds(lambda _: enqueue(connection, ours.single.s(), dimensions=needs))
+    bots = [fleet._bot(number * 31 % _BOTS) for number in range(1500)]
+    for bot in bots:
+        ours.app.matcher.assert_bot(bot)
+    return microseconds(lambda number: ours.app.matcher.assert_bot(bots[number]))
+
+
+if __name__ == "__main__":
+    with rigged({"TASKQUEUES_BOT_TIMEOUT_SECONDS": "3600"}) as made:
+        _make_the_large_fleet(made)
+        for line in sys.stdin:
+            print(_measure(made, line), flush=True)
