@@ -13,7 +13,7 @@ _BOTS = 50_000
 _MATCH = f"""
     INSERT INTO taskqueues.matches
     SELECT 'bot' || number, id
-    FROM (SELECT id, CAST(dimensions -> 'rack' ->> 0 AS int) AS rack FROM taskqueues.queues) AS queue,
+    FROM taskqueues.queues, CAST(dimensions -> 'rack' ->> 0 AS int) AS rack,
         generate_series(rack * {fleet._RACK}, (rack + 1) * {fleet._RACK} - 1) AS number
     WHERE number < {_BOTS}
 """
