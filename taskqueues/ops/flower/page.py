@@ -69,9 +69,9 @@ class Page(BaseHandler):  # type: ignore[misc]
         except TaskQueuesError as error:
             refused = 404 if isinstance(error, NotFound) else 400
             self.set_status(503 if isinstance(error, DatabaseUnavailable) else refused)
-            self._show([*sections, Notice("warning", [str(error)])])
+            self._draw([*sections, Notice("warning", [str(error)])])
         else:
-            self._show(sections)
+            self._draw(sections)
 
     async def _in_thread(self, work: Callable[[], None]) -> None:
         try:
@@ -82,7 +82,7 @@ class Page(BaseHandler):  # type: ignore[misc]
                 f"PostgreSQL has not answered in {_ANSWER_SECONDS} seconds"
             ) from None
 
-    def _show(self, sections: Sequence[Section]) -> None:
+    def _draw(self, sections: Sequence[Section]) -> None:
         # A refresh, perhaps in another tab, must leave the outcome for the page that it is for.
         if (key := self.get_cookie(OUTCOME_COOKIE)) and "X-Refresh" not in self.request.headers:
             self.clear_cookie(OUTCOME_COOKIE)
