@@ -84,6 +84,7 @@ USES = {
 NAMESAKES = {
     "worker/remote/client.py": "verify",
     "app.py": "conf",
+    "celery_hooks/running/packs.py": "time_limit",
     "celery_hooks/patches/canvas.py": "continues",
     "db/held.py": "bind",
     "ops/snapshot.py": "waiting",

@@ -1,6 +1,7 @@
 """A refused login is told from an outage, although libpq gives neither an error code."""
 
 import asyncio
+import gc
 import os
 from pathlib import Path
 
@@ -48,6 +49,7 @@ def test_each_refused_login_names_its_cause_at_once(world, database_url):
     finally:
         rules.write_text(before)
         world.sql("SELECT pg_reload_conf()")
+        gc.collect()  # dropping the database would wait for the login that has sent no password
 
 
 def test_a_wait_through_an_outage_times_out_with_its_cause(scratch):

@@ -16,6 +16,7 @@ from taskqueues.store.lifecycle import transitions
 from taskqueues.store.lifecycle.add import add_jobs
 from taskqueues.store.lifecycle.claim import claim
 from taskqueues.store.lifecycle.conclude import conclude
+from taskqueues.store.lifecycle.give_back import give_back
 from taskqueues.store.lifecycle.revive import revive
 from taskqueues.store.tables import metadata
 from tests.support import ROOT
@@ -57,6 +58,11 @@ class OneJob:
 
     def publish(self):
         lanes.take(self.db, [Room("q", 0, 1, 1, 1)])
+
+    def give_back(self):
+        token = self.world.value("SELECT max(CAST(token AS text)) FROM taskqueues.live_jobs")
+        delivery = Delivery(["j"], [self.generation], token, "w")
+        give_back(self.db, delivery, ["j"], 1, unclaimed_too=True)
 
     def put_back(self):
         lanes.put_back(
