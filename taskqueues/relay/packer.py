@@ -53,7 +53,7 @@ class Packer:
         now, packs = time.monotonic(), list(self._filling.values())
         latest, self._filling = self._filling, {}
         for job in jobs:
-            if job.wait_left is not None:
+            if job.place is not None and job.wait_left is not None:
                 job = job._replace(place=None)
             alone = job.place is not None or (_STAMPED in job.envelope and job.wait_left is None)
             most = 1 if alone else job.batch_size

@@ -1,6 +1,8 @@
 """The boot steps that make a Celery worker run jobs."""
 
+import gc
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -56,6 +58,10 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
         worker.consumer_cls = mixed(JobConsumer, worker.consumer_cls)
         signals.worker_shutting_down.connect(lambda **_: main.heartbeat.note_shutdown(), weak=False)
         commands.install()
+        if main.has_processes:
+            # A batch's many objects bring on full collections, which would otherwise walk all that
+            # the process has inherited. Freeing any of that gains nothing, as its pages are shared.
+            os.register_at_fork(after_in_child=gc.freeze)
         for task in app.tasks.values():
             adopt(task)  # a task from a ready-made registry has not been adopted yet
             about = {"main": main, "is_customised": symbol_by_name(task.Request) is not Request}
