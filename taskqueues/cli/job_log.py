@@ -29,7 +29,11 @@ def log(target: Target, job_id: str, attempt: int | None, follow: bool) -> None:
     else:
         has_text = _follow_job(target, job_id, number)
     if not has_text:
-        click.echo("The log is empty. One is kept only for a task with keep_log=True.", err=True)
+        click.echo(
+            "The log is empty. One is kept only for a task with keep_log=True, "
+            "and a batch's only with its first job.",
+            err=True,
+        )
 
 
 def _follow_job(target: Target, job_id: str, number: int) -> bool:

@@ -13,6 +13,8 @@ PACK_SECONDS = 0.02
 OVERRUN_SECONDS = 0.05
 # A worker's report of a task's size of pack stands for this long.
 REPORT_SECONDS = 30
+# Its jobs are then lost, and so sent again one by one. Only the job at fault fails.
+BATCH_OVERRAN = "its batch overran the time limit"
 
 _LONGEST_WAIT = 600
 
@@ -25,10 +27,7 @@ class Batching(NamedTuple):
 
     @classmethod
     def checked(cls, size: object, wait: object) -> "Batching":
-        seconds = to_seconds(wait, "wait", least=0)
-        if seconds > _LONGEST_WAIT:
-            raise TaskQueuesError(f"wait is {show(wait)}; give up to {_LONGEST_WAIT} seconds")
-        return cls(check_size(size, "size"), seconds)
+        return cls(check_size(size, "size"), to_seconds(wait, "wait", most=_LONGEST_WAIT))
 
 
 def check_size(size: object, what: str) -> int:

@@ -23,6 +23,7 @@ from taskqueues.ops.roles import Roles
 from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
 from taskqueues.store import presence
+from taskqueues.store.dispatch import packing
 from taskqueues.store.flow_control import flows, pauses
 from taskqueues.store.queries import parts, rivals, runs
 from taskqueues.store.queries.report import Detail
@@ -120,7 +121,13 @@ class Explainer:
         found = self._queue(job, roles)
         if (due_at := max(job.due_at, job.resume_at or job.due_at)) > job.now:
             left = duration((due_at - job.now).total_seconds())
-            found.summary = f"It is due in {left}, at {display('', due_at)}. {found.summary}"
+            if job.state == JobState.PENDING:
+                delay = f"It is due in {left}, at {display('', due_at)}."
+            elif packing.is_batched(self._sql, job.task):
+                delay = f"It waits up to {left} more for other jobs to fill its batch."
+            else:
+                delay = "A worker has it, and waits for the task's rate_limit."
+            found.summary = f"{delay} {found.summary}"
         held = self._held(job, found)
         held |= self._unknown(job, found)
         if avoiding := why_avoiding(self._sql, job.id):

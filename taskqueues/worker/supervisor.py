@@ -24,7 +24,7 @@ from celery.exceptions import TimeLimitExceeded
 
 from taskqueues.model.attempts import Delivery, Ending, Outcome
 from taskqueues.model.messages.results import encode_error
-from taskqueues.model.packs import OVERRUN_SECONDS
+from taskqueues.model.packs import BATCH_OVERRAN, OVERRUN_SECONDS
 from taskqueues.worker import programs
 from taskqueues.worker.board import TRAYS, Board, Slot
 from taskqueues.worker.bot.stock import Holding
@@ -209,8 +209,7 @@ def _endings(assignment: Assignment) -> list[Ending]:
     if cause is Cause.DIED:
         return delivery.all_ending(Outcome.LOST, f"its process died ({assignment.detail})")
     if delivery.is_pack and cause is Cause.TIME_LIMIT:
-        # A batch's jobs are sent again one by one, so that only the job at fault fails.
-        return delivery.all_ending(Outcome.LOST, "its batch overran the time limit")
+        return delivery.all_ending(Outcome.LOST, BATCH_OVERRAN)
     if delivery.is_pack:
         return delivery.all_ending(Outcome.INTERRUPTED, "its batch was stopped")
     if cause is Cause.TIME_LIMIT:

@@ -1,7 +1,9 @@
 """A function that takes the arguments of many jobs at once."""
 
+import asyncio
 import os
 import signal
+import time
 
 import pytest
 from celery import chord, current_app
@@ -52,6 +54,19 @@ def inserts(self, labels):
     return [None] * len(labels)
 
 
+@batch_task(size=3, wait=600, soft_time_limit=2)
+def naps(seconds):
+    time.sleep(max(seconds))
+    return seconds
+
+
+@batch_task(size=2, wait=600, bind=True, rate_limit="1/h")
+def rationed(self, labels):
+    rows = [{"label": label} for label in labels]
+    self.session.execute(text("INSERT INTO effects VALUES (:label, 'w')"), rows)
+    return [ValueError() if label == "bad" else label for label in labels]
+
+
 def calls(world):
     return [start["label"] for start in world.starts()]
 
@@ -90,6 +105,26 @@ def test_a_job_that_kills_its_batch_is_singled_out(world, cluster, configure):
     assert [world.job(each).state == "failed" for each in results] == [0, 1, 0, 0]
 
 
+def test_a_job_that_overruns_a_soft_time_limit_is_singled_out(world, cluster):
+    cluster.standard()
+    results = world.enqueue_all([naps.s(seconds) for seconds in (0, 600, 0)])
+    world.all_ended()
+    assert [world.job(each).state for each in results] == ["succeeded", "failed", "succeeded"]
+    assert "SoftTimeLimitExceeded" in world.job(results[1]).error
+
+
+def test_explain_names_the_wait_for_company_and_a_rate_limit_counts_calls(world, cluster, cli):
+    cluster.standard()
+    good = rationed.delay("good")
+    until(lambda: "other jobs to fill its batch" in cli("explain", good.id))
+    bad = rationed.delay("bad")
+    world.all_ended()
+    assert (good.get(PATIENCE), world.job(bad).state) == ("good", "failed")
+    assert world.effects() == {"good": 1, "bad": 1}
+    world.enqueue_all([rationed.s("late"), rationed.s("later")])
+    throughout(1, lambda: len(world.effects()) == 2)
+
+
 def test_a_batch_holds_one_unit_and_its_writes_commit_with_all_its_jobs(app, world, cluster):
     cluster.relay(), cluster.bot("box", "os=a", options=["--device=gpu=7", "--loglevel=WARNING"])
     first, *_ = world.enqueue_all([inserts.s(x) for x in "abc"], resources={"gpu": 1})
@@ -114,6 +149,7 @@ def test_a_relay_that_dies_loses_no_batch(world, cluster):
 
 def test_it_is_a_task_of_one_argument_elsewhere(app, world):
     assert (doubles(2), doubles.apply([3]).get()) == (4, 6)
+    assert (asyncio.run(flaky("good")), flaky.apply(["good"]).get()) == (1, 1)
     result = doubles.delay(4)
     drain()
     assert result.get(PATIENCE) == 8
@@ -126,8 +162,9 @@ def test_it_is_a_task_of_one_argument_elsewhere(app, world):
     [
         ({"size": 501}, "size is 501"),
         ({"size": 2, "wait": -1}, "wait is -1"),
-        ({"size": 2, "wait": 601}, "up to 600"),
+        ({"size": 2, "wait": 601}, "between 0 and 600"),
         ({"size": 2, "atomic": True}, "cannot have atomic"),
+        ({"size": 2, "bind": True}, r"takes \(items\), but is called with \(self, items\)"),
         ({"size": 2, "outbox": False}, "only jobs"),
     ],
 )

@@ -13,6 +13,7 @@ from typing import cast
 
 from celery import Task, signals, states
 from celery.app import trace
+from celery.exceptions import SoftTimeLimitExceeded
 
 from taskqueues.celery_hooks.running.batch_task import RetryAll
 from taskqueues.celery_hooks.running.logs import Capture
@@ -21,6 +22,7 @@ from taskqueues.celery_hooks.running.task import as_job
 from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.messages.envelope import Call
 from taskqueues.model.messages.payload import GARBLED
+from taskqueues.model.packs import BATCH_OVERRAN
 from taskqueues.model.records import Result
 from taskqueues.producer.collect import Collector
 from taskqueues.worker.attempt import Execute, Finished, Stopped, new_run, run_one, timed
@@ -112,6 +114,8 @@ class Batch:
             shared.after_commit.clear()
             if self._slot.is_stopped:
                 raise Stopped from None
+            if isinstance(error, SoftTimeLimitExceeded) and len(shared.batch) > 1:
+                return dict.fromkeys(calls, CutShort(Ending("", Outcome.LOST, BATCH_OVERRAN)))
             return dict.fromkeys(calls, error)
         finally:
             task.pop_request()

@@ -1,8 +1,8 @@
 """Declaring a task whose function takes the arguments of many jobs at once."""
 
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Set
 from functools import update_wrapper
-from inspect import iscoroutine
+from inspect import iscoroutine, signature
 from typing import Any
 
 from celery import Celery, Task
@@ -40,24 +40,48 @@ def declare(
     if not options.get("outbox", True):
         raise TaskQueuesError("a batch task cannot have outbox=False, as only jobs are batched")
     is_bound = options.pop("bind", False)
+    _check_parameters(function, is_bound)
+
+    def begin(task: Task, items: list[object]) -> object:
+        return function(task, items) if is_bound else function(items)
 
     def call_with(task: Task, items: list[object]) -> list[object]:
         count = len(items)  # the function may change the list
-        returned = function(task, items) if is_bound else function(items)
+        returned = begin(task, items)
         return _as_list(task, run_to_end(returned) if iscoroutine(returned) else returned, count)
 
     def one(task: Task, item: object, /) -> object:
         if (run := current_run()) and run.element and run.is_job(task.request.id):
             return run.element()
-        [element] = call_with(task, [item])
-        if isinstance(element, Exception):
-            raise element
-        return element
+        returned = begin(task, [item])
+        return _awaiting_only(task, returned) if iscoroutine(returned) else _only(task, returned)
 
     update_wrapper(one, function, ("__module__", "__name__", "__qualname__", "__doc__"), ())
     del one.__wrapped__  # type: ignore[attr-defined]  # Celery must check calls against `one`
     own = {"taskqueues_batching": batching, "taskqueues_call_with": call_with, "retry": _retry}
     return app.task(one, bind=True, batch_size=batching.size, **own, **options)
+
+
+def _check_parameters(function: Callable[..., object], is_bound: bool) -> None:
+    wanted = ["self", "items"] if is_bound else ["items"]
+    try:
+        signature(function).bind(*wanted)
+    except TypeError:
+        raise TaskQueuesError(
+            f"the batch task {function.__name__!r} takes {signature(function)}, but is called "
+            f"with ({', '.join(wanted)}), where items is the list of its jobs' arguments"
+        ) from None
+
+
+async def _awaiting_only(task: Task, returned: Awaitable[object]) -> object:
+    return _only(task, await returned)
+
+
+def _only(task: Task, returned: object) -> object:
+    [element] = _as_list(task, returned, 1)
+    if isinstance(element, Exception):
+        raise element
+    return element
 
 
 def _retry(task: Task, *args: object, throw: bool = True, **options: object) -> object:

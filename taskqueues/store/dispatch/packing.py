@@ -42,6 +42,7 @@ _REPORT = text(f"""SET LOCAL synchronous_commit = off;
     SET size = :size, worker = :worker, valid_until = excluded.valid_until
     WHERE :size <= old.size OR old.worker = :worker OR old.valid_until <= taskqueues.now()
 """)
+_IS_BATCHED = text("SELECT 1 FROM taskqueues.packing WHERE task = :task AND queue = ''")
 _FORGET = text("""
     DELETE FROM taskqueues.packing WHERE (task, queue) IN (
         SELECT task, queue FROM taskqueues.packing
@@ -52,6 +53,10 @@ _FORGET = text("""
 def declare(sql: Sql, by_task: Mapping[str, Batching | None]) -> None:
     given = [{"task": task, **each._asdict()} for task, each in by_task.items() if each]
     sql.execute(_DECLARE, given=json.dumps(given), known=list(by_task))
+
+
+def is_batched(sql: Sql, task: str) -> bool:
+    return bool(sql.execute(_IS_BATCHED, task=task))
 
 
 def report(sql: Sql, task: str, queue: str, worker: str, size: int) -> None:
