@@ -12,23 +12,27 @@ from taskqueues.matching.identity import Bot
 _BOTS = 50_000
 _MATCH = f"""
     INSERT INTO taskqueues.matches
-    SELECT 'bot' || number, id
+    SELECT 'bot' || bot, id
     FROM taskqueues.queues, CAST(dimensions -> 'rack' ->> 0 AS int) AS rack,
-        generate_series(rack * {fleet._RACK}, (rack + 1) * {fleet._RACK} - 1) AS number
-    WHERE number < {_BOTS}
+        generate_series(rack * {fleet._RACK}, (rack + 1) * {fleet._RACK} - 1) AS bot
+    WHERE bot < {_BOTS}
 """
 
 
 def _make_the_large_fleet(rig: Rig) -> None:
+    """The matches are written in one statement, since the system's tasks would take minutes."""
+    rig.stack.retire(list(rig.stack.roles))
     for number in range(_BOTS // 5):
         ours.app.matcher.assert_task(fleet._kind(number))
-    rig.settle()
+    rig.sql("TRUNCATE taskqueues.payloads, taskqueues.live_jobs CASCADE")
+    rig.sql("UPDATE taskqueues.queues SET scanned = true")
     bots = (Bot.of(fleet._bot(number)) for number in range(_BOTS))
     rows = [{"id": bot.id, "pairs": bot.pairs, "digest": bot.digest} for bot in bots]
     with ours.app.engine.begin() as connection:
         connection.execute(fleet._ADD_BOTS, {"bots": json.dumps(rows)})
     rig.sql(_MATCH)
     rig.sql("VACUUM ANALYZE")
+    rig.start_roles()
 
 
 def _measure(rig: Rig, name: str) -> float:

@@ -19,12 +19,13 @@ class _Pack:
     jobs: list[Taken] = field(default_factory=list)
     bytes: int = 0
     is_full: bool = False
-    # For a batch: when its first job has waited for long enough.
-    goes_at: float = -math.inf
+    # For a batch: when one of its jobs may wait no longer.
+    goes_at: float = math.inf
     was_held: bool = False
 
-    def add(self, job: Taken, most: int) -> None:
+    def add(self, job: Taken, most: int, now: float) -> None:
         self.jobs.append(job)
+        self.goes_at = min(self.goes_at, now + (job.wait_left or 0))
         self.bytes += len(job.body)
         self.is_full = len(self.jobs) >= most or self.bytes >= _PACK_BYTES
 
@@ -62,8 +63,8 @@ class Packer:
             line = job.lane, job.flow
             key = _kind_of(job) if job.asks_for_packs or job.wait_left is not None else line
             if most == 1 or not ((pack := latest.get(key)) and pack.takes(job)):
-                packs.append(pack := _Pack(goes_at=now + (job.wait_left or 0)))
-            pack.add(job, most)
+                packs.append(pack := _Pack())
+            pack.add(job, most, now)
             latest[line] = pack
             if most > 1:
                 latest[key] = pack

@@ -34,9 +34,11 @@ def test_a_worker_that_has_prefetched_keeps_no_idle_one_from_work(world, cluster
     until(lambda: len(world.starts()) == 3)
 
 
-def test_a_rate_limit_spends_no_token_on_a_copy(world, cluster):
+def test_a_rate_limit_spends_no_token_on_a_copy(world, cluster, cli):
     relay, worker = cluster.relay(), cluster.plain_worker("w", "--concurrency=4")
-    world.enqueue_all([project.limited.s()] * 5)
+    results = world.enqueue_all([project.limited.s()] * 5)
+    until(lambda: world.starts() and world.count("presence") == 2)
+    until(lambda: any("task's rate_limit" in cli("explain", each.id) for each in results))
     world.all_ended()
     times = [start["at"] for start in world.starts()]
     assert all(later - earlier > 0.5 for earlier, later in pairwise(times))

@@ -91,6 +91,9 @@ def test_a_full_batch_goes_at_once_and_each_job_keeps_its_own_end(app, world, cl
         assert "returned 0 elements for 3 jobs" in world.reach(each, "failed").error
     assert "TypeError" in world.reach(odd, "failed").error
 
+    _, hurried = doubles.delay(5), doubles.apply_async([6], expires=12)
+    assert (hurried.get(PATIENCE), calls(world)[-1]) == (12, [5, 6])
+
     # These never fill their batch, and only the bad one is retried.
     good, bad = world.enqueue_all([flaky.s("good"), flaky.s("bad")])
     assert good.get(PATIENCE) == 2
@@ -115,6 +118,7 @@ def test_a_job_that_overruns_a_soft_time_limit_is_singled_out(world, cluster):
 
 def test_explain_names_the_wait_for_company_and_a_rate_limit_counts_calls(world, cluster, cli):
     cluster.standard()
+    until(lambda: world.count("presence") >= 2)
     good = rationed.delay("good")
     until(lambda: "other jobs to fill its batch" in cli("explain", good.id))
     bad = rationed.delay("bad")

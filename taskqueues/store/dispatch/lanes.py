@@ -30,7 +30,9 @@ AS_TAKEN = """
         flow, coalesce(weight, 1) AS weight, unknown_since IS NOT NULL AS was_unknown,
         routed AND attempts > 0 AS was_tried, payloads.batch_size > 1 AS asks_for_packs,
         CASE WHEN job.batch_size > 1 THEN (
-            SELECT wait - date_part('epoch', taskqueues.now() - due_at) FROM taskqueues.packing
+            SELECT least(wait - date_part('epoch', taskqueues.now() - due_at),
+                date_part('epoch', deadline_at - taskqueues.now()) / 2)
+            FROM taskqueues.packing
             WHERE packing.task = payloads.task AND packing.queue = '') END AS wait_left
     FROM job JOIN taskqueues.payloads USING (id, task)
 """
