@@ -9,6 +9,10 @@ from bench.speed.rig import Rig, microseconds, rigged
 from taskqueues import enqueue
 from taskqueues.matching.identity import Bot
 
+# The release has these two under private names.
+_commit = getattr(latency, "commit", None) or vars(latency)["_commit"]
+_milliseconds = getattr(latency, "milliseconds", None) or vars(latency)["_milliseconds"]
+
 _BOTS = 50_000
 _MATCH = f"""
     INSERT INTO taskqueues.matches
@@ -32,13 +36,16 @@ def _make_the_large_fleet(rig: Rig) -> None:
         connection.execute(fleet._ADD_BOTS, {"bots": json.dumps(rows)})
     rig.sql(_MATCH)
     rig.sql("VACUUM ANALYZE")
-    rig.start_roles()
+    rig.stack.relay()
+    rig.stack.beat()
+    rig.stack.system_worker()
+    rig.stack.wait_ready()
 
 
 def _measure(rig: Rig, name: str) -> float:
     if name.startswith("commit"):
         with rig.worker("--dimension=os=Linux"):
-            found = latency.milliseconds(lambda n: latency.commit(n, {"os": "Linux"}), 100, 0.025)
+            found = _milliseconds(lambda n: _commit(n, {"os": "Linux"}), 100, 0.025)
         return statistics.median(found)
     if name.startswith("enqueue"):
         with ours.app.engine.connect() as connection:
