@@ -46,7 +46,7 @@ def _measure(rig: Rig, name: str) -> float:
     if name.startswith("commit"):
         with rig.worker("--dimension=os=Linux"):
             found = _milliseconds(lambda n: _commit(n, {"os": "Linux"}), 100, 0.025)
-        return statistics.median(found)
+        return float(statistics.median(found))
     if name.startswith("enqueue"):
         with ours.app.engine.connect() as connection:
             needs = fleet._kind(0)
