@@ -90,7 +90,7 @@ _UNFINISHED = text("SELECT count(*) FROM taskqueues.live_jobs WHERE task ^@ 'cha
 @click.option("--jobs", default=100_000, show_default=True)
 @click.option("--faults", default=100, show_default=True)
 @click.option("--seed", default=1, show_default=True, help="It fixes the draws, not the timing.")
-@click.option("--minutes", default=40.0, show_default=True, help="Give up after this long.")
+@click.option("--minutes", default=90.0, show_default=True, help="Give up after this long.")
 @click.option("--off", type=click.Choice(_GUARDS), help="Turn this guard off.")
 @click.option("--only", multiple=True, help="Do faults only to parts whose names start so.")
 @click.option("--logs", type=click.Path(path_type=Path), help="Copy the roles' logs here.")
