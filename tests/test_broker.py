@@ -127,6 +127,7 @@ def acl(app, on_a_port, configure):
         yield admin
 
 
+@pytest.mark.old_celery
 def test_the_documented_acl_is_enough(acl, app, world, cluster):
     def denied():
         # redis-py tries to announce its version, and goes on if it may not.

@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 from kombu import Producer
 from kombu.transport.redis import Channel
 from kombu.utils.json import dumps
-from redis import ResponseError
+from redis import Redis, ResponseError
 
 from taskqueues.broker.connection import Link
 from taskqueues.model.ids import new_id
@@ -145,8 +145,9 @@ def wake(channel: Channel, queue: str) -> None:
     """Push an empty message, to end the wait of a worker that is blocked in BRPOP on that queue."""
     with suppress(ResponseError):  # Redis is full, and needs its workers to go on consuming
         Producer(channel, auto_declare=False).publish("", exchange="", routing_key=queue)
-        with channel.conn_or_acquire() as client:
-            client.pexpire(queue, _WAKE_MILLISECONDS)
+        # kombu 5.5's own client does not prefix this command's key.
+        client = Redis(connection_pool=channel.pool)
+        client.pexpire(f"{channel.global_keyprefix}{queue}", _WAKE_MILLISECONDS)
 
 
 def _lengths(link: Link, keys: Iterable[str]) -> list[int]:
