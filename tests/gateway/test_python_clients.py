@@ -82,7 +82,9 @@ def remote_worker(gateway, *options, name="mac", token=None):
     return worker
 
 
-@pytest.mark.parametrize("pool", ["prefork", "threads", "solo", "gevent"])
+@pytest.mark.parametrize(
+    "pool", ["prefork", "threads", "solo", pytest.param("gevent", marks=pytest.mark.old_celery)]
+)
 def test_a_remote_worker_has_all_that_a_long_job_needs(app, world, gateway, pool):
     worker = remote_worker(gateway, f"--pool={pool}", "--dimension=os=Mac", "--device=phone=a")
     app.jobs.emit("go", 7)

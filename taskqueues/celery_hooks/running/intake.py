@@ -13,6 +13,15 @@ from taskqueues.worker.detours import DetourListener
 from taskqueues.worker.fetching import Fetching
 
 
+def free_places(consumer: Consumer) -> int:
+    """Return how many more messages the pool could run at once."""
+    pool = consumer.pool
+    # In Celery 5.5, a gevent pool's `num_processes` counts only the greenlets that are running.
+    size = pool.limit if pool.is_green else pool.num_processes
+    most = getattr(consumer.controller, "max_concurrency", None)  # under --autoscale
+    return int(most or size) - len(state.reserved_requests)
+
+
 class Intake:
     def __init__(self, consumer: Consumer) -> None:
         self._main = main_process_of(consumer.controller)
@@ -26,10 +35,7 @@ class Intake:
 
     def has_room(self) -> bool:
         """Apply `worker_disable_prefetch`, which Celery itself knows only from 5.6 on."""
-        if self._prefetches:
-            return True
-        most = getattr(self._consumer.controller, "max_concurrency", None)  # under --autoscale
-        return bool(len(state.reserved_requests) < (most or self._consumer.pool.num_processes))
+        return self._prefetches or free_places(self._consumer) > 0
 
     def plan(self, queues: list[str]) -> list[list[str]]:
         if self._main.poller:

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from celery.worker import state
 from celery.worker.consumer import Consumer
 from kombu import Message
 from kombu.transport import memory
 
+from taskqueues.celery_hooks.running.intake import free_places
 from taskqueues.celery_hooks.running.main_process import MainProcess
 from taskqueues.errors import GatewayUnavailable, TaskQueuesError
 from taskqueues.model.attempts import Claim, Delivery, Outcome
@@ -90,10 +90,9 @@ class RemoteIntake:
         consumer = self._consumer
         if not (consumer.task_consumer and consumer.task_consumer.on_message):  # it is starting
             return 0
-        most = getattr(consumer.controller, "max_concurrency", None) or consumer.pool.num_processes
         # A job that waits for Celery's `rate_limit` has been claimed, and so takes up a place too.
         delayed = sum(len(each.contents) for each in consumer.task_buckets.copy().values() if each)
-        return int(most - len(state.reserved_requests) - delayed)
+        return free_places(consumer) - delayed
 
     def _claim_for(self, room: int) -> Decoded:
         try:
