@@ -1,5 +1,6 @@
 """Cancelling and revoking jobs."""
 
+import pytest
 from celery import Celery
 
 from tests.project import add, effect
@@ -63,6 +64,7 @@ def test_a_revoked_jobs_id_can_be_used_again(app, world, cluster):
         assert world.reach(effect.apply_async([name], task_id=name), "succeeded")
 
 
+@pytest.mark.old_celery
 def test_a_revoked_step_runs_once_it_is_retried_and_a_revoked_callback_does_not(
     app, world, cluster
 ):

@@ -2,6 +2,9 @@
 
 from functools import partial
 
+import celery
+from celery import states
+from celery.backends.base import Backend
 from celery.utils.collections import AttributeDict
 from celery.utils.functional import maybe_list
 from celery.worker import control
@@ -68,8 +71,18 @@ def _revoke(
             request.stop_with(signal)
             main.chores.add(main.heartbeat.beat_soon)
     if others := [each for each in ids if each not in recorded]:
+        if celery.VERSION < (5, 7):
+            idle = set(others) - {each.id for each in worker_state.active_requests}
+            main.chores.add(partial(_store_as_revoked, state.app.backend, idle))
         return control.revoke(state, others, terminate, signal, **options)
     return control.ok(f"tasks {recorded} flagged as revoked")
+
+
+def _store_as_revoked(backend: Backend, ids: set[str]) -> None:
+    """Do as Celery 5.7 does. That stops a job which is yet to be sent, such as a callback."""
+    for task_id in ids:
+        if backend.get_state(task_id) == states.PENDING:
+            backend.mark_as_revoked(task_id, reason="revoked")
 
 
 def _cancel_consumer(state: AttributeDict, queue: str, **options: object) -> object:
