@@ -6,10 +6,13 @@ import os
 import re
 from collections import defaultdict
 
+import pytest
 import requests
-import schemathesis
 from hypothesis import Phase, given, settings
-from schemathesis import GenerationMode
+
+# In `make oldest`, the old dependencies leave room only for an older one.
+schemathesis = pytest.importorskip("schemathesis", minversion="4")
+GenerationMode = schemathesis.GenerationMode
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "5"))
 

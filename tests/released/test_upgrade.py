@@ -7,11 +7,13 @@ import sys
 from collections import Counter
 
 import pytest
-from celery import chord, group
+from celery import VERSION, chord, group
 
 from taskqueues.local.child import stop_all
 from tests.project import add, batched, effect
 from tests.support import PATIENCE, ROOT, Cluster, command, until
+
+pytestmark = pytest.mark.skipif(VERSION < (5, 7), reason="those releases need Celery 5.7")
 
 COMMITS = {"0003": "d4d1e24", "0007": "72d0acc"}
 
