@@ -12,6 +12,7 @@ import uuid
 from contextlib import suppress
 
 import psutil
+import celery
 import pytest
 from celery import Task, shared_task
 from sqlalchemy import text
@@ -278,6 +279,7 @@ def test_a_gevent_job_that_does_not_yield_keeps_its_lease(world, cluster, config
     assert world.outcomes(result) == ["succeeded"]
 
 
+@pytest.mark.skipif(celery.VERSION < (5, 7), reason="its handler can fail to stop a busy worker")
 def test_a_cold_shutdown_is_clean(world, cluster):
     cluster.relay()
     workers = [cluster.plain_worker(f"w{n}", "--concurrency=1") for n in range(6)]

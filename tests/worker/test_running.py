@@ -245,6 +245,7 @@ def test_a_warm_shutdown_waits_for_an_end_that_is_not_yet_settled(app, world, cl
     with app.engine.begin() as connection:
         connection.exec_driver_sql("LOCK taskqueues.ended_jobs IN SHARE MODE")
         result = add.delay(1, 2)
+        until(lambda: f"{result.id}] succeeded" in worker.output())
         until(world.blocked_backends)
         os.kill(worker.pid, signal.SIGTERM)
         throughout(2, lambda: worker.alive)
