@@ -11,8 +11,8 @@ import time
 import uuid
 from contextlib import suppress
 
-import psutil
 import celery
+import psutil
 import pytest
 from celery import Task, shared_task
 from sqlalchemy import text
