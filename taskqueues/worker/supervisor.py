@@ -91,6 +91,8 @@ class Supervisor:
         self._has_processes = has_processes
         self._board = Board.shared()
         self._by_slot: dict[int, Assignment] = {}
+        # Set in a cold shutdown. Celery would stop only the runs that it has seen begin.
+        self.is_stopping_all = False
 
     def new_slot(self, *, with_tray: bool) -> Slot:
         taken = {each.slot.tray for each in self.assignments()} if with_tray else ()
@@ -170,6 +172,8 @@ class Supervisor:
 
     def _look_at(self, assignment: Assignment) -> float:
         """Check one assignment, and return the seconds until it needs checking again."""
+        if self.is_stopping_all:
+            self.stop(assignment, Cause.SHUTDOWN)
         if assignment.wind_up and assignment.cut_at is None and not assignment.cause:
             if (left := OVERRUN_SECONDS - assignment.slot.seconds_used) > 0:
                 return left

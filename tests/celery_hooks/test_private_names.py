@@ -42,13 +42,16 @@ USES = {
         "_soft_timeout _timeout": "worker.test_packs:test_a_time_limit_fails_only",
         "_write_to discard": "celery_hooks.test_transport:test_a_job_that_starts_as_redis",
     },
+    "celery_hooks/patches/shutdown.py": {
+        "stop terminate": "worker.test_shutdown:test_a_job_on_its_way"
+    },
     "celery_hooks/patches/transport.py": {
         "__class__ _delivered _dirty _do_restore_message _raw": (
             "celery_hooks.test_transport:test_a_worker_that_shuts_down_puts_back"
         ),
         "_get_pool": "celery_hooks.test_transport:test_a_worker_with_unacknowledged",
         "_queue_cycle": "worker.test_resources:test_a_unit_has_one_holder",
-        "can_consume": "worker.test_attempts:test_a_cold_shutdown_is_clean",
+        "can_consume": "celery_hooks.test_versions:test_a_job_that_runs_across",
         "handlers": "worker.test_garbled:test_garbled_messages_are_dropped",
     },
     "celery_hooks/results/backend.py": {

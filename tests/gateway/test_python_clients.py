@@ -151,6 +151,18 @@ def test_a_remote_job_hears_of_a_cancel_a_terminate_and_a_shutdown(app, world, g
     assert not world.count("ended_jobs", "runs_until IS NOT NULL")
 
 
+def test_a_cold_shutdown_stops_a_remote_job_and_gives_it_back(world, gateway):
+    worker = remote_worker(gateway)
+    result = waits.apply_async(["long", "end"], **OFFICE)
+    until(world.starts)
+    os.kill(worker.pid, signal.SIGQUIT)
+    until(lambda: not worker.alive)
+    assert (len(world.starts()), world.outcomes(result)[0]) == (1, "interrupted")
+    world.open("end")
+    remote_worker(gateway, name="other", token=worker.token)
+    world.reach(result, "succeeded")
+
+
 def test_what_a_remote_job_sends_has_its_tags(app, world, gateway, cli):
     office = remote_worker(gateway).token
     sends_and_calls.apply_async(tags={"tenant": "acme"}, **OFFICE).get(PATIENCE)

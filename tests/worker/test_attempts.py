@@ -4,14 +4,12 @@ import asyncio
 import ctypes
 import json
 import os
-import signal
 import sys
 import threading
 import time
 import uuid
 from contextlib import suppress
 
-import celery
 import psutil
 import pytest
 from celery import Task, shared_task
@@ -277,16 +275,3 @@ def test_a_gevent_job_that_does_not_yield_keeps_its_lease(world, cluster, config
     result = blocks.delay(4)
     world.reach(result, "succeeded")
     assert world.outcomes(result) == ["succeeded"]
-
-
-@pytest.mark.skipif(celery.VERSION < (5, 7), reason="its handler can fail to stop a busy worker")
-def test_a_cold_shutdown_is_clean(world, cluster):
-    cluster.relay()
-    workers = [cluster.plain_worker(f"w{n}", "--concurrency=1") for n in range(6)]
-    cluster.wait_ready()
-    world.enqueue_all([project.sleeps.s(0.01)] * 1000)
-    until(lambda: world.count("ended_jobs") > 20)
-    for worker in workers:
-        os.kill(worker.pid, signal.SIGQUIT)
-    until(lambda: not any(worker.alive for worker in workers))
-    assert [worker.name for worker in workers if "CRITICAL" in worker.output()] == []

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Protocol
 
-from celery.worker import state
 from kombu import Message
 from kombu.transport import redis, virtual
 from redis import ConnectionError as RedisConnectionError
@@ -96,9 +95,7 @@ def _is_job(message: Message | None) -> bool:
 
 
 def _can_consume(intake: Intake, celerys: Callable[[], bool]) -> bool:
-    # A cold shutdown stops the pool inside its signal handler, and the event loop then takes one
-    # more turn. Celery would ask that pool for its size, and end with a traceback.
-    return state.should_terminate in (None, False) and intake.has_room() and celerys()
+    return intake.has_room() and celerys()
 
 
 def _read_or_drop(read: Callable[[], object]) -> object:

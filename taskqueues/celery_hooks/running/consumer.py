@@ -71,6 +71,14 @@ class JobConsumer(Consumer):  # type: ignore[misc]
         self._give_back_garbled(message, error)
         super().on_decode_error(message, error)
 
+    def close(self) -> None:
+        """The worker calls this first in a shutdown.
+
+        Only a pool that is still open sends the rest of a message that was too large for one write.
+        Celery flushes the pool after closing it, and then waits forever for that process.
+        """
+        self.on_close()
+
     def on_close(self) -> None:
         """The broker has been lost, or the worker is shutting down."""
         main, kept = self._main_process, []

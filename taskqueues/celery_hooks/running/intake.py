@@ -35,6 +35,8 @@ class Intake:
 
     def has_room(self) -> bool:
         """Apply `worker_disable_prefetch`, which Celery itself knows only from 5.6 on."""
+        if self._main.supervisor.is_stopping_all:  # or it would fetch the jobs that it gives back
+            return False
         return self._prefetches or free_places(self._consumer) > 0
 
     def plan(self, queues: list[str]) -> list[list[str]]:

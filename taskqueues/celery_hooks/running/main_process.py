@@ -11,7 +11,7 @@ from celery.concurrency.solo import TaskPool as Solo
 from celery.worker import WorkController
 from celery.worker import state as worker_state
 
-from taskqueues.celery_hooks.patches import green
+from taskqueues.celery_hooks.patches import green, shutdown
 from taskqueues.celery_hooks.running.logs import Logs
 from taskqueues.model.attempts import Delivery, Ending, verdict_of
 from taskqueues.model.resources import Inventory
@@ -69,6 +69,7 @@ class MainProcess:
         if self._has_started:
             return
         self._has_started = True
+        shutdown.stop_pool_after_the_loop(self.worker)
         self.chores.start()
         if self.worker.pool_cls.is_green:
             green.start_real_thread(self.heartbeat.run)
@@ -76,6 +77,12 @@ class MainProcess:
             _start_thread("heartbeat", self.heartbeat.run)
         _start_thread("supervisor", self.supervisor.run)
         atexit.register(self._finish)
+
+    def note_shutdown(self, how: str, **_: object) -> None:
+        """Celery calls this in its signal handler."""
+        self.heartbeat.note_shutdown()
+        if how == "Cold":
+            self.supervisor.is_stopping_all = True
 
     def record(self, delivery: Delivery, endings: list[Ending]) -> None:
         """Have the chores thread settle jobs that no pool process will settle."""

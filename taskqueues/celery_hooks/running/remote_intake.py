@@ -121,7 +121,7 @@ class RemoteIntake:
 
         def hand_to_celery() -> None:
             try:
-                if not self._is_leaving:
+                if not (self._is_leaving or self._main.supervisor.is_stopping_all):
                     self._consumer.task_consumer.on_message(self._message_of(attempt, delivery))
                     handled.set()
             finally:

@@ -92,6 +92,8 @@ class JobRequest(Request):  # type: ignore[misc]
             (self.message.payload[2] or {}).pop(name, None)
         if self._is_revoked_by_stamp():
             self._give_up(Outcome.CANCELLED, "revoked")
+        if self.main.supervisor.is_stopping_all:
+            self._give_up(Outcome.INTERRUPTED, "its worker was shut down")
         # Reserve again: a request holds no resources while it waits for a `rate_limit`.
         if not self._take_resources():
             self._give_up(

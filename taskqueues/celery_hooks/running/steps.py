@@ -56,7 +56,7 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
             )
         worker.taskqueues = main = MainProcess(worker)
         worker.consumer_cls = mixed(JobConsumer, worker.consumer_cls)
-        signals.worker_shutting_down.connect(lambda **_: main.heartbeat.note_shutdown(), weak=False)
+        signals.worker_shutting_down.connect(main.note_shutdown, weak=False)
         commands.install()
         if main.has_processes:
             # A batch's many objects bring on full collections, which would otherwise walk all that
