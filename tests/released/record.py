@@ -13,6 +13,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 from datetime import timedelta
 from pathlib import Path
 
@@ -23,8 +24,9 @@ from taskqueues.local.binaries import postgres_folder
 from taskqueues.local.stack import local_stack
 from tests import project
 from tests.project import add, app, batched, boom, echo, effect, fails_until, flaky, slot, total
+from tests.released import tasks
 from tests.released.interface import describe, printed
-from tests.support import PATIENCE, Cluster, World, until
+from tests.support import PATIENCE, ROOT, Cluster, World, command, until
 
 COMMANDS = [
     *("status", "queues", "bots list", "bots show quarantined", "cron list", "cron list hourly"),
@@ -33,6 +35,8 @@ COMMANDS = [
     *("limits list", "jobs failures", "jobs list --tag=tenant=acme", "jobs show spent"),
     *(f"jobs tree {name}" for name in ("chain-end", "chord-body", "cut-off", "failed-body")),
     *(f"explain {name}" for name in ("paused", "limited-1", "compared", "needs-gpu")),
+    *(f"{verb} in-{wait}" for verb in ("jobs tree", "explain") for wait in ("call", "event")),
+    *("jobs show counting", "jobs show in-sleep", "bots show phones", "tokens list"),
 ]
 ELSEWHERE = {"queue": "elsewhere"}
 
@@ -111,10 +115,49 @@ def leave_some_waiting(world):
     app.matcher.assert_bot({"id": "idle", "os": "other", "pool": "farm"})
 
 
+def leave_functions_waiting(world):
+    for wait in ("call", "sleep", "event", "handled errors"):
+        name = f"in-{wait.replace(' ', '-')}"
+        named(tasks.function, name, name, wait).delay()
+    named(tasks.function, "emitted", "emitted", "event").delay()
+    world.reach(named(tasks.function, "bad-call", "bad-call", "failed call").delay(), "failed")
+    world.reach(named(tasks.returns_a_set, "not-json").delay(), "failed")
+    until(lambda: world.count("saved", "ended_at IS NULL AND error IS NULL") == 5)
+    until(lambda: world.count("live_jobs", "due_at > now() + interval '1 minute'") == 5)
+    named(effect, "idempotent", "idempotent", idempotency_key="i").delay().get(PATIENCE)
+    named(tasks.counts, "counting").delay()
+    until(lambda: "at 2" in app.jobs.log("counting"))
+    for number in range(3):
+        world.reach(named(tasks.doubles, f"batch-{number}", number).delay(), "queued")
+
+
+def leave_what_operators_set(world):
+    app.jobs.emit("go:emitted", "before")
+    named(tasks.doubles, "batch-3", 3).delay()
+    app.limits.set("slots", key="globex", concurrency=3)
+    app.limits.pause("slots", timedelta(days=1), key="initech")
+    named(project.two_at_once, "key-paused", "key-paused", tags={"tenant": "initech"}).delay()
+    app.matcher.quarantine("phones", "a cracked screen", device="phone=A")
+    needs = {"dimensions": {"os": "android"}, "resources": {"phone": 1}}
+    named(project.train, "needs-phone", "needs-phone", **needs).delay()
+    rights = {"shop": "--submit=tests.* --tag=tenant=acme", "office": "--work=office"}
+    for name, flags in rights.items():
+        assert not command("tokens", "create", name, *flags.split()).returncode
+    world.sql(
+        "UPDATE taskqueues.tokens SET digest = encode(sha256(CAST('tq_' || name AS bytea)), 'hex')"
+    )
+
+
 def anonymous(text):
     """Take out what tells of the machine that made the record."""
-    text = re.sub(r'(File \\*")/[^"\\]*/', r"\1", text)
+    for folder in (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"), str(ROOT)):
+        text = text.replace(folder, "")
     return re.sub(rf"\b{re.escape(socket.gethostname())}\b", "host", text)
+
+
+def without_comments(dump):
+    """A blank line inside a value, as in a traceback, must stay."""
+    return re.sub(r"(?m)^\n*--\n-- .*\n--\n+|^\\(un)?restrict .*\n", "", dump).rstrip() + "\n"
 
 
 def record(folder):
@@ -122,15 +165,20 @@ def record(folder):
         os.environ.update(stack.env, PROJECT_FOLDER=str(stack.folder))
         world = World(app, stack.redis, stack.folder)
         world.sql(project.TABLES)
-        cluster = Cluster("tests.project", stack.folder, {})
+        cluster = Cluster("tests.project", stack.folder, {"PROJECT_INCLUDES": tasks.__name__})
         stack.roles = cluster.roles
-        worker = cluster.standard()
+        worker = cluster.standard("--concurrency=4")
+        phones = cluster.bot("phones", "id=phones", "os=android", options=["--device=phone=A,B"])
+        phones.wait_ready()
         end_some_jobs(world)
+        leave_functions_waiting(world)
         leave_some_half_done(world)
-        worker.signal_group(signal.SIGKILL)
+        for role in (worker, phones):
+            role.signal_group(signal.SIGKILL)
         cluster.roles[0].stop()
         leave_some_waiting(world)
         leave_some_held_back()
+        leave_what_operators_set(world)
 
         now = world.value("SELECT now()")
         world.stop_clock_at(now)
@@ -139,9 +187,8 @@ def record(folder):
         dump = subprocess.check_output(argv, text=True)
         fields = {line: printed(line) for line in ("tidy", "submit any", "cron next @daily")}
 
-    statements = [line for line in dump.splitlines() if line and not line.startswith(("--", "\\"))]
     files = {"interface": describe(), "outputs": {"values": outputs, "fields": fields}}
-    (folder / "dump.sql").write_text(anonymous("\n".join(statements)) + "\n")
+    (folder / "dump.sql").write_text(anonymous(without_comments(dump)))
     for name, content in files.items():
         (folder / f"{name}.json").write_text(anonymous(json.dumps(content, indent=1)) + "\n")
 

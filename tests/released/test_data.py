@@ -8,12 +8,16 @@ from pathlib import Path
 
 import psycopg2
 import pytest
+import requests
 from celery.exceptions import TaskRevokedError
 from celery.result import GroupResult
 
+from taskqueues import TaskQueuesError
 from taskqueues.cursor import AlreadyCompleted
+from taskqueues.local.stack import url_of
 from taskqueues.store.system import SYSTEM_QUEUES
 from tests.project import effect
+from tests.released import tasks
 from tests.released.interface import printed
 from tests.support import PATIENCE, fetch, missing_from, until
 
@@ -23,7 +27,7 @@ SERIES_OF_0007 = """held_jobs limited_jobs paused_jobs queue_backlog_jobs queue_
     queue_running_jobs failing_relays broker_writable"""
 
 
-@pytest.fixture(params=["r0003", "r0007"])
+@pytest.fixture(params=["r0003", "r0007", "r0015"])
 def record(request):
     return Path(__file__).parent / request.param
 
@@ -95,11 +99,44 @@ def go_on_with_what_0007_added(app, world, cluster):
     return {"compared": "big", "debounced": "w", "retried": "w"}
 
 
-def test_everything_runs_to_the_right_end(
-    app, world, migrated, cluster, configure, record, monkeypatch
-):
+def go_on_with_what_0015_added(app, world, cluster):
+    """Return the effects that this has, each with its worker."""
+    assert effect.apply_async(["repeated"], idempotency_key="i").id == "idempotent"
+    with pytest.raises(TaskQueuesError, match="cannot be serialised"):
+        app.AsyncResult("not-json").get(PATIENCE)
+
+    assert app.jobs.log("in-event", 1).startswith("in-event does first\n")
+    assert app.jobs.get("in-event").state == "pending"
+    app.jobs.emit("go:in-event", "after")
+    app.jobs.retry("bad-call")
+    got = {"in-call": [3, 7], "in-sleep": None, "in-event": "after", "emitted": "before"}
+    got |= {"in-handled-errors": ["declined", "timed out"], "bad-call": 1}
+    for name, value in got.items():
+        assert app.AsyncResult(name).get(PATIENCE) == [{"step": "first"}, value, {"step": "last"}]
+    app.AsyncResult("counting").get(PATIENCE)
+    logs = [app.jobs.log("counting", attempt).splitlines()[:3] for attempt in (1, 2)]
+    assert [logs[0], logs[1][:2]] == [["at 0", "at 1", "at 2"], ["at 2", "at 3"]]
+    assert [app.AsyncResult(f"batch-{n}").get(PATIENCE) for n in range(4)] == [0, 2, 4, 6]
+
+    cluster.bot("phones", "id=phones", "os=android", options=["--device=phone=A,B"])
+    assert app.AsyncResult("needs-phone").get(PATIENCE) == {"phone": ["B"]}
+    assert app.matcher.release("phones", device="phone=A")
+    assert app.jobs.get("key-paused").state == "pending"
+    assert app.limits.resume("slots", key="initech")
+    app.AsyncResult("key-paused").get(PATIENCE)
+
+    url = url_of(cluster.gateway())
+    for token, status in {"tq_shop": 200, "tq_unknown": 401}.items():
+        headers = {"Authorization": f"Bearer {token}"}
+        assert requests.get(f"{url}/v1/token", headers=headers).status_code == status
+
+    steps = [f"{name} {step}" for name in got for step in ("first", "last")]
+    return dict.fromkeys([*steps, *(f"count {n}" for n in range(4)), "idempotent"], "w")
+
+
+def test_everything_runs_to_the_right_end(app, world, migrated, cluster, configure, record):
     configure(lease_seconds=2)
-    monkeypatch.setenv("PROJECT_HAS_LIMITS", "1")
+    cluster.env |= {"PROJECT_HAS_LIMITS": "1", "PROJECT_INCLUDES": tasks.__name__}
     world.advance(world.value("SELECT extract(epoch FROM taskqueues.now() - now())") + 3600)
     for gate in ("gate", "mended"):
         world.open(gate)
@@ -113,6 +150,8 @@ def test_everything_runs_to_the_right_end(
     assert app.AsyncResult("chord-body").get(PATIENCE) == 10
     until(lambda: world.count("cron_slots", "state = 'succeeded'") == 2)
     newer = go_on_with_what_0007_added(app, world, cluster) if record.name != "r0003" else {}
+    if record.name == "r0015":
+        newer |= go_on_with_what_0015_added(app, world, cluster)
     world.all_ended()
 
     ran_on = dict(world.sql("SELECT label, worker FROM effects"))

@@ -14,7 +14,7 @@ BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 OPEN_ENDED = ("VAR_POSITIONAL", "VAR_KEYWORD")
 
 
-@pytest.fixture(params=["r0003", "r0007"])
+@pytest.fixture(params=["r0003", "r0007", "r0015"])
 def released(request):
     return json.loads((Path(__file__).parent / request.param / "interface.json").read_text())
 
