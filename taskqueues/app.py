@@ -1,6 +1,7 @@
 """`App`: the Celery app that creates the library's parts and wires them together."""
 
 import atexit
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -47,6 +48,7 @@ from taskqueues.cursor.rolling import RollingCursor, Scopes
 from taskqueues.cursor.runner import CursorRun
 from taskqueues.cursor.terms import Terms
 from taskqueues.db import framework
+from taskqueues.db.migrations.runner import migrate
 from taskqueues.db.schema import check_schema
 from taskqueues.db.sql import Sql
 from taskqueues.errors import TaskQueuesError
@@ -76,6 +78,10 @@ __all__ = ["App"]
 _Provider = TypeVar("_Provider", bound=Callable[[], Dimensions | None])
 
 live_apps: "WeakSet[App]" = WeakSet()
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
 
 
 class App(Celery):  # type: ignore[misc]
@@ -295,10 +301,8 @@ class App(Celery):  # type: ignore[misc]
         if job_ids and not isinstance(self.backend, ResultBackend):
             report_ends(self, self._parts.db, job_ids)
 
-    def _migrate(self) -> bool:
-        from taskqueues.db.migrate import migrate  # Alembic is slow to import
-
-        return migrate(self._parts.db, f"{routines()};\n{criteria.routines()}")
+    def _migrate(self, say: Callable[[str], None] = _say) -> bool:
+        return migrate(self._parts.db, f"{routines()};\n{criteria.routines()}", say)
 
     def _use_database(self, url: str | None) -> None:
         """Drop the cached parts and switch to a test's database. None means the configured one."""

@@ -16,7 +16,7 @@ from celery import Task, chain, chord, shared_task, signals
 from celery.exceptions import Ignore, Reject
 from sqlalchemy import text
 
-from taskqueues import App, enqueue
+from taskqueues import App, Limit, enqueue
 
 app = App(
     "project",
@@ -427,7 +427,6 @@ def span(task, label, seconds=0, gate=None):
 
 
 if os.environ.get("PROJECT_HAS_LIMITS"):
-    from taskqueues import Limit  # earlier releases also load this module
 
     @app.task(bind=True, name="two", limits=[Limit("slots", concurrency=2, per="tenant")])
     def two_at_once(self, *args):

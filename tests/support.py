@@ -24,6 +24,8 @@ from sqlalchemy import text
 from sqlalchemy.orm import Session
 
 from taskqueues import enqueue
+from taskqueues.local.account import as_server, private_folder
+from taskqueues.local.child import Child
 from taskqueues.local.demo.stage import satisfies
 from taskqueues.local.stack import Stack
 from taskqueues.matching import scans
@@ -139,6 +141,23 @@ def program(name):
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
     return found
+
+
+def pooler(cluster, postgres, database):
+    """Start PgBouncer in transaction mode with four connections, and return its URL."""
+    folder = private_folder(cluster.folder / "bouncer", for_server=True)
+    (folder / "ini").write_text(
+        f"[databases]\n{database} = host={postgres.sockets} port=5432 user=postgres\n"
+        f"[pgbouncer]\nunix_socket_dir = {folder}\nlisten_port = 6432\nauth_type = any\n"
+        "pool_mode = transaction\ndefault_pool_size = 4\n"
+    )
+    (folder / "ini").chmod(0o644)
+    argv = [program("pgbouncer"), folder / "ini"]
+    bouncer = Child("pgbouncer", argv, cluster.logs / "bouncer", ready="process up", **as_server())
+    cluster.roles.append(bouncer)
+    bouncer.start()
+    bouncer.wait_ready()
+    return f"postgresql://postgres@/{database}?host={folder}&port=6432"
 
 
 def free_port():

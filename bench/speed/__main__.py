@@ -21,6 +21,7 @@ from bench.speed import (
     store,
     strain,
     throughput,
+    upgrade,
     workflows,
 )
 from bench.speed.rig import rigged
@@ -47,7 +48,7 @@ _SCENARIOS = {
     "new-queues": strain.new_queues,
     "connections": strain.connections,
     "tables": store.tables,
-    "upgrade": store.upgrade,
+    "upgrade": upgrade.upgrade,
     "comparisons": fleet.comparisons,
     "fleet": fleet.fleet,
     "steady": steady.steady,

@@ -1,28 +1,18 @@
-"""PostgreSQL's part alone: what a job's changes of state cost, and what an upgrade does."""
+"""PostgreSQL's part alone: what a job's changes of state cost."""
 
 import os
 import time
 import uuid
-from contextlib import closing
-from pathlib import Path
-
-import psycopg2
 
 from bench.speed import ours
 from bench.speed.rig import Figures, Rig, medians
-from taskqueues import App, enqueue_many
+from taskqueues import enqueue_many
 from taskqueues.model.attempts import Delivery, Ending, Outcome
 from taskqueues.model.records import Result
 from taskqueues.store.dispatch import lanes
 from taskqueues.worker.servers import fleet_of
 
 _JOBS, _SET = 30_000, 100
-_DUMP = Path(__file__).parents[2] / "tests/released/r0003/dump.sql"
-_MORE_OLD_JOBS = """
-    INSERT INTO taskqueues.jobs (id, task, state, envelope, body, queue, priority, due_at, ended_at)
-    SELECT gen_random_uuid(), task, state, envelope, body, queue, priority, due_at, ended_at
-    FROM taskqueues.jobs, generate_series(1, 500000) WHERE id IN ('succeeded', 'delayed')
-"""
 
 
 def _run_through(rig: Rig, argument: str) -> tuple[float, float]:
@@ -33,7 +23,9 @@ def _run_through(rig: Rig, argument: str) -> tuple[float, float]:
     position, began = rig.sql("SELECT pg_current_wal_insert_lsn()"), time.perf_counter()
     while jobs := lanes.take(db, [lanes.Room("celery", 0, _SET, _SET, 2**30)]):
         ids, token = [job.id for job in jobs], str(uuid.uuid4())
-        delivery = Delivery(ids, [job.generation for job in jobs], token, "w", is_pack=True)
+        delivery = Delivery(
+            ids, [job.generation for job in jobs], token, "w", is_pack=True, fetches_payloads=True
+        )
         servers.claim(delivery)
         done = Ending(
             "", Outcome.SUCCEEDED, None, Result("SUCCESS"), traced=True, has_dependants=False
@@ -56,17 +48,3 @@ def tables(rig: Rig) -> Figures:
             small=lambda: _run_through(rig, small)[1], large=lambda: _run_through(rig, large)[1]
         ),
     }
-
-
-def upgrade(rig: Rig) -> Figures:
-    assert rig.stack.postgres
-    rig.sql("CREATE DATABASE released")
-    url = rig.stack.postgres.url("released")
-    with closing(psycopg2.connect(url)) as connection, connection:
-        connection.cursor().execute(_DUMP.read_text() + _MORE_OLD_JOBS)
-    with App(database_url=url, set_as_current=False) as app:
-        began = time.perf_counter()
-        app._migrate()
-        return {
-            "seconds to migrate a million jobs, half of them ended": time.perf_counter() - began
-        }

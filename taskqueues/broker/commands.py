@@ -1,4 +1,4 @@
-"""The names of the commands that the library broadcasts to workers. Older workers know them too."""
+"""The names of the commands that the library broadcasts to workers."""
 
 # A job has been terminated, so its worker should check its leases now.
 CHECK_LEASES = "taskqueues_check_leases"

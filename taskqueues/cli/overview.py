@@ -23,6 +23,7 @@ from taskqueues.ops.roles import Roles
 from taskqueues.ops.snapshot import take_snapshot, with_workers
 from taskqueues.ops.tree import Tree
 from taskqueues.ops.tree_lines import drawn
+from taskqueues.store import presence
 
 
 @click.command()
@@ -43,19 +44,29 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
     totals, roles = snapshot.totals(), snapshot.roles.needed(target.commands)
     broker_error, failing = snapshot.broker_error, snapshot.roles.failing_relays()
     limits, pauses = snapshot.holds.limits, snapshot.holds.pauses
+    versions = presence.versions(target.db, target.settings.bot_silent_seconds)
     healthy = not broker_error and not failing and all(role.alive for role in roles)
     if as_json:
         listed = [{**asdict(role), "remedy": None if role.alive else role.remedy} for role in roles]
         trouble = {"broker_error": broker_error, "failing_relays": failing}
         holds = {"limits": list(map(asdict, limits)), "pauses": [each.as_row() for each in pauses]}
         barred = {"out_of_service": [each._asdict() for each in snapshot.out_of_service]}
-        print_json({"healthy": healthy, **totals, "roles": listed, **trouble, **holds, **barred})
+        alive_roles = {"roles": listed, "versions": versions}
+        print_json({"healthy": healthy, **totals, **alive_roles, **trouble, **holds, **barred})
     else:
         states = {
             role.name: f"{role.alive} alive" if role.alive else f"NOT RUNNING; start: {role.remedy}"
             for role in roles
         }
         print_fields({**totals, "broker": broker_error or "answers", **states})
+        if versions:
+            click.echo("\nVersions:")
+            print_fields(
+                {
+                    role: ", ".join(f"{count} on {version}" for version, count in counts.items())
+                    for role, counts in versions.items()
+                }
+            )
         for relay in failing:
             click.echo(f"\nA relay is FAILING: {display('', relay)}")
         for each in snapshot.out_of_service:

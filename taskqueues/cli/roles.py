@@ -13,7 +13,10 @@ from taskqueues.relay.service import Relay
 @click.command()
 @pass_target
 def migrate(target: Target) -> None:
-    """Create or upgrade the tables. Safe to repeat, and to run from several hosts at once."""
+    """Create or upgrade the tables. It gives way to other sessions, and says what it waits for.
+
+    It is safe to interrupt, to repeat, and to run from several hosts at once.
+    """
     changed = target.app._migrate()
     if (encoding := target.db.encoding) != "UTF8":
         click.echo(

@@ -23,6 +23,7 @@ from taskqueues.model.text import check_name, first_line, show
 from taskqueues.ops.explain import Explainer
 from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
+from taskqueues.version import VERSION
 
 BARE_APP = "taskqueues.local.bare"
 
@@ -125,7 +126,7 @@ class _Root(click.Group):
     metavar="MODULE",
     help="Your app, as for celery.",
 )
-@click.version_option(package_name="taskqueues")
+@click.version_option(VERSION, prog_name="taskqueues")
 @click.pass_context
 def main(context: click.Context, app_path: str | None) -> None:
     """Celery for mixed fleets, on PostgreSQL and Redis."""

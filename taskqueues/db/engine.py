@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import TypeVar, cast
 
+import psycopg2
 from sqlalchemy import (
     Connection,
     Dialect,
@@ -119,6 +120,23 @@ class Database(Sql):
                 yield cast(Driver, connection.driver_connection)
             finally:
                 connection.invalidate()  # closing it would try a rollback first
+
+    @contextmanager
+    def autocommitting(self) -> Iterator[Driver]:
+        """Lend a pooled connection of psycopg2's, on which each call commits by itself."""
+        pooled = self.engine.raw_connection()
+        driver = cast(Driver, pooled.driver_connection)
+        try:
+            driver.autocommit = True
+            yield driver
+        except psycopg2.Error as error:
+            raise DBAPIError(None, None, error) from error
+        finally:
+            if driver.closed:
+                pooled.invalidate()
+            else:
+                driver.autocommit = False
+                pooled.close()
 
     def with_own_pool(self) -> "Database":
         """Return a copy that shares only the `do_connect` hooks of `engine`."""

@@ -23,7 +23,7 @@ class Remedy(Enum):
 
 
 _MISSING_OBJECTS = ("3F000", "42P01", "42703", "42883")
-_NOT_ALLOWED = "42501"
+NOT_ALLOWED = "42501"
 _UNTRANSLATABLE = "22P05"
 READ_ONLY = "25006"
 LOCK_TIMEOUT = "55P03"
@@ -39,7 +39,7 @@ _REMEDIES = {
     "40": Remedy.TRY_AGAIN,  # deadlocks and serialization failures
     "40002": Remedy.USER,  # a deferred constraint
     "40003": Remedy.RECONNECT,  # the statement's fate is unknown
-    _NOT_ALLOWED: Remedy.OPERATOR,
+    NOT_ALLOWED: Remedy.OPERATOR,
     **dict.fromkeys(_MISSING_OBJECTS, Remedy.OPERATOR),
     "53": Remedy.OPERATOR,  # out of disk or memory
     "53300": Remedy.RECONNECT,  # too many connections
@@ -88,7 +88,7 @@ def refusal_for(error: DBAPIError) -> TaskQueuesError | None:
     code, cause = sqlstate(error), first_line(error.orig or error)
     if code in _MISSING_OBJECTS:
         return DatabaseRefuses(NO_SCHEMA)
-    if code == _NOT_ALLOWED:
+    if code == NOT_ALLOWED:
         return DatabaseRefuses(
             f"the database user lacks a right ({cause}); "
             "give it the GRANTs that the deployment guide lists"

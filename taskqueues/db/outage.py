@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from taskqueues.errors import DatabaseUnavailable
 
-logger = logging.getLogger("taskqueues.db.engine")
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 

@@ -8,9 +8,10 @@ from taskqueues.db.engine import Database
 from taskqueues.db.errors import NO_SCHEMA
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.text import show
+from taskqueues.version import VERSION
 
 SCHEMA = "taskqueues"
-REVISION = "0015"
+REVISION = "0016"
 
 # Byte order: cheap to compare, and untouched by upgrades of the C library.
 Name = Text(collation="C")
@@ -19,7 +20,7 @@ Moment = DateTime(timezone=True)
 metadata = MetaData(schema=SCHEMA)
 
 # Each migration records the oldest revision whose code still works on the schema that it leaves.
-# That is what lets old workers restart while an upgrade rolls out.
+# A role of an older revision refuses to start.
 revisions = Table(
     "revisions",
     metadata,
@@ -58,6 +59,6 @@ def empty_tables(db: Database) -> None:
 
 def _too_new(revision: str) -> TaskQueuesError:
     return TaskQueuesError(
-        f"the database's schema is at revision {show(revision)}, and this release knows "
-        f"{REVISION!r}; run `pip install --upgrade` on taskqueues, then `taskqueues migrate`"
+        f"a newer release has migrated the database (revision {show(revision)}), and "
+        f"taskqueues {VERSION} cannot use it; upgrade taskqueues, then run `taskqueues migrate`"
     )

@@ -27,7 +27,7 @@ from taskqueues.model.text import show
 from taskqueues.relay.duty import Duty
 from taskqueues.store import presence
 
-logger = logging.getLogger("taskqueues.gateway")
+logger = logging.getLogger(__name__)
 
 _STATUSES = {Forbidden: 403, NotFound: 404, AttemptGone: 409}
 _ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}

@@ -87,6 +87,11 @@ class Claims(BotName):
     resources: dict[str, float] = Field(default={}, description="All that it has, in use or not.")
     devices: dict[str, list[str | int]] = {}
     only_for: Annotated[list[Name], Field(max_length=64)] = []
+    version: str | None = Field(
+        default=None,
+        pattern=r"^[0-9A-Za-z.+-]{1,32}$",
+        description="The release of taskqueues that a Python worker runs, for `status`.",
+    )
 
 
 class Renewal(Body):

@@ -73,10 +73,11 @@ class RemoteBot:
         self._bot = Bot.of(_dimensions_of(grant, body), inventory.totals, only_for)
         self.id = self._bot.id
         self._tasks = frozenset(check_name(task, "a task") for task in body.tasks)
-        # Every gateway must see the same owner, and a new one if its tasks or its units change.
+        # Every gateway must see the same owner, and a new one if what it reports changes.
         tasks = sorted(self._tasks)
-        process = f"token {grant.name} ({digest_of(json.dumps([tasks, inventory.units]))[:8]})"
-        self._owner = Owner(self.id, process, tasks, inventory.units)
+        digest = digest_of(json.dumps([tasks, inventory.units, body.version]))
+        process = f"token {grant.name} ({digest[:8]})"
+        self._owner = Owner(self.id, process, tasks, inventory.units, body.version)
         self._standing, self._holdings = _Standing(), list[Holding]()
         self._stock = Stock(inventory, None, lambda: self._holdings, self._standing, self.id)
         self._fetching: Fetching | None = None
@@ -174,7 +175,7 @@ class RemoteBot:
             str(uuid.uuid4()),
             self.id,
             queue,
-            is_pack=True,  # so that the claim brings the payload
+            fetches_payloads=True,
             max_lost=getattr(context.app.tasks.get(task), "max_lost_deliveries", None),
             is_unconfirmed=True,
         )

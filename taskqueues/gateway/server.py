@@ -13,7 +13,7 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.gateway.api import Gateway
 from taskqueues.model.text import first_line, show
 
-logger = logging.getLogger("taskqueues.gateway")
+logger = logging.getLogger(__name__)
 
 # Longer than a load balancer keeps an idle connection, or it would reuse one that is being closed.
 _KEEP_ALIVE_SECONDS = 75

@@ -1,4 +1,4 @@
-"""Bots: polling, leaving and quarantine."""
+"""Bots: polling, draining and leaving."""
 
 import json
 import random
@@ -17,6 +17,7 @@ from taskqueues.matching.scans import RESCAN
 from taskqueues.model.resources import Amounts
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.add import add_jobs
+from taskqueues.version import VERSION
 
 _UNSCANNED_LIMIT = 200
 _REASON_LENGTH = 500
@@ -29,7 +30,8 @@ _READ_SQL = f"""
         CAST(extract(epoch FROM taskqueues.now() - seen_at) AS float8) AS unseen,
         rescan_due_at <= taskqueues.now() AS rescan_due,
         EXISTS (SELECT FROM taskqueues.streaks WHERE bot_id = bot.id AND failures > 0)
-            OR EXISTS (SELECT FROM taskqueues.unit_quarantines WHERE bot_id = bot.id) AS is_watched
+            OR EXISTS (SELECT FROM taskqueues.quarantines WHERE bot_id = bot.id AND unit <> '')
+            AS is_watched
     FROM taskqueues.bots AS bot, LATERAL (
         SELECT array_agg(name) AS names, array_agg(number) AS numbers,
             jsonb_object_agg(name, resources) FILTER (WHERE resources IS NOT NULL) AS resources
@@ -67,7 +69,7 @@ _CHANGE = text(f"""
 _OWN = text("""
     UPDATE taskqueues.bots
     SET owner = :process, node = :node, tasks = :tasks, devices = :devices, kept_for = NULL,
-        draining_owner = NULL, seen_at = taskqueues.now()
+        version = :version, draining_owner = NULL, seen_at = taskqueues.now()
     WHERE id = :id
 """)
 _MATCH = text("""
@@ -104,12 +106,7 @@ _STILL_THERE = text("""
         seen_at < taskqueues.now() - :every * interval '1 second'
         OR :draining <> (draining_owner IS NOT NULL))
 """)
-_QUARANTINE = text("""
-    INSERT INTO taskqueues.quarantines (bot_id, reason) VALUES (:id, :reason)
-    ON CONFLICT (bot_id) DO UPDATE SET reason = excluded.reason
-""")
 _KEEP_FOR = text("UPDATE taskqueues.bots SET kept_for = :queue WHERE id = :id")
-_RELEASE = text("DELETE FROM taskqueues.quarantines WHERE bot_id = :id RETURNING bot_id")
 
 
 class Owner(NamedTuple):
@@ -120,6 +117,8 @@ class Owner(NamedTuple):
     tasks: Sequence[str] = ()
     # Its units, by the device's name.
     devices: Mapping[str, list[str]] | None = None
+    # The release of taskqueues that it runs. A remote worker in another language has none.
+    version: str | None = VERSION
 
 
 @dataclass(frozen=True)
@@ -212,14 +211,6 @@ def note_kept_for(db: Sql, bot_id: str, queue: str | None) -> None:
     db.execute(_KEEP_FOR, id=bot_id, queue=queue)
 
 
-def quarantine(db: Sql, bot_id: str, reason: str) -> None:
-    db.execute(_QUARANTINE, id=bot_id, reason=db.storable(reason))
-
-
-def release(db: Sql, bot_id: str) -> bool:
-    return bool(db.execute(_RELEASE, id=bot_id))
-
-
 def _read(db: Sql, bot_id: str) -> _Seen | None:
     return db.row(_Seen, _READ, id=bot_id)
 
@@ -248,7 +239,7 @@ def _register(transaction: Transaction, settings: Settings, bot: Bot, owner: Own
             break
     if owner:
         has = {"tasks": list(owner.tasks), "devices": json.dumps(owner.devices or {})}
-        transaction.execute(_OWN, id=bot.id, node=owner.node, process=owner.process, **has)
+        transaction.execute(_OWN, id=bot.id, **owner._asdict() | has)
     if changed:
         bounds = {"scopes": scopes_of(bot.pairs), "limit": settings.first_poll_sets}
         transaction.execute(_MATCH, **params, **bounds)

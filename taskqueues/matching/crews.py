@@ -51,10 +51,10 @@ _IS_ANOTHER = f"""
             WHERE (node = avoids AND CAST(nullif(units, '') AS jsonb) -> kind ? name) IS NOT TRUE
                 AND NOT EXISTS ({_ON_PROBATION} AND device = kind AND unit = name)
                 AND NOT EXISTS (
-                    SELECT FROM taskqueues.unit_quarantines
+                    SELECT FROM taskqueues.quarantines
                     WHERE bot_id = bot.id AND device = kind AND unit = name)))
 """
-# A worker of revision 0007 has no `tasks`, and listens to no detour.
+# A bot that only calls `assert_bot` has no `tasks`, and listens to no detour.
 _SERVED_DETOURS = text(f"""SET LOCAL jit = off;
     SELECT queue, task, avoids, units FROM unnest(
         CAST(:queues AS text[]), CAST(:tasks AS text[]), CAST(:avoided AS text[]),

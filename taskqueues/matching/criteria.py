@@ -5,7 +5,7 @@ from importlib.resources import files
 
 from taskqueues.matching.satisfies import split
 
-QUARANTINED = "EXISTS (SELECT FROM taskqueues.quarantines WHERE bot_id = bot.id)"
+QUARANTINED = "EXISTS (SELECT FROM taskqueues.quarantines WHERE bot_id = bot.id AND unit = '')"
 ALIVE = "bot.seen_at > taskqueues.now() - :bot_timeout * interval '1 second'"
 DRAINING = "(bot.draining_owner = bot.owner) IS TRUE"
 IS_CAPACITY = f"{ALIVE} AND NOT {DRAINING} AND NOT {QUARANTINED}"

@@ -62,12 +62,9 @@ class Matcher:
         if not isinstance(reason, str):
             raise TaskQueuesError(f"the reason is {show(reason)}; give a string")
         bot_id, part = bot_id_of(bot_id), quarantines.part_of(device)
-        if part.device:
-            quarantines.add_unit(self._db, bot_id, part, reason)
-        else:
-            found = bots.queues_of(self._db, bot_id)
-            bots.quarantine(self._db, bot_id, reason)
-            self._capacity.withdraw(found.names)
+        served = [] if part.device else bots.queues_of(self._db, bot_id).names
+        quarantines.add(self._db, bot_id, part, reason)
+        self._capacity.withdraw(served)
         if wait:
             quarantines.wait_until_idle(self._db, self._settings, bot_id, part)
 
@@ -78,9 +75,7 @@ class Matcher:
         """
         bot_id, part = bot_id_of(bot_id), quarantines.part_of(device)
         was_on_probation = streaks.forget(self._db, bot_id, part)
-        if part.device:
-            return quarantines.remove_unit(self._db, bot_id, part) or was_on_probation
-        return bots.release(self._db, bot_id) or was_on_probation
+        return quarantines.remove(self._db, bot_id, part) or was_on_probation
 
     def probably_has_capacity(self, dimensions: Dimensions) -> bool | None:
         """Return True if Redis knows of a bot for the task, and None for unknown."""

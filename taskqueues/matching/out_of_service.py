@@ -21,11 +21,11 @@ _FIND = text(f"""
         greatest(date_part('epoch', trial_at - taskqueues.now()), 0) AS next_trial_seconds
     FROM taskqueues.streaks AS streak JOIN taskqueues.bots AS bot ON bot.id = bot_id
     WHERE probation_since IS NOT NULL AND {_IS_WANTED} AND {IS_CAPACITY} AND NOT EXISTS (
-        SELECT FROM taskqueues.unit_quarantines
+        SELECT FROM taskqueues.quarantines
         WHERE (bot_id, device, unit) = (streak.bot_id, streak.device, streak.unit))
     UNION ALL
     SELECT bot_id, {_DEVICE}, 'quarantined', since, reason, NULL, NULL
-    FROM taskqueues.unit_quarantines WHERE {_IS_WANTED}
+    FROM taskqueues.quarantines WHERE unit <> '' AND {_IS_WANTED}
     ORDER BY state, bot, device NULLS FIRST
 """)
 

@@ -1,4 +1,4 @@
-"""The quarantine of one unit, and waiting until what is quarantined is idle."""
+"""Quarantining a bot or one of its units, and waiting until what is quarantined is idle."""
 
 import time
 
@@ -17,15 +17,15 @@ _MOST_RUNS = 1000
 _MARGIN = 1
 
 _ADD = text("""
-    INSERT INTO taskqueues.unit_quarantines (bot_id, device, unit, reason)
+    INSERT INTO taskqueues.quarantines (bot_id, device, unit, reason)
     VALUES (:id, :device, :unit, :reason)
     ON CONFLICT (bot_id, device, unit) DO UPDATE SET reason = excluded.reason
 """)
 _REMOVE = text("""
-    DELETE FROM taskqueues.unit_quarantines
+    DELETE FROM taskqueues.quarantines
     WHERE (bot_id, device, unit) = (:id, :device, :unit) RETURNING 1
 """)
-_UNITS = text("SELECT device, unit FROM taskqueues.unit_quarantines WHERE bot_id = :id")
+_UNITS = text("SELECT device, unit FROM taskqueues.quarantines WHERE bot_id = :id AND unit <> ''")
 _DEVICES = text("SELECT coalesce(devices, '{}') FROM taskqueues.bots WHERE id = :id")
 _NODE = text("SELECT node FROM taskqueues.bots WHERE id = :id")
 
@@ -41,16 +41,16 @@ def part_of(device: object) -> Part:
     raise TaskQueuesError(f"the device is {show(device)}; name one unit, such as 'phone=3A1B'")
 
 
-def add_unit(sql: Sql, bot_id: str, unit: Part, reason: str) -> None:
+def add(sql: Sql, bot_id: str, unit: Part, reason: str) -> None:
     """A bot that is not registered now may have any unit."""
     devices = sql.value(dict[str, list[str]], _DEVICES, id=bot_id)
-    if devices is not None and unit not in (units := units_in(devices)):
+    if unit != WHOLE_BOT and devices is not None and unit not in (units := units_in(devices)):
         has = show(", ".join(each.label for each in units)) if units else "none"
         raise NotFound(f"bot {show(bot_id)} has no unit {show(unit.label)}; it has {has}")
     sql.execute(_ADD, id=bot_id, **unit._asdict(), reason=sql.storable(reason))
 
 
-def remove_unit(sql: Sql, bot_id: str, unit: Part) -> bool:
+def remove(sql: Sql, bot_id: str, unit: Part) -> bool:
     return bool(sql.execute(_REMOVE, id=bot_id, **unit._asdict()))
 
 

@@ -58,13 +58,15 @@ _LISTED = """
     FROM taskqueues.bots
     UNION ALL
     SELECT bot_id, NULL, ARRAY['id:' || bot_id], NULL, NULL, NULL, NULL, NULL, NULL, NULL
-    FROM taskqueues.quarantines WHERE NOT EXISTS (SELECT FROM taskqueues.bots WHERE id = bot_id)
+    FROM taskqueues.quarantines
+    WHERE unit = '' AND NOT EXISTS (SELECT FROM taskqueues.bots WHERE id = bot_id)
 """
 _BOTS = f"""
     SELECT id, node, {_STATE} AS state, seen_at, {DRAINING} AND {ALIVE} AS draining,
         {_SILENCE.format(seen_at="seen_at")} AS silent_seconds,
         (SELECT count(*) FROM taskqueues.matches WHERE bot_id = bot.id) AS queues,
-        (SELECT reason FROM taskqueues.quarantines WHERE bot_id = bot.id) AS quarantine_reason,
+        (SELECT reason FROM taskqueues.quarantines WHERE bot_id = bot.id AND unit = '')
+            AS quarantine_reason,
         rescan_reason, rescan_enqueued_at, rescan_finished_at,
         coalesce(devices, '{{{{}}}}') AS devices, coalesce(owner ^@ 'token ', false) AS remote,
         (SELECT json_object_agg(key, has ORDER BY first) FROM (
@@ -98,7 +100,7 @@ _SILENT = text(f"""
 _AMISS = text(f"""
     SELECT 'silent', count(*) FROM taskqueues.bots AS bot WHERE {_IS_SILENT}
     UNION ALL SELECT 'draining', count(*) FROM taskqueues.bots AS bot WHERE {ALIVE} AND {DRAINING}
-    UNION ALL SELECT 'quarantined', count(*) FROM taskqueues.quarantines
+    UNION ALL SELECT 'quarantined', count(*) FROM taskqueues.quarantines WHERE unit = ''
 """)
 _QUEUES_OF = text("""
     SELECT name, number, dimensions, true AS served

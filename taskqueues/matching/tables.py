@@ -78,6 +78,8 @@ bots = Table(
     Column("rescan_finished_at", Moment),
     # The bot is draining while this is its owner, so a worker that takes the id over is not.
     Column("draining_owner", Text),
+    # The release of taskqueues that its worker runs.
+    Column("version", Text),
     Index("bots_pairs", "pairs", postgresql_using="gin", postgresql_with={"fastupdate": "off"}),
 )
 
@@ -94,20 +96,13 @@ quarantines = Table(
     "quarantines",
     metadata,
     Column("bot_id", Name, primary_key=True),
+    # Both are empty in the quarantine of a whole bot.
+    Column("device", Name, primary_key=True, server_default=""),
+    Column("unit", Name, primary_key=True, server_default=""),
     Column("reason", Text, nullable=False),
     Column("since", Moment, nullable=False, server_default=_NOW),
 )
 
-# Apart from `quarantines`, where a worker of revision 0007 would take a row to mean the whole bot.
-unit_quarantines = Table(
-    "unit_quarantines",
-    metadata,
-    Column("bot_id", Name, primary_key=True),
-    Column("device", Name, primary_key=True),
-    Column("unit", Name, primary_key=True),
-    Column("reason", Text, nullable=False),
-    Column("since", Moment, nullable=False, server_default=_NOW),
-)
 
 # See `probation/streaks.py`. The row of a whole bot has an empty device and unit.
 streaks = Table(

@@ -46,7 +46,6 @@ class Delivery(NamedTuple):
     worker: str
     # The queue that the message came from, if the worker's dimensions match that queue.
     matched_queue: str | None = None
-    # A pack's message holds only the jobs' ids, so the claim also fetches their payloads.
     is_pack: bool = False
     # When the relay published it, in seconds since 1970.
     queued_at: float = 0
@@ -61,6 +60,8 @@ class Delivery(NamedTuple):
     is_unconfirmed: bool = False
     # Its job has been claimed already, by the gateway.
     granted: "Claim | None" = None
+    # The claim is to return the jobs' payloads, as the message lacks them or is not passed on.
+    fetches_payloads: bool = False
 
     def all_ending(
         self, outcome: Outcome, error: str, result: Result | None = None

@@ -119,7 +119,8 @@ class Explainer:
             return self._suspended(job, wait)
         roles = Roles(self._sql)
         found = self._queue(job, roles)
-        if (due_at := max(job.due_at, job.resume_at or job.due_at)) > job.now:
+        not_before = job.resume_at if job.state == JobState.PENDING else job.held_until
+        if (due_at := max(job.due_at, not_before or job.due_at)) > job.now:
             left = duration((due_at - job.now).total_seconds())
             if job.state == JobState.PENDING:
                 delay = f"It is due in {left}, at {display('', due_at)}."

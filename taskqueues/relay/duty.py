@@ -11,7 +11,7 @@ from collections.abc import Callable
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.text import first_line
 
-logger = logging.getLogger("taskqueues.relay.steps")
+logger = logging.getLogger(__name__)
 
 _FIRST_PAUSE = 0.1
 

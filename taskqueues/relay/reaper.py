@@ -66,6 +66,6 @@ class Reaper:
 
 
 def _ending_of(job: leases.Lapsed) -> Ending:
-    if not job.worker_stopping:
-        return Ending(job.id, *_LAPSED)
-    return Ending(job.id, *(_CUT_SHORT if job.renewed else _UNCONFIRMED))
+    if job.unconfirmed:
+        return Ending(job.id, *_UNCONFIRMED)
+    return Ending(job.id, *(_CUT_SHORT if job.worker_stopping else _LAPSED))

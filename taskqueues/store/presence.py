@@ -10,6 +10,7 @@ from sqlalchemy import text
 
 from taskqueues.db.sql import Sql
 from taskqueues.errors import TaskQueuesError
+from taskqueues.version import VERSION
 
 RELAY, BEAT, WORKER, GATEWAY = "relay", "beat", "worker", "gateway"
 
@@ -17,11 +18,11 @@ _MISSED_REPORTS = 3
 
 _REPORT = text("""
     INSERT INTO taskqueues.presence
-        (role, host, pid, queues, trouble, node, tasks, seen_at, alive_until)
-    VALUES (:role, :host, :pid, :queues, :trouble, :node, :tasks, taskqueues.now(),
+        (role, host, pid, queues, trouble, node, tasks, version, seen_at, alive_until)
+    VALUES (:role, :host, :pid, :queues, :trouble, :node, :tasks, :version, taskqueues.now(),
         taskqueues.now() + :seconds * interval '1 second')
     ON CONFLICT (role, host, pid) DO UPDATE
-        SET queues = :queues, trouble = :trouble, node = :node, tasks = :tasks,
+        SET queues = :queues, trouble = :trouble, node = :node, tasks = :tasks, version = :version,
             seen_at = excluded.seen_at, alive_until = excluded.alive_until
 """)
 _LEAVE = text("DELETE FROM taskqueues.presence WHERE (role, host, pid) = (:role, :host, :pid)")
@@ -36,6 +37,18 @@ CONSUMERS = """
     SELECT coalesce(node, host || pid) AS node, tasks FROM taskqueues.presence
     WHERE alive_until > taskqueues.now() AND queues @> ARRAY[given.queue]
 """
+
+
+# A bot reports here only if it also takes plain queues, so workers are counted by their names.
+_VERSIONS = text(f"""
+    SELECT role, version, count(DISTINCT name) FROM (
+        SELECT role, version, coalesce(node, host || pid) AS name FROM taskqueues.presence
+        WHERE alive_until > taskqueues.now()
+        UNION ALL
+        SELECT '{WORKER}', version, node FROM taskqueues.bots
+        WHERE node IS NOT NULL AND seen_at > taskqueues.now() - :seconds * interval '1 second'
+    ) AS alive GROUP BY 1, 2 ORDER BY 1, 2
+""")
 
 
 class Report(NamedTuple):
@@ -64,6 +77,7 @@ def report(
         seconds=seconds,
         node=node,
         tasks=list(tasks),
+        version=VERSION,
     )
 
 
@@ -75,6 +89,17 @@ def leave(sql: Sql, role: str) -> None:
 
 def alive(sql: Sql) -> list[Report]:
     return sql.rows(Report, _ALIVE)
+
+
+def versions(sql: Sql, bot_silent_seconds: float) -> dict[str, dict[str, int]]:
+    """Count the live processes of each role by their release.
+
+    Releases before 0.4.0 and remote workers in other languages do not say theirs.
+    """
+    found: dict[str, dict[str, int]] = {}
+    for role, version, count in sql.fetch(_VERSIONS, {"seconds": bot_silent_seconds}).rows:
+        found.setdefault(role, {})[version or "unknown"] = count
+    return found
 
 
 def forget_old(sql: Sql) -> None:

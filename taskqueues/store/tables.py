@@ -88,9 +88,10 @@ live_jobs = Table(
     # A message counts only while it carries this number, which also orders equal due times.
     Column("generation", BigInteger, nullable=False, server_default=generations.next_value()),
     Column("due_at", Moment, nullable=False),
-    # It is not published, or published again, before this: the end of a back-off, during which it
-    # keeps its place in its lane, or of the time for which a worker holds its message.
+    # The end of a back-off. The job is not published before this, but keeps its place in its lane.
     Column("resume_at", Moment),
+    # While it is queued: its message is not in Redis but is not lost either, until this time.
+    Column("held_until", Moment),
     Column("expires_at", Moment),
     # When a relay must next decide on a waiting job: it expires, or it needs its next slice.
     Column("deadline_at", Moment),
@@ -114,6 +115,9 @@ live_jobs = Table(
     Column("renewed", Boolean, nullable=False, server_default=false()),
     # Its worker was asked to shut down, so a lapse of this lease is not the job's doing.
     Column("worker_stopping", Boolean, nullable=False, server_default=false()),
+    # The gateway has claimed it, and the remote worker has yet to renew the lease. The gateway's
+    # answer may have been lost, so a lapse of this lease is not the job's doing either.
+    Column("unconfirmed", Boolean, nullable=False, server_default=false()),
     Column("worker", Text),
     # The units that its latest attempt was given, by the device's name.
     Column("devices", JSONB),
@@ -446,4 +450,5 @@ presence = Table(
     # A worker's node name, and the tasks that it knows.
     Column("node", Text),
     Column("tasks", ARRAY(Text)),
+    Column("version", Text),
 )

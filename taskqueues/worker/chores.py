@@ -9,7 +9,7 @@ from queue import SimpleQueue
 
 from taskqueues.db.outage import outlasting_outage
 
-logger = logging.getLogger("taskqueues.worker.heartbeat")
+logger = logging.getLogger(__name__)
 
 
 class Chores:

@@ -46,7 +46,7 @@ from taskqueues.store.workflows import steps
 from taskqueues.worker.run import current_run
 from taskqueues.worker.servers import Local, News
 
-logger = logging.getLogger("taskqueues.worker.attempt")
+logger = logging.getLogger(__name__)
 
 # Cancels jobs as `app.jobs` does. The flag says whether to terminate the running ones.
 Revoke = Callable[[Sequence[str], bool], object]

@@ -29,7 +29,7 @@ from taskqueues.worker import programs
 from taskqueues.worker.board import TRAYS, Board, Slot
 from taskqueues.worker.bot.stock import Holding
 
-logger = logging.getLogger("taskqueues.celery_hooks.pool")
+logger = logging.getLogger(__name__)
 
 _TICK = OVERRUN_SECONDS
 _EXIT_SECONDS = 2

@@ -4,11 +4,15 @@ import os
 import socket
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
+from taskqueues.store import presence
 from taskqueues.store.system import SYSTEM_QUEUES
+from taskqueues.version import VERSION
 from tests.support import (
+    ROOT,
     assert_one_line,
     command,
     until,
@@ -103,3 +107,16 @@ def test_beat_keeps_the_systems_entries_when_an_app_assigns_its_own(world, clust
     cluster.app_path, cluster.env["PYTHONPATH"] = "own", str(world.folder)
     cluster.beat()
     until(lambda: world.count("jobs", "task = 'mine'") and world.count("jobs", "task LIKE 'tidy%'"))
+
+
+def test_the_version_is_that_of_the_package_and_has_a_changelog_entry():
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert command("--version").stdout == f"taskqueues, version {declared}\n"
+    assert f"\n## {declared}\n" in (ROOT / "CHANGELOG.md").read_text()
+
+
+def test_status_shows_a_half_finished_deploy(world, cli):
+    presence.report(world.db, presence.BEAT, 10)
+    world.sql("UPDATE taskqueues.presence SET version = NULL, pid = 1")
+    presence.report(world.db, presence.BEAT, 10)
+    assert f"1 on {VERSION}, 1 on unknown" in cli("status", code=3)

@@ -2,29 +2,15 @@ import signal
 from urllib.parse import urlsplit
 
 from taskqueues import App
-from taskqueues.local.account import as_server, private_folder
-from taskqueues.local.child import Child
 from tests import project
-from tests.support import PATIENCE, command, program, until
+from tests.support import PATIENCE, command, pooler, until
 
 
 def test_every_role_works_through_four_connections_in_transaction_mode(
-    world, cluster, postgres, configure, scratch
+    world, cluster, postgres, configure
 ):
     database = urlsplit(world.parts.settings.database_url).path.strip("/")
-    folder = private_folder(scratch / "bouncer", for_server=True)
-    (folder / "ini").write_text(
-        f"[databases]\n{database} = host={postgres.sockets} port=5432 user=postgres\n"
-        f"[pgbouncer]\nunix_socket_dir = {folder}\nlisten_port = 6432\nauth_type = any\n"
-        "pool_mode = transaction\ndefault_pool_size = 4\n"
-    )
-    (folder / "ini").chmod(0o644)
-    argv = [program("pgbouncer"), folder / "ini"]
-    bouncer = Child("pgbouncer", argv, cluster.logs / "bouncer", ready="process up", **as_server())
-    cluster.roles.append(bouncer)
-    bouncer.start()
-    bouncer.wait_ready()
-    configure(database_url=f"postgresql://postgres@/{database}?host={folder}&port=6432")
+    configure(database_url=pooler(cluster, postgres, database))
     configure(lease_seconds=2)
     assert command("migrate").returncode == 0
 

@@ -43,7 +43,7 @@ def test_the_pages_show_them_and_release_them(app, world, cluster, page):
         until(lambda path=path, count=count: page.goto(base + path) and rows.count() == count)
         expect(rows.first).to_contain_text("OSError: <img src=x")
     expect(rows.last).to_contain_text("cracked <b>screen</b>")
-    for table in ("streaks", "unit_quarantines"):
+    for table in ("streaks", "quarantines"):
         assert world.count(table)
         with page.expect_navigation():
             rows.first.get_by_role("button", name="Release").click()

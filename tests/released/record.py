@@ -1,7 +1,6 @@
 """Record what a release stores and prints, for later releases to be tested against.
 
-Add here what the release can store that the last one could not. Then copy this folder into the
-`tests` of a checkout of that release, and run there:
+Add here what the release can store that the last one could not. Then run, in a checkout of it:
 
     PROJECT_HAS_LIMITS=1 python -m tests.released.record FOLDER
 """

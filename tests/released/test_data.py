@@ -2,11 +2,8 @@
 
 import json
 import re
-from contextlib import closing
 from datetime import timedelta
-from pathlib import Path
 
-import psycopg2
 import pytest
 import requests
 from celery.exceptions import TaskRevokedError
@@ -16,7 +13,7 @@ from taskqueues import TaskQueuesError
 from taskqueues.cursor import AlreadyCompleted
 from taskqueues.local.stack import url_of
 from taskqueues.store.system import SYSTEM_QUEUES
-from tests.project import effect
+from tests.project import echo, effect
 from tests.released import tasks
 from tests.released.interface import printed
 from tests.support import PATIENCE, fetch, missing_from, until
@@ -25,20 +22,6 @@ SERIES = """up backlog_jobs running_jobs unserved_jobs oldest_wait_seconds live_
     relay_lag_seconds role_processes cron_lag_seconds cursor_lag_seconds"""
 SERIES_OF_0007 = """held_jobs limited_jobs paused_jobs queue_backlog_jobs queue_held_jobs
     queue_running_jobs failing_relays broker_writable"""
-
-
-@pytest.fixture(params=["r0003", "r0007", "r0015"])
-def record(request):
-    return Path(__file__).parent / request.param
-
-
-@pytest.fixture
-def database_url(make_database, record):
-    """The dump's clock stands still at the moment that it was made."""
-    url = make_database("template0")
-    with closing(psycopg2.connect(url)) as connection, connection:
-        connection.cursor().execute((record / "dump.sql").read_text())
-    return url
 
 
 @pytest.fixture
@@ -62,6 +45,8 @@ def test_commands_print_what_the_release_printed(migrated, record):
         new = printed(line)
         if line.startswith("jobs list"):  # no order was promised among the jobs of one state
             new, old = (sorted(jobs, key=lambda job: job["id"]) for jobs in (new, old))
+            for job in old:
+                job["task"] = job["task"].replace("join-chord", "finish-chord")
         assert missing_from(new, without_advice(old)) == [], line
         assert missing_from(new, old, values=False) == [], line
     for line, old in outputs["fields"].items():
@@ -195,3 +180,29 @@ def test_the_routes_and_series_are_all_there(migrated, cluster, record):
     pages |= {"jobs": "/jobs/running", "jobs/failed": "ValueError: failed"}
     for path, shown in pages.items():
         assert shown in fetch(f"{base}/{path}").text, path
+
+
+@pytest.mark.parametrize("revision", ["0003"])
+def test_a_nested_chord_and_waiting_errbacks_of_the_first_release_go_on(app, world, cli, cluster):
+    def result(name, members=None):
+        return [[name, None], members]
+
+    def add_job(job_id, task, *args):
+        world.sql(
+            """INSERT INTO taskqueues.jobs (id, task, envelope, body, queue, priority, due_at)
+            VALUES (:id, :task, :envelope, :body, 'taskqueues-system', 0, taskqueues.now())""",
+            id=job_id,
+            task=task,
+            envelope='{"headers":{},"properties":{}}',
+            body=json.dumps([args, {}, {}]),
+        )
+
+    members = [result("plain"), result("inner", [result("plain"), result("succeeded")])]
+    add_job("nested", "taskqueues-join-chord", "g", members, echo.s().set(task_id="nested-body"))
+    add_job("errbacks", "taskqueues-call-errbacks", "refused")
+    cli("migrate")
+    cluster.env["PROJECT_NOTES_SIGNALS"] = "1"
+    cluster.standard()
+    inner = ["plain", app.AsyncResult("succeeded").get(PATIENCE)]
+    assert app.AsyncResult("nested-body").get(PATIENCE) == [[["plain", inner]], {}]
+    until(lambda: world.starts("tests.project.effect refused failure TaskQueuesError"))

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-from pathlib import Path
 
 import pytest
 
@@ -14,9 +13,15 @@ BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 OPEN_ENDED = ("VAR_POSITIONAL", "VAR_KEYWORD")
 
 
-@pytest.fixture(params=["r0003", "r0007", "r0015"])
-def released(request):
-    return json.loads((Path(__file__).parent / request.param / "interface.json").read_text())
+# The changelog lists these.
+GONE = ["/system tasks/taskqueues-call-errbacks", "/system tasks/taskqueues-join-chord"]
+# No other logger's name is in the docs.
+LOGGERS = ["taskqueues.actions", "taskqueues.typed"]
+
+
+@pytest.fixture
+def released(record):
+    return json.loads((record / "interface.json").read_text())
 
 
 @pytest.fixture
@@ -35,9 +40,9 @@ def test_every_released_call_still_binds_with_the_same_defaults(today, released)
 
 
 def test_flags_fields_states_settings_and_task_names_are_all_there(today, released):
-    rest = {part: value for part, value in released.items() if part != "names"}
-    changes = missing_from(today, rest)
-    changes = [each for each in changes if each != "/loggers/taskqueues.worker.settler"]  # unused
+    rest = {part: value for part, value in released.items() if part not in ("names", "loggers")}
+    changes = [each for each in missing_from(today, rest) if each not in GONE]
+    assert set(LOGGERS) <= today["loggers"].keys()
     assert [each for each in changes if not each.endswith("required: True became False")] == []
     for command, old in released["flags"].items():
         added = {flag: how for flag, how in today["flags"][command].items() if flag not in old}

@@ -4,18 +4,17 @@ import os
 import signal
 import subprocess
 import sys
-from collections import Counter
 
+import celery
 import pytest
-from celery import VERSION, chord, group
 
 from taskqueues.local.child import stop_all
-from tests.project import add, batched, effect
+from taskqueues.version import VERSION
 from tests.support import PATIENCE, ROOT, Cluster, command, until
 
-pytestmark = pytest.mark.skipif(VERSION < (5, 7), reason="those releases need Celery 5.7")
+pytestmark = pytest.mark.skipif(celery.VERSION < (5, 7), reason="those releases need Celery 5.7")
 
-COMMITS = {"0003": "d4d1e24", "0007": "72d0acc"}
+COMMITS = {"0003": "d4d1e24", "0007": "72d0acc", "0015": "ff57eaa"}
 
 PRODUCER = """
 import sys
@@ -33,19 +32,13 @@ with app.engine.begin() as connection:
     summed = enqueue(connection, chord([add.s(1, 2), add.s(3, 4) | add.s(5)], total.s()))
 with app.engine.connect() as connection:
     enqueue(connection, effect.s("rolled back"))
-for call in (lambda: add.apply_async((1, 2), task_id=first.id), lambda: app.jobs.cancel(first.id)):
-    try:
-        call()
-    except Exception as error:
-        print(str(error).splitlines()[0], flush=True)
+try:
+    add.apply_async((1, 2), task_id=first.id)
+except Exception as error:
+    print(str(error).splitlines()[0], flush=True)
 print(summed.get(60), first.get(60), app.jobs.get(first.id).state, flush=True)
 print(add.apply_async((1, 2), task_id=first.id).get(60), flush=True)
 """
-
-
-@pytest.fixture
-def revision():
-    return "0003"
 
 
 @pytest.fixture
@@ -78,8 +71,9 @@ def old_cluster(cluster, released):
     return old
 
 
+@pytest.mark.parametrize("revision", ["0007", "0015"])
 def test_an_old_producer_with_its_own_grants_outlives_the_migration(world, cli, cluster, released):
-    role = f"old_producer_{os.getpid()}"
+    role = f"old_producer_{os.getpid()}_{released.name}"
     world.sql(f"""
         CREATE TABLE effects (label text, worker text);
         CREATE ROLE {role} LOGIN; GRANT USAGE ON SCHEMA taskqueues TO {role};
@@ -99,7 +93,6 @@ def test_an_old_producer_with_its_own_grants_outlives_the_migration(world, cli, 
         assert "Migrated" in cli("migrate")
         print(file=producer.stdin, flush=True)
         assert "belongs to a job that has not ended" in producer.stdout.readline()
-        assert "too old to change jobs" in producer.stdout.readline()
         cluster.standard()
         cluster.bot("b", "os=a")
         assert producer.communicate(timeout=PATIENCE)[0] == "15 keyed succeeded\n3\n"
@@ -120,59 +113,43 @@ def test_migrate_refuses_while_old_roles_live_and_they_cannot_start_afterwards(
     assert "pip install --upgrade" in command("relay", cwd=released).stderr
 
 
-def test_old_roles_that_were_overlooked_damage_nothing(
-    app, world, cli, old_cluster, cluster, configure
+@pytest.mark.parametrize("revision", ["0007", "0015"])
+def test_the_upgrade_steps_of_the_changelog_lose_no_job(
+    app, world, cli, old_cluster, cluster, released
 ):
-    configure(presence_seconds=1000)
-    world.sql("CREATE TABLE effects (label text, worker text)")
-    old = [old_cluster.relay("old relay"), old_cluster.plain_worker("old")]
-    old_cluster.wait_ready()
-    until(lambda: world.count("presence") == 2)
-    world.sql("DELETE FROM taskqueues.presence")
-    cli("migrate")
-    result = app.send_task("tests.project.effect", ["x"])
-    until(lambda: "too old to change jobs" in old[0].output())
-    cluster.relay()
-    until(lambda: "too old to change jobs" in old[1].output())
-    stop_all(old)
-    assert (world.starts(), world.job(result).attempts) == ([], 0)
-    cluster.plain_worker("new")
-    assert result.get(PATIENCE) == "x"
-    assert world.job(result).attempts == 1
-
-
-@pytest.mark.parametrize("revision", ["0007"])
-def test_an_upgrade_from_the_last_release_rolls(app, world, cli, old_cluster, cluster, released):
-    def work(label):
-        tags = {"tenant": label}
-        limited = [app.signature("two", [f"{label} {n}"], tags=tags) for n in range(3)]
-        routed = effect.si(label).set(dimensions={"os": "a"})
-        batch = group(batched.si(f"{label} {n}", "session") for n in range(12))
-        results = [each.delay() for each in (*limited, batch, chord([add.s(1, 2)] * 2, routed))]
-        assert [result.get(PATIENCE) for result in results][-1] == label
+    def send_as_released(label, gate=None):
+        script = f"""
+from celery import chord, group
+from tests.project import add, app, batched, effect
+effect.delay({label!r}, {gate!r})
+group(batched.si(f"{label} {{n}}", "session") for n in range(12)).delay()
+chord([add.s(1, 2)] * 2, effect.si("{label} routed").set(dimensions={{"os": "a"}})).delay()
+"""
+        subprocess.run([sys.executable, "-c", script], cwd=released, check=True)
 
     world.sql("CREATE TABLE effects (label text, worker text)")
-    old_cluster.env["PROJECT_HAS_LIMITS"] = cluster.env["PROJECT_HAS_LIMITS"] = "1"
-    old = [old_cluster.relay("old relay"), old_cluster.plain_worker("old", "--concurrency=3")]
-    old += [old_cluster.bot("old bot", "os=a")]
+    relay = old_cluster.relay("old relay")
+    workers = [old_cluster.plain_worker("old"), old_cluster.bot("old bot", "os=a")]
     old_cluster.wait_ready()
-    send = "from tests.project import *; print(effect.delay('long', 'gate').id)"
-    long = subprocess.check_output([sys.executable, "-c", send], cwd=released, text=True).strip()
-    until(world.starts)
-    assert "Migrated" in cli("migrate")
-    work("old roles")
-    cluster.relay().wait_ready()
-    old[0].stop()
-    work("new relay")
-    cluster.plain_worker("new"), cluster.bot("new bot", "os=a")
-    work("both")
+    send_as_released("running", "gate")
+    until(lambda: world.starts("running"))
+    assert "are done; stop them" in cli("migrate", code=1)
+    send_as_released("after the refusal")
     world.open("gate")
-    stop_all(old)
-    work("new roles")
-    subprocess.run(
-        [sys.executable, "-c", f"{send}; add.delay(1, 2).get(60)"], cwd=released, check=True
-    )
+    until(lambda: len(world.effects()) == 2 * 14)
+
+    stop_all(workers)
+    send_as_released("in Redis")
+    until(lambda: world.count("live_jobs", "queued_at IS NOT NULL"))
+    relay.stop()
+    assert "Migrated" in cli("migrate")
+    send_as_released("after the migration")
+    cluster.relay(), cluster.plain_worker("new"), cluster.bot("new bot", "os=a")
+    until(lambda: len(world.effects()) == 4 * 14)
     world.all_ended()
-    assert app.jobs.get(long).attempts == 1
-    assert world.effects() - Counter(long=2) == Counter(set(world.effects()) - {"long"})
-    assert len(world.effects()) == 1 + 4 * 13
+    assert set(world.effects().values()) == {1}
+    assert len(world.starts()) == 4 * 14
+    assert cli("status", "--json", code=3)["versions"] == {
+        "relay": {VERSION: 1},
+        "worker": {VERSION: 2},
+    }

@@ -12,7 +12,7 @@ from redis import ConnectionError as RedisConnectionError
 from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.messages.stamp import HEADER
 
-logger = logging.getLogger("taskqueues.celery_hooks.transport")
+logger = logging.getLogger(__name__)
 
 
 class Intake(Protocol):

@@ -20,7 +20,7 @@ from taskqueues.producer.collect import Collector, collecting
 from taskqueues.producer.members import members_of
 from taskqueues.worker.servers import servers_of
 
-logger = logging.getLogger("taskqueues.celery_hooks.chords")
+logger = logging.getLogger(__name__)
 
 # True while we fail a chord, to suppress the `revoke` that Celery then sends for its group's tasks.
 # Revoking would hide the real error, and workers would still remember it when the chord is retried.

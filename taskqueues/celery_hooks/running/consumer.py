@@ -25,7 +25,7 @@ from taskqueues.model.messages.stamp import PACK_PREFIX, stamp_in
 from taskqueues.model.packs import batching_of
 from taskqueues.model.text import first_line
 
-logger = logging.getLogger("taskqueues.celery_hooks.steps")
+logger = logging.getLogger(__name__)
 
 _Callback = Callable[..., None]
 

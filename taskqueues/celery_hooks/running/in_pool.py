@@ -41,7 +41,7 @@ from taskqueues.worker.logs.keeper import Keeper
 from taskqueues.worker.run import Run
 from taskqueues.worker.servers import Servers, servers_of
 
-logger = logging.getLogger("taskqueues.celery_hooks.tracer")
+logger = logging.getLogger(__name__)
 
 # A pool process whose job has run this long gives its idle connections back to PostgreSQL.
 _LONG_SECONDS = 2

@@ -14,7 +14,7 @@ from taskqueues.model.messages.results import encode_error
 from taskqueues.model.records import Result
 from taskqueues.worker.run import Run
 
-logger = logging.getLogger("taskqueues.celery_hooks.outcome")
+logger = logging.getLogger(__name__)
 
 
 class CutShort(Ignore):  # type: ignore[misc]

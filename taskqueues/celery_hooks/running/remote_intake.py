@@ -19,10 +19,11 @@ from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.messages.payload import Decoded, from_json
 from taskqueues.model.remote import NEEDS_RESULT, read_attempt_name
 from taskqueues.model.resources import as_numbers
+from taskqueues.version import VERSION
 from taskqueues.worker.bot.options import Declared, merge
 from taskqueues.worker.remote.client import Client
 
-logger = logging.getLogger("taskqueues.worker.remote")
+logger = logging.getLogger(__name__)
 
 # Shorter than the time for which proxies and NAT keep a silent connection.
 _WAIT = 20
@@ -109,6 +110,7 @@ class RemoteIntake:
             "devices": units,
             "only_for": has.only_for,
             "tasks": sorted(self._consumer.app.tasks),
+            "version": VERSION,
             "count": min(room, _MOST_AT_A_TIME),
             "wait": min(_WAIT, self._main.servers.settings.bot_poll_seconds)
             if self._providers

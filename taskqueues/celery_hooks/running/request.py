@@ -32,7 +32,13 @@ from taskqueues.worker.supervisor import Assignment, Cause
 def delivery_of(stamp: Stamp, worker: str) -> Delivery:
     token = str(uuid.uuid4())
     return Delivery(
-        stamp.ids, stamp.generations, token, worker, None, stamp.is_pack, stamp.queued_at
+        stamp.ids,
+        stamp.generations,
+        token,
+        worker,
+        is_pack=stamp.is_pack,
+        fetches_payloads=stamp.is_pack,
+        queued_at=stamp.queued_at,
     )
 
 

@@ -38,7 +38,7 @@ def refusing_to_start() -> Iterator[None]:
         raise SystemExit(f"Error: {error}") from None
 
 
-logger = logging.getLogger("taskqueues.celery_hooks.steps")
+logger = logging.getLogger(__name__)
 
 
 class JobsStep(bootsteps.Step):  # type: ignore[misc]

@@ -14,7 +14,7 @@ from taskqueues.celery_hooks.running import events
 from taskqueues.celery_hooks.running.task import without_row
 from taskqueues.worker.supervisor import Assignment, Cause
 
-logger = logging.getLogger("taskqueues.celery_hooks.pool")
+logger = logging.getLogger(__name__)
 
 
 def say_stopped(

@@ -18,7 +18,7 @@ from taskqueues.model.records import JobState, Payload, Result
 from taskqueues.producer.options import HANDED_DOWN
 from taskqueues.store.queries.watch import bad_ends
 
-logger = logging.getLogger("taskqueues.celery_hooks.ends")
+logger = logging.getLogger(__name__)
 
 
 def report_ends(app: Celery, sql: Sql, job_ids: Sequence[str]) -> None:

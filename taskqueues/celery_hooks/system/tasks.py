@@ -1,6 +1,6 @@
 """The library's own tasks, which every app carries.
 
-Waiting jobs store these tasks' names and arguments, so every release must keep accepting them.
+Waiting jobs store these tasks' names and arguments, so a change to them needs a migration.
 """
 
 import logging
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
-from celery import Celery, Signature, Task
+from celery import Celery, Task
 
 from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.celery_hooks.system import chords
@@ -22,11 +22,10 @@ from taskqueues.matching.tidy import tidy
 from taskqueues.model.durations import DAY
 from taskqueues.producer.send import KEY_FOR, producer_of
 from taskqueues.settings import Settings
-from taskqueues.store import revision_0003
 from taskqueues.store.lifecycle.prune import prune
 from taskqueues.store.system import FINISH_CHORD, REPORT_ENDS, SystemTask
 
-logger = logging.getLogger("taskqueues.system_tasks")
+logger = logging.getLogger(__name__)
 
 _TIDY = SystemTask("tidy-task-dimension-sets")
 _PRUNE = SystemTask("taskqueues-prune")
@@ -117,10 +116,6 @@ def _finish_chord(task: Task, chord_id: str) -> None:
     chords.finish(task, chord_id)
 
 
-def _join_chord(task: Task, group_id: str, members: list[object], body: Signature) -> None:
-    revision_0003.join_chord(task, parts_of(task.app).db, group_id, members, body)
-
-
 def _tick(task: Task, name: str, nonce: str) -> None:
     _advance_cron(task, name, lambda host: host.tick(int(nonce)))
 
@@ -149,8 +144,6 @@ _FUNCTIONS: dict[SystemTask, Callable[..., object]] = {
     _TIDY: _tidy,
     _PRUNE: _prune,
     REPORT_ENDS: _report_ends,
-    revision_0003.CALL_ERRBACKS: _report_ends,
-    revision_0003.JOIN_CHORD: _join_chord,
     FINISH_CHORD: _finish_chord,
     TICK: _tick,
     RUN_ENDED: _run_ended,

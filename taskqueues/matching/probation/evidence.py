@@ -19,7 +19,8 @@ _CREWS = text(f"""SET LOCAL jit = off;
     SELECT given.queue, coalesce(resources, '{{}}') AS wanted, bot.id,
         coalesce(bot.node, bot.id) AS node, coalesce(bot.devices, '{{}}') AS devices,
         ARRAY(
-            SELECT device || '=' || unit FROM taskqueues.unit_quarantines WHERE bot_id = bot.id
+            SELECT device || '=' || unit FROM taskqueues.quarantines
+            WHERE bot_id = bot.id AND unit <> ''
         ) AS quarantined,
         (SELECT coalesce(json_agg(json_build_array(
             device, unit, failures, queues, date_part('epoch', taskqueues.now() - failed_at),

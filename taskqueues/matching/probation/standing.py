@@ -16,7 +16,7 @@ from taskqueues.settings import Settings
 from taskqueues.store.dispatch.queues import with_messages
 from taskqueues.store.queries.evidence import Run
 
-logger = logging.getLogger("taskqueues.worker.bot")
+logger = logging.getLogger(__name__)
 
 # Successes older than this many seconds are not read.
 _LONGEST_LOOK_BACK = 600

@@ -1,7 +1,8 @@
 """The header that makes a Celery message a job's.
 
-It holds `queued_at`, and either one job's generation or a `batch` of [id, generation] pairs.
-Messages in Redis outlive an upgrade, so its keys must stay as they are.
+It holds `queued_at`, and the id and generation of each of the message's jobs. A worker drops a
+message whose stamp it cannot read, such as one from before an upgrade, and the relay's audit then
+publishes its jobs again.
 """
 
 import json
@@ -13,9 +14,7 @@ from taskqueues.model.records import Taken
 
 HEADER = "taskqueues"
 # How the id of a pack's message starts.
-PACK_PREFIX = "taskqueues-batch-"
-
-_GENERATION = "ticket"
+PACK_PREFIX = "taskqueues-pack-"
 
 
 class Stamp(NamedTuple):
@@ -33,10 +32,7 @@ class Stamp(NamedTuple):
 def stamp_for(jobs: Sequence[Taken]) -> dict[str, object]:
     first = jobs[0]
     stamp: dict[str, object] = {"queued_at": first.queued_at}
-    if len(jobs) > 1:
-        stamp["batch"] = [[job.id, job.generation] for job in jobs]
-    else:
-        stamp[_GENERATION] = first.generation
+    stamp["jobs"] = [[job.id, job.generation] for job in jobs]
     if first.revived:
         stamp["revived"] = True
     if first.place is not None:
@@ -52,14 +48,13 @@ def stamp_in(headers: object) -> Stamp | None:
         return None
     try:
         header = headers[HEADER]
-        pairs = header.get("batch") or [(headers["id"], header[_GENERATION])]
-        ids, generations = map(list, zip(*pairs, strict=True))
+        ids, generations = map(list, zip(*header["jobs"], strict=True))
         sound = all(each.isprintable() for each in ids) and set(map(type, generations)) == {int}
         at, revived = float(header["queued_at"]), bool(header.get("revived"))
         share, weight = str(header.get("share", "")), float(header.get("weight", 1))
     except GARBLED:
         return None
-    is_pack, was_inserted = "batch" in header, "inserted" in header
+    is_pack, was_inserted = len(ids) > 1, "inserted" in header
     stamp = Stamp(ids, generations, at, is_pack, revived, was_inserted, share, weight)
     return stamp if sound and weight > 0 else None
 

@@ -25,7 +25,7 @@ from taskqueues.model.records import JobState
 from taskqueues.model.text import check_name, first_line, show
 from taskqueues.store.queries import report
 
-logger = logging.getLogger("taskqueues.ops.flower")
+logger = logging.getLogger(__name__)
 
 # The states of Celery's that agree with a job's state. The first replaces any other.
 _WAITING = (states.RETRY, states.RECEIVED, states.PENDING)

@@ -209,7 +209,8 @@ _TAKE = Prepared(
         FROM picked),
     job AS (
         UPDATE taskqueues.live_jobs
-        SET queued_at = taskqueues.now(), detour = NULL, batch_size = weighed.batch_size
+        SET queued_at = taskqueues.now(), held_until = NULL, detour = NULL,
+            batch_size = weighed.batch_size
         FROM weighed WHERE live_jobs.id = weighed.id AND before < {TAKE_BYTES}
         RETURNING live_jobs.*)
     {AS_TAKEN} ORDER BY job.priority, due_at, generation
@@ -236,7 +237,7 @@ _PUT_BACK = text(f"""{BY_INDEX}
 """)
 _HOLD = text(f"""{BY_INDEX} SET LOCAL synchronous_commit = off;
     UPDATE taskqueues.live_jobs
-    SET queued_at = taskqueues.now(), resume_at = taskqueues.now() + :seconds * interval '1 second'
+    SET queued_at = taskqueues.now(), held_until = taskqueues.now() + :seconds * interval '1 second'
     WHERE id = ANY(ARRAY(
         SELECT id FROM taskqueues.live_jobs
         WHERE id = ANY(:ids) AND generation = ANY(:generations) AND {PUT_BACK.guard}

@@ -47,7 +47,7 @@ _PUT_BACK = f"""{BY_INDEX}
             SELECT id, queue, routed FROM taskqueues.live_jobs
             WHERE {PUT_BACK.guard} AND {{in_list}} AND priority = lane.priority
                 AND queued_at < to_timestamp(lane.cutoff)
-                AND (resume_at IS NULL OR resume_at < taskqueues.now())
+                AND (held_until IS NULL OR held_until < taskqueues.now())
                 AND (queued_at < to_timestamp(:wiped_at) OR queued_at < taskqueues.now()
                     - least(:pause * 2 ^ least(resends, 16), {_LONGEST_PAUSE})
                         * interval '1 second')

@@ -28,21 +28,22 @@ _AS_CLAIM = f"""
     job.id, CAST(token AS text), attempts AS number, queue, slice, CAST(route AS text) AS plan,
     expires_at, on_end IS NOT NULL OR {IS_MEMBER.format(id="job.id")} AS has_dependants,
     lost + setbacks > 0 AS redelivered, bytes, tags, weight,
-    CASE WHEN :is_pack THEN envelope ELSE '' END AS envelope,
-    CASE WHEN :is_pack THEN body ELSE '' END AS body
+    CASE WHEN :fetches_payloads THEN envelope ELSE '' END AS envelope,
+    CASE WHEN :fetches_payloads THEN body ELSE '' END AS body
 """
 _TYPES = {
     "ids": "text[]",
     "generations": "bigint[]",
     "token": "uuid",
     "matched_queue": "text",
-    "is_pack": "boolean",
+    "fetches_payloads": "boolean",
 }
 _LEASE_TYPES = {
     "worker": "text",
     "lease": "float8",
     "devices": "jsonb",
     "max_lost": "int",
+    "is_pack": "boolean",
     "is_unconfirmed": "boolean",
 }
 _LOCKED = f"FROM taskqueues.live_jobs WHERE id = ANY(:ids) AND {_CLAIMABLE} FOR UPDATE SKIP LOCKED"
@@ -53,7 +54,7 @@ _TAKE_LEASE = f"""
         queued_at = coalesce(queued_at, taskqueues.now()), devices = :devices, max_lost = :max_lost,
         batch_size = CASE WHEN :is_pack THEN job.batch_size ELSE 1 END,
         key_digest = NULL, deadline_at = NULL, refused = false, detour = NULL,
-        worker_stopping = :is_unconfirmed AND setbacks < {_FREE_SETBACKS}
+        unconfirmed = :is_unconfirmed AND setbacks < {_FREE_SETBACKS}
     FROM taskqueues.payloads AS payload WHERE payload.id = job.id
 """
 # The fast path, for jobs that no limit or pause can apply to, which is most of them. PostgreSQL
@@ -130,7 +131,7 @@ def claim(sql: Sql, delivery: Delivery, lease: float) -> list[Claim]:
 
 def held(sql: Sql, job_id: str, token: str) -> Claim | None:
     """Return the claim, with the job's payload, if the job is still running under `token`."""
-    where: dict[str, object] = {"generations": [], "matched_queue": None, "is_pack": True}
+    where: dict[str, object] = {"generations": [], "matched_queue": None, "fetches_payloads": True}
     return sql.row(Claim, _OURS_OR_LOCKED, ids=[job_id], token=token, **where)
 
 

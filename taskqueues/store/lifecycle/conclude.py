@@ -19,7 +19,7 @@ from taskqueues.store.lifecycle.transitions import WAITING, is_in
 from taskqueues.store.workflows.chords import OnReady
 from taskqueues.store.workflows.dependants import tell_dependants
 
-logger = logging.getLogger("taskqueues.store.conclude")
+logger = logging.getLogger(__name__)
 
 # Lock in id order, so that two concurrent calls cannot deadlock.
 _LOCK = text(f"""{BY_INDEX}

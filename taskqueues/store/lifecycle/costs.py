@@ -109,10 +109,7 @@ def _after_unknown_task(ending: Ending, job: Standing, settings: Settings) -> En
         return End(ending._replace(error=reason), JobState.FAILED, result)
     if not job.unknown_for:  # the relay now sends it to a worker that knows the task, if one lives
         return Again(ending)
-    # Add jitter. Workers of revision 0007 do not say which tasks they know, and Redis serves
-    # workers in turn, so every retry might reach the same one.
-    delay = min(max(job.unknown_for / 20, 0.5), _LONGEST_BACK_OFF) * random.uniform(0.5, 1.5)
-    return Again(ending, delay)
+    return Again(ending, min(max(job.unknown_for / 20, 0.5), _LONGEST_BACK_OFF))
 
 
 def _back_off(times: int) -> float:

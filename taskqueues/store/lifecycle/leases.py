@@ -25,7 +25,7 @@ _RENEW = text(f"""{BY_INDEX}
     WITH renewed AS (
         UPDATE taskqueues.live_jobs
         SET lease_expires_at = taskqueues.now() + :lease * interval '1 second', renewed = true,
-            worker_stopping = :stopping
+            unconfirmed = false, worker_stopping = :stopping
         WHERE id = ANY(ARRAY(
             SELECT id FROM taskqueues.live_jobs WHERE {_OURS} FOR UPDATE SKIP LOCKED))),
     stopping AS (
@@ -38,16 +38,12 @@ _RENEW = text(f"""{BY_INDEX}
         CASE WHEN token IS NULL THEN '{Lease.TERMINATED.name}' ELSE '{Lease.CANCELLED.name}' END
     FROM taskqueues.ended_jobs
     WHERE id = ANY(:ids) AND attempt_token = ANY(CAST(:tokens AS uuid[])) AND state = 'cancelled'
-    UNION ALL
-    -- A process of revision 0007 cancels without recording the attempt's token.
-    SELECT CAST(token AS text), id, '{Lease.CANCELLED.name}' FROM taskqueues.ended_jobs
-    WHERE {_OURS} AND attempt_token IS NULL
 """)
 _STOPPED = text(f"""{BY_INDEX}
     UPDATE taskqueues.ended_jobs SET runs_until = NULL WHERE id = ANY(ARRAY(SELECT id {_STOPPING}))
 """)
 _POSTPONE = text(f"""{BY_INDEX}
-    UPDATE taskqueues.live_jobs SET resume_at = taskqueues.now() + :lease * interval '1 second'
+    UPDATE taskqueues.live_jobs SET held_until = taskqueues.now() + :lease * interval '1 second'
     WHERE id = ANY(ARRAY(
         SELECT id FROM taskqueues.live_jobs
         WHERE id = ANY(:ids) AND generation = ANY(:generations) AND {is_in(QUEUED)}
@@ -64,7 +60,7 @@ _CONTACT = text(f"""{BY_INDEX}
         WHERE role = '{GATEWAY}' AND alive_until > taskqueues.now()) AS has_gateway
 """)
 _LOCK_LAPSED = text(f"""{BY_INDEX}
-    SELECT id, worker_stopping, renewed FROM taskqueues.live_jobs
+    SELECT id, worker_stopping, unconfirmed FROM taskqueues.live_jobs
     WHERE {is_in(RUNNING)}
         AND lease_expires_at < CASE
             WHEN strpos(worker, '{SEPARATOR}') > 0 THEN :remote ELSE :cutoff END
@@ -94,7 +90,7 @@ class Contact(NamedTuple):
 class Lapsed(NamedTuple):
     id: str
     worker_stopping: bool
-    renewed: bool
+    unconfirmed: bool
 
 
 def renew(

@@ -8,7 +8,7 @@ from taskqueues.db.sql import BY_INDEX, BY_PROBES, Sql
 from taskqueues.model.records import JobState
 from taskqueues.model.saved import EVENT
 from taskqueues.settings import Settings
-from taskqueues.store import presence, revision_0003
+from taskqueues.store import presence
 from taskqueues.store.dispatch import packing
 from taskqueues.store.flow_control import limit_pauses
 from taskqueues.store.lifecycle.transitions import PRUNE
@@ -23,7 +23,6 @@ _DELETE_OLD = f"""
         SELECT id FROM taskqueues.{{table}} AS old
         WHERE {{which}} AND {{time}} < taskqueues.now() - :keep * interval '1 second'
             AND NOT {IS_MEMBER.format(id="old.id")}
-            AND NOT {revision_0003.IS_AWAITED.format(id="old.id")}
         ORDER BY {{time}} LIMIT :limit FOR UPDATE SKIP LOCKED))
     RETURNING id
 """

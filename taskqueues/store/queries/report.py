@@ -20,11 +20,11 @@ _SHARED = """
 """
 LIVE_ROWS = f"""
     SELECT {_SHARED}, {LIVE_STATE} AS state, CAST(NULL AS timestamptz) AS ended_at,
-        deadline_at, resume_at, lease_expires_at, unknown_since
+        deadline_at, resume_at, held_until, lease_expires_at, unknown_since
     FROM taskqueues.live_jobs
 """
 ENDED_ROWS = f"""
-    SELECT {_SHARED}, state, ended_at, NULL, NULL, NULL, NULL FROM taskqueues.ended_jobs
+    SELECT {_SHARED}, state, ended_at, NULL, NULL, NULL, NULL, NULL FROM taskqueues.ended_jobs
 """
 JOB = """
     id, job.task, state, nullif(queue, '') AS queue, attempts, worker, error, created_at, due_at,
@@ -37,8 +37,8 @@ _ONE = f"""
 _GET = text(f"SELECT {JOB} {_ONE}")
 _DETAIL = text(f"""
     SELECT {JOB}, priority, expires_at, lost, slice, deadline_at, resume_at, lease_expires_at,
-        unknown_since, CAST(route AS text) AS plan, envelope, body, taskqueues.now() AS now,
-        status, left(result, {_SHOWN_RESULT}) AS record
+        held_until, unknown_since, CAST(route AS text) AS plan, envelope, body,
+        taskqueues.now() AS now, status, left(result, {_SHOWN_RESULT}) AS record
     {_ONE}
 """)
 
@@ -85,6 +85,7 @@ class Detail(Job):
     slice: int | None
     deadline_at: datetime | None
     resume_at: datetime | None
+    held_until: datetime | None
     lease_expires_at: datetime | None
     unknown_since: datetime | None
     plan: str | None

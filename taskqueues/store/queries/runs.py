@@ -13,7 +13,7 @@ IS_STOPPING = "runs_until > taskqueues.now()"
 
 _RUNS = f"""(
     SELECT id, task, queue, worker, started_at, devices, token, false AS stopping,
-        worker_stopping AND renewed AS draining
+        worker_stopping AS draining
     FROM taskqueues.live_jobs WHERE {is_in(RUNNING)}
     UNION ALL
     SELECT id, task, queue, worker, started_at, devices, attempt_token, true, false

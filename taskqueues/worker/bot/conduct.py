@@ -15,7 +15,7 @@ from taskqueues.model.attempts import Delivery
 from taskqueues.model.standing import WHOLE_BOT, Bar, Bars, Part, units_in
 from taskqueues.worker.servers import Fleet
 
-logger = logging.getLogger("taskqueues.worker.bot")
+logger = logging.getLogger(__name__)
 
 _BRIEF_SECONDS, _BARRED_SECONDS = 0.1, 1
 # It asks at these multiples of the threshold, and then at each multiple of the last. So a fleet in

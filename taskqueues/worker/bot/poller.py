@@ -22,7 +22,7 @@ from taskqueues.worker.bot.stock import Stock
 from taskqueues.worker.bot.subscriptions import FEW, MOST, Subscriptions, worth_listening_to
 from taskqueues.worker.servers import Fleet
 
-logger = logging.getLogger("taskqueues.worker.bot")
+logger = logging.getLogger(__name__)
 
 _LONGEST_POLL = 5
 _RETRY_PAUSE = 1

@@ -18,7 +18,7 @@ from taskqueues.broker import lists
 from taskqueues.model.records import BusyQueue, Lane
 from taskqueues.worker.bot.stock import Stock
 
-logger = logging.getLogger("taskqueues.worker.subscriptions")
+logger = logging.getLogger(__name__)
 
 FEW = 20
 # It listens to at most this many busy queues at a time, and to as many announced ones.

@@ -37,7 +37,7 @@ from taskqueues.worker.remote.client import ANSWER_SECONDS, Client, TokenRefused
 from taskqueues.worker.remote.endings import body_of
 from taskqueues.worker.servers import Local, News
 
-logger = logging.getLogger("taskqueues.worker.remote")
+logger = logging.getLogger(__name__)
 
 _IDS_AT_A_TIME = 2000
 # A character can take 12 bytes in JSON, and a request's body may have 4 MiB.

@@ -1,11 +1,8 @@
 """The clock, the outbox, results, queues and bots."""
 
-from alembic import op
+from taskqueues.db.migrations.steps import Change
 
-revision = "0001"
-down_revision = None
-
-_SQL = """
+_TABLES = """
 CREATE TABLE taskqueues.revisions (
     revision text COLLATE "C" PRIMARY KEY,
     oldest_reader text COLLATE "C" NOT NULL
@@ -138,6 +135,4 @@ CREATE TABLE taskqueues.quarantines (
 );
 """
 
-
-def upgrade() -> None:
-    op.execute(_SQL)
+STEPS = [Change(_TABLES)]

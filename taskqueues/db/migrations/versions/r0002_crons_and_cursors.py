@@ -1,11 +1,8 @@
 """Cron jobs, their slots, and cursors."""
 
-from alembic import op
+from taskqueues.db.migrations.steps import Change
 
-revision = "0002"
-down_revision = "0001"
-
-_SQL = """
+_TABLES = """
 INSERT INTO taskqueues.revisions VALUES ('0002', '0001');
 
 ALTER TABLE taskqueues.jobs ADD COLUMN on_end text;
@@ -60,6 +57,4 @@ CREATE TABLE taskqueues.cursors (
 );
 """
 
-
-def upgrade() -> None:
-    op.execute(_SQL)
+STEPS = [Change(_TABLES, ("jobs",))]

@@ -1,11 +1,8 @@
 """Which roles are alive, and which worker a bot is."""
 
-from alembic import op
+from taskqueues.db.migrations.steps import Change
 
-revision = "0003"
-down_revision = "0002"
-
-_SQL = """
+_TABLES = """
 INSERT INTO taskqueues.revisions VALUES ('0003', '0001');
 
 ALTER TABLE taskqueues.bots ADD COLUMN node text;
@@ -21,6 +18,4 @@ CREATE TABLE taskqueues.presence (
 );
 """
 
-
-def upgrade() -> None:
-    op.execute(_SQL)
+STEPS = [Change(_TABLES, ("bots",))]

@@ -1,35 +1,10 @@
 """Split a job's row into its payload, a live row and an end row. Add attempts, chords and steps.
 
-The old table becomes `payloads` in place, so the arguments are not copied. A view takes its name,
-and lets producers of revision 0003 go on enqueueing and reading results. It refuses every UPDATE,
-which is how that revision's relays and workers change a job.
+The old table becomes `payloads` in place, so the arguments are not copied. A view takes its name.
+Revision 0016 drops that view's trigger.
 """
 
-from alembic import op
-from sqlalchemy import text
-
-from taskqueues.errors import TaskQueuesError
-from taskqueues.model.text import printable
-
-revision = "0004"
-down_revision = "0003"
-
-# A process that still runs has kept a connection since before its last sign of life.
-_OLD_ROLES = text("""
-    SELECT DISTINCT who FROM (
-        SELECT 'a ' || role || ' on ' || host AS who, seen_at FROM taskqueues.presence
-        WHERE role <> 'beat' AND alive_until > taskqueues.now()
-        UNION ALL
-        SELECT 'the worker ' || node, seen_at FROM taskqueues.bots
-        WHERE node IS NOT NULL AND seen_at > taskqueues.now() - interval '90 seconds'
-        UNION ALL
-        SELECT 'the worker ' || worker, started_at FROM taskqueues.jobs
-        WHERE state = 'running' AND lease_expires_at > taskqueues.now()) AS sign
-    WHERE seen_at >= (
-        SELECT min(coalesce(backend_start, '-infinity')) FROM pg_stat_activity
-        WHERE datname = current_database() AND usesysid IS NOT NULL AND pid <> pg_backend_pid())
-    ORDER BY who LIMIT 5
-""")
+from taskqueues.db.migrations.steps import Backfill, Change, grant_as_on
 
 _TABLES = """
 INSERT INTO taskqueues.revisions VALUES ('0004', '0004');
@@ -79,17 +54,6 @@ CREATE TABLE taskqueues.live_jobs (
     autovacuum_vacuum_threshold = 5000,
     autovacuum_vacuum_cost_delay = 1
 );
-INSERT INTO taskqueues.live_jobs (
-    generation, due_at, expires_at, deadline_at, queued_at, unknown_since, started_at,
-    lease_expires_at, token, bytes, attempts, lost, resends, priority, batch_size, slice, routed,
-    revived, id, task, queue, key_digest, worker, status, result, error)
-SELECT ticket, due_at, expires_at, review_at,
-    CASE WHEN state <> 'pending' THEN coalesce(queued_at, due_at) END, unknown_since, started_at,
-    CASE WHEN state = 'running' THEN lease_expires_at END, token,
-    octet_length(envelope) + octet_length(body), attempts, lost, resends, priority,
-    CASE WHEN lost > 0 THEN 1 ELSE batch_size END, slice, route IS NOT NULL,
-    revived, id, task, queue, key_digest, worker, status, result, error
-FROM taskqueues.payloads WHERE ended_at IS NULL;
 ALTER TABLE taskqueues.live_jobs ADD PRIMARY KEY (id);
 CREATE INDEX live_jobs_pending ON taskqueues.live_jobs (queue, priority, due_at, generation)
     WHERE queued_at IS NULL;
@@ -119,12 +83,6 @@ CREATE TABLE taskqueues.ended_jobs (
     CONSTRAINT ended_jobs_state CHECK (
         state = ANY('{succeeded,failed,expired,no_resource,cancelled}'))
 ) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_threshold = 5000);
--- An expired job was waiting when it ended. Of a cancelled one the old row does not tell.
-INSERT INTO taskqueues.ended_jobs
-SELECT due_at, expires_at, started_at, ended_at, token, attempts, lost, slice, id, task, queue,
-    state, CASE WHEN attempts > 0 AND state IN ('succeeded', 'failed') THEN state END,
-    worker, status, result, error
-FROM taskqueues.payloads WHERE ended_at IS NOT NULL;
 ALTER TABLE taskqueues.ended_jobs ADD PRIMARY KEY (id);
 CREATE INDEX ended_jobs_time ON taskqueues.ended_jobs (state, ended_at);
 
@@ -188,7 +146,32 @@ CREATE TABLE taskqueues.steps (
     cancelled boolean NOT NULL DEFAULT false
 ) WITH (fillfactor = 85);
 CREATE INDEX steps_workflow ON taskqueues.steps (workflow_id);
+"""
 
+_COPY_LIVE = """
+INSERT INTO taskqueues.live_jobs (
+    generation, due_at, expires_at, deadline_at, queued_at, unknown_since, started_at,
+    lease_expires_at, token, bytes, attempts, lost, resends, priority, batch_size, slice, routed,
+    revived, id, task, queue, key_digest, worker, status, result, error)
+SELECT ticket, due_at, expires_at, review_at,
+    CASE WHEN state <> 'pending' THEN coalesce(queued_at, due_at) END, unknown_since, started_at,
+    CASE WHEN state = 'running' THEN lease_expires_at END, token,
+    octet_length(envelope) + octet_length(body), attempts, lost, resends, priority,
+    CASE WHEN lost > 0 THEN 1 ELSE batch_size END, slice, route IS NOT NULL,
+    revived, id, task, queue, key_digest, worker, status, result, error
+FROM taskqueues.payloads WHERE id = ANY(:ids)
+"""
+
+# An expired job was waiting when it ended. Of a cancelled one the old row does not tell.
+_COPY_ENDED = """
+INSERT INTO taskqueues.ended_jobs
+SELECT due_at, expires_at, started_at, ended_at, token, attempts, lost, slice, id, task, queue,
+    state, CASE WHEN attempts > 0 AND state IN ('succeeded', 'failed') THEN state END,
+    worker, status, result, error
+FROM taskqueues.payloads WHERE id = ANY(:ids)
+"""
+
+_DROP_COPIED_COLUMNS = """
 ALTER TABLE taskqueues.payloads
     DROP CONSTRAINT jobs_priority,
     DROP state, DROP key_digest, DROP queue, DROP slice, DROP ticket, DROP due_at, DROP expires_at,
@@ -197,7 +180,6 @@ ALTER TABLE taskqueues.payloads
     DROP error, DROP started_at, DROP ended_at,
     RESET (fillfactor, autovacuum_vacuum_cost_delay),
     SET (autovacuum_vacuum_scale_factor = 0.05);
-ANALYZE taskqueues.live_jobs, taskqueues.ended_jobs;
 """
 
 # FOR SHARE is refused on the nullable side of a join, but passes over the tables of a WITH clause.
@@ -256,33 +238,18 @@ CREATE TRIGGER write_as_0003 INSTEAD OF INSERT OR UPDATE OR DELETE ON taskqueues
     FOR EACH ROW EXECUTE FUNCTION taskqueues.write_as_0003();
 """
 
-# Whoever had a right on the one table has it on all that take its place.
-_GRANTS = """
-DO $$
-DECLARE
-    granted record;
-BEGIN
-    FOR granted IN
-        SELECT privilege_type AS what,
-            coalesce(CAST(CAST(nullif(grantee, 0) AS regrole) AS text), 'PUBLIC') AS who
-        FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
-        WHERE oid = CAST('taskqueues.payloads' AS regclass)
-    LOOP
-        EXECUTE 'GRANT ' || granted.what || ' ON taskqueues.jobs, taskqueues.live_jobs, '
-            || 'taskqueues.ended_jobs, taskqueues.attempts, taskqueues.chords, '
-            || 'taskqueues.chord_counters, taskqueues.chord_parts, taskqueues.workflows, '
-            || 'taskqueues.steps TO ' || granted.who;
-    END LOOP;
-END $$
-"""
+_GRANTS = grant_as_on(
+    *("payloads", "jobs", "live_jobs", "ended_jobs", "attempts"),
+    *("chords", "chord_counters", "chord_parts", "workflows", "steps"),
+)
 
-
-def upgrade() -> None:
-    if alive := op.get_bind().scalars(_OLD_ROLES).all():
-        raise TaskQueuesError(
-            f"relays and workers of the older release cannot use the new tables, and some are "
-            f"alive ({printable(', '.join(alive))}); stop them and migrate again. One that was "
-            "killed counts as alive for up to 90 seconds"
-        )
-    for statements in (_TABLES, _VIEW, _GRANTS):
-        op.execute(statements)
+STEPS = [
+    Change(
+        _TABLES,
+        ("jobs", "presence", "results"),
+        breaks_older_roles="SELECT * FROM taskqueues.jobs WHERE state = 'running'",
+    ),
+    Backfill("payloads", _COPY_LIVE, where="ended_at IS NULL"),
+    Backfill("payloads", _COPY_ENDED, where="ended_at IS NOT NULL"),
+    Change(_DROP_COPIED_COLUMNS + _VIEW + _GRANTS, ("payloads",)),
+]

@@ -1,17 +1,9 @@
 """Add comparisons and resources to the queues."""
 
-from alembic import op
+from taskqueues.db.migrations.steps import Change
 
-revision = "0007"
-down_revision = "0006"
-
-_STATEMENTS = """
-INSERT INTO taskqueues.revisions VALUES ('0007', '0007');
-
-ALTER TABLE taskqueues.queue_sets ADD tests text[] COLLATE "C";
-ALTER TABLE taskqueues.queues ADD resources jsonb;
-"""
-
-
-def upgrade() -> None:
-    op.execute(_STATEMENTS)
+STEPS = [
+    Change('ALTER TABLE taskqueues.queue_sets ADD tests text[] COLLATE "C"', ("queue_sets",)),
+    Change("ALTER TABLE taskqueues.queues ADD resources jsonb", ("queues",)),
+    Change("INSERT INTO taskqueues.revisions VALUES ('0007', '0007')"),
+]

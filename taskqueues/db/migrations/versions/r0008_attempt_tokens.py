@@ -1,17 +1,9 @@
 """Record each attempt's token, so that a run can ask whether its own commit went through."""
 
-from alembic import op
+from taskqueues.db.migrations.steps import Change
 
-revision = "0008"
-down_revision = "0007"
-
-_STATEMENTS = """
-INSERT INTO taskqueues.revisions VALUES ('0008', '0007');
-
-ALTER TABLE taskqueues.ended_jobs ADD attempt_token uuid;
-ALTER TABLE taskqueues.attempts ADD token uuid;
-"""
-
-
-def upgrade() -> None:
-    op.execute(_STATEMENTS)
+STEPS = [
+    Change("ALTER TABLE taskqueues.ended_jobs ADD attempt_token uuid", ("ended_jobs",)),
+    Change("ALTER TABLE taskqueues.attempts ADD token uuid", ("attempts",)),
+    Change("INSERT INTO taskqueues.revisions VALUES ('0008', '0007')"),
+]

@@ -1,21 +1,9 @@
 """Add what jobs save as they run, the units of each attempt, and a task's own limit of losses."""
 
-from alembic import op
-
-from taskqueues.db.migrations.grants import grant_as_on
-
-revision = "0010"
-down_revision = "0009"
+from taskqueues.db.migrations.steps import Change, Index, grant_as_on
 
 _TABLES = """
 INSERT INTO taskqueues.revisions VALUES ('0010', '0007');
-
-ALTER TABLE taskqueues.live_jobs ADD devices jsonb, ADD max_lost integer;
-ALTER TABLE taskqueues.bots ADD draining_owner text;
-ALTER TABLE taskqueues.attempts ADD devices jsonb;
-ALTER TABLE taskqueues.ended_jobs ADD devices jsonb, ADD runs_until timestamptz;
-CREATE INDEX ended_jobs_stopping ON taskqueues.ended_jobs (runs_until)
-    WHERE runs_until IS NOT NULL;
 
 CREATE TABLE taskqueues.saved (
     job_id text COLLATE "C" REFERENCES taskqueues.payloads ON DELETE CASCADE,
@@ -30,7 +18,16 @@ CREATE TABLE taskqueues.saved (
 );
 """
 
-
-def upgrade() -> None:
-    op.execute(_TABLES)
-    op.execute(grant_as_on("attempts", "saved"))
+STEPS = [
+    Change(
+        "ALTER TABLE taskqueues.live_jobs ADD devices jsonb, ADD max_lost integer", ("live_jobs",)
+    ),
+    Change("ALTER TABLE taskqueues.bots ADD draining_owner text", ("bots",)),
+    Change("ALTER TABLE taskqueues.attempts ADD devices jsonb", ("attempts",)),
+    Change(
+        "ALTER TABLE taskqueues.ended_jobs ADD devices jsonb, ADD runs_until timestamptz",
+        ("ended_jobs",),
+    ),
+    Index("ended_jobs_stopping", "ended_jobs", "(runs_until) WHERE runs_until IS NOT NULL"),
+    Change(_TABLES + grant_as_on("attempts", "saved"), ("payloads",)),
+]

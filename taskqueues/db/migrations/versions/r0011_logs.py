@@ -1,11 +1,6 @@
 """Add the attempts' logs."""
 
-from alembic import op
-
-from taskqueues.db.migrations.grants import grant_as_on
-
-revision = "0011"
-down_revision = "0010"
+from taskqueues.db.migrations.steps import Change, grant_as_on
 
 _TABLES = """
 INSERT INTO taskqueues.revisions VALUES ('0011', '0007');
@@ -20,7 +15,4 @@ CREATE TABLE taskqueues.log_chunks (
 );
 """
 
-
-def upgrade() -> None:
-    op.execute(_TABLES)
-    op.execute(grant_as_on("attempts", "log_chunks"))
+STEPS = [Change(_TABLES + grant_as_on("attempts", "log_chunks"), ("payloads",))]

@@ -1,17 +1,9 @@
 """Add probation, and the quarantine of one unit."""
 
-from alembic import op
-
-from taskqueues.db.migrations.grants import grant_as_on
-
-revision = "0012"
-down_revision = "0011"
+from taskqueues.db.migrations.steps import Change, grant_as_on
 
 _TABLES = """
 INSERT INTO taskqueues.revisions VALUES ('0012', '0007');
-
-ALTER TABLE taskqueues.bots ADD devices jsonb;
-ALTER TABLE taskqueues.live_jobs ADD detour_spent integer;
 
 CREATE TABLE taskqueues.unit_quarantines (
     bot_id text COLLATE "C",
@@ -44,8 +36,9 @@ CREATE TABLE taskqueues.streaks (
 );
 """
 
-
-def upgrade() -> None:
-    op.execute(_TABLES)
-    op.execute(grant_as_on("quarantines", "unit_quarantines"))
-    op.execute(grant_as_on("bots", "streaks"))
+STEPS = [
+    Change("ALTER TABLE taskqueues.bots ADD devices jsonb", ("bots",)),
+    Change("ALTER TABLE taskqueues.live_jobs ADD detour_spent integer", ("live_jobs",)),
+    Change(_TABLES + grant_as_on("quarantines", "unit_quarantines")),
+    Change(grant_as_on("bots", "streaks")),
+]

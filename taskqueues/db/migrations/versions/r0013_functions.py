@@ -1,21 +1,9 @@
 """Add the steps and waits of jobs, events, and the link from a workflow to whatever started it."""
 
-from alembic import op
-
-from taskqueues.db.migrations.grants import grant_as_on
-
-revision = "0013"
-down_revision = "0012"
+from taskqueues.db.migrations.steps import Change, Index, grant_as_on
 
 _TABLES = """
 INSERT INTO taskqueues.revisions VALUES ('0013', '0007');
-
-ALTER TABLE taskqueues.saved ADD number integer NOT NULL DEFAULT 0, ADD error text;
-CREATE INDEX saved_waits ON taskqueues.saved (target, job_id)
-    WHERE ended_at IS NULL AND target IS NOT NULL;
-
-ALTER TABLE taskqueues.workflows ADD parent_id text COLLATE "C";
-CREATE INDEX workflows_parent ON taskqueues.workflows (parent_id) WHERE parent_id IS NOT NULL;
 
 CREATE TABLE taskqueues.events (
     name text COLLATE "C" PRIMARY KEY,
@@ -31,8 +19,14 @@ CREATE TABLE taskqueues.wakeups (
 );
 """
 
-
-def upgrade() -> None:
-    op.execute(_TABLES)
+STEPS = [
+    Change(
+        "ALTER TABLE taskqueues.saved ADD number integer NOT NULL DEFAULT 0, ADD error text",
+        ("saved",),
+    ),
+    Index("saved_waits", "saved", "(target, job_id) WHERE ended_at IS NULL AND target IS NOT NULL"),
+    Change('ALTER TABLE taskqueues.workflows ADD parent_id text COLLATE "C"', ("workflows",)),
+    Index("workflows_parent", "workflows", "(parent_id) WHERE parent_id IS NOT NULL"),
     # Whoever finishes a chord's member or enqueues a job may also add a row to these.
-    op.execute(grant_as_on("chord_parts", "events", "wakeups"))
+    Change(_TABLES + grant_as_on("chord_parts", "events", "wakeups")),
+]

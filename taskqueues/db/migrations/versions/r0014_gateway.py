@@ -1,12 +1,8 @@
 """Add the gateway's tokens, and the tags that bound an event."""
 
-from alembic import op
+from taskqueues.db.migrations.steps import Change, grant_as_on
 
-from taskqueues.db.migrations.grants import grant_as_on
-
-revision = "0014"
-down_revision = "0013"
-
+# No release has stored an event before this revision, so the new key is built on an empty table.
 _TABLES = """
 INSERT INTO taskqueues.revisions VALUES ('0014', '0007');
 
@@ -24,7 +20,4 @@ CREATE TABLE taskqueues.tokens (
 );
 """
 
-
-def upgrade() -> None:
-    op.execute(_TABLES)
-    op.execute(grant_as_on("limits", "tokens"))
+STEPS = [Change(_TABLES + grant_as_on("limits", "tokens"), ("events",))]

@@ -1,11 +1,6 @@
 """Add the sizes in which tasks' jobs are packed."""
 
-from alembic import op
-
-from taskqueues.db.migrations.grants import grant_as_on
-
-revision = "0015"
-down_revision = "0014"
+from taskqueues.db.migrations.steps import Change, grant_as_on
 
 _TABLES = """
 INSERT INTO taskqueues.revisions VALUES ('0015', '0007');
@@ -21,7 +16,4 @@ CREATE TABLE taskqueues.packing (
 );
 """
 
-
-def upgrade() -> None:
-    op.execute(_TABLES)
-    op.execute(grant_as_on("task_rules", "packing"))
+STEPS = [Change(_TABLES + grant_as_on("task_rules", "packing"))]

@@ -1,0 +1,234 @@
+"""`migrate`: applying the steps that the database lacks, one transaction after another.
+
+While it is unfinished, the table `migration_progress` says where to go on. The schema's revision
+and the SQL functions change only in the last transaction. Until then the older release sees its own
+revision, and its producers call the functions that they know.
+"""
+
+import pkgutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import NamedTuple
+
+from sqlalchemy import text
+from sqlalchemy.exc import DBAPIError
+
+from taskqueues.db.engine import Database
+from taskqueues.db.errors import NOT_ALLOWED, Remedy, explained, remedy_for, sqlstate
+from taskqueues.db.migrations import locking, versions
+from taskqueues.db.migrations.steps import Backfill, Change, Index, Step
+from taskqueues.db.schema import REVISION, SCHEMA, check_schema
+from taskqueues.db.sql import Transaction
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.text import first_line, printable
+
+_OLDEST_SERVER = 13
+_BACKFILL_ROWS = 5000
+# Indexing a table of this size takes milliseconds. A concurrent build would instead wait for every
+# long query in the database, even on a new installation.
+_SMALL_TABLE_BYTES = 2**20
+_FIRST_REPORT_SECONDS, _REPORT_SECONDS = 2, 5
+
+# This transaction stays open throughout. Unlike a session's lock, that works behind a pooler. It
+# has no snapshot while it is idle, so no index build waits for it. For the same reason it polls.
+_TRY_LOCK = """
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    SELECT set_config(name, '0', true) FROM pg_settings
+    WHERE name IN ('idle_in_transaction_session_timeout', 'transaction_timeout');
+    SELECT pg_try_advisory_xact_lock(hashtextextended('taskqueues migrate', 0))
+"""
+_SERVER = text("SELECT CAST(current_setting('server_version_num') AS int) / 10000")
+_HAS_SCHEMA = text("SELECT 1 FROM pg_namespace WHERE nspname = 'taskqueues'")
+_HAS_VERSION = text(
+    "SELECT 1 FROM pg_tables WHERE (schemaname, tablename) = ('taskqueues', 'alembic_version')"
+)
+_VERSION = text("SELECT version_num FROM taskqueues.alembic_version")
+_CREATE_VERSION = """
+    CREATE TABLE taskqueues.alembic_version (
+        version_num varchar(32) NOT NULL CONSTRAINT alembic_version_pkc PRIMARY KEY);
+"""
+_CREATE_PROGRESS = """
+    CREATE TABLE IF NOT EXISTS taskqueues.migration_progress (
+        revision text, step integer, PRIMARY KEY (revision, step),
+        -- NULL once the step is done. Until then, the last id that its backfill has handled.
+        after_id text)
+"""
+_PROGRESS = text("SELECT revision, step, after_id FROM taskqueues.migration_progress")
+_NOTE_PROGRESS = text("""
+    INSERT INTO taskqueues.migration_progress VALUES (:revision, :step, :after_id)
+    ON CONFLICT (revision, step) DO UPDATE SET after_id = excluded.after_id
+""")
+_FINISH = f"""
+    DELETE FROM taskqueues.alembic_version;
+    INSERT INTO taskqueues.alembic_version VALUES ('{REVISION}');
+    DROP TABLE taskqueues.migration_progress
+"""
+_BYTES = text("SELECT pg_relation_size(CAST(:table AS regclass))")
+
+# Beats only send jobs, and a remote worker's id has a slash. Neither needs to be stopped. A process
+# that is still alive has kept a connection open since before its last sign of life.
+_OLDER_ROLES = """
+    SELECT DISTINCT who FROM (
+        SELECT 'a ' || role || ' on ' || host AS who, seen_at FROM taskqueues.presence
+        WHERE role <> 'beat' AND alive_until > taskqueues.now()
+        UNION ALL
+        SELECT 'the worker ' || node, seen_at FROM taskqueues.bots
+        WHERE strpos(node, '/') = 0 AND seen_at > taskqueues.now() - interval '90 seconds'
+        UNION ALL
+        SELECT 'the worker ' || worker, started_at FROM ({running_jobs}) AS job
+        WHERE strpos(worker, '/') = 0 AND lease_expires_at > taskqueues.now()) AS sign
+    WHERE seen_at >= (
+        SELECT min(coalesce(backend_start, '-infinity')) FROM pg_stat_activity
+        WHERE datname = current_database() AND usesysid IS NOT NULL AND pid <> pg_backend_pid())
+    ORDER BY who LIMIT 5
+"""
+# This keeps the older release's roles from starting between now and the last step.
+_SHUT_OUT_OLDER_ROLES = f"""
+    UPDATE taskqueues.revisions SET oldest_reader = '{REVISION}'
+    WHERE revision = (SELECT version_num FROM taskqueues.alembic_version)
+"""
+
+
+class PlannedStep(NamedTuple):
+    revision: str
+    # Its place in its revision, from 0.
+    number: int
+    step: Step
+
+
+def all_steps() -> list[PlannedStep]:
+    modules = sorted(module.name for module in pkgutil.iter_modules(versions.__path__))
+    return [
+        PlannedStep(name[1:5], number, step)
+        for name in modules
+        for number, step in enumerate(import_module(f"{versions.__name__}.{name}").STEPS)
+    ]
+
+
+def migrate(db: Database, routines: str, say: Callable[[str], None]) -> bool:
+    """Bring the schema up to date, and return whether it was behind.
+
+    `routines` is SQL that creates or replaces the functions. `say` gets a line of progress whenever
+    a step takes more than a moment.
+    """
+    with explained():
+        if (db.value(int, _SERVER) or 0) < _OLDEST_SERVER:
+            raise TaskQueuesError(f"this PostgreSQL is too old; use {_OLDEST_SERVER} or later")
+        try:
+            changed = _revision_of(db) < REVISION and _upgrade(db, routines, _Reporter(say))
+        except DBAPIError as error:
+            if remedy_for(error) in (Remedy.RECONNECT, Remedy.TRY_AGAIN):
+                raise
+            remedy = "fix that and run it again"
+            if sqlstate(error) == NOT_ALLOWED:
+                remedy = f"the user must own the schema {SCHEMA!r} or be allowed to create it"
+            cause = first_line(error.orig or error)
+            raise TaskQueuesError(f"the migration failed ({cause}); {remedy}") from error
+    check_schema(db)
+    return changed
+
+
+class _Reporter:
+    """Passes on a line now and then, so that a quick migration prints nothing."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._next_at = time.monotonic() + _FIRST_REPORT_SECONDS
+        self.heading = "Before the first step"
+
+    def __call__(self, activity: str) -> None:
+        if time.monotonic() >= self._next_at:
+            self._next_at = time.monotonic() + _REPORT_SECONDS
+            self._say(f"{self.heading}: {activity}.")
+
+
+def _upgrade(db: Database, routines: str, report: _Reporter) -> bool:
+    with _migrating_alone(db, report):
+        if (installed := _revision_of(db)) >= REVISION:
+            return False
+        # CREATE SCHEMA IF NOT EXISTS needs a right that the owner of a ready-made schema lacks.
+        schema = "" if db.execute(_HAS_SCHEMA) else f"CREATE SCHEMA {SCHEMA};"
+        version = "" if db.execute(_HAS_VERSION) else _CREATE_VERSION
+        locking.change(db, schema + version + _CREATE_PROGRESS, (), report)
+        begun = {(revision, step): after for revision, step, after in db.fetch(_PROGRESS, {}).rows}
+        plan = [each for each in all_steps() if each.revision > installed]
+        for position, planned in enumerate(plan, 1):
+            report.heading = f"Step {position} of {len(plan)}, in revision {planned.revision}"
+            if (after_id := begun.get((planned.revision, planned.number), "")) is not None:
+                finish = f"{routines};\n{_FINISH}" if position == len(plan) else None
+                _apply(db, planned, after_id, finish, report)
+    return True
+
+
+def _revision_of(db: Database) -> str:
+    return (db.execute(_HAS_VERSION) and db.value(str, _VERSION)) or ""
+
+
+@contextmanager
+def _migrating_alone(db: Database, report: _Reporter) -> Iterator[None]:
+    with db.engine.connect() as connection:
+        while not connection.exec_driver_sql(_TRY_LOCK).scalar():
+            connection.rollback()
+            report("waiting for another `migrate` to finish")
+            time.sleep(0.1)
+        yield
+
+
+def _apply(
+    db: Database, planned: PlannedStep, after_id: str, finish: str | None, report: _Reporter
+) -> None:
+    step = planned.step
+    note_done = f"""
+        INSERT INTO taskqueues.migration_progress VALUES ('{planned.revision}', {planned.number})
+        ON CONFLICT (revision, step) DO UPDATE SET after_id = NULL
+    """
+    if isinstance(step, Backfill):
+        _backfill(db, planned, step, after_id, report)
+        step = Change("")
+    elif isinstance(step, Index):
+        if (db.value(int, _BYTES, table=f"{SCHEMA}.{step.table}") or 0) > _SMALL_TABLE_BYTES:
+            locking.build_concurrently(db, step, report)
+            step = Change("")
+        else:
+            drop = f"DROP INDEX IF EXISTS {SCHEMA}.{step.name};"
+            step = Change(drop + step.sql(concurrently=False), (step.table,))
+    running_jobs = step.breaks_older_roles
+
+    def refuse_older_roles() -> None:
+        if running_jobs and (
+            alive := db.values(str, text(_OLDER_ROLES.format(running_jobs=running_jobs)))
+        ):
+            raise TaskQueuesError(
+                "the older release's relays, workers and gateways cannot use the new schema, and "
+                f"some are alive ({printable(', '.join(alive))}). The steps that do them no harm "
+                "are done; stop them and migrate again. One that was killed counts as alive for "
+                "up to 90 seconds"
+            )
+
+    statements = [step.sql, _SHUT_OUT_OLDER_ROLES if running_jobs else "", finish or note_done]
+    locking.change(db, ";\n".join(statements), step.locks, report, refuse_older_roles)
+
+
+def _backfill(
+    db: Database, planned: PlannedStep, step: Backfill, after_id: str, report: _Reporter
+) -> None:
+    rows = f"FROM {SCHEMA}.{step.table} WHERE id > :after_id AND ({step.where})"
+    next_ids = text(f"SET LOCAL statement_timeout = 0; SELECT id {rows} ORDER BY id LIMIT :limit")
+
+    def one_page(transaction: Transaction) -> list[str]:
+        if ids := transaction.values(str, next_ids, after_id=after_id, limit=_BACKFILL_ROWS):
+            if isinstance(step.work, str):
+                transaction.execute(text(step.work), ids=ids)
+            else:
+                step.work(transaction, ids)
+            where = {"revision": planned.revision, "step": planned.number}
+            transaction.execute(_NOTE_PROGRESS, **where, after_id=ids[-1])
+        return ids
+
+    count = text(f"SET LOCAL statement_timeout = 0; SELECT count(*) {rows}")
+    done, total = 0, db.value(int, count, after_id=after_id) or 0
+    while done < total and (ids := db.transact(one_page)):
+        done, after_id = done + len(ids), ids[-1]
+        report(f"converting the rows of {step.table}, {done:,} of {total:,}")

@@ -1,0 +1,133 @@
+"""All that release 0.4.0 changes.
+
+The steps that older relays and workers can live with come first. So `migrate` can do the slow work
+while they run, and they need to be stopped only for the last few steps.
+"""
+
+import json
+from typing import Any
+
+from sqlalchemy import text
+
+from taskqueues.db.migrations.steps import Backfill, Change, grant_as_on
+from taskqueues.db.sql import Transaction
+from taskqueues.model.signatures import step_ids
+
+_NEW_LIVE_COLUMNS = """
+ALTER TABLE taskqueues.live_jobs
+    ADD unconfirmed boolean NOT NULL DEFAULT false, ADD held_until timestamptz
+"""
+
+# Dropping the view also drops the trigger through which release 0.1.0 wrote. The new view is only
+# for people at `psql`.
+_VIEW = """
+DROP VIEW taskqueues.jobs;
+DROP FUNCTION taskqueues.write_as_0003;
+CREATE VIEW taskqueues.jobs AS
+SELECT id, task, state, queue, priority, tags, route, body, attempts, worker, error, result,
+    created_at, due_at, started_at, ended_at
+FROM taskqueues.payloads JOIN (
+    SELECT id, queue, attempts, worker, error, result, due_at, started_at, NULL AS ended_at,
+        CASE WHEN token IS NOT NULL THEN 'running' WHEN queued_at IS NOT NULL THEN 'queued'
+            ELSE 'pending' END AS state
+    FROM taskqueues.live_jobs
+    UNION ALL
+    SELECT id, queue, attempts, worker, error, result, due_at, started_at, ended_at, state
+    FROM taskqueues.ended_jobs) AS job USING (id);
+"""
+
+# An older worker would take a unit's quarantine for that of its whole bot.
+_ONE_TABLE_OF_QUARANTINES = """
+ALTER TABLE taskqueues.quarantines
+    ADD device text COLLATE "C" NOT NULL DEFAULT '', ADD unit text COLLATE "C" NOT NULL DEFAULT '',
+    DROP CONSTRAINT quarantines_pkey, ADD PRIMARY KEY (bot_id, device, unit);
+INSERT INTO taskqueues.quarantines (bot_id, device, unit, reason, since)
+SELECT bot_id, device, unit, reason, since FROM taskqueues.unit_quarantines;
+DROP TABLE taskqueues.unit_quarantines;
+"""
+
+_READ_OLD_JOBS = text("SELECT id, task, body FROM taskqueues.payloads WHERE id = ANY(:ids)")
+_ADD_CHORD = text("""
+    WITH counter AS (
+        INSERT INTO taskqueues.chord_counters (chord_id, number, waiting)
+        VALUES (:id, 0, cardinality(CAST(:member_ids AS text[])))),
+    parts AS (
+        INSERT INTO taskqueues.chord_parts (chord_id, position, member_id, counter, done)
+        SELECT :id, position - 1, member_id, 0, false
+        FROM unnest(CAST(:member_ids AS text[])) WITH ORDINALITY AS given (member_id, position))
+    INSERT INTO taskqueues.chords (id, group_id, body_id, body, nesting, step_ids, waiting)
+    VALUES (:id, :group_id, :body_id, :body, :nesting, :step_ids, :waiting)
+""")
+_REWRITE_JOB = text("""
+    WITH payload AS (
+        UPDATE taskqueues.payloads
+        SET task = :task, body = :body,
+            envelope = '{"headers":{"ignore_result"\\:true},"properties":{}}'
+        WHERE id = :id)
+    UPDATE taskqueues.live_jobs SET task = :task WHERE id = :id
+""")
+
+
+def _convert_system_jobs(transaction: Transaction, ids: list[str]) -> None:
+    """Turn the waiting jobs of two system tasks of release 0.1.0 into jobs of today's tasks."""
+    for job_id, task, body in transaction.fetch(_READ_OLD_JOBS, {"ids": ids}).rows:
+        if task == "taskqueues-call-errbacks":
+            transaction.execute(_REWRITE_JOB, id=job_id, task="taskqueues-report-ends", body=body)
+        else:
+            _add_chord(transaction, job_id, *json.loads(body)[0])
+            # This task counts the members that have already finished.
+            finish = {"task": "taskqueues-finish-chord", "body": json.dumps([[job_id], {}, {}])}
+            transaction.execute(_REWRITE_JOB, id=job_id, **finish)
+
+
+def _add_chord(
+    transaction: Transaction, chord_id: str, group_id: str, members: list[Any], body: dict[str, Any]
+) -> None:
+    """Release 0.1.0 stored a chord as a job that polled for the results of `members`."""
+    member_ids: list[str] = []
+
+    def position_of(result: list[Any]) -> object:
+        (result_id, _parent), group_members = result  # as from Celery's `as_tuple`
+        if group_members is not None:
+            return [position_of(each) for each in group_members]
+        member_ids.append(result_id)
+        return len(member_ids) - 1
+
+    nesting = json.dumps([position_of(each) for each in members])
+    transaction.execute(
+        _ADD_CHORD,
+        id=chord_id,
+        group_id=group_id,
+        body_id=body["options"].get("task_id"),
+        body=json.dumps(body),
+        nesting=nesting,
+        step_ids=list(step_ids([body, body["options"].get("chain")])),
+        member_ids=member_ids,
+        waiting=min(len(member_ids), 1),
+    )
+
+
+STEPS = [
+    Change("ALTER TABLE taskqueues.presence ADD version text", ("presence",)),
+    Change("ALTER TABLE taskqueues.bots ADD version text", ("bots",)),
+    Change(_NEW_LIVE_COLUMNS, ("live_jobs",)),
+    Change(
+        _ONE_TABLE_OF_QUARANTINES + _VIEW + grant_as_on("payloads", "jobs"),
+        ("payloads", "quarantines", "unit_quarantines"),
+        breaks_older_roles="""
+            SELECT * FROM taskqueues.live_jobs WHERE queued_at IS NOT NULL AND token IS NOT NULL
+        """,
+    ),
+    Backfill(
+        "live_jobs",
+        _convert_system_jobs,
+        where="task IN ('taskqueues-join-chord', 'taskqueues-call-errbacks')",
+    ),
+    Change(
+        """
+        DROP TABLE taskqueues.chord_members;
+        INSERT INTO taskqueues.revisions VALUES ('0016', '0016')
+        """,
+        ("payloads", "chord_members"),
+    ),
+]
