@@ -25,23 +25,14 @@ from sqlalchemy import URL, Engine
 from taskqueues.api.jobs import Jobs
 from taskqueues.api.limits import Limits
 from taskqueues.broker.url import check_broker_url, with_time_outs
+from taskqueues.celery_hooks.app_classes import OutboxControl, OutboxRegistry
 from taskqueues.celery_hooks.defaults import replace_defaults
+from taskqueues.celery_hooks.messages import CeleryMessages, OutboxAMQP, with_names
 from taskqueues.celery_hooks.mixing import mixed
-from taskqueues.celery_hooks.parts import Parts
 from taskqueues.celery_hooks.patches import canvas, context
 from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.celery_hooks.results.groups import JobGroupResult
 from taskqueues.celery_hooks.results.uncommitted import JobResult
-from taskqueues.celery_hooks.running.batch_task import declare
-from taskqueues.celery_hooks.running.bot_steps import BotStep, PollStep
-from taskqueues.celery_hooks.running.remote_intake import NoBroker
-from taskqueues.celery_hooks.running.remote_steps import ClaimStep, RemoteStep
-from taskqueues.celery_hooks.running.steps import ConnectedStep, JobsStep, refusing_to_start
-from taskqueues.celery_hooks.running.task import awaited
-from taskqueues.celery_hooks.sending.app_parts import OutboxControl, OutboxRegistry
-from taskqueues.celery_hooks.sending.messages import CeleryMessages, OutboxAMQP, with_names
-from taskqueues.celery_hooks.system import tasks as system_tasks
-from taskqueues.celery_hooks.system.ends import report_ends
 from taskqueues.cron.api import Crons
 from taskqueues.cursor.api import Cursors
 from taskqueues.cursor.rolling import RollingCursor, Scopes
@@ -55,20 +46,29 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.matching import criteria
 from taskqueues.matching.matcher import Matcher
 from taskqueues.model.dimensions import Dimensions
-from taskqueues.model.durations import Duration
 from taskqueues.model.packs import Batching
+from taskqueues.model.parsing.durations import Duration
 from taskqueues.producer.send import Producer
+from taskqueues.running.board import Board
+from taskqueues.running.run import current_run
+from taskqueues.servers.connections import Parts
+from taskqueues.servers.direct import Direct
+from taskqueues.servers.interface import Servers
+from taskqueues.servers.remote import Remote
+from taskqueues.servers.remote_calls import submit
 from taskqueues.settings import Settings, gateway_url_in
 from taskqueues.store import presence
 from taskqueues.store.routines import routines
-from taskqueues.worker.board import Board
+from taskqueues.system import tasks as system_tasks
+from taskqueues.system.ends import report_ends
+from taskqueues.worker.bot.boot import BotStep, PollStep
 from taskqueues.worker.bot.options import WORKER_OPTIONS
-from taskqueues.worker.direct import Direct
 from taskqueues.worker.logs.pipes import Mailbox
-from taskqueues.worker.remote.calls import submit
-from taskqueues.worker.remote.servers import Remote
-from taskqueues.worker.run import current_run
-from taskqueues.worker.servers import Servers
+from taskqueues.worker.main.boot import ConnectedStep, JobsStep, refusing_to_start
+from taskqueues.worker.pool.batch_task import declare
+from taskqueues.worker.pool.task import awaited
+from taskqueues.worker.remote.boot import ClaimStep, RemoteStep
+from taskqueues.worker.remote.intake import NoBroker
 
 if TYPE_CHECKING:
     from taskqueues.api.generics import DeclareBatch, DeclareTask

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Annotated, Protocol, Self, get_args
 
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.durations import CENTURY, DAY, to_seconds
+from taskqueues.model.parsing.durations import CENTURY, DAY, to_seconds
 from taskqueues.model.tags import check_word
 from taskqueues.model.text import show
 

@@ -1,7 +1,7 @@
 import pytest
 
 from taskqueues import TaskQueuesError
-from taskqueues.model.files import MAX_MAPPING_BYTES, read_json_lines
+from taskqueues.model.parsing.files import MAX_MAPPING_BYTES, read_json_lines
 from taskqueues.worker.bot.options import read_declared
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]

@@ -15,11 +15,11 @@ from bench.chaos.functions import Timing
 from taskqueues import App, Limit, WaitTimeout, current_job
 from taskqueues.api.current import CurrentJob
 from taskqueues.model.saved import Kind
-from taskqueues.relay.audit import Audit
+from taskqueues.relay.recovery.audit import Audit
+from taskqueues.servers.direct import Direct
 from taskqueues.store.functions import events, waits
 from taskqueues.worker import programs
-from taskqueues.worker.bot.stock import Holding, Stock
-from taskqueues.worker.direct import Direct
+from taskqueues.worker.bot.resources import Holding, Stock
 from taskqueues.worker.rotation import Rotation
 
 APP_PATH = "bench.chaos.tasks"

@@ -11,7 +11,7 @@ from sqlalchemy import Table
 from bench.speed import latency, marks, ours
 from bench.speed.rig import Figures, Rig, in_turn, summary
 from taskqueues import enqueue_many
-from taskqueues.store import tables
+from taskqueues.store.lifecycle import tables
 
 _STEPS, _STEP_ROUNDS = 100, 15
 _SAMPLES, _WAKING_ROUNDS = 60, 5

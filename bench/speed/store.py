@@ -9,8 +9,8 @@ from bench.speed.rig import Figures, Rig, medians
 from taskqueues import enqueue_many
 from taskqueues.model.attempts import Delivery, Ending, Outcome
 from taskqueues.model.records import Result
+from taskqueues.servers.interface import fleet_of
 from taskqueues.store.dispatch import lanes
-from taskqueues.worker.servers import fleet_of
 
 _JOBS, _SET = 30_000, 100
 

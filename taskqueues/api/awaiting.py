@@ -20,7 +20,7 @@ from taskqueues.api.options import Gettable, ManyOptions, Options, Sendable
 from taskqueues.db import callers
 from taskqueues.db.sessions import transaction_on
 from taskqueues.errors import DatabaseRefuses, DatabaseUnavailable, TaskQueuesError
-from taskqueues.model.durations import Duration, to_seconds
+from taskqueues.model.parsing.durations import Duration, to_seconds
 
 T = TypeVar("T")
 

@@ -11,15 +11,16 @@ from sqlalchemy.orm import Session
 from taskqueues.api.options import Sendable
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Ending, Outcome
-from taskqueues.model.durations import CENTURY, Duration, to_seconds
 from taskqueues.model.messages.payload import from_json
+from taskqueues.model.parsing.durations import CENTURY, Duration, to_seconds
 from taskqueues.model.saved import CHECKPOINT, EVENT, Kind, Saved, Wait
 from taskqueues.model.text import show
 from taskqueues.producer import calls
-from taskqueues.worker import named_parts, saving
-from taskqueues.worker.named_parts import Step
-from taskqueues.worker.remote.calls import call_of
-from taskqueues.worker.run import Run, current_run
+from taskqueues.running import function as named_parts
+from taskqueues.running import saving
+from taskqueues.running.function import Step
+from taskqueues.running.run import Run, current_run
+from taskqueues.servers.remote_calls import call_of
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -12,8 +12,8 @@ from taskqueues.db.engine import Database
 from taskqueues.db.sessions import transaction_on
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.dimensions import Dimensions
-from taskqueues.model.durations import Duration
 from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.parsing.durations import Duration
 from taskqueues.model.slices import Slice
 from taskqueues.model.tags import Tags
 from taskqueues.model.text import show

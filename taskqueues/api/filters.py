@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from taskqueues.db import clock
 from taskqueues.db.sql import Sql
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.durations import check_moment, to_seconds
+from taskqueues.model.parsing.durations import check_moment, to_seconds
 from taskqueues.model.records import JobState
 from taskqueues.model.tags import check_tags
 from taskqueues.model.text import check_name, show

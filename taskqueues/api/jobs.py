@@ -9,7 +9,7 @@ from celery import Task
 from taskqueues.api import logs
 from taskqueues.api.bulk import Bulk
 from taskqueues.api.filters import filter_of, filter_to_act_on
-from taskqueues.broker.commands import CHECK_LEASES
+from taskqueues.broker.broadcasts import CHECK_LEASES
 from taskqueues.broker.connection import Hints
 from taskqueues.broker.result_hints import announce_ready
 from taskqueues.db.engine import Database

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Protocol, TypedDict, TypeVar
 
 from taskqueues.model.dimensions import Dimensions
-from taskqueues.model.durations import Duration
+from taskqueues.model.parsing.durations import Duration
 from taskqueues.model.slices import Slice
 from taskqueues.model.tags import Tags
 

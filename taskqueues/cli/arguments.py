@@ -8,8 +8,8 @@ import click
 from kombu.utils.json import loads
 
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.durations import parse_duration
-from taskqueues.model.parsing import parse_amounts, parse_pairs
+from taskqueues.model.parsing.durations import parse_duration
+from taskqueues.model.parsing.pairs import parse_amounts, parse_pairs
 from taskqueues.model.tags import parse_tags
 from taskqueues.model.text import first_line, show
 

@@ -16,7 +16,7 @@ from taskqueues.cli.overview import print_explanation, print_tree
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 from taskqueues.model.display import counted
-from taskqueues.model.durations import parse_when
+from taskqueues.model.parsing.durations import parse_when
 from taskqueues.model.records import JobState
 from taskqueues.model.saved import Kind
 from taskqueues.model.text import exception_line, printable_lines, show
@@ -24,7 +24,8 @@ from taskqueues.ops.job import due_time, job_or_none, shown_fields
 from taskqueues.ops.names import find_names, near_misses
 from taskqueues.ops.parts import emit_typed
 from taskqueues.ops.tree import Tree
-from taskqueues.store.queries import parts, report, runs, search
+from taskqueues.store.functions import queries
+from taskqueues.store.queries import report, runs, search
 from taskqueues.store.queries.search import Filter, Position
 from taskqueues.store.workflows.relatives import relatives
 from taskqueues.store.workflows.steps import is_unreached
@@ -247,7 +248,7 @@ def run_now(target: Target, job_ids: tuple[str, ...]) -> None:
             raise TaskQueuesError(f"job {show(job_id)} had already ended as {job.state}")
         if job.state == JobState.RUNNING:
             return "is already running"
-        wait = parts.open_wait(target.db, job_id)
+        wait = queries.open_wait(target.db, job_id)
         if wait and not wait.error and wait.kind != Kind.SLEEP:
             raise TaskQueuesError(
                 f"job {show(job_id)} waits for the {wait.kind} {show(wait.name)}, not for a time"

@@ -55,6 +55,6 @@ def flower(target: Target, flower_options: tuple[str, ...]) -> None:
     It takes Flower's own options, such as --port=5555. It listens on loopback unless --address
     says otherwise, which needs --basic_auth or --auth.
     """
-    from taskqueues.ops.flower.server import serve
+    from taskqueues.dashboard.server import serve
 
     serve(target.with_tasks, target.commands, flower_options)

@@ -18,7 +18,7 @@ from taskqueues.db.schema import check_schema
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.report import Fleet
 from taskqueues.model.near_miss import hint
-from taskqueues.model.parsing import doubts
+from taskqueues.model.parsing.pairs import doubts
 from taskqueues.model.text import check_name, first_line, show
 from taskqueues.ops.explain import Explainer
 from taskqueues.ops.suggest import Commands

@@ -16,7 +16,7 @@ from taskqueues.db.errors import explained
 from taskqueues.db.sessions import transaction_on
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.display import counted
-from taskqueues.model.files import Parsed, located, read_json_lines
+from taskqueues.model.parsing.files import Parsed, located, read_json_lines
 from taskqueues.model.text import show
 from taskqueues.producer.collect import Collector
 from taskqueues.producer.copies import Copier

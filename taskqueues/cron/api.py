@@ -23,7 +23,7 @@ from taskqueues.db.sessions import IN_RUN_SYNC, transact_on, transaction_on
 from taskqueues.db.sql import Transaction
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.dimensions import Dimensions
-from taskqueues.model.durations import Duration, check_moment
+from taskqueues.model.parsing.durations import Duration, check_moment
 from taskqueues.model.slices import Slice
 from taskqueues.model.tags import Tags
 from taskqueues.model.text import check_name

@@ -12,8 +12,8 @@ from kombu.utils.json import loads
 from taskqueues.cron.machine import DISTANT_FUTURE
 from taskqueues.cron.schedule import parse_schedule
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.durations import DAY, Duration, to_seconds
 from taskqueues.model.messages.payload import Decoded, to_json
+from taskqueues.model.parsing.durations import DAY, Duration, to_seconds
 from taskqueues.model.text import show
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.producer.destination import (

@@ -7,7 +7,7 @@ from celery.schedules import crontab
 
 from taskqueues.cron.fields import read_fields
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.parsing import doubts
+from taskqueues.model.parsing.pairs import doubts
 
 _DAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
 # In a weekday field, a number that is neither a step nor the n of `#n`.

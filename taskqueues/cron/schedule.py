@@ -11,8 +11,8 @@ from taskqueues.cron.dialects import advice_on
 from taskqueues.cron.fields import Fields, read_fields
 from taskqueues.cron.wallclock import next_match
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.durations import check_moment, parse_duration
-from taskqueues.model.parsing import doubts
+from taskqueues.model.parsing.durations import check_moment, parse_duration
+from taskqueues.model.parsing.pairs import doubts
 from taskqueues.model.text import printable, show
 
 _MAX_LENGTH = 1000

@@ -9,7 +9,7 @@ from taskqueues.cursor.runner import CursorRun, run_period
 from taskqueues.cursor.terms import Key, Terms
 from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.durations import Duration, check_moment
+from taskqueues.model.parsing.durations import Duration, check_moment
 
 # An operator's decision also settles a crash that no runner has noticed yet. A live lock stays:
 # its runner may still be writing outside.

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Self
 
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.durations import check_moment, to_seconds
+from taskqueues.model.parsing.durations import check_moment, to_seconds
 from taskqueues.model.text import check_name, show
 
 

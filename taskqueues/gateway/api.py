@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from taskqueues.app import App
+from taskqueues.background import Duty
 from taskqueues.errors import (
     AttemptGone,
     BrokerUnavailable,
@@ -24,7 +25,6 @@ from taskqueues.gateway.hub import Hub
 from taskqueues.gateway.lookout import Lookout
 from taskqueues.gateway.watch import Watch
 from taskqueues.model.text import show
-from taskqueues.relay.duty import Duty
 from taskqueues.store import presence
 
 logger = logging.getLogger(__name__)

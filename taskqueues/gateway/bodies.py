@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from taskqueues.gateway.limits import MAX_ATTEMPTS_IN_A_CLAIM, MAX_TASKS_IN_A_CALL, MAX_WAIT
-from taskqueues.model.durations import CENTURY
-from taskqueues.worker.named_parts import MOST_PARTS
+from taskqueues.model.parsing.durations import CENTURY
+from taskqueues.running.function import MOST_PARTS
 
 Name = Annotated[str, Field(min_length=1, max_length=255)]
 Seconds = Annotated[float, Field(ge=0, le=CENTURY)]

@@ -10,7 +10,7 @@ from typing import TypeVar
 from starlette.responses import Response
 
 from taskqueues.app import App
-from taskqueues.worker.servers import fleet_of
+from taskqueues.servers.interface import fleet_of
 
 T = TypeVar("T")
 

@@ -5,11 +5,11 @@ A local worker hears of these in broadcasts. The gateway reads them once for all
 
 from taskqueues.db.sql import Sql
 from taskqueues.gateway.hub import Hub
-from taskqueues.matching import crews
+from taskqueues.matching import crews, detours
 from taskqueues.matching.routes import is_routed
 from taskqueues.model.detours import queue_behind
 from taskqueues.settings import Settings
-from taskqueues.store.dispatch import detours, lanes
+from taskqueues.store.dispatch import lanes
 
 _PAUSE = 0.2
 # Each of those that are woken polls, so wake only a few at each turn.

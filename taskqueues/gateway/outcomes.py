@@ -12,7 +12,6 @@ from celery import Celery, Task, exceptions, states
 from celery.app.task import Context as Request
 from celery.exceptions import TaskPredicate
 
-from taskqueues.celery_hooks.running.outcome import failed_outside_body, ignored
 from taskqueues.errors import AttemptGone, DatabaseUnavailable, TaskQueuesError
 from taskqueues.gateway.attempts import GONE, Attempt
 from taskqueues.gateway.bodies import End, Error
@@ -25,11 +24,12 @@ from taskqueues.model.messages.payload import to_json
 from taskqueues.model.messages.results import encode_error
 from taskqueues.model.records import NewJob, Payload, Result
 from taskqueues.model.text import check_name
+from taskqueues.running.board import Slot
+from taskqueues.running.run import Run
 from taskqueues.store.lifecycle import leases
-from taskqueues.worker.attempt import attempt as make_attempt
-from taskqueues.worker.board import Slot
-from taskqueues.worker.in_turn import in_turn
-from taskqueues.worker.run import Run
+from taskqueues.worker.pool.attempt import attempt as make_attempt
+from taskqueues.worker.pool.in_turn import in_turn
+from taskqueues.worker.pool.outcome import failed_outside_body, ignored
 
 # Celery makes up a class for an error whose module is not loaded, and this one never is.
 _NO_MODULE = "taskqueues.remote_errors"

@@ -16,10 +16,10 @@ from taskqueues.gateway.context import Context, answer
 from taskqueues.gateway.guard import Grants
 from taskqueues.gateway.limits import MAX_LISTED, MAX_WAIT
 from taskqueues.gateway.watch import Watch
-from taskqueues.model.durations import parse_when
 from taskqueues.model.grants import Grant, with_scope
 from taskqueues.model.messages.canvases import tasks_in
 from taskqueues.model.messages.payload import Decoded, to_json
+from taskqueues.model.parsing.durations import parse_when
 from taskqueues.model.records import JobState, Result
 from taskqueues.model.tags import parse_tags
 from taskqueues.model.text import check_name

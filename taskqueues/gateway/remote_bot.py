@@ -26,13 +26,13 @@ from taskqueues.model.grants import Grant
 from taskqueues.model.messages.stamp import stamp_of
 from taskqueues.model.records import Lane
 from taskqueues.model.resources import Inventory
-from taskqueues.model.standing import Bars, Part
+from taskqueues.model.service import Bars, Part
 from taskqueues.model.tags import check_word
 from taskqueues.model.text import check_name, show
 from taskqueues.store.lifecycle.claim import claim
 from taskqueues.store.queries import remote
 from taskqueues.store.tokens import digest_of
-from taskqueues.worker.bot.stock import Holding, Stock
+from taskqueues.worker.bot.resources import Holding, Stock
 from taskqueues.worker.fetching import Fetching
 
 # A poll that is older than this is repeated before a claim.

@@ -16,8 +16,8 @@ from taskqueues.model.messages.results import encode
 from taskqueues.model.saved import CHECKPOINT, EVENT, Kind, Saved, Wait
 from taskqueues.model.text import check_name, show
 from taskqueues.producer import calls
+from taskqueues.running.function import MOST_PARTS
 from taskqueues.store.queries import remote
-from taskqueues.worker.named_parts import MOST_PARTS
 
 
 def renew(context: Context, attempt: Attempt, body: Renewal) -> Decoded:

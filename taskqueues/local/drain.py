@@ -4,7 +4,6 @@ import math
 from collections.abc import Generator
 
 from taskqueues.app import App
-from taskqueues.celery_hooks.running.in_pool import run_here
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.bots import queues_of
 from taskqueues.matching.capacity import Capacity
@@ -13,16 +12,17 @@ from taskqueues.matching.routes import is_routed
 from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.records import NO_QUEUE_YET, Taken
 from taskqueues.model.resources import Inventory
-from taskqueues.relay.admission import Admission
-from taskqueues.relay.backlog import Backlog
 from taskqueues.relay.deadlines import Deadlines
-from taskqueues.relay.dealer import Dealer
+from taskqueues.relay.fairness.dealer import Dealer
+from taskqueues.relay.publishing.backlog import Backlog
+from taskqueues.relay.publishing.served import Admission
 from taskqueues.store.dispatch import lanes
 from taskqueues.store.dispatch.lanes import Room
 from taskqueues.store.flow_control import refile
 from taskqueues.store.functions import wakeups
 from taskqueues.store.system import SYSTEM_QUEUES
-from taskqueues.worker.bot.stock import NOTHING, Stock
+from taskqueues.worker.bot.resources import NOTHING, Stock
+from taskqueues.worker.pool.deliveries import run_here
 
 WORKER = "drain"
 

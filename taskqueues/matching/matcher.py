@@ -10,7 +10,7 @@ from taskqueues.matching.capacity import Capacity
 from taskqueues.matching.identity import Bot, Needs
 from taskqueues.matching.probation import streaks
 from taskqueues.model.dimensions import Dimensions
-from taskqueues.model.durations import Duration, to_seconds
+from taskqueues.model.parsing.durations import Duration, to_seconds
 from taskqueues.model.slices import Slice, check_slices, wait_seconds
 from taskqueues.model.text import show
 from taskqueues.settings import Settings

@@ -6,7 +6,7 @@ from sqlalchemy import text
 
 from taskqueues.db.sql import Sql
 from taskqueues.errors import NotFound, TaskQueuesError
-from taskqueues.model.standing import WHOLE_BOT, Part, units_in
+from taskqueues.model.service import WHOLE_BOT, Part, units_in
 from taskqueues.model.text import show
 from taskqueues.settings import Settings
 from taskqueues.store.queries import runs

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import text
 
-from taskqueues.broker.commands import QUEUE_ADDED
+from taskqueues.broker.broadcasts import QUEUE_ADDED
 from taskqueues.broker.connection import Hints
 from taskqueues.db.engine import Database
 from taskqueues.db.prepared import Prepared

@@ -10,7 +10,7 @@ import json
 from collections.abc import Container
 from typing import NamedTuple, Self
 
-from taskqueues.model.standing import Part, units_in
+from taskqueues.model.service import Part, units_in
 
 # No queue's name has it.
 _SEPARATOR = "\t"

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.durations import to_seconds
+from taskqueues.model.parsing.durations import to_seconds
 from taskqueues.model.text import show
 
 MOST_JOBS = 500

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.dimensions import Dimensions
-from taskqueues.model.durations import DAY, Duration, to_seconds
+from taskqueues.model.parsing.durations import DAY, Duration, to_seconds
 from taskqueues.model.text import show
 
 _MAX_SLICES = 8

@@ -12,10 +12,10 @@ from taskqueues.ops.explanation import Explanation, JobInside, WaitsFor
 from taskqueues.ops.suggest import Commands
 from taskqueues.store.functions.answers import is_over
 from taskqueues.store.lifecycle.transitions import UNSUCCESSFUL
-from taskqueues.store.queries import family, report
-from taskqueues.store.queries.family import Unfinished
+from taskqueues.store.queries import report
 from taskqueues.store.queries.report import Detail
-from taskqueues.store.workflows import steps
+from taskqueues.store.workflows import queries, steps
+from taskqueues.store.workflows.queries import Unfinished
 
 _MOST_JOBS = 10
 _ORDER = (*UNSUCCESSFUL, JobState.RUNNING, JobState.QUEUED, JobState.PENDING)
@@ -56,7 +56,7 @@ class Insides:
 
     def of_workflow(self, some_id: str) -> Explanation:
         """Explain an id that has no job: that of a group, a chord or a step."""
-        if (workflow := family.workflow_of(self._sql, some_id)) is None:
+        if (workflow := queries.workflow_of(self._sql, some_id)) is None:
             raise not_found(some_id)
         state = steps.states(self._sql, [some_id]).get(some_id, "")
         # The row of a group's id counts as reached, which that of a step without a job does not.
@@ -71,7 +71,7 @@ class Insides:
         return found
 
     def add(self, found: Explanation, workflow_id: str, subject: str) -> None:
-        jobs = family.unfinished_in(self._sql, workflow_id)
+        jobs = queries.unfinished_in(self._sql, workflow_id)
         if not jobs:
             return
         counts = Counter(job.state for job in jobs)

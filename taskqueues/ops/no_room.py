@@ -9,10 +9,9 @@ from taskqueues.model.records import JobState, Lane
 from taskqueues.ops.holds import read_allowance
 from taskqueues.ops.limit_words import rate_with_unit, time_left
 from taskqueues.settings import Settings
-from taskqueues.store.flow_control import key_limits, rules
+from taskqueues.store.flow_control import key_limits, queries, rules
 from taskqueues.store.flow_control.allowance import Allowance
 from taskqueues.store.flow_control.flows import Bucket
-from taskqueues.store.queries import rivals
 from taskqueues.store.queries.report import Detail
 
 
@@ -39,7 +38,7 @@ def limits_against(
         return found
     # Only a relay knows whether it keeps room for a job with several limits, so say that it may.
     for bucket in buckets:
-        if rival := rivals.gathering_against(sql, job, bucket):
+        if rival := queries.gathering_against(sql, job, bucket):
             why = f"The limit {bucket.name!r} may keep its room for the job {rival}, which goes "
             return [NoRoom(bucket.name, f"{why}first and waits for another limit too.", rival)]
     return []
@@ -62,7 +61,7 @@ def _used_up(sql: Sql, allowance: Allowance, limit: Limit, lane: Lane, bucket: B
     why += ", which has a limit of its own." if own else "."
     room = allowance.room_of(bucket)
     has_some_left = all(left is None or left >= 1 for left in (room.permits, room.tokens))
-    if has_some_left and (rival := rivals.reservation_against(sql, allowance, lane, bucket)):
+    if has_some_left and (rival := queries.reservation_against(sql, allowance, lane, bucket)):
         why += f" What is left is kept for the job {rival.id}, which waits for a worker."
         return NoRoom(limit.name, why, rival.id)
     return NoRoom(limit.name, why)

@@ -10,7 +10,7 @@ from taskqueues.model.messages.canvases import Shape
 from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.text import first_line, printable, show
 from taskqueues.store.functions import events
-from taskqueues.store.queries.parts import Part
+from taskqueues.store.functions.queries import Part
 
 VALUE_LENGTH = 200
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from uuid import UUID
 
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.durations import to_seconds
 from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.parsing.durations import to_seconds
 from taskqueues.model.text import show
 
 # Each of these options names one single job.

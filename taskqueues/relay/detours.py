@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from itertools import chain
 
 from taskqueues.broker import lists
-from taskqueues.broker.commands import DETOURS_BUSY
+from taskqueues.broker.broadcasts import DETOURS_BUSY
 from taskqueues.broker.connection import Broker
 from taskqueues.db.sql import Sql
+from taskqueues.matching import detours
 from taskqueues.matching.crews import served_detours
 from taskqueues.model.detours import Detour
 from taskqueues.model.records import Taken
 from taskqueues.settings import Settings
-from taskqueues.store.dispatch import detours
 
 _ANNOUNCE_SECONDS = 1
 _LIST_SECONDS = 60

@@ -8,22 +8,22 @@ from queue import SimpleQueue
 
 from celery import Celery
 
+from taskqueues.background import Duty
 from taskqueues.broker.connection import Broker, Hints
 from taskqueues.db.engine import Database
 from taskqueues.db.schema import check_schema
 from taskqueues.matching.capacity import Capacity
 from taskqueues.model.records import Taken
-from taskqueues.relay.admission import Admission
 from taskqueues.relay.agenda import Agenda
-from taskqueues.relay.audit import Audit
-from taskqueues.relay.dead_messages import DeadMessages
 from taskqueues.relay.deadlines import Deadlines
 from taskqueues.relay.detours import Detours
-from taskqueues.relay.duty import Duty
+from taskqueues.relay.fairness.refiler import Refiler
 from taskqueues.relay.listen import Listener
-from taskqueues.relay.publisher import Publisher
-from taskqueues.relay.reaper import Reaper
-from taskqueues.relay.refiler import Refiler
+from taskqueues.relay.publishing.publisher import Publisher
+from taskqueues.relay.publishing.served import Admission
+from taskqueues.relay.recovery.audit import Audit
+from taskqueues.relay.recovery.dead_messages import DeadMessages
+from taskqueues.relay.recovery.reaper import Reaper
 from taskqueues.settings import Settings
 from taskqueues.store import presence
 from taskqueues.store.functions import wakeups

@@ -9,7 +9,7 @@ from taskqueues.db.schema import Name, metadata
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.model.logs import HEAD, TAIL, LogPiece
 from taskqueues.store.lifecycle.history import KEPT_ATTEMPTS
-from taskqueues.store.tables import payloads
+from taskqueues.store.lifecycle.tables import payloads
 
 # No chunk crosses a multiple of this many characters. `HEAD` is such a multiple.
 _CHUNK = 10_000

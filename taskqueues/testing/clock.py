@@ -3,9 +3,9 @@
 from datetime import UTC, datetime, timedelta
 
 from taskqueues.app import App
-from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.db import clock
-from taskqueues.model.durations import Duration, check_moment, to_seconds
+from taskqueues.model.parsing.durations import Duration, check_moment, to_seconds
+from taskqueues.servers.connections import parts_of
 
 
 class Clock:

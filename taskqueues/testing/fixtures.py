@@ -13,9 +13,9 @@ from celery import Celery
 from celery.app import app_or_default
 
 from taskqueues.app import App
-from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.errors import TaskQueuesError
 from taskqueues.relay.service import Relay
+from taskqueues.servers.connections import parts_of
 from taskqueues.testing.clock import Clock
 
 if TYPE_CHECKING:

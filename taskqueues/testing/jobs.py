@@ -7,13 +7,13 @@ from celery import Task, current_app
 from kombu.utils.json import loads
 
 from taskqueues.app import App
-from taskqueues.celery_hooks.parts import parts_of
 from taskqueues.errors import TaskQueuesError
 from taskqueues.local.drain import run_due_jobs
 from taskqueues.matching.identity import Needs
 from taskqueues.model.dimensions import Dimensions, normalise_task
 from taskqueues.model.records import Job, JobState
 from taskqueues.model.resources import Inventory
+from taskqueues.servers.connections import parts_of
 from taskqueues.store.queries.report import waiting_calls
 
 

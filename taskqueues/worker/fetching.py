@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Sequence
 
 from taskqueues.model.records import PRIORITIES, Lane
-from taskqueues.worker.bot.stock import Stock
+from taskqueues.worker.bot.resources import Stock
 from taskqueues.worker.rotation import Rotation
 
 

@@ -7,7 +7,7 @@ import pytest
 from celery import shared_task
 from kombu.asynchronous import Hub
 
-from taskqueues.celery_hooks.patches.hub import wake_for_other_threads
+from taskqueues.celery_hooks.patches.before_5_7 import wake_for_other_threads
 from tests.project import add, effect
 from tests.support import PATIENCE, restart, throughout, until
 

@@ -8,7 +8,7 @@ from taskqueues.db.prepared import Prepared
 from taskqueues.db.schema import REVISION, check_schema, metadata
 from taskqueues.db.url import parse_url
 from taskqueues.matching.tables import bots
-from taskqueues.store.tables import live_jobs
+from taskqueues.store.lifecycle.tables import live_jobs
 from tests.support import command, in_parallel
 
 CATALOGUE = """

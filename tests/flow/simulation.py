@@ -14,13 +14,13 @@ from dataclasses import dataclass, field
 from taskqueues.model.detours import Detour, is_detour, queue_behind
 from taskqueues.model.records import BusyQueue, Lane, Taken
 from taskqueues.model.resources import Inventory
-from taskqueues.relay.dispatcher import Dispatcher
+from taskqueues.relay.publishing.dispatcher import Dispatcher
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch.lanes import PendingLane
 from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.allowance import Allowance, BucketRoom, Rooms, UnderWay
 from taskqueues.store.flow_control.flows import FREE, PERMIT_FREED, RESERVED_SECONDS, Head
-from taskqueues.worker.bot.stock import Stock
+from taskqueues.worker.bot.resources import Stock
 from taskqueues.worker.bot.subscriptions import FEW, worth_listening_to
 from taskqueues.worker.fetching import Fetching
 

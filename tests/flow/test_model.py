@@ -11,7 +11,7 @@ import pytest
 from taskqueues import Limit
 from taskqueues.local.drain import backlog_of
 from taskqueues.model.attempts import Delivery, Ending, Outcome
-from taskqueues.relay.dealer import Dealer
+from taskqueues.relay.fairness.dealer import Dealer
 from taskqueues.store.dispatch import lanes
 from taskqueues.store.dispatch.lanes import Room
 from taskqueues.store.flow_control import refile

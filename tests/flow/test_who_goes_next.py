@@ -8,10 +8,10 @@ from functools import partial
 import pytest
 
 from taskqueues import Limit
-from taskqueues.relay import grants
+from taskqueues.relay.fairness import limits as grants
+from taskqueues.relay.fairness.turns import Turns
+from taskqueues.relay.publishing.windows import FEWEST_MESSAGES
 from taskqueues.relay.spread import Spreads
-from taskqueues.relay.turns import Turns
-from taskqueues.relay.windows import FEWEST_MESSAGES
 from taskqueues.store.flow_control.allowance import Allowance
 from taskqueues.worker.rotation import Rotation
 from tests.flow.simulation import Farm, Stream, Worker

@@ -11,8 +11,8 @@ from contextlib import suppress
 import pytest
 
 from taskqueues.errors import GatewayUnavailable
+from taskqueues.servers.client import Client
 from taskqueues.settings import Settings
-from taskqueues.worker.remote.client import Client
 from tests.nginx import start_nginx
 from tests.project import echo
 from tests.support import PATIENCE, assert_one_line, command, program

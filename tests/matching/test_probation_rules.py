@@ -6,7 +6,7 @@ from taskqueues.matching.probation.evidence import Member, Record
 from taskqueues.matching.probation.rules import Finding, can_spare, judge
 from taskqueues.matching.probation.streaks import Streak
 from taskqueues.model.resources import ONE
-from taskqueues.model.standing import WHOLE_BOT, Part
+from taskqueues.model.service import WHOLE_BOT, Part
 from taskqueues.store.queries.evidence import Run
 
 # Five failures of 10 ms each, which ended just now.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from taskqueues.relay.windows import FEWEST_MESSAGES
+from taskqueues.relay.publishing.windows import FEWEST_MESSAGES
 from taskqueues.store.dispatch import lanes
 from tests import project
 from tests.project import effect

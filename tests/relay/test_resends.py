@@ -5,8 +5,8 @@ import json
 import pytest
 
 from taskqueues.broker.connection import Broker
-from taskqueues.relay.audit import Audit
-from taskqueues.relay.messages import publish
+from taskqueues.relay.publishing.messages import publish
+from taskqueues.relay.recovery.audit import Audit
 from taskqueues.store.dispatch import lanes
 from taskqueues.store.dispatch.resends import MOST_RESENDS
 from tests.project import effect, plain

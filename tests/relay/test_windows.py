@@ -4,7 +4,7 @@ import pytest
 
 from taskqueues import Slice, enqueue_many
 from taskqueues.matching.identity import Needs
-from taskqueues.relay.windows import FEWEST_MESSAGES, Windows
+from taskqueues.relay.publishing.windows import FEWEST_MESSAGES, Windows
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch.lanes import PendingLane
 from tests import project

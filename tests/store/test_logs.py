@@ -11,9 +11,9 @@ from celery import shared_task
 from taskqueues import current_job
 from taskqueues.api import logs
 from taskqueues.model.logs import HEAD, TAIL, LogPiece
+from taskqueues.servers.interface import servers_of
 from taskqueues.testing import drain
 from taskqueues.worker.logs.keeper import Keeper
-from taskqueues.worker.servers import servers_of
 from tests.project import add
 
 

@@ -18,7 +18,7 @@ from taskqueues.store.lifecycle.claim import claim
 from taskqueues.store.lifecycle.conclude import conclude
 from taskqueues.store.lifecycle.give_back import give_back
 from taskqueues.store.lifecycle.revive import revive
-from taskqueues.store.tables import metadata
+from taskqueues.store.lifecycle.tables import metadata
 from tests.support import ROOT
 
 LISTED = {k: v for k, v in vars(transitions).items() if isinstance(v, transitions.Transition)}

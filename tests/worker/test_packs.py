@@ -11,7 +11,7 @@ from celery.worker.request import Request
 
 from taskqueues import TaskQueuesError, enqueue_many
 from taskqueues.store.dispatch import lanes, packing
-from taskqueues.worker.paces import Paces
+from taskqueues.worker.main.timings import Paces
 from tests.celery_hooks.test_workers import events_of
 from tests.project import add, batched, effect, note_start, sleeps
 from tests.support import PATIENCE, until

@@ -11,8 +11,8 @@ from sqlalchemy import text
 from sqlalchemy.orm import Session
 
 from taskqueues import JobNotFound, Limit, Slice, TaskQueuesError, WaitTimeout, current_job, enqueue
+from taskqueues.running import function as named_parts
 from taskqueues.testing import Clock, drain
-from taskqueues.worker import named_parts
 from tests.project import add, effect, plain
 
 # What the task `runs` is to do, and what has happened in this process.

@@ -36,8 +36,8 @@ from taskqueues.producer.options import (
     take_transactional,
 )
 from taskqueues.producer.send import find_producer
+from taskqueues.running.run import current_run
 from taskqueues.store.system import SYSTEM_QUEUES
-from taskqueues.worker.run import current_run
 
 # `chain` and `chord` are subclasses. Celery itself makes the private two when it composes canvases.
 _CANVASES = (canvas._chain, canvas.group, canvas._chord)

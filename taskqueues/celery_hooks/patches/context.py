@@ -6,7 +6,7 @@ So these two are not stored in the request, but looked up when they are read.
 
 from celery.app.task import Context
 
-from taskqueues.worker.run import current_run
+from taskqueues.running.run import current_run
 
 
 def install() -> None:

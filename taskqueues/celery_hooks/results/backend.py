@@ -23,8 +23,8 @@ from taskqueues.model.records import Result
 from taskqueues.model.remote import NEEDS_RESULT
 from taskqueues.model.signatures import step_ids
 from taskqueues.producer.collect import sending
-from taskqueues.worker.run import current_run
-from taskqueues.worker.servers import Servers, servers_of
+from taskqueues.running.run import current_run
+from taskqueues.servers.interface import Servers, servers_of
 
 _read_ahead: ContextVar[dict[str, Result] | None] = ContextVar("taskqueues_results", default=None)
 

@@ -18,7 +18,7 @@ from taskqueues.model.signatures import step_ids
 from taskqueues.model.writes import Writes
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.producer.members import members_of
-from taskqueues.worker.servers import servers_of
+from taskqueues.servers.interface import servers_of
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from celery.exceptions import TimeoutError as ResultTimeout
 
 from taskqueues.errors import DatabaseRefuses, DatabaseUnavailable
 from taskqueues.model.records import Result
-from taskqueues.worker.servers import News, Servers
+from taskqueues.servers.interface import News, Servers
 
 _FIRST_POLL = 0.005
 # While more of a group's results are outstanding, gather hints this long and read them together.

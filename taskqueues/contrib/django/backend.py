@@ -13,14 +13,14 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
-from taskqueues.celery_hooks.running.outcome import CutShort
 from taskqueues.contrib.django import conf
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.messages.envelope import call_of
 from taskqueues.model.records import JobState
 from taskqueues.ops.job import find_job
-from taskqueues.worker.run import current_run
+from taskqueues.running.run import current_run
+from taskqueues.worker.pool.outcome import CutShort
 
 _API = "django.tasks" if django.VERSION >= (6, 0) else "django_tasks"
 _base, _exceptions, _signals = (

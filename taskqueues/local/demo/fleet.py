@@ -14,7 +14,7 @@ from taskqueues.local.demo.tasks import app
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.satisfies import example_for, parts_of
 from taskqueues.model.dimensions import Normalised, normalise_task
-from taskqueues.model.files import Parsed, located, read_json_lines
+from taskqueues.model.parsing.files import Parsed, located, read_json_lines
 from taskqueues.model.text import printable
 
 _WAVE = 4

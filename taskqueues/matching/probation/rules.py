@@ -9,7 +9,7 @@ from enum import Enum, auto
 from taskqueues.matching.probation.evidence import Member, Record
 from taskqueues.matching.probation.streaks import UNIT_TRAIT, Streak
 from taskqueues.model.resources import whole_units
-from taskqueues.model.standing import WHOLE_BOT, Part, units_in
+from taskqueues.model.service import WHOLE_BOT, Part, units_in
 from taskqueues.store.queries.evidence import Run
 
 # A run that is still going counts as a success once it has lasted this many times as long as the

@@ -11,7 +11,7 @@ from taskqueues.matching.bots import queues_of
 from taskqueues.matching.probation import evidence, rules, streaks
 from taskqueues.matching.probation.rules import Finding
 from taskqueues.matching.probation.streaks import Streak
-from taskqueues.model.standing import WHOLE_BOT, Bar, Bars, Part, units_in
+from taskqueues.model.service import WHOLE_BOT, Bar, Bars, Part, units_in
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch.queues import with_messages
 from taskqueues.store.queries.evidence import Run

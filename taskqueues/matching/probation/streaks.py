@@ -9,7 +9,7 @@ from sqlalchemy import text
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.matching.identity import QUEUE_PREFIX
 from taskqueues.model.attempts import Delivery, Ending, verdict_of
-from taskqueues.model.standing import WHOLE_BOT, Part, units_in
+from taskqueues.model.service import WHOLE_BOT, Part, units_in
 from taskqueues.model.text import cause_in, exception_line
 from taskqueues.settings import Settings
 from taskqueues.store.queries.evidence import SETTLED_ATTEMPT, SUCCESSES

@@ -7,10 +7,10 @@ from sqlalchemy import text
 from taskqueues.db import clock
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.model.attempts import Claim
-from taskqueues.model.durations import CENTURY
+from taskqueues.model.parsing.durations import CENTURY
 from taskqueues.model.saved import Kind, Saved, Wait
 from taskqueues.store.functions.answers import answer_to, is_over
-from taskqueues.store.lifecycle.saved import COLUMNS
+from taskqueues.store.functions.saved import COLUMNS
 from taskqueues.store.lifecycle.writes import write
 from taskqueues.store.workflows import chords
 

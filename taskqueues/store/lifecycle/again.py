@@ -9,8 +9,8 @@ from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.records import NO_SLICE_YET, NewJob, Result
 from taskqueues.store.flow_control.flows import FLOW_NOW, PERMIT_FREED
-from taskqueues.store.functions import waits
-from taskqueues.store.lifecycle import history, saved
+from taskqueues.store.functions import saved, waits
+from taskqueues.store.lifecycle import history
 from taskqueues.store.lifecycle.costs import Again
 from taskqueues.store.lifecycle.transitions import AGAIN
 

@@ -11,8 +11,8 @@ import click
 
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.dimensions import Dimensions, normalise_bot
-from taskqueues.model.files import located, read_mapping
-from taskqueues.model.parsing import as_number, parse_amounts, parse_pairs, parse_text
+from taskqueues.model.parsing.files import located, read_mapping
+from taskqueues.model.parsing.pairs import as_number, parse_amounts, parse_pairs, parse_text
 from taskqueues.model.resources import Inventory
 from taskqueues.model.text import show
 

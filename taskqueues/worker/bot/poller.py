@@ -16,11 +16,11 @@ from taskqueues.matching.bots import Owner, Poll
 from taskqueues.matching.identity import Bot
 from taskqueues.matching.satisfies import satisfies
 from taskqueues.model.dimensions import Dimensions
-from taskqueues.worker.bot.conduct import Conduct
+from taskqueues.servers.interface import Fleet
+from taskqueues.worker.bot.failures import Conduct
 from taskqueues.worker.bot.options import Declared, merge
-from taskqueues.worker.bot.stock import Stock
+from taskqueues.worker.bot.resources import Stock
 from taskqueues.worker.bot.subscriptions import FEW, MOST, Subscriptions, worth_listening_to
-from taskqueues.worker.servers import Fleet
 
 logger = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from kombu import Consumer, Queue
 
 from taskqueues.broker import lists
 from taskqueues.model.records import BusyQueue, Lane
-from taskqueues.worker.bot.stock import Stock
+from taskqueues.worker.bot.resources import Stock
 
 logger = logging.getLogger(__name__)
 

@@ -1,1 +1,0 @@
-"""Celery's part in running a job: its boot steps, its requests and its tracer."""

@@ -1,1 +1,0 @@
-"""The library's own tasks. They maintain the store, so they use it directly, not by `Servers`."""

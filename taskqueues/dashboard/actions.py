@@ -1,0 +1,200 @@
+"""What an operator can do from the pages. Each action returns what it has to report."""
+
+from collections.abc import Callable
+
+from taskqueues.api.jobs import pause_of
+from taskqueues.cursor.terms import Key
+from taskqueues.dashboard.job_filters import read_tags
+from taskqueues.dashboard.page import Page
+from taskqueues.dashboard.pause_check import check_known, doubt_about
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.display import counted, spelled
+from taskqueues.model.parsing.pairs import parse_text
+from taskqueues.model.text import show
+from taskqueues.ops.bot_words import bot_or_unit
+from taskqueues.ops.limit_words import named, paused_now, rate_with_unit
+from taskqueues.ops.parts import emit_typed
+from taskqueues.store.flow_control import key_limits, pauses
+from taskqueues.store.queries import runs
+
+_DONE_TO_JOBS = {"retry": "Retried", "cancel": "Cancelled", "terminate": "Terminated"}
+
+
+def _on_many(verb: str) -> Callable[[Page], str]:
+    def act(page: Page) -> str:
+        asked = page.site.questions.take(page.text("intent"))
+        if not asked or asked.action != f"{verb}-many":
+            raise TaskQueuesError(
+                f"this Flower no longer knows which jobs you confirmed, so none was changed; "
+                f"ask to {verb} them again"
+            )
+        confirmed, done = asked.selection.counts.total(), asked.bulk.run(asked.selection.ids())
+        if done == confirmed:
+            return f"{_DONE_TO_JOBS[verb]} {counted(done, 'job')}."
+        return (
+            f"{_DONE_TO_JOBS[verb]} {done:,} of {counted(confirmed, 'job')}; the rest had moved on."
+        )
+
+    return act
+
+
+def _on_one(verb: str) -> Callable[[Page], str]:
+    def act(page: Page) -> str:
+        jobs, job_id = page.site.app.jobs, page.text("job", strip=False)
+        terminate = verb == "terminate"
+        was_stopping = terminate and job_id in runs.stopping_ids(page.site.db)
+        if verb == "retry":
+            jobs.retry(job_id)
+        elif not (jobs.cancel(job_id, terminate=terminate) or was_stopping):
+            return f"Job {show(job_id)} had already ended."
+        return f"{_DONE_TO_JOBS[verb]} job {show(job_id)}."
+
+    return act
+
+
+def _run_now(page: Page) -> str:
+    job_id = page.text("job", strip=False)
+    moved = page.site.app.jobs.run_now(job_id)
+    return f"Job {show(job_id)} {'is due now' if moved else 'was not waiting for its time'}."
+
+
+def _cancel_workflow(page: Page) -> str:
+    some_id = page.text("job", strip=False)
+    if page.site.app.jobs.cancel(some_id, workflow=True):
+        return f"Cancelled the workflow of {show(some_id)}."
+    return f"The workflow of {show(some_id)} had already ended."
+
+
+def _emit(page: Page) -> str:
+    name = page.text("event", strip=False)
+    if not page.text("value"):
+        raise TaskQueuesError("an event's first value stands, so type one; for none, type null")
+    return emit_typed(page.site.db, page.site.app.jobs, name, page.text("value"))
+
+
+def _quarantine(page: Page) -> str:
+    bot, device = page.text("bot"), page.text("device") or None
+    page.site.app.matcher.quarantine(bot, page.text("reason"), device=device)
+    return f"Quarantined {bot_or_unit(bot, device)}."
+
+
+def _release(page: Page) -> str:
+    bot, device = page.text("bot"), page.text("device") or None
+    name = bot_or_unit(bot, device)
+    released = page.site.app.matcher.release(bot, device=device)
+    return f"Released {name}." if released else f"{name} was not quarantined or on probation."
+
+
+def _pause(page: Page) -> str:
+    needs, tags = page.text("dimensions"), page.text("tags")
+    pause = pause_of(
+        page.text("task") or None,
+        page.text("queue") or None,
+        parse_text(needs, compares=True) if needs else None,
+        read_tags(tags) if tags else None,
+    )
+    check_known(page.site, pause)
+    done = "Paused" if pauses.add(page.site.db, pause) else "Already paused"
+    return f"{done}: {pause}.{doubt_about(page.site, pause)}"
+
+
+def _resume(page: Page) -> str:
+    pause = pauses.in_force(page.site.db).get(page.text("pause"))
+    if pause and pauses.remove(page.site.db, pause):
+        return f"Resumed: {pause}."
+    return "That pause had already been lifted."
+
+
+def _set_limit(page: Page) -> str:
+    def count(name: str) -> int | None:
+        try:
+            return int(page.text(name)) if page.text(name) else None
+        except ValueError:
+            raise TaskQueuesError(
+                f"{name} is {show(page.text(name))}; give a whole number"
+            ) from None
+
+    name, key, rate = page.text("limit"), _typed_key(page), page.text("rate") or None
+    concurrency, burst = count("concurrency"), count("burst")
+    page.site.app.limits.set(name, key=key, concurrency=concurrency, rate=rate, burst=burst)
+    terms = {"concurrency": concurrency, "rate": rate_with_unit(rate), "burst": burst}
+    return f"Overrode {named(name, key)}: {spelled({k: v for k, v in terms.items() if v})}."
+
+
+def _typed_key(page: Page) -> str | None:
+    key, stored = page.text("key"), page.site.app.limits._known().get(page.text("limit"))
+    if stored and key.startswith(prefix := f"{stored.declared.per}="):
+        raise TaskQueuesError(f"a key is only the tag's value; leave out {show(prefix)}")
+    return key or None
+
+
+def _reset_limit(page: Page) -> str:
+    name, key, limits = page.text("limit"), _listed_key(page), page.site.app.limits
+    stored = limits._known().get(name)
+    was_overridden = (
+        key_limits.read(page.site.db, name, key) if key else stored and stored.overrides
+    )
+    limits.reset(name, key=key)
+    return f"Reset {named(name, key)}." if was_overridden else "That override was already gone."
+
+
+def _pause_limit(page: Page) -> str:
+    name, key = page.text("limit"), _typed_key(page)
+    page.site.app.limits.pause(name, page.text("seconds"), key=key)
+    return paused_now(page.site.db, name, key)
+
+
+def _resume_limit(page: Page) -> str:
+    name, key = page.text("limit"), _listed_key(page)
+    if page.site.app.limits.resume(name, key=key):
+        return f"Resumed {named(name, key)}."
+    return "That pause had already ended."
+
+
+def _listed_key(page: Page) -> str | None:
+    """Nobody has typed this key, so any blanks around it are part of it."""
+    return page.text("key", strip=False) or None
+
+
+def _switch_cron(paused: bool) -> Callable[[Page], str]:
+    def act(page: Page) -> str:
+        crons, name = page.site.app.crons, page.text("cron", strip=False)
+        if crons.get(name).paused == paused:
+            return f"The cron job {show(name)} was {'already' if paused else 'not'} paused."
+        (crons.pause if paused else crons.resume)(name)
+        return f"{'Paused' if paused else 'Resumed'} the cron job {show(name)}."
+
+    return act
+
+
+def _trigger_cron(page: Page) -> str:
+    name = page.text("cron", strip=False)
+    page.site.app.crons.trigger(name)
+    return f"Triggered the cron job {show(name)}."
+
+
+def _resume_cursor(page: Page) -> str:
+    key = Key(page.text("cursor", strip=False), page.text("scope", strip=False))
+    was_held = page.site.app.cursors.resume(key.name, scope=key.scope)
+    return f"Resumed {key}." if was_held else f"Left {key} as it is: it was not held."
+
+
+ACTIONS: dict[str, Callable[[Page], str]] = {
+    **{verb: _on_one(verb) for verb in _DONE_TO_JOBS},
+    **{f"{verb}-many": _on_many(verb) for verb in _DONE_TO_JOBS},
+    "run-now": _run_now,
+    "cancel-workflow": _cancel_workflow,
+    "emit": _emit,
+    "quarantine": _quarantine,
+    "release": _release,
+    "pause": _pause,
+    "resume": _resume,
+    "set-limit": _set_limit,
+    "reset-limit": _reset_limit,
+    "pause-limit": _pause_limit,
+    "resume-limit": _resume_limit,
+    "pause-cron": _switch_cron(paused=True),
+    "resume-cron": _switch_cron(paused=False),
+    "trigger-cron": _trigger_cron,
+    "resume-cursor": _resume_cursor,
+}

@@ -1,0 +1,37 @@
+"""The cells and buttons that stand for jobs on several pages."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+
+from taskqueues.dashboard.cells import Badge, Button, Pairs
+from taskqueues.model.display import pairs_of
+from taskqueues.model.records import Job, JobState
+from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
+
+# The states of the jobs to which each action applies.
+TAKES = {"retry": UNSUCCESSFUL, "cancel": LIVE, "terminate": (RUNNING,)}
+
+
+def state_of(job: Job, is_stopping: bool) -> tuple[Badge, ...]:
+    return (Badge(job.state), Badge("stopping")) if is_stopping else (Badge(job.state),)
+
+
+def error_of(job: Job) -> str | None:
+    """Leave out an error that only repeats the job's state."""
+    return None if job.error in (job.state, "revoked") else job.error
+
+
+def by_state(counts: Counter[JobState]) -> tuple[Badge, ...]:
+    return tuple(Badge(f"{state}: {count:,}") for state, count in counts.items())
+
+
+def units(devices: Mapping[str, list[str]]) -> Pairs | None:
+    return Pairs(pairs_of(devices)) if devices else None
+
+
+def buttons_for(states: Collection[JobState], which: Mapping[str, str]) -> Iterator[Button]:
+    """`which` is the id of one job under "job", or else filters."""
+    whom, suffix = ("", "") if "job" in which else (" all that match", "-many")
+    for verb, takes in TAKES.items():
+        if any(state in takes for state in states):
+            yield Button(verb.title() + whom, verb + suffix, which, confirm=True)

@@ -1,0 +1,154 @@
+"""The pages that search for jobs: as a list, and as failures grouped by their cause."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from taskqueues.api.filters import filter_of
+from taskqueues.dashboard.cells import (
+    Badge,
+    Button,
+    Buttons,
+    Choices,
+    Field,
+    Filter,
+    Link,
+    Notice,
+    Pager,
+    Section,
+    Table,
+)
+from taskqueues.dashboard.job_cells import buttons_for, by_state, error_of, state_of
+from taskqueues.dashboard.job_filters import NO_CAUSE, read_filters, typed_filters
+from taskqueues.dashboard.lists import PAGE_SIZE, page_number, paged
+from taskqueues.dashboard.page import Page
+from taskqueues.dashboard.site import Site
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.records import Job, JobState
+from taskqueues.model.text import exception_line, show
+from taskqueues.ops.job import due_time
+from taskqueues.ops.names import near_misses
+from taskqueues.store.queries import runs, search
+from taskqueues.store.queries.search import FailureGroup, Position
+
+_LONGEST_ERROR = 300
+# Without `after`, a page has to read all the jobs before it.
+_LAST_PAGE_BY_NUMBER = 2000
+
+
+class _Search(Page):
+    tab = "jobs"
+
+    def prepare(self) -> None:
+        if job_id := self.text("id"):
+            self.redirect(self.url("job", job_id))
+
+    def form(self, site: Site) -> Filter:
+        names = site.names()
+        fields = [
+            *(Field(name, name.title(), "", names[name]) for name in ("task", "queue", "worker")),
+            Field("tags", "Tags", "tenant=acme", names["tags"]),
+            Field("error", "Error", "a piece of it"),
+            *([Field("cause", "Cause")] if self.text("cause") else []),
+            Field("since", "Since", "2h, or a time"),
+            Field("until", "Until"),
+            Field("id", "Id"),
+        ]
+        choices = [
+            Choices("state", {state: state.replace("_", " ") for state in JobState}),
+            Choices("system", {"on": "the system's own jobs too"}),
+        ]
+        buttons = [Link("Search", self.url("jobs")), Link("Group failures", self.url("failures"))]
+        return Filter(fields, choices, buttons)
+
+    def which(self, site: Site) -> search.Filter:
+        which = filter_of(site.db, **read_filters(typed_filters(self)))
+        return which._replace(with_system=bool(self.text("system")))
+
+    def suggestions(self, site: Site) -> Iterator[Notice]:
+        for field, meant in near_misses(site.names(), typed_filters(self)).items():
+            link = Link(f"Did you mean {show(meant)}?", self.link(**{field: meant}))
+            yield Notice("warning", [(f"No recent job has {show(self.text(field))}.", link)])
+
+
+class JobsPage(_Search):
+    def sections(self, site: Site, *path: str) -> Iterator[Section]:
+        yield self.form(site)
+        which, typed = self.which(site), typed_filters(self)
+        counts = search.count(site.db, which)
+        if counts:
+            yield Buttons((by_state(counts), *(buttons_for(counts, typed) if typed else ())))
+        else:
+            yield from self.suggestions(site)
+        jobs, pager = self._one_page(site, which, counts)
+        stopping = runs.stopping_ids(site.db)
+        rows = [self._row(job, job.id in stopping) for job in jobs]
+        columns = ["Job", "Task", "State", "Attempts", "Worker", "When", "Error"]
+        none = "No job matches." if typed else "There is no job, apart from the system's own."
+        yield Table("Jobs", columns, rows, "The list ends before here." if counts else none, pager)
+
+    def _one_page(
+        self, site: Site, which: search.Filter, counts: Counter[JobState]
+    ) -> tuple[Sequence[Job], Pager]:
+        """Go on after the previous page's last job, so that no change before it shifts the rest."""
+        number, token = page_number(self), self.text("after")
+        if not token and number > _LAST_PAGE_BY_NUMBER:
+            raise TaskQueuesError(f"page is {number:,}; narrow the search, or follow Next")
+        offset = (number - 1) * PAGE_SIZE
+        after, skip = (Position.parse(token), 0) if token else (None, offset)
+        # A state without any match would be read to its end for nothing. The waiting states are
+        # always read, as jobs move between them all the time.
+        which = which.among([*counts, JobState.PENDING, JobState.QUEUED] if counts else [])
+        most, matches = skip + PAGE_SIZE + 1, counts.total()
+        found = search.find(site.db, which, most, after, matches=matches)[skip:]
+        links = [Link("First", self.link(after=None, page=None))] if token or offset else []
+        if len(found) > PAGE_SIZE:
+            last = str(Position.of(found[PAGE_SIZE - 1]))
+            links.append(Link("Next", self.link(after=last, page=number + 1)))
+        return found[:PAGE_SIZE], Pager(counts.total(), offset, PAGE_SIZE, links)
+
+    def _row(self, job: Job, is_stopping: bool) -> list[object]:
+        return [
+            Link(job.id, self.url("job", job.id)),
+            Link(job.task, self.url("jobs", task=job.task)),
+            state_of(job, is_stopping),
+            job.attempts,
+            job.worker and Link(job.worker, self.url("jobs", worker=job.worker)),
+            _when(job),
+            exception_line(error_of(job))[:_LONGEST_ERROR],
+        ]
+
+
+class FailuresPage(_Search):
+    def sections(self, site: Site, *path: str) -> Iterator[Section]:
+        yield self.form(site)
+        groups = search.failures(site.db, self.which(site))
+        if not groups:
+            yield from self.suggestions(site)
+        # Sorted by their latest failures, the groups would change places from moment to moment.
+        groups.sort(key=lambda group: group.first_at, reverse=True)
+        shown, pager = paged(self, groups)
+        examples = search.examples(site.db, shown)
+        rows = [self._row(group, examples[group.example_id]) for group in shown]
+        columns = ["Task", "State", "Jobs", "For example", "First", "Last", ""]
+        yield Table("Failures by cause", columns, rows, "No failure matches.", pager, naming=2)
+
+    def _row(self, group: FailureGroup, example: str) -> list[object]:
+        own = {"task": group.task, "state": group.state, "cause": group.cause or NO_CAUSE}
+        theirs = typed_filters(self) | own
+        return [
+            Link(group.task, self.url("jobs", task=group.task)),
+            Badge(group.state, self.url("jobs", **theirs)),
+            Link(group.jobs, self.url("jobs", **theirs)),
+            Link(example[:_LONGEST_ERROR] or "one of them", self.url("job", group.example_id)),
+            group.first_at,
+            group.last_at,
+            Button("Retry", "retry-many", theirs, confirm=True),
+        ]
+
+
+def _when(job: Job) -> tuple[object, ...] | None:
+    if job.ended_at:
+        return (job.ended_at,)
+    if job.state == JobState.RUNNING:
+        return "since", job.started_at
+    return ("due", due_at) if (due_at := due_time(job)) else None

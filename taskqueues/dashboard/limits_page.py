@@ -1,0 +1,128 @@
+"""The page of pauses, limits, and the keys that have an override or a pause of their own."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from taskqueues.dashboard.cells import (
+    Badge,
+    Button,
+    Buttons,
+    Field,
+    Filter,
+    Link,
+    Pairs,
+    Section,
+    Table,
+)
+from taskqueues.dashboard.lists import matching, no_match, paged
+from taskqueues.dashboard.page import Page
+from taskqueues.dashboard.pause_check import needed
+from taskqueues.dashboard.site import Site
+from taskqueues.ops.holds import ListedKey, ListedLimit, ListedPause, find_holds, find_keys
+from taskqueues.ops.limit_words import rate_with_unit, time_left
+
+_TERMS = (Field("concurrency", "Concurrency"), Field("rate", "Rate"), Field("burst", "Burst"))
+
+
+class LimitsPage(Page):
+    tab = "limits"
+
+    def sections(self, site: Site, *path: str) -> Iterator[Section]:
+        known, typed = site.app.limits._known(), self.text("q")
+        holds = find_holds(site.db, site.settings, known)
+        has_keys = any(limit.overridden_keys or limit.paused_keys for limit in holds.limits)
+        fields = [Field("q", "Find a pause or a limit", "", sorted(known))]
+        yield Filter([*fields, Field("key", "Find a key")] if has_keys else fields)
+
+        found = matching(typed, holds.pauses, lambda each: [each.pause])
+        pauses, pager = paged(self, sorted(found, key=lambda x: str(x.pause)), "pauses_page")
+        none = "No pause matches." if typed else "No task, queue, dimension or tag is paused."
+        yield Table("Pauses", ["Jobs with", "Waiting", ""], list(map(_pause, pauses)), none, pager)
+        yield Buttons((_pause_form(site),))
+
+        limits, pager = paged(self, matching(typed, holds.limits, lambda x: [x.name, *x.tasks]))
+        none = no_match("limit", typed, known) if typed else "No task has a limit."
+        columns = ["Name", "Allows", "Tasks", "Running", "Waiting", ""]
+        yield Table("Limits", columns, list(map(self._limit, limits)), none, pager)
+
+        if has_keys:
+            key = self.text("key")
+            every = matching(typed, find_keys(site.db, known, holds, key), lambda x: [x.name])
+            # Sorted by how many jobs wait, the keys would not keep still.
+            every.sort(key=lambda x: (x.key != key, not x.paused_seconds, x.name, x.key))
+            keys, pager = paged(self, every, "keys_page")
+            columns = ["Key", "Limit", "Allows", "Running", "Waiting", ""]
+            title, rows = "Keys with an override or a pause", list(map(_key, keys))
+            yield Table(title, columns, rows, "No key matches.", pager, naming=2)
+
+    def _limit(self, limit: ListedLimit) -> list[object]:
+        which = {"limit": limit.name}
+        key = [Field("key", "Key", "optional")] if limit.per else []
+        buttons = (
+            Button("Set", "set-limit", which, [*key, *_TERMS]),
+            Button("Pause", "pause-limit", which, [*key, Field("seconds", "Seconds", "90, or 1h")]),
+            *_ways_back(limit, which, " whole limit" if limit.per else ""),
+        )
+        return [
+            limit.name,
+            _allows(limit),
+            tuple(Link(task, self.url("jobs", task=task)) for task in limit.tasks),
+            limit.running,
+            limit.waiting,
+            buttons,
+        ]
+
+
+def _pause_form(site: Site) -> Button:
+    names = site.names()
+    fields = [
+        Field("task", "Task", "", names["task"]),
+        Field("queue", "Queue", "", names["queue"]),
+        Field("dimensions", "Dimensions", "os=Mac", sorted(needed(site))),
+        Field("tags", "Tags", "tenant=acme", names["tags"]),
+    ]
+    return Button("Pause these jobs", "pause", {}, fields)
+
+
+def _pause(listed: ListedPause) -> list[object]:
+    return [
+        Pairs([f"{flag} {value}" for flag, value in listed.pause.flags]),
+        listed.waiting,
+        Button("Resume", "resume", {"pause": listed.pause.id}),
+    ]
+
+
+def _key(listed: ListedKey) -> list[object]:
+    return [
+        listed.key,
+        listed.name,
+        _allows(listed),
+        listed.running,
+        listed.waiting,
+        tuple(_ways_back(listed, {"limit": listed.name, "key": listed.key})),
+    ]
+
+
+def _allows(listed: ListedLimit | ListedKey) -> tuple[object, ...]:
+    found: list[object] = [Pairs(_terms(vars(listed)))]
+    if listed.paused_seconds:
+        found.append(Badge(f"paused for {time_left(listed.paused_seconds)}"))
+    if listed.overridden_from:
+        declared = " ".join(_terms(listed.overridden_from))
+        found += [Badge("overridden"), *[f"from {declared}"] * bool(declared)]
+    return tuple(found)
+
+
+def _terms(values: Mapping[str, Any]) -> list[str]:
+    values = {**values, "rate": rate_with_unit(values.get("rate"))}
+    names = ("concurrency", "rate", "burst", "per")
+    return [f"{name}={values[name]}" for name in names if values.get(name)]
+
+
+def _ways_back(
+    listed: ListedLimit | ListedKey, which: dict[str, str], whom: str = ""
+) -> Iterator[Button]:
+    if listed.paused_seconds:
+        yield Button(f"Resume{whom}", "resume-limit", which)
+    if listed.overridden_from:
+        yield Button(f"Reset{whom}", "reset-limit", which)

@@ -1,0 +1,124 @@
+"""What all of our pages share."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import ClassVar, TypeVar
+from urllib.parse import urlencode
+
+from flower.views import BaseHandler
+from tornado import web
+
+from taskqueues.dashboard import cells
+from taskqueues.dashboard.cells import Button, Notice, Section
+from taskqueues.dashboard.site import Outcome, Site
+from taskqueues.db import clock
+from taskqueues.errors import DatabaseUnavailable, NotFound, TaskQueuesError
+from taskqueues.model.display import display
+
+T = TypeVar("T")
+
+OUTCOME_COOKIE = "taskqueues_outcome"
+
+_ANSWER_SECONDS = 5
+
+
+class Page(BaseHandler):  # type: ignore[misc]
+    tab: ClassVar[str]
+    refreshes: ClassVar[bool] = True
+    # The database's time when the page was asked for, and when its oldest figures were read.
+    now: datetime | None = None
+    as_of: datetime | None = None
+    # What came of the action that has led here, until the page has shown it.
+    outcome: Outcome | None = None
+
+    def sections(self, site: Site, *path: str) -> Iterator[Section]:
+        """This runs in a thread. What it yields before an error is shown above that error."""
+        yield from ()
+
+    def set_default_headers(self) -> None:
+        super().set_default_headers()
+        self.set_header("X-Frame-Options", "SAMEORIGIN")  # else another site could steer a click
+        self.set_header("Cache-Control", "no-store")  # else Back would show a used `intent`
+
+    @property
+    def site(self) -> Site:
+        site: Site = self.settings["taskqueues"]
+        return site
+
+    @cached_property
+    def intent(self) -> str:
+        """It goes with each form of this one rendering, so that a form sent twice acts once."""
+        return secrets.token_hex(12)
+
+    @web.authenticated
+    async def get(self, *path: str) -> None:
+        sections: list[Section] = []
+
+        def load() -> None:
+            self.now = self.as_of = clock.now(self.site.db)
+            if trouble := self.site.broker_trouble():
+                sections.append(Notice("danger", [f"No job can start. {trouble}."]))
+            for section in self.sections(self.site, *path):
+                sections.append(section)
+
+        try:
+            await self._in_thread(load)
+        except TaskQueuesError as error:
+            refused = 404 if isinstance(error, NotFound) else 400
+            self.set_status(503 if isinstance(error, DatabaseUnavailable) else refused)
+            self._draw([*sections, Notice("warning", [str(error)])])
+        else:
+            self._draw(sections)
+
+    async def _in_thread(self, work: Callable[[], None]) -> None:
+        try:
+            running = asyncio.wrap_future(self.site.readers.submit(work))
+            await asyncio.wait_for(running, _ANSWER_SECONDS)
+        except TimeoutError:
+            raise DatabaseUnavailable(
+                f"PostgreSQL has not answered in {_ANSWER_SECONDS} seconds"
+            ) from None
+
+    def _draw(self, sections: Sequence[Section]) -> None:
+        # A refresh, perhaps in another tab, must leave the outcome for the page that it is for.
+        if (key := self.get_cookie(OUTCOME_COOKIE)) and "X-Refresh" not in self.request.headers:
+            self.clear_cookie(OUTCOME_COOKIE)
+            future = self.site.outcomes.get(key)
+            self.outcome = future.result() if future and future.done() else None
+        # The sections come first, since one of their forms may take the outcome for its own.
+        values = {"sections": sections, "display": display, "cells": cells}
+        body = self.render_string("taskqueues-sections.html", **values)
+        self.render("taskqueues-page.html", body=body, display=display)
+
+    def take_refusal(self, button: Button) -> Outcome | None:
+        if not self.outcome or self.outcome.refused_form != button.key:
+            return None
+        refusal, self.outcome = self.outcome, None
+        return refusal
+
+    def texts(self, name: str) -> list[str]:
+        """Return an argument's values. Tornado's own methods would blank out control characters."""
+        values = [self.decode_argument(each) for each in self.request.arguments.get(name, ())]
+        return [value.replace("\0", "\N{REPLACEMENT CHARACTER}") for value in values]
+
+    def text(self, name: str, *, strip: bool = True) -> str:
+        *_, last = "", *self.texts(name)
+        return last.strip() if strip else last
+
+    def url(self, name: str, /, *path: str, **query: object) -> str:
+        given = urlencode({key: value for key, value in query.items() if value})
+        return f"{self.reverse_url(f'taskqueues-{name}', *path)}{'?' * bool(given)}{given}"
+
+    @property
+    def way_back(self) -> str:
+        """Where an action that starts here leads afterwards."""
+        uri: str = self.request.uri
+        return uri
+
+    def link(self, **changes: object) -> str:
+        """Return this page's query with some changes."""
+        query = {name: list(filter(None, self.texts(name))) for name in self.request.arguments}
+        return "?" + urlencode({k: v for k, v in (query | changes).items() if v}, doseq=True)

@@ -1,0 +1,118 @@
+"""The page of queues, under the totals of the whole system."""
+
+from collections.abc import Iterator
+
+from taskqueues.dashboard.cells import (
+    Badge,
+    Chart,
+    Code,
+    Field,
+    Filter,
+    Link,
+    Notice,
+    Pairs,
+    Section,
+    Table,
+    Totals,
+)
+from taskqueues.dashboard.job_filters import NO_QUEUE
+from taskqueues.dashboard.lists import matching, no_match, paged
+from taskqueues.dashboard.out_of_service import out_of_service_table
+from taskqueues.dashboard.page import Page
+from taskqueues.dashboard.site import Site
+from taskqueues.errors import DatabaseUnavailable
+from taskqueues.matching.report import BOT_COUNT_LIMIT
+from taskqueues.model.display import duration, pairs_of
+from taskqueues.ops.snapshot import Queue, ServedQueue, Snapshot, with_workers
+
+# Queues are listed in this order and then by name. Sorted by backlog, they would not keep still.
+_STATES = ("unserved", "held", "busy", "idle")
+_COLUMNS = ("Needs", "State", "Served by", "Waiting", "Running", "Delayed", "Oldest", "Backlog")
+
+
+class QueuesPage(Page):
+    tab = "queues"
+
+    def sections(self, site: Site, *path: str) -> Iterator[Section]:
+        snapshot = site.sampler.latest()
+        if snapshot is None:
+            raise DatabaseUnavailable(site.sampler.trouble or "The queues are being counted.")
+        self.as_of = snapshot.taken_at
+        for role in snapshot.roles.needed(site.commands):
+            if not role.alive:
+                yield Notice(
+                    "danger", [(f"No {role.name} is running. Start one:", Code(role.remedy))]
+                )
+        for relay in snapshot.roles.failing_relays():
+            yield Notice("danger", [f"A relay is failing {relay}"])
+        yield self._totals(site, snapshot)
+        yield from out_of_service_table(self, snapshot.out_of_service)
+
+        typed = self.text("q")
+        names = sorted({word for queue in snapshot.queues for word in _words(queue)})
+        yield Filter([Field("q", "Find a queue", "os=Mac, or held", [*_STATES, *names])])
+        found = matching(
+            typed, snapshot.queues, lambda x: [_state(x), x.held and "held", *_words(x)]
+        )
+        found.sort(key=lambda queue: (_STATES.index(_state(queue)), _words(queue)))
+        shown, pager = paged(self, found)
+        rows = [self._row(site, each) for each in with_workers(site.fleet, snapshot.roles, shown)]
+        none = no_match("queue", typed, names) if typed else "No queue has arisen yet."
+        yield Table("Queues", _COLUMNS, rows, none, pager)
+
+    def _totals(self, site: Site, snapshot: Snapshot) -> Totals:
+        totals = snapshot.totals()
+        return Totals(
+            {
+                "Waiting": totals["waiting"],
+                **{
+                    name.title(): totals[name] and Link(totals[name], self.url("queues", q=name))
+                    for name in ("unserved", "held")
+                },
+                "Running": totals["running"],
+                **({"Stopping": totals["stopping"]} if totals["stopping"] else {}),
+                "Oldest wait": duration(totals["oldest_wait_seconds"]),
+                "Live bots": totals["live_bots"],
+                **{
+                    f"{state.title()} bots": Link(count, self.url("bots", state=state))
+                    for state, count in snapshot.bots_amiss.items()
+                    if count
+                },
+                "Recent backlog": Chart([*site.sampler.history(), totals["waiting"]]),
+            }
+        )
+
+    def _row(self, site: Site, queue: ServedQueue) -> list[object]:
+        jobs = self.url("jobs", queue=queue.name or NO_QUEUE)
+        plain = Link(f"queue {queue.name}" if queue.name else "a slice, once due", jobs)
+        held = [Badge(f"held: {queue.held:,}", self.url("limits"))] if queue.held else []
+        states = held if _state(queue) == "held" else [Badge(_state(queue)), *held]
+        silent = Badge(f"silent: {queue.silent}", self.url("bots", state="silent"))
+        workers = (
+            f"{queue.workers}{'+' * (queue.workers == BOT_COUNT_LIMIT)}",
+            *[silent] * bool(queue.silent),
+            *(Link(bot_id, self.url("bot", bot_id)) for bot_id in queue.some_bots),
+        )
+        backlog = [*site.sampler.history(queue.name), queue.waiting]
+        return [
+            Pairs(pairs_of(queue.dimensions), jobs) if queue.dimensions else plain,
+            tuple(states),
+            workers if queue.served else "nobody",
+            Link(queue.waiting, f"{jobs}&state=pending,queued"),
+            queue.running,
+            queue.delayed,
+            queue.oldest_wait_seconds and duration(queue.oldest_wait_seconds),
+            Chart(backlog) if any(backlog) else None,
+        ]
+
+
+def _state(queue: Queue) -> str:
+    if queue.stuck:
+        return "unserved"
+    if queue.held:
+        return "held"
+    return "busy" if queue.waiting or queue.running or queue.delayed else "idle"
+
+
+def _words(queue: Queue) -> list[str]:
+    return pairs_of(queue.dimensions) if queue.dimensions else [queue.name]

@@ -1,0 +1,72 @@
+"""What the pages of one Flower process share."""
+
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from types import MappingProxyType
+from typing import NamedTuple
+
+from taskqueues.api.bulk import Bulk
+from taskqueues.app import App
+from taskqueues.dashboard.memory import Memory
+from taskqueues.matching.report import Fleet
+from taskqueues.ops.explain import Explainer
+from taskqueues.ops.names import Names, find_names
+from taskqueues.ops.sampler import Sampler
+from taskqueues.ops.suggest import Commands
+from taskqueues.store.queries.search import Selection
+
+_THREADS = 8
+_BROKER_CHECK_SECONDS = 1
+_NAMES_SECONDS = 5
+_MOST_OUTCOMES = 2000
+_MOST_QUESTION_BYTES = 100_000_000
+
+
+class Outcome(NamedTuple):
+    """What came of an action, for the page to which it leads back."""
+
+    message: str
+    # If it was refused: the key of its form, and what had been typed there.
+    refused_form: str | None = None
+    typed: Mapping[str, str] = MappingProxyType({})
+
+
+class Question(NamedTuple):
+    """An action on many jobs that awaits its confirmation, with the jobs that were counted."""
+
+    action: str
+    bulk: Bulk
+    selection: Selection
+
+
+class Site:
+    def __init__(self, app: App, commands: Commands, sampler: Sampler) -> None:
+        self.app, self.commands, self.sampler = app, commands, sampler
+        self.db, self.settings = app._parts.db, app._parts.settings
+        self.fleet = Fleet(self.db, self.settings)
+        self.explainer = Explainer(self.db, self.settings, commands, self.broker_trouble)
+        # Flower's own threads can all be waiting for a frozen Redis, and an action can take long.
+        self.readers = ThreadPoolExecutor(_THREADS, "taskqueues-page")
+        self.actors = ThreadPoolExecutor(_THREADS, "taskqueues-action")
+        self.outcomes = Memory[Future[Outcome]](_MOST_OUTCOMES)
+        self.questions = Memory[Question](_MOST_QUESTION_BYTES)
+        self._names: Names = {}
+        self._names_until = 0.0
+        self._broker_trouble: str | None = None
+        self._next_broker_check = 0.0
+
+    def broker_trouble(self) -> str | None:
+        if time.monotonic() >= self._next_broker_check:
+            self._next_broker_check = float("inf")  # other threads take the last answer meanwhile
+            try:
+                self._broker_trouble = self.app._parts.hints.trouble()
+            finally:
+                self._next_broker_check = time.monotonic() + _BROKER_CHECK_SECONDS
+        return self._broker_trouble
+
+    def names(self) -> Names:
+        if time.monotonic() >= self._names_until:
+            self._names = find_names(self.db, list(self.app.tasks))
+            self._names_until = time.monotonic() + _NAMES_SECONDS
+        return self._names

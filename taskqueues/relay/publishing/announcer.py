@@ -1,0 +1,45 @@
+"""Telling workers that idle queues have messages again.
+
+A bot that matches very many queues listens only to the busy ones. This is a hint: its next poll
+would find them too.
+"""
+
+import time
+from collections.abc import Iterable
+
+from taskqueues.broker.broadcasts import QUEUES_BUSY
+from taskqueues.broker.connection import Broker
+
+_IDLE_SECONDS = 1
+# Every worker gets every broadcast, so one relay sends at most ten a second.
+_PAUSE = 0.1
+
+
+class Announcer:
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._published_at: dict[str, float] = {}
+        self._news: set[str] = set()
+        self._sent_at = 0.0
+
+    @property
+    def due_at(self) -> float:
+        return self._sent_at + _PAUSE if self._news else float("inf")
+
+    def note(self, queues: Iterable[str]) -> None:
+        now = time.monotonic()
+        for queue in queues:
+            if now - self._published_at.get(queue, 0) > _IDLE_SECONDS:
+                self._news.add(queue)
+            self._published_at[queue] = now
+
+    def send_if_due(self) -> None:
+        now = time.monotonic()
+        if now < self.due_at:
+            return
+        news, self._news, self._sent_at = sorted(self._news), set(), now
+        self._published_at = {
+            queue: at for queue, at in self._published_at.items() if now - at <= _IDLE_SECONDS
+        }
+        with self._broker.link() as link:
+            link.tell_workers(QUEUES_BUSY, queues=news)

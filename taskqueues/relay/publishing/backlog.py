@@ -1,0 +1,96 @@
+"""All that dispatch reads and writes. The rest of it is pure, and the tests simulate this part."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+
+from taskqueues.broker import lists
+from taskqueues.broker.connection import Broker
+from taskqueues.db.engine import Database
+from taskqueues.matching import crews
+from taskqueues.model.records import Lane, Taken
+from taskqueues.relay.bookmarks import Bookmarks
+from taskqueues.relay.detours import with_detours
+from taskqueues.relay.publishing.messages import publish
+from taskqueues.relay.publishing.packer import Packer
+from taskqueues.relay.publishing.served import Admission
+from taskqueues.settings import Settings
+from taskqueues.store.dispatch import lanes
+from taskqueues.store.dispatch.lanes import PendingLane, Room
+from taskqueues.store.flow_control import flows
+from taskqueues.store.flow_control.allowance import Allowance
+from taskqueues.store.flow_control.flows import FlowIn, Head
+from taskqueues.store.flow_control.rooms import RoomReader
+
+# Crews are read anew after this long, or after this many times as long as reading them took.
+_CREW_SECONDS, _CREW_REST = 2, 50
+
+
+class Backlog:
+    def __init__(
+        self,
+        db: Database,
+        settings: Settings,
+        broker: Broker,
+        admission: Admission,
+        on_publish: Callable[[Sequence[Taken]], None] = lambda _: None,
+    ) -> None:
+        self._db = db
+        self._settings = settings
+        self._broker = broker
+        self._admission = admission
+        self._on_publish = on_publish
+        self._bookmarks = Bookmarks(db)
+        self._packer = Packer(db)
+        self._rooms = RoomReader(db, self.crews)
+        self._crews: dict[str, int | None] = {}
+        self._crews_until = 0.0
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def pending_lanes(self, queues: Collection[str] | None) -> list[PendingLane]:
+        return self._bookmarks.pending_lanes(queues)
+
+    def served(self, queues: Collection[str]) -> set[str]:
+        return self._admission.served(queues)
+
+    def crews(self, queues: Collection[str]) -> dict[str, int]:
+        """Return a number for each queue that has live workers. The same workers give the same."""
+        began = time.monotonic()
+        if began > self._crews_until:
+            self._crews, self._crews_until = {}, began + _CREW_SECONDS
+        if missing := [queue for queue in queues if queue not in self._crews]:
+            self._crews |= dict.fromkeys(missing) | crews.digests(self._db, self._settings, missing)
+            self._crews_until += (time.monotonic() - began) * _CREW_REST
+        return {queue: crew for queue in queues if (crew := self._crews[queue]) is not None}
+
+    def lengths_in_redis(self, wanted: Sequence[Lane]) -> list[int]:
+        with self._broker.link() as link:
+            return lists.lane_lengths(link, wanted)
+
+    def all_heads(self, wanted: Collection[Lane]) -> list[Head]:
+        return flows.all_heads(self._db, wanted)
+
+    def some_heads(self, wanted: Collection[FlowIn]) -> list[Head]:
+        return flows.some_heads(self._db, wanted)
+
+    def allowance(self) -> Allowance:
+        return self._rooms.read()
+
+    def take(self, rooms: Sequence[Room]) -> list[Taken]:
+        return lanes.take(self._db, rooms)
+
+    def publish(self, jobs: Sequence[Taken]) -> Counter[Lane]:
+        """Return how many messages went to each lane."""
+        packs = self._packer.pack(with_detours(self._db, self._settings, jobs))
+        if not packs:
+            return Counter()
+        sent = publish(self._db, self._settings, self._broker, packs)
+        self._on_publish([job for pack in packs for job in pack])
+        return sent
+
+    @property
+    def batch_due_at(self) -> float:
+        """At this time `publish` has a batch to send, even if it is given no job."""
+        return self._packer.due_at

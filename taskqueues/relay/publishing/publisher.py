@@ -1,0 +1,99 @@
+"""The duty that keeps Redis supplied: it decides when to dispatch, and whether this relay does."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from taskqueues.broker import marks
+from taskqueues.broker.connection import Broker
+from taskqueues.db.engine import Database
+from taskqueues.matching.routes import is_routed
+from taskqueues.model.records import Taken
+from taskqueues.relay.agenda import Agenda
+from taskqueues.relay.publishing.announcer import Announcer
+from taskqueues.relay.publishing.backlog import Backlog
+from taskqueues.relay.publishing.dispatcher import Dispatcher
+from taskqueues.relay.publishing.served import Admission
+from taskqueues.settings import Settings
+from taskqueues.store.flow_control import rules
+
+_LONGEST_WAIT = 0.5
+# With very many lanes, full passes are spaced out to leave most of the time for woken queues.
+_FULL_PASS_SHARE = 0.1
+_LEAD_KEY, _LEAD_SECONDS = "taskqueues:lead", 2.5
+
+
+class Publisher:
+    """A full pass looks at every lane. Between two, a queue is looked at when there is a reason:
+    a producer's notification, a job falling due, or a window that workers are emptying.
+
+    Whose turn it is lives in a relay's memory, as do the batches that are filling. So once any task
+    has such rules, one relay leads and publishes, and the others stand by. If two lead for a
+    moment, only fairness and the batches' sizes suffer, since the claim checks the limits again.
+    """
+
+    def __init__(
+        self,
+        db: Database,
+        settings: Settings,
+        broker: Broker,
+        admission: Admission,
+        agenda: Agenda,
+        on_slices_due: Callable[[], None],
+        on_publish: Callable[[Sequence[Taken]], None],
+    ) -> None:
+        self._db = db
+        self._settings = settings
+        self._broker = broker
+        self._agenda = agenda
+        self._on_publish = on_publish
+        self._announcer = Announcer(broker)
+        self._backlog = backlog = Backlog(db, settings, broker, admission, self._note_published)
+        self._dispatcher = Dispatcher(backlog, settings, self._look_soon, on_slices_due)
+        self._name = secrets.token_hex(8)
+        self._next_full_pass = self._next_election = 0.0
+        self._leads = self._last_turn_failed = False
+
+    def turn(self) -> float:
+        if self._last_turn_failed:
+            self._next_full_pass = 0
+            self._broker.ping()  # while Redis is away, rows would be taken only to be put back
+        self._last_turn_failed = True
+        if time.monotonic() >= self._next_election:
+            self._elect()
+        if self._leads:
+            soonest = min(self._next_full_pass, self._announcer.due_at, self._next_election)
+            self._look(self._agenda.wait(min(soonest, self._backlog.batch_due_at)))
+        if time.monotonic() >= self._backlog.batch_due_at:
+            self._backlog.publish([])
+        self._announcer.send_if_due()
+        self._last_turn_failed = False
+        return 0 if self._leads else _LONGEST_WAIT
+
+    def _elect(self) -> None:
+        """A relay that cannot reach PostgreSQL fails here, and so loses the lead."""
+        led, self._leads = self._leads, not rules.any_declared(self._db)
+        if not self._leads:
+            with self._broker.link() as link:
+                self._leads = marks.take_or_keep(link, _LEAD_KEY, self._name, _LEAD_SECONDS)
+        if not led:
+            self._next_full_pass = 0
+            self._agenda.wait(0)  # drop what has piled up meanwhile
+        self._next_election = time.monotonic() + _LONGEST_WAIT
+
+    def _look(self, ripe: list[str]) -> None:
+        began = time.monotonic()
+        if began >= self._next_full_pass:
+            self._dispatcher.dispatch(None)
+            rest = (time.monotonic() - began) / _FULL_PASS_SHARE
+            self._next_full_pass = began + max(self._settings.relay_poll_seconds, rest)
+        else:
+            self._dispatcher.dispatch(ripe)
+
+    def _look_soon(self, queues: Iterable[str], seconds: float) -> None:
+        if seconds < self._settings.relay_poll_seconds:  # else a full pass comes first
+            self._agenda.look_at(queues, seconds)
+
+    def _note_published(self, jobs: Sequence[Taken]) -> None:
+        self._announcer.note(filter(is_routed, {job.queue for job in jobs}))
+        self._on_publish(jobs)

@@ -1,0 +1,122 @@
+"""Finding the queued jobs whose messages the broker has lost.
+
+A Redis list is first in, first out. So if a queued job was published before the oldest message in
+its list, its own message has left the list. A job that is only waiting in a long queue never meets
+that test. If the job is still unclaimed at the next audit, it is made pending and published again.
+
+The first message may not be lost, but held by a busy worker. So the job keeps its generation, and
+whichever copy arrives first claims it. The wait before each further resend doubles, unless Redis
+has been wiped, which the relay detects by a marker key that has gone missing.
+
+A job fails if its messages keep leaving a queue that no worker of ours serves. Some other consumer
+is then taking them, and may be running the task each time.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+
+from taskqueues.broker import lists
+from taskqueues.broker.connection import Broker, Link
+from taskqueues.db import clock
+from taskqueues.db.engine import Database
+from taskqueues.db.sql import Transaction
+from taskqueues.matching import detours
+from taskqueues.model.attempts import Ending, Outcome
+from taskqueues.model.messages.stamp import stamp_of
+from taskqueues.model.records import Lane
+from taskqueues.settings import Settings
+from taskqueues.store.dispatch.lanes import queued_lanes
+from taskqueues.store.dispatch.resends import MOST_RESENDS, Cutoff, Resent, put_back_lost
+from taskqueues.store.lifecycle.conclude import conclude_waiting
+
+logger = logging.getLogger(__name__)
+
+# Seconds of tolerance: two relays can push their messages in another order than they took the rows.
+_SLACK = 1.0
+# Plain Celery messages carry no publish time, so the audit pages past them. If it finds no job's
+# message within these pages, it assumes that the oldest is `_BLIND_WAIT` seconds old.
+_PAGE, _PAGES = 100, 10
+_BLIND_WAIT = 600
+
+
+class Audit:
+    def __init__(
+        self,
+        db: Database,
+        settings: Settings,
+        broker: Broker,
+        on_resend: Callable[[set[str]], None],
+        on_waiting: Callable[[set[str]], None],
+    ) -> None:
+        self._db = db
+        self._settings = settings
+        self._pause = settings.broker_audit_seconds
+        self._broker = broker
+        self._on_resend = on_resend
+        self._on_waiting = on_waiting
+        self._cutoffs: dict[Lane, Cutoff] = {}
+
+    def turn(self) -> float:
+        now = clock.now(self._db).timestamp()
+        with self._broker.link() as link:
+            wiped_at = lists.last_wiped(link, now)
+        cutoffs, self._cutoffs = self._cutoffs, {}
+        if cutoffs and (
+            resent := self._db.transact(lambda sql: self._mend(sql, cutoffs, wiped_at))
+        ):
+            logger.warning("%d queued jobs have no message in the broker; resending", len(resent))
+            self._on_resend({job.queue for job in resent})
+
+        lanes = queued_lanes(self._db, _SLACK)
+        self._on_waiting({lane.queue for lane in lanes})
+        lanes += detours.in_use(self._db)
+        with self._broker.link() as link:
+            self._cutoffs = _cutoffs_of(link, lanes, now)
+        return self._pause
+
+    def _mend(self, sql: Transaction, cutoffs: dict[Lane, Cutoff], wiped_at: float) -> list[Resent]:
+        """Return the jobs that are to be sent again, and fail those that have been too often."""
+        lost = put_back_lost(sql, cutoffs, wiped_at, self._pause)
+        if hopeless := [job for job in lost if job.resends >= MOST_RESENDS]:
+            endings = [Ending(job.id, Outcome.FAILED, _never_claimed(job)) for job in hopeless]
+            conclude_waiting(sql, self._settings, endings, [job.generation for job in hopeless])
+            logger.error("%d jobs have failed; of one, %s", len(endings), endings[0].error)
+        return [job for job in lost if job.resends < MOST_RESENDS]
+
+
+def _never_claimed(job: Resent) -> str:
+    return (
+        f"its message was taken from Redis {job.resends} times, but no worker claimed the job. "
+        f"Most likely the queue {job.queue!r} is consumed by a plain Celery worker, which may have "
+        "run the task each time, or by a worker that uses another database or cannot reach this one"
+    )
+
+
+def _published_at(message: bytes | str) -> float | None:
+    stamp = stamp_of(message)
+    # A message that was inserted ahead of others says nothing about those behind it.
+    return stamp.queued_at if stamp and not stamp.was_inserted else None
+
+
+def _cutoffs_of(link: Link, lanes: Sequence[Lane], now: float) -> dict[Lane, Cutoff]:
+    """Go by when each lane's oldest message was published, or by `now` if it has none."""
+    keys = [link.list_key(lane.queue, lane.priority) for lane in lanes]
+    cutoffs = {}
+    for lane, key, message in zip(lanes, keys, lists.oldest(link, keys), strict=True):
+        found = now if message is None else _published_at(message)
+        at, is_guess = Cutoff(found) if found else _look_further(link, key, now)
+        cutoffs[lane] = Cutoff(min(at, now) - _SLACK, is_guess)
+    return cutoffs
+
+
+def _look_further(link: Link, key: str, now: float) -> Cutoff:
+    any_inserted = False
+    for page in range(_PAGES):
+        messages = lists.page(link, key, page * _PAGE, _PAGE)
+        for message in messages:
+            if found := _published_at(message):
+                return Cutoff(found, is_guess=any_inserted)
+            any_inserted = any_inserted or stamp_of(message) is not None
+        if len(messages) < _PAGE:
+            return Cutoff(now, is_guess=any_inserted)
+    return Cutoff(now - _BLIND_WAIT, is_guess=True)

@@ -1,0 +1,218 @@
+"""`Servers`, for a process that has its own connections to PostgreSQL and Redis."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from taskqueues.broker import lists, result_hints
+from taskqueues.broker.connection import Hints, Link
+from taskqueues.broker.messages import message_for
+from taskqueues.db.engine import Database
+from taskqueues.db.fenced import FencedSession
+from taskqueues.db.marks import Mark
+from taskqueues.db.schema import check_schema
+from taskqueues.db.sql import Sql, Transaction
+from taskqueues.errors import TaskQueuesError
+from taskqueues.matching.bots import Owner, Poll, note_draining, note_kept_for
+from taskqueues.matching.identity import Bot
+from taskqueues.matching.matcher import Matcher
+from taskqueues.matching.probation import streaks
+from taskqueues.matching.probation.standing import standing
+from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
+from taskqueues.model.limit import TaskRules
+from taskqueues.model.logs import LogPiece
+from taskqueues.model.messages.payload import GARBLED
+from taskqueues.model.records import BusyQueue, Payload, Result
+from taskqueues.model.saved import Saved, Wait
+from taskqueues.model.service import Bars
+from taskqueues.model.writes import Writes
+from taskqueues.producer.commit import commit
+from taskqueues.running.run import current_run
+from taskqueues.servers.interface import Local, News
+from taskqueues.settings import Settings
+from taskqueues.store import logs, presence, results
+from taskqueues.store.dispatch import lanes, packing
+from taskqueues.store.dispatch.queues import with_messages
+from taskqueues.store.flow_control.rules import declare
+from taskqueues.store.functions import saved as saved_values
+from taskqueues.store.functions import waits
+from taskqueues.store.lifecycle import history, leases
+from taskqueues.store.lifecycle.claim import claim
+from taskqueues.store.lifecycle.give_back import give_back, leave_alone
+from taskqueues.store.lifecycle.settle import is_one_statement, settle
+from taskqueues.store.queries import report
+from taskqueues.store.workflows import steps
+
+logger = logging.getLogger(__name__)
+
+# Cancels jobs as `app.jobs` does. The flag says whether to terminate the running ones.
+Revoke = Callable[[Sequence[str], bool], object]
+
+
+class Direct:
+    def __init__(self, db: Database, settings: Settings, hints: Hints, revoke: Revoke) -> None:
+        self.settings = settings
+        self.database_url = db.url
+        self._db = db
+        self._hints = hints
+        self._matcher = Matcher(db, settings, hints)
+        self._revoke = revoke
+
+    def start(self, rules: Mapping[str, TaskRules]) -> None:
+        check_schema(self._db)
+        self._hints.check_url()
+        declare(self._db, rules)
+
+    def report_alive(self, node: str, queues: Sequence[str], tasks: Sequence[str]) -> None:
+        every = self.settings.presence_seconds
+        presence.report(self._db, presence.WORKER, every, queues, node=node, tasks=tasks)
+
+    def report_gone(self) -> None:
+        presence.leave(self._db, presence.WORKER)
+
+    def with_own_connections(self) -> "Direct":
+        return Direct(self._db.with_own_pool(), self.settings, self._hints, self._revoke)
+
+    def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll:
+        return self._matcher._poll_as(bot, owner, take_over=take_over)
+
+    def standing(self, bot_id: str) -> Bars:
+        return standing(self._db, self.settings, bot_id)
+
+    def busy_queues(self, queues: Collection[str]) -> list[BusyQueue]:
+        return with_messages(self._db, queues)
+
+    def report_kept_for(self, bot_id: str, queue: str | None) -> None:
+        note_kept_for(self._db, bot_id, queue)
+
+    def wake(self, queue: str) -> None:
+        self._hints.attempt(lambda link: lists.wake(link.producer.channel, queue))
+
+    def report_draining(self, bot_id: str, owner: Owner) -> None:
+        note_draining(self._db, bot_id, owner.process)
+
+    def leave(self, bot_id: str, owner: Owner) -> None:
+        self._matcher._remove_bot(bot_id, owner.process)
+
+    def claim(self, delivery: Delivery) -> list[Claim]:
+        return claim(self._db, delivery, self.settings.lease_seconds)
+
+    def give_back(
+        self, delivery: Delivery, ids: Sequence[str], size: int, *, unclaimed_too: bool = False
+    ) -> None:
+        jobs = give_back(self._db, delivery, ids, size, unclaimed_too=unclaimed_too)
+        first = [job._replace(place=0) for job in jobs]
+
+        def push(link: Link) -> bool:
+            with suppress(*GARBLED):
+                packs = (first[start : start + size] for start in range(0, len(first), size))
+                lists.push(link, list(map(message_for, packs)))
+                return True
+            return False
+
+        if jobs and not self._hints.attempt(push):  # leave them to a relay
+            lanes.put_back(self._db, jobs)
+            self._db.wake_relays({jobs[0].queue})
+
+    def leave_alone(self, delivery: Delivery, job_id: str) -> Payload | None:
+        leave_alone(self._db, delivery, job_id)
+        return report.payload(self._db, job_id)
+
+    def report_pack_size(self, task: str, queue: str, node: str, size: int) -> None:
+        packing.report(self._db, task, queue, node, size)
+
+    def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> Leases:
+        return leases.renew(self._db, deliveries, self.settings.lease_seconds, stopping=stopping)
+
+    def postpone(self, deliveries: Collection[Delivery]) -> None:
+        leases.postpone(self._db, deliveries, self.settings.lease_seconds)
+
+    def transaction(self, token: str | None) -> FencedSession:
+        return FencedSession(self._db, token, Mark.JOB)
+
+    def resting_after(self, seconds: float) -> AbstractContextManager[None]:
+        return self._db.watchdog.after(seconds, self._db.forget_connections)
+
+    def save_progress(self, job_id: str, token: str | None, progress: Result) -> bool:
+        if is_running := results.store_progress(self._db, job_id, token, progress):
+            result_hints.announce_progress(self._hints, job_id, progress)
+        return is_running
+
+    def saved(self, claim: Claim) -> list[Saved]:
+        return saved_values.read(self._db, claim.id)
+
+    def save(
+        self, claim: Claim, saved: Saved, seconds: float, transaction: FencedSession | None
+    ) -> bool:
+        def work(sql: Sql) -> bool:
+            return saved_values.save(sql, claim.id, claim.token, saved, seconds)
+
+        return transaction.commit_and_go_on(work) if transaction else work(self._db)
+
+    def wait(self, claim: Claim, wait: Wait, transaction: FencedSession | None) -> Saved | None:
+        def work(sql: Transaction) -> Saved | None:
+            return waits.ask(sql, claim, wait, self.settings.max_payload_bytes)
+
+        return transaction.commit_and_go_on(work) if transaction else self._db.transact(work)
+
+    def settle(
+        self, delivery: Delivery, endings: Sequence[Ending], local: Local | None = None
+    ) -> set[str]:
+        transaction, start_body = local or Local()
+        work = partial(
+            settle,
+            settings=self.settings,
+            delivery=delivery,
+            endings=endings,
+            start_body=start_body,
+        )
+        if transaction:
+            ours = transaction.commit_if(
+                lambda sql: found if len(found := work(sql)) == len(endings) else set()
+            )
+        else:
+            ours = work(self._db) if is_one_statement(endings) else self._db.transact(work)
+        others = [ending for ending in endings if ending.id not in ours]
+        leases.note_stopped(self._db, delivery.token, [ending.id for ending in others])
+        for job_id in history.already_settled(self._db, delivery.token, others):
+            logger.info("Job %r was committed, though the answer to that was lost", job_id)
+            ours.add(job_id)
+        ready = [name for ending in endings if ending.id in ours for name in _results_of(ending)]
+        result_hints.announce_ready(self._hints, ready)
+        try:
+            streaks.note(self._db, self.settings, delivery, [x for x in endings if x.id in ours])
+        except (TaskQueuesError, SQLAlchemyError) as error:  # the endings have committed regardless
+            logger.warning("Could not count a failure of the bot %r: %s", delivery.bot, error)
+        return ours
+
+    def append_logs(self, pieces: Sequence[LogPiece]) -> None:
+        self._db.transact(partial(logs.append, pieces=pieces))
+
+    def revoke(self, ids: Sequence[str], *, terminate: bool) -> list[str]:
+        self._revoke(ids, terminate)
+        return steps.known(self._db, ids)
+
+    def enqueue(self, writes: Writes, *, apart: bool = False) -> dict[str, str]:
+        run = current_run()
+        twins = commit(self._db, writes, run.wait_out if run and run.claims else None, apart=apart)
+        result_hints.announce_ready(self._hints, writes.results)
+        return twins
+
+    def read_results(self, ids: Collection[str]) -> dict[str, Result]:
+        return results.read(self._db, ids)
+
+    def follow_results(self, ids: Collection[str]) -> AbstractContextManager[News]:
+        return result_hints.subscribed(self._hints, ids)
+
+    def forget_result(self, result_id: str) -> None:
+        results.forget(self._db, [result_id])
+
+
+def _results_of(ending: Ending) -> list[str]:
+    """Return the ids of the results that an ending stores, leaving out an ignored one."""
+    ids = list(ending.follow_ups.results) if ending.follow_ups else []
+    is_ignored = ending.result is not None and ending.result.record is None
+    return ids if is_ignored else [ending.id, *ids]

@@ -1,0 +1,186 @@
+"""`Servers`, through the gateway.
+
+The gateway polls and claims for a remote bot, so those calls of the interface are not here.
+"""
+
+import json
+import logging
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+
+from celery import states
+
+from taskqueues.db.engine import Database
+from taskqueues.db.fenced import FencedSession
+from taskqueues.db.marks import Mark
+from taskqueues.errors import (
+    AttemptGone,
+    Forbidden,
+    GatewayUnavailable,
+    NotFound,
+    needs_the_database,
+)
+from taskqueues.model.attempts import Claim, Delivery, Ending, Lease, Leases
+from taskqueues.model.limit import TaskRules
+from taskqueues.model.logs import LogPiece
+from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.records import Result
+from taskqueues.model.remote import attempt_name
+from taskqueues.model.saved import Kind, Saved, Wait
+from taskqueues.model.writes import Writes
+from taskqueues.servers.client import ANSWER_SECONDS, Client, TokenRefused
+from taskqueues.servers.endings import body_of
+from taskqueues.servers.interface import Local, News
+from taskqueues.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_IDS_AT_A_TIME = 2000
+# A character can take 12 bytes in JSON, and a request's body may have 4 MiB.
+_LOG_CHARACTERS = 250_000
+
+
+class Remote:
+    database_url = None
+
+    def __init__(self, db: Database, settings: Settings) -> None:
+        """`db` refuses to connect, with an error that names the gateway."""
+        self.settings = settings
+        self.client = Client(settings)
+        self._db = db
+
+    def start(self, rules: Mapping[str, TaskRules]) -> None:
+        """The rules are those that the gateway's app declares."""
+        try:
+            if not self.client.call("token")["pools"]:
+                raise Forbidden("a worker needs a token that was made with --work")
+        except GatewayUnavailable as error:
+            logger.warning("Waiting: %s", error)
+
+    def with_own_connections(self) -> "Remote":
+        return Remote(self._db, self.settings)
+
+    def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> Leases:
+        leases: Leases = {}
+        # Give up on a gateway that is frozen while there is still time to reach another.
+        patience = max(self.settings.lease_seconds / 4, 1)
+        for each in deliveries:
+            body = {"draining": stopping}
+            if said := self._on(each.ids[0], each.token, "renew", body, patience=patience):
+                lease = Lease.CANCELLED if said["stopping"] else Lease.HELD
+                leases[each.token, each.ids[0]] = Lease.TERMINATED if said["terminate"] else lease
+        return leases
+
+    def postpone(self, deliveries: Collection[Delivery]) -> None:
+        self.renew(deliveries, stopping=False)
+
+    def transaction(self, token: str | None) -> FencedSession:
+        return FencedSession(self._db, token, Mark.JOB)
+
+    def resting_after(self, seconds: float) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def save_progress(self, job_id: str, token: str | None, progress: Result) -> bool:
+        if token is None:
+            return False
+        meta = json.loads(progress.record or "{}").get("result")
+        return bool(self._on(job_id, token, "renew", {"state": progress.status, "progress": meta}))
+
+    def saved(self, claim: Claim) -> list[Saved]:
+        found = self._on(claim.id, claim.token, "parts") or {"parts": []}
+        return [_saved(each) for each in found["parts"]]
+
+    def save(
+        self, claim: Claim, saved: Saved, seconds: float, transaction: FencedSession | None
+    ) -> bool:
+        value = json.loads(saved.value or "null")
+        if saved.kind == Kind.CHECKPOINT:
+            return bool(self._on(claim.id, claim.token, "renew", {"checkpoint": value}))
+        step = {"name": saved.name, "kind": saved.kind, "number": saved.number, "value": value}
+        return bool(self._on(claim.id, claim.token, "parts", step | {"seconds": seconds}))
+
+    def wait(self, claim: Claim, wait: Wait, transaction: FencedSession | None) -> Saved | None:
+        part = {name: getattr(wait, name) for name in ("name", "kind", "number", "seconds", "call")}
+        found = self._on(claim.id, claim.token, "parts", part)
+        return _saved(found) if found else None
+
+    def settle(
+        self, delivery: Delivery, endings: Sequence[Ending], local: Local | None = None
+    ) -> set[str]:
+        claim = delivery.granted
+        assert claim
+        answers = (self._on(claim.id, claim.token, "end", body_of(x, claim)) for x in endings)
+        return {claim.id for answer in answers if answer is not None}
+
+    def append_logs(self, pieces: Sequence[LogPiece]) -> None:
+        for job_id, token, text, start, is_last in pieces:
+            for at in range(0, len(text) or 1, _LOG_CHARACTERS):
+                rest = len(text) - at - _LOG_CHARACTERS
+                part = {"text": text[at : at + _LOG_CHARACTERS], "start": start + at}
+                self._on(job_id, token, "log", part | {"is_last": is_last and rest <= 0})
+
+    def revoke(self, ids: Sequence[str], *, terminate: bool) -> list[str]:
+        for job_id in ids:
+            with suppress(NotFound):
+                self.client.call(f"jobs/{quote(job_id, safe='')}/cancel", {"terminate": terminate})
+        return list(ids)
+
+    def enqueue(self, writes: Writes, *, apart: bool = False) -> dict[str, str]:
+        raise needs_the_database("storing a result or a group by hand")
+
+    def read_results(self, ids: Collection[str], wait: float = 0) -> dict[str, Result]:
+        found, wanted = dict[str, Result](), list(ids)
+        for at in range(0, len(wanted), _IDS_AT_A_TIME):
+            body = {"ids": wanted[at : at + _IDS_AT_A_TIME], "wait": 0 if at else wait}
+            found |= {
+                k: Result(*v)
+                for k, v in self.client.call(
+                    "results", body, patience=ANSWER_SECONDS + wait
+                ).items()
+            }
+        return found
+
+    @contextmanager
+    def follow_results(self, ids: Collection[str]) -> Iterator[News]:
+        yield _News(self, ids)
+
+    def forget_result(self, result_id: str) -> None:
+        raise needs_the_database("forget()")
+
+    def _on(self, job_id: str, token: str, route: str, body: object = None, **how: float) -> Any:
+        """Return None if the attempt is no longer this worker's."""
+        try:
+            return self.client.call(f"attempts/{attempt_name(job_id, token)}/{route}", body, **how)
+        except (AttemptGone, TokenRefused):
+            return None
+
+
+class _News:
+    is_live = True
+
+    def __init__(self, remote: Remote, ids: Collection[str]) -> None:
+        self._remote = remote
+        self._unheard, self._ready = set(ids), list[str]()
+
+    def next(self, timeout: float) -> tuple[str, Result | None] | None:
+        if timeout and not self._ready:
+            deadline, found = time.monotonic() + timeout, dict[str, Result]()
+            with suppress(GatewayUnavailable):
+                found = self._remote.read_results(self._unheard, min(timeout, 30))
+            self._ready = [k for k, each in found.items() if each.status in states.READY_STATES]
+            self._unheard.difference_update(self._ready)
+            if not self._ready:
+                time.sleep(max(deadline - time.monotonic(), 0))
+        return (self._ready.pop(), None) if self._ready else None
+
+
+def _saved(part: Decoded) -> Saved:
+    times = {
+        k: part[k] and datetime.fromisoformat(part[k])
+        for k in ("started_at", "ends_by", "ended_at")
+    }
+    return Saved._make((part | times)[name] for name in Saved._fields)

@@ -1,0 +1,117 @@
+"""Writing a signature as the call that the gateway takes, and sending it."""
+
+import uuid
+from dataclasses import asdict
+from datetime import datetime, timedelta
+
+from celery import Celery, Signature
+from celery.result import AsyncResult, result_from_tuple
+from celery.utils.functional import maybe_list
+
+from taskqueues.db.outage import outlasting_outage
+from taskqueues.errors import GatewayUnavailable, TaskQueuesError
+from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.remote import attempt_name
+from taskqueues.model.slices import check_slices
+from taskqueues.producer.collect import refuse_if_transactional
+from taskqueues.producer.destination import DESTINATION_OPTIONS, FALLBACK
+from taskqueues.producer.options import HANDED_DOWN
+from taskqueues.running.run import current_run
+from taskqueues.servers.client import Client, NotDelivered
+
+# What Celery adds for its own use. The gateway refuses any other option that it does not know.
+_CELERYS = {
+    *(
+        "add_to_parent",
+        "connection",
+        "producer",
+        "publisher",
+        "result_cls",
+        "retry",
+        "retry_policy",
+    ),
+    *("route_name", "router", "shadow", "task_type", "transactional"),
+}
+# A call waits this long for a gateway that is away.
+_PATIENCE = 10
+
+
+def submit(client: Client, app: Celery, signature: Signature) -> AsyncResult:
+    refuse_if_transactional("a call through the gateway")
+    call = call_of(app, signature)
+    # With a key, a job is safe to send again when the answer has been lost.
+    if "task" in call and not {"key", "idempotency_key"} & call.keys():
+        call["idempotency_key"] = str(uuid.uuid4())
+
+    claim = run.claim if (run := current_run()) else None
+    path = f"attempts/{attempt_name(claim.id, claim.token)}/jobs" if claim else "jobs"
+
+    def send() -> Decoded:
+        try:
+            answer: Decoded = client.call(path, call)
+        except GatewayUnavailable as error:
+            if "idempotency_key" in call or isinstance(error, NotDelivered):
+                raise
+            raise TaskQueuesError(f"{error}; the call may or may not have been stored") from None
+        return answer
+
+    return result_from_tuple(outlasting_outage(send, _PATIENCE)["results"], app)
+
+
+def call_of(app: Celery, signature: Signature) -> Decoded:
+    signature = app.signature(signature) if type(signature) is dict else signature
+    kind, options = signature.get("subtask_type"), _options_of(app, signature)
+    if kind not in ("chain", "group", "chord"):
+        fields = {
+            "args": signature.args,
+            "kwargs": signature.kwargs,
+            "immutable": signature.immutable,
+        }
+        return {"task": signature.task, **fields, **options}
+    tasks = signature.tasks
+    members = [call_of(app, each) for each in getattr(tasks, "tasks", tasks)]
+    # A canvas's own arguments go before those of its first tasks.
+    for member in members[: 1 if kind == "chain" else None] if signature.args else ():
+        _prepend(member, signature.args)
+    body = {"body": call_of(app, signature.body)} if kind == "chord" else {}
+    return {kind: members, **body, **options}
+
+
+def _prepend(call: Decoded, args: tuple[object, ...]) -> None:
+    if "task" in call and not call["immutable"]:
+        call["args"] = [*args, *call["args"]]
+    for first in [*call.get("chain", ())[:1], *call.get("group", ()), *call.get("chord", ())]:
+        _prepend(first, args)
+
+
+def _options_of(app: Celery, signature: Signature) -> Decoded:
+    task, options = app.tasks.get(signature.task), dict(signature.options)
+    for name, carrier in HANDED_DOWN.items():
+        handed_down = options.pop(carrier, None)
+        options[name] = handed_down if options.get(name) is None else options[name]
+    fallback = options.pop(FALLBACK, None) or {}
+    if not any(options.get(name) for name in DESTINATION_OPTIONS):
+        options |= fallback
+    # Celery also passes on the task's own settings. The gateway's app has those.
+    return {
+        name: _plain(app, name, value)
+        for name, value in options.items()
+        if name not in _CELERYS and value is not None
+        if name in (*DESTINATION_OPTIONS, "resources") or value != getattr(task, name, None)
+    }
+
+
+def _plain(app: Celery, name: str, value: object) -> object:
+    if name in ("link", "link_error"):
+        return [call_of(app, each) for each in maybe_list(value)]
+    if name == "slices":
+        return [
+            {k: _plain(app, k, v) for k, v in asdict(each).items()} for each in check_slices(value)
+        ]
+    if isinstance(value, dict):
+        return {k: _plain(app, "", v) for k, v in value.items() if v is not None}
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return str(value) if isinstance(value, uuid.UUID) else value

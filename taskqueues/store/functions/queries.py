@@ -1,0 +1,63 @@
+"""The named parts of jobs' functions, read without all of their values."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.model.saved import CHECKPOINT, Kind, Saved
+from taskqueues.store.functions.saved import COLUMNS
+
+_SHOWN = text(f"""{BY_PROBES}
+    SELECT job_id, name, kind, target, started_at, ended_at, ends_by, error, of_all,
+        left(value, :characters) AS value
+    FROM (
+        SELECT *, count(*) OVER (PARTITION BY job_id) AS of_all,
+            row_number() OVER (PARTITION BY job_id ORDER BY number DESC) AS from_last
+        FROM taskqueues.saved WHERE job_id = ANY(:ids) AND kind <> '{Kind.CHECKPOINT}') AS part
+    WHERE from_last <= :latest OR ended_at IS NULL OR target = ANY(:targets)
+    ORDER BY job_id, number
+""")
+_OPEN_WAIT = text(f"""
+    SELECT {COLUMNS} FROM taskqueues.saved WHERE job_id = :id AND ended_at IS NULL
+    ORDER BY error IS NULL DESC, number DESC LIMIT 1
+""")
+_CHECKPOINT = text(f"SELECT {COLUMNS} FROM taskqueues.saved WHERE job_id = :id AND name = :name")
+_HAS_CALL = text("SELECT 1 FROM taskqueues.saved WHERE job_id = :id AND target = :target")
+
+
+class Part(NamedTuple):
+    job_id: str
+    name: str
+    kind: str
+    target: str | None
+    started_at: datetime
+    ended_at: datetime | None
+    ends_by: datetime | None
+    error: str | None
+    # How many parts its job has.
+    of_all: int
+    value: str | None
+
+
+def shown(
+    sql: Sql, job_ids: Collection[str], latest: int, targets: Collection[str], characters: int
+) -> list[Part]:
+    """Return each job's latest parts, its unfinished ones, and its calls with these targets."""
+    given = {"ids": list(job_ids), "targets": list(targets)}
+    return sql.rows(Part, _SHOWN, **given, latest=latest, characters=characters)
+
+
+def open_wait(sql: Sql, job_id: str) -> Saved | None:
+    """Return the wait that the job is in, or else the one that has failed it."""
+    return sql.row(Saved, _OPEN_WAIT, id=job_id)
+
+
+def checkpoint(sql: Sql, job_id: str) -> Saved | None:
+    return sql.row(Saved, _CHECKPOINT, id=job_id, name=CHECKPOINT)
+
+
+def has_call(sql: Sql, job_id: str, target: str) -> bool:
+    return bool(sql.execute(_HAS_CALL, id=job_id, target=target))

@@ -1,0 +1,84 @@
+"""Closing a chord that its last member could not close. Most often, a member has failed."""
+
+from collections.abc import Iterator, Sequence
+
+from celery import Celery, Task, states
+from celery.exceptions import ChordError
+
+from taskqueues.celery_hooks.results.chords import (
+    caused,
+    error_of,
+    is_failing_a_chord,
+    send_body,
+    steps_after,
+)
+from taskqueues.model.ids import new_id
+from taskqueues.model.messages.payload import Decoded, from_json
+from taskqueues.running.run import current_run
+from taskqueues.servers.connections import parts_of
+from taskqueues.store.workflows import chords
+
+
+def finish(task: Task, chord_id: str) -> None:
+    """Send the chord's body, or fail the chord. Its row stays locked until this job commits."""
+    app, run = task.app, current_run()
+    assert run
+    transaction = run.wait_out(run.transaction.open).transaction
+    chords.recount(transaction, chord_id)
+    chord = chords.lock_ready(transaction, chord_id, parts_of(app).settings.max_result_bytes)
+    if chord is None:
+        return
+    error = error_of(app, chord)
+    try:
+        if error is None:
+            run.follow_ups.writes = send_body(app, chord, {"parent_id": chord.members[-1].id})
+    except Exception as cause:  # noqa: BLE001 - it becomes the chord's error
+        error = caused(f"Callback error: {cause!r}", cause)
+    if error:
+        run.follow_ups.writes.cause_id = chord_id
+        body = from_json(chord.body)
+        _fail(app, body, error, chords.outer_bodies(transaction, chord_id))
+        # Celery does not fail the steps inside a body that is a chain or a chord, so do that here.
+        for step_id in set(steps_after(body)) - run.follow_ups.writes.results.keys():
+            app.backend.store_result(step_id, error, states.FAILURE)
+    chords.close(transaction, chord_id, started=error is None)
+
+
+def _fail(app: Celery, body: Decoded, error: ChordError, outer_bodies: Sequence[str]) -> None:
+    # Celery copies a chord's errbacks to the chords in its header. Remove those copies, so that
+    # each errback is called only once, when the outermost chord fails.
+    theirs = [_identity(each) for outer in outer_bodies for each in _errbacks_in(from_json(outer))]
+    for options in _all_options(body):
+        if errbacks := options.get("link_error"):
+            options["link_error"] = [each for each in errbacks if _identity(each) not in theirs]
+    # A chain has no id of its own, and older versions of Celery would store its error under None.
+    body["options"]["task_id"] = body["options"].get("task_id") or new_id()
+    failing = is_failing_a_chord.set(True)
+    try:
+        raise error
+    except ChordError:
+        app.backend.chord_error_from_stack(app.signature(body), error)
+    finally:
+        is_failing_a_chord.reset(failing)
+
+
+def _all_options(signatures: object) -> Iterator[Decoded]:
+    if isinstance(signatures, list):
+        for signature in signatures:
+            yield from _all_options(signature)
+    elif isinstance(signatures, dict):
+        yield signatures["options"]
+        if signatures.get("subtask_type"):
+            yield from _all_options(
+                [signatures["kwargs"].get(k) for k in ("tasks", "header", "body")]
+            )
+
+
+def _errbacks_in(body: Decoded) -> list[Decoded]:
+    """Return the errbacks that Celery calls when the chord with this body fails."""
+    members = body["kwargs"]["tasks"] if body.get("subtask_type") == "group" else []
+    return [each for part in (body, *members) for each in part["options"].get("link_error") or ()]
+
+
+def _identity(errback: Decoded) -> object:
+    return errback["task"], errback["args"], errback["kwargs"]

@@ -1,0 +1,66 @@
+"""Running Celery's failure handling for jobs that ended outside Celery's tracer."""
+
+import logging
+from collections.abc import Sequence
+
+from celery import Celery, signals, states
+from celery.app.task import Context
+
+from taskqueues.celery_hooks.results.backend import ResultBackend
+from taskqueues.db.sql import Sql
+from taskqueues.errors import DatabaseUnavailable
+from taskqueues.model.attempts import Outcome
+from taskqueues.model.messages import results
+from taskqueues.model.messages.envelope import call_of
+from taskqueues.model.messages.payload import GARBLED
+from taskqueues.model.records import JobState, Payload, Result
+from taskqueues.producer.options import HANDED_DOWN
+from taskqueues.store.queries.watch import bad_ends
+from taskqueues.worker.main.events import info_about
+
+logger = logging.getLogger(__name__)
+
+
+def report_ends(app: Celery, sql: Sql, job_ids: Sequence[str]) -> None:
+    """Call the failed jobs' errbacks, and send Celery's signals.
+
+    If the app has another result backend, also store the results there.
+    """
+    ours = isinstance(app.backend, ResultBackend)
+    reader = app.backend if ours else ResultBackend(app)
+    for end in bad_ends(sql, job_ids):
+        job_id, request = end.payload.id, _request_of(end.payload)
+        request.tags = end.tags or {}
+        for errback in request.errbacks or ():  # one that is sent as a job inherits the tags too
+            errback["options"].setdefault(HANDED_DOWN["tags"], request.tags)
+        # The store has already updated the chain and the chord, so Celery must not.
+        if ours:
+            request.chain = request.chord = None
+        stored = results.decode(job_id, Result(end.status, end.record))["result"]
+        error, failed = reader.exception_to_python(stored), end.status == states.FAILURE
+        options = {"store_result": not ours, "call_errbacks": failed, "state": end.status}
+        try:
+            app.backend.mark_as_failure(job_id, error, request=request, **options)
+        except DatabaseUnavailable:
+            raise
+        except Exception:  # one job's broken errback must not stop the other jobs' errbacks
+            logger.exception("The end of job %r could not be reported", job_id)
+        task = app.tasks.get(end.payload.task)
+        if end.state == JobState.EXPIRED:
+            signals.task_revoked.send(
+                task, request=request, terminated=False, signum=None, expired=True
+            )
+        # If the outcome is FAILED, the job's own worker has already sent `task_failure`.
+        elif failed and end.outcome != Outcome.FAILED:
+            call = {"task_id": job_id, "args": request.args, "kwargs": request.kwargs}
+            signals.task_failure.send(
+                task, **call, exception=error, traceback=None, einfo=info_about(error)
+            )
+
+
+def _request_of(job: Payload) -> Context:
+    try:
+        args, kwargs, request = call_of(job)
+        return Context(request, args=args, kwargs=kwargs, delivery_info={})
+    except GARBLED:
+        return Context(id=job.id)

@@ -1,0 +1,96 @@
+"""Asking for a bot's standing in time.
+
+The servers decide on probation. But a broken bot could fail a whole queue between two polls, so the
+worker counts its own failures too. When they reach the threshold it stops fetching until it has
+asked.
+"""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable
+
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.attempts import Delivery
+from taskqueues.model.service import WHOLE_BOT, Bar, Bars, Part, units_in
+from taskqueues.servers.interface import Fleet
+
+logger = logging.getLogger(__name__)
+
+_BRIEF_SECONDS, _BARRED_SECONDS = 0.1, 1
+# It asks at these multiples of the threshold, and then at each multiple of the last. So a fleet in
+# which everything fails is hardly slowed down.
+_ASK_AT = (1, 2, 4, 8)
+
+
+class Conduct:
+    def __init__(self, servers: Fleet, bot_id: str, on_change: Callable[[], None]) -> None:
+        self.bot_id = bot_id
+        # The failures in a row of the bot and of each unit.
+        self.failures = Counter[Part]()
+        self._servers = servers
+        self._on_change = on_change
+        self._told: Bars = {}
+        # The parts that wait for an answer. Each question has an object of its own, so that an
+        # answer which was already on its way does not pass for its answer.
+        self._questions: dict[Part, object] = {}
+        self._asking = threading.Lock()
+        self._nudged = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="taskqueues-conduct", daemon=True)
+
+    def bars(self) -> Bars:
+        waiting = dict.fromkeys(self._questions.copy(), Bar())
+        return {**self._told, **waiting} if waiting else self._told
+
+    def note(self, delivery: Delivery, succeeded: bool | None) -> None:
+        """A delivery has been settled. None stands for neither a success nor a failure."""
+        if not delivery.bot or (succeeded and not self.failures and not self._told):
+            return
+        for part in (WHOLE_BOT, *units_in(delivery.devices)):
+            if succeeded:
+                self.failures.pop(part, None)
+            elif succeeded is False:
+                self.failures[part] += 1
+            if part in self._told or (succeeded is False and self._is_time_to_ask(part)):
+                self._questions[part] = object()
+                self._nudged.set()
+
+    def follow(self, *, is_watched: bool) -> None:
+        """Call this at each poll, with what the poll has said."""
+        if self._thread.ident is None:
+            self._thread.start()
+        if is_watched and not self._told:  # else the thread is asking already
+            self._ask()
+            self._nudged.set()
+
+    def _is_time_to_ask(self, part: Part) -> bool:
+        if not (threshold := self._servers.settings.probation_after):
+            return False
+        times, rest = divmod(self.failures[part], threshold)
+        return not rest and (times in _ASK_AT or not times % _ASK_AT[-1])
+
+    def _run(self) -> None:
+        while True:
+            is_brief = any(bar.is_brief for bar in self._told.values())
+            self._nudged.wait(_BRIEF_SECONDS if is_brief else _BARRED_SECONDS)
+            self._nudged.clear()
+            if self._questions or self._told:
+                self._ask()
+
+    def _ask(self) -> None:
+        with self._asking:
+            before, questions = self._told, self._questions.copy()
+            try:
+                self._told = self._servers.standing(self.bot_id)
+            except TaskQueuesError as error:
+                logger.debug("Could not ask for the bot's standing: %s", error)
+            except Exception:
+                logger.exception("Could not ask for the bot's standing")
+            for part in before.keys() - self._told.keys():
+                self.failures.pop(part, None)
+            # Even without an answer: trouble with this question must never stop a bot.
+            for part, question in questions.items():
+                if self._questions.get(part) is question:
+                    del self._questions[part]
+        if questions or self._told != before:
+            self._on_change()

@@ -1,0 +1,69 @@
+"""Which jobs keep a log, and how a worker of each pool keeps it."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from celery import Task
+
+from taskqueues.celery_hooks.patches import green
+from taskqueues.model.attempts import Claim, Ending
+from taskqueues.running.run import Run
+from taskqueues.servers.interface import Servers, servers_of
+from taskqueues.worker.logs import pipes
+from taskqueues.worker.logs.keeper import Keeper
+from taskqueues.worker.logs.reader import Reader
+from taskqueues.worker.pool.attempt import Execute
+
+Capture = Callable[[Claim], AbstractContextManager[None]]
+
+
+def keeps_log(task: Task) -> bool:
+    own: bool | None = getattr(task, "keep_log", None)
+    return servers_of(task.app).settings.keep_logs if own is None else own
+
+
+def logged(execute: Execute, capture: Capture | None) -> Execute:
+    if capture is None:
+        return execute
+
+    def execute_with_log(run: Run, claim: Claim) -> Ending:
+        with capture(claim):
+            return execute(run, claim)
+
+    return execute_with_log
+
+
+class Logs:
+    """The main process's part. Its threads start with the first job that keeps a log."""
+
+    def __init__(self, servers: Servers, *, has_processes: bool, is_green: bool) -> None:
+        self._keeper = Keeper((servers.with_own_connections() if is_green else servers).append_logs)
+        self._reader = Reader(self._keeper) if has_processes else None
+        self._is_green = is_green
+        self._has_started = False
+
+    def capture_for(self, task: Task) -> Capture | None:
+        if not keeps_log(task):
+            return None
+        if not self._has_started:
+            self._has_started = True
+            self._start(self._keeper.run, "log-keeper")
+            if self._reader:
+                self._start(self._reader.run, "log-reader")
+        return pipes.capture if self._reader else self._keeper.capture
+
+    def finish(self, seconds: float) -> None:
+        """Wait up to `seconds` for the last lines to be stored."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            if (not self._reader or self._reader.is_idle) and self._keeper.is_idle:
+                return
+            time.sleep(0.01)
+
+    def _start(self, function: Callable[[], None], name: str) -> None:
+        if self._is_green:
+            green.start_real_thread(function)
+        else:
+            threading.Thread(target=function, name=f"taskqueues-{name}", daemon=True).start()

@@ -1,0 +1,121 @@
+"""The boot steps that make a Celery worker run jobs."""
+
+import gc
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from celery import bootsteps, signals
+from celery.utils.imports import symbol_by_name
+from celery.worker import WorkController
+from celery.worker.consumer import Consumer
+from celery.worker.request import Request
+
+from taskqueues.celery_hooks.mixing import mixed
+from taskqueues.celery_hooks.patches import before_5_7, prefork
+from taskqueues.celery_hooks.patches.green import prepare_pool
+from taskqueues.celery_hooks.results.backend import ResultBackend
+from taskqueues.errors import TaskQueuesError
+from taskqueues.producer.task_rules import rules_of_app
+from taskqueues.servers.interface import servers_of
+from taskqueues.worker.main import commands
+from taskqueues.worker.main.consumer import JobConsumer
+from taskqueues.worker.main.intake import Intake
+from taskqueues.worker.main.process import MainProcess, main_process_of
+from taskqueues.worker.main.request import JobRequest
+from taskqueues.worker.main.strategies import refuse_own_strategies
+from taskqueues.worker.pool.task import adopt
+
+
+@contextmanager
+def refusing_to_start() -> Iterator[None]:
+    """Exit with a one-line message on a `TaskQueuesError`, where Celery would print a traceback."""
+    try:
+        yield
+    except TaskQueuesError as error:
+        raise SystemExit(f"Error: {error}") from None
+
+
+logger = logging.getLogger(__name__)
+
+
+class JobsStep(bootsteps.Step):  # type: ignore[misc]
+    def __init__(self, worker: WorkController, **_: object) -> None:
+        app = worker.app
+        with refusing_to_start():
+            prepare_pool(worker.pool_cls)
+            refuse_own_strategies(app)
+            servers = servers_of(app)
+            servers.start(rules_of_app(app, servers.settings.fair_by))
+        if not isinstance(app.backend, ResultBackend):
+            logger.warning(
+                "result_backend is set, so results and chords are not kept with the jobs and "
+                "may be lost or stored before their commit; unset it once no producer needs it"
+            )
+        worker.taskqueues = main = MainProcess(worker)
+        worker.consumer_cls = mixed(JobConsumer, worker.consumer_cls)
+        signals.worker_shutting_down.connect(main.note_shutdown, weak=False)
+        commands.install()
+        if main.has_processes:
+            # A batch's many objects bring on full collections, which would otherwise walk all that
+            # the process has inherited. Freeing any of that gains nothing, as its pages are shared.
+            os.register_at_fork(after_in_child=gc.freeze)
+        for task in app.tasks.values():
+            adopt(task)  # a task from a ready-made registry has not been adopted yet
+            about = {"main": main, "is_customised": symbol_by_name(task.Request) is not Request}
+            task.Request = type("Request", (mixed(JobRequest, task.Request),), about)
+        # A busy worker should not sit on a job that an idle one could run. Only a prefork pool
+        # wakes the event loop when a process comes free, so the others prefetch one message each.
+        if app.conf.worker_disable_prefetch is None:
+            app.conf.worker_disable_prefetch = (
+                main.has_processes and worker.prefetch_multiplier == 1 and not main.is_remote
+            )
+
+
+class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Patches the channel and starts reporting presence, on each connection to the broker.
+
+    The reports are timed by the event loop, so a worker whose loop is stuck shows as missing.
+    """
+
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+
+    def include_if(self, consumer: Consumer) -> bool:
+        return not main_process_of(consumer.controller).is_remote
+
+    def start(self, consumer: Consumer) -> None:
+        main = main_process_of(consumer.controller)
+        main.start()
+        if main.has_processes:
+            prefork.watch_all_processes_anew(consumer.pool)
+        before_5_7.wake_for_other_threads(consumer.hub)
+        # Without a selection, Celery before 5.7 counts each queue that this process sends to among
+        # those that it serves, and would consume from it after the next reconnect.
+        queues = consumer.app.amqp.queues
+        queues.select(list(queues.consume_from))
+        consumer.intake = Intake(consumer)
+        self._report(consumer)
+        seconds = main.servers.settings.presence_seconds
+        self.obj = consumer.timer.call_repeatedly(seconds, self._report, (consumer,))
+
+    def stop(self, consumer: Consumer) -> None:
+        if self.obj:
+            self.obj.cancel()
+
+    def close(self, consumer: Consumer) -> None:
+        self.stop(consumer)
+        main = main_process_of(consumer.controller)
+        main.chores.add(main.fleet.report_gone)
+
+    def _report(self, consumer: Consumer) -> None:
+        consumer.intake.detours.hear(())
+        # A bot's matches are not among these, and its polls already say that it is alive.
+        if queues := sorted(consumer.app.amqp.queues.consume_from):
+            main = main_process_of(consumer.controller)
+            main.chores.add(
+                partial(
+                    main.fleet.report_alive, consumer.hostname, queues, sorted(consumer.app.tasks)
+                )
+            )

@@ -1,0 +1,106 @@
+"""The remote control commands that the library adds to a worker, or answers in its own way."""
+
+from functools import partial
+
+import celery
+from celery import states
+from celery.backends.base import Backend
+from celery.utils.collections import AttributeDict
+from celery.utils.functional import maybe_list
+from celery.worker import control
+from celery.worker import state as worker_state
+from celery.worker.control import control_command
+
+from taskqueues.broker.broadcasts import CHECK_LEASES, DETOURS_BUSY, QUEUE_ADDED, QUEUES_BUSY
+from taskqueues.matching.routes import is_routed
+from taskqueues.worker.bot.poller import Poller
+from taskqueues.worker.main.process import MainProcess
+
+
+def _main(state: AttributeDict) -> MainProcess | None:
+    """Return None in a plain Celery app's worker. Commands are global, so it runs ours too."""
+    return getattr(state.consumer.controller, "taskqueues", None)
+
+
+def _poller(state: AttributeDict) -> Poller | None:
+    return main.poller if (main := _main(state)) else None
+
+
+def _check_leases(state: AttributeDict, job_id: str) -> None:
+    main = _main(state)
+    if main and any(job_id in each.delivery.ids for each in main.supervisor.assignments()):
+        main.heartbeat.beat_soon()
+
+
+def _queue_added(state: AttributeDict, flats: list[list[str]]) -> None:
+    if poller := _poller(state):
+        poller.consider(flats)
+
+
+def _queues_busy(state: AttributeDict, queues: list[str]) -> None:
+    if poller := _poller(state):
+        poller.note_busy(queues)
+
+
+def _detours_busy(state: AttributeDict, names: list[str]) -> None:
+    if (main := _main(state)) and state.consumer.intake.detours.hear(names):
+        main.fetch_anew()
+
+
+def _revoke(
+    state: AttributeDict,
+    task_id: str | list[str],
+    terminate: bool = False,
+    signal: str | None = None,
+    taskqueues_recorded: list[str] | None = None,
+    **options: object,
+) -> object:
+    """Revoke task by task id (or list of ids)."""
+    if not (main := _main(state)):
+        return control.revoke(state, task_id, terminate, signal, **options)
+    ids = list(maybe_list(task_id) or ())
+    if taskqueues_recorded is None:  # it comes from a plain Celery app
+        main.chores.add(partial(main.servers.revoke, ids, terminate=bool(terminate)))
+    # The sender has already cancelled these jobs in their rows, and they may have been retried
+    # since. So Celery must not store them as revoked, or terminate them. Only add them to its list,
+    # for `inspect revoked`.
+    recorded = set(taskqueues_recorded or ())
+    worker_state.revoked.update(recorded)
+    for request in list(main.handed_over.values()) if terminate else ():
+        if not set(ids).isdisjoint(request.delivery.ids):
+            request.stop_with(signal)
+            main.chores.add(main.heartbeat.beat_soon)
+    if others := [each for each in ids if each not in recorded]:
+        if celery.VERSION < (5, 7):
+            idle = set(others) - {each.id for each in worker_state.active_requests}
+            main.chores.add(partial(_store_as_revoked, state.app.backend, idle))
+        return control.revoke(state, others, terminate, signal, **options)
+    return control.ok(f"tasks {recorded} flagged as revoked")
+
+
+def _store_as_revoked(backend: Backend, ids: set[str]) -> None:
+    """Do as Celery 5.7 does. That stops a job which is yet to be sent, such as a callback."""
+    for task_id in ids:
+        if backend.get_state(task_id) == states.PENDING:
+            backend.mark_as_revoked(task_id, reason="revoked")
+
+
+def _cancel_consumer(state: AttributeDict, queue: str, **options: object) -> object:
+    """Tell worker(s) to stop consuming from task queue by name."""
+    if _poller(state) and is_routed(queue):
+        return {
+            "error": "a bot takes every queue that it matches, so its next poll would undo this; "
+            "use `taskqueues bots quarantine`, or change its dimensions"
+        }
+    return control.cancel_consumer(state, queue, **options)
+
+
+def install() -> None:
+    control_command(name=CHECK_LEASES, visible=False)(_check_leases)
+    control_command(name=QUEUE_ADDED, visible=False)(_queue_added)
+    control_command(name=QUEUES_BUSY, visible=False)(_queues_busy)
+    control_command(name=DETOURS_BUSY, visible=False)(_detours_busy)
+    ids = "[id1 [id2 [... [idN]]]]"
+    control_command(name="revoke", variadic="task_id", signature=ids)(_revoke)
+    queue = [("queue", str)]
+    control_command(name="cancel_consumer", args=queue, signature="<queue>")(_cancel_consumer)

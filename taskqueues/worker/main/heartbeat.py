@@ -1,0 +1,101 @@
+"""Renewing a worker's leases, and stopping the runs that have lost theirs.
+
+This runs in the main process, where a task that holds the GIL of its pool process cannot starve it.
+It has a thread of its own, since the event loop stops while the broker is away, and while a solo or
+gevent pool runs a task that does not yield.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+
+from taskqueues.errors import DatabaseUnavailable
+from taskqueues.model.attempts import Delivery, Lease, Leases
+from taskqueues.servers.interface import Servers
+from taskqueues.worker.main.supervisor import Assignment, Cause
+
+logger = logging.getLogger(__name__)
+
+_BEATS_PER_LEASE = 3
+_TICK = 0.05
+_RETRY_PAUSE = 0.3
+
+
+class Heartbeat:
+    def __init__(
+        self,
+        servers: Servers,
+        assignments: Callable[[], list[Assignment]],
+        postponed: Callable[[], list[Delivery]],
+        stop: Callable[[Assignment, Cause], None],
+        *,
+        hears_broadcasts: bool,
+    ) -> None:
+        """`postponed` returns the deliveries that wait for Celery's `rate_limit`."""
+        self._hears_broadcasts = hears_broadcasts
+        self._servers = servers
+        self._assignments = assignments
+        self._stop = stop
+        self._postponed = postponed
+        self._interval = servers.settings.lease_seconds / _BEATS_PER_LEASE
+        self._next_beat = 0.0
+        self.is_shutting_down = False
+
+    def beat_soon(self) -> None:
+        """This takes no lock, so a signal handler or a greenlet may call it."""
+        self._next_beat = 0
+
+    def note_shutdown(self) -> None:
+        """Flag the leases, so that if the worker is killed next, its jobs do not count as lost."""
+        self.is_shutting_down, self._hears_broadcasts = True, False
+        for each in self._assignments():
+            each.slot.note_shutdown()
+        self.beat_soon()
+
+    def run(self) -> None:
+        """Renew forever: a warm shutdown waits for the running jobs, which still need leases."""
+        complaint = None
+        while True:
+            time.sleep(_TICK)
+            if time.monotonic() < self._next_beat:
+                continue
+            # A worker that hears no broadcasts learns of a cancel only by renewing.
+            interval = self._interval if self._hears_broadcasts else min(self._interval, 1)
+            self._next_beat = time.monotonic() + interval
+            try:
+                self._beat()
+                complaint = None
+            except DatabaseUnavailable as error:
+                if str(error) != complaint:
+                    logger.warning("Leases cannot be renewed: %s", complaint := str(error))
+                self._next_beat = time.monotonic() + _RETRY_PAUSE
+            except Exception:
+                logger.exception("Could not renew this worker's leases")
+                self._next_beat = time.monotonic() + _RETRY_PAUSE
+
+    def _beat(self) -> None:
+        # A job has no lease before its claim or after its settle. So one has lost its lease only
+        # if its task was running both before and after the renewal.
+        before = {each: each.slot.running_job for each in self._assignments()}
+        if before:
+            deliveries = [each.delivery for each in before]
+            leases = self._servers.renew(deliveries, stopping=self.is_shutting_down)
+        for each, index in before.items():
+            if index is not None and index == each.slot.running_job:
+                self._act_on(each, index, leases)
+        if postponed := self._postponed():
+            self._servers.postpone(postponed)
+
+    def _act_on(self, assignment: Assignment, index: int, leases: Leases) -> None:
+        delivery = assignment.delivery
+        # The jobs of a batch all run at once.
+        running = [delivery.ids[index]] if assignment.wind_up else delivery.ids
+        found = {leases.get((delivery.token, job_id)) for job_id in running} - {None}
+        if Lease.HELD not in found:
+            assignment.slot.note_cancelled(index)
+        if found and Lease.TERMINATED not in found:
+            return
+        if assignment.wind_up and assignment.cut_at is None:
+            self.beat_soon()  # until its pack is cut, a signal could hit the next job
+        else:
+            self._stop(assignment, Cause.TERMINATED if found else Cause.LEASE_LOST)

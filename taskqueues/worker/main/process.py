@@ -1,0 +1,141 @@
+"""What the library keeps in a worker's main process: its three threads, and its resources."""
+
+import atexit
+import threading
+from collections.abc import Callable, Container
+from functools import partial
+from typing import Any
+
+from celery.concurrency.prefork import TaskPool as Prefork
+from celery.concurrency.solo import TaskPool as Solo
+from celery.worker import WorkController
+from celery.worker import state as worker_state
+
+from taskqueues.celery_hooks.patches import green, shutdown
+from taskqueues.model.attempts import Delivery, Ending, verdict_of
+from taskqueues.model.resources import Inventory
+from taskqueues.servers.interface import Fleet, fleet_of, servers_of
+from taskqueues.worker.bot.failures import Conduct
+from taskqueues.worker.bot.poller import Poller
+from taskqueues.worker.bot.resources import Holding, Stock
+from taskqueues.worker.logs.jobs import Logs
+from taskqueues.worker.main.chores import Chores
+from taskqueues.worker.main.heartbeat import Heartbeat
+from taskqueues.worker.main.supervisor import Supervisor
+from taskqueues.worker.main.timings import Paces
+
+_EXIT_SECONDS = 3
+
+
+class MainProcess:
+    def __init__(self, worker: WorkController) -> None:
+        self.worker = worker
+        self.servers = servers_of(worker.app)
+        self.is_remote = bool(self.servers.settings.gateway_url)
+        # Set whenever a place in the pool comes free.
+        self.has_room = threading.Event()
+        self.has_processes = issubclass(worker.pool_cls, Prefork)
+        self.can_stop_runs = self.has_processes or worker.pool_cls.is_green
+        self.chores = Chores()
+        self.paces = Paces(self._report_pack_size)
+        self.supervisor = Supervisor(
+            self.record,
+            self.fetch_anew,
+            self.servers.settings.stop_grace_seconds,
+            has_processes=self.has_processes,
+        )
+        is_green = worker.pool_cls.is_green
+        self.heartbeat = Heartbeat(
+            self.servers.with_own_connections() if is_green else self.servers,
+            self.supervisor.assignments,
+            self._rate_limited,
+            green.in_a_greenlet(self.supervisor.stop) if is_green else self.supervisor.stop,
+            # A solo pool runs its task in the event loop.
+            hears_broadcasts=not (self.is_remote or issubclass(worker.pool_cls, Solo)),
+        )
+        self.logs = Logs(self.servers, has_processes=self.has_processes, is_green=is_green)
+        # The requests that the pool has, by their tokens. Celery's own sets forget a request when
+        # the broker is lost, though it may be running.
+        self.handed_over: dict[str, Any] = {}
+        # The list in Redis from which the latest message came.
+        self.last_source = ""
+        # `BotStep` replaces these three if the worker is a bot.
+        self.stock = Stock(Inventory(), None, self.holdings)
+        self.poller: Poller | None = None
+        self.conduct: Conduct | None = None
+        self._has_started = False
+
+    def start(self) -> None:
+        if self._has_started:
+            return
+        self._has_started = True
+        shutdown.stop_pool_after_the_loop(self.worker)
+        self.chores.start()
+        if self.worker.pool_cls.is_green:
+            green.start_real_thread(self.heartbeat.run)
+        else:
+            _start_thread("heartbeat", self.heartbeat.run)
+        _start_thread("supervisor", self.supervisor.run)
+        atexit.register(self._finish)
+
+    def note_shutdown(self, how: str, **_: object) -> None:
+        """Celery calls this in its signal handler."""
+        self.heartbeat.note_shutdown()
+        if how == "Cold":
+            self.supervisor.is_stopping_all = True
+
+    def record(self, delivery: Delivery, endings: list[Ending]) -> None:
+        """Have the chores thread settle jobs that no pool process will settle."""
+        if endings:
+            self.chores.add(partial(self.servers.settle, delivery, endings))
+            if self.conduct:
+                self.chores.add(partial(self.conduct.note, delivery, verdict_of(endings)))
+
+    @property
+    def fleet(self) -> Fleet:
+        return fleet_of(self.worker.app)
+
+    @property
+    def matched_queues(self) -> Container[str]:
+        """The routed queues whose jobs this worker may claim."""
+        return self.poller.matched if self.poller else ()
+
+    def holdings(self) -> list[Holding]:
+        """Return the resources in use, by requests that wait for the pool and by those in it."""
+        while True:
+            try:
+                requests = list(worker_state.reserved_requests)
+            except RuntimeError:  # the event loop has changed the set meanwhile
+                continue
+            holders = [*requests, *self.supervisor.assignments()]
+            return [each.holding for each in holders if hasattr(each, "holding")]
+
+    def _report_pack_size(self, task: str, queue: str, size: int) -> None:
+        node = self.worker.hostname
+        self.chores.add(partial(self.fleet.report_pack_size, task, queue, node, size))
+
+    def _rate_limited(self) -> list[Delivery]:
+        buckets = filter(None, self.worker.consumer.task_buckets.copy().values())
+        requests = [request for bucket in buckets for request, _ in bucket.contents.copy()]
+        return [request.delivery for request in requests if getattr(request, "delivery", None)]
+
+    def fetch_anew(self) -> None:
+        """Restart a bot's blocking fetch, which names only the queues open at its start."""
+        if self.poller:
+            self.chores.add(partial(self.fleet.wake, self.poller.subscriptions.wake_queue))
+
+    def _finish(self) -> None:
+        self.supervisor.release_stopped()
+        self.chores.finish(_EXIT_SECONDS)
+        self.logs.finish(_EXIT_SECONDS)
+        if self.poller:
+            self.poller.finish()
+
+
+def main_process_of(worker: WorkController) -> MainProcess:
+    main: MainProcess = worker.taskqueues
+    return main
+
+
+def _start_thread(name: str, function: Callable[[], None]) -> None:
+    threading.Thread(target=function, name=f"taskqueues-{name}", daemon=True).start()

@@ -1,0 +1,168 @@
+"""An attempt, from a message to its commit. This runs in the pool."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar, cast
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from taskqueues.db.outage import outlasting_outage
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
+from taskqueues.model.records import ReadyChord
+from taskqueues.model.text import first_line
+from taskqueues.model.writes import Writes
+from taskqueues.producer.collect import Collector, collecting
+from taskqueues.running.board import Slot
+from taskqueues.running.run import Run, running
+from taskqueues.servers.interface import Fleet, Local, Servers, StartBody
+
+T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
+
+# Runs the task, and returns its ending. It discards from the `Run` whatever must not be committed
+# with that ending.
+Execute = Callable[[Run, Claim], Ending]
+
+
+class Stopped(SystemExit):
+    """The main process has stopped this run, and will record the jobs' outcomes itself."""
+
+
+class Finished(NamedTuple):
+    # The jobs of a batch share one.
+    run: Run
+    ending: Ending
+    start_body: StartBody | None = None
+
+
+# Runs a message's jobs, and yields those that are to commit together: see `in_turn.py`.
+RunClaims = Callable[[Sequence[Claim]], Iterator[list[Finished]]]
+
+
+def attempt(servers: Servers, delivery: Delivery, run: RunClaims) -> set[str]:
+    """Make one attempt at each of a message's jobs. Return the ids of those that committed."""
+    ids: set[str] = set()
+    claims = _claim(servers, delivery)
+    for finished in run(claims) if claims else ():
+        committed = _settle(servers, delivery, finished)
+        _tell(committed)
+        ids.update(job.ending.id for job in committed)
+    return ids
+
+
+def new_run(servers: Servers, claim: Claim, slot: Slot) -> Run:
+    follow_ups = Collector(servers.database_url, continues=True, writes=Writes(cause_id=claim.id))
+    return Run(servers, claim, servers.transaction(claim.token), follow_ups, slot)
+
+
+def run_one(run: Run, claim: Claim, execute: Execute) -> Finished:
+    ending = timed(run, lambda: execute(run, claim))
+    if not ending.traced:
+        run.after_commit.clear()
+        return Finished(run, ending)
+    ending = ending._replace(
+        follow_ups=run.follow_ups.writes or None,
+        has_dependants=claim.has_dependants,
+        failed_waits=run.parts.failed_waits,
+    )
+    return Finished(run, ending, run.start_body)
+
+
+def timed(run: Run, call: Callable[[], T]) -> T:
+    """Call the task's code, as the run that is current. The slot's stopwatch has been started."""
+    claimer = os.getpid()
+    try:
+        with running(run), collecting(run.follow_ups):
+            value = call()
+    finally:
+        leave_if_forked(claimer)
+        run.slot.reset_stopwatch()
+    if run.slot.is_stopped:  # the task has caught the exception that was to stop it
+        logger.warning("Job %r was stopped; nothing was committed", run.claims[0].id)
+        raise Stopped
+    return value
+
+
+def _claim(servers: Servers, delivery: Delivery) -> list[Claim]:
+    if delivery.granted:
+        return [delivery.granted]
+    claims = outlasting_outage(lambda: cast(Fleet, servers).claim(delivery))
+    if not claims:
+        logger.info("Job %r is not this worker's to run; dropping the message", delivery.ids[0])
+    return claims
+
+
+def _settle(servers: Servers, delivery: Delivery, jobs: list[Finished]) -> list[Finished]:
+    """Commit the jobs' endings, and return the jobs that were still this worker's."""
+    run, endings = jobs[0].run, [job.ending for job in jobs]
+    local = Local(start_body=lambda chord: _start_body(jobs, chord))
+    has_writes = run.transaction.is_open
+    try:
+        # Try only once: an error ends the task's transaction, and its writes cannot be replayed.
+        if has_writes:
+            ours = servers.settle(delivery, endings, local._replace(transaction=run.transaction))
+        else:
+            ours = outlasting_outage(lambda: servers.settle(delivery, endings, local))
+    except (TaskQueuesError, SQLAlchemyError) as error:
+        if len(jobs) > 1 and not has_writes:  # one at a time, so that only the job at fault fails
+            return [each for job in jobs for each in _settle(servers, delivery, [job])]
+        failure = Ending("", Outcome.FAILED, f"its commit failed ({first_line(error)})")
+        if _settle_instead(servers, delivery, jobs, run.trouble_behind(error) or failure):
+            return []
+        # The jobs are no longer running under our token, so this settle writes nothing. It only
+        # finds out whether the first commit went through after all.
+        ours = outlasting_outage(lambda: servers.settle(delivery, endings))
+    if has_writes and len(jobs) > 1 and not ours:
+        reason = "its batch was rolled back, since one of its jobs was cancelled or lost"
+        _settle_instead(servers, delivery, jobs, Ending("", Outcome.INTERRUPTED, reason))
+        return []
+    for job in jobs:
+        if job.ending.id not in ours:
+            logger.warning(
+                "Job %r is no longer this worker's; nothing was committed", job.ending.id
+            )
+    return [job for job in jobs if job.ending.id in ours]
+
+
+def _settle_instead(
+    servers: Servers, delivery: Delivery, jobs: list[Finished], ending: Ending
+) -> set[str]:
+    """Roll the jobs' writes back, and give each of them this ending."""
+    jobs[0].run.transaction.close()
+    endings = [ending._replace(id=job.ending.id) for job in jobs]
+    ours = outlasting_outage(lambda: servers.settle(delivery, endings))
+    for job_id in ours:
+        logger.warning("Job %r committed nothing: %s", job_id, ending.error)
+    return ours
+
+
+def _tell(committed: list[Finished]) -> None:
+    for run in dict.fromkeys(job.run for job in committed):
+        run.call_after_commit()
+
+
+def _start_body(jobs: list[Finished], chord: ReadyChord) -> Writes | None:
+    members = {member.id for member in chord.members}
+    start = next((job.start_body for job in reversed(jobs) if job.ending.id in members), None)
+    return start(chord) if start else None
+
+
+def leave_if_forked(claimer: int) -> None:
+    """Exit if this is a child process that the task forked, and it has left the task's code.
+
+    The child shares its parent's claim and connections, so it must neither settle nor roll back.
+    `claimer` is the parent's pid.
+    """
+    if os.getpid() == claimer:
+        return
+    error = sys.exception()
+    code = error.code if isinstance(error, SystemExit) else error and 1
+    if error and not isinstance(error, SystemExit):
+        logger.error("A process that the task had forked failed", exc_info=error)
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+        stream.flush()
+    os._exit(code if isinstance(code, int) else int(bool(code)))

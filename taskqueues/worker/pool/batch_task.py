@@ -1,0 +1,103 @@
+"""Declaring a task whose function takes the arguments of many jobs at once."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Set
+from functools import update_wrapper
+from inspect import iscoroutine, signature
+from typing import Any
+
+from celery import Celery, Task
+from celery.exceptions import Retry
+
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.display import counted
+from taskqueues.model.packs import Batching
+from taskqueues.model.text import show
+from taskqueues.running.run import current_run
+from taskqueues.worker.pool.event_loop import run_to_end
+
+_REFUSED = {
+    "batch_size": "give size= instead",
+    "atomic": "write through `self.session`, or use `transaction.atomic()` in the function",
+    "pydantic": "validate the arguments in the function",
+}
+
+
+class RetryAll(Retry):  # type: ignore[misc]
+    """The function has called `self.retry`, which is then called again for each job."""
+
+    def __init__(self, retry: Callable[[], object]) -> None:
+        super().__init__()
+        self.retry = retry
+
+
+def declare(
+    app: Celery, function: Callable[..., object], batching: Batching, options: dict[str, Any]
+) -> Task:
+    """To Celery it is a task of one argument, which returns that job's element of the result."""
+    for name, remedy in _REFUSED.items():
+        if options.get(name):
+            raise TaskQueuesError(f"a batch task cannot have {name}=; {remedy}")
+    if not options.get("outbox", True):
+        raise TaskQueuesError("a batch task cannot have outbox=False, as only jobs are batched")
+    is_bound = options.pop("bind", False)
+    _check_parameters(function, is_bound)
+
+    def begin(task: Task, items: list[object]) -> object:
+        return function(task, items) if is_bound else function(items)
+
+    def call_with(task: Task, items: list[object]) -> list[object]:
+        count = len(items)  # the function may change the list
+        returned = begin(task, items)
+        return _as_list(task, run_to_end(returned) if iscoroutine(returned) else returned, count)
+
+    def one(task: Task, item: object, /) -> object:
+        if (run := current_run()) and run.element and run.is_job(task.request.id):
+            return run.element()
+        returned = begin(task, [item])
+        return _awaiting_only(task, returned) if iscoroutine(returned) else _only(task, returned)
+
+    update_wrapper(one, function, ("__module__", "__name__", "__qualname__", "__doc__"), ())
+    del one.__wrapped__  # type: ignore[attr-defined]  # Celery must check calls against `one`
+    own = {"taskqueues_batching": batching, "taskqueues_call_with": call_with, "retry": _retry}
+    return app.task(one, bind=True, batch_size=batching.size, **own, **options)
+
+
+def _check_parameters(function: Callable[..., object], is_bound: bool) -> None:
+    wanted = ["self", "items"] if is_bound else ["items"]
+    try:
+        signature(function).bind(*wanted)
+    except TypeError:
+        raise TaskQueuesError(
+            f"the batch task {function.__name__!r} takes {signature(function)}, but is called "
+            f"with ({', '.join(wanted)}), where items is the list of its jobs' arguments"
+        ) from None
+
+
+async def _awaiting_only(task: Task, returned: Awaitable[object]) -> object:
+    return _only(task, await returned)
+
+
+def _only(task: Task, returned: object) -> object:
+    [element] = _as_list(task, returned, 1)
+    if isinstance(element, Exception):
+        raise element
+    return element
+
+
+def _retry(task: Task, *args: object, throw: bool = True, **options: object) -> object:
+    celerys = super(type(task), task).retry
+    if not ((run := current_run()) and run.batch):
+        return celerys(*args, throw=throw, **options)
+    raise RetryAll(lambda: celerys(*args, **options))
+
+
+def _as_list(task: Task, returned: object, count: int) -> list[object]:
+    is_ordered = not isinstance(returned, str | bytes | Mapping | Set)
+    elements = list(returned) if is_ordered and isinstance(returned, Iterable) else None
+    if elements is None or len(elements) != count:
+        found = show(returned) if elements is None else counted(len(elements), "element")
+        raise TaskQueuesError(
+            f"the batch task {task.name!r} returned {found} for {counted(count, 'job')}; "
+            "return a list with an element for each, in their order"
+        )
+    return elements

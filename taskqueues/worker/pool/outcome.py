@@ -1,0 +1,101 @@
+"""Reading how a run ended from what Celery's tracer returned."""
+
+import logging
+
+from celery import Task, states
+from celery.app.trace import TraceInfo, trace_ok_t
+from celery.exceptions import Ignore
+
+from taskqueues.celery_hooks.results.backend import ResultBackend
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.attempts import Claim, Ending, Outcome
+from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.messages.results import encode_error
+from taskqueues.model.records import Result
+from taskqueues.running.run import Run
+
+logger = logging.getLogger(__name__)
+
+
+class CutShort(Ignore):  # type: ignore[misc]
+    """Ends a run for a reason that is not the task's fault, such as a database outage.
+
+    It is an `Ignore`, so that Celery calls no errback.
+    """
+
+    def __init__(self, ending: Ending) -> None:
+        super().__init__(ending)
+        self.ending = ending
+
+    def __repr__(self) -> str:
+        return f"Ignore({self.ending.error!r})"
+
+
+def ending_of(task: Task, run: Run, claim: Claim, request: Decoded, traced: trace_ok_t) -> Ending:
+    """Return the job's ending, and discard from the run whatever must not commit with it."""
+    info = traced.info or TraceInfo(states.SUCCESS)
+    state, raised = info.state, info.retval
+    if isinstance(raised, CutShort):
+        run.transaction.close()
+        return raised.ending
+    if state == states.REJECTED and not raised.requeue:
+        return failed_outside_body(run, claim, raised)
+    if state == states.RETRY and not run.successor:
+        unsent = f"it raised {raised!r}, but no retry was sent; a lock may have dropped it"
+        return failed_outside_body(run, claim, TaskQueuesError(unsent))
+    if state == states.REJECTED:
+        run.transaction.close()
+        return Ending(claim.id, Outcome.REQUEUED, f"it raised {raised!r}")
+
+    result, error = run.result, None
+    if state == states.IGNORED and not (run.successor or run.is_replaced):
+        return ignored(claim, request, result)
+    if state == states.IGNORED:
+        if result is None or result.status not in states.READY_STATES:
+            result = Result(states.IGNORED)
+    elif result is None or result.status != state:
+        result = (
+            encode_error(state, raised, traced.retval.traceback) if traced.info else Result(state)
+        )
+    if state in (states.FAILURE, states.RETRY):
+        error = traced.retval.traceback
+        _keep_only_errbacks_writes(task, run, state)
+
+    if state == states.RETRY:
+        run.after_commit.clear()
+    if run.successor and state != states.FAILURE:
+        outcome = Outcome.REPLACED if state == states.IGNORED else Outcome.RETRIED
+        polls = state == states.RETRY and raised.exc is None and raised.__context__ is None
+        return Ending(
+            claim.id, outcome, error, result, run.successor, traced=True, is_polling=polls
+        )
+    outcome = Outcome.FAILED if result.status == states.FAILURE else Outcome.SUCCEEDED
+    return Ending(claim.id, outcome, error, result, traced=True, was_replaced=run.is_replaced)
+
+
+def ignored(claim: Claim, request: Decoded, result: Result | None) -> Ending:
+    """After `Ignore`, the job keeps any state that its task has stored. No next step is sent."""
+    status = result.status if result else states.IGNORED
+    cuts_off = bool(request.get("chain") or (request.get("chord") and status != states.SUCCESS))
+    if cuts_off and status != states.FAILURE:
+        reason = "it raised Ignore, so the rest of its workflow did not run"
+        return Ending(claim.id, Outcome.CANCELLED, reason, result, traced=True, cuts_off=True)
+    outcome = Outcome.FAILED if status == states.FAILURE else Outcome.SUCCEEDED
+    return Ending(claim.id, outcome, None, result or Result(status), traced=True, cuts_off=cuts_off)
+
+
+def failed_outside_body(run: Run, claim: Claim, error: BaseException) -> Ending:
+    trouble, reason = run.trouble_behind(error), f"{type(error).__name__}: {error}"
+    run.transaction.close()
+    return trouble or Ending(claim.id, Outcome.FAILED, reason, encode_error(states.FAILURE, error))
+
+
+def _keep_only_errbacks_writes(task: Task, run: Run, state: str) -> None:
+    try:
+        # Our backend has rolled the task's own writes back before it called the errbacks.
+        if state == states.FAILURE and isinstance(task.backend, ResultBackend):
+            run.transaction.prepare()
+            return
+    except Exception:
+        logger.exception("What the failed job's errbacks wrote cannot be committed")
+    run.transaction.close()

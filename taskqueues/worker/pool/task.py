@@ -1,0 +1,209 @@
+"""What the library adds to every task: `self.session`, `after_commit`, and a wrapper on `run`."""
+
+import os
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from functools import partial, wraps
+from inspect import iscoroutine, iscoroutinefunction, unwrap
+
+from celery import Celery, Signature, Task
+from celery.exceptions import Ignore
+from sqlalchemy.orm import Session
+
+from taskqueues.celery_hooks.patches.green import is_green
+from taskqueues.celery_hooks.patches.prefork import got_sigterm
+from taskqueues.db import framework
+from taskqueues.errors import TaskExited, TaskQueuesError, needs_the_database, stored_under
+from taskqueues.producer.collect import Collector, collecting, sending
+from taskqueues.running.run import Run, current_run, running
+from taskqueues.servers.interface import servers_of
+from taskqueues.worker.pool.attempt import leave_if_forked
+from taskqueues.worker.pool.event_loop import run_to_end
+from taskqueues.worker.pool.outcome import CutShort
+
+
+def adopt(task: Task) -> None:
+    """Patch a task in place, because a custom base class need not inherit from the app's."""
+    if vars(task).get("taskqueues_adopted"):
+        return
+    task.taskqueues_adopted = True
+    kind = type(task)
+    if not hasattr(kind, "session"):  # a base class with a session of its own keeps it
+        kind.session = property(_session, doc="A Session that commits with the job's completion.")
+    if not hasattr(kind, "after_commit"):
+        kind.after_commit = _after_commit
+    task.run = _as_body(task, task.run)
+    task.replace = _noting_replacement(_with_completion(task, task.replace))
+    task.add_to_chord = _with_completion(task, task.add_to_chord)
+
+
+def _session(task: Task) -> Session:
+    return _run_of(task, "session").session()
+
+
+def _after_commit(task: Task, function: Callable[[], object]) -> None:
+    """Call `function` after the job's end commits. It is dropped if `self.session` rolls back."""
+    _run_of(task, "commit").after_commit.append(function)
+
+
+def _run_of(task: Task, wanted: str) -> Run:
+    if run := current_run():
+        return run
+    raise _NotRunning(f"{task.name!r} is not running in this thread, so it has no {wanted}")
+
+
+@stored_under("taskqueues.celery_hooks.task")
+class _NotRunning(TaskQueuesError, AttributeError):
+    """Also an AttributeError, for the tools that look at every attribute of a task."""
+
+
+def _as_body(task: Task, function: Callable[..., object]) -> Callable[..., object]:
+    if _is_atomic(task) and iscoroutinefunction(unwrap(function)):
+        raise TaskQueuesError(
+            f"{task.name!r} is async and has atomic=True, but Django's transactions are "
+            "synchronous; drop one of the two"
+        )
+
+    @wraps(function)
+    def body(*args: object, **kwargs: object) -> object:
+        def call() -> object:
+            return _value_of(task, function(*args, **kwargs))
+
+        def call_in_savepoint() -> object:
+            return framework.current().transact(lambda _: call()) if _is_atomic(task) else call()
+
+        run = current_run()
+        # `apply` swallows a failure, so an eager task gets its own transaction. Otherwise a failed
+        # task's writes would commit with its caller's.
+        if run is None or task.request.is_eager:
+            return without_row(task, call_in_savepoint)
+        # A direct call is part of its caller's run.
+        if run.sent_before_body is not None or not run.is_job(task.request.id):
+            return call_in_savepoint()
+        return as_job(task, run, call)
+
+    return body
+
+
+def awaited(app: Celery, function: Callable[..., object]) -> Callable[..., object]:
+    @wraps(function)
+    def wrapper(*args: object, **kwargs: object) -> object:
+        return _value_of(app.current_task, function(*args, **kwargs))
+
+    return wrapper
+
+
+def _value_of(task: Task | None, returned: object) -> object:
+    """Run a coroutine, unless the task was called directly: that caller awaits it."""
+    if iscoroutine(returned) and task and not task.request.called_directly:
+        return run_to_end(returned)
+    return returned
+
+
+def _is_atomic(task: Task) -> bool:
+    return getattr(task, "atomic", False) is True
+
+
+def without_row(task: Task, call: Callable[[], object]) -> object:
+    """Run a task that has no job, and commit its session when it returns."""
+    servers = servers_of(task.app)
+    run = Run(servers, None, servers.transaction(None), Collector(servers.database_url))
+    with running(run), closing(run.transaction):
+        value = call()
+        if run.transaction.is_open:
+            run.transaction.commit_if(lambda _: True)
+    run.call_after_commit()
+    return value
+
+
+def as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
+    run.sent_before_body = run.follow_ups.writes.sends_so_far()
+    run.chain = tuple(task.request.chain or ())
+    # A task's own `.delay()` commits at once, as it would anywhere else.
+    collector = run.follow_ups if getattr(task, "sends_with_completion", False) else None
+    try:
+        if _is_atomic(task) and run.servers.settings.gateway_url:
+            raise needs_the_database("atomic=True")
+        if _is_atomic(task):
+            run.wait_out(lambda: run.transaction.open(on_framework=True))
+        with collecting(collector):
+            value = _until_it_leaves(run, partial(_without_exit, call))
+        run.transaction.prepare()
+        return value
+    except Ignore:
+        if not run.left_with:
+            run.transaction.gather()
+        raise
+    except Exception as error:
+        run.parts.note_failure(error)
+        trouble = run.trouble_behind(error)
+        run.transaction.close()
+        if trouble:
+            raise CutShort(trouble) from error
+        raise
+
+
+def _until_it_leaves(run: Run, call: Callable[[], object]) -> object:
+    """Once a task has called `hand_back` or its like, what it then raises or returns is ignored."""
+    try:
+        value = call()
+    except Exception:
+        if not run.left_with:
+            raise
+    if run.left_with:
+        raise CutShort(run.left_with)
+    return value
+
+
+def _without_exit(call: Callable[[], object]) -> object:
+    """Turn `SystemExit` and its like into a failure, unless the pool is stopping the task."""
+    claimer = os.getpid()
+    try:
+        try:
+            return call()
+        finally:
+            leave_if_forked(claimer)
+    except BaseException as error:
+        if isinstance(error, Exception) or got_sigterm() or is_green(error):
+            raise
+        raise TaskExited(f"the task raised {error!r}") from error
+
+
+def _noting_replacement(send: Callable[..., object]) -> Callable[..., object]:
+    @wraps(send)
+    def wrapper(*args: object, **options: object) -> object:
+        try:
+            return send(*args, **options)
+        except Ignore:
+            if run := current_run():
+                run.is_replaced = True
+            raise
+
+    return wrapper
+
+
+def _with_completion(task: Task, send: Callable[..., object]) -> Callable[..., object]:
+    """Have what `replace` or `add_to_chord` sends commit with the job's end.
+
+    There are two exceptions: a plain Celery message has no such commit, and the task itself sends a
+    `lazy` member later. Their writes commit at once, outside Django's transaction, which the
+    `Ignore` that `replace` raises would roll back.
+    """
+
+    @wraps(send)
+    def wrapper(sig: Signature, *args: object, **options: object) -> object:
+        run, servers = current_run(), servers_of(task.app)
+        if servers.settings.gateway_url:
+            raise needs_the_database(f"self.{send.__name__}")
+        if run and run.claim and not any(args) and not options.get("lazy"):
+            with collecting(replace(run.follow_ups, continues=False)):
+                return send(sig, *args, **options)
+        with sending(servers, apart=True):
+            try:
+                return send(sig, *args, **options)
+            except Ignore as raised:
+                ignore = raised
+        raise ignore
+
+    return wrapper

@@ -1,0 +1,192 @@
+"""How a remote worker gets its jobs: a thread claims them, and hands them to Celery as messages."""
+
+import json
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from celery.worker.consumer import Consumer
+from kombu import Message
+from kombu.transport import memory
+
+from taskqueues.errors import GatewayUnavailable, TaskQueuesError
+from taskqueues.model.attempts import Claim, Delivery, Outcome
+from taskqueues.model.dimensions import Dimensions
+from taskqueues.model.messages.payload import Decoded, from_json
+from taskqueues.model.remote import NEEDS_RESULT, read_attempt_name
+from taskqueues.model.resources import as_numbers
+from taskqueues.servers.client import Client
+from taskqueues.version import VERSION
+from taskqueues.worker.bot.options import Declared, merge
+from taskqueues.worker.main.intake import free_places
+from taskqueues.worker.main.process import MainProcess
+
+logger = logging.getLogger(__name__)
+
+# Shorter than the time for which proxies and NAT keep a silent connection.
+_WAIT = 20
+_MOST_AT_A_TIME = 64
+_TICK, _OUTAGE_PAUSE, _REFUSAL_PAUSE = 0.1, 0.5, 5
+
+
+class NoBroker(memory.Transport):  # type: ignore[misc]
+    """Carries nothing out of the process, but lets Celery run its event loop as on Redis."""
+
+    implements = memory.Transport.implements.extend(asynchronous=True)
+
+
+class RemoteIntake:
+    def __init__(
+        self,
+        main: MainProcess,
+        client: Client,
+        declared: Declared,
+        providers: Sequence[Callable[[], Dimensions | None]],
+    ) -> None:
+        self._main = main
+        self._client = client
+        self._declared = declared
+        self._providers = providers
+        self._bot = str(declared.dimensions["id"][0])
+        self._provided: list[Dimensions] = []
+        self._is_leaving = False
+
+    def start(self, consumer: Consumer) -> None:
+        self._consumer = consumer
+        threading.Thread(target=self._run, name="taskqueues-claims", daemon=True).start()
+
+    def note_message(self, message: Message) -> None:
+        """The gateway keeps the turns of a remote bot's queues."""
+
+    def stop_claiming(self) -> None:
+        self._is_leaving = True
+
+    def leave(self) -> None:
+        with suppress(TaskQueuesError):  # then the bot times out
+            self._client.call("leave", {"bot": self._bot})
+
+    def _run(self) -> None:
+        complaint = None
+        while not (self._is_leaving or self._main.heartbeat.is_shutting_down):
+            self._main.has_room.clear()
+            if (room := self._room()) <= 0:
+                self._main.has_room.wait(_TICK)
+                continue
+            try:
+                found = self._client.call("claims", self._claim_for(room), patience=2 * _WAIT)
+            except TaskQueuesError as error:
+                if str(error) != complaint:
+                    logger.error("Cannot claim jobs: %s", complaint := str(error))
+                time.sleep(
+                    _OUTAGE_PAUSE if isinstance(error, GatewayUnavailable) else _REFUSAL_PAUSE
+                )
+                continue
+            complaint = None
+            for attempt in found["attempts"]:
+                self._deliver(attempt)
+
+    def _room(self) -> int:
+        consumer = self._consumer
+        if not (consumer.task_consumer and consumer.task_consumer.on_message):  # it is starting
+            return 0
+        # A job that waits for Celery's `rate_limit` has been claimed, and so takes up a place too.
+        delayed = sum(len(each.contents) for each in consumer.task_buckets.copy().values() if each)
+        return free_places(consumer) - delayed
+
+    def _claim_for(self, room: int) -> Decoded:
+        try:
+            self._provided = [ask() or {} for ask in self._providers]
+        except Exception as error:  # noqa: BLE001 - users' code
+            logger.error("bot_dimensions failed, so the last ones stand: %r", error)
+        has = self._declared
+        totals, units = has.inventory.totals, has.inventory.units
+        dimensions = merge([has.dimensions, *self._provided])
+        return {
+            "bot": self._bot,
+            "dimensions": {key: values for key, values in dimensions.items() if key != "id"},
+            "resources": as_numbers({k: v for k, v in totals.items() if k not in units}),
+            "devices": units,
+            "only_for": has.only_for,
+            "tasks": sorted(self._consumer.app.tasks),
+            "version": VERSION,
+            "count": min(room, _MOST_AT_A_TIME),
+            "wait": min(_WAIT, self._main.servers.settings.bot_poll_seconds)
+            if self._providers
+            else _WAIT,
+        }
+
+    def _deliver(self, attempt: Decoded) -> None:
+        """Return once Celery has it, so that it counts in the next `_room`."""
+        delivery, handled = self._delivery_of(attempt), threading.Event()
+
+        def hand_to_celery() -> None:
+            try:
+                if not (self._is_leaving or self._main.supervisor.is_stopping_all):
+                    self._consumer.task_consumer.on_message(self._message_of(attempt, delivery))
+                    handled.set()
+            finally:
+                turn.set()
+
+        turn = threading.Event()
+        if self._consumer.hub and not self._is_leaving:
+            self._consumer.call_soon(hand_to_celery)
+        else:  # on gevent this thread is a greenlet
+            hand_to_celery()
+        while not (turn.wait(_TICK) or self._is_leaving):
+            continue
+        if not handled.is_set():
+            endings = delivery.all_ending(Outcome.REQUEUED, "its worker was shutting down")
+            self._main.record(delivery, endings)
+        self._main.heartbeat.beat_soon()  # the first renewal confirms the claim
+
+    def _delivery_of(self, attempt: Decoded) -> Delivery:
+        job_id, token = read_attempt_name(attempt["attempt"]) or ("", "")
+        body = json.dumps([attempt["args"], attempt["kwargs"], {}])
+        claim = Claim(
+            job_id,
+            token,
+            attempt["number"],
+            queue="",
+            slice=None,
+            plan=None,
+            expires_at=None,
+            has_dependants=False,
+            redelivered=attempt["redelivered"],
+            bytes=len(body),
+            tags=attempt["tags"],
+            weight=None,
+            envelope="",
+            body=body,
+        )
+        hostname, devices = self._consumer.hostname, attempt["devices"]
+        return Delivery([job_id], [], token, hostname, devices=devices, granted=claim)
+
+    def _message_of(self, attempt: Decoded, delivery: Delivery) -> Message:
+        assert delivery.granted
+        headers = from_json(json.dumps(attempt["headers"])) | {
+            NEEDS_RESULT: attempt["has_next_step"]
+        }
+        message = _Granted(
+            delivery.granted.body.encode(),
+            content_type="application/json",
+            content_encoding="utf-8",
+            delivery_info={"exchange": "", "routing_key": ""},
+            properties={"correlation_id": attempt["id"], "priority": 0},
+            headers=headers,
+        )
+        message.delivery = delivery
+        return message
+
+
+class _Granted(Message):  # type: ignore[misc]
+    """A job that the gateway has claimed. No broker waits to hear of it."""
+
+    delivery: Delivery
+
+    def ack(self, multiple: bool = False) -> None:
+        pass
+
+    def reject(self, requeue: bool = False) -> None:
+        pass
