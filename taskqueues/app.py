@@ -2,8 +2,6 @@
 
 import atexit
 import sys
-import threading
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -24,15 +22,14 @@ from sqlalchemy import URL, Engine
 
 from taskqueues.api.jobs import Jobs
 from taskqueues.api.limits import Limits
+from taskqueues.background import Loop
 from taskqueues.broker.url import check_broker_url, with_time_outs
-from taskqueues.celery_hooks.app_classes import OutboxControl, OutboxRegistry
-from taskqueues.celery_hooks.defaults import replace_defaults
+from taskqueues.celery_hooks import app_classes
+from taskqueues.celery_hooks.app_classes import OutboxControl, mixed, replace_defaults
 from taskqueues.celery_hooks.messages import CeleryMessages, OutboxAMQP, with_names
-from taskqueues.celery_hooks.mixing import mixed
-from taskqueues.celery_hooks.patches import canvas, context
+from taskqueues.celery_hooks.patches import canvas
+from taskqueues.celery_hooks.results.async_results import JobGroupResult, JobResult
 from taskqueues.celery_hooks.results.backend import ResultBackend
-from taskqueues.celery_hooks.results.groups import JobGroupResult
-from taskqueues.celery_hooks.results.uncommitted import JobResult
 from taskqueues.cron.api import Crons
 from taskqueues.cursor.api import Cursors
 from taskqueues.cursor.rolling import RollingCursor, Scopes
@@ -50,7 +47,7 @@ from taskqueues.model.packs import Batching
 from taskqueues.model.parsing.durations import Duration
 from taskqueues.producer.send import Producer
 from taskqueues.running.board import Board
-from taskqueues.running.run import current_run
+from taskqueues.running.run import current_claim, current_run, current_wait_out
 from taskqueues.servers.connections import Parts
 from taskqueues.servers.direct import Direct
 from taskqueues.servers.interface import Servers
@@ -58,7 +55,7 @@ from taskqueues.servers.remote import Remote
 from taskqueues.servers.remote_calls import submit
 from taskqueues.settings import Settings, gateway_url_in
 from taskqueues.store import presence
-from taskqueues.store.routines import routines
+from taskqueues.store.system import routines
 from taskqueues.system import tasks as system_tasks
 from taskqueues.system.ends import report_ends
 from taskqueues.worker.bot.boot import BotStep, PollStep
@@ -66,9 +63,8 @@ from taskqueues.worker.bot.options import WORKER_OPTIONS
 from taskqueues.worker.logs.pipes import Mailbox
 from taskqueues.worker.main.boot import ConnectedStep, JobsStep, refusing_to_start
 from taskqueues.worker.pool.batch_task import declare
-from taskqueues.worker.pool.task import awaited
-from taskqueues.worker.remote.boot import ClaimStep, RemoteStep
-from taskqueues.worker.remote.intake import NoBroker
+from taskqueues.worker.pool.task import OutboxRegistry, awaited
+from taskqueues.worker.remote.intake import ClaimStep, NoBroker, RemoteStep
 
 if TYPE_CHECKING:
     from taskqueues.api.generics import DeclareBatch, DeclareTask
@@ -122,7 +118,7 @@ class App(Celery):  # type: ignore[misc]
         self.on_after_finalize.connect(_register_system_tasks)
         signals.beat_init.connect(_prepare_beat)
         canvas.install()
-        context.install()
+        app_classes.install()
         live_apps.add(self)
 
     @property
@@ -276,14 +272,16 @@ class App(Celery):  # type: ignore[misc]
         parts = self._parts
         if parts.settings.gateway_url:
             return Remote(parts.db, parts.settings)
-        return Direct(parts.db, parts.settings, parts.hints, self.jobs._record_revoke)
+        return Direct(
+            parts.db, parts.settings, parts.hints, self.jobs._record_revoke, current_wait_out
+        )
 
     @cached_property
     def _producer(self) -> Producer:
         messages = CeleryMessages(self, self._celerys_send_task)
         made = Producer(self, messages, self._servers, self._parts.db, self._parts.settings)
         if isinstance(self._servers, Remote):
-            made.submit = partial(submit, self._servers.client, self)
+            made.submit = partial(submit, self._servers.client, self, current_claim)
         return made
 
     def _task_from_fun(self, fun: Callable[..., object], *args: Any, **options: Any) -> Task:
@@ -358,11 +356,9 @@ def _prepare_beat(sender: Service, **_: object) -> None:
 def _report_beat_alive(db: Sql, every: float) -> None:
     """Report beat's presence from a thread, since beat's own loop can sleep for a long time."""
 
-    def run() -> None:
-        while True:
-            with suppress(TaskQueuesError):
-                presence.report(db, presence.BEAT, every)
-            time.sleep(every)
+    def report() -> float:
+        presence.report(db, presence.BEAT, every)
+        return every
 
-    threading.Thread(target=run, name="taskqueues-presence", daemon=True).start()
+    Loop("reporting", report).start()
     atexit.register(presence.leave, db, presence.BEAT)

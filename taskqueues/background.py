@@ -1,12 +1,15 @@
-"""A duty: one of the relay's recurring activities, repeated on a thread of its own.
+"""Background loops: one piece of work, repeated on a thread of its own.
 
-So a duty that fails, or that waits on a slow server, holds up no other.
+So a loop that fails, or that waits for a slow server, holds up no other.
 """
 
+import _queue
 import logging
+import queue
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.text import first_line
@@ -16,37 +19,63 @@ logger = logging.getLogger(__name__)
 _FIRST_PAUSE = 0.1
 
 
-class Duty:
-    def __init__(self, name: str, work: Callable[[], float], longest_pause: float = 1) -> None:
-        """`work` does one turn, and returns how many seconds to sleep before the next.
+class Loop:
+    def __init__(
+        self,
+        name: str,
+        work: Callable[[], float],
+        longest_pause: float = 1,
+        *,
+        beside_gevent: bool = False,
+    ) -> None:
+        """`work` does one round, and returns how many seconds to sleep before the next.
 
-        If it raises, it is retried after a pause that doubles up to `longest_pause`.
+        If it raises, it is retried after a pause that doubles up to `longest_pause`. The `name`
+        starts a sentence in the log, as in "Renewing leases fails".
+
+        gevent turns threads into greenlets. With `beside_gevent`, the loop gets a thread of the
+        operating system instead, which a task that never yields cannot hold up.
         """
-        self._longest_pause = longest_pause
         self.name = name
         self._work = work
-        self._nudged = threading.Event()
-        self._stopping = threading.Event()
+        self._longest_pause = longest_pause
+        self._beside_gevent = beside_gevent
+        # Unlike an Event, this queue is safe to use in a signal handler. gevent patches only the
+        # one in `queue`.
+        self._wakeups: queue.SimpleQueue[None] = (_queue if beside_gevent else queue).SimpleQueue()
+        self._is_stopping = False
         self._began: float | None = None
         self._failure: str | None = None
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self.has_started = False
 
     def start(self) -> None:
-        self._thread.start()
+        """Calling this again does nothing."""
+        if self.has_started:
+            return
+        self.has_started = True
+        if self._beside_gevent:
+            from gevent.monkey import get_original
 
-    def nudge(self) -> None:
-        """Wake the duty, so that its next turn starts now."""
-        self._nudged.set()
+            get_original("_thread", "start_new_thread")(self._run, ())
+        else:
+            self._thread.start()
+
+    def wake(self) -> None:
+        """Start the next round now, or as soon as the current one has ended."""
+        if self._wakeups.empty():
+            self._wakeups.put(None)
 
     def ask_to_stop(self) -> None:
-        self._stopping.set()
-        self._nudged.set()
+        self._is_stopping = True
+        self.wake()
 
     def wait_until_stopped(self, deadline: float) -> None:
-        self._thread.join(max(deadline - time.monotonic(), 0))
+        if self._thread.is_alive():
+            self._thread.join(max(deadline - time.monotonic(), 0))
 
     def trouble(self, patience: float) -> str | None:
-        """Describe the problem, if the last turn failed or this one has taken over `patience`."""
+        """Describe the problem, if the last round failed or this one has taken over `patience`."""
         began = self._began
         if began is not None and time.monotonic() - began > patience:
             return f"{self.name} has been stuck for over {patience:.0f} seconds"
@@ -54,22 +83,29 @@ class Duty:
 
     def _run(self) -> None:
         pause = _FIRST_PAUSE
-        while not self._stopping.is_set():
-            self._nudged.clear()
+        while not self._is_stopping:
+            while not self._wakeups.empty():
+                self._wakeups.get()
             self._began = time.monotonic()
             try:
                 rest = self._work()
             except Exception as error:  # noqa: BLE001 - it is logged and shown, and tried again
                 self._began = None
                 self._note_failure(error)
-                self._stopping.wait(pause)
+                retry_at = time.monotonic() + pause
+                while not self._is_stopping and (left := retry_at - time.monotonic()) > 0:
+                    self._sleep(left)
                 pause = min(2 * pause, self._longest_pause)
                 continue
             if self._failure:
                 logger.info("%s works again", self.name.capitalize())
             self._began, self._failure, pause = None, None, _FIRST_PAUSE
-            if rest > 0 and not self._stopping.is_set():
-                self._nudged.wait(rest)
+            if rest > 0 and not self._is_stopping:
+                self._sleep(rest)
+
+    def _sleep(self, seconds: float) -> None:
+        with suppress(queue.Empty, _queue.Empty):
+            self._wakeups.get(timeout=seconds)
 
     def _note_failure(self, error: Exception) -> None:
         expected = isinstance(error, TaskQueuesError)

@@ -20,7 +20,7 @@ from taskqueues.servers.direct import Direct
 from taskqueues.store.functions import events, waits
 from taskqueues.worker import programs
 from taskqueues.worker.bot.resources import Holding, Stock
-from taskqueues.worker.rotation import Rotation
+from taskqueues.worker.fetching import Rotation
 
 APP_PATH = "bench.chaos.tasks"
 GUARD_OFF = "CHAOS_GUARD_OFF"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from taskqueues.db.engine import Database
 from taskqueues.store.queries import search
 from taskqueues.store.queries.search import Filter, Selection
-from taskqueues.store.workflows.relatives import relatives
+from taskqueues.store.workflows.queries import relatives
 
 _JOBS_PER_TRANSACTION = 1000
 

@@ -16,8 +16,7 @@ from taskqueues.model.parsing.durations import CENTURY, Duration, to_seconds
 from taskqueues.model.saved import CHECKPOINT, EVENT, Kind, Saved, Wait
 from taskqueues.model.text import show
 from taskqueues.producer import calls
-from taskqueues.running import function as named_parts
-from taskqueues.running import saving
+from taskqueues.running import function as parts
 from taskqueues.running.function import Step
 from taskqueues.running.run import Run, current_run
 from taskqueues.servers.remote_calls import call_of
@@ -72,8 +71,8 @@ class CurrentJob:
     @property
     def checkpoint(self) -> Any:
         """The value that this attempt or an earlier one saved last, or None."""
-        saved = saving.saved_by(self._run).get(CHECKPOINT)
-        return saving.value_of(saved) if saved else None
+        saved = parts.saved_by(self._run).get(CHECKPOINT)
+        return parts.value_of(saved) if saved else None
 
     def save_checkpoint(self, value: object) -> None:
         """Commit a JSON value, together with what the job has written through its session.
@@ -81,8 +80,8 @@ class CurrentJob:
         If the job has been cancelled or given to another worker, this ends the attempt instead.
         """
         self._refuse_in_batch("a checkpoint")
-        encoded = saving.encoded(self._run, value, "the checkpoint")
-        saving.save(self._run, Saved(CHECKPOINT, Kind.CHECKPOINT, encoded))
+        encoded = parts.encoded(self._run, value, "the checkpoint")
+        parts.save(self._run, Saved(CHECKPOINT, Kind.CHECKPOINT, encoded))
 
     def hand_back(self) -> NoReturn:
         """End this attempt at no cost, so that the job goes on from its checkpoint elsewhere.
@@ -99,7 +98,7 @@ class CurrentJob:
         `async`, await what this returns.
         """
         self._refuse_in_batch("steps")
-        step = Step(self._run, name, named_parts.come_to(self._run, name, Kind.STEP))
+        step = Step(self._run, name, parts.come_to(self._run, name, Kind.STEP))
         if iscoroutinefunction(function):
             return cast(T, _awaited(step, lambda: function(*args, **kwargs)))
         if step.saved is None:
@@ -136,9 +135,9 @@ class CurrentJob:
 
     def _wait(self, name: str, kind: Kind, begin: Callable[[Wait], Wait]) -> Any:
         self._claim("a way to wait")
-        saved = named_parts.wait(self._run, name, kind, begin)
+        saved = parts.wait(self._run, name, kind, begin)
         if saved.error is None:
-            return saving.value_of(saved)
+            return parts.value_of(saved)
         record = from_json(saved.error)
         error = current_app.backend.exception_to_python(record["result"])
         if kind == Kind.CALL:

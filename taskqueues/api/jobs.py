@@ -34,7 +34,7 @@ from taskqueues.store.queries import report, runs, search
 from taskqueues.store.queries.search import Filter, Position
 from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.store.workflows import steps
-from taskqueues.store.workflows.relatives import relatives
+from taskqueues.store.workflows.queries import relatives
 
 _MOST_LISTED = 10**6
 

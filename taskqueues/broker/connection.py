@@ -13,6 +13,7 @@ from celery import Celery
 from celery.events import EventDispatcher
 from kombu import Connection, Producer
 from kombu.exceptions import KombuError
+from kombu.pidbox import Mailbox
 from kombu.transport.redis import Channel
 from redis.exceptions import NoPermissionError
 
@@ -71,6 +72,11 @@ class Link:
         encoded: tuple[object, str | None]
         encoded = self._channel.encode_body(body, self._channel.body_encoding)
         return encoded
+
+    @property
+    def mailbox(self) -> Mailbox:
+        """The channel of Celery's remote control, on this connection."""
+        return self._app.control.mailbox(self._channel.connection.client)
 
     def tell_workers(self, command: str, **arguments: object) -> None:
         """Broadcast like `app.control`, which would wait for a frozen Redis without end."""

@@ -1,16 +1,30 @@
 """Two parts of a Celery app that the library extends. Each is mixed into the app's own class."""
 
-from typing import Any
+import os
+from typing import Any, TypeVar, cast
 
-from celery import Task
 from celery.app.control import Control
-from celery.app.registry import TaskRegistry
+from celery.app.task import Context
+from celery.app.utils import Settings
 from celery.utils.functional import maybe_list
+from celery.utils.imports import symbol_by_name
 
 from taskqueues.celery_hooks.results.chords import is_failing_a_chord
-from taskqueues.producer.task_rules import check_rules
+from taskqueues.running.run import current_run
 from taskqueues.servers.interface import servers_of
-from taskqueues.worker.pool.task import adopt
+
+_DEFAULTS = {
+    "broker_channel_error_retry": True,
+    "broker_connection_max_retries": None,
+    "broker_connection_retry_on_startup": True,
+    "result_backend": "taskqueues.celery_hooks.results.backend:ResultBackend",
+    # None means that neither the app nor the command line has set it, so `JobsStep` decides.
+    "worker_disable_prefetch": None,
+    "worker_prefetch_multiplier": 1,
+}
+
+
+T = TypeVar("T")
 
 
 class OutboxControl(Control):  # type: ignore[misc]
@@ -25,10 +39,31 @@ class OutboxControl(Control):  # type: ignore[misc]
         return super().broadcast(command, arguments, *rest, **options)
 
 
-class OutboxRegistry(TaskRegistry):  # type: ignore[misc]
-    """Every task passes through here, whatever its base class and however it was declared."""
+def replace_defaults(conf: Settings) -> None:
+    # The last map is Celery's defaults. `add_defaults` would outrank `config_from_object`.
+    conf.maps[-1].update(_DEFAULTS)
+    if url := os.environ.get("TASKQUEUES_BROKER_URL", "").strip():
+        conf.maps[-1]["broker_url"] = url
 
-    def __setitem__(self, name: str, task: Task) -> None:
-        check_rules(task, self.values())
-        adopt(task)
-        super().__setitem__(name, task)
+
+def mixed(ours: type[T], theirs: str | type) -> type[T]:
+    base = symbol_by_name(theirs)
+    if issubclass(base, ours):
+        return cast(type[T], base)
+    return ours if issubclass(ours, base) else type(ours.__name__, (ours, base), {})
+
+
+# MERGED: `self.request.tags` and `self.request.devices`.
+#
+# Celery takes any field of a request that it does not know for a header, and copies it into retries.
+# So these two are not stored in the request, but looked up when they are read.
+def install() -> None:
+    Context.__getattr__ = _from_the_run
+
+
+def _from_the_run(_request: Context, name: str) -> object:
+    if name not in ("tags", "devices"):
+        raise AttributeError(f"a request has no attribute {name!r}")
+    run = current_run()
+    found = run and (run.devices if name == "devices" else run.claim and run.claim.tags)
+    return dict(found or {})

@@ -27,7 +27,7 @@ from taskqueues.ops.tree import Tree
 from taskqueues.store.functions import queries
 from taskqueues.store.queries import report, runs, search
 from taskqueues.store.queries.search import Filter, Position
-from taskqueues.store.workflows.relatives import relatives
+from taskqueues.store.workflows.queries import relatives
 from taskqueues.store.workflows.steps import is_unreached
 
 

@@ -29,7 +29,7 @@ from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.add import add_jobs
 from taskqueues.store.lifecycle.cancel import expire_unstarted
 from taskqueues.store.lifecycle.writes import write
-from taskqueues.store.queries import watch
+from taskqueues.store.queries import ends
 from taskqueues.store.system import SystemTask, on_end
 
 T = TypeVar("T")
@@ -124,13 +124,13 @@ class Host:
     def record_end(self, slot: datetime, job_id: str) -> None:
         """Correct the record of a closed slot, whose job an operator has retried."""
         self._close_ended_runs()
-        for end in watch.ends_of(self._transaction, [job_id]):
+        for end in ends.ends_of(self._transaction, [job_id]):
             self._slots.close(slot, end)
 
     def rearm(self) -> None:
         """Set the timer again if its job is gone, as when an operator cancelled it."""
         tick = self._state.live_tick
-        if tick and watch.ends_of(self._transaction, [_tick_id(tick)]):
+        if tick and ends.ends_of(self._transaction, [_tick_id(tick)]):
             logger.warning("Cron job %r had lost its tick", self._name)
             self._set_timer(tick)
 
@@ -240,7 +240,7 @@ class Host:
 
     def _close_ended_runs(self) -> None:
         started = {row.job_id: row.slot for row in self._slots.started()}
-        for end in watch.ends_of(self._transaction, list(started)):
+        for end in ends.ends_of(self._transaction, list(started)):
             self._slots.close(started[end.id], end)
             self._failures = 0 if end.state == JobState.SUCCEEDED else self._failures + 1
             self._last_end = end.ended_at

@@ -11,8 +11,8 @@ from sqlalchemy import text
 
 from taskqueues.cron.schedule import Schedule
 from taskqueues.db.sql import Transaction
-from taskqueues.store.queries import watch
-from taskqueues.store.queries.watch import JobEnd
+from taskqueues.store.queries import ends
+from taskqueues.store.queries.ends import JobEnd
 
 
 class Origin(StrEnum):
@@ -77,9 +77,7 @@ class Slots:
     def owe(self, slots: Sequence[datetime], origin: Origin) -> list[Slot]:
         job_ids = [str(uuid.uuid4()) for _ in slots]
         params = {"name": self._name, "slots": list(slots), "job_ids": job_ids}
-        live = watch.live_among(
-            self._transaction, self._transaction.values(str, _JOB_IDS, **params)
-        )
+        live = ends.live_among(self._transaction, self._transaction.values(str, _JOB_IDS, **params))
         return self._transaction.rows(Slot, _OWE, **params, origin=origin.value, live_ids=live)
 
     def skip(self, slots: Sequence[datetime], reason: str, *, even_if_owed: bool = False) -> None:

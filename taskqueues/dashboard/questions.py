@@ -13,8 +13,8 @@ from taskqueues.model.display import counted
 from taskqueues.model.text import check_name, show
 from taskqueues.ops.job import job_or_none
 from taskqueues.store.queries import runs
-from taskqueues.store.queries.watch import live_among
-from taskqueues.store.workflows.relatives import relatives
+from taskqueues.store.queries.ends import live_among
+from taskqueues.store.workflows.queries import relatives
 
 _EFFECTS = {
     "retry": "Each runs again with its retry count reset, and its workflow goes on.",

@@ -13,8 +13,6 @@ from psycopg2 import extensions
 from sqlalchemy import PoolProxiedConnection, text
 from sqlalchemy.exc import DBAPIError
 
-from taskqueues.db.arrays import array_literal
-
 Driver = extensions.connection
 
 # The plan is kept however the table grows, so it must not be one that only suits an empty table.
@@ -24,6 +22,14 @@ _PARAMETER = re.compile(r"(?<![:\w]):(\w+)")
 # No such statement, or one of that name already: the session is not ours alone after all.
 SHARED_SESSION = ("26000", "42P05")
 _INFO_KEY = "taskqueues_prepared"
+
+
+def array_literal(values: Iterable[object]) -> str:
+    elements = [
+        "NULL" if value is None else '"' + str(value).replace("\\", r"\\").replace('"', r"\"") + '"'
+        for value in values
+    ]
+    return "{" + ",".join(elements) + "}"
 
 
 class Fetched(NamedTuple):

@@ -1,7 +1,6 @@
 """The gateway as an ASGI application: its routes, its errors, and its threads."""
 
 import logging
-from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -9,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from taskqueues.app import App
-from taskqueues.background import Duty
+from taskqueues.background import Loop
 from taskqueues.errors import (
     AttemptGone,
     BrokerUnavailable,
@@ -18,7 +17,7 @@ from taskqueues.errors import (
     NotFound,
     TaskQueuesError,
 )
-from taskqueues.gateway import producer_routes, worker_routes
+from taskqueues.gateway import outcomes, producer_routes, worker_routes
 from taskqueues.gateway.context import Context, answer
 from taskqueues.gateway.guard import HEALTH_PATH, UNAVAILABLE, Grants, Guard, Refusal
 from taskqueues.gateway.hub import Hub
@@ -26,6 +25,7 @@ from taskqueues.gateway.lookout import Lookout
 from taskqueues.gateway.watch import Watch
 from taskqueues.model.text import show
 from taskqueues.store import presence
+from taskqueues.version import VERSION
 
 logger = logging.getLogger(__name__)
 
@@ -38,15 +38,16 @@ class Gateway:
     def __init__(self, app: App) -> None:
         self._context = context = Context(app)
         self._hub, self._watch, grants = Hub(app), Watch(context), Grants(context)
-        lookout = Lookout(context.db, context.settings, self._hub)
-        self._duties = [
-            Duty("waiting for messages", self._hub.turn),
-            Duty("looking for busy queues", lookout.turn),
-            Duty("reporting", self._report),
+        outcomes.success_tracer(app)  # build it before any other thread runs
+        lookout = Lookout(app, context.db, context.settings, self._hub)
+        self._loops = [
+            Loop("waiting for messages", self._hub.turn),
+            Loop("looking for busy queues", lookout.turn),
+            Loop("reporting", self._report),
         ]
         self.asgi = api = _Api(
             title="taskqueues gateway",
-            version=version("taskqueues"),
+            version=VERSION,
             docs_url=None,
             redoc_url=None,
             redirect_slashes=False,
@@ -62,8 +63,8 @@ class Gateway:
 
     def start(self) -> None:
         self._report()
-        for duty in self._duties:
-            duty.start()
+        for loop in self._loops:
+            loop.start()
 
     def answer_all(self) -> None:
         """End every wait, so that the server can shut down. Clients then ask another gateway."""
@@ -71,8 +72,8 @@ class Gateway:
         self._watch.end_all()
 
     def stop(self) -> None:
-        for duty in self._duties:
-            duty.ask_to_stop()
+        for loop in self._loops:
+            loop.ask_to_stop()
         presence.leave(self._context.db, presence.GATEWAY)
 
     def _report(self) -> float:

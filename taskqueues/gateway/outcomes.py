@@ -1,17 +1,18 @@
-"""Ending a remote attempt: doing for its outcome what Celery's tracer does after a task's function.
+"""Ending a remote attempt, as a local attempt whose task has given that outcome.
 
 The task's own hooks and signals are not called here. They belong to whoever ran the function.
 """
 
 import json
 import sys
-from functools import partial
+from functools import cache, partial
 from typing import cast
 
 from celery import Celery, Task, exceptions, states
 from celery.app.task import Context as Request
 from celery.exceptions import TaskPredicate
 
+from taskqueues.celery_hooks.patches.tracer import Tracer, tracer_without_signals
 from taskqueues.errors import AttemptGone, DatabaseUnavailable, TaskQueuesError
 from taskqueues.gateway.attempts import GONE, Attempt
 from taskqueues.gateway.bodies import End, Error
@@ -22,14 +23,14 @@ from taskqueues.model.grants import Grant
 from taskqueues.model.messages.envelope import call_of
 from taskqueues.model.messages.payload import to_json
 from taskqueues.model.messages.results import encode_error
-from taskqueues.model.records import NewJob, Payload, Result
+from taskqueues.model.records import NewJob, Payload
 from taskqueues.model.text import check_name
 from taskqueues.running.board import Slot
 from taskqueues.running.run import Run
 from taskqueues.store.lifecycle import leases
 from taskqueues.worker.pool.attempt import attempt as make_attempt
 from taskqueues.worker.pool.in_turn import in_turn
-from taskqueues.worker.pool.outcome import failed_outside_body, ignored
+from taskqueues.worker.pool.outcome import ending_of, failed_outside_body, ignored
 
 # Celery makes up a class for an error whose module is not loaded, and this one never is.
 _NO_MODULE = "taskqueues.remote_errors"
@@ -91,7 +92,8 @@ def _ending_of(
     run.sent_before_body = run.follow_ups.writes.sends_so_far()
     try:
         if "result" in body.model_fields_set:
-            return _succeed(app, run, request, value)
+            traced = success_tracer(app)(claim.id, [value], {}, fields | where)
+            return ending_of(app.backend, run, claim, fields, traced)
         most = task.max_retries if body.max_retries is None else body.max_retries
         if body.retry_in is not None and (most is None or request.retries < most):
             return _retry(context, attempt, claim, body)
@@ -100,17 +102,18 @@ def _ending_of(
         return failed_outside_body(run, claim, error)
 
 
-def _succeed(app: Celery, run: Run, request: Request, value: object) -> Ending:
-    options = {"parent_id": request.id, "root_id": request.root_id}
-    if app.conf.task_inherit_parent_priority:
-        options["priority"] = request.delivery_info["priority"]
-    for callback in request.callbacks or ():
-        app.signature(callback).apply_async((value,), **options)
-    if request.chain:
-        app.signature(request.chain[-1]).apply_async((value,), chain=request.chain[:-1], **options)
-    app.backend.mark_as_done(request.id, value, request, not request.ignore_result)
-    result = run.result or Result(states.SUCCESS)
-    return Ending(request.id, Outcome.SUCCEEDED, None, result, traced=True)
+@cache
+def success_tracer(app: Celery) -> Tracer:
+    """Return Celery's tracer for a task that returns its argument.
+
+    It sends the callbacks and the chain's next step, and stores the result, as on a worker.
+    """
+    stand_in: type[Task] = type(
+        "Remote", (Task,), {"name": "remote", "run": staticmethod(lambda value: value)}
+    )
+    task = stand_in()
+    task.bind(app)
+    return tracer_without_signals(task)
 
 
 def _fail(app: Celery, run: Run, request: Request, error: BaseException, text: str) -> Ending:

@@ -26,7 +26,7 @@ from taskqueues.model.text import check_name
 from taskqueues.store.functions import events
 from taskqueues.store.queries import remote, report
 from taskqueues.store.workflows import steps
-from taskqueues.store.workflows.relatives import relatives
+from taskqueues.store.workflows.queries import relatives
 
 
 async def _producer(request: Request) -> Grant:

@@ -1,15 +1,24 @@
 """The queued jobs whose messages are in a detour. `model/detours.py` says what that is."""
 
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from sqlalchemy import text
 
+from taskqueues.broker import lists
+from taskqueues.broker.broadcasts import announce_busy
+from taskqueues.broker.connection import Broker
 from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.matching.crews import BOTS_OF_QUEUE
 from taskqueues.model.attempts import FAILURES
 from taskqueues.model.detours import Detour
-from taskqueues.model.records import Lane
+from taskqueues.model.records import Lane, Taken
+from taskqueues.model.resources import ONE
+from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.transitions import PUT_BACK, QUEUED, is_in
+from taskqueues.store.presence import CONSUMERS
 
 _NOTE = text(f"""{BY_PROBES}
     UPDATE taskqueues.live_jobs AS job SET detour = given.detour
@@ -53,6 +62,12 @@ _RECALL_OVERDUE = text(f"""{BY_PROBES}
 _OF_JOB = text(f"SELECT detour FROM taskqueues.live_jobs WHERE id = :id AND {is_in(QUEUED)}")
 
 
+_ANNOUNCE_SECONDS = 1
+_LIST_SECONDS = 60
+# A job waits this long for another bot or unit that is busy. Then the one that failed it will do.
+_AVOID_SECONDS = 600
+
+
 class FailedOn(NamedTuple):
     id: str
     worker: str
@@ -91,3 +106,92 @@ def recall_overdue(sql: Sql, detours: Collection[str], seconds: float) -> None:
     if detours:
         queues = sql.values(str, _RECALL_OVERDUE, detours=list(detours), seconds=seconds)
         sql.wake_relays(set(queues))
+
+
+def with_detours(sql: Sql, settings: Settings, jobs: Sequence[Taken]) -> list[Taken]:
+    """Give each job the first of the detours that it wants to which a live worker would listen."""
+    tried = {job.id: job for job in jobs if job.was_tried}
+    wanted: dict[str, list[Detour]] = defaultdict(list)
+    for job_id, worker, units in failed_on(sql, tried):
+        another_bot = Detour(tried[job_id].queue, tried[job_id].task, worker)
+        wanted[job_id].append(another_bot)
+        if units:
+            wanted[job_id].append(another_bot._replace(units=units))
+    for job in jobs:
+        if job.was_unknown:
+            wanted[job.id].append(Detour(job.queue, job.task))
+    served = served_detours(sql, settings, set(chain(*wanted.values())))
+    names = {
+        job_id: detour.name
+        for job_id, choices in wanted.items()
+        if (detour := next((each for each in choices if each in served), None))
+    }
+    note(sql, names)
+    return [job._replace(detour=names[job.id]) if job.id in names else job for job in jobs]
+
+
+class Detours:
+    def __init__(self, db: Sql, settings: Settings, broker: Broker) -> None:
+        self._db = db
+        self._settings = settings
+        self._broker = broker
+
+    def turn(self) -> float:
+        """Announce the detours that have jobs. Recall the jobs of those that nobody listens to."""
+        if not (lanes := in_use(self._db)):
+            return _ANNOUNCE_SECONDS
+        used = {Detour.named(lane.queue) for lane in lanes}
+        deserted = [each.name for each in used - served_detours(self._db, self._settings, used)]
+        recall_overdue(self._db, [each.name for each in used if each.avoids], _AVOID_SECONDS)
+        with self._broker.link() as link:
+            if deserted:
+                lists.delete(link, deserted)
+                recall(self._db, deserted)
+            # What is left in a list once its jobs have gone is dead, and nobody may be listening.
+            lists.keep_for(link, lanes, _LIST_SECONDS)
+            announce_busy(link, {lane.queue for lane in lanes}.difference(deserted))
+        return _ANNOUNCE_SECONDS
+
+
+_ON_PROBATION = (
+    "SELECT FROM taskqueues.streaks WHERE bot_id = bot.id AND probation_since IS NOT NULL"
+)
+
+
+# The bot is not on probation, and has enough units that are neither out of service nor avoided.
+_IS_ANOTHER = f"""
+    (node <> avoids OR units <> '') AND NOT EXISTS ({_ON_PROBATION} AND device = '')
+    AND NOT EXISTS (
+        SELECT FROM jsonb_each(bot.devices) AS has (kind, names)
+        WHERE CAST(resources ->> kind AS bigint) > {ONE} * (
+            SELECT count(*) FROM jsonb_array_elements_text(names) AS listed (name)
+            WHERE (node = avoids AND CAST(nullif(units, '') AS jsonb) -> kind ? name) IS NOT TRUE
+                AND NOT EXISTS ({_ON_PROBATION} AND device = kind AND unit = name)
+                AND NOT EXISTS (
+                    SELECT FROM taskqueues.quarantines
+                    WHERE bot_id = bot.id AND device = kind AND unit = name)))
+"""
+
+
+# A bot that only calls `assert_bot` has no `tasks`, and listens to no detour.
+_SERVED_DETOURS = text(f"""SET LOCAL jit = off;
+    SELECT queue, task, avoids, units FROM unnest(
+        CAST(:queues AS text[]), CAST(:tasks AS text[]), CAST(:avoided AS text[]),
+        CAST(:units AS text[])) AS given (queue, task, avoids, units)
+    WHERE (
+        SELECT true FROM (
+            SELECT tasks FROM ({CONSUMERS}) AS plain WHERE node <> avoids
+            UNION ALL
+            SELECT tasks FROM ({BOTS_OF_QUEUE}) AS bot WHERE avoids = '' OR ({_IS_ANOTHER})
+        ) AS worker
+        WHERE tasks IS NOT NULL AND (task = '' OR task = ANY(tasks)) LIMIT 1)
+""")
+
+
+def served_detours(sql: Sql, settings: Settings, detours: Collection[Detour]) -> set[Detour]:
+    """Return those of the detours that some worker of their queue's crew would listen to."""
+    if not detours:
+        return set()
+    queues, tasks, avoided, units = map(list, zip(*detours, strict=True))
+    params = {"queues": queues, "tasks": tasks, "avoided": avoided, "units": units}
+    return set(sql.rows(Detour, _SERVED_DETOURS, **params, bot_timeout=settings.bot_silent_seconds))

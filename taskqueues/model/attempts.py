@@ -5,8 +5,7 @@ from datetime import datetime
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-from taskqueues.model.records import NO_QUEUE_YET, NewJob, Result, Route
-from taskqueues.model.writes import Writes
+from taskqueues.model.records import NO_QUEUE_YET, NewJob, Result, Route, Writes
 
 
 class Outcome(StrEnum):

@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
-from taskqueues.model.writes import Writes
+from taskqueues.model.records import Writes
 
 # The name under which the checkpoint is saved.
 CHECKPOINT = ""

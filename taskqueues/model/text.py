@@ -14,10 +14,10 @@ _NAME_AND_CODE = re.compile(r"[\w.]+: (\[Errno -?\d+\]|\d{3} )?")
 _VARYING = re.compile(r"""(?<!\w)['"]|[\w-]*\d""")
 _GROUP = "  + Exception Group Traceback (most recent call last):\n"
 _IN_GROUP = re.compile(r"^ +\| (?!(?:Exception Group )?Traceback \()(\S.*)", re.MULTILINE)
-# In an exception group's traceback, each line has a margin.
+# In an exception group's traceback, each line has a margin. Stored tracebacks have the last path.
 _WAY_TO_THE_TASK = re.compile(
     r"(?<=Traceback \(most recent call last\):\n)"
-    r'(?:(  \| |)  File ".*/(?:celery/app|taskqueues/celery_hooks/running)/\w+\.py".*\n'
+    r'(?:(  \| |)  File ".*/(?:celery/app|taskqueues/(?:worker/pool|celery_hooks/running))/\w+\.py".*\n'
     r"(?:\1    .*\n)*)+"
 )
 _GROUP_SIZE = re.compile(r" \(\d+ sub-exceptions?\)$")

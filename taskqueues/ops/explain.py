@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from taskqueues.db.sql import Sql
-from taskqueues.matching.crews import served_detours
+from taskqueues.matching.detours import served_detours
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.report import BOT_COUNT_LIMIT, Fleet
 from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
@@ -24,8 +24,9 @@ from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
 from taskqueues.store import presence
 from taskqueues.store.dispatch import packing
-from taskqueues.store.flow_control import flows, pauses, queries
-from taskqueues.store.functions import queries
+from taskqueues.store.flow_control import flows, pauses
+from taskqueues.store.flow_control.queries import first_queued
+from taskqueues.store.functions.queries import open_wait
 from taskqueues.store.queries import runs
 from taskqueues.store.queries.report import Detail
 
@@ -84,7 +85,7 @@ class Explainer:
         )
 
     def job(self, job: Detail) -> Explanation:
-        found, wait = self._job_alone(job), queries.open_wait(self._sql, job.id)
+        found, wait = self._job_alone(job), open_wait(self._sql, job.id)
         if wait and wait.kind == Kind.CALL and wait.target:
             if found.waits_for:
                 self._insides.add(found, wait.target, "The call")
@@ -115,7 +116,7 @@ class Explainer:
         return found
 
     def _waiting(self, job: Detail) -> Explanation:
-        wait = queries.open_wait(self._sql, job.id) if job.due_at > job.now else None
+        wait = open_wait(self._sql, job.id) if job.due_at > job.now else None
         if wait and not wait.error:
             return self._suspended(job, wait)
         roles = Roles(self._sql)
@@ -177,7 +178,7 @@ class Explainer:
         if not (job.plan and job.queue):
             return False
         for bot in self._fleet.keeping_from(needs_of(job.plan, job.slice)):
-            if larger := queries.first_queued(self._sql, bot.queue):
+            if larger := first_queued(self._sql, bot.queue):
                 found.kept_for = larger
                 found.summary = (
                     f"The bot {bot.id!r} keeps resources free for the job {larger}, which needs "

@@ -12,10 +12,10 @@ from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.parsing.durations import CENTURY, DAY
 from taskqueues.model.records import Job, JobState
 from taskqueues.model.text import check_name
-from taskqueues.store.functions import queries
+from taskqueues.store.functions.queries import checkpoint
 from taskqueues.store.queries import report, runs
 from taskqueues.store.queries.report import Detail
-from taskqueues.store.workflows import queries
+from taskqueues.store.workflows.queries import caller_of
 
 _SHOWN_CHECKPOINT = 5000
 
@@ -46,7 +46,7 @@ def shown_fields(sql: Sql, job: Detail) -> dict[str, object]:
     return {
         **{field.name: getattr(job, field.name) for field in fields(Job)},
         "due_at": due_time(job),
-        "called_by": queries.caller_of(sql, job.id),
+        "called_by": caller_of(sql, job.id),
         "stopping": bool(run and run.stopping),
         "holds": run.devices if run else {},
         "priority": job.priority,
@@ -62,7 +62,7 @@ def shown_fields(sql: Sql, job: Detail) -> dict[str, object]:
 
 def _checkpoint(sql: Sql, job: Detail) -> dict[str, object]:
     value = age = None
-    if (saved := queries.checkpoint(sql, job.id)) and saved.value and saved.ended_at:
+    if (saved := checkpoint(sql, job.id)) and saved.value and saved.ended_at:
         value = saved.value
         if len(value) > _SHOWN_CHECKPOINT:
             value = f"{value[:_SHOWN_CHECKPOINT]} [...]"

@@ -6,7 +6,7 @@ from taskqueues.db.sql import Sql
 from taskqueues.matching.routes import is_routed
 from taskqueues.model.display import spelled
 from taskqueues.model.near_miss import nearest
-from taskqueues.store.queries.names import names_in_use
+from taskqueues.store.queries.search import names_in_use
 
 # By the filter that takes them: task, queue, worker and tags.
 Names = Mapping[str, list[str]]

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from taskqueues.background import Loop
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.text import first_line
 from taskqueues.ops.snapshot import Snapshot
@@ -25,7 +26,7 @@ class Sampler:
     def __init__(self, take_snapshot: Callable[[], Snapshot]) -> None:
         self._take_snapshot = take_snapshot
         self._changed = threading.Condition()
-        self._wanted = threading.Event()
+        self._loop = Loop("taking a snapshot", self._sample)
         self._rested_at = 0.0
         self._snapshot: Snapshot | None = None
         self._history: deque[dict[str, int]] = deque(maxlen=_HISTORY_POINTS)
@@ -36,13 +37,13 @@ class Sampler:
         self.busy_since: float | None = None
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="taskqueues-sampler", daemon=True).start()
+        self._loop.start()
 
     def latest(self) -> Snapshot | None:
         """Return a new snapshot if one is cheap, and else the last."""
         with self._changed:
             if time.monotonic() >= self._rested_at:
-                self._wanted.set()
+                self._loop.wake()
                 self._changed.wait(_WAIT_FOR_FRESH_SECONDS)
             return self._snapshot
 
@@ -52,24 +53,22 @@ class Sampler:
             points = list(self._history)
         return [sum(point.values()) if queue is None else point.get(queue, 0) for point in points]
 
-    def _run(self) -> None:
-        while True:
-            began, snapshot, trouble = time.monotonic(), None, None
-            self.busy_since = began
-            self._wanted.clear()
-            try:
-                snapshot = self._take_snapshot()
-            except Exception as error:
-                trouble = first_line(error)
-                if not isinstance(error, TaskQueuesError):
-                    logger.exception("Could not take a snapshot")
-            rest = min((time.monotonic() - began) * _REST, _MAX_REST_SECONDS) if snapshot else 1
-            with self._changed:
-                self._snapshot, self.trouble = snapshot or self._snapshot, trouble
-                self._rested_at, self.busy_since = time.monotonic() + rest, None
-                if snapshot and began - self._history_at >= _HISTORY_STEP:
-                    self._history.append({q.name: q.waiting for q in snapshot.queues if q.waiting})
-                    self._history_at = began
-                self._changed.notify_all()
-            time.sleep(rest)
-            self._wanted.wait(self._history_at + _HISTORY_STEP - time.monotonic())
+    def _sample(self) -> float:
+        began, snapshot, trouble = time.monotonic(), None, None
+        self.busy_since = began
+        try:
+            snapshot = self._take_snapshot()
+        except Exception as error:
+            trouble = first_line(error)
+            if not isinstance(error, TaskQueuesError):
+                logger.exception("Could not take a snapshot")
+        rest = min((time.monotonic() - began) * _REST, _MAX_REST_SECONDS) if snapshot else 1
+        with self._changed:
+            self._snapshot, self.trouble = snapshot or self._snapshot, trouble
+            self._rested_at, self.busy_since = time.monotonic() + rest, None
+            if snapshot and began - self._history_at >= _HISTORY_STEP:
+                self._history.append({q.name: q.waiting for q in snapshot.queues if q.waiting})
+                self._history_at = began
+            self._changed.notify_all()
+        time.sleep(rest)
+        return self._history_at + _HISTORY_STEP - time.monotonic()

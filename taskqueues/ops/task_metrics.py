@@ -17,7 +17,7 @@ from taskqueues.db import clock
 from taskqueues.db.sql import Sql
 from taskqueues.ops.labels import Labels
 from taskqueues.store.lifecycle.transitions import ENDED
-from taskqueues.store.queries import tallies
+from taskqueues.store.queries import report
 
 _BOUNDS = (0.01, 0.1, 0.5, 1.0, 5.0, 30.0, 120.0, 600.0, 3600.0, 21_600.0)
 # Tasks with a job that ended this shortly before the start have their series from the start.
@@ -51,7 +51,7 @@ class _Totals:
     ran: _Histogram = field(default_factory=_Histogram)
     waited: _Histogram = field(default_factory=_Histogram)
 
-    def add(self, tally: tallies.Tally) -> None:
+    def add(self, tally: report.Tally) -> None:
         self.ended[tally.state] += tally.jobs
         self.ran.add(tally.run_bucket, tally.jobs, tally.run_seconds)
         self.waited.add(tally.wait_bucket, tally.jobs, tally.wait_seconds)
@@ -69,7 +69,7 @@ class TaskMetrics:
     def catch_up(self) -> None:
         until = clock.now(self._db) - _COMMIT_TIME
         after = self._counted_until or until - _RECENT
-        found = tallies.ended_between(self._db, after, until, _BOUNDS)
+        found = report.ended_between(self._db, after, until, _BOUNDS)
         with self._lock:
             for tally in found:
                 known = tally.task in self._totals

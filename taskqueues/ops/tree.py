@@ -15,10 +15,10 @@ from taskqueues.model.saved import CALL, Kind
 from taskqueues.model.text import check_name
 from taskqueues.ops.job import find_job
 from taskqueues.ops.parts import VALUE_LENGTH, shown_part
-from taskqueues.store.functions import queries
+from taskqueues.store.functions.queries import Part, has_call, open_wait, shown
 from taskqueues.store.lifecycle.transitions import LIVE, WAITING
-from taskqueues.store.workflows import queries, steps
-from taskqueues.store.workflows.queries import DEEPEST, Unfinished
+from taskqueues.store.workflows import steps
+from taskqueues.store.workflows.queries import DEEPEST, Unfinished, unfinished_in, workflow_of
 from taskqueues.store.workflows.steps import Workflow
 
 # The first steps of each chain or group, and the latest parts of each function.
@@ -47,13 +47,13 @@ class Tree:
         top_id, workflow = self._climb()
         if workflow:
             self.shape: Shape = loads(workflow.shape)
-            unfinished = queries.unfinished_in(sql, workflow.id)
+            unfinished = unfinished_in(sql, workflow.id)
         else:
-            job, wait = find_job(sql, top_id), queries.open_wait(sql, top_id)
+            job, wait = find_job(sql, top_id), open_wait(sql, top_id)
             self.shape = {"id": job.id, "task": job.task, "state": job.state.value}
             calls = [wait.target] if wait and wait.target and wait.kind == Kind.CALL else []
             unfinished = [Unfinished(job.id, job.state, "", "", calls)]
-            unfinished += [each for call in calls for each in queries.unfinished_in(sql, call)]
+            unfinished += [each for call in calls for each in unfinished_in(sql, call)]
         self.is_live = any(job.state in LIVE for job in unfinished)
         self._keep(unfinished)
         if not whole_canvas:
@@ -71,11 +71,11 @@ class Tree:
         return list(next(own, {}).get("parts", ()))
 
     def _climb(self) -> tuple[str, Workflow | None]:
-        top_id, workflow = self._id, queries.workflow_of(self._sql, self._id)
+        top_id, workflow = self._id, workflow_of(self._sql, self._id)
         for _ in range(_MOST_CALLERS):
             if not (workflow and workflow.parent_id and workflow.id.startswith(CALL)):
                 break
-            if not queries.has_call(self._sql, workflow.parent_id, workflow.id):
+            if not has_call(self._sql, workflow.parent_id, workflow.id):
                 break  # the caller has been pruned or replaced
             top_id = workflow.parent_id
             self._kept |= {top_id, workflow.id}
@@ -113,14 +113,14 @@ class Tree:
         ids = [task["id"] for task in tasks if task["id"]]
         states, of_job = steps.states(self._sql, ids), defaultdict(list)
         calls = [each for each in self._kept if each.startswith(CALL)]
-        for part in queries.shown(self._sql, ids, self._most_each, calls, VALUE_LENGTH + 1):
+        for part in shown(self._sql, ids, self._most_each, calls, VALUE_LENGTH + 1):
             of_job[part.job_id].append(part)
         for task in tasks:
             task.setdefault("state", states.get(task["id"], "future"))
             if found := of_job.get(task["id"]):
                 self._add_parts(task, found, depth)
 
-    def _add_parts(self, task: Shape, found: list[queries.Part], depth: int) -> None:
+    def _add_parts(self, task: Shape, found: list[Part], depth: int) -> None:
         total = found[0].of_all
         if self._room <= 0 and task["id"] != self._id:
             found = [part for part in found if not part.ended_at or part.target in self._kept]

@@ -3,6 +3,7 @@
 import json
 
 from celery import Signature
+from celery.result import AsyncResult, ResultSet
 
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.ids import new_id
@@ -11,9 +12,21 @@ from taskqueues.model.records import NewChord
 from taskqueues.model.saved import CALL, Wait
 from taskqueues.model.text import show
 from taskqueues.producer.collect import Collector, Outbox, collecting
-from taskqueues.producer.members import members_of
 from taskqueues.producer.send import send_signature
 from taskqueues.store.system import SYSTEM_QUEUES
+
+
+def members_of(whole: AsyncResult | ResultSet) -> tuple[list[str], object]:
+    """Return the ids of its results, and their positions in lists that are nested as it is."""
+    member_ids: list[str] = []
+
+    def positions(result: AsyncResult | ResultSet) -> object:
+        if isinstance(result, ResultSet):
+            return [positions(member) for member in result.results]
+        member_ids.append(result.id)
+        return len(member_ids) - 1
+
+    return member_ids, positions(whole)
 
 
 def with_jobs(outbox: Outbox, caller_id: str, signature: Signature, wait: Wait) -> Wait:

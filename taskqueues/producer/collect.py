@@ -8,7 +8,7 @@ from typing import Protocol
 
 from taskqueues.db.context import Setting
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.writes import Writes
+from taskqueues.model.records import Writes
 from taskqueues.store.system import FINISH_CHORD
 
 

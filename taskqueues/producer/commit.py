@@ -13,7 +13,7 @@ from taskqueues.db.callers import CallersTransaction
 from taskqueues.db.engine import Database
 from taskqueues.db.errors import LOCK_TIMEOUT, refusal_for, sqlstate
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
-from taskqueues.model.writes import Writes
+from taskqueues.model.records import Writes
 from taskqueues.store.lifecycle.add import add_jobs, was_added
 from taskqueues.store.lifecycle.writes import write
 

@@ -1,6 +1,10 @@
 """Checking the options of a call that become columns of its job."""
 
+import difflib
+import warnings
+from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from celery import Task
@@ -22,6 +26,28 @@ from taskqueues.producer.collect import refuse_if_transactional
 HANDED_DOWN = {
     name: f"taskqueues_{name}" for name in ("tags", "weight", "extra_dimensions", "resources")
 }
+
+
+# What other job queues call our options.
+_ELSEWHERE = {
+    **dict.fromkeys(("delay", "defer_by", "run_in", "schedule_in", "wait"), "countdown="),
+    **dict.fromkeys(("run_at", "run_after", "schedule_at", "defer_until", "execute_at"), "eta="),
+    **dict.fromkeys(("depends_on", "after"), "a chain, as in `first.s() | second.s()`"),
+    "job_id": "task_id=",
+    "job_timeout": "time_limit=",
+    "ttl": "expires=",
+    "queue_name": "queue=",
+    **dict.fromkeys(("unique", "unique_key", "dedupe_key", "queueing_lock"), "key="),
+    **dict.fromkeys(("limits", "fair_by", "batch_size"), "it on the task, in @app.task"),
+}
+# The options that a slip of the keyboard would silently turn off.
+_MEANT = (
+    *("countdown", "dimensions", "eta", "expires", "extra_dimensions", "idempotency_key", "key"),
+    *("link", "link_error", "max_delay", "on_key", "priority", "queue", "resources", "slices"),
+    *("soft_time_limit", "tags", "task_id", "time_limit", "transactional", "weight"),
+)
+# Celery's own options that look like one of those.
+_LOOKALIKES = ("timelimit", "task_type")
 
 
 class Times(NamedTuple):
@@ -111,3 +137,23 @@ def _moment(value: object, name: str) -> datetime | None:
         raise TaskQueuesError(f"{name} is {show(value)}; give a datetime from 1970 to 8999")
     aware: datetime = maybe_make_aware(parsed)  # as in Celery, a naive time is in UTC
     return aware
+
+
+def warn_of_mistakes(task_name: str, options: Iterable[str]) -> None:
+    _warn_once(task_name, tuple(options))
+
+
+@lru_cache(maxsize=4096)
+def _warn_once(task_name: str, options: tuple[str, ...]) -> None:
+    for option in options:
+        _warn_once_of(task_name, option)
+
+
+@lru_cache(maxsize=4096)
+def _warn_once_of(task_name: str, option: str) -> None:
+    if option in (*_MEANT, *_LOOKALIKES) or option.startswith("taskqueues_"):
+        return
+    close = [f"{name}=" for name in difflib.get_close_matches(option, _MEANT, 1, cutoff=0.82)]
+    if meant := _ELSEWHERE.get(option) or "".join(close):
+        message = f"{task_name!r} was sent with {option}=, which does nothing; use {meant}"
+        warnings.warn(message, stacklevel=2)

@@ -35,7 +35,6 @@ from taskqueues.producer.destination import (
     take_route,
 )
 from taskqueues.producer.keys import KEYS, refuse_keys, take_keys
-from taskqueues.producer.mistakes import warn_of_mistakes
 from taskqueues.producer.options import (
     HANDED_DOWN,
     batch_size_for,
@@ -43,6 +42,7 @@ from taskqueues.producer.options import (
     take_tags,
     take_times,
     take_transactional,
+    warn_of_mistakes,
 )
 from taskqueues.settings import Settings
 

@@ -1,4 +1,4 @@
-"""The relay: its duties, started and stopped together."""
+"""The relay: its loops, started and stopped together."""
 
 import logging
 import threading
@@ -8,18 +8,17 @@ from queue import SimpleQueue
 
 from celery import Celery
 
-from taskqueues.background import Duty
+from taskqueues.background import Loop
 from taskqueues.broker.connection import Broker, Hints
 from taskqueues.db.engine import Database
 from taskqueues.db.schema import check_schema
 from taskqueues.matching.capacity import Capacity
+from taskqueues.matching.detours import Detours
 from taskqueues.model.records import Taken
-from taskqueues.relay.agenda import Agenda
 from taskqueues.relay.deadlines import Deadlines
-from taskqueues.relay.detours import Detours
 from taskqueues.relay.fairness.refiler import Refiler
 from taskqueues.relay.listen import Listener
-from taskqueues.relay.publishing.publisher import Publisher
+from taskqueues.relay.publishing.publisher import Agenda, Publisher
 from taskqueues.relay.publishing.served import Admission
 from taskqueues.relay.recovery.audit import Audit
 from taskqueues.relay.recovery.dead_messages import DeadMessages
@@ -47,24 +46,24 @@ class Relay:
 
         agenda, admission = Agenda(), Admission(db, settings, hints)
         deadlines = Deadlines(db, settings, Capacity(db, settings, hints), agenda.look_at)
-        deciding = Duty(
+        deciding = Loop(
             "deciding deadlines",
             lambda: 0 if deadlines.decide_some() else settings.relay_poll_seconds,
         )
-        waking = Duty(
+        waking = Loop(
             "waking suspended jobs",
             lambda: 0 if db.transact(wakeups.deliver_some) else settings.relay_poll_seconds,
         )
         dead = DeadMessages(db, settings, Broker(app, _BROKER_TIMEOUT))
-        detouring = Duty("announcing detours", Detours(db, settings, self._broker).turn)
+        detouring = Loop("announcing detours", Detours(db, settings, self._broker).turn)
 
         def on_publish(jobs: Sequence[Taken]) -> None:
             dead.watch({job.queue for job in jobs})
             if any(job.detour for job in jobs):
-                detouring.nudge()
+                detouring.wake()
 
         publisher = Publisher(
-            db, settings, self._broker, admission, agenda, deciding.nudge, on_publish
+            db, settings, self._broker, admission, agenda, deciding.wake, on_publish
         )
 
         def on_waiting(queues: set[str]) -> None:
@@ -74,42 +73,42 @@ class Relay:
 
         audit = Audit(db, settings, Broker(app, _BROKER_TIMEOUT), agenda.look_at, on_waiting)
         self._essential = [
-            Duty("publishing", publisher.turn),
+            Loop("publishing", publisher.turn),
             deciding,
             waking,
             detouring,
-            Duty("the audit", audit.turn),
-            Duty("removing dead messages", dead.turn),
-            Duty("applying new rules", Refiler(db).turn),
-            Duty("taking back leases", Reaper(db, settings).turn),
+            Loop("the audit", audit.turn),
+            Loop("removing dead messages", dead.turn),
+            Loop("applying new rules", Refiler(db).turn),
+            Loop("taking back leases", Reaper(db, settings).turn),
         ]
 
         def on_news(queues: set[str]) -> None:
             if wakeups.WAKEUP_ADDED in queues:
-                waking.nudge()
+                waking.wake()
             if others := queues - {wakeups.WAKEUP_ADDED}:
                 agenda.look_at(others)
 
         # The relay works without listening and reporting, so it reports no trouble for them.
-        listening = Duty("listening", Listener(db, settings, on_news).turn, longest_pause=30)
-        self._duties = [*self._essential, listening, Duty("reporting", self._report)]
+        listening = Loop("listening", Listener(db, settings, on_news).turn, longest_pause=30)
+        self._loops = [*self._essential, listening, Loop("reporting", self._report)]
 
     def run(self) -> None:
         """Run until `stop`. It raises only if PostgreSQL or Redis is unusable at the start."""
         check_schema(self._db)
         self._broker.ping()
         self._report()
-        for duty in self._duties:
-            duty.start()
+        for loop in self._loops:
+            loop.start()
         logger.info("Relay ready")
         self._stop_requests.get()
 
-        # Do not wait long for a duty that is stuck on a server. Its thread ends with the process.
+        # Do not wait long for a loop that is stuck on a server. Its thread ends with the process.
         deadline = time.monotonic() + _STOP_SECONDS
-        for duty in self._duties:
-            duty.ask_to_stop()
-        for duty in self._duties:
-            duty.wait_until_stopped(deadline)
+        for loop in self._loops:
+            loop.ask_to_stop()
+        for loop in self._loops:
+            loop.wait_until_stopped(deadline)
         leaving = threading.Thread(
             target=presence.leave, args=(self._db, presence.RELAY), daemon=True
         )
@@ -123,7 +122,7 @@ class Relay:
     def _report(self) -> float:
         every = self._settings.presence_seconds
         patience = max(self._settings.lease_seconds, _STUCK_AFTER_SECONDS)
-        troubles = (duty.trouble(patience) for duty in self._essential)
+        troubles = (loop.trouble(patience) for loop in self._essential)
         trouble = "; ".join(filter(None, troubles)) or None
         reported_at, reported = self._reported
         if trouble != reported or time.monotonic() - reported_at >= every:

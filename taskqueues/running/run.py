@@ -14,13 +14,12 @@ from taskqueues.db.fenced import FencedSession
 from taskqueues.db.outage import outlasting_outage
 from taskqueues.errors import DatabaseUnavailable, needs_the_database
 from taskqueues.model.attempts import Claim, Ending, Outcome
-from taskqueues.model.records import NewJob, Result
+from taskqueues.model.records import NewJob, Result, Writes
 from taskqueues.model.saved import Saved
 from taskqueues.model.text import first_line
-from taskqueues.model.writes import Writes
 from taskqueues.producer.collect import Collector
+from taskqueues.producer.commit import WaitOut
 from taskqueues.running.board import Slot
-from taskqueues.running.trail import Trail
 from taskqueues.servers.interface import Servers, StartBody
 
 T = TypeVar("T")
@@ -30,6 +29,30 @@ logger = logging.getLogger(__name__)
 # Seconds that a job with an open session waits for a second connection. Without a limit, all runs
 # could hold one connection each and wait for another forever.
 _LONGEST_WAIT_WITH_SESSION = 120
+
+
+@dataclass
+class Trail:
+    names: set[str] = field(default_factory=set)
+    # The errors that parts have raised: a wait's with its name, and a step's with None.
+    raised: list[tuple[BaseException, str | None]] = field(default_factory=list)
+    failed_waits: tuple[str, ...] = ()
+
+    def note_failure(self, error: BaseException | None) -> None:
+        """Find the waits whose errors have ended the task, as they were or in another's guise.
+
+        An error that the task has handled is not among them, even if a step in its handler failed.
+        """
+        names = {id(raised): name for raised, name in self.raised}
+        seen = set[int]()
+        while names and error and id(error) not in seen:
+            if id(error) in names:
+                self.failed_waits += (name,) if (name := names[id(error)]) else ()
+                return
+            seen.add(id(error))
+            for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+                self.note_failure(member)
+            error = error.__cause__ or error.__context__
 
 
 class Leaving(BaseException):
@@ -144,3 +167,11 @@ current_run = _current.get
 
 def running(run: Run) -> Setting[Run | None]:
     return Setting(_current, run)
+
+
+def current_claim() -> Claim | None:
+    return run.claim if (run := current_run()) else None
+
+
+def current_wait_out() -> WaitOut | None:
+    return run.wait_out if (run := current_run()) and run.claims else None

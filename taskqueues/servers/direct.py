@@ -25,12 +25,10 @@ from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
 from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
 from taskqueues.model.messages.payload import GARBLED
-from taskqueues.model.records import BusyQueue, Payload, Result
+from taskqueues.model.records import BusyQueue, Payload, Result, Writes
 from taskqueues.model.saved import Saved, Wait
 from taskqueues.model.service import Bars
-from taskqueues.model.writes import Writes
-from taskqueues.producer.commit import commit
-from taskqueues.running.run import current_run
+from taskqueues.producer.commit import WaitOut, commit
 from taskqueues.servers.interface import Local, News
 from taskqueues.settings import Settings
 from taskqueues.store import logs, presence, results
@@ -53,7 +51,16 @@ Revoke = Callable[[Sequence[str], bool], object]
 
 
 class Direct:
-    def __init__(self, db: Database, settings: Settings, hints: Hints, revoke: Revoke) -> None:
+    def __init__(
+        self,
+        db: Database,
+        settings: Settings,
+        hints: Hints,
+        revoke: Revoke,
+        find_wait_out: Callable[[], WaitOut | None],
+    ) -> None:
+        """`find_wait_out` says how the job that is sending, if one is, waits out an outage."""
+        self._find_wait_out = find_wait_out
         self.settings = settings
         self.database_url = db.url
         self._db = db
@@ -74,7 +81,9 @@ class Direct:
         presence.leave(self._db, presence.WORKER)
 
     def with_own_connections(self) -> "Direct":
-        return Direct(self._db.with_own_pool(), self.settings, self._hints, self._revoke)
+        return Direct(
+            self._db.with_own_pool(), self.settings, self._hints, self._revoke, self._find_wait_out
+        )
 
     def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll:
         return self._matcher._poll_as(bot, owner, take_over=take_over)
@@ -196,8 +205,7 @@ class Direct:
         return steps.known(self._db, ids)
 
     def enqueue(self, writes: Writes, *, apart: bool = False) -> dict[str, str]:
-        run = current_run()
-        twins = commit(self._db, writes, run.wait_out if run and run.claims else None, apart=apart)
+        twins = commit(self._db, writes, self._find_wait_out(), apart=apart)
         result_hints.announce_ready(self._hints, writes.results)
         return twins
 

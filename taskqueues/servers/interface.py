@@ -14,10 +14,9 @@ from taskqueues.matching.identity import Bot
 from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
 from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
-from taskqueues.model.records import BusyQueue, Payload, ReadyChord, Result
+from taskqueues.model.records import BusyQueue, Payload, ReadyChord, Result, Writes
 from taskqueues.model.saved import Saved, Wait
 from taskqueues.model.service import Bars
-from taskqueues.model.writes import Writes
 from taskqueues.producer.collect import Outbox
 from taskqueues.settings import Settings
 

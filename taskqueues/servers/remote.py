@@ -8,7 +8,7 @@ import logging
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -24,16 +24,15 @@ from taskqueues.errors import (
     NotFound,
     needs_the_database,
 )
-from taskqueues.model.attempts import Claim, Delivery, Ending, Lease, Leases
+from taskqueues.model.attempts import Claim, Delivery, Ending, Lease, Leases, Outcome
 from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
 from taskqueues.model.messages.payload import Decoded
-from taskqueues.model.records import Result
+from taskqueues.model.records import NewJob, Result, Writes
 from taskqueues.model.remote import attempt_name
 from taskqueues.model.saved import Kind, Saved, Wait
-from taskqueues.model.writes import Writes
+from taskqueues.model.text import shortened
 from taskqueues.servers.client import ANSWER_SECONDS, Client, TokenRefused
-from taskqueues.servers.endings import body_of
 from taskqueues.servers.interface import Local, News
 from taskqueues.settings import Settings
 
@@ -42,6 +41,42 @@ logger = logging.getLogger(__name__)
 _IDS_AT_A_TIME = 2000
 # A character can take 12 bytes in JSON, and a request's body may have 4 MiB.
 _LOG_CHARACTERS = 250_000
+
+
+def body_of(ending: Ending, claim: Claim) -> Decoded:
+    result = ending.result
+    record = json.loads(result.record) if result and result.record else {}
+    if ending.outcome == Outcome.SUCCEEDED:
+        has_returned = result and result.status == states.SUCCESS
+        return {"result": record.get("result")} if has_returned else {"outcome": "ignored"}
+    if ending.outcome not in (Outcome.FAILED, Outcome.RETRIED):
+        outcome = Outcome.LOST if ending.outcome == Outcome.UNREADABLE else ending.outcome
+        return {"outcome": outcome, "reason": ending.error, "waits_for": ending.waits_for}
+    body: Decoded = {"failed_waits": ending.failed_waits}
+    if not ending.is_polling:
+        body["error"] = _error_in(record, shortened(ending.error or "it failed"))
+    return body | _retry_as(ending.successor, claim) if ending.successor else body
+
+
+def _error_in(record: Decoded, text: str) -> Decoded | str:
+    raised = record.get("result")
+    if not (isinstance(raised, dict) and "exc_type" in raised):
+        return text
+    args = raised["exc_message"]
+    return {
+        "type": raised["exc_type"].rpartition(".")[2],
+        "module": raised["exc_module"],
+        "args": args if isinstance(args, list) else [args],
+        "traceback": text,
+    }
+
+
+def _retry_as(successor: NewJob, claim: Claim) -> Decoded:
+    until_eta = (successor.eta - datetime.now(UTC)).total_seconds() if successor.eta else 0
+    # Celery has already held the retry against the task's `max_retries`.
+    retry: Decoded = {"retry_in": max(successor.countdown or until_eta, 0), "max_retries": 2**31}
+    (args, kwargs, _), before = json.loads(successor.body), json.loads(claim.body)
+    return retry if [args, kwargs] == before[:2] else retry | {"args": args, "kwargs": kwargs}
 
 
 class Remote:

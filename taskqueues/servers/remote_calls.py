@@ -1,6 +1,7 @@
 """Writing a signature as the call that the gateway takes, and sending it."""
 
 import uuid
+from collections.abc import Callable
 from dataclasses import asdict
 from datetime import datetime, timedelta
 
@@ -10,13 +11,13 @@ from celery.utils.functional import maybe_list
 
 from taskqueues.db.outage import outlasting_outage
 from taskqueues.errors import GatewayUnavailable, TaskQueuesError
+from taskqueues.model.attempts import Claim
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.remote import attempt_name
 from taskqueues.model.slices import check_slices
 from taskqueues.producer.collect import refuse_if_transactional
 from taskqueues.producer.destination import DESTINATION_OPTIONS, FALLBACK
 from taskqueues.producer.options import HANDED_DOWN
-from taskqueues.running.run import current_run
 from taskqueues.servers.client import Client, NotDelivered
 
 # What Celery adds for its own use. The gateway refuses any other option that it does not know.
@@ -36,14 +37,16 @@ _CELERYS = {
 _PATIENCE = 10
 
 
-def submit(client: Client, app: Celery, signature: Signature) -> AsyncResult:
+def submit(
+    client: Client, app: Celery, find_sender: Callable[[], Claim | None], signature: Signature
+) -> AsyncResult:
     refuse_if_transactional("a call through the gateway")
     call = call_of(app, signature)
     # With a key, a job is safe to send again when the answer has been lost.
     if "task" in call and not {"key", "idempotency_key"} & call.keys():
         call["idempotency_key"] = str(uuid.uuid4())
 
-    claim = run.claim if (run := current_run()) else None
+    claim = find_sender()
     path = f"attempts/{attempt_name(claim.id, claim.token)}/jobs" if claim else "jobs"
 
     def send() -> Decoded:

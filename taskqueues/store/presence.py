@@ -6,8 +6,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from sqlalchemy import text
+from sqlalchemy import (
+    Column,
+    Integer,
+    Table,
+    Text,
+    text,
+)
+from sqlalchemy.dialects.postgresql import ARRAY
 
+from taskqueues.db.schema import Moment, Name, metadata
 from taskqueues.db.sql import Sql
 from taskqueues.errors import TaskQueuesError
 from taskqueues.version import VERSION
@@ -108,3 +116,22 @@ def forget_old(sql: Sql) -> None:
 
 def _this_process(role: str) -> dict[str, object]:
     return {"role": role, "host": socket.gethostname(), "pid": os.getpid()}
+
+
+# The relays, beats and workers that have reported lately. `queues` are those without dimensions.
+presence = Table(
+    "presence",
+    metadata,
+    Column("role", Name, primary_key=True),
+    Column("host", Name, primary_key=True),
+    Column("pid", Integer, primary_key=True),
+    Column("queues", ARRAY(Text), nullable=False),
+    Column("seen_at", Moment, nullable=False),
+    Column("alive_until", Moment, nullable=False),
+    # What a relay that is alive fails at.
+    Column("trouble", Text),
+    # A worker's node name, and the tasks that it knows.
+    Column("node", Text),
+    Column("tasks", ARRAY(Text)),
+    Column("version", Text),
+)

@@ -6,9 +6,16 @@ have no job, such as the results of plain Celery tasks and of steps that never r
 
 from collections.abc import Collection, Mapping, Sequence
 
-from sqlalchemy import text
+from sqlalchemy import (
+    Column,
+    Index,
+    Table,
+    Text,
+    text,
+)
 
 from taskqueues.db.prepared import Prepared
+from taskqueues.db.schema import Moment, Name, metadata
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.records import Result
 
@@ -87,3 +94,17 @@ def store_progress(sql: Sql, job_id: str, token: str | None, progress: Result) -
 
 def forget(sql: Sql, result_ids: Sequence[str]) -> None:
     sql.execute(_FORGET, ids=list(result_ids))
+
+
+# Results that have no job: plain Celery messages, saved groups, steps that a failure cut off.
+results = Table(
+    "results",
+    metadata,
+    Column("id", Name, primary_key=True),
+    Column("status", Text, nullable=False),
+    Column("result", Text, nullable=False),
+    Column("stored_at", Moment, nullable=False),
+    # For a step that was cut off: the job or the chord whose failure did that.
+    Column("cause_id", Name),
+    Index("results_stored", "stored_at"),
+)

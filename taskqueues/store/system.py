@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from datetime import datetime
+from importlib.resources import files
 from typing import NamedTuple
 
 from taskqueues.model.ids import new_id
@@ -49,3 +50,9 @@ def on_end(task: SystemTask, args: Sequence[object]) -> str:
 def job_for_on_end(stored: str) -> NewJob:
     name, *args = json.loads(stored)
     return SystemTask(name).job(*args)
+
+
+def routines() -> str:
+    names = ("flow_control/flows.sql", "lifecycle/change_twin.sql", "lifecycle/add_jobs.sql")
+    sources = (files(__package__) / name for name in names)
+    return ";\n".join(source.read_text("utf-8") for source in sources)

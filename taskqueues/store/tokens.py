@@ -4,8 +4,15 @@ import hashlib
 import json
 import secrets
 
-from sqlalchemy import text
+from sqlalchemy import (
+    Column,
+    Table,
+    Text,
+    text,
+)
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
+from taskqueues.db.schema import Moment, Name, metadata
 from taskqueues.db.sql import Sql
 from taskqueues.model.grants import Grant
 
@@ -50,3 +57,17 @@ def every(sql: Sql) -> list[Grant]:
 
 def revoke(sql: Sql, name: str) -> bool:
     return bool(sql.execute(_REVOKE, name=name))
+
+
+# The columns after `digest` are the fields of `model.grants.Grant`.
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Name, primary_key=True),
+    Column("digest", Name, nullable=False, unique=True),
+    Column("tasks", ARRAY(Text), nullable=False),
+    Column("pools", ARRAY(Text), nullable=False),
+    Column("tags", JSONB, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    Column("expires_at", Moment),
+)

@@ -15,8 +15,8 @@ from taskqueues.model.messages.envelope import call_of
 from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.records import JobState, Payload, Result
 from taskqueues.producer.options import HANDED_DOWN
-from taskqueues.store.queries.watch import bad_ends
-from taskqueues.worker.main.events import info_about
+from taskqueues.store.queries.ends import bad_ends
+from taskqueues.worker.pool.outcome import info_about
 
 logger = logging.getLogger(__name__)
 

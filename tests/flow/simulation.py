@@ -21,8 +21,8 @@ from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.allowance import Allowance, BucketRoom, Rooms, UnderWay
 from taskqueues.store.flow_control.flows import FREE, PERMIT_FREED, RESERVED_SECONDS, Head
 from taskqueues.worker.bot.resources import Stock
-from taskqueues.worker.bot.subscriptions import FEW, worth_listening_to
 from taskqueues.worker.fetching import Fetching
+from taskqueues.worker.subscriptions import FEW, worth_listening_to
 
 SETTINGS, STEPS = Settings(), (0, 6)
 # From a commit until a relay acts on it, and from a change until a bot's next poll.

@@ -9,11 +9,11 @@ import pytest
 
 from taskqueues import Limit
 from taskqueues.relay.fairness import limits as grants
+from taskqueues.relay.fairness.dealer import Spreads
 from taskqueues.relay.fairness.turns import Turns
 from taskqueues.relay.publishing.windows import FEWEST_MESSAGES
-from taskqueues.relay.spread import Spreads
 from taskqueues.store.flow_control.allowance import Allowance
-from taskqueues.worker.rotation import Rotation
+from taskqueues.worker.fetching import Rotation
 from tests.flow.simulation import Farm, Stream, Worker
 
 ENDLESS = 10**6

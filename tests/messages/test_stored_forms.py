@@ -8,7 +8,7 @@ from celery import signals
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from taskqueues.db.arrays import array_literal
+from taskqueues.db.prepared import array_literal
 from taskqueues.model.ids import new_id
 from taskqueues.model.messages.envelope import message_of
 from taskqueues.model.records import Payload

@@ -6,11 +6,21 @@ which delayed a bot's new subscriptions and each acknowledgement of the threads 
 
 import socket
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 
+import celery
+from billiard.einfo import ExceptionInfo
+from billiard.pool import ApplyResult
+from celery import signals, states
+from celery.concurrency.base import BasePool
+from celery.exceptions import TimeLimitExceeded
+from celery.worker.request import Request
 from kombu.asynchronous import Hub
+
+# If it does, it also sends the event `task-failed`.
+CALLS_HOOKS = celery.VERSION >= (5, 7)
 
 
 def wake_for_other_threads(hub: Hub | None) -> None:
@@ -35,3 +45,38 @@ def _install(hub: Hub) -> socket.socket:
 
     hub.call_soon = call_soon
     return reader
+
+
+def time_out(request: Request, limit: float | None, info: ExceptionInfo) -> None:
+    request.on_timeout(False, limit)
+    if CALLS_HOOKS:
+        return
+    task, error = request.task, TimeLimitExceeded(limit)
+    task.on_failure(error, request.id, request.args, request.kwargs, info)
+    task.after_return(states.FAILURE, error, request.id, request.args, request.kwargs, None)
+    signals.task_failure.send(
+        sender=task,
+        task_id=request.id,
+        exception=error,
+        args=request.args,
+        kwargs=request.kwargs,
+        traceback=None,
+        einfo=info,
+    )
+
+
+@contextmanager
+def still_tracking(pool: BasePool, running: Sequence[ApplyResult]) -> Iterator[None]:
+    """Flush the pool inside this.
+
+    Older versions of Celery forget even the running jobs then. They never report those jobs' ends,
+    and give the next job to a process that is still busy.
+    """
+    try:
+        yield
+    finally:
+        for pending in running:
+            if not pending.ready():
+                pending._cache[pending._job] = pending
+                if (process := getattr(pending, "_write_to", None)) and process.exitcode is None:
+                    pool._pool._busy_workers.add(process.inqW_fd)

@@ -27,13 +27,6 @@ def is_green(error: BaseException) -> bool:
     return type(error).__module__.startswith(("gevent", "greenlet"))
 
 
-def start_real_thread(function: Callable[[], None]) -> None:
-    """Start a thread of the operating system, which a task that never yields cannot hold up."""
-    from gevent.monkey import get_original
-
-    get_original("_thread", "start_new_thread")(function, ())
-
-
 def in_a_greenlet(function: Callable[..., None]) -> Callable[..., None]:
     """Wrap `function` so that another OS thread can start it as a greenlet of this thread."""
     from gevent import get_hub, spawn

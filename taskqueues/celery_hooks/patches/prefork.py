@@ -1,11 +1,10 @@
 """What the library needs of the prefork pool's insides."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-
 from billiard import common
 from billiard.pool import ApplyResult
+from celery.bootsteps import RUN
 from celery.concurrency.base import BasePool
+from celery.worker import WorkController
 
 
 def got_sigterm() -> bool:
@@ -32,23 +31,6 @@ def keep_if_written(pending: ApplyResult) -> bool:
     return is_written
 
 
-@contextmanager
-def still_tracking(pool: BasePool, running: Sequence[ApplyResult]) -> Iterator[None]:
-    """Flush the pool inside this.
-
-    Older versions of Celery forget even the running jobs then. They never report those jobs' ends,
-    and give the next job to a process that is still busy.
-    """
-    try:
-        yield
-    finally:
-        for pending in running:
-            if not pending.ready():
-                pending._cache[pending._job] = pending
-                if (process := getattr(pending, "_write_to", None)) and process.exitcode is None:
-                    pool._pool._busy_workers.add(process.inqW_fd)
-
-
 def watch_all_processes_anew(pool: BasePool) -> None:
     """Call this on each connection to the broker.
 
@@ -58,3 +40,21 @@ def watch_all_processes_anew(pool: BasePool) -> None:
     for process in pool._pool._pool:
         if getattr(process, "_sentinel_poll", 0) is None:
             del process._sentinel_poll
+
+
+# MERGED: Keeping a cold shutdown from stopping the pool inside its signal handler.
+#
+# The handler can interrupt the event loop halfway through a write to a pool process, or a read from
+# one. Celery then waits there for a process that in turn waits for the rest of its message.
+def stop_pool_after_the_loop(worker: WorkController) -> None:
+    """Have the pool stop where it does in a warm shutdown: once, when the event loop has ended."""
+    pool, celerys = worker.pool, worker.pool.stop
+
+    def stop() -> None:
+        if worker.blueprint.state == RUN:
+            pool.terminate = stop  # the next call that the pool gets in a cold shutdown
+        else:
+            pool.stop = lambda: None  # a signal may come while this call waits
+            celerys()
+
+    pool.stop = stop

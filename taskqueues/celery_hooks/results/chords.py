@@ -13,11 +13,10 @@ from celery.result import AsyncResult, GroupResult, ResultSet
 from taskqueues.model.ids import new_id
 from taskqueues.model.messages.payload import Decoded, from_json, to_json
 from taskqueues.model.messages.results import decode
-from taskqueues.model.records import NewChord, ReadyChord
+from taskqueues.model.records import NewChord, ReadyChord, Writes
 from taskqueues.model.signatures import step_ids
-from taskqueues.model.writes import Writes
+from taskqueues.producer.calls import members_of
 from taskqueues.producer.collect import Collector, collecting
-from taskqueues.producer.members import members_of
 from taskqueues.servers.interface import servers_of
 
 logger = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""Reading text and files as people type them."""

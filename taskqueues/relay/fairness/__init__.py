@@ -1,0 +1,1 @@
+"""Choosing who goes next, under limits and fair shares. Start at `dealer.py`."""

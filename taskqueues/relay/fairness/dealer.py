@@ -6,7 +6,8 @@ offers, and `turns.py` then shares each lane's room among them. Other lanes pass
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 
 from taskqueues.model.records import Lane, Taken
@@ -14,16 +15,52 @@ from taskqueues.relay.fairness.deal import Deal, RuledLane
 from taskqueues.relay.fairness.fronts import Fronts
 from taskqueues.relay.fairness.limits import Grants
 from taskqueues.relay.publishing.backlog import Backlog
-from taskqueues.relay.spread import Spreads
 from taskqueues.store.dispatch.lanes import PendingLane, Room
 from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.flows import FREE, PERMIT_FREED, FlowIn, Head
+
+_MOST_REMEMBERED = 100_000
+
 
 # Finding all of a lane's flows may take this part of the time. In between, they are remembered.
 _SURVEY_PART = 0.1
 _STUCK_SECONDS = 0.25
 # A lane's turns are remembered for this long after its last pending job has gone.
 _MEMORY_SECONDS = 60
+
+
+# MERGED: Counting the lanes of one crew in which a share's jobs take turns with other shares'.
+#
+# A worker that fetches from such a lane for one share's sake also gets the others' jobs. A share that
+# is in several would get that many times its due, so it is given that much less weight in each.
+
+
+@dataclass
+class _Trail:
+    jobs: int = 0
+    # For each lane, the value of `jobs` when it last took one.
+    last: dict[Lane, int] = field(default_factory=dict)
+
+
+class Spreads:
+    def __init__(self) -> None:
+        self._trails: dict[Hashable, _Trail] = {}
+
+    def count(self, share: Hashable, taken: Mapping[Lane, int], in_redis: int) -> int:
+        """Note the jobs that its lanes have just taken. The whole crew has `in_redis` waiting.
+
+        A lane stops counting once the share's other lanes have been refilled a few times without
+        it, as when its jobs fit on no worker for now.
+        """
+        trail = self._trails.pop(share, None) or _Trail()
+        self._trails[share] = trail
+        if len(self._trails) > _MOST_REMEMBERED:
+            del self._trails[next(iter(self._trails))]
+        trail.jobs += sum(taken.values())
+        trail.last.update(dict.fromkeys(taken, trail.jobs))
+        since = trail.jobs - 2 * len(trail.last) - in_redis / 4
+        trail.last = {lane: at for lane, at in trail.last.items() if at >= since}
+        return len(trail.last)
 
 
 class Dealer:

@@ -1,0 +1,1 @@
+"""Keeping Redis supplied with due jobs. Start at `publisher.py`."""

@@ -7,7 +7,7 @@ would find them too.
 import time
 from collections.abc import Iterable
 
-from taskqueues.broker.broadcasts import QUEUES_BUSY
+from taskqueues.broker.broadcasts import announce_busy
 from taskqueues.broker.connection import Broker
 
 _IDLE_SECONDS = 1
@@ -42,4 +42,4 @@ class Announcer:
             queue: at for queue, at in self._published_at.items() if now - at <= _IDLE_SECONDS
         }
         with self._broker.link() as link:
-            link.tell_workers(QUEUES_BUSY, queues=news)
+            announce_busy(link, news)

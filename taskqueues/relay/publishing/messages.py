@@ -1,20 +1,38 @@
 """Publishing the jobs that the relay has taken, with one Celery message for each pack."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from taskqueues.broker import lists
 from taskqueues.broker.connection import Broker
 from taskqueues.broker.messages import message_for
 from taskqueues.db.engine import Database
 from taskqueues.model.attempts import Ending, Outcome
-from taskqueues.model.messages.payload import GARBLED
+from taskqueues.model.messages.envelope import SENT_EVENT, message_of
+from taskqueues.model.messages.payload import GARBLED, Decoded
 from taskqueues.model.records import Lane, Taken
 from taskqueues.model.text import first_line
-from taskqueues.relay.sent_events import sent_events
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch.lanes import put_back
 from taskqueues.store.lifecycle.conclude import conclude_waiting
+
+_HEADERS = ("root_id", "parent_id", "retries", "eta", "expires")
+
+
+def sent_events(jobs: Sequence[Taken]) -> Iterator[Decoded]:
+    """Yield the event's fields for each job whose producer had `task_send_sent_event` on."""
+    for job in jobs:
+        if SENT_EVENT in job.envelope:
+            # `messages.publish` marks a garbled job as failed.
+            with suppress(*GARBLED):
+                headers, _ = message_of(job.payload)
+                yield {
+                    **{"uuid": job.id, "name": job.task},
+                    **{"args": headers.get("argsrepr"), "kwargs": headers.get("kwargsrepr")},
+                    **{"queue": job.queue, "exchange": "", "routing_key": job.queue},
+                    **{name: headers.get(name) for name in _HEADERS},
+                }
 
 
 def publish(

@@ -1,6 +1,7 @@
 """The duty that keeps Redis supplied: it decides when to dispatch, and whether this relay does."""
 
 import secrets
+import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 
@@ -9,7 +10,6 @@ from taskqueues.broker.connection import Broker
 from taskqueues.db.engine import Database
 from taskqueues.matching.routes import is_routed
 from taskqueues.model.records import Taken
-from taskqueues.relay.agenda import Agenda
 from taskqueues.relay.publishing.announcer import Announcer
 from taskqueues.relay.publishing.backlog import Backlog
 from taskqueues.relay.publishing.dispatcher import Dispatcher
@@ -21,6 +21,32 @@ _LONGEST_WAIT = 0.5
 # With very many lanes, full passes are spaced out to leave most of the time for woken queues.
 _FULL_PASS_SHARE = 0.1
 _LEAD_KEY, _LEAD_SECONDS = "taskqueues:lead", 2.5
+
+
+class Agenda:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._times: dict[str, float] = {}
+
+    def look_at(self, queues: Iterable[str], in_seconds: float = 0) -> None:
+        at = time.monotonic() + in_seconds
+        with self._changed:
+            for queue in queues:
+                self._times[queue] = min(at, self._times.get(queue, at))
+            self._changed.notify()
+
+    def wait(self, until: float) -> list[str]:
+        """Block until a queue is due or the monotonic time is `until`, and return the due queues.
+
+        A call of `look_at` also ends the wait, so the list can be empty.
+        """
+        with self._changed:
+            self._changed.wait(min([until, *self._times.values()]) - time.monotonic())
+            now = time.monotonic()
+            ripe = [queue for queue, at in self._times.items() if at <= now]
+            for queue in ripe:
+                del self._times[queue]
+            return ripe
 
 
 class Publisher:

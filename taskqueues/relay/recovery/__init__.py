@@ -1,0 +1,1 @@
+"""Finding lost messages, dead messages and lapsed leases."""

@@ -3,8 +3,16 @@
 import json
 from collections.abc import Mapping
 
-from sqlalchemy import text
+from sqlalchemy import (
+    Column,
+    Double,
+    SmallInteger,
+    Table,
+    Text,
+    text,
+)
 
+from taskqueues.db.schema import Moment, Name, metadata
 from taskqueues.db.sql import Sql
 from taskqueues.model.packs import REPORT_SECONDS, Batching
 
@@ -65,3 +73,17 @@ def report(sql: Sql, task: str, queue: str, worker: str, size: int) -> None:
 
 def forget_old(sql: Sql) -> None:
     sql.execute(_FORGET)
+
+
+# How many of a task's jobs go into one message. A batch task has one lasting row, with the queue ''
+# and a `wait`. For another task, a worker that has timed it writes a row for its queue.
+packing = Table(
+    "packing",
+    metadata,
+    Column("task", Name, primary_key=True),
+    Column("queue", Name, primary_key=True),
+    Column("size", SmallInteger, nullable=False),
+    Column("wait", Double),
+    Column("worker", Text),
+    Column("valid_until", Moment, nullable=False),
+)

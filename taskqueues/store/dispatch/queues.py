@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import text
 
-from taskqueues.db.arrays import array_literal
+from taskqueues.db.prepared import array_literal
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.records import BusyQueue
 from taskqueues.store.dispatch.lanes import in_redis

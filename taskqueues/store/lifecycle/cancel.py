@@ -12,7 +12,7 @@ from taskqueues.store.lifecycle.conclude import conclude
 from taskqueues.store.lifecycle.transitions import WAITING, is_in
 from taskqueues.store.lifecycle.writes import store_results
 from taskqueues.store.workflows import chords, steps
-from taskqueues.store.workflows.relatives import relatives
+from taskqueues.store.workflows.queries import relatives
 
 _LOCK = text(f"""{BY_INDEX}
     SELECT id FROM taskqueues.live_jobs

@@ -7,8 +7,7 @@ from sqlalchemy import text
 
 from taskqueues.db.sql import Sql, Transaction
 from taskqueues.model.attempts import Delivery, Ending, Outcome
-from taskqueues.model.records import NewWorkflow, ReadyChord
-from taskqueues.model.writes import Writes
+from taskqueues.model.records import NewWorkflow, ReadyChord, Writes
 from taskqueues.settings import Settings
 from taskqueues.store.functions import waits
 from taskqueues.store.lifecycle.conclude import conclude, conclude_waiting

@@ -1,8 +1,7 @@
 """Writing what has been sent: jobs, chords, workflows and results."""
 
 from taskqueues.db.sql import Sql, Transaction
-from taskqueues.model.records import Result
-from taskqueues.model.writes import Writes
+from taskqueues.model.records import Result, Writes
 from taskqueues.store import results
 from taskqueues.store.lifecycle.add import Added, add_jobs
 from taskqueues.store.workflows import chords, steps

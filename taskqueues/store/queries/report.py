@@ -10,7 +10,7 @@ from sqlalchemy import text
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.records import Job, JobState, Payload
 from taskqueues.store.flow_control.flows import IS_GATED
-from taskqueues.store.lifecycle.transitions import LIVE_STATE, PENDING, WAITING, is_in
+from taskqueues.store.lifecycle.transitions import ENDED, LIVE_STATE, PENDING, WAITING, is_in
 from taskqueues.store.system import SYSTEM_QUEUES
 
 _SHOWN_RESULT = 5000
@@ -75,6 +75,20 @@ _WAITING_CALLS = text(f"""
     WHERE {is_in(*WAITING)} AND queue <> ALL(:system_queues) ORDER BY generation
 """)
 _PAYLOAD = text("SELECT id, task, envelope, body FROM taskqueues.payloads WHERE id = :id")
+
+
+_TALLY = text(f"""SET LOCAL jit = off;
+    SELECT task, state, width_bucket(ran, CAST(:bounds AS float8[])) AS run_bucket,
+        width_bucket(waited, CAST(:bounds AS float8[])) AS wait_bucket,
+        count(*) AS jobs, sum(ran) AS run_seconds, sum(waited) AS wait_seconds
+    FROM (
+        SELECT task, state,
+            CASE WHEN outcome IS NOT NULL THEN date_part('epoch', ended_at - started_at) END AS ran,
+            CASE WHEN outcome IS NOT NULL THEN date_part('epoch', started_at - due_at) END AS waited
+        FROM taskqueues.ended_jobs
+        WHERE {is_in(*ENDED)} AND ended_at > :after AND ended_at <= :until) AS job
+    GROUP BY 1, 2, 3, 4
+""")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,3 +166,22 @@ def as_job(state: str, **fields: Any) -> Job:
 
 def payload(sql: Sql, job_id: str) -> Payload | None:
     return sql.row(Payload, _PAYLOAD, id=job_id)
+
+
+class Tally(NamedTuple):
+    """Ended jobs, counted. Times are of their last attempts, or None if they ended waiting."""
+
+    task: str
+    state: str
+    # Histogram buckets: how many of `bounds` are at or below the time.
+    run_bucket: int | None
+    wait_bucket: int | None
+    jobs: int
+    run_seconds: float | None
+    wait_seconds: float | None
+
+
+def ended_between(
+    sql: Sql, after: datetime, until: datetime, bounds: Sequence[float]
+) -> list[Tally]:
+    return sql.rows(Tally, _TALLY, after=after, until=until, bounds=list(bounds))

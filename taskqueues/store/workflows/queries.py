@@ -1,5 +1,6 @@
 """The jobs above and below a workflow: its caller, and those that have not succeeded."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from sqlalchemy import text
@@ -34,6 +35,20 @@ _UNFINISHED = text(f"""{BY_PROBES}
 _FIRST_MEMBER = text("""
     SELECT member_id FROM taskqueues.chord_parts WHERE position = 0 AND chord_id = (
         SELECT id FROM taskqueues.chords WHERE group_id = :id LIMIT 1)
+""")
+
+
+# The ids are those of jobs, future steps, groups and workflows. Only a chord's own rows know the
+# members that `add_to_chord` has added.
+_NEIGHBOURS = text(f"""{BY_PROBES}
+    SELECT workflow_id FROM taskqueues.steps WHERE id = ANY(:ids)
+    UNION SELECT id FROM taskqueues.steps WHERE workflow_id = ANY(:ids)
+    UNION SELECT parent_id FROM taskqueues.workflows WHERE id = ANY(:ids) AND parent_id IS NOT NULL
+    UNION SELECT id FROM taskqueues.workflows WHERE parent_id = ANY(:ids)
+    UNION SELECT member_id FROM taskqueues.chord_parts WHERE chord_id = ANY(ARRAY(
+        SELECT id FROM taskqueues.chords WHERE group_id = ANY(:ids)))
+    UNION SELECT group_id FROM taskqueues.chords WHERE id = ANY(ARRAY(
+        SELECT DISTINCT chord_id FROM taskqueues.chord_parts WHERE member_id = ANY(:ids)))
 """)
 
 
@@ -73,4 +88,13 @@ def unfinished_in(sql: Sql, workflow_id: str) -> list[Unfinished]:
         jobs = sql.rows(Unfinished, _UNFINISHED, ids=level) if level else []
         found += jobs
         level = [target for job in jobs for target in job.calls]
+    return found
+
+
+def relatives(sql: Sql, ids: Collection[str]) -> set[str]:
+    """Return these ids and all that are connected to them."""
+    found, level = set[str](), set(ids)
+    while level:
+        found |= level
+        level = set(sql.values(str, _NEIGHBOURS, ids=list(level))) - found
     return found

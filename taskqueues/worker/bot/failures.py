@@ -10,6 +10,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 
+from taskqueues.background import Loop
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Delivery
 from taskqueues.model.service import WHOLE_BOT, Bar, Bars, Part, units_in
@@ -35,8 +36,7 @@ class Conduct:
         # answer which was already on its way does not pass for its answer.
         self._questions: dict[Part, object] = {}
         self._asking = threading.Lock()
-        self._nudged = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="taskqueues-conduct", daemon=True)
+        self._loop = Loop("asking about probation", self._ask_if_due)
 
     def bars(self) -> Bars:
         waiting = dict.fromkeys(self._questions.copy(), Bar())
@@ -53,15 +53,14 @@ class Conduct:
                 self.failures[part] += 1
             if part in self._told or (succeeded is False and self._is_time_to_ask(part)):
                 self._questions[part] = object()
-                self._nudged.set()
+                self._loop.wake()
 
     def follow(self, *, is_watched: bool) -> None:
         """Call this at each poll, with what the poll has said."""
-        if self._thread.ident is None:
-            self._thread.start()
+        self._loop.start()
         if is_watched and not self._told:  # else the thread is asking already
             self._ask()
-            self._nudged.set()
+            self._loop.wake()
 
     def _is_time_to_ask(self, part: Part) -> bool:
         if not (threshold := self._servers.settings.probation_after):
@@ -69,13 +68,11 @@ class Conduct:
         times, rest = divmod(self.failures[part], threshold)
         return not rest and (times in _ASK_AT or not times % _ASK_AT[-1])
 
-    def _run(self) -> None:
-        while True:
-            is_brief = any(bar.is_brief for bar in self._told.values())
-            self._nudged.wait(_BRIEF_SECONDS if is_brief else _BARRED_SECONDS)
-            self._nudged.clear()
-            if self._questions or self._told:
-                self._ask()
+    def _ask_if_due(self) -> float:
+        if self._questions or self._told:
+            self._ask()
+        is_brief = any(bar.is_brief for bar in self._told.values())
+        return _BRIEF_SECONDS if is_brief else _BARRED_SECONDS
 
     def _ask(self) -> None:
         with self._asking:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 from celery.worker.consumer import Consumer
 
+from taskqueues.background import Loop
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.bots import Owner, Poll
 from taskqueues.matching.identity import Bot
@@ -20,12 +21,11 @@ from taskqueues.servers.interface import Fleet
 from taskqueues.worker.bot.failures import Conduct
 from taskqueues.worker.bot.options import Declared, merge
 from taskqueues.worker.bot.resources import Stock
-from taskqueues.worker.bot.subscriptions import FEW, MOST, Subscriptions, worth_listening_to
+from taskqueues.worker.subscriptions import FEW, MOST, Subscriptions, worth_listening_to
 
 logger = logging.getLogger(__name__)
 
 _LONGEST_POLL = 5
-_RETRY_PAUSE = 1
 # How often it polls while there can be jobs that it does not fetch.
 _WATCHFUL_SECONDS = 1
 _COMPLAINT_SECONDS = 60
@@ -61,23 +61,21 @@ class Poller:
         self._fetches_left = 0
         self._reported_kept_for: str | None = None
         self._complained: dict[str, float] = {}
-        self._nudged = threading.Event()
         self._polled = threading.Event()
-        self._leaving = threading.Event()
-        self._exiting = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="taskqueues-bot", daemon=True)
+        self._is_leaving = self._is_exiting = False
+        self._loop = Loop("polling as a bot", self._poll_or_leave)
 
     def connect(self, consumer: Consumer) -> None:
         self._consumer = consumer
         self._loop_seen = time.monotonic()
-        if self._thread.ident is None:
+        if not self._loop.has_started:
             process = f"pid {os.getpid()} on {socket.gethostname()} ({secrets.token_hex(4)})"
             units = self._declared.inventory.units
             self._owner = Owner(consumer.hostname, process, sorted(consumer.app.tasks), units)
-            self._thread.start()
+            self._loop.start()
             self._polled.wait(_LONGEST_POLL)  # so that "ready" in the log means registered
         else:
-            self._nudged.set()
+            self._loop.wake()
         self._subscribe()
         self.subscriptions.connect(consumer.task_consumer)
 
@@ -87,68 +85,61 @@ class Poller:
 
     def leave(self) -> None:
         """Stop polling. A busy bot stays registered, as draining, until its jobs have ended."""
-        if self._thread.ident is not None and not self._leaving.is_set():
-            self._leaving.set()
-            self._nudged.set()
+        if not self._is_leaving:
+            self._is_leaving = True
+            self._loop.wake()
             if not self._is_busy():
                 self.finish()
 
     def finish(self) -> None:
         """Unregister now, whatever still runs."""
-        if self._thread.ident is not None and not self._exiting.is_set():
-            self._exiting.set()
-            self._leaving.set()
-            self._nudged.set()
-            self._thread.join(_LONGEST_POLL)
+        if not self._is_exiting:
+            self._is_leaving = self._is_exiting = True
+            self._loop.wake()
+            self._loop.wait_until_stopped(time.monotonic() + _LONGEST_POLL)
 
     def consider(self, flats: Sequence[Sequence[str]]) -> None:
         """Poll at once if a new queue is one for this bot."""
         has = set(self._bot.pairs)
         if any(not flat or satisfies(has, flat) for flat in flats):
-            self._nudged.set()
+            self._loop.wake()
 
     def note_busy(self, names: Sequence[str]) -> None:
         self.subscriptions.note_busy(names)
         if len(names) > MOST:
-            self._nudged.set()
+            self._loop.wake()
 
     def note_fetch(self) -> None:
         """If more queues are busy than it listens to, move on before those have run dry."""
         self._fetches_left -= 1
         if not self._fetches_left:
-            self._nudged.set()
+            self._loop.wake()
 
-    def _run(self) -> None:
+    def _poll_or_leave(self) -> float:
         # A solo pool calls `leave` only once its task has ended.
-        while not (self._leaving.is_set() or self._is_shutting_down()):
-            pause = self._poll_seconds * random.uniform(0.8, 1)
-            if self._declared.inventory.totals or len(self._found[1]) >= MOST:
-                pause = min(pause, _WATCHFUL_SECONDS)
-            try:
-                if self._is_consuming():
-                    self._poll()
-            except TaskQueuesError as error:
-                self._complain("poll", "Could not poll: %s", error)
-                pause = min(pause, _RETRY_PAUSE)
-            except Exception:
-                logger.exception("Could not poll")
+        if self._is_leaving or self._is_shutting_down():
+            return self._drain_or_unregister()
+        try:
+            if self._is_consuming():
+                self._poll()
+        finally:
             if consumer := self._consumer:
                 consumer.call_soon(self._subscribe)
-            self._nudged.wait(pause)
-            self._nudged.clear()
-        self._drain()
+        pause = self._poll_seconds * random.uniform(0.8, 1)
+        if self._declared.inventory.totals or len(self._found[1]) >= MOST:
+            return min(pause, _WATCHFUL_SECONDS)
+        return pause
+
+    def _drain_or_unregister(self) -> float:
+        if self._is_busy() and not self._is_exiting:
+            self._servers.report_draining(self._bot.id, self._owner)
+            return self._poll_seconds
+        self._loop.ask_to_stop()
         try:
             self._servers.leave(self._bot.id, self._owner)
         except TaskQueuesError as error:
             logger.warning("Bot %r stays registered until it times out: %s", self._bot.id, error)
-
-    def _drain(self) -> None:
-        while self._is_busy() and not self._exiting.is_set():
-            try:
-                self._servers.report_draining(self._bot.id, self._owner)
-            except TaskQueuesError as error:
-                self._complain("poll", "Could not poll: %s", error)
-            self._exiting.wait(self._poll_seconds)
+        return 0
 
     def _is_consuming(self) -> bool:
         """A worker whose event loop has stopped must not pass for capacity, unless it is busy."""

@@ -1,13 +1,12 @@
 """Which jobs keep a log, and how a worker of each pool keeps it."""
 
-import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from celery import Task
 
-from taskqueues.celery_hooks.patches import green
+from taskqueues.background import Loop
 from taskqueues.model.attempts import Claim, Ending
 from taskqueues.running.run import Run
 from taskqueues.servers.interface import Servers, servers_of
@@ -41,17 +40,15 @@ class Logs:
     def __init__(self, servers: Servers, *, has_processes: bool, is_green: bool) -> None:
         self._keeper = Keeper((servers.with_own_connections() if is_green else servers).append_logs)
         self._reader = Reader(self._keeper) if has_processes else None
-        self._is_green = is_green
-        self._has_started = False
+        self._loops = [Loop("storing logs", self._keeper.store_due, beside_gevent=is_green)]
+        if self._reader:
+            self._loops.append(Loop("reading jobs' output", self._reader.read_some))
 
     def capture_for(self, task: Task) -> Capture | None:
         if not keeps_log(task):
             return None
-        if not self._has_started:
-            self._has_started = True
-            self._start(self._keeper.run, "log-keeper")
-            if self._reader:
-                self._start(self._reader.run, "log-reader")
+        for loop in self._loops:
+            loop.start()
         return pipes.capture if self._reader else self._keeper.capture
 
     def finish(self, seconds: float) -> None:
@@ -61,9 +58,3 @@ class Logs:
             if (not self._reader or self._reader.is_idle) and self._keeper.is_idle:
                 return
             time.sleep(0.01)
-
-    def _start(self, function: Callable[[], None], name: str) -> None:
-        if self._is_green:
-            green.start_real_thread(function)
-        else:
-            threading.Thread(target=function, name=f"taskqueues-{name}", daemon=True).start()

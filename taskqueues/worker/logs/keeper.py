@@ -1,7 +1,6 @@
 """Holding logs in memory until a thread has stored them, so that no print waits for PostgreSQL."""
 
 import logging
-import time
 from _thread import RLock
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -69,7 +68,7 @@ class Keeper:
         self._lock = RLock()
         self._open: set[Buffer] = set()
         self._ended: list[Buffer] = []
-        self._waiting = self._dropped = 0
+        self._waiting = self._dropped = self._ticks = 0
         self._is_storing = False
 
     def begin(self, job_id: str, token: str) -> Buffer:
@@ -102,14 +101,10 @@ class Keeper:
         with self._lock:
             return not (self._ended or self._is_storing or any(x.size for x in self._open))
 
-    def run(self) -> None:
-        while True:
-            for tick in range(_TICKS_PER_ROUND):
-                time.sleep(_TICK)
-                try:
-                    self.store(open_too=not tick)
-                except Exception:
-                    logger.exception("Some lines of jobs' logs could not be stored")
+    def store_due(self) -> float:
+        self._ticks += 1
+        self.store(open_too=not self._ticks % _TICKS_PER_ROUND)
+        return _TICK
 
     def store(self, *, open_too: bool = False) -> None:
         with self._lock:

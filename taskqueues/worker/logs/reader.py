@@ -64,24 +64,16 @@ class Reader:
         self._pipes: set[_Pipe] = set()
         self._cats: list[subprocess.Popen[bytes]] = []
         self._has_cat = True
+        # Forked processes would share an epoll object. Poll keeps nothing in the kernel.
+        self._selector = selectors.PollSelector()
+        self._selector.register(self._inbox, selectors.EVENT_READ)
 
     @property
     def is_idle(self) -> bool:
         return not self._pipes
 
-    def run(self) -> None:
-        # Forked processes would share an epoll object. Poll keeps nothing in the kernel.
-        selector = selectors.PollSelector()
-        selector.register(self._inbox, selectors.EVENT_READ)
-        while True:
-            try:
-                self._turn(selector)
-            except Exception:
-                logger.exception("A job's output could not be read")
-                time.sleep(_CLOSING_SECONDS)
-
-    def _turn(self, selector: selectors.BaseSelector) -> None:
-        done = set()
+    def read_some(self) -> float:
+        done, selector = set(), self._selector
         for key, _ in selector.select(_CLOSING_SECONDS):
             if key.data is None:
                 self._accept(selector)
@@ -95,6 +87,7 @@ class Reader:
             os.close(pipe.descriptor)
             self._pipes.remove(pipe)
         self._cats = [cat for cat in self._cats if cat.poll() is None]
+        return 0
 
     def _accept(self, selector: selectors.BaseSelector) -> None:
         letter, [descriptor], _, _ = socket.recv_fds(self._inbox, _LETTER_BYTES, 1)

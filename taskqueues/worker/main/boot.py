@@ -13,7 +13,7 @@ from celery.worker import WorkController
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
-from taskqueues.celery_hooks.mixing import mixed
+from taskqueues.celery_hooks.app_classes import mixed
 from taskqueues.celery_hooks.patches import before_5_7, prefork
 from taskqueues.celery_hooks.patches.green import prepare_pool
 from taskqueues.celery_hooks.results.backend import ResultBackend
@@ -21,11 +21,10 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.producer.task_rules import rules_of_app
 from taskqueues.servers.interface import servers_of
 from taskqueues.worker.main import commands
-from taskqueues.worker.main.consumer import JobConsumer
+from taskqueues.worker.main.consumer import JobConsumer, refuse_own_strategies
 from taskqueues.worker.main.intake import Intake
 from taskqueues.worker.main.process import MainProcess, main_process_of
 from taskqueues.worker.main.request import JobRequest
-from taskqueues.worker.main.strategies import refuse_own_strategies
 from taskqueues.worker.pool.task import adopt
 
 

@@ -11,8 +11,9 @@ from celery.worker import control
 from celery.worker import state as worker_state
 from celery.worker.control import control_command
 
-from taskqueues.broker.broadcasts import CHECK_LEASES, DETOURS_BUSY, QUEUE_ADDED, QUEUES_BUSY
+from taskqueues.broker.broadcasts import CHECK_LEASES, LISTS_BUSY, QUEUE_ADDED
 from taskqueues.matching.routes import is_routed
+from taskqueues.model.detours import is_detour
 from taskqueues.worker.bot.poller import Poller
 from taskqueues.worker.main.process import MainProcess
 
@@ -37,13 +38,12 @@ def _queue_added(state: AttributeDict, flats: list[list[str]]) -> None:
         poller.consider(flats)
 
 
-def _queues_busy(state: AttributeDict, queues: list[str]) -> None:
-    if poller := _poller(state):
-        poller.note_busy(queues)
-
-
-def _detours_busy(state: AttributeDict, names: list[str]) -> None:
-    if (main := _main(state)) and state.consumer.intake.detours.hear(names):
+def _lists_busy(state: AttributeDict, names: list[str]) -> None:
+    if not (main := _main(state)):
+        return
+    if main.poller:
+        main.poller.note_busy([name for name in names if not is_detour(name)])
+    if state.consumer.intake.detours.hear(filter(is_detour, names)):
         main.fetch_anew()
 
 
@@ -98,8 +98,7 @@ def _cancel_consumer(state: AttributeDict, queue: str, **options: object) -> obj
 def install() -> None:
     control_command(name=CHECK_LEASES, visible=False)(_check_leases)
     control_command(name=QUEUE_ADDED, visible=False)(_queue_added)
-    control_command(name=QUEUES_BUSY, visible=False)(_queues_busy)
-    control_command(name=DETOURS_BUSY, visible=False)(_detours_busy)
+    control_command(name=LISTS_BUSY, visible=False)(_lists_busy)
     ids = "[id1 [id2 [... [idN]]]]"
     control_command(name="revoke", variadic="task_id", signature=ids)(_revoke)
     queue = [("queue", str)]

@@ -5,15 +5,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from celery import Task
+from celery import Celery, Task
 from celery.app import trace
 from celery.utils.imports import symbol_by_name
 from celery.worker import strategy
 from celery.worker.consumer import Consumer
 from celery.worker.state import active_requests, task_reserved
+from celery.worker.strategy import default
 from kombu import Message
 
-from taskqueues.celery_hooks.patches import prefork
+from taskqueues.celery_hooks.patches import before_5_7, prefork
+from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Outcome
 from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.messages.stamp import PACK_PREFIX, stamp_in
@@ -23,11 +25,31 @@ from taskqueues.worker.main.intake import Intake
 from taskqueues.worker.main.packs import largest_pack
 from taskqueues.worker.main.process import MainProcess, main_process_of
 from taskqueues.worker.main.request import delivery_of
-from taskqueues.worker.main.strategies import has_own_strategy, why_no_job
 
 logger = logging.getLogger(__name__)
 
 _Callback = Callable[..., None]
+
+
+# MERGED: Tasks with a `Strategy` of their own, such as those of celery-batches, cannot be jobs.
+#
+# Such a task takes its messages itself, so nothing would claim its job, and the relay would send the
+# job again after it had run.
+def has_own_strategy(task: Task) -> bool:
+    return symbol_by_name(task.Strategy) is not default
+
+
+def refuse_own_strategies(app: Celery) -> None:
+    for name, task in app.tasks.items():
+        if has_own_strategy(task) and getattr(task, "outbox", True):
+            raise TaskQueuesError(why_no_job(name))
+
+
+def why_no_job(name: str) -> str:
+    return (
+        f"{name!r} has a Strategy of its own, so it cannot run as a job; declare it with "
+        "outbox=False, also in each process that sends it"
+    )
 
 
 class JobConsumer(Consumer):  # type: ignore[misc]
@@ -87,7 +109,7 @@ class JobConsumer(Consumer):  # type: ignore[misc]
                 kept.append(request.pending)
             else:
                 request.leave_pool()
-        with prefork.still_tracking(self.pool, kept):
+        with before_5_7.still_tracking(self.pool, kept):
             super().on_close()
         # Older versions of Celery forget here which requests still take up a place in the pool.
         for request in tuple(active_requests):

@@ -1,15 +1,27 @@
 """Celery's events for the jobs of a pack. The pack's own message has none."""
 
-from billiard.einfo import ExceptionInfo, ExceptionWithTraceback
-from celery import Task
-from celery.events import EventDispatcher
-from celery.exceptions import Ignore, Retry
-from celery.utils.saferepr import saferepr
+import logging
+from functools import partial
 
+from billiard.einfo import ExceptionInfo
+from celery import Task, signals
+from celery.app.task import Context
+from celery.events import EventDispatcher
+from celery.exceptions import Ignore, Retry, TimeLimitExceeded
+from celery.utils.saferepr import saferepr
+from celery.worker.request import Request
+
+from taskqueues.celery_hooks.patches.before_5_7 import CALLS_HOOKS, time_out
 from taskqueues.model.messages.payload import Decoded
+from taskqueues.worker.main.supervisor import Assignment, Cause
 from taskqueues.worker.pool.deliveries import RECEIVED, Report
+from taskqueues.worker.pool.outcome import exception_in, info_about
+from taskqueues.worker.pool.task import without_row
 
 _LONGEST_REPR = 1024
+
+
+logger = logging.getLogger(__name__)
 
 
 def are_wanted(dispatcher: EventDispatcher | None, task: Task) -> bool:
@@ -43,13 +55,27 @@ def send_end(dispatcher: EventDispatcher, report: Report) -> None:
     dispatcher.send(kind, uuid=report.job_id, **failure)
 
 
-def exception_in(info: ExceptionInfo) -> BaseException:
-    error: BaseException = info.exception
-    return info.exception.exc if isinstance(error, ExceptionWithTraceback) else error
+def say_stopped(
+    assignment: Assignment, error: BaseException, info: ExceptionInfo | None, request: Request
+) -> None:
+    if assignment.cause is Cause.TERMINATED:
+        say_revoked(request, assignment.stop_signal)
+    elif assignment.cause is Cause.TIME_LIMIT:
+        _say_timed_out(request, assignment.time_limit)
+    elif assignment.cause not in (Cause.LEASE_LOST, Cause.SLOW_HOOK):
+        request.send_event("task-retried", exception=repr(error), traceback=info and info.traceback)
 
 
-def info_about(error: BaseException) -> ExceptionInfo:
+def say_revoked(request: Request, signum: int | None) -> None:
+    how = {"terminated": signum is not None, "signum": signum, "expired": False}
+    request.send_event("task-revoked", **how)
+    signals.task_revoked.send(request.task, request=Context(request.request_dict), **how)
+
+
+def _say_timed_out(request: Request, limit: float | None) -> None:
+    info = info_about(TimeLimitExceeded(limit))
     try:
-        raise error
-    except BaseException:  # noqa: BLE001 - ExceptionInfo reads the exception being handled
-        return ExceptionInfo()
+        without_row(request.task, partial(time_out, request, limit, info))
+    except Exception:
+        logger.exception("A hook failed after job %r overran its time limit", request.id)
+    request.on_failure(info, send_failed_event=not CALLS_HOOKS, return_ok=True)

@@ -5,20 +5,17 @@ It has a thread of its own, since the event loop stops while the broker is away,
 gevent pool runs a task that does not yield.
 """
 
-import logging
 import time
 from collections.abc import Callable
 
-from taskqueues.errors import DatabaseUnavailable
+from taskqueues.background import Loop
 from taskqueues.model.attempts import Delivery, Lease, Leases
 from taskqueues.servers.interface import Servers
 from taskqueues.worker.main.supervisor import Assignment, Cause
 
-logger = logging.getLogger(__name__)
-
 _BEATS_PER_LEASE = 3
-_TICK = 0.05
-_RETRY_PAUSE = 0.3
+# Between two renewals, however often `beat_soon` is called.
+_SHORTEST_PAUSE = 0.05
 
 
 class Heartbeat:
@@ -30,6 +27,7 @@ class Heartbeat:
         stop: Callable[[Assignment, Cause], None],
         *,
         hears_broadcasts: bool,
+        beside_gevent: bool,
     ) -> None:
         """`postponed` returns the deliveries that wait for Celery's `rate_limit`."""
         self._hears_broadcasts = hears_broadcasts
@@ -38,12 +36,13 @@ class Heartbeat:
         self._stop = stop
         self._postponed = postponed
         self._interval = servers.settings.lease_seconds / _BEATS_PER_LEASE
-        self._next_beat = 0.0
+        # It never stops: a warm shutdown waits for the running jobs, which still need their leases.
+        self.loop = Loop("renewing leases", self._beat, 0.3, beside_gevent=beside_gevent)
         self.is_shutting_down = False
 
     def beat_soon(self) -> None:
         """This takes no lock, so a signal handler or a greenlet may call it."""
-        self._next_beat = 0
+        self.loop.wake()
 
     def note_shutdown(self) -> None:
         """Flag the leases, so that if the worker is killed next, its jobs do not count as lost."""
@@ -52,28 +51,8 @@ class Heartbeat:
             each.slot.note_shutdown()
         self.beat_soon()
 
-    def run(self) -> None:
-        """Renew forever: a warm shutdown waits for the running jobs, which still need leases."""
-        complaint = None
-        while True:
-            time.sleep(_TICK)
-            if time.monotonic() < self._next_beat:
-                continue
-            # A worker that hears no broadcasts learns of a cancel only by renewing.
-            interval = self._interval if self._hears_broadcasts else min(self._interval, 1)
-            self._next_beat = time.monotonic() + interval
-            try:
-                self._beat()
-                complaint = None
-            except DatabaseUnavailable as error:
-                if str(error) != complaint:
-                    logger.warning("Leases cannot be renewed: %s", complaint := str(error))
-                self._next_beat = time.monotonic() + _RETRY_PAUSE
-            except Exception:
-                logger.exception("Could not renew this worker's leases")
-                self._next_beat = time.monotonic() + _RETRY_PAUSE
-
-    def _beat(self) -> None:
+    def _beat(self) -> float:
+        began = time.monotonic()
         # A job has no lease before its claim or after its settle. So one has lost its lease only
         # if its task was running both before and after the renewal.
         before = {each: each.slot.running_job for each in self._assignments()}
@@ -85,6 +64,10 @@ class Heartbeat:
                 self._act_on(each, index, leases)
         if postponed := self._postponed():
             self._servers.postpone(postponed)
+        # A worker that hears no broadcasts learns of a cancel only by renewing.
+        interval = self._interval if self._hears_broadcasts else min(self._interval, 1)
+        time.sleep(_SHORTEST_PAUSE)
+        return began + interval - time.monotonic()
 
     def _act_on(self, assignment: Assignment, index: int, leases: Leases) -> None:
         delivery = assignment.delivery

@@ -8,9 +8,9 @@ from taskqueues.celery_hooks.patches import transport
 from taskqueues.model.detours import is_detour
 from taskqueues.model.messages.stamp import stamp_in
 from taskqueues.model.records import Lane
-from taskqueues.worker.detours import DetourListener
 from taskqueues.worker.fetching import Fetching
 from taskqueues.worker.main.process import main_process_of
+from taskqueues.worker.subscriptions import DetourListener
 
 
 def free_places(consumer: Consumer) -> int:

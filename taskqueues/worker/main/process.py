@@ -1,9 +1,11 @@
 """What the library keeps in a worker's main process: its three threads, and its resources."""
 
 import atexit
-import threading
+import logging
+import time
 from collections.abc import Callable, Container
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 from celery.concurrency.prefork import TaskPool as Prefork
@@ -11,7 +13,9 @@ from celery.concurrency.solo import TaskPool as Solo
 from celery.worker import WorkController
 from celery.worker import state as worker_state
 
-from taskqueues.celery_hooks.patches import green, shutdown
+from taskqueues.background import Loop
+from taskqueues.celery_hooks.patches import green, prefork
+from taskqueues.db.outage import outlasting_outage
 from taskqueues.model.attempts import Delivery, Ending, verdict_of
 from taskqueues.model.resources import Inventory
 from taskqueues.servers.interface import Fleet, fleet_of, servers_of
@@ -19,12 +23,41 @@ from taskqueues.worker.bot.failures import Conduct
 from taskqueues.worker.bot.poller import Poller
 from taskqueues.worker.bot.resources import Holding, Stock
 from taskqueues.worker.logs.jobs import Logs
-from taskqueues.worker.main.chores import Chores
 from taskqueues.worker.main.heartbeat import Heartbeat
 from taskqueues.worker.main.supervisor import Supervisor
 from taskqueues.worker.main.timings import Paces
 
+logger = logging.getLogger(__name__)
+
+
 _EXIT_SECONDS = 3
+
+
+class Chores:
+    def __init__(self) -> None:
+        # A signal handler may add a chore, and `SimpleQueue` is the one queue that allows it.
+        self._waiting: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self.loop = Loop("making a background call", self._call_next)
+
+    def add(self, chore: Callable[[], object]) -> None:
+        """Queue a call. Chores run in order, and each is retried during a database outage."""
+        self._waiting.put(chore)
+
+    def finish(self, seconds: float) -> None:
+        """Wait up to `seconds` for the chores that have been added so far."""
+        done: list[bool] = []
+        self.add(partial(done.append, True))
+        deadline = time.monotonic() + seconds
+        while not done and self.loop.has_started and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def _call_next(self) -> float:
+        call = self._waiting.get()
+        try:
+            outlasting_outage(call)
+        except Exception:
+            logger.exception("A call to the servers failed, and is not tried again")
+        return 0
 
 
 class MainProcess:
@@ -32,8 +65,8 @@ class MainProcess:
         self.worker = worker
         self.servers = servers_of(worker.app)
         self.is_remote = bool(self.servers.settings.gateway_url)
-        # Set whenever a place in the pool comes free.
-        self.has_room = threading.Event()
+        # Called whenever a place in the pool comes free.
+        self.on_free_place: Callable[[], None] = lambda: None
         self.has_processes = issubclass(worker.pool_cls, Prefork)
         self.can_stop_runs = self.has_processes or worker.pool_cls.is_green
         self.chores = Chores()
@@ -52,6 +85,7 @@ class MainProcess:
             green.in_a_greenlet(self.supervisor.stop) if is_green else self.supervisor.stop,
             # A solo pool runs its task in the event loop.
             hears_broadcasts=not (self.is_remote or issubclass(worker.pool_cls, Solo)),
+            beside_gevent=is_green,
         )
         self.logs = Logs(self.servers, has_processes=self.has_processes, is_green=is_green)
         # The requests that the pool has, by their tokens. Celery's own sets forget a request when
@@ -69,13 +103,10 @@ class MainProcess:
         if self._has_started:
             return
         self._has_started = True
-        shutdown.stop_pool_after_the_loop(self.worker)
-        self.chores.start()
-        if self.worker.pool_cls.is_green:
-            green.start_real_thread(self.heartbeat.run)
-        else:
-            _start_thread("heartbeat", self.heartbeat.run)
-        _start_thread("supervisor", self.supervisor.run)
+        prefork.stop_pool_after_the_loop(self.worker)
+        self.chores.loop.start()
+        self.heartbeat.loop.start()
+        Loop("supervising jobs", self.supervisor.look_at_all).start()
         atexit.register(self._finish)
 
     def note_shutdown(self, how: str, **_: object) -> None:
@@ -135,7 +166,3 @@ class MainProcess:
 def main_process_of(worker: WorkController) -> MainProcess:
     main: MainProcess = worker.taskqueues
     return main
-
-
-def _start_thread(name: str, function: Callable[[], None]) -> None:
-    threading.Thread(target=function, name=f"taskqueues-{name}", daemon=True).start()

@@ -22,11 +22,12 @@ from taskqueues.model.packs import batching_of
 from taskqueues.model.text import first_line
 from taskqueues.worker.bot.resources import NOTHING
 from taskqueues.worker.main import events
+from taskqueues.worker.main.events import say_revoked, say_stopped
 from taskqueues.worker.main.packs import Cut, largest_pack, limit_time
 from taskqueues.worker.main.process import MainProcess
-from taskqueues.worker.main.stopped import say_revoked, say_stopped
 from taskqueues.worker.main.supervisor import Assignment, Cause
 from taskqueues.worker.pool.deliveries import Handover, Reports, run_delivery
+from taskqueues.worker.pool.outcome import exception_in
 
 
 def delivery_of(stamp: Stamp, worker: str) -> Delivery:
@@ -199,7 +200,7 @@ class JobRequest(Request):  # type: ignore[misc]
         elif returned.jobs:
             [job] = returned.jobs
             self.on_success((bool(job.error), job.error or job.shown_result, job.runtime))
-            self.main.has_room.set()
+            self.main.on_free_place()
         elif not returned.begun and self.id in worker_state.revoked:
             say_revoked(self, signum=None)
             self._drop()
@@ -234,7 +235,7 @@ class JobRequest(Request):  # type: ignore[misc]
         """Handle a run that was stopped or died, and send the events that match its outcome."""
         if not (assignment := self.assignment):
             return
-        error = events.exception_in(info) if info else Ignore()
+        error = exception_in(info) if info else Ignore()
         if not assignment.cause:
             assignment.detail = f"{type(error).__name__}: {first_line(error)}"
             assignment.cause = (
@@ -250,7 +251,7 @@ class JobRequest(Request):  # type: ignore[misc]
 
     def _drop(self) -> None:
         worker_state.task_ready(self)
-        self.main.has_room.set()
+        self.main.on_free_place()
         self.acknowledge()
 
     def _give_up(self, outcome: Outcome, reason: str) -> None:

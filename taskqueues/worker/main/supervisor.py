@@ -151,16 +151,15 @@ class Supervisor:
             assignment.cut_at = assignment.slot.last_job
             assignment.wind_up(assignment.cut_at)
 
-    def run(self) -> None:
+    def look_at_all(self) -> float:
         """Cut packs, enforce time limits, and kill runs that outlast their grace."""
-        while True:
-            pauses = [_TICK]
-            for assignment in self.assignments():
-                try:
-                    pauses.append(self._look_at(assignment))
-                except Exception:
-                    logger.exception("Could not see to job %r", assignment.delivery.ids[0])
-            time.sleep(max(min(pauses), 0.005))
+        pauses = [_TICK]
+        for assignment in self.assignments():
+            try:
+                pauses.append(self._look_at(assignment))
+            except Exception:
+                logger.exception("Could not see to job %r", assignment.delivery.ids[0])
+        return max(min(pauses), 0.005)
 
     def release_stopped(self) -> None:
         """Call this as the worker exits, when its pool is gone."""

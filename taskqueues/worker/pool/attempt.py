@@ -11,9 +11,8 @@ from sqlalchemy.exc import SQLAlchemyError
 from taskqueues.db.outage import outlasting_outage
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
-from taskqueues.model.records import ReadyChord
+from taskqueues.model.records import ReadyChord, Writes
 from taskqueues.model.text import first_line
-from taskqueues.model.writes import Writes
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.running.board import Slot
 from taskqueues.running.run import Run, running

@@ -9,7 +9,7 @@ import logging
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from celery.app.task import Context
 from celery.app.trace import trace_ok_t
 from kombu.serialization import loads, prepare_accept_content
 
+from taskqueues.celery_hooks.patches.tracer import Tracer
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome, verdict_of
 from taskqueues.model.messages.envelope import Call, call_of
@@ -47,8 +48,6 @@ logger = logging.getLogger(__name__)
 _LONG_SECONDS = 2
 # The fields of a request that go into the `task-received` event.
 RECEIVED = ("root_id", "parent_id", "retries", "expires", "argsrepr", "kwargsrepr")
-
-_Tracer = Callable[[str, list[object], Decoded, Decoded], trace_ok_t]
 
 
 class Handover(NamedTuple):
@@ -104,7 +103,7 @@ class _Jobs:
     def __init__(
         self,
         task: Task,
-        tracer: _Tracer,
+        tracer: Tracer,
         message: Call,
         holding: Holding,
         capture: Capture | None,
@@ -179,7 +178,7 @@ class _Jobs:
         except Exception as error:  # from a hook or an errback; running it again would not help
             logger.exception("Job %r failed outside its task's body", claim.id)
             return failed_outside_body(run, claim, error)
-        ending = ending_of(self._task, run, claim, request, traced)
+        ending = ending_of(self._task.backend, run, claim, request, traced)
         if self._wants_reports and (ending.traced or ending.outcome == Outcome.FAILED):
             self.traced[claim.id] = request, traced
         return ending

@@ -2,7 +2,8 @@
 
 import logging
 
-from celery import Task, states
+from billiard.einfo import ExceptionInfo, ExceptionWithTraceback
+from celery import states
 from celery.app.trace import TraceInfo, trace_ok_t
 from celery.exceptions import Ignore
 
@@ -31,7 +32,9 @@ class CutShort(Ignore):  # type: ignore[misc]
         return f"Ignore({self.ending.error!r})"
 
 
-def ending_of(task: Task, run: Run, claim: Claim, request: Decoded, traced: trace_ok_t) -> Ending:
+def ending_of(
+    backend: object, run: Run, claim: Claim, request: Decoded, traced: trace_ok_t
+) -> Ending:
     """Return the job's ending, and discard from the run whatever must not commit with it."""
     info = traced.info or TraceInfo(states.SUCCESS)
     state, raised = info.state, info.retval
@@ -59,7 +62,7 @@ def ending_of(task: Task, run: Run, claim: Claim, request: Decoded, traced: trac
         )
     if state in (states.FAILURE, states.RETRY):
         error = traced.retval.traceback
-        _keep_only_errbacks_writes(task, run, state)
+        _keep_only_errbacks_writes(backend, run, state)
 
     if state == states.RETRY:
         run.after_commit.clear()
@@ -90,12 +93,24 @@ def failed_outside_body(run: Run, claim: Claim, error: BaseException) -> Ending:
     return trouble or Ending(claim.id, Outcome.FAILED, reason, encode_error(states.FAILURE, error))
 
 
-def _keep_only_errbacks_writes(task: Task, run: Run, state: str) -> None:
+def _keep_only_errbacks_writes(backend: object, run: Run, state: str) -> None:
     try:
         # Our backend has rolled the task's own writes back before it called the errbacks.
-        if state == states.FAILURE and isinstance(task.backend, ResultBackend):
+        if state == states.FAILURE and isinstance(backend, ResultBackend):
             run.transaction.prepare()
             return
     except Exception:
         logger.exception("What the failed job's errbacks wrote cannot be committed")
     run.transaction.close()
+
+
+def info_about(error: BaseException) -> ExceptionInfo:
+    try:
+        raise error
+    except BaseException:  # noqa: BLE001 - ExceptionInfo reads the exception being handled
+        return ExceptionInfo()
+
+
+def exception_in(info: ExceptionInfo) -> BaseException:
+    error: BaseException = info.exception
+    return info.exception.exc if isinstance(error, ExceptionWithTraceback) else error

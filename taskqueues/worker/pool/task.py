@@ -8,6 +8,7 @@ from functools import partial, wraps
 from inspect import iscoroutine, iscoroutinefunction, unwrap
 
 from celery import Celery, Signature, Task
+from celery.app.registry import TaskRegistry
 from celery.exceptions import Ignore
 from sqlalchemy.orm import Session
 
@@ -16,6 +17,7 @@ from taskqueues.celery_hooks.patches.prefork import got_sigterm
 from taskqueues.db import framework
 from taskqueues.errors import TaskExited, TaskQueuesError, needs_the_database, stored_under
 from taskqueues.producer.collect import Collector, collecting, sending
+from taskqueues.producer.task_rules import check_rules
 from taskqueues.running.run import Run, current_run, running
 from taskqueues.servers.interface import servers_of
 from taskqueues.worker.pool.attempt import leave_if_forked
@@ -207,3 +209,12 @@ def _with_completion(task: Task, send: Callable[..., object]) -> Callable[..., o
         raise ignore
 
     return wrapper
+
+
+class OutboxRegistry(TaskRegistry):  # type: ignore[misc]
+    """Every task passes through here, whatever its base class and however it was declared."""
+
+    def __setitem__(self, name: str, task: Task) -> None:
+        check_rules(task, self.values())
+        adopt(task)
+        super().__setitem__(name, task)

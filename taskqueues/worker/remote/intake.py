@@ -1,34 +1,43 @@
 """How a remote worker gets its jobs: a thread claims them, and hands them to Celery as messages."""
 
+import atexit
 import json
 import logging
 import threading
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
+from celery import bootsteps
+from celery.worker import WorkController
 from celery.worker.consumer import Consumer
 from kombu import Message
 from kombu.transport import memory
 
-from taskqueues.errors import GatewayUnavailable, TaskQueuesError
+from taskqueues.background import Loop
+from taskqueues.celery_hooks.patches import before_5_7
+from taskqueues.celery_hooks.results.backend import ResultBackend
+from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Delivery, Outcome
 from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.messages.payload import Decoded, from_json
 from taskqueues.model.remote import NEEDS_RESULT, read_attempt_name
-from taskqueues.model.resources import as_numbers
+from taskqueues.model.resources import Inventory, as_numbers
 from taskqueues.servers.client import Client
 from taskqueues.version import VERSION
+from taskqueues.worker.bot.boot import declared_in
 from taskqueues.worker.bot.options import Declared, merge
+from taskqueues.worker.bot.resources import Stock
+from taskqueues.worker.main.boot import JobsStep, refusing_to_start
 from taskqueues.worker.main.intake import free_places
-from taskqueues.worker.main.process import MainProcess
+from taskqueues.worker.main.process import MainProcess, main_process_of
 
 logger = logging.getLogger(__name__)
 
 # Shorter than the time for which proxies and NAT keep a silent connection.
 _WAIT = 20
 _MOST_AT_A_TIME = 64
-_TICK, _OUTAGE_PAUSE, _REFUSAL_PAUSE = 0.1, 0.5, 5
+_TICK, _LONGEST_PAUSE = 0.1, 1
 
 
 class NoBroker(memory.Transport):  # type: ignore[misc]
@@ -52,10 +61,12 @@ class RemoteIntake:
         self._bot = str(declared.dimensions["id"][0])
         self._provided: list[Dimensions] = []
         self._is_leaving = False
+        self._loop = Loop("claiming jobs", self._claim_some, longest_pause=_LONGEST_PAUSE)
+        main.on_free_place = self._loop.wake
 
     def start(self, consumer: Consumer) -> None:
         self._consumer = consumer
-        threading.Thread(target=self._run, name="taskqueues-claims", daemon=True).start()
+        self._loop.start()
 
     def note_message(self, message: Message) -> None:
         """The gateway keeps the turns of a remote bot's queues."""
@@ -67,25 +78,16 @@ class RemoteIntake:
         with suppress(TaskQueuesError):  # then the bot times out
             self._client.call("leave", {"bot": self._bot})
 
-    def _run(self) -> None:
-        complaint = None
-        while not (self._is_leaving or self._main.heartbeat.is_shutting_down):
-            self._main.has_room.clear()
-            if (room := self._room()) <= 0:
-                self._main.has_room.wait(_TICK)
-                continue
-            try:
-                found = self._client.call("claims", self._claim_for(room), patience=2 * _WAIT)
-            except TaskQueuesError as error:
-                if str(error) != complaint:
-                    logger.error("Cannot claim jobs: %s", complaint := str(error))
-                time.sleep(
-                    _OUTAGE_PAUSE if isinstance(error, GatewayUnavailable) else _REFUSAL_PAUSE
-                )
-                continue
-            complaint = None
-            for attempt in found["attempts"]:
-                self._deliver(attempt)
+    def _claim_some(self) -> float:
+        if self._is_leaving or self._main.heartbeat.is_shutting_down:
+            self._loop.ask_to_stop()
+            return 0
+        if (room := self._room()) <= 0:
+            return _TICK
+        found = self._client.call("claims", self._claim_for(room), patience=2 * _WAIT)
+        for attempt in found["attempts"]:
+            self._deliver(attempt)
+        return 0
 
     def _room(self) -> int:
         consumer = self._consumer
@@ -190,3 +192,45 @@ class _Granted(Message):  # type: ignore[misc]
 
     def reject(self, requeue: bool = False) -> None:
         pass
+
+
+class RemoteStep(bootsteps.Step):  # type: ignore[misc]
+    requires = (JobsStep,)
+
+    def __init__(self, worker: WorkController, **options: Any) -> None:
+        app, main = worker.app, main_process_of(worker)
+        if not main.is_remote:
+            return
+        with refusing_to_start():
+            if options.get("queues"):
+                raise TaskQueuesError("a remote worker takes only its pools' jobs; leave out -Q")
+            if not isinstance(app.backend, ResultBackend):
+                raise TaskQueuesError(
+                    "a remote worker's results go to the gateway; unset result_backend"
+                )
+            declared = declared_in(options) or Declared({}, Inventory(), [])
+            declared = declared.of_worker(worker.hostname, is_complete=not app._dimension_providers)
+        owner = main.servers.settings.gateway_url, declared.dimensions["id"]
+        main.stock = Stock(declared.inventory, owner, main.holdings)
+        client = Client(main.servers.settings)
+        worker.taskqueues_intake = RemoteIntake(main, client, declared, app._dimension_providers)
+
+
+class ClaimStep(bootsteps.StartStopStep):  # type: ignore[misc]
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+
+    def include_if(self, consumer: Consumer) -> bool:
+        return main_process_of(consumer.controller).is_remote
+
+    def start(self, consumer: Consumer) -> None:
+        consumer.intake = intake = consumer.controller.taskqueues_intake
+        # It is called after the main process's own, which sends the last endings and logs.
+        atexit.register(intake.leave)
+        main_process_of(consumer.controller).start()
+        before_5_7.wake_for_other_threads(consumer.hub)
+        intake.start(consumer)
+
+    def stop(self, consumer: Consumer) -> None:
+        consumer.controller.taskqueues_intake.stop_claiming()
+
+    close = stop

@@ -1,0 +1,63 @@
+"""The tables of functions: saved parts, events and wake-ups."""
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ForeignKey,
+    Identity,
+    Index,
+    Integer,
+    Table,
+    Text,
+    text,
+)
+from sqlalchemy.dialects.postgresql import JSONB
+
+from taskqueues.db.schema import Moment, Name, metadata
+from taskqueues.store.lifecycle.tables import payloads
+
+# What a job has saved for its later attempts. The columns are the fields of `model.saved.Saved`.
+saved = Table(
+    "saved",
+    metadata,
+    Column("job_id", Name, ForeignKey(payloads.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("name", Name, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("value", Text),
+    Column("target", Name),
+    Column("ends_by", Moment),
+    Column("started_at", Moment, nullable=False),
+    Column("ended_at", Moment),
+    Column("number", Integer, nullable=False, server_default="0"),
+    Column("error", Text),
+    # The second condition keeps the planner from walking all of it to find one job's wait.
+    Index(
+        "saved_waits",
+        "target",
+        "job_id",
+        postgresql_where=text("ended_at IS NULL AND target IS NOT NULL"),
+    ),
+)
+
+
+events = Table(
+    "events",
+    metadata,
+    Column("name", Name, primary_key=True),
+    Column("value", Text, nullable=False),
+    Column("emitted_at", Moment, nullable=False),
+    # Only the jobs that have all of these get it. The gateway sets them from its token.
+    Column("tags", JSONB, primary_key=True, server_default="{}"),
+    Index("events_emitted", "emitted_at"),
+)
+
+
+# Each asks a relay to make the jobs due that wait for `target`. See `functions/wakeups.py`.
+wakeups = Table(
+    "wakeups",
+    metadata,
+    Column("id", BigInteger, Identity(always=True), primary_key=True),
+    Column("target", Name, nullable=False),
+    # The jobs up to this id have been woken already.
+    Column("after_job_id", Name, nullable=False, server_default=""),
+)
