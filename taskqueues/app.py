@@ -48,7 +48,7 @@ from taskqueues.model.parsing.durations import Duration
 from taskqueues.producer.send import Producer
 from taskqueues.running.board import Board
 from taskqueues.running.run import current_claim, current_run, current_wait_out
-from taskqueues.servers.connections import Parts
+from taskqueues.servers.connections import Connections
 from taskqueues.servers.direct import Direct
 from taskqueues.servers.interface import Servers
 from taskqueues.servers.remote import Remote
@@ -252,10 +252,10 @@ class App(Celery):  # type: ignore[misc]
         return self._no_broker() or super().connection_for_write(url, **self._with_timeouts(kwargs))
 
     @cached_property
-    def _parts(self) -> Parts:
+    def _parts(self) -> Connections:
         settings = Settings.load(self.conf)
         if settings.gateway_url and not self._test_database_url:
-            return Parts(self, settings)
+            return Connections(self, settings)
         url = framework.current().database_url(settings.database_url)
         settings = replace(settings, database_url=url)
         if self._test_database_url:
@@ -265,7 +265,7 @@ class App(Celery):  # type: ignore[misc]
                 listen_database_url=None,
                 gateway_url=None,
             )
-        return Parts(self, settings)
+        return Connections(self, settings)
 
     @cached_property
     def _servers(self) -> Servers:

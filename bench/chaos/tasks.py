@@ -19,7 +19,7 @@ from taskqueues.relay.recovery.audit import Audit
 from taskqueues.servers.direct import Direct
 from taskqueues.store.functions import events, waits
 from taskqueues.worker import programs
-from taskqueues.worker.bot.resources import Holding, Stock
+from taskqueues.worker.bot.resources import FreeResources, Holding
 from taskqueues.worker.fetching import Rotation
 
 APP_PATH = "bench.chaos.tasks"
@@ -204,8 +204,8 @@ limited_work = app.task(
 if os.environ.get(GUARD_OFF) == "audit":
     setattr(Audit, "turn", lambda _: 60)  # noqa: B010
 if os.environ.get(GUARD_OFF) == "units":
-    setattr(Stock, "open_among", lambda _, lanes: list(lanes))  # noqa: B010
-    setattr(Stock, "take", lambda *_: Holding({}, {"card": ["0"]}, []))  # noqa: B010
+    setattr(FreeResources, "open_among", lambda _, lanes: list(lanes))  # noqa: B010
+    setattr(FreeResources, "take", lambda *_: Holding({}, {"card": ["0"]}, []))  # noqa: B010
 if os.environ.get(GUARD_OFF) == "checkpoints":
     setattr(Direct, "saved", lambda *_: [])  # noqa: B010
 if os.environ.get(GUARD_OFF) == "steps":  # an attempt does not see the steps of earlier ones

@@ -9,7 +9,7 @@ from bench.speed.rig import Figures, Rig, medians
 from taskqueues import enqueue_many
 from taskqueues.model.attempts import Delivery, Ending, Outcome
 from taskqueues.model.records import Result
-from taskqueues.servers.interface import fleet_of
+from taskqueues.servers.interface import direct_servers_of
 from taskqueues.store.dispatch import lanes
 
 _JOBS, _SET = 30_000, 100
@@ -17,7 +17,7 @@ _JOBS, _SET = 30_000, 100
 
 def _run_through(rig: Rig, argument: str) -> tuple[float, float]:
     """Return the microseconds and the bytes of WAL to publish, claim and settle one job."""
-    db, servers = ours.app._parts.db, fleet_of(ours.app)
+    db, servers = ours.app._parts.db, direct_servers_of(ours.app)
     with ours.app.engine.begin() as connection:
         enqueue_many(connection, [ours.single.s(argument)] * _JOBS)
     position, began = rig.sql("SELECT pg_current_wal_insert_lsn()"), time.perf_counter()

@@ -27,7 +27,7 @@ from taskqueues.store.flow_control.pauses import Pause
 from taskqueues.store.functions import events
 from taskqueues.store.lifecycle import history
 from taskqueues.store.lifecycle.cancel import cancel, cancel_workflow
-from taskqueues.store.lifecycle.revive import go_on, revive
+from taskqueues.store.lifecycle.revive import retry_workflow, revive
 from taskqueues.store.lifecycle.run_now import run_now
 from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
 from taskqueues.store.queries import report, runs, search
@@ -133,7 +133,7 @@ class Jobs:
         Given the id of a chord, or of a step that never ran because of an earlier failure, this
         retries the jobs whose failure stopped it.
         """
-        if not self._db.transact(partial(go_on, some_id=check_name(job_id, "the job id"))):
+        if not self._db.transact(partial(retry_workflow, some_id=check_name(job_id, "the job id"))):
             raise TaskQueuesError(
                 f"job {show(job_id)} is {self.get(job_id).state}; only one that ended without "
                 "success can be retried"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from taskqueues.broker.connection import Link
+from taskqueues.broker.connection import RedisLink
 from taskqueues.model.ids import new_id
 
 # A job has been terminated, so its worker should check its leases now.
@@ -18,11 +18,13 @@ LISTS_BUSY = "taskqueues_lists_busy"
 BUSY_SECONDS = 5
 
 
-def announce_busy(link: Link, names: Iterable[str]) -> None:
+def announce_busy(link: RedisLink, names: Iterable[str]) -> None:
     link.tell_workers(LISTS_BUSY, names=sorted(names))
 
 
-def listen_for_busy(link: Link, on_busy: Callable[[list[str]], None]) -> Callable[[float], None]:
+def listen_for_busy(
+    link: RedisLink, on_busy: Callable[[list[str]], None]
+) -> Callable[[float], None]:
     """For a process that is not a worker. Return a function that waits for one broadcast."""
 
     def on_broadcast(body: dict[str, Any], _message: object) -> None:

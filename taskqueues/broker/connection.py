@@ -35,7 +35,7 @@ class _NotAllowed(BrokerUnavailable):
     """Redis refuses the login, or the user's ACL forbids a command, a key or a channel."""
 
 
-class Link:
+class RedisLink:
     """An open channel, and what the library does with one."""
 
     def __init__(self, app: Celery, channel: Channel) -> None:
@@ -98,10 +98,10 @@ class Broker:
     def after_fork(self) -> None:
         self._lock = threading.RLock()
         self._connection: Connection | None = None
-        self._link: Link | None = None
+        self._link: RedisLink | None = None
 
     @contextmanager
-    def link(self) -> Iterator[Link]:
+    def link(self) -> Iterator[RedisLink]:
         with self._lock:
             try:
                 self._link = self._link or self._connect()
@@ -137,7 +137,7 @@ class Broker:
                 with suppress(redis.RedisError, OSError):
                     connection.release()
 
-    def _connect(self) -> Link:
+    def _connect(self) -> RedisLink:
         check_broker_url(self._app)
         self._connection = self._app.connection_for_write(
             transport_options={
@@ -152,7 +152,7 @@ class Broker:
         self._connection.ensure_connection(
             max_retries=len(urls[1:]), interval_start=0, interval_max=0
         )
-        return Link(self._app, self._connection.default_channel)
+        return RedisLink(self._app, self._connection.default_channel)
 
 
 def _unavailable(cause: BaseException) -> BrokerUnavailable:
@@ -186,7 +186,7 @@ class Hints(Broker):
         self._paused_until = 0.0
         self._has_warned = False
 
-    def attempt(self, work: Callable[[Link], T]) -> T | None:
+    def attempt(self, work: Callable[[RedisLink], T]) -> T | None:
         with self._lock:
             if time.monotonic() < self._paused_until:
                 return None

@@ -13,7 +13,7 @@ from kombu.transport.redis import Channel
 from kombu.utils.json import dumps
 from redis import Redis, ResponseError
 
-from taskqueues.broker.connection import Link
+from taskqueues.broker.connection import RedisLink
 from taskqueues.model.ids import new_id
 from taskqueues.model.records import Lane
 
@@ -56,7 +56,7 @@ class Outgoing(NamedTuple):
     place: int | None = None
 
 
-def push(link: Link, messages: Sequence[Outgoing]) -> None:
+def push(link: RedisLink, messages: Sequence[Outgoing]) -> None:
     """Publish in one round trip, in kombu's format. kombu itself can only push to the back."""
     with link.redis.pipeline(transaction=False) as pipeline:
         for (key, place), run in groupby(messages, lambda each: (_key(link, each), each.place)):
@@ -68,7 +68,7 @@ def push(link: Link, messages: Sequence[Outgoing]) -> None:
         pipeline.execute()
 
 
-def pop(link: Link, keys: Sequence[str], wait: int = 0) -> Popped | None:
+def pop(link: RedisLink, keys: Sequence[str], wait: int = 0) -> Popped | None:
     """Take the oldest message of the first list that has one, waiting up to `wait` seconds."""
     client = link.redis
     found = client.brpop(list(keys), wait) if wait else client.eval(_POP_FIRST, len(keys), *keys)
@@ -76,11 +76,11 @@ def pop(link: Link, keys: Sequence[str], wait: int = 0) -> Popped | None:
     return Popped(key.decode(), message) if key else None
 
 
-def push_back(link: Link, popped: Popped) -> None:
+def push_back(link: RedisLink, popped: Popped) -> None:
     link.redis.rpush(popped.key, popped.message)
 
 
-def end_wait(link: Link, key: str) -> None:
+def end_wait(link: RedisLink, key: str) -> None:
     """End a `pop` that names this key, which is of no queue."""
     with link.redis.pipeline(transaction=False) as pipeline:
         pipeline.lpush(key, "")
@@ -88,7 +88,7 @@ def end_wait(link: Link, key: str) -> None:
         pipeline.execute()
 
 
-def keep_for(link: Link, lanes: Iterable[Lane], seconds: int) -> None:
+def keep_for(link: RedisLink, lanes: Iterable[Lane], seconds: int) -> None:
     """Have Redis drop these lists after that time, unless this is called again."""
     with link.redis.pipeline(transaction=False) as pipeline:
         for lane in lanes:
@@ -96,17 +96,17 @@ def keep_for(link: Link, lanes: Iterable[Lane], seconds: int) -> None:
         pipeline.execute()
 
 
-def lane_lengths(link: Link, lanes: Sequence[Lane]) -> list[int]:
+def lane_lengths(link: RedisLink, lanes: Sequence[Lane]) -> list[int]:
     return _lengths(link, (link.list_key(lane.queue, lane.priority) for lane in lanes))
 
 
-def queue_lengths(link: Link, queues: Sequence[str]) -> list[int]:
+def queue_lengths(link: RedisLink, queues: Sequence[str]) -> list[int]:
     keys = [link.list_keys(queue) for queue in queues]
     lengths = iter(_lengths(link, (key for each in keys for key in each)))
     return [sum(islice(lengths, len(each))) for each in keys]
 
 
-def oldest(link: Link, keys: Sequence[str]) -> list[Raw | None]:
+def oldest(link: RedisLink, keys: Sequence[str]) -> list[Raw | None]:
     """Return the oldest message of each list, or None for an empty one."""
     found: list[Raw | None] = []
     for start in range(0, len(keys), _PIPELINE):
@@ -117,23 +117,23 @@ def oldest(link: Link, keys: Sequence[str]) -> list[Raw | None]:
     return found
 
 
-def page(link: Link, key: str, skip: int, count: int) -> list[Raw]:
+def page(link: RedisLink, key: str, skip: int, count: int) -> list[Raw]:
     """Return `count` messages, oldest first, after passing over the `skip` oldest."""
     return link.redis.lrange(key, -skip - count, -skip - 1)[::-1]
 
 
-def remove(link: Link, key: str, messages: Iterable[Raw]) -> None:
+def remove(link: RedisLink, key: str, messages: Iterable[Raw]) -> None:
     with link.redis.pipeline(transaction=False) as pipeline:
         for message in messages:
             pipeline.lrem(key, -1, cast(str, message))
         pipeline.execute()
 
 
-def delete(link: Link, queues: Iterable[str]) -> None:
+def delete(link: RedisLink, queues: Iterable[str]) -> None:
     link.redis.unlink(*(key for queue in queues for key in link.list_keys(queue)))
 
 
-def last_wiped(link: Link, now: float) -> float:
+def last_wiped(link: RedisLink, now: float) -> float:
     """Return when a relay last found Redis without its data. A key that never expires tells."""
     # Read it first, since a full Redis refuses a SET even if that would change nothing.
     if (epoch := link.redis.get(link.key(_EPOCH_KEY))) is None:
@@ -150,18 +150,18 @@ def wake(channel: Channel, queue: str) -> None:
         client.pexpire(f"{channel.global_keyprefix}{queue}", _WAKE_MILLISECONDS)
 
 
-def _lengths(link: Link, keys: Iterable[str]) -> list[int]:
+def _lengths(link: RedisLink, keys: Iterable[str]) -> list[int]:
     with link.redis.pipeline(transaction=False) as pipeline:
         for key in keys:
             pipeline.llen(key)
         return list(pipeline.execute())
 
 
-def _key(link: Link, message: Outgoing) -> str:
+def _key(link: RedisLink, message: Outgoing) -> str:
     return link.list_key(message.detour or message.lane.queue, message.lane.priority)
 
 
-def _encoded(link: Link, message: Outgoing) -> str:
+def _encoded(link: RedisLink, message: Outgoing) -> str:
     body, body_encoding = link.encode_body(message.body)
     properties = {
         "delivery_mode": 2,

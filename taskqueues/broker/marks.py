@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from taskqueues.broker.connection import Link
+from taskqueues.broker.connection import RedisLink
 
 _LENGTHEN = """
 for _, key in ipairs(KEYS) do
@@ -12,21 +12,21 @@ end
 """
 
 
-def lengthen(link: Link, keys: Sequence[str], seconds: float, if_under: float) -> None:
+def lengthen(link: RedisLink, keys: Sequence[str], seconds: float, if_under: float) -> None:
     """Give `seconds` to live to each of the keys that has less than `if_under` left."""
     milliseconds = (math.ceil(seconds * 1000), math.ceil(if_under * 1000))
     link.redis.eval(_LENGTHEN, len(keys), *map(link.key, keys), *milliseconds)
 
 
-def any_is_set(link: Link, keys: Sequence[str]) -> bool:
+def any_is_set(link: RedisLink, keys: Sequence[str]) -> bool:
     return bool(link.redis.exists(*map(link.key, keys)))
 
 
-def clear(link: Link, keys: Sequence[str]) -> None:
+def clear(link: RedisLink, keys: Sequence[str]) -> None:
     link.redis.unlink(*map(link.key, keys))
 
 
-def take_or_keep(link: Link, key: str, holder: str, seconds: float) -> bool:
+def take_or_keep(link: RedisLink, key: str, holder: str, seconds: float) -> bool:
     """Hold the key for that long, unless another holds it. Two can both succeed in a race."""
     current = link.redis.get(link.key(key))
     if current not in (None, holder, holder.encode()):

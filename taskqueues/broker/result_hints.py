@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 import redis
 from redis.client import PubSub
 
-from taskqueues.broker.connection import Hints, Link
+from taskqueues.broker.connection import Hints, RedisLink
 from taskqueues.model.records import Result
 
 _CHANNELS = 1024
@@ -55,7 +55,7 @@ class Subscription:
 
 @contextmanager
 def subscribed(hints: Hints, result_ids: Collection[str]) -> Iterator[Subscription]:
-    def subscribe(link: Link) -> PubSub:
+    def subscribe(link: RedisLink) -> PubSub:
         pubsub: PubSub = link.redis.pubsub()
         try:
             pubsub.subscribe(*{_channel(link, each) for each in result_ids})
@@ -75,7 +75,7 @@ def subscribed(hints: Hints, result_ids: Collection[str]) -> Iterator[Subscripti
 
 
 def _publish(hints: Hints, news: Mapping[str, Result | None]) -> None:
-    def publish(link: Link) -> None:
+    def publish(link: RedisLink) -> None:
         with link.redis.pipeline(transaction=False) as pipeline:
             for result_id, progress in news.items():
                 pipeline.publish(_channel(link, result_id), json.dumps([result_id, progress]))
@@ -85,5 +85,5 @@ def _publish(hints: Hints, news: Mapping[str, Result | None]) -> None:
         hints.attempt(publish)
 
 
-def _channel(link: Link, result_id: str) -> str:
+def _channel(link: RedisLink, result_id: str) -> str:
     return link.key(f"taskqueues:results:{zlib.crc32(result_id.encode()) % _CHANNELS}")

@@ -16,7 +16,7 @@ from taskqueues.broker.connection import Hints
 from taskqueues.db.engine import Database
 from taskqueues.db.schema import check_schema
 from taskqueues.errors import TaskQueuesError
-from taskqueues.matching.report import Fleet
+from taskqueues.matching.report import FleetReport
 from taskqueues.model.near_miss import hint
 from taskqueues.model.parsing.pairs import doubts
 from taskqueues.model.text import check_name, first_line, show
@@ -76,8 +76,8 @@ class Target:
         return self.app._parts.hints
 
     @property
-    def fleet(self) -> Fleet:
-        return Fleet(self.db, self.settings)
+    def fleet(self) -> FleetReport:
+        return FleetReport(self.db, self.settings)
 
     @property
     def explainer(self) -> Explainer:

@@ -14,7 +14,7 @@ from taskqueues.dashboard.actions import ACTIONS
 from taskqueues.dashboard.cells import Section, key_of
 from taskqueues.dashboard.page import OUTCOME_COOKIE, Page
 from taskqueues.dashboard.questions import question
-from taskqueues.dashboard.site import Outcome, Site
+from taskqueues.dashboard.site import ActionResult, Site
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.text import printable
 
@@ -74,15 +74,15 @@ class ActionPage(Page):
         self.set_cookie(OUTCOME_COOKIE, key, httponly=True, samesite="Lax")
         self.redirect(self.way_back, status=303)
 
-    def _act(self, name: str, given: dict[str, str]) -> Outcome:
+    def _act(self, name: str, given: dict[str, str]) -> ActionResult:
         asked = f"{self._who()} from {self.request.remote_ip} asked for {name} {given}"
         try:
             report = ACTIONS[name](self)
         except TaskQueuesError as error:
             logger.warning("%s", printable(f"{asked}, which failed: {error}"))
-            return Outcome(str(error), self.text("form"), given)
+            return ActionResult(str(error), self.text("form"), given)
         logger.warning("%s", printable(f"{asked}: {report}"))
-        return Outcome(report)
+        return ActionResult(report)
 
     @property
     def way_back(self) -> str:

@@ -7,7 +7,7 @@ from taskqueues.dashboard.cells import (
     Button,
     Buttons,
     Field,
-    Filter,
+    FilterForm,
     Heading,
     Link,
     Pairs,
@@ -40,7 +40,7 @@ class BotsPage(Page):
     def sections(self, site: Site, *path: str) -> Iterator[Section]:
         yield from out_of_service_table(self, site.fleet.out_of_service())
         ids, pairs = sorted(site.fleet.ids()), site.fleet.typed_vocabulary()
-        yield Filter(
+        yield FilterForm(
             [
                 Field("name", "Name", "", ids),
                 Field("has", "Dimensions", "os=Linux gpu>=1", pairs),
@@ -112,7 +112,7 @@ class BotPage(Page):
         none = "No queue that it matches has arisen."
         yield Table("Serves", ["Jobs that need"], rows, none, pager)
 
-    def _runs(self, running: list[runs.Run]) -> Table:
+    def _runs(self, running: list[runs.RunningAttempt]) -> Table:
         shown, pager = paged(self, running, "runs_page")
         rows = [
             [
@@ -128,7 +128,7 @@ class BotPage(Page):
         return Table("Runs", columns, rows, "Nothing now.", pager)
 
     def _units(
-        self, bot: ListedBot, running: list[runs.Run], barred: dict[str | None, str]
+        self, bot: ListedBot, running: list[runs.RunningAttempt], barred: dict[str | None, str]
     ) -> Table:
         held = {unit for run in running for unit in pairs_of(run.devices)}
         shown, pager = paged(self, pairs_of(bot["devices"]), "units_page")

@@ -138,13 +138,13 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Filter:
+class FilterForm:
     """A form that loads a page with what is typed as its arguments."""
 
     fields: Sequence[Field]
     choices: Sequence[Choices] = ()
     # Its buttons, each with the page that it loads.
-    buttons: Sequence[Link] = (Link("Filter", ""),)
+    buttons: Sequence[Link] = (Link("FilterForm", ""),)
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ class Block:
     wraps: bool = True
 
 
-Section = Log | Table | Filter | Notice | Heading | Buttons | Totals | Block
+Section = Log | Table | FilterForm | Notice | Heading | Buttons | Totals | Block
 
 
 def facts(title: str, by_label: Mapping[str, object]) -> Table:

@@ -10,7 +10,7 @@ from taskqueues.dashboard.cells import (
     Buttons,
     Choices,
     Field,
-    Filter,
+    FilterForm,
     Link,
     Notice,
     Pager,
@@ -42,7 +42,7 @@ class _Search(Page):
         if job_id := self.text("id"):
             self.redirect(self.url("job", job_id))
 
-    def form(self, site: Site) -> Filter:
+    def form(self, site: Site) -> FilterForm:
         names = site.names()
         fields = [
             *(Field(name, name.title(), "", names[name]) for name in ("task", "queue", "worker")),
@@ -58,7 +58,7 @@ class _Search(Page):
             Choices("system", {"on": "the system's own jobs too"}),
         ]
         buttons = [Link("Search", self.url("jobs")), Link("Group failures", self.url("failures"))]
-        return Filter(fields, choices, buttons)
+        return FilterForm(fields, choices, buttons)
 
     def which(self, site: Site) -> search.Filter:
         which = filter_of(site.db, **read_filters(typed_filters(self)))

@@ -8,7 +8,7 @@ from taskqueues.dashboard.cells import (
     Button,
     Buttons,
     Field,
-    Filter,
+    FilterForm,
     Link,
     Pairs,
     Section,
@@ -32,7 +32,7 @@ class LimitsPage(Page):
         holds = find_holds(site.db, site.settings, known)
         has_keys = any(limit.overridden_keys or limit.paused_keys for limit in holds.limits)
         fields = [Field("q", "Find a pause or a limit", "", sorted(known))]
-        yield Filter([*fields, Field("key", "Find a key")] if has_keys else fields)
+        yield FilterForm([*fields, Field("key", "Find a key")] if has_keys else fields)
 
         found = matching(typed, holds.pauses, lambda each: [each.pause])
         pauses, pager = paged(self, sorted(found, key=lambda x: str(x.pause)), "pauses_page")

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from taskqueues.dashboard.cells import Badge, Button, Link, Table
 from taskqueues.dashboard.lists import paged
 from taskqueues.dashboard.page import Page
-from taskqueues.matching.out_of_service import OutOfService
+from taskqueues.matching.out_of_service import OutOfServiceRow
 
 
-def out_of_service_table(page: Page, found: Sequence[OutOfService]) -> Iterator[Table]:
+def out_of_service_table(page: Page, found: Sequence[OutOfServiceRow]) -> Iterator[Table]:
     """Yield nothing if all is well."""
     shown, pager = paged(page, found, "service_page")
     rows = [

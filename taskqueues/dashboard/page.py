@@ -13,7 +13,7 @@ from tornado import web
 
 from taskqueues.dashboard import cells
 from taskqueues.dashboard.cells import Button, Notice, Section
-from taskqueues.dashboard.site import Outcome, Site
+from taskqueues.dashboard.site import ActionResult, Site
 from taskqueues.db import clock
 from taskqueues.errors import DatabaseUnavailable, NotFound, TaskQueuesError
 from taskqueues.model.display import display
@@ -32,7 +32,7 @@ class Page(BaseHandler):  # type: ignore[misc]
     now: datetime | None = None
     as_of: datetime | None = None
     # What came of the action that has led here, until the page has shown it.
-    outcome: Outcome | None = None
+    outcome: ActionResult | None = None
 
     def sections(self, site: Site, *path: str) -> Iterator[Section]:
         """This runs in a thread. What it yields before an error is shown above that error."""
@@ -93,7 +93,7 @@ class Page(BaseHandler):  # type: ignore[misc]
         body = self.render_string("taskqueues-sections.html", **values)
         self.render("taskqueues-page.html", body=body, display=display)
 
-    def take_refusal(self, button: Button) -> Outcome | None:
+    def take_refusal(self, button: Button) -> ActionResult | None:
         if not self.outcome or self.outcome.refused_form != button.key:
             return None
         refusal, self.outcome = self.outcome, None

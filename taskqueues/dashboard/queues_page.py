@@ -7,7 +7,7 @@ from taskqueues.dashboard.cells import (
     Chart,
     Code,
     Field,
-    Filter,
+    FilterForm,
     Link,
     Notice,
     Pairs,
@@ -50,7 +50,7 @@ class QueuesPage(Page):
 
         typed = self.text("q")
         names = sorted({word for queue in snapshot.queues for word in _words(queue)})
-        yield Filter([Field("q", "Find a queue", "os=Mac, or held", [*_STATES, *names])])
+        yield FilterForm([Field("q", "Find a queue", "os=Mac, or held", [*_STATES, *names])])
         found = matching(
             typed, snapshot.queues, lambda x: [_state(x), x.held and "held", *_words(x)]
         )

@@ -15,7 +15,7 @@ from taskqueues.dashboard.cells import (
     Button,
     Buttons,
     Field,
-    Filter,
+    FilterForm,
     Heading,
     Link,
     Notice,
@@ -55,7 +55,7 @@ class SchedulesPage(Page):
             rest = [f"And {more:,} more, which are listed first."] if more > 0 else []
             yield Notice("danger", [*troubles[:_MOST_NOTICES], *rest])
         names = sorted({cron["name"] for cron in crons} | {cursor["name"] for cursor in cursors})
-        yield Filter([Field("q", "Find a cron job or a cursor", "", names)])
+        yield FilterForm([Field("q", "Find a cron job or a cursor", "", names)])
 
         crons = matching(typed, crons, lambda x: [x["name"], x["task"], *_cron_states(x)])
         crons.sort(key=lambda cron: cron["last_outcome"] not in _NEVER_STARTED)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from taskqueues.api.bulk import Bulk
 from taskqueues.app import App
 from taskqueues.dashboard.memory import Memory
-from taskqueues.matching.report import Fleet
+from taskqueues.matching.report import FleetReport
 from taskqueues.ops.explain import Explainer
 from taskqueues.ops.names import Names, find_names
 from taskqueues.ops.sampler import Sampler
@@ -23,7 +23,7 @@ _MOST_OUTCOMES = 2000
 _MOST_QUESTION_BYTES = 100_000_000
 
 
-class Outcome(NamedTuple):
+class ActionResult(NamedTuple):
     """What came of an action, for the page to which it leads back."""
 
     message: str
@@ -44,12 +44,12 @@ class Site:
     def __init__(self, app: App, commands: Commands, sampler: Sampler) -> None:
         self.app, self.commands, self.sampler = app, commands, sampler
         self.db, self.settings = app._parts.db, app._parts.settings
-        self.fleet = Fleet(self.db, self.settings)
+        self.fleet = FleetReport(self.db, self.settings)
         self.explainer = Explainer(self.db, self.settings, commands, self.broker_trouble)
         # Flower's own threads can all be waiting for a frozen Redis, and an action can take long.
         self.readers = ThreadPoolExecutor(_THREADS, "taskqueues-page")
         self.actors = ThreadPoolExecutor(_THREADS, "taskqueues-action")
-        self.outcomes = Memory[Future[Outcome]](_MOST_OUTCOMES)
+        self.outcomes = Memory[Future[ActionResult]](_MOST_OUTCOMES)
         self.questions = Memory[Question](_MOST_QUESTION_BYTES)
         self._names: Names = {}
         self._names_until = 0.0

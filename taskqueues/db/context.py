@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Setting(Generic[T]):
+class Scoped(Generic[T]):
     __slots__ = ("_previous", "_value", "_variable")
 
     def __init__(self, variable: ContextVar[T], value: T) -> None:

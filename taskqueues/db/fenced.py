@@ -14,7 +14,7 @@ from taskqueues.db import framework
 from taskqueues.db.engine import Database
 from taskqueues.db.errors import explained
 from taskqueues.db.forks import reset_after_fork
-from taskqueues.db.held import Held, HeldOnEngine, LastingSession
+from taskqueues.db.held import HeldOnEngine, HeldTransaction, LastingSession
 from taskqueues.db.marks import Mark, Marked, mark_transaction
 from taskqueues.db.roles import AS_LOGIN
 from taskqueues.db.sql import Transaction
@@ -39,7 +39,7 @@ _OLDER_ONE_LIVES = text(f"""{AS_LOGIN}
 
 
 class _Open(NamedTuple):
-    held: Held
+    held: HeldTransaction
     marked: Marked
 
 
@@ -81,7 +81,7 @@ class FencedSession:
             with Path(os.devnull).open() as nothing:
                 os.dup2(nothing.fileno(), self._open.held.driver.fileno(), inheritable=False)
 
-    def open(self, *, on_framework: bool = False) -> Held:
+    def open(self, *, on_framework: bool = False) -> HeldTransaction:
         if os.getpid() != self._pid:
             raise TaskQueuesError(
                 "a forked process cannot use its parent's session; open one on app.engine"
@@ -169,7 +169,7 @@ class FencedSession:
             with brief():
                 opened.held.close()
 
-    def _hold_on_engine(self) -> Held:
+    def _hold_on_engine(self) -> HeldTransaction:
         self._session = self._session or LastingSession(self.open)
         return HeldOnEngine(self._db.engine.connect(), self._session)
 

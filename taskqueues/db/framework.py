@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from taskqueues.db.callers import CallersTransaction
-from taskqueues.db.held import Held
+from taskqueues.db.held import HeldTransaction
 from taskqueues.db.sql import Sql, Transaction
 from taskqueues.errors import TaskQueuesError
 
@@ -53,7 +53,7 @@ class Framework:
         """Run `work` in a transaction of the framework's, or in a savepoint if one is open."""
         raise _none_installed()
 
-    def hold(self, db: Sql) -> Held:
+    def hold(self, db: Sql) -> HeldTransaction:
         """Begin a transaction of the framework's that lasts until a job is settled."""
         raise _none_installed()
 

@@ -17,7 +17,7 @@ SAVEPOINT = text("SAVEPOINT taskqueues_step")
 BACK_TO_SAVEPOINT = text("ROLLBACK TO SAVEPOINT taskqueues_step")
 
 
-class Held(ABC):
+class HeldTransaction(ABC):
     transaction: Transaction
     # The connection of psycopg2 or psycopg 3.
     driver: Any
@@ -69,7 +69,7 @@ class LastingSession(Session):
         return super().get_bind(*args, **options)
 
 
-class HeldOnEngine(Held):
+class HeldOnEngine(HeldTransaction):
     def __init__(self, connection: Connection, session: Session) -> None:
         self._connection = connection
         self.transaction = EngineTransaction(connection)

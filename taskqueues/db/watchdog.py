@@ -20,7 +20,7 @@ from typing import Any
 import psycopg2
 from psycopg2 import extensions
 
-from taskqueues.db.context import Setting
+from taskqueues.db.context import Scoped
 from taskqueues.db.forks import reset_after_fork
 from taskqueues.db.prepared import Driver, is_direct
 from taskqueues.db.roles import AS_LOGIN, split_role
@@ -37,9 +37,9 @@ _ACTIVITY = f"{AS_LOGIN} SELECT state, wait_event FROM pg_stat_activity WHERE pi
 _brief: ContextVar[bool] = ContextVar("taskqueues_brief", default=False)
 
 
-def brief() -> Setting[bool]:
+def brief() -> Scoped[bool]:
     """The statements inside are short, so they are given up on even if nobody can be asked."""
-    return Setting(_brief, True)
+    return Scoped(_brief, True)
 
 
 @dataclass

@@ -19,10 +19,10 @@ from taskqueues.errors import (
 )
 from taskqueues.gateway import outcomes, producer_routes, worker_routes
 from taskqueues.gateway.context import Context, answer
-from taskqueues.gateway.guard import HEALTH_PATH, UNAVAILABLE, Grants, Guard, Refusal
+from taskqueues.gateway.end_watcher import EndWatcher
+from taskqueues.gateway.guard import HEALTH_PATH, UNAVAILABLE, Guard, Refusal, TokenCache
 from taskqueues.gateway.hub import Hub
-from taskqueues.gateway.lookout import Lookout
-from taskqueues.gateway.watch import Watch
+from taskqueues.gateway.queue_watcher import QueueWatcher
 from taskqueues.model.text import show
 from taskqueues.store import presence
 from taskqueues.version import VERSION
@@ -37,9 +37,9 @@ _REFUSAL = {"description": "A refusal.", "content": {"application/json": {"schem
 class Gateway:
     def __init__(self, app: App) -> None:
         self._context = context = Context(app)
-        self._hub, self._watch, grants = Hub(app), Watch(context), Grants(context)
+        self._hub, self._watch, grants = Hub(app), EndWatcher(context), TokenCache(context)
         outcomes.success_tracer(app)  # build it before any other thread runs
-        lookout = Lookout(app, context.db, context.settings, self._hub)
+        lookout = QueueWatcher(app, context.db, context.settings, self._hub)
         self._loops = [
             Loop("waiting for messages", self._hub.turn),
             Loop("looking for busy queues", lookout.turn),

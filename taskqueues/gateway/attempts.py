@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from taskqueues.errors import AttemptGone
 from taskqueues.gateway.context import Context
-from taskqueues.gateway.remote_bot import Granted
+from taskqueues.gateway.remote_bot import ClaimedJob
 from taskqueues.model.attempts import Claim, Delivery
 from taskqueues.model.grants import Grant
 from taskqueues.model.messages.envelope import message_of
@@ -20,7 +20,7 @@ from taskqueues.store.queries.remote import RecordedAttempt
 GONE = "this attempt is not the caller's, or is no longer"
 
 
-class Attempt(NamedTuple):
+class RemoteAttempt(NamedTuple):
     job_id: str
     token: str
     record: RecordedAttempt
@@ -39,16 +39,16 @@ class Attempt(NamedTuple):
         return claim
 
 
-def find(context: Context, grant: Grant, name: str) -> Attempt:
+def find(context: Context, grant: Grant, name: str) -> RemoteAttempt:
     """Return an attempt, running or not, that one of this token's bots has made."""
     ids = read_attempt_name(name)
     record = ids and remote.attempt(context.db, *ids)
     if not (ids and record and grant.owns(record.worker)):
         raise AttemptGone(GONE)
-    return Attempt(*ids, record)
+    return RemoteAttempt(*ids, record)
 
 
-def describe(context: Context, granted: Granted) -> Decoded:
+def describe(context: Context, granted: ClaimedJob) -> Decoded:
     """The worker learns nothing of what comes after the job, except whether it needs a result."""
     claim = granted.claim
     args, kwargs, after = json.loads(claim.body)

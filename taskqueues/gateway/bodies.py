@@ -24,14 +24,14 @@ class SliceBody(Body):
     wait_for_capacity: bool = False
 
 
-class Call(Body):
+class CallBody(Body):
     """One of `task`, `chain`, `group` and `chord`, with options as in `enqueue`."""
 
     task: Name | None = None
-    chain: "list[Call] | None" = None
-    group: "list[Call] | None" = None
-    chord: "list[Call] | None" = None
-    body: "Call | None" = Field(
+    chain: "list[CallBody] | None" = None
+    group: "list[CallBody] | None" = None
+    chord: "list[CallBody] | None" = None
+    body: "CallBody | None" = Field(
         default=None, description="What a chord runs when its members have ended."
     )
     args: list[Any] = []
@@ -39,8 +39,8 @@ class Call(Body):
     immutable: bool = Field(
         default=False, description="It does not get the result of the step before it."
     )
-    link: "list[Call]" = []
-    link_error: "list[Call]" = []
+    link: "list[CallBody]" = []
+    link_error: "list[CallBody]" = []
 
     dimensions: Dimensions | None = None
     extra_dimensions: Dimensions | None = None
@@ -65,7 +65,7 @@ class Cancel(Body):
     workflow: bool = False
 
 
-class Event(Body):
+class EventBody(Body):
     name: Name
     value: Any = None
 
@@ -110,7 +110,7 @@ class LogText(Body):
     is_last: bool = False
 
 
-class Part(Body):
+class PartBody(Body):
     name: Name
     kind: Literal["step", "call", "sleep", "event"]
     number: Annotated[int, Field(ge=1, le=MOST_PARTS)]
@@ -118,7 +118,7 @@ class Part(Body):
     seconds: Seconds | None = Field(
         default=None, description="That a step took, or that a wait may last."
     )
-    call: Call | None = None
+    call: CallBody | None = None
 
 
 class Error(Body):
@@ -128,7 +128,7 @@ class Error(Body):
     traceback: str | None = None
 
 
-class End(Body):
+class EndBody(Body):
     """One of `result`, `error` and `outcome`. `retry_in` can go with an error, or stand alone."""
 
     result: Any = None

@@ -10,7 +10,7 @@ from typing import TypeVar
 from starlette.responses import Response
 
 from taskqueues.app import App
-from taskqueues.servers.interface import fleet_of
+from taskqueues.servers.interface import direct_servers_of
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ class Context:
     def __init__(self, app: App) -> None:
         self.app = app
         self.db, self.settings = app._parts.db, app._parts.settings
-        self.servers = fleet_of(app)
+        self.servers = direct_servers_of(app)
         self._threads = ThreadPoolExecutor(_THREADS, "gateway", initializer=app.set_current)
 
     async def run(self, work: Callable[..., T], *args: object) -> T:

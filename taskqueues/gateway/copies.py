@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from taskqueues.errors import TaskQueuesError
-from taskqueues.gateway.bodies import Call
+from taskqueues.gateway.bodies import CallBody
 from taskqueues.gateway.limits import MAX_COPIED_BYTES
 
 _NESTED = {"chain", "group", "chord", "body", "link", "link_error"}
@@ -19,7 +19,7 @@ class _Size(NamedTuple):
     copied_bytes: int = 0
 
 
-def check_copies(call: Call) -> None:
+def check_copies(call: CallBody) -> None:
     if _size_of(call).copied_bytes > MAX_COPIED_BYTES:
         raise TaskQueuesError(
             "each member of a group or a chord gets a copy of the steps and callbacks after it, "
@@ -27,7 +27,7 @@ def check_copies(call: Call) -> None:
         )
 
 
-def _size_of(call: Call) -> _Size:
+def _size_of(call: CallBody) -> _Size:
     members = _total(map(_size_of, call.group or call.chord or ()))
     steps = [members, *map(_size_of, filter(None, [call.body, *(call.chain or ())]))]
     callbacks = _total(map(_size_of, [*call.link, *call.link_error]))

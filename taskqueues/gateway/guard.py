@@ -30,7 +30,7 @@ class Refusal(Exception):
         self.status = status
 
 
-class Grants:
+class TokenCache:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._found: dict[str, tuple[Grant, float]] = {}
@@ -63,7 +63,7 @@ class Grants:
 class Guard:
     """ASGI middleware. It reads no body before it knows the token."""
 
-    def __init__(self, app: ASGIApp, grants: Grants, most_open: int) -> None:
+    def __init__(self, app: ASGIApp, grants: TokenCache, most_open: int) -> None:
         self._app = app
         self._grants = grants
         self._most_open = most_open

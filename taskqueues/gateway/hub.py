@@ -15,7 +15,7 @@ from functools import cached_property
 from celery import Celery
 
 from taskqueues.broker import lists
-from taskqueues.broker.connection import Broker, Link
+from taskqueues.broker.connection import Broker, RedisLink
 from taskqueues.broker.lists import Popped
 from taskqueues.errors import BrokerUnavailable
 from taskqueues.model.records import Lane
@@ -58,7 +58,7 @@ class Hub:
         return len(self._by_bot)
 
     @cached_property
-    def names(self) -> Link:
+    def names(self) -> RedisLink:
         """Only for the names of lists, which need no turn at the connection."""
         with self.broker.link() as link:
             return link

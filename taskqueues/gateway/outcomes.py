@@ -14,8 +14,8 @@ from celery.exceptions import TaskPredicate
 
 from taskqueues.celery_hooks.patches.tracer import Tracer, tracer_without_signals
 from taskqueues.errors import AttemptGone, DatabaseUnavailable, TaskQueuesError
-from taskqueues.gateway.attempts import GONE, Attempt
-from taskqueues.gateway.bodies import End, Error
+from taskqueues.gateway.attempts import GONE, RemoteAttempt
+from taskqueues.gateway.bodies import EndBody, Error
 from taskqueues.gateway.context import Context
 from taskqueues.gateway.signatures import as_python, check_may_send
 from taskqueues.model.attempts import Claim, Ending, Outcome
@@ -25,7 +25,7 @@ from taskqueues.model.messages.payload import to_json
 from taskqueues.model.messages.results import encode_error
 from taskqueues.model.records import NewJob, Payload
 from taskqueues.model.text import check_name
-from taskqueues.running.board import Slot
+from taskqueues.running.board import SharedSlot
 from taskqueues.running.run import Run
 from taskqueues.store.lifecycle import leases
 from taskqueues.worker.pool.attempt import attempt as make_attempt
@@ -36,7 +36,7 @@ from taskqueues.worker.pool.outcome import ending_of, failed_outside_body, ignor
 _NO_MODULE = "taskqueues.remote_errors"
 
 
-def end(context: Context, grant: Grant, attempt: Attempt, body: End) -> None:
+def end(context: Context, grant: Grant, attempt: RemoteAttempt, body: EndBody) -> None:
     """Commit the outcome, or find that it has been. Else raise `AttemptGone`."""
     expected = _outcomes_of(body)
     if body.args is not None or body.kwargs is not None:
@@ -45,7 +45,7 @@ def end(context: Context, grant: Grant, attempt: Attempt, body: End) -> None:
         claim = attempt.claim(context)
         delivery = attempt.delivery._replace(granted=claim, matched_queue=claim.queue)
         execute = partial(_ending_of, context, attempt, body, as_python(body.result))
-        run = partial(in_turn, context.servers, delivery, Slot(), execute, lambda _: False)
+        run = partial(in_turn, context.servers, delivery, SharedSlot(), execute, lambda _: False)
         if make_attempt(context.servers, delivery, run):
             return
         raise AttemptGone(GONE)
@@ -54,7 +54,7 @@ def end(context: Context, grant: Grant, attempt: Attempt, body: End) -> None:
         raise AttemptGone(GONE)
 
 
-def _outcomes_of(body: End) -> set[str]:
+def _outcomes_of(body: EndBody) -> set[str]:
     """Check that it says one thing, and return the outcomes to which that can lead."""
     has_failed = body.error is not None or body.retry_in is not None
     if ("result" in body.model_fields_set) + has_failed + (body.outcome is not None) != 1:
@@ -73,7 +73,7 @@ def _outcomes_of(body: End) -> set[str]:
 
 
 def _ending_of(
-    context: Context, attempt: Attempt, body: End, value: object, run: Run, claim: Claim
+    context: Context, attempt: RemoteAttempt, body: EndBody, value: object, run: Run, claim: Claim
 ) -> Ending:
     app, name = context.app, attempt.record.task
     args, kwargs, fields = call_of(Payload(claim.id, name, claim.envelope, claim.body))
@@ -123,7 +123,7 @@ def _fail(app: Celery, run: Run, request: Request, error: BaseException, text: s
     return Ending(request.id, Outcome.FAILED, text, result, traced=True)
 
 
-def _retry(context: Context, attempt: Attempt, claim: Claim, body: End) -> Ending:
+def _retry(context: Context, attempt: RemoteAttempt, claim: Claim, body: EndBody) -> Ending:
     envelope, (args, kwargs, after) = json.loads(claim.envelope), json.loads(claim.body)
     envelope["headers"]["retries"] = envelope["headers"].get("retries", 0) + 1
     call = [

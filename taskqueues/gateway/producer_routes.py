@@ -11,11 +11,11 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from taskqueues.api.jobs import not_found
 from taskqueues.errors import Forbidden
 from taskqueues.gateway import signatures
-from taskqueues.gateway.bodies import Call, Cancel, Event, ResultIds
+from taskqueues.gateway.bodies import CallBody, Cancel, EventBody, ResultIds
 from taskqueues.gateway.context import Context, answer
-from taskqueues.gateway.guard import Grants
+from taskqueues.gateway.end_watcher import EndWatcher
+from taskqueues.gateway.guard import TokenCache
 from taskqueues.gateway.limits import MAX_LISTED, MAX_WAIT
-from taskqueues.gateway.watch import Watch
 from taskqueues.model.grants import Grant, with_scope
 from taskqueues.model.messages.canvases import tasks_in
 from taskqueues.model.messages.payload import Decoded, to_json
@@ -39,7 +39,7 @@ async def _producer(request: Request) -> Grant:
 Producer = Annotated[Grant, Depends(_producer)]
 
 
-def routes(context: Context, grants: Grants, watch: Watch) -> APIRouter:
+def routes(context: Context, grants: TokenCache, watch: EndWatcher) -> APIRouter:
     router, app, db = APIRouter(prefix="/v1", tags=["producers"]), context.app, context.db
 
     def check_visible(grant: Grant, job_id: str, *, with_workflow: bool = False) -> None:
@@ -55,7 +55,7 @@ def routes(context: Context, grants: Grants, watch: Watch) -> APIRouter:
             await grants.of(request.headers)  # the token may have been revoked meanwhile
 
     @router.post("/jobs", status_code=201)
-    async def submit(call: Call, grant: Producer) -> Response:
+    async def submit(call: CallBody, grant: Producer) -> Response:
         """Send a job or a canvas."""
         return answer(await context.run(signatures.submit, context, grant, grant.scope, call), 201)
 
@@ -118,7 +118,7 @@ def routes(context: Context, grants: Grants, watch: Watch) -> APIRouter:
         return answer({"id": job_id})
 
     @router.post("/events")
-    async def emit(event: Event, grant: Producer) -> Response:
+    async def emit(event: EventBody, grant: Producer) -> Response:
         """Emit an event for the jobs that this token can see. The first value of a name stands."""
         name = check_name(event.name, "the name of the event")
         value = to_json(event.value, "the value", context.settings.max_payload_bytes)

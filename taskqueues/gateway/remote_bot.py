@@ -26,13 +26,13 @@ from taskqueues.model.grants import Grant
 from taskqueues.model.messages.stamp import stamp_of
 from taskqueues.model.records import Lane
 from taskqueues.model.resources import Inventory
-from taskqueues.model.service import Bars, Part
+from taskqueues.model.service import BotPart, OutOfService
 from taskqueues.model.tags import check_word
 from taskqueues.model.text import check_name, show
 from taskqueues.store.lifecycle.claim import claim
 from taskqueues.store.queries import remote
 from taskqueues.store.tokens import digest_of
-from taskqueues.worker.bot.resources import Holding, Stock
+from taskqueues.worker.bot.resources import FreeResources, Holding
 from taskqueues.worker.fetching import Fetching
 
 # A poll that is older than this is repeated before a claim.
@@ -43,18 +43,18 @@ _SPARE_MESSAGES = 20
 _IDLE_SECONDS = 60
 
 
-class Granted(NamedTuple):
+class ClaimedJob(NamedTuple):
     task: str
     claim: Claim
     devices: dict[str, list[str]]
 
 
 @dataclass
-class _Standing:
-    told: Bars = field(default_factory=dict)
-    failures: Counter[Part] = field(default_factory=Counter)
+class _RemoteFailures:
+    told: OutOfService = field(default_factory=dict)
+    failures: Counter[BotPart] = field(default_factory=Counter)
 
-    def bars(self) -> Bars:
+    def bars(self) -> OutOfService:
         return self.told
 
 
@@ -78,8 +78,10 @@ class RemoteBot:
         digest = digest_of(json.dumps([tasks, inventory.units, body.version]))
         process = f"token {grant.name} ({digest[:8]})"
         self._owner = Owner(self.id, process, tasks, inventory.units, body.version)
-        self._standing, self._holdings = _Standing(), list[Holding]()
-        self._stock = Stock(inventory, None, lambda: self._holdings, self._standing, self.id)
+        self._standing, self._holdings = _RemoteFailures(), list[Holding]()
+        self._resources = FreeResources(
+            inventory, None, lambda: self._holdings, self._standing, self.id
+        )
         self._fetching: Fetching | None = None
         self._matched: frozenset[str] = frozenset()
         self._detours: Sequence[str] = ()
@@ -99,12 +101,14 @@ class RemoteBot:
     def knows(self, name: str) -> bool:
         return name in self._matched or name in self._detours
 
-    def look(self, count: int, detours: Sequence[str]) -> tuple[list[Granted], Mapping[str, Lane]]:
+    def look(
+        self, count: int, detours: Sequence[str]
+    ) -> tuple[list[ClaimedJob], Mapping[str, Lane]]:
         """Claim what waits. Return that, and the lists on which to wait if it is nothing."""
         with self._lock:
             self._detours = detours
             self._poll()
-            granted, lanes = list[Granted](), dict[str, Lane]()
+            granted, lanes = list[ClaimedJob](), dict[str, Lane]()
             try:
                 for _ in range(count + _SPARE_MESSAGES):
                     if len(granted) == count or not (lanes := self._plan()):
@@ -119,7 +123,7 @@ class RemoteBot:
                     raise
             return granted, lanes
 
-    def take(self, message: Popped, lane: Lane) -> list[Granted]:
+    def take(self, message: Popped, lane: Lane) -> list[ClaimedJob]:
         """Claim the job of a message that the hub has handed over."""
         with self._lock:
             if time.monotonic() - self._polled_at > _FRESH_SECONDS:
@@ -131,13 +135,13 @@ class RemoteBot:
         self._polled_at = time.monotonic()
         found = servers.poll(self._bot, self._owner, take_over=True)
         self._standing.told = servers.standing(self.id) if found.is_watched else {}
-        self._stock.follow(found.resources, servers.busy_queues(found.resources))
+        self._resources.follow(found.resources, servers.busy_queues(found.resources))
         self._matched = frozenset(found.names)
         self._read_holdings(self._context.db)
 
     def _read_holdings(self, sql: Sql) -> None:
-        held = remote.held_by(sql, self.id) if self._stock.is_needed else []
-        self._holdings = [self._stock.holding_of(run.queue, run.devices or {}) for run in held]
+        held = remote.held_by(sql, self.id) if self._resources.is_needed else []
+        self._holdings = [self._resources.holding_of(run.queue, run.devices or {}) for run in held]
 
     def _plan(self) -> dict[str, Lane]:
         names = sorted(self._matched) + [
@@ -147,18 +151,18 @@ class RemoteBot:
             and Detour.named(name).is_for(self.id, self._tasks)
         ]
         steps = self._hub.names.priority_steps
-        self._fetching = self._fetching or Fetching(self._stock, steps)
+        self._fetching = self._fetching or Fetching(self._resources, steps)
         lanes = {
             self._hub.names.list_key(name, step): Lane(name, step)
             for step, names_in_turn in zip(steps, self._fetching.plan(names), strict=True)
             for name in names_in_turn
         }
-        if self._stock.kept_for != self._kept_for:
-            self._kept_for = self._stock.kept_for
+        if self._resources.kept_for != self._kept_for:
+            self._kept_for = self._resources.kept_for
             self._context.servers.report_kept_for(self.id, self._kept_for)
         return lanes
 
-    def _claim(self, message: Popped, lane: Lane) -> list[Granted]:
+    def _claim(self, message: Popped, lane: Lane) -> list[ClaimedJob]:
         context, queue = self._context, queue_behind(lane.queue)
         if (stamp := stamp_of(message.message)) is None:  # if it was a job's, the audit resends it
             return []
@@ -185,19 +189,19 @@ class RemoteBot:
             reason = f"bot {self.id!r} does not know the task {task!r}"
             context.servers.settle(delivery, delivery.all_ending(Outcome.UNKNOWN_TASK, reason))
             return []
-        if not self._stock.is_needed:
-            return [Granted(task, each, {}) for each in context.servers.claim(delivery)]
+        if not self._resources.is_needed:
+            return [ClaimedJob(task, each, {}) for each in context.servers.claim(delivery)]
 
-        def with_resources(transaction: Transaction) -> list[Granted] | None:
+        def with_resources(transaction: Transaction) -> list[ClaimedJob] | None:
             # Another claim of this bot, at any gateway, must not be given the same units.
             bots.lock(transaction, self.id)
             self._read_holdings(transaction)
-            if (holding := self._stock.take(queue, lane.queue)) is None:
+            if (holding := self._resources.take(queue, lane.queue)) is None:
                 return None
             held = delivery._replace(devices=holding.devices)
             claims = claim(transaction, held, context.settings.lease_seconds)
             self._holdings += [holding for _ in claims]
-            return [Granted(task, each, holding.devices) for each in claims]
+            return [ClaimedJob(task, each, holding.devices) for each in claims]
 
         if (granted := context.db.transact(with_resources)) is None:
             self._hub.give_back(message)

@@ -3,8 +3,8 @@
 from celery import states
 
 from taskqueues.errors import AttemptGone, TaskQueuesError
-from taskqueues.gateway.attempts import GONE, Attempt
-from taskqueues.gateway.bodies import Part, Renewal
+from taskqueues.gateway.attempts import GONE, RemoteAttempt
+from taskqueues.gateway.bodies import PartBody, Renewal
 from taskqueues.gateway.context import Context
 from taskqueues.gateway.signatures import Builder
 from taskqueues.matching.bots import note_still_there
@@ -20,7 +20,7 @@ from taskqueues.running.function import MOST_PARTS
 from taskqueues.store.queries import remote
 
 
-def renew(context: Context, attempt: Attempt, body: Renewal) -> Decoded:
+def renew(context: Context, attempt: RemoteAttempt, body: Renewal) -> Decoded:
     servers, (job_id, token, record) = context.servers, attempt
     lease = servers.renew([attempt.delivery], stopping=body.draining).get((token, job_id))
     if lease is None:
@@ -41,7 +41,7 @@ def renew(context: Context, attempt: Attempt, body: Renewal) -> Decoded:
     return {"stopping": stopping, "terminate": lease is Lease.TERMINATED}
 
 
-def do_part(context: Context, grant: Grant, attempt: Attempt, part: Part) -> Saved:
+def do_part(context: Context, grant: Grant, attempt: RemoteAttempt, part: PartBody) -> Saved:
     """Save a step's value, or begin a wait and end it if it is over."""
     claim, name = attempt.claim(context), check_name(part.name, "name")
     if remote.count_saved(context.db, claim.id) > MOST_PARTS + 1:

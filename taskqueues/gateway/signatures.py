@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from celery import Celery, Signature, chain, chord, group
 
 from taskqueues.errors import Forbidden, TaskQueuesError
-from taskqueues.gateway.bodies import Call
+from taskqueues.gateway.bodies import CallBody
 from taskqueues.gateway.context import Context
 from taskqueues.gateway.copies import check_copies
 from taskqueues.gateway.limits import MAX_TASKS_IN_A_CALL
@@ -32,7 +32,7 @@ def as_python(value: object) -> object:
     return from_json(to_json(value, "the value"))
 
 
-def submit(context: Context, grant: Grant, scope: dict[str, str], call: Call) -> Decoded:
+def submit(context: Context, grant: Grant, scope: dict[str, str], call: CallBody) -> Decoded:
     """Enqueue a call. `results` is the tree of its ids, as Celery writes it."""
     with collecting(collector := Collector(context.db.url, transactional=True)):
         result = send_signature(Builder(context.app, grant, scope).build(call, {}), {})
@@ -48,11 +48,11 @@ class Builder:
         self._scope = scope
         self._tasks = 0
 
-    def build(self, call: Call, outer_tags: Mapping[str, object]) -> Signature:
+    def build(self, call: CallBody, outer_tags: Mapping[str, object]) -> Signature:
         check_copies(call)
         return self._build(call, outer_tags)
 
-    def _build(self, call: Call, outer_tags: Mapping[str, object]) -> Signature:
+    def _build(self, call: CallBody, outer_tags: Mapping[str, object]) -> Signature:
         """Every task gets its tags by itself, so that none can inherit any others."""
         kinds = [kind for kind in _KINDS if getattr(call, kind) is not None]
         if len(kinds) != 1 or (call.body is None) != (call.chord is None):
@@ -74,7 +74,7 @@ class Builder:
                 producer_of(self._app).messages.check_arguments(task, args, errback.kwargs)
         return errback if errback.subtask_type else group([errback], app=self._app)
 
-    def _task(self, call: Call, tags: dict[str, str]) -> Signature:
+    def _task(self, call: CallBody, tags: dict[str, str]) -> Signature:
         check_may_send(self._grant, call.task or "")
         self._tasks += 1
         if self._tasks > MAX_TASKS_IN_A_CALL:
@@ -83,7 +83,7 @@ class Builder:
         made: Signature = self._app.signature(call.task, args, kwargs, immutable=call.immutable)
         return made.set(tags=tags)
 
-    def _canvas(self, call: Call, tags: dict[str, str]) -> Signature:
+    def _canvas(self, call: CallBody, tags: dict[str, str]) -> Signature:
         if call.args or call.kwargs or call.immutable:
             raise TaskQueuesError(
                 "a canvas takes no args, kwargs or immutable; give them to its tasks"
@@ -95,7 +95,7 @@ class Builder:
             raise TaskQueuesError("a chain or a group is empty; give it a task")
         return chain(*members, app=self._app) if call.chain else group(members, app=self._app)
 
-    def _options(self, call: Call) -> Decoded:
+    def _options(self, call: CallBody) -> Decoded:
         options: Decoded = call.model_dump(exclude=_NOT_OPTIONS, exclude_none=True)
         if "slices" in options:
             options["slices"] = [Slice(**each) for each in options["slices"]]

@@ -12,13 +12,13 @@ from fastapi import APIRouter, Depends, Request, Response
 from taskqueues.broker.lists import Popped
 from taskqueues.errors import Forbidden
 from taskqueues.gateway import attempts, outcomes, reports, signatures
-from taskqueues.gateway.attempts import Attempt
-from taskqueues.gateway.bodies import BotName, Call, Claims, End, LogText, Part, Renewal
+from taskqueues.gateway.attempts import RemoteAttempt
+from taskqueues.gateway.bodies import BotName, CallBody, Claims, EndBody, LogText, PartBody, Renewal
 from taskqueues.gateway.context import Context, answer
-from taskqueues.gateway.guard import Grants
+from taskqueues.gateway.guard import TokenCache
 from taskqueues.gateway.hub import Hub, Waiter
-from taskqueues.gateway.lookout import Lookout
-from taskqueues.gateway.remote_bot import Granted, RemoteBot, id_of
+from taskqueues.gateway.queue_watcher import QueueWatcher
+from taskqueues.gateway.remote_bot import ClaimedJob, RemoteBot, id_of
 from taskqueues.model.grants import Grant
 from taskqueues.model.logs import LogPiece
 from taskqueues.model.messages.payload import Decoded
@@ -44,7 +44,9 @@ Worker = Annotated[Grant, Depends(_worker)]
 
 
 class _Claiming:
-    def __init__(self, context: Context, grants: Grants, hub: Hub, lookout: Lookout) -> None:
+    def __init__(
+        self, context: Context, grants: TokenCache, hub: Hub, lookout: QueueWatcher
+    ) -> None:
         self._context = context
         self._grants = grants
         self._hub = hub
@@ -91,7 +93,7 @@ class _Claiming:
     def _take(self, bot: RemoteBot, message: Popped, lane: Lane) -> list[Decoded]:
         return self._described(bot.take(message, lane))
 
-    def _described(self, granted: list[Granted]) -> list[Decoded]:
+    def _described(self, granted: list[ClaimedJob]) -> list[Decoded]:
         return [attempts.describe(self._context, each) for each in granted]
 
     def _patience(self, bot: RemoteBot) -> float:
@@ -121,11 +123,11 @@ class _Claiming:
         return waiter
 
 
-def routes(context: Context, grants: Grants, hub: Hub, lookout: Lookout) -> APIRouter:
+def routes(context: Context, grants: TokenCache, hub: Hub, lookout: QueueWatcher) -> APIRouter:
     router, servers = APIRouter(prefix="/v1", tags=["workers"]), context.servers
     claiming = _Claiming(context, grants, hub, lookout)
 
-    async def on(grant: Grant, name: str, work: Callable[[Attempt], object]) -> Response:
+    async def on(grant: Grant, name: str, work: Callable[[RemoteAttempt], object]) -> Response:
         return answer(await context.run(lambda: work(attempts.find(context, grant, name))) or {})
 
     @router.post("/claims")
@@ -148,10 +150,10 @@ def routes(context: Context, grants: Grants, hub: Hub, lookout: Lookout) -> APIR
         )
 
     @router.post("/attempts/{attempt}/end")
-    async def end(attempt: str, grant: Worker, body: End) -> Response:
+    async def end(attempt: str, grant: Worker, body: EndBody) -> Response:
         """Commit the attempt's outcome. It is safe to repeat."""
 
-        def work(found: Attempt) -> None:
+        def work(found: RemoteAttempt) -> None:
             if body.outcome in (
                 "handed_back",
                 "interrupted",
@@ -170,16 +172,16 @@ def routes(context: Context, grants: Grants, hub: Hub, lookout: Lookout) -> APIR
     async def add_to_log(attempt: str, grant: Worker, body: LogText) -> Response:
         """Add to the log at a given place. It is safe to repeat, and works after the end too."""
 
-        def work(found: Attempt) -> None:
+        def work(found: RemoteAttempt) -> None:
             servers.append_logs([LogPiece(found.job_id, found.token, **body.model_dump())])
 
         return await on(grant, attempt, work)
 
     @router.post("/attempts/{attempt}/jobs")
-    async def submit(attempt: str, grant: Worker, call: Call) -> Response:
+    async def submit(attempt: str, grant: Worker, call: CallBody) -> Response:
         """Send a job or a canvas from a running job, whose tags it gets."""
 
-        def work(found: Attempt) -> Decoded:
+        def work(found: RemoteAttempt) -> Decoded:
             scope = grant.scope_within(found.claim(context).tags)
             return signatures.submit(context, grant, scope, call)
 
@@ -189,13 +191,13 @@ def routes(context: Context, grants: Grants, hub: Hub, lookout: Lookout) -> APIR
     async def parts(attempt: str, grant: Worker) -> Response:
         """Return what the job's function has saved. Each value is JSON in a string."""
 
-        def work(found: Attempt) -> Decoded:
+        def work(found: RemoteAttempt) -> Decoded:
             return {"parts": [each._asdict() for each in servers.saved(found.claim(context))]}
 
         return await on(grant, attempt, work)
 
     @router.post("/attempts/{attempt}/parts")
-    async def do_part(attempt: str, grant: Worker, body: Part) -> Response:
+    async def do_part(attempt: str, grant: Worker, body: PartBody) -> Response:
         """Save a step, or begin a wait. If the answer has no `ended_at`, end as suspended."""
         return await on(
             grant, attempt, lambda found: reports.do_part(context, grant, found, body)._asdict()

@@ -15,13 +15,13 @@ from taskqueues.model.resources import Inventory
 from taskqueues.relay.deadlines import Deadlines
 from taskqueues.relay.fairness.dealer import Dealer
 from taskqueues.relay.publishing.backlog import Backlog
-from taskqueues.relay.publishing.served import Admission
+from taskqueues.relay.publishing.served import ServedQueues
 from taskqueues.store.dispatch import lanes
 from taskqueues.store.dispatch.lanes import Room
 from taskqueues.store.flow_control import refile
 from taskqueues.store.functions import wakeups
 from taskqueues.store.system import SYSTEM_QUEUES
-from taskqueues.worker.bot.resources import NOTHING, Stock
+from taskqueues.worker.bot.resources import NOTHING, FreeResources
 from taskqueues.worker.pool.deliveries import run_here
 
 WORKER = "drain"
@@ -34,7 +34,7 @@ def run_due_jobs(
     db = app._parts.db
     is_bot = dimensions is not None or inventory.totals
     bot = Bot.of({"id": WORKER, **(dimensions or {})}, inventory.totals) if is_bot else None
-    stock = Stock(inventory, (db.url, WORKER), list)
+    stock = FreeResources(inventory, (db.url, WORKER), list)
     if bot:
         app.matcher._poll_as(bot)
     app.limits._declare()
@@ -60,7 +60,7 @@ def run_due_jobs(
 
 def backlog_of(app: App) -> Backlog:
     parts = app._parts
-    admission = Admission(parts.db, parts.settings, parts.hints)
+    admission = ServedQueues(parts.db, parts.settings, parts.hints)
     return Backlog(parts.db, parts.settings, parts.hints, admission)
 
 
@@ -72,7 +72,7 @@ def _take(app: App, bot: Bot | None, dealer: Dealer) -> Taken | None:
         continue
     found = dealer.look(lanes.pending_lanes(db), None)
     due = [lane for lane in found if lane.queue != NO_QUEUE_YET]
-    Admission(db, settings, hints).served({lane.queue for lane in due})
+    ServedQueues(db, settings, hints).served({lane.queue for lane in due})
     matched = queues_of(db, bot.id).names if bot else []
     ours = [lane for lane in due if lane.queue in matched or not is_routed(lane.queue)]
     for lane in sorted(ours, key=lambda lane: (lane.priority, lane.wait)):

@@ -30,7 +30,7 @@ _FIND = text(f"""
 """)
 
 
-class OutOfService(NamedTuple):
+class OutOfServiceRow(NamedTuple):
     bot: str
     # Such as "phone=3A1B". None stands for the whole bot.
     device: str | None
@@ -65,6 +65,6 @@ class OutOfService(NamedTuple):
 
 def out_of_service(
     sql: Sql, settings: Settings, bot_ids: Collection[str] | None = None
-) -> list[OutOfService]:
+) -> list[OutOfServiceRow]:
     ids = None if bot_ids is None else list(bot_ids)
-    return sql.rows(OutOfService, _FIND, ids=ids, bot_timeout=settings.bot_timeout_seconds)
+    return sql.rows(OutOfServiceRow, _FIND, ids=ids, bot_timeout=settings.bot_timeout_seconds)

@@ -6,7 +6,7 @@ from sqlalchemy import text
 
 from taskqueues.db.sql import Sql
 from taskqueues.errors import NotFound, TaskQueuesError
-from taskqueues.model.service import WHOLE_BOT, Part, units_in
+from taskqueues.model.service import WHOLE_BOT, BotPart, units_in
 from taskqueues.model.text import show
 from taskqueues.settings import Settings
 from taskqueues.store.queries import runs
@@ -30,18 +30,18 @@ _DEVICES = text("SELECT coalesce(devices, '{}') FROM taskqueues.bots WHERE id = 
 _NODE = text("SELECT node FROM taskqueues.bots WHERE id = :id")
 
 
-def part_of(device: object) -> Part:
+def part_of(device: object) -> BotPart:
     """Read `phone=3A1B`. None stands for the whole bot."""
     if device is None:
         return WHOLE_BOT
     if isinstance(device, str) and device.isprintable():
         name, _, unit = map(str.strip, device.partition("="))
         if name and unit:
-            return Part(name, unit)
+            return BotPart(name, unit)
     raise TaskQueuesError(f"the device is {show(device)}; name one unit, such as 'phone=3A1B'")
 
 
-def add(sql: Sql, bot_id: str, unit: Part, reason: str) -> None:
+def add(sql: Sql, bot_id: str, unit: BotPart, reason: str) -> None:
     """A bot that is not registered now may have any unit."""
     devices = sql.value(dict[str, list[str]], _DEVICES, id=bot_id)
     if unit != WHOLE_BOT and devices is not None and unit not in (units := units_in(devices)):
@@ -50,15 +50,15 @@ def add(sql: Sql, bot_id: str, unit: Part, reason: str) -> None:
     sql.execute(_ADD, id=bot_id, **unit._asdict(), reason=sql.storable(reason))
 
 
-def remove(sql: Sql, bot_id: str, unit: Part) -> bool:
+def remove(sql: Sql, bot_id: str, unit: BotPart) -> bool:
     return bool(sql.execute(_REMOVE, id=bot_id, **unit._asdict()))
 
 
-def units_of(sql: Sql, bot_id: str) -> list[Part]:
-    return sql.rows(Part, _UNITS, id=bot_id)
+def units_of(sql: Sql, bot_id: str) -> list[BotPart]:
+    return sql.rows(BotPart, _UNITS, id=bot_id)
 
 
-def wait_until_idle(sql: Sql, settings: Settings, bot_id: str, part: Part) -> None:
+def wait_until_idle(sql: Sql, settings: Settings, bot_id: str, part: BotPart) -> None:
     """A bot takes jobs until its next poll tells it of the quarantine, so that is awaited first."""
     if node := sql.value(str, _NODE, id=bot_id):
         time.sleep(settings.bot_poll_seconds + _MARGIN)

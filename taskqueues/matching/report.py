@@ -19,7 +19,7 @@ from taskqueues.matching.criteria import (
     has_any_of,
 )
 from taskqueues.matching.identity import Needs
-from taskqueues.matching.out_of_service import OutOfService, out_of_service
+from taskqueues.matching.out_of_service import OutOfServiceRow, out_of_service
 from taskqueues.matching.queues import SERVED
 from taskqueues.matching.satisfies import meets
 from taskqueues.model.comparisons import ONLY_FOR, RESOURCE
@@ -197,13 +197,13 @@ class ListedBot(TypedDict):
 
 
 def has_room(bot: LiveBot | KeepingBot, in_use: Mapping[str, Amounts], wanted: Amounts) -> bool:
-    """Say whether these amounts fit beside the bot's running jobs. `in_use` is `Fleet.in_use()`."""
+    """Say whether these amounts fit beside the bot's running jobs. `in_use` is `FleetReport.in_use()`."""
     used = in_use.get(bot.node or "", {})
     after = as_dimensions({name: used.get(name, 0) + wanted[name] for name in wanted}, ">=")
     return meets(bot.pairs, bot_dimensions_to_flat(after))
 
 
-class Fleet:
+class FleetReport:
     def __init__(self, sql: Sql, settings: Settings) -> None:
         self._sql = sql
         self._settings = settings
@@ -252,7 +252,7 @@ class Fleet:
             bot["out_of_service"] = [str(each) for each in barred if each.bot == bot["id"]]
         return found
 
-    def out_of_service(self, bot_ids: Sequence[str] | None = None) -> list[OutOfService]:
+    def out_of_service(self, bot_ids: Sequence[str] | None = None) -> list[OutOfServiceRow]:
         return out_of_service(self._sql, self._settings, bot_ids)
 
     def in_use(self) -> dict[str, Amounts]:

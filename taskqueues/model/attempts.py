@@ -127,7 +127,7 @@ class Ending(NamedTuple):
         return self.outcome in FAILURES and not (self.is_polling or self.failed_waits)
 
 
-def verdict_of(endings: Collection[Ending]) -> bool | None:
+def succeeded_or_failed(endings: Collection[Ending]) -> bool | None:
     """Say whether a delivery speaks for its bot, against it, or neither. A pack counts once."""
     if any(ending.outcome == Outcome.SUCCEEDED for ending in endings):
         return True

@@ -10,7 +10,7 @@ import json
 from collections.abc import Container
 from typing import NamedTuple, Self
 
-from taskqueues.model.service import Part, units_in
+from taskqueues.model.service import BotPart, units_in
 
 # No queue's name has it.
 _SEPARATOR = "\t"
@@ -41,7 +41,7 @@ class Detour(NamedTuple):
         is_avoided = node == self.avoids and not self.units
         return not is_avoided and (not self.task or self.task in tasks)
 
-    def units_avoided_on(self, node: str) -> list[Part]:
+    def units_avoided_on(self, node: str) -> list[BotPart]:
         return units_in(self.devices) if node == self.avoids else []
 
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Hashable
 _SPARE_MEMORY = 1000
 
 
-class Clock:
+class FairClock:
     def __init__(self) -> None:
         self.now = 0.0
         self._next: dict[Hashable, float] = {}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 
-class Part(NamedTuple):
+class BotPart(NamedTuple):
     """One unit of a bot's device or, with both fields empty, the whole bot."""
 
     device: str = ""
@@ -15,10 +15,10 @@ class Part(NamedTuple):
         return f"{self.device}={self.unit}" if self.device else ""
 
 
-WHOLE_BOT = Part()
+WHOLE_BOT = BotPart()
 
 
-class Bar(NamedTuple):
+class Restriction(NamedTuple):
     """A part is to take no job, with these exceptions."""
 
     # It may take one job, as a trial.
@@ -29,8 +29,8 @@ class Bar(NamedTuple):
     is_brief: bool = False
 
 
-Bars = Mapping[Part, Bar]
+OutOfService = Mapping[BotPart, Restriction]
 
 
-def units_in(devices: Mapping[str, Iterable[str]] | None) -> list[Part]:
-    return [Part(device, unit) for device, units in (devices or {}).items() for unit in units]
+def units_in(devices: Mapping[str, Iterable[str]] | None) -> list[BotPart]:
+    return [BotPart(device, unit) for device, units in (devices or {}).items() for unit in units]

@@ -17,7 +17,8 @@ _IN_GROUP = re.compile(r"^ +\| (?!(?:Exception Group )?Traceback \()(\S.*)", re.
 # In an exception group's traceback, each line has a margin. Stored tracebacks have the last path.
 _WAY_TO_THE_TASK = re.compile(
     r"(?<=Traceback \(most recent call last\):\n)"
-    r'(?:(  \| |)  File ".*/(?:celery/app|taskqueues/(?:worker/pool|celery_hooks/running))/\w+\.py".*\n'
+    r'(?:(  \| |)  File ".*/(?:celery/app|taskqueues/(?:worker/pool|celery_hooks/running))/'
+    r'\w+\.py".*\n'
     r"(?:\1    .*\n)*)+"
 )
 _GROUP_SIZE = re.compile(r" \(\d+ sub-exceptions?\)$")

@@ -6,7 +6,7 @@ from datetime import datetime
 from taskqueues.db.sql import Sql
 from taskqueues.matching.detours import served_detours
 from taskqueues.matching.identity import Needs
-from taskqueues.matching.report import BOT_COUNT_LIMIT, Fleet
+from taskqueues.matching.report import BOT_COUNT_LIMIT, FleetReport
 from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
 from taskqueues.model.detours import Detour
 from taskqueues.model.display import counted, display, duration, spelled
@@ -43,7 +43,7 @@ class Explainer:
     ) -> None:
         self._sql = sql
         self._settings = settings
-        self._fleet = Fleet(sql, settings)
+        self._fleet = FleetReport(sql, settings)
         self._commands = commands
         self._broker_trouble = broker_trouble
         self._insides = Insides(sql, commands, self._job_alone)
@@ -203,7 +203,7 @@ class Explainer:
             found.summary = f"It is in slice {which} until {until}. {found.summary}"
         return found
 
-    def _stopping(self, job: Detail, run: runs.Run) -> Explanation:
+    def _stopping(self, job: Detail, run: runs.RunningAttempt) -> Explanation:
         summary = (
             f"It was cancelled {_since(job, job.ended_at)} ago, and is stopping: its task still "
             f"runs on {job.worker}, but can commit nothing.{_holding(run)}"
@@ -232,7 +232,7 @@ class Explainer:
         return found
 
 
-def _running(job: Detail, run: runs.Run | None) -> Explanation:
+def _running(job: Detail, run: runs.RunningAttempt | None) -> Explanation:
     summary = f"It has been running on {job.worker} for {_since(job, job.started_at)}."
     if run:
         summary += _holding(run)
@@ -243,7 +243,7 @@ def _running(job: Detail, run: runs.Run | None) -> Explanation:
     return Explanation(summary)
 
 
-def _holding(run: runs.Run) -> str:
+def _holding(run: runs.RunningAttempt) -> str:
     return f" It holds {spelled(run.devices)}." if run.devices else ""
 
 

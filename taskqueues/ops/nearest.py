@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from taskqueues.matching.identity import Needs
-from taskqueues.matching.report import BOT_COUNT_LIMIT, Fleet, LiveBot, has_room
+from taskqueues.matching.report import BOT_COUNT_LIMIT, FleetReport, LiveBot, has_room
 from taskqueues.matching.satisfies import is_open_to, meets, parts_of, values_of
 from taskqueues.model.comparisons import (
     LACKS,
@@ -43,7 +43,7 @@ class Diagnosis:
     hints: list[str] = field(default_factory=list)
 
 
-def diagnose(fleet: Fleet, needs: Needs) -> Diagnosis:
+def diagnose(fleet: FleetReport, needs: Needs) -> Diagnosis:
     if serving := fleet.having(needs.flats, BOT_COUNT_LIMIT):
         return Diagnosis(sorted(bot.id for bot in serving), [], _all_busy(fleet, needs, serving))
     demands, nearest = _demands(needs), []
@@ -90,7 +90,7 @@ def _demands(needs: Needs) -> dict[str, list[list[str]]]:
     return demands | {" ".join(map(_spelled, flat)): [flat] for flat in ranges.values()}
 
 
-def _all_busy(fleet: Fleet, needs: Needs, serving: list[LiveBot]) -> list[str]:
+def _all_busy(fleet: FleetReport, needs: Needs, serving: list[LiveBot]) -> list[str]:
     if not needs.resources or len(serving) == BOT_COUNT_LIMIT:
         return []
     in_use = fleet.in_use()
@@ -138,7 +138,7 @@ def _meant_to_compare(pair: str) -> list[str]:
     ]
 
 
-def _hint(fleet: Fleet, demand: str, pairs: list[str], known: list[str]) -> str:
+def _hint(fleet: FleetReport, demand: str, pairs: list[str], known: list[str]) -> str:
     for pair in pairs:
         for similar in _similar(pair, known):
             if count := fleet.count_having([[similar]]):

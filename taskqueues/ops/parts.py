@@ -10,12 +10,12 @@ from taskqueues.model.messages.canvases import Shape
 from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.text import first_line, printable, show
 from taskqueues.store.functions import events
-from taskqueues.store.functions.queries import Part
+from taskqueues.store.functions.queries import SavedPart
 
 VALUE_LENGTH = 200
 
 
-def shown_part(part: Part, job_is_live: bool) -> Shape:
+def shown_part(part: SavedPart, job_is_live: bool) -> Shape:
     unended = "waiting" if job_is_live else "cut_off"
     return {
         "kind": part.kind,

@@ -13,8 +13,8 @@ from taskqueues.cursor.rolling import RollingCursor
 from taskqueues.db import clock
 from taskqueues.db.sql import Sql
 from taskqueues.matching.identity import Needs
-from taskqueues.matching.out_of_service import OutOfService
-from taskqueues.matching.report import Fleet
+from taskqueues.matching.out_of_service import OutOfServiceRow
+from taskqueues.matching.report import FleetReport
 from taskqueues.matching.routes import GarbledRoute, is_routed, needs_of
 from taskqueues.model.dimensions import Normalised
 from taskqueues.model.records import NO_QUEUE_YET
@@ -73,7 +73,7 @@ class Snapshot:
     failures: dict[str, int]
     live_bots: int
     live_bots_by_pool: dict[str, int]
-    out_of_service: list[OutOfService]
+    out_of_service: list[OutOfServiceRow]
     crons: list[ListedCron]
     cursors: list[ListedCursor]
     holds: Holds
@@ -105,7 +105,7 @@ class Snapshot:
 def take_snapshot(
     db: Sql, settings: Settings, broker: Broker, declared: Sequence[RollingCursor]
 ) -> Snapshot:
-    fleet, roles = Fleet(db, settings), Roles(db)
+    fleet, roles = FleetReport(db, settings), Roles(db)
     backlog, holds = report.backlog(db), find_holds(db, settings)
     now = clock.now(db)
     queues = {
@@ -156,7 +156,7 @@ def take_snapshot(
     )
 
 
-def with_workers(fleet: Fleet, roles: Roles, queues: Sequence[Queue]) -> list[ServedQueue]:
+def with_workers(fleet: FleetReport, roles: Roles, queues: Sequence[Queue]) -> list[ServedQueue]:
     """Add who serves each queue. That is counted only for the ones on show, and up to a limit."""
     bots = fleet.bots_of(
         [Needs(each.dimensions) for each in queues if each.dimensions and each.served]
@@ -173,7 +173,7 @@ def with_workers(fleet: Fleet, roles: Roles, queues: Sequence[Queue]) -> list[Se
     ]
 
 
-def _described(db: Sql, fleet: Fleet, names: list[str]) -> Iterator[tuple[str, Queue]]:
+def _described(db: Sql, fleet: FleetReport, names: list[str]) -> Iterator[tuple[str, Queue]]:
     for number, job in enumerate(samples(db, names)):
         with suppress(GarbledRoute):
             needs = needs_of(job.plan, job.slice)

@@ -15,7 +15,7 @@ from taskqueues.model.saved import CALL, Kind
 from taskqueues.model.text import check_name
 from taskqueues.ops.job import find_job
 from taskqueues.ops.parts import VALUE_LENGTH, shown_part
-from taskqueues.store.functions.queries import Part, has_call, open_wait, shown
+from taskqueues.store.functions.queries import SavedPart, has_call, latest_parts, open_wait
 from taskqueues.store.lifecycle.transitions import LIVE, WAITING
 from taskqueues.store.workflows import steps
 from taskqueues.store.workflows.queries import DEEPEST, Unfinished, unfinished_in, workflow_of
@@ -113,14 +113,14 @@ class Tree:
         ids = [task["id"] for task in tasks if task["id"]]
         states, of_job = steps.states(self._sql, ids), defaultdict(list)
         calls = [each for each in self._kept if each.startswith(CALL)]
-        for part in shown(self._sql, ids, self._most_each, calls, VALUE_LENGTH + 1):
+        for part in latest_parts(self._sql, ids, self._most_each, calls, VALUE_LENGTH + 1):
             of_job[part.job_id].append(part)
         for task in tasks:
             task.setdefault("state", states.get(task["id"], "future"))
             if found := of_job.get(task["id"]):
                 self._add_parts(task, found, depth)
 
-    def _add_parts(self, task: Shape, found: list[Part], depth: int) -> None:
+    def _add_parts(self, task: Shape, found: list[SavedPart], depth: int) -> None:
         total = found[0].of_all
         if self._room <= 0 and task["id"] != self._id:
             found = [part for part in found if not part.ended_at or part.target in self._kept]

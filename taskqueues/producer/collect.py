@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from taskqueues.db.context import Setting
+from taskqueues.db.context import Scoped
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.records import Writes
 from taskqueues.store.system import FINISH_CHORD
@@ -47,9 +47,9 @@ class Collector:
 _current: ContextVar[Collector | None] = ContextVar("taskqueues_collector", default=None)
 
 
-def collecting(collector: Collector | None) -> Setting[Collector | None]:
+def collecting(collector: Collector | None) -> Scoped[Collector | None]:
     """Make sends in this block go into `collector`. With None, each commits on its own."""
-    return Setting(_current, collector)
+    return Scoped(_current, collector)
 
 
 @contextmanager

@@ -18,8 +18,8 @@ from taskqueues.model.records import Taken
 from taskqueues.relay.deadlines import Deadlines
 from taskqueues.relay.fairness.refiler import Refiler
 from taskqueues.relay.listen import Listener
-from taskqueues.relay.publishing.publisher import Agenda, Publisher
-from taskqueues.relay.publishing.served import Admission
+from taskqueues.relay.publishing.publisher import Publisher, Timetable
+from taskqueues.relay.publishing.served import ServedQueues
 from taskqueues.relay.recovery.audit import Audit
 from taskqueues.relay.recovery.dead_messages import DeadMessages
 from taskqueues.relay.recovery.reaper import Reaper
@@ -44,7 +44,7 @@ class Relay:
         self._stop_requests: SimpleQueue[None] = SimpleQueue()
         self._reported: tuple[float, str | None] = float("-inf"), None
 
-        agenda, admission = Agenda(), Admission(db, settings, hints)
+        agenda, admission = Timetable(), ServedQueues(db, settings, hints)
         deadlines = Deadlines(db, settings, Capacity(db, settings, hints), agenda.look_at)
         deciding = Loop(
             "deciding deadlines",

@@ -59,20 +59,20 @@ class Board:
         os.ftruncate(descriptor, _BOARD_BYTES)
         return cls(descriptor)
 
-    def new_slot(self, in_use: Container[int], tray: int | None) -> "Slot":
+    def new_slot(self, in_use: Container[int], tray: int | None) -> "SharedSlot":
         """Slots are taken in turn, so one that has just been freed is not used again soon."""
         number = (self._last_number + 1) % SLOTS
         while number in in_use:
             number = (number + 1) % SLOTS
         self._last_number, start = number, number * _SLOT_BYTES
         self.memory[start : start + _SLOT_BYTES] = bytes(_SLOT_BYTES)
-        return Slot(number, tray)
+        return SharedSlot(number, tray)
 
     def __reduce__(self) -> tuple[object, ...]:
         return _received, (DupFd(self._descriptor),)
 
 
-class Slot:
+class SharedSlot:
     """One delivery's part of the board.
 
     A slot without a number uses private memory, for a run that no supervisor watches.
@@ -85,7 +85,7 @@ class Slot:
         self._start = (number or 0) * _SLOT_BYTES
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Slot, (self.number, self.tray)
+        return SharedSlot, (self.number, self.tray)
 
     # What the pool process writes
 

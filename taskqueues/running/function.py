@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from taskqueues.db.context import Setting
+from taskqueues.db.context import Scoped
 from taskqueues.db.fenced import FencedSession
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Ending, Outcome
@@ -134,7 +134,7 @@ class Step:
         undo, earlier_hooks = run.transaction.savepoint(), len(run.after_commit)
         what = f"the value of the step {show(self.name)}"
         try:
-            with Setting(_inside, self):
+            with Scoped(_inside, self):
                 yield lambda value: values.append(encoded(run, value, what))
         except Exception as error:
             run.parts.raised.append((error, None))

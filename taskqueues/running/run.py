@@ -9,7 +9,7 @@ from typing import NoReturn, TypeVar
 from sqlalchemy.orm import Session
 
 from taskqueues.db import framework
-from taskqueues.db.context import Setting
+from taskqueues.db.context import Scoped
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.outage import outlasting_outage
 from taskqueues.errors import DatabaseUnavailable, needs_the_database
@@ -19,7 +19,7 @@ from taskqueues.model.saved import Saved
 from taskqueues.model.text import first_line
 from taskqueues.producer.collect import Collector
 from taskqueues.producer.commit import WaitOut
-from taskqueues.running.board import Slot
+from taskqueues.running.board import SharedSlot
 from taskqueues.servers.interface import Servers, StartBody
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ _LONGEST_WAIT_WITH_SESSION = 120
 
 
 @dataclass
-class Trail:
+class VisitedParts:
     names: set[str] = field(default_factory=set)
     # The errors that parts have raised: a wait's with its name, and a step's with None.
     raised: list[tuple[BaseException, str | None]] = field(default_factory=list)
@@ -67,7 +67,7 @@ class Run:
     transaction: FencedSession
     # What Celery sends on the job's behalf, such as its chain's next step.
     follow_ups: Collector
-    slot: Slot = field(default_factory=Slot)
+    slot: SharedSlot = field(default_factory=SharedSlot)
     devices: Mapping[str, list[str]] = field(default_factory=dict)
     after_commit: list[Callable[[], object]] = field(default_factory=list)
     # The result that Celery has given the backend for this job. The settle writes it.
@@ -84,7 +84,7 @@ class Run:
     chain: tuple[object, ...] = ()
     # What the job has saved, by name. It is read on first use.
     saved: dict[str, Saved] | None = None
-    parts: Trail = field(default_factory=Trail)
+    parts: VisitedParts = field(default_factory=VisitedParts)
     # Set by `leave`. It stands even if the task catches `Leaving`.
     left_with: Ending | None = None
     # The jobs for which a batch task's function is being called.
@@ -165,8 +165,8 @@ _current: ContextVar[Run | None] = ContextVar("taskqueues_run", default=None)
 current_run = _current.get
 
 
-def running(run: Run) -> Setting[Run | None]:
-    return Setting(_current, run)
+def running(run: Run) -> Scoped[Run | None]:
+    return Scoped(_current, run)
 
 
 def current_claim() -> Claim | None:

@@ -9,7 +9,7 @@ from taskqueues.matching.matcher import Matcher
 from taskqueues.settings import Settings
 
 
-class Parts:
+class Connections:
     def __init__(self, app: Celery, settings: Settings) -> None:
         self.settings = settings
         self.db = Database(settings)
@@ -21,7 +21,7 @@ class Parts:
         self.db.close()
 
 
-def parts_of(app: Celery) -> Parts:
-    if isinstance(parts := getattr(app, "_parts", None), Parts):
+def connections_of(app: Celery) -> Connections:
+    if isinstance(parts := getattr(app, "_parts", None), Connections):
         return parts
     raise TaskQueuesError(f"{app!r} is a plain Celery app; make it with taskqueues.App")

@@ -8,7 +8,7 @@ from functools import partial
 from sqlalchemy.exc import SQLAlchemyError
 
 from taskqueues.broker import lists, result_hints
-from taskqueues.broker.connection import Hints, Link
+from taskqueues.broker.connection import Hints, RedisLink
 from taskqueues.broker.messages import message_for
 from taskqueues.db.engine import Database
 from taskqueues.db.fenced import FencedSession
@@ -27,9 +27,9 @@ from taskqueues.model.logs import LogPiece
 from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.records import BusyQueue, Payload, Result, Writes
 from taskqueues.model.saved import Saved, Wait
-from taskqueues.model.service import Bars
+from taskqueues.model.service import OutOfService
 from taskqueues.producer.commit import WaitOut, commit
-from taskqueues.servers.interface import Local, News
+from taskqueues.servers.interface import Local, ResultHints
 from taskqueues.settings import Settings
 from taskqueues.store import logs, presence, results
 from taskqueues.store.dispatch import lanes, packing
@@ -39,7 +39,7 @@ from taskqueues.store.functions import saved as saved_values
 from taskqueues.store.functions import waits
 from taskqueues.store.lifecycle import history, leases
 from taskqueues.store.lifecycle.claim import claim
-from taskqueues.store.lifecycle.give_back import give_back, leave_alone
+from taskqueues.store.lifecycle.give_back import give_back, mark_running_alone
 from taskqueues.store.lifecycle.settle import is_one_statement, settle
 from taskqueues.store.queries import report
 from taskqueues.store.workflows import steps
@@ -88,7 +88,7 @@ class Direct:
     def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll:
         return self._matcher._poll_as(bot, owner, take_over=take_over)
 
-    def standing(self, bot_id: str) -> Bars:
+    def standing(self, bot_id: str) -> OutOfService:
         return standing(self._db, self.settings, bot_id)
 
     def busy_queues(self, queues: Collection[str]) -> list[BusyQueue]:
@@ -115,7 +115,7 @@ class Direct:
         jobs = give_back(self._db, delivery, ids, size, unclaimed_too=unclaimed_too)
         first = [job._replace(place=0) for job in jobs]
 
-        def push(link: Link) -> bool:
+        def push(link: RedisLink) -> bool:
             with suppress(*GARBLED):
                 packs = (first[start : start + size] for start in range(0, len(first), size))
                 lists.push(link, list(map(message_for, packs)))
@@ -126,8 +126,8 @@ class Direct:
             lanes.put_back(self._db, jobs)
             self._db.wake_relays({jobs[0].queue})
 
-    def leave_alone(self, delivery: Delivery, job_id: str) -> Payload | None:
-        leave_alone(self._db, delivery, job_id)
+    def mark_running_alone(self, delivery: Delivery, job_id: str) -> Payload | None:
+        mark_running_alone(self._db, delivery, job_id)
         return report.payload(self._db, job_id)
 
     def report_pack_size(self, task: str, queue: str, node: str, size: int) -> None:
@@ -212,7 +212,7 @@ class Direct:
     def read_results(self, ids: Collection[str]) -> dict[str, Result]:
         return results.read(self._db, ids)
 
-    def follow_results(self, ids: Collection[str]) -> AbstractContextManager[News]:
+    def follow_results(self, ids: Collection[str]) -> AbstractContextManager[ResultHints]:
         return result_hints.subscribed(self._hints, ids)
 
     def forget_result(self, result_id: str) -> None:

@@ -16,7 +16,7 @@ from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
 from taskqueues.model.records import BusyQueue, Payload, ReadyChord, Result, Writes
 from taskqueues.model.saved import Saved, Wait
-from taskqueues.model.service import Bars
+from taskqueues.model.service import OutOfService
 from taskqueues.producer.collect import Outbox
 from taskqueues.settings import Settings
 
@@ -32,7 +32,7 @@ class Local(NamedTuple):
     start_body: StartBody = lambda _: None
 
 
-class News(Protocol):
+class ResultHints(Protocol):
     """Hints that results have changed. Some may be lost, so whoever waits also polls."""
 
     @property
@@ -107,12 +107,12 @@ class Servers(Outbox, Protocol):
 
     def read_results(self, ids: Collection[str]) -> dict[str, Result]: ...
 
-    def follow_results(self, ids: Collection[str]) -> AbstractContextManager[News]: ...
+    def follow_results(self, ids: Collection[str]) -> AbstractContextManager[ResultHints]: ...
 
     def forget_result(self, result_id: str) -> None: ...
 
 
-class Fleet(Servers, Protocol):
+class DirectServers(Servers, Protocol):
     """What a worker asks besides, if it fetches from Redis itself. For others, the gateway does."""
 
     def report_alive(self, node: str, queues: Sequence[str], tasks: Sequence[str]) -> None:
@@ -122,7 +122,7 @@ class Fleet(Servers, Protocol):
 
     def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll: ...
 
-    def standing(self, bot_id: str) -> Bars:
+    def standing(self, bot_id: str) -> OutOfService:
         """Judge the bot by the failures that it has settled, and say what may not take jobs.
 
         Unless a poll says that the bot `is_watched`, the answer is empty.
@@ -152,14 +152,14 @@ class Fleet(Servers, Protocol):
     ) -> None:
         """Return jobs that have not begun to the front of their queue, in packs of `size`."""
 
-    def leave_alone(self, delivery: Delivery, job_id: str) -> Payload | None:
+    def mark_running_alone(self, delivery: Delivery, job_id: str) -> Payload | None:
         """Record that this job is all that is left of its pack, and return its payload."""
 
     def report_pack_size(self, task: str, queue: str, node: str, size: int) -> None: ...
 
 
-def fleet_of(app: object) -> Fleet:
-    return cast(Fleet, servers_of(app))
+def direct_servers_of(app: object) -> DirectServers:
+    return cast(DirectServers, servers_of(app))
 
 
 def servers_of(app: object) -> Servers:

@@ -33,7 +33,7 @@ from taskqueues.model.remote import attempt_name
 from taskqueues.model.saved import Kind, Saved, Wait
 from taskqueues.model.text import shortened
 from taskqueues.servers.client import ANSWER_SECONDS, Client, TokenRefused
-from taskqueues.servers.interface import Local, News
+from taskqueues.servers.interface import Local, ResultHints
 from taskqueues.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -180,7 +180,7 @@ class Remote:
         return found
 
     @contextmanager
-    def follow_results(self, ids: Collection[str]) -> Iterator[News]:
+    def follow_results(self, ids: Collection[str]) -> Iterator[ResultHints]:
         yield _News(self, ids)
 
     def forget_result(self, result_id: str) -> None:

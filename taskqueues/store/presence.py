@@ -59,7 +59,7 @@ _VERSIONS = text(f"""
 """)
 
 
-class Report(NamedTuple):
+class Presence(NamedTuple):
     role: str
     host: str
     queues: list[str]
@@ -95,8 +95,8 @@ def leave(sql: Sql, role: str) -> None:
         sql.execute(_LEAVE, **_this_process(role))
 
 
-def alive(sql: Sql) -> list[Report]:
-    return sql.rows(Report, _ALIVE)
+def alive(sql: Sql) -> list[Presence]:
+    return sql.rows(Presence, _ALIVE)
 
 
 def versions(sql: Sql, bot_silent_seconds: float) -> dict[str, dict[str, int]]:

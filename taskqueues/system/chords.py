@@ -15,7 +15,7 @@ from taskqueues.celery_hooks.results.chords import (
 from taskqueues.model.ids import new_id
 from taskqueues.model.messages.payload import Decoded, from_json
 from taskqueues.running.run import current_run
-from taskqueues.servers.connections import parts_of
+from taskqueues.servers.connections import connections_of
 from taskqueues.store.workflows import chords
 
 
@@ -25,7 +25,7 @@ def finish(task: Task, chord_id: str) -> None:
     assert run
     transaction = run.wait_out(run.transaction.open).transaction
     chords.recount(transaction, chord_id)
-    chord = chords.lock_ready(transaction, chord_id, parts_of(app).settings.max_result_bytes)
+    chord = chords.lock_ready(transaction, chord_id, connections_of(app).settings.max_result_bytes)
     if chord is None:
         return
     error = error_of(app, chord)

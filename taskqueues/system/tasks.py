@@ -18,7 +18,7 @@ from taskqueues.matching import scans
 from taskqueues.matching.tidy import tidy
 from taskqueues.model.parsing.durations import DAY
 from taskqueues.producer.send import KEY_FOR, producer_of
-from taskqueues.servers.connections import parts_of
+from taskqueues.servers.connections import connections_of
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.prune import prune
 from taskqueues.store.system import FINISH_CHORD, REPORT_ENDS, SystemTask
@@ -74,14 +74,14 @@ def _update_bot_matches(
     task: Task, queue_id: int, flats: list[list[str]], enqueued_at: str, after: str = ""
 ) -> None:
     logger.info("Matching queue %d, made at %s", queue_id, enqueued_at)
-    parts = parts_of(task.app)
+    parts = connections_of(task.app)
     with _resumed_in_a_retry(task, after):
         scans.update_bot_matches(parts.db, parts.settings, queue_id, flats, after)
 
 
 def _rescan(task: Task, bot_id: str, counter: int, reason: str, after: int = 0) -> None:
     logger.info("Rescanning bot %r because of %r", bot_id, reason)
-    parts = parts_of(task.app)
+    parts = connections_of(task.app)
     with _resumed_in_a_retry(task, after):
         scans.rescan(parts.db, parts.settings, bot_id, counter, after)
 
@@ -99,17 +99,17 @@ def _resumed_in_a_retry(task: Task, after: object) -> Iterator[None]:
 
 
 def _tidy(task: Task) -> dict[str, int]:
-    parts = parts_of(task.app)
+    parts = connections_of(task.app)
     return tidy(parts.db, parts.settings, parts.hints)._asdict()
 
 
 def _prune(task: Task) -> int:
-    parts = parts_of(task.app)
+    parts = connections_of(task.app)
     return prune(parts.db, parts.settings)
 
 
 def _report_ends(task: Task, *job_ids: str) -> None:
-    report_ends(task.app, parts_of(task.app).db, job_ids)
+    report_ends(task.app, connections_of(task.app).db, job_ids)
 
 
 def _finish_chord(task: Task, chord_id: str) -> None:
@@ -126,7 +126,9 @@ def _run_ended(task: Task, name: str, slot: str, job_id: str) -> None:
 
 def _advance_cron(task: Task, name: str, event: Callable[[Host], None]) -> None:
     try:
-        if not step_unless_locked(producer_of(task.app), parts_of(task.app).settings, name, event):
+        if not step_unless_locked(
+            producer_of(task.app), connections_of(task.app).settings, name, event
+        ):
             raise task.retry(countdown=min(0.02 * 2 ** min(task.request.retries, 10), 1))
     except NoSuchCron:
         logger.info("Cron job %r has been removed", name)
@@ -135,7 +137,7 @@ def _advance_cron(task: Task, name: str, event: Callable[[Host], None]) -> None:
 
 
 def _sweep(task: Task) -> None:
-    sweep(producer_of(task.app), parts_of(task.app).settings)
+    sweep(producer_of(task.app), connections_of(task.app).settings)
 
 
 _FUNCTIONS: dict[SystemTask, Callable[..., object]] = {

@@ -5,14 +5,14 @@ from datetime import UTC, datetime, timedelta
 from taskqueues.app import App
 from taskqueues.db import clock
 from taskqueues.model.parsing.durations import Duration, check_moment, to_seconds
-from taskqueues.servers.connections import parts_of
+from taskqueues.servers.connections import connections_of
 
 
 class Clock:
     """The library's one clock, which is the database's. It keeps running between moves."""
 
     def __init__(self, app: App) -> None:
-        self._db = parts_of(app).db
+        self._db = connections_of(app).db
         self._offset = timedelta()
 
     def now(self) -> datetime:

@@ -15,7 +15,7 @@ from celery.app import app_or_default
 from taskqueues.app import App
 from taskqueues.errors import TaskQueuesError
 from taskqueues.relay.service import Relay
-from taskqueues.servers.connections import parts_of
+from taskqueues.servers.connections import connections_of
 from taskqueues.testing.clock import Clock
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def taskqueues_clock(taskqueues_app: App, taskqueues_database: str) -> Clock:
 @pytest.fixture
 def taskqueues_relay(taskqueues_app: App, taskqueues_database: str) -> Iterator[None]:
     """A relay in this process, for tests that run a real worker, such as `celery_worker`."""
-    parts = parts_of(taskqueues_app)
+    parts = connections_of(taskqueues_app)
     taskqueues_app.limits._declare()
     relay = Relay(taskqueues_app, parts.db, parts.settings, parts.hints)
     thread = threading.Thread(target=relay.run, name="taskqueues-relay")

@@ -13,7 +13,7 @@ from taskqueues.matching.identity import Needs
 from taskqueues.model.dimensions import Dimensions, normalise_task
 from taskqueues.model.records import Job, JobState
 from taskqueues.model.resources import Inventory
-from taskqueues.servers.connections import parts_of
+from taskqueues.servers.connections import connections_of
 from taskqueues.store.queries.report import waiting_calls
 
 
@@ -40,7 +40,7 @@ def assert_enqueued(
     }
     wanted = {name: value for name, value in wanted.items() if value is not None}
     waiting = {}
-    for row in waiting_calls(parts_of(app).db):
+    for row in waiting_calls(connections_of(app).db):
         has_args, has_kwargs, _ = loads(row.body)
         found = {"task": row.task, "args": has_args, "kwargs": has_kwargs}
         needs = loads(row.plan or "{}").get("dimensions")
@@ -70,7 +70,7 @@ def drain(
     apply; time limits and Celery's own `rate_limit` do not.
     """
     app = app or current_app
-    parts_of(app)
+    connections_of(app)
     ran: list[Job] = []
     with closing(
         run_due_jobs(app, dimensions, Inventory.of(resources or {}, devices or {}))

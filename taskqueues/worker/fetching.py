@@ -4,9 +4,9 @@ from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from taskqueues.model.fair_clock import Clock
+from taskqueues.model.fair_clock import FairClock
 from taskqueues.model.records import PRIORITIES, Lane
-from taskqueues.worker.bot.resources import Stock
+from taskqueues.worker.bot.resources import FreeResources
 
 _MOST_SHARES = 256
 # A queue that is asked for one share's sake can give another's job. That one pays only this part of
@@ -42,7 +42,7 @@ class Rotation:
         self._count = self._shared_served_at = 0
         self._queues: dict[str, _Queue] = {}
         self._firsts: Mapping[str, str] = {}
-        self._clock = Clock()
+        self._clock = FairClock()
         self._order: list[str] | None = None
 
     def order(self, names: Collection[str], firsts: Mapping[str, str]) -> list[str]:
@@ -88,24 +88,26 @@ class Rotation:
 
 
 class Fetching:
-    def __init__(self, stock: Stock, steps: Sequence[int], *, rotates: bool = True) -> None:
+    def __init__(
+        self, resources: FreeResources, steps: Sequence[int], *, rotates: bool = True
+    ) -> None:
         """Redis has a list for each queue and step of priority. `steps` are their first values."""
-        self._stock = stock
+        self._resources = resources
         self._steps = steps
         self._lasts = [step - 1 for step in steps[1:]] + [PRIORITIES[-1]]
         self._rotations = [Rotation() for _ in steps] if rotates else []
 
     def plan(self, queues: Collection[str]) -> list[list[str]]:
         """Return the queues to ask for each step, the most urgent step first."""
-        firsts = self._stock.first_shares
+        firsts = self._resources.first_shares
         orders = [each.order(queues, firsts) for each in self._rotations]
         orders = orders or [list(queues)] * len(self._steps)
-        if not self._stock.is_needed:
+        if not self._resources.is_needed:
             return orders
         lanes = [
             Lane(q, last) for last, order in zip(self._lasts, orders, strict=True) for q in order
         ]
-        opened = self._stock.open_among(lanes)
+        opened = self._resources.open_among(lanes)
         return [[lane.queue for lane in opened if lane.priority == last] for last in self._lasts]
 
     def note(self, lane: Lane, share: str, weight: float) -> None:

@@ -18,7 +18,7 @@ from taskqueues.broker import lists
 from taskqueues.broker.broadcasts import BUSY_SECONDS
 from taskqueues.model.detours import Detour
 from taskqueues.model.records import BusyQueue, Lane
-from taskqueues.worker.bot.resources import Stock
+from taskqueues.worker.bot.resources import FreeResources
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +30,12 @@ MOST = 64
 _FRESH_SECONDS = 2
 
 
-def worth_listening_to(busy: Sequence[BusyQueue], stock: Stock) -> set[str]:
+def worth_listening_to(busy: Sequence[BusyQueue], resources: FreeResources) -> set[str]:
     """Choose among the queues that have messages, which come in the order in which to serve them.
 
     Those whose jobs fit come first. A few of the others are needed too, to keep resources for them.
     """
-    opened = [lane.queue for lane in stock.open_among(Lane(x.queue, x.priority) for x in busy)]
+    opened = [lane.queue for lane in resources.open_among(Lane(x.queue, x.priority) for x in busy)]
     closed = dict.fromkeys(each.queue for each in busy)
     for queue in opened:
         del closed[queue]

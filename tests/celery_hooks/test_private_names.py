@@ -30,20 +30,21 @@ USES = {
         "apply_async": "store.test_chords:test_a_workflow_leaves_nothing_behind",
         "_app": "producer.test_many:test_signatures_of_another_database",
     },
-    "celery_hooks/patches/context.py": {"__getattr__": "worker.test_attempts:test_a_header_does"},
-    "celery_hooks/patches/hub.py": {
-        "_waker call_soon": "celery_hooks.test_versions:test_another_thread_wakes"
+    "celery_hooks/app_classes.py": {"__getattr__": "worker.test_attempts:test_a_header_does"},
+    "celery_hooks/patches/before_5_7.py": {
+        "_waker call_soon": "celery_hooks.test_versions:test_another_thread_wakes",
+        "_busy_workers _pool _write_to": "celery_hooks.test_transport:test_a_worker_with_unack",
+        "_cache _job": "celery_hooks.test_versions:test_a_job_that_runs_across",
     },
     "celery_hooks/patches/prefork.py": {
-        "_busy_workers": "celery_hooks.test_transport:test_a_worker_with_unacknowledged",
-        "_cache _job": "celery_hooks.test_versions:test_a_job_that_runs_across",
         "_pool _sentinel_poll": "celery_hooks.test_transport:test_a_worker_reconnects_though",
         "_should_have_exited": "worker.test_costs:test_a_shutdown_costs_a_job_nothing",
         "_soft_timeout _timeout": "worker.test_packs:test_a_time_limit_fails_only",
         "_write_to discard": "celery_hooks.test_transport:test_a_job_that_starts_as_redis",
+        "stop terminate": "worker.test_shutdown:test_a_job_on_its_way",
     },
-    "celery_hooks/patches/shutdown.py": {
-        "stop terminate": "worker.test_shutdown:test_a_job_on_its_way"
+    "celery_hooks/patches/tracer.py": {
+        "receivers disabled": "gateway.test_working:test_the_gateway_sends_no"
     },
     "celery_hooks/patches/transport.py": {
         "__class__ _delivered _dirty _do_restore_message _raw": (
@@ -62,19 +63,21 @@ USES = {
         ),
         "_save_group _restore_group _delete_group": "celery_hooks.test_private_names:test_groups",
     },
-    "celery_hooks/results/groups.py": {"_cache": "celery_hooks.test_results:test_a_group_is_read"},
-    "celery_hooks/running/bot_steps.py": {
+    "celery_hooks/results/async_results.py": {
+        "_cache": "celery_hooks.test_results:test_a_group_is_read"
+    },
+    "worker/bot/boot.py": {
         "_consume_from": "celery_hooks.test_private_names:test_a_bot_takes_plain_queues"
     },
-    "celery_hooks/running/in_pool.py": {"__trace__": "worker.test_running:test_every_pool"},
-    "celery_hooks/running/request.py": {
+    "worker/pool/deliveries.py": {"__trace__": "worker.test_running:test_every_pool"},
+    "worker/main/request.py": {
         "execute_using_pool": "worker.test_leases:test_one_message_pushed_ten_times"
     },
-    "celery_hooks/running/task.py": {
+    "worker/pool/task.py": {
         "run": "worker.test_running:test_a_failure_commits_nothing",
         "replace add_to_chord": "store.test_chords:test_a_member_can_add_members",
     },
-    "celery_hooks/sending/messages.py": {
+    "celery_hooks/messages.py": {
         "_create_task_sender": "store.test_chords:test_a_plain_task_can_be_a_member",
         "__header__": "producer.test_many:test_enqueue_many_is_one_statement",
         "_dump_pydantic_arguments": "celery_hooks.test_private_names:test_a_model_is_dumped",
@@ -85,13 +88,13 @@ USES = {
 
 # Assignments to public or own fields, whose names only happen to be those of Celery's functions.
 NAMESAKES = {
-    "worker/remote/client.py": "verify",
+    "servers/client.py": "verify",
     "app.py": "conf",
-    "celery_hooks/running/packs.py": "time_limit",
+    "worker/main/packs.py": "time_limit",
     "celery_hooks/patches/canvas.py": "continues",
     "db/held.py": "bind",
     "ops/snapshot.py": "waiting",
-    "relay/grants.py": "wait",
+    "relay/fairness/limits.py": "wait",
 }
 
 

@@ -20,7 +20,7 @@ from taskqueues.store.dispatch.lanes import PendingLane
 from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.allowance import Allowance, BucketRoom, Rooms, UnderWay
 from taskqueues.store.flow_control.flows import FREE, PERMIT_FREED, RESERVED_SECONDS, Head
-from taskqueues.worker.bot.resources import Stock
+from taskqueues.worker.bot.resources import FreeResources
 from taskqueues.worker.fetching import Fetching
 from taskqueues.worker.subscriptions import FEW, worth_listening_to
 
@@ -80,7 +80,7 @@ class Worker:
     holdings: dict = field(default_factory=dict)
 
     def start(self):
-        self.stock = Stock(Inventory(self.totals), None, self.holdings.values)
+        self.stock = FreeResources(Inventory(self.totals), None, self.holdings.values)
         self.fetching = Fetching(self.stock, STEPS)
         self.listening = []
 

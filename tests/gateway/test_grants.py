@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from starlette.datastructures import Headers
 
-from taskqueues.gateway.guard import Grants
+from taskqueues.gateway.guard import TokenCache
 from taskqueues.model.grants import Grant
 
 
@@ -21,7 +21,7 @@ def test_requests_with_one_token_share_a_query_that_outlives_the_first_of_them()
             await answered.wait()
             return grant
 
-        grants = Grants(SimpleNamespace(run=run, db=None))
+        grants = TokenCache(SimpleNamespace(run=run, db=None))
         headers = Headers({"authorization": "Bearer tq_x"})
         first, *others = [asyncio.create_task(grants.of(headers)) for _ in range(5)]
         await asked.wait()

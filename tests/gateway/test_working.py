@@ -256,3 +256,13 @@ def test_a_tokens_errback_is_a_job_of_its_own(app, gateway):
     sent = both.post("jobs", 201, group=[{"task": "resize"}] * 2)
     states = [both.get(f"jobs/{each}")["state"] for each in (sent["id"], *sent["members"])]
     assert (states[0], len(states)) == ("group", 3)
+
+
+def test_the_gateway_sends_no_signal_and_logs_no_result_for_a_remote_success(app, unstarted):
+    unstarted.cluster.env["PROJECT_DIES_ON_SUCCESS"] = "1"
+    office = unstarted.start().client("office", "--work", "office")
+    result = send(app)
+    office.on(office.claim("resize")[0], "end", result="s3cret")
+    assert result.get(PATIENCE) == "s3cret"
+    assert unstarted.process.alive
+    assert "s3cret" not in unstarted.process.output()

@@ -2,12 +2,12 @@
 
 import pytest
 
-from taskqueues.matching.probation.evidence import Member, Record
+from taskqueues.matching.probation.evidence import Peer, Record
 from taskqueues.matching.probation.rules import Finding, can_spare, judge
 from taskqueues.matching.probation.streaks import Streak
 from taskqueues.model.resources import ONE
-from taskqueues.model.service import WHOLE_BOT, Part
-from taskqueues.store.queries.evidence import Run
+from taskqueues.model.service import WHOLE_BOT, BotPart
+from taskqueues.store.queries.evidence import GoodAttempt
 
 # Five failures of 10 ms each, which ended just now.
 STREAK = Streak("", "", "bad", 5, ["q"], [], 0.2, 0.01, 0.01, None, False, [0.01] * 5)
@@ -16,11 +16,11 @@ STREAK = Streak("", "", "bad", 5, ["q"], [], 0.2, 0.01, 0.01, None, False, [0.01
 def bot(name, failures=0, probation_ago=None, unit=WHOLE_BOT, phones=()):
     streaks = [Record(*unit, failures, ["q"], 0.05, probation_ago)] if failures else []
     wanted, devices = ({"phone": ONE}, {"phone": list(phones)}) if phones else ({}, {})
-    return Member("q", wanted, name, name, devices, [], streaks)
+    return Peer("q", wanted, name, name, devices, [], streaks)
 
 
 def run(began_ago, succeeded_ago=None, *, is_alike=True):
-    return Run("b", None, began_ago, succeeded_ago, is_alike)
+    return GoodAttempt("b", None, began_ago, succeeded_ago, is_alike)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_when_the_crew_shrinks_the_latest_probation_ends():
 
 
 def test_a_unit_is_spared_only_if_its_queues_jobs_still_fit():
-    dead = Part("phone", "x")
+    dead = BotPart("phone", "x")
     lab = bot("lab", 5, unit=dead, phones="xy")
     assert can_spare([lab], "lab", dead)
     assert not can_spare([lab._replace(wanted={"phone": 2 * ONE})], "lab", dead)

@@ -5,13 +5,13 @@ import pytest
 from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.records import NewJob
 from taskqueues.settings import Settings
-from taskqueues.store.lifecycle.costs import Again, Standing, verdict_on
+from taskqueues.store.lifecycle.costs import Again, JobCounters, decide
 
-RUNNING = Standing("j", "t", "q", running=True, in_pack=False, lost=0, setbacks=0, unknown_for=0)
+RUNNING = JobCounters("j", "t", "q", running=True, in_pack=False, lost=0, setbacks=0, unknown_for=0)
 
 
 def step(outcome, successor=None, **standing):
-    return verdict_on(
+    return decide(
         Ending("j", Outcome(outcome), "why", None, successor),
         RUNNING._replace(**standing),
         Settings(),

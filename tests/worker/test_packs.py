@@ -11,7 +11,7 @@ from celery.worker.request import Request
 
 from taskqueues import TaskQueuesError, enqueue_many
 from taskqueues.store.dispatch import lanes, packing
-from taskqueues.worker.main.timings import Paces
+from taskqueues.worker.main.timings import TaskTimings
 from tests.celery_hooks.test_workers import events_of
 from tests.project import add, batched, effect, note_start, sleeps
 from tests.support import PATIENCE, until
@@ -227,11 +227,11 @@ def test_the_size_follows_the_slowest_worker_and_spares_what_it_would_harm(app, 
 
 def test_a_task_is_timed_by_its_recent_successes():
     reports = []
-    paces = Paces(lambda task, queue, size: reports.append(size))
+    timings = TaskTimings(lambda task, queue, size: reports.append(size))
 
     def run(jobs, successes, seconds):
         for _ in range(jobs):
-            paces.note("t", "q", successes, seconds, most=500, was_pack=False)
+            timings.note("t", "q", successes, seconds, most=500, was_pack=False)
         return reports[-1:]
 
     assert run(50, 1, 0.011) == run(500, 0, 0.001) == []

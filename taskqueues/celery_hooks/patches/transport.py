@@ -15,7 +15,7 @@ from taskqueues.model.messages.stamp import HEADER
 logger = logging.getLogger(__name__)
 
 
-class Intake(Protocol):
+class FetchPolicy(Protocol):
     def has_room(self) -> bool:
         """Say whether the worker should fetch another message now."""
 
@@ -31,7 +31,7 @@ def has_default_order(channel: redis.Channel) -> bool:
     return bool(channel.queue_order_strategy == "round_robin")
 
 
-def adapt(channel: redis.Channel, intake: Intake) -> None:
+def adapt(channel: redis.Channel, intake: FetchPolicy) -> None:
     channel.qos.can_consume = partial(_can_consume, intake, channel.qos.can_consume)
     channel.handlers["BRPOP"] = partial(_read_or_drop, channel.handlers["BRPOP"])
     channel._get_pool = partial(_pool_unless_gone, channel, channel._get_pool)
@@ -44,7 +44,7 @@ def adapt(channel: redis.Channel, intake: Intake) -> None:
 class _Cycle:
     """Stands in for kombu's cycle of queues, which gives one order for all steps of priority."""
 
-    def __init__(self, kombus: Any, intake: Intake) -> None:
+    def __init__(self, kombus: Any, intake: FetchPolicy) -> None:
         self.update = kombus.update
         self.rotate = intake.note_source
         self._in_kombus_order = kombus.consume
@@ -94,7 +94,7 @@ def _is_job(message: Message | None) -> bool:
     return message is not None and isinstance(message.headers, dict) and HEADER in message.headers
 
 
-def _can_consume(intake: Intake, celerys: Callable[[], bool]) -> bool:
+def _can_consume(intake: FetchPolicy, celerys: Callable[[], bool]) -> bool:
     return intake.has_room() and celerys()
 
 

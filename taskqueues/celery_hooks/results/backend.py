@@ -15,7 +15,7 @@ from celery.result import AsyncResult, GroupResult, ResultSet, result_from_tuple
 
 from taskqueues.celery_hooks.results import chords
 from taskqueues.celery_hooks.results.chords import leaves_of
-from taskqueues.celery_hooks.results.waiting import Wait
+from taskqueues.celery_hooks.results.waiting import ResultWaiter
 from taskqueues.errors import DatabaseUnavailable
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.messages.results import decode, encode
@@ -164,7 +164,7 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
     ) -> Iterator[tuple[str, Decoded]]:
         """Yield each result as it becomes ready. `on_message` also gets the states before that."""
         self._ensure_not_eager()
-        wait = Wait(self._servers, set(task_ids), interval or 0.5, on_interval)
+        wait = ResultWaiter(self._servers, set(task_ids), interval or 0.5, on_interval)
         seen = wait.looks(max_iterations) if max_iterations else wait.until_ready(timeout)
         for result_id, result in seen:
             record = self.meta_from_decoded(decode(result_id, result))

@@ -8,7 +8,7 @@ from celery.exceptions import TimeoutError as ResultTimeout
 
 from taskqueues.errors import DatabaseRefuses, DatabaseUnavailable
 from taskqueues.model.records import Result
-from taskqueues.servers.interface import News, Servers
+from taskqueues.servers.interface import ResultHints, Servers
 
 _FIRST_POLL = 0.005
 # While more of a group's results are outstanding, gather hints this long and read them together.
@@ -18,7 +18,7 @@ _GATHER_SECONDS = 0.1
 _REST = 4
 
 
-class Wait:
+class ResultWaiter:
     """Waits for some results, and yields each change of state that it sees until all are ready."""
 
     def __init__(
@@ -51,7 +51,7 @@ class Wait:
             with self._servers.follow_results(self._last_seen) as subscription:
                 yield from self._follow(subscription, deadline)
 
-    def _follow(self, subscription: News, deadline: float) -> Iterator[tuple[str, Result]]:
+    def _follow(self, subscription: ResultHints, deadline: float) -> Iterator[tuple[str, Result]]:
         pause, next_interval = _FIRST_POLL, time.monotonic() + self._interval
         while True:
             began = time.monotonic()
@@ -73,7 +73,7 @@ class Wait:
             if not self._last_seen:
                 return
 
-    def _listen(self, subscription: News, until: float) -> Iterator[tuple[str, Result]]:
+    def _listen(self, subscription: ResultHints, until: float) -> Iterator[tuple[str, Result]]:
         hinted: set[str] = set()
         read_at = until
         while self._last_seen and (now := time.monotonic()) < until:
@@ -87,7 +87,7 @@ class Wait:
                 yield from self._read(hinted)
                 hinted, read_at = set(), until
 
-    def _hinted_progress(self, subscription: News) -> Iterator[tuple[str, Result]]:
+    def _hinted_progress(self, subscription: ResultHints) -> Iterator[tuple[str, Result]]:
         while hint := subscription.next(0):
             if progress := hint[1]:
                 yield from self._news({hint[0]: progress})

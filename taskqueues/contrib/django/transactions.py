@@ -20,7 +20,7 @@ from taskqueues.contrib.django import conf
 from taskqueues.db.callers import CallersTransaction, OnPsycopg
 from taskqueues.db.errors import sqlstate
 from taskqueues.db.framework import Framework
-from taskqueues.db.held import BACK_TO_SAVEPOINT, CHECK_DEFERRED, SAVEPOINT, Held
+from taskqueues.db.held import BACK_TO_SAVEPOINT, CHECK_DEFERRED, SAVEPOINT, HeldTransaction
 from taskqueues.db.sql import Sql, Transaction
 from taskqueues.db.wake import Waker
 from taskqueues.errors import TaskQueuesError
@@ -101,7 +101,7 @@ class Django(Framework):
         with atomic(conf.alias()):
             return work(OnPsycopg(conf.connection().connection))
 
-    def hold(self, db: Sql) -> Held:
+    def hold(self, db: Sql) -> HeldTransaction:
         with _as_our_errors():
             if not self.shares_database_with(db):
                 raise TaskQueuesError(
@@ -148,7 +148,7 @@ class _Joined(OnPsycopg):
             return djangos
 
 
-class _Held(Held):
+class _Held(HeldTransaction):
     """An `atomic()` block that outlasts Celery's tracer.
 
     Celery closes Django's connections after each task, and so before the job is settled. That is

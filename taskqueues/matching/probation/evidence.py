@@ -10,7 +10,7 @@ from taskqueues.matching.crews import BOTS_OF_QUEUE
 from taskqueues.matching.probation.streaks import UNIT_TRAIT, Streak
 from taskqueues.model.resources import Amounts
 from taskqueues.settings import Settings
-from taskqueues.store.queries.evidence import Run, good_runs
+from taskqueues.store.queries.evidence import GoodAttempt, good_runs
 
 # Of a large fleet, a sample is enough to tell whether the others fail too.
 SAMPLE = 200
@@ -42,7 +42,7 @@ class Record(NamedTuple):
     probation_ago: float | None
 
 
-class Member(NamedTuple):
+class Peer(NamedTuple):
     """A live bot that serves a queue."""
 
     queue: str
@@ -58,14 +58,14 @@ class Member(NamedTuple):
 
 def crews(
     sql: Sql, settings: Settings, queues: Collection[str], limit: int | None = None
-) -> list[Member]:
+) -> list[Peer]:
     timeout = settings.bot_silent_seconds
     rows = sql.fetch(_CREWS, {"queues": list(queues), "limit": limit, "bot_timeout": timeout}).rows
-    members = (Member(*row) for row in rows)
+    members = (Peer(*row) for row in rows)
     return [each._replace(streaks=list(map(Record._make, each.streaks))) for each in members]
 
 
-def runs(sql: Sql, streak: Streak, seconds: float) -> list[Run]:
+def runs(sql: Sql, streak: Streak, seconds: float) -> list[GoodAttempt]:
     """Return what runs from the streak's queues, and what has succeeded in the last `seconds`."""
     traits = [trait for trait in streak.traits if not trait.startswith(UNIT_TRAIT)]
     return good_runs(sql, streak.queues, traits, seconds)

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
-from taskqueues.matching.probation.evidence import Member, Record
+from taskqueues.matching.probation.evidence import Peer, Record
 from taskqueues.matching.probation.streaks import UNIT_TRAIT, Streak
 from taskqueues.model.resources import whole_units
-from taskqueues.model.service import WHOLE_BOT, Part, units_in
-from taskqueues.store.queries.evidence import Run
+from taskqueues.model.service import WHOLE_BOT, BotPart, units_in
+from taskqueues.store.queries.evidence import GoodAttempt
 
 # A run that is still going counts as a success once it has lasted this many times as long as the
 # streak's failures took, and at least this many seconds.
@@ -23,7 +23,7 @@ RECENT_SECONDS = 60
 _BAD_LUCK = 4
 
 # A bot's node name, and the bot itself or one of its units.
-_Peer = tuple[str, Part]
+_Peer = tuple[str, BotPart]
 
 
 class Finding(Enum):
@@ -35,7 +35,7 @@ class Finding(Enum):
     UNPROVEN = auto()
 
 
-def judge(streak: Streak, crew: Sequence[Member], runs: Sequence[Run], after: int) -> Finding:
+def judge(streak: Streak, crew: Sequence[Peer], runs: Sequence[GoodAttempt], after: int) -> Finding:
     """Compare a bot with the other bots of its queues, or a unit with the other units."""
     if streak.part == WHOLE_BOT and any(each.startswith(UNIT_TRAIT) for each in streak.traits):
         return Finding.UNPROVEN  # all of its failures were on one unit, which is judged instead
@@ -62,7 +62,7 @@ def judge(streak: Streak, crew: Sequence[Member], runs: Sequence[Run], after: in
     return Finding.TOO_EARLY if peers and is_new and sound >= failing else Finding.UNPROVEN
 
 
-def can_spare(crew: Sequence[Member], bot_id: str, part: Part) -> bool:
+def can_spare(crew: Sequence[Peer], bot_id: str, part: BotPart) -> bool:
     """Say whether one queue can do without this part.
 
     At most half of its bots, or of its units, are spared: those that went on probation first. And
@@ -79,14 +79,14 @@ def can_spare(crew: Sequence[Member], bot_id: str, part: Part) -> bool:
     if 2 * (ahead + 1) > len(waited) + 1:
         return False
     for bot in crew:
-        out = {Part(x.device, x.unit) for x in bot.streaks if x.probation_ago is not None}
+        out = {BotPart(x.device, x.unit) for x in bot.streaks if x.probation_ago is not None}
         out |= {part} if bot.id == bot_id else set()
         if WHOLE_BOT not in out and has_enough(bot, out):
             return True
     return False
 
 
-def _peers(streak: Streak, crew: Sequence[Member]) -> dict[_Peer, Record | None]:
+def _peers(streak: Streak, crew: Sequence[Peer]) -> dict[_Peer, Record | None]:
     """Return the others that are in service, each with its own streak."""
     peers = {
         (bot.node, part): _record(bot, part)
@@ -98,7 +98,7 @@ def _peers(streak: Streak, crew: Sequence[Member]) -> dict[_Peer, Record | None]
     return peers
 
 
-def _good_runs(streak: Streak, runs: Sequence[Run]) -> dict[_Peer, list[Run]]:
+def _good_runs(streak: Streak, runs: Sequence[GoodAttempt]) -> dict[_Peer, list[GoodAttempt]]:
     long_enough = max(_OUTLASTS * statistics.median(streak.seconds), _SHORTEST_RUN)
     good = defaultdict(list)
     for run in runs:
@@ -108,7 +108,7 @@ def _good_runs(streak: Streak, runs: Sequence[Run]) -> dict[_Peer, list[Run]]:
     return good
 
 
-def _shown_ago(run: Run) -> float:
+def _shown_ago(run: GoodAttempt) -> float:
     return run.began_ago if run.succeeded_ago is None else run.succeeded_ago
 
 
@@ -117,13 +117,13 @@ def _is_recent(record: Record, streak: Streak) -> bool:
     return is_shared and record.failed_ago < streak.began_ago + RECENT_SECONDS
 
 
-def _is_in_time(run: Run, streak: Streak) -> bool:
+def _is_in_time(run: GoodAttempt, streak: Streak) -> bool:
     """A success from before an outage, or from after it, says nothing against the streak."""
     began_in_time = run.began_ago > streak.failed_ago - _DOUBT_SECONDS
     return began_in_time and (run.succeeded_ago or 0) < streak.began_ago
 
 
-def _may_be_sound(streak: Streak, runs: Sequence[Run]) -> bool:
+def _may_be_sound(streak: Streak, runs: Sequence[GoodAttempt]) -> bool:
     """Say whether it has a run going that began after its last failure, or is on another unit."""
     own = [run for run in runs if run.node == streak.node and run.succeeded_ago is None]
     if streak.part != WHOLE_BOT:
@@ -131,16 +131,16 @@ def _may_be_sound(streak: Streak, runs: Sequence[Run]) -> bool:
     return any(run.devices or run.began_ago < streak.failed_ago for run in own)
 
 
-def _parts(bot: Member, like: Part) -> list[Part]:
+def _parts(bot: Peer, like: BotPart) -> list[BotPart]:
     return [WHOLE_BOT] if like == WHOLE_BOT else _units(bot, like.device)
 
 
-def _units(bot: Member, device: str) -> list[Part]:
-    units = (Part(device, unit) for unit in bot.devices.get(device, ()))
+def _units(bot: Peer, device: str) -> list[BotPart]:
+    units = (BotPart(device, unit) for unit in bot.devices.get(device, ()))
     return [unit for unit in units if unit.label not in bot.quarantined]
 
 
-def has_enough(bot: Member, without: Iterable[Part] = ()) -> bool:
+def has_enough(bot: Peer, without: Iterable[BotPart] = ()) -> bool:
     """Say whether it has the units for one of the queue's jobs, apart from quarantined ones."""
     return all(
         len(set(_units(bot, device)).difference(without)) >= whole_units(amount)
@@ -149,11 +149,11 @@ def has_enough(bot: Member, without: Iterable[Part] = ()) -> bool:
     )
 
 
-def _record(bot: Member, part: Part) -> Record | None:
+def _record(bot: Peer, part: BotPart) -> Record | None:
     return next((each for each in bot.streaks if (each.device, each.unit) == part), None)
 
 
-def _probation_ago(bot: Member, part: Part) -> float | None:
+def _probation_ago(bot: Peer, part: BotPart) -> float | None:
     """A unit is also out of service while its whole bot is."""
     records = filter(None, (_record(bot, part), _record(bot, WHOLE_BOT)))
     return next((each.probation_ago for each in records if each.probation_ago is not None), None)

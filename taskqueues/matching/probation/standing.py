@@ -11,10 +11,10 @@ from taskqueues.matching.bots import queues_of
 from taskqueues.matching.probation import evidence, rules, streaks
 from taskqueues.matching.probation.rules import Finding
 from taskqueues.matching.probation.streaks import Streak
-from taskqueues.model.service import WHOLE_BOT, Bar, Bars, Part, units_in
+from taskqueues.model.service import WHOLE_BOT, BotPart, OutOfService, Restriction, units_in
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch.queues import with_messages
-from taskqueues.store.queries.evidence import Run
+from taskqueues.store.queries.evidence import GoodAttempt
 
 logger = logging.getLogger(__name__)
 
@@ -22,9 +22,9 @@ logger = logging.getLogger(__name__)
 _LONGEST_LOOK_BACK = 600
 
 
-def standing(db: Database, settings: Settings, bot_id: str) -> Bars:
+def standing(db: Database, settings: Settings, bot_id: str) -> OutOfService:
     """Begin or end the probation of a bot and of its units, and return those that are barred."""
-    bars = dict.fromkeys(quarantines.units_of(db, bot_id), Bar())
+    bars = dict.fromkeys(quarantines.units_of(db, bot_id), Restriction())
     if not settings.probation_after:
         streaks.forget(db, bot_id)
         return bars
@@ -35,14 +35,14 @@ def standing(db: Database, settings: Settings, bot_id: str) -> Bars:
     return bars
 
 
-def _consider(db: Database, settings: Settings, bot_id: str, streak: Streak) -> Bar | None:
+def _consider(db: Database, settings: Settings, bot_id: str, streak: Streak) -> Restriction | None:
     """Decide on a part that is not on probation."""
     runs = evidence.runs(db, streak, min(streak.began_ago, _LONGEST_LOOK_BACK))
     finding = _judge(db, settings, streak, runs)
     if finding not in (Finding.OUTLIER, Finding.TOO_EARLY):
         return None
 
-    def bar_if_spare(transaction: Transaction) -> Bar | None:
+    def bar_if_spare(transaction: Transaction) -> Restriction | None:
         # Without the lock, two bots could each take the last place that a queue can spare.
         streaks.lock_fleet(transaction)
         needed = _needing(transaction, settings, bot_id, streak)
@@ -51,12 +51,12 @@ def _consider(db: Database, settings: Settings, bot_id: str, streak: Streak) -> 
         if finding is Finding.OUTLIER and streaks.begin_probation(transaction, bot_id, streak.part):
             name = _name(bot_id, streak.part)
             logger.warning("%s is on probation: %d jobs in a row failed", name, streak.failures)
-        return Bar(except_for=needed, is_brief=finding is Finding.TOO_EARLY)
+        return Restriction(except_for=needed, is_brief=finding is Finding.TOO_EARLY)
 
     return db.transact(bar_if_spare)
 
 
-def _review(db: Database, settings: Settings, bot_id: str, streak: Streak) -> Bar | None:
+def _review(db: Database, settings: Settings, bot_id: str, streak: Streak) -> Restriction | None:
     """Decide on a part that is on probation."""
     runs = evidence.runs(db, streak, rules.RECENT_SECONDS)
     needed = _needing(db, settings, bot_id, streak)
@@ -65,10 +65,10 @@ def _review(db: Database, settings: Settings, bot_id: str, streak: Streak) -> Ba
         name = _name(bot_id, streak.part)
         logger.warning("%s is off probation: too few others are left that do better", name)
         return None
-    return Bar(streak.trial_is_due and not _is_on_trial(streak, runs), needed)
+    return Restriction(streak.trial_is_due and not _is_on_trial(streak, runs), needed)
 
 
-def _judge(sql: Sql, settings: Settings, streak: Streak, runs: Sequence[Run]) -> Finding:
+def _judge(sql: Sql, settings: Settings, streak: Streak, runs: Sequence[GoodAttempt]) -> Finding:
     sample = evidence.crews(sql, settings, streak.queues, evidence.SAMPLE)
     return rules.judge(streak, sample, runs, settings.probation_after)
 
@@ -83,11 +83,11 @@ def _needing(sql: Sql, settings: Settings, bot_id: str, streak: Streak) -> froze
     return frozenset(q for q in queues if not rules.can_spare(crews[q], bot_id, streak.part))
 
 
-def _name(bot_id: str, part: Part) -> str:
+def _name(bot_id: str, part: BotPart) -> str:
     return f"Unit {part.label} of bot {bot_id!r}" if part.device else f"Bot {bot_id!r}"
 
 
-def _is_on_trial(streak: Streak, runs: Collection[Run]) -> bool:
+def _is_on_trial(streak: Streak, runs: Collection[GoodAttempt]) -> bool:
     return any(
         run.node == streak.node
         and run.succeeded_ago is None

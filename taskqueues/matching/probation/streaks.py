@@ -8,8 +8,8 @@ from sqlalchemy import text
 
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.matching.identity import QUEUE_PREFIX
-from taskqueues.model.attempts import Delivery, Ending, verdict_of
-from taskqueues.model.service import WHOLE_BOT, Part, units_in
+from taskqueues.model.attempts import Delivery, Ending, succeeded_or_failed
+from taskqueues.model.service import WHOLE_BOT, BotPart, units_in
 from taskqueues.model.text import cause_in, exception_line
 from taskqueues.settings import Settings
 from taskqueues.store.queries.evidence import SETTLED_ATTEMPT, SUCCESSES
@@ -130,13 +130,13 @@ class Streak(NamedTuple):
     seconds: list[float]
 
     @property
-    def part(self) -> Part:
-        return Part(self.device, self.unit)
+    def part(self) -> BotPart:
+        return BotPart(self.device, self.unit)
 
 
 def note(sql: Sql, settings: Settings, delivery: Delivery, settled: Sequence[Ending]) -> None:
     """Add to the streaks of a bot and its units, if these endings are a failure."""
-    if not (delivery.bot and settings.probation_after) or verdict_of(settled) is not False:
+    if not (delivery.bot and settings.probation_after) or succeeded_or_failed(settled) is not False:
         return
     failure = next(ending for ending in settled if ending.is_failure)
     units = units_in(delivery.devices)
@@ -166,15 +166,15 @@ def lock_fleet(transaction: Transaction) -> None:
     transaction.execute(_LOCK_FLEET)
 
 
-def begin_probation(sql: Sql, bot_id: str, part: Part) -> bool:
+def begin_probation(sql: Sql, bot_id: str, part: BotPart) -> bool:
     return bool(sql.execute(_BEGIN, bot=bot_id, **part._asdict()))
 
 
-def lift_probation(sql: Sql, bot_id: str, part: Part) -> None:
+def lift_probation(sql: Sql, bot_id: str, part: BotPart) -> None:
     sql.execute(_LIFT, bot=bot_id, **part._asdict())
 
 
-def forget(sql: Sql, bot_id: str, part: Part = WHOLE_BOT) -> bool:
+def forget(sql: Sql, bot_id: str, part: BotPart = WHOLE_BOT) -> bool:
     """Forget a unit's streak, or all of a bot's. Return whether that ended a probation."""
     return any(sql.values(bool, _FORGET, bot=bot_id, **part._asdict()))
 

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from taskqueues.model.records import Lane, Taken
 from taskqueues.relay.fairness.fronts import Front, Fronts
-from taskqueues.relay.fairness.limits import Grants
+from taskqueues.relay.fairness.limits import LimitSharing
 from taskqueues.relay.fairness.turns import Turns
 from taskqueues.relay.publishing.backlog import Backlog
 from taskqueues.store.dispatch.lanes import Room, Start
@@ -33,7 +33,7 @@ class Deal:
         backlog: Backlog,
         lanes: dict[Lane, RuledLane],
         rooms: dict[Lane, Room],
-        grants: Grants,
+        grants: LimitSharing,
     ) -> None:
         self._lanes, self._rooms, self._now = lanes, rooms, backlog.now()
         is_limited = any(ruled.fronts.limited for ruled in lanes.values())

@@ -13,7 +13,7 @@ from itertools import islice
 from taskqueues.model.records import Lane, Taken
 from taskqueues.relay.fairness.deal import Deal, RuledLane
 from taskqueues.relay.fairness.fronts import Fronts
-from taskqueues.relay.fairness.limits import Grants
+from taskqueues.relay.fairness.limits import LimitSharing
 from taskqueues.relay.publishing.backlog import Backlog
 from taskqueues.store.dispatch.lanes import PendingLane, Room
 from taskqueues.store.flow_control import flows
@@ -74,7 +74,7 @@ class Dealer:
         self._look_again = look_again
         self._survey_part = survey_part
         self._lanes: dict[Lane, RuledLane] = {}
-        self._grants = Grants()
+        self._grants = LimitSharing()
         self._spreads = Spreads()
 
     def with_rivals(self, queues: Collection[str]) -> set[str]:

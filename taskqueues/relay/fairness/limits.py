@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from taskqueues.model.fair_clock import Clock
+from taskqueues.model.fair_clock import FairClock
 from taskqueues.model.records import Lane, Taken
 from taskqueues.relay.fairness.fronts import Front
 from taskqueues.store.flow_control import flows
@@ -20,7 +20,7 @@ _Party = tuple[str, tuple[str, ...]]
 
 
 @dataclass
-class Granted:
+class Allotment:
     # For each lane: what each of its shares offers, and how many jobs the limits allow of that.
     offers: dict[Lane, dict[Front, float]] = field(default_factory=lambda: defaultdict(dict))
     blocked: dict[Lane, list[Front]] = field(default_factory=lambda: defaultdict(list))
@@ -28,23 +28,23 @@ class Granted:
     wait: float = math.inf
 
 
-class Grants:
+class LimitSharing:
     """Limits that tasks have together share one clock."""
 
     def __init__(self) -> None:
-        self._clocks: dict[str, tuple[int, Clock]] = {}
+        self._clocks: dict[str, tuple[int, FairClock]] = {}
         self._numbers = itertools.count()
 
     def grant(
         self, lines: Iterable[Iterator[Front]], most: Mapping[Lane, int], allowance: Allowance
-    ) -> Granted:
+    ) -> Allotment:
         """Each line is one share's fronts in one lane, oldest first. It offers the first that may
         go.
 
         Limited jobs get their room by priority, then by their share's turn, and then by age. No
         lane is granted more than its `most`.
         """
-        granted, left, waiting = Granted(), Counter(most), set[_Party]()
+        granted, left, waiting = Allotment(), Counter(most), set[_Party]()
         queue: list[tuple[int, float, tuple[float, int], Front, Iterator[Front]]] = []
 
         def offer_next(line: Iterator[Front]) -> None:
@@ -91,10 +91,10 @@ class Grants:
         for clock, turn in served:
             clock.serve(turn)
 
-    def _clock_of(self, party: _Party) -> Clock:
+    def _clock_of(self, party: _Party) -> FairClock:
         _, names = party
         known = [self._clocks[name] for name in names if name in self._clocks]
-        oldest = min(known) if known else (next(self._numbers), Clock())
+        oldest = min(known) if known else (next(self._numbers), FairClock())
         for name in names:
             self._clocks[name] = oldest
         return oldest[1]

@@ -5,7 +5,7 @@ from bisect import bisect_right, insort
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
-from taskqueues.model.fair_clock import Clock
+from taskqueues.model.fair_clock import FairClock
 from taskqueues.model.records import Taken
 from taskqueues.relay.fairness.fronts import Front
 from taskqueues.store.dispatch.lanes import Room
@@ -19,7 +19,7 @@ class Turns:
     """
 
     def __init__(self) -> None:
-        self.clock = Clock()
+        self.clock = FairClock()
         # The turns of the jobs in Redis, in order.
         self._in_redis: list[float] = []
         self._jobs_a_message = 1.0

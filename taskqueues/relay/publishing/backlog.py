@@ -13,7 +13,7 @@ from taskqueues.matching.detours import with_detours
 from taskqueues.model.records import Lane, Taken
 from taskqueues.relay.publishing.messages import publish
 from taskqueues.relay.publishing.packer import Packer
-from taskqueues.relay.publishing.served import Admission
+from taskqueues.relay.publishing.served import ServedQueues
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch import lanes
 from taskqueues.store.dispatch.lanes import PendingLane, Room
@@ -75,7 +75,7 @@ class Backlog:
         db: Database,
         settings: Settings,
         broker: Broker,
-        admission: Admission,
+        admission: ServedQueues,
         on_publish: Callable[[Sequence[Taken]], None] = lambda _: None,
     ) -> None:
         self._db = db

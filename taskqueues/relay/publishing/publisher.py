@@ -13,7 +13,7 @@ from taskqueues.model.records import Taken
 from taskqueues.relay.publishing.announcer import Announcer
 from taskqueues.relay.publishing.backlog import Backlog
 from taskqueues.relay.publishing.dispatcher import Dispatcher
-from taskqueues.relay.publishing.served import Admission
+from taskqueues.relay.publishing.served import ServedQueues
 from taskqueues.settings import Settings
 from taskqueues.store.flow_control import rules
 
@@ -23,7 +23,7 @@ _FULL_PASS_SHARE = 0.1
 _LEAD_KEY, _LEAD_SECONDS = "taskqueues:lead", 2.5
 
 
-class Agenda:
+class Timetable:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._times: dict[str, float] = {}
@@ -63,8 +63,8 @@ class Publisher:
         db: Database,
         settings: Settings,
         broker: Broker,
-        admission: Admission,
-        agenda: Agenda,
+        admission: ServedQueues,
+        agenda: Timetable,
         on_slices_due: Callable[[], None],
         on_publish: Callable[[Sequence[Taken]], None],
     ) -> None:

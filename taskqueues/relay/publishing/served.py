@@ -22,7 +22,7 @@ _REGISTRATIONS_A_PASS = 500
 _TRUST_SECONDS = 0.5
 
 
-class Admission:
+class ServedQueues:
     def __init__(self, db: Database, settings: Settings, hints: Hints) -> None:
         self._db = db
         self._settings = settings

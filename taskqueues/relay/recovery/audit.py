@@ -16,7 +16,7 @@ import logging
 from collections.abc import Callable, Sequence
 
 from taskqueues.broker import lists
-from taskqueues.broker.connection import Broker, Link
+from taskqueues.broker.connection import Broker, RedisLink
 from taskqueues.db import clock
 from taskqueues.db.engine import Database
 from taskqueues.db.sql import Transaction
@@ -98,7 +98,7 @@ def _published_at(message: bytes | str) -> float | None:
     return stamp.queued_at if stamp and not stamp.was_inserted else None
 
 
-def _cutoffs_of(link: Link, lanes: Sequence[Lane], now: float) -> dict[Lane, Cutoff]:
+def _cutoffs_of(link: RedisLink, lanes: Sequence[Lane], now: float) -> dict[Lane, Cutoff]:
     """Go by when each lane's oldest message was published, or by `now` if it has none."""
     keys = [link.list_key(lane.queue, lane.priority) for lane in lanes]
     cutoffs = {}
@@ -109,7 +109,7 @@ def _cutoffs_of(link: Link, lanes: Sequence[Lane], now: float) -> dict[Lane, Cut
     return cutoffs
 
 
-def _look_further(link: Link, key: str, now: float) -> Cutoff:
+def _look_further(link: RedisLink, key: str, now: float) -> Cutoff:
     any_inserted = False
     for page in range(_PAGES):
         messages = lists.page(link, key, page * _PAGE, _PAGE)

@@ -7,7 +7,7 @@ pile up, since the relay publishes another message for each one that no longer c
 from queue import SimpleQueue
 
 from taskqueues.broker import lists
-from taskqueues.broker.connection import Broker, Link
+from taskqueues.broker.connection import Broker, RedisLink
 from taskqueues.db.sql import Sql
 from taskqueues.model.messages.stamp import stamp_of
 from taskqueues.settings import Settings
@@ -48,7 +48,7 @@ class DeadMessages:
                     del self._surplus[name]
         return self._pause
 
-    def _sweep(self, link: Link, key: str) -> int:
+    def _sweep(self, link: RedisLink, key: str) -> int:
         removed = kept = 0
         for _ in range(_PAGES):
             page = lists.page(link, key, kept, _PAGE)

@@ -28,7 +28,7 @@ _CHECKPOINT = text(f"SELECT {COLUMNS} FROM taskqueues.saved WHERE job_id = :id A
 _HAS_CALL = text("SELECT 1 FROM taskqueues.saved WHERE job_id = :id AND target = :target")
 
 
-class Part(NamedTuple):
+class SavedPart(NamedTuple):
     job_id: str
     name: str
     kind: str
@@ -42,12 +42,12 @@ class Part(NamedTuple):
     value: str | None
 
 
-def shown(
+def latest_parts(
     sql: Sql, job_ids: Collection[str], latest: int, targets: Collection[str], characters: int
-) -> list[Part]:
+) -> list[SavedPart]:
     """Return each job's latest parts, its unfinished ones, and its calls with these targets."""
     given = {"ids": list(job_ids), "targets": list(targets)}
-    return sql.rows(Part, _SHOWN, **given, latest=latest, characters=characters)
+    return sql.rows(SavedPart, _SHOWN, **given, latest=latest, characters=characters)
 
 
 def open_wait(sql: Sql, job_id: str) -> Saved | None:

@@ -13,7 +13,7 @@ from taskqueues.db.sql import BY_INDEX, Sql, Transaction
 from taskqueues.model.attempts import Ending
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.again import again
-from taskqueues.store.lifecycle.costs import FINAL, Again, End, Standing, end_of, verdict_on
+from taskqueues.store.lifecycle.costs import FINAL, Again, End, JobCounters, decide, end_of
 from taskqueues.store.lifecycle.end import end
 from taskqueues.store.lifecycle.transitions import WAITING, is_in
 from taskqueues.store.workflows.chords import OnReady
@@ -58,8 +58,8 @@ def conclude(
     """
     verdicts: list[End | Again] = [end_of(each) for each in endings if each.outcome in FINAL]
     if open_ended := {each.id: each for each in endings if each.outcome not in FINAL}:
-        for job in sql.rows(Standing, _LOCK, ids=list(open_ended), token=token):
-            verdicts.append(verdict := verdict_on(open_ended[job.id], job, settings))
+        for job in sql.rows(JobCounters, _LOCK, ids=list(open_ended), token=token):
+            verdicts.append(verdict := decide(open_ended[job.id], job, settings))
             if verdict.lost:
                 logger.warning("Job %r lost a delivery: %s", job.id, verdict.ending.error)
     going_on = [each for each in verdicts if isinstance(each, Again)]

@@ -21,7 +21,7 @@ FINAL = {
 _LONGEST_BACK_OFF = 30
 
 
-class Standing(NamedTuple):
+class JobCounters(NamedTuple):
     """A live job's state and its counts of earlier trouble, which decide what happens next."""
 
     id: str
@@ -63,7 +63,7 @@ def end_of(ending: Ending) -> End:
     return End(ending, state, result)
 
 
-def verdict_on(ending: Ending, job: Standing, settings: Settings) -> End | Again:
+def decide(ending: Ending, job: JobCounters, settings: Settings) -> End | Again:
     outcome = ending.outcome
     if outcome in FINAL:
         return end_of(ending)
@@ -87,7 +87,7 @@ def verdict_on(ending: Ending, job: Standing, settings: Settings) -> End | Again
     return Again(ending, _back_off(job.setbacks), keeps_place=outcome != Outcome.REQUEUED)
 
 
-def _after_loss(ending: Ending, job: Standing, settings: Settings) -> End | Again:
+def _after_loss(ending: Ending, job: JobCounters, settings: Settings) -> End | Again:
     lost = job.lost + 1
     # The system's own tasks are tried until they succeed.
     if lost < (job.max_lost or settings.max_lost_deliveries) or job.queue in SYSTEM_QUEUES:
@@ -98,7 +98,7 @@ def _after_loss(ending: Ending, job: Standing, settings: Settings) -> End | Agai
     )
 
 
-def _after_unknown_task(ending: Ending, job: Standing, settings: Settings) -> End | Again:
+def _after_unknown_task(ending: Ending, job: JobCounters, settings: Settings) -> End | Again:
     """Offer the job again, with growing delays: a deploy that adds its task may be under way."""
     if job.unknown_for >= settings.unknown_task_seconds:
         result = error_results.of_exception(

@@ -46,6 +46,6 @@ def give_back(
     return [job._replace(share=flows.read(job.flow).share) for job in jobs]
 
 
-def leave_alone(sql: Sql, delivery: Delivery, job_id: str) -> None:
+def mark_running_alone(sql: Sql, delivery: Delivery, job_id: str) -> None:
     """Record that this job of a pack has begun, so that a loss counts against it."""
     sql.execute(_ALONE, id=job_id, token=delivery.token)

@@ -45,7 +45,7 @@ _REVIVE = text(f"""
 """)
 
 
-def go_on(transaction: Transaction, some_id: str) -> bool:
+def retry_workflow(transaction: Transaction, some_id: str) -> bool:
     """Retry a job, and the failed jobs that kept a step, a chord or a caller from going on.
 
     Return whether there was anything to retry.

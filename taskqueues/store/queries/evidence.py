@@ -45,7 +45,7 @@ _RUNS = text(f"""{BY_PROBES}
 """)
 
 
-class Run(NamedTuple):
+class GoodAttempt(NamedTuple):
     """An attempt that has succeeded, or is still going."""
 
     node: str
@@ -56,6 +56,8 @@ class Run(NamedTuple):
     is_alike: bool
 
 
-def good_runs(sql: Sql, queues: Collection[str], traits: list[str], seconds: float) -> list[Run]:
+def good_runs(
+    sql: Sql, queues: Collection[str], traits: list[str], seconds: float
+) -> list[GoodAttempt]:
     """Return what runs from these queues, and what has succeeded in the last `seconds`."""
-    return sql.rows(Run, _RUNS, queues=list(queues), traits=traits, seconds=seconds)
+    return sql.rows(GoodAttempt, _RUNS, queues=list(queues), traits=traits, seconds=seconds)

@@ -68,7 +68,7 @@ class RecordedAttempt(NamedTuple):
     batch_size: int
 
 
-class Held(NamedTuple):
+class HeldUnits(NamedTuple):
     queue: str
     devices: dict[str, list[str]] | None
 
@@ -77,9 +77,9 @@ def attempt(sql: Sql, job_id: str, token: str) -> RecordedAttempt | None:
     return sql.row(RecordedAttempt, _ATTEMPT, id=job_id, token=token)
 
 
-def held_by(sql: Sql, worker: str) -> list[Held]:
+def held_by(sql: Sql, worker: str) -> list[HeldUnits]:
     """Return what each of a worker's runs holds, also those that are still stopping."""
-    return sql.rows(Held, _HELD, worker=worker)
+    return sql.rows(HeldUnits, _HELD, worker=worker)
 
 
 def visible(sql: Sql, ids: Collection[str], tags: Mapping[str, str]) -> set[str]:

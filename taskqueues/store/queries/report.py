@@ -115,7 +115,7 @@ class Detail(Job):
         return Payload(self.id, self.task, self.envelope, self.body)
 
 
-class Backlog(NamedTuple):
+class QueueCounts(NamedTuple):
     queue: str
     pending: int
     delayed: int
@@ -145,9 +145,9 @@ def states(sql: Sql, ids: Sequence[str]) -> dict[str, str]:
     return sql.mapping(dict[str, str], _STATES, ids=list(ids))
 
 
-def backlog(sql: Sql) -> list[Backlog]:
+def backlog(sql: Sql) -> list[QueueCounts]:
     """Count the live jobs of each queue. This reads an index entry for every one of them."""
-    return sql.rows(Backlog, _BACKLOG)
+    return sql.rows(QueueCounts, _BACKLOG)
 
 
 def failures(sql: Sql, seconds: float) -> dict[str, int]:

@@ -36,7 +36,7 @@ _DELIVERIES = text(f"""{BY_PROBES}
 _STOPPING = text(f"SELECT id FROM taskqueues.ended_jobs WHERE {IS_STOPPING}")
 
 
-class Run(NamedTuple):
+class RunningAttempt(NamedTuple):
     id: str
     task: str
     started_at: datetime
@@ -46,13 +46,13 @@ class Run(NamedTuple):
     draining: bool
 
 
-def of_job(sql: Sql, job_id: str) -> Run | None:
-    return sql.row(Run, _OF_JOB, id=job_id)
+def of_job(sql: Sql, job_id: str) -> RunningAttempt | None:
+    return sql.row(RunningAttempt, _OF_JOB, id=job_id)
 
 
-def of_worker(sql: Sql, worker: str, limit: int | None = None) -> list[Run]:
+def of_worker(sql: Sql, worker: str, limit: int | None = None) -> list[RunningAttempt]:
     """Those that hold units come first."""
-    return sql.rows(Run, _OF_WORKER, worker=worker, limit=limit)
+    return sql.rows(RunningAttempt, _OF_WORKER, worker=worker, limit=limit)
 
 
 def count_by_worker(sql: Sql, workers: Collection[str]) -> dict[str, tuple[int, int]]:

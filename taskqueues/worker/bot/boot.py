@@ -8,10 +8,10 @@ from celery.worker import state as worker_state
 from celery.worker.consumer import Consumer
 
 from taskqueues.matching.identity import Bot
-from taskqueues.worker.bot.failures import Conduct
+from taskqueues.worker.bot.failures import FailureTracker
 from taskqueues.worker.bot.options import Declared, read_declared
 from taskqueues.worker.bot.poller import Poller
-from taskqueues.worker.bot.resources import Stock
+from taskqueues.worker.bot.resources import FreeResources
 from taskqueues.worker.main.boot import JobsStep, refusing_to_start
 from taskqueues.worker.main.process import main_process_of
 
@@ -35,15 +35,17 @@ class BotStep(bootsteps.Step):  # type: ignore[misc]
                 return
             declared = declared.of_worker(worker.hostname, is_complete=not app._dimension_providers)
             owner = main.servers.database_url, declared.dimensions["id"]
-            main.conduct = Conduct(main.fleet, Bot.of(declared.dimensions).id, main.fetch_anew)
-            main.stock = Stock(
-                declared.inventory, owner, main.holdings, main.conduct, worker.hostname
+            main.failure_tracker = FailureTracker(
+                main.fleet, Bot.of(declared.dimensions).id, main.fetch_anew
+            )
+            main.resources = FreeResources(
+                declared.inventory, owner, main.holdings, main.failure_tracker, worker.hostname
             )
             main.poller = Poller(
                 main.fleet,
                 declared,
-                main.stock,
-                main.conduct,
+                main.resources,
+                main.failure_tracker,
                 app._dimension_providers,
                 lambda: bool(worker_state.active_requests or main.supervisor.assignments()),
                 lambda: main.heartbeat.is_shutting_down,

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from taskqueues.background import Loop
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Delivery
-from taskqueues.model.service import WHOLE_BOT, Bar, Bars, Part, units_in
-from taskqueues.servers.interface import Fleet
+from taskqueues.model.service import WHOLE_BOT, BotPart, OutOfService, Restriction, units_in
+from taskqueues.servers.interface import DirectServers
 
 logger = logging.getLogger(__name__)
 
@@ -24,22 +24,22 @@ _BRIEF_SECONDS, _BARRED_SECONDS = 0.1, 1
 _ASK_AT = (1, 2, 4, 8)
 
 
-class Conduct:
-    def __init__(self, servers: Fleet, bot_id: str, on_change: Callable[[], None]) -> None:
+class FailureTracker:
+    def __init__(self, servers: DirectServers, bot_id: str, on_change: Callable[[], None]) -> None:
         self.bot_id = bot_id
         # The failures in a row of the bot and of each unit.
-        self.failures = Counter[Part]()
+        self.failures = Counter[BotPart]()
         self._servers = servers
         self._on_change = on_change
-        self._told: Bars = {}
+        self._told: OutOfService = {}
         # The parts that wait for an answer. Each question has an object of its own, so that an
         # answer which was already on its way does not pass for its answer.
-        self._questions: dict[Part, object] = {}
+        self._questions: dict[BotPart, object] = {}
         self._asking = threading.Lock()
         self._loop = Loop("asking about probation", self._ask_if_due)
 
-    def bars(self) -> Bars:
-        waiting = dict.fromkeys(self._questions.copy(), Bar())
+    def bars(self) -> OutOfService:
+        waiting = dict.fromkeys(self._questions.copy(), Restriction())
         return {**self._told, **waiting} if waiting else self._told
 
     def note(self, delivery: Delivery, succeeded: bool | None) -> None:
@@ -62,7 +62,7 @@ class Conduct:
             self._ask()
             self._loop.wake()
 
-    def _is_time_to_ask(self, part: Part) -> bool:
+    def _is_time_to_ask(self, part: BotPart) -> bool:
         if not (threshold := self._servers.settings.probation_after):
             return False
         times, rest = divmod(self.failures[part], threshold)

@@ -17,10 +17,10 @@ from taskqueues.matching.bots import Owner, Poll
 from taskqueues.matching.identity import Bot
 from taskqueues.matching.satisfies import satisfies
 from taskqueues.model.dimensions import Dimensions
-from taskqueues.servers.interface import Fleet
-from taskqueues.worker.bot.failures import Conduct
+from taskqueues.servers.interface import DirectServers
+from taskqueues.worker.bot.failures import FailureTracker
 from taskqueues.worker.bot.options import Declared, merge
-from taskqueues.worker.bot.resources import Stock
+from taskqueues.worker.bot.resources import FreeResources
 from taskqueues.worker.subscriptions import FEW, MOST, Subscriptions, worth_listening_to
 
 logger = logging.getLogger(__name__)
@@ -34,10 +34,10 @@ _COMPLAINT_SECONDS = 60
 class Poller:
     def __init__(
         self,
-        servers: Fleet,
+        servers: DirectServers,
         declared: Declared,
-        stock: Stock,
-        conduct: Conduct,
+        resources: FreeResources,
+        failure_tracker: FailureTracker,
         providers: Sequence[Callable[[], Dimensions | None]],
         is_busy: Callable[[], bool],
         is_shutting_down: Callable[[], bool],
@@ -49,8 +49,8 @@ class Poller:
         # The routed queues whose jobs this worker may claim.
         self.matched: frozenset[str] = frozenset()
         self._declared = declared
-        self._stock = stock
-        self._conduct = conduct
+        self._resources = resources
+        self._failure_tracker = failure_tracker
         self._providers = providers
         self._bot = self._bot_with(())
         self._owner = Owner("", "")
@@ -161,13 +161,13 @@ class Poller:
             self._complain("ask", "bot_dimensions failed, so the last ones stand: %r", error)
         # The newcomer takes the id, since it is usually a restart of a worker that was killed.
         found = self._servers.poll(self._bot, self._owner, take_over=not self._polled.is_set())
-        self._conduct.follow(is_watched=found.is_watched)
+        self._failure_tracker.follow(is_watched=found.is_watched)
         is_many = len(found.names) > FEW
         busy = self._servers.busy_queues(found.names if is_many else found.resources)
-        self._stock.follow(found.resources, busy)  # before these queues count as matched
+        self._resources.follow(found.resources, busy)  # before these queues count as matched
         self.matched = matched = frozenset(found.names)
-        self._found = matched, worth_listening_to(busy, self._stock) if is_many else set()
-        if (kept_for := self._stock.kept_for) != self._reported_kept_for:
+        self._found = matched, worth_listening_to(busy, self._resources) if is_many else set()
+        if (kept_for := self._resources.kept_for) != self._reported_kept_for:
             self._servers.report_kept_for(self._bot.id, kept_for)
             self._reported_kept_for = kept_for
         self._fetches_left = MOST if len(busy) > MOST else 0

@@ -13,7 +13,7 @@ from taskqueues.matching.routes import is_routed
 from taskqueues.model.detours import Detour, is_detour, queue_behind
 from taskqueues.model.records import BusyQueue, Lane
 from taskqueues.model.resources import ONE, Amounts, Inventory, whole_units
-from taskqueues.model.service import WHOLE_BOT, Bar, Bars, Part, units_in
+from taskqueues.model.service import WHOLE_BOT, BotPart, OutOfService, Restriction, units_in
 from taskqueues.worker.bot import units
 
 
@@ -22,27 +22,27 @@ class Holding(NamedTuple):
     devices: dict[str, list[str]]
     locks: list[str]
     # The parts on probation whose trial this is.
-    trials: tuple[Part, ...] = ()
+    trials: tuple[BotPart, ...] = ()
 
 
 NOTHING = Holding({}, {}, [])
 
 
-class Conduct(Protocol):
-    """What is known of a bot's failures. `conduct.py` has it for a bot with its own connections."""
+class KnownFailures(Protocol):
+    """What is known of a bot's failures. `failure_tracker.py` has it for a bot with its own connections."""
 
-    failures: Counter[Part]
+    failures: Counter[BotPart]
 
-    def bars(self) -> Bars: ...
+    def bars(self) -> OutOfService: ...
 
 
-class Stock:
+class FreeResources:
     def __init__(
         self,
         inventory: Inventory,
         owner: object,
         holdings: Callable[[], Iterable[Holding]],
-        conduct: Conduct | None = None,
+        failure_tracker: KnownFailures | None = None,
         node: str = "",
     ) -> None:
         """`owner` tells this worker's units from others' of the same name on the host.
@@ -52,10 +52,10 @@ class Stock:
         self._is_held: Callable[[str], bool] = (lambda _: False) if owner is None else units.is_held
         self._inventory = inventory
         self._holdings = holdings
-        self._conduct = conduct
+        self._failure_tracker = failure_tracker
         self._node = node
         self._locks = {
-            Part(name, unit): units.lock_path(owner, name, unit)
+            BotPart(name, unit): units.lock_path(owner, name, unit)
             for name, names in inventory.units.items()
             for unit in names
         }
@@ -116,9 +116,11 @@ class Stock:
         ):
             return None
         # A unit whose trial is due comes first, and those that have just failed come last.
-        failures = self._conduct.failures if self._conduct else Counter[Part]()
+        failures = self._failure_tracker.failures if self._failure_tracker else Counter[BotPart]()
         usable = [unit for unit in free_units if unit not in barred]
-        usable.sort(key=lambda unit: (not bars.get(unit, Bar()).trial_is_due, failures[unit]))
+        usable.sort(
+            key=lambda unit: (not bars.get(unit, Restriction()).trial_is_due, failures[unit])
+        )
         devices = {
             name: [unit for device, unit in usable if device == name][: amount // ONE]
             for name, amount in wanted.items()
@@ -135,9 +137,9 @@ class Stock:
         locks = [self._locks[unit] for unit in taken]
         return Holding(self._wants.get(queue, {}), devices, locks, (WHOLE_BOT, *taken))
 
-    def _bars(self) -> Bars:
+    def _bars(self) -> OutOfService:
         """A part has one trial at a time."""
-        if not (bars := self._conduct.bars() if self._conduct else {}):
+        if not (bars := self._failure_tracker.bars() if self._failure_tracker else {}):
             return bars
         on_trial = {part for holding in self._holdings() for part in holding.trials}
         return {
@@ -145,7 +147,7 @@ class Stock:
             for part, bar in bars.items()
         }
 
-    def _barred_from(self, name: str, bars: Bars) -> set[Part]:
+    def _barred_from(self, name: str, bars: OutOfService) -> set[BotPart]:
         """Return the parts that may not take a job from this queue or detour."""
         if not (bars or is_detour(name)) or not is_routed(name):
             return set()
@@ -157,7 +159,7 @@ class Stock:
             if detour.queue not in bar.except_for and (detour.avoids or not bar.trial_is_due)
         }
 
-    def _could_ever_fit(self, wanted: Amounts, barred: set[Part]) -> bool:
+    def _could_ever_fit(self, wanted: Amounts, barred: set[BotPart]) -> bool:
         in_service = _without(Counter(self._inventory.totals), barred.intersection(self._locks))
         return WHOLE_BOT not in barred and _fits(wanted, in_service)
 
@@ -166,7 +168,7 @@ class Stock:
             return not (Detour.named(lane.queue).units and _fits(wanted, all_free))
         return self._busy.get(lane.queue, math.inf) <= lane.priority
 
-    def _free(self) -> tuple[Counter[str], list[Part]]:
+    def _free(self) -> tuple[Counter[str], list[BotPart]]:
         free, taken = Counter(self._inventory.totals), set[str]()
         for holding in self._holdings():
             free.subtract(holding.amounts)
@@ -187,7 +189,7 @@ def _fits(wanted: Amounts, free: Counter[str]) -> bool:
     return all(free[name] >= amount for name, amount in wanted.items())
 
 
-def _without(amounts: Counter[str], some_units: Iterable[Part]) -> Counter[str]:
+def _without(amounts: Counter[str], some_units: Iterable[BotPart]) -> Counter[str]:
     left = amounts.copy()
     for unit in some_units:
         left[unit.device] -= ONE

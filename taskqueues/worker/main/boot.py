@@ -106,14 +106,14 @@ class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]
     def close(self, consumer: Consumer) -> None:
         self.stop(consumer)
         main = main_process_of(consumer.controller)
-        main.chores.add(main.fleet.report_gone)
+        main.background_calls.add(main.fleet.report_gone)
 
     def _report(self, consumer: Consumer) -> None:
         consumer.intake.detours.hear(())
         # A bot's matches are not among these, and its polls already say that it is alive.
         if queues := sorted(consumer.app.amqp.queues.consume_from):
             main = main_process_of(consumer.controller)
-            main.chores.add(
+            main.background_calls.add(
                 partial(
                     main.fleet.report_alive, consumer.hostname, queues, sorted(consumer.app.tasks)
                 )

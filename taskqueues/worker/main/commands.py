@@ -60,7 +60,7 @@ def _revoke(
         return control.revoke(state, task_id, terminate, signal, **options)
     ids = list(maybe_list(task_id) or ())
     if taskqueues_recorded is None:  # it comes from a plain Celery app
-        main.chores.add(partial(main.servers.revoke, ids, terminate=bool(terminate)))
+        main.background_calls.add(partial(main.servers.revoke, ids, terminate=bool(terminate)))
     # The sender has already cancelled these jobs in their rows, and they may have been retried
     # since. So Celery must not store them as revoked, or terminate them. Only add them to its list,
     # for `inspect revoked`.
@@ -69,11 +69,11 @@ def _revoke(
     for request in list(main.handed_over.values()) if terminate else ():
         if not set(ids).isdisjoint(request.delivery.ids):
             request.stop_with(signal)
-            main.chores.add(main.heartbeat.beat_soon)
+            main.background_calls.add(main.heartbeat.beat_soon)
     if others := [each for each in ids if each not in recorded]:
         if celery.VERSION < (5, 7):
             idle = set(others) - {each.id for each in worker_state.active_requests}
-            main.chores.add(partial(_store_as_revoked, state.app.backend, idle))
+            main.background_calls.add(partial(_store_as_revoked, state.app.backend, idle))
         return control.revoke(state, others, terminate, signal, **options)
     return control.ok(f"tasks {recorded} flagged as revoked")
 

@@ -178,9 +178,11 @@ class JobConsumer(Consumer):  # type: ignore[misc]
         main, queue = self._main_process, message.delivery_info["routing_key"]
         if largest_pack(main, task, queue) > 1 or not (stamp := stamp_in(message.headers)):
             return False
-        main.paces.note(task.name, queue, 0, 0, most=1, was_pack=True)
+        main.timings.note(task.name, queue, 0, 0, most=1, was_pack=True)
         delivery = delivery_of(stamp, self.hostname)
-        main.chores.add(partial(main.fleet.give_back, delivery, stamp.ids, 1, unclaimed_too=True))
+        main.background_calls.add(
+            partial(main.fleet.give_back, delivery, stamp.ids, 1, unclaimed_too=True)
+        )
         message.ack()
         return True
 

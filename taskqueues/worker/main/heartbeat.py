@@ -72,13 +72,13 @@ class Heartbeat:
     def _act_on(self, assignment: Assignment, index: int, leases: Leases) -> None:
         delivery = assignment.delivery
         # The jobs of a batch all run at once.
-        running = [delivery.ids[index]] if assignment.wind_up else delivery.ids
+        running = [delivery.ids[index]] if assignment.split_pack else delivery.ids
         found = {leases.get((delivery.token, job_id)) for job_id in running} - {None}
         if Lease.HELD not in found:
             assignment.slot.note_cancelled(index)
         if found and Lease.TERMINATED not in found:
             return
-        if assignment.wind_up and assignment.cut_at is None:
+        if assignment.split_pack and assignment.cut_at is None:
             self.beat_soon()  # until its pack is cut, a signal could hit the next job
         else:
             self._stop(assignment, Cause.TERMINATED if found else Cause.LEASE_LOST)

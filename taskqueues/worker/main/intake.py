@@ -29,7 +29,9 @@ class Intake:
         self._prefetches = not consumer.app.conf.worker_disable_prefetch
         self._tasks = tasks = consumer.task_consumer
         rotates = transport.has_default_order(tasks.channel)
-        self._fetching = Fetching(self._main.stock, tasks.channel.priority_steps, rotates=rotates)
+        self._fetching = Fetching(
+            self._main.resources, tasks.channel.priority_steps, rotates=rotates
+        )
         self.detours = DetourListener(tasks, consumer.hostname, consumer.app.tasks, self._serves)
         transport.adapt(tasks.channel, self)
 

@@ -27,7 +27,7 @@ def largest_pack(main: MainProcess, task: Task, queue: str) -> int:
     if size := getattr(task, "batch_size", None):
         return int(size)
     would_show = (
-        main.stock.wants_resources(queue)
+        main.resources.wants_resources(queue)
         or main.worker.max_tasks_per_child
         or task.Request.is_customised
         or signals.task_received.receivers
@@ -54,7 +54,7 @@ class _Alone(Request):  # type: ignore[misc]
 class Cut:
     """The winding up of a pack in which one job has run on, been stopped or died.
 
-    The chores thread settles the jobs before it, and gives back those after it. It then makes the
+    The background_calls thread settles the jobs before it, and gives back those after it. It then makes the
     request that this job would have had in a message of its own, for its hooks and its limits.
     """
 
@@ -67,18 +67,18 @@ class Cut:
         self.told: set[str] = set()
 
     def begin(self, index: int) -> None:
-        delivery, chores = self._assignment.delivery, self._main.chores
+        delivery, background_calls = self._assignment.delivery, self._main.background_calls
         finished: list[tuple[Ending, Report | None]] = list(self._assignment.slot.in_tray())
         self.told = {ending.id for ending, _ in finished}
         if rest := delivery.ids[index + 1 :]:
             # A run can be stopped, or die, before its claim.
             is_over = self._assignment.cause is not None
             give_back = partial(self._main.fleet.give_back, unclaimed_too=is_over)
-            chores.add(partial(give_back, delivery, rest, size_after(index)))
+            background_calls.add(partial(give_back, delivery, rest, size_after(index)))
         if finished:
-            chores.add(partial(self._settle, finished))
+            background_calls.add(partial(self._settle, finished))
         if delivery.ids[index] not in self.told:
-            chores.add(partial(self._leave_alone, delivery.ids[index]))
+            background_calls.add(partial(self._mark_running_alone, delivery.ids[index]))
 
     def with_the_job(self, then: Callable[[Request], None]) -> None:
         """Call `then` with the remaining job's request, now or once it has been made."""
@@ -94,9 +94,9 @@ class Cut:
             if report and ending.id in ours:
                 events.send_all(self._pack.eventer, self._pack.task, report)
 
-    def _leave_alone(self, job_id: str) -> None:
+    def _mark_running_alone(self, job_id: str) -> None:
         pack = self._pack
-        if not (payload := self._main.fleet.leave_alone(self._assignment.delivery, job_id)):
+        if not (payload := self._main.fleet.mark_running_alone(self._assignment.delivery, job_id)):
             return
         with suppress(InvalidTaskError, *GARBLED):  # the pool process fails such a job
             args, kwargs, headers = call_of(payload)

@@ -16,16 +16,16 @@ from celery.worker import state as worker_state
 from taskqueues.background import Loop
 from taskqueues.celery_hooks.patches import green, prefork
 from taskqueues.db.outage import outlasting_outage
-from taskqueues.model.attempts import Delivery, Ending, verdict_of
+from taskqueues.model.attempts import Delivery, Ending, succeeded_or_failed
 from taskqueues.model.resources import Inventory
-from taskqueues.servers.interface import Fleet, fleet_of, servers_of
-from taskqueues.worker.bot.failures import Conduct
+from taskqueues.servers.interface import DirectServers, direct_servers_of, servers_of
+from taskqueues.worker.bot.failures import FailureTracker
 from taskqueues.worker.bot.poller import Poller
-from taskqueues.worker.bot.resources import Holding, Stock
+from taskqueues.worker.bot.resources import FreeResources, Holding
 from taskqueues.worker.logs.jobs import Logs
 from taskqueues.worker.main.heartbeat import Heartbeat
 from taskqueues.worker.main.supervisor import Supervisor
-from taskqueues.worker.main.timings import Paces
+from taskqueues.worker.main.timings import TaskTimings
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 _EXIT_SECONDS = 3
 
 
-class Chores:
+class BackgroundCalls:
     def __init__(self) -> None:
         # A signal handler may add a chore, and `SimpleQueue` is the one queue that allows it.
         self._waiting: SimpleQueue[Callable[[], object]] = SimpleQueue()
@@ -44,7 +44,7 @@ class Chores:
         self._waiting.put(chore)
 
     def finish(self, seconds: float) -> None:
-        """Wait up to `seconds` for the chores that have been added so far."""
+        """Wait up to `seconds` for the background_calls that have been added so far."""
         done: list[bool] = []
         self.add(partial(done.append, True))
         deadline = time.monotonic() + seconds
@@ -69,8 +69,8 @@ class MainProcess:
         self.on_free_place: Callable[[], None] = lambda: None
         self.has_processes = issubclass(worker.pool_cls, Prefork)
         self.can_stop_runs = self.has_processes or worker.pool_cls.is_green
-        self.chores = Chores()
-        self.paces = Paces(self._report_pack_size)
+        self.background_calls = BackgroundCalls()
+        self.timings = TaskTimings(self._report_pack_size)
         self.supervisor = Supervisor(
             self.record,
             self.fetch_anew,
@@ -94,9 +94,9 @@ class MainProcess:
         # The list in Redis from which the latest message came.
         self.last_source = ""
         # `BotStep` replaces these three if the worker is a bot.
-        self.stock = Stock(Inventory(), None, self.holdings)
+        self.resources = FreeResources(Inventory(), None, self.holdings)
         self.poller: Poller | None = None
-        self.conduct: Conduct | None = None
+        self.failure_tracker: FailureTracker | None = None
         self._has_started = False
 
     def start(self) -> None:
@@ -104,7 +104,7 @@ class MainProcess:
             return
         self._has_started = True
         prefork.stop_pool_after_the_loop(self.worker)
-        self.chores.loop.start()
+        self.background_calls.loop.start()
         self.heartbeat.loop.start()
         Loop("supervising jobs", self.supervisor.look_at_all).start()
         atexit.register(self._finish)
@@ -116,15 +116,17 @@ class MainProcess:
             self.supervisor.is_stopping_all = True
 
     def record(self, delivery: Delivery, endings: list[Ending]) -> None:
-        """Have the chores thread settle jobs that no pool process will settle."""
+        """Have the background_calls thread settle jobs that no pool process will settle."""
         if endings:
-            self.chores.add(partial(self.servers.settle, delivery, endings))
-            if self.conduct:
-                self.chores.add(partial(self.conduct.note, delivery, verdict_of(endings)))
+            self.background_calls.add(partial(self.servers.settle, delivery, endings))
+            if self.failure_tracker:
+                self.background_calls.add(
+                    partial(self.failure_tracker.note, delivery, succeeded_or_failed(endings))
+                )
 
     @property
-    def fleet(self) -> Fleet:
-        return fleet_of(self.worker.app)
+    def fleet(self) -> DirectServers:
+        return direct_servers_of(self.worker.app)
 
     @property
     def matched_queues(self) -> Container[str]:
@@ -143,7 +145,7 @@ class MainProcess:
 
     def _report_pack_size(self, task: str, queue: str, size: int) -> None:
         node = self.worker.hostname
-        self.chores.add(partial(self.fleet.report_pack_size, task, queue, node, size))
+        self.background_calls.add(partial(self.fleet.report_pack_size, task, queue, node, size))
 
     def _rate_limited(self) -> list[Delivery]:
         buckets = filter(None, self.worker.consumer.task_buckets.copy().values())
@@ -153,11 +155,13 @@ class MainProcess:
     def fetch_anew(self) -> None:
         """Restart a bot's blocking fetch, which names only the queues open at its start."""
         if self.poller:
-            self.chores.add(partial(self.fleet.wake, self.poller.subscriptions.wake_queue))
+            self.background_calls.add(
+                partial(self.fleet.wake, self.poller.subscriptions.wake_queue)
+            )
 
     def _finish(self) -> None:
         self.supervisor.release_stopped()
-        self.chores.finish(_EXIT_SECONDS)
+        self.background_calls.finish(_EXIT_SECONDS)
         self.logs.finish(_EXIT_SECONDS)
         if self.poller:
             self.poller.finish()

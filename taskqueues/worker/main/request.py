@@ -109,7 +109,9 @@ class JobRequest(Request):  # type: ignore[misc]
         main, queue = self.main, self.delivery_info["routing_key"]
         self.delivery = self.delivery._replace(
             matched_queue=queue if queue in main.matched_queues else None,
-            bot=main.conduct.bot_id if main.conduct and queue in main.matched_queues else None,
+            bot=main.failure_tracker.bot_id
+            if main.failure_tracker and queue in main.matched_queues
+            else None,
             devices=self.holding.devices,
             max_lost=getattr(self.task, "max_lost_deliveries", None),
         )
@@ -124,7 +126,7 @@ class JobRequest(Request):  # type: ignore[misc]
         limit_time(main, assignment, self)
         if goes_in_turn:
             self.cut = Cut(main, self, assignment)
-            assignment.wind_up = self.cut.begin
+            assignment.split_pack = self.cut.begin
         main.supervisor.watch(assignment)
         main.handed_over[self.delivery.token], self.holding = self, NOTHING
         handover = Handover(
@@ -190,8 +192,8 @@ class JobRequest(Request):  # type: ignore[misc]
         if self.assignment.cause or not isinstance(returned, Reports):
             self._on_death(returned if isinstance(returned, ExceptionInfo) else None)
             return
-        if self.main.conduct:
-            self.main.conduct.note(self.delivery, returned.verdict)
+        if self.main.failure_tracker:
+            self.main.failure_tracker.note(self.delivery, returned.verdict)
         cut = self.cut
         self.leave_pool()
         self._note_pace(returned)
@@ -211,7 +213,7 @@ class JobRequest(Request):  # type: ignore[misc]
         assert self.delivery
         if returned.begun and not batching_of(self.task):
             queue = self.delivery_info["routing_key"]
-            self.main.paces.note(
+            self.main.timings.note(
                 self.task.name,
                 queue,
                 returned.succeeded,
@@ -272,10 +274,10 @@ class JobRequest(Request):  # type: ignore[misc]
 
     def _take_resources(self) -> bool:
         if self.delivery and self.delivery.granted:  # the gateway has chosen its units
-            self.holding = self.main.stock.holding_of("", self.delivery.devices or {})
+            self.holding = self.main.resources.holding_of("", self.delivery.devices or {})
             return True
         self.holding = NOTHING
-        taken = self.main.stock.take(self.delivery_info["routing_key"], self._source)
+        taken = self.main.resources.take(self.delivery_info["routing_key"], self._source)
         self.holding = taken or NOTHING
         return taken is not None
 

@@ -25,7 +25,7 @@ from celery.exceptions import TimeLimitExceeded
 from taskqueues.model.attempts import Delivery, Ending, Outcome
 from taskqueues.model.messages.results import encode_error
 from taskqueues.model.packs import BATCH_OVERRAN, OVERRUN_SECONDS
-from taskqueues.running.board import TRAYS, Board, Slot
+from taskqueues.running.board import TRAYS, Board, SharedSlot
 from taskqueues.worker import programs
 from taskqueues.worker.bot.resources import Holding
 
@@ -51,7 +51,7 @@ class Assignment:
     """A delivery that the pool has been given."""
 
     delivery: Delivery
-    slot: Slot
+    slot: SharedSlot
     holding: Holding
     time_limit: float | None = None
     soft_time_limit: float | None = None
@@ -59,7 +59,7 @@ class Assignment:
     send_signal: Callable[[int], None]
     raise_soft_limit: Callable[[], None]
     # For a pack whose jobs run in turn: it sees to all of them but the one at this index.
-    wind_up: Callable[[int], None] | None = None
+    split_pack: Callable[[int], None] | None = None
     # The index of the job at which it was cut.
     cut_at: int | None = None
     stop_signal: int = signal.SIGTERM
@@ -94,7 +94,7 @@ class Supervisor:
         # Set in a cold shutdown. Celery would stop only the runs that it has seen begin.
         self.is_stopping_all = False
 
-    def new_slot(self, *, with_tray: bool) -> Slot:
+    def new_slot(self, *, with_tray: bool) -> SharedSlot:
         taken = {each.slot.tray for each in self.assignments()} if with_tray else ()
         free = (tray for tray in range(TRAYS if with_tray else 0) if tray not in taken)
         return self._board.new_slot(self._by_slot, next(free, None))
@@ -146,10 +146,10 @@ class Supervisor:
         assignment.send_signal(assignment.stop_signal)
 
     def _cut(self, assignment: Assignment) -> None:
-        if assignment.wind_up and assignment.cut_at is None:
+        if assignment.split_pack and assignment.cut_at is None:
             assignment.slot.order_cut()
             assignment.cut_at = assignment.slot.last_job
-            assignment.wind_up(assignment.cut_at)
+            assignment.split_pack(assignment.cut_at)
 
     def look_at_all(self) -> float:
         """Cut packs, enforce time limits, and kill runs that outlast their grace."""
@@ -173,7 +173,7 @@ class Supervisor:
         """Check one assignment, and return the seconds until it needs checking again."""
         if self.is_stopping_all:
             self.stop(assignment, Cause.SHUTDOWN)
-        if assignment.wind_up and assignment.cut_at is None and not assignment.cause:
+        if assignment.split_pack and assignment.cut_at is None and not assignment.cause:
             if (left := OVERRUN_SECONDS - assignment.slot.seconds_used) > 0:
                 return left
             self._cut(assignment)

@@ -25,7 +25,7 @@ class _Pace:
     reported_at: float = -math.inf
 
 
-class Paces:
+class TaskTimings:
     def __init__(self, report: Callable[[str, str, int], None]) -> None:
         """`report` takes a task, a queue and a size, and must not block."""
         self._report = report

@@ -1,1 +1,1 @@
-"""What runs in the pool: claiming jobs, calling their tasks and committing. Start at `attempt.py`."""
+"""What runs in the pool: the claim, the task and the commit. Start at `attempt.py`."""

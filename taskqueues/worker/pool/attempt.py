@@ -14,9 +14,9 @@ from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
 from taskqueues.model.records import ReadyChord, Writes
 from taskqueues.model.text import first_line
 from taskqueues.producer.collect import Collector, collecting
-from taskqueues.running.board import Slot
+from taskqueues.running.board import SharedSlot
 from taskqueues.running.run import Run, running
-from taskqueues.servers.interface import Fleet, Local, Servers, StartBody
+from taskqueues.servers.interface import DirectServers, Local, Servers, StartBody
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ def attempt(servers: Servers, delivery: Delivery, run: RunClaims) -> set[str]:
     return ids
 
 
-def new_run(servers: Servers, claim: Claim, slot: Slot) -> Run:
+def new_run(servers: Servers, claim: Claim, slot: SharedSlot) -> Run:
     follow_ups = Collector(servers.database_url, continues=True, writes=Writes(cause_id=claim.id))
     return Run(servers, claim, servers.transaction(claim.token), follow_ups, slot)
 
@@ -89,7 +89,7 @@ def timed(run: Run, call: Callable[[], T]) -> T:
 def _claim(servers: Servers, delivery: Delivery) -> list[Claim]:
     if delivery.granted:
         return [delivery.granted]
-    claims = outlasting_outage(lambda: cast(Fleet, servers).claim(delivery))
+    claims = outlasting_outage(lambda: cast(DirectServers, servers).claim(delivery))
     if not claims:
         logger.info("Job %r is not this worker's to run; dropping the message", delivery.ids[0])
     return claims

@@ -21,7 +21,7 @@ from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.packs import BATCH_OVERRAN
 from taskqueues.model.records import Result
 from taskqueues.producer.collect import Collector
-from taskqueues.running.board import Slot
+from taskqueues.running.board import SharedSlot
 from taskqueues.running.run import Run
 from taskqueues.servers.interface import servers_of
 from taskqueues.worker.logs.jobs import Capture
@@ -38,7 +38,7 @@ class Batch:
     def __init__(
         self,
         task: Task,
-        slot: Slot,
+        slot: SharedSlot,
         devices: Mapping[str, list[str]],
         call_for: Callable[[Claim], Call],
         capture: Capture | None,

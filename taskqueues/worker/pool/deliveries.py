@@ -23,13 +23,13 @@ from kombu.serialization import loads, prepare_accept_content
 
 from taskqueues.celery_hooks.patches.tracer import Tracer
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome, verdict_of
+from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome, succeeded_or_failed
 from taskqueues.model.messages.envelope import Call, call_of
 from taskqueues.model.messages.payload import GARBLED, Decoded
 from taskqueues.model.packs import batching_of
 from taskqueues.model.records import Payload, Taken
 from taskqueues.model.text import first_line
-from taskqueues.running.board import Slot
+from taskqueues.running.board import SharedSlot
 from taskqueues.running.run import Run
 from taskqueues.servers.interface import Servers, servers_of
 from taskqueues.worker import programs
@@ -55,7 +55,7 @@ class Handover(NamedTuple):
 
     task: Task
     delivery: Delivery
-    slot: Slot
+    slot: SharedSlot
     holding: Holding
     has_own_process: bool
     # False for a pack while events are off, since a pack's reports are used only for events.
@@ -120,7 +120,7 @@ class _Jobs:
         self._endings: list[Ending] = []
         self.traced: dict[str, tuple[Decoded, trace_ok_t]] = {}
 
-    def attempt(self, delivery: Delivery, slot: Slot) -> set[str]:
+    def attempt(self, delivery: Delivery, slot: SharedSlot) -> set[str]:
         servers = servers_of(self._task.app)
         run: RunClaims
         if batching_of(self._task):
@@ -135,10 +135,10 @@ class _Jobs:
     def reports(self, committed: set[str]) -> Reports:
         jobs = [self._report(job_id) for job_id in self.traced if job_id in committed]
         succeeded = sum(ending.outcome == Outcome.SUCCEEDED for ending in self._endings)
-        seconds, verdict = self._ended - self._began, verdict_of(self._endings)
+        seconds, verdict = self._ended - self._began, succeeded_or_failed(self._endings)
         return Reports(len(self._endings), succeeded, seconds, list(filter(None, jobs)), verdict)
 
-    def attempt_or_lose(self, delivery: Delivery, slot: Slot) -> set[str]:
+    def attempt_or_lose(self, delivery: Delivery, slot: SharedSlot) -> set[str]:
         try:
             return self.attempt(delivery, slot)
         except Exception as error:  # a thread pool would swallow it
@@ -148,7 +148,7 @@ class _Jobs:
                 servers_of(self._task.app).settle(delivery, endings)
             return set()
 
-    def _keep(self, slot: Slot, ending: Ending) -> bool:
+    def _keep(self, slot: SharedSlot, ending: Ending) -> bool:
         return slot.put_in_tray((ending, self._report(ending.id)))
 
     def _report(self, job_id: str) -> Report | None:
@@ -231,13 +231,13 @@ def run_here(task: Task, job: Taken, worker: str, holding: Holding) -> BaseExcep
     tracer = trace.build_tracer(task.name, task, app=task.app)
     jobs = _Jobs(task, tracer, call, holding, capture, wants_reports=True)
     delivery = Delivery([job.id], [job.generation], str(uuid.uuid4()), worker, job.queue)
-    jobs.attempt(delivery._replace(devices=holding.devices), Slot())
+    jobs.attempt(delivery._replace(devices=holding.devices), SharedSlot())
     keeper.store()
     return next((traced.info.retval for _, traced in jobs.traced.values() if traced.info), None)
 
 
 @contextmanager
-def _unless_stopped(slot: Slot) -> Iterator[None]:
+def _unless_stopped(slot: SharedSlot) -> Iterator[None]:
     """Publish this process's pid for the supervisor, and raise `Stopped` if it orders a stop.
 
     The order is checked again at the end, so that a process which is about to be signalled does not

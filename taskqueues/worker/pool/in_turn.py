@@ -8,15 +8,15 @@ from typing import cast
 from taskqueues.db.outage import outlasting_outage
 from taskqueues.model.attempts import Claim, Delivery, Ending
 from taskqueues.model.packs import OVERRUN_SECONDS, size_after
-from taskqueues.running.board import Slot
-from taskqueues.servers.interface import Fleet, Servers
+from taskqueues.running.board import SharedSlot
+from taskqueues.servers.interface import DirectServers, Servers
 from taskqueues.worker.pool.attempt import Execute, Finished, new_run, run_one
 
 
 def in_turn(
     servers: Servers,
     delivery: Delivery,
-    slot: Slot,
+    slot: SharedSlot,
     execute: Execute,
     keep: Callable[[Ending], bool],
     claims: Sequence[Claim],
@@ -36,7 +36,7 @@ def in_turn(
         if begun and (slot.is_cut or has_failed or time.monotonic() > deadline):
             slot.reset_stopwatch()
             rest, size = [each.id for each in claims[begun:]], size_after(begun)
-            outlasting_outage(partial(cast(Fleet, servers).give_back, delivery, rest, size))
+            outlasting_outage(partial(cast(DirectServers, servers).give_back, delivery, rest, size))
             break
         run, is_last = new_run(servers, claim, slot), claim is claims[-1]
         try:

@@ -27,7 +27,7 @@ from taskqueues.servers.client import Client
 from taskqueues.version import VERSION
 from taskqueues.worker.bot.boot import declared_in
 from taskqueues.worker.bot.options import Declared, merge
-from taskqueues.worker.bot.resources import Stock
+from taskqueues.worker.bot.resources import FreeResources
 from taskqueues.worker.main.boot import JobsStep, refusing_to_start
 from taskqueues.worker.main.intake import free_places
 from taskqueues.worker.main.process import MainProcess, main_process_of
@@ -211,7 +211,7 @@ class RemoteStep(bootsteps.Step):  # type: ignore[misc]
             declared = declared_in(options) or Declared({}, Inventory(), [])
             declared = declared.of_worker(worker.hostname, is_complete=not app._dimension_providers)
         owner = main.servers.settings.gateway_url, declared.dimensions["id"]
-        main.stock = Stock(declared.inventory, owner, main.holdings)
+        main.resources = FreeResources(declared.inventory, owner, main.holdings)
         client = Client(main.servers.settings)
         worker.taskqueues_intake = RemoteIntake(main, client, declared, app._dimension_providers)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from celery import Celery
 
 from taskqueues.broker.broadcasts import BUSY_SECONDS, listen_for_busy
-from taskqueues.broker.connection import Broker, Link
+from taskqueues.broker.connection import Broker, RedisLink
 from taskqueues.db.sql import Sql
 from taskqueues.gateway.hub import Hub
 from taskqueues.matching import crews
@@ -19,13 +19,13 @@ _PAUSE = 0.2
 _WOKEN_AT_A_TIME = 16
 
 
-class Lookout:
+class QueueWatcher:
     def __init__(self, app: Celery, db: Sql, settings: Settings, hub: Hub) -> None:
         self._db = db
         self._settings = settings
         self._hub = hub
         self._broker = Broker(app, _BROKER_TIMEOUT)
-        self._listener: tuple[Link, Callable[[float], None]] | None = None
+        self._listener: tuple[RedisLink, Callable[[float], None]] | None = None
         self._heard_at: dict[str, float] = {}
         # For each of those lists, the ids of the bots that matched its queue when it was announced.
         self._bot_ids: dict[str, list[str]] = {}

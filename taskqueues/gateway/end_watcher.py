@@ -14,7 +14,7 @@ _PAUSE = 0.02
 _REST = 9
 
 
-class Watch:
+class EndWatcher:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._waiting: dict[asyncio.Event, Collection[str]] = {}
