@@ -144,7 +144,7 @@ class FilterForm:
     fields: Sequence[Field]
     choices: Sequence[Choices] = ()
     # Its buttons, each with the page that it loads.
-    buttons: Sequence[Link] = (Link("FilterForm", ""),)
+    buttons: Sequence[Link] = (Link("Filter", ""),)
 
 
 @dataclass(frozen=True)

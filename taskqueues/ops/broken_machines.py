@@ -1,14 +1,14 @@
 """What `explain` says of a job that waits because of a failure or a quarantined unit."""
 
 from taskqueues.db.sql import Sql
-from taskqueues.matching import detours
 from taskqueues.matching.probation import evidence, rules
 from taskqueues.model.display import spelled
 from taskqueues.settings import Settings
+from taskqueues.store.dispatch import detoured
 
 
 def why_avoiding(sql: Sql, job_id: str) -> str | None:
-    detour = detours.of_job(sql, job_id)
+    detour = detoured.of_job(sql, job_id)
     if not (detour and detour.avoids):
         return None
     if detour.units:

@@ -93,6 +93,7 @@ NAMESAKES = {
     "worker/main/packs.py": "time_limit",
     "celery_hooks/patches/canvas.py": "continues",
     "db/held.py": "bind",
+    "db/migrations/runner.py": "__path__",
     "ops/snapshot.py": "waiting",
     "relay/fairness/limits.py": "wait",
 }

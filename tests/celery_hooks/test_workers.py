@@ -99,6 +99,7 @@ def test_each_end_sends_its_signal_once_on_a_worker(world, cluster, configure):
     )
 
 
+@pytest.mark.guarantee("after-commit")
 def test_after_commit_sees_the_result_and_shares_the_sessions_fate(app, world, cluster):
     cluster.standard()
     with app.engine.begin() as connection:

@@ -16,6 +16,7 @@ def produce(first):
 
 
 @pytest.mark.parametrize("how", ["crash", "freeze"])
+@pytest.mark.guarantee("rides-out-outages")
 def test_postgres_is_away_for_longer_than_a_lease(world, cluster, postgres, configure, how):
     configure(lease_seconds=3)
     cluster.relay()

@@ -2,13 +2,10 @@ import pytest
 from sqlalchemy import create_engine, text
 
 from taskqueues import App, TaskQueuesError
-from taskqueues.cron.tables import crons
-from taskqueues.cursor.tables import cursors
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.schema import REVISION, check_schema, metadata
 from taskqueues.db.url import parse_url
-from taskqueues.matching.tables import bots
-from taskqueues.store.lifecycle.tables import live_jobs
+from tests.released.interface import modules
 from tests.support import command, in_parallel
 
 CATALOGUE = """
@@ -35,7 +32,7 @@ def test_migrations_give_the_declared_schema(app, make_database):
             CREATE SCHEMA taskqueues;
             CREATE FUNCTION taskqueues.now() RETURNS timestamptz LANGUAGE sql AS 'SELECT now()'
         """)
-        assert {live_jobs, bots, crons, cursors} < set(metadata.tables.values())
+        list(modules())  # each table is declared beside its statements
         metadata.create_all(declared)
         assert catalogue(declared) == catalogue(migrated)
         assert len(catalogue(migrated)) > 80

@@ -22,6 +22,7 @@ def proxy(postgres, database_url, cluster):
         yield made
 
 
+@pytest.mark.guarantee("rides-out-outages")
 def test_a_task_waits_for_a_free_connection(app, world, cluster, database_url):
     worker = cluster.standard()
     result = project.parent.delay("x", fail=False, gate="gate")
@@ -50,6 +51,7 @@ def test_a_process_that_cannot_claim_is_left_to_wait(app, world, cluster, databa
     assert world.outcomes(result) == ["succeeded"]
 
 
+@pytest.mark.guarantee("bounded-losses")
 def test_a_lease_that_could_not_be_renewed_is_not_taken(
     app, world, cluster, database_url, configure
 ):
@@ -77,6 +79,7 @@ def test_a_lease_that_could_not_be_renewed_is_not_taken(
     assert world.outcomes(result) == ["succeeded"]
 
 
+@pytest.mark.guarantee("rides-out-outages")
 def test_every_role_comes_back_from_a_standby(app, world, cluster, postgres, proxy, scratch):
     relay, bot = cluster.relay(), cluster.bot("b", "os=a", options=["-Q", "celery", "-c", "2"])
     held = effect.delay("held", "gate")
@@ -118,6 +121,7 @@ def test_a_connection_that_turns_read_only_is_replaced(app, world):
 
 
 @pytest.mark.parametrize("pool_start", ["fork", "spawn"])
+@pytest.mark.guarantee("own-time-only")
 def test_time_limits_count_only_the_tasks_own_time(
     app, world, cluster, postgres, monkeypatch, pool_start
 ):
@@ -140,6 +144,7 @@ def test_time_limits_count_only_the_tasks_own_time(
     assert len(world.starts()) == 3
 
 
+@pytest.mark.guarantee("rides-out-outages")
 def test_a_settle_outlasts_a_statement_timeout(app, world, cluster, database_url, configure):
     configure(lease_seconds=2)
     cluster.env["PGOPTIONS"] = "-c statement_timeout=500"
@@ -156,6 +161,7 @@ def test_a_settle_outlasts_a_statement_timeout(app, world, cluster, database_url
     assert world.effects() == {"held": 1}
 
 
+@pytest.mark.guarantee("rides-out-outages")
 def test_every_role_gives_up_on_a_silent_connection(app, world, cluster, proxy, configure):
     configure(lease_seconds=4, max_lost_deliveries=1)
     world.sql("INSERT INTO counters VALUES ('n', 0)")
@@ -191,6 +197,7 @@ def test_a_stuck_relay_says_so_and_can_be_stopped(cli, cluster, database_url, po
     ],
     ids=["session", "bare"],
 )
+@pytest.mark.guarantee("commits-once")
 def test_a_worker_finds_out_that_its_settle_went_through(
     app, world, cluster, proxy, database_url, task, requests, written
 ):
@@ -216,6 +223,7 @@ def test_a_tasks_own_send_whose_answer_was_lost_is_not_repeated(app, world, clus
     assert world.effects() == {"x child": 1, "x delayed": 1}
 
 
+@pytest.mark.guarantee("rides-out-outages")
 def test_restarts_cost_a_job_with_a_session_nothing(app, world, cluster, postgres, configure):
     configure(max_lost_deliveries=1)
     world.sql("INSERT INTO counters VALUES ('n', 0)")

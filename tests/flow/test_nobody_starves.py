@@ -118,6 +118,7 @@ def test_a_tenant_gains_nothing_from_asking_for_many_amounts(world, cluster, sen
     assert max(starts.values()) <= 2 * min(starts["one"], starts["many"]), starts
 
 
+@pytest.mark.guarantee("safe-deploys")
 def test_in_a_deploy_jobs_wait_in_order_for_the_busy_worker_that_knows_their_task(
     world, cluster, send, configure
 ):

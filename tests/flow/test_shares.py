@@ -24,6 +24,7 @@ def tenants(jobs):
     return "".join(job.tags.get("tenant", "-") for job in jobs)
 
 
+@pytest.mark.guarantee("fair-shares")
 def test_tenants_take_turns_by_weight_within_a_priority(app, world):
     send(world, echo.s(), "a", 20, priority=1)
     send(world, echo.s(), "b", 30, priority=1, weight=3)

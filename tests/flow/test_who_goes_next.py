@@ -113,6 +113,7 @@ def test_a_tenant_loses_nothing_by_its_jobs_that_cannot_run():
     assert_about_equal(starts_by_tenant(farm, skip=200), 2, 1.1)
 
 
+@pytest.mark.guarantee("safe-deploys")
 def test_in_a_deploy_jobs_wait_in_order_for_the_busy_worker_that_knows_their_task():
     streams = [Stream("own", seconds=30), Stream(task="new", limits=(ONE,), jobs=5, at=1)]
     workers = [Worker(tasks=("old",)), Worker(("q", "own"))]
@@ -173,6 +174,7 @@ def is_room_kept(farm, job, worker):
 
 
 @pytest.mark.parametrize("hundreds", range(4))
+@pytest.mark.guarantee("no-idling")
 def test_no_process_idles_beside_a_job_that_it_may_run_and_every_job_runs(hundreds):
     for seed in range(500 * hundreds, 500 * (hundreds + 1)):
         streams, farm = random_farm(seed)
@@ -199,6 +201,7 @@ def is_rival(job, other):
 
 
 @pytest.mark.parametrize("half", range(2))
+@pytest.mark.guarantee("no-starving")
 def test_the_first_job_of_a_line_is_passed_by_a_bounded_number(half):
     for seed in range(half, 200, 2):
         (streams, farm), passes = endless_farm(seed), Counter()
@@ -245,6 +248,7 @@ def unfairness(seed, queues):
 
 
 @pytest.mark.parametrize(("queues", "factor"), [(1, 1.2), (4, 2)])
+@pytest.mark.guarantee("fair-shares")
 def test_tenants_get_starts_in_proportion_to_their_weights(queues, factor):
     for seed in range(40):
         assert unfairness(seed, queues) <= factor, seed

@@ -41,10 +41,12 @@ def simplified(document):
     """Every request has a good token, and calls within calls are small, or drawing one is slow."""
     del document["security"]
     schemas = document["components"]["schemas"]
-    fields = {name: schemas["Call"]["properties"][name] for name in ("args", "immutable", "key")}
+    fields = {
+        name: schemas["CallBody"]["properties"][name] for name in ("args", "immutable", "key")
+    }
     inner = {"properties": fields | {"task": {"const": "a"}}, "required": ["task"]}
-    schemas = json.loads(json.dumps(schemas).replace('schemas/Call"', 'schemas/Inner"'))
-    document["components"]["schemas"] = schemas | {"Inner": schemas["Call"] | inner}
+    schemas = json.loads(json.dumps(schemas).replace('schemas/CallBody"', 'schemas/Inner"'))
+    document["components"]["schemas"] = schemas | {"Inner": schemas["CallBody"] | inner}
     return document
 
 

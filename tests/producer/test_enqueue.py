@@ -47,6 +47,7 @@ def test_one_statement_on_the_callers_transaction_and_no_call_to_redis(app, worl
     assert world.redis.info("stats")["total_connections_received"] == connections
 
 
+@pytest.mark.guarantee("no-ghosts")
 def test_savepoints(app, world):
     session = scoped_session(sessionmaker(app.engine))
     with session.begin_nested():
@@ -166,6 +167,7 @@ def test_where_a_job_goes(app, world):
     assert "dimensions" not in members.tasks[0].options
 
 
+@pytest.mark.guarantee("no-ghosts")
 def test_a_canvas_sent_with_delay_commits_whole_or_not_at_all(world):
     with pytest.raises(TaskQueuesError):
         group(echo.s(1), chain(echo.s(object()), echo.s())).delay()

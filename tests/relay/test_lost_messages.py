@@ -10,6 +10,7 @@ from tests.support import effects, frozen, once_each, restart, throughout, until
 
 
 @pytest.mark.parametrize(("how", "count"), [("restart", 100), ("flushall", 300)])
+@pytest.mark.guarantee("redis-is-disposable")
 def test_the_broker_loses_everything(world, cluster, redis, how, count):
     cluster.relay()
     world.enqueue_all(effects(count))
@@ -37,6 +38,7 @@ def test_a_wipe_overrides_the_back_off_of_resends(world, cluster):
     until(lambda: world.redis.llen("celery"), patience=30)  # the back-off would take 60 s
 
 
+@pytest.mark.guarantee("redis-is-disposable")
 def test_one_message_is_deleted_from_among_others(world, cluster):
     cluster.relay()
     world.enqueue_all(effects(10))
@@ -58,6 +60,7 @@ def test_a_lost_message_is_missed_behind_plain_celery_messages(world, cluster):
     until(lambda: world.redis.llen("celery") == 151)
 
 
+@pytest.mark.guarantee("never-early")
 def test_a_countdown_outlives_a_redis_restart(world, cluster, redis):
     cluster.standard()
     result = effect.apply_async(["x"], countdown=10)
@@ -80,6 +83,7 @@ def test_enqueueing_while_redis_is_frozen(world, cluster, redis):
     assert world.effects() == once_each(20)
 
 
+@pytest.mark.guarantee("at-least-once")
 def test_a_relay_that_died_between_taking_and_publishing(world, cluster):
     world.enqueue_all(effects(20))
     assert len(lanes.take(world.db, [lanes.Room("celery", 0, 10, 10, 2**20)])) == 10
@@ -88,6 +92,7 @@ def test_a_relay_that_died_between_taking_and_publishing(world, cluster):
     assert world.effects() == once_each(20)
 
 
+@pytest.mark.guarantee("at-least-once")
 def test_two_relays_of_which_one_is_killed_again_and_again(world, cluster, configure):
     configure(broker_window=20)
     doomed, _ = cluster.relay("doomed"), cluster.relay("steady")

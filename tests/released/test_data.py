@@ -53,6 +53,7 @@ def test_commands_print_what_the_release_printed(migrated, record):
         assert missing_from(printed(line), old, values=False) == [], line
 
 
+@pytest.mark.guarantee("data-outlives-releases")
 def test_results_read_as_they_were_stored(app, migrated):
     assert app.AsyncResult("succeeded").get(PATIENCE) == [["a\0b 🦀", {"deep": [1.5, None]}], {}]
     assert app.AsyncResult("plain").get(PATIENCE) == "plain"
@@ -119,6 +120,7 @@ def go_on_with_what_0015_added(app, world, cluster):
     return dict.fromkeys([*steps, *(f"count {n}" for n in range(4)), "idempotent"], "w")
 
 
+@pytest.mark.guarantee("data-outlives-releases")
 def test_everything_runs_to_the_right_end(app, world, migrated, cluster, configure, record):
     configure(lease_seconds=2)
     cluster.env |= {"PROJECT_HAS_LIMITS": "1", "PROJECT_INCLUDES": tasks.__name__}

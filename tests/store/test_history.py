@@ -15,6 +15,7 @@ def outcomes(app, result):
     return [(each.number, each.outcome) for each in app.jobs.history(result.id)]
 
 
+@pytest.mark.guarantee("full-history")
 def test_history_follows_a_job_from_worker_to_worker(app, cli, world, cluster, configure):
     configure(lease_seconds=2)
     result = effect.delay("x", "gate")
@@ -60,6 +61,7 @@ def test_a_retry_gives_the_whole_budget_back_and_keeps_the_history(app, world):
     assert all("KeyError" in each.error for each in app.jobs.history(result.id))
 
 
+@pytest.mark.guarantee("full-history")
 def test_history_is_bounded_and_goes_with_its_job(app, world):
     result = flaky.delay("x", 9)
     for _ in range(8):

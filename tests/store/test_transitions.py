@@ -114,12 +114,13 @@ def test_the_architectures_diagram_names_every_transition():
 
 
 def test_no_other_package_names_the_stores_tables():
-    ours = re.findall(r'Table\(\s*"(\w+)"', (ROOT / "taskqueues/store/tables.py").read_text())
+    declarations = "".join(path.read_text() for path in (ROOT / "taskqueues/store").rglob("*.py"))
+    ours = re.findall(r'Table\(\s*"(\w+)"', declarations)
     assert {f"taskqueues.{name}" for name in ours} <= metadata.tables.keys()
     in_sql = re.compile(rf"(FROM|JOIN|INTO|UPDATE) taskqueues\.({'|'.join([*ours, 'jobs'])})\b")
     naming = [
         path for path in (ROOT / "taskqueues").rglob("*.py") if in_sql.search(path.read_text())
     ]
-    assert {path.relative_to(ROOT).parts[1] for path in naming if "versions" not in path.parts} == {
-        "store"
-    }
+    assert {
+        path.relative_to(ROOT).parts[1] for path in naming if "migrations" not in path.parts
+    } == {"store"}

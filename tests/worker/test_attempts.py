@@ -172,6 +172,7 @@ def test_a_cancelled_run_does_not_take_its_ids_next_job_for_itself(app, world, c
     assert not world.starts("after old")
 
 
+@pytest.mark.guarantee("after-commit")
 def test_a_long_hook_after_the_commit_is_not_taken_for_a_lost_lease(world, cluster, configure):
     configure(lease_seconds=1)
     worker = cluster.standard()
@@ -230,6 +231,7 @@ def test_an_async_jobs_coroutines_end_with_it(world, cluster):
 
 
 @pytest.mark.parametrize("pool", ["prefork", "threads"])
+@pytest.mark.guarantee("one-settler")
 def test_only_the_process_that_claimed_a_job_settles_it(world, cluster, pool):
     cluster.standard(f"--pool={pool}", "--concurrency=1")
     expected = {"exit": 3, "raise": 1, "return": 0, "write": 1, "rollback": 1}
@@ -275,3 +277,25 @@ def test_a_gevent_job_that_does_not_yield_keeps_its_lease(world, cluster, config
     result = blocks.delay(4)
     world.reach(result, "succeeded")
     assert world.outcomes(result) == ["succeeded"]
+
+
+@pytest.mark.guarantee("on-disk-first")
+def test_each_claim_and_each_end_waits_for_the_disk(world, cluster):
+    world.sql("""
+        CREATE TABLE commits (what text, waits text);
+        CREATE FUNCTION note_commit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO commits VALUES (TG_TABLE_NAME, current_setting('synchronous_commit'));
+            RETURN NULL;
+        END $$;
+        CREATE CONSTRAINT TRIGGER claimed AFTER INSERT OR UPDATE OF token ON taskqueues.live_jobs
+            INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.token IS NOT NULL)
+            EXECUTE FUNCTION note_commit();
+        CREATE CONSTRAINT TRIGGER ended AFTER INSERT ON taskqueues.ended_jobs
+            INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note_commit()
+    """)
+    steps = add.s(1, 2) | add.s(3) | effect.si("last")
+    world.enqueue_all([steps, *(add.s(n, n) for n in range(200))])
+    cluster.standard()
+    world.all_ended()
+    found = world.sql("SELECT what, waits, count(*) >= 203 FROM commits GROUP BY 1, 2 ORDER BY 1")
+    assert found == [("ended_jobs", "on", True), ("live_jobs", "on", True)]

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from taskqueues.matching.identity import Needs
 from taskqueues.store.system import SYSTEM_QUEUES
 from tests.project import add, echo, effect, where
@@ -54,6 +56,7 @@ def test_a_new_queue_is_announced_so_a_bot_need_not_wait_for_its_poll(world, clu
     assert world.enqueue(where.s(), dimensions={"os": "a"}).get(PATIENCE) == "b"
 
 
+@pytest.mark.guarantee("right-machine")
 def test_a_message_on_the_wrong_queue_or_the_wrong_worker_is_not_run(app, world, cluster):
     right, wrong = (Needs.of({"os": os}).name for os in "ab")
     app.matcher.assert_task({"os": "b"})
@@ -71,6 +74,7 @@ def test_a_message_on_the_wrong_queue_or_the_wrong_worker_is_not_run(app, world,
     assert world.reach(result, "succeeded").worker == "a@local"
 
 
+@pytest.mark.guarantee("right-machine")
 def test_dimensions_change_while_a_worker_runs(app, world, cluster, scratch):
     def have(text):
         (scratch / "next.json").write_text(text)

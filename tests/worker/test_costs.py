@@ -32,6 +32,7 @@ def grace_runs_out(worker, world):
         ("solo", [grace_runs_out]),
     ],
 )
+@pytest.mark.guarantee("bounded-losses")
 def test_a_shutdown_costs_a_job_nothing(app, world, cluster, configure, pool, ways):
     configure(lease_seconds=2, max_lost_deliveries=1)
     cluster.relay()

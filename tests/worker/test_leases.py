@@ -3,12 +3,14 @@
 import signal
 
 import psutil
+import pytest
 
 from tests import project
 from tests.project import effect
 from tests.support import PATIENCE, effects, frozen, once_each, until
 
 
+@pytest.mark.guarantee("at-least-once")
 def test_a_killed_workers_job_is_finished_by_another(world, cluster, configure):
     configure(lease_seconds=2)
     first = cluster.standard()
@@ -23,6 +25,7 @@ def test_a_killed_workers_job_is_finished_by_another(world, cluster, configure):
     assert world.effects() == {"x": 1, "next": 1}
 
 
+@pytest.mark.guarantee("commits-once")
 def test_a_worker_killed_between_a_chains_steps(world, cluster, configure):
     configure(lease_seconds=2)
     cluster.relay()
@@ -35,6 +38,7 @@ def test_a_worker_killed_between_a_chains_steps(world, cluster, configure):
     assert world.effects() == {"one": 1, "two": 1}
 
 
+@pytest.mark.guarantee("bounded-losses")
 def test_a_task_that_kills_its_process_fails_after_five_deliveries(world, cluster):
     cluster.standard()
     poison = project.suicide.apply_async(["poison"], link_error=project.on_error.s())
@@ -48,6 +52,7 @@ def test_a_task_that_kills_its_process_fails_after_five_deliveries(world, cluste
     until(lambda: world.starts("errback TaskQueuesError"))
 
 
+@pytest.mark.guarantee("commits-once")
 def test_one_message_pushed_ten_times(world, cluster):
     cluster.relay()
     result = (effect.s("one") | effect.si("two")).delay()
@@ -58,6 +63,7 @@ def test_one_message_pushed_ten_times(world, cluster):
     assert [start["label"] for start in world.starts()] == ["one", "two"]
 
 
+@pytest.mark.guarantee("fenced")
 def test_a_frozen_owner_commits_nothing_blocks_nobody_and_is_stopped(world, cluster, configure):
     configure(lease_seconds=2)
     world.sql("INSERT INTO counters VALUES ('n', 0)")
@@ -73,6 +79,7 @@ def test_a_frozen_owner_commits_nothing_blocks_nobody_and_is_stopped(world, clus
     assert (world.effects(), world.value("SELECT value FROM counters")) == ({"x": 1}, 1)
 
 
+@pytest.mark.guarantee("fenced")
 def test_a_thread_that_lost_its_lease_is_fenced(world, cluster, configure):
     configure(lease_seconds=2)
     owner = cluster.standard("--pool=threads")

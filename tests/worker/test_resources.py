@@ -78,6 +78,7 @@ def test_a_busy_worker_leaves_a_job_to_another_and_says_what_is_in_use(app, worl
     assert until(lambda: world.starts("c"))[0]["worker"] == "second"
 
 
+@pytest.mark.guarantee("no-starving")
 def test_small_jobs_do_not_starve_a_large_one(app, world, cluster):
     small = [sleeps.s(0.2 + 0.07 * (n % 3)) for n in range(400)]
     world.enqueue_all(small, dimensions={"os": "gpu"}, resources={"gpu": 1})

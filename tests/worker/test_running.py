@@ -62,6 +62,7 @@ def test_arguments_results_and_options_arrive_unchanged(world, cluster):
     assert add.apply_async((1, 2), compression="gzip").get(PATIENCE) == 3
 
 
+@pytest.mark.guarantee("commits-once")
 def test_a_failure_commits_nothing_and_can_be_retried(app, world, cluster):
     cluster.standard()
     result = world.enqueue(boom.s("x", "mended") | effect.s(), link_error=project.on_error.s())
@@ -107,6 +108,7 @@ def test_a_broken_errback_does_not_make_its_job_run_again(world, cluster):
     assert (job.attempts, "missing 1 required" in job.error) == (1, True)
 
 
+@pytest.mark.guarantee("commits-once")
 def test_jobs_enqueued_on_the_session_share_its_fate_and_delay_does_not(world, cluster):
     cluster.standard()
     project.parent.delay("good", fail=False)
@@ -171,6 +173,7 @@ def test_a_keyed_job_waits_for_whoever_repeated_its_key_and_then_gives_it_up(app
     assert world.effects() == {"first": 1, "second": 1}
 
 
+@pytest.mark.guarantee("safe-deploys")
 def test_a_task_that_only_new_workers_know_survives_a_rolling_deploy(app, world, cluster):
     cluster.standard()
     new, typo = app.send_task("only_in_new"), app.send_task("typo")

@@ -20,11 +20,11 @@ from taskqueues.broker.connection import Broker, RedisLink
 from taskqueues.db import clock
 from taskqueues.db.engine import Database
 from taskqueues.db.sql import Transaction
-from taskqueues.matching import detours
 from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.messages.stamp import stamp_of
 from taskqueues.model.records import Lane
 from taskqueues.settings import Settings
+from taskqueues.store.dispatch import detoured
 from taskqueues.store.dispatch.lanes import queued_lanes
 from taskqueues.store.dispatch.resends import MOST_RESENDS, Cutoff, Resent, put_back_lost
 from taskqueues.store.lifecycle.conclude import conclude_waiting
@@ -69,7 +69,7 @@ class Audit:
 
         lanes = queued_lanes(self._db, _SLACK)
         self._on_waiting({lane.queue for lane in lanes})
-        lanes += detours.in_use(self._db)
+        lanes += detoured.in_use(self._db)
         with self._broker.link() as link:
             self._cutoffs = _cutoffs_of(link, lanes, now)
         return self._pause
