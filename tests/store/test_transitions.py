@@ -18,7 +18,6 @@ from taskqueues.store.lifecycle.claim import claim
 from taskqueues.store.lifecycle.conclude import conclude
 from taskqueues.store.lifecycle.give_back import give_back
 from taskqueues.store.lifecycle.revive import revive
-from taskqueues.store.lifecycle.tables import metadata
 from tests.support import ROOT
 
 LISTED = {k: v for k, v in vars(transitions).items() if isinstance(v, transitions.Transition)}
@@ -116,7 +115,7 @@ def test_the_architectures_diagram_names_every_transition():
 def test_no_other_package_names_the_stores_tables():
     declarations = "".join(path.read_text() for path in (ROOT / "taskqueues/store").rglob("*.py"))
     ours = re.findall(r'Table\(\s*"(\w+)"', declarations)
-    assert {f"taskqueues.{name}" for name in ours} <= metadata.tables.keys()
+    assert {"live_jobs", "chords", "presence"} <= set(ours)
     in_sql = re.compile(rf"(FROM|JOIN|INTO|UPDATE) taskqueues\.({'|'.join([*ours, 'jobs'])})\b")
     naming = [
         path for path in (ROOT / "taskqueues").rglob("*.py") if in_sql.search(path.read_text())
