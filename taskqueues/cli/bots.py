@@ -13,7 +13,7 @@ from taskqueues.matching.matcher import bot_id_of
 from taskqueues.matching.report import ListedBot
 from taskqueues.model.dimensions import Normalised
 from taskqueues.model.text import printable, show
-from taskqueues.ops.bot_words import bot_or_unit, conditions
+from taskqueues.ops.wording import bot_conditions, bot_or_unit
 from taskqueues.store.queries import runs
 
 _MOST_RUNS = 1000
@@ -34,7 +34,7 @@ def bots() -> None:
 def list_(target: Target, dimensions: Normalised | None, limit: int, as_json: bool) -> None:
     """List the bots, or those that have some dimensions or resources."""
     found = target.fleet.bots(BotFilter(dimensions and as_filter(dimensions)), limit + 1)
-    rows = [bot if as_json else {**bot, "state": conditions(bot)} for bot in found[:limit]]
+    rows = [bot if as_json else {**bot, "state": bot_conditions(bot)} for bot in found[:limit]]
     columns = ["id", "state", "running", "stopping", "queues", "seen_at", "dimensions"]
     print_rows(rows, [*columns, "resources", "in_use"], as_json, "No bot.")
     if len(found) > limit:
@@ -56,7 +56,7 @@ def show_(target: Target, bot_id: str, as_json: bool) -> None:
     if as_json:
         print_json({**bot, "queue_names": names, "jobs": jobs})
         return
-    fields = {**bot, "state": conditions(bot), "queue_names": names}
+    fields = {**bot, "state": bot_conditions(bot), "queue_names": names}
     print_fields({name: value for name, value in fields.items() if name != "rescan_reason"})
     click.echo()
     print_rows(jobs, ["id", "task", "started_at", "stopping", "devices"], False, "It runs nothing.")

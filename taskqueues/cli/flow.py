@@ -12,8 +12,8 @@ from taskqueues.cli.output import json_option, print_json, print_rows
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.display import display
-from taskqueues.ops.holds import find_holds, find_keys
-from taskqueues.ops.limit_words import named, paused_now, rate_with_unit
+from taskqueues.ops.flow_control import find_holds, find_keys
+from taskqueues.ops.wording import limit_or_key, paused_now, rate_with_unit
 
 _KEYS_SHOWN = 20
 _key_option = click.option("--key", help="Only for this value of the limit's `per` tag.")
@@ -89,7 +89,7 @@ def list_(target: Target, key: str, as_json: bool) -> None:
 def set_(target: Target, /, name: str, key: str | None, **values: Any) -> None:
     """Override what is given of the limit NAME, across deploys, until `reset`."""
     target.with_tasks.limits.set(name, key=key, **values)
-    click.echo(f"Overrode {named(name, key)}.")
+    click.echo(f"Overrode {limit_or_key(name, key)}.")
 
 
 @limits.command()
@@ -99,7 +99,7 @@ def set_(target: Target, /, name: str, key: str | None, **values: Any) -> None:
 def reset(target: Target, name: str, key: str | None) -> None:
     """Drop the override of the limit NAME, or that of one of its keys."""
     target.with_tasks.limits.reset(name, key=key)
-    click.echo(f"Reset {named(name, key)}.")
+    click.echo(f"Reset {limit_or_key(name, key)}.")
 
 
 @limits.command("pause")
@@ -121,6 +121,6 @@ def resume_limit(target: Target, name: str, key: str | None) -> None:
     """End the pause of the limit NAME, or that of one of its keys."""
     if not target.with_tasks.limits.resume(name, key=key):
         raise TaskQueuesError(
-            f"there is no pause of {named(name, key)}; `taskqueues limits list` shows the pauses"
+            f"there is no pause of {limit_or_key(name, key)}; `taskqueues limits list` shows the pauses"
         )
-    click.echo(f"Resumed {named(name, key)}.")
+    click.echo(f"Resumed {limit_or_key(name, key)}.")

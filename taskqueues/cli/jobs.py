@@ -1,28 +1,32 @@
 """`taskqueues jobs`."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 
 import click
 from rich.console import Console
 from rich.progress import Progress
 
+from taskqueues.api import logs
 from taskqueues.api.bulk import Bulk
 from taskqueues.api.filters import filter_of, filter_to_act_on
 from taskqueues.cli.arguments import tag_option
-from taskqueues.cli.job_log import log
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
 from taskqueues.cli.overview import print_explanation, print_tree
 from taskqueues.cli.root import Target, pass_target
+from taskqueues.db.outage import outlasting_outage
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 from taskqueues.model.display import counted
+from taskqueues.model.logs import readable
 from taskqueues.model.parsing.durations import parse_when
 from taskqueues.model.records import JobState
 from taskqueues.model.saved import Kind
 from taskqueues.model.text import exception_line, printable_lines, show
 from taskqueues.ops.job import due_time, job_or_none, shown_fields
-from taskqueues.ops.names import find_names, near_misses
 from taskqueues.ops.parts import emit_typed
+from taskqueues.ops.suggest import find_names, near_misses
 from taskqueues.ops.tree import Tree
 from taskqueues.store.functions import queries
 from taskqueues.store.queries import report, runs, search
@@ -30,13 +34,12 @@ from taskqueues.store.queries.search import Filter, Position
 from taskqueues.store.workflows.queries import relatives
 from taskqueues.store.workflows.steps import is_unreached
 
+_FOLLOW_POLL_SECONDS = 0.25
+
 
 @click.group()
 def jobs() -> None:
     """Look at jobs, cancel them and run them again."""
-
-
-jobs.add_command(log)
 
 
 def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -158,6 +161,28 @@ def tree(target: Target, job_id: str, whole: bool, as_json: bool) -> None:
     """Show the workflow that an id is part of: its steps, its functions' parts and their calls."""
     workflow = Tree(target.db, job_id, whole_canvas=True, whole=whole)
     print_json(workflow.shape) if as_json else print_tree(workflow)
+
+
+@jobs.command()
+@click.argument("job_id")
+@click.option("--attempt", type=int, help="An attempt's number. The default is the latest.")
+@click.option("--follow", "-f", is_flag=True, help="Go on until the job, or --attempt, has ended.")
+@pass_target
+def log(target: Target, job_id: str, attempt: int | None, follow: bool) -> None:
+    """Print what a job has logged and printed, if its task has keep_log=True."""
+    number = logs.attempt_of(target.ready.jobs.get(job_id), attempt)
+    if not follow:
+        has_text = _print_log(target.ready.jobs.log(job_id, attempt))
+    elif attempt:
+        has_text = _follow_attempt(target, job_id, number)
+    else:
+        has_text = _follow_job(target, job_id, number)
+    if not has_text:
+        click.echo(
+            "The log is empty. One is kept only for a task with keep_log=True, "
+            "and a batch's only with its first job.",
+            err=True,
+        )
 
 
 @jobs.command()
@@ -300,3 +325,27 @@ def _act_on_each(job_ids: Sequence[str], act: Callable[[str], str], done_to: str
         click.echo(f"{done_to.title()} {len(job_ids) - refused:,} of {len(job_ids):,} jobs.")
     if refused:
         raise SystemExit(1)
+
+
+def _follow_job(target: Target, job_id: str, number: int) -> bool:
+    has_text = _follow_attempt(target, job_id, number)
+    while True:
+        job = outlasting_outage(partial(target.app.jobs.get, job_id))
+        if job.attempts > number:
+            number += 1
+            click.echo(f"--- attempt {number} ---", err=True)
+            has_text |= _follow_attempt(target, job_id, number)
+        elif job.ended_at:
+            return has_text
+        else:
+            time.sleep(_FOLLOW_POLL_SECONDS)
+
+
+def _follow_attempt(target: Target, job_id: str, number: int) -> bool:
+    grace = target.app._parts.settings.stop_grace_seconds
+    return sum(map(_print_log, logs.follow(target.db, job_id, number, grace))) > 0
+
+
+def _print_log(text: str) -> bool:
+    click.echo(readable(text), nl=False)
+    return bool(text)

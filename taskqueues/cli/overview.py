@@ -1,8 +1,11 @@
 """`status`, `queues`, `explain`, `scale` and `tidy`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
+from typing import TypedDict
 
 import click
+from celery.app.control import Control
 
 from taskqueues.cli.arguments import dimension_option, resource_option
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
@@ -11,19 +14,18 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.matching import tidy as tidying
 from taskqueues.matching.criteria import HAS
 from taskqueues.matching.identity import Needs, filter_flats
-from taskqueues.matching.report import BOT_COUNT_LIMIT
+from taskqueues.matching.report import BOT_COUNT_LIMIT, LiveBot
 from taskqueues.model.dimensions import Normalised
 from taskqueues.model.display import counted, display, duration, spelled
 from taskqueues.model.resources import check_amounts
-from taskqueues.ops import scale as scaling
-from taskqueues.ops.bot_words import states
-from taskqueues.ops.explanation import Explanation
+from taskqueues.ops.explain.explanation import Explanation
 from taskqueues.ops.job import job_or_none
-from taskqueues.ops.roles import Roles
-from taskqueues.ops.snapshot import take_snapshot, with_workers
-from taskqueues.ops.tree import Tree
-from taskqueues.ops.tree_lines import drawn
+from taskqueues.ops.snapshot import Roles, take_snapshot, with_workers
+from taskqueues.ops.tree import Tree, drawn
+from taskqueues.ops.wording import bot_states
 from taskqueues.store import presence
+
+_REPLY_SECONDS = 5
 
 
 @click.command()
@@ -171,7 +173,7 @@ def print_explanation(why: Explanation) -> None:
         rows = [
             {
                 "nearest_bots": bot.id,
-                "state": states(bot.state, why.silent_bots.get(bot.id)),
+                "state": bot_states(bot.state, why.silent_bots.get(bot.id)),
                 "lacks": bot.lacks,
                 "has_instead": bot.has,
             }
@@ -201,7 +203,7 @@ def scale(
         raise click.UsageError("give --dimension, and one of --by and --to")
     bots = target.fleet.having(filter_flats(dimensions), how=HAS)
     target.hints.ping()  # Celery's remote control would wait for Redis without end
-    rows = scaling.scale(target.app.control, bots, by=by, to=to)
+    rows = _resize_workers(target.app.control, bots, by=by, to=to)
     if not rows:
         raise TaskQueuesError("no live worker has those dimensions; see `taskqueues bots list`")
     print_rows(rows, ["worker", "before", "after", "error"], as_json, "")
@@ -218,3 +220,38 @@ def tidy(target: Target, as_json: bool) -> None:
         print_json(done._asdict())
     else:
         click.echo(f"Removed {counted(done.queues, 'queue')} and {counted(done.bots, 'bot')}.")
+
+
+class Resized(TypedDict):
+    worker: str
+    before: int | None
+    after: int | None
+    error: str | None
+
+
+def _resize_workers(
+    control: Control, bots: Sequence[LiveBot], *, by: int | None, to: int | None
+) -> list[Resized]:
+    """Resize the worker of each of the bots, and say how it went."""
+    nodes = sorted({bot.node for bot in bots if bot.node})
+    if not nodes:
+        return []
+    stats = control.inspect(nodes, timeout=_REPLY_SECONDS).stats() or {}
+    outcomes: list[Resized] = []
+    for node in nodes:
+        pool = stats.get(node, {}).get("pool", {})
+        # Its "max-concurrency" is the size that it started with.
+        before, error = len(pool.get("processes", ())) or pool.get("max-concurrency"), None
+        after = before and max(to or before + (by or 0), 1)
+        if before is None:
+            error = "it did not answer"
+        elif "prefork" not in pool.get("implementation", ""):
+            error = "only a prefork pool can be resized"
+        elif after != before:
+            resize = control.pool_grow if after > before else control.pool_shrink
+            replies = resize(abs(after - before), [node], reply=True, timeout=_REPLY_SECONDS)
+            error = replies[0][node].get("error") if replies else "it did not answer"
+        outcomes.append(
+            {"worker": node, "before": before, "after": None if error else after, "error": error}
+        )
+    return outcomes

@@ -20,7 +20,7 @@ from taskqueues.matching.report import FleetReport
 from taskqueues.model.near_miss import hint
 from taskqueues.model.parsing.pairs import doubts
 from taskqueues.model.text import check_name, first_line, show
-from taskqueues.ops.explain import Explainer
+from taskqueues.ops.explain.explainer import Explainer
 from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
 from taskqueues.version import VERSION

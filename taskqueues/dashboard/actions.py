@@ -1,21 +1,25 @@
 """What an operator can do from the pages. Each action returns what it has to report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from taskqueues.api.jobs import pause_of
 from taskqueues.cursor.terms import Key
 from taskqueues.dashboard.job_filters import read_tags
 from taskqueues.dashboard.page import Page
-from taskqueues.dashboard.pause_check import check_known, doubt_about
+from taskqueues.dashboard.state import Site
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.display import counted, spelled
+from taskqueues.model.comparisons import RESOURCE
+from taskqueues.model.display import counted, pairs_of, spelled
+from taskqueues.model.near_miss import hint
 from taskqueues.model.parsing.pairs import parse_text
 from taskqueues.model.text import show
-from taskqueues.ops.bot_words import bot_or_unit
-from taskqueues.ops.limit_words import named, paused_now, rate_with_unit
 from taskqueues.ops.parts import emit_typed
+from taskqueues.ops.suggest import find_names, near_misses
+from taskqueues.ops.wording import bot_or_unit, limit_or_key, paused_now, rate_with_unit
 from taskqueues.store.flow_control import key_limits, pauses
-from taskqueues.store.queries import runs
+from taskqueues.store.flow_control.pauses import Pause
+from taskqueues.store.queries import runs, search
+from taskqueues.store.queries.search import Filter
 
 _DONE_TO_JOBS = {"retry": "Retried", "cancel": "Cancelled", "terminate": "Terminated"}
 
@@ -93,9 +97,45 @@ def _pause(page: Page) -> str:
         parse_text(needs, compares=True) if needs else None,
         read_tags(tags) if tags else None,
     )
-    check_known(page.site, pause)
+    _check_known(page.site, pause)
     done = "Paused" if pauses.add(page.site.db, pause) else "Already paused"
-    return f"{done}: {pause}.{doubt_about(page.site, pause)}"
+    return f"{done}: {pause}.{_doubt_about(page.site, pause)}"
+
+
+def _check_known(site: Site, pause: Pause) -> None:
+    """Any tag passes, since a tenant may be paused before its first job."""
+    names = find_names(site.db, list(site.app.tasks))
+    for field, name, which in (
+        ("task", pause.task, Filter(task=pause.task)),
+        ("queue", pause.queue, Filter(queue=pause.queue)),
+    ):
+        if name and name not in names[field] and not search.find(site.db, which, 1):
+            raise _unknown(field, name, names[field])
+    known = needed_dimensions(site) if pause.dimensions else set()
+    for pair in (pair for pair in pairs_of(pause.dimensions or {}) if pair not in known):
+        remedy = hint(pair, known, "to stop the bots that have it, quarantine them")
+        raise TaskQueuesError(f"no job needs {show(pair)}; {remedy}")
+
+
+def _doubt_about(site: Site, pause: Pause) -> str:
+    """Return a sentence if no job has the pause's tags, and else nothing."""
+    if not pause.tags or search.find(site.db, Filter(tags=pause.tags), 1, matches=0):
+        return ""
+    meant = near_misses(site.names(), {"tags": pause.tags}).get("tags")
+    return f" No job has that tag yet{f'; did you mean {show(meant)}?' if meant else '.'}"
+
+
+def needed_dimensions(site: Site) -> set[str]:
+    """Return the dimensions that jobs need, as they are typed. A pause cannot name a resource."""
+    snapshot = site.sampler.latest()
+    needs = [queue.dimensions or {} for queue in (snapshot.queues if snapshot else ())]
+    plain = ({k: v for k, v in each.items() if not k.startswith(RESOURCE)} for each in needs)
+    return {pair for each in plain for pair in pairs_of(each)}
+
+
+def _unknown(field: str, name: str, known: Collection[str]) -> TaskQueuesError:
+    remedy = hint(name, known, "`taskqueues pause` can pause it all the same")
+    return TaskQueuesError(f"no job or worker has the {field} {show(name)}; {remedy}")
 
 
 def _resume(page: Page) -> str:
@@ -118,7 +158,7 @@ def _set_limit(page: Page) -> str:
     concurrency, burst = count("concurrency"), count("burst")
     page.site.app.limits.set(name, key=key, concurrency=concurrency, rate=rate, burst=burst)
     terms = {"concurrency": concurrency, "rate": rate_with_unit(rate), "burst": burst}
-    return f"Overrode {named(name, key)}: {spelled({k: v for k, v in terms.items() if v})}."
+    return f"Overrode {limit_or_key(name, key)}: {spelled({k: v for k, v in terms.items() if v})}."
 
 
 def _typed_key(page: Page) -> str | None:
@@ -135,7 +175,9 @@ def _reset_limit(page: Page) -> str:
         key_limits.read(page.site.db, name, key) if key else stored and stored.overrides
     )
     limits.reset(name, key=key)
-    return f"Reset {named(name, key)}." if was_overridden else "That override was already gone."
+    return (
+        f"Reset {limit_or_key(name, key)}." if was_overridden else "That override was already gone."
+    )
 
 
 def _pause_limit(page: Page) -> str:
@@ -147,7 +189,7 @@ def _pause_limit(page: Page) -> str:
 def _resume_limit(page: Page) -> str:
     name, key = page.text("limit"), _listed_key(page)
     if page.site.app.limits.resume(name, key=key):
-        return f"Resumed {named(name, key)}."
+        return f"Resumed {limit_or_key(name, key)}."
     return "That pause had already ended."
 
 

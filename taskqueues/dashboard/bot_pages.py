@@ -1,6 +1,6 @@
 """The page of all bots, and the page of one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from taskqueues.dashboard.cells import (
     Badge,
@@ -16,17 +16,16 @@ from taskqueues.dashboard.cells import (
     facts,
 )
 from taskqueues.dashboard.job_cells import units
-from taskqueues.dashboard.lists import no_match, paged, pager_of
-from taskqueues.dashboard.out_of_service import out_of_service_table
-from taskqueues.dashboard.page import Page
-from taskqueues.dashboard.site import Site
+from taskqueues.dashboard.page import Page, no_match, paged, pager_of
+from taskqueues.dashboard.state import Site
 from taskqueues.matching.bot_filter import BotFilter
 from taskqueues.matching.identity import as_filter
+from taskqueues.matching.out_of_service import OutOfServiceRow
 from taskqueues.matching.report import BOT_STATES, ListedBot
 from taskqueues.model.display import pairs_of
 from taskqueues.model.parsing.pairs import parse_text
 from taskqueues.model.text import check_name
-from taskqueues.ops.bot_words import conditions
+from taskqueues.ops.wording import bot_conditions
 from taskqueues.store.queries import runs
 
 # The bot's own page has all of its dimensions.
@@ -140,8 +139,25 @@ class BotPage(Page):
         return Table("Units", ["Unit", "State", ""], rows, "", pager)
 
 
+def out_of_service_table(page: Page, found: Sequence[OutOfServiceRow]) -> Iterator[Table]:
+    """Yield nothing if all is well."""
+    shown, pager = paged(page, found, "service_page")
+    rows = [
+        [
+            (Link(each.bot, page.url("bot", each.bot)), *filter(None, [each.device])),
+            Badge(each.state),
+            each.since,
+            each.why,
+            Button("Release", "release", {"bot": each.bot, "device": each.device or ""}),
+        ]
+        for each in shown
+    ]
+    if rows:
+        yield Table("Out of service", ["Bot or unit", "State", "Since", "Why", ""], rows, "", pager)
+
+
 def _states(bot: ListedBot) -> list[Badge]:
-    return list(map(Badge, [*conditions(bot), *["remote"] * bot["remote"]]))
+    return list(map(Badge, [*bot_conditions(bot), *["remote"] * bot["remote"]]))
 
 
 def _in_use(bot: ListedBot) -> Pairs | None:

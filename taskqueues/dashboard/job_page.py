@@ -9,9 +9,12 @@ from taskqueues.dashboard.cells import (
     Button,
     Buttons,
     Code,
+    Field,
     Heading,
     Link,
+    Log,
     Notice,
+    Pager,
     Pairs,
     Section,
     Table,
@@ -19,22 +22,26 @@ from taskqueues.dashboard.cells import (
 )
 from taskqueues.dashboard.job_cells import buttons_for, error_of, state_of, units
 from taskqueues.dashboard.job_filters import tag_filter
-from taskqueues.dashboard.job_log import log_sections
 from taskqueues.dashboard.page import Page
-from taskqueues.dashboard.site import Site
-from taskqueues.dashboard.workflow import cancel_button, event_form, jobs_inside, tree_block
+from taskqueues.dashboard.state import Site
 from taskqueues.matching.routes import is_routed
 from taskqueues.model.display import display, duration, pairs_of
-from taskqueues.model.records import JobState
+from taskqueues.model.logs import readable
+from taskqueues.model.records import Job, JobState
 from taskqueues.model.saved import Kind
 from taskqueues.model.text import exception_line, from_the_task
-from taskqueues.ops.bot_words import states as bot_states
-from taskqueues.ops.explanation import Explanation
+from taskqueues.ops.explain.explanation import Explanation
 from taskqueues.ops.job import job_or_none, shown_fields
-from taskqueues.ops.tree import Tree
+from taskqueues.ops.tree import Tree, drawn
+from taskqueues.ops.wording import bot_states
+from taskqueues.store import logs
 from taskqueues.store.lifecycle.transitions import RUNNING
 from taskqueues.store.queries.report import Detail
 from taskqueues.store.workflows import steps
+
+# The page is fetched again every few seconds, so by default it has only this many characters.
+_LOG_TAIL_CHARACTERS = 50_000
+
 
 _MOST_SILENT = 5
 
@@ -52,9 +59,9 @@ class JobPage(Page):
         yield from self._why(why)
         is_stopped = steps.states(site.db, [some_id]).get(some_id) in ("cut_off", "cancelled")
         retry = [Button("Retry", "retry", {"job": some_id}, confirm=True)] if is_stopped else []
-        yield Buttons((*retry, *cancel_button(tree, some_id)))
-        yield from jobs_inside(self, why)
-        yield from tree_block(self, tree, some_id)
+        yield Buttons((*retry, *_cancel_button(tree, some_id)))
+        yield from _jobs_inside(self, why)
+        yield from _tree_block(self, tree, some_id)
 
     def _of_job(self, site: Site, job: Detail, tree: Tree) -> Iterator[Section]:
         shown, why = shown_fields(site.db, job), site.explainer.job(job)
@@ -67,17 +74,17 @@ class JobPage(Page):
             buttons = [Button("Terminate", "terminate", {"job": job.id}, confirm=True)]
         if _waits_for_a_time(job, why):
             buttons.insert(0, Button("Run now", "run-now", {"job": job.id}))
-        yield Buttons(tuple(event_form(why)))
-        yield Buttons((*buttons, *cancel_button(tree, job.id)))
+        yield Buttons(tuple(_event_form(why)))
+        yield Buttons((*buttons, *_cancel_button(tree, job.id)))
         if error := error_of(job):
             title = "Error" if job.ended_at else "Error of its last attempt"
             yield Block(title, from_the_task(error).rstrip().split("\n"))
         for name in ("progress", "result"):
             if shown.get(name) not in (None, "null"):
                 yield Block(name.title(), [shown[name]])
-        yield from log_sections(self, job)
-        yield from jobs_inside(self, why)
-        yield from tree_block(self, tree, job.id)
+        yield from _log_sections(self, job)
+        yield from _jobs_inside(self, why)
+        yield from _tree_block(self, tree, job.id)
         yield facts("Job", self._facts(site, job, shown))
         yield from self._attempts(site, job)
 
@@ -163,3 +170,53 @@ def _waits_for_a_time(job: Detail, why: Explanation) -> bool:
     if why.waits_for:
         return why.waits_for.kind == Kind.SLEEP
     return job.state == JobState.PENDING and max(job.due_at, job.resume_at or job.due_at) > job.now
+
+
+def _cancel_button(tree: Tree, some_id: str) -> Iterator[Button]:
+    if tree.is_live and not tree.is_lone_job:
+        yield Button("Cancel workflow", "cancel-workflow", {"job": some_id}, confirm=True)
+
+
+def _event_form(why: Explanation) -> Iterator[Button]:
+    if (wait := why.waits_for) and wait.kind == Kind.EVENT and not wait.is_over:
+        value = Field("value", "Value, as JSON")
+        yield Button("Emit", "emit", {"event": wait.name}, [value])
+
+
+def _jobs_inside(page: Page, why: Explanation) -> Iterator[Section]:
+    rows = [
+        [Link(job.task, page.url("job", job.id)), Badge(job.state), job.summary] for job in why.jobs
+    ]
+    if rows:
+        some = Pager(len(rows) + why.more_jobs, 0, len(rows), [])
+        yield Table("Unfinished and failed jobs", ["Job", "State", "Why"], rows, pager=some)
+
+
+def _tree_block(page: Page, tree: Tree, some_id: str) -> Iterator[Section]:
+    lines: list[object] = []
+    for line in drawn(tree.shape):
+        has_page = line.id and line.id != some_id and line.state in list(JobState)
+        name = Link(line.name, page.url("job", line.id or "")) if has_page else line.name
+        state = line.state and Badge(line.state)
+        here = line.id == some_id and f"← this {'job' if line.state in list(JobState) else 'step'}"
+        lines.append(tuple(filter(None, [line.branches[:-1], name, state, here, line.details])))
+    if not tree.is_lone_job:
+        yield Block("Workflow", lines, wraps=False)
+
+
+def _log_sections(page: Page, job: Job) -> Iterator[Section]:
+    if not (kept := logs.attempts_with_logs(page.site.db, job.id)):
+        return
+    typed = page.text("attempt")
+    attempt = next((each for each in kept if str(each) == typed), kept[-1])
+    links = [
+        # The last link names no attempt, so its page moves on to the next one.
+        Link(f"Attempt {each}", page.url("job", job.id, attempt=each != kept[-1] and each))
+        for each in kept
+        if each != attempt
+    ]
+    text = logs.read(page.site.db, job.id, attempt).text
+    if len(text) > _LOG_TAIL_CHARACTERS and not page.text("whole"):
+        text = text[-_LOG_TAIL_CHARACTERS:]
+        links.append(Link("Show it from its start", page.link(whole=1)))
+    yield Log(f"Log of attempt {attempt}", readable(text) or "Nothing has been logged.", links)

@@ -19,14 +19,13 @@ from taskqueues.dashboard.cells import (
 )
 from taskqueues.dashboard.job_cells import buttons_for, by_state, error_of, state_of
 from taskqueues.dashboard.job_filters import NO_CAUSE, read_filters, typed_filters
-from taskqueues.dashboard.lists import PAGE_SIZE, page_number, paged
-from taskqueues.dashboard.page import Page
-from taskqueues.dashboard.site import Site
+from taskqueues.dashboard.page import PAGE_SIZE, Page, page_number, paged
+from taskqueues.dashboard.state import Site
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.records import Job, JobState
 from taskqueues.model.text import exception_line, show
 from taskqueues.ops.job import due_time
-from taskqueues.ops.names import near_misses
+from taskqueues.ops.suggest import near_misses
 from taskqueues.store.queries import runs, search
 from taskqueues.store.queries.search import FailureGroup, Position
 

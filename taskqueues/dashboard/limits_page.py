@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from taskqueues.dashboard.actions import needed_dimensions
 from taskqueues.dashboard.cells import (
     Badge,
     Button,
@@ -14,12 +15,10 @@ from taskqueues.dashboard.cells import (
     Section,
     Table,
 )
-from taskqueues.dashboard.lists import matching, no_match, paged
-from taskqueues.dashboard.page import Page
-from taskqueues.dashboard.pause_check import needed
-from taskqueues.dashboard.site import Site
-from taskqueues.ops.holds import ListedKey, ListedLimit, ListedPause, find_holds, find_keys
-from taskqueues.ops.limit_words import rate_with_unit, time_left
+from taskqueues.dashboard.page import Page, matching, no_match, paged
+from taskqueues.dashboard.state import Site
+from taskqueues.ops.flow_control import ListedKey, ListedLimit, ListedPause, find_holds, find_keys
+from taskqueues.ops.wording import rate_with_unit, time_left
 
 _TERMS = (Field("concurrency", "Concurrency"), Field("rate", "Rate"), Field("burst", "Burst"))
 
@@ -78,7 +77,7 @@ def _pause_form(site: Site) -> Button:
     fields = [
         Field("task", "Task", "", names["task"]),
         Field("queue", "Queue", "", names["queue"]),
-        Field("dimensions", "Dimensions", "os=Mac", sorted(needed(site))),
+        Field("dimensions", "Dimensions", "os=Mac", sorted(needed_dimensions(site))),
         Field("tags", "Tags", "tenant=acme", names["tags"]),
     ]
     return Button("Pause these jobs", "pause", {}, fields)

@@ -1,8 +1,9 @@
 """What all of our pages share."""
 
 import asyncio
+import math
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import ClassVar, TypeVar
@@ -12,17 +13,22 @@ from flower.views import BaseHandler
 from tornado import web
 
 from taskqueues.dashboard import cells
-from taskqueues.dashboard.cells import Button, Notice, Section
-from taskqueues.dashboard.site import ActionResult, Site
+from taskqueues.dashboard.cells import Button, Link, Notice, Pager, Section
+from taskqueues.dashboard.state import ActionResult, Site
 from taskqueues.db import clock
 from taskqueues.errors import DatabaseUnavailable, NotFound, TaskQueuesError
 from taskqueues.model.display import display
+from taskqueues.model.near_miss import hint
+from taskqueues.model.text import show
 
 T = TypeVar("T")
 
 OUTCOME_COOKIE = "taskqueues_outcome"
 
 _ANSWER_SECONDS = 5
+
+
+PAGE_SIZE = 50
 
 
 class Page(BaseHandler):  # type: ignore[misc]
@@ -122,3 +128,42 @@ class Page(BaseHandler):  # type: ignore[misc]
         """Return this page's query with some changes."""
         query = {name: list(filter(None, self.texts(name))) for name in self.request.arguments}
         return "?" + urlencode({k: v for k, v in (query | changes).items() if v}, doseq=True)
+
+
+def page_number(page: Page, argument: str = "page") -> int:
+    given = page.text(argument) or "1"
+    if given.isascii() and given.isdigit() and len(given) < 9 and int(given):
+        return int(given)
+    raise TaskQueuesError(f"{argument} is {show(given)}; give a number from 1")
+
+
+def pager_of(page: Page, total: int, argument: str = "page") -> Pager:
+    """A page past the end shows the last one, as when its rows have just been dealt with."""
+    last = max(math.ceil(total / PAGE_SIZE), 1)
+    number = min(page_number(page, argument), last)
+    links = [
+        Link(label, page.link(**{argument: other}))
+        for label, other in (("Previous", number - 1), ("Next", number + 1))
+        if 1 <= other <= last
+    ]
+    return Pager(total, (number - 1) * PAGE_SIZE, PAGE_SIZE, links)
+
+
+def paged(page: Page, items: Sequence[T], argument: str = "page") -> tuple[Sequence[T], Pager]:
+    pager = pager_of(page, len(items), argument)
+    return items[pager.offset : pager.offset + pager.size], pager
+
+
+def matching(typed: str, items: Iterable[T], words_of: Callable[[T], Iterable[object]]) -> list[T]:
+    """Keep the items that have each of the typed words somewhere, in any case."""
+    wanted = typed.casefold().split()
+
+    def matches(item: T) -> bool:
+        words = " ".join(map(str, filter(None, words_of(item)))).casefold()
+        return all(each in words for each in wanted)
+
+    return list(filter(matches, items) if wanted else items)
+
+
+def no_match(noun: str, typed: str, names: Iterable[str]) -> str:
+    return f"No {noun} matches; {hint(typed, names, 'try a shorter filter.')}"

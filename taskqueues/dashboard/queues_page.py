@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from taskqueues.dashboard.bot_pages import out_of_service_table
 from taskqueues.dashboard.cells import (
     Badge,
     Chart,
@@ -16,10 +17,8 @@ from taskqueues.dashboard.cells import (
     Totals,
 )
 from taskqueues.dashboard.job_filters import NO_QUEUE
-from taskqueues.dashboard.lists import matching, no_match, paged
-from taskqueues.dashboard.out_of_service import out_of_service_table
-from taskqueues.dashboard.page import Page
-from taskqueues.dashboard.site import Site
+from taskqueues.dashboard.page import Page, matching, no_match, paged
+from taskqueues.dashboard.state import Site
 from taskqueues.errors import DatabaseUnavailable
 from taskqueues.matching.report import BOT_COUNT_LIMIT
 from taskqueues.model.display import duration, pairs_of

@@ -23,9 +23,8 @@ from taskqueues.dashboard.cells import (
     Table,
     facts,
 )
-from taskqueues.dashboard.lists import matching, no_match, paged, pager_of
-from taskqueues.dashboard.page import Page
-from taskqueues.dashboard.site import Site
+from taskqueues.dashboard.page import Page, matching, no_match, paged, pager_of
+from taskqueues.dashboard.state import Site
 from taskqueues.errors import NotFound
 from taskqueues.model.display import duration
 from taskqueues.model.near_miss import hint

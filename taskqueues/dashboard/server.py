@@ -16,21 +16,20 @@ from taskqueues.app import App
 from taskqueues.broker.url import check_broker_url
 from taskqueues.dashboard.action_page import ActionPage, is_loopback
 from taskqueues.dashboard.bot_pages import BotPage, BotsPage
+from taskqueues.dashboard.flower_handlers import own_routes
 from taskqueues.dashboard.job_page import JobPage
 from taskqueues.dashboard.job_search import FailuresPage, JobsPage
 from taskqueues.dashboard.limits_page import LimitsPage
-from taskqueues.dashboard.own_tabs import own_routes
 from taskqueues.dashboard.page import Page
 from taskqueues.dashboard.queues_page import QueuesPage
 from taskqueues.dashboard.schedule_pages import CronPage, SchedulesPage
-from taskqueues.dashboard.site import Site
+from taskqueues.dashboard.state import Site
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.text import first_line, show
-from taskqueues.ops.metrics import Metrics
+from taskqueues.ops.metrics import Metrics, TaskMetrics
 from taskqueues.ops.sampler import Sampler
 from taskqueues.ops.snapshot import Snapshot, take_snapshot
 from taskqueues.ops.suggest import Commands
-from taskqueues.ops.task_metrics import TaskMetrics
 
 READY = "Flower is at "
 

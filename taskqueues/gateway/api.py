@@ -19,10 +19,9 @@ from taskqueues.errors import (
 )
 from taskqueues.gateway import outcomes, producer_routes, worker_routes
 from taskqueues.gateway.context import Context, answer
-from taskqueues.gateway.end_watcher import EndWatcher
 from taskqueues.gateway.guard import HEALTH_PATH, UNAVAILABLE, Guard, Refusal, TokenCache
-from taskqueues.gateway.hub import Hub
-from taskqueues.gateway.queue_watcher import QueueWatcher
+from taskqueues.gateway.producer_routes import EndWatcher
+from taskqueues.gateway.waiting import Hub, QueueWatcher
 from taskqueues.model.text import show
 from taskqueues.store import presence
 from taskqueues.version import VERSION

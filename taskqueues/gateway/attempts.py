@@ -3,16 +3,26 @@
 import json
 from typing import NamedTuple
 
-from taskqueues.errors import AttemptGone
+from celery import states
+
+from taskqueues.errors import AttemptGone, TaskQueuesError
+from taskqueues.gateway.bodies import PartBody, Renewal
 from taskqueues.gateway.context import Context
 from taskqueues.gateway.remote_bot import ClaimedJob
-from taskqueues.model.attempts import Claim, Delivery
+from taskqueues.gateway.signatures import Builder
+from taskqueues.matching.bots import note_still_there
+from taskqueues.model.attempts import Claim, Delivery, Lease
 from taskqueues.model.grants import Grant
+from taskqueues.model.logs import LogPiece
 from taskqueues.model.messages.envelope import message_of
 from taskqueues.model.messages.payload import Decoded, to_json
+from taskqueues.model.messages.results import encode
 from taskqueues.model.records import Payload
 from taskqueues.model.remote import attempt_name, read_attempt_name
-from taskqueues.model.saved import CHECKPOINT
+from taskqueues.model.saved import CHECKPOINT, EVENT, Kind, Saved, Wait
+from taskqueues.model.text import check_name, show
+from taskqueues.producer import calls
+from taskqueues.running.function import MOST_PARTS
 from taskqueues.store.lifecycle.claim import held
 from taskqueues.store.queries import remote
 from taskqueues.store.queries.remote import RecordedAttempt
@@ -73,3 +83,56 @@ def describe(context: Context, granted: ClaimedJob) -> Decoded:
         "has_next_step": any(after.get(name) for name in ("chain", "callbacks", "chord")),
         "headers": json.loads(to_json(headers, "the headers")),
     }
+
+
+def renew(context: Context, attempt: RemoteAttempt, body: Renewal) -> Decoded:
+    servers, (job_id, token, record) = context.servers, attempt
+    lease = servers.renew([attempt.delivery], stopping=body.draining).get((token, job_id))
+    if lease is None:
+        raise AttemptGone(GONE)
+    note_still_there(context.db, context.settings, record.worker, draining=body.draining)
+    if body.log:
+        start = remote.log_length(context.db, job_id, record.number)
+        servers.append_logs([LogPiece(job_id, token, body.log, start)])
+    if "progress" in body.model_fields_set:
+        if check_name(body.state, "state") in (*states.READY_STATES, states.RETRY, states.IGNORED):
+            raise TaskQueuesError(f"state is {show(body.state)}, which only an end can give")
+        progress = {"status": body.state, "result": body.progress}
+        servers.save_progress(job_id, token, encode(progress, context.settings.max_payload_bytes))
+    if "checkpoint" in body.model_fields_set:
+        saved = Saved(CHECKPOINT, Kind.CHECKPOINT, _encoded(context, body.checkpoint))
+        _save(context, attempt.claim(context), saved, 0)
+    stopping = None if lease is Lease.HELD else "cancelled"
+    return {"stopping": stopping, "terminate": lease is Lease.TERMINATED}
+
+
+def do_part(context: Context, grant: Grant, attempt: RemoteAttempt, part: PartBody) -> Saved:
+    """Save a step's value, or begin a wait and end it if it is over."""
+    claim, name = attempt.claim(context), check_name(part.name, "name")
+    if remote.count_saved(context.db, claim.id) > MOST_PARTS + 1:
+        raise TaskQueuesError(f"a job may have {MOST_PARTS:,} parts")
+    if (kind := Kind(part.kind)) == Kind.STEP:
+        saved = Saved(name, Kind.STEP, _encoded(context, part.value), number=part.number)
+        _save(context, claim, saved, part.seconds or 0)
+        return saved
+    wait = Wait(name, part.kind, part.number)
+    if kind == Kind.EVENT:
+        wait = wait._replace(target=EVENT + name, seconds=part.seconds)
+    elif kind == Kind.SLEEP:
+        wait = wait._replace(seconds=part.seconds or 0)
+    elif part.call:
+        builder = Builder(context.app, grant, grant.scope_within(claim.tags))
+        signature = builder.build(part.call, {})
+        wait = calls.with_jobs(context.servers, claim.id, signature, wait)
+    if (found := context.servers.wait(claim, wait, None)) is None:
+        raise AttemptGone(GONE)
+    return found
+
+
+def _save(context: Context, claim: Claim, saved: Saved, seconds: float) -> None:
+    if not context.servers.save(claim, saved, seconds, None):
+        raise AttemptGone(GONE)
+
+
+def _encoded(context: Context, value: object) -> str:
+    return to_json(value, "the value", context.settings.max_payload_bytes)

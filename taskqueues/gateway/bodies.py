@@ -4,9 +4,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from taskqueues.gateway.limits import MAX_ATTEMPTS_IN_A_CLAIM, MAX_TASKS_IN_A_CALL, MAX_WAIT
 from taskqueues.model.parsing.durations import CENTURY
 from taskqueues.running.function import MOST_PARTS
+
+MAX_BODY_BYTES = 4 * 2**20
+# A job's arguments may be nested 100 deep, and a canvas adds some levels around them.
+MAX_DEPTH = 120
+BODY_SECONDS = 30
+MAX_WAIT = 60
+MAX_TASKS_IN_A_CALL = 2000
+MAX_COPIED_BYTES = 32 * 2**20
+MAX_ATTEMPTS_IN_A_CLAIM = 64
+MAX_LISTED = 1000
+
 
 Name = Annotated[str, Field(min_length=1, max_length=255)]
 Seconds = Annotated[float, Field(ge=0, le=CENTURY)]

@@ -8,8 +8,8 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from taskqueues.errors import DatabaseUnavailable
+from taskqueues.gateway.bodies import BODY_SECONDS, MAX_BODY_BYTES, MAX_DEPTH
 from taskqueues.gateway.context import Context, answer
-from taskqueues.gateway.limits import BODY_SECONDS, MAX_BODY_BYTES, MAX_DEPTH
 from taskqueues.model.grants import Grant
 from taskqueues.model.messages.payload import depth_of
 from taskqueues.store import tokens

@@ -1,7 +1,10 @@
 """The routes for a token that has `--submit`."""
 
+import asyncio
 import json
+import time
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from typing import Annotated, Any
@@ -9,13 +12,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from taskqueues.api.jobs import not_found
-from taskqueues.errors import Forbidden
+from taskqueues.errors import DatabaseUnavailable, Forbidden
 from taskqueues.gateway import signatures
-from taskqueues.gateway.bodies import CallBody, Cancel, EventBody, ResultIds
+from taskqueues.gateway.bodies import MAX_LISTED, MAX_WAIT, CallBody, Cancel, EventBody, ResultIds
 from taskqueues.gateway.context import Context, answer
-from taskqueues.gateway.end_watcher import EndWatcher
 from taskqueues.gateway.guard import TokenCache
-from taskqueues.gateway.limits import MAX_LISTED, MAX_WAIT
 from taskqueues.model.grants import Grant, with_scope
 from taskqueues.model.messages.canvases import tasks_in
 from taskqueues.model.messages.payload import Decoded, to_json
@@ -27,6 +28,41 @@ from taskqueues.store.functions import events
 from taskqueues.store.queries import remote, report
 from taskqueues.store.workflows import steps
 from taskqueues.store.workflows.queries import relatives
+
+_MIN_PAUSE_SECONDS = 0.02
+# It rests at least this many times as long as its last look took.
+_REST = 9
+
+
+class EndWatcher:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._waiting: dict[asyncio.Event, Collection[str]] = {}
+        self._looking: asyncio.Task[None] | None = None
+
+    async def until_one_ends(self, ids: Collection[str], seconds: float) -> None:
+        self._waiting[has_ended := asyncio.Event()] = ids
+        if self._looking is None or self._looking.done():
+            self._looking = asyncio.create_task(self._look())
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(has_ended.wait(), seconds)
+        finally:
+            del self._waiting[has_ended]
+
+    def end_all(self) -> None:
+        for has_ended in self._waiting:
+            has_ended.set()
+
+    async def _look(self) -> None:
+        while self._waiting:
+            began, wanted = time.monotonic(), set[str]().union(*self._waiting.values())
+            with suppress(DatabaseUnavailable):
+                ended = await self._context.run(remote.ended, self._context.db, wanted)
+                for has_ended, ids in self._waiting.items():
+                    if not ended.isdisjoint(ids):
+                        has_ended.set()
+            await asyncio.sleep(min(max(_MIN_PAUSE_SECONDS, (time.monotonic() - began) * _REST), 1))
 
 
 async def _producer(request: Request) -> Grant:

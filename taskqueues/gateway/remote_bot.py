@@ -15,7 +15,7 @@ from taskqueues.db.sql import Sql, Transaction
 from taskqueues.errors import BrokerUnavailable, Forbidden, TaskQueuesError
 from taskqueues.gateway.bodies import Claims
 from taskqueues.gateway.context import Context
-from taskqueues.gateway.hub import Hub
+from taskqueues.gateway.waiting import Hub
 from taskqueues.matching import bots
 from taskqueues.matching.bots import Owner
 from taskqueues.matching.identity import Bot

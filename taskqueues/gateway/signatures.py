@@ -1,15 +1,14 @@
 """Building Celery's signatures from a client's call, as far as its token allows."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from celery import Celery, Signature, chain, chord, group
 
 from taskqueues.errors import Forbidden, TaskQueuesError
-from taskqueues.gateway.bodies import CallBody
+from taskqueues.gateway.bodies import MAX_COPIED_BYTES, MAX_TASKS_IN_A_CALL, CallBody
 from taskqueues.gateway.context import Context
-from taskqueues.gateway.copies import check_copies
-from taskqueues.gateway.limits import MAX_TASKS_IN_A_CALL
 from taskqueues.model.grants import Grant, with_scope
 from taskqueues.model.messages.payload import Decoded, from_json, to_json
 from taskqueues.model.slices import Slice
@@ -17,6 +16,9 @@ from taskqueues.model.text import check_name, show
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.producer.send import celerys_refusals, producer_of, send_signature
 from taskqueues.store.system import is_reserved
+
+_NESTED = {"chain", "group", "chord", "body", "link", "link_error"}
+
 
 _KINDS = ("task", "chain", "group", "chord")
 _NOT_OPTIONS = {*_KINDS, "body", "args", "kwargs", "immutable", "link", "link_error", "tags"}
@@ -49,7 +51,7 @@ class Builder:
         self._tasks = 0
 
     def build(self, call: CallBody, outer_tags: Mapping[str, object]) -> Signature:
-        check_copies(call)
+        _check_copies(call)
         return self._build(call, outer_tags)
 
     def _build(self, call: CallBody, outer_tags: Mapping[str, object]) -> Signature:
@@ -109,3 +111,38 @@ class Builder:
             if not (call.task and options[name]) or (own and options[name] > own):
                 raise Forbidden(f"{name} can only shorten the limit of a single task")
         return options
+
+
+class _Size(NamedTuple):
+    tasks: int = 0
+    bytes: int = 0
+    copied_bytes: int = 0
+
+
+def _check_copies(call: CallBody) -> None:
+    """Refuse a canvas that is small as a request, but would fill the memory once it is built.
+
+    Celery gives each member of a group or a chord its own copy of everything that comes after it.
+    """
+    if _size_of(call).copied_bytes > MAX_COPIED_BYTES:
+        raise TaskQueuesError(
+            "each member of a group or a chord gets a copy of the steps and callbacks after it, "
+            f"which would take over {MAX_COPIED_BYTES:,} bytes; make those smaller, or split it"
+        )
+
+
+def _size_of(call: CallBody) -> _Size:
+    members = _total(map(_size_of, call.group or call.chord or ()))
+    steps = [members, *map(_size_of, filter(None, [call.body, *(call.chain or ())]))]
+    callbacks = _total(map(_size_of, [*call.link, *call.link_error]))
+    own = _Size(bool(call.task), len(ascii(call.model_dump(exclude=_NESTED))))
+    # Every step can get the callbacks. A single task only hands the later steps on.
+    copied, later = _total(steps).tasks * callbacks.bytes, 0
+    for step in reversed(steps):
+        copied += max(step.tasks - 1, 0) * later
+        later += step.bytes
+    return _total([own, *steps, callbacks._replace(tasks=0), _Size(copied_bytes=copied)])
+
+
+def _total(sizes: Iterable[_Size]) -> _Size:
+    return _Size(*map(sum, zip(*sizes, strict=True)))

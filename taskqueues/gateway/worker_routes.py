@@ -11,14 +11,13 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from taskqueues.broker.lists import Popped
 from taskqueues.errors import Forbidden
-from taskqueues.gateway import attempts, outcomes, reports, signatures
+from taskqueues.gateway import attempts, outcomes, signatures
 from taskqueues.gateway.attempts import RemoteAttempt
 from taskqueues.gateway.bodies import BotName, CallBody, Claims, EndBody, LogText, PartBody, Renewal
 from taskqueues.gateway.context import Context, answer
 from taskqueues.gateway.guard import TokenCache
-from taskqueues.gateway.hub import Hub, Waiter
-from taskqueues.gateway.queue_watcher import QueueWatcher
 from taskqueues.gateway.remote_bot import ClaimedJob, RemoteBot, id_of
+from taskqueues.gateway.waiting import Hub, QueueWatcher, Waiter
 from taskqueues.model.grants import Grant
 from taskqueues.model.logs import LogPiece
 from taskqueues.model.messages.payload import Decoded
@@ -146,7 +145,7 @@ def routes(context: Context, grants: TokenCache, hub: Hub, lookout: QueueWatcher
     async def renew(attempt: str, grant: Worker, body: Renewal | None = None) -> Response:
         """Renew the lease, and store what is given."""
         return await on(
-            grant, attempt, lambda found: reports.renew(context, found, body or Renewal())
+            grant, attempt, lambda found: attempts.renew(context, found, body or Renewal())
         )
 
     @router.post("/attempts/{attempt}/end")
@@ -200,7 +199,7 @@ def routes(context: Context, grants: TokenCache, hub: Hub, lookout: QueueWatcher
     async def do_part(attempt: str, grant: Worker, body: PartBody) -> Response:
         """Save a step, or begin a wait. If the answer has no `ended_at`, end as suspended."""
         return await on(
-            grant, attempt, lambda found: reports.do_part(context, grant, found, body)._asdict()
+            grant, attempt, lambda found: attempts.do_part(context, grant, found, body)._asdict()
         )
 
     return router

@@ -3,14 +3,23 @@
 import hashlib
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from taskqueues.db.sql import Sql
+from taskqueues.matching.routes import is_routed
 from taskqueues.matching.satisfies import example_for, parts_of
 from taskqueues.model.comparisons import RESOURCE
+from taskqueues.model.display import spelled
+from taskqueues.model.near_miss import nearest
+from taskqueues.store.queries.search import names_in_use
 
 # It stands for the app's name when we were not given one.
 UNKNOWN_APP = "YOUR_APP"
+
+
+# By the filter that takes them: task, queue, worker and tags.
+Names = Mapping[str, list[str]]
 
 
 @dataclass(frozen=True)
@@ -37,3 +46,23 @@ class Commands:
             flag = "--resource" if name.startswith(RESOURCE) else "--dimension"
             flags += [flag, f"{name.removeprefix(RESOURCE)}={value}"]
         return self.worker("-".join(parts_of(p)[2] for p in has if p != "pool:default"), *flags)
+
+
+def find_names(sql: Sql, registered_tasks: Iterable[str]) -> Names:
+    found = names_in_use(sql)
+    found["task"] += registered_tasks
+    found["queue"] = [name for name in found["queue"] if not is_routed(name)]
+    return {field: sorted(set(filter(None, names))) for field, names in found.items()}
+
+
+def near_misses(names: Names, filters: Mapping[str, object]) -> dict[str, str]:
+    """Return the name that was probably meant, for each filter that has an unknown one."""
+    found = {}
+    for field, known in names.items():
+        given = filters.get(field)
+        typed = spelled(given) if isinstance(given, Mapping) else given
+        # Several tags are not one name.
+        is_one = isinstance(typed, str) and (field != "tags" or typed.count("=") == 1)
+        if is_one and typed and typed not in known and (meant := nearest(str(typed), known)):
+            found[field] = meant
+    return found

@@ -8,11 +8,13 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from json import loads
+from typing import NamedTuple
 
 from taskqueues.db.sql import Sql
-from taskqueues.model.messages.canvases import Shape, tasks_in
+from taskqueues.model.display import counted, display, duration
+from taskqueues.model.messages.canvases import Shape, parts_of, tasks_in
 from taskqueues.model.saved import CALL, Kind
-from taskqueues.model.text import check_name
+from taskqueues.model.text import check_name, printable
 from taskqueues.ops.job import find_job
 from taskqueues.ops.parts import VALUE_LENGTH, shown_part
 from taskqueues.store.functions.queries import SavedPart, has_call, latest_parts, open_wait
@@ -149,3 +151,45 @@ def _all_tasks(shape: Shape) -> Iterator[Shape]:
         yield task
         for part in task.get("parts", ()):
             yield from _all_tasks(part.get("called") or {})
+
+
+class Line(NamedTuple):
+    branches: str
+    name: str
+    state: str | None = None
+    # Only a task has an id, and only a function's part has details.
+    id: str | None = None
+    details: str | None = None
+
+    def __str__(self) -> str:
+        words = [self.branches + self.name, self.state, self.id, self.details]
+        return printable("  ".join(filter(None, words)))
+
+
+def drawn(node: Shape, first: str = "", rest: str = "", label: str = "") -> Iterator[Line]:
+    if "task" in node:
+        hidden = f"{counted(node['more'], 'earlier part')} left out" if "more" in node else None
+        yield Line(first + label, node["task"], node["state"], node["id"], hidden)
+        children = node.get("parts", [])
+    elif "kind" in node:
+        yield Line(first, f"{node['kind']} {node['name']}", node["state"], details=_details(node))
+        children = [node["called"]] if node.get("called") else []
+    else:
+        more = f", with {counted(node['more'], 'more step')} than these" if "more" in node else ""
+        yield Line(first + label, next(iter(node)) + more)
+        children = parts_of(node)
+    for number, child in enumerate(children, 1):
+        last = number == len(children)
+        branch, indent = ("└─ ", "   ") if last else ("├─ ", "│  ")
+        yield from drawn(child, rest + branch, rest + indent, "then " * (last and "body" in node))
+
+
+def _details(part: Shape) -> str:
+    when = display("", part["started_at"])
+    if part["ended_at"]:
+        seconds = (part["ended_at"] - part["started_at"]).total_seconds()
+        when += f"  {seconds * 1000:.0f}ms" if seconds < 1 else f"  {duration(seconds)}"
+    elif part["ends_by"] and part["state"] == "waiting":
+        when += f"  until {display('', part['ends_by'])}"
+    pruned = "(its jobs have been pruned)" if part.get("called", True) is None else None
+    return "  ".join(filter(None, [when, part["error"] or part["value"], pruned]))

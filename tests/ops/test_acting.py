@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from taskqueues import Limit
-from taskqueues.dashboard.memory import Memory
+from taskqueues.dashboard.state import Memory
 from taskqueues.testing import drain
 from tests.ops.conftest import start
 from tests.ops.test_pages import press, reported

@@ -12,7 +12,7 @@ from taskqueues import current_job
 from taskqueues.matching import bots
 from taskqueues.matching.bots import Owner
 from taskqueues.matching.identity import Bot
-from taskqueues.ops.look_alikes import hidden_difference
+from taskqueues.ops.explain.nearest_bots import hidden_difference
 from tests.ops.conftest import start
 from tests.ops.test_pages import MARKUP, press, reported
 from tests.project import add, effect, note_start, wait_at

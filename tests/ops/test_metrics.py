@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from taskqueues import Limit
-from taskqueues.ops.labels import MAX_LABEL_VALUES
+from taskqueues.ops.metrics import MAX_LABEL_VALUES
 from taskqueues.testing import drain
 from tests.ops.conftest import metrics, put_on_probation, start
 from tests.project import add, boom

@@ -8,11 +8,14 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from taskqueues.errors import JobNotFound
-from taskqueues.local.demo.checkpoint import show_checkpoint
-from taskqueues.local.demo.flow import show_flow_control
-from taskqueues.local.demo.gpus import TWO_GPUS, show_shared_gpus
-from taskqueues.local.demo.periodic import show_periodic_work
-from taskqueues.local.demo.remote import show_remote_worker
+from taskqueues.local.demo.features import (
+    TWO_GPUS,
+    show_checkpoint,
+    show_flow_control,
+    show_periodic_work,
+    show_remote_worker,
+    show_shared_gpus,
+)
 from taskqueues.local.demo.stage import Order, Stage, fail_on, staged
 from taskqueues.local.demo.tasks import app
 from taskqueues.matching.identity import Needs

@@ -3,6 +3,7 @@
 import difflib
 import json
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,7 +21,12 @@ from taskqueues.model.comparisons import (
     version,
 )
 from taskqueues.model.display import counted
-from taskqueues.ops.look_alikes import hidden_difference, named
+
+# Letters and symbols that draw nothing. The other invisible characters are known by category.
+_BLANKS = "\u115f\u1160\u2800\u3164\uffa0"
+_INVISIBLE = ("Cf", "Mn", "Me")
+_MOST_NAMED = 3
+
 
 _NEAREST = 5
 _LISTED_VALUES = 5
@@ -123,7 +129,7 @@ def _look_alikes(pair: str, known: list[str]) -> Iterator[str]:
         if comparison in ORDERED:
             odd = "".join(each for each in had if not each.isascii())
             if odd and any(map(str.isdigit, had)):
-                yield f"A bot's {name}={had} is not a number: it has {named(odd)}."
+                yield f"A bot's {name}={had} is not a number: it has {_character_names(odd)}."
         elif not comparison and (difference := hidden_difference(value, had)):
             yield f"A bot's {name}={had} only looks like {name}={value}: it has {difference}."
 
@@ -174,3 +180,41 @@ def _similar(pair: str, known: list[str]) -> list[str]:
 def _spelled(pair: str) -> str:
     key, _, value = pair.partition(":")
     return typed(key, value)
+
+
+def hidden_difference(needed: str, had: str) -> str | None:
+    """Say how a bot's value differs from the needed one, if a reader could take them for one."""
+    ours, theirs = _as_seen(needed), _as_seen(had)
+    if needed == had or len(ours) != len(theirs) or not all(map(_may_pass_for, ours, theirs)):
+        return None
+    changes = [
+        f"{_character_names(had[c:d])} where the job has {_character_names(needed[a:b])}"
+        for kind, a, b, c, d in difflib.SequenceMatcher(None, needed, had, False).get_opcodes()
+        if kind != "equal"
+    ]
+    return "; ".join(list(dict.fromkeys(changes))[:_MOST_NAMED])
+
+
+def _character_names(characters: str) -> str:
+    names = [f"U+{ord(each):04X} {unicodedata.name(each, '')}".strip() for each in characters]
+    if len(names) > _MOST_NAMED:
+        names[_MOST_NAMED:] = ["..."]
+    return ", ".join(names) or "nothing"
+
+
+def _as_seen(value: str) -> str:
+    plain = unicodedata.normalize("NFKD", value)
+    drawn = (c for c in plain if c not in _BLANKS and unicodedata.category(c) not in _INVISIBLE)
+    return " ".join("".join(drawn).split())
+
+
+def _may_pass_for(one: str, other: str) -> bool:
+    """A letter may pass for one of another alphabet, and a dash or a quote for another mark."""
+    both = one + other
+    if one == other or both.isascii():
+        return one == other
+    if any(unicodedata.east_asian_width(each) == "W" for each in both):
+        return False
+    if both.isalnum():
+        return len({unicodedata.name(each, "").partition(" ")[0] for each in both}) == 2
+    return True

@@ -1,26 +1,55 @@
 """What the pages of one Flower process share."""
 
+import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from taskqueues.api.bulk import Bulk
 from taskqueues.app import App
-from taskqueues.dashboard.memory import Memory
 from taskqueues.matching.report import FleetReport
-from taskqueues.ops.explain import Explainer
-from taskqueues.ops.names import Names, find_names
+from taskqueues.ops.explain.explainer import Explainer
 from taskqueues.ops.sampler import Sampler
-from taskqueues.ops.suggest import Commands
+from taskqueues.ops.suggest import Commands, Names, find_names
 from taskqueues.store.queries.search import Selection
+
+T = TypeVar("T")
+
 
 _THREADS = 8
 _BROKER_CHECK_SECONDS = 1
 _NAMES_SECONDS = 5
 _MOST_OUTCOMES = 2000
 _MOST_QUESTION_BYTES = 100_000_000
+
+
+class Memory(Generic[T]):
+    """Values by key. When they weigh too much, the oldest are forgotten; the newest never is."""
+
+    def __init__(self, most_weight: int) -> None:
+        self._room = most_weight
+        self._kept: dict[str, tuple[T, int]] = {}
+        self._lock = threading.Lock()
+
+    def put(self, key: str, value: T, weight: int = 1) -> None:
+        """`key` must be new."""
+        with self._lock:
+            self._room -= weight
+            while self._room < 0 and self._kept:
+                self._room += self._kept.pop(next(iter(self._kept)))[1]
+            self._kept[key] = value, weight
+
+    def get(self, key: str) -> T | None:
+        kept = self._kept.get(key)
+        return kept[0] if kept else None
+
+    def take(self, key: str) -> T | None:
+        with self._lock:
+            value, weight = self._kept.pop(key, (None, 0))
+            self._room += weight
+            return value
 
 
 class ActionResult(NamedTuple):

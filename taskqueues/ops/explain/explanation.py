@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from taskqueues.model.dimensions import Normalised
-from taskqueues.ops.nearest import NearBot
+from taskqueues.ops.explain.nearest_bots import NearBot
 
 
 @dataclass(frozen=True)

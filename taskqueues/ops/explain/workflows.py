@@ -8,7 +8,7 @@ from taskqueues.db.sql import Sql
 from taskqueues.model.display import display, duration
 from taskqueues.model.records import JobState
 from taskqueues.model.saved import Kind, Saved
-from taskqueues.ops.explanation import Explanation, JobInside, WaitsFor
+from taskqueues.ops.explain.explanation import Explanation, JobInside, WaitsFor
 from taskqueues.ops.suggest import Commands
 from taskqueues.store.functions.answers import is_over
 from taskqueues.store.lifecycle.transitions import UNSUCCESSFUL

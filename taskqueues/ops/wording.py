@@ -1,15 +1,34 @@
-"""How the commands and the pages speak of a limit and its pause."""
+"""A bot's condition, in the same words for the commands and the pages."""
 
 import math
 
 from taskqueues.db.sql import Sql
+from taskqueues.matching.report import ListedBot
 from taskqueues.model.display import duration
 from taskqueues.model.text import show
 from taskqueues.store.flow_control import limit_pauses
 from taskqueues.store.flow_control.flows import Bucket
 
 
-def named(name: str, key: str | None) -> str:
+def bot_conditions(bot: ListedBot) -> list[str]:
+    found = bot_states(bot["state"], bot["silent_seconds"])
+    if bot["draining"] and bot["state"] != "draining":
+        found.append("draining")
+    return found if bot["seen_at"] else [*found, "stopped"]
+
+
+def bot_states(state: str, silent_seconds: float | None) -> list[str]:
+    if not silent_seconds or state == "dead":
+        return [state]
+    silent = f"silent for {duration(silent_seconds)}"
+    return [silent] if state == "live" else [state, silent]
+
+
+def bot_or_unit(bot_id: str, device: str | None) -> str:
+    return f"{show(device)} of {show(bot_id)}" if device else show(bot_id)
+
+
+def limit_or_key(name: str, key: str | None) -> str:
     return f"the key {show(key)} of the limit {name!r}" if key else f"the limit {name!r}"
 
 
@@ -21,7 +40,7 @@ def time_left(seconds: float) -> str:
 def paused_now(sql: Sql, name: str, key: str | None) -> str:
     """Report the pause that is in force, which can be longer than the one just asked for."""
     seconds = limit_pauses.seconds_left(sql).get(Bucket(name, key or ""), 0)
-    return f"Paused {named(name, key)}, with {time_left(seconds)} left."
+    return f"Paused {limit_or_key(name, key)}, with {time_left(seconds)} left."
 
 
 def rate_with_unit(rate: str | float | None) -> str | None:

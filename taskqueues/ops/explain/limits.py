@@ -6,8 +6,8 @@ from typing import NamedTuple
 from taskqueues.db.sql import Sql
 from taskqueues.model.limit import Limit, overridden
 from taskqueues.model.records import JobState, Lane
-from taskqueues.ops.holds import read_allowance
-from taskqueues.ops.limit_words import rate_with_unit, time_left
+from taskqueues.ops.flow_control import read_allowance
+from taskqueues.ops.wording import rate_with_unit, time_left
 from taskqueues.settings import Settings
 from taskqueues.store.flow_control import key_limits, queries, rules
 from taskqueues.store.flow_control.allowance import Allowance

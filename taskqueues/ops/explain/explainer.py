@@ -6,6 +6,7 @@ from datetime import datetime
 from taskqueues.db.sql import Sql
 from taskqueues.matching.detours import served_detours
 from taskqueues.matching.identity import Needs
+from taskqueues.matching.probation import evidence, rules
 from taskqueues.matching.report import BOT_COUNT_LIMIT, FleetReport
 from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
 from taskqueues.model.detours import Detour
@@ -14,16 +15,15 @@ from taskqueues.model.records import JobState
 from taskqueues.model.resources import as_numbers
 from taskqueues.model.saved import Kind, Saved
 from taskqueues.model.text import exception_line
-from taskqueues.ops.broken_machines import lacks_units, why_avoiding
-from taskqueues.ops.explain_workflows import Insides, suspended
-from taskqueues.ops.explanation import Explanation
-from taskqueues.ops.nearest import diagnose
-from taskqueues.ops.no_room import limits_against
-from taskqueues.ops.roles import Roles
+from taskqueues.ops.explain.explanation import Explanation
+from taskqueues.ops.explain.limits import limits_against
+from taskqueues.ops.explain.nearest_bots import diagnose
+from taskqueues.ops.explain.workflows import Insides, suspended
+from taskqueues.ops.snapshot import Roles
 from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
 from taskqueues.store import presence
-from taskqueues.store.dispatch import packing
+from taskqueues.store.dispatch import detoured, packing
 from taskqueues.store.flow_control import flows, pauses
 from taskqueues.store.flow_control.queries import first_queued
 from taskqueues.store.functions.queries import open_wait
@@ -53,7 +53,7 @@ class Explainer:
         barred = self._fleet.out_of_service(found.matching_bots)
         found.hints += map(str, barred)
         units = [x for x in barred if x.device and not x.is_on_probation]
-        if units and lacks_units(self._sql, self._settings, needs.name):
+        if units and _lacks_units(self._sql, self._settings, needs.name):
             found.summary += " Too many of their units are quarantined."
             release = ("bots", "release", f"--device={units[0].device}", "--", units[0].bot)
             found.blocked, found.remedy = True, self._commands.ours(*release)
@@ -133,7 +133,7 @@ class Explainer:
             found.summary = f"{delay} {found.summary}"
         held = self._held(job, found)
         held |= self._unknown(job, found)
-        if avoiding := why_avoiding(self._sql, job.id):
+        if avoiding := _why_avoiding(self._sql, job.id):
             found.summary, held = f"{avoiding} {found.summary}", True
         if due_at <= job.now and not held:
             held = self._behind_larger(job, found)
@@ -249,3 +249,19 @@ def _holding(run: runs.RunningAttempt) -> str:
 
 def _since(job: Detail, moment: datetime | None) -> str:
     return duration((job.now - (moment or job.now)).total_seconds())
+
+
+def _why_avoiding(sql: Sql, job_id: str) -> str | None:
+    detour = detoured.of_job(sql, job_id)
+    if not (detour and detour.avoids):
+        return None
+    if detour.units:
+        units = spelled(detour.devices)
+        return f"Its last attempt failed on {units} of {detour.avoids}, so it waits for another."
+    return f"Its last attempt failed on {detour.avoids}, so it waits for another bot."
+
+
+def _lacks_units(sql: Sql, settings: Settings, queue: str) -> bool:
+    """Say whether quarantines have left each of the queue's bots too few units for its jobs."""
+    crew = evidence.crews(sql, settings, [queue])
+    return bool(crew) and not any(map(rules.has_enough, crew))

@@ -1,0 +1,1 @@
+"""Answers "why is my job not running?"."""
