@@ -55,7 +55,7 @@ def call_options(command: _Command) -> _Command:
         multiple=True,
         metavar="KEY=VALUE",
         callback=lambda _context, _option, pairs: parse_pairs(pairs) or None,
-        help="It adds to the task's own, where --dimension replaces them.",
+        help="Add to the task's own dimensions; --dimension replaces them.",
     )
     return dimension_option(extra(resource_option(tag_option(weight(command)))))
 

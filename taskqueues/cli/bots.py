@@ -39,7 +39,9 @@ def list_(target: Target, dimensions: Normalised | None, limit: int, as_json: bo
     print_rows(rows, [*columns, "resources", "in_use"], as_json, "No bot.")
     if len(found) > limit:
         click.echo("There are more; raise --limit to see them.", err=True)
-    for bot in [] if as_json else found[:limit]:
+    if as_json:
+        return
+    for bot in found[:limit]:
         for line in bot["out_of_service"]:
             click.echo(f"\n{printable(line)}")
 

@@ -65,7 +65,10 @@ def show(target: Target, name: str, as_json: bool) -> None:
     # Arguments can be of types that plain JSON lacks, such as UUID.
     for part in ("args", "kwargs"):
         fields[part] = json.loads(dumps(fields[part])) if as_json else repr(fields[part])
-    print_json(fields) if as_json else print_fields(fields)
+    if as_json:
+        print_json(fields)
+    else:
+        print_fields(fields)
 
 
 @cron.command()

@@ -8,7 +8,7 @@ from taskqueues.cli.arguments import moment
 from taskqueues.cli.output import json_option, print_rows
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.cursor.report import list_cursors
-from taskqueues.cursor.terms import Key
+from taskqueues.cursor.terms import CursorKey
 from taskqueues.errors import TaskQueuesError
 
 _scope_option = click.option("--scope", default="")
@@ -41,7 +41,7 @@ def set_(target: Target, name: str, watermark: datetime, scope: str) -> None:
         raise TaskQueuesError(f"cursor {name!r} has the scopes {scopes}; give one with --scope")
     target.app.cursors.set(name, watermark, scope=scope)
     verb = "Moved" if scope in scopes else "Created"
-    click.echo(f"{verb} {Key(name, scope)}. It owes {watermark.isoformat()} next.")
+    click.echo(f"{verb} {CursorKey(name, scope)}. It owes {watermark.isoformat()} next.")
 
 
 @cursor.command()
@@ -50,5 +50,5 @@ def set_(target: Target, name: str, watermark: datetime, scope: str) -> None:
 @pass_target
 def resume(target: Target, name: str, scope: str) -> None:
     """Let a held cursor repeat the period in which its runner died."""
-    was_held, key = target.ready.cursors.resume(name, scope=scope), Key(name, scope)
+    was_held, key = target.ready.cursors.resume(name, scope=scope), CursorKey(name, scope)
     click.echo(f"Resumed {key}." if was_held else f"Left {key} as it is: it was not held.")

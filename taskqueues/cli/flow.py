@@ -12,7 +12,7 @@ from taskqueues.cli.output import json_option, print_json, print_rows
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.display import display
-from taskqueues.ops.flow_control import find_holds, find_keys
+from taskqueues.ops.flow_control import find_keys, read_flow_control
 from taskqueues.ops.wording import limit_or_key, paused_now, rate_with_unit
 
 _KEYS_SHOWN = 20
@@ -59,9 +59,9 @@ def limits() -> None:
 def list_(target: Target, key: str, as_json: bool) -> None:
     """List the limits, and the keys with an override or a pause of their own, with their jobs."""
     known = target.with_tasks.limits._known()
-    holds = find_holds(target.db, target.settings, known)
-    keys = list(map(vars, find_keys(target.db, known, holds, key)))
-    rows = list(map(asdict, holds.limits))
+    flow_control = read_flow_control(target.db, target.settings, known)
+    keys = list(map(vars, find_keys(target.db, known, flow_control, key)))
+    rows = list(map(asdict, flow_control.limits))
     if as_json:
         print_json([row | {"keys": [x for x in keys if x["name"] == row["name"]]} for row in rows])
         return
@@ -121,6 +121,7 @@ def resume_limit(target: Target, name: str, key: str | None) -> None:
     """End the pause of the limit NAME, or that of one of its keys."""
     if not target.with_tasks.limits.resume(name, key=key):
         raise TaskQueuesError(
-            f"there is no pause of {limit_or_key(name, key)}; `taskqueues limits list` shows the pauses"
+            f"there is no pause of {limit_or_key(name, key)}; "
+            "`taskqueues limits list` shows the pauses"
         )
     click.echo(f"Resumed {limit_or_key(name, key)}.")

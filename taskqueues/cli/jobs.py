@@ -59,11 +59,13 @@ def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--worker", help="The node name of its latest attempt's worker."),
         tag_option,
         click.option("--error", help="A piece of the error's text."),
-        click.option("--cause", help="That of a group in `jobs failures`."),
+        click.option("--cause", help="A cause, as `jobs failures` shows it."),
         click.option(
-            "--since", callback=when, help="Ended, or else enqueued, since: 2h, or a time."
+            "--since",
+            callback=when,
+            help="Ended since then, or enqueued if it has not ended: 2h, or a time.",
         ),
-        click.option("--until", callback=when, help="The other bound."),
+        click.option("--until", callback=when, help="Like --since, but the upper bound."),
     )
     for option in reversed(options):
         command = option(command)
@@ -79,7 +81,7 @@ _dry_run_option = click.option("--dry-run", is_flag=True, help="Only count what 
 @jobs.command("list")
 @_filter_options
 @_limit_option
-@click.option("--after", help="Go on where a list that was cut short has said.")
+@click.option("--after", help="Continue from the position that a truncated list printed.")
 @json_option
 @pass_target
 def list_(
@@ -160,7 +162,10 @@ def show_(target: Target, job_id: str, as_json: bool) -> None:
 def tree(target: Target, job_id: str, whole: bool, as_json: bool) -> None:
     """Show the workflow that an id is part of: its steps, its functions' parts and their calls."""
     workflow = Tree(target.db, job_id, whole_canvas=True, whole=whole)
-    print_json(workflow.shape) if as_json else print_tree(workflow)
+    if as_json:
+        print_json(workflow.shape)
+    else:
+        print_tree(workflow)
 
 
 @jobs.command()
@@ -306,8 +311,9 @@ def _act_on_all(bulk: Bulk, done_to: str, dry_run: bool) -> None:
         with Progress(console=errors, disable=not errors.is_terminal, transient=True) as progress:
             bar = progress.add_task("Working", total=size)
             for step in bulk.steps():
-                progress.update(bar, completed=(done := done + step))
-    finally:  # after an interruption, the same command does the rest
+                done += step
+                progress.update(bar, completed=done)
+    finally:  # report progress after Ctrl-C too; running the command again does the rest
         click.echo(f"{done_to.title()} {done:,} of {counted(size, 'job')}.")
 
 

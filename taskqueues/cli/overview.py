@@ -21,7 +21,7 @@ from taskqueues.model.resources import check_amounts
 from taskqueues.ops.explain.explanation import Explanation
 from taskqueues.ops.job import job_or_none
 from taskqueues.ops.snapshot import Roles, take_snapshot, with_workers
-from taskqueues.ops.tree import Tree, drawn
+from taskqueues.ops.tree import Tree, tree_lines
 from taskqueues.ops.wording import bot_states
 from taskqueues.store import presence
 
@@ -45,16 +45,28 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
     snapshot = take_snapshot(target.db, target.settings, target.hints, ())
     totals, roles = snapshot.totals(), snapshot.roles.needed(target.commands)
     broker_error, failing = snapshot.broker_error, snapshot.roles.failing_relays()
-    limits, pauses = snapshot.holds.limits, snapshot.holds.pauses
+    limits, pauses = snapshot.flow_control.limits, snapshot.flow_control.pauses
     versions = presence.versions(target.db, target.settings.bot_silent_seconds)
     healthy = not broker_error and not failing and all(role.alive for role in roles)
     if as_json:
         listed = [{**asdict(role), "remedy": None if role.alive else role.remedy} for role in roles]
         trouble = {"broker_error": broker_error, "failing_relays": failing}
-        holds = {"limits": list(map(asdict, limits)), "pauses": [each.as_row() for each in pauses]}
-        barred = {"out_of_service": [each._asdict() for each in snapshot.out_of_service]}
+        flow_control = {
+            "limits": list(map(asdict, limits)),
+            "pauses": [each.as_row() for each in pauses],
+        }
+        out_of_service = {"out_of_service": [each._asdict() for each in snapshot.out_of_service]}
         alive_roles = {"roles": listed, "versions": versions}
-        print_json({"healthy": healthy, **totals, **alive_roles, **trouble, **holds, **barred})
+        print_json(
+            {
+                "healthy": healthy,
+                **totals,
+                **alive_roles,
+                **trouble,
+                **flow_control,
+                **out_of_service,
+            }
+        )
     else:
         states = {
             role.name: f"{role.alive} alive" if role.alive else f"NOT RUNNING; start: {role.remedy}"
@@ -100,7 +112,7 @@ def queues(target: Target, limit: int, as_json: bool) -> None:
     for row in [] if as_json else rows:
         plain = f"queue {row['name']}" if row["name"] else "a slice"
         row["needs"] = spelled(row["dimensions"]) if row["dimensions"] else plain
-        more = "+" * (row["workers"] == BOT_COUNT_LIMIT)
+        more = "+" if row["workers"] == BOT_COUNT_LIMIT else ""
         nobody = "UNSERVED" if row["waiting"] else "nobody"
         row["workers"] = f"{row['workers']}{more}" if row["served"] else nobody
         if row["silent"]:
@@ -149,7 +161,7 @@ def explain(
 
 
 def print_tree(tree: Tree) -> None:
-    click.echo("\n".join(map(str, drawn(tree.shape))))
+    click.echo("\n".join(map(str, tree_lines(tree.shape))))
 
 
 def print_explanation(why: Explanation) -> None:
@@ -202,7 +214,7 @@ def scale(
     if not dimensions or (by is None) == (to is None):
         raise click.UsageError("give --dimension, and one of --by and --to")
     bots = target.fleet.having(filter_flats(dimensions), how=HAS)
-    target.hints.ping()  # Celery's remote control would wait for Redis without end
+    target.hints.ping()  # if Redis is down, Celery's remote control would wait for ever
     rows = _resize_workers(target.app.control, bots, by=by, to=to)
     if not rows:
         raise TaskQueuesError("no live worker has those dimensions; see `taskqueues bots list`")
@@ -214,7 +226,7 @@ def scale(
 @json_option
 @pass_target
 def tidy(target: Target, as_json: bool) -> None:
-    """Remove expired queues and dead bots now, as beat has it done each minute."""
+    """Remove expired queues and dead bots now, instead of waiting for beat to do it within a minute."""
     done = tidying.tidy(target.db, target.settings, target.hints)
     if as_json:
         print_json(done._asdict())

@@ -24,17 +24,21 @@ from taskqueues.producer.keys import ON_KEY
 from taskqueues.producer.send import producer_of
 
 _OPTIONS = (
-    *(
-        "dimensions",
-        "extra_dimensions",
-        "resources",
-        "slices",
-        "queue",
-        "priority",
-        "tags",
-        "weight",
-    ),
-    *("key", "on_key", "max_delay", "idempotency_key", "countdown", "eta", "expires"),
+    "dimensions",
+    "extra_dimensions",
+    "resources",
+    "slices",
+    "queue",
+    "priority",
+    "tags",
+    "weight",
+    "key",
+    "on_key",
+    "max_delay",
+    "idempotency_key",
+    "countdown",
+    "eta",
+    "expires",
 )
 _CHUNK = 2000
 
@@ -47,8 +51,8 @@ _CHUNK = 2000
 @click.option("--priority", type=click.IntRange(0, 9))
 @click.option("--queue")
 @click.option("--key", help="Merge with a waiting job of this task that has the same key.")
-@click.option("--on-key", type=click.Choice(ON_KEY), help="What that does to the waiting job.")
-@click.option("--max-delay", type=duration, help="The longest that replacing may put it off.")
+@click.option("--on-key", type=click.Choice(ON_KEY), help="What --key does to the waiting job.")
+@click.option("--max-delay", type=duration, help="The most that replacing may delay the job.")
 @click.option("--idempotency-key", help="Add nothing if a job of this task with this key is kept.")
 @click.option("--file", type=click.Path(path_type=Path), help="JSON Lines, one job a line.")
 @json_option

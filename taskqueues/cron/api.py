@@ -130,7 +130,9 @@ class Crons:
 
         Unless its `overlap` is "allow", the run waits for one that has not ended.
         """
-        [job_id] = self._step(session, name, lambda host: host.owe([host.now], Origin.TRIGGER))
+        [job_id] = self._step(
+            session, name, lambda host: host.request_runs([host.now], Origin.TRIGGER)
+        )
         return self._producer.app.AsyncResult(job_id)
 
     def backfill(self, name: str, start: datetime, end: datetime, *, session: object = None) -> int:
@@ -146,7 +148,7 @@ class Crons:
             slots = list(islice(past, _BACKFILL_LIMIT + 1))
             if len(slots) > _BACKFILL_LIMIT:
                 raise TaskQueuesError(f"that is over {_BACKFILL_LIMIT:,} slots; shorten the range")
-            return len(host.owe(slots, Origin.BACKFILL))
+            return len(host.request_runs(slots, Origin.BACKFILL))
 
         return self._step(session, name, fill)
 

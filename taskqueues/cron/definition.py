@@ -122,7 +122,10 @@ def stored_signature(
     task = find_task(producer.app, signature.task)
     options.update(own_refinements(task))
     routed = options[FALLBACK] or destination_in(options) or options.keys() & _REFINEMENTS
-    for name in ("priority", "expires", "time_limit", "soft_time_limit", *["queue"] * (not routed)):
+    inherited = ["priority", "expires", "time_limit", "soft_time_limit"]
+    if not routed:
+        inherited.append("queue")
+    for name in inherited:
         if isinstance(default := getattr(task, name, None), str | int | float):
             options.setdefault(name, default)
     # It is sent only to be checked, and never written.

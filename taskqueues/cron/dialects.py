@@ -35,7 +35,7 @@ def advice_on(text: str) -> str | None:
         return f"H is Jenkins's spelling; write {ours!r}, and spread jobs out with jitter"
     if len(parts) == 6 and _is_valid(seven := [*parts, "*"]):
         ours = _from_quartz(seven) if "?" in parts[3::2] else " ".join(seven)
-        renamed = " Quartz counts weekdays from Sunday as 1." * (ours != " ".join(seven))
+        renamed = " Quartz counts weekdays from Sunday as 1." if ours != " ".join(seven) else ""
         return (
             "Spring and Quartz put the second first, but here a sixth field is the year; "
             f"write seven: {ours!r}.{renamed}"
@@ -66,7 +66,7 @@ def text_of(schedule: crontab) -> str:
     """Celery wants both day fields to match, which a `+` says here."""
     days, weekdays = _listed(schedule.day_of_month, 1, 31), _listed(schedule.day_of_week, 0, 6)
     minutes, hours = _listed(schedule.minute, 0, 59), _listed(schedule.hour, 0, 23)
-    both = "+" * ("*" not in (days, weekdays))
+    both = "" if "*" in (days, weekdays) else "+"
     return f"{minutes} {hours} {days} {_listed(schedule.month_of_year, 1, 12)} {both}{weekdays}"
 
 

@@ -64,7 +64,7 @@ def read_fields(parts: list[str]) -> Fields:
             f"it has {len(parts)} fields; give 5 (minute hour day month weekday), "
             "6 (and the year) or 7 (and the second first)"
         )
-    if parts[5:] == ["?"]:  # only Quartz would write that
+    if parts[5:] == ["?"]:  # a Quartz expression, whose sixth field is the weekday
         raise _YEAR.refusal("?", "; give * or years")
     seven = parts[:7] if len(parts) >= 7 else ["0", *parts, "*"][:7]
     written = {field.name: text for field, text in zip(_FIELDS, seven, strict=True)}

@@ -86,36 +86,39 @@ class Host:
         old, tick = self._definition, self._state.live_tick
         if definition == old:
             return
-        if tick and tick.when <= self._machine().now:  # a slot that is due outlives the change
+        # If a slot is already due, fire it first, so that the change does not lose it.
+        if tick and tick.when <= self._machine().now:
             self.tick(tick.nonce)
         self._define(definition)
         if definition.signature != old.signature:
-            self._start_over_unstarted()
+            self._restart_unstarted_runs()
         if self._state.enabled and definition.schedule != old.schedule:
             self.pause()
             self.resume()
         elif definition.timezone != old.timezone:
-            self._take(self._machine().on_schedule_change(self._state))
+            self._apply(self._machine().on_schedule_change(self._state))
 
     def pause(self) -> None:
         if self._state.enabled:
-            self._take(self._machine().disable(self._state))
+            self._apply(self._machine().disable(self._state))
 
     def resume(self) -> None:
         machine = self._machine()
-        if isinstance(self.schedule, Absolute):  # jitter must not bring back a slot that has passed
+        # Use the real time, not the jittered clock, which could schedule a slot from the past.
+        if isinstance(self.schedule, Absolute):
             machine = replace(machine, now=self.now)
         state, actions = machine.enable(self._state)
         if actions and isinstance(self.schedule, Relative) and self._slots.started():
-            state, actions = replace(state, last_tick=None), []  # the wait begins when that ends
-        self._take((state, actions))
+            # A run is unfinished. The interval starts when that run ends, so set no timer yet.
+            state, actions = replace(state, last_tick=None), []
+        self._apply((state, actions))
 
     def tick(self, nonce: int) -> None:
-        self._take(self._machine().on_timer_tick(self._state, nonce))
+        self._apply(self._machine().on_timer_tick(self._state, nonce))
 
-    def owe(self, slots: list[datetime], origin: Origin) -> list[str]:
+    def request_runs(self, slots: list[datetime], origin: Origin) -> list[str]:
         """Have these slots run, and return their jobs' ids."""
-        rows = self._slots.owe(slots, origin)
+        rows = self._slots.add_waiting(slots, origin)
         if self._definition.overlap == "allow" and origin in (Origin.SCHEDULE, Origin.TRIGGER):
             for row in rows:
                 self._start(row)
@@ -140,7 +143,7 @@ class Host:
             self._start(owed[0])
         if not busy:
             ended = replace(self._machine(), now=self._last_end - self._delay)
-            self._take(ended.rewind_if_necessary(self._state))
+            self._apply(ended.rewind_if_necessary(self._state))
         tick_at, tick_nonce = self._state.last_tick or (None, None)
         values = {"name": self._name, "tick_at": tick_at, "tick_nonce": tick_nonce}
         state = {k: v for k, v in vars(self._state).items() if k != "last_tick"}
@@ -148,7 +151,7 @@ class Host:
             _SAVE, **vars(self._definition), **state, **values, failures=self._failures
         )
 
-    def _start_over_unstarted(self) -> None:
+    def _restart_unstarted_runs(self) -> None:
         """A run that waits for a bot that nobody has would block the corrected job for ever."""
         started = self._slots.started()
         ids = [row.job_id for row in started]
@@ -156,7 +159,7 @@ class Host:
         self._close_ended_runs()
         for row in started:
             if row.job_id in expired:
-                self.owe([row.slot], Origin(row.origin))
+                self.request_runs([row.slot], Origin(row.origin))
 
     def _define(self, definition: Definition) -> None:
         self._definition = definition
@@ -167,7 +170,7 @@ class Host:
         # Jitter is a clock that runs behind, so slots keep their round times.
         return Machine(self.now - self._delay, self.schedule, lambda: secrets.randbits(63))
 
-    def _take(self, step: Step) -> None:
+    def _apply(self, step: Step) -> None:
         fired = self._state.last_tick
         self._state, actions = step
         for action in actions:
@@ -186,7 +189,7 @@ class Host:
 
     def _fire(self, first: datetime) -> None:
         if not isinstance(self.schedule, Absolute):
-            self._offer(first, "skip" if self._definition.overlap == "skip" else "queue")
+            self._run_or_skip(first, "skip" if self._definition.overlap == "skip" else "queue")
             return
         now, catch_up = max(self._machine().now, first), self._definition.catch_up
         due = latest_slots(self.schedule, first, now, CATCH_UP_LIMIT) or [first]
@@ -194,31 +197,32 @@ class Host:
             self._slots.skip([first], f"missed, as was every slot before {due[0].isoformat()}")
         behind = self._slots.waiting([Origin.CATCH_UP])
         if catch_up == "all" and (len(due) > 1 or behind):
-            self.owe(due, Origin.CATCH_UP)
+            self.request_runs(due, Origin.CATCH_UP)
             owed = [*(row.slot for row in behind), *due]
             self._slots.skip(
-                owed[:-CATCH_UP_LIMIT], f"over {CATCH_UP_LIMIT} slots behind", even_if_owed=True
+                owed[:-CATCH_UP_LIMIT], f"over {CATCH_UP_LIMIT} slots behind", even_if_waiting=True
             )
         elif catch_up == "none" and (len(due) > 1 or now - first > _GRACE):
             self._slots.skip(due, "missed")
         else:
             self._slots.skip(due[:-1], "missed")
-            self._offer(due[-1], self._definition.overlap)
+            self._run_or_skip(due[-1], self._definition.overlap)
 
-    def _offer(self, slot: datetime, overlap: str) -> None:
+    def _run_or_skip(self, slot: datetime, overlap: str) -> None:
         if overlap == "skip":
             idle = [row.job_id for row in self._slots.started() if row.origin == Origin.SCHEDULE]
             expire_unstarted(self._transaction, self._settings, idle, "the next slot came")
             self._close_ended_runs()
         origins = {row.origin for row in self._slots.started()}
         if overlap == "skip" and origins and origins <= {Origin.BACKFILL, Origin.CATCH_UP}:
-            overlap = "queue"  # making up for old slots must not cost new ones
+            # Only backfill or catch-up runs are in the way. They must not get a new slot skipped.
+            overlap = "queue"
         if overlap == "skip" and origins:
             self._slots.skip([slot], "the last run had not ended")
         elif overlap == "queue" and self._slots.waiting([Origin.SCHEDULE], 1):
             self._slots.skip([slot], "another slot was already queued")
         else:
-            self.owe([slot], Origin.SCHEDULE)
+            self.request_runs([slot], Origin.SCHEDULE)
 
     def _start(self, owed: Slot) -> None:
         collector = Collector(self._producer.db.url, transactional=True)
@@ -231,7 +235,7 @@ class Host:
                 self._producer.app.send_task(call["task"], call["args"], call["kwargs"], **options)
         except (TaskQueuesError, ValueError, TypeError, LookupError) as error:
             self._slots.skip(
-                [owed.slot], f"it could not be enqueued: {first_line(error)}", even_if_owed=True
+                [owed.slot], f"it could not be enqueued: {first_line(error)}", even_if_waiting=True
             )
             self._failures += 1
         else:

@@ -74,9 +74,11 @@ class Absolute(Schedule):
     def _reading(self) -> str:
         written = self.fields.written
         reading = ", ".join(f"{name} {text}" for name, text in written.items())
-        either = not {written["day"], written["weekday"]} & {"*", "?"}
+        reading += f", in {self.zone}"
+        if {written["day"], written["weekday"]} & {"*", "?"}:
+            return reading
         both = "both the day and" if self.fields.also_weekdays else "the day or"
-        return f"{reading}, in {self.zone}" + (f"; {both} the weekday must match" * either)
+        return f"{reading}; {both} the weekday must match"
 
 
 def parse_schedule(text: str, timezone: str = "UTC") -> Schedule:

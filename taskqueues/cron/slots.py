@@ -30,7 +30,7 @@ class Slot(NamedTuple):
 
 # A slot is run at most once. One that was skipped, or whose job never started, can be filled in,
 # unless an operator is retrying that job.
-_OWE = text("""
+_ADD_WAITING = text("""
     INSERT INTO taskqueues.cron_slots AS old (name, slot, origin, state, job_id)
     SELECT :name, slot, :origin, 'waiting', job_id
     FROM unnest(CAST(:slots AS timestamptz[]), CAST(:job_ids AS text[])) AS given (slot, job_id)
@@ -51,7 +51,7 @@ _SKIP = text("""
         taskqueues.now()
     ON CONFLICT (name, slot) DO UPDATE
         SET state = 'skipped', job_id = NULL, reason = :reason, closed_at = taskqueues.now()
-        WHERE old.state = 'waiting' AND :even_if_owed
+        WHERE old.state = 'waiting' AND :even_if_waiting
 """)
 _START = text(
     "UPDATE taskqueues.cron_slots SET state = 'started' WHERE name = :name AND slot = :slot"
@@ -74,20 +74,24 @@ class Slots:
         self._transaction = transaction
         self._name = name
 
-    def owe(self, slots: Sequence[datetime], origin: Origin) -> list[Slot]:
+    def add_waiting(self, slots: Sequence[datetime], origin: Origin) -> list[Slot]:
         job_ids = [str(uuid.uuid4()) for _ in slots]
         params = {"name": self._name, "slots": list(slots), "job_ids": job_ids}
         live = ends.live_among(self._transaction, self._transaction.values(str, _JOB_IDS, **params))
-        return self._transaction.rows(Slot, _OWE, **params, origin=origin.value, live_ids=live)
+        return self._transaction.rows(
+            Slot, _ADD_WAITING, **params, origin=origin.value, live_ids=live
+        )
 
-    def skip(self, slots: Sequence[datetime], reason: str, *, even_if_owed: bool = False) -> None:
+    def skip(
+        self, slots: Sequence[datetime], reason: str, *, even_if_waiting: bool = False
+    ) -> None:
         if slots:
             params = {
                 "name": self._name,
                 "slots": list(slots),
                 "reason": self._transaction.storable(reason),
             }
-            self._transaction.execute(_SKIP, **params, even_if_owed=even_if_owed)
+            self._transaction.execute(_SKIP, **params, even_if_waiting=even_if_waiting)
 
     def mark_started(self, slot: datetime) -> None:
         self._transaction.execute(_START, name=self._name, slot=slot)

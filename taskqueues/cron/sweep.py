@@ -11,14 +11,14 @@ from taskqueues.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_SET = 10_000
+_BATCH_SIZE = 10_000
 
 _NAMES = text("SELECT name FROM taskqueues.crons ORDER BY name")
 _FORGET = text(f"""
     DELETE FROM taskqueues.cron_slots WHERE (name, slot) IN (
         SELECT name, slot FROM taskqueues.cron_slots
         WHERE closed_at < taskqueues.now() - :keep * interval '1 second'
-        LIMIT {_SET} FOR UPDATE SKIP LOCKED)
+        LIMIT {_BATCH_SIZE} FOR UPDATE SKIP LOCKED)
     RETURNING 1
 """)
 
@@ -33,6 +33,6 @@ def sweep(producer: Producer, settings: Settings) -> None:
             raise
         except Exception:
             logger.exception("Cron job %r cannot be stepped", name)
-    forgotten = _SET
-    while forgotten == _SET:
+    forgotten = _BATCH_SIZE
+    while forgotten == _BATCH_SIZE:
         forgotten = producer.db.execute(_FORGET, keep=settings.keep_unsuccessful_seconds)

@@ -18,19 +18,19 @@ def next_match(fields: Fields, zone: tzinfo, now: datetime) -> datetime | None:
     now = now.astimezone(UTC)
     wall = _wall(now, zone)
     found = [_first_after(fields, zone, now, wall)]
-    first, second = _passes(wall, zone)
+    first, second = _instants(wall, zone)
     if now < second and first < second and not fields.has_fixed_time:
         # The clocks are about to go back, so wall times that have passed will come again.
         again = _wall(_clock_change(first, second, zone), zone)
         repeated = _next_wall(fields, again - _SECOND)
         if repeated is not None and repeated <= wall:
-            found.append(_passes(repeated, zone)[1])
+            found.append(_instants(repeated, zone)[1])
     return min(filter(None, found), default=None)
 
 
 def _first_after(fields: Fields, zone: tzinfo, now: datetime, wall: datetime) -> datetime | None:
     while (match := _next_wall(fields, wall)) is not None:
-        first, second = _passes(match, zone)
+        first, second = _instants(match, zone)
         if second < first:  # the clocks skip this time
             gap_end = _clock_change(second, first, zone)
             if fields.has_fixed_time:
@@ -51,7 +51,7 @@ def _next_wall(fields: Fields, after: datetime) -> datetime | None:
             after = datetime(years[0], 1, 1) - _SECOND  # noqa: DTZ001
         try:
             match: datetime = next(CronSim(fields.lists, after))
-        except (CronSimError, StopIteration):  # a day that no month has
+        except (CronSimError, StopIteration):  # an impossible date, such as February 30
             return None
         if match.year in years and match.isoweekday() % 7 in (fields.also_weekdays or range(7)):
             return match
@@ -63,7 +63,7 @@ def _wall(instant: datetime, zone: tzinfo) -> datetime:
     return instant.astimezone(zone).replace(tzinfo=None, fold=0)
 
 
-def _passes(wall: datetime, zone: tzinfo) -> tuple[datetime, datetime]:
+def _instants(wall: datetime, zone: tzinfo) -> tuple[datetime, datetime]:
     """Return a wall time's instants: equal as a rule, rising in a fold, falling in a gap."""
     first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
     return first, second

@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlalchemy import text
 
 from taskqueues.cursor.runner import CursorRun, run_period
-from taskqueues.cursor.terms import Key, Terms
+from taskqueues.cursor.terms import CursorKey, Terms
 from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.parsing.durations import Duration, check_moment
@@ -54,11 +54,11 @@ class Cursors:
         Raises `LockInUse`, `AlreadyCompleted`, `CursorHeld`, `LockLost`, or whatever `fn` raises.
         """
         terms = Terms.checked(interval, timeout, lease, start, on_crash)
-        return run_period(self._db, Key.checked(name, scope), terms, fn)
+        return run_period(self._db, CursorKey.checked(name, scope), terms, fn)
 
     def set(self, name: str, watermark: datetime, *, scope: str = "") -> None:
         """Make `watermark` the next period owed. A run that is under way can no longer commit."""
-        key = Key.checked(name, scope)
+        key = CursorKey.checked(name, scope)
         self._db.execute(_SET, **vars(key), watermark=check_moment(watermark, "the watermark"))
 
     def resume(self, name: str, *, scope: str = "") -> bool:
@@ -66,7 +66,7 @@ class Cursors:
 
         Return False if it was not held.
         """
-        key = Key.checked(name, scope)
+        key = CursorKey.checked(name, scope)
         for was_held in self._db.values(bool, _RESUME, **vars(key)):
             return was_held
         raise TaskQueuesError(f"there is no {key}; see `taskqueues cursor list`")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sqlalchemy import text
 
 from taskqueues.cursor.errors import AlreadyCompleted, CursorHeld, LockInUse
-from taskqueues.cursor.terms import Key, Terms
+from taskqueues.cursor.terms import CursorKey, Terms
 from taskqueues.db.engine import Database
 from taskqueues.db.errors import sqlstate
 from taskqueues.db.marks import Mark, disconnecting
@@ -75,7 +75,7 @@ class _Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Lock:
-    key: Key
+    key: CursorKey
     token: str
     fence: int
     watermark: datetime
@@ -93,7 +93,7 @@ class Lock:
         db.execute(_UNLOCK, **vars(self.key), **params, error=db.storable(error[:_ERROR_LENGTH]))
 
 
-def acquire(db: Database, key: Key, terms: Terms) -> Lock:
+def acquire(db: Database, key: CursorKey, terms: Terms) -> Lock:
     try:
         # A refusal is returned and not raised, so that a new cursor or a hold is committed.
         outcome = db.transact(lambda transaction: _acquire(transaction, key, terms))
@@ -106,7 +106,7 @@ def acquire(db: Database, key: Key, terms: Terms) -> Lock:
     return outcome
 
 
-def _acquire(transaction: Transaction, key: Key, terms: Terms) -> Lock | TaskQueuesError:
+def _acquire(transaction: Transaction, key: CursorKey, terms: Terms) -> Lock | TaskQueuesError:
     where = vars(key)
     first = terms.first_watermark(transaction.values(datetime, _NOW)[0])
     transaction.execute(_CREATE, **where, watermark=first)

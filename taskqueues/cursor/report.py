@@ -45,7 +45,7 @@ def list_cursors(sql: Sql, declared: Sequence[RollingCursor] = ()) -> list[Liste
     for cursor in declared:
         try:
             scopes = cursor.current_scopes()
-        except Exception:  # the user's own function; the cursor's check fails with its error
+        except Exception:  # raised by the user's function, which also fails the cursor's check job
             logger.exception("The scopes of cursor %r could not be listed", cursor.name)
             unsure.add(cursor.name)
             continue
@@ -53,7 +53,7 @@ def list_cursors(sql: Sql, declared: Sequence[RollingCursor] = ()) -> list[Liste
         for scope in scopes:
             wanted.add((cursor.name, scope))
             stored.setdefault((cursor.name, scope), _never_run(cursor.name, scope, first, now))
-    framework.current().drop_old_connections()  # those that the functions have used
+    framework.current().drop_old_connections()  # the user's scope functions may have opened some
     names = {cursor.name for cursor in declared} - unsure
     for key, row in stored.items():
         if row["name"] in names and key not in wanted:

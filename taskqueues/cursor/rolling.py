@@ -9,7 +9,7 @@ from sqlalchemy import text
 
 from taskqueues.cursor.errors import AlreadyCompleted, CursorHeld, LockInUse
 from taskqueues.cursor.runner import CursorRun, run_period
-from taskqueues.cursor.terms import Key, Terms
+from taskqueues.cursor.terms import CursorKey, Terms
 from taskqueues.db import clock
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.text import show
@@ -38,7 +38,7 @@ class RollingCursor:
     task_options: Mapping[str, object]
 
     def __post_init__(self) -> None:
-        Key.checked(self.name, "")
+        CursorKey.checked(self.name, "")
         if not callable(self.scopes) and not (
             isinstance(self.scopes, list | tuple) and self.current_scopes()
         ):
@@ -50,7 +50,7 @@ class RollingCursor:
         found = self.scopes() if callable(self.scopes) else self.scopes
         if isinstance(found, str) or not isinstance(found, Iterable):
             raise TaskQueuesError(f"the scopes of {self.name!r} are {show(found)}; return a list")
-        return [Key.checked(self.name, scope).scope for scope in found]
+        return [CursorKey.checked(self.name, scope).scope for scope in found]
 
     def check_distinct_from(self, other: "RollingCursor") -> None:
         if self.name != other.name or self.task_name == other.task_name:
@@ -99,7 +99,7 @@ class RollingCursor:
             logger.info("Cursor %r no longer has the scope %r", self.name, scope)
             return None
         try:
-            done = run_period(db, Key.checked(self.name, scope), self.terms, self.function)
+            done = run_period(db, CursorKey.checked(self.name, scope), self.terms, self.function)
         except AlreadyCompleted:
             return None
         except CursorHeld as error:

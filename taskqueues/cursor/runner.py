@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from taskqueues.cursor.errors import LockLost
 from taskqueues.cursor.lock import Lock, acquire
-from taskqueues.cursor.terms import Key, Terms
+from taskqueues.cursor.terms import CursorKey, Terms
 from taskqueues.db.engine import Database
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
@@ -39,7 +39,7 @@ class CursorRun:
 
 
 def run_period(
-    db: Database, key: Key, terms: Terms, function: Callable[[CursorRun], object]
+    db: Database, key: CursorKey, terms: Terms, function: Callable[[CursorRun], object]
 ) -> datetime:
     lock = acquire(db, key, terms)
     session = FencedSession(db, lock.token, Mark.CURSOR)
@@ -58,7 +58,7 @@ def run_period(
         # A function that raises has said that the period is not done. Any other end leaves doubt.
         in_doubt = returned or session.is_broken or not isinstance(error, Exception)
         session.close()
-        with suppress(DatabaseUnavailable):  # then the lock runs out
+        with suppress(DatabaseUnavailable):  # if we cannot unlock, the lock expires by itself
             reason = f"{type(error).__name__}: {error}"
             lock.unlock(db, reason, hold=in_doubt and terms.hold_on_crash)
         raise

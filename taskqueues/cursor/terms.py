@@ -10,7 +10,7 @@ from taskqueues.model.text import check_name, show
 
 
 @dataclass(frozen=True)
-class Key:
+class CursorKey:
     name: str
     scope: str
 

@@ -22,10 +22,10 @@ from taskqueues.dashboard.cells import (
     Section,
     key_of,
 )
-from taskqueues.dashboard.job_cells import TAKES, by_state, state_of
+from taskqueues.dashboard.job_cells import APPLICABLE_STATES, by_state, state_of
 from taskqueues.dashboard.job_filters import read_filters, typed_filters
 from taskqueues.dashboard.page import OUTCOME_COOKIE, Page
-from taskqueues.dashboard.state import ActionResult, Question, Site
+from taskqueues.dashboard.state import ActionResult, Dashboard, PendingBulkAction
 from taskqueues.errors import NotFound, TaskQueuesError
 from taskqueues.model.display import counted
 from taskqueues.model.text import check_name, printable, show
@@ -40,14 +40,14 @@ _EFFECTS = {
     "terminate": "The rest of each chain ends too. A prefork worker kills a running job.",
 }
 # What a question weighs in memory besides its ids, roughly.
-_QUESTION_BYTES = 10_000
+_PENDING_OVERHEAD_BYTES = 10_000
 
 
 logger = logging.getLogger("taskqueues.actions")
 
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 # The arguments that every form has, whatever its action.
-_OF_ANY_FORM = ("_xsrf", "back", "form", "intent")
+_COMMON_ARGUMENTS = ("_xsrf", "back", "form", "intent")
 
 
 def is_loopback(address: str) -> bool:
@@ -71,9 +71,10 @@ class ActionPage(Page):
         """Flower's own check lets everything pass where there is no login."""
         options, headers = self.application.options, self.request.headers
         # A page on another port of this host can set our cookie, so the token alone is not enough.
-        site = headers.get("Sec-Fetch-Site")
+        fetch_site = headers.get("Sec-Fetch-Site")
         origin = urlsplit(headers.get("Origin", f"//{self.request.host}")).netloc
-        if site != "same-origin" if site else origin != self.request.host:
+        is_same_origin = fetch_site == "same-origin" if fetch_site else origin == self.request.host
+        if not is_same_origin:
             raise web.HTTPError(403, "Another site cannot act here")
         # Another site can point a name of its own at 127.0.0.1, and would then be this origin.
         has_login = options.basic_auth or options.auth
@@ -81,23 +82,23 @@ class ActionPage(Page):
             raise web.HTTPError(403, "Without a login, act from localhost; or add --basic_auth")
         web.RequestHandler.check_xsrf_cookie(self)
 
-    def sections(self, site: Site, *path: str) -> Iterator[Section]:
-        return _question(self, path[0])
+    def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
+        return _confirmation(self, path[0])
 
     @web.authenticated
     async def post(self, name: str) -> None:
         if name not in ACTIONS:
             raise web.HTTPError(404)
-        arguments = (each for each in self.request.arguments if each not in _OF_ANY_FORM)
+        arguments = (each for each in self.request.arguments if each not in _COMMON_ARGUMENTS)
         given = {each: self.text(each, strip=False) for each in arguments}
         # A form that is sent again, as by a double click, gets the outcome of the first time.
         key = key_of(self.text("intent") or self.intent, name, given)
-        if not (acting := self.site.outcomes.get(key)):
-            acting = self.site.actors.submit(self._act, name, given)
-            self.site.outcomes.put(key, acting)
+        if not (acting := self.dashboard.outcomes.get(key)):
+            acting = self.dashboard.action_threads.submit(self._act, name, given)
+            self.dashboard.outcomes.put(key, acting)
         await asyncio.wrap_future(acting)
         self.set_cookie(OUTCOME_COOKIE, key, httponly=True, samesite="Lax")
-        self.redirect(self.way_back, status=303)
+        self.redirect(self.back_url, status=303)
 
     def _act(self, name: str, given: dict[str, str]) -> ActionResult:
         asked = f"{self._who()} from {self.request.remote_ip} asked for {name} {given}"
@@ -110,7 +111,7 @@ class ActionPage(Page):
         return ActionResult(report)
 
     @property
-    def way_back(self) -> str:
+    def back_url(self) -> str:
         return back if _OWN_PATH.fullmatch(back := self.text("back")) else self.url("jobs")
 
     def _who(self) -> str:
@@ -122,19 +123,19 @@ class ActionPage(Page):
         return "Somebody"
 
 
-def _question(page: Page, action: str) -> Iterator[Section]:
+def _confirmation(page: Page, action: str) -> Iterator[Section]:
     if action == "cancel-workflow":
-        return _about_workflow(page, check_name(page.text("job", strip=False), "the job id"))
+        return _confirm_workflow(page, check_name(page.text("job", strip=False), "the job id"))
     if action in _EFFECTS:
-        return _about_one(page, action, page.text("job", strip=False))
+        return _confirm_one(page, action, page.text("job", strip=False))
     if (verb := action.removesuffix("-many")) in _EFFECTS:
-        return _about_many(page, verb, action)
+        return _confirm_many(page, verb, action)
     raise NotFound(f"there is nothing to confirm for {show(action)}")
 
 
-def _about_many(page: Page, verb: str, action: str) -> Iterator[Section]:
-    typed, jobs = typed_filters(page), page.site.app.jobs
-    which = filter_to_act_on(page.site.db, **read_filters(typed))
+def _confirm_many(page: Page, verb: str, action: str) -> Iterator[Section]:
+    typed, jobs = typed_filters(page), page.dashboard.app.jobs
+    which = filter_to_act_on(page.dashboard.db, **read_filters(typed))
     if verb == "retry":
         # A job that is counted here, and then is retried and fails anew, no longer matches.
         bulk = jobs._to_retry(which._replace(until=which.until or page.now))
@@ -144,35 +145,42 @@ def _about_many(page: Page, verb: str, action: str) -> Iterator[Section]:
     filters = Pairs([f"{name}: {value}" for name, value in typed.items()])
     if not selection.counts:
         yield Heading((f"No job to {verb}",), filters)
-        yield Buttons((Link("Go back", page.way_back),))
+        yield Buttons((Link("Go back", page.back_url),))
         return
-    weight = _QUESTION_BYTES + sum(map(len, selection.texts))
-    page.site.questions.put(page.intent, Question(action, bulk, selection), weight)
+    weight = _PENDING_OVERHEAD_BYTES + sum(map(len, selection.texts))
+    page.dashboard.pending_actions.put(
+        page.intent, PendingBulkAction(action, bulk, selection), weight
+    )
     label = f"{verb.title()} {counted(selection.counts.total(), 'job')}"
     yield from _ask(
         page, label, action, typed, [filters, by_state(selection.counts), _EFFECTS[verb]]
     )
 
 
-def _about_one(page: Page, verb: str, job_id: str) -> Iterator[Section]:
+def _confirm_one(page: Page, verb: str, job_id: str) -> Iterator[Section]:
     label, which = f"{verb.title()} 1 job", {"job": job_id}
-    if job := job_or_none(page.site.db, job_id):
-        is_stopping = job_id in runs.stopping_ids(page.site.db)
-        if job.state not in TAKES["cancel" if verb == "terminate" else verb] and not (
-            is_stopping and verb == "terminate"
-        ):
-            yield Buttons((Link("Go back", page.way_back),))
+    if job := job_or_none(page.dashboard.db, job_id):
+        is_stopping = job_id in runs.stopping_ids(page.dashboard.db)
+        if verb == "terminate":
+            is_applicable = is_stopping or job.state in APPLICABLE_STATES["cancel"]
+        else:
+            is_applicable = job.state in APPLICABLE_STATES[verb]
+        if not is_applicable:
+            yield Buttons((Link("Go back", page.back_url),))
             raise TaskQueuesError(f"job {show(job_id)} is {job.state}; there is nothing to {verb}")
         about: object = (job.task, *state_of(job, is_stopping), job_id)
     else:
-        label, about = f"{verb.title()} this step", page.site.explainer.workflow(job_id).summary
+        label, about = (
+            f"{verb.title()} this step",
+            page.dashboard.explainer.workflow(job_id).summary,
+        )
     yield from _ask(page, label, verb, which, [about, _EFFECTS[verb]])
 
 
-def _about_workflow(page: Page, some_id: str) -> Iterator[Section]:
-    if not job_or_none(page.site.db, some_id):
-        page.site.explainer.workflow(some_id)  # it refuses an unknown id
-    live = live_among(page.site.db, list(relatives(page.site.db, [some_id])))
+def _confirm_workflow(page: Page, some_id: str) -> Iterator[Section]:
+    if not job_or_none(page.dashboard.db, some_id):
+        page.dashboard.explainer.workflow(some_id)  # raises if the id is unknown
+    live = live_among(page.dashboard.db, list(relatives(page.dashboard.db, [some_id])))
     effect = (
         f"It has {counted(len(live), 'unfinished job')}, counting callers and called jobs. "
         "No further step starts. A running job goes on, but can commit nothing."
@@ -185,4 +193,4 @@ def _ask(
 ) -> Iterator[Section]:
     yield Heading((f"{label}?",))
     yield Notice("secondary", lines)
-    yield Buttons((Button(label, action, hidden), Link("Go back", page.way_back)))
+    yield Buttons((Button(label, action, hidden), Link("Go back", page.back_url)))

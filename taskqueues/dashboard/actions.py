@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection
 
 from taskqueues.api.jobs import pause_of
-from taskqueues.cursor.terms import Key
+from taskqueues.cursor.terms import CursorKey
 from taskqueues.dashboard.job_filters import read_tags
 from taskqueues.dashboard.page import Page
-from taskqueues.dashboard.state import Site
+from taskqueues.dashboard.state import Dashboard
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.comparisons import RESOURCE
 from taskqueues.model.display import counted, pairs_of, spelled
@@ -26,7 +26,7 @@ _DONE_TO_JOBS = {"retry": "Retried", "cancel": "Cancelled", "terminate": "Termin
 
 def _on_many(verb: str) -> Callable[[Page], str]:
     def act(page: Page) -> str:
-        asked = page.site.questions.take(page.text("intent"))
+        asked = page.dashboard.pending_actions.take(page.text("intent"))
         if not asked or asked.action != f"{verb}-many":
             raise TaskQueuesError(
                 f"this Flower no longer knows which jobs you confirmed, so none was changed; "
@@ -44,9 +44,9 @@ def _on_many(verb: str) -> Callable[[Page], str]:
 
 def _on_one(verb: str) -> Callable[[Page], str]:
     def act(page: Page) -> str:
-        jobs, job_id = page.site.app.jobs, page.text("job", strip=False)
+        jobs, job_id = page.dashboard.app.jobs, page.text("job", strip=False)
         terminate = verb == "terminate"
-        was_stopping = terminate and job_id in runs.stopping_ids(page.site.db)
+        was_stopping = terminate and job_id in runs.stopping_ids(page.dashboard.db)
         if verb == "retry":
             jobs.retry(job_id)
         elif not (jobs.cancel(job_id, terminate=terminate) or was_stopping):
@@ -58,13 +58,13 @@ def _on_one(verb: str) -> Callable[[Page], str]:
 
 def _run_now(page: Page) -> str:
     job_id = page.text("job", strip=False)
-    moved = page.site.app.jobs.run_now(job_id)
+    moved = page.dashboard.app.jobs.run_now(job_id)
     return f"Job {show(job_id)} {'is due now' if moved else 'was not waiting for its time'}."
 
 
 def _cancel_workflow(page: Page) -> str:
     some_id = page.text("job", strip=False)
-    if page.site.app.jobs.cancel(some_id, workflow=True):
+    if page.dashboard.app.jobs.cancel(some_id, workflow=True):
         return f"Cancelled the workflow of {show(some_id)}."
     return f"The workflow of {show(some_id)} had already ended."
 
@@ -73,19 +73,19 @@ def _emit(page: Page) -> str:
     name = page.text("event", strip=False)
     if not page.text("value"):
         raise TaskQueuesError("an event's first value stands, so type one; for none, type null")
-    return emit_typed(page.site.db, page.site.app.jobs, name, page.text("value"))
+    return emit_typed(page.dashboard.db, page.dashboard.app.jobs, name, page.text("value"))
 
 
 def _quarantine(page: Page) -> str:
     bot, device = page.text("bot"), page.text("device") or None
-    page.site.app.matcher.quarantine(bot, page.text("reason"), device=device)
+    page.dashboard.app.matcher.quarantine(bot, page.text("reason"), device=device)
     return f"Quarantined {bot_or_unit(bot, device)}."
 
 
 def _release(page: Page) -> str:
     bot, device = page.text("bot"), page.text("device") or None
     name = bot_or_unit(bot, device)
-    released = page.site.app.matcher.release(bot, device=device)
+    released = page.dashboard.app.matcher.release(bot, device=device)
     return f"Released {name}." if released else f"{name} was not quarantined or on probation."
 
 
@@ -97,37 +97,37 @@ def _pause(page: Page) -> str:
         parse_text(needs, compares=True) if needs else None,
         read_tags(tags) if tags else None,
     )
-    _check_known(page.site, pause)
-    done = "Paused" if pauses.add(page.site.db, pause) else "Already paused"
-    return f"{done}: {pause}.{_doubt_about(page.site, pause)}"
+    _check_known(page.dashboard, pause)
+    done = "Paused" if pauses.add(page.dashboard.db, pause) else "Already paused"
+    return f"{done}: {pause}.{_unused_tag_warning(page.dashboard, pause)}"
 
 
-def _check_known(site: Site, pause: Pause) -> None:
+def _check_known(dashboard: Dashboard, pause: Pause) -> None:
     """Any tag passes, since a tenant may be paused before its first job."""
-    names = find_names(site.db, list(site.app.tasks))
+    names = find_names(dashboard.db, list(dashboard.app.tasks))
     for field, name, which in (
         ("task", pause.task, Filter(task=pause.task)),
         ("queue", pause.queue, Filter(queue=pause.queue)),
     ):
-        if name and name not in names[field] and not search.find(site.db, which, 1):
+        if name and name not in names[field] and not search.find(dashboard.db, which, 1):
             raise _unknown(field, name, names[field])
-    known = needed_dimensions(site) if pause.dimensions else set()
+    known = needed_dimensions(dashboard) if pause.dimensions else set()
     for pair in (pair for pair in pairs_of(pause.dimensions or {}) if pair not in known):
         remedy = hint(pair, known, "to stop the bots that have it, quarantine them")
         raise TaskQueuesError(f"no job needs {show(pair)}; {remedy}")
 
 
-def _doubt_about(site: Site, pause: Pause) -> str:
+def _unused_tag_warning(dashboard: Dashboard, pause: Pause) -> str:
     """Return a sentence if no job has the pause's tags, and else nothing."""
-    if not pause.tags or search.find(site.db, Filter(tags=pause.tags), 1, matches=0):
+    if not pause.tags or search.find(dashboard.db, Filter(tags=pause.tags), 1, matches=0):
         return ""
-    meant = near_misses(site.names(), {"tags": pause.tags}).get("tags")
+    meant = near_misses(dashboard.names(), {"tags": pause.tags}).get("tags")
     return f" No job has that tag yet{f'; did you mean {show(meant)}?' if meant else '.'}"
 
 
-def needed_dimensions(site: Site) -> set[str]:
+def needed_dimensions(dashboard: Dashboard) -> set[str]:
     """Return the dimensions that jobs need, as they are typed. A pause cannot name a resource."""
-    snapshot = site.sampler.latest()
+    snapshot = dashboard.sampler.latest()
     needs = [queue.dimensions or {} for queue in (snapshot.queues if snapshot else ())]
     plain = ({k: v for k, v in each.items() if not k.startswith(RESOURCE)} for each in needs)
     return {pair for each in plain for pair in pairs_of(each)}
@@ -139,8 +139,8 @@ def _unknown(field: str, name: str, known: Collection[str]) -> TaskQueuesError:
 
 
 def _resume(page: Page) -> str:
-    pause = pauses.in_force(page.site.db).get(page.text("pause"))
-    if pause and pauses.remove(page.site.db, pause):
+    pause = pauses.in_force(page.dashboard.db).get(page.text("pause"))
+    if pause and pauses.remove(page.dashboard.db, pause):
         return f"Resumed: {pause}."
     return "That pause had already been lifted."
 
@@ -156,23 +156,23 @@ def _set_limit(page: Page) -> str:
 
     name, key, rate = page.text("limit"), _typed_key(page), page.text("rate") or None
     concurrency, burst = count("concurrency"), count("burst")
-    page.site.app.limits.set(name, key=key, concurrency=concurrency, rate=rate, burst=burst)
+    page.dashboard.app.limits.set(name, key=key, concurrency=concurrency, rate=rate, burst=burst)
     terms = {"concurrency": concurrency, "rate": rate_with_unit(rate), "burst": burst}
     return f"Overrode {limit_or_key(name, key)}: {spelled({k: v for k, v in terms.items() if v})}."
 
 
 def _typed_key(page: Page) -> str | None:
-    key, stored = page.text("key"), page.site.app.limits._known().get(page.text("limit"))
+    key, stored = page.text("key"), page.dashboard.app.limits._known().get(page.text("limit"))
     if stored and key.startswith(prefix := f"{stored.declared.per}="):
         raise TaskQueuesError(f"a key is only the tag's value; leave out {show(prefix)}")
     return key or None
 
 
 def _reset_limit(page: Page) -> str:
-    name, key, limits = page.text("limit"), _listed_key(page), page.site.app.limits
+    name, key, limits = page.text("limit"), _listed_key(page), page.dashboard.app.limits
     stored = limits._known().get(name)
     was_overridden = (
-        key_limits.read(page.site.db, name, key) if key else stored and stored.overrides
+        key_limits.read(page.dashboard.db, name, key) if key else stored and stored.overrides
     )
     limits.reset(name, key=key)
     return (
@@ -182,13 +182,13 @@ def _reset_limit(page: Page) -> str:
 
 def _pause_limit(page: Page) -> str:
     name, key = page.text("limit"), _typed_key(page)
-    page.site.app.limits.pause(name, page.text("seconds"), key=key)
-    return paused_now(page.site.db, name, key)
+    page.dashboard.app.limits.pause(name, page.text("seconds"), key=key)
+    return paused_now(page.dashboard.db, name, key)
 
 
 def _resume_limit(page: Page) -> str:
     name, key = page.text("limit"), _listed_key(page)
-    if page.site.app.limits.resume(name, key=key):
+    if page.dashboard.app.limits.resume(name, key=key):
         return f"Resumed {limit_or_key(name, key)}."
     return "That pause had already ended."
 
@@ -200,10 +200,13 @@ def _listed_key(page: Page) -> str | None:
 
 def _switch_cron(paused: bool) -> Callable[[Page], str]:
     def act(page: Page) -> str:
-        crons, name = page.site.app.crons, page.text("cron", strip=False)
+        crons, name = page.dashboard.app.crons, page.text("cron", strip=False)
         if crons.get(name).paused == paused:
             return f"The cron job {show(name)} was {'already' if paused else 'not'} paused."
-        (crons.pause if paused else crons.resume)(name)
+        if paused:
+            crons.pause(name)
+        else:
+            crons.resume(name)
         return f"{'Paused' if paused else 'Resumed'} the cron job {show(name)}."
 
     return act
@@ -211,13 +214,13 @@ def _switch_cron(paused: bool) -> Callable[[Page], str]:
 
 def _trigger_cron(page: Page) -> str:
     name = page.text("cron", strip=False)
-    page.site.app.crons.trigger(name)
+    page.dashboard.app.crons.trigger(name)
     return f"Triggered the cron job {show(name)}."
 
 
 def _resume_cursor(page: Page) -> str:
-    key = Key(page.text("cursor", strip=False), page.text("scope", strip=False))
-    was_held = page.site.app.cursors.resume(key.name, scope=key.scope)
+    key = CursorKey(page.text("cursor", strip=False), page.text("scope", strip=False))
+    was_held = page.dashboard.app.cursors.resume(key.name, scope=key.scope)
     return f"Resumed {key}." if was_held else f"Left {key} as it is: it was not held."
 
 

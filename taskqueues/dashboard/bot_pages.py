@@ -17,7 +17,7 @@ from taskqueues.dashboard.cells import (
 )
 from taskqueues.dashboard.job_cells import units
 from taskqueues.dashboard.page import Page, no_match, paged, pager_of
-from taskqueues.dashboard.state import Site
+from taskqueues.dashboard.state import Dashboard
 from taskqueues.matching.bot_filter import BotFilter
 from taskqueues.matching.identity import as_filter
 from taskqueues.matching.out_of_service import OutOfServiceRow
@@ -36,9 +36,9 @@ _REASON = Field("reason", "Reason")
 class BotsPage(Page):
     tab = "bots"
 
-    def sections(self, site: Site, *path: str) -> Iterator[Section]:
-        yield from out_of_service_table(self, site.fleet.out_of_service())
-        ids, pairs = sorted(site.fleet.ids()), site.fleet.typed_vocabulary()
+    def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
+        yield from out_of_service_table(self, dashboard.fleet.out_of_service())
+        ids, pairs = sorted(dashboard.fleet.ids()), dashboard.fleet.typed_vocabulary()
         yield FilterForm(
             [
                 Field("name", "Name", "", ids),
@@ -49,8 +49,8 @@ class BotsPage(Page):
         has, name = self.text("has"), self.text("name")
         needs = as_filter(parse_text(has, compares=True, warn=False)) if has else None
         wanted = BotFilter(needs, name, self.text("state"))
-        pager = pager_of(self, site.fleet.count_bots(wanted))
-        rows = list(map(self._row, site.fleet.bots(wanted, pager.size, pager.offset)))
+        pager = pager_of(self, dashboard.fleet.count_bots(wanted))
+        rows = list(map(self._row, dashboard.fleet.bots(wanted, pager.size, pager.offset)))
         none = (
             "No bot matches." if any(wanted) else "No bot. A worker becomes one with --dimension."
         )
@@ -76,8 +76,8 @@ class BotsPage(Page):
 class BotPage(Page):
     tab = "bots"
 
-    def sections(self, site: Site, *path: str) -> Iterator[Section]:
-        bot = site.fleet.bot(check_name(path[0], "the bot's id"))
+    def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
+        bot = dashboard.fleet.bot(check_name(path[0], "the bot's id"))
         node, which = bot["node"], {"bot": bot["id"]}
         yield Heading((bot["id"], *_states(bot)))
         if bot["state"] == "quarantined":
@@ -86,8 +86,8 @@ class BotPage(Page):
             yield Buttons((Button("Release", "release", which | back),))
         else:
             yield Buttons((Button("Quarantine", "quarantine", which, [_REASON]),))
-        barred = site.fleet.out_of_service([bot["id"]])
-        yield from out_of_service_table(self, barred)
+        out_of_service = dashboard.fleet.out_of_service([bot["id"]])
+        yield from out_of_service_table(self, out_of_service)
         about = {
             "Quarantined for": bot["quarantine_reason"],
             "Has": bot["dimensions"] and Pairs(pairs_of(bot["dimensions"])),
@@ -99,14 +99,14 @@ class BotPage(Page):
             "Last seen": bot["seen_at"],
         }
         yield facts("Bot", about)
-        running = runs.of_worker(site.db, node or bot["id"])
+        running = runs.of_worker(dashboard.db, node or bot["id"])
         yield self._runs(running)
         if bot["devices"]:
-            yield self._units(bot, running, {each.device: each.state for each in barred})
+            yield self._units(bot, running, {each.device: each.state for each in out_of_service})
         pager = pager_of(self, bot["queues"])
         rows = [
             [Pairs(pairs_of(queue.dimensions), self.url("jobs", queue=queue.name))]
-            for queue in site.fleet.queues_of(bot["id"], pager.size, pager.offset)
+            for queue in dashboard.fleet.queues_of(bot["id"], pager.size, pager.offset)
         ]
         none = "No queue that it matches has arisen."
         yield Table("Serves", ["Jobs that need"], rows, none, pager)
@@ -127,13 +127,16 @@ class BotPage(Page):
         return Table("Runs", columns, rows, "Nothing now.", pager)
 
     def _units(
-        self, bot: ListedBot, running: list[runs.RunningAttempt], barred: dict[str | None, str]
+        self,
+        bot: ListedBot,
+        running: list[runs.RunningAttempt],
+        out_of_service: dict[str | None, str],
     ) -> Table:
         held = {unit for run in running for unit in pairs_of(run.devices)}
         shown, pager = paged(self, pairs_of(bot["devices"]), "units_page")
         rows = []
         for unit in shown:
-            state = barred.get(unit) or ("in use" if unit in held else "free")
+            state = out_of_service.get(unit) or ("in use" if unit in held else "free")
             stop = Button("Quarantine", "quarantine", {"bot": bot["id"], "device": unit}, [_REASON])
             rows.append([unit, Badge(state), None if state == "quarantined" else stop])
         return Table("Units", ["Unit", "State", ""], rows, "", pager)
@@ -157,7 +160,10 @@ def out_of_service_table(page: Page, found: Sequence[OutOfServiceRow]) -> Iterat
 
 
 def _states(bot: ListedBot) -> list[Badge]:
-    return list(map(Badge, [*bot_conditions(bot), *["remote"] * bot["remote"]]))
+    badges = [Badge(condition) for condition in bot_conditions(bot)]
+    if bot["remote"]:
+        badges.append(Badge("remote"))
+    return badges
 
 
 def _in_use(bot: ListedBot) -> Pairs | None:

@@ -128,10 +128,10 @@ class Table:
     empty: str = ""
     pager: Pager | None = None
     # How many of the first columns it takes to tell the rows apart.
-    naming: int = 1
+    key_columns: int = 1
 
     @property
-    def filled(self) -> list[int]:
+    def visible_columns(self) -> list[int]:
         """The positions of the columns that have something to show."""
         cells = zip(*self.rows, strict=True)
         return [at for at, column in enumerate(cells) if not all(map(is_empty, column))]

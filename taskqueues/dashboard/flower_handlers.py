@@ -62,13 +62,13 @@ def _has_succeeded(task: Task) -> bool:
     return task.state == states.SUCCESS and (task.succeeded or 0) > (task.received or 0)
 
 
-class _ShowsStates(BaseHandler):  # type: ignore[misc]
+class _CorrectsStates(BaseHandler):  # type: ignore[misc]
     """Flower knows only workers' events, and a job can end, or be retried, without one."""
 
     @web.authenticated
     async def get(self, *one_id: str) -> None:
-        memory = self.application.events.state
-        known = memory.tasks.data  # reading from `tasks` itself would reorder its evictions
+        flower_state = self.application.events.state
+        known = flower_state.tasks.data  # `tasks` is an LRU cache, and reading it would reorder it
         # A list can be filtered and sorted by state, so correct more than the page that it shows.
         ids = one_id or [each for each, task in known.items() if not _has_succeeded(task)]
         shown = {each: known[each].state for each in ids if each in known and each.isprintable()}
@@ -82,11 +82,11 @@ class _ShowsStates(BaseHandler):  # type: ignore[misc]
             # An event that has arrived during the read may be newer than the row.
             if task and task.state == shown[job_id] and task.state not in _AGREEING[state]:
                 task.state = _AGREEING[state][0]
-                memory.search_engine.upsert(task)
+                flower_state.search_engine.upsert(task)
         super().get(*one_id)
 
 
-class _NamesCauses(BaseApiHandler):  # type: ignore[misc]
+class _ReportsErrors(BaseApiHandler):  # type: ignore[misc]
     """Flower answers any exception with an empty 500."""
 
     def write_error(self, status_code: int, **details: Any) -> None:
@@ -130,7 +130,7 @@ class _Revokes(_ActsOnJob):
             raise TaskQueuesError(
                 f"signal is {show(signal)}; give a name such as SIGKILL"
             ) from None
-        self.get_argument("terminate", False, type=bool)  # refuse a bad one before cancelling
+        self.get_argument("terminate", False, type=bool)  # validate it before we cancel anything
         # Celery's `revoke` alone would let a running job commit, though Flower answers "Revoked".
         if state not in (None, JobState.CANCELLED) and not await self.run_blocking(
             "task.revoke", job_id, self.capp.jobs.cancel, job_id
@@ -157,22 +157,22 @@ class _Resizes(BaseApiHandler):  # type: ignore[misc]
         await super().post(workername)
 
 
-class _CountsMessages(BaseApiHandler):  # type: ignore[misc]
+class _ReportsRedisErrors(BaseApiHandler):  # type: ignore[misc]
     async def get(self) -> None:
         try:
             await super().get()
         except web.HTTPError:
             raise
-        except Exception as error:  # from Flower's own client of Redis
+        except Exception as error:  # raised by Flower's own Redis client
             raise BrokerUnavailable(f"Redis cannot be read: {first_line(error)}") from error
 
 
-_ADDITIONS: dict[type, type] = {
-    TaskView: _ShowsStates,
-    TasksDataTable: _ShowsStates,
-    tasks.ListTasks: _ShowsStates,
-    tasks.TaskInfo: _ShowsStates,
-    tasks.GetQueueLengths: _CountsMessages,
+_MIXINS: dict[type, type] = {
+    TaskView: _CorrectsStates,
+    TasksDataTable: _CorrectsStates,
+    tasks.ListTasks: _CorrectsStates,
+    tasks.TaskInfo: _CorrectsStates,
+    tasks.GetQueueLengths: _ReportsRedisErrors,
     tasks.TaskAbort: _Aborts,
     control.TaskRevoke: _Revokes,
     control.WorkerPoolGrow: _Resizes,
@@ -180,15 +180,15 @@ _ADDITIONS: dict[type, type] = {
 }
 
 
-def own_routes() -> list[URLSpec]:
+def extended_routes() -> list[URLSpec]:
     """Return those of Flower's routes that we extend. Added to it, they go before its own."""
     routes = []
     for route in urls.handlers:
         spec = route if isinstance(route, URLSpec) else URLSpec(*route)
         theirs = spec.handler_class
-        ours = [_ADDITIONS[theirs]] if theirs in _ADDITIONS else []
+        ours = [_MIXINS[theirs]] if theirs in _MIXINS else []
         if issubclass(theirs, BaseApiHandler):
-            ours.append(_NamesCauses)
+            ours.append(_ReportsErrors)
         if ours:
             routes.append(URLSpec(spec.regex.pattern, type(theirs.__name__, (*ours, theirs), {})))
     return routes

@@ -9,7 +9,7 @@ from taskqueues.model.records import Job, JobState
 from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
 
 # The states of the jobs to which each action applies.
-TAKES = {"retry": UNSUCCESSFUL, "cancel": LIVE, "terminate": (RUNNING,)}
+APPLICABLE_STATES = {"retry": UNSUCCESSFUL, "cancel": LIVE, "terminate": (RUNNING,)}
 
 
 def state_of(job: Job, is_stopping: bool) -> tuple[Badge, ...]:
@@ -32,6 +32,6 @@ def units(devices: Mapping[str, list[str]]) -> Pairs | None:
 def buttons_for(states: Collection[JobState], which: Mapping[str, str]) -> Iterator[Button]:
     """`which` is the id of one job under "job", or else filters."""
     whom, suffix = ("", "") if "job" in which else (" all that match", "-many")
-    for verb, takes in TAKES.items():
-        if any(state in takes for state in states):
+    for verb, applicable in APPLICABLE_STATES.items():
+        if any(state in applicable for state in states):
             yield Button(verb.title() + whom, verb + suffix, which, confirm=True)

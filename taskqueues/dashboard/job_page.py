@@ -23,7 +23,7 @@ from taskqueues.dashboard.cells import (
 from taskqueues.dashboard.job_cells import buttons_for, error_of, state_of, units
 from taskqueues.dashboard.job_filters import tag_filter
 from taskqueues.dashboard.page import Page
-from taskqueues.dashboard.state import Site
+from taskqueues.dashboard.state import Dashboard
 from taskqueues.matching.routes import is_routed
 from taskqueues.model.display import display, duration, pairs_of
 from taskqueues.model.logs import readable
@@ -32,7 +32,7 @@ from taskqueues.model.saved import Kind
 from taskqueues.model.text import exception_line, from_the_task
 from taskqueues.ops.explain.explanation import Explanation
 from taskqueues.ops.job import job_or_none, shown_fields
-from taskqueues.ops.tree import Tree, drawn
+from taskqueues.ops.tree import Tree, tree_lines
 from taskqueues.ops.wording import bot_states
 from taskqueues.store import logs
 from taskqueues.store.lifecycle.transitions import RUNNING
@@ -49,22 +49,26 @@ _MOST_SILENT = 5
 class JobPage(Page):
     tab = "jobs"
 
-    def sections(self, site: Site, *path: str) -> Iterator[Section]:
-        job, tree = job_or_none(site.db, path[0]), Tree(site.db, path[0])
-        return self._of_job(site, job, tree) if job else self._of_workflow(site, path[0], tree)
+    def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
+        job, tree = job_or_none(dashboard.db, path[0]), Tree(dashboard.db, path[0])
+        return (
+            self._of_job(dashboard, job, tree)
+            if job
+            else self._of_workflow(dashboard, path[0], tree)
+        )
 
-    def _of_workflow(self, site: Site, some_id: str, tree: Tree) -> Iterator[Section]:
-        why = site.explainer.workflow(some_id)
+    def _of_workflow(self, dashboard: Dashboard, some_id: str, tree: Tree) -> Iterator[Section]:
+        why = dashboard.explainer.workflow(some_id)
         yield Heading(("Workflow",), some_id)
         yield from self._why(why)
-        is_stopped = steps.states(site.db, [some_id]).get(some_id) in ("cut_off", "cancelled")
+        is_stopped = steps.states(dashboard.db, [some_id]).get(some_id) in ("cut_off", "cancelled")
         retry = [Button("Retry", "retry", {"job": some_id}, confirm=True)] if is_stopped else []
         yield Buttons((*retry, *_cancel_button(tree, some_id)))
-        yield from _jobs_inside(self, why)
+        yield from _workflow_jobs(self, why)
         yield from _tree_block(self, tree, some_id)
 
-    def _of_job(self, site: Site, job: Detail, tree: Tree) -> Iterator[Section]:
-        shown, why = shown_fields(site.db, job), site.explainer.job(job)
+    def _of_job(self, dashboard: Dashboard, job: Detail, tree: Tree) -> Iterator[Section]:
+        shown, why = shown_fields(dashboard.db, job), dashboard.explainer.job(job)
         is_stopping = bool(shown["stopping"])
         task = Link(job.task, self.url("jobs", task=job.task))
         yield Heading((task, *state_of(job, is_stopping)), job.id)
@@ -83,15 +87,17 @@ class JobPage(Page):
             if shown.get(name) not in (None, "null"):
                 yield Block(name.title(), [shown[name]])
         yield from _log_sections(self, job)
-        yield from _jobs_inside(self, why)
+        yield from _workflow_jobs(self, why)
         yield from _tree_block(self, tree, job.id)
-        yield facts("Job", self._facts(site, job, shown))
-        yield from self._attempts(site, job)
+        yield facts("Job", self._facts(dashboard, job, shown))
+        yield from self._attempts(dashboard, job)
 
-    def _facts(self, site: Site, job: Detail, shown: Mapping[str, Any]) -> dict[str, object]:
+    def _facts(
+        self, dashboard: Dashboard, job: Detail, shown: Mapping[str, Any]
+    ) -> dict[str, object]:
         needs, caller, age = shown["needs"], shown["called_by"], shown["checkpoint_age_seconds"]
         in_queue = self.url("jobs", queue=job.queue)
-        if isinstance(needs, list):  # one for each slice
+        if isinstance(needs, list):  # a job with slices has one set of needs per slice
             needs = display("", needs).replace(", ", ", or else ")
         elif needs:
             needs = Pairs(pairs_of(needs), in_queue)
@@ -105,7 +111,7 @@ class JobPage(Page):
             "Needs": needs,
             "Queue": job.queue and not is_routed(job.queue) and Link(job.queue, in_queue),
             "Tags": tuple(tags),
-            "Worker": job.worker and self._worker(site, job.worker),
+            "Worker": job.worker and self._worker(dashboard, job.worker),
             "Holds": units(shown["holds"]),
             "Checkpoint": shown["checkpoint"]
             and (Code(shown["checkpoint"]), f"saved {duration(age)} ago"),
@@ -118,11 +124,11 @@ class JobPage(Page):
             "Lost deliveries": job.lost,
         }
 
-    def _worker(self, site: Site, node: str) -> Link:
-        bot_id = site.fleet.id_of(node)
+    def _worker(self, dashboard: Dashboard, node: str) -> Link:
+        bot_id = dashboard.fleet.id_of(node)
         return Link(node, self.url("bot", bot_id) if bot_id else self.url("jobs", worker=node))
 
-    def _attempts(self, site: Site, job: Detail) -> Iterator[Table]:
+    def _attempts(self, dashboard: Dashboard, job: Detail) -> Iterator[Table]:
         rows = [
             [
                 f"Attempt {each.number}",
@@ -133,7 +139,7 @@ class JobPage(Page):
                 duration(((each.ended_at or job.now) - each.started_at).total_seconds()),
                 exception_line(each.error) if each.error != each.outcome else None,
             ]
-            for each in site.app.jobs.history(job.id)
+            for each in dashboard.app.jobs.history(job.id)
         ]
         if rows:
             title = "Attempts" if len(rows) >= job.attempts else "Latest attempts"
@@ -183,7 +189,7 @@ def _event_form(why: Explanation) -> Iterator[Button]:
         yield Button("Emit", "emit", {"event": wait.name}, [value])
 
 
-def _jobs_inside(page: Page, why: Explanation) -> Iterator[Section]:
+def _workflow_jobs(page: Page, why: Explanation) -> Iterator[Section]:
     rows = [
         [Link(job.task, page.url("job", job.id)), Badge(job.state), job.summary] for job in why.jobs
     ]
@@ -194,7 +200,7 @@ def _jobs_inside(page: Page, why: Explanation) -> Iterator[Section]:
 
 def _tree_block(page: Page, tree: Tree, some_id: str) -> Iterator[Section]:
     lines: list[object] = []
-    for line in drawn(tree.shape):
+    for line in tree_lines(tree.shape):
         has_page = line.id and line.id != some_id and line.state in list(JobState)
         name = Link(line.name, page.url("job", line.id or "")) if has_page else line.name
         state = line.state and Badge(line.state)
@@ -205,7 +211,7 @@ def _tree_block(page: Page, tree: Tree, some_id: str) -> Iterator[Section]:
 
 
 def _log_sections(page: Page, job: Job) -> Iterator[Section]:
-    if not (kept := logs.attempts_with_logs(page.site.db, job.id)):
+    if not (kept := logs.attempts_with_logs(page.dashboard.db, job.id)):
         return
     typed = page.text("attempt")
     attempt = next((each for each in kept if str(each) == typed), kept[-1])
@@ -215,7 +221,7 @@ def _log_sections(page: Page, job: Job) -> Iterator[Section]:
         for each in kept
         if each != attempt
     ]
-    text = logs.read(page.site.db, job.id, attempt).text
+    text = logs.read(page.dashboard.db, job.id, attempt).text
     if len(text) > _LOG_TAIL_CHARACTERS and not page.text("whole"):
         text = text[-_LOG_TAIL_CHARACTERS:]
         links.append(Link("Show it from its start", page.link(whole=1)))

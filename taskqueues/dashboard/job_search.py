@@ -20,7 +20,7 @@ from taskqueues.dashboard.cells import (
 from taskqueues.dashboard.job_cells import buttons_for, by_state, error_of, state_of
 from taskqueues.dashboard.job_filters import NO_CAUSE, read_filters, typed_filters
 from taskqueues.dashboard.page import PAGE_SIZE, Page, page_number, paged
-from taskqueues.dashboard.state import Site
+from taskqueues.dashboard.state import Dashboard
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.records import Job, JobState
 from taskqueues.model.text import exception_line, show
@@ -41,8 +41,8 @@ class _Search(Page):
         if job_id := self.text("id"):
             self.redirect(self.url("job", job_id))
 
-    def form(self, site: Site) -> FilterForm:
-        names = site.names()
+    def form(self, dashboard: Dashboard) -> FilterForm:
+        names = dashboard.names()
         fields = [
             *(Field(name, name.title(), "", names[name]) for name in ("task", "queue", "worker")),
             Field("tags", "Tags", "tenant=acme", names["tags"]),
@@ -59,34 +59,34 @@ class _Search(Page):
         buttons = [Link("Search", self.url("jobs")), Link("Group failures", self.url("failures"))]
         return FilterForm(fields, choices, buttons)
 
-    def which(self, site: Site) -> search.Filter:
-        which = filter_of(site.db, **read_filters(typed_filters(self)))
+    def which(self, dashboard: Dashboard) -> search.Filter:
+        which = filter_of(dashboard.db, **read_filters(typed_filters(self)))
         return which._replace(with_system=bool(self.text("system")))
 
-    def suggestions(self, site: Site) -> Iterator[Notice]:
-        for field, meant in near_misses(site.names(), typed_filters(self)).items():
+    def suggestions(self, dashboard: Dashboard) -> Iterator[Notice]:
+        for field, meant in near_misses(dashboard.names(), typed_filters(self)).items():
             link = Link(f"Did you mean {show(meant)}?", self.link(**{field: meant}))
             yield Notice("warning", [(f"No recent job has {show(self.text(field))}.", link)])
 
 
 class JobsPage(_Search):
-    def sections(self, site: Site, *path: str) -> Iterator[Section]:
-        yield self.form(site)
-        which, typed = self.which(site), typed_filters(self)
-        counts = search.count(site.db, which)
+    def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
+        yield self.form(dashboard)
+        which, typed = self.which(dashboard), typed_filters(self)
+        counts = search.count(dashboard.db, which)
         if counts:
             yield Buttons((by_state(counts), *(buttons_for(counts, typed) if typed else ())))
         else:
-            yield from self.suggestions(site)
-        jobs, pager = self._one_page(site, which, counts)
-        stopping = runs.stopping_ids(site.db)
+            yield from self.suggestions(dashboard)
+        jobs, pager = self._one_page(dashboard, which, counts)
+        stopping = runs.stopping_ids(dashboard.db)
         rows = [self._row(job, job.id in stopping) for job in jobs]
         columns = ["Job", "Task", "State", "Attempts", "Worker", "When", "Error"]
         none = "No job matches." if typed else "There is no job, apart from the system's own."
         yield Table("Jobs", columns, rows, "The list ends before here." if counts else none, pager)
 
     def _one_page(
-        self, site: Site, which: search.Filter, counts: Counter[JobState]
+        self, dashboard: Dashboard, which: search.Filter, counts: Counter[JobState]
     ) -> tuple[Sequence[Job], Pager]:
         """Go on after the previous page's last job, so that no change before it shifts the rest."""
         number, token = page_number(self), self.text("after")
@@ -98,7 +98,7 @@ class JobsPage(_Search):
         # always read, as jobs move between them all the time.
         which = which.among([*counts, JobState.PENDING, JobState.QUEUED] if counts else [])
         most, matches = skip + PAGE_SIZE + 1, counts.total()
-        found = search.find(site.db, which, most, after, matches=matches)[skip:]
+        found = search.find(dashboard.db, which, most, after, matches=matches)[skip:]
         links = [Link("First", self.link(after=None, page=None))] if token or offset else []
         if len(found) > PAGE_SIZE:
             last = str(Position.of(found[PAGE_SIZE - 1]))
@@ -118,18 +118,18 @@ class JobsPage(_Search):
 
 
 class FailuresPage(_Search):
-    def sections(self, site: Site, *path: str) -> Iterator[Section]:
-        yield self.form(site)
-        groups = search.failures(site.db, self.which(site))
+    def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
+        yield self.form(dashboard)
+        groups = search.failures(dashboard.db, self.which(dashboard))
         if not groups:
-            yield from self.suggestions(site)
+            yield from self.suggestions(dashboard)
         # Sorted by their latest failures, the groups would change places from moment to moment.
         groups.sort(key=lambda group: group.first_at, reverse=True)
         shown, pager = paged(self, groups)
-        examples = search.examples(site.db, shown)
+        examples = search.examples(dashboard.db, shown)
         rows = [self._row(group, examples[group.example_id]) for group in shown]
         columns = ["Task", "State", "Jobs", "For example", "First", "Last", ""]
-        yield Table("Failures by cause", columns, rows, "No failure matches.", pager, naming=2)
+        yield Table("Failures by cause", columns, rows, "No failure matches.", pager, key_columns=2)
 
     def _row(self, group: FailureGroup, example: str) -> list[object]:
         own = {"task": group.task, "state": group.state, "cause": group.cause or NO_CAUSE}

@@ -16,8 +16,14 @@ from taskqueues.dashboard.cells import (
     Table,
 )
 from taskqueues.dashboard.page import Page, matching, no_match, paged
-from taskqueues.dashboard.state import Site
-from taskqueues.ops.flow_control import ListedKey, ListedLimit, ListedPause, find_holds, find_keys
+from taskqueues.dashboard.state import Dashboard
+from taskqueues.ops.flow_control import (
+    ListedKey,
+    ListedLimit,
+    ListedPause,
+    find_keys,
+    read_flow_control,
+)
 from taskqueues.ops.wording import rate_with_unit, time_left
 
 _TERMS = (Field("concurrency", "Concurrency"), Field("rate", "Rate"), Field("burst", "Burst"))
@@ -26,33 +32,37 @@ _TERMS = (Field("concurrency", "Concurrency"), Field("rate", "Rate"), Field("bur
 class LimitsPage(Page):
     tab = "limits"
 
-    def sections(self, site: Site, *path: str) -> Iterator[Section]:
-        known, typed = site.app.limits._known(), self.text("q")
-        holds = find_holds(site.db, site.settings, known)
-        has_keys = any(limit.overridden_keys or limit.paused_keys for limit in holds.limits)
+    def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
+        known, typed = dashboard.app.limits._known(), self.text("q")
+        flow_control = read_flow_control(dashboard.db, dashboard.settings, known)
+        has_keys = any(limit.overridden_keys or limit.paused_keys for limit in flow_control.limits)
         fields = [Field("q", "Find a pause or a limit", "", sorted(known))]
         yield FilterForm([*fields, Field("key", "Find a key")] if has_keys else fields)
 
-        found = matching(typed, holds.pauses, lambda each: [each.pause])
+        found = matching(typed, flow_control.pauses, lambda each: [each.pause])
         pauses, pager = paged(self, sorted(found, key=lambda x: str(x.pause)), "pauses_page")
         none = "No pause matches." if typed else "No task, queue, dimension or tag is paused."
         yield Table("Pauses", ["Jobs with", "Waiting", ""], list(map(_pause, pauses)), none, pager)
-        yield Buttons((_pause_form(site),))
+        yield Buttons((_pause_form(dashboard),))
 
-        limits, pager = paged(self, matching(typed, holds.limits, lambda x: [x.name, *x.tasks]))
+        limits, pager = paged(
+            self, matching(typed, flow_control.limits, lambda x: [x.name, *x.tasks])
+        )
         none = no_match("limit", typed, known) if typed else "No task has a limit."
         columns = ["Name", "Allows", "Tasks", "Running", "Waiting", ""]
         yield Table("Limits", columns, list(map(self._limit, limits)), none, pager)
 
         if has_keys:
             key = self.text("key")
-            every = matching(typed, find_keys(site.db, known, holds, key), lambda x: [x.name])
+            every = matching(
+                typed, find_keys(dashboard.db, known, flow_control, key), lambda x: [x.name]
+            )
             # Sorted by how many jobs wait, the keys would not keep still.
             every.sort(key=lambda x: (x.key != key, not x.paused_seconds, x.name, x.key))
             keys, pager = paged(self, every, "keys_page")
             columns = ["Key", "Limit", "Allows", "Running", "Waiting", ""]
             title, rows = "Keys with an override or a pause", list(map(_key, keys))
-            yield Table(title, columns, rows, "No key matches.", pager, naming=2)
+            yield Table(title, columns, rows, "No key matches.", pager, key_columns=2)
 
     def _limit(self, limit: ListedLimit) -> list[object]:
         which = {"limit": limit.name}
@@ -60,7 +70,7 @@ class LimitsPage(Page):
         buttons = (
             Button("Set", "set-limit", which, [*key, *_TERMS]),
             Button("Pause", "pause-limit", which, [*key, Field("seconds", "Seconds", "90, or 1h")]),
-            *_ways_back(limit, which, " whole limit" if limit.per else ""),
+            *_undo_buttons(limit, which, " whole limit" if limit.per else ""),
         )
         return [
             limit.name,
@@ -72,12 +82,12 @@ class LimitsPage(Page):
         ]
 
 
-def _pause_form(site: Site) -> Button:
-    names = site.names()
+def _pause_form(dashboard: Dashboard) -> Button:
+    names = dashboard.names()
     fields = [
         Field("task", "Task", "", names["task"]),
         Field("queue", "Queue", "", names["queue"]),
-        Field("dimensions", "Dimensions", "os=Mac", sorted(needed_dimensions(site))),
+        Field("dimensions", "Dimensions", "os=Mac", sorted(needed_dimensions(dashboard))),
         Field("tags", "Tags", "tenant=acme", names["tags"]),
     ]
     return Button("Pause these jobs", "pause", {}, fields)
@@ -98,7 +108,7 @@ def _key(listed: ListedKey) -> list[object]:
         _allows(listed),
         listed.running,
         listed.waiting,
-        tuple(_ways_back(listed, {"limit": listed.name, "key": listed.key})),
+        tuple(_undo_buttons(listed, {"limit": listed.name, "key": listed.key})),
     ]
 
 
@@ -107,8 +117,9 @@ def _allows(listed: ListedLimit | ListedKey) -> tuple[object, ...]:
     if listed.paused_seconds:
         found.append(Badge(f"paused for {time_left(listed.paused_seconds)}"))
     if listed.overridden_from:
-        declared = " ".join(_terms(listed.overridden_from))
-        found += [Badge("overridden"), *[f"from {declared}"] * bool(declared)]
+        found.append(Badge("overridden"))
+        if declared := " ".join(_terms(listed.overridden_from)):
+            found.append(f"from {declared}")
     return tuple(found)
 
 
@@ -118,7 +129,7 @@ def _terms(values: Mapping[str, Any]) -> list[str]:
     return [f"{name}={values[name]}" for name in names if values.get(name)]
 
 
-def _ways_back(
+def _undo_buttons(
     listed: ListedLimit | ListedKey, which: dict[str, str], whom: str = ""
 ) -> Iterator[Button]:
     if listed.paused_seconds:

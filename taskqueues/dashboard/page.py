@@ -14,7 +14,7 @@ from tornado import web
 
 from taskqueues.dashboard import cells
 from taskqueues.dashboard.cells import Button, Link, Notice, Pager, Section
-from taskqueues.dashboard.state import ActionResult, Site
+from taskqueues.dashboard.state import ActionResult, Dashboard
 from taskqueues.db import clock
 from taskqueues.errors import DatabaseUnavailable, NotFound, TaskQueuesError
 from taskqueues.model.display import display
@@ -40,19 +40,21 @@ class Page(BaseHandler):  # type: ignore[misc]
     # What came of the action that has led here, until the page has shown it.
     outcome: ActionResult | None = None
 
-    def sections(self, site: Site, *path: str) -> Iterator[Section]:
+    def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
         """This runs in a thread. What it yields before an error is shown above that error."""
         yield from ()
 
     def set_default_headers(self) -> None:
         super().set_default_headers()
-        self.set_header("X-Frame-Options", "SAMEORIGIN")  # else another site could steer a click
-        self.set_header("Cache-Control", "no-store")  # else Back would show a used `intent`
+        # Prevents clickjacking.
+        self.set_header("X-Frame-Options", "SAMEORIGIN")
+        # Otherwise the Back button would show forms whose `intent` has already been used.
+        self.set_header("Cache-Control", "no-store")
 
     @property
-    def site(self) -> Site:
-        site: Site = self.settings["taskqueues"]
-        return site
+    def dashboard(self) -> Dashboard:
+        dashboard: Dashboard = self.settings["taskqueues"]
+        return dashboard
 
     @cached_property
     def intent(self) -> str:
@@ -64,10 +66,10 @@ class Page(BaseHandler):  # type: ignore[misc]
         sections: list[Section] = []
 
         def load() -> None:
-            self.now = self.as_of = clock.now(self.site.db)
-            if trouble := self.site.broker_trouble():
+            self.now = self.as_of = clock.now(self.dashboard.db)
+            if trouble := self.dashboard.broker_trouble():
                 sections.append(Notice("danger", [f"No job can start. {trouble}."]))
-            for section in self.sections(self.site, *path):
+            for section in self.sections(self.dashboard, *path):
                 sections.append(section)
 
         try:
@@ -81,7 +83,7 @@ class Page(BaseHandler):  # type: ignore[misc]
 
     async def _in_thread(self, work: Callable[[], None]) -> None:
         try:
-            running = asyncio.wrap_future(self.site.readers.submit(work))
+            running = asyncio.wrap_future(self.dashboard.page_threads.submit(work))
             await asyncio.wait_for(running, _ANSWER_SECONDS)
         except TimeoutError:
             raise DatabaseUnavailable(
@@ -92,7 +94,7 @@ class Page(BaseHandler):  # type: ignore[misc]
         # A refresh, perhaps in another tab, must leave the outcome for the page that it is for.
         if (key := self.get_cookie(OUTCOME_COOKIE)) and "X-Refresh" not in self.request.headers:
             self.clear_cookie(OUTCOME_COOKIE)
-            future = self.site.outcomes.get(key)
+            future = self.dashboard.outcomes.get(key)
             self.outcome = future.result() if future and future.done() else None
         # The sections come first, since one of their forms may take the outcome for its own.
         values = {"sections": sections, "display": display, "cells": cells}
@@ -111,15 +113,17 @@ class Page(BaseHandler):  # type: ignore[misc]
         return [value.replace("\0", "\N{REPLACEMENT CHARACTER}") for value in values]
 
     def text(self, name: str, *, strip: bool = True) -> str:
-        *_, last = "", *self.texts(name)
+        values = self.texts(name)
+        last = values[-1] if values else ""
         return last.strip() if strip else last
 
     def url(self, name: str, /, *path: str, **query: object) -> str:
         given = urlencode({key: value for key, value in query.items() if value})
-        return f"{self.reverse_url(f'taskqueues-{name}', *path)}{'?' * bool(given)}{given}"
+        address: str = self.reverse_url(f"taskqueues-{name}", *path)
+        return f"{address}?{given}" if given else address
 
     @property
-    def way_back(self) -> str:
+    def back_url(self) -> str:
         """Where an action that starts here leads afterwards."""
         uri: str = self.request.uri
         return uri

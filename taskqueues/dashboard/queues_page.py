@@ -18,7 +18,7 @@ from taskqueues.dashboard.cells import (
 )
 from taskqueues.dashboard.job_filters import NO_QUEUE
 from taskqueues.dashboard.page import Page, matching, no_match, paged
-from taskqueues.dashboard.state import Site
+from taskqueues.dashboard.state import Dashboard
 from taskqueues.errors import DatabaseUnavailable
 from taskqueues.matching.report import BOT_COUNT_LIMIT
 from taskqueues.model.display import duration, pairs_of
@@ -32,19 +32,19 @@ _COLUMNS = ("Needs", "State", "Served by", "Waiting", "Running", "Delayed", "Old
 class QueuesPage(Page):
     tab = "queues"
 
-    def sections(self, site: Site, *path: str) -> Iterator[Section]:
-        snapshot = site.sampler.latest()
+    def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
+        snapshot = dashboard.sampler.latest()
         if snapshot is None:
-            raise DatabaseUnavailable(site.sampler.trouble or "The queues are being counted.")
+            raise DatabaseUnavailable(dashboard.sampler.trouble or "The queues are being counted.")
         self.as_of = snapshot.taken_at
-        for role in snapshot.roles.needed(site.commands):
+        for role in snapshot.roles.needed(dashboard.commands):
             if not role.alive:
                 yield Notice(
                     "danger", [(f"No {role.name} is running. Start one:", Code(role.remedy))]
                 )
         for relay in snapshot.roles.failing_relays():
             yield Notice("danger", [f"A relay is failing {relay}"])
-        yield self._totals(site, snapshot)
+        yield self._totals(dashboard, snapshot)
         yield from out_of_service_table(self, snapshot.out_of_service)
 
         typed = self.text("q")
@@ -55,11 +55,14 @@ class QueuesPage(Page):
         )
         found.sort(key=lambda queue: (_STATES.index(_state(queue)), _words(queue)))
         shown, pager = paged(self, found)
-        rows = [self._row(site, each) for each in with_workers(site.fleet, snapshot.roles, shown)]
+        rows = [
+            self._row(dashboard, each)
+            for each in with_workers(dashboard.fleet, snapshot.roles, shown)
+        ]
         none = no_match("queue", typed, names) if typed else "No queue has arisen yet."
         yield Table("Queues", _COLUMNS, rows, none, pager)
 
-    def _totals(self, site: Site, snapshot: Snapshot) -> Totals:
+    def _totals(self, dashboard: Dashboard, snapshot: Snapshot) -> Totals:
         totals = snapshot.totals()
         return Totals(
             {
@@ -74,29 +77,28 @@ class QueuesPage(Page):
                 "Live bots": totals["live_bots"],
                 **{
                     f"{state.title()} bots": Link(count, self.url("bots", state=state))
-                    for state, count in snapshot.bots_amiss.items()
+                    for state, count in snapshot.troubled_bots.items()
                     if count
                 },
-                "Recent backlog": Chart([*site.sampler.history(), totals["waiting"]]),
+                "Recent backlog": Chart([*dashboard.sampler.history(), totals["waiting"]]),
             }
         )
 
-    def _row(self, site: Site, queue: ServedQueue) -> list[object]:
+    def _row(self, dashboard: Dashboard, queue: ServedQueue) -> list[object]:
         jobs = self.url("jobs", queue=queue.name or NO_QUEUE)
         plain = Link(f"queue {queue.name}" if queue.name else "a slice, once due", jobs)
         held = [Badge(f"held: {queue.held:,}", self.url("limits"))] if queue.held else []
         states = held if _state(queue) == "held" else [Badge(_state(queue)), *held]
-        silent = Badge(f"silent: {queue.silent}", self.url("bots", state="silent"))
-        workers = (
-            f"{queue.workers}{'+' * (queue.workers == BOT_COUNT_LIMIT)}",
-            *[silent] * bool(queue.silent),
-            *(Link(bot_id, self.url("bot", bot_id)) for bot_id in queue.some_bots),
-        )
-        backlog = [*site.sampler.history(queue.name), queue.waiting]
+        or_more = "+" if queue.workers == BOT_COUNT_LIMIT else ""
+        workers: list[object] = [f"{queue.workers}{or_more}"]
+        if queue.silent:
+            workers.append(Badge(f"silent: {queue.silent}", self.url("bots", state="silent")))
+        workers += [Link(bot_id, self.url("bot", bot_id)) for bot_id in queue.some_bots]
+        backlog = [*dashboard.sampler.history(queue.name), queue.waiting]
         return [
             Pairs(pairs_of(queue.dimensions), jobs) if queue.dimensions else plain,
             tuple(states),
-            workers if queue.served else "nobody",
+            tuple(workers) if queue.served else "nobody",
             Link(queue.waiting, f"{jobs}&state=pending,queued"),
             queue.running,
             queue.delayed,

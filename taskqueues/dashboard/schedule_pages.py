@@ -24,7 +24,7 @@ from taskqueues.dashboard.cells import (
     facts,
 )
 from taskqueues.dashboard.page import Page, matching, no_match, paged, pager_of
-from taskqueues.dashboard.state import Site
+from taskqueues.dashboard.state import Dashboard
 from taskqueues.errors import NotFound
 from taskqueues.model.display import duration
 from taskqueues.model.near_miss import hint
@@ -46,9 +46,9 @@ _LONGEST_ERROR = 300
 class SchedulesPage(Page):
     tab = "schedules"
 
-    def sections(self, site: Site, *path: str) -> Iterator[Section]:
-        crons, typed = list_crons(site.db), self.text("q")
-        cursors = list_cursors(site.db, site.app._rolling_cursors)
+    def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
+        crons, typed = list_crons(dashboard.db), self.text("q")
+        cursors = list_cursors(dashboard.db, dashboard.app._rolling_cursors)
         if troubles := [line for cron in crons for line in _trouble(self, cron)]:
             more = len(troubles) - _MOST_NOTICES
             rest = [f"And {more:,} more, which are listed first."] if more > 0 else []
@@ -69,7 +69,7 @@ class SchedulesPage(Page):
         columns = ["Name", "Scope", "State", "Owes", "Lag", "Attempts", "Error", ""]
         rows = list(map(_cursor, some_cursors))
         none = "No cursor matches." if typed else "No cursor."
-        yield Table("Rolling cursors", columns, rows, none, pager, naming=2)
+        yield Table("Rolling cursors", columns, rows, none, pager, key_columns=2)
 
     def _cron(self, cron: ListedCron) -> list[object]:
         return [
@@ -86,16 +86,18 @@ class SchedulesPage(Page):
 class CronPage(Page):
     tab = "schedules"
 
-    def sections(self, site: Site, *path: str) -> Iterator[Section]:
+    def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
         name = check_name(path[0], "the cron job's name")
-        if not (found := list_crons(site.db, name)):
-            remedy = hint(name, (cron["name"] for cron in list_crons(site.db)), "see Schedules")
+        if not (found := list_crons(dashboard.db, name)):
+            remedy = hint(
+                name, (cron["name"] for cron in list_crons(dashboard.db)), "see Schedules"
+            )
             raise NotFound(f"there is no cron job {show(name)}; {remedy}")
         [cron] = found
         yield Heading((name, *map(Badge, _cron_states(cron))))
         if trouble := list(_trouble(self, cron)):
             yield Notice("danger", trouble)
-        yield from self._unfinished_run(site, cron)
+        yield from self._unfinished_run(dashboard, cron)
         yield Buttons(_buttons(cron))
         about = {
             "Schedule": f"{cron['schedule']} ({cron['timezone']})",
@@ -106,22 +108,22 @@ class CronPage(Page):
             "Overlap": cron["overlap"],
         }
         yield facts("Cron job", about)
-        yield self._slots(site, name)
+        yield self._slots(dashboard, name)
 
-    def _unfinished_run(self, site: Site, cron: ListedCron) -> Iterator[Notice]:
-        slot = unfinished_run(site.db, cron["name"])
-        if slot and (job := report.detail(site.db, slot["job_id"] or "")) and not job.ended_at:
+    def _unfinished_run(self, dashboard: Dashboard, cron: ListedCron) -> Iterator[Notice]:
+        slot = unfinished_run(dashboard.db, cron["name"])
+        if slot and (job := report.detail(dashboard.db, slot["job_id"] or "")) and not job.ended_at:
             effect = _WHILE_UNFINISHED[cron["overlap"]]
             if cron["overlap"] == "skip" and slot["origin"] == "schedule" and not job.attempts:
                 effect = "It expires at the next slot, unless it starts."
-            why, run = site.explainer.job(job), Link("A run", self.url("job", job.id))
+            why, run = dashboard.explainer.job(job), Link("A run", self.url("job", job.id))
             lines = [(run, f"has yet to end. {effect}"), why.summary]
             yield Notice("danger" if why.blocked else "secondary", lines)
 
-    def _slots(self, site: Site, name: str) -> Table:
-        pager = pager_of(self, count_slots(site.db, name))
-        slots = list_slots(site.db, name, pager.size, pager.offset)
-        states = report.states(site.db, [slot["job_id"] for slot in slots if slot["job_id"]])
+    def _slots(self, dashboard: Dashboard, name: str) -> Table:
+        pager = pager_of(self, count_slots(dashboard.db, name))
+        slots = list_slots(dashboard.db, name, pager.size, pager.offset)
+        states = report.states(dashboard.db, [slot["job_id"] for slot in slots if slot["job_id"]])
         rows = []
         for slot in slots:
             job_id = slot["job_id"] or ""

@@ -16,14 +16,14 @@ from taskqueues.app import App
 from taskqueues.broker.url import check_broker_url
 from taskqueues.dashboard.action_page import ActionPage, is_loopback
 from taskqueues.dashboard.bot_pages import BotPage, BotsPage
-from taskqueues.dashboard.flower_handlers import own_routes
+from taskqueues.dashboard.flower_handlers import extended_routes
 from taskqueues.dashboard.job_page import JobPage
 from taskqueues.dashboard.job_search import FailuresPage, JobsPage
 from taskqueues.dashboard.limits_page import LimitsPage
 from taskqueues.dashboard.page import Page
 from taskqueues.dashboard.queues_page import QueuesPage
 from taskqueues.dashboard.schedule_pages import CronPage, SchedulesPage
-from taskqueues.dashboard.state import Site
+from taskqueues.dashboard.state import Dashboard
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.text import first_line, show
 from taskqueues.ops.metrics import Metrics, TaskMetrics
@@ -57,22 +57,22 @@ def serve(app: App, commands: Commands, argv: Sequence[str]) -> None:
     _read_options(argv)
     check_broker_url(app)
     parts = app._parts
-    of_tasks = TaskMetrics(parts.db, app.tasks)
+    task_metrics = TaskMetrics(parts.db, app.tasks)
 
     def sample() -> Snapshot:
-        of_tasks.catch_up()
+        task_metrics.catch_up()
         return take_snapshot(parts.db, parts.settings, parts.hints, app._rolling_cursors)
 
     sampler = Sampler(sample)
-    site = Site(app, commands, sampler)
+    dashboard = Dashboard(app, commands, sampler)
     loader = _Templates(urls.settings["template_path"])
     flower = Flower(
-        capp=app, options=options, template_loader=loader, taskqueues=site, **urls.settings
+        capp=app, options=options, template_loader=loader, taskqueues=dashboard, **urls.settings
     )
     routes = [
         *(url(pattern, page, name=_OUR_PREFIX + name) for name, (pattern, page) in _PAGES.items()),
         url("/taskqueues/(.*)", StaticFileHandler, {"path": _HERE / "static"}, "taskqueues-static"),
-        *own_routes(),
+        *extended_routes(),
     ]
     if options.url_prefix:
         routes = [rewrite_handler(route, options.url_prefix) for route in routes]
@@ -83,7 +83,7 @@ def serve(app: App, commands: Commands, argv: Sequence[str]) -> None:
         raise TaskQueuesError(
             f"Flower cannot listen ({error.strerror}); give another --port"
         ) from None
-    REGISTRY.register(Metrics(sampler, of_tasks, parts.settings.lease_seconds))
+    REGISTRY.register(Metrics(sampler, task_metrics, parts.settings.lease_seconds))
     sampler.start()
     print(READY + _address(port, flower.reverse_url(_OUR_PREFIX + "queues")), flush=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

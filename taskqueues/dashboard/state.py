@@ -22,33 +22,33 @@ _THREADS = 8
 _BROKER_CHECK_SECONDS = 1
 _NAMES_SECONDS = 5
 _MOST_OUTCOMES = 2000
-_MOST_QUESTION_BYTES = 100_000_000
+_MAX_PENDING_BYTES = 100_000_000
 
 
-class Memory(Generic[T]):
+class BoundedCache(Generic[T]):
     """Values by key. When they weigh too much, the oldest are forgotten; the newest never is."""
 
-    def __init__(self, most_weight: int) -> None:
-        self._room = most_weight
-        self._kept: dict[str, tuple[T, int]] = {}
+    def __init__(self, max_weight: int) -> None:
+        self._free_weight = max_weight
+        self._entries: dict[str, tuple[T, int]] = {}
         self._lock = threading.Lock()
 
     def put(self, key: str, value: T, weight: int = 1) -> None:
         """`key` must be new."""
         with self._lock:
-            self._room -= weight
-            while self._room < 0 and self._kept:
-                self._room += self._kept.pop(next(iter(self._kept)))[1]
-            self._kept[key] = value, weight
+            self._free_weight -= weight
+            while self._free_weight < 0 and self._entries:
+                self._free_weight += self._entries.pop(next(iter(self._entries)))[1]
+            self._entries[key] = value, weight
 
     def get(self, key: str) -> T | None:
-        kept = self._kept.get(key)
-        return kept[0] if kept else None
+        entry = self._entries.get(key)
+        return entry[0] if entry else None
 
     def take(self, key: str) -> T | None:
         with self._lock:
-            value, weight = self._kept.pop(key, (None, 0))
-            self._room += weight
+            value, weight = self._entries.pop(key, (None, 0))
+            self._free_weight += weight
             return value
 
 
@@ -61,7 +61,7 @@ class ActionResult(NamedTuple):
     typed: Mapping[str, str] = MappingProxyType({})
 
 
-class Question(NamedTuple):
+class PendingBulkAction(NamedTuple):
     """An action on many jobs that awaits its confirmation, with the jobs that were counted."""
 
     action: str
@@ -69,17 +69,17 @@ class Question(NamedTuple):
     selection: Selection
 
 
-class Site:
+class Dashboard:
     def __init__(self, app: App, commands: Commands, sampler: Sampler) -> None:
         self.app, self.commands, self.sampler = app, commands, sampler
         self.db, self.settings = app._parts.db, app._parts.settings
         self.fleet = FleetReport(self.db, self.settings)
         self.explainer = Explainer(self.db, self.settings, commands, self.broker_trouble)
         # Flower's own threads can all be waiting for a frozen Redis, and an action can take long.
-        self.readers = ThreadPoolExecutor(_THREADS, "taskqueues-page")
-        self.actors = ThreadPoolExecutor(_THREADS, "taskqueues-action")
-        self.outcomes = Memory[Future[ActionResult]](_MOST_OUTCOMES)
-        self.questions = Memory[Question](_MOST_QUESTION_BYTES)
+        self.page_threads = ThreadPoolExecutor(_THREADS, "taskqueues-page")
+        self.action_threads = ThreadPoolExecutor(_THREADS, "taskqueues-action")
+        self.outcomes = BoundedCache[Future[ActionResult]](_MOST_OUTCOMES)
+        self.pending_actions = BoundedCache[PendingBulkAction](_MAX_PENDING_BYTES)
         self._names: Names = {}
         self._names_until = 0.0
         self._broker_trouble: str | None = None
@@ -87,7 +87,8 @@ class Site:
 
     def broker_trouble(self) -> str | None:
         if time.monotonic() >= self._next_broker_check:
-            self._next_broker_check = float("inf")  # other threads take the last answer meanwhile
+            # While this thread checks, the other threads use the previous result.
+            self._next_broker_check = float("inf")
             try:
                 self._broker_trouble = self.app._parts.hints.trouble()
             finally:

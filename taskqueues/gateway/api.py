@@ -18,10 +18,10 @@ from taskqueues.errors import (
     TaskQueuesError,
 )
 from taskqueues.gateway import outcomes, producer_routes, worker_routes
-from taskqueues.gateway.context import Context, answer
+from taskqueues.gateway.context import Context, json_response
 from taskqueues.gateway.guard import HEALTH_PATH, UNAVAILABLE, Guard, Refusal, TokenCache
 from taskqueues.gateway.producer_routes import EndWatcher
-from taskqueues.gateway.waiting import Hub, QueueWatcher
+from taskqueues.gateway.waiting import MessageDispatcher, QueueWatcher
 from taskqueues.model.text import show
 from taskqueues.store import presence
 from taskqueues.version import VERSION
@@ -36,12 +36,16 @@ _REFUSAL = {"description": "A refusal.", "content": {"application/json": {"schem
 class Gateway:
     def __init__(self, app: App) -> None:
         self._context = context = Context(app)
-        self._hub, self._watch, grants = Hub(app), EndWatcher(context), TokenCache(context)
-        outcomes.success_tracer(app)  # build it before any other thread runs
-        lookout = QueueWatcher(app, context.db, context.settings, self._hub)
+        self._dispatcher, self._end_watcher, token_cache = (
+            MessageDispatcher(app),
+            EndWatcher(context),
+            TokenCache(context),
+        )
+        outcomes.success_tracer(app)  # build and cache it before any other thread runs
+        queue_watcher = QueueWatcher(app, context.db, context.settings, self._dispatcher)
         self._loops = [
-            Loop("waiting for messages", self._hub.turn),
-            Loop("looking for busy queues", lookout.turn),
+            Loop("waiting for messages", self._dispatcher.turn),
+            Loop("looking for busy queues", queue_watcher.turn),
             Loop("reporting", self._report),
         ]
         self.asgi = api = _Api(
@@ -52,9 +56,13 @@ class Gateway:
             redirect_slashes=False,
             responses={"4XX": _REFUSAL, 503: _REFUSAL},
         )
-        api.add_middleware(Guard, grants=grants, most_open=context.settings.requests_per_token)
-        api.include_router(producer_routes.routes(context, grants, self._watch))
-        api.include_router(worker_routes.routes(context, grants, self._hub, lookout))
+        api.add_middleware(
+            Guard, token_cache=token_cache, most_open=context.settings.requests_per_token
+        )
+        api.include_router(producer_routes.routes(context, token_cache, self._end_watcher))
+        api.include_router(
+            worker_routes.routes(context, token_cache, self._dispatcher, queue_watcher)
+        )
         api.get(HEALTH_PATH, include_in_schema=False)(_health)
         api.get("/v1/token")(_token)
         for kind in (TaskQueuesError, Refusal, HTTPException, RequestValidationError, Exception):
@@ -65,10 +73,10 @@ class Gateway:
         for loop in self._loops:
             loop.start()
 
-    def answer_all(self) -> None:
+    def end_long_polls(self) -> None:
         """End every wait, so that the server can shut down. Clients then ask another gateway."""
-        self._hub.dismiss()
-        self._watch.end_all()
+        self._dispatcher.dismiss()
+        self._end_watcher.end_all()
 
     def stop(self) -> None:
         for loop in self._loops:
@@ -92,24 +100,24 @@ class _Api(FastAPI):
 
 
 async def _health() -> Response:
-    return answer({})
+    return json_response({})
 
 
 async def _token(request: Request) -> Response:
     """Return what this token allows."""
-    return answer(request.scope["grant"]._asdict())
+    return json_response(request.scope["grant"]._asdict())
 
 
 async def _refuse(_: Request, error: Exception) -> Response:
     status, reason = _status_and_reason(error)
-    response = answer({"error": reason}, status)
+    response = json_response({"error": reason}, status)
     response.headers.update(getattr(error, "headers", None) or {})
     return response
 
 
 def _status_and_reason(error: Exception) -> tuple[int, str]:
     match error:
-        case DatabaseUnavailable() | BrokerUnavailable():  # its text can name our hosts
+        case DatabaseUnavailable() | BrokerUnavailable():  # the message could reveal host names
             logger.warning("Refused a request: %s", error)
             return 503, UNAVAILABLE
         case TaskQueuesError():

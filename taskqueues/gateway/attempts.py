@@ -58,18 +58,18 @@ def find(context: Context, grant: Grant, name: str) -> RemoteAttempt:
     return RemoteAttempt(*ids, record)
 
 
-def describe(context: Context, granted: ClaimedJob) -> Decoded:
+def describe(context: Context, claimed: ClaimedJob) -> Decoded:
     """The worker learns nothing of what comes after the job, except whether it needs a result."""
-    claim = granted.claim
+    claim = claimed.claim
     args, kwargs, after = json.loads(claim.body)
-    headers, _ = message_of(Payload(claim.id, granted.task, claim.envelope, claim.body))
+    headers, _ = message_of(Payload(claim.id, claimed.task, claim.envelope, claim.body))
     saved = context.servers.saved(claim) if claim.number > 1 else []
     checkpoint = next((each.value for each in saved if each.name == CHECKPOINT), None)
-    task = context.app.tasks.get(granted.task)
+    task = context.app.tasks.get(claimed.task)
     return {
         "attempt": attempt_name(claim.id, claim.token),
         "id": claim.id,
-        "task": granted.task,
+        "task": claimed.task,
         "args": args,
         "kwargs": kwargs,
         "lease_seconds": context.settings.lease_seconds,
@@ -77,7 +77,7 @@ def describe(context: Context, granted: ClaimedJob) -> Decoded:
         "retries": headers["retries"],
         "time_limit": (headers["timelimit"] or [None])[0] or getattr(task, "time_limit", None),
         "tags": claim.tags or {},
-        "devices": granted.devices,
+        "devices": claimed.devices,
         "checkpoint": json.loads(checkpoint or "null"),
         "redelivered": claim.redelivered,
         "has_next_step": any(after.get(name) for name in ("chain", "callbacks", "chord")),

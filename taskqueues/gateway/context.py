@@ -30,7 +30,7 @@ class Context:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work, *args)
 
 
-def answer(content: object, status: int = 200) -> Response:
+def json_response(content: object, status: int = 200) -> Response:
     """The JSON is ASCII, since a string may hold half of a surrogate pair."""
     return Response(json.dumps(content, default=_iso), status, media_type="application/json")
 

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from taskqueues.errors import DatabaseUnavailable
 from taskqueues.gateway.bodies import BODY_SECONDS, MAX_BODY_BYTES, MAX_DEPTH
-from taskqueues.gateway.context import Context, answer
+from taskqueues.gateway.context import Context, json_response
 from taskqueues.model.grants import Grant
 from taskqueues.model.messages.payload import depth_of
 from taskqueues.store import tokens
@@ -21,7 +21,7 @@ UNKNOWN_TOKEN = (
 )
 
 # A token that has been revoked goes on working for up to this long.
-_TRUST_SECONDS = 2
+_CACHE_SECONDS = 2
 
 
 class Refusal(Exception):
@@ -54,7 +54,7 @@ class TokenCache:
         self._found.pop(digest, None)
         try:
             if grant := await self._context.run(tokens.find, self._context.db, digest):
-                self._found[digest] = grant, now + _TRUST_SECONDS
+                self._found[digest] = grant, now + _CACHE_SECONDS
         finally:
             del self._asking[digest]
         return grant
@@ -63,9 +63,9 @@ class TokenCache:
 class Guard:
     """ASGI middleware. It reads no body before it knows the token."""
 
-    def __init__(self, app: ASGIApp, grants: TokenCache, most_open: int) -> None:
+    def __init__(self, app: ASGIApp, token_cache: TokenCache, most_open: int) -> None:
         self._app = app
-        self._grants = grants
+        self._token_cache = token_cache
         self._most_open = most_open
         self._open = Counter[str]()
 
@@ -75,17 +75,17 @@ class Guard:
         try:
             await self._admit(scope, receive, send)
         except Refusal as refusal:
-            response = answer({"error": str(refusal)}, refusal.status)
+            response = json_response({"error": str(refusal)}, refusal.status)
             if refusal.status == 401:
                 response.headers["WWW-Authenticate"] = "Bearer"
             await response(scope, receive, send)
         except DatabaseUnavailable:
-            await answer({"error": UNAVAILABLE}, 503)(scope, receive, send)
+            await json_response({"error": UNAVAILABLE}, 503)(scope, receive, send)
         return None
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
-        scope["grant"] = grant = await self._grants.of(headers)
+        scope["grant"] = grant = await self._token_cache.of(headers)
         if self._open[grant.name] >= self._most_open:
             raise Refusal(429, f"this token already has {self._most_open:,} open requests")
         self._open[grant.name] += 1

@@ -57,7 +57,8 @@ def end(context: Context, grant: Grant, attempt: RemoteAttempt, body: EndBody) -
 def _outcomes_of(body: EndBody) -> set[str]:
     """Check that it says one thing, and return the outcomes to which that can lead."""
     has_failed = body.error is not None or body.retry_in is not None
-    if ("result" in body.model_fields_set) + has_failed + (body.outcome is not None) != 1:
+    given = ["result" in body.model_fields_set, has_failed, body.outcome is not None]
+    if given.count(True) != 1:
         raise TaskQueuesError("give one of result, error and outcome")
     if (body.outcome == "suspended") != (body.waits_for is not None):
         raise TaskQueuesError("waits_for goes with the outcome suspended")
@@ -65,11 +66,9 @@ def _outcomes_of(body: EndBody) -> set[str]:
         check_name(name, "the name of a wait")
     if has_failed:
         return {Outcome.FAILED, Outcome.RETRIED}
-    return (
-        {Outcome.SUCCEEDED, Outcome.CANCELLED}
-        if body.outcome == "ignored"
-        else {body.outcome or Outcome.SUCCEEDED}
-    )
+    if body.outcome == "ignored":
+        return {Outcome.SUCCEEDED, Outcome.CANCELLED}
+    return {body.outcome or Outcome.SUCCEEDED}
 
 
 def _ending_of(
@@ -98,7 +97,7 @@ def _ending_of(
         if body.retry_in is not None and (most is None or request.retries < most):
             return _retry(context, attempt, claim, body)
         return _fail(app, run, request, *_exception(app, body.error or "it has no retry left"))
-    except Exception as error:  # noqa: BLE001 - as from an errback, or a next step that is refused
+    except Exception as error:  # noqa: BLE001 - for example, a next step that cannot be sent
         return failed_outside_body(run, claim, error)
 
 

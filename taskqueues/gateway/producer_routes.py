@@ -15,7 +15,7 @@ from taskqueues.api.jobs import not_found
 from taskqueues.errors import DatabaseUnavailable, Forbidden
 from taskqueues.gateway import signatures
 from taskqueues.gateway.bodies import MAX_LISTED, MAX_WAIT, CallBody, Cancel, EventBody, ResultIds
-from taskqueues.gateway.context import Context, answer
+from taskqueues.gateway.context import Context, json_response
 from taskqueues.gateway.guard import TokenCache
 from taskqueues.model.grants import Grant, with_scope
 from taskqueues.model.messages.canvases import tasks_in
@@ -31,19 +31,19 @@ from taskqueues.store.workflows.queries import relatives
 
 _MIN_PAUSE_SECONDS = 0.02
 # It rests at least this many times as long as its last look took.
-_REST = 9
+_REST_FACTOR = 9
 
 
 class EndWatcher:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._waiting: dict[asyncio.Event, Collection[str]] = {}
-        self._looking: asyncio.Task[None] | None = None
+        self._polling: asyncio.Task[None] | None = None
 
     async def until_one_ends(self, ids: Collection[str], seconds: float) -> None:
         self._waiting[has_ended := asyncio.Event()] = ids
-        if self._looking is None or self._looking.done():
-            self._looking = asyncio.create_task(self._look())
+        if self._polling is None or self._polling.done():
+            self._polling = asyncio.create_task(self._poll())
         try:
             with suppress(TimeoutError):
                 await asyncio.wait_for(has_ended.wait(), seconds)
@@ -54,7 +54,7 @@ class EndWatcher:
         for has_ended in self._waiting:
             has_ended.set()
 
-    async def _look(self) -> None:
+    async def _poll(self) -> None:
         while self._waiting:
             began, wanted = time.monotonic(), set[str]().union(*self._waiting.values())
             with suppress(DatabaseUnavailable):
@@ -62,7 +62,9 @@ class EndWatcher:
                 for has_ended, ids in self._waiting.items():
                     if not ended.isdisjoint(ids):
                         has_ended.set()
-            await asyncio.sleep(min(max(_MIN_PAUSE_SECONDS, (time.monotonic() - began) * _REST), 1))
+            await asyncio.sleep(
+                min(max(_MIN_PAUSE_SECONDS, (time.monotonic() - began) * _REST_FACTOR), 1)
+            )
 
 
 async def _producer(request: Request) -> Grant:
@@ -75,7 +77,7 @@ async def _producer(request: Request) -> Grant:
 Producer = Annotated[Grant, Depends(_producer)]
 
 
-def routes(context: Context, grants: TokenCache, watch: EndWatcher) -> APIRouter:
+def routes(context: Context, token_cache: TokenCache, end_watcher: EndWatcher) -> APIRouter:
     router, app, db = APIRouter(prefix="/v1", tags=["producers"]), context.app, context.db
 
     def check_visible(grant: Grant, job_id: str, *, with_workflow: bool = False) -> None:
@@ -87,13 +89,15 @@ def routes(context: Context, grants: TokenCache, watch: EndWatcher) -> APIRouter
 
     async def wait_for_one(request: Request, ids: Collection[str], seconds: float) -> None:
         if seconds:
-            await watch.until_one_ends(ids, seconds)
-            await grants.of(request.headers)  # the token may have been revoked meanwhile
+            await end_watcher.until_one_ends(ids, seconds)
+            await token_cache.of(request.headers)  # the token may have been revoked meanwhile
 
     @router.post("/jobs", status_code=201)
     async def submit(call: CallBody, grant: Producer) -> Response:
         """Send a job or a canvas."""
-        return answer(await context.run(signatures.submit, context, grant, grant.scope, call), 201)
+        return json_response(
+            await context.run(signatures.submit, context, grant, grant.scope, call), 201
+        )
 
     @router.get("/jobs")
     async def list_jobs(
@@ -119,7 +123,7 @@ def routes(context: Context, grants: TokenCache, watch: EndWatcher) -> APIRouter
             tags=tags,
             **times,
         )
-        return answer({"jobs": [asdict(job) for job in await context.run(find)]})
+        return json_response({"jobs": [asdict(job) for job in await context.run(find)]})
 
     @router.get("/jobs/{job_id}")
     async def get_job(
@@ -131,27 +135,29 @@ def routes(context: Context, grants: TokenCache, watch: EndWatcher) -> APIRouter
         """Return a job or a step, as soon as it has ended or `wait` has passed."""
         await context.run(check_visible, grant, job_id)
         await wait_for_one(request, [job_id], wait)
-        return answer(await context.run(_view, context, job_id))
+        return json_response(await context.run(_view, context, job_id))
 
     @router.get("/jobs/{job_id}/log")
     async def get_log(job_id: str, grant: Producer, attempt: int | None = None) -> Response:
         """Return an attempt's log so far, by default the latest attempt's."""
         await context.run(check_visible, grant, job_id)
-        return answer({"log": await context.run(app.jobs.log, job_id, attempt)})
+        return json_response({"log": await context.run(app.jobs.log, job_id, attempt)})
 
     @router.post("/jobs/{job_id}/cancel")
     async def cancel(job_id: str, grant: Producer, how: Cancel | None = None) -> Response:
         """Cancel a job. `cancelled` is false if it had already ended."""
         flags = (how or Cancel()).model_dump()
         await context.run(partial(check_visible, grant, job_id, with_workflow=flags["workflow"]))
-        return answer({"cancelled": await context.run(partial(app.jobs.cancel, job_id, **flags))})
+        return json_response(
+            {"cancelled": await context.run(partial(app.jobs.cancel, job_id, **flags))}
+        )
 
     @router.post("/jobs/{job_id}/retry")
     async def retry(job_id: str, grant: Producer) -> Response:
         """Run a job again that ended without success."""
         await context.run(partial(check_visible, grant, job_id, with_workflow=True))
         await context.run(app.jobs.retry, job_id)
-        return answer({"id": job_id})
+        return json_response({"id": job_id})
 
     @router.post("/events")
     async def emit(event: EventBody, grant: Producer) -> Response:
@@ -159,7 +165,7 @@ def routes(context: Context, grants: TokenCache, watch: EndWatcher) -> APIRouter
         name = check_name(event.name, "the name of the event")
         value = to_json(event.value, "the value", context.settings.max_payload_bytes)
         work = partial(events.emit, name=name, value=value, tags=grant.scope)
-        return answer({"emitted": await context.run(db.transact, work)})
+        return json_response({"emitted": await context.run(db.transact, work)})
 
     @router.post("/results")
     async def results(request: Request, wanted: ResultIds, grant: Producer) -> Response:
@@ -168,7 +174,7 @@ def routes(context: Context, grants: TokenCache, watch: EndWatcher) -> APIRouter
         ours = await context.run(remote.visible, db, ids, grant.scope)
         await wait_for_one(request, ours, wanted.wait)
         found = await context.run(context.servers.read_results, ours)
-        return answer({each: found.get(each, Result("PENDING"))[:2] for each in ids})
+        return json_response({each: found.get(each, Result("PENDING"))[:2] for each in ids})
 
     return router
 

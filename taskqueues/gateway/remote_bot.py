@@ -15,7 +15,7 @@ from taskqueues.db.sql import Sql, Transaction
 from taskqueues.errors import BrokerUnavailable, Forbidden, TaskQueuesError
 from taskqueues.gateway.bodies import Claims
 from taskqueues.gateway.context import Context
-from taskqueues.gateway.waiting import Hub
+from taskqueues.gateway.waiting import MessageDispatcher
 from taskqueues.matching import bots
 from taskqueues.matching.bots import Owner
 from taskqueues.matching.identity import Bot
@@ -51,11 +51,11 @@ class ClaimedJob(NamedTuple):
 
 @dataclass
 class _RemoteFailures:
-    told: OutOfService = field(default_factory=dict)
+    out_of_service: OutOfService = field(default_factory=dict)
     failures: Counter[BotPart] = field(default_factory=Counter)
 
     def bars(self) -> OutOfService:
-        return self.told
+        return self.out_of_service
 
 
 def id_of(grant: Grant, own: str) -> str:
@@ -65,9 +65,11 @@ def id_of(grant: Grant, own: str) -> str:
 class RemoteBot:
     """All that it knows is read anew at each claim, except whose turn it is among its queues."""
 
-    def __init__(self, context: Context, hub: Hub, grant: Grant, body: Claims) -> None:
+    def __init__(
+        self, context: Context, dispatcher: MessageDispatcher, grant: Grant, body: Claims
+    ) -> None:
         self._context = context
-        self._hub = hub
+        self._dispatcher = dispatcher
         self._inventory = inventory = Inventory.of(body.resources, body.devices)
         only_for = [check_word(name, "only_for") for name in body.only_for]
         self._bot = Bot.of(_dimensions_of(grant, body), inventory.totals, only_for)
@@ -78,9 +80,9 @@ class RemoteBot:
         digest = digest_of(json.dumps([tasks, inventory.units, body.version]))
         process = f"token {grant.name} ({digest[:8]})"
         self._owner = Owner(self.id, process, tasks, inventory.units, body.version)
-        self._standing, self._holdings = _RemoteFailures(), list[Holding]()
+        self._failures, self._holdings = _RemoteFailures(), list[Holding]()
         self._resources = FreeResources(
-            inventory, None, lambda: self._holdings, self._standing, self.id
+            inventory, None, lambda: self._holdings, self._failures, self.id
         )
         self._fetching: Fetching | None = None
         self._matched: frozenset[str] = frozenset()
@@ -90,9 +92,9 @@ class RemoteBot:
         self._lock = threading.Lock()
 
     @property
-    def is_restless(self) -> bool:
+    def may_gain_capacity(self) -> bool:
         """Say whether it may soon be able to take what it cannot take now."""
-        return bool(self._holdings or self._standing.told)
+        return bool(self._holdings or self._failures.out_of_service)
 
     @property
     def is_idle(self) -> bool:
@@ -101,29 +103,29 @@ class RemoteBot:
     def knows(self, name: str) -> bool:
         return name in self._matched or name in self._detours
 
-    def look(
+    def claim_available(
         self, count: int, detours: Sequence[str]
     ) -> tuple[list[ClaimedJob], Mapping[str, Lane]]:
         """Claim what waits. Return that, and the lists on which to wait if it is nothing."""
         with self._lock:
             self._detours = detours
             self._poll()
-            granted, lanes = list[ClaimedJob](), dict[str, Lane]()
+            claimed, lanes = list[ClaimedJob](), dict[str, Lane]()
             try:
                 for _ in range(count + _SPARE_MESSAGES):
-                    if len(granted) == count or not (lanes := self._plan()):
+                    if len(claimed) == count or not (lanes := self._plan()):
                         break
-                    with self._hub.broker.link() as link:
+                    with self._dispatcher.broker.link() as link:
                         message = lists.pop(link, list(lanes))
                     if message is None:
                         break
-                    granted += self._claim(message, lanes[message.key])
+                    claimed += self._claim(message, lanes[message.key])
             except BrokerUnavailable:
-                if not granted:
+                if not claimed:
                     raise
-            return granted, lanes
+            return claimed, lanes
 
-    def take(self, message: Popped, lane: Lane) -> list[ClaimedJob]:
+    def claim_message(self, message: Popped, lane: Lane) -> list[ClaimedJob]:
         """Claim the job of a message that the hub has handed over."""
         with self._lock:
             if time.monotonic() - self._polled_at > _FRESH_SECONDS:
@@ -134,7 +136,7 @@ class RemoteBot:
         servers = self._context.servers
         self._polled_at = time.monotonic()
         found = servers.poll(self._bot, self._owner, take_over=True)
-        self._standing.told = servers.standing(self.id) if found.is_watched else {}
+        self._failures.out_of_service = servers.standing(self.id) if found.is_watched else {}
         self._resources.follow(found.resources, servers.busy_queues(found.resources))
         self._matched = frozenset(found.names)
         self._read_holdings(self._context.db)
@@ -150,10 +152,10 @@ class RemoteBot:
             if queue_behind(name) in self._matched
             and Detour.named(name).is_for(self.id, self._tasks)
         ]
-        steps = self._hub.names.priority_steps
+        steps = self._dispatcher.names.priority_steps
         self._fetching = self._fetching or Fetching(self._resources, steps)
         lanes = {
-            self._hub.names.list_key(name, step): Lane(name, step)
+            self._dispatcher.names.list_key(name, step): Lane(name, step)
             for step, names_in_turn in zip(steps, self._fetching.plan(names), strict=True)
             for name in names_in_turn
         }
@@ -164,10 +166,11 @@ class RemoteBot:
 
     def _claim(self, message: Popped, lane: Lane) -> list[ClaimedJob]:
         context, queue = self._context, queue_behind(lane.queue)
-        if (stamp := stamp_of(message.message)) is None:  # if it was a job's, the audit resends it
+        # Drop a message that names no job. If it was meant to, the relay's audit resends the job.
+        if (stamp := stamp_of(message.message)) is None:
             return []
         if queue not in self._matched:
-            self._hub.give_back(message)
+            self._dispatcher.give_back(message)
             return []
         self._idle_from = time.monotonic() + _IDLE_SECONDS
         if self._fetching:
@@ -183,7 +186,8 @@ class RemoteBot:
             max_lost=getattr(context.app.tasks.get(task), "max_lost_deliveries", None),
             is_unconfirmed=True,
         )
-        if stamp.ids[1:]:  # a remote bot gets its jobs one by one
+        # A remote bot takes one job per message, so requeue the rest of a pack.
+        if stamp.ids[1:]:
             context.servers.give_back(delivery, stamp.ids[1:], 1, unclaimed_too=True)
         if task not in self._tasks:
             reason = f"bot {self.id!r} does not know the task {task!r}"
@@ -203,9 +207,9 @@ class RemoteBot:
             self._holdings += [holding for _ in claims]
             return [ClaimedJob(task, each, holding.devices) for each in claims]
 
-        if (granted := context.db.transact(with_resources)) is None:
-            self._hub.give_back(message)
-        return granted or []
+        if (claimed := context.db.transact(with_resources)) is None:
+            self._dispatcher.give_back(message)
+        return claimed or []
 
 
 def _dimensions_of(grant: Grant, body: Claims) -> dict[str, list[str]]:

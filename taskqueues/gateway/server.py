@@ -27,7 +27,7 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         closing = asyncio.create_task(super().shutdown(sockets))
         while not (await asyncio.wait([closing], timeout=0.1))[0]:
-            self.gateway.answer_all()
+            self.gateway.end_long_polls()
         self.gateway.stop()
 
 

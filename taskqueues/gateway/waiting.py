@@ -35,14 +35,14 @@ _WOKEN_AT_A_TIME = 16
 
 
 @dataclass(eq=False)
-class Waiter:
+class WaitingClaim:
     bot_id: str
     # What it would take, by the key of the list.
     lanes: Mapping[str, Lane]
     # Whether a queue or a detour is among those that it has considered.
     knows: Callable[[str], bool]
     # Whether the end of one of its jobs may let it take more than `lanes`.
-    is_restless: bool
+    may_gain_capacity: bool
     woken: asyncio.Event = field(default_factory=asyncio.Event)
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     message: Popped | None = None
@@ -53,7 +53,7 @@ class Waiter:
         self.loop.call_soon_threadsafe(self.woken.set)
 
 
-class Hub:
+class MessageDispatcher:
     def __init__(self, app: Celery) -> None:
         # For calls that return at once. The wait has a connection of its own.
         self.broker = Broker(app, _BROKER_TIMEOUT)
@@ -61,8 +61,8 @@ class Hub:
         self._wake_name = f"taskqueues-wake.{secrets.token_hex(8)}"
         self._lock = threading.Lock()
         # Dictionaries serve as sets that keep their order.
-        self._by_key: dict[str, dict[Waiter, None]] = {}
-        self._by_bot: dict[str, dict[Waiter, None]] = {}
+        self._by_key: dict[str, dict[WaitingClaim, None]] = {}
+        self._by_bot: dict[str, dict[WaitingClaim, None]] = {}
         self._listening: set[str] = set()
 
     def __len__(self) -> int:
@@ -74,7 +74,7 @@ class Hub:
         with self.broker.link() as link:
             return link
 
-    def join(self, waiter: Waiter) -> bool:
+    def join(self, waiter: WaitingClaim) -> bool:
         """Return whether `listen_anew` must be called."""
         with self._lock:
             self._by_bot.setdefault(waiter.bot_id, {})[waiter] = None
@@ -82,16 +82,16 @@ class Hub:
                 self._by_key.setdefault(key, {})[waiter] = None
             return not self._listening.issuperset(waiter.lanes)
 
-    def listen_anew(self) -> None:
+    def restart_wait(self) -> None:
         with suppress(BrokerUnavailable), self.broker.link() as link:
             lists.end_wait(link, link.key(self._wake_name))
 
-    def leave(self, waiter: Waiter) -> None:
+    def leave(self, waiter: WaitingClaim) -> None:
         """From now on its `message` does not change."""
         with self._lock:
             self._remove(waiter)
 
-    def waiters_of(self, bot_ids: Iterable[str] | None = None) -> list[Waiter]:
+    def waiters_of(self, bot_ids: Iterable[str] | None = None) -> list[WaitingClaim]:
         with self._lock:
             wanted = self._by_bot if bot_ids is None else bot_ids
             return [waiter for each in wanted for waiter in self._by_bot.get(each, ())]
@@ -126,19 +126,21 @@ class Hub:
                 waiter.wake()
         return waiter is not None
 
-    def _remove(self, waiter: Waiter) -> None:
+    def _remove(self, waiter: WaitingClaim) -> None:
         for index, keys in ((self._by_key, waiter.lanes), (self._by_bot, [waiter.bot_id])):
             for key in keys:
                 index.get(key, {}).pop(waiter, None)
-                if not index.get(key, True):
+                if key in index and not index[key]:
                     del index[key]
 
 
 class QueueWatcher:
-    def __init__(self, app: Celery, db: Sql, settings: Settings, hub: Hub) -> None:
+    def __init__(
+        self, app: Celery, db: Sql, settings: Settings, dispatcher: MessageDispatcher
+    ) -> None:
         self._db = db
         self._settings = settings
-        self._hub = hub
+        self._dispatcher = dispatcher
         self._broker = Broker(app, _BROKER_TIMEOUT)
         self._listener: tuple[RedisLink, Callable[[float], None]] | None = None
         self._heard_at: dict[str, float] = {}
@@ -154,10 +156,14 @@ class QueueWatcher:
         since = time.monotonic() - BUSY_SECONDS
         self._heard_at = {name: at for name, at in self._heard_at.items() if at > since}
         self.detours = sorted(filter(is_detour, self._heard_at))
-        self._bot_ids = {name: self._bots_of(name) for name in self._heard_at if len(self._hub)}
+        self._bot_ids = {
+            name: self._bots_of(name) for name in self._heard_at if len(self._dispatcher)
+        }
         for name, bot_ids in self._bot_ids.items():
-            unaware = [each for each in self._hub.waiters_of(bot_ids) if not each.knows(name)]
-            for waiter in unaware[:_WOKEN_AT_A_TIME]:
+            to_wake = [
+                each for each in self._dispatcher.waiters_of(bot_ids) if not each.knows(name)
+            ]
+            for waiter in to_wake[:_WOKEN_AT_A_TIME]:
                 waiter.wake()
         return 0
 

@@ -14,10 +14,10 @@ from taskqueues.errors import Forbidden
 from taskqueues.gateway import attempts, outcomes, signatures
 from taskqueues.gateway.attempts import RemoteAttempt
 from taskqueues.gateway.bodies import BotName, CallBody, Claims, EndBody, LogText, PartBody, Renewal
-from taskqueues.gateway.context import Context, answer
+from taskqueues.gateway.context import Context, json_response
 from taskqueues.gateway.guard import TokenCache
 from taskqueues.gateway.remote_bot import ClaimedJob, RemoteBot, id_of
-from taskqueues.gateway.waiting import Hub, QueueWatcher, Waiter
+from taskqueues.gateway.waiting import MessageDispatcher, QueueWatcher, WaitingClaim
 from taskqueues.model.grants import Grant
 from taskqueues.model.logs import LogPiece
 from taskqueues.model.messages.payload import Decoded
@@ -25,11 +25,11 @@ from taskqueues.model.records import Lane
 from taskqueues.store.tokens import digest_of
 
 _BOTS_REMEMBERED = 10_000
-_RESTLESS_SECONDS = 1
+_FAST_POLL_SECONDS = 1
 # Waiting bots poll less often when together they would poll more often than this, each second.
 _POLLS_A_SECOND = 100
 # Idle bots get only this many of the threads, so that no job queues behind a fleet's polls.
-_IDLE_LOOKS_AT_ONCE = 2
+_IDLE_POLL_THREADS = 2
 
 
 async def _worker(request: Request) -> Grant:
@@ -42,109 +42,124 @@ async def _worker(request: Request) -> Grant:
 Worker = Annotated[Grant, Depends(_worker)]
 
 
-class _Claiming:
+class _ClaimHandler:
     def __init__(
-        self, context: Context, grants: TokenCache, hub: Hub, lookout: QueueWatcher
+        self,
+        context: Context,
+        token_cache: TokenCache,
+        dispatcher: MessageDispatcher,
+        queue_watcher: QueueWatcher,
     ) -> None:
         self._context = context
-        self._grants = grants
-        self._hub = hub
-        self._lookout = lookout
+        self._token_cache = token_cache
+        self._dispatcher = dispatcher
+        self._queue_watcher = queue_watcher
         self._bots = OrderedDict[str, RemoteBot]()
-        self._idle_looks = asyncio.Semaphore(_IDLE_LOOKS_AT_ONCE)
+        self._idle_polls = asyncio.Semaphore(_IDLE_POLL_THREADS)
 
     async def claim(self, request: Request, grant: Grant, body: Claims) -> list[Decoded]:
         run, deadline = self._context.run, time.monotonic() + body.wait
         bot = self._bot_for(grant, body)
         while True:
-            async with self._idle_looks if bot.is_idle else nullcontext():
-                found, lanes = await run(self._look, bot, body.count)
+            async with self._idle_polls if bot.is_idle else nullcontext():
+                found, lanes = await run(self._claim_available, bot, body.count)
             if found or (left := deadline - time.monotonic()) <= 0:
                 return found
-            waiter = await self._wait(request, bot, lanes, min(left, self._patience(bot)))
+            waiter = await self._wait(request, bot, lanes, min(left, self._poll_interval(bot)))
             try:
                 if waiter.is_dismissed:
                     return []
-                if await self._grants.of(request.headers) != grant:
+                if await self._token_cache.of(request.headers) != grant:
                     return []
                 if message := waiter.message:
                     waiter.message = None
-                    if found := await run(self._take, bot, message, lanes[message.key]):
+                    if found := await run(self._claim_message, bot, message, lanes[message.key]):
                         return found
                 elif time.monotonic() >= deadline:
                     return []
             finally:
                 if waiter.message:
-                    await run(self._hub.give_back, waiter.message)
+                    await run(self._dispatcher.give_back, waiter.message)
 
     def _bot_for(self, grant: Grant, body: Claims) -> RemoteBot:
         key = digest_of(ascii((grant, body.model_dump(exclude={"wait", "count"}))))
-        bot = self._bots.pop(key, None) or RemoteBot(self._context, self._hub, grant, body)
+        bot = self._bots.pop(key, None) or RemoteBot(self._context, self._dispatcher, grant, body)
         self._bots[key] = bot
         if len(self._bots) > _BOTS_REMEMBERED:
             self._bots.popitem(last=False)
         return bot
 
-    def _look(self, bot: RemoteBot, count: int) -> tuple[list[Decoded], Mapping[str, Lane]]:
-        granted, lanes = bot.look(count, self._lookout.detours)
-        return self._described(granted), lanes
+    def _claim_available(
+        self, bot: RemoteBot, count: int
+    ) -> tuple[list[Decoded], Mapping[str, Lane]]:
+        claimed, lanes = bot.claim_available(count, self._queue_watcher.detours)
+        return self._described(claimed), lanes
 
-    def _take(self, bot: RemoteBot, message: Popped, lane: Lane) -> list[Decoded]:
-        return self._described(bot.take(message, lane))
+    def _claim_message(self, bot: RemoteBot, message: Popped, lane: Lane) -> list[Decoded]:
+        return self._described(bot.claim_message(message, lane))
 
-    def _described(self, granted: list[ClaimedJob]) -> list[Decoded]:
-        return [attempts.describe(self._context, each) for each in granted]
+    def _described(self, claimed: list[ClaimedJob]) -> list[Decoded]:
+        return [attempts.describe(self._context, each) for each in claimed]
 
-    def _patience(self, bot: RemoteBot) -> float:
+    def _poll_interval(self, bot: RemoteBot) -> float:
         """Return how long it may wait before it polls again."""
         usual = self._context.settings.bot_poll_seconds
-        if bot.is_restless:
-            return min(_RESTLESS_SECONDS, usual)
-        return min(max(len(self._hub) / _POLLS_A_SECOND, usual), 2.5 * usual)
+        if bot.may_gain_capacity:
+            return min(_FAST_POLL_SECONDS, usual)
+        return min(max(len(self._dispatcher) / _POLLS_A_SECOND, usual), 2.5 * usual)
 
     async def _wait(
         self, request: Request, bot: RemoteBot, lanes: Mapping[str, Lane], seconds: float
-    ) -> Waiter:
-        waiter = Waiter(bot.id, lanes, bot.knows, bot.is_restless)
+    ) -> WaitingClaim:
+        waiter = WaitingClaim(bot.id, lanes, bot.knows, bot.may_gain_capacity)
         # The body has been read, so the next thing to receive is the client's departure.
         departure = asyncio.ensure_future(request.receive())
         departure.add_done_callback(lambda _: waiter.woken.set())
         timer = waiter.loop.call_later(seconds, waiter.woken.set)
         try:
-            if self._hub.join(waiter):
-                await self._context.run(self._hub.listen_anew)
+            if self._dispatcher.join(waiter):
+                await self._context.run(self._dispatcher.restart_wait)
             await waiter.woken.wait()
         finally:
-            self._hub.leave(waiter)
+            self._dispatcher.leave(waiter)
             waiter.is_dismissed |= departure.done()
             departure.cancel()
             timer.cancel()
         return waiter
 
 
-def routes(context: Context, grants: TokenCache, hub: Hub, lookout: QueueWatcher) -> APIRouter:
+def routes(
+    context: Context,
+    token_cache: TokenCache,
+    dispatcher: MessageDispatcher,
+    queue_watcher: QueueWatcher,
+) -> APIRouter:
     router, servers = APIRouter(prefix="/v1", tags=["workers"]), context.servers
-    claiming = _Claiming(context, grants, hub, lookout)
+    claim_handler = _ClaimHandler(context, token_cache, dispatcher, queue_watcher)
 
-    async def on(grant: Grant, name: str, work: Callable[[RemoteAttempt], object]) -> Response:
-        return answer(await context.run(lambda: work(attempts.find(context, grant, name))) or {})
+    async def with_attempt(
+        grant: Grant, name: str, work: Callable[[RemoteAttempt], object]
+    ) -> Response:
+        return json_response(
+            await context.run(lambda: work(attempts.find(context, grant, name))) or {}
+        )
 
     @router.post("/claims")
     async def claim(request: Request, body: Claims, grant: Worker) -> Response:
         """Report a bot, and take jobs for it. The list is empty if `wait` passes."""
-        return answer({"attempts": await claiming.claim(request, grant, body)})
+        return json_response({"attempts": await claim_handler.claim(request, grant, body)})
 
     @router.post("/leave")
     async def leave(body: BotName, grant: Worker) -> Response:
         """Forget a bot at once, rather than when it has been silent for long."""
-        hub.dismiss([bot_id := id_of(grant, body.bot)])
+        dispatcher.dismiss([bot_id := id_of(grant, body.bot)])
         await context.run(context.app.matcher.cleanup_after_bot, bot_id)
-        return answer({})
+        return json_response({})
 
     @router.post("/attempts/{attempt}/renew")
     async def renew(attempt: str, grant: Worker, body: Renewal | None = None) -> Response:
         """Renew the lease, and store what is given."""
-        return await on(
+        return await with_attempt(
             grant, attempt, lambda found: attempts.renew(context, found, body or Renewal())
         )
 
@@ -153,19 +168,18 @@ def routes(context: Context, grants: TokenCache, hub: Hub, lookout: QueueWatcher
         """Commit the attempt's outcome. It is safe to repeat."""
 
         def work(found: RemoteAttempt) -> None:
-            if body.outcome in (
-                "handed_back",
-                "interrupted",
-            ):  # or it may get the job straight back
-                hub.dismiss([found.record.worker])
+            # The worker is giving the job up. End its open claim requests first, or one of them
+            # could receive the same job again.
+            if body.outcome in ("handed_back", "interrupted"):
+                dispatcher.dismiss([found.record.worker])
             try:
                 outcomes.end(context, grant, found, body)
-            finally:  # its resources are free now
-                for waiter in hub.waiters_of([found.record.worker]):
-                    if waiter.is_restless:
+            finally:  # the job's resources are free now, so the bot may be able to take more
+                for waiter in dispatcher.waiters_of([found.record.worker]):
+                    if waiter.may_gain_capacity:
                         waiter.wake()
 
-        return await on(grant, attempt, work)
+        return await with_attempt(grant, attempt, work)
 
     @router.post("/attempts/{attempt}/log")
     async def add_to_log(attempt: str, grant: Worker, body: LogText) -> Response:
@@ -174,7 +188,7 @@ def routes(context: Context, grants: TokenCache, hub: Hub, lookout: QueueWatcher
         def work(found: RemoteAttempt) -> None:
             servers.append_logs([LogPiece(found.job_id, found.token, **body.model_dump())])
 
-        return await on(grant, attempt, work)
+        return await with_attempt(grant, attempt, work)
 
     @router.post("/attempts/{attempt}/jobs")
     async def submit(attempt: str, grant: Worker, call: CallBody) -> Response:
@@ -184,7 +198,7 @@ def routes(context: Context, grants: TokenCache, hub: Hub, lookout: QueueWatcher
             scope = grant.scope_within(found.claim(context).tags)
             return signatures.submit(context, grant, scope, call)
 
-        return await on(grant, attempt, work)
+        return await with_attempt(grant, attempt, work)
 
     @router.get("/attempts/{attempt}/parts")
     async def parts(attempt: str, grant: Worker) -> Response:
@@ -193,12 +207,12 @@ def routes(context: Context, grants: TokenCache, hub: Hub, lookout: QueueWatcher
         def work(found: RemoteAttempt) -> Decoded:
             return {"parts": [each._asdict() for each in servers.saved(found.claim(context))]}
 
-        return await on(grant, attempt, work)
+        return await with_attempt(grant, attempt, work)
 
     @router.post("/attempts/{attempt}/parts")
     async def do_part(attempt: str, grant: Worker, body: PartBody) -> Response:
         """Save a step, or begin a wait. If the answer has no `ended_at`, end as suspended."""
-        return await on(
+        return await with_attempt(
             grant, attempt, lambda found: attempts.do_part(context, grant, found, body)._asdict()
         )
 

@@ -34,7 +34,7 @@ def run_due_jobs(
     db = app._parts.db
     is_bot = dimensions is not None or inventory.totals
     bot = Bot.of({"id": WORKER, **(dimensions or {})}, inventory.totals) if is_bot else None
-    stock = FreeResources(inventory, (db.url, WORKER), list)
+    free_resources = FreeResources(inventory, (db.url, WORKER), list)
     if bot:
         app.matcher._poll_as(bot)
     app.limits._declare()
@@ -49,8 +49,10 @@ def run_due_jobs(
                     f"the app has no task {job.task!r}; import the module that defines it"
                 )
             if inventory.totals:
-                stock.follow(queues_of(db, bot.id if bot else WORKER).resources, [])
-            error = run_here(app.tasks[job.task], job, WORKER, stock.take(job.queue) or NOTHING)
+                free_resources.follow(queues_of(db, bot.id if bot else WORKER).resources, [])
+            error = run_here(
+                app.tasks[job.task], job, WORKER, free_resources.take(job.queue) or NOTHING
+            )
             if job.queue not in SYSTEM_QUEUES:
                 yield job.id, error
     finally:
@@ -60,8 +62,8 @@ def run_due_jobs(
 
 def backlog_of(app: App) -> Backlog:
     parts = app._parts
-    admission = ServedQueues(parts.db, parts.settings, parts.hints)
-    return Backlog(parts.db, parts.settings, parts.hints, admission)
+    served_queues = ServedQueues(parts.db, parts.settings, parts.hints)
+    return Backlog(parts.db, parts.settings, parts.hints, served_queues)
 
 
 def _take(app: App, bot: Bot | None, dealer: Dealer) -> Taken | None:

@@ -47,7 +47,7 @@ class Postgres(Child):
             log,
             ready=self._answers,
             stop_signal=signal.SIGINT,
-            kill_signal=signal.SIGQUIT,  # unlike SIGKILL, this takes the backends with it
+            kill_signal=signal.SIGQUIT,  # unlike SIGKILL, this also stops the backends
             env=env,
             **as_server(),
         )

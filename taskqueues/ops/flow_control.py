@@ -63,7 +63,7 @@ class ListedPause:
 
 
 @dataclass(frozen=True)
-class Holds:
+class FlowControlReport:
     limits: list[ListedLimit] = field(default_factory=list)
     pauses: list[ListedPause] = field(default_factory=list)
     # A job counts behind each limit that lacks room for it, or each of its pauses, and once here.
@@ -78,13 +78,13 @@ def read_allowance(sql: Sql, settings: Settings) -> Allowance:
     return RoomReader(sql, partial(crews.digests, sql, settings)).read()
 
 
-def find_holds(
+def read_flow_control(
     sql: Sql, settings: Settings, limits: Mapping[str, StoredLimit] | None = None
-) -> Holds:
+) -> FlowControlReport:
     limits = rules.limits(sql) if limits is None else limits
     in_force = pauses.in_force(sql)
     if not limits and not in_force:
-        return Holds()
+        return FlowControlReport()
     allowance = read_allowance(sql, settings)
     waiting, by_pause, by_queue = Counter[Bucket](), Counter[str](), Counter[str]()
     for queue, priority, name, jobs in flows.gated(sql):
@@ -115,17 +115,22 @@ def find_holds(
         for name, limit in sorted(limits.items())
     ]
     listed_pauses = [ListedPause(pause, by_pause[pause.id]) for pause in in_force.values()]
-    return Holds(listed, listed_pauses, by_queue, running, waiting, paused)
+    return FlowControlReport(listed, listed_pauses, by_queue, running, waiting, paused)
 
 
 def find_keys(
-    sql: Sql, limits: Mapping[str, StoredLimit], holds: Holds, containing: str = ""
+    sql: Sql,
+    limits: Mapping[str, StoredLimit],
+    flow_control: FlowControlReport,
+    containing: str = "",
 ) -> list[ListedKey]:
     """List the paused keys first, and then the others by how many of their jobs wait."""
     found = []
     for name, stored in limits.items():
         limit, overrides = stored.in_force, key_limits.read(sql, name)
-        paused = {each.key for each in holds.paused_seconds if each.name == name and each.key}
+        paused = {
+            each.key for each in flow_control.paused_seconds if each.name == name and each.key
+        }
         for key in (key for key in paused.union(overrides) if containing in key):
             bucket, own = Bucket(name, key), overrides.get(key, {})
             terms = overridden(limit, own)
@@ -137,9 +142,9 @@ def find_keys(
                     rate=terms.rate,
                     burst=terms.burst,
                     overridden_from={term: getattr(limit, term) for term in own},
-                    running=holds.running.get(bucket, 0),
-                    waiting=holds.waiting.get(bucket, 0),
-                    paused_seconds=holds.paused_seconds.get(bucket),
+                    running=flow_control.running.get(bucket, 0),
+                    waiting=flow_control.waiting.get(bucket, 0),
+                    paused_seconds=flow_control.paused_seconds.get(bucket),
                 )
             )
     # A key that is exactly what was asked for is never buried among those that contain it.

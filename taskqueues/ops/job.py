@@ -85,6 +85,6 @@ def _value(job: Detail) -> str | None:
         return None
     try:
         value = json.dumps(json.loads(job.record)["result"], ensure_ascii=False)
-    except GARBLED:  # only its start has been read
+    except GARBLED:  # the query reads only the start of a long result
         value = f"{job.record} [...]"
     return value if job.status == "SUCCESS" else f"{job.status} {value}"

@@ -29,7 +29,6 @@ from taskqueues.store.queries import report
 MAX_LABEL_VALUES = 100
 OTHER = "(other)"
 
-
 _BOUNDS = (0.01, 0.1, 0.5, 1.0, 5.0, 30.0, 120.0, 600.0, 3600.0, 21_600.0)
 # Tasks with a job that ended this shortly before the start have their series from the start.
 _RECENT = timedelta(minutes=15)
@@ -39,11 +38,10 @@ _TIME_AT_ZERO = timedelta(seconds=90)
 # A job's end is stamped a moment before it is committed, and must not be read past meanwhile.
 _COMMIT_TIME = timedelta(seconds=2)
 
-
 _Labels = tuple[str, ...]
 _L = TypeVar("_L", bound=_Labels)
 
-_OF_QUEUES: dict[str, tuple[str, Callable[[list[Queue]], float]]] = {
+_QUEUE_GAUGES: dict[str, tuple[str, Callable[[list[Queue]], float]]] = {
     "backlog_jobs": ("Due jobs that have not started.", lambda qs: sum(q.waiting for q in qs)),
     "held_jobs": ("Due jobs that a limit or a pause holds.", lambda qs: sum(q.held for q in qs)),
     "running_jobs": ("Running jobs.", lambda qs: sum(q.running for q in qs)),
@@ -58,7 +56,7 @@ _OF_QUEUES: dict[str, tuple[str, Callable[[list[Queue]], float]]] = {
 }
 
 
-class Labels:
+class LabelLimiter:
     """First come, first named, so that a series does not come and go with the load."""
 
     def __init__(self) -> None:
@@ -113,7 +111,7 @@ class TaskMetrics:
         self._lock = threading.Lock()
         self._counted_until: datetime | None = None
         self._totals = {task: _Totals() for task in registered}
-        self._unregistered = Labels()
+        self._unregistered = LabelLimiter()
         self._at_zero_until: dict[str, datetime] = {}
 
     def catch_up(self) -> None:
@@ -155,11 +153,11 @@ class TaskMetrics:
 
 
 class Metrics(Collector):
-    def __init__(self, sampler: Sampler, of_tasks: TaskMetrics, stuck_seconds: float) -> None:
+    def __init__(self, sampler: Sampler, task_metrics: TaskMetrics, stuck_seconds: float) -> None:
         self._sampler = sampler
-        self._of_tasks = of_tasks
+        self._task_metrics = task_metrics
         self._stuck_seconds = stuck_seconds
-        self._pools, self._needs = Labels(), Labels()
+        self._pools, self._needs = LabelLimiter(), LabelLimiter()
 
     def describe(self) -> list[Metric]:
         return []
@@ -174,8 +172,8 @@ class Metrics(Collector):
         if snapshot and healthy:
             yield from self._by_pool(snapshot)
             yield from self._by_needs(snapshot)
-            yield from _of_the_whole(snapshot)
-            yield from self._of_tasks.collect()
+            yield from _system_gauges(snapshot)
+            yield from self._task_metrics.collect()
 
     def _by_pool(self, snapshot: Snapshot) -> Iterator[Metric]:
         queues: dict[str, list[Queue]] = defaultdict(list)
@@ -185,7 +183,7 @@ class Metrics(Collector):
         for pool, count in snapshot.live_bots_by_pool.items():
             bots[self._pools.of(pool)] += count
         pools = sorted(self._pools.named | queues.keys() | bots.keys())
-        for name, (meaning, measure) in _OF_QUEUES.items():
+        for name, (meaning, measure) in _QUEUE_GAUGES.items():
             yield _gauge(name, meaning, {(p,): measure(queues[p]) for p in pools}, "pool")
         yield _gauge("live_bots", "Bots that take work.", {(p,): bots[p] for p in pools}, "pool")
 
@@ -198,12 +196,12 @@ class Metrics(Collector):
             if queue.waiting or queue.running or needs in self._needs.named:
                 queues[self._needs.of(needs),].append(queue)
         for name in ("backlog_jobs", "held_jobs", "running_jobs"):
-            meaning, measure = _OF_QUEUES[name]
+            meaning, measure = _QUEUE_GAUGES[name]
             values = {label: measure(each) for label, each in queues.items()}
             yield _gauge(f"queue_{name}", meaning, values, "dimensions")
 
 
-def _of_the_whole(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
+def _system_gauges(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
     roles = {(role.name,): role.alive for role in snapshot.roles.needed(Commands())}
     failures = {(state,): count for state, count in snapshot.failures.items()}
     crons = [(cron["name"], cron["lag_seconds"]) for cron in snapshot.crons]
@@ -216,19 +214,23 @@ def _of_the_whole(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
     yield _gauge(
         "relay_lag_seconds", "How overdue publishing is.", {(): snapshot.relay_lag_seconds}
     )
-    yield _gauge("cron_lag_seconds", "How overdue the next tick is.", _worst(crons), "name")
-    yield _gauge("cursor_lag_seconds", "The age of the period owed.", _worst(cursors), "name")
+    yield _gauge("cron_lag_seconds", "How overdue the next tick is.", _max_by_name(crons), "name")
+    yield _gauge("cursor_lag_seconds", "The age of the period owed.", _max_by_name(cursors), "name")
     yield _on_probation(snapshot)
-    totals = _worst(list(snapshot.resources.items()))
-    in_use = dict.fromkeys(totals, 0.0) | _worst(list(snapshot.resources_in_use.items()))
+    totals = _max_by_name(list(snapshot.resources.items()))
+    in_use = dict.fromkeys(totals, 0.0) | _max_by_name(list(snapshot.resources_in_use.items()))
     yield _gauge("resource_capacity", "How much the live bots have.", totals, "resource")
     yield _gauge("resource_in_use", "How much running jobs hold.", in_use, "resource")
-    limited = _worst([(limit.name, limit.waiting) for limit in snapshot.holds.limits])
-    paused = _worst([(str(each.pause), each.waiting) for each in snapshot.holds.pauses])
+    limited = _max_by_name([(limit.name, limit.waiting) for limit in snapshot.flow_control.limits])
+    paused = _max_by_name(
+        [(str(each.pause), each.waiting) for each in snapshot.flow_control.pauses]
+    )
     yield _gauge("limited_jobs", "Due jobs for which a limit has no room.", limited, "limit")
     yield _gauge("paused_jobs", "Due jobs that a pause holds back.", paused, "pause")
-    left = _worst([(limit.name, limit.paused_seconds or 0) for limit in snapshot.holds.limits])
-    keys = _worst([(limit.name, limit.paused_keys) for limit in snapshot.holds.limits])
+    left = _max_by_name(
+        [(limit.name, limit.paused_seconds or 0) for limit in snapshot.flow_control.limits]
+    )
+    keys = _max_by_name([(limit.name, limit.paused_keys) for limit in snapshot.flow_control.limits])
     yield _gauge("limit_pause_seconds", "The time left of a limit's pause.", left, "limit")
     yield _gauge("limit_paused_keys", "Keys of a limit that are paused.", keys, "limit")
 
@@ -245,7 +247,7 @@ def _on_probation(snapshot: Snapshot) -> GaugeMetricFamily:
     return _gauge("on_probation", "Bots and units on probation.", values, "bot", "device", "error")
 
 
-def _worst(values: list[tuple[str, float]]) -> dict[_Labels, float]:
+def _max_by_name(values: list[tuple[str, float]]) -> dict[_Labels, float]:
     worst: dict[_Labels, float] = {}
     for name, value in values:
         label = (name,) if (name,) in worst or len(worst) < MAX_LABEL_VALUES else (OTHER,)

@@ -17,7 +17,7 @@ _HISTORY_POINTS = 60
 _HISTORY_STEP = 10
 _WAIT_FOR_FRESH_SECONDS = 0.4
 # It rests this many times as long as a snapshot took, so a large backlog is counted less often.
-_REST = 9
+_REST_FACTOR = 9
 # Without a limit, a snapshot that an outage held up for ten minutes would be shown for ninety.
 _MAX_REST_SECONDS = 60
 
@@ -62,7 +62,7 @@ class Sampler:
             trouble = first_line(error)
             if not isinstance(error, TaskQueuesError):
                 logger.exception("Could not take a snapshot")
-        rest = min((time.monotonic() - began) * _REST, _MAX_REST_SECONDS) if snapshot else 1
+        rest = min((time.monotonic() - began) * _REST_FACTOR, _MAX_REST_SECONDS) if snapshot else 1
         with self._changed:
             self._snapshot, self.trouble = snapshot or self._snapshot, trouble
             self._rested_at, self.busy_since = time.monotonic() + rest, None

@@ -20,7 +20,7 @@ from taskqueues.matching.routes import GarbledRoute, is_routed, needs_of
 from taskqueues.model.dimensions import Normalised
 from taskqueues.model.records import NO_QUEUE_YET
 from taskqueues.model.resources import as_numbers
-from taskqueues.ops.flow_control import Holds, find_holds
+from taskqueues.ops.flow_control import FlowControlReport, read_flow_control
 from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
 from taskqueues.store import presence, tokens
@@ -118,12 +118,12 @@ class Snapshot:
     out_of_service: list[OutOfServiceRow]
     crons: list[ListedCron]
     cursors: list[ListedCursor]
-    holds: Holds
+    flow_control: FlowControlReport
     resources: dict[str, float]
     resources_in_use: dict[str, float]
     # Cancelled jobs whose tasks still run.
     stopping: int
-    bots_amiss: dict[str, int]
+    troubled_bots: dict[str, int]
 
     def totals(self) -> dict[str, float]:
         return {
@@ -140,7 +140,7 @@ class Snapshot:
             "relay_lag_seconds": self.relay_lag_seconds,
             "queues": len(self.queues),
             "live_bots": self.live_bots,
-            **{f"{state}_bots": count for state, count in self.bots_amiss.items()},
+            **{f"{state}_bots": count for state, count in self.troubled_bots.items()},
         }
 
 
@@ -148,7 +148,7 @@ def take_snapshot(
     db: Sql, settings: Settings, broker: Broker, declared: Sequence[RollingCursor]
 ) -> Snapshot:
     fleet, roles = FleetReport(db, settings), Roles(db)
-    backlog, holds = report.backlog(db), find_holds(db, settings)
+    backlog, flow_control = report.backlog(db), read_flow_control(db, settings)
     now = clock.now(db)
     queues = {
         row.name: Queue(row.name, row.dimensions, row.number, row.served) for row in fleet.queues()
@@ -162,12 +162,10 @@ def take_snapshot(
         routed = is_routed(row.queue)
         if not routed and row.queue != NO_QUEUE_YET:
             queue.served = bool(roles.consumers(row.queue))
-        queue.waiting, queue.delayed, queue.running = (
-            row.pending + row.queued,
-            row.delayed,
-            row.running,
-        )
-        queue.held = min(holds.by_queue[row.queue], queue.waiting)
+        queue.waiting = row.pending + row.queued
+        queue.delayed = row.delayed
+        queue.running = row.running
+        queue.held = min(flow_control.by_queue[row.queue], queue.waiting)
         queue.oldest_wait_seconds = (now - row.oldest).total_seconds() if row.oldest else None
         # Jobs behind a window that workers have yet to empty are no fault of the relay's.
         if row.oldest_pending and not row.queued and (queue.served or not routed):
@@ -179,22 +177,22 @@ def take_snapshot(
     failures = report.failures(db, FAILURE_WINDOW)
     bots, by_pool = fleet.count_live()
     return Snapshot(
-        now,
-        ordered,
-        roles,
-        broker.trouble(),
-        relay_lag,
-        failures,
-        bots,
-        by_pool,
-        fleet.out_of_service(),
-        list_crons(db),
-        list_cursors(db, declared),
-        holds,
-        fleet.resources(),
-        as_numbers(sum(map(Counter, fleet.in_use().values()), Counter[str]())),
-        len(runs.stopping_ids(db)),
-        fleet.count_amiss(),
+        taken_at=now,
+        queues=ordered,
+        roles=roles,
+        broker_error=broker.trouble(),
+        relay_lag_seconds=relay_lag,
+        failures=failures,
+        live_bots=bots,
+        live_bots_by_pool=by_pool,
+        out_of_service=fleet.out_of_service(),
+        crons=list_crons(db),
+        cursors=list_cursors(db, declared),
+        flow_control=flow_control,
+        resources=fleet.resources(),
+        resources_in_use=as_numbers(sum(map(Counter, fleet.in_use().values()), Counter[str]())),
+        stopping=len(runs.stopping_ids(db)),
+        troubled_bots=fleet.count_amiss(),
     )
 
 

@@ -43,10 +43,10 @@ class Tree:
     ) -> None:
         self._sql, self._id = sql, check_name(some_id, "the id")
         self._most_each = sys.maxsize if whole else _MOST_EACH
-        self._room = sys.maxsize if whole else _MOST_LINES
+        self._lines_left = sys.maxsize if whole else _MOST_LINES
         # The ids of the steps and calls that are always shown.
-        self._kept = {some_id}
-        top_id, workflow = self._climb()
+        self._always_shown = {some_id}
+        top_id, workflow = self._find_outermost()
         if workflow:
             self.shape: Shape = loads(workflow.shape)
             unfinished = unfinished_in(sql, workflow.id)
@@ -57,7 +57,7 @@ class Tree:
             unfinished = [Unfinished(job.id, job.state, "", "", calls)]
             unfinished += [each for call in calls for each in unfinished_in(sql, call)]
         self.is_live = any(job.state in LIVE for job in unfinished)
-        self._keep(unfinished)
+        self._mark_always_shown(unfinished)
         if not whole_canvas:
             self._trim(self.shape)
         self._fill(self.shape, 0)
@@ -72,7 +72,7 @@ class Tree:
         own = (task for task in _all_tasks(self.shape) if task["id"] == self._id)
         return list(next(own, {}).get("parts", ()))
 
-    def _climb(self) -> tuple[str, Workflow | None]:
+    def _find_outermost(self) -> tuple[str, Workflow | None]:
         top_id, workflow = self._id, workflow_of(self._sql, self._id)
         for _ in range(_MOST_CALLERS):
             if not (workflow and workflow.parent_id and workflow.id.startswith(CALL)):
@@ -80,28 +80,28 @@ class Tree:
             if not has_call(self._sql, workflow.parent_id, workflow.id):
                 break  # the caller has been pruned or replaced
             top_id = workflow.parent_id
-            self._kept |= {top_id, workflow.id}
+            self._always_shown |= {top_id, workflow.id}
             workflow = steps.containing(self._sql, top_id)
         return top_id, workflow
 
-    def _keep(self, unfinished: list[Unfinished]) -> None:
+    def _mark_always_shown(self, unfinished: list[Unfinished]) -> None:
         """Keep the jobs that run or have ended badly, and the calls that lead to them."""
         seen = Counter[str]()
         for job in (job for job in unfinished if job.state not in WAITING):
             seen[job.state] += 1
             if seen[job.state] <= _MOST_IN_STATE:
-                self._kept |= {job.id, job.workflow_id}
-        for job in reversed(unfinished):  # callers come before what they have called
-            if not self._kept.isdisjoint(job.calls):
-                self._kept |= {job.id, job.workflow_id}
+                self._always_shown |= {job.id, job.workflow_id}
+        for job in reversed(unfinished):  # the list has each caller before the jobs it called
+            if not self._always_shown.isdisjoint(job.calls):
+                self._always_shown |= {job.id, job.workflow_id}
 
     def _trim(self, shape: Shape) -> None:
-        self._room -= 1
+        self._lines_left -= 1
         for kind in shape.keys() & {"chain", "group", "chord"}:
             shown = []
             for number, step in enumerate(shape[kind]):
-                fits = number < self._most_each and self._room > 0
-                if fits or any(task["id"] in self._kept for task in tasks_in(step)):
+                fits = number < self._most_each and self._lines_left > 0
+                if fits or any(task["id"] in self._always_shown for task in tasks_in(step)):
                     self._trim(step)
                     shown.append(step)
             if more := len(shape[kind]) - len(shown):
@@ -114,7 +114,7 @@ class Tree:
         tasks = list(tasks_in(shape))
         ids = [task["id"] for task in tasks if task["id"]]
         states, of_job = steps.states(self._sql, ids), defaultdict(list)
-        calls = [each for each in self._kept if each.startswith(CALL)]
+        calls = [each for each in self._always_shown if each.startswith(CALL)]
         for part in latest_parts(self._sql, ids, self._most_each, calls, VALUE_LENGTH + 1):
             of_job[part.job_id].append(part)
         for task in tasks:
@@ -124,15 +124,19 @@ class Tree:
 
     def _add_parts(self, task: Shape, found: list[SavedPart], depth: int) -> None:
         total = found[0].of_all
-        if self._room <= 0 and task["id"] != self._id:
-            found = [part for part in found if not part.ended_at or part.target in self._kept]
-        self._room -= len(found)
+        if self._lines_left <= 0 and task["id"] != self._id:
+            found = [
+                part for part in found if not part.ended_at or part.target in self._always_shown
+            ]
+        self._lines_left -= len(found)
         task["parts"] = [shown_part(part, task["state"] in LIVE) for part in found]
         if len(found) < total:
             task["more"] = total - len(found)
         # The latest calls get what room is left.
         for part, shown in reversed(list(zip(found, task["parts"], strict=True))):
-            is_wanted = self._room > 0 or part.target in self._kept or task["id"] == self._id
+            is_wanted = (
+                self._lines_left > 0 or part.target in self._always_shown or task["id"] == self._id
+            )
             if part.kind == Kind.CALL and part.target and is_wanted and depth < DEEPEST:
                 shown["called"] = self._called(part.target, depth + 1)
 
@@ -166,7 +170,7 @@ class Line(NamedTuple):
         return printable("  ".join(filter(None, words)))
 
 
-def drawn(node: Shape, first: str = "", rest: str = "", label: str = "") -> Iterator[Line]:
+def tree_lines(node: Shape, first: str = "", rest: str = "", label: str = "") -> Iterator[Line]:
     if "task" in node:
         hidden = f"{counted(node['more'], 'earlier part')} left out" if "more" in node else None
         yield Line(first + label, node["task"], node["state"], node["id"], hidden)
@@ -181,7 +185,8 @@ def drawn(node: Shape, first: str = "", rest: str = "", label: str = "") -> Iter
     for number, child in enumerate(children, 1):
         last = number == len(children)
         branch, indent = ("└─ ", "   ") if last else ("├─ ", "│  ")
-        yield from drawn(child, rest + branch, rest + indent, "then " * (last and "body" in node))
+        is_chord_body = last and "body" in node
+        yield from tree_lines(child, rest + branch, rest + indent, "then " if is_chord_body else "")
 
 
 def _details(part: Shape) -> str:

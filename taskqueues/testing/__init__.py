@@ -11,7 +11,7 @@ from taskqueues.testing.jobs import assert_enqueued, drain
 
 __all__ = ["Clock", "assert_enqueued", "drain"]
 
-if find_spec("pytest"):  # Django's test runner does without it
+if find_spec("pytest"):  # projects that use Django's test runner may not have pytest
     from taskqueues.testing.fixtures import _taskqueues_servers as _taskqueues_servers
     from taskqueues.testing.fixtures import (
         taskqueues_app,

@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from taskqueues import Limit
-from taskqueues.dashboard.state import Memory
+from taskqueues.dashboard.state import BoundedCache
 from taskqueues.testing import drain
 from tests.ops.conftest import start
 from tests.ops.test_pages import press, reported
@@ -122,11 +122,11 @@ def test_a_refusal_and_a_refresh_keep_what_was_typed(app, world, cluster, page, 
 
 
 def test_flower_forgets_the_oldest_first():
-    memory = Memory(10)
+    cache = BoundedCache(10)
     for key in "abc":
-        memory.put(key, key, 4)
-    assert [memory.get("a"), memory.take("b"), memory.take("b")] == [None, "b", None]
-    memory.put("d", "d", 6)
-    assert memory.get("c") == "c"
-    memory.put("huge", "kept", 99)
-    assert [memory.get("d"), memory.get("huge")] == [None, "kept"]
+        cache.put(key, key, 4)
+    assert [cache.get("a"), cache.take("b"), cache.take("b")] == [None, "b", None]
+    cache.put("d", "d", 6)
+    assert cache.get("c") == "c"
+    cache.put("huge", "kept", 99)
+    assert [cache.get("d"), cache.get("huge")] == [None, "kept"]

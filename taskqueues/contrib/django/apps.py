@@ -27,7 +27,7 @@ class TaskQueuesConfig(AppConfig):
 
     def ready(self) -> None:
         framework.install(Django())
-        _start_afresh()
+        _reset_connections()
         checks.register(check_settings)
         checks.register(check_database, checks.Tags.database)
         connection_created.connect(self._on_connection)
@@ -36,19 +36,19 @@ class TaskQueuesConfig(AppConfig):
         self._name: object = None
         for backend in getattr(settings, "TASKS", {}).values():
             if backend.get("BACKEND", "").startswith(self.name):
-                import_string(backend["BACKEND"])  # that registers its task with Celery
+                import_string(backend["BACKEND"])  # importing it registers its Celery task
 
     def _on_connection(self, connection: Any, **_: object) -> None:
         """Follow a test runner, which announces neither its switch of database nor its end."""
-        if connection.alias == NO_DB_ALIAS:  # it is about to drop or to copy a database
-            _start_afresh()
+        if connection.alias == NO_DB_ALIAS:  # Django is about to drop or copy a database
+            _reset_connections()
         elif connection.alias == conf.alias() and self._name != connection.settings_dict["NAME"]:
             self._name = connection.settings_dict["NAME"]
             if conf.is_test_database():
-                _start_afresh()
+                _reset_connections()
 
 
-def _start_afresh() -> None:
+def _reset_connections() -> None:
     for app in live_apps:
         app._use_database(app._test_database_url)
 

@@ -48,11 +48,8 @@ class Backend(_BaseTaskBackend):  # type: ignore[misc]
         run_after = task.run_after and task.run_after.astimezone()
         using = {"backend": self.alias, "priority": task.priority, "queue_name": task.queue_name}
         options = dict(self.options.get("queues", {}).get(task.queue_name, {}))
-        if task.queue_name != "default" and not options.keys() & {
-            "dimensions",
-            "slices",
-            "resources",
-        }:
+        is_routed = options.keys() & {"dimensions", "slices", "resources"}
+        if task.queue_name != "default" and not is_routed:
             options.setdefault("queue", task.queue_name)
         options["tags"] = {"django_task": task.module_path[-128:], **options.get("tags", {})}
         sent = conf.app().send_task(
@@ -71,7 +68,7 @@ class Backend(_BaseTaskBackend):  # type: ignore[misc]
             job = find_job(app._parts.db, result_id)
         except DatabaseUnavailable:
             raise
-        except TaskQueuesError as error:  # no job has that id, or could have
+        except TaskQueuesError as error:  # the id is unknown, or is not a valid id
             raise _exceptions.TaskResultDoesNotExist(result_id) from error
         if job.task != RUN:
             raise _exceptions.TaskResultDoesNotExist(result_id)
@@ -170,7 +167,11 @@ def _error(error: object, traceback: str) -> Any:
 
 def _priority(djangos: int) -> int:
     """Django's run from -100 to 100, the highest first. Redis has four steps, the lowest first."""
-    return 0 if djangos >= 50 else 3 if djangos > 0 else 6 if djangos == 0 else 9
+    if djangos >= 50:
+        return 0
+    if djangos > 0:
+        return 3
+    return 6 if djangos == 0 else 9
 
 
 def _as_djangos(moment: datetime | None) -> datetime | None:

@@ -27,7 +27,7 @@ def check_database(
         db = conf.app()._parts.db
         if not db.url or Django().shares_database_with(db):
             return []
-    except TaskQueuesError:  # the other check, or the migration, names the cause
+    except TaskQueuesError:  # `check_settings` or the migration reports this error
         return []
     return [
         checks.Warning(
@@ -44,7 +44,8 @@ def _complaints() -> Iterator[checks.CheckMessage]:
     if url := app._parts.settings.database_url:
         parse_url(url)
     elif app.conf.task_always_eager or conf.is_testing():
-        return  # eager tasks need no PostgreSQL, and a test that does send a job is told then
+        # Eager tasks need no PostgreSQL. A test that does send a job gets an error at that point.
+        return
     else:
         yield checks.Error(
             f"The database {conf.alias()!r} is {vendor}, and jobs need PostgreSQL.",

@@ -32,7 +32,9 @@ _IDENTITY = text(
     "SELECT concat(extract(epoch FROM pg_postmaster_start_time()), current_database())"
 )
 # A test's transaction goes on after the job, and must not keep what the fence has set.
-_AS_BEFORE = text("SET CONSTRAINTS ALL DEFERRED; SET LOCAL idle_in_transaction_session_timeout = 0")
+_RESET_SETTINGS = text(
+    "SET CONSTRAINTS ALL DEFERRED; SET LOCAL idle_in_transaction_session_timeout = 0"
+)
 
 
 class Django(Framework):
@@ -50,7 +52,7 @@ class Django(Framework):
             raise TaskQueuesError(
                 f"the connection is to {connection.vendor}; give one to the app's database"
             )
-        return _Joined(connection)
+        return _JoinedTransaction(connection)
 
     def open_transaction(self, db: Sql) -> CallersTransaction | None:
         connection, url = conf.connection(), getattr(db, "url", None)
@@ -66,7 +68,7 @@ class Django(Framework):
         is_open = connection.in_atomic_block or (
             connection.connection and not connection.autocommit
         )
-        return _Joined(connection) if is_open and self.shares_database_with(db) else None
+        return _JoinedTransaction(connection) if is_open and self.shares_database_with(db) else None
 
     def put_off(self, commit: Callable[[], object]) -> bool:
         if is_open := bool(conf.connection().in_atomic_block and not _is_test_case()):
@@ -74,7 +76,7 @@ class Django(Framework):
         return is_open
 
     def note_uncommitted(self, result_ids: Iterable[str], on: CallersTransaction | None) -> None:
-        if on is None or isinstance(on, _Joined):
+        if on is None or isinstance(on, _JoinedTransaction):
             connection = on.django if on else conf.connection()
             if connection.in_atomic_block and not _is_test_case():
                 connection.on_commit(_Uncommitted(result_ids))
@@ -108,14 +110,14 @@ class Django(Framework):
                     f"atomic=True needs the jobs to be in Django's database {conf.alias()!r}; "
                     "unset TASKQUEUES_DATABASE_URL, or set TASKQUEUES_DATABASE_ALIAS"
                 )
-            return _Held(conf.connection())
+            return _HeldAtomicBlock(conf.connection())
 
     def shares_database_with(self, db: Sql) -> bool:
         connection, url = conf.connection(), getattr(db, "url", None)
         key = url, connection.settings_dict["NAME"]
         if key not in self._shared and connection.vendor == "postgresql":
             self._shared[key] = url == conf.database_url() or (
-                db.value(str, _IDENTITY) == _Joined(connection).value(str, _IDENTITY)
+                db.value(str, _IDENTITY) == _JoinedTransaction(connection).value(str, _IDENTITY)
             )
         return self._shared.get(key, False)
 
@@ -127,7 +129,7 @@ class _Uncommitted(frozenset[str]):
         pass
 
 
-class _Joined(OnPsycopg):
+class _JoinedTransaction(OnPsycopg):
     def __init__(self, connection: Any) -> None:
         connection.validate_no_broken_transaction()
         connection.ensure_connection()
@@ -148,7 +150,7 @@ class _Joined(OnPsycopg):
             return djangos
 
 
-class _Held(HeldTransaction):
+class _HeldAtomicBlock(HeldTransaction):
     """An `atomic()` block that outlasts Celery's tracer.
 
     Celery closes Django's connections after each task, and so before the job is settled. That is
@@ -210,7 +212,7 @@ class _Held(HeldTransaction):
         hooks = self._django.run_on_commit[self._earlier_hooks :]
         del self._django.run_on_commit[self._earlier_hooks :]
         if _is_test_case():
-            self.transaction.execute(_AS_BEFORE)
+            self.transaction.execute(_RESET_SETTINGS)
         with _as_our_errors():
             self._leave(None)
         return [function for _, function, _ in hooks]

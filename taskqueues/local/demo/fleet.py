@@ -9,7 +9,7 @@ from rich.console import Console
 from sqlalchemy.orm import Session
 
 from taskqueues.errors import TaskQueuesError
-from taskqueues.local.demo.stage import fail_on, satisfies, staged
+from taskqueues.local.demo.stage import fail_on, running_demo, satisfies
 from taskqueues.local.demo.tasks import app
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.satisfies import example_for, parts_of
@@ -26,26 +26,26 @@ def run_fleet(console: Console, paths: Sequence[Path]) -> None:
     sets = read_sets(paths)
     profiles = derive_workers([normalise_task(given) for given in sets.values()])
     console.print(f"Read {len(sets)} dimension sets, and derived {len(profiles)} workers.")
-    with staged(console) as stage:
+    with running_demo(console) as demo:
         with Session(app.engine) as session, session.begin():
-            orders = [stage.order(session, label, given) for label, given in sets.items()]
-        left = orders
+            sent_jobs = [demo.send(session, label, given) for label, given in sets.items()]
+        left = sent_jobs
         for start in range(0, len(profiles), _WAVE):
             wave = dict(enumerate(profiles[start : start + _WAVE], start + 1))
-            workers = [stage.start_bot(f"w{n}", has, "--pool=solo") for n, has in wave.items()]
-            bots = [stage.bots[f"w{number}"] for number in wave]
-            served = [order for order in left if any(satisfies(has, order.needs) for has in bots)]
-            stage.wait_for(served)
-            stage.stack.retire(workers)
-            left = [order for order in left if order not in served]
+            workers = [demo.start_bot(f"w{n}", has, "--pool=solo") for n, has in wave.items()]
+            bots = [demo.bots[f"w{number}"] for number in wave]
+            served = [sent for sent in left if any(satisfies(has, sent.needs) for has in bots)]
+            demo.wait_for(served)
+            demo.stack.retire(workers)
+            left = [sent for sent in left if sent not in served]
             console.print(
                 f"Workers {min(wave)} to {max(wave)}: {len(served)} done, {len(left)} waiting."
             )
-        fail_on([stage.fault_of(order) for order in orders])
-        ran = Counter(worker for order in orders for worker in stage.workers_that_ran(order))
-        queues = {app.jobs.get(order.job_id).queue for order in orders}
+        fail_on([demo.fault_of(sent) for sent in sent_jobs])
+        ran = Counter(worker for sent in sent_jobs for worker in demo.workers_that_ran(sent))
+        queues = {app.jobs.get(sent.job_id).queue for sent in sent_jobs}
     console.print(
-        f"{ran.total()} of {len(orders)} jobs ran once each on a worker that matches, "
+        f"{ran.total()} of {len(sent_jobs)} jobs ran once each on a worker that matches, "
         f"through {len(queues)} queues and {len(ran)} workers."
     )
 

@@ -22,7 +22,7 @@ _LONGEST_WAIT = 60
 
 
 @dataclass(frozen=True)
-class Order:
+class SentJob:
     label: str
     job_id: str
     needs: Normalised
@@ -31,7 +31,7 @@ class Order:
         return app.jobs.get(self.job_id).ended_at is not None
 
 
-class Stage:
+class Demo:
     def __init__(self, stack: Stack, console: Console) -> None:
         self.stack = stack
         self.console = console
@@ -40,12 +40,13 @@ class Stage:
     def start_bot(self, name: str, dimensions: Dimensions, *options: str) -> Child:
         self.bots[name] = has = normalise_bot({"id": name, **dimensions})
         flags = [f"--dimension={key}={value}" for key, values in has.items() for value in values]
-        env = {"TMPDIR": str(self.stack.folder)}  # so that the locks of its units go with the rest
+        # Workers keep lock files for their devices in TMPDIR. Remove those with the stack's folder.
+        env = {"TMPDIR": str(self.stack.folder)}
         return self.stack.worker(name, "--concurrency=1", *flags, *options, env=env)
 
-    def order(self, session: Session, label: str, dimensions: Dimensions) -> Order:
+    def send(self, session: Session, label: str, dimensions: Dimensions) -> SentJob:
         result = enqueue(session, work.s(), dimensions=dimensions)
-        return Order(label, result.id, normalise_task(dimensions))
+        return SentJob(label, result.id, normalise_task(dimensions))
 
     def wait(self, what: str, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + _LONGEST_WAIT
@@ -55,27 +56,27 @@ class Stage:
                 raise TaskQueuesError(f"gave up waiting for {what} after {_LONGEST_WAIT} seconds")
             time.sleep(0.1)
 
-    def wait_for(self, orders: Sequence[Order]) -> None:
-        for order in orders:
-            self.wait(order.label, order.has_ended)
+    def wait_for(self, sent_jobs: Sequence[SentJob]) -> None:
+        for sent in sent_jobs:
+            self.wait(sent.label, sent.has_ended)
 
     def notes_of(self, job_id: str) -> list[str]:
         notes = select(runs.c.note).where(runs.c.job_id == job_id).order_by(runs.c.number)
         with app.engine.connect() as connection:
             return list(connection.scalars(notes))
 
-    def workers_that_ran(self, order: Order) -> list[str]:
-        return self.notes_of(order.job_id)
+    def workers_that_ran(self, sent: SentJob) -> list[str]:
+        return self.notes_of(sent.job_id)
 
-    def fault_of(self, order: Order) -> str | None:
+    def fault_of(self, sent: SentJob) -> str | None:
         """Say what went wrong, unless the job ran once on a worker that has what it needs."""
-        job, workers = app.jobs.get(order.job_id), self.workers_that_ran(order)
+        job, workers = app.jobs.get(sent.job_id), self.workers_that_ran(sent)
         if job.state != JobState.SUCCEEDED:
-            return f"{order.label} is {job.state}: {job.error}"
+            return f"{sent.label} is {job.state}: {job.error}"
         if len(workers) != 1:
-            return f"{order.label} ran {len(workers)} times"
-        if not satisfies(self.bots.get(workers[0], {}), order.needs):
-            return f"{order.label} ran on {workers[0]}, which does not match"
+            return f"{sent.label} ran {len(workers)} times"
+        if not satisfies(self.bots.get(workers[0], {}), sent.needs):
+            return f"{sent.label} ran on {workers[0]}, which does not match"
         return None
 
 
@@ -109,14 +110,14 @@ def fail_on(faults: Sequence[str | None]) -> None:
 
 
 @contextmanager
-def staged(console: Console) -> Iterator[Stage]:
+def running_demo(console: Console) -> Iterator[Demo]:
     console.print("Starting PostgreSQL, Redis, a relay and a system worker ...")
     with local_stack(app, APP_PATH) as stack:
         runs.create(app.engine, checkfirst=True)
         try:
             stack.relay()
             stack.system_worker()
-            yield Stage(stack, console)
+            yield Demo(stack, console)
         finally:
             stack.retire(stack.roles)
             runs.drop(app.engine)

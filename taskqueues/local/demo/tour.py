@@ -16,7 +16,7 @@ from taskqueues.local.demo.features import (
     show_remote_worker,
     show_shared_gpus,
 )
-from taskqueues.local.demo.stage import Order, Stage, fail_on, staged
+from taskqueues.local.demo.stage import Demo, SentJob, fail_on, running_demo
 from taskqueues.local.demo.tasks import app
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.tables import matches, queues
@@ -39,78 +39,81 @@ _POOL = {"pool": "demo"}
 
 
 def tour(console: Console, *, with_gateway: bool) -> None:
-    with staged(console) as stage:
+    with running_demo(console) as demo:
         for name, dimensions in _BOTS.items():
-            stage.start_bot(name, _POOL | dimensions, *TWO_GPUS * (name == "gpu-box"))
-        stage.stack.wait_ready()
-        _show(
-            console, "Workers", ("worker", "has"), [(n, _spell(d)) for n, d in stage.bots.items()]
-        )
+            options = TWO_GPUS if name == "gpu-box" else ()
+            demo.start_bot(name, _POOL | dimensions, *options)
+        demo.stack.wait_ready()
+        _show(console, "Workers", ("worker", "has"), [(n, _spell(d)) for n, d in demo.bots.items()])
 
         with Session(app.engine) as session:
-            undone = stage.order(session, "the rolled-back job", _POOL | {"os": "Mac"})
+            rolled_back = demo.send(session, "the rolled-back job", _POOL | {"os": "Mac"})
             session.rollback()
-            orders = [stage.order(session, label, _POOL | needs) for label, needs in _JOBS.items()]
-            late = stage.order(session, "test on a phone", _POOL | _PHONE)
+            sent_jobs = [demo.send(session, label, _POOL | needs) for label, needs in _JOBS.items()]
+            late = demo.send(session, "test on a phone", _POOL | _PHONE)
             session.commit()
         console.print(
-            f"\nRolled back one transaction with a job; committed {len(orders) + 1} jobs."
+            f"\nRolled back one transaction with a job; committed {len(sent_jobs) + 1} jobs."
         )
-        stage.wait_for(orders)
-        _show_queues(stage, [*orders, late])
+        demo.wait_for(sent_jobs)
+        _show_queues(demo, [*sent_jobs, late])
 
         waiting = app.jobs.get(late.job_id)
         console.print(f"\n{late.label!r} is {waiting.state}. Starting a worker for it ...")
-        stage.start_bot("phone", _POOL | _PHONE)
-        stage.wait_for([late])
-        _show_jobs(stage, [*orders, late])
+        demo.start_bot("phone", _POOL | _PHONE)
+        demo.wait_for([late])
+        _show_jobs(demo, [*sent_jobs, late])
 
         early = "the job for the phone did not wait" if waiting.state != "pending" else None
-        faults = [*map(stage.fault_of, [*orders, late]), early, _report_undone(stage, undone)]
+        faults = [
+            *map(demo.fault_of, [*sent_jobs, late]),
+            early,
+            _report_rolled_back(demo, rolled_back),
+        ]
         fail_on(
             [
                 *faults,
-                show_shared_gpus(stage),
-                *show_flow_control(stage),
-                show_checkpoint(stage),
-                show_remote_worker(stage) if with_gateway else None,
-                *show_periodic_work(stage),
+                show_shared_gpus(demo),
+                *show_flow_control(demo),
+                show_checkpoint(demo),
+                show_remote_worker(demo) if with_gateway else None,
+                *show_periodic_work(demo),
             ]
         )
     console.print("\nEvery committed job ran once, on a worker that matches. All is cleaned up.")
 
 
-def _show_queues(stage: Stage, orders: list[Order]) -> None:
-    names = {Needs(order.needs).name for order in orders}
+def _show_queues(demo: Demo, sent_jobs: list[SentJob]) -> None:
+    names = {Needs(sent.needs).name for sent in sent_jobs}
     ours = queues.c.name.in_(names)
     with app.engine.connect() as connection:
         scanned = select(queues.c.id).where(ours, queues.c.scanned)
-        stage.wait("the scans", lambda: len(connection.execute(scanned).all()) == len(names))
+        demo.wait("the scans", lambda: len(connection.execute(scanned).all()) == len(names))
         rows = []
         for queue in connection.execute(select(queues).where(ours).order_by(queues.c.name)).all():
             bots = connection.scalars(
                 select(matches.c.bot_id).where(matches.c.queue_id == queue.id)
             )
             rows.append((_spell(queue.dimensions), ", ".join(sorted(bots)) or "nobody"))
-    _show(stage.console, "Queues that arose", ("for jobs that need", "served by"), rows)
+    _show(demo.console, "Queues that arose", ("for jobs that need", "served by"), rows)
 
 
-def _show_jobs(stage: Stage, orders: list[Order]) -> None:
+def _show_jobs(demo: Demo, sent_jobs: list[SentJob]) -> None:
     rows = []
-    for order in orders:
-        job = app.jobs.get(order.job_id)
+    for sent in sent_jobs:
+        job = app.jobs.get(sent.job_id)
         waited = ((job.started_at or job.created_at) - job.created_at).total_seconds()
-        ran_on = ", ".join(stage.workers_that_ran(order))
-        rows.append((order.label, _spell(order.needs), job.state, ran_on, f"{waited:.1f} s"))
-    _show(stage.console, "Jobs", ("job", "needs", "state", "ran on", "waited"), rows)
+        ran_on = ", ".join(demo.workers_that_ran(sent))
+        rows.append((sent.label, _spell(sent.needs), job.state, ran_on, f"{waited:.1f} s"))
+    _show(demo.console, "Jobs", ("job", "needs", "state", "ran on", "waited"), rows)
 
 
-def _report_undone(stage: Stage, undone: Order) -> str | None:
-    times = len(stage.workers_that_ran(undone))
+def _report_rolled_back(demo: Demo, rolled_back: SentJob) -> str | None:
+    times = len(demo.workers_that_ran(rolled_back))
     try:
-        app.jobs.get(undone.job_id)
+        app.jobs.get(rolled_back.job_id)
     except JobNotFound:
-        stage.console.print(f"\nThe rolled-back job has no row, and ran {times} times.")
+        demo.console.print(f"\nThe rolled-back job has no row, and ran {times} times.")
         return "the rolled-back job ran" if times else None
     return "the rolled-back job exists"
 

@@ -16,9 +16,9 @@ from taskqueues.model.resources import as_numbers
 from taskqueues.model.saved import Kind, Saved
 from taskqueues.model.text import exception_line
 from taskqueues.ops.explain.explanation import Explanation
-from taskqueues.ops.explain.limits import limits_against
+from taskqueues.ops.explain.limits import blocking_limits
 from taskqueues.ops.explain.nearest_bots import diagnose
-from taskqueues.ops.explain.workflows import Insides, suspended
+from taskqueues.ops.explain.workflows import WorkflowExplainer, suspended
 from taskqueues.ops.snapshot import Roles
 from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
@@ -46,13 +46,13 @@ class Explainer:
         self._fleet = FleetReport(sql, settings)
         self._commands = commands
         self._broker_trouble = broker_trouble
-        self._insides = Insides(sql, commands, self._job_alone)
+        self._workflows = WorkflowExplainer(sql, commands, self._job_itself)
 
     def needs(self, needs: Needs) -> Explanation:
         found = self._matches(needs)
-        barred = self._fleet.out_of_service(found.matching_bots)
-        found.hints += map(str, barred)
-        units = [x for x in barred if x.device and not x.is_on_probation]
+        out_of_service = self._fleet.out_of_service(found.matching_bots)
+        found.hints += map(str, out_of_service)
+        units = [x for x in out_of_service if x.device and not x.is_on_probation]
         if units and _lacks_units(self._sql, self._settings, needs.name):
             found.summary += " Too many of their units are quarantined."
             release = ("bots", "release", f"--device={units[0].device}", "--", units[0].bot)
@@ -65,7 +65,9 @@ class Explainer:
         about = {"dimensions": needs.dimensions, "silent_bots": silent, **vars(found)}
         start = self._commands.worker_for(needs.flats[0])
         if count := len(found.matching_bots):
-            bots = counted(count, "live bot") + " or more" * (count == BOT_COUNT_LIMIT)
+            bots = counted(count, "live bot")
+            if count == BOT_COUNT_LIMIT:
+                bots += " or more"
             if (silence := self._fleet.silence(needs.flats)) is None:
                 if silent:
                     bots += f", {len(silent)} of them silent"
@@ -85,18 +87,18 @@ class Explainer:
         )
 
     def job(self, job: Detail) -> Explanation:
-        found, wait = self._job_alone(job), open_wait(self._sql, job.id)
+        found, wait = self._job_itself(job), open_wait(self._sql, job.id)
         if wait and wait.kind == Kind.CALL and wait.target:
             if found.waits_for:
-                self._insides.add(found, wait.target, "The call")
+                self._workflows.add(found, wait.target, "The call")
             elif job.ended_at and job.state != JobState.SUCCEEDED:
-                self._insides.add(found, wait.target, f"Its call {wait.name!r}")
+                self._workflows.add(found, wait.target, f"Its call {wait.name!r}")
         return found
 
     def workflow(self, some_id: str) -> Explanation:
-        return self._insides.of_workflow(some_id)
+        return self._workflows.of_workflow(some_id)
 
-    def _job_alone(self, job: Detail) -> Explanation:
+    def _job_itself(self, job: Detail) -> Explanation:
         try:
             run = runs.of_job(self._sql, job.id)
             if job.state == JobState.RUNNING:
@@ -131,12 +133,12 @@ class Explainer:
             else:
                 delay = "A worker has it, and waits for the task's rate_limit."
             found.summary = f"{delay} {found.summary}"
-        held = self._held(job, found)
-        held |= self._unknown(job, found)
+        held = self._add_flow_control(job, found)
+        held |= self._add_unknown_task(job, found)
         if avoiding := _why_avoiding(self._sql, job.id):
             found.summary, held = f"{avoiding} {found.summary}", True
         if due_at <= job.now and not held:
-            held = self._behind_larger(job, found)
+            held = self._add_reserved_resources(job, found)
         if trouble := self._broker_trouble():
             found.summary, found.blocked = f"{trouble}. {found.summary}", True
         if due_at <= job.now and not (held or found.blocked) and job.queue:
@@ -146,7 +148,7 @@ class Explainer:
             found.blocked, found.remedy = True, self._commands.ours("relay")
         return found
 
-    def _held(self, job: Detail, found: Explanation) -> bool:
+    def _add_flow_control(self, job: Detail, found: Explanation) -> bool:
         """Add what flow control has against the job. This reads what relays and claims go by."""
         flow = flows.flow_now(self._sql, job.id)
         if pause := pauses.in_force(self._sql).get(flow.pause_id or ""):
@@ -155,13 +157,13 @@ class Explainer:
             found.pause, found.blocked = str(pause), True
             found.remedy = self._commands.ours("resume", *flags)
         elif flow.buckets and job.due_at <= job.now:
-            against = limits_against(self._sql, self._settings, job, flow.buckets)
-            found.limits = [each.limit for each in against]
-            found.kept_for = next((each.kept_for for each in against if each.kept_for), None)
-            found.summary = " ".join([*(each.why for each in against), found.summary])
+            blocking = blocking_limits(self._sql, self._settings, job, flow.buckets)
+            found.limits = [each.limit for each in blocking]
+            found.kept_for = next((each.kept_for for each in blocking if each.kept_for), None)
+            found.summary = " ".join([*(each.why for each in blocking), found.summary])
         return bool(found.pause or found.limits)
 
-    def _unknown(self, job: Detail, found: Explanation) -> bool:
+    def _add_unknown_task(self, job: Detail, found: Explanation) -> bool:
         """Add that a worker has given the job back because it lacks the task."""
         if not job.unknown_since:
             return False
@@ -173,7 +175,7 @@ class Explainer:
             found.hints.append(f"The workers that got it do not know the task {job.task!r}.")
         return True
 
-    def _behind_larger(self, job: Detail, found: Explanation) -> bool:
+    def _add_reserved_resources(self, job: Detail, found: Explanation) -> bool:
         """Add that a bot could start the job, but keeps its resources for one that needs more."""
         if not (job.plan and job.queue):
             return False
@@ -226,9 +228,7 @@ class Explainer:
             found.blocked = False
             found.hints.append(f"First start a worker for it: {found.remedy}")
         if job.state != JobState.SUCCEEDED:
-            found.remedy = self._commands.ours(
-                "jobs", "retry", *["--"] * job.id.startswith("-"), job.id
-            )
+            found.remedy = self._commands.jobs("retry", job.id)
         return found
 
 

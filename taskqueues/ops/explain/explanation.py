@@ -18,7 +18,7 @@ class WaitsFor:
 
 
 @dataclass(frozen=True)
-class JobInside:
+class WorkflowJob:
     """A job of a call or a workflow that is unfinished or has failed, and why."""
 
     id: str
@@ -46,6 +46,6 @@ class Explanation:
     # Those of the matching and nearest bots that have missed their polls, and for how many seconds.
     silent_bots: dict[str, float] = field(default_factory=dict)
     waits_for: WaitsFor | None = None
-    jobs: list[JobInside] = field(default_factory=list)
+    jobs: list[WorkflowJob] = field(default_factory=list)
     # How many such jobs there are besides.
     more_jobs: int = 0

@@ -15,16 +15,16 @@ from taskqueues.store.flow_control.flows import Bucket
 from taskqueues.store.queries.report import Detail
 
 
-class NoRoom(NamedTuple):
+class BlockingLimit(NamedTuple):
     limit: str
     why: str
     # The id of the job for which the room is kept.
     kept_for: str | None = None
 
 
-def limits_against(
+def blocking_limits(
     sql: Sql, settings: Settings, job: Detail, buckets: Sequence[Bucket]
-) -> list[NoRoom]:
+) -> list[BlockingLimit]:
     allowance, limits = read_allowance(sql, settings), rules.limits(sql)
     lane, found = Lane(job.queue or "", job.priority), []
     for bucket in (each for each in buckets if each.name in limits):
@@ -40,19 +40,23 @@ def limits_against(
     for bucket in buckets:
         if rival := queries.gathering_against(sql, job, bucket):
             why = f"The limit {bucket.name!r} may keep its room for the job {rival}, which goes "
-            return [NoRoom(bucket.name, f"{why}first and waits for another limit too.", rival)]
+            return [
+                BlockingLimit(bucket.name, f"{why}first and waits for another limit too.", rival)
+            ]
     return []
 
 
-def _paused(allowance: Allowance, limit: Limit, bucket: Bucket) -> NoRoom:
+def _paused(allowance: Allowance, limit: Limit, bucket: Bucket) -> BlockingLimit:
     seconds = allowance.paused_for(bucket)
     is_own = seconds > allowance.paused_for(Bucket(limit.name, ""))
     whose = _for_whom(limit, bucket) if is_own else ""
     why = f"The limit {limit.name!r} is paused{whose}, with {time_left(seconds)} left."
-    return NoRoom(limit.name, why)
+    return BlockingLimit(limit.name, why)
 
 
-def _used_up(sql: Sql, allowance: Allowance, limit: Limit, lane: Lane, bucket: Bucket) -> NoRoom:
+def _used_up(
+    sql: Sql, allowance: Allowance, limit: Limit, lane: Lane, bucket: Bucket
+) -> BlockingLimit:
     own = key_limits.read(sql, *bucket).get(bucket.key, {})
     limit = overridden(limit, own)
     terms = {"concurrency": limit.concurrency, "rate": rate_with_unit(limit.rate)}
@@ -63,8 +67,8 @@ def _used_up(sql: Sql, allowance: Allowance, limit: Limit, lane: Lane, bucket: B
     has_some_left = all(left is None or left >= 1 for left in (room.permits, room.tokens))
     if has_some_left and (rival := queries.reservation_against(sql, allowance, lane, bucket)):
         why += f" What is left is kept for the job {rival.id}, which waits for a worker."
-        return NoRoom(limit.name, why, rival.id)
-    return NoRoom(limit.name, why)
+        return BlockingLimit(limit.name, why, rival.id)
+    return BlockingLimit(limit.name, why)
 
 
 def _for_whom(limit: Limit, bucket: Bucket) -> str:

@@ -184,8 +184,8 @@ def _spelled(pair: str) -> str:
 
 def hidden_difference(needed: str, had: str) -> str | None:
     """Say how a bot's value differs from the needed one, if a reader could take them for one."""
-    ours, theirs = _as_seen(needed), _as_seen(had)
-    if needed == had or len(ours) != len(theirs) or not all(map(_may_pass_for, ours, theirs)):
+    ours, theirs = _visible_form(needed), _visible_form(had)
+    if needed == had or len(ours) != len(theirs) or not all(map(_are_confusable, ours, theirs)):
         return None
     changes = [
         f"{_character_names(had[c:d])} where the job has {_character_names(needed[a:b])}"
@@ -202,13 +202,13 @@ def _character_names(characters: str) -> str:
     return ", ".join(names) or "nothing"
 
 
-def _as_seen(value: str) -> str:
+def _visible_form(value: str) -> str:
     plain = unicodedata.normalize("NFKD", value)
     drawn = (c for c in plain if c not in _BLANKS and unicodedata.category(c) not in _INVISIBLE)
     return " ".join("".join(drawn).split())
 
 
-def _may_pass_for(one: str, other: str) -> bool:
+def _are_confusable(one: str, other: str) -> bool:
     """A letter may pass for one of another alphabet, and a dash or a quote for another mark."""
     both = one + other
     if one == other or both.isascii():

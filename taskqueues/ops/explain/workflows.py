@@ -8,7 +8,7 @@ from taskqueues.db.sql import Sql
 from taskqueues.model.display import display, duration
 from taskqueues.model.records import JobState
 from taskqueues.model.saved import Kind, Saved
-from taskqueues.ops.explain.explanation import Explanation, JobInside, WaitsFor
+from taskqueues.ops.explain.explanation import Explanation, WaitsFor, WorkflowJob
 from taskqueues.ops.suggest import Commands
 from taskqueues.store.functions.answers import is_over
 from taskqueues.store.lifecycle.transitions import UNSUCCESSFUL
@@ -36,17 +36,17 @@ def suspended(sql: Sql, commands: Commands, job: Detail, wait: Saved) -> Explana
         found.summary = f"Its wait for the {wait.kind} {wait.name!r} is over. A relay wakes it."
     elif wait.kind == Kind.SLEEP:
         found.summary = f"It is in the sleep {wait.name!r}, which ends {end}."
-        found.hints.append(f"To end it now: {_command(commands, 'run-now', job.id)}")
+        found.hints.append(f"To end it now: {commands.jobs('run-now', job.id)}")
     elif wait.kind == Kind.EVENT:
         timeout = f"and times out {end}" if end else "with no timeout"
         found.summary = f"It waits for the event {wait.name!r}, {timeout}."
-        found.hints.append(f"To emit it: {_command(commands, 'emit', wait.name)}")
+        found.hints.append(f"To emit it: {commands.jobs('emit', wait.name)}")
     else:
         found.summary = f"It waits for the call {wait.name!r}."
     return found
 
 
-class Insides:
+class WorkflowExplainer:
     """Adds the jobs of a call or a workflow to an explanation. `explain` takes one of them."""
 
     def __init__(
@@ -67,7 +67,7 @@ class Insides:
         if not found.jobs:
             found.summary += " No job of the workflow is unfinished or has failed."
         if is_step and state in ("cut_off", "cancelled") and not found.blocked:
-            found.remedy = _command(self._commands, "retry", some_id)
+            found.remedy = self._commands.jobs("retry", some_id)
         return found
 
     def add(self, found: Explanation, workflow_id: str, subject: str) -> None:
@@ -80,7 +80,9 @@ class Insides:
         for each in _examples(jobs):
             if job := report.detail(self._sql, each.id):
                 why = self._explain(job)
-                found.jobs.append(JobInside(job.id, job.task, job.state, why.summary, why.blocked))
+                found.jobs.append(
+                    WorkflowJob(job.id, job.task, job.state, why.summary, why.blocked)
+                )
                 if why.blocked and not (found.blocked or found.remedy):
                     found.blocked, found.remedy = True, why.remedy
         found.more_jobs = len(jobs) - len(found.jobs)
@@ -88,19 +90,15 @@ class Insides:
         retried = {call for job in jobs if job.state in UNSUCCESSFUL for call in job.calls}
         failed = [x.id for x in jobs if x.state in UNSUCCESSFUL and x.workflow_id not in retried]
         if 0 < len(failed) <= _MOST_JOBS and not found.remedy:
-            found.remedy = _command(self._commands, "retry", *failed)
+            found.remedy = self._commands.jobs("retry", *failed)
 
 
 def _examples(jobs: Sequence[Unfinished]) -> list[Unfinished]:
     """Take from each state and queue in turn: the one job that no bot matches may be the last."""
     turns, ranked = Counter[object](), []
     for job in jobs:
-        turns[alike := (job.state, job.queue, bool(job.calls))] += 1
+        alike = job.state, job.queue, bool(job.calls)
+        turns[alike] += 1
         ranked.append((turns[alike], _ORDER.index(JobState(job.state)), job))
     chosen = sorted(ranked, key=lambda each: each[:2])[:_MOST_JOBS]
     return [job for _, _, job in sorted(chosen, key=lambda each: each[1])]
-
-
-def _command(commands: Commands, verb: str, *words: str) -> str:
-    dashes = ["--"] if any(word.startswith("-") for word in words) else []
-    return commands.ours("jobs", verb, *dashes, *words)

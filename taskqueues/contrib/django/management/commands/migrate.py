@@ -11,7 +11,7 @@ from taskqueues.db.schema import check_schema
 from taskqueues.errors import TaskQueuesError
 
 
-def _hidden_command() -> Any:
+def _overridden_command() -> Any:
     """Return the class that this one takes the place of: that of a later app, or Django's."""
     installed = list(apps.get_app_configs())
     later = installed[[each.name for each in installed].index(DJANGO_APP) + 1 :]
@@ -19,7 +19,7 @@ def _hidden_command() -> Any:
     return type(load_command_class(next(owners, "django.core"), "migrate"))
 
 
-class Command(_hidden_command()):  # type: ignore[misc]
+class Command(_overridden_command()):  # type: ignore[misc]
     def handle(self, *args: str, **options: Any) -> Any:
         output = super().handle(*args, **options)
         if options.get("check_unapplied") and (app := conf.app_to_migrate(options["database"])):
