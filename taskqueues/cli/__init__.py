@@ -1,4 +1,8 @@
-"""The `taskqueues` command."""
+"""The `taskqueues` command.
+
+Start with `root.py`, which loads the user's app. `arguments.py` and `output.py` hold the shared
+options and printing. Every other module defines the subcommands that its docstring names.
+"""
 
 from taskqueues.cli import bots, cron, cursor, flow, gateway, jobs, overview, roles, stack, submit
 from taskqueues.cli.root import main

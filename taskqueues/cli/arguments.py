@@ -43,7 +43,7 @@ tag_option = click.option(
 
 
 def call_options(command: _Command) -> _Command:
-    """Add the options that say what a job is, and what it needs."""
+    """Add the options that describe a job: arguments, dimensions, resources, tags and weight."""
     for name, kind, default in (("--kwargs", dict, "{}"), ("--args", list, "[]")):
         parse = _json_reader(name, kind, default)
         option = click.option(name, default=default, type=parse, metavar="JSON", help="As JSON.")

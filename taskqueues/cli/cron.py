@@ -103,7 +103,7 @@ def pause(target: Target, name: str) -> None:
 @click.argument("name")
 @pass_target
 def resume(target: Target, name: str) -> None:
-    """Go on with NAME, with no run for the time of its pause."""
+    """Resume NAME. Slots that passed during the pause are not run."""
     target.ready.crons.resume(name)
     click.echo(f"Resumed {name!r}.")
 
@@ -152,6 +152,7 @@ def next_(schedule: str, timezone: str, after: datetime | None, count: int, as_j
 def _print_reading(
     schedule: str, timezone: str, after: datetime, count: int, as_json: bool
 ) -> None:
+    """Print how the schedule was understood, and its next `count` times."""
     parsed = parse_schedule(schedule, timezone)
     time: datetime | None = after
     times: list[datetime] = []

@@ -23,7 +23,7 @@ def cursor() -> None:
 @json_option
 @pass_target
 def list_(target: Target, as_json: bool) -> None:
-    """List the cursors, with the next period that each owes."""
+    """List the cursors, each with the next period that it has to run."""
     columns = ["name", "scope", "watermark", "state", "lag_seconds", "attempts", "error"]
     found = list_cursors(target.db, target.with_tasks._rolling_cursors)
     print_rows(found, columns, as_json, "There is no cursor.")
@@ -35,7 +35,7 @@ def list_(target: Target, as_json: bool) -> None:
 @_scope_option
 @pass_target
 def set_(target: Target, name: str, watermark: datetime, scope: str) -> None:
-    """Make WATERMARK the next period that NAME owes. It is in UTC unless it says otherwise."""
+    """Make WATERMARK the next period that NAME runs. It is in UTC unless it says otherwise."""
     scopes = [found["scope"] for found in list_cursors(target.db) if found["name"] == name]
     if not scope and scopes and scope not in scopes:
         raise TaskQueuesError(f"cursor {name!r} has the scopes {scopes}; give one with --scope")

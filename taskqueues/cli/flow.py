@@ -87,7 +87,7 @@ def list_(target: Target, key: str, as_json: bool) -> None:
 @click.option("--burst", type=int)
 @pass_target
 def set_(target: Target, /, name: str, key: str | None, **values: Any) -> None:
-    """Override what is given of the limit NAME, across deploys, until `reset`."""
+    """Override the given values of the limit NAME. This lasts across deploys, until `reset`."""
     target.with_tasks.limits.set(name, key=key, **values)
     click.echo(f"Overrode {limit_or_key(name, key)}.")
 

@@ -18,7 +18,8 @@ from taskqueues.model.text import check_name, show
 from taskqueues.store import tokens as store
 from taskqueues.store.system import is_reserved
 
-# A token's tags are part of an event's key, which must fit into an index.
+# A token's tags become part of the key of each event that it emits, and that key must fit in a
+# PostgreSQL index entry.
 _MOST_TAGS = 4
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -78,7 +79,7 @@ def create(
 ) -> None:
     """Print a new token, which cannot be shown again.
 
-    Its tags are forced on all that it sends, and bound what it can see.
+    Every job that the token sends gets its tags, and it can only see jobs that have them.
     """
     if not (submit or work):
         raise click.UsageError("it would allow nothing; give --submit or --work")
@@ -111,7 +112,7 @@ def list_tokens(target: Target, as_json: bool) -> None:
 @pass_target
 def revoke(target: Target, name: str) -> None:
     """Have every gateway refuse a token within seconds."""
-    # The name is not repeated, since somebody may have given the token itself.
+    # The error does not echo the name, in case the operator pasted the secret token by mistake.
     if not store.revoke(target.db, check_name(name, "the name")):
         raise TaskQueuesError("no token has that name; `tokens list` shows them")
     remove_all(target.db, f"{name}{SEPARATOR}")

@@ -16,7 +16,7 @@ _UNWRAPPED = 10_000
 
 
 def console() -> Console:
-    """Return a console that prints text as it is, so that nobody's text is taken for markup."""
+    """Return a console with Rich's markup turned off, so that text such as "[red]" prints as is."""
     made = Console(markup=False, emoji=False, highlight=False)
     if not made.is_terminal:
         made.width = _UNWRAPPED

@@ -1,4 +1,4 @@
-"""`status`, `queues`, `explain`, `scale` and `tidy`."""
+"""`taskqueues status`, `queues`, `explain`, `scale` and `tidy`."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -226,7 +226,7 @@ def scale(
 @json_option
 @pass_target
 def tidy(target: Target, as_json: bool) -> None:
-    """Remove expired queues and dead bots now, instead of waiting for beat to do it within a minute."""
+    """Remove expired queues and dead bots now. Beat also schedules this every minute."""
     done = tidying.tidy(target.db, target.settings, target.hints)
     if as_json:
         print_json(done._asdict())
@@ -244,7 +244,7 @@ class Resized(TypedDict):
 def _resize_workers(
     control: Control, bots: Sequence[LiveBot], *, by: int | None, to: int | None
 ) -> list[Resized]:
-    """Resize the worker of each of the bots, and say how it went."""
+    """Resize each bot's pool through Celery's remote control, and return one row per worker."""
     nodes = sorted({bot.node for bot in bots if bot.node})
     if not nodes:
         return []
@@ -252,7 +252,8 @@ def _resize_workers(
     outcomes: list[Resized] = []
     for node in nodes:
         pool = stats.get(node, {}).get("pool", {})
-        # Its "max-concurrency" is the size that it started with.
+        # Count the processes if we can: "max-concurrency" is only the size that the pool started
+        # with.
         before, error = len(pool.get("processes", ())) or pool.get("max-concurrency"), None
         after = before and max(to or before + (by or 0), 1)
         if before is None:

@@ -1,4 +1,4 @@
-"""The commands that a deployment runs."""
+"""`taskqueues migrate`, `relay` and `flower`: the commands that a deployment runs."""
 
 import logging
 import signal

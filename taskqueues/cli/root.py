@@ -1,4 +1,4 @@
-"""The command's root: finding the app, and turning refusals into one line."""
+"""The top-level command. It loads the app, and prints a `TaskQueuesError` as a one-line error."""
 
 import logging
 import os
@@ -27,12 +27,14 @@ from taskqueues.version import VERSION
 
 BARE_APP = "taskqueues.local.bare"
 
-# The exit code of a command that worked, and found something that an operator must see to.
+# The exit code when the command itself worked, but found a problem that needs an operator.
 NEEDS_ATTENTION = 3
 
 
 @dataclass
 class Target:
+    """The app that `-A` names, loaded on first use. Subcommands get it through `pass_target`."""
+
     app_path: str
 
     @property
@@ -52,14 +54,15 @@ class Target:
             raise TaskQueuesError(
                 f"-A {show(self.app_path)} is {show(found)}; make it with taskqueues.App"
             )
-        # Celery does this for its own commands. The app's module usually sets the variable.
+        # Set up Django, as Celery does for its own commands. This comes after the import, because
+        # the app's module is usually what sets the variable.
         if os.environ.get("DJANGO_SETTINGS_MODULE") and find_spec("django"):
             import_module("django").setup()
         return found
 
     @cached_property
     def ready(self) -> App:
-        """The app, on a database that has been found usable."""
+        """The app, after checking that its database has a schema that this version can use."""
         check_schema(self.app._parts.db)
         return self.app
 
@@ -85,12 +88,12 @@ class Target:
 
     @cached_property
     def with_tasks(self) -> App:
-        """The app, once the modules that a worker would import have given it their tasks."""
+        """Like `ready`, but also imports the task modules that a worker would import."""
         self.app.loader.import_default_modules()
         return self.ready
 
     def check_task(self, task: object) -> str:
-        """Without -A any name is taken on trust; with it, only the app's own."""
+        """Return the task's name. If `-A` was given, check that the app has such a task."""
         name = check_name(task, "the task's name")
         if self.app_path != BARE_APP and name not in self.with_tasks.tasks:
             remedy = hint(name, self.app.tasks, "leave out -A to use it anyway")

@@ -1,4 +1,4 @@
-"""The commands that run the local stack."""
+"""`taskqueues up` and `demo`, which run the local stack."""
 
 import hashlib
 import os

@@ -1,1 +1,1 @@
-"""Integrations. The rest of the library runs without the packages that these need."""
+"""Integrations with other frameworks. The rest of the library works without those installed."""

@@ -37,6 +37,8 @@ _BACKFILL_LIMIT = 10_000
 
 
 class _NotGiven(str):
+    """Lets `start` tell its default time zone from an explicit "UTC"."""
+
     __slots__ = ()
 
 
@@ -91,7 +93,8 @@ class Crons:
     ) -> None:
         """Create a cron job, or change it. Starting it again keeps its timer and any pause.
 
-        Celery's `crontab` keeps its meaning, and by default the app's time zone.
+        If `schedule` is a Celery `crontab`, it fires at the same times as it would under beat, and
+        `timezone` defaults to the app's.
         """
         if isinstance(schedule, crontab):
             schedule = text_of(schedule)
@@ -118,17 +121,17 @@ class Crons:
         warn_if_never(name, schedule, timezone, self._transact(session, work))
 
     def pause(self, name: str, *, session: object = None) -> None:
-        """Start no more runs. One that has been enqueued goes on."""
+        """Start no more runs. A run that has already been enqueued is not cancelled."""
         self._step(session, name, Host.pause)
 
     def resume(self, name: str, *, session: object = None) -> None:
-        """Go on from now, with no run for the time of the pause."""
+        """Resume from now. Slots that passed during the pause are not run."""
         self._step(session, name, Host.resume)
 
     def trigger(self, name: str, *, session: object = None) -> AsyncResult:
-        """Run it now, even while paused, and return the run's `AsyncResult`.
+        """Run the cron job now, even if it is paused, and return the run's `AsyncResult`.
 
-        Unless its `overlap` is "allow", the run waits for one that has not ended.
+        Unless its `overlap` is "allow", the new run waits for any unfinished run.
         """
         [job_id] = self._step(
             session, name, lambda host: host.request_runs([host.now], Origin.TRIGGER)
@@ -136,7 +139,7 @@ class Crons:
         return self._producer.app.AsyncResult(job_id)
 
     def backfill(self, name: str, start: datetime, end: datetime, *, session: object = None) -> int:
-        """Run the slots from `start` to `end` that have not run, one after another. Count them."""
+        """Run the slots from `start` to `end` that have not run, one at a time. Return how many."""
         first, last = check_moment(start, "start"), check_moment(end, "end")
         if last < first:
             raise TaskQueuesError(f"end ({last}) is before start ({first}); swap them")
@@ -153,7 +156,7 @@ class Crons:
         return self._step(session, name, fill)
 
     def remove(self, name: str, *, session: object = None) -> None:
-        """Forget it and its record of slots. A run that has been enqueued goes on."""
+        """Delete the cron job and its history. A run that is already enqueued is not cancelled."""
         if not self._transact(session, lambda sql: sql.execute(_REMOVE, name=_name(name))):
             raise NoSuchCron(name)
 

@@ -1,4 +1,4 @@
-"""What a cron job is, as `start` is told and the table keeps it."""
+"""A cron job's definition: validating what `app.crons.start` is given, and its stored form."""
 
 import hashlib
 import json
@@ -70,7 +70,10 @@ class Definition:
         return call
 
     def delay(self, name: str) -> timedelta:
-        """Return how long after each slot this job runs. It is the same every time."""
+        """Return this job's jitter: how long after each slot it runs.
+
+        The delay comes from a hash of the name, so it is the same for every slot.
+        """
         share = int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]) / 2**32
         return timedelta(seconds=self.jitter * share)
 
@@ -101,6 +104,11 @@ class StoredCron(Definition):
 def stored_signature(
     producer: Producer, signature: Signature, destination: Destination, more: Decoded
 ) -> str:
+    """Validate the task call that each run makes, and return it as JSON for storing.
+
+    `destination` and `more` are the routing and the other options that were passed to `start`. They
+    override the signature's own.
+    """
     if not isinstance(signature, Signature) or signature.subtask_type:
         raise TaskQueuesError(
             f"the signature is {show(signature)}; give one task's, as task.s(...), "
@@ -117,7 +125,8 @@ def stored_signature(
     options = {k: v for k, v in signature.options.items() if k not in DESTINATION_OPTIONS}
     options.update(destination or destination_in(signature.options))
     options.update((name, value) for name, value in more.items() if value is not None)
-    # The system worker that enqueues the runs may not know the task.
+    # A system worker enqueues the runs, and it may not have imported the task. So store the task's
+    # default routing and options now.
     options[FALLBACK] = default_destination(producer.app, signature.task, signature.kwargs)
     task = find_task(producer.app, signature.task)
     options.update(own_refinements(task))
@@ -128,7 +137,8 @@ def stored_signature(
     for name in inherited:
         if isinstance(default := getattr(task, name, None), str | int | float):
             options.setdefault(name, default)
-    # It is sent only to be checked, and never written.
+    # A dry run, to report bad arguments or options now. The collector is thrown away, so no job is
+    # written.
     with collecting(Collector(producer.db.url, transactional=True)):
         send_signature(signature.replace(options=options), {})
     call = {"task": signature.task, "args": signature.args, "kwargs": signature.kwargs}

@@ -1,4 +1,7 @@
-"""Schedules in other systems' spellings: what to say of them, and Celery's `crontab` as text."""
+"""Helps users whose schedules were written for another system, such as Quartz, AWS or Jenkins.
+
+It also converts Celery's `crontab` objects to our syntax.
+"""
 
 import re
 from collections.abc import Collection
@@ -10,13 +13,14 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.parsing.pairs import doubts
 
 _DAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
-# In a weekday field, a number that is neither a step nor the n of `#n`.
+# Matches a weekday given as a number, but not a step (`/2`) or an ordinal (`#2`).
 _NUMBERED_DAY = re.compile(r"(?<![/#0-9])[1-7](?![0-9])")
+# Jenkins's `H` or `H(0-29)`, which picks a value by hashing the job's name.
 _HASHED = re.compile(r"(?<![a-z])h(?:\((\d+)-(\d+)\))?(?=$|[/,])")
 
 
 def advice_on(text: str) -> str | None:
-    """For text that is not valid here: whose spelling it is, and ours."""
+    """If an invalid schedule is in another system's syntax, say which, and how to write it here."""
     spelled = " ".join(text.lower().split())
     parts = spelled.split()
     if found := re.fullmatch(r"(?i)\s*(?:CRON_)?TZ=(\S+)\s+(.+?)\s*", text):
@@ -44,7 +48,7 @@ def advice_on(text: str) -> str | None:
 
 
 def warn_of_doubts(text: str) -> None:
-    """For valid text: say if another system would read it otherwise."""
+    """Warn if a valid schedule would mean something else in Quartz, Spring or AWS."""
     parts = text.lower().split()
     if len(parts) == 6 and _is_valid(seconds_first := [*parts, "*"]):
         year_last = " ".join(["0", *parts]).replace("?", "*")
@@ -63,7 +67,11 @@ def warn_of_doubts(text: str) -> None:
 
 
 def text_of(schedule: crontab) -> str:
-    """Celery wants both day fields to match, which a `+` says here."""
+    """Convert a Celery `crontab` to a cron expression.
+
+    If both the day of the month and the weekday are given, cron fires when either matches, but
+    Celery only when both do. A `+` before the weekday asks for Celery's rule.
+    """
     days, weekdays = _listed(schedule.day_of_month, 1, 31), _listed(schedule.day_of_week, 0, 6)
     minutes, hours = _listed(schedule.minute, 0, 59), _listed(schedule.hour, 0, 23)
     both = "" if "*" in (days, weekdays) else "+"

@@ -1,4 +1,4 @@
-"""Reading a cron expression's fields, as LUCI Scheduler does."""
+"""Parses the fields of a cron expression, with the same rules as LUCI Scheduler."""
 
 import re
 from dataclasses import dataclass
@@ -46,19 +46,22 @@ _FIELDS = (_SECOND, _MINUTE, _HOUR, _DAY, _MONTH, _WEEKDAY, _YEAR)
 class Fields:
     # Each of the seven fields by name, as it was written.
     written: dict[str, str]
-    # The first six as plain lists, the only form that cronsim reads as we do.
+    # The first six fields, with ranges and steps expanded to lists such as "0,15,30,45". That is
+    # the only form that cronsim interprets exactly as we do.
     lists: str
     years: list[int]
-    # With a `+`, the weekdays that must match as well as the day. `lists` then has none.
+    # If the weekday field starts with `+`, the weekdays that must match in addition to the day of
+    # the month. `lists` then has `*` for the weekday.
     also_weekdays: frozenset[int] | None = None
 
     @property
     def has_fixed_time(self) -> bool:
+        """True if neither the minute nor the hour is a wildcard. See `wallclock.py` for why."""
         return not any(self.written[name].startswith(("*", "?")) for name in ("minute", "hour"))
 
 
 def read_fields(parts: list[str]) -> Fields:
-    """Read the blank-separated parts of a lower-case expression."""
+    """Parse an expression that has been lower-cased and split on whitespace."""
     if len(parts) < 5 or any(extra != "*" for extra in parts[7:]):
         raise TaskQueuesError(
             f"it has {len(parts)} fields; give 5 (minute hour day month weekday), "
@@ -70,7 +73,8 @@ def read_fields(parts: list[str]) -> Fields:
     written = {field.name: text for field, text in zip(_FIELDS, seven, strict=True)}
     needs_both_days, seven[5] = seven[5].startswith("+"), seven[5].removeprefix("+")
     values = [_read(field, text) for field, text in zip(_FIELDS, seven, strict=True)]
-    # cronsim takes a day field for unrestricted only if it is spelled with a star.
+    # Keep wildcards as `*`. cronsim only treats a day field as unrestricted if it is a star, and
+    # not if it lists every day.
     lists = ["*" if t in ("*", "?") else ",".join(v) for t, v in zip(seven, values, strict=True)]
     weekdays = None
     if needs_both_days:

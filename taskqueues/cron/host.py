@@ -1,8 +1,9 @@
-"""The machine's host.
+"""Runs the cron state machine (`machine.py`) against PostgreSQL.
 
-One transaction locks a cron job's row, steps the machine, writes its actions to the outbox and
-saves the state. Every step first looks at how the job's runs stand, so none depends on a message
-arriving, or arriving only once.
+Each event is handled in one transaction: lock the cron job's row, step the machine, enqueue the
+resulting timer and runs, and save the new state. Every step starts by reading the state of the cron
+job's unfinished runs. So it does no harm if the message that a run has ended is lost or arrives
+twice.
 """
 
 import logging
@@ -40,7 +41,7 @@ TICK = SystemTask("taskqueues-cron-tick")
 RUN_ENDED = SystemTask("taskqueues-cron-run-ended")
 
 CATCH_UP_LIMIT = 100
-# Under catch_up="none", a slot that is later than this was missed.
+# With catch_up="none", a slot is skipped as missed if its tick is more than this late.
 _GRACE = timedelta(seconds=30)
 _MAX_BACKOFF = 300
 
@@ -65,6 +66,12 @@ class NoSuchCron(NotFound):
 
 
 class Host:
+    """One cron job, for the length of a transaction that has locked its row.
+
+    `step_on` creates a `Host`, calls one event method such as `tick` or `pause`, and then calls
+    `finish`.
+    """
+
     def __init__(
         self, transaction: Transaction, producer: Producer, settings: Settings, row: StoredCron
     ) -> None:
@@ -76,7 +83,7 @@ class Host:
         tick = TickLater(row.tick_at, row.tick_nonce or 0) if row.tick_at else None
         self._state = State(row.enabled, row.generation, row.last_rewind, tick)
         self._slots = Slots(transaction, row.name)
-        # Read once the lock is held, which may have taken a while.
+        # Read the time only now, because we may have waited a while for the row lock.
         self.now = clock.now(transaction)
         self._define(row.definition)
         self._last_end = self.now
@@ -117,7 +124,11 @@ class Host:
         self._apply(self._machine().on_timer_tick(self._state, nonce))
 
     def request_runs(self, slots: list[datetime], origin: Origin) -> list[str]:
-        """Have these slots run, and return their jobs' ids."""
+        """Record that these slots should run, and return the ids that their jobs will have.
+
+        With overlap="allow", scheduled and triggered runs are enqueued at once. Otherwise `finish`
+        enqueues them one at a time.
+        """
         rows = self._slots.add_waiting(slots, origin)
         if self._definition.overlap == "allow" and origin in (Origin.SCHEDULE, Origin.TRIGGER):
             for row in rows:
@@ -125,19 +136,24 @@ class Host:
         return [row.job_id for row in rows]
 
     def record_end(self, slot: datetime, job_id: str) -> None:
-        """Correct the record of a closed slot, whose job an operator has retried."""
+        """Record how a run ended.
+
+        This also updates a slot that was already closed, because an operator may have retried its
+        job since.
+        """
         self._close_ended_runs()
         for end in ends.ends_of(self._transaction, [job_id]):
             self._slots.close(slot, end)
 
     def rearm(self) -> None:
-        """Set the timer again if its job is gone, as when an operator cancelled it."""
+        """Set the timer again if its job ended without firing, as when an operator cancels it."""
         tick = self._state.live_tick
         if tick and ends.ends_of(self._transaction, [_tick_id(tick)]):
             logger.warning("Cron job %r had lost its tick", self._name)
             self._set_timer(tick)
 
     def finish(self) -> None:
+        """Start the next waiting slot if no run is unfinished, set a timer if needed, and save."""
         origins = list(Origin) if self._state.enabled else [Origin.TRIGGER]
         while not (busy := self._slots.started()) and (owed := self._slots.waiting(origins, 1)):
             self._start(owed[0])
@@ -152,7 +168,11 @@ class Host:
         )
 
     def _restart_unstarted_runs(self) -> None:
-        """A run that waits for a bot that nobody has would block the corrected job for ever."""
+        """After the task call has changed, replace the runs that no worker has started yet.
+
+        Suppose a typo in the dimensions meant that no bot matched the last run. That run would wait
+        for ever, and block the corrected cron job.
+        """
         started = self._slots.started()
         ids = [row.job_id for row in started]
         expired = expire_unstarted(self._transaction, self._settings, ids, "the job was changed")
@@ -167,10 +187,12 @@ class Host:
         self.schedule = parse_schedule(definition.schedule, definition.timezone)
 
     def _machine(self) -> Machine:
-        # Jitter is a clock that runs behind, so slots keep their round times.
+        # We implement jitter by giving the machine a clock that runs behind by the delay. Slots
+        # then keep their round times, such as 03:00, and only the timer fires later.
         return Machine(self.now - self._delay, self.schedule, lambda: secrets.randbits(63))
 
     def _apply(self, step: Step) -> None:
+        """Adopt the machine's new state, and carry out its actions."""
         fired = self._state.last_tick
         self._state, actions = step
         for action in actions:
@@ -182,12 +204,14 @@ class Host:
 
     def _set_timer(self, tick: TickLater) -> None:
         due = tick.when + self._delay
+        # A "continuously" job that keeps failing would spin, so back off exponentially.
         if self._failures and self.schedule == Relative(timedelta(0)):
             due += timedelta(seconds=min(2 ** min(self._failures - 1, 20), _MAX_BACKOFF))
         timer = TICK.job(self._name, str(tick.nonce), job_id=_tick_id(tick), eta=due)
         add_jobs(self._transaction, [timer])
 
     def _fire(self, first: datetime) -> None:
+        """Handle the tick for the slot `first`, applying `catch_up` if later slots are due too."""
         if not isinstance(self.schedule, Absolute):
             self._run_or_skip(first, "skip" if self._definition.overlap == "skip" else "queue")
             return
@@ -209,6 +233,7 @@ class Host:
             self._run_or_skip(due[-1], self._definition.overlap)
 
     def _run_or_skip(self, slot: datetime, overlap: str) -> None:
+        """Apply the overlap policy to a due slot: request a run, or record it as skipped."""
         if overlap == "skip":
             idle = [row.job_id for row in self._slots.started() if row.origin == Origin.SCHEDULE]
             expire_unstarted(self._transaction, self._settings, idle, "the next slot came")
@@ -257,6 +282,7 @@ def step_on(
     name: str,
     event: Callable[[Host], T],
 ) -> T:
+    """Lock the cron job's row, apply `event` to it and save it, in the caller's transaction."""
     row = transaction.row(StoredCron, _LOCK, name=name)
     if row is None:
         raise NoSuchCron(name)
@@ -273,9 +299,10 @@ def step(producer: Producer, settings: Settings, name: str, event: Callable[[Hos
 def step_unless_locked(
     producer: Producer, settings: Settings, name: str, event: Callable[[Host], None]
 ) -> bool:
-    """Return False if a user's open transaction is changing the cron job.
+    """Like `step`, but do nothing and return False if another transaction has locked the row.
 
-    Waiting for that would keep a system worker from all the other cron jobs.
+    A user's transaction can hold that lock for a long time. A system worker that waited for it
+    could not serve the other cron jobs meanwhile.
     """
 
     def work(transaction: Transaction) -> bool:

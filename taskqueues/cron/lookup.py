@@ -13,8 +13,9 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.tags import Tags, check_tags
 
 _NAMED = text("SELECT * FROM taskqueues.crons WHERE name = :name")
-# This only narrows the search. The tags are inside the signature, which can hold a NUL that
-# PostgreSQL's JSON refuses. A UUID is stored there without its dashes.
+# A rough text search, which `crons_tagged` then refines in Python. We cannot query the tags as
+# JSON, because they are inside the signature, which may contain a NUL that PostgreSQL's JSON types
+# reject. Dashes are ignored because a UUID is stored there without them.
 _MENTIONING = text("""
     SELECT * FROM taskqueues.crons
     WHERE NOT EXISTS (
@@ -26,7 +27,7 @@ _MENTIONING = text("""
 
 @dataclass(frozen=True, kw_only=True)
 class Cron:
-    """One cron job at one moment. `next_at` is None while no timer is set, as in a pause."""
+    """A snapshot of one cron job. `next_at` is None if no timer is set, as when it is paused."""
 
     name: str
     schedule: str
@@ -49,7 +50,8 @@ def find_cron(sql: Sql, name: str) -> Cron | None:
 
 def crons_tagged(sql: Sql, tags: Tags) -> list[Cron]:
     wanted = check_tags(tags)
-    # Leaving such a tag out would show one tenant the cron jobs of all.
+    # `check_tags` drops tags whose value is None. If we ignored that, a call with `tags={"tenant":
+    # None}` would return the cron jobs of every tenant.
     if unset := tags.keys() - wanted.keys():
         raise TaskQueuesError(f"tag {min(unset)!r} is None; give the value to look for")
     values = [json.dumps(value)[1:-1] for value in wanted.values()]

@@ -1,6 +1,11 @@
-"""The cron machine. It is pure: a state and an event go in, a state and actions come out.
+"""The cron state machine. It is pure: it maps a state and an event to a new state and actions.
 
-Timers cannot be cancelled and may go off twice, so only the one with the stored nonce counts.
+There are two actions, which `host.py` carries out: `TickLater` sets a timer, and `StartInvocation`
+starts a run. Timers cannot be cancelled and may fire twice. So each has a random nonce, and the
+machine ignores any timer whose nonce is not the one in its state.
+
+To "rewind" is to start waiting for the next run, counting from now. A cron expression rewinds as
+soon as it fires. An interval schedule rewinds only when its run has ended.
 """
 
 from collections.abc import Callable
@@ -27,7 +32,7 @@ class StartInvocation(NamedTuple):
 
 
 class TickTooEarly(TaskQueuesError):
-    """The timer should go off again in a moment."""
+    """A timer fired slightly early. The caller should retry it in a moment."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class State:
 
     @property
     def live_tick(self) -> TickLater | None:
-        """The timer that is awaited. There is none while the machine is suspended."""
+        """The timer that we are waiting for. None if disabled, or if no next time is set."""
         tick = self.last_tick
         return tick if self.enabled and tick and tick.when != DISTANT_FUTURE else None
 
@@ -68,7 +73,8 @@ class Machine:
             return state, []
         if state.last_tick is not None:
             return self._arm(state)
-        # A relative schedule goes on waiting for the host to say that the invocation has ended.
+        # No timer is set, so a run is in progress. An interval schedule keeps waiting for the host
+        # to report that the run has ended.
         return (state, []) if isinstance(self.schedule, Relative) else self._rewind(state)
 
     def on_timer_tick(self, state: State, nonce: int) -> Step:
@@ -85,7 +91,8 @@ class Machine:
         fired: Actions = [StartInvocation(state.generation)]
         if isinstance(self.schedule, Relative):
             return state, fired
-        # From the tick's own time at the earliest, or the same slot would be chosen again.
+        # The timer may have fired a few milliseconds early. Count from its due time at the
+        # earliest, or the schedule would return the same slot again.
         state, armed = replace(self, now=max(self.now, tick.when))._rewind(state)
         return state, fired + armed
 

@@ -1,4 +1,4 @@
-"""Cron jobs as operators see them."""
+"""Queries that list cron jobs and their slots, for the command and the dashboard."""
 
 from dataclasses import dataclass
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Schedules: reading their text, and finding their next time."""
+"""Parses schedules, and finds the next time at which one fires."""
 
 import random
 import re
@@ -39,10 +39,12 @@ class Schedule(ABC):
 
     @abstractmethod
     def _reading(self) -> str:
-        """Say how the text was understood."""
+        """Describe in words how the schedule's text was understood."""
 
 
 class Triggered(Schedule):
+    """`triggered`: it never fires by itself."""
+
     def _next(self, now: datetime, previous: datetime | None) -> None:
         return None
 
@@ -52,6 +54,8 @@ class Triggered(Schedule):
 
 @dataclass(frozen=True)
 class Relative(Schedule):
+    """`with 10m interval`: it fires a fixed time after the previous run ended."""
+
     interval: timedelta
 
     def _next(self, now: datetime, previous: datetime | None) -> datetime:
@@ -65,6 +69,8 @@ class Relative(Schedule):
 
 @dataclass(frozen=True)
 class Absolute(Schedule):
+    """A cron expression in a time zone."""
+
     fields: Fields
     zone: tzinfo
 
@@ -105,7 +111,7 @@ def parse_schedule(text: str, timezone: str = "UTC") -> Schedule:
 
 
 def warn_if_never(name: str, text: str, timezone: str, now: datetime) -> None:
-    """Warn of a valid cron expression that has no time to come, such as February 30."""
+    """Warn about a valid cron expression that will never fire, such as one for February 30."""
     schedule = parse_schedule(text, timezone)
     if isinstance(schedule, Absolute) and schedule.next(now) is None:
         doubts.warning(

@@ -1,4 +1,4 @@
-"""A cron job's slots: which are due, and the record of what became of each."""
+"""A cron job's slots (the times at which it should run), and the record of each one's outcome."""
 
 import uuid
 from collections import deque
@@ -16,6 +16,8 @@ from taskqueues.store.queries.ends import JobEnd
 
 
 class Origin(StrEnum):
+    """Why a slot is being run."""
+
     SCHEDULE = "schedule"
     CATCH_UP = "catch-up"
     TRIGGER = "trigger"
@@ -28,8 +30,8 @@ class Slot(NamedTuple):
     job_id: str
 
 
-# A slot is run at most once. One that was skipped, or whose job never started, can be filled in,
-# unless an operator is retrying that job.
+# A slot runs at most once. An existing row is only reused if its slot was skipped or its job never
+# started, and not even then if an operator has retried that job and it is live again.
 _ADD_WAITING = text("""
     INSERT INTO taskqueues.cron_slots AS old (name, slot, origin, state, job_id)
     SELECT :name, slot, :origin, 'waiting', job_id
@@ -68,13 +70,14 @@ _CLOSE = text("""
 
 
 class Slots:
-    """The slots of one cron job, whose row the transaction has locked."""
+    """The slots of one cron job. The transaction must have locked that cron job's row."""
 
     def __init__(self, transaction: Transaction, name: str) -> None:
         self._transaction = transaction
         self._name = name
 
     def add_waiting(self, slots: Sequence[datetime], origin: Origin) -> list[Slot]:
+        """Mark slots as waiting to run, and return them, except those that cannot run again."""
         job_ids = [str(uuid.uuid4()) for _ in slots]
         params = {"name": self._name, "slots": list(slots), "job_ids": job_ids}
         live = ends.live_among(self._transaction, self._transaction.values(str, _JOB_IDS, **params))
@@ -103,7 +106,7 @@ class Slots:
         return self._open("started", list(Origin), None)
 
     def waiting(self, origins: Sequence[Origin], limit: int | None = None) -> list[Slot]:
-        """Return them oldest first, but a backfill's after all others."""
+        """Return the slots that are waiting to run, oldest first, with backfill slots last."""
         return self._open("waiting", origins, limit)
 
     def _open(self, state: str, origins: Sequence[Origin], limit: int | None) -> list[Slot]:
@@ -120,7 +123,11 @@ def slots_between(schedule: Schedule, first: datetime, last: datetime) -> Iterat
 
 
 def latest_slots(schedule: Schedule, first: datetime, last: datetime, count: int) -> list[datetime]:
-    """Return the last `count` of those, without stepping through a long outage from its start."""
+    """Return the last `count` slots between `first` and `last`.
+
+    We search backwards from `last` in a window that doubles. After a long outage, that avoids
+    stepping through every missed slot.
+    """
     reach = timedelta(seconds=count)
     while True:
         start = max(first, last - reach)

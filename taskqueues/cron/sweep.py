@@ -1,4 +1,4 @@
-"""The cron jobs' upkeep: mending lost ticks, and forgetting old slots."""
+"""Periodic upkeep of cron jobs: restores lost timers, and deletes the records of old slots."""
 
 import logging
 

@@ -27,7 +27,7 @@ crons = Table(
     Column("catch_up", Text, nullable=False),
     Column("overlap", Text, nullable=False),
     Column("jitter", Double, nullable=False),
-    # The machine's state. A paused job is a disabled machine.
+    # The state of the machine in `machine.py`. A paused cron job has `enabled` false.
     Column("enabled", Boolean, nullable=False, server_default=false()),
     Column("generation", BigInteger, nullable=False, server_default=text("0")),
     Column("last_rewind", Moment),

@@ -1,6 +1,12 @@
-"""Stepping through a cron expression in a time zone whose clocks change.
+"""Finds a cron expression's next time in a zone with daylight saving time.
 
-cronsim steps through naive wall-clock times, and this module turns them into instants.
+cronsim steps through naive wall-clock times, and this module turns them into instants. What happens
+when the clocks change depends on the expression:
+
+- A fixed time, such as `30 2 * * *`, fires once. If 02:30 is skipped, it fires when the gap ends.
+  If 02:30 occurs twice, it fires the first time.
+- With a wildcard minute or hour, such as `*/10 * * * *`, it fires whenever the clock shows a
+  matching time: not in a skipped hour, and in both passes of a repeated hour.
 """
 
 from bisect import bisect_left
@@ -64,13 +70,17 @@ def _wall(instant: datetime, zone: tzinfo) -> datetime:
 
 
 def _instants(wall: datetime, zone: tzinfo) -> tuple[datetime, datetime]:
-    """Return a wall time's instants: equal as a rule, rising in a fold, falling in a gap."""
+    """Return the two UTC instants that a wall-clock time could mean (`fold` 0 and 1).
+
+    Normally they are equal. If the time occurs twice because the clocks go back, the first is
+    earlier. If it is skipped because the clocks go forward, the first is later.
+    """
     first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
     return first, second
 
 
 def _clock_change(before: datetime, after: datetime, zone: tzinfo) -> datetime:
-    """Return the first second at which the zone has the offset that it has at `after`."""
+    """Return the instant between `before` and `after` at which the zone's UTC offset changes."""
     start, offset = before.replace(microsecond=0), after.astimezone(zone).utcoffset()
     seconds = bisect_left(
         range(int((after - start).total_seconds()) + 1),

@@ -11,8 +11,9 @@ from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.parsing.durations import Duration, check_moment
 
-# An operator's decision also settles a crash that no runner has noticed yet. A live lock stays:
-# its runner may still be writing outside.
+# What `set` and `resume` have in common. They lift a hold, and also clear an expired lock.
+# Otherwise the next runner would take that lock for a new crash and hold the cursor again. An
+# unexpired lock stays, because its runner may still be writing to other systems.
 _DECIDED = """
     held = false,
     token = CASE WHEN old.locked_until > taskqueues.now() THEN old.token END,
@@ -49,7 +50,7 @@ class Cursors:
         lease: Duration | None = None,
         on_crash: str = "retry",
     ) -> datetime:
-        """Call `fn` for the next period that is owed, move the cursor on, and return that period.
+        """Call `fn` for the next due period, advance the cursor, and return that period's start.
 
         Raises `LockInUse`, `AlreadyCompleted`, `CursorHeld`, `LockLost`, or whatever `fn` raises.
         """
@@ -57,7 +58,7 @@ class Cursors:
         return run_period(self._db, CursorKey.checked(name, scope), terms, fn)
 
     def set(self, name: str, watermark: datetime, *, scope: str = "") -> None:
-        """Make `watermark` the next period owed. A run that is under way can no longer commit."""
+        """Make `watermark` the next period to run. A run in progress can no longer commit."""
         key = CursorKey.checked(name, scope)
         self._db.execute(_SET, **vars(key), watermark=check_moment(watermark, "the watermark"))
 

@@ -1,4 +1,4 @@
-"""Why a cursor's period was not done."""
+"""The errors that say why a cursor did not run a period."""
 
 from taskqueues.errors import TaskQueuesError
 
@@ -8,7 +8,7 @@ class LockInUse(TaskQueuesError):
 
 
 class AlreadyCompleted(TaskQueuesError):
-    """The next period has not begun."""
+    """The cursor is up to date: its next period has not begun yet."""
 
 
 class CursorHeld(TaskQueuesError):

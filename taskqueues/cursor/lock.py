@@ -1,4 +1,9 @@
-"""A cursor's lease lock, and the statements that its fence guards."""
+"""A cursor's lock, which expires unless it is renewed.
+
+Each acquisition gets a random token and increments the cursor's `fence`. An operator's `set` also
+increments `fence`. A runner can only advance the cursor while both still match, so a runner that
+has lost its lock or been overruled commits nothing.
+"""
 
 import os
 import socket
@@ -21,7 +26,8 @@ _LOCK_NOT_AVAILABLE = "55P03"
 _ERROR_LENGTH = 2000
 
 _ROW = "name = :name AND scope = :scope"
-# The row is locked only for moments, unless a runner froze in one. That one is not waited for.
+# The row lock is normally held only for a moment. If a runner froze while holding it, give up after
+# a second and report `LockInUse`.
 _NOW = text("SET LOCAL lock_timeout = '1s'; SELECT taskqueues.now()")
 _CREATE = text("""
     INSERT INTO taskqueues.cursors (name, scope, watermark) VALUES (:name, :scope, :watermark)
@@ -40,7 +46,8 @@ _TAKE = text(f"""
     WHERE {_ROW} RETURNING fence
 """)
 _UNLOCKED = "token = NULL, holder = NULL, locked_until = NULL, deadline = NULL"
-# After an operator's move, the period that went wrong is no longer the one at the watermark.
+# Record the error and the hold only if the fence is unchanged. If an operator has moved the cursor
+# meanwhile, the period that failed is no longer the one at the watermark.
 _UNLOCK = text(f"""
     UPDATE taskqueues.cursors
     SET {_UNLOCKED}, held = held OR (:hold AND fence = coalesce(:fence, fence)),
@@ -60,6 +67,8 @@ _ROLL = text(f"""
 """)
 
 
+# Ends the database session of a runner whose lock has expired. Its open transaction can no longer
+# commit, but its row locks could block the next runner.
 _DISCONNECT = disconnecting(Mark.CURSOR, "held.objid = CAST(hashtext(:token) AS oid)")
 
 
@@ -84,7 +93,7 @@ class Lock:
         db.execute(_RENEW, **vars(self.key), token=self.token, lock=seconds)
 
     def roll_forward(self, transaction: Transaction, interval: timedelta) -> bool:
-        """Move the cursor and unlock it, if both are still this runner's."""
+        """Advance and unlock the cursor. Return False if it was moved, or we lost the lock."""
         params = {"token": self.token, "fence": self.fence, "next": self.watermark + interval}
         return bool(transaction.execute(_ROLL, **vars(self.key), **params))
 
@@ -95,7 +104,8 @@ class Lock:
 
 def acquire(db: Database, key: CursorKey, terms: Terms) -> Lock:
     try:
-        # A refusal is returned and not raised, so that a new cursor or a hold is committed.
+        # `_acquire` returns its error instead of raising it. Raising would roll back the
+        # transaction, and with it a newly created cursor or a new hold.
         outcome = db.transact(lambda transaction: _acquire(transaction, key, terms))
     except DatabaseUnavailable as error:
         if sqlstate(error.__cause__) != _LOCK_NOT_AVAILABLE:
@@ -117,7 +127,8 @@ def _acquire(transaction: Transaction, key: CursorKey, terms: Terms) -> Lock | T
             f"the lock of {key} is in use by {row.holder}, "
             f"at least until {row.locked_until.astimezone(UTC)}; try again later"
         )
-    # An operator who has moved the cursor since then has reset its attempts, and has decided.
+    # A leftover token means that the previous runner crashed. If `attempts` is zero, an operator
+    # has moved the cursor since then, so there is nothing left for them to decide.
     hold = bool(row.token and row.attempts and terms.hold_on_crash)
     if row.token:
         transaction.execute(_DISCONNECT, token=row.token)

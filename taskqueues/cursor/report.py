@@ -1,4 +1,4 @@
-"""Cursors as operators see them."""
+"""Lists cursors for the command, the dashboard and the metrics."""
 
 import logging
 from collections.abc import Sequence
@@ -39,7 +39,11 @@ class ListedCursor(TypedDict):
 
 
 def list_cursors(sql: Sql, declared: Sequence[RollingCursor] = ()) -> list[ListedCursor]:
-    """Those that are declared are listed though they have never run. A removed scope has no lag."""
+    """List the stored cursors, and also the `declared` ones that have never run.
+
+    If a declared cursor no longer has a scope, that scope's row is listed as "removed" with no lag,
+    so that it does not set off alerts.
+    """
     stored = {(row["name"], row["scope"]): row for row in sql.rows(ListedCursor, _LIST)}
     now, wanted, unsure = clock.now(sql), set[tuple[str, str]](), set[str]()
     for cursor in declared:

@@ -1,4 +1,8 @@
-"""`@app.rolling_cursor`: a cursor as a task that beat keeps enqueueing."""
+"""`@app.rolling_cursor`: runs a cursor as a Celery task.
+
+Beat regularly enqueues a "check" job, which enqueues one job for each scope that is due. Each of
+those jobs runs one period, and enqueues another if the cursor is still behind.
+"""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -63,7 +67,8 @@ class RollingCursor:
             )
 
     def register(self, app: Celery) -> Task:
-        # A check is a call of the same task, so that it goes where some worker knows the cursor.
+        # The check is the same task with `check=True`, and not a system task. So it is routed like
+        # the cursor's other jobs, to a worker that has the cursor's code.
         def roll(task: Task, scope: str | None = None, *, check: bool = False) -> str | None:
             if check or (scope is None and callable(self.scopes)):
                 self._check(task)
@@ -79,11 +84,16 @@ class RollingCursor:
         return {f"check {self.task_name}": {**entry, "schedule": settings.cursor_check_seconds}}
 
     def _key(self, scope: str | None = None, *, check: bool = False) -> str:
-        """Calls merge while they wait, but not into one that waits where the task used to go."""
+        """Return the job's `key`, which merges duplicate jobs while they wait.
+
+        The key includes the routing. After a deploy that changes it, new jobs must not merge into
+        an old job that is waiting in a queue that nobody serves any more.
+        """
         route = map(self.task_options.get, ("dimensions", "slices", "queue"))
         return repr([check or scope, *route])
 
     def _check(self, task: Task) -> None:
+        """Enqueue a job for each scope that is due, and is neither locked nor held."""
         producer, scopes = producer_of(task.app), self.current_scopes()
         not_due = set(producer.db.values(str, _NOT_DUE, name=self.name))
         with sending(producer.outbox):
@@ -92,9 +102,10 @@ class RollingCursor:
                     task.apply_async([scope], add_to_parent=False)
 
     def _roll(self, task: Task, scope: str) -> str | None:
-        """Do one period, so that each has a job, a timeout and a place in the queue of its own."""
+        """Run just one period, so that each has its own job, timeout and turn in the queue."""
         db = producer_of(task.app).db
-        # A job can wait for long, and a scheduler with a database keeps old entries.
+        # The scope may have been removed since this job was enqueued. A database-backed beat
+        # scheduler can also keep sending entries from an older deploy.
         if scope not in self.current_scopes():
             logger.info("Cursor %r no longer has the scope %r", self.name, scope)
             return None
@@ -106,7 +117,8 @@ class RollingCursor:
             logger.warning("%s", error)
             return None
         except LockInUse as error:
-            # Only until beat's next check takes over, or a long run would pile up retrying jobs.
+            # Retry only for about one check interval, after which beat's next check takes over.
+            # Otherwise retrying jobs would pile up during a long run.
             if task.request.retries >= _RETRIES:
                 return None
             pause = producer_of(task.app).settings.cursor_check_seconds / _RETRIES

@@ -1,4 +1,4 @@
-"""Doing one period under the lock."""
+"""Runs one period of a cursor while holding its lock."""
 
 import faulthandler
 import threading
@@ -22,19 +22,20 @@ _STDERR = 2
 
 
 class CursorRun:
-    """What a cursor's function is given."""
+    """The argument that a cursor's function receives."""
 
     def __init__(self, lock: Lock, session: FencedSession) -> None:
         self._session = session
         self.scope: str = lock.key.scope
-        #: When the period to do begins, in UTC.
+        #: The start of the period to run, in UTC.
         self.watermark: datetime = lock.watermark
-        #: Higher for each later holder of the lock, so that another system can refuse an old one.
+        #: A fencing token, which is higher for each later holder of the lock. Pass it to another
+        #: system, so that it can refuse writes from a runner that has lost the lock.
         self.fence: int = lock.fence
 
     @property
     def session(self) -> Session:
-        """Commits together with the cursor's move, or not at all."""
+        """A session whose writes commit together with the cursor's advance, or not at all."""
         return outlasting_outage(self._session.get)
 
 
@@ -55,7 +56,9 @@ def run_period(
                     "timeout or its lock, or an operator moved the cursor"
                 )
     except BaseException as error:
-        # A function that raises has said that the period is not done. Any other end leaves doubt.
+        # If the function raised an ordinary exception, we know that the period is not done. In any
+        # other case (it returned but we could not commit, the connection broke, or the process is
+        # exiting) its work may have taken effect, which counts as a crash for `on_crash="hold"`.
         in_doubt = returned or session.is_broken or not isinstance(error, Exception)
         session.close()
         with suppress(DatabaseUnavailable):  # if we cannot unlock, the lock expires by itself
@@ -68,9 +71,10 @@ def run_period(
 
 @contextmanager
 def _watchdog(timeout: float) -> Iterator[None]:
-    """End a prefork pool's process just before its lock can be taken over.
+    """In a prefork pool, kill this process just before the timeout lets another take the lock.
 
-    faulthandler's timer needs no GIL, so it also stops a run that is stuck in C, and logs where.
+    faulthandler's timer does not need the GIL, so it also stops a run that is stuck in C code. It
+    prints the traceback first.
     """
     if current_process_index() is None:
         yield
@@ -84,6 +88,7 @@ def _watchdog(timeout: float) -> Iterator[None]:
 
 @contextmanager
 def _heartbeat(db: Database, lock: Lock, terms: Terms) -> Iterator[None]:
+    """If the cursor has a `lease`, keep renewing the lock from a background thread."""
     done = threading.Event()
 
     def beat() -> None:

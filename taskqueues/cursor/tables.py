@@ -21,15 +21,15 @@ cursors = Table(
     Column("name", Name, primary_key=True),
     Column("scope", Name, primary_key=True),
     Column("watermark", Moment, nullable=False),
-    # Raised by each acquisition, and by an operator's move.
+    # Incremented each time the lock is acquired, and when an operator moves the cursor.
     Column("fence", BigInteger, nullable=False, server_default=text("0")),
-    # The lock. A token that outlives `locked_until` is the trace of a runner that died.
+    # The lock. If `token` is still set after `locked_until`, its runner died without unlocking.
     Column("token", Uuid),
     Column("holder", Text),
     Column("locked_until", Moment),
     Column("deadline", Moment),
     Column("held", Boolean, nullable=False, server_default=false()),
-    # Of the period at the watermark.
+    # The attempts at the period that starts at `watermark`, and the latest error.
     Column("attempts", Integer, nullable=False, server_default=text("0")),
     Column("error", Text),
     Column("completed_at", Moment),

@@ -1,4 +1,4 @@
-"""The terms on which a cursor runs."""
+"""A cursor's identity and its options, with their validation."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -25,6 +25,8 @@ class CursorKey:
 
 @dataclass(frozen=True)
 class Terms:
+    """The validated options of a cursor. `timeout` and `lease` are in seconds."""
+
     interval: timedelta
     timeout: float
     lease: float | None
@@ -50,6 +52,9 @@ class Terms:
         return min(self.lease or self.timeout, self.timeout)
 
     def first_watermark(self, now: datetime) -> datetime:
-        """Return `start`, or else when the current period began, counting from UTC midnight."""
+        """Return a new cursor's watermark: `start`, or else the start of the current period.
+
+        Periods are counted from midnight UTC today. With a 6-hour interval, 14:00 gives 12:00.
+        """
         midnight = check_moment(now, "now").replace(hour=0, minute=0, second=0, microsecond=0)
         return self.start or midnight + (now - midnight) // self.interval * self.interval

@@ -1,4 +1,4 @@
-"""Guarding an action, running it once, and logging it."""
+"""Handles an operator's action: checks the request, confirms, runs it once, and logs it."""
 
 import asyncio
 import base64
@@ -39,12 +39,13 @@ _EFFECTS = {
     "cancel": "The rest of each chain ends too. A running job goes on, but can commit nothing.",
     "terminate": "The rest of each chain ends too. A prefork worker kills a running job.",
 }
-# What a question weighs in memory besides its ids, roughly.
+# A rough size for a pending bulk action in memory, not counting its job ids.
 _PENDING_OVERHEAD_BYTES = 10_000
 
 
 logger = logging.getLogger("taskqueues.actions")
 
+# A path on this server. It excludes "//host" and "/\host", which would redirect to another site.
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 # The arguments that every form has, whatever its action.
 _COMMON_ARGUMENTS = ("_xsrf", "back", "form", "intent")
@@ -58,7 +59,7 @@ def is_loopback(address: str) -> bool:
 
 
 class ActionPage(Page):
-    """GET only asks whether to act on jobs. POST acts."""
+    """GET shows a confirmation page and changes no job. POST runs the action."""
 
     tab = "jobs"
     refreshes = False
@@ -68,15 +69,17 @@ class ActionPage(Page):
             raise web.HTTPError(403, "Flower is read-only")
 
     def check_xsrf_cookie(self) -> None:
-        """Flower's own check lets everything pass where there is no login."""
+        """Refuse cross-site requests. Flower's own check is skipped when it has no login."""
         options, headers = self.application.options, self.request.headers
-        # A page on another port of this host can set our cookie, so the token alone is not enough.
+        # Cookies are shared between the ports of a host, so a page on another port could set our
+        # XSRF cookie. That is why we check the origin as well as the token.
         fetch_site = headers.get("Sec-Fetch-Site")
         origin = urlsplit(headers.get("Origin", f"//{self.request.host}")).netloc
         is_same_origin = fetch_site == "same-origin" if fetch_site else origin == self.request.host
         if not is_same_origin:
             raise web.HTTPError(403, "Another site cannot act here")
-        # Another site can point a name of its own at 127.0.0.1, and would then be this origin.
+        # DNS rebinding: another site can point its own host name at 127.0.0.1, and its requests
+        # then count as same-origin. So without a login, we only accept a loopback host name.
         has_login = options.basic_auth or options.auth
         if not (has_login or is_loopback(self.request.host_name.strip("[]"))):
             raise web.HTTPError(403, "Without a login, act from localhost; or add --basic_auth")
@@ -91,7 +94,8 @@ class ActionPage(Page):
             raise web.HTTPError(404)
         arguments = (each for each in self.request.arguments if each not in _COMMON_ARGUMENTS)
         given = {each: self.text(each, strip=False) for each in arguments}
-        # A form that is sent again, as by a double click, gets the outcome of the first time.
+        # If the same form is submitted twice, as by a double click, the action runs once and both
+        # requests get its result.
         key = key_of(self.text("intent") or self.intent, name, given)
         if not (acting := self.dashboard.outcomes.get(key)):
             acting = self.dashboard.action_threads.submit(self._act, name, given)
@@ -134,10 +138,12 @@ def _confirmation(page: Page, action: str) -> Iterator[Section]:
 
 
 def _confirm_many(page: Page, verb: str, action: str) -> Iterator[Section]:
+    """Count the matching jobs and remember their ids, so that confirming affects only those."""
     typed, jobs = typed_filters(page), page.dashboard.app.jobs
     which = filter_to_act_on(page.dashboard.db, **read_filters(typed))
     if verb == "retry":
-        # A job that is counted here, and then is retried and fails anew, no longer matches.
+        # Only match failures up to now. If somebody else retries one of these jobs and it fails
+        # again before the operator confirms, it is then not retried a second time.
         bulk = jobs._to_retry(which._replace(until=which.until or page.now))
     else:
         bulk = jobs._to_cancel(which, verb == "terminate")

@@ -1,4 +1,8 @@
-"""What an operator can do from the pages. Each action returns what it has to report."""
+"""The actions behind the dashboard's buttons.
+
+Each one reads its form from the page and returns a message for the operator, or raises
+`TaskQueuesError` to refuse. `ACTIONS` at the end lists them.
+"""
 
 from collections.abc import Callable, Collection
 
@@ -103,7 +107,10 @@ def _pause(page: Page) -> str:
 
 
 def _check_known(dashboard: Dashboard, pause: Pause) -> None:
-    """Any tag passes, since a tenant may be paused before its first job."""
+    """Refuse a pause with an unknown task, queue or dimension, which is probably a typo.
+
+    Tags are not checked, because an operator may want to pause a tenant before its first job.
+    """
     names = find_names(dashboard.db, list(dashboard.app.tasks))
     for field, name, which in (
         ("task", pause.task, Filter(task=pause.task)),
@@ -118,7 +125,7 @@ def _check_known(dashboard: Dashboard, pause: Pause) -> None:
 
 
 def _unused_tag_warning(dashboard: Dashboard, pause: Pause) -> str:
-    """Return a sentence if no job has the pause's tags, and else nothing."""
+    """Return a warning if no job has the pause's tags, or else an empty string."""
     if not pause.tags or search.find(dashboard.db, Filter(tags=pause.tags), 1, matches=0):
         return ""
     meant = near_misses(dashboard.names(), {"tags": pause.tags}).get("tags")
@@ -126,7 +133,10 @@ def _unused_tag_warning(dashboard: Dashboard, pause: Pause) -> str:
 
 
 def needed_dimensions(dashboard: Dashboard) -> set[str]:
-    """Return the dimensions that jobs need, as they are typed. A pause cannot name a resource."""
+    """Return the dimensions that any queue's jobs need, as `key=value`.
+
+    Resources are left out, because a pause cannot name one.
+    """
     snapshot = dashboard.sampler.latest()
     needs = [queue.dimensions or {} for queue in (snapshot.queues if snapshot else ())]
     plain = ({k: v for k, v in each.items() if not k.startswith(RESOURCE)} for each in needs)
@@ -194,7 +204,7 @@ def _resume_limit(page: Page) -> str:
 
 
 def _listed_key(page: Page) -> str | None:
-    """Nobody has typed this key, so any blanks around it are part of it."""
+    """Return a key from a hidden field. It was not typed, so spaces around it are significant."""
     return page.text("key", strip=False) or None
 
 

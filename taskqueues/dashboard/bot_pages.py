@@ -1,4 +1,4 @@
-"""The page of all bots, and the page of one."""
+"""The page that lists all bots, and the page for a single bot."""
 
 from collections.abc import Iterator, Sequence
 
@@ -28,7 +28,7 @@ from taskqueues.model.text import check_name
 from taskqueues.ops.wording import bot_conditions
 from taskqueues.store.queries import runs
 
-# The bot's own page has all of its dimensions.
+# The list shows only this many dimensions per bot. The bot's own page shows them all.
 _PAIRS_IN_A_ROW = 8
 _REASON = Field("reason", "Reason")
 
@@ -81,7 +81,8 @@ class BotPage(Page):
         node, which = bot["node"], {"bot": bot["id"]}
         yield Heading((bot["id"], *_states(bot)))
         if bot["state"] == "quarantined":
-            # Once a stopped bot is released, it has no page to come back to.
+            # A stopped bot is only listed because of its quarantine. Releasing it removes this
+            # page, so return to the list instead.
             back = {} if bot["seen_at"] else {"back": self.url("bots")}
             yield Buttons((Button("Release", "release", which | back),))
         else:
@@ -93,7 +94,7 @@ class BotPage(Page):
             "Has": bot["dimensions"] and Pairs(pairs_of(bot["dimensions"])),
             "In use": _in_use(bot),
             "Only for": bot["only_for"],
-            # Flower hears nothing from a remote worker.
+            # A remote worker sends no Celery events, so Flower has no page for it.
             "Worker": node and not bot["remote"] and Link(node, self.reverse_url("worker", node)),
             "Jobs": node and Link("all that it has run", self.url("jobs", worker=node)),
             "Last seen": bot["seen_at"],
@@ -143,7 +144,7 @@ class BotPage(Page):
 
 
 def out_of_service_table(page: Page, found: Sequence[OutOfServiceRow]) -> Iterator[Table]:
-    """Yield nothing if all is well."""
+    """Yield the table of bots and units that are out of service, unless there are none."""
     shown, pager = paged(page, found, "service_page")
     rows = [
         [

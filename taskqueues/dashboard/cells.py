@@ -1,14 +1,18 @@
-"""What pages are made of. The templates escape all of it, and take out control characters."""
+"""The building blocks of pages: sections, and the cells inside them.
+
+They hold plain text. The templates escape it and remove control characters.
+"""
 
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+# The most autocomplete suggestions that a field offers.
 MOST_OFFERED = 500
 # Text up to this long stays on one line in a table.
 SHORT = 40
 
-# By a badge's first word.
+# A badge's Bootstrap colour is chosen by the first word of its text.
 _TONES = {
     "primary": ("running",),
     "success": ("succeeded", "live", "done"),
@@ -25,7 +29,7 @@ def is_empty(cell: object) -> bool:
 
 
 def key_of(*identity: object) -> str:
-    """Return what tells a row or a form from its neighbours when the page is refreshed."""
+    """Return a stable key for a row or a form, by which `refresh.js` finds it after a refresh."""
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
 
 
@@ -48,7 +52,7 @@ class Badge:
 
 @dataclass(frozen=True)
 class Pairs:
-    """Dimensions or tags."""
+    """A list of dimensions or tags. If `most` is set, only that many are shown."""
 
     pairs: Sequence[str]
     href: str | None = None
@@ -66,7 +70,7 @@ class Chart:
 
     @property
     def points(self) -> str:
-        """An SVG polyline in a box of 100 by 20, with the present at the right."""
+        """The points of an SVG polyline in a 100 by 20 box, with the latest value on the right."""
         top, step = max(*self.values, 1), 100 / max(len(self.values) - 1, 1)
         return " ".join(
             f"{100 - age * step:.1f},{19 - 18 * value / top:.1f}"
@@ -76,18 +80,18 @@ class Chart:
 
 @dataclass(frozen=True)
 class Field:
-    """Something for the operator to type."""
+    """A text input."""
 
     name: str
     label: str
     example: str = ""
-    # Names to offer. Any other text can be typed too.
+    # Autocomplete suggestions. The operator can also type any other text.
     offered: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Choices:
-    """Checkboxes under one name, with the label of each value."""
+    """A group of checkboxes that share a name. `labels` maps each value to its label."""
 
     name: str
     labels: Mapping[str, str]
@@ -95,7 +99,7 @@ class Choices:
 
 @dataclass(frozen=True)
 class Button:
-    """A form for one of `actions.py`. With `confirm`, it leads to a question first."""
+    """A form that runs an action from `actions.py`, after a confirmation page if `confirm`."""
 
     label: str
     action: str
@@ -110,7 +114,7 @@ class Button:
 
 @dataclass(frozen=True)
 class Pager:
-    """Which rows of a list are on show."""
+    """Which rows of a long list are shown, with links to the other pages."""
 
     total: int
     offset: int
@@ -121,29 +125,29 @@ class Pager:
 @dataclass(frozen=True)
 class Table:
     title: str
-    # Without any, each row's first cell is its heading.
+    # If there are no columns, the first cell of each row is that row's heading.
     columns: Sequence[str]
-    # A cell is one of the above, a tuple of them, or a plain value.
+    # A cell is an instance of one of the classes above, a tuple of those, or a plain value.
     rows: Sequence[Sequence[object]]
     empty: str = ""
     pager: Pager | None = None
-    # How many of the first columns it takes to tell the rows apart.
+    # How many leading columns identify a row. They make up its key (see `key_of`).
     key_columns: int = 1
 
     @property
     def visible_columns(self) -> list[int]:
-        """The positions of the columns that have something to show."""
+        """The indexes of the columns that have at least one non-empty cell."""
         cells = zip(*self.rows, strict=True)
         return [at for at, column in enumerate(cells) if not all(map(is_empty, column))]
 
 
 @dataclass(frozen=True)
 class FilterForm:
-    """A form that loads a page with what is typed as its arguments."""
+    """A GET form, which loads a page with the typed values as its query string."""
 
     fields: Sequence[Field]
     choices: Sequence[Choices] = ()
-    # Its buttons, each with the page that it loads.
+    # Each button's `href` is the page to load. An empty one means the current page.
     buttons: Sequence[Link] = (Link("Filter", ""),)
 
 
@@ -171,7 +175,7 @@ class Totals:
 
 @dataclass(frozen=True)
 class Log:
-    """Text in a box that stays scrolled to its end. Its control characters are already out."""
+    """Text in a box that stays scrolled to the end. The caller must remove control characters."""
 
     title: str
     text: str
@@ -180,11 +184,11 @@ class Log:
 
 @dataclass(frozen=True)
 class Block:
-    """Preformatted lines, each a cell."""
+    """Preformatted text, with one cell per line."""
 
     title: str
     lines: Sequence[object]
-    # If false, its lines keep their shape and it scrolls sideways.
+    # If false, long lines do not wrap and the block scrolls sideways.
     wraps: bool = True
 
 
@@ -192,5 +196,5 @@ Section = Log | Table | FilterForm | Notice | Heading | Buttons | Totals | Block
 
 
 def facts(title: str, by_label: Mapping[str, object]) -> Table:
-    """Return a table of those that are neither empty nor zero."""
+    """Return a table of labels and values, leaving out the values that are empty or zero."""
     return Table(title, [], [(label, cell) for label, cell in by_label.items() if cell])

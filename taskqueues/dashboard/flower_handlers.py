@@ -1,7 +1,7 @@
-"""Making Flower's own tabs, buttons and API agree with the jobs' rows.
+"""Makes Flower's own pages, buttons and API agree with the job states in PostgreSQL.
 
-These handlers extend Flower's, and so rely on its insides. `tests/ops/test_flowers_own.py` tests
-what each is there for.
+The classes here are mixed into Flower's handlers, so they depend on its internals.
+`tests/ops/test_flowers_own.py` tests the behaviour that each one provides.
 """
 
 import asyncio
@@ -27,7 +27,8 @@ from taskqueues.store.queries import report
 
 logger = logging.getLogger(__name__)
 
-# The states of Celery's that agree with a job's state. The first replaces any other.
+# For each job state, the Celery states that are consistent with it. If Flower shows any other
+# state, we replace it with the first one listed.
 _WAITING = (states.RETRY, states.RECEIVED, states.PENDING)
 _AGREEING: dict[str, tuple[str, ...]] = {
     JobState.PENDING: _WAITING,
@@ -43,7 +44,7 @@ _ANSWER_SECONDS = 5
 # What Celery raises for arguments and options of the wrong kind.
 _BAD_INPUT = (TypeError, ValueError, LookupError, AttributeError, OverflowError, KombuError)
 
-# Threads of their own, so that a frozen PostgreSQL cannot use up Flower's.
+# A separate pool, so that queries to a frozen PostgreSQL cannot use up Flower's threads.
 _readers = ThreadPoolExecutor(2, "taskqueues-states")
 
 
@@ -58,18 +59,27 @@ async def _job_states(handler: BaseHandler, ids: list[str]) -> dict[str, str]:
 
 
 def _has_succeeded(task: Task) -> bool:
-    """Workers report a success after its commit, so it holds unless the id is used again."""
+    """Return True if Flower's SUCCESS can be trusted without asking PostgreSQL.
+
+    A worker sends that event only after the commit, so it stays true unless a new job has been
+    received under the same id since.
+    """
     return task.state == states.SUCCESS and (task.succeeded or 0) > (task.received or 0)
 
 
 class _CorrectsStates(BaseHandler):  # type: ignore[misc]
-    """Flower knows only workers' events, and a job can end, or be retried, without one."""
+    """Corrects Flower's task states from PostgreSQL before it shows them.
+
+    Flower learns states only from workers' events. A job can end or be retried without any event,
+    for example when an operator cancels a job that is still pending.
+    """
 
     @web.authenticated
     async def get(self, *one_id: str) -> None:
         flower_state = self.application.events.state
         known = flower_state.tasks.data  # `tasks` is an LRU cache, and reading it would reorder it
-        # A list can be filtered and sorted by state, so correct more than the page that it shows.
+        # Flower filters and sorts a list by state before it pages it, so we must correct every task
+        # and not only those on the visible page.
         ids = one_id or [each for each, task in known.items() if not _has_succeeded(task)]
         shown = {each: known[each].state for each in ids if each in known and each.isprintable()}
         try:
@@ -79,7 +89,8 @@ class _CorrectsStates(BaseHandler):  # type: ignore[misc]
             rows = {}
         for job_id, state in rows.items():
             task = known.get(job_id)
-            # An event that has arrived during the read may be newer than the row.
+            # Skip a task whose state changed during our query, since that event may be newer than
+            # the row that we read.
             if task and task.state == shown[job_id] and task.state not in _AGREEING[state]:
                 task.state = _AGREEING[state][0]
                 flower_state.search_engine.upsert(task)
@@ -87,11 +98,12 @@ class _CorrectsStates(BaseHandler):  # type: ignore[misc]
 
 
 class _ReportsErrors(BaseApiHandler):  # type: ignore[misc]
-    """Flower answers any exception with an empty 500."""
+    """Gives API errors a status and a message. Flower would answer them with an empty 500."""
 
     def write_error(self, status_code: int, **details: Any) -> None:
         if status_code == 401 and self.application.options.basic_auth:
-            # A browser that has logged in at /task/ID sends its login to /api only when asked.
+            # A browser that logged in at /task/ID only sends its credentials to /api after this
+            # challenge.
             self.set_header("WWW-Authenticate", 'Basic realm="flower"')
         error = details["exc_info"][1] if status_code == 500 else None
         cause = error.__cause__ if isinstance(error, web.HTTPError) else error
@@ -113,7 +125,10 @@ class _ReportsErrors(BaseApiHandler):  # type: ignore[misc]
 
 class _ActsOnJob(BaseApiHandler):  # type: ignore[misc]
     async def state_of(self, job_id: str) -> str | None:
-        """Return None if no job has the id. It may be a plain Celery task's, or a later step's."""
+        """Return the job's state, or None if no job has this id.
+
+        The id may still be valid: it could be a plain Celery task, or a step that has no job yet.
+        """
         if self.application.options.read_only:
             raise web.HTTPError(403, "Read only mode is enabled")
         return (await _job_states(self, [check_name(job_id, "the task id")])).get(job_id)
@@ -131,7 +146,8 @@ class _Revokes(_ActsOnJob):
                 f"signal is {show(signal)}; give a name such as SIGKILL"
             ) from None
         self.get_argument("terminate", False, type=bool)  # validate it before we cancel anything
-        # Celery's `revoke` alone would let a running job commit, though Flower answers "Revoked".
+        # Cancel the job as well. With only Celery's `revoke`, a running job could still commit
+        # after Flower had answered "Revoked".
         if state not in (None, JobState.CANCELLED) and not await self.run_blocking(
             "task.revoke", job_id, self.capp.jobs.cancel, job_id
         ):
@@ -151,7 +167,7 @@ class _Aborts(_ActsOnJob):
 class _Resizes(BaseApiHandler):  # type: ignore[misc]
     @web.authenticated
     async def post(self, workername: str) -> None:
-        # Celery would take a process away for a shrink by 0 or less.
+        # Celery removes a process even when asked to shrink by zero or a negative number.
         if self.get_argument("n", 1, type=int) < 1:
             raise TaskQueuesError("n must be 1 or more")
         await super().post(workername)
@@ -181,7 +197,10 @@ _MIXINS: dict[type, type] = {
 
 
 def extended_routes() -> list[URLSpec]:
-    """Return those of Flower's routes that we extend. Added to it, they go before its own."""
+    """Return Flower's routes with our mixins added to their handlers.
+
+    Tornado tries routes from `add_handlers` first, so these override Flower's own.
+    """
     routes = []
     for route in urls.handlers:
         spec = route if isinstance(route, URLSpec) else URLSpec(*route)

@@ -1,4 +1,4 @@
-"""The cells and buttons that stand for jobs on several pages."""
+"""The cells and buttons for jobs that several pages share."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -30,7 +30,10 @@ def units(devices: Mapping[str, list[str]]) -> Pairs | None:
 
 
 def buttons_for(states: Collection[JobState], which: Mapping[str, str]) -> Iterator[Button]:
-    """`which` is the id of one job under "job", or else filters."""
+    """Yield a button for each action that applies to any of these states.
+
+    `which` selects the jobs: either `{"job": id}` for one job, or the search filters.
+    """
     whom, suffix = ("", "") if "job" in which else (" all that match", "-many")
     for verb, applicable in APPLICABLE_STATES.items():
         if any(state in applicable for state in states):

@@ -1,4 +1,4 @@
-"""The filters on jobs, as they are typed in a form and written in an address."""
+"""Converts job filters between their text form, in forms and URLs, and their parsed values."""
 
 import json
 import re
@@ -12,7 +12,8 @@ from taskqueues.model.parsing.durations import parse_when
 from taskqueues.model.tags import check_tags, parse_tags
 from taskqueues.model.text import show
 
-# An empty argument is no filter, so these stand for an empty queue and an empty cause.
+# An empty argument means "no filter". To search for jobs whose queue or cause is empty, links use
+# these placeholders.
 NO_QUEUE, NO_CAUSE = "(none yet)", "(none)"
 
 _BETWEEN_TAGS = re.compile(r"(?<![,\s])[,\s]+(?=[\w./:-]+=)")
@@ -50,7 +51,7 @@ def read_tags(typed: str) -> dict[str, str]:
 
 
 def tag_filter(key: str, value: str) -> str:
-    """Write one tag so that it reads back the same. A value such as `a, b=c` needs JSON."""
+    """Format one tag so that `read_tags` parses it back. A value such as `a, b=c` needs JSON."""
     with suppress(TaskQueuesError):
         if read_tags(f"{key}={value}") == {key: value}:
             return f"{key}={value}"

@@ -1,4 +1,4 @@
-"""The page of one job, or of a workflow's id that has no job."""
+"""The page for one job. It also shows a group, a chord or a step that has no job of its own."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -39,7 +39,7 @@ from taskqueues.store.lifecycle.transitions import RUNNING
 from taskqueues.store.queries.report import Detail
 from taskqueues.store.workflows import steps
 
-# The page is fetched again every few seconds, so by default it has only this many characters.
+# The page reloads every few seconds, so by default it shows only this much of the end of a log.
 _LOG_TAIL_CHARACTERS = 50_000
 
 
@@ -173,6 +173,7 @@ class JobPage(Page):
 
 
 def _waits_for_a_time(job: Detail, why: Explanation) -> bool:
+    """Return True if the job is only waiting for a time to come, so "Run now" would start it."""
     if why.waits_for:
         return why.waits_for.kind == Kind.SLEEP
     return job.state == JobState.PENDING and max(job.due_at, job.resume_at or job.due_at) > job.now
@@ -216,7 +217,8 @@ def _log_sections(page: Page, job: Job) -> Iterator[Section]:
     typed = page.text("attempt")
     attempt = next((each for each in kept if str(each) == typed), kept[-1])
     links = [
-        # The last link names no attempt, so its page moves on to the next one.
+        # The link to the latest attempt has no number in its URL, so that the page follows along
+        # when a newer attempt starts.
         Link(f"Attempt {each}", page.url("job", job.id, attempt=each != kept[-1] and each))
         for each in kept
         if each != attempt

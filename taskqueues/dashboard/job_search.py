@@ -30,7 +30,7 @@ from taskqueues.store.queries import runs, search
 from taskqueues.store.queries.search import FailureGroup, Position
 
 _LONGEST_ERROR = 300
-# Without `after`, a page has to read all the jobs before it.
+# Without the `after` token, reaching page N means reading all the jobs on the pages before it.
 _LAST_PAGE_BY_NUMBER = 2000
 
 
@@ -88,14 +88,19 @@ class JobsPage(_Search):
     def _one_page(
         self, dashboard: Dashboard, which: search.Filter, counts: Counter[JobState]
     ) -> tuple[Sequence[Job], Pager]:
-        """Go on after the previous page's last job, so that no change before it shifts the rest."""
+        """Return one page of jobs.
+
+        The Next link carries the position of this page's last job (keyset pagination). So rows are
+        not skipped or repeated when earlier jobs change state between two clicks.
+        """
         number, token = page_number(self), self.text("after")
         if not token and number > _LAST_PAGE_BY_NUMBER:
             raise TaskQueuesError(f"page is {number:,}; narrow the search, or follow Next")
         offset = (number - 1) * PAGE_SIZE
         after, skip = (Position.parse(token), 0) if token else (None, offset)
-        # A state without any match would be read to its end for nothing. The waiting states are
-        # always read, as jobs move between them all the time.
+        # Search only the states in which the count found matches, since searching any other would
+        # scan all of its jobs for nothing. Always include pending and queued, because jobs may have
+        # moved between the two since the count.
         which = which.among([*counts, JobState.PENDING, JobState.QUEUED] if counts else [])
         most, matches = skip + PAGE_SIZE + 1, counts.total()
         found = search.find(dashboard.db, which, most, after, matches=matches)[skip:]
@@ -123,7 +128,8 @@ class FailuresPage(_Search):
         groups = search.failures(dashboard.db, self.which(dashboard))
         if not groups:
             yield from self.suggestions(dashboard)
-        # Sorted by their latest failures, the groups would change places from moment to moment.
+        # Sort by first failure. Sorted by latest failure, the rows would jump around on each
+        # refresh.
         groups.sort(key=lambda group: group.first_at, reverse=True)
         shown, pager = paged(self, groups)
         examples = search.examples(dashboard.db, shown)

@@ -57,7 +57,7 @@ class LimitsPage(Page):
             every = matching(
                 typed, find_keys(dashboard.db, known, flow_control, key), lambda x: [x.name]
             )
-            # Sorted by how many jobs wait, the keys would not keep still.
+            # Sort by name. Sorted by backlog, the rows would jump around on each refresh.
             every.sort(key=lambda x: (x.key != key, not x.paused_seconds, x.name, x.key))
             keys, pager = paged(self, every, "keys_page")
             columns = ["Key", "Limit", "Allows", "Running", "Waiting", ""]

@@ -1,4 +1,4 @@
-"""What all of our pages share."""
+"""The base class of our pages, and helpers for filtering and paging the lists on them."""
 
 import asyncio
 import math
@@ -34,14 +34,20 @@ PAGE_SIZE = 50
 class Page(BaseHandler):  # type: ignore[misc]
     tab: ClassVar[str]
     refreshes: ClassVar[bool] = True
-    # The database's time when the page was asked for, and when its oldest figures were read.
+    # Both by the database's clock: when the page was requested, and when its oldest figures were
+    # read.
     now: datetime | None = None
     as_of: datetime | None = None
-    # What came of the action that has led here, until the page has shown it.
+    # The result of the action that redirected to this page. `take_refusal` clears it once a form
+    # shows it.
     outcome: ActionResult | None = None
 
     def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
-        """This runs in a thread. What it yields before an error is shown above that error."""
+        """Yield the page's content. Subclasses override this, and it runs in a worker thread.
+
+        If it raises `TaskQueuesError`, the sections yielded so far are shown, followed by the
+        error.
+        """
         yield from ()
 
     def set_default_headers(self) -> None:
@@ -58,7 +64,11 @@ class Page(BaseHandler):  # type: ignore[misc]
 
     @cached_property
     def intent(self) -> str:
-        """It goes with each form of this one rendering, so that a form sent twice acts once."""
+        """A random token that every form in this rendering of the page carries.
+
+        `ActionPage` uses it to recognise a form that is submitted twice, and to find the jobs that
+        a confirmation page counted.
+        """
         return secrets.token_hex(12)
 
     @web.authenticated
@@ -91,17 +101,20 @@ class Page(BaseHandler):  # type: ignore[misc]
             ) from None
 
     def _draw(self, sections: Sequence[Section]) -> None:
-        # A refresh, perhaps in another tab, must leave the outcome for the page that it is for.
+        # A background refresh, perhaps from another tab, must not consume the cookie. The action's
+        # result is meant for the page that the action redirects to.
         if (key := self.get_cookie(OUTCOME_COOKIE)) and "X-Refresh" not in self.request.headers:
             self.clear_cookie(OUTCOME_COOKIE)
             future = self.dashboard.outcomes.get(key)
             self.outcome = future.result() if future and future.done() else None
-        # The sections come first, since one of their forms may take the outcome for its own.
+        # Render the sections first. If an action was refused, its form shows the error next to its
+        # fields, and the outer page must then not show it again.
         values = {"sections": sections, "display": display, "cells": cells}
         body = self.render_string("taskqueues-sections.html", **values)
         self.render("taskqueues-page.html", body=body, display=display)
 
     def take_refusal(self, button: Button) -> ActionResult | None:
+        """If this button's action was just refused, return the result for its form to show."""
         if not self.outcome or self.outcome.refused_form != button.key:
             return None
         refusal, self.outcome = self.outcome, None
@@ -124,12 +137,12 @@ class Page(BaseHandler):  # type: ignore[misc]
 
     @property
     def back_url(self) -> str:
-        """Where an action that starts here leads afterwards."""
+        """The URL to return to after an action that was started on this page."""
         uri: str = self.request.uri
         return uri
 
     def link(self, **changes: object) -> str:
-        """Return this page's query with some changes."""
+        """Return a link to this page with some query arguments changed, or removed if empty."""
         query = {name: list(filter(None, self.texts(name))) for name in self.request.arguments}
         return "?" + urlencode({k: v for k, v in (query | changes).items() if v}, doseq=True)
 
@@ -142,7 +155,11 @@ def page_number(page: Page, argument: str = "page") -> int:
 
 
 def pager_of(page: Page, total: int, argument: str = "page") -> Pager:
-    """A page past the end shows the last one, as when its rows have just been dealt with."""
+    """Return the pager for a list whose page number is in the query argument `argument`.
+
+    A page number past the end gives the last page. That happens when the operator has just dealt
+    with the last rows of the list.
+    """
     last = max(math.ceil(total / PAGE_SIZE), 1)
     number = min(page_number(page, argument), last)
     links = [
@@ -159,7 +176,7 @@ def paged(page: Page, items: Sequence[T], argument: str = "page") -> tuple[Seque
 
 
 def matching(typed: str, items: Iterable[T], words_of: Callable[[T], Iterable[object]]) -> list[T]:
-    """Keep the items that have each of the typed words somewhere, in any case."""
+    """Return the items that contain every typed word, ignoring case."""
     wanted = typed.casefold().split()
 
     def matches(item: T) -> bool:

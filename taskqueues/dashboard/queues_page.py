@@ -1,4 +1,4 @@
-"""The page of queues, under the totals of the whole system."""
+"""The page that shows the totals for the whole system, and lists the queues."""
 
 from collections.abc import Iterator
 
@@ -24,7 +24,8 @@ from taskqueues.matching.report import BOT_COUNT_LIMIT
 from taskqueues.model.display import duration, pairs_of
 from taskqueues.ops.snapshot import Queue, ServedQueue, Snapshot, with_workers
 
-# Queues are listed in this order and then by name. Sorted by backlog, they would not keep still.
+# Queues are sorted by state in this order, and then by name. Sorted by backlog, the rows would jump
+# around on each refresh.
 _STATES = ("unserved", "held", "busy", "idle")
 _COLUMNS = ("Needs", "State", "Served by", "Waiting", "Running", "Delayed", "Oldest", "Backlog")
 

@@ -38,7 +38,7 @@ _WHILE_UNFINISHED = {
     "allow": "",
 }
 _MOST_NOTICES = 5
-# As in the alerts CronLate and CursorBehind.
+# The same thresholds as the Prometheus alerts CronLate and CursorBehind.
 _LATE_SECONDS, _BEHIND_SECONDS = 300, 6 * 3600
 _LONGEST_ERROR = 300
 

@@ -1,4 +1,4 @@
-"""Starting Flower as its own command does, with our pages and metrics added."""
+"""Starts Flower the way its own command does, with our pages and metrics added."""
 
 import signal
 from collections.abc import Sequence
@@ -94,7 +94,8 @@ def serve(app: App, commands: Commands, argv: Sequence[str]) -> None:
 
 def _read_options(argv: Sequence[str]) -> None:
     for argument in argv:
-        # Flower passes over what it does not know, and a mistyped login would then be no login.
+        # Flower ignores unknown options, so a typo in `--basic_auth` would silently leave it with
+        # no login.
         if not argument.startswith("-") or not command.is_flower_option(argument):
             name = show(argument.partition("=")[0]) if argument.startswith("-") else "a bare word"
             raise TaskQueuesError(
@@ -126,7 +127,7 @@ def _address(port: int | None, path: str) -> str:
 
 
 class _Templates(Loader):
-    """Flower's own templates with our tabs in its navigation, and ours beside them."""
+    """Loads both Flower's templates and ours, and adds our tabs to Flower's navigation bar."""
 
     def _create_template(self, name: str) -> Template:
         ours = name.startswith(_OUR_PREFIX)

@@ -1,4 +1,4 @@
-"""What the pages of one Flower process share."""
+"""The state that one Flower process keeps between requests, shared by all of our pages."""
 
 import threading
 import time
@@ -26,7 +26,10 @@ _MAX_PENDING_BYTES = 100_000_000
 
 
 class BoundedCache(Generic[T]):
-    """Values by key. When they weigh too much, the oldest are forgotten; the newest never is."""
+    """A thread-safe cache that evicts its oldest entries when their total weight is too high.
+
+    The newest entry is always kept, even if it alone is over the limit.
+    """
 
     def __init__(self, max_weight: int) -> None:
         self._free_weight = max_weight
@@ -34,7 +37,7 @@ class BoundedCache(Generic[T]):
         self._lock = threading.Lock()
 
     def put(self, key: str, value: T, weight: int = 1) -> None:
-        """`key` must be new."""
+        """Add an entry. `key` must not be in the cache already."""
         with self._lock:
             self._free_weight -= weight
             while self._free_weight < 0 and self._entries:
@@ -53,16 +56,16 @@ class BoundedCache(Generic[T]):
 
 
 class ActionResult(NamedTuple):
-    """What came of an action, for the page to which it leads back."""
+    """The result of an action, kept so that the page it redirects to can show it."""
 
     message: str
-    # If it was refused: the key of its form, and what had been typed there.
+    # If the action was refused: the key of its form, and the values to fill in again.
     refused_form: str | None = None
     typed: Mapping[str, str] = MappingProxyType({})
 
 
 class PendingBulkAction(NamedTuple):
-    """An action on many jobs that awaits its confirmation, with the jobs that were counted."""
+    """A bulk action that is waiting for confirmation, with the jobs that the operator was shown."""
 
     action: str
     bulk: Bulk
@@ -70,12 +73,15 @@ class PendingBulkAction(NamedTuple):
 
 
 class Dashboard:
+    """The app, the reports, the thread pools and the caches that pages use."""
+
     def __init__(self, app: App, commands: Commands, sampler: Sampler) -> None:
         self.app, self.commands, self.sampler = app, commands, sampler
         self.db, self.settings = app._parts.db, app._parts.settings
         self.fleet = FleetReport(self.db, self.settings)
         self.explainer = Explainer(self.db, self.settings, commands, self.broker_trouble)
-        # Flower's own threads can all be waiting for a frozen Redis, and an action can take long.
+        # Pages get their own threads, because Flower's can all be blocked on a frozen Redis.
+        # Actions get another pool, because slow bulk actions must not block pages.
         self.page_threads = ThreadPoolExecutor(_THREADS, "taskqueues-page")
         self.action_threads = ThreadPoolExecutor(_THREADS, "taskqueues-action")
         self.outcomes = BoundedCache[Future[ActionResult]](_MOST_OUTCOMES)
@@ -86,6 +92,7 @@ class Dashboard:
         self._next_broker_check = 0.0
 
     def broker_trouble(self) -> str | None:
+        """Return why Redis cannot take messages, or None if it can. This is cached briefly."""
         if time.monotonic() >= self._next_broker_check:
             # While this thread checks, the other threads use the previous result.
             self._next_broker_check = float("inf")

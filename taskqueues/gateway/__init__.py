@@ -1,13 +1,21 @@
-"""The gateway: a worker whose task functions run elsewhere, and a producer for others.
+"""The gateway: an HTTP server for remote workers and producers that hold only a token.
 
-A client is trusted with nothing but plain data. The gateway builds the jobs that it sends, chooses
-the jobs that it gets, and does all that follows from an outcome. What the gateway keeps in memory
-can be lost at any moment.
+Clients are not trusted, and send only plain data. The gateway itself builds the jobs that a client
+submits, chooses the jobs that a remote worker gets, and commits each outcome with everything that
+follows from it. It keeps nothing in memory that cannot be lost, so any gateway can serve any
+request.
+
+Start with `api.py`. Each request passes `guard.py`, is validated by `bodies.py`, and reaches one of
+two sets of routes:
+
+- `producer_routes.py` submits jobs (built by `signatures.py`) and reports on them.
+- `worker_routes.py` claims jobs (`remote_bot.py`, `waiting.py`), stores what a running job reports
+  (`attempts.py`), and ends it (`outcomes.py`).
 """
 
 from importlib.util import find_spec
 
 
 def is_installed() -> bool:
-    """Say whether the packages of the extra `gateway` are there."""
+    """Return True if the packages of the `gateway` extra are installed."""
     return bool(find_spec("fastapi") and find_spec("uvicorn"))

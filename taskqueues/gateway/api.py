@@ -74,7 +74,10 @@ class Gateway:
             loop.start()
 
     def end_long_polls(self) -> None:
-        """End every wait, so that the server can shut down. Clients then ask another gateway."""
+        """Answer every waiting request now, so that the server can shut down.
+
+        The clients then repeat their requests, and reach another gateway.
+        """
         self._dispatcher.dismiss()
         self._end_watcher.end_all()
 
@@ -84,7 +87,9 @@ class Gateway:
         presence.leave(self._context.db, presence.GATEWAY)
 
     def _report(self) -> float:
-        # Relays must miss a gateway before the leases lapse that were renewed through it.
+        # While no gateway is alive, remote workers cannot renew their leases, so relays hold off
+        # reclaiming their jobs. For that to work, relays must notice that a gateway has gone before
+        # those leases expire. So we report several times per lease.
         settings = self._context.settings
         every = min(settings.presence_seconds, settings.lease_seconds / 6)
         presence.report(self._context.db, presence.GATEWAY, every)
@@ -93,7 +98,7 @@ class Gateway:
 
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """Add the token, which the guard checks before FastAPI sees a request."""
+        """Add bearer authentication to the schema. FastAPI does not know that `Guard` checks it."""
         document = super().openapi()
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         return document | {"security": [{"token": []}]}

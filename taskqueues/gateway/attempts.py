@@ -1,4 +1,8 @@
-"""A remote attempt: what its worker is told of it, and finding it again."""
+"""A remote worker's running attempt.
+
+This module describes a claimed job to the worker, finds the attempt again on later requests, and
+stores what the worker reports: its log, progress, checkpoint and function steps.
+"""
 
 import json
 from typing import NamedTuple
@@ -43,14 +47,14 @@ class RemoteAttempt(NamedTuple):
         )
 
     def claim(self, context: Context) -> Claim:
-        """Raise `AttemptGone` unless it is still running."""
+        """Return the attempt's claim, or raise `AttemptGone` if it is no longer running."""
         if (claim := held(context.db, self.job_id, self.token)) is None:
             raise AttemptGone(GONE)
         return claim
 
 
 def find(context: Context, grant: Grant, name: str) -> RemoteAttempt:
-    """Return an attempt, running or not, that one of this token's bots has made."""
+    """Return the named attempt, running or not. Raise `AttemptGone` if it is not this token's."""
     ids = read_attempt_name(name)
     record = ids and remote.attempt(context.db, *ids)
     if not (ids and record and grant.owns(record.worker)):
@@ -59,7 +63,11 @@ def find(context: Context, grant: Grant, name: str) -> RemoteAttempt:
 
 
 def describe(context: Context, claimed: ClaimedJob) -> Decoded:
-    """The worker learns nothing of what comes after the job, except whether it needs a result."""
+    """Return the JSON that tells a worker about a job that it has claimed.
+
+    Later steps and callbacks are not revealed. `has_next_step` only tells the worker whether
+    something will use the result.
+    """
     claim = claimed.claim
     args, kwargs, after = json.loads(claim.body)
     headers, _ = message_of(Payload(claim.id, claimed.task, claim.envelope, claim.body))
@@ -86,6 +94,7 @@ def describe(context: Context, claimed: ClaimedJob) -> Decoded:
 
 
 def renew(context: Context, attempt: RemoteAttempt, body: Renewal) -> Decoded:
+    """Renew the lease, store whatever the worker sent, and tell it whether the job should stop."""
     servers, (job_id, token, record) = context.servers, attempt
     lease = servers.renew([attempt.delivery], stopping=body.draining).get((token, job_id))
     if lease is None:
@@ -107,7 +116,10 @@ def renew(context: Context, attempt: RemoteAttempt, body: Renewal) -> Decoded:
 
 
 def do_part(context: Context, grant: Grant, attempt: RemoteAttempt, part: PartBody) -> Saved:
-    """Save a step's value, or begin a wait and end it if it is over."""
+    """Save a step's value, or start a call, a sleep or a wait for an event.
+
+    If the wait is already over, the returned record has its `ended_at` set.
+    """
     claim, name = attempt.claim(context), check_name(part.name, "name")
     if remote.count_saved(context.db, claim.id) > MOST_PARTS + 1:
         raise TaskQueuesError(f"a job may have {MOST_PARTS:,} parts")

@@ -1,4 +1,7 @@
-"""What clients may send. A field that is not listed here is refused."""
+"""The request bodies that clients may send, and the limits on their size.
+
+Unknown fields are refused. `docs/gateway.md` states the limits.
+"""
 
 from typing import Annotated, Any, Literal
 

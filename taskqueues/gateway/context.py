@@ -1,4 +1,4 @@
-"""What the routes share."""
+"""What all routes share: the app, a thread pool for blocking calls, and JSON responses."""
 
 import asyncio
 import json
@@ -14,7 +14,8 @@ from taskqueues.servers.interface import direct_servers_of
 
 T = TypeVar("T")
 
-# Each holds at most one connection to PostgreSQL at a time, however many requests wait.
+# Each thread uses one PostgreSQL connection at a time, so this also limits how many connections
+# requests use, however many of them are open.
 _THREADS = 6
 
 
@@ -26,12 +27,12 @@ class Context:
         self._threads = ThreadPoolExecutor(_THREADS, "gateway", initializer=app.set_current)
 
     async def run(self, work: Callable[..., T], *args: object) -> T:
-        """Call a function that blocks."""
+        """Run a blocking function in the thread pool."""
         return await asyncio.get_running_loop().run_in_executor(self._threads, work, *args)
 
 
 def json_response(content: object, status: int = 200) -> Response:
-    """The JSON is ASCII, since a string may hold half of a surrogate pair."""
+    """Return JSON with non-ASCII escaped, since UTF-8 cannot encode a lone surrogate."""
     return Response(json.dumps(content, default=_iso), status, media_type="application/json")
 
 

@@ -1,4 +1,4 @@
-"""What every request passes before a route sees it: its token, and the limits."""
+"""Middleware that authenticates each request and enforces size limits before any route runs."""
 
 import asyncio
 import time
@@ -20,7 +20,7 @@ UNKNOWN_TOKEN = (
     "the token is missing, unknown, revoked or expired; send Authorization: Bearer TOKEN"
 )
 
-# A token that has been revoked goes on working for up to this long.
+# How long a token's lookup is cached. A revoked token keeps working for up to this long.
 _CACHE_SECONDS = 2
 
 
@@ -43,7 +43,8 @@ class TokenCache:
         digest, now = tokens.digest_of(token.strip()), time.monotonic()
         if (known := self._found.get(digest)) and now < known[1]:
             return known[0]
-        # A fleet shares a token. Its requests share one query, or they would fill the threads.
+        # Many workers share one token. Their concurrent requests share one query, or the lookups
+        # alone would fill the thread pool.
         if digest not in self._asking:
             self._asking[digest] = asyncio.create_task(self._ask(digest, now))
         if (grant := await asyncio.shield(self._asking[digest])) is None:
@@ -61,7 +62,7 @@ class TokenCache:
 
 
 class Guard:
-    """ASGI middleware. It reads no body before it knows the token."""
+    """ASGI middleware. It checks the token before it reads any of the request's body."""
 
     def __init__(self, app: ASGIApp, token_cache: TokenCache, most_open: int) -> None:
         self._app = app
@@ -95,7 +96,8 @@ class Guard:
             async def replay() -> Message:
                 return unread.pop() if unread else await receive()
 
-            # Every body is JSON, whatever a tool such as curl calls it.
+            # Treat every body as JSON, whatever its Content-Type. `curl -d`, for one, labels it as
+            # a form.
             others = [each for each in scope["headers"] if each[0] != b"content-type"]
             scope["headers"] = [*others, (b"content-type", b"application/json")]
             await self._app(scope, replay, send)

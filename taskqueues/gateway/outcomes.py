@@ -1,6 +1,9 @@
-"""Ending a remote attempt, as a local attempt whose task has given that outcome.
+"""Ends a remote attempt.
 
-The task's own hooks and signals are not called here. They belong to whoever ran the function.
+We run an ordinary local attempt on the claim that the worker already holds, with the task function
+replaced by the reported outcome. So chains, chords and callbacks work as they do on a local worker.
+The task's hooks and Celery's signals are not called here: that is up to the worker that ran the
+function.
 """
 
 import json
@@ -32,12 +35,17 @@ from taskqueues.worker.pool.attempt import attempt as make_attempt
 from taskqueues.worker.pool.in_turn import in_turn
 from taskqueues.worker.pool.outcome import ending_of, failed_outside_body, ignored
 
-# Celery makes up a class for an error whose module is not loaded, and this one never is.
+# A module that never exists. When Celery reads a stored error whose module is not loaded, it
+# creates a stand-in class instead of looking for the real one.
 _NO_MODULE = "taskqueues.remote_errors"
 
 
 def end(context: Context, grant: Grant, attempt: RemoteAttempt, body: EndBody) -> None:
-    """Commit the outcome, or find that it has been. Else raise `AttemptGone`."""
+    """Commit the attempt's outcome.
+
+    If the attempt has already ended with a matching outcome, do nothing, so that a worker can
+    safely repeat the request. If it has ended in any other way, raise `AttemptGone`.
+    """
     expected = _outcomes_of(body)
     if body.args is not None or body.kwargs is not None:
         check_may_send(grant, attempt.record.task)
@@ -55,7 +63,7 @@ def end(context: Context, grant: Grant, attempt: RemoteAttempt, body: EndBody) -
 
 
 def _outcomes_of(body: EndBody) -> set[str]:
-    """Check that it says one thing, and return the outcomes to which that can lead."""
+    """Check that the body reports exactly one ending, and return the outcomes it can lead to."""
     has_failed = body.error is not None or body.retry_in is not None
     given = ["result" in body.model_fields_set, has_failed, body.outcome is not None]
     if given.count(True) != 1:
@@ -103,9 +111,10 @@ def _ending_of(
 
 @cache
 def success_tracer(app: Celery) -> Tracer:
-    """Return Celery's tracer for a task that returns its argument.
+    """Return Celery's tracer for a stand-in task that just returns its argument.
 
-    It sends the callbacks and the chain's next step, and stores the result, as on a worker.
+    Calling it with a remote job's result makes Celery store that result and send the callbacks and
+    the chain's next step, exactly as on a worker.
     """
     stand_in: type[Task] = type(
         "Remote", (Task,), {"name": "remote", "run": staticmethod(lambda value: value)}
@@ -149,7 +158,13 @@ def _retry(context: Context, attempt: RemoteAttempt, claim: Claim, body: EndBody
 
 
 def _exception(app: Celery, given: str | Error) -> tuple[BaseException, str]:
-    """Return an exception that does no harm where `get()` raises it, and the text of the error."""
+    """Turn a worker's error report into an exception and the error's text.
+
+    `get()` will raise this exception in another process, and the worker is not trusted. So we use
+    the class that it names only if that is an ordinary, already loaded exception. Classes that
+    affect control flow, such as `SystemExit`, Celery's `Retry` or `DatabaseUnavailable`, are
+    replaced by a harmless stand-in.
+    """
     if isinstance(given, str):
         given = Error(type="RemoteError", module=_NO_MODULE, args=[given], traceback=given)
     kind = getattr(sys.modules.get(given.module), "__dict__", {}).get(given.type)
@@ -163,7 +178,8 @@ def _exception(app: Celery, given: str | Error) -> tuple[BaseException, str]:
         record = {"exc_type": given.type, "exc_module": given.module, "exc_message": args}
         error = app.backend.exception_to_python(record)
     else:
-        # Celery puts a class that it makes up into its own module, where it can meet a real one.
+        # Celery registers its stand-in classes in `celery.exceptions`, so the name must not clash
+        # with a real class there, such as `Retry`.
         is_free = given.type.isidentifier() and not hasattr(exceptions, given.type)
         made_up = type(
             given.type if is_free else "RemoteError", (Exception,), {"__module__": _NO_MODULE}

@@ -1,4 +1,4 @@
-"""The routes for a token that has `--submit`."""
+"""The routes for producers, whose tokens were created with `--submit`."""
 
 import asyncio
 import json
@@ -30,11 +30,13 @@ from taskqueues.store.workflows import steps
 from taskqueues.store.workflows.queries import relatives
 
 _MIN_PAUSE_SECONDS = 0.02
-# It rests at least this many times as long as its last look took.
+# After each query, `EndWatcher` rests this many times as long as it took, up to a second.
 _REST_FACTOR = 9
 
 
 class EndWatcher:
+    """Lets requests wait for jobs to end. It polls PostgreSQL with one query for all of them."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._waiting: dict[asyncio.Event, Collection[str]] = {}
@@ -81,7 +83,7 @@ def routes(context: Context, token_cache: TokenCache, end_watcher: EndWatcher) -
     router, app, db = APIRouter(prefix="/v1", tags=["producers"]), context.app, context.db
 
     def check_visible(grant: Grant, job_id: str, *, with_workflow: bool = False) -> None:
-        """Another's job is answered like one that does not exist."""
+        """Report a job outside the token's scope as not found, to hide that it exists."""
         if not remote.visible(db, [check_name(job_id, "the job id")], grant.scope):
             raise not_found(job_id)
         if with_workflow and remote.any_foreign(db, relatives(db, [job_id]), grant.scope):
@@ -191,7 +193,8 @@ def _view(context: Context, job_id: str) -> Decoded:
             view["state"] = "group"
         if result.status in ("FAILURE", "REVOKED"):
             view["error"] = f"{value['exc_type']}: {', '.join(map(str, value['exc_message']))}"
-    # The result was read later, and must not run ahead of the state.
+    # We read the result after the state, so the job may have succeeded in between. Do not return a
+    # result together with a state that says it is still running.
     has_result = result.status == "SUCCESS" and view["state"] == JobState.SUCCEEDED
     return view | {
         "result": value if has_result else None,

@@ -1,4 +1,4 @@
-"""Doing for a remote bot what a local worker does for itself: polling, fetching and claiming."""
+"""Polls, fetches and claims on behalf of a remote bot, as a local worker does for itself."""
 
 import json
 import threading
@@ -35,11 +35,12 @@ from taskqueues.store.tokens import digest_of
 from taskqueues.worker.bot.resources import FreeResources, Holding
 from taskqueues.worker.fetching import Fetching
 
-# A poll that is older than this is repeated before a claim.
+# Before claiming a message's job, poll again if the last poll is older than this.
 _FRESH_SECONDS = 1
-# A claim looks at this many messages more than it asks for, since some may be dead.
+# A request pops up to this many more messages than the jobs it wants, because some messages may be
+# stale: their jobs were cancelled or rescheduled.
 _SPARE_MESSAGES = 20
-# A bot is idle if no message has come for it in this long.
+# A bot counts as idle once it has received no message for this long.
 _IDLE_SECONDS = 60
 
 
@@ -51,6 +52,12 @@ class ClaimedJob(NamedTuple):
 
 @dataclass
 class _RemoteFailures:
+    """Tells `FreeResources` which of a remote bot's parts are out of service.
+
+    A local worker also counts its failures between polls. The gateway does not, so `failures` stays
+    empty.
+    """
+
     out_of_service: OutOfService = field(default_factory=dict)
     failures: Counter[BotPart] = field(default_factory=Counter)
 
@@ -63,7 +70,12 @@ def id_of(grant: Grant, own: str) -> str:
 
 
 class RemoteBot:
-    """All that it knows is read anew at each claim, except whose turn it is among its queues."""
+    """The gateway's view of one remote bot.
+
+    Everything is read again from PostgreSQL on each claim request, so the next request can go to
+    another gateway. The only state that matters between requests is the round-robin position among
+    the bot's queues, which is harmless to lose.
+    """
 
     def __init__(
         self, context: Context, dispatcher: MessageDispatcher, grant: Grant, body: Claims
@@ -75,7 +87,9 @@ class RemoteBot:
         self._bot = Bot.of(_dimensions_of(grant, body), inventory.totals, only_for)
         self.id = self._bot.id
         self._tasks = frozenset(check_name(task, "a task") for task in body.tasks)
-        # Every gateway must see the same owner, and a new one if what it reports changes.
+        # `Owner` identifies the process behind a bot. Derive it only from the token and the
+        # request, so that all gateways agree on it, and so that it changes when the bot's tasks,
+        # units or version do.
         tasks = sorted(self._tasks)
         digest = digest_of(json.dumps([tasks, inventory.units, body.version]))
         process = f"token {grant.name} ({digest[:8]})"
@@ -93,7 +107,7 @@ class RemoteBot:
 
     @property
     def may_gain_capacity(self) -> bool:
-        """Say whether it may soon be able to take what it cannot take now."""
+        """True if the bot holds resources or has parts out of service, which may soon be freed."""
         return bool(self._holdings or self._failures.out_of_service)
 
     @property
@@ -106,7 +120,10 @@ class RemoteBot:
     def claim_available(
         self, count: int, detours: Sequence[str]
     ) -> tuple[list[ClaimedJob], Mapping[str, Lane]]:
-        """Claim what waits. Return that, and the lists on which to wait if it is nothing."""
+        """Claim up to `count` jobs that are in Redis now, without waiting.
+
+        Return the jobs, and the lanes to wait on if there were none.
+        """
         with self._lock:
             self._detours = detours
             self._poll()
@@ -126,7 +143,7 @@ class RemoteBot:
             return claimed, lanes
 
     def claim_message(self, message: Popped, lane: Lane) -> list[ClaimedJob]:
-        """Claim the job of a message that the hub has handed over."""
+        """Claim the job of a message that the dispatcher popped while the bot was waiting."""
         with self._lock:
             if time.monotonic() - self._polled_at > _FRESH_SECONDS:
                 self._poll()
@@ -146,6 +163,7 @@ class RemoteBot:
         self._holdings = [self._resources.holding_of(run.queue, run.devices or {}) for run in held]
 
     def _plan(self) -> dict[str, Lane]:
+        """Return the lanes that the bot can take a job from now, by Redis key, in fetch order."""
         names = sorted(self._matched) + [
             name
             for name in self._detours
@@ -197,7 +215,8 @@ class RemoteBot:
             return [ClaimedJob(task, each, {}) for each in context.servers.claim(delivery)]
 
         def with_resources(transaction: Transaction) -> list[ClaimedJob] | None:
-            # Another claim of this bot, at any gateway, must not be given the same units.
+            # Lock the bot's row. Otherwise a concurrent request from the same bot, perhaps at
+            # another gateway, could be given the same units.
             bots.lock(transaction, self.id)
             self._read_holdings(transaction)
             if (holding := self._resources.take(queue, lane.queue)) is None:
@@ -213,7 +232,7 @@ class RemoteBot:
 
 
 def _dimensions_of(grant: Grant, body: Claims) -> dict[str, list[str]]:
-    """A bot that names no pool is in all of its token's."""
+    """Return the bot's dimensions. If it names no pool, it is in all of its token's pools."""
     given = {key.strip(): value for key, value in body.dimensions.items()}
     if "id" in given:
         raise TaskQueuesError("a bot's id is not among its dimensions; give it as bot")

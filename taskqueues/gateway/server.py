@@ -1,4 +1,4 @@
-"""Serving the gateway."""
+"""Runs the gateway under uvicorn."""
 
 import asyncio
 import ipaddress
@@ -15,7 +15,8 @@ from taskqueues.model.text import first_line, show
 
 logger = logging.getLogger(__name__)
 
-# Longer than a load balancer keeps an idle connection, or it would reuse one that is being closed.
+# This must be longer than a load balancer's idle timeout. Otherwise the balancer could send a
+# request on a connection that we are just closing.
 _KEEP_ALIVE_SECONDS = 75
 _SHUTDOWN_SECONDS = 10
 _BACKLOG = 4096
@@ -69,7 +70,7 @@ def serve(
 
 
 def _listen(address: str, port: int, *, is_private: bool) -> socket.socket:
-    """`is_private` says that TLS keeps the tokens from being read on their way."""
+    """Bind the socket. A non-loopback address needs `is_private`, meaning that TLS is in use."""
     try:
         family, kind, protocol, _, where = socket.getaddrinfo(
             address, port, type=socket.SOCK_STREAM
@@ -90,7 +91,7 @@ def _listen(address: str, port: int, *, is_private: bool) -> socket.socket:
 
 
 def _allow_many_connections() -> None:
-    """Each waiting bot has a socket, and the usual limit on open files is 1,024."""
+    """Raise the open-file limit, which is usually 1,024. Each waiting bot holds a socket."""
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -1,4 +1,4 @@
-"""Building Celery's signatures from a client's call, as far as its token allows."""
+"""Builds Celery signatures from a client's JSON, and checks them against the client's token."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -30,12 +30,12 @@ def check_may_send(grant: Grant, task: str) -> None:
 
 
 def as_python(value: object) -> object:
-    """Read the marks with which kombu writes a date, a UUID and the like."""
+    """Decode kombu's JSON markers for dates, UUIDs and similar types into Python objects."""
     return from_json(to_json(value, "the value"))
 
 
 def submit(context: Context, grant: Grant, scope: dict[str, str], call: CallBody) -> Decoded:
-    """Enqueue a call. `results` is the tree of its ids, as Celery writes it."""
+    """Enqueue a job or a canvas. In the response, `results` is Celery's `as_tuple()` of its ids."""
     with collecting(collector := Collector(context.db.url, transactional=True)):
         result = send_signature(Builder(context.app, grant, scope).build(call, {}), {})
     result.id = context.servers.enqueue(collector.writes).get(result.id, result.id)
@@ -44,6 +44,8 @@ def submit(context: Context, grant: Grant, scope: dict[str, str], call: CallBody
 
 
 class Builder:
+    """Builds the signature for one request. `scope` is the tags that all its jobs must have."""
+
     def __init__(self, app: Celery, grant: Grant, scope: dict[str, str]) -> None:
         self._app = app
         self._grant = grant
@@ -55,7 +57,10 @@ class Builder:
         return self._build(call, outer_tags)
 
     def _build(self, call: CallBody, outer_tags: Mapping[str, object]) -> Signature:
-        """Every task gets its tags by itself, so that none can inherit any others."""
+        """Build a task or a canvas, with its callbacks.
+
+        We set the tags on every task explicitly, so that no task inherits tags from elsewhere.
+        """
         kinds = [kind for kind in _KINDS if getattr(call, kind) is not None]
         if len(kinds) != 1 or (call.body is None) != (call.chord is None):
             raise TaskQueuesError("give one of task, chain, group, and chord with its body")
@@ -69,7 +74,12 @@ class Builder:
         return made
 
     def _as_a_job(self, errback: Signature) -> Signature:
-        """Celery would call a lone errback in place, wherever the job fails. It sends a group."""
+        """Wrap a single errback in a group, so that it runs as a job of its own.
+
+        Celery would call a single errback directly, in whichever process fails the job. It sends a
+        group as messages instead. The errback then gets the failed job's id as its first argument,
+        so check now that it accepts that.
+        """
         if (task := self._app.tasks.get(errback.task)) and not errback.subtask_type:
             args = errback.args if errback.immutable else ("the id", *errback.args)
             with celerys_refusals(errback.task):
@@ -101,7 +111,8 @@ class Builder:
         options: Decoded = call.model_dump(exclude=_NOT_OPTIONS, exclude_none=True)
         if "slices" in options:
             options["slices"] = [Slice(**each) for each in options["slices"]]
-        # Nobody else's key can be met, and so no job of theirs be found, merged with or replaced.
+        # Prefix keys with the token's scope. Otherwise a client could guess another tenant's key,
+        # and so find, merge with or replace that tenant's job.
         for name in ("key", "idempotency_key"):
             if options.get(name, "") != "":
                 options[name] = json.dumps([self._scope, str(options[name])], sort_keys=True)
@@ -136,7 +147,8 @@ def _size_of(call: CallBody) -> _Size:
     steps = [members, *map(_size_of, filter(None, [call.body, *(call.chain or ())]))]
     callbacks = _total(map(_size_of, [*call.link, *call.link_error]))
     own = _Size(bool(call.task), len(ascii(call.model_dump(exclude=_NESTED))))
-    # Every step can get the callbacks. A single task only hands the later steps on.
+    # Any task may get a copy of the callbacks. A step of N tasks needs N - 1 extra copies of the
+    # later steps, so a single task needs none.
     copied, later = _total(steps).tasks * callbacks.bytes, 0
     for step in reversed(steps):
         copied += max(step.tasks - 1, 0) * later

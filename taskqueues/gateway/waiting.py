@@ -1,7 +1,7 @@
-"""Waiting for messages on behalf of all the bots whose claims are open.
+"""Long polling: waits in Redis on behalf of all the remote bots that are waiting for a job.
 
-One thread waits in Redis on all of their lists, and hands each message to the bot that has waited
-longest for that list. So a waiting bot costs no connection and no thread.
+One thread blocks on all of their Redis lists, and hands each message to the bot that has waited
+longest for that list. So a waiting bot needs no Redis connection and no thread of its own.
 """
 
 import asyncio
@@ -30,23 +30,25 @@ _BROKER_TIMEOUT = 3
 
 
 _LISTEN_SECONDS = 0.2
-# Each bot that is woken polls, so wake only a few in each round.
+# Each bot that we wake queries PostgreSQL, so wake only this many per list in each round.
 _WOKEN_AT_A_TIME = 16
 
 
 @dataclass(eq=False)
 class WaitingClaim:
+    """One open claim request that found no job, and is waiting for a message."""
+
     bot_id: str
-    # What it would take, by the key of the list.
+    # The lanes that the bot can take jobs from now, by the Redis key of each lane's list.
     lanes: Mapping[str, Lane]
-    # Whether a queue or a detour is among those that it has considered.
+    # Returns True if the bot already took this queue or detour into account when it chose `lanes`.
     knows: Callable[[str], bool]
-    # Whether the end of one of its jobs may let it take more than `lanes`.
+    # True if the bot may be able to take from more lanes once one of its jobs ends.
     may_gain_capacity: bool
     woken: asyncio.Event = field(default_factory=asyncio.Event)
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     message: Popped | None = None
-    # Its claim is to be answered now, with nothing.
+    # If set, the request returns at once with no jobs.
     is_dismissed: bool = False
 
     def wake(self) -> None:
@@ -54,13 +56,15 @@ class WaitingClaim:
 
 
 class MessageDispatcher:
+    """Pops messages from Redis and hands each one to a `WaitingClaim`."""
+
     def __init__(self, app: Celery) -> None:
-        # For calls that return at once. The wait has a connection of its own.
+        # `broker` is for commands that return at once. The blocking pop has its own connection.
         self.broker = Broker(app, _BROKER_TIMEOUT)
         self._waiting_broker = Broker(app, _BROKER_TIMEOUT)
         self._wake_name = f"taskqueues-wake.{secrets.token_hex(8)}"
         self._lock = threading.Lock()
-        # Dictionaries serve as sets that keep their order.
+        # The inner dictionaries are ordered sets, with the longest-waiting claim first.
         self._by_key: dict[str, dict[WaitingClaim, None]] = {}
         self._by_bot: dict[str, dict[WaitingClaim, None]] = {}
         self._listening: set[str] = set()
@@ -70,12 +74,19 @@ class MessageDispatcher:
 
     @cached_property
     def names(self) -> RedisLink:
-        """Only for the names of lists, which need no turn at the connection."""
+        """A link to use only for computing list keys and priority steps.
+
+        Those send nothing to Redis, so they are safe without holding the connection.
+        """
         with self.broker.link() as link:
             return link
 
     def join(self, waiter: WaitingClaim) -> bool:
-        """Return whether `listen_anew` must be called."""
+        """Register a waiting claim.
+
+        Return True if the current blocking pop does not cover all of its lists. The caller must
+        then call `restart_wait`.
+        """
         with self._lock:
             self._by_bot.setdefault(waiter.bot_id, {})[waiter] = None
             for key in waiter.lanes:
@@ -83,11 +94,12 @@ class MessageDispatcher:
             return not self._listening.issuperset(waiter.lanes)
 
     def restart_wait(self) -> None:
+        """Interrupt the blocking pop, so that it starts again with the current set of lists."""
         with suppress(BrokerUnavailable), self.broker.link() as link:
             lists.end_wait(link, link.key(self._wake_name))
 
     def leave(self, waiter: WaitingClaim) -> None:
-        """From now on its `message` does not change."""
+        """Unregister a claim. After this returns, the dispatcher no longer sets its `message`."""
         with self._lock:
             self._remove(waiter)
 
@@ -135,6 +147,11 @@ class MessageDispatcher:
 
 
 class QueueWatcher:
+    """Wakes waiting bots when a relay announces a busy list that they are not waiting on.
+
+    That is a new queue or detour. A woken bot polls again, and so learns of it.
+    """
+
     def __init__(
         self, app: Celery, db: Sql, settings: Settings, dispatcher: MessageDispatcher
     ) -> None:
@@ -144,7 +161,7 @@ class QueueWatcher:
         self._broker = Broker(app, _BROKER_TIMEOUT)
         self._listener: tuple[RedisLink, Callable[[float], None]] | None = None
         self._heard_at: dict[str, float] = {}
-        # For each of those lists, the ids of the bots that matched its queue when it was announced.
+        # For each announced list, the ids of the bots that matched its queue when it was announced.
         self._bot_ids: dict[str, list[str]] = {}
         self.detours: list[str] = []
 

@@ -1,4 +1,4 @@
-"""The routes for a token that has `--work`."""
+"""The routes for remote workers, whose tokens were created with `--work`."""
 
 import asyncio
 import time
@@ -26,9 +26,10 @@ from taskqueues.store.tokens import digest_of
 
 _BOTS_REMEMBERED = 10_000
 _FAST_POLL_SECONDS = 1
-# Waiting bots poll less often when together they would poll more often than this, each second.
+# If all waiting bots together would poll PostgreSQL more often than this, each polls less often.
 _POLLS_A_SECOND = 100
-# Idle bots get only this many of the threads, so that no job queues behind a fleet's polls.
+# Polls of idle bots may use only this many threads at once. Otherwise a large idle fleet would fill
+# the thread pool, and delay the requests of bots that have work.
 _IDLE_POLL_THREADS = 2
 
 
@@ -43,6 +44,8 @@ Worker = Annotated[Grant, Depends(_worker)]
 
 
 class _ClaimHandler:
+    """Serves `POST /v1/claims`: looks for jobs, and long-polls until one comes or time is up."""
+
     def __init__(
         self,
         context: Context,
@@ -102,7 +105,7 @@ class _ClaimHandler:
         return [attempts.describe(self._context, each) for each in claimed]
 
     def _poll_interval(self, bot: RemoteBot) -> float:
-        """Return how long it may wait before it polls again."""
+        """Return how long the bot may wait for a message before it polls PostgreSQL again."""
         usual = self._context.settings.bot_poll_seconds
         if bot.may_gain_capacity:
             return min(_FAST_POLL_SECONDS, usual)
@@ -112,7 +115,7 @@ class _ClaimHandler:
         self, request: Request, bot: RemoteBot, lanes: Mapping[str, Lane], seconds: float
     ) -> WaitingClaim:
         waiter = WaitingClaim(bot.id, lanes, bot.knows, bot.may_gain_capacity)
-        # The body has been read, so the next thing to receive is the client's departure.
+        # The body has been read, so the next ASGI message can only be the client's disconnect.
         departure = asyncio.ensure_future(request.receive())
         departure.add_done_callback(lambda _: waiter.woken.set())
         timer = waiter.loop.call_later(seconds, waiter.woken.set)

@@ -1,4 +1,7 @@
-"""Who runs PostgreSQL, which refuses to run as root, and where that user can get to."""
+"""Chooses the OS user that runs PostgreSQL, and creates folders that this user can access.
+
+PostgreSQL refuses to run as root. So if we are root, we start it as another user.
+"""
 
 import os
 import pwd
@@ -14,7 +17,7 @@ from taskqueues.errors import TaskQueuesError
 
 @cache
 def server_account() -> pwd.struct_passwd | None:
-    """Return the unprivileged user to switch to, or None if we are one."""
+    """Return the unprivileged user to run PostgreSQL as, or None if we are not root."""
     if os.geteuid() != 0:
         return None
     for name in ("postgres", "nobody"):
@@ -24,7 +27,7 @@ def server_account() -> pwd.struct_passwd | None:
 
 
 def as_server() -> dict[str, Any]:
-    """Return the arguments that make `subprocess` start a program as that user."""
+    """Return the `subprocess` arguments that start a program as PostgreSQL's user."""
     account = server_account()
     switch = account and {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
     return {"cwd": "/", **(switch or {})}
@@ -42,7 +45,7 @@ def private_folder(path: Path, *, for_server: bool = False) -> Path:
 
 
 def passable_folder(path: Path) -> Path:
-    """Make a folder that the server's user can pass through, whatever the umask."""
+    """Create a folder and its parents so that PostgreSQL's user can enter, whatever the umask."""
     if not path.exists():
         passable_folder(path.parent)
         path.mkdir(exist_ok=True)
@@ -51,7 +54,7 @@ def passable_folder(path: Path) -> Path:
 
 
 def scratch_folder() -> Path:
-    """Make a temporary folder that the server can reach, short enough to hold sockets."""
+    """Create a temporary folder that PostgreSQL can reach, with a path short enough for sockets."""
     base = Path(tempfile.gettempdir())
     if len(os.fsencode(base)) > 50 or not server_can_enter(base):
         base = Path("/tmp")

@@ -1,4 +1,4 @@
-"""The app that the commands serve when there is no `-A`."""
+"""An app with no tasks, which the `taskqueues` command uses when it is given no `-A`."""
 
 from taskqueues.app import App
 

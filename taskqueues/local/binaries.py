@@ -28,7 +28,10 @@ _POSTGRES_PLACES = (
 
 @cache
 def postgres_folder(major: int | None = None) -> Path:
-    """Return the folder of `postgres` and `initdb`: of that major version, or of any recent one."""
+    """Return the folder that has `postgres` and `initdb`, installing them if necessary.
+
+    With `major`, only that major version will do. Otherwise any supported version will.
+    """
     for program in _postgres_programs():
         version = _version(program, **as_server())
         usable = version and (version[0] == major if major else version[0] >= _OLDEST_POSTGRES)

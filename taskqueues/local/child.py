@@ -1,4 +1,4 @@
-"""A child process that never outlives its parent."""
+"""A child process that logs to a file, and that on Linux dies with its parent."""
 
 import ctypes
 import os
@@ -21,7 +21,7 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 class Child:
-    """Runs in a process group of its own, so that Ctrl-C reaches only the parent."""
+    """A child process in its own process group, so that Ctrl-C reaches only the parent."""
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class Child:
         kill_signal: int = signal.SIGKILL,
         **popen: Any,
     ) -> None:
-        """`ready` is a probe, or the text that the child prints once it is ready."""
+        """`ready` is a function that probes the child, or text that it prints once it is ready."""
         self.name = name
         self.argv = argv
         self.log = log
@@ -55,7 +55,7 @@ class Child:
         return self._process is not None and self._process.poll() is None
 
     def start(self) -> None:
-        # Linux signals the child if this thread dies, even by SIGKILL.
+        # Ask Linux to send the child `kill_signal` when this thread dies, even if by SIGKILL.
         orphaned = _prctl and partial(_prctl, _PR_SET_PDEATHSIG, int(self._kill_signal))
         with self.log.open("ab") as log:
             self._log_start = log.tell()

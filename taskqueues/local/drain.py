@@ -1,4 +1,7 @@
-"""Running due jobs in this process, through the claim, tracer and settle that a worker uses."""
+"""Runs due jobs in this process, for tests.
+
+It does the relay's work too, and claims, runs and settles jobs with the same code as a worker.
+"""
 
 import math
 from collections.abc import Generator
@@ -30,7 +33,10 @@ WORKER = "drain"
 def run_due_jobs(
     app: App, dimensions: Dimensions | None, inventory: Inventory
 ) -> Generator[tuple[str, BaseException | None], None, None]:
-    """Yield the id of each of the app's own jobs that ran, and what it raised, if anything."""
+    """Run jobs until none is due, and yield each job's id and its exception, if any.
+
+    The library's own system jobs also run, but are not yielded.
+    """
     db = app._parts.db
     is_bot = dimensions is not None or inventory.totals
     bot = Bot.of({"id": WORKER, **(dimensions or {})}, inventory.totals) if is_bot else None
@@ -67,7 +73,7 @@ def backlog_of(app: App) -> Backlog:
 
 
 def _take(app: App, bot: Bot | None, dealer: Dealer) -> Taken | None:
-    """Take the next job of the most urgent lane that this worker serves."""
+    """Take the next job from the highest-priority lane that we can serve, or return None."""
     db, settings, hints = app._parts.db, app._parts.settings, app._parts.hints
     deadlines = Deadlines(db, settings, Capacity(db, settings, hints))
     while db.transact(wakeups.deliver_some) or deadlines.decide_some():

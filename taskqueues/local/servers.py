@@ -1,4 +1,4 @@
-"""Private PostgreSQL and Redis servers. They listen only on sockets in closed folders."""
+"""Private PostgreSQL and Redis servers, which listen only on Unix sockets in private folders."""
 
 import os
 import shutil
@@ -17,7 +17,8 @@ from taskqueues.local.binaries import postgres_folder, redis_program
 from taskqueues.local.child import Child
 from taskqueues.model.text import printable
 
-# Not "taskqueues": a user's own tables would then land in the schema of that name.
+# Not "taskqueues": PostgreSQL's default search path starts with the schema named after the user, so
+# the application's own tables would be created in our schema.
 _USER = "postgres"
 
 
@@ -27,10 +28,11 @@ class Postgres(Child):
     ) -> None:
         data = private_folder(folder / "postgres", for_server=True) / "data"
         self.sockets = private_folder(sockets / "pg", for_server=True)
-        # A cluster can only be opened by the major version that made it, which it records.
+        # A data directory can only be opened by the major version that created it, which is in
+        # PG_VERSION.
         made_by = data / "PG_VERSION"
         programs = postgres_folder(int(made_by.read_text()) if made_by.exists() else None)
-        # libpq's and the server's own variables would redirect them.
+        # Drop variables such as PGPORT and PGDATA, which could point these programs somewhere else.
         env = {k: v for k, v in os.environ.items() if not k.startswith("PG")} | {"LC_ALL": "C"}
         if not made_by.exists():
             _initdb(programs, data, env)
@@ -64,7 +66,7 @@ class Postgres(Child):
 
 
 class Redis(Child):
-    """Keeps nothing on disk: all that it holds can be made again."""
+    """A Redis with persistence turned off. Relays rebuild its contents from PostgreSQL."""
 
     def __init__(self, sockets: Path, log: Path) -> None:
         folder = private_folder(sockets / "redis")
@@ -96,7 +98,8 @@ class Redis(Child):
 
 
 def _initdb(programs: Path, data: Path, env: Mapping[str, str]) -> None:
-    # Made under another name, so that an interrupted run leaves no half of a cluster.
+    # Create it under another name and rename it at the end, so that an interrupted `initdb` does
+    # not leave a half-built data directory.
     unfinished = data.with_name("unfinished")
     shutil.rmtree(unfinished, ignore_errors=True)
     argv = ["-D", str(unfinished), "-U", _USER, "--auth=trust", "-E", "UTF8", "--no-locale"]

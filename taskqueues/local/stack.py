@@ -1,4 +1,4 @@
-"""The local stack: the servers that are not configured, and any roles on top of them."""
+"""The local stack: PostgreSQL and Redis, unless the app has its own, and any of our roles."""
 
 import fcntl
 import os
@@ -35,7 +35,7 @@ _GATEWAY_READY = "Gateway ready at "
 
 
 class Stack:
-    """Starts the roles of the app that `app_path` names, as `-A` takes it."""
+    """Starts and tracks the processes of one app. `app_path` is the value to pass to `-A`."""
 
     child_class = Child
 
@@ -53,7 +53,8 @@ class Stack:
         return self.role(name, ["taskqueues", "-A", self.app_path, "relay"], "Relay ready")
 
     def beat(self, name: str = "beat", env: Mapping[str, str] | None = None) -> Child:
-        # The in-memory scheduler leaves no file; every entry of ours repeats within a minute.
+        # The in-memory scheduler writes no schedule file. We need none, because all of our entries
+        # repeat within a minute.
         argv = ["beat", "--loglevel=INFO", "--scheduler=celery.beat:Scheduler"]
         return self.role(name, ["celery", "-A", self.app_path, *argv], "beat: Starting", env)
 
@@ -76,7 +77,8 @@ class Stack:
     def role(
         self, name: str, module: Sequence[str], ready: str, env: Mapping[str, str] | None = None
     ) -> Child:
-        # This shell's dimensions are meant for a worker of the user's own.
+        # Leave out the variables that give a worker its dimensions. If they are set in this shell,
+        # they are meant for the user's own workers.
         inherited = {k: v for k, v in os.environ.items() if k not in VARIABLES}
         child = self.child_class(
             name,
@@ -98,6 +100,7 @@ class Stack:
         self.roles = [role for role in self.roles if role not in roles]
 
     def check(self) -> None:
+        """Raise if any of the stack's processes has died."""
         for child in (self.postgres, self.redis, *self.roles):
             if child and not child.alive:
                 raise child.failure("ended")
@@ -153,6 +156,7 @@ def _scratch(undo: ExitStack) -> Path:
 
 
 def _claim(undo: ExitStack, folder: Path) -> Path:
+    """Create the data folder and lock it, so that only one stack uses it at a time."""
     try:
         folder = passable_folder(folder.resolve())
         lock = undo.enter_context((folder / "lock").open("w"))
@@ -171,6 +175,7 @@ def _claim(undo: ExitStack, folder: Path) -> Path:
 
 @contextmanager
 def _signals_interrupt() -> Iterator[None]:
+    """Make SIGTERM and SIGHUP raise `KeyboardInterrupt` too, so that we clean up after them."""
     previous = {
         number: signal.signal(number, signal.default_int_handler) for number in _STOP_SIGNALS
     }

@@ -1,4 +1,4 @@
-"""The limits and pauses, and how many jobs each holds back."""
+"""Reports on limits and pauses, and on how many jobs each is holding back."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ class ListedLimit:
     tasks: list[str]
     running: int
     waiting: int
-    # The time left of a pause of the whole limit.
+    # If the whole limit is paused (not just one key), the time left.
     paused_seconds: float | None
     overridden_keys: int
     paused_keys: int
@@ -39,14 +39,14 @@ class ListedLimit:
 
 @dataclass(frozen=True)
 class ListedKey:
-    """A value of a limit's `per` tag that has an override or a pause of its own."""
+    """One value of a limit's `per` tag, such as one tenant, that has its own override or pause."""
 
     name: str
     key: str
     concurrency: int | None
     rate: str | float | None
     burst: int | None
-    # The limit's values of the fields that are overridden for this key.
+    # For each field that this key overrides, the value that the limit as a whole has.
     overridden_from: dict[str, Any]
     running: int
     waiting: int
@@ -66,7 +66,8 @@ class ListedPause:
 class FlowControlReport:
     limits: list[ListedLimit] = field(default_factory=list)
     pauses: list[ListedPause] = field(default_factory=list)
-    # A job counts behind each limit that lacks room for it, or each of its pauses, and once here.
+    # The number of held jobs in each queue. A job counts once here, whereas in `limits` and
+    # `pauses` it counts under every limit or pause that holds it.
     by_queue: Counter[str] = field(default_factory=Counter)
     running: Mapping[Bucket, int] = field(default_factory=dict)
     waiting: Mapping[Bucket, int] = field(default_factory=dict)
@@ -74,7 +75,7 @@ class FlowControlReport:
 
 
 def read_allowance(sql: Sql, settings: Settings) -> Allowance:
-    """Read what a relay would go by."""
+    """Read how much room each limit has, exactly as a relay does before it publishes."""
     return RoomReader(sql, partial(crews.digests, sql, settings)).read()
 
 
@@ -124,7 +125,7 @@ def find_keys(
     flow_control: FlowControlReport,
     containing: str = "",
 ) -> list[ListedKey]:
-    """List the paused keys first, and then the others by how many of their jobs wait."""
+    """List the keys with their own override or pause: paused keys first, then by backlog."""
     found = []
     for name, stored in limits.items():
         limit, overrides = stored.in_force, key_limits.read(sql, name)
@@ -147,7 +148,8 @@ def find_keys(
                     paused_seconds=flow_control.paused_seconds.get(bucket),
                 )
             )
-    # A key that is exactly what was asked for is never buried among those that contain it.
+    # An exact match comes first, so that it is not lost among the keys that merely contain the
+    # text.
     return sorted(
         found,
         key=lambda x: (x.key != containing, not x.paused_seconds, -x.waiting, x.name, x.key),

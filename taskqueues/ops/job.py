@@ -1,4 +1,4 @@
-"""One job, as `jobs show` and its page show it."""
+"""The details of one job, for `taskqueues jobs show` and the dashboard's job page."""
 
 import json
 from dataclasses import fields
@@ -31,13 +31,21 @@ def job_or_none(sql: Sql, some_id: str) -> Detail | None:
 
 
 def due_time(job: Job) -> datetime | None:
-    """A job that waits without end is stored as due a century after its attempt. Give it None."""
+    """Return when the job is due, or None if it is waiting with no deadline.
+
+    A job that waits indefinitely, as for an event with no timeout, is stored as due a century after
+    its attempt started. Operators should not see that date.
+    """
     is_endless = job.started_at and (job.due_at - job.started_at).total_seconds() > CENTURY - DAY
     return None if is_endless else job.due_at
 
 
 def shown_fields(sql: Sql, job: Detail) -> dict[str, object]:
-    """The arguments are in Celery's shortened forms, which `argsrepr=` and `kwargsrepr=` mask."""
+    """Return the fields to show for a job.
+
+    Arguments appear as Celery's shortened reprs, not in full, so a sender can hide secrets with
+    `argsrepr=` and `kwargsrepr=`.
+    """
     try:
         request = call_of(job.payload).request
     except GARBLED:
@@ -80,7 +88,7 @@ def _needs(job: Detail) -> object:
 
 
 def _value(job: Detail) -> str | None:
-    """Return what it returned, or its latest progress, as JSON. An exception is in its error."""
+    """Return the job's result or latest progress as JSON, or None if the record is an exception."""
     if job.record is None or job.status in ("FAILURE", "REVOKED", "RETRY"):
         return None
     try:

@@ -1,4 +1,4 @@
-"""The `taskqueues_` series. `docs/metrics.md` lists them."""
+"""The Prometheus metrics, whose names start with `taskqueues_`. `docs/metrics.md` lists them."""
 
 import threading
 import time
@@ -30,12 +30,13 @@ MAX_LABEL_VALUES = 100
 OTHER = "(other)"
 
 _BOUNDS = (0.01, 0.1, 0.5, 1.0, 5.0, 30.0, 120.0, 600.0, 3600.0, 21_600.0)
-# Tasks with a job that ended this shortly before the start have their series from the start.
+# When Flower starts, it creates series for every task that had a job end within this time.
 _RECENT = timedelta(minutes=15)
-# The series of a task that turns up later show zero for this long. By default, Prometheus
-# scrapes once a minute.
+# A task that first appears later reports zero for this long, so that Prometheus scrapes the zero
+# before the first increase. By default it scrapes once a minute.
 _TIME_AT_ZERO = timedelta(seconds=90)
-# A job's end is stamped a moment before it is committed, and must not be read past meanwhile.
+# A job's end time is set shortly before its transaction commits. We only count up to this long ago,
+# or we could move past a job that is not visible yet and never count it.
 _COMMIT_TIME = timedelta(seconds=2)
 
 _Labels = tuple[str, ...]
@@ -57,7 +58,11 @@ _QUEUE_GAUGES: dict[str, tuple[str, Callable[[list[Queue]], float]]] = {
 
 
 class LabelLimiter:
-    """First come, first named, so that a series does not come and go with the load."""
+    """Caps the number of distinct values of a label. Values beyond the cap become `OTHER`.
+
+    The first values seen keep their names. If we kept the busiest ones instead, series would appear
+    and disappear as the load changed.
+    """
 
     def __init__(self) -> None:
         self.named: set[str] = set()
@@ -115,6 +120,7 @@ class TaskMetrics:
         self._at_zero_until: dict[str, datetime] = {}
 
     def catch_up(self) -> None:
+        """Add the jobs that have ended since the last call to the totals."""
         until = clock.now(self._db) - _COMMIT_TIME
         after = self._counted_until or until - _RECENT
         found = report.ended_between(self._db, after, until, _BOUNDS)
@@ -122,7 +128,8 @@ class TaskMetrics:
             for tally in found:
                 known = tally.task in self._totals
                 task = tally.task if known else self._unregistered.of(tally.task)
-                # Counting the jobs from before the start would look like a burst of new ones.
+                # The first call only creates the series. Counting jobs that ended before Flower
+                # started would look like a sudden burst.
                 if self._counted_until:
                     if task not in self._totals:
                         self._at_zero_until[task] = until + _TIME_AT_ZERO
@@ -153,6 +160,8 @@ class TaskMetrics:
 
 
 class Metrics(Collector):
+    """The collector that Prometheus scrapes. It exports the sampler's latest snapshot."""
+
     def __init__(self, sampler: Sampler, task_metrics: TaskMetrics, stuck_seconds: float) -> None:
         self._sampler = sampler
         self._task_metrics = task_metrics
@@ -164,7 +173,8 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         snapshot = self._sampler.latest()
-        # A frozen server or a lock raises no error, and the last snapshot would pass for current.
+        # If PostgreSQL freezes or a lock blocks the sampler, no error is raised. Without this check
+        # we would keep exporting the last snapshot as if it were current.
         began = self._sampler.busy_since
         stuck = began is not None and time.monotonic() - began > self._stuck_seconds
         healthy = snapshot is not None and self._sampler.trouble is None and not stuck
@@ -188,7 +198,10 @@ class Metrics(Collector):
         yield _gauge("live_bots", "Bots that take work.", {(p,): bots[p] for p in pools}, "pool")
 
     def _by_needs(self, snapshot: Snapshot) -> Iterator[Metric]:
-        """A label is free again once its queue has been tidied away."""
+        """Yield gauges for each set of dimensions.
+
+        When an idle queue is removed, its label value stops counting towards the cap.
+        """
         routed = [(spelled(q.dimensions), q) for q in snapshot.queues if q.dimensions]
         self._needs.keep_only(needs for needs, _ in routed)
         queues: dict[tuple[str], list[Queue]] = defaultdict(list)
@@ -236,7 +249,11 @@ def _system_gauges(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
 
 
 def _on_probation(snapshot: Snapshot) -> GaugeMetricFamily:
-    """Flower's /metrics needs no login, so of the error it gives only the name."""
+    """Return the gauge of bots and units on probation.
+
+    Flower's /metrics needs no login, so the `error` label has only the exception's name and not its
+    message.
+    """
     found = [each for each in snapshot.out_of_service if each.is_on_probation]
     values = Counter(
         (each.bot, each.device or "", each.reason.partition(":")[0])
@@ -248,6 +265,7 @@ def _on_probation(snapshot: Snapshot) -> GaugeMetricFamily:
 
 
 def _max_by_name(values: list[tuple[str, float]]) -> dict[_Labels, float]:
+    """Return the largest value for each name. Names beyond the label cap are merged as `OTHER`."""
     worst: dict[_Labels, float] = {}
     for name, value in values:
         label = (name,) if (name,) in worst or len(worst) < MAX_LABEL_VALUES else (OTHER,)

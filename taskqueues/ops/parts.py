@@ -1,4 +1,7 @@
-"""A function's parts and events, as operators read and type them."""
+"""Formats the parts of a durable function for operators, and emits the events that they type.
+
+A "part" is one step, call, sleep or wait for an event that a job's function has saved.
+"""
 
 import json
 from contextlib import suppress
@@ -30,7 +33,7 @@ def shown_part(part: SavedPart, job_is_live: bool) -> Shape:
 
 
 def emit_typed(sql: Sql, jobs: Jobs, name: str, text: str | None) -> str:
-    """Emit an event whose value is given as JSON, and say what has come of it."""
+    """Emit an event whose value the operator typed as JSON, and return a message to show them."""
     try:
         value = None if text is None else json.loads(text)
         json.dumps(value, allow_nan=False)
@@ -47,7 +50,11 @@ def emit_typed(sql: Sql, jobs: Jobs, name: str, text: str | None) -> str:
 
 
 def _shown_value(encoded: str) -> str:
-    """Values are stored in ASCII. A whole one is shown with its own letters."""
+    """Make a stored JSON value readable.
+
+    Values are stored with non-ASCII characters escaped. We unescape a short value, and truncate a
+    long one as it is, since only its start may have been read.
+    """
     if len(encoded) <= VALUE_LENGTH:
         with suppress(*GARBLED):
             return json.dumps(json.loads(encoded), ensure_ascii=False)

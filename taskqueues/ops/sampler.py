@@ -1,4 +1,4 @@
-"""Taking snapshots in the background, so that a page or a scrape never waits for a slow one."""
+"""Takes snapshots in a background thread, so that a slow one never blocks a page or a scrape."""
 
 import logging
 import threading
@@ -16,9 +16,11 @@ logger = logging.getLogger(__name__)
 _HISTORY_POINTS = 60
 _HISTORY_STEP = 10
 _WAIT_FOR_FRESH_SECONDS = 0.4
-# It rests this many times as long as a snapshot took, so a large backlog is counted less often.
+# After a snapshot, the sampler rests this many times as long as the snapshot took. So it keeps the
+# database busy for about a tenth of the time at most, however large the backlog.
 _REST_FACTOR = 9
-# Without a limit, a snapshot that an outage held up for ten minutes would be shown for ninety.
+# Caps the rest. Otherwise, a snapshot delayed ten minutes by an outage would be followed by a rest
+# of ninety minutes.
 _MAX_REST_SECONDS = 60
 
 
@@ -31,16 +33,20 @@ class Sampler:
         self._snapshot: Snapshot | None = None
         self._history: deque[dict[str, int]] = deque(maxlen=_HISTORY_POINTS)
         self._history_at = float("-inf")
-        # Why the latest try failed, if it did.
+        # The error, if the latest snapshot failed.
         self.trouble: str | None = None
-        # When the try that is under way began, on the monotonic clock.
+        # When the snapshot in progress began, on the monotonic clock. None while the sampler is
+        # idle.
         self.busy_since: float | None = None
 
     def start(self) -> None:
         self._loop.start()
 
     def latest(self) -> Snapshot | None:
-        """Return a new snapshot if one is cheap, and else the last."""
+        """Return the latest snapshot.
+
+        Unless the sampler is still resting, ask it for a new one first and wait briefly for that.
+        """
         with self._changed:
             if time.monotonic() >= self._rested_at:
                 self._loop.wake()

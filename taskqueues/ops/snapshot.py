@@ -1,4 +1,7 @@
-"""The whole system at one moment: the figures behind `status`, `queues`, the pages and metrics."""
+"""The state of the whole system at one moment.
+
+`taskqueues status`, `taskqueues queues`, the dashboard and the metrics all use these figures.
+"""
 
 import socket
 from collections import Counter
@@ -32,7 +35,8 @@ SYSTEM_WORKER = "system worker"
 
 
 FAILURE_WINDOW = 900
-# It takes a statement each to find the bots of queues that no relay has registered yet.
+# Checking whether a bot serves a queue takes one query if no relay has registered that queue yet.
+# We check only this many such queues, and assume that the rest are served.
 _UNREGISTERED_LIMIT = 100
 
 
@@ -44,6 +48,8 @@ class Role:
 
 
 class Roles:
+    """Which kinds of process (relay, beat, worker, gateway) are alive, from their heartbeats."""
+
     def __init__(self, sql: Sql) -> None:
         self._reports = presence.alive(sql)
         self._has_tokens = tokens.any_valid(sql)
@@ -60,7 +66,10 @@ class Roles:
         return sum(queue in row.queues for row in self._reports)
 
     def needed(self, commands: Commands) -> list[Role]:
-        """Return the roles without which the system does not work. Any token needs a gateway."""
+        """Return the roles that the system cannot work without, each with the command to start it.
+
+        The gateway is included only if one is running or a valid gateway token exists.
+        """
         workers = {queue: self.consumers(queue) for queue in SYSTEM_QUEUES}
         unserved = ",".join(queue for queue, count in workers.items() if not count)
         gateway = Role("gateway", self.count(presence.GATEWAY), commands.ours("gateway"))
@@ -81,7 +90,7 @@ class Queue:
     waiting: int = 0
     delayed: int = 0
     running: int = 0
-    # Those of `waiting` that a limit or a pause holds back.
+    # How many of the `waiting` jobs are held back by a limit or a pause.
     held: int = 0
     oldest_wait_seconds: float | None = None
 
@@ -100,14 +109,14 @@ class Queue:
 class ServedQueue(Queue):
     workers: int = 0
     some_bots: Sequence[str] = ()
-    # Those of `workers` that have missed their polls.
+    # How many of the `workers` have missed their polls.
     silent: int = 0
 
 
 @dataclass(frozen=True)
 class Snapshot:
     taken_at: datetime
-    # Those whose jobs nobody can serve first, then by backlog.
+    # Queues with jobs that no worker can run come first. The rest are sorted by backlog.
     queues: list[Queue]
     roles: Roles
     broker_error: str | None
@@ -121,8 +130,9 @@ class Snapshot:
     flow_control: FlowControlReport
     resources: dict[str, float]
     resources_in_use: dict[str, float]
-    # Cancelled jobs whose tasks still run.
+    # The number of cancelled jobs whose tasks are still running.
     stopping: int
+    # The number of bots that are "silent", "draining" and "quarantined".
     troubled_bots: dict[str, int]
 
     def totals(self) -> dict[str, float]:
@@ -167,7 +177,8 @@ def take_snapshot(
         queue.running = row.running
         queue.held = min(flow_control.by_queue[row.queue], queue.waiting)
         queue.oldest_wait_seconds = (now - row.oldest).total_seconds() if row.oldest else None
-        # Jobs behind a window that workers have yet to empty are no fault of the relay's.
+        # The relay keeps only a limited number of a queue's jobs in Redis. While some are still
+        # queued there, the pending ones are waiting for workers, which is not the relay's lag.
         if row.oldest_pending and not row.queued and (queue.served or not routed):
             relay_lag = max(relay_lag, (now - row.oldest_pending).total_seconds())
 
@@ -197,7 +208,11 @@ def take_snapshot(
 
 
 def with_workers(fleet: FleetReport, roles: Roles, queues: Sequence[Queue]) -> list[ServedQueue]:
-    """Add who serves each queue. That is counted only for the ones on show, and up to a limit."""
+    """Return the queues with their worker counts added.
+
+    This is separate from the snapshot so that callers can count only for the queues that they show.
+    The count for each queue is capped.
+    """
     bots = fleet.bots_of(
         [Needs(each.dimensions) for each in queues if each.dimensions and each.served]
     )
@@ -214,6 +229,7 @@ def with_workers(fleet: FleetReport, roles: Roles, queues: Sequence[Queue]) -> l
 
 
 def _described(db: Sql, fleet: FleetReport, names: list[str]) -> Iterator[tuple[str, Queue]]:
+    """Describe queues that no relay has registered yet, by reading the needs of one job in each."""
     for number, job in enumerate(samples(db, names)):
         with suppress(GarbledRoute):
             needs = needs_of(job.plan, job.slice)

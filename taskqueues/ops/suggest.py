@@ -1,4 +1,4 @@
-"""The commands that we suggest. Each runs as it stands."""
+"""Suggestions for operators: commands that they can paste, and corrections of mistyped names."""
 
 import hashlib
 import re
@@ -14,16 +14,18 @@ from taskqueues.model.display import spelled
 from taskqueues.model.near_miss import nearest
 from taskqueues.store.queries.search import names_in_use
 
-# It stands for the app's name when we were not given one.
+# The placeholder for the app in a suggested command, if the operator gave no `-A`.
 UNKNOWN_APP = "YOUR_APP"
 
 
-# By the filter that takes them: task, queue, worker and tags.
+# The names in use, keyed by the filter that accepts them: task, queue, worker or tags.
 Names = Mapping[str, list[str]]
 
 
 @dataclass(frozen=True)
 class Commands:
+    """Builds shell commands for this app, quoted so that they can be pasted as they are."""
+
     app_path: str = UNKNOWN_APP
 
     def ours(self, *argv: str) -> str:
@@ -38,13 +40,20 @@ class Commands:
         return shlex.join(["celery", "-A", self.app_path, *argv])
 
     def worker(self, purpose: str, *flags: str) -> str:
-        """With the default node name, it would take the id of another worker on its host."""
+        """Return a command that starts a worker under a node name of its own.
+
+        With Celery's default node name, it would have the same id as another worker on its host.
+        """
         label = re.sub(r"[^a-z0-9]+", "-", purpose.lower())[:20].strip("-") or "worker"
         digest = hashlib.sha256(repr(flags).encode()).hexdigest()[:4]
         return self.celery("worker", "-n", f"{label}-{digest}@%h", *flags)
 
     def worker_for(self, flat: Sequence[str]) -> str:
-        """Return one that has some value for each comparison, which the operator should correct."""
+        """Return a command that starts a worker with these dimensions.
+
+        For a comparison such as `vram>=24` it picks a value that matches, which the operator should
+        replace with the machine's real one.
+        """
         has, flags = example_for(flat), []
         for name, _, value in map(parts_of, has):
             flag = "--resource" if name.startswith(RESOURCE) else "--dimension"
@@ -60,12 +69,12 @@ def find_names(sql: Sql, registered_tasks: Iterable[str]) -> Names:
 
 
 def near_misses(names: Names, filters: Mapping[str, object]) -> dict[str, str]:
-    """Return the name that was probably meant, for each filter that has an unknown one."""
+    """For each filter whose value is not a known name, return the name that was probably meant."""
     found = {}
     for field, known in names.items():
         given = filters.get(field)
         typed = spelled(given) if isinstance(given, Mapping) else given
-        # Several tags are not one name.
+        # We only suggest a correction for a single tag, not for a list of them.
         is_one = isinstance(typed, str) and (field != "tags" or typed.count("=") == 1)
         if is_one and typed and typed not in known and (meant := nearest(str(typed), known)):
             found[field] = meant

@@ -1,7 +1,11 @@
-"""A whole workflow, with the state of each step and the parts of each function.
+"""A whole workflow as a tree, with the state of each step, and its rendering as text.
 
-A tree is a shape, as in `model/messages/canvases.py`, with more fields. A task has its `state`, and
-a function its `parts`. A call has the tree that it `called`. `more` counts what is left out.
+The tree is a `Shape` (see `model/messages/canvases.py`) with these fields added:
+
+- `state`, on each task.
+- `parts`, on a task that is a durable function: its steps, calls, sleeps and events.
+- `called`, on a part that is a call: the tree of the jobs that it called.
+- `more`, wherever children were left out to keep the tree short: how many.
 """
 
 import sys
@@ -23,19 +27,21 @@ from taskqueues.store.workflows import steps
 from taskqueues.store.workflows.queries import DEEPEST, Unfinished, unfinished_in, workflow_of
 from taskqueues.store.workflows.steps import Workflow
 
-# The first steps of each chain or group, and the latest parts of each function.
+# We show the first this many steps of each chain or group, and the last this many parts of each
+# function.
 _MOST_EACH = 50
-# After this many lines, only those follow that are always shown.
+# Once the tree has this many lines, we add only the steps that are always shown.
 _MOST_LINES = 300
-# Of the steps that run or have ended badly, this many in each state are always shown.
+# Steps that are running or have ended without success are always shown, up to this many per state.
 _MOST_IN_STATE = 200
 _MOST_CALLERS = 10
 
 
 class Tree:
-    """The workflow that an id is part of, from its outermost caller down. A lone job is one.
+    """The workflow that contains an id, starting from its outermost caller.
 
-    With `whole_canvas`, no step of the outermost canvas is left out. With `whole`, nothing is.
+    A job that is in no workflow gives a tree of one node. Large trees are truncated: with
+    `whole_canvas` every step of the outermost canvas is shown, and with `whole` everything is.
     """
 
     def __init__(
@@ -44,7 +50,7 @@ class Tree:
         self._sql, self._id = sql, check_name(some_id, "the id")
         self._most_each = sys.maxsize if whole else _MOST_EACH
         self._lines_left = sys.maxsize if whole else _MOST_LINES
-        # The ids of the steps and calls that are always shown.
+        # The ids of the steps and calls that truncation must not remove.
         self._always_shown = {some_id}
         top_id, workflow = self._find_outermost()
         if workflow:
@@ -68,11 +74,12 @@ class Tree:
 
     @property
     def own_parts(self) -> list[Shape]:
-        """Return the parts that are shown of the job whose id was given."""
+        """Return the visible parts of the job that the tree was requested for."""
         own = (task for task in _all_tasks(self.shape) if task["id"] == self._id)
         return list(next(own, {}).get("parts", ()))
 
     def _find_outermost(self) -> tuple[str, Workflow | None]:
+        """Follow the callers upwards. Return the outermost caller's id, and its workflow if any."""
         top_id, workflow = self._id, workflow_of(self._sql, self._id)
         for _ in range(_MOST_CALLERS):
             if not (workflow and workflow.parent_id and workflow.id.startswith(CALL)):
@@ -85,7 +92,7 @@ class Tree:
         return top_id, workflow
 
     def _mark_always_shown(self, unfinished: list[Unfinished]) -> None:
-        """Keep the jobs that run or have ended badly, and the calls that lead to them."""
+        """Always show running and unsuccessful jobs, and the calls that lead to them."""
         seen = Counter[str]()
         for job in (job for job in unfinished if job.state not in WAITING):
             seen[job.state] += 1
@@ -96,6 +103,7 @@ class Tree:
                 self._always_shown |= {job.id, job.workflow_id}
 
     def _trim(self, shape: Shape) -> None:
+        """Remove the steps that do not fit from `shape`, in place."""
         self._lines_left -= 1
         for kind in shape.keys() & {"chain", "group", "chord"}:
             shown = []
@@ -132,7 +140,7 @@ class Tree:
         task["parts"] = [shown_part(part, task["state"] in LIVE) for part in found]
         if len(found) < total:
             task["more"] = total - len(found)
-        # The latest calls get what room is left.
+        # Go backwards, so that the latest calls are expanded first while lines remain.
         for part, shown in reversed(list(zip(found, task["parts"], strict=True))):
             is_wanted = (
                 self._lines_left > 0 or part.target in self._always_shown or task["id"] == self._id
@@ -171,6 +179,10 @@ class Line(NamedTuple):
 
 
 def tree_lines(node: Shape, first: str = "", rest: str = "", label: str = "") -> Iterator[Line]:
+    """Draw a node and its children.
+
+    `first` is the prefix for the node's own line, and `rest` the prefix for the lines below it.
+    """
     if "task" in node:
         hidden = f"{counted(node['more'], 'earlier part')} left out" if "more" in node else None
         yield Line(first + label, node["task"], node["state"], node["id"], hidden)

@@ -1,4 +1,4 @@
-"""A bot's condition, in the same words for the commands and the pages."""
+"""Phrases about bots and limits, so that the command and the dashboard use the same words."""
 
 import math
 
@@ -33,16 +33,16 @@ def limit_or_key(name: str, key: str | None) -> str:
 
 
 def time_left(seconds: float) -> str:
-    """Round up, so that a pause which still holds does not show as 0s."""
+    """Format a pause's time left, rounding up so that an active pause never shows as 0s."""
     return duration(math.ceil(seconds))
 
 
 def paused_now(sql: Sql, name: str, key: str | None) -> str:
-    """Report the pause that is in force, which can be longer than the one just asked for."""
+    """Describe the pause that is now in force, which may be longer than the one just requested."""
     seconds = limit_pauses.seconds_left(sql).get(Bucket(name, key or ""), 0)
     return f"Paused {limit_or_key(name, key)}, with {time_left(seconds)} left."
 
 
 def rate_with_unit(rate: str | float | None) -> str | None:
-    """A bare number is so many a second."""
+    """Add "/s" to a rate that is a bare number."""
     return None if rate is None else f"{rate}{'' if '/' in str(rate) else '/s'}"

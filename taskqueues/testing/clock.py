@@ -9,7 +9,10 @@ from taskqueues.servers.connections import connections_of
 
 
 class Clock:
-    """The library's one clock, which is the database's. It keeps running between moves."""
+    """Moves the database clock, which the library uses for all job times.
+
+    Time is shifted, not frozen: the clock keeps running between moves.
+    """
 
     def __init__(self, app: App) -> None:
         self._db = connections_of(app).db

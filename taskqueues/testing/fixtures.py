@@ -44,7 +44,8 @@ def taskqueues_database(
     _administer(postgres, f"CREATE DATABASE {name} TEMPLATE migrated")
     with redis.client() as client:
         client.flushall()
-    # In the environment these outrank every setting, so no real server can be reached by mistake.
+    # These environment variables override every setting, so a test cannot reach a real server by
+    # mistake.
     for variable in ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL"):
         monkeypatch.setenv(variable, redis.url)
     monkeypatch.setenv("TASKQUEUES_DATABASE_URL", postgres.url(name))
@@ -75,7 +76,7 @@ def taskqueues_relay(taskqueues_app: App, taskqueues_database: str) -> Iterator[
 
 @pytest.fixture(scope="session")
 def _taskqueues_servers() -> "Iterator[tuple[Postgres, Redis]]":
-    # Windows cannot import these, and can still use the rest of this package.
+    # Imported here because they fail on Windows, where the rest of this package still works.
     from taskqueues.local.account import scratch_folder
     from taskqueues.local.servers import Postgres, Redis
 

@@ -26,9 +26,9 @@ def assert_enqueued(
     count: int = 1,
     app: App | None = None,
 ) -> list[Job]:
-    """Assert that exactly `count` jobs of a task, or of a task's name, wait. Return them.
+    """Assert that exactly `count` jobs of a task are waiting to run, and return them.
 
-    Only the arguments and dimensions that are given are compared.
+    `task` is a task or its name. Arguments and dimensions are compared only if you give them.
     """
     __tracebackhide__ = True
     app = app or getattr(task, "app", current_app)
@@ -63,7 +63,7 @@ def drain(
     limit: int = 10_000,
     app: App | None = None,
 ) -> list[Job]:
-    """Run due jobs here until none is left, and return each as its attempt left it.
+    """Run due jobs in this process until none is left. Return each job as it was after its run.
 
     It runs every job without dimensions, and those that a bot with `dimensions`, `resources` and
     `devices` would get. With `propagate`, a job's failure is raised. Limits, fair shares and pauses

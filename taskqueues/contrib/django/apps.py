@@ -1,4 +1,4 @@
-"""What installing the app sets up."""
+"""The `AppConfig`, which connects the library to Django's checks, migrations and test runner."""
 
 from datetime import timedelta
 from typing import Any
@@ -39,7 +39,10 @@ class TaskQueuesConfig(AppConfig):
                 import_string(backend["BACKEND"])  # importing it registers its Celery task
 
     def _on_connection(self, connection: Any, **_: object) -> None:
-        """Follow a test runner, which announces neither its switch of database nor its end."""
+        """Reconnect when a test runner switches database, and disconnect before it drops one.
+
+        Django has no signal for either, so we infer them from the connections that it opens.
+        """
         if connection.alias == NO_DB_ALIAS:  # Django is about to drop or copy a database
             _reset_connections()
         elif connection.alias == conf.alias() and self._name != connection.settings_dict["NAME"]:
@@ -49,12 +52,13 @@ class TaskQueuesConfig(AppConfig):
 
 
 def _reset_connections() -> None:
+    """Close every app's connections. Each reads its database URL again on next use."""
     for app in live_apps:
         app._use_database(app._test_database_url)
 
 
 def _migrate(using: str, verbosity: int, stdout: Any = None, **_: object) -> None:
-    """Before Django's own migrations, which can then enqueue jobs."""
+    """Migrate our tables before Django's migrations run, so that those can enqueue jobs."""
     if app := conf.app_to_migrate(using):
         try:
             changed = app._migrate()
@@ -65,7 +69,10 @@ def _migrate(using: str, verbosity: int, stdout: Any = None, **_: object) -> Non
 
 
 def _after_flush(using: str, **arguments: object) -> None:
-    """`TransactionTestCase` flushes after each test. Only then does the signal have no plan."""
+    """Empty our tables and reset the clock when `TransactionTestCase` flushes the database.
+
+    Both `flush` and `migrate` send `post_migrate`, but only `migrate` passes a `plan`.
+    """
     if "plan" not in arguments and conf.is_test_database() and (app := conf.app_to_migrate(using)):
         db = app._parts.db
         empty_tables(db)

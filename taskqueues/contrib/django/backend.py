@@ -1,4 +1,7 @@
-"""A backend for Django's Tasks API. Each of its tasks runs as a job of one Celery task."""
+"""A backend for Django's Tasks API.
+
+Every Django task runs through the same Celery task, `RUN`, which imports it by its path.
+"""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -28,7 +31,7 @@ _base, _exceptions, _signals = (
 )
 _BaseTaskBackend: Any = import_module(f"{_API}.backends.base").BaseTaskBackend
 
-# What `_task_at` raises in code that lacks a job's function, its queue or its backend.
+# What `_task_at` raises if this version of the code lacks a job's function, queue or backend.
 _UNKNOWN = (ImportError, ImproperlyConfigured, _exceptions.TaskException)
 
 _STATUSES = {
@@ -99,7 +102,7 @@ class Backend(_BaseTaskBackend):  # type: ignore[misc]
         return result
 
     def _stand_in(self, path: Any) -> Any:
-        """A result must have a task, even in code that lacks the job's function."""
+        """Return a placeholder for a task that cannot be imported, as a `TaskResult` needs one."""
 
         def missing(*_args: object, **_kwargs: object) -> None:
             raise TaskQueuesError(f"{path!r} is not a task in this version of the code")
@@ -139,7 +142,8 @@ def _run(job: Task, path: str, args: Any, kwargs: Any, using: Mapping[str, objec
     return value
 
 
-# Waiting jobs hold this name and the arguments of `_run`, so they must stay readable.
+# Stored jobs contain this name and the arguments of `_run`, and may outlive a release. So neither
+# may change incompatibly.
 RUN = "taskqueues-django-task"
 shared_task(name=RUN, bind=True, ignore_result=False)(_run)
 
@@ -166,7 +170,10 @@ def _error(error: object, traceback: str) -> Any:
 
 
 def _priority(djangos: int) -> int:
-    """Django's run from -100 to 100, the highest first. Redis has four steps, the lowest first."""
+    """Convert Django's priority (-100 to 100, highest first) to Celery's on Redis.
+
+    That has four levels, 0, 3, 6 and 9, and the lowest number goes first.
+    """
     if djangos >= 50:
         return 0
     if djangos > 0:

@@ -52,19 +52,23 @@ def database_url() -> str | None:
 
 
 def is_testing() -> bool:
-    """Django's test runner, and pytest-django, add the outbox."""
+    """Return True under Django's test runner or pytest-django, which both set `mail.outbox`."""
     return hasattr(mail, "outbox")
 
 
 def is_test_database() -> bool:
-    """The runners rename the database. By default, they keep one of SQLite's in memory."""
+    """Return True if Django's connection points at a test database.
+
+    Test runners rename the database to `TEST["NAME"]` or add the prefix "test_". For SQLite they
+    use an in-memory database by default.
+    """
     given = connection().settings_dict
     prefixes = given["TEST"].get("NAME") or "test_", "file:memorydb_", ":memory:"
     return is_testing() and str(given["NAME"]).startswith(prefixes)
 
 
 def app_path() -> str:
-    """Return what `celery -A` is given: by default, the package of the settings."""
+    """Return the value for `celery -A`. It defaults to the package that contains the settings."""
     package = os.environ.get("DJANGO_SETTINGS_MODULE", "").partition(".")[0]
     return getattr(settings, "TASKQUEUES_APP", package)
 
@@ -94,7 +98,10 @@ def some_app() -> App:
 
 
 def app_to_migrate(using: str) -> App | None:
-    """Return None for another alias, or if there is no PostgreSQL, as in tests on SQLite."""
+    """Return the app whose tables belong with the database alias `using`.
+
+    Return None if we use another alias, or if there is no PostgreSQL, as in tests on SQLite.
+    """
     if using != alias():
         return None
     found = some_app()

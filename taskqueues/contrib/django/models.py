@@ -1,1 +1,1 @@
-"""Django sends its migration signals only for apps that have this module."""
+"""Empty, but required: Django only sends migration signals to apps with a `models` module."""

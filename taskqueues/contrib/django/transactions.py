@@ -1,4 +1,8 @@
-"""Django's transactions, as the library joins them and holds them."""
+"""Connects the library to Django's transactions, by implementing `db/framework.py`.
+
+A job that is sent inside `atomic()` joins that transaction (`_JoinedTransaction`). A task with
+`atomic=True` runs inside a block that commits together with the job (`_HeldAtomicBlock`).
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -27,11 +31,13 @@ from taskqueues.errors import TaskQueuesError
 
 T = TypeVar("T")
 
-# Two addresses, such as a pooler's and a direct one, can lead to one database.
+# Identifies a database. Comparing URLs is not enough, since two URLs can lead to the same database,
+# for example one through a pooler and one direct.
 _IDENTITY = text(
     "SELECT concat(extract(epoch FROM pg_postmaster_start_time()), current_database())"
 )
-# A test's transaction goes on after the job, and must not keep what the fence has set.
+# Before a job commits, `db/fenced.py` changes these settings for the rest of the transaction. In a
+# Django `TestCase` the transaction continues after the job, so we reset them.
 _RESET_SETTINGS = text(
     "SET CONSTRAINTS ALL DEFERRED; SET LOCAL idle_in_transaction_session_timeout = 0"
 )
@@ -62,7 +68,8 @@ class Django(Framework):
                 "run this test on PostgreSQL, or call its tasks with task_always_eager"
             )
         if conf.is_testing() and url == conf.database_url():
-            # A test that may not use the database fails here, as it would with the ORM.
+            # Open a cursor, so that a test without database access fails here as it would with the
+            # ORM.
             with suppress(SynchronousOnlyOperation):
                 connection.cursor().close()
         is_open = connection.in_atomic_block or (
@@ -123,13 +130,19 @@ class Django(Framework):
 
 
 class _Uncommitted(frozenset[str]):
-    """Ids of results. Django keeps this `on_commit` hook just as long as they are uncommitted."""
+    """The ids of jobs that were sent in a transaction that is still open.
+
+    It is registered as an `on_commit` hook that does nothing. Django drops its hooks on commit or
+    rollback, so the ids are in `run_on_commit` for exactly as long as they are uncommitted.
+    """
 
     def __call__(self) -> None:
         pass
 
 
 class _JoinedTransaction(OnPsycopg):
+    """The caller's open Django transaction, in which we write the jobs that it sends."""
+
     def __init__(self, connection: Any) -> None:
         connection.validate_no_broken_transaction()
         connection.ensure_connection()
@@ -151,10 +164,10 @@ class _JoinedTransaction(OnPsycopg):
 
 
 class _HeldAtomicBlock(HeldTransaction):
-    """An `atomic()` block that outlasts Celery's tracer.
+    """An `atomic()` block that stays open after the task returns, until the job is settled.
 
-    Celery closes Django's connections after each task, and so before the job is settled. That is
-    put off until the block has ended.
+    Celery closes Django's connections as soon as a task returns, which would roll the block back.
+    So we replace the connection's `close`, and really close it once the block has ended.
     """
 
     def __init__(self, connection: Any) -> None:
@@ -179,7 +192,8 @@ class _HeldAtomicBlock(HeldTransaction):
         return bool(getattr(self.driver, "closed", False))
 
     def flush(self) -> None:
-        # Django marks no error of a bare cursor, nor since 6.0 that of a small bulk_create.
+        # Check the driver's status too. Django does not set `needs_rollback` after an error on a
+        # raw cursor, nor, since 6.0, after one in a small `bulk_create`.
         aborted = self.driver.info.transaction_status == TRANSACTION_STATUS_INERROR
         if aborted or self._django.needs_rollback:
             raise _MarkedForRollback(
@@ -208,7 +222,10 @@ class _HeldAtomicBlock(HeldTransaction):
             cursor.execute(CHECK_DEFERRED)
 
     def commit(self) -> list[Callable[[], object]]:
-        """The hooks are handed back, since an error of one must not look like the commit's."""
+        """Commit, and return the task's `on_commit` hooks for the caller to run.
+
+        If Django ran them here, an exception from a hook would look like a failed commit.
+        """
         hooks = self._django.run_on_commit[self._earlier_hooks :]
         del self._django.run_on_commit[self._earlier_hooks :]
         if _is_test_case():
@@ -218,7 +235,8 @@ class _HeldAtomicBlock(HeldTransaction):
         return [function for _, function, _ in hooks]
 
     def close(self) -> None:
-        # The server may have become a standby, so the next job gets a new connection.
+        # The block did not commit, possibly because the server has become a read-only standby.
+        # Close the connection so that the next job gets a new one.
         self._wants_closing |= self._block is not None and not _is_test_case()
         with suppress(django_db.Error):
             self._leave(TransactionManagementError)
@@ -247,7 +265,7 @@ def _is_test_case() -> bool:
 
 @contextmanager
 def _as_our_errors() -> Iterator[None]:
-    """`db/errors.py` sorts the driver's errors, of which Django's keep one as their cause."""
+    """Re-raise Django's database errors as SQLAlchemy's, which `db/errors.py` can classify."""
     try:
         yield
     except django_db.Error as error:

@@ -1,10 +1,11 @@
-// Fetches the page again every few seconds, and changes only what differs. Elements stay the same
-// ones, so a click, the focus and a scrolled box all survive.
+// Fetches the page again every few seconds, and patches only the parts that differ. Existing
+// elements are reused, so a click in progress, the focus and scroll positions all survive.
 (function () {
   const PAUSE = 3000;
-  // A page that is slow to make rests this many times as long, to spare the database.
+  // After a slow fetch, wait this many times as long as it took, to spare the database.
   const REST = 9;
-  // Rows must not move under a pointer that is on its way to one.
+  // Update only once the pointer has been still for this many milliseconds, so that a row does not
+  // move just as someone is about to click it.
   const STILL = 700;
   const live = document.getElementById("tq-live");
   const stale = document.getElementById("tq-stale");
@@ -16,7 +17,7 @@
   const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? node.id ?? ""}`;
   const isSelecting = () => !document.getSelection().isCollapsed;
 
-  // A form that is being typed in, or that shows its refusal, is left as it is.
+  // A form is not updated while someone is typing in it, or while it shows an error.
   function isInUse(node) {
     const isTouched = (input) =>
       input === document.activeElement ||
@@ -62,9 +63,10 @@
     const [logTop, logHeight] = [log?.scrollTop, log?.scrollHeight];
     fresh.dataset.refreshed = Number(live.dataset.refreshed ?? 0) + 1;
     update(live, fresh);
-    // A log is scrolled from its end, so new lines would move what someone has scrolled back to.
+    // The log's scroll position is measured from its end, so new lines would shift the text that
+    // someone has scrolled back to. Compensate for the added height.
     if (logTop < 0) log.scrollTop = logTop - (log.scrollHeight - logHeight);
-    // An element that has been moved has lost the focus.
+    // Moving an element in the DOM takes the focus away from it.
     if (focused !== document.activeElement) focused.focus({ preventScroll: true });
   }
 
@@ -78,13 +80,13 @@
   }
 
   async function load() {
-    // `location.href` can hold a login, which `fetch` refuses.
+    // `location.href` may include a user name and password, and `fetch` rejects such a URL.
     const address = location.origin + location.pathname + location.search;
     const options = { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(30_000) };
     const response = await fetch(address, options).catch(() => null);
     const html = (await response?.text().catch(() => null)) ?? "";
     const fresh = new DOMParser().parseFromString(html, "text/html").getElementById("tq-live");
-    // While the database is away, keep the old figures and whatever has been typed.
+    // On a server error, such as a database outage, keep the old figures and anything typed.
     if (fresh && response.status < 500) return fresh;
     const why = fresh?.lastElementChild.textContent ?? "Flower does not answer";
     stale.textContent = `This page is out of date. ${why}`;
@@ -113,7 +115,8 @@
       [pointerAt, isPressed] = [Date.now(), event.buttons > 0 && name !== "pointercancel"];
     });
   }
-  // The second half of a double click may land on the next page, and on another button.
+  // Ignore the second click of a double click. The next page may already have loaded, with a
+  // different button under the pointer.
   live.addEventListener("click", (event) => {
     if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
   });

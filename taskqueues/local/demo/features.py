@@ -1,4 +1,8 @@
-"""The demo's jobs that share a worker's GPUs."""
+"""The later parts of the default demo, one function for each feature.
+
+Each `show_` function runs some jobs and prints what happened. It returns the results of its checks:
+a description for a check that failed, and None for one that passed.
+"""
 
 from datetime import UTC, timedelta
 from itertools import combinations, groupby, pairwise

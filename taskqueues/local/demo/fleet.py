@@ -65,7 +65,11 @@ def read_sets(paths: Sequence[Path]) -> dict[str, Parsed]:
 
 
 def derive_workers(sets: Sequence[Normalised]) -> list[Normalised]:
-    """Give each worker a few sets of one pool or id, so that most jobs do not match it."""
+    """Invent workers that together can run all of these dimension sets.
+
+    Each worker covers only a few sets, all with the same pool and id. So most jobs do not match a
+    given worker, and the demo really tests the routing.
+    """
 
     def home(needs: Normalised) -> tuple[str, str]:
         return needs.get("id", [""])[0].split("|")[0], needs.get("pool", [""])[0]

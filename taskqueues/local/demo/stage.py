@@ -1,4 +1,4 @@
-"""What both demos do: run the stack, start bots, enqueue, wait, and judge the outcome."""
+"""The harness for both demos: it runs the stack, starts bots, sends jobs and checks the results."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -61,6 +61,7 @@ class Demo:
             self.wait(sent.label, sent.has_ended)
 
     def notes_of(self, job_id: str) -> list[str]:
+        """Return the notes that the demo's tasks wrote under this job id or label, in order."""
         notes = select(runs.c.note).where(runs.c.job_id == job_id).order_by(runs.c.number)
         with app.engine.connect() as connection:
             return list(connection.scalars(notes))
@@ -81,7 +82,10 @@ class Demo:
 
 
 def satisfies(has: Normalised, needs: Normalised) -> bool:
-    """Match without the library's own matching, which this is there to check."""
+    """Return True if a bot with the dimensions `has` meets `needs`.
+
+    This deliberately does not use the library's matching code, since it is used to check that.
+    """
 
     def meets(key: str, value: str) -> bool:
         if key.endswith("!="):

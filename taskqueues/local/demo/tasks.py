@@ -1,4 +1,8 @@
-"""The demo's app. Its tasks keep their own record, apart from the library's."""
+"""The demo's app.
+
+Its tasks record their runs in their own table, so that the demo's checks do not rely on the
+library's records.
+"""
 
 import time
 from datetime import timedelta

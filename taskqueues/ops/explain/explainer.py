@@ -1,4 +1,4 @@
-"""Why is my job not running?"""
+"""Works out why a job is in its current state, and what an operator can do about it."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -49,6 +49,7 @@ class Explainer:
         self._workflows = WorkflowExplainer(sql, commands, self._job_itself)
 
     def needs(self, needs: Needs) -> Explanation:
+        """Say which bots could run a job with these needs, or why none can."""
         found = self._matches(needs)
         out_of_service = self._fleet.out_of_service(found.matching_bots)
         found.hints += map(str, out_of_service)
@@ -87,6 +88,7 @@ class Explainer:
         )
 
     def job(self, job: Detail) -> Explanation:
+        """Explain a job and, if it is waiting for a call or was failed by one, the called jobs."""
         found, wait = self._job_itself(job), open_wait(self._sql, job.id)
         if wait and wait.kind == Kind.CALL and wait.target:
             if found.waits_for:
@@ -99,6 +101,7 @@ class Explainer:
         return self._workflows.of_workflow(some_id)
 
     def _job_itself(self, job: Detail) -> Explanation:
+        """Explain a job without looking at the jobs that it has called."""
         try:
             run = runs.of_job(self._sql, job.id)
             if job.state == JobState.RUNNING:
@@ -118,6 +121,11 @@ class Explainer:
         return found
 
     def _waiting(self, job: Detail) -> Explanation:
+        """Explain a pending or queued job.
+
+        We start with who serves its queue. Each check that applies then puts its own sentence in
+        front of that summary.
+        """
         wait = open_wait(self._sql, job.id) if job.due_at > job.now else None
         if wait and not wait.error:
             return self._suspended(job, wait)
@@ -149,7 +157,10 @@ class Explainer:
         return found
 
     def _add_flow_control(self, job: Detail, found: Explanation) -> bool:
-        """Add what flow control has against the job. This reads what relays and claims go by."""
+        """Add any pause or limit that holds the job back to `found`, and return whether one does.
+
+        This reads the same data that relays and workers base their decisions on.
+        """
         flow = flows.flow_now(self._sql, job.id)
         if pause := pauses.in_force(self._sql).get(flow.pause_id or ""):
             flags = (word for flag, value in pause.flags for word in (f"--{flag}", value))
@@ -164,7 +175,7 @@ class Explainer:
         return bool(found.pause or found.limits)
 
     def _add_unknown_task(self, job: Detail, found: Explanation) -> bool:
-        """Add that a worker has given the job back because it lacks the task."""
+        """If a worker has requeued the job because it lacks the task, add that and return True."""
         if not job.unknown_since:
             return False
         if job.queue and served_detours(self._sql, self._settings, [Detour(job.queue, job.task)]):
@@ -176,7 +187,10 @@ class Explainer:
         return True
 
     def _add_reserved_resources(self, job: Detail, found: Explanation) -> bool:
-        """Add that a bot could start the job, but keeps its resources for one that needs more."""
+        """If a bot could start the job but is reserving room for a larger one, add that.
+
+        Return whether anything was added.
+        """
         if not (job.plan and job.queue):
             return False
         for bot in self._fleet.keeping_from(needs_of(job.plan, job.slice)):
@@ -252,6 +266,7 @@ def _since(job: Detail, moment: datetime | None) -> str:
 
 
 def _why_avoiding(sql: Sql, job_id: str) -> str | None:
+    """Return a sentence if the job is being kept away from the bot or units where it failed."""
     detour = detoured.of_job(sql, job_id)
     if not (detour and detour.avoids):
         return None
@@ -262,6 +277,6 @@ def _why_avoiding(sql: Sql, job_id: str) -> str | None:
 
 
 def _lacks_units(sql: Sql, settings: Settings, queue: str) -> bool:
-    """Say whether quarantines have left each of the queue's bots too few units for its jobs."""
+    """Return True if quarantines have left every bot of the queue with too few units for a job."""
     crew = evidence.crews(sql, settings, [queue])
     return bool(crew) and not any(map(rules.has_enough, crew))

@@ -9,17 +9,19 @@ from taskqueues.ops.explain.nearest_bots import NearBot
 
 @dataclass(frozen=True)
 class WaitsFor:
+    """The sleep, event or call that a suspended job is waiting for."""
+
     kind: str
     name: str
     # When the sleep ends, or the wait for the event times out.
     ends_by: datetime | None
-    # It has ended, and a relay is yet to wake the job.
+    # The wait has ended, but no relay has woken the job yet.
     is_over: bool
 
 
 @dataclass(frozen=True)
 class WorkflowJob:
-    """A job of a call or a workflow that is unfinished or has failed, and why."""
+    """An unfinished or failed job inside a call or a workflow, with its own explanation."""
 
     id: str
     task: str
@@ -31,21 +33,23 @@ class WorkflowJob:
 @dataclass
 class Explanation:
     summary: str
-    # It will not start until somebody acts.
+    # True if the job will not start until somebody acts.
     blocked: bool = False
+    # A shell command that would get the job running.
     remedy: str | None = None
     dimensions: Normalised | None = None
     matching_bots: list[str] = field(default_factory=list)
     nearest: list[NearBot] = field(default_factory=list)
     hints: list[str] = field(default_factory=list)
-    # The pause that holds it back, and the limits that have no room for it.
+    # The pause that holds the job back, and the names of the limits that have no room for it.
     pause: str | None = None
     limits: list[str] = field(default_factory=list)
-    # The id of the job for which a limit's room or a bot's resources are kept.
+    # The id of another job that goes first, for which a limit or a bot is reserving room.
     kept_for: str | None = None
-    # Those of the matching and nearest bots that have missed their polls, and for how many seconds.
+    # For each matching or nearest bot that has missed its polls, how many seconds it has been
+    # silent.
     silent_bots: dict[str, float] = field(default_factory=dict)
     waits_for: WaitsFor | None = None
     jobs: list[WorkflowJob] = field(default_factory=list)
-    # How many such jobs there are besides.
+    # How many more unfinished or failed jobs there are than `jobs` lists.
     more_jobs: int = 0

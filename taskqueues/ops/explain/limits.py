@@ -1,4 +1,4 @@
-"""Saying which of a job's limits hold it back, and why."""
+"""Explains which of a job's limits hold it back, and why."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from taskqueues.store.queries.report import Detail
 class BlockingLimit(NamedTuple):
     limit: str
     why: str
-    # The id of the job for which the room is kept.
+    # The id of another job for which the limit's remaining room is reserved.
     kept_for: str | None = None
 
 
@@ -31,12 +31,14 @@ def blocking_limits(
         limit = limits[bucket.name].in_force
         if allowance.paused_for(bucket):
             found.append(_paused(allowance, limit, bucket))
-        # A queued job has been given its room, so only a pause holds it back.
+        # The relay only queues a job once its limits have room, so a full limit can only hold back
+        # a pending job. A queued job is only held back by a pause.
         elif job.state == JobState.PENDING and allowance.wait(lane, bucket):
             found.append(_used_up(sql, allowance, limit, lane, bucket))
     if found or job.state != JobState.PENDING:
         return found
-    # Only a relay knows whether it keeps room for a job with several limits, so say that it may.
+    # A job that needs several limits reserves room in one while it waits for another. Only the
+    # relay's memory has those reservations, so we can only say that one may exist.
     for bucket in buckets:
         if rival := queries.gathering_against(sql, job, bucket):
             why = f"The limit {bucket.name!r} may keep its room for the job {rival}, which goes "

@@ -1,4 +1,9 @@
-"""Why no bot matches some dimensions: who comes nearest, what each lacks, and likely slips."""
+"""Explains why no bot matches a job: which bots come closest, what they lack, and likely typos.
+
+A "pair" here is one dimension written as `key:value`. A "flat set" is a list of pairs that a bot
+must all have. Needs with alternatives, such as `os=Linux|Mac`, expand to one flat set for each
+alternative.
+"""
 
 import difflib
 import json
@@ -22,7 +27,8 @@ from taskqueues.model.comparisons import (
 )
 from taskqueues.model.display import counted
 
-# Letters and symbols that draw nothing. The other invisible characters are known by category.
+# Letters and symbols that render as blank. Other invisible characters are recognised by their
+# Unicode category.
 _BLANKS = "\u115f\u1160\u2800\u3164\uffa0"
 _INVISIBLE = ("Cf", "Mn", "Me")
 _MOST_NAMED = 3
@@ -38,7 +44,7 @@ class NearBot:
     id: str
     state: str
     lacks: list[str]
-    # What it has under the keys of those.
+    # The bot's own values for the keys in `lacks`. For example, `os=Linux` if it lacks `os=Mac`.
     has: list[str]
 
 
@@ -84,7 +90,12 @@ def diagnose(fleet: FleetReport, needs: Needs) -> Diagnosis:
 
 
 def _demands(needs: Needs) -> dict[str, list[list[str]]]:
-    """Return what can be lacked, as it is typed, with the flat sets of which any meets it."""
+    """Split the needs into the separate demands that a bot can meet or lack.
+
+    Each key is a demand as a user would type it, and its value lists the flat sets that would meet
+    it. For example, `os=Linux|Mac` maps to `[["os:Linux"], ["os:Mac"]]`. All the bounds on one
+    name, such as `vram>=8` and `vram<32`, form a single demand.
+    """
     demands, ranges = {}, defaultdict(list)
     for key, values in needs.dimensions.items():
         name, comparison = split_key(key)
@@ -106,6 +117,7 @@ def _all_busy(fleet: FleetReport, needs: Needs, serving: list[LiveBot]) -> list[
 
 
 def _out_of_range(flat: list[str], known: list[str]) -> str:
+    """Return the hint for a comparison, such as `vram>=24`, that no bot meets."""
     name = parts_of(flat[0])[0]
     label, bounds = name.removeprefix(RESOURCE), [parts_of(pair)[1:] for pair in flat]
     needed = f"needs {label} {' and '.join(f'{how} {bound}' for how, bound in bounds)}"
@@ -135,6 +147,7 @@ def _look_alikes(pair: str, known: list[str]) -> Iterator[str]:
 
 
 def _meant_to_compare(pair: str) -> list[str]:
+    """Return a hint if a literal value looks like a comparison, as in `{"vram": ">=24"}`."""
     name, comparison, value = parts_of(pair)
     if comparison or not (found := _LIKE_A_COMPARISON.fullmatch(value)):
         return []
@@ -145,6 +158,7 @@ def _meant_to_compare(pair: str) -> list[str]:
 
 
 def _hint(fleet: FleetReport, demand: str, pairs: list[str], known: list[str]) -> str:
+    """Return the hint for a literal dimension that no bot has, naming a likely typo if any."""
     for pair in pairs:
         for similar in _similar(pair, known):
             if count := fleet.count_having([[similar]]):
@@ -164,7 +178,7 @@ def _hint(fleet: FleetReport, demand: str, pairs: list[str], known: list[str]) -
 
 
 def _similar(pair: str, known: list[str]) -> list[str]:
-    """Return the known pairs that differ in case, or by a slip in the key or in the value."""
+    """Return the known pairs that differ from `pair` in case, or by a typo in the key or value."""
     key, _, value = pair.casefold().partition(":")
     scored = []
     for other in known:
@@ -183,7 +197,11 @@ def _spelled(pair: str) -> str:
 
 
 def hidden_difference(needed: str, had: str) -> str | None:
-    """Say how a bot's value differs from the needed one, if a reader could take them for one."""
+    """If two different values look the same on screen, name the characters that differ.
+
+    For example, a bot's value may contain a zero-width space, or a Cyrillic letter in place of a
+    Latin one. Return None if the values are equal or visibly different.
+    """
     ours, theirs = _visible_form(needed), _visible_form(had)
     if needed == had or len(ours) != len(theirs) or not all(map(_are_confusable, ours, theirs)):
         return None
@@ -209,7 +227,11 @@ def _visible_form(value: str) -> str:
 
 
 def _are_confusable(one: str, other: str) -> bool:
-    """A letter may pass for one of another alphabet, and a dash or a quote for another mark."""
+    """Return True if a reader could mistake one character for the other.
+
+    This is a rough test. It accepts letters from two different alphabets, and any pair that has a
+    non-ASCII character and is not just letters and digits, such as two kinds of dash.
+    """
     both = one + other
     if one == other or both.isascii():
         return one == other

@@ -1,4 +1,4 @@
-"""What a suspended job or a whole workflow waits for, or what has failed it."""
+"""Explains what a suspended job or a whole workflow is waiting for, or what made it fail."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -47,7 +47,10 @@ def suspended(sql: Sql, commands: Commands, job: Detail, wait: Saved) -> Explana
 
 
 class WorkflowExplainer:
-    """Adds the jobs of a call or a workflow to an explanation. `explain` takes one of them."""
+    """Adds the jobs inside a call or a workflow to an explanation.
+
+    `explain` is the function that explains each of those jobs.
+    """
 
     def __init__(
         self, sql: Sql, commands: Commands, explain: Callable[[Detail], Explanation]
@@ -55,11 +58,12 @@ class WorkflowExplainer:
         self._sql, self._commands, self._explain = sql, commands, explain
 
     def of_workflow(self, some_id: str) -> Explanation:
-        """Explain an id that has no job: that of a group, a chord or a step."""
+        """Explain an id that has no job: the id of a group, a chord, or a step that has not run."""
         if (workflow := queries.workflow_of(self._sql, some_id)) is None:
             raise not_found(some_id)
         state = steps.states(self._sql, [some_id]).get(some_id, "")
-        # The row of a group's id counts as reached, which that of a step without a job does not.
+        # Groups and steps both have a row in the steps table. A group's row counts as reached, so
+        # an unreached row must be a step that has no job yet.
         is_step = steps.is_unreached(self._sql, some_id)
         what = _STEP_WITHOUT_JOB.get(state) if is_step else None
         found = Explanation(what or "It is part of a workflow, and has no job of its own.")
@@ -71,6 +75,7 @@ class WorkflowExplainer:
         return found
 
     def add(self, found: Explanation, workflow_id: str, subject: str) -> None:
+        """Add a count of the workflow's unfinished and failed jobs to `found`, with examples."""
         jobs = queries.unfinished_in(self._sql, workflow_id)
         if not jobs:
             return
@@ -86,7 +91,8 @@ class WorkflowExplainer:
                 if why.blocked and not (found.blocked or found.remedy):
                     found.blocked, found.remedy = True, why.remedy
         found.more_jobs = len(jobs) - len(found.jobs)
-        # Retrying a caller also retries the called jobs that have failed it.
+        # Retrying a caller also retries the called jobs that made it fail, so leave those out of
+        # the suggested command.
         retried = {call for job in jobs if job.state in UNSUCCESSFUL for call in job.calls}
         failed = [x.id for x in jobs if x.state in UNSUCCESSFUL and x.workflow_id not in retried]
         if 0 < len(failed) <= _MOST_JOBS and not found.remedy:
@@ -94,7 +100,11 @@ class WorkflowExplainer:
 
 
 def _examples(jobs: Sequence[Unfinished]) -> list[Unfinished]:
-    """Take from each state and queue in turn: the one job that no bot matches may be the last."""
+    """Pick the jobs to show, round-robin over each combination of state and queue.
+
+    Simply taking the first few could miss the one that matters. For example, the only job that no
+    bot matches may be the last of a thousand.
+    """
     turns, ranked = Counter[object](), []
     for job in jobs:
         alike = job.state, job.queue, bool(job.calls)

@@ -1,4 +1,7 @@
-"""`manage.py migrate`, whose `--check` sends no signal and would miss the library's tables."""
+"""Extends `manage.py migrate --check` to check the library's tables too.
+
+A normal `migrate` reaches us through the `pre_migrate` signal, but `--check` sends no signal.
+"""
 
 from typing import Any
 
@@ -12,7 +15,7 @@ from taskqueues.errors import TaskQueuesError
 
 
 def _overridden_command() -> Any:
-    """Return the class that this one takes the place of: that of a later app, or Django's."""
+    """Return the `migrate` command that ours overrides: a later installed app's, or Django's."""
     installed = list(apps.get_app_configs())
     later = installed[[each.name for each in installed].index(DJANGO_APP) + 1 :]
     owners = (each.name for each in later if "migrate" in find_commands(f"{each.path}/management"))
