@@ -1,6 +1,10 @@
-"""Celery for mixed fleets: jobs matched to workers by dimensions, and kept in PostgreSQL.
+"""Celery for mixed fleets: jobs are kept in PostgreSQL and matched to workers by dimensions.
 
-The public names are those here and those that `docs/reference.md` lists. All else is private.
+The public API is the names exported here and those listed in `docs/reference.md`. Everything else
+is private.
+
+To read the code, start with `docs/architecture.md`, which has a glossary. `app.py` wires the parts
+together, and `store/lifecycle/transitions.py` lists a job's states.
 """
 
 from taskqueues.api.awaiting import enqueue_async, enqueue_many_async, get_async

@@ -1,11 +1,13 @@
+"""The entry point for `python -m taskqueues`."""
+
 import gc
 
 from taskqueues.cli import main
 
 
 def _run() -> None:
-    # What is imported so far lives as long as the process. Searching it for garbage at exit
-    # would take a fifth of a short command's time.
+    # Everything imported so far lives as long as the process, so hide it from the garbage
+    # collector. Otherwise the collection at exit would take a fifth of a short command's time.
     gc.freeze()
     main(prog_name="taskqueues")
 

@@ -103,7 +103,8 @@ class App(Celery):  # type: ignore[misc]
         self._rolling_cursors: list[RollingCursor] = []
         self.registry_cls = mixed(OutboxRegistry, self.registry_cls)
         super().__init__(main, *args, **kwargs)
-        # Before 5.7, Celery gives Django's task class, with `delay_on_commit`, to no subclass.
+        # Under Django, Celery switches to a task class that has `delay_on_commit`. Before 5.7 it
+        # does not do that for subclasses of `Celery`, so do it here.
         if self.task_cls == Celery.task_cls and DjangoFixup in map(type, self._fixups):
             self.task_cls = "celery.contrib.django.task:DjangoTask"
         if isinstance(database_url, URL):
@@ -172,9 +173,12 @@ class App(Celery):  # type: ignore[misc]
     ) -> Callable[[Callable[[CursorRun], object]], Task]:
         """Have a function called for every period of each scope, in order, one at a time.
 
-        The cursor's `name` defaults to the function's. The decorator returns a task that takes a
-        scope. `scopes` can be a function, which is called each time that due periods are looked
-        for.
+        For example, with an `interval` of one day and one scope for each customer, the function is
+        called once for each customer and day. `scopes` can also be a function, which is called at
+        every check for due periods.
+
+        The cursor's `name` defaults to the function's name. The decorator returns a task that takes
+        a scope as its argument.
         """
         terms = Terms.checked(interval, timeout, lease, start, on_crash)
 
@@ -218,8 +222,9 @@ class App(Celery):  # type: ignore[misc]
 
     def __reduce_keys__(self) -> dict[str, object]:
         keys: dict[str, object] = super().__reduce_keys__()
-        # Celery pickles only the app for a pool process that it spawns, so the board (the worker's
-        # shared memory) and the mailbox for logs have to travel inside it.
+        # When Celery spawns a pool process instead of forking it, the app is the only object that
+        # it pickles for the child. So the board (the worker's shared memory) and the mailbox for
+        # logs have to travel inside the app.
         shared = {"taskqueues_board": Board.current, "taskqueues_mailbox": Mailbox.current}
         return keys | shared if get_spawning_popen() else keys
 
@@ -285,7 +290,8 @@ class App(Celery):  # type: ignore[misc]
         return made
 
     def _task_from_fun(self, fun: Callable[..., object], *args: Any, **options: Any) -> Task:
-        # Celery's wrapper for pydantic must see an async task's value, and not its coroutine.
+        # Celery's pydantic wrapper serialises the function's return value. For an async task, await
+        # the coroutine first, so that the wrapper gets the value.
         if options.get("pydantic") and iscoroutinefunction(fun):
             fun = awaited(self, fun)
         return super()._task_from_fun(fun, *args, **options)
@@ -296,6 +302,7 @@ class App(Celery):  # type: ignore[misc]
         return send_task
 
     def _after_cancel(self, job_ids: Sequence[str]) -> None:
+        """If the app has a result backend other than ours, tell it of the cancelled jobs."""
         if job_ids and not isinstance(self.backend, ResultBackend):
             report_ends(self, self._parts.db, job_ids)
 
@@ -311,6 +318,7 @@ class App(Celery):  # type: ignore[misc]
         self._test_database_url = url
 
     def _no_broker(self) -> Connection | None:
+        """Return a placeholder connection if this process uses the gateway instead of Redis."""
         return Connection("gateway", transport=NoBroker) if gateway_url_in(self.conf) else None
 
     def _with_timeouts(self, kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -341,7 +349,11 @@ def _register_system_tasks(sender: App, **_: object) -> None:
 
 
 def _prepare_beat(sender: Service, **_: object) -> None:
-    """Add the system's entries once more, since assigning `beat_schedule` drops them."""
+    """Check the setup when beat starts, and add the library's own schedule entries again.
+
+    They were added when the app was configured, but a user who later assigns to `beat_schedule`
+    replaces them.
+    """
     if isinstance(sender.app, App):
         with refusing_to_start():
             check_schema(sender.app._parts.db)

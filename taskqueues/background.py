@@ -1,6 +1,6 @@
-"""Background loops: one piece of work, repeated on a thread of its own.
+"""Background loops: a function that is called repeatedly on its own thread.
 
-So a loop that fails, or that waits for a slow server, holds up no other.
+Each loop has its own thread, so a loop that fails or waits for a slow server delays no other loop.
 """
 
 import _queue
@@ -30,18 +30,19 @@ class Loop:
     ) -> None:
         """`work` does one round, and returns how many seconds to sleep before the next.
 
-        If it raises, it is retried after a pause that doubles up to `longest_pause`. The `name`
-        starts a sentence in the log, as in "Renewing leases fails".
+        If `work` raises, it is retried after a pause that doubles up to `longest_pause`. `name` is
+        used as the subject of log messages, as in "Renewing leases fails".
 
-        gevent turns threads into greenlets. With `beside_gevent`, the loop gets a thread of the
-        operating system instead, which a task that never yields cannot hold up.
+        gevent turns threads into greenlets, which a task that never yields can block. With
+        `beside_gevent`, the loop gets a real operating system thread instead.
         """
         self.name = name
         self._work = work
         self._longest_pause = longest_pause
         self._beside_gevent = beside_gevent
-        # Unlike an Event, this queue is safe to use in a signal handler. gevent patches only the
-        # one in `queue`.
+        # Unlike a `threading.Event`, a `SimpleQueue` is safe to use in a signal handler. gevent
+        # patches `queue.SimpleQueue` but not `_queue.SimpleQueue`, so a real thread uses the
+        # latter.
         self._wakeups: queue.SimpleQueue[None] = (_queue if beside_gevent else queue).SimpleQueue()
         self._is_stopping = False
         self._began: float | None = None
@@ -50,7 +51,7 @@ class Loop:
         self.has_started = False
 
     def start(self) -> None:
-        """Calling this again does nothing."""
+        """Start the thread, unless it has been started already."""
         if self.has_started:
             return
         self.has_started = True
@@ -75,7 +76,11 @@ class Loop:
             self._thread.join(max(deadline - time.monotonic(), 0))
 
     def trouble(self, patience: float) -> str | None:
-        """Describe the problem, if the last round failed or this one has taken over `patience`."""
+        """Return a description of what is wrong with the loop, or None if it is healthy.
+
+        A loop is unhealthy if its last round raised, or if its current round has taken more than
+        `patience` seconds.
+        """
         began = self._began
         if began is not None and time.monotonic() - began > patience:
             return f"{self.name} has been stuck for over {patience:.0f} seconds"

@@ -1,4 +1,4 @@
-"""The functions on dimensions that agree with LUCI Swarming's, bit for bit."""
+"""Public functions on dimensions, whose results are identical to those of LUCI Swarming."""
 
 from taskqueues.model.dimensions import (
     bot_dimensions_to_flat,

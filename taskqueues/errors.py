@@ -9,23 +9,23 @@ _Error = TypeVar("_Error", bound=type[Exception])
 
 
 class TaskQueuesError(Exception):
-    """A refusal. Its text names the input and the remedy."""
+    """The base class of the library's errors. The message says what is wrong and how to fix it."""
 
 
 class DatabaseUnavailable(TaskQueuesError):
-    """PostgreSQL cannot be reached, or takes no work for now."""
+    """PostgreSQL cannot be reached, or is temporarily rejecting statements."""
 
 
 class DatabaseRefuses(DatabaseUnavailable):
-    """PostgreSQL will take no work until an operator acts."""
+    """PostgreSQL will keep failing until an operator acts, as with a bad login or a full disk."""
 
 
 class BrokerUnavailable(TaskQueuesError):
-    """Redis cannot be reached, or takes no work for now."""
+    """Redis cannot be reached, or is rejecting commands."""
 
 
 class NotFound(TaskQueuesError):
-    pass
+    """The requested object does not exist."""
 
 
 class JobNotFound(NotFound, LookupError):
@@ -33,19 +33,23 @@ class JobNotFound(NotFound, LookupError):
 
 
 class Forbidden(TaskQueuesError):
-    """A token of the gateway does not allow that."""
+    """The gateway token does not allow this request."""
 
 
 class AttemptGone(TaskQueuesError):
-    """The attempt is not, or is no longer, that remote worker's."""
+    """A remote worker has referred to an attempt that it does not own, or no longer owns."""
 
 
 class GatewayUnavailable(DatabaseUnavailable):
-    """The gateway cannot be reached, or takes no work for now. It is waited out like PostgreSQL."""
+    """The gateway cannot be reached, or is temporarily rejecting requests.
+
+    It subclasses `DatabaseUnavailable`, so code that retries during a database outage also retries
+    during a gateway outage.
+    """
 
 
 class TaskIdInUse(TaskQueuesError):
-    """A job that has not ended has that `task_id`."""
+    """The `task_id` belongs to another job that has not ended."""
 
 
 class WaitTimeout(TaskQueuesError, TimeoutError):
@@ -53,7 +57,7 @@ class WaitTimeout(TaskQueuesError, TimeoutError):
 
 
 class TaskExited(TaskQueuesError):
-    """A task raised `SystemExit`, or something else that Celery would let end its process."""
+    """A task raised `SystemExit`, or another exception that would have ended its pool process."""
 
 
 def needs_the_database(what: str) -> TaskQueuesError:
@@ -64,9 +68,10 @@ def needs_the_database(what: str) -> TaskQueuesError:
 
 
 def stored_under(module: str) -> Callable[[_Error], _Error]:
-    """Keep the name that a class had in an earlier release.
+    """Return a decorator that makes an exception class appear to be defined in `module`.
 
-    A stored result names its exception's module, and Celery looks that up in `sys.modules`.
+    A stored result records its exception's module, and Celery looks that name up in `sys.modules`.
+    So an exception class must keep its module name from earlier releases, even after it has moved.
     """
 
     def pin(kind: _Error) -> _Error:

@@ -1,7 +1,7 @@
 """The library's settings. `docs/reference.md` says what each one does.
 
-`lease_seconds` is `taskqueues_lease_seconds` in Celery's configuration, which wins, and
-`TASKQUEUES_LEASE_SECONDS` in the environment.
+A field such as `lease_seconds` is read from `taskqueues_lease_seconds` in Celery's configuration.
+If that is not set, it is read from the environment variable `TASKQUEUES_LEASE_SECONDS`.
 """
 
 import os
@@ -20,7 +20,8 @@ _MAX_COUNT = 2**30
 
 
 def _url(source: str, value: object) -> object:
-    return value  # read when the first connection is made
+    # A URL is not validated until the first connection is made.
+    return value
 
 
 def _seconds(source: str, value: object, least: float = 0.001) -> float:
@@ -49,12 +50,13 @@ def _tag(source: str, value: object) -> str:
 
 def _from_text(value: object, kind: Callable[[str], object]) -> object:
     if isinstance(value, str):
-        with suppress(ValueError):  # the caller refuses what stays a string
+        # If the text cannot be parsed, return it unchanged, and the caller rejects it.
+        with suppress(ValueError):
             return kind(value)
     return value
 
 
-# Each type carries the function that reads and checks a value of it.
+# Each of these types is annotated with the function that parses and validates such a setting.
 Url = Annotated[str | None, _url]
 Seconds = Annotated[float, _seconds]
 SecondsOrZero = Annotated[float, partial(_seconds, least=0)]
@@ -71,7 +73,8 @@ class _Configuration(Protocol):
 @dataclass(frozen=True)
 class Settings:
     database_url: Url = field(default=None, repr=False)
-    # Celery masks a setting in its reports only if the name holds a word such as "database".
+    # Keep "database" in this name. Celery hides a setting's value in its reports only if the name
+    # contains such a word.
     listen_database_url: Url = field(default=None, repr=False)
     gateway_url: Url = field(default=None, repr=False)
     token: Url = field(default=None, repr=False)
@@ -121,7 +124,7 @@ class Settings:
 
     @property
     def bot_silent_seconds(self) -> float:
-        """A bot that has not been seen for this long has missed its polls."""
+        """How long a bot can go unseen before it is assumed to have stopped polling."""
         return min(self.bot_seen_seconds + 3 * self.bot_poll_seconds, self.bot_timeout_seconds)
 
     @classmethod
@@ -142,13 +145,15 @@ class Settings:
             found.setdefault(
                 "keep_unsuccessful_seconds", max(seconds, cls.keep_unsuccessful_seconds)
             )
-        if "gateway_url" in found:  # the same app may name a database, for its other machines
+        # The same app may also configure a database, for the machines that can reach it. A process
+        # that has a gateway URL must not use that database.
+        if "gateway_url" in found:
             found["database_url"] = None
         return cls(**found)
 
 
 def gateway_url_in(conf: _Configuration) -> object:
-    """Read this one setting, where an error in another must not be raised yet."""
+    """Read only the gateway URL, without raising an error for any other invalid setting."""
     return (
         conf.get("taskqueues_gateway_url") or os.environ.get("TASKQUEUES_GATEWAY_URL", "").strip()
     )

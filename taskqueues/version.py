@@ -1,3 +1,3 @@
-"""This release's version. `pyproject.toml` has it too, and a test compares the two."""
+"""This release's version. A test checks that `pyproject.toml` has the same one."""
 
 VERSION = "0.4.0"

@@ -1,4 +1,4 @@
-"""What the library broadcasts, over the channel of Celery's remote control."""
+"""The commands that the library broadcasts to workers, over Celery's remote control channel."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -7,14 +7,15 @@ from typing import Any
 from taskqueues.broker.connection import RedisLink
 from taskqueues.model.ids import new_id
 
-# A job has been terminated, so its worker should check its leases now.
+# A running job has been cancelled, so its worker should check its leases now.
 CHECK_LEASES = "taskqueues_check_leases"
 # There is a new queue, so the bots that match it should poll now.
 QUEUE_ADDED = "taskqueues_queue_added"
-# These lists have messages, and whoever serves them may not be listening yet. A queue is announced
-# when it stops being idle, and a detour once a second for as long as it has jobs.
+# The named Redis lists have messages, and the workers that serve them may not be listening to them
+# yet. A relay announces a queue when it goes from idle to busy. It announces a detour (see
+# `model/detours.py`) once a second, for as long as the detour has jobs.
 LISTS_BUSY = "taskqueues_lists_busy"
-# Whoever hears of a detour listens to it until it has not been announced for this long.
+# A worker stops listening to a detour that has not been announced for this many seconds.
 BUSY_SECONDS = 5
 
 
@@ -25,7 +26,10 @@ def announce_busy(link: RedisLink, names: Iterable[str]) -> None:
 def listen_for_busy(
     link: RedisLink, on_busy: Callable[[list[str]], None]
 ) -> Callable[[float], None]:
-    """For a process that is not a worker. Return a function that waits for one broadcast."""
+    """Subscribe to `LISTS_BUSY` in a process that is not a Celery worker, such as the gateway.
+
+    Return a function that waits up to a number of seconds for one broadcast, and handles it.
+    """
 
     def on_broadcast(body: dict[str, Any], _message: object) -> None:
         if body.get("method") == LISTS_BUSY:

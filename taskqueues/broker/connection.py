@@ -1,4 +1,4 @@
-"""The library's own connections to Redis, each with time-outs on every socket."""
+"""The library's own connections to Redis. Every socket has a timeout."""
 
 import logging
 import threading
@@ -27,7 +27,8 @@ T = TypeVar("T")
 
 _HINT_TIMEOUT = 0.4
 _HINT_PAUSE = 2
-# What a script may not do is a plain error, in these words from Redis 7 on, and before it.
+# When an ACL forbids something inside a Lua script, Redis returns a generic error, which can only
+# be recognised by its text. The first wording is from Redis 7 on, and the second from before.
 _DENIED_IN_SCRIPT = ("ACL failure in script", "The user executing the script")
 
 
@@ -36,13 +37,14 @@ class _NotAllowed(BrokerUnavailable):
 
 
 class RedisLink:
-    """An open channel, and what the library does with one."""
+    """An open connection to Redis, which names keys and encodes messages as kombu does."""
 
     def __init__(self, app: Celery, channel: Channel) -> None:
         self._app = app
         self._channel = channel
         self.producer = Producer(channel, auto_declare=False)
-        # kombu's own client would prefix the keys of some commands and not of others.
+        # Use a plain client, and add the key prefix with `key`. kombu's own client adds the prefix
+        # for some commands but not for others.
         self.redis = redis.Redis(connection_pool=channel.pool)
 
     def key(self, name: str) -> str:
@@ -64,11 +66,12 @@ class RedisLink:
 
     @cached_property
     def _events(self) -> EventDispatcher:
-        # As in Celery's own sending, it only makes the events, and has no channel of its own.
+        # The dispatcher only formats events. As when Celery sends `task-sent`, it has no connection
+        # of its own, and publishes through the producer that it is given.
         return self._app.events.Dispatcher(enabled=False)
 
     def encode_body(self, body: bytes) -> tuple[object, str | None]:
-        """Return it as kombu would put it into a message, with the name of that encoding."""
+        """Encode a message's body as kombu would. Also return the name of the encoding."""
         encoded: tuple[object, str | None]
         encoded = self._channel.encode_body(body, self._channel.body_encoding)
         return encoded
@@ -79,7 +82,10 @@ class RedisLink:
         return self._app.control.mailbox(self._channel.connection.client)
 
     def tell_workers(self, command: str, **arguments: object) -> None:
-        """Broadcast like `app.control`, which would wait for a frozen Redis without end."""
+        """Broadcast a command to all workers.
+
+        `app.control` does the same, but would block forever if Redis stopped responding.
+        """
         self.producer.publish(
             {"method": command, "arguments": arguments},
             exchange=self._app.control.mailbox.exchange.name,
@@ -89,6 +95,8 @@ class RedisLink:
 
 
 class Broker:
+    """A Redis connection that opens on first use and after an error. Threads take turns on it."""
+
     def __init__(self, app: Celery, timeout: float) -> None:
         self._app = app
         self._timeout = timeout
@@ -118,10 +126,10 @@ class Broker:
             link.redis.ping()
 
     def trouble(self) -> str | None:
-        """Say why Redis would not take a message now, if it would not."""
+        """Test whether a message could be published now. Return the error's text if not."""
         try:
             with self.link() as link:
-                # An ACL can forbid keys, scripts and channels, each apart from the others.
+                # An ACL can forbid keys, scripts and channels separately, so try all three.
                 probe = link.key("taskqueues:probe")
                 link.redis.set(probe, 1, px=1000)
                 link.redis.eval("return 1", 0)
@@ -147,7 +155,8 @@ class Broker:
                 "max_connections": 10_000,  # each thread that waits for a result holds one
             }
         )
-        # Each retry moves on to the next of several URLs. Sentinels are all asked in one try.
+        # With several broker URLs, each retry tries the next one, so allow one try for each.
+        # Sentinel URLs need no retries, since one try asks all the sentinels.
         urls = [url for url in self._connection.alt if not url.startswith(SENTINEL)]
         self._connection.ensure_connection(
             max_retries=len(urls[1:]), interval_start=0, interval_max=0
@@ -156,7 +165,8 @@ class Broker:
 
 
 def _unavailable(cause: BaseException) -> BrokerUnavailable:
-    # redis-py puts the whole of a pipeline's command, and so a job's arguments, before this.
+    # For a pipeline, redis-py's message starts with the whole command, which can contain a job's
+    # arguments. Keep only the error that follows it.
     said = first_line(Exception(str(cause).rpartition("caused error: ")[2]))
     if isinstance(cause, redis.AuthenticationError):
         return _NotAllowed(
@@ -179,7 +189,11 @@ def _unavailable(cause: BaseException) -> BrokerUnavailable:
 
 
 class Hints(Broker):
-    """For what can be done without: it gives up quickly, and then leaves Redis alone a while."""
+    """A connection for optional work, such as telling a waiting client that its result is ready.
+
+    It has a short timeout. After a failure it skips all work for a few seconds, so that a Redis
+    outage does not slow its callers down.
+    """
 
     def __init__(self, app: Celery) -> None:
         super().__init__(app, _HINT_TIMEOUT)
@@ -187,6 +201,7 @@ class Hints(Broker):
         self._has_warned = False
 
     def attempt(self, work: Callable[[RedisLink], T]) -> T | None:
+        """Call `work` and return its result, or return None if Redis is unavailable."""
         with self._lock:
             if time.monotonic() < self._paused_until:
                 return None
@@ -194,7 +209,8 @@ class Hints(Broker):
                 with self.link() as link:
                     return work(link)
             except TaskQueuesError as error:
-                # An outage ends by itself, but this would slow everything down for good, unseen.
+                # An outage ends by itself, but a bad login or ACL does not. Without a warning,
+                # everything would stay slow and nobody would know why.
                 if isinstance(error, _NotAllowed) and not self._has_warned:
                     self._has_warned = True
                     logger.warning("Polling PostgreSQL instead of using Redis: %s", error)

@@ -1,6 +1,7 @@
-"""The lists in which kombu keeps messages: one for each queue and step of priority.
+"""Reading and writing the Redis lists in which kombu keeps messages.
 
-Messages are pushed on the left and fetched from the right, so the oldest is at index -1.
+Each queue has one list for each of kombu's priority steps. Messages are pushed on the left and
+popped from the right, so the oldest is at index -1.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +18,7 @@ from taskqueues.broker.connection import RedisLink
 from taskqueues.model.ids import new_id
 from taskqueues.model.records import Lane
 
-# A message as it lies in Redis.
+# A serialised message, as Redis stores it.
 Raw = bytes | str
 
 _EPOCH_KEY = "taskqueues:epoch"
@@ -50,14 +51,17 @@ class Outgoing(NamedTuple):
     body: bytes
     headers: Mapping[str, object]
     properties: Mapping[str, object]
-    # The name of the list, if it is not the queue's.
+    # The list to push to, if it is not the queue's own. See `model/detours.py`.
     detour: str | None = None
-    # How many messages are to come before it. With None, it goes to the back.
+    # The number of messages that stay ahead of this one. With None, it goes to the back.
     place: int | None = None
 
 
 def push(link: RedisLink, messages: Sequence[Outgoing]) -> None:
-    """Publish in one round trip, in kombu's format. kombu itself can only push to the back."""
+    """Publish messages in kombu's format, in one round trip.
+
+    kombu is not used for this, because it cannot insert a message ahead of others.
+    """
     with link.redis.pipeline(transaction=False) as pipeline:
         for (key, place), run in groupby(messages, lambda each: (_key(link, each), each.place)):
             encoded = [_encoded(link, message) for message in run]
@@ -77,11 +81,12 @@ def pop(link: RedisLink, keys: Sequence[str], wait: int = 0) -> Popped | None:
 
 
 def push_back(link: RedisLink, popped: Popped) -> None:
+    """Return a popped message to the front of its list, so that it is the next to be popped."""
     link.redis.rpush(popped.key, popped.message)
 
 
 def end_wait(link: RedisLink, key: str) -> None:
-    """End a `pop` that names this key, which is of no queue."""
+    """Interrupt a blocking `pop`, by pushing an empty message to a wake-up key that it watches."""
     with link.redis.pipeline(transaction=False) as pipeline:
         pipeline.lpush(key, "")
         pipeline.pexpire(key, _WAKE_MILLISECONDS)
@@ -89,7 +94,7 @@ def end_wait(link: RedisLink, key: str) -> None:
 
 
 def keep_for(link: RedisLink, lanes: Iterable[Lane], seconds: int) -> None:
-    """Have Redis drop these lists after that time, unless this is called again."""
+    """Make these lists expire after `seconds`. Calling this again extends their life."""
     with link.redis.pipeline(transaction=False) as pipeline:
         for lane in lanes:
             pipeline.expire(link.list_key(lane.queue, lane.priority), seconds)
@@ -118,7 +123,7 @@ def oldest(link: RedisLink, keys: Sequence[str]) -> list[Raw | None]:
 
 
 def page(link: RedisLink, key: str, skip: int, count: int) -> list[Raw]:
-    """Return `count` messages, oldest first, after passing over the `skip` oldest."""
+    """Return up to `count` messages, oldest first, skipping the `skip` oldest."""
     return link.redis.lrange(key, -skip - count, -skip - 1)[::-1]
 
 
@@ -134,8 +139,12 @@ def delete(link: RedisLink, queues: Iterable[str]) -> None:
 
 
 def last_wiped(link: RedisLink, now: float) -> float:
-    """Return when a relay last found Redis without its data. A key that never expires tells."""
-    # Read it first, since a full Redis refuses a SET even if that would change nothing.
+    """Return the Unix time at which a relay last noticed that Redis had lost its data.
+
+    That time is kept in a key that never expires. If the key is missing, Redis has been wiped (or
+    is new), and the key is set to `now`.
+    """
+    # Try GET first: when Redis is out of memory it rejects a SET NX, even if the key exists.
     if (epoch := link.redis.get(link.key(_EPOCH_KEY))) is None:
         link.redis.set(link.key(_EPOCH_KEY), now, nx=True)
     return float(epoch or now)
@@ -143,9 +152,11 @@ def last_wiped(link: RedisLink, now: float) -> float:
 
 def wake(channel: Channel, queue: str) -> None:
     """Push an empty message, to end the wait of a worker that is blocked in BRPOP on that queue."""
-    with suppress(ResponseError):  # Redis is full, and needs its workers to go on consuming
+    # Redis rejects the push when it is out of memory. Ignore that, because only workers that keep
+    # consuming can free memory.
+    with suppress(ResponseError):
         Producer(channel, auto_declare=False).publish("", exchange="", routing_key=queue)
-        # kombu 5.5's own client does not prefix this command's key.
+        # Add the key prefix by hand, since kombu 5.5's own client omits it for PEXPIRE.
         client = Redis(connection_pool=channel.pool)
         client.pexpire(f"{channel.global_keyprefix}{queue}", _WAKE_MILLISECONDS)
 

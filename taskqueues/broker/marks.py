@@ -1,4 +1,8 @@
-"""Keys that say only that something was true a moment ago, and that expire by themselves."""
+"""Redis keys that serve as flags and expire by themselves.
+
+They record short-lived facts, such as that a bot has recently polled for a queue, or which relay is
+the leader.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +17,7 @@ end
 
 
 def lengthen(link: RedisLink, keys: Sequence[str], seconds: float, if_under: float) -> None:
-    """Give `seconds` to live to each of the keys that has less than `if_under` left."""
+    """Set each key to expire in `seconds`, if it is missing or has less than `if_under` left."""
     milliseconds = (math.ceil(seconds * 1000), math.ceil(if_under * 1000))
     link.redis.eval(_LENGTHEN, len(keys), *map(link.key, keys), *milliseconds)
 
@@ -27,7 +31,10 @@ def clear(link: RedisLink, keys: Sequence[str]) -> None:
 
 
 def take_or_keep(link: RedisLink, key: str, holder: str, seconds: float) -> bool:
-    """Hold the key for that long, unless another holds it. Two can both succeed in a race."""
+    """Acquire or renew the key for `holder`, and return False if someone else holds it.
+
+    This is not a strict lock: in a race, two callers can both get True.
+    """
     current = link.redis.get(link.key(key))
     if current not in (None, holder, holder.encode()):
         return False

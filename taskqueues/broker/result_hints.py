@@ -1,6 +1,7 @@
-"""Telling whoever waits for a result that it has changed. A hint can be lost, so waiters also poll.
+"""Notifying the clients that wait in `get()` that a result has changed, through Redis pub/sub.
 
-Ids share a fixed number of Redis channels, so that waiting for a large group takes few of them.
+A notification is only a *hint*: it can be lost, so clients also poll PostgreSQL. Result ids are
+hashed onto a fixed number of channels, which limits the subscriptions needed for a large group.
 """
 
 import json
@@ -20,12 +21,16 @@ _MAX_PROGRESS_BYTES = 2**16
 
 
 def announce_ready(hints: Hints, result_ids: Collection[str]) -> None:
-    """Call this after the commit."""
+    """Announce that these results are ready. Call it only after they have been committed."""
     _publish(hints, dict.fromkeys(result_ids))
 
 
 def announce_progress(hints: Hints, result_id: str, progress: Result) -> None:
-    """The hint holds the state itself, since the next one may replace it before it is read."""
+    """Announce a running task's new state, from `update_state`.
+
+    The hint contains the state itself, because the next update may overwrite it in PostgreSQL
+    before the client reads it there.
+    """
     if len(progress.record or "") <= _MAX_PROGRESS_BYTES:
         _publish(hints, {result_id: progress})
 
@@ -39,7 +44,11 @@ class Subscription:
         return self._pubsub is not None
 
     def next(self, timeout: float) -> tuple[str, Result | None] | None:
-        """Return an id, with its progress or with None if it is ready. It may be anybody's."""
+        """Wait up to `timeout` seconds for a hint, and return None if none comes.
+
+        A hint is a result id with its progress, or with None if the result is ready. Channels are
+        shared, so the id may be one that the caller is not waiting for.
+        """
         if self._pubsub is None:
             time.sleep(timeout)
             return None
@@ -59,7 +68,8 @@ def subscribed(hints: Hints, result_ids: Collection[str]) -> Iterator[Subscripti
         pubsub: PubSub = link.redis.pubsub()
         try:
             pubsub.subscribe(*{_channel(link, each) for each in result_ids})
-            pubsub.get_message(timeout=1)  # until Redis has said so, a hint could still be missed
+            # Wait for Redis to confirm the subscription. Until then, a hint could be missed.
+            pubsub.get_message(timeout=1)
         except BaseException:
             pubsub.close()
             raise

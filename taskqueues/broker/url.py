@@ -1,4 +1,4 @@
-"""Checking the broker's URL, and completing its options."""
+"""Validating the broker's URL, and adding default timeouts to its transport options."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ _SOCKET_DEFAULTS = {"socket_timeout": 10, "socket_connect_timeout": 5, "socket_k
 
 
 def check_scheme(given: str | Sequence[str]) -> str:
-    """Return the URL, or the first of several."""
+    """Raise unless the URL is for Redis. Of several URLs, check and return the first."""
     url = given if isinstance(given, str) else given[0]
     if not url.startswith(_SCHEMES):
         scheme, found, _ = url.partition("://")
@@ -48,8 +48,10 @@ def check_broker_url(app: Celery) -> None:
 
 
 def with_time_outs(options: Mapping[str, Any]) -> dict[str, object]:
-    """Complete kombu's transport options. It would wait for a frozen Redis without end."""
+    """Add default socket timeouts. Without them, kombu blocks forever if Redis stops responding."""
     options = {**_SOCKET_DEFAULTS, **options}
-    if (own := options.get("sentinel_kwargs")) is not None:  # given these, redis-py adds none
+    # redis-py copies the socket options to its Sentinel connections only if `sentinel_kwargs` is
+    # not given. So if it is, copy them here.
+    if (own := options.get("sentinel_kwargs")) is not None:
         options["sentinel_kwargs"] = {**{name: options[name] for name in _SOCKET_DEFAULTS}, **own}
     return options

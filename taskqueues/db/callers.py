@@ -1,8 +1,10 @@
-"""A caller's own transaction, on SQLAlchemy or on a bare connection of any driver.
+"""Running the library's statements in a transaction that belongs to the application.
 
-The store's statements are written once, as synchronous code. On an asynchronous connection that
-code runs in a greenlet which yields to the event loop for each statement, as in SQLAlchemy's own
-`run_sync`.
+The application can pass a SQLAlchemy session or connection, or a raw connection of psycopg2,
+psycopg 3 or asyncpg. Each kind has an adapter here.
+
+The store's code is written once, and is synchronous. For an asynchronous connection it runs in a
+greenlet that yields to the event loop at each statement, as in SQLAlchemy's own `run_sync`.
 """
 
 import sys
@@ -33,10 +35,10 @@ _ENCODING = text("SELECT current_setting('server_encoding')")
 
 
 class CallersTransaction(Transaction):
-    """Its statements raise SQLAlchemy's `DBAPIError`, whatever the driver."""
+    """An application's transaction. Statements raise SQLAlchemy's `DBAPIError` on every driver."""
 
     def run(self, work: Callable[[Transaction], T]) -> T:
-        """Do `work` whole, even on a connection that commits each statement by itself."""
+        """Run `work` atomically, adding BEGIN and COMMIT if the connection autocommits."""
         if _is_in_pipeline(self._driver):
             raise TaskQueuesError(
                 "the connection is in psycopg's pipeline mode, which holds back PostgreSQL's "
@@ -58,7 +60,10 @@ class CallersTransaction(Transaction):
         waker.wake(self.woken, xid)
 
     def as_callers(self, error: DBAPIError) -> BaseException:
-        """Return the error that the caller's own statements would have met, for its retries."""
+        """Return the error as the application's own driver would raise it.
+
+        The application's error handling, such as retrying after a deadlock, then recognises it.
+        """
         return error.orig or error
 
     @property
@@ -81,7 +86,9 @@ class _OnSQLAlchemy(EngineTransaction, CallersTransaction):
             raise TaskQueuesError(f"the session is on {kind}; give one on the app's database")
 
     def wake_after_commit(self, waker: Waker, xid: str) -> None:
-        if self._autocommits():  # it has committed already, and SQLAlchemy may never announce it
+        # In autocommit mode the work has been committed already, and SQLAlchemy may never fire its
+        # commit event.
+        if self._autocommits():
             waker.wake(self.woken, xid)
         else:
             waker.wake_after_commit(self._connection, xid, self.woken)
@@ -100,9 +107,10 @@ class _OnSQLAlchemy(EngineTransaction, CallersTransaction):
 
 
 class OnPsycopg(CallersTransaction):
-    """psycopg2, or psycopg 3 in either of its forms.
+    """A transaction on psycopg2, or on a synchronous or asynchronous connection of psycopg 3.
 
-    The caller's choice of cursor is not used, nor the ways in which Django has it read values.
+    It uses its own kind of cursor, so that it is not affected by the application's cursor factory
+    or by the type loaders that Django installs.
     """
 
     def __init__(self, connection: Any) -> None:
@@ -130,7 +138,8 @@ class OnPsycopg(CallersTransaction):
         import psycopg
         from psycopg.types import datetime, json
 
-        # Only with parameters that the client binds can one call hold several statements.
+        # Use a cursor that binds parameters on the client. With server-side binding, one call
+        # cannot contain several statements.
         is_async = isinstance(self._connection, psycopg.AsyncConnection)
         kind: Any = psycopg.AsyncClientCursor if is_async else psycopg.ClientCursor
         done: Callable[[Any], Any] = await_only if is_async else lambda value: value
@@ -177,6 +186,7 @@ class _OnAsyncpg(CallersTransaction):
 
 
 def synchronous(connection: object) -> CallersTransaction | None:
+    """Wrap a synchronous session or connection. Return None for any other object."""
     if isinstance(connection, Session | scoped_session | Connection):
         return _OnSQLAlchemy(connection)
     if _is(connection, "psycopg2.extensions", "connection") or _is(connection, "psycopg"):
@@ -185,7 +195,10 @@ def synchronous(connection: object) -> CallersTransaction | None:
 
 
 def asynchronous(connection: object) -> CallersTransaction | None:
-    """What this returns must be used inside `greenlet_spawn`."""
+    """Wrap a connection of asyncpg or an asynchronous one of psycopg 3, or else return None.
+
+    The result can only be used inside SQLAlchemy's `greenlet_spawn`.
+    """
     if _is(connection, "asyncpg"):
         return _OnAsyncpg(connection)
     return OnPsycopg(connection) if _is(connection, "psycopg", "AsyncConnection") else None
@@ -202,7 +215,7 @@ def _is_in_pipeline(driver: Any) -> bool:
 
 
 def _is(value: object, module: str, name: str = "Connection") -> bool:
-    """A driver that nobody has imported need not be installed."""
+    """Do an `isinstance` check without importing the driver, which may not be installed."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 

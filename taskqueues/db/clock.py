@@ -1,4 +1,7 @@
-"""The one clock: the SQL function `taskqueues.now()`, which every statement reads."""
+"""The library's clock: the SQL function `taskqueues.now()`.
+
+Every statement reads the time from it. So all machines agree on the time, and tests can move it.
+"""
 
 from datetime import datetime, timedelta
 
@@ -14,7 +17,7 @@ def now(sql: Sql) -> datetime:
 
 
 def set_offset(sql: Sql, offset: timedelta) -> None:
-    """Make the clock run ahead or behind. Only for a test's own database."""
+    """Shift the clock by `offset` for every user of the database. Use it only in tests."""
     sql.execute(
         text(f"""
             CREATE OR REPLACE FUNCTION taskqueues.now() RETURNS timestamptz LANGUAGE sql STABLE AS

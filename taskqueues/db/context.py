@@ -1,4 +1,7 @@
-"""Setting a context variable for a block. It is done several times for every job."""
+"""A context manager that sets a context variable for the length of a `with` block.
+
+It is used several times for every job, so it is a class, which is faster than `@contextmanager`.
+"""
 
 from contextvars import ContextVar
 from typing import Generic, TypeVar

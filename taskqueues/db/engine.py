@@ -1,4 +1,4 @@
-"""The library's connections to PostgreSQL."""
+"""`Database`: the library's own pool of connections to PostgreSQL."""
 
 import random
 import select
@@ -38,10 +38,13 @@ T = TypeVar("T")
 
 _POOL_SIZE = 16
 _CONFLICT_TRIES = 8
+# The SQLSTATEs after which a transaction is retried at once: a serialization failure, a deadlock,
+# and the errors that a prepared statement causes behind a connection pooler.
 _CONFLICTS = ("40001", "40P01", *SHARED_SESSION)
 _WATCHED = {"connection_factory": WatchedConnection, "cursor_factory": WatchedCursor}
 
-# The time-out frees the locks of a process that is frozen in the middle of a transaction.
+# If this process freezes in the middle of a transaction, the timeout makes PostgreSQL end the
+# session and release its locks.
 _BEGIN = text("""
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     SET LOCAL idle_in_transaction_session_timeout = :idle_ms
@@ -49,7 +52,10 @@ _BEGIN = text("""
 
 
 class Database(Sql):
-    """Runs the library's statements. Nothing connects until one is run."""
+    """Runs statements on the pool. Outside `transact`, each statement commits by itself.
+
+    No connection is opened until the first statement runs.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -89,7 +95,7 @@ class Database(Sql):
         self.waker.wake(queues)
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
-        """Run `work` in a short transaction, and again if it loses a deadlock."""
+        """Run `work` in a short transaction. `work` may be called again, as after a deadlock."""
 
         def attempt() -> T:
             if framework.current().is_in_test_transaction():
@@ -106,7 +112,10 @@ class Database(Sql):
 
     @contextmanager
     def new_connection(self, url: str | None = None) -> Iterator[Driver]:
-        """Open one outside the pool, through the `do_connect` hooks of `engine`. It autocommits."""
+        """Open a connection outside the pool, in autocommit mode.
+
+        Any `do_connect` hooks that the user has registered on `engine` apply to it too.
+        """
         engine = create_engine(
             parse_url(url or self.url),
             poolclass=NullPool,
@@ -123,7 +132,7 @@ class Database(Sql):
 
     @contextmanager
     def autocommitting(self) -> Iterator[Driver]:
-        """Lend a pooled connection of psycopg2's, on which each call commits by itself."""
+        """Borrow a raw psycopg2 connection from the pool, in autocommit mode."""
         pooled = self.engine.raw_connection()
         driver = cast(Driver, pooled.driver_connection)
         try:
@@ -139,13 +148,17 @@ class Database(Sql):
                 pooled.close()
 
     def with_own_pool(self) -> "Database":
-        """Return a copy that shares only the `do_connect` hooks of `engine`."""
+        """Return a copy with a separate pool. It still uses the `do_connect` hooks of `engine`."""
         copy = Database(self._settings)
         event.listen(copy.engine, "do_connect", self._connect_as_ours)
         return copy
 
     def forget_connections(self) -> None:
-        """One pooled connection was found dead or read-only, so the others are not worth a try."""
+        """Close the pool's idle connections.
+
+        This is called when one connection turns out to be dead or read-only, as after a failover,
+        because the others then most likely are too.
+        """
         self.engine.dispose()
 
     def close(self) -> None:
@@ -165,7 +178,8 @@ class Database(Sql):
         engine = create_engine(
             parse_url(self.url),
             pool_size=_POOL_SIZE,
-            max_overflow=-1,  # a heartbeat never queues behind tasks
+            # Never wait for a free connection, or busy tasks could delay a lease renewal.
+            max_overflow=-1,
             pool_use_lifo=True,
             connect_args=_WATCHED,
             use_native_hstore=False,
@@ -180,12 +194,17 @@ class Database(Sql):
         return next(filter(None, made), None)
 
     def _on_error(self, context: ExceptionContext) -> None:
-        # After a disconnect SQLAlchemy does as much by itself.
+        # A read-only error suggests a failover. SQLAlchemy resets the pool by itself after a
+        # disconnect, but not after this error.
         if sqlstate(context.original_exception) == READ_ONLY:
             self.forget_connections()
 
     def _as_prepared(self, statement: Statement) -> Prepared | None:
-        """Whoever listens to the engine, as tracing does, should see every statement."""
+        """Return the statement if it can run as a prepared statement, and otherwise None.
+
+        Prepared statements bypass SQLAlchemy's events. So they are not used while anything listens
+        to those, such as a tracing library, which should see every statement.
+        """
         is_heard = self.engine.dispatch.before_cursor_execute
         return statement if isinstance(statement, Prepared) and not is_heard else None
 
@@ -214,8 +233,9 @@ class Database(Sql):
 
     def _send(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
         with self.engine.connect() as connection:
-            # SQLAlchemy's AUTOCOMMIT would undo itself with a SET: a round trip, and one that
-            # stays on a pooler's shared server connection.
+            # Set autocommit on the driver. SQLAlchemy's AUTOCOMMIT level would send a SET to
+            # restore the connection afterwards. That costs a round trip, and behind a pooler the
+            # setting would stay on a server connection that other clients share.
             driver = cast(Driver, connection.connection.driver_connection)
             driver.autocommit = True
             try:
@@ -226,7 +246,11 @@ class Database(Sql):
 
 
 class _OwnTransaction(EngineTransaction):
-    """Unlike a caller's, it can be tried again, so it can risk prepared statements."""
+    """A transaction that `Database.transact` has opened.
+
+    It uses prepared statements, which can fail behind a connection pooler. That is safe here
+    because `transact` then retries, which is not possible in an application's transaction.
+    """
 
     def __init__(self, db: Database, connection: Connection) -> None:
         super().__init__(connection)
@@ -255,16 +279,18 @@ def _retrying_conflicts(attempt: Callable[[], T]) -> T:
 
 
 def _drop_if_closed(connection: Driver, _record: object, _proxy: object) -> None:
-    """Notice a restarted server without the round trip of a ping.
+    """At checkout from the pool, discard a connection that the server has closed.
 
-    An idle connection has nothing to read unless the server has said goodbye.
+    An idle connection has nothing to read unless the server has closed it, as in a restart.
+    Checking the socket for that saves the round trip of a ping.
     """
     if connection.closed or _is_readable(connection.fileno()):
         raise DisconnectionError
 
 
 def _is_readable(descriptor: int) -> bool:
-    # Windows and eventlet have no `poll`. Elsewhere `select` refuses descriptors above 1023.
+    # Prefer `poll`, because on Unix `select` rejects descriptors above 1023. Windows and eventlet
+    # have no `poll`.
     if not hasattr(select, "poll"):
         return bool(select.select([descriptor], [], [], 0)[0])
     poller = select.poll()

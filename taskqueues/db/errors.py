@@ -1,4 +1,4 @@
-"""Sorting PostgreSQL's errors by what helps, and saying that in one line."""
+"""Classifying PostgreSQL's errors by their remedy, and turning them into one-line messages."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ class Remedy(Enum):
     TRY_AGAIN = auto()
     RECONNECT = auto()
     OPERATOR = auto()
-    # The statement or its data is at fault, and the error stays as it is.
+    # The statement or its data is at fault, so the original error is raised unchanged.
     USER = auto()
 
 
@@ -28,7 +28,7 @@ _UNTRANSLATABLE = "22P05"
 READ_ONLY = "25006"
 LOCK_TIMEOUT = "55P03"
 
-# By SQLSTATE, or by its first characters. The longest match counts.
+# The keys are SQLSTATE codes, or prefixes of them. The longest matching key wins.
 _REMEDIES = {
     "08": Remedy.RECONNECT,  # connection exceptions
     READ_ONLY: Remedy.RECONNECT,  # a standby, or a primary that has been demoted
@@ -54,7 +54,8 @@ _REMEDIES = {
     "XX": Remedy.OPERATOR,  # corruption
 }
 
-# libpq gives no code for a refused login, so it is known by PostgreSQL's or PgBouncer's words.
+# libpq reports no SQLSTATE for a rejected login, so recognise one by the text that PostgreSQL or
+# PgBouncer sends.
 _REFUSED_LOGIN = re.compile(
     r'(?:FATAL|ERROR|fe_sendauth): +(.*(?:(?:role|database) ".*" does not exist'
     r"|authentication failed|no password supplied|pg_hba\.conf|not permitted to log in"
@@ -64,7 +65,8 @@ _REFUSED_LOGIN = re.compile(
 
 def sqlstate(error: BaseException | None) -> str:
     cause = error.orig if isinstance(error, DBAPIError) else error
-    # A producer's own connection may be psycopg 3's, which has the second name.
+    # psycopg2 calls the attribute `pgcode`. An application's connection may be of psycopg 3 or
+    # asyncpg, which call it `sqlstate`.
     return getattr(cause, "pgcode", None) or getattr(cause, "sqlstate", None) or ""
 
 
@@ -73,7 +75,7 @@ def remedy_for_code(code: str) -> Remedy:
 
 
 def remedy_for(error: DBAPIError) -> Remedy:
-    """Sort an error of one of the library's own statements."""
+    """Classify an error that one of the library's own statements has raised."""
     if error.connection_invalidated:
         return Remedy.RECONNECT
     if code := sqlstate(error):
@@ -84,7 +86,7 @@ def remedy_for(error: DBAPIError) -> Remedy:
 
 
 def refusal_for(error: DBAPIError) -> TaskQueuesError | None:
-    """Return what to raise for an error that no retry mends, if there is advice to add."""
+    """Return an error with advice, for a problem that retrying cannot fix. Else return None."""
     code, cause = sqlstate(error), first_line(error.orig or error)
     if code in _MISSING_OBJECTS:
         return DatabaseRefuses(NO_SCHEMA)
@@ -102,7 +104,11 @@ def refusal_for(error: DBAPIError) -> TaskQueuesError | None:
 
 @contextmanager
 def explained(setting: str = "TASKQUEUES_DATABASE_URL") -> Iterator[None]:
-    """Put this around the library's own statements, and never around a user's."""
+    """Convert database errors raised in the block into `TaskQueuesError`s that give advice.
+
+    Use it only around the library's own statements. Errors from a user's statements must reach the
+    user unchanged.
+    """
     try:
         try:
             yield

@@ -1,4 +1,10 @@
-"""`self.session` and `run.session`: a transaction that commits only through its fence."""
+"""The transaction behind a task's `self.session` and a rolling cursor's `run.session`.
+
+User code writes in this transaction, but only the library commits it, and only after a *fence*. The
+fence is a statement, in the same transaction, which checks that this worker still owns the job or
+the cursor. If the job has been cancelled or given to another worker, the user's writes are rolled
+back.
+"""
 
 import os
 from collections.abc import Callable
@@ -23,14 +29,16 @@ from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 
 T = TypeVar("T")
 
-# The fence locks the job's row, which a process frozen from here on must not keep. And a time-out
-# in the fence would throw the whole transaction away, where waiting loses nothing.
+# The fence locks the job's row. The idle timeout releases that lock if this process freezes before
+# it commits. The other two timeouts are turned off: if one fired in the fence, all of the task's
+# work would be rolled back, whereas waiting loses nothing.
 _BEFORE_FENCE = text("""
     SET CONSTRAINTS ALL IMMEDIATE;
     SET LOCAL idle_in_transaction_session_timeout = :idle_ms;
     SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0
 """)
-# A restart, a failover or the loss of a proxy ends the worker's older connections too.
+# Finds one of the library's connections that was opened before the broken transaction began. A
+# restart, a failover or the loss of a proxy would have ended such connections too.
 _OLDER_ONE_LIVES = text(f"""{AS_LOGIN}
     SELECT 1 FROM pg_stat_activity
     WHERE datname = current_database() AND application_name = current_setting('application_name')
@@ -44,7 +52,7 @@ class _Open(NamedTuple):
 
 
 class FencedSession:
-    """Opens on first use."""
+    """A user's transaction that commits only through a fence. It connects on first use."""
 
     def __init__(self, db: Database, token: str | None, mark: Mark) -> None:
         self._db = db
@@ -53,7 +61,8 @@ class FencedSession:
         self._open: _Open | None = None
         self._session: LastingSession | None = None
         self._pid = os.getpid()
-        # Once it has committed: what the user has asked the framework to call then.
+        # Set by the commit: the callbacks that the user has registered with the framework, as with
+        # Django's `on_commit`. The caller must run them.
         self.on_commit: list[Callable[[], object]] = []
 
     @property
@@ -65,7 +74,10 @@ class FencedSession:
         return self._open is not None and self._open.held.is_broken
 
     def broke_alone(self) -> bool:
-        """Say whether its connection has broken while PostgreSQL, and the way there, were well."""
+        """Return whether only this connection broke, while PostgreSQL and the network were fine.
+
+        If so, the task itself is the likely cause, and the failure is counted against the job.
+        """
         if not (self._open and self.is_broken):
             return False
         if getattr(self._open.held.driver, "went_silent", False):
@@ -76,7 +88,11 @@ class FencedSession:
             return False
 
     def after_fork(self) -> None:
-        """Cut the child off from the connection, or it could roll its parent's writes back."""
+        """In a forked child, point the connection's socket at /dev/null.
+
+        Otherwise the child, on closing its copy of the connection, could roll back the parent's
+        writes.
+        """
         if self._open and not self.is_broken:
             with Path(os.devnull).open() as nothing:
                 os.dup2(nothing.fileno(), self._open.held.driver.fileno(), inheritable=False)
@@ -94,18 +110,19 @@ class FencedSession:
         return self.open().session
 
     def gather(self) -> None:
-        """Open the transaction if the session has changes that are still only in memory."""
+        """Open the transaction if the ORM session has changes that have not been flushed."""
         if (session := self._session) and (session.new or session.dirty or session.deleted):
             self.open()
 
     def savepoint(self) -> Callable[[], None]:
-        """Return a function that undoes whatever is written from now on and not committed."""
+        """Return a function that rolls back the uncommitted writes made after this call."""
         self.gather()
         marked = self._open
         back_to_mark = marked.held.savepoint() if marked else None
 
         def undo() -> None:
-            if self.is_broken:  # leave it open, so that the job's end can tell why
+            # Keep a broken transaction, so that the end of the attempt can see that it broke.
+            if self.is_broken:
                 return
             if back_to_mark and self._open is marked:
                 back_to_mark()
@@ -117,16 +134,19 @@ class FencedSession:
         return undo
 
     def prepare(self) -> None:
-        """Raise now what the commit would, while Celery can still treat it as the task's error."""
+        """Flush, and check deferred constraints, to raise now any error that the commit would.
+
+        At this point Celery can still treat the error as the task's own failure.
+        """
         self.gather()
         if self._open:
             self._open.held.flush()
             self._open.held.check_deferred()
 
     def commit_if(self, fence: Callable[[Transaction], T]) -> T:
-        """Commit if the fence's answer is true, and return that answer.
+        """Run `fence` in the transaction, commit if its result is truthy, and return that result.
 
-        An error of the user's own writes is raised as it is.
+        An error caused by the user's own writes is raised unchanged.
         """
         assert self._open
         held = self._open.held
@@ -140,13 +160,14 @@ class FencedSession:
         return answer
 
     def commit_and_go_on(self, fence: Callable[[Transaction], T]) -> T:
-        """Like `commit_if`, but what the user writes next goes into a new transaction."""
+        """Like `commit_if`, but the user can keep writing afterwards, in a new transaction."""
         assert self._open
         self._open.held.check_can_commit()
         try:
             return self.commit_if(fence)
         finally:
-            if not self.is_broken:  # else leave it open, so that the job's end can tell why
+            # Keep a broken transaction, so that the end of the attempt can see that it broke.
+            if not self.is_broken:
                 self._begin_anew()
 
     def close(self) -> None:
@@ -160,7 +181,9 @@ class FencedSession:
     def _begin_anew(self) -> None:
         on_framework = self._open and not isinstance(self._open.held, HeldOnEngine)
         self._end()
-        if on_framework:  # its writes do not come through here, so it cannot wait for them
+        # A SQLAlchemy session reopens the transaction on its next use. Django's ORM does not go
+        # through this class, so its transaction must be reopened now.
+        if on_framework:
             self.open(on_framework=True)
 
     def _end(self) -> None:

@@ -1,4 +1,4 @@
-"""Resetting, in a forked child, what must not be shared with its parent."""
+"""Letting objects reset their locks, threads and connections in a forked child process."""
 
 import os
 from typing import Protocol
@@ -13,6 +13,7 @@ _watched: WeakSet[ForkAware] = WeakSet()
 
 
 def reset_after_fork(owner: ForkAware) -> None:
+    """Have `owner.after_fork()` called in each forked child, for as long as `owner` exists."""
     _watched.add(owner)
 
 

@@ -1,4 +1,7 @@
-"""Where a web framework, with a connection and transactions of its own, plugs in."""
+"""The hooks for a web framework that has its own database connection and transactions.
+
+Django is the only such framework. These hooks let the core work with it without importing it.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -14,14 +17,14 @@ DJANGO_APP = "taskqueues.contrib.django"
 
 
 class Framework:
-    """This one stands for no framework. `contrib/django` installs a subclass."""
+    """The default hooks, for an app with no framework. `contrib/django` installs a subclass."""
 
     def database_url(self, own: str | None) -> str | None:
-        """Return the URL to use, given the library's own setting."""
+        """Return the database URL to use. `own` is the one from the library's settings, if any."""
         return own
 
     def transaction_on(self, connection: object) -> CallersTransaction | None:
-        """Return None for a connection that is not the framework's."""
+        """Wrap one of the framework's connections. Return None for any other object."""
         return None
 
     def open_transaction(self, db: Sql) -> CallersTransaction | None:
@@ -29,32 +32,47 @@ class Framework:
         return None
 
     def put_off(self, commit: Callable[[], object]) -> bool:
-        """If a transaction is open, have `commit` called once that has committed, and say so."""
+        """Defer `commit` until this thread's open transaction has committed.
+
+        Return False, without calling `commit`, if no transaction is open.
+        """
         return False
 
     def note_uncommitted(self, result_ids: Iterable[str], on: CallersTransaction | None) -> None:
-        """Remember that these jobs wait for the commit of `on`, or with None for `put_off`'s."""
+        """Record that these jobs cannot start until the transaction `on` commits.
+
+        `on` is None for jobs that were deferred with `put_off`.
+        """
 
     def is_uncommitted(self, result_ids: set[str]) -> bool:
-        """Say whether any of these waits for this thread to commit a transaction of its own."""
+        """Return whether any of these jobs waits for this thread's open transaction to commit.
+
+        Calling `get()` on such a job would block forever.
+        """
         return False
 
     def is_in_test_transaction(self) -> bool:
-        """Such a transaction never commits, so only statements within it see the test's jobs."""
+        """Return whether a test has wrapped this thread in a transaction that never commits.
+
+        If so, every statement must run in that transaction, or it would not see the test's jobs.
+        """
         return False
 
     def drop_old_connections(self) -> None:
-        """Do for this thread what the framework does between two requests."""
+        """Close this thread's stale connections, as the framework does between two requests."""
 
     async def drop_old_async_connections(self) -> None:
-        """The same for the thread in which the framework runs a coroutine's statements."""
+        """Do the same for the thread in which the framework runs the queries of async code."""
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` in a transaction of the framework's, or in a savepoint if one is open."""
         raise _none_installed()
 
     def hold(self, db: Sql) -> HeldTransaction:
-        """Begin a transaction of the framework's that lasts until a job is settled."""
+        """Begin a transaction on the framework's connection, for a task with `atomic=True`.
+
+        It stays open until the job's outcome is committed in it.
+        """
         raise _none_installed()
 
 

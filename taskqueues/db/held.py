@@ -1,4 +1,8 @@
-"""A transaction that user code writes in, and that only the library may commit."""
+"""An open transaction in which user code writes, but which only the library may commit.
+
+`fenced.py` decides when to commit. `HeldOnEngine` is the implementation for SQLAlchemy, and
+`contrib/django/transactions.py` has the one for Django.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -19,7 +23,7 @@ BACK_TO_SAVEPOINT = text("ROLLBACK TO SAVEPOINT taskqueues_step")
 
 class HeldTransaction(ABC):
     transaction: Transaction
-    # The connection of psycopg2 or psycopg 3.
+    # The underlying psycopg2 or psycopg 3 connection.
     driver: Any
 
     @property
@@ -32,31 +36,32 @@ class HeldTransaction(ABC):
 
     @abstractmethod
     def flush(self) -> None:
-        """Send what the user has written and is still only in memory."""
+        """Send the ORM's pending changes to PostgreSQL."""
 
     @abstractmethod
     def savepoint(self) -> Callable[[], None]:
-        """Return a function that undoes what is written from now on."""
+        """Return a function that rolls back the writes made after this call."""
 
     @abstractmethod
     def check_deferred(self) -> None: ...
 
     @abstractmethod
     def commit(self) -> list[Callable[[], object]]:
-        """Return what the user wants called now."""
+        """Commit, and return the user's on-commit callbacks, which the caller must run."""
 
     @abstractmethod
     def close(self) -> None:
         """Roll back whatever is not committed."""
 
     def check_can_commit(self) -> None:  # noqa: B027 - most can always commit
-        """Raise if the user's code is inside a block that a commit would break."""
+        """Raise if committing now would break the user's code, as inside Django's `atomic`."""
 
 
 class LastingSession(Session):
-    """A session that goes on after a checkpoint, when its connection has been given back.
+    """A session that stays usable across checkpoints.
 
-    Its own `commit()` only releases a savepoint.
+    Saving a checkpoint commits and returns the connection to the pool. On its next use, the session
+    calls `reopen` to get a new one. The session's own `commit()` only releases a savepoint.
     """
 
     def __init__(self, reopen: Callable[[], object]) -> None:
@@ -108,13 +113,15 @@ class HeldOnEngine(HeldTransaction):
 
     def close(self) -> None:
         for undo in (self._session.rollback, self._connection.close):
-            with suppress(SQLAlchemyError):  # a dead one has rolled back by itself
+            # If the connection is dead, PostgreSQL has rolled the transaction back already.
+            with suppress(SQLAlchemyError):
                 undo()
         self._session.bind = None
 
 
 def _refuse_commit(connection: Connection) -> None:
-    # SQLAlchemy takes a failed commit for the transaction's end, and would pool it still open.
+    # Roll back first. SQLAlchemy assumes that a failed commit has ended the transaction, and would
+    # return the connection to the pool with the transaction still open.
     connection.connection.rollback()
     raise TaskQueuesError(
         "this session's connection commits together with the job or the cursor; "

@@ -1,7 +1,8 @@
-"""Marking a transaction with its lease, so that it can be disconnected once that lease is lost.
+"""Labelling a task's transaction, so that it can be terminated if its worker loses the lease.
 
-It could commit nothing by then, but its locks would block the successor. The mark is an advisory
-lock on two keys: what kind of lease it is, and a hash of the lease's token.
+Such a transaction can no longer commit, but its row locks would block the job's next attempt. The
+label, or *mark*, is an advisory lock, which other sessions can see in `pg_locks`. Its two keys are
+the kind of lease (a job's or a cursor's) and a hash of the lease's token.
 """
 
 from datetime import datetime
@@ -25,7 +26,8 @@ class Marked(NamedTuple):
     read_only: bool
 
 
-# READ COMMITTED, because heartbeats change the row that this transaction must update at its end.
+# The transaction must be READ COMMITTED. It updates the job's row at its end, and heartbeats update
+# that row meanwhile, which a stricter level would report as a serialization failure.
 _MARK = text("""
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     SELECT pg_backend_pid() AS pid, statement_timestamp() AS began,
@@ -35,17 +37,19 @@ _MARK = text("""
 
 
 def mark_transaction(transaction: Transaction, mark: Mark, token: str | None) -> Marked:
-    """This must be the transaction's first statement. Without a token it leaves no mark."""
+    """Mark the transaction, unless `token` is None. This must be its first statement."""
     return transaction.rows(Marked, _MARK, mark=mark.value, token=token)[0]
 
 
 def disconnecting(mark: Mark, condition: str) -> TextClause:
-    """Return a statement that ends the marked `backend`s whose `held` lock meets a condition.
+    """Build a statement that terminates marked transactions, and returns how many.
 
-    It returns their number. The condition must read none of the library's tables, on which the user
-    who logged in may have no rights.
+    `condition` is SQL that picks the transactions. It can refer to `held`, the mark's row in
+    `pg_locks`, and to `backend`, the session's row in `pg_stat_activity`. It must not read the
+    library's tables, because it runs as the login user, who may have no rights on them (see
+    `roles.py`).
     """
-    # Another database user's backend could not be signalled.
+    # `pg_has_role` skips other users' sessions. Trying to terminate one would raise an error.
     return text(f"""
         SELECT set_config('taskqueues.role', current_setting('role'), true); {AS_LOGIN}
         WITH marked AS MATERIALIZED (

@@ -1,4 +1,4 @@
-"""Waiting for PostgreSQL to come back."""
+"""Retrying an operation while PostgreSQL is unavailable."""
 
 import logging
 import random
@@ -13,7 +13,10 @@ T = TypeVar("T")
 
 
 def outlasting_outage(work: Callable[[], T], patience: float = float("inf")) -> T:
-    """Try `work` until PostgreSQL does it, or for `patience` seconds."""
+    """Call `work`, and retry with backoff while it raises `DatabaseUnavailable`.
+
+    After `patience` seconds, give up and raise that error.
+    """
     deadline, pause, said = time.monotonic() + patience, 0.05, None
     while True:
         try:

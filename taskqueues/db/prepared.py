@@ -1,7 +1,10 @@
-"""The few statements that run for every job or poll, planned once for each connection.
+"""Server-side prepared statements, for the few statements that run for every job or every poll.
 
-Planning one costs several times what running it does, and psycopg2 prepares nothing by itself.
-A pooler may hand each transaction to another server connection, so behind one they are sent whole.
+Planning such a statement costs several times as much as running it, and psycopg2 never prepares a
+statement by itself. So `Prepared` sends PREPARE once on each connection, and EXECUTE from then on.
+
+A pooler such as PgBouncer may run each transaction on a different server connection. Behind one,
+the statement's full text (`Prepared.whole`) is sent every time instead.
 """
 
 import re
@@ -15,11 +18,13 @@ from sqlalchemy.exc import DBAPIError
 
 Driver = extensions.connection
 
-# The plan is kept however the table grows, so it must not be one that only suits an empty table.
+# The cached plan stays in use as the table grows. So forbid sequential scans, which the planner
+# would choose while the table is nearly empty.
 _SETTINGS = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off;"
 _GENERIC = "SET LOCAL plan_cache_mode = force_generic_plan;"
 _PARAMETER = re.compile(r"(?<![:\w]):(\w+)")
-# No such statement, or one of that name already: the session is not ours alone after all.
+# The SQLSTATEs for "prepared statement does not exist" and "already exists". Either means that a
+# pooler shares the server session with other clients, although `is_direct` did not detect it.
 SHARED_SESSION = ("26000", "42P05")
 _INFO_KEY = "taskqueues_prepared"
 
@@ -39,7 +44,7 @@ class Fetched(NamedTuple):
 
 class Prepared:
     def __init__(self, name: str, sql: str, settings: str = "", /, **types: str) -> None:
-        """`types` gives each parameter's SQL type, and `settings` any more SET LOCALs."""
+        """`types` gives each `:parameter`'s SQL type. `settings` has extra SET LOCAL commands."""
         self._name = name = f"taskqueues_{name}"
         numbers = {parameter: number for number, parameter in enumerate(types, 1)}
         settings = _SETTINGS + settings
@@ -58,7 +63,11 @@ class Prepared:
         return {**params, **{name: array_literal(values) for name, values in arrays.items()}}
 
     def run(self, pooled: PoolProxiedConnection, params: Mapping[str, object]) -> Fetched | None:
-        """Return None if it must be sent whole, as it must after an error of `SHARED_SESSION`."""
+        """Execute the statement, preparing it first if this connection has not yet.
+
+        Return None if the connection goes through a pooler. The caller must then send `whole`.
+        After a `SHARED_SESSION` error, the connection is treated that way too.
+        """
         driver = cast(Driver, pooled.driver_connection)
         try:
             return self._run(driver, pooled.info, params)
@@ -86,7 +95,10 @@ class Prepared:
 
 
 def is_direct(driver: Driver) -> bool:
-    """Say whether a connection leads straight to PostgreSQL. A pooler makes up the process id."""
+    """Return whether the connection goes straight to PostgreSQL, and not through a pooler.
+
+    A pooler gives the client a made-up process id, which differs from the real backend's.
+    """
     with driver.cursor() as cursor:
         cursor.execute("SELECT pg_backend_pid()")
         return cursor.fetchone() == (driver.get_backend_pid(),)

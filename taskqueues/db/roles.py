@@ -1,14 +1,16 @@
-"""Assuming the role that ends a URL's `options`, as in `-c role=owner`.
+"""Supporting a PostgreSQL role at the end of a URL's `options`, as in `-c role=owner`.
 
-The library sets it with a statement, because PgBouncer refuses a connection that asks for it.
+PgBouncer rejects a connection that has this option. So the library removes it from the connection
+string, and runs SET ROLE after connecting.
 """
 
 import re
 
 from psycopg2.extensions import make_dsn, parse_dsn
 
-# PostgreSQL shows the state of a backend to the user who logged it in, and lets that user end it.
-# An assumed role can do neither, so such statements start with this.
+# Switches back to the user who logged in, for the rest of the transaction. Statements that inspect
+# or terminate the library's other sessions start with this, because PostgreSQL allows that to the
+# sessions' login user, but not to the role that was set afterwards.
 AS_LOGIN = "SET LOCAL ROLE NONE;"
 
 _ROLE = re.compile(r"(?:^|\s+)-c ?role=((?:\\.|[^\s\\])+)$")

@@ -13,7 +13,7 @@ K = TypeVar("K")
 
 
 class IncompleteScan(TaskQueuesError):
-    """Some page is not done. Every key up to `after` is."""
+    """The scan failed or ran out of time. All keys up to `after` are done, so resume from there."""
 
     def __init__(self, message: str, after: object = None) -> None:
         super().__init__(message)
@@ -26,10 +26,11 @@ def scan(
     after: K,
     settings: Settings,
 ) -> None:
-    """Give `process` every page of the keys beyond `after`, or raise `IncompleteScan`.
+    """Call `process` on every page of the keys after `after`, or raise `IncompleteScan`.
 
-    `keys_after(key, limit)` returns the next keys in rising order. `process` must be idempotent:
-    a resumed scan repeats the pages that lie beyond the lowest unfinished one.
+    `keys_after(key, limit)` returns the next keys in ascending order. Several pages are processed
+    at once. A resumed scan restarts at the first unfinished page and may repeat later ones, so
+    `process` must be idempotent.
     """
     deadline = time.monotonic() + settings.scan_deadline_seconds
     in_flight: dict[Future[object], tuple[int, K]] = {}
@@ -51,7 +52,8 @@ def scan(
         number = 0
         while True:
             wait_until_at_most(settings.scan_concurrency - 1)
-            if number and time.monotonic() >= deadline:  # every try gets at least one page on
+            # Always process the first page, so that each try makes progress.
+            if number and time.monotonic() >= deadline:
                 note(number, after, "its deadline passed")
                 break
             try:

@@ -1,4 +1,4 @@
-"""Where the tables live, and whether this release can use the ones that it finds."""
+"""The PostgreSQL schema of the library's tables, and the check that this release can use it."""
 
 from typing import NamedTuple
 
@@ -13,14 +13,15 @@ from taskqueues.version import VERSION
 SCHEMA = "taskqueues"
 REVISION = "0016"
 
-# Byte order: cheap to compare, and untouched by upgrades of the C library.
+# The type for ids and names. The "C" collation compares bytes, which is fast, and its order cannot
+# change when the C library is upgraded.
 Name = Text(collation="C")
 Moment = DateTime(timezone=True)
 
 metadata = MetaData(schema=SCHEMA)
 
-# Each migration records the oldest revision whose code still works on the schema that it leaves.
-# A role of an older revision refuses to start.
+# Each migration records in `oldest_reader` the oldest revision whose code still works on the new
+# schema. A relay or a worker of an older revision refuses to start.
 revisions = Table(
     "revisions",
     metadata,
@@ -52,7 +53,7 @@ def check_schema(db: Database) -> None:
 
 
 def empty_tables(db: Database) -> None:
-    """Forget every job and all else, between two tests."""
+    """Delete all jobs and all other data, to reset the database between tests."""
     names = db.values(str, _TABLES)
     db.execute(text(";".join(f"DELETE FROM {SCHEMA}.{name}" for name in names)))
 

@@ -1,4 +1,4 @@
-"""Joining the transaction of the `session` that a caller gives."""
+"""Running the library's statements in the `session` that a user passes, as to `enqueue`."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -31,6 +31,11 @@ _SAVEPOINT, _UNDO, _RELEASE = (
 def transaction_on(
     session: object, who: str = "enqueue", if_async: str = "await enqueue_async with it"
 ) -> CallersTransaction:
+    """Wrap the user's session or connection, or raise an error that says what to pass instead.
+
+    For that error, `who` names the function that was called, and `if_async` is the advice to give
+    if the session is asynchronous.
+    """
     if found := framework.current().transaction_on(session) or callers.synchronous(session):
         return found
     remedy = "give a SQLAlchemy Session or Connection, or a connection of Django or psycopg"
@@ -70,10 +75,10 @@ def transact_on(
 
 
 class _WithoutSettings(Transaction):
-    """Runs statements without the planner's settings, such as `BY_INDEX`, that come before them.
+    """Strips the leading SET LOCAL commands, such as `BY_INDEX`, from each statement.
 
-    Those would also apply to the caller's own later statements. And some drivers take only one
-    statement in a call.
+    In the application's transaction, they would also affect the application's later queries. And
+    some drivers accept only one statement in a call.
     """
 
     def __init__(self, sql: Sql) -> None:
@@ -85,7 +90,7 @@ class _WithoutSettings(Transaction):
         return self._sql.encoding
 
     def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
-        # Unlike `as_text`, this leaves arrays as lists, since asyncpg takes no literals.
+        # Unlike `as_text`, leave arrays as lists, because asyncpg does not accept array literals.
         clause = statement.whole if isinstance(statement, Prepared) else statement
         return self._sql.fetch(_without_settings(clause), params)
 

@@ -14,42 +14,47 @@ R = TypeVar("R")
 
 Statement = TextClause | Prepared
 
-# Put before a statement on a queue table. Such a table fills and empties faster than it is
-# analysed, so the planner's estimates are wrong; only a plain index scan stays cheap regardless.
+# Prefixes for statements on a table that is used as a queue. Such a table fills and empties faster
+# than PostgreSQL analyses it, so the planner's estimates are wrong. These settings force a plain
+# index scan, which stays cheap whatever the table's size.
 NO_BITMAPS = "SET LOCAL enable_bitmapscan = off;"
 BY_INDEX = f"SET LOCAL enable_seqscan = off; SET LOCAL jit = off; {NO_BITMAPS}"
-# Put before a join on a key: one probe of the index for each row, never a walk along all of it.
+# A prefix for a join on a key. It forces a nested loop with one index lookup for each row, where
+# the planner might otherwise read the whole index.
 BY_PROBES = f"{BY_INDEX} SET LOCAL enable_mergejoin = off; SET LOCAL enable_hashjoin = off;"
 
 
 class Sql(ABC):
-    """Somewhere to run statements: a `Transaction`, or a `Database`, where each commits alone."""
+    """Something that runs statements: a `Transaction`, or a `Database`, which autocommits each."""
 
     @abstractmethod
     def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched: ...
 
     @abstractmethod
     def wake_relays(self, queues: set[str]) -> None:
-        """Tell relays that these queues have work, once what has been written is committed."""
+        """Notify the relays that these queues have work, once the current writes have committed."""
 
     @property
     @abstractmethod
     def encoding(self) -> str:
-        """The database's encoding, by PostgreSQL's name for it."""
+        """The database's encoding as PostgreSQL names it, such as "UTF8"."""
 
     def storable(self, text: str | None) -> str | None:
-        """Fit an error or a reason for a `text` column: cut it, and escape what it cannot hold."""
+        """Make an error message fit a `text` column.
+
+        This truncates it, and escapes NUL and any characters that the database's encoding may lack.
+        """
         if not text:
             return text
         codec = "utf-8" if text.isascii() or self.encoding == "UTF8" else "ascii"
         return shortened(text).encode(codec, "backslashreplace").decode().replace("\0", "\\x00")
 
     def execute(self, statement: Statement, /, **params: object) -> int:
-        """Return how many rows the statement returned."""
+        """Run the statement and return the number of result rows, not of changed rows."""
         return len(self.fetch(statement, params).rows)
 
     def rows(self, kind: Callable[..., R], statement: Statement, /, **params: object) -> list[R]:
-        """Make a `kind` of each row, whose columns have the names of its fields."""
+        """Call `kind` on each row. The columns must be named like its fields or parameters."""
         names, rows = self.fetch(statement, params)
         if getattr(kind, "_fields", ())[: len(names)] == names:
             return [kind(*row) for row in rows]
@@ -59,7 +64,7 @@ class Sql(ABC):
         return next(iter(self.rows(kind, statement, **params)), None)
 
     def values(self, _kind: type[R], statement: Statement, /, **params: object) -> list[R]:
-        """Return the first column."""
+        """Return the first column of each row. `_kind` only tells the type checker its type."""
         return [row[0] for row in self.fetch(statement, params).rows]
 
     def value(self, kind: type[R], statement: Statement, /, **params: object) -> R | None:
@@ -68,12 +73,16 @@ class Sql(ABC):
     def mapping(
         self, _kind: type[dict[K, R]], statement: Statement, /, **params: object
     ) -> dict[K, R]:
-        """Map the first column to the second."""
+        """Return a dict from each row's first column to its second."""
         return {row[0]: row[1] for row in self.fetch(statement, params).rows}
 
 
 class Transaction(Sql):
-    """An open transaction. Whoever commits it then wakes the relays for `woken`."""
+    """An open transaction.
+
+    `wake_relays` only collects queue names in `woken`. The code that commits the transaction must
+    then notify the relays.
+    """
 
     def __init__(self) -> None:
         self.woken: set[str] = set()
@@ -83,7 +92,7 @@ class Transaction(Sql):
 
 
 class EngineTransaction(Transaction):
-    """One on a connection of SQLAlchemy's."""
+    """A transaction on a SQLAlchemy connection."""
 
     def __init__(self, connection: Connection) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Reading a database URL, as SQLAlchemy or libpq would, without ever showing its password."""
+"""Parsing a database URL in SQLAlchemy's or libpq's syntax. No error ever shows the password."""
 
 import re
 
@@ -16,9 +16,11 @@ _DRIVER = "postgresql+psycopg2"
 _DEFAULTS = {
     "application_name": "taskqueues",
     "client_encoding": "utf8",
-    # A standby would answer the relay's reads, and so never show that it is the wrong server.
+    # Never connect to a standby. It would answer the relay's reads without error, so the relay
+    # would not notice that it is on the wrong server.
     "target_session_attrs": "read-write",
-    # Without these, libpq waits many minutes for a server that vanished without a goodbye.
+    # Without these, libpq waits many minutes for a server that has vanished without closing the
+    # connection.
     "connect_timeout": "5",
     "keepalives_idle": "10",
     "keepalives_interval": "5",
@@ -35,7 +37,8 @@ def parse_url(given: str | URL | None) -> URL:
         )
     url = _as_sqlalchemy_reads(given) or _as_libpq_reads(str(given))
     unknown = [option for option in url.query if not is_libpqs(option)] if url else []
-    # An unescaped '@' in a password leaves the rest of it in the parts that errors show.
+    # If a password contains an unescaped '@', the rest of it is parsed as part of the host, the
+    # database or the options. Later errors would print those, so reject the URL now.
     shown = url and (url.host, url.database, url.query if unknown else url.query.get("host"))
     if url is None or "@" in str(shown):
         raise TaskQueuesError(
@@ -56,7 +59,7 @@ def parse_url(given: str | URL | None) -> URL:
         )
     hosts, port = url.query.get("host"), url.query.get("port")
     if isinstance(hosts, str) and isinstance(port, str) and "," not in port:
-        # libpq takes one port for all hosts, and SQLAlchemy wants one for each.
+        # libpq accepts one port for all hosts, but SQLAlchemy needs one for each host.
         url = url.update_query_dict({"port": ",".join([port] * len(hosts.split(",")))})
     return url.set(drivername=_DRIVER, query={**_DEFAULTS, **url.query})
 
@@ -66,7 +69,8 @@ def _as_sqlalchemy_reads(given: str | URL) -> URL | None:
         url = make_url(given)
     except (ArgumentError, ValueError):
         return None
-    # It takes a list of hosts, or a socket's percent-encoded folder, for one host's name.
+    # SQLAlchemy mistakes a list of hosts, or a percent-encoded socket directory, for a single host
+    # name. Leave such URLs to libpq's parser.
     return None if isinstance(given, str) and re.search("[,%]", url.host or "") else url
 
 
@@ -84,6 +88,7 @@ def _as_libpq_reads(given: str) -> URL | None:
 
 
 def is_libpqs(option: str) -> bool:
+    """Return whether libpq knows this connection option."""
     try:
         make_dsn(**{option: "1"})
     except (psycopg2.Error, ValueError, TypeError):

@@ -23,9 +23,9 @@ _PAUSE = 0.002
 _COMMIT_PAUSE = 0.0002
 _LONGEST_COMMIT_WAIT = 0.5
 
-# SQLAlchemy announces a commit before making it, and a bare connection never does, so the
-# transaction's own status has the last word.
-# PostgreSQL merges equal notifications.
+# Notifies only for the transactions that PostgreSQL reports as committed. The client cannot be
+# trusted to know: SQLAlchemy fires its commit event before it commits, and a raw connection has no
+# such event. PostgreSQL merges duplicate notifications.
 _NOTIFY_SQL = f"""
     WITH news AS MATERIALIZED (
         SELECT xid, queue, pg_xact_status(CAST(xid AS xid8)) AS status
@@ -36,7 +36,8 @@ _NOTIFY_SQL = f"""
 """
 _NOTIFY = Prepared("notify", _NOTIFY_SQL, xids="text[]", queues="text[]")
 
-# For each transaction and queue, when it was heard of.
+# The notifications to send. It maps (transaction id, queue) to the time of the request. The
+# transaction id is None if the work has already been committed.
 _News = dict[tuple[str | None, str], float]
 
 
@@ -86,14 +87,16 @@ class Waker:
         if queues:
             try:
                 self.wake(queues, xid)
-            except RuntimeError:  # no thread to be had, as at exit; the commit must go ahead
+            # A thread could not be started, as at interpreter exit. That must not make the
+            # application's commit fail.
+            except RuntimeError:
                 self._thread = None
             queues.clear()
 
     def _run(self) -> None:
         me, uncommitted = threading.current_thread(), _News()
         while True:
-            # The longer a transaction has stayed open, the less often it is asked about.
+            # Back off: the longer a transaction stays open, the less often its status is polled.
             waited = time.monotonic() - max(uncommitted.values(), default=0)
             pause = max(waited / 2, _COMMIT_PAUSE) if uncommitted else None
             with self._changed:
@@ -111,7 +114,11 @@ class Waker:
                 time.sleep(_PAUSE)
 
     def _send(self, news: _News) -> _News:
-        """Return the news whose transactions are still open, and worth waiting for."""
+        """Send the notifications whose transactions have committed, and return those to try again.
+
+        A transaction that is still open after `_LONGEST_COMMIT_WAIT` is left to the relays'
+        polling.
+        """
         xids, queues = zip(*news, strict=True)
         rows = self._db.fetch(_NOTIFY, {"xids": xids, "queues": queues}).rows
         since = time.monotonic() - _LONGEST_COMMIT_WAIT

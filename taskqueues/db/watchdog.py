@@ -1,9 +1,9 @@
-"""Giving up on connections that have gone silent.
+"""Detecting and closing connections to PostgreSQL that have hung.
 
-A proxy that still acknowledges packets defeats TCP's keepalives, and libpq then waits without end.
-So a thread looks at the calls that have lasted long, and asks PostgreSQL over a new connection
-whether it is still working on them. If not, it shuts their sockets, and they fail as they would on
-any broken connection.
+If a proxy keeps acknowledging packets after the server behind it is gone, TCP keepalives never
+fail, and libpq waits forever. So a thread watches for calls that take long, and asks PostgreSQL
+over a new connection whether it is still working on them. If it is not, the thread shuts their
+sockets down, and the calls fail as they would on any broken connection.
 """
 
 import logging
@@ -28,7 +28,7 @@ from taskqueues.db.roles import AS_LOGIN, split_role
 logger = logging.getLogger(__name__)
 
 _ASK_SECONDS = 5
-# An answer can be on its way while the backend is already idle.
+# The backend may be idle only because it has just replied. Allow this long for the reply to arrive.
 _IN_TRANSIT_SECONDS = 0.5
 
 # The state is NULL for another user's backend, and 'disabled' without track_activities.
@@ -38,7 +38,12 @@ _brief: ContextVar[bool] = ContextVar("taskqueues_brief", default=False)
 
 
 def brief() -> Scoped[bool]:
-    """The statements inside are short, so they are given up on even if nobody can be asked."""
+    """Declare that the statements in the block should be quick.
+
+    If one hangs and the watchdog cannot find out why, it eventually closes the connection. A
+    statement outside such a block may be a user's long query, so it is interrupted only if
+    PostgreSQL confirms that it is not running.
+    """
     return Scoped(_brief, True)
 
 
@@ -53,7 +58,7 @@ class _Call:
 class WatchedConnection(extensions.connection):
     watchdog: "Watchdog | None" = None
     went_silent = False
-    # SQL that must come first in each transaction.
+    # SQL to send at the start of each transaction. It sets the role when behind a pooler.
     preamble = ""
 
     def __init__(self, dsn: str) -> None:
@@ -99,8 +104,11 @@ class WatchedCursor(extensions.cursor):
 
 class Watchdog:
     def __init__(self, lease: float, connect: Callable[[], AbstractContextManager[Driver]]) -> None:
-        # A heartbeat is a third of a lease in, and must have time to renew on a new connection.
+        # How many seconds a call may take before it is checked. A worker renews its leases when a
+        # third of the lease has passed. If that call hangs, there must still be time to renew on a
+        # new connection.
         self._patience = min(max(lease / 4, 0.5), 10)
+        # How many seconds a `brief` call may take if PostgreSQL cannot be asked about it.
         self._limit = min(max(lease, 5), 60)
         self._connect = connect
         self.after_fork()
@@ -113,11 +121,12 @@ class Watchdog:
         self._stopping: threading.Event | None = None
 
     def watch(self, connection: object) -> None:
-        # A `do_connect` hook can bring a connection of its own making.
+        # A user's `do_connect` hook can return a plain connection, which cannot be watched.
         if not isinstance(connection, WatchedConnection):
             return
         connection.watchdog = self
-        with self._lock, suppress(RuntimeError):  # no thread is to be had at exit
+        # Starting a thread raises RuntimeError during interpreter exit.
+        with self._lock, suppress(RuntimeError):
             if self._stopping is None:
                 stopping = threading.Event()
                 name = "taskqueues-watchdog"
@@ -126,7 +135,11 @@ class Watchdog:
 
     @contextmanager
     def after(self, seconds: float, ring: Callable[[], None]) -> Iterator[None]:
-        """Lend the thread: from then until the block's end, it calls `ring` in each round."""
+        """If the block runs longer than `seconds`, call `ring` periodically until the block ends.
+
+        This is unrelated to hung connections. It uses the watchdog's thread to save starting
+        another.
+        """
         self._alarm = time.monotonic() + seconds, ring
         try:
             yield
@@ -171,7 +184,10 @@ class Watchdog:
             logger.warning("A statement has run, or waited for a lock, for %.0f s", waited)
 
     def _is_working(self, pid: int, call: _Call) -> bool | None:
-        """Return None if that cannot be told, as behind a pooler, which makes up process ids."""
+        """Return whether PostgreSQL is still executing the call, or None if that is unknown.
+
+        It is always unknown behind a pooler, because the process id that a pooler gives is made up.
+        """
         with self._connect() as probe, probe.cursor() as cursor:
             give_up = threading.Timer(_ASK_SECONDS, _shut, [probe])
             give_up.daemon = True
@@ -189,7 +205,10 @@ class Watchdog:
 
 
 def _shut(connection: Driver) -> None:
-    """Wake whoever waits on the connection. Closing it would take the lock that they hold."""
+    """Shut the socket down, so that the thread that is blocked on it gets an error.
+
+    `connection.close()` would not do: it needs the lock that the blocked thread holds.
+    """
     with (
         suppress(psycopg2.Error, OSError),
         socket.socket(fileno=os.dup(connection.fileno())) as copy,

@@ -1,4 +1,13 @@
-"""What passes between a worker and the servers during an attempt."""
+"""The data that a worker exchanges with the store during an attempt, which is one start of a job.
+
+1. A worker receives a message. That is a `Delivery`, and the worker gives it a random *token*.
+2. The worker *claims* the message's job by writing the token into the job's row. It gets a `Claim`.
+3. While the task runs, the worker keeps renewing its *lease*. If the lease expires, a relay assumes
+   that the worker is dead and requeues the job.
+4. The worker *settles* the attempt: it commits an `Ending`, together with all that the task wrote
+   and sent. The commit first checks that the row still holds the token. That check is the *fence*,
+   and it stops a worker that has lost the job from changing anything.
+"""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -9,26 +18,34 @@ from taskqueues.model.records import NO_QUEUE_YET, NewJob, Result, Route, Writes
 
 
 class Outcome(StrEnum):
-    """Why an attempt, or a job's wait, came to an end.
+    """Why an attempt ended, or why a job that was waiting to start has stopped waiting.
 
-    `store/lifecycle/costs.py` decides what happens to the job after each.
+    `store/lifecycle/costs.py` decides what happens to the job after each outcome.
     """
 
     SUCCEEDED = "succeeded"
     FAILED = "failed"
+    # The task called `self.retry`.
     RETRIED = "retried"
+    # The task called `self.replace`.
     REPLACED = "replaced"
+    # The process or the worker died. This counts towards `max_lost_deliveries`.
     LOST = "lost"
+    # The attempt was cut short through no fault of the job, as by a shutdown or a database outage.
     INTERRUPTED = "interrupted"
+    # The task raised `Reject(requeue=True)`.
     REQUEUED = "requeued"
+    # The task called `hand_back`, to continue from its checkpoint in a later attempt.
     HANDED_BACK = "handed_back"
+    # The task is waiting in `call`, `sleep` or `wait_for`, and has released its worker.
     SUSPENDED = "suspended"
     CANCELLED = "cancelled"
     # These happen only to a job that is waiting, so they are never an attempt's outcome.
     EXPIRED = "expired"
     NO_RESOURCE = "no_resource"
     UNREADABLE = "unreadable"
-    # This is an attempt's outcome only if the worker lacks a function of Django's Tasks API.
+    # The worker does not have the job's task. It usually notices before it claims the job. Only
+    # with Django's Tasks API does it notice afterwards, which makes this an attempt's outcome.
     UNKNOWN_TASK = "unknown_task"
 
 
@@ -37,34 +54,38 @@ FAILURES = (Outcome.FAILED, Outcome.RETRIED, Outcome.LOST)
 
 
 class Delivery(NamedTuple):
-    """One message in one worker's hands."""
+    """A message that a worker has received, with what the worker needs to claim its jobs."""
 
     ids: list[str]
+    # Each job's generation when the message was published. If a job has been rescheduled since, its
+    # row has a newer generation, and the claim skips it.
     generations: list[int]
     token: str
     worker: str
     # The queue that the message came from, if the worker's dimensions match that queue.
     matched_queue: str | None = None
     is_pack: bool = False
-    # When the relay published it, in seconds since 1970.
+    # When the relay published the message, as a Unix time.
     queued_at: float = 0
-    # The units that the worker has set aside for it, by the device's name.
+    # The device units that the worker has reserved for this delivery, such as {"gpu": ["0", "1"]}.
     devices: dict[str, list[str]] | None = None
     # The task's own `max_lost_deliveries`.
     max_lost: int | None = None
-    # The id of the bot that has it, if it came from a queue that the bot matches.
+    # The worker's bot id, if the message came from a queue that the bot's dimensions match.
     bot: str | None = None
-    # The gateway is claiming it, and its answer may be lost. Until the first renewal, a lapse of
-    # the lease is not the job's doing.
+    # True if the gateway is claiming for a remote worker, which may never receive the response. If
+    # the lease then expires before its first renewal, that is not counted against the job.
     is_unconfirmed: bool = False
-    # Its job has been claimed already, by the gateway.
+    # On a remote worker: the claim that the gateway has already made for it.
     granted: "Claim | None" = None
-    # The claim is to return the jobs' payloads, as the message lacks them or is not passed on.
+    # True if the claim must also return the jobs' payloads, because the message does not contain
+    # them or is not forwarded to the worker.
     fetches_payloads: bool = False
 
     def all_ending(
         self, outcome: Outcome, error: str, result: Result | None = None
     ) -> list["Ending"]:
+        """Return the same ending for each of the message's jobs."""
         return [Ending(job_id, outcome, error, result) for job_id in self.ids]
 
 
@@ -73,12 +94,15 @@ class Claim(NamedTuple):
 
     id: str
     token: str
+    # The attempt's number, from 1.
     number: int
     queue: str
     slice: int | None
+    # The job's dimensions or slices, as JSON. See `Route`.
     plan: str | None
     expires_at: datetime | None
-    # The job has an `on_end` or is a chord's member, so ending it changes more than its own rows.
+    # True if the job has an `on_end` task or is a member of a chord. Ending such a job changes more
+    # than its own rows.
     has_dependants: bool
     redelivered: bool
     bytes: int
@@ -95,7 +119,7 @@ class Claim(NamedTuple):
 
 
 class Ending(NamedTuple):
-    """What became of one job's attempt, or of its wait."""
+    """How a job's attempt ended, or why a waiting job has stopped waiting, and what to commit."""
 
     id: str
     outcome: Outcome
@@ -111,35 +135,46 @@ class Ending(NamedTuple):
     follow_ups: Writes | None = None
     # Copied from the claim. If it is false, the settle need not look for a chord or an `on_end`.
     has_dependants: bool = True
-    # The tracer has left the later steps of its chain waiting, as it does after `Ignore`.
+    # True if the later steps of the job's workflow will never be sent, although Celery's tracer saw
+    # the job end. That happens when a task raises `Ignore`.
     cuts_off: bool = False
-    # The task has replaced itself with a canvas, whose last step will store its result.
+    # True if the task has replaced itself with a canvas. The canvas's last step will store a result
+    # under this job's id.
     was_replaced: bool = False
-    # For a suspension: the name of the wait.
+    # If the outcome is SUSPENDED: the name of the call, sleep or event that the job waits for.
     waits_for: str | None = None
-    # The names of the waits whose errors the task has not handled.
+    # The names of the calls and event waits that raised an error which the task did not handle.
     failed_waits: tuple[str, ...] = ()
-    # The task has asked for a retry though nothing was raised, as one does that polls.
+    # True if the task called `retry` without an exception, as a task does that polls for something.
+    # Such a retry is not a sign of a broken machine.
     is_polling: bool = False
 
     @property
     def is_failure(self) -> bool:
+        """True if the attempt failed in a way that could be the machine's fault."""
         return self.outcome in FAILURES and not (self.is_polling or self.failed_waits)
 
 
 def succeeded_or_failed(endings: Collection[Ending]) -> bool | None:
-    """Say whether a delivery speaks for its bot, against it, or neither. A pack counts once."""
+    """Return True if any job succeeded, False if none did and one failed, and otherwise None.
+
+    This is used to detect broken machines, where a whole delivery counts as one success or failure.
+    """
     if any(ending.outcome == Outcome.SUCCEEDED for ending in endings):
         return True
     return False if any(ending.is_failure for ending in endings) else None
 
 
 class Lease(Enum):
-    """A claim's status, as a renewal reports it. A claim missing from the report is lost."""
+    """The status of a claim, as reported by a lease renewal.
+
+    A claim that is missing from the report has been lost: the worker no longer owns the job.
+    """
 
     HELD = auto()
-    # The job was cancelled without `terminate`: its task may run on, but can commit nothing.
+    # The job was cancelled without `terminate`. Its task may keep running, but can commit nothing.
     CANCELLED = auto()
+    # The job was cancelled with `terminate`, so the worker must stop its task.
     TERMINATED = auto()
 
 

@@ -1,10 +1,13 @@
-"""How comparisons, resources and reservations are written among normalised dimensions.
+"""How comparisons, resources and reservations are encoded in normalised dimensions.
 
-Each is under a key that no user's dimension can have, and stored jobs hold these forms:
+Normalised dimensions map each key to a list of strings. These three features use keys that a user's
+own dimension cannot have. Stored jobs contain such keys, so their form must not change.
 
-- `vram>=` has the operands of that comparison.
-- `#gpu` has a bot's total of a resource, and `#gpu>=` what a job holds of it.
-- `!only` has the names that a bot is reserved for. It sorts before every other key.
+- A comparison appends its operator to the key. `{"vram": {">=": 24}}` becomes `{"vram>=": ["24"]}`.
+- A resource starts with `#`. A bot with four GPUs has `{"#gpu": ["4"]}`, and a job that needs two
+  has `{"#gpu>=": ["2"]}`.
+- `!only` lists the dimensions and resources that a bot is reserved for. The bot takes only jobs
+  that ask for one of them. This key sorts before every other key.
 """
 
 import operator
@@ -28,13 +31,13 @@ _VERSION = re.compile(r"[0-9]+(\.[0-9]+)*")
 
 
 def split_key(key: str) -> tuple[str, str]:
-    """Return its name and its operator, which is empty for a literal."""
+    """Split "vram>=" into ("vram", ">="). The operator is empty for an ordinary key."""
     name = key.rstrip("<>!=")
     return name, key[len(name) :]
 
 
 def version(text: str) -> Version | None:
-    """Read dot-separated whole numbers. 12 and 12.0 are equal."""
+    """Parse a dotted number like "12.4", or return None. "12" and "12.0" give the same result."""
     if not _VERSION.fullmatch(text):
         return None
     parts = list(map(int, text.split(".")))
@@ -44,7 +47,7 @@ def version(text: str) -> Version | None:
 
 
 def typed(key: str, value: object) -> str:
-    """Write one pair as it is typed on a command line."""
+    """Format a key and value as on a command line, such as `os=Linux` or `vram>=24`."""
     name, comparison = split_key(key)
     if name.startswith(RESOURCE):
         return f"{name[1:]}\N{MULTIPLICATION SIGN}{float(str(value)):.15g}"

@@ -1,9 +1,14 @@
-"""Detours: lists in Redis for those of a queue's jobs that only some of its workers should get.
+"""Detours: extra Redis lists for jobs that only some of a queue's workers should get.
 
-Any worker that serves a queue can fetch any message in its list. So a job that a worker has given
-back because it lacks the task is published to a detour, to which only the workers that know the
-task listen. Likewise a job that has failed on a bot goes to a detour that avoids that bot, or the
-units that it had. The job's queue stays the same.
+Any worker that serves a queue can fetch any message in the queue's list. To steer a job towards
+certain workers, the relay publishes it to a separate list, a *detour*, to which only those workers
+listen. There are two cases:
+
+- A worker has returned the job because it does not have the task. The detour is for the workers
+  that have it.
+- The job has failed on a bot. The detour avoids that bot, or the device units that the job used.
+
+A detour's name encodes who may listen to it. The job's own queue does not change.
 """
 
 import json
@@ -12,17 +17,18 @@ from typing import NamedTuple, Self
 
 from taskqueues.model.service import BotPart, units_in
 
-# No queue's name has it.
+# A queue's name cannot contain a tab.
 _SEPARATOR = "\t"
 
 
 class Detour(NamedTuple):
     queue: str
-    # Only for the workers that know this task.
+    # If set, only the workers that have this task listen to the detour.
     task: str = ""
-    # Not for the worker of this node name.
+    # If set, the worker with this node name does not listen, unless `units` is set too.
     avoids: str = ""
-    # If given, it is for that worker too, but not for these of its units. JSON, by device.
+    # If set, the avoided worker does listen, but must not give the job any of these device units.
+    # It is JSON, such as {"gpu": ["0"]}.
     units: str = ""
 
     @classmethod
@@ -50,5 +56,5 @@ def is_detour(name: str) -> bool:
 
 
 def queue_behind(name: str) -> str:
-    """Given the name of a queue or of one of its detours, return the queue's."""
+    """Return the queue that a list belongs to, given the name of a queue or of a detour."""
     return name.partition(_SEPARATOR)[0]

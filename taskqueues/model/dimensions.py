@@ -1,7 +1,12 @@
-"""Dimensions: what a task needs and what a bot has.
+"""Dimensions: key-value pairs, such as `os=Linux`, that say what a task needs or what a bot has.
 
-The five public functions take their input as given and agree with LUCI Swarming's bit for bit.
-Everything else in the library passes dimensions through `normalise_task` or `normalise_bot` first.
+A *bot* is a worker that has dimensions. It can run a task if it has every value that the task
+lists. A task's value can name alternatives, as in "Linux|Mac". Each distinct set of task dimensions
+gets its own queue.
+
+The five functions that `taskqueues.dimensions` exports use their input as it is, and give exactly
+the same results as LUCI Swarming. Everything else in the library passes dimensions through
+`normalise_task` or `normalise_bot` first.
 """
 
 import hashlib
@@ -28,7 +33,8 @@ _MAX_TASK_KEYS = 32
 _MAX_TASK_VALUES = 16
 _MAX_COMBINATIONS = 8
 _MAX_BOT_PAIRS = 1024
-# Limits apply once blanks and duplicates are gone. This one bounds the work of getting there.
+# The limits above are checked after whitespace and duplicates are removed. This one limits the raw
+# input, so that cleaning it up cannot take long.
 _MAX_RAW = 8192
 
 _KEY = re.compile(r"[a-zA-Z_.-][0-9a-zA-Z_./-]*")
@@ -37,7 +43,7 @@ _ID = re.compile(r"(bot|pool):([^:]+):([1-9][0-9]{0,9})")
 
 
 def hash_dimensions(dimensions: _Given) -> int:
-    """Return the queue number. Different dimensions can share one."""
+    """Return the 32-bit number in the queue's id. Different dimensions can have the same number."""
     digest = hashlib.md5(usedforsecurity=False)
     for key in sorted(dimensions):
         for part in (key, *_listed(dimensions[key])):
@@ -82,7 +88,7 @@ def split_id(queue_id: str) -> tuple[str, str, int]:
 
 
 def normalise_task(dimensions: object) -> Normalised:
-    """Return the one spelling of what a task needs, or refuse it."""
+    """Validate a task's dimensions, and return them in canonical form."""
     found = _normalise(_with_comparisons_as_keys(dimensions), _task_value)
     if len(found) > _MAX_TASK_KEYS:
         raise TaskQueuesError(
@@ -109,7 +115,7 @@ def normalise_task(dimensions: object) -> Normalised:
 
 
 def normalise_bot(dimensions: object) -> Normalised:
-    """Return the one spelling of what a bot has, or refuse it."""
+    """Validate a bot's dimensions, and return them in canonical form."""
     found = _normalise(_items(dimensions), _bot_value)
     if len(found.get("id", [])) != 1:
         raise _refusal("id", f"is {show(found.get('id'))}; a bot has exactly one id")
@@ -121,10 +127,14 @@ def normalise_bot(dimensions: object) -> Normalised:
 
 
 def combined(own: object, extra: object) -> Normalised:
-    """Return what needs both. A job has one pool and one id, so there `extra` wins."""
+    """Return the dimensions of a job that needs both `own` and `extra`.
+
+    A job can have only one `pool` and one `id`, so for those keys `extra` replaces `own`.
+    """
     more = _normalise(_with_comparisons_as_keys(extra), _task_value)
     found = _normalise(_with_comparisons_as_keys(own), _task_value)
-    if "id" in more and found.get("pool") == ["default"]:  # a job that names a bot needs no pool
+    # A job that names a bot by its id does not need the default pool.
+    if "id" in more and found.get("pool") == ["default"]:
         del found["pool"]
     for key, values in more.items():
         found[key] = values if key in ("pool", "id") else [*found.get(key, ()), *values]

@@ -1,4 +1,4 @@
-"""Values as people read them, in a terminal or on a page."""
+"""Formatting values for people, in a terminal or on a dashboard page."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -8,7 +8,10 @@ from taskqueues.model.text import printable
 
 
 def display(name: str, value: object) -> str:
-    """Return one line, with no control character. A name that ends in `_seconds` is a duration."""
+    """Format a field's value as one line without control characters.
+
+    If the field's `name` ends in `_seconds`, a number is shown as a duration.
+    """
     if value is None or value == "":
         return "-"
     if isinstance(value, bool):
@@ -29,7 +32,7 @@ def spelled(pairs: Mapping[str, object]) -> str:
 
 
 def pairs_of(pairs: Mapping[str, object]) -> list[str]:
-    """Write dimensions or tags as they are typed."""
+    """Format dimensions or tags as `key=value` strings, with `id` and `pool` first."""
     keys = sorted(pairs, key=lambda key: (key not in ("id", "pool"), key))
     lists = {key: each if isinstance(each, list) else [each] for key, each in pairs.items()}
     return [typed(key, value) for key in keys for value in lists[key]]

@@ -1,4 +1,4 @@
-"""Results from which `AsyncResult.get` raises an exception, in Celery's format."""
+"""Building results, in Celery's format, that make `AsyncResult.get` raise an exception."""
 
 import json
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def failure(reason: str) -> Result:
 def of_exception(
     status: str, module: str, name: str, args: Sequence[object], traceback: str | None = None
 ) -> Result:
-    """Return the result from which `AsyncResult.get` raises that exception."""
+    """Return a result that makes `AsyncResult.get` raise `module.name(*args)`."""
     exception = {"exc_type": name, "exc_module": module, "exc_message": args}
     done = datetime.now(UTC).isoformat()
     record = {"status": status, "result": exception, "traceback": traceback, "date_done": done}

@@ -1,4 +1,8 @@
-"""What a token of the gateway allows."""
+"""Grants: the permissions of a gateway token.
+
+These tokens are the API keys of remote producers and workers. They are unrelated to the token that
+identifies an attempt.
+"""
 
 import re
 from collections.abc import Mapping
@@ -9,9 +13,10 @@ from taskqueues.errors import Forbidden, TaskQueuesError
 from taskqueues.model.tags import check_tags
 from taskqueues.model.text import show
 
-# A token without tags of its own puts its name into this tag, and so sees only what it has sent.
+# If a token has no tags of its own, its jobs get this tag with the token's name as the value. The
+# token can then see only the jobs that it has sent.
 SENDER_TAG = "token"
-# A remote bot's id is its token's name, this, and its own.
+# A remote bot's id is "<token name>/<the id that the bot gave>".
 SEPARATOR = "/"
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -19,9 +24,9 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 class Grant(NamedTuple):
     name: str
-    # The tasks that it may send. A name that ends in * stands for all that start like it.
+    # The tasks that the token may send. A trailing * is a wildcard, as in "shop.*".
     tasks: list[str]
-    # The pools whose jobs it may take.
+    # The pools whose jobs the token's workers may claim.
     pools: list[str]
     tags: dict[str, str]
     created_at: datetime | None = None
@@ -29,14 +34,18 @@ class Grant(NamedTuple):
 
     @property
     def scope(self) -> dict[str, str]:
-        """The tags of all that it sends, and of all that it can see."""
+        """The tags that the token adds to each job it sends. It sees only jobs that have them."""
         return self.tags or {SENDER_TAG: self.name}
 
     def names(self, task: str) -> bool:
+        """Return whether the token may send this task."""
         return any(task.startswith(x[:-1]) if x.endswith("*") else task == x for x in self.tasks)
 
     def scope_within(self, job_tags: dict[str, str] | None) -> dict[str, str]:
-        """Return the tags of what one of its bots sends for a job: the job's and the token's."""
+        """Return the tags for the jobs that a remote worker sends while it runs a job.
+
+        They are the running job's tags plus the token's. Raise `Forbidden` if the two conflict.
+        """
         for key, value in self.tags.items():
             if (job_tags or {}).get(key, value) != value:
                 raise Forbidden(f"this token may send nothing for a job whose tag {key!r} differs")
@@ -50,7 +59,10 @@ class Grant(NamedTuple):
 
 
 def with_scope(scope: dict[str, str], tags: Mapping[str, object]) -> dict[str, str]:
-    """Add the scope to the tags that a client has given."""
+    """Return a client's tags plus the token's scope.
+
+    Raise `Forbidden` if the client tries to override a tag of the scope, or to forge `SENDER_TAG`.
+    """
     given = check_tags(tags)
     for key, value in given.items():
         if value != scope.get(key, None if key == SENDER_TAG else value):

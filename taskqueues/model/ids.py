@@ -1,4 +1,8 @@
-"""Job ids that sort by time, so that the jobs in flight share a few pages of the primary key."""
+"""Generating job ids.
+
+The ids sort by time. Recent jobs then sit on a few pages of the primary key index, which stay in
+PostgreSQL's cache.
+"""
 
 import os
 import time

@@ -1,4 +1,7 @@
-"""`Limit`: how many of some jobs may run at once, and how often they may start."""
+"""`Limit`: how many jobs may run at once, and how often they may start.
+
+A rate is enforced with a token bucket. `store/flow_control/` does the enforcing.
+"""
 
 import math
 import re
@@ -24,8 +27,10 @@ _PERIODS = {
     **dict.fromkeys(("h", "hr", "hour", "hours"), 3600),
     **dict.fromkeys(("d", "day", "days"), DAY),
 }
-# A start that comes up to this late does not put off the next one. It is less than one whole start,
-# so it adds nothing to the burst.
+# The token bucket holds a little more than the burst: `_SLACK_SECONDS` worth of tokens, and at most
+# `_MOST_SLACK` tokens. Otherwise a job that started slightly late would delay all later ones, and
+# the real rate would fall below the limit. The extra is less than one token, so it never allows a
+# larger burst.
 _SLACK_SECONDS, _MOST_SLACK = 0.1, 0.5
 # A larger number is most likely a Unix time, which would pause a limit for decades.
 _LONGEST_PAUSE = 366 * DAY
@@ -33,9 +38,10 @@ _LONGEST_PAUSE = 366 * DAY
 
 @dataclass(frozen=True)
 class Limit:
-    """A limit that holds across the fleet, for all the tasks that name it.
+    """A limit on concurrency or rate, shared by all workers and by all the tasks that name it.
 
-    `rate` is like "100/m". With `per`, each value of that tag has a limit of its own.
+    `rate` is a string like "100/m". With `per`, the limit applies separately to each value of that
+    tag: `per="tenant"` gives each tenant its own.
     """
 
     name: str
@@ -76,7 +82,7 @@ class Limit:
 
     @property
     def _most_tokens(self) -> float | None:
-        """What its token bucket holds when it is full. A start takes one."""
+        """The capacity of the token bucket, or None without a rate. Each start uses one token."""
         if (rate := self._per_second) is None:
             return None
         burst = self.burst or max(math.floor(rate / 10), 1)
@@ -94,24 +100,33 @@ class Limit:
         return TaskQueuesError(f"limit {self.name!r}: {complaint}")
 
 
-# The task whose rules are those of every task that has none.
+# The task name under which the app's default rules are stored. They apply to every task that
+# declares no rules of its own.
 ANY_TASK = ""
 
 
 class TaskRules(NamedTuple):
+    """What a task declares about when its jobs may start."""
+
     limits: tuple[Limit, ...] = ()
     fair_by: str | None = None
     batching: Batching | None = None
 
 
 def overridden(limit: Limit, overrides: Mapping[str, Any]) -> Limit:
-    # A deploy can take away the rate whose burst was overridden.
+    """Return the limit with an operator's overrides applied."""
+    # An operator may have overridden the burst before a deploy removed the rate. A burst without a
+    # rate is invalid, so ignore that override.
     has_rate = limit.rate is not None or "rate" in overrides
     return replace(limit, **{k: v for k, v in overrides.items() if has_rate or k != "burst"})
 
 
 def seconds_to_pause(given: object, now: datetime) -> float:
-    """Read seconds, a timedelta, text such as `10m`, or either form of a Retry-After header."""
+    """Parse the length of a pause.
+
+    It can be seconds, a timedelta, text like `10m`, or the value of a Retry-After header, which is
+    either seconds or an HTTP date.
+    """
     length = _length_in(given.strip(), now) if isinstance(given, str) else given
     return to_seconds(length, "the pause", most=_LONGEST_PAUSE)
 

@@ -1,11 +1,11 @@
-"""An attempt's log, on its way from a worker to the store and from there to a reader."""
+"""The pieces in which a worker sends an attempt's log, and cleaning a log up for display."""
 
 import re
 from typing import NamedTuple
 
 from taskqueues.model.text import printable
 
-# How many characters a log keeps of its start, and of its end.
+# A long log keeps its first `HEAD` and its last `TAIL` characters. The middle is dropped.
 HEAD, TAIL = 250_000, 750_000
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
@@ -19,13 +19,14 @@ class LogPiece(NamedTuple):
     job_id: str
     token: str
     text: str
-    # How many characters the attempt wrote before this text. It makes a piece safe to send twice.
+    # The offset of this text in the log, in characters. A piece that is sent twice has the same
+    # offset, and so is stored only once.
     start: int
     is_last: bool = False
 
 
 def readable(log: str) -> str:
-    """Drop colours, end a line at a carriage return, and escape the other control characters."""
+    """Remove colour codes, turn carriage returns into newlines, and escape control characters."""
     return _BETWEEN_TABS_AND_LINES.sub(
         lambda found: found[0] if found[0].isprintable() else printable(found[0]),
         _LINE_END.sub("\n", _COLOUR.sub("", log)),

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 # The priorities that kombu's Redis transport has. 0 is the most urgent.
 PRIORITIES = range(10)
-# The queue of a job that has yet to be given a slice.
+# The queue and the slice number of a job that has slices, until a relay places it in one of them.
+# See `slices.py`.
 NO_QUEUE_YET = ""
 NO_SLICE_YET = -1
 
@@ -26,7 +27,7 @@ class JobState(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """One job at one moment. `worker` and `started_at` are those of its latest attempt."""
+    """A snapshot of one job. `worker` and `started_at` describe its latest attempt."""
 
     id: str
     task: str
@@ -63,6 +64,8 @@ class Route(NamedTuple):
 
 
 class NewJob(NamedTuple):
+    """A job to be inserted. The fields are described in `store/lifecycle/tables.py`."""
+
     id: str
     task: str
     envelope: str
@@ -76,7 +79,8 @@ class NewJob(NamedTuple):
     tags: dict[str, str] | None = None
     weight: float | None = None
     on_end: str | None = None
-    # Relative times are left for the database's clock to resolve.
+    # `countdown` and `expires_in` stay relative, so that they are added to the database's clock and
+    # not to the producer's.
     countdown: float | None = None
     eta: datetime | None = None
     expires_in: float | None = None
@@ -86,6 +90,8 @@ class NewJob(NamedTuple):
 
 
 class NewChord(NamedTuple):
+    """A chord to be inserted. The fields are described in `store/workflows/tables.py`."""
+
     id: str
     group_id: str
     body_id: str | None
@@ -98,12 +104,15 @@ class NewChord(NamedTuple):
 class NewWorkflow(NamedTuple):
     id: str
     shape: str
+    # The ids of the jobs and groups that are sent now, and of the steps that will be sent later.
     reached_ids: list[str]
     later_ids: list[str]
     parent_id: str | None = None
 
 
 class Payload(NamedTuple):
+    """A job's stored message. `envelope` has its headers and properties, `body` its arguments."""
+
     id: str
     task: str
     envelope: str
@@ -120,12 +129,14 @@ class Result(NamedTuple):
 
 
 class Lane(NamedTuple):
+    """The jobs of one queue that have the same priority, in order of due time."""
+
     queue: str
     priority: int
 
 
 class BusyQueue(NamedTuple):
-    """A queue that has messages, with the priority and the fair share of its first."""
+    """A queue that has messages, with the priority and the fair share of its first message."""
 
     queue: str
     priority: int
@@ -145,21 +156,26 @@ class Taken(NamedTuple):
     batch_size: int
     revived: bool
     queued_at: float
+    # The name of the job's flow. See `store/flow_control/flows.py`.
     flow: str
     weight: float
-    # A worker has given it back because it lacks the task.
+    # True if a worker has returned the job because it does not have the task.
     was_unknown: bool = False
-    # It is for bots, and has had an attempt.
+    # True if the job has dimensions or slices, and has had an attempt. It may then need a detour
+    # around the bot on which it failed.
     was_tried: bool = False
     # Its task asks for packs, so it may pass other tasks' jobs to join one.
     asks_for_packs: bool = False
     # For a batch task's job: how much longer it may wait for company, in seconds.
     wait_left: float | None = None
-    # The relay decides the rest. This is the list to publish to, if not the queue's own.
+    # The remaining fields are set by the relay, not read from the row.
+    #
+    # The Redis list to publish to, if it is not the queue's own. See `detours.py`.
     detour: str | None = None
-    # How many messages are to come before its own. With None, it goes to the back of the list.
+    # Where to insert the message: the number of messages that stay ahead of it in the list. With
+    # None, it goes to the back.
     place: int | None = None
-    # The value of its `fair_by` tag.
+    # The value of the job's `fair_by` tag, such as a tenant's name.
     share: str = ""
 
     @property
@@ -172,9 +188,12 @@ class Taken(NamedTuple):
 
 
 class Member(NamedTuple):
+    """The result of one member of a chord."""
+
     id: str
     status: str
-    # None for a member that succeeded, if all the members' records together are over the limit.
+    # The result as JSON. If the members' results together exceed the size limit, this is None for
+    # each member that succeeded.
     record: str | None
     bytes: int
 
@@ -184,6 +203,8 @@ class Member(NamedTuple):
 
 
 class ReadyChord(NamedTuple):
+    """A chord whose members have all finished, so that its body can be built."""
+
     id: str
     group_id: str
     body: str
@@ -193,13 +214,15 @@ class ReadyChord(NamedTuple):
 
 @dataclass
 class Writes:
+    """Everything that a producer or a task has sent, to be written in one transaction."""
+
     jobs: list[NewJob] = field(default_factory=list)
     chords: list[NewChord] = field(default_factory=list)
-    # More members for running chords, each with its header's id.
+    # Members that `add_to_chord` has added to running chords, as (header's group id, member ids).
     joiners: list[tuple[str, list[str]]] = field(default_factory=list)
     workflows: list[NewWorkflow] = field(default_factory=list)
     results: dict[str, Result] = field(default_factory=dict)
-    # The job or the chord whose failure those results stem from, if they are failures.
+    # If `results` are failures: the id of the job or the chord whose failure caused them.
     cause_id: str | None = None
 
     def __bool__(self) -> bool:
@@ -213,6 +236,6 @@ class Writes:
         return Writes(self.jobs[:], self.chords[:], self.joiners[:], self.workflows[:])
 
     def undo_sends_since(self, earlier: "Writes") -> None:
-        """Go back to what `sends_so_far` returned. Results stay."""
+        """Discard what was sent after `sends_so_far` returned `earlier`. `results` is kept."""
         self.jobs, self.chords = earlier.jobs[:], earlier.chords[:]
         self.joiners, self.workflows = earlier.joiners[:], earlier.workflows[:]

@@ -1,19 +1,20 @@
-"""What the gateway and its Python client both know of the protocol."""
+"""The parts of the gateway's protocol that both the gateway and its Python client use."""
 
 import uuid
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 
-# A field of a remote job's request: its result has a next step, even if it is not to be stored.
+# A flag in the Celery request of a job on a remote worker. It is set if the job has a next step, so
+# the worker must report the return value even if the task has `ignore_result`.
 NEEDS_RESULT = "taskqueues_needs_result"
 
 
 def attempt_name(job_id: str, token: str) -> str:
-    """It is safe in a URL's path, whatever the job's id."""
+    """Return the name of an attempt in the gateway's URLs. It is URL-safe for any job id."""
     return f"{token}.{urlsafe_b64encode(job_id.encode()).decode().rstrip('=')}"
 
 
 def read_attempt_name(name: str) -> tuple[str, str] | None:
-    """Return the job's id and the attempt's token."""
+    """Return the job id and the token in an `attempt_name`, or None if it is malformed."""
     token, _, encoded = name.partition(".")
     try:
         ids = urlsafe_b64decode(f"{encoded}==").decode(), str(uuid.UUID(token))

@@ -1,4 +1,8 @@
-"""Resources: how much a job holds while it runs, and how much a worker has."""
+"""Resources: countable things, such as memory or GPUs, that a job holds while it runs.
+
+A *device* is a resource that consists of named *units*. For example, the device `gpu` may have the
+units "0" and "1". A job is told which units it has been given.
+"""
 
 import math
 import re
@@ -10,7 +14,7 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.comparisons import RESOURCE, split_key
 from taskqueues.model.text import show
 
-# In thousandths, so that sums are exact.
+# Amounts by resource name. They are in thousandths, so that sums have no rounding errors.
 Amounts = dict[str, int]
 ONE = 1000
 
@@ -22,7 +26,7 @@ _NAME = re.compile(r"[a-zA-Z_.-][0-9a-zA-Z_./-]{0,63}")
 
 @dataclass(frozen=True)
 class Inventory:
-    """What a worker has. A resource with named units has as much as it has units."""
+    """The resources that a worker has. The total of a device is the number of its units."""
 
     totals: Amounts = field(default_factory=dict)
     units: dict[str, list[str]] = field(default_factory=dict)
@@ -37,7 +41,7 @@ class Inventory:
 
 
 def check_amounts(resources: object) -> Amounts:
-    """An amount of 0 or None leaves its resource out."""
+    """Validate resources and convert them to thousandths, dropping any that are 0 or None."""
     if not isinstance(resources, Mapping) or len(resources) > _MOST_NAMES:
         raise TaskQueuesError(
             f"resources are {show(resources)}; give a mapping of up to {_MOST_NAMES}, "
@@ -56,7 +60,11 @@ def check_amounts(resources: object) -> Amounts:
 
 
 def as_dimensions(amounts: Amounts, comparison: str = "") -> dict[str, list[str]]:
-    """With three decimals or none, amounts compare alike as decimals and as dotted numbers."""
+    """Encode amounts as dimensions, as `comparisons.py` describes.
+
+    Dimensions are compared like version numbers, where 1.5 is less than 1.25. So a fraction always
+    gets three digits: 1.500 is greater than 1.250 either way.
+    """
     return {
         f"{RESOURCE}{name}{comparison}": [f"{amount // ONE}.{amount % ONE:03}".removesuffix(".000")]
         for name, amount in amounts.items()

@@ -1,11 +1,15 @@
-"""What a bot is told about itself and its units: which of them may take jobs now."""
+"""Which parts of a bot are out of service, so that they must not take jobs.
+
+A whole bot, or one device unit such as a GPU, can be *quarantined* by an operator, or be put on
+*probation* after repeated failures. `matching/probation/` makes that decision.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 
 class BotPart(NamedTuple):
-    """One unit of a bot's device or, with both fields empty, the whole bot."""
+    """One unit of one of a bot's devices, or the whole bot if both fields are empty."""
 
     device: str = ""
     unit: str = ""
@@ -19,13 +23,14 @@ WHOLE_BOT = BotPart()
 
 
 class Restriction(NamedTuple):
-    """A part is to take no job, with these exceptions."""
+    """Says that a bot or a unit must not take jobs. The fields describe the exceptions."""
 
-    # It may take one job, as a trial.
+    # True if it may take one job now, to test whether it has recovered.
     trial_is_due: bool = False
-    # The queues that cannot do without it.
+    # The queues that it keeps serving, because they would have too few other workers.
     except_for: frozenset[str] = frozenset()
-    # It is about to be judged, so the bot should ask again in a moment.
+    # True if there is too little evidence yet to decide on probation. The bot should ask again
+    # soon.
     is_brief: bool = False
 
 

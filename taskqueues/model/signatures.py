@@ -1,10 +1,10 @@
-"""Reading Celery's signatures as a message carries them: as plain JSON."""
+"""Reading Celery signatures in their serialised form, as plain dicts and lists."""
 
 from collections.abc import Iterator, Mapping
 
 
 def step_ids(steps: object) -> Iterator[str]:
-    """Yield the id of every task in some signatures as a message carries them, however nested."""
+    """Yield the id of every task in a signature or a list of them, including nested canvases."""
     if isinstance(steps, list | tuple):
         for step in steps:
             yield from step_ids(step)

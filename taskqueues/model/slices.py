@@ -1,4 +1,7 @@
-"""Slices: the places where a job is offered, one after another."""
+"""Slices: a job's fallback list of dimensions, which are tried one after another.
+
+For example, a job can wait ten minutes for a bot with an A100, and then an hour for any GPU.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,9 +16,9 @@ _MAX_SLICES = 8
 
 @dataclass(frozen=True)
 class Slice:
-    """Offer a job to the bots that match `dimensions`, for `expiration`.
+    """Offer a job to the bots that match `dimensions`, for as long as `expiration`.
 
-    A slice that no live bot matches is passed over, unless `wait_for_capacity` is set.
+    If no live bot matches, the job skips this slice, unless `wait_for_capacity` is set.
     """
 
     dimensions: Dimensions
@@ -23,7 +26,7 @@ class Slice:
     wait_for_capacity: bool = False
 
     def __json__(self) -> dict[str, object]:
-        """Let kombu carry the slices of a chain's later steps."""
+        """Let kombu serialise the slice, for a chain that carries its later steps in a message."""
         return {
             "dimensions": self.dimensions,
             "expiration": wait_seconds(self),
@@ -36,7 +39,7 @@ def wait_seconds(piece: Slice) -> float:
 
 
 def check_slices(given: object) -> list[Slice]:
-    """Accept a list of slices, or what JSON has made of one. Dimensions are left to the caller."""
+    """Validate a list of `Slice`s, or of their JSON form. The caller validates the dimensions."""
     if not isinstance(given, list | tuple):
         raise TaskQueuesError(f"slices are {show(given)}; give a list of Slice")
     if not 1 <= len(given) <= _MAX_SLICES:

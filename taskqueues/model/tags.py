@@ -1,4 +1,7 @@
-"""Tags: a job's short strings by key. Limits, fair shares, pauses and searches read them."""
+"""Tags: short key-value labels on a job, such as `tenant=acme`.
+
+Limits, fair shares, pauses and searches all select jobs by their tags.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -10,13 +13,13 @@ from taskqueues.model.text import show
 Tags = Mapping[str, str | int | UUID | None]
 
 MOST_TAGS = 16
-# A job's flow holds several of these, and must fit into one entry of an index.
+# Several tag values can end up in the column `live_jobs.flow`, which must fit in an index entry.
 _MOST_VALUE_BYTES = 128
 _WORD = re.compile(r"[A-Za-z0-9_./:-]{1,64}")
 
 
 def check_word(value: object, what: str) -> str:
-    """Accept a tag's key or a limit's name."""
+    """Validate a tag's key or a limit's name, and return it."""
     if isinstance(value, str) and _WORD.fullmatch(value):
         return value
     raise TaskQueuesError(
@@ -25,7 +28,7 @@ def check_word(value: object, what: str) -> str:
 
 
 def check_tags(tags: object) -> dict[str, str]:
-    """Return them as they are stored. A value of None leaves its tag out."""
+    """Validate tags and convert their values to strings. A tag whose value is None is dropped."""
     if not isinstance(tags, Mapping):
         raise TaskQueuesError(f"tags are {show(tags)}; give a mapping such as {{'tenant': 'acme'}}")
     if len(tags) > MOST_TAGS:
@@ -38,7 +41,7 @@ def check_tags(tags: object) -> dict[str, str]:
 
 
 def parse_tags(pairs: Iterable[str]) -> dict[str, str]:
-    """Read them as they are typed: `tenant=acme`."""
+    """Parse command-line arguments such as `tenant=acme`."""
     tags: dict[str, str] = {}
     for pair in pairs:
         key, equals, value = (part.strip() for part in pair.partition("="))

@@ -1,4 +1,4 @@
-"""Users' text, made safe for messages and terminals."""
+"""Making users' text safe to print and store, and picking the useful parts out of tracebacks."""
 
 import re
 import reprlib
@@ -14,7 +14,9 @@ _NAME_AND_CODE = re.compile(r"[\w.]+: (\[Errno -?\d+\]|\d{3} )?")
 _VARYING = re.compile(r"""(?<!\w)['"]|[\w-]*\d""")
 _GROUP = "  + Exception Group Traceback (most recent call last):\n"
 _IN_GROUP = re.compile(r"^ +\| (?!(?:Exception Group )?Traceback \()(\S.*)", re.MULTILINE)
-# In an exception group's traceback, each line has a margin. Stored tracebacks have the last path.
+# The frames at the top of a traceback, through which Celery and taskqueues call the task. In an
+# exception group's traceback each line starts with a "  | " margin. `celery_hooks/running` is not
+# in this release, but appears in tracebacks that earlier releases have stored.
 _WAY_TO_THE_TASK = re.compile(
     r"(?<=Traceback \(most recent call last\):\n)"
     r'(?:(  \| |)  File ".*/(?:celery/app|taskqueues/(?:worker/pool|celery_hooks/running))/'
@@ -37,7 +39,7 @@ def show(value: object) -> str:
 
 
 def printable(text: str) -> str:
-    """Escape whatever a terminal would act on."""
+    """Escape control characters and other characters that are not printable."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -46,7 +48,7 @@ def printable_lines(text: str) -> str:
 
 
 def shortened(error: str) -> str:
-    """Keep the start and the end of a long traceback or message."""
+    """Cut the middle out of a long traceback or message."""
     if len(error) <= MAX_ERROR_LENGTH:
         return error
     half = (MAX_ERROR_LENGTH - len(_GAP)) // 2
@@ -59,9 +61,10 @@ def first_line(error: BaseException) -> str:
 
 
 def exception_line(error: str | None) -> str:
-    """Return the line of a traceback that names the exception, or any other error's first.
+    """Return the line of a traceback that names the exception, like "KeyError: 'x'".
 
-    For an exception group, return its message and the line of its first plain exception.
+    If the text is not a traceback, return its first line. For an exception group, return the
+    group's message followed by the line of the first exception in it that is not a group.
     """
     _, has_frames, rest = (error or "").rpartition('\n  File "')
     if _GROUP in rest:
@@ -73,12 +76,16 @@ def exception_line(error: str | None) -> str:
 
 
 def from_the_task(error: str) -> str:
-    """Leave out the frames through which Celery and taskqueues call every task."""
+    """Remove from a traceback the frames through which Celery and taskqueues called the task."""
     return _WAY_TO_THE_TASK.sub("", error)
 
 
 def cause_in(error: str) -> str:
-    """Return the start of that line, up to where it may name one job's own data."""
+    """Return the part of an error that similar failures share, so that they can be grouped.
+
+    This is the `exception_line`, cut off at the first quote or word with a digit, where
+    job-specific data is likely to begin. "ValueError: no user 42" gives "ValueError: no user".
+    """
     line = printable(exception_line(error))[:_CAUSE_LENGTH].strip()
     start = _NAME_AND_CODE.match(line)
     varying = _VARYING.search(line, start.end() if start else 0)
@@ -86,7 +93,7 @@ def cause_in(error: str) -> str:
 
 
 def check_name(value: object, what: str) -> str:
-    """Accept an id or a name that is stored, indexed and logged as it is."""
+    """Validate an id or a name that will be stored, indexed and logged without escaping."""
     if isinstance(value, str) and 0 < len(value) <= MAX_NAME_LENGTH and value.isprintable():
         return value
     raise TaskQueuesError(

@@ -1,4 +1,5 @@
-"""The schema's history. Each module in `versions/` is one revision: a list of steps.
+"""Schema migrations. Each module in `versions/` is one revision, which is a list of steps.
 
-`steps.py` has the kinds of step, and `runner.py` applies them without disturbing other sessions.
+Start with `steps.py`, which defines the kinds of step. `runner.py` applies them, and `locking.py`
+takes table locks without blocking the application.
 """

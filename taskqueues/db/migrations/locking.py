@@ -1,9 +1,9 @@
-"""Changing tables that other sessions are using, so that `migrate` is always the one to give way.
+"""Altering tables that are in use, without blocking the application or deadlocking with it.
 
-PostgreSQL queues lock requests. While a request for an exclusive lock waits behind one long
-transaction, every later enqueue waits behind that request. And a session that waits for one table
-while it holds another can deadlock with an application's transaction, which PostgreSQL may then
-choose to abort. So a change here:
+There are two hazards. First, PostgreSQL queues lock requests: while a request for an exclusive lock
+waits behind one long transaction, every later enqueue waits behind that request. Second, a session
+that holds one table while it waits for another can deadlock with an application's transaction, and
+PostgreSQL may choose to abort the application's. So a change made here:
 
 - does not ask for its locks while a long transaction holds one of the tables,
 - waits less than a second for its first table, and not at all for the others,
@@ -28,24 +28,27 @@ from taskqueues.db.prepared import is_direct
 from taskqueues.model.display import duration
 from taskqueues.model.text import show
 
-# The wait for a lock doubles with each try. The longest is below PostgreSQL's `deadlock_timeout`.
+# The lock timeout, in seconds, doubles with each try. It stays below PostgreSQL's default
+# `deadlock_timeout`, so `migrate` gives up before PostgreSQL would abort anyone for a deadlock.
 _FIRST_WAIT, _LONGEST_WAIT = 0.025, 0.8
 _INDEX_POLL_SECONDS = 0.25
 
-# The weak lock keeps no enqueue waiting. It is awaited for longer than `deadlock_timeout`, because
-# only then does PostgreSQL cancel an autovacuum that holds it.
+# First take SHARE UPDATE EXCLUSIVE locks, which do not block reads or writes but do conflict with
+# autovacuum. Their timeout is longer than `deadlock_timeout`, because PostgreSQL cancels an
+# autovacuum only after a lock has been awaited for that long. Then take the exclusive locks.
 _LOCK = """
     SET LOCAL lock_timeout = '2s'; LOCK TABLE {every} IN SHARE UPDATE EXCLUSIVE MODE;
     SET LOCAL lock_timeout = {milliseconds}; LOCK TABLE {first};
     LOCK TABLE {every} NOWAIT;
 """
-# A lock that the step has not declared is not waited for either.
+# The 1 ms timeout keeps the step from waiting for any lock that it has not declared.
 _CHANGE = """
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0;
     {lock} SET LOCAL lock_timeout = 1; {sql}
 """
 
-# PostgreSQL hides the last two columns of other users' sessions. A prepared transaction has no pid.
+# `host` and `seconds` are NULL for other users' sessions, and `pid` is NULL for a prepared
+# transaction.
 _SESSION = """
     pid, usename AS user, application_name AS application,
     host(client_addr) AS host, date_part('epoch', clock_timestamp() - xact_start) AS seconds
@@ -78,7 +81,7 @@ class _Session(NamedTuple):
     seconds: float | None
 
     def __str__(self) -> str:
-        """Its statement is left out, since that can hold a password or a customer's data."""
+        """Describe the session. Its query is left out, since that may contain private data."""
         if self.pid is None:
             return "a prepared transaction (see pg_prepared_xacts)"
         known = {"user": self.user, "application": self.application, "host": self.host}
@@ -90,7 +93,8 @@ class _Session(NamedTuple):
 
 class _Holder(NamedTuple):
     table: str
-    # It is a vacuum or the like, which may be cancelled and which no enqueue waits for.
+    # True for a vacuum or similar work. Waiting for its lock blocks no enqueue, and PostgreSQL may
+    # cancel it for us.
     is_maintenance: bool
     session: _Session
 
@@ -102,7 +106,7 @@ def change(
     report: Callable[[str], None],
     before_each_try: Callable[[], None] = lambda: None,
 ) -> None:
-    """Run `sql` with `tables` locked, trying for as long as it takes."""
+    """Run `sql` with `tables` locked exclusively. Retry until the locks can be had."""
     for tries in count():
         patience = min(_FIRST_WAIT * 2 ** min(tries, 10), _LONGEST_WAIT)
         before_each_try()
@@ -110,7 +114,8 @@ def change(
             others = f", and for {len(lasting) - 1} more" if lasting[1:] else ""
             report(f"waiting for {lasting[0].session}, which has used {lasting[0].table}{others}")
         if all(holder.is_maintenance for holder in lasting):
-            # Each try waits for another of the tables, as any of them may be the busiest.
+            # A try waits for only one table's lock. Successive tries rotate through the tables,
+            # since any of them may be the busiest.
             if _try_change(db, sql, tables, tries, patience):
                 return
             report(f"waiting for a pause in the use of {', '.join(tables) or 'the tables'}")
@@ -144,8 +149,8 @@ def _try_change(db: Database, sql: str, tables: Sequence[str], tries: int, secon
 
 
 def build_concurrently(db: Database, index: Index, report: Callable[[str], None]) -> None:
-    """Build the index, or finish what an interrupted `migrate` has left of it."""
-    # PostgreSQL goes on building after its client has been killed.
+    """Build an index without blocking writes, cleaning up after an interrupted earlier build."""
+    # PostgreSQL keeps building an index after its client has been killed. Wait for such a build.
     while _report_build(db, index, report):
         time.sleep(_INDEX_POLL_SECONDS)
     is_valid = db.value(bool, _INDEX_IS_VALID, name=f"taskqueues.{index.name}")
@@ -156,8 +161,9 @@ def build_concurrently(db: Database, index: Index, report: Callable[[str], None]
 
 
 def _run_watched(db: Database, sql: str, index: Index, report: Callable[[str], None]) -> None:
-    """Run a long statement in a thread, so that this one can report on it and hear Ctrl-C."""
-    # This cursor sends no SET LOCAL first, which would put the statement into a transaction.
+    """Run a long statement in a thread, while this one reports progress and handles Ctrl-C."""
+    # Use a plain cursor. `WatchedCursor` may prepend SET LOCAL ROLE, which would make the call a
+    # transaction, and CONCURRENTLY is not allowed in one.
     with db.new_connection() as connection, extensions.cursor(connection) as cursor:
         if is_direct(connection):  # behind a pooler, the settings would stay on a shared session
             cursor.execute("SET statement_timeout = 0; SET lock_timeout = 0")
@@ -181,7 +187,7 @@ def _cancel(connection: extensions.connection) -> None:
 
 
 def _report_build(db: Database, index: Index, report: Callable[[str], None]) -> bool:
-    """Return whether any index of that table is being built."""
+    """Report the progress of any index build on the table. Return whether there is one."""
     rows = db.fetch(_BUILD, {"table": f"taskqueues.{index.table}"}).rows
     for phase, percent, *session in rows:
         if session[0] is None:

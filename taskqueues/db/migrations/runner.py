@@ -1,8 +1,8 @@
 """`migrate`: applying the steps that the database lacks, one transaction after another.
 
-While it is unfinished, the table `migration_progress` says where to go on. The schema's revision
-and the SQL functions change only in the last transaction. Until then the older release sees its own
-revision, and its producers call the functions that they know.
+Progress is recorded in the table `migration_progress`, so an interrupted migration resumes where it
+stopped. The schema's revision and the SQL functions change only in the last transaction. Until
+then, processes of the older release still see the revision and the functions that they expect.
 """
 
 import pkgutil
@@ -26,13 +26,17 @@ from taskqueues.model.text import first_line, printable
 
 _OLDEST_SERVER = 13
 _BACKFILL_ROWS = 5000
-# Indexing a table of this size takes milliseconds. A concurrent build would instead wait for every
-# long query in the database, even on a new installation.
+# A table up to this size is indexed under a lock, which takes milliseconds. A concurrent build
+# would have to wait for every long query in the database, even on a new installation.
 _SMALL_TABLE_BYTES = 2**20
 _FIRST_REPORT_SECONDS, _REPORT_SECONDS = 2, 5
 
-# This transaction stays open throughout. Unlike a session's lock, that works behind a pooler. It
-# has no snapshot while it is idle, so no index build waits for it. For the same reason it polls.
+# The lock that keeps two `migrate`s from running at once. It belongs to a transaction that stays
+# open throughout, because a session-level lock would not work behind a pooler.
+#
+# A concurrent index build waits for every transaction that has a snapshot. This one has none while
+# it is idle. A statement that blocked on the lock would have one, so a second `migrate` polls
+# instead.
 _TRY_LOCK = """
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     SELECT set_config(name, '0', true) FROM pg_settings
@@ -67,8 +71,12 @@ _FINISH = f"""
 """
 _BYTES = text("SELECT pg_relation_size(CAST(:table AS regclass))")
 
-# Beats only send jobs, and a remote worker's id has a slash. Neither needs to be stopped. A process
-# that is still alive has kept a connection open since before its last sign of life.
+# Lists the live relays, workers and gateways, which must be stopped before a breaking step. Beats
+# are exempt because they only send jobs. So are remote workers, whose names contain a slash,
+# because they do not use the database.
+#
+# A live process has a connection that is older than its last sign of life. So a sign that is older
+# than every open connection comes from a dead process, and is ignored.
 _OLDER_ROLES = """
     SELECT DISTINCT who FROM (
         SELECT 'a ' || role || ' on ' || host AS who, seen_at FROM taskqueues.presence
@@ -84,7 +92,7 @@ _OLDER_ROLES = """
         WHERE datname = current_database() AND usesysid IS NOT NULL AND pid <> pg_backend_pid())
     ORDER BY who LIMIT 5
 """
-# This keeps the older release's roles from starting between now and the last step.
+# Keeps the older release's processes from starting between a breaking step and the last step.
 _SHUT_OUT_OLDER_ROLES = f"""
     UPDATE taskqueues.revisions SET oldest_reader = '{REVISION}'
     WHERE revision = (SELECT version_num FROM taskqueues.alembic_version)
@@ -93,7 +101,7 @@ _SHUT_OUT_OLDER_ROLES = f"""
 
 class PlannedStep(NamedTuple):
     revision: str
-    # Its place in its revision, from 0.
+    # The step's position in its revision, from 0.
     number: int
     step: Step
 
@@ -131,7 +139,7 @@ def migrate(db: Database, routines: str, say: Callable[[str], None]) -> bool:
 
 
 class _Reporter:
-    """Passes on a line now and then, so that a quick migration prints nothing."""
+    """Prints progress every few seconds at most. A quick migration prints nothing."""
 
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
@@ -148,7 +156,8 @@ def _upgrade(db: Database, routines: str, report: _Reporter) -> bool:
     with _migrating_alone(db, report):
         if (installed := _revision_of(db)) >= REVISION:
             return False
-        # CREATE SCHEMA IF NOT EXISTS needs a right that the owner of a ready-made schema lacks.
+        # CREATE SCHEMA IF NOT EXISTS needs the CREATE privilege on the database even if the schema
+        # exists. A user for whom an administrator has created the schema may lack it.
         schema = "" if db.execute(_HAS_SCHEMA) else f"CREATE SCHEMA {SCHEMA};"
         version = "" if db.execute(_HAS_VERSION) else _CREATE_VERSION
         locking.change(db, schema + version + _CREATE_PROGRESS, (), report)

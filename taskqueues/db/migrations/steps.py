@@ -1,6 +1,7 @@
 """The kinds of step that a migration is made of.
 
-Released migrations use these, so a change here must not change the schema that they leave.
+Released migrations use these classes. So a change here must not alter the schema that those
+migrations produce.
 """
 
 from collections.abc import Callable
@@ -13,14 +14,16 @@ from taskqueues.db.sql import Transaction
 class Change:
     """SQL that runs in one transaction. It must take only milliseconds, however large the tables.
 
-    Lock as few tables as possible: on a busy database, several are seldom free at the same moment.
+    Lock as few tables as possible. On a busy database, several tables are seldom free at the same
+    moment.
     """
 
     sql: str
     # The existing tables that it alters, drops or refers to with a foreign key.
     locks: tuple[str, ...] = ()
     # Set this if the relays, workers and gateways of older releases cannot work after the change.
-    # It is a query for the rows of the running jobs, in the schema as it is before the change.
+    # `migrate` then refuses to go on while any is alive. The value is a query that returns the
+    # running jobs' rows in the schema before the change, and is used to detect live workers.
     breaks_older_roles: str | None = None
 
 
@@ -42,7 +45,7 @@ class Index:
 
 @dataclass(frozen=True)
 class Backfill:
-    """Work on a table's rows, a few thousand to a transaction, in the order of their ids."""
+    """An update of a table's rows, in id order, with a few thousand rows in each transaction."""
 
     table: str
     # A statement that takes the parameter `:ids`, or a function that takes the same ids.
@@ -54,7 +57,7 @@ Step = Change | Index | Backfill
 
 
 def grant_as_on(older: str, *newer: str) -> str:
-    """Return SQL that gives each right on the `older` table for the `newer` ones too."""
+    """Return SQL that copies all grants on the table `older` to the tables `newer`."""
     return f"""
     DO $$
     DECLARE

@@ -1,1 +1,6 @@
-"""Private: Celery's messages and results as JSON, in PostgreSQL and in Redis."""
+"""Converting Celery's messages and results to and from the JSON kept in PostgreSQL and Redis.
+
+Start with `payload.py`, which encodes arguments, and `envelope.py`, which encodes headers.
+`results.py` encodes results, `canvases.py` records a workflow's structure, and `stamp.py` is the
+header that links a message to its job.
+"""

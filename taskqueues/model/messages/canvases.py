@@ -1,7 +1,8 @@
-"""The shape of a workflow, read from what its canvas has just sent.
+"""Working out a workflow's structure from the jobs and chords that a Celery canvas has sent.
 
-A shape is `{"id", "task"}`, `{"chain": [shapes]}`, `{"group": [shapes]}`, or
-`{"chord": [shapes], "body": shape}`. Stored workflows hold shapes, so that must not change.
+The structure is a tree called a *shape*. A shape is `{"id", "task"}`, `{"chain": [shapes]}`,
+`{"group": [shapes]}`, or `{"chord": [shapes], "body": shape}`. Shapes are stored in the table
+`workflows`, so this format must not change.
 """
 
 import json
@@ -25,7 +26,8 @@ def workflow_of(jobs: Sequence[NewJob], chords: Sequence[NewChord], result_id: s
         shape = {"chord": members, "body": _shape_of(body)}
         strands.append(_chained(shape, body["options"].get("chain")))
 
-    # Found for all before any is moved, while each strand holds only its own steps.
+    # Move each strand that belongs to a chord's header into that chord's shape. Collect the ids
+    # first, because afterwards a chord's strand would also contain its members' ids.
     own_ids = [[task["id"] for task in tasks_in(strand)] for strand in strands]
     top: list[Shape] = []
     for strand, ids in zip(strands, own_ids, strict=True):
@@ -54,7 +56,7 @@ def _chain_in(body: str) -> list[Decoded] | None:
 
 
 def _chained(first: Shape, later: list[Decoded] | None) -> Shape:
-    """A message carries the rest of its chain last step first."""
+    """Return the shape of `first` followed by `later`, which Celery lists in reverse order."""
     return {"chain": [first, *map(_shape_of, reversed(later))]} if later else first
 
 

@@ -1,8 +1,10 @@
-"""A message's headers and properties, as a row stores them.
+"""A job's *envelope*: the headers and properties of its Celery message, as they are stored.
 
-It leaves out whatever follows from the job's id, task and body, so calls that differ only in their
-arguments have the same envelope. Waiting jobs rely on what `_implied` returns, so none of that may
-change.
+The envelope omits the headers that have their default value, or that can be derived from the job's
+id, task and body. So calls that differ only in their arguments have the same envelope.
+
+`_implied` restores the omitted headers. Jobs that an earlier release stored depend on it, so what
+it returns must not change.
 """
 
 import json
@@ -21,7 +23,7 @@ _PLAIN_BODY_BYTES = 400
 class Call(NamedTuple):
     args: list[object]
     kwargs: Decoded
-    # What Celery makes `self.request` of.
+    # The fields from which Celery builds `self.request`.
     request: Decoded
 
 
@@ -32,8 +34,10 @@ def shorten(
     headers: Mapping[str, object],
     properties: Mapping[str, object],
 ) -> dict[str, Decoded]:
+    """Return the envelope to store: the message without the values that can be derived."""
     implied = _implied(job_id, task, body)
-    # One that a signal's receiver has removed must not come back.
+    # A `before_task_publish` receiver may have removed a header. Store it as None, or `_implied`
+    # would bring it back.
     given = dict.fromkeys(implied) | dict(headers)
     return {
         "headers": {
@@ -48,7 +52,7 @@ def shorten(
 
 
 def message_of(job: Payload) -> tuple[Decoded, Decoded]:
-    """Return the whole headers and properties."""
+    """Rebuild the message's full headers and properties. This reverses `shorten`."""
     stored = from_json(job.envelope)
     implied = _implied(job.id, job.task, job.body)
     headers = {**implied, **stored["headers"], "id": job.id, "task": job.task}
@@ -56,7 +60,7 @@ def message_of(job: Payload) -> tuple[Decoded, Decoded]:
 
 
 def call_of(job: Payload) -> Call:
-    """Return what a worker would have made of the job's own message."""
+    """Return the arguments and the request that a worker would decode from the job's message."""
     args, kwargs, embedded = from_json(job.body)
     implied = _implied(job.id, job.task, job.body, (args, kwargs))
     headers = from_json(job.envelope)["headers"]
@@ -64,7 +68,10 @@ def call_of(job: Payload) -> Call:
 
 
 def shows_itself(body: str) -> bool:
-    """Say whether the arguments are few and plain enough to be shown from the body."""
+    """Return whether the body is short, plain JSON.
+
+    If so, the `argsrepr` and `kwargsrepr` headers can be computed from it, and need not be stored.
+    """
     return len(body) < _PLAIN_BODY_BYTES and TYPE_MARKER not in body
 
 

@@ -14,14 +14,15 @@ from taskqueues.model.text import first_line
 # A mapping whose values are the user's or Celery's own, such as a message's headers.
 Decoded = dict[str, Any]
 
-# Python decodes deeper JSON than it can pickle for a pool process, and how much deeper depends on
-# the stack. A fixed limit makes the producer refuse what would otherwise crash a worker.
+# Python can decode JSON that is nested too deeply for it to pickle for a pool process, and the
+# exact depth at which that fails depends on the stack. With a fixed limit, the producer rejects
+# such arguments before they can crash a worker.
 MAX_DEPTH = 100
 
-# What reading a damaged row or message can raise.
+# The exceptions that parsing a corrupt row or message can raise.
 GARBLED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
-# How kombu marks a date, a UUID and the like.
+# The key with which kombu marks a value that JSON lacks, such as a date or a UUID.
 TYPE_MARKER = '"__type__"'
 
 _encode = JSONEncoder(separators=(",", ":")).encode
@@ -32,13 +33,20 @@ _BRACKET = re.compile(r"[][{}]")
 
 @stored_under("taskqueues.messages.payload")
 class PayloadError(TaskQueuesError, EncodeError):  # type: ignore[misc]
-    """Also kombu's error, so that Celery fails a task whose result or next step is refused."""
+    """Arguments or a result cannot be stored as JSON.
+
+    It is also kombu's `EncodeError`, so that Celery fails the task if its result, or the arguments
+    of its next step, are rejected.
+    """
 
 
 def to_json(
     value: object, what: str, max_bytes: int | None = None, setting: str = "MAX_PAYLOAD_BYTES"
 ) -> str:
-    """Return ASCII-only JSON, in which NUL and lone surrogates are safe in any database."""
+    """Encode `value`, or raise a `PayloadError` whose message calls it `what`.
+
+    The JSON is pure ASCII, with NUL and lone surrogates escaped, so any database can store it.
+    """
     try:
         encoded: str = _encode(value)
         if TYPE_MARKER in encoded:  # a user's mapping can look like one of kombu's type markers
@@ -60,7 +68,8 @@ def to_json(
 
 
 def from_json(encoded: str) -> Any:
-    # kombu's hook costs more than the parsing, and only its type markers need it.
+    # kombu's `loads` calls a hook for each object, which takes longer than the parsing itself. The
+    # hook is needed only if there is a type marker.
     return loads(encoded) if TYPE_MARKER in encoded else json.loads(encoded)
 
 

@@ -1,4 +1,4 @@
-"""Celery's result records, to and from what the store keeps."""
+"""Converting between Celery's result dictionaries and the `Result` that the store keeps."""
 
 import json
 from collections.abc import Sequence
@@ -38,7 +38,11 @@ def encode_error(status: str, error: BaseException, traceback: str | None = None
 
 
 def _short_arguments(args: Sequence[object]) -> Sequence[object]:
-    """Keep the number of an exception's arguments if that can be done, so it can be made again."""
+    """Truncate an exception's long arguments.
+
+    Their number is kept unless there are very many, because Celery calls the exception's class with
+    them to raise it again.
+    """
     short = [
         each if len(dumps(each)) <= MAX_ERROR_LENGTH else shortened(str(each)) for each in args
     ]

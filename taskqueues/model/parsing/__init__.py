@@ -1,1 +1,4 @@
-"""Reading text and files as people type them."""
+"""Parsing what users type on a command line, in a setting or in a file.
+
+`durations.py` reads times, `pairs.py` reads `key=value` lists, and `files.py` reads JSON and TOML.
+"""

@@ -1,4 +1,4 @@
-"""Durations and moments, as callers give them."""
+"""Parsing and validating durations and points in time."""
 
 import re
 from contextlib import suppress
@@ -37,7 +37,7 @@ def parse_duration(text: str, name: str) -> timedelta:
 
 
 def parse_when(text: str, name: str) -> datetime | timedelta:
-    """Read how long ago, such as `2h`, or an ISO 8601 time, which is in UTC unless it says not."""
+    """Parse either an age, such as `2h`, or an ISO 8601 time. The default time zone is UTC."""
     with suppress(TaskQueuesError):
         return parse_duration(text, name)
     try:

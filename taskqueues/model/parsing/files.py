@@ -1,4 +1,8 @@
-"""Reading the files that people type, as editors on any system save them."""
+"""Reading hand-written JSON and TOML files.
+
+Editors differ in their encodings, byte order marks and line endings, so the common ones are all
+accepted.
+"""
 
 import json
 import re
@@ -11,7 +15,7 @@ from typing import Any
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.text import first_line, printable, show
 
-# What a person wrote. Whoever reads a value checks it.
+# A file's parsed contents. The caller must validate the values.
 Parsed = dict[str, Any]
 
 MAX_MAPPING_BYTES = 2**20
@@ -23,7 +27,7 @@ _BLANKS = " \t\u00a0\ufeff\x1a"
 
 @contextmanager
 def located(path: Path | None, line: int | None = None) -> Iterator[None]:
-    """Say where in which file a refusal arose."""
+    """Prefix any `TaskQueuesError` raised in the block with the file's name and the line."""
     try:
         yield
     except TaskQueuesError as error:
@@ -46,7 +50,7 @@ def read_mapping(path: Path) -> Parsed:
 
 
 def read_json_lines(path: Path) -> Iterator[tuple[int, Parsed]]:
-    """Yield each line's number and object, passing over blank lines."""
+    """Yield the line number and the JSON object of each line that is not blank."""
     for number, line in enumerate(_read_lines(path, MAX_LINES_BYTES), start=1):
         if text := line.strip(_BLANKS):
             yield number, _json_object(path, text, number)

@@ -1,4 +1,4 @@
-"""Reading dimensions and amounts as people type them."""
+"""Parsing dimensions and resource amounts from text such as `os=Linux,gpu=a100`."""
 
 import json
 import logging
@@ -10,18 +10,19 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.text import first_line, show
 
-# It warns of text that was read in one of two likely ways. Commands print it on standard error.
+# The logger for warnings about ambiguous input. For example, `os=Linux,Mac` is read as one value,
+# but may have been meant as two. The command line prints these warnings on standard error.
 doubts = logging.getLogger("taskqueues.typed")
 
 _KEY = r"[a-zA-Z_.-][\w./-]*"
 _COMPARISON = re.compile(r"([^=<>!]*?)\s*(>=|<=|!=|>|<)(.*)", re.DOTALL)
-# Values can hold commas and blanks, so those only separate where a new `key=` follows.
+# A value can contain commas and spaces, so they separate pairs only if a new `key=` follows.
 _SEPARATOR = re.compile(rf"(?<![,;\s])[,;\s]+(?={_KEY}=)")
 _SEPARATOR_OF_NEEDS = re.compile(rf"(?<![,;\s])[,;\s]+(?={_KEY}(?:[=<>]|!=))")
 
 
 def parse_pairs(pairs: Iterable[str]) -> dict[str, list[str]]:
-    """Read the values of a repeated --dimension."""
+    """Parse the arguments of a repeated `--dimension` option, each of which is one pair."""
     given = list(pairs)
     for pair in given:
         if len(parts := _other_reading(pair)) > 1:
@@ -31,7 +32,10 @@ def parse_pairs(pairs: Iterable[str]) -> dict[str, list[str]]:
 
 
 def parse_text(text: str, *, warn: bool = True, compares: bool = False) -> Dimensions:
-    """Read `k=v,k=v`, with commas, semicolons or blanks between, or a JSON object."""
+    """Parse a JSON object, or `key=value` pairs separated by commas, semicolons or spaces.
+
+    With `compares`, a comparison such as `vram>=24` also starts a new pair.
+    """
     if text.startswith("{"):
         try:
             found: Dimensions = json.loads(text)
@@ -60,7 +64,7 @@ def parse_amounts(texts: Iterable[str]) -> dict[str, object]:
 
 
 def as_number(given: object) -> object:
-    """What is none stays as it is, to be refused with the others."""
+    """Convert numeric text to a float. Return anything else as it is, for later validation."""
     is_number = isinstance(given, str) and re.fullmatch(r"\s*[0-9]*\.?[0-9]+\s*", given)
     return float(str(given)) if is_number else given
 
@@ -78,7 +82,10 @@ def _pairs(pairs: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _other_reading(pair: str) -> list[str]:
-    """Return the pairs that were meant, if commas were meant to separate."""
+    """Split a pair at its commas, to suggest what the user may have meant.
+
+    For example, `os=Linux,Mac` gives `["os=Linux", "os=Mac"]`.
+    """
     parts: list[str] = []
     for part in filter(None, map(str.strip, pair.split(","))):
         is_pair = not parts or re.match(rf"{_KEY}\s*(?:[=<>]|!=)", part)
