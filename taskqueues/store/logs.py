@@ -1,4 +1,4 @@
-"""The attempts' logs. Each is stored in chunks, so that adding to it rewrites nothing."""
+"""Storing attempts' logs. A log is a series of chunks, so appending never rewrites a row."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,7 +11,8 @@ from taskqueues.model.logs import HEAD, TAIL, LogPiece
 from taskqueues.store.lifecycle.history import KEPT_ATTEMPTS
 from taskqueues.store.lifecycle.tables import payloads
 
-# No chunk crosses a multiple of this many characters. `HEAD` is such a multiple.
+# Chunks are split at multiples of this many characters. `HEAD` is such a multiple, so the middle of
+# a long log can be dropped by deleting whole chunks.
 _CHUNK = 10_000
 
 log_chunks = Table(
@@ -19,17 +20,21 @@ log_chunks = Table(
     metadata,
     Column("job_id", Name, ForeignKey(payloads.c.id, ondelete="CASCADE"), primary_key=True),
     Column("attempt", Integer, primary_key=True),
-    # These two count characters. An empty chunk marks the end of a complete log.
+    # `start` and `size` are in characters, not bytes. An empty chunk marks the end of the log.
     Column("start", BigInteger, primary_key=True),
     Column("size", Integer, nullable=False),
-    # UTF-8. A `text` column could hold neither NUL nor what the database's encoding lacks.
+    # The text, in UTF-8. A `text` column could not store NUL, or characters that the database's
+    # encoding lacks.
     Column("data", LargeBinary, nullable=False),
 )
 
-# An attempt is found by its token wherever it is recorded. So a run can add its last lines after
-# its job has been cancelled, and cannot add to a new job that has the same id.
-# The lock keeps the job from being deleted before the commit. A job that is being deleted is
-# skipped, since the transaction that reuses its id may stay open for long.
+# Finds each attempt's number by its token, in whichever table the attempt is now recorded. So a
+# task can add its last lines after its job has been cancelled, but cannot write to the log of a new
+# job that reuses the id.
+#
+# The lock keeps the job from being deleted before we commit. A job that is already being deleted is
+# skipped and not waited for, because the application's transaction that is reusing its id may stay
+# open for a long time.
 _ATTEMPTS = text(f"""{BY_PROBES}
     SELECT position, number
     FROM unnest(CAST(:ids AS text[]), CAST(:tokens AS uuid[]))
@@ -79,13 +84,16 @@ _SINCE_END = text("""
 
 class Excerpt(NamedTuple):
     text: str
-    # Give this as `after` to read on from here.
+    # The offset at which this text ends. Pass it as `after` to read what follows.
     end: int
     is_complete: bool
 
 
 def append(transaction: Transaction, pieces: Sequence[LogPiece]) -> None:
-    """Add to logs, and cut them to size. Drop a piece whose token is of no attempt of its job."""
+    """Append pieces to their logs, and drop the middle of any log that has become too long.
+
+    A piece is ignored if its token does not belong to an attempt of its job.
+    """
     given = {"ids": [each.job_id for each in pieces], "tokens": [each.token for each in pieces]}
     chunks: list[tuple[str, int, int, int, bytes]] = []
     lengths: dict[tuple[str, int], int] = {}
@@ -130,5 +138,8 @@ def attempts_with_logs(sql: Sql, job_id: str) -> list[int]:
 
 
 def seconds_since_end(sql: Sql, job_id: str, attempt: int) -> float | None:
-    """Return None if the attempt has not ended, and less than 0 while a cancelled run goes on."""
+    """Return how long ago the attempt ended, or None if it has not.
+
+    The result is negative while the task of a cancelled job is still running.
+    """
     return sql.value(float, _SINCE_END, id=job_id, attempt=attempt)

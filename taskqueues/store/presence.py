@@ -1,4 +1,8 @@
-"""Relays, beats and workers report here that they are alive. Only operators' views read it."""
+"""The table in which relays, beats, gateways and workers regularly report that they are alive.
+
+Operators' views read it. So do relays, to learn whether a gateway is up, and whether a queue
+without dimensions has a live worker. Bots report to a table of their own, in `matching/`.
+"""
 
 import os
 import socket
@@ -40,14 +44,15 @@ _FORGET = text(
 _ALIVE = text("""
     SELECT role, host, queues, trouble FROM taskqueues.presence WHERE alive_until > taskqueues.now()
 """)
-# The live workers that take from `given.queue`, a queue without dimensions.
+# A subquery for the live workers that consume `given.queue`, which is a queue without dimensions.
 CONSUMERS = """
     SELECT coalesce(node, host || pid) AS node, tasks FROM taskqueues.presence
     WHERE alive_until > taskqueues.now() AND queues @> ARRAY[given.queue]
 """
 
 
-# A bot reports here only if it also takes plain queues, so workers are counted by their names.
+# A bot is in `bots`, and is in `presence` too if it also consumes queues without dimensions.
+# Counting distinct names avoids counting it twice.
 _VERSIONS = text(f"""
     SELECT role, version, count(DISTINCT name) FROM (
         SELECT role, version, coalesce(node, host || pid) AS name FROM taskqueues.presence
@@ -75,7 +80,7 @@ def report(
     node: str | None = None,
     tasks: Sequence[str] = (),
 ) -> None:
-    """Say that this process is alive, and that it will say so again in `every` seconds."""
+    """Record that this process is alive, and that its next report is due in `every` seconds."""
     seconds = _MISSED_REPORTS * every
     sql.execute(
         _REPORT,
@@ -100,9 +105,9 @@ def alive(sql: Sql) -> list[Presence]:
 
 
 def versions(sql: Sql, bot_silent_seconds: float) -> dict[str, dict[str, int]]:
-    """Count the live processes of each role by their release.
+    """Count the live processes by role and release.
 
-    Releases before 0.4.0 and remote workers in other languages do not say theirs.
+    Releases before 0.4.0, and remote workers in other languages, are counted as "unknown".
     """
     found: dict[str, dict[str, int]] = {}
     for role, version, count in sql.fetch(_VERSIONS, {"seconds": bot_silent_seconds}).rows:
@@ -118,7 +123,8 @@ def _this_process(role: str) -> dict[str, object]:
     return {"role": role, "host": socket.gethostname(), "pid": os.getpid()}
 
 
-# The relays, beats and workers that have reported lately. `queues` are those without dimensions.
+# One row for each process that has reported recently. `queues` has the queues without dimensions
+# that a worker consumes.
 presence = Table(
     "presence",
     metadata,
@@ -128,9 +134,9 @@ presence = Table(
     Column("queues", ARRAY(Text), nullable=False),
     Column("seen_at", Moment, nullable=False),
     Column("alive_until", Moment, nullable=False),
-    # What a relay that is alive fails at.
+    # If a relay is running but one of its loops is failing: a description of the problem.
     Column("trouble", Text),
-    # A worker's node name, and the tasks that it knows.
+    # A worker's node name, and the tasks that it has registered.
     Column("node", Text),
     Column("tasks", ARRAY(Text)),
     Column("version", Text),

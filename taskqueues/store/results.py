@@ -19,8 +19,9 @@ from taskqueues.db.schema import Moment, Name, metadata
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.records import Result
 
-# The job's row supplies the result, unless the job was replaced (its status is IGNORED). Then, or
-# if there is no job, the table `results` does.
+# Joins that find the result for `wanted.id`. It normally comes from the job's own row. It comes
+# from the table `results` if there is no such job, or if the job was replaced and so has the status
+# IGNORED.
 LOOK_UP = """
     LEFT JOIN taskqueues.live_jobs AS live ON live.id = wanted.id
     LEFT JOIN taskqueues.ended_jobs AS ended ON ended.id = wanted.id
@@ -87,7 +88,8 @@ def store(sql: Sql, results: Mapping[str, Result]) -> None:
 def store_progress(sql: Sql, job_id: str, token: str | None, progress: Result) -> bool:
     """Store a running job's progress. Return False if it is not running under `token`.
 
-    With None, any token matches: a thread that the task has started does not know the token.
+    If `token` is None, any running attempt matches. That is for a thread that the task has started,
+    which does not know the token.
     """
     return bool(sql.execute(_PROGRESS, id=job_id, token=token, **progress._asdict()))
 
@@ -96,7 +98,8 @@ def forget(sql: Sql, result_ids: Sequence[str]) -> None:
     sql.execute(_FORGET, ids=list(result_ids))
 
 
-# Results that have no job: plain Celery messages, saved groups, steps that a failure cut off.
+# Results that have no job: those of plain Celery messages, of saved groups, and of steps that never
+# ran because an earlier one failed.
 results = Table(
     "results",
     metadata,
@@ -104,7 +107,7 @@ results = Table(
     Column("status", Text, nullable=False),
     Column("result", Text, nullable=False),
     Column("stored_at", Moment, nullable=False),
-    # For a step that was cut off: the job or the chord whose failure did that.
+    # For a step that never ran: the job or the chord whose failure stopped it.
     Column("cause_id", Name),
     Index("results_stored", "stored_at"),
 )

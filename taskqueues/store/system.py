@@ -1,4 +1,7 @@
-"""Building jobs of the library's own tasks. `celery_hooks/system/tasks.py` runs them."""
+"""The names and queues of the library's own *system tasks*, and building jobs for them.
+
+The tasks themselves are in `taskqueues/system/tasks.py`.
+"""
 
 import json
 from collections.abc import Sequence
@@ -32,18 +35,22 @@ class SystemTask(NamedTuple):
 # Takes the ids of jobs that ended outside Celery's tracer, such as expired or lost ones. It calls
 # their errbacks and sends their signals on a worker, as Celery would have.
 REPORT_ENDS = SystemTask("taskqueues-report-ends")
-# Takes a chord's id, and closes the chord when its last member could not, usually because a member
-# failed.
+# Takes a chord's id, and sends the chord's body or fails the chord. It is used when the last member
+# to finish could not do that itself, usually because a member has failed.
 FINISH_CHORD = SystemTask("taskqueues-finish-chord")
 
 
 def is_reserved(task: str) -> bool:
-    """Say whether it is ours or Celery's. Some of those run whatever task they are told to."""
+    """Return whether the task belongs to Celery or to this library.
+
+    Gateway clients may not send these. Some of them, like `celery.map`, run any task that is named
+    in their arguments, which would bypass a token's permissions.
+    """
     return task.startswith(("celery.", "taskqueues-", "tidy-task-dimension-sets", *SYSTEM_QUEUES))
 
 
 def on_end(task: SystemTask, args: Sequence[object]) -> str:
-    """Return what a job stores to have `task` called when it ends, in whichever state."""
+    """Return a value for `payloads.on_end`, to enqueue `task` when the job ends in any state."""
     return json.dumps([task.name, *args])
 
 
@@ -53,6 +60,7 @@ def job_for_on_end(stored: str) -> NewJob:
 
 
 def routines() -> str:
+    """Return the SQL that creates or replaces the store's functions. `migrate` runs it."""
     names = ("flow_control/flows.sql", "lifecycle/change_twin.sql", "lifecycle/add_jobs.sql")
     sources = (files(__package__) / name for name in names)
     return ";\n".join(source.read_text("utf-8") for source in sources)

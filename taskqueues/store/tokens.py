@@ -1,4 +1,4 @@
-"""The gateway's tokens. Only their hashes are stored."""
+"""The API tokens of the gateway's clients. Only their hashes are stored."""
 
 import hashlib
 import json
@@ -31,7 +31,7 @@ _REVOKE = text("DELETE FROM taskqueues.tokens WHERE name = :name RETURNING 1")
 
 
 def digest_of(token: str) -> str:
-    """A token has 256 random bits, so a slow hash would add nothing."""
+    """Hash a token. It has 256 random bits, so it needs no slow password hash."""
     return hashlib.sha256(token.encode()).hexdigest()
 
 
@@ -59,7 +59,7 @@ def revoke(sql: Sql, name: str) -> bool:
     return bool(sql.execute(_REVOKE, name=name))
 
 
-# The columns after `digest` are the fields of `model.grants.Grant`.
+# The columns other than `digest` are the fields of `model.grants.Grant`.
 tokens = Table(
     "tokens",
     metadata,

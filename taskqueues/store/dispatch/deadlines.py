@@ -1,4 +1,8 @@
-"""Waiting jobs whose deadline has come: they expire, or move on to their next slice."""
+"""Finding waiting jobs whose deadline has passed, and moving jobs to their next slice.
+
+A deadline is a job's expiry, or the end of its current slice (see `model/slices.py`).
+`relay/deadlines.py` decides what happens to each job.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -11,10 +15,12 @@ from taskqueues.model.attempts import Outcome
 from taskqueues.store.lifecycle.transitions import PLACE
 
 MOST_JOBS = 500
-# Ending a job reads its arguments, to find the rest of its chain.
+# A batch is also limited in bytes, because expiring a job reads its whole body to find the later
+# steps of its chain.
 MOST_BYTES = 16 * 2**20
 
-# A row that a producer holds, having repeated its key, must not stay at the head of every set.
+# A producer that enqueues a job's key again locks the job's row, maybe for a long time. Skip such
+# rows, or they would fill every batch and keep the other jobs from being handled.
 _OVERDUE = f"""{BY_PROBES}
     SELECT id, generation, slice, due_at, taskqueues.now() AS now, expired, CASE WHEN NOT expired
         THEN (SELECT CAST(route AS text) FROM taskqueues.payloads WHERE id = job.id) END AS plan,
@@ -30,8 +36,8 @@ _OVERDUE = f"""{BY_PROBES}
     ) AS job WHERE before < {MOST_BYTES}
 """
 _OLDEST, _NEWEST = (text(_OVERDUE.format(order=order)) for order in ("ASC", "DESC"))
-# The new generation outdates the message in the slice that the job leaves. They are drawn in the
-# order of the old ones, since they also order equal due times.
+# The new generation invalidates any message in the queue of the previous slice. Generations also
+# order the jobs that have the same due time, so `place` passes the jobs in their old order.
 _PLACE = text(f"""{BY_PROBES}
     UPDATE taskqueues.live_jobs AS job
     SET generation = DEFAULT, queued_at = NULL, resends = 0, queue = placed.queue,
@@ -58,9 +64,10 @@ class Overdue(NamedTuple):
     due_at: datetime
     now: datetime
     expired: bool
-    # Its slices, unless it has expired.
+    # The job's slices as JSON, or None if it has expired.
     plan: str | None
-    # Its task has stopped by choice, to go on later.
+    # True if the task suspended itself or called `hand_back`. Such a job has done part of its work,
+    # so it does not expire when its slices run out.
     is_half_done: bool = False
 
 
@@ -71,11 +78,15 @@ class Placement(NamedTuple):
 
 
 def overdue(sql: Sql, *, newest_first: bool = False) -> list[Overdue]:
+    """Return one batch of the waiting jobs whose deadline has passed."""
     return sql.rows(Overdue, _NEWEST if newest_first else _OLDEST)
 
 
 def place(sql: Sql, moves: Sequence[tuple[Overdue, Placement]]) -> set[str]:
-    """Move those of the jobs that have not changed meanwhile. Return the queues that gained one."""
+    """Move jobs to new slices, and return the queues that have gained a job.
+
+    A job is skipped if it has been claimed or rescheduled since it was read, or is locked.
+    """
     if not moves:
         return set()
     jobs, places = zip(*sorted(moves, key=lambda move: move[0].generation), strict=True)

@@ -1,4 +1,4 @@
-"""The queued jobs whose messages are in a detour. `model/detours.py` says what that is."""
+"""Statements on the queued jobs whose messages are in a detour. See `model/detours.py`."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -20,7 +20,8 @@ _NOTE = text(f"""{BY_PROBES}
 """)
 
 
-# `num_nonnulls` keeps the planner from choosing the index of all queued jobs.
+# `num_nonnulls(queued_at) = 1` means `queued_at IS NOT NULL`. Written this way, it keeps the
+# planner from choosing the large index of all queued jobs over the small index of detours.
 _IN_USE = text(f"""{BY_PROBES}
     SELECT DISTINCT detour AS queue, priority FROM taskqueues.live_jobs
     WHERE detour IS NOT NULL AND token IS NULL AND num_nonnulls(queued_at) = 1
@@ -36,7 +37,8 @@ _RECALL = text(f"""{BY_PROBES}
 """)
 
 
-# A job that was failed by a call's error or by a time-out has nothing against its bot.
+# NOT EXISTS skips a job that failed because a job that it called failed, or because its wait for an
+# event timed out. Neither is the bot's fault, so the job need not avoid that bot.
 _FAILED_ON = text(f"""{BY_PROBES}
     SELECT job.id, attempt.worker, CAST(attempt.devices AS text) AS units
     FROM taskqueues.live_jobs AS job
@@ -66,12 +68,12 @@ _OF_JOB = text(f"SELECT detour FROM taskqueues.live_jobs WHERE id = :id AND {is_
 class FailedOn(NamedTuple):
     id: str
     worker: str
-    # As `Detour.units`.
+    # The device units that the attempt used, in the JSON form of `Detour.units`.
     units: str | None
 
 
 def failed_on(sql: Sql, ids: Collection[str]) -> list[FailedOn]:
-    """Return where the jobs' last attempts ran, for those that failed or were lost."""
+    """Return the worker and the units of each job's last attempt, if that failed or was lost."""
     failures = [outcome.value for outcome in FAILURES]
     return sql.rows(FailedOn, _FAILED_ON, ids=list(ids), failures=failures) if ids else []
 
@@ -82,22 +84,26 @@ def of_job(sql: Sql, job_id: str) -> Detour | None:
 
 
 def note(sql: Sql, by_id: Mapping[str, str]) -> None:
+    """Record which detour each job is being published to. `by_id` maps job ids to detours."""
     if by_id:
         sql.execute(_NOTE, ids=list(by_id), detours=list(by_id.values()))
 
 
 def in_use(sql: Sql) -> list[Lane]:
-    """Return a lane for each detour and priority that has jobs. Its queue is the detour's name."""
+    """Return each detour and priority that has jobs, as a `Lane` named after the detour."""
     return sql.rows(Lane, _IN_USE)
 
 
 def recall(sql: Sql, detours: Collection[str]) -> None:
-    """Make their jobs pending again."""
+    """Make the jobs in these detours pending again, so that a relay publishes them afresh."""
     sql.wake_relays(set(sql.values(str, _RECALL, detours=list(detours))))
 
 
 def recall_overdue(sql: Sql, detours: Collection[str], seconds: float) -> None:
-    """Let any bot take the jobs that have waited this long, or half the time until they expire."""
+    """Requeue the jobs that have waited too long in these detours, for any bot to take.
+
+    Too long is `seconds`, or half of the time that the job had until its deadline, if that is less.
+    """
     if detours:
         queues = sql.values(str, _RECALL_OVERDUE, detours=list(detours), seconds=seconds)
         sql.wake_relays(set(queues))

@@ -1,6 +1,10 @@
-"""Taking jobs to publish. A lane is the jobs of one queue and one priority.
+"""Finding due jobs and marking them as queued, so that a relay can publish them.
 
-Each statement costs an index probe or so for each lane, however many jobs wait in it.
+A *lane* is the jobs of one queue and one priority. A relay keeps only a short stretch of each lane
+in Redis, and the backlog stays in PostgreSQL. A lane is further divided into *flows*, by the
+limits, fair shares and pauses that apply to its jobs (see `flow_control/flows.py`).
+
+The cost of each statement here depends on the number of lanes, and not on the size of the backlog.
 """
 
 from collections.abc import Collection, Sequence
@@ -39,26 +43,33 @@ AS_TAKEN = """
 
 
 class Start(NamedTuple):
-    """A place in a flow's order. The time is PostgreSQL's own text."""
+    """A position in a flow, whose jobs are ordered by due time and then by generation.
+
+    The time is kept as the text that PostgreSQL returned, and is only passed back to it.
+    """
 
     due_at: str = "-infinity"
     generation: int = 0
 
 
 class PendingLane(NamedTuple):
+    """A lane that has pending jobs: facts about its first job, and how much of it is in Redis."""
+
     queue: str
     priority: int
-    # If it is `FREE`, the lane has no other. Else the next three are only that flow's.
+    # The flow whose name sorts first. `FREE` sorts last, so if this is `FREE` the lane has no other
+    # flow. The next three fields describe this flow's first job.
     first_flow: str
-    # Seconds until its first job is due; negative in the past.
+    # Seconds until the job is due. It is negative if the job is already due.
     wait: float
     first_batch_size: int
     first_bytes: int
-    # What it has in Redis.
+    # How much of the lane has been published and not yet claimed.
     jobs: int
     messages: int
     bytes: int
-    # Where its live entries begin in the two indexes. The times are PostgreSQL's own text.
+    # Where the lane's live rows begin in the indexes `live_jobs_pending` and `live_jobs_sent`.
+    # `pending_from` starts there. The times are kept as the text that PostgreSQL returned.
     first_due_at: str = "-infinity"
     first_generation: int = 0
     first_queued_at: str = "-infinity"
@@ -69,13 +80,16 @@ class PendingLane(NamedTuple):
 
     @property
     def start(self) -> Start:
-        """The flow `FREE` has no job before this."""
+        """The position from which to look for the jobs of the flow `FREE`. None comes before it."""
         is_free = self.first_flow == FREE
         return Start(self.first_due_at, self.first_generation) if is_free else Start()
 
 
 class Room(NamedTuple):
-    """How much more of a lane may go to Redis. One job may overstep `bytes`."""
+    """How many more jobs, messages and bytes may be published from one flow of a lane.
+
+    The last job that is taken may exceed `bytes`, so that a large job is not stuck forever.
+    """
 
     queue: str
     priority: int
@@ -83,9 +97,10 @@ class Room(NamedTuple):
     messages: int
     bytes: int
     flow: str = FREE
-    # Take nothing but the flow's first job, and that only if it has this generation.
+    # If set, take only the flow's first job, and only if it has this generation. This keeps the
+    # jobs under a limit with `concurrency=1` in order.
     only: int | None = None
-    # Where to start looking.
+    # The position in the flow at which the search starts.
     start: Start = Start()
 
     @property
@@ -101,7 +116,10 @@ def _first(state: str, order: str, where: str) -> str:
 
 
 def _skip_scan(state: str, order: str, start: str | None = None, onward: str = _NEXT_LANE) -> str:
-    """Hop from each lane's first job to the next lane's, without reading the jobs between."""
+    """Return a CTE, `lane`, with the first job of each lane.
+
+    It uses one index lookup to jump from each lane to the next, and does not read the jobs between.
+    """
     return f"""
         WITH RECURSIVE lane AS (
             {start or _first(state, order, "true")} UNION ALL
@@ -173,9 +191,12 @@ _QUEUED = text(f"""{BY_INDEX} {_skip_scan(is_in(QUEUED), "queued_at")}
     WHERE queued_at < taskqueues.now() - :seconds * interval '1 second'
 """)
 
-# The rows are marked before their messages go out, so no lock is held while Redis is slow, and a
-# worker never meets a row that is still changing. A crash in between leaves what looks like a lost
-# message, and the audit mends that. So does a lost commit, which is why it need not wait for disk.
+# The rows are marked as queued, and committed, before their messages are published. So no lock is
+# held while Redis is slow, and a worker never finds the row still locked.
+#
+# If the relay crashes in between, the jobs look as if their messages were lost, and the audit
+# (`relay/recovery/audit.py`) sends them again. If PostgreSQL crashes and loses this commit, the
+# jobs are pending and get published again. So the commit need not wait for the disk.
 _TAKE = Prepared(
     "take",
     f"""
@@ -227,7 +248,7 @@ _TAKE = Prepared(
     start_generations="bigint[]",
 )
 
-# The generation stays, since the messages may be there after all.
+# The generation is not changed: the messages may have reached Redis after all, and then stay valid.
 _PUT_BACK = text(f"""{BY_INDEX}
     UPDATE taskqueues.live_jobs SET queued_at = NULL
     WHERE id = ANY(ARRAY(
@@ -253,18 +274,25 @@ def pending_lanes(sql: Sql, queues: Collection[str] | None = None) -> list[Pendi
 
 
 def pending_from(sql: Sql, before: Collection[PendingLane]) -> list[PendingLane]:
-    """Look at lanes without rules again, from where their live entries began."""
+    """Like `pending_lanes`, but start at the positions that an earlier call returned.
+
+    While a long transaction keeps PostgreSQL from vacuuming, dead index entries pile up at the
+    front of each lane. This skips them. It only works for lanes whose one flow is `FREE`.
+    """
     sinces = [lane.first_queued_at for lane in before]
     return sql.rows(PendingLane, _PENDING_FROM, **_named(before), **_starts(before), sinces=sinces)
 
 
 def queued_lanes(sql: Sql, for_seconds: float) -> list[Lane]:
-    """Return the lanes in which some job has been queued for that long."""
+    """Return the lanes in which some job has been queued for longer than `for_seconds`."""
     return sql.rows(Lane, _QUEUED, seconds=for_seconds)
 
 
 def take(sql: Sql, rooms: Sequence[Room]) -> list[Taken]:
-    """Mark due jobs as queued: what each lane has room for, up to `TAKE_ROWS` and `TAKE_BYTES`."""
+    """Mark due jobs as queued and return them. The caller must then publish them.
+
+    Each `Room` limits its own lane, and `TAKE_ROWS` and `TAKE_BYTES` limit the total.
+    """
     limits = {
         name: [getattr(room, name) for room in rooms] for name in ("jobs", "messages", "bytes")
     }

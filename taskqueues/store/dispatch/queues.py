@@ -1,4 +1,4 @@
-"""What the store can tell of a queue's jobs."""
+"""Read-only queries about the jobs in given queues."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from taskqueues.model.records import BusyQueue
 from taskqueues.store.dispatch.lanes import in_redis
 from taskqueues.store.lifecycle.transitions import LIVE, QUEUED, WAITING, is_in
 
-# One branch for each state, so that each reads an index.
+# A UNION with one branch for each state, because no single index covers all the states.
 _ONE_LIVE_JOB = " UNION ALL ".join(
     f"(SELECT id, generation, slice FROM taskqueues.live_jobs "
     f"WHERE {is_in(state)} AND queue = given.queue LIMIT 1)"
@@ -49,20 +49,21 @@ class Sample(NamedTuple):
 
 
 def samples(sql: Sql, queues: Sequence[str]) -> list[Sample]:
-    """Return some live job from each of the queues that has one."""
+    """Return one live job from each of the queues that has any."""
     return sql.rows(Sample, _SAMPLES, queues=list(queues)) if queues else []
 
 
 def with_messages(sql: Sql, queues: Collection[str]) -> list[BusyQueue]:
-    """Return those of the queues that have a queued job.
+    """Return the queues that have a queued job, in the order in which to serve them.
 
-    The most urgent come first. Then the shares take turns, each with its oldest messages first.
+    The most urgent priority comes first. Within a priority the order is round-robin over the fair
+    shares, and each share's queues are ordered by the age of their oldest message.
     """
     return sql.rows(BusyQueue, _PRIORITIES, queues=array_literal(queues)) if queues else []
 
 
 def count_messages(sql: Sql, queues: Sequence[str]) -> dict[str, int]:
-    """Return how many messages each queue's queued jobs take, at the least."""
+    """Return a lower bound on the number of messages that each queue should have in Redis."""
     return sql.mapping(dict[str, int], _MESSAGES, queues=list(queues))
 
 

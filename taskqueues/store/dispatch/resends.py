@@ -1,4 +1,7 @@
-"""Making pending again the queued jobs whose messages are gone, and counting how often."""
+"""Requeueing queued jobs whose messages have vanished from Redis, and counting the resends.
+
+`relay/recovery/audit.py` detects the missing messages, and fails a job after `MOST_RESENDS`.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -13,13 +16,17 @@ from taskqueues.store.presence import CONSUMERS
 from taskqueues.store.system import SYSTEM_QUEUES
 
 MOST_RESENDS = 10
-# The count stops here while the message may only be waiting, so it just lengthens the pause.
+# If the message may not really be lost, the count of resends stops at this number. It then
+# lengthens the pause between resends, but never reaches `MOST_RESENDS`.
 _MOST_IN_DOUBT = 5
 _LONGEST_PAUSE = 60
 
 
 class Cutoff(NamedTuple):
-    """The messages that were published before this time have left their list."""
+    """Every message that was published before the Unix time `at` has left its Redis list.
+
+    With `is_guess`, the audit could not be sure of that.
+    """
 
     at: float
     is_guess: bool = False
@@ -32,9 +39,13 @@ class Resent(NamedTuple):
     resends: int
 
 
-# The generation stays, since the message may be there after all. A live worker of ours may have
-# prefetched it, and will then claim the job once it has room. A queue with dimensions is published
-# to only while it has such a worker, and the system's own tasks are tried until they succeed.
+# The generation is not changed, so the first message stays valid in case it is not lost after all.
+# A job is `in_doubt`, and so cannot fail from too many resends, if:
+#
+# - the cutoff is a guess,
+# - one of our workers consumes its queue, and may have prefetched the message while it is busy,
+# - it has dimensions, since such a queue is published to only while it has a live bot,
+# - or it belongs to one of the library's own tasks, which are retried without limit.
 _PUT_BACK = f"""{BY_INDEX}
     WITH lost AS MATERIALIZED (
         SELECT given.id, lane.is_guess OR given.routed OR given.queue = ANY(:system_queues)
@@ -66,11 +77,11 @@ _FROM_DETOUR = text(_PUT_BACK.format(in_list="detour = lane.queue"))
 def put_back_lost(
     sql: Sql, cutoffs: Mapping[Lane, Cutoff], wiped_at: float, pause: float
 ) -> list[Resent]:
-    """Make pending the jobs that were queued before their lane's cutoff.
+    """Make the jobs that were queued before their lane's cutoff pending again.
 
-    A job waits `pause` seconds for its first resend and twice as long for each further one. If it
-    was queued before `wiped_at`, it does not wait, and its count starts again. Times are in seconds
-    since 1970.
+    A job is resent only after it has been queued for `pause` seconds, and that doubles with each
+    resend. `wiped_at` is the Unix time at which Redis was last found to have lost its data. A job
+    that was queued before then is resent at once, and its count of resends is reset.
     """
     resent: list[Resent] = []
     for statement, for_detours in ((_FROM_QUEUE, False), (_FROM_DETOUR, True)):

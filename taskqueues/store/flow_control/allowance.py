@@ -1,12 +1,16 @@
-"""What the limits have room for at one moment. Relays publish by it, and `explain` reads it.
+"""A snapshot of the free capacity, or *room*, in every limit.
 
-A job that has been published and not yet claimed is *under way*. It counts as if it had started:
+Relays use it to decide which jobs to publish, and `explain` uses it to say why a job waits.
 
-- For a few seconds it counts everywhere. That is its reservation.
-- After that it counts only in its own lane, so that a queue whose workers are busy or gone does not
-  keep a limit from the others.
-- If its worker then finds the limit used up, the job is published again in its turn. This time its
-  reservation lasts until it starts, as long as a live worker serves its queue.
+A job that has been published but not yet claimed is *under way*. It holds no permit yet, but is
+counted as if it had started, so that relays do not publish more jobs than the limit allows:
+
+- For the first few seconds it counts against all lanes. This is its *reservation*.
+- Then the reservation lapses, and the job counts only against its own lane. Otherwise a queue whose
+  workers are busy or gone could tie up a limit that other queues share.
+- If the limit is full by the time that a worker gets the job, the claim is *refused*, and the job
+  is published again when its turn comes. Its second reservation is *lasting*: it holds until the
+  job starts, as long as a live worker serves its queue.
 """
 
 import math
@@ -22,16 +26,22 @@ _LONGEST_GATHERING = 0.02
 
 
 class UnderWay(NamedTuple):
+    """A count of the jobs of one flow that are published but not claimed."""
+
     queue: str
     priority: int
     flow: str
     jobs: int
+    # True if they were published within the last `RESERVED_SECONDS`.
     is_fresh: bool
     refused: bool
 
 
 class BucketRoom(NamedTuple):
-    """`permits` is None without a concurrency, and `tokens` without a rate."""
+    """The permits and the rate tokens that a bucket has left, followed by the terms of its limit.
+
+    `permits` is None if the limit has no concurrency, and `tokens` is None if it has no rate.
+    """
 
     permits: int | None = None
     tokens: float | None = None
@@ -41,10 +51,12 @@ class BucketRoom(NamedTuple):
 
 
 class Rooms(NamedTuple):
-    # The buckets that jobs have drawn on.
+    # The buckets that are in use: a job holds a permit, or the tokens have not yet refilled.
     drawn: Mapping[Bucket, BucketRoom]
-    # Any other is full. This has those with limits of their own, by name and key.
+    # Every other bucket has all of its capacity free. This has the capacity of the buckets for
+    # which an operator has set an override, by limit name and then by key.
     overridden: Mapping[str, Mapping[str, BucketRoom]]
+    # The capacity of any other unused bucket, by limit name.
     full: Mapping[str, BucketRoom]
     # Seconds until each pause ends. The key '' stands for the whole limit.
     pauses: Mapping[Bucket, float]
@@ -61,7 +73,7 @@ class Allowance:
         rooms: Rooms = _NO_ROOMS,
         served: Collection[str] = (),
     ) -> None:
-        """`served` has those queues of refused jobs that a live worker serves."""
+        """`served` names the queues that have a live worker, among those with refused jobs."""
         self._rooms = rooms
         self._spent: Counter[Bucket] = Counter()
         self._lapsed: Counter[tuple[Lane, Bucket]] = Counter()
@@ -90,12 +102,19 @@ class Allowance:
         return max(pauses.get(bucket, 0), pauses.get(Bucket(bucket.name, ""), 0)) if pauses else 0
 
     def kept_for(self, lane: Lane, bucket: Bucket) -> dict[Lane, int]:
-        """Return the lasting reservations that count against this lane. Less urgent ones do not."""
+        """Count, by lane, the lasting reservations in the bucket that `lane` must respect.
+
+        A lane ignores the reservations of lanes that have a less urgent priority.
+        """
         lasting = self._lasting.get(bucket, Counter())
         return {other: jobs for other, jobs in lasting.items() if other.priority <= lane.priority}
 
     def wait(self, lane: Lane, bucket: Bucket) -> float:
-        """Return 0 if another job fits, else the seconds until one does: infinity for a permit."""
+        """Return the seconds until the bucket has room for one more of the lane's jobs.
+
+        That is 0 if it has room now. It is infinity if a permit is missing, because nobody knows
+        when a running job will end.
+        """
         if paused := self.paused_for(bucket):
             return paused
         room = self.room_of(bucket)
@@ -108,7 +127,8 @@ class Allowance:
             return 0
         assert room.per_second
         assert room.most_tokens
-        # At a high rate, wait until a few tokens have gathered, but not until the bucket overflows.
+        # At a high rate, let a few tokens accumulate, so that the relay does not wake up for each
+        # one. But do not wait until the bucket is full, since further tokens would be wasted.
         gathering = min((room.most_tokens - 1) / 2 / room.per_second, _LONGEST_GATHERING)
         return max((wanted - room.tokens) / room.per_second, gathering)
 
@@ -116,5 +136,6 @@ class Allowance:
         return [bucket for bucket in buckets if self.wait(lane, bucket)]
 
     def spend(self, buckets: Iterable[Bucket]) -> None:
+        """Count one more job against these buckets, in this snapshot only."""
         for bucket in buckets:
             self._spent[bucket] += 1

@@ -1,12 +1,18 @@
-"""Flows: the parts of a lane whose jobs the same rules hold back, each in due order.
+"""Flows: groups of waiting jobs to which the same limits, fair share or pause apply.
 
-A flow's name says all that a relay needs, so blocked jobs cost it one index probe for each flow:
+The jobs of one queue and one priority form a *lane*, and a lane is divided into flows. If the first
+job of a flow cannot start, neither can the others. So a relay reads only each flow's first job, its
+*head*, and a million blocked jobs cost it one index lookup.
+
+A flow's name, in the column `live_jobs.flow`, encodes all that a relay needs to know:
 
 - `~` is the flow of the jobs to which no rule applies.
-- `!` and a pause's id is a paused one.
-- `+` and a share is followed by a line for each limit: its name, a tab and its bucket's key.
+- `!<pause id>` is the flow of the jobs that this pause stops.
+- `+<share>` is followed by one line for each limit, which has the limit's name, a tab and the
+  bucket's key. This package's docstring defines share and bucket.
 
-`flows.sql` gives a job its flow. The column only files it: the claim goes by the rules themselves.
+`flow_of` in `flows.sql` computes the name. The column can be out of date after the rules change, so
+it only guides the relay. The claim computes the flow again.
 """
 
 from collections.abc import Collection
@@ -23,14 +29,16 @@ from taskqueues.store.lifecycle.transitions import PENDING, is_in
 
 FREE = "~"
 PAUSED, RULED = "!", "+"
-# Whether a job needs more than a free worker in order to start.
+# An SQL condition for a *gated* flow: one that is paused or has a limit.
 IS_GATED = f"({{flow}} ^@ '{PAUSED}' OR strpos({{flow}}, chr(10)) > 0)"
-# After a `job` and its `payload`, it adds the column `flow_now`.
+# For a FROM clause that has the aliases `job` and `payload`. It adds the column `flow_now`, which
+# is the job's flow under the current rules.
 FLOW_NOW = "taskqueues.flow_of(job.task, job.queue, job.slice, payload.route, payload.tags)"
-# Relays are woken with this in place of a queue's name, which it cannot be.
+# Passed to `wake_relays` instead of a queue's name, to say that a limit may have room again. No
+# queue can have this name.
 PERMIT_FREED = "\n"
 
-# For this long after it is published, a job keeps other lanes from the room in its limits.
+# For this long after it is published, a job reserves a place in its limits. See `allowance.py`.
 RESERVED_SECONDS = 3
 
 
@@ -86,19 +94,23 @@ _FLOW_NOW = text(f"""
 
 
 class Bucket(NamedTuple):
-    """A limit, for one value of its `per` tag. The key is '' where there is none."""
+    """A limit and one value of its `per` tag. The key is '' if there is no such tag or value."""
 
     name: str
     key: str
 
 
 class Flow(NamedTuple):
+    """The parsed name of a flow."""
+
     share: str = ""
     buckets: tuple[Bucket, ...] = ()
     pause_id: str | None = None
 
 
 class FlowIn(NamedTuple):
+    """One flow of one lane."""
+
     lane: Lane
     flow: str
 
@@ -109,7 +121,7 @@ class Head(NamedTuple):
     queue: str
     priority: int
     flow: str
-    # Seconds until it is due; negative in the past.
+    # Seconds until the job is due. It is negative if the job is already due.
     wait: float
     due_at: float
     generation: int
@@ -123,7 +135,7 @@ class Head(NamedTuple):
 
 
 class Gated(NamedTuple):
-    """The due, pending jobs of a flow that is paused or has limits."""
+    """A count of the due, pending jobs in a flow that is paused or has limits."""
 
     queue: str
     priority: int
@@ -144,7 +156,7 @@ def flow_now(sql: Sql, job_id: str) -> Flow:
 
 
 def all_heads(sql: Sql, lanes: Collection[Lane]) -> list[Head]:
-    """Return the head of each of these lanes' flows that is not paused."""
+    """Return the first job of every flow in these lanes, except for paused flows."""
     if not lanes:
         return []
     queues, priorities = zip(*lanes, strict=True)

@@ -1,8 +1,9 @@
--- Flow control's decisions. Producers, relays, claims and `explain` all call these, so they cannot
--- disagree. `migrate` installs this file, so a change here needs a new revision.
+-- The functions that decide which pauses and limits apply to a job, and whether it may start.
+-- Producers, relays, claims and `explain` all call them, so they cannot disagree. `migrate`
+-- installs this file, so changing its code needs a new revision. `__init__.py` defines the terms.
 
--- The pauses that hold a job back. This and `flow_of` return tables, since only then does the
--- planner inline them.
+-- The pauses that match a job. This function and `flow_of` return tables, because the planner does
+-- not inline them otherwise.
 CREATE OR REPLACE FUNCTION taskqueues.pauses_of(
     job_task text, job_queue text, job_slice int, job_route jsonb, job_tags jsonb
 ) RETURNS TABLE (pause_id text) LANGUAGE sql STABLE AS $$
@@ -13,7 +14,7 @@ CREATE OR REPLACE FUNCTION taskqueues.pauses_of(
             job_route -> 'slices' -> nullif(job_slice, -1), job_route) -> 'dimensions'))
 $$;
 
--- A job's flow under today's rules. `flows.py` describes its form.
+-- A job's flow under the current rules. `flows.py` describes the format of the name.
 CREATE OR REPLACE FUNCTION taskqueues.flow_of(
     job_task text, job_queue text, job_slice int, job_route jsonb, job_tags jsonb
 ) RETURNS TABLE (flow_now text) LANGUAGE sql STABLE AS $$
@@ -39,8 +40,8 @@ RETURNS TABLE (name text, key text) LANGUAGE sql IMMUTABLE AS $$
     FROM unnest((string_to_array(flow, E'\n'))[2:]) AS line
 $$;
 
--- What a bucket has left. `permits` is NULL without a concurrency, and `tokens` without a rate. A
--- paused bucket has no permit.
+-- The permits and the rate tokens that a bucket has left. `permits` is NULL if the limit has no
+-- concurrency, and `tokens` if it has no rate. A paused bucket has 0 permits.
 CREATE OR REPLACE FUNCTION taskqueues.room_in(bucket_name text, bucket_key text, moment timestamptz)
 RETURNS TABLE (permits int, tokens float8, concurrency int, per_second float8, most_tokens float8)
 LANGUAGE sql STABLE AS $$
@@ -64,8 +65,9 @@ LANGUAGE sql STABLE AS $$
         ORDER BY rank LIMIT 1) AS terms
 $$;
 
--- The claim's exact check, of jobs whose rows it has locked. Each gets a permit and a token from all
--- of its buckets, or from none and is pending again. It returns the ids of the former.
+-- The exact check of limits and pauses. The claim calls it after locking the jobs' rows. If all of
+-- a job's buckets have room, the job takes a permit and a token from each, and its id is returned.
+-- Otherwise it takes nothing, and becomes pending again.
 CREATE OR REPLACE FUNCTION taskqueues.admit(ids text[], flows text[])
 RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
@@ -73,8 +75,8 @@ DECLARE
     moment timestamptz;
     fits boolean;
 BEGIN
-    -- All buckets are locked first and in one order, so that two claims cannot deadlock. Each later
-    -- statement has a snapshot of its own, and so sees the permits of whoever held them before.
+    -- Lock all the buckets first, in sorted order, so that two claims cannot deadlock. Each later
+    -- statement takes a new snapshot, and so sees the permits added by the locks' previous holder.
     INSERT INTO taskqueues.buckets AS bucket (name, key)
     SELECT DISTINCT name, key FROM unnest(flows) AS flow, taskqueues.buckets_of(flow) ORDER BY 1, 2
     ON CONFLICT (name, key) DO UPDATE SET tokens = bucket.tokens;
@@ -98,8 +100,10 @@ BEGIN
         IF fits THEN
             admitted := array_append(admitted, ids[job]);
         ELSE
-            -- `flows.py` has the 3 seconds too, as `RESERVED_SECONDS`. A job that meets a paused
-            -- limit has lost its room to nobody, and its worker must not linger for that room.
+            -- Mark the job as `refused` if its reservation had lapsed (see `allowance.py`). The 3
+            -- seconds must equal `RESERVED_SECONDS` in `flows.py`. A paused limit is not a reason
+            -- for the mark: no other job has taken this one's place, and the mark would make its
+            -- worker keep retrying the claim.
             UPDATE taskqueues.live_jobs
             SET queued_at = NULL, flow = flows[job], refused = flows[job] ^@ '+'
                 AND (refused OR queued_at < taskqueues.now() - interval '3 seconds' AND NOT EXISTS (

@@ -1,4 +1,7 @@
-"""Overrides of a limit for single values of its `per` tag. The caller has locked the rules."""
+"""Operators' overrides of a limit for one value of its `per` tag, such as one tenant.
+
+Before writing, the caller must take the advisory lock in `rules.py`.
+"""
 
 import json
 from collections.abc import Mapping
@@ -30,7 +33,7 @@ _PUT = text("""
 
 
 def read(sql: Sql, name: str, key: str | None = None) -> dict[str, dict[str, Any]]:
-    """Return the overrides of one key, or of all."""
+    """Return a limit's overrides by key: only those of `key`, or of all keys if it is None."""
     return sql.mapping(dict[str, dict[str, Any]], _READ, name=name, key=key)
 
 
@@ -39,7 +42,10 @@ def count(sql: Sql) -> dict[str, int]:
 
 
 def put(transaction: Transaction, limit: Limit, by_key: Mapping[str, Mapping[str, Any]]) -> None:
-    """Store these overrides on top of the limit that is in force. An empty one is dropped."""
+    """Store each key's overrides, with the values that result from applying them to `limit`.
+
+    A key whose overrides are empty is deleted.
+    """
     rows = [
         {"key": key, "overrides": overrides, **overridden(limit, overrides)._as_columns}
         for key, overrides in by_key.items()

@@ -1,4 +1,7 @@
-"""Pausing a limit, or one key of it, until a time. The key '' stands for the whole limit."""
+"""Pausing a limit for some time, as after an HTTP 429, so that none of its jobs starts.
+
+A pause applies to one value of the limit's `per` tag, or to the whole limit if the key is ''.
+"""
 
 from sqlalchemy import text
 
@@ -6,7 +9,8 @@ from taskqueues.db.sql import BY_INDEX, Sql
 from taskqueues.store.flow_control.flows import PERMIT_FREED, Bucket
 from taskqueues.store.lifecycle.transitions import PUT_BACK
 
-# Jobs that have been published are put back, or a bot might keep its resources free for them.
+# This also makes the limit's published jobs pending again. Otherwise a bot might keep resources
+# free for jobs that cannot start.
 _PAUSE = text(f"""{BY_INDEX}
     WITH recalled AS (
         UPDATE taskqueues.live_jobs SET queued_at = NULL, detour = NULL

@@ -1,4 +1,7 @@
-"""Pauses. A job is paused while all that some pause names is true of it."""
+"""Pauses, with which an operator stops jobs from starting.
+
+A pause names any of a task, a queue, dimensions and tags. It stops the jobs that match all of them.
+"""
 
 import hashlib
 import json
@@ -41,7 +44,7 @@ class Pause(NamedTuple):
 
     @property
     def flags(self) -> list[tuple[str, str]]:
-        """The options of the commands `pause` and `resume` that name it."""
+        """The options with which the commands `pause` and `resume` would name this pause."""
         needs = [(key, each) for key, values in (self.dimensions or {}).items() for each in values]
         return [
             *((flag, name) for flag, name in (("task", self.task), ("queue", self.queue)) if name),
@@ -50,7 +53,10 @@ class Pause(NamedTuple):
         ]
 
     def may_overlap(self, other: "Pause") -> bool:
-        """A job has one task, one queue and one value of each tag."""
+        """Return whether some job could match both pauses.
+
+        None can if the pauses name different tasks, different queues or different values of a tag.
+        """
         theirs = other.tags or {}
         pairs = [(self.task, other.task), (self.queue, other.queue)]
         pairs += [(value, theirs.get(key)) for key, value in (self.tags or {}).items()]
@@ -61,7 +67,7 @@ class Pause(NamedTuple):
 
 
 def add(sql: Sql, pause: Pause) -> bool:
-    """Return False if it was there already."""
+    """Add a pause. Return False if the same pause already exists."""
     dimensions, tags = (each and json.dumps(each) for each in (pause.dimensions, pause.tags))
     values = {**pause._asdict(), "dimensions": dimensions, "tags": tags}
     added = sql.execute(_ADD, id=pause.id, **values)
@@ -80,10 +86,11 @@ def in_force(sql: Sql) -> dict[str, Pause]:
 
 
 def also_held(sql: Sql, pauses: Mapping[str, Pause], with_jobs: Collection[str]) -> dict[str, int]:
-    """Count the due jobs that each pause holds back, and that are filed under another.
+    """Count, for each pause, the due jobs that match it but are in another pause's flow.
 
-    A job is filed under the least id among its pauses. Finding its other pauses means reading its
-    payload, so do that only where there can be any.
+    A job that matches several pauses is in the flow of the one with the lowest id. `with_jobs` has
+    the ids of the pauses whose flows have jobs. Finding a job's other pauses requires reading its
+    payload, so this reads only the flows whose pause may overlap with another.
     """
     flows = [
         PAUSED + first

@@ -1,4 +1,7 @@
-"""The jobs for which room is kept while another waits."""
+"""Queries for `explain`: finding the job that has reserved the capacity that another one needs.
+
+`allowance.py` describes reservations.
+"""
 
 from typing import NamedTuple
 
@@ -42,7 +45,7 @@ class Reservation(NamedTuple):
 def reservation_against(
     sql: Sql, allowance: Allowance, lane: Lane, bucket: Bucket
 ) -> Reservation | None:
-    """Return a job under way that keeps room in this bucket from the lane's pending jobs."""
+    """Return a published job whose reservation in the bucket blocks this lane's pending jobs."""
     names = [flow for _, flow in allowance.flows_under_way if bucket in flows.read(flow).buckets]
     lasting = allowance.kept_for(lane, bucket)
     for job in sql.rows(Reservation, _IN_FLOWS, flows=names):
@@ -53,7 +56,10 @@ def reservation_against(
 
 
 def gathering_against(sql: Sql, job: Detail, bucket: Bucket) -> str | None:
-    """Return a job that goes first, and needs room in this bucket and in another."""
+    """Return the id of a job that is ahead of `job`, and needs this bucket and another one.
+
+    A relay may be reserving that job's place in this bucket while it waits for the other.
+    """
     line = f"\n{bucket.name}\t{bucket.key}\n"
     return sql.value(str, _WITH_SEVERAL_LIMITS, line=line, priority=job.priority, due_at=job.due_at)
 

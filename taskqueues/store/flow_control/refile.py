@@ -1,4 +1,8 @@
-"""Moving waiting jobs into the flows that they have under today's rules."""
+"""Updating the `flow` column of waiting jobs after limits, fair shares or pauses have changed.
+
+*Refiling* a job moves it to the flow that the current rules give it (see `flows.py`). A *sweep*
+refiles the pending jobs page by page.
+"""
 
 import time
 from collections import deque
@@ -13,7 +17,8 @@ from taskqueues.store.dispatch.lanes import pending_lanes
 from taskqueues.store.flow_control.flows import FLOW_NOW, FREE, IS_GATED, RULED
 from taskqueues.store.lifecycle.transitions import PENDING, PUT_BACK, is_in
 
-# Flows sort as paused, ruled and free. A sweep covers those below one of these.
+# Values for the `below` argument of `sweep`, which covers the flows whose names sort below it.
+# Paused flows ("!") sort first, then those with a share or limits ("+"), and then `FREE` ("~").
 PAUSED_ONES, ALL_BUT_FREE, ALL = RULED, FREE, FREE + FREE
 
 _PAGE = 1000
@@ -39,8 +44,10 @@ _REFILE = text(f"""{BY_PROBES}
         EXISTS (SELECT FROM misfiled) AS moved, (SELECT count(*) FROM page) = {_PAGE} AS more
     FROM page ORDER BY flow DESC, due_at DESC, generation DESC LIMIT 1
 """)
-# The new generations kill the messages. They are drawn in the order of the old ones, and with a due
-# time that is a moment earlier, the jobs stay ahead of those that were due together with them.
+# Makes published jobs pending again, if a new pause or limit now applies to them. The new
+# generations invalidate their messages. To keep the jobs' order, the generations are assigned in
+# the order of the old ones. The due time goes back a microsecond, so that the jobs also stay ahead
+# of pending jobs that have the same due time.
 _RECALL = text(f"""{BY_PROBES}
     UPDATE taskqueues.live_jobs AS job
     SET queued_at = NULL, flow = flow_now, generation = recalled.generation,
@@ -67,7 +74,10 @@ class _Position(NamedTuple):
 
 
 def sweep(sql: Sql, below: str = ALL) -> Iterator[None]:
-    """Refile a page at each step. Lanes take turns, and each is worked on from its front."""
+    """Refile the pending jobs whose flows sort below `below`, yielding after each page.
+
+    The lanes are visited round-robin, each from its front, so one large backlog delays no other.
+    """
     if below == ALL:
         _recall(sql)
     lanes = [lane for lane in pending_lanes(sql) if lane.first_flow < below]
@@ -79,12 +89,13 @@ def sweep(sql: Sql, below: str = ALL) -> Iterator[None]:
             if reached.more:
                 positions.append(reached)
         yield
-    if below == ALL:  # a relay may have published some from their old flows meanwhile
+    # During the sweep, a relay may have published more jobs from their old flows.
+    if below == ALL:
         _recall(sql)
 
 
 def start_sweep(sql: Sql) -> None:
-    """After a change of the rules, do at once what takes little time. Relays do the rest."""
+    """Sweep for up to half a second, right after a change of the rules. Relays do the rest."""
     deadline = time.monotonic() + _START_SECONDS
     for _ in sweep(sql):
         if time.monotonic() > deadline:

@@ -1,4 +1,4 @@
-"""Reading an `Allowance` from the database."""
+"""Reading an `Allowance`, the free capacity of every limit, from the database."""
 
 from collections.abc import Callable, Collection
 
@@ -38,17 +38,18 @@ _DRAWN = text("""SET LOCAL jit = off;
 
 
 class RoomReader:
-    """It keeps the limits of single keys in memory, since there can be many thousands."""
+    """Reads allowances. It caches the overrides for single keys, as there can be many thousands."""
 
     def __init__(self, sql: Sql, served: Callable[[Collection[str]], Collection[str]]) -> None:
-        """`served` returns those of some queues that a live worker serves."""
+        """`served` takes queue names, and returns those that have a live worker."""
         self._sql = sql
         self._served = served
         self._versions: dict[str, str | None] = {}
         self._overridden: dict[str, dict[str, BucketRoom]] = {}
 
     def read(self) -> Allowance:
-        # Read these first. A job that is claimed in between is then counted twice, and not missed.
+        # Read the published jobs before the permits. A job that is claimed in between is then
+        # counted twice, which is safe. In the other order it would be missed.
         under_way = self._sql.rows(UnderWay, _UNDER_WAY, seconds=RESERVED_SECONDS)
         full, any_paused = {}, False
         for name, version, is_paused, *room in self._sql.fetch(_LIMITS, {}).rows:

@@ -1,7 +1,7 @@
-"""The limits and fair shares that tasks declare, and operators' overrides.
+"""Storing the limits and fair shares that tasks declare, and operators' overrides of them.
 
-They are kept here, and not with the jobs, so that they hold for jobs that were sent before them or
-by a producer that does not know them.
+These *rules* are stored by task, not with each job. So they also apply to jobs that were enqueued
+before the rule existed, or by a producer that does not know it.
 """
 
 import json
@@ -50,6 +50,7 @@ _PUT_TASKS = text("""
         RETURNING 1)
     SELECT * FROM dropped UNION ALL SELECT * FROM put
 """)
+# Gives permits to the jobs that are already running, so that a new limit counts them.
 _COUNT_RUNNING_JOBS = text(f"""{BY_PROBES}
     INSERT INTO taskqueues.permits (job_id, attempt, name, key)
     SELECT id, attempts, used.key, coalesce(tags ->> used.value, '')
@@ -57,7 +58,8 @@ _COUNT_RUNNING_JOBS = text(f"""{BY_PROBES}
         JOIN taskqueues.payloads USING (id), jsonb_each_text(limits) AS used
     WHERE {is_in(RUNNING)} ON CONFLICT (job_id, attempt, name) DO UPDATE SET key = excluded.key
 """)
-# The statement above can give a permit to a job just as that ends.
+# `_COUNT_RUNNING_JOBS` can give a permit to a job just as the job ends. Nothing else would ever
+# release that permit.
 _DROP_STRAY_PERMITS = text(f"""{BY_PROBES}
     DELETE FROM taskqueues.permits WHERE NOT EXISTS (
         SELECT FROM taskqueues.live_jobs
@@ -86,7 +88,7 @@ class StoredLimit(NamedTuple):
 
 
 def declare(db: Database, tasks: Mapping[str, TaskRules]) -> None:
-    """Make these the rules of these tasks. Those of other tasks stay."""
+    """Replace the stored rules of these tasks. The rules of other tasks are left as they are."""
     rules = [
         {"task": task, "fair_by": fair_by, "limits": {each.name: each.per or "" for each in used}}
         for task, (used, fair_by, _) in tasks.items()
@@ -122,10 +124,14 @@ def limits(sql: Sql) -> dict[str, StoredLimit]:
 def override(
     transaction: Transaction, declared: Limit, values: Mapping[str, object] | None
 ) -> None:
-    """Add to a limit's overrides, or with None drop them. `declared` is for one that is new."""
+    """Merge `values` into a limit's overrides, or remove all its overrides if `values` is None.
+
+    `declared` is used as the limit's definition if none is stored yet.
+    """
     old = _lock(transaction).get(declared.name, StoredLimit(declared, {}, []))
     overrides = {} if values is None else {**old.overrides, **values}
-    replace(old.in_force, **dict[str, Any](values or {}))  # it refuses bad ones
+    # Build the resulting `Limit` only to validate the new values.
+    replace(old.in_force, **dict[str, Any](values or {}))
     _put(transaction, old._replace(overrides=overrides))
     transaction.execute(_DROP_UNUSED_LIMITS)
 
@@ -140,7 +146,8 @@ def override_key(
         _put(transaction, stored[declared.name])
     limit = stored[declared.name].in_force
     old = key_limits.read(transaction, limit.name, key).get(key, {})
-    replace(overridden(limit, old), **(values or {}))  # it refuses bad ones
+    # Build the resulting `Limit` only to validate the new values.
+    replace(overridden(limit, old), **(values or {}))
     key_limits.put(transaction, limit, {key: {} if values is None else {**old, **values}})
     transaction.execute(_DROP_UNUSED_LIMITS)
     transaction.wake_relays({PERMIT_FREED})
@@ -152,7 +159,10 @@ def any_declared(sql: Sql) -> bool:
 
 
 def version(sql: Sql) -> str:
-    """Return what changes whenever a job's flow may. It is empty while there is no rule."""
+    """Return a string that changes whenever a change of the rules could alter a job's flow.
+
+    It is empty if there are no task rules and no pauses.
+    """
     return sql.value(str, _VERSION) or ""
 
 

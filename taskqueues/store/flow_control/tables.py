@@ -1,4 +1,4 @@
-"""The tables of limits, fair shares and pauses."""
+"""The tables of limits, fair shares and pauses. This package's docstring defines the terms."""
 
 from sqlalchemy import (
     Column,
@@ -28,13 +28,14 @@ limits = Table(
     "limits",
     metadata,
     Column("name", Name, primary_key=True),
-    # Fields of `Limit`. The last three columns follow from these two.
+    # `declared` has the fields of the `Limit` in the code, and `overrides` those that an operator
+    # has changed. The next three columns are the resulting values.
     Column("declared", JSONB, nullable=False),
     Column("overrides", JSONB, nullable=False),
     Column("concurrency", Integer),
     Column("per_second", Double),
     Column("most_tokens", Double),
-    # It changes with any of the limit's rows in `key_limits`, which relays keep in memory.
+    # Changes whenever the limit's rows in `key_limits` do, so that relays refresh their cache.
     Column("keys_version", Uuid),
 )
 
@@ -52,7 +53,7 @@ key_limits = Table(
 )
 
 
-# The key '' stands for the whole limit.
+# Temporary pauses of limits. The key '' means the whole limit.
 limit_pauses = Table(
     "limit_pauses",
     metadata,
@@ -62,7 +63,9 @@ limit_pauses = Table(
 )
 
 
-# Claims lock these rows. A bucket that has none, or no `tokens`, is full.
+# The token count of each bucket, as of `counted_at`. Claims also lock these rows, so that only one
+# claim at a time checks a bucket. If a bucket has no row, or `tokens` is NULL, it has all its
+# tokens.
 buckets = Table(
     "buckets",
     metadata,
@@ -74,7 +77,8 @@ buckets = Table(
 )
 
 
-# A running job has one for each of its limits. `again.py` and `end.py` delete them.
+# A running job has one permit for each of its limits. `lifecycle/again.py` and `lifecycle/end.py`
+# delete them.
 permits = Table(
     "permits",
     metadata,

@@ -1,11 +1,18 @@
-"""Workflows as functions: what their jobs wait for, and how they are woken.
+"""Workflows that are written as functions: what their jobs wait for, and how they are woken.
 
-A wait is a row of `saved`, which its job commits before it suspends itself. The job is then pending
-with a due time in the future. Whatever may end a wait commits a row of `wakeups` with it, and a
-relay makes the waiting jobs due. A job that runs again asks whether its wait is over, so waking it
-for nothing does no harm.
+A task can wait in `job.call`, `job.sleep` or `job.wait_for` without occupying a worker. It commits
+a row of `saved` that describes the *wait*, and then suspends itself: the job becomes pending, with
+a due time in the future. Whatever may end a wait, such as an event, commits a row of `wakeups` in
+the same transaction. A relay reads that row and makes the waiting jobs due. The task then runs
+again from the top, and checks whether its wait is over, so a needless wake-up does no harm.
 
-No wake-up is missed. If the relay does not see the wait, the wait was committed after the event,
-and so the job's suspension sees the event. If it does, it locks the job's row, and either finds the
-job pending, or comes before a suspension that again sees the event.
+No wake-up is missed, because the suspension also checks whether the wait is over:
+
+- If the relay does not see the wait, the wait was committed after the event. The suspension comes
+  later still, and so sees the event.
+- If the relay sees the wait, it locks the job's row. Either the job is already suspended, and the
+  relay makes it due, or the suspension comes afterwards and sees the event.
+
+Start with `waits.py`. `model/saved.py` defines the terms, and `running/function.py` is the worker's
+side.
 """

@@ -14,12 +14,13 @@ from taskqueues.model.text import show
 from taskqueues.store.functions import events
 from taskqueues.store.workflows import chords
 
-# A result's record holds more than its value: a date, and with `result_extended` the arguments.
+# The most bytes of result records to read for one call. It is far above the limit on the call's
+# value, because a record also holds a date and, with `result_extended`, the task's arguments.
 _RECORD_BYTES = 64 * 2**20
 
 
 class Answer(NamedTuple):
-    """The fields are those of `Saved`."""
+    """The value or the error with which a wait ends, in the form of those fields of `Saved`."""
 
     value: str | None = None
     error: str | None = None

@@ -31,9 +31,10 @@ class Event(NamedTuple):
 def emit(
     transaction: Transaction, name: str, value: str, tags: dict[str, str] | None = None
 ) -> bool:
-    """Return False if the name already has a value, which then stands.
+    """Store an event and wake the jobs that wait for it.
 
-    With `tags`, only the jobs that have them get it.
+    With `tags`, only the jobs that have all of those tags receive it. If an event with the same
+    name and tags exists, keep its value and return False.
     """
     if is_first := bool(
         transaction.execute(_EMIT, name=name, value=value, tags=json.dumps(tags or {}))
@@ -43,5 +44,5 @@ def emit(
 
 
 def find(sql: Sql, name: str, job_id: str = "") -> Event | None:
-    """Return the first of that name which is for this job."""
+    """Return the earliest event with this name that the job's tags allow it to receive."""
     return sql.row(Event, _FIND, name=name, job_id=job_id)

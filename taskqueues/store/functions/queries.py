@@ -1,4 +1,4 @@
-"""The named parts of jobs' functions, read without all of their values."""
+"""Reading a job's saved steps, waits and checkpoint, for operators' views."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -37,7 +37,7 @@ class SavedPart(NamedTuple):
     ended_at: datetime | None
     ends_by: datetime | None
     error: str | None
-    # How many parts its job has.
+    # The total number of parts that the job has, including those that were not returned.
     of_all: int
     value: str | None
 
@@ -45,13 +45,16 @@ class SavedPart(NamedTuple):
 def latest_parts(
     sql: Sql, job_ids: Collection[str], latest: int, targets: Collection[str], characters: int
 ) -> list[SavedPart]:
-    """Return each job's latest parts, its unfinished ones, and its calls with these targets."""
+    """Return each job's `latest` parts, its unfinished parts, and its calls with these `targets`.
+
+    Each value is truncated to `characters`.
+    """
     given = {"ids": list(job_ids), "targets": list(targets)}
     return sql.rows(SavedPart, _SHOWN, **given, latest=latest, characters=characters)
 
 
 def open_wait(sql: Sql, job_id: str) -> Saved | None:
-    """Return the wait that the job is in, or else the one that has failed it."""
+    """Return the job's current wait, or else the wait whose error made the job fail."""
     return sql.row(Saved, _OPEN_WAIT, id=job_id)
 
 

@@ -1,4 +1,4 @@
-"""The values that a job saves as it runs. They last for as long as the job is kept."""
+"""Storing and reading a job's checkpoint and steps. They are deleted when the job is pruned."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,8 @@ from taskqueues.model.saved import Saved
 
 COLUMNS = ", ".join(Saved._fields)
 
-# The lock is the fence: the job cannot be cancelled or taken back until this has committed.
+# The row is saved only if the job still has our token. FOR SHARE keeps the job from being cancelled
+# or requeued until this has committed.
 _SAVE = Prepared(
     "save",
     """
@@ -32,7 +33,10 @@ _FORGET = text("DELETE FROM taskqueues.saved WHERE job_id = ANY(:ids)")
 
 
 def save(sql: Sql, job_id: str, token: str, saved: Saved, seconds: float) -> bool:
-    """Return False if the job is no longer running under `token`. It took `seconds` to compute."""
+    """Store a value that took `seconds` to compute.
+
+    Return False, and store nothing, if the job is no longer running under `token`.
+    """
     given = {"name": saved.name, "kind": saved.kind, "value": saved.value, "number": saved.number}
     return bool(sql.execute(_SAVE, id=job_id, token=token, seconds=seconds, **given))
 

@@ -1,4 +1,4 @@
-"""The tables of functions: saved parts, events and wake-ups."""
+"""The tables for workflows that are written as functions: saved parts, events and wake-ups."""
 
 from sqlalchemy import (
     BigInteger,
@@ -30,7 +30,8 @@ saved = Table(
     Column("ended_at", Moment),
     Column("number", Integer, nullable=False, server_default="0"),
     Column("error", Text),
-    # The second condition keeps the planner from walking all of it to find one job's wait.
+    # Finds the jobs that wait for a target. Without `target IS NOT NULL`, the planner could also
+    # pick this index to find one job's open wait, and would then scan all of it.
     Index(
         "saved_waits",
         "target",
@@ -46,13 +47,14 @@ events = Table(
     Column("name", Name, primary_key=True),
     Column("value", Text, nullable=False),
     Column("emitted_at", Moment, nullable=False),
-    # Only the jobs that have all of these get it. The gateway sets them from its token.
+    # Only jobs that have all of these tags receive the event. The gateway sets them to the scope of
+    # the client's token.
     Column("tags", JSONB, primary_key=True, server_default="{}"),
     Index("events_emitted", "emitted_at"),
 )
 
 
-# Each asks a relay to make the jobs due that wait for `target`. See `functions/wakeups.py`.
+# Each row asks a relay to wake the jobs that wait for `target`. See `wakeups.py`.
 wakeups = Table(
     "wakeups",
     metadata,

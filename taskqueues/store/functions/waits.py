@@ -1,4 +1,4 @@
-"""Beginning and ending a job's waits."""
+"""Beginning and ending a job's waits: its calls, its sleeps and its waits for events."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,7 @@ _END = text(f"""
     UPDATE taskqueues.saved SET value = :value, error = :error, ended_at = taskqueues.now()
     WHERE job_id = :id AND name = :name RETURNING {COLUMNS}
 """)
-# The error stays for operators to see, until the job comes to the wait again.
+# The error is kept for operators to see, until a retry of the job reaches this wait again.
 _REOPEN = text(f"""{BY_PROBES}
     UPDATE taskqueues.saved SET ended_at = NULL WHERE job_id = :id AND name = ANY(:names)
 """)
@@ -41,7 +41,7 @@ _OPEN_CALLS = text(f"""{BY_PROBES}
 
 
 def ask(transaction: Transaction, claim: Claim, wait: Wait, max_bytes: int) -> Saved | None:
-    """Begin the wait unless it has begun, and end it if it is over.
+    """Record the wait if it is new, end it if it is over, and return its row.
 
     Return None if the job is no longer running under the claim.
     """
@@ -58,12 +58,16 @@ def ask(transaction: Transaction, claim: Claim, wait: Wait, max_bytes: int) -> S
         return saved
     answer = answer_to(transaction, claim.id, saved, max_bytes)
     if saved.kind == Kind.CALL and saved.target and not answer.error:
-        chords.close(transaction, saved.target, started=True)  # its jobs can now be pruned
+        # The caller now has the result, so allow the called jobs to be pruned.
+        chords.close(transaction, saved.target, started=True)
     return transaction.row(Saved, _END, **which, **answer._asdict())
 
 
 def seconds_left(sql: Sql, job_id: str, name: str) -> float:
-    """Return how long a job is to stay suspended unless it is woken. Its row must be locked."""
+    """Return how long to suspend the job if nothing wakes it, or 0 if its wait is already over.
+
+    The caller must have locked the job's row, or a wake-up could be missed.
+    """
     wait, now = sql.row(Saved, _FIND, id=job_id, name=name), clock.now(sql)
     if wait is None or wait.ended_at or is_over(sql, job_id, wait, now):
         return 0
@@ -71,12 +75,15 @@ def seconds_left(sql: Sql, job_id: str, name: str) -> float:
 
 
 def reopen(sql: Sql, job_id: str, names: Sequence[str]) -> None:
-    """Have the job wait again for what has failed it, should it be retried."""
+    """Reopen the waits whose errors made the job fail.
+
+    If the job is retried, it then waits again, instead of replaying the saved error.
+    """
     if names:
         sql.execute(_REOPEN, id=job_id, names=list(names))
 
 
 def failed_callees(sql: Sql, job_ids: Sequence[str]) -> list[str]:
-    """For jobs that ended without success in a call, return the called steps that did so too."""
+    """For jobs that ended unsuccessfully during a call, return the called jobs that failed."""
     calls = sql.values(str, _OPEN_CALLS, ids=list(job_ids))
     return [member for call in calls for member in chords.failed_members(sql, call)]

@@ -1,4 +1,4 @@
-"""Making the jobs due whose wait may be over."""
+"""Waking suspended jobs whose wait may be over. This package's docstring explains the design."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,15 @@ from sqlalchemy import text
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.store.lifecycle.run_now import make_due
 
-# Relays are told this in place of a queue's name, which cannot hold a tab.
+# Passed to `wake_relays` instead of a queue's name, to say that `wakeups` has a new row. No queue
+# can have this name.
 WAKEUP_ADDED = "\t"
 
 _WAKEUPS, _JOBS_EACH = 50, 200
 
 _ADD = text("INSERT INTO taskqueues.wakeups (target) SELECT unnest(CAST(:targets AS text[]))")
-# A target with more waiters than fit goes to the back, so that it holds up no other.
+# Takes a batch of wake-ups, and returns up to `_JOBS_EACH` waiting jobs for each. If a target may
+# have more, its wake-up is requeued at the back, so that a popular event does not delay the others.
 _TAKE = text(f"""{BY_PROBES}
     WITH taken AS (
         DELETE FROM taskqueues.wakeups WHERE id = ANY(ARRAY(
@@ -39,7 +41,7 @@ def add(sql: Sql, targets: Sequence[str]) -> None:
 
 
 def deliver_some(transaction: Transaction) -> bool:
-    """Return whether there were any."""
+    """Process one batch of wake-ups, making their jobs due. Return False if there were none."""
     pages = transaction.values(list[str], _TAKE)
     if ids := [job_id for page in pages for job_id in page]:
         make_due(transaction, transaction.values(str, _LOCK, ids=ids))

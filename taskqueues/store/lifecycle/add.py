@@ -1,4 +1,4 @@
-"""Adding jobs."""
+"""Inserting new jobs. The work is done by the SQL function in `add_jobs.sql`."""
 
 import json
 from collections.abc import Sequence
@@ -26,7 +26,8 @@ _encode = json.JSONEncoder(
 class Added(NamedTuple):
     # The transaction's id, if any job was given.
     xid: str | None
-    # Maps each job that its key or its idempotency key merged to the job that it merged into.
+    # If a new job had the key or the idempotency key of an existing job, its *twin*, it was merged
+    # into that job. This maps the new job's id to the twin's.
     twins: dict[str, str]
 
 
@@ -40,12 +41,13 @@ class _Answer(NamedTuple):
 def add_jobs(
     sql: Sql, jobs: Sequence[NewJob], *, refuse_taken_ids: bool = True, wait: bool = True
 ) -> Added:
-    """Add the jobs. If a live job has one's id, add none and raise an error.
+    """Insert the jobs.
 
-    With `refuse_taken_ids=False`, skip only that job instead.
+    If an id belongs to a job that has not ended, insert nothing and raise `TaskIdInUse`. With
+    `refuse_taken_ids=False`, skip only that job instead.
 
     The call blocks while another open transaction has used one of the keys or ids. With
-    `wait=False` it gives up after 100 ms, with PostgreSQL's lock time-out.
+    `wait=False` it gives up after 100 ms, with PostgreSQL's lock timeout error.
     """
     if not jobs:
         return Added(None, {})

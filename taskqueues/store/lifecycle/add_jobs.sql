@@ -1,12 +1,16 @@
--- Every new job is inserted here. It is a function so that its plans are cached on the producer's
--- own connection, and so that producers keep working when the tables change. `migrate` installs
--- this file after the last migration, so a change here needs a new revision.
+-- Every new job is inserted here. This is a function so that its plans are cached on the producer's
+-- own connection, and so that older producers keep working when the tables change. `migrate`
+-- installs this file after the last migration, so changing its code needs a new revision.
 --
--- `jobs` is a JSON list of objects with the fields of `NewJob`. If a waiting job has the same key
--- (its "twin"), the new job is merged into it, as `on_key` says. A job with the same idempotency
--- key is a twin in any state, and is left as it is. An id can be reused once its job has ended. A
--- job whose id is still in use is skipped, or with `refuse_taken_ids` nothing is added. No conflict
--- raises an error, since that would abort the caller's transaction.
+-- `jobs` is a JSON list of objects with the fields of `NewJob`. Conflicts are handled as follows.
+-- None raises an error, since that would abort the caller's transaction.
+--
+-- - If a waiting job has the same key, it is the new job's "twin". The new job is merged into the
+--   twin, as `on_key` says.
+-- - A job with the same idempotency key is a twin in any state, and is left unchanged.
+-- - If the id belongs to a job that has ended, the old job is deleted and the id is reused.
+-- - If the id belongs to a live job, the new job is skipped. With `refuse_taken_ids`, nothing at
+--   all is added, and the id is returned as `taken_id`.
 CREATE OR REPLACE FUNCTION taskqueues.add_jobs(
     jobs text, refuse_taken_ids boolean,
     OUT xid text, OUT merged_ids text[], OUT twin_ids text[], OUT taken_id text
@@ -46,7 +50,7 @@ BEGIN
                 octet_length(envelope) + octet_length(body), generation,
                 flow, due, expiry, least(expiry, CASE WHEN queue = '' THEN due END)
             FROM given ON CONFLICT DO NOTHING RETURNING id, generation),
-        -- Of several jobs with one idempotency key, the order makes the first the one that is kept.
+        -- If several of the jobs have the same idempotency key, ORDER BY makes the first one win.
         stored AS (
             INSERT INTO taskqueues.payloads (
                 id, task, envelope, body, on_end, priority, batch_size, route, tags, weight,
@@ -64,9 +68,9 @@ BEGIN
         done := cardinality(left_over) = 0;
         EXIT WHEN done;
 
-        -- These jobs got no payload, so undo their insert. Either their idempotency key is in use,
-        -- or their id still has the payload of an ended job. The next round adds the latter again,
-        -- after the old job's rows are deleted below.
+        -- These jobs got a row in `live_jobs` but none in `payloads`, so undo their insert. Either
+        -- their idempotency key is in use, or an ended job with the same id still has its payload.
+        -- In the second case the old job is deleted below, and the next round adds the new one.
         IF cardinality(reused_ids) > 0 THEN
             DELETE FROM taskqueues.live_jobs WHERE id = ANY(reused_ids);
         END IF;
@@ -84,8 +88,10 @@ BEGIN
                 SELECT id INTO twin_id FROM taskqueues.live_jobs
                 WHERE key_digest = job ->> 'key_digest' FOR UPDATE;
             END IF;
-            -- Replacing a published twin sends it to the back of its list in Redis, so behind a
-            -- backlog it would never run. Once past its `max_delay`, it gives up its key instead.
+            -- Replacing a twin that has been published moves it to the back of its list in Redis.
+            -- With a backlog and frequent calls, it would never run. So once it is older than
+            -- `max_delay`, the twin loses its key and keeps its place, and the new job is added
+            -- separately.
             IF twin_id IS NOT NULL AND job ->> 'max_delay' IS NOT NULL THEN
                 UPDATE taskqueues.live_jobs SET key_digest = NULL
                 WHERE id = twin_id AND queued_at IS NOT NULL AND taskqueues.now() >= (
@@ -123,7 +129,7 @@ BEGIN
     IF NOT done THEN
         RAISE 'taskqueues has a payload without a job for one of the ids %', again_ids;
     END IF;
-    -- Change the twins last, because the refusal of a taken id, above, could not undo that.
+    -- Change the twins last, because the early return for a taken id could not undo these changes.
     FOREACH job IN ARRAY coalesce(changes, '{}') LOOP
         PERFORM taskqueues.change_twin(job);
     END LOOP;

@@ -1,4 +1,7 @@
-"""Making live jobs pending again. The caller has locked their rows."""
+"""Requeueing jobs: making them pending again, so that they get another attempt.
+
+Only `conclude.py` calls this, after it has locked the jobs' rows.
+"""
 
 import json
 from collections.abc import Sequence
@@ -14,16 +17,18 @@ from taskqueues.store.lifecycle import history
 from taskqueues.store.lifecycle.costs import Again
 from taskqueues.store.lifecycle.transitions import AGAIN
 
-# The new generation makes any message of the job that is still in Redis or in a worker dead.
+# The new generation makes workers ignore any message for the job that is still in Redis, or that a
+# worker has prefetched.
 _PENDING = """
     generation = DEFAULT, queued_at = NULL, resends = 0, refused = false, detour = NULL,
     token = NULL, lease_expires_at = NULL, renewed = false, worker_stopping = false
 """
 _RESLICED = "slice IS NOT NULL AND token IS NOT NULL"
-# After an attempt, a job with slices starts again from the first, and their expirations count from
-# its new due time. One that was never claimed stays in its slice.
-# A job that keeps its place gets a due time one microsecond earlier. Otherwise its new generation
-# would sort it behind the jobs that have the same due time.
+# If a job with slices had been claimed, it restarts at its first slice, and the slices' expirations
+# count from its new due time. If it was never claimed, it stays in its current slice.
+#
+# Jobs are published in order of (due_at, generation). So the new generation would move a job behind
+# the others that have the same due time. To keep its place, its due time goes back one microsecond.
 _SEND_AGAIN = text(f"""{BY_PROBES}
     UPDATE taskqueues.live_jobs AS job
     SET {_PENDING}, error = given.error, status = NULL, result = NULL,
@@ -109,7 +114,7 @@ def _delay_of(sql: Sql, verdict: Again) -> float:
 
 
 def _go_on_as(sql: Sql, successor: NewJob, ending: Ending) -> None:
-    """Rewrite the job as its retry or its replacement, under the same id."""
+    """Overwrite the job with its retry or its replacement, which keeps the same id."""
     size = len(successor.envelope) + len(successor.body)
     result = ending.result or Result("PENDING")
     params = {**successor._asdict(), **result._asdict(), "error": sql.storable(ending.error)}

@@ -1,4 +1,4 @@
-"""Cancelling and expiring jobs from outside their workers."""
+"""Cancelling or expiring jobs on the request of someone other than the worker that runs them."""
 
 from collections.abc import Sequence
 
@@ -36,16 +36,18 @@ def cancel(
     running_too: bool,
     terminate: bool,
 ) -> set[str]:
-    """Return the ids of the jobs and future steps that this cancelled.
+    """Cancel jobs, and workflow steps that have no job yet. Return the ids that were cancelled.
 
-    With `terminate`, the jobs' workers kill their runs.
+    Running jobs are skipped unless `running_too` is set. A cancelled job's task keeps running, but
+    can commit nothing. With `terminate`, its worker also stops the task.
     """
     future = steps.set_cancelled(transaction, ids, True)
     store_results(transaction, dict.fromkeys(future, error_results.revoked(reason)))
     locked = transaction.values(str, _LOCK, ids=list(ids), running_too=running_too)
     endings = [Ending(job_id, Outcome.CANCELLED, reason) for job_id in locked]
     cancelled = conclude(transaction, settings, endings, let_finish=True)
-    # Use all the ids: an earlier cancel without `terminate` may have left a task running.
+    # A worker stops a cancelled job's task once the row has no token. Clear it for all the ids,
+    # because an earlier cancel without `terminate` may have left a task running.
     if terminate:
         transaction.execute(_DROP_TOKENS, ids=list(ids))
     return cancelled.union(future)
@@ -54,9 +56,10 @@ def cancel(
 def cancel_workflow(
     transaction: Transaction, settings: Settings, some_id: str, *, terminate: bool
 ) -> set[str]:
-    """Cancel every live job of a workflow, which cuts off the steps after them. Return their ids.
+    """Cancel every live job of a workflow, so that no later step runs. Return the jobs' ids.
 
-    A job can end or make a call before it is locked, so look again until nothing is left or new.
+    Before a job is locked, it can finish and start the next step, or call other jobs. So this
+    repeats until it finds no live job and no new id.
     """
     cancelled, known, tried = set[str](), set[str](), set[str]()
     while True:

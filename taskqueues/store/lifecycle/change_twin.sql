@@ -33,7 +33,8 @@ BEGIN
             WHERE key_digest = given.key_digest));
     END IF;
 
-    -- `replace`: the new generation kills any message that still holds the old arguments.
+    -- `on_key` is 'replace'. The new generation makes workers ignore any published message, which
+    -- still has the old arguments.
     WITH twin AS (
         UPDATE taskqueues.live_jobs
         SET generation = DEFAULT, queued_at = NULL, resume_at = NULL, resends = 0,

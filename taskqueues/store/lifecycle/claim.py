@@ -1,4 +1,9 @@
-"""Taking a message's jobs for one attempt."""
+"""Claiming jobs: marking them as running, for the worker that has received their message.
+
+The claim writes the delivery's token and a lease into each job's row (see `model/attempts.py`).
+Only one claim can succeed, so duplicate messages are harmless. The claim also makes the exact check
+of limits and pauses, which the relay only estimates.
+"""
 
 import json
 import time
@@ -14,8 +19,12 @@ from taskqueues.store.lifecycle.transitions import CLAIM
 from taskqueues.store.workflows.chords import IS_MEMBER
 
 _LOCK_PAUSES = (0.002, 0.01, 0.04, 0.15, 0.3)
+# After a limit has refused a claim, the worker keeps retrying for this fraction of the time that
+# the message had waited, but for at most so many seconds, and with this pause between tries.
 _LINGER_SHARE, _LONGEST_LINGER, _LINGER_PAUSE = 0.2, 10, 0.05
-# After this many, unconfirmed claims count too: the job may be killing its workers at once.
+# If a remote worker never confirms a claim, the gateway's response may have been lost, so that does
+# not count as a lost delivery. After this many setbacks it does count, because the job may be
+# crashing its workers before they can confirm.
 _FREE_SETBACKS = 3
 
 _CLAIMABLE = f"""
@@ -57,8 +66,8 @@ _TAKE_LEASE = f"""
         unconfirmed = :is_unconfirmed AND setbacks < {_FREE_SETBACKS}
     FROM taskqueues.payloads AS payload WHERE payload.id = job.id
 """
-# The fast path, for jobs that no limit or pause can apply to, which is most of them. PostgreSQL
-# takes longer just to start `_CLAIM_ANY` than to run this.
+# The fast path, for jobs to which no limit or pause can apply, as is true of most. PostgreSQL runs
+# this in less time than it takes just to start the more complex `_CLAIM_ANY`.
 _CLAIM_FREE_SQL = f"""
     {_TAKE_LEASE} AND job.id = ANY(ARRAY(SELECT id {_LOCKED}))
         AND NOT EXISTS (
@@ -87,9 +96,9 @@ _CLAIM_ANY = Prepared(
     **_TYPES,
     **_LEASE_TYPES,
 )
-# Explains a claim that got fewer jobs than it asked for. A row has our token if this try claimed
-# it, or an earlier one whose reply was lost. A row that is still claimable, and that no limit or
-# pause applies to, was skipped because another transaction has it locked.
+# Finds out why a claim returned fewer jobs than it asked for. A row that has our token was claimed
+# by this try, or by an earlier try whose reply was lost. A row that is still claimable, and has no
+# limit or pause, was skipped because another transaction had locked it.
 _OURS_OR_LOCKED = Prepared(
     "claimed",
     f"""
@@ -108,9 +117,11 @@ _WAITED_IF_REFUSED = text(f"""{BY_PROBES}
 
 
 def claim(sql: Sql, delivery: Delivery, lease: float) -> list[Claim]:
-    """Claim the message's jobs. Skip those for which it is a duplicate, dead or misdelivered.
+    """Claim the message's jobs, and return the claims in the message's order.
 
-    A job that is paused, or whose limits have no room, is made pending again.
+    A job is skipped if it has already been claimed, has ended or been rescheduled, is past its
+    deadline, or needs dimensions that this worker does not match. A job that is paused, or whose
+    limits are full, is made pending again.
 
     A producer that enqueues a job's key again locks the job's row until it commits. If no job could
     be claimed because of that, retry for half a second. A job that stays locked is skipped, and the
@@ -119,8 +130,10 @@ def claim(sql: Sql, delivery: Delivery, lease: float) -> list[Claim]:
     devices = json.dumps(delivery.devices) if delivery.devices else None
     params = {**delivery._asdict(), "lease": lease, "devices": devices}
     claims = _try(sql, delivery, params)
-    # The limit may have room again in a moment. That is worth a short wait, if the alternative is
-    # to keep the room unused for as long as this message has waited for a worker.
+    # A limit may have refused the job because the message waited so long that its reservation
+    # expired (see `flow_control/allowance.py`). The job would then be republished with a lasting
+    # reservation, which ties up a place in the limit while the job waits for a worker all over
+    # again. The limit may free up in a moment, so retry briefly first.
     waited = 0.0 if claims else sql.value(float, _WAITED_IF_REFUSED, **params) or 0
     deadline = time.monotonic() + min(waited * _LINGER_SHARE, _LONGEST_LINGER)
     while not claims and time.monotonic() < deadline and sql.execute(_WAITED_IF_REFUSED, **params):

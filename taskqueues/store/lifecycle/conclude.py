@@ -50,11 +50,12 @@ def conclude(
 ) -> set[str]:
     """Apply the endings, and return the ids of the jobs that they were applied to.
 
-    With a `token` this is the fence: a job that is no longer running under it is left alone. With
-    `let_finish`, an ended job keeps its token, so that its worker does not kill the run.
+    If `token` is given, a job is skipped unless it is still running under that token. This check is
+    the fence, which stops a worker from finishing a job that it has lost. With `let_finish`, an
+    ended job keeps its token, which tells its worker not to stop the task.
 
-    `sql` must be a transaction, unless every ending is final and traced and no job has
-    dependants. In that case this runs a single statement.
+    `sql` must be a transaction, with one exception. If every outcome is in `FINAL`, every ending is
+    `traced` and no job has dependants, this runs only a single statement.
     """
     verdicts: list[End | Again] = [end_of(each) for each in endings if each.outcome in FINAL]
     if open_ended := {each.id: each for each in endings if each.outcome not in FINAL}:

@@ -1,4 +1,9 @@
-"""Deciding from an outcome whether a job ends or runs again, and after what delay. No I/O."""
+"""Deciding from an outcome whether a job ends or runs again, and after what delay. No I/O.
+
+A job has two counters. `lost` counts the deliveries that the job itself may have ruined, as by
+crashing its process. The job fails when that reaches `max_lost_deliveries`. `setbacks` counts the
+requeues that were not its fault, such as a worker's shutdown. Setbacks only lengthen the backoff.
+"""
 
 import random
 from typing import NamedTuple
@@ -31,12 +36,15 @@ class JobCounters(NamedTuple):
     in_pack: bool
     lost: int
     setbacks: int
+    # For how many seconds workers have been returning the job because they lack its task.
     unknown_for: float
-    # Its task's own `max_lost_deliveries`.
+    # The task's own `max_lost_deliveries`, if it overrides the setting.
     max_lost: int | None = None
 
 
 class End(NamedTuple):
+    """The decision that a job ends."""
+
     ending: Ending
     state: JobState
     result: Result
@@ -45,12 +53,15 @@ class End(NamedTuple):
 
 
 class Again(NamedTuple):
+    """The decision that a job becomes pending again, to run after `delay` seconds."""
+
     ending: Ending
     delay: float = 0
     lost: int = 0
-    # If true, the job keeps its place in its lane. If false, it goes to the back.
+    # If true, the job keeps its position in its queue. If false, it goes to the back.
     keeps_place: bool = True
-    # The task chose to stop, so nothing counts against the job, and it can no longer expire.
+    # True if the task chose to stop and continue later. The job's setbacks are then reset and its
+    # `expires` is dropped, so that half-done work cannot expire.
     is_free: bool = False
 
 
@@ -73,9 +84,11 @@ def decide(ending: Ending, job: JobCounters, settings: Settings) -> End | Again:
         return _after_unknown_task(ending, job, settings)
     if outcome == Outcome.HANDED_BACK:
         return Again(ending, is_free=True)
-    if outcome == Outcome.SUSPENDED:  # `again` looks up for how long
+    # `again.py` works out the delay from the job's wait.
+    if outcome == Outcome.SUSPENDED:
         return Again(ending, keeps_place=False, is_free=True)
-    # A task that allows one loss must never start twice, whatever has cut it short.
+    # `max_lost_deliveries=1` means that the task must never start twice. So even an interruption
+    # that is not the job's fault counts as a loss.
     if job.max_lost == 1 and job.running and outcome in (Outcome.LOST, Outcome.INTERRUPTED):
         return _after_loss(ending, job, settings)
     # Count a lost delivery only against a job that is known to have started. One that was never
@@ -89,7 +102,7 @@ def decide(ending: Ending, job: JobCounters, settings: Settings) -> End | Again:
 
 def _after_loss(ending: Ending, job: JobCounters, settings: Settings) -> End | Again:
     lost = job.lost + 1
-    # The system's own tasks are tried until they succeed.
+    # The library's own tasks are retried without limit.
     if lost < (job.max_lost or settings.max_lost_deliveries) or job.queue in SYSTEM_QUEUES:
         return Again(ending, _back_off(lost), lost=1)
     reason = f"gave up after {lost} lost deliveries; the last time, {ending.error}"
@@ -99,20 +112,26 @@ def _after_loss(ending: Ending, job: JobCounters, settings: Settings) -> End | A
 
 
 def _after_unknown_task(ending: Ending, job: JobCounters, settings: Settings) -> End | Again:
-    """Offer the job again, with growing delays: a deploy that adds its task may be under way."""
+    """Requeue the job with growing delays, since a deploy that adds its task may be under way.
+
+    After `unknown_task_seconds`, fail it with Celery's `NotRegistered`.
+    """
     if job.unknown_for >= settings.unknown_task_seconds:
         result = error_results.of_exception(
             "FAILURE", "celery.exceptions", "NotRegistered", [job.task]
         )
-        # A worker that has claimed the job knows its task, and has said what else it lacks.
+        # If the job was claimed, the worker has the Celery task but lacks the function behind it,
+        # as can happen with Django's Tasks API. The worker's error names that function.
         reason = f"NotRegistered: {ending.error if job.running else repr(job.task)}"
         return End(ending._replace(error=reason), JobState.FAILED, result)
-    if not job.unknown_for:  # the relay now sends it to a worker that knows the task, if one lives
+    # The first time, requeue at once. The relay then routes the job to a worker that has the task,
+    # if there is one (see `model/detours.py`).
+    if not job.unknown_for:
         return Again(ending)
     return Again(ending, min(max(job.unknown_for / 20, 0.5), _LONGEST_BACK_OFF))
 
 
 def _back_off(times: int) -> float:
-    """Return 0 for 0, about half a second for 1, and twice that for each more, up to a cap."""
+    """Return a delay in seconds: 0 if `times` is 0, about 0.5 if it is 1, and then doubling."""
     longest = min(0.25 * 2.0 ** min(times, 16), _LONGEST_BACK_OFF) if times else 0
     return longest * random.uniform(0.75, 1)

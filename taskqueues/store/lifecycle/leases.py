@@ -1,4 +1,9 @@
-"""Renewing leases, finding lapsed ones, and disconnecting the runs that have lost theirs."""
+"""Renewing the leases of running jobs, and finding the leases that have expired.
+
+A lease is the time until which a worker owns a job. The worker's heartbeat keeps extending it. If
+it expires, a relay requeues the job (`relay/recovery/reaper.py`), and terminates any transaction
+that the old attempt has left open.
+"""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -20,7 +25,8 @@ _STOPPING = """
         AND num_nonnulls(runs_until) = 1
 """
 
-# A lapsed lease is renewed too. While the row holds our token, no relay has taken the job back.
+# Even an expired lease can be renewed: as long as the row holds our token, no relay has requeued
+# the job. For a cancelled job whose task is still running, this extends `runs_until` instead.
 _RENEW = text(f"""{BY_INDEX}
     WITH renewed AS (
         UPDATE taskqueues.live_jobs
@@ -72,8 +78,9 @@ _ORPHANS_MARKS = text(f"""{BY_INDEX}
         SELECT CAST(hashtext(CAST(token AS text)) AS oid)
         FROM taskqueues.live_jobs WHERE {is_in(RUNNING)})
 """)
-# Spare transactions that were under a second old. pg_locks is newer than that statement's snapshot,
-# so it can show a transaction whose claim the snapshot does not see yet.
+# Skip the transactions that were under a second old when `_ORPHANS_MARKS` ran. `pg_locks` is newer
+# than that statement's snapshot. So it can show the transaction of a job that was claimed a moment
+# ago, which would wrongly look like an orphan.
 _DISCONNECT_ORPHANS = disconnecting(
     Mark.JOB,
     "CAST(held.objid AS bigint) = ANY(:marks) AND backend.xact_start < :seen - interval '1 second'",
@@ -96,7 +103,10 @@ class Lapsed(NamedTuple):
 def renew(
     sql: Sql, deliveries: Collection[Delivery], lease: float, *, stopping: bool = False
 ) -> Leases:
-    """Extend the leases of the jobs that these deliveries have claimed."""
+    """Extend the leases of these deliveries' jobs, and return the status of each.
+
+    `stopping` records that the worker is shutting down.
+    """
     params = {
         "ids": [job_id for delivery in deliveries for job_id in delivery.ids],
         "tokens": [delivery.token for delivery in deliveries],
@@ -106,33 +116,40 @@ def renew(
 
 
 def note_stopped(sql: Sql, token: str, ids: Collection[str]) -> None:
-    """Record that the runs of these jobs, which may have been cancelled meanwhile, are over."""
+    """Record that these jobs' tasks have stopped. This matters only if a job was cancelled."""
     if ids:
         sql.execute(_STOPPED, ids=list(ids), tokens=[token])
 
 
 def postpone(sql: Sql, deliveries: Collection[Delivery], lease: float) -> None:
-    """Record that a worker is holding these messages back, so the audit does not resend them."""
+    """Record that a worker is delaying these messages, as it does for Celery's `rate_limit`.
+
+    Otherwise the relay would find them missing from Redis, and send them again.
+    """
     ids = [job_id for delivery in deliveries for job_id in delivery.ids]
     generations = [number for delivery in deliveries for number in delivery.generations]
     sql.execute(_POSTPONE, ids=ids, generations=generations, lease=lease)
 
 
 def contact(sql: Sql) -> Contact:
+    """Check that PostgreSQL accepts lease renewals, and return what the reaper needs to know."""
     return sql.rows(Contact, _CONTACT)[0]
 
 
 def lock_lapsed(
     transaction: Transaction, cutoff: datetime, remote: datetime, limit: int
 ) -> list[Lapsed]:
-    """`remote` is the cutoff for the jobs of remote bots."""
+    """Lock and return up to `limit` running jobs whose leases expired before `cutoff`.
+
+    For the jobs of remote workers, the cutoff is `remote` instead.
+    """
     return transaction.rows(Lapsed, _LOCK_LAPSED, cutoff=cutoff, remote=remote, limit=limit)
 
 
 def disconnect_orphans(sql: Sql) -> int:
-    """Disconnect the open transactions of runs that have lost their jobs, and return how many.
+    """Terminate the open transactions of tasks that have lost their jobs, and return how many.
 
-    They can never commit, and their locks would block the jobs' next attempts.
+    They can never commit, and their locks would block the jobs' next attempts. See `db/marks.py`.
     """
     if not (found := sql.mapping(dict[int, datetime], _ORPHANS_MARKS)):
         return 0

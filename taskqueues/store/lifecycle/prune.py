@@ -1,4 +1,4 @@
-"""Deleting ended jobs, their attempts and old results, a limited number per statement."""
+"""Deleting old data, such as ended jobs, results, events and chords, in small batches."""
 
 import time
 
@@ -47,7 +47,8 @@ _DELETE_EVENTS = text(f"""{BY_INDEX}
         ORDER BY emitted_at LIMIT :limit FOR UPDATE SKIP LOCKED))
     RETURNING 1
 """)
-# A failed chord is kept, which keeps its members' results, so a retry need not run them again.
+# A failed chord is kept for as long as a failed job. Its members are not deleted while it exists,
+# so retrying the chord need not run the successful ones again.
 _DELETE_CHORDS = text(f"""{BY_INDEX}
     WITH gone AS (
         DELETE FROM taskqueues.chords WHERE id = ANY(ARRAY(

@@ -1,4 +1,4 @@
-"""Running jobs again that ended without success."""
+"""Retrying jobs that have ended without success, when an operator asks for it."""
 
 import json
 from collections.abc import Sequence
@@ -46,9 +46,10 @@ _REVIVE = text(f"""
 
 
 def retry_workflow(transaction: Transaction, some_id: str) -> bool:
-    """Retry a job, and the failed jobs that kept a step, a chord or a caller from going on.
+    """Retry a job, and the failed jobs behind its failure. Return False if there are none.
 
-    Return whether there was anything to retry.
+    `some_id` can also name a chord, a step that never ran, or a job that failed because a job that
+    it called had failed. This follows such causes back to the jobs that failed first.
     """
     stopped: list[str] = []
     # Chords that failed although no member did, as when the body could not be sent.

@@ -1,4 +1,4 @@
-"""Making delayed jobs due."""
+"""Making delayed jobs due now, when an operator asks for it or when a wait has ended."""
 
 from collections.abc import Sequence
 
@@ -9,8 +9,9 @@ from taskqueues.model.records import NO_SLICE_YET
 from taskqueues.model.saved import Kind
 from taskqueues.store.lifecycle.transitions import PENDING, is_in
 
-# A job that is backing off can have a due time in the past, and keeps that place in its lane. A job
-# with slices is given its first one at its deadline, so that moves too.
+# A job that is in a backoff is delayed by `resume_at`, and may have a `due_at` in the past. `least`
+# keeps that earlier time, and so the job's position in its queue. A relay gives a job its first
+# slice at `deadline_at`, so that moves forward too.
 _MAKE_DUE = text(f"""{BY_PROBES}
     UPDATE taskqueues.live_jobs
     SET due_at = least(due_at, taskqueues.now()), resume_at = NULL,
@@ -29,14 +30,17 @@ _END_SLEEP = text(f"""
 
 
 def make_due(sql: Sql, job_ids: Sequence[str]) -> bool:
-    """Return whether any of the jobs was delayed."""
+    """Make pending jobs due now. Return whether any of them was delayed."""
     queues = set(sql.values(str, _MAKE_DUE, ids=list(job_ids)))
     sql.wake_relays(queues)
     return bool(queues)
 
 
 def run_now(transaction: Transaction, job_id: str) -> bool:
-    """End a delay or a sleep, but no wait for a call or an event. Return whether there was one."""
+    """End a job's delay or sleep, and return whether it had one.
+
+    A job that is waiting for a call or an event keeps waiting.
+    """
     if transaction.value(str, _OPEN_WAIT, id=job_id) in (Kind.CALL, Kind.EVENT):
         return False
     if was_delayed := make_due(transaction, [job_id]):

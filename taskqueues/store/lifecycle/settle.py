@@ -1,4 +1,8 @@
-"""Committing what became of a message's jobs, together with all that follows from it."""
+"""Settling: committing the outcome of an attempt, together with everything that follows from it.
+
+That includes the result, a chain's next step and a chord's body. They commit in one transaction, so
+a crash cannot leave a job finished and its next step unsent.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -21,7 +25,7 @@ _LOCK_IF_OURS = text(
 
 
 def is_one_statement(endings: Sequence[Ending]) -> bool:
-    """Say whether `settle` would only move the jobs' own rows, and so needs no transaction."""
+    """Return whether `settle` needs no transaction, because it would run only one statement."""
     return all(
         each.outcome in FINAL
         and each.traced
@@ -39,9 +43,11 @@ def settle(
 ) -> set[str]:
     """Apply the endings. Return the ids of the jobs that still ran under the delivery's token.
 
-    Nothing is written for any other job, unless it is still waiting for this same message. If one
-    of the jobs is the last member of a chord, `start_body` is called to build the chord's body. If
-    it returns None, a `FINISH_CHORD` job is added to close the chord.
+    Other jobs are left unchanged, unless the worker never claimed them and they are still waiting
+    for this same message.
+
+    If a job is the last member of a chord to finish, `start_body` is called to build the chord's
+    body. If it returns None, a `FINISH_CHORD` job is added to close the chord instead.
     """
     if not isinstance(sql, Transaction):
         return conclude(sql, settings, endings, delivery.token)
@@ -67,8 +73,8 @@ def settle(
         if job_id in ours:
             inner = _within_workflow_of(sql, job_id, writes.workflows)
             _send_on(sql, settings, replace(writes, joiners=[], workflows=inner))
-    # The worker may have given the message up before claiming its jobs, which are then still
-    # waiting. FAILED is not applied to those: a job that never started cannot have failed.
+    # The worker may have abandoned the message before claiming its jobs, which are then still
+    # waiting. Apply their endings too, except FAILED: a job that never started cannot have failed.
     unrun = [each for each in endings if not each.traced and each.outcome != Outcome.FAILED]
     if unclaimed := [each for each in unrun if each.id not in ours]:
         conclude_waiting(sql, settings, unclaimed, delivery.generations)
@@ -76,12 +82,16 @@ def settle(
 
 
 def _within_workflow_of(sql: Sql, job_id: str, inner: list[NewWorkflow]) -> list[NewWorkflow]:
-    """Link a canvas that replaces a job to the workflow in which it takes that job's place."""
+    """Set the parent of the canvases with which a job has replaced itself.
+
+    The parent is the job's own workflow, or the job if it is in none.
+    """
     outer = steps.containing(sql, job_id) if inner else None
     return [each._replace(parent_id=outer.id if outer else job_id) for each in inner]
 
 
 def _send_on(transaction: Transaction, settings: Settings, writes: Writes) -> None:
+    """Add a workflow's next steps, and cancel those that were cancelled before they had a job."""
     # Several jobs can share a callback, and so its id. Skip a duplicate, instead of failing.
     write(transaction, writes, refuse_taken_ids=False)
     cancelled = steps.reach(transaction, [job.id for job in writes.jobs])

@@ -1,7 +1,11 @@
 """The jobs' tables.
 
-A job is a row of `payloads`, and either one of `live_jobs` or one of `ended_jobs`. Its changes of
-state touch only the narrow live row, so they cost the same however large its arguments are.
+A job has one row in `payloads`, and one in either `live_jobs` or `ended_jobs`. A change of state
+touches only the small row in `live_jobs`, so its cost does not depend on the size of the arguments.
+
+A live job has a *generation*, a number from a global sequence. Each message carries the generation
+that its job had when it was published. When a job is rescheduled or moved it gets a new generation,
+and its older messages are *dead*: a worker that receives one cannot claim the job.
 """
 
 from sqlalchemy import (
@@ -26,7 +30,8 @@ from taskqueues.db.schema import Moment, Name, metadata
 
 generations = Sequence("generations", metadata=metadata, schema=metadata.schema)
 
-# What the producer said. Only a retry replaces it.
+# The call as the producer made it. It is rewritten only by a retry, by `self.replace` and by
+# `on_key="replace"`.
 payloads = Table(
     "payloads",
     metadata,
@@ -40,13 +45,14 @@ payloads = Table(
     Column("on_end", Text),
     Column("priority", SmallInteger, nullable=False),
     Column("batch_size", SmallInteger, nullable=False, server_default=text("1")),
-    # Its dimensions or slices, as `matching/routes.py` writes them.
+    # The job's dimensions or slices, as `matching/routes.py` writes them.
     Column("route", JSONB),
     Column("created_at", Moment, nullable=False, server_default=text("taskqueues.now()")),
     Column("tags", JSONB),
-    # NULL stands for 1.
+    # The job's weight in fair sharing. NULL means 1.
     Column("weight", Double),
-    # Unlike `key_digest` in `live_jobs`, it stays for as long as the job is kept.
+    # A hash of the task and the `idempotency_key`. It stays until the job is pruned, whereas
+    # `live_jobs.key_digest` is cleared when the job starts.
     Column("idempotency_digest", Name),
     Index(
         "payloads_idempotency",
@@ -63,67 +69,76 @@ payloads = Table(
     ),
 )
 
-# The state is not stored: a job is running if it has a token, else queued if it has `queued_at`,
-# else pending. No index holds the token or the lease, so a claim usually writes to no index.
+# The state is not stored. A job is running if it has a `token`. Otherwise it is queued if it has a
+# `queued_at`, and pending if not. No index contains the token or the lease, so a claim usually
+# updates no index.
 live_jobs = Table(
     "live_jobs",
     metadata,
     Column("id", Name, primary_key=True),
     Column("task", Name, nullable=False),
+    # A hash of the task and the `key`, which merges repeated calls. The claim clears it.
     Column("key_digest", Name),
-    # A queue and a priority make a lane. The queue is '' while a job waits to be given a slice.
+    # The queue is '' while the job waits for a relay to place it in a slice.
     Column("queue", Name, nullable=False),
     Column("priority", SmallInteger, nullable=False),
-    # The part of its lane in which it waits; see `flows.py`.
+    # Encodes the pause, or the fair share and the limits, that apply to the job. See
+    # `flow_control/flows.py`.
     Column("flow", Name, nullable=False, server_default="~"),
-    # Only a bot that matches the queue may claim it.
+    # True if the job has dimensions or slices. Only a bot that matches its queue may claim it.
     Column("routed", Boolean, nullable=False),
-    # NULL without slices, and -1 before the first.
+    # The index of the job's current slice. It is -1 before the first, and NULL without slices.
     Column("slice", SmallInteger),
     # How many jobs of its task may share a message. While it runs, 1 if it came alone.
     Column("batch_size", SmallInteger, nullable=False),
     Column("bytes", Integer, nullable=False),
-    # A message counts only while it carries this number, which also orders equal due times.
+    # See the module's docstring. It also breaks ties between jobs that have the same due time.
     Column("generation", BigInteger, nullable=False, server_default=generations.next_value()),
     Column("due_at", Moment, nullable=False),
-    # The end of a back-off. The job is not published before this, but keeps its place in its lane.
+    # The end of a backoff. The job is not published before this time, but `due_at` still decides
+    # its position in the queue.
     Column("resume_at", Moment),
-    # While it is queued: its message is not in Redis but is not lost either, until this time.
+    # A relay or a worker is holding the queued job's message until this time. The message is not in
+    # Redis, but must not be treated as lost.
     Column("held_until", Moment),
     Column("expires_at", Moment),
-    # When a relay must next decide on a waiting job: it expires, or it needs its next slice.
+    # When a relay must next act on the waiting job, to expire it or to move it to its next slice.
     Column("deadline_at", Moment),
     Column("queued_at", Moment),
+    # How often the job has been republished because its message had vanished from Redis.
     Column("resends", Integer, nullable=False, server_default="0"),
-    # Since when the workers that got it have lacked its task.
+    # When a worker first returned the job because it did not have the task.
     Column("unknown_since", Moment),
-    # A worker came for it after its reservation had lapsed, and its limits had no room. Its next
-    # reservation does not lapse.
+    # True if a claim failed because the job's reservation had expired and its limits were full. The
+    # job's next reservation then does not expire. See `flow_control/allowance.py`.
     Column("refused", Boolean, nullable=False, server_default=false()),
-    # While it is queued: the list in Redis that has its message, if that is not its queue's.
+    # The Redis list that has the queued job's message, if it is not the queue's own list. See
+    # `model/detours.py`.
     Column("detour", Text),
-    # The number of an attempt whose bot it need not avoid: it only polled, or has waited in vain.
+    # After a failed attempt, a job normally avoids that attempt's bot. If this equals `attempts`,
+    # it does not: the task only retried in order to poll, or has waited too long for another bot.
     Column("detour_spent", Integer),
     # An operator has retried the job, so workers ignore an earlier `revoke_by_stamped_headers`.
     Column("revived", Boolean, nullable=False, server_default=false()),
     Column("token", Uuid),
     Column("lease_expires_at", Moment),
-    # A heartbeat has seen it run. That moves a long job out of the part of `live_jobs_sent` in
-    # which relays count messages.
+    # True once a heartbeat has renewed the lease. It is the first column of `live_jobs_sent`, so
+    # relays that count queued jobs in that index do not have to read past long-running ones.
     Column("renewed", Boolean, nullable=False, server_default=false()),
-    # Its worker was asked to shut down, so a lapse of this lease is not the job's doing.
+    # True if the worker is shutting down. An expired lease then does not count against the job.
     Column("worker_stopping", Boolean, nullable=False, server_default=false()),
-    # The gateway has claimed it, and the remote worker has yet to renew the lease. The gateway's
-    # answer may have been lost, so a lapse of this lease is not the job's doing either.
+    # True from a claim by the gateway until the remote worker first renews the lease. The gateway's
+    # response may have been lost, so an expired lease does not count against the job.
     Column("unconfirmed", Boolean, nullable=False, server_default=false()),
     Column("worker", Text),
-    # The units that its latest attempt was given, by the device's name.
+    # The device units that the latest attempt was given, such as {"gpu": ["0"]}.
     Column("devices", JSONB),
-    # Its task's own `max_lost_deliveries`. The claim writes it, since a relay may lack the task.
+    # The task's own `max_lost_deliveries`. The worker writes it in the claim, because the relay
+    # that needs it may not have the task.
     Column("max_lost", Integer),
     Column("started_at", Moment),
     Column("attempts", Integer, nullable=False, server_default="0"),
-    # Deliveries that count against it, and those that came to nothing and do not.
+    # Failed deliveries that count against the job, and those that do not. See `costs.py`.
     Column("lost", Integer, nullable=False, server_default="0"),
     Column("setbacks", Integer, nullable=False, server_default="0"),
     # What `AsyncResult` reads: Celery's state, and its result record as JSON.
@@ -173,14 +188,15 @@ ended_jobs = Table(
     Column("ended_at", Moment, nullable=False),
     Column("attempt_token", Uuid),
     Column("devices", JSONB),
-    # The lease of a cancelled job whose run has not stopped yet. Such a job is shown as stopping.
+    # The lease of a cancelled job whose task is still running. Such a job is shown as stopping.
     Column("runs_until", Moment),
-    # Kept for a cancelled job that may run on to its end, so that its worker does not kill it.
+    # Set if the job was cancelled without `terminate`. It tells the worker to let the task finish.
     Column("token", Uuid),
     Column("status", Text),
     Column("result", Text),
     Column("error", Text),
-    # The piece of `error` that like failures share.
+    # The start of the exception's message, by which similar failures are grouped. See `cause_in` in
+    # `model/text.py`.
     Column("cause", Name),
     CheckConstraint(
         "state = ANY('{succeeded,failed,expired,no_resource,cancelled}')", name="ended_jobs_state"
@@ -189,7 +205,7 @@ ended_jobs = Table(
     Index("ended_jobs_stopping", "runs_until", postgresql_where=text("runs_until IS NOT NULL")),
 )
 
-# The attempts after which a job went on.
+# Past attempts that did not end their job. See `history.py`.
 attempts = Table(
     "attempts",
     metadata,

@@ -49,12 +49,14 @@ class Transition(NamedTuple):
 ADD = Transition((), (PENDING,))
 # dispatch/deadlines.py: a relay moves it to its next slice.
 PLACE = Transition(WAITING, (PENDING,))
-# dispatch/lanes.py: a relay takes it to publish, and puts it back if the push fails or the message
-# is lost. flow_control/refile.py and the claim also put a job back if a limit or a pause stops it,
-# and so does `on_key="replace"`.
+# dispatch/lanes.py: a relay takes the job to publish it, and puts it back if the push fails.
+# dispatch/resends.py puts it back if its message is lost, and dispatch/detoured.py if its detour is
+# abandoned. flow_control/ and the claim do so if a limit or a pause stops the job, and so does
+# `on_key="replace"`.
 PUBLISH = Transition((PENDING,), (QUEUED,))
 PUT_BACK = Transition((QUEUED,), (PENDING,))
-# claim.py: a worker starts it. It can be pending, if the relay wrongly took its message for lost.
+# claim.py: a worker starts the job. It can be pending, if the relay wrongly thought that its
+# message was lost.
 CLAIM = Transition(WAITING, (RUNNING,))
 # give_back.py: a worker publishes anew the jobs of a pack that it has not begun.
 GIVE_BACK = Transition((QUEUED, RUNNING), (QUEUED,))
@@ -63,5 +65,5 @@ AGAIN = Transition(LIVE, (PENDING,))
 END = Transition(LIVE, ENDED)
 # revive.py: an operator retries it.
 REVIVE = Transition(UNSUCCESSFUL, (PENDING,))
-# prune.py: it has been kept for long enough.
+# prune.py: the job is deleted after its retention time.
 PRUNE = Transition(ENDED, ())

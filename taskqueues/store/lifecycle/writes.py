@@ -1,4 +1,4 @@
-"""Writing what has been sent: jobs, chords, workflows and results."""
+"""Storing the jobs, chords, workflows and results that a producer or a task has sent."""
 
 from taskqueues.db.sql import Sql, Transaction
 from taskqueues.model.records import Result, Writes

@@ -1,1 +1,5 @@
-"""Reading jobs for operators, metrics and cron jobs. Nothing here writes."""
+"""Read-only queries on jobs.
+
+Start with `report.py`, which reads single jobs and counts, and `search.py`, which applies
+operators' filters. The other modules serve particular readers, such as cron jobs and the gateway.
+"""

@@ -1,4 +1,8 @@
-"""What probation reads about jobs: what they have in common, and how their attempts have gone."""
+"""The queries with which `matching/probation/` decides whether a machine is broken.
+
+It compares a bot's *streak*, the jobs that the bot has failed since its last success, with how
+similar jobs have fared on other bots.
+"""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -10,12 +14,14 @@ from taskqueues.store.lifecycle.transitions import RUNNING, is_in
 
 _MOST_SUCCESSES = 2000
 
-# What a job may have in common with others. `payload` is its row of `payloads`.
+# A job's *traits*: its task and its tags, by which it counts as similar to other jobs. The alias
+# `payload` must be the job's row of `payloads`.
 _TRAITS = """ARRAY(
     SELECT 'task:' || payload.task
     UNION ALL SELECT 'tag:' || key || '=' || value FROM jsonb_each_text(payload.tags))"""
 
-# These two are for the statements on streaks. The first is the attempt :token of the job :id.
+# Two subqueries for `matching/probation/streaks.py`. The first returns the finished attempt of the
+# job `:id` that had the token `:token`.
 SETTLED_ATTEMPT = f"""(
     SELECT payload.id, started_at, ended_at, {_TRAITS} AS traits
     FROM taskqueues.payloads AS payload, (
@@ -46,18 +52,18 @@ _RUNS = text(f"""{BY_PROBES}
 
 
 class GoodAttempt(NamedTuple):
-    """An attempt that has succeeded, or is still going."""
+    """An attempt that has succeeded, or is still running."""
 
     node: str
     devices: dict[str, list[str]] | None
     began_ago: float
     succeeded_ago: float | None
-    # Its job has all the traits that were asked about.
+    # True if the job has all the `traits` that were passed to `good_runs`.
     is_alike: bool
 
 
 def good_runs(
     sql: Sql, queues: Collection[str], traits: list[str], seconds: float
 ) -> list[GoodAttempt]:
-    """Return what runs from these queues, and what has succeeded in the last `seconds`."""
+    """Return these queues' running attempts, and those that succeeded in the last `seconds`."""
     return sql.rows(GoodAttempt, _RUNS, queues=list(queues), traits=traits, seconds=seconds)

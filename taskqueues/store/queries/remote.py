@@ -1,4 +1,4 @@
-"""What the gateway looks up, since it remembers nothing between requests."""
+"""The gateway's queries. It keeps no state between requests, so it looks everything up."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -36,7 +36,7 @@ _HELD = text(f"""
     SELECT queue, devices FROM taskqueues.ended_jobs WHERE {IS_STOPPING} AND worker = :worker
 """)
 _HAS_TAGS = "coalesce(tags @> CAST(:tags AS jsonb), false)"
-# A step that has no job has no tags either. It goes by the jobs of its workflow.
+# A workflow step that has no job yet has no tags. It is visible if all of its workflow's jobs are.
 _VISIBLE = text(f"""{BY_PROBES}
     SELECT id FROM unnest(CAST(:ids AS text[])) AS wanted (id) WHERE coalesce(
         (SELECT {_HAS_TAGS} FROM taskqueues.payloads WHERE id = wanted.id),
@@ -61,7 +61,7 @@ class RecordedAttempt(NamedTuple):
     worker: str
     number: int
     devices: dict[str, list[str]] | None
-    # None while it runs.
+    # None while the attempt is running.
     outcome: str | None
     task: str
     priority: int
@@ -78,7 +78,10 @@ def attempt(sql: Sql, job_id: str, token: str) -> RecordedAttempt | None:
 
 
 def held_by(sql: Sql, worker: str) -> list[HeldUnits]:
-    """Return what each of a worker's runs holds, also those that are still stopping."""
+    """Return the queue and the device units of each job that the worker is running.
+
+    This includes cancelled jobs whose tasks have not stopped yet.
+    """
     return sql.rows(HeldUnits, _HELD, worker=worker)
 
 
@@ -88,6 +91,7 @@ def visible(sql: Sql, ids: Collection[str], tags: Mapping[str, str]) -> set[str]
 
 
 def any_foreign(sql: Sql, ids: Collection[str], tags: Mapping[str, str]) -> bool:
+    """Return whether any of these jobs lacks one of the tags."""
     return bool(sql.execute(_ANY_FOREIGN, ids=list(ids), tags=json.dumps(tags)))
 
 

@@ -1,4 +1,4 @@
-"""Jobs as operators and tests see them."""
+"""Reading single jobs and counts of jobs, for `app.jobs`, the dashboard, metrics and tests."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -156,7 +156,7 @@ def failures(sql: Sql, seconds: float) -> dict[str, int]:
 
 
 def waiting_calls(sql: Sql) -> list[WaitingCall]:
-    """Return every waiting job but the system's own, oldest first."""
+    """Return every waiting job, oldest first, except those of the library's own tasks."""
     return sql.rows(WaitingCall, _WAITING_CALLS, system_queues=list(SYSTEM_QUEUES))
 
 
@@ -169,11 +169,15 @@ def payload(sql: Sql, job_id: str) -> Payload | None:
 
 
 class Tally(NamedTuple):
-    """Ended jobs, counted. Times are of their last attempts, or None if they ended waiting."""
+    """A count of ended jobs with the same task, state and histogram buckets.
+
+    The times are those of the jobs' last attempts. They are None for jobs that were not running
+    when they ended.
+    """
 
     task: str
     state: str
-    # Histogram buckets: how many of `bounds` are at or below the time.
+    # The buckets of the run time and the wait time: how many of `bounds` are at or below each.
     run_bucket: int | None
     wait_bucket: int | None
     jobs: int

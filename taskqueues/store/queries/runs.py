@@ -1,4 +1,7 @@
-"""The runs that are going on now. A cancelled job's run is *stopping* until its task has ended."""
+"""Queries on the tasks that are executing right now.
+
+That includes cancelled jobs whose tasks have not returned yet. Those are called *stopping*.
+"""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -42,7 +45,7 @@ class RunningAttempt(NamedTuple):
     started_at: datetime
     devices: dict[str, list[str]]
     stopping: bool
-    # Its worker is shutting down, and waits for it.
+    # True if the worker is shutting down, and is waiting for this attempt to finish.
     draining: bool
 
 
@@ -51,7 +54,7 @@ def of_job(sql: Sql, job_id: str) -> RunningAttempt | None:
 
 
 def of_worker(sql: Sql, worker: str, limit: int | None = None) -> list[RunningAttempt]:
-    """Those that hold units come first."""
+    """Return a worker's running attempts, with those that hold device units first."""
     return sql.rows(RunningAttempt, _OF_WORKER, worker=worker, limit=limit)
 
 

@@ -30,7 +30,8 @@ from taskqueues.store.system import SYSTEM_QUEUES
 FAILURES = (JobState.FAILED, JobState.EXPIRED, JobState.NO_RESOURCE)
 
 
-# Reading every job would be too slow. So a name that only old jobs have may be missing.
+# Collects the task, queue, worker and tag names in use. Reading every job would be too slow, so
+# this takes a sample. A name that only old jobs have may be missing.
 _IN_USE = text("""SET LOCAL jit = off;
     WITH job AS (
         (SELECT id, task, queue, worker FROM taskqueues.live_jobs LIMIT 2000)
@@ -55,10 +56,13 @@ _IN_USE = text("""SET LOCAL jit = off;
 
 
 class _Section(NamedTuple):
-    """A stretch of the list of jobs. Ids break the ties in its order, so that pages are stable."""
+    """One part of the job list: the jobs in certain states, with their own sort order.
+
+    Ties are broken by id, so that paging is stable.
+    """
 
     states: tuple[JobState, ...]
-    # The column by which it is sorted, if not by id alone.
+    # The time column to sort by. With None, the jobs are sorted by id alone.
     time: str | None = None
     newest_first: bool = False
 
@@ -75,8 +79,8 @@ class _Section(NamedTuple):
         return f"{self.time} {later}= :at AND ({self.time} {later} :at OR id > :id)"
 
 
-# The most urgent for an operator come first. Pending and queued jobs share a section, or a job
-# would move in the list each time that the relay sent it.
+# The sections that matter most to an operator come first. Pending and queued jobs share a section.
+# Otherwise a job would jump within the list each time that a relay published it.
 _SECTIONS = (
     _Section((RUNNING,), "started_at"),
     _Section((JobState.FAILED,), "ended_at", newest_first=True),
@@ -101,8 +105,10 @@ _FEW_MATCHES = 50_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TOKEN = re.compile(rf"([0-{len(_SECTIONS) - 1}])\.([0-9]{{1,17}})\.(.+)")
 _ENDED_WITHIN = {"since": "ended_at >= :since", "until": "ended_at <= :until"}
-# Usually few jobs were enqueued beyond the bound, and it is quicker to find those. No job is due
-# before it was enqueued, but for the microseconds by which it keeps its place.
+# The time filters for live jobs. `created_at` is in `payloads`, and usually few jobs fall outside
+# the range, so it is faster to exclude those than to look up all the others. The test of `due_at`
+# is a cheap first filter. A job is never due before it was enqueued, except that a requeue can move
+# its due time back a microsecond, which the extra second allows for.
 _UNLESS = "NOT EXISTS (SELECT FROM taskqueues.payloads WHERE id = live_jobs.id AND created_at {})"
 _ENQUEUED_WITHIN = {
     "since": f"due_at >= :since - interval '1 second' AND {_UNLESS.format('< :since')}",
@@ -119,10 +125,11 @@ class Filter(NamedTuple):
     error: str | None = None
     # Matches exactly the `cause` by which `failures` groups jobs.
     cause: str | None = None
-    # These bound the time at which a job ended, or if it has not, at which it was enqueued.
+    # The range in which a job ended. For a job that has not ended, the range in which it was
+    # enqueued.
     since: datetime | None = None
     until: datetime | None = None
-    # If false, the system's own jobs are left out, unless `task` or `queue` is given.
+    # If false, jobs of the library's own tasks are left out, unless `task` or `queue` is given.
     with_system: bool = True
     # If true, `count` and `select` also take the cancelled jobs whose tasks still run.
     with_stopping: bool = False
@@ -152,7 +159,10 @@ class Filter(NamedTuple):
 
 
 class Position(NamedTuple):
-    """Where a job stood in the list. It stays good when that job moves on or is pruned."""
+    """A pagination cursor: a job's sort key in the list.
+
+    It stays valid even if that job changes state or is pruned.
+    """
 
     section: int
     at: datetime | None
@@ -180,7 +190,8 @@ class Selection(NamedTuple):
     """The jobs that matched at one moment."""
 
     counts: Counter[JobState]
-    # Their ids, one to a line. A million take much less time and memory while they stay text.
+    # The jobs' ids, joined by newlines. A million ids take much less time and memory in a few long
+    # strings than in a list.
     texts: list[str]
 
     def ids(self) -> set[str]:
@@ -205,9 +216,13 @@ def find(
     *,
     matches: int | None = None,
 ) -> list[Job]:
-    """`matches` is how many jobs match in all, if the caller has counted them."""
-    # PostgreSQL expects a tag's jobs to be spread evenly, and would walk the list in its order
-    # until it has met enough. If they are all old, that reads every job.
+    """Return up to `limit` matching jobs that come after the position `after`.
+
+    If the caller has counted all the matches, passing that as `matches` allows a faster plan.
+    """
+    # PostgreSQL assumes that the jobs with a tag are spread evenly, so it would scan in list order
+    # until it has found enough. If they are all old, that reads every job. So if few jobs match,
+    # OFFSET 0 makes it find all the matches first, and sort them afterwards.
     is_rare = which.tags and matches is not None and matches <= _FEW_MATCHES
     found: list[Job] = []
     for number, section in enumerate(_SECTIONS):
@@ -252,7 +267,7 @@ def select(sql: Sql, which: Filter) -> Selection:
 
 
 def failures(sql: Sql, which: Filter) -> list[FailureGroup]:
-    """Group the jobs that ended badly by task and cause, the latest first."""
+    """Group the failed, expired and `no_resource` jobs by task, state and cause, latest first."""
     for _, rows in _rows(which.among(FAILURES)):
         statement = text(f"""{_SETTINGS}
             SELECT task, state, coalesce(cause, '') AS cause, count(*) AS jobs,
@@ -264,7 +279,7 @@ def failures(sql: Sql, which: Filter) -> list[FailureGroup]:
 
 
 def examples(sql: Sql, groups: Sequence[FailureGroup]) -> dict[str, str]:
-    """Return the exception's line of each group's example, by its id."""
+    """Map the id of each group's example job to the line of its error that names the exception."""
     errors = sql.mapping(dict[str, str], _ERRORS, ids=[group.example_id for group in groups])
     return {group.example_id: exception_line(errors.get(group.example_id)) for group in groups}
 

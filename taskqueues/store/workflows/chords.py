@@ -1,14 +1,15 @@
-"""Chords: counting their members down, so that the last one to finish can send the body.
+"""Chords: counting a chord's members down, so that the last one to finish can send the body.
 
-A member is identified by its result's id. Members are spread over several counters, and the chord's
-row counts only the counters that have not reached zero. So members that finish together seldom
-contend for a row.
+A *member* is a task of the chord's header, identified by its result's id. With a single counter,
+members that finish together would all wait for one row lock. So n members are spread over about
+sqrt(n) counters, and the chord's own row counts only the counters that have not reached zero.
 
-The lock order is members, counters, the chord. The transaction that takes the chord to zero has
-therefore waited for every other member's commit, and sees all of their results.
+Locks are taken in the order members, counters, chord. So the transaction that takes the chord to
+zero has waited for every other member's commit, and sees all of their results.
 
-The jobs that a function has called are counted by a chord too. It has no body, and wakes the caller
-instead. Until the caller has saved their result, it is kept like a chord that has failed.
+`job.call` also uses a chord, to count the called jobs. That chord has no body, and wakes the caller
+instead. It is closed with `started = false`, like a failed chord, which keeps the members' results
+from being pruned until the caller has saved them.
 """
 
 import math
@@ -28,7 +29,7 @@ from taskqueues.store.system import FINISH_CHORD
 
 _MOST_COUNTERS = 256
 
-# A scalar subquery, because the planner may answer EXISTS by hashing every member there is.
+# This is a scalar subquery and not EXISTS, for which the planner might hash the whole table.
 IS_MEMBER = "(SELECT true FROM taskqueues.chord_parts WHERE member_id = {id} LIMIT 1) IS NOT NULL"
 
 _CREATE = text("""
@@ -44,8 +45,9 @@ _CREATE = text("""
     INSERT INTO taskqueues.chords (id, group_id, body_id, body, nesting, step_ids, waiting)
     VALUES (:id, :group_id, :body_id, :body, :nesting, :step_ids, :counters)
 """)
-# `join` inserts new members as done, and then has `_COUNT` flip them, which raises the counters. It
-# locks counter 0 first, so that two concurrent calls do not pick the same positions.
+# `join` inserts new members as done, and then lets `_COUNT` mark them as not done, which increments
+# the counters. It locks counter 0 first, so that two concurrent calls do not pick the same
+# positions.
 _LOCK_TO_JOIN = text("""
     SELECT chord_id FROM taskqueues.chord_counters WHERE number = 0 AND chord_id IN (
         SELECT id FROM taskqueues.chords WHERE group_id = :group_id AND closed_at IS NULL)
@@ -57,6 +59,9 @@ _JOIN = text("""
     FROM unnest(CAST(:member_ids AS text[])) WITH ORDINALITY AS given (member_id, number),
         (SELECT max(position) AS last FROM taskqueues.chord_parts WHERE chord_id = :id) AS old
 """)
+# Sets the members' `done` flags, and adjusts the counters for those whose flag has changed. A
+# counter that reaches zero, or leaves it, adjusts the chord's own count in turn. It returns the
+# chords whose count has changed.
 _COUNT = Prepared(
     "count_members",
     """
@@ -126,7 +131,8 @@ _OUTER_BODIES = text(f"""
         WHERE member_id IN (SELECT unnest(step_ids) FROM taskqueues.chords WHERE id = :id))
 """)
 
-# Takes the id of a chord whose members have all finished. Returns True if the caller closes it.
+# A callback that gets the id of a chord whose members have all finished. It returns True if it
+# takes care of closing the chord.
 OnReady = Callable[[str], bool]
 
 
@@ -168,14 +174,20 @@ def count_unfinished(transaction: Transaction, ids: Sequence[str]) -> list[str]:
 
 
 def recount(transaction: Transaction, chord_id: str) -> None:
-    """Count the members that finished before their chord was committed, as plain tasks can."""
+    """Count the members that finished before the chord was committed.
+
+    That can happen to a task with `outbox=False`, whose message is published at once.
+    """
     params = {"id": chord_id, "statuses": list(results.READY), "counted_too": False}
     missed = transaction.values(str, _WITH_STATUS, **params)
     count_finished(transaction, missed, on_ready=lambda ready: ready == chord_id)
 
 
 def lock_ready(transaction: Transaction, chord_id: str, max_bytes: int) -> ReadyChord | None:
-    """Return None unless all members have finished and nobody has closed the chord."""
+    """Lock the chord and return it with its members' results.
+
+    Return None if a member has not finished, or if the chord is already closed.
+    """
     chord = transaction.row(ReadyChord, _LOCK_READY, id=chord_id)
     return chord and _with_members(transaction, chord, max_bytes)
 
@@ -216,11 +228,14 @@ def failed_members(sql: Sql, chord_id: str) -> list[str]:
 
 
 def steps_about_to_start(sql: Sql, group_ids: Sequence[str]) -> list[str]:
-    """Return the steps after the chords whose body a `FINISH_CHORD` job is yet to send."""
+    """Return the body steps of the chords that have succeeded but have not sent their body yet.
+
+    Such a chord is waiting for its `FINISH_CHORD` job.
+    """
     found = sql.mapping(dict[str, list[str]], _ABOUT_TO_CLOSE, ids=list(group_ids))
     return [step for k, steps in found.items() if not failed_members(sql, k) for step in steps]
 
 
 def outer_bodies(sql: Sql, chord_id: str) -> list[str]:
-    """Return the bodies of the chords that will fail if this one does."""
+    """Return the bodies of the chords whose header contains this one, and which fail with it."""
     return sql.values(str, _OUTER_BODIES, id=chord_id)

@@ -1,6 +1,7 @@
-"""Updating what depends on jobs that have just ended, in the same transaction.
+"""Updating everything that depends on jobs that have just ended, in the same transaction.
 
-That is their chords, the later steps of their chains, their errbacks and their `on_end` tasks.
+A job's *dependants* are its chords, the later steps of its chain, its errbacks and its `on_end`
+task.
 """
 
 import json
@@ -34,7 +35,8 @@ def tell_dependants(sql: Sql, ended: Sequence[Ended], on_ready: chords.OnReady |
     if stoppers := [k for k, end in ends.items() if end.ending.cuts_off or not end.ending.traced]:
         cut_off = later_steps(sql, stoppers)
         store_results(sql, {step: _cut_off_by(ends[cause]) for step, cause in cut_off.items()})
-        # Errbacks are users' code, which must run on a worker. A cancelled job calls none.
+        # Errbacks are user code, so they must run on a worker, in a `REPORT_ENDS` job. The errbacks
+        # of a cancelled job are not called.
         untold = [each for each in stoppers if not ends[each].ending.traced]
         if ids := [each for each in untold if ends[each].state != JobState.CANCELLED]:
             follow_ups.append(REPORT_ENDS.job(*ids))
@@ -42,11 +44,15 @@ def tell_dependants(sql: Sql, ended: Sequence[Ended], on_ready: chords.OnReady |
 
 
 def _is_last_word(end: End) -> bool:
-    """A job that was replaced has ended too, but its replacement will store its result."""
+    """Return whether this is the final result for the job's id, so that a chord may count it.
+
+    It is not if the job has replaced itself with a canvas, whose last step will store the result.
+    """
     return end.result.status in results.READY or not end.ending.was_replaced
 
 
 def _cut_off_by(end: End) -> Result:
+    """Return the result to store for a step that will never run because this job has ended."""
     has_error = end.result.status in ("FAILURE", "REVOKED")
     result = end.result if has_error else error_results.revoked(end.ending.error or "")
     return result._replace(cause_id=end.ending.id)

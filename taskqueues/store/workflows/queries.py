@@ -1,4 +1,4 @@
-"""The jobs above and below a workflow: its caller, and those that have not succeeded."""
+"""Queries that follow the links between workflows, their callers, and nested canvases."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -11,10 +11,11 @@ from taskqueues.store.lifecycle.transitions import LIVE_STATE
 from taskqueues.store.workflows import steps
 from taskqueues.store.workflows.steps import Workflow
 
-# How many calls within calls are followed. A function may call itself without end.
+# The deepest nesting of calls that is followed, since a task can call itself without end.
 DEEPEST = 30
 
-# A canvas that has replaced a step has that step's workflow as its parent.
+# If a step has replaced itself with a canvas, that canvas is a child workflow. The recursion
+# includes the jobs of such children.
 _UNFINISHED = text(f"""{BY_PROBES}
     WITH RECURSIVE inside (id, top_id) AS (
         SELECT id, id FROM taskqueues.workflows WHERE id = ANY(:ids)
@@ -38,8 +39,9 @@ _FIRST_MEMBER = text("""
 """)
 
 
-# The ids are those of jobs, future steps, groups and workflows. Only a chord's own rows know the
-# members that `add_to_chord` has added.
+# Returns the ids that are directly linked to `:ids`. An id can be that of a job, a future step, a
+# group or a workflow. The chord tables are read too, because members that `add_to_chord` has added
+# are recorded only there.
 _NEIGHBOURS = text(f"""{BY_PROBES}
     SELECT workflow_id FROM taskqueues.steps WHERE id = ANY(:ids)
     UNION SELECT id FROM taskqueues.steps WHERE workflow_id = ANY(:ids)
@@ -59,12 +61,16 @@ class Unfinished(NamedTuple):
     state: str
     queue: str
     workflow_id: str
-    # The targets of the calls that it waits for, or that have failed it.
+    # The ids of the calls that the job is waiting for, or whose errors made it fail.
     calls: list[str]
 
 
 def workflow_of(sql: Sql, some_id: str) -> Workflow | None:
-    """Unlike `steps.containing`, this also knows the header of a chord that was sent later."""
+    """Return the workflow that an id belongs to.
+
+    Unlike `steps.containing`, this also accepts the group id of a chord that was sent partway
+    through the workflow. That id is not recorded as a step, so one of the chord's members is used.
+    """
     if workflow := steps.containing(sql, some_id):
         return workflow
     member_id = sql.value(str, _FIRST_MEMBER, id=some_id)
@@ -72,6 +78,7 @@ def workflow_of(sql: Sql, some_id: str) -> Workflow | None:
 
 
 def caller_of(sql: Sql, some_id: str) -> str | None:
+    """Return the id of the job that started this id's workflow with `job.call`, if one did."""
     workflow, seen = workflow_of(sql, some_id), set[str]()
     while workflow and workflow.parent_id and workflow.id not in seen:
         if workflow.id.startswith(CALL):
@@ -82,7 +89,7 @@ def caller_of(sql: Sql, some_id: str) -> str | None:
 
 
 def unfinished_in(sql: Sql, workflow_id: str) -> list[Unfinished]:
-    """Return those of a workflow, followed by those of their unfinished calls, and so on."""
+    """Return a workflow's unfinished jobs, then those of the calls that they made, and so on."""
     found, level = list[Unfinished](), [workflow_id]
     for _ in range(DEEPEST):
         jobs = sql.rows(Unfinished, _UNFINISHED, ids=level) if level else []
@@ -92,7 +99,7 @@ def unfinished_in(sql: Sql, workflow_id: str) -> list[Unfinished]:
 
 
 def relatives(sql: Sql, ids: Collection[str]) -> set[str]:
-    """Return these ids and all that are connected to them."""
+    """Return these ids, and every id that workflows, chords and calls link them to."""
     found, level = set[str](), set(ids)
     while level:
         found |= level

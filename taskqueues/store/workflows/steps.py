@@ -1,6 +1,8 @@
-"""Workflows: the shape of a canvas as it was sent, and its steps.
+"""Recording workflows and their steps.
 
-A step has no job until the workflow reaches it.
+When a canvas is sent, its structure and the ids of all its steps are stored. A step gets a job only
+when the workflow *reaches* it, as when the previous step of a chain succeeds. Recording the steps
+in advance lets users inspect or cancel one that has no job yet.
 """
 
 from collections.abc import Sequence
@@ -25,9 +27,9 @@ _CREATE = text("""
     ON CONFLICT (id) DO UPDATE
         SET workflow_id = excluded.workflow_id, reached = excluded.reached, cancelled = false
 """)
-# This and `_SET_CANCELLED` update the same row, so its lock decides a race between cancelling a
-# step and reaching it. A callback has no row in `steps`: revoking one only stores a REVOKED result,
-# so this looks for those too.
+# This and `_SET_CANCELLED` update the same row, so the row lock decides a race between reaching a
+# step and cancelling it. A callback (Celery's `link`) has no row in `steps`, and revoking one only
+# stores a REVOKED result. So this looks for such results too.
 _REACH = Prepared(
     "reach",
     """
@@ -100,7 +102,7 @@ def reach(transaction: Transaction, ids: Sequence[str]) -> list[str]:
 
 
 def set_cancelled(transaction: Transaction, ids: Sequence[str], cancelled: bool) -> list[str]:
-    """Return the steps that this changed. Those that have been reached are left alone."""
+    """Set or clear `cancelled` on the steps that have no job yet. Return those that changed."""
     return transaction.values(str, _SET_CANCELLED, ids=list(ids), cancelled=cancelled)
 
 
@@ -109,7 +111,7 @@ def is_unreached(sql: Sql, step_id: str) -> bool:
 
 
 def known(sql: Sql, ids: Sequence[str]) -> list[str]:
-    """Return the ids that belong to a job, or to a step that is yet to get one."""
+    """Return those of the ids that belong to a job, or to a step that has no job yet."""
     return sql.values(str, _KNOWN, ids=list(ids))
 
 
@@ -118,5 +120,9 @@ def containing(sql: Sql, step_id: str) -> Workflow | None:
 
 
 def states(sql: Sql, step_ids: Sequence[str]) -> dict[str, str]:
-    """Give each step its job's state, or else `future`, `cut_off`, `cancelled` or `pruned`."""
+    """Return each step's state. That is its job's state, if it has a job.
+
+    Otherwise it is `future` (not reached yet), `cut_off` (an earlier step failed), `cancelled`,
+    `pruned`, or `succeeded` if a successful result is stored under its id.
+    """
     return sql.mapping(dict[str, str], _STATES, ids=list(step_ids))

@@ -15,22 +15,23 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 from taskqueues.db.schema import Moment, Name, metadata
 
-# `chords.py` tells how these three work together.
+# `chords.py` explains how `chords`, `chord_counters` and `chord_parts` work together.
 chords = Table(
     "chords",
     metadata,
     Column("id", Name, primary_key=True),
     Column("group_id", Name, nullable=False),
     Column("body_id", Name),
-    # Celery's signature, as JSON.
+    # The body's Celery signature, as JSON.
     Column("body", Text, nullable=False),
-    # If the header holds groups: its members' positions, in lists as the body is to get them.
+    # If the header contains groups: JSON that says how to nest the members' results for the body.
+    # For example, [0, [1, 2]] puts the results of members 1 and 2 in an inner list.
     Column("nesting", Text),
     # The ids of the body's tasks, and of those that are chained after it.
     Column("step_ids", ARRAY(Text), nullable=False),
-    # How many of its counters have not reached zero.
+    # How many of the chord's counters have not reached zero.
     Column("waiting", Integer, nullable=False),
-    # Whether the body was started, or else failed.
+    # NULL while the chord is open. Then true if the body was sent, and false if the chord failed.
     Column("started", Boolean),
     Column("closed_at", Moment),
     CheckConstraint("(started IS NULL) = (closed_at IS NULL)", name="chords_closed"),
@@ -65,18 +66,20 @@ workflows = Table(
     "workflows",
     metadata,
     Column("id", Name, primary_key=True),
-    # As `messages/canvases.py` writes it.
+    # The workflow's structure as JSON, as `model/messages/canvases.py` writes it.
     Column("shape", Text, nullable=False),
-    # When it was made, or when pruning last found one of its jobs.
+    # When the workflow was created, or when pruning last found that it still has a job.
     Column("checked_at", Moment, nullable=False, server_default=text("taskqueues.now()")),
-    # The job that called it, or the workflow of the job that it replaced.
+    # The job that started this workflow with `job.call`. For a canvas with which a job has replaced
+    # itself: that job's workflow, or the job if it was in none.
     Column("parent_id", Name),
     Index("workflows_checked", "checked_at"),
     Index("workflows_parent", "parent_id", postgresql_where=text("parent_id IS NOT NULL")),
 )
 
 
-# The ids by which a workflow is found. A step that has not been reached has no job yet.
+# Maps the ids of a workflow's tasks and groups to the workflow. A step that has not been reached
+# has no job yet.
 steps = Table(
     "steps",
     metadata,
