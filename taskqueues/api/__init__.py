@@ -1,1 +1,5 @@
-"""Private: the code behind `enqueue`, `app.jobs` and `app.limits`, which users call."""
+"""The functions and objects that users call. They import them from `taskqueues` itself.
+
+Start with `enqueue.py`. `jobs.py` is `app.jobs`, `limits.py` is `app.limits`, `current.py` is
+`current_job()`, and `awaiting.py` has the asyncio functions.
+"""

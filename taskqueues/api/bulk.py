@@ -1,4 +1,4 @@
-"""A retry or a cancel of all the jobs that match a filter, in short transactions."""
+"""Retrying or cancelling all the jobs that match a filter, in a series of short transactions."""
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from typing import NamedTuple
@@ -12,31 +12,37 @@ _JOBS_PER_TRANSACTION = 1000
 
 
 class Bulk(NamedTuple):
-    """The ids are read at the start. Each transaction checks its jobs' states again."""
+    """An action on many jobs.
+
+    The matching ids are read once, at the start. A job can change state after that, so `act` must
+    check the states again in each transaction.
+    """
 
     db: Database
     which: Filter
     act: Callable[[Sequence[str]], int]
-    # Also act on the matching jobs that those jobs' workflows go on to meanwhile.
+    # If true, also act on matching jobs that the same workflows create in the meantime. For
+    # example, a job can finish just before it would be cancelled, and send its chain's next step.
     follows_workflows: bool = False
 
     def size(self) -> int:
         return search.count(self.db, self.which).total()
 
     def select(self) -> Selection:
-        """Return the jobs that it would act on now."""
+        """Return the jobs that match the filter now."""
         return search.select(self.db, self.which)
 
     def steps(self, only: Set[str] | None = None) -> Iterator[int]:
-        """Yield how many jobs each transaction has changed.
+        """Do the action, and yield the number of jobs that each transaction has changed.
 
-        With `only`, take just those of its jobs that still match, and not even their successors.
+        With `only`, act on just those ids, if they still match. Their workflows are not followed.
         """
         ids, seen = self.select().ids(), set[str]()
         if only is not None:
             ids &= only
         while ids:
-            ordered = sorted(ids)  # which is index order, and roughly the order of enqueueing
+            # Sorted ids are in index order, which is also roughly the order of enqueueing.
+            ordered = sorted(ids)
             for start in range(0, len(ordered), _JOBS_PER_TRANSACTION):
                 yield self.act(ordered[start : start + _JOBS_PER_TRANSACTION])
             seen |= ids

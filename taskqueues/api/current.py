@@ -1,4 +1,4 @@
-"""`current_job()`: what a running task can ask of its own job."""
+"""`current_job()`: a running task's access to its own job, its checkpoint, steps and waits."""
 
 from collections.abc import Callable, Coroutine
 from functools import partial
@@ -35,7 +35,11 @@ def current_job() -> "CurrentJob":
 
 
 class CurrentJob:
-    """A running job. In a task that was called directly, what it saves stays in memory."""
+    """The job that a task is running as.
+
+    If the task was called directly, there is no job, and checkpoints and steps are only kept in
+    memory.
+    """
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -55,7 +59,7 @@ class CurrentJob:
 
     @property
     def devices(self) -> dict[str, list[str]]:
-        """The units that it holds, by the device's name."""
+        """The device units that the job holds, such as `{"gpu": ["0", "1"]}`."""
         return {name: list(units) for name, units in self._run.devices.items()}
 
     @property
@@ -65,12 +69,12 @@ class CurrentJob:
 
     @property
     def stopping(self) -> Literal["cancelled", "shutdown"] | None:
-        """Why the task should stop soon, if it should. Reading this costs nothing."""
+        """Why the task should stop soon, or None. This reads only memory, so check it freely."""
         return self._run.slot.stopping
 
     @property
     def checkpoint(self) -> Any:
-        """The value that this attempt or an earlier one saved last, or None."""
+        """The latest checkpoint that this attempt or an earlier one has saved, or None."""
         saved = parts.saved_by(self._run).get(CHECKPOINT)
         return parts.value_of(saved) if saved else None
 
@@ -84,18 +88,20 @@ class CurrentJob:
         parts.save(self._run, Saved(CHECKPOINT, Kind.CHECKPOINT, encoded))
 
     def hand_back(self) -> NoReturn:
-        """End this attempt at no cost, so that the job goes on from its checkpoint elsewhere.
+        """End this attempt and requeue the job, so that it can continue from its checkpoint.
 
-        What it has written through its session since then is rolled back.
+        This counts as neither a retry nor a lost delivery. Whatever the task has written through
+        its session since the last checkpoint is rolled back.
         """
         job_id = self._claim("anything to hand back").id
         self._run.leave(Ending(job_id, Outcome.HANDED_BACK, "its task handed it back"))
 
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call the function unless this job has saved its value, and save it.
+        """Call the function and save its return value under `name`.
 
-        What it writes through the job's session commits with that value. If the function is
-        `async`, await what this returns.
+        If an earlier attempt has saved this step, return the saved value without calling the
+        function. What the function writes through the job's session commits together with the
+        value. If the function is `async`, await what this returns.
         """
         self._refuse_in_batch("steps")
         step = Step(self._run, name, parts.come_to(self._run, name, Kind.STEP))
@@ -107,16 +113,23 @@ class CurrentJob:
         return cast(T, step.value)
 
     def call(self, name: str, signature: Sendable[T]) -> T:
-        """Enqueue a job or a canvas once, and return its result or raise its error."""
+        """Enqueue a job or a canvas, wait for it, and return its result or raise its error.
+
+        The waiting job releases its worker, and later runs again from the top. The signature is
+        enqueued only the first time that the job reaches `name`.
+        """
         return cast(T, self._wait(name, Kind.CALL, partial(self._begin_call, signature)))
 
     def sleep(self, name: str, duration: Duration) -> None:
-        """Go on when `duration` has passed since the job first came here."""
+        """Suspend the job until `duration` has passed since it first reached this call."""
         seconds = max(to_seconds(duration, "the duration", least=-CENTURY), 0)
         self._wait(name, Kind.SLEEP, lambda wait: wait._replace(seconds=seconds))
 
     def wait_for(self, name: str, timeout: Duration | None = None) -> Any:
-        """Return the value of the event with this name, or raise `WaitTimeout`."""
+        """Suspend the job until the event `name` is emitted, and return the event's value.
+
+        Raise `WaitTimeout` if `timeout` passes first.
+        """
         seconds = (
             None if timeout is None else max(to_seconds(timeout, "timeout", least=-CENTURY), 0)
         )
@@ -167,7 +180,11 @@ async def _awaited(step: Step, start: Callable[[], Coroutine[Any, Any, object]])
 
 
 def _unless_coroutine(name: str, value: object) -> object:
-    """A later attempt would not call the function, and could not know to return an awaitable."""
+    """Return a step's value, or raise an error if a plain function has returned a coroutine.
+
+    A later attempt would skip the function, and so could not know that the task expects something
+    to await.
+    """
     if iscoroutine(value):
         value.close()
         raise TaskQueuesError(

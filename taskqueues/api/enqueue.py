@@ -75,6 +75,8 @@ def enqueue_many(
 
 
 class Built(NamedTuple):
+    """Jobs that have been built and validated, but not yet written."""
+
     db: Database
     collector: Collector
     results: list[AsyncResult]

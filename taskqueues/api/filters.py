@@ -40,7 +40,10 @@ def filter_of(sql: Sql, **filters: object) -> Filter:
 
 
 def filter_to_act_on(sql: Sql, **filters: object) -> Filter:
-    """Like `filter_of`, but require a filter, and skip system jobs unless it names them."""
+    """Like `filter_of`, for a bulk retry or cancel. At least one filter must be given.
+
+    Jobs of the library's own tasks are skipped, unless the filter names a task or a queue.
+    """
     which = filter_of(sql, **filters)
     if which == Filter() and filters.get("state") is None:
         raise TaskQueuesError(
@@ -57,7 +60,7 @@ def _states(value: object) -> tuple[JobState, ...]:
 
 
 def _cause(value: object) -> str:
-    """The failures whose errors have no text are a group too."""
+    """Validate a cause. The empty string selects the failures that have no error text."""
     return "" if value == "" else _error_text(value, "cause")
 
 

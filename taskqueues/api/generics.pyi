@@ -1,5 +1,6 @@
-# Tasks, signatures and results, as type checkers see them. Each extends Celery's class, which is
-# `Any` without celery-types, so whatever is not named here is as Celery or that package has it.
+# Tasks, signatures and results, as type checkers see them. Each class extends Celery's, so members
+# that are not declared here get their types from the package celery-types. If that is not
+# installed, they are `Any`.
 
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Concatenate, Generic, Literal, Self, Unpack, overload
@@ -28,7 +29,7 @@ class AsyncResult(celery.result.AsyncResult, Generic[_R]):  # type: ignore[misc]
     def ready(self) -> bool: ...
     def successful(self) -> bool: ...
     def failed(self) -> bool: ...
-    # It can also be a group's result, which has `join`, `results` and more.
+    # The object can also be a `GroupResult`, which has `join`, `results` and more.
     def __getattr__(self, name: str) -> Any: ...
 
 class Signature(celery.canvas.Signature, Generic[_R]):  # type: ignore[misc]
@@ -111,7 +112,8 @@ class _Apply(Generic[_R]):
     @overload
     def __call__(self, /, *args: Any, **options: Any) -> AsyncResult[_R]: ...
 
-# Its arguments are not checked, since a chain or a later call can supply the rest.
+# The type of `task.s` and `task.signature`. The arguments are not checked, since a chain or a later
+# call can supply the rest.
 class _Partial(Generic[_R]):
     @overload
     def __call__(
@@ -137,7 +139,7 @@ class _Decorator(Generic[_Bind]):
     ) -> Task[_Q, _T]: ...
 
 class DeclareTask:
-    # The type of `app.task`. A new option of the library's is one more line of the first overload.
+    # The type of `app.task`. When the library gains a task option, add it to the first overload.
     @overload
     def __call__(
         self,
@@ -164,7 +166,7 @@ class DeclareTask:
     ) -> Task[_Q, _T]: ...
 
 class DeclareBatch:
-    # What `app.batch_task(...)` returns. The last three are for `bind=True`.
+    # What `app.batch_task(...)` returns. The last three overloads are for `bind=True`.
     @overload
     def __call__(
         self, fun: Callable[[list[_A]], Coroutine[Any, Any, Sequence[_T | Exception]]], /

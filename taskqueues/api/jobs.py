@@ -108,12 +108,12 @@ class Jobs:
     def cancel(self, job_id: str, *, terminate: bool = False, workflow: bool = False) -> bool:
         """Cancel a job and the rest of its chain. Return False if it had already ended.
 
-        A running job's task runs on, but its result and its `self.session` are not committed. With
-        `terminate`, a prefork worker also stops it. A step that its workflow has yet to reach is
-        cancelled when it is reached.
+        If the job is running, its task keeps running, but neither its result nor its `self.session`
+        is committed. With `terminate`, a prefork worker also stops the task. The id can also be
+        that of a later step of a workflow, which is then cancelled when the workflow reaches it.
 
-        With `workflow`, any id of a workflow stops all of it, with the jobs that it has called and
-        the job that has called it.
+        With `workflow`, cancel the whole workflow that the id belongs to. That includes the jobs
+        that it has started with `job.call`, and the job that started it that way.
         """
         ids = [check_name(job_id, "the job id")]
         if workflow:
@@ -150,10 +150,10 @@ class Jobs:
         return False
 
     def emit(self, name: str, value: object = None, session: object = None) -> bool:
-        """Store an event for every job that waits for it, now or later.
+        """Emit an event. Every job that waits for `name`, now or later, gets `value`.
 
-        With `session`, it commits with that transaction. Return False if the name has already been
-        emitted; its first value stands.
+        With `session`, the event commits with that transaction. If `name` has already been emitted,
+        the first value is kept, and this returns False.
         """
         what = f"the value of the event {show(check_name(name, 'the name of the event'))}"
         encoded = to_json(value, what, self._settings.max_payload_bytes)
@@ -200,7 +200,7 @@ class Jobs:
         def act(ids: Sequence[str]) -> int:
             stopping = runs.stopping_ids(self._db).intersection(ids) if with_stopping else set()
             states = report.states(self._db, ids) if RUNNING in which.states else {}
-            # A job that was found waiting is spared if it has started meanwhile.
+            # If the filter selects only waiting jobs, skip any that has started in the meantime.
             cancelled = self._cancel(ids, "cancelled", RUNNING in which.states, terminate)
             for job_id in cancelled | stopping:
                 if job_id in stopping or states.get(job_id) == RUNNING:
@@ -224,14 +224,14 @@ class Jobs:
         return bool(cancelled)
 
     def _tell_worker(self, job_id: str) -> None:
-        """Ask the job's worker to check its leases now, so that the run hears of it at once.
+        """Ask the job's worker to check its leases now, so that it notices the cancel at once.
 
         If the broadcast is lost, the worker finds out at its next heartbeat.
         """
         self._hints.attempt(lambda link: link.tell_workers(CHECK_LEASES, job_id=job_id))
 
     def _record_revoke(self, job_ids: Sequence[str], terminate: bool) -> None:
-        """As in Celery, `revoke` leaves a running job alone unless it is to terminate it."""
+        """Cancel jobs for Celery's `revoke`, which affects running jobs only with `terminate`."""
         self._cancel(job_ids, "revoked", running_too=terminate, terminate=terminate)
 
     def _cancel(

@@ -56,19 +56,20 @@ class Limits:
         self._override(declared, _bucket(declared, key), values)
 
     def reset(self, name: str, *, key: Key | None = None) -> None:
-        """Drop the override that `set` made with the same `key`. Those of other keys stay."""
+        """Remove the override that `set` made with the same `key`. Other keys keep theirs."""
         declared = self._find(name)
-        # A deploy may have taken the limit's `per` away, and left its keys' overrides behind.
+        # A deploy may have removed the limit's `per` while some keys had overrides. Allow those to
+        # be reset, although `_bucket` would reject the key.
         if not declared.per and isinstance(key, str) and key in key_limits.read(self._db, name):
             self._override(declared, Bucket(name, key), None)
         else:
             self._override(declared, _bucket(declared, key), None)
 
     def pause(self, name: str, seconds: float | timedelta | str, *, key: Key | None = None) -> None:
-        """Start no job under a limit for this long. `seconds` can be a Retry-After header's value.
+        """Stop the limit's jobs from starting for `seconds`, which can be a Retry-After header.
 
-        It commits at once, apart from any transaction of the caller's. A pause that would end later
-        stays as it is.
+        The pause commits at once, outside any transaction of the caller's. If the limit is already
+        paused until later, that pause is not shortened.
         """
         bucket = _bucket(self._find(name), key)
         limit_pauses.pause(self._db, bucket, seconds_to_pause(seconds, clock.now(self._db)))

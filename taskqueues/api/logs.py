@@ -1,4 +1,7 @@
-"""Reading an attempt's log, whose last lines arrive a moment after the attempt has ended."""
+"""Reading an attempt's log.
+
+Workers store logs in the background, so the last lines arrive a moment after the attempt has ended.
+"""
 
 import time
 from collections.abc import Iterator
@@ -18,7 +21,7 @@ _READ_PAUSE, _FOLLOW_PAUSE = 0.05, 0.25
 
 
 def attempt_of(job: Job, attempt: object) -> int:
-    """Check an attempt's number. None stands for the latest, or the first if there is none yet."""
+    """Validate an attempt's number. None means the latest attempt, or 1 if there is none yet."""
     if attempt is None:
         return max(job.attempts, 1)
     oldest = max(job.attempts - KEPT_ATTEMPTS, 0) + 1
@@ -29,7 +32,7 @@ def attempt_of(job: Job, attempt: object) -> int:
 
 
 def read(sql: Sql, job_id: str, attempt: int) -> str:
-    """If the attempt has only just ended, wait for its last lines."""
+    """Return an attempt's log. If the attempt has only just ended, wait for its last lines."""
     deadline = time.monotonic() + _DELAY
     excerpt = logs.read(sql, job_id, attempt)
     while not excerpt.is_complete and time.monotonic() < deadline:
@@ -37,16 +40,17 @@ def read(sql: Sql, job_id: str, attempt: int) -> str:
         if since is None or not 0 <= since < _DELAY:
             break
         time.sleep(_READ_PAUSE)
-        # Read all of it again: new lines may have pushed out some of those already read.
+        # Read the whole log again, because new lines may have caused earlier ones to be trimmed.
         excerpt = logs.read(sql, job_id, attempt)
     return excerpt.text
 
 
 def follow(sql: Sql, job_id: str, attempt: int, grace: float) -> Iterator[str]:
-    """Yield an attempt's text as it is stored, until no more can come.
+    """Yield an attempt's log piece by piece as it is stored, like `tail -f`, until it is complete.
 
-    A log is never completed if its worker dies. So this also stops once a run that was told to stop
-    would have used up its `grace`.
+    If the worker dies, the log is never marked as complete. So this also stops soon after the
+    attempt has ended. It allows `grace` more seconds, for a task that was told to stop and is still
+    writing.
     """
     end, deadline = 0, float("inf")
 

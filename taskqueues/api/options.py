@@ -1,4 +1,4 @@
-"""The arguments of a call, for type checkers. At run time any other option is passed on too."""
+"""The types of a call's options. They are only for type checkers: at run time any option passes."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -13,16 +13,17 @@ _T_co = TypeVar("_T_co", covariant=True)
 
 
 class Sendable(Protocol[_T_co]):
-    """A signature or a canvas, by the type of its value: `~signature` sends it and gets that.
+    """A signature or a canvas, generic in the type of its result.
 
-    For Celery's own canvases this gives `Any`, with or without celery-types.
+    The type is inferred from `~signature`, Celery's operator for sending a signature and waiting
+    for its result. For Celery's own canvases it is `Any`, with or without celery-types.
     """
 
     def __invert__(self) -> _T_co: ...
 
 
 class Gettable(Protocol[_T_co]):
-    """A result or a group's, by the type of its value."""
+    """An `AsyncResult` or a `GroupResult`, generic in the type that `get()` returns."""
 
     def get(self) -> _T_co: ...
 
@@ -61,7 +62,7 @@ class CeleryOptions(TypedDict, total=False):
 
 
 class SharedOptions(CeleryOptions, total=False):
-    """What `enqueue_many` takes beside the arguments that it names."""
+    """The options that `enqueue_many` takes besides its named parameters."""
 
     extra_dimensions: Dimensions | None
     max_delay: Duration | None

@@ -1,4 +1,8 @@
-"""Building the jobs of `job.call`, with the chord that counts them for the caller."""
+"""Building the jobs that a task sends with `job.call`.
+
+They become the members of a chord that has no body. When they have all finished, that chord wakes
+the caller. See `store/workflows/chords.py`.
+"""
 
 import json
 
@@ -17,7 +21,11 @@ from taskqueues.store.system import SYSTEM_QUEUES
 
 
 def members_of(whole: AsyncResult | ResultSet) -> tuple[list[str], object]:
-    """Return the ids of its results, and their positions in lists that are nested as it is."""
+    """Flatten a result, or nested groups of results, into a list of ids.
+
+    Also return the nesting, as indexes into that list. For a group that holds one result and an
+    inner group of two, the nesting is `[0, [1, 2]]`.
+    """
     member_ids: list[str] = []
 
     def positions(result: AsyncResult | ResultSet) -> object:
@@ -30,6 +38,7 @@ def members_of(whole: AsyncResult | ResultSet) -> tuple[list[str], object]:
 
 
 def with_jobs(outbox: Outbox, caller_id: str, signature: Signature, wait: Wait) -> Wait:
+    """Build the signature's jobs without storing them, and return `wait` with them attached."""
     if not getattr(signature.app.backend, "is_the_store", False):
         raise TaskQueuesError("call needs results in PostgreSQL; unset Celery's result_backend")
     collector = Collector(outbox.database_url, transactional=True, continues=True)

@@ -1,4 +1,8 @@
-"""Collecting what Celery sends, so that it is checked whole and then written in one transaction."""
+"""Collecting the jobs of a call in memory, so that they can be written in one transaction.
+
+Celery sends a canvas one message at a time. A `Collector` gathers the jobs until the whole canvas
+has been built and validated, so an error partway through leaves nothing stored.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +23,7 @@ class Outbox(Protocol):
     def database_url(self) -> str | None: ...
 
     def enqueue(self, writes: Writes, *, apart: bool = False) -> dict[str, str]:
-        """Store jobs. Map the id of each one that its key merged to that of its twin.
+        """Store jobs. Return a map from each job that its key merged to the existing job's id.
 
         The jobs join the open transaction of a framework such as Django, if there is one. With
         `apart` they always commit on their own.
@@ -31,7 +35,8 @@ class Collector:
     # The URL identifies the database. A `Database` object would not: a spawned pool process has two
     # copies of the app, each with its own.
     database_url: str | None
-    # The caller expects a rollback to undo everything, so nothing may be sent in any other way.
+    # True if the caller expects a rollback to undo the whole call. Anything that would be sent
+    # outside the transaction, such as a task with `outbox=False`, then raises an error.
     transactional: bool = False
     # The jobs continue a workflow that is already recorded, so no new one is recorded for them.
     continues: bool = False
@@ -40,7 +45,8 @@ class Collector:
     writes: Writes = field(default_factory=Writes)
     # How many of `writes.chords` have had their recounts scheduled by `recount_chords_later`.
     recounted: int = 0
-    # Set after the write. Maps each job that its key merged to the job that it merged into.
+    # Set after the write. If a job's key merged it into an existing job, its *twin*, this maps the
+    # new job's id to the twin's.
     twins: dict[str, str] = field(default_factory=dict)
 
 
@@ -54,7 +60,11 @@ def collecting(collector: Collector | None) -> Scoped[Collector | None]:
 
 @contextmanager
 def sending(outbox: Outbox, *, apart: bool = False) -> Iterator[Collector]:
-    """Join the current collector, or make one and enqueue what it has collected."""
+    """Yield the collector for a send.
+
+    That is the current collector, if there is one. Otherwise it is a new one, whose jobs are stored
+    when the block ends.
+    """
     collector = _current.get()
     if collector and collector.database_url == outbox.database_url:
         yield collector

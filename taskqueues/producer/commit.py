@@ -1,4 +1,4 @@
-"""Writing what has been collected: on a caller's transaction, or in a commit of its own."""
+"""Writing collected jobs, either in the application's transaction or in one of our own."""
 
 import threading
 import time
@@ -17,7 +17,8 @@ from taskqueues.model.records import Writes
 from taskqueues.store.lifecycle.add import add_jobs, was_added
 from taskqueues.store.lifecycle.writes import write
 
-# Maps each job that its key merged to the job that it merged into, its "twin".
+# If a job's key merged it into an existing job, its *twin*, this maps the new job's id to the
+# twin's.
 Twins = dict[str, str]
 # Calls a function, and retries it while PostgreSQL is unavailable.
 WaitOut = Callable[[Callable[[], Twins | None]], Twins | None]
@@ -27,7 +28,11 @@ _IS_OPEN = text("SELECT 1 WHERE pg_xact_status(CAST(:xid AS xid8)) = 'in progres
 
 
 class _LastWritten(threading.local):
-    """The job ids and keys that this thread wrote in the last caller's transaction it used."""
+    """The ids and keys that this thread has enqueued in its latest application transaction.
+
+    If the thread enqueues one of them again on another connection while that transaction is still
+    open, it would wait for its own lock forever. `_commit_now` raises an error instead.
+    """
 
     def __init__(self) -> None:
         self.xid: str | None = None
@@ -118,7 +123,8 @@ class _Commit:
 def _result_ids(writes: Writes, twins: Twins) -> Iterator[str]:
     """Yield the ids of the results that cannot become ready before these writes commit."""
     for job in writes.jobs:
-        # The twin of a `key` is locked until then. That of an `idempotency_key` is free to run.
+        # A twin that was found by `key` stays locked until the commit. A twin that was found by
+        # `idempotency_key` is not locked, so it can run and is not yielded.
         yield job.id if job.idempotency_digest else twins.get(job.id, job.id)
     for workflow in writes.workflows:
         yield from workflow.later_ids

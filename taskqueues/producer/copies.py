@@ -28,7 +28,8 @@ from taskqueues.producer.send import Producer, celerys_refusals, send_signature
 _REPRS = ("argsrepr", "kwargsrepr")
 _OWN = (*KEYS, "tags")
 _PER_CALL = {"link", "link_error", "chain", "chord", "task_id", "result_cls", *_REPRS}
-# Celery's default repr limits. With them, its repr of a short call on scalars equals `repr`'s.
+# Celery's default limits for `argsrepr` and `kwargsrepr`. With these, Celery's repr of a few scalar
+# arguments is the same as Python's `repr`.
 _REPR_LENGTH, _REPR_LEVELS = 1024, 3
 _SCALARS = (int, float, bool, type(None))
 

@@ -25,13 +25,15 @@ from taskqueues.model.text import check_name, show
 from taskqueues.producer.keys import KEYS
 from taskqueues.producer.options import HANDED_DOWN, take_own_or_handed_down
 
-# At most one of these two options, as a caller gave it.
+# A dict with either `dimensions` or `slices` as the caller gave it, or an empty one.
 Destination = dict[str, object]
 DESTINATION_OPTIONS = ("dimensions", "slices")
-# The option in which a signature carries a default. Stored chains hold it, so its name is fixed.
+# The option in which a signature carries its default destination, which is used if nothing else
+# gives one. Stored chains contain this name, so it must not change.
 FALLBACK = "taskqueues_fallback"
 
-# An entry of the index `live_jobs_pending` holds 2,704 bytes, and a job's flow can take 1,681.
+# An entry of the index `live_jobs_pending` can have 2,704 bytes. The `flow` column can take 1,681
+# of them, and the queue's name must fit in the rest.
 _MOST_QUEUE_BYTES = 900
 
 # Likely misspellings. Celery would accept them silently, and the job would run on any worker.
@@ -72,6 +74,7 @@ def default_destination(app: Celery, name: str, kwargs: Decoded) -> Destination:
 
 
 def names_queue(task: Task | None, options: Mapping[str, object]) -> bool:
+    """Return whether the call has a `queue=` that differs from the task's own default queue."""
     return options.get("queue") not in (None, getattr(task, "queue", None))
 
 
@@ -175,7 +178,7 @@ def celerys_route(app: Celery, options: Decoded, named: bool) -> Route:
 
 
 def check_plain_task(task: Task, options: Decoded) -> None:
-    """Refuse the options that a task with `outbox=False` cannot honour."""
+    """Raise an error if a task with `outbox=False` is given an option that only jobs support."""
     wanted = [*destination_in(options), *_own_destination(task), *options.get(FALLBACK, ())]
     wanted += [name for name in (*KEYS, "max_delay", *HANDED_DOWN) if options.get(name) is not None]
     wanted += ["resources"] * bool(own_refinements(task))

@@ -1,4 +1,4 @@
-"""Checking the options that merge a call into an earlier job."""
+"""Validating the options that deduplicate calls, such as `key` and `idempotency_key`."""
 
 import hashlib
 import json
@@ -10,13 +10,14 @@ from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.parsing.durations import to_seconds
 from taskqueues.model.text import show
 
-# Each of these options names one single job.
+# Each of these options identifies one job, so it cannot be given to a canvas or to many jobs at
+# once.
 KEYS = ("key", "idempotency_key")
 ON_KEY = ("keep", "sooner", "replace")
 
 
 class Keys(NamedTuple):
-    """These are fields of `NewJob`."""
+    """The deduplication options, as the fields of `NewJob` that store them."""
 
     key_digest: str | None
     # None stands for "keep", which changes nothing in the waiting job.
@@ -47,7 +48,11 @@ def take_keys(task: str, options: Decoded) -> Keys:
 
 
 def refuse_keys(options: Decoded) -> None:
-    """Refuse a key on a canvas or on its step: a workflow waits for the very jobs that it sent."""
+    """Raise an error if a canvas, or a step of one, has a key.
+
+    A workflow waits for the exact job ids that it has sent, so its jobs cannot be merged into
+    others.
+    """
     for name in KEYS:
         if options.get(name) is not None:
             raise TaskQueuesError(

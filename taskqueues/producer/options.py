@@ -1,4 +1,4 @@
-"""Checking the options of a call that become columns of its job."""
+"""Validating a call's options that become columns of its job, and warning of misspelt options."""
 
 import difflib
 import warnings
@@ -28,7 +28,7 @@ HANDED_DOWN = {
 }
 
 
-# What other job queues call our options.
+# The names that other job queues have for our options, mapped to what to use instead.
 _ELSEWHERE = {
     **dict.fromkeys(("delay", "defer_by", "run_in", "schedule_in", "wait"), "countdown="),
     **dict.fromkeys(("run_at", "run_after", "schedule_at", "defer_until", "execute_at"), "eta="),
@@ -40,13 +40,14 @@ _ELSEWHERE = {
     **dict.fromkeys(("unique", "unique_key", "dedupe_key", "queueing_lock"), "key="),
     **dict.fromkeys(("limits", "fair_by", "batch_size"), "it on the task, in @app.task"),
 }
-# The options that a slip of the keyboard would silently turn off.
+# The options for which a misspelling gets a warning. Celery accepts any option name, so a misspelt
+# one would silently do nothing.
 _MEANT = (
     *("countdown", "dimensions", "eta", "expires", "extra_dimensions", "idempotency_key", "key"),
     *("link", "link_error", "max_delay", "on_key", "priority", "queue", "resources", "slices"),
     *("soft_time_limit", "tags", "task_id", "time_limit", "transactional", "weight"),
 )
-# Celery's own options that look like one of those.
+# Real options of Celery's that would be mistaken for such misspellings.
 _LOOKALIKES = ("timelimit", "task_type")
 
 
@@ -78,7 +79,10 @@ def take_times(task: Task | None, options: Decoded) -> Times:
 
 
 def take_tags(options: Decoded, parent: Claim | None) -> tuple[dict[str, str] | None, float | None]:
-    """Remove and return the tags and the weight. Without tags, the sending job's are inherited."""
+    """Remove and return the call's tags and weight.
+
+    A call without tags inherits those of `parent`, the job whose task is making the call.
+    """
     tags, weight = (
         take_own_or_handed_down(options, "tags"),
         take_own_or_handed_down(options, "weight"),
@@ -103,6 +107,7 @@ def take_transactional(task: Task | None, options: Decoded) -> bool:
 
 
 def take_own_or_handed_down(options: Decoded, name: str) -> Any:
+    """Remove and return an option: the call's own value, or else the one from its canvas."""
     own, handed_down = options.pop(name, None), options.pop(HANDED_DOWN[name], None)
     return handed_down if own is None else own
 

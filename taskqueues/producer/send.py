@@ -46,7 +46,8 @@ from taskqueues.producer.options import (
 )
 from taskqueues.settings import Settings
 
-# A private option, whose value `store.system.on_end` makes.
+# A private option that names a system task to enqueue when the job ends. `store.system.on_end`
+# builds its value.
 ON_END = "taskqueues_on_end"
 # A private attribute of the tasks that beat sends: a function that makes a call's key from its
 # arguments. The key cannot go in the beat entry, since django-celery-beat drops unknown options.
@@ -67,7 +68,7 @@ _PUBLISHING_OPTIONS = frozenset(
 
 
 class Message(NamedTuple):
-    """What Celery would have published, and the options that its routing arrived at."""
+    """The message that Celery would have published, and the call's options after routing."""
 
     headers: Decoded
     properties: Decoded
@@ -76,7 +77,7 @@ class Message(NamedTuple):
 
 
 class Messages(Protocol):
-    """What the producer needs from Celery. `celery_hooks/sending/messages.py` implements it."""
+    """What the producer needs from Celery. `celery_hooks/messages.py` implements it."""
 
     def build(self, name: str, options: Decoded) -> tuple[Message, AsyncResult]:
         """Route the call and build its message, but do not publish it."""
@@ -110,7 +111,8 @@ class Producer:
         self.outbox = outbox
         self.db = db
         self.settings = settings
-        # Set if the app has only the gateway, which then builds the jobs.
+        # Set if this process uses the gateway. Calls are then submitted to the gateway, which
+        # builds the jobs.
         self.submit: Callable[[Signature], AsyncResult] | None = None
 
     def send(self, name: str, options: Decoded, running: RunningJob | None) -> AsyncResult:
@@ -119,7 +121,8 @@ class Producer:
         retried = parent if parent and parent.id == job_id else None
         if self.submit and not (retried and running and not running.successor):
             args, kwargs = options.pop("args"), options.pop("kwargs")
-            # A second retry is a new job, and has none of the first one's options but its delay.
+            # If a task calls `retry(throw=False)` again, that retry becomes a new job. It keeps
+            # only its delay, and none of the running job's options.
             given = {k: options[k] for k in ("countdown", "eta")} if retried else options
             return self.submit(Signature(name, args, kwargs, given, app=self.app))
         transactional = take_transactional(task, options)
@@ -133,8 +136,8 @@ class Producer:
 
         warn_of_mistakes(name, options)
         if is_another := bool(retried and running and running.successor):
-            # A task can call `retry(throw=False)` several times. Only the first call can go on as
-            # this job, and in its workflow. Each other one becomes a job of its own.
+            # A task can call `retry(throw=False)` several times. Only the first retry keeps the
+            # job's id and its place in the workflow. Each later one becomes a separate job.
             options.update(dict.fromkeys(("task_id", "chain", "chord", "group_id", "group_index")))
             job_id = None
         if (key_for := getattr(task, KEY_FOR, None)) and not any(map(options.get, _NOT_MERGED)):
@@ -222,7 +225,7 @@ class Producer:
 
 
 def find_producer(app: Celery) -> Producer | None:
-    """Return None for a plain Celery app."""
+    """Return the app's producer, or None for a plain Celery app."""
     producer: Producer | None = getattr(app, "_producer", None)
     return producer
 
@@ -234,7 +237,7 @@ def producer_of(app: Celery) -> Producer:
 
 
 def send_signature(signature: Signature, options: Decoded) -> AsyncResult:
-    """Send into the current collector."""
+    """Call `apply_async` on the signature. The jobs go into the current collector."""
     if producer_of(signature.app).app.conf.task_always_eager:
         raise TaskQueuesError(
             "task_always_eager would run the job before its transaction has committed; "
@@ -246,6 +249,7 @@ def send_signature(signature: Signature, options: Decoded) -> AsyncResult:
 
 @contextmanager
 def celerys_refusals(name: str) -> Iterator[None]:
+    """Convert the errors with which Celery rejects a bad call into `TaskQueuesError`."""
     try:
         yield
     except (TypeError, ValueError, RecursionError, QueueNotFound) as error:

@@ -32,7 +32,7 @@ def rules_of(task: Task) -> TaskRules:
 
 
 def check_rules(task: Task, others: Iterable[Task]) -> None:
-    """Refuse a task whose rules are malformed, or that gives a limit a second definition."""
+    """Validate a task's options. Also raise if it defines a limit differently from another task."""
     most = getattr(task, "max_lost_deliveries", None)
     if most is not None and not (type(most) is int and 1 <= most <= 10**6):
         raise TaskQueuesError(
@@ -59,7 +59,8 @@ def _meaning(limit: Limit) -> object:
 def rules_of_app(app: Celery, fair_by: str | None) -> dict[str, TaskRules]:
     """Return the rules of each task that the app knows. `fair_by` is the app's setting."""
     found = {name: rules_of(task) for name, task in app.tasks.items()}
-    # A task with no rules of its own gets those of `ANY_TASK`.
+    # A task that has no rules gets the app's `fair_by` through the stored row for `ANY_TASK`. A
+    # task with limits has its own row, so the default must be copied into that.
     own = {
         name: each._replace(fair_by=each.fair_by or fair_by) if each.limits else each
         for name, each in found.items()

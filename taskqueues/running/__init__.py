@@ -1,1 +1,6 @@
-"""What one run of a task has while it lasts. Start at `run.py`."""
+"""The state of a task while it executes, in a worker's pool process.
+
+Start with `run.py`, which holds what the task has written and sent until it is committed.
+`function.py` implements saved steps and waits. `board.py` is the memory that the pool shares with
+the worker's main process.
+"""

@@ -1,4 +1,11 @@
-"""The named parts of a job's function: its steps and its waits. Each is done once for the job."""
+"""The worker's side of `job.step`, `job.call`, `job.sleep`, `job.wait_for` and checkpoints.
+
+Each attempt runs the task's function from the top. Steps and waits, together called *parts*, have
+names, and their results are saved in PostgreSQL. When an attempt reaches a part that an earlier
+attempt has finished, it gets the saved result instead of doing the work again.
+
+`api/current.py` has the public methods, and `store/functions/` has the storage.
+"""
 
 import time
 from collections.abc import Callable, Iterator
@@ -16,17 +23,19 @@ from taskqueues.model.saved import CHECKPOINT, Kind, Saved, Wait
 from taskqueues.model.text import check_name, show
 from taskqueues.running.run import Run, call_logged
 
-# Stores something under the claim's fence, and returns it. It returns None if the fence refuses.
+# A function that stores a part and returns it. It stores nothing, and returns None, if the job is
+# no longer running under the claim.
 Write = Callable[[Claim, FencedSession | None], Saved | None]
 
 
-# Each attempt reads all of the job's parts.
+# The most parts that one job may have. Each attempt loads them all.
 MOST_PARTS = 10_000
 
 _inside: ContextVar["Step | None"] = ContextVar("taskqueues_step", default=None)
 
 
 def saved_by(run: Run) -> dict[str, Saved]:
+    """Return what the job has saved, by name. It is loaded on first use."""
     if run.saved is None:
         claim, found = run.claim, []
         if claim and claim.number > 1:
@@ -44,7 +53,10 @@ def encoded(run: Run, value: object, what: str) -> str:
 
 
 def save(run: Run, saved: Saved, seconds: float = 0) -> None:
-    """Return once it is on disk. If the job is no longer this run's, end the attempt instead."""
+    """Commit a checkpoint or a step. If this worker has lost the job, end the attempt instead.
+
+    If the task is not running as a job, as in a direct call, the value is only kept in memory.
+    """
 
     def write(claim: Claim, transaction: FencedSession | None) -> Saved | None:
         return saved if run.servers.save(claim, saved, seconds, transaction) else None
@@ -56,6 +68,10 @@ def save(run: Run, saved: Saved, seconds: float = 0) -> None:
 
 
 def commit(run: Run, write: Write) -> Saved:
+    """Commit `write` together with what the task has written through its session.
+
+    If this worker has lost the job, end the attempt instead.
+    """
     known, claim = saved_by(run), run.claim
     assert claim
     if run.left_with:
@@ -76,14 +92,18 @@ def _with_session(run: Run, claim: Claim, write: Write) -> Saved | None:
     try:
         return write(claim, run.transaction)
     except Exception as error:
-        # The commit may have gone through. Only the next attempt can know, so this one must end.
+        # If the connection failed, the commit may or may not have happened. Only a new attempt,
+        # which reloads the saved parts, can know. So end this one.
         if trouble := run.trouble_behind(error):
             run.leave(trouble)
         raise
 
 
 def come_to(run: Run, name: str, kind: Kind) -> Saved | None:
-    """Note that the attempt has come to a part, and return what has been saved of it."""
+    """Record that the attempt has reached the part `name`, and return its saved row, if any.
+
+    Raise an error if the part is inside a step, reuses a name, or is one too many for the job.
+    """
     if run.left_with:
         run.leave(run.left_with)
     check_name(name, f"the name of the {kind}")
@@ -120,15 +140,16 @@ class Step:
 
     @property
     def value(self) -> Any:
-        """As read back from JSON, so that it is the same in every attempt."""
+        """The value as decoded from JSON, so that the first attempt sees what later ones do."""
         assert self.saved
         return value_of(self.saved)
 
     @contextmanager
     def running(self) -> Iterator[Callable[[object], None]]:
-        """The block is to give its value to the function that this yields.
+        """Run the `with` block as the step, and then save the step's value.
 
-        If it raises, what it has written is undone, and the step's name can be used again.
+        The block must pass that value to the function that this yields. If the block raises, its
+        database writes are rolled back, and the step's name can be used again.
         """
         run, began, values = self.run, time.monotonic(), list[str]()
         undo, earlier_hooks = run.transaction.savepoint(), len(run.after_commit)
@@ -144,13 +165,17 @@ class Step:
             raise
         self.saved = Saved(self.name, Kind.STEP, values[0], number=_next_number(run))
         save(run, self.saved, time.monotonic() - began)
-        # The step will not run again to register these, so they cannot wait for the job's end.
+        # Call the `after_commit` functions that the step has registered now. If they waited for the
+        # job's end and this attempt failed, they would be lost, as the step never runs again.
         while run.claim and len(run.after_commit) > earlier_hooks:
             call_logged(run.after_commit.pop(earlier_hooks))
 
 
 def wait(run: Run, name: str, kind: Kind, begin: Callable[[Wait], Wait]) -> Saved:
-    """Return a wait that has ended, or suspend the job. `begin` fills in its terms."""
+    """Return the wait's row if it has ended. Otherwise suspend the job, which ends the attempt.
+
+    `begin` completes a new `Wait` with its details, such as a timeout or the jobs to send.
+    """
     assert run.claim
     saved = come_to(run, name, kind)
     if not (saved and saved.ended_at):

@@ -1,4 +1,9 @@
-"""One execution of a task, and what Celery's hooks gather for its commit while it lasts."""
+"""`Run`: the state of one execution of a task.
+
+While Celery runs a task, it stores the result and sends the next steps through our hooks. The hooks
+keep those in the `Run` instead. When the task has finished, the worker *settles* the attempt: it
+commits them in one transaction with the task's own writes. See `model/attempts.py`.
+"""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -26,22 +31,28 @@ T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
-# Seconds that a job with an open session waits for a second connection. Without a limit, all runs
-# could hold one connection each and wait for another forever.
+# How many seconds a job whose session holds a connection may wait for a second one. Without a
+# limit, running jobs could use up all of PostgreSQL's connections and each wait for another
+# forever.
 _LONGEST_WAIT_WITH_SESSION = 120
 
 
 @dataclass
 class VisitedParts:
+    """The steps and waits that this attempt has reached. See `function.py`."""
+
     names: set[str] = field(default_factory=set)
-    # The errors that parts have raised: a wait's with its name, and a step's with None.
+    # Each error that a part has raised, with the name of the wait, or with None for a step.
     raised: list[tuple[BaseException, str | None]] = field(default_factory=list)
     failed_waits: tuple[str, ...] = ()
 
     def note_failure(self, error: BaseException | None) -> None:
-        """Find the waits whose errors have ended the task, as they were or in another's guise.
+        """Record in `failed_waits` the waits whose errors made the task fail with `error`.
 
-        An error that the task has handled is not among them, even if a step in its handler failed.
+        A wait counts if its error is `error` itself, is the cause or the context of `error`, or is
+        in an exception group. The search stops at an error that a step has raised. So if the task
+        caught a wait's error, and a step in the `except` block then failed, the wait does not
+        count.
         """
         names = {id(raised): name for raised, name in self.raised}
         seen = set[int]()
@@ -56,13 +67,14 @@ class VisitedParts:
 
 
 class Leaving(BaseException):
-    """Unwinds a task whose attempt is over. `except Exception` does not catch it."""
+    """Raised through a task to end its attempt early. `except Exception` does not catch it."""
 
 
 @dataclass(eq=False)
 class Run:
     servers: Servers
-    # None for a plain Celery message or a direct call, which have no row, and for a batch.
+    # None for a plain Celery message or a direct call, which are not jobs. It is also None while a
+    # batch task's function runs, whose claims are in `batch`.
     claim: Claim | None
     transaction: FencedSession
     # What Celery sends on the job's behalf, such as its chain's next step.
@@ -74,22 +86,25 @@ class Run:
     result: Result | None = None
     # A call that the task has sent with the job's own id, to retry or replace itself.
     successor: NewJob | None = None
-    # The task has called `replace`, so what replaces it carries its workflow on.
+    # True if the task has called `replace`. The replacement then continues the job's workflow.
     is_replaced: bool = False
     # Set if the job is a chord's member. It builds the chord's body in a copy of the run's context.
     start_body: StartBody | None = None
-    # What Celery's hooks had sent before the task's function started. None until it starts.
+    # What had been sent before the task's function started, as by a signal receiver. `undo` keeps
+    # that. It is None until the function starts.
     sent_before_body: Writes | None = None
-    # The steps after this job. Celery before 5.7 takes the next one off the request's own list.
+    # A copy of the later steps of the job's chain. `request.chain` cannot be relied on, because
+    # Celery before 5.7 pops the next step from it.
     chain: tuple[object, ...] = ()
     # What the job has saved, by name. It is read on first use.
     saved: dict[str, Saved] | None = None
     parts: VisitedParts = field(default_factory=VisitedParts)
-    # Set by `leave`. It stands even if the task catches `Leaving`.
+    # The ending that was passed to `leave`. It applies even if the task catches `Leaving`.
     left_with: Ending | None = None
     # The jobs for which a batch task's function is being called.
     batch: Sequence[Claim] = ()
-    # For one job of a batch, afterwards: it returns the job's element, or raises its error.
+    # After a batch task's function has returned, each job of the batch gets its own `Run`. This
+    # function then returns that job's result, or raises its error.
     element: Callable[[], object] | None = None
 
     @property
@@ -97,6 +112,7 @@ class Run:
         return [self.claim] if self.claim else self.batch
 
     def leave(self, ending: Ending) -> NoReturn:
+        """End the attempt now with this ending, by raising `Leaving` through the task."""
         self.left_with = self.left_with or ending
         raise Leaving(ending.error or ending.outcome)
 
@@ -118,7 +134,10 @@ class Run:
             return outlasting_outage(work, longest)
 
     def trouble_behind(self, error: BaseException) -> Ending | None:
-        """Return the job's ending if the database caused this error, and None if the task did."""
+        """If a database problem caused `error`, return the ending for the attempt.
+
+        Return None if the error is the task's own, so that it is handled as an ordinary failure.
+        """
         is_trouble = self.transaction.is_broken or isinstance(error, DatabaseUnavailable)
         if not (self.claims and is_trouble):
             return None
@@ -130,10 +149,10 @@ class Run:
         return Ending(self.claims[0].id, Outcome.INTERRUPTED, reason)
 
     def undo(self) -> None:
-        """Drop what a failed run wrote and sent. What its errbacks do next is still committed.
+        """Discard what a failed task has written and sent. What its errbacks do next still commits.
 
-        A run can fail after its function has returned, since Celery sends the chain's next step
-        before it serialises the result.
+        This can be needed even after the function has returned. Celery sends the chain's next step
+        before it serialises the result, and serialising can fail.
         """
         self.transaction.close()
         self.successor = None

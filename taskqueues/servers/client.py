@@ -1,4 +1,4 @@
-"""Calling the gateway."""
+"""The HTTP client for the gateway. It turns error responses into the library's exceptions."""
 
 import os
 import threading
@@ -23,11 +23,11 @@ _CONNECT_SECONDS, ANSWER_SECONDS = 5, 30
 
 
 class NotDelivered(GatewayUnavailable):
-    """The request has not reached a gateway, so any request is safe to repeat."""
+    """The gateway has not processed the request, so repeating it cannot do anything twice."""
 
 
 class TokenRefused(Forbidden):
-    pass
+    """The gateway does not accept the API token at all, as when it has expired or been revoked."""
 
 
 _ERRORS = {401: TokenRefused, 403: Forbidden, 404: NotFound, 409: AttemptGone}
@@ -78,13 +78,14 @@ class Client:
             return content
         if status in (408, 429):
             raise NotDelivered(reason)
-        # What a proxy says in the gateway's place is an outage, unless the body was too large.
+        # A response that is not in the gateway's format comes from a proxy in front of it. Treat
+        # that as an outage, except for 413 (body too large), which retrying cannot fix.
         if status >= 500 or (content is None and status != 413):
             raise GatewayUnavailable(reason)
         raise _ERRORS.get(status, TaskQueuesError)(reason)
 
     def _session(self) -> requests.Session:
-        """Each thread has its own, and so has each process that is forked."""
+        """Return this thread's HTTP session. A forked process gets a new one."""
         if getattr(self._local, "pid", None) != os.getpid():
             self._local.pid, self._local.session = os.getpid(), self._new_session()
         session: requests.Session = self._local.session
@@ -92,7 +93,8 @@ class Client:
 
     def _new_session(self) -> requests.Session:
         session = requests.Session()
-        # Read the proxy and CA variables once, and leave .netrc out, which would replace the token.
+        # Read the proxy and CA variables once, and then turn `trust_env` off. Otherwise credentials
+        # in .netrc would replace our Authorization header.
         found = session.merge_environment_settings(self._url, {}, None, None, None)
         session.trust_env, session.proxies = False, dict(found["proxies"] or {})
         session.verify = found["verify"]

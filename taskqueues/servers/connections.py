@@ -1,4 +1,4 @@
-"""An app's own connections, for the relay, the commands and the system's tasks."""
+"""An app's connections to PostgreSQL and Redis, as used by the relay, commands and system tasks."""
 
 from celery import Celery
 

@@ -1,4 +1,7 @@
-"""`Servers`, for a process that has its own connections to PostgreSQL and Redis."""
+"""The implementation of `Servers` for a process that connects to PostgreSQL and Redis itself.
+
+`interface.py` documents the methods.
+"""
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -59,7 +62,10 @@ class Direct:
         revoke: Revoke,
         find_wait_out: Callable[[], WaitOut | None],
     ) -> None:
-        """`find_wait_out` says how the job that is sending, if one is, waits out an outage."""
+        """`find_wait_out` returns the running job's `Run.wait_out`, or None outside a job.
+
+        `enqueue` uses it to retry during a database outage.
+        """
         self._find_wait_out = find_wait_out
         self.settings = settings
         self.database_url = db.url
@@ -193,7 +199,8 @@ class Direct:
         result_hints.announce_ready(self._hints, ready)
         try:
             streaks.note(self._db, self.settings, delivery, [x for x in endings if x.id in ours])
-        except (TaskQueuesError, SQLAlchemyError) as error:  # the endings have committed regardless
+        # The endings are already committed, so this error must not make the settle fail.
+        except (TaskQueuesError, SQLAlchemyError) as error:
             logger.warning("Could not count a failure of the bot %r: %s", delivery.bot, error)
         return ours
 

@@ -1,6 +1,8 @@
-"""The interface for all that a worker asks of PostgreSQL and Redis, apart from fetching.
+"""`Servers`: everything that a worker asks of PostgreSQL and Redis, except fetching messages.
 
-Its calls take and return plain data, except for the job's own transaction and `Local`.
+The methods take and return plain data, so that they can also be implemented over HTTP. The
+exceptions are the job's own transaction and `Local`. `model/attempts.py` defines delivery, claim,
+lease and settle.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -26,24 +28,31 @@ StartBody = Callable[[ReadyChord], Writes | None]
 class Local(NamedTuple):
     """The arguments of a settle that are not plain data, and need a direct database connection."""
 
-    # The open transaction of the job, or of its batch. It commits with all the endings or none.
+    # The open transaction of the job, or of its batch. It commits only if this worker still owns
+    # every one of the jobs.
     transaction: FencedSession | None = None
     # Builds a chord's body inside the settle, if one of the jobs is the last member to finish.
     start_body: StartBody = lambda _: None
 
 
 class ResultHints(Protocol):
-    """Hints that results have changed. Some may be lost, so whoever waits also polls."""
+    """Notifications that results have changed. Some may be lost, so the caller must also poll."""
 
     @property
     def is_live(self) -> bool: ...
 
     def next(self, timeout: float) -> tuple[str, Result | None] | None:
-        """Return an id with its progress, or with None if its result is ready."""
+        """Wait up to `timeout` seconds for a hint, and return None if none comes.
+
+        A hint is a result id with its progress, or with None if the result is ready.
+        """
 
 
 class Servers(Outbox, Protocol):
-    """During an outage, a call raises `DatabaseUnavailable` and is safe to repeat."""
+    """What every worker and producer needs.
+
+    During an outage, a method raises `DatabaseUnavailable`, and it is safe to call it again.
+    """
 
     @property
     def settings(self) -> Settings: ...
@@ -58,7 +67,8 @@ class Servers(Outbox, Protocol):
 
     # For an attempt
 
-    def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> Leases: ...
+    def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> Leases:
+        """Extend the leases of running jobs. `stopping` says that the worker is shutting down."""
 
     def postpone(self, deliveries: Collection[Delivery]) -> None:
         """Record that this worker is delaying these messages, so that they are not resent."""
@@ -72,7 +82,8 @@ class Servers(Outbox, Protocol):
     def save_progress(self, job_id: str, token: str | None, progress: Result) -> bool:
         """Store what `update_state` gave. Return False if no such job is running."""
 
-    def saved(self, claim: Claim) -> list[Saved]: ...
+    def saved(self, claim: Claim) -> list[Saved]:
+        """Return the checkpoint, the steps and the waits that the job has saved."""
 
     def save(
         self, claim: Claim, saved: Saved, seconds: float, transaction: FencedSession | None
@@ -83,9 +94,10 @@ class Servers(Outbox, Protocol):
         """
 
     def wait(self, claim: Claim, wait: Wait, transaction: FencedSession | None) -> Saved | None:
-        """Begin a wait unless it has begun, and end it if it is over. It commits as `save` does.
+        """Record the wait if it is new, end it if it is over, and return its row.
 
-        Return None if the job is no longer running under the claim.
+        It commits together with the open `transaction`. Return None, and commit nothing, if the job
+        is no longer running under the claim.
         """
 
     def settle(
@@ -113,7 +125,10 @@ class Servers(Outbox, Protocol):
 
 
 class DirectServers(Servers, Protocol):
-    """What a worker asks besides, if it fetches from Redis itself. For others, the gateway does."""
+    """The extra methods for a worker that fetches from Redis itself.
+
+    A remote worker does not need them, because the gateway polls and claims on its behalf.
+    """
 
     def report_alive(self, node: str, queues: Sequence[str], tasks: Sequence[str]) -> None:
         """Say that this worker is consuming. `queues` are its queues without dimensions."""
@@ -123,27 +138,28 @@ class DirectServers(Servers, Protocol):
     def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll: ...
 
     def standing(self, bot_id: str) -> OutOfService:
-        """Judge the bot by the failures that it has settled, and say what may not take jobs.
+        """Return which of the bot and its device units must not take jobs.
 
-        Unless a poll says that the bot `is_watched`, the answer is empty.
+        This also begins or ends their probation, based on their recent failures (see
+        `matching/probation/`). The result is empty unless a poll has reported `is_watched`.
         """
 
     def busy_queues(self, queues: Collection[str]) -> list[BusyQueue]:
         """Return those of the queues that have messages, in the order in which to serve them."""
 
     def report_kept_for(self, bot_id: str, queue: str | None) -> None:
-        """Say for which queue's jobs the bot keeps resources free, so that `explain` can tell."""
+        """Record the queue for whose next job the bot is reserving resources, for `explain`."""
 
     def wake(self, queue: str) -> None:
         """Interrupt this worker's blocking fetch, by pushing a message to its private `queue`."""
 
     def report_draining(self, bot_id: str, owner: Owner) -> None:
-        """Say that the bot is alive, but only finishes the jobs that it has."""
+        """Record that the bot is alive but shutting down, and takes no new jobs."""
 
     def leave(self, bot_id: str, owner: Owner) -> None: ...
 
     def claim(self, delivery: Delivery) -> list[Claim]:
-        """Claim those of a message's jobs that may start. A repeat returns the same claims."""
+        """Claim those of a message's jobs that may start. Repeating it returns the same claims."""
 
     # For packs
 

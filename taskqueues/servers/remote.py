@@ -1,6 +1,7 @@
-"""`Servers`, through the gateway.
+"""The implementation of `Servers` that makes HTTP requests to the gateway.
 
-The gateway polls and claims for a remote bot, so those calls of the interface are not here.
+The gateway polls and claims on behalf of a remote worker, so the methods of `DirectServers` are not
+here. `interface.py` documents the methods, and `docs/protocol.md` the requests.
 """
 
 import json
@@ -39,11 +40,13 @@ from taskqueues.settings import Settings
 logger = logging.getLogger(__name__)
 
 _IDS_AT_A_TIME = 2000
-# A character can take 12 bytes in JSON, and a request's body may have 4 MiB.
+# The most log text to send in one request. A character can take 12 bytes in JSON, and a request's
+# body is limited to 4 MiB.
 _LOG_CHARACTERS = 250_000
 
 
 def body_of(ending: Ending, claim: Claim) -> Decoded:
+    """Return the body of the request that reports an attempt's ending to the gateway."""
     result = ending.result
     record = json.loads(result.record) if result and result.record else {}
     if ending.outcome == Outcome.SUCCEEDED:
@@ -73,7 +76,7 @@ def _error_in(record: Decoded, text: str) -> Decoded | str:
 
 def _retry_as(successor: NewJob, claim: Claim) -> Decoded:
     until_eta = (successor.eta - datetime.now(UTC)).total_seconds() if successor.eta else 0
-    # Celery has already held the retry against the task's `max_retries`.
+    # Celery has already checked the task's `max_retries`, so turn the gateway's check off.
     retry: Decoded = {"retry_in": max(successor.countdown or until_eta, 0), "max_retries": 2**31}
     (args, kwargs, _), before = json.loads(successor.body), json.loads(claim.body)
     return retry if [args, kwargs] == before[:2] else retry | {"args": args, "kwargs": kwargs}
@@ -83,13 +86,13 @@ class Remote:
     database_url = None
 
     def __init__(self, db: Database, settings: Settings) -> None:
-        """`db` refuses to connect, with an error that names the gateway."""
+        """`db` never connects. Using it raises an error that mentions the gateway."""
         self.settings = settings
         self.client = Client(settings)
         self._db = db
 
     def start(self, rules: Mapping[str, TaskRules]) -> None:
-        """The rules are those that the gateway's app declares."""
+        """Check that the token may run jobs. Ignore `rules`: the gateway's app declares them."""
         try:
             if not self.client.call("token")["pools"]:
                 raise Forbidden("a worker needs a token that was made with --work")
@@ -101,7 +104,8 @@ class Remote:
 
     def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> Leases:
         leases: Leases = {}
-        # Give up on a gateway that is frozen while there is still time to reach another.
+        # Use a short timeout. If one gateway hangs, there must be time to reach another before the
+        # lease expires.
         patience = max(self.settings.lease_seconds / 4, 1)
         for each in deliveries:
             body = {"draining": stopping}
@@ -187,7 +191,7 @@ class Remote:
         raise needs_the_database("forget()")
 
     def _on(self, job_id: str, token: str, route: str, body: object = None, **how: float) -> Any:
-        """Return None if the attempt is no longer this worker's."""
+        """Call one of an attempt's routes. Return None if this worker has lost the attempt."""
         try:
             return self.client.call(f"attempts/{attempt_name(job_id, token)}/{route}", body, **how)
         except (AttemptGone, TokenRefused):
@@ -195,6 +199,8 @@ class Remote:
 
 
 class _News:
+    """Implements `ResultHints` by long-polling the gateway for the results that are not ready."""
+
     is_live = True
 
     def __init__(self, remote: Remote, ids: Collection[str]) -> None:

@@ -1,4 +1,4 @@
-"""Writing a signature as the call that the gateway takes, and sending it."""
+"""Converting a Celery signature to the gateway's JSON format for a call, and submitting it."""
 
 import uuid
 from collections.abc import Callable
@@ -20,7 +20,8 @@ from taskqueues.producer.destination import DESTINATION_OPTIONS, FALLBACK
 from taskqueues.producer.options import HANDED_DOWN
 from taskqueues.servers.client import Client, NotDelivered
 
-# What Celery adds for its own use. The gateway refuses any other option that it does not know.
+# Options that Celery adds for its own use, which are dropped. All other options are sent, and the
+# gateway rejects those that it does not know.
 _CELERYS = {
     *(
         "add_to_parent",
@@ -33,7 +34,7 @@ _CELERYS = {
     ),
     *("route_name", "router", "shadow", "task_type", "transactional"),
 }
-# A call waits this long for a gateway that is away.
+# For how many seconds a submission is retried while the gateway is unavailable.
 _PATIENCE = 10
 
 
@@ -42,7 +43,7 @@ def submit(
 ) -> AsyncResult:
     refuse_if_transactional("a call through the gateway")
     call = call_of(app, signature)
-    # With a key, a job is safe to send again when the answer has been lost.
+    # Give a single job an idempotency key, so that it can be resent safely if the response is lost.
     if "task" in call and not {"key", "idempotency_key"} & call.keys():
         call["idempotency_key"] = str(uuid.uuid4())
 
@@ -73,7 +74,7 @@ def call_of(app: Celery, signature: Signature) -> Decoded:
         return {"task": signature.task, **fields, **options}
     tasks = signature.tasks
     members = [call_of(app, each) for each in getattr(tasks, "tasks", tasks)]
-    # A canvas's own arguments go before those of its first tasks.
+    # As in Celery, a canvas's own arguments are prepended to those of the tasks that run first.
     for member in members[: 1 if kind == "chain" else None] if signature.args else ():
         _prepend(member, signature.args)
     body = {"body": call_of(app, signature.body)} if kind == "chord" else {}
@@ -95,7 +96,8 @@ def _options_of(app: Celery, signature: Signature) -> Decoded:
     fallback = options.pop(FALLBACK, None) or {}
     if not any(options.get(name) for name in DESTINATION_OPTIONS):
         options |= fallback
-    # Celery also passes on the task's own settings. The gateway's app has those.
+    # Celery copies the task's own settings into the options. Leave those out, because the gateway's
+    # app has the task too. The destination and the resources are always sent.
     return {
         name: _plain(app, name, value)
         for name, value in options.items()
