@@ -140,7 +140,7 @@ class Settings:
                 _, read = get_args(setting.type)
                 found[setting.name] = read(source, value)
         if "keep_succeeded_seconds" not in found:
-            keep = conf.get("result_expires", DAY)  # Celery's default is ours too
+            keep = conf.get("result_expires", DAY)  # one day is also Celery's default
             found["keep_succeeded_seconds"] = seconds = _seconds("result_expires", keep or CENTURY)
             found.setdefault(
                 "keep_unsuccessful_seconds", max(seconds, cls.keep_unsuccessful_seconds)

@@ -104,12 +104,12 @@ class CurrentJob:
         value. If the function is `async`, await what this returns.
         """
         self._refuse_in_batch("steps")
-        step = Step(self._run, name, parts.come_to(self._run, name, Kind.STEP))
+        step = Step(self._run, name, parts.enter_part(self._run, name, Kind.STEP))
         if iscoroutinefunction(function):
             return cast(T, _awaited(step, lambda: function(*args, **kwargs)))
         if step.saved is None:
             with step.running() as keep:
-                keep(_unless_coroutine(name, function(*args, **kwargs)))
+                keep(_refuse_coroutine(name, function(*args, **kwargs)))
         return cast(T, step.value)
 
     def call(self, name: str, signature: Sendable[T]) -> T:
@@ -179,7 +179,7 @@ async def _awaited(step: Step, start: Callable[[], Coroutine[Any, Any, object]])
     return step.value
 
 
-def _unless_coroutine(name: str, value: object) -> object:
+def _refuse_coroutine(name: str, value: object) -> object:
     """Return a step's value, or raise an error if a plain function has returned a coroutine.
 
     A later attempt would skip the function, and so could not know that the task expects something

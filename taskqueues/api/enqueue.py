@@ -87,8 +87,9 @@ class Built(NamedTuple):
         If a job's key merged it into an earlier job, its result gets that job's id.
         """
         twins = write_on(transaction, self.db, self.collector.writes)
-        for result in self.results if twins else ():
-            result.id = twins.get(result.id, result.id)
+        if twins:
+            for result in self.results:
+                result.id = twins.get(result.id, result.id)
         return self.results
 
 

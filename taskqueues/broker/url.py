@@ -34,7 +34,7 @@ def check_broker_url(app: Celery) -> None:
     url = check_scheme(given)
     try:
         connection = app.connection_for_write()
-    except ValueError:  # its text can hold a piece of the password
+    except ValueError:  # not shown, since its text can contain part of the password
         raise TaskQueuesError(
             f"the broker URL cannot be read; write it as {_EXAMPLE}, "
             "with special characters percent-encoded"

@@ -120,21 +120,23 @@ class OnPsycopg(CallersTransaction):
     def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
         clause, params = as_text(statement, params)
         sql = _compiled(clause, "pyformat").string
-        old = isinstance(self._connection, psycopg2.extensions.connection)
-        errors = psycopg2.Error if old else sys.modules["psycopg"].Error
+        is_psycopg2 = isinstance(self._connection, psycopg2.extensions.connection)
+        errors = psycopg2.Error if is_psycopg2 else sys.modules["psycopg"].Error
         try:
-            return self._fetch_old(sql, params) if old else self._fetch_new(sql, params)
+            if is_psycopg2:
+                return self._fetch_psycopg2(sql, params)
+            return self._fetch_psycopg3(sql, params)
         except errors as error:
             broken = bool(self._connection.closed)
             raise DBAPIError(None, None, error, connection_invalidated=broken) from error
 
-    def _fetch_old(self, sql: str, params: Mapping[str, object]) -> Fetched:
+    def _fetch_psycopg2(self, sql: str, params: Mapping[str, object]) -> Fetched:
         with self._connection.cursor(cursor_factory=psycopg2.extensions.cursor) as cursor:
             register_default_jsonb(cursor)
             cursor.execute(sql, params)
             return _fetched(cursor, cursor.fetchall)
 
-    def _fetch_new(self, sql: str, params: Mapping[str, object]) -> Fetched:
+    def _fetch_psycopg3(self, sql: str, params: Mapping[str, object]) -> Fetched:
         import psycopg
         from psycopg.types import datetime, json
 

@@ -85,7 +85,7 @@ class Database(Sql):
             if framework.current().is_in_test_transaction():
                 return self.transact(lambda transaction: transaction.fetch(statement, params))
             if prepared := self._as_prepared(statement):
-                return self._run_alone(prepared, params) or self._send(statement, params)
+                return self._run_autocommitted(prepared, params) or self._send(statement, params)
             return self._send(statement, params)
 
         with explained(), brief():
@@ -128,7 +128,7 @@ class Database(Sql):
             try:
                 yield cast(Driver, connection.driver_connection)
             finally:
-                connection.invalidate()  # closing it would try a rollback first
+                connection.invalidate()  # `close` would send a rollback, which can hang
 
     @contextmanager
     def autocommitting(self) -> Iterator[Driver]:
@@ -205,10 +205,12 @@ class Database(Sql):
         Prepared statements bypass SQLAlchemy's events. So they are not used while anything listens
         to those, such as a tracing library, which should see every statement.
         """
-        is_heard = self.engine.dispatch.before_cursor_execute
-        return statement if isinstance(statement, Prepared) and not is_heard else None
+        has_listeners = self.engine.dispatch.before_cursor_execute
+        return statement if isinstance(statement, Prepared) and not has_listeners else None
 
-    def _run_alone(self, statement: Prepared, params: Mapping[str, object]) -> Fetched | None:
+    def _run_autocommitted(
+        self, statement: Prepared, params: Mapping[str, object]
+    ) -> Fetched | None:
         pooled = self.engine.raw_connection()
         driver = cast(Driver, pooled.driver_connection)
         try:

@@ -39,7 +39,7 @@ _BEFORE_FENCE = text("""
 """)
 # Finds one of the library's connections that was opened before the broken transaction began. A
 # restart, a failover or the loss of a proxy would have ended such connections too.
-_OLDER_ONE_LIVES = text(f"""{AS_LOGIN}
+_OLDER_CONNECTION_EXISTS = text(f"""{AS_LOGIN}
     SELECT 1 FROM pg_stat_activity
     WHERE datname = current_database() AND application_name = current_setting('application_name')
         AND backend_start < :began AND pid <> :pid LIMIT 1
@@ -73,7 +73,7 @@ class FencedSession:
     def is_broken(self) -> bool:
         return self._open is not None and self._open.held.is_broken
 
-    def broke_alone(self) -> bool:
+    def only_this_connection_broke(self) -> bool:
         """Return whether only this connection broke, while PostgreSQL and the network were fine.
 
         If so, the task itself is the likely cause, and the failure is counted against the job.
@@ -83,7 +83,7 @@ class FencedSession:
         if getattr(self._open.held.driver, "went_silent", False):
             return False
         try:
-            return bool(self._db.execute(_OLDER_ONE_LIVES, **self._open.marked._asdict()))
+            return bool(self._db.execute(_OLDER_CONNECTION_EXISTS, **self._open.marked._asdict()))
         except DatabaseUnavailable:
             return False
 
@@ -127,7 +127,7 @@ class FencedSession:
             if back_to_mark and self._open is marked:
                 back_to_mark()
             elif self._open:
-                self._begin_anew()
+                self._restart()
             elif self._session:
                 self._session.rollback()
 
@@ -159,7 +159,7 @@ class FencedSession:
         self._db.wake_relays(held.transaction.woken)
         return answer
 
-    def commit_and_go_on(self, fence: Callable[[Transaction], T]) -> T:
+    def commit_and_continue(self, fence: Callable[[Transaction], T]) -> T:
         """Like `commit_if`, but the user can keep writing afterwards, in a new transaction."""
         assert self._open
         self._open.held.check_can_commit()
@@ -168,7 +168,7 @@ class FencedSession:
         finally:
             # Keep a broken transaction, so that the end of the attempt can see that it broke.
             if not self.is_broken:
-                self._begin_anew()
+                self._restart()
 
     def close(self) -> None:
         """Roll back whatever is not committed."""
@@ -178,7 +178,7 @@ class FencedSession:
                 session.close()
         self._end()
 
-    def _begin_anew(self) -> None:
+    def _restart(self) -> None:
         on_framework = self._open and not isinstance(self._open.held, HeldOnEngine)
         self._end()
         # A SQLAlchemy session reopens the transaction on its next use. Django's ORM does not go

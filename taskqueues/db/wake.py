@@ -38,7 +38,7 @@ _NOTIFY = Prepared("notify", _NOTIFY_SQL, xids="text[]", queues="text[]")
 
 # The notifications to send. It maps (transaction id, queue) to the time of the request. The
 # transaction id is None if the work has already been committed.
-_News = dict[tuple[str | None, str], float]
+_Requests = dict[tuple[str | None, str], float]
 
 
 class Waker:
@@ -50,14 +50,14 @@ class Waker:
     def after_fork(self) -> None:
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
-        self._news: _News = {}
+        self._requests: _Requests = {}
         self._uncommitted: WeakKeyDictionary[Connection, tuple[str, set[str]]] = WeakKeyDictionary()
 
     def wake(self, queues: set[str], xid: str | None = None) -> None:
         if not queues:
             return
         with self._changed:
-            self._news.update(((xid, queue), time.monotonic()) for queue in queues)
+            self._requests.update(((xid, queue), time.monotonic()) for queue in queues)
             if self._thread is None:
                 self._thread = threading.Thread(
                     target=self._run, name="taskqueues-waker", daemon=True
@@ -94,33 +94,33 @@ class Waker:
             queues.clear()
 
     def _run(self) -> None:
-        me, uncommitted = threading.current_thread(), _News()
+        me, uncommitted = threading.current_thread(), _Requests()
         while True:
             # Back off: the longer a transaction stays open, the less often its status is polled.
             waited = time.monotonic() - max(uncommitted.values(), default=0)
             pause = max(waited / 2, _COMMIT_PAUSE) if uncommitted else None
             with self._changed:
-                self._changed.wait_for(lambda: self._news or self._thread is not me, pause)
-                news, self._news = uncommitted | self._news, {}
-            if not news:
+                self._changed.wait_for(lambda: self._requests or self._thread is not me, pause)
+                requests, self._requests = uncommitted | self._requests, {}
+            if not requests:
                 return
             try:
-                uncommitted = self._send(news)
+                uncommitted = self._send(requests)
             except Exception:
                 logger.debug("Could not wake the relays", exc_info=True)
                 uncommitted = {}
                 time.sleep(1)
-            if len(uncommitted) < len(news) or self._thread is not me:
+            if len(uncommitted) < len(requests) or self._thread is not me:
                 time.sleep(_PAUSE)
 
-    def _send(self, news: _News) -> _News:
+    def _send(self, requests: _Requests) -> _Requests:
         """Send the notifications whose transactions have committed, and return those to try again.
 
         A transaction that is still open after `_LONGEST_COMMIT_WAIT` is left to the relays'
         polling.
         """
-        xids, queues = zip(*news, strict=True)
+        xids, queues = zip(*requests, strict=True)
         rows = self._db.fetch(_NOTIFY, {"xids": xids, "queues": queues}).rows
         since = time.monotonic() - _LONGEST_COMMIT_WAIT
         still_open = ((xid, queue) for xid, queue, status, _ in rows if status == "in progress")
-        return {each: news[each] for each in still_open if news[each] > since}
+        return {each: requests[each] for each in still_open if requests[each] > since}

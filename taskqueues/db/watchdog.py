@@ -52,7 +52,7 @@ class _Call:
     began: float
     is_brief: bool
     asked_at: float = float("-inf")
-    complained: bool = False
+    has_warned: bool = False
 
 
 class WatchedConnection(extensions.connection):
@@ -161,9 +161,9 @@ class Watchdog:
                 pause = self._patience if call.is_brief else self._limit
                 if now - call.began > self._patience and now - call.asked_at > pause:
                     call.asked_at = now
-                    self._look_into(connection, call)
+                    self._check_slow_call(connection, call)
 
-    def _look_into(self, connection: WatchedConnection, call: _Call) -> None:
+    def _check_slow_call(self, connection: WatchedConnection, call: _Call) -> None:
         try:
             working = self._is_working(connection.get_backend_pid(), call)
         except Exception:  # a `do_connect` hook can raise anything
@@ -178,9 +178,9 @@ class Watchdog:
         if working is False or (working is None and overdue):
             logger.warning("Giving up on a connection to PostgreSQL, silent for %.0f s", waited)
             connection.went_silent = True
-            _shut(connection)
-        elif overdue and not call.complained:
-            call.complained = True
+            _shut_down_socket(connection)
+        elif overdue and not call.has_warned:
+            call.has_warned = True
             logger.warning("A statement has run, or waited for a lock, for %.0f s", waited)
 
     def _is_working(self, pid: int, call: _Call) -> bool | None:
@@ -189,7 +189,7 @@ class Watchdog:
         It is always unknown behind a pooler, because the process id that a pooler gives is made up.
         """
         with self._connect() as probe, probe.cursor() as cursor:
-            give_up = threading.Timer(_ASK_SECONDS, _shut, [probe])
+            give_up = threading.Timer(_ASK_SECONDS, _shut_down_socket, [probe])
             give_up.daemon = True
             give_up.start()
             try:
@@ -204,7 +204,7 @@ class Watchdog:
         return bool(state == "active")
 
 
-def _shut(connection: Driver) -> None:
+def _shut_down_socket(connection: Driver) -> None:
     """Shut the socket down, so that the thread that is blocked on it gets an error.
 
     `connection.close()` would not do: it needs the lock that the blocked thread holds.

@@ -63,9 +63,8 @@ def expand_dimensions_to_flats(dimensions: _Given) -> list[list[str]]:
 
 def bot_dimensions_to_flat(dimensions: _Given) -> list[str]:
     """Return a bot's dimensions as one sorted list of `key:value`."""
-    return sorted(
-        {_cut(f"{key}:{value}") for key, values in dimensions.items() for value in _listed(values)}
-    )
+    pairs = (f"{key}:{value}" for key, values in dimensions.items() for value in _listed(values))
+    return sorted({_truncated(pair) for pair in pairs})
 
 
 def dimensions_to_id(dimensions: _Given) -> str:
@@ -227,7 +226,7 @@ def _bot_value(key: str, text: str) -> str:
     if "|" in text:
         raise _refusal(key, f"has {show(text)}; a bot lists each of its values, without '|'")
     value = _operand(key, text.strip()[:_MAX_RAW], text)
-    return _cut(f"{key}:{value}")[len(key) + 1 :]
+    return _truncated(f"{key}:{value}")[len(key) + 1 :]
 
 
 def _operand(key: str, text: str, whole: str) -> str:
@@ -253,7 +252,7 @@ def _listed(values: str | Sequence[str]) -> Sequence[str]:
     return [values] if isinstance(values, str) else values
 
 
-def _cut(pair: str) -> str:
+def _truncated(pair: str) -> str:
     return pair if len(pair) <= _MAX_PAIR_LENGTH else pair[:_MAX_PAIR_LENGTH] + "…"
 
 

@@ -12,7 +12,7 @@ idle or blocked cannot build up credit of more than one turn.
 from collections.abc import Collection, Hashable
 
 # How many idle parties may accumulate before `forget_all_but` does any work.
-_SPARE_MEMORY = 1000
+_SPARE_PARTIES = 1000
 
 
 class FairClock:
@@ -64,6 +64,6 @@ class FairClock:
 
         This does nothing until many such parties may have accumulated, so it is cheap to call.
         """
-        if len(self._next) > 2 * len(waiting) + _SPARE_MEMORY:
+        if len(self._next) > 2 * len(waiting) + _SPARE_PARTIES:
             self._next = {k: at for k, at in self._next.items() if at > self.now or k in waiting}
             self._steps = {k: step for k, step in self._steps.items() if k in self._next}

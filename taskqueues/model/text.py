@@ -17,7 +17,7 @@ _IN_GROUP = re.compile(r"^ +\| (?!(?:Exception Group )?Traceback \()(\S.*)", re.
 # The frames at the top of a traceback, through which Celery and taskqueues call the task. In an
 # exception group's traceback each line starts with a "  | " margin. `celery_hooks/running` is not
 # in this release, but appears in tracebacks that earlier releases have stored.
-_WAY_TO_THE_TASK = re.compile(
+_FRAMEWORK_FRAMES = re.compile(
     r"(?<=Traceback \(most recent call last\):\n)"
     r'(?:(  \| |)  File ".*/(?:celery/app|taskqueues/(?:worker/pool|celery_hooks/running))/'
     r'\w+\.py".*\n'
@@ -77,7 +77,7 @@ def exception_line(error: str | None) -> str:
 
 def from_the_task(error: str) -> str:
     """Remove from a traceback the frames through which Celery and taskqueues called the task."""
-    return _WAY_TO_THE_TASK.sub("", error)
+    return _FRAMEWORK_FRAMES.sub("", error)
 
 
 def cause_in(error: str) -> str:
@@ -89,7 +89,9 @@ def cause_in(error: str) -> str:
     line = printable(exception_line(error))[:_CAUSE_LENGTH].strip()
     start = _NAME_AND_CODE.match(line)
     varying = _VARYING.search(line, start.end() if start else 0)
-    return line[: varying.start()].rstrip() or line if varying else line
+    if varying is None:
+        return line
+    return line[: varying.start()].rstrip() or line
 
 
 def check_name(value: object, what: str) -> str:

@@ -17,7 +17,7 @@ from celery.result import AsyncResult
 from celery.utils.saferepr import saferepr
 
 from taskqueues.model.ids import new_id
-from taskqueues.model.messages.envelope import shows_itself
+from taskqueues.model.messages.envelope import is_short_and_plain
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.records import NewJob
 from taskqueues.model.tags import check_tags
@@ -26,8 +26,8 @@ from taskqueues.producer.keys import KEYS, take_keys
 from taskqueues.producer.send import Producer, celerys_refusals, send_signature
 
 _REPRS = ("argsrepr", "kwargsrepr")
-_OWN = (*KEYS, "tags")
-_PER_CALL = {"link", "link_error", "chain", "chord", "task_id", "result_cls", *_REPRS}
+_SET_ON_EACH_COPY = (*KEYS, "tags")
+_PREVENT_COPYING = {"link", "link_error", "chain", "chord", "task_id", "result_cls", *_REPRS}
 # Celery's default limits for `argsrepr` and `kwargsrepr`. With these, Celery's repr of a few scalar
 # arguments is the same as Python's `repr`.
 _REPR_LENGTH, _REPR_LEVELS = 1024, 3
@@ -49,16 +49,16 @@ class Copier:
         self._originals: dict[tuple[str, bytes], _Original | None] = {}
 
     def send(self, signature: Signature) -> AsyncResult:
-        likeness = self._likeness(signature)
-        if likeness and (original := self._originals.get(likeness)):
+        template_key = self._template_key(signature)
+        if template_key and (original := self._originals.get(template_key)):
             return self._copy(original, signature)
         with collecting(self._collector):
             result = send_signature(signature, self._options)
-        if likeness and likeness not in self._originals:
-            self._originals[likeness] = self._as_original(signature, result)
+        if template_key and template_key not in self._originals:
+            self._originals[template_key] = self._as_original(signature, result)
         return result
 
-    def _likeness(self, signature: Signature) -> tuple[str, bytes] | None:
+    def _template_key(self, signature: Signature) -> tuple[str, bytes] | None:
         """Return a key shared by the signatures that differ only in arguments, key and tags.
 
         Return None for a signature that cannot be copied.
@@ -66,12 +66,16 @@ class Copier:
         plain = type(signature["args"]) is tuple and type(signature["kwargs"]) is dict
         if type(signature) is not Signature or not plain or signature.app is not self._producer.app:
             return None
-        options = {name: value for name, value in signature["options"].items() if name not in _OWN}
+        options = {
+            name: value
+            for name, value in signature["options"].items()
+            if name not in _SET_ON_EACH_COPY
+        }
         try:
             inherits_tags = signature["options"].get("tags") is None
             # Use `marshal`, because JSON would not tell (1,) from [1].
             return signature["task"], marshal.dumps([options, inherits_tags], 2)
-        except ValueError:  # an option that is more than plain data
+        except ValueError:  # an option's value is not of a built-in type
             return None
 
     def _as_original(self, signature: Signature, result: AsyncResult) -> _Original | None:
@@ -86,7 +90,7 @@ class Copier:
         if (
             task is None
             or task is not signature.type
-            or given.union(options.get("headers") or ()) & _PER_CALL
+            or given.union(options.get("headers") or ()) & _PREVENT_COPYING
             or limits != (_REPR_LENGTH, _REPR_LENGTH, _REPR_LEVELS)
             or not self._producer.messages.is_predictable(task)
         ):
@@ -100,7 +104,7 @@ class Copier:
             self._producer.messages.check_arguments(original.task, args, kwargs)
         keys = take_keys(job.task, signature["options"] | self._options)
         body, envelope = self._producer.encode_body(job.task, args, kwargs, {}), job.envelope
-        if not (shows_itself(body) and _are_simple((*args, *kwargs, *kwargs.values()))):
+        if not (is_short_and_plain(body) and _are_simple((*args, *kwargs, *kwargs.values()))):
             shown = (saferepr(each, _REPR_LENGTH, _REPR_LEVELS) for each in (args, kwargs))
             envelope = _with_reprs(envelope, dict(zip(_REPRS, shown, strict=True)))
         job = job._replace(id=new_id(), envelope=envelope, body=body, **keys._asdict())

@@ -37,7 +37,7 @@ FALLBACK = "taskqueues_fallback"
 _MOST_QUEUE_BYTES = 900
 
 # Likely misspellings. Celery would accept them silently, and the job would run on any worker.
-_SLIPS = {
+_MISSPELLINGS = {
     "dimension": "dimensions",
     "dims": "dimensions",
     "slice": "slices",
@@ -51,9 +51,9 @@ def find_task(app: Celery, name: str) -> Task | None:
 
 
 def destination_in(options: Mapping[str, object]) -> Destination:
-    for slip, meant in _SLIPS.items():
-        if slip in options:
-            raise TaskQueuesError(f"{slip}= is not an option; did you mean {meant}=?")
+    for misspelling, meant in _MISSPELLINGS.items():
+        if misspelling in options:
+            raise TaskQueuesError(f"{misspelling}= is not an option; did you mean {meant}=?")
     return {name: options[name] for name in DESTINATION_OPTIONS if options.get(name) is not None}
 
 
@@ -101,7 +101,8 @@ def take_route(app: Celery, name: str, options: Decoded, retried: Claim | None) 
     given = [each for each in ("extra_dimensions", "resources") if options.get(each)]
     working = working_task(app, name, options["kwargs"])
     own = None if retried and retried.plan else getattr(working, "resources", None)
-    given += ["resources"] * bool(own and options.get("resources") is None)
+    if own and options.get("resources") is None:
+        given.append("resources")
     if own is not None:
         options[HANDED_DOWN["resources"]] = own
     extra, resources = (
@@ -181,7 +182,8 @@ def check_plain_task(task: Task, options: Decoded) -> None:
     """Raise an error if a task with `outbox=False` is given an option that only jobs support."""
     wanted = [*destination_in(options), *_own_destination(task), *options.get(FALLBACK, ())]
     wanted += [name for name in (*KEYS, "max_delay", *HANDED_DOWN) if options.get(name) is not None]
-    wanted += ["resources"] * bool(own_refinements(task))
+    if own_refinements(task):
+        wanted.append("resources")
     if wanted:
         raise TaskQueuesError(f"{task.name!r} has outbox=False, so it cannot take {wanted[0]}=")
 

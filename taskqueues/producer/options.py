@@ -29,7 +29,7 @@ HANDED_DOWN = {
 
 
 # The names that other job queues have for our options, mapped to what to use instead.
-_ELSEWHERE = {
+_NAMES_IN_OTHER_QUEUES = {
     **dict.fromkeys(("delay", "defer_by", "run_in", "schedule_in", "wait"), "countdown="),
     **dict.fromkeys(("run_at", "run_after", "schedule_at", "defer_until", "execute_at"), "eta="),
     **dict.fromkeys(("depends_on", "after"), "a chain, as in `first.s() | second.s()`"),
@@ -42,7 +42,7 @@ _ELSEWHERE = {
 }
 # The options for which a misspelling gets a warning. Celery accepts any option name, so a misspelt
 # one would silently do nothing.
-_MEANT = (
+_KNOWN_OPTIONS = (
     *("countdown", "dimensions", "eta", "expires", "extra_dimensions", "idempotency_key", "key"),
     *("link", "link_error", "max_delay", "on_key", "priority", "queue", "resources", "slices"),
     *("soft_time_limit", "tags", "task_id", "time_limit", "transactional", "weight"),
@@ -156,9 +156,9 @@ def _warn_once(task_name: str, options: tuple[str, ...]) -> None:
 
 @lru_cache(maxsize=4096)
 def _warn_once_of(task_name: str, option: str) -> None:
-    if option in (*_MEANT, *_LOOKALIKES) or option.startswith("taskqueues_"):
+    if option in (*_KNOWN_OPTIONS, *_LOOKALIKES) or option.startswith("taskqueues_"):
         return
-    close = [f"{name}=" for name in difflib.get_close_matches(option, _MEANT, 1, cutoff=0.82)]
-    if meant := _ELSEWHERE.get(option) or "".join(close):
+    close = difflib.get_close_matches(option, _KNOWN_OPTIONS, 1, cutoff=0.82)
+    if meant := _NAMES_IN_OTHER_QUEUES.get(option) or (f"{close[0]}=" if close else None):
         message = f"{task_name!r} was sent with {option}=, which does nothing; use {meant}"
         warnings.warn(message, stacklevel=2)

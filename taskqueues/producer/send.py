@@ -135,7 +135,7 @@ class Producer:
             return self.messages.publish(name, options)
 
         warn_of_mistakes(name, options)
-        if is_another := bool(retried and running and running.successor):
+        if is_extra_retry := bool(retried and running and running.successor):
             # A task can call `retry(throw=False)` several times. Only the first retry keeps the
             # job's id and its place in the workflow. Each later one becomes a separate job.
             options.update(dict.fromkeys(("task_id", "chain", "chord", "group_id", "group_index")))
@@ -148,7 +148,7 @@ class Producer:
             raise TaskQueuesError(
                 "a retry or a replacement is the same job, and cannot take an idempotency_key="
             )
-        if options.get("chord") and not retried:  # as from `add_to_chord`
+        if options.get("chord") and not retried:  # a chord's member, as from `add_to_chord`
             refuse_keys(options)
         keys, on_end = take_keys(name, options), options.pop(ON_END, None)
         tags, weight = take_tags(options, parent)
@@ -170,7 +170,7 @@ class Producer:
                 **keys._asdict(),
                 **times._asdict(),
             )
-            if running and is_another:
+            if running and is_extra_retry:
                 running.follow_ups.writes.jobs.append(job)
             elif running and retried:
                 running.successor = job

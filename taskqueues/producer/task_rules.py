@@ -44,15 +44,16 @@ def check_rules(task: Task, others: Iterable[Task]) -> None:
         raise TaskQueuesError(f"{task.name!r} has outbox=False, so it cannot have keep_log=True")
     for limit in rules_of(task).limits:
         for other in (task, *(each for each in others if each.name != task.name)):
-            for twin in rules_of(other).limits:
-                if twin.name == limit.name and _meaning(twin) != _meaning(limit):
+            for other_limit in rules_of(other).limits:
+                if other_limit.name == limit.name and _terms(other_limit) != _terms(limit):
                     raise TaskQueuesError(
                         f"limit {limit.name!r} has two definitions: {limit} on {task.name!r}, and "
-                        f"{twin} on {other.name!r}; define it once, and share that"
+                        f"{other_limit} on {other.name!r}; define it once, and share that"
                     )
 
 
-def _meaning(limit: Limit) -> object:
+def _terms(limit: Limit) -> object:
+    """Return what a limit enforces, so that the rates "60/m" and "1/s" compare as equal."""
     return limit.concurrency, limit._per_second, limit._most_tokens, limit.per
 
 

@@ -31,7 +31,7 @@ Write = Callable[[Claim, FencedSession | None], Saved | None]
 # The most parts that one job may have. Each attempt loads them all.
 MOST_PARTS = 10_000
 
-_inside: ContextVar["Step | None"] = ContextVar("taskqueues_step", default=None)
+_current_step: ContextVar["Step | None"] = ContextVar("taskqueues_step", default=None)
 
 
 def saved_by(run: Run) -> dict[str, Saved]:
@@ -99,7 +99,7 @@ def _with_session(run: Run, claim: Claim, write: Write) -> Saved | None:
         raise
 
 
-def come_to(run: Run, name: str, kind: Kind) -> Saved | None:
+def enter_part(run: Run, name: str, kind: Kind) -> Saved | None:
     """Record that the attempt has reached the part `name`, and return its saved row, if any.
 
     Raise an error if the part is inside a step, reuses a name, or is one too many for the job.
@@ -107,7 +107,7 @@ def come_to(run: Run, name: str, kind: Kind) -> Saved | None:
     if run.left_with:
         run.leave(run.left_with)
     check_name(name, f"the name of the {kind}")
-    if (step := _inside.get()) and step.run is run:
+    if (step := _current_step.get()) and step.run is run:
         raise TaskQueuesError(
             f"the {kind} {show(name)} is inside the step {show(step.name)}, which is saved whole; "
             "move it out, or call that step's function directly"
@@ -155,7 +155,7 @@ class Step:
         undo, earlier_hooks = run.transaction.savepoint(), len(run.after_commit)
         what = f"the value of the step {show(self.name)}"
         try:
-            with Scoped(_inside, self):
+            with Scoped(_current_step, self):
                 yield lambda value: values.append(encoded(run, value, what))
         except Exception as error:
             run.parts.raised.append((error, None))
@@ -177,10 +177,12 @@ def wait(run: Run, name: str, kind: Kind, begin: Callable[[Wait], Wait]) -> Save
     `begin` completes a new `Wait` with its details, such as a timeout or the jobs to send.
     """
     assert run.claim
-    saved = come_to(run, name, kind)
+    saved = enter_part(run, name, kind)
     if not (saved and saved.ended_at):
         asked = Wait(name, kind, _next_number(run))
-        asked = asked if saved and kind == Kind.CALL else begin(asked)
+        # A call that is already saved has sent its jobs, and must not build them again.
+        if not (saved and kind == Kind.CALL):
+            asked = begin(asked)
         saved = commit(run, lambda claim, session: run.servers.wait(claim, asked, session))
     if not saved.ended_at:
         run.leave(Ending(run.claim.id, Outcome.SUSPENDED, waits_for=name))
@@ -189,4 +191,5 @@ def wait(run: Run, name: str, kind: Kind, begin: Callable[[Wait], Wait]) -> Save
 
 def _next_number(run: Run) -> int:
     known = saved_by(run)
-    return len(known) - (CHECKPOINT in known) + 1
+    parts = len(known) - 1 if CHECKPOINT in known else len(known)
+    return parts + 1

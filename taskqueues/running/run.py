@@ -58,11 +58,13 @@ class VisitedParts:
         seen = set[int]()
         while names and error and id(error) not in seen:
             if id(error) in names:
-                self.failed_waits += (name,) if (name := names[id(error)]) else ()
+                if name := names[id(error)]:
+                    self.failed_waits += (name,)
                 return
             seen.add(id(error))
-            for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
-                self.note_failure(member)
+            if isinstance(error, BaseExceptionGroup):
+                for member in error.exceptions:
+                    self.note_failure(member)
             error = error.__cause__ or error.__context__
 
 
@@ -142,7 +144,7 @@ class Run:
         if not (self.claims and is_trouble):
             return None
         with self.slot.stopwatch_paused():
-            if self.transaction.broke_alone():
+            if self.transaction.only_this_connection_broke():
                 reason = f"it broke its own connection to PostgreSQL ({first_line(error)})"
                 return Ending(self.claims[0].id, Outcome.LOST, reason)
         reason = f"PostgreSQL was in trouble ({first_line(error)})"

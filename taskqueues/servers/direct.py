@@ -165,13 +165,13 @@ class Direct:
         def work(sql: Sql) -> bool:
             return saved_values.save(sql, claim.id, claim.token, saved, seconds)
 
-        return transaction.commit_and_go_on(work) if transaction else work(self._db)
+        return transaction.commit_and_continue(work) if transaction else work(self._db)
 
     def wait(self, claim: Claim, wait: Wait, transaction: FencedSession | None) -> Saved | None:
         def work(sql: Transaction) -> Saved | None:
             return waits.ask(sql, claim, wait, self.settings.max_payload_bytes)
 
-        return transaction.commit_and_go_on(work) if transaction else self._db.transact(work)
+        return transaction.commit_and_continue(work) if transaction else self._db.transact(work)
 
     def settle(
         self, delivery: Delivery, endings: Sequence[Ending], local: Local | None = None

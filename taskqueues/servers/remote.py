@@ -109,7 +109,8 @@ class Remote:
         patience = max(self.settings.lease_seconds / 4, 1)
         for each in deliveries:
             body = {"draining": stopping}
-            if said := self._on(each.ids[0], each.token, "renew", body, patience=patience):
+            said = self._call_attempt(each.ids[0], each.token, "renew", body, patience=patience)
+            if said:
                 lease = Lease.CANCELLED if said["stopping"] else Lease.HELD
                 leases[each.token, each.ids[0]] = Lease.TERMINATED if said["terminate"] else lease
         return leases
@@ -127,10 +128,11 @@ class Remote:
         if token is None:
             return False
         meta = json.loads(progress.record or "{}").get("result")
-        return bool(self._on(job_id, token, "renew", {"state": progress.status, "progress": meta}))
+        body = {"state": progress.status, "progress": meta}
+        return bool(self._call_attempt(job_id, token, "renew", body))
 
     def saved(self, claim: Claim) -> list[Saved]:
-        found = self._on(claim.id, claim.token, "parts") or {"parts": []}
+        found = self._call_attempt(claim.id, claim.token, "parts") or {"parts": []}
         return [_saved(each) for each in found["parts"]]
 
     def save(
@@ -138,13 +140,13 @@ class Remote:
     ) -> bool:
         value = json.loads(saved.value or "null")
         if saved.kind == Kind.CHECKPOINT:
-            return bool(self._on(claim.id, claim.token, "renew", {"checkpoint": value}))
+            return bool(self._call_attempt(claim.id, claim.token, "renew", {"checkpoint": value}))
         step = {"name": saved.name, "kind": saved.kind, "number": saved.number, "value": value}
-        return bool(self._on(claim.id, claim.token, "parts", step | {"seconds": seconds}))
+        return bool(self._call_attempt(claim.id, claim.token, "parts", step | {"seconds": seconds}))
 
     def wait(self, claim: Claim, wait: Wait, transaction: FencedSession | None) -> Saved | None:
         part = {name: getattr(wait, name) for name in ("name", "kind", "number", "seconds", "call")}
-        found = self._on(claim.id, claim.token, "parts", part)
+        found = self._call_attempt(claim.id, claim.token, "parts", part)
         return _saved(found) if found else None
 
     def settle(
@@ -152,7 +154,9 @@ class Remote:
     ) -> set[str]:
         claim = delivery.granted
         assert claim
-        answers = (self._on(claim.id, claim.token, "end", body_of(x, claim)) for x in endings)
+        answers = (
+            self._call_attempt(claim.id, claim.token, "end", body_of(x, claim)) for x in endings
+        )
         return {claim.id for answer in answers if answer is not None}
 
     def append_logs(self, pieces: Sequence[LogPiece]) -> None:
@@ -160,7 +164,7 @@ class Remote:
             for at in range(0, len(text) or 1, _LOG_CHARACTERS):
                 rest = len(text) - at - _LOG_CHARACTERS
                 part = {"text": text[at : at + _LOG_CHARACTERS], "start": start + at}
-                self._on(job_id, token, "log", part | {"is_last": is_last and rest <= 0})
+                self._call_attempt(job_id, token, "log", part | {"is_last": is_last and rest <= 0})
 
     def revoke(self, ids: Sequence[str], *, terminate: bool) -> list[str]:
         for job_id in ids:
@@ -185,12 +189,14 @@ class Remote:
 
     @contextmanager
     def follow_results(self, ids: Collection[str]) -> Iterator[ResultHints]:
-        yield _News(self, ids)
+        yield _PolledHints(self, ids)
 
     def forget_result(self, result_id: str) -> None:
         raise needs_the_database("forget()")
 
-    def _on(self, job_id: str, token: str, route: str, body: object = None, **how: float) -> Any:
+    def _call_attempt(
+        self, job_id: str, token: str, route: str, body: object = None, **how: float
+    ) -> Any:
         """Call one of an attempt's routes. Return None if this worker has lost the attempt."""
         try:
             return self.client.call(f"attempts/{attempt_name(job_id, token)}/{route}", body, **how)
@@ -198,22 +204,22 @@ class Remote:
             return None
 
 
-class _News:
+class _PolledHints:
     """Implements `ResultHints` by long-polling the gateway for the results that are not ready."""
 
     is_live = True
 
     def __init__(self, remote: Remote, ids: Collection[str]) -> None:
         self._remote = remote
-        self._unheard, self._ready = set(ids), list[str]()
+        self._not_ready, self._ready = set(ids), list[str]()
 
     def next(self, timeout: float) -> tuple[str, Result | None] | None:
         if timeout and not self._ready:
             deadline, found = time.monotonic() + timeout, dict[str, Result]()
             with suppress(GatewayUnavailable):
-                found = self._remote.read_results(self._unheard, min(timeout, 30))
+                found = self._remote.read_results(self._not_ready, min(timeout, 30))
             self._ready = [k for k, each in found.items() if each.status in states.READY_STATES]
-            self._unheard.difference_update(self._ready)
+            self._not_ready.difference_update(self._ready)
             if not self._ready:
                 time.sleep(max(deadline - time.monotonic(), 0))
         return (self._ready.pop(), None) if self._ready else None

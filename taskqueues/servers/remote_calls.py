@@ -22,20 +22,12 @@ from taskqueues.servers.client import Client, NotDelivered
 
 # Options that Celery adds for its own use, which are dropped. All other options are sent, and the
 # gateway rejects those that it does not know.
-_CELERYS = {
-    *(
-        "add_to_parent",
-        "connection",
-        "producer",
-        "publisher",
-        "result_cls",
-        "retry",
-        "retry_policy",
-    ),
-    *("route_name", "router", "shadow", "task_type", "transactional"),
+_CELERY_INTERNAL_OPTIONS = {
+    *("add_to_parent", "connection", "producer", "publisher", "result_cls", "retry"),
+    *("retry_policy", "route_name", "router", "shadow", "task_type", "transactional"),
 }
 # For how many seconds a submission is retried while the gateway is unavailable.
-_PATIENCE = 10
+_RETRY_SECONDS = 10
 
 
 def submit(
@@ -59,7 +51,7 @@ def submit(
             raise TaskQueuesError(f"{error}; the call may or may not have been stored") from None
         return answer
 
-    return result_from_tuple(outlasting_outage(send, _PATIENCE)["results"], app)
+    return result_from_tuple(outlasting_outage(send, _RETRY_SECONDS)["results"], app)
 
 
 def call_of(app: Celery, signature: Signature) -> Decoded:
@@ -75,8 +67,9 @@ def call_of(app: Celery, signature: Signature) -> Decoded:
     tasks = signature.tasks
     members = [call_of(app, each) for each in getattr(tasks, "tasks", tasks)]
     # As in Celery, a canvas's own arguments are prepended to those of the tasks that run first.
-    for member in members[: 1 if kind == "chain" else None] if signature.args else ():
-        _prepend(member, signature.args)
+    if signature.args:
+        for member in members[:1] if kind == "chain" else members:
+            _prepend(member, signature.args)
     body = {"body": call_of(app, signature.body)} if kind == "chord" else {}
     return {kind: members, **body, **options}
 
@@ -101,7 +94,7 @@ def _options_of(app: Celery, signature: Signature) -> Decoded:
     return {
         name: _plain(app, name, value)
         for name, value in options.items()
-        if name not in _CELERYS and value is not None
+        if name not in _CELERY_INTERNAL_OPTIONS and value is not None
         if name in (*DESTINATION_OPTIONS, "resources") or value != getattr(task, name, None)
     }
 

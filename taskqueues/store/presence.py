@@ -10,13 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from sqlalchemy import (
-    Column,
-    Integer,
-    Table,
-    Text,
-    text,
-)
+from sqlalchemy import Column, Integer, Table, Text, text
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from taskqueues.db.schema import Moment, Name, metadata
@@ -27,6 +21,25 @@ from taskqueues.version import VERSION
 RELAY, BEAT, WORKER, GATEWAY = "relay", "beat", "worker", "gateway"
 
 _MISSED_REPORTS = 3
+
+# One row for each process that has reported recently. `queues` has the queues without dimensions
+# that a worker consumes.
+presence = Table(
+    "presence",
+    metadata,
+    Column("role", Name, primary_key=True),
+    Column("host", Name, primary_key=True),
+    Column("pid", Integer, primary_key=True),
+    Column("queues", ARRAY(Text), nullable=False),
+    Column("seen_at", Moment, nullable=False),
+    Column("alive_until", Moment, nullable=False),
+    # If a relay is running but one of its loops is failing: a description of the problem.
+    Column("trouble", Text),
+    # A worker's node name, and the tasks that it has registered.
+    Column("node", Text),
+    Column("tasks", ARRAY(Text)),
+    Column("version", Text),
+)
 
 _REPORT = text("""
     INSERT INTO taskqueues.presence
@@ -49,7 +62,6 @@ CONSUMERS = """
     SELECT coalesce(node, host || pid) AS node, tasks FROM taskqueues.presence
     WHERE alive_until > taskqueues.now() AND queues @> ARRAY[given.queue]
 """
-
 
 # A bot is in `bots`, and is in `presence` too if it also consumes queues without dimensions.
 # Counting distinct names avoids counting it twice.
@@ -121,23 +133,3 @@ def forget_old(sql: Sql) -> None:
 
 def _this_process(role: str) -> dict[str, object]:
     return {"role": role, "host": socket.gethostname(), "pid": os.getpid()}
-
-
-# One row for each process that has reported recently. `queues` has the queues without dimensions
-# that a worker consumes.
-presence = Table(
-    "presence",
-    metadata,
-    Column("role", Name, primary_key=True),
-    Column("host", Name, primary_key=True),
-    Column("pid", Integer, primary_key=True),
-    Column("queues", ARRAY(Text), nullable=False),
-    Column("seen_at", Moment, nullable=False),
-    Column("alive_until", Moment, nullable=False),
-    # If a relay is running but one of its loops is failing: a description of the problem.
-    Column("trouble", Text),
-    # A worker's node name, and the tasks that it has registered.
-    Column("node", Text),
-    Column("tasks", ARRAY(Text)),
-    Column("version", Text),
-)

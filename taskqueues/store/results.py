@@ -6,18 +6,26 @@ have no job, such as the results of plain Celery tasks and of steps that never r
 
 from collections.abc import Collection, Mapping, Sequence
 
-from sqlalchemy import (
-    Column,
-    Index,
-    Table,
-    Text,
-    text,
-)
+from sqlalchemy import Column, Index, Table, Text, text
 
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.schema import Moment, Name, metadata
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.records import Result
+
+# Results that have no job: those of plain Celery messages, of saved groups, and of steps that never
+# ran because an earlier one failed.
+results = Table(
+    "results",
+    metadata,
+    Column("id", Name, primary_key=True),
+    Column("status", Text, nullable=False),
+    Column("result", Text, nullable=False),
+    Column("stored_at", Moment, nullable=False),
+    # For a step that never ran: the job or the chord whose failure stopped it.
+    Column("cause_id", Name),
+    Index("results_stored", "stored_at"),
+)
 
 # Joins that find the result for `wanted.id`. It normally comes from the job's own row. It comes
 # from the table `results` if there is no such job, or if the job was replaced and so has the status
@@ -78,7 +86,7 @@ def delete(sql: Sql, result_ids: Sequence[str]) -> None:
 
 
 def store(sql: Sql, results: Mapping[str, Result]) -> None:
-    if ids := sorted(results):  # in one order, so that two writers cannot deadlock
+    if ids := sorted(results):  # sorted, so that two writers cannot deadlock
         statuses, records, cause_ids = zip(*map(results.__getitem__, ids), strict=True)
         sql.execute(
             _STORE, ids=ids, statuses=list(statuses), records=list(records), causes=list(cause_ids)
@@ -96,18 +104,3 @@ def store_progress(sql: Sql, job_id: str, token: str | None, progress: Result) -
 
 def forget(sql: Sql, result_ids: Sequence[str]) -> None:
     sql.execute(_FORGET, ids=list(result_ids))
-
-
-# Results that have no job: those of plain Celery messages, of saved groups, and of steps that never
-# ran because an earlier one failed.
-results = Table(
-    "results",
-    metadata,
-    Column("id", Name, primary_key=True),
-    Column("status", Text, nullable=False),
-    Column("result", Text, nullable=False),
-    Column("stored_at", Moment, nullable=False),
-    # For a step that never ran: the job or the chord whose failure stopped it.
-    Column("cause_id", Name),
-    Index("results_stored", "stored_at"),
-)

@@ -4,17 +4,25 @@ import hashlib
 import json
 import secrets
 
-from sqlalchemy import (
-    Column,
-    Table,
-    Text,
-    text,
-)
+from sqlalchemy import Column, Table, Text, text
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from taskqueues.db.schema import Moment, Name, metadata
 from taskqueues.db.sql import Sql
 from taskqueues.model.grants import Grant
+
+# The columns other than `digest` are the fields of `model.grants.Grant`.
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Name, primary_key=True),
+    Column("digest", Name, nullable=False, unique=True),
+    Column("tasks", ARRAY(Text), nullable=False),
+    Column("pools", ARRAY(Text), nullable=False),
+    Column("tags", JSONB, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    Column("expires_at", Moment),
+)
 
 _COLUMNS = ", ".join(Grant._fields)
 _CREATE = text("""
@@ -57,17 +65,3 @@ def every(sql: Sql) -> list[Grant]:
 
 def revoke(sql: Sql, name: str) -> bool:
     return bool(sql.execute(_REVOKE, name=name))
-
-
-# The columns other than `digest` are the fields of `model.grants.Grant`.
-tokens = Table(
-    "tokens",
-    metadata,
-    Column("name", Name, primary_key=True),
-    Column("digest", Name, nullable=False, unique=True),
-    Column("tasks", ARRAY(Text), nullable=False),
-    Column("pools", ARRAY(Text), nullable=False),
-    Column("tags", JSONB, nullable=False),
-    Column("created_at", Moment, nullable=False),
-    Column("expires_at", Moment),
-)

@@ -31,7 +31,8 @@ def workflow_of(jobs: Sequence[NewJob], chords: Sequence[NewChord], result_id: s
     own_ids = [[task["id"] for task in tasks_in(strand)] for strand in strands]
     top: list[Shape] = []
     for strand, ids in zip(strands, own_ids, strict=True):
-        next((members_of[each] for each in ids if each in members_of), top).append(strand)
+        siblings = next((members_of[each] for each in ids if each in members_of), top)
+        siblings.append(strand)
 
     reached = {result_id, *(job.id for job in jobs), *(chord.group_id for chord in chords)}
     later = {each for ids in own_ids for each in ids if each} - {job.id for job in jobs}

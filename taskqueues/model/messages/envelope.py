@@ -67,7 +67,7 @@ def call_of(job: Payload) -> Call:
     return Call(args, kwargs, {**implied, **headers, **embedded, "id": job.id})
 
 
-def shows_itself(body: str) -> bool:
+def is_short_and_plain(body: str) -> bool:
     """Return whether the body is short, plain JSON.
 
     If so, the `argsrepr` and `kwargsrepr` headers can be computed from it, and need not be stored.
@@ -88,7 +88,7 @@ def _implied(
         "replaced_task_nesting": 0,
         "stamps": {},
     }
-    if shows_itself(body):
+    if is_short_and_plain(body):
         args, kwargs = arguments or json.loads(body)[:2]
         headers["argsrepr"], headers["kwargsrepr"] = repr(tuple(args)), repr(kwargs)
     return headers

@@ -25,7 +25,7 @@ def parse_pairs(pairs: Iterable[str]) -> dict[str, list[str]]:
     """Parse the arguments of a repeated `--dimension` option, each of which is one pair."""
     given = list(pairs)
     for pair in given:
-        if len(parts := _other_reading(pair)) > 1:
+        if len(parts := _split_at_commas(pair)) > 1:
             flags = shlex.join(word for part in parts for word in ("--dimension", part))
             doubts.warning("%s is one value. For several, write: %s", show(pair), show(flags))
     return _pairs(given)
@@ -44,8 +44,8 @@ def parse_text(text: str, *, warn: bool = True, compares: bool = False) -> Dimen
         return found
     separator = _SEPARATOR_OF_NEEDS if compares else _SEPARATOR
     pairs = separator.split(text.strip(",;")) if text else []
-    for pair in pairs if warn else ():
-        if len(parts := _other_reading(pair)) > 1:
+    for pair in pairs:
+        if warn and len(parts := _split_at_commas(pair)) > 1:
             several = ",".join(
                 re.sub(r"\s*(?:[<>!]?=|[<>])\s*", "=", each, count=1) for each in parts
             )
@@ -81,7 +81,7 @@ def _pairs(pairs: Iterable[str]) -> dict[str, list[str]]:
     return found
 
 
-def _other_reading(pair: str) -> list[str]:
+def _split_at_commas(pair: str) -> list[str]:
     """Split a pair at its commas, to suggest what the user may have meant.
 
     For example, `os=Linux,Mac` gives `["os=Linux", "os=Mac"]`.

@@ -19,14 +19,12 @@ _NOTE = text(f"""{BY_PROBES}
         FOR UPDATE SKIP LOCKED)
 """)
 
-
 # `num_nonnulls(queued_at) = 1` means `queued_at IS NOT NULL`. Written this way, it keeps the
 # planner from choosing the large index of all queued jobs over the small index of detours.
 _IN_USE = text(f"""{BY_PROBES}
     SELECT DISTINCT detour AS queue, priority FROM taskqueues.live_jobs
     WHERE detour IS NOT NULL AND token IS NULL AND num_nonnulls(queued_at) = 1
 """)
-
 
 _RECALL = text(f"""{BY_PROBES}
     UPDATE taskqueues.live_jobs SET queued_at = NULL, detour = NULL
@@ -35,7 +33,6 @@ _RECALL = text(f"""{BY_PROBES}
         FOR UPDATE SKIP LOCKED))
     RETURNING queue
 """)
-
 
 # NOT EXISTS skips a job that failed because a job that it called failed, or because its wait for an
 # event timed out. Neither is the bot's fault, so the job need not avoid that bot.
@@ -50,7 +47,6 @@ _FAILED_ON = text(f"""{BY_PROBES}
             WHERE saved.job_id = job.id AND saved.ended_at IS NULL AND saved.error IS NOT NULL)
 """)
 
-
 _RECALL_OVERDUE = text(f"""{BY_PROBES}
     UPDATE taskqueues.live_jobs SET queued_at = NULL, detour = NULL, detour_spent = attempts
     WHERE id = ANY(ARRAY(
@@ -60,7 +56,6 @@ _RECALL_OVERDUE = text(f"""{BY_PROBES}
         FOR UPDATE SKIP LOCKED))
     RETURNING queue
 """)
-
 
 _OF_JOB = text(f"SELECT detour FROM taskqueues.live_jobs WHERE id = :id AND {is_in(QUEUED)}")
 

@@ -280,7 +280,9 @@ def pending_from(sql: Sql, before: Collection[PendingLane]) -> list[PendingLane]
     front of each lane. This skips them. It only works for lanes whose one flow is `FREE`.
     """
     sinces = [lane.first_queued_at for lane in before]
-    return sql.rows(PendingLane, _PENDING_FROM, **_named(before), **_starts(before), sinces=sinces)
+    return sql.rows(
+        PendingLane, _PENDING_FROM, **_lane_params(before), **_start_params(before), sinces=sinces
+    )
 
 
 def queued_lanes(sql: Sql, for_seconds: float) -> list[Lane]:
@@ -297,9 +299,8 @@ def take(sql: Sql, rooms: Sequence[Room]) -> list[Taken]:
         name: [getattr(room, name) for room in rooms] for name in ("jobs", "messages", "bytes")
     }
     flows, onlys = [room.flow for room in rooms], [room.only for room in rooms]
-    return sql.rows(
-        Taken, _TAKE, **_named(rooms), **_starts(rooms), **limits, flows=flows, onlys=onlys
-    )
+    where = _lane_params(rooms) | _start_params(rooms)
+    return sql.rows(Taken, _TAKE, **where, **limits, flows=flows, onlys=onlys)
 
 
 def put_back(sql: Sql, jobs: Sequence[Taken]) -> None:
@@ -317,14 +318,14 @@ def hold(sql: Sql, jobs: Sequence[Taken], seconds: float) -> float | None:
     return sql.value(float, _HOLD, ids=ids, generations=generations, seconds=seconds)
 
 
-def _named(lanes: Collection[Lane | PendingLane | Room]) -> dict[str, object]:
+def _lane_params(lanes: Collection[Lane | PendingLane | Room]) -> dict[str, object]:
     return {
         "queues": [lane.queue for lane in lanes],
         "priorities": [lane.priority for lane in lanes],
     }
 
 
-def _starts(lanes: Collection[PendingLane | Room]) -> dict[str, object]:
+def _start_params(lanes: Collection[PendingLane | Room]) -> dict[str, object]:
     return {
         "start_ats": [lane.start.due_at for lane in lanes],
         "start_generations": [lane.start.generation for lane in lanes],

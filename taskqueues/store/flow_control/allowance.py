@@ -22,7 +22,7 @@ from taskqueues.model.records import Lane
 from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.flows import Bucket, FlowIn
 
-_LONGEST_GATHERING = 0.02
+_LONGEST_TOKEN_WAIT = 0.02
 
 
 class UnderWay(NamedTuple):
@@ -129,8 +129,8 @@ class Allowance:
         assert room.most_tokens
         # At a high rate, let a few tokens accumulate, so that the relay does not wake up for each
         # one. But do not wait until the bucket is full, since further tokens would be wasted.
-        gathering = min((room.most_tokens - 1) / 2 / room.per_second, _LONGEST_GATHERING)
-        return max((wanted - room.tokens) / room.per_second, gathering)
+        to_accumulate = min((room.most_tokens - 1) / 2 / room.per_second, _LONGEST_TOKEN_WAIT)
+        return max((wanted - room.tokens) / room.per_second, to_accumulate)
 
     def exhausted(self, lane: Lane, buckets: Iterable[Bucket]) -> list[Bucket]:
         return [bucket for bucket in buckets if self.wait(lane, bucket)]

@@ -34,7 +34,8 @@ _FORGET = text("DELETE FROM taskqueues.limit_pauses WHERE ends_at < taskqueues.n
 
 
 def pause(sql: Sql, bucket: Bucket, seconds: float) -> None:
-    line = f"\n{bucket.name}\t" + (bucket.key and f"{bucket.key}\n")
+    # The text by which a flow's name shows that it has this limit, or this key of the limit.
+    line = f"\n{bucket.name}\t{bucket.key}\n" if bucket.key else f"\n{bucket.name}\t"
     sql.execute(_PAUSE, **bucket._asdict(), seconds=seconds, line=line)
 
 

@@ -36,9 +36,8 @@ def emit(
     With `tags`, only the jobs that have all of those tags receive it. If an event with the same
     name and tags exists, keep its value and return False.
     """
-    if is_first := bool(
-        transaction.execute(_EMIT, name=name, value=value, tags=json.dumps(tags or {}))
-    ):
+    is_first = bool(transaction.execute(_EMIT, name=name, value=value, tags=json.dumps(tags or {})))
+    if is_first:
         wakeups.add(transaction, [EVENT + name])
     return is_first
 

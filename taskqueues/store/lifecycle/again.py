@@ -23,7 +23,7 @@ _PENDING = """
     generation = DEFAULT, queued_at = NULL, resends = 0, refused = false, detour = NULL,
     token = NULL, lease_expires_at = NULL, renewed = false, worker_stopping = false
 """
-_RESLICED = "slice IS NOT NULL AND token IS NOT NULL"
+_RESTARTS_SLICES = "slice IS NOT NULL AND token IS NOT NULL"
 # If a job with slices had been claimed, it restarts at its first slice, and the slices' expirations
 # count from its new due time. If it was never claimed, it stays in its current slice.
 #
@@ -39,16 +39,16 @@ _SEND_AGAIN = text(f"""{BY_PROBES}
         unknown_since = CASE WHEN given.outcome = '{Outcome.UNKNOWN_TASK}'
             THEN coalesce(unknown_since, taskqueues.now()) END,
         resume_at = resume,
-        due_at = CASE WHEN keeps_place AND NOT ({_RESLICED})
+        due_at = CASE WHEN keeps_place AND NOT ({_RESTARTS_SLICES})
             THEN due_at - interval '1 microsecond' ELSE resume END,
         flow = (
             SELECT flow_now FROM taskqueues.payloads AS payload, {FLOW_NOW}
             WHERE payload.id = job.id),
-        queue = CASE WHEN {_RESLICED} THEN '' ELSE queue END,
-        slice = CASE WHEN {_RESLICED} THEN {NO_SLICE_YET} ELSE slice END,
+        queue = CASE WHEN {_RESTARTS_SLICES} THEN '' ELSE queue END,
+        slice = CASE WHEN {_RESTARTS_SLICES} THEN {NO_SLICE_YET} ELSE slice END,
         deadline_at = least(
             CASE WHEN NOT is_free THEN expires_at END,
-            CASE WHEN {_RESLICED} THEN resume ELSE deadline_at END)
+            CASE WHEN {_RESTARTS_SLICES} THEN resume ELSE deadline_at END)
     FROM unnest(
         CAST(:ids AS text[]), CAST(:outcomes AS text[]), CAST(:errors AS text[]),
         CAST(:losses AS int[]), CAST(:delays AS float8[]), CAST(:keep_places AS boolean[]),
@@ -57,7 +57,7 @@ _SEND_AGAIN = text(f"""{BY_PROBES}
         LATERAL (SELECT taskqueues.now() + delay * interval '1 second' AS resume) AS times
     WHERE job.id = given.id AND {AGAIN.guard} RETURNING queue
 """)
-_GO_ON_AS = text(f"""
+_REPLACE_JOB = text(f"""
     WITH replaced AS (
         UPDATE taskqueues.payloads
         SET task = :task, envelope = :envelope, body = :body, priority = :priority,
@@ -92,7 +92,7 @@ def again(sql: Sql, verdicts: Sequence[Again]) -> None:
     saved.forget(sql, [x.ending.id for x in verdicts if x.ending.outcome == Outcome.REPLACED])
     for ending in (each.ending for each in verdicts):
         if ending.successor:
-            _go_on_as(sql, ending.successor, ending)
+            _replace_with(sql, ending.successor, ending)
     if same := [each for each in verdicts if not each.ending.successor]:
         queues = sql.values(
             str,
@@ -113,11 +113,11 @@ def _delay_of(sql: Sql, verdict: Again) -> float:
     return verdict.delay if name is None else waits.seconds_left(sql, job_id, name)
 
 
-def _go_on_as(sql: Sql, successor: NewJob, ending: Ending) -> None:
+def _replace_with(sql: Sql, successor: NewJob, ending: Ending) -> None:
     """Overwrite the job with its retry or its replacement, which keeps the same id."""
     size = len(successor.envelope) + len(successor.body)
     result = ending.result or Result("PENDING")
     params = {**successor._asdict(), **result._asdict(), "error": sql.storable(ending.error)}
     params["tags"] = successor.tags and json.dumps(successor.tags)
-    sql.execute(_GO_ON_AS, **params, bytes=size, is_polling=ending.is_polling)
+    sql.execute(_REPLACE_JOB, **params, bytes=size, is_polling=ending.is_polling)
     sql.wake_relays({successor.queue})

@@ -16,7 +16,8 @@ BEGIN
             SELECT due, expiry, least(expiry, CASE WHEN twin.slice < 0 THEN due END, (
                 SELECT due + sum(CAST(piece ->> 'expiration' AS float8)) * interval '1 second'
                 FROM taskqueues.payloads,
-                    jsonb_array_elements(route -> 'slices') WITH ORDINALITY AS slices (piece, number)
+                    jsonb_array_elements(route -> 'slices')
+                        WITH ORDINALITY AS slices (piece, number)
                 WHERE id = twin.id AND number <= twin.slice + 1))
             FROM (
                 SELECT least(twin.due_at, given.due) AS due,

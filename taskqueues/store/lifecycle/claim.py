@@ -21,7 +21,7 @@ from taskqueues.store.workflows.chords import IS_MEMBER
 _LOCK_PAUSES = (0.002, 0.01, 0.04, 0.15, 0.3)
 # After a limit has refused a claim, the worker keeps retrying for this fraction of the time that
 # the message had waited, but for at most so many seconds, and with this pause between tries.
-_LINGER_SHARE, _LONGEST_LINGER, _LINGER_PAUSE = 0.2, 10, 0.05
+_RETRY_FRACTION, _LONGEST_RETRY, _RETRY_PAUSE = 0.2, 10, 0.05
 # If a remote worker never confirms a claim, the gateway's response may have been lost, so that does
 # not count as a lost delivery. After this many setbacks it does count, because the job may be
 # crashing its workers before they can confirm.
@@ -129,16 +129,16 @@ def claim(sql: Sql, delivery: Delivery, lease: float) -> list[Claim]:
     """
     devices = json.dumps(delivery.devices) if delivery.devices else None
     params = {**delivery._asdict(), "lease": lease, "devices": devices}
-    claims = _try(sql, delivery, params)
+    claims = _try_claim(sql, delivery, params)
     # A limit may have refused the job because the message waited so long that its reservation
     # expired (see `flow_control/allowance.py`). The job would then be republished with a lasting
     # reservation, which ties up a place in the limit while the job waits for a worker all over
     # again. The limit may free up in a moment, so retry briefly first.
     waited = 0.0 if claims else sql.value(float, _WAITED_IF_REFUSED, **params) or 0
-    deadline = time.monotonic() + min(waited * _LINGER_SHARE, _LONGEST_LINGER)
+    deadline = time.monotonic() + min(waited * _RETRY_FRACTION, _LONGEST_RETRY)
     while not claims and time.monotonic() < deadline and sql.execute(_WAITED_IF_REFUSED, **params):
-        time.sleep(_LINGER_PAUSE)
-        claims = _try(sql, delivery, params)
+        time.sleep(_RETRY_PAUSE)
+        claims = _try_claim(sql, delivery, params)
     return claims
 
 
@@ -148,7 +148,7 @@ def held(sql: Sql, job_id: str, token: str) -> Claim | None:
     return sql.row(Claim, _OURS_OR_LOCKED, ids=[job_id], token=token, **where)
 
 
-def _try(sql: Sql, delivery: Delivery, params: Mapping[str, object]) -> list[Claim]:
+def _try_claim(sql: Sql, delivery: Delivery, params: Mapping[str, object]) -> list[Claim]:
     for pause in _LOCK_PAUSES:
         found = sql.rows(Claim, _CLAIM_FREE, **params)
         found = found or sql.rows(Claim, _CLAIM_ANY, **params)

@@ -14,9 +14,9 @@ from taskqueues.store.flow_control import limit_pauses
 from taskqueues.store.lifecycle.transitions import PRUNE
 from taskqueues.store.workflows.chords import IS_MEMBER
 
-_SET = 5000
+_BATCH_SIZE = 5000
 # Fewer per statement, because deleting a chord or a workflow deletes its members or steps too.
-_SET_OF_WORKFLOWS = 100
+_WORKFLOW_BATCH_SIZE = 100
 
 _DELETE_OLD = f"""
     DELETE FROM taskqueues.{{table}} WHERE id = ANY(ARRAY(
@@ -62,6 +62,7 @@ _DELETE_CHORDS = text(f"""{BY_INDEX}
         DELETE FROM taskqueues.chord_counters WHERE chord_id = ANY(ARRAY(SELECT id FROM gone)))
     SELECT 1 FROM gone
 """)
+# Deletes the old workflows that have no job left. The others are checked again later.
 _CHECK_WORKFLOWS = text(f"""{BY_PROBES}
     WITH old AS MATERIALIZED (
         SELECT id, (
@@ -95,9 +96,10 @@ def prune(sql: Sql, settings: Settings) -> int:
     packing.forget_old(sql)
     limit_pauses.forget_ended(sql)
     deadline = time.monotonic() + settings.scan_deadline_seconds
-    keep = {True: settings.keep_succeeded_seconds, False: settings.keep_unsuccessful_seconds}
+    keep_succeeded = settings.keep_succeeded_seconds
+    keep_unsuccessful = settings.keep_unsuccessful_seconds
 
-    def delete(statement: TextClause, limit: int = _SET, **params: object) -> int:
+    def delete(statement: TextClause, limit: int = _BATCH_SIZE, **params: object) -> int:
         total = 0
         while True:
             count = sql.execute(statement, limit=limit, **params)
@@ -107,11 +109,13 @@ def prune(sql: Sql, settings: Settings) -> int:
 
     delete(_DELETE_FULL_BUCKETS)
     delete(_DELETE_EVENTS, keep=settings.keep_events_seconds)
-    delete(_DELETE_CHORDS, _SET_OF_WORKFLOWS, started=True, keep=0)
-    delete(_DELETE_CHORDS, _SET_OF_WORKFLOWS, started=False, keep=keep[False])
-    jobs = sum(
-        delete(_DELETE_JOBS, state=state.value, keep=keep[state == JobState.SUCCEEDED])
-        for state in PRUNE.sources
-    )
-    delete(_CHECK_WORKFLOWS, _SET_OF_WORKFLOWS, keep=keep[True])
-    return jobs + sum(delete(_DELETE_RESULTS, success=each, keep=keep[each]) for each in keep)
+    delete(_DELETE_CHORDS, _WORKFLOW_BATCH_SIZE, started=True, keep=0)
+    delete(_DELETE_CHORDS, _WORKFLOW_BATCH_SIZE, started=False, keep=keep_unsuccessful)
+    deleted = 0
+    for state in PRUNE.sources:
+        keep = keep_succeeded if state == JobState.SUCCEEDED else keep_unsuccessful
+        deleted += delete(_DELETE_JOBS, state=state.value, keep=keep)
+    delete(_CHECK_WORKFLOWS, _WORKFLOW_BATCH_SIZE, keep=keep_succeeded)
+    deleted += delete(_DELETE_RESULTS, success=True, keep=keep_succeeded)
+    deleted += delete(_DELETE_RESULTS, success=False, keep=keep_unsuccessful)
+    return deleted

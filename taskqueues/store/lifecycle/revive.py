@@ -53,7 +53,7 @@ def retry_workflow(transaction: Transaction, some_id: str) -> bool:
     """
     stopped: list[str] = []
     # Chords that failed although no member did, as when the body could not be sent.
-    refused_chords: list[str] = []
+    unsent_chords: list[str] = []
     level, seen = {some_id}, set[str]()
     while level:
         stopped += sorted(level)
@@ -62,13 +62,14 @@ def retry_workflow(transaction: Transaction, some_id: str) -> bool:
         behind.update(waits.failed_callees(transaction, list(level)))
         for chord_id, failed in chords.unstarted(transaction, list(level)).items():
             behind.update(members := chords.failed_members(transaction, chord_id))
-            refused_chords += [chord_id] * (failed and not members)
+            if failed and not members:
+                unsent_chords.append(chord_id)
         level = behind - seen
 
     restored = steps.set_cancelled(transaction, stopped, False)
-    _expect_again(transaction, [*restored, *chords.reopen(transaction, refused_chords)])
-    add_jobs(transaction, [FINISH_CHORD.job(chord_id) for chord_id in set(refused_chords)])
-    return bool(revive(transaction, stopped) or restored or refused_chords)
+    _clear_failures(transaction, [*restored, *chords.reopen(transaction, unsent_chords)])
+    add_jobs(transaction, [FINISH_CHORD.job(chord_id) for chord_id in set(unsent_chords)])
+    return bool(revive(transaction, stopped) or restored or unsent_chords)
 
 
 def revive(transaction: Transaction, ids: Sequence[str]) -> set[str]:
@@ -80,13 +81,13 @@ def revive(transaction: Transaction, ids: Sequence[str]) -> set[str]:
     locked = transaction.values(str, _LOCK, ids=list(ids))
     if locked:
         history.record_last(transaction, locked)
-        _expect_again(transaction, [*locked, *later_steps(transaction, locked)])
+        _clear_failures(transaction, [*locked, *later_steps(transaction, locked)])
         _forget_retries(transaction, locked)
         transaction.wake_relays(set(transaction.values(str, _REVIVE, ids=locked)))
     return set(locked)
 
 
-def _expect_again(transaction: Transaction, ids: list[str]) -> None:
+def _clear_failures(transaction: Transaction, ids: list[str]) -> None:
     """Delete these steps' stored failures, and reopen every chord that failed because of them."""
     while ids:
         results.delete(transaction, ids)

@@ -57,7 +57,7 @@ def settle(
         body = chord and start_body(chord)
         if body is not None:
             chords.close(sql, chord_id, started=True)
-            _send_on(sql, settings, body)
+            _add_next_steps(sql, settings, body)
         return body is not None
 
     follow_ups = {ending.id: ending.follow_ups for ending in endings if ending.follow_ups}
@@ -72,7 +72,7 @@ def settle(
     for job_id, writes in follow_ups.items():
         if job_id in ours:
             inner = _within_workflow_of(sql, job_id, writes.workflows)
-            _send_on(sql, settings, replace(writes, joiners=[], workflows=inner))
+            _add_next_steps(sql, settings, replace(writes, joiners=[], workflows=inner))
     # The worker may have abandoned the message before claiming its jobs, which are then still
     # waiting. Apply their endings too, except FAILED: a job that never started cannot have failed.
     unrun = [each for each in endings if not each.traced and each.outcome != Outcome.FAILED]
@@ -90,7 +90,7 @@ def _within_workflow_of(sql: Sql, job_id: str, inner: list[NewWorkflow]) -> list
     return [each._replace(parent_id=outer.id if outer else job_id) for each in inner]
 
 
-def _send_on(transaction: Transaction, settings: Settings, writes: Writes) -> None:
+def _add_next_steps(transaction: Transaction, settings: Settings, writes: Writes) -> None:
     """Add a workflow's next steps, and cancel those that were cancelled before they had a job."""
     # Several jobs can share a callback, and so its id. Skip a duplicate, instead of failing.
     write(transaction, writes, refuse_taken_ids=False)

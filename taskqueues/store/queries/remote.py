@@ -46,7 +46,7 @@ _VISIBLE = text(f"""{BY_PROBES}
 _ANY_FOREIGN = text(f"""{BY_PROBES}
     SELECT 1 FROM taskqueues.payloads WHERE id = ANY(:ids) AND NOT {_HAS_TAGS} LIMIT 1
 """)
-_SETTLED = text(f"""{BY_PROBES}
+_ENDED = text(f"""{BY_PROBES}
     SELECT wanted.id FROM unnest(CAST(:ids AS text[])) AS wanted (id) {results.LOOK_UP}
     WHERE ended.id IS NOT NULL OR {results.STATUS} = ANY(:ready)
 """)
@@ -97,7 +97,7 @@ def any_foreign(sql: Sql, ids: Collection[str], tags: Mapping[str, str]) -> bool
 
 def ended(sql: Sql, ids: Collection[str]) -> set[str]:
     """Return the ids of the jobs that have ended, and of the steps that have a result."""
-    return set(sql.values(str, _SETTLED, ids=list(ids), ready=list(results.READY)))
+    return set(sql.values(str, _ENDED, ids=list(ids), ready=list(results.READY)))
 
 
 def count_saved(sql: Sql, job_id: str) -> int:

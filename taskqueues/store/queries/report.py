@@ -133,6 +133,23 @@ class WaitingCall(NamedTuple):
     plan: str | None
 
 
+class Tally(NamedTuple):
+    """A count of ended jobs with the same task, state and histogram buckets.
+
+    The times are those of the jobs' last attempts. They are None for jobs that were not running
+    when they ended.
+    """
+
+    task: str
+    state: str
+    # The buckets of the run time and the wait time: how many of `bounds` are at or below each.
+    run_bucket: int | None
+    wait_bucket: int | None
+    jobs: int
+    run_seconds: float | None
+    wait_seconds: float | None
+
+
 def get(sql: Sql, job_id: str) -> Job | None:
     return sql.row(as_job, _GET, id=job_id)
 
@@ -166,23 +183,6 @@ def as_job(state: str, **fields: Any) -> Job:
 
 def payload(sql: Sql, job_id: str) -> Payload | None:
     return sql.row(Payload, _PAYLOAD, id=job_id)
-
-
-class Tally(NamedTuple):
-    """A count of ended jobs with the same task, state and histogram buckets.
-
-    The times are those of the jobs' last attempts. They are None for jobs that were not running
-    when they ended.
-    """
-
-    task: str
-    state: str
-    # The buckets of the run time and the wait time: how many of `bounds` are at or below each.
-    run_bucket: int | None
-    wait_bucket: int | None
-    jobs: int
-    run_seconds: float | None
-    wait_seconds: float | None
 
 
 def ended_between(

@@ -29,7 +29,6 @@ from taskqueues.store.system import SYSTEM_QUEUES
 
 FAILURES = (JobState.FAILED, JobState.EXPIRED, JobState.NO_RESOURCE)
 
-
 # Collects the task, queue, worker and tag names in use. Reading every job would be too slow, so
 # this takes a sample. A name that only old jobs have may be missing.
 _IN_USE = text("""SET LOCAL jit = off;

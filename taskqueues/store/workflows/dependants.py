@@ -28,22 +28,23 @@ _CHAINED = text(f"""{BY_INDEX}
 
 
 def tell_dependants(sql: Sql, ended: Sequence[Ended], on_ready: chords.OnReady | None) -> None:
-    members = [job.end for job in ended if job.is_member and _is_last_word(job.end)]
+    members = [job.end for job in ended if job.is_member and _is_final_result(job.end)]
     chords.count_finished(sql, [member.ending.id for member in members], on_ready)
     follow_ups = [job_for_on_end(job.on_end) for job in ended if job.on_end]
     ends = {job.end.ending.id: job.end for job in ended}
-    if stoppers := [k for k, end in ends.items() if end.ending.cuts_off or not end.ending.traced]:
-        cut_off = later_steps(sql, stoppers)
+    chain_enders = [k for k, end in ends.items() if end.ending.cuts_off or not end.ending.traced]
+    if chain_enders:
+        cut_off = later_steps(sql, chain_enders)
         store_results(sql, {step: _cut_off_by(ends[cause]) for step, cause in cut_off.items()})
         # Errbacks are user code, so they must run on a worker, in a `REPORT_ENDS` job. The errbacks
         # of a cancelled job are not called.
-        untold = [each for each in stoppers if not ends[each].ending.traced]
-        if ids := [each for each in untold if ends[each].state != JobState.CANCELLED]:
+        untraced = [each for each in chain_enders if not ends[each].ending.traced]
+        if ids := [each for each in untraced if ends[each].state != JobState.CANCELLED]:
             follow_ups.append(REPORT_ENDS.job(*ids))
     add_jobs(sql, follow_ups)
 
 
-def _is_last_word(end: End) -> bool:
+def _is_final_result(end: End) -> bool:
     """Return whether this is the final result for the job's id, so that a chord may count it.
 
     It is not if the job has replaced itself with a canvas, whose last step will store the result.

@@ -38,7 +38,6 @@ _FIRST_MEMBER = text("""
         SELECT id FROM taskqueues.chords WHERE group_id = :id LIMIT 1)
 """)
 
-
 # Returns the ids that are directly linked to `:ids`. An id can be that of a job, a future step, a
 # group or a workflow. The chord tables are read too, because members that `add_to_chord` has added
 # are recorded only there.
