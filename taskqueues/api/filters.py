@@ -77,7 +77,7 @@ def _error_text(value: object, name: str) -> str:
         raise TaskQueuesError(
             f"{name} is {show(value)}; give 1 to {_MOST_ERROR_CHARACTERS:,} characters of its text"
         )
-    # Escape it as stored errors are escaped, or it would not match them.
+    # Escape the text in the same way as stored errors are escaped, or it would not match them.
     return value.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 

@@ -177,7 +177,7 @@ def _encoded(link: RedisLink, message: Outgoing) -> str:
     properties = {
         "delivery_mode": 2,
         **message.properties,
-        # With no exchange, a message needs no binding and leaves none behind.
+        # Use the default exchange, so that kombu needs no binding and stores none in Redis.
         "delivery_info": {"exchange": "", "routing_key": message.lane.queue},
         "priority": message.lane.priority,
         "body_encoding": body_encoding,

@@ -32,7 +32,8 @@ _PERIODS = {
 # the real rate would fall below the limit. The extra is less than one token, so it never allows a
 # larger burst.
 _SLACK_SECONDS, _MOST_SLACK = 0.1, 0.5
-# A larger number is most likely a Unix time, which would pause a limit for decades.
+# The longest allowed pause. A larger number is most likely a Unix time that was passed by mistake,
+# and would pause the limit for decades.
 _LONGEST_PAUSE = 366 * DAY
 
 

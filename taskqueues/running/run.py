@@ -90,7 +90,8 @@ class Run:
     successor: NewJob | None = None
     # True if the task has called `replace`. The replacement then continues the job's workflow.
     is_replaced: bool = False
-    # Set if the job is a chord's member. It builds the chord's body in a copy of the run's context.
+    # Set if the job is a member of a chord. If it is the last to finish, the settle calls this to
+    # build the chord's body, in a copy of the run's context variables.
     start_body: StartBody | None = None
     # What had been sent before the task's function started, as by a signal receiver. `undo` keeps
     # that. It is None until the function starts.

@@ -19,7 +19,7 @@ class Change:
     """
 
     sql: str
-    # The existing tables that it alters, drops or refers to with a foreign key.
+    # The existing tables that the SQL alters, drops or refers to with a foreign key.
     locks: tuple[str, ...] = ()
     # Set this if the relays, workers and gateways of older releases cannot work after the change.
     # `migrate` then refuses to go on while any is alive. The value is a query that returns the

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from taskqueues.model.messages.payload import TYPE_MARKER, Decoded, from_json
 from taskqueues.model.records import Payload
 
-# A property that asks the relay for a `task-sent` event. It is not published.
+# A message property that tells the relay to send Celery's `task-sent` event. The relay removes it
+# before publishing the message.
 SENT_EVENT = "taskqueues_sent_event"
 
 _PLAIN_BODY_BYTES = 400

@@ -11,7 +11,7 @@ from kombu.utils.json import JSONEncoder, loads
 from taskqueues.errors import TaskQueuesError, stored_under
 from taskqueues.model.text import first_line
 
-# A mapping whose values are the user's or Celery's own, such as a message's headers.
+# A decoded JSON object whose contents are up to the user or to Celery, such as a message's headers.
 Decoded = dict[str, Any]
 
 # Python can decode JSON that is nested too deeply for it to pickle for a pool process, and the

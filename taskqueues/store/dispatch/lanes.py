@@ -27,7 +27,7 @@ _IN_LANE = "queue = lane.queue AND priority = lane.priority"
 _IN_FLOW = f"{_IN_LANE} AND flow = lane.flow"
 _NEXT_LANE = "(queue, priority) > (lane.queue, lane.priority)"
 _SHARE_OF_A_MESSAGE = "1 / CAST(batch_size AS float8)"
-# The columns of a `Taken`, from some rows of `live_jobs` that are named `job`.
+# Selects the columns of a `Taken`, from a CTE named `job` that has rows of `live_jobs`.
 AS_TAKEN = """
     SELECT id, task, envelope, body, generation, job.queue, job.priority, job.batch_size, revived,
         CAST(extract(epoch FROM queued_at) AS float8) AS queued_at,

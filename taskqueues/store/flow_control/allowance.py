@@ -58,7 +58,7 @@ class Rooms(NamedTuple):
     overridden: Mapping[str, Mapping[str, BucketRoom]]
     # The capacity of any other unused bucket, by limit name.
     full: Mapping[str, BucketRoom]
-    # Seconds until each pause ends. The key '' stands for the whole limit.
+    # For each paused bucket, the seconds until its pause ends. The key '' means the whole limit.
     pauses: Mapping[Bucket, float]
 
 

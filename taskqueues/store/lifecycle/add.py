@@ -24,7 +24,7 @@ _encode = json.JSONEncoder(
 
 
 class Added(NamedTuple):
-    # The transaction's id, if any job was given.
+    # The id of the PostgreSQL transaction, or None if there were no jobs to add.
     xid: str | None
     # If a new job had the key or the idempotency key of an existing job, its *twin*, it was merged
     # into that job. This maps the new job's id to the twin's.
