@@ -86,7 +86,7 @@ class CeleryMessages:
 
     def is_predictable(self, task: Task) -> bool:
         app, amqp = self._app, self._app.amqp
-        on_the_way = {
+        by_module = {
             "celery.canvas": [Signature.apply_async],
             "celery.app.task": [task.apply_async, task.shadow_name],
             "taskqueues.app": [app.send_task],
@@ -95,7 +95,7 @@ class CeleryMessages:
             "celery.app.amqp": [amqp.create_task_message],
         }
         return (
-            all(_is_defined_in(module, f) for module, found in on_the_way.items() for f in found)
+            all(_is_defined_in(module, f) for module, found in by_module.items() for f in found)
             and all(type(route) is MapRoute for route in amqp.router.routes)
             and not signals.before_task_publish.receivers
             and not signals.after_task_publish.receivers

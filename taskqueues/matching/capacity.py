@@ -17,9 +17,9 @@ _SEEN = "taskqueues:seen:"
 _PROMISED = "taskqueues:promised:"
 
 # A poll rewrites an entry only once this share of its life is gone, however many bots there are.
-_WEAR = 0.125
+_REFRESH_AFTER = 0.125
 # One process does not even ask more often than this.
-_ASK_SECONDS = 2
+_MARK_SECONDS = 2
 
 _ANY_BOT = f"SELECT 1 FROM taskqueues.bots AS bot WHERE {{matching}} AND {IS_CAPACITY} LIMIT 1"
 
@@ -29,22 +29,24 @@ class Capacity:
         self._db = db
         self._settings = settings
         self._hints = hints
-        self._asked: set[str] = set()
-        self._asked_until = 0.0
+        self._marked: set[str] = set()
+        self._marked_until = 0.0
 
     def mark_live(self, names: Sequence[str]) -> None:
-        if time.monotonic() >= self._asked_until:
-            self._asked, self._asked_until = set(), time.monotonic() + _ASK_SECONDS
-        if not self._asked.issuperset(names):
-            keys = [_SEEN + name for name in names if name not in self._asked]
-            self._asked.update(names)
+        if time.monotonic() >= self._marked_until:
+            self._marked, self._marked_until = set(), time.monotonic() + _MARK_SECONDS
+        if not self._marked.issuperset(names):
+            keys = [_SEEN + name for name in names if name not in self._marked]
+            self._marked.update(names)
             life = self._settings.capacity_seconds
-            self._hints.attempt(lambda link: marks.lengthen(link, keys, life, life * (1 - _WEAR)))
+            self._hints.attempt(
+                lambda link: marks.lengthen(link, keys, life, life * (1 - _REFRESH_AFTER))
+            )
 
     def withdraw(self, names: Sequence[str]) -> None:
         """Make these queues' capacity unknown, until another bot's poll marks them again."""
         if names:
-            self._asked = set()
+            self._marked = set()
             self._hints.attempt(lambda link: marks.clear(link, [_SEEN + name for name in names]))
 
     def promise(self, needs: Needs, seconds: float) -> None:

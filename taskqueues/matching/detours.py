@@ -46,26 +46,26 @@ def with_detours(sql: Sql, settings: Settings, jobs: Sequence[Taken]) -> list[Ta
     return [job._replace(detour=names[job.id]) if job.id in names else job for job in jobs]
 
 
-class Detours:
+class DetourMaintainer:
     def __init__(self, db: Sql, settings: Settings, broker: Broker) -> None:
         self._db = db
         self._settings = settings
         self._broker = broker
 
-    def turn(self) -> float:
+    def run_once(self) -> float:
         """Announce the detours that have jobs. Recall the jobs of those that nobody listens to."""
         if not (lanes := in_use(self._db)):
             return _ANNOUNCE_SECONDS
         used = {Detour.named(lane.queue) for lane in lanes}
-        deserted = [each.name for each in used - served_detours(self._db, self._settings, used)]
+        unserved = [each.name for each in used - served_detours(self._db, self._settings, used)]
         recall_overdue(self._db, [each.name for each in used if each.avoids], _AVOID_SECONDS)
         with self._broker.link() as link:
-            if deserted:
-                lists.delete(link, deserted)
-                recall(self._db, deserted)
+            if unserved:
+                lists.delete(link, unserved)
+                recall(self._db, unserved)
             # What is left in a list once its jobs have gone is dead, and nobody may be listening.
             lists.keep_for(link, lanes, _LIST_SECONDS)
-            announce_busy(link, {lane.queue for lane in lanes}.difference(deserted))
+            announce_busy(link, {lane.queue for lane in lanes}.difference(unserved))
         return _ANNOUNCE_SECONDS
 
 
@@ -75,7 +75,7 @@ _ON_PROBATION = (
 
 
 # The bot is not on probation, and has enough units that are neither out of service nor avoided.
-_IS_ANOTHER = f"""
+_IS_ALTERNATIVE = f"""
     (node <> avoids OR units <> '') AND NOT EXISTS ({_ON_PROBATION} AND device = '')
     AND NOT EXISTS (
         SELECT FROM jsonb_each(bot.devices) AS has (kind, names)
@@ -98,7 +98,7 @@ _SERVED_DETOURS = text(f"""SET LOCAL jit = off;
         SELECT true FROM (
             SELECT tasks FROM ({CONSUMERS}) AS plain WHERE node <> avoids
             UNION ALL
-            SELECT tasks FROM ({BOTS_OF_QUEUE}) AS bot WHERE avoids = '' OR ({_IS_ANOTHER})
+            SELECT tasks FROM ({BOTS_OF_QUEUE}) AS bot WHERE avoids = '' OR ({_IS_ALTERNATIVE})
         ) AS worker
         WHERE tasks IS NOT NULL AND (task = '' OR task = ANY(tasks)) LIMIT 1)
 """)

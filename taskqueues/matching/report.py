@@ -247,9 +247,9 @@ class FleetReport:
             bot["resources"], bot["only_for"] = as_numbers(amounts_in(has)), has.pop(ONLY_FOR, [])
             bot["in_use"] = as_numbers(in_use.get(bot["node"] or "", {}))
             bot["dimensions"] = {k: v for k, v in has.items() if not k.startswith(RESOURCE)}
-        barred = self.out_of_service([bot["id"] for bot in found])
+        restricted = self.out_of_service([bot["id"] for bot in found])
         for bot in found:
-            bot["out_of_service"] = [str(each) for each in barred if each.bot == bot["id"]]
+            bot["out_of_service"] = [str(each) for each in restricted if each.bot == bot["id"]]
         return found
 
     def out_of_service(self, bot_ids: Sequence[str] | None = None) -> list[OutOfServiceRow]:

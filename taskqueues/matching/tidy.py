@@ -16,7 +16,7 @@ from taskqueues.matching.probation import streaks
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch.queues import samples
 
-_REPRIEVE = 3600
+_EXTENSION_SECONDS = 3600
 
 _EXPIRED_AFTER = text("""
     SELECT expires_at, id FROM taskqueues.queues
@@ -30,7 +30,7 @@ _LOCK_EXPIRED = text("""
 # Bots follow only live queues, so one that still has jobs is made live again.
 _KEEP_OR_DELETE = text(f"""
     WITH kept AS (
-        UPDATE taskqueues.queues SET expires_at = taskqueues.now() + interval '{_REPRIEVE} seconds'
+        UPDATE taskqueues.queues SET expires_at = taskqueues.now() + interval '{_EXTENSION_SECONDS} seconds'
         WHERE name = ANY(:used))
     DELETE FROM taskqueues.queues WHERE name = ANY(:unused)
 """)

@@ -21,18 +21,18 @@ _NEVER = 10**9
 
 class Listener:
     def __init__(
-        self, db: Database, settings: Settings, on_news: Callable[[set[str]], None]
+        self, db: Database, settings: Settings, on_notify: Callable[[set[str]], None]
     ) -> None:
         self._db = db
         self._url = settings.listen_database_url
         self._setting = f"TASKQUEUES_{'LISTEN_' * bool(self._url)}DATABASE_URL"
         self._check_every = settings.lease_seconds / 3
-        self._on_news = on_news
+        self._on_notify = on_notify
         self._closing = ExitStack()
         self._driver: Driver | None = None
         self._next_check = 0.0
 
-    def turn(self) -> float:
+    def run_once(self) -> float:
         try:
             with explained(self._setting), brief():
                 self._driver = self._driver or self._connect()
@@ -70,4 +70,4 @@ class Listener:
             driver.poll()
         if queues := {notification.payload for notification in driver.notifies}:
             driver.notifies.clear()
-            self._on_news(queues)
+            self._on_notify(queues)

@@ -13,7 +13,7 @@ from taskqueues.broker.connection import Broker, Hints
 from taskqueues.db.engine import Database
 from taskqueues.db.schema import check_schema
 from taskqueues.matching.capacity import Capacity
-from taskqueues.matching.detours import Detours
+from taskqueues.matching.detours import DetourMaintainer
 from taskqueues.model.records import Taken
 from taskqueues.relay.deadlines import Deadlines
 from taskqueues.relay.fairness.refiler import Refiler
@@ -44,8 +44,8 @@ class Relay:
         self._stop_requests: SimpleQueue[None] = SimpleQueue()
         self._reported: tuple[float, str | None] = float("-inf"), None
 
-        agenda, admission = Timetable(), ServedQueues(db, settings, hints)
-        deadlines = Deadlines(db, settings, Capacity(db, settings, hints), agenda.look_at)
+        timetable, served_queues = Timetable(), ServedQueues(db, settings, hints)
+        deadlines = Deadlines(db, settings, Capacity(db, settings, hints), timetable.look_at)
         deciding = Loop(
             "deciding deadlines",
             lambda: 0 if deadlines.decide_some() else settings.relay_poll_seconds,
@@ -55,7 +55,9 @@ class Relay:
             lambda: 0 if db.transact(wakeups.deliver_some) else settings.relay_poll_seconds,
         )
         dead = DeadMessages(db, settings, Broker(app, _BROKER_TIMEOUT))
-        detouring = Loop("announcing detours", Detours(db, settings, self._broker).turn)
+        detouring = Loop(
+            "announcing detours", DetourMaintainer(db, settings, self._broker).run_once
+        )
 
         def on_publish(jobs: Sequence[Taken]) -> None:
             dead.watch({job.queue for job in jobs})
@@ -63,34 +65,34 @@ class Relay:
                 detouring.wake()
 
         publisher = Publisher(
-            db, settings, self._broker, admission, agenda, deciding.wake, on_publish
+            db, settings, self._broker, served_queues, timetable, deciding.wake, on_publish
         )
 
         def on_waiting(queues: set[str]) -> None:
             # This renews the queues' registration, which must not expire while they have messages.
-            admission.served(queues)
+            served_queues.served(queues)
             dead.watch(queues)
 
-        audit = Audit(db, settings, Broker(app, _BROKER_TIMEOUT), agenda.look_at, on_waiting)
+        audit = Audit(db, settings, Broker(app, _BROKER_TIMEOUT), timetable.look_at, on_waiting)
         self._essential = [
-            Loop("publishing", publisher.turn),
+            Loop("publishing", publisher.run_once),
             deciding,
             waking,
             detouring,
             Loop("the audit", audit.turn),
-            Loop("removing dead messages", dead.turn),
-            Loop("applying new rules", Refiler(db).turn),
-            Loop("taking back leases", Reaper(db, settings).turn),
+            Loop("removing dead messages", dead.run_once),
+            Loop("applying new rules", Refiler(db).run_once),
+            Loop("taking back leases", Reaper(db, settings).run_once),
         ]
 
-        def on_news(queues: set[str]) -> None:
+        def on_notify(queues: set[str]) -> None:
             if wakeups.WAKEUP_ADDED in queues:
                 waking.wake()
             if others := queues - {wakeups.WAKEUP_ADDED}:
-                agenda.look_at(others)
+                timetable.look_at(others)
 
         # The relay works without listening and reporting, so it reports no trouble for them.
-        listening = Loop("listening", Listener(db, settings, on_news).turn, longest_pause=30)
+        listening = Loop("listening", Listener(db, settings, on_notify).run_once, longest_pause=30)
         self._loops = [*self._essential, listening, Loop("reporting", self._report)]
 
     def run(self) -> None:
@@ -121,8 +123,8 @@ class Relay:
 
     def _report(self) -> float:
         every = self._settings.presence_seconds
-        patience = max(self._settings.lease_seconds, _STUCK_AFTER_SECONDS)
-        troubles = (loop.trouble(patience) for loop in self._essential)
+        stuck_after = max(self._settings.lease_seconds, _STUCK_AFTER_SECONDS)
+        troubles = (loop.trouble(stuck_after) for loop in self._essential)
         trouble = "; ".join(filter(None, troubles)) or None
         reported_at, reported = self._reported
         if trouble != reported or time.monotonic() - reported_at >= every:

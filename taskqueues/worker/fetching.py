@@ -11,7 +11,7 @@ from taskqueues.worker.bot.resources import FreeResources
 _MOST_SHARES = 256
 # A queue that is asked for one share's sake can give another's job. That one pays only this part of
 # its step. If it paid it all, nothing would be left for its jobs in other queues.
-_IN_PASSING = 0.5
+_OUT_OF_TURN_COST = 0.5
 
 
 # MERGED: The order in which a worker asks its queues for a message, at one step of priority.
@@ -22,7 +22,7 @@ _IN_PASSING = 0.5
 
 
 @dataclass
-class _Queue:
+class _QueueHistory:
     served_at: int
     messages: int = 0
     # The shares that it has given lately, each with the value of `messages` then, the oldest first.
@@ -40,21 +40,21 @@ class _Queue:
 class Rotation:
     def __init__(self) -> None:
         self._count = self._shared_served_at = 0
-        self._queues: dict[str, _Queue] = {}
-        self._firsts: Mapping[str, str] = {}
+        self._queues: dict[str, _QueueHistory] = {}
+        self._first_shares: Mapping[str, str] = {}
         self._clock = FairClock()
         self._order: list[str] | None = None
 
-    def order(self, names: Collection[str], firsts: Mapping[str, str]) -> list[str]:
+    def order(self, names: Collection[str], first_shares: Mapping[str, str]) -> list[str]:
         """`firsts` has the share of some queues' first jobs, as of the bot's last poll.
 
         A queue that is new goes to the back, and one that is not named is forgotten.
         """
-        if self._queues.keys() != set(names) or firsts is not self._firsts:
-            self._order, self._firsts = None, firsts
+        if self._queues.keys() != set(names) or first_shares is not self._first_shares:
+            self._order, self._first_shares = None, first_shares
             self._queues = {name: self._queues.get(name) or self._new_queue() for name in names}
         if self._order is None:
-            self._order = sorted(names, key=self._place_of)
+            self._order = sorted(names, key=self._sort_key)
         return self._order
 
     def charge(self, name: str, share: str, step: float) -> None:
@@ -70,19 +70,19 @@ class Rotation:
             turn = self._clock.turn_of(share)
             asked_at = turn if asked_at is None else min(turn, asked_at)
             self._clock.serve(asked_at)
-            self._clock.charge(share, step * (_IN_PASSING if turn > asked_at else 1))
+            self._clock.charge(share, step * (_OUT_OF_TURN_COST if turn > asked_at else 1))
             self._clock.forget_all_but(queue.shares)
 
-    def _new_queue(self) -> _Queue:
+    def _new_queue(self) -> _QueueHistory:
         self._count += 1
-        return _Queue(self._count)
+        return _QueueHistory(self._count)
 
     def _turn_of(self, name: str) -> float | None:
         """Return the earliest turn among the queue's shares, or None if it has none."""
-        shares = self._queues[name].shares or (self._firsts.get(name, ""),)
+        shares = self._queues[name].shares or (self._first_shares.get(name, ""),)
         return min(map(self._clock.turn_of, shares)) if any(shares) else None
 
-    def _place_of(self, name: str) -> tuple[int, float, int]:
+    def _sort_key(self, name: str) -> tuple[int, float, int]:
         served_at, turn = self._queues[name].served_at, self._turn_of(name)
         return (served_at, 0, 0) if turn is None else (self._shared_served_at, turn, served_at)
 
@@ -94,21 +94,26 @@ class Fetching:
         """Redis has a list for each queue and step of priority. `steps` are their first values."""
         self._resources = resources
         self._steps = steps
-        self._lasts = [step - 1 for step in steps[1:]] + [PRIORITIES[-1]]
+        self._last_priorities = [step - 1 for step in steps[1:]] + [PRIORITIES[-1]]
         self._rotations = [Rotation() for _ in steps] if rotates else []
 
     def plan(self, queues: Collection[str]) -> list[list[str]]:
         """Return the queues to ask for each step, the most urgent step first."""
-        firsts = self._resources.first_shares
-        orders = [each.order(queues, firsts) for each in self._rotations]
+        first_shares = self._resources.first_shares
+        orders = [each.order(queues, first_shares) for each in self._rotations]
         orders = orders or [list(queues)] * len(self._steps)
         if not self._resources.is_needed:
             return orders
         lanes = [
-            Lane(q, last) for last, order in zip(self._lasts, orders, strict=True) for q in order
+            Lane(q, last)
+            for last, order in zip(self._last_priorities, orders, strict=True)
+            for q in order
         ]
-        opened = self._resources.open_among(lanes)
-        return [[lane.queue for lane in opened if lane.priority == last] for last in self._lasts]
+        fetchable = self._resources.open_among(lanes)
+        return [
+            [lane.queue for lane in fetchable if lane.priority == last]
+            for last in self._last_priorities
+        ]
 
     def note(self, lane: Lane, share: str, weight: float) -> None:
         """A message has come."""

@@ -22,9 +22,9 @@ from taskqueues.worker.bot.resources import FreeResources
 
 logger = logging.getLogger(__name__)
 
-FEW = 20
+FEW_QUEUES = 20
 # It listens to at most this many busy queues at a time, and to as many announced ones.
-MOST = 64
+MOST_QUEUES = 64
 
 # An announced queue is kept for this long, since a poll that was under way has missed it.
 _FRESH_SECONDS = 2
@@ -35,11 +35,13 @@ def worth_listening_to(busy: Sequence[BusyQueue], resources: FreeResources) -> s
 
     Those whose jobs fit come first. A few of the others are needed too, to keep resources for them.
     """
-    opened = [lane.queue for lane in resources.open_among(Lane(x.queue, x.priority) for x in busy)]
-    closed = dict.fromkeys(each.queue for each in busy)
-    for queue in opened:
-        del closed[queue]
-    return {*opened[:MOST], *islice(closed, FEW)}
+    fetchable = [
+        lane.queue for lane in resources.open_among(Lane(x.queue, x.priority) for x in busy)
+    ]
+    others = dict.fromkeys(each.queue for each in busy)
+    for queue in fetchable:
+        del others[queue]
+    return {*fetchable[:MOST_QUEUES], *islice(others, FEW_QUEUES)}
 
 
 class Subscriptions:
@@ -47,7 +49,7 @@ class Subscriptions:
         self._matched: frozenset[str] = frozenset()
         self._busy: Collection[str] = ()
         self._last_busy: dict[str, float] = {}
-        self._strangers: deque[str] = deque(maxlen=1000)
+        self._announced_unmatched: deque[str] = deque(maxlen=1000)
         self._listening: set[str] = set()
         self._tasks: Consumer | None = None
         self.wake_queue = ""
@@ -71,24 +73,24 @@ class Subscriptions:
         self._last_busy = {name: at for name, at in self._last_busy.items() if name in matched}
         self._last_busy.update(dict.fromkeys(busy, now - _FRESH_SECONDS))
         # A new queue is usually announced before the poll that finds it has returned.
-        self._last_busy.update(dict.fromkeys(matched.intersection(self._strangers), now))
-        self._strangers.clear()
+        self._last_busy.update(dict.fromkeys(matched.intersection(self._announced_unmatched), now))
+        self._announced_unmatched.clear()
         self._apply()
 
     def note_busy(self, names: Collection[str]) -> None:
-        self._strangers.extend(name for name in names if name not in self._matched)
+        self._announced_unmatched.extend(name for name in names if name not in self._matched)
         if ours := self._matched.intersection(names):
             self._last_busy.update(dict.fromkeys(ours, time.monotonic()))
             if not ours <= self._listening:
                 self._apply()
 
     def _wanted(self) -> set[str]:
-        if len(self._matched) <= FEW:
+        if len(self._matched) <= FEW_QUEUES:
             return set(self._matched)
         latest = sorted(self._last_busy, key=self._last_busy.__getitem__, reverse=True)
         fresh_since = time.monotonic() - _FRESH_SECONDS
-        fresh = [name for name in latest[:MOST] if self._last_busy[name] > fresh_since]
-        return {*self._busy, *latest[:FEW], *fresh}
+        fresh = [name for name in latest[:MOST_QUEUES] if self._last_busy[name] > fresh_since]
+        return {*self._busy, *latest[:FEW_QUEUES], *fresh}
 
     def _apply(self) -> None:
         if self._tasks is None:
@@ -116,16 +118,16 @@ class DetourListener:
         self._node = node
         self._known = known
         self._serves = serves
-        self._heard_at: dict[str, float] = {}
+        self._announced_at: dict[str, float] = {}
 
-    def hear(self, names: Iterable[str]) -> bool:
+    def refresh(self, names: Iterable[str]) -> bool:
         """Listen to these too, and drop those that have gone quiet. Say whether any is new."""
-        now, before = time.monotonic(), set(self._heard_at)
-        self._heard_at.update((name, now) for name in names if self.is_ours(name))
-        for name in [name for name, at in self._heard_at.items() if now - at > BUSY_SECONDS]:
-            del self._heard_at[name]
+        now, before = time.monotonic(), set(self._announced_at)
+        self._announced_at.update((name, now) for name in names if self.is_ours(name))
+        for name in [name for name, at in self._announced_at.items() if now - at > BUSY_SECONDS]:
+            del self._announced_at[name]
             self._tasks.cancel_by_queue(name)
-        if new := self._heard_at.keys() - before:
+        if new := self._announced_at.keys() - before:
             for name in new:
                 self._tasks.add_queue(Queue(name, routing_key=name, no_declare=True))
             self._tasks.consume()

@@ -22,7 +22,7 @@ from taskqueues.store.flow_control.allowance import Allowance, BucketRoom, Rooms
 from taskqueues.store.flow_control.flows import FREE, PERMIT_FREED, RESERVED_SECONDS, Head
 from taskqueues.worker.bot.resources import FreeResources
 from taskqueues.worker.fetching import Fetching
-from taskqueues.worker.subscriptions import FEW, worth_listening_to
+from taskqueues.worker.subscriptions import FEW_QUEUES, worth_listening_to
 
 SETTINGS, STEPS = Settings(), (0, 6)
 # From a commit until a relay acts on it, and from a change until a bot's next poll.
@@ -80,8 +80,8 @@ class Worker:
     holdings: dict = field(default_factory=dict)
 
     def start(self):
-        self.stock = FreeResources(Inventory(self.totals), None, self.holdings.values)
-        self.fetching = Fetching(self.stock, STEPS)
+        self.resources = FreeResources(Inventory(self.totals), None, self.holdings.values)
+        self.fetching = Fetching(self.resources, STEPS)
         self.listening = []
 
     def can_run(self, job, wants):
@@ -269,7 +269,9 @@ class Farm:
         self._wake({job.lane.queue for job in self.waiting})
 
     def _have_polled(self):
-        if not self._poll_is_due and any(w.totals or len(w.queues) > FEW for w in self.workers):
+        if not self._poll_is_due and any(
+            w.totals or len(w.queues) > FEW_QUEUES for w in self.workers
+        ):
             self._poll_is_due = True
             self.after(POLL_SECONDS, self._poll)
 
@@ -288,9 +290,11 @@ class Farm:
                 return first.priority, ranks[first.priority, first.share]
 
             busy = sorted(firsts.values(), key=place_of)
-            worker.stock.follow({q: self.wants[q] for q in worker.queues if self.wants[q]}, busy)
-            is_many = len(worker.queues) > FEW
-            heard = worth_listening_to(busy, worker.stock) if is_many else worker.queues
+            worker.resources.follow(
+                {q: self.wants[q] for q in worker.queues if self.wants[q]}, busy
+            )
+            is_many = len(worker.queues) > FEW_QUEUES
+            heard = worth_listening_to(busy, worker.resources) if is_many else worker.queues
             worker.listening = [queue for queue in worker.queues if queue in heard]
 
     def _fetch(self):
@@ -332,7 +336,7 @@ class Farm:
                 self.permits[bucket] += 1
                 if (tokens := self.room_of(bucket).tokens) is not None:
                     self.tokens[bucket] = tokens - 1, self.time
-            worker.holdings[job] = worker.stock.take(queue_behind(job.lane.queue))
+            worker.holdings[job] = worker.resources.take(queue_behind(job.lane.queue))
             self.after(job.stream.seconds, self._end, job)
 
     def _end(self, job):

@@ -8,9 +8,9 @@ from functools import partial
 import pytest
 
 from taskqueues import Limit
-from taskqueues.relay.fairness import limits as grants
-from taskqueues.relay.fairness.dealer import Spreads
-from taskqueues.relay.fairness.turns import Turns
+from taskqueues.relay.fairness import limits as limit_sharing
+from taskqueues.relay.fairness.dealer import SharedLaneCounter
+from taskqueues.relay.fairness.lane_scheduler import LaneScheduler
 from taskqueues.relay.publishing.windows import FEWEST_MESSAGES
 from taskqueues.store.flow_control.allowance import Allowance
 from taskqueues.worker.fetching import Rotation
@@ -163,7 +163,7 @@ def could_start(farm, job):
 
 def is_room_kept(farm, job, worker):
     """Say whether a job that cannot start yet has first call on what this one would take."""
-    if farm.wants[job.lane.queue] and worker.stock.kept_for:
+    if farm.wants[job.lane.queue] and worker.resources.kept_for:
         return True
     return any(
         other is not job
@@ -255,11 +255,19 @@ def test_tenants_get_starts_in_proportion_to_their_weights(queues, factor):
 
 
 CONTROLS = {
-    "follow": (Turns, None, partial(test_a_backlog_gets_as_much_as_each_chain, "big", ())),
+    "sync_with_redis": (
+        LaneScheduler,
+        None,
+        partial(test_a_backlog_gets_as_much_as_each_chain, "big", ()),
+    ),
     "_turn_of": (Rotation, None, partial(test_a_tenant_gains_nothing_from_many_amounts, 100, "m9")),
-    "count": (Spreads, 1, test_a_tenant_gains_nothing_from_sharing_each_of_its_queues_with_another),
+    "count": (
+        SharedLaneCounter,
+        1,
+        test_a_tenant_gains_nothing_from_sharing_each_of_its_queues_with_another,
+    ),
     "kept_for": (Allowance, {}, test_an_urgent_job_on_a_busy_queue_gets_a_limit_that_it_shares),
-    "_keep_room": (grants, None, test_a_job_with_two_limits_is_passed_by_a_few_with_one),
+    "_reserve_room": (limit_sharing, None, test_a_job_with_two_limits_is_passed_by_a_few_with_one),
 }
 
 

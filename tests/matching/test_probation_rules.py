@@ -2,7 +2,7 @@
 
 import pytest
 
-from taskqueues.matching.probation.evidence import Peer, Record
+from taskqueues.matching.probation.evidence import Peer, PeerStreak
 from taskqueues.matching.probation.rules import Finding, can_spare, judge
 from taskqueues.matching.probation.streaks import Streak
 from taskqueues.model.resources import ONE
@@ -14,7 +14,7 @@ STREAK = Streak("", "", "bad", 5, ["q"], [], 0.2, 0.01, 0.01, None, False, [0.01
 
 
 def bot(name, failures=0, probation_ago=None, unit=WHOLE_BOT, phones=()):
-    streaks = [Record(*unit, failures, ["q"], 0.05, probation_ago)] if failures else []
+    streaks = [PeerStreak(*unit, failures, ["q"], 0.05, probation_ago)] if failures else []
     wanted, devices = ({"phone": ONE}, {"phone": list(phones)}) if phones else ({}, {})
     return Peer("q", wanted, name, name, devices, [], streaks)
 

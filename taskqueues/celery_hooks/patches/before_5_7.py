@@ -34,10 +34,10 @@ def wake_for_other_threads(hub: Hub | None) -> None:
 def _install(hub: Hub) -> socket.socket:
     reader, writer = socket.socketpair()
     writer.setblocking(False)
-    kombus, loop_thread = hub.call_soon, threading.get_ident()
+    original, loop_thread = hub.call_soon, threading.get_ident()
 
     def call_soon(callback: Callable[..., object], *args: object) -> object:
-        promise = kombus(callback, *args)
+        promise = original(callback, *args)
         if threading.get_ident() != loop_thread:
             with suppress(BlockingIOError):  # the socket is full, so the loop will wake anyway
                 writer.send(b"\0")

@@ -41,8 +41,8 @@ from taskqueues.store.system import SYSTEM_QUEUES
 
 # `chain` and `chord` are subclasses. Celery itself makes the private two when it composes canvases.
 _CANVASES = (canvas._chain, canvas.group, canvas._chord)
-_CARRIERS = (FALLBACK, *HANDED_DOWN.values())
-_OURS = (*DESTINATION_OPTIONS, *HANDED_DOWN, *_CARRIERS)
+_INHERITED = (FALLBACK, *HANDED_DOWN.values())
+_OURS = (*DESTINATION_OPTIONS, *HANDED_DOWN, *_INHERITED)
 _Method = Callable[..., Any]
 
 
@@ -87,8 +87,8 @@ def _through_outbox(apply_async: _Method) -> _Method:
         if isinstance(self, canvas._chord) and kwargs and kwargs.get("body"):  # chord(header)(body)
             kwargs = dict(kwargs)
             whole.body = kwargs.pop("body")
-        carried = {name: options[name] for name in _CARRIERS if options.get(name)}
-        if defaults := old | carried | _defaults_in(options):
+        inherited = {name: options[name] for name in _INHERITED if options.get(name)}
+        if defaults := old | inherited | _defaults_in(options):
             whole = _with_defaults(whole, defaults, old)
         if isinstance(whole, canvas._chord) and whole.body is not None:
             whole.body = _with_senders_tags(whole.body)
@@ -143,9 +143,9 @@ def _with_defaults(given: Signature, defaults: Decoded, old: Decoded) -> Signatu
     copy = _copy(given)
     if isinstance(copy, _CANVASES):
         return _map_steps(copy, lambda step: _with_defaults(step, defaults, old))
-    for carrier, value in defaults.items():
-        if copy.options.get(carrier) in (None, old.get(carrier)):
-            copy.options[carrier] = value
+    for inherited_name, value in defaults.items():
+        if copy.options.get(inherited_name) in (None, old.get(inherited_name)):
+            copy.options[inherited_name] = value
     return copy
 
 
@@ -218,7 +218,9 @@ def _copy(given: Signature, app: Celery | None = None) -> Signature:
 def _defaults_in(options: Decoded) -> Decoded:
     """Return the options that a canvas passes down, under the names that its steps use."""
     given = {name: value for name, value in options.items() if value is not None}
-    defaults = {carrier: given[name] for name, carrier in HANDED_DOWN.items() if name in given}
+    defaults = {
+        inherited_name: given[name] for name, inherited_name in HANDED_DOWN.items() if name in given
+    }
     destination = {name: given[name] for name in DESTINATION_OPTIONS if name in given}
     return defaults | {FALLBACK: destination} if destination else defaults
 

@@ -22,7 +22,7 @@ def prepare_pool(pool_class: type[BasePool]) -> None:
         extensions.set_wait_callback(_wait)
 
 
-def is_green(error: BaseException) -> bool:
+def is_gevent_error(error: BaseException) -> bool:
     """Say whether gevent raised this error to stop the task. The pool reports those itself."""
     return type(error).__module__.startswith(("gevent", "greenlet"))
 

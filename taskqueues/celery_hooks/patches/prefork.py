@@ -48,13 +48,13 @@ def watch_all_processes_anew(pool: BasePool) -> None:
 # one. Celery then waits there for a process that in turn waits for the rest of its message.
 def stop_pool_after_the_loop(worker: WorkController) -> None:
     """Have the pool stop where it does in a warm shutdown: once, when the event loop has ended."""
-    pool, celerys = worker.pool, worker.pool.stop
+    pool, original = worker.pool, worker.pool.stop
 
     def stop() -> None:
         if worker.blueprint.state == RUN:
             pool.terminate = stop  # the next call that the pool gets in a cold shutdown
         else:
             pool.stop = lambda: None  # a signal may come while this call waits
-            celerys()
+            original()
 
     pool.stop = stop

@@ -23,6 +23,6 @@ def tracer_without_signals(task: Task) -> Tracer:
         tracer: Tracer = trace.build_tracer(task.name, task, app=task.app)
     finally:
         trace.logger.disabled = was_disabled
-        for signal, its in zip(muted, receivers, strict=True):
-            signal.receivers = its
+        for signal, saved in zip(muted, receivers, strict=True):
+            signal.receivers = saved
     return tracer

@@ -44,14 +44,14 @@ def adapt(channel: redis.Channel, intake: FetchPolicy) -> None:
 class _Cycle:
     """Stands in for kombu's cycle of queues, which gives one order for all steps of priority."""
 
-    def __init__(self, kombus: Any, intake: FetchPolicy) -> None:
-        self.update = kombus.update
+    def __init__(self, original: Any, intake: FetchPolicy) -> None:
+        self.update = original.update
         self.rotate = intake.note_source
-        self._in_kombus_order = kombus.consume
+        self._in_original_order = original.consume
         self._plan = intake.plan
 
     def consume(self, count: int) -> Iterable[str]:
-        by_step = self._plan(self._in_kombus_order(count))
+        by_step = self._plan(self._in_original_order(count))
         return _ByStep(by_step) if any(by_step) else ()
 
 
@@ -94,8 +94,8 @@ def _is_job(message: Message | None) -> bool:
     return message is not None and isinstance(message.headers, dict) and HEADER in message.headers
 
 
-def _can_consume(intake: FetchPolicy, celerys: Callable[[], bool]) -> bool:
-    return intake.has_room() and celerys()
+def _can_consume(intake: FetchPolicy, original: Callable[[], bool]) -> bool:
+    return intake.has_room() and original()
 
 
 def _read_or_drop(read: Callable[[], object]) -> object:

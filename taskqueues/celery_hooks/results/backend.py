@@ -165,7 +165,7 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         """Yield each result as it becomes ready. `on_message` also gets the states before that."""
         self._ensure_not_eager()
         wait = ResultWaiter(self._servers, set(task_ids), interval or 0.5, on_interval)
-        seen = wait.looks(max_iterations) if max_iterations else wait.until_ready(timeout)
+        seen = wait.poll_at_most(max_iterations) if max_iterations else wait.until_ready(timeout)
         for result_id, result in seen:
             record = self.meta_from_decoded(decode(result_id, result))
             if on_message and record["status"] != states.PENDING:

@@ -15,7 +15,7 @@ _FIRST_POLL = 0.005
 _GATHER_SECONDS = 0.1
 # Wait at least this many times as long as the last poll took, so a large group is polled less
 # often.
-_REST = 4
+_REST_FACTOR = 4
 
 
 class ResultWaiter:
@@ -34,7 +34,7 @@ class ResultWaiter:
         self._last_seen: dict[str, Result | None] = dict.fromkeys(result_ids)
         self._outage: DatabaseUnavailable | None = None
 
-    def looks(self, count: int) -> Iterator[tuple[str, Result]]:
+    def poll_at_most(self, count: int) -> Iterator[tuple[str, Result]]:
         """Poll at most `count` times."""
         for number in range(count):
             if number and self._last_seen:
@@ -68,7 +68,7 @@ class ResultWaiter:
             pause = self._interval if subscription.is_live else min(pause * 1.5, self._interval)
             now = time.monotonic()
             yield from self._listen(
-                subscription, min(now + max(pause, (now - began) * _REST), deadline)
+                subscription, min(now + max(pause, (now - began) * _REST_FACTOR), deadline)
             )
             if not self._last_seen:
                 return
@@ -79,7 +79,7 @@ class ResultWaiter:
         while self._last_seen and (now := time.monotonic()) < until:
             result_id, progress = subscription.next(max(read_at - now, 0)) or ("", None)
             if progress:
-                yield from self._news({result_id: progress})
+                yield from self._changes({result_id: progress})
             elif result_id in self._last_seen:
                 hinted.add(result_id)
                 read_at = min(read_at, time.monotonic() + _GATHER_SECONDS)
@@ -90,7 +90,7 @@ class ResultWaiter:
     def _hinted_progress(self, subscription: ResultHints) -> Iterator[tuple[str, Result]]:
         while hint := subscription.next(0):
             if progress := hint[1]:
-                yield from self._news({hint[0]: progress})
+                yield from self._changes({hint[0]: progress})
 
     def _read(self, ids: Collection[str]) -> list[tuple[str, Result]]:
         """Return the results that changed. While PostgreSQL is down, return none and wait on."""
@@ -100,13 +100,13 @@ class ResultWaiter:
             raise
         except DatabaseUnavailable as error:
             found, self._outage = {}, error
-        return self._news(found)
+        return self._changes(found)
 
-    def _news(self, found: dict[str, Result]) -> list[tuple[str, Result]]:
-        news = [(k, v) for k, v in found.items() if self._last_seen.get(k, v) != v]
-        for result_id, result in news:
+    def _changes(self, found: dict[str, Result]) -> list[tuple[str, Result]]:
+        changes = [(k, v) for k, v in found.items() if self._last_seen.get(k, v) != v]
+        for result_id, result in changes:
             if result.status in states.READY_STATES:
                 del self._last_seen[result_id]
             else:
                 self._last_seen[result_id] = result
-        return news
+        return changes

@@ -31,7 +31,7 @@ _CREWS = text(f"""SET LOCAL jit = off;
 """)
 
 
-class Record(NamedTuple):
+class PeerStreak(NamedTuple):
     """A streak of some bot of the crew. After a success it has no failures, but keeps its time."""
 
     device: str
@@ -53,7 +53,7 @@ class Peer(NamedTuple):
     devices: dict[str, list[str]]
     # The labels of its quarantined units.
     quarantined: list[str]
-    streaks: list[Record]
+    streaks: list[PeerStreak]
 
 
 def crews(
@@ -62,7 +62,7 @@ def crews(
     timeout = settings.bot_silent_seconds
     rows = sql.fetch(_CREWS, {"queues": list(queues), "limit": limit, "bot_timeout": timeout}).rows
     members = (Peer(*row) for row in rows)
-    return [each._replace(streaks=list(map(Record._make, each.streaks))) for each in members]
+    return [each._replace(streaks=list(map(PeerStreak._make, each.streaks))) for each in members]
 
 
 def runs(sql: Sql, streak: Streak, seconds: float) -> list[GoodAttempt]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
-from taskqueues.matching.probation.evidence import Peer, Record
+from taskqueues.matching.probation.evidence import Peer, PeerStreak
 from taskqueues.matching.probation.streaks import UNIT_TRAIT, Streak
 from taskqueues.model.resources import whole_units
 from taskqueues.model.service import WHOLE_BOT, BotPart, units_in
@@ -14,16 +14,16 @@ from taskqueues.store.queries.evidence import GoodAttempt
 
 # A run that is still going counts as a success once it has lasted this many times as long as the
 # streak's failures took, and at least this many seconds.
-_OUTLASTS, _SHORTEST_RUN = 3, 0.5
+_LONG_RUN_FACTOR, _SHORTEST_RUN = 3, 0.5
 # If the others have shown nothing yet, a part with a new streak waits this long for them.
-_DOUBT_SECONDS = 2
+_EVIDENCE_WAIT = 2
 RECENT_SECONDS = 60
 # Where the others fail now and then, a short streak may be bad luck. It must be this many times
 # longer.
-_BAD_LUCK = 4
+_BAD_LUCK_FACTOR = 4
 
 # A bot's node name, and the bot itself or one of its units.
-_Peer = tuple[str, BotPart]
+_PartId = tuple[str, BotPart]
 
 
 class Finding(Enum):
@@ -41,25 +41,25 @@ def judge(streak: Streak, crew: Sequence[Peer], runs: Sequence[GoodAttempt], aft
         return Finding.UNPROVEN  # all of its failures were on one unit, which is judged instead
     peers = _peers(streak, crew)
     good = _good_runs(streak, runs)
-    sound = failing = broken = working = 0
+    healthy = failing = broken = working = 0
     for peer, record in peers.items():
-        good_ago = min(map(_shown_ago, good[peer]), default=math.inf)
+        good_ago = min(map(_evidence_age, good[peer]), default=math.inf)
         failed = record if record and _is_recent(record, streak) else None
         if failed and failed.failed_ago < good_ago:
             failing += 1
             broken += failed.failures >= after
             continue
         working += bool(good[peer])
-        if failed and streak.failures < _BAD_LUCK * after:
+        if failed and streak.failures < _BAD_LUCK_FACTOR * after:
             failing += 1
         else:
-            sound += any(_is_in_time(run, streak) for run in good[peer])
+            healthy += any(_overlaps(run, streak) for run in good[peer])
     if broken > working:
         return Finding.ALL_ALIKE
-    if sound >= max(failing, 1) and not _may_be_sound(streak, runs):
+    if healthy >= max(failing, 1) and not _may_be_healthy(streak, runs):
         return Finding.OUTLIER
-    is_new = streak.full_ago < _DOUBT_SECONDS
-    return Finding.TOO_EARLY if peers and is_new and sound >= failing else Finding.UNPROVEN
+    is_new = streak.full_ago < _EVIDENCE_WAIT
+    return Finding.TOO_EARLY if peers and is_new and healthy >= failing else Finding.UNPROVEN
 
 
 def can_spare(crew: Sequence[Peer], bot_id: str, part: BotPart) -> bool:
@@ -86,7 +86,7 @@ def can_spare(crew: Sequence[Peer], bot_id: str, part: BotPart) -> bool:
     return False
 
 
-def _peers(streak: Streak, crew: Sequence[Peer]) -> dict[_Peer, Record | None]:
+def _peers(streak: Streak, crew: Sequence[Peer]) -> dict[_PartId, PeerStreak | None]:
     """Return the others that are in service, each with its own streak."""
     peers = {
         (bot.node, part): _record(bot, part)
@@ -98,8 +98,8 @@ def _peers(streak: Streak, crew: Sequence[Peer]) -> dict[_Peer, Record | None]:
     return peers
 
 
-def _good_runs(streak: Streak, runs: Sequence[GoodAttempt]) -> dict[_Peer, list[GoodAttempt]]:
-    long_enough = max(_OUTLASTS * statistics.median(streak.seconds), _SHORTEST_RUN)
+def _good_runs(streak: Streak, runs: Sequence[GoodAttempt]) -> dict[_PartId, list[GoodAttempt]]:
+    long_enough = max(_LONG_RUN_FACTOR * statistics.median(streak.seconds), _SHORTEST_RUN)
     good = defaultdict(list)
     for run in runs:
         if run.is_alike and (run.succeeded_ago is not None or run.began_ago >= long_enough):
@@ -108,22 +108,22 @@ def _good_runs(streak: Streak, runs: Sequence[GoodAttempt]) -> dict[_Peer, list[
     return good
 
 
-def _shown_ago(run: GoodAttempt) -> float:
+def _evidence_age(run: GoodAttempt) -> float:
     return run.began_ago if run.succeeded_ago is None else run.succeeded_ago
 
 
-def _is_recent(record: Record, streak: Streak) -> bool:
+def _is_recent(record: PeerStreak, streak: Streak) -> bool:
     is_shared = not set(record.queues).isdisjoint(streak.queues)
     return is_shared and record.failed_ago < streak.began_ago + RECENT_SECONDS
 
 
-def _is_in_time(run: GoodAttempt, streak: Streak) -> bool:
+def _overlaps(run: GoodAttempt, streak: Streak) -> bool:
     """A success from before an outage, or from after it, says nothing against the streak."""
-    began_in_time = run.began_ago > streak.failed_ago - _DOUBT_SECONDS
+    began_in_time = run.began_ago > streak.failed_ago - _EVIDENCE_WAIT
     return began_in_time and (run.succeeded_ago or 0) < streak.began_ago
 
 
-def _may_be_sound(streak: Streak, runs: Sequence[GoodAttempt]) -> bool:
+def _may_be_healthy(streak: Streak, runs: Sequence[GoodAttempt]) -> bool:
     """Say whether it has a run going that began after its last failure, or is on another unit."""
     own = [run for run in runs if run.node == streak.node and run.succeeded_ago is None]
     if streak.part != WHOLE_BOT:
@@ -149,7 +149,7 @@ def has_enough(bot: Peer, without: Iterable[BotPart] = ()) -> bool:
     )
 
 
-def _record(bot: Peer, part: BotPart) -> Record | None:
+def _record(bot: Peer, part: BotPart) -> PeerStreak | None:
     return next((each for each in bot.streaks if (each.device, each.unit) == part), None)
 
 

@@ -24,28 +24,32 @@ _LONGEST_LOOK_BACK = 600
 
 def standing(db: Database, settings: Settings, bot_id: str) -> OutOfService:
     """Begin or end the probation of a bot and of its units, and return those that are barred."""
-    bars = dict.fromkeys(quarantines.units_of(db, bot_id), Restriction())
+    restrictions = dict.fromkeys(quarantines.units_of(db, bot_id), Restriction())
     if not settings.probation_after:
         streaks.forget(db, bot_id)
-        return bars
-    for streak in streaks.full(db, settings, bot_id):
-        decide = _consider if streak.probation_ago is None else _review
-        if streak.part not in bars and (bar := decide(db, settings, bot_id, streak)):
-            bars[streak.part] = bar
-    return bars
+        return restrictions
+    for streak in streaks.at_threshold(db, settings, bot_id):
+        decide = _consider_probation if streak.probation_ago is None else _review_probation
+        if streak.part not in restrictions and (
+            restriction := decide(db, settings, bot_id, streak)
+        ):
+            restrictions[streak.part] = restriction
+    return restrictions
 
 
-def _consider(db: Database, settings: Settings, bot_id: str, streak: Streak) -> Restriction | None:
+def _consider_probation(
+    db: Database, settings: Settings, bot_id: str, streak: Streak
+) -> Restriction | None:
     """Decide on a part that is not on probation."""
     runs = evidence.runs(db, streak, min(streak.began_ago, _LONGEST_LOOK_BACK))
     finding = _judge(db, settings, streak, runs)
     if finding not in (Finding.OUTLIER, Finding.TOO_EARLY):
         return None
 
-    def bar_if_spare(transaction: Transaction) -> Restriction | None:
+    def restrict_if_spare(transaction: Transaction) -> Restriction | None:
         # Without the lock, two bots could each take the last place that a queue can spare.
         streaks.lock_fleet(transaction)
-        needed = _needing(transaction, settings, bot_id, streak)
+        needed = _queues_that_need(transaction, settings, bot_id, streak)
         if needed.issuperset(streak.queues):
             return None
         if finding is Finding.OUTLIER and streaks.begin_probation(transaction, bot_id, streak.part):
@@ -53,13 +57,15 @@ def _consider(db: Database, settings: Settings, bot_id: str, streak: Streak) -> 
             logger.warning("%s is on probation: %d jobs in a row failed", name, streak.failures)
         return Restriction(except_for=needed, is_brief=finding is Finding.TOO_EARLY)
 
-    return db.transact(bar_if_spare)
+    return db.transact(restrict_if_spare)
 
 
-def _review(db: Database, settings: Settings, bot_id: str, streak: Streak) -> Restriction | None:
+def _review_probation(
+    db: Database, settings: Settings, bot_id: str, streak: Streak
+) -> Restriction | None:
     """Decide on a part that is on probation."""
     runs = evidence.runs(db, streak, rules.RECENT_SECONDS)
-    needed = _needing(db, settings, bot_id, streak)
+    needed = _queues_that_need(db, settings, bot_id, streak)
     if needed.issuperset(streak.queues) or _judge(db, settings, streak, runs) is Finding.ALL_ALIKE:
         streaks.lift_probation(db, bot_id, streak.part)
         name = _name(bot_id, streak.part)
@@ -73,7 +79,7 @@ def _judge(sql: Sql, settings: Settings, streak: Streak, runs: Sequence[GoodAtte
     return rules.judge(streak, sample, runs, settings.probation_after)
 
 
-def _needing(sql: Sql, settings: Settings, bot_id: str, streak: Streak) -> frozenset[str]:
+def _queues_that_need(sql: Sql, settings: Settings, bot_id: str, streak: Streak) -> frozenset[str]:
     """Return those of the bot's busy queues, and of the streak's, that cannot spare the part."""
     busy = with_messages(sql, queues_of(sql, bot_id).names)
     queues = {*(each.queue for each in busy), *streak.queues}

@@ -25,7 +25,7 @@ UNIT_TRAIT = "unit:"
 
 # The lock keeps two settles from taking a bot's rows in different orders. Only the successes since
 # the last look are read, and those of a few seconds before, which may have committed late.
-_END_AT_SUCCESS = f"""{BY_PROBES} SET LOCAL synchronous_commit = off;
+_RESET_AFTER_SUCCESS = f"""{BY_PROBES} SET LOCAL synchronous_commit = off;
     SELECT pg_advisory_xact_lock(hashtextextended('taskqueues streaks ' || :bot, 0));
     UPDATE taskqueues.streaks AS streak
     SET failures = 0, probation_since = NULL, trial_at = NULL, trials = 0
@@ -39,16 +39,16 @@ _END_AT_SUCCESS = f"""{BY_PROBES} SET LOCAL synchronous_commit = off;
     UPDATE taskqueues.streaks SET checked_at = taskqueues.now()
     WHERE bot_id = :bot AND failures > 0;
 """
-_GOES_ON = "streak.failures > 0"
-_FAILURES = f"streak.failures + CAST(NOT ({_GOES_ON} AND streak.jobs @> excluded.jobs) AS int)"
+_IS_UNBROKEN = "streak.failures > 0"
+_FAILURES = f"streak.failures + CAST(NOT ({_IS_UNBROKEN} AND streak.jobs @> excluded.jobs) AS int)"
 _WAS_TRIAL = "coalesce(excluded.starts[1] >= streak.trial_at, false)"
 
 
 def _latest(column: str, count: object = ":after") -> str:
-    return f"(excluded.{column} || CASE WHEN {_GOES_ON} THEN streak.{column} END)[1 : {count}]"
+    return f"(excluded.{column} || CASE WHEN {_IS_UNBROKEN} THEN streak.{column} END)[1 : {count}]"
 
 
-_ADD = text(f"""{_END_AT_SUCCESS}
+_ADD = text(f"""{_RESET_AFTER_SUCCESS}
     INSERT INTO taskqueues.streaks AS streak (
         bot_id, device, unit, node, failures, jobs, starts, seconds, queues, traits, cause,
         failed_at, checked_at, full_at)
@@ -60,9 +60,9 @@ _ADD = text(f"""{_END_AT_SUCCESS}
     ON CONFLICT (bot_id, device, unit) DO UPDATE
     SET node = excluded.node, failures = {_FAILURES}, cause = excluded.cause,
         jobs = {_latest("jobs")}, starts = {_latest("starts")}, seconds = {_latest("seconds")},
-        queues = CASE WHEN {_GOES_ON} AND streak.queues @> excluded.queues THEN streak.queues
+        queues = CASE WHEN {_IS_UNBROKEN} AND streak.queues @> excluded.queues THEN streak.queues
             ELSE {_latest("queues", _KEPT_QUEUES)} END,
-        traits = CASE WHEN {_GOES_ON}
+        traits = CASE WHEN {_IS_UNBROKEN}
             THEN ARRAY(SELECT unnest(streak.traits) INTERSECT SELECT unnest(excluded.traits))
             ELSE excluded.traits END,
         failed_at = greatest(streak.failed_at, excluded.failed_at),
@@ -73,7 +73,7 @@ _ADD = text(f"""{_END_AT_SUCCESS}
                 {FIRST_TRIAL_SECONDS} * 2 ^ least(streak.trials + 1, 16), {_LONGEST_TRIAL_SECONDS})
             ELSE streak.trial_at END
 """)
-_READ = text(f"""{_END_AT_SUCCESS}
+_READ = text(f"""{_RESET_AFTER_SUCCESS}
     SELECT device, unit, node, failures, queues, traits,
         date_part('epoch', taskqueues.now() - starts[cardinality(starts)]) AS began_ago,
         date_part('epoch', taskqueues.now() - failed_at) AS failed_ago,
@@ -157,7 +157,7 @@ def note(sql: Sql, settings: Settings, delivery: Delivery, settled: Sequence[End
     )
 
 
-def full(sql: Sql, settings: Settings, bot_id: str) -> Collection[Streak]:
+def at_threshold(sql: Sql, settings: Settings, bot_id: str) -> Collection[Streak]:
     """Return a bot's streaks that are long enough to be judged. Those of its units come first."""
     return sql.rows(Streak, _READ, bot=bot_id, after=settings.probation_after)
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from taskqueues.model.records import Lane, Taken
-from taskqueues.relay.fairness.deal import Deal, RuledLane
-from taskqueues.relay.fairness.fronts import Fronts
 from taskqueues.relay.fairness.limits import LimitSharing
+from taskqueues.relay.fairness.next_jobs import NextJobs
+from taskqueues.relay.fairness.selection import RuledLane, Selection
 from taskqueues.relay.publishing.backlog import Backlog
 from taskqueues.store.dispatch.lanes import PendingLane, Room
 from taskqueues.store.flow_control import flows
@@ -24,7 +24,7 @@ _MOST_REMEMBERED = 100_000
 
 # Finding all of a lane's flows may take this part of the time. In between, they are remembered.
 _SURVEY_PART = 0.1
-_STUCK_SECONDS = 0.25
+_SKIP_SECONDS = 0.25
 # A lane's turns are remembered for this long after its last pending job has gone.
 _MEMORY_SECONDS = 60
 
@@ -36,15 +36,15 @@ _MEMORY_SECONDS = 60
 
 
 @dataclass
-class _Trail:
+class _ShareHistory:
     jobs: int = 0
     # For each lane, the value of `jobs` when it last took one.
     last: dict[Lane, int] = field(default_factory=dict)
 
 
-class Spreads:
+class SharedLaneCounter:
     def __init__(self) -> None:
-        self._trails: dict[Hashable, _Trail] = {}
+        self._histories: dict[Hashable, _ShareHistory] = {}
 
     def count(self, share: Hashable, taken: Mapping[Lane, int], in_redis: int) -> int:
         """Note the jobs that its lanes have just taken. The whole crew has `in_redis` waiting.
@@ -52,15 +52,15 @@ class Spreads:
         A lane stops counting once the share's other lanes have been refilled a few times without
         it, as when its jobs fit on no worker for now.
         """
-        trail = self._trails.pop(share, None) or _Trail()
-        self._trails[share] = trail
-        if len(self._trails) > _MOST_REMEMBERED:
-            del self._trails[next(iter(self._trails))]
-        trail.jobs += sum(taken.values())
-        trail.last.update(dict.fromkeys(taken, trail.jobs))
-        since = trail.jobs - 2 * len(trail.last) - in_redis / 4
-        trail.last = {lane: at for lane, at in trail.last.items() if at >= since}
-        return len(trail.last)
+        history = self._histories.pop(share, None) or _ShareHistory()
+        self._histories[share] = history
+        if len(self._histories) > _MOST_REMEMBERED:
+            del self._histories[next(iter(self._histories))]
+        history.jobs += sum(taken.values())
+        history.last.update(dict.fromkeys(taken, history.jobs))
+        since = history.jobs - 2 * len(history.last) - in_redis / 4
+        history.last = {lane: at for lane, at in history.last.items() if at >= since}
+        return len(history.last)
 
 
 class Dealer:
@@ -74,12 +74,12 @@ class Dealer:
         self._look_again = look_again
         self._survey_part = survey_part
         self._lanes: dict[Lane, RuledLane] = {}
-        self._grants = LimitSharing()
-        self._spreads = Spreads()
+        self._limit_sharing = LimitSharing()
+        self._shared_lanes = SharedLaneCounter()
 
     def with_rivals(self, queues: Collection[str]) -> set[str]:
         """Add the queues that may want the same limits, which must be dealt together."""
-        limited = {lane.queue for lane, ruled in self._lanes.items() if ruled.fronts.limited}
+        limited = {lane.queue for lane, ruled in self._lanes.items() if ruled.next_jobs.limited}
         is_ruled = any(lane.queue in queues for lane in self._lanes)
         return (limited if PERMIT_FREED in queues or is_ruled else set()).union(queues) - {
             PERMIT_FREED
@@ -87,8 +87,8 @@ class Dealer:
 
     def look(self, found: list[PendingLane], queues: Collection[str] | None) -> list[PendingLane]:
         """Given the pending lanes of these queues, or of all, return those that have a due job."""
-        self._follow(found, queues)
-        self._survey([each.lane for each in found if each.lane in self._lanes])
+        self._track_lanes(found, queues)
+        self._scan_flows([each.lane for each in found if each.lane in self._lanes])
         due = []
         for each in found:
             if (ruled := self._lanes.get(each.lane)) is None:
@@ -96,7 +96,7 @@ class Dealer:
                     self._look_again([each.queue], each.wait)
                 else:
                     due.append(each)
-            elif heads := [front.head for front in ruled.fronts.by_flow.values()]:
+            elif heads := [next_job.head for next_job in ruled.next_jobs.by_flow.values()]:
                 # Size the window from the flows' largest pack and smallest payload.
                 batch_size = max(head.batch_size for head in heads)
                 size, wait = min(head.bytes for head in heads), min(head.wait for head in heads)
@@ -109,56 +109,58 @@ class Dealer:
         ruled = {room.lane: room for room in rooms if room.lane in self._lanes}
         if not ruled:
             return self._backlog.take(plain) if plain else [], False
-        deal = Deal(self._backlog, {lane: self._lanes[lane] for lane in ruled}, ruled, self._grants)
-        if deal.wait < math.inf:
-            self._look_again({lane.queue for lane in ruled}, deal.wait)
-        wanted = [*plain, *deal.rooms()]
+        selection = Selection(
+            self._backlog, {lane: self._lanes[lane] for lane in ruled}, ruled, self._limit_sharing
+        )
+        if selection.wait < math.inf:
+            self._look_again({lane.queue for lane in ruled}, selection.wait)
+        wanted = [*plain, *selection.rooms()]
         jobs = self._backlog.take(wanted) if wanted else []
-        dealt = deal.marked([job for job in jobs if job.lane in ruled])
-        self._grants.charge(dealt)
-        more = self._move_on(deal, dealt)
-        return [*(job for job in jobs if job.lane not in ruled), *self._charge(dealt)], more
+        selected = selection.marked([job for job in jobs if job.lane in ruled])
+        self._limit_sharing.charge(selected)
+        more = self._advance_flows(selection, selected)
+        return [*(job for job in jobs if job.lane not in ruled), *self._charge(selected)], more
 
-    def _follow(self, found: list[PendingLane], queues: Collection[str] | None) -> None:
+    def _track_lanes(self, found: list[PendingLane], queues: Collection[str] | None) -> None:
         now, pending = self._backlog.now(), {each.lane for each in found}
         for each in found:
             if each.first_flow != FREE:
                 self._lanes.setdefault(each.lane, RuledLane())
             if ruled := self._lanes.get(each.lane):
-                ruled.turns.follow(each.jobs, each.messages)
+                ruled.scheduler.sync_with_redis(each.jobs, each.messages)
                 ruled.seen_at = now
-                if each.first_flow == FREE and not ruled.turns.clock.is_ahead(but=("", None)):
+                if each.first_flow == FREE and not ruled.scheduler.clock.is_ahead(but=("", None)):
                     del self._lanes[each.lane]
         for lane, ruled in list(self._lanes.items()):
             if lane not in pending and (queues is None or lane.queue in queues):
-                ruled.fronts, ruled.next_survey = Fronts(), 0
+                ruled.next_jobs, ruled.next_scan = NextJobs(), 0
                 if now - ruled.seen_at > _MEMORY_SECONDS:
                     del self._lanes[lane]
 
-    def _survey(self, lanes: Sequence[Lane]) -> None:
+    def _scan_flows(self, lanes: Sequence[Lane]) -> None:
         began = self._backlog.now()
-        stale = {lane for lane in lanes if self._lanes[lane].next_survey <= began}
+        stale = {lane for lane in lanes if self._lanes[lane].next_scan <= began}
         if stale:
-            known = {lane: self._lanes[lane].fronts.by_flow for lane in stale}
-            self._replace(known, self._backlog.all_heads(stale))
+            known = {lane: self._lanes[lane].next_jobs.by_flow for lane in stale}
+            self._store_heads(known, self._backlog.all_heads(stale))
         for lane in stale:
             ruled = self._lanes[lane]
-            ruled.turns.clock.forget_all_but(ruled.fronts.by_share)
-            ruled.next_survey = began + (self._backlog.now() - began) / self._survey_part
+            ruled.scheduler.clock.forget_all_but(ruled.next_jobs.by_share)
+            ruled.next_scan = began + (self._backlog.now() - began) / self._survey_part
         # However many flows there are, the jobs without rules are found at once.
         others = [lane for lane in lanes if lane not in stale]
         self._refresh([FlowIn(lane, FREE) for lane in others])
         for lane in others:
-            self._look_again([lane.queue], self._lanes[lane].next_survey - began)
+            self._look_again([lane.queue], self._lanes[lane].next_scan - began)
 
     def _refresh(self, wanted: Collection[FlowIn]) -> None:
         stale = defaultdict(list)
         for each in wanted:
             stale[each.lane].append(each.flow)
         if wanted:
-            self._replace(stale, self._backlog.some_heads(wanted))
+            self._store_heads(stale, self._backlog.some_heads(wanted))
 
-    def _replace(self, stale: Mapping[Lane, Iterable[str]], heads: Iterable[Head]) -> None:
+    def _store_heads(self, stale: Mapping[Lane, Iterable[str]], heads: Iterable[Head]) -> None:
         due: dict[Lane, list[Head]] = defaultdict(list)
         soonest: dict[str, float] = {}
         for head in heads:
@@ -167,21 +169,25 @@ class Dealer:
             else:
                 due[head.lane].append(head)
         for lane, names in stale.items():
-            self._lanes[lane].fronts.replace(names, due[lane])
+            self._lanes[lane].next_jobs.replace(names, due[lane])
         for queue, wait in soonest.items():
             self._look_again([queue], wait)
 
-    def _move_on(self, deal: Deal, jobs: Sequence[Taken]) -> bool:
+    def _advance_flows(self, selection: Selection, jobs: Sequence[Taken]) -> bool:
         """Read the new fronts of the flows that were picked. Say whether room may be left over."""
         taken = Counter(FlowIn(job.lane, job.flow) for job in jobs)
-        picked = {FlowIn(front.head.lane, front.head.flow): front for front in deal.picks}
+        picked = {
+            FlowIn(next_job.head.lane, next_job.head.flow): next_job for next_job in selection.picks
+        }
         self._refresh(picked)
         more = False
-        for flow, front in picked.items():
+        for flow, next_job in picked.items():
             if not taken[flow]:
-                front.stuck_until = self._backlog.now() + _STUCK_SECONDS
-            has_another = len(self._lanes[flow.lane].fronts.by_share.get(front.share, ())) > 1
-            more |= taken[flow] < deal.picks[front] or (has_another and deal.leaves_room(flow.lane))
+                next_job.skip_until = self._backlog.now() + _SKIP_SECONDS
+            has_another = len(self._lanes[flow.lane].next_jobs.by_share.get(next_job.share, ())) > 1
+            more |= taken[flow] < selection.picks[next_job] or (
+                has_another and selection.leaves_room(flow.lane)
+            )
         return more
 
     def _charge(self, jobs: Sequence[Taken]) -> list[Taken]:
@@ -189,25 +195,27 @@ class Dealer:
         for job in jobs:
             by_lane[job.lane].append(job._replace(share=flows.read(job.flow).share))
         charged = []
-        for crew in self._by_crew() if jobs else ():
-            here = {lane: by_lane[lane] for lane in crew if lane in by_lane}
-            spreads = self._spreads_in(crew, here) if len(crew) > 1 else {}
-            for lane, its in here.items():
-                charged += self._lanes[lane].turns.charge(its, spreads)
+        for group in self._competing_lanes() if jobs else ():
+            here = {lane: by_lane[lane] for lane in group if lane in by_lane}
+            lane_counts = self._count_shared_lanes(group, here) if len(group) > 1 else {}
+            for lane, lane_jobs in here.items():
+                charged += self._lanes[lane].scheduler.charge(lane_jobs, lane_counts)
         return charged
 
-    def _spreads_in(self, crew: list[Lane], jobs: Mapping[Lane, list[Taken]]) -> dict[str, int]:
+    def _count_shared_lanes(
+        self, group: list[Lane], jobs: Mapping[Lane, list[Taken]]
+    ) -> dict[str, int]:
         taken: dict[str, Counter[Lane]] = defaultdict(Counter)
-        for lane, its in jobs.items():
+        for lane, lane_jobs in jobs.items():
             ruled = self._lanes[lane]
-            shares = {job.share for job in its}.union(islice(ruled.fronts.by_share, 2))
-            if len(shares) > 1 or ruled.turns.clock.is_ahead(but=(*shares, None)):
-                for job in its:
+            shares = {job.share for job in lane_jobs}.union(islice(ruled.next_jobs.by_share, 2))
+            if len(shares) > 1 or ruled.scheduler.clock.is_ahead(but=(*shares, None)):
+                for job in lane_jobs:
                     taken[job.share][lane] += 1
-        first, in_redis = min(crew), sum(len(self._lanes[lane].turns) for lane in crew)
-        return {k: self._spreads.count((first, k), v, in_redis) for k, v in taken.items()}
+        first, in_redis = min(group), sum(len(self._lanes[lane].scheduler) for lane in group)
+        return {k: self._shared_lanes.count((first, k), v, in_redis) for k, v in taken.items()}
 
-    def _by_crew(self) -> Collection[list[Lane]]:
+    def _competing_lanes(self) -> Collection[list[Lane]]:
         """Group the lanes that have one priority, and whose queues the same workers serve."""
         queues = {lane.queue for lane in self._lanes}
         crews = self._backlog.crews(queues) if len(queues) > 1 else {}

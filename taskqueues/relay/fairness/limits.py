@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from taskqueues.model.fair_clock import FairClock
 from taskqueues.model.records import Lane, Taken
-from taskqueues.relay.fairness.fronts import Front
+from taskqueues.relay.fairness.next_jobs import NextJob
 from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.allowance import Allowance
 from taskqueues.store.flow_control.flows import Bucket
@@ -22,8 +22,8 @@ _Party = tuple[str, tuple[str, ...]]
 @dataclass
 class Allotment:
     # For each lane: what each of its shares offers, and how many jobs the limits allow of that.
-    offers: dict[Lane, dict[Front, float]] = field(default_factory=lambda: defaultdict(dict))
-    blocked: dict[Lane, list[Front]] = field(default_factory=lambda: defaultdict(list))
+    offers: dict[Lane, dict[NextJob, float]] = field(default_factory=lambda: defaultdict(dict))
+    blocked: dict[Lane, list[NextJob]] = field(default_factory=lambda: defaultdict(list))
     # Seconds until a rate or a pause has room for a job that it holds back.
     wait: float = math.inf
 
@@ -36,7 +36,7 @@ class LimitSharing:
         self._numbers = itertools.count()
 
     def grant(
-        self, lines: Iterable[Iterator[Front]], most: Mapping[Lane, int], allowance: Allowance
+        self, lines: Iterable[Iterator[NextJob]], most: Mapping[Lane, int], allowance: Allowance
     ) -> Allotment:
         """Each line is one share's fronts in one lane, oldest first. It offers the first that may
         go.
@@ -45,39 +45,39 @@ class LimitSharing:
         lane is granted more than its `most`.
         """
         granted, left, waiting = Allotment(), Counter(most), set[_Party]()
-        queue: list[tuple[int, float, tuple[float, int], Front, Iterator[Front]]] = []
+        heap: list[tuple[int, float, tuple[float, int], NextJob, Iterator[NextJob]]] = []
 
-        def offer_next(line: Iterator[Front]) -> None:
-            if (front := next(line, None)) is None:
+        def offer_next(line: Iterator[NextJob]) -> None:
+            if (next_job := next(line, None)) is None:
                 return
-            if front.buckets:
-                waiting.add(party := _party_of(front.head.flow))
+            if next_job.buckets:
+                waiting.add(party := _party_of(next_job.head.flow))
                 turn = self._clock_of(party).turn_of(party)
-                heapq.heappush(queue, (front.head.priority, turn, front.age, front, line))
+                heapq.heappush(heap, (next_job.head.priority, turn, next_job.age, next_job, line))
             else:
-                granted.offers[front.head.lane][front] = math.inf
+                granted.offers[next_job.head.lane][next_job] = math.inf
 
         for line in lines:
             offer_next(line)
-        while queue:
-            priority, turn, age, front, line = heapq.heappop(queue)
-            lane = front.head.lane
+        while heap:
+            priority, turn, age, next_job, line = heapq.heappop(heap)
+            lane = next_job.head.lane
             offers = granted.offers[lane]
             if left[lane] <= 0:
                 continue
-            waits = {bucket: allowance.wait(lane, bucket) for bucket in front.buckets}
+            waits = {bucket: allowance.wait(lane, bucket) for bucket in next_job.buckets}
             if wait := max(waits.values()):
                 granted.wait = min(granted.wait, wait)
-                if front not in offers:
-                    _keep_room(front, waits, allowance)
-                    granted.blocked[lane].append(front)
+                if next_job not in offers:
+                    _reserve_room(next_job, waits, allowance)
+                    granted.blocked[lane].append(next_job)
                     offer_next(line)
                 continue
-            allowance.spend(front.buckets)
-            offers[front], left[lane] = offers.get(front, 0) + 1, left[lane] - 1
-            party = _party_of(front.head.flow)
+            allowance.spend(next_job.buckets)
+            offers[next_job], left[lane] = offers.get(next_job, 0) + 1, left[lane] - 1
+            party = _party_of(next_job.head.flow)
             turn = self._clock_of(party).turn_after(party, turn)
-            heapq.heappush(queue, (priority, turn, age, front, line))
+            heapq.heappush(heap, (priority, turn, age, next_job, line))
         for clock in {clock for _, clock in self._clocks.values()}:
             clock.forget_all_but(waiting)
         return granted
@@ -100,17 +100,17 @@ class LimitSharing:
         return oldest[1]
 
 
-def _keep_room(front: Front, waits: Mapping[Bucket, float], allowance: Allowance) -> None:
+def _reserve_room(next_job: NextJob, waits: Mapping[Bucket, float], allowance: Allowance) -> None:
     """A job with several limits could wait for ever while other jobs use each of them in turn.
 
     So once each has had room for it at some time, it keeps the room that it finds from the jobs
     after it. It keeps a rate's only when it lacks no permit, since a permit can take hours.
     """
     if any(map(allowance.paused_for, waits)):
-        front.had_room.clear()
+        next_job.had_room.clear()
     free = [bucket for bucket, wait in waits.items() if not wait]
-    front.had_room.update(free)
-    if len(front.had_room) == len(waits):
+    next_job.had_room.update(free)
+    if len(next_job.had_room) == len(waits):
         has_permits = math.inf not in waits.values()
         allowance.spend(b for b in free if has_permits or not allowance.room_of(b).per_second)
 

@@ -9,7 +9,7 @@ from taskqueues.store.flow_control import refile, rules
 _CHECK_SECONDS = 0.5
 # A producer can commit a job into a pause that has just been lifted, so paused jobs are gone over
 # again and again. That rests this many times as long as it works.
-_REST = 100
+_REST_FACTOR = 100
 _SHORTEST_REST = 2
 
 
@@ -21,7 +21,7 @@ class Refiler:
         self._below = refile.ALL
         self._began = self._next_sweep = self._next_stray_check = 0.0
 
-    def turn(self) -> float:
+    def run_once(self) -> float:
         # A sweep that has failed is over, so the next turn must start it anew.
         swept, self._version = self._version, None
         version = rules.version(self._db)
@@ -34,7 +34,7 @@ class Refiler:
             self._start(refile.PAUSED_ONES)
         if self._sweep and next(self._sweep, "done"):
             took = time.monotonic() - self._began if self._below == refile.PAUSED_ONES else 0
-            self._next_sweep = time.monotonic() + max(took * _REST, _SHORTEST_REST)
+            self._next_sweep = time.monotonic() + max(took * _REST_FACTOR, _SHORTEST_REST)
             self._sweep = None
         self._version = version
         return 0 if self._sweep else _CHECK_SECONDS

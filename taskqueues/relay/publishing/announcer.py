@@ -19,27 +19,27 @@ class Announcer:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._published_at: dict[str, float] = {}
-        self._news: set[str] = set()
+        self._to_announce: set[str] = set()
         self._sent_at = 0.0
 
     @property
     def due_at(self) -> float:
-        return self._sent_at + _PAUSE if self._news else float("inf")
+        return self._sent_at + _PAUSE if self._to_announce else float("inf")
 
     def note(self, queues: Iterable[str]) -> None:
         now = time.monotonic()
         for queue in queues:
             if now - self._published_at.get(queue, 0) > _IDLE_SECONDS:
-                self._news.add(queue)
+                self._to_announce.add(queue)
             self._published_at[queue] = now
 
     def send_if_due(self) -> None:
         now = time.monotonic()
         if now < self.due_at:
             return
-        news, self._news, self._sent_at = sorted(self._news), set(), now
+        queues, self._to_announce, self._sent_at = sorted(self._to_announce), set(), now
         self._published_at = {
             queue: at for queue, at in self._published_at.items() if now - at <= _IDLE_SECONDS
         }
         with self._broker.link() as link:
-            announce_busy(link, news)
+            announce_busy(link, queues)

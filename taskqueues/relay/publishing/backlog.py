@@ -23,9 +23,9 @@ from taskqueues.store.flow_control.flows import FREE, FlowIn, Head
 from taskqueues.store.flow_control.rooms import RoomReader
 
 _SLOW_SECONDS = 0.005
-_SECONDS_A_LANE = 0.0005
+_SECONDS_PER_LANE = 0.0005
 # One slow look can be a busy machine's doing.
-_SLOW_LOOKS = 3
+_SLOW_READS = 3
 
 
 # Crews are read anew after this long, or after this many times as long as reading them took.
@@ -43,29 +43,29 @@ class Bookmarks:
     def __init__(self, db: Sql) -> None:
         self._db = db
         self._by_queue: dict[str, list[PendingLane]] = {}
-        self._slow_looks = 0
+        self._slow_reads = 0
 
     def pending_lanes(self, queues: Collection[str] | None) -> list[PendingLane]:
         if queues is None:
             self._by_queue = {}
-            return self._look(None)
+            return self._read(None)
         marked = [lane for queue in queues for lane in self._by_queue.get(queue, ())]
         others = [queue for queue in queues if queue not in self._by_queue]
         found = lanes.pending_from(self._db, marked) if marked else []
-        return found + (self._look(others) if others else [])
+        return found + (self._read(others) if others else [])
 
-    def _look(self, queues: Collection[str] | None) -> list[PendingLane]:
+    def _read(self, queues: Collection[str] | None) -> list[PendingLane]:
         began = time.monotonic()
         found = lanes.pending_lanes(self._db, queues)
-        is_slow = time.monotonic() - began > _SLOW_SECONDS + len(found) * _SECONDS_A_LANE
-        self._slow_looks = self._slow_looks + 1 if is_slow else 0
-        if self._slow_looks >= _SLOW_LOOKS:
+        is_slow = time.monotonic() - began > _SLOW_SECONDS + len(found) * _SECONDS_PER_LANE
+        self._slow_reads = self._slow_reads + 1 if is_slow else 0
+        if self._slow_reads >= _SLOW_READS:
             by_queue = defaultdict(list)
             for lane in found:
                 by_queue[lane.queue].append(lane)
-            for queue, its in by_queue.items():
-                if all(lane.first_flow == FREE and lane.wait <= 0 for lane in its):
-                    self._by_queue[queue] = its
+            for queue, queue_lanes in by_queue.items():
+                if all(lane.first_flow == FREE and lane.wait <= 0 for lane in queue_lanes):
+                    self._by_queue[queue] = queue_lanes
         return found
 
 
@@ -75,13 +75,13 @@ class Backlog:
         db: Database,
         settings: Settings,
         broker: Broker,
-        admission: ServedQueues,
+        served_queues: ServedQueues,
         on_publish: Callable[[Sequence[Taken]], None] = lambda _: None,
     ) -> None:
         self._db = db
         self._settings = settings
         self._broker = broker
-        self._admission = admission
+        self._served_queues = served_queues
         self._on_publish = on_publish
         self._bookmarks = Bookmarks(db)
         self._packer = Packer(db)
@@ -96,7 +96,7 @@ class Backlog:
         return self._bookmarks.pending_lanes(queues)
 
     def served(self, queues: Collection[str]) -> set[str]:
-        return self._admission.served(queues)
+        return self._served_queues.served(queues)
 
     def crews(self, queues: Collection[str]) -> dict[str, int]:
         """Return a number for each queue that has live workers. The same workers give the same."""

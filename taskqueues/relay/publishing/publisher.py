@@ -43,10 +43,10 @@ class Timetable:
         with self._changed:
             self._changed.wait(min([until, *self._times.values()]) - time.monotonic())
             now = time.monotonic()
-            ripe = [queue for queue, at in self._times.items() if at <= now]
-            for queue in ripe:
+            due = [queue for queue, at in self._times.items() if at <= now]
+            for queue in due:
                 del self._times[queue]
-            return ripe
+            return due
 
 
 class Publisher:
@@ -63,62 +63,62 @@ class Publisher:
         db: Database,
         settings: Settings,
         broker: Broker,
-        admission: ServedQueues,
-        agenda: Timetable,
+        served_queues: ServedQueues,
+        timetable: Timetable,
         on_slices_due: Callable[[], None],
         on_publish: Callable[[Sequence[Taken]], None],
     ) -> None:
         self._db = db
         self._settings = settings
         self._broker = broker
-        self._agenda = agenda
+        self._timetable = timetable
         self._on_publish = on_publish
         self._announcer = Announcer(broker)
-        self._backlog = backlog = Backlog(db, settings, broker, admission, self._note_published)
+        self._backlog = backlog = Backlog(db, settings, broker, served_queues, self._note_published)
         self._dispatcher = Dispatcher(backlog, settings, self._look_soon, on_slices_due)
         self._name = secrets.token_hex(8)
         self._next_full_pass = self._next_election = 0.0
-        self._leads = self._last_turn_failed = False
+        self._is_leader = self._last_round_failed = False
 
-    def turn(self) -> float:
-        if self._last_turn_failed:
+    def run_once(self) -> float:
+        if self._last_round_failed:
             self._next_full_pass = 0
             self._broker.ping()  # while Redis is away, rows would be taken only to be put back
-        self._last_turn_failed = True
+        self._last_round_failed = True
         if time.monotonic() >= self._next_election:
             self._elect()
-        if self._leads:
+        if self._is_leader:
             soonest = min(self._next_full_pass, self._announcer.due_at, self._next_election)
-            self._look(self._agenda.wait(min(soonest, self._backlog.batch_due_at)))
+            self._dispatch(self._timetable.wait(min(soonest, self._backlog.batch_due_at)))
         if time.monotonic() >= self._backlog.batch_due_at:
             self._backlog.publish([])
         self._announcer.send_if_due()
-        self._last_turn_failed = False
-        return 0 if self._leads else _LONGEST_WAIT
+        self._last_round_failed = False
+        return 0 if self._is_leader else _LONGEST_WAIT
 
     def _elect(self) -> None:
         """A relay that cannot reach PostgreSQL fails here, and so loses the lead."""
-        led, self._leads = self._leads, not rules.any_declared(self._db)
-        if not self._leads:
+        was_leader, self._is_leader = self._is_leader, not rules.any_declared(self._db)
+        if not self._is_leader:
             with self._broker.link() as link:
-                self._leads = marks.take_or_keep(link, _LEAD_KEY, self._name, _LEAD_SECONDS)
-        if not led:
+                self._is_leader = marks.take_or_keep(link, _LEAD_KEY, self._name, _LEAD_SECONDS)
+        if not was_leader:
             self._next_full_pass = 0
-            self._agenda.wait(0)  # drop what has piled up meanwhile
+            self._timetable.wait(0)  # drop what has piled up meanwhile
         self._next_election = time.monotonic() + _LONGEST_WAIT
 
-    def _look(self, ripe: list[str]) -> None:
+    def _dispatch(self, due: list[str]) -> None:
         began = time.monotonic()
         if began >= self._next_full_pass:
             self._dispatcher.dispatch(None)
             rest = (time.monotonic() - began) / _FULL_PASS_SHARE
             self._next_full_pass = began + max(self._settings.relay_poll_seconds, rest)
         else:
-            self._dispatcher.dispatch(ripe)
+            self._dispatcher.dispatch(due)
 
     def _look_soon(self, queues: Iterable[str], seconds: float) -> None:
         if seconds < self._settings.relay_poll_seconds:  # else a full pass comes first
-            self._agenda.look_at(queues, seconds)
+            self._timetable.look_at(queues, seconds)
 
     def _note_published(self, jobs: Sequence[Taken]) -> None:
         self._announcer.note(filter(is_routed, {job.queue for job in jobs}))

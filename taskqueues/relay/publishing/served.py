@@ -15,11 +15,11 @@ from taskqueues.store.dispatch.queues import Sample, samples
 from taskqueues.store.lifecycle.conclude import conclude_waiting
 
 # A queue with jobs is registered for this long, and again when less than half of that is left.
-_HORIZON = 3600
+_REGISTRATION_SECONDS = 3600
 # A flood of new queues must not hold up the ones that exist. The rest wait for the next pass.
-_REGISTRATIONS_A_PASS = 500
+_REGISTRATIONS_PER_PASS = 500
 # A queue that was found served is not asked about again for this long.
-_TRUST_SECONDS = 0.5
+_CACHE_SECONDS = 0.5
 
 
 class ServedQueues:
@@ -28,25 +28,25 @@ class ServedQueues:
         self._settings = settings
         self._hints = hints
         self._served: set[str] = set()
-        self._trusted_until = 0.0
+        self._cached_until = 0.0
 
     def served(self, names: Collection[str]) -> set[str]:
         """Keep these queues in being, and return the ones that are worth publishing to."""
-        if time.monotonic() > self._trusted_until:
-            self._served, self._trusted_until = set(), time.monotonic() + _TRUST_SECONDS
+        if time.monotonic() > self._cached_until:
+            self._served, self._cached_until = set(), time.monotonic() + _CACHE_SECONDS
         served = self._served
         routed = {name for name in names if is_routed(name) and name not in served}
         known = self._survey(routed)
-        missing = list(routed - known.keys())[:_REGISTRATIONS_A_PASS]
+        missing = list(routed - known.keys())[:_REGISTRATIONS_PER_PASS]
         if wanted := list(filter(None, map(self._needs_of, samples(self._db, missing)))):
-            needed = _HORIZON + random.uniform(0, self._settings.queue_jitter_seconds)
+            needed = _REGISTRATION_SECONDS + random.uniform(0, self._settings.queue_jitter_seconds)
             queues.register_all(self._db, self._settings, self._hints, wanted, needed)
             known.update(self._survey(missing))
         served.update(name for name, is_served in known.items() if is_served)
         return {name for name in names if name in served or not is_routed(name)}
 
     def _survey(self, names: Collection[str]) -> dict[str, bool]:
-        return queues.survey(self._db, self._settings, names, _HORIZON / 2)
+        return queues.survey(self._db, self._settings, names, _REGISTRATION_SECONDS / 2)
 
     def _needs_of(self, job: Sample) -> Needs | None:
         """A job whose route is garbled fails."""

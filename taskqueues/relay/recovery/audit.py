@@ -62,7 +62,7 @@ class Audit:
             wiped_at = lists.last_wiped(link, now)
         cutoffs, self._cutoffs = self._cutoffs, {}
         if cutoffs and (
-            resent := self._db.transact(lambda sql: self._mend(sql, cutoffs, wiped_at))
+            resent := self._db.transact(lambda sql: self._resend_or_fail(sql, cutoffs, wiped_at))
         ):
             logger.warning("%d queued jobs have no message in the broker; resending", len(resent))
             self._on_resend({job.queue for job in resent})
@@ -74,12 +74,14 @@ class Audit:
             self._cutoffs = _cutoffs_of(link, lanes, now)
         return self._pause
 
-    def _mend(self, sql: Transaction, cutoffs: dict[Lane, Cutoff], wiped_at: float) -> list[Resent]:
+    def _resend_or_fail(
+        self, sql: Transaction, cutoffs: dict[Lane, Cutoff], wiped_at: float
+    ) -> list[Resent]:
         """Return the jobs that are to be sent again, and fail those that have been too often."""
         lost = put_back_lost(sql, cutoffs, wiped_at, self._pause)
-        if hopeless := [job for job in lost if job.resends >= MOST_RESENDS]:
-            endings = [Ending(job.id, Outcome.FAILED, _never_claimed(job)) for job in hopeless]
-            conclude_waiting(sql, self._settings, endings, [job.generation for job in hopeless])
+        if exhausted := [job for job in lost if job.resends >= MOST_RESENDS]:
+            endings = [Ending(job.id, Outcome.FAILED, _never_claimed(job)) for job in exhausted]
+            conclude_waiting(sql, self._settings, endings, [job.generation for job in exhausted])
             logger.error("%d jobs have failed; of one, %s", len(endings), endings[0].error)
         return [job for job in lost if job.resends < MOST_RESENDS]
 

@@ -22,7 +22,7 @@ class DeadMessages:
         self._db = db
         self._pause = settings.broker_audit_seconds
         self._broker = broker
-        self._news: SimpleQueue[set[str]] = SimpleQueue()
+        self._to_watch: SimpleQueue[set[str]] = SimpleQueue()
         # For each watched queue: how many messages beyond its queued jobs' were left after the last
         # sweep. The queue is swept again only when that number grows.
         self._surplus: dict[str, int] = {}
@@ -30,11 +30,11 @@ class DeadMessages:
     def watch(self, names: set[str]) -> None:
         """Start watching these queues, which have messages. Any thread may call this."""
         if not names <= self._surplus.keys():
-            self._news.put(names)
+            self._to_watch.put(names)
 
-    def turn(self) -> float:
-        while not self._news.empty():
-            self._surplus = dict.fromkeys(self._news.get(), 0) | self._surplus
+    def run_once(self) -> float:
+        while not self._to_watch.empty():
+            self._surplus = dict.fromkeys(self._to_watch.get(), 0) | self._surplus
         names = list(self._surplus)
         with self._broker.link() as link:
             lengths = lists.queue_lengths(link, names)

@@ -14,7 +14,7 @@ from taskqueues.store.lifecycle.conclude import conclude
 
 logger = logging.getLogger(__name__)
 
-_SET = 200
+_BATCH_SIZE = 200
 _LAPSED = Outcome.LOST, "its worker's lease lapsed"
 _CUT_SHORT = Outcome.INTERRUPTED, "its worker was killed while it was shutting down"
 _UNCONFIRMED = Outcome.INTERRUPTED, "its remote worker never confirmed the claim"
@@ -34,7 +34,7 @@ class Reaper:
         self._healthy_since = self._last_contact = self._no_gateway_at = float("-inf")
         self._server_start: datetime | None = None
 
-    def turn(self) -> float:
+    def run_once(self) -> float:
         lease = self._settings.lease_seconds
         pause = min(lease / 6, 2)
         last_contact, self._last_contact = self._last_contact, float("-inf")
@@ -54,14 +54,17 @@ class Reaper:
         if contact.any_lapsed and now - self._healthy_since >= lease:
             # Use the time of the health check as the cutoff. PostgreSQL may freeze after it, and
             # leases that lapse during the freeze must not count.
-            while self._db.transact(lambda sql: self._reap_some(sql, contact.now, remote)) == _SET:
+            while (
+                self._db.transact(lambda sql: self._reap_some(sql, contact.now, remote))
+                == _BATCH_SIZE
+            ):
                 continue
         if ended := leases.disconnect_orphans(self._db):
             logger.warning("Ended %d transactions of runs that had lost their jobs", ended)
         return pause
 
     def _reap_some(self, transaction: Transaction, cutoff: datetime, remote: datetime) -> int:
-        lapsed = leases.lock_lapsed(transaction, cutoff, remote, _SET)
+        lapsed = leases.lock_lapsed(transaction, cutoff, remote, _BATCH_SIZE)
         return len(conclude(transaction, self._settings, [_ending_of(job) for job in lapsed]))
 
 

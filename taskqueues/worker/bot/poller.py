@@ -21,14 +21,19 @@ from taskqueues.servers.interface import DirectServers
 from taskqueues.worker.bot.failures import FailureTracker
 from taskqueues.worker.bot.options import Declared, merge
 from taskqueues.worker.bot.resources import FreeResources
-from taskqueues.worker.subscriptions import FEW, MOST, Subscriptions, worth_listening_to
+from taskqueues.worker.subscriptions import (
+    FEW_QUEUES,
+    MOST_QUEUES,
+    Subscriptions,
+    worth_listening_to,
+)
 
 logger = logging.getLogger(__name__)
 
 _LONGEST_POLL = 5
 # How often it polls while there can be jobs that it does not fetch.
-_WATCHFUL_SECONDS = 1
-_COMPLAINT_SECONDS = 60
+_FAST_POLL_SECONDS = 1
+_LOG_EVERY_SECONDS = 60
 
 
 class Poller:
@@ -55,19 +60,19 @@ class Poller:
         self._bot = self._bot_with(())
         self._owner = Owner("", "")
         self.subscriptions = Subscriptions()
-        self._found: tuple[frozenset[str], set[str]] = frozenset(), set()
+        self._matched_and_busy: tuple[frozenset[str], set[str]] = frozenset(), set()
         self._consumer: Consumer | None = None
-        self._loop_seen = 0.0
+        self._event_loop_seen_at = 0.0
         self._fetches_left = 0
         self._reported_kept_for: str | None = None
-        self._complained: dict[str, float] = {}
+        self._logged_at: dict[str, float] = {}
         self._polled = threading.Event()
         self._is_leaving = self._is_exiting = False
         self._loop = Loop("polling as a bot", self._poll_or_leave)
 
     def connect(self, consumer: Consumer) -> None:
         self._consumer = consumer
-        self._loop_seen = time.monotonic()
+        self._event_loop_seen_at = time.monotonic()
         if not self._loop.has_started:
             process = f"pid {os.getpid()} on {socket.gethostname()} ({secrets.token_hex(4)})"
             units = self._declared.inventory.units
@@ -98,7 +103,7 @@ class Poller:
             self._loop.wake()
             self._loop.wait_until_stopped(time.monotonic() + _LONGEST_POLL)
 
-    def consider(self, flats: Sequence[Sequence[str]]) -> None:
+    def on_queue_added(self, flats: Sequence[Sequence[str]]) -> None:
         """Poll at once if a new queue is one for this bot."""
         has = set(self._bot.pairs)
         if any(not flat or satisfies(has, flat) for flat in flats):
@@ -106,7 +111,7 @@ class Poller:
 
     def note_busy(self, names: Sequence[str]) -> None:
         self.subscriptions.note_busy(names)
-        if len(names) > MOST:
+        if len(names) > MOST_QUEUES:
             self._loop.wake()
 
     def note_fetch(self) -> None:
@@ -126,8 +131,8 @@ class Poller:
             if consumer := self._consumer:
                 consumer.call_soon(self._subscribe)
         pause = self._poll_seconds * random.uniform(0.8, 1)
-        if self._declared.inventory.totals or len(self._found[1]) >= MOST:
-            return min(pause, _WATCHFUL_SECONDS)
+        if self._declared.inventory.totals or len(self._matched_and_busy[1]) >= MOST_QUEUES:
+            return min(pause, _FAST_POLL_SECONDS)
         return pause
 
     def _drain_or_unregister(self) -> float:
@@ -143,7 +148,7 @@ class Poller:
 
     def _is_consuming(self) -> bool:
         """A worker whose event loop has stopped must not pass for capacity, unless it is busy."""
-        silent = time.monotonic() - self._loop_seen
+        silent = time.monotonic() - self._event_loop_seen_at
         return silent < 3 * self._poll_seconds + _LONGEST_POLL or self._is_busy()
 
     def _bot_with(self, more: Sequence[Dimensions]) -> Bot:
@@ -158,25 +163,28 @@ class Poller:
         try:
             self._bot = self._bot_with([ask() or {} for ask in self._providers])
         except Exception as error:  # noqa: BLE001 - users' code
-            self._complain("ask", "bot_dimensions failed, so the last ones stand: %r", error)
+            self._log_throttled("ask", "bot_dimensions failed, so the last ones stand: %r", error)
         # The newcomer takes the id, since it is usually a restart of a worker that was killed.
         found = self._servers.poll(self._bot, self._owner, take_over=not self._polled.is_set())
-        self._failure_tracker.follow(is_watched=found.is_watched)
-        is_many = len(found.names) > FEW
+        self._failure_tracker.on_poll(is_watched=found.is_watched)
+        is_many = len(found.names) > FEW_QUEUES
         busy = self._servers.busy_queues(found.names if is_many else found.resources)
         self._resources.follow(found.resources, busy)  # before these queues count as matched
         self.matched = matched = frozenset(found.names)
-        self._found = matched, worth_listening_to(busy, self._resources) if is_many else set()
+        self._matched_and_busy = (
+            matched,
+            worth_listening_to(busy, self._resources) if is_many else set(),
+        )
         if (kept_for := self._resources.kept_for) != self._reported_kept_for:
             self._servers.report_kept_for(self._bot.id, kept_for)
             self._reported_kept_for = kept_for
-        self._fetches_left = MOST if len(busy) > MOST else 0
+        self._fetches_left = MOST_QUEUES if len(busy) > MOST_QUEUES else 0
         self._report_rival(found)
         self._polled.set()
 
     def _report_rival(self, found: Poll) -> None:
         if found.yielded:
-            self._complain(
+            self._log_throttled(
                 "rival",
                 "Another worker, %s, has the same bot id %r, so this one takes no routed jobs; "
                 "give each its own --hostname or --dimension id=...",
@@ -188,11 +196,11 @@ class Poller:
 
     def _subscribe(self) -> None:
         """Runs in the event loop."""
-        self._loop_seen = time.monotonic()
-        self.subscriptions.follow(*self._found)
+        self._event_loop_seen_at = time.monotonic()
+        self.subscriptions.follow(*self._matched_and_busy)
 
-    def _complain(self, topic: str, message: str, *args: object) -> None:
+    def _log_throttled(self, topic: str, message: str, *args: object) -> None:
         now = time.monotonic()
-        if now - self._complained.get(topic, float("-inf")) >= _COMPLAINT_SECONDS:
-            self._complained[topic] = now
+        if now - self._logged_at.get(topic, float("-inf")) >= _LOG_EVERY_SECONDS:
+            self._logged_at[topic] = now
             logger.error(message, *args)

@@ -73,53 +73,60 @@ class FreeResources:
 
     @property
     def is_needed(self) -> bool:
-        return bool(self._wants or self._bars())
+        return bool(self._wants or self._restrictions())
 
     def wants_resources(self, queue: str) -> bool:
         return bool(self._wants.get(queue))
 
-    def open_among(self, in_turn: Iterable[Lane]) -> list[Lane]:
+    def open_among(self, lanes: Iterable[Lane]) -> list[Lane]:
         """Return the lanes whose next job could start now. Each has the last priority of its step.
 
         A waiting job that does not fit keeps what it needs from the lanes whose turn comes after
         its own. Otherwise smaller jobs could pass it for ever.
         """
-        bars, (all_free, free_units) = self._bars(), self._free()
-        kept, opened, kept_for = Amounts(), [], None
-        for lane in in_turn:
+        restrictions, (all_free, free_units) = self._restrictions(), self._free()
+        reserved, fetchable, kept_for = Amounts(), [], None
+        for lane in lanes:
             wanted = self._wants.get(queue_behind(lane.queue), {})
-            barred = self._barred_from(lane.queue, bars)
+            excluded = self._excluded_from(lane.queue, restrictions)
             # Nothing is kept for a job that would not fit even on an idle bot.
-            if barred and not self._could_ever_fit(wanted, barred):
+            if excluded and not self._could_ever_fit(wanted, excluded):
                 continue
-            free = _without(all_free, barred.intersection(free_units)) if barred else all_free
-            if all(free[name] - kept.get(name, 0) >= amount for name, amount in wanted.items()):
-                opened.append(lane)
-            elif not _fits(wanted, free) and self._is_worth_keeping_for(lane, wanted, all_free):
-                kept |= {name: max(each, kept.get(name, 0)) for name, each in wanted.items()}
+            free = _without(all_free, excluded.intersection(free_units)) if excluded else all_free
+            if all(free[name] - reserved.get(name, 0) >= amount for name, amount in wanted.items()):
+                fetchable.append(lane)
+            elif not _fits(wanted, free) and self._is_worth_reserving_for(lane, wanted, all_free):
+                reserved |= {
+                    name: max(each, reserved.get(name, 0)) for name, each in wanted.items()
+                }
                 kept_for = kept_for or queue_behind(lane.queue)
         self.kept_for = kept_for
-        return opened
+        return fetchable
 
     def take(self, queue: str, source: str = "") -> Holding | None:
         """Return None if too little is free. It counts once `holdings` returns it.
 
         `source` is the list that the message came from, which may be a detour of `queue`.
         """
-        wanted, bars = self._wants.get(queue, {}), self._bars()
-        if not (wanted or bars):
+        wanted, restrictions = self._wants.get(queue, {}), self._restrictions()
+        if not (wanted or restrictions):
             return NOTHING
-        barred = self._barred_from(source if queue_behind(source) == queue else queue, bars)
+        excluded = self._excluded_from(
+            source if queue_behind(source) == queue else queue, restrictions
+        )
         free, free_units = self._free()
-        if WHOLE_BOT in barred or not _fits(
-            wanted, _without(free, barred.intersection(free_units))
+        if WHOLE_BOT in excluded or not _fits(
+            wanted, _without(free, excluded.intersection(free_units))
         ):
             return None
         # A unit whose trial is due comes first, and those that have just failed come last.
         failures = self._failure_tracker.failures if self._failure_tracker else Counter[BotPart]()
-        usable = [unit for unit in free_units if unit not in barred]
+        usable = [unit for unit in free_units if unit not in excluded]
         usable.sort(
-            key=lambda unit: (not bars.get(unit, Restriction()).trial_is_due, failures[unit])
+            key=lambda unit: (
+                not restrictions.get(unit, Restriction()).trial_is_due,
+                failures[unit],
+            )
         )
         devices = {
             name: [unit for device, unit in usable if device == name][: amount // ONE]
@@ -128,7 +135,9 @@ class FreeResources:
         }
         taken = units_in(devices)
         parts = [WHOLE_BOT, *taken] if is_routed(queue) else []
-        trials = tuple(part for part in parts if part in bars and bars[part].trial_is_due)
+        trials = tuple(
+            part for part in parts if part in restrictions and restrictions[part].trial_is_due
+        )
         return Holding(wanted, devices, [self._locks[unit] for unit in taken], trials)
 
     def holding_of(self, queue: str, devices: dict[str, list[str]]) -> Holding:
@@ -137,33 +146,34 @@ class FreeResources:
         locks = [self._locks[unit] for unit in taken]
         return Holding(self._wants.get(queue, {}), devices, locks, (WHOLE_BOT, *taken))
 
-    def _bars(self) -> OutOfService:
+    def _restrictions(self) -> OutOfService:
         """A part has one trial at a time."""
-        if not (bars := self._failure_tracker.bars() if self._failure_tracker else {}):
-            return bars
+        if not (restrictions := self._failure_tracker.bars() if self._failure_tracker else {}):
+            return restrictions
         on_trial = {part for holding in self._holdings() for part in holding.trials}
         return {
-            part: bar._replace(trial_is_due=False) if part in on_trial else bar
-            for part, bar in bars.items()
+            part: restriction._replace(trial_is_due=False) if part in on_trial else restriction
+            for part, restriction in restrictions.items()
         }
 
-    def _barred_from(self, name: str, bars: OutOfService) -> set[BotPart]:
+    def _excluded_from(self, name: str, restrictions: OutOfService) -> set[BotPart]:
         """Return the parts that may not take a job from this queue or detour."""
-        if not (bars or is_detour(name)) or not is_routed(name):
+        if not (restrictions or is_detour(name)) or not is_routed(name):
             return set()
         detour = Detour.named(name)
         # A job that has failed once is not used as a trial.
         return set(detour.units_avoided_on(self._node)) | {
             part
-            for part, bar in bars.items()
-            if detour.queue not in bar.except_for and (detour.avoids or not bar.trial_is_due)
+            for part, restriction in restrictions.items()
+            if detour.queue not in restriction.except_for
+            and (detour.avoids or not restriction.trial_is_due)
         }
 
-    def _could_ever_fit(self, wanted: Amounts, barred: set[BotPart]) -> bool:
-        in_service = _without(Counter(self._inventory.totals), barred.intersection(self._locks))
-        return WHOLE_BOT not in barred and _fits(wanted, in_service)
+    def _could_ever_fit(self, wanted: Amounts, excluded: set[BotPart]) -> bool:
+        in_service = _without(Counter(self._inventory.totals), excluded.intersection(self._locks))
+        return WHOLE_BOT not in excluded and _fits(wanted, in_service)
 
-    def _is_worth_keeping_for(self, lane: Lane, wanted: Amounts, all_free: Counter[str]) -> bool:
+    def _is_worth_reserving_for(self, lane: Lane, wanted: Amounts, all_free: Counter[str]) -> bool:
         if is_detour(lane.queue):  # the units that it avoids can run other jobs meanwhile
             return not (Detour.named(lane.queue).units and _fits(wanted, all_free))
         return self._busy.get(lane.queue, math.inf) <= lane.priority

@@ -38,7 +38,7 @@ class Tee:
     def write(self, text: str) -> int:
         self._onward.write(text)
         # Celery's stand-in for the stream accepts bytes too.
-        _taps.copy(text.decode(errors="replace") if isinstance(text, bytes) else str(text))
+        _hooks.copy(text.decode(errors="replace") if isinstance(text, bytes) else str(text))
         return len(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
@@ -53,7 +53,7 @@ class Tee:
         return getattr(self.original, name)
 
 
-class _Records(logging.Handler):
+class _CopyingHandler(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.formatter = logging.Formatter(
@@ -62,22 +62,22 @@ class _Records(logging.Handler):
         self.formatter.converter = time.gmtime
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.name != _PRINTS and _taps.destination():
+        if record.name != _PRINTS and _hooks.destination():
             try:
                 line = self.format(record)
             except (TypeError, ValueError, LookupError):  # the other handlers report the mistake
                 line = str(record.msg)
-            _taps.copy(line + "\n")
+            _hooks.copy(line + "\n")
 
 
-class _Taps:
+class _Hooks:
     """The tees and the handler. They are in place only while a job that keeps its log runs."""
 
     def __init__(self) -> None:
         self.of_process: _Destination | None = None
         self._lock = RLock()
         self._users = 0
-        self._records = _Records()
+        self._handler = _CopyingHandler()
         self._loggers: set[logging.Logger] = set()
 
     def destination(self) -> Write | None:
@@ -98,7 +98,7 @@ class _Taps:
             for logger in all_loggers():
                 if logger.handlers and not (logger.propagate and logger.parent):
                     self._loggers.add(logger)
-                    logger.addHandler(self._records)
+                    logger.addHandler(self._handler)
 
     def remove(self) -> None:
         with self._lock:
@@ -109,10 +109,10 @@ class _Taps:
                 if isinstance(stream := getattr(sys, name), Tee):
                     setattr(sys, name, stream.original)
             while self._loggers:
-                self._loggers.pop().removeHandler(self._records)
+                self._loggers.pop().removeHandler(self._handler)
 
 
-_taps = _Taps()
+_hooks = _Hooks()
 
 
 def all_loggers() -> list[logging.Logger]:
@@ -131,13 +131,13 @@ def copying(
     destination = _Destination(write)
     previous = _of_context.set(destination)
     if whole_process:
-        _taps.of_process = destination
-    _taps.install(onward)
+        _hooks.of_process = destination
+    _hooks.install(onward)
     try:
         yield
     finally:
         destination.shut()
         if whole_process:
-            _taps.of_process = None
+            _hooks.of_process = None
         _of_context.reset(previous)
-        _taps.remove()
+        _hooks.remove()

@@ -100,7 +100,7 @@ def capture(claim: Claim) -> Iterator[None]:
             undo.callback(os.dup2, original.fileno(), descriptor)
             os.dup2(writing, descriptor)
         undo.callback(_flush)
-        with copying(writer.write, whole_process=True, onward=_past_the_pipe):
+        with copying(writer.write, whole_process=True, onward=_bypassing_pipe):
             yield
 
 
@@ -113,7 +113,7 @@ def _originals() -> dict[int, IO[str]]:
     }
 
 
-def _past_the_pipe(stream: Any) -> Any:
+def _bypassing_pipe(stream: Any) -> Any:
     try:
         return _originals().get(stream.fileno(), stream)
     except (AttributeError, OSError, ValueError):  # it is not a file
@@ -126,7 +126,7 @@ def _keep_handlers_out_of_pipes() -> None:
         for handler in logger.handlers:
             if isinstance(handler, logging.StreamHandler):
                 with suppress(AttributeError):  # its stream cannot be replaced
-                    handler.setStream(_past_the_pipe(handler.stream))
+                    handler.setStream(_bypassing_pipe(handler.stream))
 
 
 def _flush() -> None:

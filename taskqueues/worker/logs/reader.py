@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 # No less than a pipe holds. So a read empties the pipe, and never ends between two marks.
 _READ_BYTES = 2**20
-_LETTER_BYTES = 4096
+_HEADER_BYTES = 4096
 # A pipe that is still open this long after its job's end is held by a daemon.
 _CLOSING_SECONDS = 0.2
 _WORKERS_LOG = 2
@@ -44,7 +44,7 @@ class _Pipe:
             elif part and self.ended_at is None:
                 text = part.decode(errors="replace") if is_copy else self._decoder.decode(part)
                 self._buffer.write(text)
-        _pass_on(b"".join(parts[::2]))
+        _write_to_workers_log(b"".join(parts[::2]))
         return bool(data)
 
     def end(self) -> None:
@@ -90,9 +90,9 @@ class Reader:
         return 0
 
     def _accept(self, selector: selectors.BaseSelector) -> None:
-        letter, [descriptor], _, _ = socket.recv_fds(self._inbox, _LETTER_BYTES, 1)
+        header, [descriptor], _, _ = socket.recv_fds(self._inbox, _HEADER_BYTES, 1)
         os.set_inheritable(descriptor, False)
-        job_id, token = json.loads(letter)
+        job_id, token = json.loads(header)
         pipe = _Pipe(descriptor, job_id, token, self._keeper)
         self._pipes.add(pipe)
         selector.register(descriptor, selectors.EVENT_READ, pipe)
@@ -114,7 +114,7 @@ class Reader:
         return self._has_cat
 
 
-def _pass_on(data: bytes) -> None:
+def _write_to_workers_log(data: bytes) -> None:
     with suppress(OSError):  # the worker's log is closed or full; the job's own is still kept
         while data:
             try:

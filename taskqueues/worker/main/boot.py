@@ -109,7 +109,7 @@ class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]
         main.background_calls.add(main.fleet.report_gone)
 
     def _report(self, consumer: Consumer) -> None:
-        consumer.intake.detours.hear(())
+        consumer.intake.detours.refresh(())
         # A bot's matches are not among these, and its polls already say that it is alive.
         if queues := sorted(consumer.app.amqp.queues.consume_from):
             main = main_process_of(consumer.controller)

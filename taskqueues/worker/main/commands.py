@@ -35,7 +35,7 @@ def _check_leases(state: AttributeDict, job_id: str) -> None:
 
 def _queue_added(state: AttributeDict, flats: list[list[str]]) -> None:
     if poller := _poller(state):
-        poller.consider(flats)
+        poller.on_queue_added(flats)
 
 
 def _lists_busy(state: AttributeDict, names: list[str]) -> None:
@@ -43,7 +43,7 @@ def _lists_busy(state: AttributeDict, names: list[str]) -> None:
         return
     if main.poller:
         main.poller.note_busy([name for name in names if not is_detour(name)])
-    if state.consumer.intake.detours.hear(filter(is_detour, names)):
+    if state.consumer.intake.detours.refresh(filter(is_detour, names)):
         main.fetch_anew()
 
 

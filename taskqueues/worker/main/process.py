@@ -39,9 +39,9 @@ class BackgroundCalls:
         self._waiting: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self.loop = Loop("making a background call", self._call_next)
 
-    def add(self, chore: Callable[[], object]) -> None:
+    def add(self, call: Callable[[], object]) -> None:
         """Queue a call. Chores run in order, and each is retried during a database outage."""
-        self._waiting.put(chore)
+        self._waiting.put(call)
 
     def finish(self, seconds: float) -> None:
         """Wait up to `seconds` for the background_calls that have been added so far."""

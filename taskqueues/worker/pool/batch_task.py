@@ -85,10 +85,10 @@ def _only(task: Task, returned: object) -> object:
 
 
 def _retry(task: Task, *args: object, throw: bool = True, **options: object) -> object:
-    celerys = super(type(task), task).retry
+    original = super(type(task), task).retry
     if not ((run := current_run()) and run.batch):
-        return celerys(*args, throw=throw, **options)
-    raise RetryAll(lambda: celerys(*args, **options))
+        return original(*args, throw=throw, **options)
+    raise RetryAll(lambda: original(*args, **options))
 
 
 def _as_list(task: Task, returned: object, count: int) -> list[object]:

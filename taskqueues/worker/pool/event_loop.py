@@ -33,7 +33,7 @@ def run_to_end(coroutine: Coroutine[object, object, object]) -> object:
             "solo pool, and in an async test `await asyncio.to_thread(drain)`"
         )
     loop = _loops.by_pid.pop(os.getpid(), None) or asyncio.new_event_loop()
-    task = loop.create_task(_tidily(coroutine))
+    task = loop.create_task(_with_clean_up(coroutine))
     try:
         return loop.run_until_complete(task)
     finally:
@@ -59,7 +59,7 @@ def _cancel_leftovers(loop: asyncio.AbstractEventLoop) -> bool:
     return not leftovers
 
 
-async def _tidily(coroutine: Coroutine[object, object, object]) -> object:
+async def _with_clean_up(coroutine: Coroutine[object, object, object]) -> object:
     try:
         return await coroutine
     finally:

@@ -12,7 +12,7 @@ from celery.app.registry import TaskRegistry
 from celery.exceptions import Ignore
 from sqlalchemy.orm import Session
 
-from taskqueues.celery_hooks.patches.green import is_green
+from taskqueues.celery_hooks.patches.green import is_gevent_error
 from taskqueues.celery_hooks.patches.prefork import got_sigterm
 from taskqueues.db import framework
 from taskqueues.errors import TaskExited, TaskQueuesError, needs_the_database, stored_under
@@ -130,7 +130,7 @@ def as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
         if _is_atomic(task):
             run.wait_out(lambda: run.transaction.open(on_framework=True))
         with collecting(collector):
-            value = _until_it_leaves(run, partial(_without_exit, call))
+            value = _unless_left_early(run, partial(_with_exit_as_failure, call))
         run.transaction.prepare()
         return value
     except Ignore:
@@ -146,7 +146,7 @@ def as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
         raise
 
 
-def _until_it_leaves(run: Run, call: Callable[[], object]) -> object:
+def _unless_left_early(run: Run, call: Callable[[], object]) -> object:
     """Once a task has called `hand_back` or its like, what it then raises or returns is ignored."""
     try:
         value = call()
@@ -158,7 +158,7 @@ def _until_it_leaves(run: Run, call: Callable[[], object]) -> object:
     return value
 
 
-def _without_exit(call: Callable[[], object]) -> object:
+def _with_exit_as_failure(call: Callable[[], object]) -> object:
     """Turn `SystemExit` and its like into a failure, unless the pool is stopping the task."""
     claimer = os.getpid()
     try:
@@ -167,7 +167,7 @@ def _without_exit(call: Callable[[], object]) -> object:
         finally:
             leave_if_forked(claimer)
     except BaseException as error:
-        if isinstance(error, Exception) or got_sigterm() or is_green(error):
+        if isinstance(error, Exception) or got_sigterm() or is_gevent_error(error):
             raise
         raise TaskExited(f"the task raised {error!r}") from error
 

@@ -129,14 +129,14 @@ class RemoteIntake:
                     self._consumer.task_consumer.on_message(self._message_of(attempt, delivery))
                     handled.set()
             finally:
-                turn.set()
+                has_run.set()
 
-        turn = threading.Event()
+        has_run = threading.Event()
         if self._consumer.hub and not self._is_leaving:
             self._consumer.call_soon(hand_to_celery)
         else:  # on gevent this thread is a greenlet
             hand_to_celery()
-        while not (turn.wait(_TICK) or self._is_leaving):
+        while not (has_run.wait(_TICK) or self._is_leaving):
             continue
         if not handled.is_set():
             endings = delivery.all_ending(Outcome.REQUEUED, "its worker was shutting down")
@@ -170,7 +170,7 @@ class RemoteIntake:
         headers = from_json(json.dumps(attempt["headers"])) | {
             NEEDS_RESULT: attempt["has_next_step"]
         }
-        message = _Granted(
+        message = _ClaimedMessage(
             delivery.granted.body.encode(),
             content_type="application/json",
             content_encoding="utf-8",
@@ -182,7 +182,7 @@ class RemoteIntake:
         return message
 
 
-class _Granted(Message):  # type: ignore[misc]
+class _ClaimedMessage(Message):  # type: ignore[misc]
     """A job that the gateway has claimed. No broker waits to hear of it."""
 
     delivery: Delivery

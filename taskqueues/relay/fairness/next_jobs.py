@@ -8,7 +8,7 @@ from taskqueues.store.flow_control.flows import Bucket, Head
 
 
 @dataclass(eq=False, slots=True)
-class Front:
+class NextJob:
     """A flow's first job, which is due. How many are behind it is not known."""
 
     head: Head
@@ -16,44 +16,44 @@ class Front:
     buckets: tuple[Bucket, ...]
     age: tuple[float, int]
     # A limit held it back while its lane took another job.
-    was_passed: bool = False
+    was_overtaken: bool = False
     # Those of its buckets that have had room for it at some time.
     had_room: set[Bucket] = field(default_factory=set)
     # It could not be taken, being locked or in a back-off, and is left out until then.
-    stuck_until: float = 0
+    skip_until: float = 0
 
 
-class Fronts:
+class NextJobs:
     def __init__(self) -> None:
-        self.by_flow: dict[str, Front] = {}
+        self.by_flow: dict[str, NextJob] = {}
         # Each share's fronts, oldest first.
-        self.by_share: dict[str, list[Front]] = {}
+        self.by_share: dict[str, list[NextJob]] = {}
         self.limited = 0
 
     def replace(self, stale: Iterable[str], heads: Iterable[Head]) -> None:
         """Take these heads in place of the fronts of the `stale` flows."""
         found = {head.flow: head for head in heads}
         for flow in list(stale):
-            front, head = self.by_flow.get(flow), found.get(flow)
-            if front and (head is None or head.generation != front.head.generation):
-                self._remove(front)
+            next_job, head = self.by_flow.get(flow), found.get(flow)
+            if next_job and (head is None or head.generation != next_job.head.generation):
+                self._remove(next_job)
         for flow, head in found.items():
             if flow not in self.by_flow:
                 self._add(head)
-            self.by_flow[flow].was_passed |= head.refused
+            self.by_flow[flow].was_overtaken |= head.refused
 
     def _add(self, head: Head) -> None:
         flow = flows.read(head.flow)
-        front = Front(head, flow.share, flow.buckets, (head.due_at, head.generation))
-        self.by_flow[head.flow] = front
-        line = self.by_share.setdefault(front.share, [])
-        line.append(front)
+        next_job = NextJob(head, flow.share, flow.buckets, (head.due_at, head.generation))
+        self.by_flow[head.flow] = next_job
+        line = self.by_share.setdefault(next_job.share, [])
+        line.append(next_job)
         line.sort(key=lambda each: each.age)
-        self.limited += bool(front.buckets)
+        self.limited += bool(next_job.buckets)
 
-    def _remove(self, front: Front) -> None:
-        del self.by_flow[front.head.flow]
-        self.by_share[front.share].remove(front)
-        if not self.by_share[front.share]:
-            del self.by_share[front.share]
-        self.limited -= bool(front.buckets)
+    def _remove(self, next_job: NextJob) -> None:
+        del self.by_flow[next_job.head.flow]
+        self.by_share[next_job.share].remove(next_job)
+        if not self.by_share[next_job.share]:
+            del self.by_share[next_job.share]
+        self.limited -= bool(next_job.buckets)
