@@ -23,7 +23,6 @@ _DEFAULTS = {
     "worker_prefetch_multiplier": 1,
 }
 
-
 T = TypeVar("T")
 
 
@@ -64,6 +63,8 @@ def install() -> None:
 def _from_the_run(_request: Context, name: str) -> object:
     if name not in ("tags", "devices"):
         raise AttributeError(f"a request has no attribute {name!r}")
-    run = current_run()
-    found = run and (run.devices if name == "devices" else run.claim and run.claim.tags)
-    return dict(found or {})
+    if not (run := current_run()):
+        return {}
+    if name == "devices":
+        return dict(run.devices)
+    return dict(run.claim.tags or {}) if run.claim else {}

@@ -23,6 +23,36 @@ _LIST_SECONDS = 60
 # A job waits this long for another bot or unit that is busy. Then the one that failed it will do.
 _AVOID_SECONDS = 600
 
+_ON_PROBATION = (
+    "SELECT FROM taskqueues.streaks WHERE bot_id = bot.id AND probation_since IS NOT NULL"
+)
+# The bot is not on probation, and has enough units that are neither out of service nor avoided.
+_IS_ALTERNATIVE = f"""
+    (node <> avoids OR units <> '') AND NOT EXISTS ({_ON_PROBATION} AND device = '')
+    AND NOT EXISTS (
+        SELECT FROM jsonb_each(bot.devices) AS has (kind, names)
+        WHERE CAST(resources ->> kind AS bigint) > {ONE} * (
+            SELECT count(*) FROM jsonb_array_elements_text(names) AS listed (name)
+            WHERE (node = avoids AND CAST(nullif(units, '') AS jsonb) -> kind ? name) IS NOT TRUE
+                AND NOT EXISTS ({_ON_PROBATION} AND device = kind AND unit = name)
+                AND NOT EXISTS (
+                    SELECT FROM taskqueues.quarantines
+                    WHERE bot_id = bot.id AND device = kind AND unit = name)))
+"""
+# A bot that only calls `assert_bot` has no `tasks`, and listens to no detour.
+_SERVED_DETOURS = text(f"""SET LOCAL jit = off;
+    SELECT queue, task, avoids, units FROM unnest(
+        CAST(:queues AS text[]), CAST(:tasks AS text[]), CAST(:avoided AS text[]),
+        CAST(:units AS text[])) AS given (queue, task, avoids, units)
+    WHERE (
+        SELECT true FROM (
+            SELECT tasks FROM ({CONSUMERS}) AS plain WHERE node <> avoids
+            UNION ALL
+            SELECT tasks FROM ({BOTS_OF_QUEUE}) AS bot WHERE avoids = '' OR ({_IS_ALTERNATIVE})
+        ) AS worker
+        WHERE tasks IS NOT NULL AND (task = '' OR task = ANY(tasks)) LIMIT 1)
+""")
+
 
 def with_detours(sql: Sql, settings: Settings, jobs: Sequence[Taken]) -> list[Taken]:
     """Give each job the first of the detours that it wants to which a live worker would listen."""
@@ -67,41 +97,6 @@ class DetourMaintainer:
             lists.keep_for(link, lanes, _LIST_SECONDS)
             announce_busy(link, {lane.queue for lane in lanes}.difference(unserved))
         return _ANNOUNCE_SECONDS
-
-
-_ON_PROBATION = (
-    "SELECT FROM taskqueues.streaks WHERE bot_id = bot.id AND probation_since IS NOT NULL"
-)
-
-
-# The bot is not on probation, and has enough units that are neither out of service nor avoided.
-_IS_ALTERNATIVE = f"""
-    (node <> avoids OR units <> '') AND NOT EXISTS ({_ON_PROBATION} AND device = '')
-    AND NOT EXISTS (
-        SELECT FROM jsonb_each(bot.devices) AS has (kind, names)
-        WHERE CAST(resources ->> kind AS bigint) > {ONE} * (
-            SELECT count(*) FROM jsonb_array_elements_text(names) AS listed (name)
-            WHERE (node = avoids AND CAST(nullif(units, '') AS jsonb) -> kind ? name) IS NOT TRUE
-                AND NOT EXISTS ({_ON_PROBATION} AND device = kind AND unit = name)
-                AND NOT EXISTS (
-                    SELECT FROM taskqueues.quarantines
-                    WHERE bot_id = bot.id AND device = kind AND unit = name)))
-"""
-
-
-# A bot that only calls `assert_bot` has no `tasks`, and listens to no detour.
-_SERVED_DETOURS = text(f"""SET LOCAL jit = off;
-    SELECT queue, task, avoids, units FROM unnest(
-        CAST(:queues AS text[]), CAST(:tasks AS text[]), CAST(:avoided AS text[]),
-        CAST(:units AS text[])) AS given (queue, task, avoids, units)
-    WHERE (
-        SELECT true FROM (
-            SELECT tasks FROM ({CONSUMERS}) AS plain WHERE node <> avoids
-            UNION ALL
-            SELECT tasks FROM ({BOTS_OF_QUEUE}) AS bot WHERE avoids = '' OR ({_IS_ALTERNATIVE})
-        ) AS worker
-        WHERE tasks IS NOT NULL AND (task = '' OR task = ANY(tasks)) LIMIT 1)
-""")
 
 
 def served_detours(sql: Sql, settings: Settings, detours: Collection[Detour]) -> set[Detour]:

@@ -46,8 +46,9 @@ class Needs:
         """
         pool_first = sorted(self.dimensions.items(), key=lambda x: (x[0] != "pool", x[0]))
         label = ".".join(f"{key}={'+'.join(values)}" for key, values in pool_first)
-        for sign, word in _OPERATOR_WORDS.items() if self._compares else ():
-            label = label.replace(f"{sign}=", f"-{word}=")
+        if self._compares:
+            for sign, word in _OPERATOR_WORDS.items():
+                label = label.replace(f"{sign}=", f"-{word}=")
         label = _UNSAFE.sub("_", label.replace("|", "~"))[:_LABEL_LENGTH]
         return f"{QUEUE_PREFIX}{label}.{_digest(self.dimensions)}"
 
@@ -63,9 +64,9 @@ class Needs:
         """Add dimensions, and replace the resources, where those are given."""
         own = {k: v for k, v in self.dimensions.items() if not k.startswith(RESOURCE)}
         held = as_dimensions(self.resources if resources is None else resources, ">=")
-        return Needs(
-            dict(sorted(((own if extra is None else combined(own, extra)) | held).items()))
-        )
+        if extra is not None:
+            own = combined(own, extra)
+        return Needs(dict(sorted((own | held).items())))
 
     @property
     def number(self) -> int:

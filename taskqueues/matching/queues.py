@@ -104,8 +104,8 @@ def register_all(
     created = db.transact(lambda transaction: _extend_or_create(transaction, wanted, lifetime))
     if created or had_expired:
         flats = [flat for needs in wanted for flat in needs.flats]
-        told = flats if len(flats) <= _MOST_ANNOUNCED else [[]]
-        hints.attempt(lambda link: link.tell_workers(QUEUE_ADDED, flats=told))
+        announced = flats if len(flats) <= _MOST_ANNOUNCED else [[]]
+        hints.attempt(lambda link: link.tell_workers(QUEUE_ADDED, flats=announced))
 
 
 def survey(sql: Sql, settings: Settings, names: Collection[str], needed: float) -> dict[str, bool]:
@@ -120,10 +120,10 @@ def _extend_or_create(transaction: Transaction, wanted: Sequence[Needs], lifetim
     while left:
         for name in transaction.values(str, _EXTEND, names=list(left), lifetime=lifetime):
             del left[name]
+        if not left:
+            break
         rows = json.dumps(list(map(_as_row, left.values())))
-        for queue in (
-            transaction.rows(_Created, _CREATE, queues=rows, lifetime=lifetime) if left else ()
-        ):
+        for queue in transaction.rows(_Created, _CREATE, queues=rows, lifetime=lifetime):
             flats = left.pop(queue.name).flats
             scans.append(UPDATE_BOT_MATCHES.job(queue.id, flats, queue.created_at.isoformat()))
     add_jobs(transaction, scans)

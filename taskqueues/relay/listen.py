@@ -25,7 +25,7 @@ class Listener:
     ) -> None:
         self._db = db
         self._url = settings.listen_database_url
-        self._setting = f"TASKQUEUES_{'LISTEN_' * bool(self._url)}DATABASE_URL"
+        self._setting = "TASKQUEUES_LISTEN_DATABASE_URL" if self._url else "TASKQUEUES_DATABASE_URL"
         self._check_every = settings.lease_seconds / 3
         self._on_notify = on_notify
         self._closing = ExitStack()

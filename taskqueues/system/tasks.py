@@ -91,9 +91,8 @@ def _resumed_in_a_retry(task: Task, after: object) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        pause = min(2 ** min(task.request.retries, 10), _LONGEST_SCAN_PAUSE) * random.uniform(
-            0.5, 1
-        )
+        backoff = min(2 ** min(task.request.retries, 10), _LONGEST_SCAN_PAUSE)
+        pause = backoff * random.uniform(0.5, 1)
         resume = {"after": getattr(error, "after", after)}
         raise task.retry(exc=error, kwargs=resume, countdown=pause) from error
 

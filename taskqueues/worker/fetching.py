@@ -14,11 +14,39 @@ _MOST_SHARES = 256
 _OUT_OF_TURN_COST = 0.5
 
 
-# MERGED: The order in which a worker asks its queues for a message, at one step of priority.
-#
-# Queues take turns. Those whose jobs have fair shares take one turn together, and it goes to the
-# queue of the share that this worker has served least. So a tenant gains nothing by spreading its
-# jobs over many queues, as it does when it asks for many amounts of a resource.
+class Fetching:
+    def __init__(
+        self, resources: FreeResources, steps: Sequence[int], *, rotates: bool = True
+    ) -> None:
+        """Redis has a list for each queue and step of priority. `steps` are their first values."""
+        self._resources = resources
+        self._steps = steps
+        self._last_priorities = [step - 1 for step in steps[1:]] + [PRIORITIES[-1]]
+        self._rotations = [Rotation() for _ in steps] if rotates else []
+
+    def plan(self, queues: Collection[str]) -> list[list[str]]:
+        """Return the queues to ask for each step, the most urgent step first."""
+        first_shares = self._resources.first_shares
+        orders = [each.order(queues, first_shares) for each in self._rotations]
+        orders = orders or [list(queues)] * len(self._steps)
+        if not self._resources.is_needed:
+            return orders
+        lanes = [
+            Lane(q, last)
+            for last, order in zip(self._last_priorities, orders, strict=True)
+            for q in order
+        ]
+        fetchable = self._resources.open_among(lanes)
+        return [
+            [lane.queue for lane in fetchable if lane.priority == last]
+            for last in self._last_priorities
+        ]
+
+    def note(self, lane: Lane, share: str, weight: float) -> None:
+        """A message has come."""
+        if self._rotations:
+            step = max(bisect_right(self._steps, lane.priority) - 1, 0)
+            self._rotations[step].charge(lane.queue, share, 1 / weight)
 
 
 @dataclass
@@ -37,6 +65,11 @@ class _QueueHistory:
             del self.shares[oldest]
 
 
+# MERGED: The order in which a worker asks its queues for a message, at one step of priority.
+#
+# Queues take turns. Those whose jobs have fair shares take one turn together, and it goes to the
+# queue of the share that this worker has served least. So a tenant gains nothing by spreading its
+# jobs over many queues, as it does when it asks for many amounts of a resource.
 class Rotation:
     def __init__(self) -> None:
         self._count = self._shared_served_at = 0
@@ -85,38 +118,3 @@ class Rotation:
     def _sort_key(self, name: str) -> tuple[int, float, int]:
         served_at, turn = self._queues[name].served_at, self._turn_of(name)
         return (served_at, 0, 0) if turn is None else (self._shared_served_at, turn, served_at)
-
-
-class Fetching:
-    def __init__(
-        self, resources: FreeResources, steps: Sequence[int], *, rotates: bool = True
-    ) -> None:
-        """Redis has a list for each queue and step of priority. `steps` are their first values."""
-        self._resources = resources
-        self._steps = steps
-        self._last_priorities = [step - 1 for step in steps[1:]] + [PRIORITIES[-1]]
-        self._rotations = [Rotation() for _ in steps] if rotates else []
-
-    def plan(self, queues: Collection[str]) -> list[list[str]]:
-        """Return the queues to ask for each step, the most urgent step first."""
-        first_shares = self._resources.first_shares
-        orders = [each.order(queues, first_shares) for each in self._rotations]
-        orders = orders or [list(queues)] * len(self._steps)
-        if not self._resources.is_needed:
-            return orders
-        lanes = [
-            Lane(q, last)
-            for last, order in zip(self._last_priorities, orders, strict=True)
-            for q in order
-        ]
-        fetchable = self._resources.open_among(lanes)
-        return [
-            [lane.queue for lane in fetchable if lane.priority == last]
-            for last in self._last_priorities
-        ]
-
-    def note(self, lane: Lane, share: str, weight: float) -> None:
-        """A message has come."""
-        if self._rotations:
-            step = max(bisect_right(self._steps, lane.priority) - 1, 0)
-            self._rotations[step].charge(lane.queue, share, 1 / weight)

@@ -89,11 +89,8 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
                 self.store_result(step_id, exc, state, traceback)
 
     def apply_chord(self, header_result_args: Any, body: Signature, **_: object) -> None:
-        header, limit = (
-            self.app.GroupResult(*header_result_args),
-            self._servers.settings.max_payload_bytes,
-        )
-        chord = chords.new_chord(header, body, limit)
+        header = self.app.GroupResult(*header_result_args)
+        chord = chords.new_chord(header, body, self._servers.settings.max_payload_bytes)
         with sending(self._servers) as collector:
             if chord.member_ids:
                 collector.writes.chords.append(chord)

@@ -88,10 +88,8 @@ def error_of(app: Celery, chord: ReadyChord) -> ChordError | None:
             return ChordError(f"The result of dependency {member.id} has been forgotten")
         if member.status != states.SUCCESS:
             return ChordError(f"Dependency {member.id} raised Ignore in the state {member.status}")
-    size, limit = (
-        sum(each.bytes for each in chord.members),
-        servers_of(app).settings.max_result_bytes,
-    )
+    size = sum(each.bytes for each in chord.members)
+    limit = servers_of(app).settings.max_result_bytes
     if size > limit:
         return ChordError(
             f"The members' results take {size:,} bytes, over the limit of {limit:,}; "

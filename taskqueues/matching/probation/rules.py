@@ -47,13 +47,15 @@ def judge(streak: Streak, crew: Sequence[Peer], runs: Sequence[GoodAttempt], aft
         failed = record if record and _is_recent(record, streak) else None
         if failed and failed.failed_ago < good_ago:
             failing += 1
-            broken += failed.failures >= after
+            if failed.failures >= after:
+                broken += 1
             continue
-        working += bool(good[peer])
+        if good[peer]:
+            working += 1
         if failed and streak.failures < _BAD_LUCK_FACTOR * after:
             failing += 1
-        else:
-            healthy += any(_overlaps(run, streak) for run in good[peer])
+        elif any(_overlaps(run, streak) for run in good[peer]):
+            healthy += 1
     if broken > working:
         return Finding.ALL_ALIKE
     if healthy >= max(failing, 1) and not _may_be_healthy(streak, runs):
@@ -80,7 +82,8 @@ def can_spare(crew: Sequence[Peer], bot_id: str, part: BotPart) -> bool:
         return False
     for bot in crew:
         out = {BotPart(x.device, x.unit) for x in bot.streaks if x.probation_ago is not None}
-        out |= {part} if bot.id == bot_id else set()
+        if bot.id == bot_id:
+            out.add(part)
         if WHOLE_BOT not in out and has_enough(bot, out):
             return True
     return False

@@ -20,47 +20,11 @@ from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.flows import FREE, PERMIT_FREED, FlowIn, Head
 
 _MOST_REMEMBERED = 100_000
-
-
 # Finding all of a lane's flows may take this part of the time. In between, they are remembered.
 _SURVEY_PART = 0.1
 _SKIP_SECONDS = 0.25
 # A lane's turns are remembered for this long after its last pending job has gone.
 _MEMORY_SECONDS = 60
-
-
-# MERGED: Counting the lanes of one crew in which a share's jobs take turns with other shares'.
-#
-# A worker that fetches from such a lane for one share's sake also gets the others' jobs. A share that
-# is in several would get that many times its due, so it is given that much less weight in each.
-
-
-@dataclass
-class _ShareHistory:
-    jobs: int = 0
-    # For each lane, the value of `jobs` when it last took one.
-    last: dict[Lane, int] = field(default_factory=dict)
-
-
-class SharedLaneCounter:
-    def __init__(self) -> None:
-        self._histories: dict[Hashable, _ShareHistory] = {}
-
-    def count(self, share: Hashable, taken: Mapping[Lane, int], in_redis: int) -> int:
-        """Note the jobs that its lanes have just taken. The whole crew has `in_redis` waiting.
-
-        A lane stops counting once the share's other lanes have been refilled a few times without
-        it, as when its jobs fit on no worker for now.
-        """
-        history = self._histories.pop(share, None) or _ShareHistory()
-        self._histories[share] = history
-        if len(self._histories) > _MOST_REMEMBERED:
-            del self._histories[next(iter(self._histories))]
-        history.jobs += sum(taken.values())
-        history.last.update(dict.fromkeys(taken, history.jobs))
-        since = history.jobs - 2 * len(history.last) - in_redis / 4
-        history.last = {lane: at for lane, at in history.last.items() if at >= since}
-        return len(history.last)
 
 
 class Dealer:
@@ -81,9 +45,10 @@ class Dealer:
         """Add the queues that may want the same limits, which must be dealt together."""
         limited = {lane.queue for lane, ruled in self._lanes.items() if ruled.next_jobs.limited}
         is_ruled = any(lane.queue in queues for lane in self._lanes)
-        return (limited if PERMIT_FREED in queues or is_ruled else set()).union(queues) - {
-            PERMIT_FREED
-        }
+        together = set(queues) - {PERMIT_FREED}
+        if PERMIT_FREED in queues or is_ruled:
+            together |= limited
+        return together
 
     def look(self, found: list[PendingLane], queues: Collection[str] | None) -> list[PendingLane]:
         """Given the pending lanes of these queues, or of all, return those that have a due job."""
@@ -108,7 +73,7 @@ class Dealer:
         plain = [room for room in rooms if room.jobs > 0 and room.lane not in self._lanes]
         ruled = {room.lane: room for room in rooms if room.lane in self._lanes}
         if not ruled:
-            return self._backlog.take(plain) if plain else [], False
+            return (self._backlog.take(plain) if plain else []), False
         selection = Selection(
             self._backlog, {lane: self._lanes[lane] for lane in ruled}, ruled, self._limit_sharing
         )
@@ -191,11 +156,13 @@ class Dealer:
         return more
 
     def _charge(self, jobs: Sequence[Taken]) -> list[Taken]:
+        if not jobs:
+            return []
         by_lane: dict[Lane, list[Taken]] = defaultdict(list)
         for job in jobs:
             by_lane[job.lane].append(job._replace(share=flows.read(job.flow).share))
         charged = []
-        for group in self._competing_lanes() if jobs else ():
+        for group in self._competing_lanes():
             here = {lane: by_lane[lane] for lane in group if lane in by_lane}
             lane_counts = self._count_shared_lanes(group, here) if len(group) > 1 else {}
             for lane, lane_jobs in here.items():
@@ -213,7 +180,10 @@ class Dealer:
                 for job in lane_jobs:
                     taken[job.share][lane] += 1
         first, in_redis = min(group), sum(len(self._lanes[lane].scheduler) for lane in group)
-        return {k: self._shared_lanes.count((first, k), v, in_redis) for k, v in taken.items()}
+        return {
+            share: self._shared_lanes.count((first, share), by_lane, in_redis)
+            for share, by_lane in taken.items()
+        }
 
     def _competing_lanes(self) -> Collection[list[Lane]]:
         """Group the lanes that have one priority, and whose queues the same workers serve."""
@@ -223,3 +193,37 @@ class Dealer:
         for lane in self._lanes:
             groups[crews.get(lane.queue, lane.queue), lane.priority].append(lane)
         return groups.values()
+
+
+# MERGED: Counting the lanes of one crew in which a share's jobs take turns with other shares'.
+#
+# A worker that fetches from such a lane for one share's sake also gets the others' jobs. A share that
+# is in several would get that many times its due, so it is given that much less weight in each.
+
+
+@dataclass
+class _ShareHistory:
+    jobs: int = 0
+    # For each lane, the value of `jobs` when it last took one.
+    last: dict[Lane, int] = field(default_factory=dict)
+
+
+class SharedLaneCounter:
+    def __init__(self) -> None:
+        self._histories: dict[Hashable, _ShareHistory] = {}
+
+    def count(self, share: Hashable, taken: Mapping[Lane, int], in_redis: int) -> int:
+        """Note the jobs that its lanes have just taken. The whole crew has `in_redis` waiting.
+
+        A lane stops counting once the share's other lanes have been refilled a few times without
+        it, as when its jobs fit on no worker for now.
+        """
+        history = self._histories.pop(share, None) or _ShareHistory()
+        self._histories[share] = history
+        if len(self._histories) > _MOST_REMEMBERED:
+            del self._histories[next(iter(self._histories))]
+        history.jobs += sum(taken.values())
+        history.last.update(dict.fromkeys(taken, history.jobs))
+        since = history.jobs - 2 * len(history.last) - in_redis / 4
+        history.last = {lane: at for lane, at in history.last.items() if at >= since}
+        return len(history.last)

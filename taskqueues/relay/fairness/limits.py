@@ -85,7 +85,8 @@ class LimitSharing:
     def charge(self, jobs: Sequence[Taken]) -> None:
         served = []
         for job in jobs:
-            if (party := _party_of(job.flow))[1]:
+            _, limit_names = party = _party_of(job.flow)
+            if limit_names:
                 clock = self._clock_of(party)
                 served.append((clock, clock.charge(party, 1 / job.weight)))
         for clock, turn in served:

@@ -49,11 +49,13 @@ class NextJobs:
         line = self.by_share.setdefault(next_job.share, [])
         line.append(next_job)
         line.sort(key=lambda each: each.age)
-        self.limited += bool(next_job.buckets)
+        if next_job.buckets:
+            self.limited += 1
 
     def _remove(self, next_job: NextJob) -> None:
         del self.by_flow[next_job.head.flow]
         self.by_share[next_job.share].remove(next_job)
         if not self.by_share[next_job.share]:
             del self.by_share[next_job.share]
-        self.limited -= bool(next_job.buckets)
+        if next_job.buckets:
+            self.limited -= 1

@@ -11,6 +11,7 @@ _CHECK_SECONDS = 0.5
 # again and again. That rests this many times as long as it works.
 _REST_FACTOR = 100
 _SHORTEST_REST = 2
+_FINISHED = object()
 
 
 class Refiler:
@@ -32,7 +33,7 @@ class Refiler:
             self._start(refile.ALL if version else refile.ALL_BUT_FREE)
         elif not self._sweep and time.monotonic() >= self._next_sweep:
             self._start(refile.PAUSED_ONES)
-        if self._sweep and next(self._sweep, "done"):
+        if self._sweep and next(self._sweep, _FINISHED) is _FINISHED:
             took = time.monotonic() - self._began if self._below == refile.PAUSED_ONES else 0
             self._next_sweep = time.monotonic() + max(took * _REST_FACTOR, _SHORTEST_REST)
             self._sweep = None

@@ -26,47 +26,8 @@ _SLOW_SECONDS = 0.005
 _SECONDS_PER_LANE = 0.0005
 # One slow look can be a busy machine's doing.
 _SLOW_READS = 3
-
-
 # Crews are read anew after this long, or after this many times as long as reading them took.
 _CREW_SECONDS, _CREW_REST = 2, 50
-
-
-# MERGED: Finding the lanes with pending jobs, also while PostgreSQL cannot remove dead rows.
-#
-# While any transaction stays open, each job leaves entries at the front of its lane's indexes, and a
-# look reads past them all. So after a slow look, the next ones start where it found live entries.
-# Until the next full pass they miss other lanes of those queues, and jobs that are put back.
-
-
-class Bookmarks:
-    def __init__(self, db: Sql) -> None:
-        self._db = db
-        self._by_queue: dict[str, list[PendingLane]] = {}
-        self._slow_reads = 0
-
-    def pending_lanes(self, queues: Collection[str] | None) -> list[PendingLane]:
-        if queues is None:
-            self._by_queue = {}
-            return self._read(None)
-        marked = [lane for queue in queues for lane in self._by_queue.get(queue, ())]
-        others = [queue for queue in queues if queue not in self._by_queue]
-        found = lanes.pending_from(self._db, marked) if marked else []
-        return found + (self._read(others) if others else [])
-
-    def _read(self, queues: Collection[str] | None) -> list[PendingLane]:
-        began = time.monotonic()
-        found = lanes.pending_lanes(self._db, queues)
-        is_slow = time.monotonic() - began > _SLOW_SECONDS + len(found) * _SECONDS_PER_LANE
-        self._slow_reads = self._slow_reads + 1 if is_slow else 0
-        if self._slow_reads >= _SLOW_READS:
-            by_queue = defaultdict(list)
-            for lane in found:
-                by_queue[lane.queue].append(lane)
-            for queue, queue_lanes in by_queue.items():
-                if all(lane.first_flow == FREE and lane.wait <= 0 for lane in queue_lanes):
-                    self._by_queue[queue] = queue_lanes
-        return found
 
 
 class Backlog:
@@ -137,3 +98,40 @@ class Backlog:
     def batch_due_at(self) -> float:
         """At this time `publish` has a batch to send, even if it is given no job."""
         return self._packer.due_at
+
+
+# MERGED: Finding the lanes with pending jobs, also while PostgreSQL cannot remove dead rows.
+#
+# While any transaction stays open, each job leaves entries at the front of its lane's indexes, and a
+# look reads past them all. So after a slow look, the next ones start where it found live entries.
+# Until the next full pass they miss other lanes of those queues, and jobs that are put back.
+
+
+class Bookmarks:
+    def __init__(self, db: Sql) -> None:
+        self._db = db
+        self._by_queue: dict[str, list[PendingLane]] = {}
+        self._slow_reads = 0
+
+    def pending_lanes(self, queues: Collection[str] | None) -> list[PendingLane]:
+        if queues is None:
+            self._by_queue = {}
+            return self._read(None)
+        marked = [lane for queue in queues for lane in self._by_queue.get(queue, ())]
+        others = [queue for queue in queues if queue not in self._by_queue]
+        found = lanes.pending_from(self._db, marked) if marked else []
+        return found + (self._read(others) if others else [])
+
+    def _read(self, queues: Collection[str] | None) -> list[PendingLane]:
+        began = time.monotonic()
+        found = lanes.pending_lanes(self._db, queues)
+        is_slow = time.monotonic() - began > _SLOW_SECONDS + len(found) * _SECONDS_PER_LANE
+        self._slow_reads = self._slow_reads + 1 if is_slow else 0
+        if self._slow_reads >= _SLOW_READS:
+            by_queue = defaultdict(list)
+            for lane in found:
+                by_queue[lane.queue].append(lane)
+            for queue, queue_lanes in by_queue.items():
+                if all(lane.first_flow == FREE and lane.wait <= 0 for lane in queue_lanes):
+                    self._by_queue[queue] = queue_lanes
+        return found

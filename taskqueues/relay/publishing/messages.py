@@ -28,9 +28,13 @@ def sent_events(jobs: Sequence[Taken]) -> Iterator[Decoded]:
             with suppress(*GARBLED):
                 headers, _ = message_of(job.payload)
                 yield {
-                    **{"uuid": job.id, "name": job.task},
-                    **{"args": headers.get("argsrepr"), "kwargs": headers.get("kwargsrepr")},
-                    **{"queue": job.queue, "exchange": "", "routing_key": job.queue},
+                    "uuid": job.id,
+                    "name": job.task,
+                    "args": headers.get("argsrepr"),
+                    "kwargs": headers.get("kwargsrepr"),
+                    "queue": job.queue,
+                    "exchange": "",
+                    "routing_key": job.queue,
                     **{name: headers.get(name) for name in _HEADERS},
                 }
 

@@ -50,7 +50,8 @@ class Reaper:
         self._last_contact, self._server_start = now, contact.server_start
         if not contact.has_gateway:
             self._no_gateway_at = now
-        remote = contact.now - _WAIT_FOR_A_GATEWAY * (now - self._no_gateway_at < lease)
+        gateway_was_down = now - self._no_gateway_at < lease
+        remote = contact.now - _WAIT_FOR_A_GATEWAY if gateway_was_down else contact.now
         if contact.any_lapsed and now - self._healthy_since >= lease:
             # Use the time of the health check as the cutoff. PostgreSQL may freeze after it, and
             # leases that lapse during the freeze must not count.

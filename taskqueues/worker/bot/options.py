@@ -57,8 +57,8 @@ class Declared:
     def of_worker(self, node_name: str, *, is_complete: bool) -> "Declared":
         """Add the default id. `is_complete` says that it gains no dimensions as it runs."""
         has = merge([with_default_id(self.dimensions, node_name)])
-        for name in self.only_for if is_complete else ():
-            if name not in has and name not in self.inventory.totals:
+        for name in self.only_for:
+            if is_complete and name not in has and name not in self.inventory.totals:
                 raise TaskQueuesError(
                     f"--only-for {show(name)} would leave this worker idle; "
                     "give the name of one of its dimensions, resources or devices"

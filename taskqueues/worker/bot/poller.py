@@ -131,7 +131,8 @@ class Poller:
             if consumer := self._consumer:
                 consumer.call_soon(self._subscribe)
         pause = self._poll_seconds * random.uniform(0.8, 1)
-        if self._declared.inventory.totals or len(self._matched_and_busy[1]) >= MOST_QUEUES:
+        _, busy = self._matched_and_busy
+        if self._declared.inventory.totals or len(busy) >= MOST_QUEUES:
             return min(pause, _FAST_POLL_SECONDS)
         return pause
 
@@ -152,12 +153,9 @@ class Poller:
         return silent < 3 * self._poll_seconds + _LONGEST_POLL or self._is_busy()
 
     def _bot_with(self, more: Sequence[Dimensions]) -> Bot:
-        has, inventory, only_for = (
-            self._declared.dimensions,
-            self._declared.inventory,
-            self._declared.only_for,
-        )
-        return Bot.of(merge([has, *more]), inventory.totals, only_for)
+        declared = self._declared
+        dimensions = merge([declared.dimensions, *more])
+        return Bot.of(dimensions, declared.inventory.totals, declared.only_for)
 
     def _poll(self) -> None:
         try:

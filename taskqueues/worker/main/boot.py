@@ -27,6 +27,8 @@ from taskqueues.worker.main.process import MainProcess, main_process_of
 from taskqueues.worker.main.request import JobRequest
 from taskqueues.worker.pool.task import adopt
 
+logger = logging.getLogger(__name__)
+
 
 @contextmanager
 def refusing_to_start() -> Iterator[None]:
@@ -35,9 +37,6 @@ def refusing_to_start() -> Iterator[None]:
         yield
     except TaskQueuesError as error:
         raise SystemExit(f"Error: {error}") from None
-
-
-logger = logging.getLogger(__name__)
 
 
 class JobsStep(bootsteps.Step):  # type: ignore[misc]

@@ -66,8 +66,8 @@ def _revoke(
     # for `inspect revoked`.
     recorded = set(taskqueues_recorded or ())
     worker_state.revoked.update(recorded)
-    for request in list(main.handed_over.values()) if terminate else ():
-        if not set(ids).isdisjoint(request.delivery.ids):
+    for request in list(main.handed_over.values()):
+        if terminate and not set(ids).isdisjoint(request.delivery.ids):
             request.stop_with(signal)
             main.background_calls.add(main.heartbeat.beat_soon)
     if others := [each for each in ids if each not in recorded]:

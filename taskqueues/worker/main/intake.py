@@ -54,7 +54,8 @@ class Intake:
     def note_message(self, message: Message) -> None:
         priority, stamp = message.properties.get("priority"), stamp_in(message.headers)
         lane = Lane(self._main.last_source, priority if isinstance(priority, int) else 0)
-        self._fetching.note(lane, *((stamp.share, stamp.weight) if stamp else ("", 1)))
+        share, weight = (stamp.share, stamp.weight) if stamp else ("", 1)
+        self._fetching.note(lane, share, weight)
 
     def _serves(self, queue: str) -> bool:
         return queue in self._main.matched_queues or bool(self._tasks.consuming_from(queue))

@@ -105,6 +105,8 @@ class RemoteIntake:
         has = self._declared
         totals, units = has.inventory.totals, has.inventory.units
         dimensions = merge([has.dimensions, *self._provided])
+        poll_seconds = self._main.servers.settings.bot_poll_seconds
+        wait = min(_WAIT, poll_seconds) if self._providers else _WAIT
         return {
             "bot": self._bot,
             "dimensions": {key: values for key, values in dimensions.items() if key != "id"},
@@ -114,14 +116,13 @@ class RemoteIntake:
             "tasks": sorted(self._consumer.app.tasks),
             "version": VERSION,
             "count": min(room, _MOST_AT_A_TIME),
-            "wait": min(_WAIT, self._main.servers.settings.bot_poll_seconds)
-            if self._providers
-            else _WAIT,
+            "wait": wait,
         }
 
     def _deliver(self, attempt: Decoded) -> None:
         """Return once Celery has it, so that it counts in the next `_room`."""
-        delivery, handled = self._delivery_of(attempt), threading.Event()
+        delivery = self._delivery_of(attempt)
+        has_run, handled = threading.Event(), threading.Event()
 
         def hand_to_celery() -> None:
             try:
@@ -131,7 +132,6 @@ class RemoteIntake:
             finally:
                 has_run.set()
 
-        has_run = threading.Event()
         if self._consumer.hub and not self._is_leaving:
             self._consumer.call_soon(hand_to_celery)
         else:  # on gevent this thread is a greenlet
