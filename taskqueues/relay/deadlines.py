@@ -1,4 +1,9 @@
-"""Deciding on waiting jobs whose deadline has come: expiring them, or moving them to a slice."""
+"""Handling the waiting jobs whose deadline has passed: each expires or moves to its next slice.
+
+A *slice* is one set of dimensions, with the time for which the job is offered to the bots that have
+them. For example, a job may ask for a GPU for 60 seconds, and then for any machine. A new job with
+slices has no queue yet, and is placed in its first slice here too.
+"""
 
 from collections.abc import Callable
 
@@ -22,6 +27,7 @@ class Deadlines:
         capacity: Capacity,
         on_placed: Callable[[set[str]], None] = lambda _: None,
     ) -> None:
+        """`on_placed` is called with the queues into which jobs have been moved."""
         self._db = db
         self._settings = settings
         self._capacity = capacity
@@ -29,7 +35,7 @@ class Deadlines:
         self._newest_first = False
 
     def decide_some(self) -> bool:
-        """Expire or move one set of overdue jobs, and return whether there were any.
+        """Expire or move one batch of overdue jobs, and return whether there were any.
 
         Calls alternate between the oldest and the newest overdue jobs. So a job whose slice has
         just begun is placed in time, even behind a large backlog of expired jobs.
@@ -74,7 +80,10 @@ def decide(job: Overdue, has_capacity: Callable[[Needs], bool]) -> Placement | E
             any_ran_out = True
         elif piece.wait_for_capacity or has_capacity(piece.needs):
             return Placement(piece.needs.name, index, deadline)
-    if job.is_half_done:  # it waits without end, where a bot lives or else in its first slice
+    if job.is_half_done:
+        # The task suspended itself or handed itself back, so expiring the job would lose work. It
+        # waits with no deadline, in the first slice that has a live bot, or else in its first
+        # slice.
         index = next((n for n, piece in enumerate(slices) if has_capacity(piece.needs)), 0)
         return Placement(slices[index].needs.name, index, None)
     if any_ran_out:

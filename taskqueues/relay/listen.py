@@ -1,4 +1,7 @@
-"""Listening for producers' NOTIFYs. They only cut latency, since the relay also polls."""
+"""Listening for the NOTIFY that producers send after they commit jobs.
+
+This only lowers latency. The relay also polls, so a missed notification loses no job.
+"""
 
 import logging
 import select
@@ -33,6 +36,10 @@ class Listener:
         self._next_check = 0.0
 
     def run_once(self) -> float:
+        """Wait briefly for notifications, and return the seconds to sleep before the next round.
+
+        Behind a connection pooler the relay cannot listen, and the loop then sleeps for good.
+        """
         try:
             with explained(self._setting), brief():
                 self._driver = self._driver or self._connect()

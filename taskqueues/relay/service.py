@@ -1,4 +1,7 @@
-"""The relay: its loops, started and stopped together."""
+"""The relay process: it builds the relay's loops, and starts and stops them together.
+
+Each loop has a thread of its own, so one that fails or is slow holds up no other.
+"""
 
 import logging
 import threading
@@ -69,7 +72,8 @@ class Relay:
         )
 
         def on_waiting(queues: set[str]) -> None:
-            # This renews the queues' registration, which must not expire while they have messages.
+            # Called for its side effect: it renews the queues' registration, which must not expire
+            # while they have messages.
             served_queues.served(queues)
             dead.watch(queues)
 
@@ -91,7 +95,7 @@ class Relay:
             if others := queues - {wakeups.WAKEUP_ADDED}:
                 timetable.look_at(others)
 
-        # The relay works without listening and reporting, so it reports no trouble for them.
+        # The relay can work without these two loops, so their failures are not reported as trouble.
         listening = Loop("listening", Listener(db, settings, on_notify).run_once, longest_pause=30)
         self._loops = [*self._essential, listening, Loop("reporting", self._report)]
 
@@ -118,10 +122,11 @@ class Relay:
         leaving.join(_STOP_SECONDS)
 
     def stop(self) -> None:
-        """Safe in a signal handler."""
+        """Make `run` return. This is safe to call in a signal handler."""
         self._stop_requests.put(None)
 
     def _report(self) -> float:
+        """Record that this relay is alive, and which of its loops are failing or stuck."""
         every = self._settings.presence_seconds
         stuck_after = max(self._settings.lease_seconds, _STUCK_AFTER_SECONDS)
         troubles = (loop.trouble(stuck_after) for loop in self._essential)

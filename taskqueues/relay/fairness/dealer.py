@@ -1,7 +1,14 @@
-"""Choosing which jobs go to Redis next, in lanes whose jobs have limits, fair shares or pauses.
+"""Taking the jobs to publish, and keeping the state that fair scheduling needs between passes.
 
-Each share of a lane offers its oldest job that may start. `grants.py` shares the limits among those
-offers, and `turns.py` then shares each lane's room among them. Other lanes pass straight through.
+The jobs of a lane without rules are simply taken in due order. For the lanes with rules, a pass has
+four steps:
+
+1. Read the first job of each flow (`next_jobs.py`).
+2. Each share offers its oldest such job, and the limits allow some of those (`limits.py`).
+3. Each lane's room in Redis is divided among the allowed offers (`lane_scheduler.py`).
+4. Mark the chosen jobs as queued, and charge their shares for those that were really taken.
+
+`selection.py` does steps 2 and 3. The package's docstring defines the terms.
 """
 
 import math
@@ -19,21 +26,32 @@ from taskqueues.store.dispatch.lanes import PendingLane, Room
 from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.flows import FREE, PERMIT_FREED, FlowIn, Head
 
+# The most shares whose history `SharedLaneCounter` keeps.
 _MOST_REMEMBERED = 100_000
-# Finding all of a lane's flows may take this part of the time. In between, they are remembered.
+# Scanning a lane for all of its flows may take this fraction of the relay's time. Between two
+# scans, the relay works with the flows that it knows.
 _SURVEY_PART = 0.1
+# How long a flow is skipped after its first job was chosen but could not be taken.
 _SKIP_SECONDS = 0.25
-# A lane's turns are remembered for this long after its last pending job has gone.
+# A lane's state is kept for this long after its last pending job has gone, so that a short gap does
+# not reset its shares' turns.
 _MEMORY_SECONDS = 60
 
 
 class Dealer:
+    """Takes jobs to publish. In each pass, call `look` and then `take`."""
+
     def __init__(
         self,
         backlog: Backlog,
         look_again: Callable[[Iterable[str], float], None] = lambda *_: None,
         survey_part: float = _SURVEY_PART,
     ) -> None:
+        """`look_again(queues, seconds)` asks for another pass over those queues after that time.
+
+        `survey_part` is the fraction of the time that may go to scanning for flows. With infinity,
+        every `look` scans.
+        """
         self._backlog = backlog
         self._look_again = look_again
         self._survey_part = survey_part
@@ -42,7 +60,12 @@ class Dealer:
         self._shared_lanes = SharedLaneCounter()
 
     def with_rivals(self, queues: Collection[str]) -> set[str]:
-        """Add the queues that may want the same limits, which must be dealt together."""
+        """Return `queues`, plus the queues that may compete with them for a limit.
+
+        Those must be in the same pass, or the queue that happened to be woken would get all of the
+        limit's room. `queues` may hold the marker `PERMIT_FREED`, which means that a job with a
+        limit has ended.
+        """
         limited = {lane.queue for lane, ruled in self._lanes.items() if ruled.next_jobs.limited}
         is_ruled = any(lane.queue in queues for lane in self._lanes)
         together = set(queues) - {PERMIT_FREED}
@@ -51,7 +74,10 @@ class Dealer:
         return together
 
     def look(self, found: list[PendingLane], queues: Collection[str] | None) -> list[PendingLane]:
-        """Given the pending lanes of these queues, or of all, return those that have a due job."""
+        """Update the lanes' state from `found`, and return the lanes that have a due job.
+
+        `found` has the lanes with pending jobs in `queues`, or in all queues if that is None.
+        """
         self._track_lanes(found, queues)
         self._scan_flows([each.lane for each in found if each.lane in self._lanes])
         due = []
@@ -62,14 +88,20 @@ class Dealer:
                 else:
                     due.append(each)
             elif heads := [next_job.head for next_job in ruled.next_jobs.by_flow.values()]:
-                # Size the window from the flows' largest pack and smallest payload.
+                # The caller turns a lane's room into a number of jobs by these two sizes. Use the
+                # largest pack and the smallest payload of any flow, so that the number is not too
+                # low.
                 batch_size = max(head.batch_size for head in heads)
                 size, wait = min(head.bytes for head in heads), min(head.wait for head in heads)
                 due.append(each._replace(wait=wait, first_batch_size=batch_size, first_bytes=size))
         return due
 
     def take(self, rooms: Sequence[Room]) -> tuple[list[Taken], bool]:
-        """Return the jobs to publish, in order, and whether another try may find more at once."""
+        """Mark as queued the jobs that fit into `rooms`.
+
+        Return them in the order in which to publish them, and whether an immediate second call may
+        find more.
+        """
         plain = [room for room in rooms if room.jobs > 0 and room.lane not in self._lanes]
         ruled = {room.lane: room for room in rooms if room.lane in self._lanes}
         if not ruled:
@@ -87,6 +119,7 @@ class Dealer:
         return [*(job for job in jobs if job.lane not in ruled), *self._charge(selected)], more
 
     def _track_lanes(self, found: list[PendingLane], queues: Collection[str] | None) -> None:
+        """Start tracking the lanes that have rules, and stop tracking those that no longer do."""
         now, pending = self._backlog.now(), {each.lane for each in found}
         for each in found:
             if each.first_flow != FREE:
@@ -94,6 +127,8 @@ class Dealer:
             if ruled := self._lanes.get(each.lane):
                 ruled.scheduler.sync_with_redis(each.jobs, each.messages)
                 ruled.seen_at = now
+                # Only jobs without rules are left. Keep the lane's state while some share is still
+                # ahead of the clock, or that share would escape paying for its last jobs.
                 if each.first_flow == FREE and not ruled.scheduler.clock.is_ahead(but=("", None)):
                     del self._lanes[each.lane]
         for lane, ruled in list(self._lanes.items()):
@@ -103,6 +138,7 @@ class Dealer:
                     del self._lanes[lane]
 
     def _scan_flows(self, lanes: Sequence[Lane]) -> None:
+        """Read the first job of every flow, in those of the lanes whose next scan is due."""
         began = self._backlog.now()
         stale = {lane for lane in lanes if self._lanes[lane].next_scan <= began}
         if stale:
@@ -112,13 +148,15 @@ class Dealer:
             ruled = self._lanes[lane]
             ruled.scheduler.clock.forget_all_but(ruled.next_jobs.by_share)
             ruled.next_scan = began + (self._backlog.now() - began) / self._survey_part
-        # However many flows there are, the jobs without rules are found at once.
+        # In the other lanes, read only the flow of the jobs without rules. That is one index probe,
+        # so these jobs never wait for a scan.
         others = [lane for lane in lanes if lane not in stale]
         self._refresh([FlowIn(lane, FREE) for lane in others])
         for lane in others:
             self._look_again([lane.queue], self._lanes[lane].next_scan - began)
 
     def _refresh(self, wanted: Collection[FlowIn]) -> None:
+        """Read the first job of each of these flows again."""
         stale = defaultdict(list)
         for each in wanted:
             stale[each.lane].append(each.flow)
@@ -126,6 +164,11 @@ class Dealer:
             self._store_heads(stale, self._backlog.some_heads(wanted))
 
     def _store_heads(self, stale: Mapping[Lane, Iterable[str]], heads: Iterable[Head]) -> None:
+        """Replace what is known of the `stale` flows with `heads`, which have just been read.
+
+        If a flow's first job is not due yet, the flow is left out, and a pass is requested for when
+        it is.
+        """
         due: dict[Lane, list[Head]] = defaultdict(list)
         soonest: dict[str, float] = {}
         for head in heads:
@@ -139,7 +182,11 @@ class Dealer:
             self._look_again([queue], wait)
 
     def _advance_flows(self, selection: Selection, jobs: Sequence[Taken]) -> bool:
-        """Read the new fronts of the flows that were picked. Say whether room may be left over."""
+        """Read the new first job of each flow that was picked from.
+
+        Return whether a lane may still have both room and jobs: either a flow gave fewer jobs than
+        were picked, or its share has another flow that could use the remaining room.
+        """
         taken = Counter(FlowIn(job.lane, job.flow) for job in jobs)
         picked = {
             FlowIn(next_job.head.lane, next_job.head.flow): next_job for next_job in selection.picks
@@ -156,6 +203,7 @@ class Dealer:
         return more
 
     def _charge(self, jobs: Sequence[Taken]) -> list[Taken]:
+        """Charge each job to its share, and return each lane's jobs in the order of their turns."""
         if not jobs:
             return []
         by_lane: dict[Lane, list[Taken]] = defaultdict(list)
@@ -172,6 +220,7 @@ class Dealer:
     def _count_shared_lanes(
         self, group: list[Lane], jobs: Mapping[Lane, list[Taken]]
     ) -> dict[str, int]:
+        """Return, for each share, in how many lanes of `group` it competes with other shares."""
         taken: dict[str, Counter[Lane]] = defaultdict(Counter)
         for lane, lane_jobs in jobs.items():
             ruled = self._lanes[lane]
@@ -186,7 +235,7 @@ class Dealer:
         }
 
     def _competing_lanes(self) -> Collection[list[Lane]]:
-        """Group the lanes that have one priority, and whose queues the same workers serve."""
+        """Group the lanes that have the same priority and are served by the same workers."""
         queues = {lane.queue for lane in self._lanes}
         crews = self._backlog.crews(queues) if len(queues) > 1 else {}
         groups = defaultdict(list)
@@ -195,28 +244,31 @@ class Dealer:
         return groups.values()
 
 
-# MERGED: Counting the lanes of one crew in which a share's jobs take turns with other shares'.
-#
-# A worker that fetches from such a lane for one share's sake also gets the others' jobs. A share that
-# is in several would get that many times its due, so it is given that much less weight in each.
-
-
 @dataclass
 class _ShareHistory:
+    # How many of the share's jobs have been published, in all of the lanes together.
     jobs: int = 0
-    # For each lane, the value of `jobs` when it last took one.
+    # For each lane, the value of `jobs` when the share last published a job there.
     last: dict[Lane, int] = field(default_factory=dict)
 
 
 class SharedLaneCounter:
+    """Counts the lanes in which a share competes with other shares for the same workers.
+
+    Each lane is scheduled separately, and a worker that fetches from a lane gets whichever share's
+    job is first there. So a tenant with jobs in three such lanes would get three times its fair
+    share. To prevent that, its weight in each lane is divided by this count.
+    """
+
     def __init__(self) -> None:
         self._histories: dict[Hashable, _ShareHistory] = {}
 
     def count(self, share: Hashable, taken: Mapping[Lane, int], in_redis: int) -> int:
-        """Note the jobs that its lanes have just taken. The whole crew has `in_redis` waiting.
+        """Record how many jobs the share has just published in each lane, and return its count.
 
-        A lane stops counting once the share's other lanes have been refilled a few times without
-        it, as when its jobs fit on no worker for now.
+        `in_redis` is the number of jobs that all the competing lanes have in Redis. A lane stops
+        counting once the share's other lanes have been refilled a few times without it. That
+        happens, for example, while the lane's jobs fit on no worker.
         """
         history = self._histories.pop(share, None) or _ShareHistory()
         self._histories[share] = history

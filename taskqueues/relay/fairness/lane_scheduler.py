@@ -1,4 +1,7 @@
-"""Sharing one lane's room in Redis among its shares."""
+"""Dividing one lane's room in Redis among its shares, by weighted fair queueing.
+
+The package's docstring defines lanes, shares and turns, and `selection.py` defines overdue jobs.
+"""
 
 import heapq
 from bisect import bisect_right, insort
@@ -12,10 +15,12 @@ from taskqueues.store.dispatch.lanes import Room
 
 
 class LaneScheduler:
-    """The clock moves on as workers take jobs from Redis, and not as the relay puts them there.
+    """One lane's fair clock, and the turns of the lane's jobs that are in Redis.
 
-    A backlog fills the lane's window with its coming turns. So a job whose turn comes sooner is
-    inserted among those. Else a share that sends one job at a time would get one start per window.
+    The clock advances when workers claim jobs, and not when the relay publishes them. Suppose that
+    tenant A has a backlog, and has filled the window with its turns 1 to 100. If tenant B now sends
+    one job, that job gets an early turn, and is inserted near the front of the list. If it went to
+    the back, a tenant that sends one job at a time would get only one start for each 100 of A's.
     """
 
     def __init__(self) -> None:
@@ -23,32 +28,40 @@ class LaneScheduler:
         # The turns of the jobs in Redis, in order.
         self._in_redis: list[float] = []
         self._jobs_per_message = 1.0
-        # How many of the first of them no overdue job may pass.
+        # The number of jobs at the head of the list that an overdue job may not jump.
         self._protected = 0
 
     def __len__(self) -> int:
         return len(self._in_redis)
 
     def sync_with_redis(self, jobs: int, messages: int) -> None:
-        """Learn how much of the lane has been published and not yet claimed."""
+        """Catch up with the workers, given how much of the lane is published and still unclaimed.
+
+        The jobs that have gone are assumed to be the first in the list. The clock advances to the
+        turn of the last of them.
+        """
         if (claimed := len(self) - jobs) > 0:
             self.clock.serve(self._in_redis[claimed - 1])
             del self._in_redis[:claimed]
             self._protected = max(self._protected - claimed, 0)
-        for _ in range(-claimed):  # another relay has published them, or the lane had no rules then
+        # There may be more jobs than expected, if another relay published them or the lane had no
+        # rules at the time. Their shares are unknown, so they are charged to the share None.
+        for _ in range(-claimed):
             insort(self._in_redis, self.clock.charge(None, 1))
         self._jobs_per_message = jobs / messages if messages else 1
 
     def comes_first(self, share: str) -> bool:
-        """Say whether its turn comes before that of every job in Redis."""
+        """Say whether the share's next turn is earlier than that of every job in Redis."""
         return bool(self._in_redis) and self.clock.turn_of(share) < self._in_redis[0]
 
     def pick(
         self, offers: Mapping[NextJob, float], room: Room, needs_no_room: Callable[[NextJob], bool]
     ) -> Counter[NextJob]:
-        """Deal the room out, up to each offer's number of jobs. A share has one offer at most.
+        """Divide `room` among the offers in the order of their turns. Return the job counts.
 
-        Jobs that need no room can at most double what is in Redis.
+        `offers` has at most one entry for each share, with the most jobs that it may get. Once the
+        room is used up, an offer that got nothing still gets one job if `needs_no_room` says so.
+        Those extra jobs can at most double what the lane has in Redis.
         """
         clock, picks = self.clock, Counter[NextJob]()
         heap = [(clock.turn_of(next_job.share), next_job.age, next_job) for next_job in offers]
@@ -67,7 +80,11 @@ class LaneScheduler:
         return picks
 
     def charge(self, jobs: Sequence[Taken], lane_counts: Mapping[str, int]) -> list[Taken]:
-        """Give the jobs their turns, and return them in that order. See `spread.py`."""
+        """Give the jobs their turns, and return them in that order, with their places in the list.
+
+        Each share's weight is divided by its entry in `lane_counts`. `SharedLaneCounter` in
+        `dealer.py` says why.
+        """
         steps = ((job, lane_counts.get(job.share, 1) / job.weight) for job in jobs)
         turns = {job.id: self.clock.charge(job.share, step) for job, step in steps}
         charged = []
@@ -75,10 +92,12 @@ class LaneScheduler:
             turn = turns[job.id]
             ahead = bisect_right(self._in_redis, turn)
             if job.place is not None and self._protected < ahead:
-                # It is overdue. It passes the first job only once, or two such flows could take
-                # turns in passing it for ever.
+                # The job is overdue, so it jumps to the front. It and the job that it jumps are
+                # then protected. Otherwise the overdue jobs of two flows could take turns at
+                # jumping the same job for ever.
                 ahead, self._protected = self._protected, self._protected + 2
             place = int(ahead / self._jobs_per_message) if ahead < len(self) else None
+            # A job that has jumped takes the turn of the one behind it, to keep the list sorted.
             self._in_redis.insert(ahead, min([turn, *self._in_redis[ahead : ahead + 1]]))
             charged.append(job._replace(place=place))
         return charged

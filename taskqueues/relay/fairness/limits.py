@@ -1,4 +1,8 @@
-"""Sharing the room in the limits among the lanes and shares that want it."""
+"""Dividing the room in the limits among the lanes and shares that want it.
+
+Jobs of several lanes can have the same limit, so this looks at all lanes together. The package's
+docstring defines the terms.
+"""
 
 import heapq
 import itertools
@@ -15,34 +19,40 @@ from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.allowance import Allowance
 from taskqueues.store.flow_control.flows import Bucket
 
-# Who takes turns at the limits: a share, with the names of its jobs' limits.
+# A party is what takes turns at the limits: a share, and the names of the limits that its jobs
+# have.
 _Party = tuple[str, tuple[str, ...]]
 
 
 @dataclass
 class Allotment:
-    # For each lane: what each of its shares offers, and how many jobs the limits allow of that.
+    # For each lane: the job that each share offers, and how many jobs of its flow the limits allow.
+    # That number is infinite for a flow without limits.
     offers: dict[Lane, dict[NextJob, float]] = field(default_factory=lambda: defaultdict(dict))
+    # For each lane, the jobs that a limit holds back.
     blocked: dict[Lane, list[NextJob]] = field(default_factory=lambda: defaultdict(list))
-    # Seconds until a rate or a pause has room for a job that it holds back.
+    # Seconds until a rate limit or a limit's pause lets one of the waiting jobs start.
     wait: float = math.inf
 
 
 class LimitSharing:
-    """Limits that tasks have together share one clock."""
+    """Keeps a fair clock for each limit. Limits that some task has together use the same clock."""
 
     def __init__(self) -> None:
+        # By the limit's name. The number says which of two clocks is older.
         self._clocks: dict[str, tuple[int, FairClock]] = {}
         self._numbers = itertools.count()
 
     def grant(
         self, lines: Iterable[Iterator[NextJob]], most: Mapping[Lane, int], allowance: Allowance
     ) -> Allotment:
-        """Each line is one share's fronts in one lane, oldest first. It offers the first that may
-        go.
+        """Decide how many jobs of each flow the limits allow, and deduct them from `allowance`.
 
-        Limited jobs get their room by priority, then by their share's turn, and then by age. No
-        lane is granted more than its `most`.
+        Each of `lines` belongs to one share in one lane, and has the first jobs of its flows,
+        oldest first. The share offers the first of those that no limit blocks.
+
+        Room is handed out one job at a time: by priority, then by the share's turn, and then by
+        age. No lane gets more jobs than `most` says.
         """
         granted, left, waiting = Allotment(), Counter(most), set[_Party]()
         heap: list[tuple[int, float, tuple[float, int], NextJob, Iterator[NextJob]]] = []
@@ -83,6 +93,7 @@ class LimitSharing:
         return granted
 
     def charge(self, jobs: Sequence[Taken]) -> None:
+        """Move on the turns of the parties whose jobs have been taken."""
         served = []
         for job in jobs:
             _, limit_names = party = _party_of(job.flow)
@@ -93,6 +104,7 @@ class LimitSharing:
             clock.serve(turn)
 
     def _clock_of(self, party: _Party) -> FairClock:
+        """Return the oldest clock of any of the party's limits, and make all of them use it."""
         _, names = party
         known = [self._clocks[name] for name in names if name in self._clocks]
         oldest = min(known) if known else (next(self._numbers), FairClock())
@@ -102,10 +114,14 @@ class LimitSharing:
 
 
 def _reserve_room(next_job: NextJob, waits: Mapping[Bucket, float], allowance: Allowance) -> None:
-    """A job with several limits could wait for ever while other jobs use each of them in turn.
+    """Let a blocked job reserve room in those of its limits that are not blocking it.
 
-    So once each has had room for it at some time, it keeps the room that it finds from the jobs
-    after it. It keeps a rate's only when it lacks no permit, since a permit can take hours.
+    If a job needs limits A and B and only A has room, it reserves its place in A while it waits for
+    B. Otherwise jobs that need only A or only B could overtake it for ever.
+
+    So that little room goes unused, a job reserves only after each of its limits has had room for
+    it at some time, and not while one of them is paused. Nor does it reserve a rate limit's token
+    while it waits for a concurrency limit, since that wait can take hours.
     """
     if any(map(allowance.paused_for, waits)):
         next_job.had_room.clear()

@@ -1,4 +1,7 @@
-"""What a relay knows of one lane's flows: the job at the front of each."""
+"""The relay's cache of the first job of each flow in one lane.
+
+The package's docstring defines flows, shares and buckets.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,29 +12,35 @@ from taskqueues.store.flow_control.flows import Bucket, Head
 
 @dataclass(eq=False, slots=True)
 class NextJob:
-    """A flow's first job, which is due. How many are behind it is not known."""
+    """The first job of a flow, if that job is due. The flow's length is not known."""
 
     head: Head
     share: str
     buckets: tuple[Bucket, ...]
+    # Its due time and generation. The smallest is the oldest job.
     age: tuple[float, int]
-    # A limit held it back while its lane took another job.
+    # A limit held this job back while its lane published another.
     was_overtaken: bool = False
-    # Those of its buckets that have had room for it at some time.
+    # The buckets that have had room for this job at some time. See `_reserve_room` in `limits.py`.
     had_room: set[Bucket] = field(default_factory=set)
-    # It could not be taken, being locked or in a back-off, and is left out until then.
+    # The flow is skipped until this time, since the job was chosen but could not be taken. Its row
+    # was locked, or it is backing off.
     skip_until: float = 0
 
 
 class NextJobs:
     def __init__(self) -> None:
         self.by_flow: dict[str, NextJob] = {}
-        # Each share's fronts, oldest first.
+        # For each share, the first jobs of its flows, oldest first.
         self.by_share: dict[str, list[NextJob]] = {}
+        # How many of the flows have a limit.
         self.limited = 0
 
     def replace(self, stale: Iterable[str], heads: Iterable[Head]) -> None:
-        """Take these heads in place of the fronts of the `stale` flows."""
+        """Update the `stale` flows from `heads`, and drop those that have no head any more.
+
+        If a flow's first job is still the same, its entry and its flags are kept.
+        """
         found = {head.flow: head for head in heads}
         for flow in list(stale):
             next_job, head = self.by_flow.get(flow), found.get(flow)
@@ -40,6 +49,7 @@ class NextJobs:
         for flow, head in found.items():
             if flow not in self.by_flow:
                 self._add(head)
+            # `refused` means that the job reached a worker, but its limits had filled up by then.
             self.by_flow[flow].was_overtaken |= head.refused
 
     def _add(self, head: Head) -> None:

@@ -1,4 +1,8 @@
-"""Keeping the waiting jobs' flows in step with the rules."""
+"""Moving waiting jobs to the right flow after a limit, a `fair_by` or a pause has changed.
+
+A job's flow is stored in its row (`store/flow_control/flows.py`), so a change of the rules leaves
+it out of date. A *sweep* goes through the pending jobs, a page at a time, and corrects it.
+"""
 
 import time
 from collections.abc import Iterator
@@ -7,8 +11,9 @@ from taskqueues.db.sql import Sql
 from taskqueues.store.flow_control import refile, rules
 
 _CHECK_SECONDS = 0.5
-# A producer can commit a job into a pause that has just been lifted, so paused jobs are gone over
-# again and again. That rests this many times as long as it works.
+# A producer's transaction can file a job under a pause, and commit after that pause has been
+# lifted. So the paused jobs are swept repeatedly, even if no rule changes. After each such sweep,
+# the loop waits this many times as long as the sweep took.
 _REST_FACTOR = 100
 _SHORTEST_REST = 2
 _FINISHED = object()
@@ -23,7 +28,9 @@ class Refiler:
         self._began = self._next_sweep = self._next_stray_check = 0.0
 
     def run_once(self) -> float:
-        # A sweep that has failed is over, so the next turn must start it anew.
+        """Start a sweep if one is needed, and do one page. Return the seconds to sleep."""
+        # Forget the version until this round has succeeded. An error ends the sweep's generator,
+        # and the next round then sees a changed version and starts a new sweep.
         swept, self._version = self._version, None
         version = rules.version(self._db)
         if time.monotonic() >= self._next_stray_check:

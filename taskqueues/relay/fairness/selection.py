@@ -1,4 +1,9 @@
-"""One choice of the jobs to publish next, among lanes whose jobs have rules."""
+"""One round of choosing jobs to publish, among the lanes that have rules.
+
+A job is *overdue* here if a limit held it back while its lane published other jobs, and it would
+otherwise have gone before them. That has nothing to do with deadlines. The package's docstring
+defines the other terms.
+"""
 
 import math
 from collections import Counter
@@ -19,14 +24,22 @@ from taskqueues.store.flow_control.flows import FlowIn
 
 @dataclass
 class RuledLane:
+    """What the relay remembers between passes about a lane that has rules."""
+
     next_jobs: NextJobs = field(default_factory=NextJobs)
     scheduler: LaneScheduler = field(default_factory=LaneScheduler)
+    # When all of its flows are to be read again.
     next_scan: float = 0
+    # When it last had a pending job.
     seen_at: float = 0
 
 
 class Selection:
-    """One choice of jobs. Nobody is charged for it until the jobs have really been taken."""
+    """Chooses how many jobs to take from each flow. The constructor does the work.
+
+    It changes no share's turn. `Dealer` charges the shares afterwards, for the jobs that could
+    really be taken.
+    """
 
     def __init__(
         self,
@@ -38,13 +51,15 @@ class Selection:
         self._lanes, self._rooms, self._now = lanes, rooms, backlog.now()
         is_limited = any(ruled.next_jobs.limited for ruled in lanes.values())
         self._allowance = backlog.allowance() if is_limited else Allowance()
-        # The earliest turn of a job that no limit can hold back.
+        # For each lane, the earliest turn among its jobs that have no limit.
         self._first_unlimited_turn = {
             lane: self._first_unlimited_turn_in(ruled) for lane, ruled in lanes.items()
         }
+        # Jobs that need no room may go beyond the window, by as many as are in Redis already.
         most = {lane: room.jobs + len(lanes[lane].scheduler) for lane, room in rooms.items()}
         lines = (line for lane in lanes for line in self._offers_by_share(lane))
         self._granted = limit_sharing.grant(lines, most, self._allowance)
+        # Seconds until a rate limit or a limit's pause lets a blocked job start.
         self.wait = self._granted.wait
         self.picks: Counter[NextJob] = Counter()
         self._picked_in: Counter[Lane] = Counter()
@@ -57,8 +72,11 @@ class Selection:
         return self._picked_in[lane] < self._rooms[lane].jobs
 
     def rooms(self) -> Iterator[Room]:
+        """Yield a request to the store for each flow that was picked from."""
         for next_job, jobs in self.picks.items():
             head, room = next_job.head, self._rooms[next_job.head.lane]
+            # Under `concurrency=1` jobs must start in order. So if the flow's first job is locked
+            # or has changed, the store must take nothing, and not the job behind it.
             in_order = any(self._allowance.room_of(b).concurrency == 1 for b in next_job.buckets)
             only = head.generation if in_order else None
             messages = max(room.messages, 1)
@@ -67,7 +85,11 @@ class Selection:
             )
 
     def marked(self, jobs: Sequence[Taken]) -> list[Taken]:
-        """Note whom these jobs have passed, and return them with how they are to be published."""
+        """Return the jobs that were taken, each marked with how it is to be published.
+
+        An overdue job gets `place=0`, which asks for the front of its list. The blocked jobs of
+        these jobs' lanes are flagged as overtaken.
+        """
         for lane in {job.lane for job in jobs}:
             for next_job in self._granted.blocked.get(lane, ()):
                 next_job.was_overtaken = True
@@ -78,28 +100,35 @@ class Selection:
         for job in jobs:
             if job.generation in overdue:
                 job = job._replace(place=0)
-            # A rate counts starts, which in a pack could come long after the claim.
+            # Never pack a job that has a rate limit. The claim spends its token, and in a pack the
+            # job could start long after the claim.
             if any(self._allowance.room_of(b).per_second for b in flows.read(job.flow).buckets):
                 job = job._replace(batch_size=1)
             marked.append(job)
         return marked
 
     def _offers_by_share(self, lane: Lane) -> Iterator[Iterator[NextJob]]:
-        """A full lane offers only jobs that need no room in it, so as to tie up none in a limit."""
+        """Yield, for each share of the lane, the first jobs of its flows, oldest first.
+
+        A full lane offers only the jobs that may exceed its window. Any other could not be
+        published, and would use up room in a limit that another lane could have had.
+        """
         is_full = self._rooms[lane].jobs <= 0
         for line in self._lanes[lane].next_jobs.by_share.values():
             ready = (next_job for next_job in line if next_job.skip_until <= self._now)
             yield takewhile(self._needs_no_room, ready) if is_full else ready
 
     def _needs_no_room(self, next_job: NextJob) -> bool:
+        """Say whether the job may be published even if its lane's window is full."""
         scheduler = self._lanes[next_job.head.lane].scheduler
         return self._is_overdue(next_job) or scheduler.comes_first(next_job.share)
 
     def _is_overdue(self, next_job: NextJob) -> bool:
-        """Say whether, but for its limits, it would have gone before jobs that are now in Redis.
+        """Say whether only its limits have kept this job behind jobs that are now in Redis.
 
-        Such a job needs no room in its lane, and goes to the front. Else it could wait for ever for
-        its lane and its limits to have room at the same moment.
+        Such a job may exceed its lane's window, and goes to the front of the list. Otherwise it
+        could wait for ever for its lane and its limits to have room at the same moment. A job is
+        not overdue while an earlier one of its flow is in Redis.
         """
         lane = next_job.head.lane
         return (

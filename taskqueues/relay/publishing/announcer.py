@@ -1,7 +1,7 @@
-"""Telling workers that idle queues have messages again.
+"""Telling workers that queues which were idle have messages again.
 
-A bot that matches very many queues listens only to the busy ones. This is a hint: its next poll
-would find them too.
+A bot that matches very many queues listens only to the busy ones (`worker/subscriptions.py`). The
+broadcast makes it listen at once. If the broadcast is lost, the bot's next poll finds the queue.
 """
 
 import time
@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from taskqueues.broker.broadcasts import announce_busy
 from taskqueues.broker.connection import Broker
 
+# A queue counts as idle if nothing has been published to it for this long.
 _IDLE_SECONDS = 1
 # Every worker gets every broadcast, so one relay sends at most ten a second.
 _PAUSE = 0.1
@@ -27,6 +28,7 @@ class Announcer:
         return self._sent_at + _PAUSE if self._to_announce else float("inf")
 
     def note(self, queues: Iterable[str]) -> None:
+        """Record that jobs have just been published to these queues."""
         now = time.monotonic()
         for queue in queues:
             if now - self._published_at.get(queue, 0) > _IDLE_SECONDS:

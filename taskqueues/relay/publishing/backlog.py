@@ -1,4 +1,8 @@
-"""All that dispatch reads and writes. The rest of it is pure, and the tests simulate this part."""
+"""All the reads and writes of a publishing pass, in PostgreSQL and in Redis.
+
+`Dispatcher` and `relay/fairness/` do no I/O except through `Backlog`. So the tests can run them
+against a simulation of it (`tests/flow/simulation.py`).
+"""
 
 import time
 from collections import Counter, defaultdict
@@ -22,11 +26,14 @@ from taskqueues.store.flow_control.allowance import Allowance
 from taskqueues.store.flow_control.flows import FREE, FlowIn, Head
 from taskqueues.store.flow_control.rooms import RoomReader
 
+# Reading the pending lanes is slow if it takes over the first time, plus the second for each lane.
 _SLOW_SECONDS = 0.005
 _SECONDS_PER_LANE = 0.0005
-# One slow look can be a busy machine's doing.
+# Bookmarks are set only after this many slow reads in a row, since one may be due to a busy
+# machine.
 _SLOW_READS = 3
-# Crews are read anew after this long, or after this many times as long as reading them took.
+# Which workers serve each queue is cached for this many seconds, plus this many times as long as
+# the queries took.
 _CREW_SECONDS, _CREW_REST = 2, 50
 
 
@@ -57,10 +64,14 @@ class Backlog:
         return self._bookmarks.pending_lanes(queues)
 
     def served(self, queues: Collection[str]) -> set[str]:
+        """Return those of the queues that may be published to. See `served.py`."""
         return self._served_queues.served(queues)
 
     def crews(self, queues: Collection[str]) -> dict[str, int]:
-        """Return a number for each queue that has live workers. The same workers give the same."""
+        """Return a hash of the live workers that serve each queue, leaving out queues with none.
+
+        Two queues have the same hash if the same workers serve them.
+        """
         began = time.monotonic()
         if began > self._crews_until:
             self._crews, self._crews_until = {}, began + _CREW_SECONDS
@@ -74,19 +85,26 @@ class Backlog:
             return lists.lane_lengths(link, wanted)
 
     def all_heads(self, wanted: Collection[Lane]) -> list[Head]:
+        """Return the first pending job of every flow in these lanes, except for paused flows."""
         return flows.all_heads(self._db, wanted)
 
     def some_heads(self, wanted: Collection[FlowIn]) -> list[Head]:
+        """Return the first pending job of each of these flows."""
         return flows.some_heads(self._db, wanted)
 
     def allowance(self) -> Allowance:
+        """Return how much room each limit has now."""
         return self._rooms.read()
 
     def take(self, rooms: Sequence[Room]) -> list[Taken]:
+        """Mark as queued the due jobs that fit into `rooms`, and return them."""
         return lanes.take(self._db, rooms)
 
     def publish(self, jobs: Sequence[Taken]) -> Counter[Lane]:
-        """Return how many messages went to each lane."""
+        """Pack the jobs and push them to Redis. Return how many messages went to each lane.
+
+        The jobs of a batch task may be held back until their batch is full.
+        """
         packs = self._packer.pack(with_detours(self._db, self._settings, jobs))
         if not packs:
             return Counter()
@@ -96,24 +114,28 @@ class Backlog:
 
     @property
     def batch_due_at(self) -> float:
-        """At this time `publish` has a batch to send, even if it is given no job."""
+        """When a held batch must be sent. Call `publish` then, even with no jobs."""
         return self._packer.due_at
 
 
-# MERGED: Finding the lanes with pending jobs, also while PostgreSQL cannot remove dead rows.
-#
-# While any transaction stays open, each job leaves entries at the front of its lane's indexes, and a
-# look reads past them all. So after a slow look, the next ones start where it found live entries.
-# Until the next full pass they miss other lanes of those queues, and jobs that are put back.
-
-
 class Bookmarks:
+    """Finds the lanes with pending jobs, and stays fast while PostgreSQL cannot vacuum.
+
+    While any transaction stays open, every finished job leaves dead entries at the front of its
+    lane's indexes, and each read has to step over all of them. So when reads become slow, this
+    class remembers where each lane's live entries began, and starts the following reads there.
+
+    Such a read misses the queue's other lanes, and jobs that were made pending again before the
+    bookmark. The next full pass drops the bookmarks, and finds those.
+    """
+
     def __init__(self, db: Sql) -> None:
         self._db = db
         self._by_queue: dict[str, list[PendingLane]] = {}
         self._slow_reads = 0
 
     def pending_lanes(self, queues: Collection[str] | None) -> list[PendingLane]:
+        """Return the lanes with pending jobs in these queues. None means a full pass, over all."""
         if queues is None:
             self._by_queue = {}
             return self._read(None)
@@ -132,6 +154,7 @@ class Bookmarks:
             for lane in found:
                 by_queue[lane.queue].append(lane)
             for queue, queue_lanes in by_queue.items():
+                # Bookmark a queue only if all its lanes have a due job and no rules.
                 if all(lane.first_flow == FREE and lane.wait <= 0 for lane in queue_lanes):
                     self._by_queue[queue] = queue_lanes
         return found

@@ -1,4 +1,4 @@
-"""Publishing the jobs that the relay has taken, with one Celery message for each pack."""
+"""Pushing queued jobs to Redis, with one Celery message for each pack of jobs."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -21,10 +21,10 @@ _HEADERS = ("root_id", "parent_id", "retries", "eta", "expires")
 
 
 def sent_events(jobs: Sequence[Taken]) -> Iterator[Decoded]:
-    """Yield the event's fields for each job whose producer had `task_send_sent_event` on."""
+    """Yield a `task-sent` event for each job whose producer had `task_send_sent_event` on."""
     for job in jobs:
         if SENT_EVENT in job.envelope:
-            # `messages.publish` marks a garbled job as failed.
+            # Skip a job whose stored message is garbled. `publish` marks it as failed.
             with suppress(*GARBLED):
                 headers, _ = message_of(job.payload)
                 yield {
@@ -42,10 +42,10 @@ def sent_events(jobs: Sequence[Taken]) -> Iterator[Decoded]:
 def publish(
     db: Database, settings: Settings, broker: Broker, packs: Sequence[Sequence[Taken]]
 ) -> Counter[Lane]:
-    """Return how many messages went to each lane.
+    """Push a message for each pack, and return how many went to each lane's own list.
 
-    A job whose stored message is garbled is marked as failed. If publishing raises an error, all
-    the jobs are made pending again.
+    A job whose stored message is garbled is marked as failed. If the push raises an error, all the
+    jobs are made pending again.
     """
     messages, garbled, jobs = [], [], [job for pack in packs for job in pack]
     for pack in packs:

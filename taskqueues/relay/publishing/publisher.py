@@ -1,4 +1,4 @@
-"""The duty that keeps Redis supplied: it decides when to dispatch, and whether this relay does."""
+"""The loop that keeps Redis supplied. It decides when to make a pass, and over which queues."""
 
 import secrets
 import threading
@@ -18,17 +18,21 @@ from taskqueues.settings import Settings
 from taskqueues.store.flow_control import rules
 
 _LONGEST_WAIT = 0.5
-# With very many lanes, full passes are spaced out to leave most of the time for woken queues.
+# Full passes may take at most this fraction of the time. With very many lanes, that leaves most of
+# it for the queues that have just been woken.
 _FULL_PASS_SHARE = 0.1
 _LEAD_KEY, _LEAD_SECONDS = "taskqueues:lead", 2.5
 
 
 class Timetable:
+    """When each queue needs its next pass. Any thread may add to it."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._times: dict[str, float] = {}
 
     def look_at(self, queues: Iterable[str], in_seconds: float = 0) -> None:
+        """Ask for a pass over these queues. Of two requests for a queue, the earlier time wins."""
         at = time.monotonic() + in_seconds
         with self._changed:
             for queue in queues:
@@ -50,12 +54,16 @@ class Timetable:
 
 
 class Publisher:
-    """A full pass looks at every lane. Between two, a queue is looked at when there is a reason:
-    a producer's notification, a job falling due, or a window that workers are emptying.
+    """Makes a full pass over every lane at intervals, and passes over single queues in between.
 
-    Whose turn it is lives in a relay's memory, as do the batches that are filling. So once any task
-    has such rules, one relay leads and publishes, and the others stand by. If two lead for a
-    moment, only fairness and the batches' sizes suffer, since the claim checks the limits again.
+    One queue gets a pass when a producer notifies the relay, when one of its jobs falls due, or
+    when workers are emptying its window.
+
+    Usually all relays publish side by side. But the shares' turns, and the batches that are
+    filling, are kept in one relay's memory. So once any task has a limit, a `fair_by` or a batch
+    that waits, the relays elect a leader through a key in Redis, and the others stand by. If two
+    lead for a moment, only fairness and batch sizes suffer, since a worker checks the limits again
+    when it claims a job.
     """
 
     def __init__(
@@ -81,9 +89,11 @@ class Publisher:
         self._is_leader = self._last_round_failed = False
 
     def run_once(self) -> float:
+        """Wait until a pass is due, and make it. Return the seconds to sleep afterwards."""
         if self._last_round_failed:
             self._next_full_pass = 0
-            self._broker.ping()  # while Redis is away, rows would be taken only to be put back
+            # Fail early while Redis is down, or jobs would be marked as queued only to be put back.
+            self._broker.ping()
         self._last_round_failed = True
         if time.monotonic() >= self._next_election:
             self._elect()
@@ -97,14 +107,17 @@ class Publisher:
         return 0 if self._is_leader else _LONGEST_WAIT
 
     def _elect(self) -> None:
-        """A relay that cannot reach PostgreSQL fails here, and so loses the lead."""
+        """Decide whether this relay publishes.
+
+        A relay that cannot reach PostgreSQL raises before it renews its key, so another takes over.
+        """
         was_leader, self._is_leader = self._is_leader, not rules.any_declared(self._db)
         if not self._is_leader:
             with self._broker.link() as link:
                 self._is_leader = marks.take_or_keep(link, _LEAD_KEY, self._name, _LEAD_SECONDS)
         if not was_leader:
             self._next_full_pass = 0
-            self._timetable.wait(0)  # drop what has piled up meanwhile
+            self._timetable.wait(0)  # drop the requests from its time on standby
         self._next_election = time.monotonic() + _LONGEST_WAIT
 
     def _dispatch(self, due: list[str]) -> None:
@@ -117,7 +130,7 @@ class Publisher:
             self._dispatcher.dispatch(due)
 
     def _look_soon(self, queues: Iterable[str], seconds: float) -> None:
-        if seconds < self._settings.relay_poll_seconds:  # else a full pass comes first
+        if seconds < self._settings.relay_poll_seconds:  # otherwise a full pass comes sooner
             self._timetable.look_at(queues, seconds)
 
     def _note_published(self, jobs: Sequence[Taken]) -> None:

@@ -1,4 +1,9 @@
-"""Which queues' jobs may be published: the plain ones, and those that a live bot serves."""
+"""Deciding which queues may be published to, and keeping the routed ones registered.
+
+A plain Celery queue may always be published to. A *routed* queue, which is one that is derived from
+dimensions, may be only while a live bot matches it. Bots match only registered queues
+(`matching/queues.py`), so this module registers each routed queue that has jobs.
+"""
 
 import random
 import time
@@ -14,11 +19,11 @@ from taskqueues.settings import Settings
 from taskqueues.store.dispatch.queues import Sample, samples
 from taskqueues.store.lifecycle.conclude import conclude_waiting
 
-# A queue with jobs is registered for this long, and again when less than half of that is left.
+# A queue with jobs is registered for this long, and renewed when less than half of that is left.
 _REGISTRATION_SECONDS = 3600
-# A flood of new queues must not hold up the ones that exist. The rest wait for the next pass.
+# A flood of new queues must not delay the existing ones, so any more wait for the next pass.
 _REGISTRATIONS_PER_PASS = 500
-# A queue that was found served is not asked about again for this long.
+# How long the fact that a bot serves a queue is cached.
 _CACHE_SECONDS = 0.5
 
 
@@ -31,7 +36,7 @@ class ServedQueues:
         self._cached_until = 0.0
 
     def served(self, names: Collection[str]) -> set[str]:
-        """Keep these queues in being, and return the ones that are worth publishing to."""
+        """Register or renew the routed queues among `names`, and return those to publish to."""
         if time.monotonic() > self._cached_until:
             self._served, self._cached_until = set(), time.monotonic() + _CACHE_SECONDS
         served = self._served
@@ -46,10 +51,14 @@ class ServedQueues:
         return {name for name in names if name in served or not is_routed(name)}
 
     def _survey(self, names: Collection[str]) -> dict[str, bool]:
+        """Say whether a bot serves each queue. Leave out the queues that need registering."""
         return queues.survey(self._db, self._settings, names, _REGISTRATION_SECONDS / 2)
 
     def _needs_of(self, job: Sample) -> Needs | None:
-        """A job whose route is garbled fails."""
+        """Read a queue's dimensions from one of its jobs.
+
+        If the job's stored route is garbled, fail the job and return None.
+        """
         try:
             needs = needs_of(job.plan, job.slice)
             if needs.name != job.queue:

@@ -1,12 +1,14 @@
-"""Finding the queued jobs whose messages the broker has lost.
+"""Finding the queued jobs whose messages Redis has lost, and publishing them again.
 
 A Redis list is first in, first out. So if a queued job was published before the oldest message in
 its list, its own message has left the list. A job that is only waiting in a long queue never meets
-that test. If the job is still unclaimed at the next audit, it is made pending and published again.
+that test. Each audit records that time, the *cutoff*, for each list. If a job from before the
+cutoff is still unclaimed at the next audit, it is made pending and published again.
 
-The first message may not be lost, but held by a busy worker. So the job keeps its generation, and
-whichever copy arrives first claims it. The wait before each further resend doubles, unless Redis
-has been wiped, which the relay detects by a marker key that has gone missing.
+The first message may not be lost, but prefetched by a busy worker. So both copies stay valid (the
+job keeps its generation), and whichever arrives first claims the job. The wait before each further
+resend doubles, unless Redis has been wiped, which the relay detects by a marker key that has gone
+missing.
 
 A job fails if its messages keep leaving a queue that no worker of ours serves. Some other consumer
 is then taking them, and may be running the task each time.
@@ -31,7 +33,8 @@ from taskqueues.store.lifecycle.conclude import conclude_waiting
 
 logger = logging.getLogger(__name__)
 
-# Seconds of tolerance: two relays can push their messages in another order than they took the rows.
+# Cutoffs are moved back by this many seconds, since two relays may mark jobs as queued in one order
+# and push their messages in the other.
 _SLACK = 1.0
 # Plain Celery messages carry no publish time, so the audit pages past them. If it finds no job's
 # message within these pages, it assumes that the oldest is `_BLIND_WAIT` seconds old.
@@ -48,6 +51,10 @@ class Audit:
         on_resend: Callable[[set[str]], None],
         on_waiting: Callable[[set[str]], None],
     ) -> None:
+        """`on_resend` gets the queues of the jobs that were made pending again.
+
+        `on_waiting` gets the queues that have had a job in Redis for over `_SLACK` seconds.
+        """
         self._db = db
         self._settings = settings
         self._pause = settings.broker_audit_seconds
@@ -57,6 +64,7 @@ class Audit:
         self._cutoffs: dict[Lane, Cutoff] = {}
 
     def turn(self) -> float:
+        """Act on the last audit's cutoffs, and record new ones. Return the seconds to sleep."""
         now = clock.now(self._db).timestamp()
         with self._broker.link() as link:
             wiped_at = lists.last_wiped(link, now)
@@ -77,7 +85,7 @@ class Audit:
     def _resend_or_fail(
         self, sql: Transaction, cutoffs: dict[Lane, Cutoff], wiped_at: float
     ) -> list[Resent]:
-        """Return the jobs that are to be sent again, and fail those that have been too often."""
+        """Make the lost jobs pending and return them, but fail those that were resent too often."""
         lost = put_back_lost(sql, cutoffs, wiped_at, self._pause)
         if exhausted := [job for job in lost if job.resends >= MOST_RESENDS]:
             endings = [Ending(job.id, Outcome.FAILED, _never_claimed(job)) for job in exhausted]
@@ -96,12 +104,12 @@ def _never_claimed(job: Resent) -> str:
 
 def _published_at(message: bytes | str) -> float | None:
     stamp = stamp_of(message)
-    # A message that was inserted ahead of others says nothing about those behind it.
+    # A message that jumped the queue may be newer than those behind it, so its time is no cutoff.
     return stamp.queued_at if stamp and not stamp.was_inserted else None
 
 
 def _cutoffs_of(link: RedisLink, lanes: Sequence[Lane], now: float) -> dict[Lane, Cutoff]:
-    """Go by when each lane's oldest message was published, or by `now` if it has none."""
+    """Return each lane's cutoff: when its oldest message was published, or `now` if it is empty."""
     keys = [link.list_key(lane.queue, lane.priority) for lane in lanes]
     cutoffs = {}
     for lane, key, message in zip(lanes, keys, lists.oldest(link, keys), strict=True):
@@ -112,6 +120,7 @@ def _cutoffs_of(link: RedisLink, lanes: Sequence[Lane], now: float) -> dict[Lane
 
 
 def _look_further(link: RedisLink, key: str, now: float) -> Cutoff:
+    """Find the cutoff of a list whose first message has no usable time, by reading further in."""
     any_inserted = False
     for page in range(_PAGES):
         messages = lists.page(link, key, page * _PAGE, _PAGE)

@@ -1,7 +1,9 @@
-"""Removing the messages of jobs that have expired, moved on or been cancelled.
+"""Removing *dead* messages: those whose jobs have expired, been cancelled or been rescheduled.
 
-A worker drops such a message as soon as it gets it. But in a queue that nobody consumes they would
-pile up, since the relay publishes another message for each one that no longer counts in the window.
+A message names its job's *generation*, a number that changes when the job is rescheduled or moved.
+The message is dead once no waiting job has that generation, and a worker that gets it drops it. But
+in a queue that nobody consumes, dead messages would pile up: each one stops counting towards the
+queue's window, so the relay publishes another.
 """
 
 from queue import SimpleQueue
@@ -13,7 +15,7 @@ from taskqueues.model.messages.stamp import stamp_of
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch import queues
 
-# How far to look into a list. Only plain Celery messages can make it longer.
+# A sweep reads at most this many pages. Only plain Celery messages can make a list longer.
 _PAGE, _PAGES = 100, 20
 
 
@@ -23,8 +25,9 @@ class DeadMessages:
         self._pause = settings.broker_audit_seconds
         self._broker = broker
         self._to_watch: SimpleQueue[set[str]] = SimpleQueue()
-        # For each watched queue: how many messages beyond its queued jobs' were left after the last
-        # sweep. The queue is swept again only when that number grows.
+        # For each watched queue: how many more messages its lists held after the last sweep than
+        # its queued jobs account for. Those may be plain Celery messages, so the queue is swept
+        # again only when this number grows.
         self._surplus: dict[str, int] = {}
 
     def watch(self, names: set[str]) -> None:
@@ -49,6 +52,7 @@ class DeadMessages:
         return self._pause
 
     def _sweep(self, link: RedisLink, key: str) -> int:
+        """Remove the dead messages from one list, and return how many there were."""
         removed = kept = 0
         for _ in range(_PAGES):
             page = lists.page(link, key, kept, _PAGE)

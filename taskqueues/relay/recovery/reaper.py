@@ -1,4 +1,8 @@
-"""Taking jobs back from workers that have stopped renewing their leases."""
+"""Taking jobs back from workers that have stopped renewing their leases.
+
+A running job has a *lease*: a time until which it belongs to its worker, and which that worker
+keeps extending. If the lease lapses, the worker is taken for dead and the job can run elsewhere.
+"""
 
 import logging
 import time
@@ -18,14 +22,15 @@ _BATCH_SIZE = 200
 _LAPSED = Outcome.LOST, "its worker's lease lapsed"
 _CUT_SHORT = Outcome.INTERRUPTED, "its worker was killed while it was shutting down"
 _UNCONFIRMED = Outcome.INTERRUPTED, "its remote worker never confirmed the claim"
+# While no gateway is up, a remote worker's lease must have lapsed this long ago to be taken back.
 _WAIT_FOR_A_GATEWAY = timedelta(hours=1)
 
 
 class Reaper:
     """Takes jobs back only once PostgreSQL has been healthy for a whole lease period.
 
-    No worker can renew during an outage, so right after one every lease looks lapsed. For remote
-    workers the same holds while no gateway is up.
+    No worker can renew during an outage, so right after one every lease looks lapsed. Remote
+    workers renew through a gateway, so the same holds for them after a time without one.
     """
 
     def __init__(self, db: Database, settings: Settings) -> None:
@@ -37,6 +42,7 @@ class Reaper:
     def run_once(self) -> float:
         lease = self._settings.lease_seconds
         pause = min(lease / 6, 2)
+        # If this round raises, `_last_contact` stays cleared, and the healthy period starts again.
         last_contact, self._last_contact = self._last_contact, float("-inf")
         contact = leases.contact(self._db)
         if contact.any_lapsed:
