@@ -1,4 +1,4 @@
-"""Picking bots out of the list, as an operator does."""
+"""Turning an operator's search for bots into an SQL condition."""
 
 import json
 import re
@@ -16,14 +16,18 @@ _AMOUNT = re.compile(r"[0-9]{1,12}(\.[0-9]{1,3})?")
 
 
 class BotFilter(NamedTuple):
+    # Dimensions, resources or units that the bot must have.
     has: Normalised | None = None
-    # A piece of the id, in any case.
+    # A substring of the bot's id. Upper and lower case are treated alike.
     named: str = ""
     state: str = ""
     id: str | None = None
 
     def condition(self, states: dict[str, str]) -> tuple[str, dict[str, object]]:
-        """Return the condition on `bot`, and its parameters. `states` has that of each state."""
+        """Return an SQL condition on the alias `bot`, and its parameters.
+
+        `states` maps the name of each state to the SQL condition for it.
+        """
         if self.state and self.state not in states:
             raise TaskQueuesError(f"state is {show(self.state)}; give one of {', '.join(states)}")
         conditions = [states[self.state] if self.state else "true"]
@@ -37,7 +41,7 @@ class BotFilter(NamedTuple):
             by_name.setdefault(split_key(key)[0], {})[key] = values
         for number, wanted in enumerate(by_name.values()):
             condition, own = has_any_of(_readings(wanted), HAS, f"has{number}")
-            # `phone=3A1B` is also met by a unit.
+            # `phone=3A1B` may be a dimension, or it may name a unit of the device `phone`.
             conditions.append(f"({condition} OR bot.devices @> CAST(:units{number} AS jsonb))")
             params[f"units{number}"] = json.dumps(wanted)
             params.update(own)
@@ -45,13 +49,14 @@ class BotFilter(NamedTuple):
 
 
 def _readings(wanted: Normalised) -> list[list[str]]:
-    """`gpu>=1` is met by a dimension `gpu`, and by a resource of that name."""
+    """Return the flat sets to search for: `gpu>=1` may mean a dimension or a resource `gpu`."""
     flats = expand_dimensions_to_flats(wanted)
     resources = [list(map(_as_resource, flat)) for flat in flats]
     return flats + [list(filter(None, flat)) for flat in resources if all(flat)]
 
 
 def _as_resource(pair: str) -> str | None:
+    """Rewrite a pair as a test of a resource, or return None if its value is not an amount."""
     name, comparison, operand = parts_of(pair)
     if comparison == LACKS or not _AMOUNT.fullmatch(operand):
         return None

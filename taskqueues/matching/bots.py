@@ -1,4 +1,9 @@
-"""Bots: polling, draining and leaving."""
+"""Registering bots, and telling each which queues it matches.
+
+A bot *polls* every few seconds: it reports its dimensions, and gets its queues back. Most polls
+only read. A bot's *owner* is the worker process that currently uses its id. The bot is *draining*
+while that worker shuts down and finishes its last jobs.
+"""
 
 import json
 import random
@@ -22,8 +27,9 @@ from taskqueues.version import VERSION
 _UNSCANNED_LIMIT = 200
 _REASON_LENGTH = 500
 
-# A queue whose scan has not finished is compared directly, so a backlog of scans delays no job.
-# An owner that is draining counts as none, so the worker that replaces it meets no rival.
+# Returns a bot's stored matches. It also compares the bot directly with the newest queues whose
+# scan has not finished, so that a backlog of scans delays no job. A draining owner is returned as
+# NULL, so that the worker which replaces it can take the id without a conflict.
 _READ_SQL = f"""
     SELECT digest, nullif(owner, draining_owner) AS owner,
         found.names, found.numbers, found.resources,
@@ -72,6 +78,7 @@ _OWN = text("""
         version = :version, draining_owner = NULL, seen_at = taskqueues.now()
     WHERE id = :id
 """)
+# Stores the first matches of a new or changed bot, so that it need not wait for its rescan.
 _MATCH = text("""
     INSERT INTO taskqueues.matches (bot_id, queue_id)
     SELECT :id, id FROM taskqueues.queues
@@ -83,7 +90,7 @@ _MATCH = text("""
     ORDER BY id FOR KEY SHARE
     ON CONFLICT DO NOTHING
 """)
-# It comes after `_MATCH`, to keep to the lock order.
+# Run this after `_MATCH`, to keep to the lock order in the package's docstring.
 _UNMATCH = text("""
     DELETE FROM taskqueues.matches
     WHERE bot_id = :id AND NOT EXISTS (
@@ -110,7 +117,7 @@ _KEEP_FOR = text("UPDATE taskqueues.bots SET kept_for = :queue WHERE id = :id")
 
 
 class Owner(NamedTuple):
-    """The worker behind a bot."""
+    """The worker process that uses a bot's id."""
 
     node: str
     process: str
@@ -123,15 +130,19 @@ class Owner(NamedTuple):
 
 @dataclass(frozen=True)
 class Poll:
+    """The answer to a poll. `names` and `numbers` identify the queues that the bot matches."""
+
     names: list[str]
     numbers: list[int]
-    # Another live worker process that has, or until now had, the same id.
+    # Another live worker process that uses the same bot id, or did until this poll took the id
+    # over.
     rival: str | None = None
-    # The id stays the rival's, and nothing was written.
+    # The rival keeps the id. This poll wrote nothing, and returns no queues.
     yielded: bool = False
-    # For the queues whose jobs hold any.
+    # For each queue whose jobs need resources, the amounts that one job needs.
     resources: Mapping[str, Amounts] = field(default_factory=dict)
-    # Its latest job has failed, or it has a quarantined unit. So it must ask for its standing.
+    # The latest job of the bot or of one of its units has failed, or a unit is quarantined. The bot
+    # must then ask which of its parts may take jobs (`probation/standing.py`).
     is_watched: bool = False
 
 
@@ -141,6 +152,7 @@ class _Seen(NamedTuple):
     names: list[str] | None
     numbers: list[int] | None
     resources: dict[str, Amounts] | None
+    # Seconds since its last-seen time was written.
     unseen: float
     rescan_due: bool | None
     is_watched: bool
@@ -160,11 +172,15 @@ def poll(
     *,
     take_over: bool = False,
 ) -> Poll:
-    """Report a bot, and return its queues. A worker passes itself as `owner`."""
+    """Record that a bot is alive and what it has, and return its queues.
+
+    A worker passes itself as `owner`. If another live worker has the same bot id, that one keeps
+    the id, unless `take_over` is set.
+    """
     row = _read(db, bot.id)
     rival = None
     if row and owner and row.owner not in (None, owner.process):
-        # A live owner writes its last-seen time about this often.
+        # The other owner is alive if it was seen within three of the intervals at which it writes.
         if row.unseen < 3 * max(settings.bot_seen_seconds, settings.bot_poll_seconds):
             rival = row.owner
         if rival and not take_over:
@@ -199,7 +215,7 @@ def note_draining(db: Sql, bot_id: str, owner: str) -> None:
 
 
 def note_still_there(db: Sql, settings: Settings, bot_id: str, *, draining: bool) -> None:
-    """A remote bot that is busy does not poll, and is seen through its renewals instead."""
+    """Mark a remote bot as seen when it renews its leases, since a busy one does not poll."""
     db.execute(_STILL_THERE, id=bot_id, every=settings.bot_seen_seconds / 2, draining=draining)
 
 
@@ -208,6 +224,7 @@ def lock(transaction: Transaction, bot_id: str) -> None:
 
 
 def note_kept_for(db: Sql, bot_id: str, queue: str | None) -> None:
+    """Record the queue for whose jobs the bot is reserving resources, so `explain` can name it."""
     db.execute(_KEEP_FOR, id=bot_id, queue=queue)
 
 
@@ -223,6 +240,7 @@ def _as_poll(row: _Seen | None, rival: str | None = None) -> Poll:
 
 
 def _register(transaction: Transaction, settings: Settings, bot: Bot, owner: Owner | None) -> None:
+    """Create or update the bot's row. Enqueue a rescan if it is new or changed, or one is due."""
     params = {"id": bot.id, "pairs": bot.pairs, "digest": bot.digest}
     while True:
         old = transaction.row(_Locked, _LOCK, id=bot.id)
@@ -234,7 +252,7 @@ def _register(transaction: Transaction, settings: Settings, bot: Bot, owner: Own
         counter = transaction.value(
             int, _CHANGE if old else _CREATE, **params, reason=reason, next_rescan=next_rescan
         )
-        if counter is not None:  # else a racing first poll has created it
+        if counter is not None:  # otherwise a concurrent poll created the row, so try again
             add_jobs(transaction, [RESCAN.job(bot.id, counter, reason)])
             break
     if owner:

@@ -1,6 +1,7 @@
-"""A queue's crew: the live workers that serve it.
+"""Finding a queue's *crew*: the live workers that serve it.
 
-Bots that have missed their polls do not count.
+For a plain queue, those are the workers that consume it. For a queue with dimensions, they are the
+bots that match it. A bot that has missed a few polls is left out, well before it counts as dead.
 """
 
 from collections.abc import Collection
@@ -13,7 +14,8 @@ from taskqueues.settings import Settings
 from taskqueues.store.presence import CONSUMERS
 
 _BOT = "bot.id, bot.node, bot.tasks, bot.devices, queue.resources"
-# The live bots of `given.queue`. A queue that has not been scanned yet is compared directly.
+# A subquery for the live bots that match the queue named `given.queue`. If that queue's scan has
+# not finished, its matches are incomplete, so it is compared with the bots directly.
 BOTS_OF_QUEUE = f"""
     SELECT {_BOT} FROM taskqueues.queues AS queue
         JOIN taskqueues.matches ON queue_id = queue.id
@@ -39,7 +41,7 @@ _BOT_IDS = text(f"""SET LOCAL jit = off;
 
 
 def digests(sql: Sql, settings: Settings, queues: Collection[str]) -> dict[str, int]:
-    """Return a number for each queue that has a crew. It is the same for the same workers."""
+    """Return a hash of each queue's crew, leaving out the queues that have no live worker."""
     timeout = settings.bot_silent_seconds
     return sql.mapping(dict[str, int], _DIGESTS, queues=list(queues), bot_timeout=timeout)
 

@@ -1,4 +1,9 @@
-"""Choosing jobs' detours, and looking after the detours that have messages."""
+"""Deciding which jobs are published to a detour, and maintaining the detours that are in use.
+
+A *detour* is an extra list in Redis to which only some of a queue's workers listen
+(`model/detours.py`). The relay uses one to keep a job away from the bot on which it has failed, or
+from workers that lack its task.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -19,14 +24,17 @@ from taskqueues.store.dispatch.detoured import failed_on, in_use, note, recall, 
 from taskqueues.store.presence import CONSUMERS
 
 _ANNOUNCE_SECONDS = 1
+# A detour's list expires in Redis this long after it last had a queued job.
 _LIST_SECONDS = 60
-# A job waits this long for another bot or unit that is busy. Then the one that failed it will do.
+# How long a failed job waits for a different bot or unit, if those are busy. After that, it may run
+# again where it failed.
 _AVOID_SECONDS = 600
 
 _ON_PROBATION = (
     "SELECT FROM taskqueues.streaks WHERE bot_id = bot.id AND probation_since IS NOT NULL"
 )
-# The bot is not on probation, and has enough units that are neither out of service nor avoided.
+# The bot can run a job that avoids the node `avoids`, or only that node's `units`. It is not on
+# probation, and it has enough units that are not avoided, on probation or quarantined.
 _IS_ALTERNATIVE = f"""
     (node <> avoids OR units <> '') AND NOT EXISTS ({_ON_PROBATION} AND device = '')
     AND NOT EXISTS (
@@ -55,7 +63,12 @@ _SERVED_DETOURS = text(f"""SET LOCAL jit = off;
 
 
 def with_detours(sql: Sql, settings: Settings, jobs: Sequence[Taken]) -> list[Taken]:
-    """Give each job the first of the detours that it wants to which a live worker would listen."""
+    """Return the jobs, with `detour` set on those that need one, and record that in their rows.
+
+    A job whose last attempt failed prefers another bot, and then another unit of the same bot. A
+    job that a worker gave back as unknown needs a worker that knows its task. Each job gets its
+    first choice to which a live worker would listen, and otherwise goes to its queue's own list.
+    """
     tried = {job.id: job for job in jobs if job.was_tried}
     wanted: dict[str, list[Detour]] = defaultdict(list)
     for job_id, worker, units in failed_on(sql, tried):
@@ -83,7 +96,11 @@ class DetourMaintainer:
         self._broker = broker
 
     def run_once(self) -> float:
-        """Announce the detours that have jobs. Recall the jobs of those that nobody listens to."""
+        """Tell workers which detours have jobs, and return the seconds until the next round.
+
+        A job is made pending again if no live worker would listen to its detour any more, or if it
+        has waited too long for a different bot.
+        """
         if not (lanes := in_use(self._db)):
             return _ANNOUNCE_SECONDS
         used = {Detour.named(lane.queue) for lane in lanes}
@@ -93,14 +110,15 @@ class DetourMaintainer:
             if unserved:
                 lists.delete(link, unserved)
                 recall(self._db, unserved)
-            # What is left in a list once its jobs have gone is dead, and nobody may be listening.
+            # Let each list expire once it has no jobs. Only obsolete messages can be left in it
+            # then, and there may be no worker listening that would drop them.
             lists.keep_for(link, lanes, _LIST_SECONDS)
             announce_busy(link, {lane.queue for lane in lanes}.difference(unserved))
         return _ANNOUNCE_SECONDS
 
 
 def served_detours(sql: Sql, settings: Settings, detours: Collection[Detour]) -> set[Detour]:
-    """Return those of the detours that some worker of their queue's crew would listen to."""
+    """Return those of the detours to which at least one live worker would listen."""
     if not detours:
         return set()
     queues, tasks, avoided, units = map(list, zip(*detours, strict=True))

@@ -1,4 +1,7 @@
-"""Normalised dimensions, with what identifies them."""
+"""A job's needs and a bot's dimensions in normal form, with the names and digests made of them.
+
+The package's docstring defines pairs and flat sets.
+"""
 
 import hashlib
 import json
@@ -30,7 +33,7 @@ _OPERATOR_WORDS = {">=": "ge", "<=": "le", "!=": "ne", ">": "gt", "<": "lt"}
 
 @dataclass(frozen=True)
 class Needs:
-    """What a task needs. Equal needs share a queue."""
+    """The dimensions and resources that a job needs. Jobs with equal needs share a queue."""
 
     dimensions: Normalised
 
@@ -40,7 +43,7 @@ class Needs:
 
     @cached_property
     def name(self) -> str:
-        """The broker queue: a label for people, then the digest that identifies it.
+        """The queue's name: a label for people to read, and then a digest that makes it unique.
 
         Stored jobs hold this name, so its form must never change.
         """
@@ -61,7 +64,10 @@ class Needs:
         return amounts_in(self.dimensions)
 
     def refined(self, extra: object = None, resources: Amounts | None = None) -> "Needs":
-        """Add dimensions, and replace the resources, where those are given."""
+        """Return a copy with the `extra` dimensions added, and `resources` in place of its own.
+
+        Either may be None, which leaves that part as it is.
+        """
         own = {k: v for k, v in self.dimensions.items() if not k.startswith(RESOURCE)}
         held = as_dimensions(self.resources if resources is None else resources, ">=")
         if extra is not None:
@@ -70,6 +76,7 @@ class Needs:
 
     @property
     def number(self) -> int:
+        """The 32-bit hash that `assert_bot` returns for the queue. Two queues can share one."""
         return hash_dimensions(self.dimensions)
 
     @cached_property
@@ -79,7 +86,7 @@ class Needs:
 
 @dataclass(frozen=True)
 class Bot:
-    """What a bot has."""
+    """A bot's id, and all that it has as sorted pairs. The digest changes whenever those do."""
 
     id: str
     pairs: list[str]
@@ -97,7 +104,10 @@ class Bot:
 
 
 def as_filter(dimensions: Dimensions) -> Normalised:
-    """Read dimensions that pick bots or jobs out. If they name no pool, any will do."""
+    """Normalise dimensions that are used to search for bots or jobs.
+
+    Unlike a job's needs, a filter that names no pool does not get the default one.
+    """
     normalised = normalise_task(dimensions)
     if "pool" not in map(str.strip, dimensions):
         normalised.pop("pool", None)
@@ -109,7 +119,11 @@ def filter_flats(dimensions: Dimensions) -> list[list[str]]:
 
 
 def scopes_of(pairs: list[str]) -> list[str]:
-    """Return a sorted flat set's `id` pair, if it has one, and then its `pool` pairs."""
+    """Return the `id` pair, if there is one, and then the `pool` pairs. `pairs` must be sorted.
+
+    A queue's flat set is indexed under the first of its scopes. So a bot needs to be compared only
+    with the sets that are indexed under one of its own.
+    """
     return [pair for pair in pairs if pair.startswith(("id:", "pool:"))]
 
 

@@ -1,4 +1,4 @@
-"""`app.matcher`: matching for callers that poll and register by themselves."""
+"""`app.matcher`: the public API for registering tasks and bots, capacity and quarantines."""
 
 from collections.abc import Sequence
 

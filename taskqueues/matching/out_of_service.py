@@ -1,4 +1,8 @@
-"""The bots and units on probation, and the quarantined units, as operators see them."""
+"""Listing, for operators, the bots and units on probation and the quarantined units.
+
+A *unit* is one of a bot's devices, such as one phone. Probation is automatic (`probation/`), and a
+quarantine is set by an operator (`quarantines.py`).
+"""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -13,8 +17,7 @@ from taskqueues.settings import Settings
 
 _DEVICE = "nullif(device || '=' || unit, '=') AS device"
 _IS_WANTED = "(CAST(:ids AS text[]) IS NULL OR bot_id = ANY(:ids))"
-# A probation is left out once an operator has dealt with it, by a quarantine or by stopping the
-# bot.
+# A probation is not listed once an operator has dealt with it, by quarantining or stopping the bot.
 _FIND = text(f"""
     SELECT bot_id AS bot, {_DEVICE}, 'probation' AS state, probation_since AS since,
         coalesce(cause, '') AS reason, failures,
@@ -37,7 +40,8 @@ class OutOfServiceRow(NamedTuple):
     # "probation" or "quarantined".
     state: str
     since: datetime
-    # The start of the latest error, or what the operator gave.
+    # For a probation, the beginning of the latest error's text. For a quarantine, the operator's
+    # reason.
     reason: str
     failures: int | None
     next_trial_seconds: float | None

@@ -1,4 +1,4 @@
-"""Quarantining a bot or one of its units, and waiting until what is quarantined is idle."""
+"""Quarantines: an operator takes a bot, or one of its units such as a phone, out of service."""
 
 import time
 
@@ -31,7 +31,7 @@ _NODE = text("SELECT node FROM taskqueues.bots WHERE id = :id")
 
 
 def part_of(device: object) -> BotPart:
-    """Read `phone=3A1B`. None stands for the whole bot."""
+    """Parse a unit such as "phone=3A1B". None stands for the whole bot."""
     if device is None:
         return WHOLE_BOT
     if isinstance(device, str) and device.isprintable():
@@ -42,7 +42,7 @@ def part_of(device: object) -> BotPart:
 
 
 def add(sql: Sql, bot_id: str, unit: BotPart, reason: str) -> None:
-    """A bot that is not registered now may have any unit."""
+    """Quarantine a bot or a unit. The unit's name is checked only if the bot is registered now."""
     devices = sql.value(dict[str, list[str]], _DEVICES, id=bot_id)
     if unit != WHOLE_BOT and devices is not None and unit not in (units := units_in(devices)):
         has = show(", ".join(each.label for each in units)) if units else "none"
@@ -59,7 +59,11 @@ def units_of(sql: Sql, bot_id: str) -> list[BotPart]:
 
 
 def wait_until_idle(sql: Sql, settings: Settings, bot_id: str, part: BotPart) -> None:
-    """A bot takes jobs until its next poll tells it of the quarantine, so that is awaited first."""
+    """Block until the bot or the unit runs no job.
+
+    The bot goes on taking jobs until its next poll tells it of the quarantine, so this first sleeps
+    for one poll interval.
+    """
     if node := sql.value(str, _NODE, id=bot_id):
         time.sleep(settings.bot_poll_seconds + _MARGIN)
         while any(

@@ -1,4 +1,8 @@
-"""Registering queues, and finding out which are served."""
+"""Registering the queues that are derived from dimensions, and finding which have a live bot.
+
+Bots match only the queues that have a row in `queues`. The row expires unless it is renewed.
+Creating it also enqueues the scan that finds the queue's bots (`scans.py`).
+"""
 
 import json
 import random
@@ -20,7 +24,8 @@ from taskqueues.matching.scans import UPDATE_BOT_MATCHES
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.add import add_jobs
 
-# Beyond this many flat sets, every bot is told to poll, and not sent them all to compare.
+# The broadcast about new queues carries their flat sets, so that only the bots that match need to
+# poll. With more sets than this, it carries one empty set instead, which makes every bot poll.
 _MOST_ANNOUNCED = 200
 
 _FRESHNESS_SQL = """
@@ -29,7 +34,8 @@ _FRESHNESS_SQL = """
     FROM taskqueues.queues WHERE name = :name
 """
 _FRESHNESS = Prepared("freshness", _FRESHNESS_SQL, name="text", needed="float8")
-# In the order of their ids, which is the lock order, and else of their names.
+# Existing queues are locked by id, which is the lock order. `_CREATE` inserts new ones by name,
+# since they have no id yet.
 _EXTEND = text("""
     UPDATE taskqueues.queues
     SET expires_at = greatest(expires_at, taskqueues.now() + :lifetime * interval '1 second')
@@ -53,7 +59,8 @@ _CREATE = text("""
     SELECT * FROM created
 """)
 
-# Scalar subqueries, because the planner may answer EXISTS by hashing every match there is.
+# Whether a live bot serves `queue`. It uses scalar subqueries instead of EXISTS, which the planner
+# may answer by hashing the whole table of matches.
 SERVED = f"""coalesce(
     (SELECT true FROM taskqueues.matches JOIN taskqueues.bots AS bot ON bot.id = matches.bot_id
         WHERE queue_id = queue.id AND {IS_CAPACITY} LIMIT 1),
@@ -82,7 +89,7 @@ class _Created(NamedTuple):
 
 
 def register(db: Database, settings: Settings, hints: Hints, needs: Needs, deadline: float) -> None:
-    """Make sure that the queue for these needs lives for `deadline` more seconds."""
+    """Make sure that the queue for these needs is registered for `deadline` more seconds."""
     # The random part keeps many producers from all finding the queue stale at the same moment.
     needed = deadline + random.uniform(0, settings.queue_jitter_seconds)
     known = db.row(_Freshness, _FRESHNESS, name=needs.name, needed=needed)
@@ -100,6 +107,10 @@ def register_all(
     *,
     had_expired: bool = True,
 ) -> None:
+    """Create or renew the queues, so that they stay registered for at least `needed` seconds.
+
+    Bots are told to poll if a queue is new, or if one may have expired, which `had_expired` says.
+    """
     lifetime = needed + settings.queue_extension_seconds
     created = db.transact(lambda transaction: _extend_or_create(transaction, wanted, lifetime))
     if created or had_expired:
@@ -109,14 +120,19 @@ def register_all(
 
 
 def survey(sql: Sql, settings: Settings, names: Collection[str], needed: float) -> dict[str, bool]:
-    """Say of each of the queues that lives for `needed` more seconds whether a bot serves it."""
+    """Say for each queue whether a live bot serves it.
+
+    A queue is left out if it is not registered, or if it expires within `needed` seconds.
+    """
     params = {"names": names, "needed": needed, "bot_timeout": settings.bot_timeout_seconds}
     return sql.mapping(dict[str, bool], _SURVEY, **params) if names else {}
 
 
 def _extend_or_create(transaction: Transaction, wanted: Sequence[Needs], lifetime: float) -> bool:
+    """Renew the queues that exist and create the others. Return whether any was created."""
     left, scans = {needs.name: needs for needs in wanted}, []
-    # Another producer can create a queue, and tidy remove it, between any two statements.
+    # Repeat until each queue has been renewed or created. Between any two statements, another
+    # process can create a queue, or tidy can remove one.
     while left:
         for name in transaction.values(str, _EXTEND, names=list(left), lifetime=lifetime):
             del left[name]

@@ -1,4 +1,9 @@
-"""Queues and bots as operators see them."""
+"""Read-only queries on queues and bots, for the command line, the dashboard and `explain`.
+
+A bot is *silent* if it has missed a few polls, and *dead* once it has not been seen for
+`bot_timeout_seconds`. A silent bot still counts as live. The package's docstring defines pairs and
+flat sets.
+"""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -38,6 +43,7 @@ _STATE = f"""CASE WHEN {QUARANTINED} THEN 'quarantined' WHEN NOT {ALIVE} THEN 'd
     WHEN {DRAINING} THEN 'draining' ELSE 'live' END
 """
 
+# The seconds since `seen_at`, or NULL if that is no more than `:quiet`.
 _SILENCE = """nullif(
     greatest(date_part('epoch', taskqueues.now() - {seen_at}), :quiet), :quiet)
 """
@@ -51,7 +57,7 @@ _BOTS_OF = text(f"""SET LOCAL jit = off;
         WHERE queue_id = queue.id AND {IS_CAPACITY} LIMIT {BOT_COUNT_LIMIT}) AS bots
     FROM taskqueues.queues AS queue WHERE name = ANY(:names) AND scanned
 """)
-# A quarantine outlasts its bot's row. Such a bot is listed with nothing but its id.
+# A quarantine stays when its bot's row is deleted. Such a bot is listed with only its id.
 _LISTED = """
     SELECT id, node, pairs, devices, owner, draining_owner, seen_at,
         rescan_reason, rescan_enqueued_at, rescan_finished_at
@@ -131,6 +137,8 @@ _KEEPING = f"""
     ORDER BY bot.id LIMIT {BOT_COUNT_LIMIT}
 """
 _WANTS = text("SELECT name, resources FROM taskqueues.queues WHERE resources IS NOT NULL")
+# A bot's pairs are sorted, and those of resources start with '#'. So `pairs[1] < '$'` cheaply skips
+# most of the bots that have none.
 _RESOURCES = text(f"""
     SELECT substr(split_part(pair, ':', 1), 2), sum(CAST(split_part(pair, ':', 2) AS float8))
     FROM taskqueues.bots AS bot, unnest(pairs) AS pair
@@ -155,7 +163,8 @@ class KeepingBot(NamedTuple):
     id: str
     node: str | None
     pairs: list[str]
-    # The queue for which it keeps resources free, and what each of that queue's jobs holds.
+    # The queue for which the bot is reserving resources, and the amounts that one of its jobs
+    # needs.
     queue: str
     wanted: Amounts
 
@@ -174,7 +183,7 @@ class ListedBot(TypedDict):
     seen_at: datetime | None
     # Its worker is shutting down. `state` says so too, unless it is also quarantined.
     draining: bool
-    # None unless it has missed its polls.
+    # Seconds since it was last seen, or None unless it has missed its polls.
     silent_seconds: float | None
     queues: int
     quarantine_reason: str | None
@@ -197,7 +206,7 @@ class ListedBot(TypedDict):
 
 
 def has_room(bot: LiveBot | KeepingBot, in_use: Mapping[str, Amounts], wanted: Amounts) -> bool:
-    """Say whether these amounts fit beside the bot's running jobs. `in_use` is `FleetReport.in_use()`."""
+    """Say whether the bot has `wanted` free now. `in_use` comes from `FleetReport.in_use`."""
     used = in_use.get(bot.node or "", {})
     after = as_dimensions({name: used.get(name, 0) + wanted[name] for name in wanted}, ">=")
     return meets(bot.pairs, bot_dimensions_to_flat(after))
@@ -256,7 +265,7 @@ class FleetReport:
         return out_of_service(self._sql, self._settings, bot_ids)
 
     def in_use(self) -> dict[str, Amounts]:
-        """Return what running and stopping jobs hold, by their workers' node names."""
+        """Return the resources that running and stopping jobs hold, by worker node name."""
         wants = self._sql.mapping(dict[str, Amounts], _WANTS)
         held: dict[str, Amounts] = {}
         for worker, queue, deliveries in runs.deliveries_by_worker(self._sql, wants):
@@ -266,7 +275,7 @@ class FleetReport:
         return held
 
     def keeping_from(self, needs: Needs) -> list[KeepingBot]:
-        """Return the bots that have enough free for these needs, but keep it for another queue."""
+        """Return the bots that have room for these needs, but reserve it for another queue."""
         if not (wanted := needs.resources):
             return []
         which, params = has_any_of(needs.flats)
@@ -276,7 +285,7 @@ class FleetReport:
         return [bot for bot in found if has_room(bot, in_use, wanted)]
 
     def resources(self) -> dict[str, float]:
-        """Return how much the live bots have in all."""
+        """Return the total of each resource over all live bots."""
         return self._sql.mapping(dict[str, float], _RESOURCES, **self._alive)
 
     def bot(self, bot_id: str) -> ListedBot:
@@ -286,7 +295,7 @@ class FleetReport:
         raise NotFound(f"there is no bot {show(bot_id)}; {remedy}")
 
     def id_of(self, node: str) -> str | None:
-        """Return the id of the bot that a worker is, if it is one."""
+        """Return the bot id of the worker with this node name, or None if it is not a bot."""
         return self._sql.value(str, _ID_OF, node=node)
 
     def ids(self) -> list[str]:
@@ -297,26 +306,29 @@ class FleetReport:
         return self._sql.rows(KnownQueue, _QUEUES_OF, bot_id=bot_id, limit=limit, offset=offset)
 
     def silence(self, flats: Sequence[list[str]]) -> float | None:
-        """If all the live bots that match have missed their polls, return for how long."""
+        """If all matching live bots are silent, return the seconds since one was last seen."""
         which, params = has_any_of(flats)
         statement = text(_SILENCE_OF_ALL.format(which=which))
         return self._sql.value(float, statement, **params, **self._alive)
 
     def silent_among(self, ids: Sequence[str]) -> dict[str, float]:
-        """Return those of the bots that count as live but have missed their polls, and how long."""
+        """Return the silent bots among `ids`, each with the seconds since it was last seen."""
         return self._sql.mapping(dict[str, float], _SILENT, ids=list(ids), **self._alive)
 
     def count_amiss(self) -> dict[str, int]:
-        """Count the bots that are silent, draining and quarantined. One can be several of those."""
+        """Count the silent, draining and quarantined bots. One bot can be in several counts."""
         return self._sql.mapping(dict[str, int], _AMISS, **self._alive)
 
     def count_live(self) -> tuple[int, dict[str, int]]:
-        """Count the live bots in all, and by pool."""
+        """Return the number of live bots, and their number in each pool."""
         by_pool = self._sql.mapping(dict[str, int], _BY_POOL, **self._alive)
         return by_pool.pop(""), by_pool
 
     def nearest(self, demands: Sequence[list[list[str]]], limit: int) -> list[Candidate]:
-        """Return the bots that meet the most demands. A demand is met by any of its flat sets."""
+        """Return the bots that come closest to matching: those that meet the most `demands`.
+
+        Each demand is a list of flat sets, and is met by a bot that has any one of them.
+        """
         params: dict[str, object] = {}
         terms = []
         for number, flats in enumerate(demands):
@@ -328,11 +340,11 @@ class FleetReport:
         return self._sql.rows(Candidate, statement, limit=limit, **params, **self._alive)
 
     def vocabulary(self) -> list[str]:
-        """Return the pairs that the bots seen most lately have."""
+        """Return the distinct pairs of the most recently seen bots."""
         return self._sql.values(str, _VOCABULARY)
 
     def typed_vocabulary(self) -> list[str]:
-        """Return their dimensions other than ids, as they are typed."""
+        """Return those bots' dimensions, other than ids, as a user types them: "os=mac"."""
         pairs = (pair for pair in self.vocabulary() if not pair.startswith(_NOT_DIMENSIONS))
         return sorted(pair.replace(":", "=", 1) for pair in pairs)
 

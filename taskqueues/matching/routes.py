@@ -1,7 +1,9 @@
-"""A job's route: its queue, and the plan that is stored with it.
+"""Building and reading a job's *route*: its queue, and the *plan* that led to that queue.
 
-A plan is `{"dimensions": {...}}`, or `{"slices": [...]}` in which each slice has `dimensions`,
-`expiration` in seconds and `wait_for_capacity`. Waiting jobs hold plans, so that must not change.
+A plan is JSON: `{"dimensions": {...}}`, or `{"slices": [...]}` in which each slice has
+`dimensions`, `expiration` in seconds and `wait_for_capacity`. A job with slices is offered with
+each one's dimensions in turn (`relay/deadlines.py`). Plans are stored with waiting jobs, so their
+format must not change.
 """
 
 import json
@@ -33,16 +35,17 @@ class StoredSlice(NamedTuple):
 
 
 def is_routed(queue: str) -> bool:
-    """Say whether a queue is one of those that are deduced from dimensions."""
+    """Say whether the queue is derived from dimensions, as opposed to a plain Celery queue."""
     return queue.startswith(QUEUE_PREFIX)
 
 
 def route_by_dimensions(dimensions: object) -> Route:
-    # Producers send the same few sets again and again. marshal makes a key of one that tells 1
-    # from "1" and True, and a list from a tuple, so a bad set never passes for a good one.
+    # Producers send the same few dimensions again and again, so the routes are cached. The key is
+    # made with marshal, which distinguishes 1 from "1" and True, and a list from a tuple. So
+    # invalid dimensions can never hit the entry of valid ones.
     try:
         frozen = marshal.dumps(dimensions, 2)  # type: ignore[arg-type]
-    except ValueError:  # more than plain data
+    except ValueError:  # it holds an object that marshal cannot encode, so skip the cache
         return _route_to(Needs.of(dimensions))
     return _route_by_frozen(frozen)
 
@@ -62,7 +65,7 @@ def route_by_slices(slices: object) -> Route:
 
 
 def refined(route: Route, extra: object, resources: Amounts | None) -> Route:
-    """Add dimensions to a route's, or to each of its slices', and replace their resources."""
+    """Return the route with `extra` dimensions added and its resources replaced, in every slice."""
     if extra is None and resources is None:
         return route
     if route.queue != NO_QUEUE_YET:
@@ -109,7 +112,10 @@ def needs_of(plan: str | None, slice_index: int | None) -> Needs:
 
 
 def _needs(dimensions: Normalised) -> Needs:
-    """They are not normalised again, as Unicode's tables can change."""
+    """Check stored dimensions, but do not normalise them again.
+
+    A newer Python may have other Unicode tables, and the queue's name must stay the same.
+    """
     well_formed = all(
         isinstance(values, list) and values and all(isinstance(value, str) for value in values)
         for values in dimensions.values()

@@ -1,4 +1,8 @@
-"""Whether a bot matches one flat set of a job's needs. `satisfies.sql` says the same in SQL."""
+"""Whether a bot matches one flat set of a job's needs. `satisfies.sql` is the same test in SQL.
+
+`has` is the bot's pairs, such as ["os:mac", "vram:80"]. `flat` is the job's, which can include
+comparisons, such as ["os:mac", "vram>=:24"]. `model/comparisons.py` lists their forms.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -11,7 +15,10 @@ def satisfies(has: Collection[str], flat: Sequence[str]) -> bool:
 
 
 def meets(has: Collection[str], flat: Sequence[str]) -> bool:
-    """Say whether the bot has what is needed, whatever it is reserved for."""
+    """Say whether the bot has all that the job needs, ignoring the bot's `--only-for`.
+
+    If a key has several bounds, as in `cuda>=12, cuda<13`, one value must be within all of them.
+    """
     bounds = defaultdict(list)
     for name, comparison, operand in map(parts_of, flat):
         if comparison in ORDERED:
@@ -25,6 +32,7 @@ def meets(has: Collection[str], flat: Sequence[str]) -> bool:
 
 
 def is_open_to(has: Collection[str], flat: Sequence[str]) -> bool:
+    """Say whether the bot's `--only-for`, if it has any, names something that the job needs."""
     named = {name.removeprefix(RESOURCE) for name, how, _ in map(parts_of, flat) if how != LACKS}
     reserved = values_of(has, ONLY_FOR)
     return not reserved or not named.isdisjoint(reserved)
@@ -42,12 +50,13 @@ def example_for(flat: Sequence[str]) -> list[str]:
 
 
 def split(flat: Sequence[str]) -> tuple[list[str], list[str] | None]:
-    """Return the literal pairs and the tests, as the SQL takes them."""
+    """Return the literal pairs, and the comparisons or None, as the SQL functions take them."""
     tests = [pair for pair in flat if parts_of(pair)[1]]
     return [pair for pair in flat if pair not in tests], tests or None
 
 
 def parts_of(pair: str) -> tuple[str, str, str]:
+    """Split "vram>=:24" into ("vram", ">=", "24"). A literal pair has an empty operator."""
     key, _, operand = pair.partition(":")
     return *split_key(key), operand
 

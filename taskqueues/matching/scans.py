@@ -1,7 +1,9 @@
-"""The two scans: a new queue over the bots, and a new or changed bot over the queues.
+"""The two background jobs that fill the table `matches`.
 
-Each is enqueued by the transaction that makes the change, and so runs after it. Of a queue and a
-bot that arrive together, the scan of the one that commits last therefore sees both.
+`update_bot_matches` compares a new queue with the bots. `rescan` compares a new or changed bot with
+the queues. Each is enqueued by the transaction that makes the change, and so runs after its commit.
+If a queue and a bot arrive at the same time, the scan of whichever commits last sees both, so no
+match is missed.
 """
 
 from collections.abc import Sequence
@@ -23,8 +25,8 @@ _QUEUE_EXISTS = text("SELECT 1 FROM taskqueues.queues WHERE id = :queue_id")
 _BOTS_AFTER = """
     SELECT id FROM taskqueues.bots AS bot WHERE {matching} AND id > :after ORDER BY id LIMIT :limit
 """
-# A bot that is being changed is waited for, and the condition is then checked on its new row.
-# Counting them makes sure that every bot is locked before the queue is.
+# If a poll is changing a bot, FOR SHARE waits for it, and then checks the condition on the new row.
+# The count forces PostgreSQL to lock all the bots before the queue, as the lock order requires.
 _MATCH_BOTS = """
     WITH locked AS (
         SELECT id FROM taskqueues.bots AS bot WHERE id = ANY(:ids) AND {matching}
@@ -57,8 +59,8 @@ _SETS_AFTER = Prepared(
     after="bigint",
     limit="int",
 )
-# It only adds. The poll that changed the bot has removed what no longer matched. Most often that
-# poll has also added everything, and then nothing is locked or written here.
+# This only adds matches, since the poll that changed the bot has removed those that no longer hold.
+# Usually that poll has added all the new ones too, and then this locks and writes nothing.
 _MATCH_SETS = Prepared(
     "match_sets",
     f"""
@@ -79,7 +81,7 @@ _MATCH_SETS = Prepared(
     ids="bigint[]",
     pairs="text[]",
 )
-# Only people read this time, so it need not wait for the disk.
+# This time is only shown to operators, so the commit need not wait for the disk.
 _BOT_SCANNED = Prepared(
     "bot_scanned",
     f"""
@@ -93,6 +95,7 @@ _BOT_SCANNED = Prepared(
 def update_bot_matches(
     db: Sql, settings: Settings, queue_id: int, flats: Sequence[list[str]], after: str = ""
 ) -> None:
+    """Store a queue's matches with all bots. `after` is the bot id at which to resume."""
     if not db.execute(_QUEUE_EXISTS, queue_id=queue_id):
         return
     matching, params = has_any_of(flats)
@@ -108,7 +111,11 @@ def update_bot_matches(
 
 
 def rescan(db: Sql, settings: Settings, bot_id: str, counter: int, after: int = 0) -> None:
-    """Do nothing more once `counter` is old: a change of dimensions raises it too."""
+    """Store a bot's matches with all queues. `after` is the flat set's id at which to resume.
+
+    The scan stops once `counter` is no longer the bot's `rescan_counter`. The counter changes
+    whenever a newer rescan is enqueued, as it is when the bot's dimensions change.
+    """
     params = {"bot_id": bot_id, "counter": counter}
     pairs = db.value(list[str], _PAIRS, **params)
     if pairs is None:

@@ -1,4 +1,4 @@
-"""The tables of queues, bots and matches."""
+"""The tables of queues, bots, matches, quarantines and failure streaks."""
 
 from sqlalchemy import (
     BigInteger,
@@ -21,7 +21,7 @@ from taskqueues.db.schema import Moment, Name, metadata
 
 _NOW = text("taskqueues.now()")
 
-# A queue that is tidied and made again has the same name and a new id.
+# A queue that is removed and later created again has the same name and a new id.
 queues = Table(
     "queues",
     metadata,
@@ -29,17 +29,19 @@ queues = Table(
     Column("name", Name, nullable=False, unique=True),
     Column("number", BigInteger, nullable=False),
     Column("dimensions", JSONB, nullable=False),
-    # Until `update-bot-matches` has finished with it, readers compare it with bots directly.
+    # False until `update-bot-matches` has stored all of the queue's matches. Until then, readers
+    # compare the queue with the bots directly.
     Column("scanned", Boolean, nullable=False, server_default=false()),
     Column("created_at", Moment, nullable=False, server_default=_NOW),
     Column("expires_at", Moment, nullable=False),
-    # What each of its jobs holds, in thousandths. `dimensions` says the same.
+    # The resources that each of its jobs needs, in thousandths. They are in `dimensions` too.
     Column("resources", JSONB),
     Index("queues_expiry", "expires_at", "id"),
     Index("queues_unscanned", "id", postgresql_where=text("NOT scanned")),
 )
 
-# One row for each OR expansion, filed under the bot that it names, or else under its pool.
+# One row for each of a queue's flat sets. `scope` is the set's `id` pair if it names a bot, and
+# otherwise its `pool` pair. `pairs` has its literal pairs, and `tests` its comparisons.
 queue_sets = Table(
     "queue_sets",
     metadata,
@@ -66,17 +68,18 @@ bots = Table(
     Column("node", Text),  # its Celery node name
     Column("tasks", ARRAY(Text)),  # the tasks that it knows
     Column("devices", JSONB),  # its units, by the device's name
-    # The queue whose jobs do not fit on it now, and for which it keeps resources free.
+    # The queue for which the bot is reserving resources, because that queue's jobs do not fit now.
     Column("kept_for", Text),
     Column("created_at", Moment, nullable=False, server_default=_NOW),
-    # In no index, so that updating it leaves the GIN index alone.
+    # Deliberately not indexed, so that its frequent updates need not touch the GIN index.
     Column("seen_at", Moment, nullable=False),
     Column("rescan_counter", BigInteger, nullable=False),
     Column("rescan_due_at", Moment),
     Column("rescan_reason", Text),
     Column("rescan_enqueued_at", Moment),
     Column("rescan_finished_at", Moment),
-    # The bot is draining while this is its owner, so a worker that takes the id over is not.
+    # The bot is draining while this equals `owner`. So draining ends when a new worker takes the
+    # id.
     Column("draining_owner", Text),
     # The release of taskqueues that its worker runs.
     Column("version", Text),
@@ -91,7 +94,7 @@ matches = Table(
     Index("matches_queue", "queue_id"),
 )
 
-# Apart from `bots`, whose row goes when a worker shuts down.
+# This is not a column of `bots`, since a bot's row is deleted when its worker shuts down.
 quarantines = Table(
     "quarantines",
     metadata,
@@ -113,7 +116,7 @@ streaks = Table(
     Column("unit", Name, primary_key=True),
     Column("node", Text, nullable=False),
     Column("failures", Integer, nullable=False),
-    # The ids, the start times and the lengths of its latest failures, newest first.
+    # The job ids, start times and durations of its latest failures, newest first.
     Column("jobs", ARRAY(Text), nullable=False),
     Column("starts", ARRAY(Moment), nullable=False),
     Column("seconds", ARRAY(Double), nullable=False),
@@ -121,8 +124,9 @@ streaks = Table(
     Column("traits", ARRAY(Text), nullable=False),
     Column("cause", Text),
     Column("failed_at", Moment, nullable=False),
-    # There was no success between `failed_at` and this.
+    # When the streak was last checked for a success. There was none between `failed_at` and then.
     Column("checked_at", Moment, nullable=False),
+    # When `failures` reached the setting `probation_after`.
     Column("full_at", Moment, nullable=False),
     Column("probation_since", Moment),
     # How many trials have failed, and when the next is due.

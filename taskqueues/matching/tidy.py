@@ -1,4 +1,4 @@
-"""Removing expired queues and dead bots."""
+"""Removing expired queues and dead bots. The system task `tidy-task-dimension-sets` runs this."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -27,10 +27,11 @@ _LOCK_EXPIRED = text("""
     SELECT name FROM taskqueues.queues
     WHERE id = ANY(:ids) AND expires_at < :cutoff ORDER BY id FOR UPDATE SKIP LOCKED
 """)
-# Bots follow only live queues, so one that still has jobs is made live again.
+# Bots do not listen to an expired queue. So one that still has jobs is renewed instead of deleted.
 _KEEP_OR_DELETE = text(f"""
     WITH kept AS (
-        UPDATE taskqueues.queues SET expires_at = taskqueues.now() + interval '{_EXTENSION_SECONDS} seconds'
+        UPDATE taskqueues.queues
+        SET expires_at = taskqueues.now() + interval '{_EXTENSION_SECONDS} seconds'
         WHERE name = ANY(:used))
     DELETE FROM taskqueues.queues WHERE name = ANY(:unused)
 """)
@@ -56,7 +57,11 @@ class _Expired(NamedTuple):
 
 
 def tidy(db: Database, settings: Settings, hints: Hints) -> Tidied:
-    """Raise if a page is left over. Finished pages are gone, so the next run starts at that one."""
+    """Remove what has expired, a page at a time, and return the counts.
+
+    It raises `IncompleteScan` if a page fails or the time runs out. No position needs saving: the
+    finished pages have been deleted, so the next run starts where this one stopped.
+    """
     now = clock.now(db)
     streaks.forget_old(db)
     bots = _remove_bots(db, settings, now - timedelta(seconds=settings.bot_timeout_seconds))
@@ -86,7 +91,8 @@ def _remove_queues(db: Database, settings: Settings, hints: Hints, cutoff: datet
         unused = [name for name in names if name not in used]
         transaction.execute(_KEEP_OR_DELETE, used=list(used), unused=unused)
         if unused:
-            # Before the commit: until then no relay can make the queue again and publish to it.
+            # Delete the lists before the commit. After it, a relay could create the queue again and
+            # publish to it, and those new messages would be deleted.
             with hints.link() as link:
                 lists.delete(link, unused)
         return len(unused)

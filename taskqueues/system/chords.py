@@ -1,4 +1,8 @@
-"""Closing a chord that its last member could not close. Most often, a member has failed."""
+"""The system task that finishes a chord when its last member could not.
+
+Normally the last member sends the chord's body as it commits. This task runs instead if a member
+has failed, if the body could not be sent, or to count members that have `outbox=False`.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,7 +24,10 @@ from taskqueues.store.workflows import chords
 
 
 def finish(task: Task, chord_id: str) -> None:
-    """Send the chord's body, or fail the chord. Its row stays locked until this job commits."""
+    """Send the chord's body, or fail the chord. Do nothing while members are still to end.
+
+    The chord's row stays locked until this task's own job commits.
+    """
     app, run = task.app, current_run()
     assert run
     transaction = run.wait_out(run.transaction.open).transaction
@@ -45,6 +52,10 @@ def finish(task: Task, chord_id: str) -> None:
 
 
 def _fail(app: Celery, body: Decoded, error: ChordError, outer_bodies: Sequence[str]) -> None:
+    """Have Celery store the error for the body, and call the chord's errbacks.
+
+    `outer_bodies` has the bodies of the chords that contain this one.
+    """
     # Celery copies a chord's errbacks to the chords in its header. Remove those copies, so that
     # each errback is called only once, when the outermost chord fails.
     theirs = [_identity(each) for outer in outer_bodies for each in _errbacks_in(from_json(outer))]
@@ -53,6 +64,7 @@ def _fail(app: Celery, body: Decoded, error: ChordError, outer_bodies: Sequence[
             options["link_error"] = [each for each in errbacks if _identity(each) not in theirs]
     # A chain has no id of its own, and older versions of Celery would store its error under None.
     body["options"]["task_id"] = body["options"].get("task_id") or new_id()
+    # Celery reads the traceback from the exception that is being handled, so raise it first.
     failing = is_failing_a_chord.set(True)
     try:
         raise error
@@ -63,6 +75,7 @@ def _fail(app: Celery, body: Decoded, error: ChordError, outer_bodies: Sequence[
 
 
 def _all_options(signatures: object) -> Iterator[Decoded]:
+    """Yield the options of each signature, including those nested in chains, groups and chords."""
     if isinstance(signatures, list):
         for signature in signatures:
             yield from _all_options(signature)

@@ -1,4 +1,9 @@
-"""Running Celery's failure handling for jobs that ended outside Celery's tracer."""
+"""Running Celery's failure handling for jobs that ended without their task raising an error.
+
+Celery's tracer calls the errbacks and sends the signals when a task raises. Nothing does so for a
+job that expired, was lost too often or was killed at its time limit. The store therefore enqueues a
+system task for those jobs, which runs this.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -31,7 +36,8 @@ def report_ends(app: Celery, sql: Sql, job_ids: Sequence[str]) -> None:
     for end in bad_ends(sql, job_ids):
         job_id, request = end.payload.id, _request_of(end.payload)
         request.tags = end.tags or {}
-        for errback in request.errbacks or ():  # one that is sent as a job inherits the tags too
+        # An errback that is sent as a job of its own inherits the failed job's tags.
+        for errback in request.errbacks or ():
             errback["options"].setdefault(HANDED_DOWN["tags"], request.tags)
         # The store has already updated the chain and the chord, so Celery must not.
         if ours:

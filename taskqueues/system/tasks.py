@@ -1,4 +1,4 @@
-"""The library's own tasks, which every app carries.
+"""Registering the library's own tasks on every app, and scheduling the periodic ones.
 
 Waiting jobs store these tasks' names and arguments, so a change to them needs a migration.
 """
@@ -52,8 +52,8 @@ def register(app: Celery) -> None:
             serializer="json",
             soft_time_limit=DAY,
             time_limit=DAY,
-            # A fixed key merges the calls from several beats, and those that pile up while no
-            # worker is running.
+            # The periodic tasks have a fixed deduplication key. So the calls from several beat
+            # processes, and those that pile up while no worker is running, become one job.
             **{KEY_FOR: staticmethod(lambda: "beat")} if task in (_TIDY, _PRUNE, _SWEEP) else {},
         )
 
@@ -88,6 +88,7 @@ def _rescan(task: Task, bot_id: str, counter: int, reason: str, after: int = 0) 
 
 @contextmanager
 def _resumed_in_a_retry(task: Task, after: object) -> Iterator[None]:
+    """If the scan in this block fails, retry the task from the position that the scan reached."""
     try:
         yield
     except Exception as error:
@@ -124,6 +125,7 @@ def _run_ended(task: Task, name: str, slot: str, job_id: str) -> None:
 
 
 def _advance_cron(task: Task, name: str, event: Callable[[Host], None]) -> None:
+    """Apply an event to a cron job. If its row is locked, retry the task instead of waiting."""
     try:
         if not step_unless_locked(
             producer_of(task.app), connections_of(task.app).settings, name, event

@@ -1,7 +1,14 @@
-"""Probation: keeping jobs from a bot, or a unit, whose jobs fail while others' do not.
+"""Probation: keeping jobs away from a bot or a unit on which they fail, while they work elsewhere.
 
-A settle that fails a job adds to its bot's and its units' streaks (`streaks.py`). A poll then asks
-for the bot's standing (`standing.py`), which reads what the rest of the crew has done
-(`evidence.py`) and applies the rules (`rules.py`). No process remembers anything, and a job that
-succeeds writes nothing: its row in `ended_jobs` is the evidence.
+A *unit* is one of a bot's devices, such as one phone. A *part* is either a whole bot or a unit. A
+part's *streak* is the jobs that have failed on it since its last success, and its *peers* are the
+other parts that serve the same queues. On probation, a part gets only an occasional *trial* job,
+until one succeeds. `docs/broken-machines.md` describes the behaviour.
+
+The commit of a failed attempt adds to the streaks of its bot and its units (`streaks.py`). The bot
+then calls `standing.py`, which is the place to start reading. That reads how the peers have done
+(`evidence.py`), and applies the rules (`rules.py`).
+
+All the state is in PostgreSQL. A job that succeeds writes nothing extra, since its row in
+`ended_jobs` is evidence enough.
 """

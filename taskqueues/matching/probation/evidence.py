@@ -1,4 +1,7 @@
-"""Reading who else serves a streak's queues, and how their jobs have gone."""
+"""Reading what the probation rules need: which bots serve a queue, and how their jobs have gone.
+
+The package's docstring defines streaks and peers.
+"""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -12,7 +15,7 @@ from taskqueues.model.resources import Amounts
 from taskqueues.settings import Settings
 from taskqueues.store.queries.evidence import GoodAttempt, good_runs
 
-# Of a large fleet, a sample is enough to tell whether the others fail too.
+# At most this many of a queue's bots are compared. That is enough to tell whether others fail too.
 SAMPLE = 200
 
 _CREWS = text(f"""SET LOCAL jit = off;
@@ -32,7 +35,10 @@ _CREWS = text(f"""SET LOCAL jit = off;
 
 
 class PeerStreak(NamedTuple):
-    """A streak of some bot of the crew. After a success it has no failures, but keeps its time."""
+    """The streak of a peer, or of one of its units. Times are in seconds before now.
+
+    A success resets `failures` to 0, but `failed_ago` still says when the last failure was.
+    """
 
     device: str
     unit: str
@@ -46,7 +52,7 @@ class Peer(NamedTuple):
     """A live bot that serves a queue."""
 
     queue: str
-    # What each of the queue's jobs holds.
+    # The resources that each of the queue's jobs needs.
     wanted: Amounts
     id: str
     node: str
@@ -59,6 +65,7 @@ class Peer(NamedTuple):
 def crews(
     sql: Sql, settings: Settings, queues: Collection[str], limit: int | None = None
 ) -> list[Peer]:
+    """Return the live bots that serve each of the queues, up to `limit` for each queue."""
     timeout = settings.bot_silent_seconds
     rows = sql.fetch(_CREWS, {"queues": list(queues), "limit": limit, "bot_timeout": timeout}).rows
     members = (Peer(*row) for row in rows)
@@ -66,6 +73,9 @@ def crews(
 
 
 def runs(sql: Sql, streak: Streak, seconds: float) -> list[GoodAttempt]:
-    """Return what runs from the streak's queues, and what has succeeded in the last `seconds`."""
+    """Return the attempts in the streak's queues that are running or succeeded within `seconds`.
+
+    An attempt `is_alike` if its job has the task and the tags that all of the streak's jobs share.
+    """
     traits = [trait for trait in streak.traits if not trait.startswith(UNIT_TRAIT)]
     return good_runs(sql, streak.queues, traits, seconds)

@@ -1,4 +1,7 @@
-"""Judging a bot, and telling it which of its parts may take jobs."""
+"""Starting and ending probations, and telling a bot which of its parts may not take jobs.
+
+That answer is the bot's *standing*. The package's docstring defines the other terms.
+"""
 
 import logging
 from collections import defaultdict
@@ -23,7 +26,10 @@ _LONGEST_LOOK_BACK = 600
 
 
 def standing(db: Database, settings: Settings, bot_id: str) -> OutOfService:
-    """Begin or end the probation of a bot and of its units, and return those that are barred."""
+    """Start or end the probations of a bot and its units, and return the parts out of service.
+
+    Those are its quarantined units, its parts on probation, and any that is about to be judged.
+    """
     restrictions = dict.fromkeys(quarantines.units_of(db, bot_id), Restriction())
     if not settings.probation_after:
         streaks.forget(db, bot_id)
@@ -40,14 +46,15 @@ def standing(db: Database, settings: Settings, bot_id: str) -> OutOfService:
 def _consider_probation(
     db: Database, settings: Settings, bot_id: str, streak: Streak
 ) -> Restriction | None:
-    """Decide on a part that is not on probation."""
+    """Put a part on probation if the rules say so. Return its restriction, if it gets one."""
     runs = evidence.runs(db, streak, min(streak.began_ago, _LONGEST_LOOK_BACK))
     finding = _judge(db, settings, streak, runs)
     if finding not in (Finding.OUTLIER, Finding.TOO_EARLY):
         return None
 
     def restrict_if_spare(transaction: Transaction) -> Restriction | None:
-        # Without the lock, two bots could each take the last place that a queue can spare.
+        # Without the lock, two bots could each find that their queue can spare one more, and both
+        # go on probation.
         streaks.lock_fleet(transaction)
         needed = _queues_that_need(transaction, settings, bot_id, streak)
         if needed.issuperset(streak.queues):
@@ -63,7 +70,10 @@ def _consider_probation(
 def _review_probation(
     db: Database, settings: Settings, bot_id: str, streak: Streak
 ) -> Restriction | None:
-    """Decide on a part that is on probation."""
+    """Return the restriction of a part on probation, or end the probation and return None.
+
+    It ends if all of the streak's queues need the part, or if most of its peers now fail too.
+    """
     runs = evidence.runs(db, streak, rules.RECENT_SECONDS)
     needed = _queues_that_need(db, settings, bot_id, streak)
     if needed.issuperset(streak.queues) or _judge(db, settings, streak, runs) is Finding.ALL_ALIKE:
@@ -80,7 +90,7 @@ def _judge(sql: Sql, settings: Settings, streak: Streak, runs: Sequence[GoodAtte
 
 
 def _queues_that_need(sql: Sql, settings: Settings, bot_id: str, streak: Streak) -> frozenset[str]:
-    """Return those of the bot's busy queues, and of the streak's, that cannot spare the part."""
+    """Return the queues that cannot spare the part, among the streak's and the bot's busy ones."""
     busy = with_messages(sql, queues_of(sql, bot_id).names)
     queues = {*(each.queue for each in busy), *streak.queues}
     crews = defaultdict(list)
@@ -94,6 +104,7 @@ def _name(bot_id: str, part: BotPart) -> str:
 
 
 def _is_on_trial(streak: Streak, runs: Collection[GoodAttempt]) -> bool:
+    """Say whether the part is running a job that began during its probation."""
     return any(
         run.node == streak.node
         and run.succeeded_ago is None

@@ -1,4 +1,8 @@
-"""Streaks: the jobs that a bot or a unit has failed since its last success."""
+"""Storing *streaks*: the jobs that have failed on a bot, or on a unit, since its last success.
+
+A success does not write to its streak. Instead, each statement that reads or extends a streak first
+looks in `ended_jobs` for a success since the last failure, and resets the streak if there is one.
+"""
 
 import re
 from collections.abc import Collection, Sequence
@@ -20,11 +24,14 @@ _KEPT_QUEUES = 20
 # Celery words the error of a retry as "Retry in 5s: OSError('no disk')".
 _RETRIED = re.compile(r"""^celery\.exceptions\.Retry: .*?: (\w+)\(['"]?(.*?)['"]?\)$""")
 
-# A streak's traits are what all of its jobs share: a task, tags, and units, which have this prefix.
+# A streak's *traits* are what all of its failed jobs have in common: a task, tags, or units. A
+# unit's trait has this prefix.
 UNIT_TRAIT = "unit:"
 
-# The lock keeps two settles from taking a bot's rows in different orders. Only the successes since
-# the last look are read, and those of a few seconds before, which may have committed late.
+# Resets the bot's streaks that a success has ended, and those not on probation that have had no
+# failure for a day. The advisory lock keeps two transactions from locking the bot's rows in
+# different orders. Only the successes since `checked_at` are read, and those of a few seconds
+# before it, which may have committed late.
 _RESET_AFTER_SUCCESS = f"""{BY_PROBES} SET LOCAL synchronous_commit = off;
     SELECT pg_advisory_xact_lock(hashtextextended('taskqueues streaks ' || :bot, 0));
     UPDATE taskqueues.streaks AS streak
@@ -40,11 +47,15 @@ _RESET_AFTER_SUCCESS = f"""{BY_PROBES} SET LOCAL synchronous_commit = off;
     WHERE bot_id = :bot AND failures > 0;
 """
 _IS_UNBROKEN = "streak.failures > 0"
+# The new length of the streak. A job that is already among its latest failures is not counted
+# again.
 _FAILURES = f"streak.failures + CAST(NOT ({_IS_UNBROKEN} AND streak.jobs @> excluded.jobs) AS int)"
+# The failed attempt was a trial if it started after a trial had become due.
 _WAS_TRIAL = "coalesce(excluded.starts[1] >= streak.trial_at, false)"
 
 
 def _latest(column: str, count: object = ":after") -> str:
+    """Return SQL for an array column with the new failure's value in front, cut to `count`."""
     return f"(excluded.{column} || CASE WHEN {_IS_UNBROKEN} THEN streak.{column} END)[1 : {count}]"
 
 
@@ -109,7 +120,7 @@ _FORGET_OLD = text("""
 
 
 class Streak(NamedTuple):
-    """Its times are in seconds before now."""
+    """The streak of one bot or unit. The fields that end in `_ago` are in seconds before now."""
 
     device: str
     unit: str
@@ -117,12 +128,12 @@ class Streak(NamedTuple):
     # A job that fails again and again counts once.
     failures: int
     queues: list[str]
-    # What all of its jobs have in common.
+    # What all of its jobs have in common. See `UNIT_TRAIT`.
     traits: list[str]
     # When the first of its latest `probation_after` failures started.
     began_ago: float
     failed_ago: float
-    # When it reached `probation_after`.
+    # When `failures` reached `probation_after`.
     full_ago: float
     probation_ago: float | None
     trial_is_due: bool
@@ -135,7 +146,7 @@ class Streak(NamedTuple):
 
 
 def note(sql: Sql, settings: Settings, delivery: Delivery, settled: Sequence[Ending]) -> None:
-    """Add to the streaks of a bot and its units, if these endings are a failure."""
+    """Extend the streaks of the delivery's bot and units, if a job failed and none succeeded."""
     if not (delivery.bot and settings.probation_after) or succeeded_or_failed(settled) is not False:
         return
     failure = next(ending for ending in settled if ending.is_failure)
@@ -158,11 +169,15 @@ def note(sql: Sql, settings: Settings, delivery: Delivery, settled: Sequence[End
 
 
 def at_threshold(sql: Sql, settings: Settings, bot_id: str) -> Collection[Streak]:
-    """Return a bot's streaks that are long enough to be judged. Those of its units come first."""
+    """Return the bot's streaks that have reached `probation_after`, or are on probation.
+
+    Those of its units come first.
+    """
     return sql.rows(Streak, _READ, bot=bot_id, after=settings.probation_after)
 
 
 def lock_fleet(transaction: Transaction) -> None:
+    """Take the global lock under which a probation is started."""
     transaction.execute(_LOCK_FLEET)
 
 
