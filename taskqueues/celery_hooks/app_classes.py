@@ -1,4 +1,4 @@
-"""Two parts of a Celery app that the library extends. Each is mixed into the app's own class."""
+"""Changes to the Celery app: its defaults, its `revoke`, and the fields of `self.request`."""
 
 import os
 from typing import Any, TypeVar, cast
@@ -39,24 +39,31 @@ class OutboxControl(Control):  # type: ignore[misc]
 
 
 def replace_defaults(conf: Settings) -> None:
-    # The last map is Celery's defaults. `add_defaults` would outrank `config_from_object`.
+    """Replace some of Celery's default settings. Whatever the user configures still wins."""
+    # The last map holds Celery's defaults. `add_defaults` would not do, since its values would
+    # override those from `config_from_object`.
     conf.maps[-1].update(_DEFAULTS)
     if url := os.environ.get("TASKQUEUES_BROKER_URL", "").strip():
         conf.maps[-1]["broker_url"] = url
 
 
 def mixed(ours: type[T], theirs: str | type) -> type[T]:
+    """Return a class that inherits from both, so that a user's own subclass keeps working.
+
+    `theirs` is a class or its import path. If one already inherits from the other, it is returned.
+    """
     base = symbol_by_name(theirs)
     if issubclass(base, ours):
         return cast(type[T], base)
     return ours if issubclass(ours, base) else type(ours.__name__, (ours, base), {})
 
 
-# MERGED: `self.request.tags` and `self.request.devices`.
-#
-# Celery takes any field of a request that it does not know for a header, and copies it into retries.
-# So these two are not stored in the request, but looked up when they are read.
 def install() -> None:
+    """Add `self.request.tags` and `self.request.devices` to every task.
+
+    Celery treats any unknown field of a request as a header, and copies it into retries. So these
+    two are not stored in the request, but looked up in the current run when they are read.
+    """
     Context.__getattr__ = _from_the_run
 
 

@@ -28,12 +28,15 @@ _LATER = list(signature(Celery.send_task).parameters)[7:-1]
 
 
 def with_names(later: tuple[object, ...], options: Decoded) -> Decoded:
+    """Merge the positional arguments of `send_task` that follow `task_id` into its options."""
     if len(later) > len(_LATER):
         raise TypeError("send_task() was given too many positional arguments")
     return dict(**dict(zip(_LATER, later, strict=False)), **options) if later else options
 
 
 class OutboxAMQP(AMQP):  # type: ignore[misc]
+    """Adds the system's queues to the app's, and lets `CeleryMessages` capture a message."""
+
     def Queues(self, *args: Any, **kwargs: Any) -> Any:  # noqa: N802 - Celery's name
         queues = super().Queues(*args, **kwargs)
         for name in SYSTEM_QUEUES:
@@ -62,6 +65,7 @@ class CeleryMessages:
         self._find_send_task = find_send_task
 
     def build(self, name: str, options: Decoded) -> tuple[Message, AsyncResult]:
+        """Run Celery's `send_task`, but return its message and result instead of publishing."""
         if self._app.conf.task_protocol != 2:
             raise TaskQueuesError("task_protocol is 1; jobs need Celery's default, 2")
         self._check_broker()
@@ -71,7 +75,10 @@ class CeleryMessages:
         return kept[0], result
 
     def _check_broker(self) -> None:
-        """A producer needs no broker. But with one that no relay can use, no job would ever run."""
+        """Raise if the app's broker is one that relays do not support.
+
+        A producer never connects to the broker, so its jobs would be stored and then never run.
+        """
         url = self._app.conf.broker_write_url
         # Tests often set memory://, and run their jobs with `drain()`.
         if url and url != self._good_url and not str(url).startswith("memory://"):
@@ -85,6 +92,11 @@ class CeleryMessages:
         return self._find_send_task()(name, **options)
 
     def is_predictable(self, task: Task) -> bool:
+        """Say whether only Celery's own code takes part in building the task's messages.
+
+        If so, `producer/copies.py` may build one message and copy it for many calls. Any override,
+        custom router or signal receiver might treat each call differently.
+        """
         app, amqp = self._app, self._app.amqp
         by_module = {
             "celery.canvas": [Signature.apply_async],
@@ -99,11 +111,11 @@ class CeleryMessages:
             and all(type(route) is MapRoute for route in amqp.router.routes)
             and not signals.before_task_publish.receivers
             and not signals.after_task_publish.receivers
-            and isinstance(task.backend, ResultBackend)  # any other is told of each call
+            and isinstance(task.backend, ResultBackend)  # others are told of each call
             # Since Celery 5.7, `apply_async` converts the arguments of a task with pydantic=True.
             and getattr(task, "_dump_pydantic_arguments", None) is None
             and not task.name.startswith("celery.")  # `celery.map` is routed by its arguments
-            and app.current_worker_task is None  # it would record each call as its child
+            and app.current_worker_task is None  # Celery records each call as its child
         )
 
     def check_arguments(self, task: Task, args: tuple[object, ...], kwargs: Decoded) -> None:

@@ -1,1 +1,18 @@
-"""Private: what a worker does, apart from what Celery does for it. Start at `attempt.py`."""
+"""What the library adds to a Celery worker. Start at `pool/attempt.py`, which runs one job.
+
+- `main/` runs in the worker's main process. It receives messages and supervises the pool.
+- `pool/` runs in the pool. It claims a job, calls its task and commits the outcome.
+- `bot/` is for a worker with dimensions, and `remote/` for one that works through the gateway.
+- `logs/` keeps what each job prints.
+- `subscriptions.py` and `fetching.py` choose which queues to fetch from, and in which order.
+- `programs.py` finds and kills the subprocesses of a job.
+
+These terms are used throughout:
+
+- A *delivery* is one message that a worker has received. A *pack* is a message with many jobs.
+- To *claim* a job is to mark its row as running, with the delivery's random *token*.
+- A *run* is one execution of a task's function (`running/run.py`).
+- To *settle* a job is to commit its *ending*: the attempt's outcome, with all that the task wrote
+  and sent. That succeeds only if the job's row still holds the token.
+- A *lease* is the time until which a claim holds. The worker keeps renewing it.
+"""

@@ -1,9 +1,10 @@
-"""Finding and killing the programs that a run has started, even after its own process has died.
+"""Finding and killing the subprocesses that a job has started, even after its process has died.
 
-A run marks its process with a number, which every process that it starts inherits. On Linux the
-mark is the limit on file locks, which the kernel has ignored since version 2.4.25. Unlike a process
-group or a variable, it survives `setsid`, a replaced environment and a plain fork. Other systems
-cannot read another process's limits, so there the mark is a variable.
+A job sets a number on its process, its *mark*, which every subprocess inherits. On Linux the mark
+is stored as the soft limit on file locks, RLIMIT_LOCKS, which the kernel has ignored since version
+2.4.25. Unlike a process group or an environment variable, that survives `setsid`, a replaced
+environment and a plain fork. Other systems cannot read another process's limits, so there the mark
+is an environment variable.
 """
 
 import os
@@ -47,7 +48,8 @@ def _set_mark(mark: int | None) -> None:
     import resource  # Windows lacks it, and can still be a producer
 
     hard = resource.getrlimit(psutil.RLIMIT_LOCKS)[1]
-    if hard == resource.RLIM_INFINITY:  # else an operator has set it, and no mark fits under it
+    # If an operator has set a hard limit, the mark would exceed it, so the process stays unmarked.
+    if hard == resource.RLIM_INFINITY:
         resource.setrlimit(psutil.RLIMIT_LOCKS, (mark or hard, hard))
 
 

@@ -1,8 +1,11 @@
-"""Which of a bot's queues its worker listens to.
+"""Choosing which queues and detours a worker listens to.
 
-Each fetch from Redis names every queue that is listened to, four times over, so a worker on 1,500
-queues does a tenth of the work. Past a few queues it listens only to those that have messages, and
-to those that had some last. All methods run in the worker's event loop.
+Each fetch from Redis names every queue that the worker listens to, once for each of the four
+priority steps. With 1,500 queues, that cuts its throughput to a tenth. So a bot that matches more
+than `FEW_QUEUES` listens only to the *busy* ones, which have messages, and to those that were busy
+most recently. It learns of busy queues from its polls, and from the relays' announcements.
+
+All methods of the classes here run in the worker's event loop.
 """
 
 import logging
@@ -22,18 +25,22 @@ from taskqueues.worker.bot.resources import FreeResources
 
 logger = logging.getLogger(__name__)
 
+# A bot that matches at most this many queues listens to all of them.
 FEW_QUEUES = 20
-# It listens to at most this many busy queues at a time, and to as many announced ones.
+# Otherwise it listens to at most this many busy queues whose jobs fit, and to as many announced
+# ones.
 MOST_QUEUES = 64
 
-# An announced queue is kept for this long, since a poll that was under way has missed it.
+# An announced queue is listened to for this long, even if a poll reports it as idle. That poll may
+# have begun before the queue got its message.
 _FRESH_SECONDS = 2
 
 
 def worth_listening_to(busy: Sequence[BusyQueue], resources: FreeResources) -> set[str]:
-    """Choose among the queues that have messages, which come in the order in which to serve them.
+    """Choose which of the busy queues to listen to. `busy` is in the order in which to serve them.
 
-    Those whose jobs fit come first. A few of the others are needed too, to keep resources for them.
+    Most are queues whose jobs fit now. A few whose jobs do not fit are included too, since the
+    worker reserves resources only for queues that it listens to.
     """
     fetchable = [
         lane.queue for lane in resources.open_among(Lane(x.queue, x.priority) for x in busy)
@@ -49,6 +56,7 @@ class Subscriptions:
         self._matched: frozenset[str] = frozenset()
         self._busy: Collection[str] = ()
         self._last_busy: dict[str, float] = {}
+        # Queues that were announced but are not matched. The next poll may match them.
         self._announced_unmatched: deque[str] = deque(maxlen=1000)
         self._listening: set[str] = set()
         self._tasks: Consumer | None = None
@@ -56,7 +64,8 @@ class Subscriptions:
 
     def connect(self, task_consumer: Consumer) -> None:
         self._tasks, self._listening = task_consumer, set()
-        # A fetch that is waiting knows only the old queues. A message on this one ends the wait.
+        # A blocked BRPOP does not notice new subscriptions. So every fetch also names this private
+        # queue, and a message to it makes the BRPOP return and start again.
         self.wake_queue = f"taskqueues-wake.{secrets.token_hex(8)}"
         wake_queue = Queue(self.wake_queue, no_declare=True)
         Consumer(
@@ -68,6 +77,7 @@ class Subscriptions:
         self._tasks = None
 
     def follow(self, matched: frozenset[str], busy: Collection[str]) -> None:
+        """Apply a poll's result: the bot's queues, and the busy ones among them to listen to."""
         self._matched, self._busy = matched, busy
         now = time.monotonic()
         self._last_busy = {name: at for name, at in self._last_busy.items() if name in matched}
@@ -78,6 +88,7 @@ class Subscriptions:
         self._apply()
 
     def note_busy(self, names: Collection[str]) -> None:
+        """Start listening to those of the announced queues that the bot matches."""
         self._announced_unmatched.extend(name for name in names if name not in self._matched)
         if ours := self._matched.intersection(names):
             self._last_busy.update(dict.fromkeys(ours, time.monotonic()))
@@ -102,7 +113,8 @@ class Subscriptions:
         missing = [name for name in wanted if not self._tasks.consuming_from(name)]
         for name in missing:
             logger.info("Consuming from %s", name)
-            # Undeclared, and unknown to the app: no binding or entry is left when it goes.
+            # Do not declare the queue or add it to the app. Then it leaves no binding in Redis and
+            # no entry in the app when the worker stops listening.
             self._tasks.add_queue(Queue(name, routing_key=name, no_declare=True))
         self._listening = wanted
         if missing:
@@ -111,9 +123,16 @@ class Subscriptions:
 
 
 class DetourListener:
+    """Listens to the detours that relays announce, if they are meant for this worker.
+
+    A *detour* is an extra list for jobs that only some of a queue's workers should get
+    (`model/detours.py`).
+    """
+
     def __init__(
         self, tasks: Consumer, node: str, known: Container[str], serves: Callable[[str], bool]
     ) -> None:
+        """`known` has this worker's task names, and `serves` says whether it serves a queue."""
         self._tasks = tasks
         self._node = node
         self._known = known
@@ -121,7 +140,10 @@ class DetourListener:
         self._announced_at: dict[str, float] = {}
 
     def refresh(self, names: Iterable[str]) -> bool:
-        """Listen to these too, and drop those that have gone quiet. Say whether any is new."""
+        """Listen to the detours in `names`, and drop those that are no longer being announced.
+
+        Return whether any is new, in which case the caller must restart the current fetch.
+        """
         now, before = time.monotonic(), set(self._announced_at)
         self._announced_at.update((name, now) for name in names if self.is_ours(name))
         for name in [name for name, at in self._announced_at.items() if now - at > BUSY_SECONDS]:

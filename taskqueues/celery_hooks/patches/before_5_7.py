@@ -1,8 +1,4 @@
-"""Waking the worker's event loop when another thread gives it a call to make.
-
-kombu does this itself from 5.7 on. Before that, the call waited until something else woke the loop,
-which delayed a bot's new subscriptions and each acknowledgement of the threads pool by seconds.
-"""
+"""Workarounds that make Celery and kombu before 5.7 behave as 5.7 does."""
 
 import socket
 import threading
@@ -19,12 +15,19 @@ from celery.exceptions import TimeLimitExceeded
 from celery.worker.request import Request
 from kombu.asynchronous import Hub
 
-# If it does, it also sends the event `task-failed`.
+# Whether Celery itself calls a task's failure hooks after a hard time limit. If so, it also sends
+# the event `task-failed`.
 CALLS_HOOKS = celery.VERSION >= (5, 7)
 
 
 def wake_for_other_threads(hub: Hub | None) -> None:
-    """Call this on each connection to the broker, since losing one resets the hub."""
+    """Make the worker's event loop wake up when another thread calls `call_soon`.
+
+    Before kombu 5.7, the call waited until something else woke the loop. That delayed a bot's new
+    subscriptions, and each acknowledgement of the threads pool, by seconds.
+
+    Call this on each connection to the broker, since losing one resets the hub.
+    """
     if hub is not None and not hasattr(hub, "_waker"):
         reader = _install(hub)
         hub.add_reader(reader.fileno(), reader.recv, 4096)
@@ -48,6 +51,7 @@ def _install(hub: Hub) -> socket.socket:
 
 
 def time_out(request: Request, limit: float | None, info: ExceptionInfo) -> None:
+    """Report a hard time limit, and call the task's failure hooks if Celery does not."""
     request.on_timeout(False, limit)
     if CALLS_HOOKS:
         return
@@ -67,10 +71,10 @@ def time_out(request: Request, limit: float | None, info: ExceptionInfo) -> None
 
 @contextmanager
 def still_tracking(pool: BasePool, running: Sequence[ApplyResult]) -> Iterator[None]:
-    """Flush the pool inside this.
+    """Keep the pool tracking the `running` jobs, though it is flushed inside this block.
 
-    Older versions of Celery forget even the running jobs then. They never report those jobs' ends,
-    and give the next job to a process that is still busy.
+    On a flush, older versions of Celery forget even the running jobs. They then never report those
+    jobs' ends, and give the next job to a process that is still busy.
     """
     try:
         yield

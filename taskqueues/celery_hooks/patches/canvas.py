@@ -1,8 +1,10 @@
 """Making chains, groups and chords commit atomically, and pass our options down to their steps.
 
-Celery gives a canvas's options to a chain's first step alone, lets them override those of a group's
-members, and drops them when it composes two canvases. It offers no hook for any of that, so
-`install` wraps a few of their methods. Canvases of plain Celery apps pass through untouched.
+A *canvas* is Celery's word for a chain, a group or a chord. Options such as `dimensions` and `tags`
+on a canvas are meant as defaults for all of its steps. But Celery gives a chain's options only to
+its first step, lets a group's options override those of its members, and drops the options when it
+composes two canvases. It offers no hook for any of that, so `install` wraps a few of their methods.
+Canvases of plain Celery apps pass through untouched.
 """
 
 from collections.abc import Callable, Iterator
@@ -39,8 +41,10 @@ from taskqueues.producer.send import find_producer
 from taskqueues.running.run import current_run
 from taskqueues.store.system import SYSTEM_QUEUES
 
-# `chain` and `chord` are subclasses. Celery itself makes the private two when it composes canvases.
+# The public `chain` and `chord` are subclasses of the private classes. Celery instantiates the
+# private ones directly when it composes canvases, so those are the ones to patch.
 _CANVASES = (canvas._chain, canvas.group, canvas._chord)
+# The options in which a step stores what it has inherited, apart from what it was given itself.
 _INHERITED = (FALLBACK, *HANDED_DOWN.values())
 _OURS = (*DESTINATION_OPTIONS, *HANDED_DOWN, *_INHERITED)
 _Method = Callable[..., Any]
@@ -56,12 +60,15 @@ def install() -> None:
 
 
 def prepare_links(app: Celery, options: Decoded) -> None:
+    """Check the callbacks and errbacks in `options`, and replace them with prepared copies."""
     for name in ("link", "link_error"):
         if options.get(name):
             options[name] = [_prepared(app, link) for link in maybe_list(options[name])]
 
 
 def _handing_down(method: _Method) -> _Method:
+    """Wrap a canvas's `__init__` or `set`, so that its steps inherit our options at once."""
+
     @wraps(method)
     def wrapper(self: Signature, *args: Any, **options: Any) -> Any:
         old = _defaults_in(self.get("options", {}))
@@ -74,6 +81,8 @@ def _handing_down(method: _Method) -> _Method:
 
 
 def _through_outbox(apply_async: _Method) -> _Method:
+    """Wrap a canvas's `apply_async`, so that all of its jobs are stored in one transaction."""
+
     @wraps(apply_async)
     def wrapper(
         self: Signature, args: Any = None, kwargs: Any = None, *rest: Any, **options: Any
@@ -92,12 +101,14 @@ def _through_outbox(apply_async: _Method) -> _Method:
             whole = _with_defaults(whole, defaults, old)
         if isinstance(whole, canvas._chord) and whole.body is not None:
             whole.body = _with_senders_tags(whole.body)
+        # A remote producer sends the whole canvas to the gateway.
         if producer.submit:
             prepared = _prepared(producer.app, whole)
             prepared.update(args=(*(args or ()), *prepared.args))
             prepared.options.update(_without_ours(options))
             return producer.submit(prepared)
-        # A workflow is written whole, so its own option counts, and not those of its steps.
+        # A workflow is stored in one transaction. So only the canvas's own `transactional` option
+        # counts, and not those of its steps.
         apart = not take_transactional(None, {**self.options, **options})
         with sending(producer.outbox, apart=apart) as collector, _recorded(collector) as sent:
             prepared = _prepared(producer.app, whole)
@@ -109,7 +120,10 @@ def _through_outbox(apply_async: _Method) -> _Method:
 
 @contextmanager
 def _recorded(collector: Collector) -> Iterator[list[Any]]:
-    """Record the workflow of the outermost canvas. The caller puts its result into the list."""
+    """Record what is sent in this block as one workflow, unless it is part of an outer one.
+
+    The caller must append the canvas's `AsyncResult` to the list that this yields.
+    """
     sent: list[Any] = []
     if collector.continues:
         yield sent
@@ -126,6 +140,8 @@ def _recorded(collector: Collector) -> Iterator[list[Any]]:
 
 
 def _keeping_ours(apply_async: _Method) -> _Method:
+    """Wrap `chunks.apply_async`, which would otherwise drop our options from its signature."""
+
     @wraps(apply_async)
     def wrapper(self: Signature, *args: Any, **options: Any) -> Any:
         refuse_keys(self.options)
@@ -150,9 +166,10 @@ def _with_defaults(given: Signature, defaults: Decoded, old: Decoded) -> Signatu
 
 
 def _with_senders_tags(given: Signature) -> Signature:
-    """Return a copy of a chord's body whose steps without tags get what they would inherit now.
+    """Return a copy of a chord's body in which steps without tags get those of the current job.
 
-    Otherwise they would inherit from the member that happens to finish last, which sends them.
+    The body is sent later, by whichever member finishes last. Without this, its steps would inherit
+    that member's tags.
     """
     copy = _copy(given)
     if isinstance(copy, _CANVASES):
@@ -167,9 +184,10 @@ def _with_senders_tags(given: Signature) -> Signature:
 
 
 def _prepared(app: Celery, given: Signature) -> Signature:
-    """Return a copy that has been checked, and in which each step carries its task's default.
+    """Check a signature, and return a copy in which each step holds its task's default routing.
 
-    The worker that sends a later step or a callback may not know its task.
+    The defaults must travel with the step, since the worker that sends a later step or a callback
+    may not know that step's task.
     """
     copy = _copy(given, app)
     if isinstance(given, Signature) and given._app and not find_producer(given._app):
@@ -187,8 +205,8 @@ def _prepared(app: Celery, given: Signature) -> Signature:
         check_plain_task(task, destination)
     copy.options.update(own_refinements(working_task(app, copy.task, copy.kwargs)))
     route_to(destination)
-    # Check the options on a throwaway copy, so a bad later step is refused now, not when it is
-    # sent.
+    # Parse the options on a throwaway copy. A mistake in a later step then raises now, in the
+    # caller, and not on the worker that sends that step.
     unsent = {"kwargs": copy.kwargs, **copy.options}
     take_route(app, copy.task, unsent, None)
     take_keys(copy.task, unsent)

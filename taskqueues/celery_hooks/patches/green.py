@@ -28,13 +28,14 @@ def is_gevent_error(error: BaseException) -> bool:
 
 
 def in_a_greenlet(function: Callable[..., None]) -> Callable[..., None]:
-    """Wrap `function` so that another OS thread can start it as a greenlet of this thread."""
+    """Wrap `function`, so that a call from another OS thread runs it in a greenlet of this one."""
     from gevent import get_hub, spawn
 
     return partial(get_hub().loop.run_callback_threadsafe, spawn, function)
 
 
 def _wait(connection: Driver) -> None:
+    """psycopg2's wait callback: let other greenlets run until the connection is ready."""
     from gevent.socket import wait_read, wait_write
 
     began = time.monotonic()

@@ -1,4 +1,7 @@
-"""What the library needs of the prefork pool's insides."""
+"""Reading and patching the internals of Celery's prefork pool.
+
+A `pending` here is billiard's record of one call that the pool has been given.
+"""
 
 from billiard import common
 from billiard.pool import ApplyResult
@@ -13,7 +16,7 @@ def got_sigterm() -> bool:
 
 
 def drop_time_limits(pending: ApplyResult) -> None:
-    """Keep the pool from applying the worker's `--time-limit`. The supervisor applies a job's."""
+    """Keep the pool from enforcing `--time-limit`, which our supervisor does for jobs."""
     pending._timeout = pending._soft_timeout = None
 
 
@@ -32,29 +35,31 @@ def keep_if_written(pending: ApplyResult) -> bool:
 
 
 def watch_all_processes_anew(pool: BasePool) -> None:
-    """Call this on each connection to the broker.
+    """Clear a stale marker that would crash the worker. Call this on each connection to the broker.
 
-    Celery stops watching a process that seems to exit, and leaves None in place of its descriptor.
-    If that process is still in the pool at a reconnect, the None would crash the worker.
+    Celery stops watching a pool process that seems to exit, and leaves None in place of its
+    descriptor. If that process is still in the pool at a reconnect, Celery tries to use the None.
     """
     for process in pool._pool._pool:
         if getattr(process, "_sentinel_poll", 0) is None:
             del process._sentinel_poll
 
 
-# MERGED: Keeping a cold shutdown from stopping the pool inside its signal handler.
-#
-# The handler can interrupt the event loop halfway through a write to a pool process, or a read from
-# one. Celery then waits there for a process that in turn waits for the rest of its message.
 def stop_pool_after_the_loop(worker: WorkController) -> None:
-    """Have the pool stop where it does in a warm shutdown: once, when the event loop has ended."""
+    """Make a cold shutdown stop the pool after the event loop has ended, as a warm one does.
+
+    Celery would stop the pool inside its signal handler, which can deadlock. The handler may have
+    interrupted the event loop halfway through a write to a pool process, or a read from one. Celery
+    then waits for that process, while the process waits for the rest of its message.
+    """
     pool, original = worker.pool, worker.pool.stop
 
     def stop() -> None:
         if worker.blueprint.state == RUN:
-            pool.terminate = stop  # the next call that the pool gets in a cold shutdown
+            # This is the signal handler. Stop when Celery next calls `terminate`, after the loop.
+            pool.terminate = stop
         else:
-            pool.stop = lambda: None  # a signal may come while this call waits
+            pool.stop = lambda: None  # in case a signal calls it again while this waits
             original()
 
     pool.stop = stop

@@ -1,4 +1,4 @@
-"""Celery's tracer, which calls a task's function and then handles its outcome."""
+"""Building Celery's *tracer*: the wrapper that calls a task's function and handles its outcome."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,8 @@ Tracer = Callable[[str, list[object], Decoded, Decoded], trace.trace_ok_t]
 
 def tracer_without_signals(task: Task) -> Tracer:
     """Return a tracer that sends no signal for a success, and logs no result."""
-    # A tracer keeps the lists of receivers, and the log's level, that it finds when it is built.
+    # A tracer captures the signals' receivers and the log level when it is built. So it is enough
+    # to mute them while building it.
     muted = (signals.task_prerun, signals.task_success, signals.task_postrun)
     receivers, was_disabled = [signal.receivers for signal in muted], trace.logger.disabled
     try:

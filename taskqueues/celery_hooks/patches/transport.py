@@ -1,4 +1,11 @@
-"""What a worker's channel to Redis does differently from kombu's own."""
+"""Patches to a worker's kombu channel for Redis.
+
+They let the worker decide when to fetch and from which queues, skip kombu's `unacked` copy of a
+job's message, and keep a garbled message or a lost connection from crashing the worker.
+
+kombu keeps a Redis list for each queue and *priority step*, which is a range of priorities. A
+*fetch* is one BRPOP that names all of those lists, the most urgent step first.
+"""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -20,14 +27,14 @@ class FetchPolicy(Protocol):
         """Say whether the worker should fetch another message now."""
 
     def plan(self, queues: list[str]) -> list[list[str]]:
-        """Return the queues that the next fetch is to name, for each step of priority."""
+        """Return, for each priority step, the queues that the next fetch is to name, in order."""
 
     def note_source(self, queue: str) -> None:
-        """The message that is about to be handled comes from this queue."""
+        """Record the queue from which the message that is about to be handled was fetched."""
 
 
 def has_default_order(channel: redis.Channel) -> bool:
-    """An app can choose another with the transport option `queue_order_strategy`."""
+    """Say whether the transport option `queue_order_strategy` is still round-robin."""
     return bool(channel.queue_order_strategy == "round_robin")
 
 
@@ -42,10 +49,11 @@ def adapt(channel: redis.Channel, intake: FetchPolicy) -> None:
 
 
 class _Cycle:
-    """Stands in for kombu's cycle of queues, which gives one order for all steps of priority."""
+    """Replaces kombu's round-robin of queues, which has one order for all priority steps."""
 
     def __init__(self, original: Any, intake: FetchPolicy) -> None:
         self.update = original.update
+        # kombu calls `rotate` with the queue of each message that it has fetched.
         self.rotate = intake.note_source
         self._in_original_order = original.consume
         self._plan = intake.plan
@@ -56,7 +64,10 @@ class _Cycle:
 
 
 class _ByStep:
-    """kombu goes through the queues once for each step, and here gets other ones each time."""
+    """An iterable that yields the next priority step's queues each time that it is iterated.
+
+    kombu builds its BRPOP by looping over the queues once for each step.
+    """
 
     def __init__(self, by_step: list[list[str]]) -> None:
         self._steps = iter(by_step)
@@ -101,7 +112,8 @@ def _can_consume(intake: FetchPolicy, original: Callable[[], bool]) -> bool:
 def _read_or_drop(read: Callable[[], object]) -> object:
     try:
         return read()
-    # kombu could not parse the message. If it was a job's, the relay's audit resends it.
+    # kombu could not parse the message. If it was a job's, `relay/recovery/audit.py` sends it
+    # again.
     except GARBLED:
         logger.exception("Dropped a garbled message")
         return None

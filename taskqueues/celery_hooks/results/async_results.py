@@ -1,4 +1,8 @@
-"""A group's result, which reads all of its members with one statement."""
+"""The app's `AsyncResult` and `GroupResult` classes.
+
+Both refuse to wait for a job that the waiting thread has not committed yet. A group's result also
+reads all of its members with one statement, where Celery's would use one for each.
+"""
 
 from collections.abc import Callable
 from functools import wraps
@@ -13,16 +17,16 @@ from taskqueues.db import framework
 from taskqueues.errors import TaskQueuesError
 
 
-# MERGED: Refusing to wait for a job that cannot start until the waiting thread commits.
-#
-# The check is on the results and not in the backend, so that it holds with any result backend.
 class NotCommitted(TaskQueuesError, ResultTimeout):  # type: ignore[misc]
-    """Also Celery's `TimeoutError`, which the wait would have ended in."""
+    """A thread tried to wait for a job that cannot start until that same thread commits.
+
+    It is also Celery's `TimeoutError`, which is how the wait would otherwise have ended.
+    """
 
 
 class JobResult(AsyncResult):  # type: ignore[misc]
     def get(self, *args: Any, **options: Any) -> Any:
-        if not self.ignored:  # Celery does not wait for those
+        if not self.ignored:  # Celery does not wait for an ignored result
             refuse_if_uncommitted({self.id})
         return super().get(*args, **options)
 
@@ -30,6 +34,10 @@ class JobResult(AsyncResult):  # type: ignore[misc]
 
 
 def refuse_if_uncommitted(result_ids: set[str]) -> None:
+    """Raise if any of the jobs was sent in this thread's open transaction.
+
+    The result classes call this, and not the backend, so that it works with any result backend.
+    """
     if framework.current().is_uncommitted(result_ids):
         raise NotCommitted(
             "the job cannot start until this thread's atomic() block commits, and with "
@@ -39,11 +47,13 @@ def refuse_if_uncommitted(result_ids: set[str]) -> None:
 
 
 def _reading_together(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a method of `GroupResult`, so that it first reads all the members in one statement."""
+
     @wraps(method)
     def wrapper(self: GroupResult, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(self.app.backend, ResultBackend):
             return method(self, *args, **kwargs)
-        # A result that is ready has kept its record in `_cache`.
+        # Celery caches a result in `_cache` once it is ready, so those need not be read again.
         unknown = [leaf.id for leaf in leaves_of(self) if leaf._cache is None]
         with self.app.backend.reading_ahead(unknown):
             return method(self, *args, **kwargs)

@@ -1,4 +1,7 @@
-"""Celery's result backend, on the store's tables.
+"""Celery's result backend, implemented on the store's tables.
+
+While a job runs, its own result is only kept in memory, in its `Run` (`running/run.py`). It is
+written when the job is *settled*: in the one commit that records the attempt's outcome.
 
 The methods with an underscore are those that Celery's `BaseBackend` leaves to its subclasses.
 """
@@ -32,7 +35,7 @@ _read_ahead: ContextVar[dict[str, Result] | None] = ContextVar("taskqueues_resul
 class ResultBackend(BaseBackend):  # type: ignore[misc]
     is_the_store = True
     supports_native_join = True
-    supports_autoexpire = True  # by pruning, so beat needs no clean-up task of Celery's
+    supports_autoexpire = True  # we prune results, so Celery need not schedule its own clean-up
 
     def __init__(self, app: Celery, **options: Any) -> None:
         super().__init__(app, **{**options, "serializer": "json", "accept": ["json"]})
@@ -52,6 +55,7 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         store_result: bool = True,
         **more: Any,
     ) -> None:
+        # The gateway needs a remote job's result for the next step, even under `ignore_result`.
         if getattr(request, NEEDS_RESULT, False):
             self.store_result(task_id, result, states.SUCCESS, request=request)
         else:
@@ -102,6 +106,11 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
             collector.writes.joiners.append((chord_id, [leaf.id for leaf in leaves_of(result)]))
 
     def on_chord_part_return(self, request: Any, state: str, result: object, **_: object) -> None:
+        """Celery calls this when a chord's member ends. Prepare to send the chord's body.
+
+        The store counts the members as they are settled, and calls `run.start_body` for the last
+        one.
+        """
         run = current_run()
         if request.ignore_result or (run and run.is_job(request.id) and run.result is None):
             self.store_result(request.id, result, state, request=request)  # the chord needs it
@@ -109,11 +118,13 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
             parent = {"parent_id": request.id, "root_id": request.root_id}
             if self.app.conf.task_inherit_parent_priority:
                 parent["priority"] = request.delivery_info.get("priority")
-            # The body is sent after `task_postrun`. A subclass that adds headers in `send_task`,
-            # such as a tenant's schema, has by then forgotten them, so pass the member's on.
+            # More than two classes define `send_task` if the user has subclassed the app, perhaps
+            # to add a header such as a tenant's schema. The body is sent after `task_postrun`, when
+            # that subclass has forgotten the value. So give the body the member's headers.
             if sum("send_task" in vars(each) for each in type(self.app).__mro__) > 2:
                 parent["headers"] = request.headers
-            # In a copy of this context, so that a tracing library finds the member's span.
+            # Send the body in a copy of this context, so that a tracing library sees the member's
+            # span.
             context = copy_context()
             run.start_body = lambda chord: context.run(chords.start_body, self.app, parent, chord)
 
@@ -206,7 +217,7 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         **_: object,
     ) -> None:
         if self.app.conf.task_always_eager and not self._servers.database_url:
-            return  # as in tests on SQLite; Celery too drops a state that it has nowhere to store
+            return  # there is nowhere to store it, as in tests on SQLite; Celery drops it too
         stored = self._encode_record(self._get_result_meta(result, state, traceback, request))
         run = current_run()
         is_progress = state not in (*states.READY_STATES, states.RETRY)

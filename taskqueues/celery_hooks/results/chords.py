@@ -41,6 +41,7 @@ def new_chord(header: GroupResult, body: Signature, max_bytes: int) -> NewChord:
 
 
 def leaves_of(result: AsyncResult | ResultSet) -> Iterator[AsyncResult]:
+    """Yield the single results in `result`, flattening any nested groups."""
     if isinstance(result, ResultSet):
         for member in result.results:
             yield from leaves_of(member)
@@ -51,7 +52,7 @@ def leaves_of(result: AsyncResult | ResultSet) -> Iterator[AsyncResult]:
 def start_body(app: Celery, parent: Decoded, chord: ReadyChord) -> Writes | None:
     """Return the writes that send the chord's body, or None if the chord must fail.
 
-    After None, the store adds a `FINISH_CHORD` job, which fails the chord.
+    After None, the store enqueues a `FINISH_CHORD` job, which fails the chord (`system/chords.py`).
     """
     if error_of(app, chord):
         return None
@@ -63,6 +64,11 @@ def start_body(app: Celery, parent: Decoded, chord: ReadyChord) -> Writes | None
 
 
 def send_body(app: Celery, chord: ReadyChord, parent: Decoded) -> Writes:
+    """Call the body with the members' results, and return the writes for the caller to commit.
+
+    `parent` has the options that the body inherits, such as `parent_id`, unless it sets them
+    itself.
+    """
     values = [decode(member.id, member.result)["result"] for member in chord.members]
     if chord.nesting:
         nesting = json.loads(chord.nesting)
@@ -80,6 +86,7 @@ def send_body(app: Celery, chord: ReadyChord, parent: Decoded) -> Writes:
 
 
 def error_of(app: Celery, chord: ReadyChord) -> ChordError | None:
+    """Return the error with which the chord must fail, or None if its body can run."""
     for member in chord.members:
         if member.status in states.PROPAGATE_STATES:
             cause = app.backend.exception_to_python(decode(member.id, member.result)["result"])
@@ -105,10 +112,12 @@ def caused(message: str, cause: BaseException) -> ChordError:
 
 
 def steps_after(body: Decoded) -> Iterator[str]:
+    """Yield the ids of the body's steps, and of the steps that are chained after it."""
     return step_ids([body, body["options"].get("chain")])
 
 
 def _nested(nesting: list[Any], values: list[object]) -> list[object]:
+    """Arrange `values` as the header's groups were nested. `nesting` has lists of their indexes."""
     return [_nested(each, values) if isinstance(each, list) else values[each] for each in nesting]
 
 

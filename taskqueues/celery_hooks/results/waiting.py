@@ -1,4 +1,9 @@
-"""Waiting for results. Hints from Redis end the wait early, and polling covers a lost hint."""
+"""Waiting for results, as `get()` does.
+
+The waiter polls PostgreSQL. It also subscribes to *hints* in Redis, which a worker publishes when
+it has committed a result or a progress update. A hint ends the wait early, and a lost hint only
+delays it until the next poll.
+"""
 
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -11,7 +16,8 @@ from taskqueues.model.records import Result
 from taskqueues.servers.interface import ResultHints, Servers
 
 _FIRST_POLL = 0.005
-# While more of a group's results are outstanding, gather hints this long and read them together.
+# While other results are still outstanding, collect hints for this long, and read them in one
+# query.
 _GATHER_SECONDS = 0.1
 # Wait at least this many times as long as the last poll took, so a large group is polled less
 # often.
@@ -19,7 +25,7 @@ _REST_FACTOR = 4
 
 
 class ResultWaiter:
-    """Waits for some results, and yields each change of state that it sees until all are ready."""
+    """Waits until some results are ready, and yields each change of their states on the way."""
 
     def __init__(
         self,
@@ -31,6 +37,7 @@ class ResultWaiter:
         self._servers = servers
         self._interval = interval
         self._on_interval = on_interval
+        # The results that are not ready yet, each with the state in which it was last seen.
         self._last_seen: dict[str, Result | None] = dict.fromkeys(result_ids)
         self._outage: DatabaseUnavailable | None = None
 
@@ -74,6 +81,7 @@ class ResultWaiter:
                 return
 
     def _listen(self, subscription: ResultHints, until: float) -> Iterator[tuple[str, Result]]:
+        """Wait for hints until the time `until`, and yield the changes that they point to."""
         hinted: set[str] = set()
         read_at = until
         while self._last_seen and (now := time.monotonic()) < until:
@@ -93,7 +101,7 @@ class ResultWaiter:
                 yield from self._changes({hint[0]: progress})
 
     def _read(self, ids: Collection[str]) -> list[tuple[str, Result]]:
-        """Return the results that changed. While PostgreSQL is down, return none and wait on."""
+        """Return the results that have changed. While PostgreSQL is down, return none of them."""
         try:
             found, self._outage = self._servers.read_results(ids), None
         except DatabaseRefuses:

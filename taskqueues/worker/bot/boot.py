@@ -1,4 +1,4 @@
-"""The boot steps that make a worker with dimensions a bot."""
+"""The Celery boot steps that turn a worker with dimensions into a bot."""
 
 from typing import Any
 
@@ -17,12 +17,15 @@ from taskqueues.worker.main.process import main_process_of
 
 
 def declared_in(options: dict[str, Any]) -> Declared | None:
+    """Read what the worker has, given Celery's parsed options. Return None if it is not a bot."""
     flags = ("dimensions", "resources", "devices", "only_for")
     typed: dict[str, Any] = {name: options.get(f"taskqueues_{name}") or () for name in flags}
     return read_declared(**typed, file=options.get("taskqueues_dimensions_file"))
 
 
 class BotStep(bootsteps.Step):  # type: ignore[misc]
+    """Gives the worker's main process its poller, its resources and its failure tracker."""
+
     requires = (JobsStep,)
 
     def __init__(self, worker: WorkController, **options: Any) -> None:
@@ -59,7 +62,10 @@ class BotStep(bootsteps.Step):  # type: ignore[misc]
 
 
 class PollStep(bootsteps.StartStopStep):  # type: ignore[misc]
-    """Celery stops and starts it around each reconnect, and closes it only to shut down."""
+    """Connects the poller to Celery's consumer.
+
+    Celery calls `stop` and `start` around each reconnect, and `close` only when it shuts down.
+    """
 
     requires = ("celery.worker.consumer.tasks:Tasks",)
 

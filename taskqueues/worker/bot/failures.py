@@ -1,8 +1,9 @@
-"""Asking for a bot's standing in time.
+"""Stopping a broken bot from fetching jobs as soon as it may be due for probation.
 
-The servers decide on probation. But a broken bot could fail a whole queue between two polls, so the
-worker counts its own failures too. When they reach the threshold it stops fetching until it has
-asked.
+`matching/probation/` decides whether a *part*, which is the bot or one of its units, goes on
+probation. The bot asks for that decision after a poll, but a broken bot could fail a whole queue
+between two polls. So the worker also counts its own failures. When a part has failed
+`probation_after` times in a row, the worker gives it no more jobs until it has asked.
 """
 
 import logging
@@ -18,32 +19,37 @@ from taskqueues.servers.interface import DirectServers
 
 logger = logging.getLogger(__name__)
 
+# How often the worker asks again: while a decision is about to be made, and otherwise.
 _BRIEF_SECONDS, _RECHECK_SECONDS = 0.1, 1
-# It asks at these multiples of the threshold, and then at each multiple of the last. So a fleet in
-# which everything fails is hardly slowed down.
+# The worker pauses to ask when a part's failures reach 1, 2, 4 and 8 times the threshold, and then
+# 16, 24 and so on. So if every bot is failing and none goes on probation, the pauses cost little.
 _ASK_AT = (1, 2, 4, 8)
 
 
 class FailureTracker:
     def __init__(self, servers: DirectServers, bot_id: str, on_change: Callable[[], None]) -> None:
+        """`on_change` is called when the set of parts that may take jobs may have changed."""
         self.bot_id = bot_id
-        # The failures in a row of the bot and of each unit.
+        # The number of consecutive failures of the bot, and of each unit.
         self.failures = Counter[BotPart]()
         self._servers = servers
         self._on_change = on_change
+        # The latest answer from `standing`: the parts that are out of service.
         self._restrictions: OutOfService = {}
-        # The parts that wait for an answer. Each question has an object of its own, so that an
-        # answer which was already on its way does not pass for its answer.
+        # The parts that take no jobs until `standing` has been called again. Each value is a unique
+        # marker. With it, `_ask` can tell a question that was raised while its call was in flight,
+        # which that call's answer does not cover.
         self._questions: dict[BotPart, object] = {}
         self._asking = threading.Lock()
         self._loop = Loop("asking about probation", self._ask_if_due)
 
     def bars(self) -> OutOfService:
+        """Return the parts that are out of service, including those that wait for an answer."""
         waiting = dict.fromkeys(self._questions.copy(), Restriction())
         return {**self._restrictions, **waiting} if waiting else self._restrictions
 
     def note(self, delivery: Delivery, succeeded: bool | None) -> None:
-        """A delivery has been settled. None stands for neither a success nor a failure."""
+        """Count a settled delivery. `succeeded` is None if it neither succeeded nor failed."""
         if not delivery.bot or (succeeded and not self.failures and not self._restrictions):
             return
         for part in (WHOLE_BOT, *units_in(delivery.devices)):
@@ -56,9 +62,9 @@ class FailureTracker:
                 self._loop.wake()
 
     def on_poll(self, *, is_watched: bool) -> None:
-        """Call this at each poll, with what the poll has said."""
+        """Call this after each poll, with its `Poll.is_watched`."""
         self._loop.start()
-        if is_watched and not self._restrictions:  # else the thread is asking already
+        if is_watched and not self._restrictions:  # otherwise the loop is already asking
             self._ask()
             self._loop.wake()
 
@@ -85,7 +91,8 @@ class FailureTracker:
                 logger.exception("Could not ask for the bot's standing")
             for part in before.keys() - self._restrictions.keys():
                 self.failures.pop(part, None)
-            # Even without an answer: trouble with this question must never stop a bot.
+            # Let the parts go on even if the call failed. A fault in probation must never stop a
+            # bot.
             for part, question in questions.items():
                 if self._questions.get(part) is question:
                     del self._questions[part]

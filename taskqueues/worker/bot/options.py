@@ -1,4 +1,4 @@
-"""Reading what a worker has from its command line, its environment and its file."""
+"""Reading a worker's dimensions, resources and devices from its flags, environment and file."""
 
 import os
 import re
@@ -50,12 +50,18 @@ _BETWEEN_NAMES = re.compile(r"[,;\s]+")
 
 @dataclass(frozen=True)
 class Declared:
+    """What a worker was told that it has. `inventory` holds its resources and devices."""
+
     dimensions: dict[str, list[object]]
     inventory: Inventory
     only_for: list[str]
 
     def of_worker(self, node_name: str, *, is_complete: bool) -> "Declared":
-        """Add the default id. `is_complete` says that it gains no dimensions as it runs."""
+        """Return a copy whose id defaults to the node name, and check `--only-for`.
+
+        Pass `is_complete=False` if a `bot_dimensions` function may add dimensions later. The check
+        is then skipped, since `--only-for` may name one of those.
+        """
         has = merge([with_default_id(self.dimensions, node_name)])
         for name in self.only_for:
             if is_complete and name not in has and name not in self.inventory.totals:
@@ -73,11 +79,12 @@ def read_declared(
     only_for: Iterable[str] = (),
     file: Path | None = None,
 ) -> Declared | None:
-    """Add up the three sources. Return None if they say nothing: the worker is no bot."""
+    """Merge the flags, the environment and the file. Return None if they declare nothing."""
     saved = _read_file(file) if file else {}
     env = [os.environ.get(name, "").strip() for name in VARIABLES]
     has = merge([parse_pairs(dimensions), parse_text(env[0]), saved.get("dimensions", {})])
-    # An amount is one number, so the command line wins over the variable, and that over the file.
+    # Dimensions add up, but a resource has one amount. So a flag overrides the environment, and the
+    # environment overrides the file.
     amounts = {
         **saved.get("resources", {}),
         **parse_amounts([env[1]]),
@@ -102,10 +109,12 @@ def _units_in(unit: object) -> list[object]:
 def _read_file(file: Path) -> Mapping[str, Any]:
     found = read_mapping(file)
     tables = {name: found[name] for name in _TABLES if isinstance(found.get(name), dict)}
-    if "resources" in tables:  # a dimension's decimals must be quoted, so these often are too
+    # Accept "1.5" as an amount. Users must quote a dimension's decimals, so they often quote these.
+    if "resources" in tables:
         tables["resources"] = {k: as_number(v) for k, v in tables["resources"].items()}
     rest = {name: value for name, value in found.items() if name not in tables}
-    only_for = rest.pop("only_for", None) if tables else None  # else it is a dimension
+    # In a file without tables every key is a dimension, even "only_for".
+    only_for = rest.pop("only_for", None) if tables else None
     with located(file):
         has = merge([rest, tables.get("dimensions", {})])
         if not (has or any(tables.values())):
@@ -116,6 +125,7 @@ def _read_file(file: Path) -> Mapping[str, Any]:
 
 
 def merge(sources: Iterable[object]) -> dict[str, list[object]]:
+    """Combine mappings of dimensions, into one that lists all the values given for each key."""
     merged: dict[str, list[object]] = {}
     for source in sources:
         if not isinstance(source, Mapping):

@@ -1,4 +1,7 @@
-"""The thread that polls for a worker, and keeps its subscriptions equal to its matches."""
+"""The thread that polls for a bot, and subscribes its worker to the queues that it matches.
+
+A *poll* reports the bot's dimensions to the database, and returns its queues (`matching/bots.py`).
+"""
 
 import logging
 import os
@@ -30,8 +33,10 @@ from taskqueues.worker.subscriptions import (
 
 logger = logging.getLogger(__name__)
 
+# How long the worker waits for a poll when it starts or exits, in seconds.
 _LONGEST_POLL = 5
-# How often it polls while there can be jobs that it does not fetch.
+# A bot that has resources, or very many busy queues, leaves some of its queues out of each fetch.
+# Only a poll shows what is waiting in those, so such a bot polls at least this often.
 _FAST_POLL_SECONDS = 1
 _LOG_EVERY_SECONDS = 60
 
@@ -47,11 +52,12 @@ class Poller:
         is_busy: Callable[[], bool],
         is_shutting_down: Callable[[], bool],
     ) -> None:
+        """`providers` are the app's `bot_dimensions` functions, which are called at each poll."""
         self._servers = servers
         self._poll_seconds = servers.settings.bot_poll_seconds
         self._is_busy = is_busy
         self._is_shutting_down = is_shutting_down
-        # The routed queues whose jobs this worker may claim.
+        # The queues with dimensions whose jobs this worker may claim.
         self.matched: frozenset[str] = frozenset()
         self._declared = declared
         self._resources = resources
@@ -60,6 +66,7 @@ class Poller:
         self._bot = self._bot_with(())
         self._owner = Owner("", "")
         self.subscriptions = Subscriptions()
+        # The last poll's result, for the event loop to pass to `Subscriptions.follow`.
         self._matched_and_busy: tuple[frozenset[str], set[str]] = frozenset(), set()
         self._consumer: Consumer | None = None
         self._event_loop_seen_at = 0.0
@@ -97,31 +104,37 @@ class Poller:
                 self.finish()
 
     def finish(self) -> None:
-        """Unregister now, whatever still runs."""
+        """Unregister the bot now, even if jobs are still running."""
         if not self._is_exiting:
             self._is_leaving = self._is_exiting = True
             self._loop.wake()
             self._loop.wait_until_stopped(time.monotonic() + _LONGEST_POLL)
 
     def on_queue_added(self, flats: Sequence[Sequence[str]]) -> None:
-        """Poll at once if a new queue is one for this bot."""
+        """Poll at once if this bot matches a new queue. An empty flat set matches every bot."""
         has = set(self._bot.pairs)
         if any(not flat or satisfies(has, flat) for flat in flats):
             self._loop.wake()
 
     def note_busy(self, names: Sequence[str]) -> None:
+        """Handle a relay's broadcast that these queues have messages again."""
         self.subscriptions.note_busy(names)
         if len(names) > MOST_QUEUES:
             self._loop.wake()
 
     def note_fetch(self) -> None:
-        """If more queues are busy than it listens to, move on before those have run dry."""
+        """Count a fetch, and poll early if it is time to listen to other queues.
+
+        If more than `MOST_QUEUES` queues are busy, the worker listens to only some. It chooses
+        again after that many fetches, so that the others need not wait for these to be empty.
+        """
         self._fetches_left -= 1
         if not self._fetches_left:
             self._loop.wake()
 
     def _poll_or_leave(self) -> float:
-        # A solo pool calls `leave` only once its task has ended.
+        # Check for a shutdown too: with the solo pool, `leave` is not called until the task has
+        # ended.
         if self._is_leaving or self._is_shutting_down():
             return self._drain_or_unregister()
         try:
@@ -148,7 +161,11 @@ class Poller:
         return 0
 
     def _is_consuming(self) -> bool:
-        """A worker whose event loop has stopped must not pass for capacity, unless it is busy."""
+        """Say whether the worker's event loop has run lately, or the worker is running a job.
+
+        If neither is so, the worker is stuck or has lost Redis. It then stops polling, so that it
+        does not count as capacity for its queues.
+        """
         silent = time.monotonic() - self._event_loop_seen_at
         return silent < 3 * self._poll_seconds + _LONGEST_POLL or self._is_busy()
 
@@ -162,12 +179,14 @@ class Poller:
             self._bot = self._bot_with([ask() or {} for ask in self._providers])
         except Exception as error:  # noqa: BLE001 - users' code
             self._log_throttled("ask", "bot_dimensions failed, so the last ones stand: %r", error)
-        # The newcomer takes the id, since it is usually a restart of a worker that was killed.
+        # On its first poll, a worker takes the bot id from any other that has it. That other is
+        # usually an earlier instance of this worker, which was killed.
         found = self._servers.poll(self._bot, self._owner, take_over=not self._polled.is_set())
         self._failure_tracker.on_poll(is_watched=found.is_watched)
         is_many = len(found.names) > FEW_QUEUES
         busy = self._servers.busy_queues(found.names if is_many else found.resources)
-        self._resources.follow(found.resources, busy)  # before these queues count as matched
+        # Do this before setting `matched`, or a new queue's job could start without its resources.
+        self._resources.follow(found.resources, busy)
         self.matched = matched = frozenset(found.names)
         self._matched_and_busy = (
             matched,
@@ -193,7 +212,7 @@ class Poller:
             logger.warning("Took over the bot id %r from %s", self._bot.id, found.rival)
 
     def _subscribe(self) -> None:
-        """Runs in the event loop."""
+        """Apply the last poll's result. This must run in the event loop."""
         self._event_loop_seen_at = time.monotonic()
         self.subscriptions.follow(*self._matched_and_busy)
 

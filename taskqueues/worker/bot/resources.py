@@ -1,7 +1,11 @@
-"""A worker's resources: what is free, and so which of its queues it may fetch from.
+"""Which of a worker's resources are free, and so which queues it may fetch from.
 
-All jobs of a queue hold the same amounts. What is in use is never counted up and down, but read
-from the requests that the worker has, so nothing leaks however a run ends.
+All the jobs of a queue need the same amounts, so the worker can tell whether a job fits before it
+fetches it. There is no counter of what is in use. That is added up each time from the requests that
+the worker holds, so nothing can leak, however a run ends.
+
+A *part* is the whole bot, or one *unit* of a device, such as one GPU. A part that is quarantined or
+on probation takes no jobs, except for an occasional *trial* (`matching/probation/`).
 """
 
 import math
@@ -18,10 +22,13 @@ from taskqueues.worker.bot import units
 
 
 class Holding(NamedTuple):
+    """The resources and units that are set aside for one delivery."""
+
     amounts: Amounts
     devices: dict[str, list[str]]
+    # The paths of its units' lock files. See `units.py`.
     locks: list[str]
-    # The parts on probation whose trial this is.
+    # The parts on probation for which this delivery is the trial job.
     trials: tuple[BotPart, ...] = ()
 
 
@@ -29,7 +36,10 @@ NOTHING = Holding({}, {}, [])
 
 
 class KnownFailures(Protocol):
-    """What is known of a bot's failures. `failure_tracker.py` has it for a bot with its own connections."""
+    """A bot's consecutive failures, and its parts that are out of service.
+
+    `FailureTracker` implements this in a worker, and the gateway does for a remote bot.
+    """
 
     failures: Counter[BotPart]
 
@@ -45,9 +55,11 @@ class FreeResources:
         failure_tracker: KnownFailures | None = None,
         node: str = "",
     ) -> None:
-        """`owner` tells this worker's units from others' of the same name on the host.
+        """`holdings` returns what the worker's current deliveries hold.
 
-        It is None at the gateway, on whose host the units are not.
+        `owner` goes into the names of the lock files, so that two bots on one host can each have a
+        unit "gpu=0". With None, the lock files are not checked. The gateway passes that, since a
+        remote bot's units are on another host.
         """
         self._is_held: Callable[[str], bool] = (lambda _: False) if owner is None else units.is_held
         self._inventory = inventory
@@ -59,37 +71,45 @@ class FreeResources:
             for name, names in inventory.units.items()
             for unit in names
         }
+        # The amounts that one job of each queue needs.
         self._wants: dict[str, Amounts] = {}
+        # For each queue that had messages at the last poll: its first job's priority, and its
+        # share.
         self._busy: Mapping[str, int] = {}
         self.first_shares: Mapping[str, str] = {}
-        # The first queue for whose jobs resources are being kept free.
+        # The first queue for whose jobs resources are being reserved.
         self.kept_for: str | None = None
 
     def follow(self, wants: Mapping[str, Amounts], busy: Sequence[BusyQueue]) -> None:
-        """Learn what each queue's jobs hold, and which queues have messages."""
+        """Record a poll's result: what each queue's jobs need, and which queues have messages."""
         self._wants = {queue: self._in_whole_units(each) for queue, each in wants.items()}
         self._busy = {each.queue: each.priority for each in busy}
         self.first_shares = {each.queue: each.share for each in busy}
 
     @property
     def is_needed(self) -> bool:
+        """False if the worker may fetch from all its queues, without asking `open_among`."""
         return bool(self._wants or self._restrictions())
 
     def wants_resources(self, queue: str) -> bool:
         return bool(self._wants.get(queue))
 
     def open_among(self, lanes: Iterable[Lane]) -> list[Lane]:
-        """Return the lanes whose next job could start now. Each has the last priority of its step.
+        """Return those of the lanes whose next job could start now.
 
-        A waiting job that does not fit keeps what it needs from the lanes whose turn comes after
-        its own. Otherwise smaller jobs could pass it for ever.
+        A lane is a queue and a priority. `lanes` come in the order in which the worker would serve
+        them. A lane that stands for a range of priorities must have the least urgent of those.
+
+        If a waiting job does not fit, it reserves what it needs, and later lanes may use only what
+        is left. For example, while a job waits for 4 GPUs and 2 are free, jobs that need 1 GPU are
+        not fetched. Otherwise small jobs could overtake it for ever.
         """
         restrictions, (all_free, free_units) = self._restrictions(), self._free()
         reserved, fetchable, kept_for = Amounts(), [], None
         for lane in lanes:
             wanted = self._wants.get(queue_behind(lane.queue), {})
             excluded = self._excluded_from(lane.queue, restrictions)
-            # Nothing is kept for a job that would not fit even on an idle bot.
+            # Reserve nothing for a job that would not fit even if the bot were idle.
             if excluded and not self._could_ever_fit(wanted, excluded):
                 continue
             free = _without(all_free, excluded.intersection(free_units)) if excluded else all_free
@@ -104,9 +124,11 @@ class FreeResources:
         return fetchable
 
     def take(self, queue: str, source: str = "") -> Holding | None:
-        """Return None if too little is free. It counts once `holdings` returns it.
+        """Choose the resources and units for one job of `queue`. Return None if it does not fit.
 
-        `source` is the list that the message came from, which may be a detour of `queue`.
+        This records nothing: they count as in use once `holdings` returns them. `source` is the
+        Redis list that the message came from, which may be a detour of `queue`
+        (`model/detours.py`).
         """
         wanted, restrictions = self._wants.get(queue, {}), self._restrictions()
         if not (wanted or restrictions):
@@ -119,7 +141,7 @@ class FreeResources:
             wanted, _without(free, excluded.intersection(free_units))
         ):
             return None
-        # A unit whose trial is due comes first, and those that have just failed come last.
+        # Prefer a unit whose trial is due, and then the units with the fewest consecutive failures.
         failures = self._failure_tracker.failures if self._failure_tracker else Counter[BotPart]()
         usable = [unit for unit in free_units if unit not in excluded]
         usable.sort(
@@ -141,13 +163,16 @@ class FreeResources:
         return Holding(wanted, devices, [self._locks[unit] for unit in taken], trials)
 
     def holding_of(self, queue: str, devices: dict[str, list[str]]) -> Holding:
-        """Return what a job holds whose units were chosen elsewhere. It may be anybody's trial."""
+        """Return the holding of a job whose units have been chosen already, by the gateway.
+
+        Whether the job is a trial is not known here, so it counts as one for all its parts.
+        """
         taken = [unit for unit in units_in(devices) if unit in self._locks]
         locks = [self._locks[unit] for unit in taken]
         return Holding(self._wants.get(queue, {}), devices, locks, (WHOLE_BOT, *taken))
 
     def _restrictions(self) -> OutOfService:
-        """A part has one trial at a time."""
+        """Return the parts out of service. A part that is running a trial gets no second one."""
         if not (restrictions := self._failure_tracker.bars() if self._failure_tracker else {}):
             return restrictions
         on_trial = {part for holding in self._holdings() for part in holding.trials}
@@ -161,7 +186,8 @@ class FreeResources:
         if not (restrictions or is_detour(name)) or not is_routed(name):
             return set()
         detour = Detour.named(name)
-        # A job that has failed once is not used as a trial.
+        # A detour that avoids a bot holds jobs that have already failed. Do not risk those on a
+        # trial.
         return set(detour.units_avoided_on(self._node)) | {
             part
             for part, restriction in restrictions.items()
@@ -174,11 +200,22 @@ class FreeResources:
         return WHOLE_BOT not in excluded and _fits(wanted, in_service)
 
     def _is_worth_reserving_for(self, lane: Lane, wanted: Amounts, all_free: Counter[str]) -> bool:
+        """Say whether to reserve resources for a lane whose jobs do not fit now.
+
+        An ordinary lane must have had a message at the last poll. A detour is listened to only
+        while it has messages. But if its job would fit on the free units that it avoids, nothing is
+        reserved, so that those units can run other jobs meanwhile.
+        """
         if is_detour(lane.queue):  # the units that it avoids can run other jobs meanwhile
             return not (Detour.named(lane.queue).units and _fits(wanted, all_free))
         return self._busy.get(lane.queue, math.inf) <= lane.priority
 
     def _free(self) -> tuple[Counter[str], list[BotPart]]:
+        """Return the free amounts and the free units.
+
+        A unit is also in use while any process holds its lock file, such as one that has outlived
+        an earlier worker.
+        """
         free, taken = Counter(self._inventory.totals), set[str]()
         for holding in self._holdings():
             free.subtract(holding.amounts)
@@ -191,6 +228,7 @@ class FreeResources:
         return free, free_units
 
     def _in_whole_units(self, amounts: Amounts) -> Amounts:
+        """Round up the amounts of devices, since two jobs cannot share a unit."""
         named = self._inventory.units
         return {k: whole_units(v) * ONE if k in named else v for k, v in amounts.items()}
 

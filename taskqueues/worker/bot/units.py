@@ -1,8 +1,12 @@
-"""A lock file for each unit, such as a GPU or a phone, which its holder's process keeps locked.
+"""Making sure that each unit, such as a GPU or a phone, is used by one job at a time.
 
-The kernel frees the lock only once that process is gone, even if it outlives its worker. The file
-has the holder's mark until its run ends well. So the next holder knows which programs a killed run
-may have left on the unit.
+Each unit has a lock file, which the job's process keeps locked. The kernel releases the lock only
+when that process closes it or dies, so the unit stays taken even if the process outlives its
+worker.
+
+A job that is killed can also leave subprocesses behind that still use the unit. So each job writes
+its *mark* (`worker/programs.py`) into the file, and clears it when it ends normally. If the next
+job finds a mark there, it kills the processes with that mark before it starts.
 """
 
 import hashlib
@@ -32,6 +36,7 @@ def is_held(path: str) -> bool:
 
 @contextmanager
 def holding(paths: Iterable[str], mark: int) -> Iterator[None]:
+    """Lock the units for this block, and first kill what their last job has left running."""
     with ExitStack() as held:
         files = [held.enter_context(_opened(path)) for path in sorted(paths)]
         for file in files:
@@ -58,7 +63,7 @@ def _opened(path: str) -> Iterator[FileIO]:
 
 class _LockFile(FileIO):
     def after_fork(self) -> None:
-        """A forked helper would otherwise keep the unit locked once its parent has died."""
+        """Close the child's copy, or the child would keep the unit locked after its parent died."""
         self.close()
 
 

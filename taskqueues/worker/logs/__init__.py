@@ -1,5 +1,6 @@
-"""Keeping what an attempt writes.
+"""Keeping what each attempt prints and logs, so that it can be read with its job.
 
-`capture` copies a job's prints and log records. In a prefork pool, `pipes` carries those to the
-main process, together with the output of the job's programs. There `keeper` stores them.
+Start at `jobs.py`, which puts the parts together. `capture.py` copies a job's prints and log
+records. In a prefork pool, `pipes.py` sends those to the main process, together with the output of
+the job's subprocesses, and `reader.py` receives them. `keeper.py` stores them in PostgreSQL.
 """

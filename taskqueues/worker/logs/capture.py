@@ -16,7 +16,10 @@ _PRINTS = "celery.redirected"
 
 
 class _Destination:
-    """Where the copies go. A thread that outlives its job still has this, so it can be shut."""
+    """Where one job's copies go.
+
+    A thread that outlives the job still has this in its context, so it is shut when the job ends.
+    """
 
     def __init__(self, write: Write) -> None:
         self.write: Write | None = write
@@ -29,7 +32,7 @@ _of_context: ContextVar[_Destination | None] = ContextVar("taskqueues_log", defa
 
 
 class Tee:
-    """Stands in for `sys.stdout` or `sys.stderr`."""
+    """Replaces `sys.stdout` or `sys.stderr`, and copies each write to the current job's log."""
 
     def __init__(self, stream: Any, onward: Any) -> None:
         self.original = stream
@@ -71,7 +74,7 @@ class _CopyingHandler(logging.Handler):
 
 
 class _Hooks:
-    """The tees and the handler. They are in place only while a job that keeps its log runs."""
+    """The tees and the logging handler. They are installed only while a job with a log runs."""
 
     def __init__(self) -> None:
         self.of_process: _Destination | None = None
@@ -94,7 +97,9 @@ class _Hooks:
             for name in ("stdout", "stderr"):
                 if (stream := getattr(sys, name)) and not isinstance(stream, Tee):
                     setattr(sys, name, Tee(stream, onward(stream)))
-            # A record ends its way at one of these. If no handler takes it, Python prints it.
+            # Add the handler only where propagation stops, so that each record is copied once. Skip
+            # a logger without handlers: Python prints its records as a last resort, and would stop
+            # doing so if it had ours.
             for logger in all_loggers():
                 if logger.handlers and not (logger.propagate and logger.parent):
                     self._loggers.add(logger)
@@ -124,9 +129,10 @@ def all_loggers() -> list[logging.Logger]:
 def copying(
     write: Write, *, whole_process: bool, onward: Callable[[Any], Any] = lambda stream: stream
 ) -> Iterator[None]:
-    """Give `write` what this context, or every thread of the process, prints and logs.
+    """In this block, call `write` with a copy of all that is printed or logged.
 
-    `onward` says where to send on the prints that were meant for a stream.
+    That covers the current context only, or every thread if `whole_process` is set. `onward` maps
+    `sys.stdout` or `sys.stderr` to the stream to which the print itself is to go.
     """
     destination = _Destination(write)
     previous = _of_context.set(destination)

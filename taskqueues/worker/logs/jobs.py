@@ -1,4 +1,4 @@
-"""Which jobs keep a log, and how a worker of each pool keeps it."""
+"""Deciding which jobs keep a log, and choosing how to capture it for each kind of pool."""
 
 import time
 from collections.abc import Callable
@@ -24,6 +24,7 @@ def keeps_log(task: Task) -> bool:
 
 
 def logged(execute: Execute, capture: Capture | None) -> Execute:
+    """Wrap `execute` so that each job's output is captured, unless `capture` is None."""
     if capture is None:
         return execute
 
@@ -35,7 +36,7 @@ def logged(execute: Execute, capture: Capture | None) -> Execute:
 
 
 class Logs:
-    """The main process's part. Its threads start with the first job that keeps a log."""
+    """Stores logs from the main process. Its threads start with the first job that keeps one."""
 
     def __init__(self, servers: Servers, *, has_processes: bool, is_green: bool) -> None:
         self._keeper = Keeper((servers.with_own_connections() if is_green else servers).append_logs)

@@ -13,22 +13,27 @@ from taskqueues.worker.logs.capture import copying
 
 logger = logging.getLogger(__name__)
 
-# A log is stored at the first tick after its end, and every so many ticks before that.
+# The thread wakes every `_TICK` seconds, and stores the logs of the jobs that have ended. It stores
+# those of running jobs once in `_TICKS_PER_ROUND` ticks.
 _TICK, _TICKS_PER_ROUND = 0.05, 10
 # A call to the servers carries about this many characters at most.
 _PER_CALL = 2_000_000
-# Once this many characters of ended logs wait for the database, further logs are dropped. A log
-# counts for `_OVERHEAD` more than it has.
+# If this many characters of finished logs are waiting to be stored, further logs are dropped. Each
+# log counts as `_OVERHEAD` characters longer than it is, so that empty ones are bounded too.
 _MOST_WAITING, _OVERHEAD = 64_000_000, 500
 
 
 class Buffer:
-    """The part of one attempt's log that has not been stored. Any thread may use it."""
+    """The part of one attempt's log that has not been stored yet. Any thread may use it.
+
+    Of a long log, only the first `HEAD` and the last `TAIL` characters are kept.
+    """
 
     def __init__(self, job_id: str, token: str) -> None:
         self.job_id = job_id
         self._token = token
-        # gevent leaves this lock unpatched, and a signal handler that prints can enter it again.
+        # `_thread.RLock` works across OS threads, since gevent does not patch it. It is re-entrant
+        # because a signal handler that prints can interrupt a write.
         self._lock = RLock()
         self._head: list[str] = []
         self._tail: list[str] = []
@@ -88,7 +93,7 @@ class Keeper:
 
     @contextmanager
     def capture(self, claim: Claim) -> Iterator[None]:
-        """Keep the log of a job that runs in this process, beside other work."""
+        """Keep the log of a job that shares this process with other work, as in a threads pool."""
         buffer = self.begin(claim.id, claim.token)
         try:
             with copying(buffer.write, whole_process=False):
@@ -123,6 +128,7 @@ class Keeper:
 
 
 def _in_calls(pieces: list[LogPiece]) -> Iterator[list[LogPiece]]:
+    """Split the pieces into batches of about `_PER_CALL` characters."""
     first = size = 0
     for count, piece in enumerate(pieces, 1):
         size += len(piece.text) + _OVERHEAD

@@ -1,12 +1,13 @@
-"""A pipe for each attempt, from a prefork pool's process to the main process.
+"""Sending a job's output from a prefork pool process to the main process, through a pipe.
 
-The pool process makes the pipe, sends its reading end to the main process, and points its own
-descriptors 1 and 2 at the other end, which the job's programs inherit. What is in the pipe outlives
-the process that wrote it.
+For each attempt, the pool process makes a pipe and sends its reading end to the main process. It
+points its own descriptors 1 and 2 at the writing end, and the job's subprocesses inherit those.
+What is in the pipe can still be read if the pool process dies.
 
-Copies of prints and log records go through the same pipe, which keeps everything in order. These
-have already reached the worker's log, so each is put between two *marks*, and the main process
-passes on only the rest. Two marks with nothing between them end the attempt's log.
+Copies of Python's prints and log records go through the same pipe, which keeps everything in order.
+The main process forwards the pipe's output to the worker's own log, but these copies have reached
+that log already. So each copy is written between two *marks*, and only the text outside the marks
+is forwarded. Two marks with nothing between them end the attempt's log.
 """
 
 import ctypes
@@ -31,7 +32,10 @@ _STANDARD = (1, 2)
 
 
 class Mailbox:
-    """Where pipes are sent. A forked process inherits it, and a spawned one unpickles it."""
+    """The socket over which pool processes send their pipes to the main process.
+
+    A forked process inherits it, and a spawned one unpickles it.
+    """
 
     current: "Mailbox | None" = None
 
@@ -52,7 +56,10 @@ def _received(descriptor: Any) -> Mailbox:
 
 
 def mark_of(token: str) -> bytes:
-    """UTF-8 never has the first byte, and a program is not going to write the rest by chance."""
+    """Return the delimiter that goes around each copy in an attempt's pipe.
+
+    The byte 0xFF never occurs in UTF-8, and no program will write the random token by chance.
+    """
     return b"\xff" + uuid.UUID(token).bytes
 
 
@@ -63,9 +70,10 @@ class _Writer:
         self._pid = os.getpid()
 
     def write(self, text: str) -> None:
-        # A forked child may outlive the job, and then nothing would take its marks out.
+        # A forked child writes no marks. It may outlive the job, and then nothing would strip them.
         mark = self._mark if os.getpid() == self._pid else b""
-        # A write of up to `PIPE_BUF` bytes is never split, and a character has up to four.
+        # Write in chunks of at most `PIPE_BUF` bytes, which the kernel never interleaves with other
+        # processes' output. A character takes up to four bytes.
         most = (select.PIPE_BUF - 2 * len(mark)) // 4
         for at in range(0, len(text), most):
             self._put(mark + text[at : at + most].encode(errors="replace") + mark)
@@ -106,7 +114,7 @@ def capture(claim: Claim) -> Iterator[None]:
 
 @cache
 def _originals() -> dict[int, IO[str]]:
-    """Return streams that lead where descriptors 1 and 2 lead between jobs."""
+    """Return streams to where descriptors 1 and 2 pointed before any job redirected them."""
     return {
         each: os.fdopen(os.dup(each), "w", buffering=1, errors="backslashreplace")
         for each in _STANDARD
@@ -114,6 +122,7 @@ def _originals() -> dict[int, IO[str]]:
 
 
 def _bypassing_pipe(stream: Any) -> Any:
+    """Replace a stream on descriptor 1 or 2 with one that does not go into the job's pipe."""
     try:
         return _originals().get(stream.fileno(), stream)
     except (AttributeError, OSError, ValueError):  # it is not a file
@@ -121,7 +130,10 @@ def _bypassing_pipe(stream: Any) -> Any:
 
 
 def _keep_handlers_out_of_pipes() -> None:
-    """A handler that wrote to descriptor 2 would put each record into the job's log again."""
+    """Point logging's stream handlers at the original output, and not at the job's pipe.
+
+    Each record is copied to the job's log already, so it would appear there twice.
+    """
     for logger in all_loggers():
         for handler in logger.handlers:
             if isinstance(handler, logging.StreamHandler):

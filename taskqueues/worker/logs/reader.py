@@ -16,10 +16,12 @@ from taskqueues.worker.logs.pipes import Mailbox, mark_of
 
 logger = logging.getLogger(__name__)
 
-# No less than a pipe holds. So a read empties the pipe, and never ends between two marks.
+# At least a pipe's capacity. So each read empties the pipe, and never stops in the middle of a
+# copy.
 _READ_BYTES = 2**20
 _HEADER_BYTES = 4096
-# A pipe that is still open this long after its job's end is held by a daemon.
+# If a pipe is still open this long after its job has ended, the job has left a daemon that holds
+# it.
 _CLOSING_SECONDS = 0.2
 _WORKERS_LOG = 2
 
@@ -34,7 +36,7 @@ class _Pipe:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def read(self) -> bool:
-        """Return False once no process has the other end."""
+        """Add the pipe's contents to the job's log. Return False once all writers have gone."""
         data = os.read(self.descriptor, _READ_BYTES)
         parts = data.split(self._mark)
         for index, part in enumerate(parts):
@@ -55,7 +57,7 @@ class _Pipe:
 
 
 class Reader:
-    """Make it before the pool starts, so that the pool's processes get the mailbox."""
+    """Reads all jobs' pipes. Create it before the pool, whose processes need its `Mailbox`."""
 
     def __init__(self, keeper: Keeper) -> None:
         self._keeper = keeper
@@ -64,7 +66,8 @@ class Reader:
         self._pipes: set[_Pipe] = set()
         self._cats: list[subprocess.Popen[bytes]] = []
         self._has_cat = True
-        # Forked processes would share an epoll object. Poll keeps nothing in the kernel.
+        # Use poll and not epoll, whose state in the kernel would be shared with forked pool
+        # processes.
         self._selector = selectors.PollSelector()
         self._selector.register(self._inbox, selectors.EVENT_READ)
 
@@ -98,9 +101,11 @@ class Reader:
         selector.register(descriptor, selectors.EVENT_READ, pipe)
 
     def _give_to_cat(self, pipe: _Pipe) -> bool:
-        """A daemon may outlive the worker, and would get SIGPIPE if nothing read its output then.
+        """Have a `cat` process forward a daemon's output, and return whether that worked.
 
-        `cat` lives for as long as the daemon does. Where it cannot be started, this thread goes on.
+        The daemon may outlive the worker, and would then get SIGPIPE if nothing read its pipe.
+        `cat` lives for as long as the daemon does. If it cannot be started, this thread keeps
+        reading.
         """
         if self._has_cat:
             try:

@@ -40,6 +40,8 @@ def refusing_to_start() -> Iterator[None]:
 
 
 class JobsStep(bootsteps.Step):  # type: ignore[misc]
+    """Checks the worker's configuration, and installs our consumer, requests and commands."""
+
     def __init__(self, worker: WorkController, **_: object) -> None:
         app = worker.app
         with refusing_to_start():
@@ -57,15 +59,17 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
         signals.worker_shutting_down.connect(main.note_shutdown, weak=False)
         commands.install()
         if main.has_processes:
-            # A batch's many objects bring on full collections, which would otherwise walk all that
-            # the process has inherited. Freeing any of that gains nothing, as its pages are shared.
+            # A batch allocates enough objects to trigger full garbage collections. Freeze what a
+            # pool process inherits, so that those do not scan it. Freeing it would save no memory
+            # anyway, as its pages are shared with the parent.
             os.register_at_fork(after_in_child=gc.freeze)
         for task in app.tasks.values():
             adopt(task)  # a task from a ready-made registry has not been adopted yet
             about = {"main": main, "is_customised": symbol_by_name(task.Request) is not Request}
             task.Request = type("Request", (mixed(JobRequest, task.Request),), about)
-        # A busy worker should not sit on a job that an idle one could run. Only a prefork pool
-        # wakes the event loop when a process comes free, so the others prefetch one message each.
+        # Turn prefetching off by default, so that a busy worker does not hold a job that an idle
+        # one could run. That works only with the prefork pool, which wakes the event loop when a
+        # process comes free. The other pools keep a prefetch multiplier of 1.
         if app.conf.worker_disable_prefetch is None:
             app.conf.worker_disable_prefetch = (
                 main.has_processes and worker.prefetch_multiplier == 1 and not main.is_remote
@@ -73,7 +77,7 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
 
 
 class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]
-    """Patches the channel and starts reporting presence, on each connection to the broker.
+    """On each connection to the broker, patches the channel and starts reporting the worker alive.
 
     The reports are timed by the event loop, so a worker whose loop is stuck shows as missing.
     """
@@ -89,8 +93,8 @@ class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]
         if main.has_processes:
             prefork.watch_all_processes_anew(consumer.pool)
         before_5_7.wake_for_other_threads(consumer.hub)
-        # Without a selection, Celery before 5.7 counts each queue that this process sends to among
-        # those that it serves, and would consume from it after the next reconnect.
+        # Fix the set of queues to consume. Otherwise Celery before 5.7 adds each queue that this
+        # process sends to, and would consume from it after the next reconnect.
         queues = consumer.app.amqp.queues
         queues.select(list(queues.consume_from))
         consumer.intake = Intake(consumer)
@@ -108,8 +112,9 @@ class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]
         main.background_calls.add(main.fleet.report_gone)
 
     def _report(self, consumer: Consumer) -> None:
+        # This timer also drops the detours that are no longer being announced.
         consumer.intake.detours.refresh(())
-        # A bot's matches are not among these, and its polls already say that it is alive.
+        # Report only plain queues. A bot that has none need not report, as its polls show it alive.
         if queues := sorted(consumer.app.amqp.queues.consume_from):
             main = main_process_of(consumer.controller)
             main.background_calls.add(

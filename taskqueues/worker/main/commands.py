@@ -1,4 +1,4 @@
-"""The remote control commands that the library adds to a worker, or answers in its own way."""
+"""The remote control commands that the library adds to a worker, and those that it overrides."""
 
 from functools import partial
 
@@ -19,7 +19,10 @@ from taskqueues.worker.main.process import MainProcess
 
 
 def _main(state: AttributeDict) -> MainProcess | None:
-    """Return None in a plain Celery app's worker. Commands are global, so it runs ours too."""
+    """Return the worker's `MainProcess`, or None if its app is a plain Celery app.
+
+    Celery registers commands globally, so such a worker may be asked to run these too.
+    """
     return getattr(state.consumer.controller, "taskqueues", None)
 
 
@@ -28,6 +31,7 @@ def _poller(state: AttributeDict) -> Poller | None:
 
 
 def _check_leases(state: AttributeDict, job_id: str) -> None:
+    """A job has been terminated. If it runs here, renew the leases now, which will stop it."""
     main = _main(state)
     if main and any(job_id in each.delivery.ids for each in main.supervisor.assignments()):
         main.heartbeat.beat_soon()
@@ -59,11 +63,12 @@ def _revoke(
     if not (main := _main(state)):
         return control.revoke(state, task_id, terminate, signal, **options)
     ids = list(maybe_list(task_id) or ())
-    if taskqueues_recorded is None:  # it comes from a plain Celery app
+    if taskqueues_recorded is None:  # a plain Celery app sent it, and has not cancelled the jobs
         main.background_calls.add(partial(main.servers.revoke, ids, terminate=bool(terminate)))
-    # The sender has already cancelled these jobs in their rows, and they may have been retried
-    # since. So Celery must not store them as revoked, or terminate them. Only add them to its list,
-    # for `inspect revoked`.
+    # The sender has already cancelled the `recorded` jobs in the database, and an operator may have
+    # retried them since. So Celery must not store them as revoked, or terminate them. Only add them
+    # to its list, for `inspect revoked`. With `terminate`, the heartbeat checks the jobs' rows, and
+    # stops the runs that were really cancelled.
     recorded = set(taskqueues_recorded or ())
     worker_state.revoked.update(recorded)
     for request in list(main.handed_over.values()):
@@ -79,7 +84,10 @@ def _revoke(
 
 
 def _store_as_revoked(backend: Backend, ids: set[str]) -> None:
-    """Do as Celery 5.7 does. That stops a job which is yet to be sent, such as a callback."""
+    """Store REVOKED for the ids that are still pending, as Celery itself does from 5.7 on.
+
+    That also stops a job which has not been sent yet, such as a callback.
+    """
     for task_id in ids:
         if backend.get_state(task_id) == states.PENDING:
             backend.mark_as_revoked(task_id, reason="revoked")

@@ -31,11 +31,12 @@ logger = logging.getLogger(__name__)
 _Callback = Callable[..., None]
 
 
-# MERGED: Tasks with a `Strategy` of their own, such as those of celery-batches, cannot be jobs.
-#
-# Such a task takes its messages itself, so nothing would claim its job, and the relay would send the
-# job again after it had run.
 def has_own_strategy(task: Task) -> bool:
+    """Say whether the task has its own `Strategy`, as those of celery-batches do.
+
+    Such a task cannot be a job. It handles its messages itself, so nothing would claim the job, and
+    the relay would send it again after it had run.
+    """
     return symbol_by_name(task.Strategy) is not default
 
 

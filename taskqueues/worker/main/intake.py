@@ -1,4 +1,4 @@
-"""What a worker fetches over one connection to the broker."""
+"""Deciding when a worker fetches from Redis, and from which queues."""
 
 from celery.worker import state
 from celery.worker.consumer import Consumer
@@ -23,6 +23,8 @@ def free_places(consumer: Consumer) -> int:
 
 
 class Intake:
+    """The `FetchPolicy` (`celery_hooks/patches/transport.py`) of one connection to Redis."""
+
     def __init__(self, consumer: Consumer) -> None:
         self._main = main_process_of(consumer.controller)
         self._consumer = consumer
@@ -36,8 +38,9 @@ class Intake:
         transport.adapt(tasks.channel, self)
 
     def has_room(self) -> bool:
-        """Apply `worker_disable_prefetch`, which Celery itself knows only from 5.6 on."""
-        if self._main.supervisor.is_stopping_all:  # or it would fetch the jobs that it gives back
+        """Say whether to fetch now, under `worker_disable_prefetch`, which Celery 5.5 lacks."""
+        # In a cold shutdown, the worker would otherwise fetch the jobs that it has just requeued.
+        if self._main.supervisor.is_stopping_all:
             return False
         return self._prefetches or free_places(self._consumer) > 0
 
@@ -52,6 +55,7 @@ class Intake:
         self._main.last_source = queue
 
     def note_message(self, message: Message) -> None:
+        """Count a fetched message towards the round-robin of queues and fair shares."""
         priority, stamp = message.properties.get("priority"), stamp_in(message.headers)
         lane = Lane(self._main.last_source, priority if isinstance(priority, int) else 0)
         share, weight = (stamp.share, stamp.weight) if stamp else ("", 1)

@@ -54,7 +54,7 @@ class _Alone(Request):  # type: ignore[misc]
 class Cut:
     """The winding up of a pack in which one job has run on, been stopped or died.
 
-    The background_calls thread settles the jobs before it, and gives back those after it. It then makes the
+    A background thread settles the jobs before it, and gives back those after it. It then makes the
     request that this job would have had in a message of its own, for its hooks and its limits.
     """
 

@@ -1,4 +1,8 @@
-"""What the library keeps in a worker's main process: its three threads, and its resources."""
+"""The library's state in a worker's main process, and the three threads that it runs there.
+
+The heartbeat renews leases, the supervisor enforces time limits and stops runs, and
+`BackgroundCalls` makes the calls to PostgreSQL and Redis that the event loop must not wait for.
+"""
 
 import atexit
 import logging
@@ -34,17 +38,19 @@ _EXIT_SECONDS = 3
 
 
 class BackgroundCalls:
+    """A queue of calls, which one thread makes in order."""
+
     def __init__(self) -> None:
-        # A signal handler may add a chore, and `SimpleQueue` is the one queue that allows it.
+        # A signal handler may add a call, and only `SimpleQueue` is safe to use there.
         self._waiting: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self.loop = Loop("making a background call", self._call_next)
 
     def add(self, call: Callable[[], object]) -> None:
-        """Queue a call. Chores run in order, and each is retried during a database outage."""
+        """Queue a call. It is retried during a database outage, and any other error is logged."""
         self._waiting.put(call)
 
     def finish(self, seconds: float) -> None:
-        """Wait up to `seconds` for the background_calls that have been added so far."""
+        """Wait up to `seconds` for the calls that have been added so far."""
         done: list[bool] = []
         self.add(partial(done.append, True))
         deadline = time.monotonic() + seconds
@@ -83,13 +89,13 @@ class MainProcess:
             self.supervisor.assignments,
             self._rate_limited,
             green.in_a_greenlet(self.supervisor.stop) if is_green else self.supervisor.stop,
-            # A solo pool runs its task in the event loop.
+            # A solo pool runs its task in the event loop, so it hears nothing until the task ends.
             hears_broadcasts=not (self.is_remote or issubclass(worker.pool_cls, Solo)),
             beside_gevent=is_green,
         )
         self.logs = Logs(self.servers, has_processes=self.has_processes, is_green=is_green)
-        # The requests that the pool has, by their tokens. Celery's own sets forget a request when
-        # the broker is lost, though it may be running.
+        # The requests that have been handed to the pool, by token. Celery's own sets forget a
+        # request when the broker is lost, even if it is still running.
         self.handed_over: dict[str, Any] = {}
         # The list in Redis from which the latest message came.
         self.last_source = ""
@@ -116,7 +122,7 @@ class MainProcess:
             self.supervisor.is_stopping_all = True
 
     def record(self, delivery: Delivery, endings: list[Ending]) -> None:
-        """Have the background_calls thread settle jobs that no pool process will settle."""
+        """Settle jobs in the background, for cases in which no pool process will settle them."""
         if endings:
             self.background_calls.add(partial(self.servers.settle, delivery, endings))
             if self.failure_tracker:
@@ -126,11 +132,12 @@ class MainProcess:
 
     @property
     def fleet(self) -> DirectServers:
+        """The calls that need a direct connection to the servers. A remote worker has none."""
         return direct_servers_of(self.worker.app)
 
     @property
     def matched_queues(self) -> Container[str]:
-        """The routed queues whose jobs this worker may claim."""
+        """The queues with dimensions whose jobs this worker may claim."""
         return self.poller.matched if self.poller else ()
 
     def holdings(self) -> list[Holding]:
@@ -148,12 +155,16 @@ class MainProcess:
         self.background_calls.add(partial(self.fleet.report_pack_size, task, queue, node, size))
 
     def _rate_limited(self) -> list[Delivery]:
+        """Return the deliveries that are waiting for Celery's own `rate_limit`."""
         buckets = filter(None, self.worker.consumer.task_buckets.copy().values())
         requests = [request for bucket in buckets for request, _ in bucket.contents.copy()]
         return [request.delivery for request in requests if getattr(request, "delivery", None)]
 
     def fetch_anew(self) -> None:
-        """Restart a bot's blocking fetch, which names only the queues open at its start."""
+        """Interrupt a bot's blocking fetch, so that the next one can name other queues.
+
+        A fetch names only the queues whose jobs fitted when it began, and more may fit now.
+        """
         if self.poller:
             self.background_calls.add(
                 partial(self.fleet.wake, self.poller.subscriptions.wake_queue)

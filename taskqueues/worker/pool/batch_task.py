@@ -1,4 +1,8 @@
-"""Declaring a task whose function takes the arguments of many jobs at once."""
+"""`@app.batch_task`: declaring a task whose function takes the arguments of many jobs at once.
+
+The function gets a list with each job's argument. It returns a list with an *element* for each job:
+that job's result, or an exception with which the job fails. `batch.py` runs a batch.
+"""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Set
 from functools import update_wrapper
@@ -23,7 +27,7 @@ _REFUSED = {
 
 
 class RetryAll(Retry):  # type: ignore[misc]
-    """The function has called `self.retry`, which is then called again for each job."""
+    """Raised when a batch's function calls `self.retry`. Each job then calls `retry` itself."""
 
     def __init__(self, retry: Callable[[], object]) -> None:
         super().__init__()
@@ -33,7 +37,12 @@ class RetryAll(Retry):  # type: ignore[misc]
 def declare(
     app: Celery, function: Callable[..., object], batching: Batching, options: dict[str, Any]
 ) -> Task:
-    """To Celery it is a task of one argument, which returns that job's element of the result."""
+    """Register `function` as a Celery task that takes a single job's argument.
+
+    A worker first calls `function` for the whole batch. It then runs the Celery task for each job,
+    which only returns that job's element. Anywhere else, as in a direct or an eager call, the task
+    calls `function` with a list of one.
+    """
     for name, remedy in _REFUSED.items():
         if options.get(name):
             raise TaskQueuesError(f"a batch task cannot have {name}=; {remedy}")
@@ -85,6 +94,7 @@ def _only(task: Task, returned: object) -> object:
 
 
 def _retry(task: Task, *args: object, throw: bool = True, **options: object) -> object:
+    """The task's `retry` method. During a batch's call, put the retry off until each job's turn."""
     original = super(type(task), task).retry
     if not ((run := current_run()) and run.batch):
         return original(*args, throw=throw, **options)

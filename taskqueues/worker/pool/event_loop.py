@@ -26,6 +26,7 @@ _CLEAN_UP_SECONDS = 5
 
 
 def run_to_end(coroutine: Coroutine[object, object, object]) -> object:
+    """Run the coroutine on this thread's event loop, and return its value."""
     if _a_loop_is_running():
         coroutine.close()
         raise TaskQueuesError(
@@ -45,11 +46,11 @@ def run_to_end(coroutine: Coroutine[object, object, object]) -> object:
 
 
 def _cancel_leftovers(loop: asyncio.AbstractEventLoop) -> bool:
-    """Cancel the asyncio tasks that the job left behind, or they would resume in the next job.
+    """Cancel the asyncio tasks that the job left behind, and return whether all have ended.
 
-    They are the tasks that the job did not await, and the job's own if a soft time limit
-    interrupted the loop. Repeat, since a task can start another while it is cancelled. Return
-    whether all have ended.
+    They would otherwise resume during the next job. They are the tasks that the job did not await,
+    and the job's own if a soft time limit interrupted the loop. This repeats, since a task can
+    start another while it is being cancelled.
     """
     deadline = time.monotonic() + _CLEAN_UP_SECONDS
     while (leftovers := asyncio.all_tasks(loop)) and (left := deadline - time.monotonic()) > 0:

@@ -1,4 +1,9 @@
-"""Reading how a run ended from what Celery's tracer returned."""
+"""Turning what Celery's tracer returned into the job's `Ending`, which the worker then commits.
+
+The *tracer* is Celery's wrapper around a task. It calls the function and its hooks, and reports a
+state such as SUCCESS or RETRY. An ending is `traced` if Celery has dealt with the job's chain and
+errbacks, so that the store need not.
+"""
 
 import logging
 
@@ -68,6 +73,7 @@ def ending_of(
         run.after_commit.clear()
     if run.successor and state != states.FAILURE:
         outcome = Outcome.REPLACED if state == states.IGNORED else Outcome.RETRIED
+        # A retry without any exception means that the task is polling, which is not a failure.
         polls = state == states.RETRY and raised.exc is None and raised.__context__ is None
         return Ending(
             claim.id, outcome, error, result, run.successor, traced=True, is_polling=polls
@@ -77,7 +83,11 @@ def ending_of(
 
 
 def ignored(claim: Claim, request: Decoded, result: Result | None) -> Ending:
-    """After `Ignore`, the job keeps any state that its task has stored. No next step is sent."""
+    """Return the ending of a job whose task raised `Ignore`.
+
+    The job keeps any state that the task has stored. Celery sends no next step, so if a chain or a
+    chord was waiting for this job, the rest of the workflow is cut off.
+    """
     status = result.status if result else states.IGNORED
     cuts_off = bool(request.get("chain") or (request.get("chord") and status != states.SUCCESS))
     if cuts_off and status != states.FAILURE:
@@ -88,12 +98,17 @@ def ignored(claim: Claim, request: Decoded, result: Result | None) -> Ending:
 
 
 def failed_outside_body(run: Run, claim: Claim, error: BaseException) -> Ending:
+    """Roll the run back, and return the ending for an error that Celery has not recorded.
+
+    An example is an error in a hook. The job fails, unless the database caused the error.
+    """
     trouble, reason = run.trouble_behind(error), f"{type(error).__name__}: {error}"
     run.transaction.close()
     return trouble or Ending(claim.id, Outcome.FAILED, reason, encode_error(states.FAILURE, error))
 
 
 def _keep_only_errbacks_writes(backend: object, run: Run, state: str) -> None:
+    """After a failure or a retry, discard the task's writes, but keep those of its errbacks."""
     try:
         # Our backend has rolled the task's own writes back before it called the errbacks.
         if state == states.FAILURE and isinstance(backend, ResultBackend):

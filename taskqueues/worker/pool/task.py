@@ -1,4 +1,8 @@
-"""What the library adds to every task: `self.session`, `after_commit`, and a wrapper on `run`."""
+"""What the library adds to every task: `self.session`, `after_commit`, and a wrapper on `run`.
+
+The wrapper runs `async def` functions, applies `atomic=True`, and rolls the task's transaction back
+if it raises.
+"""
 
 import os
 from collections.abc import Callable
@@ -26,7 +30,10 @@ from taskqueues.worker.pool.outcome import CutShort
 
 
 def adopt(task: Task) -> None:
-    """Patch a task in place, because a custom base class need not inherit from the app's."""
+    """Add these features to a task, in place. Calling this again does nothing.
+
+    A base class could not do it, since a task's custom base need not inherit from the app's.
+    """
     if vars(task).get("taskqueues_adopted"):
         return
     task.taskqueues_adopted = True
@@ -57,10 +64,11 @@ def _run_of(task: Task, wanted: str) -> Run:
 
 @stored_under("taskqueues.celery_hooks.task")
 class _NotRunning(TaskQueuesError, AttributeError):
-    """Also an AttributeError, for the tools that look at every attribute of a task."""
+    """Also an AttributeError, so that tools which inspect every attribute of a task do not fail."""
 
 
 def _as_body(task: Task, function: Callable[..., object]) -> Callable[..., object]:
+    """Wrap a task's function, for each way of calling it: as a job, without a job, or directly."""
     if _is_atomic(task) and iscoroutinefunction(unwrap(function)):
         raise TaskQueuesError(
             f"{task.name!r} is async and has atomic=True, but Django's transactions are "
@@ -80,7 +88,8 @@ def _as_body(task: Task, function: Callable[..., object]) -> Callable[..., objec
         # task's writes would commit with its caller's.
         if run is None or task.request.is_eager:
             return without_row(task, call_in_savepoint)
-        # A direct call is part of its caller's run.
+        # One task has called another as a plain function, so the callee is part of the caller's
+        # run.
         if run.sent_before_body is not None or not run.is_job(task.request.id):
             return call_in_savepoint()
         return as_job(task, run, call)
@@ -89,6 +98,8 @@ def _as_body(task: Task, function: Callable[..., object]) -> Callable[..., objec
 
 
 def awaited(app: Celery, function: Callable[..., object]) -> Callable[..., object]:
+    """Wrap an `async def` task function, so that it returns its value and not a coroutine."""
+
     @wraps(function)
     def wrapper(*args: object, **kwargs: object) -> object:
         return _value_of(app.current_task, function(*args, **kwargs))
@@ -97,7 +108,7 @@ def awaited(app: Celery, function: Callable[..., object]) -> Callable[..., objec
 
 
 def _value_of(task: Task | None, returned: object) -> object:
-    """Run a coroutine, unless the task was called directly: that caller awaits it."""
+    """Run `returned` if it is a coroutine. After a direct call, the caller awaits it instead."""
     if iscoroutine(returned) and task and not task.request.called_directly:
         return run_to_end(returned)
     return returned
@@ -108,7 +119,7 @@ def _is_atomic(task: Task) -> bool:
 
 
 def without_row(task: Task, call: Callable[[], object]) -> object:
-    """Run a task that has no job, and commit its session when it returns."""
+    """Call a task that has no job, such as an eager one, and commit its session if it returns."""
     servers = servers_of(task.app)
     run = Run(servers, None, servers.transaction(None), Collector(servers.database_url))
     with running(run), closing(run.transaction):
@@ -120,9 +131,15 @@ def without_row(task: Task, call: Callable[[], object]) -> object:
 
 
 def as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
+    """Call a job's task function, and leave its transaction ready to commit with the job's end.
+
+    If the function raises, its writes are rolled back. If the database was at fault, the error is
+    replaced with `CutShort`, so that the job runs again instead of failing.
+    """
     run.sent_before_body = run.follow_ups.writes.sends_so_far()
     run.chain = tuple(task.request.chain or ())
-    # A task's own `.delay()` commits at once, as it would anywhere else.
+    # A task's own `.delay()` commits at once, as it would anywhere else. Only a task with
+    # `sends_with_completion`, as the system's have, sends in the transaction that ends its job.
     collector = run.follow_ups if getattr(task, "sends_with_completion", False) else None
     try:
         if _is_atomic(task) and run.servers.settings.gateway_url:
@@ -147,7 +164,10 @@ def as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
 
 
 def _unless_left_early(run: Run, call: Callable[[], object]) -> object:
-    """Once a task has called `hand_back` or its like, what it then raises or returns is ignored."""
+    """Return the value of `call`, unless the task has ended its attempt early, as with `hand_back`.
+
+    Then raise `CutShort` with that ending, whatever the task has raised or returned since.
+    """
     try:
         value = call()
     except Exception:
@@ -159,7 +179,7 @@ def _unless_left_early(run: Run, call: Callable[[], object]) -> object:
 
 
 def _with_exit_as_failure(call: Callable[[], object]) -> object:
-    """Turn `SystemExit` and its like into a failure, unless the pool is stopping the task."""
+    """Make a `BaseException` such as `SystemExit` fail the job, unless the pool is stopping it."""
     claimer = os.getpid()
     try:
         try:
@@ -173,6 +193,8 @@ def _with_exit_as_failure(call: Callable[[], object]) -> object:
 
 
 def _noting_replacement(send: Callable[..., object]) -> Callable[..., object]:
+    """Wrap `Task.replace`, so that the `Ignore` that it raises can be told from the task's own."""
+
     @wraps(send)
     def wrapper(*args: object, **options: object) -> object:
         try:
@@ -186,11 +208,12 @@ def _noting_replacement(send: Callable[..., object]) -> Callable[..., object]:
 
 
 def _with_completion(task: Task, send: Callable[..., object]) -> Callable[..., object]:
-    """Have what `replace` or `add_to_chord` sends commit with the job's end.
+    """Wrap `replace` or `add_to_chord`, so that what it sends commits with the job's end.
 
-    There are two exceptions: a plain Celery message has no such commit, and the task itself sends a
-    `lazy` member later. Their writes commit at once, outside Django's transaction, which the
-    `Ignore` that `replace` raises would roll back.
+    There are two exceptions: a task that came in a plain Celery message has no such commit, and
+    with `lazy=True` the task itself sends the new member later. In those cases the writes commit at
+    once. They do so outside Django's transaction, since the `Ignore` that `replace` raises would
+    roll that back.
     """
 
     @wraps(send)
@@ -212,7 +235,7 @@ def _with_completion(task: Task, send: Callable[..., object]) -> Callable[..., o
 
 
 class OutboxRegistry(TaskRegistry):  # type: ignore[misc]
-    """Every task passes through here, whatever its base class and however it was declared."""
+    """Checks and adopts each task as it is registered, whatever its base class or decorator."""
 
     def __setitem__(self, name: str, task: Task) -> None:
         check_rules(task, self.values())

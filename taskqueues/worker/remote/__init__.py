@@ -1,1 +1,4 @@
-"""The side of a Python worker or producer that has only the gateway's URL and a token."""
+"""A remote Python worker, which has only the gateway's URL and a token, and no database or Redis.
+
+`intake.py` claims its jobs. Its other calls go through `servers/remote.py`.
+"""

@@ -1,4 +1,8 @@
-"""How a remote worker gets its jobs: a thread claims them, and hands them to Celery as messages."""
+"""How a remote worker gets its jobs.
+
+A thread asks the gateway to claim as many jobs as the pool has room for, in a long poll. It wraps
+each job in a kombu message, and passes that to Celery's consumer as if it had come from a broker.
+"""
 
 import atexit
 import json
@@ -34,14 +38,14 @@ from taskqueues.worker.main.process import MainProcess, main_process_of
 
 logger = logging.getLogger(__name__)
 
-# Shorter than the time for which proxies and NAT keep a silent connection.
+# The long poll's duration in seconds. It is below the idle timeouts of proxies and NAT.
 _WAIT = 20
 _MOST_AT_A_TIME = 64
 _TICK, _LONGEST_PAUSE = 0.1, 1
 
 
 class NoBroker(memory.Transport):  # type: ignore[misc]
-    """Carries nothing out of the process, but lets Celery run its event loop as on Redis."""
+    """An in-memory transport that claims to be asynchronous, so that Celery runs its event loop."""
 
     implements = memory.Transport.implements.extend(asynchronous=True)
 
@@ -69,13 +73,13 @@ class RemoteIntake:
         self._loop.start()
 
     def note_message(self, message: Message) -> None:
-        """The gateway keeps the turns of a remote bot's queues."""
+        """Do nothing. The gateway decides in which order a remote bot's queues are served."""
 
     def stop_claiming(self) -> None:
         self._is_leaving = True
 
     def leave(self) -> None:
-        with suppress(TaskQueuesError):  # then the bot times out
+        with suppress(TaskQueuesError):  # if this fails, the bot times out instead
             self._client.call("leave", {"bot": self._bot})
 
     def _claim_some(self) -> float:
@@ -90,14 +94,16 @@ class RemoteIntake:
         return 0
 
     def _room(self) -> int:
+        """Return how many more jobs the worker can take now."""
         consumer = self._consumer
-        if not (consumer.task_consumer and consumer.task_consumer.on_message):  # it is starting
+        if not (consumer.task_consumer and consumer.task_consumer.on_message):  # still starting
             return 0
         # A job that waits for Celery's `rate_limit` has been claimed, and so takes up a place too.
         delayed = sum(len(each.contents) for each in consumer.task_buckets.copy().values() if each)
         return free_places(consumer) - delayed
 
     def _claim_for(self, room: int) -> Decoded:
+        """Return the body of a request for up to `room` jobs."""
         try:
             self._provided = [ask() or {} for ask in self._providers]
         except Exception as error:  # noqa: BLE001 - users' code
@@ -105,6 +111,7 @@ class RemoteIntake:
         has = self._declared
         totals, units = has.inventory.totals, has.inventory.units
         dimensions = merge([has.dimensions, *self._provided])
+        # Dimensions that can change must be reported as often as a local bot would poll.
         poll_seconds = self._main.servers.settings.bot_poll_seconds
         wait = min(_WAIT, poll_seconds) if self._providers else _WAIT
         return {
@@ -120,7 +127,10 @@ class RemoteIntake:
         }
 
     def _deliver(self, attempt: Decoded) -> None:
-        """Return once Celery has it, so that it counts in the next `_room`."""
+        """Pass a claimed job to Celery, or give it back if the worker is shutting down.
+
+        This blocks until the event loop has taken the job, so that the next `_room` counts it.
+        """
         delivery = self._delivery_of(attempt)
         has_run, handled = threading.Event(), threading.Event()
 
@@ -134,7 +144,7 @@ class RemoteIntake:
 
         if self._consumer.hub and not self._is_leaving:
             self._consumer.call_soon(hand_to_celery)
-        else:  # on gevent this thread is a greenlet
+        else:  # with gevent there is no event loop, and this thread is a greenlet
             hand_to_celery()
         while not (has_run.wait(_TICK) or self._is_leaving):
             continue
@@ -183,7 +193,7 @@ class RemoteIntake:
 
 
 class _ClaimedMessage(Message):  # type: ignore[misc]
-    """A job that the gateway has claimed. No broker waits to hear of it."""
+    """A job that the gateway has claimed. There is no broker, so `ack` and `reject` do nothing."""
 
     delivery: Delivery
 
@@ -195,6 +205,8 @@ class _ClaimedMessage(Message):  # type: ignore[misc]
 
 
 class RemoteStep(bootsteps.Step):  # type: ignore[misc]
+    """The boot step that checks a remote worker's options, and creates its `RemoteIntake`."""
+
     requires = (JobsStep,)
 
     def __init__(self, worker: WorkController, **options: Any) -> None:
@@ -217,6 +229,8 @@ class RemoteStep(bootsteps.Step):  # type: ignore[misc]
 
 
 class ClaimStep(bootsteps.StartStopStep):  # type: ignore[misc]
+    """The boot step that starts and stops claiming, together with Celery's consumer."""
+
     requires = ("celery.worker.consumer.tasks:Tasks",)
 
     def include_if(self, consumer: Consumer) -> bool:
@@ -224,7 +238,8 @@ class ClaimStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def start(self, consumer: Consumer) -> None:
         consumer.intake = intake = consumer.controller.taskqueues_intake
-        # It is called after the main process's own, which sends the last endings and logs.
+        # Exit handlers run in reverse order. Register this one before `MainProcess.start` registers
+        # its own, so that the bot leaves only after its last outcomes and logs have been sent.
         atexit.register(intake.leave)
         main_process_of(consumer.controller).start()
         before_5_7.wake_for_other_threads(consumer.hub)
