@@ -14,6 +14,7 @@ from taskqueues.errors import (
     GatewayUnavailable,
     NotFound,
     TaskQueuesError,
+    stored_under,
 )
 from taskqueues.model.messages.payload import to_json
 from taskqueues.model.text import first_line, printable
@@ -22,10 +23,12 @@ from taskqueues.settings import Settings
 _CONNECT_SECONDS, ANSWER_SECONDS = 5, 30
 
 
+@stored_under("taskqueues.worker.remote.client")
 class NotDelivered(GatewayUnavailable):
     """The gateway has not processed the request, so repeating it cannot do anything twice."""
 
 
+@stored_under("taskqueues.worker.remote.client")
 class TokenRefused(Forbidden):
     """The gateway does not accept the API token at all, as when it has expired or been revoked."""
 

@@ -14,9 +14,10 @@ from celery.result import AsyncResult, GroupResult
 from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.celery_hooks.results.chords import leaves_of
 from taskqueues.db import framework
-from taskqueues.errors import TaskQueuesError
+from taskqueues.errors import TaskQueuesError, stored_under
 
 
+@stored_under("taskqueues.celery_hooks.results.uncommitted")
 class NotCommitted(TaskQueuesError, ResultTimeout):  # type: ignore[misc]
     """A thread tried to wait for a job that cannot start until that same thread commits.
 
