@@ -202,9 +202,9 @@ limited_work = app.task(
 
 
 if os.environ.get(GUARD_OFF) == "audit":
-    setattr(Audit, "turn", lambda _: 60)  # noqa: B010
+    setattr(Audit, "run_once", lambda _: 60)  # noqa: B010
 if os.environ.get(GUARD_OFF) == "units":
-    setattr(FreeResources, "open_among", lambda _, lanes: list(lanes))  # noqa: B010
+    setattr(FreeResources, "fetchable", lambda _, lanes: list(lanes))  # noqa: B010
     setattr(FreeResources, "take", lambda *_: Holding({}, {"card": ["0"]}, []))  # noqa: B010
 if os.environ.get(GUARD_OFF) == "checkpoints":
     setattr(Direct, "saved", lambda *_: [])  # noqa: B010

@@ -6,7 +6,7 @@ Workers store logs in the background, so the last lines arrive a moment after th
 import time
 from collections.abc import Iterator
 
-from taskqueues.db.outage import outlasting_outage
+from taskqueues.db.outage import retry_during_outage
 from taskqueues.db.sql import Sql
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.records import Job
@@ -59,7 +59,7 @@ def follow(sql: Sql, job_id: str, attempt: int, grace: float) -> Iterator[str]:
         return report.get(sql, job_id), since, logs.read(sql, job_id, attempt, end)
 
     while True:
-        job, since, (text, end, is_complete) = outlasting_outage(look)
+        job, since, (text, end, is_complete) = retry_during_outage(look)
         if text:
             yield text
         if is_complete or not job or (job.ended_at and job.attempts < attempt):

@@ -16,7 +16,7 @@ from taskqueues.cli.arguments import tag_option
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
 from taskqueues.cli.overview import print_explanation, print_tree
 from taskqueues.cli.root import Target, pass_target
-from taskqueues.db.outage import outlasting_outage
+from taskqueues.db.outage import retry_during_outage
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 from taskqueues.model.display import counted
 from taskqueues.model.logs import readable
@@ -336,7 +336,7 @@ def _act_on_each(job_ids: Sequence[str], act: Callable[[str], str], done_to: str
 def _follow_job(target: Target, job_id: str, number: int) -> bool:
     has_text = _follow_attempt(target, job_id, number)
     while True:
-        job = outlasting_outage(partial(target.app.jobs.get, job_id))
+        job = retry_during_outage(partial(target.app.jobs.get, job_id))
         if job.attempts > number:
             number += 1
             click.echo(f"--- attempt {number} ---", err=True)

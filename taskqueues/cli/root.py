@@ -18,7 +18,7 @@ from taskqueues.db.schema import check_schema
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.report import FleetReport
 from taskqueues.model.near_miss import hint
-from taskqueues.model.parsing.pairs import doubts
+from taskqueues.model.parsing.pairs import ambiguity_logger
 from taskqueues.model.text import check_name, first_line, show
 from taskqueues.ops.explain.explainer import Explainer
 from taskqueues.ops.suggest import Commands
@@ -111,13 +111,13 @@ class _Root(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         warnings = logging.StreamHandler()
         warnings.setFormatter(logging.Formatter("Warning: %(message)s"))
-        doubts.addHandler(warnings)
+        ambiguity_logger.addHandler(warnings)
         try:
             return super().invoke(ctx)
         except TaskQueuesError as error:
             raise click.ClickException(str(error)) from error
         finally:
-            doubts.removeHandler(warnings)
+            ambiguity_logger.removeHandler(warnings)
 
 
 @click.group(cls=_Root)

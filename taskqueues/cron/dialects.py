@@ -10,7 +10,7 @@ from celery.schedules import crontab
 
 from taskqueues.cron.fields import read_fields
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.parsing.pairs import doubts
+from taskqueues.model.parsing.pairs import ambiguity_logger
 
 _DAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
 # Matches a weekday given as a number, but not a step (`/2`) or an ordinal (`#2`).
@@ -52,7 +52,7 @@ def warn_of_doubts(text: str) -> None:
     parts = text.lower().split()
     if len(parts) == 6 and _is_valid(seconds_first := [*parts, "*"]):
         year_last = " ".join(["0", *parts]).replace("?", "*")
-        doubts.warning(
+        ambiguity_logger.warning(
             f"{text!r} is read as minute, hour, day, month, weekday and year; to say so, write "
             f"{year_last!r}. Spring and Quartz put the second first; for that, write "
             f"{' '.join(seconds_first)!r}."
@@ -60,7 +60,7 @@ def warn_of_doubts(text: str) -> None:
     if 5 <= len(parts) <= 7:
         seven = parts if len(parts) == 7 else ["0", *parts, "*"][:7]
         if seven[3] == "?" and _NUMBERED_DAY.search(seven[5]):
-            doubts.warning(
+            ambiguity_logger.warning(
                 f"In {text!r}, Sunday is 0 and Monday is 1. Quartz and AWS count from Sunday as 1; "
                 f"for that, write {_from_quartz(seven)!r}."
             )

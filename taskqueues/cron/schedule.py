@@ -12,7 +12,7 @@ from taskqueues.cron.fields import Fields, read_fields
 from taskqueues.cron.wallclock import next_match
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.parsing.durations import check_moment, parse_duration
-from taskqueues.model.parsing.pairs import doubts
+from taskqueues.model.parsing.pairs import ambiguity_logger
 from taskqueues.model.text import printable, show
 
 _MAX_LENGTH = 1000
@@ -114,7 +114,7 @@ def warn_if_never(name: str, text: str, timezone: str, now: datetime) -> None:
     """Warn about a valid cron expression that will never fire, such as one for February 30."""
     schedule = parse_schedule(text, timezone)
     if isinstance(schedule, Absolute) and schedule.next(now) is None:
-        doubts.warning(
+        ambiguity_logger.warning(
             f"The cron job {show(name)} never fires: no time to come matches {show(text)}. "
             "Check its day, month and year, or write 'triggered' if that is what you mean."
         )

@@ -15,7 +15,7 @@ from taskqueues.cursor.terms import CursorKey, Terms
 from taskqueues.db.engine import Database
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
-from taskqueues.db.outage import outlasting_outage
+from taskqueues.db.outage import retry_during_outage
 from taskqueues.errors import DatabaseUnavailable
 
 _STDERR = 2
@@ -36,7 +36,7 @@ class CursorRun:
     @property
     def session(self) -> Session:
         """A session whose writes commit together with the cursor's advance, or not at all."""
-        return outlasting_outage(self._session.get)
+        return retry_during_outage(self._session.get)
 
 
 def run_period(
@@ -49,7 +49,7 @@ def run_period(
         with _watchdog(terms.timeout), _heartbeat(db, lock, terms):
             function(CursorRun(lock, session))
             returned = True
-            outlasting_outage(session.get)
+            retry_during_outage(session.get)
             if not session.commit_if(lambda c: lock.roll_forward(c, terms.interval)):
                 raise LockLost(
                     f"the run of {key} for {lock.watermark} committed nothing: it outlasted its "

@@ -31,7 +31,7 @@ class Framework:
         """Return this thread's open transaction, if it is on the same database as `db`."""
         return None
 
-    def put_off(self, commit: Callable[[], object]) -> bool:
+    def defer_until_commit(self, commit: Callable[[], object]) -> bool:
         """Defer `commit` until this thread's open transaction has committed.
 
         Return False, without calling `commit`, if no transaction is open.
@@ -41,7 +41,7 @@ class Framework:
     def note_uncommitted(self, result_ids: Iterable[str], on: CallersTransaction | None) -> None:
         """Record that these jobs cannot start until the transaction `on` commits.
 
-        `on` is None for jobs that were deferred with `put_off`.
+        `on` is None for jobs that were deferred with `defer_until_commit`.
         """
 
     def is_uncommitted(self, result_ids: set[str]) -> bool:

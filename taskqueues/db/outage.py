@@ -12,7 +12,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-def outlasting_outage(work: Callable[[], T], patience: float = float("inf")) -> T:
+def retry_during_outage(work: Callable[[], T], patience: float = float("inf")) -> T:
     """Call `work`, and retry with backoff while it raises `DatabaseUnavailable`.
 
     After `patience` seconds, give up and raise that error.

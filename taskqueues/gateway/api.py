@@ -44,8 +44,8 @@ class Gateway:
         outcomes.success_tracer(app)  # build and cache it before any other thread runs
         queue_watcher = QueueWatcher(app, context.db, context.settings, self._dispatcher)
         self._loops = [
-            Loop("waiting for messages", self._dispatcher.turn),
-            Loop("looking for busy queues", queue_watcher.turn),
+            Loop("waiting for messages", self._dispatcher.run_once),
+            Loop("looking for busy queues", queue_watcher.run_once),
             Loop("reporting", self._report),
         ]
         self.asgi = api = _Api(

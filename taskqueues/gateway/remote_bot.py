@@ -33,7 +33,7 @@ from taskqueues.store.lifecycle.claim import claim
 from taskqueues.store.queries import remote
 from taskqueues.store.tokens import digest_of
 from taskqueues.worker.bot.resources import FreeResources, Holding
-from taskqueues.worker.fetching import Fetching
+from taskqueues.worker.fetching import FetchPlanner
 
 # Before claiming a message's job, poll again if the last poll is older than this.
 _FRESH_SECONDS = 1
@@ -58,11 +58,11 @@ class _RemoteFailures:
     empty.
     """
 
-    out_of_service: OutOfService = field(default_factory=dict)
+    parts: OutOfService = field(default_factory=dict)
     failures: Counter[BotPart] = field(default_factory=Counter)
 
-    def bars(self) -> OutOfService:
-        return self.out_of_service
+    def out_of_service(self) -> OutOfService:
+        return self.parts
 
 
 def id_of(grant: Grant, own: str) -> str:
@@ -98,7 +98,7 @@ class RemoteBot:
         self._resources = FreeResources(
             inventory, None, lambda: self._holdings, self._failures, self.id
         )
-        self._fetching: Fetching | None = None
+        self._fetching: FetchPlanner | None = None
         self._matched: frozenset[str] = frozenset()
         self._detours: Sequence[str] = ()
         self._polled_at = self._idle_from = 0.0
@@ -108,7 +108,7 @@ class RemoteBot:
     @property
     def may_gain_capacity(self) -> bool:
         """True if the bot holds resources or has parts out of service, which may soon be freed."""
-        return bool(self._holdings or self._failures.out_of_service)
+        return bool(self._holdings or self._failures.parts)
 
     @property
     def is_idle(self) -> bool:
@@ -153,7 +153,9 @@ class RemoteBot:
         servers = self._context.servers
         self._polled_at = time.monotonic()
         found = servers.poll(self._bot, self._owner, take_over=True)
-        self._failures.out_of_service = servers.standing(self.id) if found.is_watched else {}
+        self._failures.parts = (
+            servers.out_of_service_parts(self.id) if found.may_be_restricted else {}
+        )
         self._resources.follow(found.resources, servers.busy_queues(found.resources))
         self._matched = frozenset(found.names)
         self._read_holdings(self._context.db)
@@ -171,7 +173,7 @@ class RemoteBot:
             and Detour.named(name).is_for(self.id, self._tasks)
         ]
         steps = self._dispatcher.names.priority_steps
-        self._fetching = self._fetching or Fetching(self._resources, steps)
+        self._fetching = self._fetching or FetchPlanner(self._resources, steps)
         lanes = {
             self._dispatcher.names.list_key(name, step): Lane(name, step)
             for step, names_in_turn in zip(steps, self._fetching.plan(names), strict=True)

@@ -14,7 +14,7 @@ from taskqueues.model.messages.payload import Decoded, from_json, to_json
 from taskqueues.model.slices import Slice
 from taskqueues.model.text import check_name, show
 from taskqueues.producer.collect import Collector, collecting
-from taskqueues.producer.send import celerys_refusals, producer_of, send_signature
+from taskqueues.producer.send import converting_celery_errors, producer_of, send_signature
 from taskqueues.store.system import is_reserved
 
 _NESTED = {"chain", "group", "chord", "body", "link", "link_error"}
@@ -82,7 +82,7 @@ class Builder:
         """
         if (task := self._app.tasks.get(errback.task)) and not errback.subtask_type:
             args = errback.args if errback.immutable else ("the id", *errback.args)
-            with celerys_refusals(errback.task):
+            with converting_celery_errors(errback.task):
                 producer_of(self._app).messages.check_arguments(task, args, errback.kwargs)
         return errback if errback.subtask_type else group([errback], app=self._app)
 

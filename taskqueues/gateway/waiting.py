@@ -118,7 +118,7 @@ class MessageDispatcher:
         with suppress(BrokerUnavailable), self.broker.link() as link:
             lists.push_back(link, message)
 
-    def turn(self) -> float:
+    def run_once(self) -> float:
         """Wait for one message, for up to a second."""
         with self._lock:
             priorities = {k: next(iter(its)).lanes[k].priority for k, its in self._by_key.items()}
@@ -165,7 +165,7 @@ class QueueWatcher:
         self._bot_ids: dict[str, list[str]] = {}
         self.detours: list[str] = []
 
-    def turn(self) -> float:
+    def run_once(self) -> float:
         with self._broker.link() as link:
             if not (self._listener and self._listener[0] is link):
                 self._listener = link, listen_for_busy(link, self._hear)

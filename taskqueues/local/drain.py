@@ -16,7 +16,7 @@ from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.records import NO_QUEUE_YET, Taken
 from taskqueues.model.resources import Inventory
 from taskqueues.relay.deadlines import Deadlines
-from taskqueues.relay.fairness.dealer import Dealer
+from taskqueues.relay.fairness.picker import JobPicker
 from taskqueues.relay.publishing.backlog import Backlog
 from taskqueues.relay.publishing.served import ServedQueues
 from taskqueues.store.dispatch import lanes
@@ -46,9 +46,9 @@ def run_due_jobs(
     app.limits._declare()
     for _ in refile.sweep(db):
         continue
-    dealer = Dealer(backlog_of(app), survey_part=math.inf)
+    picker = JobPicker(backlog_of(app), scan_fraction=math.inf)
     try:
-        while job := _take(app, bot, dealer):
+        while job := _take(app, bot, picker):
             if job.task not in app.tasks:
                 lanes.put_back(db, [job])
                 raise TaskQueuesError(
@@ -72,13 +72,13 @@ def backlog_of(app: App) -> Backlog:
     return Backlog(parts.db, parts.settings, parts.hints, served_queues)
 
 
-def _take(app: App, bot: Bot | None, dealer: Dealer) -> Taken | None:
+def _take(app: App, bot: Bot | None, picker: JobPicker) -> Taken | None:
     """Take the next job from the highest-priority lane that we can serve, or return None."""
     db, settings, hints = app._parts.db, app._parts.settings, app._parts.hints
     deadlines = Deadlines(db, settings, Capacity(db, settings, hints))
     while db.transact(wakeups.deliver_some) or deadlines.decide_some():
         continue
-    found = dealer.look(lanes.pending_lanes(db), None)
+    found = picker.look(lanes.pending_lanes(db), None)
     due = [lane for lane in found if lane.queue != NO_QUEUE_YET]
     ServedQueues(db, settings, hints).served({lane.queue for lane in due})
     matched = queues_of(db, bot.id).names if bot else []
@@ -86,7 +86,7 @@ def _take(app: App, bot: Bot | None, dealer: Dealer) -> Taken | None:
     for lane in sorted(ours, key=lambda lane: (lane.priority, lane.wait)):
         more = True
         while more:
-            jobs, more = dealer.take([Room(lane.queue, lane.priority, jobs=1, messages=1, bytes=1)])
+            jobs, more = picker.take([Room(lane.queue, lane.priority, jobs=1, messages=1, bytes=1)])
             if jobs:
                 return jobs[0]
     return None

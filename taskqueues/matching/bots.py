@@ -37,7 +37,7 @@ _READ_SQL = f"""
         rescan_due_at <= taskqueues.now() AS rescan_due,
         EXISTS (SELECT FROM taskqueues.streaks WHERE bot_id = bot.id AND failures > 0)
             OR EXISTS (SELECT FROM taskqueues.quarantines WHERE bot_id = bot.id AND unit <> '')
-            AS is_watched
+            AS may_be_restricted
     FROM taskqueues.bots AS bot, LATERAL (
         SELECT array_agg(name) AS names, array_agg(number) AS numbers,
             jsonb_object_agg(name, resources) FILTER (WHERE resources IS NOT NULL) AS resources
@@ -143,7 +143,7 @@ class Poll:
     resources: Mapping[str, Amounts] = field(default_factory=dict)
     # The latest job of the bot or of one of its units has failed, or a unit is quarantined. The bot
     # must then ask which of its parts may take jobs (`probation/standing.py`).
-    is_watched: bool = False
+    may_be_restricted: bool = False
 
 
 class _Seen(NamedTuple):
@@ -155,7 +155,7 @@ class _Seen(NamedTuple):
     # Seconds since its last-seen time was written.
     unseen: float
     rescan_due: bool | None
-    is_watched: bool
+    may_be_restricted: bool
 
 
 class _Locked(NamedTuple):
@@ -236,7 +236,13 @@ def _as_poll(row: _Seen | None, rival: str | None = None) -> Poll:
     if row is None:
         return Poll([], [], rival)
     names, numbers = row.names or [], sorted(set(row.numbers or ()))
-    return Poll(names, numbers, rival, resources=row.resources or {}, is_watched=row.is_watched)
+    return Poll(
+        names,
+        numbers,
+        rival,
+        resources=row.resources or {},
+        may_be_restricted=row.may_be_restricted,
+    )
 
 
 def _register(transaction: Transaction, settings: Settings, bot: Bot, owner: Owner | None) -> None:

@@ -57,27 +57,32 @@ def write_on(transaction: CallersTransaction, db: Database, writes: Writes) -> T
     return twins
 
 
-def commit(db: Database, writes: Writes, wait_out: WaitOut | None, *, apart: bool) -> Twins:
+def commit(
+    db: Database, writes: Writes, retry_during_outage: WaitOut | None, *, apart: bool
+) -> Twins:
     """Join the open transaction of a framework such as Django, or else commit at once.
 
-    With `apart`, it always commits at once. A running job passes its `wait_out`, so that the commit
-    is retried during an outage.
+    With `apart`, it always commits at once. A running job passes its `retry_during_outage`, so that
+    the commit is retried during an outage.
     """
     if not apart and (transaction := framework.current().open_transaction(db)):
         return write_on(transaction, db, writes)
-    if not apart and framework.current().put_off(lambda: _commit_now(db, writes, wait_out)):
+    if not apart and framework.current().defer_until_commit(
+        lambda: _commit_now(db, writes, retry_during_outage)
+    ):
         framework.current().note_uncommitted(_result_ids(writes, {}), None)
         return {}
-    return _commit_now(db, writes, wait_out)
+    return _commit_now(db, writes, retry_during_outage)
 
 
-def _commit_now(db: Database, writes: Writes, wait_out: WaitOut | None) -> Twins:
+def _commit_now(db: Database, writes: Writes, retry_during_outage: WaitOut | None) -> Twins:
     repeats_own = not _last_written.names.isdisjoint(_ids_and_keys(writes))
-    # `wait_out` pauses the job's time limit, but waiting for another producer's lock must count
-    # against that limit. So a running job does not block on the lock, and retries in this loop.
-    once = _Commit(db, writes, wait=not (wait_out or repeats_own))
+    # `retry_during_outage` pauses the job's time limit, but waiting for another producer's lock
+    # must count against that limit. So a running job does not block on the lock, and retries in
+    # this loop.
+    once = _Commit(db, writes, wait=not (retry_during_outage or repeats_own))
     pause = _FIRST_LOCK_PAUSE
-    while (twins := wait_out(once) if wait_out else once()) is None:
+    while (twins := retry_during_outage(once) if retry_during_outage else once()) is None:
         if repeats_own and db.execute(_IS_OPEN, xid=_last_written.xid):
             raise TaskQueuesError(
                 f"{writes.jobs[0].task!r} repeats a key or a task_id that this thread has enqueued "

@@ -23,7 +23,7 @@ from taskqueues.model.records import NewJob
 from taskqueues.model.tags import check_tags
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.producer.keys import KEYS, take_keys
-from taskqueues.producer.send import Producer, celerys_refusals, send_signature
+from taskqueues.producer.send import Producer, converting_celery_errors, send_signature
 
 _REPRS = ("argsrepr", "kwargsrepr")
 _SET_ON_EACH_COPY = (*KEYS, "tags")
@@ -100,7 +100,7 @@ class Copier:
 
     def _copy(self, original: _Original, signature: Signature) -> AsyncResult:
         job, args, kwargs = original.job, signature["args"], signature["kwargs"]
-        with celerys_refusals(job.task):
+        with converting_celery_errors(job.task):
             self._producer.messages.check_arguments(original.task, args, kwargs)
         keys = take_keys(job.task, signature["options"] | self._options)
         body, envelope = self._producer.encode_body(job.task, args, kwargs, {}), job.envelope

@@ -243,12 +243,12 @@ def send_signature(signature: Signature, options: Decoded) -> AsyncResult:
             "task_always_eager would run the job before its transaction has committed; "
             "turn it off, and use taskqueues.testing to run jobs in tests"
         )
-    with celerys_refusals(signature.task):
+    with converting_celery_errors(signature.task):
         return signature.apply_async(**_without_none(options))
 
 
 @contextmanager
-def celerys_refusals(name: str) -> Iterator[None]:
+def converting_celery_errors(name: str) -> Iterator[None]:
     """Convert the errors with which Celery rejects a bad call into `TaskQueuesError`."""
     try:
         yield

@@ -83,7 +83,7 @@ class Relay:
             deciding,
             waking,
             detouring,
-            Loop("the audit", audit.turn),
+            Loop("the audit", audit.run_once),
             Loop("removing dead messages", dead.run_once),
             Loop("applying new rules", Refiler(db).run_once),
             Loop("taking back leases", Reaper(db, settings).run_once),

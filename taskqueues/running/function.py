@@ -39,7 +39,7 @@ def saved_by(run: Run) -> dict[str, Saved]:
     if run.saved is None:
         claim, found = run.claim, []
         if claim and claim.number > 1:
-            found = run.wait_out(lambda: run.servers.saved(claim))
+            found = run.retry_during_outage(lambda: run.servers.saved(claim))
         run.saved = {each.name: each for each in found}
     return run.saved
 
@@ -88,13 +88,13 @@ def commit(run: Run, write: Write) -> Saved:
 def _with_session(run: Run, claim: Claim, write: Write) -> Saved | None:
     run.transaction.gather()
     if not run.transaction.is_open:
-        return run.wait_out(lambda: write(claim, None))
+        return run.retry_during_outage(lambda: write(claim, None))
     try:
         return write(claim, run.transaction)
     except Exception as error:
         # If the connection failed, the commit may or may not have happened. Only a new attempt,
         # which reloads the saved parts, can know. So end this one.
-        if trouble := run.trouble_behind(error):
+        if trouble := run.ending_for_database_error(error):
             run.leave(trouble)
         raise
 

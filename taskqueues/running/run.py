@@ -16,7 +16,7 @@ from sqlalchemy.orm import Session
 from taskqueues.db import framework
 from taskqueues.db.context import Scoped
 from taskqueues.db.fenced import FencedSession
-from taskqueues.db.outage import outlasting_outage
+from taskqueues.db.outage import retry_during_outage
 from taskqueues.errors import DatabaseUnavailable, needs_the_database
 from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.records import NewJob, Result, Writes
@@ -126,17 +126,19 @@ class Run:
         if self.servers.settings.gateway_url:
             raise needs_the_database("self.session")
         transaction = self.transaction
-        return transaction.get() if transaction.is_open else self.wait_out(transaction.get)
+        return (
+            transaction.get() if transaction.is_open else self.retry_during_outage(transaction.get)
+        )
 
-    def wait_out(self, work: Callable[[], T]) -> T:
+    def retry_during_outage(self, work: Callable[[], T]) -> T:
         """Call `work`. In a job, retry it during an outage, with the job's time limit paused."""
         if not self.claims:
             return work()
         longest = _LONGEST_WAIT_WITH_SESSION if self.transaction.is_open else float("inf")
         with self.slot.stopwatch_paused():
-            return outlasting_outage(work, longest)
+            return retry_during_outage(work, longest)
 
-    def trouble_behind(self, error: BaseException) -> Ending | None:
+    def ending_for_database_error(self, error: BaseException) -> Ending | None:
         """If a database problem caused `error`, return the ending for the attempt.
 
         Return None if the error is the task's own, so that it is handled as an ordinary failure.
@@ -196,4 +198,4 @@ def current_claim() -> Claim | None:
 
 
 def current_wait_out() -> WaitOut | None:
-    return run.wait_out if (run := current_run()) and run.claims else None
+    return run.retry_during_outage if (run := current_run()) and run.claims else None

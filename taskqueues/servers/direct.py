@@ -23,7 +23,7 @@ from taskqueues.matching.bots import Owner, Poll, note_draining, note_kept_for
 from taskqueues.matching.identity import Bot
 from taskqueues.matching.matcher import Matcher
 from taskqueues.matching.probation import streaks
-from taskqueues.matching.probation.standing import standing
+from taskqueues.matching.probation.standing import out_of_service_parts
 from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
 from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
@@ -32,7 +32,7 @@ from taskqueues.model.records import BusyQueue, Payload, Result, Writes
 from taskqueues.model.saved import Saved, Wait
 from taskqueues.model.service import OutOfService
 from taskqueues.producer.commit import WaitOut, commit
-from taskqueues.servers.interface import Local, ResultHints
+from taskqueues.servers.interface import ResultHints, SettleContext
 from taskqueues.settings import Settings
 from taskqueues.store import logs, presence, results
 from taskqueues.store.dispatch import lanes, packing
@@ -62,7 +62,7 @@ class Direct:
         revoke: Revoke,
         find_wait_out: Callable[[], WaitOut | None],
     ) -> None:
-        """`find_wait_out` returns the running job's `Run.wait_out`, or None outside a job.
+        """`find_wait_out` returns the running job's `Run.retry_during_outage`, or None outside a job.
 
         `enqueue` uses it to retry during a database outage.
         """
@@ -94,8 +94,8 @@ class Direct:
     def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll:
         return self._matcher._poll_as(bot, owner, take_over=take_over)
 
-    def standing(self, bot_id: str) -> OutOfService:
-        return standing(self._db, self.settings, bot_id)
+    def out_of_service_parts(self, bot_id: str) -> OutOfService:
+        return out_of_service_parts(self._db, self.settings, bot_id)
 
     def busy_queues(self, queues: Collection[str]) -> list[BusyQueue]:
         return with_messages(self._db, queues)
@@ -148,7 +148,7 @@ class Direct:
     def transaction(self, token: str | None) -> FencedSession:
         return FencedSession(self._db, token, Mark.JOB)
 
-    def resting_after(self, seconds: float) -> AbstractContextManager[None]:
+    def closing_idle_connections_after(self, seconds: float) -> AbstractContextManager[None]:
         return self._db.watchdog.after(seconds, self._db.forget_connections)
 
     def save_progress(self, job_id: str, token: str | None, progress: Result) -> bool:
@@ -174,9 +174,9 @@ class Direct:
         return transaction.commit_and_continue(work) if transaction else self._db.transact(work)
 
     def settle(
-        self, delivery: Delivery, endings: Sequence[Ending], local: Local | None = None
+        self, delivery: Delivery, endings: Sequence[Ending], local: SettleContext | None = None
     ) -> set[str]:
-        transaction, start_body = local or Local()
+        transaction, start_body = local or SettleContext()
         work = partial(
             settle,
             settings=self.settings,

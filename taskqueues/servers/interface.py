@@ -1,8 +1,8 @@
 """`Servers`: everything that a worker asks of PostgreSQL and Redis, except fetching messages.
 
 The methods take and return plain data, so that they can also be implemented over HTTP. The
-exceptions are the job's own transaction and `Local`. `model/attempts.py` defines delivery, claim,
-lease and settle.
+exceptions are the job's own transaction and `SettleContext`. `model/attempts.py` defines delivery,
+claim, lease and settle.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -25,7 +25,7 @@ from taskqueues.settings import Settings
 StartBody = Callable[[ReadyChord], Writes | None]
 
 
-class Local(NamedTuple):
+class SettleContext(NamedTuple):
     """The arguments of a settle that are not plain data, and need a direct database connection."""
 
     # The open transaction of the job, or of its batch. It commits only if this worker still owns
@@ -76,7 +76,7 @@ class Servers(Outbox, Protocol):
     def transaction(self, token: str | None) -> FencedSession:
         """Return the transaction behind `self.session`. It opens on first use."""
 
-    def resting_after(self, seconds: float) -> AbstractContextManager[None]:
+    def closing_idle_connections_after(self, seconds: float) -> AbstractContextManager[None]:
         """Close this process's idle connections if the `with` block runs longer than `seconds`."""
 
     def save_progress(self, job_id: str, token: str | None, progress: Result) -> bool:
@@ -101,7 +101,7 @@ class Servers(Outbox, Protocol):
         """
 
     def settle(
-        self, delivery: Delivery, endings: Sequence[Ending], local: Local | None = None
+        self, delivery: Delivery, endings: Sequence[Ending], local: SettleContext | None = None
     ) -> set[str]:
         """Commit the endings of those jobs that are still running under the delivery's token.
 
@@ -137,11 +137,11 @@ class DirectServers(Servers, Protocol):
 
     def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll: ...
 
-    def standing(self, bot_id: str) -> OutOfService:
+    def out_of_service_parts(self, bot_id: str) -> OutOfService:
         """Return which of the bot and its device units must not take jobs.
 
         This also begins or ends their probation, based on their recent failures (see
-        `matching/probation/`). The result is empty unless a poll has reported `is_watched`.
+        `matching/probation/`). The result is empty unless a poll has reported `may_be_restricted`.
         """
 
     def busy_queues(self, queues: Collection[str]) -> list[BusyQueue]:

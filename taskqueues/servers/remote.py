@@ -34,7 +34,7 @@ from taskqueues.model.remote import attempt_name
 from taskqueues.model.saved import Kind, Saved, Wait
 from taskqueues.model.text import shortened
 from taskqueues.servers.client import ANSWER_SECONDS, Client, TokenRefused
-from taskqueues.servers.interface import Local, ResultHints
+from taskqueues.servers.interface import ResultHints, SettleContext
 from taskqueues.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -121,7 +121,7 @@ class Remote:
     def transaction(self, token: str | None) -> FencedSession:
         return FencedSession(self._db, token, Mark.JOB)
 
-    def resting_after(self, seconds: float) -> AbstractContextManager[None]:
+    def closing_idle_connections_after(self, seconds: float) -> AbstractContextManager[None]:
         return nullcontext()
 
     def save_progress(self, job_id: str, token: str | None, progress: Result) -> bool:
@@ -150,7 +150,7 @@ class Remote:
         return _saved(found) if found else None
 
     def settle(
-        self, delivery: Delivery, endings: Sequence[Ending], local: Local | None = None
+        self, delivery: Delivery, endings: Sequence[Ending], local: SettleContext | None = None
     ) -> set[str]:
         claim = delivery.granted
         assert claim

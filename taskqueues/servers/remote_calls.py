@@ -9,7 +9,7 @@ from celery import Celery, Signature
 from celery.result import AsyncResult, result_from_tuple
 from celery.utils.functional import maybe_list
 
-from taskqueues.db.outage import outlasting_outage
+from taskqueues.db.outage import retry_during_outage
 from taskqueues.errors import GatewayUnavailable, TaskQueuesError
 from taskqueues.model.attempts import Claim
 from taskqueues.model.messages.payload import Decoded
@@ -51,7 +51,7 @@ def submit(
             raise TaskQueuesError(f"{error}; the call may or may not have been stored") from None
         return answer
 
-    return result_from_tuple(outlasting_outage(send, _RETRY_SECONDS)["results"], app)
+    return result_from_tuple(retry_during_outage(send, _RETRY_SECONDS)["results"], app)
 
 
 def call_of(app: Celery, signature: Signature) -> Decoded:

@@ -30,7 +30,7 @@ def finish(task: Task, chord_id: str) -> None:
     """
     app, run = task.app, current_run()
     assert run
-    transaction = run.wait_out(run.transaction.open).transaction
+    transaction = run.retry_during_outage(run.transaction.open).transaction
     chords.recount(transaction, chord_id)
     chord = chords.lock_ready(transaction, chord_id, connections_of(app).settings.max_result_bytes)
     if chord is None:

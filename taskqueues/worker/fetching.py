@@ -3,7 +3,8 @@
 A *fetch* is one BRPOP, which returns a message from the first of its lists that has one. So the
 order decides which queue is served next. Redis has a list for each queue and *priority step*, which
 is a range of priorities, and the more urgent steps always come first. Within a step, `Rotation`
-orders the queues. `Fetching` then leaves out those whose jobs do not fit into the free resources.
+orders the queues. `FetchPlanner` then leaves out those whose jobs do not fit into the free
+resources.
 
 A *share* is the jobs that have one value of their `fair_by` tag, such as one tenant's jobs. Its
 *turn* is its virtual time in fair queueing (`model/fair_clock.py`): the earliest turn goes next.
@@ -25,7 +26,7 @@ _MOST_SHARES = 256
 _OUT_OF_TURN_COST = 0.5
 
 
-class Fetching:
+class FetchPlanner:
     def __init__(
         self, resources: FreeResources, steps: Sequence[int], *, rotates: bool = True
     ) -> None:
@@ -50,7 +51,7 @@ class Fetching:
             for last, order in zip(self._last_priorities, orders, strict=True)
             for q in order
         ]
-        fetchable = self._resources.open_among(lanes)
+        fetchable = self._resources.fetchable(lanes)
         return [
             [lane.queue for lane in fetchable if lane.priority == last]
             for last in self._last_priorities

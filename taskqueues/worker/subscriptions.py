@@ -43,7 +43,7 @@ def worth_listening_to(busy: Sequence[BusyQueue], resources: FreeResources) -> s
     worker reserves resources only for queues that it listens to.
     """
     fetchable = [
-        lane.queue for lane in resources.open_among(Lane(x.queue, x.priority) for x in busy)
+        lane.queue for lane in resources.fetchable(Lane(x.queue, x.priority) for x in busy)
     ]
     others = dict.fromkeys(each.queue for each in busy)
     for queue in fetchable:

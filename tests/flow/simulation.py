@@ -1,6 +1,6 @@
 """The real code of dispatch and of fetching, with PostgreSQL, Redis and the clock simulated.
 
-`Farm` plays `Backlog` for two relays' `Dispatcher`s, and its workers fetch through `Fetching`.
+`Farm` plays `Backlog` for two relays' `Dispatcher`s, and its workers fetch through `FetchPlanner`.
 `test_model.py` holds the statements that it imitates to the same behaviour.
 """
 
@@ -21,7 +21,7 @@ from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.allowance import Allowance, BucketRoom, Rooms, UnderWay
 from taskqueues.store.flow_control.flows import FREE, PERMIT_FREED, RESERVED_SECONDS, Head
 from taskqueues.worker.bot.resources import FreeResources
-from taskqueues.worker.fetching import Fetching
+from taskqueues.worker.fetching import FetchPlanner
 from taskqueues.worker.subscriptions import FEW_QUEUES, worth_listening_to
 
 SETTINGS, STEPS = Settings(), (0, 6)
@@ -81,7 +81,7 @@ class Worker:
 
     def start(self):
         self.resources = FreeResources(Inventory(self.totals), None, self.holdings.values)
-        self.fetching = Fetching(self.resources, STEPS)
+        self.fetching = FetchPlanner(self.resources, STEPS)
         self.listening = []
 
     def can_run(self, job, wants):

@@ -1,4 +1,4 @@
-"""Limits and pauses against a simple model, through the relay's dealer and the workers' claim."""
+"""Limits and pauses against a simple model, through the relay's picker and the workers' claim."""
 
 import math
 import random
@@ -11,7 +11,7 @@ import pytest
 from taskqueues import Limit
 from taskqueues.local.drain import backlog_of
 from taskqueues.model.attempts import Delivery, Ending, Outcome
-from taskqueues.relay.fairness.dealer import Dealer
+from taskqueues.relay.fairness.picker import JobPicker
 from taskqueues.store.dispatch import lanes
 from taskqueues.store.dispatch.lanes import Room
 from taskqueues.store.flow_control import refile
@@ -52,14 +52,14 @@ class Model:
         self.jobs[self.app.send_task(task, tags={"tenant": tenant}).id] = task, tenant
 
     def publish(self):
-        """A new dealer each time stands for any number of relays."""
-        dealer, db = Dealer(backlog_of(self.app), survey_part=math.inf), self.world.db
+        """A new picker each time stands for any number of relays."""
+        picker, db = JobPicker(backlog_of(self.app), scan_fraction=math.inf), self.world.db
         list(refile.sweep(db))
-        found = dealer.look(lanes.pending_lanes(db, ["celery"]), None)
+        found = picker.look(lanes.pending_lanes(db, ["celery"]), None)
         rooms = [Room(lane.queue, lane.priority, 1000, 1000, 10**9) for lane in found]
         more = bool(rooms)
         while more:
-            taken, more = dealer.take(rooms)
+            taken, more = picker.take(rooms)
             self.messages += taken
 
     def deliver(self):

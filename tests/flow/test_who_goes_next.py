@@ -9,8 +9,8 @@ import pytest
 
 from taskqueues import Limit
 from taskqueues.relay.fairness import limits as limit_sharing
-from taskqueues.relay.fairness.dealer import SharedLaneCounter
 from taskqueues.relay.fairness.lane_scheduler import LaneScheduler
+from taskqueues.relay.fairness.picker import SharedLaneCounter
 from taskqueues.relay.publishing.windows import FEWEST_MESSAGES
 from taskqueues.store.flow_control.allowance import Allowance
 from taskqueues.worker.fetching import Rotation

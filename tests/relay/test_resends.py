@@ -26,7 +26,7 @@ def resend(app, world):
     """Do as a relay would, over two audits and an hour. `meanwhile` can lose the message."""
     broker, settings = Broker(app, 60), world.parts.settings
     audit = Audit(world.db, settings, broker, lambda _: None, lambda _: None)
-    audit.turn()
+    audit.run_once()
 
     def once(meanwhile):
         world.advance(1)
@@ -34,8 +34,8 @@ def resend(app, world):
         publish(world.db, settings, broker, [[job] for job in taken])
         meanwhile()
         world.advance(3600)
-        audit.turn()
-        audit.turn()
+        audit.run_once()
+        audit.run_once()
 
     return once
 

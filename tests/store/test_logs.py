@@ -13,7 +13,7 @@ from taskqueues.api import logs
 from taskqueues.model.logs import HEAD, TAIL, LogPiece
 from taskqueues.servers.interface import servers_of
 from taskqueues.testing import drain
-from taskqueues.worker.logs.keeper import Keeper
+from taskqueues.worker.logs.writer import LogWriter
 from tests.project import add
 
 
@@ -43,14 +43,14 @@ def test_a_piece_can_be_sent_twice_and_only_with_its_attempts_token(app, attempt
 
 
 def test_a_log_that_grows_slowly_keeps_its_start_and_its_end(app, world, attempt):
-    keeper = Keeper(servers_of(app).append_logs)
-    buffer = keeper.begin(*attempt)
+    writer = LogWriter(servers_of(app).append_logs)
+    buffer = writer.begin(*attempt)
     written = "".join(f"é {n}\n" for n in range(200_000))
     for at in range(0, len(written), 77_777):
         buffer.write(written[at : at + 77_777])
-        keeper.store(open_too=True)
-    keeper.end(buffer)
-    keeper.store()
+        writer.store(open_too=True)
+    writer.end(buffer)
+    writer.store()
     kept = world.value("SELECT sum(size) FROM taskqueues.log_chunks")
     assert HEAD + TAIL - 10_000 <= kept <= HEAD + TAIL
     gap = f"\n[... {len(written) - kept:,} characters left out ...]\n"
@@ -70,13 +70,13 @@ def test_a_read_just_after_the_end_waits_for_the_last_lines(app, world, attempt,
 
 def test_ended_logs_wait_in_memory_only_up_to_a_limit(caplog):
     stored = []
-    keeper, text = Keeper(stored.extend), "x" * (HEAD + TAIL)
+    writer, text = LogWriter(stored.extend), "x" * (HEAD + TAIL)
     for number in range(70):
-        buffer = keeper.begin(str(number), "token")
+        buffer = writer.begin(str(number), "token")
         buffer.write(text)
-        keeper.end(buffer)
+        writer.end(buffer)
     with caplog.at_level(logging.WARNING):
-        keeper.store()
+        writer.store()
     assert len({piece.job_id for piece in stored}) == 64
     assert "6 jobs' logs lost lines" in caplog.text
 

@@ -77,7 +77,7 @@ class Django(Framework):
         )
         return _JoinedTransaction(connection) if is_open and self.shares_database_with(db) else None
 
-    def put_off(self, commit: Callable[[], object]) -> bool:
+    def defer_until_commit(self, commit: Callable[[], object]) -> bool:
         if is_open := bool(conf.connection().in_atomic_block and not _is_test_case()):
             conf.connection().on_commit(commit)
         return is_open

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 _LONGEST_LOOK_BACK = 600
 
 
-def standing(db: Database, settings: Settings, bot_id: str) -> OutOfService:
+def out_of_service_parts(db: Database, settings: Settings, bot_id: str) -> OutOfService:
     """Start or end the probations of a bot and its units, and return the parts out of service.
 
     Those are its quarantined units, its parts on probation, and any that is about to be judged.

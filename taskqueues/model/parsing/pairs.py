@@ -12,7 +12,7 @@ from taskqueues.model.text import first_line, show
 
 # The logger for warnings about ambiguous input. For example, `os=Linux,Mac` is read as one value,
 # but may have been meant as two. The command line prints these warnings on standard error.
-doubts = logging.getLogger("taskqueues.typed")
+ambiguity_logger = logging.getLogger("taskqueues.typed")
 
 _KEY = r"[a-zA-Z_.-][\w./-]*"
 _COMPARISON = re.compile(r"([^=<>!]*?)\s*(>=|<=|!=|>|<)(.*)", re.DOTALL)
@@ -27,7 +27,9 @@ def parse_pairs(pairs: Iterable[str]) -> dict[str, list[str]]:
     for pair in given:
         if len(parts := _split_at_commas(pair)) > 1:
             flags = shlex.join(word for part in parts for word in ("--dimension", part))
-            doubts.warning("%s is one value. For several, write: %s", show(pair), show(flags))
+            ambiguity_logger.warning(
+                "%s is one value. For several, write: %s", show(pair), show(flags)
+            )
     return _pairs(given)
 
 
@@ -49,7 +51,9 @@ def parse_text(text: str, *, warn: bool = True, compares: bool = False) -> Dimen
             several = ",".join(
                 re.sub(r"\s*(?:[<>!]?=|[<>])\s*", "=", each, count=1) for each in parts
             )
-            doubts.warning("%s is one value. For several, write: %s", show(pair), show(several))
+            ambiguity_logger.warning(
+                "%s is one value. For several, write: %s", show(pair), show(several)
+            )
     return _pairs(pairs)
 
 

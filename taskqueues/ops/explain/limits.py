@@ -40,7 +40,7 @@ def blocking_limits(
     # A job that needs several limits reserves room in one while it waits for another. Only the
     # relay's memory has those reservations, so we can only say that one may exist.
     for bucket in buckets:
-        if rival := queries.gathering_against(sql, job, bucket):
+        if rival := queries.earlier_job_with_several_limits(sql, job, bucket):
             why = f"The limit {bucket.name!r} may keep its room for the job {rival}, which goes "
             return [
                 BlockingLimit(bucket.name, f"{why}first and waits for another limit too.", rival)

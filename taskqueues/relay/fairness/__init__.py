@@ -1,6 +1,6 @@
 """Choosing which jobs are published next, where limits, fair shares or pauses apply.
 
-Start at `dealer.py`. The modules here use these terms:
+Start at `picker.py`. The modules here use these terms:
 
 - A *lane* is the jobs of one queue and one priority.
 - A lane's *window* is how much of it may be in Redis at once (`relay/publishing/windows.py`). Its

@@ -83,7 +83,7 @@ class LaneScheduler:
         """Give the jobs their turns, and return them in that order, with their places in the list.
 
         Each share's weight is divided by its entry in `lane_counts`. `SharedLaneCounter` in
-        `dealer.py` says why.
+        `picker.py` says why.
         """
         steps = ((job, lane_counts.get(job.share, 1) / job.weight) for job in jobs)
         turns = {job.id: self.clock.charge(job.share, step) for job, step in steps}

@@ -37,7 +37,7 @@ class RuledLane:
 class Selection:
     """Chooses how many jobs to take from each flow. The constructor does the work.
 
-    It changes no share's turn. `Dealer` charges the shares afterwards, for the jobs that could
+    It changes no share's turn. `JobPicker` charges the shares afterwards, for the jobs that could
     really be taken.
     """
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 
 from taskqueues.model.records import NO_QUEUE_YET
-from taskqueues.relay.fairness.dealer import Dealer
+from taskqueues.relay.fairness.picker import JobPicker
 from taskqueues.relay.publishing.backlog import Backlog
 from taskqueues.relay.publishing.windows import Windows
 from taskqueues.settings import Settings
@@ -27,7 +27,7 @@ class Dispatcher:
         self._look_again = look_again
         self._on_slices_due = on_slices_due
         self._windows = Windows(settings, backlog.now)
-        self._dealer = Dealer(backlog, look_again)
+        self._dealer = JobPicker(backlog, look_again)
 
     def dispatch(self, queues: Collection[str] | None) -> None:
         """Make a pass over these queues, or over all."""

@@ -63,7 +63,7 @@ class Audit:
         self._on_waiting = on_waiting
         self._cutoffs: dict[Lane, Cutoff] = {}
 
-    def turn(self) -> float:
+    def run_once(self) -> float:
         """Act on the last audit's cutoffs, and record new ones. Return the seconds to sleep."""
         now = clock.now(self._db).timestamp()
         with self._broker.link() as link:

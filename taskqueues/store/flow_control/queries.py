@@ -55,7 +55,7 @@ def reservation_against(
     return None
 
 
-def gathering_against(sql: Sql, job: Detail, bucket: Bucket) -> str | None:
+def earlier_job_with_several_limits(sql: Sql, job: Detail, bucket: Bucket) -> str | None:
     """Return the id of a job that is ahead of `job`, and needs this bucket and another one.
 
     A relay may be reserving that job's place in this bucket while it waits for the other.

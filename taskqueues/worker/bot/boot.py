@@ -39,13 +39,13 @@ class BotStep(bootsteps.Step):  # type: ignore[misc]
             declared = declared.of_worker(worker.hostname, is_complete=not app._dimension_providers)
             owner = main.servers.database_url, declared.dimensions["id"]
             main.failure_tracker = FailureTracker(
-                main.fleet, Bot.of(declared.dimensions).id, main.fetch_anew
+                main.direct_servers, Bot.of(declared.dimensions).id, main.fetch_anew
             )
             main.resources = FreeResources(
                 declared.inventory, owner, main.holdings, main.failure_tracker, worker.hostname
             )
             main.poller = Poller(
-                main.fleet,
+                main.direct_servers,
                 declared,
                 main.resources,
                 main.failure_tracker,

@@ -34,16 +34,16 @@ class FailureTracker:
         self.failures = Counter[BotPart]()
         self._servers = servers
         self._on_change = on_change
-        # The latest answer from `standing`: the parts that are out of service.
+        # The latest answer from `out_of_service_parts`: the parts that are out of service.
         self._restrictions: OutOfService = {}
-        # The parts that take no jobs until `standing` has been called again. Each value is a unique
-        # marker. With it, `_ask` can tell a question that was raised while its call was in flight,
-        # which that call's answer does not cover.
+        # The parts that take no jobs until `out_of_service_parts` has been called again. Each value
+        # is a unique marker. With it, `_ask` can tell a question that was raised while its call was
+        # in flight, which that call's answer does not cover.
         self._questions: dict[BotPart, object] = {}
         self._asking = threading.Lock()
         self._loop = Loop("asking about probation", self._ask_if_due)
 
-    def bars(self) -> OutOfService:
+    def out_of_service(self) -> OutOfService:
         """Return the parts that are out of service, including those that wait for an answer."""
         waiting = dict.fromkeys(self._questions.copy(), Restriction())
         return {**self._restrictions, **waiting} if waiting else self._restrictions
@@ -61,10 +61,10 @@ class FailureTracker:
                 self._questions[part] = object()
                 self._loop.wake()
 
-    def on_poll(self, *, is_watched: bool) -> None:
-        """Call this after each poll, with its `Poll.is_watched`."""
+    def on_poll(self, *, may_be_restricted: bool) -> None:
+        """Call this after each poll, with its `Poll.may_be_restricted`."""
         self._loop.start()
-        if is_watched and not self._restrictions:  # otherwise the loop is already asking
+        if may_be_restricted and not self._restrictions:  # otherwise the loop is already asking
             self._ask()
             self._loop.wake()
 
@@ -84,11 +84,11 @@ class FailureTracker:
         with self._asking:
             before, questions = self._restrictions, self._questions.copy()
             try:
-                self._restrictions = self._servers.standing(self.bot_id)
+                self._restrictions = self._servers.out_of_service_parts(self.bot_id)
             except TaskQueuesError as error:
-                logger.debug("Could not ask for the bot's standing: %s", error)
+                logger.debug("Could not ask which parts of the bot are out of service: %s", error)
             except Exception:
-                logger.exception("Could not ask for the bot's standing")
+                logger.exception("Could not ask which parts of the bot are out of service")
             for part in before.keys() - self._restrictions.keys():
                 self.failures.pop(part, None)
             # Let the parts go on even if the call failed. A fault in probation must never stop a

@@ -182,7 +182,7 @@ class Poller:
         # On its first poll, a worker takes the bot id from any other that has it. That other is
         # usually an earlier instance of this worker, which was killed.
         found = self._servers.poll(self._bot, self._owner, take_over=not self._polled.is_set())
-        self._failure_tracker.on_poll(is_watched=found.is_watched)
+        self._failure_tracker.on_poll(may_be_restricted=found.may_be_restricted)
         is_many = len(found.names) > FEW_QUEUES
         busy = self._servers.busy_queues(found.names if is_many else found.resources)
         # Do this before setting `matched`, or a new queue's job could start without its resources.

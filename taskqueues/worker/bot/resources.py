@@ -43,7 +43,7 @@ class KnownFailures(Protocol):
 
     failures: Counter[BotPart]
 
-    def bars(self) -> OutOfService: ...
+    def out_of_service(self) -> OutOfService: ...
 
 
 class FreeResources:
@@ -88,13 +88,13 @@ class FreeResources:
 
     @property
     def is_needed(self) -> bool:
-        """False if the worker may fetch from all its queues, without asking `open_among`."""
+        """False if the worker may fetch from all its queues, without asking `fetchable`."""
         return bool(self._wants or self._restrictions())
 
     def wants_resources(self, queue: str) -> bool:
         return bool(self._wants.get(queue))
 
-    def open_among(self, lanes: Iterable[Lane]) -> list[Lane]:
+    def fetchable(self, lanes: Iterable[Lane]) -> list[Lane]:
         """Return those of the lanes whose next job could start now.
 
         A lane is a queue and a priority. `lanes` come in the order in which the worker would serve
@@ -173,7 +173,9 @@ class FreeResources:
 
     def _restrictions(self) -> OutOfService:
         """Return the parts out of service. A part that is running a trial gets no second one."""
-        if not (restrictions := self._failure_tracker.bars() if self._failure_tracker else {}):
+        if not (
+            restrictions := self._failure_tracker.out_of_service() if self._failure_tracker else {}
+        ):
             return restrictions
         on_trial = {part for holding in self._holdings() for part in holding.trials}
         return {

@@ -11,8 +11,8 @@ from taskqueues.model.attempts import Claim, Ending
 from taskqueues.running.run import Run
 from taskqueues.servers.interface import Servers, servers_of
 from taskqueues.worker.logs import pipes
-from taskqueues.worker.logs.keeper import Keeper
 from taskqueues.worker.logs.reader import Reader
+from taskqueues.worker.logs.writer import LogWriter
 from taskqueues.worker.pool.attempt import Execute
 
 Capture = Callable[[Claim], AbstractContextManager[None]]
@@ -39,9 +39,11 @@ class Logs:
     """Stores logs from the main process. Its threads start with the first job that keeps one."""
 
     def __init__(self, servers: Servers, *, has_processes: bool, is_green: bool) -> None:
-        self._keeper = Keeper((servers.with_own_connections() if is_green else servers).append_logs)
-        self._reader = Reader(self._keeper) if has_processes else None
-        self._loops = [Loop("storing logs", self._keeper.store_due, beside_gevent=is_green)]
+        self._writer = LogWriter(
+            (servers.with_own_connections() if is_green else servers).append_logs
+        )
+        self._reader = Reader(self._writer) if has_processes else None
+        self._loops = [Loop("storing logs", self._writer.store_due, beside_gevent=is_green)]
         if self._reader:
             self._loops.append(Loop("reading jobs' output", self._reader.read_some))
 
@@ -50,12 +52,12 @@ class Logs:
             return None
         for loop in self._loops:
             loop.start()
-        return pipes.capture if self._reader else self._keeper.capture
+        return pipes.capture if self._reader else self._writer.capture
 
     def finish(self, seconds: float) -> None:
         """Wait up to `seconds` for the last lines to be stored."""
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
-            if (not self._reader or self._reader.is_idle) and self._keeper.is_idle:
+            if (not self._reader or self._reader.is_idle) and self._writer.is_idle:
                 return
             time.sleep(0.01)

@@ -11,8 +11,8 @@ import subprocess
 import time
 from contextlib import suppress
 
-from taskqueues.worker.logs.keeper import Keeper
 from taskqueues.worker.logs.pipes import Mailbox, mark_of
+from taskqueues.worker.logs.writer import LogWriter
 
 logger = logging.getLogger(__name__)
 
@@ -27,11 +27,11 @@ _WORKERS_LOG = 2
 
 
 class _Pipe:
-    def __init__(self, descriptor: int, job_id: str, token: str, keeper: Keeper) -> None:
+    def __init__(self, descriptor: int, job_id: str, token: str, writer: LogWriter) -> None:
         self.descriptor = descriptor
         self.ended_at: float | None = None
-        self._keeper = keeper
-        self._buffer = keeper.begin(job_id, token)
+        self._writer = writer
+        self._buffer = writer.begin(job_id, token)
         self._mark = mark_of(token)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
@@ -52,15 +52,15 @@ class _Pipe:
     def end(self) -> None:
         if self.ended_at is None:
             self._buffer.write(self._decoder.decode(b"", final=True))
-            self._keeper.end(self._buffer)
+            self._writer.end(self._buffer)
             self.ended_at = time.monotonic()
 
 
 class Reader:
     """Reads all jobs' pipes. Create it before the pool, whose processes need its `Mailbox`."""
 
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper = keeper
+    def __init__(self, writer: LogWriter) -> None:
+        self._writer = writer
         self._inbox, mailbox = socket.socketpair(type=socket.SOCK_DGRAM)
         Mailbox(mailbox.detach())
         self._pipes: set[_Pipe] = set()
@@ -96,7 +96,7 @@ class Reader:
         header, [descriptor], _, _ = socket.recv_fds(self._inbox, _HEADER_BYTES, 1)
         os.set_inheritable(descriptor, False)
         job_id, token = json.loads(header)
-        pipe = _Pipe(descriptor, job_id, token, self._keeper)
+        pipe = _Pipe(descriptor, job_id, token, self._writer)
         self._pipes.add(pipe)
         selector.register(descriptor, selectors.EVENT_READ, pipe)
 

@@ -109,7 +109,7 @@ class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]
     def close(self, consumer: Consumer) -> None:
         self.stop(consumer)
         main = main_process_of(consumer.controller)
-        main.background_calls.add(main.fleet.report_gone)
+        main.background_calls.add(main.direct_servers.report_gone)
 
     def _report(self, consumer: Consumer) -> None:
         # This timer also drops the detours that are no longer being announced.
@@ -119,6 +119,9 @@ class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]
             main = main_process_of(consumer.controller)
             main.background_calls.add(
                 partial(
-                    main.fleet.report_alive, consumer.hostname, queues, sorted(consumer.app.tasks)
+                    main.direct_servers.report_alive,
+                    consumer.hostname,
+                    queues,
+                    sorted(consumer.app.tasks),
                 )
             )

@@ -182,7 +182,7 @@ class JobConsumer(Consumer):  # type: ignore[misc]
         main.timings.note(task.name, queue, 0, 0, most=1, was_pack=True)
         delivery = delivery_of(stamp, self.hostname)
         main.background_calls.add(
-            partial(main.fleet.give_back, delivery, stamp.ids, 1, unclaimed_too=True)
+            partial(main.direct_servers.give_back, delivery, stamp.ids, 1, unclaimed_too=True)
         )
         message.ack()
         return True

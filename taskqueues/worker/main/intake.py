@@ -8,7 +8,7 @@ from taskqueues.celery_hooks.patches import transport
 from taskqueues.model.detours import is_detour
 from taskqueues.model.messages.stamp import stamp_in
 from taskqueues.model.records import Lane
-from taskqueues.worker.fetching import Fetching
+from taskqueues.worker.fetching import FetchPlanner
 from taskqueues.worker.main.process import main_process_of
 from taskqueues.worker.subscriptions import DetourListener
 
@@ -31,7 +31,7 @@ class Intake:
         self._prefetches = not consumer.app.conf.worker_disable_prefetch
         self._tasks = tasks = consumer.task_consumer
         rotates = transport.has_default_order(tasks.channel)
-        self._fetching = Fetching(
+        self._fetching = FetchPlanner(
             self._main.resources, tasks.channel.priority_steps, rotates=rotates
         )
         self.detours = DetourListener(tasks, consumer.hostname, consumer.app.tasks, self._serves)

@@ -73,7 +73,7 @@ class Cut:
         if rest := delivery.ids[index + 1 :]:
             # A run can be stopped, or die, before its claim.
             is_over = self._assignment.cause is not None
-            give_back = partial(self._main.fleet.give_back, unclaimed_too=is_over)
+            give_back = partial(self._main.direct_servers.give_back, unclaimed_too=is_over)
             background_calls.add(partial(give_back, delivery, rest, size_after(index)))
         if finished:
             background_calls.add(partial(self._settle, finished))
@@ -96,7 +96,11 @@ class Cut:
 
     def _mark_running_alone(self, job_id: str) -> None:
         pack = self._pack
-        if not (payload := self._main.fleet.mark_running_alone(self._assignment.delivery, job_id)):
+        if not (
+            payload := self._main.direct_servers.mark_running_alone(
+                self._assignment.delivery, job_id
+            )
+        ):
             return
         with suppress(InvalidTaskError, *GARBLED):  # the pool process fails such a job
             args, kwargs, headers = call_of(payload)

@@ -19,7 +19,7 @@ from celery.worker import state as worker_state
 
 from taskqueues.background import Loop
 from taskqueues.celery_hooks.patches import green, prefork
-from taskqueues.db.outage import outlasting_outage
+from taskqueues.db.outage import retry_during_outage
 from taskqueues.model.attempts import Delivery, Ending, succeeded_or_failed
 from taskqueues.model.resources import Inventory
 from taskqueues.servers.interface import DirectServers, direct_servers_of, servers_of
@@ -60,7 +60,7 @@ class BackgroundCalls:
     def _call_next(self) -> float:
         call = self._waiting.get()
         try:
-            outlasting_outage(call)
+            retry_during_outage(call)
         except Exception:
             logger.exception("A call to the servers failed, and is not tried again")
         return 0
@@ -131,7 +131,7 @@ class MainProcess:
                 )
 
     @property
-    def fleet(self) -> DirectServers:
+    def direct_servers(self) -> DirectServers:
         """The calls that need a direct connection to the servers. A remote worker has none."""
         return direct_servers_of(self.worker.app)
 
@@ -152,7 +152,9 @@ class MainProcess:
 
     def _report_pack_size(self, task: str, queue: str, size: int) -> None:
         node = self.worker.hostname
-        self.background_calls.add(partial(self.fleet.report_pack_size, task, queue, node, size))
+        self.background_calls.add(
+            partial(self.direct_servers.report_pack_size, task, queue, node, size)
+        )
 
     def _rate_limited(self) -> list[Delivery]:
         """Return the deliveries that are waiting for Celery's own `rate_limit`."""
@@ -167,7 +169,7 @@ class MainProcess:
         """
         if self.poller:
             self.background_calls.add(
-                partial(self.fleet.wake, self.poller.subscriptions.wake_queue)
+                partial(self.direct_servers.wake, self.poller.subscriptions.wake_queue)
             )
 
     def _finish(self) -> None:

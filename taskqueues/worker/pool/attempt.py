@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar, cast
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from taskqueues.db.outage import outlasting_outage
+from taskqueues.db.outage import retry_during_outage
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
 from taskqueues.model.records import ReadyChord, Writes
@@ -16,7 +16,7 @@ from taskqueues.model.text import first_line
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.running.board import SharedSlot
 from taskqueues.running.run import Run, running
-from taskqueues.servers.interface import DirectServers, Local, Servers, StartBody
+from taskqueues.servers.interface import DirectServers, Servers, SettleContext, StartBody
 
 T = TypeVar("T")
 
@@ -89,7 +89,7 @@ def timed(run: Run, call: Callable[[], T]) -> T:
 def _claim(servers: Servers, delivery: Delivery) -> list[Claim]:
     if delivery.granted:
         return [delivery.granted]
-    claims = outlasting_outage(lambda: cast(DirectServers, servers).claim(delivery))
+    claims = retry_during_outage(lambda: cast(DirectServers, servers).claim(delivery))
     if not claims:
         logger.info("Job %r is not this worker's to run; dropping the message", delivery.ids[0])
     return claims
@@ -98,23 +98,25 @@ def _claim(servers: Servers, delivery: Delivery) -> list[Claim]:
 def _settle(servers: Servers, delivery: Delivery, jobs: list[Finished]) -> list[Finished]:
     """Commit the jobs' endings, and return the jobs that were still this worker's."""
     run, endings = jobs[0].run, [job.ending for job in jobs]
-    local = Local(start_body=lambda chord: _start_body(jobs, chord))
+    local = SettleContext(start_body=lambda chord: _start_body(jobs, chord))
     has_writes = run.transaction.is_open
     try:
         # Try only once: an error ends the task's transaction, and its writes cannot be replayed.
         if has_writes:
             ours = servers.settle(delivery, endings, local._replace(transaction=run.transaction))
         else:
-            ours = outlasting_outage(lambda: servers.settle(delivery, endings, local))
+            ours = retry_during_outage(lambda: servers.settle(delivery, endings, local))
     except (TaskQueuesError, SQLAlchemyError) as error:
         if len(jobs) > 1 and not has_writes:  # one at a time, so that only the job at fault fails
             return [each for job in jobs for each in _settle(servers, delivery, [job])]
         failure = Ending("", Outcome.FAILED, f"its commit failed ({first_line(error)})")
-        if _settle_instead(servers, delivery, jobs, run.trouble_behind(error) or failure):
+        if _settle_instead(
+            servers, delivery, jobs, run.ending_for_database_error(error) or failure
+        ):
             return []
         # The jobs are no longer running under our token, so this settle writes nothing. It only
         # finds out whether the first commit went through after all.
-        ours = outlasting_outage(lambda: servers.settle(delivery, endings))
+        ours = retry_during_outage(lambda: servers.settle(delivery, endings))
     if has_writes and len(jobs) > 1 and not ours:
         reason = "its batch was rolled back, since one of its jobs was cancelled or lost"
         _settle_instead(servers, delivery, jobs, Ending("", Outcome.INTERRUPTED, reason))
@@ -133,7 +135,7 @@ def _settle_instead(
     """Roll the jobs' writes back, and give each of them this ending."""
     jobs[0].run.transaction.close()
     endings = [ending._replace(id=job.ending.id) for job in jobs]
-    ours = outlasting_outage(lambda: servers.settle(delivery, endings))
+    ours = retry_during_outage(lambda: servers.settle(delivery, endings))
     for job_id in ours:
         logger.warning("Job %r committed nothing: %s", job_id, ending.error)
     return ours

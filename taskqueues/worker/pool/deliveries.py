@@ -36,7 +36,7 @@ from taskqueues.worker import programs
 from taskqueues.worker.bot import units
 from taskqueues.worker.bot.resources import Holding
 from taskqueues.worker.logs.jobs import Capture, keeps_log, logged
-from taskqueues.worker.logs.keeper import Keeper
+from taskqueues.worker.logs.writer import LogWriter
 from taskqueues.worker.pool.attempt import RunClaims, Stopped, attempt
 from taskqueues.worker.pool.batch import Batch
 from taskqueues.worker.pool.in_turn import in_turn
@@ -93,7 +93,7 @@ class Reports(NamedTuple):
     # From the start of the first job to the end of the last.
     seconds: float
     jobs: list[Report]
-    # What the delivery says of its bot; see `verdict_of`.
+    # What the delivery says of its bot; see `succeeded_or_failed`.
     verdict: bool | None
 
 
@@ -226,13 +226,13 @@ def run_here(task: Task, job: Taken, worker: str, holding: Holding) -> BaseExcep
     call = call_of(job.payload)
     where = {"exchange": "", "routing_key": job.queue, "priority": job.priority}
     call.request.update(hostname=worker, delivery_info=where)
-    keeper = Keeper(servers_of(task.app).append_logs)
-    capture = keeper.capture if keeps_log(task) else None
+    writer = LogWriter(servers_of(task.app).append_logs)
+    capture = writer.capture if keeps_log(task) else None
     tracer = trace.build_tracer(task.name, task, app=task.app)
     jobs = _Jobs(task, tracer, call, holding, capture, wants_reports=True)
     delivery = Delivery([job.id], [job.generation], str(uuid.uuid4()), worker, job.queue)
     jobs.attempt(delivery._replace(devices=holding.devices), SharedSlot())
-    keeper.store()
+    writer.store()
     return next((traced.info.retval for _, traced in jobs.traced.values() if traced.info), None)
 
 
@@ -260,7 +260,7 @@ def _with_the_process(handover: Handover, servers: Servers) -> Iterator[None]:
         yield
         return
     mark = programs.mark_of(handover.delivery.token)
-    with programs.marked(mark), servers.resting_after(_LONG_SECONDS):
+    with programs.marked(mark), servers.closing_idle_connections_after(_LONG_SECONDS):
         yield
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import cast
 
-from taskqueues.db.outage import outlasting_outage
+from taskqueues.db.outage import retry_during_outage
 from taskqueues.model.attempts import Claim, Delivery, Ending
 from taskqueues.model.packs import OVERRUN_SECONDS, size_after
 from taskqueues.running.board import SharedSlot
@@ -36,7 +36,9 @@ def in_turn(
         if begun and (slot.is_cut or has_failed or time.monotonic() > deadline):
             slot.reset_stopwatch()
             rest, size = [each.id for each in claims[begun:]], size_after(begun)
-            outlasting_outage(partial(cast(DirectServers, servers).give_back, delivery, rest, size))
+            retry_during_outage(
+                partial(cast(DirectServers, servers).give_back, delivery, rest, size)
+            )
             break
         run, is_last = new_run(servers, claim, slot), claim is claims[-1]
         try:

@@ -145,7 +145,7 @@ def as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
         if _is_atomic(task) and run.servers.settings.gateway_url:
             raise needs_the_database("atomic=True")
         if _is_atomic(task):
-            run.wait_out(lambda: run.transaction.open(on_framework=True))
+            run.retry_during_outage(lambda: run.transaction.open(on_framework=True))
         with collecting(collector):
             value = _unless_left_early(run, partial(_with_exit_as_failure, call))
         run.transaction.prepare()
@@ -156,7 +156,7 @@ def as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
         raise
     except Exception as error:
         run.parts.note_failure(error)
-        trouble = run.trouble_behind(error)
+        trouble = run.ending_for_database_error(error)
         run.transaction.close()
         if trouble:
             raise CutShort(trouble) from error

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from taskqueues.db.outage import outlasting_outage
+from taskqueues.db.outage import retry_during_outage
 from taskqueues.model.attempts import Claim
 from taskqueues.model.logs import HEAD, TAIL, LogPiece
 from taskqueues.worker.logs.capture import copying
@@ -67,7 +67,7 @@ class Buffer:
         return [piece for piece in pieces if piece.text or piece.is_last]
 
 
-class Keeper:
+class LogWriter:
     def __init__(self, store: Callable[[Sequence[LogPiece]], None]) -> None:
         self._store = store
         self._lock = RLock()
@@ -122,7 +122,7 @@ class Keeper:
             pieces = [piece for buffer in ended for piece in buffer.take(is_last=True)]
             pieces += [piece for buffer in still_open for piece in buffer.take(is_last=False)]
             for some in _in_calls(pieces):
-                outlasting_outage(partial(self._store, some))
+                retry_during_outage(partial(self._store, some))
         finally:
             self._is_storing = False
 

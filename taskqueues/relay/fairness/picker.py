@@ -38,23 +38,23 @@ _SKIP_SECONDS = 0.25
 _MEMORY_SECONDS = 60
 
 
-class Dealer:
+class JobPicker:
     """Takes jobs to publish. In each pass, call `look` and then `take`."""
 
     def __init__(
         self,
         backlog: Backlog,
         look_again: Callable[[Iterable[str], float], None] = lambda *_: None,
-        survey_part: float = _SURVEY_PART,
+        scan_fraction: float = _SURVEY_PART,
     ) -> None:
         """`look_again(queues, seconds)` asks for another pass over those queues after that time.
 
-        `survey_part` is the fraction of the time that may go to scanning for flows. With infinity,
-        every `look` scans.
+        `scan_fraction` is the fraction of the time that may go to scanning for flows. With
+        infinity, every `look` scans.
         """
         self._backlog = backlog
         self._look_again = look_again
-        self._survey_part = survey_part
+        self._survey_part = scan_fraction
         self._lanes: dict[Lane, RuledLane] = {}
         self._limit_sharing = LimitSharing()
         self._shared_lanes = SharedLaneCounter()
