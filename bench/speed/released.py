@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench.speed.rig import Figures, Rig, in_turn, summary
 
-_RELEASE = "72d0acc"
+_RELEASE = "ff57eaa"
 _ROOT = Path(__file__).parents[2]
 _MEASURES = ("commit to start, ms", "enqueue, us", "a repeat assert_bot, us")
 

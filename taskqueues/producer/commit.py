@@ -21,7 +21,7 @@ from taskqueues.store.lifecycle.writes import write
 # twin's.
 Twins = dict[str, str]
 # Calls a function, and retries it while PostgreSQL is unavailable.
-WaitOut = Callable[[Callable[[], Twins | None]], Twins | None]
+OutageRetry = Callable[[Callable[[], Twins | None]], Twins | None]
 
 _FIRST_LOCK_PAUSE, _LONGEST_LOCK_PAUSE = 0.05, 1
 _IS_OPEN = text("SELECT 1 WHERE pg_xact_status(CAST(:xid AS xid8)) = 'in progress'")
@@ -58,7 +58,7 @@ def write_on(transaction: CallersTransaction, db: Database, writes: Writes) -> T
 
 
 def commit(
-    db: Database, writes: Writes, retry_during_outage: WaitOut | None, *, apart: bool
+    db: Database, writes: Writes, retry_during_outage: OutageRetry | None, *, apart: bool
 ) -> Twins:
     """Join the open transaction of a framework such as Django, or else commit at once.
 
@@ -75,7 +75,7 @@ def commit(
     return _commit_now(db, writes, retry_during_outage)
 
 
-def _commit_now(db: Database, writes: Writes, retry_during_outage: WaitOut | None) -> Twins:
+def _commit_now(db: Database, writes: Writes, retry_during_outage: OutageRetry | None) -> Twins:
     repeats_own = not _last_written.names.isdisjoint(_ids_and_keys(writes))
     # `retry_during_outage` pauses the job's time limit, but waiting for another producer's lock
     # must count against that limit. So a running job does not block on the lock, and retries in

@@ -23,7 +23,7 @@ from taskqueues.model.records import NewJob, Result, Writes
 from taskqueues.model.saved import Saved
 from taskqueues.model.text import first_line
 from taskqueues.producer.collect import Collector
-from taskqueues.producer.commit import WaitOut
+from taskqueues.producer.commit import OutageRetry
 from taskqueues.running.board import SharedSlot
 from taskqueues.servers.interface import Servers, StartBody
 
@@ -197,5 +197,5 @@ def current_claim() -> Claim | None:
     return run.claim if (run := current_run()) else None
 
 
-def current_wait_out() -> WaitOut | None:
+def current_wait_out() -> OutageRetry | None:
     return run.retry_during_outage if (run := current_run()) and run.claims else None

@@ -31,7 +31,7 @@ from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.records import BusyQueue, Payload, Result, Writes
 from taskqueues.model.saved import Saved, Wait
 from taskqueues.model.service import OutOfService
-from taskqueues.producer.commit import WaitOut, commit
+from taskqueues.producer.commit import OutageRetry, commit
 from taskqueues.servers.interface import ResultHints, SettleContext
 from taskqueues.settings import Settings
 from taskqueues.store import logs, presence, results
@@ -60,13 +60,13 @@ class Direct:
         settings: Settings,
         hints: Hints,
         revoke: Revoke,
-        find_wait_out: Callable[[], WaitOut | None],
+        find_retry: Callable[[], OutageRetry | None],
     ) -> None:
-        """`find_wait_out` returns the running job's `Run.retry_during_outage`, or None outside a job.
+        """`find_retry` returns the running job's `Run.retry_during_outage`, or None outside a job.
 
         `enqueue` uses it to retry during a database outage.
         """
-        self._find_wait_out = find_wait_out
+        self._find_retry = find_retry
         self.settings = settings
         self.database_url = db.url
         self._db = db
@@ -88,7 +88,7 @@ class Direct:
 
     def with_own_connections(self) -> "Direct":
         return Direct(
-            self._db.with_own_pool(), self.settings, self._hints, self._revoke, self._find_wait_out
+            self._db.with_own_pool(), self.settings, self._hints, self._revoke, self._find_retry
         )
 
     def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll:
@@ -212,7 +212,7 @@ class Direct:
         return steps.known(self._db, ids)
 
     def enqueue(self, writes: Writes, *, apart: bool = False) -> dict[str, str]:
-        twins = commit(self._db, writes, self._find_wait_out(), apart=apart)
+        twins = commit(self._db, writes, self._find_retry(), apart=apart)
         result_hints.announce_ready(self._hints, writes.results)
         return twins
 
