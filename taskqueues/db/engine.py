@@ -60,6 +60,7 @@ class Database(Sql):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.url = settings.database_url
+        self.lease_seconds = settings.lease_seconds
         self.idle_ms = int(min(max(settings.lease_seconds, 5), 3600) * 1000)
         self.waker = Waker(self)
         self.watchdog = Watchdog(settings.lease_seconds, self.new_connection)

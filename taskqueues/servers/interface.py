@@ -113,7 +113,7 @@ class Servers(Outbox, Protocol):
         """Add text to attempts' logs. An attempt need not be running any more."""
 
     def revoke(self, ids: Sequence[str], *, terminate: bool) -> list[str]:
-        """Record Celery's `revoke`. Return the ids that belong to jobs, or to unreached steps."""
+        """Record Celery's `revoke`. Return the ids of jobs, and of canvas tasks with no job yet."""
 
     # For results
 

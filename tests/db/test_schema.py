@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from sqlalchemy import create_engine, text
 
@@ -22,7 +24,9 @@ CATALOGUE = """
 
 
 def catalogue(connection):
-    return {line for line in connection.scalars(text(CATALOGUE)) if "alembic_version" not in line}
+    """Leave out the two tables that `migrate` keeps for itself."""
+    lines = connection.scalars(text(CATALOGUE))
+    return {line for line in lines if not re.search("alembic_version|migration_progress", line)}
 
 
 def test_migrations_give_the_declared_schema(app, make_database):

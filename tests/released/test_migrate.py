@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import psycopg2
 import pytest
 
-from taskqueues import App
+from taskqueues import App, TaskQueuesError
 from taskqueues.db.migrations import locking, runner
 from taskqueues.db.schema import REVISION
 from tests.db.test_schema import catalogue
@@ -77,7 +77,7 @@ def test_released_migrations_still_leave_the_released_schema(
     steps = [each for each in runner.all_steps() if each.revision <= revision]
     monkeypatch.setattr(runner, "all_steps", lambda: steps)
     with App(database_url=make_database("template0"), set_as_current=False) as fresh:
-        runner._upgrade(fresh._parts.db, "", runner._Reporter(print))
+        runner._upgrade(fresh._parts.db, "", print)
         assert schema_of(fresh) == schema_of(app)
 
 
@@ -166,7 +166,7 @@ def test_it_goes_on_after_an_interruption_at_every_point(app, world, todays_sche
 
     def change_once(db, sql, *rest):
         change(db, sql, *rest)
-        if "CREATE TABLE IF NOT EXISTS" not in sql:
+        if "CREATE TABLE taskqueues.migration_progress" not in sql:
             raise KeyboardInterrupt
 
     def say(line):
@@ -195,6 +195,68 @@ def test_it_works_through_a_pooler_and_despite_a_short_idle_timeout(
     world.sql(MORE_JOBS["0007"])
     name = world.value("SELECT current_database()")
     world.sql(f"ALTER DATABASE {name} SET idle_in_transaction_session_timeout = '200ms'")
+    world.sql("DELETE FROM taskqueues.presence; UPDATE taskqueues.bots SET seen_at = '2001-01-01'")
+    world.sql("UPDATE taskqueues.live_jobs SET lease_expires_at = '2001-01-01' WHERE token NOTNULL")
     configure(database_url=pooler(cluster, postgres, name))
     assert_finishes(start_migrate(cluster))
     assert schema_of(app) == todays_schema
+
+
+@pytest.mark.parametrize("revision", ["0015"])
+def test_a_users_view_and_a_backups_rights_last_throughout(app, world, database_url, monkeypatch):
+    role = f"backup_{world.value('SELECT current_database()')}"
+    world.sql(f"""
+        CREATE VIEW public.failed AS SELECT id, lost FROM taskqueues.jobs WHERE state = 'failed';
+        CREATE ROLE {role}; GRANT SELECT ON ALL TABLES IN SCHEMA taskqueues TO {role}
+    """)
+    unreadable = f"""
+        SELECT relname FROM pg_class WHERE relnamespace = 'taskqueues'::regnamespace
+            AND relkind IN ('r', 'v') AND NOT has_table_privilege('{role}', oid, 'SELECT')"""
+    failed, change = world.sql("SELECT * FROM failed ORDER BY id"), locking.change
+
+    def change_and_check(*arguments):
+        change(*arguments)
+        assert world.sql(unreadable) == []
+
+    monkeypatch.setattr(locking, "change", change_and_check)
+    assert app._migrate()
+    assert world.sql("SELECT * FROM failed ORDER BY id") == failed != []
+
+
+@pytest.mark.parametrize("revision", ["0015"])
+def test_it_does_not_wait_for_what_a_serializable_transaction_once_read(database_url, cluster):
+    serializable = "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE"
+    with session(database_url, serializable, "SELECT count(*) FROM pg_class"):
+        with session(database_url, serializable, "SELECT * FROM taskqueues.jobs", ENQUEUE) as other:
+            other.connection.commit()
+        assert_finishes(start_migrate(cluster))
+
+
+@pytest.mark.parametrize("revision", ["0015"])
+def test_it_stops_if_it_loses_its_lock(world, database_url, cluster):
+    with session(database_url, ENQUEUE):
+        migrate = start_migrate(cluster)
+        until(lambda: "waiting for the transaction" in migrate.output())
+        world.sql("""
+            SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+            WHERE locktype = 'advisory' AND datname = current_database()""")
+        until(lambda: not migrate.alive)
+    assert "PostgreSQL is unavailable" in migrate.output()
+    assert_finishes(start_migrate(cluster, "again"))
+
+
+@pytest.mark.parametrize("revision", ["0015"])
+def test_a_worker_that_has_reconnected_since_its_job_began_counts_as_alive(app, world):
+    world.sql("""
+        UPDATE taskqueues.live_jobs SET token = gen_random_uuid(), queued_at = '2001-01-01',
+            started_at = '2001-01-01', lease_expires_at = clock_timestamp() + interval '1 hour',
+            worker = 'draining@host', key_digest = NULL, deadline_at = NULL
+        WHERE id = 'delayed'""")
+    with session(app._parts.db.url), pytest.raises(TaskQueuesError, match="draining@host"):
+        app._migrate()
+
+
+def test_no_step_waits_for_a_lock_once_the_older_roles_are_shut_out():
+    steps = [each.step for each in runner.all_steps() if each.revision == REVISION]
+    first = next(n for n, step in enumerate(steps) if getattr(step, "breaks_older_roles", None))
+    assert not any(getattr(step, "locks", ()) for step in steps[first + 1 :])

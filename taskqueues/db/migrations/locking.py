@@ -25,6 +25,7 @@ from sqlalchemy.exc import DBAPIError
 from taskqueues.db.engine import Database
 from taskqueues.db.migrations.steps import Index
 from taskqueues.db.prepared import is_direct
+from taskqueues.db.roles import AS_LOGIN
 from taskqueues.model.display import duration
 from taskqueues.model.text import show
 
@@ -53,22 +54,30 @@ _SESSION = """
     pid, usename AS user, application_name AS application,
     host(client_addr) AS host, date_part('epoch', clock_timestamp() - xact_start) AS seconds
 """
-_HOLDERS = text(f"""
+# An SIReadLock only records what a serializable transaction has read, and blocks nobody.
+_HOLDERS = text(f"""{AS_LOGIN}
     SELECT virtualtransaction AS transaction, min(relname) AS table,
         bool_and(mode = 'ShareUpdateExclusiveLock') AS is_maintenance, {_SESSION}
     FROM pg_locks JOIN pg_class ON pg_class.oid = relation LEFT JOIN pg_stat_activity USING (pid)
-    WHERE granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+    WHERE granted AND mode <> 'SIReadLock'
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
         AND relnamespace = CAST('taskqueues' AS regnamespace) AND relname = ANY(:tables)
     GROUP BY virtualtransaction, pid, usename, application_name, client_addr, xact_start
     ORDER BY xact_start, pid
 """)
+_NO_TIMEOUTS = """
+    SELECT set_config(name, '0', false) FROM pg_settings
+    WHERE name IN ('statement_timeout', 'lock_timeout', 'transaction_timeout')
+"""
 _INDEX_IS_VALID = text("SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass(:name)")
-_BUILD = text(f"""
+_BUILD = text(f"""{AS_LOGIN}
     SELECT phase, coalesce(100 * blocks_done / nullif(blocks_total, 0), 0) AS percent, {_SESSION}
     FROM (
         SELECT phase, blocks_done, blocks_total, (pg_blocking_pids(pid))[1] AS pid
         FROM pg_stat_progress_create_index
-        WHERE datname = current_database() AND relid = to_regclass(:table)) AS build
+        WHERE datname = current_database() AND relid = (
+            SELECT oid FROM pg_class
+            WHERE relnamespace = CAST('taskqueues' AS regnamespace) AND relname = :table)) AS build
     LEFT JOIN pg_stat_activity USING (pid)
 """)
 
@@ -118,7 +127,8 @@ def change(
             # since any of them may be the busiest.
             if _try_change(db, sql, tables, tries, patience):
                 return
-            report(f"waiting for a pause in the use of {', '.join(tables) or 'the tables'}")
+            if not lasting:
+                report(f"waiting for a pause in the use of {', '.join(tables) or 'the tables'}")
             time.sleep(patience)
 
 
@@ -166,7 +176,7 @@ def _run_watched(db: Database, sql: str, index: Index, report: Callable[[str], N
     # transaction, and CONCURRENTLY is not allowed in one.
     with db.new_connection() as connection, extensions.cursor(connection) as cursor:
         if is_direct(connection):  # behind a pooler, the settings would stay on a shared session
-            cursor.execute("SET statement_timeout = 0; SET lock_timeout = 0")
+            cursor.execute(_NO_TIMEOUTS)
         with ThreadPoolExecutor(1) as thread:
             statement = thread.submit(cursor.execute, sql)
             try:
@@ -188,7 +198,7 @@ def _cancel(connection: extensions.connection) -> None:
 
 def _report_build(db: Database, index: Index, report: Callable[[str], None]) -> bool:
     """Report the progress of any index build on the table. Return whether there is one."""
-    rows = db.fetch(_BUILD, {"table": f"taskqueues.{index.table}"}).rows
+    rows = db.fetch(_BUILD, {"table": index.table}).rows
     for phase, percent, *session in rows:
         if session[0] is None:
             report(f"building the index {index.name} ({phase}, {percent}%)")

@@ -7,18 +7,19 @@ then, processes of the older release still see the revision and the functions th
 
 import pkgutil
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from typing import NamedTuple
 
-from sqlalchemy import text
+from sqlalchemy import Connection, text
 from sqlalchemy.exc import DBAPIError
 
 from taskqueues.db.engine import Database
 from taskqueues.db.errors import NOT_ALLOWED, Remedy, explained, remedy_for, sqlstate
 from taskqueues.db.migrations import locking, versions
-from taskqueues.db.migrations.steps import Backfill, Change, Index, Step
+from taskqueues.db.migrations.steps import Backfill, Change, Index, Step, grant_as_on
+from taskqueues.db.prepared import is_direct
 from taskqueues.db.schema import REVISION, SCHEMA, check_schema
 from taskqueues.db.sql import Transaction
 from taskqueues.errors import TaskQueuesError
@@ -53,11 +54,15 @@ _CREATE_VERSION = """
     CREATE TABLE taskqueues.alembic_version (
         version_num varchar(32) NOT NULL CONSTRAINT alembic_version_pkc PRIMARY KEY);
 """
-_CREATE_PROGRESS = """
-    CREATE TABLE IF NOT EXISTS taskqueues.migration_progress (
+_HAS_PROGRESS = text("SELECT 1 WHERE to_regclass('taskqueues.migration_progress') IS NOT NULL")
+# The table is kept, though it is empty between migrations. A table that came and went would break
+# logical replication. It gets grants so that a backup can read it halfway through an upgrade.
+_CREATE_PROGRESS = f"""
+    CREATE TABLE taskqueues.migration_progress (
         revision text, step integer, PRIMARY KEY (revision, step),
         -- NULL once the step is done. Until then, the last id that its backfill has handled.
-        after_id text)
+        after_id text);
+    {grant_as_on("alembic_version", "migration_progress")}
 """
 _PROGRESS = text("SELECT revision, step, after_id FROM taskqueues.migration_progress")
 _NOTE_PROGRESS = text("""
@@ -67,7 +72,7 @@ _NOTE_PROGRESS = text("""
 _FINISH = f"""
     DELETE FROM taskqueues.alembic_version;
     INSERT INTO taskqueues.alembic_version VALUES ('{REVISION}');
-    DROP TABLE taskqueues.migration_progress
+    DELETE FROM taskqueues.migration_progress
 """
 _BYTES = text("SELECT pg_relation_size(CAST(:table AS regclass))")
 
@@ -75,8 +80,9 @@ _BYTES = text("SELECT pg_relation_size(CAST(:table AS regclass))")
 # are exempt because they only send jobs. So are remote workers, whose names contain a slash,
 # because they do not use the database.
 #
-# A live process has a connection that is older than its last sign of life. So a sign that is older
-# than every open connection comes from a dead process, and is ignored.
+# A killed process looks alive until its last report lapses. But a live process has a connection
+# that is older than that report. So a report that is older than every open connection is ignored,
+# except behind a pooler, which replaces its connections as it likes.
 _OLDER_ROLES = """
     SELECT DISTINCT who FROM (
         SELECT 'a ' || role || ' on ' || host AS who, seen_at FROM taskqueues.presence
@@ -85,9 +91,11 @@ _OLDER_ROLES = """
         SELECT 'the worker ' || node, seen_at FROM taskqueues.bots
         WHERE strpos(node, '/') = 0 AND seen_at > taskqueues.now() - interval '90 seconds'
         UNION ALL
-        SELECT 'the worker ' || worker, started_at FROM ({running_jobs}) AS job
-        WHERE strpos(worker, '/') = 0 AND lease_expires_at > taskqueues.now()) AS sign
-    WHERE seen_at >= (
+        SELECT 'the worker ' || worker,
+            greatest(started_at, lease_expires_at - :lease * interval '1 second')
+        FROM ({running_jobs}) AS job
+        WHERE strpos(worker, '/') = 0 AND lease_expires_at > taskqueues.now()) AS report
+    WHERE NOT :is_direct OR seen_at >= (
         SELECT min(coalesce(backend_start, '-infinity')) FROM pg_stat_activity
         WHERE datname = current_database() AND usesysid IS NOT NULL AND pid <> pg_backend_pid())
     ORDER BY who LIMIT 5
@@ -125,7 +133,7 @@ def migrate(db: Database, routines: str, say: Callable[[str], None]) -> bool:
         if (db.value(int, _SERVER) or 0) < _OLDEST_SERVER:
             raise TaskQueuesError(f"this PostgreSQL is too old; use {_OLDEST_SERVER} or later")
         try:
-            changed = _revision_of(db) < REVISION and _upgrade(db, routines, _Reporter(say))
+            changed = _revision_of(db) < REVISION and _upgrade(db, routines, say)
         except DBAPIError as error:
             if remedy_for(error) in (Remedy.RECONNECT, Remedy.TRY_AGAIN):
                 raise
@@ -138,36 +146,59 @@ def migrate(db: Database, routines: str, say: Callable[[str], None]) -> bool:
     return changed
 
 
-class _Reporter:
-    """Prints progress every few seconds at most. A quick migration prints nothing."""
+class _Session:
+    """One run of `migrate`: it holds the lock against others, and reports its progress."""
 
-    def __init__(self, say: Callable[[str], None]) -> None:
+    def __init__(self, connection: Connection, say: Callable[[str], None]) -> None:
+        self._connection = connection
         self._say = say
-        self._next_at = time.monotonic() + _FIRST_REPORT_SECONDS
+        self._next_report = time.monotonic() + _FIRST_REPORT_SECONDS
         self.heading = "Before the first step"
+        while not connection.exec_driver_sql(_TRY_LOCK).scalar():
+            connection.rollback()
+            self._print("waiting for another `migrate` to finish")
+            time.sleep(0.1)
 
-    def __call__(self, activity: str) -> None:
-        if time.monotonic() >= self._next_at:
-            self._next_at = time.monotonic() + _REPORT_SECONDS
+    def check_lock(self) -> None:
+        """Raise if the lock's connection has broken. This also keeps it from looking idle."""
+        self._connection.exec_driver_sql("SELECT")
+
+    def report(self, activity: str) -> None:
+        self.check_lock()
+        self._print(activity)
+
+    def _print(self, activity: str) -> None:
+        """Print a line every few seconds at most. A quick migration prints nothing."""
+        if time.monotonic() >= self._next_report:
+            self._next_report = time.monotonic() + _REPORT_SECONDS
             self._say(f"{self.heading}: {activity}.")
 
 
-def _upgrade(db: Database, routines: str, report: _Reporter) -> bool:
-    with _migrating_alone(db, report):
-        if (installed := _revision_of(db)) >= REVISION:
-            return False
+def _upgrade(db: Database, routines: str, say: Callable[[str], None]) -> bool:
+    connection = db.engine.connect()
+    try:
+        return _apply_all(db, routines, _Session(connection, say))
+    finally:
+        with suppress(DBAPIError):  # if the connection has broken, the lock is gone anyway
+            connection.close()
+
+
+def _apply_all(db: Database, routines: str, session: _Session) -> bool:
+    if (installed := _revision_of(db)) >= REVISION:
+        return False
+    if not db.execute(_HAS_PROGRESS):
         # CREATE SCHEMA IF NOT EXISTS needs the CREATE privilege on the database even if the schema
         # exists. A user for whom an administrator has created the schema may lack it.
         schema = "" if db.execute(_HAS_SCHEMA) else f"CREATE SCHEMA {SCHEMA};"
         version = "" if db.execute(_HAS_VERSION) else _CREATE_VERSION
-        locking.change(db, schema + version + _CREATE_PROGRESS, (), report)
-        begun = {(revision, step): after for revision, step, after in db.fetch(_PROGRESS, {}).rows}
-        plan = [each for each in all_steps() if each.revision > installed]
-        for position, planned in enumerate(plan, 1):
-            report.heading = f"Step {position} of {len(plan)}, in revision {planned.revision}"
-            if (after_id := begun.get((planned.revision, planned.number), "")) is not None:
-                finish = f"{routines};\n{_FINISH}" if position == len(plan) else None
-                _apply(db, planned, after_id, finish, report)
+        locking.change(db, schema + version + _CREATE_PROGRESS, (), session.report)
+    begun = {(revision, step): after for revision, step, after in db.fetch(_PROGRESS, {}).rows}
+    plan = [each for each in all_steps() if each.revision > installed]
+    for position, planned in enumerate(plan, 1):
+        session.heading = f"Step {position} of {len(plan)}, in revision {planned.revision}"
+        if (after_id := begun.get((planned.revision, planned.number), "")) is not None:
+            finish = f"{routines};\n{_FINISH}" if position == len(plan) else None
+            _apply(db, planned, after_id, finish, session)
     return True
 
 
@@ -175,20 +206,10 @@ def _revision_of(db: Database) -> str:
     return (db.execute(_HAS_VERSION) and db.value(str, _VERSION)) or ""
 
 
-@contextmanager
-def _migrating_alone(db: Database, report: _Reporter) -> Iterator[None]:
-    with db.engine.connect() as connection:
-        while not connection.exec_driver_sql(_TRY_LOCK).scalar():
-            connection.rollback()
-            report("waiting for another `migrate` to finish")
-            time.sleep(0.1)
-        yield
-
-
 def _apply(
-    db: Database, planned: PlannedStep, after_id: str, finish: str | None, report: _Reporter
+    db: Database, planned: PlannedStep, after_id: str, finish: str | None, session: _Session
 ) -> None:
-    step = planned.step
+    step, report = planned.step, session.report
     note_done = f"""
         INSERT INTO taskqueues.migration_progress VALUES ('{planned.revision}', {planned.number})
         ON CONFLICT (revision, step) DO UPDATE SET after_id = NULL
@@ -205,23 +226,28 @@ def _apply(
             step = Change(drop + step.sql(concurrently=False), (step.table,))
     running_jobs = step.breaks_older_roles
 
-    def refuse_older_roles() -> None:
-        if running_jobs and (
-            alive := db.values(str, text(_OLDER_ROLES.format(running_jobs=running_jobs)))
-        ):
+    def check_before_try() -> None:
+        session.check_lock()
+        if running_jobs and (alive := _older_roles(db, running_jobs)):
             raise TaskQueuesError(
                 "the older release's relays, workers and gateways cannot use the new schema, and "
                 f"some are alive ({printable(', '.join(alive))}). The steps that do them no harm "
                 "are done; stop them and migrate again. One that was killed counts as alive for "
-                "up to 90 seconds"
+                "up to 90 seconds, and until its jobs' leases have lapsed"
             )
 
     statements = [step.sql, _SHUT_OUT_OLDER_ROLES if running_jobs else "", finish or note_done]
-    locking.change(db, ";\n".join(statements), step.locks, report, refuse_older_roles)
+    locking.change(db, ";\n".join(statements), step.locks, report, check_before_try)
+
+
+def _older_roles(db: Database, running_jobs: str) -> list[str]:
+    with db.autocommitting() as connection:
+        params = {"is_direct": is_direct(connection), "lease": db.lease_seconds}
+    return db.values(str, text(_OLDER_ROLES.format(running_jobs=running_jobs)), **params)
 
 
 def _backfill(
-    db: Database, planned: PlannedStep, step: Backfill, after_id: str, report: _Reporter
+    db: Database, planned: PlannedStep, step: Backfill, after_id: str, report: Callable[[str], None]
 ) -> None:
     rows = f"FROM {SCHEMA}.{step.table} WHERE id > :after_id AND ({step.where})"
     next_ids = text(f"SET LOCAL statement_timeout = 0; SELECT id {rows} ORDER BY id LIMIT :limit")

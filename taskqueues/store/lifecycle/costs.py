@@ -2,7 +2,7 @@
 
 A job has two counters. `lost` counts the deliveries that the job itself may have ruined, as by
 crashing its process. The job fails when that reaches `max_lost_deliveries`. `setbacks` counts the
-requeues that were not its fault, such as a worker's shutdown. Setbacks only lengthen the backoff.
+requeues that were not its fault, such as a worker's shutdown. Setbacks lengthen the backoff.
 """
 
 import random

@@ -101,7 +101,8 @@ class JobRequest(Request):  # type: ignore[misc]
             self._give_up(Outcome.CANCELLED, "revoked")
         if self.main.supervisor.is_stopping_all:
             self._give_up(Outcome.INTERRUPTED, "its worker was shut down")
-        # Reserve again: a request holds no resources while it waits for a `rate_limit`.
+        # Reserve again. `MainProcess.holdings` does not count a request that waits for Celery's
+        # `rate_limit`, so another job may have taken its resources.
         if not self._take_resources():
             self._give_up(
                 Outcome.INTERRUPTED, "its worker's resources were in use, or out of service"

@@ -1,7 +1,8 @@
 """All that release 0.4.0 changes.
 
 The steps that older relays and workers can live with come first. So `migrate` can do the slow work
-while they run, and they need to be stopped only for the last few steps.
+while they run, and they need to be stopped only for the last few steps. Neither release can start
+between the step that breaks them and the end, so no step after that one may wait for a lock.
 """
 
 import json
@@ -9,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import text
 
-from taskqueues.db.migrations.steps import Backfill, Change, grant_as_on
+from taskqueues.db.migrations.steps import Backfill, Change
 from taskqueues.db.sql import Transaction
 from taskqueues.model.signatures import step_ids
 
@@ -18,23 +19,10 @@ ALTER TABLE taskqueues.live_jobs
     ADD unconfirmed boolean NOT NULL DEFAULT false, ADD held_until timestamptz
 """
 
-# Dropping the view also drops the trigger through which release 0.1.0 wrote. The new view is only
-# for people at `psql`.
-_VIEW = """
-DROP VIEW taskqueues.jobs;
-DROP FUNCTION taskqueues.write_as_0003;
-CREATE VIEW taskqueues.jobs AS
-SELECT id, task, state, queue, priority, tags, route, body, attempts, worker, error, result,
-    created_at, due_at, started_at, ended_at
-FROM taskqueues.payloads JOIN (
-    SELECT id, queue, attempts, worker, error, result, due_at, started_at, NULL AS ended_at,
-        CASE WHEN token IS NOT NULL THEN 'running' WHEN queued_at IS NOT NULL THEN 'queued'
-            ELSE 'pending' END AS state
-    FROM taskqueues.live_jobs
-    UNION ALL
-    SELECT id, queue, attempts, worker, error, result, due_at, started_at, ended_at, state
-    FROM taskqueues.ended_jobs) AS job USING (id);
-"""
+# This also drops the trigger through which release 0.1.0 wrote to the view `jobs`. The view itself
+# stays, since people may have built their own views and grants on it. It is not named in `locks`,
+# because LOCK on a view would lock all of its tables too.
+_DROP_TRIGGER = "DROP FUNCTION taskqueues.write_as_0003 CASCADE"
 
 # An older worker would take a unit's quarantine for that of its whole bot.
 _ONE_TABLE_OF_QUARANTINES = """
@@ -110,10 +98,11 @@ def _add_chord(
 STEPS = [
     Change("ALTER TABLE taskqueues.presence ADD version text", ("presence",)),
     Change("ALTER TABLE taskqueues.bots ADD version text", ("bots",)),
+    Change(_DROP_TRIGGER),
     Change(_NEW_LIVE_COLUMNS, ("live_jobs",)),
     Change(
-        _ONE_TABLE_OF_QUARANTINES + _VIEW + grant_as_on("payloads", "jobs"),
-        ("payloads", "quarantines", "unit_quarantines"),
+        _ONE_TABLE_OF_QUARANTINES + "DROP TABLE taskqueues.chord_members",
+        ("payloads", "chord_members", "quarantines", "unit_quarantines"),
         breaks_older_roles="""
             SELECT * FROM taskqueues.live_jobs WHERE queued_at IS NOT NULL AND token IS NOT NULL
         """,
@@ -123,11 +112,5 @@ STEPS = [
         _convert_system_jobs,
         where="task IN ('taskqueues-join-chord', 'taskqueues-call-errbacks')",
     ),
-    Change(
-        """
-        DROP TABLE taskqueues.chord_members;
-        INSERT INTO taskqueues.revisions VALUES ('0016', '0016')
-        """,
-        ("payloads", "chord_members"),
-    ),
+    Change("INSERT INTO taskqueues.revisions VALUES ('0016', '0016')"),
 ]
