@@ -87,6 +87,7 @@ class _AsPopen:
 
 
 def _run_module(argv, env, logs, has_session):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` has it ignored
     gc.freeze()
     os.setsid()
     if child._prctl:
