@@ -42,12 +42,12 @@ from taskqueues.db.sql import Sql
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching import criteria
 from taskqueues.matching.matcher import Matcher
+from taskqueues.model.batching import Batching
 from taskqueues.model.dimensions import Dimensions
-from taskqueues.model.packs import Batching
 from taskqueues.model.parsing.durations import Duration
 from taskqueues.producer.send import Producer
-from taskqueues.running.board import Board
 from taskqueues.running.run import current_claim, current_run, current_wait_out
+from taskqueues.running.slot import Board
 from taskqueues.servers.connections import Connections
 from taskqueues.servers.direct import Direct
 from taskqueues.servers.interface import Servers

@@ -28,8 +28,8 @@ from taskqueues.model.messages.payload import to_json
 from taskqueues.model.messages.results import encode_error
 from taskqueues.model.records import NewJob, Payload
 from taskqueues.model.text import check_name
-from taskqueues.running.board import SharedSlot
 from taskqueues.running.run import Run
+from taskqueues.running.slot import SharedSlot
 from taskqueues.store.lifecycle import leases
 from taskqueues.worker.pool.attempt import attempt as make_attempt
 from taskqueues.worker.pool.in_turn import in_turn

@@ -23,7 +23,7 @@ from taskqueues.model.attempts import Claim, Delivery, Outcome
 from taskqueues.model.detours import Detour, queue_behind
 from taskqueues.model.dimensions import normalise_bot
 from taskqueues.model.grants import Grant
-from taskqueues.model.messages.stamp import stamp_of
+from taskqueues.model.messages.ticket import stamp_of
 from taskqueues.model.records import Lane
 from taskqueues.model.resources import Inventory
 from taskqueues.model.service import BotPart, OutOfService

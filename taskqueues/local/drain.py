@@ -25,7 +25,7 @@ from taskqueues.store.flow_control import refile
 from taskqueues.store.functions import wakeups
 from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.worker.bot.resources import NOTHING, FreeResources
-from taskqueues.worker.pool.deliveries import run_here
+from taskqueues.worker.pool.turn import run_here
 
 WORKER = "drain"
 

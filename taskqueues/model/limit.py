@@ -13,7 +13,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.packs import Batching
+from taskqueues.model.batching import Batching
 from taskqueues.model.parsing.durations import DAY, parse_duration, to_seconds
 from taskqueues.model.tags import check_word
 from taskqueues.model.text import show

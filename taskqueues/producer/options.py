@@ -12,8 +12,8 @@ from celery.utils.time import maybe_make_aware
 
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim
+from taskqueues.model.batching import check_size
 from taskqueues.model.messages.payload import Decoded
-from taskqueues.model.packs import check_size
 from taskqueues.model.parsing.durations import CENTURY, to_seconds
 from taskqueues.model.records import PRIORITIES
 from taskqueues.model.tags import check_tags

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from celery import Celery, Task
 
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.batching import batching_of
 from taskqueues.model.limit import ANY_TASK, Limit, TaskRules
-from taskqueues.model.packs import batching_of
 from taskqueues.model.tags import check_word
 from taskqueues.model.text import show
 

@@ -24,7 +24,7 @@ from taskqueues.model.saved import Saved
 from taskqueues.model.text import first_line
 from taskqueues.producer.collect import Collector
 from taskqueues.producer.commit import OutageRetry
-from taskqueues.running.board import SharedSlot
+from taskqueues.running.slot import SharedSlot
 from taskqueues.servers.interface import Servers, StartBody
 
 T = TypeVar("T")

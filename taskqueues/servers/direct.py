@@ -12,7 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from taskqueues.broker import lists, result_hints
 from taskqueues.broker.connection import Hints, RedisLink
-from taskqueues.broker.messages import message_for
+from taskqueues.broker.tickets import message_for
 from taskqueues.db.engine import Database
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
@@ -35,7 +35,7 @@ from taskqueues.producer.commit import OutageRetry, commit
 from taskqueues.servers.interface import ResultHints, SettleContext
 from taskqueues.settings import Settings
 from taskqueues.store import logs, presence, results
-from taskqueues.store.dispatch import lanes, packing
+from taskqueues.store.dispatch import batches, lanes
 from taskqueues.store.dispatch.queues import with_messages
 from taskqueues.store.flow_control.rules import declare
 from taskqueues.store.functions import saved as saved_values
@@ -137,7 +137,7 @@ class Direct:
         return report.payload(self._db, job_id)
 
     def report_pack_size(self, task: str, queue: str, node: str, size: int) -> None:
-        packing.report(self._db, task, queue, node, size)
+        batches.report(self._db, task, queue, node, size)
 
     def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> Leases:
         return leases.renew(self._db, deliveries, self.settings.lease_seconds, stopping=stopping)

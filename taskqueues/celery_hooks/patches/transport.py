@@ -17,7 +17,7 @@ from kombu.transport import redis, virtual
 from redis import ConnectionError as RedisConnectionError
 
 from taskqueues.model.messages.payload import GARBLED
-from taskqueues.model.messages.stamp import HEADER
+from taskqueues.model.messages.ticket import HEADER
 
 logger = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from taskqueues.ops.snapshot import Roles
 from taskqueues.ops.suggest import Commands
 from taskqueues.settings import Settings
 from taskqueues.store import presence
-from taskqueues.store.dispatch import detoured, packing
+from taskqueues.store.dispatch import batches, detoured
 from taskqueues.store.flow_control import flows, pauses
 from taskqueues.store.flow_control.queries import first_queued
 from taskqueues.store.functions.queries import open_wait
@@ -136,7 +136,7 @@ class Explainer:
             left = duration((due_at - job.now).total_seconds())
             if job.state == JobState.PENDING:
                 delay = f"It is due in {left}, at {display('', due_at)}."
-            elif packing.is_batched(self._sql, job.task):
+            elif batches.is_batched(self._sql, job.task):
                 delay = f"It waits up to {left} more for other jobs to fill its batch."
             else:
                 delay = "A worker has it, and waits for the task's rate_limit."

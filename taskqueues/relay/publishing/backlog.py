@@ -15,8 +15,8 @@ from taskqueues.db.sql import Sql
 from taskqueues.matching import crews
 from taskqueues.matching.detours import with_detours
 from taskqueues.model.records import Lane, Taken
+from taskqueues.relay.publishing.batches import Packer
 from taskqueues.relay.publishing.messages import publish
-from taskqueues.relay.publishing.packer import Packer
 from taskqueues.relay.publishing.served import ServedQueues
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch import lanes

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from taskqueues.broker import lists
 from taskqueues.broker.connection import Broker
-from taskqueues.broker.messages import message_for
+from taskqueues.broker.tickets import message_for
 from taskqueues.db.engine import Database
 from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.messages.envelope import SENT_EVENT, message_of

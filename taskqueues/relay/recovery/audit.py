@@ -23,7 +23,7 @@ from taskqueues.db import clock
 from taskqueues.db.engine import Database
 from taskqueues.db.sql import Transaction
 from taskqueues.model.attempts import Ending, Outcome
-from taskqueues.model.messages.stamp import stamp_of
+from taskqueues.model.messages.ticket import stamp_of
 from taskqueues.model.records import Lane
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch import detoured

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from taskqueues.broker import lists
 from taskqueues.broker.connection import Broker, RedisLink
 from taskqueues.db.sql import Sql
-from taskqueues.model.messages.stamp import stamp_of
+from taskqueues.model.messages.ticket import stamp_of
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch import queues
 

@@ -15,7 +15,7 @@ from sqlalchemy import text
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_INDEX, BY_PROBES, NO_BITMAPS, Sql
 from taskqueues.model.records import Lane, Taken
-from taskqueues.store.dispatch.packing import PACK_SIZE
+from taskqueues.store.dispatch.batches import PACK_SIZE
 from taskqueues.store.flow_control.flows import FREE
 from taskqueues.store.lifecycle.transitions import PENDING, PUBLISH, PUT_BACK, QUEUED, is_in
 

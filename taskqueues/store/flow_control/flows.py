@@ -24,7 +24,7 @@ from sqlalchemy import text
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.records import Lane
-from taskqueues.store.dispatch.packing import PACK_SIZE
+from taskqueues.store.dispatch.batches import PACK_SIZE
 from taskqueues.store.lifecycle.transitions import PENDING, is_in
 
 FREE = "~"

@@ -14,7 +14,7 @@ from sqlalchemy import text
 from taskqueues.db.engine import Database
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.model.limit import Limit, TaskRules, overridden
-from taskqueues.store.dispatch import packing
+from taskqueues.store.dispatch import batches
 from taskqueues.store.flow_control import key_limits
 from taskqueues.store.flow_control.flows import PERMIT_FREED, Bucket
 from taskqueues.store.flow_control.refile import start_sweep
@@ -101,7 +101,7 @@ def declare(db: Database, tasks: Mapping[str, TaskRules]) -> None:
             old = stored.get(limit.name)
             if not old or old.declared != limit:
                 _put(transaction, StoredLimit(limit, old.overrides if old else {}, []))
-        packing.declare(transaction, {task: each.batching for task, each in tasks.items()})
+        batches.declare(transaction, {task: each.batching for task, each in tasks.items()})
         changed = transaction.execute(_PUT_TASKS, rules=json.dumps(rules), known=list(tasks))
         if changed:
             transaction.execute(_DROP_UNUSED_LIMITS)

@@ -17,9 +17,9 @@ from kombu import Message
 from taskqueues.celery_hooks.patches import before_5_7, prefork
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Outcome
+from taskqueues.model.batching import batching_of
 from taskqueues.model.messages.payload import GARBLED
-from taskqueues.model.messages.stamp import PACK_PREFIX, stamp_in
-from taskqueues.model.packs import batching_of
+from taskqueues.model.messages.ticket import PACK_PREFIX, stamp_in
 from taskqueues.model.text import first_line
 from taskqueues.worker.main.intake import Intake
 from taskqueues.worker.main.packs import largest_pack

@@ -6,7 +6,7 @@ from kombu import Message
 
 from taskqueues.celery_hooks.patches import transport
 from taskqueues.model.detours import is_detour
-from taskqueues.model.messages.stamp import stamp_in
+from taskqueues.model.messages.ticket import stamp_in
 from taskqueues.model.records import Lane
 from taskqueues.worker.fetching import FetchPlanner
 from taskqueues.worker.main.process import main_process_of

@@ -10,13 +10,13 @@ from celery.exceptions import InvalidTaskError
 from celery.worker.request import Request
 
 from taskqueues.model.attempts import Ending
+from taskqueues.model.batching import MOST_JOBS, size_after
 from taskqueues.model.messages.envelope import call_of
 from taskqueues.model.messages.payload import GARBLED
-from taskqueues.model.packs import MOST_JOBS, size_after
-from taskqueues.worker.main import events
+from taskqueues.worker import events
 from taskqueues.worker.main.process import MainProcess
 from taskqueues.worker.main.supervisor import Assignment
-from taskqueues.worker.pool.deliveries import Report
+from taskqueues.worker.pool.turn import Report
 
 
 def largest_pack(main: MainProcess, task: Task, queue: str) -> int:

@@ -29,7 +29,7 @@ from taskqueues.worker.bot.resources import FreeResources, Holding
 from taskqueues.worker.logs.jobs import Logs
 from taskqueues.worker.main.heartbeat import Heartbeat
 from taskqueues.worker.main.supervisor import Supervisor
-from taskqueues.worker.main.timings import TaskTimings
+from taskqueues.worker.pool.timings import TaskTimings
 
 logger = logging.getLogger(__name__)
 

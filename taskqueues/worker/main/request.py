@@ -17,17 +17,17 @@ from kombu import Message
 
 from taskqueues.celery_hooks.patches import prefork
 from taskqueues.model.attempts import Delivery, Outcome
-from taskqueues.model.messages.stamp import HEADER, Stamp, stamp_in
-from taskqueues.model.packs import batching_of
+from taskqueues.model.batching import batching_of
+from taskqueues.model.messages.ticket import HEADER, Stamp, stamp_in
 from taskqueues.model.text import first_line
+from taskqueues.worker import events
 from taskqueues.worker.bot.resources import NOTHING
-from taskqueues.worker.main import events
-from taskqueues.worker.main.events import say_revoked, say_stopped
+from taskqueues.worker.events import say_revoked, say_stopped
 from taskqueues.worker.main.packs import Cut, largest_pack, limit_time
 from taskqueues.worker.main.process import MainProcess
 from taskqueues.worker.main.supervisor import Assignment, Cause
-from taskqueues.worker.pool.deliveries import Handover, Reports, run_delivery
 from taskqueues.worker.pool.outcome import exception_in
+from taskqueues.worker.pool.turn import Handover, Reports, run_delivery
 
 
 def delivery_of(stamp: Stamp, worker: str) -> Delivery:

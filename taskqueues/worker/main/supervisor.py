@@ -23,9 +23,9 @@ from celery import states
 from celery.exceptions import TimeLimitExceeded
 
 from taskqueues.model.attempts import Delivery, Ending, Outcome
+from taskqueues.model.batching import BATCH_OVERRAN, OVERRUN_SECONDS
 from taskqueues.model.messages.results import encode_error
-from taskqueues.model.packs import BATCH_OVERRAN, OVERRUN_SECONDS
-from taskqueues.running.board import TRAYS, Board, SharedSlot
+from taskqueues.running.slot import TRAYS, Board, SharedSlot
 from taskqueues.worker import programs
 from taskqueues.worker.bot.resources import Holding
 

@@ -14,8 +14,8 @@ from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
 from taskqueues.model.records import ReadyChord, Writes
 from taskqueues.model.text import first_line
 from taskqueues.producer.collect import Collector, collecting
-from taskqueues.running.board import SharedSlot
 from taskqueues.running.run import Run, running
+from taskqueues.running.slot import SharedSlot
 from taskqueues.servers.interface import DirectServers, Servers, SettleContext, StartBody
 
 T = TypeVar("T")

@@ -16,13 +16,13 @@ from celery.app import trace
 from celery.exceptions import SoftTimeLimitExceeded
 
 from taskqueues.model.attempts import Claim, Ending, Outcome
+from taskqueues.model.batching import BATCH_OVERRAN
 from taskqueues.model.messages.envelope import Call
 from taskqueues.model.messages.payload import GARBLED
-from taskqueues.model.packs import BATCH_OVERRAN
 from taskqueues.model.records import Result
 from taskqueues.producer.collect import Collector
-from taskqueues.running.board import SharedSlot
 from taskqueues.running.run import Run
+from taskqueues.running.slot import SharedSlot
 from taskqueues.servers.interface import servers_of
 from taskqueues.worker.logs.jobs import Capture
 from taskqueues.worker.pool.attempt import Execute, Finished, Stopped, new_run, run_one, timed

@@ -13,8 +13,8 @@ from celery import Celery, Task
 from celery.exceptions import Retry
 
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.batching import Batching
 from taskqueues.model.display import counted
-from taskqueues.model.packs import Batching
 from taskqueues.model.text import show
 from taskqueues.running.run import current_run
 from taskqueues.worker.pool.event_loop import run_to_end

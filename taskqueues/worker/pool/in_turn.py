@@ -7,8 +7,8 @@ from typing import cast
 
 from taskqueues.db.outage import retry_during_outage
 from taskqueues.model.attempts import Claim, Delivery, Ending
-from taskqueues.model.packs import OVERRUN_SECONDS, size_after
-from taskqueues.running.board import SharedSlot
+from taskqueues.model.batching import OVERRUN_SECONDS, size_after
+from taskqueues.running.slot import SharedSlot
 from taskqueues.servers.interface import DirectServers, Servers
 from taskqueues.worker.pool.attempt import Execute, Finished, new_run, run_one
 

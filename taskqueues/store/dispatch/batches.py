@@ -14,7 +14,7 @@ from sqlalchemy import (
 
 from taskqueues.db.schema import Moment, Name, metadata
 from taskqueues.db.sql import Sql
-from taskqueues.model.packs import REPORT_SECONDS, Batching
+from taskqueues.model.batching import REPORT_SECONDS, Batching
 
 # The size of pack for a row of `live_jobs`. A job that has been lost or turned away goes alone, so
 # that the next time shows whether it was the cause. A pack that overruns gives its jobs back, but

@@ -14,9 +14,9 @@ from celery.worker.request import Request
 from taskqueues.celery_hooks.patches.before_5_7 import CALLS_HOOKS, time_out
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.worker.main.supervisor import Assignment, Cause
-from taskqueues.worker.pool.deliveries import RECEIVED, Report
 from taskqueues.worker.pool.outcome import exception_in, info_about
 from taskqueues.worker.pool.task import without_row
+from taskqueues.worker.pool.turn import RECEIVED, Report
 
 _LONGEST_REPR = 1024
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from taskqueues.model.packs import PACK_SECONDS, REPORT_SECONDS
+from taskqueues.model.batching import PACK_SECONDS, REPORT_SECONDS
 
 # Timings fade over this many seconds of the task's own work, so one long job outweighs many short.
 _MEMORY_SECONDS = 0.2

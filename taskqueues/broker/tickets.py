@@ -7,7 +7,7 @@ from kombu.compression import compress
 
 from taskqueues.broker.lists import Outgoing
 from taskqueues.model.messages.envelope import SENT_EVENT, message_of
-from taskqueues.model.messages.stamp import HEADER, PACK_PREFIX, stamp_for
+from taskqueues.model.messages.ticket import HEADER, PACK_PREFIX, stamp_for
 from taskqueues.model.records import Taken
 
 _EMPTY_BODY = "[[],{},{}]"

@@ -24,13 +24,13 @@ from kombu.serialization import loads, prepare_accept_content
 from taskqueues.celery_hooks.patches.tracer import Tracer
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome, succeeded_or_failed
+from taskqueues.model.batching import batching_of
 from taskqueues.model.messages.envelope import Call, call_of
 from taskqueues.model.messages.payload import GARBLED, Decoded
-from taskqueues.model.packs import batching_of
 from taskqueues.model.records import Payload, Taken
 from taskqueues.model.text import first_line
-from taskqueues.running.board import SharedSlot
 from taskqueues.running.run import Run
+from taskqueues.running.slot import SharedSlot
 from taskqueues.servers.interface import Servers, servers_of
 from taskqueues.worker import programs
 from taskqueues.worker.bot import units

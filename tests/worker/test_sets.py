@@ -10,8 +10,8 @@ from celery import shared_task
 from celery.worker.request import Request
 
 from taskqueues import TaskQueuesError, enqueue_many
-from taskqueues.store.dispatch import lanes, packing
-from taskqueues.worker.main.timings import TaskTimings
+from taskqueues.store.dispatch import batches, lanes
+from taskqueues.worker.pool.timings import TaskTimings
 from tests.celery_hooks.test_workers import events_of
 from tests.project import add, batched, effect, note_start, sleeps
 from tests.support import PATIENCE, until
@@ -122,7 +122,7 @@ def has_own_request(number):
 
 
 def as_if_proved(world, task, size=100):
-    packing.report(world.db, task.name, "celery", "another worker", size)
+    batches.report(world.db, task.name, "celery", "another worker", size)
 
 
 def messages_of(world, task):
@@ -219,7 +219,7 @@ def test_the_size_follows_the_slowest_worker_and_spares_what_it_would_harm(app, 
 
     world.enqueue(add.s(1, 2)), world.enqueue(add.s(1, 2), key="k")
     for worker, size, expected in (("a", 50, 50), ("b", 9, 9), ("a", 60, 9), ("b", 20, 20)):
-        packing.report(world.db, add.name, "celery", worker, size)
+        batches.report(world.db, add.name, "celery", worker, size)
         assert sizes() == [expected, 1]
     world.advance(31)
     assert sizes() == [1, 1]
