@@ -80,3 +80,7 @@ def stored_under(module: str) -> Callable[[_Error], _Error]:
         return kind
 
     return pin
+
+
+# The exceptions that parsing a corrupt row or message can raise.
+GARBLED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)

@@ -94,7 +94,6 @@ class Settings:
 
     relay_poll_seconds: Seconds = 0.5
     broker_window: Count = 1000
-    broker_window_bytes: Count = 2**20
     broker_audit_seconds: Seconds = 2
 
     prune_seconds: Seconds = 60

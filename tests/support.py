@@ -30,6 +30,9 @@ from taskqueues.local.demo.stage import satisfies
 from taskqueues.local.stack import Stack
 from taskqueues.matching import scans
 from taskqueues.matching.tidy import tidy
+from taskqueues.model.attempts import Delivery
+from taskqueues.model.messages.ticket import ticket_for
+from taskqueues.model.records import Lane, Taken
 from taskqueues.store.lifecycle.prune import prune
 from taskqueues.store.queries.report import ENDED_ROWS, LIVE_ROWS
 from tests import forked
@@ -40,11 +43,11 @@ SHARED_DATA = ROOT.parent / "shared" / "data"
 PATIENCE = 60
 # A row for each job, live or ended. Each test's database also has it as the view `all_jobs`.
 ALL_JOBS = f"""
-    SELECT job.*, envelope, body, on_end, priority, batch_size, route, created_at, tags,
-        generation, key_digest, queued_at, resends, token
+    SELECT job.*, envelope, body, on_end, priority, route, created_at, tags,
+        generation, key_digest, queued_at, token
     FROM ({LIVE_ROWS} UNION ALL {ENDED_ROWS}) AS job JOIN taskqueues.payloads USING (id)
     LEFT JOIN (
-        SELECT id, generation, key_digest, queued_at, resends, token FROM taskqueues.live_jobs
+        SELECT id, generation, key_digest, queued_at, token FROM taskqueues.live_jobs
     ) AS live USING (id)
 """
 
@@ -284,6 +287,12 @@ class World:
         until(lambda: self.count("jobs", "id = :id AND state = :state", id=result.id, state=state))
         return self.job(result)
 
+    def fetched(self, result):
+        """Wait until a worker has taken the job's ticket from Redis, without having claimed it."""
+        self.reach(result, "queued")
+        inspect = self.app.control.inspect(timeout=PATIENCE, limit=1)
+        until(lambda: result.id in next(iter(inspect.query_task(result.id).values())))
+
     def all_ended(self):
         until(lambda: not self.count("live_jobs", "task LIKE 'tests.%'"))
 
@@ -344,3 +353,10 @@ def _as_dimensions(pairs):
     for key, _, value in (pair.partition(":") for pair in pairs):
         has.setdefault(key, []).append(value)
     return has
+
+
+def delivery_of(job_id, generation, task="t", token=None):
+    """Return what a worker has after it has taken this job's ticket."""
+    ticket = ticket_for([Taken(job_id, task, generation, "q", 0, 1, False, 0, "~", 1)])
+    delivery = Delivery.of([ticket], Lane("q", 0), "w")
+    return delivery._replace(token=token or delivery.token)

@@ -49,10 +49,10 @@ def test_a_full_redis_shows_stops_no_other_step_and_is_recovered_from(
 def test_a_fault_in_publishing_fails_no_job(world, cli, cluster):
     (world.folder / "broken.py").write_text(
         "from kombu.transport.redis import Channel\nfrom tests.project import app, folder\n"
-        "encode = Channel.encode_body\ndef broken(self, *args):\n"
+        "encode = Channel.priority\ndef broken(self, *args):\n"
         "    if not (folder() / 'mended').exists(): raise AttributeError('after an upgrade')\n"
         "    return encode(self, *args)\n"
-        "Channel.encode_body = broken\n"
+        "Channel.priority = broken\n"
     )
     cluster.plain_worker()
     cluster.app_path, cluster.env["PYTHONPATH"] = "broken", str(world.folder)

@@ -4,12 +4,15 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from bench.speed import (
+    everyday,
     fleet,
     flow,
     functions,
@@ -24,10 +27,15 @@ from bench.speed import (
     upgrade,
     workflows,
 )
-from bench.speed.rig import rigged
+from bench.speed.rig import Figures, Rig, rigged
 
-_SCENARIOS = {
-    "backlog": throughput.backlog,
+_SCENARIOS: dict[str, Callable[[Rig], Figures]] = {
+    "everyday": everyday.table,
+    "everyday-events": partial(everyday.table, setup=everyday.Setup(events=True)),
+    "everyday-routed": partial(everyday.table, setup=everyday.Setup(is_routed=True)),
+    "everyday-far": everyday.far_away,
+    "mixes": everyday.mixes,
+    "dramatiq": everyday.against_dramatiq,
     "working": throughput.working,
     "single": throughput.single,
     "batch-task": throughput.batch_task,

@@ -3,6 +3,10 @@
 import os
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # the peers' processes need not import it
+    from celery import Celery, Task
 
 VARIABLE = "BENCH_MARKS"
 
@@ -62,3 +66,34 @@ def drain_rate(jobs: int) -> float:
     times = sorted(wait_for(jobs // 100).values())[jobs // 1000 :]
     clear()
     return 100 * (len(times) - 1) / (times[-1] - times[0])
+
+
+def sleeps(mark: int | None, seconds: float) -> None:
+    job(mark)
+    time.sleep(seconds)
+
+
+def returns(mark: int | None) -> dict[str, object]:
+    job(mark)
+    return {"mark": mark, "words": ["some", "result"] * 10}
+
+
+def fails(mark: int | None) -> None:
+    job(mark)
+    raise ValueError("as planned")
+
+
+def retries(task: "Task", mark: int | None) -> None:
+    if not task.request.retries:
+        raise task.retry(countdown=0)
+    job(mark)
+
+
+def add_common_tasks(app: "Celery") -> None:
+    """Declare the tasks that are the same for us and for plain Celery."""
+    for number in range(8):
+        app.task(job, name=f"short{number}", shared=False)
+    app.task(sleeps, name="sleeps", shared=False)
+    app.task(returns, name="returns", shared=False, ignore_result=False)
+    app.task(fails, name="fails", shared=False)
+    app.task(retries, name="retries", shared=False, bind=True)

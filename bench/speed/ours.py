@@ -9,8 +9,8 @@ from bench.speed import marks, tracing
 from taskqueues import App, Limit, current_job
 
 APP_PATH = "bench.speed.ours"
-# Only workers that are given this variable have tasks with limits or fair shares.
-RULES = "BENCH_RULES"
+# Only workers that are given one of these variables have tasks with limits or fair shares.
+RULES, EVERYDAY = "BENCH_RULES", "BENCH_EVERYDAY"
 _ROW = text("INSERT INTO bench_rows (number) VALUES (:number)")
 
 tracing.install()
@@ -51,5 +51,20 @@ def add_ruled_tasks() -> None:
     app.task(marks.slow, name="slow", shared=False, fair_by="tenant")
 
 
+def writes(mark: int | None) -> None:
+    write_row(current_job().session, 1)
+    marks.job(mark)
+
+
+def add_everyday_tasks() -> None:
+    room = Limit("room", concurrency=1000)
+    app.task(marks.job, name="by_tenant", shared=False, fair_by="tenant")
+    app.task(marks.job, name="with_room", shared=False, fair_by="tenant", limits=[room])
+    app.task(writes, name="writes", shared=False)
+
+
+marks.add_common_tasks(app)
+if os.environ.get(EVERYDAY):
+    add_everyday_tasks()
 if os.environ.get(RULES):
     add_ruled_tasks()

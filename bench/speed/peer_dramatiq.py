@@ -11,8 +11,8 @@ from bench.speed import marks
 
 _url = os.environ["TASKQUEUES_BROKER_URL"].replace("redis+socket:", "unix:")
 dramatiq.set_broker(RedisBroker(client=redis.Redis.from_url(_url, db=2)))
-job = dramatiq.actor(marks.job)
+jobs = [dramatiq.actor(marks.job, actor_name=f"short{number}") for number in range(8)]
 
 if __name__ == "__main__":
-    for mark in marks.marks_for(int(sys.argv[1])):
-        job.send(mark)
+    for number, mark in enumerate(marks.marks_for(int(sys.argv[1]))):
+        jobs[number % 8].send(mark)

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import create_engine
 
-from bench.speed import marks, ours, plain
+from bench.speed import delay, marks, ours, plain
 from taskqueues import enqueue_many
 from taskqueues.local.stack import DATABASE_URL, Stack, local_stack
 from taskqueues.store.lifecycle.transitions import LIVE, is_in
@@ -33,6 +33,20 @@ class Rig:
         for queue in SYSTEM_QUEUES:
             self.stack.worker(queue, "--concurrency=1", "-Q", queue, "--loglevel=WARNING")
         self.wait_until_none("taskqueues.presence HAVING count(*) < 5")
+
+    def add_a_millisecond(self) -> None:
+        """Slow down each flush of PostgreSQL, and each round trip to it and to Redis."""
+        self.sql("ALTER SYSTEM SET commit_delay = 1000")
+        self.sql("ALTER SYSTEM SET commit_siblings = 0")
+        self.sql("SELECT pg_reload_conf()")
+        self.stack.retire(self.stack.roles)
+        self._engine.dispose()
+        # Move each server's socket aside, and listen in its place.
+        for path in [each for each in self.stack.folder.rglob("*") if each.is_socket()]:
+            moved = path.rename(path.with_name("direct.sock"))
+            argv = ["bench.speed.delay", str(path), str(moved)]
+            self.stack.role(f"delay-{path.parent.name}", argv, delay.READY).wait_ready()
+        self.start_roles()
 
     def copy_database(self, name: str) -> None:
         """No role may be running, since nobody else may be connected to the original."""

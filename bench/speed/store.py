@@ -2,12 +2,12 @@
 
 import os
 import time
-import uuid
 
 from bench.speed import ours
 from bench.speed.rig import Figures, Rig, medians
 from taskqueues import enqueue_many
 from taskqueues.model.attempts import Delivery, Ending, Outcome
+from taskqueues.model.messages.ticket import ticket_for
 from taskqueues.model.records import Result
 from taskqueues.servers.interface import direct_servers_of
 from taskqueues.store.dispatch import lanes
@@ -21,16 +21,13 @@ def _run_through(rig: Rig, argument: str) -> tuple[float, float]:
     with ours.app.engine.begin() as connection:
         enqueue_many(connection, [ours.single.s(argument)] * _JOBS)
     position, began = rig.sql("SELECT pg_current_wal_insert_lsn()"), time.perf_counter()
-    while jobs := lanes.take(db, [lanes.Room("celery", 0, _SET, _SET, 2**30)]):
-        ids, token = [job.id for job in jobs], str(uuid.uuid4())
-        delivery = Delivery(
-            ids, [job.generation for job in jobs], token, "w", is_pack=True, fetches_payloads=True
-        )
+    while jobs := lanes.take(db, [lanes.Room("celery", 0, _SET)]):
+        delivery = Delivery.of([ticket_for([job]) for job in jobs], jobs[0].lane, "w")
         servers.claim(delivery)
         done = Ending(
             "", Outcome.SUCCEEDED, None, Result("SUCCESS"), traced=True, has_dependants=False
         )
-        servers.settle(delivery, [done._replace(id=job_id) for job_id in ids])
+        servers.settle(delivery, [done._replace(id=job_id) for job_id in delivery.ids])
     spent = time.perf_counter() - began
     return spent * 1e6 / _JOBS, float(
         rig.sql(f"SELECT pg_current_wal_insert_lsn() - '{position}'")

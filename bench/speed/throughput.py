@@ -23,8 +23,6 @@ _RUNS = int(os.environ.get("BENCH_ROUNDS", "7"))
 def ours_rate(
     rig: Rig, task: object, jobs: int, *options: str, args: Sequence[object] = ()
 ) -> float:
-    """Each round begins with the task not yet timed."""
-    rig.sql("DELETE FROM taskqueues.packing WHERE wait IS NULL")
     rig.fill(task, jobs, *args)
     with rig.worker("-Q", "celery", *options):
         rate = marks.drain_rate(jobs)
@@ -54,7 +52,7 @@ def plain_rate(
     return rate
 
 
-def _dramatiq_rate(rig: Rig) -> float:
+def dramatiq_rate(rig: Rig) -> float:
     module = "bench.speed.peer_dramatiq"
     subprocess.run([sys.executable, "-m", module, str(_MANY)], check=True)
     with rig.running("dramatiq", module, "--processes=2"):
@@ -73,22 +71,6 @@ def _peer_rate(rig: Rig, name: str, jobs: int, processes: int, batch: int = 0) -
         rate = marks.drain_rate(jobs)
         time.sleep(0.5)  # for the unmarked jobs after the last marked one
     return rate
-
-
-def backlog(rig: Rig) -> Figures:
-    rounds = in_turn(
-        _RUNS,
-        ours=partial(ours_rate, rig, ours.short, _MANY),
-        plain=partial(plain_rate, rig, plain.single, _FEW),
-        dramatiq=partial(_dramatiq_rate, rig),
-        ours_with_events=partial(ours_rate, rig, ours.short, _MANY, "--task-events"),
-        plain_with_events=partial(plain_rate, rig, plain.single, _FEW, "--task-events"),
-    )
-    return {
-        "to plain Celery": summary(rounds, "ours", "plain"),
-        "with events": summary(rounds, "ours_with_events", "plain_with_events"),
-        "to Dramatiq": summary(rounds, "ours", "dramatiq"),
-    }
 
 
 def working(rig: Rig) -> Figures:

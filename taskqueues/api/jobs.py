@@ -27,6 +27,7 @@ from taskqueues.store.flow_control.pauses import Pause
 from taskqueues.store.functions import events
 from taskqueues.store.lifecycle import history
 from taskqueues.store.lifecycle.cancel import cancel, cancel_workflow
+from taskqueues.store.lifecycle.give_back import wait_until_begun
 from taskqueues.store.lifecycle.revive import retry_workflow, revive
 from taskqueues.store.lifecycle.run_now import run_now
 from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
@@ -237,16 +238,18 @@ class Jobs:
     def _cancel(
         self, ids: Sequence[str], reason: str, running_too: bool, terminate: bool
     ) -> set[str]:
-        cancelled = self._db.transact(
-            lambda transaction: cancel(
-                transaction,
-                self._settings,
-                ids,
-                reason,
-                running_too=running_too,
-                terminate=terminate,
-            )
+        work = partial(
+            cancel,
+            settings=self._settings,
+            reason=reason,
+            running_too=running_too,
+            terminate=terminate,
         )
+        cancelled = self._db.transact(partial(work, ids=ids))
+        # A job that a worker has claimed but not begun may be given back, and must not run then.
+        if not running_too and (others := [each for each in ids if each not in cancelled]):
+            wait_until_begun(self._db, others)
+            cancelled |= self._db.transact(partial(work, ids=others))
         announce_ready(self._hints, cancelled)
         self._after_cancel(sorted(cancelled))
         return cancelled

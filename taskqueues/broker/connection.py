@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TypeVar
@@ -64,17 +64,22 @@ class RedisLink:
     def send_event(self, kind: str, fields: Mapping[str, object]) -> None:
         self._events.publish(kind, fields, self.producer)
 
+    def send_events(self, events: Sequence[Mapping[str, object]]) -> None:
+        """Publish complete task events in one message, as Celery's workers do."""
+        self.producer.publish(
+            events,
+            exchange=self._events.exchange.name,
+            routing_key="task.multi",
+            declare=[self._events.exchange],
+            serializer=self._events.serializer,
+            delivery_mode=self._events.delivery_mode,
+        )
+
     @cached_property
     def _events(self) -> EventDispatcher:
         # The dispatcher only formats events. As when Celery sends `task-sent`, it has no connection
         # of its own, and publishes through the producer that it is given.
         return self._app.events.Dispatcher(enabled=False)
-
-    def encode_body(self, body: bytes) -> tuple[object, str | None]:
-        """Encode a message's body as kombu would. Also return the name of the encoding."""
-        encoded: tuple[object, str | None]
-        encoded = self._channel.encode_body(body, self._channel.body_encoding)
-        return encoded
 
     @property
     def mailbox(self) -> Mailbox:

@@ -4,33 +4,22 @@ Each queue has one list for each of kombu's priority steps. Messages are pushed 
 popped from the right, so the oldest is at index -1.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import islice
 from typing import NamedTuple, cast
 
 from kombu import Producer
 from kombu.transport.redis import Channel
-from kombu.utils.json import dumps
 from redis import Redis, ResponseError
 
 from taskqueues.broker.connection import RedisLink
-from taskqueues.model.ids import new_id
 from taskqueues.model.records import Lane
 
 # A serialised message, as Redis stores it.
 Raw = bytes | str
 
 _EPOCH_KEY = "taskqueues:epoch"
-_INSERT = """
-for number = 2, #ARGV do
-    local place = ARGV[1] + number - 2
-    local behind = redis.call('LINDEX', KEYS[1], -place - 1)
-    if place == 0 then redis.call('RPUSH', KEYS[1], ARGV[number])
-    elseif behind then redis.call('LINSERT', KEYS[1], 'AFTER', behind, ARGV[number])
-    else redis.call('LPUSH', KEYS[1], ARGV[number]) end
-end
-"""
 _POP_FIRST = """
 for _, key in ipairs(KEYS) do
     local message = redis.call('RPOP', key)
@@ -44,32 +33,6 @@ _WAKE_MILLISECONDS = 2000
 class Popped(NamedTuple):
     key: str
     message: bytes
-
-
-class Outgoing(NamedTuple):
-    lane: Lane
-    body: bytes
-    headers: Mapping[str, object]
-    properties: Mapping[str, object]
-    # The list to push to, if it is not the queue's own. See `model/detours.py`.
-    detour: str | None = None
-    # The number of messages that stay ahead of this one. With None, it goes to the back.
-    place: int | None = None
-
-
-def push(link: RedisLink, messages: Sequence[Outgoing]) -> None:
-    """Publish messages in kombu's format, in one round trip.
-
-    kombu is not used for this, because it cannot insert a message ahead of others.
-    """
-    with link.redis.pipeline(transaction=False) as pipeline:
-        for (key, place), run in groupby(messages, lambda each: (_key(link, each), each.place)):
-            encoded = [_encoded(link, message) for message in run]
-            if place is None:
-                pipeline.lpush(key, *encoded)
-            else:
-                pipeline.eval(_INSERT, 1, key, place, *encoded)
-        pipeline.execute()
 
 
 def pop(link: RedisLink, keys: Sequence[str], wait: int = 0) -> Popped | None:
@@ -166,25 +129,3 @@ def _lengths(link: RedisLink, keys: Iterable[str]) -> list[int]:
         for key in keys:
             pipeline.llen(key)
         return list(pipeline.execute())
-
-
-def _key(link: RedisLink, message: Outgoing) -> str:
-    return link.list_key(message.detour or message.lane.queue, message.lane.priority)
-
-
-def _encoded(link: RedisLink, message: Outgoing) -> str:
-    body, body_encoding = link.encode_body(message.body)
-    properties = {
-        "delivery_mode": 2,
-        **message.properties,
-        # Use the default exchange, so that kombu needs no binding and stores none in Redis.
-        "delivery_info": {"exchange": "", "routing_key": message.lane.queue},
-        "priority": message.lane.priority,
-        "body_encoding": body_encoding,
-        "delivery_tag": new_id(),
-    }
-    content = {"content-encoding": "utf-8", "content-type": "application/json"}
-    encoded: str = dumps(
-        {"body": body, **content, "headers": message.headers, "properties": properties}
-    )
-    return encoded

@@ -3,12 +3,14 @@
 import os
 from typing import Any, TypeVar, cast
 
+from celery import signals
 from celery.app.control import Control
 from celery.app.task import Context
 from celery.app.utils import Settings
 from celery.utils.functional import maybe_list
 from celery.utils.imports import symbol_by_name
 
+from taskqueues.celery_hooks.patches import prefork
 from taskqueues.celery_hooks.results.chords import is_failing_a_chord
 from taskqueues.running.run import current_run
 from taskqueues.servers.interface import servers_of
@@ -65,6 +67,7 @@ def install() -> None:
     two are not stored in the request, but looked up in the current run when they are read.
     """
     Context.__getattr__ = _from_the_run
+    signals.worker_process_init.connect(prefork.count_tasks)
 
 
 def _from_the_run(_request: Context, name: str) -> object:

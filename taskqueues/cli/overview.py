@@ -47,10 +47,15 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
     broker_error, failing = snapshot.broker_error, snapshot.roles.failing_relays()
     limits, pauses = snapshot.flow_control.limits, snapshot.flow_control.pauses
     versions = presence.versions(target.db, target.settings.bot_silent_seconds)
-    healthy = not broker_error and not failing and all(role.alive for role in roles)
+    has_trouble = broker_error or failing or snapshot.lost_messages
+    healthy = not has_trouble and all(role.alive for role in roles)
     if as_json:
         listed = [{**asdict(role), "remedy": None if role.alive else role.remedy} for role in roles]
-        trouble = {"broker_error": broker_error, "failing_relays": failing}
+        trouble = {
+            "broker_error": broker_error,
+            "failing_relays": failing,
+            "lost_messages": snapshot.lost_messages,
+        }
         flow_control = {
             "limits": list(map(asdict, limits)),
             "pauses": [each.as_row() for each in pauses],
@@ -83,7 +88,7 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
             )
         for relay in failing:
             click.echo(f"\nA relay is FAILING: {display('', relay)}")
-        for each in snapshot.out_of_service:
+        for each in (*snapshot.lost_messages, *snapshot.out_of_service):
             click.echo(f"\n{display('', str(each))}")
         for paused in pauses:
             jobs = counted(paused.waiting, "job")

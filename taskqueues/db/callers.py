@@ -23,7 +23,7 @@ from sqlalchemy.orm import Session, scoped_session
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.util import await_only
 
-from taskqueues.db.prepared import Fetched
+from taskqueues.db.prepared import Fetched, fetched, for_driver
 from taskqueues.db.sql import EngineTransaction, Statement, Transaction, as_text
 from taskqueues.db.wake import Waker
 from taskqueues.errors import TaskQueuesError
@@ -119,7 +119,7 @@ class OnPsycopg(CallersTransaction):
 
     def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
         clause, params = as_text(statement, params)
-        sql = _compiled(clause, "pyformat").string
+        sql = for_driver(clause)
         is_psycopg2 = isinstance(self._connection, psycopg2.extensions.connection)
         errors = psycopg2.Error if is_psycopg2 else sys.modules["psycopg"].Error
         try:
@@ -134,7 +134,7 @@ class OnPsycopg(CallersTransaction):
         with self._connection.cursor(cursor_factory=psycopg2.extensions.cursor) as cursor:
             register_default_jsonb(cursor)
             cursor.execute(sql, params)
-            return _fetched(cursor, cursor.fetchall)
+            return fetched(cursor, cursor.fetchall)
 
     def _fetch_psycopg3(self, sql: str, params: Mapping[str, object]) -> Fetched:
         import psycopg
@@ -152,7 +152,7 @@ class OnPsycopg(CallersTransaction):
             done(cursor.execute(sql, params))
             while cursor.nextset():
                 continue
-            return _fetched(cursor, lambda: done(cursor.fetchall()))
+            return fetched(cursor, lambda: done(cursor.fetchall()))
         finally:
             done(cursor.close())
 
@@ -225,9 +225,3 @@ def _is(value: object, module: str, name: str = "Connection") -> bool:
 def _compiled(clause: TextClause, style: str) -> SQLCompiler:
     dialect = postgresql.base.PGDialect(paramstyle=style)  # type: ignore[no-untyped-call]
     return clause.compile(dialect=dialect)
-
-
-def _fetched(cursor: Any, rows: Callable[[], Any]) -> Fetched:
-    if cursor.description is None:
-        return Fetched()
-    return Fetched(tuple(column.name for column in cursor.description), rows())

@@ -5,12 +5,11 @@ import select
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import TypeVar, cast
 
 import psycopg2
 from sqlalchemy import (
-    Connection,
     Dialect,
     Engine,
     NullPool,
@@ -25,8 +24,8 @@ from sqlalchemy.exc import DBAPIError, DisconnectionError
 from taskqueues.db import framework
 from taskqueues.db.errors import READ_ONLY, explained, sqlstate
 from taskqueues.db.forks import reset_after_fork
-from taskqueues.db.prepared import SHARED_SESSION, Driver, Fetched, Prepared
-from taskqueues.db.sql import EngineTransaction, Sql, Statement, Transaction
+from taskqueues.db.prepared import SHARED_SESSION, Driver, Fetched
+from taskqueues.db.sql import DriverTransaction, Sql, Statement, Transaction
 from taskqueues.db.url import parse_url
 from taskqueues.db.wake import Waker
 from taskqueues.db.watchdog import Watchdog, WatchedConnection, WatchedCursor, brief
@@ -45,10 +44,10 @@ _WATCHED = {"connection_factory": WatchedConnection, "cursor_factory": WatchedCu
 
 # If this process freezes in the middle of a transaction, the timeout makes PostgreSQL end the
 # session and release its locks.
-_BEGIN = text("""
-    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    SET LOCAL idle_in_transaction_session_timeout = :idle_ms
-""")
+_BEGIN = """
+    BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = {idle_ms};
+"""
+_COMMIT, _ROLLBACK = text("COMMIT"), text("ROLLBACK")
 
 
 class Database(Sql):
@@ -85,9 +84,8 @@ class Database(Sql):
         def attempt() -> Fetched:
             if framework.current().is_in_test_transaction():
                 return self.transact(lambda transaction: transaction.fetch(statement, params))
-            if prepared := self._as_prepared(statement):
-                return self._run_autocommitted(prepared, params) or self._send(statement, params)
-            return self._send(statement, params)
+            with self._borrowed() as pooled:
+                return DriverTransaction(pooled).fetch(statement, params)
 
         with explained(), brief():
             return _retrying_conflicts(attempt)
@@ -101,10 +99,16 @@ class Database(Sql):
         def attempt() -> T:
             if framework.current().is_in_test_transaction():
                 return framework.current().transact(work)
-            with self.engine.begin() as connection:
-                transaction = _OwnTransaction(self, connection)
-                transaction.execute(_BEGIN, idle_ms=self.idle_ms)
-                result = work(transaction)
+            with self._borrowed() as pooled:
+                transaction = DriverTransaction(pooled)
+                transaction.prefix = _BEGIN.format(idle_ms=self.idle_ms)
+                try:
+                    result = work(transaction)
+                except BaseException:
+                    with suppress(DBAPIError):
+                        transaction.execute(_ROLLBACK)
+                    raise
+                transaction.execute(_COMMIT)
             self.wake_relays(transaction.woken)
             return result
 
@@ -134,19 +138,11 @@ class Database(Sql):
     @contextmanager
     def autocommitting(self) -> Iterator[Driver]:
         """Borrow a raw psycopg2 connection from the pool, in autocommit mode."""
-        pooled = self.engine.raw_connection()
-        driver = cast(Driver, pooled.driver_connection)
-        try:
-            driver.autocommit = True
-            yield driver
-        except psycopg2.Error as error:
-            raise DBAPIError(None, None, error) from error
-        finally:
-            if driver.closed:
-                pooled.invalidate()
-            else:
-                driver.autocommit = False
-                pooled.close()
+        with self._borrowed() as pooled:
+            try:
+                yield cast(Driver, pooled.driver_connection)
+            except psycopg2.Error as error:
+                raise DBAPIError(None, None, error) from error
 
     def with_own_pool(self) -> "Database":
         """Return a copy with a separate pool. It still uses the `do_connect` hooks of `engine`."""
@@ -172,6 +168,28 @@ class Database(Sql):
         self._lock = threading.Lock()
         if self._engine:
             self.engine.dispose(close=False)
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[PoolProxiedConnection]:
+        pooled = self.engine.raw_connection()
+        # Set autocommit on the driver. SQLAlchemy's AUTOCOMMIT level would send a SET to restore
+        # the connection afterwards. That costs a round trip, and behind a pooler the setting would
+        # stay on a server connection that other clients share.
+        driver = cast(Driver, pooled.driver_connection)
+        try:
+            driver.autocommit = True
+            yield pooled
+        except DBAPIError as error:
+            if error.connection_invalidated or sqlstate(error) == READ_ONLY:
+                self.forget_connections()
+            raise
+        finally:
+            # A signal's exception can leave it in the middle of a transaction.
+            if driver.closed or driver.info.transaction_status:
+                pooled.invalidate()
+            else:
+                driver.autocommit = False
+                pooled.close()
 
     def _make_engine(self) -> Engine:
         if self._settings.gateway_url:
@@ -199,75 +217,6 @@ class Database(Sql):
         # disconnect, but not after this error.
         if sqlstate(context.original_exception) == READ_ONLY:
             self.forget_connections()
-
-    def _as_prepared(self, statement: Statement) -> Prepared | None:
-        """Return the statement if it can run as a prepared statement, and otherwise None.
-
-        Prepared statements bypass SQLAlchemy's events. So they are not used while anything listens
-        to those, such as a tracing library, which should see every statement.
-        """
-        has_listeners = self.engine.dispatch.before_cursor_execute
-        return statement if isinstance(statement, Prepared) and not has_listeners else None
-
-    def _run_autocommitted(
-        self, statement: Prepared, params: Mapping[str, object]
-    ) -> Fetched | None:
-        pooled = self.engine.raw_connection()
-        driver = cast(Driver, pooled.driver_connection)
-        try:
-            driver.autocommit = True
-            return self._run_on(pooled, statement, params)
-        finally:
-            if driver.closed:
-                pooled.invalidate()
-            else:
-                driver.autocommit = False
-                pooled.close()
-
-    def _run_on(
-        self, pooled: PoolProxiedConnection, statement: Prepared, params: Mapping[str, object]
-    ) -> Fetched | None:
-        try:
-            return statement.run(pooled, params)
-        except DBAPIError as error:
-            if error.connection_invalidated or sqlstate(error) == READ_ONLY:
-                self.forget_connections()
-            raise
-
-    def _send(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
-        with self.engine.connect() as connection:
-            # Set autocommit on the driver. SQLAlchemy's AUTOCOMMIT level would send a SET to
-            # restore the connection afterwards. That costs a round trip, and behind a pooler the
-            # setting would stay on a server connection that other clients share.
-            driver = cast(Driver, connection.connection.driver_connection)
-            driver.autocommit = True
-            try:
-                return EngineTransaction(connection).fetch(statement, params)
-            finally:
-                if not driver.closed:
-                    driver.autocommit = False
-
-
-class _OwnTransaction(EngineTransaction):
-    """A transaction that `Database.transact` has opened.
-
-    It uses prepared statements, which can fail behind a connection pooler. That is safe here
-    because `transact` then retries, which is not possible in an application's transaction.
-    """
-
-    def __init__(self, db: Database, connection: Connection) -> None:
-        super().__init__(connection)
-        self._db = db
-
-    def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
-        prepared = self._db._as_prepared(statement)
-        try:
-            found = prepared and self._db._run_on(self._connection.connection, prepared, params)
-        except DBAPIError as error:
-            if error.connection_invalidated:
-                self._connection.invalidate()
-            raise
-        return found or super().fetch(statement, params)
 
 
 def _retrying_conflicts(attempt: Callable[[], T]) -> T:

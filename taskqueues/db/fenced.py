@@ -37,6 +37,7 @@ _BEFORE_FENCE = text("""
     SET LOCAL idle_in_transaction_session_timeout = :idle_ms;
     SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0
 """)
+_HAS_WRITTEN = text("SELECT 1 WHERE pg_current_xact_id_if_assigned() IS NOT NULL")
 # Finds one of the library's connections that was opened before the broken transaction began. A
 # restart, a failover or the loss of a proxy would have ended such connections too.
 _OLDER_CONNECTION_EXISTS = text(f"""{AS_LOGIN}
@@ -72,6 +73,9 @@ class FencedSession:
     @property
     def is_broken(self) -> bool:
         return self._open is not None and self._open.held.is_broken
+
+    def has_written(self) -> bool:
+        return bool(self._open and self._open.held.transaction.execute(_HAS_WRITTEN))
 
     def only_this_connection_broke(self) -> bool:
         """Return whether only this connection broke, while PostgreSQL and the network were fine.

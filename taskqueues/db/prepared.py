@@ -8,13 +8,13 @@ the statement's full text (`Prepared.whole`) is sent every time instead.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
-import psycopg2
 from psycopg2 import extensions
-from sqlalchemy import PoolProxiedConnection, text
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import PoolProxiedConnection, TextClause, text
+from sqlalchemy.dialects import postgresql
 
 Driver = extensions.connection
 
@@ -43,55 +43,59 @@ class Fetched(NamedTuple):
 
 
 class Prepared:
-    def __init__(self, name: str, sql: str, settings: str = "", /, **types: str) -> None:
-        """`types` gives each `:parameter`'s SQL type. `settings` has extra SET LOCAL commands."""
+    def __init__(self, name: str, sql: str, settings: str | None = "", /, **types: str) -> None:
+        """`types` gives each `:parameter`'s SQL type.
+
+        `settings` has extra SET LOCAL commands. Pass None for no settings at all, if the statement
+        only calls functions that have their own.
+        """
         self._name = name = f"taskqueues_{name}"
         numbers = {parameter: number for number, parameter in enumerate(types, 1)}
-        settings = _SETTINGS + settings
+        generic = "" if settings is None else _GENERIC
+        settings = "" if settings is None else _SETTINGS + settings
         self.whole = text(
             settings + _PARAMETER.sub(lambda m: f"CAST({m[0]} AS {types[m[1]]})", sql)
         )
         body = _PARAMETER.sub(lambda m: f"${numbers[m[1]]}", sql)
         arguments = ", ".join(f"%({parameter})s::{kind}" for parameter, kind in types.items())
         self._prepare = f"PREPARE {name} ({', '.join(types.values())}) AS {body}"
-        self._execute = f"{settings}{_GENERIC} EXECUTE {name} ({arguments})"
-        self._columns: tuple[str, ...] = ()
+        self._execute = f"{settings}{generic} EXECUTE {name} ({arguments})"
         self._arrays = [parameter for parameter, kind in types.items() if kind.endswith("[]")]
 
     def with_literals(self, params: Mapping[str, object]) -> dict[str, object]:
         arrays = {name: cast(Iterable[object], params[name]) for name in self._arrays}
         return {**params, **{name: array_literal(values) for name, values in arrays.items()}}
 
-    def run(self, pooled: PoolProxiedConnection, params: Mapping[str, object]) -> Fetched | None:
-        """Execute the statement, preparing it first if this connection has not yet.
-
-        Return None if the connection goes through a pooler. The caller must then send `whole`.
-        After a `SHARED_SESSION` error, the connection is treated that way too.
-        """
+    def on(self, pooled: PoolProxiedConnection) -> str:
+        """Return the SQL that runs the statement on this connection, preparing it if need be."""
         driver = cast(Driver, pooled.driver_connection)
-        try:
-            return self._run(driver, pooled.info, params)
-        except psycopg2.Error as error:
-            if error.pgcode in SHARED_SESSION:
-                pooled.info[_INFO_KEY] = None
-            broken = bool(driver.closed)
-            raise DBAPIError(self._name, None, error, connection_invalidated=broken) from error
-
-    def _run(
-        self, driver: Driver, info: dict[str, set[str] | None], params: Mapping[str, object]
-    ) -> Fetched | None:
-        if _INFO_KEY not in info:
-            info[_INFO_KEY] = set() if is_direct(driver) else None
-        known = info[_INFO_KEY]
-        if known is None:
-            return None
-        with driver.cursor() as cursor:
-            if self._name not in known:
+        if _INFO_KEY not in pooled.info:
+            pooled.info[_INFO_KEY] = set() if is_direct(driver) else None
+        if (known := pooled.info[_INFO_KEY]) is None:
+            return for_driver(self.whole)
+        if self._name not in known:
+            with driver.cursor() as cursor:
                 cursor.execute(self._prepare)
-                known.add(self._name)
-            cursor.execute(self._execute, self.with_literals(params))
-            self._columns = self._columns or tuple(each.name for each in cursor.description or ())
-            return Fetched(self._columns, cursor.fetchall())
+            known.add(self._name)
+        return self._execute
+
+
+def stop_preparing(pooled: PoolProxiedConnection) -> None:
+    """Treat the connection as one that goes through a pooler, as after a `SHARED_SESSION` error."""
+    pooled.info[_INFO_KEY] = None
+
+
+@lru_cache(maxsize=1024)
+def for_driver(clause: TextClause) -> str:
+    """Return the statement's text with psycopg's placeholders."""
+    dialect = postgresql.base.PGDialect(paramstyle="pyformat")  # type: ignore[no-untyped-call]
+    return clause.compile(dialect=dialect).string
+
+
+def fetched(cursor: Any, rows: Callable[[], Any]) -> Fetched:
+    if (columns := cursor.description) is None:
+        return Fetched()
+    return Fetched(tuple([column.name for column in columns]), rows())
 
 
 def is_direct(driver: Driver) -> bool:

@@ -4,9 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TypeVar, cast
 
-from sqlalchemy import Connection, TextClause
+import psycopg2
+from sqlalchemy import Connection, PoolProxiedConnection, TextClause
+from sqlalchemy.exc import DBAPIError
 
-from taskqueues.db.prepared import Driver, Fetched, Prepared
+from taskqueues.db.prepared import (
+    SHARED_SESSION,
+    Driver,
+    Fetched,
+    Prepared,
+    fetched,
+    for_driver,
+    stop_preparing,
+)
 from taskqueues.model.text import shortened
 
 K = TypeVar("K")
@@ -106,6 +116,44 @@ class EngineTransaction(Transaction):
     def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
         result = self._connection.execute(*as_text(statement, params))
         return Fetched(tuple(result.keys()), result.all()) if result.returns_rows else Fetched()
+
+
+class DriverTransaction(Transaction):
+    """Runs the library's statements directly on a psycopg2 connection of its own pool.
+
+    That is faster than going through SQLAlchemy, and keeps those statements out of the listeners
+    that an application or its tracing library has set on every engine.
+    """
+
+    def __init__(self, pooled: PoolProxiedConnection, *, prepares: bool = True) -> None:
+        """Pass `prepares=False` if the transaction could not be repeated after a pooler's error."""
+        super().__init__()
+        self._pooled = pooled
+        self._prepares = prepares
+        self._driver = cast(Driver, pooled.driver_connection)
+        # SQL to send in front of the next statement, which saves it a round trip of its own.
+        self.prefix = ""
+
+    @property
+    def encoding(self) -> str:
+        return self._driver.get_parameter_status("server_encoding") or ""
+
+    def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
+        clause, params = as_text(statement, params)
+        try:
+            is_prepared = self._prepares and isinstance(statement, Prepared)
+            sql = cast(Prepared, statement).on(self._pooled) if is_prepared else for_driver(clause)
+            sql, self.prefix = self.prefix + sql, ""
+            with self._driver.cursor() as cursor:
+                cursor.execute(sql, params)
+                return fetched(cursor, cursor.fetchall)
+        except psycopg2.Error as error:
+            if error.pgcode in SHARED_SESSION:
+                stop_preparing(self._pooled)
+            broken = bool(self._driver.closed)
+            raise DBAPIError.instance(
+                None, None, error, psycopg2.Error, connection_invalidated=broken
+            ) from error
 
 
 def as_text(

@@ -21,7 +21,6 @@ from taskqueues.model.logs import LogPiece
 from taskqueues.model.messages.envelope import message_of
 from taskqueues.model.messages.payload import Decoded, to_json
 from taskqueues.model.messages.results import encode
-from taskqueues.model.records import Payload
 from taskqueues.model.remote import attempt_name, read_attempt_name
 from taskqueues.model.saved import CHECKPOINT, EVENT, Kind, Saved, Wait
 from taskqueues.model.text import check_name, show
@@ -42,15 +41,13 @@ class RemoteAttempt(NamedTuple):
     @property
     def delivery(self) -> Delivery:
         bot_id = self.record.worker
-        return Delivery(
-            [self.job_id], [], self.token, bot_id, devices=self.record.devices, bot=bot_id
-        )
+        return Delivery([self.job_id], self.token, bot_id, devices=self.record.devices, bot=bot_id)
 
     def claim(self, context: Context) -> Claim:
         """Return the attempt's claim, or raise `AttemptGone` if it is no longer running."""
-        if (claim := held(context.db, self.job_id, self.token)) is None:
+        if not (claims := held(context.db, [self.job_id], self.token)):
             raise AttemptGone(GONE)
-        return claim
+        return claims[0]
 
 
 def find(context: Context, grant: Grant, name: str) -> RemoteAttempt:
@@ -70,14 +67,14 @@ def describe(context: Context, claimed: ClaimedJob) -> Decoded:
     """
     claim = claimed.claim
     args, kwargs, after = json.loads(claim.body)
-    headers, _ = message_of(Payload(claim.id, claimed.task, claim.envelope, claim.body))
+    headers, _ = message_of(claim.payload)
     saved = context.servers.saved(claim) if claim.number > 1 else []
     checkpoint = next((each.value for each in saved if each.name == CHECKPOINT), None)
-    task = context.app.tasks.get(claimed.task)
+    task = context.app.tasks.get(claim.task)
     return {
         "attempt": attempt_name(claim.id, claim.token),
         "id": claim.id,
-        "task": claimed.task,
+        "task": claim.task,
         "args": args,
         "kwargs": kwargs,
         "lease_seconds": context.settings.lease_seconds,

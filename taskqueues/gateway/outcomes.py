@@ -8,6 +8,7 @@ function.
 
 import json
 import sys
+from contextlib import closing
 from functools import cache, partial
 from typing import cast
 
@@ -26,13 +27,12 @@ from taskqueues.model.grants import Grant
 from taskqueues.model.messages.envelope import call_of
 from taskqueues.model.messages.payload import to_json
 from taskqueues.model.messages.results import encode_error
-from taskqueues.model.records import NewJob, Payload
+from taskqueues.model.records import Lane, NewJob
 from taskqueues.model.text import check_name
 from taskqueues.running.run import Run
-from taskqueues.running.slot import SharedSlot
+from taskqueues.running.slot import Slot
 from taskqueues.store.lifecycle import leases
-from taskqueues.worker.pool.attempt import attempt as make_attempt
-from taskqueues.worker.pool.in_turn import in_turn
+from taskqueues.worker.pool.attempt import new_run, run_one, settle
 from taskqueues.worker.pool.outcome import ending_of, failed_outside_body, ignored
 
 # A module that never exists. When Celery reads a stored error whose module is not loaded, it
@@ -51,11 +51,13 @@ def end(context: Context, grant: Grant, attempt: RemoteAttempt, body: EndBody) -
         check_may_send(grant, attempt.record.task)
     if attempt.record.outcome is None:
         claim = attempt.claim(context)
-        delivery = attempt.delivery._replace(granted=claim, matched_queue=claim.queue)
+        delivery = attempt.delivery._replace(
+            lane=Lane(claim.queue, claim.priority), is_matched=True
+        )
         execute = partial(_ending_of, context, attempt, body, as_python(body.result))
-        run = partial(in_turn, context.servers, delivery, SharedSlot(), execute, lambda _: False)
-        if make_attempt(context.servers, delivery, run):
-            return
+        with closing((run := new_run(context.servers, claim, Slot())).transaction):
+            if settle(context.servers, delivery, [run_one(run, claim, execute)]):
+                return
         raise AttemptGone(GONE)
     leases.note_stopped(context.db, attempt.token, [attempt.job_id])
     if attempt.record.outcome not in expected:
@@ -82,8 +84,8 @@ def _outcomes_of(body: EndBody) -> set[str]:
 def _ending_of(
     context: Context, attempt: RemoteAttempt, body: EndBody, value: object, run: Run, claim: Claim
 ) -> Ending:
-    app, name = context.app, attempt.record.task
-    args, kwargs, fields = call_of(Payload(claim.id, name, claim.envelope, claim.body))
+    app, name = context.app, claim.task
+    args, kwargs, fields = call_of(claim.payload)
     if body.outcome == "ignored":
         return ignored(claim, fields, None)
     if body.outcome:
@@ -146,7 +148,6 @@ def _retry(context: Context, attempt: RemoteAttempt, claim: Claim, body: EndBody
         to_json([*call, after], "the arguments of the retry", most_bytes),
         *claim.route,
         priority=attempt.record.priority,
-        batch_size=attempt.record.batch_size,
         tags=claim.tags,
         weight=claim.weight,
         countdown=body.retry_in,

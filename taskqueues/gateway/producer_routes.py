@@ -17,6 +17,7 @@ from taskqueues.gateway import signatures
 from taskqueues.gateway.bodies import MAX_LISTED, MAX_WAIT, CallBody, Cancel, EventBody, ResultIds
 from taskqueues.gateway.context import Context, json_response
 from taskqueues.gateway.guard import TokenCache
+from taskqueues.model.batching import SHARED_LOG
 from taskqueues.model.grants import Grant, with_scope
 from taskqueues.model.messages.canvases import tasks_in
 from taskqueues.model.messages.payload import Decoded, to_json
@@ -143,7 +144,8 @@ def routes(context: Context, token_cache: TokenCache, end_watcher: EndWatcher) -
     async def get_log(job_id: str, grant: Producer, attempt: int | None = None) -> Response:
         """Return an attempt's log so far, by default the latest attempt's."""
         await context.run(check_visible, grant, job_id)
-        return json_response({"log": await context.run(app.jobs.log, job_id, attempt)})
+        log = await context.run(app.jobs.log, job_id, attempt)
+        return json_response({"log": SHARED_LOG if log.startswith(SHARED_LOG) else log})
 
     @router.post("/jobs/{job_id}/cancel")
     async def cancel(job_id: str, grant: Producer, how: Cancel | None = None) -> Response:

@@ -3,14 +3,14 @@
 import json
 import threading
 import time
-import uuid
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from taskqueues.broker import lists
+from taskqueues.broker import lists, tickets
 from taskqueues.broker.lists import Popped
+from taskqueues.broker.tickets import Outgoing
 from taskqueues.db.sql import Sql, Transaction
 from taskqueues.errors import BrokerUnavailable, Forbidden, TaskQueuesError
 from taskqueues.gateway.bodies import Claims
@@ -23,7 +23,7 @@ from taskqueues.model.attempts import Claim, Delivery, Outcome
 from taskqueues.model.detours import Detour, queue_behind
 from taskqueues.model.dimensions import normalise_bot
 from taskqueues.model.grants import Grant
-from taskqueues.model.messages.ticket import stamp_of
+from taskqueues.model.messages.ticket import ticket_of
 from taskqueues.model.records import Lane
 from taskqueues.model.resources import Inventory
 from taskqueues.model.service import BotPart, OutOfService
@@ -45,7 +45,6 @@ _IDLE_SECONDS = 60
 
 
 class ClaimedJob(NamedTuple):
-    task: str
     claim: Claim
     devices: dict[str, list[str]]
 
@@ -187,34 +186,32 @@ class RemoteBot:
     def _claim(self, message: Popped, lane: Lane) -> list[ClaimedJob]:
         context, queue = self._context, queue_behind(lane.queue)
         # Drop a message that names no job. If it was meant to, the relay's audit resends the job.
-        if (stamp := stamp_of(message.message)) is None:
+        if (ticket := ticket_of(message.message)) is None:
             return []
         if queue not in self._matched:
             self._dispatcher.give_back(message)
             return []
         self._idle_from = time.monotonic() + _IDLE_SECONDS
         if self._fetching:
-            self._fetching.note(lane, stamp.share, stamp.weight)
-        task = json.loads(message.message)["headers"].get("task")
-        delivery = Delivery(
-            stamp.ids[:1],
-            stamp.generations,
-            str(uuid.uuid4()),
-            self.id,
-            queue,
-            fetches_payloads=True,
-            max_lost=getattr(context.app.tasks.get(task), "max_lost_deliveries", None),
-            is_unconfirmed=True,
+            self._fetching.note(lane, ticket.share, ticket.weight)
+        # A remote bot takes a batch task's jobs one by one, so the others get tickets of their own.
+        if rest := [Outgoing(ticket.only([each]), lane, place=0) for each in ticket.ids[1:]]:
+            with self._dispatcher.broker.link() as link:
+                tickets.push(
+                    link, [each._replace(lane=lane._replace(queue=queue)) for each in rest]
+                )
+        task = ticket.task
+        max_lost = getattr(context.app.tasks.get(task), "max_lost_deliveries", None)
+        delivery = Delivery.of([ticket.only(ticket.ids[:1])], lane._replace(queue=queue), self.id)
+        delivery = delivery._replace(
+            is_matched=True, max_lost={task: max_lost} if max_lost else {}, is_unconfirmed=True
         )
-        # A remote bot takes one job per message, so requeue the rest of a pack.
-        if stamp.ids[1:]:
-            context.servers.give_back(delivery, stamp.ids[1:], 1, unclaimed_too=True)
         if task not in self._tasks:
             reason = f"bot {self.id!r} does not know the task {task!r}"
             context.servers.settle(delivery, delivery.all_ending(Outcome.UNKNOWN_TASK, reason))
             return []
         if not self._resources.is_needed:
-            return [ClaimedJob(task, each, {}) for each in context.servers.claim(delivery)]
+            return [ClaimedJob(each, {}) for each in context.servers.claim(delivery)]
 
         def with_resources(transaction: Transaction) -> list[ClaimedJob] | None:
             # Lock the bot's row. Otherwise a concurrent request from the same bot, perhaps at
@@ -224,9 +221,9 @@ class RemoteBot:
             if (holding := self._resources.take(queue, lane.queue)) is None:
                 return None
             held = delivery._replace(devices=holding.devices)
-            claims = claim(transaction, held, context.settings.lease_seconds)
+            claims, _ = claim(transaction, held, context.settings.lease_seconds)
             self._holdings += [holding for _ in claims]
-            return [ClaimedJob(task, each, holding.devices) for each in claims]
+            return [ClaimedJob(each, holding.devices) for each in claims]
 
         if (claimed := context.db.transact(with_resources)) is None:
             self._dispatcher.give_back(message)

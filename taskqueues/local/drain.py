@@ -6,26 +6,32 @@ It does the relay's work too, and claims, runs and settles jobs with the same co
 import math
 from collections.abc import Generator
 
+from celery.app import trace
+
 from taskqueues.app import App
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.bots import queues_of
 from taskqueues.matching.capacity import Capacity
 from taskqueues.matching.identity import Bot
 from taskqueues.matching.routes import is_routed
+from taskqueues.model.attempts import Delivery
 from taskqueues.model.dimensions import Dimensions
+from taskqueues.model.messages.ticket import ticket_for
 from taskqueues.model.records import NO_QUEUE_YET, Taken
 from taskqueues.model.resources import Inventory
 from taskqueues.relay.deadlines import Deadlines
 from taskqueues.relay.fairness.picker import JobPicker
 from taskqueues.relay.publishing.backlog import Backlog
 from taskqueues.relay.publishing.served import ServedQueues
+from taskqueues.running.slot import Slot
 from taskqueues.store.dispatch import lanes
 from taskqueues.store.dispatch.lanes import Room
 from taskqueues.store.flow_control import refile
 from taskqueues.store.functions import wakeups
 from taskqueues.store.system import SYSTEM_QUEUES
-from taskqueues.worker.bot.resources import NOTHING, FreeResources
-from taskqueues.worker.pool.turn import run_here
+from taskqueues.worker.bot.resources import NOTHING, FreeResources, Holding
+from taskqueues.worker.logs.writer import LogWriter
+from taskqueues.worker.pool.turn import Handover, Turn
 
 WORKER = "drain"
 
@@ -50,20 +56,31 @@ def run_due_jobs(
     try:
         while job := _take(app, bot, picker):
             if job.task not in app.tasks:
-                lanes.put_back(db, [job])
+                lanes.put_back(db, [job.id], [job.generation])
                 raise TaskQueuesError(
                     f"the app has no task {job.task!r}; import the module that defines it"
                 )
             if inventory.totals:
                 free_resources.follow(queues_of(db, bot.id if bot else WORKER).resources, [])
-            error = run_here(
-                app.tasks[job.task], job, WORKER, free_resources.take(job.queue) or NOTHING
-            )
+            error = _run(app, job, free_resources.take(job.queue) or NOTHING)
             if job.queue not in SYSTEM_QUEUES:
                 yield job.id, error
     finally:
         if bot:
             app.matcher.cleanup_after_bot(bot.id)
+
+
+def _run(app: App, job: Taken, holding: Holding) -> BaseException | None:
+    """Run a job in this process as a worker would, and return what its task raised."""
+    delivery = Delivery.of([ticket_for([job])], job.lane, WORKER)
+    delivery = delivery._replace(is_matched=True, devices=holding.devices)
+    writer = LogWriter(app._servers.append_logs)
+    handover = Handover(app.tasks[job.task], delivery, Slot(), holding, writer.capture)
+    turn = Turn(handover, lambda task: trace.build_tracer(task.name, task, app=app))
+    turn.run()
+    writer.store()
+    traced = turn.execute.traced
+    return traced.info.retval if traced and traced.info else None
 
 
 def backlog_of(app: App) -> Backlog:
@@ -86,7 +103,7 @@ def _take(app: App, bot: Bot | None, picker: JobPicker) -> Taken | None:
     for lane in sorted(ours, key=lambda lane: (lane.priority, lane.wait)):
         more = True
         while more:
-            jobs, more = picker.take([Room(lane.queue, lane.priority, jobs=1, messages=1, bytes=1)])
+            jobs, more = picker.take([Room(lane.queue, lane.priority, jobs=1)])
             if jobs:
                 return jobs[0]
     return None

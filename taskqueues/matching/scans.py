@@ -18,8 +18,8 @@ from taskqueues.matching.identity import scopes_of
 from taskqueues.settings import Settings
 from taskqueues.store.system import MATCH_QUEUE, RESCAN_QUEUE, SystemTask
 
-UPDATE_BOT_MATCHES = SystemTask("update-bot-matches", MATCH_QUEUE, batch_size=20)
-RESCAN = SystemTask("rescan-matching-task-sets", RESCAN_QUEUE, batch_size=20)
+UPDATE_BOT_MATCHES = SystemTask("update-bot-matches", MATCH_QUEUE)
+RESCAN = SystemTask("rescan-matching-task-sets", RESCAN_QUEUE)
 
 _QUEUE_EXISTS = text("SELECT 1 FROM taskqueues.queues WHERE id = :queue_id")
 _BOTS_AFTER = """

@@ -1,7 +1,7 @@
 """The data that a worker exchanges with the store during an attempt, which is one start of a job.
 
-1. A worker receives a message. That is a `Delivery`, and the worker gives it a random *token*.
-2. The worker *claims* the message's job by writing the token into the job's row. It gets a `Claim`.
+1. A worker takes one or more jobs' tickets from Redis. That is a `Delivery`, with a random *token*.
+2. The worker *claims* each job by writing the token into the job's row. It gets a `Claim`.
 3. While the task runs, the worker keeps renewing its *lease*. If the lease expires, a relay assumes
    that the worker is dead and requeues the job.
 4. The worker *settles* the attempt: it commits an `Ending`, together with all that the task wrote
@@ -9,12 +9,14 @@
    and it stops a worker that has lost the job from changing anything.
 """
 
-from collections.abc import Collection
+import uuid
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-from taskqueues.model.records import NO_QUEUE_YET, NewJob, Result, Route, Writes
+from taskqueues.model.messages.ticket import Ticket
+from taskqueues.model.records import NO_QUEUE_YET, Lane, NewJob, Payload, Result, Route, Writes
 
 
 class Outcome(StrEnum):
@@ -54,38 +56,53 @@ FAILURES = (Outcome.FAILED, Outcome.RETRIED, Outcome.LOST)
 
 
 class Delivery(NamedTuple):
-    """A message that a worker has received, with what the worker needs to claim its jobs."""
+    """The jobs that a worker has taken from one list in Redis, to claim them together."""
 
     ids: list[str]
-    # Each job's generation when the message was published. If a job has been rescheduled since, its
-    # row has a newer generation, and the claim skips it.
-    generations: list[int]
     token: str
     worker: str
-    # The queue that the message came from, if the worker's dimensions match that queue.
-    matched_queue: str | None = None
-    is_pack: bool = False
-    # When the relay published the message, as a Unix time.
-    queued_at: float = 0
+    # The tickets that named the jobs, and the queue and priority that they came from.
+    tickets: Sequence[Ticket] = ()
+    lane: Lane = Lane("", 0)
+    # True if the worker's dimensions match that queue.
+    is_matched: bool = False
     # The device units that the worker has reserved for this delivery, such as {"gpu": ["0", "1"]}.
     devices: dict[str, list[str]] | None = None
-    # The task's own `max_lost_deliveries`.
-    max_lost: int | None = None
-    # The worker's bot id, if the message came from a queue that the bot's dimensions match.
+    # The `max_lost_deliveries` of those of its tasks that have their own.
+    max_lost: Mapping[str, int] = {}
+    # The worker's bot id, if failures of these jobs count towards its probation.
     bot: str | None = None
     # True if the gateway is claiming for a remote worker, which may never receive the response. If
     # the lease then expires before its first renewal, that is not counted against the job.
     is_unconfirmed: bool = False
     # On a remote worker: the claim that the gateway has already made for it.
     granted: "Claim | None" = None
-    # True if the claim must also return the jobs' payloads, because the message does not contain
-    # them or is not forwarded to the worker.
-    fetches_payloads: bool = False
+
+    @classmethod
+    def of(cls, tickets: Sequence[Ticket], lane: Lane, worker: str) -> "Delivery":
+        """Return a delivery of these tickets, with a new token."""
+        ids = [job_id for ticket in tickets for job_id in ticket.ids]
+        return cls(ids, str(uuid.uuid4()), worker, tickets, lane)
+
+    @property
+    def generations(self) -> list[int]:
+        """Each job's generation when it was published. The claim skips a job with a newer one."""
+        return [number for ticket in self.tickets for number in ticket.generations]
+
+    @property
+    def matched_queue(self) -> str | None:
+        return self.lane.queue if self.is_matched else None
+
+    def only(self, ids: Collection[str]) -> list[Ticket]:
+        """Return the tickets with which to put these jobs back at the front of their list."""
+        tickets = self.tickets if ids else ()
+        wanted = ((ticket, [each for each in ticket.ids if each in ids]) for ticket in tickets)
+        return [ticket.only(its) for ticket, its in wanted if its]
 
     def all_ending(
         self, outcome: Outcome, error: str, result: Result | None = None
     ) -> list["Ending"]:
-        """Return the same ending for each of the message's jobs."""
+        """Return the same ending for each of its jobs."""
         return [Ending(job_id, outcome, error, result) for job_id in self.ids]
 
 
@@ -93,10 +110,12 @@ class Claim(NamedTuple):
     """The right to make one attempt at a job, for as long as the job's row holds `token`."""
 
     id: str
+    task: str
     token: str
     # The attempt's number, from 1.
     number: int
     queue: str
+    priority: int
     slice: int | None
     # The job's dimensions or slices, as JSON. See `Route`.
     plan: str | None
@@ -108,9 +127,12 @@ class Claim(NamedTuple):
     bytes: int
     tags: dict[str, str] | None
     weight: float | None
-    # Empty unless the job came in a pack.
     envelope: str
     body: str
+
+    @property
+    def payload(self) -> Payload:
+        return Payload(self.id, self.task, self.envelope, self.body)
 
     @property
     def route(self) -> Route:

@@ -1,4 +1,8 @@
-"""Packs, which are messages that name many jobs, and batches, which a function takes at once."""
+"""The limits on taking several jobs at once.
+
+A *set* is the jobs that a worker claims together. It runs them one after another, and commits them
+together. A *batch* is a set for which a batch task's function is called only once.
+"""
 
 from typing import NamedTuple
 
@@ -7,14 +11,20 @@ from taskqueues.model.parsing.durations import to_seconds
 from taskqueues.model.text import show
 
 MOST_JOBS = 500
-# A pack is sized to take this long.
-PACK_SECONDS = 0.02
-# It begins no job after this long, and is cut when one of its jobs has run for this long.
-OVERRUN_SECONDS = 0.05
-# A worker's report of a task's size of pack stands for this long.
-REPORT_SECONDS = 30
-# Its jobs are then lost, and so sent again one by one. Only the job at fault fails.
+# A set takes no further job once its payloads have reached this size.
+MOST_BYTES = 2**20
+# A worker takes as many jobs as it expects to run in this time.
+SET_MILLISECONDS = 20
+# If one job of a set runs for this long, the set is *cut*: the worker commits the jobs before that
+# one, and returns those after it to their queue.
+CUT_SECONDS = 0.05
+# A job that has not begun this long after its claim is returned to its queue.
+LATEST_START_SECONDS = 0.1
+
+# A batch's jobs are then lost, and so sent again one by one. Only the job at fault fails.
 BATCH_OVERRAN = "its batch overran the time limit"
+# The first line of a batch's log, if its jobs have different tags. The gateway hides such a log.
+SHARED_LOG = "This is the log of a batch whose jobs have different tags.\n"
 
 _LONGEST_WAIT = 600
 
@@ -38,8 +48,3 @@ def check_size(size: object, what: str) -> int:
 
 def batching_of(task: object) -> Batching | None:
     return getattr(task, "taskqueues_batching", None)
-
-
-def size_after(begun: int) -> int:
-    """Return the size for the rest of a pack that overran when it had begun this many jobs."""
-    return max(int(begun * PACK_SECONDS / OVERRUN_SECONDS), 1)

@@ -73,7 +73,6 @@ class NewJob(NamedTuple):
     queue: str
     route: str | None = None
     priority: int = 0
-    batch_size: int = 1
     key_digest: str | None = None
     on_key: str | None = None
     tags: dict[str, str] | None = None
@@ -148,25 +147,27 @@ class Taken(NamedTuple):
 
     id: str
     task: str
-    envelope: str
-    body: str
     generation: int
     queue: str
     priority: int
-    batch_size: int
+    bytes: int
     revived: bool
     queued_at: float
     # The name of the job's flow. See `store/flow_control/flows.py`.
     flow: str
     weight: float
+    # See `Ticket`.
+    patience: int = 0
+    is_stamped: bool = False
+    # True if its producer had `task_send_sent_event` on.
+    wants_sent_event: bool = False
     # True if a worker has returned the job because it does not have the task.
     was_unknown: bool = False
     # True if the job has dimensions or slices, and has had an attempt. It may then need a detour
     # around the bot on which it failed.
     was_tried: bool = False
-    # Its task asks for packs, so it may pass other tasks' jobs to join one.
-    asks_for_packs: bool = False
-    # For a batch task's job: how much longer it may wait for company, in seconds.
+    # Only for a batch task's job: the task's `size`, and the seconds that the job may still wait.
+    batch_size: int | None = None
     wait_left: float | None = None
     # The remaining fields are set by the relay, not read from the row.
     #
@@ -181,10 +182,6 @@ class Taken(NamedTuple):
     @property
     def lane(self) -> Lane:
         return Lane(self.queue, self.priority)
-
-    @property
-    def payload(self) -> Payload:
-        return Payload(self.id, self.task, self.envelope, self.body)
 
 
 class Member(NamedTuple):
@@ -239,3 +236,8 @@ class Writes:
         """Discard what was sent after `sends_so_far` returned `earlier`. `results` is kept."""
         self.jobs, self.chords = earlier.jobs[:], earlier.chords[:]
         self.joiners, self.workflows = earlier.joiners[:], earlier.workflows[:]
+
+
+# A message property that tells the relay to send Celery's `task-sent` event. The relay removes it
+# before publishing the message.
+SENT_EVENT = "taskqueues_sent_event"

@@ -6,9 +6,9 @@ from datetime import datetime
 
 from taskqueues.api.jobs import not_found
 from taskqueues.db.sql import Sql
+from taskqueues.errors import GARBLED
 from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
 from taskqueues.model.messages.envelope import call_of
-from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.parsing.durations import CENTURY, DAY
 from taskqueues.model.records import Job, JobState
 from taskqueues.model.text import check_name

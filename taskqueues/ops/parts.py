@@ -8,9 +8,8 @@ from contextlib import suppress
 
 from taskqueues.api.jobs import Jobs
 from taskqueues.db.sql import Sql
-from taskqueues.errors import TaskQueuesError
+from taskqueues.errors import GARBLED, TaskQueuesError
 from taskqueues.model.messages.canvases import Shape
-from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.text import first_line, printable, show
 from taskqueues.store.functions import events
 from taskqueues.store.functions.queries import SavedPart

@@ -7,7 +7,7 @@ import socket
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from taskqueues.broker.connection import Broker
@@ -25,6 +25,7 @@ from taskqueues.model.records import NO_QUEUE_YET
 from taskqueues.model.resources import as_numbers
 from taskqueues.ops.flow_control import FlowControlReport, read_flow_control
 from taskqueues.ops.suggest import Commands
+from taskqueues.ops.wording import why_resent
 from taskqueues.settings import Settings
 from taskqueues.store import presence, tokens
 from taskqueues.store.dispatch.queues import samples
@@ -134,6 +135,8 @@ class Snapshot:
     stopping: int
     # The number of bots that are "silent", "draining" and "quarantined".
     troubled_bots: dict[str, int]
+    # A sentence for each queue whose messages some other program seems to take.
+    lost_messages: list[str] = field(default_factory=list)
 
     def totals(self) -> dict[str, float]:
         return {
@@ -203,6 +206,7 @@ def take_snapshot(
         resources=fleet.resources(),
         resources_in_use=as_numbers(sum(map(Counter, fleet.in_use().values()), Counter[str]())),
         stopping=len(runs.stopping_ids(db)),
+        lost_messages=[why for row in backlog if (why := why_resent(row.queue, row.resends))],
         troubled_bots=fleet.count_amiss(),
     )
 

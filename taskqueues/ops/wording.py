@@ -46,3 +46,14 @@ def paused_now(sql: Sql, name: str, key: str | None) -> str:
 def rate_with_unit(rate: str | float | None) -> str | None:
     """Add "/s" to a rate that is a bare number."""
     return None if rate is None else f"{rate}{'' if '/' in str(rate) else '/s'}"
+
+
+def why_resent(queue: str, resends: int) -> str | None:
+    """Name the likely cause if a job's tickets keep vanishing. One may simply have been lost."""
+    if resends < 2:
+        return None
+    return (
+        f"Messages keep leaving the queue {queue!r}, but no worker claims their jobs. Most likely "
+        "a plain Celery worker consumes it. That cannot run a job, so start it with a "
+        "taskqueues.App. Or a worker uses another database, or cannot reach this one."
+    )

@@ -12,7 +12,6 @@ from celery.utils.time import maybe_make_aware
 
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim
-from taskqueues.model.batching import check_size
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.parsing.durations import CENTURY, to_seconds
 from taskqueues.model.records import PRIORITIES
@@ -110,17 +109,6 @@ def take_own_or_handed_down(options: Decoded, name: str) -> Any:
     """Remove and return an option: the call's own value, or else the one from its canvas."""
     own, handed_down = options.pop(name, None), options.pop(HANDED_DOWN[name], None)
     return handed_down if own is None else own
-
-
-def batch_size_for(task: Task | None) -> int:
-    """Return the task's own size, with which its jobs are packed before they have been timed."""
-    size = getattr(task, "batch_size", None)
-    if task is None or size is None:
-        return 1
-    # Celery's `rate_limit` counts messages. And if a worker is lost, nobody can tell which jobs of
-    # its packs had started, so none of them could run again.
-    goes_alone = task.rate_limit or getattr(task, "max_lost_deliveries", None) == 1
-    return min(check_size(size, "batch_size"), 1 if goes_alone else size)
 
 
 def lane_priority(priority: object) -> int:

@@ -15,9 +15,9 @@ from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim
 from taskqueues.model.ids import new_id
-from taskqueues.model.messages.envelope import SENT_EVENT, shorten
+from taskqueues.model.messages.envelope import shorten
 from taskqueues.model.messages.payload import Decoded, PayloadError, to_json
-from taskqueues.model.records import NewJob, Route
+from taskqueues.model.records import SENT_EVENT, NewJob, Route
 from taskqueues.model.text import check_name, first_line, show
 from taskqueues.producer.collect import (
     Collector,
@@ -37,7 +37,6 @@ from taskqueues.producer.destination import (
 from taskqueues.producer.keys import KEYS, refuse_keys, take_keys
 from taskqueues.producer.options import (
     HANDED_DOWN,
-    batch_size_for,
     lane_priority,
     take_tags,
     take_times,
@@ -152,7 +151,7 @@ class Producer:
             refuse_keys(options)
         keys, on_end = take_keys(name, options), options.pop(ON_END, None)
         tags, weight = take_tags(options, parent)
-        times, batch_size = take_times(task, options), batch_size_for(task)
+        times = take_times(task, options)
         # When a plain Celery message retries, commit the retry on its own. Celery raises `Retry`
         # next, which would roll back Django's transaction, and the new job with it.
         apart = not transactional or (not retried and self._is_running(job_id))
@@ -166,7 +165,6 @@ class Producer:
                 tags=tags,
                 weight=weight,
                 on_end=on_end,
-                batch_size=batch_size,
                 **keys._asdict(),
                 **times._asdict(),
             )

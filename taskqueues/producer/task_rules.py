@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from celery import Celery, Task
 
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.batching import batching_of
+from taskqueues.model.batching import batching_of, check_size
 from taskqueues.model.limit import ANY_TASK, Limit, TaskRules
 from taskqueues.model.tags import check_word
 from taskqueues.model.text import show
@@ -38,6 +38,8 @@ def check_rules(task: Task, others: Iterable[Task]) -> None:
         raise TaskQueuesError(
             f"{task.name!r} has max_lost_deliveries={show(most)}; give 1 to 1,000,000"
         )
+    if (size := getattr(task, "batch_size", None)) is not None:
+        check_size(size, f"batch_size of {task.name!r}")
     if not isinstance(keep_log := getattr(task, "keep_log", None), bool | None):
         raise TaskQueuesError(f"{task.name!r} has keep_log={show(keep_log)}; give True or False")
     if keep_log and not getattr(task, "outbox", True):

@@ -7,20 +7,25 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
+from functools import partial
 from queue import SimpleQueue
 
 from celery import Celery
 
 from taskqueues.background import Loop
+from taskqueues.broker.broadcasts import announce_busy
 from taskqueues.broker.connection import Broker, Hints
 from taskqueues.db.engine import Database
 from taskqueues.db.schema import check_schema
 from taskqueues.matching.capacity import Capacity
 from taskqueues.matching.detours import DetourMaintainer
+from taskqueues.matching.routes import is_routed
 from taskqueues.model.records import Taken
 from taskqueues.relay.deadlines import Deadlines
 from taskqueues.relay.fairness.refiler import Refiler
 from taskqueues.relay.listen import Listener
+from taskqueues.relay.publishing.backlog import Backlog
+from taskqueues.relay.publishing.batches import send_due_batches
 from taskqueues.relay.publishing.publisher import Publisher, Timetable
 from taskqueues.relay.publishing.served import ServedQueues
 from taskqueues.relay.recovery.audit import Audit
@@ -67,8 +72,26 @@ class Relay:
             if any(job.detour for job in jobs):
                 detouring.wake()
 
+        def publish_batch(jobs: Sequence[Taken]) -> None:
+            for_batches.publish(jobs)
+            if is_routed(jobs[0].queue):
+                with self._broker.link() as link:
+                    announce_busy(link, [jobs[0].queue])
+
+        for_batches = Backlog(db, settings, self._broker, served_queues, on_publish)
+        batching = Loop(
+            "sending batches",
+            partial(send_due_batches, db, publish_batch, settings.relay_poll_seconds),
+        )
         publisher = Publisher(
-            db, settings, self._broker, served_queues, timetable, deciding.wake, on_publish
+            db,
+            settings,
+            self._broker,
+            served_queues,
+            timetable,
+            deciding.wake,
+            on_publish,
+            batching.wake,
         )
 
         def on_waiting(queues: set[str]) -> None:
@@ -80,6 +103,7 @@ class Relay:
         audit = Audit(db, settings, Broker(app, _BROKER_TIMEOUT), timetable.look_at, on_waiting)
         self._essential = [
             Loop("publishing", publisher.run_once),
+            batching,
             deciding,
             waking,
             detouring,

@@ -24,7 +24,7 @@ from taskqueues.model.saved import Saved
 from taskqueues.model.text import first_line
 from taskqueues.producer.collect import Collector
 from taskqueues.producer.commit import OutageRetry
-from taskqueues.running.slot import SharedSlot
+from taskqueues.running.slot import Slot
 from taskqueues.servers.interface import Servers, StartBody
 
 T = TypeVar("T")
@@ -81,7 +81,7 @@ class Run:
     transaction: FencedSession
     # What Celery sends on the job's behalf, such as its chain's next step.
     follow_ups: Collector
-    slot: SharedSlot = field(default_factory=SharedSlot)
+    slot: Slot = field(default_factory=Slot)
     devices: Mapping[str, list[str]] = field(default_factory=dict)
     after_commit: list[Callable[[], object]] = field(default_factory=list)
     # The result that Celery has given the backend for this job. The settle writes it.

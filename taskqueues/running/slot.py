@@ -1,50 +1,245 @@
-"""Memory that a worker's main process shares with its pool, with a slot for each delivery.
+"""A *slot*: where a pool process shows the worker's main process which jobs it has.
 
-In its slot, a pool process says which job it is running and for how long that has run. The main
-process reads this to enforce time limits and leases, and writes there when a run must stop. Neither
-ever waits for the other, so this works while a task holds the GIL.
+A pool process takes jobs by itself, so only it knows what it is running. It writes that into its
+slot, and the main process reads it to renew leases, enforce time limits and answer `inspect`.
+Neither waits for the other, so this works while a task holds the GIL, and after its process died.
 
-A pack also has a tray. There the pool process leaves what has become of each job, so that the main
-process can settle those if a later job runs on or dies.
-
-The memory has no name on disk, so nothing can delete it and nothing is left behind.
+The slot also decides who deals with the other jobs of a set when one job runs long. The pool
+process begins each job under the slot's lock, and the main process *cuts* the set under that lock.
+So either the next job begins, or the main process has taken it over, but never both.
 """
 
 import io
 import mmap
 import os
 import pickle
-import struct
 import tempfile
 import time
-from collections.abc import Container, Iterator
-from contextlib import contextmanager
-from typing import Any, Literal
+from _thread import RLock
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Literal, NamedTuple
 
-from billiard.reduction import DupFd
+from billiard import reduction
 
-SLOTS = 2**16
-TRAYS, _TRAY_BYTES = 256, 2**18
+from taskqueues.model.attempts import Claim, Delivery, Ending
+from taskqueues.model.messages.payload import Decoded
 
-# Each field is one aligned word that one process writes, so a reader never sees half of a change.
-_WORD = struct.Struct("d")
-_PID, _JOB, _IN_JOB, _STOPWATCH, _STOP, _SHUTTING_DOWN, _CANCELLED, _CUT, _IN_TRAY = range(
-    _FIELDS := 9
-)
-_SLOT_BYTES = _FIELDS * _WORD.size
-# Only the pages that are written to take up memory.
-_BOARD_BYTES = SLOTS * _SLOT_BYTES + TRAYS * _TRAY_BYTES
+# Each field is one aligned word, so a reader without the lock never sees half of a change.
+_FIELDS = 10
+# Written by the pool process. `_BEGAN_AT` is when the set's latest job began, and is 0 unless the
+# set can be cut. `_INDEX` is that job's position among the claims, from 1.
+_PID, _BEGAN_AT, _INDEX, _IN_JOB, _STOPWATCH, _JOURNAL_END = range(6)
+# Written by the main process.
+_CUT, _STOP, _SHUTTING_DOWN, _CANCELLED = range(6, _FIELDS)
+
+_SLOTS, _SLOT_BYTES = 2**12, _FIELDS * 8
+# The file is sparse, so only what has been written takes up memory.
+_JOURNAL_BYTES = 8 * 2**20
+_NO_PAYLOAD = {"envelope": '{"headers":{},"properties":{}}', "body": "[[],{},{}]"}
+
+
+class Uncommitted(NamedTuple):
+    """A job whose task has returned, and which waits for the rest of its set to commit."""
+
+    ending: Ending
+    events: list[Decoded]
+
+
+class Progress(NamedTuple):
+    """What a slot says about the jobs that its pool process has."""
+
+    # The set that it has claimed last, if any.
+    delivery: Delivery | None = None
+    claims: Sequence[Claim] = ()
+    # How many of those jobs have begun. A batch counts as one.
+    begun: int = 0
+    uncommitted: Sequence[Uncommitted] = ()
+    # The set that it has taken from Redis since, and may have claimed.
+    upcoming: Delivery | None = None
+
+
+class SlotBusy(Exception):
+    """The pool process has held the slot's lock for a while, so it is probably frozen."""
+
+
+class Slot:
+    """The slot of a run in the main process itself, as in the threads pool."""
+
+    def __init__(self) -> None:
+        self._words: Any = [0.0] * _FIELDS
+        # gevent does not patch this lock, so it works between a greenlet and a real thread.
+        self._lock: AbstractContextManager[object] = RLock()
+        self._journal: list[object] = []
+
+    # What the pool process does
+
+    def enter(self) -> bool:
+        """Record that this process has the slot. Return False if it has been ordered to stop."""
+        with self._lock:
+            if not self._words[_STOP]:
+                self._words[_PID] = os.getpid()
+            return not self._words[_STOP]
+
+    def leave(self) -> bool:
+        """Return False if it has been ordered to stop, and so must not take other work."""
+        with self._lock:
+            if not self._words[_STOP]:
+                self._words[_PID] = 0
+            return not self._words[_STOP]
+
+    def expect(self, upcoming: Delivery) -> None:
+        """Record a set that is about to be claimed."""
+        with self._lock:
+            self._words[_JOURNAL_END] = self._write(upcoming, self._words[_JOURNAL_END])
+
+    def hold(self, delivery: Delivery, claims: Sequence[Claim]) -> None:
+        """Record a set that has been claimed, and forget the last one."""
+        with self._lock:
+            # Only hooks and `inspect` need the payloads, so do without those that are huge.
+            if sum([claim.bytes for claim in claims]) > _JOURNAL_BYTES / 2:
+                claims = [claim._replace(**_NO_PAYLOAD) for claim in claims]  # type: ignore[arg-type]
+            self._words[_JOURNAL_END] = self._write(Progress(delivery, claims), 0)
+            self._words[_INDEX] = 0
+
+    def begin(self, index: int, previous: Uncommitted | None = None) -> bool:
+        """Begin the job at this index, and leave `previous` where the main process can settle it.
+
+        Return False if the job must not begin: the set has been cut, or `previous` does not fit.
+        """
+        words = self._words
+        with self._lock:
+            if words[_CUT] or words[_STOP]:
+                return False
+            if previous:
+                if (end := self._write(previous, words[_JOURNAL_END])) == words[_JOURNAL_END]:
+                    return False
+                words[_JOURNAL_END] = end
+            words[_BEGAN_AT] = words[_STOPWATCH] = time.monotonic()
+            words[_INDEX], words[_IN_JOB] = index + 1, 1
+            return True
+
+    def close_set(self) -> bool:
+        """Begin no more jobs of this set. Return False if the main process has cut it already."""
+        with self._lock:
+            self._words[_BEGAN_AT] = 0
+            return not self._words[_CUT]
+
+    def start_stopwatch(self, *, in_job: bool = False) -> None:
+        """Restart the time limits, for an `after_commit` function or another call of a batch."""
+        self._words[_STOPWATCH], self._words[_IN_JOB] = time.monotonic(), float(in_job)
+
+    def reset_stopwatch(self) -> None:
+        self._words[_IN_JOB] = self._words[_STOPWATCH] = 0
+
+    @contextmanager
+    def stopwatch_paused(self) -> Iterator[None]:
+        # While the stopwatch runs, the field holds its start time, moved later by any pauses. While
+        # it is paused, the field holds the seconds used so far, negated.
+        if (origin := self._words[_STOPWATCH]) <= 0:
+            yield
+            return
+        used = time.monotonic() - origin
+        self._words[_STOPWATCH] = -used
+        try:
+            yield
+        finally:
+            if self._words[_STOPWATCH] == -used:  # else the job has ended, in another thread
+                self._words[_STOPWATCH] = time.monotonic() - used
+
+    # What the main process does
+
+    def progress(self) -> Progress:
+        with self._watching():
+            records, begun = self._read(self._words[_JOURNAL_END]), int(self._words[_INDEX])
+        found = next((each for each in records if isinstance(each, Progress)), Progress())
+        return found._replace(
+            begun=begun,
+            uncommitted=[each for each in records if isinstance(each, Uncommitted)],
+            upcoming=next((each for each in records if isinstance(each, Delivery)), None),
+        )
+
+    def cut(self, older_than: float) -> bool:
+        """Take over the rest of the set, if its latest job began at least so many seconds ago."""
+        with self._watching():
+            if self._words[_BEGAN_AT] and self.age >= older_than:
+                self._words[_CUT] = 1
+            return self.is_cut
+
+    def order_stop(self) -> None:
+        with self._watching():
+            self._words[_STOP] = 1
+
+    def note_shutdown(self) -> None:
+        self._words[_SHUTTING_DOWN] = 1
+
+    def note_cancelled(self) -> None:
+        """The job at which the set was cut is no longer this worker's."""
+        self._words[_CANCELLED] = 1
+
+    # What either reads
+
+    @property
+    def stopping(self) -> Literal["cancelled", "shutdown"] | None:
+        if self._words[_CANCELLED]:
+            return "cancelled"
+        return "shutdown" if self._words[_SHUTTING_DOWN] else None
+
+    @property
+    def pid(self) -> int:
+        return int(self._words[_PID])
+
+    @property
+    def is_in_job(self) -> bool:
+        """True while a task runs. It is false during a claim or a settle."""
+        return bool(self._words[_IN_JOB])
+
+    @property
+    def age(self) -> float:
+        """The seconds since the latest job began, or 0 if there is no set to cut."""
+        began_at: float = self._words[_BEGAN_AT]
+        return began_at and time.monotonic() - began_at
+
+    @property
+    def seconds_used(self) -> float:
+        reading: float = self._words[_STOPWATCH]
+        return time.monotonic() - reading if reading > 0 else -reading
+
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self._words[_STOP])
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self._words[_CUT])
+
+    def _watching(self) -> AbstractContextManager[object]:
+        """Return the lock, as the main process takes it."""
+        return self._lock
+
+    def _write(self, record: object, at: float) -> float:
+        """Write to the journal at this position, and return its new end."""
+        self._journal[int(at) :] = [record]
+        return at + 1
+
+    def _read(self, end: float) -> list[object]:
+        return self._journal[: int(end)]
 
 
 class Board:
-    """A worker has one. A forked process inherits it, and a spawned one unpickles it."""
+    """The file in memory that has the slots of a prefork pool.
+
+    It has no name, so nothing can delete it and nothing is left behind. A forked process inherits
+    it, and a spawned one unpickles it.
+    """
 
     current: "Board | None" = None
 
     def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-        self.memory = mmap.mmap(descriptor, _BOARD_BYTES)
-        self._last_number = 0
+        self.descriptor = descriptor
+        self.words = memoryview(mmap.mmap(descriptor, _SLOTS * _SLOT_BYTES)).cast("d")
+        # A file lock excludes only other processes, so the main process's threads share this too.
+        self.thread_lock = RLock()
         Board.current = self
 
     @classmethod
@@ -56,142 +251,83 @@ class Board:
         else:
             with tempfile.TemporaryFile() as file:
                 descriptor = os.dup(file.fileno())
-        os.ftruncate(descriptor, _BOARD_BYTES)
+        os.ftruncate(descriptor, _SLOTS * _SLOT_BYTES)
         return cls(descriptor)
 
-    def new_slot(self, in_use: Container[int], tray: int | None) -> "SharedSlot":
-        """Slots are taken in turn, so one that has just been freed is not used again soon."""
-        number = (self._last_number + 1) % SLOTS
-        while number in in_use:
-            number = (number + 1) % SLOTS
-        self._last_number, start = number, number * _SLOT_BYTES
-        self.memory[start : start + _SLOT_BYTES] = bytes(_SLOT_BYTES)
-        return SharedSlot(number, tray)
+    def __reduce__(self) -> tuple[object, ...]:
+        return _received, (reduction.DupFd(self.descriptor),)
+
+
+class SharedSlot(Slot):
+    """The slot of a prefork process. The kernel releases its lock if that process dies."""
+
+    def __init__(self, number: int) -> None:
+        self.number, self._board = number, Board.shared()
+        self._words = self._board.words[number * _FIELDS : (number + 1) * _FIELDS]
+        self._lock = self._file_lock = _FileLock(self._board.descriptor, number)
+        self._journal_start = _SLOTS * _SLOT_BYTES + number * _JOURNAL_BYTES
+
+    @classmethod
+    def empty(cls, in_use: Sequence[Slot]) -> "SharedSlot":
+        taken = {slot.number for slot in in_use if isinstance(slot, SharedSlot)}
+        slot = cls(next(number for number in range(_SLOTS) if number not in taken))
+        for field in range(_FIELDS):
+            slot._words[field] = 0
+        return slot
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _received, (DupFd(self._descriptor),)
-
-
-class SharedSlot:
-    """One delivery's part of the board.
-
-    A slot without a number uses private memory, for a run that no supervisor watches.
-    """
-
-    def __init__(self, number: int | None = None, tray: int | None = None) -> None:
-        self.number, self.tray = number, tray
-        self._tray_start = SLOTS * _SLOT_BYTES + (tray or 0) * _TRAY_BYTES
-        self._memory = bytearray(_SLOT_BYTES) if number is None else Board.shared().memory
-        self._start = (number or 0) * _SLOT_BYTES
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return SharedSlot, (self.number, self.tray)
-
-    # What the pool process writes
-
-    def set_pid(self, pid: int) -> None:
-        """Record which process has the delivery. Pass 0 once it is done with it."""
-        self._write(_PID, pid)
-
-    def start_stopwatch(self, job: int | None = None) -> None:
-        """Start timing the job at this index, or with None an `after_commit` function."""
-        self._write(_STOPWATCH, time.monotonic())
-        if job is not None:
-            self._write(_JOB, job)
-            self._write(_IN_JOB, True)
-
-    def reset_stopwatch(self) -> None:
-        self._write(_IN_JOB, False)
-        self._write(_STOPWATCH, 0)
+        return SharedSlot, (self.number,)
 
     @contextmanager
-    def stopwatch_paused(self) -> Iterator[None]:
-        # While the stopwatch runs, the field holds its start time, moved later by any pauses. While
-        # it is paused, the field holds the seconds used so far, negated.
-        if (origin := self._read(_STOPWATCH)) <= 0:
+    def _watching(self) -> Iterator[None]:
+        with self._board.thread_lock, self._file_lock.unless_busy():
             yield
+
+    def _write(self, record: object, at: float) -> float:
+        pickled = pickle.dumps(record)
+        # Leave room for the next set's `Delivery`.
+        if isinstance(record, Uncommitted) and at + len(pickled) > _JOURNAL_BYTES * 3 / 4:
+            return at
+        return at + os.pwrite(self._board.descriptor, pickled, self._journal_start + int(at))
+
+    def _read(self, end: float) -> list[object]:
+        pickles = io.BytesIO(os.pread(self._board.descriptor, int(end), self._journal_start))
+        records = []
+        while pickles.tell() < end:
+            records.append(pickle.load(pickles))
+        return records
+
+
+class _FileLock:
+    """A lock on one byte of a file. Taking it is also a memory barrier."""
+
+    def __init__(self, descriptor: int, position: int) -> None:
+        import fcntl  # Windows lacks it, and has no prefork pool
+
+        self._fcntl, self._descriptor, self._position = fcntl, descriptor, position
+
+    def __enter__(self) -> None:
+        self._fcntl.lockf(self._descriptor, self._fcntl.LOCK_EX, 1, self._position)
+
+    def __exit__(self, *_: object) -> None:
+        self._fcntl.lockf(self._descriptor, self._fcntl.LOCK_UN, 1, self._position)
+
+    @contextmanager
+    def unless_busy(self) -> Iterator[None]:
+        """Take the lock, or raise `SlotBusy`. A frozen pool process must not freeze the caller."""
+        at_once = self._fcntl.LOCK_EX | self._fcntl.LOCK_NB
+        for _ in range(50):
+            try:
+                self._fcntl.lockf(self._descriptor, at_once, 1, self._position)
+            except (BlockingIOError, PermissionError):
+                time.sleep(0.001)
+                continue
+            try:
+                yield
+            finally:
+                self.__exit__()
             return
-        used = time.monotonic() - origin
-        self._write(_STOPWATCH, -used)
-        try:
-            yield
-        finally:
-            if self._read(_STOPWATCH) == -used:  # else the job has ended, in another thread
-                self._write(_STOPWATCH, time.monotonic() - used)
-
-    def put_in_tray(self, value: object) -> bool:
-        """Return False if it does not fit."""
-        pickled, used = pickle.dumps(value), int(self._read(_IN_TRAY))
-        if self.tray is None or used + len(pickled) > _TRAY_BYTES:
-            return False
-        self._memory[self._tray_start + used : self._tray_start + used + len(pickled)] = pickled
-        self._write(_IN_TRAY, used + len(pickled))
-        return True
-
-    # What the main process writes
-
-    def order_cut(self) -> None:
-        """The pack is to begin no further job."""
-        self._write(_CUT, True)
-
-    def order_stop(self) -> None:
-        self._write(_STOP, True)
-
-    def note_shutdown(self) -> None:
-        self._write(_SHUTTING_DOWN, True)
-
-    def note_cancelled(self, job: int) -> None:
-        """The job at this index is no longer this worker's."""
-        self._write(_CANCELLED, job + 1)
-
-    # What either reads
-
-    @property
-    def stopping(self) -> Literal["cancelled", "shutdown"] | None:
-        if self._read(_CANCELLED) == self.last_job + 1:
-            return "cancelled"
-        return "shutdown" if self._read(_SHUTTING_DOWN) else None
-
-    @property
-    def pid(self) -> int:
-        return int(self._read(_PID))
-
-    @property
-    def last_job(self) -> int:
-        return int(self._read(_JOB))
-
-    @property
-    def running_job(self) -> int | None:
-        """The index of the job whose task is running. It is None during a claim or a settle."""
-        return self.last_job if self._read(_IN_JOB) else None
-
-    @property
-    def seconds_used(self) -> float:
-        reading = self._read(_STOPWATCH)
-        return time.monotonic() - reading if reading > 0 else -reading
-
-    @property
-    def is_stopped(self) -> bool:
-        return bool(self._read(_STOP))
-
-    @property
-    def is_cut(self) -> bool:
-        return bool(self._read(_CUT))
-
-    def in_tray(self) -> Iterator[Any]:
-        used = int(self._read(_IN_TRAY))
-        pickles = io.BytesIO(self._memory[self._tray_start : self._tray_start + used])
-        while pickles.tell() < used:
-            yield pickle.load(pickles)
-
-    def _read(self, field: int) -> float:
-        value: float = _WORD.unpack_from(self._memory, self._start + field * _WORD.size)[0]
-        return value
-
-    def _write(self, field: int, value: float) -> None:
-        # Not `pack_into`, which first fills its target with zeros.
-        start = self._start + field * _WORD.size
-        self._memory[start : start + _WORD.size] = _WORD.pack(value)
+        raise SlotBusy
 
 
 def _received(descriptor: Any) -> Board:

@@ -5,14 +5,14 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from functools import partial
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from taskqueues.broker import lists, result_hints
+from taskqueues.broker import lists, result_hints, tickets
 from taskqueues.broker.connection import Hints, RedisLink
-from taskqueues.broker.tickets import message_for
+from taskqueues.broker.tickets import Appetite, Outgoing, Source
 from taskqueues.db.engine import Database
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
@@ -27,15 +27,15 @@ from taskqueues.matching.probation.standing import out_of_service_parts
 from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
 from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
-from taskqueues.model.messages.payload import GARBLED
-from taskqueues.model.records import BusyQueue, Payload, Result, Writes
+from taskqueues.model.messages.ticket import Ticket
+from taskqueues.model.records import BusyQueue, Lane, Payload, Result, Writes
 from taskqueues.model.saved import Saved, Wait
 from taskqueues.model.service import OutOfService
 from taskqueues.producer.commit import OutageRetry, commit
-from taskqueues.servers.interface import ResultHints, SettleContext
+from taskqueues.servers.interface import ResultHints, SettleContext, StartBody
 from taskqueues.settings import Settings
 from taskqueues.store import logs, presence, results
-from taskqueues.store.dispatch import batches, lanes
+from taskqueues.store.dispatch import lanes
 from taskqueues.store.dispatch.queues import with_messages
 from taskqueues.store.flow_control.rules import declare
 from taskqueues.store.functions import saved as saved_values
@@ -43,7 +43,7 @@ from taskqueues.store.functions import waits
 from taskqueues.store.lifecycle import history, leases
 from taskqueues.store.lifecycle.claim import claim
 from taskqueues.store.lifecycle.give_back import give_back, mark_running_alone
-from taskqueues.store.lifecycle.settle import is_one_statement, settle
+from taskqueues.store.lifecycle.settle import is_one_statement, settle, settle_and_claim
 from taskqueues.store.queries import report
 from taskqueues.store.workflows import steps
 
@@ -113,31 +113,38 @@ class Direct:
         self._matcher._remove_bot(bot_id, owner.process)
 
     def claim(self, delivery: Delivery) -> list[Claim]:
-        return claim(self._db, delivery, self.settings.lease_seconds)
+        claims, locked = claim(self._db, delivery, self.settings.lease_seconds)
+        # Whoever takes such a job alone can afford to wait for its lock.
+        self._push_back(delivery.lane, [x._replace(patience=0) for x in delivery.only(locked)])
+        return claims
 
-    def give_back(
-        self, delivery: Delivery, ids: Sequence[str], size: int, *, unclaimed_too: bool = False
-    ) -> None:
-        jobs = give_back(self._db, delivery, ids, size, unclaimed_too=unclaimed_too)
-        first = [job._replace(place=0) for job in jobs]
+    def payloads(self, ids: Collection[str]) -> list[Payload]:
+        return report.payloads(self._db, ids)
 
+    def send_events(self, events: Sequence[Mapping[str, object]]) -> None:
+        self._hints.attempt(lambda link: link.send_events(events))
+
+    def take(
+        self, sources: Sequence[Source], appetite: Appetite, first: Ticket | None = None
+    ) -> tuple[Lane | None, list[Ticket]]:
+        found = self._hints.attempt(lambda link: tickets.pop(link, sources, appetite, first))
+        return found or (None, [])
+
+    def give_back(self, delivery: Delivery, ids: Sequence[str]) -> None:
+        returned = give_back(self._db, delivery, ids)
+        if returned and not self._push_back(delivery.lane, delivery.only(returned)):
+            lanes.put_back(self._db, list(returned), list(returned.values()))
+            self._db.wake_relays({delivery.lane.queue})
+
+    def _push_back(self, lane: Lane, returned: Sequence[Ticket]) -> bool:
         def push(link: RedisLink) -> bool:
-            with suppress(*GARBLED):
-                packs = (first[start : start + size] for start in range(0, len(first), size))
-                lists.push(link, list(map(message_for, packs)))
-                return True
-            return False
+            tickets.push(link, [Outgoing(ticket, lane, place=0) for ticket in returned])
+            return True
 
-        if jobs and not self._hints.attempt(push):  # leave them to a relay
-            lanes.put_back(self._db, jobs)
-            self._db.wake_relays({jobs[0].queue})
+        return bool(returned and self._hints.attempt(push))
 
-    def mark_running_alone(self, delivery: Delivery, job_id: str) -> Payload | None:
-        mark_running_alone(self._db, delivery, job_id)
-        return report.payload(self._db, job_id)
-
-    def report_pack_size(self, task: str, queue: str, node: str, size: int) -> None:
-        batches.report(self._db, task, queue, node, size)
+    def mark_running_alone(self, claim: Claim) -> bool:
+        return mark_running_alone(self._db, claim.id, claim.token)
 
     def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> Leases:
         return leases.renew(self._db, deliveries, self.settings.lease_seconds, stopping=stopping)
@@ -190,6 +197,19 @@ class Direct:
             )
         else:
             ours = work(self._db) if is_one_statement(endings) else self._db.transact(work)
+        return self._after_settle(delivery, endings, ours)
+
+    def settle_and_claim(
+        self, delivery: Delivery, endings: Sequence[Ending], start_body: StartBody, then: Delivery
+    ) -> tuple[set[str], list[Claim]]:
+        db, settings = self._db, self.settings
+        ours, claims = settle_and_claim(db, settings, delivery, endings, start_body, then)
+        return self._after_settle(delivery, endings, ours), claims
+
+    def _after_settle(
+        self, delivery: Delivery, endings: Sequence[Ending], ours: set[str]
+    ) -> set[str]:
+        """Tell those who wait for the results. Return `ours`, with any that were settled before."""
         others = [ending for ending in endings if ending.id not in ours]
         leases.note_stopped(self._db, delivery.token, [ending.id for ending in others])
         for job_id in history.already_settled(self._db, delivery.token, others):

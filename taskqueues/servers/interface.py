@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, cast
 
+from taskqueues.broker.tickets import Appetite, Source
 from taskqueues.db.fenced import FencedSession
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.bots import Owner, Poll
@@ -16,7 +17,8 @@ from taskqueues.matching.identity import Bot
 from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
 from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
-from taskqueues.model.records import BusyQueue, Payload, ReadyChord, Result, Writes
+from taskqueues.model.messages.ticket import Ticket
+from taskqueues.model.records import BusyQueue, Lane, Payload, ReadyChord, Result, Writes
 from taskqueues.model.saved import Saved, Wait
 from taskqueues.model.service import OutOfService
 from taskqueues.producer.collect import Outbox
@@ -159,19 +161,30 @@ class DirectServers(Servers, Protocol):
     def leave(self, bot_id: str, owner: Owner) -> None: ...
 
     def claim(self, delivery: Delivery) -> list[Claim]:
-        """Claim those of a message's jobs that may start. Repeating it returns the same claims."""
+        """Claim those of the jobs that may start. Repeating it returns the same claims."""
 
-    # For packs
+    def payloads(self, ids: Collection[str]) -> list[Payload]: ...
 
-    def give_back(
-        self, delivery: Delivery, ids: Sequence[str], size: int, *, unclaimed_too: bool = False
-    ) -> None:
-        """Return jobs that have not begun to the front of their queue, in packs of `size`."""
+    def send_events(self, events: Sequence[Mapping[str, object]]) -> None:
+        """Publish Celery's task events. They are dropped if Redis is unavailable."""
 
-    def mark_running_alone(self, delivery: Delivery, job_id: str) -> Payload | None:
-        """Record that this job is all that is left of its pack, and return its payload."""
+    # For taking several jobs
 
-    def report_pack_size(self, task: str, queue: str, node: str, size: int) -> None: ...
+    def take(
+        self, sources: Sequence[Source], appetite: Appetite, first: Ticket | None = None
+    ) -> tuple[Lane | None, list[Ticket]]:
+        """Pop a set of tickets, as `broker.tickets.pop` does. Take none if Redis is unavailable."""
+
+    def settle_and_claim(
+        self, delivery: Delivery, endings: Sequence[Ending], start_body: StartBody, then: Delivery
+    ) -> tuple[set[str], list[Claim]]:
+        """Do as `settle` does, and try to claim the jobs of `then` in the same commit."""
+
+    def give_back(self, delivery: Delivery, ids: Sequence[str]) -> None:
+        """Return jobs that have not begun to the front of their queue, with no attempt counted."""
+
+    def mark_running_alone(self, claim: Claim) -> bool:
+        """Record that this job of a set has begun. Return False if it is not ours any more."""
 
 
 def direct_servers_of(app: object) -> DirectServers:

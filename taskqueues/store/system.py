@@ -23,13 +23,11 @@ _ENVELOPE = '{"headers":{"ignore_result":true},"properties":{}}'
 class SystemTask(NamedTuple):
     name: str
     queue: str = SYSTEM_QUEUE
-    batch_size: int = 1
 
     def job(self, *args: object, job_id: str | None = None, eta: datetime | None = None) -> NewJob:
         """Return a new job of this task. The arguments must be plain JSON values."""
         body = json.dumps([args, {}, {}], separators=(",", ":"))
-        job = NewJob(job_id or new_id(), self.name, _ENVELOPE, body, self.queue)
-        return job._replace(batch_size=self.batch_size, eta=eta)
+        return NewJob(job_id or new_id(), self.name, _ENVELOPE, body, self.queue, eta=eta)
 
 
 # Takes the ids of jobs that ended outside Celery's tracer, such as expired or lost ones. It calls
@@ -61,6 +59,11 @@ def job_for_on_end(stored: str) -> NewJob:
 
 def routines() -> str:
     """Return the SQL that creates or replaces the store's functions. `migrate` runs it."""
-    names = ("flow_control/flows.sql", "lifecycle/change_twin.sql", "lifecycle/add_jobs.sql")
+    names = (
+        "flow_control/flows.sql",
+        "lifecycle/change_twin.sql",
+        "lifecycle/add_jobs.sql",
+        "lifecycle/attempts.sql",
+    )
     sources = (files(__package__) / name for name in names)
     return ";\n".join(source.read_text("utf-8") for source in sources)

@@ -13,11 +13,10 @@ from celery.app.task import Context
 
 from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.db.sql import Sql
-from taskqueues.errors import DatabaseUnavailable
+from taskqueues.errors import GARBLED, DatabaseUnavailable
 from taskqueues.model.attempts import Outcome
 from taskqueues.model.messages import results
 from taskqueues.model.messages.envelope import call_of
-from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.records import JobState, Payload, Result
 from taskqueues.producer.options import HANDED_DOWN
 from taskqueues.store.queries.ends import bad_ends

@@ -43,7 +43,6 @@ def register(app: Celery) -> None:
             shared=False,
             lazy=False,
             sends_with_completion=True,
-            batch_size=task.batch_size,
             keep_log=False,
             # An app's defaults for its own tasks must not stop these from finishing.
             ignore_result=True,
@@ -66,7 +65,7 @@ def beat_entries(settings: Settings) -> dict[str, dict[str, object]]:
     }
     return {
         name: {"task": name, "schedule": seconds, "options": {"queue": queue}}
-        for (name, queue, _), seconds in periods.items()
+        for (name, queue), seconds in periods.items()
     }
 
 

@@ -9,8 +9,7 @@ is an environment variable.
 
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import psutil
 
@@ -19,17 +18,8 @@ _IN_A_LIMIT = psutil.LINUX
 
 
 def mark_of(token: str) -> int:
+    """Return the mark of a delivery's first job. Each later job's is one more."""
     return uuid.UUID(token).int % 2**62
-
-
-@contextmanager
-def marked(mark: int) -> Iterator[None]:
-    """Mark the programs that this process starts in the block."""
-    _set_mark(mark)
-    try:
-        yield
-    finally:
-        _set_mark(None)
 
 
 def kill(mark: int) -> bool:
@@ -41,7 +31,8 @@ def kill(mark: int) -> bool:
     return not found
 
 
-def _set_mark(mark: int | None) -> None:
+def set_mark(mark: int | None) -> None:
+    """Mark the programs that this process starts from now on."""
     if not _IN_A_LIMIT:
         os.environ[_VARIABLE] = str(mark or "")
         return

@@ -11,7 +11,7 @@ from celery import Celery, chord
 from tests import project
 from tests.celery_hooks.tenants import Tenants, current
 from tests.project import add, effect
-from tests.support import PATIENCE, until
+from tests.support import PATIENCE
 
 
 def test_moving_over_workers_first_plain_messages_run_without_a_row(app, world, cluster, redis):
@@ -22,20 +22,6 @@ def test_moving_over_workers_first_plain_messages_run_without_a_row(app, world, 
     assert project.plain.delay("opted out").get(PATIENCE) == "opted out"
     assert world.effects() == {"old": 1, "opted out": 1}
     assert world.count("jobs") == 0
-
-
-def test_moving_over_producers_first_repeats_jobs(app, world, cluster, scratch, redis):
-    (scratch / "old.py").write_text(
-        f"from celery import Celery\napp = Celery(broker={redis.url!r})\n"
-        "@app.task(name='hello')\ndef hello(): print('hello from an old worker')\n"
-    )
-    cluster.relay()
-    argv = ["celery", "-A", "old", "worker", "--pool=solo", "--without-mingle", "-l", "INFO"]
-    old = cluster.role("old", argv, "ready.", {"PYTHONPATH": str(scratch)})
-    old.wait_ready()
-    result = app.send_task("hello")
-    until(lambda: old.output().count("hello from an old worker") >= 2)
-    assert world.job(result).ended_at is None
 
 
 def test_an_apps_own_result_backend_is_honoured(app, world, cluster, redis, monkeypatch):

@@ -39,8 +39,9 @@ USES = {
     "celery_hooks/patches/prefork.py": {
         "_pool _sentinel_poll": "celery_hooks.test_transport:test_a_worker_reconnects_though",
         "_should_have_exited": "worker.test_costs:test_a_shutdown_costs_a_job_nothing",
-        "_soft_timeout _timeout": "worker.test_packs:test_a_time_limit_fails_only",
+        "_soft_timeout _timeout": "worker.test_sets:test_a_time_limit_fails_only",
         "_write_to discard": "celery_hooks.test_transport:test_a_job_that_starts_as_redis",
+        "_target": "worker.test_sets:test_max_tasks_per_child_counts_jobs",
         "stop terminate": "worker.test_shutdown:test_a_job_on_its_way",
     },
     "celery_hooks/patches/tracer.py": {
@@ -69,7 +70,10 @@ USES = {
     "worker/bot/boot.py": {
         "_consume_from": "celery_hooks.test_private_names:test_a_bot_takes_plain_queues"
     },
-    "worker/pool/deliveries.py": {"__trace__": "worker.test_running:test_every_pool"},
+    "worker/pool/turn.py": {"__trace__": "worker.test_running:test_every_pool"},
+    "worker/main/consumer.py": {
+        "_limit_task": "celery_hooks.test_workers:test_a_rate_limit_spends_no_token"
+    },
     "worker/main/request.py": {
         "execute_using_pool": "worker.test_leases:test_one_message_pushed_ten_times"
     },
@@ -90,7 +94,6 @@ USES = {
 NAMESAKES = {
     "servers/client.py": "verify",
     "app.py": "conf",
-    "worker/main/packs.py": "time_limit",
     "celery_hooks/patches/canvas.py": "continues",
     "db/held.py": "bind",
     "db/migrations/runner.py": "__path__",

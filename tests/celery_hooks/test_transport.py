@@ -74,7 +74,7 @@ def test_a_job_that_starts_as_redis_is_lost_keeps_its_lease(world, cluster, redi
     child.suspend()
     try:
         result = effect.delay("second", "gate")
-        until(lambda: result.id in worker.output())
+        world.fetched(result)
         for _ in range(2):  # a whole turn of the event loop, which writes the job to the pool
             assert inspect.ping()
         redis.kill()

@@ -21,15 +21,16 @@ def test_a_busy_worker_holds_no_second_job_unless_it_is_told_to(world, cluster, 
     cluster.standard("--concurrency=1", *options)
     world.enqueue_all(effects(3, "never"))
     until(lambda: world.starts() and world.redis.llen("celery") == 2 - held)
-    throughout(1.5, lambda: cluster.roles[1].output().count("effect[") >= 1 + held)
-    assert held or cluster.roles[1].output().count("] received") == 1
+    inspect = world.app.control.inspect(timeout=PATIENCE, limit=1)
+    throughout(1.5, lambda: len(inspect.reserved()["w@local"]) == held)
 
 
 def test_a_worker_that_has_prefetched_keeps_no_idle_one_from_work(world, cluster, configure):
     configure(broker_audit_seconds=1000)
     cluster.standard("--concurrency=1", "--prefetch-multiplier=20")
     world.enqueue_all(effects(30, "never"))
-    until(lambda: cluster.roles[1].output().count("] received") == 21)
+    inspect = world.app.control.inspect(timeout=PATIENCE, limit=1)
+    until(lambda: world.starts() and len(inspect.reserved()["w@local"]) == 20)
     cluster.plain_worker("idle")
     until(lambda: len(world.starts()) == 3)
 

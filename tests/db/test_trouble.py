@@ -192,7 +192,7 @@ def test_a_stuck_relay_says_so_and_can_be_stopped(cli, cluster, database_url, po
 @pytest.mark.parametrize(
     ("task", "requests", "written"),
     [
-        ("tests.project.effect", [b"INTO taskqueues.ended_jobs", b"COMMIT"], {"x": 1}),
+        ("tests.project.effect", [b"taskqueues.end_jobs", b"COMMIT"], {"x": 1}),
         ("tests.project.waits", [b"EXECUTE taskqueues_end"], {}),
     ],
     ids=["session", "bare"],

@@ -151,7 +151,7 @@ class Farm:
                 queued[job.lane] += 1
             elif queues is None or job.lane.queue in queues:
                 firsts[job.lane] = min(job.flow, firsts.get(job.lane, FREE))
-        return [PendingLane(*k, flow, 0, 1, 1, *[queued[k]] * 3) for k, flow in firsts.items()]
+        return [PendingLane(*k, flow, 0, 1, queued[k]) for k, flow in firsts.items()]
 
     def lengths_in_redis(self, lanes):
         return [len(self.lists.get(lane, ())) for lane in lanes]
@@ -162,7 +162,7 @@ class Farm:
             if job.queued_at is None and job.lane in lanes:
                 firsts.setdefault((job.lane, job.flow), job)
         return [
-            Head(*job.lane, job.flow, 0, job.due_at, job.generation, 1, 1, job.refused)
+            Head(*job.lane, job.flow, 0, job.due_at, job.generation, 1, job.refused)
             for job in firsts.values()
         ]
 
@@ -186,16 +186,14 @@ class Farm:
             where = room.lane, room.flow, None
             line = [j for j in self.waiting if (j.lane, j.flow, j.queued_at) == where]
             line = [job for job in line[: 1 if room.only else None] if job.resume_at <= self.time]
-            taken += line[: min(room.jobs, room.messages)]
+            taken += line[: room.jobs]
         for job in taken:
             job.queued_at = self.time
         self._taken = {str(job.generation): job for job in taken}
         return [
             Taken(
                 name,
-                "",
-                "",
-                "",
+                job.stream.task,
                 job.generation,
                 *job.lane,
                 1,

@@ -4,20 +4,19 @@ import math
 import random
 from collections import Counter
 from datetime import UTC, datetime, timedelta
-from uuid import uuid4
 
 import pytest
 
 from taskqueues import Limit
 from taskqueues.local.drain import backlog_of
-from taskqueues.model.attempts import Delivery, Ending, Outcome
+from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.relay.fairness.picker import JobPicker
 from taskqueues.store.dispatch import lanes
 from taskqueues.store.dispatch.lanes import Room
 from taskqueues.store.flow_control import refile
 from taskqueues.store.lifecycle.claim import claim
 from taskqueues.store.lifecycle.conclude import conclude
-from tests.support import declare
+from tests.support import declare, delivery_of
 
 EACH, ALL = Limit("each", concurrency=2, per="tenant"), Limit("all", concurrency=3)
 PACE = Limit("pace", rate="1/m", burst=2)
@@ -56,7 +55,7 @@ class Model:
         picker, db = JobPicker(backlog_of(self.app), scan_fraction=math.inf), self.world.db
         list(refile.sweep(db))
         found = picker.look(lanes.pending_lanes(db, ["celery"]), None)
-        rooms = [Room(lane.queue, lane.priority, 1000, 1000, 10**9) for lane in found]
+        rooms = [Room(lane.queue, lane.priority, 1000) for lane in found]
         more = bool(rooms)
         while more:
             taken, more = picker.take(rooms)
@@ -68,7 +67,7 @@ class Model:
         job = self.messages.pop(self.random.randrange(len(self.messages)))
         is_live = self.world.count("live_jobs", "generation = :g", g=job.generation)
         expected = bool(is_live) and job.id not in self.running and self.may_start(job.id)
-        claims = claim(self.world.db, Delivery([job.id], [job.generation], str(uuid4()), "w"), 9e6)
+        claims, _ = claim(self.world.db, delivery_of(job.id, job.generation, job.task), 9e6)
         assert bool(claims) == expected
         if claims:
             self.running[job.id] = claims[0].token

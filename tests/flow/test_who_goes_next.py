@@ -11,7 +11,7 @@ from taskqueues import Limit
 from taskqueues.relay.fairness import limits as limit_sharing
 from taskqueues.relay.fairness.lane_scheduler import LaneScheduler
 from taskqueues.relay.fairness.picker import SharedLaneCounter
-from taskqueues.relay.publishing.windows import FEWEST_MESSAGES
+from taskqueues.relay.publishing.windows import FEWEST_TICKETS
 from taskqueues.store.flow_control.allowance import Allowance
 from taskqueues.worker.fetching import Rotation
 from tests.flow.simulation import Farm, Stream, Worker
@@ -218,7 +218,7 @@ def test_the_first_job_of_a_line_is_passed_by_a_bounded_number(half):
 
         farm.on_start = count
         farm.run(120)
-        assert max(passes.values(), default=0) <= 2 * FEWEST_MESSAGES * len(streams), seed
+        assert max(passes.values(), default=0) <= 2 * FEWEST_TICKETS * len(streams), seed
         # Nor does it wait for ever for a moment at which it could start.
         most_urgent = min(each.priority for each in streams)
         lines = {(s.queue, s.flow) for s in streams if s.priority == most_urgent}

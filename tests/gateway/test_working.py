@@ -164,9 +164,9 @@ def test_units_are_handed_out_once_whichever_gateway_is_asked(app, world, gatewa
 def test_priorities_limits_pauses_and_batches_hold(app, world, office):
     limited = declare(app, "limited", Limit("one", concurrency=1))
 
-    @app.task(batch_size=10, shared=False, lazy=False)
-    def batched():
-        pass
+    @app.batch_task(size=10, shared=False, lazy=False)
+    def batched(items):
+        return items
 
     app.limits._declare()
     office.claim("resize", wait=0)
@@ -183,7 +183,7 @@ def test_priorities_limits_pauses_and_batches_hold(app, world, office):
     office.on(first, "end", result=None)
     assert office.claim(limited)
 
-    results = world.enqueue_all([batched.s()] * 3, **OFFICE)
+    results = world.enqueue_all([batched.s(1)] * 3, **OFFICE)
     assert {office.claim(batched)[0]["id"] for _ in results} == {each.id for each in results}
 
 

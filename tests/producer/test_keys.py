@@ -234,7 +234,7 @@ def test_a_debounce_is_due_by_its_max_delay(app, world, cli):
 def test_a_published_job_is_replaced_only_until_its_max_delay(world):
     def publish_then_replace(seconds, label):
         world.advance(seconds)
-        assert lanes.take(world.db, [Room("celery", 0, 1, 1, 1)])
+        assert lanes.take(world.db, [Room("celery", 0, 1)])
         return world.enqueue(effect.s(label), **DEBOUNCE)
 
     first = world.enqueue(effect.s("first"), **DEBOUNCE)

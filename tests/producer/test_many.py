@@ -52,7 +52,7 @@ def stored(connection, result):
 
 
 STORED = """
-    SELECT id, envelope, task, body, key_digest, on_end, queue, priority, batch_size, route, slice,
+    SELECT id, envelope, task, body, key_digest, on_end, queue, priority, route, slice,
         due_at - created_at, expires_at - created_at
     FROM all_jobs WHERE id = :id
 """

@@ -2,7 +2,7 @@
 
 import pytest
 
-from taskqueues.relay.publishing.windows import FEWEST_MESSAGES
+from taskqueues.relay.publishing.windows import FEWEST_TICKETS
 from taskqueues.store.dispatch import lanes
 from tests import project
 from tests.project import effect
@@ -14,11 +14,11 @@ from tests.support import effects, frozen, once_each, restart, throughout, until
 def test_the_broker_loses_everything(world, cluster, redis, how, count):
     cluster.relay()
     world.enqueue_all(effects(count))
-    until(lambda: world.redis.llen("celery") == FEWEST_MESSAGES)
+    until(lambda: world.redis.llen("celery") == FEWEST_TICKETS)
     restart(redis) if how == "restart" else world.redis.flushall()
-    until(lambda: world.redis.llen("celery") == FEWEST_MESSAGES)
+    until(lambda: world.redis.llen("celery") == FEWEST_TICKETS)
     throughout(
-        3, lambda: world.redis.llen("celery") == FEWEST_MESSAGES
+        3, lambda: world.redis.llen("celery") == FEWEST_TICKETS
     )  # and no more, over several audits
     cluster.plain_worker()
     world.all_ended()
@@ -42,7 +42,7 @@ def test_a_wipe_overrides_the_back_off_of_resends(world, cluster):
 def test_one_message_is_deleted_from_among_others(world, cluster):
     cluster.relay()
     world.enqueue_all(effects(10))
-    until(lambda: world.redis.llen("celery") == FEWEST_MESSAGES)
+    until(lambda: world.redis.llen("celery") == FEWEST_TICKETS)
     assert world.redis.lrem("celery", 1, world.redis.lindex("celery", 2)) == 1
     cluster.plain_worker()
     world.all_ended()
@@ -86,7 +86,7 @@ def test_enqueueing_while_redis_is_frozen(world, cluster, redis):
 @pytest.mark.guarantee("at-least-once")
 def test_a_relay_that_died_between_taking_and_publishing(world, cluster):
     world.enqueue_all(effects(20))
-    assert len(lanes.take(world.db, [lanes.Room("celery", 0, 10, 10, 2**20)])) == 10
+    assert len(lanes.take(world.db, [lanes.Room("celery", 0, 10)])) == 10
     cluster.standard()
     world.all_ended()
     assert world.effects() == once_each(20)

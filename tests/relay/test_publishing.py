@@ -37,9 +37,9 @@ def test_the_broker_holds_a_window_and_an_urgent_job_passes_the_backlog(world, c
 
 def test_a_look_from_a_bookmark_finds_what_a_whole_one_does(app, world):
     world.enqueue_all([echo.s()] * 9)
-    lanes.take(world.db, [Room("celery", 0, 2, 2, 10**6)])
+    lanes.take(world.db, [Room("celery", 0, 2)])
     before = lanes.pending_lanes(world.db)
-    taken = lanes.take(world.db, [Room("celery", 0, 3, 3, 10**6, start=before[0].start)])
+    taken = lanes.take(world.db, [Room("celery", 0, 3, start=before[0].start)])
     assert taken[0].generation == before[0].first_generation
     [whole], [marked] = lanes.pending_lanes(world.db), lanes.pending_from(world.db, before)
     assert marked._replace(wait=0) == whole._replace(wait=0)

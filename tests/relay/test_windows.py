@@ -4,7 +4,7 @@ import pytest
 
 from taskqueues import Slice, enqueue_many
 from taskqueues.matching.identity import Needs
-from taskqueues.relay.publishing.windows import FEWEST_MESSAGES, Windows
+from taskqueues.relay.publishing.windows import FEWEST_TICKETS, Windows
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch.lanes import PendingLane
 from tests import project
@@ -22,7 +22,7 @@ def test_a_window_settles_at_a_seconds_worth_and_keeps_workers_fed(rate):
     now, held, wanted, fed = 0, 0, 0, 0
     made = Windows(Settings(), lambda: now)
     while now < 20:
-        room = made.room_in(PendingLane("q", 0, "~", -1, 1, 100, held, held, 100 * held))
+        room = made.room_in(PendingLane("q", 0, "~", -1, 1, held))
         made.note_published(room.lane, room.jobs)
         held += room.jobs
         peak, pause = held, made.pause_for(room.lane)
@@ -42,8 +42,9 @@ def test_a_queue_that_nobody_consumes_has_a_few_messages_and_few_bytes(app, worl
     def lengths():
         return [world.redis.llen(queue) for queue in ("single", "batched", "large")]
 
-    until(lambda: lengths() == [FEWEST_MESSAGES, FEWEST_MESSAGES, 2])
-    throughout(3, lambda: lengths() == [FEWEST_MESSAGES, FEWEST_MESSAGES, 2])
+    until(lambda: lengths() == [FEWEST_TICKETS, FEWEST_TICKETS, 4])
+    throughout(3, lambda: lengths() == [FEWEST_TICKETS, FEWEST_TICKETS, 4])
+    assert world.redis.memory_usage("large") < 5000
 
 
 def test_every_free_slot_gets_a_job(app, world, cluster):

@@ -14,7 +14,11 @@ OPEN_ENDED = ("VAR_POSITIONAL", "VAR_KEYWORD")
 
 
 # The changelog lists these.
-GONE = ["/system tasks/taskqueues-call-errbacks", "/system tasks/taskqueues-join-chord"]
+GONE = [
+    "/settings/broker_window_bytes",
+    "/system tasks/taskqueues-call-errbacks",
+    "/system tasks/taskqueues-join-chord",
+]
 # No other logger's name is in the docs.
 LOGGERS = ["taskqueues.actions", "taskqueues.typed"]
 

@@ -7,7 +7,9 @@ from taskqueues.model.records import NewJob
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.costs import Again, JobCounters, decide
 
-RUNNING = JobCounters("j", "t", "q", running=True, in_pack=False, lost=0, setbacks=0, unknown_for=0)
+RUNNING = JobCounters(
+    "j", "t", "q", running=True, in_company=False, lost=0, setbacks=0, unknown_for=0
+)
 
 
 def step(outcome, successor=None, **standing):
@@ -28,7 +30,7 @@ def step(outcome, successor=None, **standing):
         ("lost", {"lost": 4}, "failed", 1),
         ("lost", {"lost": 99, "queue": "taskqueues-system"}, "again", 1),
         ("lost", {"lost": 4, "running": False}, "again", 0),
-        ("lost", {"lost": 4, "in_pack": True}, "again", 0),
+        ("lost", {"lost": 4, "in_company": True}, "again", 0),
         ("interrupted", {"lost": 4, "setbacks": 10**6}, "again", 0),
         ("requeued", {"lost": 4, "setbacks": 10**6}, "again", 0),
         ("unreadable", {"lost": 4, "running": False}, "failed", 1),

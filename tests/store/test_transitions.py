@@ -1,14 +1,13 @@
 """Every transition, tried on a job in every state."""
 
 import re
-import uuid
 from datetime import UTC, datetime
 
 import pytest
 
 from taskqueues import JobNotFound, JobState
-from taskqueues.model.attempts import Delivery, Ending, Outcome
-from taskqueues.model.records import NewJob, Taken
+from taskqueues.model.attempts import Ending, Outcome
+from taskqueues.model.records import NewJob
 from taskqueues.store.dispatch import deadlines, lanes
 from taskqueues.store.dispatch.deadlines import Overdue, Placement
 from taskqueues.store.dispatch.lanes import Room
@@ -18,7 +17,7 @@ from taskqueues.store.lifecycle.claim import claim
 from taskqueues.store.lifecycle.conclude import conclude
 from taskqueues.store.lifecycle.give_back import give_back
 from taskqueues.store.lifecycle.revive import revive
-from tests.support import ROOT
+from tests.support import ROOT, delivery_of
 
 LISTED = {k: v for k, v in vars(transitions).items() if isinstance(v, transitions.Transition)}
 FAR = datetime(2100, 1, 1, tzinfo=UTC)
@@ -56,20 +55,17 @@ class OneJob:
         deadlines.place(self.db, [(job, Placement("q", 0, FAR))])
 
     def publish(self):
-        lanes.take(self.db, [Room("q", 0, 1, 1, 1)])
+        lanes.take(self.db, [Room("q", 0, 1)])
 
     def give_back(self):
         token = self.world.value("SELECT max(CAST(token AS text)) FROM taskqueues.live_jobs")
-        delivery = Delivery(["j"], [self.generation], token, "w")
-        give_back(self.db, delivery, ["j"], 1, unclaimed_too=True)
+        give_back(self.db, delivery_of("j", self.generation, token=token), ["j"])
 
     def put_back(self):
-        lanes.put_back(
-            self.db, [Taken("j", "t", "", "", self.generation, "q", 0, 1, False, 0, "~", 1)]
-        )
+        lanes.put_back(self.db, ["j"], [self.generation])
 
     def claim(self):
-        claim(self.db, Delivery(["j"], [self.generation], str(uuid.uuid4()), "w"), lease=60)
+        claim(self.db, delivery_of("j", self.generation), lease=60)
 
     def conclude(self, outcome):
         settings = self.world.parts.settings

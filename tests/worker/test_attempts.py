@@ -7,7 +7,6 @@ import os
 import sys
 import threading
 import time
-import uuid
 from contextlib import suppress
 
 import psutil
@@ -18,12 +17,12 @@ from sqlalchemy.orm import Session
 
 from taskqueues import TaskQueuesError, enqueue
 from taskqueues.local.child import Child
-from taskqueues.model.attempts import Delivery, Ending, Outcome
+from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.records import Result
 from taskqueues.store.dispatch import lanes
 from tests import project
 from tests.project import add, effect, note_start, wait_at, write_effect
-from tests.support import PATIENCE, throughout, until
+from tests.support import PATIENCE, delivery_of, throughout, until
 
 HAS_TASKS = True
 
@@ -141,8 +140,8 @@ def blocks(self, seconds, holding_the_gil=False):
 
 def test_a_settle_that_is_asked_again_tells_whether_this_run_committed(app, world):
     def claimed():
-        [job] = lanes.take(world.db, [lanes.Room("celery", 0, 1, 1, 1)])
-        delivery = Delivery([job.id], [job.generation], str(uuid.uuid4()), "w")
+        [job] = lanes.take(world.db, [lanes.Room("celery", 0, 1)])
+        delivery = delivery_of(job.id, job.generation)
         assert app._servers.claim(delivery) == app._servers.claim(delivery) != []
         return delivery
 

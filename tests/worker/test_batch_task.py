@@ -124,9 +124,9 @@ def test_explain_names_the_wait_for_company_and_a_rate_limit_counts_calls(world,
     bad = rationed.delay("bad")
     world.all_ended()
     assert (good.get(PATIENCE), world.job(bad).state) == ("good", "failed")
-    assert world.effects() == {"good": 1, "bad": 1}
+    assert world.effects() == {"good": 1}
     world.enqueue_all([rationed.s("late"), rationed.s("later")])
-    throughout(1, lambda: len(world.effects()) == 2)
+    throughout(1, lambda: len(world.effects()) == 1)
 
 
 def test_a_batch_holds_one_unit_and_its_writes_commit_with_all_its_jobs(app, world, cluster):

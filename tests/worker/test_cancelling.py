@@ -106,10 +106,10 @@ def test_a_revoke_by_stamp_holds_until_the_job_is_retried(app, world, cluster):
 
 def test_a_revoked_message_and_a_terminated_run_each_send_task_revoked(app, world, cluster):
     cluster.env["PROJECT_NOTES_SIGNALS"] = "1"
-    worker = cluster.standard("--concurrency=1", "--prefetch-multiplier=2")
+    cluster.standard("--concurrency=1", "--prefetch-multiplier=2")
     running, queued = effect.delay("x", "never"), effect.delay("y")
     until(world.starts)
-    until(lambda: queued.id in worker.output())
+    world.fetched(queued)
     app.control.revoke([queued.id, running.id], terminate=True)
     for result in (running, queued):
         until(lambda job=result: world.starts(f"{effect.name} {job.id} revoked, expired=False"))

@@ -42,7 +42,7 @@ def test_a_garbled_row_fails_alone(world, cluster, configure):
     damage = [
         ("envelope = 'not JSON'", None),
         ("envelope = '[]'", None),
-        ("""envelope = '{"headers": {}, "properties": {"compression": "none such"}}'""", None),
+        ("""envelope = '{"headers": {}, "properties": 7}'""", None),
         ("body = 'not JSON'", None),
         ("body = '[1, 2]'", None),
         ("body = repeat('not JSON', 100)", None),

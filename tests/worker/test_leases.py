@@ -57,9 +57,9 @@ def test_one_message_pushed_ten_times(world, cluster):
     cluster.relay()
     result = (effect.s("one") | effect.si("two")).delay()
     world.redis.lpush("celery", *[until(lambda: world.redis.lindex("celery", 0))] * 10)
-    worker = cluster.plain_worker()
+    cluster.plain_worker()
     assert result.get(PATIENCE) == "two"
-    until(lambda: worker.output().count("not this worker's") >= 10)
+    assert not world.redis.llen("celery")
     assert [start["label"] for start in world.starts()] == ["one", "two"]
 
 

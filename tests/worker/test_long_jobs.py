@@ -214,12 +214,3 @@ def test_each_attempt_records_its_units(app, world, cluster):
     world.open("gate")
     world.reach(result, "succeeded")
     assert [each.devices for each in app.jobs.history(result.id)] == [{"gpu": ["7"]}] * 2
-
-
-def test_a_task_that_allows_one_loss_is_never_batched(app, world):
-    @app.task(batch_size=5, max_lost_deliveries=1, shared=False)
-    def once():
-        pass
-
-    once.delay()
-    assert world.value("SELECT batch_size FROM taskqueues.live_jobs") == 1

@@ -212,7 +212,7 @@ def test_cancel_pause_and_a_time_limit_are_each_jobs_own(app, world, cluster):
 
 def test_the_size_follows_the_slowest_worker_and_spares_what_it_would_harm(app, world):
     def sizes():
-        taken = lanes.take(world.db, [lanes.Room("celery", 0, 9, 9, 9999)])
+        taken = lanes.take(world.db, [lanes.Room("celery", 0, 9)])
         lanes.put_back(world.db, taken)
         world.sql("UPDATE taskqueues.live_jobs SET batch_size = 1")
         return [job.batch_size for job in taken]

@@ -62,7 +62,7 @@ def signal_during_handover(world, worker, number, signature):
     signal_all(pool, signal.SIGSTOP)
     try:
         result = signature.delay()
-        until(lambda: f"{result.id}] received" in worker.output())
+        world.fetched(result)
         throughout(0.5, lambda: not world.starts())
         os.kill(worker.pid, number)
         until(lambda: "shutdown (MainProcess)" in worker.output())

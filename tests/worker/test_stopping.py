@@ -117,8 +117,9 @@ def test_a_job_that_returns_keeps_its_daemons_when_a_later_one_is_stopped(app, w
 def test_without_linux_programs_are_found_by_their_environment(monkeypatch):
     monkeypatch.setattr(programs, "_IN_A_LIMIT", False)
     monkeypatch.setenv("TASKQUEUES_RUN", "")
-    with programs.marked(os.getpid()):
-        marked = subprocess.Popen(["sleep", "300"])
+    programs.set_mark(os.getpid())
+    marked = subprocess.Popen(["sleep", "300"])
+    programs.set_mark(None)
     with subprocess.Popen(["sleep", "300"]) as other:
         until(lambda: programs.kill(os.getpid()))
         assert (marked.wait(PATIENCE), other.poll()) == (-signal.SIGKILL, None)

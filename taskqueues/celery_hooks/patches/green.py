@@ -1,8 +1,6 @@
 """Support for gevent's pool, where a call to PostgreSQL must yield to the other greenlets."""
 
 import time
-from collections.abc import Callable
-from functools import partial
 
 import psycopg2
 from celery.concurrency.base import BasePool
@@ -25,13 +23,6 @@ def prepare_pool(pool_class: type[BasePool]) -> None:
 def is_gevent_error(error: BaseException) -> bool:
     """Say whether gevent raised this error to stop the task. The pool reports those itself."""
     return type(error).__module__.startswith(("gevent", "greenlet"))
-
-
-def in_a_greenlet(function: Callable[..., None]) -> Callable[..., None]:
-    """Wrap `function`, so that a call from another OS thread runs it in a greenlet of this one."""
-    from gevent import get_hub, spawn
-
-    return partial(get_hub().loop.run_callback_threadsafe, spawn, function)
 
 
 def _wait(connection: Driver) -> None:

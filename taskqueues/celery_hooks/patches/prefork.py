@@ -3,11 +3,45 @@
 A `pending` here is billiard's record of one call that the pool has been given.
 """
 
-from billiard import common
-from billiard.pool import ApplyResult
+import math
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from billiard import common, current_process
+from billiard.pool import EX_RECYCLE, ApplyResult
 from celery.bootsteps import RUN
 from celery.concurrency.base import BasePool
 from celery.worker import WorkController
+
+
+@dataclass
+class _TaskCount:
+    left: float = math.inf
+
+
+# How many more tasks this pool process may run under `max_tasks_per_child`.
+tasks_of_process = _TaskCount()
+
+
+def count_tasks(**_: object) -> None:
+    """Make a new pool process exit once `tasks_of_process` has none left.
+
+    billiard counts the calls that it has given to the process, but one call can run many jobs.
+    """
+    worker: Any = getattr(current_process(), "_target", None)
+    if not getattr(worker, "maxtasks", None):  # the solo pool sends the same signal
+        return
+    tasks_of_process.left, original = worker.maxtasks, worker.wait_for_job
+
+    def wait_for_job() -> object:
+        if tasks_of_process.left <= 0:
+            sys.exit(EX_RECYCLE)
+        if call := original():
+            tasks_of_process.left -= 1
+        return call
+
+    worker.wait_for_job = wait_for_job
 
 
 def got_sigterm() -> bool:

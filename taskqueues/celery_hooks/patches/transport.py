@@ -16,7 +16,7 @@ from kombu import Message
 from kombu.transport import redis, virtual
 from redis import ConnectionError as RedisConnectionError
 
-from taskqueues.model.messages.payload import GARBLED
+from taskqueues.errors import GARBLED
 from taskqueues.model.messages.ticket import HEADER
 
 logger = logging.getLogger(__name__)

@@ -14,10 +14,6 @@ from typing import NamedTuple
 from taskqueues.model.messages.payload import TYPE_MARKER, Decoded, from_json
 from taskqueues.model.records import Payload
 
-# A message property that tells the relay to send Celery's `task-sent` event. The relay removes it
-# before publishing the message.
-SENT_EVENT = "taskqueues_sent_event"
-
 _PLAIN_BODY_BYTES = 400
 
 
@@ -64,8 +60,12 @@ def call_of(job: Payload) -> Call:
     """Return the arguments and the request that a worker would decode from the job's message."""
     args, kwargs, embedded = from_json(job.body)
     implied = _implied(job.id, job.task, job.body, (args, kwargs))
-    headers = from_json(job.envelope)["headers"]
-    return Call(args, kwargs, {**implied, **headers, **embedded, "id": job.id})
+    stored = from_json(job.envelope)
+    properties = {"correlation_id": job.id, **stored["properties"]}
+    request = {**implied, **stored["headers"], **embedded, "id": job.id, "properties": properties}
+    request["correlation_id"] = properties["correlation_id"]
+    request["reply_to"] = properties.get("reply_to")
+    return Call(args, kwargs, request)
 
 
 def is_short_and_plain(body: str) -> bool:

@@ -19,8 +19,6 @@ Decoded = dict[str, Any]
 # such arguments before they can crash a worker.
 MAX_DEPTH = 100
 
-# The exceptions that parsing a corrupt row or message can raise.
-GARBLED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
 # The key with which kombu marks a value that JSON lacks, such as a date or a UUID.
 TYPE_MARKER = '"__type__"'

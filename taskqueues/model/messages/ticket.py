@@ -1,67 +1,101 @@
-"""The header that makes a Celery message a job's.
+"""A *ticket*: the small message in Redis that tells a worker to claim a job.
 
-It holds `queued_at`, and the id and generation of each of the message's jobs. A worker drops a
-message whose stamp it cannot read, such as one from before an upgrade, and the relay's audit then
-publishes its jobs again.
+A ticket has no arguments. Those come from PostgreSQL with the claim. It names one job, except that
+the jobs of a batch share a ticket, so that idle workers do not split the batch between them.
+
+A worker drops a ticket that it cannot read, and the relay's audit then publishes the job again.
 """
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from taskqueues.model.messages.payload import GARBLED
+from taskqueues.errors import GARBLED
 from taskqueues.model.records import Taken
 
+# The message's header that holds the ticket.
 HEADER = "taskqueues"
-# How the id of a pack's message starts.
-PACK_PREFIX = "taskqueues-pack-"
+# The task name in every ticket's message. A plain Celery worker has no such task, so it cannot run
+# the job, and its log shows this name.
+TICKET_TASK = "taskqueues.job (only a worker of a taskqueues.App can run it)"
 
 
-class Stamp(NamedTuple):
+class Ticket(NamedTuple):
+    # The first five fields are also read by the Lua script in `broker/tickets.py`.
+    #
+    # True if the job has stamps, which the worker's main process must check against those revoked.
+    is_stamped: bool
+    # For how many milliseconds the job may be claimed while other jobs run. With 0 it goes alone.
+    patience: int
+    jobs: int
+    # The size of the jobs' payloads.
+    bytes: int
+    task: str
     ids: list[str]
     generations: list[int]
+    # When the relay published it, as a Unix time.
     queued_at: float
-    is_pack: bool
-    revived: bool
-    was_inserted: bool
-    # Its first job's fair share, and the weight of the message as a whole.
+    # The first job's fair share, and that job's weight.
     share: str
     weight: float
+    # True if it was put ahead of older tickets.
+    was_inserted: bool
+    # True if an operator has retried the job.
+    was_revived: bool
+
+    def only(self, ids: Sequence[str]) -> "Ticket":
+        """Return a ticket for some of its jobs, to be put back at the front of its list."""
+        generations = dict(zip(self.ids, self.generations, strict=True))
+        return self._replace(
+            jobs=len(ids),
+            bytes=self.bytes * len(ids) // self.jobs,
+            ids=list(ids),
+            generations=[generations[each] for each in ids],
+            was_inserted=True,
+        )
 
 
-def stamp_for(jobs: Sequence[Taken]) -> dict[str, object]:
+def ticket_for(jobs: Sequence[Taken]) -> Ticket:
     first = jobs[0]
-    stamp: dict[str, object] = {"queued_at": first.queued_at}
-    stamp["jobs"] = [[job.id, job.generation] for job in jobs]
-    if first.revived:
-        stamp["revived"] = True
-    if first.place is not None:
-        stamp["inserted"] = True
-    if first.share:
-        stamp.update(share=first.share, weight=first.weight / len(jobs))
-    return stamp
+    return Ticket(
+        first.is_stamped and not first.batch_size,
+        first.patience,
+        len(jobs),
+        sum([job.bytes for job in jobs]),
+        first.task,
+        [job.id for job in jobs],
+        [job.generation for job in jobs],
+        first.queued_at,
+        first.share,
+        first.weight,
+        first.place is not None,
+        first.revived,
+    )
 
 
-def stamp_in(headers: object) -> Stamp | None:
-    """Return None for a plain Celery message, or one whose header is garbled."""
-    if not isinstance(headers, Mapping):
-        return None
+def checked(fields: Any) -> Ticket | None:
+    """Return the ticket with these fields, or None if they are garbled."""
     try:
-        header = headers[HEADER]
-        ids, generations = map(list, zip(*header["jobs"], strict=True))
-        sound = all(each.isprintable() for each in ids) and set(map(type, generations)) == {int}
-        at, revived = float(header["queued_at"]), bool(header.get("revived"))
-        share, weight = str(header.get("share", "")), float(header.get("weight", 1))
+        ticket = Ticket(*fields)
+        is_sound = (
+            0 < ticket.jobs == len(ticket.ids) == len(ticket.generations)
+            and "".join([ticket.task, ticket.share, *ticket.ids]).isprintable()
+            and type(sum(ticket.generations, ticket.patience + ticket.bytes)) is int
+            and ticket.weight > 0 <= ticket.queued_at
+        )
     except GARBLED:
         return None
-    is_pack, was_inserted = len(ids) > 1, "inserted" in header
-    stamp = Stamp(ids, generations, at, is_pack, revived, was_inserted, share, weight)
-    return stamp if sound and weight > 0 else None
+    return ticket if is_sound else None
 
 
-def stamp_of(message: bytes | str) -> Stamp | None:
+def ticket_in(headers: object) -> Ticket | None:
+    """Return None for a plain Celery message, or one whose ticket is garbled."""
+    return checked(headers.get(HEADER)) if isinstance(headers, Mapping) else None
+
+
+def ticket_of(message: bytes | str) -> Ticket | None:
     """Read a message as it lies in Redis."""
     try:
-        return stamp_in(json.loads(message)["headers"])
+        return ticket_in(json.loads(message)["headers"])
     except GARBLED:
         return None

@@ -21,6 +21,7 @@ from taskqueues.ops.explain.nearest_bots import diagnose
 from taskqueues.ops.explain.workflows import WorkflowExplainer, suspended
 from taskqueues.ops.snapshot import Roles
 from taskqueues.ops.suggest import Commands
+from taskqueues.ops.wording import why_resent
 from taskqueues.settings import Settings
 from taskqueues.store import presence
 from taskqueues.store.dispatch import batches, detoured
@@ -147,6 +148,8 @@ class Explainer:
             found.summary, held = f"{avoiding} {found.summary}", True
         if due_at <= job.now and not held:
             held = self._add_reserved_resources(job, found)
+        if why := why_resent(job.queue or "", job.resends):
+            found.summary, found.blocked = f"{why} {found.summary}", True
         if trouble := self._broker_trouble():
             found.summary, found.blocked = f"{trouble}. {found.summary}", True
         if due_at <= job.now and not (held or found.blocked) and job.queue:

@@ -27,15 +27,14 @@ class LaneScheduler:
         self.clock = FairClock()
         # The turns of the jobs in Redis, in order.
         self._in_redis: list[float] = []
-        self._jobs_per_message = 1.0
         # The number of jobs at the head of the list that an overdue job may not jump.
         self._protected = 0
 
     def __len__(self) -> int:
         return len(self._in_redis)
 
-    def sync_with_redis(self, jobs: int, messages: int) -> None:
-        """Catch up with the workers, given how much of the lane is published and still unclaimed.
+    def sync_with_redis(self, jobs: int) -> None:
+        """Catch up with the workers, given how many of the lane's published jobs are unclaimed.
 
         The jobs that have gone are assumed to be the first in the list. The clock advances to the
         turn of the last of them.
@@ -48,7 +47,6 @@ class LaneScheduler:
         # rules at the time. Their shares are unknown, so they are charged to the share None.
         for _ in range(-claimed):
             insort(self._in_redis, self.clock.charge(None, 1))
-        self._jobs_per_message = jobs / messages if messages else 1
 
     def comes_first(self, share: str) -> bool:
         """Say whether the share's next turn is earlier than that of every job in Redis."""
@@ -66,17 +64,16 @@ class LaneScheduler:
         clock, picks = self.clock, Counter[NextJob]()
         heap = [(clock.turn_of(next_job.share), next_job.age, next_job) for next_job in offers]
         heap = heapq.nsmallest(room.jobs + len(self), heap)
-        jobs, messages, size = room.jobs, room.messages - 1e-6, room.bytes
-        while heap and min(jobs, messages, size) > 0:
+        for _ in range(room.jobs):
+            if not heap:
+                break
             turn, age, next_job = heapq.heappop(heap)
             picks[next_job] += 1
-            jobs, messages = jobs - 1, messages - 1 / next_job.head.batch_size
-            size -= next_job.head.bytes
             if picks[next_job] < offers[next_job]:
                 heapq.heappush(heap, (clock.turn_after(next_job.share, turn), age, next_job))
         for _, _, next_job in sorted(heap)[: len(self)]:
-            if size > 0 and not picks[next_job] and needs_no_room(next_job):
-                picks[next_job], size = 1, size - next_job.head.bytes
+            if not picks[next_job] and needs_no_room(next_job):
+                picks[next_job] = 1
         return picks
 
     def charge(self, jobs: Sequence[Taken], lane_counts: Mapping[str, int]) -> list[Taken]:
@@ -96,7 +93,7 @@ class LaneScheduler:
                 # then protected. Otherwise the overdue jobs of two flows could take turns at
                 # jumping the same job for ever.
                 ahead, self._protected = self._protected, self._protected + 2
-            place = int(ahead / self._jobs_per_message) if ahead < len(self) else None
+            place = ahead if ahead < len(self) else None
             # A job that has jumped takes the turn of the one behind it, to keep the list sorted.
             self._in_redis.insert(ahead, min([turn, *self._in_redis[ahead : ahead + 1]]))
             charged.append(job._replace(place=place))

@@ -88,12 +88,10 @@ class JobPicker:
                 else:
                     due.append(each)
             elif heads := [next_job.head for next_job in ruled.next_jobs.by_flow.values()]:
-                # The caller turns a lane's room into a number of jobs by these two sizes. Use the
-                # largest pack and the smallest payload of any flow, so that the number is not too
-                # low.
+                # Leave room for a whole batch, whichever flow goes next.
                 batch_size = max(head.batch_size for head in heads)
-                size, wait = min(head.bytes for head in heads), min(head.wait for head in heads)
-                due.append(each._replace(wait=wait, first_batch_size=batch_size, first_bytes=size))
+                wait = min(head.wait for head in heads)
+                due.append(each._replace(wait=wait, first_batch_size=batch_size))
         return due
 
     def take(self, rooms: Sequence[Room]) -> tuple[list[Taken], bool]:
@@ -125,7 +123,7 @@ class JobPicker:
             if each.first_flow != FREE:
                 self._lanes.setdefault(each.lane, RuledLane())
             if ruled := self._lanes.get(each.lane):
-                ruled.scheduler.sync_with_redis(each.jobs, each.messages)
+                ruled.scheduler.sync_with_redis(each.jobs)
                 ruled.seen_at = now
                 # Only jobs without rules are left. Keep the lane's state while some share is still
                 # ahead of the clock, or that share would escape paying for its last jobs.

@@ -11,12 +11,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+from taskqueues.model.batching import SET_MILLISECONDS
 from taskqueues.model.records import Lane, Taken
 from taskqueues.relay.fairness.lane_scheduler import LaneScheduler
 from taskqueues.relay.fairness.limits import LimitSharing
 from taskqueues.relay.fairness.next_jobs import NextJob, NextJobs
 from taskqueues.relay.publishing.backlog import Backlog
-from taskqueues.store.dispatch.lanes import Room, Start
+from taskqueues.store.dispatch.lanes import Room
 from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.allowance import Allowance
 from taskqueues.store.flow_control.flows import FlowIn
@@ -74,15 +75,12 @@ class Selection:
     def rooms(self) -> Iterator[Room]:
         """Yield a request to the store for each flow that was picked from."""
         for next_job, jobs in self.picks.items():
-            head, room = next_job.head, self._rooms[next_job.head.lane]
+            head = next_job.head
             # Under `concurrency=1` jobs must start in order. So if the flow's first job is locked
             # or has changed, the store must take nothing, and not the job behind it.
             in_order = any(self._allowance.room_of(b).concurrency == 1 for b in next_job.buckets)
             only = head.generation if in_order else None
-            messages = max(room.messages, 1)
-            yield Room(
-                head.queue, head.priority, jobs, messages, room.bytes, head.flow, only, Start()
-            )
+            yield Room(head.queue, head.priority, jobs, head.flow, only)
 
     def marked(self, jobs: Sequence[Taken]) -> list[Taken]:
         """Return the jobs that were taken, each marked with how it is to be published.
@@ -96,16 +94,26 @@ class Selection:
         overdue = {
             next_job.head.generation for next_job in self.picks if self._is_overdue(next_job)
         }
+        patiences = {flow: self._patience_in(flow) for flow in {job.flow for job in jobs}}
         marked = []
         for job in jobs:
             if job.generation in overdue:
                 job = job._replace(place=0)
-            # Never pack a job that has a rate limit. The claim spends its token, and in a pack the
-            # job could start long after the claim.
-            if any(self._allowance.room_of(b).per_second for b in flows.read(job.flow).buckets):
-                job = job._replace(batch_size=1)
+            if job.patience > patiences[job.flow]:
+                job = job._replace(patience=patiences[job.flow])
             marked.append(job)
         return marked
+
+    def _patience_in(self, flow: str) -> int:
+        """Return for how many milliseconds a job of the flow may be claimed while others run.
+
+        It holds its permits for that time, so the tighter its limit, the less: a millisecond for
+        each permit. Its claim spends a rate limit's token, so such a job must start at once.
+        """
+        rooms = [self._allowance.room_of(bucket) for bucket in flows.read(flow).buckets]
+        if any(room.per_second for room in rooms):
+            return 0
+        return min([SET_MILLISECONDS, *(room.concurrency for room in rooms if room.concurrency)])
 
     def _offers_by_share(self, lane: Lane) -> Iterator[Iterator[NextJob]]:
         """Yield, for each share of the lane, the first jobs of its flows, oldest first.

@@ -5,6 +5,6 @@ one queue and one priority. One *pass* finds the lanes with due jobs, marks as m
 their windows as queued, and pushes their messages.
 
 Start at `publisher.py`, which decides when to make a pass, and `dispatcher.py`, which makes one.
-`windows.py` sizes the windows, and `packer.py` puts short jobs together into one message, a *pack*.
+`windows.py` sizes the windows, and `batches.py` sends the batches that have waited for more jobs.
 `relay/fairness/` chooses among jobs that have limits or fair shares.
 """

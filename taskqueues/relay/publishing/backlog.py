@@ -15,11 +15,10 @@ from taskqueues.db.sql import Sql
 from taskqueues.matching import crews
 from taskqueues.matching.detours import with_detours
 from taskqueues.model.records import Lane, Taken
-from taskqueues.relay.publishing.batches import Packer
-from taskqueues.relay.publishing.messages import publish
+from taskqueues.relay.publishing.messages import by_ticket, publish
 from taskqueues.relay.publishing.served import ServedQueues
 from taskqueues.settings import Settings
-from taskqueues.store.dispatch import lanes
+from taskqueues.store.dispatch import batches, lanes
 from taskqueues.store.dispatch.lanes import PendingLane, Room
 from taskqueues.store.flow_control import flows
 from taskqueues.store.flow_control.allowance import Allowance
@@ -45,6 +44,7 @@ class Backlog:
         broker: Broker,
         served_queues: ServedQueues,
         on_publish: Callable[[Sequence[Taken]], None] = lambda _: None,
+        on_gather: Callable[[], None] = lambda: None,
     ) -> None:
         self._db = db
         self._settings = settings
@@ -52,7 +52,7 @@ class Backlog:
         self._served_queues = served_queues
         self._on_publish = on_publish
         self._bookmarks = Bookmarks(db)
-        self._packer = Packer(db)
+        self._on_gather = on_gather
         self._rooms = RoomReader(db, self.crews)
         self._crews: dict[str, int | None] = {}
         self._crews_until = 0.0
@@ -101,21 +101,18 @@ class Backlog:
         return lanes.take(self._db, rooms)
 
     def publish(self, jobs: Sequence[Taken]) -> Counter[Lane]:
-        """Pack the jobs and push them to Redis. Return how many messages went to each lane.
+        """Push the jobs' tickets to Redis. Return how many jobs went to each lane's own list.
 
-        The jobs of a batch task may be held back until their batch is full.
+        The jobs of a batch that is not full yet may be left to wait for more.
         """
-        packs = self._packer.pack(with_detours(self._db, self._settings, jobs))
-        if not packs:
-            return Counter()
-        sent = publish(self._db, self._settings, self._broker, packs)
-        self._on_publish([job for pack in packs for job in pack])
-        return sent
-
-    @property
-    def batch_due_at(self) -> float:
-        """When a held batch must be sent. Call `publish` then, even with no jobs."""
-        return self._packer.due_at
+        groups, waiting = by_ticket(with_detours(self._db, self._settings, jobs))
+        if waiting:
+            batches.gather(self._db, waiting)
+            self._on_gather()
+        if sent := [job for group in groups for job in group]:
+            publish(self._db, self._broker, groups)
+            self._on_publish(sent)
+        return Counter([job.lane for job in sent if not job.detour])
 
 
 class Bookmarks:

@@ -1,68 +1,77 @@
-"""Pushing queued jobs to Redis, with one Celery message for each pack of jobs."""
+"""Pushing the tickets of queued jobs to Redis."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 
-from taskqueues.broker import lists
+from taskqueues.broker import tickets
 from taskqueues.broker.connection import Broker
-from taskqueues.broker.tickets import message_for
-from taskqueues.db.engine import Database
-from taskqueues.model.attempts import Ending, Outcome
-from taskqueues.model.messages.envelope import SENT_EVENT, message_of
-from taskqueues.model.messages.payload import GARBLED, Decoded
-from taskqueues.model.records import Lane, Taken
-from taskqueues.model.text import first_line
-from taskqueues.settings import Settings
+from taskqueues.broker.tickets import Outgoing
+from taskqueues.db.sql import Sql
+from taskqueues.errors import GARBLED
+from taskqueues.model.batching import MOST_BYTES
+from taskqueues.model.messages.envelope import message_of
+from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.messages.ticket import ticket_for
+from taskqueues.model.records import Taken
 from taskqueues.store.dispatch.lanes import put_back
-from taskqueues.store.lifecycle.conclude import conclude_waiting
+from taskqueues.store.queries import report
 
 _HEADERS = ("root_id", "parent_id", "retries", "eta", "expires")
 
 
-def sent_events(jobs: Sequence[Taken]) -> Iterator[Decoded]:
-    """Yield a `task-sent` event for each job whose producer had `task_send_sent_event` on."""
-    for job in jobs:
-        if SENT_EVENT in job.envelope:
-            # Skip a job whose stored message is garbled. `publish` marks it as failed.
-            with suppress(*GARBLED):
-                headers, _ = message_of(job.payload)
-                yield {
-                    "uuid": job.id,
-                    "name": job.task,
-                    "args": headers.get("argsrepr"),
-                    "kwargs": headers.get("kwargsrepr"),
-                    "queue": job.queue,
-                    "exchange": "",
-                    "routing_key": job.queue,
-                    **{name: headers.get(name) for name in _HEADERS},
-                }
+def by_ticket(jobs: Sequence[Taken]) -> tuple[list[list[Taken]], list[Taken]]:
+    """Group the jobs by the ticket that they are to share, in the order of each one's first job.
 
-
-def publish(
-    db: Database, settings: Settings, broker: Broker, packs: Sequence[Sequence[Taken]]
-) -> Counter[Lane]:
-    """Push a message for each pack, and return how many went to each lane's own list.
-
-    A job whose stored message is garbled is marked as failed. If the push raises an error, all the
-    jobs are made pending again.
+    Return the groups that are ready, and the jobs of the batches that may wait for more.
     """
-    messages, garbled, jobs = [], [], [job for pack in packs for job in pack]
-    for pack in packs:
-        try:
-            messages.append(message_for(pack))
-        except GARBLED as error:
-            reason = f"its stored message is garbled ({first_line(error)})"
-            garbled.append(Ending(pack[0].id, Outcome.FAILED, reason))
-    if garbled:
-        generations = [job.generation for job in jobs]
-        db.transact(lambda sql: conclude_waiting(sql, settings, garbled, generations))
+    groups: list[list[Taken]] = []
+    filling: dict[Hashable, list[Taken]] = {}
+    sizes: dict[Hashable, int] = defaultdict(int)
+    for job in jobs:
+        if not (job.batch_size and job.patience):
+            groups.append([job])
+            continue
+        kind = job.queue, job.priority, job.task, job.detour
+        if kind not in filling:
+            groups.append(filling.setdefault(kind, []))
+        filling[kind].append(job)
+        sizes[kind] += job.bytes
+        if len(filling[kind]) >= job.batch_size or sizes[kind] >= MOST_BYTES:
+            del filling[kind], sizes[kind]
+    waiting = [each for each in filling.values() if all((job.wait_left or 0) > 0 for job in each)]
+    left_out = set(map(id, waiting))
+    ready = [group for group in groups if id(group) not in left_out]
+    return ready, [job for group in waiting for job in group]
+
+
+def publish(sql: Sql, broker: Broker, groups: Sequence[Sequence[Taken]]) -> None:
+    """Push a ticket for each group. If that fails, make the jobs pending again."""
+    jobs = [job for group in groups for job in group]
+    messages = [Outgoing(ticket_for(x), x[0].lane, x[0].detour, x[0].place) for x in groups]
     try:
+        events = list(_sent_events(sql, jobs))
         with broker.link() as link:
-            for event in sent_events(jobs):
+            for event in events:
                 link.send_event("task-sent", event)
-            lists.push(link, messages)
+            tickets.push(link, messages)
     except Exception:
-        put_back(db, jobs)
+        put_back(sql, [job.id for job in jobs], [job.generation for job in jobs])
         raise
-    return Counter(message.lane for message in messages if not message.detour)
+
+
+def _sent_events(sql: Sql, jobs: Sequence[Taken]) -> Iterator[Decoded]:
+    queues = {job.id: job.queue for job in jobs if job.wants_sent_event}
+    for payload in report.payloads(sql, queues):
+        with suppress(*GARBLED):  # the worker fails such a job
+            headers, _ = message_of(payload)
+            yield {
+                "uuid": payload.id,
+                "name": payload.task,
+                "args": headers.get("argsrepr"),
+                "kwargs": headers.get("kwargsrepr"),
+                "queue": queues[payload.id],
+                "exchange": "",
+                "routing_key": queues[payload.id],
+                **{name: headers.get(name) for name in _HEADERS},
+            }

@@ -59,11 +59,10 @@ class Publisher:
     One queue gets a pass when a producer notifies the relay, when one of its jobs falls due, or
     when workers are emptying its window.
 
-    Usually all relays publish side by side. But the shares' turns, and the batches that are
-    filling, are kept in one relay's memory. So once any task has a limit, a `fair_by` or a batch
-    that waits, the relays elect a leader through a key in Redis, and the others stand by. If two
-    lead for a moment, only fairness and batch sizes suffer, since a worker checks the limits again
-    when it claims a job.
+    Usually all relays publish side by side. But the shares' turns are kept in one relay's memory.
+    So once any task has a limit or a `fair_by`, the relays elect a leader through a key in Redis,
+    and the others stand by. If two lead for a moment, only fairness suffers, since a worker checks
+    the limits again when it claims a job.
     """
 
     def __init__(
@@ -75,6 +74,7 @@ class Publisher:
         timetable: Timetable,
         on_slices_due: Callable[[], None],
         on_publish: Callable[[Sequence[Taken]], None],
+        on_gather: Callable[[], None],
     ) -> None:
         self._db = db
         self._settings = settings
@@ -82,7 +82,7 @@ class Publisher:
         self._timetable = timetable
         self._on_publish = on_publish
         self._announcer = Announcer(broker)
-        self._backlog = backlog = Backlog(db, settings, broker, served_queues, self._note_published)
+        backlog = Backlog(db, settings, broker, served_queues, self._note_published, on_gather)
         self._dispatcher = Dispatcher(backlog, settings, self._look_soon, on_slices_due)
         self._name = secrets.token_hex(8)
         self._next_full_pass = self._next_election = 0.0
@@ -99,9 +99,7 @@ class Publisher:
             self._elect()
         if self._is_leader:
             soonest = min(self._next_full_pass, self._announcer.due_at, self._next_election)
-            self._dispatch(self._timetable.wait(min(soonest, self._backlog.batch_due_at)))
-        if time.monotonic() >= self._backlog.batch_due_at:
-            self._backlog.publish([])
+            self._dispatch(self._timetable.wait(soonest))
         self._announcer.send_if_due()
         self._last_round_failed = False
         return 0 if self._is_leader else _LONGEST_WAIT

@@ -5,13 +5,10 @@ its list, its own message has left the list. A job that is only waiting in a lon
 that test. Each audit records that time, the *cutoff*, for each list. If a job from before the
 cutoff is still unclaimed at the next audit, it is made pending and published again.
 
-The first message may not be lost, but prefetched by a busy worker. So both copies stay valid (the
-job keeps its generation), and whichever arrives first claims the job. The wait before each further
-resend doubles, unless Redis has been wiped, which the relay detects by a marker key that has gone
-missing.
-
-A job fails if its messages keep leaving a queue that no worker of ours serves. Some other consumer
-is then taking them, and may be running the task each time.
+The first message may not be lost, but held by a worker that is slow to claim it. So both copies
+stay valid (the job keeps its generation), and whichever arrives first claims the job. The wait
+before each further resend doubles, unless Redis has been wiped, which the relay detects by a marker
+key that has gone missing.
 """
 
 import logging
@@ -21,15 +18,12 @@ from taskqueues.broker import lists
 from taskqueues.broker.connection import Broker, RedisLink
 from taskqueues.db import clock
 from taskqueues.db.engine import Database
-from taskqueues.db.sql import Transaction
-from taskqueues.model.attempts import Ending, Outcome
-from taskqueues.model.messages.ticket import stamp_of
+from taskqueues.model.messages.ticket import ticket_of
 from taskqueues.model.records import Lane
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch import detoured
 from taskqueues.store.dispatch.lanes import queued_lanes
-from taskqueues.store.dispatch.resends import MOST_RESENDS, Cutoff, Resent, put_back_lost
-from taskqueues.store.lifecycle.conclude import conclude_waiting
+from taskqueues.store.dispatch.resends import put_back_lost
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +55,7 @@ class Audit:
         self._broker = broker
         self._on_resend = on_resend
         self._on_waiting = on_waiting
-        self._cutoffs: dict[Lane, Cutoff] = {}
+        self._cutoffs: dict[Lane, float] = {}
 
     def run_once(self) -> float:
         """Act on the last audit's cutoffs, and record new ones. Return the seconds to sleep."""
@@ -69,11 +63,9 @@ class Audit:
         with self._broker.link() as link:
             wiped_at = lists.last_wiped(link, now)
         cutoffs, self._cutoffs = self._cutoffs, {}
-        if cutoffs and (
-            resent := self._db.transact(lambda sql: self._resend_or_fail(sql, cutoffs, wiped_at))
-        ):
+        if resent := put_back_lost(self._db, cutoffs, wiped_at, self._pause):
             logger.warning("%d queued jobs have no message in the broker; resending", len(resent))
-            self._on_resend({job.queue for job in resent})
+            self._on_resend(set(resent))
 
         lanes = queued_lanes(self._db, _SLACK)
         self._on_waiting({lane.queue for lane in lanes})
@@ -82,52 +74,29 @@ class Audit:
             self._cutoffs = _cutoffs_of(link, lanes, now)
         return self._pause
 
-    def _resend_or_fail(
-        self, sql: Transaction, cutoffs: dict[Lane, Cutoff], wiped_at: float
-    ) -> list[Resent]:
-        """Make the lost jobs pending and return them, but fail those that were resent too often."""
-        lost = put_back_lost(sql, cutoffs, wiped_at, self._pause)
-        if exhausted := [job for job in lost if job.resends >= MOST_RESENDS]:
-            endings = [Ending(job.id, Outcome.FAILED, _never_claimed(job)) for job in exhausted]
-            conclude_waiting(sql, self._settings, endings, [job.generation for job in exhausted])
-            logger.error("%d jobs have failed; of one, %s", len(endings), endings[0].error)
-        return [job for job in lost if job.resends < MOST_RESENDS]
-
-
-def _never_claimed(job: Resent) -> str:
-    return (
-        f"its message was taken from Redis {job.resends} times, but no worker claimed the job. "
-        f"Most likely the queue {job.queue!r} is consumed by a plain Celery worker, which may have "
-        "run the task each time, or by a worker that uses another database or cannot reach this one"
-    )
-
 
 def _published_at(message: bytes | str) -> float | None:
-    stamp = stamp_of(message)
+    ticket = ticket_of(message)
     # A message that jumped the queue may be newer than those behind it, so its time is no cutoff.
-    return stamp.queued_at if stamp and not stamp.was_inserted else None
+    return ticket.queued_at if ticket and not ticket.was_inserted else None
 
 
-def _cutoffs_of(link: RedisLink, lanes: Sequence[Lane], now: float) -> dict[Lane, Cutoff]:
+def _cutoffs_of(link: RedisLink, lanes: Sequence[Lane], now: float) -> dict[Lane, float]:
     """Return each lane's cutoff: when its oldest message was published, or `now` if it is empty."""
     keys = [link.list_key(lane.queue, lane.priority) for lane in lanes]
     cutoffs = {}
     for lane, key, message in zip(lanes, keys, lists.oldest(link, keys), strict=True):
         found = now if message is None else _published_at(message)
-        at, is_guess = Cutoff(found) if found else _look_further(link, key, now)
-        cutoffs[lane] = Cutoff(min(at, now) - _SLACK, is_guess)
+        cutoffs[lane] = min(found or _look_further(link, key, now), now) - _SLACK
     return cutoffs
 
 
-def _look_further(link: RedisLink, key: str, now: float) -> Cutoff:
+def _look_further(link: RedisLink, key: str, now: float) -> float:
     """Find the cutoff of a list whose first message has no usable time, by reading further in."""
-    any_inserted = False
     for page in range(_PAGES):
         messages = lists.page(link, key, page * _PAGE, _PAGE)
-        for message in messages:
-            if found := _published_at(message):
-                return Cutoff(found, is_guess=any_inserted)
-            any_inserted = any_inserted or stamp_of(message) is not None
+        if found := next(filter(None, map(_published_at, messages)), None):
+            return found
         if len(messages) < _PAGE:
-            return Cutoff(now, is_guess=any_inserted)
-    return Cutoff(now - _BLIND_WAIT, is_guess=True)
+            return now
+    return now - _BLIND_WAIT

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from taskqueues.broker import lists
 from taskqueues.broker.connection import Broker, RedisLink
 from taskqueues.db.sql import Sql
-from taskqueues.model.messages.ticket import stamp_of
+from taskqueues.model.messages.ticket import ticket_of
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch import queues
 
@@ -56,10 +56,12 @@ class DeadMessages:
         removed = kept = 0
         for _ in range(_PAGES):
             page = lists.page(link, key, kept, _PAGE)
-            stamps = [(message, stamp) for message in page if (stamp := stamp_of(message))]
-            ids = [job_id for _, stamp in stamps for job_id in stamp.ids]
+            tickets = [(message, ticket) for message in page if (ticket := ticket_of(message))]
+            ids = [job_id for _, ticket in tickets for job_id in ticket.ids]
             waiting = queues.waiting_generations(self._db, ids) if ids else set()
-            dead = [message for message, stamp in stamps if waiting.isdisjoint(stamp.generations)]
+            dead = [
+                message for message, ticket in tickets if waiting.isdisjoint(ticket.generations)
+            ]
             lists.remove(link, key, dead)
             removed, kept = removed + len(dead), kept + len(page) - len(dead)
             if len(page) < _PAGE:

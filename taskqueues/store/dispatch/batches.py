@@ -1,61 +1,91 @@
-"""How many of a task's jobs share a message: as a batch task declares, or as workers have timed."""
+"""Which tasks take batches, and the jobs that are *gathering*: waiting for a batch to fill.
+
+A gathering job is queued, so it has had its turn and has reserved its place in its limits. But it
+has no ticket in Redis yet. `relay/publishing/batches.py` decides when it gets one.
+"""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from sqlalchemy import (
-    Column,
-    Double,
-    SmallInteger,
-    Table,
-    Text,
-    text,
+from sqlalchemy import Column, Double, SmallInteger, Table, text
+
+from taskqueues.db.schema import Name, metadata
+from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.model.batching import MOST_BYTES, Batching
+from taskqueues.model.records import Taken
+from taskqueues.store.lifecycle.transitions import PENDING, is_in
+
+batch_tasks = Table(
+    "batch_tasks",
+    metadata,
+    Column("task", Name, primary_key=True),
+    Column("size", SmallInteger, nullable=False),
+    Column("wait", Double, nullable=False),
 )
 
-from taskqueues.db.schema import Moment, Name, metadata
-from taskqueues.db.sql import Sql
-from taskqueues.model.batching import REPORT_SECONDS, Batching
-
-# The size of pack for a row of `live_jobs`. A job that has been lost or turned away goes alone, so
-# that the next time shows whether it was the cause. A pack that overruns gives its jobs back, but
-# could not give back the place in a slice or the key that their claim has taken. And under a limit,
-# each job of a pack would hold a permit while only one of them runs.
-PACK_SIZE = """coalesce((
-    SELECT CASE
-        WHEN batch_size = 1 AND lost + setbacks > 0 THEN 1
-        WHEN packing.wait IS NOT NULL THEN size
-        WHEN slice IS NOT NULL THEN 1
-        WHEN batch_size > 1 THEN least(batch_size, size)
-        WHEN key_digest IS NULL AND strpos(flow, chr(10)) = 0 THEN size END
-    FROM taskqueues.packing
-    WHERE packing.task = live_jobs.task AND packing.queue = ANY(ARRAY['', live_jobs.queue])
-        AND valid_until > taskqueues.now()
-    ORDER BY packing.queue LIMIT 1), CASE WHEN slice IS NULL THEN batch_size ELSE 1 END)
-"""
+# For a row of `live_jobs`: the size of its task's batches, or 1.
+BATCH_SIZE = "coalesce((SELECT size FROM taskqueues.batch_tasks WHERE task = live_jobs.task), 1)"
+# `num_nonnulls(queued_at) = 1` means `queued_at IS NOT NULL`. Written this way, it keeps the
+# planner from choosing the large index of all queued jobs.
+IS_GATHERING = "gathers_until IS NOT NULL AND token IS NULL AND num_nonnulls(queued_at) = 1"
 
 _DECLARE = text("""
     WITH given AS (
         SELECT * FROM jsonb_to_recordset(:given) AS given (task text, size int, wait float8)),
     dropped AS (
-        DELETE FROM taskqueues.packing
-        WHERE task = ANY(:known) AND queue = '' AND task NOT IN (SELECT task FROM given))
-    INSERT INTO taskqueues.packing SELECT task, '', size, wait, NULL, 'infinity' FROM given
-    ON CONFLICT (task, queue) DO UPDATE SET size = excluded.size, wait = excluded.wait
+        DELETE FROM taskqueues.batch_tasks
+        WHERE task = ANY(:known) AND task NOT IN (SELECT task FROM given))
+    INSERT INTO taskqueues.batch_tasks SELECT * FROM given
+    ON CONFLICT (task) DO UPDATE SET size = excluded.size, wait = excluded.wait
 """)
-# The slowest worker decides. Only it can raise the size again, until its report lapses.
-_REPORT = text(f"""SET LOCAL synchronous_commit = off;
-    INSERT INTO taskqueues.packing AS old VALUES (
-        :task, :queue, :size, NULL, :worker, taskqueues.now() + interval '{REPORT_SECONDS} seconds')
-    ON CONFLICT (task, queue) DO UPDATE
-    SET size = :size, worker = :worker, valid_until = excluded.valid_until
-    WHERE :size <= old.size OR old.worker = :worker OR old.valid_until <= taskqueues.now()
+_IS_BATCHED = text("SELECT 1 FROM taskqueues.batch_tasks WHERE task = :task")
+
+_GATHER = text(f"""{BY_PROBES} SET LOCAL synchronous_commit = off;
+    UPDATE taskqueues.live_jobs AS job
+    SET gathers_until = taskqueues.now() + given.seconds * interval '1 second'
+    FROM unnest(CAST(:ids AS text[]), CAST(:seconds AS float8[])) AS given (id, seconds)
+    WHERE job.id = given.id AND job.id IN (
+        SELECT id FROM taskqueues.live_jobs WHERE id = given.id AND token IS NULL
+        FOR UPDATE SKIP LOCKED)
 """)
-_IS_BATCHED = text("SELECT 1 FROM taskqueues.packing WHERE task = :task AND queue = ''")
-_FORGET = text("""
-    DELETE FROM taskqueues.packing WHERE (task, queue) IN (
-        SELECT task, queue FROM taskqueues.packing
-        WHERE valid_until < taskqueues.now() FOR UPDATE SKIP LOCKED)
+
+# A batch can hold no more if its jobs fill a concurrency limit. If the limit is for one key, other
+# keys' jobs could still join, so that counts only if the limit is holding jobs back.
+_GATHERINGS = text(f"""{BY_PROBES}
+    WITH flows AS MATERIALIZED (
+        SELECT queue, priority, task, flow, count(*) AS jobs, sum(bytes) AS bytes,
+            min(gathers_until) AS until
+        FROM taskqueues.live_jobs WHERE {IS_GATHERING} GROUP BY 1, 2, 3, 4)
+    SELECT queue, priority, task, size, CASE
+        WHEN sum(jobs) >= size OR sum(bytes) >= {MOST_BYTES} OR bool_or(is_at_limit) THEN 0
+        ELSE date_part('epoch', min(until) - taskqueues.now()) END AS wait
+    FROM (
+        SELECT *, {BATCH_SIZE} AS size, EXISTS (
+            SELECT FROM taskqueues.buckets_of(flow) AS bucket,
+                taskqueues.room_in(name, key, taskqueues.now())
+            WHERE concurrency <= (
+                    SELECT sum(jobs) FROM flows AS other, taskqueues.buckets_of(other.flow) AS its
+                    WHERE its = bucket)
+                AND (key = '' OR EXISTS (
+                    SELECT FROM taskqueues.live_jobs AS next
+                    WHERE {is_in(PENDING)} AND due_at <= taskqueues.now()
+                        AND (next.queue, next.priority, next.flow)
+                            = (live_jobs.queue, live_jobs.priority, live_jobs.flow)))
+        ) AS is_at_limit FROM flows AS live_jobs) AS gathered
+    GROUP BY queue, priority, task, size
 """)
+
+
+class Gathering(NamedTuple):
+    """The gathering jobs of one task, queue and priority."""
+
+    queue: str
+    priority: int
+    task: str
+    size: int
+    # Seconds until their batch must go. It is 0 if the batch can hold no more.
+    wait: float
 
 
 def declare(sql: Sql, by_task: Mapping[str, Batching | None]) -> None:
@@ -67,23 +97,10 @@ def is_batched(sql: Sql, task: str) -> bool:
     return bool(sql.execute(_IS_BATCHED, task=task))
 
 
-def report(sql: Sql, task: str, queue: str, worker: str, size: int) -> None:
-    sql.execute(_REPORT, task=task, queue=queue, worker=worker, size=size)
+def gather(sql: Sql, jobs: Sequence[Taken]) -> None:
+    """Let these queued jobs wait for others, each for its `wait_left`."""
+    sql.execute(_GATHER, ids=[job.id for job in jobs], seconds=[job.wait_left for job in jobs])
 
 
-def forget_old(sql: Sql) -> None:
-    sql.execute(_FORGET)
-
-
-# How many of a task's jobs go into one message. A batch task has one lasting row, with the queue ''
-# and a `wait`. For another task, a worker that has timed it writes a row for its queue.
-packing = Table(
-    "packing",
-    metadata,
-    Column("task", Name, primary_key=True),
-    Column("queue", Name, primary_key=True),
-    Column("size", SmallInteger, nullable=False),
-    Column("wait", Double),
-    Column("worker", Text),
-    Column("valid_until", Moment, nullable=False),
-)
+def gatherings(sql: Sql) -> list[Gathering]:
+    return sql.rows(Gathering, _GATHERINGS)

@@ -14,31 +14,32 @@ from sqlalchemy import text
 
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_INDEX, BY_PROBES, NO_BITMAPS, Sql
-from taskqueues.model.records import Lane, Taken
-from taskqueues.store.dispatch.batches import PACK_SIZE
+from taskqueues.model.batching import SET_MILLISECONDS
+from taskqueues.model.records import SENT_EVENT, Lane, Taken
+from taskqueues.store.dispatch.batches import BATCH_SIZE, IS_GATHERING, Gathering
 from taskqueues.store.flow_control.flows import FREE
 from taskqueues.store.lifecycle.transitions import PENDING, PUBLISH, PUT_BACK, QUEUED, is_in
 
 TAKE_ROWS = 500
-TAKE_BYTES = 16 * 2**20
 _LAST_GENERATION = 2**63 - 1
 
 _IN_LANE = "queue = lane.queue AND priority = lane.priority"
 _IN_FLOW = f"{_IN_LANE} AND flow = lane.flow"
 _NEXT_LANE = "(queue, priority) > (lane.queue, lane.priority)"
-_SHARE_OF_A_MESSAGE = "1 / CAST(batch_size AS float8)"
 # Selects the columns of a `Taken`, from a CTE named `job` that has rows of `live_jobs`.
-AS_TAKEN = """
-    SELECT id, task, envelope, body, generation, job.queue, job.priority, job.batch_size, revived,
-        CAST(extract(epoch FROM queued_at) AS float8) AS queued_at,
-        flow, coalesce(weight, 1) AS weight, unknown_since IS NOT NULL AS was_unknown,
-        routed AND attempts > 0 AS was_tried, payloads.batch_size > 1 AS asks_for_packs,
-        CASE WHEN job.batch_size > 1 THEN (
-            SELECT least(wait - date_part('epoch', taskqueues.now() - due_at),
-                date_part('epoch', deadline_at - taskqueues.now()) / 2)
-            FROM taskqueues.packing
-            WHERE packing.task = payloads.task AND packing.queue = '') END AS wait_left
-    FROM job JOIN taskqueues.payloads USING (id, task)
+_AS_TAKEN = f"""
+    SELECT id, job.task, generation, queue, job.priority, bytes, revived,
+        date_part('epoch', queued_at) AS queued_at, flow, coalesce(weight, 1) AS weight,
+        CASE WHEN goes_alone THEN 0 ELSE {SET_MILLISECONDS} END AS patience,
+        strpos(envelope, '"stamped_headers":["') > 0 AS is_stamped,
+        strpos(envelope, '{SENT_EVENT}') > 0 AS wants_sent_event,
+        unknown_since IS NOT NULL AS was_unknown, routed AND attempts > 0 AS was_tried,
+        size AS batch_size, CASE WHEN size IS NOT NULL THEN least(
+            wait - date_part('epoch', taskqueues.now() - due_at),
+            date_part('epoch', deadline_at - taskqueues.now()) / 2) END AS wait_left
+    FROM job JOIN taskqueues.payloads USING (id)
+        LEFT JOIN taskqueues.batch_tasks ON batch_tasks.task = job.task
+    ORDER BY job.priority, due_at, generation
 """
 
 
@@ -58,16 +59,13 @@ class PendingLane(NamedTuple):
     queue: str
     priority: int
     # The flow whose name sorts first. `FREE` sorts last, so if this is `FREE` the lane has no other
-    # flow. The next three fields describe this flow's first job.
+    # flow. The next two fields describe this flow's first job.
     first_flow: str
     # Seconds until the job is due. It is negative if the job is already due.
     wait: float
     first_batch_size: int
-    first_bytes: int
-    # How much of the lane has been published and not yet claimed.
+    # How many of the lane's jobs have been published and not yet claimed.
     jobs: int
-    messages: int
-    bytes: int
     # Where the lane's live rows begin in the indexes `live_jobs_pending` and `live_jobs_sent`.
     # `pending_from` starts there. The times are kept as the text that PostgreSQL returned.
     first_due_at: str = "-infinity"
@@ -86,16 +84,11 @@ class PendingLane(NamedTuple):
 
 
 class Room(NamedTuple):
-    """How many more jobs, messages and bytes may be published from one flow of a lane.
-
-    The last job that is taken may exceed `bytes`, so that a large job is not stuck forever.
-    """
+    """How many more jobs may be published from one flow of a lane."""
 
     queue: str
     priority: int
     jobs: int
-    messages: int
-    bytes: int
     flow: str = FREE
     # If set, take only the flow's first job, and only if it has this generation. This keeps the
     # jobs under a limit with `concurrency=1` in order.
@@ -109,9 +102,8 @@ class Room(NamedTuple):
 
 
 def _first(state: str, order: str, where: str) -> str:
-    size = PACK_SIZE if state == is_in(PENDING) else "batch_size"
     return f"""(
-        SELECT queue, priority, {order}, {size} AS batch_size, bytes FROM taskqueues.live_jobs
+        SELECT queue, priority, {order}, {BATCH_SIZE} AS batch_size FROM taskqueues.live_jobs
         WHERE {state} AND {where} ORDER BY queue, priority, {order} LIMIT 1)"""
 
 
@@ -127,28 +119,22 @@ def _skip_scan(state: str, order: str, start: str | None = None, onward: str = _
     """
 
 
-def in_redis(where: str) -> str:
-    """Return a query for the `jobs`, `messages` and `bytes` of some queued jobs."""
-    # The jobs that were taken together were packed together.
+def _in_redis(where: str) -> str:
+    """Return a query for the number of queued `jobs` that have a ticket, and the `oldest` time."""
     return f"""(
-        SELECT CAST(coalesce(sum(jobs), 0) AS int) AS jobs,
-            CAST(coalesce(sum(ceil(messages - 1e-6)), 0) AS int) AS messages,
-            CAST(coalesce(sum(bytes), 0) AS bigint) AS bytes, min(queued_at) AS oldest
-        FROM (
-            SELECT count(*) AS jobs, sum({_SHARE_OF_A_MESSAGE}) AS messages, sum(bytes) AS bytes,
-                queued_at
-            FROM taskqueues.live_jobs WHERE {is_in(QUEUED)} AND {where}
-            GROUP BY priority, queued_at) AS taken)"""
+        SELECT CAST(count(*) FILTER (WHERE gathers_until IS NULL) AS int) AS jobs,
+            min(queued_at) AS oldest
+        FROM taskqueues.live_jobs WHERE {is_in(QUEUED)} AND {where})"""
 
 
 def _as_pending_lane(sent: str = _IN_LANE) -> str:
     return f"""
         SELECT queue, priority, flow AS first_flow,
             CAST(extract(epoch FROM due_at - taskqueues.now()) AS float8) AS wait,
-            batch_size AS first_batch_size, lane.bytes AS first_bytes, jobs, messages, sent.bytes,
+            batch_size AS first_batch_size, jobs,
             CAST(due_at AS text) AS first_due_at, generation AS first_generation,
             CAST(coalesce(oldest, taskqueues.now()) AS text) AS first_queued_at
-        FROM lane, LATERAL {in_redis(sent)} AS sent
+        FROM lane, LATERAL {_in_redis(sent)} AS sent
     """
 
 
@@ -201,47 +187,33 @@ _TAKE = Prepared(
     "take",
     f"""
     WITH picked AS (
-        SELECT job.id, job.bytes, job.batch_size
-        FROM unnest(:queues, :priorities, :jobs, :messages, :bytes, :flows, :onlys,
-            :start_ats, :start_generations
-        ) AS lane (
-            queue, priority, jobs, messages, bytes, flow, generation, start_at, start_generation)
+        SELECT job.id
+        FROM unnest(:queues, :priorities, :jobs, :flows, :onlys, :start_ats, :start_generations)
+            AS lane (queue, priority, jobs, flow, generation, start_at, start_generation)
         LEFT JOIN LATERAL (
             SELECT due_at AS due, generation AS found FROM taskqueues.live_jobs
             WHERE lane.generation IS NOT NULL AND {PUBLISH.guard} AND {_IN_FLOW}
             ORDER BY due_at, generation LIMIT 1) AS first ON true,
         LATERAL (
-            SELECT id, bytes, batch_size, sum(bytes) OVER so_far - bytes AS bytes_before,
-                sum({_SHARE_OF_A_MESSAGE}) OVER so_far - {_SHARE_OF_A_MESSAGE} AS messages_before
-            FROM (
-                SELECT id, bytes, {PACK_SIZE} AS batch_size FROM taskqueues.live_jobs
-                WHERE {PUBLISH.guard} AND {_IN_FLOW} AND {_FROM_START}
-                    AND due_at <= least(first.due, taskqueues.now())
-                    AND lane.generation IS NOT DISTINCT FROM first.found
-                    AND generation <= coalesce(lane.generation, {_LAST_GENERATION})
-                    AND (resume_at IS NULL OR resume_at <= taskqueues.now())
-                    AND (deadline_at IS NULL OR deadline_at > taskqueues.now())
-                ORDER BY due_at, generation LIMIT lane.jobs FOR UPDATE SKIP LOCKED) AS locked
-            WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)) AS job
-        WHERE bytes_before < lane.bytes AND messages_before + 1e-6 < lane.messages
+            SELECT id FROM taskqueues.live_jobs
+            WHERE {PUBLISH.guard} AND {_IN_FLOW} AND {_FROM_START}
+                AND due_at <= least(first.due, taskqueues.now())
+                AND lane.generation IS NOT DISTINCT FROM first.found
+                AND generation <= coalesce(lane.generation, {_LAST_GENERATION})
+                AND (resume_at IS NULL OR resume_at <= taskqueues.now())
+                AND (deadline_at IS NULL OR deadline_at > taskqueues.now())
+            ORDER BY due_at, generation LIMIT lane.jobs FOR UPDATE SKIP LOCKED) AS job
         LIMIT {TAKE_ROWS}),
-    weighed AS (
-        SELECT id, batch_size, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS before
-        FROM picked),
     job AS (
         UPDATE taskqueues.live_jobs
-        SET queued_at = taskqueues.now(), held_until = NULL, detour = NULL,
-            batch_size = weighed.batch_size
-        FROM weighed WHERE live_jobs.id = weighed.id AND before < {TAKE_BYTES}
-        RETURNING live_jobs.*)
-    {AS_TAKEN} ORDER BY job.priority, due_at, generation
+        SET queued_at = taskqueues.now(), held_until = NULL, gathers_until = NULL, detour = NULL
+        WHERE id = ANY(ARRAY(SELECT id FROM picked)) RETURNING *)
+    {_AS_TAKEN}
     """,
     f"{BY_PROBES} SET LOCAL synchronous_commit = off;",
     queues="text[]",
     priorities="smallint[]",
     jobs="int[]",
-    messages="int[]",
-    bytes="bigint[]",
     flows="text[]",
     onlys="bigint[]",
     start_ats="timestamptz[]",
@@ -256,14 +228,16 @@ _PUT_BACK = text(f"""{BY_INDEX}
         WHERE id = ANY(:ids) AND generation = ANY(:generations) AND {PUT_BACK.guard}
         FOR UPDATE SKIP LOCKED))
 """)
-_HOLD = text(f"""{BY_INDEX} SET LOCAL synchronous_commit = off;
-    UPDATE taskqueues.live_jobs
-    SET queued_at = taskqueues.now(), held_until = taskqueues.now() + :seconds * interval '1 second'
-    WHERE id = ANY(ARRAY(
-        SELECT id FROM taskqueues.live_jobs
-        WHERE id = ANY(:ids) AND generation = ANY(:generations) AND {PUT_BACK.guard}
-        FOR UPDATE SKIP LOCKED))
-    RETURNING CAST(extract(epoch FROM queued_at) AS float8)
+# The audit relies on a list's tickets being in the order of `queued_at`, so that is set again.
+_TAKE_GATHERED = text(f"""{BY_PROBES} SET LOCAL synchronous_commit = off;
+    WITH job AS (
+        UPDATE taskqueues.live_jobs SET queued_at = taskqueues.now(), gathers_until = NULL
+        WHERE id = ANY(ARRAY(
+            SELECT id FROM taskqueues.live_jobs
+            WHERE {IS_GATHERING} AND (queue, priority, task) = (:queue, :priority, :task)
+            ORDER BY gathers_until LIMIT :size FOR UPDATE SKIP LOCKED))
+        RETURNING *)
+    {_AS_TAKEN}
 """)
 
 
@@ -293,29 +267,22 @@ def queued_lanes(sql: Sql, for_seconds: float) -> list[Lane]:
 def take(sql: Sql, rooms: Sequence[Room]) -> list[Taken]:
     """Mark due jobs as queued and return them. The caller must then publish them.
 
-    Each `Room` limits its own lane, and `TAKE_ROWS` and `TAKE_BYTES` limit the total.
+    Each `Room` limits its own lane, and `TAKE_ROWS` limits the total.
     """
-    limits = {
-        name: [getattr(room, name) for room in rooms] for name in ("jobs", "messages", "bytes")
-    }
+    jobs = [room.jobs for room in rooms]
     flows, onlys = [room.flow for room in rooms], [room.only for room in rooms]
     where = _lane_params(rooms) | _start_params(rooms)
-    return sql.rows(Taken, _TAKE, **where, **limits, flows=flows, onlys=onlys)
+    return sql.rows(Taken, _TAKE, **where, jobs=jobs, flows=flows, onlys=onlys)
 
 
-def put_back(sql: Sql, jobs: Sequence[Taken]) -> None:
-    """Undo `take` for jobs that could not be published."""
-    generations = [job.generation for job in jobs]
-    sql.execute(_PUT_BACK, ids=[job.id for job in jobs], generations=generations)
+def take_gathered(sql: Sql, gathering: Gathering) -> list[Taken]:
+    """End the wait of one batch's jobs, and return them. The caller must then publish them."""
+    return sql.rows(Taken, _TAKE_GATHERED, **gathering._asdict())
 
 
-def hold(sql: Sql, jobs: Sequence[Taken], seconds: float) -> float | None:
-    """Record that the relay will publish these jobs in so many seconds, so that none seems lost.
-
-    They count as queued from now. Return that time, unless none of them is still queued.
-    """
-    ids, generations = [job.id for job in jobs], [job.generation for job in jobs]
-    return sql.value(float, _HOLD, ids=ids, generations=generations, seconds=seconds)
+def put_back(sql: Sql, ids: Sequence[str], generations: Sequence[int]) -> None:
+    """Make queued jobs pending again, since their tickets could not be pushed."""
+    sql.execute(_PUT_BACK, ids=list(ids), generations=list(generations))
 
 
 def _lane_params(lanes: Collection[Lane | PendingLane | Room]) -> dict[str, object]:

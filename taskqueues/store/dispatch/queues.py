@@ -8,7 +8,7 @@ from sqlalchemy import text
 from taskqueues.db.prepared import array_literal
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.records import BusyQueue
-from taskqueues.store.dispatch.lanes import in_redis
+from taskqueues.store.dispatch.batches import BATCH_SIZE
 from taskqueues.store.lifecycle.transitions import LIVE, QUEUED, WAITING, is_in
 
 # A UNION with one branch for each state, because no single index covers all the states.
@@ -28,12 +28,16 @@ _PRIORITIES = text(f"""{BY_PROBES}
         SELECT priority, queued_at, substr(split_part(flow, chr(10), 1), 2) AS share
         FROM taskqueues.live_jobs
         WHERE {is_in(QUEUED)} AND queue = given.queue AND detour IS NULL
+            AND gathers_until IS NULL
         ORDER BY priority, queued_at LIMIT 1) AS job
     ORDER BY priority, rank() OVER (PARTITION BY priority, share ORDER BY queued_at), queued_at
 """)
 _MESSAGES = text(f"""{BY_PROBES}
-    SELECT given.queue, messages FROM unnest(CAST(:queues AS text[])) AS given (queue),
-        LATERAL {in_redis("queue = given.queue")} AS sent
+    SELECT given.queue, (
+        SELECT CAST(floor(coalesce(sum(1.0 / {BATCH_SIZE}), 0) + 0.001) AS int)
+        FROM taskqueues.live_jobs
+        WHERE {is_in(QUEUED)} AND queue = given.queue AND gathers_until IS NULL)
+    FROM unnest(CAST(:queues AS text[])) AS given (queue)
 """)
 _WAITING = text(f"""{BY_PROBES}
     SELECT generation FROM taskqueues.live_jobs WHERE id = ANY(:ids) AND {is_in(*WAITING)}

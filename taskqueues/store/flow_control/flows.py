@@ -24,7 +24,7 @@ from sqlalchemy import text
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.records import Lane
-from taskqueues.store.dispatch.batches import PACK_SIZE
+from taskqueues.store.dispatch.batches import BATCH_SIZE
 from taskqueues.store.lifecycle.transitions import PENDING, is_in
 
 FREE = "~"
@@ -44,7 +44,7 @@ RESERVED_SECONDS = 3
 
 def _head(where: str) -> str:
     return f"""(
-        SELECT queue, priority, flow, due_at, generation, {PACK_SIZE} AS batch_size, bytes, refused
+        SELECT queue, priority, flow, due_at, generation, {BATCH_SIZE} AS batch_size, refused
         FROM taskqueues.live_jobs
         WHERE {is_in(PENDING)} AND queue = lane.queue AND priority = lane.priority AND {where}
         ORDER BY flow, due_at, generation LIMIT 1) AS head"""
@@ -53,7 +53,7 @@ def _head(where: str) -> str:
 _AS_HEAD = """
     SELECT queue, priority, flow, CAST(extract(epoch FROM due_at - taskqueues.now()) AS float8)
         AS wait, CAST(extract(epoch FROM due_at) AS float8) AS due_at, generation, batch_size,
-        bytes, refused
+        refused
 """
 _ALL_HEADS = Prepared(
     "all_heads",
@@ -126,7 +126,6 @@ class Head(NamedTuple):
     due_at: float
     generation: int
     batch_size: int
-    bytes: int
     refused: bool
 
     @property

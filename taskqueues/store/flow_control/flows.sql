@@ -65,53 +65,61 @@ LANGUAGE sql STABLE AS $$
         ORDER BY rank LIMIT 1) AS terms
 $$;
 
--- The exact check of limits and pauses. The claim calls it after locking the jobs' rows. If all of
--- a job's buckets have room, the job takes a permit and a token from each, and its id is returned.
--- Otherwise it takes nothing, and becomes pending again.
-CREATE OR REPLACE FUNCTION taskqueues.admit(ids text[], flows text[])
+-- The exact check of limits and pauses. The claim calls it after locking the jobs' rows, with the
+-- jobs in order. If all of a job's buckets have room, the job takes a permit and a token from each,
+-- and its id is returned. Otherwise it takes nothing, and becomes pending again.
+CREATE OR REPLACE FUNCTION taskqueues.admit(ids text[], numbers int[], flows text[])
 RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
-    admitted text[];
     moment timestamptz;
-    fits boolean;
+    refused_ids text[];
 BEGIN
     -- Lock all the buckets first, in sorted order, so that two claims cannot deadlock. Each later
     -- statement takes a new snapshot, and so sees the permits added by the locks' previous holder.
     INSERT INTO taskqueues.buckets AS bucket (name, key)
-    SELECT DISTINCT name, key FROM unnest(flows) AS flow, taskqueues.buckets_of(flow) ORDER BY 1, 2
-    ON CONFLICT (name, key) DO UPDATE SET tokens = bucket.tokens;
+    SELECT DISTINCT name, key
+    FROM (SELECT DISTINCT unnest(flows) AS flow) AS given, taskqueues.buckets_of(flow) ORDER BY 1, 2
+    ON CONFLICT (name, key) DO UPDATE SET tokens = bucket.tokens WHERE false;
     moment := taskqueues.now() + (clock_timestamp() - statement_timestamp());
 
-    FOR job IN 1..cardinality(ids) LOOP
-        SELECT coalesce(bool_and(coalesce(least(permits, tokens), 1) >= 1), flows[job] ^@ '+')
-        INTO fits FROM taskqueues.buckets_of(flows[job]), taskqueues.room_in(name, key, moment);
+    -- A bucket with room for n jobs refuses all but the first n that want it.
+    refused_ids := ARRAY(
+        SELECT id FROM unnest(ids, flows) AS job (id, flow) WHERE flow ^@ '!'
+        UNION
+        SELECT unnest(wanting[
+            CAST(floor(greatest(least(permits, tokens, cardinality(wanting)), 0)) AS int) + 1:])
+        FROM (
+            SELECT name, key, array_agg(id ORDER BY position) AS wanting
+            FROM unnest(ids, flows) WITH ORDINALITY AS job (id, flow, position),
+                taskqueues.buckets_of(flow)
+            GROUP BY name, key) AS bucket,
+            taskqueues.room_in(name, key, moment));
 
-        WITH counted AS (
-            UPDATE taskqueues.buckets AS bucket
-            SET tokens = room.tokens - CAST(fits AS int), counted_at = moment, full_at = moment
-                + (most_tokens - room.tokens + CAST(fits AS int)) / per_second * interval '1 second'
-            FROM taskqueues.buckets_of(flows[job]) AS used,
-                taskqueues.room_in(used.name, used.key, moment) AS room
-            WHERE bucket.name = used.name AND bucket.key = used.key AND per_second IS NOT NULL)
+    WITH taken AS (
         INSERT INTO taskqueues.permits (job_id, attempt, name, key)
-        SELECT id, attempts + 1, name, key
-        FROM taskqueues.live_jobs, taskqueues.buckets_of(flows[job]) WHERE id = ids[job] AND fits;
+        SELECT id, number, name, key
+        FROM unnest(ids, numbers, flows) AS job (id, number, flow), taskqueues.buckets_of(flow)
+        WHERE id <> ALL(refused_ids) RETURNING name, key)
+    UPDATE taskqueues.buckets AS bucket
+    SET tokens = room.tokens - jobs, counted_at = moment,
+        full_at = moment + (most_tokens - room.tokens + jobs) / per_second * interval '1 second'
+    FROM (SELECT name, key, count(*) AS jobs FROM taken GROUP BY name, key) AS used,
+        taskqueues.room_in(used.name, used.key, moment) AS room
+    WHERE bucket.name = used.name AND bucket.key = used.key AND per_second IS NOT NULL;
 
-        IF fits THEN
-            admitted := array_append(admitted, ids[job]);
-        ELSE
-            -- Mark the job as `refused` if its reservation had lapsed (see `allowance.py`). The 3
-            -- seconds must equal `RESERVED_SECONDS` in `flows.py`. A paused limit is not a reason
-            -- for the mark: no other job has taken this one's place, and the mark would make its
-            -- worker keep retrying the claim.
-            UPDATE taskqueues.live_jobs
-            SET queued_at = NULL, flow = flows[job], refused = flows[job] ^@ '+'
-                AND (refused OR queued_at < taskqueues.now() - interval '3 seconds' AND NOT EXISTS (
-                    SELECT FROM taskqueues.buckets_of(flows[job]) AS used
-                        JOIN taskqueues.limit_pauses AS pause USING (name)
-                    WHERE pause.key = ANY(ARRAY['', used.key]) AND ends_at > moment)) IS TRUE
-            WHERE id = ids[job];
-        END IF;
-    END LOOP;
-    RETURN admitted;
+    IF cardinality(refused_ids) = 0 THEN
+        RETURN ids;
+    END IF;
+    -- Mark a job as `refused` if its reservation had lapsed (see `allowance.py`). The 3 seconds must
+    -- equal `RESERVED_SECONDS` in `flows.py`. A paused limit is not a reason for the mark: no other
+    -- job has taken this one's place, and the mark would make its worker keep retrying the claim.
+    UPDATE taskqueues.live_jobs AS job
+    SET queued_at = NULL, flow = given.flow, refused = given.flow ^@ '+'
+        AND (refused OR queued_at < taskqueues.now() - interval '3 seconds' AND NOT EXISTS (
+            SELECT FROM taskqueues.buckets_of(given.flow) AS used
+                JOIN taskqueues.limit_pauses AS pause USING (name)
+            WHERE pause.key = ANY(ARRAY['', used.key]) AND ends_at > moment)) IS TRUE
+    FROM unnest(ids, flows) AS given (id, flow)
+    WHERE job.id = given.id AND given.id = ANY(refused_ids);
+    RETURN ARRAY(SELECT unnest(ids) EXCEPT SELECT unnest(refused_ids));
 END $$

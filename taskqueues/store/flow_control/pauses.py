@@ -14,6 +14,7 @@ from taskqueues.db.sql import Sql
 from taskqueues.model.comparisons import typed
 from taskqueues.store.flow_control.flows import PAUSED
 from taskqueues.store.flow_control.refile import start_sweep
+from taskqueues.store.lifecycle.give_back import wait_until_begun
 from taskqueues.store.lifecycle.transitions import PENDING, is_in
 
 _ADD = text("""
@@ -72,6 +73,7 @@ def add(sql: Sql, pause: Pause) -> bool:
     values = {**pause._asdict(), "dimensions": dimensions, "tags": tags}
     added = sql.execute(_ADD, id=pause.id, **values)
     start_sweep(sql)
+    wait_until_begun(sql)  # so that no job starts after this has returned
     return bool(added)
 
 

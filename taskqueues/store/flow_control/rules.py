@@ -65,10 +65,7 @@ _DROP_STRAY_PERMITS = text(f"""{BY_PROBES}
         SELECT FROM taskqueues.live_jobs
         WHERE id = job_id AND attempts = attempt AND token IS NOT NULL)
 """)
-_ANY_DECLARED = text("""
-    SELECT 1 FROM taskqueues.task_rules
-    UNION ALL SELECT 1 FROM taskqueues.packing WHERE wait > 0 LIMIT 1
-""")
+_ANY_DECLARED = text("SELECT 1 FROM taskqueues.task_rules LIMIT 1")
 _PERMITS_HELD = text("SELECT name, key, count(*) FROM taskqueues.permits GROUP BY name, key")
 _VERSION = text("""
     SELECT concat(
@@ -154,7 +151,7 @@ def override_key(
 
 
 def any_declared(sql: Sql) -> bool:
-    """Say whether any task has limits or fair shares, or waits for a batch to fill."""
+    """Say whether any task has limits or fair shares."""
     return bool(sql.execute(_ANY_DECLARED))
 
 

@@ -37,25 +37,25 @@ BEGIN
                 coalesce(taskqueues.now() + expires_in * interval '1 second', expires_at) AS expiry
             FROM json_to_recordset(wanted) AS job (
                 id text, task text, envelope text, body text, queue text, route text,
-                priority smallint, batch_size smallint, key_digest text, on_key text, on_end text,
+                priority smallint, key_digest text, on_key text, on_end text,
                 tags jsonb, weight float8, max_delay float8, idempotency_digest text,
                 countdown float8, eta timestamptz, expires_in float8, expires_at timestamptz),
                 taskqueues.flow_of(task, queue, NULL, CAST(route AS jsonb), tags)),
         live AS (
             INSERT INTO taskqueues.live_jobs (
-                id, task, key_digest, queue, priority, routed, slice, batch_size, bytes, generation,
+                id, task, key_digest, queue, priority, routed, slice, bytes, generation,
                 flow, due_at, expires_at, deadline_at)
             SELECT id, task, key_digest, queue, coalesce(priority, 0), route IS NOT NULL,
-                CASE WHEN queue = '' THEN -1 END, coalesce(batch_size, 1),
+                CASE WHEN queue = '' THEN -1 END,
                 octet_length(envelope) + octet_length(body), generation,
                 flow, due, expiry, least(expiry, CASE WHEN queue = '' THEN due END)
             FROM given ON CONFLICT DO NOTHING RETURNING id, generation),
         -- If several of the jobs have the same idempotency key, ORDER BY makes the first one win.
         stored AS (
             INSERT INTO taskqueues.payloads (
-                id, task, envelope, body, on_end, priority, batch_size, route, tags, weight,
+                id, task, envelope, body, on_end, priority, route, tags, weight,
                 idempotency_digest)
-            SELECT id, task, envelope, body, on_end, coalesce(priority, 0), coalesce(batch_size, 1),
+            SELECT id, task, envelope, body, on_end, coalesce(priority, 0),
                 CAST(route AS jsonb), tags, weight, idempotency_digest
             FROM given WHERE generation IN (SELECT generation FROM live) ORDER BY generation
             ON CONFLICT DO NOTHING RETURNING id),

@@ -35,7 +35,7 @@ _SEND_AGAIN = text(f"""{BY_PROBES}
         lost = job.lost + given.lost,
         setbacks = CASE WHEN is_free THEN 0 ELSE setbacks + 1 - given.lost END,
         expires_at = CASE WHEN NOT is_free THEN expires_at END,
-        batch_size = CASE WHEN given.outcome = '{Outcome.LOST}' THEN 1 ELSE batch_size END,
+        goes_alone = goes_alone OR given.outcome = '{Outcome.LOST}',
         unknown_since = CASE WHEN given.outcome = '{Outcome.UNKNOWN_TASK}'
             THEN coalesce(unknown_since, taskqueues.now()) END,
         resume_at = resume,
@@ -61,11 +61,11 @@ _REPLACE_JOB = text(f"""
     WITH replaced AS (
         UPDATE taskqueues.payloads
         SET task = :task, envelope = :envelope, body = :body, priority = :priority,
-            batch_size = :batch_size, route = CAST(:route AS jsonb), tags = :tags, weight = :weight
+            route = CAST(:route AS jsonb), tags = :tags, weight = :weight
         WHERE id = :id)
     UPDATE taskqueues.live_jobs
     SET {_PENDING}, error = :error, status = :status, result = :record, lost = 0, setbacks = 0,
-        task = :task, queue = :queue, priority = :priority, batch_size = :batch_size,
+        task = :task, queue = :queue, priority = :priority, goes_alone = false,
         routed = CAST(:route AS text) IS NOT NULL, bytes = :bytes,
         slice = CASE WHEN :queue = '' THEN {NO_SLICE_YET} END,
         flow = (SELECT flow_now FROM taskqueues.flow_of(:task, :queue, NULL, :route, :tags)),

@@ -6,7 +6,7 @@ DECLARE
 BEGIN
     SELECT * INTO given FROM json_to_record(job) AS fields (
         key_digest text, on_key text, envelope text, body text, queue text, route text, flow text,
-        priority smallint, batch_size smallint, tags jsonb, weight float8,
+        priority smallint, tags jsonb, weight float8,
         due timestamptz, expiry timestamptz, max_delay float8);
 
     IF given.on_key = 'sooner' THEN
@@ -34,21 +34,20 @@ BEGIN
             WHERE key_digest = given.key_digest));
     END IF;
 
-    -- `on_key` is 'replace'. The new generation makes workers ignore any published message, which
-    -- still has the old arguments.
+    -- `on_key` is 'replace'. The new generation makes workers ignore any published ticket, which
+    -- may be in another queue, or too early.
     WITH twin AS (
         UPDATE taskqueues.live_jobs
         SET generation = DEFAULT, queued_at = NULL, resume_at = NULL, resends = 0,
             queue = given.queue, priority = given.priority, flow = given.flow,
             routed = given.route IS NOT NULL, slice = CASE WHEN given.queue = '' THEN -1 END,
-            batch_size = given.batch_size,
             bytes = octet_length(given.envelope) + octet_length(given.body),
             due_at = given.due, expires_at = given.expiry,
             deadline_at = least(given.expiry, CASE WHEN given.queue = '' THEN given.due END)
         WHERE key_digest = given.key_digest RETURNING id)
     UPDATE taskqueues.payloads
     SET envelope = given.envelope, body = given.body, priority = given.priority,
-        batch_size = given.batch_size, route = CAST(given.route AS jsonb), tags = given.tags,
+        route = CAST(given.route AS jsonb), tags = given.tags,
         weight = given.weight
     WHERE id = (SELECT id FROM twin);
 END $$

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from sqlalchemy import text
 
 from taskqueues.db.sql import BY_INDEX, Sql, Transaction
-from taskqueues.model.attempts import Ending
+from taskqueues.model.attempts import Claim, Delivery, Ending
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.again import again
 from taskqueues.store.lifecycle.costs import FINAL, Again, End, JobCounters, decide, end_of
-from taskqueues.store.lifecycle.end import end
+from taskqueues.store.lifecycle.end import end, end_and_claim
 from taskqueues.store.lifecycle.transitions import WAITING, is_in
 from taskqueues.store.workflows.chords import OnReady
 from taskqueues.store.workflows.dependants import tell_dependants
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 # Lock in id order, so that two concurrent calls cannot deadlock.
 _LOCK = text(f"""{BY_INDEX}
     SELECT id, task, queue, token IS NOT NULL AS running,
-        token IS NOT NULL AND batch_size > 1 AS in_pack, lost, setbacks,
+        token IS NOT NULL AND in_company AS in_company, lost, setbacks,
         coalesce(CAST(extract(epoch FROM taskqueues.now() - unknown_since) AS float8), 0)
             AS unknown_for, max_lost
     FROM taskqueues.live_jobs
@@ -68,6 +68,14 @@ def conclude(
     ended = end(sql, [each for each in verdicts if isinstance(each, End)], token, let_finish)
     tell_dependants(sql, ended, on_ready)
     return {each.ending.id for each in going_on} | {job.end.ending.id for job in ended}
+
+
+def conclude_and_claim(
+    sql: Sql, settings: Settings, endings: Sequence[Ending], token: str, upcoming: Delivery
+) -> tuple[set[str], list[Claim]]:
+    """Do as `conclude` does where that is a single statement, and claim the `upcoming` jobs too."""
+    ends = [end_of(ending) for ending in endings]
+    return end_and_claim(sql, ends, token, upcoming, settings.lease_seconds)
 
 
 def conclude_waiting(

@@ -33,7 +33,7 @@ class JobCounters(NamedTuple):
     task: str
     queue: str
     running: bool
-    in_pack: bool
+    in_company: bool
     lost: int
     setbacks: int
     # For how many seconds workers have been returning the job because they lack its task.
@@ -92,9 +92,9 @@ def decide(ending: Ending, job: JobCounters, settings: Settings) -> End | Again:
     if job.max_lost == 1 and job.running and outcome in (Outcome.LOST, Outcome.INTERRUPTED):
         return _after_loss(ending, job, settings)
     # Count a lost delivery only against a job that is known to have started. One that was never
-    # claimed has not. One that was lost with its pack may not have: it is sent again alone, so
-    # that the next loss shows which job is the cause.
-    began = job.running and not job.in_pack
+    # claimed has not. One that was lost together with others may not have: it is sent again alone,
+    # so that the next loss shows which job is the cause.
+    began = job.running and not job.in_company
     if outcome == Outcome.UNREADABLE or (outcome == Outcome.LOST and began):
         return _after_loss(ending, job, settings)
     return Again(ending, _back_off(job.setbacks), keeps_place=outcome != Outcome.REQUEUED)

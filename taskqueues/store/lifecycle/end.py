@@ -1,47 +1,53 @@
-"""Ending jobs: moving their rows from `live_jobs` to `ended_jobs`."""
+"""Ending jobs: moving their rows from `live_jobs` to `ended_jobs`, and freeing their permits.
+
+The SQL is in `attempts.sql`.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from taskqueues.db.prepared import Prepared
-from taskqueues.db.sql import BY_PROBES, Sql
+from taskqueues.db.sql import Sql
+from taskqueues.model.attempts import Claim, Delivery
 from taskqueues.model.text import cause_in
 from taskqueues.store.flow_control.flows import PERMIT_FREED
+from taskqueues.store.lifecycle.claim import CLAIM_JOBS, CLAIM_TYPES, claim_params, in_order
 from taskqueues.store.lifecycle.costs import End
-from taskqueues.store.lifecycle.transitions import END
 from taskqueues.store.workflows.chords import IS_MEMBER
 
-_END = Prepared(
-    "end",
-    f"""
-    WITH gone AS (
-        DELETE FROM taskqueues.live_jobs AS job
-        USING unnest(:ids, :states, :outcomes, :losses, :statuses, :records, :errors, :causes)
-            AS given (id, state, outcome, lost, status, record, error, cause)
-        WHERE job.id = given.id AND {END.guard} AND (:token IS NULL OR token = :token)
-        RETURNING job.id, task, given.state, queue, slice, due_at, expires_at, attempts,
-            job.lost + given.lost, CASE WHEN token IS NOT NULL THEN given.outcome END, worker,
-            started_at, taskqueues.now(), token, CASE WHEN :let_finish THEN token END,
-            given.status, given.record, given.error, given.cause,
-            CASE WHEN token IS NOT NULL THEN devices END,
-            CASE WHEN :let_finish THEN lease_expires_at END),
-    freed AS (
-        DELETE FROM taskqueues.permits WHERE job_id = ANY(ARRAY(SELECT id FROM gone)) RETURNING 1)
-    INSERT INTO taskqueues.ended_jobs (
-        id, task, state, queue, slice, due_at, expires_at, attempts, lost, outcome, worker,
-        started_at, ended_at, attempt_token, token, status, result, error, cause, devices,
-        runs_until)
-    SELECT * FROM gone
-    RETURNING id, (SELECT on_end FROM taskqueues.payloads WHERE id = ended_jobs.id),
-        {IS_MEMBER.format(id="ended_jobs.id")} AS is_member, EXISTS (SELECT FROM freed) AS freed
-    """,
-    BY_PROBES,
+_END_JOBS = """taskqueues.end_jobs(:ids, :states, :outcomes, :losses, :statuses, :records,
+    :errors, :causes, :token, :let_finish)"""
+_TYPES = {
     **dict.fromkeys(("ids", "states", "outcomes", "statuses", "records"), "text[]"),
-    errors="text[]",
-    causes="text[]",
-    losses="int[]",
-    token="uuid",
-    let_finish="boolean",
+    **dict.fromkeys(("errors", "causes"), "text[]"),
+    "losses": "int[]",
+    "token": "uuid",
+    "let_finish": "boolean",
+}
+_END = Prepared("end", f"SELECT *, NULL, false FROM {_END_JOBS}", None, **_TYPES)
+_END_WITH_DEPENDANTS = Prepared(
+    "end_with_dependants",
+    f"""
+    SELECT job.*, (SELECT on_end FROM taskqueues.payloads WHERE id = job.id),
+        {IS_MEMBER.format(id="job.id")}
+    FROM {_END_JOBS} AS job
+    """,
+    **_TYPES,
+)
+# The jobs are ended first, so that the claim can have their permits. `ended` is repeated in every
+# row, so it lists the ids only in the rare case that some are missing.
+_END_AND_CLAIM = Prepared(
+    "end_and_claim",
+    f"""
+    SELECT ended.*, claim.* FROM (
+        SELECT CASE WHEN count(*) < cardinality(:ids) THEN coalesce(array_agg(id), '{{}}') END,
+            bool_or(freed_permit)
+        FROM {_END_JOBS}) AS ended
+    LEFT JOIN {CLAIM_JOBS} AS claim ON true
+    """,
+    None,
+    **_TYPES,
+    **CLAIM_TYPES,
 )
 
 
@@ -55,8 +61,34 @@ def end(sql: Sql, ends: Sequence[End], token: str | None, let_finish: bool) -> l
     if not ends:
         return []
     by_id = {each.ending.id: each for each in ends}
-    errors = [sql.storable(each.ending.error) for each in ends]
-    params = {
+    statement = _END_WITH_DEPENDANTS if any(x.ending.has_dependants for x in ends) else _END
+    rows = sql.fetch(statement, _params(sql, ends, token, let_finish)).rows
+    if rows and rows[0][1]:
+        sql.wake_relays({PERMIT_FREED})
+    return [Ended(by_id[job_id], on_end, is_member) for job_id, _, on_end, is_member in rows]
+
+
+def end_and_claim(
+    sql: Sql, ends: Sequence[End], token: str, upcoming: Delivery, lease: float
+) -> tuple[set[str], list[Claim]]:
+    """End jobs that have no dependants, and claim others, in one statement.
+
+    Return the ids of the jobs that were still running under `token`, and the new claims.
+    """
+    params = _params(sql, ends, token, False) | claim_params(upcoming, lease)
+    rows = sql.fetch(_END_AND_CLAIM, params).rows
+    only_some, freed_permit = rows[0][:2]
+    if freed_permit:
+        sql.wake_relays({PERMIT_FREED})
+    ended = {each.ending.id for each in ends} if only_some is None else set(only_some)
+    return ended, in_order([Claim._make(row[2:]) for row in rows if row[2]], upcoming.ids)
+
+
+def _params(
+    sql: Sql, ends: Sequence[End], token: str | None, let_finish: bool
+) -> dict[str, object]:
+    errors = [each.ending.error and sql.storable(each.ending.error) for each in ends]
+    return {
         "ids": [each.ending.id for each in ends],
         "states": [each.state for each in ends],
         "outcomes": [each.ending.outcome for each in ends],
@@ -68,7 +100,3 @@ def end(sql: Sql, ends: Sequence[End], token: str | None, let_finish: bool) -> l
         "token": token,
         "let_finish": let_finish,
     }
-    rows = sql.fetch(_END, params).rows
-    if any(freed for *_, freed in rows):
-        sql.wake_relays({PERMIT_FREED})
-    return [Ended(by_id[job_id], on_end, is_member) for job_id, on_end, is_member, _ in rows]

@@ -9,7 +9,6 @@ from taskqueues.model.records import JobState
 from taskqueues.model.saved import EVENT
 from taskqueues.settings import Settings
 from taskqueues.store import presence
-from taskqueues.store.dispatch import batches
 from taskqueues.store.flow_control import limit_pauses
 from taskqueues.store.lifecycle.transitions import PRUNE
 from taskqueues.store.workflows.chords import IS_MEMBER
@@ -93,7 +92,6 @@ def prune(sql: Sql, settings: Settings) -> int:
     It stops after about `scan_deadline_seconds`, and leaves the rest for the next run.
     """
     presence.forget_old(sql)
-    batches.forget_old(sql)
     limit_pauses.forget_ended(sql)
     deadline = time.monotonic() + settings.scan_deadline_seconds
     keep_succeeded = settings.keep_succeeded_seconds

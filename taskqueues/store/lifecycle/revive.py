@@ -34,12 +34,12 @@ _REPLACE_ENVELOPES = text("""
 _REVIVE = text(f"""
     WITH job AS (DELETE FROM taskqueues.ended_jobs WHERE id = ANY(:ids) RETURNING *)
     INSERT INTO taskqueues.live_jobs (
-        id, task, queue, slice, deadline_at, due_at, priority, batch_size, routed, bytes, revived,
+        id, task, queue, slice, deadline_at, due_at, priority, routed, bytes, revived,
         attempts, worker, started_at, flow)
     SELECT id, job.task, CASE WHEN slice IS NULL THEN queue ELSE '' END,
         CASE WHEN slice IS NOT NULL THEN {NO_SLICE_YET} END,
         CASE WHEN slice IS NOT NULL THEN taskqueues.now() END, taskqueues.now(),
-        priority, batch_size, route IS NOT NULL, octet_length(envelope) + octet_length(body), true,
+        priority, route IS NOT NULL, octet_length(envelope) + octet_length(body), true,
         attempts, worker, started_at, flow_now
     FROM job JOIN taskqueues.payloads AS payload USING (id), {FLOW_NOW} RETURNING queue
 """)

@@ -7,7 +7,7 @@ from sqlalchemy import text
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.model.records import NO_SLICE_YET
 from taskqueues.model.saved import Kind
-from taskqueues.store.lifecycle.transitions import PENDING, is_in
+from taskqueues.store.lifecycle.transitions import PENDING, QUEUED, is_in
 
 # A job that is in a backoff is delayed by `resume_at`, and may have a `due_at` in the past. `least`
 # keeps that earlier time, and so the job's position in its queue. A relay gives a job its first
@@ -18,6 +18,10 @@ _MAKE_DUE = text(f"""{BY_PROBES}
         deadline_at = least(deadline_at, CASE WHEN slice = {NO_SLICE_YET} THEN taskqueues.now() END)
     WHERE id = ANY(:ids) AND {is_in(PENDING)} AND greatest(due_at, resume_at) > taskqueues.now()
     RETURNING queue
+""")
+_STOP_GATHERING = text(f"""
+    UPDATE taskqueues.live_jobs SET gathers_until = taskqueues.now()
+    WHERE id = :id AND {is_in(QUEUED)} AND gathers_until IS NOT NULL RETURNING 1
 """)
 _OPEN_WAIT = text("""
     SELECT kind FROM taskqueues.saved WHERE job_id = :id AND ended_at IS NULL AND error IS NULL
@@ -37,12 +41,14 @@ def make_due(sql: Sql, job_ids: Sequence[str]) -> bool:
 
 
 def run_now(transaction: Transaction, job_id: str) -> bool:
-    """End a job's delay or sleep, and return whether it had one.
+    """End a job's delay, its sleep or its wait for a batch, and return whether it had one.
 
     A job that is waiting for a call or an event keeps waiting.
     """
     if transaction.value(str, _OPEN_WAIT, id=job_id) in (Kind.CALL, Kind.EVENT):
         return False
+    if transaction.execute(_STOP_GATHERING, id=job_id):
+        return True
     if was_delayed := make_due(transaction, [job_id]):
         transaction.execute(_END_SLEEP, id=job_id)
     return was_delayed

@@ -9,12 +9,14 @@ from dataclasses import replace
 
 from sqlalchemy import text
 
+from taskqueues.db.engine import Database
 from taskqueues.db.sql import Sql, Transaction
-from taskqueues.model.attempts import Delivery, Ending, Outcome
+from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
 from taskqueues.model.records import NewWorkflow, ReadyChord, Writes
 from taskqueues.settings import Settings
 from taskqueues.store.functions import waits
-from taskqueues.store.lifecycle.conclude import conclude, conclude_waiting
+from taskqueues.store.lifecycle.claim import claim_once
+from taskqueues.store.lifecycle.conclude import conclude, conclude_and_claim, conclude_waiting
 from taskqueues.store.lifecycle.costs import FINAL
 from taskqueues.store.lifecycle.writes import write
 from taskqueues.store.workflows import chords, steps
@@ -79,6 +81,29 @@ def settle(
     if unclaimed := [each for each in unrun if each.id not in ours]:
         conclude_waiting(sql, settings, unclaimed, delivery.generations)
     return ours
+
+
+def settle_and_claim(
+    db: Database,
+    settings: Settings,
+    delivery: Delivery,
+    endings: Sequence[Ending],
+    start_body: Callable[[ReadyChord], Writes | None],
+    upcoming: Delivery,
+) -> tuple[set[str], list[Claim]]:
+    """Do as `settle` does, and claim the `upcoming` jobs in the same commit."""
+    if is_one_statement(endings):
+        return conclude_and_claim(db, settings, endings, delivery.token, upcoming)
+
+    def work(transaction: Transaction) -> tuple[set[str], list[Claim]]:
+        ours = settle(transaction, settings, delivery, endings, start_body)
+        claims = claim_once(transaction, upcoming, settings.lease_seconds)
+        # A next step that this worker has claimed itself needs no relay.
+        if claims and not upcoming.generations:
+            transaction.woken.discard(upcoming.lane.queue)
+        return ours, claims
+
+    return db.transact(work)
 
 
 def _within_workflow_of(sql: Sql, job_id: str, inner: list[NewWorkflow]) -> list[NewWorkflow]:

@@ -44,6 +44,7 @@ payloads = Table(
     # A system task's name and arguments, as JSON, to enqueue when the job ends in any state.
     Column("on_end", Text),
     Column("priority", SmallInteger, nullable=False),
+    # Unused, as is its namesake in `live_jobs`. The view `jobs` depends on both.
     Column("batch_size", SmallInteger, nullable=False, server_default=text("1")),
     # The job's dimensions or slices, as `matching/routes.py` writes them.
     Column("route", JSONB),
@@ -89,8 +90,10 @@ live_jobs = Table(
     Column("routed", Boolean, nullable=False),
     # The index of the job's current slice. It is -1 before the first, and NULL without slices.
     Column("slice", SmallInteger),
-    # How many jobs of its task may share a message. While it runs, 1 if it came alone.
-    Column("batch_size", SmallInteger, nullable=False),
+    Column("batch_size", SmallInteger, nullable=False, server_default=text("1")),
+    # True once an attempt has been lost. The job is then never claimed together with others, so
+    # that the next loss shows whether it is the cause.
+    Column("goes_alone", Boolean, nullable=False, server_default=false()),
     Column("bytes", Integer, nullable=False),
     # See the module's docstring. It also breaks ties between jobs that have the same due time.
     Column("generation", BigInteger, nullable=False, server_default=generations.next_value()),
@@ -98,9 +101,11 @@ live_jobs = Table(
     # The end of a backoff. The job is not published before this time, but `due_at` still decides
     # its position in the queue.
     Column("resume_at", Moment),
-    # A relay or a worker is holding the queued job's message until this time. The message is not in
-    # Redis, but must not be treated as lost.
+    # A worker is holding the queued job's ticket until this time, for Celery's `rate_limit`. The
+    # ticket is not in Redis, but must not be treated as lost.
     Column("held_until", Moment),
+    # The queued job has no ticket yet. It waits until this time for others to fill its batch.
+    Column("gathers_until", Moment),
     Column("expires_at", Moment),
     # When a relay must next act on the waiting job, to expire it or to move it to its next slice.
     Column("deadline_at", Moment),
@@ -130,6 +135,11 @@ live_jobs = Table(
     # True from a claim by the gateway until the remote worker first renews the lease. The gateway's
     # response may have been lost, so an expired lease does not count against the job.
     Column("unconfirmed", Boolean, nullable=False, server_default=false()),
+    # True if the running job was claimed together with others, and may not have begun. If it is
+    # given back, it gets the key and the deadline that the claim has cleared. See `give_back.py`.
+    Column("in_company", Boolean, nullable=False, server_default=false()),
+    Column("key_before_claim", Name),
+    Column("deadline_before_claim", Moment),
     Column("worker", Text),
     # The device units that the latest attempt was given, such as {"gpu": ["0"]}.
     Column("devices", JSONB),
@@ -162,6 +172,11 @@ live_jobs = Table(
         postgresql_where=text("queued_at IS NOT NULL"),
     ),
     Index("live_jobs_detour", "detour", postgresql_where=text("detour IS NOT NULL")),
+    Index(
+        "live_jobs_gathering",
+        *("queue", "priority", "task", "gathers_until"),
+        postgresql_where=text("gathers_until IS NOT NULL"),
+    ),
     Index("live_jobs_deadline", "deadline_at", postgresql_where=text("deadline_at IS NOT NULL")),
     Index(
         "live_jobs_key", "key_digest", unique=True, postgresql_where=text("key_digest IS NOT NULL")

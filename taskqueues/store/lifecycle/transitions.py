@@ -58,7 +58,7 @@ PUT_BACK = Transition((QUEUED,), (PENDING,))
 # claim.py: a worker starts the job. It can be pending, if the relay wrongly thought that its
 # message was lost.
 CLAIM = Transition(WAITING, (RUNNING,))
-# give_back.py: a worker publishes anew the jobs of a pack that it has not begun.
+# give_back.py: a worker returns jobs that it has claimed, but has not begun.
 GIVE_BACK = Transition((QUEUED, RUNNING), (QUEUED,))
 # again.py and end.py: the only ways in which an attempt ends. Only conclude.py calls them.
 AGAIN = Transition(LIVE, (PENDING,))

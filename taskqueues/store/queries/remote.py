@@ -15,7 +15,7 @@ from taskqueues.store.queries.runs import IS_STOPPING
 _ATTEMPT = Prepared(
     "remote_attempt",
     """
-    SELECT found.*, task, priority, batch_size FROM (
+    SELECT found.*, task, priority FROM (
         SELECT worker, attempts AS number, devices, NULL AS outcome FROM taskqueues.live_jobs
         WHERE id = :id AND token = :token
         UNION ALL
@@ -65,7 +65,6 @@ class RecordedAttempt(NamedTuple):
     outcome: str | None
     task: str
     priority: int
-    batch_size: int
 
 
 class HeldUnits(NamedTuple):

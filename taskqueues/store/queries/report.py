@@ -1,6 +1,6 @@
 """Reading single jobs and counts of jobs, for `app.jobs`, the dashboard, metrics and tests."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -20,11 +20,12 @@ _SHARED = """
 """
 LIVE_ROWS = f"""
     SELECT {_SHARED}, {LIVE_STATE} AS state, CAST(NULL AS timestamptz) AS ended_at,
-        deadline_at, resume_at, held_until, lease_expires_at, unknown_since
+        deadline_at, resume_at, greatest(held_until, gathers_until) AS held_until,
+        lease_expires_at, unknown_since, resends
     FROM taskqueues.live_jobs
 """
 ENDED_ROWS = f"""
-    SELECT {_SHARED}, state, ended_at, NULL, NULL, NULL, NULL, NULL FROM taskqueues.ended_jobs
+    SELECT {_SHARED}, state, ended_at, NULL, NULL, NULL, NULL, NULL, 0 FROM taskqueues.ended_jobs
 """
 JOB = """
     id, job.task, state, nullif(queue, '') AS queue, attempts, worker, error, created_at, due_at,
@@ -37,7 +38,7 @@ _ONE = f"""
 _GET = text(f"SELECT {JOB} {_ONE}")
 _DETAIL = text(f"""
     SELECT {JOB}, priority, expires_at, lost, slice, deadline_at, resume_at, lease_expires_at,
-        held_until, unknown_since, CAST(route AS text) AS plan, envelope, body,
+        held_until, unknown_since, resends, CAST(route AS text) AS plan, envelope, body,
         taskqueues.now() AS now, status, left(result, {_SHOWN_RESULT}) AS record
     {_ONE}
 """)
@@ -52,15 +53,18 @@ _BACKLOG = text(f"""SET LOCAL jit = off;
             count(*) FILTER (WHERE due_at > taskqueues.now()) AS delayed, 0 AS queued, 0 AS running,
             min(due_at) FILTER (WHERE due_at <= taskqueues.now() AND NOT {_IS_GATED})
                 AS oldest_pending,
-            min(due_at) FILTER (WHERE due_at <= taskqueues.now()) AS oldest
+            min(due_at) FILTER (WHERE due_at <= taskqueues.now()) AS oldest,
+            max(resends) AS resends
         FROM taskqueues.live_jobs WHERE {is_in(PENDING)} GROUP BY queue
         UNION ALL
         SELECT queue, 0, 0, count(*) - count(token), count(token),
-            NULL, min(due_at) FILTER (WHERE token IS NULL)
+            NULL, min(due_at) FILTER (WHERE token IS NULL),
+            max(resends) FILTER (WHERE token IS NULL)
         FROM taskqueues.live_jobs WHERE NOT {is_in(PENDING)} GROUP BY queue)
     SELECT queue, CAST(sum(pending) AS int) AS pending, CAST(sum(delayed) AS int) AS delayed,
         CAST(sum(queued) AS int) AS queued, CAST(sum(running) AS int) AS running,
-        min(oldest_pending) AS oldest_pending, min(oldest) AS oldest
+        min(oldest_pending) AS oldest_pending, min(oldest) AS oldest,
+        coalesce(max(resends), 0) AS resends
     FROM part GROUP BY queue
 """)
 _FAILURES = (JobState.FAILED, JobState.EXPIRED, JobState.NO_RESOURCE)
@@ -74,7 +78,7 @@ _WAITING_CALLS = text(f"""
     FROM taskqueues.live_jobs AS job JOIN taskqueues.payloads USING (id)
     WHERE {is_in(*WAITING)} AND queue <> ALL(:system_queues) ORDER BY generation
 """)
-_PAYLOAD = text("SELECT id, task, envelope, body FROM taskqueues.payloads WHERE id = :id")
+_PAYLOADS = text("SELECT id, task, envelope, body FROM taskqueues.payloads WHERE id = ANY(:ids)")
 
 
 _TALLY = text(f"""SET LOCAL jit = off;
@@ -102,6 +106,7 @@ class Detail(Job):
     held_until: datetime | None
     lease_expires_at: datetime | None
     unknown_since: datetime | None
+    resends: int
     plan: str | None
     envelope: str
     body: str
@@ -124,6 +129,8 @@ class QueueCounts(NamedTuple):
     # The earliest due time among the due, pending jobs that no limit or pause applies to.
     oldest_pending: datetime | None
     oldest: datetime | None
+    # The most times that the ticket of one of its waiting jobs has vanished from Redis.
+    resends: int
 
 
 class WaitingCall(NamedTuple):
@@ -181,8 +188,8 @@ def as_job(state: str, **fields: Any) -> Job:
     return Job(state=JobState(state), **fields)
 
 
-def payload(sql: Sql, job_id: str) -> Payload | None:
-    return sql.row(Payload, _PAYLOAD, id=job_id)
+def payloads(sql: Sql, ids: Collection[str]) -> list[Payload]:
+    return sql.rows(Payload, _PAYLOADS, ids=list(ids)) if ids else []
 
 
 def ended_between(

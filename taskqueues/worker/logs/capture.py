@@ -120,6 +120,11 @@ class _Hooks:
 _hooks = _Hooks()
 
 
+def add_to_log(text: str) -> None:
+    """Write to the current job's log, if it keeps one, and nowhere else."""
+    _hooks.copy(text)
+
+
 def all_loggers() -> list[logging.Logger]:
     named = logging.root.manager.loggerDict.copy().values()
     return [logging.root, *(each for each in named if isinstance(each, logging.Logger))]

@@ -7,13 +7,11 @@ from contextlib import AbstractContextManager
 from celery import Task
 
 from taskqueues.background import Loop
-from taskqueues.model.attempts import Claim, Ending
-from taskqueues.running.run import Run
+from taskqueues.model.attempts import Claim
 from taskqueues.servers.interface import Servers, servers_of
 from taskqueues.worker.logs import pipes
 from taskqueues.worker.logs.reader import Reader
 from taskqueues.worker.logs.writer import LogWriter
-from taskqueues.worker.pool.attempt import Execute
 
 Capture = Callable[[Claim], AbstractContextManager[None]]
 
@@ -21,18 +19,6 @@ Capture = Callable[[Claim], AbstractContextManager[None]]
 def keeps_log(task: Task) -> bool:
     own: bool | None = getattr(task, "keep_log", None)
     return servers_of(task.app).settings.keep_logs if own is None else own
-
-
-def logged(execute: Execute, capture: Capture | None) -> Execute:
-    """Wrap `execute` so that each job's output is captured, unless `capture` is None."""
-    if capture is None:
-        return execute
-
-    def execute_with_log(run: Run, claim: Claim) -> Ending:
-        with capture(claim):
-            return execute(run, claim)
-
-    return execute_with_log
 
 
 class Logs:
@@ -47,10 +33,12 @@ class Logs:
         if self._reader:
             self._loops.append(Loop("reading jobs' output", self._reader.read_some))
 
-    def capture_for(self, task: Task) -> Capture | None:
-        if not keeps_log(task):
-            return None
-        for loop in self._loops:
+    def capture_for(self, task: Task) -> Capture:
+        """Return how the pool is to capture logs, in a turn that begins with a job of `task`.
+
+        The pool takes only tasks that it has been given before, so the threads start in time.
+        """
+        for loop in self._loops if keeps_log(task) else ():
             loop.start()
         return pipes.capture if self._reader else self._writer.capture
 

@@ -65,15 +65,14 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
             os.register_at_fork(after_in_child=gc.freeze)
         for task in app.tasks.values():
             adopt(task)  # a task from a ready-made registry has not been adopted yet
-            about = {"main": main, "is_customised": symbol_by_name(task.Request) is not Request}
-            task.Request = type("Request", (mixed(JobRequest, task.Request),), about)
+            if symbol_by_name(task.Request) is not Request:
+                main.customised.add(task.name)
+            task.Request = type("Request", (mixed(JobRequest, task.Request),), {"main": main})
         # Turn prefetching off by default, so that a busy worker does not hold a job that an idle
-        # one could run. That works only with the prefork pool, which wakes the event loop when a
-        # process comes free. The other pools keep a prefetch multiplier of 1.
+        # one could run. gevent has no event loop to wake when a place comes free, so it keeps a
+        # prefetch multiplier of 1.
         if app.conf.worker_disable_prefetch is None:
-            app.conf.worker_disable_prefetch = (
-                main.has_processes and worker.prefetch_multiplier == 1 and not main.is_remote
-            )
+            app.conf.worker_disable_prefetch = main.takes_sets and worker.prefetch_multiplier == 1
 
 
 class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]

@@ -9,7 +9,7 @@ from celery.utils.collections import AttributeDict
 from celery.utils.functional import maybe_list
 from celery.worker import control
 from celery.worker import state as worker_state
-from celery.worker.control import control_command
+from celery.worker.control import control_command, inspect_command
 
 from taskqueues.broker.broadcasts import CHECK_LEASES, LISTS_BUSY, QUEUE_ADDED
 from taskqueues.matching.routes import is_routed
@@ -33,7 +33,7 @@ def _poller(state: AttributeDict) -> Poller | None:
 def _check_leases(state: AttributeDict, job_id: str) -> None:
     """A job has been terminated. If it runs here, renew the leases now, which will stop it."""
     main = _main(state)
-    if main and any(job_id in each.delivery.ids for each in main.supervisor.assignments()):
+    if main and any(each.has_any({job_id}) for each in main.supervisor.assignments()):
         main.heartbeat.beat_soon()
 
 
@@ -72,7 +72,7 @@ def _revoke(
     recorded = set(taskqueues_recorded or ())
     worker_state.revoked.update(recorded)
     for request in list(main.handed_over.values()):
-        if terminate and not set(ids).isdisjoint(request.delivery.ids):
+        if terminate and request.assignment and request.assignment.has_any(set(ids)):
             request.stop_with(signal)
             main.background_calls.add(main.heartbeat.beat_soon)
     if others := [each for each in ids if each not in recorded]:
@@ -103,11 +103,23 @@ def _cancel_consumer(state: AttributeDict, queue: str, **options: object) -> obj
     return control.cancel_consumer(state, queue, **options)
 
 
+def _query_task(state: AttributeDict, ids: str | list[str], **options: object) -> object:
+    """Query for task information by id."""
+    wanted = list(maybe_list(ids) or ())
+    # Celery files a turn under the id of its first job, and it may be running another by now.
+    found = control.query_task(state, wanted, **options)
+    running = (request.info() for request in tuple(worker_state.active_requests))
+    return {key: each for key, each in found.items() if each[1]["id"] == key} | {
+        info["id"]: ("active", info) for info in running if info["id"] in wanted
+    }
+
+
 def install() -> None:
     control_command(name=CHECK_LEASES, visible=False)(_check_leases)
     control_command(name=QUEUE_ADDED, visible=False)(_queue_added)
     control_command(name=LISTS_BUSY, visible=False)(_lists_busy)
     ids = "[id1 [id2 [... [idN]]]]"
     control_command(name="revoke", variadic="task_id", signature=ids)(_revoke)
+    inspect_command(name="query_task", variadic="ids", signature=ids)(_query_task)
     queue = [("queue", str)]
     control_command(name="cancel_consumer", args=queue, signature="<queue>")(_cancel_consumer)

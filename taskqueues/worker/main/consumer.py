@@ -1,30 +1,27 @@
-"""Celery's consumer, extended for packs and for the jobs' messages that never become requests."""
+"""Celery's consumer, extended to handle tickets."""
 
 import logging
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 from typing import Any
 
 from celery import Celery, Task
-from celery.app import trace
 from celery.utils.imports import symbol_by_name
-from celery.worker import strategy
 from celery.worker.consumer import Consumer
 from celery.worker.state import active_requests, task_reserved
 from celery.worker.strategy import default
 from kombu import Message
 
 from taskqueues.celery_hooks.patches import before_5_7, prefork
-from taskqueues.errors import TaskQueuesError
-from taskqueues.model.attempts import Outcome
-from taskqueues.model.batching import batching_of
-from taskqueues.model.messages.payload import GARBLED
-from taskqueues.model.messages.ticket import PACK_PREFIX, stamp_in
+from taskqueues.errors import GARBLED, DatabaseUnavailable, TaskQueuesError
+from taskqueues.model.attempts import Delivery, Outcome
+from taskqueues.model.messages.envelope import call_of, message_of
+from taskqueues.model.messages.ticket import HEADER, TICKET_TASK, ticket_in
+from taskqueues.model.records import Lane
 from taskqueues.model.text import first_line
 from taskqueues.worker.main.intake import Intake
-from taskqueues.worker.main.packs import largest_pack
 from taskqueues.worker.main.process import MainProcess, main_process_of
-from taskqueues.worker.main.request import delivery_of
+from taskqueues.worker.main.request import JobMessage, TurnRequest
 
 logger = logging.getLogger(__name__)
 
@@ -62,15 +59,15 @@ class JobConsumer(Consumer):  # type: ignore[misc]
 
     def update_strategies(self) -> None:
         super().update_strategies()
-        for name, task in self.app.tasks.items():
-            handle = self._fail_if_job if has_own_strategy(task) else self._on_message_of
-            self.strategies[name] = partial(handle, task, self.strategies[name])
+        self.strategies[TICKET_TASK] = self._on_ticket
 
     def create_task_handler(self, **options: Any) -> Callable[[Message], None]:
         handle = super().create_task_handler(**options)
 
         def handle_or_reject(message: Message) -> None:
             try:
+                if isinstance(message.headers, dict) and HEADER in message.headers:
+                    message.headers["task"] = TICKET_TASK
                 self.intake.note_message(message)
                 handle(message)
             except GARBLED as error:  # Celery would let it crash the worker
@@ -79,10 +76,8 @@ class JobConsumer(Consumer):  # type: ignore[misc]
         return handle_or_reject
 
     def on_unknown_task(self, body: object, message: Message, error: Exception) -> None:
-        reason = f"worker {self.hostname!r} does not know the task {error}"
-        if job_id := self._give_back(message, Outcome.UNKNOWN_TASK, reason):
-            logger.warning("Job %r needs the task %s, which this worker lacks", job_id, error)
-            message.ack()
+        if isinstance(message, JobMessage):
+            self._turn_down_unknown(message.delivery, error)
         else:
             super().on_unknown_task(body, message, error)
 
@@ -121,87 +116,85 @@ class JobConsumer(Consumer):  # type: ignore[misc]
         # Celery before 5.7 does not record a queue that it already knew as one that it serves.
         self.app.amqp.queues.select_add(self.app.amqp.queues[queue])
 
-    def _fail_if_job(self, task: Task, its_own: _Callback, message: Message, *rest: object) -> None:
-        """A producer that sends the task by its name cannot know that it has `outbox=False`.
-
-        Its job fails after `max_lost_deliveries`, as one with a garbled message does.
-        """
-        if job_id := self._give_back(message, Outcome.UNREADABLE, why_no_job(task.name)):
-            logger.error("Job %r cannot run here: %s", job_id, why_no_job(task.name))
-            message.ack()
-        else:
-            its_own(message, *rest)
-
-    def _on_message_of(
-        self,
-        task: Task,
-        celerys: _Callback,
-        message: Message,
-        body: object,
-        ack: _Callback,
-        reject: _Callback,
-        callbacks: object,
+    def _on_ticket(
+        self, message: Message, _body: object, ack: _Callback, reject: _Callback, callbacks: Any
     ) -> None:
-        bucket = self.task_buckets.get(task.name)
-        is_pack = str(message.headers.get("id")).startswith(PACK_PREFIX)
-        if is_pack and not batching_of(task) and self._refuse_pack(task, message):
+        if (ticket := ticket_in(message.headers)) is None:
+            logger.warning("Dropped a garbled or outdated message; the relay sends its job again")
+            message.ack()
             return
-        if bucket or not is_pack:
-            celerys(message, body, ack, reject, callbacks)
-            if bucket and bucket.contents:
-                # The message is waiting for `rate_limit`. Have the heartbeat record that soon, or
-                # the relay would resend it as lost, and the copy would use up the rate limit too.
-                self._main_process.heartbeat.beat_soon()
-            return
-        # Bypass Celery's strategy, which would log the pack and send its events as if it were a
-        # task.
-        request = symbol_by_name(task.Request)(
-            message,
+        lane = Lane(message.delivery_info["routing_key"], message.properties["priority"])
+        delivery, task = Delivery.of([ticket], lane, self.hostname), self.app.tasks.get(ticket.task)
+        if task is None:
+            self._turn_down_unknown(delivery, repr(ticket.task))
+            message.ack()
+        elif has_own_strategy(task):
+            # A producer that sends the task by its name cannot know that it has `outbox=False`. Its
+            # job fails after `max_lost_deliveries`, as one with a garbled message does.
+            logger.error("Job %r cannot run here: %s", ticket.ids[0], why_no_job(task.name))
+            self._turn_down(delivery, Outcome.UNREADABLE, why_no_job(task.name))
+            message.ack()
+        elif not (ticket.is_stamped or self._main_process.needs_request(task)):
+            self._start_turn(task, delivery, ack, reject)
+        else:
+            try:
+                whole = self._whole_message(delivery)
+            except DatabaseUnavailable as error:  # the relay sends the job again
+                logger.warning("Could not read job %r: %s", ticket.ids[0], error)
+                message.ack()
+                return
+            if whole:
+                self.strategies[task.name](whole, None, ack, reject, callbacks)
+            else:  # the claim finds that the job is gone, or the pool fails it as garbled
+                self._start_turn(task, delivery, ack, reject)
+        if (bucket := self.task_buckets.get(ticket.task)) and bucket.contents:
+            # The job is waiting for `rate_limit`. Have the heartbeat record that soon, or the relay
+            # would resend it as lost, and the copy would use up the rate limit too.
+            self._main_process.heartbeat.beat_soon()
+
+    def _start_turn(
+        self, task: Task, delivery: Delivery, ack: _Callback, reject: _Callback
+    ) -> None:
+        """Do what Celery's strategy does, except that the pool logs and announces the jobs."""
+        request = TurnRequest(
+            self._main_process,
+            delivery,
             on_ack=ack,
             on_reject=reject,
             app=self.app,
             hostname=self.hostname,
-            eventer=self.event_dispatcher,
             task=task,
             connection_errors=self.connection_errors,
         )
-        if strategy.logger.isEnabledFor(logging.INFO):
-            for job_id in request.delivery.ids if request.delivery else ():
-                about = {"id": job_id, "name": task.name, "args": "", "kwargs": "", "eta": None}
-                strategy.logger.info(trace.LOG_RECEIVED, about, extra={"data": about})
+        if not self.disable_rate_limits and (bucket := self.task_buckets.get(task.name)):
+            self._limit_task(request, bucket, 1)
+            return
         task_reserved(request)
         for callback in self.on_task_message:
             callback(request)
         self.on_task_request(request)
 
-    def _refuse_pack(self, task: Task, message: Message) -> bool:
-        """If this worker takes the task's jobs only one by one, have them sent that way."""
-        main, queue = self._main_process, message.delivery_info["routing_key"]
-        if largest_pack(main, task, queue) > 1 or not (stamp := stamp_in(message.headers)):
-            return False
-        main.timings.note(task.name, queue, 0, 0, most=1, was_pack=True)
-        delivery = delivery_of(stamp, self.hostname)
-        main.background_calls.add(
-            partial(main.direct_servers.give_back, delivery, stamp.ids, 1, unclaimed_too=True)
-        )
-        message.ack()
-        return True
+    def _whole_message(self, delivery: Delivery) -> JobMessage | None:
+        for payload in self._main_process.direct_servers.payloads(delivery.ids):
+            with suppress(*GARBLED):
+                call_of(payload)
+                return JobMessage(delivery, payload.body, *message_of(payload))
+        return None
+
+    def _turn_down_unknown(self, delivery: Delivery, task: object) -> None:
+        logger.warning("Job %r needs the task %s, which this worker lacks", delivery.ids[0], task)
+        reason = f"worker {self.hostname!r} does not know the task {task}"
+        self._turn_down(delivery, Outcome.UNKNOWN_TASK, reason)
+
+    def _turn_down(self, delivery: Delivery, outcome: Outcome, reason: str) -> None:
+        self._main_process.record(delivery, delivery.all_ending(outcome, reason))
 
     def _give_back_garbled(self, message: Message, error: Exception) -> None:
         # The stored job may be intact, so have it sent again. If that is garbled too, the job fails
         # after `max_lost_deliveries`.
         reason = f"its message was garbled ({first_line(error)})"
-        self._give_back(message, Outcome.UNREADABLE, reason)
-
-    def _give_back(self, message: Message, outcome: Outcome, reason: str) -> str | None:
-        """Record `outcome` for the jobs of a message that this worker cannot run.
-
-        Return the id of the first job, or None for a plain Celery message.
-        """
-        stamp = stamp_in(message.headers)
-        delivery = (
-            delivery_of(stamp, self.hostname) if stamp else getattr(message, "delivery", None)
-        )
-        if delivery:
-            self._main_process.record(delivery, delivery.all_ending(outcome, reason))
-        return delivery.ids[0] if delivery else None
+        if isinstance(message, JobMessage):
+            self._turn_down(message.delivery, Outcome.UNREADABLE, reason)
+        elif ticket := ticket_in(message.headers):
+            delivery = Delivery.of([ticket], Lane("", 0), self.hostname)
+            self._turn_down(delivery, Outcome.UNREADABLE, reason)

@@ -55,13 +55,13 @@ class Heartbeat:
         began = time.monotonic()
         # A job has no lease before its claim or after its settle. So one has lost its lease only
         # if its task was running both before and after the renewal.
-        before = {each: each.slot.running_job for each in self._assignments()}
-        if before:
-            deliveries = [each.delivery for each in before]
+        assignments = self._assignments()
+        running = [each for each in assignments if each.slot.is_in_job]
+        held = {each: each.deliveries() for each in assignments}
+        if deliveries := [delivery for its in held.values() for delivery in its]:
             leases = self._servers.renew(deliveries, stopping=self.is_shutting_down)
-        for each, index in before.items():
-            if index is not None and index == each.slot.running_job:
-                self._act_on(each, index, leases)
+            for each in running:
+                self._act_on(each, held[each], leases)
         if postponed := self._postponed():
             self._servers.postpone(postponed)
         # A worker that hears no broadcasts learns of a cancel only by renewing.
@@ -69,16 +69,19 @@ class Heartbeat:
         time.sleep(_SHORTEST_PAUSE)
         return began + interval - time.monotonic()
 
-    def _act_on(self, assignment: Assignment, index: int, leases: Leases) -> None:
-        delivery = assignment.delivery
-        # The jobs of a batch all run at once.
-        running = [delivery.ids[index]] if assignment.split_pack else delivery.ids
-        found = {leases.get((delivery.token, job_id)) for job_id in running} - {None}
-        if Lease.HELD not in found:
-            assignment.slot.note_cancelled(index)
-        if found and Lease.TERMINATED not in found:
+    def _act_on(self, assignment: Assignment, renewed: list[Delivery], leases: Leases) -> None:
+        remainder = assignment.remainder
+        if not (remainder and any(each is remainder.delivery for each in renewed)):
+            # Until its set is cut, a signal could hit another job. So look again after that.
+            its = (leases.get((each.token, job)) for each in renewed for job in each.ids)
+            if any(lease in (Lease.CANCELLED, Lease.TERMINATED) for lease in its):
+                self.beat_soon()
             return
-        if assignment.split_pack and assignment.cut_at is None:
-            self.beat_soon()  # until its pack is cut, a signal could hit the next job
-        else:
+        if not assignment.slot.is_in_job:
+            return
+        delivery = remainder.delivery
+        found = {leases.get((delivery.token, job_id)) for job_id in delivery.ids} - {None}
+        if Lease.HELD not in found:
+            assignment.slot.note_cancelled()
+        if not found or Lease.TERMINATED in found:
             self._stop(assignment, Cause.TERMINATED if found else Cause.LEASE_LOST)

@@ -6,10 +6,11 @@ from kombu import Message
 
 from taskqueues.celery_hooks.patches import transport
 from taskqueues.model.detours import is_detour
-from taskqueues.model.messages.ticket import stamp_in
+from taskqueues.model.messages.ticket import ticket_in
 from taskqueues.model.records import Lane
 from taskqueues.worker.fetching import FetchPlanner
 from taskqueues.worker.main.process import main_process_of
+from taskqueues.worker.pool.taking import Permission
 from taskqueues.worker.subscriptions import DetourListener
 
 
@@ -30,7 +31,8 @@ class Intake:
         self._consumer = consumer
         self._prefetches = not consumer.app.conf.worker_disable_prefetch
         self._tasks = tasks = consumer.task_consumer
-        rotates = transport.has_default_order(tasks.channel)
+        self._last_plan: list[list[str]] = []
+        self._rotates = rotates = transport.has_default_order(tasks.channel)
         self._fetching = FetchPlanner(
             self._main.resources, tasks.channel.priority_steps, rotates=rotates
         )
@@ -39,16 +41,44 @@ class Intake:
 
     def has_room(self) -> bool:
         """Say whether to fetch now, under `worker_disable_prefetch`, which Celery 5.5 lacks."""
-        # In a cold shutdown, the worker would otherwise fetch the jobs that it has just requeued.
-        if self._main.supervisor.is_stopping_all:
+        # In a shutdown, the worker would otherwise fetch the jobs that it has just requeued.
+        if self._main.heartbeat.is_shutting_down:
             return False
-        return self._prefetches or free_places(self._consumer) > 0
+        # Jobs that are being given back must be at the front of their list before the next fetch.
+        if self._main.giving_back:
+            return False
+        if free_places(self._consumer) > 0:
+            return True
+        if not self._prefetches:
+            return False
+        # A turn that can still take jobs by itself would overtake a prefetched one.
+        turns = [request.assignment for request in list(self._main.handed_over.values())]
+        return not any(turn and turn.may_take_more and not turn.remainder for turn in turns)
 
     def plan(self, queues: list[str]) -> list[list[str]]:
         if self._main.poller:
             self._main.poller.note_fetch()
-        return self._fetching.plan(
+        self._last_plan = self._fetching.plan(
             [q for q in queues if not is_detour(q) or self.detours.is_ours(q)]
+        )
+        return self._last_plan
+
+    def permission(self) -> Permission | None:
+        """Return what a pool process may take by itself: what the last fetch asked for."""
+        main, steps = self._main, self._tasks.channel.priority_steps
+        is_prefetched = free_places(self._consumer) < 0
+        if is_prefetched or not (main.takes_sets and self._last_plan):
+            return None
+        wake_queue = main.poller and main.poller.subscriptions.wake_queue
+        by_step = [[q for q in queues if q != wake_queue] for queues in self._last_plan]
+        queues = set[str]().union(*by_step)
+        return Permission(
+            dict(zip(steps, by_step, strict=True)),
+            self._rotates,
+            frozenset(q for q in queues if is_detour(q) or main.resources.wants_resources(q)),
+            frozenset(q for q in queues if q in main.matched_queues),
+            main.bot_id,
+            frozenset(name for name, bucket in self._consumer.task_buckets.items() if bucket),
         )
 
     def note_source(self, queue: str) -> None:
@@ -56,9 +86,9 @@ class Intake:
 
     def note_message(self, message: Message) -> None:
         """Count a fetched message towards the round-robin of queues and fair shares."""
-        priority, stamp = message.properties.get("priority"), stamp_in(message.headers)
+        priority, ticket = message.properties.get("priority"), ticket_in(message.headers)
         lane = Lane(self._main.last_source, priority if isinstance(priority, int) else 0)
-        share, weight = (stamp.share, stamp.weight) if stamp else ("", 1)
+        share, weight = (ticket.share, ticket.weight / ticket.jobs) if ticket else ("", 1)
         self._fetching.note(lane, share, weight)
 
     def _serves(self, queue: str) -> bool:

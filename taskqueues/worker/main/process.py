@@ -7,20 +7,22 @@ The heartbeat renews leases, the supervisor enforces time limits and stops runs,
 import atexit
 import logging
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
+from celery import Task, signals
 from celery.concurrency.prefork import TaskPool as Prefork
 from celery.concurrency.solo import TaskPool as Solo
 from celery.worker import WorkController
 from celery.worker import state as worker_state
 
 from taskqueues.background import Loop
-from taskqueues.celery_hooks.patches import green, prefork
+from taskqueues.celery_hooks.patches import prefork
 from taskqueues.db.outage import retry_during_outage
 from taskqueues.model.attempts import Delivery, Ending, succeeded_or_failed
+from taskqueues.model.batching import batching_of
 from taskqueues.model.resources import Inventory
 from taskqueues.servers.interface import DirectServers, direct_servers_of, servers_of
 from taskqueues.worker.bot.failures import FailureTracker
@@ -28,8 +30,8 @@ from taskqueues.worker.bot.poller import Poller
 from taskqueues.worker.bot.resources import FreeResources, Holding
 from taskqueues.worker.logs.jobs import Logs
 from taskqueues.worker.main.heartbeat import Heartbeat
-from taskqueues.worker.main.supervisor import Supervisor
-from taskqueues.worker.pool.timings import TaskTimings
+from taskqueues.worker.main.supervisor import Assignment, Cause, Supervisor
+from taskqueues.worker.pool.turn import Report
 
 logger = logging.getLogger(__name__)
 
@@ -72,13 +74,17 @@ class MainProcess:
         self.servers = servers_of(worker.app)
         self.is_remote = bool(self.servers.settings.gateway_url)
         # Called whenever a place in the pool comes free.
-        self.on_free_place: Callable[[], None] = lambda: None
+        self.on_free_place: Callable[[], None] = self._wake_event_loop
         self.has_processes = issubclass(worker.pool_cls, Prefork)
         self.can_stop_runs = self.has_processes or worker.pool_cls.is_green
         self.background_calls = BackgroundCalls()
-        self.timings = TaskTimings(self._report_pack_size)
+        # A greenlet that does not yield would keep the supervisor from cutting its set.
+        self.takes_sets = not (self.is_remote or worker.pool_cls.is_green)
+        # One entry for each give-back that has not been made yet.
+        self.giving_back: list[None] = []
+        # The names of the tasks that have a `Request` class of their own.
+        self.customised: set[str] = set()
         self.supervisor = Supervisor(
-            self.record,
             self.fetch_anew,
             self.servers.settings.stop_grace_seconds,
             has_processes=self.has_processes,
@@ -88,7 +94,7 @@ class MainProcess:
             self.servers.with_own_connections() if is_green else self.servers,
             self.supervisor.assignments,
             self._rate_limited,
-            green.in_a_greenlet(self.supervisor.stop) if is_green else self.supervisor.stop,
+            self.supervisor.ask_to_stop if not is_green else _ask_without_waking,
             # A solo pool runs its task in the event loop, so it hears nothing until the task ends.
             hears_broadcasts=not (self.is_remote or issubclass(worker.pool_cls, Solo)),
             beside_gevent=is_green,
@@ -112,7 +118,7 @@ class MainProcess:
         prefork.stop_pool_after_the_loop(self.worker)
         self.background_calls.loop.start()
         self.heartbeat.loop.start()
-        Loop("supervising jobs", self.supervisor.look_at_all).start()
+        self.supervisor.loop.start()
         atexit.register(self._finish)
 
     def note_shutdown(self, how: str, **_: object) -> None:
@@ -120,6 +126,7 @@ class MainProcess:
         self.heartbeat.note_shutdown()
         if how == "Cold":
             self.supervisor.is_stopping_all = True
+            self.supervisor.loop.wake()
 
     def record(self, delivery: Delivery, endings: list[Ending]) -> None:
         """Settle jobs in the background, for cases in which no pool process will settle them."""
@@ -129,6 +136,47 @@ class MainProcess:
                 self.background_calls.add(
                     partial(self.failure_tracker.note, delivery, succeeded_or_failed(endings))
                 )
+
+    def give_back(self, delivery: Delivery, ids: Sequence[str]) -> None:
+        """Return jobs that have not begun to their queue, in the background."""
+
+        def done() -> None:
+            self.giving_back.pop()
+            self.in_event_loop(lambda: None)
+
+        if ids:
+            self.giving_back.append(None)
+            self.background_calls.add(partial(self.direct_servers.give_back, delivery, ids))
+            self.background_calls.add(done)
+
+    def count(self, first: Delivery, report: Report, counted: str) -> None:
+        """Count a turn's jobs. Celery has counted the turn as one task, named `counted`."""
+        if report.jobs:
+            worker_state.total_count[counted] -= 1
+            worker_state.total_count.update(report.jobs)
+            worker_state.all_total_count[0] += report.jobs.total() - 1
+        if self.failure_tracker:
+            for succeeded in [True] * int(report.any_succeeded) + [False] * report.failures:
+                self.failure_tracker.note(first._replace(bot=self.bot_id), succeeded)
+
+    def needs_request(self, task: Task) -> bool:
+        """Say whether the user's code expects a `Request` for each of the task's jobs."""
+        is_watched = task.name in self.customised or signals.task_received.receivers
+        return bool(is_watched and not batching_of(task))
+
+    def in_event_loop(self, call: Callable[[], object]) -> None:
+        """Have the event loop make this call. gevent has none, so there it is made at once."""
+        self.worker.consumer.call_soon(call)
+
+    @property
+    def sends_events(self) -> bool:
+        dispatcher = self.worker.consumer.event_dispatcher
+        is_on = dispatcher and dispatcher.enabled and not self.is_remote
+        return bool(is_on and "task" in (dispatcher.groups or ["task"]))
+
+    @property
+    def bot_id(self) -> str | None:
+        return self.failure_tracker.bot_id if self.failure_tracker else None
 
     @property
     def direct_servers(self) -> DirectServers:
@@ -150,12 +198,6 @@ class MainProcess:
             holders = [*requests, *self.supervisor.assignments()]
             return [each.holding for each in holders if hasattr(each, "holding")]
 
-    def _report_pack_size(self, task: str, queue: str, size: int) -> None:
-        node = self.worker.hostname
-        self.background_calls.add(
-            partial(self.direct_servers.report_pack_size, task, queue, node, size)
-        )
-
     def _rate_limited(self) -> list[Delivery]:
         """Return the deliveries that are waiting for Celery's own `rate_limit`."""
         buckets = filter(None, self.worker.consumer.task_buckets.copy().values())
@@ -172,12 +214,22 @@ class MainProcess:
                 partial(self.direct_servers.wake, self.poller.subscriptions.wake_queue)
             )
 
+    def _wake_event_loop(self) -> None:
+        """Make it fetch again. Only the threads pool frees a place from outside the loop."""
+        if not self.has_processes:
+            self.in_event_loop(lambda: None)
+
     def _finish(self) -> None:
         self.supervisor.release_stopped()
         self.background_calls.finish(_EXIT_SECONDS)
         self.logs.finish(_EXIT_SECONDS)
         if self.poller:
             self.poller.finish()
+
+
+def _ask_without_waking(assignment: Assignment, cause: Cause) -> None:
+    """Under gevent the supervisor is a greenlet, which the heartbeat's real thread cannot wake."""
+    assignment.asked_for = assignment.asked_for or cause
 
 
 def main_process_of(worker: WorkController) -> MainProcess:

@@ -1,15 +1,20 @@
-"""A job's message in the worker's main process, from its arrival until the pool reports back."""
+"""A ticket in the worker's main process, from its arrival until the pool reports back.
 
-import os
-import uuid
+Celery keeps track of its pool through `Request` objects, so each turn has one. Usually that is a
+`TurnRequest`, which only holds the turn's place. But some features need a real `Request` for every
+job: a task's own `Request` class, the signal `task_received`, stamps, and a remote worker. Such a
+job goes through Celery's own strategy, and its turn runs no other job.
+"""
+
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from billiard.einfo import ExceptionInfo
-from billiard.pool import SIG_SOFT_TIMEOUT
 from celery.concurrency.base import BasePool
-from celery.exceptions import Ignore, InvalidTaskError, TaskRevokedError
+from celery.exceptions import TaskRevokedError
 from celery.platforms import signals as signal_names
 from celery.worker import state as worker_state
 from celery.worker.request import Request
@@ -17,39 +22,45 @@ from kombu import Message
 
 from taskqueues.celery_hooks.patches import prefork
 from taskqueues.model.attempts import Delivery, Outcome
-from taskqueues.model.batching import batching_of
-from taskqueues.model.messages.ticket import HEADER, Stamp, stamp_in
-from taskqueues.model.text import first_line
-from taskqueues.worker import events
+from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.records import Lane
+from taskqueues.running.slot import SlotBusy
 from taskqueues.worker.bot.resources import NOTHING
-from taskqueues.worker.events import say_revoked, say_stopped
-from taskqueues.worker.main.packs import Cut, largest_pack, limit_time
+from taskqueues.worker.main.cuts import Remainder, announce_revoked, request_for, running_in
 from taskqueues.worker.main.process import MainProcess
 from taskqueues.worker.main.supervisor import Assignment, Cause
 from taskqueues.worker.pool.outcome import exception_in
-from taskqueues.worker.pool.turn import Handover, Reports, run_delivery
+from taskqueues.worker.pool.taking import Permission
+from taskqueues.worker.pool.turn import Handover, Report, run_turn
 
 
-def delivery_of(stamp: Stamp, worker: str) -> Delivery:
-    token = str(uuid.uuid4())
-    return Delivery(
-        stamp.ids,
-        stamp.generations,
-        token,
-        worker,
-        is_pack=stamp.is_pack,
-        fetches_payloads=stamp.is_pack,
-        queued_at=stamp.queued_at,
-    )
+class JobMessage(Message):  # type: ignore[misc]
+    """A job's whole Celery message, built in the worker. It is not acknowledged to any broker."""
+
+    def __init__(
+        self, delivery: Delivery, body: str, headers: Decoded, properties: Decoded
+    ) -> None:
+        super().__init__(
+            body.encode(),
+            content_type="application/json",
+            content_encoding="utf-8",
+            delivery_info={"exchange": "", "routing_key": delivery.lane.queue},
+            properties={**properties, "priority": delivery.lane.priority},
+            headers=headers,
+        )
+        self.delivery = delivery
+
+    def ack(self, multiple: bool = False) -> None:
+        pass
+
+    def reject(self, requeue: bool = False) -> None:
+        pass
 
 
 class JobRequest(Request):  # type: ignore[misc]
     """It is mixed into each task's `Request`. For a plain Celery message it changes nothing."""
 
     main: MainProcess
-    # The task has a `Request` class of its own.
-    is_customised = False
-    cut: Cut | None = None
     delivery: Delivery | None = None
     holding = NOTHING
     assignment: Assignment | None = None
@@ -64,17 +75,10 @@ class JobRequest(Request):  # type: ignore[misc]
 
     def __init__(self, message: Message, *args: Any, **kwargs: Any) -> None:
         super().__init__(message, *args, **kwargs)
-        self.delivery, self._is_revived = getattr(message, "delivery", None), False
-        if not self.delivery:
-            if HEADER not in self.request_dict:
-                return
-            if (stamp := stamp_in(message.headers)) is None:
-                raise InvalidTaskError(f"its {HEADER!r} header is garbled")
-            del self.request_dict[HEADER]  # a retry would copy it
-            self.delivery, self._is_revived = delivery_of(stamp, self.hostname), stamp.revived
-        self._source = self.main.last_source
-        # Reserve resources at once, so that the next fetch asks only for jobs that still fit.
-        self._take_resources()
+        if isinstance(message, JobMessage):
+            self.delivery, self._source = message.delivery, self.main.last_source
+            # Reserve resources at once, so that the next fetch asks only for jobs that still fit.
+            self._take_resources()
 
     @property
     def store_errors(self) -> bool:
@@ -89,13 +93,42 @@ class JobRequest(Request):  # type: ignore[misc]
             return super().execute_using_pool(pool, **options)
         return self._hand_over(pool)
 
+    def terminate(self, pool: BasePool, signal: str | int | None = None) -> None:
+        if not self.delivery:
+            super().terminate(pool, signal)
+        elif self.assignment:
+            self.stop_with(signal)
+            self.main.supervisor.ask_to_stop(self.assignment, Cause.TERMINATED)
+
+    def cancel(self, pool: BasePool, *args: Any, **options: Any) -> None:
+        """Celery calls this in a cold shutdown."""
+        if self.assignment:
+            self.main.supervisor.ask_to_stop(self.assignment, Cause.SHUTDOWN)
+        else:
+            super().cancel(pool, *args, **options)
+
+    def stop_with(self, signal: str | int | None) -> None:
+        """Honour the `signal` that `revoke` was given."""
+        if self.assignment and signal:
+            self.assignment.stop_signal = signal_names.signum(signal)
+
+    def leave_pool(self, cause: Cause | None = None) -> None:
+        assert self.assignment
+        self.main.supervisor.release(self.assignment, cause)
+        self.main.handed_over.pop(self.assignment.delivery.token, None)
+        self.assignment = self.pending = None  # they refer back to this request
+
+    @property
+    def _is_real(self) -> bool:
+        return True
+
     def _hand_over(self, pool: BasePool) -> None:
         assert self.delivery
         # When Celery fails a request in the main process, it fails the chain and calls the
         # errbacks, without checking that the job is still ours. The store does that for jobs, so
-        # hide them from Celery, now that `task_received` has seen them. The pool process decodes
-        # the body again, and still gets them.
-        for name in ("errbacks", "chain", "chord"):
+        # hide them from Celery, now that `task_received` has seen them. The pool process reads
+        # them from the claim.
+        for name in ("errbacks", "chain", "chord") if self._is_real else ():
             (self.message.payload[2] or {}).pop(name, None)
         if self._is_revoked_by_stamp():
             self._give_up(Outcome.CANCELLED, "revoked")
@@ -107,150 +140,83 @@ class JobRequest(Request):  # type: ignore[misc]
             self._give_up(
                 Outcome.INTERRUPTED, "its worker's resources were in use, or out of service"
             )
-        main, queue = self.main, self.delivery_info["routing_key"]
-        self.delivery = self.delivery._replace(
-            matched_queue=queue if queue in main.matched_queues else None,
-            bot=main.failure_tracker.bot_id
-            if main.failure_tracker and queue in main.matched_queues
-            else None,
+        main, slot = self.main, self.main.supervisor.new_slot()
+        is_matched = self.delivery.lane.queue in main.matched_queues
+        max_lost = getattr(self.task, "max_lost_deliveries", None)
+        self.delivery = delivery = self.delivery._replace(
+            is_matched=is_matched,
+            bot=main.bot_id if is_matched else None,
             devices=self.holding.devices,
-            max_lost=getattr(self.task, "max_lost_deliveries", None),
+            max_lost={self.task.name: max_lost} if max_lost else {},
         )
-        goes_in_turn = self.delivery.is_pack and not batching_of(self.task)
-        self.assignment = assignment = Assignment(
-            delivery=self.delivery,
-            slot=main.supervisor.new_slot(with_tray=goes_in_turn),
-            holding=self.holding,
-            send_signal=partial(self._send_signal, pool),
-            raise_soft_limit=self._raise_soft_limit,
-        )
-        limit_time(main, assignment, self)
-        if goes_in_turn:
-            self.cut = Cut(main, self, assignment)
-            assignment.split_pack = self.cut.begin
-        main.supervisor.watch(assignment)
-        main.handed_over[self.delivery.token], self.holding = self, NOTHING
         handover = Handover(
             self.task,
-            self.delivery,
-            assignment.slot,
-            assignment.holding,
-            main.has_processes,
-            not self.delivery.is_pack or events.are_wanted(self.eventer, self.task),
-            self.request_dict,
-            (self.body, self.content_type, self.content_encoding),
+            delivery,
+            slot,
+            self.holding,
             main.logs.capture_for(self.task),
+            main.has_processes,
+            self._permission(),
+            self._fields() if self._is_real else None,
+            main.sends_events and not self._is_real,
         )
+        self.assignment = Assignment(
+            delivery=delivery,
+            slot=slot,
+            holding=self.holding,
+            take_over=partial(Remainder, main, delivery, slot, self if self._is_real else None),
+            send_signal=partial(self._send_signal, pool),
+            may_take_more=handover.permission is not None,
+        )
+        main.supervisor.watch(self.assignment)
+        main.handed_over[delivery.token], self.holding = self, NOTHING
+        if main.heartbeat.is_shutting_down:
+            slot.note_shutdown()
         self.pending = pool.apply_async(
-            run_delivery,
+            run_turn,
             args=(handover,),
             accept_callback=self.on_accepted,
             callback=self._on_return,
             error_callback=self._on_death,
-            timeout=0,  # the supervisor enforces the limits, since a pool would time a whole pack
+            timeout=0,  # the supervisor enforces the limits, since a pool would time a whole turn
             correlation_id=self.id,
         )
         if main.has_processes and self.pending:
             prefork.drop_time_limits(self.pending)
 
-    def terminate(self, pool: BasePool, signal: str | int | None = None) -> None:
-        if not self.delivery:
-            super().terminate(pool, signal)
-        elif self.assignment:
-            self.stop_with(signal)
-            self.main.supervisor.stop(self.assignment, Cause.TERMINATED)
+    def _permission(self) -> Permission | None:
+        return None
 
-    def cancel(self, pool: BasePool, *args: Any, **options: Any) -> None:
-        """Celery calls this in a cold shutdown."""
-        if self.assignment:
-            self.main.supervisor.stop(self.assignment, Cause.SHUTDOWN)
-        else:
-            super().cancel(pool, *args, **options)
+    def _fields(self) -> Decoded:
+        """Return what the pool cannot read from the claim, or what the user may have changed."""
+        return {k: v for k, v in self.request_dict.items() if k not in ("args", "kwargs")}
 
-    def stop_with(self, signal: str | int | None) -> None:
-        """Honour the `signal` that `revoke` was given."""
-        if self.assignment and signal:
-            self.assignment.stop_signal = signal_names.signum(signal)
-
-    def send_event(self, type: str, **fields: Any) -> None:
-        if not (self.delivery and self.delivery.is_pack):
-            super().send_event(type, **fields)
-
-    def info(self, safe: bool = False) -> Any:
-        """To `inspect active`, a pack that has been cut is its remaining job."""
-        return self.cut.alone.info(safe) if self.cut and self.cut.alone else super().info(safe)
-
-    def leave_pool(self) -> None:
-        assert self.assignment
-        self.main.supervisor.release(self.assignment)
-        self.main.handed_over.pop(self.assignment.delivery.token, None)
-        self.assignment = self.pending = self.cut = None  # they refer back to this request
-
-    def _on_return(self, returned: object) -> None:
+    def _on_return(self, report: object) -> None:
         assert self.delivery
         if not self.assignment:
             return
-        if self.assignment.cause or not isinstance(returned, Reports):
-            self._on_death(returned if isinstance(returned, ExceptionInfo) else None)
+        if self.assignment.cause or not isinstance(report, Report):
+            self._on_death(report if isinstance(report, ExceptionInfo) else None)
             return
-        if self.main.failure_tracker:
-            self.main.failure_tracker.note(self.delivery, returned.verdict)
-        cut = self.cut
+        self.main.count(self.delivery, report, self.name)
         self.leave_pool()
-        self._note_pace(returned)
-        if self.delivery.is_pack:
-            self._tell_of_pack(returned, cut)
-        elif returned.jobs:
-            [job] = returned.jobs
-            self.on_success((bool(job.error), job.error or job.shown_result, job.runtime))
+        if report.outcome:
+            self.on_success(report.outcome)
             self.main.on_free_place()
-        elif not returned.begun and self.id in worker_state.revoked:
-            say_revoked(self, signum=None)
-            self._drop()
-        else:
-            self._drop()
-
-    def _note_pace(self, returned: Reports) -> None:
-        assert self.delivery
-        if returned.begun and not batching_of(self.task):
-            queue = self.delivery_info["routing_key"]
-            self.main.timings.note(
-                self.task.name,
-                queue,
-                returned.succeeded,
-                returned.seconds,
-                most=largest_pack(self.main, self.task, queue),
-                was_pack=self.delivery.is_pack,
-            )
-
-    def _tell_of_pack(self, returned: Reports, cut: Cut | None) -> None:
-        for report in returned.jobs:
-            if cut and cut.alone and cut.alone.id == report.job_id:
-                events.send_end(self.eventer, report)
-            elif not (cut and report.job_id in cut.told):
-                events.send_all(self.eventer, self.task, report)
-        # For `inspect stats`. Celery has counted the pack as one.
-        worker_state.total_count[self.task.name] += returned.begun - 1
-        worker_state.all_total_count[0] += returned.begun - 1
+            return
+        if revoked := [each for each in report.unclaimed if each in worker_state.revoked]:
+            self._tell_of_revoked(revoked)
         self._drop()
+
+    def _tell_of_revoked(self, ids: Sequence[str]) -> None:
+        announce_revoked(self, signum=None)
 
     def _on_death(self, info: ExceptionInfo | None) -> None:
-        """Handle a run that was stopped or died, and send the events that match its outcome."""
-        if not (assignment := self.assignment):
-            return
-        error = exception_in(info) if info else Ignore()
-        if not assignment.cause:
-            assignment.detail = f"{type(error).__name__}: {first_line(error)}"
-            assignment.cause = (
-                Cause.SHUTDOWN if self.main.heartbeat.is_shutting_down else Cause.DIED
-            )
-        cut, say = self.cut, partial(say_stopped, assignment, error, info)
-        self.leave_pool()
-        if cut:
-            cut.with_the_job(say)
-        elif not assignment.delivery.is_pack:
-            say(self)
-        self._drop()
+        """Handle a run that was stopped or died."""
+        if self.assignment:
+            self.assignment.death = exception_in(info) if info else None
+            self.leave_pool(Cause.SHUTDOWN if self.main.heartbeat.is_shutting_down else Cause.DIED)
+            self._drop()
 
     def _drop(self) -> None:
         worker_state.task_ready(self)
@@ -268,17 +234,19 @@ class JobRequest(Request):  # type: ignore[misc]
 
         It does not apply to a job that an operator has retried.
         """
-        if self._is_revived or not self.stamped_headers:
+        assert self.delivery
+        if not self.stamped_headers or any(each.was_revived for each in self.delivery.tickets):
             return False
         worker_state.revoked.discard(self.id)
         return bool(super().revoked())
 
     def _take_resources(self) -> bool:
-        if self.delivery and self.delivery.granted:  # the gateway has chosen its units
+        assert self.delivery
+        if self.delivery.granted:  # the gateway has chosen its units
             self.holding = self.main.resources.holding_of("", self.delivery.devices or {})
             return True
         self.holding = NOTHING
-        taken = self.main.resources.take(self.delivery_info["routing_key"], self._source)
+        taken = self.main.resources.take(self.delivery.lane.queue, self._source)
         self.holding = taken or NOTHING
         return taken is not None
 
@@ -289,8 +257,52 @@ class JobRequest(Request):  # type: ignore[misc]
         elif pool.is_green:
             pool.terminate_job(self.worker_pid, number)
 
-    def _raise_soft_limit(self) -> None:
-        if (assignment := self.assignment) and (pid := assignment.slot.pid):
-            ((self.cut and self.cut.alone) or self).on_timeout(True, assignment.soft_time_limit)
-            with suppress(ProcessLookupError):
-                os.kill(pid, SIG_SOFT_TIMEOUT)
+
+class TurnRequest(JobRequest):
+    """Holds a turn's place in the pool. It has the first job's id and task, and nothing else."""
+
+    def __init__(self, main: MainProcess, delivery: Delivery, **options: Any) -> None:
+        self.main = main
+        headers = {"id": delivery.ids[0], "task": delivery.tickets[0].task}
+        message = JobMessage(delivery, "", headers, {})
+        super().__init__(message, body=((), {}, {}), decoded=True, **options)
+
+    def send_event(self, type: str, **fields: Any) -> None:
+        """Send nothing. `worker/events.py` has the events of a turn's jobs."""
+
+    def terminate(self, pool: BasePool, signal: str | int | None = None) -> None:
+        """Another job may be running by now. The heartbeat stops a job whose row is cancelled."""
+
+    def info(self, safe: bool = False) -> Any:
+        """To `inspect`, a turn is the job that it is running."""
+        with suppress(SlotBusy):
+            slot = self.assignment.slot if self.assignment else None
+            for claim in running_in(self.main, slot.progress())[:1] if slot else ():
+                lane = Lane(claim.queue, claim.priority)
+                if slot and (request := request_for(self.main, claim.payload, lane)):
+                    request.time_start, request.worker_pid = time.time() - slot.age, self.worker_pid
+                    request.acknowledged = self.acknowledged
+                    return request.info(safe)
+        return super().info(safe)
+
+    @property
+    def _is_real(self) -> bool:
+        return False
+
+    def _permission(self) -> Permission | None:
+        # Another job would need resources of its own, and a trial on probation is one job.
+        if self.holding.amounts or self.holding.trials:
+            return None
+        permission: Permission | None = self.main.worker.consumer.intake.permission()
+        return None if permission and self.name in permission.closed_tasks else permission
+
+    def _tell_of_revoked(self, ids: Sequence[str]) -> None:
+        assert self.delivery
+        main, lane = self.main, self.delivery.lane
+
+        def announce() -> None:
+            for payload in main.direct_servers.payloads(ids):
+                if request := request_for(main, payload, lane):
+                    main.in_event_loop(partial(announce_revoked, request, None))
+
+        main.background_calls.add(announce)

@@ -1,37 +1,41 @@
-"""Watching over the deliveries that a worker has handed to its pool, and stopping their runs.
+"""Watching over the turns that a worker has handed to its pool, and stopping their runs.
+
+A set is cut when one of its jobs has run for 50 ms. From then on its turn is only that job, so a
+time limit or a terminate cannot hit another.
 
 There is one way to stop a run, whatever the cause. Its process gets SIGTERM, which raises
 `SystemExit` in the task. Once it has exited, or its grace is over, it is killed with every program
-that it has started. Only once those are gone does the worker record the jobs' outcomes, and free
-their resources. In a pool without processes a run cannot be killed, so the outcomes are recorded at
-once.
+that the job has started. Only once those are gone does the worker record the outcome, and free the
+job's resources. In a pool without processes a run cannot be killed, so that is done at once.
 
-A pack is cut when one of its jobs runs on, is stopped or dies. From then on it is that one job.
+Only the supervisor's own thread cuts and stops. Other threads and signal handlers ask it to.
 """
 
 import logging
+import math
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Protocol
 
 import psutil
-from celery import states
-from celery.exceptions import TimeLimitExceeded
+from billiard.pool import SIG_SOFT_TIMEOUT
 
-from taskqueues.model.attempts import Delivery, Ending, Outcome
-from taskqueues.model.batching import BATCH_OVERRAN, OVERRUN_SECONDS
-from taskqueues.model.messages.results import encode_error
-from taskqueues.running.slot import TRAYS, Board, SharedSlot
+from taskqueues.background import Loop
+from taskqueues.model.attempts import Delivery
+from taskqueues.model.batching import CUT_SECONDS
+from taskqueues.running.slot import Board, Progress, SharedSlot, Slot, SlotBusy
 from taskqueues.worker import programs
 from taskqueues.worker.bot.resources import Holding
 
 logger = logging.getLogger(__name__)
 
-_TICK = OVERRUN_SECONDS
+_TICK = CUT_SECONDS
 _EXIT_SECONDS = 2
 
 
@@ -46,188 +50,209 @@ class Cause(Enum):
     DIED = auto()
 
 
-@dataclass(eq=False, kw_only=True)
-class Assignment:
-    """A delivery that the pool has been given."""
+class Remainder(Protocol):
+    """The job, or the batch, that is left of a turn once its set has been cut. See `cuts.py`."""
 
     delivery: Delivery
-    slot: SharedSlot
+    # The mark of the programs that it has started. See `worker/programs.py`.
+    mark: int
+    time_limit: float | None
+    soft_time_limit: float | None
+
+    def announce_soft_limit(self) -> None: ...
+
+    def end(self, assignment: "Assignment") -> None:
+        """Record and announce the outcome that the assignment's `cause` gives."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Assignment:
+    """A turn that the pool has been given."""
+
+    # The turn's first ticket.
+    delivery: Delivery
+    slot: Slot
     holding: Holding
-    time_limit: float | None = None
-    soft_time_limit: float | None = None
+    # Deals with the other jobs of the slot. It must not block.
+    take_over: Callable[[Progress], Remainder]
     # Sends a signal to the run's process. A gevent pool kills the greenlet; other pools do nothing.
     send_signal: Callable[[int], None]
-    raise_soft_limit: Callable[[], None]
-    # For a pack whose jobs run in turn: it sees to all of them but the one at this index.
-    split_pack: Callable[[int], None] | None = None
-    # The index of the job at which it was cut.
-    cut_at: int | None = None
+    may_take_more: bool
+    remainder: Remainder | None = None
     stop_signal: int = signal.SIGTERM
+    # Why another thread wants the run stopped, and why it has been stopped.
+    asked_for: Cause | None = None
     cause: Cause | None = None
-    # How its process died.
-    detail: str = ""
+    # What the pool has reported, if the process died.
+    death: BaseException | None = None
     kill_at: float = 0
-    is_recorded: bool = False
-    # The index, in the delivery, of the job in which the soft time limit has already been raised.
-    warned_job: int | None = None
+    has_ended: bool = False
+    is_released: bool = False
+    has_had_soft_limit: bool = False
+
+    def deliveries(self) -> list[Delivery]:
+        """Return the sets in which the turn may hold claims now."""
+        if self.remainder:
+            return [self.remainder.delivery]
+        with suppress(SlotBusy):
+            progress = self.slot.progress()
+            return [each for each in (progress.delivery, progress.upcoming) if each] or [
+                self.delivery
+            ]
+        return []
+
+    def has_any(self, ids: set[str]) -> bool:
+        return any(not ids.isdisjoint(delivery.ids) for delivery in self.deliveries())
 
 
 class Supervisor:
-    def __init__(
-        self,
-        record: Callable[[Delivery, list[Ending]], None],
-        on_freed: Callable[[], None],
-        grace: float,
-        *,
-        has_processes: bool,
-    ) -> None:
-        """`record` queues endings to be settled, and must not block.
-
-        `has_processes` is true for the prefork pool, the only one whose runs can be killed.
-        """
-        self._record = record
+    def __init__(self, on_freed: Callable[[], None], grace: float, *, has_processes: bool) -> None:
+        """`has_processes` is true for the prefork pool, the only one whose runs can be killed."""
         self._on_freed = on_freed
         self._grace = grace
         self._has_processes = has_processes
-        self._board = Board.shared()
-        self._by_slot: dict[int, Assignment] = {}
+        if has_processes:
+            Board.shared()  # before the pool forks
+        self._assignments: dict[Assignment, None] = {}
+        # Keeps an assignment from being released, and its slot reused, while it is looked at.
+        self._lock = threading.RLock()
+        self.loop = Loop("supervising jobs", self._look_at_all)
         # Set in a cold shutdown. Celery would stop only the runs that it has seen begin.
         self.is_stopping_all = False
 
-    def new_slot(self, *, with_tray: bool) -> SharedSlot:
-        taken = {each.slot.tray for each in self.assignments()} if with_tray else ()
-        free = (tray for tray in range(TRAYS if with_tray else 0) if tray not in taken)
-        return self._board.new_slot(self._by_slot, next(free, None))
+    def new_slot(self) -> Slot:
+        if self._has_processes:
+            return SharedSlot.empty([each.slot for each in self.assignments()])
+        return Slot()
 
     def watch(self, assignment: Assignment) -> None:
-        assert assignment.slot.number is not None
-        self._by_slot[assignment.slot.number] = assignment
+        self._assignments[assignment] = None
 
     def assignments(self) -> list[Assignment]:
-        return list(self._by_slot.copy().values())
+        return list(self._assignments.copy())
 
-    def release(self, assignment: Assignment) -> None:
-        """The pool is done with it. A run that was stopped or died is watched until it is gone."""
-        if assignment.cause:
-            self._cut(assignment)
-        if not (assignment.cause and self._has_processes):
-            self._finish(assignment)
+    def ask_to_stop(self, assignment: Assignment, cause: Cause) -> None:
+        """Any thread, and a signal handler, may call this. Only the first call counts."""
+        assignment.asked_for = assignment.asked_for or cause
+        self.loop.wake()
 
-    def _finish(self, assignment: Assignment) -> None:
-        assert assignment.slot.number is not None
-        if self._by_slot.pop(assignment.slot.number, None) is None:
-            return
-        if assignment.cause and not assignment.is_recorded:
-            self._record(assignment.delivery, _endings(assignment))
-        if assignment.holding.amounts:
-            self._on_freed()
+    def release(self, assignment: Assignment, cause: Cause | None = None) -> None:
+        """The pool is done with it. Give a `cause` if its turn did not come to its end.
 
-    def stop(self, assignment: Assignment, cause: Cause) -> None:
-        """Any thread may call this. Only the first call counts."""
-        if assignment.cause:
-            return
-        assignment.kill_at = time.monotonic() + self._grace
-        assignment.cause = cause
-        self._cut(assignment)
-        if cause is Cause.SHUTDOWN:
-            assignment.slot.note_shutdown()
-        job_id = assignment.delivery.ids[assignment.slot.last_job]
-        if cause in (Cause.TERMINATED, Cause.LEASE_LOST):
-            logger.warning("Job %r is no longer this worker's; stopping it", job_id)
-        elif cause is Cause.SLOW_HOOK:
-            logger.error("A function after the commit of %r overran the time limit", job_id)
-        # The pool process writes its pid and then reads the stop flag. Here we write the flag and
-        # then read the pid. So either the process sees the flag, or we see its pid and signal it,
-        # and a process that was signalled sees the flag before it can take another job.
-        assignment.slot.order_stop()
-        if not self._has_processes:  # the run may never end, so do not wait for that
-            assignment.is_recorded = True
-            self._record(assignment.delivery, _endings(assignment))
-        assignment.send_signal(assignment.stop_signal)
-
-    def _cut(self, assignment: Assignment) -> None:
-        if assignment.split_pack and assignment.cut_at is None:
-            assignment.slot.order_cut()
-            assignment.cut_at = assignment.slot.last_job
-            assignment.split_pack(assignment.cut_at)
-
-    def look_at_all(self) -> float:
-        """Cut packs, enforce time limits, and kill runs that outlast their grace."""
-        pauses = [_TICK]
-        for assignment in self.assignments():
-            try:
-                pauses.append(self._look_at(assignment))
-            except Exception:
-                logger.exception("Could not see to job %r", assignment.delivery.ids[0])
-        return max(min(pauses), 0.005)
+        A run that was stopped or died is still watched, until it is gone.
+        """
+        with self._lock:
+            assignment.cause, assignment.is_released = assignment.cause or cause, True
+            if assignment.cause and self._has_processes:
+                self.loop.wake()
+            else:
+                self._forget(assignment)
 
     def release_stopped(self) -> None:
         """Call this as the worker exits, when its pool is gone."""
         deadline = time.monotonic() + _EXIT_SECONDS
-        for assignment in (each for each in self.assignments() if each.cause):
-            while self._has_processes and not _kill(assignment) and time.monotonic() < deadline:
-                time.sleep(_TICK / 2)
-            self._finish(assignment)
+        for assignment in self.assignments():
+            assignment.kill_at = 0
+        self._grace = 0
+        self._look_at_all()
+        while self._has_processes and time.monotonic() < deadline:
+            if not any(each.cause for each in self.assignments()):
+                return
+            time.sleep(self._look_at_all())
+        with self._lock:
+            for assignment in self.assignments():
+                self._forget(assignment)
+
+    def _look_at_all(self) -> float:
+        pause = _TICK
+        for assignment in self.assignments():
+            try:
+                with self._lock, suppress(SlotBusy):
+                    if assignment in self._assignments:
+                        pause = min(pause, self._look_at(assignment))
+            except Exception:
+                logger.exception("Could not see to job %r", assignment.delivery.ids[0])
+        return max(pause, 0.005)
 
     def _look_at(self, assignment: Assignment) -> float:
         """Check one assignment, and return the seconds until it needs checking again."""
-        if self.is_stopping_all:
-            self.stop(assignment, Cause.SHUTDOWN)
-        if assignment.split_pack and assignment.cut_at is None and not assignment.cause:
-            if (left := OVERRUN_SECONDS - assignment.slot.seconds_used) > 0:
-                return left
-            self._cut(assignment)
-        if not assignment.cause:
-            return self._enforce_limits(assignment)
+        if assignment.cause:
+            return self._see_to_its_end(assignment)
+        slot, cause = assignment.slot, assignment.asked_for
+        cause = cause or (Cause.SHUTDOWN if self.is_stopping_all else None)
+        is_due = cause or slot.age >= CUT_SECONDS
+        if is_due and not assignment.remainder and slot.cut(0 if cause else CUT_SECONDS):
+            assignment.remainder = assignment.take_over(slot.progress())
+        if cause:
+            self._stop(assignment, cause)
+            return 0
+        if assignment.remainder:
+            return self._enforce_limits(assignment, assignment.remainder)
+        return CUT_SECONDS - slot.age
+
+    def _enforce_limits(self, assignment: Assignment, job: Remainder) -> float:
+        used, hard = assignment.slot.seconds_used, job.time_limit or math.inf
+        soft = job.soft_time_limit or math.inf
+        if used < soft:  # it starts again for each `after_commit` function
+            assignment.has_had_soft_limit = False
+        elif not assignment.has_had_soft_limit:
+            assignment.has_had_soft_limit = True
+            job.announce_soft_limit()
+            with suppress(ProcessLookupError):
+                if pid := assignment.slot.pid:
+                    os.kill(pid, SIG_SOFT_TIMEOUT)
+        if used >= hard:
+            in_job = assignment.slot.is_in_job
+            self._stop(assignment, Cause.TIME_LIMIT if in_job else Cause.SLOW_HOOK)
+        return (hard if assignment.has_had_soft_limit else min(soft, hard)) - used
+
+    def _stop(self, assignment: Assignment, cause: Cause) -> None:
+        if cause is Cause.SHUTDOWN:
+            assignment.slot.note_shutdown()
+        # From here on the pool process begins no job, and does not leave its slot for other work.
+        assignment.slot.order_stop()
+        assignment.cause, assignment.kill_at = cause, time.monotonic() + self._grace
+        job_id = (assignment.remainder or assignment).delivery.ids[0]
+        if cause in (Cause.TERMINATED, Cause.LEASE_LOST):
+            logger.warning("Job %r is no longer this worker's; stopping it", job_id)
+        elif cause is Cause.SLOW_HOOK:
+            logger.error("A function after the commit of %r overran the time limit", job_id)
+        if not self._has_processes:  # the run may never end, so do not wait for that
+            _end(assignment)
+        assignment.send_signal(assignment.stop_signal)
+
+    def _see_to_its_end(self, assignment: Assignment) -> float:
+        """Kill a run that was stopped or died, once its grace is over, and then its programs."""
         if not self._has_processes:
             return _TICK
-        is_over = _is_gone(assignment.slot.pid) or time.monotonic() >= assignment.kill_at
-        if is_over and _kill(assignment):
-            self._finish(assignment)
+        if not _is_gone(pid := assignment.slot.pid):
+            if time.monotonic() >= assignment.kill_at:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+        elif programs.kill(_remainder_of(assignment).mark):
+            _end(assignment)
+            # A process that had not begun the turn yet will still read the slot, to see the stop.
+            if pid or assignment.is_released:
+                self._forget(assignment)
         return _TICK / 2
 
-    def _enforce_limits(self, assignment: Assignment) -> float:
-        job, used = assignment.slot.last_job, assignment.slot.seconds_used
-        hard = assignment.time_limit or float("inf")
-        soft = (assignment.warned_job != job and assignment.soft_time_limit) or float("inf")
-        if used >= soft:
-            assignment.warned_job = job
-            assignment.raise_soft_limit()
-        elif used >= hard:
-            is_hook = assignment.slot.running_job is None
-            self.stop(assignment, Cause.SLOW_HOOK if is_hook else Cause.TIME_LIMIT)
-        return min(soft, hard) - used
+    def _forget(self, assignment: Assignment) -> None:
+        if assignment.cause:
+            _end(assignment)
+        self._assignments.pop(assignment, None)
+        if assignment.holding.amounts:
+            self._on_freed()
 
 
-def _endings(assignment: Assignment) -> list[Ending]:
-    """Return the endings for a run that was stopped or died.
-
-    The settle skips the jobs that have ended, or that another worker has.
-    """
-    delivery, cause = assignment.delivery, assignment.cause
-    if assignment.cut_at is not None:
-        delivery = delivery._replace(ids=[delivery.ids[assignment.cut_at]], is_pack=False)
-    if cause is Cause.SHUTDOWN:
-        return delivery.all_ending(Outcome.INTERRUPTED, "its worker was shut down")
-    if cause is Cause.DIED:
-        return delivery.all_ending(Outcome.LOST, f"its process died ({assignment.detail})")
-    if delivery.is_pack and cause is Cause.TIME_LIMIT:
-        return delivery.all_ending(Outcome.LOST, BATCH_OVERRAN)
-    if delivery.is_pack:
-        return delivery.all_ending(Outcome.INTERRUPTED, "its batch was stopped")
-    if cause is Cause.TIME_LIMIT:
-        error = TimeLimitExceeded(assignment.time_limit)
-        result = encode_error(states.FAILURE, error)
-        return delivery.all_ending(Outcome.FAILED, f"TimeLimitExceeded: {error}", result)
-    return delivery.all_ending(Outcome.CANCELLED, "revoked") if cause is Cause.TERMINATED else []
+def _remainder_of(assignment: Assignment) -> Remainder:
+    assignment.remainder = assignment.remainder or assignment.take_over(assignment.slot.progress())
+    return assignment.remainder
 
 
-def _kill(assignment: Assignment) -> bool:
-    """Kill the run's process and its programs. Return whether all had already gone."""
-    if not (was_gone := _is_gone(pid := assignment.slot.pid)):
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-    return programs.kill(programs.mark_of(assignment.delivery.token)) and was_gone
+def _end(assignment: Assignment) -> None:
+    if not assignment.has_ended:
+        assignment.has_ended = True
+        _remainder_of(assignment).end(assignment)
 
 
 def _is_gone(pid: int) -> bool:

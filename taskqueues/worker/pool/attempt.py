@@ -1,10 +1,11 @@
-"""An attempt, from a message to its commit. This runs in the pool."""
+"""Calling a job's task as the current `Run`, and committing how that ended."""
 
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar, cast
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -15,7 +16,7 @@ from taskqueues.model.records import ReadyChord, Writes
 from taskqueues.model.text import first_line
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.running.run import Run, running
-from taskqueues.running.slot import SharedSlot
+from taskqueues.running.slot import Slot
 from taskqueues.servers.interface import DirectServers, Servers, SettleContext, StartBody
 
 T = TypeVar("T")
@@ -37,23 +38,17 @@ class Finished(NamedTuple):
     ending: Ending
     start_body: StartBody | None = None
 
+    @property
+    def can_wait(self) -> bool:
+        """Say whether its commit can wait for other jobs, and be made by another process.
 
-# Runs a message's jobs, and yields those that are to commit together: see `in_turn.py`.
-RunClaims = Callable[[Sequence[Claim]], Iterator[list[Finished]]]
-
-
-def attempt(servers: Servers, delivery: Delivery, run: RunClaims) -> set[str]:
-    """Make one attempt at each of a message's jobs. Return the ids of those that committed."""
-    ids: set[str] = set()
-    claims = _claim(servers, delivery)
-    for finished in run(claims) if claims else ():
-        committed = _settle(servers, delivery, finished)
-        _tell(committed)
-        ids.update(job.ending.id for job in committed)
-    return ids
+        An open transaction cannot, and its locks could block the next job. Nor could another
+        process call the functions that wait for the commit.
+        """
+        return not (self.run.transaction.is_open or self.run.after_commit)
 
 
-def new_run(servers: Servers, claim: Claim, slot: SharedSlot) -> Run:
+def new_run(servers: Servers, claim: Claim, slot: Slot) -> Run:
     follow_ups = Collector(servers.database_url, continues=True, writes=Writes(cause_id=claim.id))
     return Run(servers, claim, servers.transaction(claim.token), follow_ups, slot)
 
@@ -86,13 +81,26 @@ def timed(run: Run, call: Callable[[], T]) -> T:
     return value
 
 
-def _claim(servers: Servers, delivery: Delivery) -> list[Claim]:
-    if delivery.granted:
-        return [delivery.granted]
-    claims = retry_during_outage(lambda: cast(DirectServers, servers).claim(delivery))
-    if not claims:
-        logger.info("Job %r is not this worker's to run; dropping the message", delivery.ids[0])
-    return claims
+def settle(servers: Servers, delivery: Delivery, jobs: list[Finished]) -> list[Finished]:
+    """Commit the jobs, and call what waited for that. Return those that were this worker's."""
+    committed = _settle(servers, delivery, jobs)
+    for run in dict.fromkeys(job.run for job in committed):
+        run.call_after_commit()
+    return committed
+
+
+def settle_and_claim(
+    servers: DirectServers, delivery: Delivery, jobs: list[Finished], upcoming: Delivery
+) -> tuple[list[Finished], list[Claim]]:
+    """Commit jobs that `can_wait`, and try to claim the `upcoming` ones in the same commit."""
+    endings = [job.ending for job in jobs]
+    try:
+        ours, claims = servers.settle_and_claim(
+            delivery, endings, partial(_start_body, jobs), upcoming
+        )
+    except (TaskQueuesError, SQLAlchemyError):
+        return settle(servers, delivery, jobs), []
+    return _only(ours, jobs), claims
 
 
 def _settle(servers: Servers, delivery: Delivery, jobs: list[Finished]) -> list[Finished]:
@@ -121,6 +129,10 @@ def _settle(servers: Servers, delivery: Delivery, jobs: list[Finished]) -> list[
         reason = "its batch was rolled back, since one of its jobs was cancelled or lost"
         _settle_instead(servers, delivery, jobs, Ending("", Outcome.INTERRUPTED, reason))
         return []
+    return _only(ours, jobs)
+
+
+def _only(ours: set[str], jobs: list[Finished]) -> list[Finished]:
     for job in jobs:
         if job.ending.id not in ours:
             logger.warning(
@@ -139,11 +151,6 @@ def _settle_instead(
     for job_id in ours:
         logger.warning("Job %r committed nothing: %s", job_id, ending.error)
     return ours
-
-
-def _tell(committed: list[Finished]) -> None:
-    for run in dict.fromkeys(job.run for job in committed):
-        run.call_after_commit()
 
 
 def _start_body(jobs: list[Finished], chord: ReadyChord) -> Writes | None:

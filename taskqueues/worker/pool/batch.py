@@ -2,151 +2,257 @@
 
 Afterwards each job goes through Celery's tracer, with its element in place of the function. So it
 has its own hooks, signals, retry, result and next step.
+
+If the function raises, the batch is split until the jobs at fault are alone.
 """
 
+import json
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from types import TracebackType
 from typing import cast
 
 from celery import Task, signals, states
 from celery.app import trace
-from celery.exceptions import SoftTimeLimitExceeded
+from celery.exceptions import SoftTimeLimitExceeded, TaskPredicate
 
+from taskqueues.errors import GARBLED, TaskQueuesError
 from taskqueues.model.attempts import Claim, Ending, Outcome
-from taskqueues.model.batching import BATCH_OVERRAN
+from taskqueues.model.batching import BATCH_OVERRAN, SHARED_LOG
 from taskqueues.model.messages.envelope import Call
-from taskqueues.model.messages.payload import GARBLED
 from taskqueues.model.records import Result
 from taskqueues.producer.collect import Collector
 from taskqueues.running.run import Run
-from taskqueues.running.slot import SharedSlot
+from taskqueues.running.slot import Slot
 from taskqueues.servers.interface import servers_of
-from taskqueues.worker.logs.jobs import Capture
-from taskqueues.worker.pool.attempt import Execute, Finished, Stopped, new_run, run_one, timed
+from taskqueues.worker.logs import capture as log_capture
+from taskqueues.worker.pool.attempt import Finished, Stopped, new_run, run_one, timed
 from taskqueues.worker.pool.batch_task import RetryAll
+from taskqueues.worker.pool.execute import Executor
 from taskqueues.worker.pool.outcome import CutShort
 from taskqueues.worker.pool.task import as_job
 
+logger = logging.getLogger(__name__)
+
 _SUCCESS = Result(states.SUCCESS)
 _HOOKS = ("before_start", "on_success", "after_return", "__call__")
+# When splitting has found no call that succeeds, this many more single jobs are tried. If they fail
+# too, the cause is probably an outage and not an item, so the rest fail without a call.
+_PROBES = 3
+_WITHHELD = "its batch failed; the details may hold other jobs' data, so see the worker's log"
 
 
 class Batch:
     def __init__(
         self,
         task: Task,
-        slot: SharedSlot,
+        slot: Slot,
         devices: Mapping[str, list[str]],
-        call_for: Callable[[Claim], Call],
-        capture: Capture | None,
+        execute: Executor,
+        commit: Callable[[list[Finished]], None],
     ) -> None:
         self._task, self._servers, self._slot = task, servers_of(task.app), slot
-        self._devices, self._call_for, self._capture = devices, call_for, capture
+        self._devices, self._execute = devices, execute
+        self._commit = commit
+        self._calls: dict[str, Call] = {}
+        own_most_lost = getattr(task, "max_lost_deliveries", None)
+        self._may_repeat = (own_most_lost or self._servers.settings.max_lost_deliveries) > 1
+        self._needs_tracer = (execute.sends_events and task.send_events) or _has_listeners(task)
 
-    def run(
-        self, execute: Execute, is_quiet: bool, untraced: list[Ending], claims: Sequence[Claim]
-    ) -> Iterator[list[Finished]]:
-        """With `is_quiet`, no events are wanted. It adds the endings of its own to `untraced`."""
-        servers, together = self._servers, list[Finished]()
-        shared = Run(
-            servers,
-            None,
-            servers.transaction(claims[0].token),
-            Collector(servers.database_url),
-            self._slot,
-            self._devices,
-            batch=claims,
-        )
-        is_quiet = is_quiet and not self._has_listeners()
-        with closing(shared.transaction):
-            calls = self._sound_calls(claims)
-            elements = self._call(shared, calls) if calls else {}
-            for claim in claims:
-                element = elements.get(claim.id)
-                if ending := self._without_tracer(claim, calls.get(claim.id), element, is_quiet):
-                    untraced.append(ending)
-                    together.append(Finished(shared, ending))
-                    continue
-                run = new_run(servers, claim, self._slot)
-                run.element = partial(_give, element, getattr(element, "__traceback__", None))
-                with closing(run.transaction):
-                    self._slot.start_stopwatch(0)
-                    job = run_one(run, claim, execute)
-                    if run.transaction.is_open and not shared.transaction.is_open:
-                        yield [job]
-                        continue
-                    # Two transactions cannot commit as one. This has only what a hook has written.
-                    if run.transaction.is_open:
-                        run.transaction.commit_if(lambda _: True)
-                shared.after_commit += run.after_commit
-                together.append(job._replace(run=shared))
-            if together:
-                yield together
-
-    def _sound_calls(self, claims: Sequence[Claim]) -> dict[str, Call]:
-        """Leave out a garbled job, and one with other arguments. The tracer fails those alone."""
-        calls = {}
+    def run(self, claims: Sequence[Claim]) -> list[Finished]:
+        """Run the jobs, and return those that are yet to commit."""
         for claim in claims:
             with suppress(*GARBLED):
-                if len((call := self._call_for(claim)).args) == 1 and not call.kwargs:
-                    calls[claim.id] = call
-        return calls
+                if len((call := self._execute.call_for(claim)).args) == 1 and not call.kwargs:
+                    self._calls[claim.id] = call
+        sound = [claim for claim in claims if claim.id in self._calls]
+        # The tracer fails a garbled job, and one with other arguments.
+        self._finish([claim for claim in claims if claim.id not in self._calls], {}, at_once=True)
+        with self._execute.log_of(claims[0]):
+            if _have_mixed_tags(claims):
+                log_capture.add_to_log(SHARED_LOG)
+            return self._run_splitting(sound) if sound else []
 
-    def _call(self, shared: Run, calls: Mapping[str, Call]) -> dict[str, object]:
-        """Return each job's element. An exception that is raised is the element of them all."""
-        task, items = self._task, [call.args[0] for call in calls.values()]
-        requests = [call.request for call in calls.values()]
+    def _run_splitting(self, claims: list[Claim]) -> list[Finished]:
+        groups, waiting = [claims], list[Finished]()
+        # One bad item costs as many failed calls in a row as the batch can be halved.
+        failures, usual_failures = 0, (len(claims) - 1).bit_length() + 1
+        while groups:
+            group = groups.pop()
+            if failures >= usual_failures and groups:
+                groups.append(group)
+                group = [groups[0].pop()]
+                groups = list(filter(None, groups))
+            with closing((shared := self._new_run(group)).transaction):
+                found = self._call(shared, group)
+                if not isinstance(found, Exception):
+                    failures = 0
+                    if sound := self._to_run_again(shared, group, found):
+                        groups.append(sound)
+                    else:
+                        waiting = self._finish(group, found, shared, at_once=bool(groups))
+                    continue
+            failures += 1
+            is_outage = failures >= usual_failures + _PROBES
+            if len(group) > 1 and self._is_worth_splitting(found) and not is_outage:
+                groups += [group[len(group) // 2 :], group[: len(group) // 2]]
+                continue
+            if is_outage:
+                group, groups = [*group, *(claim for each in groups for claim in each)], []
+            waiting = self._fail(group, found, at_once=bool(groups))
+        return waiting
+
+    def _new_run(self, claims: Sequence[Claim]) -> Run:
+        servers = self._servers
+        transaction, sent = servers.transaction(claims[0].token), Collector(servers.database_url)
+        return Run(servers, None, transaction, sent, self._slot, self._devices, batch=claims)
+
+    def _call(self, shared: Run, claims: Sequence[Claim]) -> dict[str, object] | Exception:
+        """Call the function, and return each job's element, or else what the function raised."""
+        task, calls = self._task, [self._calls[claim.id] for claim in claims]
         task.push_request(
             called_directly=False,
-            hostname=requests[0].get("hostname"),
-            retries=max(each.get("retries", 0) for each in requests),
+            hostname=calls[0].request.get("hostname"),
+            retries=max([call.request.get("retries", 0) for call in calls]),
         )
-        self._slot.start_stopwatch(0)
+        function = partial(task.taskqueues_call_with, [call.args[0] for call in calls])
+        self._slot.start_stopwatch(in_job=True)
         try:
-            with self._capture(shared.batch[0]) if self._capture else nullcontext():
-                call = partial(as_job, task, shared, partial(task.taskqueues_call_with, items))
-                elements = cast(list[object], timed(shared, call))
+            elements = cast(list[object], timed(shared, partial(as_job, task, shared, function)))
         except Exception as error:  # noqa: BLE001 - each job's tracer gets it
-            shared.transaction.close()
-            shared.after_commit.clear()
             if self._slot.is_stopped:
                 raise Stopped from None
-            if isinstance(error, SoftTimeLimitExceeded) and len(shared.batch) > 1:
-                return dict.fromkeys(calls, CutShort(Ending("", Outcome.LOST, BATCH_OVERRAN)))
-            return dict.fromkeys(calls, error)
+            if isinstance(error, SoftTimeLimitExceeded) and len(claims) > 1:
+                return CutShort(Ending("", Outcome.LOST, BATCH_OVERRAN))
+            return error
         finally:
             task.pop_request()
-        return dict(zip(calls, elements, strict=True))
+        return dict(zip([claim.id for claim in claims], elements, strict=True))
 
-    def _without_tracer(
-        self, claim: Claim, call: Call | None, element: object, is_quiet: bool
-    ) -> Ending | None:
+    def _is_worth_splitting(self, error: Exception) -> bool:
+        """Say no for `self.retry` and the like, and for a misuse of the library."""
+        return self._may_repeat and not isinstance(error, TaskPredicate | TaskQueuesError)
+
+    def _to_run_again(
+        self, shared: Run, claims: list[Claim], elements: dict[str, object]
+    ) -> list[Claim]:
+        """Deal with a call that has both written through its session and failed some jobs.
+
+        Nobody can tell which writes were for those jobs, and their retries would repeat them. So
+        roll them all back. Return the other jobs, for which the function must be called again.
+        """
+        failed = [claim for claim in claims if isinstance(elements[claim.id], Exception)]
+        if not (failed and shared.transaction.has_written()):
+            return []
+        shared.transaction.close()
+        shared.after_commit.clear()
+        sound = [claim for claim in claims if not isinstance(elements[claim.id], Exception)]
+        if sound and self._may_repeat:
+            self._finish(failed, elements, at_once=True)
+            return sound
+        reason = "its batch was rolled back, since another of its jobs failed"
+        elements.update((claim.id, TaskQueuesError(reason)) for claim in sound)
+        return []
+
+    def _fail(self, claims: list[Claim], error: Exception, *, at_once: bool) -> list[Finished]:
+        elements = dict.fromkeys([claim.id for claim in claims], error)
+        # In an outage, the error comes from a call for some other job.
+        return self._finish(claims, elements, at_once=at_once, withhold=_have_mixed_tags(claims))
+
+    def _finish(
+        self,
+        claims: Sequence[Claim],
+        elements: Mapping[str, object],
+        shared: Run | None = None,
+        *,
+        at_once: bool,
+        withhold: bool = False,
+    ) -> list[Finished]:
+        """Give each job its element. Commit the jobs, or return them if that can wait."""
+        if not claims:
+            return []
+        shared, together = shared or self._new_run(claims), list[Finished]()
+        for claim in claims:
+            element = elements.get(claim.id)
+            if ending := self._without_tracer(claim, element):
+                together.append(Finished(shared, ending))
+                continue
+            run = new_run(self._servers, claim, self._slot)
+            run.element = partial(_give, element, getattr(element, "__traceback__", None))
+            with closing(run.transaction):
+                self._slot.start_stopwatch(in_job=True)
+                job = run_one(run, claim, self._execute)
+                if withhold:
+                    job = job._replace(ending=_without_details(job.ending))
+                if run.transaction.is_open and not shared.transaction.is_open:
+                    self._commit([job])
+                    continue
+                # Two transactions cannot commit as one. This has only what a hook has written.
+                if run.transaction.is_open:
+                    run.transaction.commit_if(lambda _: True)
+            shared.after_commit += run.after_commit
+            together.append(job._replace(run=shared))
+        if together and (at_once or not together[0].can_wait):
+            self._commit(together)
+            return []
+        return together
+
+    def _without_tracer(self, claim: Claim, element: object) -> Ending | None:
         """Return the job's ending if the tracer would have nothing to store, send or call."""
         if isinstance(element, CutShort):
             return element.ending._replace(id=claim.id)
-        if not (is_quiet and call) or isinstance(element, Exception) or claim.has_dependants:
+        if self._needs_tracer or isinstance(element, Exception) or claim.has_dependants:
             return None
-        request = call.request
-        if request.get("chain") or request.get("callbacks"):
-            return None
+        request = call.request if (call := self._calls.get(claim.id)) else {}
         if request.get("ignore_result") is not True:
+            return None
+        if request.get("chain") or request.get("callbacks"):
             return None
         return Ending(
             claim.id, Outcome.SUCCEEDED, None, _SUCCESS, traced=True, has_dependants=False
         )
 
-    def _has_listeners(self) -> bool:
-        kind = type(self._task)
-        return bool(
-            any(getattr(kind, hook) is not getattr(Task, hook) for hook in _HOOKS)
-            or signals.task_prerun.receivers
-            or signals.task_success.receivers
-            or signals.task_postrun.receivers
-            or trace.logger.isEnabledFor(logging.INFO)
-        )
+
+def _has_listeners(task: Task) -> bool:
+    return bool(
+        any(getattr(type(task), hook) is not getattr(Task, hook) for hook in _HOOKS)
+        or signals.task_prerun.receivers
+        or signals.task_success.receivers
+        or signals.task_postrun.receivers
+        or trace.logger.isEnabledFor(logging.INFO)
+    )
+
+
+def _have_mixed_tags(claims: Sequence[Claim]) -> bool:
+    return any(claim.tags != claims[0].tags for claim in claims)
+
+
+def _without_details(ending: Ending) -> Ending:
+    """Keep only the class of an error that several tenants' jobs have shared.
+
+    Its message and traceback may quote another tenant's item, and a tenant can read its own jobs.
+    """
+
+    def scrubbed(result: Result) -> Result:
+        record = json.loads(result.record or "{}")
+        if not (isinstance(raised := record.get("result"), dict) and "exc_type" in raised):
+            return result
+        kind = {name: raised[name] for name in ("exc_type", "exc_module")}
+        record |= {"result": kind | {"exc_message": [_WITHHELD]}, "traceback": None}
+        return result._replace(record=json.dumps(record))
+
+    if not ending.error:
+        return ending
+    result, sent = ending.result and scrubbed(ending.result), ending.follow_ups
+    raised = json.loads(result.record).get("result") if result and result.record else None
+    name = raised.get("exc_type") if isinstance(raised, dict) else None
+    if sent:
+        sent = replace(sent, results={key: scrubbed(each) for key, each in sent.results.items()})
+    error = f"{name}: {_WITHHELD}" if name else _WITHHELD
+    return ending._replace(error=error, result=result, follow_ups=sent)
 
 
 def _give(element: object, traceback: TracebackType | None) -> object:

@@ -68,7 +68,8 @@ def declare(
     update_wrapper(one, function, ("__module__", "__name__", "__qualname__", "__doc__"), ())
     del one.__wrapped__  # type: ignore[attr-defined]  # Celery must check calls against `one`
     own = {"taskqueues_batching": batching, "taskqueues_call_with": call_with, "retry": _retry}
-    return app.task(one, bind=True, batch_size=batching.size, **own, **options)
+    own |= {name: _refused_in_a_batch(name) for name in ("replace", "update_state", "add_to_chord")}
+    return app.task(one, bind=True, **own, **options)
 
 
 def _check_parameters(function: Callable[..., object], is_bound: bool) -> None:
@@ -101,6 +102,20 @@ def _retry(task: Task, *args: object, throw: bool = True, **options: object) -> 
     raise RetryAll(lambda: original(*args, **options))
 
 
+def _refused_in_a_batch(name: str) -> Callable[..., object]:
+    """Return a method for the task that works only for a single job, as in one of its hooks."""
+
+    def method(task: Task, *args: object, **options: object) -> object:
+        if (run := current_run()) and run.batch and not options.get("task_id"):
+            raise TaskQueuesError(
+                f"the batch task {task.name!r} cannot call self.{name}, since a batch has no "
+                "single job; return an element for each job, and chain another task after this one"
+            )
+        return getattr(super(type(task), task), name)(*args, **options)
+
+    return method
+
+
 def _as_list(task: Task, returned: object, count: int) -> list[object]:
     is_ordered = not isinstance(returned, str | bytes | Mapping | Set)
     elements = list(returned) if is_ordered and isinstance(returned, Iterable) else None
@@ -110,4 +125,5 @@ def _as_list(task: Task, returned: object, count: int) -> list[object]:
             f"the batch task {task.name!r} returned {found} for {counted(count, 'job')}; "
             "return a list with an element for each, in their order"
         )
-    return elements
+    # NumPy, PyTorch and pandas turn their arrays and numbers into plain ones with `tolist`.
+    return [each.tolist() if hasattr(each, "tolist") else each for each in elements]

@@ -1,53 +1,51 @@
-"""What the pool runs for a job's message: an attempt, with Celery's tracer in the middle.
+"""A *turn*: what a pool process does from the moment it is given a job until it reports back.
 
-The tracer calls the task's function and its hooks, sends the chain's next step and stores the
-result. The claim comes before all of that, so a duplicate message triggers none of it. The settle
-comes after all of it, so a crash cannot fall between the commit and the next step.
+It claims that job together with those behind it that make about 20 ms of work. It runs this *set*,
+and then commits it and claims the next in one round trip. The turn ends when the process finds
+nothing more to take, when a job has run long, or after `_TURN_SECONDS`.
 """
 
 import logging
-import os
+import math
 import time
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from billiard.einfo import ExceptionInfo
 from celery import Task, current_app
-from celery.app import trace
-from celery.app.task import Context
-from celery.app.trace import trace_ok_t
-from kombu.serialization import loads, prepare_accept_content
 
+from taskqueues.celery_hooks.patches import prefork
 from taskqueues.celery_hooks.patches.tracer import Tracer
+from taskqueues.db.outage import retry_during_outage
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome, succeeded_or_failed
-from taskqueues.model.batching import batching_of
-from taskqueues.model.messages.envelope import Call, call_of
-from taskqueues.model.messages.payload import GARBLED, Decoded
-from taskqueues.model.records import Payload, Taken
-from taskqueues.model.text import first_line
-from taskqueues.running.run import Run
-from taskqueues.running.slot import SharedSlot
-from taskqueues.servers.interface import Servers, servers_of
-from taskqueues.worker import programs
+from taskqueues.model.attempts import Claim, Delivery, Outcome, succeeded_or_failed
+from taskqueues.model.batching import LATEST_START_SECONDS, batching_of
+from taskqueues.model.messages.payload import Decoded
+from taskqueues.running.slot import Slot, Uncommitted
+from taskqueues.servers.interface import direct_servers_of
+from taskqueues.worker import events, programs
 from taskqueues.worker.bot import units
 from taskqueues.worker.bot.resources import Holding
-from taskqueues.worker.logs.jobs import Capture, keeps_log, logged
-from taskqueues.worker.logs.writer import LogWriter
-from taskqueues.worker.pool.attempt import RunClaims, Stopped, attempt
+from taskqueues.worker.logs.jobs import Capture
+from taskqueues.worker.pool import attempt
+from taskqueues.worker.pool.attempt import Finished, Stopped, new_run, run_one
 from taskqueues.worker.pool.batch import Batch
-from taskqueues.worker.pool.in_turn import in_turn
-from taskqueues.worker.pool.outcome import ending_of, failed_outside_body
+from taskqueues.worker.pool.execute import Executor
+from taskqueues.worker.pool.taking import Permission, Taker
 
 logger = logging.getLogger(__name__)
 
-# A pool process whose job has run this long gives its idle connections back to PostgreSQL.
+# So a change in what the worker should take, such as a new queue or a `rate_limit`, reaches every
+# pool process within this time.
+_TURN_SECONDS = 0.25
+# A pool process whose turn has lasted this long gives its idle connections back to PostgreSQL.
 _LONG_SECONDS = 2
-# The fields of a request that go into the `task-received` event.
-RECEIVED = ("root_id", "parent_id", "retries", "expires", "argsrepr", "kwargsrepr")
+# A bot must not fail a whole queue before its main process can put it on probation. So a turn ends
+# if its first job fails, or later after this many failures in a row.
+_MOST_FAILURES = 2
 
 
 class Handover(NamedTuple):
@@ -55,216 +53,222 @@ class Handover(NamedTuple):
 
     task: Task
     delivery: Delivery
-    slot: SharedSlot
+    slot: Slot
     holding: Holding
-    has_own_process: bool
-    # False for a pack while events are off, since a pack's reports are used only for events.
-    wants_reports: bool
-    # The fields from which Celery builds `self.request`, and (body, content type, encoding).
-    request: Decoded
-    body: tuple[bytes, str, str]
-    # None unless the task keeps its log.
-    capture: Capture | None
+    capture: Capture
+    has_own_process: bool = False
+    # None if the pool is to run only this delivery.
+    permission: Permission | None = None
+    # The fields of the job's `Request`, if the main process has made one. That sends its events.
+    request: Decoded | None = None
+    sends_events: bool = False
 
     def __reduce__(self) -> tuple[object, ...]:
         """Send the task by its name, since a package's own task class may not be picklable."""
         return _handover_of, (self.task.name, *self[1:])
 
 
-def _handover_of(task_name: str, *rest: Any) -> Handover:
-    return Handover(current_app.tasks[task_name], *rest)
+def _handover_of(task_name: str, *rest: object) -> Handover:
+    return Handover._make((current_app.tasks[task_name], *rest))
 
 
-class Report(NamedTuple):
-    """What Celery's events say of a job that has committed."""
-
-    job_id: str
-    received: Decoded
-    error: ExceptionInfo | None
-    shown_result: str | None
-    runtime: float | None
-
-
-class Reports(NamedTuple):
+@dataclass
+class Report:
     """What the pool gives back."""
 
-    begun: int
-    succeeded: int
-    # From the start of the first job to the end of the last.
-    seconds: float
-    jobs: list[Report]
-    # What the delivery says of its bot; see `succeeded_or_failed`.
-    verdict: bool | None
+    # How many jobs of each task have run.
+    jobs: Counter[str] = field(default_factory=Counter)
+    # The jobs that could not be claimed, as after a revoke.
+    unclaimed: list[str] = field(default_factory=list)
+    # For the bot's probation: whether any job has succeeded, and how many have failed since.
+    any_succeeded: bool = False
+    failures: int = 0
+    # For a job that has a `Request` and has committed: the argument of its `on_success`.
+    outcome: tuple[bool, ExceptionInfo | str | None, float | None] | None = None
 
 
-class _Jobs:
-    """Runs a message's jobs through Celery's tracer, and keeps what that returned."""
-
-    def __init__(
-        self,
-        task: Task,
-        tracer: Tracer,
-        message: Call,
-        holding: Holding,
-        capture: Capture | None,
-        *,
-        wants_reports: bool,
-    ) -> None:
-        self._task = task
-        self._tracer = tracer
-        self._message = message
-        self._holding = holding
-        self._capture = capture
-        self._wants_reports = wants_reports
-        self._began = self._ended = 0.0
-        self._endings: list[Ending] = []
-        self.traced: dict[str, tuple[Decoded, trace_ok_t]] = {}
-
-    def attempt(self, delivery: Delivery, slot: SharedSlot) -> set[str]:
-        servers = servers_of(self._task.app)
-        run: RunClaims
-        if batching_of(self._task):
-            batch = Batch(self._task, slot, self._holding.devices, self._call_for, self._capture)
-            run = partial(batch.run, self._execute_and_note, not self._wants_reports, self._endings)
-        else:
-            execute = logged(self._execute_and_note, self._capture)
-            run = partial(in_turn, servers, delivery, slot, execute, partial(self._keep, slot))
-        with units.holding(self._holding.locks, programs.mark_of(delivery.token)):
-            return attempt(servers, delivery, run)
-
-    def reports(self, committed: set[str]) -> Reports:
-        jobs = [self._report(job_id) for job_id in self.traced if job_id in committed]
-        succeeded = sum(ending.outcome == Outcome.SUCCEEDED for ending in self._endings)
-        seconds, verdict = self._ended - self._began, succeeded_or_failed(self._endings)
-        return Reports(len(self._endings), succeeded, seconds, list(filter(None, jobs)), verdict)
-
-    def attempt_or_lose(self, delivery: Delivery, slot: SharedSlot) -> set[str]:
-        try:
-            return self.attempt(delivery, slot)
-        except Exception as error:  # a thread pool would swallow it
-            logger.exception("The attempt at job %r broke off", delivery.ids[0])
-            with suppress(TaskQueuesError):  # if this fails too, the relay takes the job back
-                endings = delivery.all_ending(Outcome.LOST, f"it raised {error!r}")
-                servers_of(self._task.app).settle(delivery, endings)
-            return set()
-
-    def _keep(self, slot: SharedSlot, ending: Ending) -> bool:
-        return slot.put_in_tray((ending, self._report(ending.id)))
-
-    def _report(self, job_id: str) -> Report | None:
-        if job_id not in self.traced:
-            return None
-        request, traced = self.traced[job_id]
-        received = {name: request.get(name) for name in RECEIVED}
-        error = traced.retval if traced.info else None
-        return Report(job_id, received, error, traced.retstr, traced.runtime)
-
-    def _execute_and_note(self, run: Run, claim: Claim) -> Ending:
-        self._began = self._began or time.monotonic()
-        ending = self._execute(run, claim)
-        self._ended = time.monotonic()
-        self._endings.append(ending)
-        return ending
-
-    def _execute(self, run: Run, claim: Claim) -> Ending:
-        run.devices = self._holding.devices
-        try:
-            args, kwargs, request = self._call_for(claim)
-        except GARBLED as error:
-            reason = f"its stored message is garbled ({first_line(error)})"
-            return Ending(claim.id, Outcome.FAILED, reason)
-        try:
-            traced = self._tracer(claim.id, args, kwargs, request)
-        except Exception as error:  # from a hook or an errback; running it again would not help
-            logger.exception("Job %r failed outside its task's body", claim.id)
-            return failed_outside_body(run, claim, error)
-        ending = ending_of(self._task.backend, run, claim, request, traced)
-        if self._wants_reports and (ending.traced or ending.outcome == Outcome.FAILED):
-            self.traced[claim.id] = request, traced
-        return ending
-
-    def _call_for(self, claim: Claim) -> Call:
-        call = self._message
-        if claim.envelope:  # a pack's message only names its jobs
-            call = call_of(Payload(claim.id, self._task.name, claim.envelope, claim.body))
-            for name in ("hostname", "delivery_info"):
-                call.request[name] = self._message.request[name]
-        request = call.request
-        request["expires"] = claim.expires_at and claim.expires_at.isoformat()
-        if claim.redelivered:
-            request["delivery_info"] = {**request["delivery_info"], "redelivered": True}
-        if "tags" in request or "devices" in request:
-            # Celery makes an attribute of each header, and these two would hide the job's own.
-            request["headers"] = Context(request).headers
-            request.pop("tags", None)
-            request.pop("devices", None)
-        return call
-
-
-def run_delivery(handover: Handover) -> Reports:
-    task, delivery, servers = handover.task, handover.delivery, servers_of(handover.task.app)
-    jobs = _Jobs(
-        task,
-        task.__trace__,
-        _call_in(handover),
-        handover.holding,
-        handover.capture,
-        wants_reports=handover.wants_reports,
-    )
-    committed: set[str] = set()
+def run_turn(handover: Handover) -> Report:
+    """The function that the pool is given."""
+    turn, slot = Turn(handover, lambda task: task.__trace__), handover.slot
+    if not slot.enter():
+        return turn.report
     try:
-        with _unless_stopped(handover.slot), _with_the_process(handover, servers):
-            committed = jobs.attempt_or_lose(delivery, handover.slot)
+        with ExitStack() as cleanup:
+            if handover.has_own_process:
+                cleanup.enter_context(turn.servers.closing_idle_connections_after(_LONG_SECONDS))
+                cleanup.callback(programs.set_mark, None)
+            turn.run_or_lose()
+        if not slot.leave():
+            raise Stopped
     except Stopped:
         if handover.has_own_process:
             raise
-    return jobs.reports(committed)
+    return turn.report
 
 
-def run_here(task: Task, job: Taken, worker: str, holding: Holding) -> BaseException | None:
-    """Run a job in this process as a worker would, and return what its task raised."""
-    call = call_of(job.payload)
-    where = {"exchange": "", "routing_key": job.queue, "priority": job.priority}
-    call.request.update(hostname=worker, delivery_info=where)
-    writer = LogWriter(servers_of(task.app).append_logs)
-    capture = writer.capture if keeps_log(task) else None
-    tracer = trace.build_tracer(task.name, task, app=task.app)
-    jobs = _Jobs(task, tracer, call, holding, capture, wants_reports=True)
-    delivery = Delivery([job.id], [job.generation], str(uuid.uuid4()), worker, job.queue)
-    jobs.attempt(delivery._replace(devices=holding.devices), SharedSlot())
-    writer.store()
-    return next((traced.info.retval for _, traced in jobs.traced.values() if traced.info), None)
+class Turn:
+    def __init__(self, handover: Handover, tracer_of: Callable[[Task], Tracer]) -> None:
+        self._handover, self._slot, app = handover, handover.slot, handover.task.app
+        self._tasks = app.tasks
+        # A remote worker has no `DirectServers`. It never needs their methods, since it has no
+        # permission to take jobs, and its job comes claimed.
+        self.servers = direct_servers_of(app)
+        # The set that has been taken last.
+        self._delivery = handover.delivery
+        self.execute = Executor(
+            app,
+            handover.delivery.worker,
+            handover.request,
+            tracer_of,
+            handover.capture,
+            sends_events=handover.sends_events,
+        )
+        self._taker = handover.permission and Taker(
+            self.servers, handover.permission, handover.task, handover.delivery
+        )
+        self._ends_at = time.monotonic() + _TURN_SECONDS
+        self.report = Report()
 
+    def run_or_lose(self) -> None:
+        try:
+            self.run()
+        except Exception as error:  # a thread pool would swallow it
+            logger.exception("The attempt at job %r broke off", self._delivery.ids[0])
+            with suppress(TaskQueuesError):  # if this fails too, the relay takes the jobs back
+                endings = self._delivery.all_ending(Outcome.LOST, f"it raised {error!r}")
+                self.servers.settle(self._delivery, endings)
 
-@contextmanager
-def _unless_stopped(slot: SharedSlot) -> Iterator[None]:
-    """Publish this process's pid for the supervisor, and raise `Stopped` if it orders a stop.
+    def run(self) -> None:
+        delivery, claims = self._delivery, list[Claim]()
+        if self._taker:
+            delivery = self._taker.with_company(self._jobs_left() + 1)
+            self._slot.expect(delivery)
+        with units.holding(self._handover.holding.locks, programs.mark_of(delivery.token)):
+            while True:
+                self._delivery = delivery
+                if len(claims) < len(delivery.ids):
+                    claims = self._claim(delivery)
+                finished, may_go_on = self._run_set(delivery, claims)
+                upcoming = self._next_set(delivery, finished) if may_go_on else None
+                claims = self._commit(delivery, finished, upcoming)
+                if upcoming is None:
+                    return
+                delivery = upcoming
 
-    The order is checked again at the end, so that a process which is about to be signalled does not
-    go on to another delivery.
-    """
-    slot.set_pid(os.getpid())
-    if slot.is_stopped:
-        raise Stopped
-    yield
-    slot.set_pid(0)
-    if slot.is_stopped:
-        slot.set_pid(os.getpid())
-        raise Stopped
+    def _claim(self, delivery: Delivery) -> list[Claim]:
+        if delivery.granted:
+            return [delivery.granted]
+        claims = retry_during_outage(lambda: self.servers.claim(delivery))
+        if len(claims) < len(delivery.ids):
+            for job_id in set(delivery.ids).difference(claim.id for claim in claims):
+                logger.info("Job %r is not this worker's to run; dropping the message", job_id)
+                self.report.unclaimed.append(job_id)
+        return claims
 
+    def _run_set(self, delivery: Delivery, claims: list[Claim]) -> tuple[list[Finished], bool]:
+        """Run the jobs. Return those that are yet to commit, and whether the turn may go on."""
+        self._slot.hold(delivery, claims)
+        if claims and batching_of(self._tasks[claims[0].task]):
+            finished, begun = self._run_batch(delivery, claims)
+        else:
+            finished, begun = self._run_in_order(delivery, claims)
+        if not self._slot.close_set():
+            # The main process has taken over all but the latest job.
+            latest = claims[begun - 1].id
+            is_batch = batching_of(self._tasks[claims[0].task])
+            return [job for job in finished if is_batch or job.ending.id == latest], False
+        if rest := [claim.id for claim in claims[begun:]]:
+            self._commit(delivery, finished)
+            if not delivery.granted:  # else the worker is stopping, and will tell the gateway
+                retry_during_outage(lambda: self.servers.give_back(delivery, rest))
+            return [], False
+        return finished, True
 
-@contextmanager
-def _with_the_process(handover: Handover, servers: Servers) -> Iterator[None]:
-    """Do what is possible only for a run that has its process to itself."""
-    if not handover.has_own_process:
-        yield
-        return
-    mark = programs.mark_of(handover.delivery.token)
-    with programs.marked(mark), servers.closing_idle_connections_after(_LONG_SECONDS):
-        yield
+    def _run_in_order(self, delivery: Delivery, claims: list[Claim]) -> tuple[list[Finished], int]:
+        """Return the jobs that are yet to commit, and how many have begun."""
+        slot, mark, waiting = self._slot, programs.mark_of(delivery.token), list[Finished]()
+        previous, now = None, time.monotonic()
+        latest_start = now + LATEST_START_SECONDS
+        for index, claim in enumerate(claims):
+            if (index and (now > latest_start or self._is_failing())) or not slot.begin(
+                index, previous
+            ):
+                return waiting, index
+            if self._handover.has_own_process:
+                programs.set_mark(mark + index)
+            run, began, previous = new_run(self.servers, claim, slot), now, None
+            run.devices = self._handover.holding.devices
+            try:
+                job = run_one(run, claim, self.execute)
+                if job.can_wait:
+                    waiting.append(job)
+                    previous = Uncommitted(job.ending, self.execute.events.get(claim.id, []))
+                else:
+                    self._commit(delivery, [job])
+            finally:
+                run.transaction.close()
+            now = time.monotonic()
+            self._count(delivery, claim.task, [job], now - began)
+        return waiting, len(claims)
 
+    def _run_batch(self, delivery: Delivery, claims: list[Claim]) -> tuple[list[Finished], int]:
+        if not self._slot.begin(0):
+            return [], 0
+        if self._handover.has_own_process:
+            programs.set_mark(programs.mark_of(delivery.token))
+        task, finished = self._tasks[claims[0].task], list[Finished]()
 
-def _call_in(handover: Handover) -> Call:
-    accept = prepare_accept_content(handover.task.app.conf.accept_content)
-    args, kwargs, embedded = loads(*handover.body, accept=accept)
-    return Call(args, kwargs, {**handover.request, **(embedded or {})})
+        def commit(jobs: list[Finished]) -> None:
+            self._commit(delivery, jobs)
+            finished.extend(jobs)
+
+        devices = self._handover.holding.devices
+        waiting = Batch(task, self._slot, devices, self.execute, commit).run(claims)
+        self._count(delivery, task.name, finished + waiting, 0)
+        return waiting, len(claims)
+
+    def _next_set(self, delivery: Delivery, finished: list[Finished]) -> Delivery | None:
+        is_over = self._slot.stopping or self._slot.is_stopped or time.monotonic() > self._ends_at
+        if not self._taker or is_over or self._is_failing() or (left := self._jobs_left()) < 1:
+            return None
+        endings = [job.ending for job in finished]
+        if upcoming := self._taker.next_set(left, endings, delivery.lane):
+            self._slot.expect(upcoming)
+        return upcoming
+
+    def _commit(
+        self, delivery: Delivery, jobs: list[Finished], upcoming: Delivery | None = None
+    ) -> list[Claim]:
+        """Settle the jobs and send their events. Return any `upcoming` jobs that it has claimed."""
+        if not jobs:
+            return []
+        if upcoming:
+            committed, claims = attempt.settle_and_claim(self.servers, delivery, jobs, upcoming)
+        else:
+            committed, claims = attempt.settle(self.servers, delivery, jobs), []
+        if unsent := self.execute.events:
+            found = [event for job in committed for event in unsent.pop(job.ending.id, ())]
+            events.send(self.servers, delivery.worker, found)
+        if self._handover.request and committed and (traced := self.execute.traced):
+            shown = traced.retval if traced.info else traced.retstr
+            self.report.outcome = bool(traced.info), shown, traced.runtime
+        return claims
+
+    def _count(self, delivery: Delivery, task: str, jobs: Sequence[Finished], took: float) -> None:
+        """Count one job, or one batch."""
+        report, verdict = self.report, succeeded_or_failed([job.ending for job in jobs])
+        if report.jobs and self._handover.has_own_process:  # the pool has counted the first
+            prefork.tasks_of_process.left -= 1
+        report.jobs[task] += len(jobs)
+        if self._taker:
+            self._taker.timings.note(task, took, succeeded=bool(verdict))
+        if delivery.bot and verdict is not None:
+            report.any_succeeded |= verdict
+            report.failures = 0 if verdict else report.failures + 1
+
+    def _is_failing(self) -> bool:
+        return self.report.failures >= (_MOST_FAILURES if self.report.any_succeeded else 1)
+
+    def _jobs_left(self) -> float:
+        """Return how many more jobs this process may take under `max_tasks_per_child`."""
+        return prefork.tasks_of_process.left if self._handover.has_own_process else math.inf

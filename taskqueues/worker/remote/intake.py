@@ -35,6 +35,7 @@ from taskqueues.worker.bot.resources import FreeResources
 from taskqueues.worker.main.boot import JobsStep, refusing_to_start
 from taskqueues.worker.main.intake import free_places
 from taskqueues.worker.main.process import MainProcess, main_process_of
+from taskqueues.worker.main.request import JobMessage
 
 logger = logging.getLogger(__name__)
 
@@ -158,9 +159,11 @@ class RemoteIntake:
         body = json.dumps([attempt["args"], attempt["kwargs"], {}])
         claim = Claim(
             job_id,
+            attempt["task"],
             token,
             attempt["number"],
             queue="",
+            priority=0,
             slice=None,
             plan=None,
             expires_at=None,
@@ -169,39 +172,20 @@ class RemoteIntake:
             bytes=len(body),
             tags=attempt["tags"],
             weight=None,
-            envelope="",
+            envelope='{"headers":{},"properties":{}}',
             body=body,
         )
         hostname, devices = self._consumer.hostname, attempt["devices"]
-        return Delivery([job_id], [], token, hostname, devices=devices, granted=claim)
+        return Delivery([job_id], token, hostname, devices=devices, granted=claim)
 
     def _message_of(self, attempt: Decoded, delivery: Delivery) -> Message:
         assert delivery.granted
         headers = from_json(json.dumps(attempt["headers"])) | {
             NEEDS_RESULT: attempt["has_next_step"]
         }
-        message = _ClaimedMessage(
-            delivery.granted.body.encode(),
-            content_type="application/json",
-            content_encoding="utf-8",
-            delivery_info={"exchange": "", "routing_key": ""},
-            properties={"correlation_id": attempt["id"], "priority": 0},
-            headers=headers,
+        return JobMessage(
+            delivery, delivery.granted.body, headers, {"correlation_id": attempt["id"]}
         )
-        message.delivery = delivery
-        return message
-
-
-class _ClaimedMessage(Message):  # type: ignore[misc]
-    """A job that the gateway has claimed. There is no broker, so `ack` and `reject` do nothing."""
-
-    delivery: Delivery
-
-    def ack(self, multiple: bool = False) -> None:
-        pass
-
-    def reject(self, requeue: bool = False) -> None:
-        pass
 
 
 class RemoteStep(bootsteps.Step):  # type: ignore[misc]

@@ -10,13 +10,16 @@ from typing import Any
 
 from sqlalchemy import text
 
-from taskqueues.db.migrations.steps import Backfill, Change
+from taskqueues.db.migrations.steps import Backfill, Change, Index, grant_as_on
 from taskqueues.db.sql import Transaction
 from taskqueues.model.signatures import step_ids
 
 _NEW_LIVE_COLUMNS = """
 ALTER TABLE taskqueues.live_jobs
-    ADD unconfirmed boolean NOT NULL DEFAULT false, ADD held_until timestamptz
+    ADD unconfirmed boolean NOT NULL DEFAULT false, ADD held_until timestamptz,
+    ADD goes_alone boolean NOT NULL DEFAULT false, ADD gathers_until timestamptz,
+    ADD in_company boolean NOT NULL DEFAULT false, ADD key_before_claim text COLLATE "C",
+    ADD deadline_before_claim timestamptz, ALTER batch_size SET DEFAULT 1
 """
 
 # This also drops the trigger through which release 0.1.0 wrote to the view `jobs`. The view itself
@@ -32,6 +35,18 @@ ALTER TABLE taskqueues.quarantines
 INSERT INTO taskqueues.quarantines (bot_id, device, unit, reason, since)
 SELECT bot_id, device, unit, reason, since FROM taskqueues.unit_quarantines;
 DROP TABLE taskqueues.unit_quarantines;
+"""
+
+_BATCH_TASKS = """
+CREATE TABLE taskqueues.batch_tasks (
+    task text COLLATE "C" PRIMARY KEY, size smallint NOT NULL, wait float8 NOT NULL);
+"""
+_NO_PACKS = """
+UPDATE taskqueues.live_jobs SET in_company = true
+WHERE queued_at IS NOT NULL AND token IS NOT NULL AND batch_size > 1;
+INSERT INTO taskqueues.batch_tasks SELECT task, size, wait FROM taskqueues.packing WHERE queue = '';
+DROP TABLE taskqueues.packing;
+DROP FUNCTION IF EXISTS taskqueues.admit(text[], text[]);
 """
 
 _READ_OLD_JOBS = text("SELECT id, task, body FROM taskqueues.payloads WHERE id = ANY(:ids)")
@@ -100,9 +115,15 @@ STEPS = [
     Change("ALTER TABLE taskqueues.bots ADD version text", ("bots",)),
     Change(_DROP_TRIGGER),
     Change(_NEW_LIVE_COLUMNS, ("live_jobs",)),
+    Index(
+        "live_jobs_gathering",
+        "live_jobs",
+        "(queue, priority, task, gathers_until) WHERE gathers_until IS NOT NULL",
+    ),
+    Change(_BATCH_TASKS + grant_as_on("packing", "batch_tasks")),
     Change(
-        _ONE_TABLE_OF_QUARANTINES + "DROP TABLE taskqueues.chord_members",
-        ("payloads", "chord_members", "quarantines", "unit_quarantines"),
+        _ONE_TABLE_OF_QUARANTINES + _NO_PACKS + "DROP TABLE taskqueues.chord_members",
+        ("payloads", "packing", "chord_members", "quarantines", "unit_quarantines"),
         breaks_older_roles="""
             SELECT * FROM taskqueues.live_jobs WHERE queued_at IS NOT NULL AND token IS NOT NULL
         """,

@@ -1,0 +1,97 @@
+-- The two statements that every attempt needs. They are functions so that a worker can end some jobs
+-- and claim the next in one round trip, and so that their plans are cached on any connection: behind
+-- a pooler, and in a task's own transaction. `migrate` installs this file, so changing its code
+-- needs a new revision.
+--
+-- A cached plan stays in use as the tables grow. So the settings allow only index lookups.
+
+-- `claim.py` describes this. A NULL generation stands for a job that the worker has just added
+-- itself, as its chain's next step. It is claimed only if a relay would have published it at once.
+CREATE OR REPLACE FUNCTION taskqueues.claim_jobs(
+    ids text[], generations bigint[], tasks text[], max_lost_by_task jsonb, new_token uuid,
+    node text, lease float8, matched_queue text, units jsonb, is_unconfirmed boolean
+) RETURNS TABLE (
+    id text, task text, token text, number int, queue text, priority smallint, slice smallint,
+    plan text, expires_at timestamptz, has_dependants boolean, redelivered boolean, bytes int,
+    tags jsonb, weight float8, envelope text, body text
+) LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off
+SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+#variable_conflict use_column
+DECLARE
+    moment timestamptz := taskqueues.now();
+    locked text[];
+    may_be_gated boolean;
+BEGIN
+    SELECT ARRAY(
+        SELECT job.id FROM unnest(ids, generations) AS given (id, generation), LATERAL (
+            SELECT id FROM taskqueues.live_jobs
+            WHERE id = given.id AND token IS NULL
+                AND coalesce(generation = given.generation, flow = '~' AND due_at <= moment)
+                AND (deadline_at IS NULL OR deadline_at > moment)
+                AND (NOT routed OR queue = matched_queue)
+            FOR UPDATE SKIP LOCKED) AS job),
+        EXISTS (SELECT FROM taskqueues.task_rules WHERE task = ANY(tasks) AND limits <> '{}')
+            OR EXISTS (SELECT FROM taskqueues.pauses WHERE task IS NULL OR task = ANY(tasks))
+    INTO locked, may_be_gated;
+
+    IF may_be_gated THEN
+        SELECT taskqueues.admit(
+            array_agg(id ORDER BY due_at, generation),
+            array_agg(attempts + 1 ORDER BY due_at, generation),
+            array_agg(flow_now ORDER BY due_at, generation))
+        INTO locked
+        FROM taskqueues.live_jobs AS job JOIN taskqueues.payloads AS payload USING (id),
+            taskqueues.flow_of(job.task, job.queue, job.slice, payload.route, payload.tags)
+        WHERE id = ANY(locked);
+    END IF;
+
+    -- If a remote worker never confirms its claim, the gateway's answer may have been lost, so that
+    -- is not counted against the job. After three setbacks it is, because the job may be crashing
+    -- its workers before they can confirm.
+    RETURN QUERY UPDATE taskqueues.live_jobs AS job
+    SET token = new_token, worker = node, attempts = attempts + 1, started_at = moment,
+        lease_expires_at = moment + lease * interval '1 second',
+        queued_at = coalesce(queued_at, moment), devices = units,
+        max_lost = CAST(max_lost_by_task -> job.task AS int),
+        in_company = cardinality(locked) > 1, unconfirmed = is_unconfirmed AND setbacks < 3,
+        key_before_claim = key_digest, key_digest = NULL,
+        deadline_before_claim = deadline_at, deadline_at = NULL,
+        refused = false, detour = NULL, gathers_until = NULL
+    FROM taskqueues.payloads AS payload WHERE job.id = ANY(locked) AND payload.id = job.id
+    RETURNING job.id, job.task, CAST(token AS text), attempts, queue, job.priority, slice,
+        CAST(route AS text), expires_at, on_end IS NOT NULL OR (
+            SELECT true FROM taskqueues.chord_parts WHERE member_id = job.id LIMIT 1) IS NOT NULL,
+        lost + setbacks > 0, bytes, tags, weight, envelope, body;
+END $$;
+
+-- `end.py` describes this. With `fence`, a job is skipped unless it runs under that token.
+CREATE OR REPLACE FUNCTION taskqueues.end_jobs(
+    ids text[], states text[], outcomes text[], losses int[], statuses text[], records text[],
+    errors text[], causes text[], fence uuid, let_finish boolean
+) RETURNS TABLE (id text, freed_permit boolean) LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off
+SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+#variable_conflict use_column
+DECLARE
+    moment timestamptz := taskqueues.now();
+BEGIN
+    RETURN QUERY WITH gone AS (
+        DELETE FROM taskqueues.live_jobs AS job
+        USING unnest(ids, states, outcomes, losses, statuses, records, errors, causes)
+            AS given (id, state, outcome, lost, status, record, error, cause)
+        WHERE job.id = given.id AND (fence IS NULL OR token = fence)
+        RETURNING job.id, task, given.state, queue, slice, due_at, expires_at, attempts,
+            job.lost + given.lost, CASE WHEN token IS NOT NULL THEN given.outcome END, worker,
+            started_at, moment, token, CASE WHEN let_finish THEN token END,
+            given.status, given.record, given.error, given.cause,
+            CASE WHEN token IS NOT NULL THEN devices END,
+            CASE WHEN let_finish THEN lease_expires_at END),
+    freed AS (
+        DELETE FROM taskqueues.permits WHERE job_id = ANY(ARRAY(SELECT id FROM gone)) RETURNING 1)
+    INSERT INTO taskqueues.ended_jobs (
+        id, task, state, queue, slice, due_at, expires_at, attempts, lost, outcome, worker,
+        started_at, ended_at, attempt_token, token, status, result, error, cause, devices,
+        runs_until)
+    SELECT * FROM gone RETURNING id, EXISTS (SELECT FROM freed);
+END $$

@@ -1,0 +1,193 @@
+"""Taking over from a pool process whose set has been cut, or that has been stopped or has died.
+
+The main process commits the jobs that had finished, and gives back those that had not begun. The
+*remainder* is the job that was running, or a whole batch. From its claim in the slot, the main
+process builds the `Request` that Celery would have had for it, for its limits, hooks and events.
+"""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from celery import Task, signals, states
+from celery.app.task import Context
+from celery.exceptions import InvalidTaskError, TimeLimitExceeded
+from celery.worker.request import Request
+from kombu import Message
+
+from taskqueues.celery_hooks.patches.before_5_7 import CALLS_HOOKS, time_out
+from taskqueues.errors import GARBLED
+from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
+from taskqueues.model.batching import BATCH_OVERRAN, batching_of
+from taskqueues.model.messages.envelope import call_of
+from taskqueues.model.messages.results import encode_error
+from taskqueues.model.records import Lane, Payload
+from taskqueues.model.text import first_line
+from taskqueues.running.slot import Progress, Slot, Uncommitted
+from taskqueues.worker import events, programs
+from taskqueues.worker.main.process import MainProcess
+from taskqueues.worker.main.supervisor import Assignment, Cause
+from taskqueues.worker.pool.outcome import info_about
+from taskqueues.worker.pool.task import without_row
+
+logger = logging.getLogger(__name__)
+
+
+class _Described(Request):  # type: ignore[misc]
+    # The job's row has its outcome, so Celery must not store one.
+    store_errors = False
+
+
+def request_for(main: MainProcess, payload: Payload, lane: Lane) -> Request | None:
+    """Return a `Request` that describes the job, or None if its payload is garbled."""
+    with suppress(InvalidTaskError, *GARBLED):
+        args, kwargs, headers = call_of(payload)
+        for name in ("errbacks", "chain", "chord"):  # as for any job, the store sees to these
+            headers.pop(name, None)
+        message = Message(
+            delivery_info={"exchange": "", "routing_key": lane.queue},
+            properties={**headers["properties"], "priority": lane.priority},
+        )
+        return _Described(
+            message,
+            headers=headers,
+            body=(args, kwargs, {}),
+            decoded=True,
+            app=main.worker.app,
+            hostname=main.worker.hostname,
+            eventer=main.worker.consumer.event_dispatcher,
+        )
+    return None
+
+
+def running_in(main: MainProcess, progress: Progress) -> Sequence[Claim]:
+    """Return the job that the pool process has begun last, or all the jobs of its batch."""
+    if not progress.begun:
+        return []
+    if batching_of(main.worker.app.tasks[progress.claims[0].task]):
+        return progress.claims
+    return [progress.claims[progress.begun - 1]]
+
+
+class Remainder:
+    def __init__(
+        self,
+        main: MainProcess,
+        first: Delivery,
+        slot: Slot,
+        seen: Request | None,
+        progress: Progress,
+    ) -> None:
+        """`first` is the turn's first delivery, and `seen` its `Request` if Celery has made one."""
+        self._main = main
+        claims = running_in(main, progress)
+        if progress.delivery:
+            self.delivery = progress.delivery._replace(ids=[claim.id for claim in claims])
+        else:
+            # It has claimed nothing yet. Blame its first job, or one that kills every process
+            # during its claim would be given back for ever.
+            self.delivery = first if not progress.upcoming else progress.upcoming
+            self.delivery = self.delivery._replace(ids=first.ids)
+        self.mark = programs.mark_of(self.delivery.token) + max(progress.begun - 1, 0)
+        self._task: Task | None = main.worker.app.tasks[claims[0].task] if claims else None
+        self._request = seen
+        if len(claims) == 1 and not seen:
+            lane = Lane(claims[0].queue, claims[0].priority)
+            self._request = request_for(main, claims[0].payload, lane)
+        self.time_limit, self.soft_time_limit = self._limits()
+        self._release_the_others(progress)
+        if not main.worker.app.conf.worker_disable_prefetch:
+            main.in_event_loop(lambda: None)  # it may prefetch now
+        if self._task and not batching_of(self._task):
+            if len(progress.claims) > 1:
+                main.background_calls.add(partial(self._mark_running_alone, claims[0]))
+            if not seen and slot.is_in_job:
+                self._announce_start(claims[0], time.time() - slot.age)
+
+    def announce_soft_limit(self) -> None:
+        if self._request:
+            self._request.on_timeout(True, self.soft_time_limit)
+
+    def end(self, assignment: Assignment) -> None:
+        self._main.record(self.delivery, self._endings(assignment))
+        if self._request:
+            self._main.in_event_loop(partial(self._announce_end, self._request, assignment))
+
+    def _limits(self) -> tuple[float | None, float | None]:
+        main, task = self._main, self._task
+        if not task:
+            return None, None
+        hard, soft = self._request.time_limits if self._request else (None, None)
+        hard = hard or task.time_limit or main.worker.time_limit
+        soft = soft or task.soft_time_limit or main.worker.soft_time_limit
+        return hard if main.can_stop_runs else None, soft if main.has_processes else None
+
+    def _release_the_others(self, progress: Progress) -> None:
+        main, running = self._main, set(self.delivery.ids)
+        # Each give-back goes to the front of its list, so the later jobs go first.
+        if progress.upcoming:
+            ids = [each for each in progress.upcoming.ids if each not in running]
+            main.give_back(progress.upcoming, ids)
+        if progress.delivery and not progress.delivery.granted:
+            rest = progress.claims[progress.begun :]
+            main.give_back(progress.delivery, [x.id for x in rest if x.id not in running])
+        if progress.uncommitted:
+            main.background_calls.add(partial(self._settle, progress.uncommitted))
+
+    def _settle(self, jobs: Sequence[Uncommitted]) -> None:
+        ours = self._main.servers.settle(self.delivery, [job.ending for job in jobs])
+        found = [event for job in jobs if job.ending.id in ours for event in job.events]
+        events.send(self._main.direct_servers, self.delivery.worker, found)
+
+    def _mark_running_alone(self, claim: Claim) -> None:
+        # It may have been terminated before it began, when there was nothing to stop.
+        if not self._main.direct_servers.mark_running_alone(claim):
+            self._main.heartbeat.beat_soon()
+
+    def _announce_start(self, claim: Claim, at: float) -> None:
+        main, request = self._main, self._request
+        if request and main.sends_events and request.task.send_events:
+            found = events.of_start(claim, request.request_dict, at)
+            send = partial(events.send, main.direct_servers, self.delivery.worker, found)
+            main.background_calls.add(send)
+
+    def _endings(self, assignment: Assignment) -> list[Ending]:
+        """The settle skips the jobs that have ended, or that another worker has."""
+        delivery, cause = self.delivery, assignment.cause
+        if cause is Cause.SHUTDOWN:
+            return delivery.all_ending(Outcome.INTERRUPTED, "its worker was shut down")
+        if cause is Cause.DIED:
+            error = assignment.death or Exception()
+            detail = f"{type(error).__name__}: {first_line(error)}"
+            return delivery.all_ending(Outcome.LOST, f"its process died ({detail})")
+        if len(delivery.ids) > 1 and cause is Cause.TIME_LIMIT:
+            return delivery.all_ending(Outcome.LOST, BATCH_OVERRAN)
+        if len(delivery.ids) > 1:
+            return delivery.all_ending(Outcome.INTERRUPTED, "its batch was stopped")
+        if cause is Cause.TIME_LIMIT:
+            error = TimeLimitExceeded(self.time_limit)
+            result = encode_error(states.FAILURE, error)
+            return delivery.all_ending(Outcome.FAILED, f"TimeLimitExceeded: {error}", result)
+        is_terminated = cause is Cause.TERMINATED
+        return delivery.all_ending(Outcome.CANCELLED, "revoked") if is_terminated else []
+
+    def _announce_end(self, request: Request, assignment: Assignment) -> None:
+        if assignment.cause is Cause.TERMINATED:
+            announce_revoked(request, assignment.stop_signal)
+        elif assignment.cause is Cause.TIME_LIMIT:
+            info = info_about(TimeLimitExceeded(self.time_limit))
+            try:
+                without_row(request.task, partial(time_out, request, self.time_limit, info))
+            except Exception:
+                logger.exception("A hook failed after job %r overran its time limit", request.id)
+            request.on_failure(info, send_failed_event=not CALLS_HOOKS, return_ok=True)
+        elif assignment.cause in (Cause.DIED, Cause.SHUTDOWN):
+            request.send_event("task-retried", exception=repr(assignment.death), traceback=None)
+
+
+def announce_revoked(request: Request, signum: int | None) -> None:
+    how = {"terminated": signum is not None, "signum": signum, "expired": False}
+    request.send_event("task-revoked", **how)
+    signals.task_revoked.send(request.task, request=Context(request.request_dict), **how)
