@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import redis
 from celery import Celery
@@ -60,6 +60,16 @@ class RedisLink:
 
     def list_keys(self, queue: str) -> list[str]:
         return [self.list_key(queue, step) for step in self._channel.priority_steps]
+
+    def run_script(self, script: str, keys: Sequence[str], arguments: Sequence[str | int]) -> Any:
+        """Do as `redis.eval` does, at half the cost. The caller must hold the `Broker`'s lock."""
+        connection: Any = self._own_client.connection
+        connection.send_command("EVAL", script, len(keys), *keys, *arguments)
+        return connection.read_response()
+
+    @cached_property
+    def _own_client(self) -> redis.Redis:
+        return redis.Redis(connection_pool=self._channel.pool, single_connection_client=True)
 
     def send_event(self, kind: str, fields: Mapping[str, object]) -> None:
         self._events.publish(kind, fields, self.producer)

@@ -124,7 +124,7 @@ def pop(
     given: list[str | int] = [costs, sizes, appetite.most_jobs, are_open]
     if first:
         given += [first.patience, first.jobs, first.bytes, first.task]
-    if (answer := link.redis.eval(_POP, len(keys), *keys, *given)) is None:
+    if (answer := link.run_script(_POP, keys, given)) is None:
         return None, []
     number, _, found = cast(bytes, answer).partition(b" ")
     try:

@@ -101,7 +101,7 @@ class Database(Sql):
                 return framework.current().transact(work)
             with self._borrowed() as pooled:
                 transaction = DriverTransaction(pooled)
-                transaction.prefix = _BEGIN.format(idle_ms=self.idle_ms)
+                transaction.execute_before_next(_BEGIN.format(idle_ms=self.idle_ms))
                 try:
                     result = work(transaction)
                 except BaseException:

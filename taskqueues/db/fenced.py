@@ -32,11 +32,10 @@ T = TypeVar("T")
 # The fence locks the job's row. The idle timeout releases that lock if this process freezes before
 # it commits. The other two timeouts are turned off: if one fired in the fence, all of the task's
 # work would be rolled back, whereas waiting loses nothing.
-_BEFORE_FENCE = text("""
-    SET CONSTRAINTS ALL IMMEDIATE;
-    SET LOCAL idle_in_transaction_session_timeout = :idle_ms;
-    SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0
-""")
+_BEFORE_FENCE = """
+    SET LOCAL idle_in_transaction_session_timeout = {idle_ms};
+    SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;
+"""
 _HAS_WRITTEN = text("SELECT 1 WHERE pg_current_xact_id_if_assigned() IS NOT NULL")
 # Finds one of the library's connections that was opened before the broken transaction began. A
 # restart, a failover or the loss of a proxy would have ended such connections too.
@@ -61,6 +60,8 @@ class FencedSession:
         self._token = token
         self._open: _Open | None = None
         self._session: LastingSession | None = None
+        # The transaction in which constraints are no longer deferred.
+        self._checked: HeldTransaction | None = None
         self._pid = os.getpid()
         # Set by the commit: the callbacks that the user has registered with the framework, as with
         # Django's `on_commit`. The caller must run them.
@@ -107,6 +108,8 @@ class FencedSession:
                 "a forked process cannot use its parent's session; open one on app.engine"
             )
         on_framework = on_framework or framework.current().is_in_test_transaction()
+        if self._open and self._open.held.is_rolled_back:
+            self._end()
         self._open = self._open or self._begin(on_framework)
         return self._open.held
 
@@ -121,6 +124,8 @@ class FencedSession:
     def savepoint(self) -> Callable[[], None]:
         """Return a function that rolls back the uncommitted writes made after this call."""
         self.gather()
+        if self._open:
+            self.open()  # in case it has been rolled back
         marked = self._open
         back_to_mark = marked.held.savepoint() if marked else None
 
@@ -145,7 +150,8 @@ class FencedSession:
         self.gather()
         if self._open:
             self._open.held.flush()
-            self._open.held.check_deferred()
+            self._checked = self.open()
+            self._checked.check_deferred()
 
     def commit_if(self, fence: Callable[[Transaction], T]) -> T:
         """Run `fence` in the transaction, commit if its result is truthy, and return that result.
@@ -153,9 +159,12 @@ class FencedSession:
         An error caused by the user's own writes is raised unchanged.
         """
         assert self._open
-        held = self._open.held
-        held.flush()
-        held.transaction.execute(_BEFORE_FENCE, idle_ms=self._db.idle_ms)
+        self._open.held.flush()
+        held = self.open()
+        # Check the user's constraints before the fence locks the job's row, and apart from it.
+        if held is not self._checked:
+            held.check_deferred()
+        held.transaction.execute_before_next(_BEFORE_FENCE.format(idle_ms=self._db.idle_ms))
         with explained(), brief():
             if not (answer := fence(held.transaction)):
                 return answer

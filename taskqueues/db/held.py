@@ -13,10 +13,11 @@ from sqlalchemy import Connection, Engine, event, text
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from taskqueues.db.sql import EngineTransaction, Transaction
+from taskqueues.db.sql import DriverTransaction, Transaction
 from taskqueues.errors import TaskQueuesError
 
 CHECK_DEFERRED = "SET CONSTRAINTS ALL IMMEDIATE"
+_CHECK_DEFERRED = text(CHECK_DEFERRED)
 SAVEPOINT = text("SAVEPOINT taskqueues_step")
 BACK_TO_SAVEPOINT = text("ROLLBACK TO SAVEPOINT taskqueues_step")
 
@@ -33,6 +34,11 @@ class HeldTransaction(ABC):
     @property
     @abstractmethod
     def is_broken(self) -> bool: ...
+
+    @property
+    def is_rolled_back(self) -> bool:
+        """True if the user's code has rolled the whole transaction back."""
+        return False
 
     @abstractmethod
     def flush(self) -> None:
@@ -61,25 +67,38 @@ class LastingSession(Session):
     """A session that stays usable across checkpoints.
 
     Saving a checkpoint commits and returns the connection to the pool. On its next use, the session
-    calls `reopen` to get a new one. The session's own `commit()` only releases a savepoint.
+    calls `reopen` to get a new one.
+
+    The session's own `commit()` commits nothing yet. It only marks the point to which a later
+    `rollback()` goes back. That takes a savepoint, which costs two round trips. So until the first
+    `commit()` there is none, and a rollback ends the whole transaction, which is then begun again.
     """
 
     def __init__(self, reopen: Callable[[], object]) -> None:
-        super().__init__(join_transaction_mode="create_savepoint")
+        super().__init__(join_transaction_mode="rollback_only")
         self.reopen: Callable[[], object] | None = reopen
 
     def get_bind(self, *args: Any, **options: Any) -> Engine | Connection:
-        if self.bind is None and self.reopen:
+        is_open = isinstance(self.bind, Connection) and self.bind.in_transaction()
+        if not is_open and self.reopen:
             self.reopen()
         return super().get_bind(*args, **options)
+
+
+@event.listens_for(LastingSession, "after_commit")
+def _use_savepoints(session: Session) -> None:
+    if not session.in_nested_transaction():
+        session.join_transaction_mode = "create_savepoint"
 
 
 class HeldOnEngine(HeldTransaction):
     def __init__(self, connection: Connection, session: Session) -> None:
         self._connection = connection
-        self.transaction = EngineTransaction(connection)
+        self.transaction = DriverTransaction(connection.connection, prepares=False)
         self.driver = connection.connection.driver_connection
         self._session, session.bind = session, connection
+        session.join_transaction_mode = "rollback_only"
+        connection.begin()
         event.listen(connection, "commit", _refuse_commit)
 
     @property
@@ -88,7 +107,11 @@ class HeldOnEngine(HeldTransaction):
 
     @property
     def is_broken(self) -> bool:
-        return self._connection.invalidated
+        return self._connection.invalidated or bool(self.driver.closed)
+
+    @property
+    def is_rolled_back(self) -> bool:
+        return not (self.is_broken or self._connection.in_transaction())
 
     def flush(self) -> None:
         self._session.commit()
@@ -104,7 +127,7 @@ class HeldOnEngine(HeldTransaction):
         return undo
 
     def check_deferred(self) -> None:
-        self._connection.execute(text(CHECK_DEFERRED))
+        self.transaction.execute(_CHECK_DEFERRED)
 
     def commit(self) -> list[Callable[[], object]]:
         event.remove(self._connection, "commit", _refuse_commit)
@@ -112,7 +135,11 @@ class HeldOnEngine(HeldTransaction):
         return []
 
     def close(self) -> None:
-        for undo in (self._session.rollback, self._connection.close):
+        if self.driver.closed and not self._connection.closed:
+            self._connection.invalidate()
+        # After a whole rollback the session may be about to begin anew, and must not be disturbed.
+        session = [] if self.is_rolled_back else [self._session.rollback]
+        for undo in (*session, self._connection.close):
             # If the connection is dead, PostgreSQL has rolled the transaction back already.
             with suppress(SQLAlchemyError):
                 undo()

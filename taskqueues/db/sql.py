@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar, cast
 
 import psycopg2
-from sqlalchemy import Connection, PoolProxiedConnection, TextClause
+from sqlalchemy import Connection, PoolProxiedConnection, TextClause, text
 from sqlalchemy.exc import DBAPIError
 
 from taskqueues.db.prepared import (
@@ -100,6 +100,10 @@ class Transaction(Sql):
     def wake_relays(self, queues: set[str]) -> None:
         self.woken |= queues
 
+    def execute_before_next(self, sql: str) -> None:
+        """Run these commands no later than the next statement, and if possible together with it."""
+        self.execute(text(sql))
+
 
 class EngineTransaction(Transaction):
     """A transaction on a SQLAlchemy connection."""
@@ -131,8 +135,10 @@ class DriverTransaction(Transaction):
         self._pooled = pooled
         self._prepares = prepares
         self._driver = cast(Driver, pooled.driver_connection)
-        # SQL to send in front of the next statement, which saves it a round trip of its own.
-        self.prefix = ""
+        self._prefix = ""
+
+    def execute_before_next(self, sql: str) -> None:
+        self._prefix += sql
 
     @property
     def encoding(self) -> str:
@@ -143,7 +149,7 @@ class DriverTransaction(Transaction):
         try:
             is_prepared = self._prepares and isinstance(statement, Prepared)
             sql = cast(Prepared, statement).on(self._pooled) if is_prepared else for_driver(clause)
-            sql, self.prefix = self.prefix + sql, ""
+            sql, self._prefix = self._prefix + sql, ""
             with self._driver.cursor() as cursor:
                 cursor.execute(sql, params)
                 return fetched(cursor, cursor.fetchall)

@@ -19,7 +19,9 @@ CHANNEL = "taskqueues"
 
 logger = logging.getLogger(__name__)
 
-_PAUSE = 0.002
+# The pause after a notification. It doubles while there is always another one to send, which
+# happens only when jobs are being sent hundreds of times a second.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.002, 0.016
 _COMMIT_PAUSE = 0.0002
 _LONGEST_COMMIT_WAIT = 0.5
 
@@ -95,6 +97,7 @@ class Waker:
 
     def _run(self) -> None:
         me, uncommitted = threading.current_thread(), _Requests()
+        rest = _SHORTEST_PAUSE
         while True:
             # Back off: the longer a transaction stays open, the less often its status is polled.
             waited = time.monotonic() - max(uncommitted.values(), default=0)
@@ -111,7 +114,8 @@ class Waker:
                 uncommitted = {}
                 time.sleep(1)
             if len(uncommitted) < len(requests) or self._thread is not me:
-                time.sleep(_PAUSE)
+                time.sleep(rest)
+                rest = min(2 * rest, _LONGEST_PAUSE) if self._requests else _SHORTEST_PAUSE
 
     def _send(self, requests: _Requests) -> _Requests:
         """Send the notifications whose transactions have committed, and return those to try again.

@@ -63,15 +63,17 @@ class Taker:
         self.timings = _memory.timings
         self._learn(task)
 
-    def with_company(self, most_jobs: float) -> Delivery:
-        """Return the turn's first delivery, with the jobs behind it that can join its set."""
-        first, appetite = self._first, self._appetite(most_jobs)
-        [ticket] = first.tickets
-        size = appetite.batch_sizes.get(ticket.task)
-        has_room = ticket.jobs < size if size else appetite.costs[ticket.task] < ticket.patience
-        tickets = self._servers.take([Source(first.lane)], appetite, ticket)[1] if has_room else []
-        self._charge(first.lane, [ticket, *tickets])
-        return self._delivery_of([ticket, *tickets], first.lane) if tickets else first
+    def first_set(self) -> Delivery:
+        """Return the turn's first delivery.
+
+        A batch is filled up with the tickets behind it. Any other job starts without that delay.
+        """
+        first = self._first
+        [ticket], more = first.tickets, list[Ticket]()
+        if ticket.jobs < _memory.batch_sizes.get(ticket.task, 0):
+            _, more = self._servers.take([Source(first.lane)], self._appetite(MOST_JOBS), ticket)
+        self._charge(first.lane, [ticket, *more])
+        return self._delivery_of([ticket, *more], first.lane) if more else first
 
     def next_set(self, most_jobs: float, endings: Sequence[Ending], lane: Lane) -> Delivery | None:
         """Take the next set, if there is one. `endings` are the last set's, which came from `lane`.

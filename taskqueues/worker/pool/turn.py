@@ -1,8 +1,8 @@
 """A *turn*: what a pool process does from the moment it is given a job until it reports back.
 
-It claims that job together with those behind it that make about 20 ms of work. It runs this *set*,
-and then commits it and claims the next in one round trip. The turn ends when the process finds
-nothing more to take, when a job has run long, or after `_TURN_SECONDS`.
+It claims and runs that job. It then takes about 20 ms of further jobs from Redis, a *set*, and in
+one round trip commits the last job and claims those. It goes on like that from set to set. The turn
+ends when the process finds nothing more to take, when a job has run long, or after `_TURN_SECONDS`.
 """
 
 import logging
@@ -140,8 +140,7 @@ class Turn:
 
     def run(self) -> None:
         delivery, claims = self._delivery, list[Claim]()
-        if self._taker:
-            delivery = self._taker.with_company(self._jobs_left() + 1)
+        if self._taker and (delivery := self._taker.first_set()) is not self._delivery:
             self._slot.expect(delivery)
         with units.holding(self._handover.holding.locks, programs.mark_of(delivery.token)):
             while True:
