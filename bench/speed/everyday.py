@@ -125,10 +125,10 @@ def _chains(rig: Rig, setup: Setup) -> Figures:
 def _delays(rig: Rig, setup: Setup) -> Figures:
     def calls_a_second(app: Celery, **options: Any) -> float:
         task = app.tasks["short0"]
-        return 1e6 / microseconds(lambda _: task.apply_async([None], **options))
+        return 1e6 / microseconds(lambda _: task.apply_async([None], **options), 300)
 
     rounds = in_turn(
-        2 * _ROUNDS,
+        7 * _ROUNDS,
         ours=partial(calls_a_second, ours.app, **setup.options),
         plain=partial(calls_a_second, plain.app),
     )

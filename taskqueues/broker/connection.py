@@ -42,6 +42,7 @@ class RedisLink:
     def __init__(self, app: Celery, channel: Channel) -> None:
         self._app = app
         self._channel = channel
+        self._has_unread_answer = False
         self.producer = Producer(channel, auto_declare=False)
         # Use a plain client, and add the key prefix with `key`. kombu's own client adds the prefix
         # for some commands but not for others.
@@ -61,10 +62,22 @@ class RedisLink:
     def list_keys(self, queue: str) -> list[str]:
         return [self.list_key(queue, step) for step in self._channel.priority_steps]
 
-    def run_script(self, script: str, keys: Sequence[str], arguments: Sequence[str | int]) -> Any:
+    def run_script(self, script: str, keys: Sequence[str], arguments: Sequence[str]) -> Any:
         """Do as `redis.eval` does, at half the cost. The caller must hold the `Broker`'s lock."""
+        self.start_script(script, keys, arguments)
+        return self._read_answer()
+
+    def start_script(self, script: str, keys: Sequence[str], arguments: Sequence[str]) -> None:
+        """Run a script without waiting for it. If it fails, the next call raises that error."""
         connection: Any = self._own_client.connection
-        connection.send_command("EVAL", script, len(keys), *keys, *arguments)
+        if self._has_unread_answer:
+            self._read_answer()
+        connection.send_command("EVAL", script, len(keys), *keys, *arguments, check_health=False)
+        self._has_unread_answer = True
+
+    def _read_answer(self) -> Any:
+        connection: Any = self._own_client.connection
+        self._has_unread_answer = False
         return connection.read_response()
 
     @cached_property

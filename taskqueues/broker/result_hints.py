@@ -18,6 +18,7 @@ from taskqueues.model.records import Result
 
 _CHANNELS = 1024
 _MAX_PROGRESS_BYTES = 2**16
+_PUBLISH = "for at = 1, #ARGV, 2 do redis.call('PUBLISH', ARGV[at], ARGV[at + 1]) end"
 
 
 def announce_ready(hints: Hints, result_ids: Collection[str]) -> None:
@@ -86,10 +87,8 @@ def subscribed(hints: Hints, result_ids: Collection[str]) -> Iterator[Subscripti
 
 def _publish(hints: Hints, news: Mapping[str, Result | None]) -> None:
     def publish(link: RedisLink) -> None:
-        with link.redis.pipeline(transaction=False) as pipeline:
-            for result_id, progress in news.items():
-                pipeline.publish(_channel(link, result_id), json.dumps([result_id, progress]))
-            pipeline.execute()
+        pairs = ((_channel(link, each[0]), json.dumps(each)) for each in news.items())
+        link.start_script(_PUBLISH, [], [text for pair in pairs for text in pair])
 
     if news:
         hints.attempt(publish)

@@ -10,54 +10,51 @@ from itertools import groupby
 from typing import NamedTuple, cast
 
 from taskqueues.broker.connection import RedisLink
-from taskqueues.model.batching import MOST_BYTES, MOST_JOBS, SET_MILLISECONDS
+from taskqueues.model.batching import MOST_BYTES, MOST_JOBS, SET_MILLISECONDS, SET_OVERHEAD
 from taskqueues.model.messages.ticket import HEADER, TICKET_TASK, Ticket, checked
 from taskqueues.model.records import Lane
 
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+# Without `ensure_ascii`, `_POP` can compare a task's name as it stands in the message.
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, ensure_ascii=False).encode
 
 # A message begins with its ticket, so that `_POP` can read the ticket without parsing the rest.
 _START = f'{{"headers":{{"{HEADER}":'
 _AFTER_TICKET = f',"task":"{TICKET_TASK}","id":"taskqueues-ticket"}}'
 
-_INSERT = """
-for number = 2, #ARGV do
-    local place = ARGV[1] + number - 2
-    local behind = redis.call('LINDEX', KEYS[1], -place - 1)
-    if place == 0 then redis.call('RPUSH', KEYS[1], ARGV[number])
-    elseif behind then redis.call('LINSERT', KEYS[1], 'AFTER', behind, ARGV[number])
-    else redis.call('LPUSH', KEYS[1], ARGV[number]) end
+# For each key, the arguments have a place, a count, and that many messages. Place -1 is the back.
+_PUSH = """
+local at = 1
+for _, key in ipairs(KEYS) do
+    local first, count = tonumber(ARGV[at]), tonumber(ARGV[at + 1])
+    for number = 0, count - 1 do
+        local message, place = ARGV[at + 2 + number], first + number
+        local behind = first >= 0 and redis.call('LINDEX', key, -place - 1)
+        if not behind then redis.call('LPUSH', key, message)
+        elseif place == 0 then redis.call('RPUSH', key, message)
+        else redis.call('LINSERT', key, 'AFTER', behind, message) end
+    end
+    at = at + 2 + count
 end
 """
 
-# `pop` describes this. A batch task has a size instead of a cost, and shares a set with no other.
+# `pop` describes this.
 _POP = f"""
-local costs, sizes = cjson.decode(ARGV[1]), cjson.decode(ARGV[2])
-local most, are_open = tonumber(ARGV[3]), ARGV[4]
-local jobs, bytes, spent, budget, batch, taken = 0, 0, 0, {SET_MILLISECONDS}, nil, {{}}
-
-local function add(patience, count, size, task)
-    patience, count = tonumber(patience), tonumber(count)
-    local cost, its_batch = costs[task] or 0, sizes[task] and task
-    local fits = its_batch == batch and math.min(budget, patience) > 0 and bytes < {MOST_BYTES}
-        and spent + cost <= math.min(budget, patience) and jobs + count <= (sizes[task] or most)
-    if not (costs[task] or its_batch) or (jobs > 0 and not fits) then return false end
-    jobs, bytes, spent, batch = jobs + count, bytes + size, spent + cost, its_batch
-    budget = math.min(budget, patience)
-    return true
-end
-
-if ARGV[5] and not add(ARGV[5], ARGV[6], ARGV[7], ARGV[8]) then return end
+local costs, are_open = cjson.decode(ARGV[1]), ARGV[2]
+local jobs, spent, bytes = tonumber(ARGV[3]), tonumber(ARGV[4]), 0
 for number, key in ipairs(KEYS) do
-    local message = redis.call('LINDEX', key, -1)
+    local message, taken = redis.call('LINDEX', key, -1), {{}}
     if message then
-        while message and string.sub(are_open, number, number) == '1' do
-            local patience, count, size, task = string.match(
-                message, '^{_START}%[false,(%d+),(%d+),(%d+),("[^"]*"),')
-            local last = task and string.find(message, '{_AFTER_TICKET}', 1, true)
-            if not (last and add(patience, count, size, cjson.decode(task))) then break end
+        while message and jobs > 0 and bytes < {MOST_BYTES}
+                and are_open:sub(number, number) == '1' do
+            local patience, count, size, task = message:match(
+                '^{_START}%[false,(%d+),(%d+),(%d+),"([^"]*)",')
+            local cost, last = costs[task or ''], message:find('{_AFTER_TICKET}', 1, true)
+            if not (cost and last) then break end
+            cost = math.max(cost * count, patience == '0' and {SET_OVERHEAD} or 0)
+            if spent > 0 and spent + cost > {SET_MILLISECONDS} + 1e-6 then break end
             redis.call('RPOP', key)
-            taken[#taken + 1] = string.sub(message, {len(_START) + 1}, last - 1)
+            taken[#taken + 1] = message:sub({len(_START) + 1}, last - 1)
+            jobs, bytes, spent = jobs - count, bytes + size, spent + cost
             message = redis.call('LINDEX', key, -1)
         end
         return number .. ' [' .. table.concat(taken, ',') .. ']'
@@ -80,9 +77,9 @@ class Appetite(NamedTuple):
 
     # For each task that it may take: how many milliseconds it expects one job to last.
     costs: Mapping[str, float]
-    # For each batch task that it may take: the size of a batch.
-    batch_sizes: Mapping[str, int]
     most_jobs: int = MOST_JOBS
+    # The milliseconds of work that it has already.
+    spent: float = 0
 
 
 class Source(NamedTuple):
@@ -94,36 +91,30 @@ class Source(NamedTuple):
 
 def push(link: RedisLink, messages: Iterable[Outgoing]) -> None:
     """Publish the tickets, in one round trip."""
-    with link.redis.pipeline(transaction=False) as pipeline:
-        for (lane, detour, place), run in groupby(messages, lambda each: each[1:]):
-            key, rest = link.list_key(detour or lane.queue, lane.priority), _rest_for(lane)
-            encoded = [
-                f'{_START}{_encode(ticket)}{rest}{ticket.generations[0]}@{ticket.queued_at}"}}}}'
-                for ticket, *_ in run
-            ]
-            if place is None:
-                pipeline.lpush(key, *encoded)
-            else:
-                pipeline.eval(_INSERT, 1, key, place, *encoded)
-        pipeline.execute()
+    keys, given = list[str](), list[str]()
+    for (lane, detour, place), run in groupby(messages, lambda each: each[1:]):
+        keys.append(link.list_key(detour or lane.queue, lane.priority))
+        rest = _rest_for(lane)
+        encoded = [
+            f'{_START}{_encode(ticket)}{rest}{ticket.generations[0]}@{ticket.queued_at}"}}}}'
+            for ticket, *_ in run
+        ]
+        given += [str(-1 if place is None else place), str(len(encoded)), *encoded]
+    link.run_script(_PUSH, keys, given)
 
 
 def pop(
-    link: RedisLink, sources: Sequence[Source], appetite: Appetite, first: Ticket | None = None
+    link: RedisLink, sources: Sequence[Source], appetite: Appetite
 ) -> tuple[Lane | None, list[Ticket]]:
-    """Take a set of tickets from the front of the first list that has any message.
+    """Take about 20 ms of work from the front of the first list that has any message.
 
-    Return that list's lane, or None if all are empty. The set ends before the first message that
-    does not belong in it: a plain Celery message, a task that is not in `appetite`, or a job that
-    would make the set too long for the patience of any of its jobs. So no job passes another, and
-    the set can be empty. `first` is a ticket that the caller already has, which begins the set.
+    Return that list's lane, or None if all are empty. It stops at the first message that is not
+    for the caller, such as a plain Celery message or a task that is not in `appetite`. So no job
+    passes another, and it may take nothing.
     """
     keys = [link.list_key(*source.lane) for source in sources]
     are_open = "".join(["1" if source.is_open else "0" for source in sources])
-    costs, sizes = _encode(appetite.costs), _encode(appetite.batch_sizes)
-    given: list[str | int] = [costs, sizes, appetite.most_jobs, are_open]
-    if first:
-        given += [first.patience, first.jobs, first.bytes, first.task]
+    given = [_encode(appetite.costs), are_open, str(appetite.most_jobs), str(appetite.spent)]
     if (answer := link.run_script(_POP, keys, given)) is None:
         return None, []
     number, _, found = cast(bytes, answer).partition(b" ")

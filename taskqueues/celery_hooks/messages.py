@@ -1,9 +1,10 @@
 """Having Celery route a call and build its message, and capturing that instead of publishing it."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cached_property
 from inspect import signature
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 from celery import Celery, Signature, Task, signals
@@ -25,6 +26,10 @@ _KEEP_IN = "taskqueues_keep_in"
 
 # The parameters of Celery's `send_task` that come after `task_id`.
 _LATER = list(signature(Celery.send_task).parameters)[7:-1]
+
+
+# Saves Celery taking a producer from its pool, for a message that it will not publish.
+_NO_PRODUCER = SimpleNamespace(connection=SimpleNamespace(_reraise_as_library_errors=nullcontext))
 
 
 def with_names(later: tuple[object, ...], options: Decoded) -> Decoded:
@@ -71,6 +76,9 @@ class CeleryMessages:
         self._check_broker()
         prepare_links(self._app, options)
         kept: list[Message] = []
+        # Other result backends may use the producer, to subscribe to the result.
+        if isinstance(self._app.backend, ResultBackend):
+            options = {**options, "producer": _NO_PRODUCER}
         result = self._find_send_task()(name, **options, **{_KEEP_IN: kept})
         return kept[0], result
 

@@ -56,7 +56,7 @@ class Waker:
         self._uncommitted: WeakKeyDictionary[Connection, tuple[str, set[str]]] = WeakKeyDictionary()
 
     def wake(self, queues: set[str], xid: str | None = None) -> None:
-        if not queues:
+        if all((xid, queue) in self._requests for queue in queues):
             return
         with self._changed:
             self._requests.update(((xid, queue), time.monotonic()) for queue in queues)

@@ -15,6 +15,8 @@ MOST_JOBS = 500
 MOST_BYTES = 2**20
 # A worker takes as many jobs as it expects to run in this time.
 SET_MILLISECONDS = 20
+# About the milliseconds that a set's own claim and commit take.
+SET_OVERHEAD = 1
 # If one job of a set runs for this long, the set is *cut*: the worker commits the jobs before that
 # one, and returns those after it to their queue.
 CUT_SECONDS = 0.05

@@ -241,3 +241,5 @@ class Writes:
 # A message property that tells the relay to send Celery's `task-sent` event. The relay removes it
 # before publishing the message.
 SENT_EVENT = "taskqueues_sent_event"
+# The text by which an envelope shows that its job has Celery's stamps.
+STAMPED = '"stamped_headers":["'

@@ -55,7 +55,7 @@ class Progress(NamedTuple):
     # How many of those jobs have begun. A batch counts as one.
     begun: int = 0
     uncommitted: Sequence[Uncommitted] = ()
-    # The set that it has taken from Redis since, and may have claimed.
+    # The jobs that it has taken from Redis for later sets. It may have claimed the first of them.
     upcoming: Delivery | None = None
 
 
@@ -89,17 +89,17 @@ class Slot:
             return not self._words[_STOP]
 
     def expect(self, upcoming: Delivery) -> None:
-        """Record a set that is about to be claimed."""
+        """Record the tickets that have just been taken from Redis."""
         with self._lock:
             self._words[_JOURNAL_END] = self._write(upcoming, self._words[_JOURNAL_END])
 
-    def hold(self, delivery: Delivery, claims: Sequence[Claim]) -> None:
-        """Record a set that has been claimed, and forget the last one."""
+    def hold(self, delivery: Delivery, claims: Sequence[Claim], held: Delivery | None) -> None:
+        """Record a set that has been claimed, and any tickets after it. Forget the last set."""
         with self._lock:
             # Only hooks and `inspect` need the payloads, so do without those that are huge.
             if sum([claim.bytes for claim in claims]) > _JOURNAL_BYTES / 2:
                 claims = [claim._replace(**_NO_PAYLOAD) for claim in claims]  # type: ignore[arg-type]
-            self._words[_JOURNAL_END] = self._write(Progress(delivery, claims), 0)
+            self._words[_JOURNAL_END] = self._write(Progress(delivery, claims, upcoming=held), 0)
             self._words[_INDEX] = 0
 
     def begin(self, index: int, previous: Uncommitted | None = None) -> bool:
@@ -156,7 +156,7 @@ class Slot:
         return found._replace(
             begun=begun,
             uncommitted=[each for each in records if isinstance(each, Uncommitted)],
-            upcoming=next((each for each in records if isinstance(each, Delivery)), None),
+            upcoming=next((each for each in records if isinstance(each, Delivery)), found.upcoming),
         )
 
     def cut(self, older_than: float) -> bool:

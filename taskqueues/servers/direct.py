@@ -125,9 +125,9 @@ class Direct:
         self._hints.attempt(lambda link: link.send_events(events))
 
     def take(
-        self, sources: Sequence[Source], appetite: Appetite, first: Ticket | None = None
+        self, sources: Sequence[Source], appetite: Appetite
     ) -> tuple[Lane | None, list[Ticket]]:
-        found = self._hints.attempt(lambda link: tickets.pop(link, sources, appetite, first))
+        found = self._hints.attempt(lambda link: tickets.pop(link, sources, appetite))
         return found or (None, [])
 
     def give_back(self, delivery: Delivery, ids: Sequence[str]) -> None:

@@ -171,9 +171,9 @@ class DirectServers(Servers, Protocol):
     # For taking several jobs
 
     def take(
-        self, sources: Sequence[Source], appetite: Appetite, first: Ticket | None = None
+        self, sources: Sequence[Source], appetite: Appetite
     ) -> tuple[Lane | None, list[Ticket]]:
-        """Pop a set of tickets, as `broker.tickets.pop` does. Take none if Redis is unavailable."""
+        """Pop tickets, as `broker.tickets.pop` does. Take none if Redis is unavailable."""
 
     def settle_and_claim(
         self, delivery: Delivery, endings: Sequence[Ending], start_body: StartBody, then: Delivery

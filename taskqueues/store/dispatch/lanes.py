@@ -15,7 +15,7 @@ from sqlalchemy import text
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_INDEX, BY_PROBES, NO_BITMAPS, Sql
 from taskqueues.model.batching import SET_MILLISECONDS
-from taskqueues.model.records import SENT_EVENT, Lane, Taken
+from taskqueues.model.records import SENT_EVENT, STAMPED, Lane, Taken
 from taskqueues.store.dispatch.batches import BATCH_SIZE, IS_GATHERING, Gathering
 from taskqueues.store.flow_control.flows import FREE
 from taskqueues.store.lifecycle.transitions import PENDING, PUBLISH, PUT_BACK, QUEUED, is_in
@@ -31,7 +31,7 @@ _AS_TAKEN = f"""
     SELECT id, job.task, generation, queue, job.priority, bytes, revived,
         date_part('epoch', queued_at) AS queued_at, flow, coalesce(weight, 1) AS weight,
         CASE WHEN goes_alone THEN 0 ELSE {SET_MILLISECONDS} END AS patience,
-        strpos(envelope, '"stamped_headers":["') > 0 AS is_stamped,
+        strpos(envelope, '{STAMPED}') > 0 AS is_stamped,
         strpos(envelope, '{SENT_EVENT}') > 0 AS wants_sent_event,
         unknown_since IS NOT NULL AS was_unknown, routed AND attempts > 0 AS was_tried,
         size AS batch_size, CASE WHEN size IS NOT NULL THEN least(

@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 from sqlalchemy import text
 
-from taskqueues.db.sql import Sql
+from taskqueues.db.prepared import Prepared
+from taskqueues.db.sql import Sql, Statement
 from taskqueues.errors import TaskIdInUse
 from taskqueues.model.records import NewJob
 from taskqueues.model.text import show
 
-_ADD = text("SELECT * FROM taskqueues.add_jobs(:jobs, :refuse_taken_ids)")
-_ADD_UNLESS_LOCKED = text(f"SET LOCAL lock_timeout = '100ms'; {_ADD.text}")
+_ADD_JOBS = "SELECT * FROM taskqueues.add_jobs(:jobs, :refuse_taken_ids)"
+_ADD = Prepared("add", _ADD_JOBS, None, jobs="text", refuse_taken_ids="boolean")
+_ADD_UNLESS_LOCKED = text(f"SET LOCAL lock_timeout = '100ms'; {_ADD_JOBS}")
 _ADDED_SINCE = text(
     "SELECT 1 FROM taskqueues.payloads WHERE id = ANY(:ids) AND created_at >= :since LIMIT 1"
 )
@@ -51,9 +53,8 @@ def add_jobs(
     """
     if not jobs:
         return Added(None, {})
-    given = [{k: v for k, v in zip(job._fields, job, strict=True) if v is not None} for job in jobs]
-    statement = _ADD if wait else _ADD_UNLESS_LOCKED
-    [answer] = sql.rows(_Answer, statement, jobs=_encode(given), refuse_taken_ids=refuse_taken_ids)
+    statement: Statement = _ADD if wait else _ADD_UNLESS_LOCKED
+    [answer] = sql.rows(_Answer, statement, jobs=as_json(jobs), refuse_taken_ids=refuse_taken_ids)
     if answer.taken_id is not None:
         raise TaskIdInUse(
             f"task_id {show(answer.taken_id)} belongs to a job that has not ended; "
@@ -62,6 +63,11 @@ def add_jobs(
     sql.wake_relays({job.queue for job in jobs})
     twins = zip(answer.merged_ids or (), answer.twin_ids or (), strict=True)
     return Added(answer.xid, dict(twins))
+
+
+def as_json(jobs: Sequence[NewJob]) -> str:
+    fields = NewJob._fields
+    return _encode([{k: v for k, v in zip(fields, x, strict=True) if v is not None} for x in jobs])
 
 
 def was_added(sql: Sql, jobs: Sequence[NewJob], since: datetime) -> bool:

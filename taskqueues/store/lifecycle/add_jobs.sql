@@ -1,3 +1,23 @@
+-- The jobs that `add_jobs` was given, as rows, each with its flow, its due time and its expiry.
+CREATE OR REPLACE FUNCTION taskqueues.given_jobs(jobs json) RETURNS TABLE (
+    id text, task text, envelope text, body text, queue text, route text, priority smallint,
+    key_digest text, on_key text, on_end text, tags jsonb, weight float8, max_delay float8,
+    idempotency_digest text, number bigint, flow text, due timestamptz, expiry timestamptz
+) LANGUAGE sql STABLE AS $$
+    SELECT id, task, envelope, body, queue, route, priority, key_digest, on_key, on_end, tags, weight,
+        max_delay, idempotency_digest, ordinality, flow_now,
+        least(
+            greatest(taskqueues.now() + coalesce(countdown, 0) * interval '1 second', eta),
+            taskqueues.now() + max_delay * interval '1 second'),
+        coalesce(taskqueues.now() + expires_in * interval '1 second', expires_at)
+    FROM ROWS FROM (json_to_recordset(jobs) AS (
+        id text, task text, envelope text, body text, queue text, route text, priority smallint,
+        key_digest text, on_key text, on_end text, tags jsonb, weight float8, max_delay float8,
+        idempotency_digest text, countdown float8, eta timestamptz, expires_in float8,
+        expires_at timestamptz)) WITH ORDINALITY AS job,
+        taskqueues.flow_of(task, queue, NULL, CAST(route AS jsonb), tags)
+$$;
+
 -- Every new job is inserted here. This is a function so that its plans are cached on the producer's
 -- own connection, and so that older producers keep working when the tables change. `migrate`
 -- installs this file after the last migration, so changing its code needs a new revision.
@@ -14,10 +34,15 @@
 CREATE OR REPLACE FUNCTION taskqueues.add_jobs(
     jobs text, refuse_taken_ids boolean,
     OUT xid text, OUT merged_ids text[], OUT twin_ids text[], OUT taken_id text
-) LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+) LANGUAGE plpgsql SET enable_seqscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     wanted json := CAST(jobs AS json);
     added_ids text[];
+    generations bigint[];
+    live_generations bigint[];
+    live_ids text[];
+    stored_ids text[];
     reused_ids text[];
     left_over json[];
     again json[];
@@ -30,17 +55,8 @@ BEGIN
     xid := pg_current_xact_id();
     FOR round IN 1..100 LOOP
         WITH given AS MATERIALIZED (
-            SELECT job.*, flow_now AS flow, nextval('taskqueues.generations') AS generation,
-                least(
-                    greatest(taskqueues.now() + coalesce(countdown, 0) * interval '1 second', eta),
-                    taskqueues.now() + max_delay * interval '1 second') AS due,
-                coalesce(taskqueues.now() + expires_in * interval '1 second', expires_at) AS expiry
-            FROM json_to_recordset(wanted) AS job (
-                id text, task text, envelope text, body text, queue text, route text,
-                priority smallint, key_digest text, on_key text, on_end text,
-                tags jsonb, weight float8, max_delay float8, idempotency_digest text,
-                countdown float8, eta timestamptz, expires_in float8, expires_at timestamptz),
-                taskqueues.flow_of(task, queue, NULL, CAST(route AS jsonb), tags)),
+            SELECT *, nextval('taskqueues.generations') AS generation
+            FROM taskqueues.given_jobs(wanted)),
         live AS (
             INSERT INTO taskqueues.live_jobs (
                 id, task, key_digest, queue, priority, routed, slice, bytes, generation,
@@ -58,15 +74,20 @@ BEGIN
             SELECT id, task, envelope, body, on_end, coalesce(priority, 0),
                 CAST(route AS jsonb), tags, weight, idempotency_digest
             FROM given WHERE generation IN (SELECT generation FROM live) ORDER BY generation
-            ON CONFLICT DO NOTHING RETURNING id),
-        reused AS (SELECT id FROM live EXCEPT SELECT id FROM stored)
-        SELECT added_ids || ARRAY(SELECT id FROM stored), ARRAY(SELECT id FROM reused), ARRAY(
-            SELECT to_json(given) FROM given WHERE id IN (SELECT id FROM reused)
-                OR NOT EXISTS (SELECT FROM live WHERE live.generation = given.generation)
-            ORDER BY generation)
-        INTO added_ids, reused_ids, left_over;
-        done := cardinality(left_over) = 0;
+            ON CONFLICT DO NOTHING RETURNING id)
+        SELECT ARRAY(SELECT generation FROM given), array_agg(generation), array_agg(id),
+            ARRAY(SELECT id FROM stored)
+        FROM live INTO generations, live_generations, live_ids, stored_ids;
+        added_ids := added_ids || stored_ids;
+        done := cardinality(stored_ids) = cardinality(generations);
         EXIT WHEN done;
+
+        reused_ids := ARRAY(SELECT unnest(live_ids) EXCEPT SELECT unnest(stored_ids));
+        left_over := ARRAY(
+            SELECT to_json(given) FROM taskqueues.given_jobs(wanted) AS given
+            WHERE id IN (SELECT unnest(reused_ids))
+                OR generations[number] NOT IN (SELECT unnest(live_generations))
+            ORDER BY number);
 
         -- These jobs got a row in `live_jobs` but none in `payloads`, so undo their insert. Either
         -- their idempotency key is in use, or an ended job with the same id still has its payload.

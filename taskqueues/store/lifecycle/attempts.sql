@@ -95,3 +95,37 @@ BEGIN
         runs_until)
     SELECT * FROM gone RETURNING id, EXISTS (SELECT FROM freed);
 END $$
+;
+
+-- Marks workflow steps as having jobs, and returns those that were cancelled before they got one.
+-- A cancel updates the same row, so the row lock decides a race between the two. A callback (Celery's
+-- `link`) has no row in `steps`, and revoking one only stores a REVOKED result. So this looks for
+-- such results too.
+CREATE OR REPLACE FUNCTION taskqueues.reach(ids text[]) RETURNS SETOF text LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off
+SET enable_bitmapscan = off AS $$
+BEGIN
+    RETURN QUERY WITH reached AS (
+        UPDATE taskqueues.steps SET reached = true WHERE id = ANY(ids) AND NOT reached
+        RETURNING id, cancelled),
+    revoked AS (
+        DELETE FROM taskqueues.results
+        WHERE id = ANY(ids) AND status = 'REVOKED' AND cause_id IS NULL
+            AND id NOT IN (SELECT id FROM reached)
+        RETURNING id)
+    SELECT id FROM reached WHERE cancelled UNION ALL SELECT id FROM revoked;
+END $$;
+
+-- Adds the next steps of jobs that the same statement has ended. If one of those jobs was not the
+-- worker's, or a step has been cancelled, it undoes the statement, and `settle.py` sorts that out.
+CREATE OR REPLACE FUNCTION taskqueues.add_next_steps(jobs text, ids text[], all_ended boolean)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF all_ended THEN
+        PERFORM taskqueues.add_jobs(jobs, false);
+        IF NOT EXISTS (SELECT FROM taskqueues.reach(ids)) THEN
+            RETURN true;
+        END IF;
+    END IF;
+    RAISE 'taskqueues: a job or its next step was cancelled, so it will be settled again by itself';
+END $$

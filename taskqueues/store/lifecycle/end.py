@@ -11,6 +11,7 @@ from taskqueues.db.sql import Sql
 from taskqueues.model.attempts import Claim, Delivery
 from taskqueues.model.text import cause_in
 from taskqueues.store.flow_control.flows import PERMIT_FREED
+from taskqueues.store.lifecycle.add import as_json
 from taskqueues.store.lifecycle.claim import CLAIM_JOBS, CLAIM_TYPES, claim_params, in_order
 from taskqueues.store.lifecycle.costs import End
 from taskqueues.store.workflows.chords import IS_MEMBER
@@ -41,11 +42,15 @@ _END_AND_CLAIM = Prepared(
     f"""
     SELECT ended.*, claim.* FROM (
         SELECT CASE WHEN count(*) < cardinality(:ids) THEN coalesce(array_agg(id), '{{}}') END,
-            bool_or(freed_permit)
+            bool_or(freed_permit),
+            CASE WHEN :steps IS NOT NULL
+                THEN taskqueues.add_next_steps(:steps, :step_ids, count(*) = cardinality(:ids)) END
         FROM {_END_JOBS}) AS ended
     LEFT JOIN {CLAIM_JOBS} AS claim ON true
     """,
     None,
+    steps="text",
+    step_ids="text[]",
     **_TYPES,
     **CLAIM_TYPES,
 )
@@ -71,17 +76,23 @@ def end(sql: Sql, ends: Sequence[End], token: str | None, let_finish: bool) -> l
 def end_and_claim(
     sql: Sql, ends: Sequence[End], token: str, upcoming: Delivery, lease: float
 ) -> tuple[set[str], list[Claim]]:
-    """End jobs that have no dependants, and claim others, in one statement.
+    """End jobs that have no dependants, add their next steps, and claim others, in one statement.
 
     Return the ids of the jobs that were still running under `token`, and the new claims.
     """
     params = _params(sql, ends, token, False) | claim_params(upcoming, lease)
+    steps = [job for x in ends if x.ending.follow_ups for job in x.ending.follow_ups.jobs]
+    params |= {"steps": as_json(steps) if steps else None, "step_ids": [job.id for job in steps]}
     rows = sql.fetch(_END_AND_CLAIM, params).rows
+    claims = in_order([Claim._make(row[3:]) for row in rows if row[3]], upcoming.ids)
+    # A step that has just been claimed needs no relay.
+    claimed = {claim.id for claim in claims} if steps else ()
+    sql.wake_relays({job.queue for job in steps if job.id not in claimed})
     only_some, freed_permit = rows[0][:2]
     if freed_permit:
         sql.wake_relays({PERMIT_FREED})
     ended = {each.ending.id for each in ends} if only_some is None else set(only_some)
-    return ended, in_order([Claim._make(row[2:]) for row in rows if row[2]], upcoming.ids)
+    return ended, claims
 
 
 def _params(

@@ -28,12 +28,12 @@ _LOCK_IF_OURS = text(
 
 def is_one_statement(endings: Sequence[Ending]) -> bool:
     """Return whether `settle` needs no transaction, because it would run only one statement."""
-    return all(
-        each.outcome in FINAL
-        and each.traced
-        and not (each.follow_ups or each.has_dependants or each.cuts_off or each.failed_waits)
-        for each in endings
-    )
+    return all(_is_simple(each) and not each.follow_ups for each in endings)
+
+
+def _is_simple(ending: Ending) -> bool:
+    has_more = ending.has_dependants or ending.cuts_off or ending.failed_waits
+    return ending.outcome in FINAL and ending.traced and not has_more
 
 
 def settle(
@@ -92,16 +92,12 @@ def settle_and_claim(
     upcoming: Delivery,
 ) -> tuple[set[str], list[Claim]]:
     """Do as `settle` does, and claim the `upcoming` jobs in the same commit."""
-    if is_one_statement(endings):
+    if all(_is_simple(x) and (not x.follow_ups or x.follow_ups.is_only_jobs) for x in endings):
         return conclude_and_claim(db, settings, endings, delivery.token, upcoming)
 
     def work(transaction: Transaction) -> tuple[set[str], list[Claim]]:
         ours = settle(transaction, settings, delivery, endings, start_body)
-        claims = claim_once(transaction, upcoming, settings.lease_seconds)
-        # A next step that this worker has claimed itself needs no relay.
-        if claims and not upcoming.generations:
-            transaction.woken.discard(upcoming.lane.queue)
-        return ours, claims
+        return ours, claim_once(transaction, upcoming, settings.lease_seconds)
 
     return db.transact(work)
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from sqlalchemy import text
 
-from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.model.records import NewWorkflow
 from taskqueues.store import results
@@ -27,25 +26,8 @@ _CREATE = text("""
     ON CONFLICT (id) DO UPDATE
         SET workflow_id = excluded.workflow_id, reached = excluded.reached, cancelled = false
 """)
-# This and `_SET_CANCELLED` update the same row, so the row lock decides a race between reaching a
-# step and cancelling it. A callback (Celery's `link`) has no row in `steps`, and revoking one only
-# stores a REVOKED result. So this looks for such results too.
-_REACH = Prepared(
-    "reach",
-    """
-    WITH reached AS (
-        UPDATE taskqueues.steps SET reached = true WHERE id = ANY(:ids) AND NOT reached
-        RETURNING id, cancelled),
-    revoked AS (
-        DELETE FROM taskqueues.results
-        WHERE id = ANY(:ids) AND status = 'REVOKED' AND cause_id IS NULL
-            AND id NOT IN (SELECT id FROM reached)
-        RETURNING id)
-    SELECT id FROM reached WHERE cancelled UNION ALL SELECT id FROM revoked
-    """,
-    BY_PROBES,
-    ids="text[]",
-)
+# `lifecycle/attempts.sql` has this function.
+_REACH = text("SELECT taskqueues.reach(:ids)")
 _SET_CANCELLED = text(f"""{BY_PROBES}
     UPDATE taskqueues.steps SET cancelled = :cancelled
     WHERE id = ANY(:ids) AND NOT reached AND cancelled <> :cancelled RETURNING id

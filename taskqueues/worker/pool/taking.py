@@ -5,6 +5,7 @@ It stops at anything else, and leaves that to the main process.
 """
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -13,9 +14,15 @@ from celery import Task
 
 from taskqueues.broker.tickets import Appetite, Source
 from taskqueues.model.attempts import Delivery, Ending
-from taskqueues.model.batching import MOST_JOBS, SET_MILLISECONDS, batching_of
+from taskqueues.model.batching import (
+    LATEST_START_SECONDS,
+    MOST_JOBS,
+    SET_MILLISECONDS,
+    SET_OVERHEAD,
+    batching_of,
+)
 from taskqueues.model.messages.ticket import Ticket
-from taskqueues.model.records import Lane, NewJob
+from taskqueues.model.records import STAMPED, Lane, NewJob
 from taskqueues.servers.interface import DirectServers
 from taskqueues.worker.fetching import Rotation
 from taskqueues.worker.pool.timings import TaskTimings
@@ -38,95 +45,159 @@ class Permission(NamedTuple):
     closed_tasks: frozenset[str]
 
 
-class _Memory(threading.local):
+class Memory(threading.local):
     """What a pool process, or a thread of a pool, remembers from one turn to the next."""
 
     def __init__(self) -> None:
         self.timings = TaskTimings()
         self.rotations: dict[int, Rotation] = defaultdict(Rotation)
-        # For each task that it has run: the least time to allow for a job, or its batch size.
-        self.least_costs: dict[str, float] = {}
-        self.batch_sizes: dict[str, int] = {}
+        # For each task that it has run: the most jobs that a set with one of its jobs may have.
+        self.sizes: dict[str, int] = {}
+        self.batch_tasks: set[str] = set()
         self.max_lost: dict[str, int] = {}
 
 
-_memory = _Memory()
+_memory = Memory()
 
 
 class Taker:
     def __init__(
-        self, servers: DirectServers, permission: Permission, task: Task, first: Delivery
+        self,
+        servers: DirectServers,
+        permission: Permission,
+        task: Task,
+        first: Delivery,
+        memory: Memory = _memory,
     ) -> None:
         self._servers = servers
         self._permission = permission
         self._first = first
-        self.timings = _memory.timings
+        self._memory, self.timings = memory, memory.timings
+        # The tickets that it has popped, but that could not all be one set. They are not claimed
+        # yet. The next set is the first of them, and will have this delivery's token.
+        self.held: Delivery | None = None
+        # When it last popped, and whether all lists were empty then.
+        self._popped_at, self._was_idle = 0.0, False
         self._learn(task)
+
+    @property
+    def is_stale(self) -> bool:
+        """True if it has held tickets for so long that other workers should have them."""
+        return bool(self.held) and time.monotonic() - self._popped_at > LATEST_START_SECONDS
 
     def first_set(self) -> Delivery:
         """Return the turn's first delivery.
 
         A batch is filled up with the tickets behind it. Any other job starts without that delay.
         """
-        first = self._first
+        first, memory = self._first, self._memory
         [ticket], more = first.tickets, list[Ticket]()
-        if ticket.jobs < _memory.batch_sizes.get(ticket.task, 0):
-            _, more = self._servers.take([Source(first.lane)], self._appetite(MOST_JOBS), ticket)
+        if ticket.task in memory.batch_tasks and ticket.patience:
+            cost = self._cost(ticket.task)
+            if room := max(memory.sizes[ticket.task] - ticket.jobs, 0):
+                appetite = Appetite({ticket.task: cost}, room, cost * ticket.jobs)
+                _, more = self._servers.take([Source(first.lane)], appetite)
         self._charge(first.lane, [ticket, *more])
-        return self._delivery_of([ticket, *more], first.lane) if more else first
+        if more:
+            self.held = self._delivery_of([ticket, *more], first.lane)
+            self._popped_at = time.monotonic()
+        return self.held or first
 
-    def next_set(self, most_jobs: float, endings: Sequence[Ending], lane: Lane) -> Delivery | None:
-        """Take the next set, if there is one. `endings` are the last set's, which came from `lane`.
+    def take(self, most_jobs: float, endings: Sequence[Ending], lane: Lane) -> Delivery | None:
+        """Take more jobs, and hold them. `endings` are the last set's, which came from `lane`.
 
-        If nothing else is waiting, the next set can be the step with which one of those endings
-        continues its chain. That saves the step's way through a relay and Redis.
+        If nothing else is waiting, take the step with which one of those endings continues its
+        chain. That saves the step's way through a relay and Redis.
         """
-        appetite = self._appetite(most_jobs)
-        source, tickets = self._servers.take(self._sources(), appetite)
-        if source:
-            self._charge(source, tickets)
-            return self._delivery_of(tickets, source) if tickets else None
+        closed = self._permission.closed_tasks
+        costs = {task: self._cost(task) for task in self._memory.sizes if task not in closed}
         sent = [job for each in endings if each.follow_ups for job in each.follow_ups.jobs]
-        if len(sent) == 1 and sent[0].queue == lane.queue and _may_follow(sent[0], appetite):
-            return self._delivery_of([], lane._replace(priority=sent[0].priority))._replace(
-                ids=[sent[0].id]
-            )
-        return None
+        step = sent[0] if len(sent) == 1 and self._may_follow(sent[0], lane) else None
+        # A chain's short steps look at Redis only as often as sets do.
+        source, now = None, time.monotonic()
+        if not (step and self._was_idle and now - self._popped_at < SET_MILLISECONDS / 1000):
+            appetite = Appetite(costs, int(min(most_jobs, MOST_JOBS)))
+            source, tickets = self._servers.take(self._sources(), appetite)
+            self._popped_at, self._was_idle = now, source is None
+        if source and tickets:
+            self._charge(source, tickets)
+            self.held = self._delivery_of(tickets, source)
+        elif step and not source:
+            delivery = self._delivery_of([], lane._replace(priority=step.priority))
+            self.held = delivery._replace(ids=[step.id])
+        return self.held
+
+    def next_set(self) -> Delivery:
+        """Return as many of the held jobs as can be one set, and keep the rest."""
+        held, self.held = self.held, None
+        assert held
+        if (count := self._set_size(held.tickets)) >= len(held.tickets):
+            return held
+        self.held = self._delivery_of(held.tickets[count:], held.lane)
+        tickets = held.tickets[:count]
+        return held._replace(tickets=tickets, ids=held.ids[: sum(each.jobs for each in tickets)])
+
+    def _set_size(self, tickets: Sequence[Ticket]) -> int:
+        """Return how many of these tickets make the next set.
+
+        No job may be claimed for longer than its patience. A batch has only its own task's jobs.
+        """
+        batch_tasks, sizes = self._memory.batch_tasks, self._memory.sizes
+        costs = {task: self._cost(task) for task in {ticket.task for ticket in tickets}}
+        jobs, spent, most, patience = 0, 0.0, MOST_JOBS, SET_MILLISECONDS
+        for count, ticket in enumerate(tickets):
+            jobs, spent = jobs + ticket.jobs, spent + costs[ticket.task]
+            most, patience = min(most, sizes[ticket.task]), min(patience, ticket.patience)
+            if tickets[0].task in batch_tasks:
+                fits = ticket.task == tickets[0].task and patience > 0
+            else:
+                fits = ticket.task not in batch_tasks and spent <= patience + 1e-6
+            if count and not (fits and jobs <= most):
+                return count
+        return len(tickets)
+
+    def _cost(self, task: str) -> float:
+        """Return the milliseconds to allow for one job. A whole batch counts as a whole set."""
+        size = self._memory.sizes[task]
+        if task in self._memory.batch_tasks:
+            return SET_MILLISECONDS / size
+        return min(self.timings.milliseconds(task) + SET_OVERHEAD / size, SET_MILLISECONDS)
+
+    def _may_follow(self, step: NewJob, lane: Lane) -> bool:
+        return (
+            step.queue == lane.queue
+            and step.task in self._memory.sizes
+            and step.task not in self._memory.batch_tasks
+            and step.task not in self._permission.closed_tasks
+            and STAMPED not in step.envelope
+        )
 
     def _learn(self, task: Task) -> None:
-        max_lost = getattr(task, "max_lost_deliveries", None)
+        memory, max_lost = self._memory, getattr(task, "max_lost_deliveries", None)
         if max_lost:
-            _memory.max_lost[task.name] = max_lost
+            memory.max_lost[task.name] = max_lost
         if batching := batching_of(task):
-            _memory.batch_sizes[task.name] = batching.size
+            memory.batch_tasks.add(task.name)
+            memory.sizes[task.name] = batching.size
         # If a whole worker is lost, nobody can tell which jobs of its sets had started. So a job
         # that must never start twice needs a set of its own.
         elif (max_lost or self._servers.settings.max_lost_deliveries) == 1:
-            _memory.least_costs[task.name] = SET_MILLISECONDS
+            memory.sizes[task.name] = 1
         else:
-            size = getattr(task, "batch_size", None) or MOST_JOBS
-            _memory.least_costs[task.name] = SET_MILLISECONDS / size
-
-    def _appetite(self, most_jobs: float) -> Appetite:
-        closed, expected = self._permission.closed_tasks, self.timings.milliseconds
-        return Appetite(
-            {k: max(v, expected(k)) for k, v in _memory.least_costs.items() if k not in closed},
-            {k: size for k, size in _memory.batch_sizes.items() if k not in closed},
-            int(min(most_jobs, MOST_JOBS)),
-        )
+            memory.sizes[task.name] = getattr(task, "batch_size", None) or MOST_JOBS
 
     def _sources(self) -> list[Source]:
         permission, sources = self._permission, []
         for step, queues in permission.queues_by_step.items():
             if permission.rotates and len(queues) > 1:
-                queues = _memory.rotations[step].order(queues, _NO_SHARES)
+                queues = self._memory.rotations[step].order(queues, _NO_SHARES)
             sources += [Source(Lane(q, step), q not in permission.closed_queues) for q in queues]
         return sources
 
     def _charge(self, lane: Lane, tickets: Sequence[Ticket]) -> None:
         """Count the tickets towards the round-robin of queues and fair shares."""
         step = max((x for x in self._permission.queues_by_step if x <= lane.priority), default=0)
-        if rotation := _memory.rotations.get(step):
+        if rotation := self._memory.rotations.get(step):
             for ticket in tickets:
                 rotation.charge(lane.queue, ticket.share, ticket.jobs / ticket.weight)
 
@@ -135,9 +206,5 @@ class Taker:
         return Delivery.of(tickets, lane, self._first.worker)._replace(
             is_matched=is_matched,
             bot=self._permission.bot if is_matched else None,
-            max_lost=_memory.max_lost,
+            max_lost=self._memory.max_lost,
         )
-
-
-def _may_follow(step: NewJob, appetite: Appetite) -> bool:
-    return step.task in appetite.costs and '"stamped_headers":["' not in step.envelope

@@ -140,15 +140,15 @@ class Turn:
 
     def run(self) -> None:
         delivery, claims = self._delivery, list[Claim]()
-        if self._taker and (delivery := self._taker.first_set()) is not self._delivery:
-            self._slot.expect(delivery)
+        if self._taker and (taken := self._taker.first_set()) is not delivery:
+            self._slot.expect(taken)
+            delivery = self._taker.next_set()
         with units.holding(self._handover.holding.locks, programs.mark_of(delivery.token)):
             while True:
                 self._delivery = delivery
                 if len(claims) < len(delivery.ids):
                     claims = self._claim(delivery)
-                finished, may_go_on = self._run_set(delivery, claims)
-                upcoming = self._next_set(delivery, finished) if may_go_on else None
+                finished, upcoming = self._run_set(delivery, claims)
                 claims = self._commit(delivery, finished, upcoming)
                 if upcoming is None:
                     return
@@ -164,24 +164,28 @@ class Turn:
                 self.report.unclaimed.append(job_id)
         return claims
 
-    def _run_set(self, delivery: Delivery, claims: list[Claim]) -> tuple[list[Finished], bool]:
-        """Run the jobs. Return those that are yet to commit, and whether the turn may go on."""
-        self._slot.hold(delivery, claims)
-        if claims and batching_of(self._tasks[claims[0].task]):
-            finished, begun = self._run_batch(delivery, claims)
-        else:
-            finished, begun = self._run_in_order(delivery, claims)
+    def _run_set(
+        self, delivery: Delivery, claims: list[Claim]
+    ) -> tuple[list[Finished], Delivery | None]:
+        """Run the jobs. Return those that are yet to commit, and the next set, if there is one."""
+        held = self._taker.held if self._taker else None
+        self._slot.hold(delivery, claims, held)
+        is_batch = bool(claims and batching_of(self._tasks[claims[0].task]))
+        finished, begun = (self._run_batch if is_batch else self._run_in_order)(delivery, claims)
         if not self._slot.close_set():
             # The main process has taken over all but the latest job.
             latest = claims[begun - 1].id
-            is_batch = batching_of(self._tasks[claims[0].task])
-            return [job for job in finished if is_batch or job.ending.id == latest], False
-        if rest := [claim.id for claim in claims[begun:]]:
-            self._commit(delivery, finished)
-            if not delivery.granted:  # else the worker is stopping, and will tell the gateway
-                retry_during_outage(lambda: self.servers.give_back(delivery, rest))
-            return [], False
-        return finished, True
+            return [job for job in finished if is_batch or job.ending.id == latest], None
+        rest = [claim.id for claim in claims[begun:]]
+        if self._taker and not rest and self._may_go_on(self._taker):
+            return finished, self._next_set(self._taker, delivery, finished)
+        self._commit(delivery, finished)
+        # Each give-back goes to the front of the list, so the later jobs go first.
+        if held:
+            retry_during_outage(lambda: self.servers.give_back(held, held.ids))
+        if rest and not delivery.granted:  # else the worker is stopping, and will tell the gateway
+            retry_during_outage(lambda: self.servers.give_back(delivery, rest))
+        return [], None
 
     def _run_in_order(self, delivery: Delivery, claims: list[Claim]) -> tuple[list[Finished], int]:
         """Return the jobs that are yet to commit, and how many have begun."""
@@ -226,14 +230,18 @@ class Turn:
         self._count(delivery, task.name, finished + waiting, 0)
         return waiting, len(claims)
 
-    def _next_set(self, delivery: Delivery, finished: list[Finished]) -> Delivery | None:
-        is_over = self._slot.stopping or self._slot.is_stopped or time.monotonic() > self._ends_at
-        if not self._taker or is_over or self._is_failing() or (left := self._jobs_left()) < 1:
-            return None
-        endings = [job.ending for job in finished]
-        if upcoming := self._taker.next_set(left, endings, delivery.lane):
-            self._slot.expect(upcoming)
-        return upcoming
+    def _may_go_on(self, taker: Taker) -> bool:
+        is_stopping = self._slot.stopping or self._slot.is_stopped
+        return not (is_stopping or taker.is_stale or self._is_failing() or self._jobs_left() < 1)
+
+    def _next_set(
+        self, taker: Taker, delivery: Delivery, finished: list[Finished]
+    ) -> Delivery | None:
+        if not taker.held and time.monotonic() < self._ends_at:
+            endings = [job.ending for job in finished]
+            if taken := taker.take(self._jobs_left(), endings, delivery.lane):
+                self._slot.expect(taken)
+        return taker.next_set() if taker.held else None
 
     def _commit(
         self, delivery: Delivery, jobs: list[Finished], upcoming: Delivery | None = None

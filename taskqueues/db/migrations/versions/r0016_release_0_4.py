@@ -37,6 +37,13 @@ SELECT bot_id, device, unit, reason, since FROM taskqueues.unit_quarantines;
 DROP TABLE taskqueues.unit_quarantines;
 """
 
+# lz4 is several times faster than the default. It needs PostgreSQL 14, built with that library.
+_FASTER_COMPRESSION = """
+DO $$ BEGIN
+    EXECUTE 'ALTER TABLE taskqueues.payloads ALTER body SET COMPRESSION lz4';
+EXCEPTION WHEN feature_not_supported OR syntax_error THEN NULL;
+END $$
+"""
 _BATCH_TASKS = """
 CREATE TABLE taskqueues.batch_tasks (
     task text COLLATE "C" PRIMARY KEY, size smallint NOT NULL, wait float8 NOT NULL);
@@ -120,6 +127,7 @@ STEPS = [
         "live_jobs",
         "(queue, priority, task, gathers_until) WHERE gathers_until IS NOT NULL",
     ),
+    Change(_FASTER_COMPRESSION, ("payloads",)),
     Change(_BATCH_TASKS + grant_as_on("packing", "batch_tasks")),
     Change(
         _ONE_TABLE_OF_QUARANTINES + _NO_PACKS + "DROP TABLE taskqueues.chord_members",
