@@ -72,7 +72,9 @@ class RedisLink:
         connection: Any = self._own_client.connection
         if self._has_unread_answer:
             self._read_answer()
-        connection.send_command("EVAL", script, len(keys), *keys, *arguments, check_health=False)
+        # Join the pieces, or redis-py would make a system call for each.
+        pieces = connection.pack_command("EVAL", script, len(keys), *keys, *arguments)
+        connection.send_packed_command([b"".join(pieces)], check_health=False)
         self._has_unread_answer = True
 
     def _read_answer(self) -> Any:

@@ -58,8 +58,9 @@ class Prepared:
         )
         body = _PARAMETER.sub(lambda m: f"${numbers[m[1]]}", sql)
         arguments = ", ".join(f"%({parameter})s::{kind}" for parameter, kind in types.items())
-        self._prepare = f"PREPARE {name} ({', '.join(types.values())}) AS {body}"
-        self._execute = f"{settings}{generic} EXECUTE {name} ({arguments})"
+        kinds = f"({', '.join(types.values())})" if types else ""
+        self._prepare = f"PREPARE {name} {kinds} AS {body}"
+        self._execute = f"{settings}{generic} EXECUTE {name} {arguments and f'({arguments})'}"
         self._arrays = [parameter for parameter, kind in types.items() if kind.endswith("[]")]
 
     def with_literals(self, params: Mapping[str, object]) -> dict[str, object]:

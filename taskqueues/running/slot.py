@@ -22,8 +22,9 @@ from typing import Any, Literal, NamedTuple
 
 from billiard import reduction
 
-from taskqueues.model.attempts import Claim, Delivery, Ending
+from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
 from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.records import Result
 
 # Each field is one aligned word, so a reader without the lock never sees half of a change.
 _FIELDS = 10
@@ -44,6 +45,18 @@ class Uncommitted(NamedTuple):
 
     ending: Ending
     events: list[Decoded]
+
+    def flattened(self) -> tuple[Any, ...]:
+        """Return it as plain tuples, which pickle five times as fast as our classes."""
+        job_id, outcome, error, result, *rest = self.ending
+        return job_id, str(outcome), error, result and tuple(result), rest, self.events
+
+    @classmethod
+    def from_flat(cls, flat: tuple[Any, ...]) -> "Uncommitted":
+        job_id, outcome, error, result, rest, events = flat
+        return cls(
+            Ending(job_id, Outcome(outcome), error, result and Result(*result), *rest), events
+        )
 
 
 class Progress(NamedTuple):
@@ -112,7 +125,8 @@ class Slot:
             if words[_CUT] or words[_STOP]:
                 return False
             if previous:
-                if (end := self._write(previous, words[_JOURNAL_END])) == words[_JOURNAL_END]:
+                end = self._write(previous.flattened(), words[_JOURNAL_END])
+                if end == words[_JOURNAL_END]:
                     return False
                 words[_JOURNAL_END] = end
             words[_BEGAN_AT] = words[_STOPWATCH] = time.monotonic()
@@ -155,7 +169,7 @@ class Slot:
         found = next((each for each in records if isinstance(each, Progress)), Progress())
         return found._replace(
             begun=begun,
-            uncommitted=[each for each in records if isinstance(each, Uncommitted)],
+            uncommitted=[Uncommitted.from_flat(each) for each in records if type(each) is tuple],
             upcoming=next((each for each in records if isinstance(each, Delivery)), found.upcoming),
         )
 
@@ -286,7 +300,7 @@ class SharedSlot(Slot):
     def _write(self, record: object, at: float) -> float:
         pickled = pickle.dumps(record)
         # Leave room for the next set's `Delivery`.
-        if isinstance(record, Uncommitted) and at + len(pickled) > _JOURNAL_BYTES * 3 / 4:
+        if type(record) is tuple and at + len(pickled) > _JOURNAL_BYTES * 3 / 4:
             return at
         return at + os.pwrite(self._board.descriptor, pickled, self._journal_start + int(at))
 

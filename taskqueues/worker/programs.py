@@ -9,7 +9,9 @@ is an environment variable.
 
 import os
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
 import psutil
 
@@ -36,12 +38,18 @@ def set_mark(mark: int | None) -> None:
     if not _IN_A_LIMIT:
         os.environ[_VARIABLE] = str(mark or "")
         return
+    if set_limit := _limit_setter():
+        set_limit(mark)
+
+
+@cache
+def _limit_setter() -> Callable[[int | None], None] | None:
     import resource  # Windows lacks it, and can still be a producer
 
-    hard = resource.getrlimit(psutil.RLIMIT_LOCKS)[1]
     # If an operator has set a hard limit, the mark would exceed it, so the process stays unmarked.
-    if hard == resource.RLIM_INFINITY:
-        resource.setrlimit(psutil.RLIMIT_LOCKS, (mark or hard, hard))
+    if (hard := resource.getrlimit(psutil.RLIMIT_LOCKS)[1]) != resource.RLIM_INFINITY:
+        return None
+    return lambda mark: resource.setrlimit(psutil.RLIMIT_LOCKS, (mark or hard, hard))
 
 
 def _has_mark(process: psutil.Process, mark: int) -> bool:

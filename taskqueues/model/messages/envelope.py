@@ -9,6 +9,7 @@ it returns must not change.
 
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from taskqueues.model.messages.payload import TYPE_MARKER, Decoded, from_json
@@ -60,12 +61,21 @@ def call_of(job: Payload) -> Call:
     """Return the arguments and the request that a worker would decode from the job's message."""
     args, kwargs, embedded = from_json(job.body)
     implied = _implied(job.id, job.task, job.body, (args, kwargs))
-    stored = from_json(job.envelope)
+    is_short = len(job.envelope) < _PLAIN_BODY_BYTES
+    stored = (is_short and _decoded_if_flat(job.envelope)) or from_json(job.envelope)
     properties = {"correlation_id": job.id, **stored["properties"]}
     request = {**implied, **stored["headers"], **embedded, "id": job.id, "properties": properties}
     request["correlation_id"] = properties["correlation_id"]
     request["reply_to"] = properties.get("reply_to")
     return Call(args, kwargs, request)
+
+
+@lru_cache(maxsize=256)
+def _decoded_if_flat(envelope: str) -> Decoded | None:
+    """Decode an envelope for many jobs to share, unless it has a value that a task could change."""
+    stored: Decoded = from_json(envelope)
+    values = (*stored["headers"].values(), *stored["properties"].values())
+    return None if any(isinstance(value, list | dict) for value in values) else stored
 
 
 def is_short_and_plain(body: str) -> bool:

@@ -35,6 +35,9 @@ class Dispatcher:
             self._windows.forget_idle()
         elif not (queues := self._picker.with_rivals(queues)):
             return
+        elif rest := self._windows.rest_of(queues):
+            self._look_again(set(queues), rest)
+            return
         found = self._picker.look(self._backlog.pending_lanes(queues), queues)
         names = {each.queue for each in found}
         if NO_QUEUE_YET in names:

@@ -5,7 +5,7 @@ by one, so it doubles with every refill that is emptied, and it narrows again as
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from taskqueues.model.records import Lane
@@ -17,6 +17,9 @@ FEWEST_TICKETS = 4
 _MEMORY_SECONDS = 1
 _SHORTEST_PAUSE = 0.005
 _LONGEST_BUSY_PAUSE = 0.1
+# While workers are busy with a queue and Redis holds enough for them, its passes are this far
+# apart. Otherwise each job that is sent, and each permit that is freed, could cause one.
+_REST_SECONDS = 0.02
 # A lane counts as busy for this long after workers took from it, and is then forgotten.
 _BUSY_SECONDS = 10
 
@@ -37,6 +40,7 @@ class Windows:
         self._now = now
         self._settings = settings
         self._windows: dict[Lane, _Window] = {}
+        self._rests_until: dict[str, float] = {}
 
     def room_in(self, found: PendingLane) -> Room:
         """Learn what workers have taken since the last look, and return what may be added."""
@@ -51,6 +55,8 @@ class Windows:
             )
         else:
             window.pause *= 2
+        if taken and found.jobs > window.recent * 2 * _REST_SECONDS / _MEMORY_SECONDS:
+            self._rests_until[found.queue] = now + _REST_SECONDS
         busy = now - window.taken_at < _BUSY_SECONDS
         longest = _LONGEST_BUSY_PAUSE if busy else self._settings.relay_poll_seconds
         window.pause = min(max(window.pause, _SHORTEST_PAUSE), longest)
@@ -71,6 +77,12 @@ class Windows:
         """Return the seconds until the lane is worth another look."""
         return self._windows[lane].pause
 
+    def rest_of(self, queues: Iterable[str]) -> float:
+        """Return the seconds for which none of these queues needs a pass, whatever has happened."""
+        until = min(self._rests_until.get(queue, 0) for queue in queues)
+        return max(until - self._now(), 0)
+
     def forget_idle(self) -> None:
+        self._rests_until = {}
         since = self._now() - _BUSY_SECONDS
         self._windows = {key: each for key, each in self._windows.items() if each.looked_at > since}

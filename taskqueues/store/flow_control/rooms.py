@@ -23,18 +23,20 @@ _UNDER_WAY = Prepared(
     seconds="float8",
 )
 _AS_FULL = "concurrency, most_tokens, concurrency, per_second, most_tokens"
-_LIMITS = text(f"""
+_LIMITS_SQL = f"""
     SELECT name, CAST(keys_version AS text), EXISTS (
         SELECT FROM taskqueues.limit_pauses WHERE name = limits.name AND ends_at > taskqueues.now()
     ), {_AS_FULL} FROM taskqueues.limits
-""")
+"""
+_LIMITS = Prepared("limits", _LIMITS_SQL)
 _KEYS = text(f"SELECT key, {_AS_FULL} FROM taskqueues.key_limits WHERE name = :name")
-_DRAWN = text("""SET LOCAL jit = off;
+_DRAWN_SQL = """
     SELECT name, key, room.* FROM (
         SELECT name, key FROM taskqueues.permits
         UNION SELECT name, key FROM taskqueues.buckets WHERE full_at > taskqueues.now()) AS bucket,
     taskqueues.room_in(name, key, taskqueues.now()) AS room
-""")
+"""
+_DRAWN = Prepared("drawn", _DRAWN_SQL)
 
 
 class RoomReader:

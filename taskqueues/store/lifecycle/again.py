@@ -3,17 +3,16 @@
 Only `conclude.py` calls this, after it has locked the jobs' rows.
 """
 
-import json
 from collections.abc import Sequence
 
-from sqlalchemy import text
-
+from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.attempts import Ending, Outcome
-from taskqueues.model.records import NO_SLICE_YET, NewJob, Result
+from taskqueues.model.records import NO_SLICE_YET, Result
 from taskqueues.store.flow_control.flows import FLOW_NOW, PERMIT_FREED
 from taskqueues.store.functions import saved, waits
 from taskqueues.store.lifecycle import history
+from taskqueues.store.lifecycle.add import as_json
 from taskqueues.store.lifecycle.costs import Again
 from taskqueues.store.lifecycle.transitions import AGAIN
 
@@ -29,7 +28,7 @@ _RESTARTS_SLICES = "slice IS NOT NULL AND token IS NOT NULL"
 #
 # Jobs are published in order of (due_at, generation). So the new generation would move a job behind
 # the others that have the same due time. To keep its place, its due time goes back one microsecond.
-_SEND_AGAIN = text(f"""{BY_PROBES}
+_SEND_AGAIN_SQL = f"""
     UPDATE taskqueues.live_jobs AS job
     SET {_PENDING}, error = given.error, status = NULL, result = NULL,
         lost = job.lost + given.lost,
@@ -49,37 +48,52 @@ _SEND_AGAIN = text(f"""{BY_PROBES}
         deadline_at = least(
             CASE WHEN NOT is_free THEN expires_at END,
             CASE WHEN {_RESTARTS_SLICES} THEN resume ELSE deadline_at END)
-    FROM unnest(
-        CAST(:ids AS text[]), CAST(:outcomes AS text[]), CAST(:errors AS text[]),
-        CAST(:losses AS int[]), CAST(:delays AS float8[]), CAST(:keep_places AS boolean[]),
-        CAST(:are_free AS boolean[])
-    ) AS given (id, outcome, error, lost, delay, keeps_place, is_free),
+    FROM unnest(:ids, :outcomes, :errors, :losses, :delays, :keep_places, :are_free)
+        AS given (id, outcome, error, lost, delay, keeps_place, is_free),
         LATERAL (SELECT taskqueues.now() + delay * interval '1 second' AS resume) AS times
     WHERE job.id = given.id AND {AGAIN.guard} RETURNING queue
-""")
-_REPLACE_JOB = text(f"""
-    WITH replaced AS (
+"""
+_SEND_AGAIN = Prepared(
+    "send_again",
+    _SEND_AGAIN_SQL,
+    BY_PROBES,
+    **dict.fromkeys(("ids", "outcomes", "errors"), "text[]"),
+    **dict.fromkeys(("keep_places", "are_free"), "boolean[]"),
+    losses="int[]",
+    delays="float8[]",
+)
+# Overwrites each job with its retry or its replacement, which keeps the same id.
+_REPLACE_JOBS = Prepared(
+    "replace_jobs",
+    f"""
+    WITH given AS MATERIALIZED (SELECT * FROM taskqueues.given_jobs(:jobs)),
+    replaced AS (
         UPDATE taskqueues.payloads
-        SET task = :task, envelope = :envelope, body = :body, priority = :priority,
-            route = CAST(:route AS jsonb), tags = :tags, weight = :weight
-        WHERE id = :id)
-    UPDATE taskqueues.live_jobs
-    SET {_PENDING}, error = :error, status = :status, result = :record, lost = 0, setbacks = 0,
-        task = :task, queue = :queue, priority = :priority, goes_alone = false,
-        routed = CAST(:route AS text) IS NOT NULL, bytes = :bytes,
-        slice = CASE WHEN :queue = '' THEN {NO_SLICE_YET} END,
-        flow = (SELECT flow_now FROM taskqueues.flow_of(:task, :queue, NULL, :route, :tags)),
+        SET task = given.task, envelope = given.envelope, body = given.body, tags = given.tags,
+            priority = given.priority, route = CAST(given.route AS jsonb), weight = given.weight
+        FROM given WHERE payloads.id = given.id)
+    UPDATE taskqueues.live_jobs AS job
+    SET {_PENDING}, error = (:errors)[number], status = (:statuses)[number],
+        result = (:records)[number], lost = 0, setbacks = 0, goes_alone = false, task = given.task,
+        queue = given.queue, priority = given.priority, routed = route IS NOT NULL,
+        bytes = octet_length(envelope) + octet_length(body), flow = given.flow,
+        slice = CASE WHEN given.queue = '' THEN {NO_SLICE_YET} END,
         resume_at = NULL, unknown_since = NULL, due_at = due, expires_at = expiry,
-        detour_spent = CASE WHEN :is_polling THEN attempts END,
-        deadline_at = least(expiry, CASE WHEN :queue = '' THEN due END)
-    FROM (SELECT
-        greatest(taskqueues.now() + coalesce(:countdown, 0) * interval '1 second', :eta) AS due,
-        coalesce(taskqueues.now() + CAST(:expires_in AS float8) * interval '1 second', :expires_at)
-            AS expiry) AS times
-    WHERE id = :id AND {AGAIN.guard}
-""")
-_FREE_PERMITS = text(
-    f"{BY_PROBES} DELETE FROM taskqueues.permits WHERE job_id = ANY(:ids) RETURNING 1"
+        detour_spent = CASE WHEN (:are_polling)[number] THEN attempts END,
+        deadline_at = least(expiry, CASE WHEN given.queue = '' THEN due END)
+    FROM given WHERE job.id = given.id AND {AGAIN.guard}
+    """,
+    BY_PROBES,
+    jobs="json",
+    **dict.fromkeys(("errors", "statuses", "records"), "text[]"),
+    are_polling="boolean[]",
+)
+
+_FREE_PERMITS = Prepared(
+    "free_permits",
+    "DELETE FROM taskqueues.permits WHERE job_id = ANY(:ids) RETURNING 1",
+    BY_PROBES,
+    ids="text[]",
 )
 
 
@@ -90,9 +104,8 @@ def again(sql: Sql, verdicts: Sequence[Again]) -> None:
     if sql.execute(_FREE_PERMITS, ids=[each.ending.id for each in verdicts]):
         sql.wake_relays({PERMIT_FREED})
     saved.forget(sql, [x.ending.id for x in verdicts if x.ending.outcome == Outcome.REPLACED])
-    for ending in (each.ending for each in verdicts):
-        if ending.successor:
-            _replace_with(sql, ending.successor, ending)
+    if replaced := [each.ending for each in verdicts if each.ending.successor]:
+        _replace(sql, replaced)
     if same := [each for each in verdicts if not each.ending.successor]:
         queues = sql.values(
             str,
@@ -113,11 +126,15 @@ def _delay_of(sql: Sql, verdict: Again) -> float:
     return verdict.delay if name is None else waits.seconds_left(sql, job_id, name)
 
 
-def _replace_with(sql: Sql, successor: NewJob, ending: Ending) -> None:
-    """Overwrite the job with its retry or its replacement, which keeps the same id."""
-    size = len(successor.envelope) + len(successor.body)
-    result = ending.result or Result("PENDING")
-    params = {**successor._asdict(), **result._asdict(), "error": sql.storable(ending.error)}
-    params["tags"] = successor.tags and json.dumps(successor.tags)
-    sql.execute(_REPLACE_JOB, **params, bytes=size, is_polling=ending.is_polling)
-    sql.wake_relays({successor.queue})
+def _replace(sql: Sql, endings: Sequence[Ending]) -> None:
+    successors = [each.successor._replace(id=each.id) for each in endings if each.successor]
+    results = [each.result or Result("PENDING") for each in endings]
+    sql.execute(
+        _REPLACE_JOBS,
+        jobs=as_json(successors),
+        errors=[sql.storable(each.error) for each in endings],
+        statuses=[each.status for each in results],
+        records=[each.record for each in results],
+        are_polling=[each.is_polling for each in endings],
+    )
+    sql.wake_relays({each.queue for each in successors})

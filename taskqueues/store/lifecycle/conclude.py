@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import text
 
+from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_INDEX, Sql, Transaction
 from taskqueues.model.attempts import Claim, Delivery, Ending
 from taskqueues.settings import Settings
@@ -22,15 +23,15 @@ from taskqueues.store.workflows.dependants import tell_dependants
 logger = logging.getLogger(__name__)
 
 # Lock in id order, so that two concurrent calls cannot deadlock.
-_LOCK = text(f"""{BY_INDEX}
+_LOCK_SQL = """
     SELECT id, task, queue, token IS NOT NULL AS running,
         token IS NOT NULL AND in_company AS in_company, lost, setbacks,
         coalesce(CAST(extract(epoch FROM taskqueues.now() - unknown_since) AS float8), 0)
             AS unknown_for, max_lost
     FROM taskqueues.live_jobs
-    WHERE id = ANY(:ids) AND (CAST(:token AS uuid) IS NULL OR token = :token)
-    ORDER BY id FOR UPDATE
-""")
+    WHERE id = ANY(:ids) AND (:token IS NULL OR token = :token) ORDER BY id FOR UPDATE
+"""
+_LOCK = Prepared("lock_jobs", _LOCK_SQL, BY_INDEX, ids="text[]", token="uuid")
 # Skip locked rows. A producer that enqueues a job's key again can lock its row for a long time.
 _LOCK_WAITING = text(f"""{BY_INDEX}
     SELECT id FROM taskqueues.live_jobs

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 
 from sqlalchemy import text
 
+from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.attempts import Ending
 from taskqueues.model.records import Attempt
 
 KEPT_ATTEMPTS = 25
 
-_KEEP = f"""{BY_PROBES}
+_KEEP = f"""
     WITH kept AS (
         INSERT INTO taskqueues.attempts
             (job_id, number, worker, started_at, ended_at, outcome, error, token, devices)
@@ -22,19 +23,22 @@ _KEEP = f"""{BY_PROBES}
     DELETE FROM taskqueues.attempts AS old USING kept
     WHERE old.job_id = kept.job_id AND old.number <= kept.number - {KEPT_ATTEMPTS}
 """
-_RECORD = text(
+_RECORD = Prepared(
+    "record_attempts",
     _KEEP.format(
         attempts="""
         SELECT id, attempts, worker, started_at, taskqueues.now(), given.outcome, given.error,
             token, devices
-        FROM unnest(CAST(:ids AS text[]), CAST(:outcomes AS text[]), CAST(:errors AS text[]))
-            AS given (id, outcome, error)
+        FROM unnest(:ids, :outcomes, :errors) AS given (id, outcome, error)
         JOIN taskqueues.live_jobs USING (id) WHERE token IS NOT NULL
         """
-    )
+    ),
+    BY_PROBES,
+    **dict.fromkeys(("ids", "outcomes", "errors"), "text[]"),
 )
 _RECORD_LAST = text(
-    _KEEP.format(
+    BY_PROBES
+    + _KEEP.format(
         attempts="""
         SELECT id, attempts, worker, started_at, ended_at, outcome, error, attempt_token, devices
         FROM taskqueues.ended_jobs WHERE id = ANY(:ids) AND outcome IS NOT NULL

@@ -71,8 +71,12 @@ def settle(
     ours = conclude(sql, settings, endings, delivery.token, on_ready=on_ready)
     for ending in (each for each in endings if each.id in ours):
         waits.reopen(sql, ending.id, ending.failed_waits)
+    # Most follow-ups are a chain's next job, and those can be added together.
+    only_jobs = {k: v.jobs for k, v in follow_ups.items() if k in ours and v.is_only_jobs}
+    if only_jobs:
+        _add_next_steps(sql, settings, Writes([job for its in only_jobs.values() for job in its]))
     for job_id, writes in follow_ups.items():
-        if job_id in ours:
+        if job_id in ours and job_id not in only_jobs:
             inner = _within_workflow_of(sql, job_id, writes.workflows)
             _add_next_steps(sql, settings, replace(writes, joiners=[], workflows=inner))
     # The worker may have abandoned the message before claiming its jobs, which are then still

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from functools import partial, wraps
+from functools import wraps
 from inspect import iscoroutine, iscoroutinefunction, unwrap
 
 from celery import Celery, Signature, Task
@@ -80,19 +80,20 @@ def _as_body(task: Task, function: Callable[..., object]) -> Callable[..., objec
         def call() -> object:
             return _value_of(task, function(*args, **kwargs))
 
+        run, request = current_run(), task.request
+        if run and run.sent_before_body is None and run.is_job(request.id) and not request.is_eager:
+            return as_job(task, run, call)
+
         def call_in_savepoint() -> object:
             return framework.current().transact(lambda _: call()) if _is_atomic(task) else call()
 
-        run = current_run()
         # `apply` swallows a failure, so an eager task gets its own transaction. Otherwise a failed
         # task's writes would commit with its caller's.
-        if run is None or task.request.is_eager:
+        if run is None or request.is_eager:
             return without_row(task, call_in_savepoint)
         # One task has called another as a plain function, so the callee is part of the caller's
         # run.
-        if run.sent_before_body is not None or not run.is_job(task.request.id):
-            return call_in_savepoint()
-        return as_job(task, run, call)
+        return call_in_savepoint()
 
     return body
 
@@ -142,12 +143,12 @@ def as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
     # `sends_with_completion`, as the system's have, sends in the transaction that ends its job.
     collector = run.follow_ups if getattr(task, "sends_with_completion", False) else None
     try:
-        if _is_atomic(task) and run.servers.settings.gateway_url:
-            raise needs_the_database("atomic=True")
         if _is_atomic(task):
+            if run.servers.settings.gateway_url:
+                raise needs_the_database("atomic=True")
             run.retry_during_outage(lambda: run.transaction.open(on_framework=True))
         with collecting(collector):
-            value = _unless_left_early(run, partial(_with_exit_as_failure, call))
+            value = _unless_left_early(run, call)
         run.transaction.prepare()
         return value
     except Ignore:
@@ -169,7 +170,7 @@ def _unless_left_early(run: Run, call: Callable[[], object]) -> object:
     Then raise `CutShort` with that ending, whatever the task has raised or returned since.
     """
     try:
-        value = call()
+        value = _with_exit_as_failure(call)
     except Exception:
         if not run.left_with:
             raise

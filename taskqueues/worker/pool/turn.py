@@ -204,7 +204,9 @@ class Turn:
             try:
                 job = run_one(run, claim, self.execute)
                 if job.can_wait:
-                    waiting.append(job)
+                    # Its own run has nothing more to commit, and keeping hundreds of those would
+                    # cost garbage collections.
+                    waiting.append(Finished(waiting[0].run, *job[1:]) if waiting else job)
                     previous = Uncommitted(job.ending, self.execute.events.get(claim.id, []))
                 else:
                     self._commit(delivery, [job])
@@ -263,12 +265,13 @@ class Turn:
 
     def _count(self, delivery: Delivery, task: str, jobs: Sequence[Finished], took: float) -> None:
         """Count one job, or one batch."""
-        report, verdict = self.report, succeeded_or_failed([job.ending for job in jobs])
+        report, endings = self.report, [job.ending for job in jobs]
+        verdict = endings[0].outcome is Outcome.SUCCEEDED or succeeded_or_failed(endings)
         if report.jobs and self._handover.has_own_process:  # the pool has counted the first
             prefork.tasks_of_process.left -= 1
         report.jobs[task] += len(jobs)
         if self._taker:
-            self._taker.timings.note(task, took, succeeded=bool(verdict))
+            self._taker.timings.note(task, took)
         if delivery.bot and verdict is not None:
             report.any_succeeded |= verdict
             report.failures = 0 if verdict else report.failures + 1
