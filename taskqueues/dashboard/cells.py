@@ -120,6 +120,8 @@ class Pager:
     offset: int
     size: int
     links: Sequence[Link]
+    # True if counting has stopped at `total`.
+    has_more: bool = False
 
 
 @dataclass(frozen=True)

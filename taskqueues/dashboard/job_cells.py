@@ -21,8 +21,12 @@ def error_of(job: Job) -> str | None:
     return None if job.error in (job.state, "revoked") else job.error
 
 
-def by_state(counts: Counter[JobState]) -> tuple[Badge, ...]:
-    return tuple(Badge(f"{state}: {count:,}") for state, count in counts.items())
+def by_state(counts: Counter[JobState], most: int | None = None) -> tuple[Badge, ...]:
+    """`most` is the number at which counting has stopped."""
+    return tuple(
+        Badge(f"{state}: {count:,}{'+' if count == most else ''}")
+        for state, count in counts.items()
+    )
 
 
 def units(devices: Mapping[str, list[str]]) -> Pairs | None:

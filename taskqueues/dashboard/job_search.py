@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from taskqueues.api.filters import filter_of
 from taskqueues.dashboard.cells import (
@@ -32,6 +33,8 @@ from taskqueues.store.queries.search import FailureGroup, Position
 _LONGEST_ERROR = 300
 # Without the `after` token, reaching page N means reading all the jobs on the pages before it.
 _LAST_PAGE_BY_NUMBER = 2000
+# The list of all jobs stops counting a state here. A search counts every match.
+_MOST_COUNTED = 2000
 
 
 class _Search(Page):
@@ -73,12 +76,18 @@ class JobsPage(_Search):
     def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
         yield self.form(dashboard)
         which, typed = self.which(dashboard), typed_filters(self)
-        counts = search.count(dashboard.db, which)
+        if typed:
+            counts, most = search.count(dashboard.db, which), None
+        else:
+            counts, most = search.count_up_to(dashboard.db, which, _MOST_COUNTED), _MOST_COUNTED
         if counts:
-            yield Buttons((by_state(counts), *(buttons_for(counts, typed) if typed else ())))
+            badges = by_state(counts, most)
+            yield Buttons((badges, *(buttons_for(counts, typed) if typed else ())))
         else:
             yield from self.suggestions(dashboard)
         jobs, pager = self._one_page(dashboard, which, counts)
+        if most in counts.values():
+            pager = replace(pager, total=max(pager.total, pager.offset + len(jobs)), has_more=True)
         stopping = runs.stopping_ids(dashboard.db)
         rows = [self._row(job, job.id in stopping) for job in jobs]
         columns = ["Job", "Task", "State", "Attempts", "Worker", "When", "Error"]

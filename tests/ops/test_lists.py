@@ -4,6 +4,7 @@ import html
 import re
 from datetime import UTC, datetime, timedelta
 
+from taskqueues import enqueue_many
 from taskqueues.testing import drain
 from tests.ops.conftest import start
 from tests.project import add, echo
@@ -39,6 +40,16 @@ def test_jobs_come_once_each_while_the_list_changes(app, world, cluster):
     facts = words(f"{base}/jobs/{seen[0]}")
     assert re.search(r"It was cancelled \w+ ago\. ", facts)
     assert not re.search("Error|Worker|Checkpoint|Lost|Attempts", facts)
+
+
+def test_the_list_of_all_jobs_stops_counting_but_a_search_does_not(app, world, cluster):
+    with app.engine.begin() as connection:
+        first, *_ = enqueue_many(connection, [add.s(1, 2)] * 2101, queue="unserved")
+    app.jobs.cancel(first.id)
+    base = start(cluster)
+    assert "pending: 2,000+ cancelled: 1 Jobs: 2,001+" in words(f"{base}/jobs")
+    assert "2,051 to 2,100 of 2,100+" in words(f"{base}/jobs?page=42")
+    assert "pending: 2,100 " in words(f"{base}/jobs?state=pending")
 
 
 def test_queues_bots_and_schedules(app, world, cluster, cli):

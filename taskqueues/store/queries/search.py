@@ -255,6 +255,18 @@ def count(sql: Sql, which: Filter) -> Counter[JobState]:
     return _in_order(found)
 
 
+def count_up_to(sql: Sql, which: Filter, most: int) -> Counter[JobState]:
+    """Like `count`, but stop at `most` jobs in each state. Counting a million takes 0.25 s."""
+    parts = []
+    for state in which.states:
+        # Without the order, PostgreSQL may read the whole table to find a state's first jobs.
+        table, order = ("live_jobs", "") if state in LIVE else ("ended_jobs", "ORDER BY ended_at")
+        rows = f"SELECT FROM taskqueues.{table} WHERE {which.where(state)} {order} LIMIT :most"
+        parts.append(f"SELECT '{state}', count(*) FROM ({rows}) AS job HAVING count(*) > 0")
+    statement = text(_SETTINGS + " UNION ALL ".join(parts))
+    return _in_order(sql.mapping(dict[str, int], statement, **which.params, most=most))
+
+
 def select(sql: Sql, which: Filter) -> Selection:
     rows = " UNION ALL ".join(
         f"SELECT {state}, count(*), string_agg(id, chr(10)) {rows} GROUP BY 1"
