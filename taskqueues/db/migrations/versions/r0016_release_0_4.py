@@ -44,6 +44,10 @@ DO $$ BEGIN
 EXCEPTION WHEN feature_not_supported OR syntax_error THEN NULL;
 END $$
 """
+# With this key, dropping the table would need the busy `payloads` and four other tables at once.
+_DROP_FOREIGN_KEY = (
+    "ALTER TABLE taskqueues.chord_members DROP CONSTRAINT chord_members_chord_id_fkey"
+)
 _BATCH_TASKS = """
 CREATE TABLE taskqueues.batch_tasks (
     task text COLLATE "C" PRIMARY KEY, size smallint NOT NULL, wait float8 NOT NULL);
@@ -128,10 +132,11 @@ STEPS = [
         "(queue, priority, task, gathers_until) WHERE gathers_until IS NOT NULL",
     ),
     Change(_FASTER_COMPRESSION, ("payloads",)),
+    Change(_DROP_FOREIGN_KEY, ("payloads", "chord_members")),
     Change(_BATCH_TASKS + grant_as_on("packing", "batch_tasks")),
     Change(
         _ONE_TABLE_OF_QUARANTINES + _NO_PACKS + "DROP TABLE taskqueues.chord_members",
-        ("payloads", "packing", "chord_members", "quarantines", "unit_quarantines"),
+        ("quarantines", "unit_quarantines", "packing", "chord_members"),
         breaks_older_roles="""
             SELECT * FROM taskqueues.live_jobs WHERE queued_at IS NOT NULL AND token IS NOT NULL
         """,
