@@ -84,6 +84,20 @@ class LastingSession(Session):
             self.reopen()
         return super().get_bind(*args, **options)
 
+    def close(self) -> None:
+        self._discard_writes()
+        super().close()
+
+    def reset(self) -> None:
+        self._discard_writes()
+        super().reset()
+
+    def _discard_writes(self) -> None:
+        """Without a savepoint, SQLAlchemy would keep them. Loaded objects must stay readable."""
+        if self.join_transaction_mode == "rollback_only" and (begun := self.get_transaction()):
+            self.expunge_all()
+            begun.rollback()
+
 
 @event.listens_for(LastingSession, "after_commit")
 def _use_savepoints(session: Session) -> None:

@@ -298,3 +298,36 @@ def test_each_claim_and_each_end_waits_for_the_disk(world, cluster):
     world.all_ended()
     found = world.sql("SELECT what, waits, count(*) >= 203 FROM commits GROUP BY 1, 2 ORDER BY 1")
     assert found == [("ended_jobs", "on", True), ("live_jobs", "on", True)]
+
+
+@shared_task(bind=True)
+def uses_its_session(self, script):
+    for number, action in enumerate(script.split()):
+        if action == "write":
+            write_effect(self, f"{script}: {number}")
+        elif action == "raise":
+            raise ValueError
+        else:
+            getattr(self.session, action)()
+
+
+def test_a_sessions_rollback_goes_back_to_its_last_commit_which_commits_nothing_yet(world, cluster):
+    kept = {
+        "write rollback": [],
+        "write rollback write": [2],
+        "write close write": [2],
+        "write reset write": [2],
+        "write begin_nested write close write": [4],
+        "write commit write close write": [0, 4],
+        "rollback write": [1],
+        "write commit write rollback": [0],
+        "write commit write rollback write": [0, 4],
+        "write rollback write commit write rollback": [2],
+        "write commit raise": [],
+        "write rollback write commit raise": [],
+    }
+    results = world.enqueue_all([uses_its_session.s(script) for script in kept])
+    cluster.standard()
+    world.all_ended()
+    assert world.effects() == {f"{script}: {n}": 1 for script in kept for n in kept[script]}
+    assert [world.job(x).state == "failed" for x in results] == ["raise" in x for x in kept]
