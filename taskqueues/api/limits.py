@@ -18,6 +18,7 @@ from taskqueues.settings import Settings
 from taskqueues.store.flow_control import key_limits, limit_pauses, rules
 from taskqueues.store.flow_control.flows import Bucket
 from taskqueues.store.flow_control.rules import StoredLimit
+from taskqueues.store.lifecycle.give_back import wait_until_begun
 
 Key = str | int | UUID
 
@@ -73,6 +74,7 @@ class Limits:
         """
         bucket = _bucket(self._find(name), key)
         limit_pauses.pause(self._db, bucket, seconds_to_pause(seconds, clock.now(self._db)))
+        wait_until_begun(self._db)  # so that no job starts after this has returned
 
     def resume(self, name: str, *, key: Key | None = None) -> bool:
         """End the pause that was given the same `key`. Return False if there is none."""

@@ -24,7 +24,7 @@ from taskqueues.matching.identity import Bot
 from taskqueues.matching.matcher import Matcher
 from taskqueues.matching.probation import streaks
 from taskqueues.matching.probation.standing import out_of_service_parts
-from taskqueues.model.attempts import Claim, Delivery, Ending, Leases
+from taskqueues.model.attempts import Claim, Delivery, Ending, Leases, Outcome
 from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
 from taskqueues.model.messages.ticket import Ticket
@@ -213,7 +213,9 @@ class Direct:
         others = [ending for ending in endings if ending.id not in ours]
         leases.note_stopped(self._db, delivery.token, [ending.id for ending in others])
         for job_id in history.already_settled(self._db, delivery.token, others):
-            logger.info("Job %r was committed, though the answer to that was lost", job_id)
+            # A terminate ends the job's row before its worker does.
+            if any(each.id == job_id and each.outcome != Outcome.CANCELLED for each in others):
+                logger.info("Job %r was committed, though the answer to that was lost", job_id)
             ours.add(job_id)
         ready = [name for ending in endings if ending.id in ours for name in _results_of(ending)]
         result_hints.announce_ready(self._hints, ready)

@@ -8,7 +8,7 @@ from tests.support import command, until
 
 
 @pytest.mark.parametrize("library", ["sentry", "opentelemetry"])
-def test_each_job_is_in_its_requests_trace_and_a_chord_adds_no_span(
+def test_each_job_is_in_its_requests_trace_and_the_library_adds_no_root_span(
     world, cluster, monkeypatch, library
 ):
     monkeypatch.setenv("PROJECT_TRACING", library)

@@ -21,6 +21,7 @@ def note(name, trace):
 if os.environ["PROJECT_TRACING"] == "sentry":
     import sentry_sdk
     from sentry_sdk.integrations.celery import CeleryIntegration
+    from sentry_sdk.integrations.sqlalchemy import SqlalchemyIntegration
     from sentry_sdk.transport import Transport
 
     class InMemory(Transport):
@@ -33,7 +34,7 @@ if os.environ["PROJECT_TRACING"] == "sentry":
     sentry_sdk.init(
         transport=InMemory(),
         traces_sample_rate=1,
-        integrations=[CeleryIntegration()],
+        integrations=[CeleryIntegration(), SqlalchemyIntegration()],
         auto_enabling_integrations=False,
     )
 

@@ -22,7 +22,7 @@ from taskqueues.model.batching import (
     batching_of,
 )
 from taskqueues.model.messages.ticket import Ticket
-from taskqueues.model.records import STAMPED, Lane, NewJob
+from taskqueues.model.records import SENT_EVENT, STAMPED, Lane, NewJob
 from taskqueues.servers.interface import DirectServers
 from taskqueues.worker.fetching import Rotation
 from taskqueues.worker.pool.timings import TaskTimings
@@ -170,6 +170,7 @@ class Taker:
             and step.task not in self._memory.batch_tasks
             and step.task not in self._permission.closed_tasks
             and STAMPED not in step.envelope
+            and SENT_EVENT not in step.envelope  # only a relay sends that event
         )
 
     def _learn(self, task: Task) -> None:
