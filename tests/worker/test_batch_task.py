@@ -10,7 +10,7 @@ from celery import chord, current_app
 from celery.local import Proxy
 from sqlalchemy import text
 
-from taskqueues import TaskQueuesError, current_job
+from taskqueues import Limit, TaskQueuesError, current_job
 from taskqueues.testing import drain
 from tests.project import add, app, note_start, total, wait_at
 from tests.support import PATIENCE, throughout, until
@@ -23,7 +23,7 @@ def batch_task(**options):
 
     def declare(function):
         app.batch_task(**options)(function)
-        return Proxy(lambda: current_app.tasks[f"{__name__}.{function.__name__}"])
+        return Proxy(lambda: current_app.tasks[f"{function.__module__}.{function.__name__}"])
 
     return declare
 
@@ -65,6 +65,61 @@ def rationed(self, labels):
     rows = [{"label": label} for label in labels]
     self.session.execute(text("INSERT INTO effects VALUES (:label, 'w')"), rows)
     return [ValueError() if label == "bad" else label for label in labels]
+
+
+class Array:
+    """Like NumPy's arrays and numbers, it is not JSON, and neither are its rows."""
+
+    def __init__(self, values):
+        self._values = values
+
+    def __iter__(self):
+        return map(Array, self._values)
+
+    def tolist(self):
+        return self._values
+
+
+@batch_task(size=2, wait=600)
+def embeds(texts):
+    return Array([[len(each), 0.5] for each in texts])
+
+
+@batch_task(size=2, wait=600, bind=True)
+def needs_one_job(self, methods):
+    if methods[0] == "replace":
+        return self.replace(add.s(1, 2))
+    self.update_state(state="PROGRESS", meta={"done": 1})
+    return methods
+
+
+def _limited(self, items):
+    note_start(self, items)
+    return items
+
+
+# Only the roles know these tasks, so that their limits stay out of the other tests.
+if os.environ.get("PROJECT_HAS_LIMITED_BATCHES"):
+    for limit in (
+        Limit("one", concurrency=1),
+        Limit("three", concurrency=3),
+        Limit("two_each", concurrency=2, per="tenant"),
+    ):
+        options = {"name": f"tests.{limit.name}", "limits": [limit], "shared": False}
+        app.batch_task(size=10, wait=600, bind=True, **options)(_limited)
+
+
+def start(world, cluster):
+    """Start a relay and a worker. Until one has declared the tasks, their jobs go one by one."""
+    relay = cluster.relay()
+    cluster.plain_worker()
+    cluster.wait_ready()
+    until(lambda: world.count("batch_tasks"))
+    return relay
+
+
+def gathering(world):
+    return world.count("live_jobs", "gathers_until IS NOT NULL")
 
 
 def calls(world):
@@ -141,14 +196,54 @@ def test_a_batch_holds_one_unit_and_its_writes_commit_with_all_its_jobs(app, wor
     assert calls(world) == [{"gpu": ["7"]}] * 2
 
 
-def test_a_relay_that_dies_loses_no_batch(world, cluster):
-    relay = cluster.relay()
-    cluster.plain_worker()
-    result = flaky.delay("good")
-    world.reach(result, "queued")
+def test_a_waiting_batch_outlives_its_relay_and_goes_when_full_due_or_told_to(world, cluster, cli):
+    relay = start(world, cluster)
+    results = world.enqueue_all([doubles.s(1), doubles.s(2), naps.s(0), embeds.s("a")])
+    until(lambda: gathering(world) == 4)
     relay.signal_group(signal.SIGKILL)
-    cluster.relay()
-    assert result.get(PATIENCE) == 1
+    cluster.relay("second")
+    one, two, nap, embedding = results
+
+    world.enqueue_all([doubles.s(3), doubles.s(4)])
+    assert (one.get(PATIENCE), two.get(PATIENCE)) == (2, 4)
+    assert calls(world) == [[1, 2, 3, 4]]
+
+    assert gathering(world) == 2
+    cli("jobs", "run-now", nap.id)
+    assert nap.get(PATIENCE) == 0
+
+    assert gathering(world) == 1
+    world.advance(600)
+    assert embedding.get(PATIENCE) == [1, 0.5]
+
+
+def test_a_batch_that_fills_a_concurrency_limit_does_not_wait(app, world, cluster):
+    cluster.env["PROJECT_HAS_LIMITED_BATCHES"] = "1"
+    start(world, cluster)
+
+    def batches_of(name, sent, expected):
+        before = len(calls(world))
+        jobs = [app.signature(f"tests.{name}", [number]) for number in range(sent)]
+        for result in world.enqueue_all(jobs, tags={"tenant": "acme"})[:expected]:
+            result.get(PATIENCE)
+        return calls(world)[before:]
+
+    assert batches_of("one", 2, 2) == [[0], [1]]
+    assert batches_of("three", 6, 6) == [[0, 1, 2], [3, 4, 5]]
+    # The last job waits, since its batch has room for more.
+    assert batches_of("two_each", 5, 4) == [[0, 1], [2, 3]]
+
+
+def test_an_array_is_a_list_and_what_needs_a_single_job_is_refused_by_name(world, cluster):
+    start(world, cluster)
+    results = world.enqueue_all([embeds.s("a"), embeds.s("abc")])
+    assert [each.get(PATIENCE) for each in results] == [[1, 0.5], [3, 0.5]]
+
+    for method in ("replace", "update_state"):
+        alone, chained = needs_one_job.s(method), needs_one_job.s(method) | add.s(1)
+        for result in world.enqueue_all([alone, chained]):
+            with pytest.raises(TaskQueuesError, match=f"cannot call self.{method}"):
+                result.get(PATIENCE)
 
 
 def test_it_is_a_task_of_one_argument_elsewhere(app, world):

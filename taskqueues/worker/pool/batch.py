@@ -8,6 +8,7 @@ If the function raises, the batch is split until the jobs at fault are alone.
 
 import json
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -30,7 +31,7 @@ from taskqueues.running.slot import Slot
 from taskqueues.servers.interface import servers_of
 from taskqueues.worker.logs import capture as log_capture
 from taskqueues.worker.pool.attempt import Finished, Stopped, new_run, run_one, timed
-from taskqueues.worker.pool.batch_task import RetryAll
+from taskqueues.worker.pool.batch_task import RetryAll, hide_errbacks
 from taskqueues.worker.pool.execute import Executor
 from taskqueues.worker.pool.outcome import CutShort
 from taskqueues.worker.pool.task import as_job
@@ -127,13 +128,23 @@ class Batch:
                 raise Stopped from None
             if isinstance(error, SoftTimeLimitExceeded) and len(claims) > 1:
                 return CutShort(Ending("", Outcome.LOST, BATCH_OVERRAN))
+            if isinstance(error, CutShort) and _have_mixed_tags(claims):
+                logger.warning(
+                    "The batch of job %r broke off: %s", claims[0].id, error.ending.error
+                )
+                return CutShort(_without_details(error.ending))
             return error
         finally:
             task.pop_request()
         return dict(zip([claim.id for claim in claims], elements, strict=True))
 
     def _is_worth_splitting(self, error: Exception) -> bool:
-        """Say no for `self.retry` and the like, and for a misuse of the library."""
+        """Say no for `Reject` and the like, and for a misuse of the library.
+
+        After `self.retry`, say yes only if the jobs would otherwise fail.
+        """
+        if isinstance(error, RetryAll):
+            return self._may_repeat and error.is_last_try
         return self._may_repeat and not isinstance(error, TaskPredicate | TaskQueuesError)
 
     def _to_run_again(
@@ -159,8 +170,7 @@ class Batch:
 
     def _fail(self, claims: list[Claim], error: Exception, *, at_once: bool) -> list[Finished]:
         elements = dict.fromkeys([claim.id for claim in claims], error)
-        # In an outage, the error comes from a call for some other job.
-        return self._finish(claims, elements, at_once=at_once, withhold=_have_mixed_tags(claims))
+        return self._finish(claims, elements, at_once=at_once)
 
     def _finish(
         self,
@@ -169,12 +179,12 @@ class Batch:
         shared: Run | None = None,
         *,
         at_once: bool,
-        withhold: bool = False,
     ) -> list[Finished]:
         """Give each job its element. Commit the jobs, or return them if that can wait."""
         if not claims:
             return []
         shared, together = shared or self._new_run(claims), list[Finished]()
+        withheld = _sharing_an_error_across_tags(claims, elements)
         for claim in claims:
             element = elements.get(claim.id)
             if ending := self._without_tracer(claim, element):
@@ -184,9 +194,10 @@ class Batch:
             run.element = partial(_give, element, getattr(element, "__traceback__", None))
             with closing(run.transaction):
                 self._slot.start_stopwatch(in_job=True)
-                job = run_one(run, claim, self._execute)
-                if withhold:
-                    job = job._replace(ending=_without_details(job.ending))
+                if claim.id in withheld:
+                    job = self._run_withholding(run, claim, run.element)
+                else:
+                    job = run_one(run, claim, self._execute)
                 if run.transaction.is_open and not shared.transaction.is_open:
                     self._commit([job])
                     continue
@@ -199,6 +210,24 @@ class Batch:
             self._commit(together)
             return []
         return together
+
+    def _run_withholding(self, run: Run, claim: Claim, give: Callable[[], object]) -> Finished:
+        """Run a job whose error may quote another tenant's item, and store it without details.
+
+        The tracer would pass the whole error to the job's errbacks, which may show it to the
+        tenant. So leave those to the store, which calls them with the error that it has stored.
+        """
+
+        def give_without_errbacks() -> object:
+            hide_errbacks(self._task)
+            return give()
+
+        run.element = give_without_errbacks
+        job = run_one(run, claim, self._execute)
+        ending = _without_details(job.ending)
+        if ending.outcome is Outcome.FAILED and self._calls[claim.id].request.get("errbacks"):
+            ending = ending._replace(traced=False, follow_ups=None)
+        return job._replace(ending=ending)
 
     def _without_tracer(self, claim: Claim, element: object) -> Ending | None:
         """Return the job's ending if the tracer would have nothing to store, send or call."""
@@ -228,6 +257,20 @@ def _has_listeners(task: Task) -> bool:
 
 def _have_mixed_tags(claims: Sequence[Claim]) -> bool:
     return any(claim.tags != claims[0].tags for claim in claims)
+
+
+def _sharing_an_error_across_tags(
+    claims: Sequence[Claim], elements: Mapping[str, object]
+) -> set[str]:
+    """Return the ids of the jobs that have the same exception as a job with other tags.
+
+    The function has either raised it, or returned it in several places.
+    """
+    by_error = defaultdict(list)
+    for claim in claims:
+        if isinstance(element := elements.get(claim.id), Exception):
+            by_error[id(element)].append(claim)
+    return {claim.id for its in by_error.values() if _have_mixed_tags(its) for claim in its}
 
 
 def _without_details(ending: Ending) -> Ending:

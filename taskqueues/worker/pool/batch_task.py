@@ -29,9 +29,11 @@ _REFUSED = {
 class RetryAll(Retry):  # type: ignore[misc]
     """Raised when a batch's function calls `self.retry`. Each job then calls `retry` itself."""
 
-    def __init__(self, retry: Callable[[], object]) -> None:
+    def __init__(self, retry: Callable[[], object], *, is_last_try: bool) -> None:
         super().__init__()
         self.retry = retry
+        # True if one of the jobs has no retry left, and so would fail.
+        self.is_last_try = is_last_try
 
 
 def declare(
@@ -96,10 +98,19 @@ def _only(task: Task, returned: object) -> object:
 
 def _retry(task: Task, *args: object, throw: bool = True, **options: object) -> object:
     """The task's `retry` method. During a batch's call, put the retry off until each job's turn."""
-    original = super(type(task), task).retry
-    if not ((run := current_run()) and run.batch):
-        return original(*args, throw=throw, **options)
-    raise RetryAll(lambda: original(*args, **options))
+    if (run := current_run()) and run.batch:
+        most = task.max_retries if options.get("max_retries") is None else options["max_retries"]
+        is_last_try = most is not None and task.request.retries >= most
+        raise RetryAll(lambda: task.retry(*args, **options), is_last_try=is_last_try)
+    if errbacks := getattr(task.request, "taskqueues_errbacks", None):
+        options.setdefault("link_error", errbacks)
+    return super(type(task), task).retry(*args, throw=throw, **options)
+
+
+def hide_errbacks(task: Task) -> None:
+    """Keep Celery's tracer from calling the current job's errbacks. A retry still inherits them."""
+    request = task.request
+    request.taskqueues_errbacks, request.errbacks = request.errbacks, None
 
 
 def _refused_in_a_batch(name: str) -> Callable[..., object]:
