@@ -24,6 +24,7 @@ from sqlalchemy import text
 from sqlalchemy.orm import Session
 
 from taskqueues import enqueue
+from taskqueues.db.sql import DriverTransaction, as_text
 from taskqueues.local.account import as_server, private_folder
 from taskqueues.local.child import Child
 from taskqueues.local.demo.stage import satisfies
@@ -81,6 +82,21 @@ def missing_from(new, old, *, values=True, path=""):
     for key in shared:
         lacking += missing_from(new[key], old[key], values=values, path=f"{path}/{key}")
     return lacking
+
+
+@contextmanager
+def after_each_statement(call):
+    """Call this with each of the library's own statements, which SQLAlchemy's events do not see."""
+    fetch = DriverTransaction.fetch
+
+    def fetch_and_call(transaction, statement, params):
+        fetched = fetch(transaction, statement, params)
+        call(as_text(statement, params)[0].text)
+        return fetched
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(DriverTransaction, "fetch", fetch_and_call)
+        yield
 
 
 def in_parallel(*calls):

@@ -21,9 +21,9 @@ class Bulk(NamedTuple):
     db: Database
     which: Filter
     act: Callable[[Sequence[str]], int]
-    # If true, also act on matching jobs that the same workflows create in the meantime. For
-    # example, a job can finish just before it would be cancelled, and send its chain's next step.
-    follows_workflows: bool = False
+    # A job can finish just before it would be cancelled, and send its chain's next step. This is
+    # then called with all the ids of that workflow, and must act on those that match by now.
+    follow: Callable[[Sequence[str]], int] | None = None
 
     def size(self) -> int:
         return search.count(self.db, self.which).total()
@@ -37,20 +37,21 @@ class Bulk(NamedTuple):
 
         With `only`, act on just those ids, if they still match. Their workflows are not followed.
         """
-        ids, seen = self.select().ids(), set[str]()
-        if only is not None:
-            ids &= only
-        while ids:
-            # Sorted ids are in index order, which is also roughly the order of enqueueing.
-            ordered = sorted(ids)
-            for start in range(0, len(ordered), _JOBS_PER_TRANSACTION):
-                yield self.act(ordered[start : start + _JOBS_PER_TRANSACTION])
-            seen |= ids
-            ids = self._successors_of(seen) if self.follows_workflows and only is None else set()
+        seen = self.select().ids()
+        yield from map(self.act, _in_parts(seen if only is None else seen & only))
+        while self.follow and only is None and (new := self.select().ids() - seen):
+            gone_on = relatives(self.db, seen & relatives(self.db, new))
+            if new.isdisjoint(gone_on):
+                return
+            seen |= new & gone_on
+            yield from map(self.follow, _in_parts(gone_on))
 
     def run(self, only: Set[str] | None = None) -> int:
         return sum(self.steps(only))
 
-    def _successors_of(self, seen: set[str]) -> set[str]:
-        new = self.select().ids() - seen
-        return new & relatives(self.db, seen & relatives(self.db, new))
+
+def _in_parts(ids: Set[str]) -> Iterator[Sequence[str]]:
+    # Sorted ids are in index order, which is also roughly the order of enqueueing.
+    ordered = sorted(ids)
+    for start in range(0, len(ordered), _JOBS_PER_TRANSACTION):
+        yield ordered[start : start + _JOBS_PER_TRANSACTION]

@@ -1,7 +1,7 @@
 """`app.jobs`: looking at jobs, pausing them, cancelling them and running them again."""
 
 import builtins
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from celery import Task
@@ -14,6 +14,7 @@ from taskqueues.broker.connection import Hints
 from taskqueues.broker.result_hints import announce_ready
 from taskqueues.db.engine import Database
 from taskqueues.db.sessions import IN_RUN_SYNC, transact_on, transaction_on
+from taskqueues.db.sql import Transaction
 from taskqueues.errors import JobNotFound, TaskQueuesError
 from taskqueues.matching.identity import as_filter
 from taskqueues.model.dimensions import Dimensions
@@ -208,8 +209,17 @@ class Jobs:
                     self._tell_worker(job_id)
             return len(cancelled | stopping)
 
+        def follow(ids: Sequence[str]) -> int:
+            def work(sql: Transaction) -> set[str]:
+                locked = search.lock_live(sql, live, ids)
+                return cancel(
+                    sql, self._settings, locked, "cancelled", running_too=True, terminate=terminate
+                )
+
+            return len(self._announce_cancel(self._db.transact(work), ids))
+
         live = which.among(LIVE)._replace(with_stopping=with_stopping)
-        return Bulk(self._db, live, act, follows_workflows=True)
+        return Bulk(self._db, live, act, follow)
 
     def _cancel_workflow(self, some_id: str, terminate: bool) -> bool:
         cancelled = self._db.transact(
@@ -218,11 +228,14 @@ class Jobs:
         ids = relatives(self._db, [some_id])
         if len(ids) == 1:
             self.get(some_id)
-        announce_ready(self._hints, ids if cancelled else ())
+        return bool(self._announce_cancel(cancelled, ids))
+
+    def _announce_cancel(self, cancelled: set[str], workflow_ids: Collection[str]) -> set[str]:
+        announce_ready(self._hints, workflow_ids if cancelled else ())
         self._after_cancel(sorted(cancelled))
-        for job_id in runs.stopping_ids(self._db) & ids:
+        for job_id in runs.stopping_ids(self._db).intersection(workflow_ids):
             self._tell_worker(job_id)
-        return bool(cancelled)
+        return cancelled
 
     def _tell_worker(self, job_id: str) -> None:
         """Ask the job's worker to check its leases now, so that it notices the cancel at once.

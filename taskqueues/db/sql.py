@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import psycopg2
 from sqlalchemy import Connection, PoolProxiedConnection, TextClause, text
+from sqlalchemy.dialects.postgresql.psycopg2 import PGDialect_psycopg2
 from sqlalchemy.exc import DBAPIError
 
 from taskqueues.db.prepared import (
@@ -23,6 +24,8 @@ K = TypeVar("K")
 R = TypeVar("R")
 
 Statement = TextClause | Prepared
+
+_DIALECT: Any = PGDialect_psycopg2(dbapi=psycopg2)  # type: ignore[no-untyped-call]
 
 # Prefixes for statements on a table that is used as a queue. Such a table fills and empties faster
 # than PostgreSQL analyses it, so the planner's estimates are wrong. These settings force a plain
@@ -156,7 +159,9 @@ class DriverTransaction(Transaction):
         except psycopg2.Error as error:
             if error.pgcode in SHARED_SESSION:
                 stop_preparing(self._pooled)
-            broken = bool(self._driver.closed)
+            # If a write has failed, psycopg2 may not know yet that the connection is gone.
+            if broken := _DIALECT.is_disconnect(error, self._driver, None):
+                self._driver.close()
             raise DBAPIError.instance(
                 None, None, error, psycopg2.Error, connection_invalidated=broken
             ) from error

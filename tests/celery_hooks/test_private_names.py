@@ -41,7 +41,7 @@ USES = {
         "_should_have_exited": "worker.test_costs:test_a_shutdown_costs_a_job_nothing",
         "_soft_timeout _timeout": "worker.test_sets:test_a_time_limit_fails_only",
         "_write_to discard": "celery_hooks.test_transport:test_a_job_that_starts_as_redis",
-        "_target": "worker.test_sets:test_max_tasks_per_child_counts_jobs",
+        "_target wait_for_job": "worker.test_sets:test_max_tasks_per_child_counts_jobs",
         "stop terminate": "worker.test_shutdown:test_a_job_on_its_way",
     },
     "celery_hooks/patches/tracer.py": {
@@ -95,6 +95,7 @@ NAMESAKES = {
     "servers/client.py": "verify",
     "app.py": "conf",
     "celery_hooks/patches/canvas.py": "continues",
+    "celery_hooks/patches/prefork.py": "left",
     "db/held.py": "bind",
     "db/migrations/runner.py": "__path__",
     "ops/snapshot.py": "waiting",

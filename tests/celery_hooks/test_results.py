@@ -1,30 +1,16 @@
 """Waiting for results."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
 from celery import chord, group
 from celery.exceptions import TimeoutError as ResultTimeout
-from sqlalchemy import event
 
 from taskqueues.testing import drain
 from tests import project
 from tests.project import add, effect, total
-from tests.support import PATIENCE, until
-
-
-@contextmanager
-def statements_of(app):
-    seen = []
-
-    def note(*arguments):
-        seen.append(arguments[2])
-
-    event.listen(app.engine, "before_cursor_execute", note)
-    yield seen
-    event.remove(app.engine, "before_cursor_execute", note)
+from tests.support import PATIENCE, after_each_statement, until
 
 
 def subscribed(world):
@@ -52,14 +38,15 @@ def test_get_is_woken_by_a_hint_and_polls_without_one(app, world, cluster, redis
 def test_a_group_is_read_with_a_few_statements(app, world):
     joined = group(add.s(n, 0) for n in range(100)).delay()
     summed = chord([add.s(n, 0) for n in range(100)], total.s()).delay()
-    with statements_of(app) as seen:
+    seen = []
+    with after_each_statement(seen.append):
         assert (joined.ready(), joined.completed_count()) == (False, 0)
     drain()
-    with statements_of(app) as more:
+    with after_each_statement(seen.append):
         assert joined.get(PATIENCE) == list(range(100))
         assert joined.successful()
         assert summed.get(PATIENCE) == 4950
-    assert len([each for each in seen + more if "taskqueues.results" in each]) <= 6
+    assert 0 < len([each for each in seen if "taskqueues.results" in each]) <= 6
 
 
 def test_the_native_ways_to_join(app, world, cluster):

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
-from sqlalchemy import event, text
+from sqlalchemy import text
 
 from taskqueues.local.demo.stage import satisfies
 from taskqueues.model.dimensions import normalise_bot
-from tests.support import in_parallel, until
+from tests.support import after_each_statement, in_parallel, until
 
 IDS = ["b1", "b2", "b3"]
 BOTS = [
@@ -110,17 +110,16 @@ def test_real_concurrent_transactions(app, world):
 
 
 @contextmanager
-def paused(app, call, *, after):
+def paused(call, *, after):
     """Run `call` in a thread, and hold it just after the statement that contains `after`."""
     reached, resume = threading.Event(), threading.Event()
 
-    def hold(_connection, _cursor, sql, *_):
+    def hold(sql):
         if after in sql and not reached.is_set():
             reached.set()
             assert resume.wait(60)
 
-    event.listen(app.engine, "after_cursor_execute", hold)
-    with ThreadPoolExecutor(1) as pool:
+    with after_each_statement(hold), ThreadPoolExecutor(1) as pool:
         done = pool.submit(call)
         try:
             assert reached.wait(60)
@@ -135,7 +134,7 @@ def test_a_scan_that_read_old_dimensions_adds_no_match(app, world):
     world.drain_scans()
     app.matcher.assert_task({"os": "a"})
     [scan] = world.pending_scans()
-    with paused(app, lambda: world.run_scan(scan), after="SELECT id FROM taskqueues.bots"):
+    with paused(lambda: world.run_scan(scan), after="SELECT id FROM taskqueues.bots"):
         app.matcher.assert_bot({"id": "b", "os": "b"})
         world.run_scan(world.pending_scans()[-1])
     assert world.stored_matches() == set()
@@ -148,7 +147,7 @@ def test_a_scan_waits_for_a_bot_that_is_changing(app, world, which):
     [scan] = [scan for scan in world.pending_scans() if scan[1] == which]
     change = {"id": "b", "os": "b"}
     with ThreadPoolExecutor(1) as pool:
-        with paused(app, lambda: app.matcher.assert_bot(change), after="DELETE FROM"):
+        with paused(lambda: app.matcher.assert_bot(change), after="DELETE FROM"):
             scanning = pool.submit(world.run_scan, scan)
             until(lambda: world.blocked_backends() or scanning.done())
         scanning.result()
@@ -162,7 +161,7 @@ def test_a_queue_tidied_and_made_again_during_a_poll_keeps_its_match(app, world)
     app.matcher.assert_bot(bot)
     world.drain_scans()
     expire(world)
-    with paused(app, lambda: app.matcher.assert_bot({**bot, "new": 1}), after="FOR UPDATE"):
+    with paused(lambda: app.matcher.assert_bot({**bot, "new": 1}), after="FOR UPDATE"):
         assert world.tidy().queues == 1
         app.matcher.assert_task({"os": "a"})
     world.drain_scans()
@@ -170,7 +169,7 @@ def test_a_queue_tidied_and_made_again_during_a_poll_keeps_its_match(app, world)
 
 
 def test_a_queue_and_a_bot_that_commit_together_meet(app, world):
-    with paused(app, lambda: app.matcher.assert_bot({"id": "b", "os": "a"}), after="AS bounded"):
+    with paused(lambda: app.matcher.assert_bot({"id": "b", "os": "a"}), after="AS bounded"):
         app.matcher.assert_task({"os": "a"})
         world.drain_scans()
         assert world.stored_matches() == set()
@@ -181,7 +180,7 @@ def test_a_queue_and_a_bot_that_commit_together_meet(app, world):
 def test_tidy_checks_again_under_lock(app, world):
     app.matcher.assert_task({"os": "a"})
     expire(world)
-    with paused(app, lambda: world.tidy(), after="SELECT expires_at, id"):
+    with paused(lambda: world.tidy(), after="SELECT expires_at, id"):
         app.matcher.assert_task({"os": "a"})
     assert world.count("queues") == 1
 

@@ -2,12 +2,11 @@ import time
 from datetime import timedelta
 
 import pytest
-from sqlalchemy import event
 
 from taskqueues import App, Slice, TaskQueuesError
 from taskqueues.matching.identity import Needs
 from tests import project
-from tests.support import frozen, in_parallel, until
+from tests.support import after_each_statement, frozen, in_parallel, until
 
 HOUR = 3600
 UBUNTU = {"cpu": "x86-64", "os": "Ubuntu-16.04", "pool": "default"}
@@ -114,13 +113,9 @@ def test_a_repeat_poll_is_one_statement_and_writes_only_the_last_seen_time(app, 
     app.matcher.assert_bot(BOT)
     world.drain_scans()
     versions, statements = row_versions(world, "bots"), []
-    event.listen(
-        app.engine,
-        "before_cursor_execute",
-        lambda _c, _k, sql, *_: "pg_notify" in sql or statements.append(sql),
-    )
-    assert app.matcher.assert_bot(BOT) == [2980491642]
-    assert len(statements) == 1
+    with after_each_statement(statements.append):
+        assert app.matcher.assert_bot(BOT) == [2980491642]
+    assert len([sql for sql in statements if "pg_notify" not in sql]) == 1
     assert row_versions(world, "bots") == versions
 
     world.advance(31)

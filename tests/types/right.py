@@ -32,7 +32,7 @@ def add(x: int, y: int = 0) -> int:
     return x + y
 
 
-@app.task(dimensions={"os": "Mac"}, limits=[Limit("a", concurrency=1)], max_retries=3, owner="me")
+@app.task(dimensions={"os": "Mac"}, limits=[Limit("a", concurrency=1)], shared=False, owner="me")
 def total(numbers: list[int]) -> float:
     return sum(numbers)
 

@@ -6,10 +6,11 @@ import os
 import signal
 import subprocess
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
-from celery import chain, shared_task, signals
+from celery import chain, shared_task, signals, signature
 from celery.worker.request import Request
 
 from taskqueues import Limit, TaskQueuesError, enqueue_many
@@ -29,7 +30,7 @@ def note_postrun(sender, task_id, **_):
             file.write(f"{task_id}\n")
 
 
-def act(task, label, how):
+def act(task, label, how=None):
     note_start(task, label)
     match how:
         case "session":
@@ -55,24 +56,18 @@ def does(self, label, how=None):
     return act(self, label, how)
 
 
-@shared_task(bind=True, fair_by="tenant")
-def by_tenant(self, label):
-    return act(self, label, None)
+def ruled(name, **rules):
+    """Declare a task for the relay and workers only, or every other test's app would have it."""
+    name = f"{__name__}.{name}"
+    if __name__ in os.environ.get("PROJECT_INCLUDES", ""):
+        shared_task(act, name=name, bind=True, **rules)
+    return SimpleNamespace(name=name, s=lambda *args: signature(name, args))
 
 
-@shared_task(bind=True, limits=[Limit("roomy", concurrency=100, per="tenant")])
-def with_room(self, label, how=None):
-    return act(self, label, how)
-
-
-@shared_task(bind=True, limits=[Limit("tight", concurrency=1)])
-def one_at_a_time(self, label):
-    return act(self, label, None)
-
-
-@shared_task(bind=True, limits=[Limit("paced", rate="1000/s")])
-def paced(self, label):
-    return act(self, label, None)
+by_tenant = ruled("by_tenant", fair_by="tenant")
+with_room = ruled("with_room", limits=[Limit("roomy", concurrency=100, per="tenant")])
+one_at_a_time = ruled("one_at_a_time", limits=[Limit("tight", concurrency=1)])
+paced = ruled("paced", limits=[Limit("paced", rate="1000/s")])
 
 
 @shared_task(batch_size=1)

@@ -104,7 +104,7 @@ def test_no_event_is_missed_in_a_race_with_its_wait(app, world, cluster):
 def test_a_cancel_never_loses_the_race_against_the_next_step(app, world, cluster, kind, how):
     cluster.standard()
     for round_ in range(6):
-        work = chain([add.si(1, 2)] * 200) if kind == "chain" else calls_for_ever.s()
+        work = chain([add.si(1, 2)] * 600) if kind == "chain" else calls_for_ever.s()
         before, tags = world.count("ended_jobs"), {"round": round_}
         result = work.apply_async(tags=tags)
         until(lambda before=before: world.count("ended_jobs") > before + 1)

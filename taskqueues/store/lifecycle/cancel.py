@@ -64,7 +64,10 @@ def cancel_workflow(
     cancelled, known, tried = set[str](), set[str](), set[str]()
     while True:
         ids = relatives(transaction, [some_id])
-        targets = set(transaction.values(str, _LIVE, ids=list(ids)))
+        # Find and lock in one statement, since a short step may be over before a second. That
+        # finds nothing if a step is just ending, and the plain read then shows that one is live.
+        targets = set(transaction.values(str, _LOCK, ids=list(ids), running_too=True))
+        targets = targets or set(transaction.values(str, _LIVE, ids=list(ids)))
         targets = targets or set(chords.steps_about_to_start(transaction, list(ids))) - tried
         if not targets and ids == known:
             break

@@ -277,6 +277,16 @@ def select(sql: Sql, which: Filter) -> Selection:
     return Selection(counts, [ids for _, _, ids in found])
 
 
+def lock_live(sql: Sql, which: Filter, ids: Sequence[str]) -> list[str]:
+    """Lock those of these jobs that are live and match, and return their ids.
+
+    One statement finds and locks them, since a chain's short step may be over before a second.
+    """
+    rows = f"taskqueues.live_jobs WHERE id = ANY(:ids) AND {which.where(*which.among(LIVE).states)}"
+    statement = text(f"SELECT id FROM {rows} ORDER BY id FOR UPDATE")
+    return sql.values(str, statement, **which.params, ids=list(ids))
+
+
 def failures(sql: Sql, which: Filter) -> list[FailureGroup]:
     """Group the failed, expired and `no_resource` jobs by task, state and cause, latest first."""
     for _, rows in _rows(which.among(FAILURES)):
