@@ -143,7 +143,9 @@ def test_a_task_id_can_be_used_again_only_once_its_job_has_ended(app, world):
             enqueue(connection, group(echo.s(), echo.s().set(task_id="same")))
         assert connection.scalar(text("SELECT count(*) FROM all_jobs")) == 1
     app.jobs.cancel("same")
-    assert world.job(add.apply_async((1, 2), task_id="same")).state == "pending"
+    again = world.job(add.apply_async((1, 2), task_id="same", countdown=60, expires=90))
+    assert (again.state, (again.due_at - again.created_at).seconds) == ("pending", 60)
+    assert world.count("live_jobs", "expires_at = due_at + interval '30 seconds'") == 1
 
 
 def test_where_a_job_goes(app, world):

@@ -83,8 +83,11 @@ BEGIN
         EXIT WHEN done;
 
         reused_ids := ARRAY(SELECT unnest(live_ids) EXCEPT SELECT unnest(stored_ids));
+        -- With `eta` and `expires_at`, a row can be given to the next round as a job.
         left_over := ARRAY(
-            SELECT to_json(given) FROM taskqueues.given_jobs(wanted) AS given
+            SELECT to_json(given) FROM (
+                SELECT *, due AS eta, expiry AS expires_at
+                FROM taskqueues.given_jobs(wanted)) AS given
             WHERE id IN (SELECT unnest(reused_ids))
                 OR generations[number] NOT IN (SELECT unnest(live_generations))
             ORDER BY number);
