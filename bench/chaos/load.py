@@ -114,7 +114,6 @@ class Producer(threading.Thread):
 
     def _transaction(self, connection: Connection) -> None:
         orders: list[dict[str, Any]] = []
-        # Only jobs that follow one another are packed without being asked.
         for _ in range(_TRANSACTION if self._random.random() < _BURSTS else 0):
             seconds = 0.3 if self._random.random() < 0.01 else 0
             tiny = tiny_work.si(seconds).set(**_PLACES[0][0])

@@ -174,7 +174,7 @@ def after_remote(self: Any, results: Any, label: str) -> None:
 
 @app.task(name="chaos.tiny")
 def tiny_work(seconds: float) -> None:
-    """It is packed without being asked, and has no session. The step after it writes the effect."""
+    """It has no session, so it commits with the rest of its set. The step after it writes the effect."""
     time.sleep(seconds)
 
 

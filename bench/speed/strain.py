@@ -80,7 +80,7 @@ def traced(rig: Rig) -> Figures:
     rates = {
         "plain": partial(plain_rate, rig),
         "single": partial(ours_rate, rig, ours.single, 4000),
-        "packed": partial(ours_rate, rig, ours.short, 20_000),
+        "in sets": partial(ours_rate, rig, ours.short, 20_000),
     }
     found = medians(
         **{

@@ -115,8 +115,12 @@ class Rotation:
             self._order = sorted(names, key=self._sort_key)
         return self._order
 
-    def charge(self, name: str, share: str, step: float) -> None:
-        """Record that the queue has delivered a message of `share`. `step` is 1 / its weight."""
+    def charge(self, name: str, share: str, step: float, *, is_first: bool = True) -> None:
+        """Record that the queue has delivered a message of `share`. `step` is 1 / its weight.
+
+        Of several messages that were taken at once, only the first moves the clock. Otherwise the
+        shares in other queues would lose their credit for the time that they had to wait.
+        """
         if (queue := self._queues.get(name)) is None or len(self._queues) == 1:
             return
         self._count, self._order = self._count + 1, None
@@ -128,7 +132,8 @@ class Rotation:
             self._shared_served_at = self._count
             turn = self._clock.turn_of(share)
             asked_at = turn if asked_at is None else min(turn, asked_at)
-            self._clock.serve(asked_at)
+            if is_first:
+                self._clock.serve(asked_at)
             self._clock.charge(share, step * (_OUT_OF_TURN_COST if turn > asked_at else 1))
             self._clock.forget_all_but(queue.shares)
 

@@ -378,10 +378,7 @@ def unfairness(mode, seed, queues):
 
 @pytest.mark.parametrize(("queues", "factor"), [(1, 1.2), (4, 2)])
 @pytest.mark.guarantee("fair-shares")
-def test_tenants_get_starts_in_proportion_to_their_weights(mode, queues, factor, request):
-    if mode.has_sets and queues > 1:
-        reason = "each ticket of a set advances the clock, so the other tenants lose their credit"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+def test_tenants_get_starts_in_proportion_to_their_weights(mode, queues, factor):
     for seed in range(10 if mode.has_sets else 40):
         assert unfairness(mode, seed, queues) <= factor, seed
 

@@ -128,7 +128,10 @@ def _refused_in_a_batch(name: str) -> Callable[..., object]:
 
 
 def _as_list(task: Task, returned: object, count: int) -> list[object]:
-    is_ordered = not isinstance(returned, str | bytes | Mapping | Set)
+    # Iterating over a pandas DataFrame would give the names of its columns.
+    is_ordered = not (
+        isinstance(returned, str | bytes | Mapping | Set) or hasattr(returned, "columns")
+    )
     elements = list(returned) if is_ordered and isinstance(returned, Iterable) else None
     if elements is None or len(elements) != count:
         found = show(returned) if elements is None else counted(len(elements), "element")

@@ -200,7 +200,8 @@ class Taker:
         step = max((x for x in self._permission.queues_by_step if x <= lane.priority), default=0)
         if rotation := self._memory.rotations.get(step):
             for ticket in tickets:
-                rotation.charge(lane.queue, ticket.share, ticket.jobs / ticket.weight)
+                cost = ticket.jobs / ticket.weight
+                rotation.charge(lane.queue, ticket.share, cost, is_first=ticket is tickets[0])
 
     def _delivery_of(self, tickets: Sequence[Ticket], lane: Lane) -> Delivery:
         is_matched = lane.queue in self._permission.matched_queues
