@@ -13,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from bench.chaos import functions
 from bench.chaos.functions import Timing
 from bench.chaos.tasks import (
+    TINY_TASKS,
     after_remote,
     app,
     batch_work,
@@ -22,7 +23,6 @@ from bench.chaos.tasks import (
     limited_work,
     program_work,
     remote_work,
-    tiny_work,
     work,
 )
 from taskqueues import Slice, TaskQueuesError, enqueue
@@ -116,7 +116,7 @@ class Producer(threading.Thread):
         orders: list[dict[str, Any]] = []
         for _ in range(_TRANSACTION if self._random.random() < _BURSTS else 0):
             seconds = 0.3 if self._random.random() < 0.01 else 0
-            tiny = tiny_work.si(seconds).set(**_PLACES[0][0])
+            tiny = self._random.choice(TINY_TASKS).si(seconds).set(**_PLACES[0][0])
             enqueue(connection, tiny | self._step(orders, 0))
         while len(orders) < _TRANSACTION:
             delay = self._random.uniform(0, 5) if self._random.random() < 0.1 else 0

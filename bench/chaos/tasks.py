@@ -172,10 +172,16 @@ def after_remote(self: Any, results: Any, label: str) -> None:
         _write_effect(self, label)
 
 
-@app.task(name="chaos.tiny")
-def tiny_work(seconds: float) -> None:
-    """It has no session, so it commits with the rest of its set. The step after it writes the effect."""
+def _tiny(seconds: float) -> None:
+    """It has no session, so it commits with its set. The step after it writes the effect."""
     time.sleep(seconds)
+
+
+TINY_TASKS = [
+    app.task(_tiny, name="chaos.tiny"),
+    app.task(_tiny, name="chaos.tiny_few", batch_size=5),
+    app.task(_tiny, name="chaos.tiny_limited", limits=[Limit("roomy", concurrency=50)]),
+]
 
 
 @app.batch_task(size=10, wait=0.2, bind=True, name="chaos.batch", max_retries=None)
