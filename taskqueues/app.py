@@ -277,9 +277,8 @@ class App(Celery):  # type: ignore[misc]
         parts = self._parts
         if parts.settings.gateway_url:
             return Remote(parts.db, parts.settings)
-        return Direct(
-            parts.db, parts.settings, parts.hints, self.jobs._record_revoke, current_wait_out
-        )
+        revoke = self.jobs._record_revoke
+        return Direct(parts.db, parts.settings, parts.hints, parts.events, revoke, current_wait_out)
 
     @cached_property
     def _producer(self) -> Producer:

@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 _HINT_TIMEOUT = 0.4
 _HINT_PAUSE = 2
+# After so long without use, Redis or a proxy may have closed a connection.
+_IDLE_SECONDS = 0.5
 # When an ACL forbids something inside a Lua script, Redis returns a generic error, which can only
 # be recognised by its text. The first wording is from Redis 7 on, and the second from before.
 _DENIED_IN_SCRIPT = ("ACL failure in script", "The user executing the script")
@@ -42,7 +44,7 @@ class RedisLink:
     def __init__(self, app: Celery, channel: Channel) -> None:
         self._app = app
         self._channel = channel
-        self._has_unread_answer = False
+        self._has_unread_answer, self._used_at = False, 0.0
         self.producer = Producer(channel, auto_declare=False)
         # Use a plain client, and add the key prefix with `key`. kombu's own client adds the prefix
         # for some commands but not for others.
@@ -72,6 +74,9 @@ class RedisLink:
         connection: Any = self._own_client.connection
         if self._has_unread_answer:
             self._read_answer()
+        last_used, self._used_at = self._used_at, time.monotonic()
+        if self._used_at - last_used > _IDLE_SECONDS and _was_closed(connection):
+            connection.disconnect()  # sending will connect again
         # Join the pieces, or redis-py would make a system call for each.
         pieces = connection.pack_command("EVAL", script, len(keys), *keys, *arguments)
         connection.send_packed_command([b"".join(pieces)], check_health=False)
@@ -122,6 +127,14 @@ class RedisLink:
             declare=[self._app.control.mailbox.exchange],
             serializer="json",
         )
+
+
+def _was_closed(connection: Any) -> bool:
+    """An idle connection has nothing to read, unless the other side has closed it."""
+    try:
+        return bool(connection.can_read())
+    except (redis.ConnectionError, OSError):
+        return True
 
 
 class Broker:
@@ -225,8 +238,8 @@ class Hints(Broker):
     outage does not slow its callers down.
     """
 
-    def __init__(self, app: Celery) -> None:
-        super().__init__(app, _HINT_TIMEOUT)
+    def __init__(self, app: Celery, timeout: float = _HINT_TIMEOUT) -> None:
+        super().__init__(app, timeout)
         self._paused_until = 0.0
         self._has_warned = False
 

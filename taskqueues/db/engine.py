@@ -47,6 +47,9 @@ _WATCHED = {"connection_factory": WatchedConnection, "cursor_factory": WatchedCu
 _BEGIN = """
     BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = {idle_ms};
 """
+# Our SQL functions expect to see what others have committed while they waited for a lock. The
+# database's default level may be stricter.
+_READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
 _COMMIT, _ROLLBACK = text("COMMIT"), text("ROLLBACK")
 
 
@@ -85,7 +88,9 @@ class Database(Sql):
             if framework.current().is_in_test_transaction():
                 return self.transact(lambda transaction: transaction.fetch(statement, params))
             with self._borrowed() as pooled:
-                return DriverTransaction(pooled).fetch(statement, params)
+                transaction = DriverTransaction(pooled)
+                transaction.execute_before_next(_READ_COMMITTED)
+                return transaction.fetch(statement, params)
 
         with explained(), brief():
             return _retrying_conflicts(attempt)

@@ -109,6 +109,7 @@ class FencedSession:
             )
         on_framework = on_framework or framework.current().is_in_test_transaction()
         if self._open and self._open.held.is_rolled_back:
+            self._open.held.check_rollback()
             self._end()
         self._open = self._open or self._begin(on_framework)
         return self._open.held

@@ -40,6 +40,9 @@ class HeldTransaction(ABC):
         """True if the user's code has rolled the whole transaction back."""
         return False
 
+    def check_rollback(self) -> None:  # noqa: B027 - most are never rolled back
+        """Raise if it was not the session that rolled it back, so that the task may not know."""
+
     @abstractmethod
     def flush(self) -> None:
         """Send the ORM's pending changes to PostgreSQL."""
@@ -77,12 +80,20 @@ class LastingSession(Session):
     def __init__(self, reopen: Callable[[], object]) -> None:
         super().__init__(join_transaction_mode="rollback_only")
         self.reopen: Callable[[], object] | None = reopen
+        self.rollbacks = 0
 
     def get_bind(self, *args: Any, **options: Any) -> Engine | Connection:
         is_open = isinstance(self.bind, Connection) and self.bind.in_transaction()
         if not is_open and self.reopen:
             self.reopen()
         return super().get_bind(*args, **options)
+
+    def connection(self, *args: Any, **options: Any) -> Connection:
+        """Give it with a savepoint, so that a Session built on it rolls back only its own part."""
+        connection = super().connection(*args, **options)
+        if not connection.in_nested_transaction():
+            connection.begin_nested()
+        return connection
 
     def close(self) -> None:
         self._discard_writes()
@@ -105,13 +116,18 @@ def _use_savepoints(session: Session) -> None:
         session.join_transaction_mode = "create_savepoint"
 
 
+@event.listens_for(LastingSession, "after_rollback")
+def _count_rollback(session: LastingSession) -> None:
+    session.rollbacks += 1
+
+
 class HeldOnEngine(HeldTransaction):
-    def __init__(self, connection: Connection, session: Session) -> None:
+    def __init__(self, connection: Connection, session: LastingSession) -> None:
         self._connection = connection
         self.transaction = DriverTransaction(connection.connection, prepares=False)
         self.driver = connection.connection.driver_connection
         self._session, session.bind = session, connection
-        session.join_transaction_mode = "rollback_only"
+        session.join_transaction_mode, session.rollbacks = "rollback_only", 0
         connection.begin()
         event.listen(connection, "commit", _refuse_commit)
 
@@ -126,6 +142,13 @@ class HeldOnEngine(HeldTransaction):
     @property
     def is_rolled_back(self) -> bool:
         return not (self.is_broken or self._connection.in_transaction())
+
+    def check_rollback(self) -> None:
+        if not self._session.rollbacks:
+            raise TaskQueuesError(
+                "this session's writes were lost, since its connection was rolled back; call the "
+                "session's own rollback(), and build another Session only on its connection()"
+            )
 
     def flush(self) -> None:
         self._session.commit()

@@ -112,8 +112,9 @@ class Slot:
             # Only hooks and `inspect` need the payloads, so do without those that are huge.
             if sum([claim.bytes for claim in claims]) > _JOURNAL_BYTES / 2:
                 claims = [claim._replace(**_NO_PAYLOAD) for claim in claims]  # type: ignore[arg-type]
+            # Empty the journal first, so that it is still readable if this process dies here.
+            self._words[_JOURNAL_END] = self._words[_INDEX] = 0
             self._words[_JOURNAL_END] = self._write(Progress(delivery, claims, upcoming=held), 0)
-            self._words[_INDEX] = 0
 
     def begin(self, index: int, previous: Uncommitted | None = None) -> bool:
         """Begin the job at this index, and leave `previous` where the main process can settle it.
@@ -165,7 +166,10 @@ class Slot:
 
     def progress(self) -> Progress:
         with self._watching():
-            records, begun = self._read(self._words[_JOURNAL_END]), int(self._words[_INDEX])
+            return self._progress()
+
+    def _progress(self) -> Progress:
+        records, begun = self._read(self._words[_JOURNAL_END]), int(self._words[_INDEX])
         found = next((each for each in records if isinstance(each, Progress)), Progress())
         return found._replace(
             begun=begun,
@@ -173,12 +177,12 @@ class Slot:
             upcoming=next((each for each in records if isinstance(each, Delivery)), found.upcoming),
         )
 
-    def cut(self, older_than: float) -> bool:
+    def cut(self, older_than: float) -> Progress | None:
         """Take over the rest of the set, if its latest job began at least so many seconds ago."""
         with self._watching():
             if self._words[_BEGAN_AT] and self.age >= older_than:
                 self._words[_CUT] = 1
-            return self.is_cut
+            return self._progress() if self.is_cut else None
 
     def order_stop(self) -> None:
         with self._watching():

@@ -14,10 +14,13 @@ class Connections:
         self.settings = settings
         self.db = Database(settings)
         self.hints = Hints(app)
+        # Nothing makes up for a task event that was dropped, so this one waits longer.
+        self.events = Hints(app, timeout=5)
         self.matcher = Matcher(self.db, settings, self.hints)
 
     def close(self) -> None:
         self.hints.close()
+        self.events.close()
         self.db.close()
 
 

@@ -59,6 +59,7 @@ class Direct:
         db: Database,
         settings: Settings,
         hints: Hints,
+        events: Hints,
         revoke: Revoke,
         find_retry: Callable[[], OutageRetry | None],
     ) -> None:
@@ -70,7 +71,7 @@ class Direct:
         self.settings = settings
         self.database_url = db.url
         self._db = db
-        self._hints = hints
+        self._hints, self._events = hints, events
         self._matcher = Matcher(db, settings, hints)
         self._revoke = revoke
 
@@ -87,9 +88,8 @@ class Direct:
         presence.leave(self._db, presence.WORKER)
 
     def with_own_connections(self) -> "Direct":
-        return Direct(
-            self._db.with_own_pool(), self.settings, self._hints, self._revoke, self._find_retry
-        )
+        db = self._db.with_own_pool()
+        return Direct(db, self.settings, self._hints, self._events, self._revoke, self._find_retry)
 
     def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll:
         return self._matcher._poll_as(bot, owner, take_over=take_over)
@@ -122,7 +122,7 @@ class Direct:
         return report.payloads(self._db, ids)
 
     def send_events(self, events: Sequence[Mapping[str, object]]) -> None:
-        self._hints.attempt(lambda link: link.send_events(events))
+        self._events.attempt(lambda link: link.send_events(events))
 
     def take(
         self, sources: Sequence[Source], appetite: Appetite

@@ -307,6 +307,11 @@ def uses_its_session(self, script):
             write_effect(self, f"{script}: {number}")
         elif action == "raise":
             raise ValueError
+        elif action in ("helper", "stranger"):
+            bind = self.session.connection() if action == "helper" else self.session.get_bind()
+            with Session(bind) as other:
+                other.execute(text("INSERT INTO effects VALUES ('the other session')"))
+                other.rollback()
         else:
             getattr(self.session, action)()
 
@@ -323,6 +328,10 @@ def test_a_sessions_rollback_goes_back_to_its_last_commit_which_commits_nothing_
         "write commit write rollback": [0],
         "write commit write rollback write": [0, 4],
         "write rollback write commit write rollback": [2],
+        "write helper write": [0, 2],
+        "write helper rollback write": [3],
+        "write helper commit write helper rollback": [0],
+        "write stranger": [],
         "write commit raise": [],
         "write rollback write commit raise": [],
     }
@@ -330,4 +339,5 @@ def test_a_sessions_rollback_goes_back_to_its_last_commit_which_commits_nothing_
     cluster.standard()
     world.all_ended()
     assert world.effects() == {f"{script}: {n}": 1 for script in kept for n in kept[script]}
-    assert [world.job(x).state == "failed" for x in results] == ["raise" in x for x in kept]
+    failing = [script.endswith(("raise", "stranger")) for script in kept]
+    assert [world.job(each).state == "failed" for each in results] == failing

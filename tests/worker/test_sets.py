@@ -12,8 +12,11 @@ import psutil
 import pytest
 from celery import chain, shared_task, signals, signature
 from celery.worker.request import Request
+from kombu.utils.json import register_type
 
-from taskqueues import Limit, TaskQueuesError, enqueue_many
+from taskqueues import Limit, TaskQueuesError, enqueue, enqueue_many
+from taskqueues.model.attempts import Delivery
+from taskqueues.running.slot import SharedSlot
 from taskqueues.worker.pool.timings import TaskTimings
 from tests.celery_hooks.test_workers import events_of
 from tests.project import add, batched, folder, note_start, sleeps, wait_at, write_effect
@@ -21,6 +24,7 @@ from tests.support import PATIENCE, until
 
 HAS_TASKS = True
 FULL_SETS = "tests.worker.full_sets"
+LEAKED = []
 
 
 @signals.task_postrun.connect
@@ -28,6 +32,18 @@ def note_postrun(sender, task_id, **_):
     if sender.name == does.name:
         with (folder() / "postruns").open("a") as file:
             file.write(f"{task_id}\n")
+
+
+class Row(SimpleNamespace):
+    """An argument whose decoder fails once it has been deleted."""
+
+
+def load_row(name):
+    (folder() / name).read_text()
+    return Row(name=name)
+
+
+register_type(Row, "row", lambda row: row.name, load_row)
 
 
 def act(task, label, how=None):
@@ -44,6 +60,11 @@ def act(task, label, how=None):
         case "program" | "program and wait":
             (folder() / label).write_text(str(subprocess.Popen(["sleep", "300"]).pid))
             wait_at("wait" in how and "gate")
+        case Row():
+            (folder() / how.name).unlink()
+            wait_at("gate")
+        case "leak":
+            LEAKED.append(b"x" * 60 * 2**20)
         case "429":
             task.app.limits.pause("roomy", 600)
         case float():
@@ -237,12 +258,82 @@ def test_a_time_limit_fails_only_the_job_that_overruns_it(world, serve, limit):
     assert (world.effects(), sorted(labels(world))) == ({"5": 1}, list("012345"))
 
 
+def test_an_argument_that_cannot_be_decoded_costs_only_its_own_job(world, serve):
+    world.open("row"), world.open("missing")
+    results = fill(world, [None, Row(name="missing"), None, Row(name="row"), None])
+    (world.folder / "missing").unlink()
+    serve("--time-limit=1", "--task-events")
+    world.all_ended()
+    assert [state == "failed" for state in states(world, results)] == [0, 1, 0, 1, 0]
+    assert "FileNotFoundError" in world.job(results[1]).error
+    assert "TimeLimitExceeded" in world.job(results[3]).error
+    assert labels(world) == ["0", "2", "3", "4"]
+
+
+def test_a_producers_open_transaction_does_not_hold_up_a_cut(app, world, cluster, serve):
+    *_, before, _, after = fill(world, [None] * 8 + ["wait", None], batched)
+    keyed = world.enqueue(batched.s("keyed"), key="k")
+    cluster.relay("early")
+    world.reach(keyed, "queued")
+    with app.engine.begin() as connection:
+        enqueue(connection, batched.s("twin"), key="k")
+        serve()
+        world.reach(before, "succeeded")
+        world.open("gate")
+        world.reach(after, "succeeded")
+    assert keyed.get(PATIENCE)[0] == "keyed"
+    assert labels(world) == [*"0123456789", "keyed"]
+
+
 def test_max_tasks_per_child_counts_jobs(world, serve):
     fill(world, [None] * 19)
     serve("--max-tasks-per-child=5")
     world.all_ended()
     pids = [start["pid"] for start in world.starts()]
     assert [pids.count(pid) for pid in dict.fromkeys(pids)] == [5] * 4
+
+
+def test_max_memory_per_child_is_checked_after_each_job(world, serve):
+    fill(world, ["leak"] * 8)
+    serve("--max-memory-per-child=220000")
+    world.all_ended()
+    pids = [start["pid"] for start in world.starts()[1:]]
+    assert max(map(pids.count, pids)) <= 4
+
+
+def test_events_outlast_an_idle_timeout_and_a_stall_of_redis(app, world, cluster):
+    cluster.standard("--task-events", "--concurrency=1")
+
+    def all_have_events(results):
+        until(lambda: all(x.id in state.tasks and state.tasks[x.id].ready for x in results))
+
+    def idle_connections():
+        return sum(int(client["idle"]) > 1 for client in world.redis.client_list("normal"))
+
+    with events_of(app) as state:
+        all_have_events([add.delay(1, 1)])
+        until(idle_connections)
+        for client in world.redis.client_list("normal"):
+            if client["cmd"] == "eval":
+                world.redis.client_kill_filter(_id=client["id"])
+        results = fill(world, ["wait", None, None])
+        until(lambda: world.starts("0"))
+        world.redis.client_pause(700)
+        world.open("gate")
+        all_have_events(results)
+
+
+def test_a_slot_stays_readable_if_its_process_dies_while_writing(monkeypatch):
+    def write_and_die(*args):
+        write(*args)
+        raise SystemExit
+
+    slot, write = SharedSlot.empty([]), SharedSlot._write
+    slot.hold(Delivery(["a"], "token", "w"), [], None)
+    monkeypatch.setattr(SharedSlot, "_write", write_and_die)
+    with pytest.raises(SystemExit):
+        slot.hold(Delivery(["a much longer id"], "token", "w"), [], None)
+    assert slot.progress().delivery is None
 
 
 @pytest.mark.parametrize("size", [0, 501, "10", 2.5, True])

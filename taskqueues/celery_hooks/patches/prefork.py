@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from billiard import common, current_process
+from billiard.compat import mem_rss
 from billiard.pool import EX_RECYCLE, ApplyResult
 from celery.bootsteps import RUN
 from celery.concurrency.base import BasePool
@@ -42,6 +43,12 @@ def count_tasks(**_: object) -> None:
         return call
 
     worker.wait_for_job = wait_for_job
+
+
+def is_over_memory() -> bool:
+    """Say whether this pool process is past `max_memory_per_child`. It exits after its call."""
+    most = getattr(getattr(current_process(), "_target", None), "max_memory_per_child", None)
+    return bool(most and mem_rss() > most)
 
 
 def got_sigterm() -> bool:

@@ -16,6 +16,7 @@ from taskqueues.model.messages.payload import TYPE_MARKER, Decoded, from_json
 from taskqueues.model.records import Payload
 
 _PLAIN_BODY_BYTES = 400
+_NO_ARGUMENTS = "[[],{},{}]"
 
 
 class Call(NamedTuple):
@@ -76,6 +77,11 @@ def _decoded_if_flat(envelope: str) -> Decoded | None:
     stored: Decoded = from_json(envelope)
     values = (*stored["headers"].values(), *stored["properties"].values())
     return None if any(isinstance(value, list | dict) for value in values) else stored
+
+
+def without_arguments(job: Payload) -> Payload:
+    """Return a payload with the same headers, which is quick to decode and calls no user's code."""
+    return job if is_short_and_plain(job.body) else job._replace(body=_NO_ARGUMENTS)
 
 
 def is_short_and_plain(body: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from kombu.exceptions import EncodeError
 from kombu.utils.json import JSONEncoder, loads
 
-from taskqueues.errors import TaskQueuesError, stored_under
+from taskqueues.errors import GARBLED, TaskQueuesError, stored_under
 from taskqueues.model.text import first_line
 
 # A decoded JSON object whose contents are up to the user or to Celery, such as a message's headers.
@@ -68,7 +68,14 @@ def to_json(
 def from_json(encoded: str) -> Any:
     # kombu's `loads` calls a hook for each object, which takes longer than the parsing itself. The
     # hook is needed only if there is a type marker.
-    return loads(encoded) if TYPE_MARKER in encoded else json.loads(encoded)
+    if TYPE_MARKER not in encoded:
+        return json.loads(encoded)
+    try:
+        return loads(encoded)
+    except GARBLED:
+        raise
+    except Exception as error:  # a decoder from `register_type` can raise anything
+        raise ValueError(f"a value cannot be decoded: {error!r}") from error
 
 
 def depth_of(encoded: str) -> int:

@@ -98,6 +98,8 @@ def end_and_claim(
 def _params(
     sql: Sql, ends: Sequence[End], token: str | None, let_finish: bool
 ) -> dict[str, object]:
+    # Rows are locked in this order. A cancel also goes by id, so the two cannot deadlock.
+    ends = sorted(ends, key=lambda each: each.ending.id)
     errors = [each.ending.error and sql.storable(each.ending.error) for each in ends]
     return {
         "ids": [each.ending.id for each in ends],

@@ -20,14 +20,20 @@ from taskqueues.store.lifecycle.transitions import GIVE_BACK, RUNNING, is_in
 # How long `wait_until_begun` waits at most, and how often it looks.
 _LONGEST_WAIT, _PAUSE = 0.5, 0.01
 
-# Rows are locked in the order of their ids, as `conclude` and a cancel lock them. The worker may
-# have died before its claim, so a job that is still queued counts too.
+# Rows are locked in the order of their ids, as `conclude` and a cancel lock them. A job that is
+# still queued counts too, since the worker may have its ticket. But a producer that enqueues its
+# key again can lock it for a long time, so it is then left to the relay's audit.
 _GIVE_BACK = text(f"""{BY_PROBES}
-    WITH locked AS MATERIALIZED (
-        SELECT id, token IS NOT NULL AS was_claimed FROM taskqueues.live_jobs
-        WHERE id = ANY(:ids) AND {GIVE_BACK.guard}
-            AND (token = :token OR (token IS NULL AND generation = ANY(:generations)))
+    WITH claimed AS MATERIALIZED (
+        SELECT id FROM taskqueues.live_jobs WHERE id = ANY(:ids) AND token = :token
         ORDER BY id FOR UPDATE),
+    queued AS MATERIALIZED (
+        SELECT id FROM taskqueues.live_jobs
+        WHERE id = ANY(:ids) AND {GIVE_BACK.guard} AND token IS NULL
+            AND generation = ANY(:generations)
+        FOR UPDATE SKIP LOCKED),
+    locked (id, was_claimed) AS (
+        SELECT id, true FROM claimed UNION ALL SELECT id, false FROM queued),
     job AS (
         UPDATE taskqueues.live_jobs AS job
         SET token = NULL, lease_expires_at = NULL, renewed = false, worker_stopping = false,

@@ -21,7 +21,7 @@ from taskqueues.celery_hooks.patches.before_5_7 import CALLS_HOOKS, time_out
 from taskqueues.errors import GARBLED
 from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
 from taskqueues.model.batching import BATCH_OVERRAN, batching_of
-from taskqueues.model.messages.envelope import call_of
+from taskqueues.model.messages.envelope import call_of, without_arguments
 from taskqueues.model.messages.results import encode_error
 from taskqueues.model.records import Lane, Payload
 from taskqueues.model.text import first_line
@@ -92,12 +92,9 @@ class Remainder:
             self.delivery = self.delivery._replace(ids=first.ids)
         self.mark = programs.mark_of(self.delivery.token) + max(progress.begun - 1, 0)
         self._task: Task | None = main.worker.app.tasks[claims[0].task] if claims else None
-        self._request = seen
-        if len(claims) == 1 and not seen:
-            lane = Lane(claims[0].queue, claims[0].priority)
-            self._request = request_for(main, claims[0].payload, lane)
-        self.time_limit, self.soft_time_limit = self._limits()
+        self._seen, self._claim = seen, claims[0] if len(claims) == 1 else None
         self._release_the_others(progress)
+        self.time_limit, self.soft_time_limit = self._limits()
         if not main.worker.app.conf.worker_disable_prefetch:
             main.in_event_loop(lambda: None)  # it may prefetch now
         if self._task and not batching_of(self._task):
@@ -107,19 +104,28 @@ class Remainder:
                 self._announce_start(claims[0], time.time() - slot.age)
 
     def announce_soft_limit(self) -> None:
-        if self._request:
-            self._request.on_timeout(True, self.soft_time_limit)
+        if request := self._request(with_arguments=False):
+            request.on_timeout(True, self.soft_time_limit)
 
     def end(self, assignment: Assignment) -> None:
         self._main.record(self.delivery, self._endings(assignment))
-        if self._request:
-            self._main.in_event_loop(partial(self._announce_end, self._request, assignment))
+        self._main.in_event_loop(partial(self._announce_end, assignment))
+
+    def _request(self, *, with_arguments: bool) -> Request | None:
+        """The supervisor's thread does without arguments, whose decoders may be slow or fail."""
+        if self._seen or not (claim := self._claim):
+            return self._seen
+        lane = Lane(claim.queue, claim.priority)
+        whole = request_for(self._main, claim.payload, lane) if with_arguments else None
+        return whole or request_for(self._main, without_arguments(claim.payload), lane)
 
     def _limits(self) -> tuple[float | None, float | None]:
         main, task = self._main, self._task
         if not task:
             return None, None
-        hard, soft = self._request.time_limits if self._request else (None, None)
+        may_have_own = self._seen or (self._claim and "timelimit" in self._claim.envelope)
+        request = self._request(with_arguments=False) if may_have_own else None
+        hard, soft = request.time_limits if request else (None, None)
         hard = hard or task.time_limit or main.worker.time_limit
         soft = soft or task.soft_time_limit or main.worker.soft_time_limit
         return hard if main.can_stop_runs else None, soft if main.has_processes else None
@@ -147,11 +153,10 @@ class Remainder:
             self._main.heartbeat.beat_soon()
 
     def _announce_start(self, claim: Claim, at: float) -> None:
-        main, request = self._main, self._request
-        if request and main.sends_events and request.task.send_events:
-            found = events.of_start(claim, request.request_dict, at)
-            send = partial(events.send, main.direct_servers, self.delivery.worker, found)
-            main.background_calls.add(send)
+        if self._main.sends_events and self._task and self._task.send_events:
+            with suppress(*GARBLED):
+                request = call_of(without_arguments(claim.payload)).request
+                self._main.send_events(events.of_start(claim, request, at))
 
     def _endings(self, assignment: Assignment) -> list[Ending]:
         """The settle skips the jobs that have ended, or that another worker has."""
@@ -173,7 +178,9 @@ class Remainder:
         is_terminated = cause is Cause.TERMINATED
         return delivery.all_ending(Outcome.CANCELLED, "revoked") if is_terminated else []
 
-    def _announce_end(self, request: Request, assignment: Assignment) -> None:
+    def _announce_end(self, assignment: Assignment) -> None:
+        if not (request := self._request(with_arguments=True)):
+            return
         if assignment.cause is Cause.TERMINATED:
             announce_revoked(request, assignment.stop_signal)
         elif assignment.cause is Cause.TIME_LIMIT:

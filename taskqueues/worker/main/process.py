@@ -1,4 +1,4 @@
-"""The library's state in a worker's main process, and the three threads that it runs there.
+"""The library's state in a worker's main process, and the threads that it runs there.
 
 The heartbeat renews leases, the supervisor enforces time limits and stops runs, and
 `BackgroundCalls` makes the calls to PostgreSQL and Redis that the event loop must not wait for.
@@ -23,8 +23,10 @@ from taskqueues.celery_hooks.patches import prefork
 from taskqueues.db.outage import retry_during_outage
 from taskqueues.model.attempts import Delivery, Ending, succeeded_or_failed
 from taskqueues.model.batching import batching_of
+from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.resources import Inventory
 from taskqueues.servers.interface import DirectServers, direct_servers_of, servers_of
+from taskqueues.worker import events
 from taskqueues.worker.bot.failures import FailureTracker
 from taskqueues.worker.bot.poller import Poller
 from taskqueues.worker.bot.resources import FreeResources, Holding
@@ -78,6 +80,8 @@ class MainProcess:
         self.has_processes = issubclass(worker.pool_cls, Prefork)
         self.can_stop_runs = self.has_processes or worker.pool_cls.is_green
         self.background_calls = BackgroundCalls()
+        self._events: SimpleQueue[list[Decoded]] = SimpleQueue()
+        self._event_sender = Loop("sending events", self._send_events)
         # A greenlet that does not yield would keep the supervisor from cutting its set.
         self.takes_sets = not (self.is_remote or worker.pool_cls.is_green)
         # One entry for each give-back that has not been made yet.
@@ -148,6 +152,18 @@ class MainProcess:
             self.giving_back.append(None)
             self.background_calls.add(partial(self.direct_servers.give_back, delivery, ids))
             self.background_calls.add(done)
+
+    def send_events(self, found: list[Decoded]) -> None:
+        """Send them from a thread that never waits for PostgreSQL, or later ones could pass."""
+        self._events.put(found)
+        self._event_sender.start()
+
+    def _send_events(self) -> float:
+        found = self._events.get()
+        while not self._events.empty():
+            found += self._events.get()
+        events.send(self.direct_servers, self.worker.hostname, found)
+        return 0
 
     def count(self, first: Delivery, report: Report, counted: str) -> None:
         """Count a turn's jobs. Celery has counted the turn as one task, named `counted`."""

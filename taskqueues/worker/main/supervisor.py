@@ -181,8 +181,9 @@ class Supervisor:
         slot, cause = assignment.slot, assignment.asked_for
         cause = cause or (Cause.SHUTDOWN if self.is_stopping_all else None)
         is_due = cause or slot.age >= CUT_SECONDS
-        if is_due and not assignment.remainder and slot.cut(0 if cause else CUT_SECONDS):
-            assignment.remainder = assignment.take_over(slot.progress())
+        if is_due and not assignment.remainder:
+            progress = slot.cut(0 if cause else CUT_SECONDS)
+            assignment.remainder = assignment.take_over(progress) if progress else None
         if cause:
             self._stop(assignment, cause)
             return 0

@@ -193,9 +193,8 @@ class Turn:
         previous, now = None, time.monotonic()
         latest_start = now + LATEST_START_SECONDS
         for index, claim in enumerate(claims):
-            if (index and (now > latest_start or self._is_failing())) or not slot.begin(
-                index, previous
-            ):
+            must_stop = index and (now > latest_start or self._must_report())
+            if must_stop or not slot.begin(index, previous):
                 return waiting, index
             if self._handover.has_own_process:
                 programs.set_mark(mark + index)
@@ -234,7 +233,7 @@ class Turn:
 
     def _may_go_on(self, taker: Taker) -> bool:
         is_stopping = self._slot.stopping or self._slot.is_stopped
-        return not (is_stopping or taker.is_stale or self._is_failing() or self._jobs_left() < 1)
+        return not (is_stopping or taker.is_stale or self._must_report() or self._jobs_left() < 1)
 
     def _next_set(
         self, taker: Taker, delivery: Delivery, finished: list[Finished]
@@ -276,8 +275,10 @@ class Turn:
             report.any_succeeded |= verdict
             report.failures = 0 if verdict else report.failures + 1
 
-    def _is_failing(self) -> bool:
-        return self.report.failures >= (_MOST_FAILURES if self.report.any_succeeded else 1)
+    def _must_report(self) -> bool:
+        """Say whether the bot may be broken, or this process must be replaced."""
+        is_failing = self.report.failures >= (_MOST_FAILURES if self.report.any_succeeded else 1)
+        return is_failing or prefork.is_over_memory()
 
     def _jobs_left(self) -> float:
         """Return how many more jobs this process may take under `max_tasks_per_child`."""
