@@ -293,6 +293,14 @@ def test_max_tasks_per_child_counts_jobs(world, serve):
     assert [pids.count(pid) for pid in dict.fromkeys(pids)] == [5] * 4
 
 
+def test_a_new_process_takes_the_tasks_that_others_have_run(world, serve):
+    send(world, [add.s(1, 2)] * 4 + [does.s(0), does.s(1), add.s(1, 2), does.s(2)])
+    serve("--max-tasks-per-child=4")
+    world.all_ended()
+    query = "SELECT count(DISTINCT task) FROM taskqueues.ended_jobs GROUP BY attempt_token"
+    assert (2,) in world.sql(query)
+
+
 def test_max_memory_per_child_is_checked_after_each_job(world, serve):
     fill(world, ["leak"] * 8)
     serve("--max-memory-per-child=220000")

@@ -1,5 +1,6 @@
 """Deciding when a worker fetches from Redis, and from which queues."""
 
+from celery import Task
 from celery.worker import state
 from celery.worker.consumer import Consumer
 from kombu import Message
@@ -32,6 +33,7 @@ class Intake:
         self._prefetches = not consumer.app.conf.worker_disable_prefetch
         self._tasks = tasks = consumer.task_consumer
         self._last_plan: list[list[str]] = []
+        self._known_tasks = frozenset[str]()
         self._rotates = rotates = transport.has_default_order(tasks.channel)
         self._fetching = FetchPlanner(
             self._main.resources, tasks.channel.priority_steps, rotates=rotates
@@ -63,8 +65,10 @@ class Intake:
         )
         return self._last_plan
 
-    def permission(self) -> Permission | None:
-        """Return what a pool process may take by itself: what the last fetch asked for."""
+    def permission(self, task: Task) -> Permission | None:
+        """Return what a turn that begins with this task may take: what the last fetch asked for."""
+        if task.name not in self._known_tasks:
+            self._known_tasks |= {task.name}
         main, steps = self._main, self._tasks.channel.priority_steps
         is_prefetched = free_places(self._consumer) < 0
         if is_prefetched or not (main.takes_sets and self._last_plan):
@@ -78,6 +82,7 @@ class Intake:
             frozenset(q for q in queues if is_detour(q) or main.resources.wants_resources(q)),
             frozenset(q for q in queues if q in main.matched_queues),
             main.bot_id,
+            self._known_tasks,
             frozenset(name for name, bucket in self._consumer.task_buckets.items() if bucket),
         )
 

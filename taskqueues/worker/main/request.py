@@ -293,7 +293,7 @@ class TurnRequest(JobRequest):
         # Another job would need resources of its own, and a trial on probation is one job.
         if self.holding.amounts or self.holding.trials:
             return None
-        permission: Permission | None = self.main.worker.consumer.intake.permission()
+        permission: Permission | None = self.main.worker.consumer.intake.permission(self.task)
         return None if permission and self.name in permission.closed_tasks else permission
 
     def _tell_of_revoked(self, ids: Sequence[str]) -> None:

@@ -1,7 +1,7 @@
 """Choosing the jobs that a pool process takes from Redis by itself.
 
-It takes only tasks that it has run before, in the order in which its main process would fetch them.
-It stops at anything else, and leaves that to the main process.
+It takes only tasks that its worker has run before, in the order in which the main process would
+fetch them. It stops at anything else, and leaves that to the main process.
 """
 
 import threading
@@ -41,6 +41,8 @@ class Permission(NamedTuple):
     # Those of the queues that the worker's dimensions match, and its bot id.
     matched_queues: frozenset[str]
     bot: str | None
+    # The tasks for which the main process has begun a turn before, in any pool process.
+    known_tasks: frozenset[str]
     # The tasks whose every job must go through the main process, as for `rate_limit`.
     closed_tasks: frozenset[str]
 
@@ -51,7 +53,7 @@ class Memory(threading.local):
     def __init__(self) -> None:
         self.timings = TaskTimings()
         self.rotations: dict[int, Rotation] = defaultdict(Rotation)
-        # For each task that it has run: the most jobs that a set with one of its jobs may have.
+        # For each task that it may take: the most jobs that a set with one of its jobs may have.
         self.sizes: dict[str, int] = {}
         self.batch_tasks: set[str] = set()
         self.max_lost: dict[str, int] = {}
@@ -79,6 +81,8 @@ class Taker:
         # When it last popped, and whether all lists were empty then.
         self._popped_at, self._was_idle = 0.0, False
         self._learn(task)
+        for name in permission.known_tasks.difference(memory.sizes):
+            self._learn(task.app.tasks[name])
 
     @property
     def is_stale(self) -> bool:
