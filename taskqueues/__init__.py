@@ -16,6 +16,7 @@ from taskqueues.errors import JobNotFound, TaskIdInUse, TaskQueuesError, WaitTim
 from taskqueues.model.limit import Limit
 from taskqueues.model.records import Attempt, Job, JobState
 from taskqueues.model.slices import Slice
+from taskqueues.running.shared_clients import shared_client
 
 __all__ = [
     "App",
@@ -38,4 +39,5 @@ __all__ = [
     "enqueue_many",
     "enqueue_many_async",
     "get_async",
+    "shared_client",
 ]

@@ -88,6 +88,9 @@ class Settings:
     unknown_task_seconds: Seconds = 3600
     keep_logs: Flag = False
 
+    asyncio_sessions: Count = 10
+    asyncio_threads: Count = 8
+
     fair_by: Tag = None
 
     presence_seconds: Seconds = 10

@@ -51,9 +51,12 @@ def test_the_django_example(shell, monkeypatch):
     assert "Ran 2 tests" in printed
 
 
-def test_the_fastapi_example(shell):
+def test_the_fastapi_example(shell, cluster, monkeypatch):
+    monkeypatch.setenv("VENDOR_PORT", str(free_port()))
     folder = ROOT / "examples" / "fastapi_shop"
-    assert '"packed tea"' in shell(blocks(folder / "README.md", "sh")[0], folder)
+    printed = shell(blocks(folder / "README.md", "sh")[0], folder)
+    assert ('"packed tea"' in printed, printed.count('"packed cup')) == (True, 50)
+    assert any("429 Too Many Requests" in role.output() for role in cluster.roles)
 
 
 def test_the_release_example(shell):

@@ -175,8 +175,9 @@ def _start(stack: Stack, failures: Path) -> None:
     stack.system_worker()
     stack.wait_ready()
     quiet = "--loglevel=WARNING"
-    for name, pool in zip(PLAIN_WORKERS, ("prefork", "threads"), strict=True):
-        stack.worker(name, "--concurrency=2", f"--pool={pool}", "-Q", "celery", quiet)
+    sizes = {"prefork": 2, "threads": 2, "asyncio": 100}
+    for name, (pool, size) in zip(PLAIN_WORKERS, sizes.items(), strict=True):
+        stack.worker(name, f"--concurrency={size}", f"--pool={pool}", "-Q", "celery", quiet)
     for (name, pairs), pool in zip(BOTS.items(), ("prefork", "prefork", "solo"), strict=True):
         flags = [f"--dimension={pair}" for pair in pairs]
         flags += [f"--device=card={number}" for number in range(CARDS[name])]

@@ -16,6 +16,7 @@ from bench.chaos.tasks import (
     TINY_TASKS,
     after_remote,
     app,
+    async_work,
     batch_work,
     batched_work,
     checkpointed_work,
@@ -27,7 +28,7 @@ from bench.chaos.tasks import (
 )
 from taskqueues import Slice, TaskQueuesError, enqueue
 
-PLAIN_WORKERS = ["plain1", "plain2"]
+PLAIN_WORKERS = ["plain1", "plain2", "plain3"]
 BOTS = {
     "linux": ["os=Linux", "gpu=nvidia", "vram=80"],
     "mac": ["os=Mac", "gpu=apple", "vram=16"],
@@ -66,7 +67,8 @@ _ON_CARDS = [place for place in _PLACES if "resources" in place[0]]
 _UNSLICED = [place for place in _PLACES if "slices" not in place[0]]
 # Each task's share of the jobs, in percent.
 _SHARES: dict[Any, float] = {
-    work: 49,
+    work: 29,
+    async_work: 20,
     batched_work: 35,
     batch_work: 10,
     limited_work: 5,

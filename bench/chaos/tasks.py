@@ -1,5 +1,6 @@
 """The app under test, its own ledger, and the switch that shows that the run can fail."""
 
+import asyncio
 import os
 import signal
 import time
@@ -81,6 +82,17 @@ def _work(self: Any, label: str, seconds: float = 0, retry: bool = False) -> Non
     with _on_its_units(self):
         _write_effect(self, label)
         time.sleep(seconds)
+    if retry and not self.request.retries:
+        raise self.retry(countdown=0.1)
+
+
+@app.task(bind=True, name="chaos.async", max_retries=None)
+async def async_work(self: Any, label: str, seconds: float = 0, retry: bool = False) -> None:
+    """It holds its session's transaction across an `await`."""
+    with _on_its_units(self):
+        await asyncio.sleep(seconds)
+        _write_effect(self, label)
+        await asyncio.sleep(0.01)
     if retry and not self.request.retries:
         raise self.retry(countdown=0.1)
 

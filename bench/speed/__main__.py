@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from bench.speed import (
+    asyncio_pool,
     everyday,
     fleet,
     flow,
@@ -36,6 +37,7 @@ _SCENARIOS: dict[str, Callable[[Rig], Figures]] = {
     "everyday-far": everyday.far_away,
     "mixes": everyday.mixes,
     "dramatiq": everyday.against_dramatiq,
+    "asyncio": asyncio_pool.table,
     "working": throughput.working,
     "single": throughput.single,
     "batch-task": throughput.batch_task,

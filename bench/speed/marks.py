@@ -1,5 +1,6 @@
 """The no-op job that every contender runs. A few of them note the time in a file."""
 
+import asyncio
 import os
 import time
 from pathlib import Path
@@ -39,12 +40,21 @@ def slow(mark: int | None = None) -> None:
     time.sleep(0.1)
 
 
+async def waits(mark: int | None, seconds: float) -> None:
+    job(mark)
+    await asyncio.sleep(seconds)
+
+
 def step(number: int) -> int:
     return number
 
 
 def clear() -> None:
     Path(os.environ[VARIABLE]).write_text("")
+
+
+def count() -> int:
+    return len(Path(os.environ[VARIABLE]).read_text().splitlines())
 
 
 def wait_for(count: int, patience: float = 180) -> dict[int, float]:

@@ -61,6 +61,9 @@ def add_everyday_tasks() -> None:
     app.task(marks.job, name="by_tenant", shared=False, fair_by="tenant")
     app.task(marks.job, name="with_room", shared=False, fair_by="tenant", limits=[room])
     app.task(writes, name="writes", shared=False)
+    app.task(marks.waits, name="waits", shared=False)
+    each = Limit("each", concurrency=100, per="tenant")
+    app.task(marks.waits, name="waits_in_limit", shared=False, fair_by="tenant", limits=[each])
 
 
 marks.add_common_tasks(app)

@@ -1,4 +1,7 @@
-"""Procrastinate and PgQueuer: `python -m bench.speed.peers NAME install | fill JOBS | work`."""
+"""Procrastinate and PgQueuer: `python -m bench.speed.peers NAME install | fill JOBS | work`.
+
+With `work PLACES`, PgQueuer runs that many jobs at a time, and each waits for 20 ms.
+"""
 
 import asyncio
 import logging
@@ -40,11 +43,13 @@ async def run_pgqueuer(url: str, action: str, jobs: int) -> None:
     else:
 
         async def job(given: Job) -> None:
-            marks.job(int(given.payload) if given.payload else None)
+            mark = int(given.payload) if given.payload else None
+            await marks.waits(mark, 0.02) if jobs else marks.job(mark)
 
         manager = QueueManager(queries)
         manager.entrypoint("job")(job)
-        await manager.run(batch_size=int(os.environ["BENCH_BATCH"]))
+        size = int(os.environ["BENCH_BATCH"])
+        await manager.run(batch_size=size, max_concurrent_tasks=jobs or None)
 
 
 if __name__ == "__main__":

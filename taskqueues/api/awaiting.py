@@ -11,15 +11,12 @@ from typing import Any, TypeVar, Unpack
 
 from celery import current_task
 from celery.exceptions import TimeoutError as Timeout
-from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
-from sqlalchemy.util import greenlet_spawn
 
 from taskqueues.api.enqueue import Built, build_many, build_one
 from taskqueues.api.generics import AsyncResult
 from taskqueues.api.options import Gettable, ManyOptions, Options, Sendable
-from taskqueues.db import callers
-from taskqueues.db.sessions import transaction_on
-from taskqueues.errors import DatabaseRefuses, DatabaseUnavailable, TaskQueuesError
+from taskqueues.db.sessions import awaiting_on
+from taskqueues.errors import DatabaseRefuses, DatabaseUnavailable
 from taskqueues.model.parsing.durations import Duration, to_seconds
 
 T = TypeVar("T")
@@ -75,19 +72,9 @@ async def _get(result: Any, patience: float, propagate: bool) -> Any:
 async def _enqueue(
     session: object, build: Callable[..., Built | None], what: object, options: dict[str, object]
 ) -> list[AsyncResult]:
-    session = session() if isinstance(session, async_scoped_session) else session
-    bare = callers.asynchronous(session)
-    if not (bare or isinstance(session, AsyncSession | AsyncConnection)):
-        raise TaskQueuesError(
-            f"enqueue_async was given a {type(session).__name__}; give an AsyncSession, an "
-            "AsyncConnection, or an asynchronous connection of asyncpg or psycopg"
-        )
+    on_transaction = awaiting_on(session, "enqueue_async")
     # Celery's current task is thread-local, so read it here: the building thread cannot see it.
     if current_task and (parent := current_task.request).id:
         options = {"parent_id": parent.id, "root_id": parent.root_id, **options}
     built = await asyncio.to_thread(build, what, options)
-    if built is None:
-        return []
-    if isinstance(session, AsyncSession | AsyncConnection):
-        return await session.run_sync(lambda sync: built.write(transaction_on(sync)))
-    return await greenlet_spawn(built.write, bare)
+    return [] if built is None else await on_transaction(built.write)

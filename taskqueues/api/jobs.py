@@ -1,5 +1,6 @@
 """`app.jobs`: looking at jobs, pausing them, cancelling them and running them again."""
 
+import asyncio
 import builtins
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -13,7 +14,7 @@ from taskqueues.broker.broadcasts import CHECK_LEASES
 from taskqueues.broker.connection import Hints
 from taskqueues.broker.result_hints import announce_ready
 from taskqueues.db.engine import Database
-from taskqueues.db.sessions import IN_RUN_SYNC, transact_on, transaction_on
+from taskqueues.db.sessions import awaiting_on, transact_on, transaction_on
 from taskqueues.db.sql import Transaction
 from taskqueues.errors import JobNotFound, TaskQueuesError
 from taskqueues.matching.identity import as_filter
@@ -157,12 +158,24 @@ class Jobs:
         With `session`, the event commits with that transaction. If `name` has already been emitted,
         the first value is kept, and this returns False.
         """
-        what = f"the value of the event {show(check_name(name, 'the name of the event'))}"
-        encoded = to_json(value, what, self._settings.max_payload_bytes)
-        work = partial(events.emit, name=name, value=encoded)
+        work = self._emitting(name, value)
         if session is None:
             return self._db.transact(work)
-        return transact_on(transaction_on(session, "emit", IN_RUN_SYNC), self._db, work)
+        transaction = transaction_on(session, "emit", "await emit_async with it")
+        return transact_on(transaction, self._db, work)
+
+    async def emit_async(self, name: str, value: object = None, session: object = None) -> bool:
+        """The asyncio version of `emit`. It takes the same sessions as `enqueue_async`."""
+        work = self._emitting(name, value)
+        if session is None:
+            return await asyncio.to_thread(self._db.transact, work)
+        on_transaction = awaiting_on(session, "emit_async")
+        return bool(await on_transaction(partial(transact_on, db=self._db, work=work)))
+
+    def _emitting(self, name: str, value: object) -> Callable[[Transaction], bool]:
+        what = f"the value of the event {show(check_name(name, 'the name of the event'))}"
+        encoded = to_json(value, what, self._settings.max_payload_bytes)
+        return partial(events.emit, name=name, value=encoded)
 
     def pause(
         self,

@@ -17,6 +17,7 @@ from kombu.pidbox import Mailbox
 from kombu.transport.redis import Channel
 from redis.exceptions import NoPermissionError
 
+from taskqueues.blocking import off_loop
 from taskqueues.broker.url import SENTINEL, check_broker_url
 from taskqueues.db.forks import reset_after_fork
 from taskqueues.errors import BrokerUnavailable, TaskQueuesError
@@ -243,6 +244,7 @@ class Hints(Broker):
         self._paused_until = 0.0
         self._has_warned = False
 
+    @off_loop
     def attempt(self, work: Callable[[RedisLink], T]) -> T | None:
         """Call `work` and return its result, or return None if Redis is unavailable."""
         with self._lock:

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 import redis
 from redis.client import PubSub
 
+from taskqueues.blocking import off_loop
 from taskqueues.broker.connection import Hints, RedisLink
 from taskqueues.model.records import Result
 
@@ -44,6 +45,7 @@ class Subscription:
     def is_live(self) -> bool:
         return self._pubsub is not None
 
+    @off_loop
     def next(self, timeout: float) -> tuple[str, Result | None] | None:
         """Wait up to `timeout` seconds for a hint, and return None if none comes.
 

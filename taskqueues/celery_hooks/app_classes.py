@@ -1,9 +1,10 @@
 """Changes to the Celery app: its defaults, its `revoke`, and the fields of `self.request`."""
 
 import os
+import sys
 from typing import Any, TypeVar, cast
 
-from celery import signals
+from celery import concurrency, signals
 from celery.app.control import Control
 from celery.app.task import Context
 from celery.app.utils import Settings
@@ -68,6 +69,14 @@ def install() -> None:
     """
     Context.__getattr__ = _from_the_run
     signals.worker_process_init.connect(prefork.count_tasks)
+    _offer_the_asyncio_pool()
+
+
+def _offer_the_asyncio_pool() -> None:
+    concurrency.ALIASES["asyncio"] = "taskqueues.worker.asyncio_pool.pool:AsyncioPool"
+    # The `celery` command has listed the pools before it imported the app.
+    if command := sys.modules.get("celery.bin.worker"):
+        command.WORKERS_POOL.choices = concurrency.get_available_pool_names()
 
 
 def _from_the_run(_request: Context, name: str) -> object:

@@ -12,6 +12,7 @@ from celery.app.amqp import AMQP
 from celery.app.routes import MapRoute
 from celery.result import AsyncResult
 
+from taskqueues.blocking import off_loop
 from taskqueues.broker.url import check_scheme
 from taskqueues.celery_hooks.patches.canvas import prepare_links
 from taskqueues.celery_hooks.results.backend import ResultBackend
@@ -96,6 +97,7 @@ class CeleryMessages:
                 raise TaskQueuesError(f"{error}. Or declare the task with outbox=False") from None
             self._good_url = url
 
+    @off_loop
     def publish(self, name: str, options: Decoded) -> AsyncResult:
         return self._find_send_task()(name, **options)
 

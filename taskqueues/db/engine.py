@@ -21,6 +21,7 @@ from sqlalchemy import (
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DBAPIError, DisconnectionError
 
+from taskqueues.blocking import off_loop
 from taskqueues.db import framework
 from taskqueues.db.errors import READ_ONLY, explained, sqlstate
 from taskqueues.db.forks import reset_after_fork
@@ -83,6 +84,7 @@ class Database(Sql):
         self._encoding = self._encoding or self.transact(lambda sql: sql.encoding)
         return self._encoding
 
+    @off_loop
     def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
         def attempt() -> Fetched:
             if framework.current().is_in_test_transaction():
@@ -98,6 +100,7 @@ class Database(Sql):
     def wake_relays(self, queues: set[str]) -> None:
         self.waker.wake(queues)
 
+    @off_loop
     def transact(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` in a short transaction. `work` may be called again, as after a deadlock."""
 
@@ -243,6 +246,8 @@ def _drop_if_closed(connection: Driver, _record: object, _proxy: object) -> None
     """
     if connection.closed or _is_readable(connection.fileno()):
         raise DisconnectionError
+    if isinstance(connection, WatchedConnection):
+        connection.is_set_up = True
 
 
 def _is_readable(descriptor: int) -> bool:

@@ -16,6 +16,7 @@ from sqlalchemy import text
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
+from taskqueues.blocking import off_loop, open_sessions
 from taskqueues.db import framework
 from taskqueues.db.engine import Database
 from taskqueues.db.errors import explained
@@ -63,6 +64,8 @@ class FencedSession:
         # The transaction in which constraints are no longer deferred.
         self._checked: HeldTransaction | None = None
         self._pid = os.getpid()
+        # A task that a job calls eagerly has no token. It must not wait for its caller's place.
+        self._places = open_sessions.get() if token else None
         # Set by the commit: the callbacks that the user has registered with the framework, as with
         # Django's `on_commit`. The caller must run them.
         self.on_commit: list[Callable[[], object]] = []
@@ -203,14 +206,30 @@ class FencedSession:
     def _end(self) -> None:
         if opened := self._open:
             self._open = None
-            with brief():
-                opened.held.close()
+            try:
+                with brief():
+                    opened.held.close()
+            finally:
+                self._leave_place()
+
+    def _leave_place(self) -> None:
+        if self._places:
+            self._places.release()
 
     def _hold_on_engine(self) -> HeldTransaction:
         self._session = self._session or LastingSession(self.open)
-        return HeldOnEngine(self._db.engine.connect(), self._session)
+        return HeldOnEngine(off_loop(self._db.engine.connect)(), self._session)
 
     def _begin(self, on_framework: bool) -> _Open:
+        if self._places:
+            self._places.acquire()
+        try:
+            return self._connect(on_framework)
+        except BaseException:
+            self._leave_place()
+            raise
+
+    def _connect(self, on_framework: bool) -> _Open:
         with explained(), brief():
             db = self._db
             held = framework.current().hold(db) if on_framework else self._hold_on_engine()

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from taskqueues.blocking import sleep
 from taskqueues.errors import DatabaseUnavailable
 
 logger = logging.getLogger(__name__)
@@ -26,5 +27,5 @@ def retry_during_outage(work: Callable[[], T], patience: float = float("inf")) -
                 raise
             if str(error) != said:
                 logger.warning("Waiting: %s", said := str(error))
-        time.sleep(pause * random.uniform(0.5, 1))
+        sleep(pause * random.uniform(0.5, 1))
         pause = min(2 * pause, 1)

@@ -1,12 +1,14 @@
 """Running the library's statements in the `session` that a user passes, as to `enqueue`."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import TextClause, text
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
+from sqlalchemy.util import greenlet_spawn
 
 from taskqueues.db import callers, framework
 from taskqueues.db.callers import CallersTransaction
@@ -44,6 +46,24 @@ def transaction_on(
     elif type(session).__module__.startswith("django."):
         remedy = f"add {DJANGO_APP!r} to INSTALLED_APPS, and give django.db.connection"
     raise TaskQueuesError(f"{who} was given a {type(session).__name__}; {remedy}")
+
+
+def awaiting_on(
+    session: object, who: str
+) -> Callable[[Callable[[CallersTransaction], Any]], Awaitable[Any]]:
+    """Do as `transaction_on` does, for an asynchronous session or connection.
+
+    Return a function that takes synchronous work for that transaction, and is to be awaited.
+    """
+    given = session() if isinstance(session, async_scoped_session) else session
+    if isinstance(given, AsyncSession | AsyncConnection):
+        return lambda work: given.run_sync(lambda sync: work(transaction_on(sync)))
+    if bare := callers.asynchronous(given):
+        return lambda work: greenlet_spawn(work, bare)
+    raise TaskQueuesError(
+        f"{who} was given a {type(given).__name__}; give an AsyncSession, an "
+        "AsyncConnection, or an asynchronous connection of asyncpg or psycopg"
+    )
 
 
 def transact_on(

@@ -15,11 +15,13 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import psycopg2
 from psycopg2 import extensions
 
+from taskqueues.blocking import run_statement
 from taskqueues.db.context import Scoped
 from taskqueues.db.forks import reset_after_fork
 from taskqueues.db.prepared import Driver, is_direct
@@ -60,6 +62,9 @@ class WatchedConnection(extensions.connection):
     went_silent = False
     # SQL to send at the start of each transaction. It sets the role when behind a pooler.
     preamble = ""
+    # False while SQLAlchemy's `connect` listeners run. They hold a lock, so they must not let
+    # another job of the asyncio pool run.
+    is_set_up = False
 
     def __init__(self, dsn: str) -> None:
         dsn, role = split_role(dsn)
@@ -86,9 +91,16 @@ class WatchedConnection(extensions.connection):
         calls = self.watchdog.calls if self.watchdog else {}
         calls[self] = _Call(time.monotonic(), _brief.get())
         try:
-            call(*args)
+            if self.is_set_up and (args or self.info.transaction_status):
+                run_statement(partial(call, *args), self._cancel_statement)
+            else:
+                call(*args)
         finally:
             calls.pop(self, None)
+
+    def _cancel_statement(self) -> None:
+        with suppress(psycopg2.Error):
+            self.cancel()
 
 
 class WatchedCursor(extensions.cursor):

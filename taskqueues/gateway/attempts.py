@@ -85,6 +85,7 @@ def describe(context: Context, claimed: ClaimedJob) -> Decoded:
         "devices": claimed.devices,
         "checkpoint": json.loads(checkpoint or "null"),
         "redelivered": claim.redelivered,
+        "losses": claimed.losses,
         "has_next_step": any(after.get(name) for name in ("chain", "callbacks", "chord")),
         "headers": json.loads(to_json(headers, "the headers")),
     }

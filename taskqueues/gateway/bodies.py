@@ -100,6 +100,10 @@ class Claims(BotName):
     resources: dict[str, float] = Field(default={}, description="All that it has, in use or not.")
     devices: dict[str, list[str | int]] = {}
     only_for: Annotated[list[Name], Field(max_length=64)] = []
+    shares_process: bool = Field(
+        default=False,
+        description="Its jobs run in one process, and it runs one with 3 or more `losses` alone.",
+    )
     version: str | None = Field(
         default=None,
         pattern=r"^[0-9A-Za-z.+-]{1,32}$",

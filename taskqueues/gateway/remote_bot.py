@@ -20,6 +20,7 @@ from taskqueues.matching import bots
 from taskqueues.matching.bots import Owner
 from taskqueues.matching.identity import Bot
 from taskqueues.model.attempts import Claim, Delivery, Outcome
+from taskqueues.model.batching import SUSPECT_LOSSES
 from taskqueues.model.detours import Detour, queue_behind
 from taskqueues.model.dimensions import normalise_bot
 from taskqueues.model.grants import Grant
@@ -47,6 +48,7 @@ _IDLE_SECONDS = 60
 class ClaimedJob(NamedTuple):
     claim: Claim
     devices: dict[str, list[str]]
+    losses: int
 
 
 @dataclass
@@ -81,6 +83,7 @@ class RemoteBot:
     ) -> None:
         self._context = context
         self._dispatcher = dispatcher
+        self._shares_process = body.shares_process and context.settings.max_lost_deliveries > 1
         self._inventory = inventory = Inventory.of(body.resources, body.devices)
         only_for = [check_word(name, "only_for") for name in body.only_for]
         self._bot = Bot.of(_dimensions_of(grant, body), inventory.totals, only_for)
@@ -136,6 +139,9 @@ class RemoteBot:
                     if message is None:
                         break
                     claimed += self._claim(message, lanes[message.key])
+                    # Such a job may have to wait in the worker, and no other should wait with it.
+                    if self._shares_process and claimed and claimed[-1].losses >= SUSPECT_LOSSES:
+                        break
             except BrokerUnavailable:
                 if not claimed:
                     raise
@@ -204,14 +210,17 @@ class RemoteBot:
         max_lost = getattr(context.app.tasks.get(task), "max_lost_deliveries", None)
         delivery = Delivery.of([ticket.only(ticket.ids[:1])], lane._replace(queue=queue), self.id)
         delivery = delivery._replace(
-            is_matched=True, max_lost={task: max_lost} if max_lost else {}, is_unconfirmed=True
+            is_matched=True,
+            max_lost={task: max_lost} if max_lost else {},
+            is_unconfirmed=True,
+            shares_process=self._shares_process and ticket.losses <= SUSPECT_LOSSES,
         )
         if task not in self._tasks:
             reason = f"bot {self.id!r} does not know the task {task!r}"
             context.servers.settle(delivery, delivery.all_ending(Outcome.UNKNOWN_TASK, reason))
             return []
         if not self._resources.is_needed:
-            return [ClaimedJob(each, {}) for each in context.servers.claim(delivery)]
+            return [ClaimedJob(each, {}, ticket.losses) for each in context.servers.claim(delivery)]
 
         def with_resources(transaction: Transaction) -> list[ClaimedJob] | None:
             # Lock the bot's row. Otherwise a concurrent request from the same bot, perhaps at
@@ -223,7 +232,7 @@ class RemoteBot:
             held = delivery._replace(devices=holding.devices)
             claims, _ = claim(transaction, held, context.settings.lease_seconds)
             self._holdings += [holding for _ in claims]
-            return [ClaimedJob(each, holding.devices) for each in claims]
+            return [ClaimedJob(each, holding.devices, ticket.losses) for each in claims]
 
         if (claimed := context.db.transact(with_resources)) is None:
             self._dispatcher.give_back(message)

@@ -77,12 +77,18 @@ class Delivery(NamedTuple):
     is_unconfirmed: bool = False
     # On a remote worker: the claim that the gateway has already made for it.
     granted: "Claim | None" = None
+    # Its first ticket's `losses`.
+    losses: int = 0
+    # In the asyncio pool: other jobs may kill these jobs' process, and no job waits for another.
+    shares_process: bool = False
+    starts_at_once: bool = False
 
     @classmethod
     def of(cls, tickets: Sequence[Ticket], lane: Lane, worker: str) -> "Delivery":
         """Return a delivery of these tickets, with a new token."""
         ids = [job_id for ticket in tickets for job_id in ticket.ids]
-        return cls(ids, str(uuid.uuid4()), worker, tickets, lane)
+        losses = tickets[0].losses if tickets else 0
+        return cls(ids, str(uuid.uuid4()), worker, tickets, lane, losses=losses)
 
     @property
     def generations(self) -> list[int]:

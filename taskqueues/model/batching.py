@@ -28,6 +28,10 @@ BATCH_OVERRAN = "its batch overran the time limit"
 # The first line of a batch's log, if its jobs have different tags. The gateway hides such a log.
 SHARED_LOG = "This is the log of a batch whose jobs have different tags.\n"
 
+# A job whose attempts have been lost so many times in a row may be the one that kills its process.
+SUSPECT_LOSSES = 2
+_SUSPECTS_AT_ONCE = 32
+
 _LONGEST_WAIT = 600
 
 
@@ -50,3 +54,14 @@ def check_size(size: object, what: str) -> int:
 
 def batching_of(task: object) -> Batching | None:
     return getattr(task, "taskqueues_batching", None)
+
+
+def places_for(losses: int, limit: int) -> int:
+    """Return how many of an asyncio pool's places a job takes up, after so many lost attempts.
+
+    One crash loses all of the pool's jobs. Running each of them alone would take too long, so the
+    suspects first run in small groups. Only a job that is lost again then gets the whole pool.
+    """
+    if losses < SUSPECT_LOSSES:
+        return 1
+    return limit if losses > SUSPECT_LOSSES else max(limit // _SUSPECTS_AT_ONCE, 1)

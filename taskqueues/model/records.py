@@ -159,6 +159,7 @@ class Taken(NamedTuple):
     # See `Ticket`.
     patience: int = 0
     is_stamped: bool = False
+    losses: int = 0
     # True if its producer had `task_send_sent_event` on.
     wants_sent_event: bool = False
     # True if a worker has returned the job because it does not have the task.

@@ -1,13 +1,15 @@
 """Writing collected jobs, either in the application's transaction or in one of our own."""
 
-import threading
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from datetime import timedelta
+from typing import NamedTuple
 
 from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
+from taskqueues.blocking import sleep
 from taskqueues.db import clock, framework
 from taskqueues.db.callers import CallersTransaction
 from taskqueues.db.engine import Database
@@ -27,19 +29,18 @@ _FIRST_LOCK_PAUSE, _LONGEST_LOCK_PAUSE = 0.05, 1
 _IS_OPEN = text("SELECT 1 WHERE pg_xact_status(CAST(:xid AS xid8)) = 'in progress'")
 
 
-class _LastWritten(threading.local):
-    """The ids and keys that this thread has enqueued in its latest application transaction.
+class _LastWritten(NamedTuple):
+    """The ids and keys that this thread or job has enqueued in its latest application transaction.
 
-    If the thread enqueues one of them again on another connection while that transaction is still
-    open, it would wait for its own lock forever. `_commit_now` raises an error instead.
+    If it enqueues one of them again on another connection while that transaction is still open, it
+    would wait for its own lock forever. `_commit_now` raises an error instead.
     """
 
-    def __init__(self) -> None:
-        self.xid: str | None = None
-        self.names: set[str] = set()
+    xid: str | None
+    names: set[str]
 
 
-_last_written = _LastWritten()
+_last_written: ContextVar[_LastWritten | None] = ContextVar("taskqueues_written", default=None)
 
 
 def write_on(transaction: CallersTransaction, db: Database, writes: Writes) -> Twins:
@@ -47,9 +48,9 @@ def write_on(transaction: CallersTransaction, db: Database, writes: Writes) -> T
         xid, twins = transaction.run(lambda sql: write(sql, writes))
     except DBAPIError as error:
         raise refusal_for(error) or transaction.as_callers(error) from error.orig
-    if xid != _last_written.xid:
-        _last_written.xid, _last_written.names = xid, set()
-    _last_written.names.update(_ids_and_keys(writes))
+    if not ((last := _last_written.get()) and last.xid == xid):
+        _last_written.set(last := _LastWritten(xid, set()))
+    last.names.update(_ids_and_keys(writes))
     framework.current().note_uncommitted(_result_ids(writes, twins), transaction)
     # A producer may have no database URL to send the wake-up through. Relays also poll.
     if xid and db.url:
@@ -76,20 +77,21 @@ def commit(
 
 
 def _commit_now(db: Database, writes: Writes, retry_during_outage: OutageRetry | None) -> Twins:
-    repeats_own = not _last_written.names.isdisjoint(_ids_and_keys(writes))
+    last = _last_written.get() or _LastWritten(None, set())
+    repeats_own = not last.names.isdisjoint(_ids_and_keys(writes))
     # `retry_during_outage` pauses the job's time limit, but waiting for another producer's lock
     # must count against that limit. So a running job does not block on the lock, and retries in
     # this loop.
     once = _Commit(db, writes, wait=not (retry_during_outage or repeats_own))
     pause = _FIRST_LOCK_PAUSE
     while (twins := retry_during_outage(once) if retry_during_outage else once()) is None:
-        if repeats_own and db.execute(_IS_OPEN, xid=_last_written.xid):
+        if repeats_own and db.execute(_IS_OPEN, xid=last.xid):
             raise TaskQueuesError(
                 f"{writes.jobs[0].task!r} repeats a key or a task_id that this thread has enqueued "
                 "in a transaction that is still open, so it would wait for itself; "
                 "enqueue it on that transaction too, or after the commit"
             )
-        time.sleep(pause)
+        sleep(pause)
         pause = min(2 * pause, _LONGEST_LOCK_PAUSE)
     return twins
 

@@ -16,7 +16,7 @@ import pickle
 import tempfile
 import time
 from _thread import RLock
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Literal, NamedTuple
 
@@ -78,6 +78,12 @@ class SlotBusy(Exception):
 
 class Slot:
     """The slot of a run in the main process itself, as in the threads pool."""
+
+    # Set once the run has begun a coroutine. It cancels that, and the run then raises the given
+    # error. Any thread may call it.
+    interrupt: Callable[[BaseException], object] | None = None
+    # In the asyncio pool: returns the seconds that do not count towards the job's time limits.
+    excused_seconds: Callable[[], float] | None = None
 
     def __init__(self) -> None:
         self._words: Any = [0.0] * _FIELDS
@@ -221,7 +227,8 @@ class Slot:
     @property
     def seconds_used(self) -> float:
         reading: float = self._words[_STOPWATCH]
-        return time.monotonic() - reading if reading > 0 else -reading
+        used = time.monotonic() - reading if reading > 0 else -reading
+        return used - self.excused_seconds() if self.excused_seconds else used
 
     @property
     def is_stopped(self) -> bool:

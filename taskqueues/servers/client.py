@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import requests
 from urllib3.exceptions import NewConnectionError
 
+from taskqueues.blocking import off_loop
 from taskqueues.errors import (
     AttemptGone,
     Forbidden,
@@ -50,6 +51,7 @@ class Client:
             raise TaskQueuesError("set TASKQUEUES_TOKEN to what `taskqueues tokens create` printed")
         self._local = threading.local()
 
+    @off_loop
     def call(self, path: str, body: object = None, *, patience: float = ANSWER_SECONDS) -> Any:
         """POST the body, or GET without one. Give up if no answer comes in `patience` seconds."""
         try:

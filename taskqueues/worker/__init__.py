@@ -2,6 +2,7 @@
 
 - `main/` runs in the worker's main process. It receives messages and supervises the pool.
 - `pool/` runs in the pool. It claims a job, calls its task and commits the outcome.
+- `asyncio_pool/` is a pool that runs many `async def` jobs on one event loop.
 - `bot/` is for a worker with dimensions, and `remote/` for one that works through the gateway.
 - `logs/` keeps what each job prints.
 - `subscriptions.py` and `fetching.py` choose which queues to fetch from, and in which order.

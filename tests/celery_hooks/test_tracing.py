@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from tests.project import add, sleeps, total
-from tests.support import command, until
+from tests.support import PATIENCE, command, until
 
 
 @pytest.mark.parametrize("library", ["sentry", "opentelemetry"])
@@ -24,3 +24,15 @@ def test_each_job_is_in_its_requests_trace_and_the_library_adds_no_root_span(
     runs = Counter(tuple(json.loads(line)) for line in spans.read_text().splitlines())
     each = {add.name: 3, sleeps.name: 2, total.name: 1}
     assert runs == {(name, trace): count for name, count in each.items() for trace in traces}
+
+
+@pytest.mark.parametrize("library", ["sentry", "opentelemetry"])
+def test_each_job_of_the_asyncio_pool_has_its_own_trace(app, cluster, monkeypatch, library):
+    monkeypatch.setenv("PROJECT_TRACING", library)
+    cluster.relay()
+    cluster.app_path = "tests.celery_hooks.traced"
+    sent = dict(map(str.split, command("async", module=cluster.app_path).stdout.splitlines()))
+    cluster.worker("w", "--pool=asyncio", "--concurrency=10")
+    assert len(sent) == 10
+    for trace, job_id in sent.items():
+        assert app.AsyncResult(job_id).get(PATIENCE) == [trace] * 3

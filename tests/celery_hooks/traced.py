@@ -3,8 +3,10 @@
 Run as a program, it enqueues from three requests, and prints their traces.
 """
 
+import asyncio
 import json
 import os
+import sys
 from contextlib import contextmanager
 
 from celery import chord, signals
@@ -44,11 +46,15 @@ if os.environ["PROJECT_TRACING"] == "sentry":
         with sentry_sdk.start_span(name="request") as span:
             yield span.trace_id
 
+    def current_trace():
+        return sentry_sdk.get_traceparent().partition("-")[0]
+
 else:
     from opentelemetry.instrumentation.celery import CeleryInstrumentor
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import SimpleSpanProcessor
     from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+    from opentelemetry.trace import get_current_span
 
     exporter, provider = InMemorySpanExporter(), TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
@@ -66,8 +72,26 @@ else:
         with provider.get_tracer("test").start_as_current_span("request") as span:
             yield f"{span.context.trace_id:032x}"
 
+    def current_trace():
+        return f"{get_current_span().get_span_context().trace_id:032x}"
 
-if __name__ == "__main__":
+
+@app.task(name="tests.awaits")
+async def awaits():
+    """Return the trace that is current in the job, in a task of its own, and in a thread."""
+
+    async def in_a_task():
+        await asyncio.sleep(0.2)
+        return current_trace()
+
+    return [*await asyncio.gather(in_a_task(), asyncio.to_thread(current_trace)), current_trace()]
+
+
+if __name__ == "__main__" and sys.argv[1:]:
+    for _ in range(10):
+        with request() as trace:
+            print(trace, awaits.delay().id)
+elif __name__ == "__main__":
     for _ in range(3):
         with request() as trace, app.engine.begin() as connection:
             enqueue(connection, add.s(1, 2))

@@ -5,7 +5,7 @@ import json
 import pytest
 from celery import Celery
 
-from tests.support import command, frozen, until
+from tests.support import PATIENCE, command, frozen, until
 
 SITE = "tests.contrib.site"
 DRIVERS = pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
@@ -254,3 +254,13 @@ def test_a_hook_after_the_commit_gives_its_connection_back(site, app, world, mon
         app.send_task("counts_later")
     counted = world.folder / "counted 0"
     until(lambda: counted.exists() and len(counted.read_text()) == 12)
+
+
+def test_the_async_orm_and_a_hooks_queries_work_in_the_asyncio_pool(site, app, world):
+    manage("migrate")
+    results = [app.send_task("creates", [f"user {n}"]) for n in range(30)]
+    site.relay()
+    worker = site.worker("w", "--pool=asyncio", "--concurrency=30")
+    assert sorted(result.get(PATIENCE) for result in results) == users(world)
+    assert (len(users(world)), (world.folder / "hook saw True").read_text()) == (30, "x" * 30)
+    assert "Traceback" not in worker.output()

@@ -102,6 +102,25 @@ def test_under_async_autocommit_a_chord_is_one_transaction(app, world, database_
     assert transactions_behind(world, "payloads", "chords") == 1
 
 
+@pytest.mark.parametrize("driver", ["asyncpg", "psycopg"])
+def test_an_event_commits_with_an_async_transaction(app, world, database_url, driver):
+    async def main():
+        url = make_url(database_url).set(drivername=f"postgresql+{driver}")
+        async with AsyncSession(create_async_engine(url, poolclass=NullPool)) as session:
+            with pytest.raises(TaskQueuesError, match="emit_async"):
+                app.jobs.emit("refused", session=session)
+            assert await app.jobs.emit_async("rolled back", session=session)
+            await session.rollback()
+            assert await app.jobs.emit_async("in a session", 1, session=session)
+            await session.commit()
+        async with transaction(driver, database_url) as connection:
+            assert await app.jobs.emit_async("on a connection", session=connection)
+        return [await app.jobs.emit_async(name) for name in ("rolled back", "in a session")]
+
+    assert asyncio.run(main()) == [True, False]
+    assert world.count("events") == 3
+
+
 def test_a_pipeline_is_refused_by_name_and_its_transaction_goes_on(app, world, database_url):
     def refused(session, driver):
         with driver.pipeline():

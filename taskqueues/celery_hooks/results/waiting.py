@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from celery import states
 from celery.exceptions import TimeoutError as ResultTimeout
 
+from taskqueues.blocking import sleep
 from taskqueues.errors import DatabaseRefuses, DatabaseUnavailable
 from taskqueues.model.records import Result
 from taskqueues.servers.interface import ResultHints, Servers
@@ -45,7 +46,7 @@ class ResultWaiter:
         """Poll at most `count` times."""
         for number in range(count):
             if number and self._last_seen:
-                time.sleep(self._interval)
+                sleep(self._interval)
             yield from self._poll()
 
     def _poll(self) -> list[tuple[str, Result]]:

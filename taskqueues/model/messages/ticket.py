@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from taskqueues.errors import GARBLED
+from taskqueues.model.batching import SUSPECT_LOSSES
 from taskqueues.model.records import Taken
 
 # The message's header that holds the ticket.
@@ -23,8 +24,9 @@ TICKET_TASK = "taskqueues.job (only a worker of a taskqueues.App can run it)"
 class Ticket(NamedTuple):
     # The first five fields are also read by the Lua script in `broker/tickets.py`.
     #
-    # True if the job has stamps, which the worker's main process must check against those revoked.
-    is_stamped: bool
+    # True if the worker's main process must see the job: to check its stamps against those that
+    # have been revoked, or to make room for it after several losses.
+    needs_main_process: bool
     # For how many milliseconds the job may be claimed while other jobs run. With 0 it goes alone.
     patience: int
     jobs: int
@@ -42,6 +44,8 @@ class Ticket(NamedTuple):
     was_inserted: bool
     # True if an operator has retried the job.
     was_revived: bool
+    # How many of the job's attempts in a row have been lost.
+    losses: int
 
     def only(self, ids: Sequence[str]) -> "Ticket":
         """Return a ticket for some of its jobs, to be put back at the front of its list."""
@@ -58,7 +62,7 @@ class Ticket(NamedTuple):
 def ticket_for(jobs: Sequence[Taken]) -> Ticket:
     first = jobs[0]
     return Ticket(
-        first.is_stamped and not first.batch_size,
+        (first.is_stamped or first.losses >= SUSPECT_LOSSES) and not first.batch_size,
         first.patience,
         len(jobs),
         sum([job.bytes for job in jobs]),
@@ -70,6 +74,7 @@ def ticket_for(jobs: Sequence[Taken]) -> Ticket:
         first.weight,
         first.place is not None,
         first.revived,
+        first.losses,
     )
 
 
@@ -80,7 +85,7 @@ def checked(fields: Any) -> Ticket | None:
         is_sound = (
             0 < ticket.jobs == len(ticket.ids) == len(ticket.generations)
             and "".join([ticket.task, ticket.share, *ticket.ids]).isprintable()
-            and type(sum(ticket.generations, ticket.patience + ticket.bytes)) is int
+            and type(sum(ticket.generations, ticket.patience + ticket.bytes + ticket.losses)) is int
             and ticket.weight > 0 <= ticket.queued_at
         )
     except GARBLED:

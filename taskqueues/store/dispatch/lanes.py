@@ -30,8 +30,8 @@ _NEXT_LANE = "(queue, priority) > (lane.queue, lane.priority)"
 _AS_TAKEN = f"""
     SELECT id, job.task, generation, queue, job.priority, bytes, revived,
         date_part('epoch', queued_at) AS queued_at, flow, coalesce(weight, 1) AS weight,
-        CASE WHEN goes_alone THEN 0 ELSE {SET_MILLISECONDS} END AS patience,
-        strpos(envelope, '{STAMPED}') > 0 AS is_stamped,
+        CASE WHEN losses > 0 THEN 0 ELSE {SET_MILLISECONDS} END AS patience,
+        strpos(envelope, '{STAMPED}') > 0 AS is_stamped, losses,
         strpos(envelope, '{SENT_EVENT}') > 0 AS wants_sent_event,
         unknown_since IS NOT NULL AS was_unknown, routed AND attempts > 0 AS was_tried,
         size AS batch_size, CASE WHEN size IS NOT NULL THEN least(

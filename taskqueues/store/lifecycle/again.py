@@ -34,7 +34,8 @@ _SEND_AGAIN_SQL = f"""
         lost = job.lost + given.lost,
         setbacks = CASE WHEN is_free THEN 0 ELSE setbacks + 1 - given.lost END,
         expires_at = CASE WHEN NOT is_free THEN expires_at END,
-        goes_alone = goes_alone OR given.outcome = '{Outcome.LOST}',
+        losses = CASE WHEN is_free THEN 0
+            ELSE job.losses + CAST(given.outcome = '{Outcome.LOST}' AS int) END,
         unknown_since = CASE WHEN given.outcome = '{Outcome.UNKNOWN_TASK}'
             THEN coalesce(unknown_since, taskqueues.now()) END,
         resume_at = resume,
@@ -74,7 +75,7 @@ _REPLACE_JOBS = Prepared(
         FROM given WHERE payloads.id = given.id)
     UPDATE taskqueues.live_jobs AS job
     SET {_PENDING}, error = (:errors)[number], status = (:statuses)[number],
-        result = (:records)[number], lost = 0, setbacks = 0, goes_alone = false, task = given.task,
+        result = (:records)[number], lost = 0, setbacks = 0, losses = 0, task = given.task,
         queue = given.queue, priority = given.priority, routed = route IS NOT NULL,
         bytes = octet_length(envelope) + octet_length(body), flow = given.flow,
         slice = CASE WHEN given.queue = '' THEN {NO_SLICE_YET} END,

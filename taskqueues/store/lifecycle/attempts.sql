@@ -9,7 +9,8 @@
 -- itself, as its chain's next step. It is claimed only if a relay would have published it at once.
 CREATE OR REPLACE FUNCTION taskqueues.claim_jobs(
     ids text[], generations bigint[], tasks text[], max_lost_by_task jsonb, new_token uuid,
-    node text, lease float8, matched_queue text, units jsonb, is_unconfirmed boolean
+    node text, lease float8, matched_queue text, units jsonb, is_unconfirmed boolean,
+    is_shared boolean, starts_at_once boolean
 ) RETURNS TABLE (
     id text, task text, token text, number int, queue text, priority smallint, slice smallint,
     plan text, expires_at timestamptz, has_dependants boolean, redelivered boolean, bytes int,
@@ -54,7 +55,8 @@ BEGIN
         lease_expires_at = moment + lease * interval '1 second',
         queued_at = coalesce(queued_at, moment), devices = units,
         max_lost = CAST(max_lost_by_task -> job.task AS int),
-        in_company = cardinality(locked) > 1, unconfirmed = is_unconfirmed AND setbacks < 3,
+        in_company = cardinality(locked) > 1 AND NOT starts_at_once, shares_process = is_shared,
+        unconfirmed = is_unconfirmed AND setbacks < 3,
         key_before_claim = key_digest, key_digest = NULL,
         deadline_before_claim = deadline_at, deadline_at = NULL,
         refused = false, detour = NULL, gathers_until = NULL
@@ -67,7 +69,7 @@ END $$;
 
 -- `end.py` describes this. With `fence`, a job is skipped unless it runs under that token.
 CREATE OR REPLACE FUNCTION taskqueues.end_jobs(
-    ids text[], states text[], outcomes text[], losses int[], statuses text[], records text[],
+    ids text[], states text[], outcomes text[], more_lost int[], statuses text[], records text[],
     errors text[], causes text[], fence uuid, let_finish boolean
 ) RETURNS TABLE (id text, freed_permit boolean) LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off
@@ -78,7 +80,7 @@ DECLARE
 BEGIN
     RETURN QUERY WITH gone AS (
         DELETE FROM taskqueues.live_jobs AS job
-        USING unnest(ids, states, outcomes, losses, statuses, records, errors, causes)
+        USING unnest(ids, states, outcomes, more_lost, statuses, records, errors, causes)
             AS given (id, state, outcome, lost, status, record, error, cause)
         WHERE job.id = given.id AND (fence IS NULL OR token = fence)
         RETURNING job.id, task, given.state, queue, slice, due_at, expires_at, attempts,

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import text
 
+from taskqueues.blocking import sleep
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.attempts import Claim, Delivery
@@ -24,7 +25,7 @@ _LOCK_PAUSES = (0.002, 0.01, 0.04, 0.15, 0.3)
 _RETRY_FRACTION, _LONGEST_RETRY, _RETRY_PAUSE = 0.2, 10, 0.05
 
 CLAIM_JOBS = """taskqueues.claim_jobs(:claim_ids, :generations, :tasks, :max_lost, :claim_token,
-    :worker, :lease, :matched_queue, :devices, :is_unconfirmed)"""
+    :worker, :lease, :matched_queue, :devices, :is_unconfirmed, :shares_process, :starts_at_once)"""
 CLAIM_TYPES = {
     **dict.fromkeys(("claim_ids", "tasks"), "text[]"),
     **dict.fromkeys(("max_lost", "devices"), "jsonb"),
@@ -32,7 +33,7 @@ CLAIM_TYPES = {
     "generations": "bigint[]",
     "claim_token": "uuid",
     "lease": "float8",
-    "is_unconfirmed": "boolean",
+    **dict.fromkeys(("is_unconfirmed", "shares_process", "starts_at_once"), "boolean"),
 }
 _CLAIM = Prepared("claim", f"SELECT * FROM {CLAIM_JOBS}", None, **CLAIM_TYPES)
 
@@ -86,7 +87,7 @@ def claim(sql: Sql, delivery: Delivery, lease: float) -> tuple[list[Claim], list
     waited = sql.value(float, _WAITED_IF_REFUSED, **params) or 0
     deadline = time.monotonic() + min(waited * _RETRY_FRACTION, _LONGEST_RETRY)
     while not claims and time.monotonic() < deadline and sql.execute(_WAITED_IF_REFUSED, **params):
-        time.sleep(_RETRY_PAUSE)
+        sleep(_RETRY_PAUSE)
         claims, locked = _claim_when_unlocked(sql, delivery, lease)
     return claims, locked
 
@@ -113,6 +114,8 @@ def claim_params(delivery: Delivery, lease: float) -> dict[str, object]:
         "matched_queue": delivery.matched_queue,
         "devices": json.dumps(delivery.devices) if delivery.devices else None,
         "is_unconfirmed": delivery.is_unconfirmed,
+        "shares_process": delivery.shares_process,
+        "starts_at_once": delivery.starts_at_once,
     }
 
 
@@ -132,5 +135,5 @@ def _claim_when_unlocked(
         locked = sql.values(str, _LOCKED, **claim_params(delivery, lease))
         if claims or not locked:
             return claims, locked
-        time.sleep(pause)
+        sleep(pause)
     return [], []

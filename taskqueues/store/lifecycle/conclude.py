@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 # Lock in id order, so that two concurrent calls cannot deadlock.
 _LOCK_SQL = """
     SELECT id, task, queue, token IS NOT NULL AS running,
-        token IS NOT NULL AND in_company AS in_company, lost, setbacks,
+        token IS NOT NULL AND (in_company OR shares_process) AS in_company, lost, setbacks,
         coalesce(CAST(extract(epoch FROM taskqueues.now() - unknown_since) AS float8), 0)
             AS unknown_for, max_lost
     FROM taskqueues.live_jobs

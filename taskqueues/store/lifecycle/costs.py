@@ -92,8 +92,8 @@ def decide(ending: Ending, job: JobCounters, settings: Settings) -> End | Again:
     if job.max_lost == 1 and job.running and outcome in (Outcome.LOST, Outcome.INTERRUPTED):
         return _after_loss(ending, job, settings)
     # Count a lost delivery only against a job that is known to have started. One that was never
-    # claimed has not. One that was lost together with others may not have: it is sent again alone,
-    # so that the next loss shows which job is the cause.
+    # claimed has not. One that was lost together with others may not have, or may be innocent: it
+    # is kept apart from them, so that a later loss shows which job is the cause.
     began = job.running and not job.in_company
     if outcome == Outcome.UNREADABLE or (outcome == Outcome.LOST and began):
         return _after_loss(ending, job, settings)

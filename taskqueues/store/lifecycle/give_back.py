@@ -11,6 +11,7 @@ from contextlib import suppress
 from sqlalchemy import text
 from sqlalchemy.exc import IntegrityError
 
+from taskqueues.blocking import sleep
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.errors import DatabaseUnavailable
 from taskqueues.model.attempts import Delivery
@@ -91,7 +92,7 @@ def wait_until_begun(sql: Sql, ids: Sequence[str] | None = None) -> None:
     statement = _ALL_IN_COMPANY if ids is None else _SOME_IN_COMPANY
     waiting = sql.values(str, statement, ids=list(ids or ()))
     while waiting and time.monotonic() < deadline:
-        time.sleep(_PAUSE)
+        sleep(_PAUSE)
         waiting = sql.values(str, _SOME_IN_COMPANY, ids=waiting)
 
 

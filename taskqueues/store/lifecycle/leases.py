@@ -109,7 +109,7 @@ def renew(
     """
     params = {
         "ids": [job_id for delivery in deliveries for job_id in delivery.ids],
-        "tokens": [delivery.token for delivery in deliveries],
+        "tokens": list({delivery.token for delivery in deliveries}),
     }
     rows = sql.fetch(_RENEW, {**params, "lease": lease, "stopping": stopping}).rows
     return {(token, job_id): Lease[name] for token, job_id, name in rows}

@@ -91,9 +91,9 @@ live_jobs = Table(
     # The index of the job's current slice. It is -1 before the first, and NULL without slices.
     Column("slice", SmallInteger),
     Column("batch_size", SmallInteger, nullable=False, server_default=text("1")),
-    # True once an attempt has been lost. The job is then never claimed together with others, so
-    # that the next loss shows whether it is the cause.
-    Column("goes_alone", Boolean, nullable=False, server_default=false()),
+    # How many attempts in a row have been lost, whoever was at fault. Such a job is kept apart from
+    # others, so that a later loss shows whether it is the cause. See `model/batching.py`.
+    Column("losses", Integer, nullable=False, server_default="0"),
     Column("bytes", Integer, nullable=False),
     # See the module's docstring. It also breaks ties between jobs that have the same due time.
     Column("generation", BigInteger, nullable=False, server_default=generations.next_value()),
@@ -138,6 +138,8 @@ live_jobs = Table(
     # True if the running job was claimed together with others, and may not have begun. If it is
     # given back, it gets the key and the deadline that the claim has cleared. See `give_back.py`.
     Column("in_company", Boolean, nullable=False, server_default=false()),
+    # True if the running job is in an asyncio pool, where any other job can kill its process.
+    Column("shares_process", Boolean, nullable=False, server_default=false()),
     Column("key_before_claim", Name),
     Column("deadline_before_claim", Moment),
     Column("worker", Text),

@@ -12,12 +12,12 @@ job finds a mark there, it kills the processes with that mark before it starts.
 import hashlib
 import os
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from io import FileIO
 from pathlib import Path
 
+from taskqueues.blocking import sleep
 from taskqueues.db.forks import reset_after_fork
 from taskqueues.worker import programs
 
@@ -41,11 +41,11 @@ def holding(paths: Iterable[str], mark: int) -> Iterator[None]:
         files = [held.enter_context(_opened(path)) for path in sorted(paths)]
         for file in files:
             while not _try_to_lock(file):  # a blocking call would stop a gevent pool's other jobs
-                time.sleep(_PAUSE)
+                sleep(_PAUSE)
             file.seek(0)
             if (left := file.read()).isdigit():
                 while not programs.kill(int(left)):
-                    time.sleep(_PAUSE)
+                    sleep(_PAUSE)
             file.truncate(0)
             file.write(b"%d" % mark)
         yield

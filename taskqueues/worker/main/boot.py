@@ -14,7 +14,7 @@ from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
 from taskqueues.celery_hooks.app_classes import mixed
-from taskqueues.celery_hooks.patches import before_5_7, prefork
+from taskqueues.celery_hooks.patches import before_5_7, prefork, stacks
 from taskqueues.celery_hooks.patches.green import prepare_pool
 from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.errors import TaskQueuesError
@@ -25,6 +25,7 @@ from taskqueues.worker.main.consumer import JobConsumer, refuse_own_strategies
 from taskqueues.worker.main.intake import Intake
 from taskqueues.worker.main.process import MainProcess, main_process_of
 from taskqueues.worker.main.request import JobRequest
+from taskqueues.worker.pool.event_loop import close_own_loops
 from taskqueues.worker.pool.task import adopt
 
 logger = logging.getLogger(__name__)
@@ -57,6 +58,10 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
         worker.taskqueues = main = MainProcess(worker)
         worker.consumer_cls = mixed(JobConsumer, worker.consumer_cls)
         signals.worker_shutting_down.connect(main.note_shutdown, weak=False)
+        signals.worker_shutdown.connect(close_own_loops)
+        signals.worker_process_shutdown.connect(close_own_loops)
+        if main.shares_loop:
+            worker.pool_cls = type("AsyncioPool", (worker.pool_cls,), {"main": main})
         commands.install()
         if main.has_processes:
             # A batch allocates enough objects to trigger full garbage collections. Freeze what a
@@ -65,6 +70,7 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
             os.register_at_fork(after_in_child=gc.freeze)
         for task in app.tasks.values():
             adopt(task)  # a task from a ready-made registry has not been adopted yet
+            stacks.follow_context(task)
             if symbol_by_name(task.Request) is not Request:
                 main.customised.add(task.name)
             task.Request = type("Request", (mixed(JobRequest, task.Request),), {"main": main})

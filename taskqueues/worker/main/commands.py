@@ -14,7 +14,9 @@ from celery.worker.control import control_command, inspect_command
 from taskqueues.broker.broadcasts import CHECK_LEASES, LISTS_BUSY, QUEUE_ADDED
 from taskqueues.matching.routes import is_routed
 from taskqueues.model.detours import is_detour
+from taskqueues.model.messages.payload import Decoded
 from taskqueues.worker.bot.poller import Poller
+from taskqueues.worker.main.cuts import describe_running
 from taskqueues.worker.main.process import MainProcess
 
 
@@ -74,7 +76,8 @@ def _revoke(
     for request in list(main.handed_over.values()):
         if terminate and request.assignment and request.assignment.has_any(set(ids)):
             request.stop_with(signal)
-            main.background_calls.add(main.heartbeat.beat_soon)
+    if terminate and any(each.has_any(set(ids)) for each in main.supervisor.assignments()):
+        main.background_calls.add(main.heartbeat.beat_soon)
     if others := [each for each in ids if each not in recorded]:
         if celery.VERSION < (5, 7):
             idle = set(others) - {each.id for each in worker_state.active_requests}
@@ -103,12 +106,20 @@ def _cancel_consumer(state: AttributeDict, queue: str, **options: object) -> obj
     return control.cancel_consumer(state, queue, **options)
 
 
+def _active(state: AttributeDict, safe: bool = False, **options: object) -> list[Decoded]:
+    """List of tasks currently being executed."""
+    found: list[Decoded] = control.active(state, safe, **options)
+    if main := _main(state):
+        found += filter(None, (describe_running(main, x.slot, safe) for x in main.without_request))
+    return found
+
+
 def _query_task(state: AttributeDict, ids: str | list[str], **options: object) -> object:
     """Query for task information by id."""
     wanted = list(maybe_list(ids) or ())
     # Celery files a turn under the id of its first job, and it may be running another by now.
     found = control.query_task(state, wanted, **options)
-    running = (request.info() for request in tuple(worker_state.active_requests))
+    running = _active(state)
     return {key: each for key, each in found.items() if each[1]["id"] == key} | {
         info["id"]: ("active", info) for info in running if info["id"] in wanted
     }
@@ -120,6 +131,7 @@ def install() -> None:
     control_command(name=LISTS_BUSY, visible=False)(_lists_busy)
     ids = "[id1 [id2 [... [idN]]]]"
     control_command(name="revoke", variadic="task_id", signature=ids)(_revoke)
+    inspect_command(name="active", alias="dump_active")(_active)
     inspect_command(name="query_task", variadic="ids", signature=ids)(_query_task)
     queue = [("queue", str)]
     control_command(name="cancel_consumer", args=queue, signature="<queue>")(_cancel_consumer)

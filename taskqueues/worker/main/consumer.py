@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from celery import Celery, Task
+from celery.app import trace
 from celery.utils.imports import symbol_by_name
 from celery.worker.consumer import Consumer
 from celery.worker.state import active_requests, task_reserved
@@ -60,6 +61,10 @@ class JobConsumer(Consumer):  # type: ignore[misc]
     def update_strategies(self) -> None:
         super().update_strategies()
         self.strategies[TICKET_TASK] = self._on_ticket
+        # Celery's consumer has imported `build_tracer` by name, as soon as taskqueues was imported.
+        # That can be before a library such as Sentry patches it. A prefork process builds its own.
+        for name, task in self.app.tasks.items() if not self._main_process.has_processes else ():
+            task.__trace__ = trace.build_tracer(name, task, None, self.hostname, app=self.app)
 
     def create_task_handler(self, **options: Any) -> Callable[[Message], None]:
         handle = super().create_task_handler(**options)
@@ -134,7 +139,7 @@ class JobConsumer(Consumer):  # type: ignore[misc]
             logger.error("Job %r cannot run here: %s", ticket.ids[0], why_no_job(task.name))
             self._turn_down(delivery, Outcome.UNREADABLE, why_no_job(task.name))
             message.ack()
-        elif not (ticket.is_stamped or self._main_process.needs_request(task)):
+        elif not (ticket.needs_main_process or self._main_process.needs_request(task)):
             self._start_turn(task, delivery, ack, reject)
         else:
             try:

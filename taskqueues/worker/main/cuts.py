@@ -7,13 +7,15 @@ process builds the `Request` that Celery would have had for it, for its limits, 
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import cast
 
 from celery import Task, signals, states
 from celery.app.task import Context
 from celery.exceptions import InvalidTaskError, TimeLimitExceeded
+from celery.worker import state as worker_state
 from celery.worker.request import Request
 from kombu import Message
 
@@ -22,15 +24,16 @@ from taskqueues.errors import GARBLED
 from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
 from taskqueues.model.batching import BATCH_OVERRAN, batching_of
 from taskqueues.model.messages.envelope import call_of, without_arguments
+from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.messages.results import encode_error
 from taskqueues.model.records import Lane, Payload
 from taskqueues.model.text import first_line
-from taskqueues.running.slot import Progress, Slot, Uncommitted
+from taskqueues.running.slot import Progress, Slot, SlotBusy, Uncommitted
 from taskqueues.worker import events, programs
 from taskqueues.worker.main.process import MainProcess
 from taskqueues.worker.main.supervisor import Assignment, Cause
 from taskqueues.worker.pool.outcome import info_about
-from taskqueues.worker.pool.task import without_row
+from taskqueues.worker.pool.task import is_async, without_row
 
 logger = logging.getLogger(__name__)
 
@@ -128,7 +131,9 @@ class Remainder:
         hard, soft = request.time_limits if request else (None, None)
         hard = hard or task.time_limit or main.worker.time_limit
         soft = soft or task.soft_time_limit or main.worker.soft_time_limit
-        return hard if main.can_stop_runs else None, soft if main.has_processes else None
+        if main.has_processes or is_async(task):
+            return hard, soft
+        return hard if main.worker.pool_cls.is_green else None, None
 
     def _release_the_others(self, progress: Progress) -> None:
         main, running = self._main, set(self.delivery.ids)
@@ -198,3 +203,26 @@ def announce_revoked(request: Request, signum: int | None) -> None:
     how = {"terminated": signum is not None, "signum": signum, "expired": False}
     request.send_event("task-revoked", **how)
     signals.task_revoked.send(request.task, request=Context(request.request_dict), **how)
+
+
+def tell_of_revoked(main: MainProcess, ids: Collection[str], lane: Lane) -> None:
+    """Announce those of these jobs, whose claims have failed, that Celery lists as revoked."""
+
+    def announce() -> None:
+        for payload in main.direct_servers.payloads(revoked):
+            if request := request_for(main, payload, lane):
+                main.in_event_loop(partial(announce_revoked, request, None))
+
+    if revoked := [each for each in ids if each in worker_state.revoked]:
+        main.background_calls.add(announce)
+
+
+def describe_running(main: MainProcess, slot: Slot, safe: bool) -> Decoded | None:
+    """Return what `inspect active` shows for the job that is running in the slot."""
+    with suppress(SlotBusy):
+        for claim in running_in(main, slot.progress())[:1]:
+            if request := request_for(main, claim.payload, Lane(claim.queue, claim.priority)):
+                request.time_start, request.worker_pid = time.time() - slot.age, slot.pid or None
+                request.acknowledged = True
+                return cast(Decoded, request.info(safe))
+    return None

@@ -18,6 +18,8 @@ from taskqueues.worker.subscriptions import DetourListener
 def free_places(consumer: Consumer) -> int:
     """Return how many more messages the pool could run at once."""
     pool = consumer.pool
+    if main_process_of(consumer.controller).shares_loop:
+        return int(pool.free_places)
     # In Celery 5.5, a gevent pool's `num_processes` counts only the greenlets that are running.
     size = pool.limit if pool.is_green else pool.num_processes
     most = getattr(consumer.controller, "max_concurrency", None)  # under --autoscale
@@ -30,7 +32,7 @@ class Intake:
     def __init__(self, consumer: Consumer) -> None:
         self._main = main_process_of(consumer.controller)
         self._consumer = consumer
-        self._prefetches = not consumer.app.conf.worker_disable_prefetch
+        self._prefetches = not (consumer.app.conf.worker_disable_prefetch or self._main.shares_loop)
         self._tasks = tasks = consumer.task_consumer
         self._last_plan: list[list[str]] = []
         self._known_tasks = frozenset[str]()
@@ -67,7 +69,8 @@ class Intake:
 
     def permission(self, task: Task) -> Permission | None:
         """Return what a turn that begins with this task may take: what the last fetch asked for."""
-        if task.name not in self._known_tasks:
+        # The asyncio pool's threads must leave `async def` jobs to its loop.
+        if task.name not in self._known_tasks and not self._main.runs_on_loop(task):
             self._known_tasks |= {task.name}
         main, steps = self._main, self._tasks.channel.priority_steps
         is_prefetched = free_places(self._consumer) < 0

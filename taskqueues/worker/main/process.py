@@ -33,6 +33,7 @@ from taskqueues.worker.bot.resources import FreeResources, Holding
 from taskqueues.worker.logs.jobs import Logs
 from taskqueues.worker.main.heartbeat import Heartbeat
 from taskqueues.worker.main.supervisor import Assignment, Cause, Supervisor
+from taskqueues.worker.pool.task import is_async
 from taskqueues.worker.pool.turn import Report
 
 logger = logging.getLogger(__name__)
@@ -78,7 +79,7 @@ class MainProcess:
         # Called whenever a place in the pool comes free.
         self.on_free_place: Callable[[], None] = self._wake_event_loop
         self.has_processes = issubclass(worker.pool_cls, Prefork)
-        self.can_stop_runs = self.has_processes or worker.pool_cls.is_green
+        self.shares_loop: bool = getattr(worker.pool_cls, "shares_loop", False)
         self.background_calls = BackgroundCalls()
         self._events: SimpleQueue[list[Decoded]] = SimpleQueue()
         self._event_sender = Loop("sending events", self._send_events)
@@ -92,6 +93,7 @@ class MainProcess:
             self.fetch_anew,
             self.servers.settings.stop_grace_seconds,
             has_processes=self.has_processes,
+            shares_loop=self.shares_loop,
         )
         is_green = worker.pool_cls.is_green
         self.heartbeat = Heartbeat(
@@ -165,12 +167,13 @@ class MainProcess:
         events.send(self.direct_servers, self.worker.hostname, found)
         return 0
 
-    def count(self, first: Delivery, report: Report, counted: str) -> None:
-        """Count a turn's jobs. Celery has counted the turn as one task, named `counted`."""
-        if report.jobs:
+    def count(self, first: Delivery, report: Report, counted: str | None) -> None:
+        """Count the jobs that have run. Celery has counted a turn as one task, named `counted`."""
+        if report.jobs and counted:
             worker_state.total_count[counted] -= 1
-            worker_state.total_count.update(report.jobs)
-            worker_state.all_total_count[0] += report.jobs.total() - 1
+            worker_state.all_total_count[0] -= 1
+        worker_state.total_count.update(report.jobs)
+        worker_state.all_total_count[0] += report.jobs.total()
         if self.failure_tracker:
             for succeeded in [True] * int(report.any_succeeded) + [False] * report.failures:
                 self.failure_tracker.note(first._replace(bot=self.bot_id), succeeded)
@@ -179,6 +182,10 @@ class MainProcess:
         """Say whether the user's code expects a `Request` for each of the task's jobs."""
         is_watched = task.name in self.customised or signals.task_received.receivers
         return bool(is_watched and not batching_of(task))
+
+    def runs_on_loop(self, task: Task) -> bool:
+        """Say whether the task's jobs run on the asyncio pool's shared loop."""
+        return self.shares_loop and is_async(task) and not batching_of(task)
 
     def in_event_loop(self, call: Callable[[], object]) -> None:
         """Have the event loop make this call. gevent has none, so there it is made at once."""
@@ -203,6 +210,11 @@ class MainProcess:
     def matched_queues(self) -> Container[str]:
         """The queues with dimensions whose jobs this worker may claim."""
         return self.poller.matched if self.poller else ()
+
+    @property
+    def without_request(self) -> list[Assignment]:
+        """The jobs that the asyncio pool has taken by itself, which Celery does not know of."""
+        return list(self.worker.pool.feeder.running.copy()) if self.shares_loop else []
 
     def holdings(self) -> list[Holding]:
         """Return the resources in use, by requests that wait for the pool and by those in it."""

@@ -6,9 +6,7 @@ job: a task's own `Request` class, the signal `task_received`, stamps, and a rem
 job goes through Celery's own strategy, and its turn runs no other job.
 """
 
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -23,10 +21,13 @@ from kombu import Message
 from taskqueues.celery_hooks.patches import prefork
 from taskqueues.model.attempts import Delivery, Outcome
 from taskqueues.model.messages.payload import Decoded
-from taskqueues.model.records import Lane
-from taskqueues.running.slot import SlotBusy
 from taskqueues.worker.bot.resources import NOTHING
-from taskqueues.worker.main.cuts import Remainder, announce_revoked, request_for, running_in
+from taskqueues.worker.main.cuts import (
+    Remainder,
+    announce_revoked,
+    describe_running,
+    tell_of_revoked,
+)
 from taskqueues.worker.main.process import MainProcess
 from taskqueues.worker.main.supervisor import Assignment, Cause
 from taskqueues.worker.pool.outcome import exception_in
@@ -275,15 +276,8 @@ class TurnRequest(JobRequest):
 
     def info(self, safe: bool = False) -> Any:
         """To `inspect`, a turn is the job that it is running."""
-        with suppress(SlotBusy):
-            slot = self.assignment.slot if self.assignment else None
-            for claim in running_in(self.main, slot.progress())[:1] if slot else ():
-                lane = Lane(claim.queue, claim.priority)
-                if slot and (request := request_for(self.main, claim.payload, lane)):
-                    request.time_start, request.worker_pid = time.time() - slot.age, self.worker_pid
-                    request.acknowledged = self.acknowledged
-                    return request.info(safe)
-        return super().info(safe)
+        found = self.assignment and describe_running(self.main, self.assignment.slot, safe)
+        return found or super().info(safe)
 
     @property
     def _is_real(self) -> bool:
@@ -298,11 +292,4 @@ class TurnRequest(JobRequest):
 
     def _tell_of_revoked(self, ids: Sequence[str]) -> None:
         assert self.delivery
-        main, lane = self.main, self.delivery.lane
-
-        def announce() -> None:
-            for payload in main.direct_servers.payloads(ids):
-                if request := request_for(main, payload, lane):
-                    main.in_event_loop(partial(announce_revoked, request, None))
-
-        main.background_calls.add(announce)
+        tell_of_revoked(self.main, ids, self.delivery.lane)

@@ -6,7 +6,10 @@ time limit or a terminate cannot hit another.
 There is one way to stop a run, whatever the cause. Its process gets SIGTERM, which raises
 `SystemExit` in the task. Once it has exited, or its grace is over, it is killed with every program
 that the job has started. Only once those are gone does the worker record the outcome, and free the
-job's resources. In a pool without processes a run cannot be killed, so that is done at once.
+job's resources.
+
+In a pool without processes, the job's coroutine is cancelled instead, or its greenlet is killed. A
+plain function on a thread cannot be stopped, and goes on without being able to commit.
 
 Only the supervisor's own thread cuts and stops. Other threads and signal handlers ask it to.
 """
@@ -25,6 +28,7 @@ from typing import Protocol
 
 import psutil
 from billiard.pool import SIG_SOFT_TIMEOUT
+from celery.exceptions import SoftTimeLimitExceeded
 
 from taskqueues.background import Loop
 from taskqueues.model.attempts import Delivery
@@ -32,6 +36,7 @@ from taskqueues.model.batching import CUT_SECONDS
 from taskqueues.running.slot import Board, Progress, SharedSlot, Slot, SlotBusy
 from taskqueues.worker import programs
 from taskqueues.worker.bot.resources import Holding
+from taskqueues.worker.pool.attempt import Stopped
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +81,7 @@ class Assignment:
     # Deals with the other jobs of the slot. It must not block.
     take_over: Callable[[Progress], Remainder]
     # Sends a signal to the run's process. A gevent pool kills the greenlet; other pools do nothing.
-    send_signal: Callable[[int], None]
+    send_signal: Callable[[int], None] = lambda _: None
     may_take_more: bool
     remainder: Remainder | None = None
     stop_signal: int = signal.SIGTERM
@@ -89,6 +94,8 @@ class Assignment:
     has_ended: bool = False
     is_released: bool = False
     has_had_soft_limit: bool = False
+    # When the supervisor must next check it. An asyncio pool has thousands.
+    check_at: float = 0
 
     def deliveries(self) -> list[Delivery]:
         """Return the sets in which the turn may hold claims now."""
@@ -106,11 +113,15 @@ class Assignment:
 
 
 class Supervisor:
-    def __init__(self, on_freed: Callable[[], None], grace: float, *, has_processes: bool) -> None:
+    def __init__(
+        self, on_freed: Callable[[], None], grace: float, *, has_processes: bool, shares_loop: bool
+    ) -> None:
         """`has_processes` is true for the prefork pool, the only one whose runs can be killed."""
         self._on_freed = on_freed
         self._grace = grace
         self._has_processes = has_processes
+        # The jobs on an event loop do not wait for one another, so their cuts are not urgent.
+        self._shortest_pause = _TICK / 2 if shares_loop else 0.005
         if has_processes:
             Board.shared()  # before the pool forks
         self._assignments: dict[Assignment, None] = {}
@@ -164,15 +175,19 @@ class Supervisor:
                 self._forget(assignment)
 
     def _look_at_all(self) -> float:
-        pause = _TICK
-        for assignment in self.assignments():
-            try:
-                with self._lock, suppress(SlotBusy):
-                    if assignment in self._assignments:
-                        pause = min(pause, self._look_at(assignment))
-            except Exception:
-                logger.exception("Could not see to job %r", assignment.delivery.ids[0])
-        return max(pause, 0.005)
+        now = time.monotonic()
+        wake_at = now + _TICK
+        for each in self.assignments():
+            if each.check_at <= now or each.asked_for or each.cause or self.is_stopping_all:
+                try:
+                    with self._lock, suppress(SlotBusy):
+                        if each in self._assignments:
+                            each.check_at = now + self._look_at(each)
+                except Exception:
+                    logger.exception("Could not see to job %r", each.delivery.ids[0])
+            if each.check_at < wake_at:
+                wake_at = each.check_at
+        return max(wake_at - now, self._shortest_pause)
 
     def _look_at(self, assignment: Assignment) -> float:
         """Check one assignment, and return the seconds until it needs checking again."""
@@ -198,14 +213,22 @@ class Supervisor:
             assignment.has_had_soft_limit = False
         elif not assignment.has_had_soft_limit:
             assignment.has_had_soft_limit = True
-            job.announce_soft_limit()
-            with suppress(ProcessLookupError):
-                if pid := assignment.slot.pid:
+            if assignment.slot.interrupt:
+                assignment.slot.interrupt(SoftTimeLimitExceeded())
+            elif self._has_processes and (pid := assignment.slot.pid):
+                with suppress(ProcessLookupError):
                     os.kill(pid, SIG_SOFT_TIMEOUT)
+            else:  # its coroutine has not begun
+                assignment.has_had_soft_limit = False
+                return _TICK if used < hard else self._stop_for_time(assignment)
+            job.announce_soft_limit()
         if used >= hard:
-            in_job = assignment.slot.is_in_job
-            self._stop(assignment, Cause.TIME_LIMIT if in_job else Cause.SLOW_HOOK)
-        return (hard if assignment.has_had_soft_limit else min(soft, hard)) - used
+            return self._stop_for_time(assignment)
+        return min(_TICK, hard - used) if assignment.has_had_soft_limit else min(soft, hard) - used
+
+    def _stop_for_time(self, assignment: Assignment) -> float:
+        self._stop(assignment, Cause.TIME_LIMIT if assignment.slot.is_in_job else Cause.SLOW_HOOK)
+        return 0
 
     def _stop(self, assignment: Assignment, cause: Cause) -> None:
         if cause is Cause.SHUTDOWN:
@@ -218,13 +241,19 @@ class Supervisor:
             logger.warning("Job %r is no longer this worker's; stopping it", job_id)
         elif cause is Cause.SLOW_HOOK:
             logger.error("A function after the commit of %r overran the time limit", job_id)
+        if assignment.slot.interrupt:
+            assignment.slot.interrupt(Stopped())
+            return
         if not self._has_processes:  # the run may never end, so do not wait for that
-            _end(assignment)
+            assignment.kill_at = 0
         assignment.send_signal(assignment.stop_signal)
 
     def _see_to_its_end(self, assignment: Assignment) -> float:
         """Kill a run that was stopped or died, once its grace is over, and then its programs."""
         if not self._has_processes:
+            # A terminated job has ended already, and is shown as stopping while its task runs.
+            if assignment.cause is not Cause.TERMINATED and time.monotonic() >= assignment.kill_at:
+                _end(assignment)
             return _TICK
         if not _is_gone(pid := assignment.slot.pid):
             if time.monotonic() >= assignment.kill_at:

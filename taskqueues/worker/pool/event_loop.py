@@ -1,4 +1,8 @@
-"""Running `async def` tasks, on an event loop that lasts as long as its thread."""
+"""Running an `async def` task's coroutine, so that it can be cancelled and leaves nothing behind.
+
+The asyncio pool runs it on the loop that all its jobs share. Every other pool gives each of its
+processes or threads a loop, which runs one job at a time.
+"""
 
 import asyncio
 import logging
@@ -6,11 +10,26 @@ import os
 import threading
 import time
 from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+from weakref import WeakSet
+
+from greenlet import getcurrent
 
 from taskqueues.db import framework
 from taskqueues.errors import TaskQueuesError
+from taskqueues.running.run import current_run
+from taskqueues.running.shared_clients import close_shared_clients, is_inside_shared_object
+from taskqueues.worker.asyncio_pool.bridge import Runner
+from taskqueues.worker.pool.attempt import Stopped
 
 logger = logging.getLogger(__name__)
+
+# Seconds that a job's asyncio tasks, or a loop's shared clients, get to end once they are told to.
+CLEAN_UP_SECONDS = 5
+
+# For each asyncio task that belongs to a job: the unfinished tasks that the job has started.
+_children: dict[asyncio.Task[Any], set[asyncio.Task[Any]]] = {}
 
 
 class _Loops(threading.local):
@@ -20,56 +39,124 @@ class _Loops(threading.local):
 
 
 _loops = _Loops()
-
-# Seconds that a job's leftover asyncio tasks get to end, once they have been cancelled.
-_CLEAN_UP_SECONDS = 5
+_all_loops: dict[int, WeakSet[asyncio.AbstractEventLoop]] = {}
 
 
 def run_to_end(coroutine: Coroutine[object, object, object]) -> object:
-    """Run the coroutine on this thread's event loop, and return its value."""
+    """Run the coroutine, and return its value. Raise what it has been interrupted with, if any."""
     if _a_loop_is_running():
         coroutine.close()
         raise TaskQueuesError(
-            "an async task cannot run inside another event loop; use the prefork, threads or "
-            "solo pool, and in an async test `await asyncio.to_thread(drain)`"
+            "an async task cannot run inside another event loop; await the task itself, and in an "
+            "async test `await asyncio.to_thread(drain)`"
         )
-    loop = _loops.by_pid.pop(os.getpid(), None) or asyncio.new_event_loop()
-    task = loop.create_task(_with_clean_up(coroutine))
+    body = _Body(coroutine)
+    try:
+        if isinstance(runner := getcurrent(), Runner):
+            return runner.step_through(body.run(runner))
+        return _on_own_loop(body)
+    finally:
+        if body.interruption:
+            raise body.interruption from None
+
+
+def siblings_of_new_task() -> set[asyncio.Task[Any]] | None:
+    """For a task factory: return the current job's tasks, if the new one is to be one of them."""
+    current = asyncio.current_task() if _a_loop_is_running() else None
+    siblings = _children.get(current) if current else None
+    beneath_tasks = _Body.run.__code__, asyncio.Handle._run.__code__
+    return None if siblings is None or is_inside_shared_object(beneath_tasks) else siblings
+
+
+def adopt(task: asyncio.Task[Any], siblings: set[asyncio.Task[Any]] | None) -> asyncio.Task[Any]:
+    if siblings is not None:
+        siblings.add(task)
+        _children[task] = siblings
+        task.add_done_callback(lambda done: _children.pop(done).discard(done))
+    return task
+
+
+def close_own_loops(**_: object) -> None:
+    """Close the shared clients of this process's loops, as it exits."""
+    for loop in list(_all_loops.pop(os.getpid(), ())):
+        if not (loop.is_running() or loop.is_closed()):
+            with suppress(TimeoutError):
+                loop.run_until_complete(asyncio.wait_for(close_shared_clients(), CLEAN_UP_SECONDS))
+
+
+class _Body:
+    """One run of a task's coroutine."""
+
+    def __init__(self, coroutine: Coroutine[object, object, object]) -> None:
+        self._coroutine = coroutine
+        self._slot = run.slot if (run := current_run()) else None
+        self._is_running = False
+        self.children: set[asyncio.Task[Any]] = set()
+        self.interruption: BaseException | None = None
+
+    async def run(self, runner: Runner | None = None) -> object:
+        task, slot = asyncio.current_task(), self._slot
+        assert task
+
+        def cancel(error: BaseException) -> None:
+            if self._is_running:
+                self.interruption = error
+                task.cancel()
+                if runner:
+                    runner.job.abort_wait()
+
+        _children[task], self._is_running = self.children, True
+        if slot:
+            slot.interrupt = lambda error: task.get_loop().call_soon_threadsafe(cancel, error)
+        try:
+            if slot and slot.is_stopped:
+                self.interruption = Stopped()
+                return self._coroutine.close()
+            return await self._coroutine
+        finally:
+            self._is_running = False
+            del _children[task]
+            while task.cancelling():
+                task.uncancel()
+            if self.children:
+                await self._end_children()
+            await framework.current().drop_old_async_connections()
+
+    async def _end_children(self) -> None:
+        """This repeats, since a task can start another while it is being cancelled."""
+        deadline = time.monotonic() + CLEAN_UP_SECONDS
+        while self.children and (left := deadline - time.monotonic()) > 0:
+            for child in self.children:
+                child.cancel()
+            await asyncio.wait(self.children, timeout=left)
+        if self.children:
+            logger.warning("An asyncio task that a job has left behind ignores its cancellation")
+
+
+def _on_own_loop(body: _Body) -> object:
+    loop = _loops.by_pid.pop(os.getpid(), None) or _new_loop()
+    task = loop.create_task(body.run())
     try:
         return loop.run_until_complete(task)
     finally:
-        if _cancel_leftovers(loop):
+        # In a prefork process, a signal's exception can leave the loop with the job unfinished.
+        if task.cancel():
+            loop.run_until_complete(asyncio.wait([task], timeout=2 * CLEAN_UP_SECONDS))
+        if task.done() and not body.children:
             _loops.by_pid[os.getpid()] = loop
-        else:
-            logger.warning("An asyncio task has ignored its cancellation; its loop is closed")
+        else:  # they would go on during the next job
             loop.close()
 
 
-def _cancel_leftovers(loop: asyncio.AbstractEventLoop) -> bool:
-    """Cancel the asyncio tasks that the job left behind, and return whether all have ended.
+def _new_loop() -> asyncio.AbstractEventLoop:
+    def new_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
+        return adopt(asyncio.Task(coroutine, loop=loop, **options), siblings_of_new_task())
 
-    They would otherwise resume during the next job. They are the tasks that the job did not await,
-    and the job's own if a soft time limit interrupted the loop. This repeats, since a task can
-    start another while it is being cancelled.
-    """
-    deadline = time.monotonic() + _CLEAN_UP_SECONDS
-    while (leftovers := asyncio.all_tasks(loop)) and (left := deadline - time.monotonic()) > 0:
-        for task in leftovers:
-            task.cancel()
-        loop.run_until_complete(asyncio.wait(leftovers, timeout=left))
-    return not leftovers
-
-
-async def _with_clean_up(coroutine: Coroutine[object, object, object]) -> object:
-    try:
-        return await coroutine
-    finally:
-        await framework.current().drop_old_async_connections()
+    loop = asyncio.new_event_loop()
+    loop.set_task_factory(new_task)
+    _all_loops.setdefault(os.getpid(), WeakSet()).add(loop)
+    return loop
 
 
 def _a_loop_is_running() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+    return asyncio._get_running_loop() is not None

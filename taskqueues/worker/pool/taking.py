@@ -131,6 +131,19 @@ class Taker:
             self.held = delivery._replace(ids=[step.id])
         return self.held
 
+    def take_to_start_at_once(self, tasks: Sequence[Task], most_jobs: int) -> Delivery | None:
+        """Take jobs of these tasks for the asyncio pool, in which their durations do not matter."""
+        allowed = [task for task in tasks if task.name not in self._permission.closed_tasks]
+        for task in allowed:
+            if task.name not in self._memory.sizes:
+                self._learn(task)
+        appetite = Appetite({task.name: 0 for task in allowed}, most_jobs)
+        source, tickets = self._servers.take(self._sources(), appetite)
+        if not (source and tickets):
+            return None
+        self._charge(source, tickets)
+        return self._delivery_of(tickets, source)
+
     def next_set(self) -> Delivery:
         """Return as many of the held jobs as can be one set, and keep the rest."""
         held, self.held = self.held, None
@@ -213,4 +226,6 @@ class Taker:
             is_matched=is_matched,
             bot=self._permission.bot if is_matched else None,
             max_lost=self._memory.max_lost,
+            shares_process=self._first.shares_process,
+            starts_at_once=self._first.starts_at_once,
         )

@@ -24,7 +24,7 @@ from taskqueues.producer.collect import Collector, collecting, sending
 from taskqueues.producer.task_rules import check_rules
 from taskqueues.running.run import Run, current_run, running
 from taskqueues.servers.interface import servers_of
-from taskqueues.worker.pool.attempt import leave_if_forked
+from taskqueues.worker.pool.attempt import Stopped, leave_if_forked
 from taskqueues.worker.pool.event_loop import run_to_end
 from taskqueues.worker.pool.outcome import CutShort
 
@@ -69,7 +69,7 @@ class _NotRunning(TaskQueuesError, AttributeError):
 
 def _as_body(task: Task, function: Callable[..., object]) -> Callable[..., object]:
     """Wrap a task's function, for each way of calling it: as a job, without a job, or directly."""
-    if _is_atomic(task) and iscoroutinefunction(unwrap(function)):
+    if _is_atomic(task) and is_async(task):
         raise TaskQueuesError(
             f"{task.name!r} is async and has atomic=True, but Django's transactions are "
             "synchronous; drop one of the two"
@@ -113,6 +113,11 @@ def _value_of(task: Task | None, returned: object) -> object:
     if iscoroutine(returned) and task and not task.request.called_directly:
         return run_to_end(returned)
     return returned
+
+
+def is_async(task: Task) -> bool:
+    """Say whether the task's function, or one that it wraps, is an `async def`."""
+    return iscoroutinefunction(unwrap(task.run, stop=iscoroutinefunction))
 
 
 def _is_atomic(task: Task) -> bool:
@@ -188,7 +193,7 @@ def _with_exit_as_failure(call: Callable[[], object]) -> object:
         finally:
             leave_if_forked(claimer)
     except BaseException as error:
-        if isinstance(error, Exception) or got_sigterm() or is_gevent_error(error):
+        if isinstance(error, Exception | Stopped) or got_sigterm() or is_gevent_error(error):
             raise
         raise TaskExited(f"the task raised {error!r}") from error
 

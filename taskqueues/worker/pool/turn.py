@@ -86,6 +86,12 @@ class Report:
     # For a job that has a `Request` and has committed: the argument of its `on_success`.
     outcome: tuple[bool, ExceptionInfo | str | None, float | None] | None = None
 
+    def note(self, succeeded: bool | None) -> None:
+        """Count a job for the bot's probation. None means that it neither succeeded nor failed."""
+        if succeeded is not None:
+            self.any_succeeded |= succeeded
+            self.failures = 0 if succeeded else self.failures + 1
+
 
 def run_turn(handover: Handover) -> Report:
     """The function that the pool is given."""
@@ -271,9 +277,8 @@ class Turn:
         report.jobs[task] += len(jobs)
         if self._taker:
             self._taker.timings.note(task, took)
-        if delivery.bot and verdict is not None:
-            report.any_succeeded |= verdict
-            report.failures = 0 if verdict else report.failures + 1
+        if delivery.bot:
+            report.note(verdict)
 
     def _must_report(self) -> bool:
         """Say whether the bot may be broken, or this process must be replaced."""

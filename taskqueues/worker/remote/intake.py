@@ -125,7 +125,7 @@ class RemoteIntake:
             "version": VERSION,
             "count": min(room, _MOST_AT_A_TIME),
             "wait": wait,
-        }
+        } | ({"shares_process": True} if self._main.shares_loop else {})
 
     def _deliver(self, attempt: Decoded) -> None:
         """Pass a claimed job to Celery, or give it back if the worker is shutting down.
@@ -176,7 +176,8 @@ class RemoteIntake:
             body=body,
         )
         hostname, devices = self._consumer.hostname, attempt["devices"]
-        return Delivery([job_id], token, hostname, devices=devices, granted=claim)
+        losses = attempt["losses"]
+        return Delivery([job_id], token, hostname, devices=devices, granted=claim, losses=losses)
 
     def _message_of(self, attempt: Decoded, delivery: Delivery) -> Message:
         assert delivery.granted

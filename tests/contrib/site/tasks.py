@@ -1,3 +1,4 @@
+import asyncio
 import os
 import time
 from contextlib import suppress
@@ -80,6 +81,19 @@ def in_steps():
 @app.task(name="counts_later", atomic=True)
 def counts_later():
     transaction.on_commit(lambda: touch(f"counted {User.objects.count()}"))
+
+
+class CountsAfterwards(app.Task):
+    def on_success(self, *_):
+        touch(f"hook saw {User.objects.exists()}")
+
+
+@app.task(name="creates", base=CountsAfterwards)
+async def creates(name):
+    user = await User.objects.acreate(username=name)
+    await asyncio.sleep(0.1)
+    echo.delay(name)
+    return (await User.objects.aget(pk=user.pk)).username
 
 
 @api.task(takes_context=True)

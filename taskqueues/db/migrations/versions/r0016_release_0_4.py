@@ -17,8 +17,9 @@ from taskqueues.model.signatures import step_ids
 _NEW_LIVE_COLUMNS = """
 ALTER TABLE taskqueues.live_jobs
     ADD unconfirmed boolean NOT NULL DEFAULT false, ADD held_until timestamptz,
-    ADD goes_alone boolean NOT NULL DEFAULT false, ADD gathers_until timestamptz,
+    ADD losses integer NOT NULL DEFAULT 0, ADD gathers_until timestamptz,
     ADD in_company boolean NOT NULL DEFAULT false, ADD key_before_claim text COLLATE "C",
+    ADD shares_process boolean NOT NULL DEFAULT false,
     ADD deadline_before_claim timestamptz, ALTER batch_size SET DEFAULT 1
 """
 
