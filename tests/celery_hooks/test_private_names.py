@@ -44,6 +44,12 @@ USES = {
         "_target wait_for_job": "worker.test_sets:test_max_tasks_per_child_counts_jobs",
         "stop terminate": "worker.test_shutdown:test_a_job_on_its_way",
     },
+    "celery_hooks/patches/stacks.py": {
+        "_task_stack __class__ items": "worker.test_coroutines:test_the_request_is_the_jobs_own"
+    },
+    "worker/asyncio_pool/pool.py": {
+        "should_terminate": "worker.test_asyncio_pool:test_a_worker_whose_loop_is_stuck"
+    },
     "celery_hooks/patches/tracer.py": {
         "receivers disabled": "gateway.test_working:test_the_gateway_sends_no"
     },
@@ -72,7 +78,8 @@ USES = {
     },
     "worker/pool/turn.py": {"__trace__": "worker.test_running:test_every_pool"},
     "worker/main/consumer.py": {
-        "_limit_task": "celery_hooks.test_workers:test_a_rate_limit_spends_no_token"
+        "__trace__": "celery_hooks.test_tracing:test_each_job_of_the_asyncio_pool",
+        "_limit_task": "celery_hooks.test_workers:test_a_rate_limit_spends_no_token",
     },
     "worker/main/request.py": {
         "execute_using_pool": "worker.test_leases:test_one_message_pushed_ten_times"
@@ -86,6 +93,15 @@ USES = {
         "__header__": "producer.test_many:test_enqueue_many_is_one_statement",
         "_dump_pydantic_arguments": "celery_hooks.test_private_names:test_a_model_is_dumped",
     },
+    # These are Python's.
+    "running/shared_clients.py": {"_getframe": "worker.test_coroutines:test_a_jobs_own_tasks"},
+    "worker/pool/event_loop.py": {"_get_running_loop": "worker.test_coroutines:test_time_limits"},
+    "worker/asyncio_pool/loop.py": {
+        "_current_frames": "worker.test_asyncio_pool:test_a_job_that_blocks"
+    },
+    "worker/asyncio_pool/bridge.py": {
+        "_get_running_loop _set_running_loop": "contrib.test_django:test_the_async_orm"
+    },
     # These two are Django's.
     "contrib/django/transactions.py": {"_from_testcase close": "contrib.test_django:test_"},
 }
@@ -96,6 +112,7 @@ NAMESAKES = {
     "app.py": "conf",
     "celery_hooks/patches/canvas.py": "continues",
     "celery_hooks/patches/prefork.py": "left",
+    "worker/asyncio_pool/bridge.py": "abort",
     "db/held.py": "bind",
     "db/migrations/runner.py": "__path__",
     "ops/snapshot.py": "waiting",

@@ -30,7 +30,7 @@ from taskqueues.worker.pool import attempt
 from taskqueues.worker.pool.attempt import Finished, Stopped, new_run, run_one
 from taskqueues.worker.pool.execute import Executor
 from taskqueues.worker.pool.taking import Taker
-from taskqueues.worker.pool.turn import Handover, Report
+from taskqueues.worker.pool.turn import Handover, Report, celerys_tracer
 
 if TYPE_CHECKING:
     from taskqueues.worker.asyncio_pool.pool import Places
@@ -96,7 +96,7 @@ class Feeder:
             main.worker.app,
             first.delivery.worker,
             None,
-            lambda task: task.__trace__,
+            celerys_tracer,
             first.capture,
             sends_events=first.sends_events,
         )

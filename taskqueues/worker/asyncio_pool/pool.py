@@ -100,11 +100,11 @@ class AsyncioPool(ThreadsPool):  # type: ignore[misc]
         settings = self.main.servers.settings
         self.executor = ThreadPoolExecutor(settings.asyncio_threads, "taskqueues-plain")
         self._places = Places(self.limit, settings.asyncio_threads, self._on_freed)
-        self._loop = SharedLoop(settings, self._on_stuck)
-        self.feeder = Feeder(self.main, self._loop, self._places)
+        self._shared = SharedLoop(settings, self._on_stuck)
+        self.feeder = Feeder(self.main, self._shared, self._places)
         gc.freeze()
         gc.set_threshold(max(gc.get_threshold()[0], _OBJECTS_BETWEEN_COLLECTIONS))
-        self._loop.start()
+        self._shared.start()
 
     @property
     def free_places(self) -> int:
@@ -154,13 +154,13 @@ class AsyncioPool(ThreadsPool):  # type: ignore[misc]
         self._places.drop_waiting()
         main, grace = self.main, self.main.servers.settings.stop_grace_seconds
         deadline = time.monotonic() + grace
-        while not (self._places.are_all_free or self._loop.is_stuck):
+        while not (self._places.are_all_free or self._shared.is_stuck):
             if not main.supervisor.is_stopping_all:
                 deadline = time.monotonic() + grace
             elif time.monotonic() > deadline:
                 break
             time.sleep(0.01)
-        self._loop.close()
+        self._shared.close()
         self.executor.shutdown(wait=False)
 
     def on_terminate(self) -> None:
@@ -184,9 +184,9 @@ class AsyncioPool(ThreadsPool):  # type: ignore[misc]
                 self._places.release(places)
 
         def start() -> None:
-            job = Job(self._loop.bridge, handover.task.name, handover.delivery.ids[0])
+            job = Job(self._shared.bridge, handover.task.name, handover.delivery.ids[0])
             handover.slot.excused_seconds = job.stalled_by_others
-            self._loop.run_jobs([(job, run)])
+            self._shared.run_jobs([(job, run)])
 
         self._places.start_when_free(_Waiting(places, False, start))
 

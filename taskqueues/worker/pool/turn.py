@@ -93,9 +93,14 @@ class Report:
             self.failures = 0 if succeeded else self.failures + 1
 
 
+def celerys_tracer(task: Task) -> Tracer:
+    tracer: Tracer = task.__trace__
+    return tracer
+
+
 def run_turn(handover: Handover) -> Report:
     """The function that the pool is given."""
-    turn, slot = Turn(handover, lambda task: task.__trace__), handover.slot
+    turn, slot = Turn(handover, celerys_tracer), handover.slot
     if not slot.enter():
         return turn.report
     try:
