@@ -5,13 +5,10 @@ runs in a greenlet (`worker/asyncio_pool/bridge.py`). So a call can be moved to 
 greenlet waits and the loop runs other jobs. Anywhere else, these functions simply block.
 """
 
-import threading
 import time
 from abc import abstractmethod
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextvars import ContextVar
 from functools import partial, wraps
 from typing import ParamSpec, TypeVar
 
@@ -25,8 +22,8 @@ class Suspendable(greenlet):
     """A greenlet that can wait without blocking its thread's event loop."""
 
     @abstractmethod
-    def wait(self, future: "Future[T]") -> T:
-        """Return the future's result. If the job is stopped meanwhile, cancel the future."""
+    def wait(self, future: Future[None]) -> None:
+        """Wait as `await` would: the job's other tasks go on, and the wait can be cancelled."""
 
     @abstractmethod
     def call(self, function: Callable[[], T], abort: Callable[[], object] | None = None) -> T:
@@ -65,33 +62,7 @@ def sleep(seconds: float) -> None:
         time.sleep(seconds)
 
 
-class Semaphore:
-    """A semaphore that threads and suspendable greenlets share. They get it in order."""
-
-    def __init__(self, value: int) -> None:
-        self._value = value
-        self._waiting: deque[Future[None]] = deque()
-        self._lock = threading.Lock()
-
-    def acquire(self) -> None:
-        with self._lock:
-            if self._value:
-                self._value -= 1
-                return
-            self._waiting.append(turn := Future[None]())
-        if isinstance(current := getcurrent(), Suspendable):
-            current.wait(turn)
-        else:
-            turn.result()
-
-    def release(self) -> None:
-        with self._lock:
-            while self._waiting:
-                if (turn := self._waiting.popleft()).set_running_or_notify_cancel():
-                    turn.set_result(None)
-                    return
-            self._value += 1
-
-
-# In the asyncio pool: it limits how many jobs can have their session open at once.
-open_sessions: ContextVar[Semaphore | None] = ContextVar("taskqueues_sessions", default=None)
+def wait(future: Future[None]) -> None:
+    if isinstance(current := getcurrent(), Suspendable) and not future.done():
+        current.wait(future)
+    future.result()

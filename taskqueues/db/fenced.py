@@ -8,6 +8,7 @@ back.
 
 import os
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -16,7 +17,7 @@ from sqlalchemy import text
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from taskqueues.blocking import off_loop, open_sessions
+from taskqueues.blocking import off_loop, wait
 from taskqueues.db import framework
 from taskqueues.db.engine import Database
 from taskqueues.db.errors import explained
@@ -24,6 +25,7 @@ from taskqueues.db.forks import reset_after_fork
 from taskqueues.db.held import HeldOnEngine, HeldTransaction, LastingSession
 from taskqueues.db.marks import Mark, Marked, mark_transaction
 from taskqueues.db.roles import AS_LOGIN
+from taskqueues.db.session_places import session_places
 from taskqueues.db.sql import Transaction
 from taskqueues.db.watchdog import brief
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
@@ -65,7 +67,8 @@ class FencedSession:
         self._checked: HeldTransaction | None = None
         self._pid = os.getpid()
         # A task that a job calls eagerly has no token. It must not wait for its caller's place.
-        self._places = open_sessions.get() if token else None
+        self._places = session_places.get() if token else None
+        self._place: Future[None] | None = None
         # Set by the commit: the callbacks that the user has registered with the framework, as with
         # Django's `on_commit`. The caller must run them.
         self.on_commit: list[Callable[[], object]] = []
@@ -114,6 +117,10 @@ class FencedSession:
         if self._open and self._open.held.is_rolled_back:
             self._open.held.check_rollback()
             self._end()
+        # The job's other asyncio tasks go on meanwhile, and one of them may open it.
+        while self._places and not (self._open or self._has_place):
+            self._place = self._place or self._places.request()
+            wait(self._place)
         self._open = self._open or self._begin(on_framework)
         return self._open.held
 
@@ -204,32 +211,25 @@ class FencedSession:
             self.open(on_framework=True)
 
     def _end(self) -> None:
-        if opened := self._open:
-            self._open = None
-            try:
+        opened, self._open = self._open, None
+        place, self._place = self._place, None
+        try:
+            if opened:
                 with brief():
                     opened.held.close()
-            finally:
-                self._leave_place()
+        finally:
+            if self._places and place:
+                self._places.release(place)
 
-    def _leave_place(self) -> None:
-        if self._places:
-            self._places.release()
+    @property
+    def _has_place(self) -> bool:
+        return bool(self._place and self._place.done() and not self._place.exception())
 
     def _hold_on_engine(self) -> HeldTransaction:
         self._session = self._session or LastingSession(self.open)
         return HeldOnEngine(off_loop(self._db.engine.connect)(), self._session)
 
     def _begin(self, on_framework: bool) -> _Open:
-        if self._places:
-            self._places.acquire()
-        try:
-            return self._connect(on_framework)
-        except BaseException:
-            self._leave_place()
-            raise
-
-    def _connect(self, on_framework: bool) -> _Open:
         with explained(), brief():
             db = self._db
             held = framework.current().hold(db) if on_framework else self._hold_on_engine()

@@ -17,7 +17,8 @@ from taskqueues.db import framework
 from taskqueues.db.context import Scoped
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.outage import retry_during_outage
-from taskqueues.errors import DatabaseUnavailable, needs_the_database
+from taskqueues.db.session_places import NoSessionFree
+from taskqueues.errors import DatabaseUnavailable, TaskQueuesError, needs_the_database
 from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.records import NewJob, Result, Writes
 from taskqueues.model.saved import Saved
@@ -109,6 +110,8 @@ class Run:
     # After a batch task's function has returned, each job of the batch gets its own `Run`. This
     # function then returns that job's result, or raises its error.
     element: Callable[[], object] | None = None
+    # A thread or an asyncio task that the job has started may still be running after that.
+    has_ended: bool = False
 
     @property
     def claims(self) -> Sequence[Claim]:
@@ -125,6 +128,8 @@ class Run:
     def session(self) -> Session:
         if self.servers.settings.gateway_url:
             raise needs_the_database("self.session")
+        if self.has_ended:
+            raise TaskQueuesError("this job has ended, so nothing would commit its session")
         transaction = self.transaction
         return (
             transaction.get() if transaction.is_open else self.retry_during_outage(transaction.get)
@@ -143,6 +148,8 @@ class Run:
 
         Return None if the error is the task's own, so that it is handled as an ordinary failure.
         """
+        if self.claims and isinstance(error, NoSessionFree):
+            return Ending(self.claims[0].id, Outcome.INTERRUPTED, str(error))
         is_trouble = self.transaction.is_broken or isinstance(error, DatabaseUnavailable)
         if not (self.claims and is_trouble):
             return None

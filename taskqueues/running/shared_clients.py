@@ -1,16 +1,12 @@
-"""`shared_client`, and telling a job's own asyncio tasks from those of a client that jobs share."""
+"""`shared_client`: an object that is opened once for each event loop, for all of its jobs."""
 
 import asyncio
 import logging
-import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from contextvars import Context
 from functools import wraps
-from types import CodeType, FrameType
 from typing import Any, Generic, TypeVar
-
-from celery import Task
 
 T = TypeVar("T")
 # A loop, and the function that opens the client.
@@ -82,26 +78,5 @@ async def close_shared_clients() -> None:
         await asyncio.wait([holder.task])
 
 
-def is_inside_shared_object(outermost: tuple[CodeType, ...]) -> bool:
-    """Say whether the current asyncio task is in a method of an object that outlives its job.
-
-    That is a `shared_client`, or an object in a module's variable. An asyncio task that such a
-    method starts, such as a connection's reader, may serve other jobs too. The search up the stack
-    ends at any of the `outermost` functions.
-    """
-    objects, modules = [], {}
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code not in outermost:
-        if not (name := frame.f_globals.get("__name__", "")).startswith(
-            ("asyncio.", "taskqueues.")
-        ):
-            modules[name] = frame.f_globals
-            if frame.f_code.co_varnames[:1] == ("self",):
-                objects.append(frame.f_locals.get("self"))
-        frame = frame.f_back
-    ids = {id(each) for each in objects if each is not None and not isinstance(each, Task)}
-    if not ids:
-        return False
-    lasting = [holder.client for holder in list(_holders.values())]
-    lasting += [value for variables in modules.values() for value in list(variables.values())]
-    return not ids.isdisjoint(map(id, lasting))
+def open_clients() -> list[object]:
+    return [holder.client for holder in list(_holders.values())]

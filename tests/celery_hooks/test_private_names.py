@@ -94,7 +94,10 @@ USES = {
         "_dump_pydantic_arguments": "celery_hooks.test_private_names:test_a_model_is_dumped",
     },
     # These are Python's.
-    "running/shared_clients.py": {"_getframe": "worker.test_coroutines:test_a_jobs_own_tasks"},
+    "running/children.py": {
+        "_getframe _get_running_loop": "worker.test_coroutines:test_a_jobs_own_tasks",
+        "_callbacks": "worker.test_asyncio_pool:test_a_task_that_other_jobs_await",
+    },
     "worker/pool/event_loop.py": {"_get_running_loop": "worker.test_coroutines:test_time_limits"},
     "worker/asyncio_pool/loop.py": {
         "_current_frames": "worker.test_asyncio_pool:test_a_job_that_blocks"

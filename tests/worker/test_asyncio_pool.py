@@ -150,6 +150,62 @@ def on_a_thread(self, label):
     wait_at("gate")
 
 
+class Crawler:
+    """A service object. The tasks that its methods start are still their job's."""
+
+    def __init__(self):
+        self.polite = asyncio.Semaphore(5)
+
+    async def page(self, task, label, seconds):
+        for _ in range(2):
+            async with self.polite:
+                await asyncio.sleep(0.001)
+            await asyncio.sleep(seconds)
+            if seconds == 0.002:
+                raise ValueError(label)
+            write_effect(task, label)
+
+    async def crawl(self, task, label, pauses):
+        await asyncio.gather(*[asyncio.create_task(self.page(task, label, x)) for x in pauses])
+
+
+CRAWLER, REFRESHES, ALL_STARTED = Crawler(), {}, asyncio.Barrier(9)
+
+
+@shared_task(bind=True)
+async def crawls(self, label, pauses):
+    await CRAWLER.crawl(self, label, pauses)
+
+
+@shared_task(bind=True)
+async def writes_while_holding(self, label):
+    if current_job().attempt == 1:
+        await ALL_STARTED.wait()
+    for _ in range(2):
+        async with CRAWLER.polite:
+            await asyncio.sleep(0.05)
+            write_effect(self, label)
+
+
+@shared_task(bind=True)
+async def needs_a_token(self, label):
+    if not REFRESHES:
+        REFRESHES["token"] = asyncio.create_task(passed("gate"))
+    note_start(self, label)
+    await asyncio.shield(REFRESHES["token"])
+
+
+@shared_task(bind=True)
+async def retries_in_a_group(self):
+    async def child():
+        if not self.request.retries:
+            raise self.retry(countdown=0)
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(child())
+    return self.request.retries
+
+
 def send(world, calls, **options):
     with world.app.engine.begin() as connection:
         return enqueue_many(connection, calls, **options)
@@ -204,6 +260,38 @@ def test_sessions_commit_once_without_freezing_the_loop_or_taking_all_connection
     assert 10 <= max(seen) <= 20
     assert world.effects() == {str(n): 1 for n in range(200) if n % 4 != 3}
     assert world.value("SELECT value FROM counters") == 150
+
+
+def test_the_tasks_of_a_service_object_share_their_jobs_session_and_end_with_it(world, cluster):
+    send(world, [crawls.s("failed", [0.002, 0.2])] * 12)
+    send(world, [crawls.s(str(n), [0] * 4) for n in range(40)])
+    worker = serve(cluster, 100)
+    world.all_ended()
+    open_transactions = "SELECT FROM pg_stat_activity WHERE state = 'idle in transaction'"
+    until(lambda: not world.sql(open_transactions))
+    assert world.effects() == {str(n): 8 for n in range(40)}
+    assert "never retrieved" not in worker.output()
+
+
+def test_jobs_that_deadlock_over_sessions_are_named_and_sent_back(world, cluster, configure):
+    configure(asyncio_sessions=2, lease_seconds=2)
+    send(world, [writes_while_holding.s(str(n)) for n in range(9)])
+    worker = serve(cluster, 100)
+    world.all_ended()
+    assert world.effects() == {str(n): 2 for n in range(9)}
+    assert "raise asyncio_sessions" in worker.output()
+
+
+def test_a_task_that_other_jobs_await_outlives_its_own(world, cluster):
+    serve(cluster, 10)
+    first = needs_a_token.delay("first")
+    until(world.starts)
+    second = needs_a_token.delay("second")
+    until(lambda: world.starts("second"))
+    first.revoke(terminate=True)
+    until(lambda: not world.count("ended_jobs", "runs_until IS NOT NULL"))
+    world.open("gate")
+    assert (second.get(PATIENCE), retries_in_a_group.delay().get(PATIENCE)) == (None, 1)
 
 
 def test_the_librarys_calls_do_not_block_the_loop(world, cluster, postgres):

@@ -198,11 +198,11 @@ class Runner(Suspendable):
         finally:
             asyncio._set_running_loop(outer)
 
-    def wait(self, future: Future[T]) -> T:
-        try:
-            return self._wait(future, future.cancel)
-        except CancelledError:
-            raise asyncio.CancelledError from None
+    def wait(self, future: Future[None]) -> None:
+        # Several of a job's tasks may wait for it, so one's cancellation must not cancel it.
+        done = asyncio.wrap_future(future, loop=self.job.bridge.loop)
+        done.add_done_callback(lambda _: done.cancelled() or done.exception())
+        self.step_through(asyncio.wait([done]))
 
     def call(self, function: Callable[[], T], abort: Callable[[], object] | None = None) -> T:
         threads = _unlimited_threads if abort else self.job.bridge.threads
@@ -216,7 +216,10 @@ class Runner(Suspendable):
 
         woken = Future[None]()
         self.job.bridge.loop.call_later(seconds, ring)
-        self.wait(woken)
+        try:
+            self._wait(woken, woken.cancel)
+        except CancelledError:
+            raise asyncio.CancelledError from None
 
     def _wait(self, future: Future[T], abort: Callable[[], object] | None) -> T:
         self.job.abort = abort

@@ -13,11 +13,11 @@ from typing import Any
 from greenlet import getcurrent
 
 from taskqueues.background import Loop
-from taskqueues.blocking import Semaphore, open_sessions
+from taskqueues.db.session_places import SessionPlaces, session_places
+from taskqueues.running.children import CLEAN_UP_SECONDS, children_of_current_job
 from taskqueues.running.shared_clients import close_shared_clients
 from taskqueues.settings import Settings
 from taskqueues.worker.asyncio_pool.bridge import Bridge, Job, Runner, Threads
-from taskqueues.worker.pool.event_loop import CLEAN_UP_SECONDS, adopt, siblings_of_new_task
 
 logger = logging.getLogger(__name__)
 
@@ -41,11 +41,13 @@ class SharedLoop:
         count = _REMOTE_CALL_THREADS if settings.gateway_url else _CALL_THREADS
         self.bridge = Bridge(loop, Threads(count, "taskqueues-call"), self._name_blocker)
         self._context = Context()
-        self._context.run(open_sessions.set, Semaphore(settings.asyncio_sessions))
+        patience = _STUCK_LEASES * settings.lease_seconds
+        self._sessions = SessionPlaces(settings.asyncio_sessions, patience)
+        self._context.run(session_places.set, self._sessions)
         self._tasks: set[asyncio.Task[None]] = set()
         self._thread = threading.Thread(target=self._run, name="event loop", daemon=True)
         self._on_stuck = on_stuck
-        self._most_ticks = _STUCK_LEASES * settings.lease_seconds / _TICK
+        self._most_ticks = patience / _TICK
         # Ticks are counted instead of seconds, since the whole process may have been suspended.
         self._unanswered_ticks = 0
         self._named: Job | None = None
@@ -84,15 +86,16 @@ class SharedLoop:
     def _new_task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
         if not asyncio.iscoroutine(coroutine):
             raise TypeError(f"a coroutine was expected, got {coroutine!r}")
-        siblings, runner = siblings_of_new_task(), getcurrent()
-        if siblings is not None and isinstance(runner, Runner):
+        if (children := children_of_current_job()) is not None and isinstance(
+            runner := getcurrent(), Runner
+        ):
             job = runner.job
         else:
             job = Job(self.bridge, getattr(coroutine, "__qualname__", ""), None)
         task = asyncio.Task(self.bridge.run(job, coroutine), loop=loop, **options)
         # If the task is cancelled before its first step, nothing else would touch the coroutine.
         task.add_done_callback(lambda _: coroutine.close())
-        return adopt(task, siblings)
+        return task if children is None else children.adopt(task)
 
     def _watch(self) -> float:
         job, seconds = self.bridge.current_step()
@@ -104,6 +107,7 @@ class SharedLoop:
             self.is_stuck = True
             logger.critical("%s has blocked the event loop for too long; exiting", _describe(job))
             self._on_stuck(job)
+        self._sessions.check()
         self._unanswered_ticks += 1
         self._loop.call_soon_threadsafe(self._answer)
         return _TICK

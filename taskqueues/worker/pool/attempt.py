@@ -75,6 +75,7 @@ def timed(run: Run, call: Callable[[], T]) -> T:
     finally:
         leave_if_forked(claimer)
         run.slot.reset_stopwatch()
+        run.has_ended = True
     if run.slot.is_stopped:  # the task has caught the exception that was to stop it
         logger.warning("Job %r was stopped; nothing was committed", run.claims[0].id)
         raise Stopped

@@ -5,10 +5,8 @@ processes or threads a loop, which runs one job at a time.
 """
 
 import asyncio
-import logging
 import os
 import threading
-import time
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
@@ -18,18 +16,11 @@ from greenlet import getcurrent
 
 from taskqueues.db import framework
 from taskqueues.errors import TaskQueuesError
+from taskqueues.running.children import CLEAN_UP_SECONDS, Children, children_of_current_job
 from taskqueues.running.run import current_run
-from taskqueues.running.shared_clients import close_shared_clients, is_inside_shared_object
+from taskqueues.running.shared_clients import close_shared_clients
 from taskqueues.worker.asyncio_pool.bridge import Runner
 from taskqueues.worker.pool.attempt import Stopped
-
-logger = logging.getLogger(__name__)
-
-# Seconds that a job's asyncio tasks, or a loop's shared clients, get to end once they are told to.
-CLEAN_UP_SECONDS = 5
-
-# For each asyncio task that belongs to a job: the unfinished tasks that the job has started.
-_children: dict[asyncio.Task[Any], set[asyncio.Task[Any]]] = {}
 
 
 class _Loops(threading.local):
@@ -60,22 +51,6 @@ def run_to_end(coroutine: Coroutine[object, object, object]) -> object:
             raise body.interruption from None
 
 
-def siblings_of_new_task() -> set[asyncio.Task[Any]] | None:
-    """For a task factory: return the current job's tasks, if the new one is to be one of them."""
-    current = asyncio.current_task() if _a_loop_is_running() else None
-    siblings = _children.get(current) if current else None
-    beneath_tasks = _Body.run.__code__, asyncio.Handle._run.__code__
-    return None if siblings is None or is_inside_shared_object(beneath_tasks) else siblings
-
-
-def adopt(task: asyncio.Task[Any], siblings: set[asyncio.Task[Any]] | None) -> asyncio.Task[Any]:
-    if siblings is not None:
-        siblings.add(task)
-        _children[task] = siblings
-        task.add_done_callback(lambda done: _children.pop(done).discard(done))
-    return task
-
-
 def close_own_loops(**_: object) -> None:
     """Close the shared clients of this process's loops, as it exits."""
     for loop in list(_all_loops.pop(os.getpid(), ())):
@@ -91,7 +66,7 @@ class _Body:
         self._coroutine = coroutine
         self._slot = run.slot if (run := current_run()) else None
         self._is_running = False
-        self.children: set[asyncio.Task[Any]] = set()
+        self.has_left_nothing = False
         self.interruption: BaseException | None = None
 
     async def run(self, runner: Runner | None = None) -> object:
@@ -105,7 +80,7 @@ class _Body:
                 if runner:
                     runner.job.abort_wait()
 
-        _children[task], self._is_running = self.children, True
+        children, self._is_running = Children(task), True
         if slot:
             slot.interrupt = lambda error: task.get_loop().call_soon_threadsafe(cancel, error)
         try:
@@ -115,22 +90,10 @@ class _Body:
             return await self._coroutine
         finally:
             self._is_running = False
-            del _children[task]
             while task.cancelling():
                 task.uncancel()
-            if self.children:
-                await self._end_children()
+            self.has_left_nothing = await children.end()
             await framework.current().drop_old_async_connections()
-
-    async def _end_children(self) -> None:
-        """This repeats, since a task can start another while it is being cancelled."""
-        deadline = time.monotonic() + CLEAN_UP_SECONDS
-        while self.children and (left := deadline - time.monotonic()) > 0:
-            for child in self.children:
-                child.cancel()
-            await asyncio.wait(self.children, timeout=left)
-        if self.children:
-            logger.warning("An asyncio task that a job has left behind ignores its cancellation")
 
 
 def _on_own_loop(body: _Body) -> object:
@@ -142,7 +105,7 @@ def _on_own_loop(body: _Body) -> object:
         # In a prefork process, a signal's exception can leave the loop with the job unfinished.
         if task.cancel():
             loop.run_until_complete(asyncio.wait([task], timeout=2 * CLEAN_UP_SECONDS))
-        if task.done() and not body.children:
+        if task.done() and body.has_left_nothing:
             _loops.by_pid[os.getpid()] = loop
         else:  # they would go on during the next job
             loop.close()
@@ -150,7 +113,8 @@ def _on_own_loop(body: _Body) -> object:
 
 def _new_loop() -> asyncio.AbstractEventLoop:
     def new_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
-        return adopt(asyncio.Task(coroutine, loop=loop, **options), siblings_of_new_task())
+        task, children = asyncio.Task(coroutine, loop=loop, **options), children_of_current_job()
+        return children.adopt(task) if children else task
 
     loop = asyncio.new_event_loop()
     loop.set_task_factory(new_task)

@@ -13,7 +13,7 @@ from inspect import iscoroutine, iscoroutinefunction, unwrap
 
 from celery import Celery, Signature, Task
 from celery.app.registry import TaskRegistry
-from celery.exceptions import Ignore
+from celery.exceptions import Ignore, TaskPredicate
 from sqlalchemy.orm import Session
 
 from taskqueues.celery_hooks.patches.green import is_gevent_error
@@ -193,6 +193,10 @@ def _with_exit_as_failure(call: Callable[[], object]) -> object:
         finally:
             leave_if_forked(claimer)
     except BaseException as error:
+        # `self.retry` in a child of a TaskGroup arrives in an exception group.
+        members = error.exceptions if isinstance(error, ExceptionGroup) else ()
+        if len(members) == 1 and isinstance(members[0], TaskPredicate):
+            raise members[0] from None
         if isinstance(error, Exception | Stopped) or got_sigterm() or is_gevent_error(error):
             raise
         raise TaskExited(f"the task raised {error!r}") from error
