@@ -97,9 +97,11 @@ class CeleryMessages:
                 raise TaskQueuesError(f"{error}. Or declare the task with outbox=False") from None
             self._good_url = url
 
-    @off_loop
     def publish(self, name: str, options: Decoded) -> AsyncResult:
-        return self._find_send_task()(name, **options)
+        # A group holds one of Celery's few producers. If it let other jobs of the asyncio pool run
+        # meanwhile, they could block the loop waiting for one.
+        send = self._find_send_task()
+        return (send if options.get("producer") else off_loop(send))(name, **options)
 
     def is_predictable(self, task: Task) -> bool:
         """Say whether only Celery's own code takes part in building the task's messages.

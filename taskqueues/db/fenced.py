@@ -7,9 +7,10 @@ back.
 """
 
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -68,6 +69,7 @@ class FencedSession:
         self._pid = os.getpid()
         # A task that a job calls eagerly has no token. It must not wait for its caller's place.
         self._places = session_places.get() if token else None
+        self._opening, self._closes = threading.Lock(), 0
         self._place: Future[None] | None = None
         # Set by the commit: the callbacks that the user has registered with the framework, as with
         # Django's `on_commit`. The caller must run them.
@@ -119,9 +121,15 @@ class FencedSession:
             self._end()
         # The job's other asyncio tasks go on meanwhile, and one of them may open it.
         while self._places and not (self._open or self._has_place):
-            self._place = self._place or self._places.request()
-            wait(self._place)
-        self._open = self._open or self._begin(on_framework)
+            with self._alone():
+                place = self._place = self._place or self._places.request()
+            wait(place)
+        if not self._open:
+            with self._alone():
+                closes, self._open = self._closes, self._open or self._begin(on_framework)
+                if closes != self._closes:  # else these writes would commit with an errback's
+                    self.close()
+                    raise TaskQueuesError("the job has failed while this thread opened its session")
         return self._open.held
 
     def get(self) -> Session:
@@ -196,11 +204,22 @@ class FencedSession:
 
     def close(self) -> None:
         """Roll back whatever is not committed."""
+        self._closes += 1
         if session := self._session:
             self._session = session.reopen = None
             with brief(), suppress(SQLAlchemyError):
                 session.close()
         self._end()
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Two threads would open a transaction each, and only one of those would commit."""
+        if not self._opening.acquire(blocking=False):
+            raise TaskQueuesError("two threads are using the job's session at once; take turns")
+        try:
+            yield
+        finally:
+            self._opening.release()
 
     def _restart(self) -> None:
         on_framework = self._open and not isinstance(self._open.held, HeldOnEngine)

@@ -8,6 +8,7 @@ attempt has finished, it gets the saved result instead of doing the work again.
 """
 
 import time
+from asyncio import CancelledError
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -157,7 +158,7 @@ class Step:
         try:
             with Scoped(_current_step, self):
                 yield lambda value: values.append(encoded(run, value, what))
-        except Exception as error:
+        except (Exception, CancelledError) as error:
             run.parts.raised.append((error, None))
             run.parts.names.discard(self.name)
             del run.after_commit[earlier_hooks:]

@@ -1,17 +1,21 @@
 """`--pool asyncio`: many jobs on one event loop, none of which may harm the others."""
 
 import asyncio
+import gc
 import os
 import signal
 import sys
 import threading
 import time
+from collections import Counter
+from contextlib import suppress
 
-from celery import chain, chord, shared_task, signature
+from celery import chain, chord, group, shared_task, signature
 from sqlalchemy import text
 
 from taskqueues import Limit, current_job, enqueue, enqueue_many
 from taskqueues.model.batching import places_for
+from taskqueues.worker.asyncio_pool.bridge import Runner
 from tests.celery_hooks.test_workers import events_of
 from tests.gateway.conftest import Gateway
 from tests.project import add, folder, note_start, on_error, wait_at, write_effect
@@ -201,9 +205,57 @@ async def retries_in_a_group(self):
         if not self.request.retries:
             raise self.retry(countdown=0)
 
-    async with asyncio.TaskGroup() as group:
-        group.create_task(child())
+    async with asyncio.TaskGroup() as children:
+        children.create_task(child())
     return self.request.retries
+
+
+@shared_task(bind=True)
+async def misuses_its_session(self, how):
+    def write(gate=None):
+        wait_at(gate)
+        try:
+            write_effect(self, how)
+        finally:
+            note_start(self, how)
+
+    async def half_a_step():
+        write()
+        await asyncio.sleep(3600)
+
+    if how == "late":
+        await asyncio.to_thread(write, "gate")
+    elif how == "two threads":
+        both = asyncio.to_thread(write), asyncio.to_thread(write)
+        for error in filter(None, await asyncio.gather(*both, return_exceptions=True)):
+            raise error
+    else:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(current_job().step("slow", half_a_step), 0.2)
+
+
+@shared_task(outbox=False)
+def plain_message():
+    pass
+
+
+@shared_task
+async def sends_plain_messages():
+    group(plain_message.s(), plain_message.s()).delay(), plain_message.delay()
+
+
+@shared_task(bind=True)
+async def ignores_cancellation(self):
+    while True:
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(3600)
+
+
+@shared_task
+async def counts_runners():
+    await asyncio.gather(*[asyncio.sleep(0.01) for _ in range(2000)])
+    gc.collect()
+    return sum(isinstance(each, Runner) for each in gc.get_objects())
 
 
 def send(world, calls, **options):
@@ -280,6 +332,29 @@ def test_jobs_that_deadlock_over_sessions_are_named_and_sent_back(world, cluster
     world.all_ended()
     assert world.effects() == {str(n): 2 for n in range(9)}
     assert "raise asyncio_sessions" in worker.output()
+
+
+def test_a_misused_session_commits_all_of_a_jobs_writes_or_none(world, cluster):
+    serve(cluster, 100)
+    world.reach(misuses_its_session.apply_async(["late"], time_limit=0.5), "failed")
+    world.open("gate")
+    until(lambda: world.starts("late"))
+    assert misuses_its_session.delay("a step's timeout").get(PATIENCE) is None
+    results = send(world, [misuses_its_session.s("two threads")] * 8)
+    world.all_ended()
+    succeeded = sum(world.job(result).state == "succeeded" for result in results)
+    assert world.effects() == Counter({"two threads": 2 * succeeded})
+    until(lambda: not world.sql("SELECT FROM pg_stat_activity WHERE state ^@ 'idle in'"))
+
+
+def test_nothing_piles_up_or_holds_up_a_shutdown(world, cluster):
+    worker = serve(cluster, 100)
+    assert max(counts_runners.delay().get(PATIENCE) for _ in range(2)) < 600
+    send(world, [sends_plain_messages.s()] * 30)
+    world.all_ended()
+    world.reach(ignores_cancellation.apply_async(time_limit=0.5), "failed")
+    os.kill(worker.pid, signal.SIGTERM)
+    until(lambda: not worker.alive)
 
 
 def test_a_task_that_other_jobs_await_outlives_its_own(world, cluster):

@@ -31,7 +31,7 @@ T = TypeVar("T")
 _RETURNED, _RAISED, _AWAITS, _WAITS = range(4)
 # A step that takes this long does not count towards the time limits of other jobs.
 _STALL_SECONDS = 0.05
-_MOST_IDLE_RUNNERS = 256
+_MOST_IDLE_RUNNERS = 512
 
 _unlimited_threads = ThreadPoolExecutor(2**20, "taskqueues-statement")
 
@@ -140,9 +140,11 @@ class Bridge:
                 raise
             except BaseException as error:  # noqa: BLE001 - it is raised in the coroutine
                 given = error
+        runner.gr_context = None
         if len(self._idle) < _MOST_IDLE_RUNNERS:
-            runner.gr_context = None
             self._idle.append(runner)
+        else:  # Python cannot collect a greenlet that is suspended
+            runner.throw()
         if reason == _RAISED:
             raise value
         return value

@@ -42,7 +42,7 @@ class Places:
 
     def __init__(self, limit: int, threads: int, on_freed: Callable[[], None]) -> None:
         self.limit = limit
-        self._free, self._free_threads = limit, threads
+        self._free, self._threads, self.busy_threads = limit, threads, 0
         self._on_freed = on_freed
         self._waiting: deque[_Waiting] = deque()
         self._changed = threading.Condition()
@@ -71,7 +71,7 @@ class Places:
     def release(self, places: int, *, with_thread: bool = False) -> None:
         with self._changed:
             self._free += places
-            self._free_threads += with_thread
+            self.busy_threads -= with_thread
             self._start_waiting()
             self._changed.notify()
         self._on_freed()
@@ -83,11 +83,11 @@ class Places:
     def _start_waiting(self) -> None:
         while self._waiting:
             places, needs_thread, start = self._waiting[0]
-            if places > self._free or needs_thread > self._free_threads:
+            if places > self._free or self.busy_threads + needs_thread > self._threads:
                 return
             self._waiting.popleft()
             self._free -= places
-            self._free_threads -= needs_thread
+            self.busy_threads += needs_thread
             start()
 
 
@@ -154,7 +154,7 @@ class AsyncioPool(ThreadsPool):  # type: ignore[misc]
         self._places.drop_waiting()
         main, grace = self.main, self.main.servers.settings.stop_grace_seconds
         deadline = time.monotonic() + grace
-        while not (self._places.are_all_free or self._shared.is_stuck):
+        while not (self._places.are_all_free or self._shared.is_stuck or self._only_stopped_left()):
             if not main.supervisor.is_stopping_all:
                 deadline = time.monotonic() + grace
             elif time.monotonic() > deadline:
@@ -166,6 +166,12 @@ class AsyncioPool(ThreadsPool):  # type: ignore[misc]
     def on_terminate(self) -> None:
         self.main.note_shutdown("Cold")
         self.on_stop()
+
+    def _only_stopped_left(self) -> bool:
+        """Say whether all that still runs is coroutines that have ignored their cancellation."""
+        runs, now = self.main.supervisor.assignments(), time.monotonic()
+        is_busy = self.feeder.is_taking or self._places.busy_threads
+        return bool(runs and not is_busy and all(x.cause and x.kill_at < now for x in runs))
 
     def _on_thread(self, places: int, call: Callable[[], None]) -> None:
         def run() -> None:
