@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from taskqueues.background import Loop
 from taskqueues.db.outage import retry_during_outage
 from taskqueues.model.attempts import Claim, Delivery, Outcome, succeeded_or_failed
-from taskqueues.model.batching import MOST_JOBS
 from taskqueues.model.records import Lane
 from taskqueues.running.slot import Slot
 from taskqueues.worker.asyncio_pool.bridge import Job
@@ -38,6 +37,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _TURN_SECONDS = 1
+# Larger sets would start, end and commit in waves, with the loop idle in between.
+_MOST_AT_ONCE = 50
 # The supervisor leaves a new job alone for this long, unless it is to be stopped.
 _UNWATCHED_SECONDS = 0.2
 # The least time between two commits, so that jobs which finish one by one still share them.
@@ -104,7 +105,7 @@ class Feeder:
         # whole turn, unless a job comes a second time: its last attempt may still be running.
         tokens, seen = defaultdict[Lane, str](lambda: str(uuid.uuid4())), set[str]()
         while (left := ends_at - time.monotonic()) > 0:
-            places, claims = self._places.take(MOST_JOBS, left), list[Claim]()
+            places, claims = self._places.take(_MOST_AT_ONCE, left), list[Claim]()
             try:
                 if not places or main.heartbeat.is_shutting_down:
                     return

@@ -90,10 +90,16 @@ class _Body:
             return await self._coroutine
         finally:
             self._is_running = False
+            if slot:  # the reference cycle would leave each job to the garbage collector
+                slot.interrupt = _too_late
             while task.cancelling():
                 task.uncancel()
             self.has_left_nothing = await children.end()
             await framework.current().drop_old_async_connections()
+
+
+def _too_late(_: BaseException) -> None:
+    """Interrupt nothing. The coroutine has ended, and its job is about to."""
 
 
 def _on_own_loop(body: _Body) -> object:
