@@ -520,6 +520,7 @@ def test_a_worker_whose_loop_is_stuck_gives_up_its_jobs_and_exits(world, cluster
     world.open("harm")
     until(lambda: not worker.alive)
     assert f"Job {blocker.id!r} of {harms.name!r} has blocked" in worker.output()
+    assert worker._process.poll() == 1
     assert (world.outcomes(neighbour), world.outcomes(blocker)) == (["interrupted"], ["lost"])
 
 

@@ -7,10 +7,11 @@ import time
 
 import pytest
 from celery import current_task, shared_task
+from celery.exceptions import SoftTimeLimitExceeded
 
 from taskqueues import current_job, shared_client
 from taskqueues.store.queries import runs
-from tests.project import effect, folder, note_start
+from tests.project import folder, note_start
 from tests.support import PATIENCE, throughout, until
 
 HAS_TASKS = True
@@ -59,6 +60,12 @@ async def streams(self, label):
     finally:
         await asyncio.sleep(0.01)
         note(f"finally {label}")
+
+
+@shared_task(bind=True, autoretry_for=(SoftTimeLimitExceeded,), default_retry_delay=0)
+async def slow_at_first(self):
+    await asyncio.sleep(0 if self.request.retries else 3600)
+    return self.request.retries
 
 
 @shared_task
@@ -115,7 +122,7 @@ def test_time_limits_and_terminate_cancel_the_coroutine(app, world, cluster, poo
     app.jobs.cancel(terminated.id, terminate=True)
     until(lambda: world.starts("finally terminated"))
     until(lambda: not runs.stopping_ids(world.db))
-    assert effect.delay("next").get(PATIENCE) == "next"
+    assert slow_at_first.apply_async(soft_time_limit=1).get(PATIENCE) == 1
 
 
 @pytest.mark.parametrize("pool", POOLS)
