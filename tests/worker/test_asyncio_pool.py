@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+import pytest
 from celery import chain, chord, group, shared_task, signature
 from sqlalchemy import text
 
@@ -409,6 +410,7 @@ def test_a_stop_ends_a_wait_for_a_statement_or_for_a_session(world, cluster, con
     assert "SoftTimeLimitExceeded" in world.reach(limited, "failed").error
 
 
+@pytest.mark.old_celery
 def test_canvases_functions_retries_logs_and_events(app, world, cluster):
     with events_of(app) as state:
         serve(cluster, 100, "--task-events")
@@ -512,6 +514,7 @@ def test_suspects_first_run_in_small_groups_and_then_alone():
     assert [places_for(losses, 8) for losses in range(4)] == [1, 1, 1, 8]
 
 
+@pytest.mark.old_celery
 def test_a_worker_whose_loop_is_stuck_gives_up_its_jobs_and_exits(world, cluster, configure):
     configure(lease_seconds=2)
     worker = serve(cluster, 10)

@@ -208,5 +208,6 @@ class AsyncioPool(ThreadsPool):  # type: ignore[misc]
                 each.death = TimeoutError("it blocked the event loop")
                 supervisor.ask_to_stop(each, Cause.DIED)
         self.main.note_shutdown("Cold")
-        worker_state.should_terminate = 1  # the exit code
+        # Celery would exit with 0, after which systemd's `Restart=on-failure` restarts nothing.
+        worker_state.should_terminate = self.main.worker.exitcode = 1
         self.main.in_event_loop(lambda: None)
