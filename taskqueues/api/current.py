@@ -16,8 +16,8 @@ from taskqueues.model.parsing.durations import CENTURY, Duration, to_seconds
 from taskqueues.model.saved import CHECKPOINT, EVENT, Kind, Saved, Wait
 from taskqueues.model.text import show
 from taskqueues.producer import calls
-from taskqueues.running import function as parts
-from taskqueues.running.function import Step
+from taskqueues.running.functions import parts
+from taskqueues.running.functions.parts import Step
 from taskqueues.running.run import Run, current_run
 from taskqueues.servers.remote_calls import call_of
 

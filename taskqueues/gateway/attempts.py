@@ -25,7 +25,7 @@ from taskqueues.model.remote import attempt_name, read_attempt_name
 from taskqueues.model.saved import CHECKPOINT, EVENT, Kind, Saved, Wait
 from taskqueues.model.text import check_name, show
 from taskqueues.producer import calls
-from taskqueues.running.function import MOST_PARTS
+from taskqueues.running.functions.parts import MOST_PARTS
 from taskqueues.store.lifecycle.claim import held
 from taskqueues.store.queries import remote
 from taskqueues.store.queries.remote import RecordedAttempt

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from taskqueues.model.parsing.durations import CENTURY
-from taskqueues.running.function import MOST_PARTS
+from taskqueues.running.functions.parts import MOST_PARTS
 
 MAX_BODY_BYTES = 4 * 2**20
 # A job's arguments may be nested 100 deep, and a canvas adds some levels around them.

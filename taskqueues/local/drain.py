@@ -19,7 +19,7 @@ from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.messages.ticket import ticket_for
 from taskqueues.model.records import NO_QUEUE_YET, Taken
 from taskqueues.model.resources import Inventory
-from taskqueues.relay.deadlines import Deadlines
+from taskqueues.relay.expiry import Expirer
 from taskqueues.relay.fairness.picker import JobPicker
 from taskqueues.relay.publishing.backlog import Backlog
 from taskqueues.relay.publishing.served import ServedQueues
@@ -92,8 +92,8 @@ def backlog_of(app: App) -> Backlog:
 def _take(app: App, bot: Bot | None, picker: JobPicker) -> Taken | None:
     """Take the next job from the highest-priority lane that we can serve, or return None."""
     db, settings, hints = app._parts.db, app._parts.settings, app._parts.hints
-    deadlines = Deadlines(db, settings, Capacity(db, settings, hints))
-    while db.transact(wakeups.deliver_some) or deadlines.decide_some():
+    expirer = Expirer(db, settings, Capacity(db, settings, hints))
+    while db.transact(wakeups.deliver_some) or expirer.decide_some():
         continue
     found = picker.look(lanes.pending_lanes(db), None)
     due = [lane for lane in found if lane.queue != NO_QUEUE_YET]

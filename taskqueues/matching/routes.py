@@ -2,7 +2,7 @@
 
 A plan is JSON: `{"dimensions": {...}}`, or `{"slices": [...]}` in which each slice has
 `dimensions`, `expiration` in seconds and `wait_for_capacity`. A job with slices is offered with
-each one's dimensions in turn (`relay/deadlines.py`). Plans are stored with waiting jobs, so their
+each one's dimensions in turn (`relay/expiry.py`). Plans are stored with waiting jobs, so their
 format must not change.
 """
 

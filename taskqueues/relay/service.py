@@ -21,7 +21,7 @@ from taskqueues.matching.capacity import Capacity
 from taskqueues.matching.detours import DetourMaintainer
 from taskqueues.matching.routes import is_routed
 from taskqueues.model.records import Taken
-from taskqueues.relay.deadlines import Deadlines
+from taskqueues.relay.expiry import Expirer
 from taskqueues.relay.fairness.refiler import Refiler
 from taskqueues.relay.listen import Listener
 from taskqueues.relay.publishing.backlog import Backlog
@@ -53,10 +53,10 @@ class Relay:
         self._reported: tuple[float, str | None] = float("-inf"), None
 
         timetable, served_queues = Timetable(), ServedQueues(db, settings, hints)
-        deadlines = Deadlines(db, settings, Capacity(db, settings, hints), timetable.look_at)
+        expirer = Expirer(db, settings, Capacity(db, settings, hints), timetable.look_at)
         deciding = Loop(
-            "deciding deadlines",
-            lambda: 0 if deadlines.decide_some() else settings.relay_poll_seconds,
+            "expiring jobs",
+            lambda: 0 if expirer.decide_some() else settings.relay_poll_seconds,
         )
         waking = Loop(
             "waking suspended jobs",

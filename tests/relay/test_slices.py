@@ -7,8 +7,8 @@ import pytest
 from taskqueues import Slice, TaskQueuesError
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.routes import route_by_slices
-from taskqueues.relay.deadlines import decide
-from taskqueues.store.dispatch.deadlines import Overdue
+from taskqueues.relay.expiry import decide
+from taskqueues.store.dispatch.expiry import Overdue
 from tests.project import where
 from tests.support import PATIENCE, until
 

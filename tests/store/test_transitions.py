@@ -8,8 +8,8 @@ import pytest
 from taskqueues import JobNotFound, JobState
 from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.records import NewJob
-from taskqueues.store.dispatch import deadlines, lanes
-from taskqueues.store.dispatch.deadlines import Overdue, Placement
+from taskqueues.store.dispatch import lanes
+from taskqueues.store.dispatch.expiry import Overdue, Placement
 from taskqueues.store.dispatch.lanes import Room
 from taskqueues.store.lifecycle import transitions
 from taskqueues.store.lifecycle.add import add_jobs

@@ -11,7 +11,7 @@ from sqlalchemy import text
 from sqlalchemy.orm import Session
 
 from taskqueues import JobNotFound, Limit, Slice, TaskQueuesError, WaitTimeout, current_job, enqueue
-from taskqueues.running import function as named_parts
+from taskqueues.running.functions import parts as named_parts
 from taskqueues.testing import Clock, drain
 from tests.project import add, effect, plain
 

@@ -13,6 +13,6 @@ No wake-up is missed, because the suspension also checks whether the wait is ove
 - If the relay sees the wait, it locks the job's row. Either the job is already suspended, and the
   relay makes it due, or the suspension comes afterwards and sees the event.
 
-Start with `waits.py`. `model/saved.py` defines the terms, and `running/function.py` is the worker's
+Start with `waits.py`. `model/saved.py` defines the terms, and `running/functions/` is the worker's
 side.
 """

@@ -47,7 +47,7 @@ class Transition(NamedTuple):
 
 # add.py: a producer's transaction makes the job.
 ADD = Transition((), (PENDING,))
-# dispatch/deadlines.py: a relay moves it to its next slice.
+# dispatch/expiry.py: a relay moves it to its next slice.
 PLACE = Transition(WAITING, (PENDING,))
 # dispatch/lanes.py: a relay takes the job to publish it, and puts it back if the push fails.
 # dispatch/resends.py puts it back if its message is lost, and dispatch/detoured.py if its detour is

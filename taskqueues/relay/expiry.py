@@ -14,12 +14,12 @@ from taskqueues.matching.routes import GarbledRoute, slices_of
 from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.records import NO_SLICE_YET
 from taskqueues.settings import Settings
-from taskqueues.store.dispatch import deadlines
-from taskqueues.store.dispatch.deadlines import Overdue, Placement
+from taskqueues.store.dispatch import expiry
+from taskqueues.store.dispatch.expiry import Overdue, Placement
 from taskqueues.store.lifecycle.conclude import conclude_waiting
 
 
-class Deadlines:
+class Expirer:
     def __init__(
         self,
         db: Database,
@@ -40,7 +40,7 @@ class Deadlines:
         Calls alternate between the oldest and the newest overdue jobs. So a job whose slice has
         just begun is placed in time, even behind a large backlog of expired jobs.
         """
-        jobs = deadlines.overdue(self._db, newest_first=self._newest_first)
+        jobs = expiry.overdue(self._db, newest_first=self._newest_first)
         self._newest_first = bool(jobs) and not self._newest_first
         answers: dict[str, bool] = {}
 
@@ -51,7 +51,7 @@ class Deadlines:
 
         verdicts = [(job, decide(job, has_capacity)) for job in jobs]
         moves = [(job, verdict) for job, verdict in verdicts if isinstance(verdict, Placement)]
-        self._on_placed(deadlines.place(self._db, moves))
+        self._on_placed(expiry.place(self._db, moves))
         if endings := [verdict for _, verdict in verdicts if isinstance(verdict, Ending)]:
             generations = [job.generation for job in jobs]
             self._db.transact(

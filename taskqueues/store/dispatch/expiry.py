@@ -1,7 +1,7 @@
 """Finding waiting jobs whose deadline has passed, and moving jobs to their next slice.
 
 A deadline is a job's expiry, or the end of its current slice (see `model/slices.py`).
-`relay/deadlines.py` decides what happens to each job.
+`relay/expiry.py` decides what happens to each job.
 """
 
 from collections.abc import Sequence
