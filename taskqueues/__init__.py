@@ -8,7 +8,7 @@ together, and `store/lifecycle/transitions.py` lists a job's states.
 """
 
 from taskqueues.api.awaiting import enqueue_async, enqueue_many_async, get_async
-from taskqueues.api.current import CurrentJob, current_job
+from taskqueues.api.current import Call, CurrentJob, current_job
 from taskqueues.api.enqueue import enqueue, enqueue_many
 from taskqueues.api.generics import AsyncResult, Signature, Task
 from taskqueues.app import App
@@ -22,6 +22,7 @@ __all__ = [
     "App",
     "AsyncResult",
     "Attempt",
+    "Call",
     "CurrentJob",
     "Job",
     "JobNotFound",

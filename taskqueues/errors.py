@@ -53,7 +53,7 @@ class TaskIdInUse(TaskQueuesError):
 
 
 class WaitTimeout(TaskQueuesError, TimeoutError):
-    """The event that a job waited for was not emitted in time."""
+    """What a function waited for did not happen within its timeout."""
 
 
 class TaskExited(TaskQueuesError):

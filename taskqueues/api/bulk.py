@@ -1,4 +1,4 @@
-"""Retrying or cancelling all the jobs that match a filter, in a series of short transactions."""
+"""Retrying, cancelling or deleting the jobs that match a filter, in short transactions."""
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from taskqueues.db.engine import Database
 from taskqueues.store.queries import search
 from taskqueues.store.queries.search import Filter, Selection
-from taskqueues.store.workflows.queries import relatives
+from taskqueues.store.workflows.families import relatives
 
 _JOBS_PER_TRANSACTION = 1000
 
@@ -24,6 +24,8 @@ class Bulk(NamedTuple):
     # A job can finish just before it would be cancelled, and send its chain's next step. This is
     # then called with all the ids of that workflow, and must act on those that match by now.
     follow: Callable[[Sequence[str]], int] | None = None
+    # This is called with all the ids before any is acted on, and may raise.
+    check: Callable[[Sequence[str]], object] | None = None
 
     def size(self) -> int:
         return search.count(self.db, self.which).total()
@@ -38,6 +40,9 @@ class Bulk(NamedTuple):
         With `only`, act on just those ids, if they still match. Their workflows are not followed.
         """
         seen = self.select().ids()
+        if self.check:
+            for ids in _in_parts(seen):
+                self.check(ids)
         yield from map(self.act, _in_parts(seen if only is None else seen & only))
         while self.follow and only is None and (new := self.select().ids() - seen):
             gone_on = relatives(self.db, seen & relatives(self.db, new))

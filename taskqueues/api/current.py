@@ -1,28 +1,31 @@
 """`current_job()`: a running task's access to its own job, its checkpoint, steps and waits."""
 
-from collections.abc import Callable, Coroutine
+import json
+from collections.abc import Callable, Iterable
 from functools import partial
-from inspect import iscoroutine, iscoroutinefunction
-from typing import Any, Literal, NoReturn, ParamSpec, TypeVar, cast
+from inspect import iscoroutinefunction
+from typing import Any, Generic, Literal, NoReturn, ParamSpec, TypeVar, cast, overload
 
-from celery import Signature, current_app
+from celery import Signature
 from sqlalchemy.orm import Session
 
 from taskqueues.api.options import Sendable
+from taskqueues.celery_hooks import calls
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Ending, Outcome
-from taskqueues.model.messages.payload import from_json
+from taskqueues.model.messages.payload import from_json, to_json
 from taskqueues.model.parsing.durations import CENTURY, Duration, to_seconds
-from taskqueues.model.saved import CHECKPOINT, EVENT, Kind, Saved, Wait
-from taskqueues.model.text import show
-from taskqueues.producer import calls
-from taskqueues.running.functions import parts
-from taskqueues.running.functions.parts import Step
+from taskqueues.model.saved import CALL, CHECKPOINT, EVENT, Kind, PartRequest, own_name
+from taskqueues.model.text import check_name, show
+from taskqueues.running.functions import steps, waits
+from taskqueues.running.functions.parts import Parts, parts_of
 from taskqueues.running.run import Run, current_run
 from taskqueues.servers.remote_calls import call_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+Item = TypeVar("Item", bound="Call[Any] | str")
 
 
 def current_job() -> "CurrentJob":
@@ -75,8 +78,8 @@ class CurrentJob:
     @property
     def checkpoint(self) -> Any:
         """The latest checkpoint that this attempt or an earlier one has saved, or None."""
-        saved = parts.saved_by(self._run).get(CHECKPOINT)
-        return parts.value_of(saved) if saved else None
+        saved = parts_of(self._run).saved.get(CHECKPOINT)
+        return from_json(saved.value or "null") if saved else None
 
     def save_checkpoint(self, value: object) -> None:
         """Commit a JSON value, together with what the job has written through its session.
@@ -84,8 +87,8 @@ class CurrentJob:
         If the job has been cancelled or given to another worker, this ends the attempt instead.
         """
         self._refuse_in_batch("a checkpoint")
-        encoded = parts.encoded(self._run, value, "the checkpoint")
-        parts.save(self._run, Saved(CHECKPOINT, Kind.CHECKPOINT, encoded))
+        encoded = to_json(value, "the checkpoint", self._run.servers.settings.max_payload_bytes)
+        steps.save_checkpoint(parts_of(self._run), encoded)
 
     def hand_back(self) -> NoReturn:
         """End this attempt and requeue the job, so that it can continue from its checkpoint.
@@ -97,66 +100,133 @@ class CurrentJob:
         self._run.leave(Ending(job_id, Outcome.HANDED_BACK, "its task handed it back"))
 
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call the function and save its return value under `name`.
+        """Call the function, and save its return value or its error under `name`.
 
-        If an earlier attempt has saved this step, return the saved value without calling the
+        If an earlier attempt has saved this step, return or raise that without calling the
         function. What the function writes through the job's session commits together with the
         value. If the function is `async`, await what this returns.
         """
         self._refuse_in_batch("steps")
-        step = Step(self._run, name, parts.enter_part(self._run, name, Kind.STEP))
-        if iscoroutinefunction(function):
-            return cast(T, _awaited(step, lambda: function(*args, **kwargs)))
-        if step.saved is None:
-            with step.running() as keep:
-                keep(_refuse_coroutine(name, function(*args, **kwargs)))
-        return cast(T, step.value)
+        step = steps.Step(parts_of(self._run), name, function)
+        call: Any = partial(function, *args, **kwargs)
+        return cast(T, step.run_async(call) if iscoroutinefunction(function) else step.run(call))
 
-    def call(self, name: str, signature: Sendable[T]) -> T:
-        """Enqueue a job or a canvas, wait for it, and return its result or raise its error.
+    def start(
+        self,
+        name: str,
+        signature: Sendable[T],
+        *,
+        timeout: Duration | None = None,
+        fail_fast: bool = False,
+    ) -> "Call[T]":
+        """Enqueue a job or a canvas, once, and return at once. See `call` for the options.
 
-        The waiting job releases its worker, and later runs again from the top. The signature is
-        enqueued only the first time that the job reaches `name`.
+        Its jobs are cancelled if they have not ended when this job does.
         """
-        return cast(T, self._wait(name, Kind.CALL, partial(self._begin_call, signature)))
+        return self._start(name, signature, timeout, fail_fast, is_awaited=False)
+
+    def call(
+        self,
+        name: str,
+        signature: Sendable[T],
+        *,
+        timeout: Duration | None = None,
+        fail_fast: bool = False,
+    ) -> T:
+        """Enqueue a job or a canvas, once, wait for it, and return its result or raise its error.
+
+        After `timeout`, its jobs are stopped and `WaitTimeout` is raised. With `fail_fast`, a
+        group's first error is raised at once, and its other jobs are cancelled.
+        """
+        call: Call[T] = self._start(name, signature, timeout, fail_fast, is_awaited=True)
+        return call.result()
+
+    @overload
+    def first(self, name: str, items: Iterable[Item], timeout: Duration | None = None) -> Item: ...
+
+    @overload
+    def first(
+        self, name: str, items: "Iterable[Call[Any] | str]", timeout: Duration | None = None
+    ) -> "Call[Any] | str": ...
+
+    def first(self, name: str, items: Iterable[Any], timeout: Duration | None = None) -> Any:
+        """Wait until one of the items is ready, and return the one that was ready first.
+
+        An item is a `Call` from `start`, or the name of an event. Get the winner's value with
+        `result` or `wait_for`. Raise `WaitTimeout` if `timeout` passes first.
+        """
+        is_list = isinstance(items, Iterable) and not isinstance(items, str)
+        if not (named := {self._item_name(item): item for item in (items if is_list else ())}):
+            raise TaskQueuesError(f"first was given {show(items)}; give a list of calls or events")
+        seconds = _seconds(timeout, "timeout")
+        winner = json.loads(self._wait(name, Kind.FIRST, seconds, tuple(named)))
+        if winner not in named:
+            raise TaskQueuesError(
+                f"{show(winner)} has won {show(name)}, but is no longer one of its items; "
+                "give the changed part another name"
+            )
+        return named[winner]
 
     def sleep(self, name: str, duration: Duration) -> None:
         """Suspend the job until `duration` has passed since it first reached this call."""
-        seconds = max(to_seconds(duration, "the duration", least=-CENTURY), 0)
-        self._wait(name, Kind.SLEEP, lambda wait: wait._replace(seconds=seconds))
+        self._wait(name, Kind.SLEEP, max(to_seconds(duration, "the duration", least=-CENTURY), 0))
 
     def wait_for(self, name: str, timeout: Duration | None = None) -> Any:
-        """Suspend the job until the event `name` is emitted, and return the event's value.
+        """Suspend the job until its next event `name` comes, and return the event's value.
 
         Raise `WaitTimeout` if `timeout` passes first.
         """
-        seconds = (
-            None if timeout is None else max(to_seconds(timeout, "timeout", least=-CENTURY), 0)
-        )
-        return self._wait(
-            name, Kind.EVENT, lambda wait: wait._replace(target=EVENT + name, seconds=seconds)
-        )
+        return from_json(self._wait(name, Kind.EVENT, _seconds(timeout, "timeout")))
 
-    def _begin_call(self, signature: Signature, wait: Wait) -> Wait:
+    def defer(self, name: str, signature: Sendable[Any], *, only_on_failure: bool = False) -> None:
+        """Enqueue a job or a canvas when this job ends, in whatever way, and exactly once.
+
+        With `only_on_failure`, it is not sent if this job succeeds.
+        """
+        parts, complete = self._parts("deferred jobs"), self._with_jobs("defer", signature)
+        part = PartRequest(parts.enter(name, Kind.DEFER), Kind.DEFER, is_awaited=False)
+        waits.begin(parts, part._replace(only_on_failure=bool(only_on_failure)), complete)
+
+    def _start(
+        self, name: str, signature: Any, timeout: Duration | None, fail_fast: bool, is_awaited: bool
+    ) -> "Call[Any]":
+        parts, complete = self._parts("a way to wait"), self._with_jobs("call", signature)
+        seconds = _seconds(timeout, "timeout")
+        if is_awaited:
+            waits.refuse_race(parts, name)
+        key = parts.enter(name, Kind.CALL)
+        part = PartRequest(key, Kind.CALL, 0, is_awaited, seconds, fail_fast=bool(fail_fast))
+        is_new = waits.begin(parts, part, complete)
+        return Call(parts, key, signature, has_asked=is_new and is_awaited)
+
+    def _with_jobs(self, method: str, signature: object) -> Callable[[PartRequest], PartRequest]:
         if not isinstance(signature, Signature):
             raise TaskQueuesError(
-                f"call was given {show(signature)}; give a signature: task.s(...)"
+                f"{method} was given {show(signature)}; give a signature: task.s(...)"
             )
         if self._run.servers.settings.gateway_url:
-            return wait._replace(call=call_of(signature.app, signature))
-        return calls.with_jobs(self._run.servers, self.id, signature, wait)
+            return lambda part: part._replace(call=call_of(signature.app, signature))
+        return partial(calls.with_jobs, self._run.servers, self._claim("calls"), signature)
 
-    def _wait(self, name: str, kind: Kind, begin: Callable[[Wait], Wait]) -> Any:
-        self._claim("a way to wait")
-        saved = parts.wait(self._run, name, kind, begin)
-        if saved.error is None:
-            return parts.value_of(saved)
-        record = from_json(saved.error)
-        error = current_app.backend.exception_to_python(record["result"])
-        if kind == Kind.CALL:
-            error.add_note(f"It came from the call {show(name)}.\n{record['traceback'] or ''}")
-        self._run.parts.raised.append((error, name))
-        raise error
+    def _wait(
+        self, name: str, kind: Kind, seconds: float | None, items: tuple[str, ...] = ()
+    ) -> str:
+        waits.refuse_race(parts := self._parts("a way to wait"), name)
+        part = PartRequest(parts.enter(name, kind), kind, seconds=seconds, items=items)
+        return waits.value_of(parts, part, has_asked=waits.begin(parts, part, lambda same: same))
+
+    def _item_name(self, item: object) -> str:
+        if isinstance(item, Call) and item._parts is self._run.parts:
+            return CALL + item._saved_as
+        if isinstance(item, str):
+            return EVENT + check_name(item, "the name of the event")
+        raise TaskQueuesError(
+            f"first was given {show(item)}; give what job.start has returned, or an event's name"
+        )
+
+    def _parts(self, what: str) -> Parts:
+        self._claim(what)
+        return parts_of(self._run)
 
     def _refuse_in_batch(self, what: str) -> None:
         if self._run.batch:
@@ -172,23 +242,47 @@ class CurrentJob:
         return self._run.claim
 
 
-async def _awaited(step: Step, start: Callable[[], Coroutine[Any, Any, object]]) -> Any:
-    if step.saved is None:
-        with step.running() as keep:
-            keep(await start())
-    return step.value
+class Call(Generic[T_co]):
+    """A job or a canvas that a function has started with `job.start`."""
+
+    def __init__(self, parts: Parts, key: str, signature: Signature, *, has_asked: bool) -> None:
+        self._parts, self._saved_as, self._signature = parts, key, signature
+        # True if the store has been asked for the result just now, so that it need not be again.
+        self._has_asked = has_asked
+        # Only the first `result` and the first `cancel` of an attempt commit or discard writes.
+        self._is_awaited, self._is_cancelled = has_asked, False
+
+    def __repr__(self) -> str:
+        return f"<Call {self.name!r}>"
+
+    @property
+    def name(self) -> str:
+        return own_name(self._saved_as)
+
+    def result(self) -> T_co:
+        """Wait for it as `job.call` does, and return its result or raise its error."""
+        parts, part = self._parts, PartRequest(self._saved_as, Kind.CALL)
+        parts.check(what := f"the result of the call {show(self.name)}")
+        waits.refuse_race(parts, self.name)
+        has_asked = self._has_asked if self._is_awaited else waits.resume(parts, part)
+        self._is_awaited, self._has_asked = True, False
+        value = waits.value_of(parts, part, has_asked=has_asked)
+        return cast(T_co, calls.typed_result(self._signature.app, self._signature, value, what))
+
+    def cancel(self, *, terminate: bool = False) -> None:
+        """Cancel its jobs that have not ended. If there were any, `result` raises an error.
+
+        With `terminate`, their running tasks are stopped too.
+        """
+        self._parts.check(f"the cancelling of the call {show(self.name)}")
+        if not (self._is_cancelled or (self._is_awaited and self._has_ended())):
+            part = PartRequest(self._saved_as, Kind.CALL, is_awaited=False, cancel=True)
+            waits.resume(self._parts, part._replace(terminate=bool(terminate)))
+        self._is_cancelled = True
+
+    def _has_ended(self) -> bool:
+        return bool(self._parts.saved[self._saved_as].ended_at)
 
 
-def _refuse_coroutine(name: str, value: object) -> object:
-    """Return a step's value, or raise an error if a plain function has returned a coroutine.
-
-    A later attempt would skip the function, and so could not know that the task expects something
-    to await.
-    """
-    if iscoroutine(value):
-        value.close()
-        raise TaskQueuesError(
-            f"the function of the step {show(name)} returned a coroutine; "
-            "give the `async def` function itself, followed by its arguments"
-        )
-    return value
+def _seconds(value: Duration | None, name: str) -> float | None:
+    return None if value is None else max(to_seconds(value, name, least=-CENTURY), 0)

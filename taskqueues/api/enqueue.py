@@ -1,6 +1,7 @@
 """Enqueueing on the caller's own transaction: first build and check the jobs, then write them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import NamedTuple, TypeVar, Unpack
 
 from celery import Signature
@@ -40,6 +41,7 @@ def enqueue(
     weight: float | None = None,
     extra_dimensions: Dimensions | None = None,
     resources: Mapping[str, float] | None = None,
+    deadline: Duration | datetime | None = None,
     **options: Unpack[CeleryOptions],
 ) -> AsyncResult[T]:
     """Add a job, a chain, a group or a chord to `session`'s transaction.
@@ -50,7 +52,7 @@ def enqueue(
     transaction is still usable.
     """
     given: Decoded = dict(options, dimensions=dimensions, slices=slices, key=key, on_key=on_key)
-    given.update(max_delay=max_delay, idempotency_key=idempotency_key)
+    given.update(max_delay=max_delay, idempotency_key=idempotency_key, deadline=deadline)
     given.update(tags=tags, weight=weight, extra_dimensions=extra_dimensions, resources=resources)
     transaction = transaction_on(session)
     return build_one(signature, given).write(transaction)[0]

@@ -1,4 +1,4 @@
-"""Checking the filters that select jobs for `list`, `count`, `retry_many` and `cancel_many`."""
+"""Checking the filters that select jobs for `list`, `count` and the bulk actions."""
 
 from datetime import datetime, timedelta
 
@@ -40,7 +40,7 @@ def filter_of(sql: Sql, **filters: object) -> Filter:
 
 
 def filter_to_act_on(sql: Sql, **filters: object) -> Filter:
-    """Like `filter_of`, for a bulk retry or cancel. At least one filter must be given.
+    """Like `filter_of`, for a bulk action. At least one filter must be given.
 
     Jobs of the library's own tasks are skipped, unless the filter names a task or a queue.
     """

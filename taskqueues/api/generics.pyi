@@ -14,6 +14,7 @@ from typing_extensions import ParamSpec, TypeVar
 from taskqueues.api.options import Options, Sendable
 from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.limit import Limit
+from taskqueues.model.parsing.durations import Duration
 from taskqueues.model.slices import Slice
 
 _P = ParamSpec("_P", default=...)
@@ -150,6 +151,7 @@ class DeclareTask:
         resources: Mapping[str, float] | None = ...,
         limits: Limit | Sequence[Limit] | None = ...,
         fair_by: str | None = ...,
+        deadline: Duration | None = ...,
         atomic: bool = ...,
         batch_size: int = ...,
         keep_log: bool | None = ...,

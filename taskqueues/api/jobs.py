@@ -10,7 +10,7 @@ from celery import Task
 from taskqueues.api import logs
 from taskqueues.api.bulk import Bulk
 from taskqueues.api.filters import filter_of, filter_to_act_on
-from taskqueues.broker.broadcasts import CHECK_LEASES
+from taskqueues.broker.broadcasts import ask_to_check_leases
 from taskqueues.broker.connection import Hints
 from taskqueues.broker.result_hints import announce_ready
 from taskqueues.db.engine import Database
@@ -27,17 +27,17 @@ from taskqueues.settings import Settings
 from taskqueues.store.flow_control import pauses
 from taskqueues.store.flow_control.pauses import Pause
 from taskqueues.store.functions import events
-from taskqueues.store.lifecycle import history
+from taskqueues.store.lifecycle import erase, history
 from taskqueues.store.lifecycle.cancel import cancel, cancel_workflow
 from taskqueues.store.lifecycle.give_back import wait_until_begun
-from taskqueues.store.lifecycle.revive import retry_workflow, revive
+from taskqueues.store.lifecycle.revive import retry, retry_workflow
 from taskqueues.store.lifecycle.run_now import run_now
 from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
 from taskqueues.store.queries import report, runs, search
 from taskqueues.store.queries.search import Filter, Position
 from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.store.workflows import steps
-from taskqueues.store.workflows.queries import relatives
+from taskqueues.store.workflows.families import relatives
 
 _MOST_LISTED = 10**6
 
@@ -86,7 +86,8 @@ class Jobs:
     def retry_many(self, **filters: object) -> int:
         """Retry the matching jobs that ended without success, and return how many.
 
-        It takes the filters of `list`, and needs at least one.
+        It takes the filters of `list`, and needs at least one. Each job's workflow goes on, as with
+        `retry`. A job is left alone if its caller has handled its failure.
         """
         return self._to_retry(filter_to_act_on(self._db, **filters)).run()
 
@@ -97,6 +98,14 @@ class Jobs:
         """
         return self._to_cancel(filter_to_act_on(self._db, **filters), terminate).run()
 
+    def delete_many(self, **filters: object) -> int:
+        """Erase the matching jobs, and those that they have called. Return how many matched.
+
+        It takes the filters of `list`, and needs at least one. If any of the jobs, or of their
+        workflows, has not ended, it raises an error and deletes nothing.
+        """
+        return self._to_delete(filter_to_act_on(self._db, **filters)).run()
+
     def history(self, job_id: str) -> builtins.list[Attempt]:
         """Return the job's latest 25 attempts, oldest first."""
         return history.read(self._db, self.get(job_id).id)
@@ -104,37 +113,35 @@ class Jobs:
     def log(self, job_id: str, attempt: int | None = None) -> str:
         """Return what an attempt has logged and printed so far, by default the latest attempt.
 
-        It is empty unless the task has `keep_log=True`, or the setting `keep_logs` is on.
+        For a function that has waited, the default is all of its attempts. The log is empty unless
+        the task has `keep_log=True`, or the setting `keep_logs` is on.
         """
-        return logs.read(self._db, job_id, logs.attempt_of(self.get(job_id), attempt))
+        attempts = logs.attempts_of(self._db, self.get(job_id), attempt)
+        return "".join(logs.read(self._db, job_id, number) for number in attempts)
 
     def cancel(self, job_id: str, *, terminate: bool = False, workflow: bool = False) -> bool:
-        """Cancel a job and the rest of its chain. Return False if it had already ended.
+        """Cancel a job, its calls and the rest of its chain. Return False if it had ended.
 
         If the job is running, its task keeps running, but neither its result nor its `self.session`
         is committed. With `terminate`, a prefork worker also stops the task. The id can also be
         that of a later step of a workflow, which is then cancelled when the workflow reaches it.
 
-        With `workflow`, cancel the whole workflow that the id belongs to. That includes the jobs
-        that it has started with `job.call`, and the job that started it that way.
+        With `workflow`, cancel the whole workflow that the id belongs to. That includes the job
+        that has called it.
         """
         ids = [check_name(job_id, "the job id")]
         if workflow:
             return self._cancel_workflow(job_id, terminate)
-        was_running = report.states(self._db, ids).get(job_id) == RUNNING
         cancelled = self._cancel(ids, "cancelled", running_too=True, terminate=terminate)
         if not cancelled and not steps.is_unreached(self._db, job_id):
             self.get(job_id)
-        if terminate or (cancelled and was_running):
-            self._tell_worker(job_id)
         return bool(cancelled)
 
     def retry(self, job_id: str) -> None:
         """Run a job again that ended without success.
 
         Its retry count is reset, its `expires` is dropped, and its workflow continues from it.
-        Given the id of a chord, or of a step that never ran because of an earlier failure, this
-        retries the jobs whose failure stopped it.
+        Given any other id of a workflow, this retries the jobs whose failure has stopped that.
         """
         if not self._db.transact(partial(retry_workflow, some_id=check_name(job_id, "the job id"))):
             raise TaskQueuesError(
@@ -152,30 +159,36 @@ class Jobs:
         self.get(job_id)
         return False
 
-    def emit(self, name: str, value: object = None, session: object = None) -> bool:
-        """Emit an event. Every job that waits for `name`, now or later, gets `value`.
+    def emit(
+        self, name: str, value: object = None, session: object = None, *, to: str | None = None
+    ) -> bool:
+        """Send an event to the job with the id `to`, or else emit it for every job.
 
-        With `session`, the event commits with that transaction. If `name` has already been emitted,
-        the first value is kept, and this returns False.
+        Events for one job queue up, and each `wait_for` gets the next. This returns False if that
+        job has succeeded. Without `to`, a name's first value stands, and a later call returns
+        False. With `session`, the event commits with that transaction.
         """
-        work = self._emitting(name, value)
+        work = self._emitting(name, value, to)
         if session is None:
             return self._db.transact(work)
         transaction = transaction_on(session, "emit", "await emit_async with it")
         return transact_on(transaction, self._db, work)
 
-    async def emit_async(self, name: str, value: object = None, session: object = None) -> bool:
+    async def emit_async(
+        self, name: str, value: object = None, session: object = None, *, to: str | None = None
+    ) -> bool:
         """The asyncio version of `emit`. It takes the same sessions as `enqueue_async`."""
-        work = self._emitting(name, value)
+        work = self._emitting(name, value, to)
         if session is None:
             return await asyncio.to_thread(self._db.transact, work)
         on_transaction = awaiting_on(session, "emit_async")
         return bool(await on_transaction(partial(transact_on, db=self._db, work=work)))
 
-    def _emitting(self, name: str, value: object) -> Callable[[Transaction], bool]:
+    def _emitting(self, name: str, value: object, to: str | None) -> Callable[[Transaction], bool]:
         what = f"the value of the event {show(check_name(name, 'the name of the event'))}"
         encoded = to_json(value, what, self._settings.max_payload_bytes)
-        return partial(events.emit, name=name, value=encoded)
+        to = None if to is None else check_name(to, "to, a job's id,")
+        return partial(events.emit, settings=self._settings, name=name, value=encoded, to=to)
 
     def pause(
         self,
@@ -204,23 +217,33 @@ class Jobs:
         return pauses.remove(self._db, pause_of(task, queue, dimensions, tags))
 
     def _to_retry(self, which: Filter) -> Bulk:
+        # A job may have been retried with its workflow in an earlier transaction, and failed again.
+        retried = set[str]()
+
         def act(ids: Sequence[str]) -> int:
-            return len(self._db.transact(lambda transaction: revive(transaction, ids)))
+            retried.update(self._db.transact(partial(retry, ids=set(ids) - retried)).ids)
+            return len(retried.intersection(ids))
 
         return Bulk(self._db, which.among(UNSUCCESSFUL), act)
+
+    def _to_delete(self, which: Filter) -> Bulk:
+        # A called job may be gone with its caller by the time that its own turn comes.
+        def act(ids: Sequence[str]) -> int:
+            self._db.transact(partial(erase.jobs, ids=ids))
+            return len(ids)
+
+        return Bulk(self._db, which, act, check=partial(erase.check_ended, self._db))
 
     def _to_cancel(self, which: Filter, terminate: bool) -> Bulk:
         with_stopping = terminate and not {RUNNING, JobState.CANCELLED}.isdisjoint(which.states)
 
         def act(ids: Sequence[str]) -> int:
             stopping = runs.stopping_ids(self._db).intersection(ids) if with_stopping else set()
-            states = report.states(self._db, ids) if RUNNING in which.states else {}
             # If the filter selects only waiting jobs, skip any that has started in the meantime.
             cancelled = self._cancel(ids, "cancelled", RUNNING in which.states, terminate)
-            for job_id in cancelled | stopping:
-                if job_id in stopping or states.get(job_id) == RUNNING:
-                    self._tell_worker(job_id)
-            return len(cancelled | stopping)
+            # A called job may have been cancelled with its caller.
+            states = report.states(self._db, list(set(ids) - cancelled))
+            return len(cancelled | stopping | {k for k, x in states.items() if x == "cancelled"})
 
         def follow(ids: Sequence[str]) -> int:
             def work(sql: Transaction) -> set[str]:
@@ -246,16 +269,8 @@ class Jobs:
     def _announce_cancel(self, cancelled: set[str], workflow_ids: Collection[str]) -> set[str]:
         announce_ready(self._hints, workflow_ids if cancelled else ())
         self._after_cancel(sorted(cancelled))
-        for job_id in runs.stopping_ids(self._db).intersection(workflow_ids):
-            self._tell_worker(job_id)
+        ask_to_check_leases(self._hints, runs.stopping_ids(self._db))
         return cancelled
-
-    def _tell_worker(self, job_id: str) -> None:
-        """Ask the job's worker to check its leases now, so that it notices the cancel at once.
-
-        If the broadcast is lost, the worker finds out at its next heartbeat.
-        """
-        self._hints.attempt(lambda link: link.tell_workers(CHECK_LEASES, job_id=job_id))
 
     def _record_revoke(self, job_ids: Sequence[str], terminate: bool) -> None:
         """Cancel jobs for Celery's `revoke`, which affects running jobs only with `terminate`."""
@@ -276,9 +291,7 @@ class Jobs:
         if not running_too and (others := [each for each in ids if each not in cancelled]):
             wait_until_begun(self._db, others)
             cancelled |= self._db.transact(partial(work, ids=others))
-        announce_ready(self._hints, cancelled)
-        self._after_cancel(sorted(cancelled))
-        return cancelled
+        return self._announce_cancel(cancelled, cancelled)
 
 
 def pause_of(

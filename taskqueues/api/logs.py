@@ -9,9 +9,11 @@ from collections.abc import Iterator
 from taskqueues.db.outage import retry_during_outage
 from taskqueues.db.sql import Sql
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.attempts import Outcome
 from taskqueues.model.records import Job
 from taskqueues.model.text import show
 from taskqueues.store import logs
+from taskqueues.store.lifecycle import history
 from taskqueues.store.lifecycle.history import KEPT_ATTEMPTS
 from taskqueues.store.queries import report
 
@@ -20,13 +22,19 @@ _DELAY = 2
 _READ_PAUSE, _FOLLOW_PAUSE = 0.05, 0.25
 
 
-def attempt_of(job: Job, attempt: object) -> int:
-    """Validate an attempt's number. None means the latest attempt, or 1 if there is none yet."""
+def attempts_of(sql: Sql, job: Job, attempt: object) -> list[int]:
+    """Validate an attempt's number, and return the attempts whose logs it stands for.
+
+    None means the latest attempt, or 1 if there is none yet. For a function that has waited it
+    means all of them, since each has done only a part of the work.
+    """
+    earlier, latest = history.earlier_outcomes(sql, job.id), max(job.attempts, 1)
     if attempt is None:
-        return max(job.attempts, 1)
-    oldest = max(job.attempts - KEPT_ATTEMPTS, 0) + 1
-    if type(attempt) is int and oldest <= attempt <= job.attempts:
-        return attempt
+        has_waited = Outcome.SUSPENDED in earlier.values()
+        return sorted({*(logs.attempts_with_logs(sql, job.id) if has_waited else ()), latest})
+    if type(attempt) is int and job.attempts and attempt in (*earlier, latest):
+        return [attempt]
+    oldest = min([*earlier, latest])
     choice = f"give {oldest} to {job.attempts}" if job.attempts else "it has not been started"
     raise TaskQueuesError(f"job {show(job.id)} has no attempt {show(attempt)}; {choice}")
 

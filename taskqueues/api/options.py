@@ -64,6 +64,7 @@ class CeleryOptions(TypedDict, total=False):
 class SharedOptions(CeleryOptions, total=False):
     """The options that `enqueue_many` takes besides its named parameters."""
 
+    deadline: Duration | datetime | None
     extra_dimensions: Dimensions | None
     max_delay: Duration | None
     on_key: str | None

@@ -1,13 +1,13 @@
 """The commands that the library broadcasts to workers, over Celery's remote control channel."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
-from taskqueues.broker.connection import RedisLink
+from taskqueues.broker.connection import Hints, RedisLink
 from taskqueues.model.ids import new_id
 
-# A running job has been cancelled, so its worker should check its leases now.
+# Running jobs have been ended, so their workers should check their leases now.
 CHECK_LEASES = "taskqueues_check_leases"
 # There is a new queue, so the bots that match it should poll now.
 QUEUE_ADDED = "taskqueues_queue_added"
@@ -17,6 +17,12 @@ QUEUE_ADDED = "taskqueues_queue_added"
 LISTS_BUSY = "taskqueues_lists_busy"
 # A worker stops listening to a detour that has not been announced for this many seconds.
 BUSY_SECONDS = 5
+
+
+def ask_to_check_leases(hints: Hints, job_ids: Collection[str]) -> None:
+    """If this broadcast is lost, the jobs' workers find out at their next heartbeat."""
+    if job_ids:
+        hints.attempt(lambda link: link.tell_workers(CHECK_LEASES, job_ids=sorted(job_ids)))
 
 
 def announce_busy(link: RedisLink, names: Iterable[str]) -> None:

@@ -22,16 +22,18 @@ from taskqueues.model.display import counted
 from taskqueues.model.logs import readable
 from taskqueues.model.parsing.durations import parse_when
 from taskqueues.model.records import JobState
-from taskqueues.model.saved import Kind
+from taskqueues.model.saved import Kind, own_name
 from taskqueues.model.text import exception_line, printable_lines, show
 from taskqueues.ops.job import due_time, job_or_none, shown_fields
 from taskqueues.ops.parts import emit_typed
 from taskqueues.ops.suggest import find_names, near_misses
 from taskqueues.ops.tree import Tree
+from taskqueues.ops.wording import NOT_RETRIED
 from taskqueues.store.functions import queries
+from taskqueues.store.lifecycle import erase
 from taskqueues.store.queries import report, runs, search
 from taskqueues.store.queries.search import Filter, Position
-from taskqueues.store.workflows.queries import relatives
+from taskqueues.store.workflows.families import relatives
 from taskqueues.store.workflows.steps import is_unreached
 
 _FOLLOW_POLL_SECONDS = 0.25
@@ -170,18 +172,23 @@ def tree(target: Target, job_id: str, whole: bool, as_json: bool) -> None:
 
 @jobs.command()
 @click.argument("job_id")
-@click.option("--attempt", type=int, help="An attempt's number. The default is the latest.")
+@click.option(
+    "--attempt",
+    type=int,
+    help="An attempt's number. The default is the latest, or all of a function's.",
+)
 @click.option("--follow", "-f", is_flag=True, help="Go on until the job, or --attempt, has ended.")
 @pass_target
 def log(target: Target, job_id: str, attempt: int | None, follow: bool) -> None:
     """Print what a job has logged and printed, if its task has keep_log=True."""
-    number = logs.attempt_of(target.ready.jobs.get(job_id), attempt)
+    *earlier, number = logs.attempts_of(target.db, target.ready.jobs.get(job_id), attempt)
     if not follow:
         has_text = _print_log(target.ready.jobs.log(job_id, attempt))
     elif attempt:
         has_text = _follow_attempt(target, job_id, number)
     else:
-        has_text = _follow_job(target, job_id, number)
+        has_text = _print_log("".join(logs.read(target.db, job_id, each) for each in earlier))
+        has_text |= _follow_job(target, job_id, number)
     if not has_text:
         click.echo(
             "The log is empty. One is kept only for a task with keep_log=True, "
@@ -193,10 +200,11 @@ def log(target: Target, job_id: str, attempt: int | None, follow: bool) -> None:
 @jobs.command()
 @click.argument("name")
 @click.argument("value", metavar="[JSON]", required=False)
+@click.option("--to", metavar="ID", help="Send it only to this job, after those sent before.")
 @pass_target
-def emit(target: Target, name: str, value: str | None) -> None:
-    """Emit an event, for every job that waits for it now or later. Its first value stands."""
-    click.echo(emit_typed(target.db, target.ready.jobs, name, value))
+def emit(target: Target, name: str, value: str | None, to: str | None) -> None:
+    """Send an event to one job, or emit it for all, in which case its first value stands."""
+    click.echo(emit_typed(target.db, target.ready.jobs, name, value, to))
 
 
 @jobs.command()
@@ -207,7 +215,7 @@ def emit(target: Target, name: str, value: str | None) -> None:
 def retry(target: Target, /, job_ids: tuple[str, ...], dry_run: bool, **filters: object) -> None:
     """Run jobs again that ended without success: those named, or all that match.
 
-    A chord's id retries its failed members.
+    Any id of a workflow lets all of it go on.
     """
 
     def one(job_id: str) -> str:
@@ -215,7 +223,7 @@ def retry(target: Target, /, job_ids: tuple[str, ...], dry_run: bool, **filters:
         return "is pending again"
 
     if which := _chosen(target, job_ids, dry_run, filters):
-        _act_on_all(target.ready.jobs._to_retry(which), "retried", dry_run)
+        _act_on_all(target.ready.jobs._to_retry(which), "retried", dry_run, NOT_RETRIED)
     else:
         _act_on_each(job_ids, one, "retried")
 
@@ -265,6 +273,24 @@ def cancel(
         _act_on_each(job_ids, with_workflow if workflow else one, "cancelled")
 
 
+@jobs.command()
+@click.argument("job_ids", nargs=-1)
+@_filter_options
+@_dry_run_option
+@pass_target
+def delete(target: Target, /, job_ids: tuple[str, ...], dry_run: bool, **filters: object) -> None:
+    """Erase the ended jobs that are named, or all that match, and the jobs that they called."""
+
+    def one(job_id: str) -> str:
+        target.db.transact(partial(erase.jobs, ids=[target.ready.jobs.get(job_id).id]))
+        return "is deleted"
+
+    if which := _chosen(target, job_ids, dry_run, filters):
+        _act_on_all(target.ready.jobs._to_delete(which), "deleted", dry_run)
+    else:
+        _act_on_each(job_ids, one, "deleted")
+
+
 @jobs.command("run-now")
 @click.argument("job_ids", nargs=-1, required=True)
 @pass_target
@@ -280,9 +306,8 @@ def run_now(target: Target, job_ids: tuple[str, ...]) -> None:
             return "is already running"
         wait = queries.open_wait(target.db, job_id)
         if wait and not wait.error and wait.kind != Kind.SLEEP:
-            raise TaskQueuesError(
-                f"job {show(job_id)} waits for the {wait.kind} {show(wait.name)}, not for a time"
-            )
+            what = f"the {wait.kind} {show(own_name(wait.name))}"
+            raise TaskQueuesError(f"job {show(job_id)} waits for {what}, not for a time")
         return "was already due"
 
     _act_on_each(job_ids, one, "hastened")
@@ -302,7 +327,7 @@ def _chosen(
     return filter_to_act_on(target.db, **filters) if filtered else None
 
 
-def _act_on_all(bulk: Bulk, done_to: str, dry_run: bool) -> None:
+def _act_on_all(bulk: Bulk, done_to: str, dry_run: bool, why_not: str = "") -> None:
     size, done, errors = bulk.size(), 0, Console(stderr=True)
     if dry_run:
         click.echo(f"{counted(size, 'job')} would be {done_to}.")
@@ -315,6 +340,8 @@ def _act_on_all(bulk: Bulk, done_to: str, dry_run: bool) -> None:
                 progress.update(bar, completed=done)
     finally:  # report progress after Ctrl-C too; running the command again does the rest
         click.echo(f"{done_to.title()} {done:,} of {counted(size, 'job')}.")
+    if why_not and done < size:
+        click.echo(f"The rest {why_not}.", err=True)
 
 
 def _act_on_each(job_ids: Sequence[str], act: Callable[[str], str], done_to: str) -> None:

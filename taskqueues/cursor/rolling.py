@@ -77,6 +77,8 @@ class RollingCursor:
 
         roll.__module__, roll.__doc__ = self.function.__module__, self.function.__doc__
         options = {KEY_FOR: staticmethod(self._key), **self.task_options}
+        # A job is not tied to one period, so what it had saved could be used for another.
+        options["taskqueues_without_parts"] = "a rolling cursor's function"
         return app.task(roll, name=self.task_name, bind=True, max_retries=None, **options)
 
     def beat_entries(self, settings: Settings) -> dict[str, dict[str, object]]:

@@ -32,7 +32,7 @@ from taskqueues.model.text import check_name, printable, show
 from taskqueues.ops.job import job_or_none
 from taskqueues.store.queries import runs
 from taskqueues.store.queries.ends import live_among
-from taskqueues.store.workflows.queries import relatives
+from taskqueues.store.workflows.families import relatives
 
 _EFFECTS = {
     "retry": "Each runs again with its retry count reset, and its workflow goes on.",

@@ -19,7 +19,13 @@ from taskqueues.model.parsing.pairs import parse_text
 from taskqueues.model.text import show
 from taskqueues.ops.parts import emit_typed
 from taskqueues.ops.suggest import find_names, near_misses
-from taskqueues.ops.wording import bot_or_unit, limit_or_key, paused_now, rate_with_unit
+from taskqueues.ops.wording import (
+    NOT_RETRIED,
+    bot_or_unit,
+    limit_or_key,
+    paused_now,
+    rate_with_unit,
+)
 from taskqueues.store.flow_control import key_limits, pauses
 from taskqueues.store.flow_control.pauses import Pause
 from taskqueues.store.queries import runs, search
@@ -39,9 +45,8 @@ def _on_many(verb: str) -> Callable[[Page], str]:
         confirmed, done = asked.selection.counts.total(), asked.bulk.run(asked.selection.ids())
         if done == confirmed:
             return f"{_DONE_TO_JOBS[verb]} {counted(done, 'job')}."
-        return (
-            f"{_DONE_TO_JOBS[verb]} {done:,} of {counted(confirmed, 'job')}; the rest had moved on."
-        )
+        rest = NOT_RETRIED if verb == "retry" else "had moved on"
+        return f"{_DONE_TO_JOBS[verb]} {done:,} of {counted(confirmed, 'job')}; the rest {rest}."
 
     return act
 
@@ -76,8 +81,9 @@ def _cancel_workflow(page: Page) -> str:
 def _emit(page: Page) -> str:
     name = page.text("event", strip=False)
     if not page.text("value"):
-        raise TaskQueuesError("an event's first value stands, so type one; for none, type null")
-    return emit_typed(page.dashboard.db, page.dashboard.app.jobs, name, page.text("value"))
+        raise TaskQueuesError("an event cannot be taken back, so type a value; for none, type null")
+    to = page.text("job", strip=False) or None
+    return emit_typed(page.dashboard.db, page.dashboard.app.jobs, name, page.text("value"), to)
 
 
 def _quarantine(page: Page) -> str:

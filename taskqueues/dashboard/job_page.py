@@ -41,8 +41,8 @@ from taskqueues.store.workflows import steps
 
 # The page reloads every few seconds, so by default it shows only this much of the end of a log.
 _LOG_TAIL_CHARACTERS = 50_000
-
-
+# It links to this many logs before and after the one that it shows.
+_NEAR_LOGS = 25
 _MOST_SILENT = 5
 
 
@@ -78,7 +78,7 @@ class JobPage(Page):
             buttons = [Button("Terminate", "terminate", {"job": job.id}, confirm=True)]
         if _waits_for_a_time(job, why):
             buttons.insert(0, Button("Run now", "run-now", {"job": job.id}))
-        yield Buttons(tuple(_event_form(why)))
+        yield Buttons(tuple(_event_forms(job, why)))
         yield Buttons((*buttons, *_cancel_button(tree, job.id)))
         if error := error_of(job):
             title = "Error" if job.ended_at else "Error of its last attempt"
@@ -120,6 +120,7 @@ class JobPage(Page):
             "Enqueued": job.created_at,
             "Due": job.state == JobState.PENDING and shown["due_at"],
             "Expires": not job.ended_at and job.expires_at,
+            "Deadline": not job.ended_at and shown["deadline"],
             "Ended": job.ended_at,
             "Lost deliveries": job.lost,
         }
@@ -184,10 +185,12 @@ def _cancel_button(tree: Tree, some_id: str) -> Iterator[Button]:
         yield Button("Cancel workflow", "cancel-workflow", {"job": some_id}, confirm=True)
 
 
-def _event_form(why: Explanation) -> Iterator[Button]:
-    if (wait := why.waits_for) and wait.kind == Kind.EVENT and not wait.is_over:
+def _event_forms(job: Job, why: Explanation) -> Iterator[Button]:
+    names = why.waits_for.events if why.waits_for and not why.waits_for.is_over else []
+    for name in names:
         value = Field("value", "Value, as JSON")
-        yield Button("Emit", "emit", {"event": wait.name}, [value])
+        label = "Emit" if len(names) == 1 else f"Emit {name}"
+        yield Button(label, "emit", {"event": name, "job": job.id}, [value])
 
 
 def _workflow_jobs(page: Page, why: Explanation) -> Iterator[Section]:
@@ -220,7 +223,7 @@ def _log_sections(page: Page, job: Job) -> Iterator[Section]:
         # The link to the latest attempt has no number in its URL, so that the page follows along
         # when a newer attempt starts.
         Link(f"Attempt {each}", page.url("job", job.id, attempt=each != kept[-1] and each))
-        for each in kept
+        for each in kept[max(kept.index(attempt) - _NEAR_LOGS, 0) :][: 2 * _NEAR_LOGS + 1]
         if each != attempt
     ]
     text = logs.read(page.dashboard.db, job.id, attempt).text

@@ -58,6 +58,9 @@ class _Open(NamedTuple):
 class FencedSession:
     """A user's transaction that commits only through a fence. It connects on first use."""
 
+    # A function's steps set this, to take turns. See `running/functions/writes.py`.
+    wait_for_turn: Callable[[], None] | None = None
+
     def __init__(self, db: Database, token: str | None, mark: Mark) -> None:
         self._db = db
         self._mark = mark
@@ -85,6 +88,11 @@ class FencedSession:
 
     def has_written(self) -> bool:
         return bool(self._open and self._open.held.transaction.execute(_HAS_WRITTEN))
+
+    def has_changes(self) -> bool:
+        """Say whether a commit would write anything. This does not flush the ORM's changes."""
+        is_live = self._open and not self._open.held.is_rolled_back
+        return self._has_unflushed_changes() or bool(is_live and self.has_written())
 
     def only_this_connection_broke(self) -> bool:
         """Return whether only this connection broke, while PostgreSQL and the network were fine.
@@ -133,11 +141,12 @@ class FencedSession:
         return self._open.held
 
     def get(self) -> Session:
+        self._before_use()
         return self.open().session
 
     def gather(self) -> None:
         """Open the transaction if the ORM session has changes that have not been flushed."""
-        if (session := self._session) and (session.new or session.dirty or session.deleted):
+        if self._has_unflushed_changes():
             self.open()
 
     def savepoint(self) -> Callable[[], None]:
@@ -149,17 +158,24 @@ class FencedSession:
         back_to_mark = marked.held.savepoint() if marked else None
 
         def undo() -> None:
-            # Keep a broken transaction, so that the end of the attempt can see that it broke.
-            if self.is_broken:
-                return
-            if back_to_mark and self._open is marked:
+            if back_to_mark and self._open is marked and not self.is_broken:
                 back_to_mark()
-            elif self._open:
-                self._restart()
-            elif self._session:
-                self._session.rollback()
+            else:
+                self.roll_back()
 
         return undo
+
+    def roll_back(self) -> None:
+        """Discard the uncommitted writes. The user can keep writing afterwards."""
+        # Keep a broken transaction, so that the end of the attempt can see that it broke.
+        if self._open and not self.is_broken:
+            self._restart()
+        elif self._session and not self._open:
+            self._session.rollback()
+
+    def check_can_commit(self) -> None:
+        if self._open:
+            self._open.held.check_can_commit()
 
     def prepare(self) -> None:
         """Flush, and check deferred constraints, to raise now any error that the commit would.
@@ -193,8 +209,7 @@ class FencedSession:
 
     def commit_and_continue(self, fence: Callable[[Transaction], T]) -> T:
         """Like `commit_if`, but the user can keep writing afterwards, in a new transaction."""
-        assert self._open
-        self._open.held.check_can_commit()
+        self.check_can_commit()
         try:
             return self.commit_if(fence)
         finally:
@@ -205,6 +220,7 @@ class FencedSession:
     def close(self) -> None:
         """Roll back whatever is not committed."""
         self._closes += 1
+        self.wait_for_turn = None
         if session := self._session:
             self._session = session.reopen = None
             with brief(), suppress(SQLAlchemyError):
@@ -220,6 +236,15 @@ class FencedSession:
             yield
         finally:
             self._opening.release()
+
+    def _before_use(self) -> None:
+        if self.wait_for_turn:
+            self.wait_for_turn()
+
+    def _has_unflushed_changes(self) -> bool:
+        return bool(
+            (session := self._session) and (session.new or session.dirty or session.deleted)
+        )
 
     def _restart(self) -> None:
         on_framework = self._open and not isinstance(self._open.held, HeldOnEngine)
@@ -245,7 +270,7 @@ class FencedSession:
         return bool(self._place and self._place.done() and not self._place.exception())
 
     def _hold_on_engine(self) -> HeldTransaction:
-        self._session = self._session or LastingSession(self.open)
+        self._session = self._session or LastingSession(self.open, self._before_use)
         return HeldOnEngine(off_loop(self._db.engine.connect)(), self._session)
 
     def _begin(self, on_framework: bool) -> _Open:

@@ -77,12 +77,30 @@ class LastingSession(Session):
     `commit()` there is none, and a rollback ends the whole transaction, which is then begun again.
     """
 
-    def __init__(self, reopen: Callable[[], object]) -> None:
+    def __init__(self, reopen: Callable[[], object], before_use: Callable[[], None]) -> None:
         super().__init__(join_transaction_mode="rollback_only")
         self.reopen: Callable[[], object] | None = reopen
         self.rollbacks = 0
+        self.before_use = before_use
+
+    def add(self, *args: Any, **options: Any) -> None:
+        self.before_use()
+        super().add(*args, **options)
+
+    def delete(self, instance: object) -> None:
+        self.before_use()
+        super().delete(instance)
+
+    def commit(self) -> None:
+        self.before_use()
+        super().commit()
+
+    def rollback(self) -> None:
+        self.before_use()
+        super().rollback()
 
     def get_bind(self, *args: Any, **options: Any) -> Engine | Connection:
+        self.before_use()
         is_open = isinstance(self.bind, Connection) and self.bind.in_transaction()
         if not is_open and self.reopen:
             self.reopen()

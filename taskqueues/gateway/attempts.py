@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 from celery import states
 
+from taskqueues.celery_hooks import calls
 from taskqueues.errors import AttemptGone, TaskQueuesError
 from taskqueues.gateway.bodies import PartBody, Renewal
 from taskqueues.gateway.context import Context
 from taskqueues.gateway.remote_bot import ClaimedJob
+from taskqueues.gateway.remote_errors import exception_of
 from taskqueues.gateway.signatures import Builder
 from taskqueues.matching.bots import note_still_there
 from taskqueues.model.attempts import Claim, Delivery, Lease
@@ -20,12 +22,17 @@ from taskqueues.model.grants import Grant
 from taskqueues.model.logs import LogPiece
 from taskqueues.model.messages.envelope import message_of
 from taskqueues.model.messages.payload import Decoded, to_json
-from taskqueues.model.messages.results import encode
+from taskqueues.model.messages.results import encode, encode_error
 from taskqueues.model.remote import attempt_name, read_attempt_name
-from taskqueues.model.saved import CHECKPOINT, EVENT, Kind, Saved, Wait
+from taskqueues.model.saved import (
+    CHECKPOINT,
+    MOST_PARTS,
+    Kind,
+    PartRequest,
+    Saved,
+    check_saved_name,
+)
 from taskqueues.model.text import check_name, show
-from taskqueues.producer import calls
-from taskqueues.running.functions.parts import MOST_PARTS
 from taskqueues.store.lifecycle.claim import held
 from taskqueues.store.queries import remote
 from taskqueues.store.queries.remote import RecordedAttempt
@@ -114,33 +121,44 @@ def renew(context: Context, attempt: RemoteAttempt, body: Renewal) -> Decoded:
 
 
 def do_part(context: Context, grant: Grant, attempt: RemoteAttempt, part: PartBody) -> Saved:
-    """Save a step's value, or start a call, a sleep or a wait for an event.
+    """Save a step's value or error, or begin any other part.
 
-    If the wait is already over, the returned record has its `ended_at` set.
+    If a wait is already over, the returned record has its `ended_at` set.
     """
-    claim, name = attempt.claim(context), check_name(part.name, "name")
+    claim, name, kind = attempt.claim(context), check_saved_name(part.name), Kind(part.kind)
     if remote.count_saved(context.db, claim.id) > MOST_PARTS + 1:
         raise TaskQueuesError(f"a job may have {MOST_PARTS:,} parts")
-    if (kind := Kind(part.kind)) == Kind.STEP:
-        saved = Saved(name, Kind.STEP, _encoded(context, part.value), number=part.number)
+    if kind == Kind.STEP:
+        saved = Saved(name, kind, number=part.number)
+        if part.error is None:
+            saved = saved._replace(value=to_json(part.value, "the value"))
+        else:
+            error = encode_error(states.FAILURE, *exception_of(context.app, part.error))
+            saved = saved._replace(error=error.record)
         _save(context, claim, saved, part.seconds or 0)
         return saved
-    wait = Wait(name, part.kind, part.number)
-    if kind == Kind.EVENT:
-        wait = wait._replace(target=EVENT + name, seconds=part.seconds)
-    elif kind == Kind.SLEEP:
-        wait = wait._replace(seconds=part.seconds or 0)
-    elif part.call:
-        builder = Builder(context.app, grant, grant.scope_within(claim.tags))
-        signature = builder.build(part.call, {})
-        wait = calls.with_jobs(context.servers, claim.id, signature, wait)
-    if (found := context.servers.wait(claim, wait, None)) is None:
+    for item in part.items:
+        check_saved_name(item.partition(":")[2])
+    request = PartRequest(**part.model_dump(exclude={"value", "error", "call"}))
+    if kind == Kind.SLEEP:
+        request = request._replace(seconds=part.seconds or 0)
+    elif kind == Kind.DEFER:
+        request = request._replace(is_awaited=False, cancel=False, seconds=None)
+    if part.call and kind in (Kind.CALL, Kind.DEFER):
+        builder = Builder(context.app, grant, grant.scope_within(claim.tags), allows_empty=True)
+        request = calls.with_jobs(context.servers, claim, builder.build(part.call, {}), request)
+    if (found := context.servers.request_part(claim, request, None)) is None:
         raise AttemptGone(GONE)
-    return found
+    return shown_to_worker(found)
+
+
+def shown_to_worker(saved: Saved) -> Saved:
+    """A deferred job's value is its stored message, which is not for clients."""
+    return saved._replace(value=None) if saved.kind == Kind.DEFER else saved
 
 
 def _save(context: Context, claim: Claim, saved: Saved, seconds: float) -> None:
-    if not context.servers.save(claim, saved, seconds, None):
+    if not context.servers.save(claim, [saved], seconds, None):
         raise AttemptGone(GONE)
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from taskqueues.model.parsing.durations import CENTURY
-from taskqueues.running.functions.parts import MOST_PARTS
+from taskqueues.model.saved import MOST_PARTS
 
 MAX_BODY_BYTES = 4 * 2**20
 # A job's arguments may be nested 100 deep, and a canvas adds some levels around them.
@@ -22,6 +22,9 @@ MAX_LISTED = 1000
 
 
 Name = Annotated[str, Field(min_length=1, max_length=255)]
+# A part's name, which may be followed by a newline and the number of its use.
+PartName = Annotated[str, Field(min_length=1, max_length=275)]
+PartNames = Annotated[list[PartName], Field(max_length=MOST_PARTS)]
 Seconds = Annotated[float, Field(ge=0, le=CENTURY)]
 WaitSeconds = Annotated[float, Field(ge=0, le=MAX_WAIT)]
 Dimensions = dict[str, Any]
@@ -64,6 +67,7 @@ class CallBody(Body):
     countdown: Seconds | None = None
     eta: str | None = Field(default=None, description="In ISO 8601.")
     expires: Seconds | str | None = None
+    deadline: Seconds | str | None = None
     time_limit: Seconds | None = None
     soft_time_limit: Seconds | None = None
     ignore_result: bool | None = None
@@ -81,6 +85,7 @@ class Cancel(Body):
 class EventBody(Body):
     name: Name
     value: Any = None
+    to: Name | None = Field(default=None, description="The id of the one job that is to get it.")
 
 
 class ResultIds(Body):
@@ -127,22 +132,32 @@ class LogText(Body):
     is_last: bool = False
 
 
-class PartBody(Body):
-    name: Name
-    kind: Literal["step", "call", "sleep", "event"]
-    number: Annotated[int, Field(ge=1, le=MOST_PARTS)]
-    value: Any = None
-    seconds: Seconds | None = Field(
-        default=None, description="That a step took, or that a wait may last."
-    )
-    call: CallBody | None = None
-
-
 class Error(Body):
     type: Name
     module: Name = "builtins"
     args: list[Any] = []
     traceback: str | None = None
+    details: dict[str, Any] | None = Field(
+        default=None, description="A Python worker's record of its attributes and base classes."
+    )
+
+
+class PartBody(Body):
+    name: PartName
+    kind: Literal["step", "call", "sleep", "event", "first", "defer"]
+    number: Annotated[int, Field(ge=1, le=MOST_PARTS)]
+    value: Any = None
+    error: str | Error | None = Field(default=None, description="That a step has raised.")
+    seconds: Seconds | None = Field(
+        default=None, description="That a step took, or that a wait may last."
+    )
+    call: CallBody | None = None
+    is_awaited: bool = Field(default=True, description="False only starts a call.")
+    fail_fast: bool = False
+    cancel: bool = Field(default=False, description="Cancel the call that has this name.")
+    terminate: bool = False
+    only_on_failure: bool = False
+    items: PartNames = Field(default=[], description="For first: call:NAME or event:NAME each.")
 
 
 class EndBody(Body):
@@ -170,5 +185,6 @@ class EndBody(Body):
         | None
     ) = None
     reason: str | None = Field(default=None, description="For an outcome.")
-    waits_for: Name | None = None
-    failed_waits: list[Name] = []
+    waits_for: PartName | PartNames | None = None
+    failed_waits: PartNames = Field(default=[], description="The waits whose errors failed it.")
+    failed_steps: PartNames = Field(default=[], description="Other failed parts to do anew.")

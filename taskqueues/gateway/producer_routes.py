@@ -28,7 +28,7 @@ from taskqueues.model.text import check_name
 from taskqueues.store.functions import events
 from taskqueues.store.queries import remote, report
 from taskqueues.store.workflows import steps
-from taskqueues.store.workflows.queries import relatives
+from taskqueues.store.workflows.families import relatives
 
 _MIN_PAUSE_SECONDS = 0.02
 # After each query, `EndWatcher` rests this many times as long as it took, up to a second.
@@ -165,10 +165,14 @@ def routes(context: Context, token_cache: TokenCache, end_watcher: EndWatcher) -
 
     @router.post("/events")
     async def emit(event: EventBody, grant: Producer) -> Response:
-        """Emit an event for the jobs that this token can see. The first value of a name stands."""
-        name = check_name(event.name, "the name of the event")
-        value = to_json(event.value, "the value", context.settings.max_payload_bytes)
-        work = partial(events.emit, name=name, value=value, tags=grant.scope)
+        """Send an event to one job, or emit it for all the jobs that this token can see."""
+        name, settings = check_name(event.name, "the name of the event"), context.settings
+        value = to_json(event.value, "the value", settings.max_payload_bytes)
+        if event.to:
+            await context.run(check_visible, grant, event.to)
+        work = partial(
+            events.emit, settings=settings, name=name, value=value, to=event.to, tags=grant.scope
+        )
         return json_response({"emitted": await context.run(db.transact, work)})
 
     @router.post("/results")

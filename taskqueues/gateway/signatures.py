@@ -15,6 +15,7 @@ from taskqueues.model.slices import Slice
 from taskqueues.model.text import check_name, show
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.producer.send import converting_celery_errors, producer_of, send_signature
+from taskqueues.producer.task_rules import rules_of
 from taskqueues.store.system import is_reserved
 
 _NESTED = {"chain", "group", "chord", "body", "link", "link_error"}
@@ -46,7 +47,10 @@ def submit(context: Context, grant: Grant, scope: dict[str, str], call: CallBody
 class Builder:
     """Builds the signature for one request. `scope` is the tags that all its jobs must have."""
 
-    def __init__(self, app: Celery, grant: Grant, scope: dict[str, str]) -> None:
+    def __init__(
+        self, app: Celery, grant: Grant, scope: dict[str, str], *, allows_empty: bool = False
+    ) -> None:
+        self._allows_empty = allows_empty
         self._app = app
         self._grant = grant
         self._scope = scope
@@ -103,7 +107,7 @@ class Builder:
         members = [self._build(each, tags) for each in call.chain or call.group or call.chord or ()]
         if call.body:
             return chord(members, self._build(call.body, tags), app=self._app)
-        if not members:
+        if not (members or (self._allows_empty and call.group is not None)):
             raise TaskQueuesError("a chain or a group is empty; give it a task")
         return chain(*members, app=self._app) if call.chain else group(members, app=self._app)
 
@@ -121,6 +125,10 @@ class Builder:
             own = getattr(task, name, None) or self._app.conf[f"task_{name}"]
             if not (call.task and options[name]) or (own and options[name] > own):
                 raise Forbidden(f"{name} can only shorten the limit of a single task")
+        if (own := task and rules_of(task).deadline) and "deadline" in options:
+            asked = options["deadline"]
+            if isinstance(asked, str) or asked > own:
+                raise Forbidden("deadline can only shorten the task's own, and in seconds")
         return options
 
 

@@ -208,13 +208,14 @@ def routes(
         """Return what the job's function has saved. Each value is JSON in a string."""
 
         def work(found: RemoteAttempt) -> Decoded:
-            return {"parts": [each._asdict() for each in servers.saved(found.claim(context))]}
+            saved = map(attempts.shown_to_worker, servers.saved(found.claim(context)))
+            return {"parts": [each._asdict() for each in saved]}
 
         return await with_attempt(grant, attempt, work)
 
     @router.post("/attempts/{attempt}/parts")
     async def do_part(attempt: str, grant: Worker, body: PartBody) -> Response:
-        """Save a step, or begin a wait. If the answer has no `ended_at`, end as suspended."""
+        """Save a step, or begin another part. If a wait has no `ended_at`, end as suspended."""
         return await with_attempt(
             grant, attempt, lambda found: attempts.do_part(context, grant, found, body)._asdict()
         )

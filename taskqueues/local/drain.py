@@ -9,6 +9,7 @@ from collections.abc import Generator
 from celery.app import trace
 
 from taskqueues.app import App
+from taskqueues.celery_hooks.patches import stacks
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.bots import queues_of
 from taskqueues.matching.capacity import Capacity
@@ -23,11 +24,11 @@ from taskqueues.relay.expiry import Expirer
 from taskqueues.relay.fairness.picker import JobPicker
 from taskqueues.relay.publishing.backlog import Backlog
 from taskqueues.relay.publishing.served import ServedQueues
+from taskqueues.relay.waking import wake_or_stop_some
 from taskqueues.running.slot import Slot
 from taskqueues.store.dispatch import lanes
 from taskqueues.store.dispatch.lanes import Room
 from taskqueues.store.flow_control import refile
-from taskqueues.store.functions import wakeups
 from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.worker.bot.resources import NOTHING, FreeResources, Holding
 from taskqueues.worker.logs.writer import LogWriter
@@ -50,6 +51,8 @@ def run_due_jobs(
     if bot:
         app.matcher._poll_as(bot)
     app.limits._declare()
+    for task in app.tasks.values():
+        stacks.follow_context(task)
     for _ in refile.sweep(db):
         continue
     picker = JobPicker(backlog_of(app), scan_fraction=math.inf)
@@ -93,7 +96,7 @@ def _take(app: App, bot: Bot | None, picker: JobPicker) -> Taken | None:
     """Take the next job from the highest-priority lane that we can serve, or return None."""
     db, settings, hints = app._parts.db, app._parts.settings, app._parts.hints
     expirer = Expirer(db, settings, Capacity(db, settings, hints))
-    while db.transact(wakeups.deliver_some) or expirer.decide_some():
+    while wake_or_stop_some(db, settings) or expirer.decide_some():
         continue
     found = picker.look(lanes.pending_lanes(db), None)
     due = [lane for lane in found if lane.queue != NO_QUEUE_YET]

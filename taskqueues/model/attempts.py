@@ -42,8 +42,9 @@ class Outcome(StrEnum):
     # The task is waiting in `call`, `sleep` or `wait_for`, and has released its worker.
     SUSPENDED = "suspended"
     CANCELLED = "cancelled"
-    # These happen only to a job that is waiting, so they are never an attempt's outcome.
+    # This is an attempt's outcome only if the job has passed its `deadline`.
     EXPIRED = "expired"
+    # These happen only to a job that is waiting, so they are never an attempt's outcome.
     NO_RESOURCE = "no_resource"
     UNREADABLE = "unreadable"
     # The worker does not have the job's task. It usually notices before it claims the job. Only
@@ -126,8 +127,8 @@ class Claim(NamedTuple):
     # The job's dimensions or slices, as JSON. See `Route`.
     plan: str | None
     expires_at: datetime | None
-    # True if the job has an `on_end` task or is a member of a chord. Ending such a job changes more
-    # than its own rows.
+    # True if the job has an `on_end` task, is a member of a chord, or has called or deferred other
+    # jobs. Ending such a job changes more than its own rows.
     has_dependants: bool
     redelivered: bool
     bytes: int
@@ -161,7 +162,7 @@ class Ending(NamedTuple):
     # What Celery sent on the job's behalf, such as its chain's next step. It is committed in the
     # same transaction as this ending.
     follow_ups: Writes | None = None
-    # Copied from the claim. If it is false, the settle need not look for a chord or an `on_end`.
+    # As in the claim. If it is false, the settle need not look for any.
     has_dependants: bool = True
     # True if the later steps of the job's workflow will never be sent, although Celery's tracer saw
     # the job end. That happens when a task raises `Ignore`.
@@ -169,10 +170,12 @@ class Ending(NamedTuple):
     # True if the task has replaced itself with a canvas. The canvas's last step will store a result
     # under this job's id.
     was_replaced: bool = False
-    # If the outcome is SUSPENDED: the name of the call, sleep or event that the job waits for.
-    waits_for: str | None = None
-    # The names of the calls and event waits that raised an error which the task did not handle.
+    # If the outcome is SUSPENDED: the names of the parts that the job waits for. An async function
+    # can wait in several of its branches.
+    waits_for: tuple[str, ...] = ()
+    # The names of the parts whose errors the task has not acted on. A retry does them anew.
     failed_waits: tuple[str, ...] = ()
+    failed_steps: tuple[str, ...] = ()
     # True if the task called `retry` without an exception, as a task does that polls for something.
     # Such a retry is not a sign of a broken machine.
     is_polling: bool = False
@@ -202,7 +205,7 @@ class Lease(Enum):
     HELD = auto()
     # The job was cancelled without `terminate`. Its task may keep running, but can commit nothing.
     CANCELLED = auto()
-    # The job was cancelled with `terminate`, so the worker must stop its task.
+    # The job was cancelled with `terminate`, or has passed its deadline. Its task must be stopped.
     TERMINATED = auto()
 
 

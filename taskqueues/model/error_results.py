@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from taskqueues.errors import TaskQueuesError
+from taskqueues.errors import TaskQueuesError, WaitTimeout
 from taskqueues.model.records import Result
 from taskqueues.model.text import shortened
 
@@ -19,11 +19,16 @@ def failure(reason: str) -> Result:
     )
 
 
-def of_exception(
-    status: str, module: str, name: str, args: Sequence[object], traceback: str | None = None
-) -> Result:
+def timeout(reason: str) -> Result:
+    return of_exception("FAILURE", WaitTimeout.__module__, "WaitTimeout", [reason])
+
+
+def of_exception(status: str, module: str, name: str, args: Sequence[object]) -> Result:
     """Return a result that makes `AsyncResult.get` raise `module.name(*args)`."""
-    exception = {"exc_type": name, "exc_module": module, "exc_message": args}
+    return of_record(status, {"exc_type": name, "exc_module": module, "exc_message": args})
+
+
+def of_record(status: str, exception: object, traceback: str | None = None) -> Result:
     done = datetime.now(UTC).isoformat()
     record = {"status": status, "result": exception, "traceback": traceback, "date_done": done}
     return Result(status, json.dumps(record))

@@ -42,7 +42,8 @@ class Limit:
     """A limit on concurrency or rate, shared by all workers and by all the tasks that name it.
 
     `rate` is a string like "100/m". With `per`, the limit applies separately to each value of that
-    tag: `per="tenant"` gives each tenant its own.
+    tag: `per="tenant"` gives each tenant its own. With `across_waits`, a job keeps its place in the
+    limit from its first start until it ends, also while it waits and between its retries.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Limit:
     rate: str | float | None = None
     burst: int | None = None
     per: str | None = None
+    across_waits: bool = False
 
     def __post_init__(self) -> None:
         check_word(self.name, "a limit's name")
@@ -66,6 +68,10 @@ class Limit:
             raise self._refusal("it has a burst but no rate; give rate= too")
         if self.rate is None and self.concurrency is None:
             raise self._refusal("it limits nothing; give concurrency= or rate=")
+        if not isinstance(self.across_waits, bool):
+            raise self._refusal(f"across_waits is {show(self.across_waits)}; give True or False")
+        if self.across_waits and self.concurrency is None:
+            raise self._refusal("across_waits keeps a place, but it has none; give concurrency=")
 
     @property
     def _per_second(self) -> float | None:
@@ -107,11 +113,12 @@ ANY_TASK = ""
 
 
 class TaskRules(NamedTuple):
-    """What a task declares about when its jobs may start."""
+    """What a task declares about when its jobs may run."""
 
     limits: tuple[Limit, ...] = ()
     fair_by: str | None = None
     batching: Batching | None = None
+    deadline: float | None = None
 
 
 def overridden(limit: Limit, overrides: Mapping[str, Any]) -> Limit:

@@ -86,6 +86,9 @@ class NewJob(NamedTuple):
     expires_at: datetime | None = None
     max_delay: float | None = None
     idempotency_digest: str | None = None
+    # Its `deadline`, as seconds from now or as a time.
+    stop_in: float | None = None
+    stop_at: datetime | None = None
 
 
 class NewChord(NamedTuple):
@@ -98,6 +101,7 @@ class NewChord(NamedTuple):
     member_ids: list[str]
     nesting: str | None
     step_ids: list[str]
+    fails_fast: bool = False
 
 
 class NewWorkflow(NamedTuple):
@@ -107,6 +111,15 @@ class NewWorkflow(NamedTuple):
     reached_ids: list[str]
     later_ids: list[str]
     parent_id: str | None = None
+    stop_in: float | None = None
+    stop_at: datetime | None = None
+
+
+class Deadline(NamedTuple):
+    """The option `deadline`, as the fields of `NewJob` and `NewWorkflow` that store it."""
+
+    stop_in: float | None = None
+    stop_at: datetime | None = None
 
 
 class Payload(NamedTuple):
@@ -244,3 +257,9 @@ class Writes:
 SENT_EVENT = "taskqueues_sent_event"
 # The text by which an envelope shows that its job has Celery's stamps.
 STAMPED = '"stamped_headers":["'
+# The text by which an envelope shows that its job has been retried.
+RETRIED = '"retries":'
+# A message property of a job whose sender has hidden its arguments with `argsrepr` or `kwargsrepr`.
+# The values that the job saves are then hidden from operators too.
+HIDES_VALUES = "taskqueues_hides_values"
+HIDDEN = "(hidden)"

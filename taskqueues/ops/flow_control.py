@@ -26,6 +26,7 @@ class ListedLimit:
     rate: str | float | None
     burst: int | None
     per: str | None
+    across_waits: bool
     # The declared values of the fields that an operator has overridden.
     overridden_from: dict[str, Any]
     tasks: list[str]
@@ -90,7 +91,7 @@ def read_flow_control(
     waiting, by_pause, by_queue = Counter[Bucket](), Counter[str](), Counter[str]()
     for queue, priority, name, jobs in flows.gated(sql):
         flow = flows.read(name)
-        exhausted = allowance.exhausted(Lane(queue, priority), flow.buckets)
+        exhausted = allowance.exhausted(Lane(queue, priority), flow)
         waiting.update(dict.fromkeys(exhausted, jobs))
         if flow.pause_id in in_force:
             by_pause[flow.pause_id] += jobs

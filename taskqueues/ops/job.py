@@ -10,11 +10,12 @@ from taskqueues.errors import GARBLED
 from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
 from taskqueues.model.messages.envelope import call_of
 from taskqueues.model.parsing.durations import CENTURY, DAY
-from taskqueues.model.records import Job, JobState
+from taskqueues.model.records import HIDDEN, HIDES_VALUES, Job, JobState
 from taskqueues.model.text import check_name
 from taskqueues.store.functions.queries import checkpoint
 from taskqueues.store.queries import report, runs
 from taskqueues.store.queries.report import Detail
+from taskqueues.store.workflows import deadlines
 from taskqueues.store.workflows.queries import caller_of
 
 _SHOWN_CHECKPOINT = 5000
@@ -44,34 +45,42 @@ def shown_fields(sql: Sql, job: Detail) -> dict[str, object]:
     """Return the fields to show for a job.
 
     Arguments appear as Celery's shortened reprs, not in full, so a sender can hide secrets with
-    `argsrepr=` and `kwargsrepr=`.
+    `argsrepr=` and `kwargsrepr=`. That hides the checkpoint too, and the result of a called job.
     """
     try:
         request = call_of(job.payload).request
     except GARBLED:
         request = {}
     run = runs.of_job(sql, job.id)
+    caller, value, is_hidden = (
+        caller_of(sql, job.id),
+        _value(job),
+        HIDES_VALUES in job.payload.envelope,
+    )
     return {
         **{field.name: getattr(job, field.name) for field in fields(Job)},
         "due_at": due_time(job),
-        "called_by": caller_of(sql, job.id),
+        "called_by": caller,
         "stopping": bool(run and run.stopping),
         "holds": run.devices if run else {},
         "priority": job.priority,
         "expires_at": job.expires_at,
+        "deadline": deadlines.next_for(sql, job.id),
         "args": request.get("argsrepr"),
         "kwargs": request.get("kwargsrepr"),
         "lost_deliveries": job.lost,
         "needs": _needs(job),
-        "progress" if job.state == JobState.RUNNING else "result": _value(job),
-        **_checkpoint(sql, job),
+        "progress" if job.state == JobState.RUNNING else "result": (
+            HIDDEN if value and caller and is_hidden else value
+        ),
+        **_checkpoint(sql, job, is_hidden),
     }
 
 
-def _checkpoint(sql: Sql, job: Detail) -> dict[str, object]:
+def _checkpoint(sql: Sql, job: Detail, is_hidden: bool) -> dict[str, object]:
     value = age = None
     if (saved := checkpoint(sql, job.id)) and saved.value and saved.ended_at:
-        value = saved.value
+        value = HIDDEN if is_hidden else saved.value
         if len(value) > _SHOWN_CHECKPOINT:
             value = f"{value[:_SHOWN_CHECKPOINT]} [...]"
         age = max((job.now - saved.ended_at).total_seconds(), 0)

@@ -32,9 +32,9 @@ class Commands:
         app = () if self.app_path == UNKNOWN_APP else ("-A", self.app_path)
         return shlex.join(["taskqueues", *app, *argv])
 
-    def jobs(self, verb: str, *words: str) -> str:
+    def jobs(self, verb: str, *words: str, options: Sequence[str] = ()) -> str:
         dashes = ["--"] if any(word.startswith("-") for word in words) else []
-        return self.ours("jobs", verb, *dashes, *words)
+        return self.ours("jobs", verb, *options, *dashes, *words)
 
     def celery(self, *argv: str) -> str:
         return shlex.join(["celery", "-A", self.app_path, *argv])

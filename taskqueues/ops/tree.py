@@ -21,7 +21,7 @@ from taskqueues.model.saved import CALL, Kind
 from taskqueues.model.text import check_name, printable
 from taskqueues.ops.job import find_job
 from taskqueues.ops.parts import VALUE_LENGTH, shown_part
-from taskqueues.store.functions.queries import SavedPart, has_call, latest_parts, open_wait
+from taskqueues.store.functions.queries import SavedPart, has_call, latest_parts, open_parts
 from taskqueues.store.lifecycle.transitions import LIVE, WAITING
 from taskqueues.store.workflows import steps
 from taskqueues.store.workflows.queries import DEEPEST, Unfinished, unfinished_in, workflow_of
@@ -57,9 +57,9 @@ class Tree:
             self.shape: Shape = loads(workflow.shape)
             unfinished = unfinished_in(sql, workflow.id)
         else:
-            job, wait = find_job(sql, top_id), open_wait(sql, top_id)
+            job, parts = find_job(sql, top_id), open_parts(sql, top_id)
             self.shape = {"id": job.id, "task": job.task, "state": job.state.value}
-            calls = [wait.target] if wait and wait.target and wait.kind == Kind.CALL else []
+            calls = [part.target for part in parts if part.target and part.kind == Kind.CALL]
             unfinished = [Unfinished(job.id, job.state, "", "", calls)]
             unfinished += [each for call in calls for each in unfinished_in(sql, call)]
         self.is_live = any(job.state in LIVE for job in unfinished)
@@ -203,10 +203,11 @@ def tree_lines(node: Shape, first: str = "", rest: str = "", label: str = "") ->
 
 def _details(part: Shape) -> str:
     when = display("", part["started_at"])
-    if part["ended_at"]:
+    if part["ended_at"] and part["kind"] != Kind.DEFER:
         seconds = (part["ended_at"] - part["started_at"]).total_seconds()
         when += f"  {seconds * 1000:.0f}ms" if seconds < 1 else f"  {duration(seconds)}"
     elif part["ends_by"] and part["state"] == "waiting":
         when += f"  until {display('', part['ends_by'])}"
-    pruned = "(its jobs have been pruned)" if part.get("called", True) is None else None
-    return "  ".join(filter(None, [when, part["error"] or part["value"], pruned]))
+    pruned = "(its jobs are gone)" if part.get("called", True) is None else None
+    sent = part.get("sent_id") and f"sent as {part['sent_id']}"
+    return "  ".join(filter(None, [when, part["error"] or part["value"], sent, pruned]))

@@ -9,6 +9,9 @@ from taskqueues.model.text import show
 from taskqueues.store.flow_control import limit_pauses
 from taskqueues.store.flow_control.flows import Bucket
 
+# Why a bulk retry leaves some of the matching jobs alone.
+NOT_RETRIED = "had moved on, were handled by their callers, or had sent their deferred jobs"
+
 
 def bot_conditions(bot: ListedBot) -> list[str]:
     found = bot_states(bot["state"], bot["silent_seconds"])

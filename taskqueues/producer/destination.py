@@ -181,7 +181,8 @@ def celerys_route(app: Celery, options: Decoded, named: bool) -> Route:
 def check_plain_task(task: Task, options: Decoded) -> None:
     """Raise an error if a task with `outbox=False` is given an option that only jobs support."""
     wanted = [*destination_in(options), *_own_destination(task), *options.get(FALLBACK, ())]
-    wanted += [name for name in (*KEYS, "max_delay", *HANDED_DOWN) if options.get(name) is not None]
+    ours = (*KEYS, "max_delay", "deadline", *HANDED_DOWN)
+    wanted += [name for name in ours if options.get(name) is not None]
     if own_refinements(task):
         wanted.append("resources")
     if wanted:

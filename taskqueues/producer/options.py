@@ -14,7 +14,7 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.parsing.durations import CENTURY, to_seconds
-from taskqueues.model.records import PRIORITIES
+from taskqueues.model.records import PRIORITIES, Deadline
 from taskqueues.model.tags import check_tags
 from taskqueues.model.text import show
 from taskqueues.producer.collect import refuse_if_transactional
@@ -42,6 +42,7 @@ _NAMES_IN_OTHER_QUEUES = {
 # The options for which a misspelling gets a warning. Celery accepts any option name, so a misspelt
 # one would silently do nothing.
 _KNOWN_OPTIONS = (
+    "deadline",
     *("countdown", "dimensions", "eta", "expires", "extra_dimensions", "idempotency_key", "key"),
     *("link", "link_error", "max_delay", "on_key", "priority", "queue", "resources", "slices"),
     *("soft_time_limit", "tags", "task_id", "time_limit", "transactional", "weight"),
@@ -75,6 +76,13 @@ def take_times(task: Task | None, options: Decoded) -> Times:
         expires_in=to_seconds(expires, "expires", least=-CENTURY) if relative else None,
         expires_at=None if relative else _moment(expires, "expires"),
     )
+
+
+def deadline_of(given: object) -> Deadline:
+    """Check the option `deadline`, which is a duration or a time."""
+    if isinstance(given, datetime | str | None):
+        return Deadline(stop_at=_moment(given, "deadline"))
+    return Deadline(stop_in=to_seconds(given, "deadline"))
 
 
 def take_tags(options: Decoded, parent: Claim | None) -> tuple[dict[str, str] | None, float | None]:

@@ -15,9 +15,9 @@ from taskqueues.db.engine import Database
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim
 from taskqueues.model.ids import new_id
-from taskqueues.model.messages.envelope import shorten
+from taskqueues.model.messages.envelope import message_of, shorten
 from taskqueues.model.messages.payload import Decoded, PayloadError, to_json
-from taskqueues.model.records import SENT_EVENT, NewJob, Route
+from taskqueues.model.records import HIDES_VALUES, SENT_EVENT, NewJob, Route
 from taskqueues.model.text import check_name, first_line, show
 from taskqueues.producer.collect import (
     Collector,
@@ -37,6 +37,7 @@ from taskqueues.producer.destination import (
 from taskqueues.producer.keys import KEYS, refuse_keys, take_keys
 from taskqueues.producer.options import (
     HANDED_DOWN,
+    deadline_of,
     lane_priority,
     take_tags,
     take_times,
@@ -55,6 +56,7 @@ KEY_FOR = "taskqueues_key_for"
 # something waits for that particular job, which must then not be merged into another.
 _NOT_MERGED = (*KEYS, "task_id", "chain", "chord", "group_id", "link", "link_error")
 
+_REPRS = ("argsrepr", "kwargsrepr")
 # Options that are not stored: those about how to publish, which the relay decides, and the two
 # reprs, which are already headers. Every other option becomes a message property.
 _PUBLISHING_OPTIONS = frozenset(
@@ -152,6 +154,9 @@ class Producer:
         keys, on_end = take_keys(name, options), options.pop(ON_END, None)
         tags, weight = take_tags(options, parent)
         times = take_times(task, options)
+        own = options.pop("deadline", None)
+        deadline = deadline_of(getattr(task, "deadline", None) if own is None else own)
+        _note_hidden_arguments(options, retried)
         # When a plain Celery message retries, commit the retry on its own. Celery raises `Retry`
         # next, which would roll back Django's transaction, and the new job with it.
         apart = not transactional or (not retried and self._is_running(job_id))
@@ -167,6 +172,7 @@ class Producer:
                 on_end=on_end,
                 **keys._asdict(),
                 **times._asdict(),
+                **deadline._asdict(),
             )
             if running and is_extra_retry:
                 running.follow_ups.writes.jobs.append(job)
@@ -220,6 +226,14 @@ class Producer:
         )
         signals.after_task_publish.send(**where, headers=headers)
         return NewJob(headers["id"], name, envelope, body, route.queue, route.plan, priority)
+
+
+def _note_hidden_arguments(options: Decoded, retried: Claim | None) -> None:
+    if retried and HIDES_VALUES in retried.envelope:  # Celery's `retry` would drop the reprs
+        headers, _ = message_of(retried.payload)
+        options.update((k, headers.get(k)) for k in _REPRS if options.get(k) is None)
+    if options.get("argsrepr") is not None or options.get("kwargsrepr") is not None:
+        options[HIDES_VALUES] = True
 
 
 def find_producer(app: Celery) -> Producer | None:

@@ -7,6 +7,7 @@ from celery import Celery, Task
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.batching import batching_of, check_size
 from taskqueues.model.limit import ANY_TASK, Limit, TaskRules
+from taskqueues.model.parsing.durations import to_seconds
 from taskqueues.model.tags import check_word
 from taskqueues.model.text import show
 
@@ -24,11 +25,13 @@ def rules_of(task: Task) -> TaskRules:
         )
     if fair_by is not None:
         check_word(fair_by, f"fair_by of {task.name!r}")
-    if (limits or fair_by) and not getattr(task, "outbox", True):
+    if (deadline := getattr(task, "deadline", None)) is not None:
+        deadline = to_seconds(deadline, f"deadline of {task.name!r}", least=0.001)
+    if (limits or fair_by or deadline) and not getattr(task, "outbox", True):
         raise TaskQueuesError(
-            f"{task.name!r} has outbox=False, so it cannot have limits or fair_by"
+            f"{task.name!r} has outbox=False, so it cannot have limits, fair_by or a deadline"
         )
-    return TaskRules(tuple(limits), fair_by, batching_of(task))
+    return TaskRules(tuple(limits), fair_by, batching_of(task), deadline)
 
 
 def check_rules(task: Task, others: Iterable[Task]) -> None:
@@ -56,16 +59,18 @@ def check_rules(task: Task, others: Iterable[Task]) -> None:
 
 def _terms(limit: Limit) -> object:
     """Return what a limit enforces, so that the rates "60/m" and "1/s" compare as equal."""
-    return limit.concurrency, limit._per_second, limit._most_tokens, limit.per
+    return limit.concurrency, limit._per_second, limit._most_tokens, limit.per, limit.across_waits
 
 
 def rules_of_app(app: Celery, fair_by: str | None) -> dict[str, TaskRules]:
     """Return the rules of each task that the app knows. `fair_by` is the app's setting."""
     found = {name: rules_of(task) for name, task in app.tasks.items()}
     # A task that has no rules gets the app's `fair_by` through the stored row for `ANY_TASK`. A
-    # task with limits has its own row, so the default must be copied into that.
+    # task with limits or a deadline has its own row, so the default must be copied into that.
     own = {
-        name: each._replace(fair_by=each.fair_by or fair_by) if each.limits else each
+        name: each._replace(fair_by=each.fair_by or fair_by)
+        if each.limits or each.deadline
+        else each
         for name, each in found.items()
     }
     # Store the app-wide default only if this process sets `fair_by` or has the app's tasks. A

@@ -5,6 +5,7 @@ Start at `service.py`, which runs each of the relay's loops on a thread of its o
 - `publishing/` keeps Redis supplied with about a second's worth of each queue's jobs.
 - `fairness/` chooses which jobs go next where limits, fair shares or pauses apply.
 - `recovery/` deals with lost messages, obsolete messages and dead workers.
-- `deadlines.py` expires the jobs that have waited too long, or moves them to their next slice.
+- `expiry.py` expires the jobs that have waited too long, or moves them to their next slice.
+- `waking.py` wakes suspended jobs, and stops the workflows that have passed their deadline.
 - `listen.py` wakes the relay when a producer commits a job.
 """

@@ -31,9 +31,11 @@ from taskqueues.relay.publishing.served import ServedQueues
 from taskqueues.relay.recovery.audit import Audit
 from taskqueues.relay.recovery.dead_messages import DeadMessages
 from taskqueues.relay.recovery.reaper import Reaper
+from taskqueues.relay.waking import tell_of_stopped_jobs, wake_or_stop_some
 from taskqueues.settings import Settings
 from taskqueues.store import presence
 from taskqueues.store.functions import wakeups
+from taskqueues.store.lifecycle.leases import TASK_STOPPING
 
 logger = logging.getLogger(__name__)
 
@@ -60,8 +62,9 @@ class Relay:
         )
         waking = Loop(
             "waking suspended jobs",
-            lambda: 0 if db.transact(wakeups.deliver_some) else settings.relay_poll_seconds,
+            lambda: 0 if wake_or_stop_some(db, settings) else settings.relay_poll_seconds,
         )
+        telling = Loop("telling workers of stopped jobs", partial(tell_of_stopped_jobs, db, hints))
         dead = DeadMessages(db, settings, Broker(app, _BROKER_TIMEOUT))
         detouring = Loop(
             "announcing detours", DetourMaintainer(db, settings, self._broker).run_once
@@ -116,12 +119,14 @@ class Relay:
         def on_notify(queues: set[str]) -> None:
             if wakeups.WAKEUP_ADDED in queues:
                 waking.wake()
-            if others := queues - {wakeups.WAKEUP_ADDED}:
+            if TASK_STOPPING in queues:
+                telling.wake()
+            if others := queues - {wakeups.WAKEUP_ADDED, TASK_STOPPING}:
                 timetable.look_at(others)
 
-        # The relay can work without these two loops, so their failures are not reported as trouble.
+        # The relay can work without these loops, so their failures are not reported as trouble.
         listening = Loop("listening", Listener(db, settings, on_notify).run_once, longest_pause=30)
-        self._loops = [*self._essential, listening, Loop("reporting", self._report)]
+        self._loops = [*self._essential, listening, telling, Loop("reporting", self._report)]
 
     def run(self) -> None:
         """Run until `stop`. It raises only if PostgreSQL or Redis is unusable at the start."""

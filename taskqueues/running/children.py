@@ -72,6 +72,23 @@ class Children:
             logger.warning("An asyncio task that a job has left behind ignores its cancellation")
         return not self._origins
 
+    @property
+    def root(self) -> _AnyTask:
+        return self._root
+
+    def lineage(self, task: _AnyTask | None) -> list[_AnyTask]:
+        """Return the task, the one that has started it, and so on up to the root."""
+        found = []
+        while task and (origin := self._origins.get(task)):
+            found.append(task)
+            task = origin.parent
+        return [*found, self._root]
+
+    def leaves(self) -> list[_AnyTask]:
+        """Return the tasks that the job has started, and that have no unfinished children."""
+        parents = {origin.parent for origin in self._origins.values()}
+        return [task for task in self._origins if task not in parents]
+
     def _forget(self, task: _AnyTask) -> None:
         self._origins.pop(task, None)
         _families.pop(task, None)

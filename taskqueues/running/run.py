@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from sqlalchemy.orm import Session
 
@@ -21,12 +21,14 @@ from taskqueues.db.session_places import NoSessionFree
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError, needs_the_database
 from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.records import NewJob, Result, Writes
-from taskqueues.model.saved import Saved
 from taskqueues.model.text import first_line
 from taskqueues.producer.collect import Collector
 from taskqueues.producer.commit import OutageRetry
 from taskqueues.running.slot import Slot
 from taskqueues.servers.interface import Servers, StartBody
+
+if TYPE_CHECKING:
+    from taskqueues.running.functions.parts import Parts
 
 T = TypeVar("T")
 
@@ -36,37 +38,6 @@ logger = logging.getLogger(__name__)
 # limit, running jobs could use up all of PostgreSQL's connections and each wait for another
 # forever.
 _LONGEST_WAIT_WITH_SESSION = 120
-
-
-@dataclass
-class VisitedParts:
-    """The steps and waits that this attempt has reached. See `function.py`."""
-
-    names: set[str] = field(default_factory=set)
-    # Each error that a part has raised, with the name of the wait, or with None for a step.
-    raised: list[tuple[BaseException, str | None]] = field(default_factory=list)
-    failed_waits: tuple[str, ...] = ()
-
-    def note_failure(self, error: BaseException | None) -> None:
-        """Record in `failed_waits` the waits whose errors made the task fail with `error`.
-
-        A wait counts if its error is `error` itself, is the cause or the context of `error`, or is
-        in an exception group. The search stops at an error that a step has raised. So if the task
-        caught a wait's error, and a step in the `except` block then failed, the wait does not
-        count.
-        """
-        names = {id(raised): name for raised, name in self.raised}
-        seen = set[int]()
-        while names and error and id(error) not in seen:
-            if id(error) in names:
-                if name := names[id(error)]:
-                    self.failed_waits += (name,)
-                return
-            seen.add(id(error))
-            if isinstance(error, BaseExceptionGroup):
-                for member in error.exceptions:
-                    self.note_failure(member)
-            error = error.__cause__ or error.__context__
 
 
 class Leaving(BaseException):
@@ -100,9 +71,12 @@ class Run:
     # A copy of the later steps of the job's chain. `request.chain` cannot be relied on, because
     # Celery before 5.7 pops the next step from it.
     chain: tuple[object, ...] = ()
-    # What the job has saved, by name. It is read on first use.
-    saved: dict[str, Saved] | None = None
-    parts: VisitedParts = field(default_factory=VisitedParts)
+    # The job's steps, waits and checkpoint. It is None until the task uses one.
+    parts: "Parts | None" = None
+    # While the task's own function runs: Celery's `self.request`.
+    request: Any = None
+    # What is running, unless that can have steps and waits.
+    without_parts: str | None = "a hook or an errback that is called in place"
     # The ending that was passed to `leave`. It applies even if the task catches `Leaving`.
     left_with: Ending | None = None
     # The jobs for which a batch task's function is being called.

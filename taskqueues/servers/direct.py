@@ -17,7 +17,7 @@ from taskqueues.db.engine import Database
 from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
 from taskqueues.db.schema import check_schema
-from taskqueues.db.sql import Sql, Transaction
+from taskqueues.db.sql import Sql
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.bots import Owner, Poll, note_draining, note_kept_for
 from taskqueues.matching.identity import Bot
@@ -29,7 +29,7 @@ from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
 from taskqueues.model.messages.ticket import Ticket
 from taskqueues.model.records import BusyQueue, Lane, Payload, Result, Writes
-from taskqueues.model.saved import Saved, Wait
+from taskqueues.model.saved import PartRequest, Saved
 from taskqueues.model.service import OutOfService
 from taskqueues.producer.commit import OutageRetry, commit
 from taskqueues.servers.interface import ResultHints, SettleContext, StartBody
@@ -38,8 +38,8 @@ from taskqueues.store import logs, presence, results
 from taskqueues.store.dispatch import lanes
 from taskqueues.store.dispatch.queues import with_messages
 from taskqueues.store.flow_control.rules import declare
+from taskqueues.store.functions import requests
 from taskqueues.store.functions import saved as saved_values
-from taskqueues.store.functions import waits
 from taskqueues.store.lifecycle import history, leases
 from taskqueues.store.lifecycle.claim import claim
 from taskqueues.store.lifecycle.give_back import give_back, mark_running_alone
@@ -167,17 +167,17 @@ class Direct:
         return saved_values.read(self._db, claim.id)
 
     def save(
-        self, claim: Claim, saved: Saved, seconds: float, transaction: FencedSession | None
+        self, claim: Claim, rows: Sequence[Saved], seconds: float, transaction: FencedSession | None
     ) -> bool:
         def work(sql: Sql) -> bool:
-            return saved_values.save(sql, claim.id, claim.token, saved, seconds)
+            return all(saved_values.save(sql, claim, row, seconds) for row in rows)
 
         return transaction.commit_and_continue(work) if transaction else work(self._db)
 
-    def wait(self, claim: Claim, wait: Wait, transaction: FencedSession | None) -> Saved | None:
-        def work(sql: Transaction) -> Saved | None:
-            return waits.ask(sql, claim, wait, self.settings.max_payload_bytes)
-
+    def request_part(
+        self, claim: Claim, part: PartRequest, transaction: FencedSession | None
+    ) -> Saved | None:
+        work = partial(requests.request, settings=self.settings, claim=claim, part=part)
         return transaction.commit_and_continue(work) if transaction else self._db.transact(work)
 
     def settle(

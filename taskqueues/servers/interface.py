@@ -19,7 +19,7 @@ from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
 from taskqueues.model.messages.ticket import Ticket
 from taskqueues.model.records import BusyQueue, Lane, Payload, ReadyChord, Result, Writes
-from taskqueues.model.saved import Saved, Wait
+from taskqueues.model.saved import PartRequest, Saved
 from taskqueues.model.service import OutOfService
 from taskqueues.producer.collect import Outbox
 from taskqueues.settings import Settings
@@ -88,15 +88,18 @@ class Servers(Outbox, Protocol):
         """Return the checkpoint, the steps and the waits that the job has saved."""
 
     def save(
-        self, claim: Claim, saved: Saved, seconds: float, transaction: FencedSession | None
+        self, claim: Claim, rows: Sequence[Saved], seconds: float, transaction: FencedSession | None
     ) -> bool:
-        """Commit a value that took `seconds` to compute, together with the open `transaction`.
+        """Commit a step that took `seconds`, or a checkpoint, together with the open `transaction`.
 
-        Return False, and commit nothing, if the job is no longer running under the claim.
+        There are several rows only with a transaction. Return False, and commit nothing, if the job
+        is no longer running under the claim.
         """
 
-    def wait(self, claim: Claim, wait: Wait, transaction: FencedSession | None) -> Saved | None:
-        """Record the wait if it is new, end it if it is over, and return its row.
+    def request_part(
+        self, claim: Claim, part: PartRequest, transaction: FencedSession | None
+    ) -> Saved | None:
+        """Begin the part if it is new, end it if it is awaited and over, and return its row.
 
         It commits together with the open `transaction`. Return None, and commit nothing, if the job
         is no longer running under the claim.

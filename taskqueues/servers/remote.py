@@ -28,10 +28,11 @@ from taskqueues.errors import (
 from taskqueues.model.attempts import Claim, Delivery, Ending, Lease, Leases, Outcome
 from taskqueues.model.limit import TaskRules
 from taskqueues.model.logs import LogPiece
+from taskqueues.model.messages.exceptions import DETAILS
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.records import NewJob, Result, Writes
 from taskqueues.model.remote import attempt_name
-from taskqueues.model.saved import Kind, Saved, Wait
+from taskqueues.model.saved import Kind, PartRequest, Saved
 from taskqueues.model.text import shortened
 from taskqueues.servers.client import ANSWER_SECONDS, Client, TokenRefused
 from taskqueues.servers.interface import ResultHints, SettleContext
@@ -52,10 +53,10 @@ def body_of(ending: Ending, claim: Claim) -> Decoded:
     if ending.outcome == Outcome.SUCCEEDED:
         has_returned = result and result.status == states.SUCCESS
         return {"result": record.get("result")} if has_returned else {"outcome": "ignored"}
+    body: Decoded = {"failed_waits": ending.failed_waits, "failed_steps": ending.failed_steps}
     if ending.outcome not in (Outcome.FAILED, Outcome.RETRIED):
         outcome = Outcome.LOST if ending.outcome == Outcome.UNREADABLE else ending.outcome
-        return {"outcome": outcome, "reason": ending.error, "waits_for": ending.waits_for}
-    body: Decoded = {"failed_waits": ending.failed_waits}
+        return body | {"outcome": outcome, "reason": ending.error, "waits_for": ending.waits_for}
     if not ending.is_polling:
         body["error"] = _error_in(record, shortened(ending.error or "it failed"))
     return body | _retry_as(ending.successor, claim) if ending.successor else body
@@ -65,12 +66,13 @@ def _error_in(record: Decoded, text: str) -> Decoded | str:
     raised = record.get("result")
     if not (isinstance(raised, dict) and "exc_type" in raised):
         return text
-    args = raised["exc_message"]
+    args, details = raised["exc_message"], raised.get(DETAILS)
     return {
-        "type": raised["exc_type"].rpartition(".")[2],
+        "type": raised["exc_type"] if details else raised["exc_type"].rpartition(".")[2],
         "module": raised["exc_module"],
         "args": args if isinstance(args, list) else [args],
         "traceback": text,
+        "details": details,
     }
 
 
@@ -136,17 +138,22 @@ class Remote:
         return [_saved(each) for each in found["parts"]]
 
     def save(
-        self, claim: Claim, saved: Saved, seconds: float, transaction: FencedSession | None
+        self, claim: Claim, rows: Sequence[Saved], seconds: float, transaction: FencedSession | None
     ) -> bool:
+        [saved] = rows
         value = json.loads(saved.value or "null")
         if saved.kind == Kind.CHECKPOINT:
             return bool(self._call_attempt(claim.id, claim.token, "renew", {"checkpoint": value}))
-        step = {"name": saved.name, "kind": saved.kind, "number": saved.number, "value": value}
-        return bool(self._call_attempt(claim.id, claim.token, "parts", step | {"seconds": seconds}))
+        step = {"name": saved.name, "kind": saved.kind, "number": saved.number, "seconds": seconds}
+        record = json.loads(saved.error or "{}")
+        outcome = {"error": _error_in(record, record["traceback"])} if record else {"value": value}
+        return bool(self._call_attempt(claim.id, claim.token, "parts", step | outcome))
 
-    def wait(self, claim: Claim, wait: Wait, transaction: FencedSession | None) -> Saved | None:
-        part = {name: getattr(wait, name) for name in ("name", "kind", "number", "seconds", "call")}
-        found = self._call_attempt(claim.id, claim.token, "parts", part)
+    def request_part(
+        self, claim: Claim, part: PartRequest, transaction: FencedSession | None
+    ) -> Saved | None:
+        body = {k: v for k, v in part._asdict().items() if k not in ("writes", "target")}
+        found = self._call_attempt(claim.id, claim.token, "parts", body)
         return _saved(found) if found else None
 
     def settle(

@@ -8,7 +8,6 @@ from sqlalchemy import BigInteger, Column, ForeignKey, Integer, LargeBinary, Tab
 from taskqueues.db.schema import Name, metadata
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.model.logs import HEAD, TAIL, LogPiece
-from taskqueues.store.lifecycle.history import KEPT_ATTEMPTS
 from taskqueues.store.lifecycle.tables import payloads
 
 # Chunks are split at multiples of this many characters. `HEAD` is such a multiple, so the middle of
@@ -59,10 +58,7 @@ _ADD = text("""
 _TRIM = text(f"""{BY_PROBES}
     WITH given (id, number, length) AS (
         SELECT * FROM unnest(
-            CAST(:ids AS text[]), CAST(:attempts AS int[]), CAST(:lengths AS bigint[]))),
-    of_old_attempts AS (
-        DELETE FROM taskqueues.log_chunks USING given
-        WHERE job_id = id AND attempt <= number - {KEPT_ATTEMPTS})
+            CAST(:ids AS text[]), CAST(:attempts AS int[]), CAST(:lengths AS bigint[])))
     DELETE FROM taskqueues.log_chunks USING given
     WHERE job_id = id AND attempt = number AND start >= {HEAD} AND start < length - {TAIL}
 """)

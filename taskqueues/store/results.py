@@ -38,7 +38,8 @@ LOOK_UP = """
 """
 STATUS = "coalesce(other.status, ended.status, live.status, 'PENDING')"
 RECORD = "coalesce(other.result, ended.result, live.result)"
-READY = ("SUCCESS", "FAILURE", "REVOKED")
+FAILED = ("FAILURE", "REVOKED")
+READY = ("SUCCESS", *FAILED)
 
 _READ = Prepared(
     "results",
@@ -59,10 +60,6 @@ _PROGRESS = text("""
     UPDATE taskqueues.live_jobs SET status = :status, result = :record
     WHERE id = :id AND token = coalesce(:token, token) RETURNING 1
 """)
-_CAUSES = text("""
-    SELECT DISTINCT cause_id FROM taskqueues.results
-    WHERE id = ANY(:ids) AND cause_id IS NOT NULL AND status IN ('FAILURE', 'REVOKED')
-""")
 _DELETE = text("DELETE FROM taskqueues.results WHERE id = ANY(:ids)")
 _FORGET = text("""
     WITH other AS (DELETE FROM taskqueues.results WHERE id = ANY(:ids))
@@ -73,11 +70,6 @@ _FORGET = text("""
 def read(sql: Sql, result_ids: Collection[str]) -> dict[str, Result]:
     rows = sql.fetch(_READ, {"ids": result_ids}).rows if result_ids else ()
     return {result_id: Result(status, record) for result_id, status, record in rows}
-
-
-def causes(sql: Sql, result_ids: Sequence[str]) -> list[str]:
-    """Return the ids of the jobs and chords whose failure kept these steps from running."""
-    return sql.values(str, _CAUSES, ids=list(result_ids))
 
 
 def delete(sql: Sql, result_ids: Sequence[str]) -> None:

@@ -43,6 +43,7 @@ def register(app: Celery) -> None:
             shared=False,
             lazy=False,
             sends_with_completion=True,
+            taskqueues_without_parts="an errback that is called in place",
             keep_log=False,
             # An app's defaults for its own tasks must not stop these from finishing.
             ignore_result=True,

@@ -98,6 +98,12 @@ USES = {
         "_getframe _get_running_loop": "worker.test_coroutines:test_a_jobs_own_tasks",
         "_callbacks": "worker.test_asyncio_pool:test_a_task_that_other_jobs_await",
     },
+    "running/functions/branches.py": {
+        "_callbacks _get_running_loop": "workflows.test_branches:test_a_race_of_waits_is_refused",
+        "__self__": "workflows.test_branches:test_the_function_itself_can_wait",
+        "_log_traceback": "workflows.test_branches:test_an_error_that_gather_has_returned",
+    },
+    "model/messages/exceptions.py": {"__set__": "workflows.test_values:test_an_error_keeps"},
     "worker/pool/event_loop.py": {"_get_running_loop": "worker.test_coroutines:test_time_limits"},
     "worker/asyncio_pool/loop.py": {
         "_current_frames": "worker.test_asyncio_pool:test_a_job_that_blocks"
@@ -113,6 +119,7 @@ USES = {
 NAMESAKES = {
     "servers/client.py": "verify",
     "app.py": "conf",
+    "worker/pool/task.py": "request",
     "celery_hooks/patches/canvas.py": "continues",
     "celery_hooks/patches/prefork.py": "left",
     "worker/asyncio_pool/bridge.py": "abort",

@@ -116,7 +116,7 @@ def test_the_tree_has_parts_and_called_jobs_from_any_id(app, cli, world):
 
     Clock(app).advance(3 * 86_400)
     world.prune(), world.prune()
-    assert "1  (its jobs have been pruned)" in cli("jobs", "tree", result.id)
+    assert cli("jobs", "tree", result.id, "--json")["parts"][1] == call
 
 
 def test_only_the_latest_parts_are_shown_and_the_call_of_the_job_in_question(cli):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 from celery import chord, group, shared_task
@@ -75,6 +76,43 @@ def sends_and_calls():
     return add.apply_async((1, 2), **OFFICE).id, current_job().call("c", add.s(1, 2).set(**OFFICE))
 
 
+class Declined(Exception):
+    def __init__(self, order, code):
+        super().__init__(f"order {order} was declined")
+        self.code = code
+
+
+@shared_task
+def declines():
+    raise Declined(7, 51)
+
+
+@shared_task(bind=True)
+def has_every_part(self):
+    def book():
+        note_start(self, "book")
+        raise Declined(1, 2)
+
+    def lasts() -> timedelta:
+        return timedelta(seconds=5)
+
+    job, got = current_job(), []
+    job.defer("later", add.s(20, 22).set(**OFFICE))
+    for part in (
+        partial(job.step, "book", book),
+        partial(job.call, "c", declines.s().set(**OFFICE)),
+    ):
+        try:
+            part()
+        except Declined as error:
+            got.append([str(error), error.code])
+    slow = job.start("slow", add.s(1, 1).set(countdown=600, **OFFICE), timeout=900)
+    quick = job.start("quick", group([add.s(1, 2)]).set(**OFFICE), fail_fast=True)
+    got += [job.first("race", [slow, "abort", quick]).result(), job.call("none", group([]))]
+    slow.cancel()
+    return [*got, job.step("lasts", lasts).seconds, job.wait_for("say"), job.wait_for("say")]
+
+
 def remote_worker(gateway, *options, name="mac", token=None):
     token = token or gateway.client("office", "--work", "office", "--submit", add.name)
     worker = gateway.cluster.worker(name, "--concurrency=2", *options, env=token.env)
@@ -92,7 +130,7 @@ def test_a_remote_worker_has_all_that_a_long_job_needs(app, world, gateway, pool
     result = does_it_all.apply_async(
         [moment], dimensions=needs, resources={"phone": 1}, tags={"t": 1}
     )
-    assert result.get(PATIENCE) == [moment, "saved", 1, 2, [3, 7], 7, {"phone": ["a"]}, {"t": "1"}]
+    assert result.get(PATIENCE) == [moment, "saved", 0, 2, [3, 7], 7, {"phone": ["a"]}, {"t": "1"}]
     assert {each.worker for each in app.jobs.history(result.id)} == {"office/mac@local"}
     assert world.outcomes(result)[:2] == ["retried", "suspended"]
     assert "OSError: once" in app.jobs.history(result.id)[0].error
@@ -102,6 +140,21 @@ def test_a_remote_worker_has_all_that_a_long_job_needs(app, world, gateway, pool
     os.kill(worker.pid, signal.SIGTERM)
     until(lambda: not worker.alive and not world.count("bots"))
     assert worker.token.token not in worker.output() + gateway.process.output()
+
+
+def test_a_remote_function_has_every_part(app, world, gateway):
+    tasks = (f"--submit={task.name}" for task in (add, declines, has_every_part))
+    token = gateway.client("office", "--work", "office", *tasks)
+    remote_worker(gateway, token=token)
+    result = app.AsyncResult(token.submit(has_every_part, deadline=600, **OFFICE))
+    for word in "ab":
+        assert token.post("events", name="say", value=word, to=result.id) == {"emitted": True}
+    errors = [["order 1 was declined", 2], ["order 7 was declined", 51]]
+    assert result.get(PATIENCE) == [*errors, [3], [], 5, "a", "b"]
+    until(lambda: app.jobs.count(task=add, state="succeeded") == 2)
+    assert (len(world.starts("book")), app.jobs.count(state="cancelled")) == (1, 1)
+    stranger = gateway.client("stranger", "--submit", add.name, "--tag", "tenant=b")
+    stranger.post("events", 404, name="say", to=result.id)
 
 
 @pytest.mark.old_celery

@@ -41,7 +41,7 @@ def test_a_function_is_woken_approved_and_cancelled_from_its_page(app, cluster, 
     expect(page.get_by_text("is not JSON")).to_be_visible()
     page.get_by_label("Value, as JSON").fill('{"by": "ops"}')
     press(page, "Emit")
-    reported(page, "Emitted")
+    reported(page, "Sent")
     drain()
 
     page.reload()

@@ -8,7 +8,7 @@ import pytest
 from taskqueues import JobNotFound, JobState
 from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.records import NewJob
-from taskqueues.store.dispatch import lanes
+from taskqueues.store.dispatch import expiry, lanes
 from taskqueues.store.dispatch.expiry import Overdue, Placement
 from taskqueues.store.dispatch.lanes import Room
 from taskqueues.store.lifecycle import transitions
@@ -16,7 +16,7 @@ from taskqueues.store.lifecycle.add import add_jobs
 from taskqueues.store.lifecycle.claim import claim
 from taskqueues.store.lifecycle.conclude import conclude
 from taskqueues.store.lifecycle.give_back import give_back
-from taskqueues.store.lifecycle.revive import revive
+from taskqueues.store.lifecycle.revive import retry
 from tests.support import ROOT, delivery_of
 
 LISTED = {k: v for k, v in vars(transitions).items() if isinstance(v, transitions.Transition)}
@@ -52,7 +52,7 @@ class OneJob:
 
     def place(self):
         job = Overdue("j", self.generation, -1, FAR, FAR, False, None)
-        deadlines.place(self.db, [(job, Placement("q", 0, FAR))])
+        expiry.place(self.db, [(job, Placement("q", 0, FAR))])
 
     def publish(self):
         lanes.take(self.db, [Room("q", 0, 1)])
@@ -78,7 +78,7 @@ class OneJob:
         self.conclude(Outcome.CANCELLED)
 
     def revive(self):
-        self.db.transact(lambda sql: revive(sql, ["j"]))
+        self.db.transact(lambda sql: retry(sql, ["j"]))
 
     def prune(self):
         self.world.sql("UPDATE taskqueues.ended_jobs SET ended_at = '2000-01-01'")

@@ -9,9 +9,11 @@ from sqlalchemy.orm import Session
 from taskqueues import (
     App,
     AsyncResult,
+    Call,
     Limit,
     Signature,
     Task,
+    current_job,
     enqueue,
     enqueue_async,
     enqueue_many,
@@ -116,3 +118,15 @@ def lengths(texts: list[str]) -> list[int]:
 
 def use_a_batch_task() -> None:
     assert_type(lengths.delay("one").get(), int)
+
+
+@app.task(deadline=timedelta(hours=1))
+def races() -> int:
+    job = current_job()
+    one, two = job.start("one", add.s(1)), job.start("two", add.s(2), timeout=5)
+    assert_type(one, Call[int])
+    job.defer("greet", greet.si("you"), only_on_failure=True)
+    if job.first("abort", [one, "abort"]) == "abort":
+        two.cancel(terminate=True)
+    add.apply_async([1], deadline=60)
+    return job.first("race", [one, two]).result()

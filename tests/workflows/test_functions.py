@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
 import pytest
-from celery import chord, group, shared_task
-from celery.exceptions import ChordError, Ignore, TaskRevokedError
+from celery import chord, group
+from celery.exceptions import ChordError, TaskRevokedError
 from sqlalchemy import text
 from sqlalchemy.orm import Session
 
@@ -14,70 +14,21 @@ from taskqueues import JobNotFound, Limit, Slice, TaskQueuesError, WaitTimeout, 
 from taskqueues.running.functions import parts as named_parts
 from taskqueues.testing import Clock, drain
 from tests.project import add, effect, plain
-
-# What the task `runs` is to do, and what has happened in this process.
-BODIES, EVENTS, MENDED = [], [], set()
-
-
-@shared_task(bind=True, max_retries=1)
-def runs(self, index):
-    return BODIES[index](current_job())
-
-
-@shared_task
-def same(value):
-    return value
-
-
-@shared_task
-def fails_until_mended(name):
-    EVENTS.append(name)
-    if name not in MENDED:
-        raise KeyError(name)
-    return name
-
-
-@shared_task(bind=True)
-def becomes(self, signature):
-    raise self.replace(self.app.signature(signature))
-
-
-@shared_task
-def ignores():
-    raise Ignore
-
-
-@shared_task(ignore_result=True)
-def tells_nothing():
-    return object()
-
-
-@pytest.fixture(autouse=True)
-def _afresh():
-    for each in (BODIES, EVENTS, MENDED):
-        each.clear()
-
-
-def function(body):
-    BODIES.append(body)
-    return runs.s(len(BODIES) - 1)
-
-
-def start(body, **options):
-    result = function(body).apply_async(**options)
-    drain(propagate=False)
-    return result
-
-
-def note(label, value=None):
-    EVENTS.append(label)
-    return value
-
-
-def write(label, then=None):
-    current_job().session.execute(text("INSERT INTO effects VALUES (:x)"), {"x": label})
-    if then:
-        raise then
+from tests.workflows.bodies import (
+    BODIES,
+    EVENTS,
+    MENDED,
+    becomes,
+    fails_until_mended,
+    function,
+    ignores,
+    note,
+    runs,
+    same,
+    start,
+    tells_nothing,
+    write,
+)
 
 
 def test_each_part_is_done_once_and_a_waiting_job_is_pending_at_no_cost(app, world):
@@ -109,7 +60,7 @@ def test_each_part_is_done_once_and_a_waiting_job_is_pending_at_no_cost(app, wor
 
 
 def test_a_value_is_the_same_when_computed_and_when_read_back(app):
-    value = {1: (UUID(int=1), datetime(2030, 1, 1, tzinfo=UTC), "\0\ud800")}
+    value = {"1": (UUID(int=1), datetime(2030, 1, 1, tzinfo=UTC), "\0\ud800")}
 
     def body(job):
         for got in (job.step("s", lambda: value), job.call("c", same.s(value)), job.wait_for("e")):
@@ -120,7 +71,7 @@ def test_a_value_is_the_same_when_computed_and_when_read_back(app):
     start(body)
     Clock(app).advance(60)
     drain()
-    assert [{"1": list(value[1])}] * 6 == EVENTS
+    assert [{"1": list(value["1"])}] * 6 == EVENTS
 
 
 def test_a_step_commits_what_it_wrote_and_sent_and_a_failed_one_leaves_nothing(world):
@@ -238,8 +189,8 @@ def test_a_call_raises_its_error_and_goes_on_after_a_retry(app, world, around, e
     MENDED.add("x")
     if first == "the failed job":
         assert app.jobs.retry_many(task=fails_until_mended.name) == 1
-        drain()
-    app.jobs.retry(result.id)
+    else:
+        app.jobs.retry(result.id)
     drain()
     assert "x" in app.AsyncResult(result.id).get(5)
     assert EVENTS == ["x", "x"]
@@ -273,7 +224,7 @@ def test_an_error_that_the_job_passes_on_is_forgotten_by_a_retry(app, world):
         try:
             return job.call("c", fails_until_mended.s("x"))
         except KeyError as error:
-            job.step("tell", note, "told")
+            note("told")
             raise ValueError from error
 
     result = start(body)
@@ -347,7 +298,6 @@ def test_nothing_is_pruned_that_a_paused_job_has_yet_to_read(app, world):
     drain({"os": "Mac"})
     Clock(app).advance(timedelta(days=15))
     world.prune()
-    assert world.count("events") == 1
     app.jobs.resume(task=runs)
     drain()
     assert [result.get(5) for result in results] == [1, 1]
@@ -422,8 +372,13 @@ def test_a_call_is_refused_with_another_result_backend(app):
 REFUSALS = {
     "'a' is used twice": lambda job: (job.step("a", int), job.sleep("a", 0)),
     "value of the step 'a' cannot be serialised": lambda job: job.step("a", object),
-    "step 'a' would take 1,048,578 bytes": lambda job: job.step("a", lambda: "x" * 2**20),
-    "result of the call 'a' is over": lambda job: job.call("a", group([same.s("x" * 2**19)] * 2)),
+    "step 'a' would take 100,002 bytes": lambda job: job.step("a", lambda: "x" * 100_000),
+    "result of the call 'a' is over": lambda job: job.call("a", group([same.s("x" * 60_000)] * 2)),
+    "would come back as {'1': 'a'}": lambda job: job.step("a", lambda: {1: "a"}),
+    "give a list of calls or events": lambda job: job.first("a", "abort"),
+    "give what job.start has returned": lambda job: job.first("a", [same.s(1)]),
+    "timeout is 'soon'": lambda job: job.call("a", same.s(1), timeout="soon"),
+    "defer was given": lambda job: job.defer("a", same),
     "over the limit of 3 parts": lambda job: [job.step(name, int) for name in "abcd"],
     "'b' is inside the step 'a'": lambda job: job.step("a", job.sleep, "b", 1),
     "name of the step is ''": lambda job: job.step("", int),
@@ -439,7 +394,9 @@ REFUSALS = {
 }
 
 
-def test_mistakes_are_refused_by_their_cause(app, world, monkeypatch):
+def test_mistakes_are_refused_by_their_cause(configure, request, monkeypatch):
+    configure(max_result_bytes=100_000)
+    app = request.getfixturevalue("app")
     monkeypatch.setattr(named_parts, "MOST_PARTS", 3)
     for complaint, body in REFUSALS.items():
         with pytest.raises(TaskQueuesError, match=complaint):

@@ -1,11 +1,13 @@
 """Functions and whole workflows on real workers, where things race and die."""
 
+import asyncio
 import os
 import signal
 from functools import partial
 
 import pytest
 from celery import chain, group, shared_task
+from celery.exceptions import TaskRevokedError
 from sqlalchemy.orm import Session
 
 from taskqueues import current_job
@@ -124,3 +126,57 @@ def test_terminate_reaches_a_called_job(app, world, cluster, configure):
     until(world.starts)
     assert app.jobs.cancel(result.id, workflow=True, terminate=True)
     assert add.delay(1, 2).get(PATIENCE) == 3
+
+
+@shared_task(bind=True)
+async def pays_beside_calls(self):
+    async def pay(label):
+        note_start(self, label)
+        await asyncio.sleep(0.3)
+        write_effect(self, label)
+        await asyncio.sleep(0.1)
+
+    async def calls():
+        return [job.call(name, add.s(1, 2)) for name in "abc"]
+
+    job = current_job()
+    return await asyncio.gather(calls(), job.step("x", pay, "x"), job.step("y", pay, "y"))
+
+
+@pytest.mark.parametrize("pool", ["prefork", "threads", "asyncio", "gevent"])
+def test_steps_beside_a_wait_run_once_on_every_pool(world, cluster, pool):
+    cluster.standard(f"--pool={pool}")
+    assert pays_beside_calls.delay().get(PATIENCE) == [[3, 3, 3], None, None]
+    assert (world.effects(), len(world.starts())) == ({"x": 1, "y": 1}, 2)
+
+
+@shared_task(bind=True)
+def cleans_up(self, how):
+    job = current_job()
+    job.defer("clean up", effect.s("cleaned"))
+    if how == "dies":
+        os.kill(os.getpid(), signal.SIGKILL)
+    job.start("stuck", waits.s("called", "never"))
+    note_start(self, "stuck")
+    wait_at("never")
+
+
+def test_a_function_that_is_lost_for_good_sends_its_deferred_job(world, cluster, configure):
+    configure(max_lost_deliveries=2)
+    cluster.standard()
+    result = cleans_up.delay("dies")
+    assert until(world.effects) == {"cleaned": 1}
+    assert (world.outcomes(result), world.job(result).state) == (["lost"] * 2, "failed")
+
+
+def test_a_deadline_stops_running_tasks_without_waiting_for_a_heartbeat(world, cluster, configure):
+    configure(lease_seconds=600)
+    cluster.standard()
+    result = cleans_up.apply_async(["hangs"], deadline=100)
+    until(lambda: len(world.starts()) == 2)
+    world.advance(100)
+    with pytest.raises(TaskRevokedError, match="deadline"):
+        result.get(PATIENCE)
+    assert until(world.effects) == {"cleaned": 1}
+    until(lambda: not world.count("ended_jobs", "runs_until IS NOT NULL"))
+    assert world.outcomes(result) == ["expired"]

@@ -15,8 +15,10 @@ from typing import Any
 from celery import Celery, Signature, canvas
 from celery.utils.functional import maybe_list
 
+from taskqueues.errors import TaskQueuesError
 from taskqueues.model.messages.canvases import workflow_of
 from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.records import Deadline
 from taskqueues.producer.collect import Collector, refuse_if_transactional, sending
 from taskqueues.producer.destination import (
     DESTINATION_OPTIONS,
@@ -33,6 +35,7 @@ from taskqueues.producer.destination import (
 from taskqueues.producer.keys import refuse_keys, take_keys
 from taskqueues.producer.options import (
     HANDED_DOWN,
+    deadline_of,
     take_own_or_handed_down,
     take_tags,
     take_transactional,
@@ -47,6 +50,8 @@ _CANVASES = (canvas._chain, canvas.group, canvas._chord)
 # The options in which a step stores what it has inherited, apart from what it was given itself.
 _INHERITED = (FALLBACK, *HANDED_DOWN.values())
 _OURS = (*DESTINATION_OPTIONS, *HANDED_DOWN, *_INHERITED)
+# Marks the steps of a canvas that was given a deadline, since composing it would silently drop it.
+_HAD_DEADLINE = "taskqueues_had_deadline"
 _Method = Callable[..., Any]
 
 
@@ -66,6 +71,15 @@ def prepare_links(app: Celery, options: Decoded) -> None:
             options[name] = [_prepared(app, link) for link in maybe_list(options[name])]
 
 
+def with_options(given: Signature, options_for: Callable[[Signature], Decoded]) -> Signature:
+    """Return a copy in which each step has these options too, unless it has its own."""
+    copy = _copy(given)
+    if isinstance(copy, _CANVASES):
+        return _map_steps(copy, lambda step: with_options(step, options_for))
+    copy.options.update((k, v) for k, v in options_for(copy).items() if copy.options.get(k) is None)
+    return copy
+
+
 def _handing_down(method: _Method) -> _Method:
     """Wrap a canvas's `__init__` or `set`, so that its steps inherit our options at once."""
 
@@ -75,6 +89,8 @@ def _handing_down(method: _Method) -> _Method:
         result = method(self, *args, **options)
         if new := _defaults_in(options):
             self.update(kwargs=_with_defaults(self, new, old).kwargs)
+        if options.get("deadline") is not None:
+            self.update(kwargs=with_options(self, lambda _: {_HAD_DEADLINE: True}).kwargs)
         return result
 
     return wrapper
@@ -93,6 +109,9 @@ def _through_outbox(apply_async: _Method) -> _Method:
         refuse_keys(options)
         whole, old = _copy(self), _defaults_in(self.options)
         destination_in({**self.options, **options})
+        own, given = whole.options.pop("deadline", None), options.pop("deadline", None)
+        if (deadline := own if given is None else given) is not None:
+            whole = without_deadline(whole)
         if isinstance(self, canvas._chord) and kwargs and kwargs.get("body"):  # chord(header)(body)
             kwargs = dict(kwargs)
             whole.body = kwargs.pop("body")
@@ -105,12 +124,15 @@ def _through_outbox(apply_async: _Method) -> _Method:
         if producer.submit:
             prepared = _prepared(producer.app, whole)
             prepared.update(args=(*(args or ()), *prepared.args))
-            prepared.options.update(_without_ours(options))
+            prepared.options.update(_without_ours(options), deadline=deadline)
             return producer.submit(prepared)
         # A workflow is stored in one transaction. So only the canvas's own `transactional` option
         # counts, and not those of its steps.
         apart = not take_transactional(None, {**self.options, **options})
-        with sending(producer.outbox, apart=apart) as collector, _recorded(collector) as sent:
+        with (
+            sending(producer.outbox, apart=apart) as collector,
+            _recorded(collector, deadline_of(deadline)) as sent,
+        ):
             prepared = _prepared(producer.app, whole)
             sent.append(apply_async(prepared, args, kwargs, *rest, **_without_ours(options)))
         return sent[0]
@@ -119,12 +141,14 @@ def _through_outbox(apply_async: _Method) -> _Method:
 
 
 @contextmanager
-def _recorded(collector: Collector) -> Iterator[list[Any]]:
+def _recorded(collector: Collector, deadline: Deadline) -> Iterator[list[Any]]:
     """Record what is sent in this block as one workflow, unless it is part of an outer one.
 
     The caller must append the canvas's `AsyncResult` to the list that this yields.
     """
     sent: list[Any] = []
+    if collector.continues and deadline != Deadline():
+        raise _inner_deadline()
     if collector.continues:
         yield sent
         return
@@ -136,7 +160,22 @@ def _recorded(collector: Collector) -> Iterator[list[Any]]:
         collector.continues = False
     jobs = [job for job in writes.jobs[first_job:] if job.queue not in SYSTEM_QUEUES]
     if jobs and sent[0] is not None:
-        writes.workflows.append(workflow_of(jobs, writes.chords[first_chord:], sent[0].id))
+        workflow = workflow_of(jobs, writes.chords[first_chord:], sent[0].id)
+        writes.workflows.append(workflow._replace(**deadline._asdict()))
+
+
+def without_deadline(given: Signature) -> Signature:
+    """Return a copy of a canvas whose `deadline` the caller has taken, to apply it to the whole."""
+    copy = _copy(given)
+    copy.options.pop(_HAD_DEADLINE, None)
+    return _map_steps(copy, without_deadline) if isinstance(copy, _CANVASES) else copy
+
+
+def _inner_deadline() -> TaskQueuesError:
+    return TaskQueuesError(
+        "deadline= is on a canvas that is inside another, or is a callback; "
+        "give it to the whole canvas, or to single tasks"
+    )
 
 
 def _keeping_ours(apply_async: _Method) -> _Method:
@@ -145,7 +184,7 @@ def _keeping_ours(apply_async: _Method) -> _Method:
     @wraps(apply_async)
     def wrapper(self: Signature, *args: Any, **options: Any) -> Any:
         refuse_keys(self.options)
-        own = {k: v for k, v in self.options.items() if k in _OURS}
+        own = {k: v for k, v in self.options.items() if k in (*_OURS, "deadline")}
         return apply_async(self, *args, **{**own, **options})
 
     return wrapper
@@ -193,6 +232,11 @@ def _prepared(app: Celery, given: Signature) -> Signature:
     if isinstance(given, Signature) and given._app and not find_producer(given._app):
         refuse_if_transactional(f"{copy.task!r} belongs to a plain Celery app, so it")
     prepare_links(app, copy.options)
+    deadline = deadline_of(copy.options.get("deadline"))
+    if _HAD_DEADLINE in copy.options or (isinstance(copy, _CANVASES) and deadline != Deadline()):
+        raise _inner_deadline()
+    if deadline.stop_in is not None:  # a later step is stored as JSON, which has no timedelta
+        copy.options["deadline"] = deadline.stop_in
     if isinstance(copy, _CANVASES):
         refuse_keys(copy.options)
         copy.options = _without_ours(copy.options)

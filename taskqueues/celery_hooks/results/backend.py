@@ -6,6 +6,7 @@ written when the job is *settled*: in the one commit that records the attempt's 
 The methods with an underscore are those that Celery's `BaseBackend` leaves to its subclasses.
 """
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
@@ -20,6 +21,7 @@ from taskqueues.celery_hooks.results import chords
 from taskqueues.celery_hooks.results.chords import leaves_of
 from taskqueues.celery_hooks.results.waiting import ResultWaiter
 from taskqueues.errors import DatabaseUnavailable
+from taskqueues.model.messages.exceptions import DETAILS, describe, rebuild
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.messages.results import decode, encode
 from taskqueues.model.records import Result
@@ -46,6 +48,15 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
 
     def as_uri(self, include_password: bool = False) -> str:
         return "PostgreSQL (taskqueues)"
+
+    def prepare_exception(self, exc: BaseException, serializer: str | None = None) -> Decoded:
+        # If the task's exception cannot be pickled, Celery gives a substitute with its traceback.
+        raised = sys.exception()
+        return describe(raised if raised and raised.__traceback__ is exc.__traceback__ else exc)
+
+    def exception_to_python(self, exc: Any) -> Any:
+        has_details = isinstance(exc, dict) and DETAILS in exc
+        return rebuild(exc) if has_details else super().exception_to_python(exc)
 
     def mark_as_done(
         self,
@@ -94,8 +105,9 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
 
     def apply_chord(self, header_result_args: Any, body: Signature, **_: object) -> None:
         header = self.app.GroupResult(*header_result_args)
-        chord = chords.new_chord(header, body, self._servers.settings.max_payload_bytes)
         with sending(self._servers) as collector:
+            limit = collector.max_bytes or self._servers.settings.max_payload_bytes
+            chord = chords.new_chord(header, body, limit)
             if chord.member_ids:
                 collector.writes.chords.append(chord)
             else:  # the header holds only empty groups

@@ -15,7 +15,6 @@ from taskqueues.model.messages.payload import Decoded, from_json, to_json
 from taskqueues.model.messages.results import decode
 from taskqueues.model.records import NewChord, ReadyChord, Writes
 from taskqueues.model.signatures import step_ids
-from taskqueues.producer.calls import members_of
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.servers.interface import servers_of
 
@@ -38,6 +37,23 @@ def new_chord(header: GroupResult, body: Signature, max_bytes: int) -> NewChord:
         json.dumps(nesting) if nested else None,
         list(steps_after(body)),
     )
+
+
+def members_of(whole: AsyncResult | ResultSet) -> tuple[list[str], object]:
+    """Flatten a result, or nested groups of results, into a list of ids.
+
+    Also return the nesting, as indexes into that list. For a group that holds one result and an
+    inner group of two, the nesting is `[0, [1, 2]]`.
+    """
+    member_ids: list[str] = []
+
+    def positions(result: AsyncResult | ResultSet) -> object:
+        if isinstance(result, ResultSet):
+            return [positions(member) for member in result.results]
+        member_ids.append(result.id)
+        return len(member_ids) - 1
+
+    return member_ids, positions(whole)
 
 
 def leaves_of(result: AsyncResult | ResultSet) -> Iterator[AsyncResult]:

@@ -1,25 +1,22 @@
 """Converting between Celery's result dictionaries and the `Result` that the store keeps."""
 
 import json
-from collections.abc import Sequence
 
 from celery import states
-from celery.utils.serialization import ensure_serializable
 from kombu.utils.json import dumps, loads
 
-from taskqueues.model.error_results import of_exception
+from taskqueues.model.error_results import of_record
+from taskqueues.model.messages.exceptions import describe, short_arguments
 from taskqueues.model.messages.payload import Decoded, PayloadError, to_json
 from taskqueues.model.records import Result
-from taskqueues.model.text import MAX_ERROR_LENGTH, shortened
-
-_MOST_ARGUMENTS = 32
+from taskqueues.model.text import shortened
 
 
 def encode(record: Decoded, max_bytes: int) -> Result:
     if record["status"] in states.EXCEPTION_STATES and isinstance(record["result"], dict):
         exception = {**record["result"]}
         if isinstance(args := exception.get("exc_message"), list | tuple):
-            exception["exc_message"] = _short_arguments(args)
+            exception["exc_message"] = short_arguments(args)
         traceback = record.get("traceback")
         record = {**record, "result": exception, "traceback": traceback and shortened(traceback)}
     try:
@@ -30,23 +27,8 @@ def encode(record: Decoded, max_bytes: int) -> Result:
 
 
 def encode_error(status: str, error: BaseException, traceback: str | None = None) -> Result:
-    kind, args = type(error), _short_arguments(ensure_serializable(error.args, dumps))
-    traceback = traceback and shortened(traceback)
-    return of_exception(
-        status, kind.__module__, kind.__qualname__, json.loads(dumps(args)), traceback
-    )
-
-
-def _short_arguments(args: Sequence[object]) -> Sequence[object]:
-    """Truncate an exception's long arguments.
-
-    Their number is kept unless there are very many, because Celery calls the exception's class with
-    them to raise it again.
-    """
-    short = [
-        each if len(dumps(each)) <= MAX_ERROR_LENGTH else shortened(str(each)) for each in args
-    ]
-    return short if len(short) <= _MOST_ARGUMENTS else [shortened(str(short))]
+    exception = json.loads(dumps(describe(error)))
+    return of_record(status, exception, traceback and shortened(traceback))
 
 
 def decode(result_id: str, result: Result) -> Decoded:

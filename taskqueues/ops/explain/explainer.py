@@ -13,7 +13,7 @@ from taskqueues.model.detours import Detour
 from taskqueues.model.display import counted, display, duration, spelled
 from taskqueues.model.records import JobState
 from taskqueues.model.resources import as_numbers
-from taskqueues.model.saved import Kind, Saved
+from taskqueues.model.saved import Kind, Saved, own_name
 from taskqueues.model.text import exception_line
 from taskqueues.ops.explain.explanation import Explanation
 from taskqueues.ops.explain.limits import blocking_limits
@@ -26,11 +26,14 @@ from taskqueues.settings import Settings
 from taskqueues.store import presence
 from taskqueues.store.dispatch import batches, detoured
 from taskqueues.store.flow_control import flows, pauses
-from taskqueues.store.flow_control.queries import first_queued
-from taskqueues.store.functions.queries import open_wait
+from taskqueues.store.flow_control.queries import first_queued, limits_held_by
+from taskqueues.store.functions import deferred
+from taskqueues.store.functions.queries import open_parts, open_wait
 from taskqueues.store.queries import runs
 from taskqueues.store.queries.report import Detail
+from taskqueues.store.workflows import deadlines
 
+_MOST_CALLS = 5
 _ENDINGS = {JobState.CANCELLED: "was cancelled", JobState.NO_RESOURCE: "ended for lack of a worker"}
 
 
@@ -90,12 +93,20 @@ class Explainer:
 
     def job(self, job: Detail) -> Explanation:
         """Explain a job and, if it is waiting for a call or was failed by one, the called jobs."""
-        found, wait = self._job_itself(job), open_wait(self._sql, job.id)
-        if wait and wait.kind == Kind.CALL and wait.target:
-            if found.waits_for:
-                self._workflows.add(found, wait.target, "The call")
-            elif job.ended_at and job.state != JobState.SUCCEEDED:
-                self._workflows.add(found, wait.target, f"Its call {wait.name!r}")
+        found, parts = self._job_itself(job), open_parts(self._sql, job.id)
+        has_failed = job.ended_at and job.state != JobState.SUCCEEDED
+        calls = [(x, x.target) for x in parts if x.kind == Kind.CALL and x.target]
+        for call, target in calls[:_MOST_CALLS] if found.waits_for or has_failed else ():
+            name = own_name(call.name)
+            is_named = found.waits_for and found.waits_for.name == name
+            self._workflows.add(found, target, "The call" if is_named else f"Its call {name!r}")
+        if not job.ended_at and (deadline := deadlines.next_for(self._sql, job.id)):
+            found.hints.append(f"Its deadline is at {display('', deadline)}.")
+        if found.waits_for and (kept := limits_held_by(self._sql, job.id)):
+            found.hints.append(f"It keeps its place in the limit {', '.join(map(repr, kept))}.")
+        if has_failed and deferred.have_sent(self._sql, [job.id]):
+            found.remedy = None
+            found.hints.append("It has sent its deferred jobs, so it cannot be retried.")
         return found
 
     def workflow(self, some_id: str) -> Explanation:
@@ -114,7 +125,7 @@ class Explainer:
             return Explanation("Its stored route is garbled.", blocked=not job.ended_at)
 
     def _suspended(self, job: Detail, wait: Saved) -> Explanation:
-        found = suspended(self._sql, self._commands, job, wait)
+        found = suspended(self._sql, self._settings, self._commands, job, wait)
         is_over = found.waits_for and found.waits_for.is_over
         if is_over and not Roles(self._sql).count(presence.RELAY):
             found.summary = f"No relay is running. {found.summary}"

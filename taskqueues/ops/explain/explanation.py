@@ -9,7 +9,7 @@ from taskqueues.ops.explain.nearest_bots import NearBot
 
 @dataclass(frozen=True)
 class WaitsFor:
-    """The sleep, event or call that a suspended job is waiting for."""
+    """The sleep, event, call or race that a suspended job is waiting for."""
 
     kind: str
     name: str
@@ -17,6 +17,8 @@ class WaitsFor:
     ends_by: datetime | None
     # The wait has ended, but no relay has woken the job yet.
     is_over: bool
+    # The names of the events that the job waits for, here or in another of its branches.
+    events: list[str]
 
 
 @dataclass(frozen=True)

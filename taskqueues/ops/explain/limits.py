@@ -65,6 +65,10 @@ def _used_up(
     allows = ", ".join(f"{name} {value}" for name, value in terms.items() if value)
     why = f"The limit {limit.name!r} ({allows}) has no room{_for_whom(limit, bucket)}"
     why += ", which has a limit of its own." if own else "."
+    if limit.across_waits and (holder := queries.waiting_holder(sql, bucket)):
+        return BlockingLimit(
+            limit.name, f"{why} The job {holder} keeps a place as it waits.", holder
+        )
     room = allowance.room_of(bucket)
     has_some_left = all(left is None or left >= 1 for left in (room.permits, room.tokens))
     if has_some_left and (rival := queries.reservation_against(sql, allowance, lane, bucket)):

@@ -7,10 +7,12 @@ from taskqueues.api.jobs import not_found
 from taskqueues.db.sql import Sql
 from taskqueues.model.display import display, duration
 from taskqueues.model.records import JobState
-from taskqueues.model.saved import Kind, Saved
+from taskqueues.model.saved import EVENT, WAITS, Kind, Saved, own_name
 from taskqueues.ops.explain.explanation import Explanation, WaitsFor, WorkflowJob
 from taskqueues.ops.suggest import Commands
-from taskqueues.store.functions.answers import is_over
+from taskqueues.settings import Settings
+from taskqueues.store.functions import waits
+from taskqueues.store.functions.queries import open_parts
 from taskqueues.store.lifecycle.transitions import UNSUCCESSFUL
 from taskqueues.store.queries import report
 from taskqueues.store.queries.report import Detail
@@ -26,23 +28,37 @@ _STEP_WITHOUT_JOB = {
 }
 
 
-def suspended(sql: Sql, commands: Commands, job: Detail, wait: Saved) -> Explanation:
-    waits_for = WaitsFor(wait.kind, wait.name, wait.ends_by, is_over(sql, job.id, wait, job.now))
-    found = Explanation("", waits_for=waits_for)
+def suspended(
+    sql: Sql, settings: Settings, commands: Commands, job: Detail, wait: Saved
+) -> Explanation:
+    """Explain the job's latest wait. An async function may be in others too."""
+    names = [x.name for x in open_parts(sql, job.id) if x.kind in WAITS and x.is_awaited]
+    targets = waits.targets_of(sql, job.id, names)
+    wanted = sorted({target for its in targets.values() for target in its})
+    events = [target.removeprefix(EVENT) for target in wanted if target.startswith(EVENT)]
+    name, is_over = own_name(wait.name), not waits.seconds_left(sql, settings, job.id, names)
+    found = Explanation("", waits_for=WaitsFor(wait.kind, name, wait.ends_by, is_over, events))
     end = wait.ends_by and (
         f"in {duration((wait.ends_by - job.now).total_seconds())}, at {display('', wait.ends_by)}"
     )
-    if waits_for.is_over:
-        found.summary = f"Its wait for the {wait.kind} {wait.name!r} is over. A relay wakes it."
-    elif wait.kind == Kind.SLEEP:
-        found.summary = f"It is in the sleep {wait.name!r}, which ends {end}."
+    timeout = f"and times out {end}" if end else "with no timeout"
+    if is_over:
+        found.summary = f"Its wait for the {wait.kind} {name!r} is over. A relay wakes it."
+        return found
+    if wait.kind == Kind.SLEEP:
+        found.summary = f"It is in the sleep {name!r}, which ends {end}."
         found.hints.append(f"To end it now: {commands.jobs('run-now', job.id)}")
     elif wait.kind == Kind.EVENT:
-        timeout = f"and times out {end}" if end else "with no timeout"
-        found.summary = f"It waits for the event {wait.name!r}, {timeout}."
-        found.hints.append(f"To emit it: {commands.jobs('emit', wait.name)}")
+        found.summary = f"It waits for the event {name!r}, {timeout}."
+    elif wait.kind == Kind.FIRST:
+        found.summary = f"It waits in {name!r} for the first of its calls and events, {timeout}."
     else:
-        found.summary = f"It waits for the call {wait.name!r}."
+        found.summary = f"It waits for the call {name!r}."
+    if others := [f"{x.kind} {own_name(x.name)!r}" for x in targets if x.name != wait.name]:
+        found.summary += f" It also waits for the {', the '.join(sorted(others)[:_MOST_JOBS])}."
+    for event in events[:_MOST_JOBS]:
+        command = commands.jobs("emit", event, options=[f"--to={job.id}"])
+        found.hints.append(f"To emit {'it' if wait.kind == Kind.EVENT else repr(event)}: {command}")
     return found
 
 
@@ -82,6 +98,7 @@ class WorkflowExplainer:
         counts = Counter(job.state for job in jobs)
         in_states = ", ".join(f"{counts[state]:,} {state}" for state in _ORDER if counts[state])
         found.summary += f" {subject} has jobs that have not succeeded: {in_states}."
+        shown = len(found.jobs)
         for each in _examples(jobs):
             if job := report.detail(self._sql, each.id):
                 why = self._explain(job)
@@ -90,7 +107,7 @@ class WorkflowExplainer:
                 )
                 if why.blocked and not (found.blocked or found.remedy):
                     found.blocked, found.remedy = True, why.remedy
-        found.more_jobs = len(jobs) - len(found.jobs)
+        found.more_jobs += len(jobs) - len(found.jobs) + shown
         # Retrying a caller also retries the called jobs that made it fail, so leave those out of
         # the suggested command.
         retried = {call for job in jobs if job.state in UNSUCCESSFUL for call in job.calls}

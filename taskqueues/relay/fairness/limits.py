@@ -75,7 +75,7 @@ class LimitSharing:
             offers = granted.offers[lane]
             if left[lane] <= 0:
                 continue
-            waits = {bucket: allowance.wait(lane, bucket) for bucket in next_job.buckets}
+            waits = {x: allowance.wait(lane, x, next_job.is_waking) for x in next_job.buckets}
             if wait := max(waits.values()):
                 granted.wait = min(granted.wait, wait)
                 if next_job not in offers:
@@ -83,7 +83,7 @@ class LimitSharing:
                     granted.blocked[lane].append(next_job)
                     offer_next(line)
                 continue
-            allowance.spend(next_job.buckets)
+            allowance.spend(next_job.buckets, next_job.is_waking)
             offers[next_job], left[lane] = offers.get(next_job, 0) + 1, left[lane] - 1
             party = _party_of(next_job.head.flow)
             turn = self._clock_of(party).turn_after(party, turn)
@@ -129,7 +129,8 @@ def _reserve_room(next_job: NextJob, waits: Mapping[Bucket, float], allowance: A
     next_job.had_room.update(free)
     if len(next_job.had_room) == len(waits):
         has_permits = math.inf not in waits.values()
-        allowance.spend(b for b in free if has_permits or not allowance.room_of(b).per_second)
+        wanted = (b for b in free if has_permits or not allowance.room_of(b).per_second)
+        allowance.spend(wanted, next_job.is_waking)
 
 
 @lru_cache(maxsize=2**16)

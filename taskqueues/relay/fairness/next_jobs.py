@@ -19,6 +19,7 @@ class NextJob:
     buckets: tuple[Bucket, ...]
     # Its due time and generation. The smallest is the oldest job.
     age: tuple[float, int]
+    is_waking: bool
     # A limit held this job back while its lane published another.
     was_overtaken: bool = False
     # The buckets that have had room for this job at some time. See `_reserve_room` in `limits.py`.
@@ -54,7 +55,8 @@ class NextJobs:
 
     def _add(self, head: Head) -> None:
         flow = flows.read(head.flow)
-        next_job = NextJob(head, flow.share, flow.buckets, (head.due_at, head.generation))
+        age = head.due_at, head.generation
+        next_job = NextJob(head, flow.share, flow.buckets, age, flow.is_waking)
         self.by_flow[head.flow] = next_job
         line = self.by_share.setdefault(next_job.share, [])
         line.append(next_job)

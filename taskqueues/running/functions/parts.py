@@ -1,196 +1,202 @@
-"""The worker's side of `job.step`, `job.call`, `job.sleep`, `job.wait_for` and checkpoints.
+"""`Parts`: what one attempt knows of its job's parts. It names them, and commits them."""
 
-Each attempt runs the task's function from the top. Steps and waits, together called *parts*, have
-names, and their results are saved in PostgreSQL. When an attempt reaches a part that an earlier
-attempt has finished, it gets the saved result instead of doing the work again.
-
-`api/current.py` has the public methods, and `store/functions/` has the storage.
-"""
-
+import logging
+import threading
 import time
-from asyncio import CancelledError
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import NoReturn
 
-from taskqueues.db.context import Scoped
 from taskqueues.db.fenced import FencedSession
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Ending, Outcome
-from taskqueues.model.messages.payload import from_json, to_json
-from taskqueues.model.saved import CHECKPOINT, Kind, Saved, Wait
+from taskqueues.model.saved import CHECKPOINT, MOST_PARTS, Kind, Saved, own_name, saved_name
 from taskqueues.model.text import check_name, show
+from taskqueues.running.functions import branches
+from taskqueues.running.functions.raised import RaisedErrors
+from taskqueues.running.functions.writes import RunningStep, SharedSession, step_of
 from taskqueues.running.run import Run, call_logged
 
-# A function that stores a part and returns it. It stores nothing, and returns None, if the job is
-# no longer running under the claim.
-Write = Callable[[Claim, FencedSession | None], Saved | None]
+logger = logging.getLogger(__name__)
+
+# A function that stores parts and returns their rows. It stores nothing, and returns nothing, if
+# the job is no longer running under the claim.
+Write = Callable[[Claim, FencedSession | None], Sequence[Saved]]
 
 
-# The most parts that one job may have. Each attempt loads them all.
-MOST_PARTS = 10_000
+def parts_of(run: Run) -> "Parts":
+    run.parts = run.parts or Parts(run)
+    return run.parts
 
-_current_step: ContextVar["Step | None"] = ContextVar("taskqueues_step", default=None)
 
-
-def saved_by(run: Run) -> dict[str, Saved]:
-    """Return what the job has saved, by name. It is loaded on first use."""
-    if run.saved is None:
+class Parts:
+    def __init__(self, run: Run) -> None:
         claim, found = run.claim, []
         if claim and claim.number > 1:
             found = run.retry_during_outage(lambda: run.servers.saved(claim))
-        run.saved = {each.name: each for each in found}
-    return run.saved
+        self.run = run
+        self.saved = {each.name: each for each in found}
+        self.errors, self.session = RaisedErrors(found), SharedSession(run)
+        self.order = branches.SavedOrder()
+        # The names under which the parts that this attempt has reached are saved.
+        self.reached: set[str] = set()
+        self.running: set[RunningStep] = set()
+        # The name of each wait that is not over, by the branch that is in it.
+        self.waiting: dict[object, str] = {}
+        # The waiting branches' signals, which are woken when the last running step has ended.
+        self.signals: set[Future[None]] = set()
+        # The steps that were cancelled, each with its duration, and whether it had taken over
+        # writes. They are saved only if the function goes on without them.
+        self.cancelled: list[tuple[Saved, float, bool]] = []
+        # When a branch last began a part, or finished one.
+        self.active_at = time.monotonic()
+        self._uses: dict[str, int] = {}
+        self._committing = threading.RLock()
 
+    def enter(self, name: str, kind: Kind) -> str:
+        """Record that the attempt has reached a part, and return the name to save it under."""
+        self.check(f"the {kind} {show(check_name(name, f'the name of the {kind}'))}")
+        uses = self._uses.get(name, 0)
+        self.errors.note_next_part()
+        self.save_cancelled()
+        if uses and not self._may_repeat(saved_name(name, uses), kind):
+            raise TaskQueuesError(
+                f"the name {show(name)} is used twice in one attempt; give each part its own, "
+                "and in a loop add the round's number"
+            )
+        saved = self.saved.get(key := saved_name(name, uses + 1))
+        if saved and saved.kind != kind:
+            raise TaskQueuesError(
+                f"this job has saved {show(name)} as a part of the kind {saved.kind}, not {kind}; "
+                "give the new part another name"
+            )
+        if saved is None and self.number_of(key) > MOST_PARTS:
+            raise TaskQueuesError(
+                f"{show(name)} is over the limit of {MOST_PARTS:,} parts for one job; "
+                "use a checkpoint for a long loop, or go on in a new job with self.replace"
+            )
+        self._uses[name] = uses + 1
+        self.reached.add(key)
+        self.active_at = time.monotonic()
+        return key
 
-def value_of(saved: Saved) -> Any:
-    return from_json(saved.value or "null")
+    def free_name(self, key: str) -> None:
+        """Undo `enter`, for a part of which nothing has been saved."""
+        if key not in self.saved:
+            self._uses[own_name(key)] -= 1
 
+    def check(self, what: str) -> None:
+        """Raise if the calling code cannot have a part."""
+        run = self.run
+        self.leave_if_left()
+        if step := step_of(run):
+            raise TaskQueuesError(
+                f"{what} is inside the step {show(own_name(step.name))}, which is saved whole; "
+                "move it out, or call that step's function directly"
+            )
+        if run.claim and run.without_parts:
+            raise TaskQueuesError(
+                f"{what} is in {run.without_parts}, which cannot have steps or wait; "
+                "enqueue a task that does this"
+            )
 
-def encoded(run: Run, value: object, what: str) -> str:
-    return to_json(value, what, run.servers.settings.max_payload_bytes)
+    def number_of(self, key: str) -> int:
+        if saved := self.saved.get(key):
+            return saved.number
+        return len(self.saved) if CHECKPOINT in self.saved else len(self.saved) + 1
 
+    def save(self, rows: Sequence[Saved], seconds: float = 0, *, with_session: bool) -> None:
+        """Commit steps or a checkpoint. Without a job, as in a direct call, keep them in memory."""
 
-def save(run: Run, saved: Saved, seconds: float = 0) -> None:
-    """Commit a checkpoint or a step. If this worker has lost the job, end the attempt instead.
+        def write(claim: Claim, transaction: FencedSession | None) -> Sequence[Saved]:
+            return numbered if self.run.servers.save(claim, numbered, seconds, transaction) else []
 
-    If the task is not running as a job, as in a direct call, the value is only kept in memory.
-    """
+        with self._committing:
+            numbered = [x._replace(number=self.number_of(x.name)) if x.name else x for x in rows]
+            if self.run.claim:
+                self.commit(write, with_session=with_session)
+            else:
+                self.saved.update((each.name, each) for each in numbered)
 
-    def write(claim: Claim, transaction: FencedSession | None) -> Saved | None:
-        return saved if run.servers.save(claim, saved, seconds, transaction) else None
+    def save_cancelled(self) -> None:
+        while self.cancelled:
+            row, seconds, has_session = self.cancelled.pop(0)
+            self.save([row], seconds, with_session=has_session and self.session.is_for(None))
 
-    if run.claim:
-        commit(run, write)
-    else:
-        saved_by(run)[saved.name] = saved
+    def commit(self, write: Write, *, with_session: bool) -> None:
+        """Commit `write`. If this worker has lost the job, end the attempt instead."""
+        run, claim = self.run, self.run.claim
+        assert claim
+        self.leave_if_left()
+        with self._committing:
+            if with_session:
+                run.transaction.gather()
+            if with_session and run.transaction.is_open:
+                rows = self._commit_with_session(claim, write)
+            else:
+                rows = run.retry_during_outage(lambda: write(claim, None))
+            self.saved.update((each.name, each) for each in rows)
+        if not rows:
+            self.leave(Ending(claim.id, Outcome.INTERRUPTED, "it was no longer this worker's"))
+        if with_session:
+            self.session.note_commit()
+        hooks, run.transaction.on_commit = run.transaction.on_commit, []
+        for hook in hooks:
+            call_logged(hook)
 
+    def note_progress(self) -> None:
+        """A part has succeeded, so the job's retries are counted anew. The store does the same."""
+        self.active_at = time.monotonic()
+        if self.run.claim and self.run.request:
+            self.run.request.retries = 0
 
-def commit(run: Run, write: Write) -> Saved:
-    """Commit `write` together with what the task has written through its session.
+    def leave(self, ending: Ending) -> NoReturn:
+        """End the attempt now, in all of the function's branches."""
+        if not self.run.left_with:
+            self.run.left_with = ending
+            branches.cancel_root()
+            self.wake_waiting()
+        self.run.leave(ending)
 
-    If this worker has lost the job, end the attempt instead.
-    """
-    known, claim = saved_by(run), run.claim
-    assert claim
-    if run.left_with:
-        run.leave(run.left_with)
-    if (saved := _with_session(run, claim, write)) is None:
-        run.leave(Ending(claim.id, Outcome.INTERRUPTED, "it was no longer this worker's"))
-    known[saved.name] = saved
-    hooks, run.transaction.on_commit = run.transaction.on_commit, []
-    for hook in hooks:
-        call_logged(hook)
-    return saved
+    def leave_if_left(self) -> None:
+        if self.run.left_with:
+            self.run.leave(self.run.left_with)
 
+    def wake_waiting(self) -> None:
+        for signal in list(self.signals):
+            branches.wake(signal)
 
-def _with_session(run: Run, claim: Claim, write: Write) -> Saved | None:
-    run.transaction.gather()
-    if not run.transaction.is_open:
-        return run.retry_during_outage(lambda: write(claim, None))
-    try:
-        return write(claim, run.transaction)
-    except Exception as error:
-        # If the connection failed, the commit may or may not have happened. Only a new attempt,
-        # which reloads the saved parts, can know. So end this one.
-        if trouble := run.ending_for_database_error(error):
-            run.leave(trouble)
-        raise
+    def completed(self, ending: Ending) -> Ending:
+        """Return the attempt's ending with what the store must know about its parts."""
+        if any(each.kind in (Kind.CALL, Kind.DEFER) for each in self.saved.values()):
+            ending = ending._replace(has_dependants=True)
+        if ending.outcome in (Outcome.SUCCEEDED, Outcome.SUSPENDED):
+            self._warn_of_skipped_parts(ending.id)
+            return ending
+        waits, steps = self.errors.to_open_again()
+        return ending._replace(failed_waits=waits, failed_steps=steps)
 
+    def _may_repeat(self, earlier: str, kind: Kind) -> bool:
+        """A name can be used again after an error, and to wait for the next event."""
+        saved = self.saved.get(earlier)
+        return bool(saved and saved.kind == kind and (saved.error or kind == Kind.EVENT))
 
-def enter_part(run: Run, name: str, kind: Kind) -> Saved | None:
-    """Record that the attempt has reached the part `name`, and return its saved row, if any.
-
-    Raise an error if the part is inside a step, reuses a name, or is one too many for the job.
-    """
-    if run.left_with:
-        run.leave(run.left_with)
-    check_name(name, f"the name of the {kind}")
-    if (step := _current_step.get()) and step.run is run:
-        raise TaskQueuesError(
-            f"the {kind} {show(name)} is inside the step {show(step.name)}, which is saved whole; "
-            "move it out, or call that step's function directly"
-        )
-    if name in run.parts.names:
-        raise TaskQueuesError(
-            f"the name {show(name)} is used twice in one attempt; give each part its own, "
-            "and in a loop add the round's number"
-        )
-    known = saved_by(run)
-    if (saved := known.get(name)) and saved.kind != kind:
-        raise TaskQueuesError(
-            f"this job has saved {show(name)} as a part of the kind {saved.kind}, not {kind}; "
-            "give the new part another name"
-        )
-    if saved is None and _next_number(run) > MOST_PARTS:
-        raise TaskQueuesError(
-            f"{show(name)} is over the limit of {MOST_PARTS:,} parts for one job; "
-            "use a checkpoint for a long loop, or go on in a new job with self.replace"
-        )
-    run.parts.names.add(name)
-    return saved
-
-
-@dataclass
-class Step:
-    run: Run
-    name: str
-    saved: Saved | None = None
-
-    @property
-    def value(self) -> Any:
-        """The value as decoded from JSON, so that the first attempt sees what later ones do."""
-        assert self.saved
-        return value_of(self.saved)
-
-    @contextmanager
-    def running(self) -> Iterator[Callable[[object], None]]:
-        """Run the `with` block as the step, and then save the step's value.
-
-        The block must pass that value to the function that this yields. If the block raises, its
-        database writes are rolled back, and the step's name can be used again.
-        """
-        run, began, values = self.run, time.monotonic(), list[str]()
-        undo, earlier_hooks = run.transaction.savepoint(), len(run.after_commit)
-        what = f"the value of the step {show(self.name)}"
+    def _commit_with_session(self, claim: Claim, write: Write) -> Sequence[Saved]:
         try:
-            with Scoped(_current_step, self):
-                yield lambda value: values.append(encoded(run, value, what))
-        except (Exception, CancelledError) as error:
-            run.parts.raised.append((error, None))
-            run.parts.names.discard(self.name)
-            del run.after_commit[earlier_hooks:]
-            undo()
+            return write(claim, self.run.transaction)
+        except Exception as error:
+            # If the connection failed, the commit may or may not have happened. Only a new attempt,
+            # which reloads the saved parts, can know. So end this one.
+            if trouble := self.run.ending_for_database_error(error):
+                self.leave(trouble)
             raise
-        self.saved = Saved(self.name, Kind.STEP, values[0], number=_next_number(run))
-        save(run, self.saved, time.monotonic() - began)
-        # Call the `after_commit` functions that the step has registered now. If they waited for the
-        # job's end and this attempt failed, they would be lost, as the step never runs again.
-        while run.claim and len(run.after_commit) > earlier_hooks:
-            call_logged(run.after_commit.pop(earlier_hooks))
 
-
-def wait(run: Run, name: str, kind: Kind, begin: Callable[[Wait], Wait]) -> Saved:
-    """Return the wait's row if it has ended. Otherwise suspend the job, which ends the attempt.
-
-    `begin` completes a new `Wait` with its details, such as a timeout or the jobs to send.
-    """
-    assert run.claim
-    saved = enter_part(run, name, kind)
-    if not (saved and saved.ended_at):
-        asked = Wait(name, kind, _next_number(run))
-        # A call that is already saved has sent its jobs, and must not build them again.
-        if not (saved and kind == Kind.CALL):
-            asked = begin(asked)
-        saved = commit(run, lambda claim, session: run.servers.wait(claim, asked, session))
-    if not saved.ended_at:
-        run.leave(Ending(run.claim.id, Outcome.SUSPENDED, waits_for=name))
-    return saved
-
-
-def _next_number(run: Run) -> int:
-    known = saved_by(run)
-    parts = len(known) - 1 if CHECKPOINT in known else len(known)
-    return parts + 1
+    def _warn_of_skipped_parts(self, job_id: str) -> None:
+        # A function that continues from a checkpoint skips parts on purpose.
+        if CHECKPOINT not in self.saved and (skipped := self.saved.keys() - self.reached):
+            logger.warning(
+                "Job %r has saved parts that its function no longer reaches: %s. "
+                "If a part was renamed, it has been done again",
+                job_id,
+                show(sorted(set(map(own_name, skipped)))),
+            )

@@ -12,6 +12,7 @@ from sqlalchemy import text
 
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.attempts import Outcome
+from taskqueues.store.flow_control.flows import flow_now_if
 from taskqueues.store.lifecycle.transitions import PLACE
 
 MOST_JOBS = 500
@@ -42,8 +43,7 @@ _PLACE = text(f"""{BY_PROBES}
     UPDATE taskqueues.live_jobs AS job
     SET generation = DEFAULT, queued_at = NULL, resends = 0, queue = placed.queue,
         slice = placed.slice, deadline_at = least(placed.deadline, expires_at), flow = (
-            SELECT flow_now FROM taskqueues.payloads AS payload,
-                taskqueues.flow_of(job.task, placed.queue, placed.slice, route, tags)
+            SELECT flow_now FROM taskqueues.payloads AS payload, {flow_now_if(at="placed")}
             WHERE payload.id = job.id)
     FROM unnest(
         CAST(:ids AS text[]), CAST(:queues AS text[]),

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from taskqueues.model.records import Lane
 from taskqueues.store.flow_control import flows
-from taskqueues.store.flow_control.flows import Bucket, FlowIn
+from taskqueues.store.flow_control.flows import Bucket, Flow, FlowIn
 
 _LONGEST_TOKEN_WAIT = 0.02
 
@@ -76,13 +76,17 @@ class Allowance:
         """`served` names the queues that have a live worker, among those with refused jobs."""
         self._rooms = rooms
         self._spent: Counter[Bucket] = Counter()
+        # How many of the jobs that are counted against a bucket are only waking, and need no token.
+        self._waking: Counter[Bucket] = Counter()
         self._lapsed: Counter[tuple[Lane, Bucket]] = Counter()
         self._lasting: dict[Bucket, Counter[Lane]] = defaultdict(Counter)
         self.flows_under_way: set[FlowIn] = set()
         for each in under_way:
             lane = Lane(each.queue, each.priority)
             self.flows_under_way.add(FlowIn(lane, each.flow))
-            for bucket in flows.read(each.flow).buckets:
+            for bucket in (flow := flows.read(each.flow)).buckets:
+                if flow.is_waking:
+                    self._waking[bucket] += each.jobs
                 if each.is_fresh:
                     self._spent[bucket] += each.jobs
                 elif each.refused and each.queue in served:
@@ -109,7 +113,7 @@ class Allowance:
         lasting = self._lasting.get(bucket, Counter())
         return {other: jobs for other, jobs in lasting.items() if other.priority <= lane.priority}
 
-    def wait(self, lane: Lane, bucket: Bucket) -> float:
+    def wait(self, lane: Lane, bucket: Bucket, is_waking: bool = False) -> float:
         """Return the seconds until the bucket has room for one more of the lane's jobs.
 
         That is 0 if it has room now. It is infinity if a permit is missing, because nobody knows
@@ -123,7 +127,8 @@ class Allowance:
             wanted += sum(self.kept_for(lane, bucket).values())
         if room.permits is not None and room.permits < wanted:
             return math.inf
-        if room.tokens is None or room.tokens >= wanted:
+        wanted = max(wanted - self._waking.get(bucket, 0), 1)
+        if is_waking or room.tokens is None or room.tokens >= wanted:
             return 0
         assert room.per_second
         assert room.most_tokens
@@ -132,10 +137,12 @@ class Allowance:
         to_accumulate = min((room.most_tokens - 1) / 2 / room.per_second, _LONGEST_TOKEN_WAIT)
         return max((wanted - room.tokens) / room.per_second, to_accumulate)
 
-    def exhausted(self, lane: Lane, buckets: Iterable[Bucket]) -> list[Bucket]:
-        return [bucket for bucket in buckets if self.wait(lane, bucket)]
+    def exhausted(self, lane: Lane, flow: Flow) -> list[Bucket]:
+        return [bucket for bucket in flow.buckets if self.wait(lane, bucket, flow.is_waking)]
 
-    def spend(self, buckets: Iterable[Bucket]) -> None:
+    def spend(self, buckets: Iterable[Bucket], is_waking: bool = False) -> None:
         """Count one more job against these buckets, in this snapshot only."""
         for bucket in buckets:
             self._spent[bucket] += 1
+            if is_waking:
+                self._waking[bucket] += 1

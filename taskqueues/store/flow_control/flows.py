@@ -9,7 +9,8 @@ A flow's name, in the column `live_jobs.flow`, encodes all that a relay needs to
 - `~` is the flow of the jobs to which no rule applies.
 - `!<pause id>` is the flow of the jobs that this pause stops.
 - `+<share>` is followed by one line for each limit, which has the limit's name, a tab and the
-  bucket's key. This package's docstring defines share and bucket.
+  bucket's key. This package's docstring defines share and bucket. For a function that is waking,
+  and so needs no rate token, each line also has a tab and the word `waking`.
 
 `flow_of` in `flows.sql` computes the name. The column can be out of date after the rules change, so
 it only guides the relay. The claim computes the flow again.
@@ -32,8 +33,22 @@ PAUSED, RULED = "!", "+"
 # An SQL condition for a *gated* flow: one that is paused or has a limit.
 IS_GATED = f"({{flow}} ^@ '{PAUSED}' OR strpos({{flow}}, chr(10)) > 0)"
 # For a FROM clause that has the aliases `job` and `payload`. It adds the column `flow_now`, which
-# is the job's flow under the current rules.
-FLOW_NOW = "taskqueues.flow_of(job.task, job.queue, job.slice, payload.route, payload.tags)"
+# is the job's flow under the current rules. The parameters say what differs from the job's row.
+_FLOW_NOW_IF = """LATERAL (
+    SELECT taskqueues.flow_after(flow_now, job.id, job.attempts, {is_waking}) AS flow_now
+    FROM taskqueues.flow_of(job.task, {at}.queue, {at}.slice, payload.route, payload.tags)
+) AS under_the_rules"""
+
+
+def flow_now_if(*, is_waking: str = "job.is_waking", at: str = "job") -> str:
+    return _FLOW_NOW_IF.format(is_waking=is_waking, at=at)
+
+
+FLOW_NOW = flow_now_if()
+# An SQL condition for a row of `permits` that its job keeps between its attempts.
+IS_KEPT = """permits.name = ANY(ARRAY(
+    SELECT name FROM taskqueues.limits WHERE declared @> jsonb_build_object('across_waits', true)))
+"""
 # Passed to `wake_relays` instead of a queue's name, to say that a limit may have room again. No
 # queue can have this name.
 PERMIT_FREED = "\n"
@@ -106,6 +121,7 @@ class Flow(NamedTuple):
     share: str = ""
     buckets: tuple[Bucket, ...] = ()
     pause_id: str | None = None
+    is_waking: bool = False
 
 
 class FlowIn(NamedTuple):
@@ -147,7 +163,9 @@ def read(flow: str) -> Flow:
     if flow.startswith(PAUSED):
         return Flow(pause_id=flow[1:])
     share, *lines = flow[1:].split("\n")
-    return Flow(share, tuple(Bucket(*line.split("\t")) for line in lines))
+    fields = [line.split("\t") for line in lines]
+    is_waking = any(len(each) > 2 for each in fields)
+    return Flow(share, tuple(Bucket(*each[:2]) for each in fields), is_waking=is_waking)
 
 
 def flow_now(sql: Sql, job_id: str) -> Flow:

@@ -40,6 +40,28 @@ RETURNS TABLE (name text, key text) LANGUAGE sql IMMUTABLE AS $$
     FROM unnest((string_to_array(flow, E'\n'))[2:]) AS line
 $$;
 
+-- The flow of a job that has run before, given the one from `flow_of`. The job needs no permit in a
+-- limit in which it has kept one, and no token if it is only waking.
+CREATE OR REPLACE FUNCTION taskqueues.flow_after(
+    flow text, own_id text, attempts int, is_waking boolean
+) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF attempts = 0 OR strpos(flow, E'\n') = 0 THEN
+        RETURN flow;
+    END IF;
+    RETURN coalesce(nullif(split_part(flow, E'\n', 1) || coalesce((
+        SELECT string_agg(
+            E'\n' || name || E'\t' || key || CASE WHEN is_waking THEN E'\twaking' ELSE '' END, '')
+        FROM taskqueues.buckets_of(flow) AS bucket WHERE NOT EXISTS (
+            SELECT FROM taskqueues.permits WHERE job_id = own_id AND name = bucket.name)),
+        ''), '+'), '~');
+END $$;
+
+CREATE OR REPLACE FUNCTION taskqueues.spends_tokens(flow text)
+RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT split_part(split_part(flow, E'\n', 2), E'\t', 3) = ''
+$$;
+
 -- The permits and the rate tokens that a bucket has left. `permits` is NULL if the limit has no
 -- concurrency, and `tokens` if it has no rate. A paused bucket has 0 permits.
 CREATE OR REPLACE FUNCTION taskqueues.room_in(bucket_name text, bucket_key text, moment timestamptz)
@@ -86,10 +108,12 @@ BEGIN
     refused_ids := ARRAY(
         SELECT id FROM unnest(ids, flows) AS job (id, flow) WHERE flow ^@ '!'
         UNION
-        SELECT unnest(wanting[
-            CAST(floor(greatest(least(permits, tokens, cardinality(wanting)), 0)) AS int) + 1:])
+        SELECT unnest(wanting[greatest(least(permits, cardinality(wanting)), 0) + 1:] || starting[
+            CAST(floor(greatest(least(tokens, cardinality(wanting)), 0)) AS int) + 1:])
         FROM (
-            SELECT name, key, array_agg(id ORDER BY position) AS wanting
+            SELECT name, key, array_agg(id ORDER BY position) AS wanting,
+                array_agg(id ORDER BY position) FILTER (WHERE taskqueues.spends_tokens(flow))
+                    AS starting
             FROM unnest(ids, flows) WITH ORDINALITY AS job (id, flow, position),
                 taskqueues.buckets_of(flow)
             GROUP BY name, key) AS bucket,
@@ -99,11 +123,15 @@ BEGIN
         INSERT INTO taskqueues.permits (job_id, attempt, name, key)
         SELECT id, number, name, key
         FROM unnest(ids, numbers, flows) AS job (id, number, flow), taskqueues.buckets_of(flow)
-        WHERE id <> ALL(refused_ids) RETURNING name, key)
+        WHERE id <> ALL(refused_ids) RETURNING job_id, name, key)
     UPDATE taskqueues.buckets AS bucket
     SET tokens = room.tokens - jobs, counted_at = moment,
         full_at = moment + (most_tokens - room.tokens + jobs) / per_second * interval '1 second'
-    FROM (SELECT name, key, count(*) AS jobs FROM taken GROUP BY name, key) AS used,
+    FROM (
+        SELECT name, key, count(*) AS jobs FROM taken WHERE job_id <> ALL(ARRAY(
+            SELECT id FROM unnest(ids, flows) AS job (id, flow)
+            WHERE NOT taskqueues.spends_tokens(flow)))
+        GROUP BY name, key) AS used,
         taskqueues.room_in(used.name, used.key, moment) AS room
     WHERE bucket.name = used.name AND bucket.key = used.key AND per_second IS NOT NULL;
 

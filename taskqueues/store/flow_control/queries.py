@@ -33,6 +33,13 @@ _WITH_SEVERAL_LIMITS = text(f"""SET LOCAL jit = off;
     ORDER BY priority, due_at, generation LIMIT 1
 """)
 
+_WAITING_HOLDER = text(f"""{BY_INDEX}
+    SELECT job_id FROM taskqueues.permits WHERE name = :name AND key = :key
+        AND (SELECT token IS NULL FROM taskqueues.live_jobs WHERE id = job_id)
+    ORDER BY job_id LIMIT 1
+""")
+_KEPT_BY = text("SELECT name FROM taskqueues.permits WHERE job_id = :id ORDER BY name")
+
 
 class Reservation(NamedTuple):
     id: str
@@ -66,3 +73,12 @@ def earlier_job_with_several_limits(sql: Sql, job: Detail, bucket: Bucket) -> st
 
 def first_queued(sql: Sql, queue: str) -> str | None:
     return sql.value(str, _FIRST_QUEUED, queue=queue)
+
+
+def waiting_holder(sql: Sql, bucket: Bucket) -> str | None:
+    """Return the id of a job that is not running, but keeps its place in the bucket."""
+    return sql.value(str, _WAITING_HOLDER, **bucket._asdict())
+
+
+def limits_held_by(sql: Sql, job_id: str) -> list[str]:
+    return sql.values(str, _KEPT_BY, id=job_id)

@@ -26,7 +26,8 @@ _START_SECONDS = 0.5
 
 _REFILE = text(f"""{BY_PROBES}
     WITH page AS MATERIALIZED (
-        SELECT id, task, queue, priority, slice, flow, due_at, generation FROM taskqueues.live_jobs
+        SELECT id, task, queue, priority, slice, flow, due_at, generation, attempts, is_waking
+        FROM taskqueues.live_jobs
         WHERE {is_in(PENDING)} AND queue = :queue AND priority = :priority AND flow < :below
             AND (queue, priority, flow, due_at, generation)
                 > (:queue, :priority, :flow, :due_at, :generation)

@@ -16,7 +16,7 @@ from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.model.limit import Limit, TaskRules, overridden
 from taskqueues.store.dispatch import batches
 from taskqueues.store.flow_control import key_limits
-from taskqueues.store.flow_control.flows import PERMIT_FREED, Bucket
+from taskqueues.store.flow_control.flows import IS_KEPT, PERMIT_FREED, Bucket
 from taskqueues.store.flow_control.refile import start_sweep
 from taskqueues.store.lifecycle.transitions import RUNNING, is_in
 
@@ -39,15 +39,16 @@ _DROP_UNUSED_LIMITS = text("""
 """)
 _PUT_TASKS = text("""
     WITH given AS (
-        SELECT * FROM jsonb_to_recordset(:rules) AS given (task text, fair_by text, limits jsonb)),
+        SELECT * FROM jsonb_to_recordset(:rules)
+            AS given (task text, fair_by text, limits jsonb, deadline float8)),
     dropped AS (
         DELETE FROM taskqueues.task_rules
         WHERE task = ANY(:known) AND task NOT IN (SELECT task FROM given) RETURNING 1),
     put AS (
-        INSERT INTO taskqueues.task_rules AS old (task, fair_by, limits) SELECT * FROM given
-        ON CONFLICT (task) DO UPDATE SET fair_by = excluded.fair_by, limits = excluded.limits
-        WHERE (old.fair_by, old.limits) IS DISTINCT FROM (excluded.fair_by, excluded.limits)
-        RETURNING 1)
+        INSERT INTO taskqueues.task_rules AS old (task, fair_by, limits, deadline)
+        SELECT * FROM given ON CONFLICT (task) DO UPDATE
+        SET fair_by = excluded.fair_by, limits = excluded.limits, deadline = excluded.deadline
+        WHERE old IS DISTINCT FROM excluded RETURNING 1)
     SELECT * FROM dropped UNION ALL SELECT * FROM put
 """)
 # Gives permits to the jobs that are already running, so that a new limit counts them.
@@ -56,14 +57,16 @@ _COUNT_RUNNING_JOBS = text(f"""{BY_PROBES}
     SELECT id, attempts, used.key, coalesce(tags ->> used.value, '')
     FROM taskqueues.live_jobs JOIN taskqueues.task_rules USING (task)
         JOIN taskqueues.payloads USING (id), jsonb_each_text(limits) AS used
-    WHERE {is_in(RUNNING)} ON CONFLICT (job_id, attempt, name) DO UPDATE SET key = excluded.key
+    WHERE {is_in(RUNNING)} AND NOT EXISTS (
+        SELECT FROM taskqueues.permits WHERE job_id = id AND attempt < attempts AND name = used.key)
+    ON CONFLICT (job_id, attempt, name) DO UPDATE SET key = excluded.key
 """)
 # `_COUNT_RUNNING_JOBS` can give a permit to a job just as the job ends. Nothing else would ever
 # release that permit.
 _DROP_STRAY_PERMITS = text(f"""{BY_PROBES}
     DELETE FROM taskqueues.permits WHERE NOT EXISTS (
         SELECT FROM taskqueues.live_jobs
-        WHERE id = job_id AND attempts = attempt AND token IS NOT NULL)
+        WHERE id = job_id AND (token IS NOT NULL OR {IS_KEPT}))
 """)
 _ANY_DECLARED = text("SELECT 1 FROM taskqueues.task_rules LIMIT 1")
 _PERMITS_HELD = text("SELECT name, key, count(*) FROM taskqueues.permits GROUP BY name, key")
@@ -87,9 +90,10 @@ class StoredLimit(NamedTuple):
 def declare(db: Database, tasks: Mapping[str, TaskRules]) -> None:
     """Replace the stored rules of these tasks. The rules of other tasks are left as they are."""
     rules = [
-        {"task": task, "fair_by": fair_by, "limits": {each.name: each.per or "" for each in used}}
-        for task, (used, fair_by, _) in tasks.items()
-        if used or fair_by
+        {"task": task, "fair_by": fair_by, "deadline": deadline}
+        | {"limits": {each.name: each.per or "" for each in used}}
+        for task, (used, fair_by, _, deadline) in tasks.items()
+        if used or fair_by or deadline is not None
     ]
 
     def work(transaction: Transaction) -> bool:

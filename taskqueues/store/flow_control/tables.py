@@ -21,6 +21,8 @@ task_rules = Table(
     Column("task", Name, primary_key=True),
     Column("fair_by", Text),
     Column("limits", JSONB, nullable=False),
+    # The task's `deadline` in seconds, for the jobs whose producer did not know it.
+    Column("deadline", Double),
 )
 
 
@@ -78,7 +80,7 @@ buckets = Table(
 
 
 # A running job has one permit for each of its limits. `lifecycle/again.py` and `lifecycle/end.py`
-# delete them.
+# delete them. A permit in a limit with `across_waits` stays until the job ends.
 permits = Table(
     "permits",
     metadata,

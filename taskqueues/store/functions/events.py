@@ -1,4 +1,8 @@
-"""Events: named values that jobs wait for."""
+"""Events: named values that jobs wait for.
+
+An event that is sent to one job queues up for it, and is removed when the job receives it. Any
+other event is for every job, and each job can receive it once.
+"""
 
 import json
 from datetime import datetime
@@ -6,42 +10,101 @@ from typing import NamedTuple
 
 from sqlalchemy import text
 
-from taskqueues.db.sql import Sql, Transaction
+from taskqueues.db.sql import BY_PROBES, Sql, Transaction
+from taskqueues.errors import JobNotFound
+from taskqueues.model.records import JobState
 from taskqueues.model.saved import EVENT
+from taskqueues.model.text import show
+from taskqueues.settings import Settings
 from taskqueues.store.functions import wakeups
 
+# An old event can still be here for the sake of an old job. It must not keep its name taken.
+_DELETE_OLD = text("""
+    DELETE FROM taskqueues.events WHERE name = :name AND tags = CAST(:tags AS jsonb)
+        AND emitted_at < taskqueues.now() - CAST(:keep AS float8) * interval '1 second'
+""")
 _EMIT = text("""
     INSERT INTO taskqueues.events (name, value, tags, emitted_at)
     VALUES (:name, :value, CAST(:tags AS jsonb), taskqueues.now())
     ON CONFLICT DO NOTHING RETURNING 1
 """)
-_FIND = text("""
-    SELECT value, emitted_at FROM taskqueues.events
-    WHERE name = :name
-        AND tags <@ coalesce((SELECT tags FROM taskqueues.payloads WHERE id = :job_id), '{}')
+# A job that has replaced itself with a canvas has succeeded, but its id is that of a future step.
+_STATE = text("""
+    SELECT coalesce(
+        (SELECT 'future' FROM taskqueues.steps WHERE id = :id AND NOT reached),
+        (SELECT state FROM taskqueues.ended_jobs WHERE id = :id),
+        (SELECT 'live' FROM taskqueues.live_jobs WHERE id = :id))
+""")
+_SEND = text("""
+    INSERT INTO taskqueues.job_events (job_id, name, value, emitted_at)
+    VALUES (:id, :name, :value, taskqueues.now())
+""")
+# A part keeps its `target` only if it has received an event that is for every job.
+_NEXT = text(f"""{BY_PROBES}
+    (
+        SELECT value, emitted_at, number FROM taskqueues.job_events
+        WHERE job_id = :id AND name = :name ORDER BY number LIMIT 1)
+    UNION ALL
+    SELECT value, emitted_at, NULL FROM taskqueues.events, taskqueues.payloads AS job
+    WHERE name = :name AND job.id = :id AND events.tags <@ coalesce(job.tags, '{{}}')
+        AND emitted_at >= job.created_at - :keep * interval '1 second'
+        AND NOT EXISTS (
+            SELECT FROM taskqueues.saved WHERE job_id = :id AND target = '{EVENT}' || events.name
+                AND error IS NULL AND ended_at >= emitted_at)
     ORDER BY emitted_at LIMIT 1
 """)
+_REMOVE = text(
+    "DELETE FROM taskqueues.job_events WHERE (job_id, name, number) = (:id, :name, :number)"
+)
+_VALUE = text("SELECT value FROM taskqueues.events WHERE name = :name AND tags = '{}'")
 
 
 class Event(NamedTuple):
     value: str
     emitted_at: datetime
+    # None if the event is for every job.
+    number: int | None
 
 
 def emit(
-    transaction: Transaction, name: str, value: str, tags: dict[str, str] | None = None
+    transaction: Transaction,
+    settings: Settings,
+    name: str,
+    value: str,
+    to: str | None = None,
+    tags: dict[str, str] | None = None,
 ) -> bool:
-    """Store an event and wake the jobs that wait for it.
+    """Store an event, and wake the jobs that wait for it. Return False if no job can receive it.
 
-    With `tags`, only the jobs that have all of those tags receive it. If an event with the same
-    name and tags exists, keep its value and return False.
+    That is so if the job `to` has succeeded, or, without `to`, if an event with the same name and
+    tags exists. With `tags`, only the jobs that have all of those tags receive it.
     """
-    is_first = bool(transaction.execute(_EMIT, name=name, value=value, tags=json.dumps(tags or {})))
-    if is_first:
-        wakeups.add(transaction, [EVENT + name])
-    return is_first
+    if to is None:
+        which = {"name": name, "tags": json.dumps(tags or {})}
+        transaction.execute(_DELETE_OLD, **which, keep=settings.keep_events_seconds)
+        if not transaction.execute(_EMIT, **which, value=value):
+            return False
+    elif (state := transaction.value(str, _STATE, id=to)) is None:
+        raise JobNotFound(
+            f"there is no job {show(to)} to send the event {show(name)} to: "
+            "it may be uncommitted, rolled back or pruned"
+        )
+    elif state == JobState.SUCCEEDED:
+        return False
+    else:
+        transaction.execute(_SEND, id=to, name=name, value=value)
+    wakeups.add(transaction, [EVENT + name], to)
+    return True
 
 
-def find(sql: Sql, name: str, job_id: str = "") -> Event | None:
-    """Return the earliest event with this name that the job's tags allow it to receive."""
-    return sql.row(Event, _FIND, name=name, job_id=job_id)
+def next_for(sql: Sql, settings: Settings, job_id: str, name: str) -> Event | None:
+    """Return the earliest event of this name that the job has not received yet."""
+    return sql.row(Event, _NEXT, id=job_id, name=name, keep=settings.keep_events_seconds)
+
+
+def remove(sql: Sql, job_id: str, name: str, number: int) -> None:
+    sql.execute(_REMOVE, id=job_id, name=name, number=number)
+
+
+def value_for_all(sql: Sql, name: str) -> str | None:
+    return sql.value(str, _VALUE, name=name)

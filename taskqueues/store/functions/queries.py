@@ -7,12 +7,15 @@ from typing import NamedTuple
 from sqlalchemy import text
 
 from taskqueues.db.sql import BY_PROBES, Sql
-from taskqueues.model.saved import CHECKPOINT, Kind, Saved
+from taskqueues.model.records import HIDES_VALUES
+from taskqueues.model.saved import CHECKPOINT, WAITS, Kind, Saved
 from taskqueues.store.functions.saved import COLUMNS
 
 _SHOWN = text(f"""{BY_PROBES}
-    SELECT job_id, name, kind, target, started_at, ended_at, ends_by, error, of_all,
-        left(value, :characters) AS value
+    SELECT job_id, name, kind, target, started_at, ended_at, ends_by, error, of_all, is_awaited,
+        CASE WHEN kind <> '{Kind.DEFER}' THEN left(value, :characters) END AS value,
+        (SELECT strpos(envelope, '{HIDES_VALUES}') > 0 FROM taskqueues.payloads WHERE id = job_id)
+            AS is_hidden
     FROM (
         SELECT *, count(*) OVER (PARTITION BY job_id) AS of_all,
             row_number() OVER (PARTITION BY job_id ORDER BY number DESC) AS from_last
@@ -20,9 +23,9 @@ _SHOWN = text(f"""{BY_PROBES}
     WHERE from_last <= :latest OR ended_at IS NULL OR target = ANY(:targets)
     ORDER BY job_id, number
 """)
-_OPEN_WAIT = text(f"""
+_OPEN = text(f"""
     SELECT {COLUMNS} FROM taskqueues.saved WHERE job_id = :id AND ended_at IS NULL
-    ORDER BY error IS NULL DESC, number DESC LIMIT 1
+    ORDER BY error IS NULL DESC, number DESC
 """)
 _CHECKPOINT = text(f"SELECT {COLUMNS} FROM taskqueues.saved WHERE job_id = :id AND name = :name")
 _HAS_CALL = text("SELECT 1 FROM taskqueues.saved WHERE job_id = :id AND target = :target")
@@ -39,7 +42,9 @@ class SavedPart(NamedTuple):
     error: str | None
     # The total number of parts that the job has, including those that were not returned.
     of_all: int
+    is_awaited: bool
     value: str | None
+    is_hidden: bool
 
 
 def latest_parts(
@@ -53,9 +58,14 @@ def latest_parts(
     return sql.rows(SavedPart, _SHOWN, **given, latest=latest, characters=characters)
 
 
+def open_parts(sql: Sql, job_id: str) -> list[Saved]:
+    """Return the parts that have no outcome, latest first, and then those that failed the job."""
+    return sql.rows(Saved, _OPEN, id=job_id)
+
+
 def open_wait(sql: Sql, job_id: str) -> Saved | None:
     """Return the job's current wait, or else the wait whose error made the job fail."""
-    return sql.row(Saved, _OPEN_WAIT, id=job_id)
+    return next((x for x in open_parts(sql, job_id) if x.kind in WAITS and x.is_awaited), None)
 
 
 def checkpoint(sql: Sql, job_id: str) -> Saved | None:

@@ -2,14 +2,16 @@
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     ForeignKey,
+    ForeignKeyConstraint,
     Identity,
     Index,
     Integer,
     Table,
     Text,
-    text,
+    true,
 )
 from sqlalchemy.dialects.postgresql import JSONB
 
@@ -30,17 +32,36 @@ saved = Table(
     Column("ended_at", Moment),
     Column("number", Integer, nullable=False, server_default="0"),
     Column("error", Text),
-    # Finds the jobs that wait for a target. Without `target IS NOT NULL`, the planner could also
-    # pick this index to find one job's open wait, and would then scan all of it.
-    Index(
-        "saved_waits",
-        "target",
-        "job_id",
-        postgresql_where=text("ended_at IS NULL AND target IS NOT NULL"),
-    ),
+    Column("is_awaited", Boolean, nullable=False, server_default=true()),
 )
 
 
+# The targets of the waits that are not over, so that a relay can find the jobs to wake.
+awaited = Table(
+    "awaited",
+    metadata,
+    Column("job_id", Name, primary_key=True),
+    Column("name", Name, primary_key=True),
+    Column("target", Name, primary_key=True),
+    ForeignKeyConstraint(["job_id", "name"], [saved.c.job_id, saved.c.name], ondelete="CASCADE"),
+    Index("awaited_target", "target", "job_id"),
+)
+
+
+# The events that were sent to one job, until it receives them. There is no foreign key, since the
+# job may be a step that its workflow has not reached.
+job_events = Table(
+    "job_events",
+    metadata,
+    Column("job_id", Name, primary_key=True),
+    Column("name", Name, primary_key=True),
+    Column("number", BigInteger, Identity(always=True), primary_key=True),
+    Column("value", Text, nullable=False),
+    Column("emitted_at", Moment, nullable=False),
+)
+
+
+# The events that are for every job.
 events = Table(
     "events",
     metadata,
@@ -62,4 +83,6 @@ wakeups = Table(
     Column("target", Name, nullable=False),
     # The jobs up to this id have been woken already.
     Column("after_job_id", Name, nullable=False, server_default=""),
+    # If this is set, only that job is woken.
+    Column("job_id", Name),
 )

@@ -13,7 +13,10 @@ WAKEUP_ADDED = "\t"
 
 _WAKEUPS, _JOBS_EACH = 50, 200
 
-_ADD = text("INSERT INTO taskqueues.wakeups (target) SELECT unnest(CAST(:targets AS text[]))")
+_ADD = text("""
+    INSERT INTO taskqueues.wakeups (target, job_id)
+    SELECT unnest(CAST(:targets AS text[])), CAST(:job_id AS text)
+""")
 # Takes a batch of wake-ups, and returns up to `_JOBS_EACH` waiting jobs for each. If a target may
 # have more, its wake-up is requeued at the back, so that a popular event does not delay the others.
 _TAKE = text(f"""{BY_PROBES}
@@ -21,9 +24,13 @@ _TAKE = text(f"""{BY_PROBES}
         DELETE FROM taskqueues.wakeups WHERE id = ANY(ARRAY(
             SELECT id FROM taskqueues.wakeups ORDER BY id LIMIT {_WAKEUPS} FOR UPDATE SKIP LOCKED))
         RETURNING target, ARRAY(
-            SELECT job_id FROM taskqueues.saved
-            WHERE target = wakeups.target AND job_id > after_job_id AND ended_at IS NULL
-            ORDER BY job_id LIMIT {_JOBS_EACH}) AS ids),
+            (
+                SELECT job_id FROM taskqueues.awaited
+                WHERE wakeups.job_id IS NULL AND target = wakeups.target AND job_id > after_job_id
+                ORDER BY job_id LIMIT {_JOBS_EACH})
+            UNION ALL (
+                SELECT job_id FROM taskqueues.awaited
+                WHERE target = wakeups.target AND job_id = wakeups.job_id LIMIT 1)) AS ids),
     rest AS (
         INSERT INTO taskqueues.wakeups (target, after_job_id)
         SELECT target, ids[{_JOBS_EACH}] FROM taken WHERE cardinality(ids) = {_JOBS_EACH})
@@ -34,9 +41,10 @@ _LOCK = text(f"""{BY_PROBES}
 """)
 
 
-def add(sql: Sql, targets: Sequence[str]) -> None:
+def add(sql: Sql, targets: Sequence[str], job_id: str | None = None) -> None:
+    """Ask a relay to wake the jobs that wait for these targets, or only the one with `job_id`."""
     if targets:
-        sql.execute(_ADD, targets=list(targets))
+        sql.execute(_ADD, targets=list(targets), job_id=job_id)
         sql.wake_relays({WAKEUP_ADDED})
 
 

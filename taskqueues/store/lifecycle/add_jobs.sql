@@ -146,12 +146,24 @@ BEGIN
 
         WITH ended AS (DELETE FROM taskqueues.ended_jobs WHERE id = ANY(again_ids) RETURNING id),
         history AS (
-            DELETE FROM taskqueues.attempts WHERE job_id = ANY(ARRAY(SELECT id FROM ended)))
+            DELETE FROM taskqueues.attempts WHERE job_id = ANY(ARRAY(SELECT id FROM ended))),
+        unread AS (
+            DELETE FROM taskqueues.job_events WHERE job_id = ANY(ARRAY(SELECT id FROM ended)))
         DELETE FROM taskqueues.payloads WHERE id = ANY(ARRAY(SELECT id FROM ended));
         wanted := array_to_json(again);
     END LOOP;
     IF NOT done THEN
         RAISE 'taskqueues has a payload without a job for one of the ids %', again_ids;
+    END IF;
+    -- Few jobs have a deadline, so the others are spared this statement.
+    IF strpos(jobs, ',"stop_') > 0 THEN
+        UPDATE taskqueues.payloads AS payload
+        SET stop_at = coalesce(created_at + stop_in * interval '1 second', given.stop_at),
+            deadline = coalesce(stop_in, date_part('epoch', given.stop_at - created_at))
+        FROM json_to_recordset(CAST(jobs AS json))
+            AS given (id text, stop_in float8, stop_at timestamptz)
+        WHERE payload.id = given.id AND given.id IN (SELECT unnest(added_ids))
+            AND num_nonnulls(stop_in, given.stop_at) > 0;
     END IF;
     -- Change the twins last, because the early return for a taken id could not undo these changes.
     FOREACH job IN ARRAY coalesce(changes, '{}') LOOP

@@ -9,8 +9,9 @@ from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.records import NO_SLICE_YET, Result
-from taskqueues.store.flow_control.flows import FLOW_NOW, PERMIT_FREED
-from taskqueues.store.functions import saved, waits
+from taskqueues.settings import Settings
+from taskqueues.store.flow_control.flows import IS_KEPT, PERMIT_FREED, flow_now_if
+from taskqueues.store.functions import waits
 from taskqueues.store.lifecycle import history
 from taskqueues.store.lifecycle.add import as_json
 from taskqueues.store.lifecycle.costs import Again
@@ -22,6 +23,8 @@ _PENDING = """
     generation = DEFAULT, queued_at = NULL, resends = 0, refused = false, detour = NULL,
     token = NULL, lease_expires_at = NULL, renewed = false, worker_stopping = false
 """
+# A job that is requeued before its claim is still waking, if it was.
+_IS_WAKING = f"(given.outcome = '{Outcome.SUSPENDED}' OR (job.is_waking AND job.token IS NULL))"
 _RESTARTS_SLICES = "slice IS NOT NULL AND token IS NOT NULL"
 # If a job with slices had been claimed, it restarts at its first slice, and the slices' expirations
 # count from its new due time. If it was never claimed, it stays in its current slice.
@@ -41,8 +44,8 @@ _SEND_AGAIN_SQL = f"""
         resume_at = resume,
         due_at = CASE WHEN keeps_place AND NOT ({_RESTARTS_SLICES})
             THEN due_at - interval '1 microsecond' ELSE resume END,
-        flow = (
-            SELECT flow_now FROM taskqueues.payloads AS payload, {FLOW_NOW}
+        is_waking = {_IS_WAKING}, flow = (
+            SELECT flow_now FROM taskqueues.payloads AS payload, {flow_now_if(is_waking=_IS_WAKING)}
             WHERE payload.id = job.id),
         queue = CASE WHEN {_RESTARTS_SLICES} THEN '' ELSE queue END,
         slice = CASE WHEN {_RESTARTS_SLICES} THEN {NO_SLICE_YET} ELSE slice END,
@@ -77,7 +80,8 @@ _REPLACE_JOBS = Prepared(
     SET {_PENDING}, error = (:errors)[number], status = (:statuses)[number],
         result = (:records)[number], lost = 0, setbacks = 0, losses = 0, task = given.task,
         queue = given.queue, priority = given.priority, routed = route IS NOT NULL,
-        bytes = octet_length(envelope) + octet_length(body), flow = given.flow,
+        bytes = octet_length(envelope) + octet_length(body), is_waking = false,
+        flow = taskqueues.flow_after(given.flow, job.id, attempts, false),
         slice = CASE WHEN given.queue = '' THEN {NO_SLICE_YET} END,
         resume_at = NULL, unknown_since = NULL, due_at = due, expires_at = expiry,
         detour_spent = CASE WHEN (:are_polling)[number] THEN attempts END,
@@ -92,19 +96,18 @@ _REPLACE_JOBS = Prepared(
 
 _FREE_PERMITS = Prepared(
     "free_permits",
-    "DELETE FROM taskqueues.permits WHERE job_id = ANY(:ids) RETURNING 1",
+    f"DELETE FROM taskqueues.permits WHERE job_id = ANY(:ids) AND NOT {IS_KEPT} RETURNING 1",
     BY_PROBES,
     ids="text[]",
 )
 
 
-def again(sql: Sql, verdicts: Sequence[Again]) -> None:
+def again(sql: Sql, settings: Settings, verdicts: Sequence[Again]) -> None:
     if not verdicts:
         return
     history.record(sql, [each.ending for each in verdicts])
     if sql.execute(_FREE_PERMITS, ids=[each.ending.id for each in verdicts]):
         sql.wake_relays({PERMIT_FREED})
-    saved.forget(sql, [x.ending.id for x in verdicts if x.ending.outcome == Outcome.REPLACED])
     if replaced := [each.ending for each in verdicts if each.ending.successor]:
         _replace(sql, replaced)
     if same := [each for each in verdicts if not each.ending.successor]:
@@ -115,16 +118,16 @@ def again(sql: Sql, verdicts: Sequence[Again]) -> None:
             outcomes=[each.ending.outcome.value for each in same],
             errors=[sql.storable(each.ending.error) for each in same],
             losses=[each.lost for each in same],
-            delays=[_delay_of(sql, each) for each in same],
+            delays=[_delay_of(sql, settings, each) for each in same],
             keep_places=[each.keeps_place for each in same],
             are_free=[each.is_free for each in same],
         )
         sql.wake_relays(set(queues))
 
 
-def _delay_of(sql: Sql, verdict: Again) -> float:
-    job_id, name = verdict.ending.id, verdict.ending.waits_for
-    return verdict.delay if name is None else waits.seconds_left(sql, job_id, name)
+def _delay_of(sql: Sql, settings: Settings, verdict: Again) -> float:
+    job_id, names = verdict.ending.id, verdict.ending.waits_for
+    return waits.suspend(sql, settings, job_id, names) if names else verdict.delay
 
 
 def _replace(sql: Sql, endings: Sequence[Ending]) -> None:

@@ -23,6 +23,7 @@ DECLARE
     moment timestamptz := taskqueues.now();
     locked text[];
     may_be_gated boolean;
+    may_have_deadline boolean;
 BEGIN
     SELECT ARRAY(
         SELECT job.id FROM unnest(ids, generations) AS given (id, generation), LATERAL (
@@ -33,14 +34,26 @@ BEGIN
                 AND (NOT routed OR queue = matched_queue)
             FOR UPDATE SKIP LOCKED) AS job),
         EXISTS (SELECT FROM taskqueues.task_rules WHERE task = ANY(tasks) AND limits <> '{}')
-            OR EXISTS (SELECT FROM taskqueues.pauses WHERE task IS NULL OR task = ANY(tasks))
-    INTO locked, may_be_gated;
+            OR EXISTS (SELECT FROM taskqueues.pauses WHERE task IS NULL OR task = ANY(tasks)),
+        EXISTS (SELECT FROM taskqueues.task_rules WHERE task = ANY(tasks) AND deadline IS NOT NULL)
+    INTO locked, may_be_gated, may_have_deadline;
+
+    -- A producer that sends a task by its name does not know the task's deadline.
+    IF may_have_deadline THEN
+        UPDATE taskqueues.payloads AS payload
+        SET deadline = rules.deadline, stop_at = created_at + rules.deadline * interval '1 second'
+        FROM taskqueues.task_rules AS rules
+        WHERE id = ANY(locked) AND payload.deadline IS NULL
+            AND rules.task = payload.task AND rules.deadline IS NOT NULL;
+    END IF;
 
     IF may_be_gated THEN
         SELECT taskqueues.admit(
             array_agg(id ORDER BY due_at, generation),
             array_agg(attempts + 1 ORDER BY due_at, generation),
-            array_agg(flow_now ORDER BY due_at, generation))
+            array_agg(
+                taskqueues.flow_after(flow_now, id, attempts, is_waking)
+                ORDER BY due_at, generation))
         INTO locked
         FROM taskqueues.live_jobs AS job JOIN taskqueues.payloads AS payload USING (id),
             taskqueues.flow_of(job.task, job.queue, job.slice, payload.route, payload.tags)
@@ -63,7 +76,10 @@ BEGIN
     FROM taskqueues.payloads AS payload WHERE job.id = ANY(locked) AND payload.id = job.id
     RETURNING job.id, job.task, CAST(token AS text), attempts, queue, job.priority, slice,
         CAST(route AS text), expires_at, on_end IS NOT NULL OR (
-            SELECT true FROM taskqueues.chord_parts WHERE member_id = job.id LIMIT 1) IS NOT NULL,
+            SELECT true FROM taskqueues.chord_parts WHERE member_id = job.id LIMIT 1) IS NOT NULL
+            OR attempts > 1 AND (
+                SELECT true FROM taskqueues.saved
+                WHERE job_id = job.id AND kind IN ('call', 'defer') LIMIT 1) IS NOT NULL,
         lost + setbacks > 0, bytes, tags, weight, envelope, body;
 END $$;
 

@@ -1,27 +1,24 @@
 """Cancelling or expiring jobs on the request of someone other than the worker that runs them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 
 from sqlalchemy import text
 
 from taskqueues.db.sql import BY_INDEX, Transaction
-from taskqueues.model import error_results
 from taskqueues.model.attempts import Ending, Outcome
+from taskqueues.model.records import Result
 from taskqueues.settings import Settings
-from taskqueues.store.lifecycle.conclude import conclude
-from taskqueues.store.lifecycle.transitions import WAITING, is_in
-from taskqueues.store.lifecycle.writes import store_results
-from taskqueues.store.workflows import chords, steps
-from taskqueues.store.workflows.queries import relatives
+from taskqueues.store.functions import wakeups
+from taskqueues.store.lifecycle.conclude import conclude, stop, stop_all
+from taskqueues.store.lifecycle.leases import TASK_STOPPING
+from taskqueues.store.workflows import chords
+from taskqueues.store.workflows.families import descendants, relatives
 
-_LOCK = text(f"""{BY_INDEX}
-    SELECT id FROM taskqueues.live_jobs
-    WHERE id = ANY(:ids) AND (:running_too OR {is_in(*WAITING)}) ORDER BY id FOR UPDATE
+_DROP_TOKENS = text(f"""{BY_INDEX}
+    UPDATE taskqueues.ended_jobs SET token = NULL
+    WHERE id = ANY(:ids) AND token IS NOT NULL RETURNING 1
 """)
-_LIVE = text(f"{BY_INDEX} SELECT id FROM taskqueues.live_jobs WHERE id = ANY(:ids)")
-_DROP_TOKENS = text(
-    "UPDATE taskqueues.ended_jobs SET token = NULL WHERE id = ANY(:ids) AND token IS NOT NULL"
-)
 _LOCK_UNSTARTED = text(f"""{BY_INDEX}
     SELECT id FROM taskqueues.live_jobs WHERE id = ANY(:ids) AND attempts = 0 FOR UPDATE SKIP LOCKED
 """)
@@ -39,45 +36,51 @@ def cancel(
     """Cancel jobs, and workflow steps that have no job yet. Return the ids that were cancelled.
 
     Running jobs are skipped unless `running_too` is set. A cancelled job's task keeps running, but
-    can commit nothing. With `terminate`, its worker also stops the task.
+    can commit nothing. With `terminate`, its worker also stops the task, as do those of the jobs
+    that it has called. That includes a task that an earlier cancel has left running.
     """
-    future = steps.set_cancelled(transaction, ids, True)
-    store_results(transaction, dict.fromkeys(future, error_results.revoked(reason)))
-    locked = transaction.values(str, _LOCK, ids=list(ids), running_too=running_too)
-    endings = [Ending(job_id, Outcome.CANCELLED, reason) for job_id in locked]
-    cancelled = conclude(transaction, settings, endings, let_finish=True)
-    # A worker stops a cancelled job's task once the row has no token. Clear it for all the ids,
-    # because an earlier cancel without `terminate` may have left a task running.
+    cancelled = stop(transaction, settings, ids, Outcome.CANCELLED, reason, running_too=running_too)
     if terminate:
-        transaction.execute(_DROP_TOKENS, ids=list(ids))
-    return cancelled.union(future)
+        terminate_tasks(transaction, descendants(transaction, ids))
+    return cancelled
 
 
 def cancel_workflow(
     transaction: Transaction, settings: Settings, some_id: str, *, terminate: bool
 ) -> set[str]:
-    """Cancel every live job of a workflow, so that no later step runs. Return the jobs' ids.
-
-    Before a job is locked, it can finish and start the next step, or call other jobs. So this
-    repeats until it finds no live job and no new id.
-    """
-    cancelled, known, tried = set[str](), set[str](), set[str]()
-    while True:
-        ids = relatives(transaction, [some_id])
-        # Find and lock in one statement, since a short step may be over before a second. That
-        # finds nothing if a step is just ending, and the plain read then shows that one is live.
-        targets = set(transaction.values(str, _LOCK, ids=list(ids), running_too=True))
-        targets = targets or set(transaction.values(str, _LIVE, ids=list(ids)))
-        targets = targets or set(chords.steps_about_to_start(transaction, list(ids))) - tried
-        if not targets and ids == known:
-            break
-        known, tried = ids, tried | targets
-        cancelled |= cancel(
-            transaction, settings, sorted(targets), "cancelled", running_too=True, terminate=False
-        )
+    """Cancel every live job of a workflow, so that no later step runs. Return the jobs' ids."""
+    find_ids = partial(relatives, transaction, [some_id])
+    cancelled = stop_all(transaction, settings, find_ids, Outcome.CANCELLED, "cancelled")
     if terminate:
-        transaction.execute(_DROP_TOKENS, ids=list(known))
+        terminate_tasks(transaction, find_ids())
     return cancelled
+
+
+def stop_call(
+    transaction: Transaction,
+    settings: Settings,
+    target: str,
+    outcome: Outcome,
+    error: Result,
+    terminate: bool,
+) -> None:
+    """Stop a call's unfinished jobs. If it had any, it ends with `error` or an earlier one."""
+    find_ids = partial(descendants, transaction, [target])
+    reason = "its call has timed out" if outcome == Outcome.EXPIRED else "its call was given up"
+    if stop_all(transaction, settings, find_ids, outcome, reason):
+        chords.close(transaction, target, started=False, error=error.record)
+        wakeups.add(transaction, [target])
+    if terminate:
+        terminate_tasks(transaction, find_ids())
+
+
+def terminate_tasks(transaction: Transaction, ids: Collection[str]) -> None:
+    """Have the workers stop the tasks that still run for any of these ended jobs.
+
+    A worker does so once the job's row has no token.
+    """
+    if transaction.execute(_DROP_TOKENS, ids=list(ids)):
+        transaction.wake_relays({TASK_STOPPING})
 
 
 def expire_unstarted(

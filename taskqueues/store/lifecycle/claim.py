@@ -16,6 +16,7 @@ from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.attempts import Claim, Delivery
 from taskqueues.store.flow_control.flows import FLOW_NOW, IS_GATED
+from taskqueues.store.functions.saved import HAS_SENT
 from taskqueues.store.lifecycle.transitions import CLAIM
 from taskqueues.store.workflows.chords import IS_MEMBER
 
@@ -40,7 +41,8 @@ _CLAIM = Prepared("claim", f"SELECT * FROM {CLAIM_JOBS}", None, **CLAIM_TYPES)
 _HELD = text(f"""{BY_PROBES}
     SELECT id, job.task, CAST(token AS text), attempts AS number, queue, job.priority, slice,
         CAST(route AS text) AS plan, expires_at,
-        on_end IS NOT NULL OR {IS_MEMBER.format(id="job.id")} AS has_dependants,
+        on_end IS NOT NULL OR {IS_MEMBER.format(id="job.id")} OR {HAS_SENT.format(id="job.id")}
+            AS has_dependants,
         lost + setbacks > 0 AS redelivered, bytes, tags, weight, envelope, body
     FROM taskqueues.live_jobs AS job JOIN taskqueues.payloads USING (id)
     WHERE id = ANY(:ids) AND token = :token

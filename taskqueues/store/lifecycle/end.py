@@ -11,6 +11,7 @@ from taskqueues.db.sql import Sql
 from taskqueues.model.attempts import Claim, Delivery
 from taskqueues.model.text import cause_in
 from taskqueues.store.flow_control.flows import PERMIT_FREED
+from taskqueues.store.functions.saved import HAS_SENT
 from taskqueues.store.lifecycle.add import as_json
 from taskqueues.store.lifecycle.claim import CLAIM_JOBS, CLAIM_TYPES, claim_params, in_order
 from taskqueues.store.lifecycle.costs import End
@@ -25,12 +26,12 @@ _TYPES = {
     "token": "uuid",
     "let_finish": "boolean",
 }
-_END = Prepared("end", f"SELECT *, NULL, false FROM {_END_JOBS}", None, **_TYPES)
+_END = Prepared("end", f"SELECT *, NULL, false, false FROM {_END_JOBS}", None, **_TYPES)
 _END_WITH_DEPENDANTS = Prepared(
     "end_with_dependants",
     f"""
     SELECT job.*, (SELECT on_end FROM taskqueues.payloads WHERE id = job.id),
-        {IS_MEMBER.format(id="job.id")}
+        {IS_MEMBER.format(id="job.id")}, {HAS_SENT.format(id="job.id")}
     FROM {_END_JOBS} AS job
     """,
     **_TYPES,
@@ -60,6 +61,8 @@ class Ended(NamedTuple):
     end: End
     on_end: str | None
     is_member: bool
+    # True if it has called or deferred other jobs.
+    has_sent: bool
 
 
 def end(sql: Sql, ends: Sequence[End], token: str | None, let_finish: bool) -> list[Ended]:
@@ -70,7 +73,7 @@ def end(sql: Sql, ends: Sequence[End], token: str | None, let_finish: bool) -> l
     rows = sql.fetch(statement, _params(sql, ends, token, let_finish)).rows
     if rows and rows[0][1]:
         sql.wake_relays({PERMIT_FREED})
-    return [Ended(by_id[job_id], on_end, is_member) for job_id, _, on_end, is_member in rows]
+    return [Ended(by_id[job_id], *dependants) for job_id, _, *dependants in rows]
 
 
 def end_and_claim(

@@ -44,9 +44,10 @@ _GIVE_BACK = text(f"""{BY_PROBES}
                 SELECT worker, started_at, devices FROM taskqueues.attempts
                 WHERE job_id = job.id AND number = job.attempts - CAST(was_claimed AS int))
         FROM locked WHERE job.id = locked.id
-        RETURNING job.id, generation, was_claimed AND key_before_claim IS NOT NULL AS had_key),
-    freed AS (DELETE FROM taskqueues.permits WHERE job_id = ANY(ARRAY(SELECT id FROM job)))
-    SELECT * FROM job
+        RETURNING job.id, generation, attempts,
+            was_claimed AND key_before_claim IS NOT NULL AS had_key),
+    freed AS (DELETE FROM taskqueues.permits USING job WHERE job_id = id AND attempt > attempts)
+    SELECT id, generation, had_key FROM job
 """)
 # While a job was claimed, a new job may have taken its key. Then both run.
 _RESTORE_KEYS = text(f"""{BY_PROBES} SET LOCAL lock_timeout = '10ms';

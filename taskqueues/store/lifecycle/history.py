@@ -10,18 +10,30 @@ from sqlalchemy import text
 
 from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
-from taskqueues.model.attempts import Ending
+from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.records import Attempt
 
+# A job keeps this many of its latest attempts, with their logs. It also keeps all that ended in a
+# wait, since each of those did a part of the function's work.
 KEPT_ATTEMPTS = 25
 
+# The logs go one attempt sooner, to make room for the log of the attempt that follows.
 _KEEP = f"""
     WITH kept AS (
         INSERT INTO taskqueues.attempts
             (job_id, number, worker, started_at, ended_at, outcome, error, token, devices)
-        {{attempts}} RETURNING job_id, number)
-    DELETE FROM taskqueues.attempts AS old USING kept
-    WHERE old.job_id = kept.job_id AND old.number <= kept.number - {KEPT_ATTEMPTS}
+        {{attempts}} RETURNING job_id, number, outcome),
+    old AS (
+        SELECT old.* FROM kept, LATERAL (
+            SELECT job_id, number, row_number() OVER (ORDER BY number DESC) AS age
+            FROM taskqueues.attempts
+            WHERE job_id = kept.job_id AND outcome <> '{Outcome.SUSPENDED}') AS old
+        WHERE kept.number >= {KEPT_ATTEMPTS} AND kept.outcome <> '{Outcome.SUSPENDED}'),
+    gone AS (
+        DELETE FROM taskqueues.attempts
+        WHERE (job_id, number) IN (SELECT job_id, number FROM old WHERE age >= {KEPT_ATTEMPTS}))
+    DELETE FROM taskqueues.log_chunks AS log USING old
+    WHERE log.job_id = old.job_id AND attempt = number AND age >= {KEPT_ATTEMPTS - 1}
 """
 _RECORD = Prepared(
     "record_attempts",
@@ -60,6 +72,7 @@ _READ = text(f"""
         ORDER BY number DESC LIMIT {KEPT_ATTEMPTS}) AS latest
     ORDER BY number
 """)
+_OLDER = text("SELECT number, outcome FROM taskqueues.attempts WHERE job_id = :id ORDER BY number")
 _OUTCOMES_UNDER = text(f"""{BY_PROBES}
     SELECT id, outcome FROM taskqueues.ended_jobs WHERE id = ANY(:ids) AND attempt_token = :token
     UNION ALL
@@ -76,6 +89,11 @@ def already_settled(sql: Sql, token: str, endings: Sequence[Ending]) -> set[str]
 
 def read(sql: Sql, job_id: str) -> list[Attempt]:
     return sql.rows(Attempt, _READ, id=job_id)
+
+
+def earlier_outcomes(sql: Sql, job_id: str) -> dict[int, str]:
+    """Return the outcome of each attempt that is kept and did not end the job, by its number."""
+    return sql.mapping(dict[int, str], _OLDER, id=job_id)
 
 
 def record(sql: Sql, endings: Sequence[Ending]) -> None:

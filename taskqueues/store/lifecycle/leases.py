@@ -18,6 +18,10 @@ from taskqueues.model.grants import SEPARATOR
 from taskqueues.store.lifecycle.transitions import QUEUED, RUNNING, is_in
 from taskqueues.store.presence import GATEWAY
 
+# Passed to `wake_relays` instead of a queue's name, to say that a running job has been ended. The
+# relay then asks its worker to renew now, and so to find out. No queue can have this name.
+TASK_STOPPING = "\r"
+
 _OURS = "id = ANY(:ids) AND token = ANY(CAST(:tokens AS uuid[]))"
 _STOPPING = """
     FROM taskqueues.ended_jobs
@@ -43,7 +47,8 @@ _RENEW = text(f"""{BY_INDEX}
     SELECT CAST(attempt_token AS text), id,
         CASE WHEN token IS NULL THEN '{Lease.TERMINATED.name}' ELSE '{Lease.CANCELLED.name}' END
     FROM taskqueues.ended_jobs
-    WHERE id = ANY(:ids) AND attempt_token = ANY(CAST(:tokens AS uuid[])) AND state = 'cancelled'
+    WHERE id = ANY(:ids) AND attempt_token = ANY(CAST(:tokens AS uuid[]))
+        AND state IN ('cancelled', 'expired')
 """)
 _STOPPED = text(f"""{BY_INDEX}
     UPDATE taskqueues.ended_jobs SET runs_until = NULL WHERE id = ANY(ARRAY(SELECT id {_STOPPING}))

@@ -7,6 +7,7 @@ from sqlalchemy import text
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.model.records import NO_SLICE_YET
 from taskqueues.model.saved import Kind
+from taskqueues.store.functions.queries import open_wait
 from taskqueues.store.lifecycle.transitions import PENDING, QUEUED, is_in
 
 # A job that is in a backoff is delayed by `resume_at`, and may have a `due_at` in the past. `least`
@@ -22,10 +23,6 @@ _MAKE_DUE = text(f"""{BY_PROBES}
 _STOP_GATHERING = text(f"""
     UPDATE taskqueues.live_jobs SET gathers_until = taskqueues.now()
     WHERE id = :id AND {is_in(QUEUED)} AND gathers_until IS NOT NULL RETURNING 1
-""")
-_OPEN_WAIT = text("""
-    SELECT kind FROM taskqueues.saved WHERE job_id = :id AND ended_at IS NULL AND error IS NULL
-    ORDER BY number DESC LIMIT 1
 """)
 _END_SLEEP = text(f"""
     UPDATE taskqueues.saved SET ends_by = least(ends_by, taskqueues.now())
@@ -43,9 +40,9 @@ def make_due(sql: Sql, job_ids: Sequence[str]) -> bool:
 def run_now(transaction: Transaction, job_id: str) -> bool:
     """End a job's delay, its sleep or its wait for a batch, and return whether it had one.
 
-    A job that is waiting for a call or an event keeps waiting.
+    A job that is waiting for anything else keeps waiting.
     """
-    if transaction.value(str, _OPEN_WAIT, id=job_id) in (Kind.CALL, Kind.EVENT):
+    if (wait := open_wait(transaction, job_id)) and not wait.error and wait.kind != Kind.SLEEP:
         return False
     if transaction.execute(_STOP_GATHERING, id=job_id):
         return True

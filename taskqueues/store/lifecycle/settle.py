@@ -14,12 +14,12 @@ from taskqueues.db.sql import Sql, Transaction
 from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
 from taskqueues.model.records import NewWorkflow, ReadyChord, Writes
 from taskqueues.settings import Settings
-from taskqueues.store.functions import waits
+from taskqueues.store.functions import saved
 from taskqueues.store.lifecycle.claim import claim_once
 from taskqueues.store.lifecycle.conclude import conclude, conclude_and_claim, conclude_waiting
 from taskqueues.store.lifecycle.costs import FINAL
 from taskqueues.store.lifecycle.writes import write
-from taskqueues.store.workflows import chords, steps
+from taskqueues.store.workflows import chords, deadlines, steps
 
 _LOCK_IF_OURS = text(
     "SELECT 1 FROM taskqueues.live_jobs WHERE id = :id AND token = :token FOR UPDATE"
@@ -32,7 +32,9 @@ def is_one_statement(endings: Sequence[Ending]) -> bool:
 
 
 def _is_simple(ending: Ending) -> bool:
-    has_more = ending.has_dependants or ending.cuts_off or ending.failed_waits
+    has_more = (
+        ending.has_dependants or ending.cuts_off or ending.failed_waits or ending.failed_steps
+    )
     return ending.outcome in FINAL and ending.traced and not has_more
 
 
@@ -70,7 +72,7 @@ def settle(
             write(sql, Writes(joiners=writes.joiners))
     ours = conclude(sql, settings, endings, delivery.token, on_ready=on_ready)
     for ending in (each for each in endings if each.id in ours):
-        waits.reopen(sql, ending.id, ending.failed_waits)
+        saved.reopen(sql, ending.id, ending.failed_waits + ending.failed_steps)
     # Most follow-ups are a chain's next job, and those can be added together.
     only_jobs = {k: v.jobs for k, v in follow_ups.items() if k in ours and v.is_only_jobs}
     if only_jobs:
@@ -107,12 +109,15 @@ def settle_and_claim(
 
 
 def _within_workflow_of(sql: Sql, job_id: str, inner: list[NewWorkflow]) -> list[NewWorkflow]:
-    """Set the parent of the canvases with which a job has replaced itself.
+    """Give the canvases with which a job has replaced itself their parent, and the job's deadline.
 
     The parent is the job's own workflow, or the job if it is in none.
     """
-    outer = steps.containing(sql, job_id) if inner else None
-    return [each._replace(parent_id=outer.id if outer else job_id) for each in inner]
+    if not inner:
+        return []
+    outer, deadline = steps.containing(sql, job_id), deadlines.of(sql, job_id)
+    fields = deadline._asdict() if deadline.stop_at else {}
+    return [each._replace(parent_id=outer.id if outer else job_id, **fields) for each in inner]
 
 
 def _add_next_steps(transaction: Transaction, settings: Settings, writes: Writes) -> None:

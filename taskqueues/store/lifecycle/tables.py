@@ -55,6 +55,10 @@ payloads = Table(
     # A hash of the task and the `idempotency_key`. It stays until the job is pruned, whereas
     # `live_jobs.key_digest` is cleared when the job starts.
     Column("idempotency_digest", Name),
+    # The job's `deadline` in seconds, and when it passes. See `workflows/deadlines.py`.
+    Column("deadline", Double),
+    Column("stop_at", Moment),
+    Index("payloads_stop", "stop_at", postgresql_where=text("stop_at IS NOT NULL")),
     Index(
         "payloads_idempotency",
         "idempotency_digest",
@@ -125,6 +129,8 @@ live_jobs = Table(
     Column("detour_spent", Integer),
     # An operator has retried the job, so workers ignore an earlier `revoke_by_stamped_headers`.
     Column("revived", Boolean, nullable=False, server_default=false()),
+    # True if the job's last attempt was suspended. Its next one is no start for a rate limit.
+    Column("is_waking", Boolean, nullable=False, server_default=false()),
     Column("token", Uuid),
     Column("lease_expires_at", Moment),
     # True once a heartbeat has renewed the lease. It is the first column of `live_jobs_sent`, so
@@ -205,7 +211,7 @@ ended_jobs = Table(
     Column("ended_at", Moment, nullable=False),
     Column("attempt_token", Uuid),
     Column("devices", JSONB),
-    # The lease of a cancelled job whose task is still running. Such a job is shown as stopping.
+    # The lease of a job that was ended while its task ran. Such a job is shown as stopping.
     Column("runs_until", Moment),
     # Set if the job was cancelled without `terminate`. It tells the worker to let the task finish.
     Column("token", Uuid),

@@ -27,3 +27,4 @@ def store_results(sql: Sql, stored: dict[str, Result]) -> None:
     chords.count_finished(
         sql, [k for k, result in stored.items() if result.status in results.READY]
     )
+    chords.fail_fast(sql, [k for k, result in stored.items() if result.status in results.FAILED])

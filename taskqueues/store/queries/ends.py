@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import text
 
-from taskqueues.db.sql import Sql
+from taskqueues.db.sql import BY_INDEX, Sql
 from taskqueues.model.records import Payload
 
 # A job in neither table has been pruned. It is reported as cancelled at the current time.
@@ -16,7 +16,7 @@ _ENDS = text("""
     FROM unnest(CAST(:ids AS text[])) AS given (id) LEFT JOIN taskqueues.ended_jobs USING (id)
     WHERE NOT EXISTS (SELECT FROM taskqueues.live_jobs WHERE id = given.id) ORDER BY 3
 """)
-_LIVE = text("SELECT id FROM taskqueues.live_jobs WHERE id = ANY(:ids)")
+_LIVE = text(f"{BY_INDEX} SELECT id FROM taskqueues.live_jobs WHERE id = ANY(:ids)")
 _ENDED_BADLY = text("""
     SELECT id, job.task, envelope, body, state, outcome, status, result, tags
     FROM taskqueues.ended_jobs AS job JOIN taskqueues.payloads USING (id)

@@ -8,8 +8,7 @@ Locks are taken in the order members, counters, chord. So the transaction that t
 zero has waited for every other member's commit, and sees all of their results.
 
 `job.call` also uses a chord, to count the called jobs. That chord has no body, and wakes the caller
-instead. It is closed with `started = false`, like a failed chord, which keeps the members' results
-from being pruned until the caller has saved them.
+instead. It is closed with `started = false`, like a failed chord, so that a retry can reopen it.
 """
 
 import math
@@ -42,8 +41,9 @@ _CREATE = text("""
         SELECT :id, position - 1, member_id,
             mod(position - 1, CAST(:counters AS int)), false
         FROM unnest(CAST(:member_ids AS text[])) WITH ORDINALITY AS given (member_id, position))
-    INSERT INTO taskqueues.chords (id, group_id, body_id, body, nesting, step_ids, waiting)
-    VALUES (:id, :group_id, :body_id, :body, :nesting, :step_ids, :counters)
+    INSERT INTO taskqueues.chords
+        (id, group_id, body_id, body, nesting, step_ids, waiting, fails_fast)
+    VALUES (:id, :group_id, :body_id, :body, :nesting, :step_ids, :counters, :fails_fast)
 """)
 # `join` inserts new members as done, and then lets `_COUNT` mark them as not done, which increments
 # the counters. It locks counter 0 first, so that two concurrent calls do not pick the same
@@ -90,7 +90,6 @@ _LOCK_READY = text("""
     WHERE id = :id AND waiting = 0 AND closed_at IS NULL FOR UPDATE
 """)
 _READ = text("SELECT id, group_id, body, nesting FROM taskqueues.chords WHERE id = :id")
-_IS_WAITING = text("SELECT 1 FROM taskqueues.chords WHERE id = :id AND waiting > 0")
 _PARTS = "(SELECT member_id AS id, * FROM taskqueues.chord_parts WHERE chord_id = :id) AS wanted"
 _MEMBERS = text(f"""{BY_PROBES}
     SELECT id, status,
@@ -107,20 +106,38 @@ _WITH_STATUS = text(f"""{BY_PROBES}
     WHERE ({results.STATUS} = ANY(:statuses) OR ended.state = 'cancelled')
         AND (:counted_too OR NOT done)
 """)
-_CLOSE = text(
-    "UPDATE taskqueues.chords SET closed_at = taskqueues.now(), started = :started WHERE id = :id"
-)
-_REOPEN = text("""
+_FIRST_FAILURE = text(f"""{BY_PROBES}
+    SELECT coalesce(error, (
+        SELECT {results.RECORD} FROM {_PARTS} {results.LOOK_UP}
+        WHERE {results.STATUS} IN ('FAILURE', 'REVOKED')
+        ORDER BY coalesce(other.stored_at, ended.ended_at), {results.STATUS}, position LIMIT 1))
+    FROM taskqueues.chords WHERE id = :id
+""")
+_CLOSE = text("""
+    UPDATE taskqueues.chords SET closed_at = coalesce(closed_at, taskqueues.now()),
+        started = :started, error = coalesce(error, :error)
+    WHERE id = :id
+""")
+# The call's deadline is moved to now, so that a relay stops its other jobs. Doing so here would
+# lock their rows in a failed job's own transaction, and could deadlock with their settles.
+_FAIL_FAST = text(f"""{BY_PROBES}
+    WITH failed AS (
+        UPDATE taskqueues.chords SET closed_at = taskqueues.now(), started = false, error = (
+            SELECT {results.RECORD} FROM (SELECT step.id) AS wanted {results.LOOK_UP})
+        FROM taskqueues.steps AS step
+        WHERE step.id = ANY(:ids) AND chords.id = workflow_id AND fails_fast AND closed_at IS NULL
+        RETURNING chords.id)
+    UPDATE taskqueues.workflows SET stop_at = taskqueues.now()
+    WHERE id = ANY(ARRAY(SELECT id FROM failed)) RETURNING id
+""")
+_REOPEN = text(f"""
     WITH reopened AS (
-        UPDATE taskqueues.chords SET closed_at = NULL, started = NULL
-        WHERE id = ANY(:ids) AND NOT started RETURNING step_ids)
+        UPDATE taskqueues.chords SET closed_at = NULL, started = NULL, error = NULL
+        WHERE id = ANY(:ids) AND NOT started AND (waiting > 0 OR NOT starts_with(id, '{CALL}'))
+        RETURNING step_ids)
     SELECT unnest(step_ids) FROM reopened
 """)
 _HAS_BODY = f"NOT starts_with(id, '{CALL}')"
-_UNSTARTED = text(f"""
-    SELECT id, closed_at IS NOT NULL AND {_HAS_BODY} AS failed FROM taskqueues.chords
-    WHERE (id = ANY(:ids) OR group_id = ANY(:ids) OR body_id = ANY(:ids)) AND started IS NOT true
-""")
 _ABOUT_TO_CLOSE = text("""
     SELECT id, step_ids FROM taskqueues.chords
     WHERE group_id = ANY(:ids) AND waiting = 0 AND closed_at IS NULL
@@ -201,25 +218,24 @@ def _with_members(sql: Sql, chord: ReadyChord, max_bytes: int) -> ReadyChord:
     return chord._replace(members=sql.rows(Member, _MEMBERS, id=chord.id, max_bytes=max_bytes))
 
 
-def is_waiting(sql: Sql, chord_id: str) -> bool:
-    return bool(sql.execute(_IS_WAITING, id=chord_id))
+def first_failure(sql: Sql, call_id: str) -> str | None:
+    """Return the result record of whatever went wrong first in a call, if anything did."""
+    return sql.value(str, _FIRST_FAILURE, id=call_id)
 
 
-def close(sql: Sql, chord_id: str, *, started: bool) -> None:
-    sql.execute(_CLOSE, id=chord_id, started=started)
+def fail_fast(sql: Sql, failed_ids: Sequence[str]) -> None:
+    """End the calls with `fail_fast` that these jobs or steps are in. Count the members first."""
+    if failed_ids:
+        wakeups.add(sql, sql.values(str, _FAIL_FAST, ids=list(failed_ids)))
+
+
+def close(sql: Sql, chord_id: str, *, started: bool, error: str | None = None) -> None:
+    sql.execute(_CLOSE, id=chord_id, started=started, error=error)
 
 
 def reopen(transaction: Transaction, chord_ids: Sequence[str]) -> list[str]:
     """Reopen those of the chords that have failed, and return the ids of the steps after them."""
     return transaction.values(str, _REOPEN, ids=list(chord_ids)) if chord_ids else []
-
-
-def unstarted(sql: Sql, ids: Sequence[str]) -> dict[str, bool]:
-    """Map each chord whose body has not been sent to whether the chord has failed.
-
-    An id can be that of the chord, of its header group or of its body.
-    """
-    return sql.mapping(dict[str, bool], _UNSTARTED, ids=list(ids))
 
 
 def failed_members(sql: Sql, chord_id: str) -> list[str]:

@@ -30,6 +30,7 @@ _CHAINED = text(f"""{BY_INDEX}
 def tell_dependants(sql: Sql, ended: Sequence[Ended], on_ready: chords.OnReady | None) -> None:
     members = [job.end for job in ended if job.is_member and _is_final_result(job.end)]
     chords.count_finished(sql, [member.ending.id for member in members], on_ready)
+    chords.fail_fast(sql, [x.ending.id for x in members if x.result.status in results.FAILED])
     follow_ups = [job_for_on_end(job.on_end) for job in ended if job.on_end]
     ends = {job.end.ending.id: job.end for job in ended}
     chain_enders = [k for k, end in ends.items() if end.ending.cuts_off or not end.ending.traced]
@@ -54,7 +55,7 @@ def _is_final_result(end: End) -> bool:
 
 def _cut_off_by(end: End) -> Result:
     """Return the result to store for a step that will never run because this job has ended."""
-    has_error = end.result.status in ("FAILURE", "REVOKED")
+    has_error = end.result.status in results.FAILED
     result = end.result if has_error else error_results.revoked(end.ending.error or "")
     return result._replace(cause_id=end.ending.id)
 

@@ -33,23 +33,17 @@ _UNFINISHED = text(f"""{BY_PROBES}
         WHERE id = steps.id AND state <> 'succeeded') AS job
     ORDER BY job.id
 """)
+_ENCLOSING = text(f"""{BY_PROBES}
+    WITH RECURSIVE around (id) AS (
+        SELECT workflow_id FROM taskqueues.steps WHERE id = ANY(:ids)
+        UNION
+        SELECT parent_id FROM around JOIN taskqueues.workflows USING (id)
+        WHERE parent_id IS NOT NULL AND NOT starts_with(id, '{CALL}'))
+    SELECT id FROM around
+""")
 _FIRST_MEMBER = text("""
     SELECT member_id FROM taskqueues.chord_parts WHERE position = 0 AND chord_id = (
         SELECT id FROM taskqueues.chords WHERE group_id = :id LIMIT 1)
-""")
-
-# Returns the ids that are directly linked to `:ids`. An id can be that of a job, a future step, a
-# group or a workflow. The chord tables are read too, because members that `add_to_chord` has added
-# are recorded only there.
-_NEIGHBOURS = text(f"""{BY_PROBES}
-    SELECT workflow_id FROM taskqueues.steps WHERE id = ANY(:ids)
-    UNION SELECT id FROM taskqueues.steps WHERE workflow_id = ANY(:ids)
-    UNION SELECT parent_id FROM taskqueues.workflows WHERE id = ANY(:ids) AND parent_id IS NOT NULL
-    UNION SELECT id FROM taskqueues.workflows WHERE parent_id = ANY(:ids)
-    UNION SELECT member_id FROM taskqueues.chord_parts WHERE chord_id = ANY(ARRAY(
-        SELECT id FROM taskqueues.chords WHERE group_id = ANY(:ids)))
-    UNION SELECT group_id FROM taskqueues.chords WHERE id = ANY(ARRAY(
-        SELECT DISTINCT chord_id FROM taskqueues.chord_parts WHERE member_id = ANY(:ids)))
 """)
 
 
@@ -76,6 +70,11 @@ def workflow_of(sql: Sql, some_id: str) -> Workflow | None:
     return steps.containing(sql, member_id) if member_id else None
 
 
+def enclosing(sql: Sql, ids: Collection[str]) -> set[str]:
+    """Return the ids of the workflows that these jobs are in, up to and including a call's."""
+    return set(sql.values(str, _ENCLOSING, ids=list(ids)))
+
+
 def caller_of(sql: Sql, some_id: str) -> str | None:
     """Return the id of the job that started this id's workflow with `job.call`, if one did."""
     workflow, seen = workflow_of(sql, some_id), set[str]()
@@ -94,13 +93,4 @@ def unfinished_in(sql: Sql, workflow_id: str) -> list[Unfinished]:
         jobs = sql.rows(Unfinished, _UNFINISHED, ids=level) if level else []
         found += jobs
         level = [target for job in jobs for target in job.calls]
-    return found
-
-
-def relatives(sql: Sql, ids: Collection[str]) -> set[str]:
-    """Return these ids, and every id that workflows, chords and calls link them to."""
-    found, level = set[str](), set(ids)
-    while level:
-        found |= level
-        level = set(sql.values(str, _NEIGHBOURS, ids=list(level))) - found
     return found

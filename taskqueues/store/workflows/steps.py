@@ -17,9 +17,14 @@ from taskqueues.store.lifecycle.transitions import LIVE_STATE
 
 _CREATE = text("""
     WITH workflow AS (
-        INSERT INTO taskqueues.workflows (id, shape, parent_id)
-        SELECT * FROM unnest(
-            CAST(:ids AS text[]), CAST(:shapes AS text[]), CAST(:parent_ids AS text[])))
+        INSERT INTO taskqueues.workflows (id, shape, parent_id, deadline, stop_at)
+        SELECT id, shape, parent_id,
+            coalesce(stop_in, date_part('epoch', stop_at - taskqueues.now())),
+            coalesce(stop_at, taskqueues.now() + stop_in * interval '1 second')
+        FROM unnest(
+            CAST(:ids AS text[]), CAST(:shapes AS text[]), CAST(:parent_ids AS text[]),
+            CAST(:stop_ins AS float8[]), CAST(CAST(:stop_ats AS text[]) AS timestamptz[])
+        ) AS given (id, shape, parent_id, stop_in, stop_at))
     INSERT INTO taskqueues.steps (id, workflow_id, reached)
     SELECT * FROM unnest(
         CAST(:step_ids AS text[]), CAST(:workflow_ids AS text[]), CAST(:reached AS boolean[]))
@@ -72,6 +77,8 @@ def create(sql: Sql, workflows: Sequence[NewWorkflow]) -> None:
             ids=[workflow.id for workflow in workflows],
             shapes=[workflow.shape for workflow in workflows],
             parent_ids=[workflow.parent_id for workflow in workflows],
+            stop_ins=[workflow.stop_in for workflow in workflows],
+            stop_ats=[workflow.stop_at and str(workflow.stop_at) for workflow in workflows],
             step_ids=list(steps),
             workflow_ids=[workflow_id for workflow_id, _ in steps.values()],
             reached=[reached for _, reached in steps.values()],

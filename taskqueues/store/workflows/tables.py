@@ -4,6 +4,7 @@ from sqlalchemy import (
     Boolean,
     CheckConstraint,
     Column,
+    Double,
     Index,
     Integer,
     Table,
@@ -34,6 +35,10 @@ chords = Table(
     # NULL while the chord is open. Then true if the body was sent, and false if the chord failed.
     Column("started", Boolean),
     Column("closed_at", Moment),
+    # Only for a call: whether its first failure ends it, and the error with which it has ended
+    # before all of its members had, as a result record.
+    Column("fails_fast", Boolean, nullable=False, server_default=false()),
+    Column("error", Text),
     CheckConstraint("(started IS NULL) = (closed_at IS NULL)", name="chords_closed"),
     Index("chords_group", "group_id"),
     Index("chords_body", "body_id"),
@@ -68,11 +73,15 @@ workflows = Table(
     Column("id", Name, primary_key=True),
     # The workflow's structure as JSON, as `model/messages/canvases.py` writes it.
     Column("shape", Text, nullable=False),
-    # When the workflow was created, or when pruning last found that it still has a job.
+    # Pruning looks at the workflow once `keep_succeeded_seconds` have passed since this time.
     Column("checked_at", Moment, nullable=False, server_default=text("taskqueues.now()")),
     # The job that started this workflow with `job.call`. For a canvas with which a job has replaced
     # itself: that job's workflow, or the job if it was in none.
     Column("parent_id", Name),
+    # Its `deadline` in seconds, or its call's timeout, and when that passes. See `deadlines.py`.
+    Column("deadline", Double),
+    Column("stop_at", Moment),
+    Index("workflows_stop", "stop_at", postgresql_where=text("stop_at IS NOT NULL")),
     Index("workflows_checked", "checked_at"),
     Index("workflows_parent", "parent_id", postgresql_where=text("parent_id IS NOT NULL")),
 )

@@ -78,9 +78,10 @@ class Bridge:
     def __init__(
         self,
         loop: asyncio.AbstractEventLoop,
-        threads: Threads,
-        on_stall: Callable[[Job, float], None],
+        threads: Threads | None = None,
+        on_stall: Callable[[Job, float], None] = lambda _, __: None,
     ) -> None:
+        """Without `threads`, the loop has only one job, and a call to a server simply blocks it."""
         self.loop, self.threads = loop, threads
         # The total seconds of the steps that have blocked the loop.
         self.stalled = 0.0
@@ -102,6 +103,14 @@ class Bridge:
             return cast(Runner, getcurrent()).step_through(coroutine)
 
         return cast(T, await self._drive(job, step_through))
+
+    def new_task(self, job: Job, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+        if not asyncio.iscoroutine(coroutine):
+            raise TypeError(f"a coroutine was expected, got {coroutine!r}")
+        task = asyncio.Task(self.run(job, coroutine), loop=self.loop, **options)
+        # If the task is cancelled before its first step, nothing else would touch the coroutine.
+        task.add_done_callback(lambda _: coroutine.close())
+        return task
 
     @types.coroutine
     def _drive(self, job: Job, function: Callable[[], object]) -> Generator[Any, None, object]:
@@ -141,7 +150,7 @@ class Bridge:
             except BaseException as error:  # noqa: BLE001 - it is raised in the coroutine
                 given = error
         runner.gr_context = None
-        if len(self._idle) < _MOST_IDLE_RUNNERS:
+        if self.threads and len(self._idle) < _MOST_IDLE_RUNNERS:
             self._idle.append(runner)
         else:  # Python cannot collect a greenlet that is suspended
             runner.throw()
@@ -207,11 +216,17 @@ class Runner(Suspendable):
         self.step_through(asyncio.wait([done]))
 
     def call(self, function: Callable[[], T], abort: Callable[[], object] | None = None) -> T:
+        if not self.job.bridge.threads:
+            return function()
         threads = _unlimited_threads if abort else self.job.bridge.threads
         future = threads.submit(copy_context().run, function)
         return self._wait(future, abort and partial(_unlimited_threads.submit, abort))
 
     def sleep(self, seconds: float) -> None:
+        if not self.job.bridge.threads:
+            time.sleep(seconds)
+            return
+
         def ring() -> None:
             if woken.set_running_or_notify_cancel():
                 woken.set_result(None)

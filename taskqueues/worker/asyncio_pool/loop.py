@@ -84,17 +84,13 @@ class SharedLoop:
                 self._loop.run_forever()
 
     def _new_task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
-        if not asyncio.iscoroutine(coroutine):
-            raise TypeError(f"a coroutine was expected, got {coroutine!r}")
         if (children := children_of_current_job()) is not None and isinstance(
             runner := getcurrent(), Runner
         ):
             job = runner.job
         else:
             job = Job(self.bridge, getattr(coroutine, "__qualname__", ""), None)
-        task = asyncio.Task(self.bridge.run(job, coroutine), loop=loop, **options)
-        # If the task is cancelled before its first step, nothing else would touch the coroutine.
-        task.add_done_callback(lambda _: coroutine.close())
+        task = self.bridge.new_task(job, coroutine, **options)
         return task if children is None else children.adopt(task)
 
     def _watch(self) -> float:

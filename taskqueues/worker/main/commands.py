@@ -32,10 +32,10 @@ def _poller(state: AttributeDict) -> Poller | None:
     return main.poller if (main := _main(state)) else None
 
 
-def _check_leases(state: AttributeDict, job_id: str) -> None:
-    """A job has been terminated. If it runs here, renew the leases now, which will stop it."""
-    main = _main(state)
-    if main and any(each.has_any({job_id}) for each in main.supervisor.assignments()):
+def _check_leases(state: AttributeDict, job_ids: list[str]) -> None:
+    """These jobs have been ended. If one runs here, renew the leases now, to find out how."""
+    main, ids = _main(state), set(job_ids)
+    if main and any(each.has_any(ids) for each in main.supervisor.assignments()):
         main.heartbeat.beat_soon()
 
 

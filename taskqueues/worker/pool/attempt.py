@@ -49,21 +49,26 @@ class Finished(NamedTuple):
 
 
 def new_run(servers: Servers, claim: Claim, slot: Slot) -> Run:
-    follow_ups = Collector(servers.database_url, continues=True, writes=Writes(cause_id=claim.id))
+    # The next step's argument is this job's result.
+    follow_ups = Collector(
+        servers.database_url,
+        continues=True,
+        max_bytes=2 * servers.settings.max_result_bytes,
+        writes=Writes(cause_id=claim.id),
+    )
     return Run(servers, claim, servers.transaction(claim.token), follow_ups, slot)
 
 
 def run_one(run: Run, claim: Claim, execute: Execute) -> Finished:
     ending = timed(run, lambda: execute(run, claim))
-    if not ending.traced:
+    if ending.traced:
+        follow_ups = run.follow_ups.writes or None
+        ending = ending._replace(follow_ups=follow_ups, has_dependants=claim.has_dependants)
+    else:
         run.after_commit.clear()
-        return Finished(run, ending)
-    ending = ending._replace(
-        follow_ups=run.follow_ups.writes or None,
-        has_dependants=claim.has_dependants,
-        failed_waits=run.parts.failed_waits,
-    )
-    return Finished(run, ending, run.start_body)
+    if run.parts:
+        ending, run.parts = run.parts.completed(ending), None
+    return Finished(run, ending, run.start_body if ending.traced else None)
 
 
 def timed(run: Run, call: Callable[[], T]) -> T:

@@ -17,9 +17,9 @@ from greenlet import getcurrent
 from taskqueues.db import framework
 from taskqueues.errors import TaskQueuesError
 from taskqueues.running.children import CLEAN_UP_SECONDS, Children, children_of_current_job
-from taskqueues.running.run import current_run
+from taskqueues.running.run import current_claim, current_run
 from taskqueues.running.shared_clients import close_shared_clients
-from taskqueues.worker.asyncio_pool.bridge import Runner
+from taskqueues.worker.asyncio_pool.bridge import Bridge, Job, Runner
 from taskqueues.worker.pool.attempt import Stopped
 
 
@@ -104,7 +104,10 @@ def _too_late(_: BaseException) -> None:
 
 def _on_own_loop(body: _Body) -> object:
     loop = _loops.by_pid.pop(os.getpid(), None) or _new_loop()
-    task = loop.create_task(body.run())
+    # Through the bridge, a job's wait can let its other asyncio tasks finish their steps.
+    bridge, claim = Bridge(loop), current_claim()
+    job = claim and Job(bridge, claim.task, claim.id)
+    task = bridge.new_task(job, body.run()) if job else loop.create_task(body.run())
     try:
         return loop.run_until_complete(task)
     finally:
@@ -119,7 +122,10 @@ def _on_own_loop(body: _Body) -> object:
 
 def _new_loop() -> asyncio.AbstractEventLoop:
     def new_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
-        task, children = asyncio.Task(coroutine, loop=loop, **options), children_of_current_job()
+        children, runner = children_of_current_job(), getcurrent()
+        if children and isinstance(runner, Runner):
+            return children.adopt(runner.job.bridge.new_task(runner.job, coroutine, **options))
+        task = asyncio.Task(coroutine, loop=loop, **options)
         return children.adopt(task) if children else task
 
     loop = asyncio.new_event_loop()

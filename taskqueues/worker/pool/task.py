@@ -22,6 +22,7 @@ from taskqueues.db import framework
 from taskqueues.errors import TaskExited, TaskQueuesError, needs_the_database, stored_under
 from taskqueues.producer.collect import Collector, collecting, sending
 from taskqueues.producer.task_rules import check_rules
+from taskqueues.running.functions.writes import step_of
 from taskqueues.running.run import Run, current_run, running
 from taskqueues.servers.interface import servers_of
 from taskqueues.worker.pool.attempt import Stopped, leave_if_forked
@@ -53,7 +54,8 @@ def _session(task: Task) -> Session:
 
 def _after_commit(task: Task, function: Callable[[], object]) -> None:
     """Call `function` after the job's end commits. It is dropped if `self.session` rolls back."""
-    _run_of(task, "commit").after_commit.append(function)
+    run = _run_of(task, "commit")
+    (step_of(run) or run).after_commit.append(function)
 
 
 def _run_of(task: Task, wanted: str) -> Run:
@@ -153,7 +155,7 @@ def as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
                 raise needs_the_database("atomic=True")
             run.retry_during_outage(lambda: run.transaction.open(on_framework=True))
         with collecting(collector):
-            value = _unless_left_early(run, call)
+            value = _with_parts(task, run, call)
         run.transaction.prepare()
         return value
     except Ignore:
@@ -161,7 +163,8 @@ def as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
             run.transaction.gather()
         raise
     except Exception as error:
-        run.parts.note_failure(error)
+        if run.parts:
+            run.parts.errors.failure = error
         trouble = run.ending_for_database_error(error)
         run.transaction.close()
         if trouble:
@@ -169,16 +172,21 @@ def as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
         raise
 
 
-def _unless_left_early(run: Run, call: Callable[[], object]) -> object:
-    """Return the value of `call`, unless the task has ended its attempt early, as with `hand_back`.
+def _with_parts(task: Task, run: Run, call: Callable[[], object]) -> object:
+    """Call the task's function, which alone may have steps and waits, and return its value.
 
-    Then raise `CutShort` with that ending, whatever the task has raised or returned since.
+    If it has ended its attempt early, as with a wait or `hand_back`, raise `CutShort` with that
+    ending, whatever the task has raised or returned since.
     """
+    outside, run.without_parts = run.without_parts, getattr(task, "taskqueues_without_parts", None)
+    run.request = task.request
     try:
         value = _with_exit_as_failure(call)
     except Exception:
         if not run.left_with:
             raise
+    finally:
+        run.without_parts, run.request = outside, None
     if run.left_with:
         raise CutShort(run.left_with)
     return value

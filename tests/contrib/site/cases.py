@@ -61,7 +61,7 @@ class Both:
         ran = drain(propagate=False)
         assert type(result.result) is KeyError
         names = User.objects.values_list("username", flat=True)
-        assert sorted(names) == ["first", "first twice", "last", "last twice"]
+        assert sorted(names) == ["first", "first twice", "last", "last twice", "outside 1"]
         assert sum(job.task == "echo" for job in ran) == 3
 
     def test_a_chord_fails(self):

@@ -69,6 +69,7 @@ def in_steps():
         User.objects.create(username=f"{name} twice" if name != "twin" else name)
 
     job = current_job()
+    User.objects.create(username=f"outside {job.attempt}")
     job.step("first", create, "first")
     with suppress(IntegrityError):
         job.step("twin", create, "twin")

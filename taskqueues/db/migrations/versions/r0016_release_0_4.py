@@ -20,6 +20,7 @@ ALTER TABLE taskqueues.live_jobs
     ADD losses integer NOT NULL DEFAULT 0, ADD gathers_until timestamptz,
     ADD in_company boolean NOT NULL DEFAULT false, ADD key_before_claim text COLLATE "C",
     ADD shares_process boolean NOT NULL DEFAULT false,
+    ADD is_waking boolean NOT NULL DEFAULT false,
     ADD deadline_before_claim timestamptz, ALTER batch_size SET DEFAULT 1
 """
 
@@ -59,6 +60,27 @@ WHERE queued_at IS NOT NULL AND token IS NOT NULL AND batch_size > 1;
 INSERT INTO taskqueues.batch_tasks SELECT task, size, wait FROM taskqueues.packing WHERE queue = '';
 DROP TABLE taskqueues.packing;
 DROP FUNCTION IF EXISTS taskqueues.admit(text[], text[]);
+"""
+
+_NEW_DEADLINE = "ALTER TABLE taskqueues.{} ADD deadline float8, ADD stop_at timestamptz"
+_NEW_CHORD_COLUMNS = (
+    "ALTER TABLE taskqueues.chords ADD fails_fast boolean NOT NULL DEFAULT false, ADD error text"
+)
+_NEW_FUNCTION_TABLES = """
+ALTER TABLE taskqueues.saved ADD is_awaited boolean NOT NULL DEFAULT true;
+CREATE TABLE taskqueues.awaited (
+    job_id text COLLATE "C", name text COLLATE "C", target text COLLATE "C",
+    PRIMARY KEY (job_id, name, target),
+    FOREIGN KEY (job_id, name) REFERENCES taskqueues.saved (job_id, name) ON DELETE CASCADE);
+CREATE INDEX awaited_target ON taskqueues.awaited (target, job_id);
+CREATE TABLE taskqueues.job_events (
+    job_id text COLLATE "C", name text COLLATE "C", number bigint GENERATED ALWAYS AS IDENTITY,
+    value text NOT NULL, emitted_at timestamptz NOT NULL, PRIMARY KEY (job_id, name, number));
+"""
+_NOTE_OPEN_WAITS = """
+    INSERT INTO taskqueues.awaited (job_id, name, target)
+    SELECT job_id, name, target FROM taskqueues.saved
+    WHERE job_id = ANY(:ids) AND ended_at IS NULL AND target IS NOT NULL AND error IS NULL
 """
 
 _READ_OLD_JOBS = text("SELECT id, task, body FROM taskqueues.payloads WHERE id = ANY(:ids)")
@@ -135,9 +157,18 @@ STEPS = [
     Change(_FASTER_COMPRESSION, ("payloads",)),
     Change(_DROP_FOREIGN_KEY, ("payloads", "chord_members")),
     Change(_BATCH_TASKS + grant_as_on("packing", "batch_tasks")),
+    Change(_NEW_DEADLINE.format("payloads"), ("payloads",)),
+    Index("payloads_stop", "payloads", "(stop_at) WHERE stop_at IS NOT NULL"),
+    Change(_NEW_DEADLINE.format("workflows"), ("workflows",)),
+    Index("workflows_stop", "workflows", "(stop_at) WHERE stop_at IS NOT NULL"),
+    Change("ALTER TABLE taskqueues.task_rules ADD deadline float8", ("task_rules",)),
+    Change(_NEW_CHORD_COLUMNS, ("chords",)),
+    Change('ALTER TABLE taskqueues.wakeups ADD job_id text COLLATE "C"', ("wakeups",)),
+    Change(_NEW_FUNCTION_TABLES + grant_as_on("saved", "awaited", "job_events"), ("saved",)),
     Change(
-        _ONE_TABLE_OF_QUARANTINES + _NO_PACKS + "DROP TABLE taskqueues.chord_members",
-        ("quarantines", "unit_quarantines", "packing", "chord_members"),
+        f"""{_ONE_TABLE_OF_QUARANTINES} {_NO_PACKS}
+        DROP TABLE taskqueues.chord_members; DROP INDEX taskqueues.saved_waits""",
+        ("quarantines", "unit_quarantines", "packing", "chord_members", "saved"),
         breaks_older_roles="""
             SELECT * FROM taskqueues.live_jobs WHERE queued_at IS NOT NULL AND token IS NOT NULL
         """,
@@ -147,5 +178,6 @@ STEPS = [
         _convert_system_jobs,
         where="task IN ('taskqueues-join-chord', 'taskqueues-call-errbacks')",
     ),
+    Backfill("live_jobs", _NOTE_OPEN_WAITS, where="attempts > 0"),
     Change("INSERT INTO taskqueues.revisions VALUES ('0016', '0016')"),
 ]

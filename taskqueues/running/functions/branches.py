@@ -1,0 +1,139 @@
+"""A function's *branches*: the asyncio tasks and threads that it runs in.
+
+asyncio does not say who awaits a task, so this reads the task's callbacks.
+"""
+
+import asyncio
+import threading
+from collections.abc import Iterator
+from concurrent import futures
+from contextlib import suppress
+from typing import Any
+
+from greenlet import getcurrent
+
+from taskqueues import blocking
+from taskqueues.running.children import children_of_current_job
+
+# The current asyncio task, the one that has started it and so on, and last the thread.
+Lineage = list[object]
+
+# The passes of the event loop that it takes for a task's end to reach the one that awaits it.
+_PASSES = 4
+
+
+def lineage() -> Lineage:
+    task = asyncio.current_task() if asyncio._get_running_loop() else None
+    children = children_of_current_job()
+    tasks = children.lineage(task) if children else filter(None, [task])
+    return [*tasks, threading.current_thread()]
+
+
+def are_siblings(one: Lineage, other: Lineage) -> bool:
+    """Say whether these are two asyncio tasks of which neither has started the other."""
+    return one[-1] is other[-1] and one[0] not in other and other[0] not in one
+
+
+def has_seen_end_of(other: Lineage) -> bool:
+    """Say whether the current branch is the other one, or has started it and seen how it ended."""
+    own, task = lineage()[0], other[0]
+    is_over = isinstance(task, asyncio.Task) and task.done() and not task._log_traceback
+    return own is task or (is_over and own in other)
+
+
+def is_in_race() -> bool:
+    """Say whether the function will act on which of several asyncio tasks ends first."""
+    return any(
+        "as_completed" in name or "AsCompleted" in name or asyncio.FIRST_COMPLETED in values
+        for name, values in map(_about, _callbacks_of(lineage()))
+    )
+
+
+def is_awaited() -> bool:
+    """Say whether the function waits for the current branch, and not for something else."""
+    children = children_of_current_job()
+    return not children or all(map(_has_waiter, children.lineage(asyncio.current_task())[:-1]))
+
+
+def others() -> set[object]:
+    """Return the asyncio tasks that the function waits for, and that wait for no other."""
+    children = children_of_current_job()
+    return {task for task in children.leaves() if _has_waiter(task)} if children else set()
+
+
+def has_several() -> bool:
+    return bool((children := children_of_current_job()) and children.leaves())
+
+
+def cancel_root() -> None:
+    if (children := children_of_current_job()) and children.root is not asyncio.current_task():
+        children.root.cancel()
+
+
+def can_wait() -> bool:
+    """Say whether a synchronous call can wait here while the other branches go on.
+
+    It cannot on an event loop that the task has started itself, as with `asyncio.run`.
+    """
+    return not asyncio._get_running_loop() or isinstance(getcurrent(), blocking.Suspendable)
+
+
+def wait(signal: futures.Future[None], seconds: float) -> None:
+    """Let the other branches go on, until `wake` is called with the signal or the time is up."""
+    if (loop := asyncio._get_running_loop()) is None:
+        futures.wait([signal], seconds)
+        return
+    timer = loop.call_later(seconds, wake, signal)
+    try:
+        blocking.wait(signal)
+    finally:
+        timer.cancel()
+
+
+def wake(signal: futures.Future[None]) -> None:
+    with suppress(futures.InvalidStateError):
+        signal.set_result(None)
+
+
+class SavedOrder:
+    """Lets saved steps that race each other end in the order in which they first did."""
+
+    def __init__(self) -> None:
+        self._turns: dict[int, asyncio.Future[None]] = {}
+
+    async def turn_of(self, number: int) -> None:
+        turn = self._turns[number] = asyncio.get_running_loop().create_future()
+        if len(self._turns) == 1:
+            self._release_after(_PASSES)
+        await turn
+
+    def _release_after(self, passes: int) -> None:
+        if passes:
+            asyncio.get_running_loop().call_soon(self._release_after, passes - 1)
+            return
+        if not (turn := self._turns.pop(min(self._turns))).done():
+            turn.set_result(None)
+        if self._turns:
+            self._release_after(_PASSES)
+
+
+def _callbacks_of(tasks: Lineage) -> Iterator[Any]:
+    for task in tasks:
+        for callback, _ in getattr(task, "_callbacks", None) or ():
+            yield getattr(callback, "func", callback)
+
+
+def _has_waiter(task: object) -> bool:
+    return any(
+        asyncio.isfuture(getattr(callback, "__self__", None))
+        or (getattr(callback, "__module__", None) or "").startswith(("asyncio.", "anyio."))
+        for callback in _callbacks_of([task])
+    )
+
+
+def _about(callback: Any) -> tuple[str, list[object]]:
+    """Return the name of one of asyncio's own callbacks, and the strings in its closure."""
+    if getattr(callback, "__module__", None) != "asyncio.tasks":
+        return "", []
+    values = (cell.cell_contents for cell in getattr(callback, "__closure__", None) or ())
+    return callback.__qualname__, [value for value in values if isinstance(value, str)]

@@ -1,0 +1,97 @@
+"""Deciding which of the errors that parts have raised are to stand.
+
+Each error is saved before the function sees it. If the function then *acts* on it, by going on to
+another part, the error stands for good: a booking that was refunded must never be tried again. If
+the attempt fails before that, the part is opened again, so that a retry does it anew.
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from celery.exceptions import Retry
+
+from taskqueues.model.messages.exceptions import rebuild
+from taskqueues.model.messages.payload import from_json
+from taskqueues.model.saved import Kind, Saved, own_name
+from taskqueues.model.text import show
+from taskqueues.running.functions import branches
+
+
+@dataclass
+class _Raised:
+    error: BaseException
+    part: Saved
+    # True if an earlier attempt began some part after this error.
+    was_followed: bool
+    is_followed: bool = False
+    lineage: branches.Lineage = field(default_factory=branches.lineage)
+
+
+class RaisedErrors:
+    """The errors that this attempt's parts have raised, and that the function has not acted on."""
+
+    def __init__(self, saved: list[Saved]) -> None:
+        starts = (x.started_at for x in saved if x.started_at and x.kind != Kind.CHECKPOINT)
+        self._latest_start = max(starts, default=None)
+        self._raised: list[_Raised] = []
+        # What the task's function has raised.
+        self.failure: BaseException | None = None
+
+    def add(self, error: BaseException, part: Saved) -> None:
+        latest, ended_at = self._latest_start, part.ended_at
+        self._raised.append(_Raised(error, part, bool(latest and ended_at and ended_at < latest)))
+
+    def error_of(self, part: Saved) -> Exception:
+        """Return a part's saved error, for the caller to raise."""
+        record = from_json(part.error or "")
+        error = rebuild(record["result"])
+        if part.kind in (Kind.CALL, Kind.STEP):
+            origin = f"It came from the {part.kind} {show(own_name(part.name))}."
+            error.add_note(f"{origin}\n{record['traceback'] or ''}")
+        self.add(error, part)
+        return error
+
+    def note_next_part(self) -> None:
+        """The function goes on to a part. So it has acted on each error but other branches'."""
+        if self._raised:
+            handled = set(map(id, _chain_of(sys.exception())))
+            self._raised = [
+                each
+                for each in self._raised
+                if not (id(each.error) in handled or branches.has_seen_end_of(each.lineage))
+            ]
+            for each in self._raised:
+                each.is_followed = True
+
+    def to_open_again(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Return the names of the waits that have failed the attempt, and of the other parts."""
+        passed_on = set(map(id, _members_of(self.failure)))
+        causes, waits, others = set(map(id, _chain_of(self.failure))), list[str](), list[str]()
+        for each in self._raised:
+            is_cause = id(each.error) in (passed_on if each.was_followed else causes)
+            if is_cause or not (each.is_followed or each.was_followed):
+                (waits if is_cause and each.part.kind != Kind.STEP else others).append(
+                    each.part.name
+                )
+        return tuple(waits), tuple(others)
+
+
+def _members_of(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield the error, and those that it holds as a group or as the reason for a retry."""
+    if error:
+        yield error
+        for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+            yield from _members_of(member)
+        if isinstance(error, Retry) and isinstance(error.exc, BaseException):
+            yield from _members_of(error.exc)
+
+
+def _chain_of(error: BaseException | None) -> Iterator[BaseException]:
+    seen, left = set[int](), [error]
+    while left:
+        for each in _members_of(left.pop()):
+            if id(each) not in seen:
+                seen.add(id(each))
+                yield each
+                left += [each.__cause__, each.__context__]

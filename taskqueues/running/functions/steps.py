@@ -1,0 +1,163 @@
+"""Running a step and saving its value or its error, and saving a checkpoint."""
+
+import asyncio
+import time
+import traceback
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from inspect import iscoroutine
+from typing import Any
+
+from celery import states
+from celery.exceptions import TaskPredicate
+
+from taskqueues.db.context import Scoped
+from taskqueues.errors import TaskQueuesError
+from taskqueues.model.messages.payload import from_json
+from taskqueues.model.messages.results import encode_error
+from taskqueues.model.messages.typed import ValueType
+from taskqueues.model.saved import CHECKPOINT, Kind, Saved
+from taskqueues.model.text import show
+from taskqueues.running.functions import branches
+from taskqueues.running.functions.parts import Parts
+from taskqueues.running.functions.writes import RunningStep, running_step, step_of
+from taskqueues.running.run import call_logged
+
+_CANCELLED = (asyncio.CancelledError.__module__, "CancelledError")
+_SPARE_SECONDS = 10
+
+
+def save_checkpoint(parts: Parts, value: str) -> None:
+    step, rows = step_of(parts.run), [Saved(CHECKPOINT, Kind.CHECKPOINT, value)]
+    has_session = parts.session.is_for(step)
+    # This also commits the writes from before the step, so later attempts must find the step saved.
+    if step and step.undo and step.name not in parts.saved:
+        rows.append(Saved(step.name, Kind.STEP))
+    parts.save(rows, with_session=has_session)
+    if step and has_session:
+        step.undo = None
+
+
+class Step:
+    def __init__(self, parts: Parts, name: str, function: Callable[..., object]) -> None:
+        self._parts, self._name, self._type = parts, name, ValueType(function)
+        self._key = parts.enter(name, Kind.STEP)
+        self._value: object = None
+
+    def run(self, call: Callable[[], object]) -> Any:
+        if saved := self._reach():
+            return self._replay(saved)
+        with self._running() as step, self._saving(step) as keep:
+            # A later attempt would skip the function, and so could not know to return an awaitable.
+            if iscoroutine(value := call()):
+                value.close()
+                raise TaskQueuesError(
+                    f"the function of the step {show(self._name)} returned a coroutine; "
+                    "give the `async def` function itself, followed by its arguments"
+                )
+            keep(value)
+        return self._value
+
+    async def run_async(self, start: Callable[[], Coroutine[Any, Any, object]]) -> Any:
+        saved = self._reach()
+        if saved and not _was_cancelled(saved):
+            if branches.is_in_race():
+                await self._parts.order.turn_of(saved.number)
+            return self._replay(saved)
+        with self._running() as step:
+            if saved:
+                await self._wait_to_be_cancelled(saved)
+            with self._saving(step) as keep:
+                keep(await start())
+        return self._value
+
+    @property
+    def _what(self) -> str:
+        return f"the value of the step {show(self._name)}"
+
+    def _reach(self) -> Saved | None:
+        """Return the step's row if it has an outcome."""
+        self._parts.leave_if_left()
+        saved = self._parts.saved.get(self._key)
+        self._parts.session.reach(self._name, is_saved=saved is not None)
+        return saved if saved and saved.ended_at else None
+
+    def _replay(self, saved: Saved) -> Any:
+        if saved.error:
+            raise self._parts.errors.error_of(saved)
+        return self._type.decode(saved.value or "null", self._what)
+
+    async def _wait_to_be_cancelled(self, saved: Saved) -> None:
+        """The function once cancelled this step and went on, as after `asyncio.timeout`.
+
+        Only the function can do so again. If it takes longer than all of its steps together did,
+        its code has changed, and the step is run.
+        """
+        steps = (x for x in self._parts.saved.values() if x.kind == Kind.STEP)
+        spans = (x.ended_at - x.started_at for x in steps if x.ended_at and x.started_at)
+        try:
+            await asyncio.sleep(sum(span.total_seconds() for span in spans) + _SPARE_SECONDS)
+        except asyncio.CancelledError as error:
+            self._parts.errors.add(error, saved)
+            raise
+
+    @contextmanager
+    def _running(self) -> Iterator[RunningStep]:
+        """Keep the job from being suspended during the block."""
+        parts = self._parts
+        parts.running.add(step := RunningStep(parts.run, self._key))
+        try:
+            with Scoped(running_step, step):
+                yield step
+        finally:
+            parts.session.end(step)
+            parts.running.discard(step)
+            if not parts.running:
+                parts.wake_waiting()
+        # If these waited for the job's end and the attempt failed, they would be lost, since the
+        # step never runs again.
+        if not parts.run.claim:
+            parts.run.after_commit += step.after_commit
+        for function in step.after_commit if parts.run.claim else ():
+            call_logged(function)
+
+    @contextmanager
+    def _saving(self, step: RunningStep) -> Iterator[Callable[[object], None]]:
+        """Save the value that the block passes to the function that this yields, or its error."""
+        parts, began, encoded = self._parts, time.monotonic(), list[str]()
+
+        def keep(value: object) -> None:
+            limit = parts.run.servers.settings.max_result_bytes
+            text, self._value = self._type.encode(value, self._what, limit)
+            encoded.append(text)
+            if parts.session.is_for(step):  # a broken constraint is this step's error
+                parts.run.transaction.prepare()
+
+        parts.session.begin(step)
+        try:
+            yield keep
+        except (Exception, asyncio.CancelledError) as error:
+            parts.session.undo(step)
+            self._save_error(step, error, time.monotonic() - began)
+            raise
+        row = Saved(self._key, Kind.STEP, encoded[0])
+        parts.save([row], time.monotonic() - began, with_session=parts.session.is_for(step))
+        parts.note_progress()
+
+    def _save_error(self, step: RunningStep, error: BaseException, seconds: float) -> None:
+        parts = self._parts
+        if isinstance(error, TaskPredicate):  # such as `self.retry`, which ends the attempt
+            return parts.free_name(self._key)
+        if trouble := parts.run.ending_for_database_error(error):
+            parts.leave(trouble)
+        text = "".join(traceback.format_exception(error))
+        row = Saved(self._key, Kind.STEP, error=encode_error(states.FAILURE, error, text).record)
+        parts.errors.add(error, row)
+        if isinstance(error, asyncio.CancelledError):
+            return parts.cancelled.append((row, seconds, bool(step.undo)))
+        return parts.save([row], seconds, with_session=parts.session.is_for(step))
+
+
+def _was_cancelled(saved: Saved) -> bool:
+    error = from_json(saved.error)["result"] if saved.error else {}
+    return (error.get("exc_module"), error.get("exc_type")) == _CANCELLED
