@@ -83,7 +83,7 @@ _STEPS = text("""
 _FAILED = text("""
     SELECT count(*) FROM taskqueues.ended_jobs WHERE state <> 'succeeded' AND task ^@ 'chaos.'
 """)
-_UNFINISHED = text("SELECT count(*) FROM taskqueues.live_jobs WHERE task ^@ 'chaos.'")
+_UNFINISHED = text("SELECT count(*) FROM taskqueues.live_jobs WHERE task ^@ 'chaos'")
 
 
 @click.command()

@@ -27,6 +27,8 @@ class Timing(StrEnum):
 
 # How long a function takes to unwind from a wait. Its job is not yet suspended in that time.
 UNWIND_SECONDS = 0.05
+# The numbers of the rows that a function writes before its plan.
+OUTSIDE_A_STEP, BOOKED_OR_REFUNDED = -2, -3
 _ROLLED_BACK = "rolled back"
 
 LEDGER = """

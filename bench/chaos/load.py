@@ -141,8 +141,10 @@ class Producer(threading.Thread):
         options, workers = self._random.choice(_PLACES)
         after = [each["label"] for each in called]
         order = {"label": label, "workers": workers, "delay": delay, "after": after}
+        deferred = self._step(called, 0, _UNSLICED)
+        called[-1]["after"] = [label]
         orders += [*called, order | {"is_lone": False, "line": f"{options} False"}]
-        return function_work.si(label, plan).set(**options)
+        return function_work.si(label, plan, deferred).set(**options)
 
     def _part(
         self, connection: Connection, event: str, orders: list[dict[str, Any]]
@@ -150,7 +152,7 @@ class Producer(threading.Thread):
         part = dict.fromkeys(("call", "event", "timing", "seconds"))
         kind, seconds = self._random.random(), self._random.uniform(0, 3)
         if kind < 0.3:
-            return part | {"call": self._callee(orders)}
+            return part | {"call": self._callee(orders), "is_race": kind < 0.15}
         if kind < 0.45:
             return part | {"seconds": seconds}
         [timing] = self._random.choices(list(Timing), [2, 2, 5, 1])

@@ -126,9 +126,21 @@ def program_work(self: Any, label: str, crash: bool) -> None:
 
 
 @app.task(bind=True, name="chaos.function", max_retries=None, max_lost_deliveries=50, keep_log=True)
-def function_work(self: Any, label: str, plan: list[dict[str, Any]]) -> None:
+def function_work(self: Any, label: str, plan: list[dict[str, Any]], deferred: Any) -> None:
     """Each step commits a row, so the ledger must show each once."""
     job = current_job()
+
+    def write(number: int) -> None:
+        self.session.execute(functions.STEP, {"label": label, "number": number, "got": None})
+
+    def book() -> None:
+        write(functions.BOOKED_OR_REFUNDED)
+        if job.attempt == 1:
+            raise KeyError(label)
+
+    def say(*words: str) -> None:
+        for word in words:
+            app.jobs.emit("say", word, self.session, to=job.id)
 
     def step(number: int, got: str | None) -> None:
         print("Step", number)
@@ -138,17 +150,36 @@ def function_work(self: Any, label: str, plan: list[dict[str, Any]]) -> None:
             functions.emit_in_a_moment(app, plan[number]["event"])
 
     with _on_its_units(self):
+        job.defer("deferred", app.signature(deferred))
+        write(functions.OUTSIDE_A_STEP)
+        try:
+            job.step("book", book)
+        except KeyError:
+            job.step("refund", write, functions.BOOKED_OR_REFUNDED)
+        job.step("say", say, "one", "two")
         got = None
         for number, part in enumerate(plan):
             job.step(f"step {number}", step, number, got)
             got = _do_part(job, f"part {number}", part)
         job.step("last step", step, len(plan), got)
+        assert [job.wait_for("say"), job.wait_for("say")] == ["one", "two"]
         _write_effect(self, label)
+
+
+@app.task(name="chaos_loser")
+def _never_runs() -> None:
+    """It is always cancelled, so its name is not among those whose jobs must succeed."""
 
 
 def _do_part(job: CurrentJob, name: str, part: dict[str, Any]) -> Any:
     """Return the event's value, if the part is a wait that gets one."""
-    if part["call"]:
+    if part["call"] and part["is_race"]:
+        loser = job.start(f"{name} loser", _never_runs.si().set(countdown=86_400))
+        winner = job.start(name, app.signature(part["call"]), timeout=86_400, fail_fast=True)
+        assert job.first(f"{name} race", [loser, "never", winner]) is winner
+        loser.cancel()
+        winner.result()
+    elif part["call"]:
         job.call(name, app.signature(part["call"]))
     elif part["event"]:
         try:
@@ -235,8 +266,9 @@ if os.environ.get(GUARD_OFF) == "calls":  # later attempts do not see the first 
 if os.environ.get(GUARD_OFF) == "events":  # a job is suspended without a last look for its event
     _left = waits.seconds_left
 
-    def _without_a_look(sql: Any, job_id: str, name: str) -> float:
-        return 86_400 if events.find(sql, name) else _left(sql, job_id, name)
+    def _without_a_look(sql: Any, settings: Any, job_id: str, names: Any) -> float:
+        has_event = any(events.next_for(sql, settings, job_id, name) for name in names)
+        return 86_400 if has_event else _left(sql, settings, job_id, names)
 
     setattr(waits, "seconds_left", _without_a_look)  # noqa: B010
 if os.environ.get(GUARD_OFF) == "programs":

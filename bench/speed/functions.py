@@ -11,7 +11,7 @@ from sqlalchemy import Table
 from bench.speed import latency, marks, ours
 from bench.speed.rig import Figures, Rig, in_turn, summary
 from taskqueues import enqueue_many
-from taskqueues.store.functions.tables import saved
+from taskqueues.store.functions.tables import awaited, saved
 from taskqueues.store.lifecycle import tables
 
 _STEPS, _STEP_ROUNDS = 100, 15
@@ -97,7 +97,7 @@ def suspended(rig: Rig) -> Figures:
     for database in ("crowded", "empty"):
         rig.copy_database(database)
     with rig.on_database("crowded"):
-        for table in (tables.payloads, tables.live_jobs, tables.attempts, saved):
+        for table in (tables.payloads, tables.live_jobs, tables.attempts, saved, awaited):
             rig.sql(_copies_of_the_job(table))
         rig.sql("VACUUM ANALYZE")
         rig.sql("CHECKPOINT")
