@@ -35,7 +35,7 @@ def release(version: str) -> list[str]:
     reports = job.call("test", group(tests))
     job.sleep("soak", 1)
     try:
-        approval = job.wait_for(f"approve:{version}", timeout=86400)
+        approval = job.wait_for("approve", timeout=86400)
     except WaitTimeout:
         return [*reports, "nobody approved it"]
     return [*reports, job.step("deploy", deploy, image, approval["by"])]
