@@ -25,7 +25,6 @@ from taskqueues.servers.remote_calls import call_of
 P = ParamSpec("P")
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
-Item = TypeVar("Item", bound="Call[Any] | str")
 
 
 def current_job() -> "CurrentJob":
@@ -142,7 +141,12 @@ class CurrentJob:
         return call.result()
 
     @overload
-    def first(self, name: str, items: Iterable[Item], timeout: Duration | None = None) -> Item: ...
+    def first(self, name: str, items: Iterable[str], timeout: Duration | None = None) -> str: ...
+
+    @overload
+    def first(
+        self, name: str, items: "Iterable[Call[T]]", timeout: Duration | None = None
+    ) -> "Call[T]": ...
 
     @overload
     def first(
