@@ -268,6 +268,7 @@ class Call(Generic[T_co]):
         parts, part = self._parts, PartRequest(self._saved_as, Kind.CALL)
         parts.check(what := f"the result of the call {show(self.name)}")
         waits.refuse_race(parts, self.name)
+        parts.errors.note_use_in_handler()
         has_asked = self._has_asked if self._is_awaited else waits.resume(parts, part)
         self._is_awaited, self._has_asked = True, False
         value = waits.value_of(parts, part, has_asked=has_asked)
@@ -279,6 +280,7 @@ class Call(Generic[T_co]):
         With `terminate`, their running tasks are stopped too.
         """
         self._parts.check(f"the cancelling of the call {show(self.name)}")
+        self._parts.errors.note_next_part()
         if not (self._is_cancelled or (self._is_awaited and self._has_ended())):
             part = PartRequest(self._saved_as, Kind.CALL, is_awaited=False, cancel=True)
             waits.resume(self._parts, part._replace(terminate=bool(terminate)))

@@ -15,6 +15,7 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim
 from taskqueues.model.ids import new_id
 from taskqueues.model.messages.canvases import workflow_of
+from taskqueues.model.messages.envelope import message_of
 from taskqueues.model.messages.payload import Decoded, from_json, to_json
 from taskqueues.model.messages.typed import ValueType
 from taskqueues.model.records import HIDDEN, HIDES_VALUES, Deadline, NewChord, NewJob
@@ -28,13 +29,17 @@ from taskqueues.producer.task_rules import rules_of
 from taskqueues.servers.interface import Servers
 from taskqueues.store.system import SYSTEM_QUEUES
 
+# A message property of a called job. See `_kept_limits`.
+_KEPT_LIMITS = "taskqueues_kept_limits"
+
 
 def with_jobs(servers: Servers, caller: Claim, given: Signature, part: PartRequest) -> PartRequest:
     """Build the signature's jobs without storing them, and return `part` with them attached."""
     app, is_call = given.app, part.kind == Kind.CALL
     if is_call and not getattr(app.backend, "is_the_store", False):
         raise TaskQueuesError("call needs results in PostgreSQL; unset Celery's result_backend")
-    signature = with_options(given, lambda step: _inherited(app, caller, given, step))
+    kept = {_KEPT_LIMITS: found} if is_call and (found := _kept_limits(app, caller)) else {}
+    signature = with_options(given, lambda step: kept | _inherited(app, caller, given, step))
     # A call is a workflow of its own, which takes over a canvas's deadline.
     deadline = Deadline()
     if is_call and signature.subtask_type and "deadline" in signature.options:
@@ -105,12 +110,29 @@ def _check_called(app: Celery, caller: Claim, job: NewJob, name: str) -> None:
             f"the call {show(name)} has a key, but its name already makes it happen once; "
             "drop the key"
         )
-    own, called = find_task(app, caller.task), find_task(app, job.task)
-    for limit in rules_of(own).limits if own and called else ():
-        keys = {(tags or {}).get(limit.per or "") for tags in (caller.tags, job.tags)}
-        is_full = limit.across_waits and limit.concurrency == 1 and len(keys) == 1
-        if is_full and limit.name in (each.name for each in rules_of(called).limits):
-            raise TaskQueuesError(
-                f"the call {show(name)} would wait for ever: {job.task!r} needs the limit "
-                f"{limit.name!r}, whose only place its caller keeps; take the limit off that task"
-            )
+    if blocked := [
+        x for x in _kept_limits(app, caller) if x in _limits_of(app, job, only_kept=False)
+    ]:
+        raise TaskQueuesError(
+            f"the call {show(name)} would wait for ever: {job.task!r} needs the limit "
+            f"{blocked[0][0]!r}, whose only place a caller keeps; take the limit off that task"
+        )
+
+
+def _kept_limits(app: Celery, caller: Claim) -> list[list[str | None]]:
+    """Return the limits whose only place this job, or one of its callers, keeps while it waits."""
+    inherited = (
+        message_of(caller.payload)[1].get(_KEPT_LIMITS, [])
+        if _KEPT_LIMITS in caller.envelope
+        else []
+    )
+    return [*inherited, *_limits_of(app, caller, only_kept=True)]
+
+
+def _limits_of(app: Celery, job: Claim | NewJob, *, only_kept: bool) -> list[list[str | None]]:
+    task = find_task(app, job.task)
+    return [
+        [limit.name, (job.tags or {}).get(limit.per or "")]
+        for limit in (rules_of(task).limits if task else ())
+        if not only_kept or (limit.across_waits and limit.concurrency == 1)
+    ]

@@ -10,6 +10,7 @@ from taskqueues.api.jobs import Jobs
 from taskqueues.db.sql import Sql
 from taskqueues.errors import GARBLED, TaskQueuesError
 from taskqueues.model.messages.canvases import Shape
+from taskqueues.model.messages.exceptions import DETAILS
 from taskqueues.model.records import HIDDEN
 from taskqueues.model.saved import Kind, shown_name
 from taskqueues.model.text import first_line, printable, show
@@ -95,6 +96,6 @@ def _error_line(record: str) -> str:
         error = json.loads(record)["result"]
         args = error["exc_message"]
         message = ", ".join(map(str, args)) if isinstance(args, list) else args
-        return f"{error['exc_type']}: {message}"
+        return f"{error['exc_type']}: {error.get(DETAILS, {}).get('text', message)}"
     except GARBLED:
         return record

@@ -76,6 +76,10 @@ class Children:
     def root(self) -> _AnyTask:
         return self._root
 
+    @property
+    def has_any(self) -> bool:
+        return bool(self._origins)
+
     def lineage(self, task: _AnyTask | None) -> list[_AnyTask]:
         """Return the task, the one that has started it, and so on up to the root."""
         found = []

@@ -40,6 +40,10 @@ logger = logging.getLogger(__name__)
 _LONGEST_WAIT_WITH_SESSION = 120
 
 
+class Stopped(SystemExit):
+    """The main process has stopped this run, and will record the jobs' outcomes itself."""
+
+
 class Leaving(BaseException):
     """Raised through a task to end its attempt early. `except Exception` does not catch it."""
 

@@ -103,6 +103,9 @@ USES = {
         "__self__": "workflows.test_branches:test_the_function_itself_can_wait",
         "_log_traceback": "workflows.test_branches:test_an_error_that_gather_has_returned",
     },
+    "running/functions/parts.py": {
+        "_get_running_loop": "workflows.test_on_workers:test_a_shutdown_runs_no_step"
+    },
     "model/messages/exceptions.py": {"__set__": "workflows.test_values:test_an_error_keeps"},
     "worker/pool/event_loop.py": {"_get_running_loop": "worker.test_coroutines:test_time_limits"},
     "worker/asyncio_pool/loop.py": {

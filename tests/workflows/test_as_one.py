@@ -6,7 +6,7 @@ import pytest
 from celery import chain, chord, group, shared_task
 from celery.exceptions import TaskRevokedError
 
-from taskqueues import JobNotFound, Limit, TaskQueuesError, current_job
+from taskqueues import JobNotFound, Limit, TaskQueuesError, current_job, enqueue
 from taskqueues.db.schema import metadata
 from taskqueues.testing import Clock, drain
 from tests.project import effect, plain
@@ -163,6 +163,45 @@ def test_deferred_jobs_are_sent_once_however_the_function_ends(app, world, cli, 
         assert "jobs retry" not in cli("explain", result.id)
 
 
+def test_a_function_that_has_succeeded_and_cleaned_up_hinders_no_retry(app):
+    build = function(lambda job: job.defer("d", effect.s("cleaned")))
+    result = start(lambda job: job.call("c", build | fails_until_mended.si("deploy")))
+    MENDED.add("deploy")
+    app.jobs.retry(result.id)
+    drain()
+    assert app.AsyncResult(result.id).get(5) == "deploy"
+
+
+def test_a_function_that_has_deferred_a_job_cannot_replace_itself(app):
+    result = start(lambda job: (job.defer("d", same.s(1)), runs.replace(same.s(2))))
+    with pytest.raises(TaskQueuesError, match=r"use job\.call instead"):
+        result.get(5)
+
+
+def test_a_retry_does_not_bring_a_started_job_forward(app):
+    def body(job):
+        reminder = job.start("remind", same.s(1).set(countdown=100))
+        job.step("x", fails_until_mended, "x")
+        return reminder.result()
+
+    result = start(body)
+    MENDED.add("x")
+    app.jobs.retry(result.id)
+    assert [job.task for job in go_on(app)] == [runs.name]
+    go_on(app, 100)
+    assert app.AsyncResult(result.id).get(5) == 1
+
+
+def test_a_job_that_a_producer_has_locked_holds_up_no_other_deadline(app, world):
+    results = [world.enqueue(same.s(1), key=key, countdown=600, deadline=10) for key in "ab"]
+    with app.engine.begin() as connection:
+        enqueue(connection, same.s(1), key="a")
+        go_on(app, 10)
+        assert [world.job(each).state for each in results] == ["pending", "expired"]
+    go_on(app, 2)
+    assert world.job(results[0]).state == "expired"
+
+
 def test_a_job_that_defers_and_ends_in_its_first_attempt_sends(app, world):
     start(lambda job: job.defer("d", effect.s("sent")))
     assert world.effects() == {"sent": 1}
@@ -173,7 +212,12 @@ def test_a_limit_across_waits_gives_one_at_a_time(app, cli):
     def release(name):
         job = current_job()
         job.step("begin", note, name)
-        job.call("c", release.s("inner") if name == "nested" else same.s(1))
+        job.call(
+            "c",
+            function(lambda job: job.call("c", release.s("inner")))
+            if name == "nested"
+            else same.s(1),
+        )
         job.wait_for("go")
 
     first, second, third = (release.delay(name) for name in ("first", "second", "nested"))

@@ -222,3 +222,64 @@ def test_a_wait_beside_a_step_on_the_tasks_own_loop_is_refused(app):
 
     with pytest.raises(TaskQueuesError, match="make the task itself `async def`"):
         start(lambda job: asyncio.run(both(job))).get(5)
+
+
+@pytest.mark.parametrize("loop", ["ours", "the task's"])
+def test_gather_raises_the_same_error_in_every_attempt(app, loop):
+    async def body(job):
+        late, early = ("late", 0.1, KeyError()), ("early", 0.01, ValueError())
+        try:
+            await asyncio.gather(*(job.step(x[0], fails_after, *x[1:]) for x in (late, early)))
+        except (KeyError, ValueError) as error:
+            job.step(f"handle {error!r}", note, repr(error))
+        await asyncio.sleep(0.2)
+        job.call("c", same.s(1))
+
+    assert start(body if loop == "ours" else lambda job: asyncio.run(body(job))).successful()
+    assert EVENTS == ["ValueError()"]
+
+
+async def fails_after(seconds, error):
+    await asyncio.sleep(seconds)
+    raise error
+
+
+def test_branches_get_their_steps_and_events_in_the_order_in_which_they_first_did(app):
+    async def body(job):
+        async def steps(*delays):
+            for delay in delays:
+                got.append(await job.step(str(delay), asyncio.sleep, delay, delay))
+                await asyncio.sleep(0.02)
+
+        async def event(name):
+            got.append(job.wait_for(name))
+
+        got = []
+        await asyncio.gather(event("a"), event("b"), steps(0.3), steps(0.01, 0.02, 0.03))
+        return job.call("c", same.s(got)), got
+
+    result = start(body)
+    for name in "ba":
+        app.jobs.emit(name, name, to=result.id)
+        go_on(app)
+    assert result.get(5) == [[0.01, 0.02, 0.03, 0.3, "b", "a"]] * 2
+
+
+def test_a_step_that_fails_does_not_make_its_sibling_run_again(app, world):
+    async def two_steps(job):
+        await job.step("mail", slow, "mail")
+        await job.step("next", slow, "next")
+
+    async def body(job):
+        await asyncio.gather(two_steps(job), job.step("x", fails_after, 0.01, KeyError()))
+
+    assert start(body).failed()
+    assert (EVENTS, world.effects()) == (["mail"], {"mail": 1})
+
+
+def test_a_step_that_is_never_awaited_fails_the_job(app):
+    async def body(job):
+        job.step("pay", slow, "pay")
+
+    with pytest.raises(TaskQueuesError, match="'pay' is async, but was never awaited"):
+        start(body).get(5)

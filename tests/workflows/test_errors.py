@@ -205,3 +205,25 @@ def test_a_saved_part_that_the_code_skips_is_logged(app, caplog):
         go_on(app, 10)
     assert result.successful()
     assert "no longer reaches: ['old name']" in caplog.text
+
+
+@pytest.mark.parametrize("how", ["cancel", "result"])
+def test_using_a_call_in_a_handler_acts_on_the_error(app, how):
+    def body(job):
+        flight = job.start("flight", same.s(1))
+        try:
+            job.step("hotel", once, "hotel")
+        except KeyError:
+            getattr(flight, how)()
+            raise
+
+    result = start(body)
+    app.jobs.retry(result.id)
+    go_on(app)
+    assert (result.failed(), EVENTS) == (True, ["hotel"])
+
+
+def test_the_log_says_what_a_job_waits_for(app, caplog):
+    with caplog.at_level(logging.INFO):
+        start(lambda job: job.wait_for("go"))
+    assert ("waits for 'go'" in caplog.text, "ignored" in caplog.text) == (True, False)

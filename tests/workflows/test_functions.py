@@ -384,7 +384,7 @@ REFUSALS = {
     "name of the step is ''": lambda job: job.step("", int),
     "returned a coroutine": lambda job: job.step("a", lambda: asyncio.sleep(0)),
     "the duration is 'soon'": lambda job: job.sleep("a", "soon"),
-    "may have raised Ignore": lambda job: job.call("a", group(ignores.s(), same.s(1))),
+    "or raised Ignore": lambda job: job.call("a", group(ignores.s(), same.s(1))),
     "give a signature": lambda job: job.call("a", same),
     "has a key": lambda job: job.call("a", same.s(1).set(key="k")),
     "outbox=False": lambda job: job.call("a", plain.s("x")),

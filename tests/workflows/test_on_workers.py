@@ -180,3 +180,35 @@ def test_a_deadline_stops_running_tasks_without_waiting_for_a_heartbeat(world, c
     assert until(world.effects) == {"cleaned": 1}
     until(lambda: not world.count("ended_jobs", "runs_until IS NOT NULL"))
     assert world.outcomes(result) == ["expired"]
+
+
+@shared_task(bind=True)
+def releases(self, is_async):
+    async def use():
+        note_start(self, "use")
+        await asyncio.sleep(3600 if job.attempt == 1 else 0)
+
+    async def in_a_coroutine():
+        try:
+            await job.step("use", use)
+        finally:
+            job.step("release", note_start, self, "release")
+
+    job = current_job()
+    if is_async:
+        return in_a_coroutine()
+    try:
+        return job.step("use", waits, "use", "never" if job.attempt == 1 else None)
+    finally:
+        job.step("release", note_start, self, "release")
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_shutdown_runs_no_step_of_a_finally_block(world, cluster, is_async):
+    worker, result = cluster.standard(), releases.delay(is_async)
+    until(world.starts)
+    os.kill(worker.pid, signal.SIGQUIT)
+    until(lambda: not worker.alive)
+    cluster.plain_worker("next")
+    result.get(PATIENCE)
+    assert [each["label"] for each in world.starts()] == ["use", "use", "release"]

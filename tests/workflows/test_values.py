@@ -126,10 +126,10 @@ def test_without_pydantic_plain_values_still_work(app, monkeypatch, request):
 def test_a_call_returns_its_tasks_annotated_type(app):
     def body(job):
         sent = [orders.s(1), same.s(2) | orders.s(), group(orders.s(3), same.s(4))]
-        return repr([job.call(str(n), each) for n, each in enumerate(sent)])
+        return repr([job.step("s", orders, 1), *(job.call(str(n), x) for n, x in enumerate(sent))])
 
     one, two, three = (Order(orderNumber=n) for n in (1, 2, 3))
-    assert start(body).get(5) == repr([one, two, [three, 4]])
+    assert start(body).get(5) == repr([one, one, two, [three, 4]])
 
 
 @shared_task
@@ -179,13 +179,16 @@ def raised_by(call, *args, **kwargs):
 
 
 REQUEST = httpx.Request("GET", "http://localhost/")
+LATER = {"Retry-After": "7"}
 ERRORS = {
     "two arguments": (lambda: Declined(7, 51), lambda e: (e.order, e.code)),
     "own message": (lambda: Formats("a"), lambda e: e.hint),
     "json": (lambda: raised_by(json.loads, "[1,"), lambda e: (e.pos, e.msg, e.lineno)),
     "httpx": (
-        lambda: raised_by(httpx.Response(404, request=REQUEST).raise_for_status),
-        lambda e: e.response.status_code,
+        lambda: raised_by(
+            httpx.Response(429, headers=LATER, json={"a": 1}, request=REQUEST).raise_for_status
+        ),
+        lambda e: (e.response.status_code, e.response.headers["retry-after"], e.response.json()),
     ),
     "pydantic": (
         lambda: raised_by(Order, orderNumber=-1, at="never"),
@@ -222,6 +225,7 @@ def test_an_error_keeps_its_class_message_and_attributes(app, name):
     (make, attributes), caught = ERRORS[name], []
     direct = raises_error.delay(name)
     start(body).get(5)
+    assert make().__class__.__name__ in app.jobs.get(direct.id).error
     caught.append(direct.get(5, propagate=False))
     assert list(map(facts, caught)) == [facts(make())] * 4
     assert name == "local" or all(isinstance(each, type(make())) for each in caught)

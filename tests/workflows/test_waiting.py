@@ -13,6 +13,7 @@ from tests.support import after_each_statement
 from tests.workflows.bodies import (
     EVENTS,
     MENDED,
+    becomes,
     fails_until_mended,
     function,
     go_on,
@@ -97,7 +98,14 @@ def test_a_call_times_out_and_a_retry_gives_it_its_time_again(app):
     assert app.AsyncResult(result.id).get(5) == 1
 
 
-@pytest.mark.parametrize("around", [group, lambda members: chord(members, same.s())])
+@pytest.mark.parametrize(
+    "around",
+    [
+        group,
+        lambda members: chord(members, same.s()),
+        lambda members: group(members[0], becomes.s(members[1] | same.s())),
+    ],
+)
 def test_fail_fast_raises_at_once_and_cancels_the_rest(app, around):
     members = [late(1, task_id="slow"), fails_until_mended.s("x")]
     result = start(lambda job: job.call("c", around(members), fail_fast=True))

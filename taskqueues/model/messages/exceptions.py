@@ -6,14 +6,16 @@ record, and build the exception without calling its constructor. Details can com
 worker, so building never imports a module, and never yields a class that Celery or we would act on.
 """
 
+import asyncio
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import MemberDescriptorType, SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 from celery.exceptions import TaskPredicate
+from requests.structures import CaseInsensitiveDict
 
 from taskqueues.errors import DatabaseUnavailable
 from taskqueues.model.messages.payload import Decoded, PayloadError, to_json
@@ -36,8 +38,8 @@ def describe(error: BaseException, depth: int = 0) -> Decoded:
         if encoded := _as_json(value):
             is_short = len(encoded) <= MAX_ERROR_LENGTH
             details["attributes"][name] = value if is_short else shortened(_text(value, str))
-        elif numbers := _numbers_in(value):
-            details["objects"][name] = numbers
+        elif remains := _remains_of(value):
+            details["objects"][name] = remains
     if isinstance(error, ExceptionGroup):
         members = error.exceptions[:_MOST_ITEMS] if depth < _MOST_NESTING else ()
         details["members"] = [describe(each, depth + 1) for each in members]
@@ -82,7 +84,7 @@ def _from_details(kind: type[Exception], args: tuple[object, ...], details: Deco
         return _validation_error(kind, **details["validation"])
     if issubclass(kind, ExceptionGroup):
         args = args[0], [rebuild(member) for member in details["members"]]
-    objects = {name: SimpleNamespace(**x) for name, x in details.get("objects", {}).items()}
+    objects = {name: _Remains(**x) for name, x in details.get("objects", {}).items()}
     given = objects | details.get("attributes", {})
     attributes = {name: value for name, value in given.items() if _is_data(kind, name)}
     error, text = _without_constructor(kind, args), str(details["text"])
@@ -136,11 +138,42 @@ def _is_data(kind: type, name: str) -> bool:
     return not (name.startswith("__") or callable(getattr(kind, name, None)))
 
 
-def _numbers_in(value: object) -> Decoded:
-    """Keep this much of an attribute that is not JSON, for `error.response.status_code`."""
+def _remains_of(value: object) -> Decoded:
+    """Keep the numbers of an attribute that is not JSON. Of an HTTP response, keep more."""
     fields = {} if callable(value) else getattr(value, "__dict__", {})
     numbers = [(k, v) for k, v in fields.items() if isinstance(v, int | float) and k[:1] != "_"]
-    return dict(numbers[:_MOST_ITEMS])
+    kept: Decoded = dict(numbers[:_MOST_ITEMS])
+    if "status_code" in kept and isinstance(headers := fields.get("headers"), Mapping):
+        kept["headers"] = {str(k): str(v) for k, v in headers.items() if "cookie" not in k.lower()}
+        # Both httpx and requests have the body here, once it has been read.
+        body = fields.get("_content") or fields.get("text")
+        if isinstance(body, bytes | str):
+            kept["text"] = shortened(
+                body if isinstance(body, str) else body.decode(errors="replace")
+            )
+    return kept
+
+
+class _Remains(SimpleNamespace):
+    def __init__(self, **kept: Any) -> None:
+        headers = {"headers": CaseInsensitiveDict(kept["headers"])} if "headers" in kept else {}
+        super().__init__(**kept | headers)
+
+    def json(self) -> Any:
+        return json.loads(self.text)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"{name!r} was not saved with this error, which has only {', '.join(vars(self))}; "
+            "read it inside the step, and return it or raise an error of your own"
+        )
+
+
+def is_cancellation(record: str | None) -> bool:
+    """Say whether a saved error is asyncio's `CancelledError`."""
+    error = json.loads(record)["result"] if record and "CancelledError" in record else {}
+    name = error.get("exc_module"), error.get("exc_type")
+    return name == _name_of(asyncio.CancelledError)
 
 
 def _validation_of(error: Any) -> Decoded:

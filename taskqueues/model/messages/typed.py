@@ -20,7 +20,11 @@ from taskqueues.model.messages.payload import TYPE_MARKER, PayloadError, from_js
 from taskqueues.model.text import show
 
 _PLAIN = (Any, object, NoneType, bool, int, float, str, bytes, list, dict)
-_REMEDY = "use plain data, or annotate its function's return type and install pydantic"
+_REMEDY = (
+    "return plain data, such as an id; for a dataclass or a model, "
+    "annotate its function's return type and install pydantic"
+)
+_TYPED_REMEDY = "annotate its exact type, and leave out secret, private and excluded fields"
 _KOMBUS = (datetime, date, time, Decimal, UUID)
 
 
@@ -28,6 +32,7 @@ class ValueType:
     """The return type of a function."""
 
     def __init__(self, function: Callable[..., object] | None) -> None:
+        self._is_task = hasattr(function, "apply_async")
         try:
             self._adapter = _adapter_for(_return_annotation(function))
         except (NameError, TypeError, AttributeError):  # as for a name under TYPE_CHECKING
@@ -43,6 +48,8 @@ class ValueType:
         if self._adapter:
             options = {"mode": "json", "by_alias": False, "round_trip": True, "warnings": "error"}
             try:
+                if self._is_task:  # with pydantic=True, it has dumped its model
+                    value = self._adapter.validate_python(value, by_name=True)
                 data = self._adapter.dump_python(value, **options)
             except (ValueError, TypeError) as error:
                 raise _misfit(what, error) from error
@@ -51,7 +58,7 @@ class ValueType:
         except PayloadError as error:
             raise PayloadError(str(error).replace("use plain data", _REMEDY)) from error.__cause__
         if not _are_equal(value, decoded := self.decode(encoded, what)):
-            remedy = "annotate its function with its exact type" if self._adapter else _REMEDY
+            remedy = _TYPED_REMEDY if self._adapter else _REMEDY
             raise PayloadError(
                 f"{what} is {show(value)}, but would come back as {show(decoded)}; {remedy}"
             )

@@ -32,6 +32,7 @@ from taskqueues.store.functions.queries import open_parts, open_wait
 from taskqueues.store.queries import runs
 from taskqueues.store.queries.report import Detail
 from taskqueues.store.workflows import deadlines
+from taskqueues.store.workflows.families import relatives
 
 _MOST_CALLS = 5
 _ENDINGS = {JobState.CANCELLED: "was cancelled", JobState.NO_RESOURCE: "ended for lack of a worker"}
@@ -104,9 +105,12 @@ class Explainer:
             found.hints.append(f"Its deadline is at {display('', deadline)}.")
         if found.waits_for and (kept := limits_held_by(self._sql, job.id)):
             found.hints.append(f"It keeps its place in the limit {', '.join(map(repr, kept))}.")
-        if has_failed and deferred.have_sent(self._sql, [job.id]):
-            found.remedy = None
-            found.hints.append("It has sent its deferred jobs, so it cannot be retried.")
+        if has_failed and (ended := deferred.have_sent(self._sql, relatives(self._sql, [job.id]))):
+            found.remedy, who = (
+                None,
+                "It" if job.id in ended else f"The job {ended[0]} of its workflow",
+            )
+            found.hints.append(f"{who} has sent its deferred jobs, so it cannot be retried.")
         return found
 
     def workflow(self, some_id: str) -> Explanation:
@@ -235,8 +239,8 @@ class Explainer:
 
     def _stopping(self, job: Detail, run: runs.RunningAttempt) -> Explanation:
         summary = (
-            f"It was cancelled {_since(job, job.ended_at)} ago, and is stopping: its task still "
-            f"runs on {job.worker}, but can commit nothing.{_holding(run)}"
+            f"It {_ENDINGS.get(job.state, job.state)} {_since(job, job.ended_at)} ago, and is "
+            f"stopping: its task still runs on {job.worker}, but can commit nothing.{_holding(run)}"
         )
         which = ("--", job.id) if job.id.startswith("-") else (job.id,)
         command = self._commands.ours("jobs", "cancel", "--terminate", *which)

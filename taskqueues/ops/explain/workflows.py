@@ -105,6 +105,7 @@ class WorkflowExplainer:
                 found.jobs.append(
                     WorkflowJob(job.id, job.task, job.state, why.summary, why.blocked)
                 )
+                found.hints += why.hints if why.waits_for and why.waits_for.events else ()
                 if why.blocked and not (found.blocked or found.remedy):
                     found.blocked, found.remedy = True, why.remedy
         found.more_jobs += len(jobs) - len(found.jobs) + shown

@@ -5,7 +5,7 @@ asyncio does not say who awaits a task, so this reads the task's callbacks.
 
 import asyncio
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent import futures
 from contextlib import suppress
 from typing import Any
@@ -17,9 +17,6 @@ from taskqueues.running.children import children_of_current_job
 
 # The current asyncio task, the one that has started it and so on, and last the thread.
 Lineage = list[object]
-
-# The passes of the event loop that it takes for a task's end to reach the one that awaits it.
-_PASSES = 4
 
 
 def lineage() -> Lineage:
@@ -61,8 +58,17 @@ def others() -> set[object]:
     return {task for task in children.leaves() if _has_waiter(task)} if children else set()
 
 
+def leaves() -> Callable[[], Collection[object]]:
+    """Return a function that lists the asyncio tasks that the job's own task has started."""
+    if children := children_of_current_job():
+        return children.leaves
+    loop = asyncio._get_running_loop()
+    return lambda: tasks if loop and len(tasks := asyncio.all_tasks(loop)) > 1 else ()
+
+
 def has_several() -> bool:
-    return bool((children := children_of_current_job()) and children.leaves())
+    children = children_of_current_job()
+    return children.has_any if children else bool(leaves()())
 
 
 def cancel_root() -> None:
@@ -93,28 +99,6 @@ def wait(signal: futures.Future[None], seconds: float) -> None:
 def wake(signal: futures.Future[None]) -> None:
     with suppress(futures.InvalidStateError):
         signal.set_result(None)
-
-
-class SavedOrder:
-    """Lets saved steps that race each other end in the order in which they first did."""
-
-    def __init__(self) -> None:
-        self._turns: dict[int, asyncio.Future[None]] = {}
-
-    async def turn_of(self, number: int) -> None:
-        turn = self._turns[number] = asyncio.get_running_loop().create_future()
-        if len(self._turns) == 1:
-            self._release_after(_PASSES)
-        await turn
-
-    def _release_after(self, passes: int) -> None:
-        if passes:
-            asyncio.get_running_loop().call_soon(self._release_after, passes - 1)
-            return
-        if not (turn := self._turns.pop(min(self._turns))).done():
-            turn.set_result(None)
-        if self._turns:
-            self._release_after(_PASSES)
 
 
 def _callbacks_of(tasks: Lineage) -> Iterator[Any]:

@@ -1,23 +1,30 @@
 """`Parts`: what one attempt knows of its job's parts. It names them, and commits them."""
 
+import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
-from typing import NoReturn
+from inspect import CORO_CREATED, getcoroutinestate
+from typing import Any, NoReturn
 
 from taskqueues.db.fenced import FencedSession
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Ending, Outcome
+from taskqueues.model.messages.exceptions import is_cancellation
 from taskqueues.model.saved import CHECKPOINT, MOST_PARTS, Kind, Saved, own_name, saved_name
 from taskqueues.model.text import check_name, show
 from taskqueues.running.functions import branches
+from taskqueues.running.functions.order import SavedOrder
 from taskqueues.running.functions.raised import RaisedErrors
 from taskqueues.running.functions.writes import RunningStep, SharedSession, step_of
-from taskqueues.running.run import Run, call_logged
+from taskqueues.running.run import Run, Stopped, call_logged
 
 logger = logging.getLogger(__name__)
+
+# The most seconds for which a failed function waits for its running steps.
+_LONGEST_FINISH = 60
 
 # A function that stores parts and returns their rows. It stores nothing, and returns nothing, if
 # the job is no longer running under the claim.
@@ -29,6 +36,12 @@ def parts_of(run: Run) -> "Parts":
     return run.parts
 
 
+def _in_order_of_outcome(saved: list[Saved]) -> list[str]:
+    """A cancelled step has no outcome to return, and nor has a call that nothing has asked for."""
+    given = (x for x in saved if x.name and x.is_awaited and not is_cancellation(x.error))
+    return [name for _, name in sorted((x.ended_at, x.name) for x in given if x.ended_at)]
+
+
 class Parts:
     def __init__(self, run: Run) -> None:
         claim, found = run.claim, []
@@ -37,7 +50,7 @@ class Parts:
         self.run = run
         self.saved = {each.name: each for each in found}
         self.errors, self.session = RaisedErrors(found), SharedSession(run)
-        self.order = branches.SavedOrder()
+        self.order = SavedOrder(_in_order_of_outcome(found))
         # The names under which the parts that this attempt has reached are saved.
         self.reached: set[str] = set()
         self.running: set[RunningStep] = set()
@@ -50,6 +63,9 @@ class Parts:
         self.cancelled: list[tuple[Saved, float, bool]] = []
         # When a branch last began a part, or finished one.
         self.active_at = time.monotonic()
+        # What `job.step` has returned for the function to await, by name, until that is begun.
+        self.unbegun: dict[str, Coroutine[Any, Any, object]] = {}
+        self._is_failing = False
         self._uses: dict[str, int] = {}
         self._committing = threading.RLock()
 
@@ -89,6 +105,8 @@ class Parts:
         """Raise if the calling code cannot have a part."""
         run = self.run
         self.leave_if_left()
+        if self._is_failing:
+            raise asyncio.CancelledError
         if step := step_of(run):
             raise TaskQueuesError(
                 f"{what} is inside the step {show(own_name(step.name))}, which is saved whole; "
@@ -159,8 +177,27 @@ class Parts:
         self.run.leave(ending)
 
     def leave_if_left(self) -> None:
+        """Raise if the attempt is over. A step in a `finally` block must not run in that case."""
         if self.run.left_with:
             self.run.leave(self.run.left_with)
+        if self.run.slot.is_stopped:
+            raise asyncio.CancelledError if asyncio._get_running_loop() else Stopped
+
+    async def finish_steps(self) -> None:
+        """The function has failed. Let its running steps be saved, or a retry would repeat them."""
+        self._is_failing, deadline = True, time.monotonic() + _LONGEST_FINISH
+        while any(not x.only_waits for x in list(self.running)) and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+
+    def check_all_awaited(self) -> None:
+        for name, coroutine in self.unbegun.items():
+            if getcoroutinestate(coroutine) == CORO_CREATED:
+                coroutine.close()
+                raise TaskQueuesError(f"the step {show(name)} is async, but was never awaited")
+
+    @property
+    def has_deferred(self) -> bool:
+        return any(each.kind == Kind.DEFER for each in self.saved.values())
 
     def wake_waiting(self) -> None:
         for signal in list(self.signals):

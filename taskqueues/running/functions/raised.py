@@ -54,15 +54,16 @@ class RaisedErrors:
 
     def note_next_part(self) -> None:
         """The function goes on to a part. So it has acted on each error but other branches'."""
+        self.note_use_in_handler()
+        self._raised = [x for x in self._raised if not branches.has_seen_end_of(x.lineage)]
+        for each in self._raised:
+            each.is_followed = True
+
+    def note_use_in_handler(self) -> None:
+        """The function uses a part. If that is in an `except` block, it has acted on that error."""
         if self._raised:
             handled = set(map(id, _chain_of(sys.exception())))
-            self._raised = [
-                each
-                for each in self._raised
-                if not (id(each.error) in handled or branches.has_seen_end_of(each.lineage))
-            ]
-            for each in self._raised:
-                each.is_followed = True
+            self._raised = [each for each in self._raised if id(each.error) not in handled]
 
     def to_open_again(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Return the names of the waits that have failed the attempt, and of the other parts."""

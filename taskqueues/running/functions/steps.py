@@ -3,7 +3,7 @@
 import asyncio
 import time
 import traceback
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from inspect import iscoroutine
 from typing import Any
@@ -13,17 +13,15 @@ from celery.exceptions import TaskPredicate
 
 from taskqueues.db.context import Scoped
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.messages.payload import from_json
+from taskqueues.model.messages.exceptions import is_cancellation
 from taskqueues.model.messages.results import encode_error
 from taskqueues.model.messages.typed import ValueType
 from taskqueues.model.saved import CHECKPOINT, Kind, Saved
 from taskqueues.model.text import show
-from taskqueues.running.functions import branches
 from taskqueues.running.functions.parts import Parts
 from taskqueues.running.functions.writes import RunningStep, running_step, step_of
 from taskqueues.running.run import call_logged
 
-_CANCELLED = (asyncio.CancelledError.__module__, "CancelledError")
 _SPARE_SECONDS = 10
 
 
@@ -46,8 +44,11 @@ class Step:
 
     def run(self, call: Callable[[], object]) -> Any:
         if saved := self._reach():
+            self._parts.order.wait_for_turn(self._key)
             return self._replay(saved)
         with self._running() as step, self._saving(step) as keep:
+            self._parts.order.wait_for_turn(self._key)
+            step.only_waits = False
             # A later attempt would skip the function, and so could not know to return an awaitable.
             if iscoroutine(value := call()):
                 value.close()
@@ -58,16 +59,22 @@ class Step:
             keep(value)
         return self._value
 
-    async def run_async(self, start: Callable[[], Coroutine[Any, Any, object]]) -> Any:
+    def run_async(self, start: Callable[[], Awaitable[object]]) -> Coroutine[Any, Any, Any]:
+        coroutine = self._parts.unbegun[self._name] = self._run_async(start)
+        return coroutine
+
+    async def _run_async(self, start: Callable[[], Awaitable[object]]) -> Any:
+        self._parts.unbegun.pop(self._name, None)
         saved = self._reach()
-        if saved and not _was_cancelled(saved):
-            if branches.is_in_race():
-                await self._parts.order.turn_of(saved.number)
+        if saved and not is_cancellation(saved.error):
+            await self._parts.order.await_turn(self._key)
             return self._replay(saved)
         with self._running() as step:
             if saved:
                 await self._wait_to_be_cancelled(saved)
             with self._saving(step) as keep:
+                await self._parts.order.await_turn(self._key)
+                step.only_waits = False
                 keep(await start())
         return self._value
 
@@ -156,8 +163,3 @@ class Step:
         if isinstance(error, asyncio.CancelledError):
             return parts.cancelled.append((row, seconds, bool(step.undo)))
         return parts.save([row], seconds, with_session=parts.session.is_for(step))
-
-
-def _was_cancelled(saved: Saved) -> bool:
-    error = from_json(saved.error)["result"] if saved.error else {}
-    return (error.get("exc_module"), error.get("exc_type")) == _CANCELLED

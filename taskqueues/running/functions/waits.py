@@ -18,7 +18,7 @@ from taskqueues.running.functions.parts import Parts
 # The time for a branch to get from one part to the next, if it does nothing else.
 _TICK = 0.01
 # How long a branch that is neither in a step nor in a wait may keep the job from being suspended.
-_PATIENCE = 5
+_PATIENCE = 2
 # While the job cannot be suspended: the least time between two checks of the same wait.
 _ASK_EVERY = 0.25
 
@@ -51,6 +51,7 @@ def resume(parts: Parts, part: PartRequest) -> bool:
 
 def value_of(parts: Parts, part: PartRequest, *, has_asked: bool) -> str:
     """Return a wait's value as JSON, or raise its error. If it is not over, end the attempt."""
+    parts.order.wait_for_turn(part.name)
     if not (has_asked or parts.saved[part.name].ended_at):
         _ask(parts, part, with_session=False)
     while not (saved := parts.saved[part.name]).ended_at:

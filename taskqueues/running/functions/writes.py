@@ -28,6 +28,8 @@ class RunningStep:
     after_commit: list[Callable[[], object]] = field(default_factory=list)
     # Set if it has taken over writes from outside a step. It rolls back only the step's own.
     undo: Callable[[], None] | None = None
+    # True while its function has not been called.
+    only_waits: bool = True
 
 
 running_step: ContextVar[RunningStep | None] = ContextVar("taskqueues_step", default=None)

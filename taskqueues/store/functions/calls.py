@@ -41,7 +41,9 @@ def outcome_of(
         return _refusal(f"the results of the call {show(name)} have been pruned")
     for member in chord.members:
         if member.status != "SUCCESS":
-            return _refusal(f"the called job {member.id} has no result; it may have raised Ignore")
+            return _refusal(
+                f"the called job {member.id} has no result; it was deleted, or raised Ignore"
+            )
     if sum(member.bytes for member in chord.members) > limit:
         return _refusal(
             f"the result of the call {show(name)} is over the limit of {limit:,} bytes; "

@@ -32,6 +32,7 @@ _NOTE_SENT = text("""
 _HAVE_SENT = text(f"""{BY_PROBES}
     SELECT DISTINCT job_id FROM taskqueues.saved
     WHERE job_id = ANY(:ids) AND kind = '{Kind.DEFER}' AND ended_at IS NOT NULL
+        AND (SELECT state <> 'succeeded' FROM taskqueues.ended_jobs WHERE id = job_id)
 """)
 
 
@@ -54,4 +55,5 @@ def send(transaction: Transaction, has_failed: Mapping[str, bool]) -> None:
 
 
 def have_sent(sql: Sql, job_ids: Collection[str]) -> list[str]:
+    """Return those of the jobs that have sent their deferred jobs without having succeeded."""
     return sql.values(str, _HAVE_SENT, ids=list(job_ids))

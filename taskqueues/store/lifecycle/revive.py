@@ -81,6 +81,7 @@ _LOCK = text(f"""{BY_PROBES}
     SELECT id FROM taskqueues.ended_jobs WHERE id = ANY(:ids) AND {REVIVE.guard}
     ORDER BY id FOR UPDATE
 """)
+# A called job that was stopped before its time keeps that time.
 _REVIVE = text(f"""
     WITH job AS (DELETE FROM taskqueues.ended_jobs WHERE id = ANY(:ids) RETURNING *)
     INSERT INTO taskqueues.live_jobs (
@@ -88,10 +89,14 @@ _REVIVE = text(f"""
         attempts, worker, started_at, flow)
     SELECT id, job.task, CASE WHEN slice IS NULL THEN queue ELSE '' END,
         CASE WHEN slice IS NOT NULL THEN {NO_SLICE_YET} END,
-        CASE WHEN slice IS NOT NULL THEN taskqueues.now() END, taskqueues.now(),
+        CASE WHEN slice IS NOT NULL THEN due END, due,
         priority, route IS NOT NULL, octet_length(envelope) + octet_length(body), true,
         attempts, worker, started_at, flow_now
-    FROM job JOIN taskqueues.payloads AS payload USING (id), {flow_now_if(is_waking="false")}
+    FROM job JOIN taskqueues.payloads AS payload USING (id), {flow_now_if(is_waking="false")},
+        LATERAL (SELECT greatest(taskqueues.now(), (
+            SELECT due_at FROM taskqueues.steps
+            WHERE id = job.id AND attempts = 0 AND starts_with(workflow_id, '{CALL}')
+        )) AS due) AS at
     RETURNING queue
 """)
 

@@ -121,11 +121,15 @@ _CLOSE = text("""
 # The call's deadline is moved to now, so that a relay stops its other jobs. Doing so here would
 # lock their rows in a failed job's own transaction, and could deadlock with their settles.
 _FAIL_FAST = text(f"""{BY_PROBES}
-    WITH failed AS (
+    WITH RECURSIVE step (id, workflow_id) AS (
+        SELECT id, workflow_id FROM taskqueues.steps WHERE id = ANY(:ids)
+        UNION
+        SELECT step.id, parent_id FROM step JOIN taskqueues.workflows ON workflows.id = workflow_id
+        WHERE NOT starts_with(workflow_id, '{CALL}')),
+    failed AS (
         UPDATE taskqueues.chords SET closed_at = taskqueues.now(), started = false, error = (
             SELECT {results.RECORD} FROM (SELECT step.id) AS wanted {results.LOOK_UP})
-        FROM taskqueues.steps AS step
-        WHERE step.id = ANY(:ids) AND chords.id = workflow_id AND fails_fast AND closed_at IS NULL
+        FROM step WHERE chords.id = workflow_id AND fails_fast AND closed_at IS NULL
         RETURNING chords.id)
     UPDATE taskqueues.workflows SET stop_at = taskqueues.now()
     WHERE id = ANY(ARRAY(SELECT id FROM failed)) RETURNING id

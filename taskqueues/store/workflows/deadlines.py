@@ -10,7 +10,9 @@ from datetime import datetime
 from functools import partial
 
 from sqlalchemy import text
+from sqlalchemy.exc import DBAPIError
 
+from taskqueues.db.errors import sqlstate
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.model import error_results
 from taskqueues.model.attempts import Outcome
@@ -46,6 +48,16 @@ _RESTART = [
     """)
     for table in _TABLES
 ]
+_PUT_OFF = [
+    text(f"""{BY_PROBES}
+        UPDATE taskqueues.{table} SET stop_at = taskqueues.now() + interval '1 second'
+        WHERE id = ANY(:ids)
+    """)
+    for table in _TABLES
+]
+_SAVEPOINT = text("SAVEPOINT stopping; SET LOCAL lock_timeout = '200ms'")
+_BACK_TO_SAVEPOINT = text("ROLLBACK TO SAVEPOINT stopping")
+_LOCK_TIMEOUT = "55P03"
 _OF = text(
     " UNION ALL ".join(
         f"SELECT deadline AS stop_in, stop_at FROM taskqueues.{table} WHERE id = :id"
@@ -56,19 +68,38 @@ _OF = text(
 
 def stop_some(transaction: Transaction, settings: Settings) -> bool:
     """Act on one batch of the deadlines that have passed. Return False if there were none."""
-    passed, overdue = transaction.fetch(_TAKE_PASSED, {}).rows, []
-    for some_id, _, has_failed_fast in (row for row in passed if row[1]):
-        if some_id.startswith(CALL):
-            error = error_results.timeout("the called jobs did not end in time")
-            outcome = Outcome.CANCELLED if has_failed_fast else Outcome.EXPIRED
-            stop_call(transaction, settings, some_id, outcome, error, not has_failed_fast)
-        else:
-            overdue.append(some_id)
-    if overdue:
+    passed = transaction.fetch(_TAKE_PASSED, {}).rows
+    live = {some_id: has_failed_fast for some_id, is_live, has_failed_fast in passed if is_live}
+    # A producer's open transaction can lock a job that has a key. The others must not wait for it.
+    if live and not _try_to_stop(transaction, settings, live):
+        locked = [k for k, v in live.items() if not _try_to_stop(transaction, settings, {k: v})]
+        for statement in _PUT_OFF:
+            transaction.execute(statement, ids=locked)
+    return bool(passed)
+
+
+def _try_to_stop(transaction: Transaction, settings: Settings, live: dict[str, bool]) -> bool:
+    transaction.execute(_SAVEPOINT)
+    try:
+        _stop(transaction, settings, live)
+    except DBAPIError as error:
+        if sqlstate(error) != _LOCK_TIMEOUT:
+            raise
+        transaction.execute(_BACK_TO_SAVEPOINT)
+        return False
+    return True
+
+
+def _stop(transaction: Transaction, settings: Settings, live: dict[str, bool]) -> None:
+    """`live` says for each id whether it is that of a call that has failed fast."""
+    for call in (each for each in live if each.startswith(CALL)):
+        error = error_results.timeout("the called jobs did not end in time")
+        outcome = Outcome.CANCELLED if live[call] else Outcome.EXPIRED
+        stop_call(transaction, settings, call, outcome, error, not live[call])
+    if overdue := [each for each in live if not each.startswith(CALL)]:
         find_ids = partial(descendants, transaction, overdue)
         if stop_all(transaction, settings, find_ids, Outcome.EXPIRED, "its deadline has passed"):
             terminate_tasks(transaction, find_ids())
-    return bool(passed)
 
 
 def restart(sql: Sql, ids: Collection[str]) -> None:

@@ -17,6 +17,7 @@ from taskqueues.background import Loop
 from taskqueues.db.outage import retry_during_outage
 from taskqueues.model.attempts import Claim, Delivery, Outcome, succeeded_or_failed
 from taskqueues.model.records import Lane
+from taskqueues.running.run import Stopped
 from taskqueues.running.slot import Slot
 from taskqueues.worker.asyncio_pool.bridge import Job
 from taskqueues.worker.asyncio_pool.loop import SharedLoop
@@ -26,7 +27,7 @@ from taskqueues.worker.main.cuts import Remainder, tell_of_revoked
 from taskqueues.worker.main.process import MainProcess
 from taskqueues.worker.main.supervisor import Assignment
 from taskqueues.worker.pool import attempt
-from taskqueues.worker.pool.attempt import Finished, Stopped, new_run, run_one
+from taskqueues.worker.pool.attempt import Finished, new_run, run_one
 from taskqueues.worker.pool.execute import Executor
 from taskqueues.worker.pool.taking import Taker
 from taskqueues.worker.pool.turn import Handover, Report, celerys_tracer

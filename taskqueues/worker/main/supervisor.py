@@ -33,10 +33,10 @@ from celery.exceptions import SoftTimeLimitExceeded
 from taskqueues.background import Loop
 from taskqueues.model.attempts import Delivery
 from taskqueues.model.batching import CUT_SECONDS
+from taskqueues.running.run import Stopped
 from taskqueues.running.slot import Board, Progress, SharedSlot, Slot, SlotBusy
 from taskqueues.worker import programs
 from taskqueues.worker.bot.resources import Holding
-from taskqueues.worker.pool.attempt import Stopped
 
 logger = logging.getLogger(__name__)
 

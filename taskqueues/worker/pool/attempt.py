@@ -15,7 +15,7 @@ from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
 from taskqueues.model.records import ReadyChord, Writes
 from taskqueues.model.text import first_line
 from taskqueues.producer.collect import Collector, collecting
-from taskqueues.running.run import Run, running
+from taskqueues.running.run import Run, Stopped, running
 from taskqueues.running.slot import Slot
 from taskqueues.servers.interface import DirectServers, Servers, SettleContext, StartBody
 
@@ -26,10 +26,6 @@ logger = logging.getLogger(__name__)
 # Runs the task, and returns its ending. It discards from the `Run` whatever must not be committed
 # with that ending.
 Execute = Callable[[Run, Claim], Ending]
-
-
-class Stopped(SystemExit):
-    """The main process has stopped this run, and will record the jobs' outcomes itself."""
 
 
 class Finished(NamedTuple):

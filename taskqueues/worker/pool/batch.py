@@ -26,11 +26,11 @@ from taskqueues.model.batching import BATCH_OVERRAN, SHARED_LOG
 from taskqueues.model.messages.envelope import Call
 from taskqueues.model.records import Result
 from taskqueues.producer.collect import Collector
-from taskqueues.running.run import Run
+from taskqueues.running.run import Run, Stopped
 from taskqueues.running.slot import Slot
 from taskqueues.servers.interface import servers_of
 from taskqueues.worker.logs import capture as log_capture
-from taskqueues.worker.pool.attempt import Finished, Stopped, new_run, run_one, timed
+from taskqueues.worker.pool.attempt import Finished, new_run, run_one, timed
 from taskqueues.worker.pool.batch_task import RetryAll, hide_errbacks
 from taskqueues.worker.pool.execute import Executor
 from taskqueues.worker.pool.outcome import CutShort

@@ -17,10 +17,9 @@ from greenlet import getcurrent
 from taskqueues.db import framework
 from taskqueues.errors import TaskQueuesError
 from taskqueues.running.children import CLEAN_UP_SECONDS, Children, children_of_current_job
-from taskqueues.running.run import current_claim, current_run
+from taskqueues.running.run import Stopped, current_claim, current_run
 from taskqueues.running.shared_clients import close_shared_clients
 from taskqueues.worker.asyncio_pool.bridge import Bridge, Job, Runner
-from taskqueues.worker.pool.attempt import Stopped
 
 
 class _Loops(threading.local):
@@ -88,6 +87,10 @@ class _Body:
                 self.interruption = Stopped()
                 return self._coroutine.close()
             return await self._coroutine
+        except Exception:
+            if (run := current_run()) and run.parts and not (self.interruption or run.left_with):
+                await run.parts.finish_steps()
+            raise
         finally:
             self._is_running = False
             if slot:  # the reference cycle would leave each job to the garbage collector

@@ -6,9 +6,11 @@ errbacks, so that the store need not.
 """
 
 import logging
+import traceback
 
 from billiard.einfo import ExceptionInfo, ExceptionWithTraceback
 from celery import states
+from celery.app import trace
 from celery.app.trace import TraceInfo, trace_ok_t
 from celery.exceptions import Ignore
 
@@ -18,7 +20,8 @@ from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.messages.results import encode_error
 from taskqueues.model.records import Result
-from taskqueues.running.run import Run
+from taskqueues.model.saved import own_name
+from taskqueues.running.run import Run, current_run
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +38,18 @@ class CutShort(Ignore):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"Ignore({self.ending.error!r})"
+
+
+def _say_why_it_left(record: logging.LogRecord) -> bool:
+    """Celery logs a `CutShort` as "ignored", which reads as if the job had been dropped."""
+    ending = (run := current_run()) and run.left_with
+    if ending and isinstance(record.args, dict) and record.args.get("description") == "ignored":
+        waits = ", ".join(repr(own_name(name)) for name in ending.waits_for)
+        record.args["description"] = f"waits for {waits}" if waits else f"left: {ending.error}"
+    return True
+
+
+trace.logger.addFilter(_say_why_it_left)
 
 
 def ending_of(
@@ -67,6 +82,9 @@ def ending_of(
         )
     if state in (states.FAILURE, states.RETRY):
         error = traced.retval.traceback
+        # Celery's text names a substitute for an exception that cannot be pickled.
+        if state == states.FAILURE and type(exception_in(traced.retval)) is not type(raised):
+            error = "".join(traceback.format_exception(raised))
         _keep_only_errbacks_writes(backend, run, state)
 
     if state == states.RETRY:

@@ -23,9 +23,9 @@ from taskqueues.errors import TaskExited, TaskQueuesError, needs_the_database, s
 from taskqueues.producer.collect import Collector, collecting, sending
 from taskqueues.producer.task_rules import check_rules
 from taskqueues.running.functions.writes import step_of
-from taskqueues.running.run import Run, current_run, running
+from taskqueues.running.run import Run, Stopped, current_run, running
 from taskqueues.servers.interface import servers_of
-from taskqueues.worker.pool.attempt import Stopped, leave_if_forked
+from taskqueues.worker.pool.attempt import leave_if_forked
 from taskqueues.worker.pool.event_loop import run_to_end
 from taskqueues.worker.pool.outcome import CutShort
 
@@ -182,6 +182,8 @@ def _with_parts(task: Task, run: Run, call: Callable[[], object]) -> object:
     run.request = task.request
     try:
         value = _with_exit_as_failure(call)
+        if run.parts:
+            run.parts.check_all_awaited()
     except Exception:
         if not run.left_with:
             raise
@@ -215,10 +217,15 @@ def _noting_replacement(send: Callable[..., object]) -> Callable[..., object]:
 
     @wraps(send)
     def wrapper(*args: object, **options: object) -> object:
+        if (run := current_run()) and run.parts and run.parts.has_deferred:
+            raise TaskQueuesError(
+                "this job has deferred jobs, which self.replace would send before its replacement "
+                "has run; use job.call instead"
+            )
         try:
             return send(*args, **options)
         except Ignore:
-            if run := current_run():
+            if run:
                 run.is_replaced = True
             raise
 

@@ -24,6 +24,7 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Delivery, Outcome, succeeded_or_failed
 from taskqueues.model.batching import LATEST_START_SECONDS, batching_of
 from taskqueues.model.messages.payload import Decoded
+from taskqueues.running.run import Stopped
 from taskqueues.running.slot import Slot, Uncommitted
 from taskqueues.servers.interface import direct_servers_of
 from taskqueues.worker import events, programs
@@ -31,7 +32,7 @@ from taskqueues.worker.bot import units
 from taskqueues.worker.bot.resources import Holding
 from taskqueues.worker.logs.jobs import Capture
 from taskqueues.worker.pool import attempt
-from taskqueues.worker.pool.attempt import Finished, Stopped, new_run, run_one
+from taskqueues.worker.pool.attempt import Finished, new_run, run_one
 from taskqueues.worker.pool.batch import Batch
 from taskqueues.worker.pool.execute import Executor
 from taskqueues.worker.pool.taking import Permission, Taker
