@@ -88,4 +88,7 @@ def test_a_chord_survives_a_wipe_and_pruning(world, cluster):
     assert world.prune() == 0
     world.open("gate")
     assert result.get(PATIENCE) == [[[3, "slow"]], {}]
-    assert world.prune() == 1
+    assert world.prune() == 0
+    world.advance(30 * 86_400)
+    world.prune()
+    assert not world.count("jobs", "task LIKE 'tests.%'")

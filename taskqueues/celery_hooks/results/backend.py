@@ -50,6 +50,8 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
         return "PostgreSQL (taskqueues)"
 
     def prepare_exception(self, exc: BaseException, serializer: str | None = None) -> Decoded:
+        if serializer == "pickle":  # for an error outside the task's body, which is not stored
+            return super().prepare_exception(exc, serializer)
         # If the task's exception cannot be pickled, Celery gives a substitute with its traceback.
         raised = sys.exception()
         return describe(raised if raised and raised.__traceback__ is exc.__traceback__ else exc)

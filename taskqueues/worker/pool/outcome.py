@@ -13,6 +13,7 @@ from celery import states
 from celery.app import trace
 from celery.app.trace import TraceInfo, trace_ok_t
 from celery.exceptions import Ignore
+from celery.utils.serialization import UnpickleableExceptionWrapper
 
 from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.errors import TaskQueuesError
@@ -82,8 +83,7 @@ def ending_of(
         )
     if state in (states.FAILURE, states.RETRY):
         error = traced.retval.traceback
-        # Celery's text names a substitute for an exception that cannot be pickled.
-        if state == states.FAILURE and type(exception_in(traced.retval)) is not type(raised):
+        if state == states.FAILURE and _is_substitute(exception_in(traced.retval), raised):
             error = "".join(traceback.format_exception(raised))
         _keep_only_errbacks_writes(backend, run, state)
 
@@ -98,6 +98,12 @@ def ending_of(
         )
     outcome = Outcome.FAILED if result.status == states.FAILURE else Outcome.SUCCEEDED
     return Ending(claim.id, outcome, error, result, traced=True, was_replaced=run.is_replaced)
+
+
+def _is_substitute(shown: object, raised: BaseException) -> bool:
+    """For an exception that cannot be pickled, Celery's text names a base class or a wrapper."""
+    is_base = type(shown) in type(raised).__mro__[1:]
+    return is_base or isinstance(shown, UnpickleableExceptionWrapper)
 
 
 def ignored(claim: Claim, request: Decoded, result: Result | None) -> Ending:
