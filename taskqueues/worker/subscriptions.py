@@ -36,6 +36,15 @@ MOST_QUEUES = 64
 _FRESH_SECONDS = 2
 
 
+def worth_probing(matched: Collection[str], with_resources: Collection[str]) -> Collection[str]:
+    """Choose the queues about whose first jobs a poll asks.
+
+    With many queues, a bot must know their shares before it fetches. Otherwise a tenant could gain
+    a turn with each new queue.
+    """
+    return matched if len(matched) > FEW_QUEUES else with_resources
+
+
 def worth_listening_to(busy: Sequence[BusyQueue], resources: FreeResources) -> set[str]:
     """Choose which of the busy queues to listen to. `busy` is in the order in which to serve them.
 

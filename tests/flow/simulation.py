@@ -506,7 +506,8 @@ class SetFarm(Farm):
         queues = set().union(*worker.plan)
         closed = {q for q in queues if is_detour(q) or worker.resources.wants_resources(q)}
         by_step = dict(zip(STEPS, worker.plan, strict=True))
-        return Permission(by_step, True, frozenset(closed), frozenset(), None, *[frozenset()] * 2)
+        nothing, shares = frozenset(), worker.resources.first_shares
+        return Permission(by_step, True, frozenset(closed), nothing, None, nothing, nothing, shares)
 
     def _jobs_of(self, delivery):
         return [self._jobs[each] for each in delivery.ids] if delivery else []

@@ -30,7 +30,8 @@ _PRIORITIES = text(f"""{BY_PROBES}
         WHERE {is_in(QUEUED)} AND queue = given.queue AND detour IS NULL
             AND gathers_until IS NULL
         ORDER BY priority, queued_at LIMIT 1) AS job
-    ORDER BY priority, rank() OVER (PARTITION BY priority, share ORDER BY queued_at), queued_at
+    ORDER BY priority, row_number() OVER (PARTITION BY priority, share ORDER BY queued_at),
+        queued_at
 """)
 _MESSAGES = text(f"""{BY_PROBES}
     SELECT given.queue, (

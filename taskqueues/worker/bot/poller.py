@@ -29,6 +29,7 @@ from taskqueues.worker.subscriptions import (
     MOST_QUEUES,
     Subscriptions,
     worth_listening_to,
+    worth_probing,
 )
 
 logger = logging.getLogger(__name__)
@@ -184,7 +185,7 @@ class Poller:
         found = self._servers.poll(self._bot, self._owner, take_over=not self._polled.is_set())
         self._failure_tracker.on_poll(may_be_restricted=found.may_be_restricted)
         is_many = len(found.names) > FEW_QUEUES
-        busy = self._servers.busy_queues(found.names if is_many else found.resources)
+        busy = self._servers.busy_queues(worth_probing(found.names, found.resources))
         # Do this before setting `matched`, or a new queue's job could start without its resources.
         self._resources.follow(found.resources, busy)
         self.matched = matched = frozenset(found.names)

@@ -87,6 +87,7 @@ class Intake:
             main.bot_id,
             self._known_tasks,
             frozenset(name for name, bucket in self._consumer.task_buckets.items() if bucket),
+            main.resources.first_shares,
         )
 
     def note_source(self, queue: str) -> None:

@@ -27,8 +27,6 @@ from taskqueues.servers.interface import DirectServers
 from taskqueues.worker.fetching import Rotation
 from taskqueues.worker.pool.timings import TaskTimings
 
-_NO_SHARES: Mapping[str, str] = {}
-
 
 class Permission(NamedTuple):
     """What the main process allows a pool process to take during one turn."""
@@ -45,6 +43,8 @@ class Permission(NamedTuple):
     known_tasks: frozenset[str]
     # The tasks whose every job must go through the main process, as for `rate_limit`.
     closed_tasks: frozenset[str]
+    # The share of each busy queue's first job, at the bot's last poll.
+    first_shares: Mapping[str, str]
 
 
 class Memory(threading.local):
@@ -208,7 +208,7 @@ class Taker:
         permission, sources = self._permission, []
         for step, queues in permission.queues_by_step.items():
             if permission.rotates and len(queues) > 1:
-                queues = self._memory.rotations[step].order(queues, _NO_SHARES)
+                queues = self._memory.rotations[step].order(queues, permission.first_shares)
             sources += [Source(Lane(q, step), q not in permission.closed_queues) for q in queues]
         return sources
 
