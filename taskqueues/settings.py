@@ -78,6 +78,7 @@ class Settings:
     listen_database_url: Url = field(default=None, repr=False)
     gateway_url: Url = field(default=None, repr=False)
     token: Url = field(default=None, repr=False)
+    allow_plain_http: Flag = False
     requests_per_token: Count = 5000
 
     lease_seconds: Seconds = 30

@@ -259,7 +259,9 @@ class Jobs:
 
     def _cancel_workflow(self, some_id: str, terminate: bool) -> bool:
         cancelled = self._db.transact(
-            lambda sql: cancel_workflow(sql, self._settings, some_id, terminate=terminate)
+            lambda sql: cancel_workflow(
+                sql, self._settings, some_id, "cancelled", terminate=terminate
+            )
         )
         ids = relatives(self._db, [some_id])
         if len(ids) == 1:

@@ -1,8 +1,11 @@
 """`taskqueues gateway` and `tokens`."""
 
 import logging
+from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,6 +17,7 @@ from taskqueues.gateway import is_installed
 from taskqueues.matching.bots import remove_all
 from taskqueues.matching.identity import Needs
 from taskqueues.model.grants import SENDER_TAG, SEPARATOR, Grant, check_token_name
+from taskqueues.model.tags import check_word
 from taskqueues.model.text import check_name, show
 from taskqueues.store import tokens as store
 from taskqueues.store.system import is_reserved
@@ -57,13 +61,81 @@ def gateway(
 
 @click.group()
 def tokens() -> None:
-    """Make, list and revoke the gateway's tokens."""
+    """Make, change, list and revoke the gateway's tokens."""
+
+
+def _rights_options(command: Callable[..., None]) -> Callable[..., None]:
+    def bound(flag: str, what: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+        default = Grant._field_defaults[flag.removeprefix("--").replace("-", "_")]
+        kind = click.IntRange(1, 2**30)
+        return click.option(flag, type=kind, default=default, show_default=True, help=what)
+
+    def several(*names: str, metavar: str, what: str) -> Any:
+        return click.option(*names, multiple=True, metavar=metavar, help=what)
+
+    options = (
+        several("--submit", "tasks", metavar="TASK", what="A task that it may send, or proj.*"),
+        several("--work", "pools", metavar="POOL", what="A pool whose jobs it may take."),
+        several("--pool", "send_pools", metavar="POOL", what="A pool to which it may send jobs."),
+        several("--may-tag", metavar="KEY", what="A tag that it may set to any value."),
+        click.option(
+            "--priority", type=click.IntRange(0, 9), help="The most urgent that it may ask for."
+        ),
+        click.option("--any-resources", is_flag=True, help="It may ask for less than a task's."),
+        click.option(
+            "--time-limit",
+            type=duration,
+            metavar="DURATION",
+            help="The longest that it may give a task which has none in the gateway's app.",
+        ),
+        bound("--max-waiting", "The most jobs that it may have waiting."),
+        bound("--max-bots", "The most bots that it may have."),
+        bound(
+            "--max-queues", "The most sets of dimensions and resources that it may use in a day."
+        ),
+        click.option(
+            "--max-park",
+            type=duration,
+            default="30d",
+            show_default=True,
+            metavar="DURATION",
+            help="The longest sleep or retry delay of its workers' jobs.",
+        ),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _grant_of(name: str, tags: dict[str, str], rights: dict[str, Any]) -> Grant:
+    if not (rights["tasks"] or rights["pools"]):
+        raise click.UsageError("it would allow nothing; give --submit or --work")
+    if not rights["tasks"] and (tags or rights["send_pools"] or rights["may_tag"]):
+        raise click.UsageError("each of --tag, --pool and --may-tag needs --submit")
+    if SENDER_TAG in (*tags, *rights["may_tag"]) or len(tags) > _MOST_TAGS:
+        raise TaskQueuesError(f"give up to {_MOST_TAGS} tags, of which none is {SENDER_TAG!r}")
+    for task in rights["tasks"]:
+        if is_reserved(check_name(task, "--submit")):
+            raise TaskQueuesError(f"{show(task)} is a task of the system, which no token may send")
+    checked: dict[str, Any] = {
+        which: sorted({Needs.of({"pool": pool}).dimensions["pool"][0] for pool in rights[which]})
+        for which in ("pools", "send_pools")
+    }
+    checked["tasks"] = sorted(set(rights["tasks"]))
+    checked["may_tag"] = sorted({check_word(key, "--may-tag") for key in rights["may_tag"]})
+    checked["max_park"] = rights["max_park"].total_seconds()
+    checked["time_limit"] = rights["time_limit"] and rights["time_limit"].total_seconds()
+    return Grant(check_token_name(name), tags=tags, **rights | checked)
+
+
+def _no_such_token() -> TaskQueuesError:
+    """It does not echo the name, in case the operator has pasted the secret by mistake."""
+    return TaskQueuesError("no token has that name; `tokens list` shows them")
 
 
 @tokens.command()
 @click.argument("name")
-@click.option("--submit", multiple=True, metavar="TASK", help="A task that it may send, or proj.*")
-@click.option("--work", multiple=True, metavar="POOL", help="A pool whose jobs it may take.")
+@_rights_options
 @tag_option
 @click.option(
     "--expires", type=duration, metavar="DURATION", help="Such as 90d. By default, never."
@@ -71,30 +143,52 @@ def tokens() -> None:
 @pass_target
 def create(
     target: Target,
+    /,
     name: str,
-    submit: tuple[str, ...],
-    work: tuple[str, ...],
     tags: dict[str, str] | None,
     expires: timedelta | None,
+    **rights: Any,
 ) -> None:
     """Print a new token, which cannot be shown again.
 
     Every job that the token sends gets its tags, and it can only see jobs that have them.
     """
-    if not (submit or work):
-        raise click.UsageError("it would allow nothing; give --submit or --work")
-    if tags and not submit:
-        raise click.UsageError("--tag bounds what a token sends and sees, so it needs --submit")
-    if tags and (SENDER_TAG in tags or len(tags) > _MOST_TAGS):
-        raise TaskQueuesError(f"give up to {_MOST_TAGS} tags, of which none is {SENDER_TAG!r}")
-    for task in submit:
-        if is_reserved(check_name(task, "--submit")):
-            raise TaskQueuesError(f"{show(task)} is a task of the system, which no token may send")
-    pools = sorted({Needs.of({"pool": pool}).dimensions["pool"][0] for pool in work})
-    grant = Grant(check_token_name(name), sorted(set(submit)), pools, tags or {})
+    grant = _grant_of(name, tags or {}, rights)
     token = store.create(target.db, grant, None if expires is None else expires.total_seconds())
     if token is None:
-        raise TaskQueuesError(f"there is a token {show(name)}; revoke it, or use another name")
+        raise TaskQueuesError(f"there is a token {show(name)}; rotate it, or use another name")
+    click.echo(token)
+
+
+@tokens.command()
+@click.argument("name")
+@_rights_options
+@pass_target
+def update(target: Target, /, name: str, **rights: Any) -> None:
+    """Replace all of a token's rights with these. Its secret, tags and expiry stay."""
+    if not (found := [grant for grant in store.every(target.db) if grant.name == name]):
+        raise _no_such_token()
+    store.update(target.db, _grant_of(name, found[0].tags, rights))
+    click.echo(f"Updated {name}.")
+
+
+@tokens.command()
+@click.argument("name")
+@click.option(
+    "--overlap",
+    type=duration,
+    default="1h",
+    show_default=True,
+    metavar="DURATION",
+    help="How long the old token goes on working.",
+)
+@pass_target
+def rotate(target: Target, name: str, overlap: timedelta) -> None:
+    """Print a new secret for a token. It keeps its rights, its jobs and its bots."""
+    if not (
+        token := store.rotate(target.db, check_name(name, "the name"), overlap.total_seconds())
+    ):
+        raise _no_such_token()
     click.echo(token)
 
 
@@ -104,7 +198,8 @@ def create(
 def list_tokens(target: Target, as_json: bool) -> None:
     """Show what each token allows."""
     rows = [grant._asdict() for grant in store.every(target.db)]
-    print_rows(rows, Grant._fields, as_json, "There are no tokens.")
+    columns = ["name", "tasks", "pools", "send_pools", "tags", "may_tag", "expires_at"]
+    print_rows(rows, columns, as_json, "There are no tokens.")
 
 
 @tokens.command()
@@ -112,8 +207,7 @@ def list_tokens(target: Target, as_json: bool) -> None:
 @pass_target
 def revoke(target: Target, name: str) -> None:
     """Have every gateway refuse a token within seconds."""
-    # The error does not echo the name, in case the operator pasted the secret token by mistake.
-    if not store.revoke(target.db, check_name(name, "the name")):
-        raise TaskQueuesError("no token has that name; `tokens list` shows them")
+    if not target.db.transact(partial(store.revoke, name=check_name(name, "the name"))):
+        raise _no_such_token()
     remove_all(target.db, f"{name}{SEPARATOR}")
     click.echo(f"Revoked {name}.")

@@ -8,9 +8,13 @@ request.
 Start with `api.py`. Each request passes `guard.py`, is validated by `bodies.py`, and reaches one of
 two sets of routes:
 
-- `producer_routes.py` submits jobs (built by `signatures.py`) and reports on them.
-- `worker_routes.py` claims jobs (`remote_bot.py`, `waiting.py`), stores what a running job reports
-  (`attempts.py`), and ends it (`outcomes.py`).
+- `producer_routes.py` submits jobs (`signatures.py`), reports on them, and changes them
+  (`changes.py`).
+- `worker_routes.py` claims jobs (`claims.py`, `remote_bot.py`, `waiting.py`), renews them
+  (`renewals.py`), stores what they report (`attempts.py`), and ends them (`outcomes.py`).
+
+Three modules decide what a token may do: `rights.py` what it may send, `sight.py` what it may see
+and change, and `quotas.py` how much.
 """
 
 from importlib.util import find_spec

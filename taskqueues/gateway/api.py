@@ -1,6 +1,5 @@
 """The gateway as an ASGI application: its routes, its errors, and its threads."""
 
-import logging
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -10,27 +9,23 @@ from starlette.exceptions import HTTPException
 from taskqueues.app import App
 from taskqueues.background import Loop
 from taskqueues.errors import (
-    AttemptGone,
-    BrokerUnavailable,
-    DatabaseUnavailable,
-    Forbidden,
-    NotFound,
     TaskQueuesError,
 )
-from taskqueues.gateway import outcomes, producer_routes, worker_routes
+from taskqueues.gateway import answers, outcomes, producer_routes, worker_routes
+from taskqueues.gateway.claims import ClaimHandler
 from taskqueues.gateway.context import Context, json_response
-from taskqueues.gateway.guard import HEALTH_PATH, UNAVAILABLE, Guard, Refusal, TokenCache
+from taskqueues.gateway.guard import HEALTH_PATH, Guard, TokenCache
 from taskqueues.gateway.producer_routes import EndWatcher
+from taskqueues.gateway.refusals import Refusal, refusal_response, status_and_reason
 from taskqueues.gateway.waiting import MessageDispatcher, QueueWatcher
-from taskqueues.model.text import show
 from taskqueues.store import presence
 from taskqueues.version import VERSION
 
-logger = logging.getLogger(__name__)
-
-_STATUSES = {Forbidden: 403, NotFound: 404, AttemptGone: 409}
-_ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
-_REFUSAL = {"description": "A refusal.", "content": {"application/json": {"schema": _ERROR}}}
+_REFUSAL: dict[str, Any] = {"description": "A refusal.", "model": answers.Refused}
+_LATER = _REFUSAL | {
+    "description": "Try again later.",
+    "headers": {"Retry-After": {"description": "In seconds.", "schema": {"type": "integer"}}},
+}
 
 
 class Gateway:
@@ -54,17 +49,17 @@ class Gateway:
             docs_url=None,
             redoc_url=None,
             redirect_slashes=False,
-            responses={"4XX": _REFUSAL, 503: _REFUSAL},
+            responses={"4XX": _REFUSAL, 429: _LATER, 503: _LATER},
+            generate_unique_id_function=lambda route: route.name,
         )
         api.add_middleware(
             Guard, token_cache=token_cache, most_open=context.settings.requests_per_token
         )
         api.include_router(producer_routes.routes(context, token_cache, self._end_watcher))
-        api.include_router(
-            worker_routes.routes(context, token_cache, self._dispatcher, queue_watcher)
-        )
+        claims = ClaimHandler(context, token_cache, self._dispatcher, queue_watcher)
+        api.include_router(worker_routes.routes(context, claims, self._dispatcher))
         api.get(HEALTH_PATH, include_in_schema=False)(_health)
-        api.get("/v1/token")(_token)
+        api.get("/v1/token", name="get_token", response_model=answers.Token)(_token)
         for kind in (TaskQueuesError, Refusal, HTTPException, RequestValidationError, Exception):
             api.add_exception_handler(kind, _refuse)
 
@@ -114,29 +109,6 @@ async def _token(request: Request) -> Response:
 
 
 async def _refuse(_: Request, error: Exception) -> Response:
-    status, reason = _status_and_reason(error)
-    response = json_response({"error": reason}, status)
+    response = refusal_response(*status_and_reason(error))
     response.headers.update(getattr(error, "headers", None) or {})
     return response
-
-
-def _status_and_reason(error: Exception) -> tuple[int, str]:
-    match error:
-        case DatabaseUnavailable() | BrokerUnavailable():  # the message could reveal host names
-            logger.warning("Refused a request: %s", error)
-            return 503, UNAVAILABLE
-        case TaskQueuesError():
-            return next((v for k, v in _STATUSES.items() if isinstance(error, k)), 422), str(error)
-        case Refusal():
-            return error.status, str(error)
-        case HTTPException():
-            return error.status_code, error.detail
-        case RequestValidationError():
-            first = error.errors()[0]
-            where = ".".join(map(str, first["loc"][1:])) or first["loc"][0]
-            is_extra = first["type"] == "extra_forbidden"
-            return (
-                422,
-                f"{show(where)}: {'the gateway takes no such field' if is_extra else first['msg']}",
-            )
-    return 500, "the gateway has failed; its log has the cause"

@@ -10,14 +10,16 @@ from typing import NamedTuple
 from celery import states
 
 from taskqueues.celery_hooks import calls
-from taskqueues.errors import AttemptGone, TaskQueuesError
+from taskqueues.errors import AttemptGone, Forbidden, TaskQueuesError
 from taskqueues.gateway.bodies import PartBody, Renewal
-from taskqueues.gateway.context import Context
+from taskqueues.gateway.context import Context, log_change
+from taskqueues.gateway.quotas import MAX_LOG_CHARACTERS, MAX_SAVED_BYTES
 from taskqueues.gateway.remote_bot import ClaimedJob
 from taskqueues.gateway.remote_errors import exception_of
+from taskqueues.gateway.renewals import time_limit_of
 from taskqueues.gateway.signatures import Builder
-from taskqueues.matching.bots import note_still_there
-from taskqueues.model.attempts import Claim, Delivery, Lease
+from taskqueues.model.attempts import Claim, Delivery
+from taskqueues.model.display import duration
 from taskqueues.model.grants import Grant
 from taskqueues.model.logs import LogPiece
 from taskqueues.model.messages.envelope import message_of
@@ -26,13 +28,13 @@ from taskqueues.model.messages.results import encode, encode_error
 from taskqueues.model.remote import attempt_name, read_attempt_name
 from taskqueues.model.saved import (
     CHECKPOINT,
-    MOST_PARTS,
     Kind,
     PartRequest,
     Saved,
     check_saved_name,
 )
 from taskqueues.model.text import check_name, show
+from taskqueues.store.functions.queries import checkpoint
 from taskqueues.store.lifecycle.claim import held
 from taskqueues.store.queries import remote
 from taskqueues.store.queries.remote import RecordedAttempt
@@ -75,9 +77,7 @@ def describe(context: Context, claimed: ClaimedJob) -> Decoded:
     claim = claimed.claim
     args, kwargs, after = json.loads(claim.body)
     headers, _ = message_of(claim.payload)
-    saved = context.servers.saved(claim) if claim.number > 1 else []
-    checkpoint = next((each.value for each in saved if each.name == CHECKPOINT), None)
-    task = context.app.tasks.get(claim.task)
+    saved = checkpoint(context.db, claim.id) if claim.number > 1 else None
     return {
         "attempt": attempt_name(claim.id, claim.token),
         "id": claim.id,
@@ -87,10 +87,10 @@ def describe(context: Context, claimed: ClaimedJob) -> Decoded:
         "lease_seconds": context.settings.lease_seconds,
         "number": claim.number,
         "retries": headers["retries"],
-        "time_limit": (headers["timelimit"] or [None])[0] or getattr(task, "time_limit", None),
+        "time_limit": time_limit_of(context.app, claim.task, claim.envelope),
         "tags": claim.tags or {},
         "devices": claimed.devices,
-        "checkpoint": json.loads(checkpoint or "null"),
+        "checkpoint": json.loads((saved and saved.value) or "null"),
         "redelivered": claim.redelivered,
         "losses": claimed.losses,
         "has_next_step": any(after.get(name) for name in ("chain", "callbacks", "chord")),
@@ -98,26 +98,38 @@ def describe(context: Context, claimed: ClaimedJob) -> Decoded:
     }
 
 
-def renew(context: Context, attempt: RemoteAttempt, body: Renewal) -> Decoded:
-    """Renew the lease, store whatever the worker sent, and tell it whether the job should stop."""
-    servers, (job_id, token, record) = context.servers, attempt
-    lease = servers.renew([attempt.delivery], stopping=body.draining).get((token, job_id))
-    if lease is None:
-        raise AttemptGone(GONE)
-    note_still_there(context.db, context.settings, record.worker, draining=body.draining)
+def store_report(context: Context, grant: Grant, attempt: RemoteAttempt, body: Renewal) -> None:
+    """Store what a worker has sent with a renewal."""
+    servers, (job_id, token, _) = context.servers, attempt
     if body.log:
-        start = remote.log_length(context.db, job_id, record.number)
-        servers.append_logs([LogPiece(job_id, token, body.log, start)])
+        append_log(context, attempt, body.log, None)
     if "progress" in body.model_fields_set:
         if check_name(body.state, "state") in (*states.READY_STATES, states.RETRY, states.IGNORED):
             raise TaskQueuesError(f"state is {show(body.state)}, which only an end can give")
         progress = {"status": body.state, "result": body.progress}
         servers.save_progress(job_id, token, encode(progress, context.settings.max_payload_bytes))
     if "checkpoint" in body.model_fields_set:
-        saved = Saved(CHECKPOINT, Kind.CHECKPOINT, _encoded(context, body.checkpoint))
-        _save(context, attempt.claim(context), saved, 0)
-    stopping = None if lease is Lease.HELD else "cancelled"
-    return {"stopping": stopping, "terminate": lease is Lease.TERMINATED}
+        value = to_json(body.checkpoint, "the checkpoint", context.settings.max_payload_bytes)
+        _save(context, attempt.claim(context), Saved(CHECKPOINT, Kind.CHECKPOINT, value), 0)
+        log_change(grant, f"saved a checkpoint of {job_id}")
+
+
+def append_log(
+    context: Context, attempt: RemoteAttempt, text: str, start: int | None, *, is_last: bool = False
+) -> None:
+    """Add text at `start`, or else at the log's end. Whatever lies before that end is dropped."""
+    end, stored = remote.log_size(context.db, attempt.job_id, attempt.record.number)
+    start = end if start is None else start
+    if (text := text[max(end - start, 0) :]) and stored > MAX_LOG_CHARACTERS:
+        raise TaskQueuesError(f"a remote job's logs may have {MAX_LOG_CHARACTERS:,} characters")
+    if text or (is_last and stored <= 2 * MAX_LOG_CHARACTERS):
+        piece = LogPiece(attempt.job_id, attempt.token, text, max(start, end), is_last)
+        context.servers.append_logs([piece])
+
+
+def saved_parts(context: Context, attempt: RemoteAttempt) -> list[Saved]:
+    context.quotas.check_saved(attempt.job_id)
+    return list(map(_as_shown, context.servers.saved(attempt.claim(context))))
 
 
 def do_part(context: Context, grant: Grant, attempt: RemoteAttempt, part: PartBody) -> Saved:
@@ -126,17 +138,23 @@ def do_part(context: Context, grant: Grant, attempt: RemoteAttempt, part: PartBo
     If a wait is already over, the returned record has its `ended_at` set.
     """
     claim, name, kind = attempt.claim(context), check_saved_name(part.name), Kind(part.kind)
-    if remote.count_saved(context.db, claim.id) > MOST_PARTS + 1:
-        raise TaskQueuesError(f"a job may have {MOST_PARTS:,} parts")
     if kind == Kind.STEP:
         saved = Saved(name, kind, number=part.number)
         if part.error is None:
             saved = saved._replace(value=to_json(part.value, "the value"))
         else:
-            error = encode_error(states.FAILURE, *exception_of(context.app, part.error))
-            saved = saved._replace(error=error.record)
+            saved = saved._replace(
+                error=encode_error(states.FAILURE, *exception_of(part.error)).record
+            )
+        context.quotas.check_saved(claim.id, len(saved.value or saved.error or ""))
         _save(context, claim, saved, part.seconds or 0)
+        log_change(grant, f"saved the step {show(name)} of {claim.id}")
         return saved
+    context.quotas.check_saved(claim.id)
+    if kind == Kind.SLEEP and (part.seconds or 0) > grant.max_park:
+        raise Forbidden(
+            f"this token's jobs may sleep for {duration(grant.max_park)}; raise its --max-park"
+        )
     for item in part.items:
         check_saved_name(item.partition(":")[2])
     request = PartRequest(**part.model_dump(exclude={"value", "error", "call"}))
@@ -145,22 +163,23 @@ def do_part(context: Context, grant: Grant, attempt: RemoteAttempt, part: PartBo
     elif kind == Kind.DEFER:
         request = request._replace(is_awaited=False, cancel=False, seconds=None)
     if part.call and kind in (Kind.CALL, Kind.DEFER):
-        builder = Builder(context.app, grant, grant.scope_within(claim.tags), allows_empty=True)
-        request = calls.with_jobs(context.servers, claim, builder.build(part.call, {}), request)
+        signature = Builder(context, grant, claim).build(part.call)
+        request = calls.with_jobs(context.servers, claim, signature, request)
     if (found := context.servers.request_part(claim, request, None)) is None:
         raise AttemptGone(GONE)
-    return shown_to_worker(found)
+    log_change(grant, f"asked for the {kind} {show(name)} of {claim.id}")
+    if found.value and len(found.value) > MAX_SAVED_BYTES:
+        context.quotas.check_saved(claim.id)
+    return _as_shown(found)
 
 
-def shown_to_worker(saved: Saved) -> Saved:
-    """A deferred job's value is its stored message, which is not for clients."""
+def _as_shown(saved: Saved) -> Saved:
+    """Leave out a deferred job's stored message, and a traceback that may be another machine's."""
+    if saved.error:
+        return saved._replace(error=json.dumps(json.loads(saved.error) | {"traceback": None}))
     return saved._replace(value=None) if saved.kind == Kind.DEFER else saved
 
 
 def _save(context: Context, claim: Claim, saved: Saved, seconds: float) -> None:
     if not context.servers.save(claim, [saved], seconds, None):
         raise AttemptGone(GONE)
-
-
-def _encoded(context: Context, value: object) -> str:
-    return to_json(value, "the value", context.settings.max_payload_bytes)

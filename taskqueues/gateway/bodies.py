@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from taskqueues.errors import TaskQueuesError
 from taskqueues.model.parsing.durations import CENTURY
 from taskqueues.model.saved import MOST_PARTS
 
@@ -19,6 +20,13 @@ MAX_TASKS_IN_A_CALL = 2000
 MAX_COPIED_BYTES = 32 * 2**20
 MAX_ATTEMPTS_IN_A_CLAIM = 64
 MAX_LISTED = 1000
+MAX_RENEWALS = 10_000
+# The fields and items of a body, apart from those inside arguments, results and other values.
+MAX_FIELDS = 50_000
+# About how many bytes of jobs or results one answer has, unless a single one is larger.
+MAX_ANSWER_BYTES = 8 * 2**20
+
+_VALUES = {"args", "kwargs", "value", "result", "progress", "checkpoint", "details"}
 
 
 Name = Annotated[str, Field(min_length=1, max_length=255)]
@@ -32,6 +40,16 @@ Dimensions = dict[str, Any]
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
+
+
+def check_size(body: object) -> None:
+    """Refuse a body that would take long to validate. Each of its faults would become an object."""
+    left, unseen = MAX_FIELDS, [body]
+    while unseen:
+        if isinstance(value := unseen.pop(), dict | list):
+            if (left := left - len(value)) < 0:
+                raise TaskQueuesError(f"the body has over {MAX_FIELDS:,} fields and items")
+            unseen += value if isinstance(value, list) else map(value.get, value.keys() - _VALUES)
 
 
 class SliceBody(Body):
@@ -105,6 +123,9 @@ class Claims(BotName):
     resources: dict[str, float] = Field(default={}, description="All that it has, in use or not.")
     devices: dict[str, list[str | int]] = {}
     only_for: Annotated[list[Name], Field(max_length=64)] = []
+    max_lost_deliveries: dict[Name, Annotated[int, Field(ge=1, le=10**6)]] = Field(
+        default={}, description="By task, for the tasks that the gateway's app lacks."
+    )
     shares_process: bool = Field(
         default=False,
         description="Its jobs run in one process, and it runs one with 3 or more `losses` alone.",
@@ -126,6 +147,11 @@ class Renewal(Body):
     draining: bool = Field(default=False, description="The worker is shutting down.")
 
 
+class RenewalsBody(Body):
+    attempts: Annotated[list[str], Field(max_length=MAX_RENEWALS)]
+    draining: bool = Field(default=False, description="The worker is shutting down.")
+
+
 class LogText(Body):
     text: str
     start: Annotated[int, Field(ge=0, le=2**50)] = Field(description="The characters before it.")
@@ -133,6 +159,8 @@ class LogText(Body):
 
 
 class Error(Body):
+    """An exception. A Python caller gets its own class of this name, if that is an ordinary one."""
+
     type: Name
     module: Name = "builtins"
     args: list[Any] = []
@@ -164,7 +192,7 @@ class EndBody(Body):
     """One of `result`, `error` and `outcome`. `retry_in` can go with an error, or stand alone."""
 
     result: Any = None
-    error: str | Error | None = None
+    error: str | Error | None = Field(default=None, description="A message, or an exception.")
     retry_in: Seconds | None = None
     max_retries: Annotated[int, Field(ge=0)] | None = None
     args: list[Any] | None = Field(
@@ -188,3 +216,11 @@ class EndBody(Body):
     waits_for: PartName | PartNames | None = None
     failed_waits: PartNames = Field(default=[], description="The waits whose errors failed it.")
     failed_steps: PartNames = Field(default=[], description="Other failed parts to do anew.")
+
+
+class NamedEnd(EndBody):
+    attempt: str
+
+
+class EndsBody(Body):
+    ends: Annotated[list[NamedEnd], Field(max_length=MAX_ATTEMPTS_IN_A_CLAIM)]

@@ -13,7 +13,7 @@ from taskqueues.broker.lists import Popped
 from taskqueues.broker.tickets import Outgoing
 from taskqueues.db.sql import Sql, Transaction
 from taskqueues.errors import BrokerUnavailable, Forbidden, TaskQueuesError
-from taskqueues.gateway.bodies import Claims
+from taskqueues.gateway.bodies import MAX_ANSWER_BYTES, Claims
 from taskqueues.gateway.context import Context
 from taskqueues.gateway.waiting import MessageDispatcher
 from taskqueues.matching import bots
@@ -35,6 +35,7 @@ from taskqueues.store.queries import remote
 from taskqueues.store.tokens import digest_of
 from taskqueues.worker.bot.resources import FreeResources, Holding
 from taskqueues.worker.fetching import FetchPlanner
+from taskqueues.worker.subscriptions import worth_probing
 
 # Before claiming a message's job, poll again if the last poll is older than this.
 _FRESH_SECONDS = 1
@@ -81,7 +82,7 @@ class RemoteBot:
     def __init__(
         self, context: Context, dispatcher: MessageDispatcher, grant: Grant, body: Claims
     ) -> None:
-        self._context = context
+        self._context, self._grant, self._max_lost = context, grant, body.max_lost_deliveries
         self._dispatcher = dispatcher
         self._shares_process = body.shares_process and context.settings.max_lost_deliveries > 1
         self._inventory = inventory = Inventory.of(body.resources, body.devices)
@@ -139,6 +140,8 @@ class RemoteBot:
                     if message is None:
                         break
                     claimed += self._claim(message, lanes[message.key])
+                    if sum(each.claim.bytes for each in claimed) > MAX_ANSWER_BYTES:
+                        break
                     # Such a job may have to wait in the worker, and no other should wait with it.
                     if self._shares_process and claimed and claimed[-1].losses >= SUSPECT_LOSSES:
                         break
@@ -156,12 +159,14 @@ class RemoteBot:
 
     def _poll(self) -> None:
         servers = self._context.servers
+        self._context.quotas.add_bot(self._grant, self.id)
         self._polled_at = time.monotonic()
         found = servers.poll(self._bot, self._owner, take_over=True)
         self._failures.parts = (
             servers.out_of_service_parts(self.id) if found.may_be_restricted else {}
         )
-        self._resources.follow(found.resources, servers.busy_queues(found.resources))
+        busy = servers.busy_queues(worth_probing(found.names, found.resources))
+        self._resources.follow(found.resources, busy)
         self._matched = frozenset(found.names)
         self._read_holdings(self._context.db)
 
@@ -207,7 +212,10 @@ class RemoteBot:
                     link, [each._replace(lane=lane._replace(queue=queue)) for each in rest]
                 )
         task = ticket.task
-        max_lost = getattr(context.app.tasks.get(task), "max_lost_deliveries", None)
+        known = context.app.tasks.get(task)
+        max_lost = (
+            getattr(known, "max_lost_deliveries", None) if known else self._max_lost.get(task)
+        )
         delivery = Delivery.of([ticket.only(ticket.ids[:1])], lane._replace(queue=queue), self.id)
         delivery = delivery._replace(
             is_matched=True,
@@ -248,5 +256,7 @@ def _dimensions_of(grant: Grant, body: Claims) -> dict[str, list[str]]:
         {**given, "pool": given.get("pool") or grant.pools, "id": id_of(grant, body.bot)}
     )
     if others := set(has["pool"]) - set(grant.pools):
-        raise Forbidden(f"this token may not work in the pool {show(min(others))}")
+        raise Forbidden(
+            f"this token may not work in the pool {show(min(others))}; that needs --work"
+        )
     return has

@@ -1,53 +1,51 @@
-"""Turning the error that a remote worker reports into an exception."""
+"""Turning the error that a remote worker reports into an exception that can only fail its readers.
 
-import sys
-from typing import cast
+The worker is not trusted, and the exception will be raised in other processes, as in a function
+that has called the job. So no class that Celery would act on is used, and no constructor is called.
+"""
 
-from celery import Celery, exceptions
-from celery.exceptions import TaskPredicate
+import traceback
 
-from taskqueues.errors import GARBLED, DatabaseUnavailable, TaskQueuesError
+from celery.exceptions import SoftTimeLimitExceeded, TimeLimitExceeded
+
+from taskqueues.db.session_places import NoSessionFree
 from taskqueues.gateway.bodies import Error
 from taskqueues.gateway.signatures import as_python
-from taskqueues.model.messages.exceptions import DETAILS, rebuild
+from taskqueues.model.messages.exceptions import DETAILS, describe, rebuild
+from taskqueues.model.messages.payload import to_json
+from taskqueues.model.text import shortened
 
-# A module that never exists. When Celery reads a stored error whose module is not loaded, it
-# creates a stand-in class instead of looking for the real one.
+# A module that never exists, so that every reader makes a stand-in class.
 _NO_MODULE = "taskqueues.remote_errors"
+_MOST_BYTES = 2**20
 
 
-def exception_of(app: Celery, given: str | Error) -> tuple[BaseException, str]:
-    """Turn a worker's error report into an exception and the error's text.
-
-    `get()` will raise this exception in another process, and the worker is not trusted. So we use
-    the class that it names only if that is an ordinary, already loaded exception. Classes that
-    affect control flow, such as `SystemExit`, Celery's `Retry` or `DatabaseUnavailable`, are
-    replaced by a harmless stand-in.
-    """
+def exception_of(given: str | Error) -> tuple[Exception, str]:
+    """Return the exception, and the error's text."""
     if isinstance(given, str):
         given = Error(type="RemoteError", module=_NO_MODULE, args=[given], traceback=given)
-    kind = getattr(sys.modules.get(given.module), "__dict__", {}).get(given.type)
-    is_harmless = (
-        isinstance(kind, type)
-        and issubclass(kind, Exception)
-        and not issubclass(kind, TaskPredicate | DatabaseUnavailable)
-    )
-    args = as_python(given.args)
-    record = {"exc_type": given.type, "exc_module": given.module, "exc_message": args}
-    # Our own backend checks the class when the error is read, so its name can be kept.
-    if given.details and getattr(app.backend, "is_the_store", False):
-        try:
-            error: BaseException = rebuild(record | {DETAILS: as_python(given.details)})
-        except GARBLED:
-            raise TaskQueuesError("the error's details are garbled; leave them out") from None
-    elif is_harmless:
-        error = app.backend.exception_to_python(record)
-    else:
-        # Celery registers its stand-in classes in `celery.exceptions`, so the name must not clash
-        # with a real class there, such as `Retry`.
-        is_free = given.type.isidentifier() and not hasattr(exceptions, given.type)
-        made_up = type(
-            given.type if is_free else "RemoteError", (Exception,), {"__module__": _NO_MODULE}
-        )
-        error = made_up(*cast(list[object], args))
-    return error, given.traceback or f"{given.type}: {', '.join(map(str, given.args))}"
+    text = shortened(given.traceback or f"{given.type}: {', '.join(map(str, given.args))}")
+    record = {"exc_type": given.type, "exc_module": given.module}
+    try:
+        data = {"exc_message": as_python(given.args), DETAILS: as_python(given.details or {})}
+        # It is stored, and then read again. So try all that a reader will do with it.
+        error = rebuild(describe(rebuild(record | data)))
+        to_json(describe(error), "the error", _MOST_BYTES)
+        traceback.format_exception(error), repr(error), str(error)
+        if _is_ordinary(error):
+            return error, text
+    except Exception:  # noqa: BLE001 - its class's own methods can raise anything
+        text = f"{text}\n(Its arguments or attributes were left out.)"
+    name = given.type if given.type.isidentifier() else "RemoteError"
+    message = shortened(", ".join(map(str, given.args)))
+    return rebuild({"exc_type": name, "exc_module": _NO_MODULE, "exc_message": [message]}), text
+
+
+def _is_ordinary(error: BaseException) -> bool:
+    """A worker's main process acts on its pool's errors, and we act on some of our own."""
+    if isinstance(error, ExceptionGroup):
+        return all(map(_is_ordinary, error.exceptions))
+    if isinstance(error, TimeLimitExceeded | SoftTimeLimitExceeded):
+        return True
+    is_pools = any(kind.__module__ == "billiard.exceptions" for kind in type(error).__mro__)
+    return not (is_pools or isinstance(error, NoSessionFree))

@@ -4,22 +4,51 @@ import asyncio
 import ipaddress
 import logging
 import socket
+import sys
 from pathlib import Path
 
 import uvicorn
+from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
 from taskqueues.app import App
 from taskqueues.errors import TaskQueuesError
+from taskqueues.gateway import bodies
 from taskqueues.gateway.api import Gateway
 from taskqueues.model.text import first_line, show
 
 logger = logging.getLogger(__name__)
 
 # This must be longer than a load balancer's idle timeout. Otherwise the balancer could send a
-# request on a connection that we are just closing.
-_KEEP_ALIVE_SECONDS = 75
+# request on a connection that we are just closing. Google's is 600 seconds.
+_KEEP_ALIVE_SECONDS = 620
 _SHUTDOWN_SECONDS = 10
 _BACKLOG = 4096
+
+
+class _Protocol(AutoHTTPProtocol):  # type: ignore[misc, valid-type]
+    """Closes a connection whose request's headers do not arrive. uvicorn would wait for ever."""
+
+    _timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:
+        super().connection_made(transport)
+        self._watch()
+
+    def data_received(self, data: bytes) -> None:
+        before = self.cycle
+        super().data_received(data)
+        if self.cycle is not before and self._timer:
+            self._timer = self._timer.cancel()  # type: ignore[func-returns-value]
+        elif self.cycle is before and (before is None or before.response_complete):
+            self._watch()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        super().connection_lost(exc)
+
+    def _watch(self) -> None:
+        self._timer = self._timer or self.loop.call_later(bodies.BODY_SECONDS, self.transport.abort)
 
 
 class _Server(uvicorn.Server):
@@ -45,6 +74,7 @@ def serve(
         log_level=logging.WARNING,
         access_log=False,
         lifespan="off",
+        http=_Protocol,
         ws="none",
         proxy_headers=False,
         server_header=False,
@@ -59,6 +89,8 @@ def serve(
             f"--cert and --key cannot be used ({first_line(error)}); give a matching pair in PEM"
         ) from error
     _allow_many_connections()
+    # A renewal needs the GIL some twenty times, and waits this long for each busy thread.
+    sys.setswitchinterval(0.001)
     listener.listen(_BACKLOG)
     server = _Server(config)
     server.gateway = gateway

@@ -1,33 +1,29 @@
 """Builds Celery signatures from a client's JSON, and checks them against the client's token."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from celery import Celery, Signature, chain, chord, group
+from celery import Signature, chain, chord, group
+from celery.result import AsyncResult, GroupResult
 
 from taskqueues.errors import Forbidden, TaskQueuesError
 from taskqueues.gateway.bodies import MAX_COPIED_BYTES, MAX_TASKS_IN_A_CALL, CallBody
-from taskqueues.gateway.context import Context
-from taskqueues.model.grants import Grant, with_scope
+from taskqueues.gateway.context import Context, log_change
+from taskqueues.gateway.rights import check_may_send, check_task, granted_tags
+from taskqueues.matching.identity import Needs
+from taskqueues.model.attempts import Claim
+from taskqueues.model.grants import Grant
 from taskqueues.model.messages.payload import Decoded, from_json, to_json
 from taskqueues.model.slices import Slice
-from taskqueues.model.text import check_name, show
 from taskqueues.producer.collect import Collector, collecting
+from taskqueues.producer.options import take_times
 from taskqueues.producer.send import converting_celery_errors, producer_of, send_signature
-from taskqueues.producer.task_rules import rules_of
-from taskqueues.store.system import is_reserved
 
+_MOST_PARENTS = 50
 _NESTED = {"chain", "group", "chord", "body", "link", "link_error"}
-
-
 _KINDS = ("task", "chain", "group", "chord")
 _NOT_OPTIONS = {*_KINDS, "body", "args", "kwargs", "immutable", "link", "link_error", "tags"}
-
-
-def check_may_send(grant: Grant, task: str) -> None:
-    if is_reserved(check_name(task, "task")) or not grant.names(task):
-        raise Forbidden(f"this token may not send the task {show(task)}")
 
 
 def as_python(value: object) -> object:
@@ -35,30 +31,55 @@ def as_python(value: object) -> object:
     return from_json(to_json(value, "the value"))
 
 
-def submit(context: Context, grant: Grant, scope: dict[str, str], call: CallBody) -> Decoded:
+def submit(context: Context, grant: Grant, call: CallBody, parent: Claim | None = None) -> Decoded:
     """Enqueue a job or a canvas. In the response, `results` is Celery's `as_tuple()` of its ids."""
     with collecting(collector := Collector(context.db.url, transactional=True)):
-        result = send_signature(Builder(context.app, grant, scope).build(call, {}), {})
+        result = send_signature(Builder(context, grant, parent).build(call), {})
     result.id = context.servers.enqueue(collector.writes).get(result.id, result.id)
+    log_change(grant, f"sent {result.id} ({call.task or 'a canvas'})")
     members = [member.id for member in getattr(result, "results", ())]
-    return {"id": result.id, "members": members, "results": result.as_tuple()}
+    return {"id": result.id, "members": members, "results": _as_tuple(result, _MOST_PARENTS)}
+
+
+def _as_tuple(result: AsyncResult | GroupResult, parents: int) -> object:
+    """Do as Celery's `as_tuple` does, but leave out a long chain's early steps."""
+    parent = _as_tuple(result.parent, parents - 1) if result.parent and parents else None
+    members = getattr(result, "results", None)
+    return (result.id, parent), members and [_as_tuple(member, 0) for member in members]
 
 
 class Builder:
-    """Builds the signature for one request. `scope` is the tags that all its jobs must have."""
+    """Builds the signature for one request, and refuses whatever the token may not send."""
 
-    def __init__(
-        self, app: Celery, grant: Grant, scope: dict[str, str], *, allows_empty: bool = False
-    ) -> None:
-        self._allows_empty = allows_empty
-        self._app = app
-        self._grant = grant
-        self._scope = scope
+    def __init__(self, context: Context, grant: Grant, parent: Claim | None) -> None:
+        """`parent` is the running job for which a remote worker is sending, if there is one."""
+        self._context, self._app, self._grant, self._parent = context, context.app, grant, parent
+        # The tags that all the jobs must have.
+        self._scope = grant.scope_within(parent.tags) if parent else grant.scope
         self._tasks = 0
 
-    def build(self, call: CallBody, outer_tags: Mapping[str, object]) -> Signature:
+    def build(self, call: CallBody) -> Signature:
         _check_copies(call)
-        return self._build(call, outer_tags)
+        made, quotas = self._build(call, {}), self._context.quotas
+        queues = {needs.name for needs in self._check(made, None)}
+        quotas.add_jobs(self._grant, self._grant.tags if self._parent else self._scope, self._tasks)
+        quotas.use_queues(self._grant, queues)
+        return made
+
+    def _check(self, made: Signature, priority: int | None) -> Iterator[Needs]:
+        """Check each task with all that it has inherited from its canvases, and yield its needs."""
+        options = made.options
+        priority = min(
+            (x for x in (priority, options.get("priority")) if x is not None), default=None
+        )
+        for callback in (*options.get("link", ()), *options.get("link_error", ())):
+            yield from self._check(callback, None)
+        if not made.subtask_type:
+            yield from check_task(self._app, self._grant, made, options | {"priority": priority})
+            return
+        steps = [made.tasks] if isinstance(made.tasks, Signature) else list(made.tasks)
+        for step in [*steps, made.body] if made.subtask_type == "chord" else steps:
+            yield from self._check(step, priority)
 
     def _build(self, call: CallBody, outer_tags: Mapping[str, object]) -> Signature:
         """Build a task or a canvas, with its callbacks.
@@ -68,7 +89,7 @@ class Builder:
         kinds = [kind for kind in _KINDS if getattr(call, kind) is not None]
         if len(kinds) != 1 or (call.body is None) != (call.chord is None):
             raise TaskQueuesError("give one of task, chain, group, and chord with its body")
-        tags = with_scope(self._scope, call.tags or outer_tags)
+        tags = granted_tags(self._grant, self._scope, call.tags or outer_tags)
         made = self._task(call, tags) if call.task else self._canvas(call, tags)
         made.set(**self._options(call))
         for callback in call.link:
@@ -107,7 +128,7 @@ class Builder:
         members = [self._build(each, tags) for each in call.chain or call.group or call.chord or ()]
         if call.body:
             return chord(members, self._build(call.body, tags), app=self._app)
-        if not (members or (self._allows_empty and call.group is not None)):
+        if not (members or (self._parent and call.group is not None)):
             raise TaskQueuesError("a chain or a group is empty; give it a task")
         return chain(*members, app=self._app) if call.chain else group(members, app=self._app)
 
@@ -115,20 +136,15 @@ class Builder:
         options: Decoded = call.model_dump(exclude=_NOT_OPTIONS, exclude_none=True)
         if "slices" in options:
             options["slices"] = [Slice(**each) for each in options["slices"]]
-        # Prefix keys with the token's scope. Otherwise a client could guess another tenant's key,
-        # and so find, merge with or replace that tenant's job.
+        # A key meets only jobs that the token can see, or that it has sent under the same tags.
+        # Otherwise a client could guess another's key, and so find, merge with or replace that job.
+        owner = [self._scope, self._grant.sender] if self._parent else [self._scope]
         for name in ("key", "idempotency_key"):
             if options.get(name, "") != "":
-                options[name] = json.dumps([self._scope, str(options[name])], sort_keys=True)
-        task = self._app.tasks.get(call.task)
-        for name in options.keys() & {"time_limit", "soft_time_limit"}:
-            own = getattr(task, name, None) or self._app.conf[f"task_{name}"]
-            if not (call.task and options[name]) or (own and options[name] > own):
-                raise Forbidden(f"{name} can only shorten the limit of a single task")
-        if (own := task and rules_of(task).deadline) and "deadline" in options:
-            asked = options["deadline"]
-            if isinstance(asked, str) or asked > own:
-                raise Forbidden("deadline can only shorten the task's own, and in seconds")
+                options[name] = json.dumps([*owner, str(options[name])], sort_keys=True)
+        if not call.task and options.keys() & {"time_limit", "soft_time_limit"}:
+            raise Forbidden("a time limit can only shorten the limit of a single task")
+        take_times(None, dict(options))
         return options
 
 

@@ -9,6 +9,7 @@
    and it stops a worker that has lost the job from changing anything.
 """
 
+import math
 import uuid
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
@@ -179,6 +180,8 @@ class Ending(NamedTuple):
     # True if the task called `retry` without an exception, as a task does that polls for something.
     # Such a retry is not a sign of a broken machine.
     is_polling: bool = False
+    # If the outcome is SUSPENDED: the job is woken after this many seconds at the latest.
+    longest_wait: float = math.inf
 
     @property
     def is_failure(self) -> bool:

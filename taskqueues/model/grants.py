@@ -5,12 +5,12 @@ identifies an attempt.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from taskqueues.errors import Forbidden, TaskQueuesError
-from taskqueues.model.tags import check_tags
+from taskqueues.model.parsing.durations import DAY
 from taskqueues.model.text import show
 
 # If a token has no tags of its own, its jobs get this tag with the token's name as the value. The
@@ -31,11 +31,36 @@ class Grant(NamedTuple):
     tags: dict[str, str]
     created_at: datetime | None = None
     expires_at: datetime | None = None
+    # The pools to which it may send jobs, and the keys of the further tags that it may set.
+    send_pools: Sequence[str] = ()
+    may_tag: Sequence[str] = ()
+    # The most urgent priority that it may ask for. With None, that is each task's own.
+    priority: int | None = None
+    any_resources: bool = False
+    max_waiting: int = 1_000_000
+    max_bots: int = 10_000
+    max_queues: int = 1000
+    # The most seconds for which its workers may put a job off.
+    max_park: float = 30 * DAY
+    # The longest time limit that it may give a task of which the gateway knows none.
+    time_limit: float | None = None
+    # The value of its `SENDER_TAG`, if an earlier token of the same name has used the name itself.
+    alias: str | None = None
+
+    @property
+    def sender(self) -> str:
+        return self.alias or self.name
 
     @property
     def scope(self) -> dict[str, str]:
         """The tags that the token adds to each job it sends. It sees only jobs that have them."""
-        return self.tags or {SENDER_TAG: self.name}
+        return self.tags or {SENDER_TAG: self.sender}
+
+    @property
+    def task_patterns(self) -> list[str]:
+        """Its tasks, for SQL's LIKE."""
+        escaped = (re.sub(r"[\\%_]", r"\\\g<0>", task) for task in self.tasks)
+        return [f"{task[:-1]}%" if task.endswith("*") else task for task in escaped]
 
     def names(self, task: str) -> bool:
         """Return whether the token may send this task."""
@@ -56,18 +81,6 @@ class Grant(NamedTuple):
 
     def owns(self, bot_id: str) -> bool:
         return bot_id.startswith(self.bot_id(""))
-
-
-def with_scope(scope: dict[str, str], tags: Mapping[str, object]) -> dict[str, str]:
-    """Return a client's tags plus the token's scope.
-
-    Raise `Forbidden` if the client tries to override a tag of the scope, or to forge `SENDER_TAG`.
-    """
-    given = check_tags(tags)
-    for key, value in given.items():
-        if value != scope.get(key, None if key == SENDER_TAG else value):
-            raise Forbidden(f"this token may not set the tag {key!r} to {show(value)}")
-    return given | scope
 
 
 def check_token_name(name: str) -> str:

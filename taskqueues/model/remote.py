@@ -1,7 +1,9 @@
 """The parts of the gateway's protocol that both the gateway and its Python client use."""
 
+import math
 import uuid
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from typing import Any
 
 # A flag in the Celery request of a job on a remote worker. It is set if the job has a next step, so
 # the worker must report the return value even if the task has `ignore_result`.
@@ -21,3 +23,19 @@ def read_attempt_name(name: str) -> tuple[str, str] | None:
     except ValueError:
         return None
     return ids if ids[0].isprintable() else None
+
+
+def strict(value: Any) -> Any:
+    """Replace each float that is not finite, which JSON lacks, with a marker like kombu's."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"__type__": "float", "__value__": str(value)}
+    if isinstance(value, dict):
+        return {key: strict(each) for key, each in value.items()}
+    return list(map(strict, value)) if isinstance(value, list | tuple) else value
+
+
+def from_strict(fields: dict[str, Any]) -> Any:
+    """An `object_hook` that reverses `strict`."""
+    is_marker = fields.get("__type__") == "float" and len(fields) == 2
+    value = fields.get("__value__") if is_marker else None
+    return float(value) if value in ("inf", "-inf", "nan") else fields

@@ -3,7 +3,7 @@
 import difflib
 import warnings
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -132,12 +132,14 @@ def _moment(value: object, name: str) -> datetime | None:
         return None
     try:
         parsed = datetime.fromisoformat(value) if isinstance(value, str) else value
-    except ValueError:
+        # As in Celery, a naive time is in UTC. PostgreSQL refuses some offsets that Python takes.
+        if isinstance(parsed, datetime):
+            parsed = maybe_make_aware(parsed).astimezone(UTC)
+    except (ValueError, OverflowError):
         parsed = None
     if not isinstance(parsed, datetime) or not 1970 <= parsed.year < 9000:
         raise TaskQueuesError(f"{name} is {show(value)}; give a datetime from 1970 to 8999")
-    aware: datetime = maybe_make_aware(parsed)  # as in Celery, a naive time is in UTC
-    return aware
+    return parsed
 
 
 def warn_of_mistakes(task_name: str, options: Iterable[str]) -> None:

@@ -1,5 +1,6 @@
 """The HTTP client for the gateway. It turns error responses into the library's exceptions."""
 
+import ipaddress
 import os
 import threading
 from typing import Any
@@ -18,10 +19,12 @@ from taskqueues.errors import (
     stored_under,
 )
 from taskqueues.model.messages.payload import to_json
+from taskqueues.model.remote import from_strict
 from taskqueues.model.text import first_line, printable
 from taskqueues.settings import Settings
 
 _CONNECT_SECONDS, ANSWER_SECONDS = 5, 30
+_REFUSALS_OF_A_BODY = (400, 403, 406, 413)
 
 
 @stored_under("taskqueues.worker.remote.client")
@@ -34,7 +37,15 @@ class TokenRefused(Forbidden):
     """The gateway does not accept the API token at all, as when it has expired or been revoked."""
 
 
-_ERRORS = {401: TokenRefused, 403: Forbidden, 404: NotFound, 409: AttemptGone}
+class BodyRefused(TaskQueuesError):
+    """The gateway or a proxy refuses this body, though it lets smaller or other ones through."""
+
+
+class _ProxyRefused(GatewayUnavailable):
+    pass
+
+
+_ERRORS = {413: BodyRefused, 401: TokenRefused, 403: Forbidden, 404: NotFound, 409: AttemptGone}
 
 
 class Client:
@@ -47,6 +58,13 @@ class Client:
             is_url = False
         if not is_url or "@" in self._url:
             raise TaskQueuesError("TASKQUEUES_GATEWAY_URL must look like https://jobs.example.com")
+        if parts.scheme == "http" and not (
+            settings.allow_plain_http or _is_loopback(parts.hostname)
+        ):
+            raise TaskQueuesError(
+                "TASKQUEUES_GATEWAY_URL is http://, which would send the token in the clear; "
+                "use https://, or on a private network set TASKQUEUES_ALLOW_PLAIN_HTTP=true"
+            )
         if not (self._token.isascii() and self._token.replace("_", "").isalnum()):
             raise TaskQueuesError("set TASKQUEUES_TOKEN to what `taskqueues tokens create` printed")
         self._local = threading.local()
@@ -54,11 +72,26 @@ class Client:
     @off_loop
     def call(self, path: str, body: object = None, *, patience: float = ANSWER_SECONDS) -> Any:
         """POST the body, or GET without one. Give up if no answer comes in `patience` seconds."""
+        data = None if body is None else to_json(body, "the request")
+        try:
+            return self._request(path, data, patience)
+        except _ProxyRefused as error:
+            # A proxy that refuses everything is an outage. One that refuses only this body will
+            # never stop doing so.
+            if data is None:
+                raise
+            self._request("token", None, patience)
+            raise BodyRefused(
+                f"a proxy or a firewall refuses this request of {len(data):,} bytes ({error}); "
+                "store large data elsewhere and pass its address, or raise the proxy's limit"
+            ) from None
+
+    def _request(self, path: str, data: str | None, patience: float) -> Any:
         try:
             response = self._session().request(
-                "GET" if body is None else "POST",
+                "GET" if data is None else "POST",
                 f"{self._url}/v1/{path}",
-                data=None if body is None else to_json(body, "the request"),
+                data=data,
                 timeout=(_CONNECT_SECONDS, patience),
                 allow_redirects=False,
             )
@@ -75,7 +108,7 @@ class Client:
     def _read(self, response: requests.Response) -> Any:
         status = response.status_code
         try:
-            content = response.json()
+            content = response.json(object_hook=from_strict)
             reason = None if status < 300 else printable(content["error"])
         except (ValueError, LookupError, TypeError):
             content, reason = None, f"{self._url} answered {status}, but not as a gateway does"
@@ -83,9 +116,10 @@ class Client:
             return content
         if status in (408, 429):
             raise NotDelivered(reason)
-        # A response that is not in the gateway's format comes from a proxy in front of it. Treat
-        # that as an outage, except for 413 (body too large), which retrying cannot fix.
-        if status >= 500 or (content is None and status != 413):
+        # A response that is not in the gateway's format comes from a proxy in front of it.
+        if content is None and status in _REFUSALS_OF_A_BODY:
+            raise _ProxyRefused(reason)
+        if status >= 500 or content is None:
             raise GatewayUnavailable(reason)
         raise _ERRORS.get(status, TaskQueuesError)(reason)
 
@@ -111,3 +145,10 @@ class Client:
             {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
         )
         return session
+
+
+def _is_loopback(host: str | None) -> bool:
+    try:
+        return ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -23,6 +23,7 @@ from taskqueues.errors import (
     Forbidden,
     GatewayUnavailable,
     NotFound,
+    TaskQueuesError,
     needs_the_database,
 )
 from taskqueues.model.attempts import Claim, Delivery, Ending, Lease, Leases, Outcome
@@ -34,7 +35,7 @@ from taskqueues.model.records import NewJob, Result, Writes
 from taskqueues.model.remote import attempt_name
 from taskqueues.model.saved import Kind, PartRequest, Saved
 from taskqueues.model.text import shortened
-from taskqueues.servers.client import ANSWER_SECONDS, Client, TokenRefused
+from taskqueues.servers.client import ANSWER_SECONDS, BodyRefused, Client, TokenRefused
 from taskqueues.servers.interface import ResultHints, SettleContext
 from taskqueues.settings import Settings
 
@@ -43,7 +44,7 @@ logger = logging.getLogger(__name__)
 _IDS_AT_A_TIME = 2000
 # The most log text to send in one request. A character can take 12 bytes in JSON, and a request's
 # body is limited to 4 MiB.
-_LOG_CHARACTERS = 250_000
+_LOG_CHARACTERS, _FEWEST_LOG_CHARACTERS = 250_000, 1000
 
 
 def body_of(ending: Ending, claim: Claim) -> Decoded:
@@ -78,7 +79,7 @@ def _error_in(record: Decoded, text: str) -> Decoded | str:
 
 def _retry_as(successor: NewJob, claim: Claim) -> Decoded:
     until_eta = (successor.eta - datetime.now(UTC)).total_seconds() if successor.eta else 0
-    # Celery has already checked the task's `max_retries`, so turn the gateway's check off.
+    # Celery has checked `max_retries` already. The gateway applies its own, if it has the task.
     retry: Decoded = {"retry_in": max(successor.countdown or until_eta, 0), "max_retries": 2**31}
     (args, kwargs, _), before = json.loads(successor.body), json.loads(claim.body)
     return retry if [args, kwargs] == before[:2] else retry | {"args": args, "kwargs": kwargs}
@@ -105,17 +106,22 @@ class Remote:
         return Remote(self._db, self.settings)
 
     def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> Leases:
-        leases: Leases = {}
+        keys = {attempt_name(x.ids[0], x.token): (x.token, x.ids[0]) for x in deliveries}
         # Use a short timeout. If one gateway hangs, there must be time to reach another before the
         # lease expires.
-        patience = max(self.settings.lease_seconds / 4, 1)
-        for each in deliveries:
-            body = {"draining": stopping}
-            said = self._call_attempt(each.ids[0], each.token, "renew", body, patience=patience)
-            if said:
-                lease = Lease.CANCELLED if said["stopping"] else Lease.HELD
-                leases[each.token, each.ids[0]] = Lease.TERMINATED if said["terminate"] else lease
-        return leases
+        patience, names = max(self.settings.lease_seconds / 4, 1), list(keys)
+        leases = dict.fromkeys(names, Lease.HELD)
+        for at in range(0, len(names), _IDS_AT_A_TIME):
+            body = {"attempts": names[at : at + _IDS_AT_A_TIME], "draining": stopping}
+            try:
+                said = self.client.call("renewals", body, patience=patience)
+            except TokenRefused:
+                return {}
+            leases |= dict.fromkeys(said["cancelled"], Lease.CANCELLED)
+            leases |= dict.fromkeys(said["terminated"], Lease.TERMINATED)
+            for name in said["gone"]:
+                del leases[name]
+        return {keys[name]: lease for name, lease in leases.items()}
 
     def postpone(self, deliveries: Collection[Delivery]) -> None:
         self.renew(deliveries, stopping=False)
@@ -167,11 +173,28 @@ class Remote:
         return {claim.id for answer in answers if answer is not None}
 
     def append_logs(self, pieces: Sequence[LogPiece]) -> None:
-        for job_id, token, text, start, is_last in pieces:
-            for at in range(0, len(text) or 1, _LOG_CHARACTERS):
-                rest = len(text) - at - _LOG_CHARACTERS
-                part = {"text": text[at : at + _LOG_CHARACTERS], "start": start + at}
-                self._call_attempt(job_id, token, "log", part | {"is_last": is_last and rest <= 0})
+        for piece in pieces:
+            self._append_log(piece)
+
+    def _append_log(self, piece: LogPiece) -> None:
+        """Halve a piece that is refused. A small one is dropped, and the log shows the gap."""
+        job_id, token, text, start, is_last = piece
+        if len(text) <= _LOG_CHARACTERS:
+            try:
+                body = {"text": text, "start": start, "is_last": is_last}
+                self._call_attempt(job_id, token, "log", body)
+                return
+            except GatewayUnavailable:
+                raise
+            except TaskQueuesError as error:
+                if len(text) <= _FEWEST_LOG_CHARACTERS or not isinstance(error, BodyRefused):
+                    logger.warning("A part of the log of job %r was refused: %s", job_id, error)
+                    if text and is_last:
+                        self._append_log(piece._replace(text="", start=start + len(text)))
+                    return
+        half = len(text) // 2
+        self._append_log(piece._replace(text=text[:half], is_last=False))
+        self._append_log(piece._replace(text=text[half:], start=start + half))
 
     def revoke(self, ids: Sequence[str], *, terminate: bool) -> list[str]:
         for job_id in ids:
@@ -184,14 +207,11 @@ class Remote:
 
     def read_results(self, ids: Collection[str], wait: float = 0) -> dict[str, Result]:
         found, wanted = dict[str, Result](), list(ids)
-        for at in range(0, len(wanted), _IDS_AT_A_TIME):
-            body = {"ids": wanted[at : at + _IDS_AT_A_TIME], "wait": 0 if at else wait}
-            found |= {
-                k: Result(*v)
-                for k, v in self.client.call(
-                    "results", body, patience=ANSWER_SECONDS + wait
-                ).items()
-            }
+        while wanted:  # an answer leaves some out if they are large
+            body = {"ids": wanted[:_IDS_AT_A_TIME], "wait": 0 if found else wait}
+            answer = self.client.call("results", body, patience=ANSWER_SECONDS + wait)
+            found |= {result_id: Result(*fields) for result_id, fields in answer.items()}
+            wanted = [each for each in wanted if each not in found]
         return found
 
     @contextmanager
@@ -201,12 +221,10 @@ class Remote:
     def forget_result(self, result_id: str) -> None:
         raise needs_the_database("forget()")
 
-    def _call_attempt(
-        self, job_id: str, token: str, route: str, body: object = None, **how: float
-    ) -> Any:
+    def _call_attempt(self, job_id: str, token: str, route: str, body: object = None) -> Any:
         """Call one of an attempt's routes. Return None if this worker has lost the attempt."""
         try:
-            return self.client.call(f"attempts/{attempt_name(job_id, token)}/{route}", body, **how)
+            return self.client.call(f"attempts/{attempt_name(job_id, token)}/{route}", body)
         except (AttemptGone, TokenRefused):
             return None
 

@@ -124,6 +124,7 @@ def test_each_role_works_with_the_documented_grants_and_not_without(
         assert summed.get(PATIENCE) == 10
         assert producer.jobs.log(keyed[0].id) == ""
         assert producer.jobs.emit("go")
+        assert producer.jobs.emit("go", to=add.apply_async((1, 2), countdown=600).id)
     until(lambda: command("status", env=env["viewer"]).returncode == 0)
     assert command("jobs", "show", keyed[0].id, env=env["viewer"]).returncode == 0
     assert not any("lacks a right" in role.output() for role in cluster.roles)

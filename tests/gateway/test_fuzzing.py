@@ -1,5 +1,6 @@
-"""Requests that schemathesis makes from the OpenAPI document get no 500."""
+"""Requests that schemathesis makes from the OpenAPI document get no 500, and documented answers."""
 
+import copy
 import itertools
 import json
 import os
@@ -12,6 +13,7 @@ from hypothesis import Phase, given, settings
 
 # In `make oldest`, the old dependencies leave room only for an older one.
 schemathesis = pytest.importorskip("schemathesis", minversion="4")
+jsonschema_rs = pytest.importorskip("jsonschema_rs")
 GenerationMode = schemathesis.GenerationMode
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "5"))
@@ -24,6 +26,8 @@ SOUND = {
     "/v1/events": [{"name": "a"}],
     "/v1/results": [{"ids": []}],
     "/v1/claims": [{"bot": "b", "tasks": ["a"]}],
+    "/v1/renewals": [{"attempts": []}],
+    "/v1/ends": [{"ends": []}],
     "/v1/leave": [{"bot": "b"}],
     "/v1/attempts/{attempt}/jobs": [TASK],
     "/v1/attempts/{attempt}/renew": [{"progress": 1}],
@@ -111,9 +115,23 @@ class Fuzzer:
         options = case.as_transport_kwargs(base_url=self.url) | {"headers": headers}
         response = self.session.request(**options, timeout=50)
         self.statuses[case.operation.label].add(response.status_code)
+        self.check_answer(case, response)
         if response.status_code >= 500 or not (response.ok or response.json()["error"]):
             self.failures.append(ascii((case.operation.label, case.query, case.body))[:300])
         return response.status_code
+
+    def check_answer(self, case, response):
+        """It must be strict JSON, and what the document says."""
+        answers = self.document["paths"][case.path][case.method.lower()]["responses"]
+        answer = answers.get(str(response.status_code), answers["4XX"])
+        schema = answer["content"]["application/json"]["schema"]
+        assert schema
+        value = json.loads(response.text, parse_constant=pytest.fail)
+        jsonschema_rs.validate(schema | {"components": self.document["components"]}, as_utf8(value))
+
+
+def as_utf8(value):
+    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
 def test_no_request_gets_a_500(gateway):
@@ -121,6 +139,7 @@ def test_no_request_gets_a_500(gateway):
         session.trust_env = False
         fuzzer = Fuzzer(gateway, session)
         document = fuzzer.other.request("GET", "/openapi.json").json()
+        fuzzer.document = copy.deepcopy(document)
         schema = schemathesis.openapi.from_dict(simplified(document))
         operations = [each.ok() for each in schema.get_all_operations()]
         for operation in operations:

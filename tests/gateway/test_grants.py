@@ -3,8 +3,6 @@
 import asyncio
 from types import SimpleNamespace
 
-from starlette.datastructures import Headers
-
 from taskqueues.gateway.guard import TokenCache
 from taskqueues.model.grants import Grant
 
@@ -22,8 +20,8 @@ def test_requests_with_one_token_share_a_query_that_outlives_the_first_of_them()
             return grant
 
         grants = TokenCache(SimpleNamespace(run=run, db=None))
-        headers = Headers({"authorization": "Bearer tq_x"})
-        first, *others = [asyncio.create_task(grants.of(headers)) for _ in range(5)]
+        scope = {"headers": [(b"authorization", b"Bearer tq_x")]}
+        first, *others = [asyncio.create_task(grants.of(scope)) for _ in range(5)]
         await asked.wait()
         first.cancel()
         answered.set()

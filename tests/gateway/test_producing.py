@@ -9,6 +9,7 @@ from tests.project import add, echo, quiet, tagged, total
 
 HAS_TASKS = True
 OFFICE = {"dimensions": {"pool": "office"}}
+ORDER = ["--may-tag", "order"]
 ACME = ["--tag", "tenant=acme"]
 
 
@@ -26,7 +27,9 @@ def ids_seen_by(client, **query):
 
 
 def test_a_job_is_sent_awaited_listed_retried_and_cancelled(app, world, gateway):
-    shop = gateway.client("shop", "--submit", "resize", "--submit", "crop", "--work", "office")
+    shop = gateway.client(
+        "shop", "--submit", "resize", "--submit", "crop", "--work", "office", *ORDER
+    )
     job_id = shop.submit("resize", 7, kwargs={"to": 2}, tags={"order": 1}, priority=2, **OFFICE)
     later = shop.submit("crop", countdown=3600)
     path = f"jobs/{job_id}"
@@ -64,7 +67,7 @@ def test_a_job_is_sent_awaited_listed_retried_and_cancelled(app, world, gateway)
 
 def test_tags_are_forced_on_all_that_a_token_sends(world, gateway):
     gateway.cluster.plain_worker()
-    acme = gateway.client("acme", "--submit", "tests.project.*", *ACME)
+    acme = gateway.client("acme", "--submit", "tests.project.*", *ACME, *ORDER)
     steps = [
         call(add, 1, 1, link=[call(echo)]),
         {"group": [call(add, 1), {"chain": [call(add, 2), call(add, 3)]}]},
@@ -135,7 +138,7 @@ def test_nothing_gets_past_what_a_token_may_send(world, gateway):
 
 def test_a_token_has_only_its_own_jobs_keys_and_events(app, world, gateway):
     def client(name, *flags):
-        return gateway.client(name, "--submit", "resize", *flags)
+        return gateway.client(name, "--submit", "resize", "--pool", "office", *flags)
 
     acme, colleague = client("acme", *ACME), client("colleague", *ACME)
     strangers = [client("other", "--tag", "tenant=other"), client("plain"), client("plain2")]
@@ -181,7 +184,7 @@ def test_a_token_has_only_its_own_jobs_keys_and_events(app, world, gateway):
     assert office.on(attempt, "parts", **wait)["ended_at"] is None
     office.on(attempt, "end", outcome="suspended", waits_for="go")
     assert acme.post("events", name="go", value="acme's")["emitted"]
-    assert not colleague.post("events", name="go", value="late")["emitted"]
+    assert not acme.post("events", name="go", value="late")["emitted"]
     [attempt] = office.claim("resize")
     assert (attempt["id"], office.on(attempt, "parts", **wait)["value"]) == (ours, '"acme\'s"')
     assert office.on(theirs, "parts", **wait)["value"] == '"other\'s"'

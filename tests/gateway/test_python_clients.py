@@ -222,7 +222,7 @@ def test_what_a_remote_job_sends_has_its_tags(app, world, gateway, cli):
     assert {tuple(job.tags.items()) for job in app.jobs.list(task=add.name)} == {
         (("tenant", "acme"),)
     }
-    assert office.get("jobs") == {"jobs": []}
+    assert office.get("jobs") == {"jobs": [], "next": None}
 
     beta = gateway.client("beta", "--work", "b", "--submit", add.name, "--tag", "tenant=beta")
     app.send_task("theirs", dimensions={"pool": "b"}, tags={"tenant": "acme"})
@@ -248,7 +248,8 @@ def test_a_job_outlasts_the_absence_of_every_gateway(app, world, unstarted, conf
 def test_a_remote_producer_sends_jobs_and_canvases(app, world, gateway, monkeypatch):
     gateway.cluster.plain_worker()
     gateway.cluster.bot("mac", "os=Mac")
-    token = gateway.client("shop", "--submit", "tests.project.*", "--tag", "tenant=acme")
+    rights = ("--submit", "tests.project.*", "--may-tag", "x")
+    token = gateway.client("shop", *rights, "--tag", "tenant=acme")
     for name, value in token.env.items():
         monkeypatch.setenv(name, value)
     with App("remote") as remote:

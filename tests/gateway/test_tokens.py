@@ -22,6 +22,8 @@ ROUTES = {
     "POST /v1/results": ("submit", {"ids": []}, 200),
     "POST /v1/claims": ("work", {"bot": "idle", "tasks": []}, 200),
     "POST /v1/leave": ("work", {"bot": "idle"}, 200),
+    "POST /v1/renewals": ("work", {"attempts": []}, 200),
+    "POST /v1/ends": ("work", {"ends": []}, 200),
     "POST /v1/attempts/{attempt}/renew": ("work", {}, 200),
     "POST /v1/attempts/{attempt}/log": ("work", {"text": "a", "start": 0}, 200),
     "POST /v1/attempts/{attempt}/jobs": ("work submit", {"task": "resize"}, 200),
@@ -41,7 +43,7 @@ def test_create_list_and_revoke(cli, world):
     assert token[3:] not in stored + cli("tokens", "list")
     assert world.count("tokens", "expires_at = created_at + interval '2160 hours'")
     [listed] = cli("tokens", "list", "--json")
-    assert listed.keys() == {"name", "tasks", "pools", "tags", "created_at", "expires_at"}
+    assert listed.keys() >= {"name", "tasks", "pools", "tags", "created_at", "expires_at"}
     allows = {"name": "shop", "tasks": ["a.*"], "pools": ["office"], "tags": {"tenant": "acme"}}
     assert listed.items() >= allows.items()
 
@@ -128,7 +130,44 @@ def test_a_token_stops_working_even_for_a_request_that_waits(app, cli, world, ga
         for each in waiting:
             each.result()
 
-    # Its replacement has the name's jobs.
+    # A later token of the same name can take the pool's jobs, but sees none of the old one's.
     assert gateway.client("office", "--work", "office").claim("resize")[0]["id"] == result.id
     assert world.job(result).attempts == 1
-    assert gateway.client("shop", "--submit", "a").get(f"jobs/{job_id}")["state"] == "cancelled"
+    heir = gateway.client("shop", "--submit", "resize")
+    heir.get(f"jobs/{job_id}", 404)
+    assert [heir.submit("resize")] == [job["id"] for job in heir.get("jobs")["jobs"]]
+
+
+def test_a_rotation_and_an_update_disturb_no_job(app, cli, world, gateway):
+    flags = ["--submit", "resize", "--work", "office"]
+    old = gateway.client("both", *flags, "--expires", "90d")
+    job_id = old.submit("resize", **OFFICE)
+    [attempt] = old.claim("resize")
+    printed = cli("tokens", "rotate", "both", "--overlap", "10m")
+    assert re.fullmatch(r"tq_\w{64}\n", printed)
+    new = Client(gateway.url, printed.strip())
+    cli("tokens", "update", "both", *flags, "--may-tag", "order")
+    for client in (new, old):
+        until(lambda client=client: client.get("token")["may_tag"] == ["order"])
+        assert client.on(attempt, "renew")["stopping"] is None
+    world.advance(601)
+    until(lambda: old.request("GET", "/v1/token").status_code == 401)
+    new.on(attempt, "end", result=1)
+    assert new.get(f"jobs/{job_id}")["result"] == 1
+    assert world.count("tokens", "expires_at = created_at + interval '2160 hours'")
+    for verb in ("rotate", "update --work a"):
+        assert new.token not in cli("tokens", *verb.split(), new.token, code=1)
+
+
+def test_each_change_is_logged_with_its_tokens_name(gateway):
+    both = gateway.client("both", "--submit", "resize", "--work", "office")
+    job_id = both.submit("resize", **OFFICE)
+    [attempt] = both.claim("resize")
+    both.on(attempt, "parts", name="a\\n", kind="step", number=1)
+    both.on(attempt, "end", error="no disk")
+    both.post(f"jobs/{job_id}/retry")
+    both.post("events", name="go", to=job_id)
+    both.post(f"jobs/{job_id}/cancel")
+    both.post("leave", bot="b")
+    verbs = re.findall(r"The token both (\w+)", gateway.process.output())
+    assert " ".join(verbs) == "sent claimed saved ended retried emitted cancelled removed"

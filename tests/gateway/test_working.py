@@ -73,7 +73,7 @@ def test_retries_run_out_and_an_error_is_only_data(app, world, office):
             *office.claim("resize"), "end", error={"module": module, "type": name, "args": ["x"]}
         )
         error = result.get(PATIENCE, propagate=False)
-        assert (type(error).__name__, error.args) == (name.replace("Ignore", "RemoteError"), ("x",))
+        assert (type(error).__name__, error.args) == (name, ("x",))
         assert type(error) is real or type(error).__bases__ == (Exception,)
 
     result = send(app, "mine")

@@ -38,6 +38,7 @@ from taskqueues.producer.options import (
     deadline_of,
     take_own_or_handed_down,
     take_tags,
+    take_times,
     take_transactional,
 )
 from taskqueues.producer.send import find_producer
@@ -255,6 +256,7 @@ def _prepared(app: Celery, given: Signature) -> Signature:
     take_route(app, copy.task, unsent, None)
     take_keys(copy.task, unsent)
     take_tags(unsent, None)
+    take_times(None, unsent)
     return copy
 
 

@@ -56,15 +56,18 @@ class Backfill:
 Step = Change | Index | Backfill
 
 
-def grant_as_on(older: str, *newer: str) -> str:
-    """Return SQL that copies all grants on the table `older` to the tables `newer`."""
+def grant_as_on(older: str, *newer: str, insert_gives: str = "INSERT") -> str:
+    """Return SQL that copies all grants on the table `older` to the tables `newer`.
+
+    The right to insert becomes the rights in `insert_gives`.
+    """
     return f"""
     DO $$
     DECLARE
         granted record;
     BEGIN
         FOR granted IN
-            SELECT privilege_type AS what,
+            SELECT replace(privilege_type, 'INSERT', '{insert_gives}') AS what,
                 coalesce(CAST(CAST(nullif(grantee, 0) AS regrole) AS text), 'PUBLIC') AS who
             FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
             WHERE oid = CAST('taskqueues.{older}' AS regclass)

@@ -115,7 +115,7 @@ def show_remote_worker(demo: Demo) -> str | None:
         job, log = app.jobs.get(result.id), app.jobs.log(result.id).partition("\n")[0]
         demo.stack.retire([worker])
     finally:
-        tokens.revoke(db, grant.name)
+        db.transact(lambda sql: tokens.revoke(sql, grant.name))
     demo.console.print(f"  {job.worker} printed {log!r}, and returned {result.result!r}")
     return None if result.successful() else f"the remote job is {job.state}: {job.error}"
 

@@ -7,6 +7,7 @@ worker, so building never imports a module, and never yields a class that Celery
 """
 
 import asyncio
+import builtins
 import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -46,7 +47,7 @@ def describe(error: BaseException, depth: int = 0) -> Decoded:
     if _name_of(kind) == _VALIDATION_ERROR:
         details["validation"] = _validation_of(error)
     details = {name: value for name, value in details.items() if value}
-    if kind.__module__ == "builtins" and _is_ordinary(kind) and not details:
+    if vars(builtins).get(kind.__name__) is kind and _is_ordinary(kind) and not details:
         return record
     bases = [_name_of(each) for each in kind.__mro__[1:] if issubclass(each, Exception)]
     return record | {DETAILS: details | {"text": shortened(_text(error, str)), "bases": bases}}
@@ -87,14 +88,33 @@ def _from_details(kind: type[Exception], args: tuple[object, ...], details: Deco
     objects = {name: _Remains(**x) for name, x in details.get("objects", {}).items()}
     given = objects | details.get("attributes", {})
     attributes = {name: value for name, value in given.items() if _is_data(kind, name)}
-    error, text = _without_constructor(kind, args), str(details["text"])
+    if issubclass(kind, SyntaxError) and not _is_printable_place(args, attributes):
+        args, attributes = (str(args[0]) if args else "",), {}
+    error, text = _without_constructor(kind, args), details.get("text")
     overrides = _set_attributes(error, attributes)
-    if _text(error, str) != text:  # the message comes from something that is not JSON
+    if (
+        isinstance(text, str) and _text(error, str) != text
+    ):  # the message comes from something that is not JSON
         overrides["__str__"] = lambda _: text
     if overrides:
         error = _without_constructor(_subclass(kind, *_name_of(kind), overrides), args)
         _set_attributes(error, attributes)
     return error
+
+
+def _is_printable_place(args: tuple[object, ...], attributes: Decoded) -> bool:
+    """A traceback draws a `SyntaxError`'s place, and trusts its fields' types and sizes."""
+    names = ("filename", "lineno", "offset", "text", "end_lineno", "end_offset")
+    place = args[1] if len(args) > 1 else ()
+    if not isinstance(place, list | tuple) or len(args) > 2:
+        return False
+    return all(
+        isinstance(value, str)
+        if name in ("filename", "text")
+        else type(value) is int and -1 <= value <= MAX_ERROR_LENGTH
+        for name, value in (*zip(names, place, strict=False), *attributes.items())
+        if name in names and value is not None
+    )
 
 
 def _without_constructor(kind: type[Exception], args: tuple[object, ...]) -> Exception:
@@ -217,7 +237,8 @@ def _subclasses_of(kind: type) -> Iterator[type]:
 
 
 def _is_ordinary(kind: type) -> bool:
-    return issubclass(kind, Exception) and not issubclass(kind, TaskPredicate | DatabaseUnavailable)
+    acted_on = TaskPredicate | DatabaseUnavailable | MemoryError
+    return issubclass(kind, Exception) and not issubclass(kind, acted_on)
 
 
 def _subclass(base: type, module: str | None, name: str, body: Decoded) -> type[Exception]:

@@ -51,7 +51,7 @@ def to_json(
             loads(encoded)
     except RecursionError:
         raise _too_deep(what) from None
-    except (TypeError, ValueError, ArithmeticError, AttributeError) as error:
+    except Exception as error:  # kombu's decoders, and users' encoders, can raise anything
         raise PayloadError(
             f"{what} cannot be serialised as JSON ({first_line(error)}); use plain data"
         ) from error

@@ -12,6 +12,7 @@ from sqlalchemy import text
 
 from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.errors import JobNotFound
+from taskqueues.model.grants import Grant
 from taskqueues.model.records import JobState
 from taskqueues.model.saved import EVENT
 from taskqueues.model.text import show
@@ -21,11 +22,12 @@ from taskqueues.store.functions import wakeups
 # An old event can still be here for the sake of an old job. It must not keep its name taken.
 _DELETE_OLD = text("""
     DELETE FROM taskqueues.events WHERE name = :name AND tags = CAST(:tags AS jsonb)
+        AND sender = :sender
         AND emitted_at < taskqueues.now() - CAST(:keep AS float8) * interval '1 second'
 """)
 _EMIT = text("""
-    INSERT INTO taskqueues.events (name, value, tags, emitted_at)
-    VALUES (:name, :value, CAST(:tags AS jsonb), taskqueues.now())
+    INSERT INTO taskqueues.events (name, value, tags, sender, tasks, emitted_at)
+    VALUES (:name, :value, CAST(:tags AS jsonb), :sender, :tasks, taskqueues.now())
     ON CONFLICT DO NOTHING RETURNING 1
 """)
 # A job that has replaced itself with a canvas has succeeded, but its id is that of a future step.
@@ -47,6 +49,7 @@ _NEXT = text(f"""{BY_PROBES}
     UNION ALL
     SELECT value, emitted_at, NULL FROM taskqueues.events, taskqueues.payloads AS job
     WHERE name = :name AND job.id = :id AND events.tags <@ coalesce(job.tags, '{{}}')
+        AND (events.tasks IS NULL OR job.task LIKE ANY(events.tasks))
         AND emitted_at >= job.created_at - :keep * interval '1 second'
         AND NOT EXISTS (
             SELECT FROM taskqueues.saved WHERE job_id = :id AND target = '{EVENT}' || events.name
@@ -72,17 +75,18 @@ def emit(
     name: str,
     value: str,
     to: str | None = None,
-    tags: dict[str, str] | None = None,
+    by: Grant | None = None,
 ) -> bool:
     """Store an event, and wake the jobs that wait for it. Return False if no job can receive it.
 
-    That is so if the job `to` has succeeded, or, without `to`, if an event with the same name and
-    tags exists. With `tags`, only the jobs that have all of those tags receive it.
+    That is so if the job `to` has succeeded, or, without `to`, if the same sender has emitted
+    this name before. A token's event reaches only the jobs that the token can see.
     """
     if to is None:
-        which = {"name": name, "tags": json.dumps(tags or {})}
+        tags, sender, tasks = (by.scope, by.sender, by.task_patterns) if by else ({}, "", None)
+        which = {"name": name, "tags": json.dumps(tags), "sender": sender}
         transaction.execute(_DELETE_OLD, **which, keep=settings.keep_events_seconds)
-        if not transaction.execute(_EMIT, **which, value=value):
+        if not transaction.execute(_EMIT, **which, value=value, tasks=tasks):
             return False
     elif (state := transaction.value(str, _STATE, id=to)) is None:
         raise JobNotFound(

@@ -66,6 +66,8 @@ def request(
         return None
     which = {"id": claim.id, "name": part.name}
     saved = transaction.row(Saved, _LOCK, **which)
+    if saved and saved.kind != part.kind:
+        raise TaskQueuesError(f"{show(part.name)} is saved as a {saved.kind}, not a {part.kind}")
     if saved is None or (saved.error and not saved.ended_at):
         saved = _begin(transaction, claim, part, is_new=saved is None)
     if part.is_awaited and not saved.is_awaited:

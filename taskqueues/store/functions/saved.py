@@ -20,7 +20,8 @@ HAS_SENT = f"""(
 """
 
 # The row is saved only if the job still has our token. FOR SHARE keeps the job from being cancelled
-# or requeued until this has committed.
+# or requeued until this has committed. The check of `kind` keeps a remote worker from overwriting
+# a deferred job's message with a step's value.
 _SAVE = Prepared(
     "save",
     """
@@ -31,6 +32,7 @@ _SAVE = Prepared(
     FROM taskqueues.live_jobs WHERE id = :id AND token = :token FOR SHARE
     ON CONFLICT (job_id, name) DO UPDATE SET value = excluded.value, error = excluded.error,
         started_at = excluded.started_at, ended_at = excluded.ended_at
+    WHERE saved.kind = excluded.kind
     RETURNING 1
     """,
     BY_PROBES,

@@ -13,7 +13,7 @@ from sqlalchemy import (
     Text,
     true,
 )
-from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from taskqueues.db.schema import Moment, Name, metadata
 from taskqueues.store.lifecycle.tables import payloads
@@ -68,9 +68,11 @@ events = Table(
     Column("name", Name, primary_key=True),
     Column("value", Text, nullable=False),
     Column("emitted_at", Moment, nullable=False),
-    # Only jobs that have all of these tags receive the event. The gateway sets them to the scope of
-    # the client's token.
+    # For an event that came through the gateway: only the jobs that its token can see receive it.
+    # They have all of the tags, and a task that is LIKE one of `tasks`.
     Column("tags", JSONB, primary_key=True, server_default="{}"),
+    Column("sender", Name, primary_key=True, server_default=""),
+    Column("tasks", ARRAY(Text)),
     Index("events_emitted", "emitted_at"),
 )
 

@@ -37,6 +37,7 @@ CREATE OR REPLACE FUNCTION taskqueues.add_jobs(
 ) LANGUAGE plpgsql SET enable_seqscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
+    first_tasks jsonb := '{}';
     wanted json := CAST(jobs AS json);
     added_ids text[];
     generations bigint[];
@@ -144,6 +145,10 @@ BEGIN
         done := again IS NULL;
         EXIT WHEN done;
 
+        -- A job that was replaced with a canvas passes its id on to that canvas's last step.
+        SELECT first_tasks || coalesce(jsonb_object_agg(id, coalesce(first_task, old.task)), '{}')
+        INTO first_tasks FROM taskqueues.ended_jobs AS old JOIN taskqueues.payloads USING (id)
+        WHERE id = ANY(again_ids) AND status = 'IGNORED';
         WITH ended AS (DELETE FROM taskqueues.ended_jobs WHERE id = ANY(again_ids) RETURNING id),
         history AS (
             DELETE FROM taskqueues.attempts WHERE job_id = ANY(ARRAY(SELECT id FROM ended))),
@@ -154,6 +159,10 @@ BEGIN
     END LOOP;
     IF NOT done THEN
         RAISE 'taskqueues has a payload without a job for one of the ids %', again_ids;
+    END IF;
+    IF first_tasks <> '{}' THEN
+        UPDATE taskqueues.payloads SET first_task = first_tasks ->> id
+        WHERE id = ANY(ARRAY(SELECT jsonb_object_keys(first_tasks)));
     END IF;
     -- Few jobs have a deadline, so the others are spared this statement.
     IF strpos(jobs, ',"stop_') > 0 THEN

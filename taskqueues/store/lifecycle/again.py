@@ -74,7 +74,8 @@ _REPLACE_JOBS = Prepared(
     replaced AS (
         UPDATE taskqueues.payloads
         SET task = given.task, envelope = given.envelope, body = given.body, tags = given.tags,
-            priority = given.priority, route = CAST(given.route AS jsonb), weight = given.weight
+            priority = given.priority, route = CAST(given.route AS jsonb), weight = given.weight,
+            first_task = coalesce(first_task, nullif(payloads.task, given.task))
         FROM given WHERE payloads.id = given.id)
     UPDATE taskqueues.live_jobs AS job
     SET {_PENDING}, error = (:errors)[number], status = (:statuses)[number],
@@ -127,7 +128,9 @@ def again(sql: Sql, settings: Settings, verdicts: Sequence[Again]) -> None:
 
 def _delay_of(sql: Sql, settings: Settings, verdict: Again) -> float:
     job_id, names = verdict.ending.id, verdict.ending.waits_for
-    return waits.suspend(sql, settings, job_id, names) if names else verdict.delay
+    if not names:
+        return verdict.delay
+    return min(waits.suspend(sql, settings, job_id, names), verdict.ending.longest_wait)
 
 
 def _replace(sql: Sql, endings: Sequence[Ending]) -> None:

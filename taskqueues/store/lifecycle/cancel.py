@@ -46,11 +46,11 @@ def cancel(
 
 
 def cancel_workflow(
-    transaction: Transaction, settings: Settings, some_id: str, *, terminate: bool
+    transaction: Transaction, settings: Settings, some_id: str, reason: str, *, terminate: bool
 ) -> set[str]:
     """Cancel every live job of a workflow, so that no later step runs. Return the jobs' ids."""
     find_ids = partial(relatives, transaction, [some_id])
-    cancelled = stop_all(transaction, settings, find_ids, Outcome.CANCELLED, "cancelled")
+    cancelled = stop_all(transaction, settings, find_ids, Outcome.CANCELLED, reason)
     if terminate:
         terminate_tasks(transaction, find_ids())
     return cancelled

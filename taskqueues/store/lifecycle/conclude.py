@@ -108,7 +108,7 @@ def stop(
 
     A running job's task keeps running, but can commit nothing.
     """
-    future = steps.set_cancelled(transaction, ids, True)
+    future = steps.set_cancelled(transaction, ids, reason)
     store_results(transaction, dict.fromkeys(future, error_results.revoked(reason)))
     locked = transaction.mapping(
         dict[str, bool], _LOCK_LIVE, ids=list(ids), running_too=running_too

@@ -110,22 +110,22 @@ class Retried(NamedTuple):
     cleaned_up: dict[str, str]
 
 
-def retry_workflow(transaction: Transaction, some_id: str) -> bool:
-    """Let the workflow go on that an id is part of. Return False if nothing in it is stopped."""
+def retry_workflow(transaction: Transaction, some_id: str) -> set[str]:
+    """Let the workflow go on that an id is part of. Return the ids that were stopped."""
     done = retry(transaction, [some_id])
     if not (done.ids or done.cleaned_up):
         whole = retry(transaction, relatives(transaction, [some_id]))
         # An operator who names a job wants it to run, even though its caller has gone on.
         if not whole.ids and done.handled and _revive(transaction, [some_id]):
             deadlines.restart(transaction, [some_id])
-            return True
+            return {some_id}
         done = whole
     if done.cleaned_up and not done.ids:
         raise TaskQueuesError(
             f"job {show(min(done.cleaned_up.values()))} has sent its deferred jobs, so what its "
             "steps made is gone; enqueue it anew"
         )
-    return bool(done.ids)
+    return done.ids
 
 
 def retry(transaction: Transaction, ids: Collection[str]) -> Retried:
@@ -136,7 +136,7 @@ def retry(transaction: Transaction, ids: Collection[str]) -> Retried:
     wanted = list(links.reached_from(set(ids) - handled.keys() - cleaned_up.keys()))
     unsent = [each for each in wanted if each in links.unsent_chords]
 
-    restored = steps.set_cancelled(transaction, wanted, False)
+    restored = steps.set_cancelled(transaction, wanted, None)
     _clear_failures(transaction, [*restored, *chords.reopen(transaction, unsent)])
     add_jobs(transaction, [FINISH_CHORD.job(chord_id) for chord_id in unsent])
     if changed := _revive(transaction, wanted).union(restored, unsent):

@@ -125,6 +125,5 @@ def _add_next_steps(transaction: Transaction, settings: Settings, writes: Writes
     # Several jobs can share a callback, and so its id. Skip a duplicate, instead of failing.
     write(transaction, writes, refuse_taken_ids=False)
     cancelled = steps.reach(transaction, [job.id for job in writes.jobs])
-    conclude(
-        transaction, settings, [Ending(each, Outcome.CANCELLED, "cancelled") for each in cancelled]
-    )
+    endings = [Ending(each, Outcome.CANCELLED, reason) for each, reason in cancelled.items()]
+    conclude(transaction, settings, endings)

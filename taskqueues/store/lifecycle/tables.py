@@ -58,6 +58,8 @@ payloads = Table(
     # The job's `deadline` in seconds, and when it passes. See `workflows/deadlines.py`.
     Column("deadline", Double),
     Column("stop_at", Moment),
+    # If `self.replace` has given this id to another task: the task that was enqueued under it.
+    Column("first_task", Name),
     Index("payloads_stop", "stop_at", postgresql_where=text("stop_at IS NOT NULL")),
     Index(
         "payloads_idempotency",

@@ -94,6 +94,7 @@ STATES = tuple(state for section in _SECTIONS for state in section.states)
 _SETTINGS = "SET LOCAL jit = off; SET LOCAL work_mem = '64MB';"
 _CONDITIONS = {
     "task": "task = :task",
+    "task_patterns": "task LIKE ANY(:task_patterns) AND NOT task ^@ 'celery.'",
     "queue": "queue = :queue",
     "worker": "worker = :worker",
     "error": "error LIKE :error_pattern",
@@ -132,6 +133,8 @@ class Filter(NamedTuple):
     with_system: bool = True
     # If true, `count` and `select` also take the cancelled jobs whose tasks still run.
     with_stopping: bool = False
+    # For a gateway token: the tasks that it may send, as patterns for LIKE.
+    task_patterns: list[str] | None = None
 
     def among(self, states: Sequence[JobState]) -> "Filter":
         return self._replace(states=tuple(state for state in self.states if state in states))

@@ -34,8 +34,11 @@ _CREATE = text("""
 # `lifecycle/attempts.sql` has this function.
 _REACH = text("SELECT taskqueues.reach(:ids)")
 _SET_CANCELLED = text(f"""{BY_PROBES}
-    UPDATE taskqueues.steps SET cancelled = :cancelled
+    UPDATE taskqueues.steps SET cancelled = :cancelled, cancel_reason = :reason
     WHERE id = ANY(:ids) AND NOT reached AND cancelled <> :cancelled RETURNING id
+""")
+_REASONS = text(f"""{BY_PROBES}
+    SELECT id, coalesce(cancel_reason, 'cancelled') FROM taskqueues.steps WHERE id = ANY(:ids)
 """)
 _IS_UNREACHED = text("SELECT 1 FROM taskqueues.steps WHERE id = :id AND NOT reached")
 _SHAPE = text("""
@@ -85,14 +88,16 @@ def create(sql: Sql, workflows: Sequence[NewWorkflow]) -> None:
         )
 
 
-def reach(transaction: Transaction, ids: Sequence[str]) -> list[str]:
-    """Mark these steps as having jobs. Return those that were cancelled before they got one."""
-    return transaction.values(str, _REACH, ids=list(ids)) if ids else []
+def reach(transaction: Transaction, ids: Sequence[str]) -> dict[str, str]:
+    """Mark these steps as having jobs. Return those that were cancelled before, and why."""
+    cancelled = transaction.values(str, _REACH, ids=list(ids)) if ids else []
+    return transaction.mapping(dict[str, str], _REASONS, ids=cancelled) if cancelled else {}
 
 
-def set_cancelled(transaction: Transaction, ids: Sequence[str], cancelled: bool) -> list[str]:
-    """Set or clear `cancelled` on the steps that have no job yet. Return those that changed."""
-    return transaction.values(str, _SET_CANCELLED, ids=list(ids), cancelled=cancelled)
+def set_cancelled(transaction: Transaction, ids: Sequence[str], reason: str | None) -> list[str]:
+    """Cancel steps that have no job yet, or with no reason restore them. Return those changed."""
+    given = {"cancelled": reason is not None, "reason": reason}
+    return transaction.values(str, _SET_CANCELLED, ids=list(ids), **given)
 
 
 def is_unreached(sql: Sql, step_id: str) -> bool:

@@ -96,5 +96,6 @@ steps = Table(
     Column("workflow_id", Name, nullable=False),
     Column("reached", Boolean, nullable=False),
     Column("cancelled", Boolean, nullable=False, server_default=false()),
+    Column("cancel_reason", Text),
     Index("steps_workflow", "workflow_id"),
 )

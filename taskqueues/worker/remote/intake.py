@@ -22,6 +22,7 @@ from taskqueues.background import Loop
 from taskqueues.celery_hooks.patches import before_5_7
 from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.errors import TaskQueuesError
+from taskqueues.matching.identity import Bot
 from taskqueues.model.attempts import Claim, Delivery, Outcome
 from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.messages.payload import Decoded, from_json
@@ -106,7 +107,9 @@ class RemoteIntake:
     def _claim_for(self, room: int) -> Decoded:
         """Return the body of a request for up to `room` jobs."""
         try:
-            self._provided = [ask() or {} for ask in self._providers]
+            provided = [ask() or {} for ask in self._providers]
+            Bot.of(merge([self._declared.dimensions, *provided]))
+            self._provided = provided
         except Exception as error:  # noqa: BLE001 - users' code
             logger.error("bot_dimensions failed, so the last ones stand: %r", error)
         has = self._declared
@@ -122,6 +125,11 @@ class RemoteIntake:
             "devices": units,
             "only_for": has.only_for,
             "tasks": sorted(self._consumer.app.tasks),
+            "max_lost_deliveries": {
+                name: most
+                for name, task in self._consumer.app.tasks.items()
+                if (most := getattr(task, "max_lost_deliveries", None))
+            },
             "version": VERSION,
             "count": min(room, _MOST_AT_A_TIME),
             "wait": wait,

@@ -77,6 +77,31 @@ CREATE TABLE taskqueues.job_events (
     job_id text COLLATE "C", name text COLLATE "C", number bigint GENERATED ALWAYS AS IDENTITY,
     value text NOT NULL, emitted_at timestamptz NOT NULL, PRIMARY KEY (job_id, name, number));
 """
+# Whoever may emit an event may replace an old one, and send one to a job. Whoever may reuse an id
+# must be able to delete that job's events.
+_RIGHTS_ON_FUNCTION_TABLES = ";".join(
+    [
+        grant_as_on("saved", "awaited", "job_events"),
+        grant_as_on("attempts", "job_events"),
+        grant_as_on("events", "events", "job_events", insert_gives="SELECT, INSERT, DELETE"),
+    ]
+)
+_NEW_RIGHTS = """
+ALTER TABLE taskqueues.tokens
+    ADD send_pools text[] NOT NULL DEFAULT '{}', ADD may_tag text[] NOT NULL DEFAULT '{}',
+    ADD priority smallint, ADD any_resources boolean NOT NULL DEFAULT false,
+    ADD max_waiting integer NOT NULL DEFAULT 1000000, ADD max_bots integer NOT NULL DEFAULT 10000,
+    ADD max_queues integer NOT NULL DEFAULT 1000, ADD max_park float8 NOT NULL DEFAULT 2592000,
+    ADD time_limit float8,
+    ADD alias text COLLATE "C", ADD old_digest text COLLATE "C" UNIQUE, ADD old_until timestamptz;
+CREATE TABLE taskqueues.token_queues (
+    name text COLLATE "C" REFERENCES taskqueues.tokens (name) ON DELETE CASCADE,
+    queue text COLLATE "C", used_at timestamptz NOT NULL, PRIMARY KEY (name, queue));
+"""
+_EVENTS_SENDERS = """
+ALTER TABLE taskqueues.events ADD sender text COLLATE "C" NOT NULL DEFAULT '', ADD tasks text[],
+    DROP CONSTRAINT events_pkey, ADD PRIMARY KEY (name, tags, sender)
+"""
 _NOTE_OPEN_WAITS = """
     INSERT INTO taskqueues.awaited (job_id, name, target)
     SELECT job_id, name, target FROM taskqueues.saved
@@ -158,13 +183,17 @@ STEPS = [
     Change(_DROP_FOREIGN_KEY, ("payloads", "chord_members")),
     Change(_BATCH_TASKS + grant_as_on("packing", "batch_tasks")),
     Change(_NEW_DEADLINE.format("payloads"), ("payloads",)),
+    Change('ALTER TABLE taskqueues.payloads ADD first_task text COLLATE "C"', ("payloads",)),
+    Change("ALTER TABLE taskqueues.steps ADD cancel_reason text", ("steps",)),
     Index("payloads_stop", "payloads", "(stop_at) WHERE stop_at IS NOT NULL"),
     Change(_NEW_DEADLINE.format("workflows"), ("workflows",)),
     Index("workflows_stop", "workflows", "(stop_at) WHERE stop_at IS NOT NULL"),
     Change("ALTER TABLE taskqueues.task_rules ADD deadline float8", ("task_rules",)),
     Change(_NEW_CHORD_COLUMNS, ("chords",)),
     Change('ALTER TABLE taskqueues.wakeups ADD job_id text COLLATE "C"', ("wakeups",)),
-    Change(_NEW_FUNCTION_TABLES + grant_as_on("saved", "awaited", "job_events"), ("saved",)),
+    Change(_NEW_FUNCTION_TABLES + _RIGHTS_ON_FUNCTION_TABLES, ("saved",)),
+    Change(_NEW_RIGHTS + grant_as_on("tokens", "token_queues"), ("tokens",)),
+    Change(_EVENTS_SENDERS, ("events",)),
     Change(
         f"""{_ONE_TABLE_OF_QUARANTINES} {_NO_PACKS}
         DROP TABLE taskqueues.chord_members; DROP INDEX taskqueues.saved_waits""",
