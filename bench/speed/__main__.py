@@ -45,6 +45,7 @@ _SCENARIOS: dict[str, Callable[[Rig], Figures]] = {
     "latency": latency.known_kind,
     "released": released.released,
     "gateway": gateway.gateway,
+    "gateway-far": gateway.far_away,
     "many-queues": latency.many_queues,
     "workflows": workflows.against_plain,
     "large-chords": workflows.large_chords,

@@ -1,4 +1,7 @@
-"""Forward one Unix socket to another, and hold each request for a millisecond on the way."""
+"""Forward one socket to another, and hold each request on the way.
+
+The arguments are two paths of Unix sockets or two loopback ports, and the seconds to hold.
+"""
 
 import socket
 import sys
@@ -20,10 +23,12 @@ def _copy(source: socket.socket, target: socket.socket, seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    with socket.create_server(sys.argv[1], family=socket.AF_UNIX) as listener:
+    family = socket.AF_INET if sys.argv[1].isdigit() else socket.AF_UNIX
+    near, far = (("127.0.0.1", int(each)) if each.isdigit() else each for each in sys.argv[1:3])
+    with socket.create_server(near, family=family, backlog=2048) as listener:
         print(READY, flush=True)
         while True:
-            client, server = listener.accept()[0], socket.socket(socket.AF_UNIX)
-            server.connect(sys.argv[2])
-            for arguments in ((client, server, 0.001), (server, client, 0)):
+            client, server = listener.accept()[0], socket.socket(family)
+            server.connect(far)
+            for arguments in ((client, server, float(sys.argv[3])), (server, client, 0)):
                 threading.Thread(target=_copy, args=arguments, daemon=True).start()

@@ -1,4 +1,4 @@
-"""From a commit to the start of the task on a remote worker, with and without a waiting fleet."""
+"""How soon a remote worker starts a job, and how many it can hold over a slow network."""
 
 import statistics
 import threading
@@ -10,15 +10,17 @@ import psutil
 from sqlalchemy import make_url
 
 from bench.remote_access import free_port, token_only
-from bench.speed import crowd, ours
+from bench.speed import crowd, delay, marks, ours
 from bench.speed.latency import commit, milliseconds
 from bench.speed.rig import Figures, Rig, in_turn, summary
+from taskqueues import enqueue_many
 from taskqueues.local.child import Child
 from taskqueues.local.stack import DATABASE_URL
 
 _ROUNDS, _SAMPLES = 3, 60
 # Long enough for the job before to have ended.
 _PAUSE = 0.06
+_HELD, _ROUND_TRIP, _CANCELS = 1000, 0.2, 20
 _CONNECTIONS = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'gateway'"
 
 
@@ -71,6 +73,45 @@ def gateway(rig: Rig) -> Figures:
             "most database connections": max(connections),
             "percent of a core while the bots only wait": statistics.median(busy),
             "MB": process.memory_info().rss / 1e6,
+        },
+    }
+
+
+def far_away(rig: Rig) -> Figures:
+    """One asyncio worker holds long jobs for three leases. Then some are terminated, one by one."""
+    app, port, near_port = ours.app, free_port(), free_port()
+    _start_gateway(rig, port)
+    argv = ["bench.speed.delay", str(near_port), str(port), str(_ROUND_TRIP)]
+    rig.stack.role("delay", argv, delay.READY).wait_ready()
+    options = ("--pool=asyncio", f"--concurrency={_HELD}")
+    rig.stack.worker("remote", *options, env=token_only(app, near_port, "far", "far")).wait_ready()
+
+    def seconds_until(count: int) -> float:
+        began = time.monotonic()
+        while marks.count() < count:
+            time.sleep(0.01)
+        return time.monotonic() - began
+
+    marks.clear()
+    calls = [app.signature("until_stopped", [n], dimensions={"pool": "far"}) for n in range(_HELD)]
+    with app.engine.begin() as connection:
+        results = enqueue_many(connection, calls)
+    to_start = seconds_until(_HELD)
+    time.sleep(3 * app._parts.settings.lease_seconds)
+    figures: dict[str, float] = {"seconds until all run": to_start, "starts": marks.count()}
+    figures["attempts that have ended"] = rig.sql("SELECT count(*) FROM taskqueues.attempts")
+    to_stop = list[float]()
+    for number, result in enumerate(results[:_CANCELS]):
+        time.sleep(number / _CANCELS)  # so that cancels fall all over the time between renewals
+        count, began = marks.count(), time.monotonic()
+        app.jobs.cancel(result.id, terminate=True)
+        seconds_until(count + 1)
+        to_stop.append(time.monotonic() - began)
+    return {
+        f"{_HELD} long jobs": figures,
+        "seconds from a cancel to the stop": {
+            "median": statistics.median(to_stop),
+            "most": max(to_stop),
         },
     }
 

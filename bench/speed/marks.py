@@ -45,6 +45,14 @@ async def waits(mark: int | None, seconds: float) -> None:
     await asyncio.sleep(seconds)
 
 
+async def until_stopped(mark: int) -> None:
+    job(mark)
+    try:
+        await asyncio.sleep(3600)
+    finally:
+        job(mark)
+
+
 def step(number: int) -> int:
     return number
 

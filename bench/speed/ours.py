@@ -67,6 +67,7 @@ def add_everyday_tasks() -> None:
 
 
 marks.add_common_tasks(app)
+app.task(marks.until_stopped, name="until_stopped", shared=False)
 if os.environ.get(EVERYDAY):
     add_everyday_tasks()
 if os.environ.get(RULES):

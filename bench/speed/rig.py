@@ -44,7 +44,7 @@ class Rig:
         # Move each server's socket aside, and listen in its place.
         for path in [each for each in self.stack.folder.rglob("*") if each.is_socket()]:
             moved = path.rename(path.with_name("direct.sock"))
-            argv = ["bench.speed.delay", str(path), str(moved)]
+            argv = ["bench.speed.delay", str(path), str(moved), "0.001"]
             self.stack.role(f"delay-{path.parent.name}", argv, delay.READY).wait_ready()
         self.start_roles()
 
