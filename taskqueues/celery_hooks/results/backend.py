@@ -49,7 +49,7 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
     def as_uri(self, include_password: bool = False) -> str:
         return "PostgreSQL (taskqueues)"
 
-    def prepare_exception(self, exc: BaseException, serializer: str | None = None) -> Decoded:
+    def prepare_exception(self, exc: BaseException, serializer: str | None = None) -> Any:
         if serializer == "pickle":  # for an error outside the task's body, which is not stored
             return super().prepare_exception(exc, serializer)
         # If the task's exception cannot be pickled, Celery gives a substitute with its traceback.
