@@ -20,15 +20,18 @@ from kombu.asynchronous import Hub
 CALLS_HOOKS = celery.VERSION >= (5, 7)
 
 
-def wake_for_other_threads(hub: Hub | None) -> None:
+def wake_for_other_threads(hub: Hub | None, *, has_broker: bool = True) -> None:
     """Make the worker's event loop wake up when another thread calls `call_soon`.
 
     Before kombu 5.7, the call waited until something else woke the loop. That delayed a bot's new
     subscriptions, and each acknowledgement of the threads pool, by seconds.
 
+    Later versions need it only without a broker: a loop that has no socket to watch sleeps for
+    0.1 s at a time, and cannot be woken.
+
     Call this on each connection to the broker, since losing one resets the hub.
     """
-    if hub is not None and not hasattr(hub, "_waker"):
+    if hub is not None and not (has_broker and hasattr(hub, "_waker")):
         reader = _install(hub)
         hub.add_reader(reader.fileno(), reader.recv, 4096)
 

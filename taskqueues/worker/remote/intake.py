@@ -235,7 +235,7 @@ class ClaimStep(bootsteps.StartStopStep):  # type: ignore[misc]
         # its own, so that the bot leaves only after its last outcomes and logs have been sent.
         atexit.register(intake.leave)
         main_process_of(consumer.controller).start()
-        before_5_7.wake_for_other_threads(consumer.hub)
+        before_5_7.wake_for_other_threads(consumer.hub, has_broker=False)
         intake.start(consumer)
 
     def stop(self, consumer: Consumer) -> None:
