@@ -156,7 +156,7 @@ def function_work(self: Any, label: str, plan: list[dict[str, Any]], deferred: A
             job.step("book", book)
         except KeyError:
             job.step("refund", write, functions.BOOKED_OR_REFUNDED)
-        job.step("say", say, "one", "two")
+        job.step("speak", say, "one", "two")
         got = None
         for number, part in enumerate(plan):
             job.step(f"step {number}", step, number, got)
