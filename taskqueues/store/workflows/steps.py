@@ -37,8 +37,10 @@ _SET_CANCELLED = text(f"""{BY_PROBES}
     UPDATE taskqueues.steps SET cancelled = :cancelled, cancel_reason = :reason
     WHERE id = ANY(:ids) AND NOT reached AND cancelled <> :cancelled RETURNING id
 """)
+# A revoked callback has no row.
 _REASONS = text(f"""{BY_PROBES}
-    SELECT id, coalesce(cancel_reason, 'cancelled') FROM taskqueues.steps WHERE id = ANY(:ids)
+    SELECT id, coalesce(cancel_reason, 'cancelled')
+    FROM unnest(CAST(:ids AS text[])) AS given (id) LEFT JOIN taskqueues.steps USING (id)
 """)
 _IS_UNREACHED = text("SELECT 1 FROM taskqueues.steps WHERE id = :id AND NOT reached")
 _SHAPE = text("""
