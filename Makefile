@@ -5,7 +5,7 @@ OLD_CELERY := build/old-celery
 # One test reads these stubs. They stay off the path, where they would change the checks on our source.
 CELERY_TYPES := install --quiet --no-deps --upgrade celery-types==0.26.0 --target
 
-.PHONY: demo test quick lint old-celery oldest chaos bench lock
+.PHONY: demo test quick lint old-celery oldest chaos combinations bench lock
 
 demo: $(READY)
 	$(BIN)/taskqueues demo
@@ -43,6 +43,11 @@ oldest: $(READY)
 
 chaos: $(READY)
 	$(BIN)/python -m bench.chaos $(ARGS)
+	$(if $(ARGS),,$(MAKE) combinations)
+
+# Each worker is of a random kind, and runs 12 jobs with random features.
+combinations: $(READY)
+	COMBINATIONS=$(or $(WORKERS),100) $(BIN)/pytest -n 2 tests/worker/test_combinations.py
 
 bench: $(READY)
 	$(BIN)/pip install --quiet 'pip>=25.1'

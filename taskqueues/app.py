@@ -61,7 +61,8 @@ from taskqueues.system.ends import report_ends
 from taskqueues.worker.bot.boot import BotStep, PollStep
 from taskqueues.worker.bot.options import WORKER_OPTIONS
 from taskqueues.worker.logs.pipes import Mailbox
-from taskqueues.worker.main.boot import ConnectedStep, JobsStep, refusing_to_start
+from taskqueues.worker.main.boot import ConnectedStep, HealthStep, JobsStep, refusing_to_start
+from taskqueues.worker.pool import own_process
 from taskqueues.worker.pool.batch_task import declare
 from taskqueues.worker.pool.task import OutboxRegistry, awaited
 from taskqueues.worker.remote.intake import ClaimStep, NoBroker, RemoteStep
@@ -113,13 +114,14 @@ class App(Celery):  # type: ignore[misc]
             self.conf.taskqueues_database_url = database_url
         self._dimension_providers: list[Callable[[], Dimensions | None]] = []
         self.user_options["worker"].update(WORKER_OPTIONS)
-        self.steps["worker"].update((JobsStep, BotStep, RemoteStep))
+        self.steps["worker"].update((JobsStep, BotStep, RemoteStep, HealthStep))
         self.steps["consumer"].update((ConnectedStep, PollStep, ClaimStep))
         self.on_after_configure.connect(_set_defaults)
         self.on_after_finalize.connect(_register_system_tasks)
         signals.beat_init.connect(_prepare_beat)
         canvas.install()
         app_classes.install()
+        signals.worker_process_init.connect(own_process.prepare)
         live_apps.add(self)
 
     @property

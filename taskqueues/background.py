@@ -81,10 +81,13 @@ class Loop:
         A loop is unhealthy if its last round raised, or if its current round has taken more than
         `patience` seconds.
         """
-        began = self._began
-        if began is not None and time.monotonic() - began > patience:
+        if self.is_stuck(patience):
             return f"{self.name} has been stuck for over {patience:.0f} seconds"
         return self._failure and f"{self.name} fails: {self._failure}"
+
+    def is_stuck(self, patience: float) -> bool:
+        began = self._began
+        return began is not None and time.monotonic() - began > patience
 
     def _run(self) -> None:
         pause = _FIRST_PAUSE

@@ -101,6 +101,7 @@ def _run_module(argv, env, logs, has_session):
     sys.stdout.reconfigure(write_through=True)
     os.environ.clear()
     os.environ.update(env)
+    tempfile.tempdir = None
     sys.argv = argv
     try:
         runpy.run_module(argv[0], run_name="__main__", alter_sys=True)

@@ -214,6 +214,16 @@ def restart(server):
 class Cluster(Stack):
     child_class = forked.ForkedChild
 
+    def worker(self, name, *options, env=None):
+        """Each bot has a temporary folder of its own, as if it had a host to itself."""
+        ids = re.findall(r"\bid=([\w.-]+)", " ".join(map(str, options)))
+        return super().worker(name, *options, env=self.host([*ids, name][0]) | (env or {}))
+
+    def host(self, name):
+        """Return the environment of a process on this imaginary host."""
+        (folder := self.folder / "hosts" / name).mkdir(parents=True, exist_ok=True)
+        return {"TMPDIR": str(folder)}
+
     def plain_worker(self, name="w", *options, **kwargs):
         return self.worker(name, "--concurrency=2", *options, **kwargs)
 

@@ -29,7 +29,7 @@ from bench.chaos.tasks import (
 )
 from bench.chaos.trouble import hot_standby
 from bench.remote_access import free_port, token_only
-from taskqueues.local.account import passable_folder
+from taskqueues.local.account import passable_folder, private_folder
 from taskqueues.local.stack import DATABASE_URL, Stack, local_stack
 
 _LEASE = 3
@@ -181,9 +181,16 @@ def _start(stack: Stack, failures: Path) -> None:
     for (name, pairs), pool in zip(BOTS.items(), ("prefork", "prefork", "solo"), strict=True):
         flags = [f"--dimension={pair}" for pair in pairs]
         flags += [f"--device=card={number}" for number in range(CARDS[name])]
-        stack.worker(name, "--concurrency=2", f"--pool={pool}", *flags, quiet)
+        stack.worker(
+            name, "--concurrency=2", f"--pool={pool}", *flags, quiet, env=_host(stack, name)
+        )
     flags = [f"--dimension={pair}" for pair in BROKEN_BOT]
     stack.worker("broken", "--pool=solo", *flags, quiet, env={BROKEN: str(failures)})
+
+
+def _host(stack: Stack, name: str) -> dict[str, str]:
+    """Each bot stands for a machine, and a machine's workers lock their devices in TMPDIR."""
+    return {"TMPDIR": str(private_folder(stack.folder / name))}
 
 
 def _start_remote(stack: Stack, undo: ExitStack) -> None:
@@ -193,7 +200,7 @@ def _start_remote(stack: Stack, undo: ExitStack) -> None:
         stack.gateway(ports[-1], name).wait_ready()
     port = undo.enter_context(balancing(ports))
     for name, (pools, flags) in REMOTE_BOTS.items():
-        env = token_only(app, port, name, *pools)
+        env = token_only(app, port, name, *pools) | _host(stack, name)
         stack.worker(name, "--concurrency=2", *flags, "--loglevel=WARNING", env=env)
 
 

@@ -1,9 +1,10 @@
 """`current_job()`: a running task's access to its own job, its checkpoint, steps and waits."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from inspect import iscoroutinefunction
+from subprocess import Popen
 from typing import Any, Generic, Literal, NoReturn, ParamSpec, TypeVar, cast, overload
 
 from celery import Signature
@@ -21,6 +22,7 @@ from taskqueues.running.functions import steps, waits
 from taskqueues.running.functions.parts import Parts, parts_of
 from taskqueues.running.run import Run, current_run
 from taskqueues.servers.remote_calls import call_of
+from taskqueues.worker import programs
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -97,6 +99,13 @@ class CurrentJob:
         """
         job_id = self._claim("anything to hand back").id
         self._run.leave(Ending(job_id, Outcome.HANDED_BACK, "its task handed it back"))
+
+    def start_daemon(self, args: str | Sequence[Any], **options: Any) -> "Popen[Any]":
+        """Start a program that is left running even if this job is stopped, such as a server.
+
+        It takes the arguments of `subprocess.Popen`.
+        """
+        return programs.start_daemon(args, **options)
 
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call the function, and save its return value or its error under `name`.

@@ -4,14 +4,14 @@ import os
 import sys
 from typing import Any, TypeVar, cast
 
-from celery import concurrency, signals
+from celery import concurrency
 from celery.app.control import Control
 from celery.app.task import Context
 from celery.app.utils import Settings
 from celery.utils.functional import maybe_list
 from celery.utils.imports import symbol_by_name
 
-from taskqueues.celery_hooks.patches import prefork
+from taskqueues.celery_hooks.patches import streams
 from taskqueues.celery_hooks.results.chords import is_failing_a_chord
 from taskqueues.running.run import current_run
 from taskqueues.servers.interface import servers_of
@@ -24,6 +24,8 @@ _DEFAULTS = {
     # None means that neither the app nor the command line has set it, so `JobsStep` decides.
     "worker_disable_prefetch": None,
     "worker_prefetch_multiplier": 1,
+    # Celery kills a new pool process after 4 seconds, which is too soon for one that loads a model.
+    "worker_proc_alive_timeout": 300,
 }
 
 T = TypeVar("T")
@@ -68,7 +70,7 @@ def install() -> None:
     two are not stored in the request, but looked up in the current run when they are read.
     """
     Context.__getattr__ = _from_the_run
-    signals.worker_process_init.connect(prefork.count_tasks)
+    streams.make_like_files()
     _offer_the_asyncio_pool()
 
 

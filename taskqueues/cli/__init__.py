@@ -9,7 +9,8 @@ from taskqueues.cli.root import main
 
 for _command in (
     *(roles.migrate, roles.relay, roles.flower, stack.up, stack.demo),
-    *(overview.status, overview.queues, overview.explain, overview.scale, overview.tidy),
+    *(overview.status, overview.alive, overview.queues, overview.explain),
+    *(overview.scale, overview.tidy),
     *(bots.bots, jobs.jobs, submit.submit, cron.cron, cursor.cursor),
     *(flow.pause, flow.resume, flow.limits, gateway.gateway, gateway.tokens),
 ):

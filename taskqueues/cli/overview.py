@@ -1,4 +1,4 @@
-"""`taskqueues status`, `queues`, `explain`, `scale` and `tidy`."""
+"""`taskqueues status`, `alive`, `queues`, `explain`, `scale` and `tidy`."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -7,6 +7,7 @@ from typing import TypedDict
 import click
 from celery.app.control import Control
 
+from taskqueues import liveness
 from taskqueues.cli.arguments import dimension_option, resource_option
 from taskqueues.cli.output import json_option, print_fields, print_json, print_rows
 from taskqueues.cli.root import NEEDS_ATTENTION, Target, pass_target
@@ -39,21 +40,23 @@ _REPLY_SECONDS = 5
 def status(target: Target, here: str | None, as_json: bool) -> None:
     """Show the backlog, and whether Redis and every role work. Exits with 3 if one does not."""
     if here:
-        alive = Roles(target.db).count(here, on_this_host=True)
-        click.echo(f"{counted(alive, here)} alive on this host.")
-        raise SystemExit(0 if alive else NEEDS_ATTENTION)
+        count = Roles(target.db).count(here, on_this_host=True)
+        click.echo(f"{counted(count, here)} alive on this host.")
+        raise SystemExit(0 if count else NEEDS_ATTENTION)
     snapshot = take_snapshot(target.db, target.settings, target.hints, ())
     totals, roles = snapshot.totals(), snapshot.roles.needed(target.commands)
     broker_error, failing = snapshot.broker_error, snapshot.roles.failing_relays()
     limits, pauses = snapshot.flow_control.limits, snapshot.flow_control.pauses
     versions = presence.versions(target.db, target.settings.bot_silent_seconds)
-    has_trouble = broker_error or failing or snapshot.lost_messages
+    stuck = sorted(snapshot.roles.stuck_workers().values())
+    has_trouble = broker_error or failing or stuck or snapshot.lost_messages
     healthy = not has_trouble and all(role.alive for role in roles)
     if as_json:
         listed = [{**asdict(role), "remedy": None if role.alive else role.remedy} for role in roles]
         trouble = {
             "broker_error": broker_error,
             "failing_relays": failing,
+            "stuck_workers": stuck,
             "lost_messages": snapshot.lost_messages,
         }
         flow_control = {
@@ -88,7 +91,7 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
             )
         for relay in failing:
             click.echo(f"\nA relay is FAILING: {display('', relay)}")
-        for each in (*snapshot.lost_messages, *snapshot.out_of_service):
+        for each in (*stuck, *snapshot.lost_messages, *snapshot.out_of_service):
             click.echo(f"\n{display('', str(each))}")
         for paused in pauses:
             jobs = counted(paused.waiting, "job")
@@ -104,6 +107,15 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
         if totals["unserved"]:
             click.echo("\nSome jobs have no worker that can run them; see `taskqueues queues`.")
     raise SystemExit(0 if healthy else NEEDS_ATTENTION)
+
+
+@click.command()
+def alive() -> None:
+    """Check this host's workers, as a liveness probe. Exits with 3 if none runs, or one is stuck.
+
+    It needs no app and no server.
+    """
+    raise SystemExit(liveness.check())
 
 
 @click.command()

@@ -11,6 +11,7 @@ import click
 from celery import Signature
 from celery.app.utils import find_app
 
+from taskqueues import liveness
 from taskqueues.app import App
 from taskqueues.broker.connection import Hints
 from taskqueues.db.engine import Database
@@ -28,7 +29,7 @@ from taskqueues.version import VERSION
 BARE_APP = "taskqueues.local.bare"
 
 # The exit code when the command itself worked, but found a problem that needs an operator.
-NEEDS_ATTENTION = 3
+NEEDS_ATTENTION = liveness.NEEDS_ATTENTION
 
 
 @dataclass

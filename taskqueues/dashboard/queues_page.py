@@ -45,6 +45,8 @@ class QueuesPage(Page):
                 )
         for relay in snapshot.roles.failing_relays():
             yield Notice("danger", [f"A relay is failing {relay}"])
+        for stuck in sorted(snapshot.roles.stuck_workers().values()):
+            yield Notice("danger", [stuck])
         yield self._totals(dashboard, snapshot)
         yield from out_of_service_table(self, snapshot.out_of_service)
 

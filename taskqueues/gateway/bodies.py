@@ -115,6 +115,12 @@ class BotName(Body):
     bot: Annotated[str, Field(min_length=1, max_length=180)]
 
 
+class Trouble(BotName):
+    trouble: Annotated[str, Field(max_length=1000)] | None = Field(
+        description='Why the bot is stuck, such as "cannot start processes". Null if it is not.'
+    )
+
+
 class Claims(BotName):
     dimensions: Dimensions = {}
     tasks: Annotated[list[Name], Field(max_length=5000)]

@@ -19,16 +19,19 @@ from taskqueues.gateway.bodies import (
     PartBody,
     Renewal,
     RenewalsBody,
+    Trouble,
 )
 from taskqueues.gateway.claims import ClaimHandler
 from taskqueues.gateway.context import Context, json_response, log_change
 from taskqueues.gateway.guard import ParsedRoute
+from taskqueues.gateway.quotas import OverQuota
 from taskqueues.gateway.refusals import status_and_reason
 from taskqueues.gateway.remote_bot import id_of
 from taskqueues.gateway.waiting import MessageDispatcher
 from taskqueues.model.attempts import Lease
 from taskqueues.model.grants import Grant
 from taskqueues.model.messages.payload import Decoded
+from taskqueues.store import presence
 
 
 async def _worker(request: Request) -> Grant:
@@ -78,6 +81,21 @@ def routes(context: Context, claims: ClaimHandler, dispatcher: MessageDispatcher
         dispatcher.dismiss([bot_id := id_of(grant, body.bot)])
         await context.run(grant, context.app.matcher.cleanup_after_bot, bot_id)
         log_change(grant, f"removed the bot {bot_id}")
+        return json_response({})
+
+    @router.post("/trouble", response_model=answers.Done)
+    async def report_trouble(body: Trouble, grant: Worker) -> Response:
+        """Have `status` and `explain` say for 15 seconds why a bot is stuck."""
+
+        def work() -> None:
+            # A bot that has never been able to claim is not registered, so count the reports.
+            bot_id = id_of(grant, body.bot)
+            others = presence.count_other_stuck(context.db, grant.bot_id(""), bot_id)
+            if body.trouble and others >= grant.max_bots:
+                raise OverQuota(f"this token may report on {grant.max_bots:,} bots")
+            presence.report_trouble(context.db, bot_id, body.trouble)
+
+        await context.run(grant, work)
         return json_response({})
 
     @router.post("/renewals", response_model=answers.Renewals)

@@ -47,7 +47,7 @@ def run_due_jobs(
     db = app._parts.db
     is_bot = dimensions is not None or inventory.totals
     bot = Bot.of({"id": WORKER, **(dimensions or {})}, inventory.totals) if is_bot else None
-    free_resources = FreeResources(inventory, (db.url, WORKER), list)
+    free_resources = FreeResources(inventory, None, list)
     if bot:
         app.matcher._poll_as(bot)
     app.limits._declare()

@@ -222,6 +222,8 @@ def _system_gauges(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
     yield _gauge("role_processes", "Live processes of each role.", roles, "role")
     failing = len(snapshot.roles.failing_relays())
     yield _gauge("failing_relays", "Live relays of which some step fails.", {(): failing})
+    stuck = len(snapshot.roles.stuck_workers())
+    yield _gauge("stuck_workers", "Live workers that report being stuck.", {(): stuck})
     yield _gauge("broker_writable", "Whether Redis takes writes.", {(): not snapshot.broker_error})
     yield _gauge("recent_failures", "Jobs that ended badly in 15 minutes.", failures, "state")
     yield _gauge(

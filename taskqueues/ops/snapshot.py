@@ -63,8 +63,16 @@ class Roles:
         relays = (each for each in self._reports if each.role == presence.RELAY)
         return [f"on {each.host}, {each.trouble}" for each in relays if each.trouble]
 
+    def stuck_workers(self) -> dict[str, str]:
+        """Return a sentence about each worker that is stuck, by its node name."""
+        stuck = (each for each in self._reports if each.role == presence.STUCK)
+        return {each.host: f"The worker {each.host} {each.trouble}." for each in stuck}
+
     def consumers(self, queue: str) -> int:
-        return sum(queue in row.queues for row in self._reports)
+        return len(self.nodes_consuming(queue))
+
+    def nodes_consuming(self, queue: str) -> list[str | None]:
+        return [row.node for row in self._reports if queue in row.queues]
 
     def needed(self, commands: Commands) -> list[Role]:
         """Return the roles that the system cannot work without, each with the command to start it.

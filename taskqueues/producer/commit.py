@@ -79,9 +79,8 @@ def commit(
 def _commit_now(db: Database, writes: Writes, retry_during_outage: OutageRetry | None) -> Twins:
     last = _last_written.get() or _LastWritten(None, set())
     repeats_own = not last.names.isdisjoint(_ids_and_keys(writes))
-    # `retry_during_outage` pauses the job's time limit, but waiting for another producer's lock
-    # must count against that limit. So a running job does not block on the lock, and retries in
-    # this loop.
+    # Waiting for another producer's lock must count against a job's time limit, and one long call
+    # would pass for an outage. So a running job does not block on the lock, and retries here.
     once = _Commit(db, writes, wait=not (retry_during_outage or repeats_own))
     pause = _FIRST_LOCK_PAUSE
     while (twins := retry_during_outage(once) if retry_during_outage else once()) is None:

@@ -7,6 +7,7 @@ commits them in one transaction with the task's own writes. See `model/attempts.
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -114,11 +115,13 @@ class Run:
         )
 
     def retry_during_outage(self, work: Callable[[], T]) -> T:
-        """Call `work`. In a job, retry it during an outage, with the job's time limit paused."""
+        """Call `work`. In a job, retry it during an outage, which the time limits leave out."""
         if not self.claims:
             return work()
+        with suppress(DatabaseUnavailable), self.slot.calling_servers():
+            return work()
         longest = _LONGEST_WAIT_WITH_SESSION if self.transaction.is_open else float("inf")
-        with self.slot.stopwatch_paused():
+        with self.slot.calling_servers(in_outage=True):
             return retry_during_outage(work, longest)
 
     def ending_for_database_error(self, error: BaseException) -> Ending | None:
@@ -131,7 +134,7 @@ class Run:
         is_trouble = self.transaction.is_broken or isinstance(error, DatabaseUnavailable)
         if not (self.claims and is_trouble):
             return None
-        with self.slot.stopwatch_paused():
+        with self.slot.calling_servers(in_outage=True):
             if self.transaction.only_this_connection_broke():
                 reason = f"it broke its own connection to PostgreSQL ({first_line(error)})"
                 return Ending(self.claims[0].id, Outcome.LOST, reason)

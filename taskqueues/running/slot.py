@@ -22,6 +22,7 @@ from typing import Any, Literal, NamedTuple
 
 from billiard import reduction
 
+from taskqueues.errors import DatabaseUnavailable
 from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.records import Result
@@ -37,6 +38,7 @@ _CUT, _STOP, _SHUTTING_DOWN, _CANCELLED = range(6, _FIELDS)
 _SLOTS, _SLOT_BYTES = 2**12, _FIELDS * 8
 # The file is sparse, so only what has been written takes up memory.
 _JOURNAL_BYTES = 8 * 2**20
+_SLOW_CALL_SECONDS = 1
 _NO_PAYLOAD = {"envelope": '{"headers":{},"properties":{}}', "body": "[[],{},{}]"}
 
 
@@ -84,6 +86,9 @@ class Slot:
     interrupt: Callable[[BaseException], object] | None = None
     # In the asyncio pool: returns the seconds that do not count towards the job's time limits.
     excused_seconds: Callable[[], float] | None = None
+    # In a prefork process: SIGTERM has reached it from outside, and so perhaps the job's programs.
+    was_signalled = False
+    _last_call_seconds = 0.0
 
     def __init__(self) -> None:
         self._words: Any = [0.0] * _FIELDS
@@ -154,19 +159,32 @@ class Slot:
         self._words[_IN_JOB] = self._words[_STOPWATCH] = 0
 
     @contextmanager
-    def stopwatch_paused(self) -> Iterator[None]:
-        # While the stopwatch runs, the field holds its start time, moved later by any pauses. While
-        # it is paused, the field holds the seconds used so far, negated.
+    def calling_servers(self, *, in_outage: bool = False) -> Iterator[None]:
+        """Count the block towards the job's time limits, unless it runs into an outage.
+
+        That is known only afterwards, so the stopwatch stands still meanwhile. It was an outage if
+        the block raises `DatabaseUnavailable`, or takes far longer than the last one did, as when
+        PostgreSQL has frozen.
+        """
+        # While the stopwatch runs, the field holds its start time, moved later by any outages.
+        # While it stands still, the field holds the seconds used so far, negated.
         if (origin := self._words[_STOPWATCH]) <= 0:
             yield
             return
-        used = time.monotonic() - origin
-        self._words[_STOPWATCH] = -used
+        began = time.monotonic()
+        self._words[_STOPWATCH] = origin - began
         try:
             yield
+        except DatabaseUnavailable:
+            in_outage = True
+            raise
         finally:
-            if self._words[_STOPWATCH] == -used:  # else the job has ended, in another thread
-                self._words[_STOPWATCH] = time.monotonic() - used
+            took, usual = time.monotonic() - began, self._last_call_seconds
+            if not in_outage:
+                self._last_call_seconds = took
+            if self._words[_STOPWATCH] == origin - began:  # else the job has ended, in a thread
+                is_excused = in_outage or took > max(_SLOW_CALL_SECONDS, 10 * usual)
+                self._words[_STOPWATCH] = origin + took if is_excused else origin
 
     # What the main process does
 

@@ -87,6 +87,9 @@ class Direct:
     def report_gone(self) -> None:
         presence.leave(self._db, presence.WORKER)
 
+    def report_trouble(self, node: str, trouble: str | None) -> None:
+        presence.report_trouble(self._db, node, trouble)
+
     def with_own_connections(self) -> "Direct":
         db = self._db.with_own_pool()
         return Direct(db, self.settings, self._hints, self._events, self._revoke, self._find_retry)

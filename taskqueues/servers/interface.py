@@ -140,6 +140,9 @@ class DirectServers(Servers, Protocol):
 
     def report_gone(self) -> None: ...
 
+    def report_trouble(self, node: str, trouble: str | None) -> None:
+        """Say why this worker is stuck, or with None that it no longer is."""
+
     def poll(self, bot: Bot, owner: Owner, *, take_over: bool) -> Poll: ...
 
     def out_of_service_parts(self, bot_id: str) -> OutOfService:

@@ -19,8 +19,11 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.version import VERSION
 
 RELAY, BEAT, WORKER, GATEWAY = "relay", "beat", "worker", "gateway"
+# A worker that is stuck has a row of this role too, for as long as it is.
+STUCK = "stuck worker"
 
 _MISSED_REPORTS = 3
+_STUCK_SECONDS = 15
 
 # One row for each process that has reported recently. `queues` has the queues without dimensions
 # that a worker consumes.
@@ -33,7 +36,7 @@ presence = Table(
     Column("queues", ARRAY(Text), nullable=False),
     Column("seen_at", Moment, nullable=False),
     Column("alive_until", Moment, nullable=False),
-    # If a relay is running but one of its loops is failing: a description of the problem.
+    # What is wrong with a stuck worker, or with a relay of which a loop is failing.
     Column("trouble", Text),
     # A worker's node name, and the tasks that it has registered.
     Column("node", Text),
@@ -54,8 +57,15 @@ _LEAVE = text("DELETE FROM taskqueues.presence WHERE (role, host, pid) = (:role,
 _FORGET = text(
     "DELETE FROM taskqueues.presence WHERE seen_at < taskqueues.now() - interval '1 day'"
 )
+_OTHER_STUCK = text(f"""
+    WITH expired AS (
+        DELETE FROM taskqueues.presence WHERE role = '{STUCK}' AND alive_until <= taskqueues.now())
+    SELECT count(*) FROM taskqueues.presence
+    WHERE role = '{STUCK}' AND alive_until > taskqueues.now() AND node ^@ :prefix AND node <> :node
+""")
 _ALIVE = text("""
-    SELECT role, host, queues, trouble FROM taskqueues.presence WHERE alive_until > taskqueues.now()
+    SELECT role, host, queues, trouble, node FROM taskqueues.presence
+    WHERE alive_until > taskqueues.now()
 """)
 # A subquery for the live workers that consume `given.queue`, which is a queue without dimensions.
 CONSUMERS = """
@@ -68,7 +78,7 @@ CONSUMERS = """
 _VERSIONS = text(f"""
     SELECT role, version, count(DISTINCT name) FROM (
         SELECT role, version, coalesce(node, host || pid) AS name FROM taskqueues.presence
-        WHERE alive_until > taskqueues.now()
+        WHERE alive_until > taskqueues.now() AND role <> '{STUCK}'
         UNION ALL
         SELECT '{WORKER}', version, node FROM taskqueues.bots
         WHERE node IS NOT NULL AND seen_at > taskqueues.now() - :seconds * interval '1 second'
@@ -81,6 +91,7 @@ class Presence(NamedTuple):
     host: str
     queues: list[str]
     trouble: str | None
+    node: str | None
 
 
 def report(
@@ -104,6 +115,24 @@ def report(
         tasks=list(tasks),
         version=VERSION,
     )
+
+
+def report_trouble(sql: Sql, node: str, trouble: str | None) -> None:
+    """Record why a worker is stuck, or with None that it no longer is. Repeat it every 5 seconds.
+
+    The row is filed under the worker's name, since a remote worker's host and pid are not known.
+    """
+    who = {"role": STUCK, "host": node, "pid": 0}
+    if not trouble:
+        sql.execute(_LEAVE, **who)
+        return
+    said = {"trouble": sql.storable(trouble), "node": node, "seconds": _STUCK_SECONDS}
+    sql.execute(_REPORT, **who, **said, queues=[], tasks=[], version=VERSION)
+
+
+def count_other_stuck(sql: Sql, prefix: str, node: str) -> int:
+    """Count the stuck workers whose names have the prefix, and delete the expired reports."""
+    return sql.value(int, _OTHER_STUCK, prefix=prefix, node=node) or 0
 
 
 def leave(sql: Sql, role: str) -> None:

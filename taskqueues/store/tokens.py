@@ -42,7 +42,7 @@ tokens = Table(
     Column("max_waiting", Integer, nullable=False, server_default="1000000"),
     Column("max_bots", Integer, nullable=False, server_default="10000"),
     Column("max_queues", Integer, nullable=False, server_default="1000"),
-    Column("max_park", Double, nullable=False, server_default="2592000"),
+    Column("max_park", Double, nullable=False, server_default=text("2592000")),
     Column("time_limit", Double),
     Column("alias", Name),
     # After a rotation, the previous secret works until this time.

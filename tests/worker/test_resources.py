@@ -13,8 +13,9 @@ from tests.project import echo, effect, sleeps, train
 from tests.support import ROOT, fetch, throughout, until
 
 
-def gpu_box(cluster, *options, name="box", gpus="0,1"):
-    return cluster.bot(name, "os=gpu", options=["-c", "4", f"--device=gpu={gpus}", *options])
+def gpu_box(cluster, *options, name="box", gpus="0,1", host=None):
+    options = ["-c", "4", f"--device=gpu={gpus}", *options]
+    return cluster.bot(name, "os=gpu", options=options, env=cluster.host(host or name))
 
 
 def labels(world):
@@ -54,7 +55,7 @@ def test_a_run_that_outlives_its_worker_keeps_its_unit(app, world, cluster, conf
     [started] = until(world.starts)
     app.control.revoke(result.id, terminate=True)
     train.delay("new")
-    gpu_box(cluster, "--hostname=box@local", name="again", gpus="0").wait_ready()
+    gpu_box(cluster, "--hostname=box@local", name="again", gpus="0", host="box").wait_ready()
     os.kill(old.pid, signal.SIGSTOP)
     throughout(1.5, lambda: len(world.starts()) == 1)
     os.kill(started["pid"], signal.SIGKILL)

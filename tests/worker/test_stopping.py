@@ -9,9 +9,11 @@ import psutil
 import pytest
 from celery import shared_task
 
+from taskqueues import current_job
 from taskqueues.worker import programs
 from tests.project import folder, note_start, wait_at
 from tests.support import PATIENCE, frozen, signal_all, throughout, until
+from tests.worker.sandbox import refuse_setrlimit
 
 HAS_TASKS = True
 PHONE = {"dimensions": {"os": "lab"}, "resources": {"phone": 1}}
@@ -43,6 +45,27 @@ def runs_programs(self, gate="never", clean_up=0.3):
     finally:
         time.sleep(clean_up)
         note_start(self, f"finally beside {len(alive(folder()))}")
+
+
+if os.environ.get("SANDBOXED"):
+    refuse_setrlimit()
+
+
+@shared_task(bind=True)
+def runs_a_script(self, name):
+    """An empty environment stands for that of Apple's programs, which macOS hides."""
+    server = current_job().start_daemon(["sleep", "300"]).pid
+    background = "sleep 300 >/dev/null & echo $!"
+    orphan = subprocess.check_output(["sh", "-c", background], env={})
+    daemon = subprocess.check_output(["sh", "-c", background], start_new_session=True)
+    script = subprocess.Popen(
+        ["sh", "-c", f"env -i setsid {background}; wait"], stdout=subprocess.PIPE
+    )
+    if not (forked := os.fork()):
+        time.sleep(300)
+    pids = [orphan, daemon, script.pid, script.stdout.readline(), forked]
+    note_start(self, [name, server, *map(int, pids)])
+    wait_at("never")
 
 
 @shared_task(**PHONE)
@@ -114,13 +137,20 @@ def test_a_job_that_returns_keeps_its_daemons_when_a_later_one_is_stopped(app, w
     assert counts_programs.delay().get(PATIENCE) == 3
 
 
-def test_without_linux_programs_are_found_by_their_environment(monkeypatch):
-    monkeypatch.setattr(programs, "_IN_A_LIMIT", False)
-    monkeypatch.setenv("TASKQUEUES_RUN", "")
-    programs.set_mark(os.getpid())
-    marked = subprocess.Popen(["sleep", "300"])
-    programs.set_mark(None)
-    with subprocess.Popen(["sleep", "300"]) as other:
-        until(lambda: programs.kill(os.getpid()))
-        assert (marked.wait(PATIENCE), other.poll()) == (-signal.SIGKILL, None)
-        other.kill()
+@pytest.mark.guarantee("own-programs")
+@pytest.mark.parametrize("marks", ["in a limit", "in the environment"])
+def test_a_stop_kills_the_jobs_own_programs_and_nobody_elses(app, world, cluster, marks):
+    cluster.relay()
+    cluster.plain_worker(env={"SANDBOXED": "1"} if marks == "in the environment" else {})
+    results = [runs_a_script.delay(name) for name in ("stopped", "other")]
+    until(lambda: len(world.starts()) == 2)
+    started = {each["label"][0]: each["label"][1:] for each in world.starts()}
+    server, *own = started["stopped"]
+    try:
+        app.jobs.cancel(results[0].id, terminate=True)
+        until(lambda: not world.count("ended_jobs", "runs_until IS NOT NULL"))
+        assert all(map(programs.is_gone, own))
+        assert not any(map(programs.is_gone, [server, *started["other"]]))
+    finally:
+        for pid in filter(psutil.pid_exists, [server, *own, *started["other"]]):
+            os.kill(pid, signal.SIGKILL)

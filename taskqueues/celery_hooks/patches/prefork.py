@@ -3,7 +3,9 @@
 A `pending` here is billiard's record of one call that the pool has been given.
 """
 
+import copy
 import math
+import multiprocessing.process
 import sys
 from dataclasses import dataclass
 from typing import Any
@@ -19,30 +21,47 @@ from celery.worker import WorkController
 @dataclass
 class _TaskCount:
     left: float = math.inf
+    # True if the process is to exit after its current call, however many tasks it has left.
+    is_leaving: bool = False
 
 
 # How many more tasks this pool process may run under `max_tasks_per_child`.
 tasks_of_process = _TaskCount()
 
 
-def count_tasks(**_: object) -> None:
-    """Make a new pool process exit once `tasks_of_process` has none left.
+def is_pool_process() -> bool:
+    """The solo pool sends `worker_process_init` too, in the main process."""
+    return hasattr(getattr(current_process(), "_target", None), "wait_for_job")
+
+
+def count_tasks() -> None:
+    """Make this new pool process exit once `tasks_of_process` has none left.
 
     billiard counts the calls that it has given to the process, but one call can run many jobs.
     """
-    worker: Any = getattr(current_process(), "_target", None)
-    if not getattr(worker, "maxtasks", None):  # the solo pool sends the same signal
-        return
-    tasks_of_process.left, original = worker.maxtasks, worker.wait_for_job
+    worker: Any = current_process()._target
+    tasks_of_process.left, original = worker.maxtasks or math.inf, worker.wait_for_job
 
     def wait_for_job() -> object:
-        if tasks_of_process.left <= 0:
+        if tasks_of_process.left <= 0 or tasks_of_process.is_leaving:
             sys.exit(EX_RECYCLE)
         if call := original():
             tasks_of_process.left -= 1
         return call
 
     worker.wait_for_job = wait_for_job
+
+
+def allow_multiprocessing() -> None:
+    """Let this pool process start processes with `multiprocessing`.
+
+    billiard gives that module its own record of the process. The record says that the process is a
+    daemon, which may have no children, and has a key that only billiard can pickle.
+    """
+    record = copy.copy(current_process())
+    key = multiprocessing.process.AuthenticationString(record.authkey)  # type: ignore[attr-defined]
+    record._config = record._config | {"daemon": False, "authkey": key}
+    multiprocessing.process._current_process = record  # type: ignore[attr-defined]
 
 
 def is_over_memory() -> bool:

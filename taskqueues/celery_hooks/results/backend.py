@@ -239,7 +239,7 @@ class ResultBackend(BaseBackend):  # type: ignore[misc]
             run.result = stored  # written when the job is settled
             if is_progress:
                 # During an outage, drop the progress update instead of failing or blocking the job.
-                with suppress(DatabaseUnavailable), run.slot.stopwatch_paused():
+                with suppress(DatabaseUnavailable), run.slot.calling_servers():
                     self._servers.save_progress(task_id, run.claim.token, stored)
         elif not (is_progress and self._servers.save_progress(task_id, None, stored)):
             with sending(self._servers) as collector:

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from taskqueues.api.enqueue import enqueue
 from taskqueues.errors import TaskQueuesError
+from taskqueues.local.account import private_folder
 from taskqueues.local.child import Child
 from taskqueues.local.demo.tasks import APP_PATH, app, runs, work
 from taskqueues.local.stack import Stack, local_stack
@@ -40,8 +41,8 @@ class Demo:
     def start_bot(self, name: str, dimensions: Dimensions, *options: str) -> Child:
         self.bots[name] = has = normalise_bot({"id": name, **dimensions})
         flags = [f"--dimension={key}={value}" for key, values in has.items() for value in values]
-        # Workers keep lock files for their devices in TMPDIR. Remove those with the stack's folder.
-        env = {"TMPDIR": str(self.stack.folder)}
+        # Each bot stands for a machine, and a machine's workers lock their devices in TMPDIR.
+        env = {"TMPDIR": str(private_folder(self.stack.folder / name))}
         return self.stack.worker(name, "--concurrency=1", *flags, *options, env=env)
 
     def send(self, session: Session, label: str, dimensions: Dimensions) -> SentJob:

@@ -1,6 +1,6 @@
 """Works out why a job is in its current state, and what an operator can do about it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 
 from taskqueues.db.sql import Sql
@@ -34,7 +34,7 @@ from taskqueues.store.queries.report import Detail
 from taskqueues.store.workflows import deadlines
 from taskqueues.store.workflows.families import relatives
 
-_MOST_CALLS = 5
+_MOST_CALLS, _MOST_STUCK = 5, 3
 _ENDINGS = {JobState.CANCELLED: "was cancelled", JobState.NO_RESOURCE: "ended for lack of a worker"}
 
 
@@ -58,6 +58,9 @@ class Explainer:
         found = self._matches(needs)
         out_of_service = self._fleet.out_of_service(found.matching_bots)
         found.hints += map(str, out_of_service)
+        if stuck := Roles(self._sql).stuck_workers():
+            bots = self._fleet.having(needs.flats, BOT_COUNT_LIMIT)
+            _add_stuck(found, [bot.node for bot in bots], stuck)
         units = [x for x in out_of_service if x.device and not x.is_on_probation]
         if units and _lacks_units(self._sql, self._settings, needs.name):
             found.summary += " Too many of their units are quarantined."
@@ -101,6 +104,9 @@ class Explainer:
             name = own_name(call.name)
             is_named = found.waits_for and found.waits_for.name == name
             self._workflows.add(found, target, "The call" if is_named else f"Its call {name!r}")
+        has_begun = job.worker and (job.ended_at or job.state == JobState.RUNNING)
+        if has_begun and (stuck := Roles(self._sql).stuck_workers().get(job.worker or "")):
+            found.hints.append(stuck)
         if not job.ended_at and (deadline := deadlines.next_for(self._sql, job.id)):
             found.hints.append(f"Its deadline is at {display('', deadline)}.")
         if found.waits_for and (kept := limits_held_by(self._sql, job.id)):
@@ -155,7 +161,7 @@ class Explainer:
             elif batches.is_batched(self._sql, job.task):
                 delay = f"It waits up to {left} more for other jobs to fill its batch."
             else:
-                delay = "A worker has it, and waits for the task's rate_limit."
+                delay = "A worker has it, and waits for the task's rate_limit or for a new process."
             found.summary = f"{delay} {found.summary}"
         held = self._add_flow_control(job, found)
         held |= self._add_unknown_task(job, found)
@@ -227,7 +233,9 @@ class Explainer:
         if job.plan is None:
             if count := roles.consumers(job.queue):
                 workers = counted(count, "worker")
-                return Explanation(f"The queue {job.queue!r} is served by {workers}.")
+                found = Explanation(f"The queue {job.queue!r} is served by {workers}.")
+                _add_stuck(found, roles.nodes_consuming(job.queue), roles.stuck_workers())
+                return found
             remedy = self._commands.worker(job.queue, "-Q", job.queue)
             return Explanation(f"No worker consumes the queue {job.queue!r}.", True, remedy)
         found = self.needs(needs_of(job.plan, job.slice))
@@ -273,6 +281,13 @@ def _running(job: Detail, run: runs.RunningAttempt | None) -> Explanation:
     if job.lease_expires_at and job.lease_expires_at < job.now:
         summary += " That worker has stopped renewing its lease, so a relay will take it back."
     return Explanation(summary)
+
+
+def _add_stuck(found: Explanation, nodes: Sequence[str | None], stuck: Mapping[str, str]) -> None:
+    """Name the stuck ones among the workers of a queue. It is blocked if all of them are."""
+    sentences = [stuck[node] for node in nodes if node and node in stuck]
+    found.summary = " ".join([found.summary, *sentences[:_MOST_STUCK]])
+    found.blocked |= bool(sentences) and len(sentences) == len(nodes)
 
 
 def _holding(run: runs.RunningAttempt) -> str:

@@ -19,7 +19,7 @@ from taskqueues.store.lifecycle.cancel import stop_call
 from taskqueues.store.lifecycle.writes import write
 
 _FENCE = text(f"""{BY_PROBES}
-    SELECT 1 FROM taskqueues.live_jobs WHERE id = :id AND token = :token FOR SHARE
+    SELECT 1 FROM taskqueues.live_jobs WHERE id = :id AND token = :token FOR KEY SHARE
 """)
 # The lock decides a race with an operator's retry of the called jobs.
 _LOCK = text(

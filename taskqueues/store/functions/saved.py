@@ -19,9 +19,10 @@ HAS_SENT = f"""(
     WHERE job_id = {{id}} AND kind IN ('{Kind.CALL}', '{Kind.DEFER}') LIMIT 1) IS NOT NULL
 """
 
-# The row is saved only if the job still has our token. FOR SHARE keeps the job from being cancelled
-# or requeued until this has committed. The check of `kind` keeps a remote worker from overwriting
-# a deferred job's message with a step's value.
+# The row is saved only if the job still has our token. FOR KEY SHARE keeps the job from being
+# cancelled or requeued until this has committed, since those lock its row FOR UPDATE. A stronger
+# lock would also keep its lease from being renewed. The check of `kind` keeps a remote worker from
+# overwriting a deferred job's message with a step's value.
 _SAVE = Prepared(
     "save",
     """
@@ -29,7 +30,7 @@ _SAVE = Prepared(
     SELECT id, :name, :kind, :value, :error, :number,
         taskqueues.now() - :seconds * interval '1 second',
         CASE WHEN num_nonnulls(:value, :error) > 0 THEN taskqueues.now() END
-    FROM taskqueues.live_jobs WHERE id = :id AND token = :token FOR SHARE
+    FROM taskqueues.live_jobs WHERE id = :id AND token = :token FOR KEY SHARE
     ON CONFLICT (job_id, name) DO UPDATE SET value = excluded.value, error = excluded.error,
         started_at = excluded.started_at, ended_at = excluded.ended_at
     WHERE saved.kind = excluded.kind

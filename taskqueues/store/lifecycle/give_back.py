@@ -40,6 +40,7 @@ _GIVE_BACK = text(f"""{BY_PROBES}
         SET token = NULL, lease_expires_at = NULL, renewed = false, worker_stopping = false,
             attempts = attempts - CAST(was_claimed AS int), queued_at = taskqueues.now(),
             deadline_at = CASE WHEN was_claimed THEN deadline_before_claim ELSE deadline_at END,
+            held_until = CASE WHEN was_claimed THEN held_until END,
             detour = NULL, (worker, started_at, devices) = (
                 SELECT worker, started_at, devices FROM taskqueues.attempts
                 WHERE job_id = job.id AND number = job.attempts - CAST(was_claimed AS int))

@@ -5,7 +5,10 @@ it expires, a relay requeues the job (`relay/recovery/reaper.py`), and terminate
 that the old attempt has left open.
 """
 
+import random
+import time
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
@@ -13,6 +16,7 @@ from sqlalchemy import text
 
 from taskqueues.db.marks import Mark, disconnecting
 from taskqueues.db.sql import BY_INDEX, Sql, Transaction
+from taskqueues.errors import DatabaseUnavailable
 from taskqueues.model.attempts import Delivery, Lease, Leases
 from taskqueues.model.grants import SEPARATOR
 from taskqueues.store.lifecycle.transitions import QUEUED, RUNNING, is_in
@@ -29,26 +33,38 @@ _STOPPING = """
         AND num_nonnulls(runs_until) = 1
 """
 
+_EXTEND = """
+    UPDATE taskqueues.live_jobs
+    SET lease_expires_at = taskqueues.now() + :lease * interval '1 second', renewed = true,
+        unconfirmed = false, worker_stopping = :stopping
+"""
 # Even an expired lease can be renewed: as long as the row holds our token, no relay has requeued
 # the job. For a cancelled job whose task is still running, this extends `runs_until` instead.
+#
+# It skips locked rows, so that one frozen commit cannot hold up all of a worker's leases. The last
+# column is true for a skipped row whose lease should not wait for the next renewal.
 _RENEW = text(f"""{BY_INDEX}
-    WITH renewed AS (
-        UPDATE taskqueues.live_jobs
-        SET lease_expires_at = taskqueues.now() + :lease * interval '1 second', renewed = true,
-            unconfirmed = false, worker_stopping = :stopping
+    WITH renewed AS ({_EXTEND}
         WHERE id = ANY(ARRAY(
-            SELECT id FROM taskqueues.live_jobs WHERE {_OURS} FOR UPDATE SKIP LOCKED))),
+            SELECT id FROM taskqueues.live_jobs WHERE {_OURS} FOR NO KEY UPDATE SKIP LOCKED))
+        RETURNING id),
     stopping AS (
         UPDATE taskqueues.ended_jobs
         SET runs_until = taskqueues.now() + :lease * interval '1 second'
         WHERE id = ANY(ARRAY(SELECT id {_STOPPING} FOR UPDATE SKIP LOCKED)))
-    SELECT CAST(token AS text), id, '{Lease.HELD.name}' FROM taskqueues.live_jobs WHERE {_OURS}
+    SELECT CAST(token AS text), id, '{Lease.HELD.name}', id NOT IN (SELECT id FROM renewed)
+        AND lease_expires_at < taskqueues.now() + :lease * interval '0.75 seconds'
+    FROM taskqueues.live_jobs WHERE {_OURS}
     UNION ALL
     SELECT CAST(attempt_token AS text), id,
-        CASE WHEN token IS NULL THEN '{Lease.TERMINATED.name}' ELSE '{Lease.CANCELLED.name}' END
+        CASE WHEN token IS NULL THEN '{Lease.TERMINATED.name}' ELSE '{Lease.CANCELLED.name}' END,
+        false
     FROM taskqueues.ended_jobs
     WHERE id = ANY(:ids) AND attempt_token = ANY(CAST(:tokens AS uuid[]))
         AND state IN ('cancelled', 'expired')
+""")
+_RENEW_LOCKED = text(f"""{BY_INDEX} SET LOCAL lock_timeout = :milliseconds;
+    {_EXTEND} WHERE id = :id AND token = CAST(:token AS uuid)
 """)
 _STOPPED = text(f"""{BY_INDEX}
     UPDATE taskqueues.ended_jobs SET runs_until = NULL WHERE id = ANY(ARRAY(SELECT id {_STOPPING}))
@@ -116,8 +132,19 @@ def renew(
         "ids": [job_id for delivery in deliveries for job_id in delivery.ids],
         "tokens": list({delivery.token for delivery in deliveries}),
     }
-    rows = sql.fetch(_RENEW, {**params, "lease": lease, "stopping": stopping}).rows
-    return {(token, job_id): Lease[name] for token, job_id, name in rows}
+    terms = {"lease": lease, "stopping": stopping}
+    rows = sql.fetch(_RENEW, params | terms).rows
+    # A job that reports its progress without a pause keeps its row locked nearly all the time. So
+    # wait in line for each such row, but for no more than a sixth of a lease in all.
+    locked = [(token, job_id) for token, job_id, _, is_due in rows if is_due]
+    deadline = time.monotonic() + lease / 6
+    for token, job_id in random.sample(locked, len(locked)):
+        if (milliseconds := int(1000 * (deadline - time.monotonic()) / 2)) > 0:
+            with suppress(DatabaseUnavailable):
+                sql.execute(
+                    _RENEW_LOCKED, id=job_id, token=token, milliseconds=milliseconds, **terms
+                )
+    return {(token, job_id): Lease[name] for token, job_id, name, _ in rows}
 
 
 def note_stopped(sql: Sql, token: str, ids: Collection[str]) -> None:

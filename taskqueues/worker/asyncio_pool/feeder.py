@@ -117,6 +117,8 @@ class Feeder:
                     seen.clear()
                 seen.update(delivery.ids)
                 delivery = delivery._replace(token=tokens[delivery.lane])
+                if first.before_claim:
+                    first.before_claim(delivery)
                 claims = retry_during_outage(partial(self._servers.claim, delivery))
                 self._start(delivery, claims, execute)
             finally:

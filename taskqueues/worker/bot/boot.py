@@ -12,6 +12,7 @@ from taskqueues.worker.bot.failures import FailureTracker
 from taskqueues.worker.bot.options import Declared, read_declared
 from taskqueues.worker.bot.poller import Poller
 from taskqueues.worker.bot.resources import FreeResources
+from taskqueues.worker.bot.units import UnitLocks
 from taskqueues.worker.main.boot import JobsStep, refusing_to_start
 from taskqueues.worker.main.process import main_process_of
 
@@ -37,12 +38,15 @@ class BotStep(bootsteps.Step):  # type: ignore[misc]
             if declared is None:
                 return
             declared = declared.of_worker(worker.hostname, is_complete=not app._dimension_providers)
-            owner = main.servers.database_url, declared.dimensions["id"]
             main.failure_tracker = FailureTracker(
                 main.direct_servers, Bot.of(declared.dimensions).id, main.fetch_anew
             )
             main.resources = FreeResources(
-                declared.inventory, owner, main.holdings, main.failure_tracker, worker.hostname
+                declared.inventory,
+                UnitLocks(),
+                main.holdings,
+                main.failure_tracker,
+                worker.hostname,
             )
             main.poller = Poller(
                 main.direct_servers,

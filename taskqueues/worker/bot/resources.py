@@ -18,7 +18,7 @@ from taskqueues.model.detours import Detour, is_detour, queue_behind
 from taskqueues.model.records import BusyQueue, Lane
 from taskqueues.model.resources import ONE, Amounts, Inventory, whole_units
 from taskqueues.model.service import WHOLE_BOT, BotPart, OutOfService, Restriction, units_in
-from taskqueues.worker.bot import units
+from taskqueues.worker.bot.units import UnitLocks
 
 
 class Holding(NamedTuple):
@@ -26,8 +26,8 @@ class Holding(NamedTuple):
 
     amounts: Amounts
     devices: dict[str, list[str]]
-    # The paths of its units' lock files. See `units.py`.
-    locks: list[str]
+    # The units whose lock files it must hold. See `units.py`.
+    locks: list[BotPart]
     # The parts on probation for which this delivery is the trial job.
     trials: tuple[BotPart, ...] = ()
 
@@ -50,27 +50,24 @@ class FreeResources:
     def __init__(
         self,
         inventory: Inventory,
-        owner: object,
+        locks: UnitLocks | None,
         holdings: Callable[[], Iterable[Holding]],
         failure_tracker: KnownFailures | None = None,
         node: str = "",
     ) -> None:
         """`holdings` returns what the worker's current deliveries hold.
 
-        `owner` goes into the names of the lock files, so that two bots on one host can each have a
-        unit "gpu=0". With None, the lock files are not checked. The gateway passes that, since a
-        remote bot's units are on another host.
+        Without `locks`, the units' lock files are not used. The gateway has none, since a remote
+        bot's units are on another host.
         """
-        self._is_held: Callable[[str], bool] = (lambda _: False) if owner is None else units.is_held
+        self.locks = locks
+        # Returns the sets of units for which the pool has processes, the idle ones first.
+        self.sets_with_processes: Callable[[], Iterable[frozenset[BotPart]]] = tuple
         self._inventory = inventory
         self._holdings = holdings
         self._failure_tracker = failure_tracker
         self._node = node
-        self._locks = {
-            BotPart(name, unit): units.lock_path(owner, name, unit)
-            for name, names in inventory.units.items()
-            for unit in names
-        }
+        self.units = list(units_in(inventory.units))
         # The amounts that one job of each queue needs.
         self._wants: dict[str, Amounts] = {}
         # For each queue that had messages at the last poll: its first job's priority, and its
@@ -141,34 +138,38 @@ class FreeResources:
             wanted, _without(free, excluded.intersection(free_units))
         ):
             return None
-        # Prefer a unit whose trial is due, and then the units with the fewest consecutive failures.
+        # Prefer a unit whose trial is due, then the units with the fewest consecutive failures, and
+        # then those for which a process exists, since that may have a model loaded.
         failures = self._failure_tracker.failures if self._failure_tracker else Counter[BotPart]()
         usable = [unit for unit in free_units if unit not in excluded]
+        counts = {k: v // ONE for k, v in wanted.items() if k in self._inventory.units}
+        sets = (x for x in self.sets_with_processes() if Counter(u.device for u in x) == counts)
+        with_process = next((each for each in sets if each.issubset(usable)), frozenset())
         usable.sort(
             key=lambda unit: (
                 not restrictions.get(unit, Restriction()).trial_is_due,
                 failures[unit],
+                unit not in with_process,
             )
         )
         devices = {
-            name: [unit for device, unit in usable if device == name][: amount // ONE]
-            for name, amount in wanted.items()
-            if name in self._inventory.units
+            name: [unit for device, unit in usable if device == name][:count]
+            for name, count in counts.items()
         }
         taken = units_in(devices)
         parts = [WHOLE_BOT, *taken] if is_routed(queue) else []
         trials = tuple(
             part for part in parts if part in restrictions and restrictions[part].trial_is_due
         )
-        return Holding(wanted, devices, [self._locks[unit] for unit in taken], trials)
+        return Holding(wanted, devices, list(taken) if self.locks else [], trials)
 
     def holding_of(self, queue: str, devices: dict[str, list[str]]) -> Holding:
         """Return the holding of a job whose units have been chosen already, by the gateway.
 
         Whether the job is a trial is not known here, so it counts as one for all its parts.
         """
-        taken = [unit for unit in units_in(devices) if unit in self._locks]
-        locks = [self._locks[unit] for unit in taken]
+        taken = [unit for unit in units_in(devices) if unit in self.units]
+        locks = taken if self.locks else []
         return Holding(self._wants.get(queue, {}), devices, locks, (WHOLE_BOT, *taken))
 
     def _restrictions(self) -> OutOfService:
@@ -198,7 +199,7 @@ class FreeResources:
         }
 
     def _could_ever_fit(self, wanted: Amounts, excluded: set[BotPart]) -> bool:
-        in_service = _without(Counter(self._inventory.totals), excluded.intersection(self._locks))
+        in_service = _without(Counter(self._inventory.totals), excluded.intersection(self.units))
         return WHOLE_BOT not in excluded and _fits(wanted, in_service)
 
     def _is_worth_reserving_for(self, lane: Lane, wanted: Amounts, all_free: Counter[str]) -> bool:
@@ -215,15 +216,16 @@ class FreeResources:
     def _free(self) -> tuple[Counter[str], list[BotPart]]:
         """Return the free amounts and the free units.
 
-        A unit is also in use while any process holds its lock file, such as one that has outlived
-        an earlier worker.
+        A unit is also in use while any process on the host holds its lock file.
         """
-        free, taken = Counter(self._inventory.totals), set[str]()
+        free, taken = Counter(self._inventory.totals), set[BotPart]()
         for holding in self._holdings():
             free.subtract(holding.amounts)
-            taken.update(holding.locks)
+            taken.update(units_in(holding.devices))
         free_units = [
-            unit for unit, lock in self._locks.items() if not (lock in taken or self._is_held(lock))
+            unit
+            for unit in self.units
+            if not (unit in taken or (self.locks and self.locks.is_held(unit)))
         ]
         for name in self._inventory.units:
             free[name] = sum(unit.device == name for unit in free_units) * ONE

@@ -2,12 +2,16 @@
 
 import logging
 import sys
+import threading
 import time
 from _thread import RLock
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
+
+from taskqueues.db.context import Scoped
 
 Write = Callable[[str], None]
 
@@ -18,42 +22,69 @@ _PRINTS = "celery.redirected"
 class _Destination:
     """Where one job's copies go.
 
-    A thread that outlives the job still has this in its context, so it is shut when the job ends.
+    A thread that outlives the job still has this, so `write` is cleared when the job ends.
     """
 
-    def __init__(self, write: Write) -> None:
-        self.write: Write | None = write
+    def __init__(self, write: Write | None, *, is_inherited: bool = False) -> None:
+        self.write = write
+        # True if the threads that the job starts write here too. That is safe only while no other
+        # job runs in the process, since such a thread may go on to serve those.
+        self.is_inherited = is_inherited
 
-    def shut(self) -> None:
-        self.write = None
 
-
+_NOWHERE = _Destination(None)
 _of_context: ContextVar[_Destination | None] = ContextVar("taskqueues_log", default=None)
 
 
-class Tee:
-    """Replaces `sys.stdout` or `sys.stderr`, and copies each write to the current job's log."""
+def _destination() -> _Destination:
+    return _of_context.get() or getattr(threading.current_thread(), "taskqueues_log", _NOWHERE)
 
-    def __init__(self, stream: Any, onward: Any) -> None:
-        self.original = stream
-        self._onward = onward
 
-    def write(self, text: str) -> int:
-        self._onward.write(text)
-        # Celery's stand-in for the stream accepts bytes too.
-        _hooks.copy(text.decode(errors="replace") if isinstance(text, bytes) else str(text))
+def add_to_log(text: str) -> None:
+    """Write to the current job's log, if it keeps one, and nowhere else."""
+    if write := _destination().write:
+        write(text)
+
+
+def _copying_write(onward: Callable[[Any], object]) -> Callable[[Any], int]:
+    """Return a replacement for a stream's `write`."""
+
+    def write(text: Any) -> int:
+        onward(text)
+        # Log records are copied by `_CopyingHandler`, unless Python has no handler for them.
+        caller = sys._getframe(1)
+        is_record = caller.f_globals is vars(logging)
+        if not is_record or caller.f_locals.get("self") is logging.lastResort:
+            # Celery's stand-in for the stream accepts bytes too.
+            add_to_log(text.decode(errors="replace") if isinstance(text, bytes) else str(text))
         return len(text)
 
-    def writelines(self, lines: Iterable[str]) -> None:
-        for line in lines:
-            self.write(line)
+    return write
 
-    def flush(self) -> None:
-        self._onward.flush()
-        self.original.flush()
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.original, name)
+def _inheriting_start(start: Callable[[Any], None]) -> Callable[[Any], None]:
+    def start_thread(thread: Any) -> None:
+        if (destination := _destination()).is_inherited:
+            thread.taskqueues_log = destination
+        start(thread)
+
+    return start_thread
+
+
+def _following_submit(submit: Callable[..., object]) -> Callable[..., object]:
+    """An executor's threads serve many jobs, so each call writes to its submitter's log."""
+
+    def submit_call(executor: object, function: Any, /, *args: Any, **kwargs: Any) -> object:
+        destination = _destination()
+
+        def call() -> object:
+            with Scoped(_of_context, destination):
+                return function(*args, **kwargs)
+
+        with Scoped(_of_context, _NOWHERE):
+            return submit(executor, call)
+
+    return submit_call
 
 
 class _CopyingHandler(logging.Handler):
@@ -65,90 +96,91 @@ class _CopyingHandler(logging.Handler):
         self.formatter.converter = time.gmtime
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.name != _PRINTS and _hooks.destination():
+        if record.name != _PRINTS and _destination().write:
             try:
                 line = self.format(record)
             except (TypeError, ValueError, LookupError):  # the other handlers report the mistake
                 line = str(record.msg)
-            _hooks.copy(line + "\n")
+            add_to_log(line + "\n")
 
 
 class _Hooks:
-    """The tees and the logging handler. They are installed only while a job with a log runs."""
+    """The patches and the logging handler. They are installed only while a job with a log runs."""
 
     def __init__(self) -> None:
-        self.of_process: _Destination | None = None
         self._lock = RLock()
         self._users = 0
         self._handler = _CopyingHandler()
-        self._loggers: set[logging.Logger] = set()
-
-    def destination(self) -> Write | None:
-        found = self.of_process or _of_context.get()
-        return found.write if found else None
-
-    def copy(self, text: str) -> None:
-        if write := self.destination():
-            write(text)
+        self._undo = ExitStack()
+        # The ids of the streams and loggers that have been seen to.
+        self._done: set[int] = set()
 
     def install(self, onward: Callable[[Any], Any]) -> None:
         with self._lock:
             self._users += 1
-            for name in ("stdout", "stderr"):
-                if (stream := getattr(sys, name)) and not isinstance(stream, Tee):
-                    setattr(sys, name, Tee(stream, onward(stream)))
+            if self._users == 1:
+                self._patch(threading.Thread, "start", _inheriting_start(threading.Thread.start))
+                submit = _following_submit(ThreadPoolExecutor.submit)
+                self._patch(ThreadPoolExecutor, "submit", submit)
+            # Patch the streams themselves, since a library such as loguru keeps the one that it
+            # found when it was imported.
+            for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+                if stream and self._is_new(stream):
+                    with suppress(TypeError):  # it has no attributes of its own
+                        self._patch(stream, "write", _copying_write(onward(stream).write))
             # Add the handler only where propagation stops, so that each record is copied once. Skip
             # a logger without handlers: Python prints its records as a last resort, and would stop
             # doing so if it had ours.
-            for logger in all_loggers():
-                if logger.handlers and not (logger.propagate and logger.parent):
-                    self._loggers.add(logger)
+            for logger in (logging.root, *logging.root.manager.loggerDict.copy().values()):
+                if not (isinstance(logger, logging.Logger) and logger.handlers):
+                    continue
+                if not (logger.propagate and logger.parent) and self._is_new(logger):
                     logger.addHandler(self._handler)
+                    self._undo.callback(logger.removeHandler, self._handler)
 
     def remove(self) -> None:
         with self._lock:
             self._users -= 1
-            if self._users:
+            if not self._users:
+                self._undo.close()
+                self._done.clear()
+
+    def _is_new(self, thing: object) -> bool:
+        is_new = id(thing) not in self._done
+        self._done.add(id(thing))
+        return is_new
+
+    def _patch(self, owner: object, name: str, replacement: object) -> None:
+        own = vars(owner).get(name)
+        setattr(owner, name, replacement)
+
+        def undo() -> None:
+            if vars(owner).get(name) is not replacement:  # another library has wrapped ours
                 return
-            for name in ("stdout", "stderr"):
-                if isinstance(stream := getattr(sys, name), Tee):
-                    setattr(sys, name, stream.original)
-            while self._loggers:
-                self._loggers.pop().removeHandler(self._handler)
+            if own:
+                setattr(owner, name, own)
+            else:
+                delattr(owner, name)
+
+        self._undo.callback(undo)
 
 
 _hooks = _Hooks()
 
 
-def add_to_log(text: str) -> None:
-    """Write to the current job's log, if it keeps one, and nowhere else."""
-    _hooks.copy(text)
-
-
-def all_loggers() -> list[logging.Logger]:
-    named = logging.root.manager.loggerDict.copy().values()
-    return [logging.root, *(each for each in named if isinstance(each, logging.Logger))]
-
-
 @contextmanager
 def copying(
-    write: Write, *, whole_process: bool, onward: Callable[[Any], Any] = lambda stream: stream
+    write: Write, *, has_own_process: bool, onward: Callable[[Any], Any] = lambda stream: stream
 ) -> Iterator[None]:
-    """In this block, call `write` with a copy of all that is printed or logged.
+    """In this block, call `write` with a copy of all that the current context prints or logs.
 
-    That covers the current context only, or every thread if `whole_process` is set. `onward` maps
-    `sys.stdout` or `sys.stderr` to the stream to which the print itself is to go.
+    `onward` maps `sys.stdout` or `sys.stderr` to the stream to which the print itself is to go.
     """
-    destination = _Destination(write)
-    previous = _of_context.set(destination)
-    if whole_process:
-        _hooks.of_process = destination
+    destination = _Destination(write, is_inherited=has_own_process)
     _hooks.install(onward)
     try:
-        yield
+        with Scoped(_of_context, destination):
+            yield
     finally:
-        destination.shut()
-        if whole_process:
-            _hooks.of_process = None
-        _of_context.reset(previous)
+        destination.write = None
         _hooks.remove()

@@ -42,6 +42,10 @@ class Logs:
             loop.start()
         return pipes.capture if self._reader else self._writer.capture
 
+    def is_blocked(self, seconds: float) -> bool:
+        """Say whether the jobs' pipes have not been read for so long."""
+        return any(loop.is_stuck(seconds) for loop in self._loops[1:])
+
     def finish(self, seconds: float) -> None:
         """Wait up to `seconds` for the last lines to be stored."""
         deadline = time.monotonic() + seconds

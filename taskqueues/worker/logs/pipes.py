@@ -11,8 +11,8 @@ is forwarded. Two marks with nothing between them end the attempt's log.
 """
 
 import ctypes
+import io
 import json
-import logging
 import os
 import select
 import socket
@@ -26,7 +26,7 @@ from typing import IO, Any
 from billiard import reduction
 
 from taskqueues.model.attempts import Claim
-from taskqueues.worker.logs.capture import all_loggers, copying
+from taskqueues.worker.logs.capture import copying
 
 _STANDARD = (1, 2)
 
@@ -93,7 +93,6 @@ def capture(claim: Claim) -> Iterator[None]:
     """Keep the log of a job that has its process to itself."""
     assert Mailbox.current
     originals = _originals()
-    _keep_handlers_out_of_pipes()
     with ExitStack() as undo:
         reading, writing = os.pipe()
         pipe = undo.enter_context(os.fdopen(writing, "wb", buffering=0))
@@ -108,7 +107,7 @@ def capture(claim: Claim) -> Iterator[None]:
             undo.callback(os.dup2, original.fileno(), descriptor)
             os.dup2(writing, descriptor)
         undo.callback(_flush)
-        with copying(writer.write, whole_process=True, onward=_bypassing_pipe):
+        with copying(writer.write, has_own_process=True, onward=_bypassing_pipe):
             yield
 
 
@@ -122,23 +121,11 @@ def _originals() -> dict[int, IO[str]]:
 
 
 def _bypassing_pipe(stream: Any) -> Any:
-    """Replace a stream on descriptor 1 or 2 with one that does not go into the job's pipe."""
-    try:
-        return _originals().get(stream.fileno(), stream)
-    except (AttributeError, OSError, ValueError):  # it is not a file
-        return stream
-
-
-def _keep_handlers_out_of_pipes() -> None:
-    """Point logging's stream handlers at the original output, and not at the job's pipe.
-
-    Each record is copied to the job's log already, so it would appear there twice.
-    """
-    for logger in all_loggers():
-        for handler in logger.handlers:
-            if isinstance(handler, logging.StreamHandler):
-                with suppress(AttributeError):  # its stream cannot be replaced
-                    handler.setStream(_bypassing_pipe(handler.stream))
+    """Replace a file on descriptor 1 or 2 with one that does not go into the job's pipe."""
+    with suppress(OSError, ValueError):  # it has no descriptor, or has been closed
+        if isinstance(stream, io.IOBase):
+            return _originals().get(stream.fileno(), stream)
+    return stream
 
 
 def _flush() -> None:

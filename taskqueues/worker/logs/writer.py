@@ -96,7 +96,7 @@ class LogWriter:
         """Keep the log of a job that shares this process with other work, as in a threads pool."""
         buffer = self.begin(claim.id, claim.token)
         try:
-            with copying(buffer.write, whole_process=False):
+            with copying(buffer.write, has_own_process=False):
                 yield
         finally:
             self.end(buffer)

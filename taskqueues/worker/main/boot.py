@@ -1,5 +1,6 @@
 """The boot steps that make a Celery worker run jobs."""
 
+import atexit
 import gc
 import logging
 import os
@@ -13,14 +14,16 @@ from celery.worker import WorkController
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
+from taskqueues.background import Loop
 from taskqueues.celery_hooks.app_classes import mixed
 from taskqueues.celery_hooks.patches import before_5_7, prefork, stacks
 from taskqueues.celery_hooks.patches.green import prepare_pool
+from taskqueues.celery_hooks.patches.process_pool import use_process_pool
 from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.errors import TaskQueuesError
 from taskqueues.producer.task_rules import rules_of_app
 from taskqueues.servers.interface import servers_of
-from taskqueues.worker.main import commands
+from taskqueues.worker.main import children, commands
 from taskqueues.worker.main.consumer import JobConsumer, refuse_own_strategies
 from taskqueues.worker.main.intake import Intake
 from taskqueues.worker.main.process import MainProcess, main_process_of
@@ -68,6 +71,11 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
             # pool process inherits, so that those do not scan it. Freeing it would save no memory
             # anyway, as its pages are shared with the parent.
             os.register_at_fork(after_in_child=gc.freeze)
+            children.watch_programs()
+            use_process_pool(worker, lambda: main.resources.units)
+        if os.getpid() == 1:
+            is_green = worker.pool_cls.is_green
+            Loop("reaping orphans", children.OrphanReaper().reap, beside_gevent=is_green).start()
         for task in app.tasks.values():
             adopt(task)  # a task from a ready-made registry has not been adopted yet
             stacks.follow_context(task)
@@ -79,6 +87,25 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
         # prefetch multiplier of 1.
         if app.conf.worker_disable_prefetch is None:
             app.conf.worker_disable_prefetch = main.takes_sets and worker.prefetch_multiplier == 1
+
+
+class HealthStep(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Checks the worker's health from its start, even if Redis is away, until it has stopped."""
+
+    requires = (JobsStep,)
+
+    def start(self, worker: WorkController) -> None:
+        main = main_process_of(worker)
+        main.health.loop.start()
+        # A step's `stop` can come while the pool is still finishing its jobs.
+        signals.worker_shutdown.connect(self._finish, sender=worker, weak=False)
+        atexit.register(self._finish, worker)
+
+    def _finish(self, sender: WorkController, **_: object) -> None:
+        main = main_process_of(sender)
+        main.health.finish()
+        if main.stand_in:
+            main.stand_in.stop()
 
 
 class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]

@@ -28,6 +28,7 @@ from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.messages.results import encode_error
 from taskqueues.model.records import Lane, Payload
 from taskqueues.model.text import first_line
+from taskqueues.producer.task_rules import rules_of
 from taskqueues.running.slot import Progress, Slot, SlotBusy, Uncommitted
 from taskqueues.worker import events, programs
 from taskqueues.worker.main.process import MainProcess
@@ -98,6 +99,7 @@ class Remainder:
         self._seen, self._claim = seen, claims[0] if len(claims) == 1 else None
         self._release_the_others(progress)
         self.time_limit, self.soft_time_limit = self._limits()
+        self.must_not_overlap = bool(self._task and _must_not_overlap(main, self._task))
         if not main.worker.app.conf.worker_disable_prefetch:
             main.in_event_loop(lambda: None)  # it may prefetch now
         if self._task and not batching_of(self._task):
@@ -168,6 +170,8 @@ class Remainder:
         delivery, cause = self.delivery, assignment.cause
         if cause is Cause.SHUTDOWN:
             return delivery.all_ending(Outcome.INTERRUPTED, "its worker was shut down")
+        if cause is Cause.CUT_OFF:
+            return delivery.all_ending(Outcome.INTERRUPTED, "its worker could not renew its lease")
         if cause is Cause.DIED:
             error = assignment.death or Exception()
             detail = f"{type(error).__name__}: {first_line(error)}"
@@ -195,8 +199,14 @@ class Remainder:
             except Exception:
                 logger.exception("A hook failed after job %r overran its time limit", request.id)
             request.on_failure(info, send_failed_event=not CALLS_HOOKS, return_ok=True)
-        elif assignment.cause in (Cause.DIED, Cause.SHUTDOWN):
+        elif assignment.cause in (Cause.DIED, Cause.SHUTDOWN, Cause.CUT_OFF):
             request.send_event("task-retried", exception=repr(assignment.death), traceback=None)
+
+
+def _must_not_overlap(main: MainProcess, task: Task) -> bool:
+    """Say whether the task has a limit of one job at a time, and its runs can be stopped."""
+    can_stop = main.has_processes or main.worker.pool_cls.is_green or is_async(task)
+    return can_stop and any(limit.concurrency == 1 for limit in rules_of(task).limits)
 
 
 def announce_revoked(request: Request, signum: int | None) -> None:

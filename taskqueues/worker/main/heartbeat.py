@@ -1,8 +1,8 @@
 """Renewing a worker's leases, and stopping the runs that have lost theirs.
 
-This runs in the main process, where a task that holds the GIL of its pool process cannot starve it.
-It has a thread of its own, since the event loop stops while the broker is away, and while a solo or
-gevent pool runs a task that does not yield.
+It has a thread of its own in the main process, since the event loop stops while the broker is away,
+and while a solo or gevent pool runs a task that does not yield. For a task that holds the main
+process's GIL, see `stand_in.py`.
 """
 
 import time
@@ -11,6 +11,7 @@ from collections.abc import Callable
 from taskqueues.background import Loop
 from taskqueues.model.attempts import Delivery, Lease, Leases
 from taskqueues.servers.interface import Servers
+from taskqueues.worker.main.stand_in import StandIn
 from taskqueues.worker.main.supervisor import Assignment, Cause
 
 _BEATS_PER_LEASE = 3
@@ -25,17 +26,23 @@ class Heartbeat:
         assignments: Callable[[], list[Assignment]],
         postponed: Callable[[], list[Delivery]],
         stop: Callable[[Assignment, Cause], None],
+        stand_in: StandIn | None,
         *,
         hears_broadcasts: bool,
         beside_gevent: bool,
     ) -> None:
-        """`postponed` returns the deliveries that wait for Celery's `rate_limit`."""
+        """`postponed` returns the deliveries that wait for `rate_limit`, or for a process."""
         self._hears_broadcasts = hears_broadcasts
         self._servers = servers
         self._assignments = assignments
         self._stop = stop
         self._postponed = postponed
-        self._interval = servers.settings.lease_seconds / _BEATS_PER_LEASE
+        self._stand_in = stand_in
+        self._lease = servers.settings.lease_seconds
+        self._interval = self._lease / _BEATS_PER_LEASE
+        # When the last renewal that worked began, and when the first one after it did.
+        self._renewed_at = time.monotonic()
+        self._trying_since: float | None = None
         # It never stops: a warm shutdown waits for the running jobs, which still need their leases.
         self.loop = Loop("renewing leases", self._beat, 0.3, beside_gevent=beside_gevent)
         self.is_shutting_down = False
@@ -51,8 +58,16 @@ class Heartbeat:
             each.slot.note_shutdown()
         self.beat_soon()
 
+    def lease_left(self, age: float) -> float:
+        """Return the seconds until the lease of a job that began `age` seconds ago may run out."""
+        now, trying_since = time.monotonic(), self._trying_since
+        # After a stall the stand-in has probably renewed it, so give the heartbeat time to try.
+        time_to_try = self._interval - (now - (trying_since or now))
+        return max(self._lease - min(now - self._renewed_at, age), time_to_try)
+
     def _beat(self) -> float:
         began = time.monotonic()
+        self._trying_since = self._trying_since or began
         # A job has no lease before its claim or after its settle. So one has lost its lease only
         # if its task was running both before and after the renewal.
         assignments = self._assignments()
@@ -62,6 +77,9 @@ class Heartbeat:
             leases = self._servers.renew(deliveries, stopping=self.is_shutting_down)
             for each in running:
                 self._act_on(each, held[each], leases)
+        self._renewed_at, self._trying_since = began, None
+        if self._stand_in:
+            self._stand_in.after_renewal(deliveries, stopping=self.is_shutting_down)
         if postponed := self._postponed():
             self._servers.postpone(postponed)
         # A worker that hears no broadcasts learns of a cancel only by renewing.

@@ -17,13 +17,14 @@ from taskqueues.worker.subscriptions import DetourListener
 
 def free_places(consumer: Consumer) -> int:
     """Return how many more messages the pool could run at once."""
-    pool = consumer.pool
-    if main_process_of(consumer.controller).shares_loop:
+    pool, main = consumer.pool, main_process_of(consumer.controller)
+    if main.shares_loop:
         return int(pool.free_places)
     # In Celery 5.5, a gevent pool's `num_processes` counts only the greenlets that are running.
     size = pool.limit if pool.is_green else pool.num_processes
     most = getattr(consumer.controller, "max_concurrency", None)  # under --autoscale
-    return int(most or size) - len(state.reserved_requests)
+    not_ready = main.processes.places_not_ready if main.processes else 0
+    return int(most or size) - not_ready - len(state.reserved_requests)
 
 
 class Intake:

@@ -1,7 +1,8 @@
 """The library's state in a worker's main process, and the threads that it runs there.
 
-The heartbeat renews leases, the supervisor enforces time limits and stops runs, and
-`BackgroundCalls` makes the calls to PostgreSQL and Redis that the event loop must not wait for.
+The heartbeat renews leases, the supervisor enforces time limits and stops runs, `Health` reports
+when the worker is stuck, and `BackgroundCalls` makes the calls to PostgreSQL and Redis that the
+event loop must not wait for.
 """
 
 import atexit
@@ -20,6 +21,7 @@ from celery.worker import state as worker_state
 
 from taskqueues.background import Loop
 from taskqueues.celery_hooks.patches import prefork
+from taskqueues.celery_hooks.patches.process_pool import ProcessPool
 from taskqueues.db.outage import retry_during_outage
 from taskqueues.model.attempts import Delivery, Ending, succeeded_or_failed
 from taskqueues.model.batching import batching_of
@@ -31,8 +33,11 @@ from taskqueues.worker.bot.failures import FailureTracker
 from taskqueues.worker.bot.poller import Poller
 from taskqueues.worker.bot.resources import FreeResources, Holding
 from taskqueues.worker.logs.jobs import Logs
+from taskqueues.worker.main.health import Health
 from taskqueues.worker.main.heartbeat import Heartbeat
+from taskqueues.worker.main.stand_in import StandIn
 from taskqueues.worker.main.supervisor import Assignment, Cause, Supervisor
+from taskqueues.worker.pool.own_process import Patience
 from taskqueues.worker.pool.task import is_async
 from taskqueues.worker.pool.turn import Report
 
@@ -91,16 +96,23 @@ class MainProcess:
         self.customised: set[str] = set()
         self.supervisor = Supervisor(
             self.fetch_anew,
-            self.servers.settings.stop_grace_seconds,
+            self.servers.settings,
             has_processes=self.has_processes,
             shares_loop=self.shares_loop,
         )
         is_green = worker.pool_cls.is_green
-        self.heartbeat = Heartbeat(
+        self.health = Health(self, is_green=is_green)
+        self.stand_in = (
+            None
+            if self.has_processes
+            else StandIn(self.servers, self.health.file, is_green=is_green)
+        )
+        self.heartbeat = self.supervisor.leases = Heartbeat(
             self.servers.with_own_connections() if is_green else self.servers,
             self.supervisor.assignments,
-            self._rate_limited,
+            self._postponed,
             self.supervisor.ask_to_stop if not is_green else _ask_without_waking,
+            self.stand_in,
             # A solo pool runs its task in the event loop, so it hears nothing until the task ends.
             hears_broadcasts=not (self.is_remote or issubclass(worker.pool_cls, Solo)),
             beside_gevent=is_green,
@@ -115,7 +127,15 @@ class MainProcess:
         self.resources = FreeResources(Inventory(), None, self.holdings)
         self.poller: Poller | None = None
         self.failure_tracker: FailureTracker | None = None
+        # By task: how many failures in a row have a prefork process replaced.
+        self.patience: dict[str, Patience] = {}
         self._has_started = False
+
+    @property
+    def processes(self) -> ProcessPool | None:
+        """The prefork pool's processes, once it has been started."""
+        found = getattr(self.worker.pool, "_pool", None)
+        return found if isinstance(found, ProcessPool) else None
 
     def start(self) -> None:
         if self._has_started:
@@ -125,6 +145,8 @@ class MainProcess:
         self.background_calls.loop.start()
         self.heartbeat.loop.start()
         self.supervisor.loop.start()
+        if self.processes:
+            self.resources.sets_with_processes = self.processes.sets_with_processes
         atexit.register(self._finish)
 
     def note_shutdown(self, how: str, **_: object) -> None:
@@ -172,6 +194,7 @@ class MainProcess:
         if report.jobs and counted:
             worker_state.total_count[counted] -= 1
             worker_state.all_total_count[0] -= 1
+        self.patience.update(report.patience)
         worker_state.total_count.update(report.jobs)
         worker_state.all_total_count[0] += report.jobs.total()
         if self.failure_tracker:
@@ -226,11 +249,15 @@ class MainProcess:
             holders = [*requests, *self.supervisor.assignments()]
             return [each.holding for each in holders if hasattr(each, "holding")]
 
-    def _rate_limited(self) -> list[Delivery]:
-        """Return the deliveries that are waiting for Celery's own `rate_limit`."""
+    def _postponed(self) -> list[Delivery]:
+        """Return the deliveries that wait for Celery's own `rate_limit`, or for a new process."""
         buckets = filter(None, self.worker.consumer.task_buckets.copy().values())
         requests = [request for bucket in buckets for request, _ in bucket.contents.copy()]
-        return [request.delivery for request in requests if getattr(request, "delivery", None)]
+        found = [request.delivery for request in requests if getattr(request, "delivery", None)]
+        # If no process is going to start, let the relay send the jobs to another worker.
+        if self.processes and not self.processes.why_none_can_start():
+            found += [x.delivery for x in self.supervisor.assignments() if x.waits_for_process]
+        return found
 
     def fetch_anew(self) -> None:
         """Interrupt a bot's blocking fetch, so that the next one can name other queues.

@@ -18,7 +18,7 @@ from celery.worker import state as worker_state
 from celery.worker.request import Request
 from kombu import Message
 
-from taskqueues.celery_hooks.patches import prefork
+from taskqueues.celery_hooks.patches import prefork, process_pool
 from taskqueues.model.attempts import Delivery, Outcome
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.worker.bot.resources import NOTHING
@@ -160,6 +160,8 @@ class JobRequest(Request):  # type: ignore[misc]
             self._permission(),
             self._fields() if self._is_real else None,
             main.sends_events and not self._is_real,
+            main.patience,
+            main.stand_in.before_claim if main.stand_in else None,
         )
         self.assignment = Assignment(
             delivery=delivery,
@@ -184,6 +186,7 @@ class JobRequest(Request):  # type: ignore[misc]
         )
         if main.has_processes and self.pending:
             prefork.drop_time_limits(self.pending)
+            process_pool.set_units(self.pending, handover.holding.locks)
 
     def _permission(self) -> Permission | None:
         return None

@@ -6,7 +6,8 @@ time limit or a terminate cannot hit another.
 There is one way to stop a run, whatever the cause. Its process gets SIGTERM, which raises
 `SystemExit` in the task. Once it has exited, or its grace is over, it is killed with every program
 that the job has started. Only once those are gone does the worker record the outcome, and free the
-job's resources.
+job's resources. If one cannot be killed, the outcome is recorded all the same after a while, but
+the resources stay taken until it has gone.
 
 In a pool without processes, the job's coroutine is cancelled instead, or its greenlet is killed. A
 plain function on a thread cannot be stopped, and goes on without being able to commit.
@@ -22,11 +23,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Protocol
 
-import psutil
 from billiard.pool import SIG_SOFT_TIMEOUT
 from celery.exceptions import SoftTimeLimitExceeded
 
@@ -35,18 +35,26 @@ from taskqueues.model.attempts import Delivery
 from taskqueues.model.batching import CUT_SECONDS
 from taskqueues.running.run import Stopped
 from taskqueues.running.slot import Board, Progress, SharedSlot, Slot, SlotBusy
+from taskqueues.settings import Settings
 from taskqueues.worker import programs
+from taskqueues.worker.bot import units
 from taskqueues.worker.bot.resources import Holding
 
 logger = logging.getLogger(__name__)
 
 _TICK = CUT_SECONDS
 _EXIT_SECONDS = 2
+# A turn that no process has begun after this long is waiting for one to start.
+_WAITING_SECONDS = 0.25
+# A job that must not overlap its successor is stopped when only this part of its lease is left.
+_LAST_OF_LEASE = 1 / 15
 
 
 class Cause(Enum):
     TERMINATED = auto()
     LEASE_LOST = auto()
+    # The worker cannot renew the lease of a job that must not overlap its successor.
+    CUT_OFF = auto()
     TIME_LIMIT = auto()
     # An `after_commit` function has overrun the time limit. Its job has already ended.
     SLOW_HOOK = auto()
@@ -63,6 +71,7 @@ class Remainder(Protocol):
     mark: int
     time_limit: float | None
     soft_time_limit: float | None
+    must_not_overlap: bool
 
     def announce_soft_limit(self) -> None: ...
 
@@ -96,6 +105,10 @@ class Assignment:
     has_had_soft_limit: bool = False
     # When the supervisor must next check it. An asyncio pool has thousands.
     check_at: float = 0
+    handed_at: float = field(default_factory=time.monotonic)
+    waits_for_process: bool = False
+    # The pid of a process of the job that has long outlived SIGKILL.
+    unkillable: int | None = None
 
     def deliveries(self) -> list[Delivery]:
         """Return the sets in which the turn may hold claims now."""
@@ -112,13 +125,29 @@ class Assignment:
         return any(not ids.isdisjoint(delivery.ids) for delivery in self.deliveries())
 
 
+class Leases(Protocol):
+    """What the supervisor needs of the heartbeat."""
+
+    def beat_soon(self) -> None: ...
+
+    def lease_left(self, age: float) -> float: ...
+
+
 class Supervisor:
+    leases: Leases
+
     def __init__(
-        self, on_freed: Callable[[], None], grace: float, *, has_processes: bool, shares_loop: bool
+        self,
+        on_freed: Callable[[], None],
+        settings: Settings,
+        *,
+        has_processes: bool,
+        shares_loop: bool,
     ) -> None:
         """`has_processes` is true for the prefork pool, the only one whose runs can be killed."""
         self._on_freed = on_freed
-        self._grace = grace
+        self._grace = settings.stop_grace_seconds
+        self._last_of_lease = settings.lease_seconds * _LAST_OF_LEASE
         self._has_processes = has_processes
         # The jobs on an event loop do not wait for one another, so their cuts are not urgent.
         self._shortest_pause = _TICK / 2 if shares_loop else 0.005
@@ -178,7 +207,8 @@ class Supervisor:
         now = time.monotonic()
         wake_at = now + _TICK
         for each in self.assignments():
-            if each.check_at <= now or each.asked_for or each.cause or self.is_stopping_all:
+            is_urgent = each.asked_for or each.cause or self.is_stopping_all
+            if each.check_at <= now or (is_urgent and not each.unkillable):
                 try:
                     with self._lock, suppress(SlotBusy):
                         if each in self._assignments:
@@ -202,9 +232,28 @@ class Supervisor:
         if cause:
             self._stop(assignment, cause)
             return 0
-        if assignment.remainder:
-            return self._enforce_limits(assignment, assignment.remainder)
+        if job := assignment.remainder:
+            pause = self._enforce_limits(assignment, job)
+            is_at_risk = job.must_not_overlap and not assignment.cause
+            return min(pause, self._stop_if_cut_off(assignment)) if is_at_risk else pause
+        if self._has_processes:
+            self._note_waiting(assignment)
         return CUT_SECONDS - slot.age
+
+    def _note_waiting(self, assignment: Assignment) -> None:
+        """Have the heartbeat say that the ticket is here, or the relay would take it for lost."""
+        was_waiting, waited = assignment.waits_for_process, time.monotonic() - assignment.handed_at
+        assignment.waits_for_process = waited > _WAITING_SECONDS and not assignment.slot.pid
+        if assignment.waits_for_process and not was_waiting:
+            self.leases.beat_soon()
+
+    def _stop_if_cut_off(self, assignment: Assignment) -> float:
+        left = self.leases.lease_left(assignment.slot.age)
+        if left > self._last_of_lease or not assignment.slot.is_in_job:
+            return max(left - self._last_of_lease, _TICK)
+        self._stop(assignment, Cause.CUT_OFF)
+        assignment.kill_at = min(assignment.kill_at, time.monotonic() + left)
+        return 0
 
     def _enforce_limits(self, assignment: Assignment, job: Remainder) -> float:
         used, hard = assignment.slot.seconds_used, job.time_limit or math.inf
@@ -239,6 +288,8 @@ class Supervisor:
         job_id = (assignment.remainder or assignment).delivery.ids[0]
         if cause in (Cause.TERMINATED, Cause.LEASE_LOST):
             logger.warning("Job %r is no longer this worker's; stopping it", job_id)
+        elif cause is Cause.CUT_OFF:
+            logger.warning("Job %r has concurrency=1, and its lease is running out", job_id)
         elif cause is Cause.SLOW_HOOK:
             logger.error("A function after the commit of %r overran the time limit", job_id)
         if assignment.slot.interrupt:
@@ -255,16 +306,23 @@ class Supervisor:
             if assignment.cause is not Cause.TERMINATED and time.monotonic() >= assignment.kill_at:
                 _end(assignment)
             return _TICK
-        if not _is_gone(pid := assignment.slot.pid):
-            if time.monotonic() >= assignment.kill_at:
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
-        elif programs.kill(_remainder_of(assignment).mark):
+        pid, now = assignment.slot.pid, time.monotonic()
+        # A process that has died by itself gets no grace, and has no `kill_at` yet.
+        assignment.kill_at = assignment.kill_at or now
+        left = [pid] if pid and not programs.is_gone(pid) else []
+        if left and now >= assignment.kill_at:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        is_overdue = now > assignment.kill_at + units.KILL_SECONDS
+        if is_overdue or not left:
+            left += [each.pid for each in programs.kill(_remainder_of(assignment).mark, pid)]
+        if is_overdue or not left:
             _end(assignment)
-            # A process that had not begun the turn yet will still read the slot, to see the stop.
-            if pid or assignment.is_released:
-                self._forget(assignment)
-        return _TICK / 2
+        assignment.unkillable = left[0] if left and is_overdue else None
+        # A process that had not begun the turn yet will still read the slot, to see the stop.
+        if not left and (pid or assignment.is_released):
+            self._forget(assignment)
+        return 1 if assignment.unkillable else _TICK / 2
 
     def _forget(self, assignment: Assignment) -> None:
         if assignment.cause:
@@ -283,10 +341,3 @@ def _end(assignment: Assignment) -> None:
     if not assignment.has_ended:
         assignment.has_ended = True
         _remainder_of(assignment).end(assignment)
-
-
-def _is_gone(pid: int) -> bool:
-    try:
-        return not pid or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True

@@ -20,6 +20,8 @@ from taskqueues.celery_hooks.patches.green import is_gevent_error
 from taskqueues.celery_hooks.patches.prefork import got_sigterm
 from taskqueues.db import framework
 from taskqueues.errors import TaskExited, TaskQueuesError, needs_the_database, stored_under
+from taskqueues.model.attempts import Ending, Outcome
+from taskqueues.model.text import first_line
 from taskqueues.producer.collect import Collector, collecting, sending
 from taskqueues.producer.task_rules import check_rules
 from taskqueues.running.functions.writes import step_of
@@ -141,8 +143,8 @@ def without_row(task: Task, call: Callable[[], object]) -> object:
 def as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
     """Call a job's task function, and leave its transaction ready to commit with the job's end.
 
-    If the function raises, its writes are rolled back. If the database was at fault, the error is
-    replaced with `CutShort`, so that the job runs again instead of failing.
+    If the function raises, its writes are rolled back. If the database or a shutdown was at fault,
+    the error is replaced with `CutShort`, so that the job runs again instead of failing.
     """
     run.sent_before_body = run.follow_ups.writes.sends_so_far()
     run.chain = tuple(task.request.chain or ())
@@ -166,6 +168,9 @@ def as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
         if run.parts:
             run.parts.errors.failure = error
         trouble = run.ending_for_database_error(error)
+        if run.slot.was_signalled and run.claims and not isinstance(error, TaskPredicate):
+            reason = f"SIGTERM reached its programs too, and it raised {first_line(error)}"
+            trouble = Ending(run.claims[0].id, Outcome.INTERRUPTED, reason)
         run.transaction.close()
         if trouble:
             raise CutShort(trouble) from error

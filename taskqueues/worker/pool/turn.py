@@ -9,9 +9,10 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from billiard.einfo import ExceptionInfo
@@ -31,10 +32,11 @@ from taskqueues.worker import events, programs
 from taskqueues.worker.bot import units
 from taskqueues.worker.bot.resources import Holding
 from taskqueues.worker.logs.jobs import Capture
-from taskqueues.worker.pool import attempt
+from taskqueues.worker.pool import attempt, own_process
 from taskqueues.worker.pool.attempt import Finished, new_run, run_one
 from taskqueues.worker.pool.batch import Batch
 from taskqueues.worker.pool.execute import Executor
+from taskqueues.worker.pool.own_process import Patience
 from taskqueues.worker.pool.taking import Permission, Taker
 
 logger = logging.getLogger(__name__)
@@ -63,6 +65,10 @@ class Handover(NamedTuple):
     # The fields of the job's `Request`, if the main process has made one. That sends its events.
     request: Decoded | None = None
     sends_events: bool = False
+    # What the worker's prefork processes have learnt about each task's failures.
+    patience: Mapping[str, Patience] = {}
+    # In a pool that shares the main process: tells the stand-in of jobs.
+    before_claim: Callable[[Delivery], None] | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         """Send the task by its name, since a package's own task class may not be picklable."""
@@ -84,6 +90,7 @@ class Report:
     # For the bot's probation: whether any job has succeeded, and how many have failed since.
     any_succeeded: bool = False
     failures: int = 0
+    patience: dict[str, Patience] = field(default_factory=dict)
     # For a job that has a `Request` and has committed: the argument of its `on_success`.
     outcome: tuple[bool, ExceptionInfo | str | None, float | None] | None = None
 
@@ -107,6 +114,7 @@ def run_turn(handover: Handover) -> Report:
     try:
         with ExitStack() as cleanup:
             if handover.has_own_process:
+                cleanup.enter_context(own_process.sigterm.deferred(slot))
                 cleanup.enter_context(turn.servers.closing_idle_connections_after(_LONG_SECONDS))
                 cleanup.callback(programs.set_mark, None)
             turn.run_or_lose()
@@ -139,11 +147,14 @@ class Turn:
             self.servers, handover.permission, handover.task, handover.delivery
         )
         self._ends_at = time.monotonic() + _TURN_SECONDS
+        self._patience = dict(handover.patience)
         self.report = Report()
 
     def run_or_lose(self) -> None:
         try:
             self.run()
+        except units.UnitTaken as error:
+            retry_during_outage(partial(self._return_unstarted, str(error)))
         except Exception as error:  # a thread pool would swallow it
             logger.exception("The attempt at job %r broke off", self._delivery.ids[0])
             with suppress(TaskQueuesError):  # if this fails too, the relay takes the jobs back
@@ -166,7 +177,15 @@ class Turn:
                     return
                 delivery = upcoming
 
+    def _return_unstarted(self, reason: str) -> None:
+        if (delivery := self._delivery).granted:
+            self.servers.settle(delivery, delivery.all_ending(Outcome.REQUEUED, reason))
+        else:
+            self.servers.give_back(delivery, delivery.ids)
+
     def _claim(self, delivery: Delivery) -> list[Claim]:
+        if self._handover.before_claim:
+            self._handover.before_claim(delivery)
         if delivery.granted:
             return [delivery.granted]
         claims = retry_during_outage(lambda: self.servers.claim(delivery))
@@ -263,6 +282,8 @@ class Turn:
         if not jobs:
             return []
         if upcoming:
+            if self._handover.before_claim:
+                self._handover.before_claim(upcoming)
             committed, claims = attempt.settle_and_claim(self.servers, delivery, jobs, upcoming)
         else:
             committed, claims = attempt.settle(self.servers, delivery, jobs), []
@@ -285,11 +306,15 @@ class Turn:
             self._taker.timings.note(task, took)
         if delivery.bot:
             report.note(verdict)
+        if self._handover.has_own_process and verdict is not None:
+            known = self._patience
+            if learnt := own_process.failures.note(task, endings[0].id, known, succeeded=verdict):
+                known[task] = report.patience[task] = learnt
 
     def _must_report(self) -> bool:
         """Say whether the bot may be broken, or this process must be replaced."""
         is_failing = self.report.failures >= (_MOST_FAILURES if self.report.any_succeeded else 1)
-        return is_failing or prefork.is_over_memory()
+        return is_failing or prefork.tasks_of_process.is_leaving or prefork.is_over_memory()
 
     def _jobs_left(self) -> float:
         """Return how many more jobs this process may take under `max_tasks_per_child`."""

@@ -33,6 +33,7 @@ from taskqueues.version import VERSION
 from taskqueues.worker.bot.boot import declared_in
 from taskqueues.worker.bot.options import Declared, merge
 from taskqueues.worker.bot.resources import FreeResources
+from taskqueues.worker.bot.units import UnitLocks
 from taskqueues.worker.main.boot import JobsStep, refusing_to_start
 from taskqueues.worker.main.intake import free_places
 from taskqueues.worker.main.process import MainProcess, main_process_of
@@ -69,6 +70,7 @@ class RemoteIntake:
         self._is_leaving = False
         self._loop = Loop("claiming jobs", self._claim_some, longest_pause=_LONGEST_PAUSE)
         main.on_free_place = self._loop.wake
+        main.health.report = self._report_trouble
 
     def start(self, consumer: Consumer) -> None:
         self._consumer = consumer
@@ -83,6 +85,9 @@ class RemoteIntake:
     def leave(self) -> None:
         with suppress(TaskQueuesError):  # if this fails, the bot times out instead
             self._client.call("leave", {"bot": self._bot})
+
+    def _report_trouble(self, trouble: str | None) -> None:
+        self._client.call("trouble", {"bot": self._bot, "trouble": trouble})
 
     def _claim_some(self) -> float:
         if self._is_leaving or self._main.heartbeat.is_shutting_down:
@@ -122,7 +127,7 @@ class RemoteIntake:
             "bot": self._bot,
             "dimensions": {key: values for key, values in dimensions.items() if key != "id"},
             "resources": as_numbers({k: v for k, v in totals.items() if k not in units}),
-            "devices": units,
+            "devices": self._units_to_offer(),
             "only_for": has.only_for,
             "tasks": sorted(self._consumer.app.tasks),
             "max_lost_deliveries": {
@@ -134,6 +139,22 @@ class RemoteIntake:
             "count": min(room, _MOST_AT_A_TIME),
             "wait": wait,
         } | ({"shares_process": True} if self._main.shares_loop else {})
+
+    def _units_to_offer(self) -> dict[str, list[str]]:
+        """Return the units in the order in which the gateway should hand them out.
+
+        It knows only of this bot's own jobs. So those units come last that another worker on the
+        host is using, and those with a program that cannot be killed are left out.
+        """
+        resources, stuck = self._main.resources, self._main.health.stuck_units
+        own = {unit for holding in self._main.holdings() for unit in holding.locks}
+        assert resources.locks
+        others = {x for x in resources.units if x not in own and resources.locks.is_held(x)}
+        offered: dict[str, list[str]] = {}
+        for unit in sorted(resources.units, key=others.__contains__):
+            if unit not in stuck:
+                offered.setdefault(unit.device, []).append(unit.unit)
+        return offered
 
     def _deliver(self, attempt: Decoded) -> None:
         """Pass a claimed job to Celery, or give it back if the worker is shutting down.
@@ -215,8 +236,7 @@ class RemoteStep(bootsteps.Step):  # type: ignore[misc]
                 )
             declared = declared_in(options) or Declared({}, Inventory(), [])
             declared = declared.of_worker(worker.hostname, is_complete=not app._dimension_providers)
-        owner = main.servers.settings.gateway_url, declared.dimensions["id"]
-        main.resources = FreeResources(declared.inventory, owner, main.holdings)
+        main.resources = FreeResources(declared.inventory, UnitLocks(), main.holdings)
         client = Client(main.servers.settings)
         worker.taskqueues_intake = RemoteIntake(main, client, declared, app._dimension_providers)
 
