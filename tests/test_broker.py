@@ -1,4 +1,4 @@
-"""Trouble with Redis: it is full, a URL is dead, a sentinel is frozen, or an ACL forbids."""
+"""Trouble with Redis: it is full, dead or a cluster, a sentinel is frozen, or an ACL forbids."""
 
 import json
 import re
@@ -113,6 +113,41 @@ def test_time_outs_hold_for_a_frozen_sentinel(on_a_port):
 def test_sentinel_without_a_master_name_gets_one_line(app, configure):
     configure(broker_url=f"sentinel://:s3cret@127.0.0.1:{free_port()}")
     assert_one_line(command("relay"), "master_name")
+
+
+@pytest.mark.old_celery
+@pytest.mark.parametrize(
+    ("has_slots", "database", "rights"),
+    [(True, 0, "+@all"), (False, 0, "+@all"), (True, 3, "+@all"), (True, 0, "+ping +select")],
+    ids=["with slots", "without slots", "database 3", "without INFO"],
+)
+def test_cluster_mode_is_refused_by_name(
+    app, cli, on_a_port, configure, has_slots, database, rights
+):
+    _, port = on_a_port(
+        "cluster-enabled yes", f"cluster-port {free_port()}", f"user proj on >s3cret ~* &* {rights}"
+    )
+    if has_slots:
+        with Redis("127.0.0.1", port) as admin:
+            admin.execute_command("CLUSTER", "ADDSLOTS", *range(2**14))
+            until(lambda: b"cluster_state:ok" in admin.execute_command("CLUSTER", "INFO"))
+    configure(broker_url=f"redis://proj:s3cret@127.0.0.1:{port}/{database}")
+    refusal = "Redis is in cluster mode, which is not supported"
+
+    assert_one_line(command("relay"), refusal)
+    assert_one_line(command("-A", "tests.project", "worker", module="celery"), refusal)
+    assert refusal in cli("status", "--json", code=3)["broker_error"]
+    assert refusal in cli("explain", add.delay(1, 2).id, "--json", code=3)["summary"]
+
+
+def test_a_worker_starts_while_redis_is_away(cluster, redis):
+    redis.kill()
+    worker = cluster.plain_worker()
+    until(lambda: "Cannot connect" in worker.output())
+    redis.start()
+    redis.wait_ready()
+    cluster.relay()
+    assert add.delay(1, 2).get(PATIENCE) == 3
 
 
 @pytest.fixture

@@ -33,10 +33,23 @@ _IDLE_SECONDS = 0.5
 # When an ACL forbids something inside a Lua script, Redis returns a generic error, which can only
 # be recognised by its text. The first wording is from Redis 7 on, and the second from before.
 _DENIED_IN_SCRIPT = ("ACL failure in script", "The user executing the script")
+# With a database number other than 0, a cluster fails the connection with this text, before it can
+# be asked for its mode.
+_SELECT_IN_CLUSTER = "SELECT is not allowed in cluster mode"
 
 
 class _NotAllowed(BrokerUnavailable):
     """Redis refuses the login, or the user's ACL forbids a command, a key or a channel."""
+
+
+class _ClusterMode(BrokerUnavailable):
+    """A cluster rejects a command whose keys are in several hash slots, as a worker's fetch is."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "Redis is in cluster mode, which is not supported; point TASKQUEUES_BROKER_URL at a "
+            "Redis with `cluster-enabled no`, and use Sentinel for failover"
+        )
 
 
 class RedisLink:
@@ -162,8 +175,15 @@ class Broker:
                 self.close()
                 raise _unavailable(error.__cause__ or error) from error
 
-    def check_url(self) -> None:
-        check_broker_url(self._app)
+    def check_supported(self) -> None:
+        """Raise if the URL is wrong or Redis is a cluster. An outage is no reason to raise."""
+        try:
+            self.ping()
+        except _ClusterMode:
+            raise
+        except BrokerUnavailable:
+            return
+        self.close()
 
     def ping(self) -> None:
         with self.link() as link:
@@ -205,13 +225,32 @@ class Broker:
         self._connection.ensure_connection(
             max_retries=len(urls[1:]), interval_start=0, interval_max=0
         )
-        return RedisLink(self._app, self._connection.default_channel)
+        link = RedisLink(self._app, self._connection.default_channel)
+        if _is_cluster(link.redis):
+            self.close()
+            raise _ClusterMode
+        return link
+
+
+def _is_cluster(client: Any) -> bool:
+    """Ask with HELLO, which no ACL can forbid, unlike INFO and CLUSTER."""
+    try:
+        answer = client.execute_command("HELLO")
+    except redis.ResponseError:  # a proxy may not know the command
+        return False
+    # The answer is a map in RESP3, and a flat list of names and values in RESP2.
+    fields = (
+        answer if isinstance(answer, dict) else dict(zip(answer[::2], answer[1::2], strict=True))
+    )
+    return fields.get(b"mode", fields.get("mode")) in (b"cluster", "cluster")
 
 
 def _unavailable(cause: BaseException) -> BrokerUnavailable:
     # For a pipeline, redis-py's message starts with the whole command, which can contain a job's
     # arguments. Keep only the error that follows it.
     said = first_line(Exception(str(cause).rpartition("caused error: ")[2]))
+    if _SELECT_IN_CLUSTER in said:
+        return _ClusterMode()
     if isinstance(cause, redis.AuthenticationError):
         return _NotAllowed(
             f"Redis refuses the login ({said}); "
@@ -254,9 +293,9 @@ class Hints(Broker):
                 with self.link() as link:
                     return work(link)
             except TaskQueuesError as error:
-                # An outage ends by itself, but a bad login or ACL does not. Without a warning,
-                # everything would stay slow and nobody would know why.
-                if isinstance(error, _NotAllowed) and not self._has_warned:
+                # An outage ends by itself, but a bad login, an ACL or cluster mode does not. Without
+                # a warning, everything would stay slow and nobody would know why.
+                if isinstance(error, _NotAllowed | _ClusterMode) and not self._has_warned:
                     self._has_warned = True
                     logger.warning("Polling PostgreSQL instead of using Redis: %s", error)
                 self._paused_until = time.monotonic() + _HINT_PAUSE

@@ -55,7 +55,7 @@ def gateway(
 
     logging.basicConfig(level="INFO", format="[%(asctime)s: %(levelname)s] %(message)s")
     target.with_tasks.limits._declare()
-    target.hints.check_url()
+    target.hints.check_supported()
     serve(target.app, address, port, cert, key, behind_proxy=behind_proxy)
 
 

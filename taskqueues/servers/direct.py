@@ -77,7 +77,7 @@ class Direct:
 
     def start(self, rules: Mapping[str, TaskRules]) -> None:
         check_schema(self._db)
-        self._hints.check_url()
+        self._hints.check_supported()
         declare(self._db, rules)
 
     def report_alive(self, node: str, queues: Sequence[str], tasks: Sequence[str]) -> None:

@@ -62,7 +62,7 @@ class Servers(Outbox, Protocol):
     # As a worker
 
     def start(self, rules: Mapping[str, TaskRules]) -> None:
-        """Check the schema and the broker's URL, and store the rules that the tasks declare."""
+        """Check the schema and the broker, and store the rules that the tasks declare."""
 
     def with_own_connections(self) -> "Servers":
         """Return a copy that shares no connection and no lock with this one."""
