@@ -5,7 +5,7 @@ OLD_CELERY := build/old-celery
 # One test reads these stubs. They stay off the path, where they would change the checks on our source.
 CELERY_TYPES := install --quiet --no-deps --upgrade celery-types==0.26.0 --target
 
-.PHONY: demo test quick lint old-celery oldest chaos bench lock
+.PHONY: demo test quick lint old-celery oldest chaos bench windows lock
 
 demo: $(READY)
 	$(BIN)/taskqueues demo
@@ -48,6 +48,11 @@ bench: $(READY)
 	$(BIN)/pip install --quiet 'pip>=25.1'
 	$(BIN)/pip install --quiet --group bench
 	$(BIN)/python -m bench.speed $(ARGS)
+
+# Windows' Python under Wine, which must be installed.
+windows: $(READY)
+	$(BIN)/pip install --quiet uv
+	$(BIN)/python -m bench.windows $(ARGS)
 
 lock: $(READY)
 	$(BIN)/pip install --quiet uv

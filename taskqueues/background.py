@@ -110,7 +110,8 @@ class Loop:
 
     def _sleep(self, seconds: float) -> None:
         with suppress(queue.Empty, _queue.Empty):
-            self._wakeups.get(timeout=seconds)
+            # Windows raises if a timeout is over 49 days.
+            self._wakeups.get(timeout=min(seconds, threading.TIMEOUT_MAX))
 
     def _note_failure(self, error: Exception) -> None:
         expected = isinstance(error, TaskQueuesError)

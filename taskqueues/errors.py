@@ -67,6 +67,11 @@ def needs_the_database(what: str) -> TaskQueuesError:
     )
 
 
+def refuse_on_windows(what: str, remedy: str) -> None:
+    if sys.platform == "win32":
+        raise TaskQueuesError(f"{what} does not work on Windows; {remedy}")
+
+
 def stored_under(module: str) -> Callable[[_Error], _Error]:
     """Return a decorator that makes an exception class appear to be defined in `module`.
 

@@ -293,8 +293,8 @@ class Hints(Broker):
                 with self.link() as link:
                     return work(link)
             except TaskQueuesError as error:
-                # An outage ends by itself, but a bad login, an ACL or cluster mode does not. Without
-                # a warning, everything would stay slow and nobody would know why.
+                # An outage ends by itself, but a bad login, an ACL or cluster mode does not.
+                # Without a warning, everything would stay slow and nobody would know why.
                 if isinstance(error, _NotAllowed | _ClusterMode) and not self._has_warned:
                     self._has_warned = True
                     logger.warning("Polling PostgreSQL instead of using Redis: %s", error)

@@ -5,7 +5,7 @@ from typing import Any
 
 from celery import Celery
 
-from taskqueues.errors import TaskQueuesError
+from taskqueues.errors import TaskQueuesError, refuse_on_windows
 from taskqueues.model.text import show
 
 _EXAMPLE = "redis://host:6379/0"
@@ -32,6 +32,8 @@ def check_broker_url(app: Celery) -> None:
             "or run `taskqueues up` for a local one"
         )
     url = check_scheme(given)
+    if url.startswith("redis+socket://"):
+        refuse_on_windows("a broker URL with a Unix socket", f"write it as {_EXAMPLE}")
     try:
         connection = app.connection_for_write()
     except ValueError:  # not shown, since its text can contain part of the password

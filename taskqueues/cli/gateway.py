@@ -12,7 +12,7 @@ import click
 from taskqueues.cli.arguments import duration, tag_option
 from taskqueues.cli.output import json_option, print_rows
 from taskqueues.cli.root import Target, pass_target
-from taskqueues.errors import TaskQueuesError
+from taskqueues.errors import TaskQueuesError, refuse_on_windows
 from taskqueues.gateway import is_installed
 from taskqueues.matching.bots import remove_all
 from taskqueues.matching.identity import Needs
@@ -47,6 +47,9 @@ def gateway(
     target: Target, address: str, port: int, cert: Path | None, key: Path | None, behind_proxy: bool
 ) -> None:
     """Serve the workers and producers that have only a URL and a token. Run as many as you like."""
+    refuse_on_windows(
+        "`taskqueues gateway`", "run it on Linux, where clients on Windows can use it"
+    )
     if not is_installed():
         raise TaskQueuesError('the gateway needs its extra: pip install "taskqueues[gateway]"')
     if key and not cert:

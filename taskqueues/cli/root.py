@@ -1,7 +1,9 @@
 """The top-level command. It loads the app, and prints a `TaskQueuesError` as a one-line error."""
 
+import io
 import logging
 import os
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -109,6 +111,9 @@ pass_target = click.make_pass_decorator(Target)
 
 class _Root(click.Group):
     def invoke(self, ctx: click.Context) -> object:
+        # On Windows, a pipe or a file gets a legacy code page, which lacks most characters.
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+            sys.stdout.reconfigure(errors="backslashreplace")
         warnings = logging.StreamHandler()
         warnings.setFormatter(logging.Formatter("Warning: %(message)s"))
         ambiguity_logger.addHandler(warnings)

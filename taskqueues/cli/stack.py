@@ -13,6 +13,7 @@ import click
 from taskqueues import gateway
 from taskqueues.cli.output import console
 from taskqueues.cli.root import Target, pass_target
+from taskqueues.errors import refuse_on_windows
 
 
 @click.command()
@@ -27,6 +28,11 @@ def up(target: Target, data_dir: Path | None) -> None:
 
     A server whose URL is already set is used, not started. With its extra, the gateway runs too.
     """
+    refuse_on_windows(
+        "`taskqueues up`",
+        "run the servers, a relay and beat on Linux, "
+        "and set TASKQUEUES_DATABASE_URL and TASKQUEUES_BROKER_URL here",
+    )
     from taskqueues.local.account import private_folder, state_folder
     from taskqueues.local.stack import local_stack, url_of
 
@@ -69,6 +75,7 @@ def demo(tasks: bool, files: tuple[Path, ...]) -> None:
 
     FILES are JSON Lines. Each line is a dimension set, or holds one under "dimensions".
     """
+    refuse_on_windows("`taskqueues demo`", "run it on Linux")
     from taskqueues.local.demo.fleet import run_fleet
     from taskqueues.local.demo.tour import tour
 

@@ -7,7 +7,6 @@ sockets down, and the calls fail as they would on any broken connection.
 """
 
 import logging
-import os
 import socket
 import threading
 import time
@@ -219,10 +218,11 @@ class Watchdog:
 def _shut_down_socket(connection: Driver) -> None:
     """Shut the socket down, so that the thread that is blocked on it gets an error.
 
-    `connection.close()` would not do: it needs the lock that the blocked thread holds.
+    `connection.close()` would not do: it needs the lock that the blocked thread holds. Nor would
+    `os.dup`, since on Windows a socket is not a file descriptor.
     """
     with (
         suppress(psycopg2.Error, OSError),
-        socket.socket(fileno=os.dup(connection.fileno())) as copy,
+        socket.socket(fileno=socket.dup(connection.fileno())) as copy,
     ):
         copy.shutdown(socket.SHUT_RDWR)

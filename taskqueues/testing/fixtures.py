@@ -13,7 +13,7 @@ from celery import Celery
 from celery.app import app_or_default
 
 from taskqueues.app import App
-from taskqueues.errors import TaskQueuesError
+from taskqueues.errors import TaskQueuesError, refuse_on_windows
 from taskqueues.relay.service import Relay
 from taskqueues.servers.connections import connections_of
 from taskqueues.testing.clock import Clock
@@ -76,6 +76,7 @@ def taskqueues_relay(taskqueues_app: App, taskqueues_database: str) -> Iterator[
 
 @pytest.fixture(scope="session")
 def _taskqueues_servers() -> "Iterator[tuple[Postgres, Redis]]":
+    refuse_on_windows("the fixture taskqueues_database", "run these tests on Linux")
     # Imported here because they fail on Windows, where the rest of this package still works.
     from taskqueues.local.account import scratch_folder
     from taskqueues.local.servers import Postgres, Redis

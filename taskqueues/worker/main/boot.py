@@ -25,6 +25,7 @@ from taskqueues.worker.main.consumer import JobConsumer, refuse_own_strategies
 from taskqueues.worker.main.intake import Intake
 from taskqueues.worker.main.process import MainProcess, main_process_of
 from taskqueues.worker.main.request import JobRequest
+from taskqueues.worker.main.windows import adapt_to_windows
 from taskqueues.worker.pool.event_loop import close_own_loops
 from taskqueues.worker.pool.task import adopt
 
@@ -46,6 +47,7 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
     def __init__(self, worker: WorkController, **_: object) -> None:
         app = worker.app
         with refusing_to_start():
+            adapt_to_windows(worker)
             prepare_pool(worker.pool_cls)
             refuse_own_strategies(app)
             servers = servers_of(app)
