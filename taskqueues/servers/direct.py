@@ -77,8 +77,11 @@ class Direct:
 
     def start(self, rules: Mapping[str, TaskRules]) -> None:
         check_schema(self._db)
-        self._hints.check_url()
+        self.check_broker()
         declare(self._db, rules)
+
+    def check_broker(self) -> None:
+        self._hints.check_supported()
 
     def report_alive(self, node: str, queues: Sequence[str], tasks: Sequence[str]) -> None:
         every = self.settings.presence_seconds

@@ -62,7 +62,7 @@ class Servers(Outbox, Protocol):
     # As a worker
 
     def start(self, rules: Mapping[str, TaskRules]) -> None:
-        """Check the schema and the broker's URL, and store the rules that the tasks declare."""
+        """Check the schema and the broker, and store the rules that the tasks declare."""
 
     def with_own_connections(self) -> "Servers":
         """Return a copy that shares no connection and no lock with this one."""
@@ -134,6 +134,9 @@ class DirectServers(Servers, Protocol):
 
     A remote worker does not need them, because the gateway polls and claims on its behalf.
     """
+
+    def check_broker(self) -> None:
+        """Raise if Redis answers, and is of a kind that cannot be used."""
 
     def report_alive(self, node: str, queues: Sequence[str], tasks: Sequence[str]) -> None:
         """Say that this worker is consuming. `queues` are its queues without dimensions."""
