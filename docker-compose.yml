@@ -23,7 +23,7 @@ x-pool: &pool
   stop_grace_period: 1m
   healthcheck:
     <<: *checks
-    test: [CMD, taskqueues, status, --here, worker]
+    test: [CMD, taskqueues, alive]
 
 x-bot: &bot
   <<: *role

@@ -34,6 +34,12 @@ groups:
         keep_firing_for: 5m
         annotations:
           summary: A step of a relay fails.
+      - alert: WorkerStuck
+        expr: max by (job) (taskqueues_stuck_workers) > 0
+        for: 5m
+        keep_firing_for: 5m
+        annotations:
+          summary: A worker cannot start processes, kill a program or drain its log.
       - alert: RedisRefuses
         expr: max by (job) (taskqueues_broker_writable) == 0
         for: 2m

@@ -121,7 +121,7 @@ class Run:
         with suppress(DatabaseUnavailable), self.slot.calling_servers():
             return work()
         longest = _LONGEST_WAIT_WITH_SESSION if self.transaction.is_open else float("inf")
-        with self.slot.calling_servers(in_outage=True):
+        with self.slot.stopwatch_paused():
             return retry_during_outage(work, longest)
 
     def ending_for_database_error(self, error: BaseException) -> Ending | None:
@@ -134,7 +134,7 @@ class Run:
         is_trouble = self.transaction.is_broken or isinstance(error, DatabaseUnavailable)
         if not (self.claims and is_trouble):
             return None
-        with self.slot.calling_servers(in_outage=True):
+        with self.slot.stopwatch_paused():
             if self.transaction.only_this_connection_broke():
                 reason = f"it broke its own connection to PostgreSQL ({first_line(error)})"
                 return Ending(self.claims[0].id, Outcome.LOST, reason)

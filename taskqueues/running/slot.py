@@ -158,14 +158,21 @@ class Slot:
     def reset_stopwatch(self) -> None:
         self._words[_IN_JOB] = self._words[_STOPWATCH] = 0
 
-    @contextmanager
-    def calling_servers(self, *, in_outage: bool = False) -> Iterator[None]:
+    def stopwatch_paused(self) -> AbstractContextManager[None]:
+        """Leave the block out of the job's time limits."""
+        return self._standing_still(in_outage=True)
+
+    def calling_servers(self) -> AbstractContextManager[None]:
         """Count the block towards the job's time limits, unless it runs into an outage.
 
         That is known only afterwards, so the stopwatch stands still meanwhile. It was an outage if
         the block raises `DatabaseUnavailable`, or takes far longer than the last one did, as when
         PostgreSQL has frozen.
         """
+        return self._standing_still(in_outage=False)
+
+    @contextmanager
+    def _standing_still(self, *, in_outage: bool) -> Iterator[None]:
         # While the stopwatch runs, the field holds its start time, moved later by any outages.
         # While it stands still, the field holds the seconds used so far, negated.
         if (origin := self._words[_STOPWATCH]) <= 0:

@@ -43,7 +43,25 @@ USES = {
         "_write_to discard": "celery_hooks.test_transport:test_a_job_that_starts_as_redis",
         "_target wait_for_job": "worker.test_sets:test_max_tasks_per_child_counts_jobs",
         "stop terminate": "worker.test_shutdown:test_a_job_on_its_way",
+        "_config _current_process": "worker.test_ordinary_python:test_a_task_can_use_multi",
     },
+    "celery_hooks/patches/process_pool.py": {
+        "_create_worker_process _create_write_handlers consolidate_callback pool_cls _pool": (
+            "worker.test_processes:test_a_process_is_replaced_for"
+        ),
+        "_busy_workers _controlled_termination _worker_active _processes": (
+            "worker.test_processes:test_shrinking_the_pool"
+        ),
+        "_proc_alive_timeout": "worker.test_stuck_workers:test_a_slow_start",
+        "_reader": "worker.test_stuck_workers:test_the_probe_passes_in_an_outage",
+    },
+    "celery_hooks/patches/streams.py": {
+        "buffer fileno reconfigure": "worker.test_ordinary_python:test_the_standard_streams"
+    },
+    "worker/main/process.py": {
+        "_pool": "worker.test_stuck_workers:test_a_worker_that_cannot_start"
+    },
+    "worker/main/children.py": {"__init__ _children": "worker.test_processes:test_as_pid_1"},
     "celery_hooks/patches/stacks.py": {
         "_task_stack __class__ items": "worker.test_coroutines:test_the_request_is_the_jobs_own"
     },
@@ -94,6 +112,9 @@ USES = {
         "_dump_pydantic_arguments": "celery_hooks.test_private_names:test_a_model_is_dumped",
     },
     # These are Python's.
+    "worker/logs/capture.py": {
+        "_getframe write": "worker.test_ordinary_python:test_the_standard_streams"
+    },
     "running/children.py": {
         "_getframe _get_running_loop": "worker.test_coroutines:test_a_jobs_own_tasks",
         "_callbacks": "worker.test_asyncio_pool:test_a_task_that_other_jobs_await",
@@ -125,6 +146,8 @@ NAMESAKES = {
     "worker/pool/task.py": "request",
     "celery_hooks/patches/canvas.py": "continues",
     "celery_hooks/patches/prefork.py": "left",
+    "celery_hooks/patches/process_pool.py": "born_at environ is_up units",
+    "worker/remote/intake.py": "report",
     "worker/asyncio_pool/bridge.py": "abort",
     "db/held.py": "bind",
     "db/migrations/runner.py": "__path__",

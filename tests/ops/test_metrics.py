@@ -175,6 +175,7 @@ ALERTS = {
     "MetricsStale": ("up", {}, 1, 0, 2),
     "RoleMissing": ("role_processes", {"role": "relay"}, 1, 0, 2),
     "RelayFailing": ("failing_relays", {}, 0, 1, 2),
+    "WorkerStuck": ("stuck_workers", {}, 0, 1, 5),
     "RedisRefuses": ("broker_writable", {}, 1, 0, 2),
     "RelayBehind": ("relay_lag_seconds", {}, 60, 61, 2),
     "JobsUnserved": ("unserved_jobs", {"pool": "farm"}, 0, 1, 15),

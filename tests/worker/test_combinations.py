@@ -168,7 +168,10 @@ def test_any_combination_of_features_keeps_the_guarantees(app, world, cluster, c
         result, expected = results[name], expected_outcomes(case)
         outcomes = world.outcomes(result)
         # On a busy machine, a short sleep can be over before the job is suspended.
-        assert outcomes in (expected, [x for x in expected if x != "suspended"]), case
+        assert outcomes in (expected, [x for x in expected if x != "suspended"]), (
+            world.job(result).error,
+            case,
+        )
         assert ("TimeLimit" in (world.job(result).error or "")) == (case["fate"] == "overruns"), (
             case
         )

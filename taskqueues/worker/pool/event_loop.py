@@ -7,19 +7,24 @@ processes or threads a loop, which runs one job at a time.
 import asyncio
 import os
 import threading
+import time
 from collections.abc import Coroutine
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 from weakref import WeakSet
 
 from greenlet import getcurrent
 
 from taskqueues.db import framework
+from taskqueues.db.context import Scoped
 from taskqueues.errors import TaskQueuesError
 from taskqueues.running.children import CLEAN_UP_SECONDS, Children, children_of_current_job
 from taskqueues.running.run import Stopped, current_claim, current_run
 from taskqueues.running.shared_clients import close_shared_clients
 from taskqueues.worker.asyncio_pool.bridge import Bridge, Job, Runner
+
+_PAUSE = 0.01
 
 
 class _Loops(threading.local):
@@ -29,11 +34,13 @@ class _Loops(threading.local):
 
 
 _loops = _Loops()
+_is_on_own_loop = ContextVar("taskqueues_on_own_loop", default=False)
 _all_loops: dict[int, WeakSet[asyncio.AbstractEventLoop]] = {}
 
 
 def run_to_end(coroutine: Coroutine[object, object, object]) -> object:
     """Run the coroutine, and return its value. Raise what it has been interrupted with, if any."""
+    _wait_for_other_greenlets()
     if _a_loop_is_running():
         coroutine.close()
         raise TaskQueuesError(
@@ -44,10 +51,23 @@ def run_to_end(coroutine: Coroutine[object, object, object]) -> object:
     try:
         if isinstance(runner := getcurrent(), Runner):
             return runner.step_through(body.run(runner))
-        return _on_own_loop(body)
+        with Scoped(_is_on_own_loop, True):
+            return _on_own_loop(body)
     finally:
         if body.interruption:
             raise body.interruption from None
+
+
+def _wait_for_other_greenlets() -> None:
+    """gevent's greenlets share a thread, on which only one loop can run. Let that job end first."""
+
+    def is_another_jobs() -> bool:
+        return asyncio._get_running_loop() in _all_loops.get(os.getpid(), ())
+
+    if is_another_jobs() and not _is_on_own_loop.get() and (run := current_run()):
+        with run.slot.stopwatch_paused():
+            while is_another_jobs():
+                time.sleep(_PAUSE)
 
 
 def close_own_loops(**_: object) -> None:
