@@ -91,8 +91,9 @@ def ending_of(
         run.after_commit.clear()
     if run.successor and state != states.FAILURE:
         outcome = Outcome.REPLACED if state == states.IGNORED else Outcome.RETRIED
-        # A retry without any exception means that the task is polling, which is not a failure.
-        polls = state == states.RETRY and raised.exc is None and raised.__context__ is None
+        # A retry without `exc=` means that the task is polling, which is not a failure. That holds
+        # inside an `except` block too. `autoretry_for` always passes `exc`.
+        polls = state == states.RETRY and raised.exc is None
         return Ending(
             claim.id, outcome, error, result, run.successor, traced=True, is_polling=polls
         )
