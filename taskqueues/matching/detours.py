@@ -14,7 +14,7 @@ from sqlalchemy import text
 from taskqueues.broker import lists
 from taskqueues.broker.broadcasts import announce_busy
 from taskqueues.broker.connection import Broker
-from taskqueues.db.sql import Sql
+from taskqueues.db.sql import BY_INDEX, Sql
 from taskqueues.matching.crews import BOTS_OF_QUEUE
 from taskqueues.model.detours import Detour
 from taskqueues.model.records import Taken
@@ -22,6 +22,7 @@ from taskqueues.model.resources import ONE
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch.detoured import failed_on, in_use, note, recall, recall_overdue
 from taskqueues.store.presence import CONSUMERS
+from taskqueues.store.queries.evidence import LATEST_SUCCESSES
 
 _ANNOUNCE_SECONDS = 1
 # A detour's list expires in Redis this long after it last had a queued job.
@@ -29,6 +30,8 @@ _LIST_SECONDS = 60
 # How long a failed job waits for a different bot or unit, if those are busy. After that, it may run
 # again where it failed.
 _AVOID_SECONDS = 600
+# It waits only this many seconds if the bot has since done well at this many jobs of its task.
+_AVOID_SOUND_SECONDS, _SOUND_JOBS = 5, 5
 
 _ON_PROBATION = (
     "SELECT FROM taskqueues.streaks WHERE bot_id = bot.id AND probation_since IS NOT NULL"
@@ -59,6 +62,19 @@ _SERVED_DETOURS = text(f"""SET LOCAL jit = off;
             SELECT tasks FROM ({BOTS_OF_QUEUE}) AS bot WHERE avoids = '' OR ({_IS_ALTERNATIVE})
         ) AS worker
         WHERE tasks IS NOT NULL AND (task = '' OR task = ANY(tasks)) LIMIT 1)
+""")
+# The detours that avoid a bot which has shown that it works: neither it nor any of its units has a
+# streak, and enough jobs of the task have succeeded on it since its last failure.
+_NEEDLESS_DETOURS = text(f"""{BY_INDEX}
+    WITH sound AS (
+        SELECT node, max(failed_at) AS failed_at FROM taskqueues.streaks
+        WHERE node = ANY(:avoided) GROUP BY node HAVING max(failures) = 0)
+    SELECT name FROM unnest(
+        CAST(:names AS text[]), CAST(:tasks AS text[]), CAST(:avoided AS text[])
+    ) AS given (name, task, node) JOIN sound USING (node)
+        JOIN {LATEST_SUCCESSES} AS success
+            ON (success.worker, success.task) = (node, given.task) AND ended_at > failed_at
+    GROUP BY name HAVING count(*) >= {_SOUND_JOBS}
 """)
 
 
@@ -105,7 +121,9 @@ class DetourMaintainer:
             return _ANNOUNCE_SECONDS
         used = {Detour.named(lane.queue) for lane in lanes}
         unserved = [each.name for each in used - served_detours(self._db, self._settings, used)]
-        recall_overdue(self._db, [each.name for each in used if each.avoids], _AVOID_SECONDS)
+        avoiding = [each for each in used if each.avoids]
+        recall_overdue(self._db, [each.name for each in avoiding], _AVOID_SECONDS)
+        recall_overdue(self._db, _needless(self._db, avoiding), _AVOID_SOUND_SECONDS)
         with self._broker.link() as link:
             if unserved:
                 lists.delete(link, unserved)
@@ -115,6 +133,14 @@ class DetourMaintainer:
             lists.keep_for(link, lanes, _LIST_SECONDS)
             announce_busy(link, {lane.queue for lane in lanes}.difference(unserved))
         return _ANNOUNCE_SECONDS
+
+
+def _needless(sql: Sql, detours: Collection[Detour]) -> list[str]:
+    if not detours:
+        return []
+    given = [(each.name, each.task, each.avoids) for each in detours]
+    names, tasks, avoided = map(list, zip(*given, strict=True))
+    return sql.values(str, _NEEDLESS_DETOURS, names=names, tasks=tasks, avoided=avoided)
 
 
 def served_detours(sql: Sql, settings: Settings, detours: Collection[Detour]) -> set[Detour]:

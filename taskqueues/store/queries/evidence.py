@@ -32,8 +32,10 @@ SETTLED_ATTEMPT = f"""(
         WHERE job_id = :id AND token = :token LIMIT 1) AS times
     WHERE payload.id = :id)"""
 SUCCESSES = """(
-    SELECT id, queue, worker, devices, started_at, ended_at FROM taskqueues.ended_jobs
+    SELECT id, task, queue, worker, devices, started_at, ended_at FROM taskqueues.ended_jobs
     WHERE state = 'succeeded')"""
+# For `matching/detours.py`.
+LATEST_SUCCESSES = f"({SUCCESSES} ORDER BY ended_at DESC LIMIT {_MOST_SUCCESSES})"
 
 _RUNS = text(f"""{BY_PROBES}
     SELECT worker AS node, devices, date_part('epoch', taskqueues.now() - started_at) AS began_ago,
