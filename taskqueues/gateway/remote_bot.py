@@ -105,6 +105,7 @@ class RemoteBot:
         self._matched: frozenset[str] = frozenset()
         self._detours: Sequence[str] = ()
         self._polled_at = self._idle_from = 0.0
+        self._held_at_poll = 0
         self._kept_for: str | None = None
         self._lock = threading.Lock()
 
@@ -168,11 +169,17 @@ class RemoteBot:
         busy = servers.busy_queues(worth_probing(found.names, found.resources))
         self._resources.follow(found.resources, busy)
         self._matched = frozenset(found.names)
-        self._read_holdings(self._context.db)
+        self._read_holdings(self._context.db, is_poll=True)
 
-    def _read_holdings(self, sql: Sql) -> None:
+    def _read_holdings(self, sql: Sql, *, is_poll: bool = False) -> None:
         held = remote.held_by(sql, self.id) if self._resources.is_needed else []
         self._holdings = [self._resources.holding_of(run.queue, run.devices or {}) for run in held]
+        if is_poll:
+            self._held_at_poll = len(held)
+        # The poll offers no trial while one is running. So only a job claimed since can be one, and
+        # an older, long job must not keep the bot from its trial.
+        if len(held) <= self._held_at_poll:
+            self._holdings = [each._replace(trials=()) for each in self._holdings]
 
     def _plan(self) -> dict[str, Lane]:
         """Return the lanes that the bot can take a job from now, by Redis key, in fetch order."""

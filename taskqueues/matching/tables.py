@@ -116,7 +116,9 @@ streaks = Table(
     Column("unit", Name, primary_key=True),
     Column("node", Text, nullable=False),
     Column("failures", Integer, nullable=False),
-    # The job ids, start times and durations of its latest failures, newest first.
+    # The job ids, start times and durations of its latest failures, newest first. `seconds` has
+    # only those of the latest streak. The other two go further back, since a job that has failed
+    # here is no evidence against the next bot on which it fails.
     Column("jobs", ARRAY(Text), nullable=False),
     Column("starts", ARRAY(Moment), nullable=False),
     Column("seconds", ARRAY(Double), nullable=False),
@@ -126,10 +128,10 @@ streaks = Table(
     Column("failed_at", Moment, nullable=False),
     # When the streak was last checked for a success. There was none between `failed_at` and then.
     Column("checked_at", Moment, nullable=False),
-    # When `failures` reached the setting `probation_after`.
+    # When `failures` last reached the setting `probation_after`, or 1970 if it never has.
     Column("full_at", Moment, nullable=False),
     Column("probation_since", Moment),
-    # How many trials have failed, and when the next is due.
+    # How many failed trials have counted against it, and when the next is due.
     Column("trials", Integer, nullable=False, server_default="0"),
     Column("trial_at", Moment),
 )

@@ -55,6 +55,8 @@ class Outcome(StrEnum):
 
 # The outcomes that may be the machine's fault.
 FAILURES = (Outcome.FAILED, Outcome.RETRIED, Outcome.LOST)
+# The outcomes of an attempt that did what its task meant it to do.
+_SOUND = (Outcome.SUCCEEDED, Outcome.SUSPENDED, Outcome.HANDED_BACK, Outcome.REPLACED)
 
 
 class Delivery(NamedTuple):
@@ -188,13 +190,18 @@ class Ending(NamedTuple):
         """True if the attempt failed in a way that could be the machine's fault."""
         return self.outcome in FAILURES and not (self.is_polling or self.failed_waits)
 
+    @property
+    def is_sound(self) -> bool:
+        """True if the attempt shows that the machine works, even if its job has yet to finish."""
+        return self.outcome in _SOUND or self.is_polling
+
 
 def succeeded_or_failed(endings: Collection[Ending]) -> bool | None:
-    """Return True if any job succeeded, False if none did and one failed, and otherwise None.
+    """Return True if any ending is sound, False if none is and one failed, and otherwise None.
 
     This is used to detect broken machines, where a whole delivery counts as one success or failure.
     """
-    if any(ending.outcome == Outcome.SUCCEEDED for ending in endings):
+    if any(ending.is_sound for ending in endings):
         return True
     return False if any(ending.is_failure for ending in endings) else None
 

@@ -216,9 +216,9 @@ def test_a_broken_remote_bot_goes_on_probation_and_its_retry_goes_elsewhere(app,
         office.on(attempt, "end", result=None)
     for _ in range(30):
         send(app)
-    [running] = office.claim("resize", bot="good")
 
     def fail_one():
+        office.on(*office.claim("resize", bot="good"), "end", result=None)
         for attempt in office.claim("resize", bot="bad", wait=0.5):
             office.on(attempt, "end", error="no disk")
         return world.count("streaks", "probation_since IS NOT NULL")

@@ -29,13 +29,19 @@ def check(self, gate=None, retries=0, seconds=0, dies=False):
             os.kill(os.getpid(), signal.SIGKILL)
         raise self.retry(exc=OSError("no <b>disk</b>"), countdown=0, max_retries=retries)
     wait_at(gate)
-    time.sleep(seconds)
+    if not (folder() / "hurry").exists():
+        time.sleep(seconds)
     return place
 
 
 @shared_task(bind=True, max_retries=1)
-def polls(self):
+def polls(self, in_except=False):
     if not self.request.retries:
+        try:
+            raise LookupError("not ready")
+        except LookupError:
+            if in_except:
+                raise self.retry(countdown=0)  # noqa: B904 - as users write it
         raise self.retry(countdown=0)
     return worker_of(self)
 
@@ -80,6 +86,15 @@ def with_good_busy(world, cluster):
     return bad, good
 
 
+def with_bad_on_probation(world, cluster, **options):
+    """Return a broken bot, and a sound one that works through a backlog until `hurry` opens."""
+    world.open("broken-bad")
+    bad, good = macs(cluster, "bad", "good")
+    world.enqueue_all([check.s(seconds=0.6, **options)] * 150, **MAC)
+    until(lambda: on_probation(world) == ["bad"])
+    return bad, good
+
+
 def put_trial(world, when):
     """Move the next trial, and return how long after the last failure it was due."""
     wait = world.value("SELECT date_part('epoch', trial_at - failed_at) FROM taskqueues.streaks")
@@ -88,9 +103,7 @@ def put_trial(world, when):
 
 
 def test_a_broken_bot_gets_ever_rarer_trials_until_one_succeeds(app, world, cluster, cli):
-    bad, _ = with_good_busy(world, cluster)
-    world.enqueue_all([check.s("gate")] * 40, **MAC)
-    until(lambda: on_probation(world) == ["bad"])
+    bad, _ = with_bad_on_probation(world, cluster)
     assert put_trial(world, "1 hour") >= 10
     before = failed(world)
     assert before <= 15
@@ -100,7 +113,9 @@ def test_a_broken_bot_gets_ever_rarer_trials_until_one_succeeds(app, world, clus
     bad.stop()
     cluster.bot("again", "os=mac", options=["--hostname=bad@local"]).wait_ready()
     throughout(1, lambda: failed(world) == before)
-    for number, (trials, wait) in enumerate([(1, 20), (2, 40), (99, 1800)], 1):
+    for number, (trials, wait) in enumerate([(1, 60), (2, 180), (3, 600), (99, 1800)], 1):
+        done = len(world.starts("good"))
+        until(lambda done=done: len(world.starts("good")) >= done + 2)
         world.sql("UPDATE taskqueues.streaks SET trials = :trials - 1", trials=trials)
         put_trial(world, "0")
         until(lambda trials=trials: world.count("streaks", f"trials = {trials}"))
@@ -108,21 +123,19 @@ def test_a_broken_bot_gets_ever_rarer_trials_until_one_succeeds(app, world, clus
         assert failed(world) == before + number
 
     (world.folder / "broken-bad").unlink()
-    world.open("gate"), world.all_ended()
+    world.open("hurry"), world.all_ended()
     put_trial(world, "0")
     until(lambda: world.enqueue(check.s(), **MAC).get(60) == "bad")
     until(lambda: not on_probation(world))
 
 
 def test_no_job_with_a_retry_fails_and_probation_ends_with_the_last_sound_bot(app, world, cluster):
-    _, good = with_good_busy(world, cluster)
-    world.enqueue_all([check.s("gate", retries=1)] * 20, **MAC)
-    until(lambda: on_probation(world) == ["bad"])
+    _, good = with_bad_on_probation(world, cluster, retries=1)
     put_trial(world, "1 hour")
     assert "OSError: no <b>disk</b>" in world.value("SELECT cause FROM taskqueues.streaks")
     # It still serves a queue that has no other bot.
     world.reach(world.enqueue(check.s(), dimensions={"id": "bad@local"}), "failed")
-    world.open("gate"), world.all_ended()
+    world.open("hurry"), world.all_ended()
     assert failed(world) == 1
     good.stop()
     until(lambda: not on_probation(world))
@@ -151,9 +164,24 @@ def test_when_all_fail_alike_both_go_on(app, world, cluster):
     until(lambda: not on_probation(world))
 
 
-def test_a_retry_without_an_error_is_no_failure(app, world, cluster):
+def test_a_bad_trial_does_not_count_while_no_other_bot_takes_jobs(app, world, cluster):
+    with_bad_on_probation(world, cluster)
+    put_trial(world, "1 hour")
+    world.open("hurry"), world.all_ended()
+    world.reach(world.enqueue(check.s("gate"), dimensions={"id": "good@local"}), "running")
+    # The successes are too old to say anything about the trials that follow.
+    world.advance(120)
+    before = failed(world)
+    world.enqueue_all([check.s()] * 4, **MAC)
+    put_trial(world, "0")
+    until(lambda: failed(world) == before + 4)
+    assert not world.count("streaks", "trials > 0")
+
+
+@pytest.mark.parametrize("in_except", [False, True])
+def test_a_retry_without_an_error_is_no_failure(app, world, cluster, in_except):
     with_good_busy(world, cluster)
-    results = world.enqueue_all([polls.s()] * 6, **MAC)
+    results = world.enqueue_all([polls.s(in_except)] * 6, **MAC)
     assert [result.get(60) for result in results] == ["bad"] * 6
     assert not world.count("streaks")
 
@@ -192,8 +220,16 @@ def test_an_operators_retry_waits_for_a_busy_bot_until(configure, app, world, cl
 def test_a_dead_phone_goes_on_probation_and_its_jobs_go_to_the_other(app, world, cluster, cli):
     world.open("broken-dead")
     phones(cluster)
-    results = world.enqueue_all([check.s("gate", retries=1)] * 6, **PHONE)
+    results = world.enqueue_all([check.s(seconds=0.6, retries=1)] * 60, **PHONE)
     until(lambda: on_probation(world) == ["dead"])
+    world.sql("UPDATE taskqueues.streaks SET trial_at = trial_at + interval '1 hour'")
+    world.open("hurry"), world.all_ended()
+    world.reach(world.enqueue(check.s("gate"), **PHONE), "running")
+    # Only a trial can fail now, and its retry finds the other phone busy.
+    results.append(world.enqueue(check.s(retries=1), **PHONE))
+    world.sql("UPDATE taskqueues.streaks SET trial_at = taskqueues.now() WHERE unit = 'dead'")
+    until(lambda: world.count("live_jobs", "detour > ''"))
+    until(lambda: world.count("streaks", "unit = 'dead' AND trial_at > starts[1]"))
     world.sql("UPDATE taskqueues.streaks SET trial_at = trial_at + interval '1 hour'")
     waiting = until(lambda: world.sql("SELECT id FROM taskqueues.live_jobs WHERE detour > ''"))
     said = cli("explain", waiting[0].id)

@@ -16,7 +16,7 @@ from taskqueues.settings import Settings
 from taskqueues.store.queries.evidence import GoodAttempt, good_runs
 
 # At most this many of a queue's bots are compared. That is enough to tell whether others fail too.
-SAMPLE = 200
+_SAMPLE = 200
 
 _CREWS = text(f"""SET LOCAL jit = off;
     SELECT given.queue, coalesce(resources, '{{}}') AS wanted, bot.id,
@@ -27,7 +27,12 @@ _CREWS = text(f"""SET LOCAL jit = off;
         ) AS quarantined,
         (SELECT coalesce(json_agg(json_build_array(
             device, unit, failures, queues, date_part('epoch', taskqueues.now() - failed_at),
-            date_part('epoch', taskqueues.now() - probation_since))), '[]')
+            date_part('epoch', taskqueues.now() - full_at),
+            date_part('epoch', taskqueues.now() - probation_since),
+            ARRAY(
+                SELECT job FROM unnest(jobs, starts) AS failure (job, start)
+                WHERE jobs && CAST(:jobs AS text[]) AND job = ANY(CAST(:jobs AS text[]))
+                    AND start <> ALL(CAST(:starts AS timestamptz[]))))), '[]')
         FROM taskqueues.streaks WHERE bot_id = bot.id) AS streaks
     FROM unnest(CAST(:queues AS text[])) AS given (queue),
         LATERAL (SELECT DISTINCT ON (id) * FROM ({BOTS_OF_QUEUE} LIMIT :limit) AS bot) AS bot
@@ -45,7 +50,11 @@ class PeerStreak(NamedTuple):
     failures: int
     queues: list[str]
     failed_ago: float
+    # When its failures in a row last reached `probation_after`.
+    full_ago: float
     probation_ago: float | None
+    # Those jobs of the streak under review that have failed here too, in another attempt.
+    shared_jobs: list[str]
 
 
 class Peer(NamedTuple):
@@ -62,12 +71,20 @@ class Peer(NamedTuple):
     streaks: list[PeerStreak]
 
 
-def crews(
-    sql: Sql, settings: Settings, queues: Collection[str], limit: int | None = None
-) -> list[Peer]:
-    """Return the live bots that serve each of the queues, up to `limit` for each queue."""
-    timeout = settings.bot_silent_seconds
-    rows = sql.fetch(_CREWS, {"queues": list(queues), "limit": limit, "bot_timeout": timeout}).rows
+def crews(sql: Sql, settings: Settings, queues: Collection[str]) -> list[Peer]:
+    """Return the live bots that serve each of the queues."""
+    return _read_crews(sql, settings, queues=list(queues), limit=None, jobs=[], starts=[])
+
+
+def sample(sql: Sql, settings: Settings, streak: Streak) -> list[Peer]:
+    """Return some of the live bots of each of the streak's queues, to compare it with."""
+    return _read_crews(
+        sql, settings, queues=streak.queues, limit=_SAMPLE, jobs=streak.jobs, starts=streak.starts
+    )
+
+
+def _read_crews(sql: Sql, settings: Settings, **params: object) -> list[Peer]:
+    rows = sql.fetch(_CREWS, {**params, "bot_timeout": settings.bot_silent_seconds}).rows
     members = (Peer(*row) for row in rows)
     return [each._replace(streaks=list(map(PeerStreak._make, each.streaks))) for each in members]
 

@@ -5,14 +5,13 @@ That answer is the bot's *standing*. The package's docstring defines the other t
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from taskqueues.db.engine import Database
 from taskqueues.db.sql import Sql, Transaction
 from taskqueues.matching import quarantines
 from taskqueues.matching.bots import queues_of
 from taskqueues.matching.probation import evidence, rules, streaks
-from taskqueues.matching.probation.rules import Finding
 from taskqueues.matching.probation.streaks import Streak
 from taskqueues.model.service import WHOLE_BOT, BotPart, OutOfService, Restriction, units_in
 from taskqueues.settings import Settings
@@ -47,9 +46,12 @@ def _consider_probation(
     db: Database, settings: Settings, bot_id: str, streak: Streak
 ) -> Restriction | None:
     """Put a part on probation if the rules say so. Return its restriction, if it gets one."""
-    runs = evidence.runs(db, streak, min(streak.began_ago, _LONGEST_LOOK_BACK))
-    finding = _judge(db, settings, streak, runs)
-    if finding not in (Finding.OUTLIER, Finding.TOO_EARLY):
+    look_back = min(max(*streak.starts_ago, rules.RECENT_SECONDS), _LONGEST_LOOK_BACK)
+    runs = evidence.runs(db, streak, look_back)
+    crew = evidence.sample(db, settings, streak)
+    finding = rules.judge(streak, crew, runs, settings.probation_after)
+    held = Restriction() if finding.is_to_blame else rules.restriction_of_suspect(streak, finding)
+    if held is None:
         return None
 
     def restrict_if_spare(transaction: Transaction) -> Restriction | None:
@@ -59,10 +61,11 @@ def _consider_probation(
         needed = _queues_that_need(transaction, settings, bot_id, streak)
         if needed.issuperset(streak.queues):
             return None
-        if finding is Finding.OUTLIER and streaks.begin_probation(transaction, bot_id, streak.part):
+        wait = rules.TRIAL_WAITS[0]
+        if finding.is_to_blame and streaks.begin_probation(transaction, bot_id, streak.part, wait):
             name = _name(bot_id, streak.part)
             logger.warning("%s is on probation: %d jobs in a row failed", name, streak.failures)
-        return Restriction(except_for=needed, is_brief=finding is Finding.TOO_EARLY)
+        return held._replace(except_for=needed)
 
     return db.transact(restrict_if_spare)
 
@@ -72,21 +75,26 @@ def _review_probation(
 ) -> Restriction | None:
     """Return the restriction of a part on probation, or end the probation and return None.
 
-    It ends if all of the streak's queues need the part, or if most of its peers now fail too.
+    It ends if all of the streak's queues need the part, or if the rules clear it.
     """
-    runs = evidence.runs(db, streak, rules.RECENT_SECONDS)
+    name = _name(bot_id, streak.part)
     needed = _queues_that_need(db, settings, bot_id, streak)
-    if needed.issuperset(streak.queues) or _judge(db, settings, streak, runs) is Finding.ALL_ALIKE:
+    if needed.issuperset(streak.queues):
         streaks.lift_probation(db, bot_id, streak.part)
-        name = _name(bot_id, streak.part)
-        logger.warning("%s is off probation: too few others are left that do better", name)
+        logger.warning("%s is off probation: too few others are left", name)
         return None
-    return Restriction(streak.trial_is_due and not _is_on_trial(streak, runs), needed)
-
-
-def _judge(sql: Sql, settings: Settings, streak: Streak, runs: Sequence[GoodAttempt]) -> Finding:
-    sample = evidence.crews(sql, settings, streak.queues, evidence.SAMPLE)
-    return rules.judge(streak, sample, runs, settings.probation_after)
+    runs = evidence.runs(db, streak, rules.RECENT_SECONDS)
+    crew = evidence.sample(db, settings, streak)
+    finding = rules.judge(streak, crew, runs, settings.probation_after)
+    if finding.is_cleared:
+        streaks.lift_probation(db, bot_id, streak.part)
+        logger.warning("%s is off probation: it does no worse than the others", name)
+        return None
+    wait = streak.seconds_to_trial
+    if streak.trial_has_failed:
+        trials, wait = rules.after_failed_trial(streak, finding)
+        streaks.plan_trial(db, bot_id, streak.part, trials, wait)
+    return Restriction(wait <= 0 and not _is_on_trial(streak, runs), needed, is_brief=0 < wait < 1)
 
 
 def _queues_that_need(sql: Sql, settings: Settings, bot_id: str, streak: Streak) -> frozenset[str]:
