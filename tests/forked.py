@@ -102,6 +102,7 @@ def _run_module(argv, env, logs, has_session):
     os.environ.clear()
     os.environ.update(env)
     tempfile.tempdir = None
+    multiprocessing.set_start_method(None, force=True)
     sys.argv = argv
     try:
         runpy.run_module(argv[0], run_name="__main__", alter_sys=True)

@@ -6,14 +6,19 @@ commits them in one transaction with the task's own writes. See `model/attempts.
 """
 
 import logging
+import signal
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from subprocess import CalledProcessError
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
+from celery.exceptions import Retry, TaskPredicate
 from sqlalchemy.orm import Session
 
+from taskqueues.blocking import sleep
 from taskqueues.db import framework
 from taskqueues.db.context import Scoped
 from taskqueues.db.fenced import FencedSession
@@ -39,6 +44,10 @@ logger = logging.getLogger(__name__)
 # limit, running jobs could use up all of PostgreSQL's connections and each wait for another
 # forever.
 _LONGEST_WAIT_WITH_SESSION = 120
+# The exit status of a program that SIGTERM has ended, and of a shell whose program it has ended.
+_BY_SIGTERM = (-signal.SIGTERM, 128 + signal.SIGTERM)
+# The worker may handle its own signal a moment after the task has seen its program die.
+_SIGNAL_SECONDS = 0.1
 
 
 class Stopped(SystemExit):
@@ -124,13 +133,16 @@ class Run:
         with self.slot.stopwatch_paused():
             return retry_during_outage(work, longest)
 
-    def ending_for_database_error(self, error: BaseException) -> Ending | None:
-        """If a database problem caused `error`, return the ending for the attempt.
+    def ending_if_not_at_fault(self, error: BaseException) -> Ending | None:
+        """If the database or a shutdown caused `error`, return the ending for the attempt.
 
         Return None if the error is the task's own, so that it is handled as an ordinary failure.
         """
         if self.claims and isinstance(error, NoSessionFree):
             return Ending(self.claims[0].id, Outcome.INTERRUPTED, str(error))
+        if self.claims and self._is_from_sigterm(error):
+            reason = f"SIGTERM reached its programs too ({first_line(error)})"
+            return Ending(self.claims[0].id, Outcome.INTERRUPTED, reason)
         is_trouble = self.transaction.is_broken or isinstance(error, DatabaseUnavailable)
         if not (self.claims and is_trouble):
             return None
@@ -140,6 +152,20 @@ class Run:
                 return Ending(self.claims[0].id, Outcome.LOST, reason)
         reason = f"PostgreSQL was in trouble ({first_line(error)})"
         return Ending(self.claims[0].id, Outcome.INTERRUPTED, reason)
+
+    def _is_from_sigterm(self, error: BaseException) -> bool:
+        """Say whether SIGTERM has probably been sent to all of the worker's processes."""
+        if isinstance(error, Retry):
+            return bool(error.exc and self._is_from_sigterm(error.exc))
+        if self.slot.was_signalled:
+            return not isinstance(error, TaskPredicate)
+        # In the other pools it looks like any warm shutdown, and only the error shows more.
+        has_died = isinstance(error, CalledProcessError) and error.returncode in _BY_SIGTERM
+        if not (has_died or isinstance(error, BrokenExecutor)):
+            return False
+        if not self.slot.stopping:
+            sleep(_SIGNAL_SECONDS)
+        return self.slot.stopping == "shutdown"
 
     def undo(self) -> None:
         """Discard what a failed task has written and sent. What its errbacks do next still commits.

@@ -7,7 +7,7 @@
 - `logs/` keeps what each job prints.
 - `subscriptions.py` and `fetching.py` choose which queues to fetch from, and in which order.
 - `events.py` builds Celery's task events.
-- `programs.py` finds and kills the subprocesses of a job.
+- `programs.py` finds and kills the subprocesses of a job. `as_in_a_script.py` lets them start.
 
 These terms are used throughout:
 

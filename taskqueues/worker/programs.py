@@ -11,8 +11,11 @@ parent began with, and macOS hides that of its own programs, such as `sh`. So ea
 leads a session, and the job's programs include the session's unmarked members, and all descendants.
 """
 
+import multiprocessing.process
 import os
+import re
 import subprocess
+import sys
 import uuid
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,6 +27,8 @@ import psutil
 
 _VARIABLE = "TASKQUEUES_RUN"
 _NO_LIMIT = -1
+# The command line of a process that `multiprocessing` or joblib has spawned.
+_POOL = re.compile(r"from multiprocessing\.|loky\.backend")
 
 
 def mark_of(token: str) -> int:
@@ -39,9 +44,16 @@ def prepare_process() -> None:
 
 
 def set_mark(mark: int | None) -> None:
-    """Mark the programs that this process starts from now on."""
+    """Mark the programs that this process starts from now on.
+
+    A `multiprocessing` pool that an earlier job has kept may work for this job, so it gets the mark
+    too.
+    """
     if _can_use_limit():
         _set_limit(mark or _NO_LIMIT)
+        for pid in _kept_processes() if mark else ():
+            with suppress(psutil.Error):
+                psutil.Process(pid).rlimit(psutil.RLIMIT_LOCKS, (mark or _NO_LIMIT, _NO_LIMIT))
     else:
         os.environ[_VARIABLE] = str(mark or "")
 
@@ -65,7 +77,8 @@ def kill(mark: int, pool_process: int = 0) -> list[psutil.Process]:
         found = [each for each in alive if _limit_of(each) == mark]
     else:
         found = _by_environment(list(alive), str(mark), pool_process)
-    found = [each for each in found if not is_gone(each.pid)]
+    # A resource tracker ends by itself, once it has removed the job's shared memory.
+    found = [x for x in found if not (is_gone(x.pid) or "resource_tracker" in _command_of(x))]
     for process in found:
         with suppress(psutil.Error):
             process.kill()
@@ -85,6 +98,22 @@ def describe(pid: int) -> str:
     with suppress(psutil.Error):
         return f"{psutil.Process(pid).name()} (pid {pid})"
     return f"pid {pid}"
+
+
+def _kept_processes() -> list[int]:
+    # `active_children` would be slower, and this is called for every job.
+    children = multiprocessing.process._children  # type: ignore[attr-defined]
+    module = sys.modules.get("multiprocessing.forkserver")
+    server = module._forkserver._forkserver_pid if module else None
+    if not (children or server):
+        return []
+    return list(filter(None, [server, *(each.pid for each in multiprocessing.active_children())]))
+
+
+def _command_of(process: psutil.Process) -> str:
+    with suppress(psutil.Error):
+        return " ".join(process.cmdline())
+    return ""
 
 
 @cache
@@ -119,7 +148,8 @@ def _by_environment(alive: list[psutil.Process], mark: str, session: int) -> lis
     for process in alive:
         with suppress(psutil.Error, OSError):  # it has gone, or is another user's
             shown = _variable_of(process)
-            if shown == mark or (session and not shown and os.getsid(process.pid) == session):
+            is_member = session and os.getsid(process.pid) == session
+            if shown == mark or (is_member and (not shown or _POOL.search(_command_of(process)))):
                 found.append(process)
             else:
                 children[process.ppid()].append(process)

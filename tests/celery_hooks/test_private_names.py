@@ -49,7 +49,7 @@ USES = {
         "_create_worker_process _create_write_handlers consolidate_callback pool_cls _pool": (
             "worker.test_processes:test_a_process_is_replaced_for"
         ),
-        "_busy_workers _controlled_termination _worker_active _processes": (
+        "_busy_workers _controlled_termination _worker_active _processes _state": (
             "worker.test_processes:test_shrinking_the_pool"
         ),
         "_proc_alive_timeout": "worker.test_stuck_workers:test_a_slow_start",
@@ -112,6 +112,9 @@ USES = {
         "_dump_pydantic_arguments": "celery_hooks.test_private_names:test_a_model_is_dumped",
     },
     # These are Python's.
+    "worker/programs.py": {
+        "_children _forkserver _forkserver_pid": "worker.test_ordinary_python:test_a_jobs_processes"
+    },
     "worker/logs/capture.py": {
         "_getframe write": "worker.test_ordinary_python:test_the_standard_streams"
     },

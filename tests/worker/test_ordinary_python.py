@@ -5,16 +5,19 @@ import io
 import logging
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from celery import shared_task
 
 from taskqueues import current_job
+from taskqueues.local.child import Child
 from taskqueues.worker import programs
 from tests.project import app as project
 from tests.project import folder, note_start, wait_at
@@ -35,13 +38,23 @@ def uses_processes(method):
         return [*pool.map(abs, [-1, -2]), *executor.map(abs, [-3, -4])]
 
 
+@shared_task
+def ends_pools_at_once():
+    for _ in range(30):
+        with multiprocessing.Pool(2) as pool:
+            pool.apply_async(time.sleep, [300])
+
+
 @shared_task(bind=True)
-def keeps_processes(self, gate):
+def keeps_processes(self, method, gate):
+    context = multiprocessing.get_context(method)
     if not shared_processes:
-        shared_processes.append(ProcessPoolExecutor(1))
-    own = multiprocessing.Process(target=time.sleep, args=[300 * bool(gate)])
+        shared_processes.append(ProcessPoolExecutor(1, context))
+    own = context.Process(target=time.sleep, args=[300 * bool(gate)])
     own.start()
-    note_start(self, [own.pid, shared_processes[0].submit(os.getpid).result()])
+    script = f"sleep {300 * bool(gate)} >/dev/null 2>&1 & echo $!"
+    program = shared_processes[0].submit(subprocess.getoutput, script).result()
+    note_start(self, [own.pid, shared_processes[0].submit(os.getpid).result(), int(program)])
     wait_at(gate)
 
 
@@ -118,13 +131,48 @@ def test_a_task_can_use_multiprocessing(cluster):
     assert [each.get(PATIENCE) for each in results] == [[1, 2, 3, 4]] * 3
 
 
-def test_a_jobs_processes_stop_with_it_even_if_an_earlier_job_started_them(app, world, cluster):
+@pytest.mark.parametrize("pool", ["prefork", "threads", "solo"])
+def test_a_task_can_terminate_its_processes(cluster, pool):
+    cluster.standard(f"--pool={pool}")
+    for result in [ends_pools_at_once.delay() for _ in range(2)]:
+        result.get(PATIENCE)
+
+
+def test_a_spawned_process_finds_the_modules_in_the_working_folder(app, cluster, scratch):
+    (scratch / "farm.py").write_text(
+        "import multiprocessing, taskqueues\n"
+        "app = taskqueues.App('farm')\n"
+        "def double(n): return 2 * n\n"
+        "@app.task\n"
+        "def doubles():\n"
+        "    with multiprocessing.get_context('spawn').Pool(1) as pool:\n"
+        "        return pool.map_async(double, [1, 2]).get(50)\n"
+    )
+    cluster.relay()
+    argv = [Path(sys.executable).with_name("celery"), "-A", "farm", "worker", "-c", "1"]
+    worker = Child("farm", argv, cluster.logs / "farm", ready="", cwd=scratch)
+    cluster.roles.append(worker)
+    worker.start()
+    assert app.send_task("farm.doubles").get(PATIENCE) == [2, 4]
+
+
+@pytest.mark.guarantee("own-programs")
+@pytest.mark.parametrize(
+    ("method", "how"), [("fork", "killed"), ("spawn", "terminated"), ("forkserver", "killed")]
+)
+def test_a_jobs_processes_stop_with_it_even_if_an_earlier_job_started_them(
+    app, world, cluster, configure, method, how
+):
+    configure(max_lost_deliveries=1)
     cluster.standard("--concurrency=1")
-    keeps_processes.delay(None).get(PATIENCE)
-    result = keeps_processes.delay("never")
-    until(lambda: len(world.starts()) == 2)
-    app.jobs.cancel(result.id, terminate=True)
-    until(lambda: all(map(programs.is_gone, world.starts()[1]["label"])))
+    keeps_processes.delay(method, None).get(PATIENCE)
+    result = keeps_processes.delay(method, "never")
+    [_, started] = until(lambda: len(world.starts()) == 2 and world.starts())
+    if how == "killed":
+        os.kill(started["pid"], signal.SIGKILL)
+    else:
+        app.jobs.cancel(result.id, terminate=True)
+    until(lambda: all(map(programs.is_gone, started["label"])))
 
 
 @pytest.mark.guarantee("ordinary-python")

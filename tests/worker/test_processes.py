@@ -59,11 +59,20 @@ def saves_when_told(self):
 
 
 @shared_task(bind=True)
-def runs_a_program(self):
-    if current_job().attempt == 1:
-        with subprocess.Popen(["sleep", "300"]) as program:
-            note_start(self, "program")
-        raise subprocess.CalledProcessError(program.returncode, "sleep")
+def runs_a_program(self, in_step):
+    def build():
+        if current_job().attempt == 1:
+            with subprocess.Popen(["sleep", "300"]) as program:
+                note_start(self, "program")
+            raise subprocess.CalledProcessError(program.returncode, "sleep")
+        return "built"
+
+    if not in_step:
+        return build()
+    try:
+        return current_job().step("build", build)
+    except subprocess.CalledProcessError:
+        return "fallback"
 
 
 @shared_task
@@ -112,12 +121,17 @@ def test_a_process_is_replaced_for_a_job_with_other_gpus(app, world, cluster, ho
     until(lambda: len(psutil.Process(worker.pid).children()) == 3)
 
 
-def test_no_other_process_keeps_a_gpu_that_a_larger_job_takes(cluster):
+def test_no_other_process_keeps_a_gpu_that_a_larger_job_takes(world, cluster):
     cluster.relay()
     gpu_box(cluster, 3)
     singles = got([infers.delay(0.2) for _ in range(6)])
-    infers.apply_async(resources={"gpu": 2}).get(PATIENCE)
-    until(lambda: all(programs.is_gone(run["pid"]) for run in singles))
+    others = [effect.apply_async([name, "gate"], dimensions={"os": "gpu"}) for name in "ab"]
+    until(lambda: len(world.starts()) == 2)
+    both = infers.apply_async(resources={"gpu": 2})
+    throughout(1.5, lambda: not both.ready())
+    world.open("gate")
+    got([*others, both])
+    assert all(programs.is_gone(run["pid"]) for run in singles)
 
 
 @pytest.mark.guarantee("own-units")
@@ -149,9 +163,18 @@ def test_a_process_may_take_long_to_start(world, cluster, cli):
     assert not cli("status", "--json", code=3)["lost_messages"]
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGQUIT])
+def test_a_shutdown_does_not_wait_for_a_process_to_start(cluster, number):
+    worker = cluster.plain_worker(env={"LOAD_SECONDS": "300"})
+    worker.wait_ready()
+    os.kill(worker.pid, number)
+    until(lambda: not worker.alive)
+
+
 def test_a_process_whose_jobs_keep_failing_is_replaced(world, cluster):
     cluster.standard("--concurrency=1")
-    predicts.delay("sound").get(PATIENCE)
+    world.enqueue_all([predicts.s(kind) for kind in ["bad"] * 40 + ["sound"] * 50])
+    world.all_ended()
     predicts.delay("poison")
     results = [predicts.delay("sound") for _ in range(40)]
     world.all_ended()
@@ -163,7 +186,7 @@ def test_bad_inputs_seldom_cost_a_process(world, cluster):
     mixed = random.Random(1).choices(["sound", "bad"], [3, 1], k=500)
     world.enqueue_all([predicts.s(kind) for kind in mixed + ["bad"] * 200])
     world.all_ended()
-    assert 1 <= worker.output().count("replacing their process") <= 7
+    assert 1 <= worker.output().count("replacing their process") <= 9
 
 
 @pytest.mark.old_celery
@@ -183,7 +206,7 @@ def test_shrinking_the_pool_costs_no_job_a_delivery(app, world, cluster):
 def test_sigterm_to_every_process_is_a_warm_shutdown(world, cluster, pool):
     worker = cluster.standard("--concurrency=4", f"--pool={pool}")
     plain, saves = effect.delay("plain", "gate"), saves_when_told.delay()
-    others = [runs_a_program.delay()] if pool == "prefork" else []
+    others = [runs_a_program.delay(in_step) for in_step in (False, True)]
     until(lambda: len(world.starts()) == 2 + len(others))
     main = psutil.Process(worker.pid)
     signal_all([main, *main.children(recursive=True)], signal.SIGTERM)
@@ -191,7 +214,7 @@ def test_sigterm_to_every_process_is_a_warm_shutdown(world, cluster, pool):
     world.open("gate")
     until(lambda: not worker.alive)
     cluster.plain_worker("next")
-    assert got([plain, saves, *others])[:2] == ["plain", "shutdown"]
+    assert got([plain, saves, *others]) == ["plain", "shutdown", "built", "built"]
     assert world.outcomes(plain) == ["succeeded"]
     assert all(world.outcomes(each) == ["interrupted", "succeeded"] for each in others)
 

@@ -130,6 +130,13 @@ def test_a_worker_whose_log_nobody_reads_says_so(cluster, cli, configure):
     assert result.successful()
 
 
+def test_a_worker_that_has_lost_its_stand_in_fails_the_probe(cluster):
+    worker = cluster.standard("--pool=threads")
+    [stand_in] = psutil.Process(worker.pid).children()
+    stand_in.kill()
+    until(lambda: "has lost the process that renews" in probe(cluster, "w")[1])
+
+
 def test_the_probe_passes_in_an_outage_and_fails_for_a_frozen_or_absent_worker(
     cluster, postgres, redis, configure
 ):

@@ -7,13 +7,15 @@ units goes to the process that has exactly those. If there is none, an idle one 
 
 import os
 import re
+import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from billiard.common import human_status
-from billiard.pool import ApplyResult
+from billiard.pool import RUN, ApplyResult
 from celery.concurrency.asynpool import AsynPool
 from celery.worker import WorkController
 
@@ -23,6 +25,7 @@ Units = frozenset[BotPart]
 
 _NO_UNITS = Units()
 _TOO_SLOW = "too slow"
+_GPU = "gpu"
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 # CUDA names a GPU by its index or its UUID.
 _GPU_NAME = re.compile(r"[0-9]+|(GPU|MIG)-.+")
@@ -47,7 +50,7 @@ class ProcessPool(AsynPool):  # type: ignore[misc]
 
     def __init__(self, *args: Any, **options: Any) -> None:
         # The units for the process at each index. At first each unit gets one, the GPUs first.
-        units = sorted(self.all_units(), key=lambda unit: unit.device != "gpu")
+        units = sorted(self.all_units(), key=lambda unit: unit.device != _GPU)
         self._plan = {index: Units([unit]) for index, unit in enumerate(units)}
         self._has_units = bool(units)
         # The calls for which no suitable process is idle.
@@ -110,6 +113,16 @@ class ProcessPool(AsynPool):  # type: ignore[misc]
             process._controlled_termination = True  # so that it is counted once
             is_slow = time.monotonic() - process.born_at >= self._proc_alive_timeout
             self._failed_starts.append(_TOO_SLOW if is_slow else human_status(process.exitcode))
+        if self._state == RUN:
+            self._try_again()
+
+    def close(self) -> None:
+        """The worker is shutting down, and need not wait for a process to load its model."""
+        super().close()
+        for process in filter(_is_starting, self._pool.copy()):
+            process._controlled_termination = True
+            with suppress(ProcessLookupError):
+                os.kill(process.pid, signal.SIGKILL)
 
     def flush(self) -> None:
         self._held_back.clear()
@@ -139,13 +152,19 @@ class ProcessPool(AsynPool):  # type: ignore[misc]
             units, idle = getattr(call, "units", _NO_UNITS), self._idle()
             suitable = [each for each in idle if each.units == units] or ([] if units else idle)
             self.outbound_buffer.append(call)
-            if suitable:
+            # A model that is loaded in any other process could leave the GPU too little memory.
+            gpus = {unit for unit in units if unit.device == _GPU}
+            on_gpus = [each for each in self._pool if each.units & gpus]
+            if suitable and all(each is suitable[0] for each in on_gpus):
                 write([suitable[0].inqW_fd])
-            elif idle:
+            elif idle and not suitable and not any(map(partial(self._keeps, units), on_gpus)):
                 self._plan_process_for(units, idle)
             # A call that stayed in the buffer would keep the event loop spinning.
             self._held_back += self.outbound_buffer
             self.outbound_buffer.clear()
+
+    def _keeps(self, units: Units, process: Any) -> bool:
+        return bool(process.units == units == self._plan.get(process.index))
 
     def _idle(self) -> list[Any]:
         return [each for each in self._pool if each.is_up and not self._worker_active(each)]
@@ -185,7 +204,7 @@ def _is_starting(process: Any) -> bool:
 @contextmanager
 def _showing_gpus(units: Units) -> Iterator[None]:
     """Have a process that starts in this block see only its own GPUs."""
-    gpus = sorted(unit for device, unit in units if device == "gpu")
+    gpus = sorted(unit for device, unit in units if device == _GPU)
     if not (gpus and all(map(_GPU_NAME.fullmatch, gpus))):
         yield
         return

@@ -91,6 +91,11 @@ class Explainer:
                 found.hints.append(f"Release the quarantined bot, or start another: {start}")
                 start = self._commands.ours("bots", "release", "--", bot.id)
                 break
+        if name := next(iter(needs.resources), None):
+            found.hints.append(
+                f"If its task reads which {name} it holds, give the worker --device {name}=UNIT "
+                f"in place of --resource {name}."
+            )
         return Explanation(
             f"No live bot matches {spelled(needs.dimensions)}.", True, start, **about
         )

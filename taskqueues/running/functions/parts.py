@@ -224,7 +224,7 @@ class Parts:
         except Exception as error:
             # If the connection failed, the commit may or may not have happened. Only a new attempt,
             # which reloads the saved parts, can know. So end this one.
-            if trouble := self.run.ending_for_database_error(error):
+            if trouble := self.run.ending_if_not_at_fault(error):
                 self.leave(trouble)
             raise
 

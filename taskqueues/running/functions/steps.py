@@ -155,7 +155,7 @@ class Step:
         parts = self._parts
         if isinstance(error, TaskPredicate):  # such as `self.retry`, which ends the attempt
             return parts.free_name(self._key)
-        if trouble := parts.run.ending_for_database_error(error):
+        if trouble := parts.run.ending_if_not_at_fault(error):
             parts.leave(trouble)
         text = "".join(traceback.format_exception(error))
         row = Saved(self._key, Kind.STEP, error=encode_error(states.FAILURE, error, text).record)

@@ -23,6 +23,7 @@ from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.errors import TaskQueuesError
 from taskqueues.producer.task_rules import rules_of_app
 from taskqueues.servers.interface import servers_of
+from taskqueues.worker import as_in_a_script
 from taskqueues.worker.main import children, commands
 from taskqueues.worker.main.consumer import JobConsumer, refuse_own_strategies
 from taskqueues.worker.main.intake import Intake
@@ -60,6 +61,7 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
                 "result_backend is set, so results and chords are not kept with the jobs and "
                 "may be lost or stored before their commit; unset it once no producer needs it"
             )
+        as_in_a_script.keep_working_folder_importable()
         worker.taskqueues = main = MainProcess(worker)
         worker.consumer_cls = mixed(JobConsumer, worker.consumer_cls)
         signals.worker_shutting_down.connect(main.note_shutdown, weak=False)
@@ -75,6 +77,8 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
             os.register_at_fork(after_in_child=gc.freeze)
             children.watch_programs()
             use_process_pool(worker, lambda: main.resources.units)
+        else:
+            as_in_a_script.reset_signals_in_forks()
         if os.getpid() == 1:
             is_green = worker.pool_cls.is_green
             Loop("reaping orphans", children.OrphanReaper().reap, beside_gevent=is_green).start()

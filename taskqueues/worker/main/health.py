@@ -76,6 +76,8 @@ class Health:
         main = self._main
         if main.processes and (why := main.processes.why_none_can_start()):
             yield f"cannot start processes: {why}"
+        if main.stand_in and main.stand_in.is_gone and not self._is_finished:
+            yield "has lost the process that renews its leases while a task holds the GIL"
         locks = main.resources.locks
         stuck = {pid: [unit] for unit, pid in (locks.stuck() if locks else {}).items()}
         for each in main.supervisor.assignments():

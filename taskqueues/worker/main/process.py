@@ -37,7 +37,6 @@ from taskqueues.worker.main.health import Health
 from taskqueues.worker.main.heartbeat import Heartbeat
 from taskqueues.worker.main.stand_in import StandIn
 from taskqueues.worker.main.supervisor import Assignment, Cause, Supervisor
-from taskqueues.worker.pool.own_process import Patience
 from taskqueues.worker.pool.task import is_async
 from taskqueues.worker.pool.turn import Report
 
@@ -128,7 +127,7 @@ class MainProcess:
         self.poller: Poller | None = None
         self.failure_tracker: FailureTracker | None = None
         # By task: how many failures in a row have a prefork process replaced.
-        self.patience: dict[str, Patience] = {}
+        self.patience: dict[str, int] = {}
         self._has_started = False
 
     @property

@@ -19,7 +19,6 @@ from typing import Any
 import billiard
 import psutil
 
-from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Delivery
 from taskqueues.servers.interface import Servers
 from taskqueues.servers.renewer import Renewer
@@ -58,6 +57,10 @@ class StandIn:
     def after_renewal(self, deliveries: Iterable[Delivery], *, stopping: bool) -> None:
         self._send(deliveries, stopping)
 
+    @property
+    def is_gone(self) -> bool:
+        return programs.is_gone(self._process.pid)
+
     def stop(self) -> None:
         if os.getpid() == self._owner and self._process.is_alive():
             with suppress(psutil.Error):
@@ -66,7 +69,7 @@ class StandIn:
 
     def _send(self, deliveries: Iterable[Delivery], stopping: bool | None) -> None:
         claims = [(each.ids, each.token) for each in deliveries]
-        with self._lock, suppress(OSError):  # if it has been killed, the heartbeat goes on alone
+        with self._lock, suppress(OSError):  # it has been killed, which `Health` reports
             self._pipe.send((claims, stopping))
 
 
@@ -109,5 +112,5 @@ def _stand_in(
         with suppress(OSError):
             os.utime(health_file)
     if claims:
-        with suppress(TaskQueuesError):  # the heartbeat reports an outage
+        with suppress(Exception):  # the heartbeat meets the same error, and logs it
             servers.renew([Delivery(ids, token, "") for ids, token in claims], stopping=stopping)

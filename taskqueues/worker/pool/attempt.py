@@ -120,9 +120,7 @@ def _settle(servers: Servers, delivery: Delivery, jobs: list[Finished]) -> list[
         if len(jobs) > 1 and not has_writes:  # one at a time, so that only the job at fault fails
             return [each for job in jobs for each in _settle(servers, delivery, [job])]
         failure = Ending("", Outcome.FAILED, f"its commit failed ({first_line(error)})")
-        if _settle_instead(
-            servers, delivery, jobs, run.ending_for_database_error(error) or failure
-        ):
+        if _settle_instead(servers, delivery, jobs, run.ending_if_not_at_fault(error) or failure):
             return []
         # The jobs are no longer running under our token, so this settle writes nothing. It only
         # finds out whether the first commit went through after all.

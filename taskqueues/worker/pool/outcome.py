@@ -127,7 +127,7 @@ def failed_outside_body(run: Run, claim: Claim, error: BaseException) -> Ending:
 
     An example is an error in a hook. The job fails, unless the database caused the error.
     """
-    trouble, reason = run.ending_for_database_error(error), f"{type(error).__name__}: {error}"
+    trouble, reason = run.ending_if_not_at_fault(error), f"{type(error).__name__}: {error}"
     run.transaction.close()
     return trouble or Ending(claim.id, Outcome.FAILED, reason, encode_error(states.FAILURE, error))
 

@@ -2,25 +2,24 @@
 
 import logging
 import multiprocessing
-import os
 import signal
-import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import NamedTuple
 
 from celery import signals
 
 from taskqueues.celery_hooks.patches import prefork
 from taskqueues.running.slot import Slot
-from taskqueues.worker import programs
+from taskqueues.worker import as_in_a_script, programs
 
 logger = logging.getLogger(__name__)
 
-_LEAST_FAILURES = 3
-_REMEMBERED_SECONDS = 600
+# The bounds of a task's *patience*: how many of its jobs may fail in a row in one process.
+_LEAST_PATIENCE, _MOST_PATIENCE = 3, 20
+# After this many successes in a row, a task's patience is the least again.
+_SUCCESSES_TO_FORGET = 20
 
 
 def prepare(**_: object) -> None:
@@ -28,6 +27,7 @@ def prepare(**_: object) -> None:
     if prefork.is_pool_process():
         prefork.count_tasks()
         prefork.allow_multiprocessing()
+        as_in_a_script.reset_signals_in_forks()
         programs.prepare_process()
         signals.worker_process_shutdown.connect(_kill_children)
 
@@ -55,7 +55,6 @@ class _Sigterm:
             self._billiards = signal.getsignal(signal.SIGTERM)
             if callable(self._billiards):
                 signal.signal(signal.SIGTERM, self._handle)
-                os.register_at_fork(after_in_child=self._restore_default)
         self._slot = slot
         try:
             yield
@@ -69,19 +68,8 @@ class _Sigterm:
         elif callable(self._billiards):
             self._billiards(number, frame)
 
-    def _restore_default(self) -> None:
-        if signal.getsignal(signal.SIGTERM) == self._handle:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
 
 sigterm = _Sigterm()
-
-
-class Patience(NamedTuple):
-    """How many jobs of a task may fail in a row in one process, and when that was learnt."""
-
-    failures: int
-    learnt_at: float
 
 
 class _Failures:
@@ -93,29 +81,26 @@ class _Failures:
     """
 
     def __init__(self) -> None:
-        # By task: the ids of the jobs that have failed since its last success.
+        # By task: the ids of the jobs that have failed since its last success, and the number of
+        # successes since its last failure. A task that has never succeeded here has no number.
         self._failed = defaultdict[str, set[str]](set)
-        self._has_succeeded: set[str] = set()
+        self._successes: dict[str, int] = {}
 
-    def note(
-        self, task: str, job_id: str, known: Mapping[str, Patience], *, succeeded: bool
-    ) -> Patience | None:
-        """Count a job. Return the task's new patience, if that has grown."""
+    def note(self, task: str, job_id: str, patience: int | None, *, succeeded: bool) -> int | None:
+        """Count a job. Return the task's new patience, if it may have changed."""
+        patience = patience or _LEAST_PATIENCE
         if succeeded:
-            self._has_succeeded.add(task)
-            if task not in self._failed:
-                return None
-        now, own = time.monotonic(), known.get(task)
-        patience = own.failures if own and now < own.learnt_at + _REMEMBERED_SECONDS else 0
-        if succeeded:
-            harmless = len(self._failed.pop(task))
-            return Patience(2 * harmless + 1, now) if 2 * harmless + 1 >= patience else None
+            harmless = len(self._failed.pop(task, ()))
+            count = self._successes[task] = 1 if harmless else self._successes.get(task, 0) + 1
+            if count == 1:
+                return min(max(patience, 2 * harmless + 1), _MOST_PATIENCE)
+            return _LEAST_PATIENCE if count == _SUCCESSES_TO_FORGET else None
         self._failed[task].add(job_id)
-        if (count := len(self._failed[task])) < max(patience, _LEAST_FAILURES):
+        if (count := len(self._failed[task])) < patience:
             return None
         logger.warning("%d jobs of %r in a row have failed; replacing their process", count, task)
         prefork.tasks_of_process.is_leaving = True
-        return None if task in self._has_succeeded else Patience(2 * count, now)
+        return None if task in self._successes else 2 * count
 
 
 failures = _Failures()

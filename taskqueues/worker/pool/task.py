@@ -20,8 +20,6 @@ from taskqueues.celery_hooks.patches.green import is_gevent_error
 from taskqueues.celery_hooks.patches.prefork import got_sigterm
 from taskqueues.db import framework
 from taskqueues.errors import TaskExited, TaskQueuesError, needs_the_database, stored_under
-from taskqueues.model.attempts import Ending, Outcome
-from taskqueues.model.text import first_line
 from taskqueues.producer.collect import Collector, collecting, sending
 from taskqueues.producer.task_rules import check_rules
 from taskqueues.running.functions.writes import step_of
@@ -167,10 +165,7 @@ def as_job(task: Task, run: Run, call: Callable[[], object]) -> object:
     except Exception as error:
         if run.parts:
             run.parts.errors.failure = error
-        trouble = run.ending_for_database_error(error)
-        if run.slot.was_signalled and run.claims and not isinstance(error, TaskPredicate):
-            reason = f"SIGTERM reached its programs too, and it raised {first_line(error)}"
-            trouble = Ending(run.claims[0].id, Outcome.INTERRUPTED, reason)
+        trouble = run.ending_if_not_at_fault(error)
         run.transaction.close()
         if trouble:
             raise CutShort(trouble) from error

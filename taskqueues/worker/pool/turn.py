@@ -36,7 +36,6 @@ from taskqueues.worker.pool import attempt, own_process
 from taskqueues.worker.pool.attempt import Finished, new_run, run_one
 from taskqueues.worker.pool.batch import Batch
 from taskqueues.worker.pool.execute import Executor
-from taskqueues.worker.pool.own_process import Patience
 from taskqueues.worker.pool.taking import Permission, Taker
 
 logger = logging.getLogger(__name__)
@@ -65,8 +64,8 @@ class Handover(NamedTuple):
     # The fields of the job's `Request`, if the main process has made one. That sends its events.
     request: Decoded | None = None
     sends_events: bool = False
-    # What the worker's prefork processes have learnt about each task's failures.
-    patience: Mapping[str, Patience] = {}
+    # By task: how many failures in a row have a prefork process replaced. See `own_process.py`.
+    patience: Mapping[str, int] = {}
     # In a pool that shares the main process: tells the stand-in of jobs.
     before_claim: Callable[[Delivery], None] | None = None
 
@@ -90,7 +89,7 @@ class Report:
     # For the bot's probation: whether any job has succeeded, and how many have failed since.
     any_succeeded: bool = False
     failures: int = 0
-    patience: dict[str, Patience] = field(default_factory=dict)
+    patience: dict[str, int] = field(default_factory=dict)
     # For a job that has a `Request` and has committed: the argument of its `on_success`.
     outcome: tuple[bool, ExceptionInfo | str | None, float | None] | None = None
 
@@ -147,7 +146,6 @@ class Turn:
             self.servers, handover.permission, handover.task, handover.delivery
         )
         self._ends_at = time.monotonic() + _TURN_SECONDS
-        self._patience = dict(handover.patience)
         self.report = Report()
 
     def run_or_lose(self) -> None:
@@ -307,9 +305,9 @@ class Turn:
         if delivery.bot:
             report.note(verdict)
         if self._handover.has_own_process and verdict is not None:
-            known = self._patience
+            known = report.patience.get(task) or self._handover.patience.get(task)
             if learnt := own_process.failures.note(task, endings[0].id, known, succeeded=verdict):
-                known[task] = report.patience[task] = learnt
+                report.patience[task] = learnt
 
     def _must_report(self) -> bool:
         """Say whether the bot may be broken, or this process must be replaced."""
