@@ -34,6 +34,7 @@ def prepare(**_: object) -> None:
 
 def _kill_children(**_: object) -> None:
     """billiard skips the exit handlers with which `multiprocessing` would end its pools."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # PyTorch's handler raises when a child is killed
     for child in multiprocessing.active_children():
         child.kill()
 
