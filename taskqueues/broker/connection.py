@@ -36,6 +36,10 @@ _DENIED_IN_SCRIPT = ("ACL failure in script", "The user executing the script")
 # With a database number other than 0, a cluster fails the connection with this text, before it can
 # be asked for its mode.
 _SELECT_IN_CLUSTER = "SELECT is not allowed in cluster mode"
+_IS_CLUSTER = (
+    "Redis is in cluster mode, which is not supported; point TASKQUEUES_BROKER_URL at a Redis with "
+    "`cluster-enabled no`, and use Sentinel for failover"
+)
 
 
 class _NotAllowed(BrokerUnavailable):
@@ -44,12 +48,6 @@ class _NotAllowed(BrokerUnavailable):
 
 class _ClusterMode(BrokerUnavailable):
     """A cluster rejects a command whose keys are in several hash slots, as a worker's fetch is."""
-
-    def __init__(self) -> None:
-        super().__init__(
-            "Redis is in cluster mode, which is not supported; point TASKQUEUES_BROKER_URL at a "
-            "Redis with `cluster-enabled no`, and use Sentinel for failover"
-        )
 
 
 class RedisLink:
@@ -228,7 +226,7 @@ class Broker:
         link = RedisLink(self._app, self._connection.default_channel)
         if _is_cluster(link.redis):
             self.close()
-            raise _ClusterMode
+            raise _ClusterMode(_IS_CLUSTER)
         return link
 
 
@@ -250,7 +248,7 @@ def _unavailable(cause: BaseException) -> BrokerUnavailable:
     # arguments. Keep only the error that follows it.
     said = first_line(Exception(str(cause).rpartition("caused error: ")[2]))
     if _SELECT_IN_CLUSTER in said:
-        return _ClusterMode()
+        return _ClusterMode(_IS_CLUSTER)
     if isinstance(cause, redis.AuthenticationError):
         return _NotAllowed(
             f"Redis refuses the login ({said}); "

@@ -78,7 +78,8 @@ class Party:
         found, waiting = [], "state IN ('pending', 'queued') AND tags ->> 'tenant' = :name"
         while world.count("jobs", waiting, name=self.name):
             found += self.worker.claim("a", bot=f"b{len(self.attempts)}", count=64, wait=0.2)
-        found.sort(key=lambda attempt: attempt["id"])
+        created = dict(world.sql("SELECT id, created_at FROM taskqueues.payloads"))
+        found.sort(key=lambda attempt: created[attempt["id"]])
         self.attempts += [attempt["attempt"] for attempt in found]
         self.seen.append(("claims", 200, json.dumps(found)))
 

@@ -22,6 +22,7 @@ ROUTES = {
     "POST /v1/results": ("submit", {"ids": []}, 200),
     "POST /v1/claims": ("work", {"bot": "idle", "tasks": []}, 200),
     "POST /v1/leave": ("work", {"bot": "idle"}, 200),
+    "POST /v1/trouble": ("work", {"bot": "idle", "trouble": None}, 200),
     "POST /v1/renewals": ("work", {"attempts": []}, 200),
     "POST /v1/ends": ("work", {"ends": []}, 200),
     "POST /v1/attempts/{attempt}/renew": ("work", {}, 200),
@@ -171,3 +172,15 @@ def test_each_change_is_logged_with_its_tokens_name(gateway):
     both.post("leave", bot="b")
     verbs = re.findall(r"The token both (\w+)", gateway.process.output())
     assert " ".join(verbs) == "sent claimed saved ended retried emitted cancelled removed"
+
+
+def test_a_token_reports_trouble_only_for_its_own_bots_and_not_for_too_many(cli, world, gateway):
+    office = gateway.client("office", "--work", "office", "--max-bots", "1")
+    office.post("trouble", bot="a", trouble="is \x1b[31mstuck")
+    office.post("trouble", 429, bot="b", trouble="is stuck")
+    [stuck] = cli("status", "--json", code=3)["stuck_workers"]
+    assert stuck.startswith("The worker office/a is")
+    assert "\x1b" not in cli("status", code=3)
+    world.advance(16)
+    office.post("trouble", bot="b", trouble="is stuck")
+    assert world.count("presence", "trouble IS NOT NULL") == 1

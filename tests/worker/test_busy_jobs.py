@@ -16,6 +16,7 @@ from bench.remote_access import token_only
 from taskqueues import Limit, current_job
 from taskqueues.worker import programs
 from tests.project import add, note_start, wait_at
+from tests.project import app as project
 from tests.support import PATIENCE, command, free_port, until
 
 HAS_TASKS = True
@@ -58,7 +59,8 @@ async def async_holds_the_gil(self, seconds):
     hold_the_gil(seconds)
 
 
-@shared_task(bind=True, limits=[Limit("busy-deploy", concurrency=1)])
+# A shared task would declare its limit in every test.
+@project.task(bind=True, name="deploys", shared=False, limits=[Limit("deploy", concurrency=1)])
 def deploys(self, gate):
     note_start(self, "started")
     try:
@@ -165,7 +167,8 @@ def test_a_job_under_a_limit_of_one_stops_before_its_successor_starts(
     cluster.relay()
     proxy = Proxy(postgres)
     cluster.plain_worker("far", env={"TASKQUEUES_DATABASE_URL": proxy.url(database_url)})
-    result = deploys.delay("gate")
+    cluster.wait_ready()
+    result = app.send_task("deploys", ["gate"])
     until(world.starts)
     cluster.plain_worker("near").wait_ready()
     proxy.close()

@@ -12,11 +12,11 @@ import time
 from itertools import count, pairwise, product
 
 import pytest
-from celery import shared_task
 
 from bench.remote_access import token_only
 from taskqueues import Limit, current_job
 from taskqueues.worker import programs
+from tests.project import app as project
 from tests.project import note_start, write_effect
 from tests.support import free_port, until
 from tests.worker.test_busy_jobs import hold_the_gil
@@ -106,11 +106,13 @@ async def asynchronous(self, case):
         steps.close()
 
 
+# Shared tasks would declare their limit in every test.
 TASKS = {
-    (is_async, keeps_log, is_limited): shared_task(
+    (is_async, keeps_log, is_limited): project.task(
         asynchronous if is_async else plain,
         name=f"tests.combination {is_async} {keeps_log} {is_limited}",
         bind=True,
+        shared=False,
         keep_log=keeps_log,
         limits=[Limit("combinations", concurrency=1)] * is_limited,
     )
@@ -118,14 +120,14 @@ TASKS = {
 }
 
 
-def send(case):
+def send(app, case):
     options = {"dimensions": {"os": "any"}, "resources": {"gpu": 1} if case["has_unit"] else {}}
     if case["fate"] == "overruns":
         options["time_limit"] = 1.5
     elif case["has_time_limit"]:
         options["time_limit"] = 200
     task = TASKS[case["is_async"], case["keeps_log"], case["is_limited"]]
-    return task.apply_async([case], **options)
+    return app.send_task(task.name, [case], **options)
 
 
 def expected_outcomes(case):
@@ -151,8 +153,9 @@ def test_any_combination_of_features_keeps_the_guarantees(app, world, cluster, c
         cluster.gateway(port := free_port()).wait_ready()
         env = token_only(app, port, "far", "default")
     options = ["--concurrency=4", f"--pool={pool}", "--device=gpu=0,1"]
-    cluster.bot("b", "os=any", options=options, env=env).wait_ready()
-    results = {name: send(case) for name, case in cases.items()}
+    cluster.bot("b", "os=any", options=options, env=env)
+    cluster.wait_ready()
+    results = {name: send(app, case) for name, case in cases.items()}
     doomed = {name for name, case in cases.items() if case["fate"] == "is terminated"}
 
     def all_ended():

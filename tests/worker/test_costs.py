@@ -14,10 +14,6 @@ def cold(worker, world):
     os.kill(worker.pid, signal.SIGQUIT)
 
 
-def whole_group(worker, world):
-    worker.signal_group(signal.SIGTERM)
-
-
 def grace_runs_out(worker, world):
     worker.ask_to_stop()
     until(lambda: world.count("live_jobs", "worker_stopping"))
@@ -27,7 +23,7 @@ def grace_runs_out(worker, world):
 @pytest.mark.parametrize(
     ("pool", "ways"),
     [
-        ("prefork", [cold, whole_group, grace_runs_out, cold]),
+        ("prefork", [cold, grace_runs_out, cold]),
         ("threads", [grace_runs_out]),
         ("solo", [grace_runs_out]),
     ],

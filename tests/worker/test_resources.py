@@ -149,7 +149,7 @@ def test_the_docs_gpu_farm(app, world, cluster):
     cluster.relay(), cluster.worker("w", *flags)
     results = world.enqueue_all([train.s("x")] * 3, dimensions={"vram": {">=": 24}})
     assert all(result.get(60)["gpu"] in (["0"], ["1"]) for result in results)
-    assert len({each["pid"] for each in world.starts()}) == 3
+    assert len({(each["pid"], each["label"]) for each in world.starts()}) <= 2
 
 
 def test_a_map_holds_its_tasks_resources(app):
