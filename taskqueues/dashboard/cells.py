@@ -6,6 +6,7 @@ They hold plain text. The templates escape it and remove control characters.
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 # The most autocomplete suggestions that a field offers.
 MOST_OFFERED = 500
@@ -194,7 +195,13 @@ class Block:
     wraps: bool = True
 
 
-Section = Log | Table | FilterForm | Notice | Heading | Buttons | Totals | Block
+class Drawing:
+    """The base of sections that have a template of their own, which gets them as `section`."""
+
+    template: ClassVar[str]
+
+
+Section = Drawing | Log | Table | FilterForm | Notice | Heading | Buttons | Totals | Block
 
 
 def facts(title: str, by_label: Mapping[str, object]) -> Table:

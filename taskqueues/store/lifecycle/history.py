@@ -20,8 +20,9 @@ KEPT_ATTEMPTS = 25
 # The logs go one attempt sooner, to make room for the log of the attempt that follows.
 _KEEP = f"""
     WITH kept AS (
-        INSERT INTO taskqueues.attempts
-            (job_id, number, worker, started_at, ended_at, outcome, error, token, devices)
+        INSERT INTO taskqueues.attempts (
+            job_id, number, worker, started_at, ended_at, outcome, error, token, devices,
+            task, queue, due_at)
         {{attempts}} RETURNING job_id, number, outcome),
     old AS (
         SELECT old.* FROM kept, LATERAL (
@@ -40,7 +41,7 @@ _RECORD = Prepared(
     _KEEP.format(
         attempts="""
         SELECT id, attempts, worker, started_at, taskqueues.now(), given.outcome, given.error,
-            token, devices
+            token, devices, task, queue, due_at
         FROM unnest(:ids, :outcomes, :errors) AS given (id, outcome, error)
         JOIN taskqueues.live_jobs USING (id) WHERE token IS NOT NULL
         """
@@ -52,7 +53,8 @@ _RECORD_LAST = text(
     BY_PROBES
     + _KEEP.format(
         attempts="""
-        SELECT id, attempts, worker, started_at, ended_at, outcome, error, attempt_token, devices
+        SELECT id, attempts, worker, started_at, ended_at, outcome, error, attempt_token, devices,
+            task, queue, due_at
         FROM taskqueues.ended_jobs WHERE id = ANY(:ids) AND outcome IS NOT NULL
         """
     )

@@ -243,4 +243,9 @@ attempts = Table(
     Column("error", Text),
     Column("token", Uuid),
     Column("devices", JSONB),
+    # The job's task, queue and due time at this attempt. They are NULL in rows from before 0.4.0.
+    Column("task", Name),
+    Column("queue", Name),
+    Column("due_at", Moment),
+    Index("attempts_time", "ended_at"),
 )

@@ -24,6 +24,11 @@ ALTER TABLE taskqueues.live_jobs
     ADD deadline_before_claim timestamptz, ALTER batch_size SET DEFAULT 1
 """
 
+_NEW_ATTEMPT_COLUMNS = """
+ALTER TABLE taskqueues.attempts
+    ADD task text COLLATE "C", ADD queue text COLLATE "C", ADD due_at timestamptz
+"""
+
 # This also drops the trigger through which release 0.1.0 wrote to the view `jobs`. The view itself
 # stays, since people may have built their own views and grants on it. It is not named in `locks`,
 # because LOCK on a view would lock all of its tables too.
@@ -194,6 +199,8 @@ STEPS = [
     Change(_NEW_FUNCTION_TABLES + _RIGHTS_ON_FUNCTION_TABLES, ("saved",)),
     Change(_NEW_RIGHTS + grant_as_on("tokens", "token_queues"), ("tokens",)),
     Change(_EVENTS_SENDERS, ("events",)),
+    Change(_NEW_ATTEMPT_COLUMNS, ("attempts",)),
+    Index("attempts_time", "attempts", "(ended_at)"),
     Change(
         f"""{_ONE_TABLE_OF_QUARANTINES} {_NO_PACKS}
         DROP TABLE taskqueues.chord_members; DROP INDEX taskqueues.saved_waits""",
