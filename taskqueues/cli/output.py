@@ -27,6 +27,11 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2, default=_iso))
 
 
+def print_warning(warning: str | None) -> None:
+    if warning:
+        click.echo(f"Warning: {warning}", err=True)
+
+
 def print_rows(
     rows: Sequence[Mapping[str, object]], columns: Sequence[str], as_json: bool, empty: str
 ) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from taskqueues import gateway
-from taskqueues.cli.output import console
+from taskqueues.cli.output import console, print_warning
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.errors import refuse_on_windows
 
@@ -34,7 +34,8 @@ def up(target: Target, data_dir: Path | None) -> None:
         "and set TASKQUEUES_DATABASE_URL and TASKQUEUES_BROKER_URL here",
     )
     from taskqueues.local.account import private_folder, state_folder
-    from taskqueues.local.stack import local_stack, url_of
+    from taskqueues.local.addresses import KeptPort
+    from taskqueues.local.stack import address_of, local_stack, url_of
 
     project = hashlib.sha256(os.fsencode(f"{Path.cwd()} {target.app_path}")).hexdigest()[:12]
     folder = data_dir or state_folder() / project
@@ -45,11 +46,17 @@ def up(target: Target, data_dir: Path | None) -> None:
         login = private_folder(stack.folder / "flower") / "login"
         if not login.exists():
             login.write_text(f"admin:{secrets.token_urlsafe(12)}\n")
-        flower = stack.flower(env={"FLOWER_BASIC_AUTH": login.read_text().strip()})
-        gateway_url = gateway.is_installed() and url_of(stack.gateway())
+        flower_port, gateway_port = (KeptPort(stack.folder, role) for role in ("flower", "gateway"))
+        flower = stack.flower(
+            port=flower_port.choose(), env={"FLOWER_BASIC_AUTH": login.read_text().strip()}
+        )
+        gateway_url = gateway.is_installed() and url_of(stack.gateway(gateway_port.choose()))
         stack.wait_ready()
+        print_warning(flower_port.keep(address_of(flower)))
+        if gateway_url:
+            print_warning(gateway_port.keep(gateway_url))
         click.echo(f"The stack is up. Its data and logs are in {stack.folder}\n")
-        click.echo(next(line for line in flower.output().splitlines() if "Flower is at" in line))
+        click.echo(f"Flower is at {address_of(flower)}")
         click.echo(f"Its user and password are in {login}\n")
         if gateway_url:
             click.echo(f"The gateway is at {gateway_url}; `tokens create` lets a client in.\n")

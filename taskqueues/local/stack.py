@@ -19,6 +19,7 @@ from taskqueues.local.account import (
     scratch_folder,
     server_can_enter,
 )
+from taskqueues.local.addresses import kept_socket_folder
 from taskqueues.local.child import Child, stop_all
 from taskqueues.local.servers import Postgres, Redis
 from taskqueues.settings import Settings
@@ -31,6 +32,7 @@ BROKER_URL = "TASKQUEUES_BROKER_URL"
 # Socket paths are limited to about 100 bytes, and the servers add some 20 to the folder's.
 _MAX_SOCKET_FOLDER = 75
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_FLOWER_READY = "Flower is at "
 _GATEWAY_READY = "Gateway ready at "
 
 
@@ -58,9 +60,9 @@ class Stack:
         argv = ["beat", "--loglevel=INFO", "--scheduler=celery.beat:Scheduler"]
         return self.role(name, ["celery", "-A", self.app_path, *argv], "beat: Starting", env)
 
-    def flower(self, *options: str, env: Mapping[str, str] | None = None) -> Child:
-        argv = ["taskqueues", "-A", self.app_path, "flower", "--address=127.0.0.1", "--port=0"]
-        return self.role("flower", [*argv, *options], "Flower is at ", env)
+    def flower(self, *options: str, port: int = 0, env: Mapping[str, str] | None = None) -> Child:
+        argv = ["taskqueues", "-A", self.app_path, "flower", "--address=127.0.0.1"]
+        return self.role("flower", [*argv, f"--port={port}", *options], _FLOWER_READY, env)
 
     def system_worker(self, name: str = "system", *options: str) -> Child:
         return self.worker(name, "--concurrency=2", "-Q", ",".join(SYSTEM_QUEUES), *options)
@@ -106,6 +108,11 @@ class Stack:
                 raise child.failure("ended")
 
 
+def address_of(flower: Child) -> str:
+    flower.wait_ready()
+    return flower.output().rpartition(_FLOWER_READY)[2].partition("\n")[0]
+
+
 def url_of(gateway: Child) -> str:
     gateway.wait_ready()
     return gateway.output().rpartition(_GATEWAY_READY)[2].split()[0]
@@ -122,7 +129,10 @@ def local_stack(
     with ExitStack() as undo:
         undo.enter_context(_signals_interrupt())
         folder = _claim(undo, folder) if folder else _scratch(undo)
-        sockets = folder if len(os.fsencode(folder)) <= _MAX_SOCKET_FOLDER else _scratch(undo)
+        sockets = folder
+        if len(os.fsencode(folder)) > _MAX_SOCKET_FOLDER:
+            sockets = kept_socket_folder(folder)
+            undo.callback(shutil.rmtree, sockets, ignore_errors=True)
         stack = Stack(app_path, folder, env or {})
         undo.callback(_stop, stack, app)
 

@@ -4,12 +4,14 @@ import os
 import re
 import shlex
 import signal
+import socket
 import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
+from taskqueues.local.addresses import KeptPort, kept_socket_folder
 from taskqueues.local.child import Child
 from taskqueues.local.demo.fleet import derive_workers, read_sets
 from taskqueues.model.dimensions import normalise_task
@@ -92,14 +94,36 @@ def test_the_readmes_example_and_a_restart_of_up(typed, scratch):
     up.wait(PATIENCE)
     assert gone(family)
 
+    urls = re.findall(r"http://\S+", up.output())
     up = typed(up_line, "Ctrl-C stops")
     assert exports(up) == env
+    assert re.findall(r"http://\S+", up.output()) == urls
     script = "import proj; print(proj.app.engine.connect().exec_driver_sql({!r}).scalar(), 'kept')"
     script = script.format("SELECT count(*) FROM taskqueues.jobs WHERE task = 'proj.render'")
     assert typed(f"python -c {shlex.quote(script)}", "kept", env).output() == "1 kept\n"
     family = psutil.Process(up.pid).children(recursive=True)
     os.kill(up.pid, signal.SIGKILL if sys.platform == "linux" else signal.SIGTERM)
     until(lambda: gone(family))
+
+
+def test_a_port_that_is_taken_is_replaced_with_a_warning(scratch):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        assert KeptPort(scratch, "flower").keep(f"http://127.0.0.1:{port}/queues") is None
+        kept = KeptPort(scratch, "flower")
+        assert kept.choose() == 0
+    assert kept.choose() == port
+    assert f"Port {port} is not free" in kept.keep("http://127.0.0.1:5555")
+    for garbled in ("", "junk", "99999"):
+        (scratch / "flower.port").write_text(garbled)
+        assert KeptPort(scratch, "flower").choose() == 0
+
+
+def test_a_data_folder_too_long_for_sockets_keeps_their_folder(scratch):
+    first = kept_socket_folder(scratch)
+    first.rmdir()
+    assert kept_socket_folder(scratch) == first
+    first.rmdir()
 
 
 def test_sigterm_ends_up_and_all_that_it_started(typed, scratch):
