@@ -14,7 +14,7 @@ from taskqueues.cli.root import Target, pass_target
 from taskqueues.cron.definition import CATCH_UP, OVERLAP
 from taskqueues.cron.dialects import warn_of_doubts
 from taskqueues.cron.lookup import crons_tagged
-from taskqueues.cron.report import list_crons, list_slots
+from taskqueues.cron.report import cron_states, list_crons, list_slots
 from taskqueues.cron.schedule import find_zone, parse_schedule
 from taskqueues.db import clock
 
@@ -30,26 +30,34 @@ def cron() -> None:
 @click.argument("name", required=False)
 @click.option("--limit", default=50, show_default=True, type=click.IntRange(1, 10**6))
 @tag_option
+@click.option("--failing", is_flag=True, help="Only those whose latest run went wrong.")
 @json_option
 @pass_target
 def list_(
-    target: Target, name: str | None, limit: int, tags: dict[str, str] | None, as_json: bool
+    target: Target,
+    name: str | None,
+    limit: int,
+    tags: dict[str, str] | None,
+    failing: bool,
+    as_json: bool,
 ) -> None:
-    """List the cron jobs, or the latest slots of the one called NAME."""
+    """List the cron jobs, failing ones first, or the latest slots of the one called NAME."""
     if name is None:
-        crons = list_crons(target.db)
+        crons = [each for each in list_crons(target.db) if each["failing"] or not failing]
+        none = "No cron job is failing." if failing else "There is no cron job."
         if tags:
             names = {each.name for each in crons_tagged(target.db, tags)}
             crons = [each for each in crons if each["name"] in names]
-        columns = ["name", "schedule", "timezone", "task", "paused", "next_at", "lag_seconds"]
+            none = f"No {'failing ' if failing else ''}cron job has these tags."
+        columns = ["name", "state", "schedule", "timezone", "task", "next_at", "lag_seconds"]
         print_rows(
-            crons,
+            [each if as_json else {**each, "state": cron_states(each)} for each in crons],
             [*columns, "last_slot", "last_state", "last_outcome"],
             as_json,
-            "No cron job has these tags." if tags else "There is no cron job.",
+            none,
         )
-    elif tags:
-        raise click.UsageError("give either NAME or --tag")
+    elif tags or failing:
+        raise click.UsageError(f"give either NAME or {'--tag' if tags else '--failing'}")
     else:
         slots = list_slots(target.db, target.ready.crons.get(name).name, limit)
         print_rows(slots, ["slot", "origin", "state", "job_id", "reason"], as_json, "No slot yet.")
@@ -120,10 +128,11 @@ def trigger(target: Target, name: str) -> None:
 @click.argument("name")
 @click.argument("start", type=moment)
 @click.argument("end", type=moment)
+@click.option("--force", is_flag=True, help="Also run slots that are too old to be on record.")
 @pass_target
-def backfill(target: Target, name: str, start: datetime, end: datetime) -> None:
+def backfill(target: Target, name: str, start: datetime, end: datetime, force: bool) -> None:
     """Run the slots of NAME from START to END that have not run, one after another."""
-    click.echo(f"Slots to run: {target.ready.crons.backfill(name, start, end)}.")
+    click.echo(f"Slots to run: {target.ready.crons.backfill(name, start, end, force=force)}.")
 
 
 @cron.command()

@@ -23,6 +23,7 @@ from taskqueues.db.sessions import IN_RUN_SYNC, transact_on, transaction_on
 from taskqueues.db.sql import Transaction
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.dimensions import Dimensions
+from taskqueues.model.display import counted, display, duration
 from taskqueues.model.parsing.durations import Duration, check_moment
 from taskqueues.model.slices import Slice
 from taskqueues.model.tags import Tags
@@ -138,8 +139,20 @@ class Crons:
         )
         return self._producer.app.AsyncResult(job_id)
 
-    def backfill(self, name: str, start: datetime, end: datetime, *, session: object = None) -> int:
-        """Run the slots from `start` to `end` that have not run, one at a time. Return how many."""
+    def backfill(
+        self,
+        name: str,
+        start: datetime,
+        end: datetime,
+        *,
+        force: bool = False,
+        session: object = None,
+    ) -> int:
+        """Run the slots from `start` to `end` that have not run, one at a time. Return how many.
+
+        Slots that are older than the record of slots may have run already. If the range has any,
+        the call is refused, unless `force` is true.
+        """
         first, last = check_moment(start, "start"), check_moment(end, "end")
         if last < first:
             raise TaskQueuesError(f"end ({last}) is before start ({first}); swap them")
@@ -151,6 +164,13 @@ class Crons:
             slots = list(islice(past, _BACKFILL_LIMIT + 1))
             if len(slots) > _BACKFILL_LIMIT:
                 raise TaskQueuesError(f"that is over {_BACKFILL_LIMIT:,} slots; shorten the range")
+            if not force and (forgotten := host.forgotten(slots)):
+                raise TaskQueuesError(
+                    f"{counted(len(forgotten), 'slot')}, up to {display('', forgotten[-1])}, may "
+                    "have run already, since the record of slots goes back only "
+                    f"{duration(self._settings.keep_unsuccessful_seconds)}; start later, or give "
+                    "--force (force=True in Python) to run the whole range"
+                )
             return len(host.request_runs(slots, Origin.BACKFILL))
 
         return self._step(session, name, fill)

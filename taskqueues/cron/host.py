@@ -18,7 +18,7 @@ from sqlalchemy import text
 from taskqueues.cron.definition import Definition, StoredCron
 from taskqueues.cron.machine import Machine, StartInvocation, State, Step, TickLater
 from taskqueues.cron.schedule import Absolute, Relative, parse_schedule
-from taskqueues.cron.slots import Origin, Slot, Slots, latest_slots
+from taskqueues.cron.slots import NOT_ENQUEUED, Origin, Slot, Slots, latest_slots
 from taskqueues.db import clock
 from taskqueues.db.sql import Transaction
 from taskqueues.errors import NotFound, TaskQueuesError
@@ -134,6 +134,13 @@ class Host:
             for row in rows:
                 self._start(row)
         return [row.job_id for row in rows]
+
+    def forgotten(self, slots: list[datetime]) -> list[datetime]:
+        """Return the slots that may have run, but are so old that their records would be gone."""
+        kept = self._settings.keep_unsuccessful_seconds
+        return self._slots.without_record(
+            [slot for slot in slots if (self.now - slot).total_seconds() > kept]
+        )
 
     def record_end(self, slot: datetime, job_id: str) -> None:
         """Record how a run ended.
@@ -260,7 +267,7 @@ class Host:
                 self._producer.app.send_task(call["task"], call["args"], call["kwargs"], **options)
         except (TaskQueuesError, ValueError, TypeError, LookupError) as error:
             self._slots.skip(
-                [owed.slot], f"it could not be enqueued: {first_line(error)}", even_if_waiting=True
+                [owed.slot], f"{NOT_ENQUEUED}: {first_line(error)}", even_if_waiting=True
             )
             self._failures += 1
         else:

@@ -7,7 +7,13 @@ from typing import TypedDict
 from sqlalchemy import text
 
 from taskqueues.cron.definition import StoredCron
+from taskqueues.cron.slots import NOT_ENQUEUED
 from taskqueues.db.sql import Sql
+from taskqueues.model.display import duration
+from taskqueues.store.queries.search import FAILURES
+
+# The same threshold as the Prometheus alert CronLate.
+_LATE_SECONDS = 300
 
 _LIST = text("""
     SELECT cron.*, taskqueues.now() AS now, open.*, last.*, ended.*
@@ -17,7 +23,8 @@ _LIST = text("""
             count(*) FILTER (WHERE state = 'waiting') AS waiting
         FROM taskqueues.cron_slots WHERE name = cron.name AND closed_at IS NULL) AS open
     LEFT JOIN LATERAL (
-        SELECT slot AS last_slot, state AS last_state FROM taskqueues.cron_slots
+        SELECT slot AS last_slot, state AS last_state, reason AS last_reason
+        FROM taskqueues.cron_slots
         WHERE name = cron.name ORDER BY slot DESC LIMIT 1) AS last ON true
     LEFT JOIN LATERAL (
         SELECT state AS last_outcome, job_id AS last_outcome_job_id FROM (
@@ -53,6 +60,8 @@ class ListedCron(TypedDict):
     last_outcome: str | None
     last_outcome_job_id: str | None
     failures: int
+    # Its latest run failed, expired or found no worker, or could not even be enqueued.
+    failing: bool
 
 
 class ListedSlot(TypedDict):
@@ -70,12 +79,27 @@ class _Row(StoredCron):
     waiting: int
     last_slot: datetime | None
     last_state: str | None
+    last_reason: str | None
     last_outcome: str | None
     last_outcome_job_id: str | None
 
 
 def list_crons(sql: Sql, name: str | None = None) -> list[ListedCron]:
-    return [_listed(row) for row in sql.rows(_Row, _LIST, name=name)]
+    """List the cron jobs by name, with the failing ones first."""
+    found = map(_listed, sql.rows(_Row, _LIST, name=name))
+    return sorted(found, key=lambda cron: not cron["failing"])
+
+
+def cron_states(cron: ListedCron) -> list[str]:
+    """Return the words by which the command and the dashboard describe a cron job."""
+    states = {
+        "failing": cron["failing"],
+        "paused": cron["paused"],
+        f"behind by {duration(cron['lag_seconds'])}": cron["lag_seconds"] > _LATE_SECONDS,
+        "unfinished run": cron["running"],
+        "skipped": cron["last_state"] == "skipped",
+    }
+    return [state for state, holds in states.items() if holds] or ["idle"]
 
 
 def list_slots(sql: Sql, name: str, limit: int, offset: int = 0) -> list[ListedSlot]:
@@ -110,4 +134,5 @@ def _listed(row: _Row) -> ListedCron:
         last_outcome=row.last_outcome,
         last_outcome_job_id=row.last_outcome_job_id,
         failures=row.failures,
+        failing=row.last_outcome in FAILURES or (row.last_reason or "").startswith(NOT_ENQUEUED),
     )

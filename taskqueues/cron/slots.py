@@ -14,6 +14,9 @@ from taskqueues.db.sql import Transaction
 from taskqueues.store.queries import ends
 from taskqueues.store.queries.ends import JobEnd
 
+# How the reason starts if a slot was skipped because its job could not be enqueued.
+NOT_ENQUEUED = "it could not be enqueued"
+
 
 class Origin(StrEnum):
     """Why a slot is being run."""
@@ -46,6 +49,10 @@ _ADD_WAITING = text("""
 _JOB_IDS = text("""
     SELECT job_id FROM taskqueues.cron_slots
     WHERE name = :name AND slot = ANY(CAST(:slots AS timestamptz[])) AND job_id IS NOT NULL
+""")
+_RECORDED = text("""
+    SELECT slot FROM taskqueues.cron_slots
+    WHERE name = :name AND slot = ANY(CAST(:slots AS timestamptz[]))
 """)
 _SKIP = text("""
     INSERT INTO taskqueues.cron_slots AS old (name, slot, origin, state, reason, closed_at)
@@ -95,6 +102,10 @@ class Slots:
                 "reason": self._transaction.storable(reason),
             }
             self._transaction.execute(_SKIP, **params, even_if_waiting=even_if_waiting)
+
+    def without_record(self, slots: list[datetime]) -> list[datetime]:
+        found = set(self._transaction.values(datetime, _RECORDED, name=self._name, slots=slots))
+        return [slot for slot in slots if slot not in found]
 
     def mark_started(self, slot: datetime) -> None:
         self._transaction.execute(_START, name=self._name, slot=slot)

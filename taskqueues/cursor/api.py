@@ -25,12 +25,13 @@ _SET = text(f"""
     ON CONFLICT (name, scope) DO UPDATE
         SET watermark = :watermark, fence = old.fence + 1, attempts = 0, error = NULL, {_DECIDED}
 """)
+# The error that caused the hold is cleared, or the cursor would be listed as failing.
 _RESUME = text(f"""
     WITH found AS (
         SELECT held OR (token IS NOT NULL AND locked_until <= taskqueues.now()) AS was_held
         FROM taskqueues.cursors WHERE name = :name AND scope = :scope FOR UPDATE)
-    UPDATE taskqueues.cursors AS old SET {_DECIDED} FROM found
-    WHERE name = :name AND scope = :scope RETURNING was_held
+    UPDATE taskqueues.cursors AS old SET error = CASE WHEN NOT was_held THEN error END, {_DECIDED}
+    FROM found WHERE name = :name AND scope = :scope RETURNING was_held
 """)
 
 

@@ -1,7 +1,7 @@
 """Lists cursors for the command, the dashboard and the metrics."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import TypedDict
 
@@ -12,6 +12,9 @@ from taskqueues.db import clock, framework
 from taskqueues.db.sql import Sql
 
 logger = logging.getLogger(__name__)
+
+# The same threshold as the Prometheus alert CursorBehind.
+_BEHIND_SECONDS = 6 * 3600
 
 _LIST = text("""
     SELECT name, scope, watermark,
@@ -63,6 +66,18 @@ def list_cursors(sql: Sql, declared: Sequence[RollingCursor] = ()) -> list[Liste
         if row["name"] in names and key not in wanted:
             row["state"], row["lag_seconds"] = "removed", 0
     return [stored[key] for key in sorted(stored)]
+
+
+def cursor_state(cursor: ListedCursor) -> str:
+    """Return the word by which the command and the dashboard describe a cursor."""
+    if cursor["state"] in ("due", "running") and cursor["error"]:
+        return "failing"
+    is_behind = cursor["state"] == "due" and cursor["lag_seconds"] > _BEHIND_SECONDS
+    return "behind" if is_behind else cursor["state"]
+
+
+def troubled_first(cursors: Iterable[ListedCursor]) -> list[ListedCursor]:
+    return sorted(cursors, key=lambda x: cursor_state(x) not in ("held", "failing", "behind"))
 
 
 def _never_run(name: str, scope: str, first: datetime, now: datetime) -> ListedCursor:

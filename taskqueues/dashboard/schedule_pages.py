@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from taskqueues.cron.report import (
     ListedCron,
     count_slots,
+    cron_states,
     list_crons,
     list_slots,
     unfinished_run,
 )
-from taskqueues.cursor.report import ListedCursor, list_cursors
+from taskqueues.cursor.report import ListedCursor, cursor_state, list_cursors, troubled_first
 from taskqueues.dashboard.cells import (
     Badge,
     Button,
@@ -28,7 +29,7 @@ from taskqueues.dashboard.state import Dashboard
 from taskqueues.errors import NotFound
 from taskqueues.model.display import duration
 from taskqueues.model.near_miss import hint
-from taskqueues.model.text import check_name, exception_line, show
+from taskqueues.model.text import check_name, cut_to, exception_line, show
 from taskqueues.store.queries import report
 
 _NEVER_STARTED = {"expired": "expire before any worker takes them", "no_resource": "find no worker"}
@@ -38,8 +39,6 @@ _WHILE_UNFINISHED = {
     "allow": "",
 }
 _MOST_NOTICES = 5
-# The same thresholds as the Prometheus alerts CronLate and CursorBehind.
-_LATE_SECONDS, _BEHIND_SECONDS = 300, 6 * 3600
 _LONGEST_ERROR = 300
 
 
@@ -49,23 +48,23 @@ class SchedulesPage(Page):
     def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
         crons, typed = list_crons(dashboard.db), self.text("q")
         cursors = list_cursors(dashboard.db, dashboard.app._rolling_cursors)
-        if troubles := [line for cron in crons for line in _trouble(self, cron)]:
-            more = len(troubles) - _MOST_NOTICES
+        if failing := [cron for cron in crons if cron["failing"]]:
+            more = len(failing) - _MOST_NOTICES
             rest = [f"And {more:,} more, which are listed first."] if more > 0 else []
-            yield Notice("danger", [*troubles[:_MOST_NOTICES], *rest])
+            yield Notice("danger", [*(_trouble(self, x) for x in failing[:_MOST_NOTICES]), *rest])
         names = sorted({cron["name"] for cron in crons} | {cursor["name"] for cursor in cursors})
-        yield FilterForm([Field("q", "Find a cron job or a cursor", "", names)])
+        yield FilterForm([Field("q", "Find a cron job or a cursor", "a name, or failing", names)])
 
-        crons = matching(typed, crons, lambda x: [x["name"], x["task"], *_cron_states(x)])
-        crons.sort(key=lambda cron: cron["last_outcome"] not in _NEVER_STARTED)
+        crons = matching(
+            typed, crons, lambda x: [x["name"], x["task"], x["last_outcome"], *cron_states(x)]
+        )
         some_crons, pager = paged(self, crons)
         columns = ["Name", "State", "Schedule", "Task", "Next", "Last result", ""]
         none = no_match("cron job", typed, names) if typed else "No cron job."
         yield Table("Cron jobs", columns, list(map(self._cron, some_crons)), none, pager)
 
-        cursors = matching(typed, cursors, lambda x: [x["name"], x["scope"], _cursor_state(x)])
-        cursors.sort(key=lambda cursor: Badge(_cursor_state(cursor)).tone != "danger")
-        some_cursors, pager = paged(self, cursors, "cursors_page")
+        cursors = matching(typed, cursors, lambda x: [x["name"], x["scope"], cursor_state(x)])
+        some_cursors, pager = paged(self, troubled_first(cursors), "cursors_page")
         columns = ["Name", "Scope", "State", "Owes", "Lag", "Attempts", "Error", ""]
         rows = list(map(_cursor, some_cursors))
         none = "No cursor matches." if typed else "No cursor."
@@ -74,7 +73,7 @@ class SchedulesPage(Page):
     def _cron(self, cron: ListedCron) -> list[object]:
         return [
             Link(cron["name"], self.url("cron", cron["name"])),
-            tuple(map(Badge, _cron_states(cron))),
+            tuple(map(Badge, cron_states(cron))),
             f"{cron['schedule']} ({cron['timezone']})",
             Link(cron["task"], self.url("jobs", task=cron["task"])),
             cron["next_at"],
@@ -94,9 +93,9 @@ class CronPage(Page):
             )
             raise NotFound(f"there is no cron job {show(name)}; {remedy}")
         [cron] = found
-        yield Heading((name, *map(Badge, _cron_states(cron))))
-        if trouble := list(_trouble(self, cron)):
-            yield Notice("danger", trouble)
+        yield Heading((name, *map(Badge, cron_states(cron))))
+        if cron["failing"]:
+            yield Notice("danger", [_trouble(self, cron)])
         yield from self._unfinished_run(dashboard, cron)
         yield Buttons(_buttons(cron))
         about = {
@@ -134,20 +133,19 @@ class CronPage(Page):
         return Table("Slots", columns, rows, "No slot has come yet.", pager)
 
 
-def _trouble(page: Page, cron: ListedCron) -> Iterator[object]:
-    if trouble := _NEVER_STARTED.get(cron["last_outcome"] or ""):
-        why = Link("See why", page.url("job", cron["last_outcome_job_id"] or ""))
-        yield f"The runs of {cron['name']} {trouble}.", why
-
-
-def _cron_states(cron: ListedCron) -> list[str]:
-    states = {
-        "paused": cron["paused"],
-        f"behind by {duration(cron['lag_seconds'])}": cron["lag_seconds"] > _LATE_SECONDS,
-        "unfinished run": cron["running"],
-        "skipped": cron["last_state"] == "skipped",
-    }
-    return [state for state, holds in states.items() if holds] or ["idle"]
+def _trouble(page: Page, cron: ListedCron) -> tuple[str, Link]:
+    """Say how a failing cron job fails."""
+    name, job_id = cron["name"], cron["last_outcome_job_id"] or ""
+    outcome = cron["last_outcome"] or ""
+    if outcome in _NEVER_STARTED:
+        trouble = f"The runs of {name} {_NEVER_STARTED[outcome]}."
+    elif outcome == "failed":
+        trouble = f"The last run of {name} failed."
+    else:
+        return f"The last run of {name} could not be enqueued.", Link(
+            "See why", page.url("cron", name)
+        )
+    return trouble, Link("See why", page.url("job", job_id))
 
 
 def _last_result(page: Page, cron: ListedCron) -> Badge | None:
@@ -160,22 +158,15 @@ def _buttons(cron: ListedCron) -> tuple[Button, ...]:
     return tuple(Button(verb.title(), f"{verb}-cron", {"cron": cron["name"]}) for verb in verbs)
 
 
-def _cursor_state(cursor: ListedCursor) -> str:
-    if cursor["state"] in ("due", "running") and cursor["error"]:
-        return "failing"
-    is_behind = cursor["state"] == "due" and cursor["lag_seconds"] > _BEHIND_SECONDS
-    return "behind" if is_behind else cursor["state"]
-
-
 def _cursor(cursor: ListedCursor) -> list[object]:
     which = {"cursor": cursor["name"], "scope": cursor["scope"]}
     return [
         cursor["name"],
         cursor["scope"],
-        Badge(_cursor_state(cursor)),
+        Badge(cursor_state(cursor)),
         cursor["watermark"],
         duration(cursor["lag_seconds"]),
         cursor["attempts"],
-        exception_line(cursor["error"])[:_LONGEST_ERROR],
+        cut_to(_LONGEST_ERROR, exception_line(cursor["error"])),
         Button("Resume", "resume-cursor", which) if cursor["state"] == "held" else None,
     ]

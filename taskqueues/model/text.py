@@ -55,6 +55,11 @@ def shortened(error: str) -> str:
     return error[:half] + _GAP + error[-half:]
 
 
+def cut_to(length: int, text: str) -> str:
+    """Cut the end off a text that is longer than `length`, and mark the cut."""
+    return text if len(text) <= length else text[:length] + _GAP.rstrip()
+
+
 def first_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
     return printable(lines[0].rstrip(". ")) if lines else type(error).__name__

@@ -287,7 +287,9 @@ def test_the_commands(app, cli):
     job_id = cli("cron", "trigger", "c").strip()
     assert "os=a" in app.jobs.get(job_id).queue
     cli("cron", "resume", "c")
-    assert cli("cron", "backfill", "c", "2020-01-01", "2020-01-03") == "Slots to run: 3.\n"
+    old = "cron", "backfill", "c", "2020-01-01", "2020-01-03"
+    assert "give --force" in cli(*old, code=1)
+    assert cli(*old, "--force") == "Slots to run: 3.\n"
     assert "2020-01-02 00:00:00Z  backfill  waiting" in cli("cron", "list", "c")
     cli("cron", "remove", "c")
     assert cli("cron", "list") == "There is no cron job.\n"
@@ -321,6 +323,21 @@ def test_a_slot_whose_job_was_retried_is_not_filled_in_again(app, world, line):
     assert app.crons.backfill("c", at("01:00"), at("01:00")) == 0
     line.end_runs("02:10")
     assert app.crons.backfill("c", at("01:00"), at("01:00")) == 0
+
+
+def test_a_backfill_of_slots_older_than_their_record_needs_force(app, world, line):
+    app.crons.start("c", "@hourly", slot.s())
+    for hour in ("01", "02"):
+        line.go(f"{hour}:00"), line.end_runs(f"{hour}:10")
+    world.stop_clock_at(at("03:30") + timedelta(days=14))
+    sweep(app._producer, world.parts.settings)
+    assert line.slots("cancelled") == ["02:00"]  # the latest run stays on record
+    with pytest.raises(TaskQueuesError, match=r"2 slots, up to 2040-01-01 03:00.* only 14d"):
+        app.crons.backfill("c", at("01:00"), at("05:00"))
+    assert world.count("cron_slots") == 1
+    assert app.crons.backfill("c", at("02:00"), at("02:00")) == 0
+    assert app.crons.backfill("c", at("04:00"), at("05:00")) == 2
+    assert app.crons.backfill("c", at("01:00"), at("05:00"), force=True) == 2
 
 
 def test_jitter_brings_back_no_slot_from_before_the_start(app, line):

@@ -139,10 +139,14 @@ def test_hold_stops_the_cursor_after_a_crash_until_an_operator_decides(world, ro
     assert isinstance(dead.exception(), TaskQueuesError | DBAPIError)
     assert cli("cursor", "list", "--json")[0]["state"] == "held"
     assert "--scope" in cli("cursor", "set", "deposit", "2006-06-05", code=1)
+    assert "held" in cli("cursor", "list", "--failing")
     cli("cursor", "resume", "deposit", "--scope=com")
+    assert cli("cursor", "list", "--failing") == "No cursor is failing.\n"
     assert roll(on_crash="hold") == june(6)
     cli("cursor", "set", "deposit", "2006-06-05", "--scope=com")
     assert roll() == june(5)
+    assert "did you mean 'com'?" in cli("cursor", "set", "deposit", "2006-06-05", "--scope=Com")
+    assert "did you mean 'deposit'?" in cli("cursor", "set", "deposti", "2006-06-05")
 
 
 def test_bad_input(world, roll):
