@@ -10,7 +10,7 @@ from taskqueues.matching.bot_filter import BotFilter
 from taskqueues.matching.bots import queues_of
 from taskqueues.matching.identity import as_filter
 from taskqueues.matching.matcher import bot_id_of
-from taskqueues.matching.report import ListedBot
+from taskqueues.matching.report import BOT_STATES, ListedBot
 from taskqueues.model.dimensions import Normalised
 from taskqueues.model.text import printable, show
 from taskqueues.ops.wording import bot_conditions, bot_or_unit
@@ -28,15 +28,32 @@ def bots() -> None:
 
 @bots.command("list")
 @dimension_option
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice(list(BOT_STATES)),
+    help="Only the bots in this state. Repeat it to ask for several at once.",
+)
 @click.option("--limit", default=1000, show_default=True, type=click.IntRange(1, 10**9))
 @json_option
 @pass_target
-def list_(target: Target, dimensions: Normalised | None, limit: int, as_json: bool) -> None:
-    """List the bots, or those that have some dimensions or resources."""
-    found = target.fleet.bots(BotFilter(dimensions and as_filter(dimensions)), limit + 1)
-    rows = [bot if as_json else {**bot, "state": bot_conditions(bot)} for bot in found[:limit]]
+def list_(
+    target: Target,
+    dimensions: Normalised | None,
+    states: tuple[str, ...],
+    limit: int,
+    as_json: bool,
+) -> None:
+    """List the bots, or those that have some dimensions, resources or states."""
+    found = target.fleet.bots(
+        BotFilter(dimensions and as_filter(dimensions), states=states), limit + 1
+    )
+    rows = [bot if as_json else {**bot, "state": _states(bot)} for bot in found[:limit]]
     columns = ["id", "state", "running", "stopping", "queues", "seen_at", "dimensions"]
-    print_rows(rows, [*columns, "resources", "in_use"], as_json, "No bot.")
+    print_rows(
+        rows, [*columns, "resources", "in_use"], as_json, "No bot matches." if states else "No bot."
+    )
     if len(found) > limit:
         click.echo("There are more; raise --limit to see them.", err=True)
     if as_json:
@@ -105,6 +122,10 @@ def remove(target: Target, bot_id: str) -> None:
     click.echo(f"Removed {show(bot_id)}.")
     if bot["state"] == "quarantined":
         click.echo("Its quarantine stays listed until `taskqueues bots release`.")
+
+
+def _states(bot: ListedBot) -> list[str]:
+    return [*bot_conditions(bot), "remote"] if bot["remote"] else bot_conditions(bot)
 
 
 def _find(target: Target, bot_id: str) -> ListedBot:

@@ -10,6 +10,7 @@ from taskqueues.dashboard.cells import (
     FilterForm,
     Heading,
     Link,
+    Notice,
     Pairs,
     Section,
     Table,
@@ -18,15 +19,17 @@ from taskqueues.dashboard.cells import (
 from taskqueues.dashboard.job_cells import units
 from taskqueues.dashboard.page import Page, no_match, paged, pager_of
 from taskqueues.dashboard.state import Dashboard
+from taskqueues.errors import NotFound
 from taskqueues.matching.bot_filter import BotFilter
 from taskqueues.matching.identity import as_filter
 from taskqueues.matching.out_of_service import OutOfServiceRow
 from taskqueues.matching.report import BOT_STATES, ListedBot
 from taskqueues.model.display import pairs_of
+from taskqueues.model.near_miss import hint
 from taskqueues.model.parsing.pairs import parse_text
-from taskqueues.model.text import check_name
+from taskqueues.model.text import check_name, show
 from taskqueues.ops.wording import bot_conditions
-from taskqueues.store.queries import runs
+from taskqueues.store.queries import runs, search
 
 # The list shows only this many dimensions per bot. The bot's own page shows them all.
 _PAIRS_IN_A_ROW = 8
@@ -43,12 +46,13 @@ class BotsPage(Page):
             [
                 Field("name", "Name", "", ids),
                 Field("has", "Dimensions", "os=Linux gpu>=1", pairs),
-                Field("state", "State", "", list(BOT_STATES)),
+                Field("state", "State", "probation, remote", list(BOT_STATES)),
             ]
         )
         has, name = self.text("has"), self.text("name")
         needs = as_filter(parse_text(has, compares=True, warn=False)) if has else None
-        wanted = BotFilter(needs, name, self.text("state"))
+        states = self.text("state").replace(",", " ").lower().split()
+        wanted = BotFilter(needs, name, tuple(states))
         pager = pager_of(self, dashboard.fleet.count_bots(wanted))
         rows = list(map(self._row, dashboard.fleet.bots(wanted, pager.size, pager.offset)))
         none = (
@@ -61,6 +65,7 @@ class BotsPage(Page):
         yield Table("Bots", columns, rows, none, pager)
 
     def _row(self, bot: ListedBot) -> list[object]:
+        _node_of(self.dashboard, bot["id"], bot["node"])
         stopping = [Badge(f"stopping: {bot['stopping']}")] if bot["stopping"] else []
         return [
             Link(bot["id"], self.url("bot", bot["id"])),
@@ -77,8 +82,28 @@ class BotPage(Page):
     tab = "bots"
 
     def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
-        bot = dashboard.fleet.bot(check_name(path[0], "the bot's id"))
+        bot_id = check_name(path[0], "the bot's id")
+        found = dashboard.fleet.bots(BotFilter(id=bot_id))
+        return self._listed(dashboard, found[0]) if found else self._gone(dashboard, bot_id)
+
+    def _gone(self, dashboard: Dashboard, bot_id: str) -> Iterator[Section]:
+        node = _node_of(dashboard, bot_id, None)
+        links = Link("All bots", self.url("bots")), Link("Its jobs", self.url("jobs", worker=node))
+        was_shown = dashboard.bot_nodes.get(bot_id)
+        if was_shown or search.find(dashboard.db, search.Filter(worker=node), 1):
+            yield Heading((bot_id, Badge("gone")))
+            gone = "This bot has gone: its worker has stopped, or the bot was removed."
+            yield Notice("secondary", [gone])
+            yield Buttons(links)
+        else:
+            yield Heading((bot_id,))
+            yield Buttons(links)
+            remedy = hint(bot_id, dashboard.fleet.ids(), "search the jobs by its worker's name")
+            raise NotFound(f"the bot {show(bot_id)} has gone, or there never was one; {remedy}")
+
+    def _listed(self, dashboard: Dashboard, bot: ListedBot) -> Iterator[Section]:
         node, which = bot["node"], {"bot": bot["id"]}
+        last_node = _node_of(dashboard, bot["id"], node)
         yield Heading((bot["id"], *_states(bot)))
         if bot["state"] == "quarantined":
             # A stopped bot is only listed because of its quarantine. Releasing it removes this
@@ -96,11 +121,11 @@ class BotPage(Page):
             "Only for": bot["only_for"],
             # A remote worker sends no Celery events, so Flower has no page for it.
             "Worker": node and not bot["remote"] and Link(node, self.reverse_url("worker", node)),
-            "Jobs": node and Link("all that it has run", self.url("jobs", worker=node)),
+            "Jobs": Link("all that it has run", self.url("jobs", worker=last_node)),
             "Last seen": bot["seen_at"],
         }
         yield facts("Bot", about)
-        running = runs.of_worker(dashboard.db, node or bot["id"])
+        running = runs.of_worker(dashboard.db, last_node)
         yield self._runs(running)
         if bot["devices"]:
             yield self._units(bot, running, {each.device: each.state for each in out_of_service})
@@ -151,13 +176,22 @@ def out_of_service_table(page: Page, found: Sequence[OutOfServiceRow]) -> Iterat
             (Link(each.bot, page.url("bot", each.bot)), *filter(None, [each.device])),
             Badge(each.state),
             each.since,
-            each.why,
+            (each.why, Link("The last failed job", page.url("job", each.job_id)))
+            if each.job_id
+            else each.why,
             Button("Release", "release", {"bot": each.bot, "device": each.device or ""}),
         ]
         for each in shown
     ]
     if rows:
         yield Table("Out of service", ["Bot or unit", "State", "Since", "Why", ""], rows, "", pager)
+
+
+def _node_of(dashboard: Dashboard, bot_id: str, node: str | None) -> str:
+    """Remember a bot's node name, or recall it. By default, a bot's id is its node name."""
+    if node:
+        dashboard.bot_nodes.put(bot_id, node)
+    return node or dashboard.bot_nodes.get(bot_id) or bot_id
 
 
 def _states(bot: ListedBot) -> list[Badge]:

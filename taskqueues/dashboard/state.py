@@ -22,6 +22,7 @@ _THREADS = 8
 _BROKER_CHECK_SECONDS = 1
 _NAMES_SECONDS = 5
 _MOST_OUTCOMES = 2000
+_MOST_BOT_NODES = 20_000
 _MAX_PENDING_BYTES = 100_000_000
 
 
@@ -37,9 +38,8 @@ class BoundedCache(Generic[T]):
         self._lock = threading.Lock()
 
     def put(self, key: str, value: T, weight: int = 1) -> None:
-        """Add an entry. `key` must not be in the cache already."""
         with self._lock:
-            self._free_weight -= weight
+            self._free_weight += self._entries.pop(key, (None, 0))[1] - weight
             while self._free_weight < 0 and self._entries:
                 self._free_weight += self._entries.pop(next(iter(self._entries)))[1]
             self._entries[key] = value, weight
@@ -59,9 +59,13 @@ class ActionResult(NamedTuple):
     """The result of an action, kept so that the page it redirects to can show it."""
 
     message: str
+    # The Bootstrap colour: "success", "warning" (see `actions.py`), or "danger" for a refusal.
+    tone: str = "success"
     # If the action was refused: the key of its form, and the values to fill in again.
     refused_form: str | None = None
     typed: Mapping[str, str] = MappingProxyType({})
+    # If the action met an outage: what replaces the message once the database answers again.
+    after_outage: str = ""
 
 
 class PendingBulkAction(NamedTuple):
@@ -86,6 +90,9 @@ class Dashboard:
         self.action_threads = ThreadPoolExecutor(_THREADS, "taskqueues-action")
         self.outcomes = BoundedCache[Future[ActionResult]](_MOST_OUTCOMES)
         self.pending_actions = BoundedCache[PendingBulkAction](_MAX_PENDING_BYTES)
+        # The node names of the bots that pages have shown, by id. Jobs record only the node name,
+        # and the database forgets which bot that was when its worker stops.
+        self.bot_nodes = BoundedCache[str](_MOST_BOT_NODES)
         self._names: Names = {}
         self._names_until = 0.0
         self._broker_trouble: str | None = None

@@ -20,7 +20,8 @@ class BotFilter(NamedTuple):
     has: Normalised | None = None
     # A substring of the bot's id. Upper and lower case are treated alike.
     named: str = ""
-    state: str = ""
+    # The states that it must be in, all at once, such as "remote" and "probation".
+    states: tuple[str, ...] = ()
     id: str | None = None
 
     def condition(self, states: dict[str, str]) -> tuple[str, dict[str, object]]:
@@ -28,9 +29,10 @@ class BotFilter(NamedTuple):
 
         `states` maps the name of each state to the SQL condition for it.
         """
-        if self.state and self.state not in states:
-            raise TaskQueuesError(f"state is {show(self.state)}; give one of {', '.join(states)}")
-        conditions = [states[self.state] if self.state else "true"]
+        for state in self.states:
+            if state not in states:
+                raise TaskQueuesError(f"state is {show(state)}; give one of {', '.join(states)}")
+        conditions = [f"({states[state]})" for state in self.states] or ["true"]
         params: dict[str, object] = {"piece": self.named, "id": self.id}
         if self.id is not None:
             conditions.append("bot.id = :id")

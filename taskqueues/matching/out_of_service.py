@@ -17,17 +17,22 @@ from taskqueues.settings import Settings
 
 _DEVICE = "nullif(device || '=' || unit, '=') AS device"
 _IS_WANTED = "(CAST(:ids AS text[]) IS NULL OR bot_id = ANY(:ids))"
-# A probation is not listed once an operator has dealt with it, by quarantining or stopping the bot.
+# An SQL condition on the aliases `streak` and `bot`. A probation is not listed once an operator has
+# dealt with it, by quarantining or stopping the bot.
+IS_LISTED_PROBATION = f"""
+    streak.bot_id = bot.id AND probation_since IS NOT NULL AND {IS_CAPACITY} AND NOT EXISTS (
+        SELECT FROM taskqueues.quarantines
+        WHERE (bot_id, device, unit) = (streak.bot_id, streak.device, streak.unit))
+"""
 _FIND = text(f"""
     SELECT bot_id AS bot, {_DEVICE}, 'probation' AS state, probation_since AS since,
         coalesce(cause, '') AS reason, failures,
-        greatest(date_part('epoch', trial_at - taskqueues.now()), 0) AS next_trial_seconds
-    FROM taskqueues.streaks AS streak JOIN taskqueues.bots AS bot ON bot.id = bot_id
-    WHERE probation_since IS NOT NULL AND {_IS_WANTED} AND {IS_CAPACITY} AND NOT EXISTS (
-        SELECT FROM taskqueues.quarantines
-        WHERE (bot_id, device, unit) = (streak.bot_id, streak.device, streak.unit))
+        greatest(date_part('epoch', trial_at - taskqueues.now()), 0) AS next_trial_seconds,
+        jobs[1] AS job_id
+    FROM taskqueues.streaks AS streak, taskqueues.bots AS bot
+    WHERE {_IS_WANTED} AND {IS_LISTED_PROBATION}
     UNION ALL
-    SELECT bot_id, {_DEVICE}, 'quarantined', since, reason, NULL, NULL
+    SELECT bot_id, {_DEVICE}, 'quarantined', since, reason, NULL, NULL, NULL
     FROM taskqueues.quarantines WHERE unit <> '' AND {_IS_WANTED}
     ORDER BY state, bot, device NULLS FIRST
 """)
@@ -40,11 +45,12 @@ class OutOfServiceRow(NamedTuple):
     # "probation" or "quarantined".
     state: str
     since: datetime
-    # For a probation, the beginning of the latest error's text. For a quarantine, the operator's
-    # reason.
+    # For a probation, the latest error's message. For a quarantine, the operator's reason.
     reason: str
     failures: int | None
     next_trial_seconds: float | None
+    # For a probation, the job that failed last.
+    job_id: str | None
 
     @property
     def is_on_probation(self) -> bool:
@@ -64,7 +70,8 @@ class OutOfServiceRow(NamedTuple):
     def __str__(self) -> str:
         who = f"The unit {self.device} of the bot" if self.device else "The bot"
         state = "on probation" if self.is_on_probation else self.state
-        return f"{who} {self.bot!r} is {state}{': ' if self.why else ''}{self.why}."
+        job = f" The last was the job {self.job_id!r}." if self.job_id else ""
+        return f"{who} {self.bot!r} is {state}{': ' if self.why else ''}{self.why}.{job}"
 
 
 def out_of_service(

@@ -24,7 +24,7 @@ from taskqueues.matching.criteria import (
     has_any_of,
 )
 from taskqueues.matching.identity import Needs
-from taskqueues.matching.out_of_service import OutOfServiceRow, out_of_service
+from taskqueues.matching.out_of_service import IS_LISTED_PROBATION, OutOfServiceRow, out_of_service
 from taskqueues.matching.queues import SERVED
 from taskqueues.matching.satisfies import meets
 from taskqueues.model.comparisons import ONLY_FOR, RESOURCE
@@ -42,6 +42,10 @@ _NOT_DIMENSIONS = ("id:", RESOURCE, ONLY_FOR)
 _STATE = f"""CASE WHEN {QUARANTINED} THEN 'quarantined' WHEN NOT {ALIVE} THEN 'dead'
     WHEN {DRAINING} THEN 'draining' ELSE 'live' END
 """
+
+_PROBATIONS = f"SELECT FROM taskqueues.streaks AS streak WHERE {IS_LISTED_PROBATION}"
+_IS_ON_PROBATION = f"EXISTS ({_PROBATIONS} AND streak.device = '')"
+_IS_REMOTE = "coalesce(owner ^@ 'token ', false)"
 
 # The seconds since `seen_at`, or NULL if that is no more than `:quiet`.
 _SILENCE = """nullif(
@@ -74,7 +78,7 @@ _BOTS = f"""
         (SELECT reason FROM taskqueues.quarantines WHERE bot_id = bot.id AND unit = '')
             AS quarantine_reason,
         rescan_reason, rescan_enqueued_at, rescan_finished_at,
-        coalesce(devices, '{{{{}}}}') AS devices, coalesce(owner ^@ 'token ', false) AS remote,
+        coalesce(devices, '{{{{}}}}') AS devices, {_IS_REMOTE} AS remote,
         (SELECT json_object_agg(key, has ORDER BY first) FROM (
             SELECT split_part(pair, ':', 1) AS key, min(pair) AS first,
                 array_agg(substr(pair, strpos(pair, ':') + 1) ORDER BY pair) AS has
@@ -90,11 +94,14 @@ _SILENCE_OF_ALL = f"""
 """
 _IS_SILENT = f"{ALIVE} AND seen_at < taskqueues.now() - :quiet * interval '1 second'"
 BOT_STATES = {
-    "live": IS_CAPACITY,
+    "live": f"{IS_CAPACITY} AND NOT {_IS_ON_PROBATION}",
+    # The bot itself, or any of its units.
+    "probation": f"EXISTS ({_PROBATIONS})",
     "silent": _IS_SILENT,
     "draining": f"{ALIVE} AND {DRAINING}",
     "quarantined": QUARANTINED,
     "dead": f"NOT {ALIVE}",
+    "remote": _IS_REMOTE,
 }
 _COUNT_LISTED = f"SELECT count(*) FROM ({_LISTED}) AS bot WHERE {{which}}"
 _IDS = text(f"SELECT id FROM ({_LISTED}) AS bot LIMIT {_VOCABULARY_SAMPLE}")
@@ -120,7 +127,8 @@ _BY_POOL = text(f"""
     UNION ALL SELECT '', count(*) FROM taskqueues.bots AS bot WHERE {IS_CAPACITY}
 """)
 _NEAREST = f"""
-    SELECT id, pairs, {_STATE} AS state FROM (
+    SELECT id, pairs, CASE WHEN {_IS_ON_PROBATION} THEN 'probation' ELSE {_STATE} END AS state
+    FROM (
         SELECT * FROM taskqueues.bots AS bot ORDER BY {{score}} DESC, seen_at DESC LIMIT :limit
     ) AS bot
     ORDER BY {{score}} DESC, id
@@ -189,6 +197,8 @@ class ListedBot(TypedDict):
     quarantine_reason: str | None
     # A sentence for its probation, and for each unit that is on probation or quarantined.
     out_of_service: list[str]
+    on_probation: bool
+    units_on_probation: list[str]
     rescan_reason: str | None
     rescan_enqueued_at: datetime | None
     rescan_finished_at: datetime | None
@@ -258,7 +268,11 @@ class FleetReport:
             bot["dimensions"] = {k: v for k, v in has.items() if not k.startswith(RESOURCE)}
         restricted = self.out_of_service([bot["id"] for bot in found])
         for bot in found:
-            bot["out_of_service"] = [str(each) for each in restricted if each.bot == bot["id"]]
+            own = [each for each in restricted if each.bot == bot["id"]]
+            devices = [each.device for each in own if each.is_on_probation]
+            bot["out_of_service"] = list(map(str, own))
+            bot["on_probation"] = None in devices
+            bot["units_on_probation"] = list(filter(None, devices))
         return found
 
     def out_of_service(self, bot_ids: Sequence[str] | None = None) -> list[OutOfServiceRow]:
@@ -292,7 +306,10 @@ class FleetReport:
         for bot in self.bots(BotFilter(id=bot_id)):
             return bot
         remedy = hint(bot_id, self.ids(), "see `taskqueues bots list`")
-        raise NotFound(f"there is no bot {show(bot_id)}; {remedy}")
+        raise NotFound(
+            f"there is no bot {show(bot_id)} (if it has stopped, `taskqueues jobs list --worker` "
+            f"finds its jobs); {remedy}"
+        )
 
     def id_of(self, node: str) -> str | None:
         """Return the bot id of the worker with this node name, or None if it is not a bot."""

@@ -4,7 +4,7 @@ import math
 
 from taskqueues.db.sql import Sql
 from taskqueues.matching.report import ListedBot
-from taskqueues.model.display import duration
+from taskqueues.model.display import counted, duration
 from taskqueues.model.text import show
 from taskqueues.store.flow_control import limit_pauses
 from taskqueues.store.flow_control.flows import Bucket
@@ -14,7 +14,9 @@ NOT_RETRIED = "had moved on, were handled by their callers, or had sent their de
 
 
 def bot_conditions(bot: ListedBot) -> list[str]:
-    found = bot_states(bot["state"], bot["silent_seconds"])
+    found = bot_states("probation" if bot["on_probation"] else bot["state"], bot["silent_seconds"])
+    if bot["units_on_probation"] and not bot["on_probation"]:
+        found.append(f"probation of {counted(len(bot['units_on_probation']), 'unit')}")
     if bot["draining"] and bot["state"] != "draining":
         found.append("draining")
     return found if bot["seen_at"] else [*found, "stopped"]

@@ -27,7 +27,7 @@ def put_on_probation(world, bot, cause="OSError: no disk"):
     world.sql(
         """
         INSERT INTO taskqueues.streaks VALUES (
-            :bot, '', '', :bot, 5, '{}', '{}', '{}', '{}', '{}', :cause,
+            :bot, '', '', :bot, 5, '{last-job}', '{}', '{}', '{}', '{}', :cause,
             now(), now(), now(), now(), 0, now() + interval '1 hour')
         """,
         bot=bot,

@@ -1,5 +1,7 @@
 """Where operators see probations and quarantined units, and how they end them."""
 
+import re
+
 from playwright.sync_api import expect
 
 from tests.ops.conftest import put_on_probation, start
@@ -19,6 +21,7 @@ def test_the_commands_say_who_is_on_probation_and_why(app, world, cli):
     ):
         assert "The bot 'mac' is on probation: 5 jobs in a row failed" in said
         assert "OSError: <img" in said
+        assert "the job 'last-job'" in said
         assert "\x1b" not in said
     [listed] = cli("status", "--json", code=3)["out_of_service"]
     assert (listed["bot"], listed["state"], listed["reason"]) == ("mac", "probation", CAUSE)
@@ -32,6 +35,25 @@ def test_a_probation_is_not_listed_once_its_bot_is_quarantined_or_gone(app, worl
     cli("bots", "quarantine", "a")
     cli("bots", "remove", "b")
     assert [each["bot"] for each in cli("status", "--json", code=3)["out_of_service"]] == ["c"]
+
+
+def test_bots_are_listed_and_filtered_by_probation_and_remote(app, world, cli):
+    for bot in ("near", "far", "rig"):
+        put_on_probation(world, bot)
+    app.matcher.assert_bot({"id": "sound"})
+    world.sql("UPDATE taskqueues.bots SET owner = 'token t' WHERE id IN ('far', 'sound')")
+    world.sql("UPDATE taskqueues.streaks SET device = 'gpu', unit = '1' WHERE bot_id = 'rig'")
+    for states, ids in {
+        "probation": "far near rig",
+        "remote": "far sound",
+        "remote probation": "far",
+        "live": "rig sound",
+    }.items():
+        found = cli("bots", "list", "--json", *(f"--state={each}" for each in states.split()))
+        assert [bot["id"] for bot in found] == ids.split()
+    shown = cli("bots", "list")
+    for row in ("far +probation, remote", "near +probation ", "rig +live, probation of 1 unit"):
+        assert re.search(row, shown)
 
 
 def test_the_pages_show_them_and_release_them(app, world, cluster, page):

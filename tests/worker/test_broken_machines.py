@@ -27,7 +27,7 @@ def check(self, gate=None, retries=0, seconds=0, dies=False):
     if is_broken:
         if dies:
             os.kill(os.getpid(), signal.SIGKILL)
-        raise self.retry(exc=OSError("no <b>disk</b>"), countdown=0, max_retries=retries)
+        raise self.retry(exc=OSError("no <b>disk</b> at slot 3"), countdown=0, max_retries=retries)
     wait_at(gate)
     if not (folder() / "hurry").exists():
         time.sleep(seconds)
@@ -132,7 +132,9 @@ def test_a_broken_bot_gets_ever_rarer_trials_until_one_succeeds(app, world, clus
 def test_no_job_with_a_retry_fails_and_probation_ends_with_the_last_sound_bot(app, world, cluster):
     _, good = with_bad_on_probation(world, cluster, retries=1)
     put_trial(world, "1 hour")
-    assert "OSError: no <b>disk</b>" in world.value("SELECT cause FROM taskqueues.streaks")
+    assert "OSError: no <b>disk</b> at slot 3" in world.value(
+        "SELECT cause FROM taskqueues.streaks"
+    )
     # It still serves a queue that has no other bot.
     world.reach(world.enqueue(check.s(), dimensions={"id": "bad@local"}), "failed")
     world.open("hurry"), world.all_ended()

@@ -16,13 +16,14 @@ from taskqueues.db.sql import BY_PROBES, Sql, Transaction
 from taskqueues.matching.identity import QUEUE_PREFIX
 from taskqueues.model.attempts import Delivery, Ending, Outcome
 from taskqueues.model.service import WHOLE_BOT, BotPart, units_in
-from taskqueues.model.text import cause_in, exception_line
+from taskqueues.model.text import cut_to, exception_line
 from taskqueues.settings import Settings
 from taskqueues.store.queries.evidence import SETTLED_ATTEMPT, SUCCESSES
 
 # A row keeps this many times `probation_after` of its part's latest failures.
 _KEPT_FAILURES_FACTOR = 10
 _KEPT_QUEUES = 20
+_LONGEST_ERROR = 300
 # Celery words the error of a retry as "Retry in 5s: OSError('no disk')".
 _RETRIED = re.compile(r"""^celery\.exceptions\.Retry: .*?: (\w+)\(['"]?(.*?)['"]?\)$""")
 
@@ -189,7 +190,7 @@ def note(sql: Sql, settings: Settings, delivery: Delivery, settled: Sequence[End
         queue=delivery.matched_queue,
         token=delivery.token,
         id=failure.id,
-        cause=cause_in(_RETRIED.sub(r"\1: \2", exception_line(error))),
+        cause=cut_to(_LONGEST_ERROR, _RETRIED.sub(r"\1: \2", exception_line(error))),
         devices=devices,
         units=names,
         unit_traits=[UNIT_TRAIT + unit.label for unit in units],
