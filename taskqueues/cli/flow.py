@@ -8,12 +8,15 @@ import click
 
 from taskqueues.api.jobs import pause_of
 from taskqueues.cli.arguments import dimension_option, tag_option
-from taskqueues.cli.output import json_option, print_json, print_rows
+from taskqueues.cli.output import json_option, print_json, print_rows, print_warning
 from taskqueues.cli.root import Target, pass_target
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.display import display
+from taskqueues.model.near_miss import hint
 from taskqueues.ops.flow_control import find_keys, read_flow_control
+from taskqueues.ops.typos import key_warning, pause_warning
 from taskqueues.ops.wording import limit_or_key, paused_now, rate_with_unit
+from taskqueues.store.flow_control import key_limits, limit_pauses, pauses
 
 _KEYS_SHOWN = 20
 _key_option = click.option("--key", help="Only for this value of the limit's `per` tag.")
@@ -34,6 +37,7 @@ def pause(target: Target, /, **which: Any) -> None:
         target.check_task(which["task"])
     verb = "Paused" if target.ready.jobs.pause(**which) else "Already paused"
     click.echo(f"{verb}: {display('', str(pause_of(**which)))}.")
+    print_warning(pause_warning(target.db, target.fleet, pause_of(**which)))
 
 
 @click.command()
@@ -43,7 +47,11 @@ def resume(target: Target, /, **which: Any) -> None:
     """Lift the pause that was given the same options."""
     name = display("", str(pause_of(**which)))
     if not target.ready.jobs.resume(**which):
-        raise TaskQueuesError(f"there is no pause of {name}; `taskqueues status` lists the pauses")
+        alike = [
+            x for x in map(str, pauses.in_force(target.db).values()) if x.lower() == name.lower()
+        ]
+        remedy = hint(name, alike, "`taskqueues status` lists the pauses")
+        raise TaskQueuesError(f"there is no pause of {name}; {remedy}")
     click.echo(f"Resumed: {name}.")
 
 
@@ -57,13 +65,17 @@ def limits() -> None:
 @json_option
 @pass_target
 def list_(target: Target, key: str, as_json: bool) -> None:
-    """List the limits, and the keys with an override or a pause of their own, with their jobs."""
+    """List the limits, and the keys that have waiting jobs, an override or a pause."""
     known = target.with_tasks.limits._known()
     flow_control = read_flow_control(target.db, target.settings, known)
     keys = list(map(vars, find_keys(target.db, known, flow_control, key)))
     rows = list(map(asdict, flow_control.limits))
     if as_json:
-        print_json([row | {"keys": [x for x in keys if x["name"] == row["name"]]} for row in rows])
+        for row in rows:
+            own = [each for each in keys if each["name"] == row["name"]]
+            row["keys"] = [x for x in own if x["overridden_from"] or x["paused_seconds"]]
+            row["waiting_keys"] = [x for x in own if x["waiting"]]
+        print_json(rows)
         return
     rows, keys = ([x | {"rate": rate_with_unit(x["rate"])} for x in each] for each in (rows, keys))
     for row in (*rows, *keys):
@@ -73,7 +85,7 @@ def list_(target: Target, key: str, as_json: bool) -> None:
     print_rows(rows, ["name", *terms, "per", *state], False, "No task has a limit.")
     if keys or key:
         click.echo()
-        none = "No such key has an override or a pause."
+        none = "No such key has waiting jobs, an override or a pause."
         print_rows(keys[:_KEYS_SHOWN], ["name", "key", *terms, *state], False, none)
     if (more := len(keys) - _KEYS_SHOWN) > 0:
         click.echo(f"{more:,} more; find one with --key, or get all with --json.", err=True)
@@ -90,6 +102,7 @@ def set_(target: Target, /, name: str, key: str | None, **values: Any) -> None:
     """Override the given values of the limit NAME. This lasts across deploys, until `reset`."""
     target.with_tasks.limits.set(name, key=key, **values)
     click.echo(f"Overrode {limit_or_key(name, key)}.")
+    _warn_of_typo(target, name, key)
 
 
 @limits.command()
@@ -98,8 +111,14 @@ def set_(target: Target, /, name: str, key: str | None, **values: Any) -> None:
 @pass_target
 def reset(target: Target, name: str, key: str | None) -> None:
     """Drop the override of the limit NAME, or that of one of its keys."""
+    overridden = (
+        key_limits.read(target.db, name) if name in target.with_tasks.limits._known() else {}
+    )
     target.with_tasks.limits.reset(name, key=key)
     click.echo(f"Reset {limit_or_key(name, key)}.")
+    if key and key not in overridden:
+        remedy = hint(key, overridden, "`taskqueues limits list` shows the overrides.")
+        print_warning(f"That key had no override; {remedy}")
 
 
 @limits.command("pause")
@@ -111,6 +130,7 @@ def pause_limit(target: Target, name: str, seconds: str, key: str | None) -> Non
     """Start no job under the limit NAME for SECONDS, such as 30 or 10m. A longer pause stays."""
     target.with_tasks.limits.pause(name, seconds, key=key)
     click.echo(paused_now(target.db, name, key))
+    _warn_of_typo(target, name, key)
 
 
 @limits.command("resume")
@@ -120,8 +140,11 @@ def pause_limit(target: Target, name: str, seconds: str, key: str | None) -> Non
 def resume_limit(target: Target, name: str, key: str | None) -> None:
     """End the pause of the limit NAME, or that of one of its keys."""
     if not target.with_tasks.limits.resume(name, key=key):
-        raise TaskQueuesError(
-            f"there is no pause of {limit_or_key(name, key)}; "
-            "`taskqueues limits list` shows the pauses"
-        )
+        paused = [x.key for x in limit_pauses.seconds_left(target.db) if x.name == name and x.key]
+        remedy = hint(key or "", paused if key else (), "`taskqueues limits list` shows the pauses")
+        raise TaskQueuesError(f"there is no pause of {limit_or_key(name, key)}; {remedy}")
     click.echo(f"Resumed {limit_or_key(name, key)}.")
+
+
+def _warn_of_typo(target: Target, name: str, key: str | None) -> None:
+    print_warning(key_warning(target.db, target.with_tasks.limits._known()[name], key))

@@ -1,4 +1,4 @@
-"""The page of pauses, limits, and the keys that have an override or a pause of their own."""
+"""The page of pauses, limits, and the keys that have waiting jobs, an override or a pause."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -35,7 +35,7 @@ class LimitsPage(Page):
     def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
         known, typed = dashboard.app.limits._known(), self.text("q")
         flow_control = read_flow_control(dashboard.db, dashboard.settings, known)
-        has_keys = any(limit.overridden_keys or limit.paused_keys for limit in flow_control.limits)
+        has_keys = any(limit.per or limit.overridden_keys for limit in flow_control.limits)
         fields = [Field("q", "Find a pause or a limit", "", sorted(known))]
         yield FilterForm([*fields, Field("key", "Find a key")] if has_keys else fields)
 
@@ -58,11 +58,14 @@ class LimitsPage(Page):
                 typed, find_keys(dashboard.db, known, flow_control, key), lambda x: [x.name]
             )
             # Sort by name. Sorted by backlog, the rows would jump around on each refresh.
-            every.sort(key=lambda x: (x.key != key, not x.paused_seconds, x.name, x.key))
+            every.sort(
+                key=lambda x: (x.key != key, not x.paused_seconds, not x.waiting, x.name, x.key)
+            )
             keys, pager = paged(self, every, "keys_page")
             columns = ["Key", "Limit", "Allows", "Running", "Waiting", ""]
-            title, rows = "Keys with an override or a pause", list(map(_key, keys))
-            yield Table(title, columns, rows, "No key matches.", pager, key_columns=2)
+            title, rows = "Keys with waiting jobs, an override or a pause", list(map(_key, keys))
+            none = "No key matches." if key or typed else "None now."
+            yield Table(title, columns, rows, none, pager, key_columns=2)
 
     def _limit(self, limit: ListedLimit) -> list[object]:
         which = {"limit": limit.name}

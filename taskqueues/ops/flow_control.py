@@ -40,7 +40,7 @@ class ListedLimit:
 
 @dataclass(frozen=True)
 class ListedKey:
-    """One value of a limit's `per` tag, such as one tenant, that has its own override or pause."""
+    """One value of a limit's `per` tag, such as one tenant."""
 
     name: str
     key: str
@@ -126,14 +126,16 @@ def find_keys(
     flow_control: FlowControlReport,
     containing: str = "",
 ) -> list[ListedKey]:
-    """List the keys with their own override or pause: paused keys first, then by backlog."""
-    found = []
+    """List the keys that have waiting jobs, an override or a pause.
+
+    Paused keys come first, and then those with the most waiting jobs.
+    """
+    found, piece = [], containing.casefold()
+    buckets = [*flow_control.paused_seconds, *flow_control.waiting]
     for name, stored in limits.items():
         limit, overrides = stored.in_force, key_limits.read(sql, name)
-        paused = {
-            each.key for each in flow_control.paused_seconds if each.name == name and each.key
-        }
-        for key in (key for key in paused.union(overrides) if containing in key):
+        keys = {each.key for each in buckets if each.name == name and each.key}.union(overrides)
+        for key in (key for key in keys if piece in key.casefold()):
             bucket, own = Bucket(name, key), overrides.get(key, {})
             terms = overridden(limit, own)
             found.append(

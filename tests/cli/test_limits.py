@@ -15,11 +15,16 @@ from tests.support import declare, fetch, until
 def test_a_keys_limit_from_the_command_line(app, world, cli):
     task = declare(app, "t", EXPORTS)
     done = cli("limits", "set", "exports", "--key", "[red]a", "--rate", "2/d")
-    assert done == "Overrode the key '[red]a' of the limit 'exports'.\n"
+    assert done.splitlines() == [
+        "Overrode the key '[red]a' of the limit 'exports'.",
+        "Warning: No job has the key '[red]a' yet.",
+    ]
     own, usual = (world.enqueue_all([task.s()] * 3, tags={"tenant": t}) for t in ("[red]a", "b"))
     drain()
     limit = listed(cli)
     assert (limit["rate"], limit["waiting"], limit["overridden_keys"]) == ("1/d", 4, 1)
+    assert {x["key"]: x["waiting"] for x in limit["waiting_keys"]} == {"[red]a": 2, "b": 2}
+    assert re.search(r"exports +b +- +1/d", cli("limits", "list"))
     [key] = limit["keys"]
     assert (key["rate"], key["waiting"], key["overridden_from"]) == ("2/d", 2, {"rate": "1/d"})
     assert re.search(r"exports +\[red\]a +- +2/d", cli("limits", "list"))
@@ -29,6 +34,31 @@ def test_a_keys_limit_from_the_command_line(app, world, cli):
     assert "the key for tag" in cli("limits", "reset", "exports", "--key", "", code=1)
     cli("limits", "reset", "exports", "--key", "[red]a")
     assert listed(cli)["keys"] == []
+
+
+def test_a_name_that_no_job_has_gets_a_warning_with_the_nearest(app, world, cli):
+    task = declare(app, "t", EXPORTS)
+    world.enqueue_all([task.s()] * 3, tags={"tenant": "acme"})
+    world.enqueue(echo.s(), tags={"tenant": "ACME"}), world.enqueue(echo.s(), tags={"tenant": "xy"})
+    drain()
+    world.enqueue(echo.s(), queue="mail"), world.enqueue(echo.s(), dimensions={"os": "Mac"})
+    app.matcher.assert_task({"os": "Mac"})  # as a relay does
+    for command in (("set", "exports", "--rate=2/d"), ("pause", "exports", 60)):
+        for key in ("Acme", "ACME", "acem", "acme ", "tenant=acme"):
+            assert "did you mean 'acme'?" in cli("limits", *command, "--key", key)
+        assert cli("limits", *command, "--key=zed").endswith("has the key 'zed' yet.\n")
+        for key in ("acme", "xy"):
+            assert "Warning" not in cli("limits", *command, "--key", key)
+    assert "did you mean 'zed'?" in cli("limits", "reset", "exports", "--key=Zed")
+    assert "did you mean 'zed'?" in cli("limits", "resume", "exports", "--key=Zed", code=1)
+    for flag, typo, meant in (
+        ("--tag", "tenant=Xy", "tenant=xy"),
+        ("--tag", "tenat=xy", "tenant=xy"),
+        ("--queue", "Mail", "mail"),
+        ("--dimension", "os=mac", "os=Mac"),
+    ):
+        assert f"did you mean {meant!r}?" in cli("pause", flag, typo)
+        assert "Warning" not in cli("pause", flag, meant)
 
 
 def test_a_limits_pause_from_the_command_line(app, world, cli):
