@@ -26,7 +26,8 @@ from taskqueues.dashboard.job_cells import APPLICABLE_STATES, by_state, state_of
 from taskqueues.dashboard.job_filters import read_filters, typed_filters
 from taskqueues.dashboard.page import OUTCOME_COOKIE, Page
 from taskqueues.dashboard.state import ActionResult, Dashboard, PendingBulkAction
-from taskqueues.errors import NotFound, TaskQueuesError
+from taskqueues.db import clock
+from taskqueues.errors import DatabaseUnavailable, NotFound, TaskQueuesError
 from taskqueues.model.display import counted
 from taskqueues.model.text import check_name, printable, show
 from taskqueues.ops.job import job_or_none
@@ -39,6 +40,15 @@ _EFFECTS = {
     "cancel": "The rest of each chain ends too. A running job goes on, but can commit nothing.",
     "terminate": "The rest of each chain ends too. A prefork worker kills a running job.",
 }
+# What to say of an action that met an outage: during the outage, and after it.
+_NOT_BEGUN = (
+    "Nothing was changed:",
+    "The database answers again. Your last action changed nothing, so you can repeat it.",
+)
+_CUT_SHORT = (
+    "The action was interrupted, and may or may not have taken effect:",
+    "The database answers again. Check whether your last action took effect before you repeat it.",
+)
 # A rough size for a pending bulk action in memory, not counting its job ids.
 _PENDING_OVERHEAD_BYTES = 10_000
 
@@ -48,7 +58,7 @@ logger = logging.getLogger("taskqueues.actions")
 # A path on this server. It excludes "//host" and "/\host", which would redirect to another site.
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 # The arguments that every form has, whatever its action.
-_COMMON_ARGUMENTS = ("_xsrf", "back", "form", "intent")
+_COMMON_ARGUMENTS = ("_xsrf", "back", "form", "intent", "shown_at")
 
 
 def is_loopback(address: str) -> bool:
@@ -106,13 +116,27 @@ class ActionPage(Page):
 
     def _act(self, name: str, given: dict[str, str]) -> ActionResult:
         asked = f"{self._who()} from {self.request.remote_ip} asked for {name} {given}"
+        has_begun = False
         try:
+            # If this query fails, we know that the action has changed nothing. If the action itself
+            # loses the connection, some of its work may have been committed.
+            clock.now(self.dashboard.db)
+            has_begun = True
             report = ACTIONS[name](self)
         except TaskQueuesError as error:
             logger.warning("%s", printable(f"{asked}, which failed: {error}"))
-            return ActionResult(str(error), self.text("form"), given)
-        logger.warning("%s", printable(f"{asked}: {report}"))
-        return ActionResult(report)
+            refusal = ActionResult(str(error), "danger", self.text("form"), given)
+            if not isinstance(error, DatabaseUnavailable):
+                return refusal
+            now, afterwards = _CUT_SHORT if has_begun else _NOT_BEGUN
+            return refusal._replace(message=f"{now} {error}", after_outage=afterwards)
+        result = ActionResult(report) if isinstance(report, str) else report
+        logger.warning("%s", printable(f"{asked}: {result.message}"))
+        return result
+
+    def error_sections(self, error: TaskQueuesError) -> Iterator[Section]:
+        yield Buttons((Link("Go back", self.back_url),))
+        yield Notice("warning", [("Nothing was changed:", str(error))])
 
     @property
     def back_url(self) -> str:
@@ -172,7 +196,6 @@ def _confirm_one(page: Page, verb: str, job_id: str) -> Iterator[Section]:
         else:
             is_applicable = job.state in APPLICABLE_STATES[verb]
         if not is_applicable:
-            yield Buttons((Link("Go back", page.back_url),))
             raise TaskQueuesError(f"job {show(job_id)} is {job.state}; there is nothing to {verb}")
         about: object = (job.task, *state_of(job, is_stopping), job_id)
     else:

@@ -1,16 +1,19 @@
 """The actions behind the dashboard's buttons.
 
 Each one reads its form from the page and returns a message for the operator, or raises
-`TaskQueuesError` to refuse. `ACTIONS` at the end lists them.
+`TaskQueuesError` to refuse. If it found nothing to do, did only a part, or suspects a typo, it
+returns the message as a `_warning`. `ACTIONS` at the end lists them.
 """
 
+import threading
 from collections.abc import Callable, Collection
+from datetime import datetime
 
 from taskqueues.api.jobs import pause_of
 from taskqueues.cursor.terms import CursorKey
 from taskqueues.dashboard.job_filters import read_tags
 from taskqueues.dashboard.page import Page
-from taskqueues.dashboard.state import Dashboard
+from taskqueues.dashboard.state import ActionResult, Dashboard
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.comparisons import RESOURCE
 from taskqueues.model.display import counted, pairs_of, spelled
@@ -18,7 +21,8 @@ from taskqueues.model.near_miss import hint
 from taskqueues.model.parsing.pairs import parse_text
 from taskqueues.model.text import show
 from taskqueues.ops.parts import emit_typed
-from taskqueues.ops.suggest import find_names, near_misses
+from taskqueues.ops.suggest import find_names
+from taskqueues.ops.typos import key_warning, pause_warning
 from taskqueues.ops.wording import (
     NOT_RETRIED,
     bot_or_unit,
@@ -28,14 +32,28 @@ from taskqueues.ops.wording import (
 )
 from taskqueues.store.flow_control import key_limits, pauses
 from taskqueues.store.flow_control.pauses import Pause
+from taskqueues.store.functions import waits
 from taskqueues.store.queries import runs, search
 from taskqueues.store.queries.search import Filter
 
 _DONE_TO_JOBS = {"retry": "Retried", "cancel": "Cancelled", "terminate": "Terminated"}
+# Without it, two approvers who press at the same moment could both find the job still waiting.
+_EMITTING = threading.Lock()
 
 
-def _on_many(verb: str) -> Callable[[Page], str]:
-    def act(page: Page) -> str:
+Report = str | ActionResult
+
+
+def _warning(message: str) -> ActionResult:
+    return ActionResult(message, "warning")
+
+
+def _done(message: str, warning: str | None) -> Report:
+    return _warning(f"{message} {warning}") if warning else message
+
+
+def _on_many(verb: str) -> Callable[[Page], Report]:
+    def act(page: Page) -> Report:
         asked = page.dashboard.pending_actions.take(page.text("intent"))
         if not asked or asked.action != f"{verb}-many":
             raise TaskQueuesError(
@@ -46,60 +64,76 @@ def _on_many(verb: str) -> Callable[[Page], str]:
         if done == confirmed:
             return f"{_DONE_TO_JOBS[verb]} {counted(done, 'job')}."
         rest = NOT_RETRIED if verb == "retry" else "had moved on"
-        return f"{_DONE_TO_JOBS[verb]} {done:,} of {counted(confirmed, 'job')}; the rest {rest}."
+        some = f"{done:,} of {counted(confirmed, 'job')}"
+        return _warning(f"{_DONE_TO_JOBS[verb]} {some}; the rest {rest}.")
 
     return act
 
 
-def _on_one(verb: str) -> Callable[[Page], str]:
-    def act(page: Page) -> str:
+def _on_one(verb: str) -> Callable[[Page], Report]:
+    def act(page: Page) -> Report:
         jobs, job_id = page.dashboard.app.jobs, page.text("job", strip=False)
         terminate = verb == "terminate"
         was_stopping = terminate and job_id in runs.stopping_ids(page.dashboard.db)
         if verb == "retry":
             jobs.retry(job_id)
         elif not (jobs.cancel(job_id, terminate=terminate) or was_stopping):
-            return f"Job {show(job_id)} had already ended."
+            return _warning(f"Job {show(job_id)} had already ended.")
         return f"{_DONE_TO_JOBS[verb]} job {show(job_id)}."
 
     return act
 
 
-def _run_now(page: Page) -> str:
+def _run_now(page: Page) -> Report:
     job_id = page.text("job", strip=False)
-    moved = page.dashboard.app.jobs.run_now(job_id)
-    return f"Job {show(job_id)} {'is due now' if moved else 'was not waiting for its time'}."
+    if page.dashboard.app.jobs.run_now(job_id):
+        return f"Job {show(job_id)} is due now."
+    return _warning(f"Job {show(job_id)} was not waiting for its time.")
 
 
-def _cancel_workflow(page: Page) -> str:
+def _cancel_workflow(page: Page) -> Report:
     some_id = page.text("job", strip=False)
     if page.dashboard.app.jobs.cancel(some_id, workflow=True):
         return f"Cancelled the workflow of {show(some_id)}."
-    return f"The workflow of {show(some_id)} had already ended."
+    return _warning(f"The workflow of {show(some_id)} had already ended.")
 
 
-def _emit(page: Page) -> str:
+def _emit(page: Page) -> Report:
     name = page.text("event", strip=False)
     if not page.text("value"):
         raise TaskQueuesError("an event cannot be taken back, so type a value; for none, type null")
-    to = page.text("job", strip=False) or None
-    return emit_typed(page.dashboard.db, page.dashboard.app.jobs, name, page.text("value"), to)
+    dashboard, to = page.dashboard, page.text("job", strip=False) or None
+    try:
+        since = datetime.fromisoformat(page.text("shown_at"))
+    except ValueError:
+        raise TaskQueuesError("this form is out of date, so nothing was sent; try again") from None
+    with _EMITTING:
+        # Events for one job queue up. So a second approval would answer the job's next wait of
+        # that name, which its sender has never seen.
+        if to and not waits.still_waits_for(dashboard.db, dashboard.settings, to, name, since):
+            return _warning(
+                f"Your {show(name)} was not sent, because that wait of job {show(to)} is over. "
+                "Somebody else has answered it, it has timed out, or the job has ended."
+            )
+        return emit_typed(dashboard.db, dashboard.app.jobs, name, page.text("value"), to)
 
 
-def _quarantine(page: Page) -> str:
+def _quarantine(page: Page) -> Report:
     bot, device = page.text("bot"), page.text("device") or None
     page.dashboard.app.matcher.quarantine(bot, page.text("reason"), device=device)
     return f"Quarantined {bot_or_unit(bot, device)}."
 
 
-def _release(page: Page) -> str:
+def _release(page: Page) -> Report:
     bot, device = page.text("bot"), page.text("device") or None
     name = bot_or_unit(bot, device)
     released = page.dashboard.app.matcher.release(bot, device=device)
-    return f"Released {name}." if released else f"{name} was not quarantined or on probation."
+    if released:
+        return f"Released {name}."
+    return _warning(f"{name} was not quarantined or on probation.")
 
 
-def _pause(page: Page) -> str:
+def _pause(page: Page) -> Report:
     needs, tags = page.text("dimensions"), page.text("tags")
     pause = pause_of(
         page.text("task") or None,
@@ -108,8 +142,9 @@ def _pause(page: Page) -> str:
         read_tags(tags) if tags else None,
     )
     _check_known(page.dashboard, pause)
-    done = "Paused" if pauses.add(page.dashboard.db, pause) else "Already paused"
-    return f"{done}: {pause}.{_unused_tag_warning(page.dashboard, pause)}"
+    if not pauses.add(page.dashboard.db, pause):
+        return _warning(f"Already paused: {pause}.")
+    return _done(f"Paused: {pause}.", pause_warning(page.dashboard.db, page.dashboard.fleet, pause))
 
 
 def _check_known(dashboard: Dashboard, pause: Pause) -> None:
@@ -130,14 +165,6 @@ def _check_known(dashboard: Dashboard, pause: Pause) -> None:
         raise TaskQueuesError(f"no job needs {show(pair)}; {remedy}")
 
 
-def _unused_tag_warning(dashboard: Dashboard, pause: Pause) -> str:
-    """Return a warning if no job has the pause's tags, or else an empty string."""
-    if not pause.tags or search.find(dashboard.db, Filter(tags=pause.tags), 1, matches=0):
-        return ""
-    meant = near_misses(dashboard.names(), {"tags": pause.tags}).get("tags")
-    return f" No job has that tag yet{f'; did you mean {show(meant)}?' if meant else '.'}"
-
-
 def needed_dimensions(dashboard: Dashboard) -> set[str]:
     """Return the dimensions that any queue's jobs need, as `key=value`.
 
@@ -154,14 +181,14 @@ def _unknown(field: str, name: str, known: Collection[str]) -> TaskQueuesError:
     return TaskQueuesError(f"no job or worker has the {field} {show(name)}; {remedy}")
 
 
-def _resume(page: Page) -> str:
+def _resume(page: Page) -> Report:
     pause = pauses.in_force(page.dashboard.db).get(page.text("pause"))
     if pause and pauses.remove(page.dashboard.db, pause):
         return f"Resumed: {pause}."
-    return "That pause had already been lifted."
+    return _warning("That pause had already been lifted.")
 
 
-def _set_limit(page: Page) -> str:
+def _set_limit(page: Page) -> Report:
     def count(name: str) -> int | None:
         try:
             return int(page.text(name)) if page.text(name) else None
@@ -174,7 +201,12 @@ def _set_limit(page: Page) -> str:
     concurrency, burst = count("concurrency"), count("burst")
     page.dashboard.app.limits.set(name, key=key, concurrency=concurrency, rate=rate, burst=burst)
     terms = {"concurrency": concurrency, "rate": rate_with_unit(rate), "burst": burst}
-    return f"Overrode {limit_or_key(name, key)}: {spelled({k: v for k, v in terms.items() if v})}."
+    given = spelled({term: value for term, value in terms.items() if value})
+    return _done(f"Overrode {limit_or_key(name, key)}: {given}.", _key_warning(page, name, key))
+
+
+def _key_warning(page: Page, name: str, key: str | None) -> str | None:
+    return key_warning(page.dashboard.db, page.dashboard.app.limits._known()[name], key)
 
 
 def _typed_key(page: Page) -> str | None:
@@ -184,29 +216,29 @@ def _typed_key(page: Page) -> str | None:
     return key or None
 
 
-def _reset_limit(page: Page) -> str:
+def _reset_limit(page: Page) -> Report:
     name, key, limits = page.text("limit"), _listed_key(page), page.dashboard.app.limits
     stored = limits._known().get(name)
     was_overridden = (
         key_limits.read(page.dashboard.db, name, key) if key else stored and stored.overrides
     )
     limits.reset(name, key=key)
-    return (
-        f"Reset {limit_or_key(name, key)}." if was_overridden else "That override was already gone."
-    )
+    if was_overridden:
+        return f"Reset {limit_or_key(name, key)}."
+    return _warning("That override was already gone.")
 
 
-def _pause_limit(page: Page) -> str:
+def _pause_limit(page: Page) -> Report:
     name, key = page.text("limit"), _typed_key(page)
     page.dashboard.app.limits.pause(name, page.text("seconds"), key=key)
-    return paused_now(page.dashboard.db, name, key)
+    return _done(paused_now(page.dashboard.db, name, key), _key_warning(page, name, key))
 
 
-def _resume_limit(page: Page) -> str:
+def _resume_limit(page: Page) -> Report:
     name, key = page.text("limit"), _listed_key(page)
     if page.dashboard.app.limits.resume(name, key=key):
         return f"Resumed {limit_or_key(name, key)}."
-    return "That pause had already ended."
+    return _warning("That pause had already ended.")
 
 
 def _listed_key(page: Page) -> str | None:
@@ -214,11 +246,13 @@ def _listed_key(page: Page) -> str | None:
     return page.text("key", strip=False) or None
 
 
-def _switch_cron(paused: bool) -> Callable[[Page], str]:
-    def act(page: Page) -> str:
+def _switch_cron(paused: bool) -> Callable[[Page], Report]:
+    def act(page: Page) -> Report:
         crons, name = page.dashboard.app.crons, page.text("cron", strip=False)
         if crons.get(name).paused == paused:
-            return f"The cron job {show(name)} was {'already' if paused else 'not'} paused."
+            return _warning(
+                f"The cron job {show(name)} was {'already' if paused else 'not'} paused."
+            )
         if paused:
             crons.pause(name)
         else:
@@ -228,19 +262,19 @@ def _switch_cron(paused: bool) -> Callable[[Page], str]:
     return act
 
 
-def _trigger_cron(page: Page) -> str:
+def _trigger_cron(page: Page) -> Report:
     name = page.text("cron", strip=False)
     page.dashboard.app.crons.trigger(name)
     return f"Triggered the cron job {show(name)}."
 
 
-def _resume_cursor(page: Page) -> str:
+def _resume_cursor(page: Page) -> Report:
     key = CursorKey(page.text("cursor", strip=False), page.text("scope", strip=False))
     was_held = page.dashboard.app.cursors.resume(key.name, scope=key.scope)
-    return f"Resumed {key}." if was_held else f"Left {key} as it is: it was not held."
+    return f"Resumed {key}." if was_held else _warning(f"Left {key} as it is: it was not held.")
 
 
-ACTIONS: dict[str, Callable[[Page], str]] = {
+ACTIONS: dict[str, Callable[[Page], Report]] = {
     **{verb: _on_one(verb) for verb in _DONE_TO_JOBS},
     **{f"{verb}-many": _on_many(verb) for verb in _DONE_TO_JOBS},
     "run-now": _run_now,

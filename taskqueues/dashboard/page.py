@@ -13,7 +13,7 @@ from flower.views import BaseHandler
 from tornado import web
 
 from taskqueues.dashboard import cells
-from taskqueues.dashboard.cells import Button, Link, Notice, Pager, Section
+from taskqueues.dashboard.cells import Button, FilterForm, Heading, Link, Notice, Pager, Section
 from taskqueues.dashboard.state import ActionResult, Dashboard
 from taskqueues.db import clock
 from taskqueues.errors import DatabaseUnavailable, NotFound, TaskQueuesError
@@ -49,6 +49,10 @@ class Page(BaseHandler):  # type: ignore[misc]
         error.
         """
         yield from ()
+
+    def error_sections(self, error: TaskQueuesError) -> Iterator[Section]:
+        """Yield what follows the page's content if `sections` has raised. The error comes last."""
+        yield Notice("warning", [str(error)])
 
     def set_default_headers(self) -> None:
         super().set_default_headers()
@@ -87,7 +91,7 @@ class Page(BaseHandler):  # type: ignore[misc]
         except TaskQueuesError as error:
             refused = 404 if isinstance(error, NotFound) else 400
             self.set_status(503 if isinstance(error, DatabaseUnavailable) else refused)
-            self._draw([*sections, Notice("warning", [str(error)])])
+            self._draw([*sections, *self.error_sections(error)])
         else:
             self._draw(sections)
 
@@ -111,13 +115,32 @@ class Page(BaseHandler):  # type: ignore[misc]
         # fields, and the outer page must then not show it again.
         values = {"sections": sections, "display": display, "cells": cells}
         body = self.render_string("taskqueues-sections.html", **values)
-        self.render("taskqueues-page.html", body=body, display=display)
+        self.render("taskqueues-page.html", body=body, title=self._title(sections), display=display)
+
+    def _title(self, sections: Sequence[Section]) -> str:
+        """Return the title for the browser's tab: what the page is about, and then its kind."""
+        about: list[object] = list(self.path_args)
+        for section in sections:
+            if isinstance(section, Heading):
+                first = section.cells[0]
+                name = first.text if isinstance(first, Link) else first
+                about = [name, section.below if isinstance(section.below, str) else None]
+                break
+            if isinstance(section, FilterForm):
+                names = [x.name for x in section.fields] + [x.name for x in section.choices]
+                about += [text for name in names for text in self.texts(name) if text != "on"]
+        kind = self.tab if self.path_args else self.request.path.rpartition("/")[2]
+        subject = " ".join(map(str, filter(None, about)))
+        return " · ".join(filter(None, [subject, kind.title(), "Flower"]))
 
     def take_refusal(self, button: Button) -> ActionResult | None:
         """If this button's action was just refused, return the result for its form to show."""
         if not self.outcome or self.outcome.refused_form != button.key:
             return None
-        refusal, self.outcome = self.outcome, None
+        refusal = self.outcome
+        # The message about an outage stays at the top, where `refresh.js` replaces it afterwards.
+        if not refusal.after_outage:
+            self.outcome = None
         return refusal
 
     def texts(self, name: str) -> list[str]:

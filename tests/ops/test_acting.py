@@ -96,7 +96,7 @@ def test_a_refusal_and_a_refresh_keep_what_was_typed(app, world, cluster, page, 
     assert not world.count("pauses")
     page.get_by_label("Tags").fill("tenant=acmee")
     press(page, "Pause these jobs")
-    reported(page, "No job has that tag yet")
+    reported(page, "No job has the tag 'tenant=acmee' yet")
 
     row = page.get_by_role("row", name="vendor")
     row.get_by_label("Rate").fill("fast")

@@ -1,5 +1,7 @@
 """The log on a job's page, in Chromium."""
 
+import re
+
 from celery import shared_task
 from playwright.sync_api import expect
 
@@ -8,6 +10,13 @@ from tests.project import wait_at
 
 HAS_TASKS = True
 MARKUP = "<img src=x onerror=document.body.remove()>"
+# How far below the top of the box a piece of its text is, in pixels.
+PLACE_OF = """(box, piece) => {
+    const [text, range] = [box.firstElementChild.firstChild, new Range()];
+    range.setStart(text, text.data.indexOf(piece));
+    range.setEnd(text, text.data.indexOf(piece) + 1);
+    return Math.round(range.getBoundingClientRect().top - box.getBoundingClientRect().top);
+}"""
 
 expect.set_options(timeout=30_000)
 
@@ -22,6 +31,8 @@ def trains(self):
     print(f"\x1b[32m{MARKUP}\x1b[0m \0")
     wait_at("gate")
     print("a later line\n" * 30)
+    wait_at("second gate")
+    print("\n".join(f"step {n}" for n in range(1000)))
     wait_at("never")
 
 
@@ -32,13 +43,24 @@ def test_the_page_follows_a_log_and_shows_it_as_text(world, cluster, page):
     expect(log).to_contain_text(f"{MARKUP} \\x00")
     expect(log).not_to_contain_text("the very start")
 
-    from_top = "box => box.scrollHeight + box.scrollTop"
     assert log.evaluate("box => box.scrollTop") == 0  # which is its end
     log.evaluate("box => box.scrollTop = -200")
-    before = log.evaluate(from_top)
+    before = log.evaluate(PLACE_OF, "epoch 2980:")
     world.open("gate")
     expect(log).to_contain_text("a later line")
-    assert log.evaluate(from_top) == before
+    assert log.evaluate(PLACE_OF, "epoch 2980:") == before
+
+    # The server now cuts off the very lines that are being read.
+    log.evaluate("box => box.scrollTop = -box.scrollHeight")
+    line = re.search(r"epoch \d+:", log.text_content())[0]
+    before = log.evaluate(PLACE_OF, line)
+    world.open("second gate")
+    expect(log).to_contain_text("step 999")
+    assert log.evaluate(PLACE_OF, line) == before
+    assert log.text_content().count("a later line") == 30
+    log.evaluate("box => box.scrollTop = 0")
+    expect(log).not_to_contain_text(line)
+    assert log.evaluate("box => box.scrollTop") == 0
 
     page.get_by_role("link", name="Show it from its start").click()
     expect(log).to_contain_text("the very start")

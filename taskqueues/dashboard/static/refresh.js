@@ -7,6 +7,8 @@
   // Update only once the pointer has been still for this many milliseconds, so that a row does not
   // move just as someone is about to click it.
   const STILL = 700;
+  // While someone reads back in a log, the text that is kept for them grows up to this length.
+  const LONGEST_LOG = 2_000_000;
   const live = document.getElementById("tq-live");
   const stale = document.getElementById("tq-stale");
   let fetchedAt = Date.now();
@@ -39,6 +41,8 @@
       if (!fresh.hasAttribute(name)) old.removeAttribute(name);
     }
     for (const { name, value } of fresh.attributes) old.setAttribute(name, value);
+    // Another script draws this element's children, from its attributes.
+    if (old.hasAttribute("data-drawn")) return;
 
     const spare = new Map();
     for (const child of old.childNodes) {
@@ -58,10 +62,47 @@
     }
   }
 
+  // Return what `fresh` adds to the end of `old`, or null if the two do not overlap.
+  function addedTo(old, fresh) {
+    if (fresh.startsWith(old)) return fresh.slice(old.length);
+    // The server may have cut the log inside a colour code, so its first characters can differ.
+    const rest = fresh.slice(100);
+    const start = rest.slice(0, 100);
+    for (let at = start ? old.indexOf(start) : -1; at >= 0; at = old.indexOf(start, at + 1)) {
+      if (rest.startsWith(old.slice(at))) return rest.slice(old.length - at);
+    }
+    return null;
+  }
+
+  // The server sends only the end of a long log. Someone who has scrolled back may be reading what
+  // it has now cut off, so keep their text and only add to it. If the new text does not continue
+  // theirs, it waits until they scroll to the end again.
+  function keepStartOf(log, fresh) {
+    const freshLog = fresh.querySelector(".tq-log");
+    if (!freshLog) return;
+    const text = log.textContent;
+    const canGrow = log.getAttribute("aria-label") === freshLog.getAttribute("aria-label");
+    const added = canGrow && text.length < LONGEST_LOG ? addedTo(text, freshLog.textContent) : null;
+    if (added === null) freshLog.parentNode.replaceWith(log.parentNode.cloneNode(true));
+    else freshLog.firstElementChild.textContent = text + added;
+  }
+
+  function endOutage() {
+    const outcome = document.querySelector("[data-after-outage]");
+    if (!outcome) return;
+    outcome.textContent = outcome.dataset.afterOutage;
+    outcome.classList.replace("alert-danger", "alert-secondary");
+    outcome.setAttribute("role", "status");
+    delete outcome.dataset.afterOutage;
+  }
+
   function show(fresh) {
     const [focused, log] = [document.activeElement, live.querySelector(".tq-log")];
     const [logTop, logHeight] = [log?.scrollTop, log?.scrollHeight];
     fresh.dataset.refreshed = Number(live.dataset.refreshed ?? 0) + 1;
+    if (logTop < 0) keepStartOf(log, fresh);
+    document.title = fresh.ownerDocument.title;
+    endOutage();
     update(live, fresh);
     // The log's scroll position is measured from its end, so new lines would shift the text that
     // someone has scrolled back to. Compensate for the added height.
@@ -94,7 +135,8 @@
   }
 
   async function keepFresh() {
-    for (let pause = PAUSE; ; ) {
+    // A confirmation page refreshes only during an outage, until it has loaded once.
+    for (let pause = PAUSE; "refreshes" in live.dataset; ) {
       await sleep(pause);
       if (document.hidden || isSelecting()) continue;
       const began = Date.now();
@@ -106,6 +148,7 @@
         show(fresh);
         fetchedAt = began;
         showAge();
+        document.dispatchEvent(new Event("tq-refreshed"));
       }
     }
   }
@@ -122,5 +165,5 @@
   });
   showAge();
   setInterval(showAge, 1000);
-  if ("refreshes" in live.dataset) keepFresh();
+  keepFresh();
 })();

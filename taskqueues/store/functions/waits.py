@@ -28,6 +28,11 @@ _WAITS = text(f"""{BY_PROBES}
         SELECT target FROM taskqueues.awaited WHERE job_id = :id AND name = saved.name)
     FROM taskqueues.saved WHERE job_id = :id AND name = ANY(:names)
 """)
+_WAITS_FOR = text("""
+    SELECT name FROM taskqueues.awaited JOIN taskqueues.saved USING (job_id, name)
+    WHERE job_id = :id AND awaited.target = :target AND started_at <= :since
+        AND EXISTS (SELECT FROM taskqueues.live_jobs WHERE id = :id)
+""")
 # An earlier attempt may have begun waits that this one has not reached, as after a deploy.
 _DROP_OTHERS = text("DELETE FROM taskqueues.awaited WHERE job_id = :id AND name <> ALL(:names)")
 
@@ -64,6 +69,12 @@ def seconds_left(sql: Sql, settings: Settings, job_id: str, names: Sequence[str]
         if wait.ends_by:
             left.append(max((wait.ends_by - clock.now(sql)).total_seconds(), 0))
     return min(left) if waits else 0
+
+
+def still_waits_for(sql: Sql, settings: Settings, job_id: str, event: str, since: datetime) -> bool:
+    """Say whether a wait for this event, which had begun by `since`, is still not over."""
+    names = sql.values(str, _WAITS_FOR, id=job_id, target=EVENT + event, since=since)
+    return bool(names and seconds_left(sql, settings, job_id, names))
 
 
 def suspend(sql: Sql, settings: Settings, job_id: str, names: Sequence[str]) -> float:
