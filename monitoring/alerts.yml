@@ -63,6 +63,18 @@ groups:
         keep_firing_for: 5m
         annotations:
           summary: A job has waited for half an hour.
+      - alert: JobRunsLong
+        expr: max by (job, task) (taskqueues_long_running_jobs) > 0
+        for: 10m
+        keep_firing_for: 5m
+        annotations:
+          summary: A job of {{ $labels.task }} has run far longer than that task usually does.
+      - alert: JobAwaitsEvent
+        expr: max by (job) (taskqueues_long_waiting_jobs) > 0
+        for: 5m
+        keep_firing_for: 5m
+        annotations:
+          summary: A job has waited long for an event.
       - alert: JobsPaused
         expr: max by (job, pause) (last_over_time(taskqueues_paused_jobs[5m])) > 0
         for: 4h

@@ -100,6 +100,9 @@ class Settings:
     broker_window: Count = 1000
     broker_audit_seconds: Seconds = 2
 
+    history_seconds: Seconds = 30
+    overdue_seconds: SecondsOrZero = DAY
+
     prune_seconds: Seconds = 60
     keep_succeeded_seconds: SecondsOrZero = DAY
     keep_unsuccessful_seconds: SecondsOrZero = 14 * DAY

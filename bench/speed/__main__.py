@@ -54,6 +54,7 @@ _SCENARIOS: dict[str, Callable[[Rig], Figures]] = {
     "flow": flow.flow,
     "unruled": flow.unruled,
     "operating": operating.operating,
+    "history": operating.history,
     "traced": strain.traced,
     "open-transaction": strain.open_transaction,
     "new-queues": strain.new_queues,

@@ -10,11 +10,9 @@ spec:
     - type: prometheus
       metadata:
         serverAddress: http://prometheus.monitoring.svc:9090
-        # The pool's jobs that run, or could run now. The series are absent before its first job,
+        # How many of the pool's jobs should run at once. The series is absent before its first job,
         # and while Flower cannot read PostgreSQL. Only the first case may count as 0.
-        query: >-
-          max(taskqueues_backlog_jobs{pool="farm"} - taskqueues_held_jobs{pool="farm"}
-          + taskqueues_running_jobs{pool="farm"}) or 0 * max(taskqueues_up == 1)
+        query: max(taskqueues_needed_places{pool="farm"}) or 0 * max(taskqueues_up == 1)
         # An empty answer is then an error, and KEDA leaves the pods as they are.
         ignoreNullValues: "false"
         # Jobs for each pod: the worker's --concurrency.

@@ -27,6 +27,7 @@ from taskqueues.ops.wording import bot_states
 from taskqueues.store import presence
 
 _REPLY_SECONDS = 5
+_MOST_OVERDUE = 10
 
 
 @click.command()
@@ -58,6 +59,8 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
             "failing_relays": failing,
             "stuck_workers": stuck,
             "lost_messages": snapshot.lost_messages,
+            "long_runs": [each._asdict() for each in snapshot.long_runs],
+            "long_waits": [each._asdict() for each in snapshot.long_waits],
         }
         flow_control = {
             "limits": list(map(asdict, limits)),
@@ -91,7 +94,8 @@ def status(target: Target, here: str | None, as_json: bool) -> None:
             )
         for relay in failing:
             click.echo(f"\nA relay is FAILING: {display('', relay)}")
-        for each in (*stuck, *snapshot.lost_messages, *snapshot.out_of_service):
+        overdue = (*snapshot.long_runs[:_MOST_OVERDUE], *snapshot.long_waits[:_MOST_OVERDUE])
+        for each in (*stuck, *overdue, *snapshot.lost_messages, *snapshot.out_of_service):
             click.echo(f"\n{display('', str(each))}")
         for paused in pauses:
             jobs = counted(paused.waiting, "job")
@@ -125,16 +129,19 @@ def alive() -> None:
 def queues(target: Target, limit: int, as_json: bool) -> None:
     """List the queues: those that nobody serves first, then by backlog."""
     snapshot = take_snapshot(target.db, target.settings, target.hints, ())
-    rows = list(map(asdict, with_workers(target.fleet, snapshot.roles, snapshot.queues[:limit])))
+    shown = snapshot.queues[:limit]
+    rows = list(map(asdict, with_workers(target.db, target.settings, snapshot.roles, shown)))
     for row in [] if as_json else rows:
         plain = f"queue {row['name']}" if row["name"] else "a slice"
         row["needs"] = spelled(row["dimensions"]) if row["dimensions"] else plain
         more = "+" if row["workers"] == BOT_COUNT_LIMIT else ""
         nobody = "UNSERVED" if row["waiting"] else "nobody"
         row["workers"] = f"{row['workers']}{more}" if row["served"] else nobody
+        row["busy"] = None if row["busy"] is None else f"{row['busy']:.0%}"
         if row["silent"]:
             row["workers"] += f" ({row['silent']} silent)"
     columns = ["needs", "workers", "waiting", "held", "running", "delayed", "oldest_wait_seconds"]
+    columns += ["busy", "backlog_seconds", "workers_needed"]
     print_rows(rows, columns, as_json, "No queue has arisen yet.")
     if len(snapshot.queues) > limit:
         click.echo(f"{len(snapshot.queues) - limit:,} more; raise --limit to see them.", err=True)

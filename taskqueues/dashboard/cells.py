@@ -20,7 +20,7 @@ _TONES = {
     "danger": ("failed", "no_resource", "dead", "held", "unserved", "lost", "failing", "behind"),
     "warning": (
         *("expired", "quarantined", "probation", "silent", "draining"),
-        *("stopping", "paused", "cut_off", "skipped"),
+        *("stopping", "paused", "cut_off", "skipped", "worse"),
     ),
 }
 
@@ -63,20 +63,6 @@ class Pairs:
 @dataclass(frozen=True)
 class Code:
     text: str
-
-
-@dataclass(frozen=True)
-class Chart:
-    values: Sequence[float]
-
-    @property
-    def points(self) -> str:
-        """The points of an SVG polyline in a 100 by 20 box, with the latest value on the right."""
-        top, step = max(*self.values, 1), 100 / max(len(self.values) - 1, 1)
-        return " ".join(
-            f"{100 - age * step:.1f},{19 - 18 * value / top:.1f}"
-            for age, value in enumerate(reversed(self.values))
-        )
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from taskqueues.dashboard.bot_pages import out_of_service_table
 from taskqueues.dashboard.cells import (
     Badge,
-    Chart,
     Code,
     Field,
     FilterForm,
@@ -21,13 +20,19 @@ from taskqueues.dashboard.page import Page, matching, no_match, paged
 from taskqueues.dashboard.state import Dashboard
 from taskqueues.errors import DatabaseUnavailable
 from taskqueues.matching.report import BOT_COUNT_LIMIT
-from taskqueues.model.display import duration, pairs_of
+from taskqueues.model.display import counted, duration, pairs_of
+from taskqueues.ops.overdue import LongRuns, LongWaits
 from taskqueues.ops.snapshot import Queue, ServedQueue, Snapshot, with_workers
+from taskqueues.store.system import SYSTEM_QUEUES
 
 # Queues are sorted by state in this order, and then by name. Sorted by backlog, the rows would jump
 # around on each refresh.
 _STATES = ("unserved", "held", "busy", "idle")
-_COLUMNS = ("Needs", "State", "Served by", "Waiting", "Running", "Delayed", "Oldest", "Backlog")
+_COLUMNS = (
+    *("Needs", "State", "Served by", "Waiting", "Running", "Delayed", "Oldest"),
+    *("Workers busy", "Backlog takes", "Workers needed", ""),
+)
+_MOST_OVERDUE = 5
 
 
 class QueuesPage(Page):
@@ -47,7 +52,8 @@ class QueuesPage(Page):
             yield Notice("danger", [f"A relay is failing {relay}"])
         for stuck in sorted(snapshot.roles.stuck_workers().values()):
             yield Notice("danger", [stuck])
-        yield self._totals(dashboard, snapshot)
+        yield from self._overdue(snapshot)
+        yield self._totals(snapshot)
         yield from out_of_service_table(self, snapshot.out_of_service)
 
         typed = self.text("q")
@@ -59,13 +65,27 @@ class QueuesPage(Page):
         found.sort(key=lambda queue: (_STATES.index(_state(queue)), _words(queue)))
         shown, pager = paged(self, found)
         rows = [
-            self._row(dashboard, each)
-            for each in with_workers(dashboard.fleet, snapshot.roles, shown)
+            self._row(each)
+            for each in with_workers(dashboard.db, dashboard.settings, snapshot.roles, shown)
         ]
         none = no_match("queue", typed, names) if typed else "No queue has arisen yet."
         yield Table("Queues", _COLUMNS, rows, none, pager)
 
-    def _totals(self, dashboard: Dashboard, snapshot: Snapshot) -> Totals:
+    def _overdue(self, snapshot: Snapshot) -> Iterator[Notice]:
+        for runs in snapshot.long_runs[:_MOST_OVERDUE]:
+            over = f"{runs.over_seconds:.0f}s"
+            everyone = self.url("jobs", task=runs.task, running_over=over)
+            yield self._notice(runs, everyone)
+        for waits in snapshot.long_waits[:_MOST_OVERDUE]:
+            yield self._notice(waits, self.url("jobs", waiting_for=waits.event))
+
+    def _notice(self, overdue: LongRuns | LongWaits, everyone: str) -> Notice:
+        links = [Link("Open it", self.url("job", overdue.id))]
+        if overdue.jobs > 1:
+            links.append(Link("List them", everyone))
+        return Notice("warning", [(str(overdue), *links)])
+
+    def _totals(self, snapshot: Snapshot) -> Totals:
         totals = snapshot.totals()
         return Totals(
             {
@@ -83,11 +103,10 @@ class QueuesPage(Page):
                     for state, count in snapshot.troubled_bots.items()
                     if count
                 },
-                "Recent backlog": Chart([*dashboard.sampler.history(), totals["waiting"]]),
             }
         )
 
-    def _row(self, dashboard: Dashboard, queue: ServedQueue) -> list[object]:
+    def _row(self, queue: ServedQueue) -> list[object]:
         jobs = self.url("jobs", queue=queue.name or NO_QUEUE)
         plain = Link(f"queue {queue.name}" if queue.name else "a slice, once due", jobs)
         held = [Badge(f"held: {queue.held:,}", self.url("limits"))] if queue.held else []
@@ -97,7 +116,12 @@ class QueuesPage(Page):
         if queue.silent:
             workers.append(Badge(f"silent: {queue.silent}", self.url("bots", state="silent")))
         workers += [Link(bot_id, self.url("bot", bot_id)) for bot_id in queue.some_bots]
-        backlog = [*dashboard.sampler.history(queue.name), queue.waiting]
+        needed: object = queue.workers_needed
+        if needed is None and queue.places_needed:
+            needed = f"room for {counted(queue.places_needed, 'job')}"
+        elif (queue.workers_needed or 0) > queue.workers and not or_more:
+            needed = Badge(f"behind: needs {queue.workers_needed:,}")
+        history = self.url("history", by="queue", name=queue.name)
         return [
             Pairs(pairs_of(queue.dimensions), jobs) if queue.dimensions else plain,
             tuple(states),
@@ -106,7 +130,10 @@ class QueuesPage(Page):
             queue.running,
             queue.delayed,
             queue.oldest_wait_seconds and duration(queue.oldest_wait_seconds),
-            Chart(backlog) if any(backlog) else None,
+            None if queue.busy is None else f"{queue.busy:.0%}",
+            queue.backlog_seconds and duration(queue.backlog_seconds),
+            needed,
+            Link("History", history) if queue.name and queue.name not in SYSTEM_QUEUES else None,
         ]
 
 

@@ -17,6 +17,7 @@ from taskqueues.broker.url import check_broker_url
 from taskqueues.dashboard.action_page import ActionPage, is_loopback
 from taskqueues.dashboard.bot_pages import BotPage, BotsPage
 from taskqueues.dashboard.flower_handlers import extended_routes
+from taskqueues.dashboard.history_page import HistoryPage
 from taskqueues.dashboard.job_page import JobPage
 from taskqueues.dashboard.job_search import FailuresPage, JobsPage
 from taskqueues.dashboard.limits_page import LimitsPage
@@ -46,6 +47,7 @@ _PAGES: dict[str, tuple[str, type[Page]]] = {
     "jobs": ("/jobs", JobsPage),
     "job": ("/jobs/(.+)", JobPage),
     "failures": ("/failures", FailuresPage),
+    "history": ("/history", HistoryPage),
     "schedules": ("/schedules", SchedulesPage),
     "cron": ("/schedules/(.+)", CronPage),
     "limits": ("/limits", LimitsPage),

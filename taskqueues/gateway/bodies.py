@@ -126,6 +126,9 @@ class Claims(BotName):
     tasks: Annotated[list[Name], Field(max_length=5000)]
     wait: WaitSeconds = 0
     count: Annotated[int, Field(ge=1, le=MAX_ATTEMPTS_IN_A_CLAIM)] = 1
+    places: Annotated[int, Field(ge=1, le=10**6)] | None = Field(
+        default=None, description="How many jobs it can run at once, for operators to see."
+    )
     resources: dict[str, float] = Field(default={}, description="All that it has, in use or not.")
     devices: dict[str, list[str | int]] = {}
     only_for: Annotated[list[Name], Field(max_length=64)] = []

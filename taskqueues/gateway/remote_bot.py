@@ -96,7 +96,7 @@ class RemoteBot:
         tasks = sorted(self._tasks)
         digest = digest_of(json.dumps([tasks, inventory.units, body.version]))
         process = f"token {grant.name} ({digest[:8]})"
-        self._owner = Owner(self.id, process, tasks, inventory.units, body.version)
+        self._owner = Owner(self.id, process, tasks, inventory.units, body.version, body.places)
         self._failures, self._holdings = _RemoteFailures(), list[Holding]()
         self._resources = FreeResources(
             inventory, None, lambda: self._holdings, self._failures, self.id

@@ -31,7 +31,7 @@ _REASON_LENGTH = 500
 # scan has not finished, so that a backlog of scans delays no job. A draining owner is returned as
 # NULL, so that the worker which replaces it can take the id without a conflict.
 _READ_SQL = f"""
-    SELECT digest, nullif(owner, draining_owner) AS owner,
+    SELECT digest, nullif(owner, draining_owner) AS owner, places,
         found.names, found.numbers, found.resources,
         CAST(extract(epoch FROM taskqueues.now() - seen_at) AS float8) AS unseen,
         rescan_due_at <= taskqueues.now() AS rescan_due,
@@ -75,7 +75,7 @@ _CHANGE = text(f"""
 _OWN = text("""
     UPDATE taskqueues.bots
     SET owner = :process, node = :node, tasks = :tasks, devices = :devices, kept_for = NULL,
-        version = :version, draining_owner = NULL, seen_at = taskqueues.now()
+        version = :version, places = :places, draining_owner = NULL, seen_at = taskqueues.now()
     WHERE id = :id
 """)
 # Stores the first matches of a new or changed bot, so that it need not wait for its rescan.
@@ -126,6 +126,8 @@ class Owner(NamedTuple):
     devices: Mapping[str, list[str]] | None = None
     # The release of taskqueues that it runs. A remote worker in another language has none.
     version: str | None = VERSION
+    # How many jobs it can run at once.
+    places: int | None = None
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,7 @@ class Poll:
 class _Seen(NamedTuple):
     digest: str
     owner: str | None
+    places: int | None
     names: list[str] | None
     numbers: list[int] | None
     resources: dict[str, Amounts] | None
@@ -190,7 +193,7 @@ def poll(
         row
         and row.digest == bot.digest
         and not row.rescan_due
-        and (owner is None or owner.process == row.owner)
+        and (owner is None or (owner.process, owner.places) == (row.owner, row.places))
         and (row.unseen < settings.bot_seen_seconds or db.execute(_TOUCH, id=bot.id))
     ):
         return _as_poll(row)

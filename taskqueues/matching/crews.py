@@ -5,12 +5,16 @@ bots that match it. A bot that has missed a few polls is left out, well before i
 """
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from sqlalchemy import text
 
 from taskqueues.db.sql import Sql
 from taskqueues.matching.criteria import IS_CAPACITY
+from taskqueues.model.comparisons import RESOURCE
+from taskqueues.model.resources import ONE
 from taskqueues.settings import Settings
+from taskqueues.store.lifecycle.transitions import RUNNING, is_in
 from taskqueues.store.presence import CONSUMERS
 
 _BOT = "bot.id, bot.node, bot.tasks, bot.devices, queue.resources"
@@ -38,6 +42,36 @@ _DIGESTS = text(f"""SET LOCAL jit = off;
 _BOT_IDS = text(f"""SET LOCAL jit = off;
     SELECT id FROM (SELECT CAST(:queue AS text)) AS given (queue), LATERAL ({BOTS_OF_QUEUE}) AS bot
 """)
+_MOST_WORKERS = 200
+# Jobs that were claimed together have one token, and take up one place unless they share a process.
+_PLACES = text(f"""SET LOCAL jit = off;
+    WITH busy AS MATERIALIZED (
+        SELECT worker AS node,
+            count(DISTINCT CASE WHEN shares_process THEN id ELSE CAST(token AS text) END) AS in_use
+        FROM taskqueues.live_jobs WHERE {is_in(RUNNING)} GROUP BY worker)
+    SELECT queue, places, coalesce(in_use, 0) AS in_use
+    FROM (
+        SELECT queue, node, places FROM unnest(CAST(:queues AS text[])) AS given (queue), LATERAL (
+            SELECT node, coalesce(places, 1) AS places FROM taskqueues.presence
+            WHERE alive_until > taskqueues.now() AND queues @> ARRAY[given.queue]
+            UNION ALL
+            SELECT bot.node, least(coalesce(places, 1), (
+                SELECT CAST(floor(min(CAST(split_part(pair, ':', 2) AS numeric)
+                    * {ONE} / CAST(value AS numeric))) AS bigint)
+                FROM jsonb_each_text(resources), unnest(pairs) AS pair
+                WHERE pair ^@ ('{RESOURCE}' || key || ':') AND CAST(value AS numeric) > 0))
+            FROM (
+                SELECT DISTINCT ON (id) * FROM ({BOTS_OF_QUEUE} LIMIT {_MOST_WORKERS}) AS bot
+            ) AS bot JOIN taskqueues.bots USING (id)) AS worker) AS worker
+    LEFT JOIN busy USING (node)
+""")
+
+
+class Places(NamedTuple):
+    queue: str
+    places: int
+    # By jobs of any queue.
+    in_use: int
 
 
 def digests(sql: Sql, settings: Settings, queues: Collection[str]) -> dict[str, int]:
@@ -48,3 +82,9 @@ def digests(sql: Sql, settings: Settings, queues: Collection[str]) -> dict[str, 
 
 def bot_ids(sql: Sql, settings: Settings, queue: str) -> list[str]:
     return sql.values(str, _BOT_IDS, queue=queue, bot_timeout=settings.bot_silent_seconds)
+
+
+def places(sql: Sql, settings: Settings, queues: Collection[str]) -> list[Places]:
+    """Return some of each queue's live workers, with how many of its jobs each can run at once."""
+    timeout = settings.bot_silent_seconds
+    return sql.rows(Places, _PLACES, queues=list(queues), bot_timeout=timeout)

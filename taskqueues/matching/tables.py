@@ -67,6 +67,7 @@ bots = Table(
     Column("owner", Text),
     Column("node", Text),  # its Celery node name
     Column("tasks", ARRAY(Text)),  # the tasks that it knows
+    Column("places", Integer),  # how many jobs it can run at once
     Column("devices", JSONB),  # its units, by the device's name
     # The queue for which the bot is reserving resources, because that queue's jobs do not fit now.
     Column("kept_for", Text),

@@ -49,5 +49,12 @@ def duration(seconds: float) -> str:
     return f"{minute}m {second}s" if minute else f"{second}s"
 
 
+def precise_duration(seconds: float) -> str:
+    """As `duration`, but keep two digits of one that is under ten seconds."""
+    if seconds < 0.995:
+        return f"{float(f'{seconds * 1000:.2g}'):g}ms" if seconds >= 0.001 else "<1ms"
+    return f"{seconds:.2g}s" if seconds < 9.95 else duration(seconds)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,11 +1,14 @@
 """The Prometheus metrics, whose names start with `taskqueues_`. `docs/metrics.md` lists them."""
 
+import operator
+import re
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import accumulate
 from typing import TypeVar
 
@@ -23,6 +26,7 @@ from taskqueues.model.display import spelled
 from taskqueues.ops.sampler import Sampler
 from taskqueues.ops.snapshot import Queue, Snapshot
 from taskqueues.ops.suggest import Commands
+from taskqueues.store.flow_control.pauses import Pause
 from taskqueues.store.lifecycle.transitions import ENDED
 from taskqueues.store.queries import report
 
@@ -39,6 +43,8 @@ _TIME_AT_ZERO = timedelta(seconds=90)
 # or we could move past a job that is not visible yet and never count it.
 _COMMIT_TIME = timedelta(seconds=2)
 
+_EXCEPTION = re.compile(r"^(?:\w+\.)*([A-Za-z]{0,40}(?:Error|Exception|Exceeded))(?=:|$)")
+
 _Labels = tuple[str, ...]
 _L = TypeVar("_L", bound=_Labels)
 
@@ -46,6 +52,10 @@ _QUEUE_GAUGES: dict[str, tuple[str, Callable[[list[Queue]], float]]] = {
     "backlog_jobs": ("Due jobs that have not started.", lambda qs: sum(q.waiting for q in qs)),
     "held_jobs": ("Due jobs that a limit or a pause holds.", lambda qs: sum(q.held for q in qs)),
     "running_jobs": ("Running jobs.", lambda qs: sum(q.running for q in qs)),
+    "needed_places": (
+        "How many jobs should run at once, by their run times.",
+        lambda qs: sum(q.places_needed for q in qs),
+    ),
     "unserved_jobs": (
         "Due jobs that no live worker can run.",
         lambda qs: sum(q.waiting for q in qs if q.stuck),
@@ -144,10 +154,10 @@ class TaskMetrics:
             "taskqueues_jobs_ended", "Jobs that have ended.", labels=["task", "state"]
         )
         ran = HistogramMetricFamily(
-            "taskqueues_job_run_seconds", "How long ended jobs last ran.", labels=["task"]
+            "taskqueues_job_run_seconds", "How long ended jobs ran in all.", labels=["task"]
         )
         waited = HistogramMetricFamily(
-            "taskqueues_job_wait_seconds", "From due to that start.", labels=["task"]
+            "taskqueues_job_wait_seconds", "From due to the last start.", labels=["task"]
         )
         with self._lock:
             for task, totals in self._totals.items():
@@ -208,7 +218,7 @@ class Metrics(Collector):
         for needs, queue in routed:
             if queue.waiting or queue.running or needs in self._needs.named:
                 queues[self._needs.of(needs),].append(queue)
-        for name in ("backlog_jobs", "held_jobs", "running_jobs"):
+        for name in ("backlog_jobs", "held_jobs", "running_jobs", "needed_places"):
             meaning, measure = _QUEUE_GAUGES[name]
             values = {label: measure(each) for label, each in queues.items()}
             yield _gauge(f"queue_{name}", meaning, values, "dimensions")
@@ -224,6 +234,11 @@ def _system_gauges(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
     yield _gauge("failing_relays", "Live relays of which some step fails.", {(): failing})
     stuck = len(snapshot.roles.stuck_workers())
     yield _gauge("stuck_workers", "Live workers that report being stuck.", {(): stuck})
+    long_runs = _sum_by_name([(each.task, each.jobs) for each in snapshot.long_runs])
+    yield _gauge("long_running_jobs", "Jobs that run far longer than usual.", long_runs, "task")
+    # An event's name often holds an id, so it is no label.
+    long_waits = {(): sum(each.jobs for each in snapshot.long_waits)}
+    yield _gauge("long_waiting_jobs", "Jobs that have waited long for an event.", long_waits)
     yield _gauge("broker_writable", "Whether Redis takes writes.", {(): not snapshot.broker_error})
     yield _gauge("recent_failures", "Jobs that ended badly in 15 minutes.", failures, "state")
     yield _gauge(
@@ -237,8 +252,8 @@ def _system_gauges(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
     yield _gauge("resource_capacity", "How much the live bots have.", totals, "resource")
     yield _gauge("resource_in_use", "How much running jobs hold.", in_use, "resource")
     limited = _max_by_name([(limit.name, limit.waiting) for limit in snapshot.flow_control.limits])
-    paused = _max_by_name(
-        [(str(each.pause), each.waiting) for each in snapshot.flow_control.pauses]
+    paused = _sum_by_name(
+        [(_without_tag_values(each.pause), each.waiting) for each in snapshot.flow_control.pauses]
     )
     yield _gauge("limited_jobs", "Due jobs for which a limit has no room.", limited, "limit")
     yield _gauge("paused_jobs", "Due jobs that a pause holds back.", paused, "pause")
@@ -253,12 +268,12 @@ def _system_gauges(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
 def _on_probation(snapshot: Snapshot) -> GaugeMetricFamily:
     """Return the gauge of bots and units on probation.
 
-    Flower's /metrics needs no login, so the `error` label has only the exception's name and not its
-    message.
+    Flower's /metrics needs no login, so the `error` label has only an exception's name. A remote
+    worker's error can be any text.
     """
     found = [each for each in snapshot.out_of_service if each.is_on_probation]
     values = Counter(
-        (each.bot, each.device or "", each.reason.partition(":")[0])
+        (each.bot, each.device or "", "".join(_EXCEPTION.findall(each.reason)))
         if number < MAX_LABEL_VALUES
         else (OTHER, "", "")
         for number, each in enumerate(found)
@@ -266,13 +281,23 @@ def _on_probation(snapshot: Snapshot) -> GaugeMetricFamily:
     return _gauge("on_probation", "Bots and units on probation.", values, "bot", "device", "error")
 
 
-def _max_by_name(values: list[tuple[str, float]]) -> dict[_Labels, float]:
-    """Return the largest value for each name. Names beyond the label cap are merged as `OTHER`."""
-    worst: dict[_Labels, float] = {}
+def _without_tag_values(pause: Pause) -> str:
+    """Tags often name customers, and /metrics needs no login."""
+    return str(pause._replace(tags=pause.tags and dict.fromkeys(pause.tags, "*")))
+
+
+def _by_name(
+    merge: Callable[[float, float], float], values: Sequence[tuple[str, float]]
+) -> dict[_Labels, float]:
+    """Merge the values of each name. Names beyond the label cap are merged as `OTHER`."""
+    merged: dict[_Labels, float] = {}
     for name, value in values:
-        label = (name,) if (name,) in worst or len(worst) < MAX_LABEL_VALUES else (OTHER,)
-        worst[label] = max(value, worst.get(label, 0))
-    return worst
+        label = (name,) if (name,) in merged or len(merged) < MAX_LABEL_VALUES else (OTHER,)
+        merged[label] = merge(value, merged.get(label, 0))
+    return merged
+
+
+_max_by_name, _sum_by_name = partial(_by_name, max), partial(_by_name, operator.add)
 
 
 def _gauge(name: str, meaning: str, values: Mapping[_L, float], *labels: str) -> GaugeMetricFamily:

@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 
 from taskqueues.background import Loop
@@ -13,8 +12,7 @@ from taskqueues.ops.snapshot import Snapshot
 
 logger = logging.getLogger(__name__)
 
-_HISTORY_POINTS = 60
-_HISTORY_STEP = 10
+_EVERY_SECONDS = 10
 _WAIT_FOR_FRESH_SECONDS = 0.4
 # After a snapshot, the sampler rests this many times as long as the snapshot took. So it keeps the
 # database busy for about a tenth of the time at most, however large the backlog.
@@ -31,8 +29,6 @@ class Sampler:
         self._loop = Loop("taking a snapshot", self._sample)
         self._rested_at = 0.0
         self._snapshot: Snapshot | None = None
-        self._history: deque[dict[str, int]] = deque(maxlen=_HISTORY_POINTS)
-        self._history_at = float("-inf")
         # The error, if the latest snapshot failed.
         self.trouble: str | None = None
         # When the snapshot in progress began, on the monotonic clock. None while the sampler is
@@ -53,12 +49,6 @@ class Sampler:
                 self._changed.wait(_WAIT_FOR_FRESH_SECONDS)
             return self._snapshot
 
-    def history(self, queue: str | None = None) -> list[int]:
-        """Return the recent backlog of one queue, or of all."""
-        with self._changed:
-            points = list(self._history)
-        return [sum(point.values()) if queue is None else point.get(queue, 0) for point in points]
-
     def _sample(self) -> float:
         began, snapshot, trouble = time.monotonic(), None, None
         self.busy_since = began
@@ -72,9 +62,6 @@ class Sampler:
         with self._changed:
             self._snapshot, self.trouble = snapshot or self._snapshot, trouble
             self._rested_at, self.busy_since = time.monotonic() + rest, None
-            if snapshot and began - self._history_at >= _HISTORY_STEP:
-                self._history.append({q.name: q.waiting for q in snapshot.queues if q.waiting})
-                self._history_at = began
             self._changed.notify_all()
         time.sleep(rest)
-        return self._history_at + _HISTORY_STEP - time.monotonic()
+        return began + _EVERY_SECONDS - time.monotonic() if snapshot else 0

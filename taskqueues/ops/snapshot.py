@@ -3,9 +3,10 @@
 `taskqueues status`, `taskqueues queues`, the dashboard and the metrics all use these figures.
 """
 
+import math
 import socket
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,14 +17,19 @@ from taskqueues.cursor.report import ListedCursor, list_cursors
 from taskqueues.cursor.rolling import RollingCursor
 from taskqueues.db import clock
 from taskqueues.db.sql import Sql
+from taskqueues.matching import crews
 from taskqueues.matching.identity import Needs
 from taskqueues.matching.out_of_service import OutOfServiceRow
+from taskqueues.matching.pools import pool_of
+from taskqueues.matching.probation import evidence, rules
 from taskqueues.matching.report import FleetReport
 from taskqueues.matching.routes import GarbledRoute, is_routed, needs_of
 from taskqueues.model.dimensions import Normalised
 from taskqueues.model.records import NO_QUEUE_YET
 from taskqueues.model.resources import as_numbers
 from taskqueues.ops.flow_control import FlowControlReport, read_flow_control
+from taskqueues.ops.overdue import LongRuns, LongWaits, long_runs, long_waits
+from taskqueues.ops.pace import Pace, paces
 from taskqueues.ops.suggest import Commands
 from taskqueues.ops.wording import why_resent
 from taskqueues.settings import Settings
@@ -102,6 +108,11 @@ class Queue:
     # How many of the `waiting` jobs are held back by a limit or a pause.
     held: int = 0
     oldest_wait_seconds: float | None = None
+    # How many of its jobs run at once on average, how long the due ones will take at that rate, and
+    # how many should run at once. See `pace.py`.
+    load: float = 0
+    backlog_seconds: float | None = None
+    places_needed: int = 0
 
     @property
     def stuck(self) -> bool:
@@ -109,9 +120,7 @@ class Queue:
 
     @property
     def pool(self) -> str:
-        if self.dimensions is None:
-            return f"queue:{self.name}"
-        return self.dimensions.get("pool", ["id:*"])[0]
+        return pool_of(self.name, self.dimensions)
 
 
 @dataclass
@@ -120,6 +129,10 @@ class ServedQueue(Queue):
     some_bots: Sequence[str] = ()
     # How many of the `workers` have missed their polls.
     silent: int = 0
+    # The share of the workers' places that is in use, and how many such workers the load needs.
+    # Both are None if there is no worker.
+    busy: float | None = None
+    workers_needed: int | None = None
 
 
 @dataclass(frozen=True)
@@ -143,6 +156,8 @@ class Snapshot:
     stopping: int
     # The number of bots that are "silent", "draining" and "quarantined".
     troubled_bots: dict[str, int]
+    long_runs: list[LongRuns]
+    long_waits: list[LongWaits]
     # A sentence for each queue whose messages some other program seems to take.
     lost_messages: list[str] = field(default_factory=list)
 
@@ -177,7 +192,11 @@ def take_snapshot(
     longest_first = sorted(backlog, key=lambda row: -row.pending - row.queued)
     unregistered = [r.queue for r in longest_first if is_routed(r.queue) and r.queue not in queues]
     queues.update(_described(db, fleet, unregistered))
-    relay_lag = 0.0
+    relay_lag, out_of_service = 0.0, fleet.out_of_service()
+    if any(each.device and not each.is_on_probation for each in out_of_service):
+        waiting = [row.queue for row in backlog if row.oldest and row.queue in queues]
+        for name in lacking_units(db, settings, waiting):
+            queues[name].served = False
     for row in backlog:
         queue = queues.setdefault(row.queue, Queue(row.queue))
         routed = is_routed(row.queue)
@@ -193,6 +212,12 @@ def take_snapshot(
         if row.oldest_pending and not row.queued and (queue.served or not routed):
             relay_lag = max(relay_lag, (now - row.oldest_pending).total_seconds())
 
+    known_paces = paces(db, now)
+    for queue in queues.values():
+        pace, ready = known_paces.get(queue.name, Pace()), queue.waiting - queue.held
+        queue.load = pace.in_use(queue.running)
+        queue.backlog_seconds = pace.backlog_seconds(ready, queue.running) if queue.served else None
+        queue.places_needed = pace.places_needed(ready, queue.running)
     ordered = sorted(
         queues.values(), key=lambda q: (not q.stuck, -q.waiting, -q.running, q.served, q.name)
     )
@@ -207,7 +232,9 @@ def take_snapshot(
         failures=failures,
         live_bots=bots,
         live_bots_by_pool=by_pool,
-        out_of_service=fleet.out_of_service(),
+        out_of_service=out_of_service,
+        long_runs=long_runs(db, settings, now),
+        long_waits=long_waits(db, settings),
         crons=list_crons(db),
         cursors=list_cursors(db, declared),
         flow_control=flow_control,
@@ -219,25 +246,43 @@ def take_snapshot(
     )
 
 
-def with_workers(fleet: FleetReport, roles: Roles, queues: Sequence[Queue]) -> list[ServedQueue]:
-    """Return the queues with their worker counts added.
+def with_workers(
+    sql: Sql, settings: Settings, roles: Roles, queues: Sequence[Queue]
+) -> list[ServedQueue]:
+    """Return the queues with their workers' figures added.
 
     This is separate from the snapshot so that callers can count only for the queues that they show.
     The count for each queue is capped.
     """
+    fleet = FleetReport(sql, settings)
     bots = fleet.bots_of(
         [Needs(each.dimensions) for each in queues if each.dimensions and each.served]
     )
     silent = fleet.silent_among([bot for some in bots.values() for bot in some])
-    return [
-        ServedQueue(
+    workers = defaultdict[str, list[crews.Places]](list)
+    for worker in crews.places(sql, settings, [each.name for each in queues if each.served]):
+        workers[worker.queue].append(worker)
+    found = []
+    for queue in queues:
+        its_bots, crew = bots.get(queue.name, ()), workers[queue.name]
+        served = ServedQueue(
             **vars(queue),
-            workers=len(bots.get(queue.name, ())) or roles.consumers(queue.name),
-            some_bots=sorted(bots.get(queue.name, ()))[:3],
-            silent=sum(bot in silent for bot in bots.get(queue.name, ())),
+            workers=len(its_bots) or roles.consumers(queue.name),
+            some_bots=sorted(its_bots)[:3],
+            silent=sum(bot in silent for bot in its_bots),
         )
-        for queue in queues
-    ]
+        if places := sum(each.places for each in crew):
+            in_use = sum(min(each.in_use, each.places) for each in crew)
+            served.busy = min(max(in_use, queue.load) / places, 1)
+            served.workers_needed = math.ceil(queue.places_needed * len(crew) / places)
+        found.append(served)
+    return found
+
+
+def lacking_units(sql: Sql, settings: Settings, queues: Collection[str]) -> set[str]:
+    """Return the queues of which quarantines have left every bot with too few units for a job."""
+    bots = evidence.crews(sql, settings, queues)
+    return {bot.queue for bot in bots} - {bot.queue for bot in bots if rules.has_enough(bot)}
 
 
 def _described(db: Sql, fleet: FleetReport, names: list[str]) -> Iterator[tuple[str, Queue]]:

@@ -83,9 +83,13 @@ class Direct:
     def check_broker(self) -> None:
         self._hints.check_supported()
 
-    def report_alive(self, node: str, queues: Sequence[str], tasks: Sequence[str]) -> None:
+    def report_alive(
+        self, node: str, queues: Sequence[str], tasks: Sequence[str], places: int
+    ) -> None:
         every = self.settings.presence_seconds
-        presence.report(self._db, presence.WORKER, every, queues, node=node, tasks=tasks)
+        presence.report(
+            self._db, presence.WORKER, every, queues, node=node, tasks=tasks, places=places
+        )
 
     def report_gone(self) -> None:
         presence.leave(self._db, presence.WORKER)

@@ -138,7 +138,9 @@ class DirectServers(Servers, Protocol):
     def check_broker(self) -> None:
         """Raise if Redis answers, and is of a kind that cannot be used."""
 
-    def report_alive(self, node: str, queues: Sequence[str], tasks: Sequence[str]) -> None:
+    def report_alive(
+        self, node: str, queues: Sequence[str], tasks: Sequence[str], places: int
+    ) -> None:
         """Say that this worker is consuming. `queues` are its queues without dimensions."""
 
     def report_gone(self) -> None: ...

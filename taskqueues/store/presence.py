@@ -42,16 +42,18 @@ presence = Table(
     Column("node", Text),
     Column("tasks", ARRAY(Text)),
     Column("version", Text),
+    # How many jobs a worker can run at once.
+    Column("places", Integer),
 )
 
 _REPORT = text("""
     INSERT INTO taskqueues.presence
-        (role, host, pid, queues, trouble, node, tasks, version, seen_at, alive_until)
-    VALUES (:role, :host, :pid, :queues, :trouble, :node, :tasks, :version, taskqueues.now(),
-        taskqueues.now() + :seconds * interval '1 second')
+        (role, host, pid, queues, trouble, node, tasks, version, places, seen_at, alive_until)
+    VALUES (:role, :host, :pid, :queues, :trouble, :node, :tasks, :version, :places,
+        taskqueues.now(), taskqueues.now() + :seconds * interval '1 second')
     ON CONFLICT (role, host, pid) DO UPDATE
         SET queues = :queues, trouble = :trouble, node = :node, tasks = :tasks, version = :version,
-            seen_at = excluded.seen_at, alive_until = excluded.alive_until
+            places = :places, seen_at = excluded.seen_at, alive_until = excluded.alive_until
 """)
 _LEAVE = text("DELETE FROM taskqueues.presence WHERE (role, host, pid) = (:role, :host, :pid)")
 _FORGET = text(
@@ -102,6 +104,7 @@ def report(
     trouble: str | None = None,
     node: str | None = None,
     tasks: Sequence[str] = (),
+    places: int | None = None,
 ) -> None:
     """Record that this process is alive, and that its next report is due in `every` seconds."""
     seconds = _MISSED_REPORTS * every
@@ -114,6 +117,7 @@ def report(
         node=node,
         tasks=list(tasks),
         version=VERSION,
+        places=places,
     )
 
 
@@ -127,7 +131,7 @@ def report_trouble(sql: Sql, node: str, trouble: str | None) -> None:
         sql.execute(_LEAVE, **who)
         return
     said = {"trouble": sql.storable(trouble), "node": node, "seconds": _STUCK_SECONDS}
-    sql.execute(_REPORT, **who, **said, queues=[], tasks=[], version=VERSION)
+    sql.execute(_REPORT, **who, **said, queues=[], tasks=[], version=VERSION, places=None)
 
 
 def count_other_stuck(sql: Sql, prefix: str, node: str) -> int:

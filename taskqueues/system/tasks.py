@@ -14,13 +14,14 @@ from celery import Celery, Task
 from taskqueues.cron.host import RUN_ENDED, TICK, Host, NoSuchCron, step_unless_locked
 from taskqueues.cron.machine import TickTooEarly
 from taskqueues.cron.sweep import sweep
-from taskqueues.matching import scans
+from taskqueues.matching import pools, scans
 from taskqueues.matching.tidy import tidy
 from taskqueues.model.parsing.durations import DAY
 from taskqueues.producer.send import KEY_FOR, producer_of
 from taskqueues.servers.connections import connections_of
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.prune import prune
+from taskqueues.store.stats.record import COMMIT_SECONDS, record, record_ended
 from taskqueues.store.system import FINISH_CHORD, REPORT_ENDS, SystemTask
 from taskqueues.system import chords
 from taskqueues.system.ends import report_ends
@@ -30,6 +31,8 @@ logger = logging.getLogger(__name__)
 _TIDY = SystemTask("tidy-task-dimension-sets")
 _PRUNE = SystemTask("taskqueues-prune")
 _SWEEP = SystemTask("taskqueues-cron-sweep")
+_RECORD = SystemTask("taskqueues-record-history")
+_PERIODIC = (_TIDY, _PRUNE, _SWEEP, _RECORD)
 
 _LONGEST_SCAN_PAUSE = 60
 
@@ -54,7 +57,7 @@ def register(app: Celery) -> None:
             time_limit=DAY,
             # The periodic tasks have a fixed deduplication key. So the calls from several beat
             # processes, and those that pile up while no worker is running, become one job.
-            **{KEY_FOR: staticmethod(lambda: "beat")} if task in (_TIDY, _PRUNE, _SWEEP) else {},
+            **{KEY_FOR: staticmethod(lambda: "beat")} if task in _PERIODIC else {},
         )
 
 
@@ -63,6 +66,7 @@ def beat_entries(settings: Settings) -> dict[str, dict[str, object]]:
         _TIDY: settings.tidy_seconds,
         _PRUNE: settings.prune_seconds,
         _SWEEP: settings.cron_sweep_seconds,
+        _RECORD: settings.history_seconds,
     }
     return {
         name: {"task": name, "schedule": seconds, "options": {"queue": queue}}
@@ -105,7 +109,15 @@ def _tidy(task: Task) -> dict[str, int]:
 
 def _prune(task: Task) -> int:
     parts = connections_of(task.app)
-    return prune(parts.db, parts.settings)
+    settings = parts.settings
+    # Add to the history what is about to be deleted.
+    kept = min(settings.keep_succeeded_seconds, settings.keep_unsuccessful_seconds)
+    record_ended(parts.db, pools.describe, leaving=min(kept, COMMIT_SECONDS))
+    return prune(parts.db, settings)
+
+
+def _record_history(task: Task) -> None:
+    record(connections_of(task.app).db, pools.describe)
 
 
 def _report_ends(task: Task, *job_ids: str) -> None:
@@ -146,6 +158,7 @@ _FUNCTIONS: dict[SystemTask, Callable[..., object]] = {
     scans.RESCAN: _rescan,
     _TIDY: _tidy,
     _PRUNE: _prune,
+    _RECORD: _record_history,
     REPORT_ENDS: _report_ends,
     FINISH_CHORD: _finish_chord,
     TICK: _tick,

@@ -91,7 +91,8 @@ def test_every_series_that_the_shipped_files_and_the_docs_name_exists(app, world
     manual = (ROOT / "docs/metrics.md").read_text()
     named = set(re.findall(r"taskqueues_\w+", " ".join([*queries, runbook, manual])))
     assert len(named) > 15
-    assert named <= {name for name, *_ in found}
+    # `test_load.py` has the series that needs a hung job.
+    assert named - {"taskqueues_long_running_jobs"} <= {name for name, *_ in found}
     assert all(f"`{rule['alert']}`" in runbook for rule in RULES)
 
 
@@ -176,6 +177,8 @@ ALERTS = {
     "RoleMissing": ("role_processes", {"role": "relay"}, 1, 0, 2),
     "RelayFailing": ("failing_relays", {}, 0, 1, 2),
     "WorkerStuck": ("stuck_workers", {}, 0, 1, 5),
+    "JobRunsLong": ("long_running_jobs", {"task": "train"}, 0, 1, 10),
+    "JobAwaitsEvent": ("long_waiting_jobs", {}, 0, 1, 5),
     "RedisRefuses": ("broker_writable", {}, 1, 0, 2),
     "RelayBehind": ("relay_lag_seconds", {}, 60, 61, 2),
     "JobsUnserved": ("unserved_jobs", {"pool": "farm"}, 0, 1, 15),
@@ -310,8 +313,10 @@ def test_each_panel_with_two_flowers(promtool):
     promtool({"panels": (inputs, checks)}, rule_files=())
 
 
-def test_the_manuals_scaling_query_with_two_flowers(promtool):
+def test_the_manuals_scaling_query_gives_no_answer_while_flower_has_none(promtool):
     query = re.search(r"```promql\n(ceil.*?)```", (ROOT / "docs/metrics.md").read_text(), re.S)[1]
-    jobs = {"backlog_jobs": "10", "held_jobs": "4", "running_jobs": "3"}
-    inputs = [each for name, n in jobs.items() for each in series(name, n, n, pool="farm")]
-    promtool({"scaling": (inputs, [gives(query, 0, ({}, 3))])}, rule_files=())
+    # A minute each: a busy pool, one that has had no job, no database, and no Flower.
+    inputs = series("needed_places", *["9 stale"] * 2, pool="farm")
+    inputs += series("up", *["1 1 0 stale"] * 2)
+    checks = [gives(query, 0, ({}, 3)), gives(query, 1, ({}, 0)), gives(query, 2), gives(query, 3)]
+    promtool({"scaling": (inputs, checks)}, rule_files=())

@@ -87,7 +87,11 @@ _TALLY = text(f"""SET LOCAL jit = off;
         count(*) AS jobs, sum(ran) AS run_seconds, sum(waited) AS wait_seconds
     FROM (
         SELECT task, state,
-            CASE WHEN outcome IS NOT NULL THEN date_part('epoch', ended_at - started_at) END AS ran,
+            CASE WHEN outcome IS NOT NULL THEN date_part('epoch', ended_at - started_at
+                + CASE WHEN attempts > 1 THEN coalesce((
+                    SELECT sum(earlier.ended_at - earlier.started_at)
+                    FROM taskqueues.attempts AS earlier WHERE job_id = id), '0') ELSE '0' END
+            ) END AS ran,
             CASE WHEN outcome IS NOT NULL THEN date_part('epoch', started_at - due_at) END AS waited
         FROM taskqueues.ended_jobs
         WHERE {is_in(*ENDED)} AND ended_at > :after AND ended_at <= :until) AS job
@@ -143,8 +147,8 @@ class WaitingCall(NamedTuple):
 class Tally(NamedTuple):
     """A count of ended jobs with the same task, state and histogram buckets.
 
-    The times are those of the jobs' last attempts. They are None for jobs that were not running
-    when they ended.
+    The run time is that of all of a job's attempts, and the wait that of its last. Both are None
+    for jobs that were not running when they ended.
     """
 
     task: str

@@ -24,6 +24,7 @@ from taskqueues.servers.interface import DirectServers
 from taskqueues.worker.bot.failures import FailureTracker
 from taskqueues.worker.bot.options import Declared, merge
 from taskqueues.worker.bot.resources import FreeResources
+from taskqueues.worker.places import places_of
 from taskqueues.worker.subscriptions import (
     FEW_QUEUES,
     MOST_QUEUES,
@@ -180,6 +181,8 @@ class Poller:
             self._bot = self._bot_with([ask() or {} for ask in self._providers])
         except Exception as error:  # noqa: BLE001 - users' code
             self._log_throttled("ask", "bot_dimensions failed, so the last ones stand: %r", error)
+        if consumer := self._consumer:
+            self._owner = self._owner._replace(places=places_of(consumer))
         # On its first poll, a worker takes the bot id from any other that has it. That other is
         # usually an earlier instance of this worker, which was killed.
         found = self._servers.poll(self._bot, self._owner, take_over=not self._polled.is_set())

@@ -30,6 +30,7 @@ from taskqueues.worker.main.intake import Intake
 from taskqueues.worker.main.process import MainProcess, main_process_of
 from taskqueues.worker.main.request import JobRequest
 from taskqueues.worker.main.windows import adapt_to_windows
+from taskqueues.worker.places import places_of
 from taskqueues.worker.pool.event_loop import close_own_loops
 from taskqueues.worker.pool.task import adopt
 
@@ -163,5 +164,6 @@ class ConnectedStep(bootsteps.StartStopStep):  # type: ignore[misc]
                     consumer.hostname,
                     queues,
                     sorted(consumer.app.tasks),
+                    places_of(consumer),
                 )
             )

@@ -11,6 +11,7 @@ from taskqueues.model.messages.ticket import ticket_in
 from taskqueues.model.records import Lane
 from taskqueues.worker.fetching import FetchPlanner
 from taskqueues.worker.main.process import main_process_of
+from taskqueues.worker.places import places_of
 from taskqueues.worker.pool.taking import Permission
 from taskqueues.worker.subscriptions import DetourListener
 
@@ -20,11 +21,8 @@ def free_places(consumer: Consumer) -> int:
     pool, main = consumer.pool, main_process_of(consumer.controller)
     if main.shares_loop:
         return int(pool.free_places)
-    # In Celery 5.5, a gevent pool's `num_processes` counts only the greenlets that are running.
-    size = pool.limit if pool.is_green else pool.num_processes
-    most = getattr(consumer.controller, "max_concurrency", None)  # under --autoscale
     not_ready = main.processes.places_not_ready if main.processes else 0
-    return int(most or size) - not_ready - len(state.reserved_requests)
+    return places_of(consumer) - not_ready - len(state.reserved_requests)
 
 
 class Intake:

@@ -38,6 +38,7 @@ from taskqueues.worker.main.boot import JobsStep, refusing_to_start
 from taskqueues.worker.main.intake import free_places
 from taskqueues.worker.main.process import MainProcess, main_process_of
 from taskqueues.worker.main.request import JobMessage
+from taskqueues.worker.places import places_of
 
 logger = logging.getLogger(__name__)
 
@@ -136,6 +137,7 @@ class RemoteIntake:
                 if (most := getattr(task, "max_lost_deliveries", None))
             },
             "version": VERSION,
+            "places": places_of(self._consumer),
             "count": min(room, _MOST_AT_A_TIME),
             "wait": wait,
         } | ({"shares_process": True} if self._main.shares_loop else {})

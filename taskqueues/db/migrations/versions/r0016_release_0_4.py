@@ -29,6 +29,17 @@ ALTER TABLE taskqueues.attempts
     ADD task text COLLATE "C", ADD queue text COLLATE "C", ADD due_at timestamptz
 """
 
+_STATS = """
+CREATE TABLE taskqueues.stats (
+    kind text COLLATE "C", step integer, starts_at timestamptz, name text COLLATE "C", label text,
+    succeeded bigint NOT NULL, failed bigint NOT NULL, expired bigint NOT NULL,
+    retried bigint NOT NULL, busy float8 NOT NULL, waits numeric NOT NULL, runs numeric NOT NULL,
+    longest_wait float8 NOT NULL, longest_run float8 NOT NULL, backlog bigint NOT NULL,
+    oldest_wait float8 NOT NULL, PRIMARY KEY (kind, step, starts_at, name));
+CREATE TABLE taskqueues.stats_cursor (
+    is_only boolean PRIMARY KEY DEFAULT true, recorded_until timestamptz NOT NULL);
+"""
+
 # This also drops the trigger through which release 0.1.0 wrote to the view `jobs`. The view itself
 # stays, since people may have built their own views and grants on it. It is not named in `locks`,
 # because LOCK on a view would lock all of its tables too.
@@ -201,6 +212,9 @@ STEPS = [
     Change(_EVENTS_SENDERS, ("events",)),
     Change(_NEW_ATTEMPT_COLUMNS, ("attempts",)),
     Index("attempts_time", "attempts", "(ended_at)"),
+    Change(_STATS + grant_as_on("presence", "stats", "stats_cursor")),
+    Change("ALTER TABLE taskqueues.presence ADD places integer", ("presence",)),
+    Change("ALTER TABLE taskqueues.bots ADD places integer", ("bots",)),
     Change(
         f"""{_ONE_TABLE_OF_QUARANTINES} {_NO_PACKS}
         DROP TABLE taskqueues.chord_members; DROP INDEX taskqueues.saved_waits""",
