@@ -30,6 +30,7 @@ _END = f"""
 # Each of 500 tasks, 50 queues and 10 pools has had jobs in every minute, with times of every size
 # within a factor of 30.
 _FILL_HISTORY = """
+    TRUNCATE taskqueues.stats;
     INSERT INTO taskqueues.stats
     SELECT kind, step, to_timestamp((floor(date_part('epoch', now()) / step) - back) * step),
         kind || number, NULL, step, 1, 0, 0, step, spread, spread, 60, 60, 5, 1
@@ -41,6 +42,7 @@ _FILL_HISTORY = """
             AS numeric) AS spread) AS histogram
     ORDER BY back * step DESC;
     INSERT INTO taskqueues.stats_cursor VALUES (true, now())
+    ON CONFLICT (is_only) DO UPDATE SET recorded_until = now()
 """
 _HISTORY = [
     f"/history?since={since}&{more}"
@@ -90,11 +92,11 @@ def operating(rig: Rig) -> Figures:
 
 def history(rig: Rig) -> Figures:
     """Time the recording of the fastest backlog, as a share of the time that its jobs took."""
-    rig.start_roles()
+    rig.stack.retire([role for role in rig.stack.roles if role.name == "beat"])
     db, shares = ours.app._parts.db, []
     for _ in range(3):
         record(db, pools.describe)
-        seconds = _BACKLOG / ours_rate(rig, ours.single, _BACKLOG)
+        seconds = _BACKLOG / ours_rate(rig, ours.short, _BACKLOG)
         time.sleep(COMMIT_SECONDS)
         began = time.perf_counter()
         record(db, pools.describe)

@@ -102,11 +102,11 @@ class HistoryPage(Page):
         if name:
             everything = Link(f"All {kind}s", self.link(name=None, page=None))
             yield Heading((found[0].label if found else name,), everything)
-        elif worse := [each for each in found if each.change.is_worse][:_MOST_WORSE]:
-            lines = [
-                (Link(x.label, self.link(name=x.name, page=None)), x.change.text) for x in worse
-            ]
-            yield Notice("warning", lines)
+        else:
+            # Jobs that never start are in no task's figures, so look at the pools too.
+            pools = trends(db, "pool", now, length.seconds, compare) if kind == "task" else []
+            if worse := [*self._worst(kind, found), *self._worst("pool", pools)]:
+                yield Notice("warning", worse)
         shown, pager = paged(self, found)
         rows = [self._row(kind, each, chosen["since"]) for each in shown]
         is_compared = bool(found and found[0].before)
@@ -119,6 +119,11 @@ class HistoryPage(Page):
         yield Table(
             title, (kind.title(), *_COLUMNS), rows, "No job has ended in this period.", pager
         )
+
+    def _worst(self, kind: str, found: Sequence[Trend]) -> Iterator[tuple[object, ...]]:
+        for each in [x for x in found if x.change.is_worse][:_MOST_WORSE]:
+            chart = self.link(by=kind, name=each.name, page=None)
+            yield f"The {kind}", Link(f"{each.label}:", chart), each.change.text
 
     def _choice(self, argument: str) -> str:
         values = _CHOICES[argument][1]

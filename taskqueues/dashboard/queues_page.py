@@ -30,7 +30,7 @@ from taskqueues.store.system import SYSTEM_QUEUES
 _STATES = ("unserved", "held", "busy", "idle")
 _COLUMNS = (
     *("Needs", "State", "Served by", "Waiting", "Running", "Delayed", "Oldest"),
-    *("Workers busy", "Backlog takes", "Workers needed", ""),
+    *("Busy", "Clears in", "Workers needed", ""),
 )
 _MOST_OVERDUE = 5
 

@@ -94,7 +94,7 @@ def _change(now: Figures, before: Figures, scale: float) -> Change:
 
     def compare_times(what: str, new: float | None, old: float | None, small: float) -> None:
         if new is not None and old is not None:
-            text = f"{what} {precise_duration(new)}, was {precise_duration(old)}"
+            text = f"{what} {precise_duration(new)}, was {precise_duration(old) if old else 'none'}"
             compare(new, old, small, text, can_worsen=True)
 
     compare_times("runs take", now.runs.percentile(50), before.runs.percentile(50), _SMALL_RUN)
