@@ -12,7 +12,7 @@ from billiard.einfo import ExceptionInfo, ExceptionWithTraceback
 from celery import states
 from celery.app import trace
 from celery.app.trace import TraceInfo, trace_ok_t
-from celery.exceptions import Ignore
+from celery.exceptions import Ignore, Retry
 from celery.utils.serialization import UnpickleableExceptionWrapper
 
 from taskqueues.celery_hooks.results.backend import ResultBackend
@@ -85,6 +85,8 @@ def ending_of(
         error = traced.retval.traceback
         if state == states.FAILURE and _is_substitute(exception_in(traced.retval), raised):
             error = "".join(traceback.format_exception(raised))
+        if state == states.RETRY:
+            error = _traceback_of_reason(raised) + error
         _keep_only_errbacks_writes(backend, run, state)
 
     if state == states.RETRY:
@@ -99,6 +101,16 @@ def ending_of(
         )
     outcome = Outcome.FAILED if result.status == states.FAILURE else Outcome.SUCCEEDED
     return Ending(claim.id, outcome, error, result, traced=True, was_replaced=run.is_replaced)
+
+
+def _traceback_of_reason(retry: Retry) -> str:
+    """Celery's traceback lacks that of `exc` if the task calls `retry` after its `except` block."""
+    reason = retry.exc
+    if retry.__context__ or not (isinstance(reason, BaseException) and reason.__traceback__):
+        return ""
+    return (
+        "".join(traceback.format_exception(reason)) + "\nThe task was retried because of that:\n\n"
+    )
 
 
 def _is_substitute(shown: object, raised: BaseException) -> bool:
