@@ -15,7 +15,7 @@ from taskqueues.model.records import JobState
 from taskqueues.model.resources import as_numbers
 from taskqueues.model.saved import Kind, Saved, own_name
 from taskqueues.model.text import exception_line
-from taskqueues.ops.explain.explanation import Explanation
+from taskqueues.ops.explain.explanation import Explanation, Occupant
 from taskqueues.ops.explain.limits import blocking_limits
 from taskqueues.ops.explain.nearest_bots import diagnose
 from taskqueues.ops.explain.workflows import WorkflowExplainer, suspended
@@ -34,7 +34,7 @@ from taskqueues.store.queries.report import Detail
 from taskqueues.store.workflows import deadlines
 from taskqueues.store.workflows.families import relatives
 
-_MOST_CALLS, _MOST_STUCK = 5, 3
+_MOST_CALLS, _MOST_STUCK, _MOST_OCCUPANTS = 5, 3, 5
 _ENDINGS = {JobState.CANCELLED: "was cancelled", JobState.NO_RESOURCE: "ended for lack of a worker"}
 
 
@@ -180,10 +180,23 @@ class Explainer:
             found.summary, found.blocked = f"{trouble}. {found.summary}", True
         if due_at <= job.now and not (held or found.blocked) and job.queue:
             found.summary += f" The job has waited {_since(job, job.due_at)} for its turn."
+            self._add_occupants(job, roles, found)
         if job.state == JobState.PENDING and not roles.count(presence.RELAY):
             found.summary = f"No relay is running, so nothing is published. {found.summary}"
             found.blocked, found.remedy = True, self._commands.ours("relay")
         return found
+
+    def _add_occupants(self, job: Detail, roles: Roles, found: Explanation) -> None:
+        """Name the jobs that have run longest on the workers that serve the job's queue."""
+        if job.plan:
+            bots = self._fleet.having(needs_of(job.plan, job.slice).flats, BOT_COUNT_LIMIT)
+            nodes = [bot.node for bot in bots]
+        else:
+            nodes = roles.nodes_consuming(job.queue or "")
+        if running := runs.longest_on(self._sql, list(filter(None, nodes)), _MOST_OCCUPANTS):
+            found.summary += f" Its workers are running {counted(running[0].of_all, 'job')}."
+            found.occupants = [Occupant(x.id, x.task, x.worker, x.seconds) for x in running]
+            found.hints += map(str, found.occupants)
 
     def _add_flow_control(self, job: Detail, found: Explanation) -> bool:
         """Add any pause or limit that holds the job back to `found`, and return whether one does.

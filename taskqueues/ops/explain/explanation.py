@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from taskqueues.model.dimensions import Normalised
+from taskqueues.model.display import duration
 from taskqueues.ops.explain.nearest_bots import NearBot
 
 
@@ -32,6 +33,20 @@ class WorkflowJob:
     blocked: bool
 
 
+@dataclass(frozen=True)
+class Occupant:
+    """A running job that occupies one of the workers for which another job is waiting."""
+
+    id: str
+    task: str
+    worker: str
+    running_seconds: float
+
+    def __str__(self) -> str:
+        ran = duration(self.running_seconds)
+        return f"The job {self.id} ({self.task}) has been running on {self.worker} for {ran}."
+
+
 @dataclass
 class Explanation:
     summary: str
@@ -51,6 +66,8 @@ class Explanation:
     # For each matching or nearest bot that has missed its polls, how many seconds it has been
     # silent.
     silent_bots: dict[str, float] = field(default_factory=dict)
+    # The jobs that have run longest on the workers that could take this one. Each is a hint too.
+    occupants: list[Occupant] = field(default_factory=list)
     waits_for: WaitsFor | None = None
     jobs: list[WorkflowJob] = field(default_factory=list)
     # How many more unfinished or failed jobs there are than `jobs` lists.

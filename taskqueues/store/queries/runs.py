@@ -36,6 +36,11 @@ _DELIVERIES = text(f"""{BY_PROBES}
     SELECT worker, queue, count(DISTINCT token) FROM {_RUNS}
     WHERE queue = ANY(:queues) GROUP BY 1, 2
 """)
+_LONGEST = text(f"""
+    SELECT id, task, worker, date_part('epoch', taskqueues.now() - started_at) AS seconds,
+        count(*) OVER () AS of_all
+    FROM {_RUNS} WHERE worker = ANY(:workers) ORDER BY started_at, id LIMIT :limit
+""")
 _STOPPING = text(f"SELECT id FROM taskqueues.ended_jobs WHERE {IS_STOPPING}")
 
 
@@ -47,6 +52,20 @@ class RunningAttempt(NamedTuple):
     stopping: bool
     # True if the worker is shutting down, and is waiting for this attempt to finish.
     draining: bool
+
+
+class LongRun(NamedTuple):
+    id: str
+    task: str
+    worker: str
+    seconds: float
+    # How many jobs the workers are running, including those that were not returned.
+    of_all: int
+
+
+def longest_on(sql: Sql, workers: Collection[str], limit: int) -> list[LongRun]:
+    """Return the attempts that these workers have been running for longest."""
+    return sql.rows(LongRun, _LONGEST, workers=list(workers), limit=limit)
 
 
 def of_job(sql: Sql, job_id: str) -> RunningAttempt | None:
