@@ -5,13 +5,21 @@ from datetime import datetime, timedelta
 from taskqueues.db import clock
 from taskqueues.db.sql import Sql
 from taskqueues.errors import TaskQueuesError
+from taskqueues.matching.identity import QUEUE_PREFIX, Needs
 from taskqueues.model.parsing.durations import check_moment, to_seconds
 from taskqueues.model.records import JobState
+from taskqueues.model.saved import CALL
 from taskqueues.model.tags import check_tags
 from taskqueues.model.text import check_name, show
-from taskqueues.store.queries.search import STATES, Filter
+from taskqueues.store.lifecycle.transitions import RUNNING, WAITING
+from taskqueues.store.queries.search import STATES, Filter, Pool
+from taskqueues.store.workflows.families import descendants, relatives
+from taskqueues.store.workflows.queries import without_quotes
 
-FILTERS = ("state", "task", "queue", "worker", "tags", "error", "cause", "since", "until")
+FILTERS = (
+    *("state", "task", "queue", "pool", "worker", "tags", "error", "cause", "since", "until"),
+    *("workflow", "waiting_for", "running_over"),
+)
 
 _MOST_ERROR_CHARACTERS = 1000
 
@@ -26,7 +34,7 @@ def filter_of(sql: Sql, **filters: object) -> Filter:
         value = given.get(field)
         return None if value is None else check_name(getattr(value, "name", value), field)
 
-    return Filter(
+    which = Filter(
         _states(given["state"]) if "state" in given else STATES,
         name("task"),
         "" if given.get("queue") == "" else name("queue"),
@@ -37,12 +45,22 @@ def filter_of(sql: Sql, **filters: object) -> Filter:
         _moment(sql, given["since"], "since") if "since" in given else None,
         _moment(sql, given["until"], "until") if "until" in given else None,
     )
+    if pool := name("pool"):
+        which = which._replace(pool=_pool(pool))
+    if some_id := name("workflow"):
+        which = which._replace(ids=_ids_in_workflow(sql, without_quotes(sql, some_id)))
+    if event := name("waiting_for"):
+        which = which.among(WAITING)._replace(waiting_for=event)
+    if "running_over" in given:
+        age = timedelta(seconds=to_seconds(given["running_over"], "running_over"))
+        which = which.among([RUNNING])._replace(started_before=clock.now(sql) - age)
+    return which
 
 
 def filter_to_act_on(sql: Sql, **filters: object) -> Filter:
     """Like `filter_of`, for a bulk action. At least one filter must be given.
 
-    Jobs of the library's own tasks are skipped, unless the filter names a task or a queue.
+    Jobs of the library's own tasks are skipped, unless the filter names a task, a queue or a pool.
     """
     which = filter_of(sql, **filters)
     if which == Filter() and filters.get("state") is None:
@@ -57,6 +75,19 @@ def _states(value: object) -> tuple[JobState, ...]:
     if given and all(isinstance(each, str) and each in STATES for each in given):
         return tuple(state for state in STATES if state in given)
     raise TaskQueuesError(f"state is {show(value)}; give one or more of {', '.join(JobState)}")
+
+
+def _pool(name: str) -> Pool:
+    if name.startswith("queue:"):
+        return Pool(name, None)
+    if name == "id:*":
+        return Pool(name, QUEUE_PREFIX)
+    return Pool(name, Needs({"pool": [name]}).name.rpartition(".")[0])
+
+
+def _ids_in_workflow(sql: Sql, some_id: str) -> list[str]:
+    """Any id of a workflow selects all of it, but a call's own id selects only what it called."""
+    return list((descendants if some_id.startswith(CALL) else relatives)(sql, [some_id]))
 
 
 def _cause(value: object) -> str:

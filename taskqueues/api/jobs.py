@@ -69,8 +69,9 @@ class Jobs:
         """Return up to `limit` jobs that match all of the filters.
 
         Running jobs come first, then failed ones, waiting ones, and the other ended ones. The
-        filters are state (one, or a list), task, queue, worker, tags, error, cause, since and
-        until. For the next page, pass the last job of this one as `after`.
+        filters are state (one, or a list), task, queue, pool, worker, tags, error, cause, since,
+        until, workflow, waiting_for and running_over. For the next page, pass the last job of this
+        one as `after`.
         """
         if type(limit) is not int or not 0 <= limit <= _MOST_LISTED:
             raise TaskQueuesError(f"limit is {show(limit)}; give 0 to {_MOST_LISTED:,}")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from taskqueues.api.filters import FILTERS
 from taskqueues.dashboard.page import Page
 from taskqueues.errors import TaskQueuesError
-from taskqueues.model.parsing.durations import parse_when
+from taskqueues.model.parsing.durations import parse_duration, parse_when
 from taskqueues.model.tags import check_tags, parse_tags
 from taskqueues.model.text import show
 
@@ -34,6 +34,8 @@ def read_filters(typed: Mapping[str, str]) -> dict[str, object]:
         filters["state"] = typed["state"].split(",")
     if "tags" in typed:
         filters["tags"] = read_tags(typed["tags"])
+    if "running_over" in typed:
+        filters["running_over"] = parse_duration(typed["running_over"], "running_over")
     return filters | {
         end: parse_when(typed[end], end) for end in ("since", "until") if end in typed
     }

@@ -46,6 +46,9 @@ def test_a_job_is_sent_awaited_listed_retried_and_cancelled(app, world, gateway)
     for query in ({"state": "failed"}, {"task": "resize"}, {"tag": "order=1"}, {"error": "disk"}):
         assert ids_seen_by(shop, **query) == {job_id}
     assert (len(ids_seen_by(shop, limit=1)), ids_seen_by(shop, until="1h")) == (1, set())
+    # Operators' own filters could reveal which other jobs exist, so the gateway does not take them.
+    operators = {"workflow": "other", "waiting_for": "x", "running_over": "1h", "pool": "other"}
+    assert ids_seen_by(shop, **operators) == {job_id, later}
 
     shop.post(f"{path}/retry")
     with ThreadPoolExecutor() as pool:

@@ -13,6 +13,7 @@ from sqlalchemy import text
 from taskqueues.db.sql import Sql
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.records import Job, JobState
+from taskqueues.model.saved import EVENT
 from taskqueues.model.text import check_name, exception_line, show
 from taskqueues.store.lifecycle.transitions import (
     ENDED,
@@ -91,7 +92,7 @@ _SECTIONS = (
 )
 STATES = tuple(state for section in _SECTIONS for state in section.states)
 
-_SETTINGS = "SET LOCAL jit = off; SET LOCAL work_mem = '64MB';"
+SETTINGS = "SET LOCAL jit = off; SET LOCAL work_mem = '64MB';"
 _CONDITIONS = {
     "task": "task = :task",
     "task_patterns": "task LIKE ANY(:task_patterns) AND NOT task ^@ 'celery.'",
@@ -99,6 +100,23 @@ _CONDITIONS = {
     "worker": "worker = :worker",
     "error": "error LIKE :error_pattern",
     "tags": "id IN (SELECT id FROM taskqueues.payloads WHERE tags @> CAST(:tags AS jsonb))",
+    "ids": "id = ANY(:ids)",
+}
+# The name of a routed queue begins with its pool, but that is shortened and has some characters
+# replaced. So the name only narrows the search. If the queue is no longer registered, the job's own
+# route decides.
+_POOL = "coalesce({} -> 'pool' ->> 0, 'id:*') = :pool"
+_OWN_DIMENSIONS = "coalesce(route -> 'slices' -> CAST(slice AS int), route) -> 'dimensions'"
+_IN_POOL = f"""queue ^@ :pool_prefix AND (
+    queue IN (SELECT name FROM taskqueues.queues WHERE {_POOL.format("dimensions")})
+    OR queue NOT IN (SELECT name FROM taskqueues.queues) AND (
+        SELECT {_POOL.format(_OWN_DIMENSIONS)} FROM taskqueues.payloads WHERE id = {{table}}.id))
+"""
+# No job that has ended meets these.
+_LIVE_CONDITIONS = {
+    "waiting_for": f"""due_at > taskqueues.now() AND id IN (
+        SELECT job_id FROM taskqueues.awaited WHERE target = '{EVENT}' || :waiting_for)""",
+    "started_before": "started_at < :started_before",
 }
 _ERRORS = text("SELECT id, error FROM taskqueues.ended_jobs WHERE id = ANY(:ids)")
 _FEW_MATCHES = 50_000
@@ -116,6 +134,14 @@ _ENQUEUED_WITHIN = {
 }
 
 
+class Pool(NamedTuple):
+    """A pool, as the metrics name it."""
+
+    name: str
+    # What the names of its routed queues begin with. None if the pool is a plain queue.
+    prefix: str | None
+
+
 class Filter(NamedTuple):
     states: tuple[JobState, ...] = STATES
     task: str | None = None
@@ -129,7 +155,14 @@ class Filter(NamedTuple):
     # enqueued.
     since: datetime | None = None
     until: datetime | None = None
-    # If false, jobs of the library's own tasks are left out, unless `task` or `queue` is given.
+    pool: Pool | None = None
+    ids: list[str] | None = None
+    # The name of an event. With this, `states` must have only waiting ones.
+    waiting_for: str | None = None
+    # With this, `states` must have only RUNNING.
+    started_before: datetime | None = None
+    # If false, jobs of the library's own tasks are left out, unless a task, a queue or a pool is
+    # given.
     with_system: bool = True
     # If true, `count` and `select` also take the cancelled jobs whose tasks still run.
     with_stopping: bool = False
@@ -144,7 +177,10 @@ class Filter(NamedTuple):
         # LIKE is quicker than `strpos`.
         literal = re.sub(r"[\\%_]", r"\\\g<0>", self.error or "")
         own = {"tags": json.dumps(self.tags), "error_pattern": f"%{literal}%"}
-        return {**self._asdict(), **own, "system": list(SYSTEM_QUEUES)}
+        params = {**self._asdict(), **own, "system": list(SYSTEM_QUEUES)}
+        if self.pool:
+            params["pool"], params["pool_prefix"] = self.pool
+        return params
 
     def where(self, *states: JobState) -> str:
         """Return the WHERE condition. `states` must be all live ones, or all ended ones."""
@@ -154,7 +190,15 @@ class Filter(NamedTuple):
         if self.cause is not None:
             is_cause = "state <> 'succeeded' AND coalesce(cause, '') = :cause"
             conditions.append("false" if states[0] in LIVE else is_cause)
-        if not self.with_system and self.task is None and self.queue is None:
+        for name, condition in _LIVE_CONDITIONS.items():
+            if getattr(self, name) is not None:
+                conditions.append(condition if states[0] in LIVE else "false")
+        if self.pool and self.pool.prefix:
+            table = "live_jobs" if states[0] in LIVE else "ended_jobs"
+            conditions.append(_IN_POOL.format(table=table))
+        elif self.pool:
+            conditions.append("queue = substr(:pool, length('queue:') + 1)")
+        if not self.with_system and (self.task, self.queue, self.pool) == (None, None, None):
             conditions.append("queue <> ALL(:system)")
         in_states = " OR ".join(map(is_in, states)) if states[0] in LIVE else is_in(*states)
         return " AND ".join([f"({in_states})", *conditions])
@@ -234,7 +278,7 @@ def find(
         where, params = which.where(*wanted), which.params
         if after and number == after.section:
             where, params = f"{where} AND {section.beyond}", params | after._asdict()
-        statement = text(f"""{_SETTINGS}
+        statement = text(f"""{SETTINGS}
             SELECT {JOB} FROM (
                 SELECT * FROM (
                     {LIVE_ROWS if wanted[0] in LIVE else ENDED_ROWS} WHERE {where}
@@ -254,7 +298,7 @@ def count(sql: Sql, which: Filter) -> Counter[JobState]:
     rows = " UNION ALL ".join(
         f"SELECT {state}, count(*) {rows} GROUP BY 1" for state, rows in _rows(which)
     )
-    found = sql.mapping(dict[str, int], text(_SETTINGS + rows), **which.params) if rows else {}
+    found = sql.mapping(dict[str, int], text(SETTINGS + rows), **which.params) if rows else {}
     return _in_order(found)
 
 
@@ -266,7 +310,7 @@ def count_up_to(sql: Sql, which: Filter, most: int) -> Counter[JobState]:
         table, order = ("live_jobs", "") if state in LIVE else ("ended_jobs", "ORDER BY ended_at")
         rows = f"SELECT FROM taskqueues.{table} WHERE {which.where(state)} {order} LIMIT :most"
         parts.append(f"SELECT '{state}', count(*) FROM ({rows}) AS job HAVING count(*) > 0")
-    statement = text(_SETTINGS + " UNION ALL ".join(parts))
+    statement = text(SETTINGS + " UNION ALL ".join(parts))
     return _in_order(sql.mapping(dict[str, int], statement, **which.params, most=most))
 
 
@@ -275,7 +319,7 @@ def select(sql: Sql, which: Filter) -> Selection:
         f"SELECT {state}, count(*), string_agg(id, chr(10)) {rows} GROUP BY 1"
         for state, rows in _rows(which)
     )
-    found = sql.fetch(text(_SETTINGS + rows), which.params).rows if rows else []
+    found = sql.fetch(text(SETTINGS + rows), which.params).rows if rows else []
     counts = _in_order({state: jobs for state, jobs, _ in found})
     return Selection(counts, [ids for _, _, ids in found])
 
@@ -285,15 +329,16 @@ def lock_live(sql: Sql, which: Filter, ids: Sequence[str]) -> list[str]:
 
     One statement finds and locks them, since a chain's short step may be over before a second.
     """
-    rows = f"taskqueues.live_jobs WHERE id = ANY(:ids) AND {which.where(*which.among(LIVE).states)}"
+    which = which._replace(ids=list(ids if which.ids is None else set(ids) & set(which.ids)))
+    rows = f"taskqueues.live_jobs WHERE {which.where(*which.among(LIVE).states)}"
     statement = text(f"SELECT id FROM {rows} ORDER BY id FOR UPDATE")
-    return sql.values(str, statement, **which.params, ids=list(ids))
+    return sql.values(str, statement, **which.params)
 
 
 def failures(sql: Sql, which: Filter) -> list[FailureGroup]:
     """Group the failed, expired and `no_resource` jobs by task, state and cause, latest first."""
     for _, rows in _rows(which.among(FAILURES)):
-        statement = text(f"""{_SETTINGS}
+        statement = text(f"""{SETTINGS}
             SELECT task, state, coalesce(cause, '') AS cause, count(*) AS jobs,
                 min(ended_at) AS first_at, max(ended_at) AS last_at, max(id) AS example_id
             {rows} GROUP BY 1, 2, 3 ORDER BY last_at DESC, 1, 2, 3

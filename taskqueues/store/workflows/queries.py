@@ -70,6 +70,17 @@ def workflow_of(sql: Sql, some_id: str) -> Workflow | None:
     return steps.containing(sql, member_id) if member_id else None
 
 
+def without_quotes(sql: Sql, typed: str) -> str:
+    """Return the id that an operator means, who may have copied it from a message with its quotes.
+
+    An id can also really begin and end with a quote. If there is such an id, that one is meant.
+    """
+    is_quoted = len(typed) > 2 and typed[0] == typed[-1] and typed[0] in "'\"`"
+    if not is_quoted or steps.known(sql, [typed]) or workflow_of(sql, typed):
+        return typed
+    return typed[1:-1]
+
+
 def enclosing(sql: Sql, ids: Collection[str]) -> set[str]:
     """Return the ids of the workflows that these jobs are in, up to and including a call's."""
     return set(sql.values(str, _ENCLOSING, ids=list(ids)))
