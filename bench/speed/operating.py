@@ -29,6 +29,8 @@ _PATHS = (
     *("/jobs?error=absent", "/jobs?task=absent", "/jobs?worker=w7", "/jobs?tags=tenant%3D7"),
     *("/jobs?tags=tenant%3Dabsent", "/jobs?since=1s", "/actions/retry-many?error=no+answer"),
     *("/bots", "/jobs?state=pending", "/jobs?since=1d", "/actions/cancel-many?queue=nobody"),
+    *("/jobs?sort=waited", "/jobs?sort=ran", "/jobs?queue=nobody&sort=waited"),
+    *("/jobs?pool=queue:nobody&sort=ran", "/jobs?waiting_for=absent", "/jobs?running_over=1h"),
 )
 
 

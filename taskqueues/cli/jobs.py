@@ -1,5 +1,6 @@
 """`taskqueues jobs`."""
 
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -20,13 +21,15 @@ from taskqueues.db.outage import retry_during_outage
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 from taskqueues.model.display import counted
 from taskqueues.model.logs import readable
-from taskqueues.model.parsing.durations import parse_when
+from taskqueues.model.parsing.durations import parse_duration, parse_when
 from taskqueues.model.records import JobState
 from taskqueues.model.saved import Kind, own_name
-from taskqueues.model.text import exception_line, printable_lines, show
-from taskqueues.ops.job import due_time, job_or_none, shown_fields
+from taskqueues.model.text import check_name, exception_line, from_the_task, printable_lines, show
+from taskqueues.ops.job import due_time, earlier_tracebacks, job_or_none, shown_fields
+from taskqueues.ops.listing import listed
 from taskqueues.ops.parts import emit_typed
 from taskqueues.ops.suggest import find_names, near_misses
+from taskqueues.ops.times import elapsed
 from taskqueues.ops.tree import Tree
 from taskqueues.ops.wording import NOT_RETRIED
 from taskqueues.store.functions import queries
@@ -34,6 +37,7 @@ from taskqueues.store.lifecycle import erase
 from taskqueues.store.queries import report, runs, search
 from taskqueues.store.queries.search import Filter, Position
 from taskqueues.store.workflows.families import relatives
+from taskqueues.store.workflows.queries import without_quotes
 from taskqueues.store.workflows.steps import is_unreached
 
 _FOLLOW_POLL_SECONDS = 0.25
@@ -48,6 +52,9 @@ def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
     def when(_: object, option: click.Parameter, text: str | None) -> object:
         return None if text is None else parse_when(text, f"--{option.name}")
 
+    def length(_: object, __: object, text: str | None) -> object:
+        return None if text is None else parse_duration(text, "--running-over")
+
     options = (
         click.option(
             "--state",
@@ -58,6 +65,7 @@ def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
         ),
         click.option("--task", help="A task's name."),
         click.option("--queue", help="A name from `queues --json`."),
+        click.option("--pool", help="A pool's name, queue:NAME for a plain queue, or id:*."),
         click.option("--worker", help="The node name of its latest attempt's worker."),
         tag_option,
         click.option("--error", help="A piece of the error's text."),
@@ -68,12 +76,21 @@ def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
             help="Ended since then, or enqueued if it has not ended: 2h, or a time.",
         ),
         click.option("--until", callback=when, help="Like --since, but the upper bound."),
+        click.option("--waiting-for", metavar="EVENT", help="It waits for this event."),
+        click.option(
+            "--running-over",
+            metavar="DURATION",
+            callback=length,
+            help="It has been running for longer than this, such as 1h.",
+        ),
     )
     for option in reversed(options):
         command = option(command)
     return command
 
 
+# `cancel` does not have this filter, since its `--workflow` is a flag.
+_workflow_option = click.option("--workflow", metavar="ID", help="Any id of its workflow.")
 _limit_option = click.option(
     "--limit", default=50, show_default=True, type=click.IntRange(1, 10**6)
 )
@@ -82,6 +99,7 @@ _dry_run_option = click.option("--dry-run", is_flag=True, help="Only count what 
 
 @jobs.command("list")
 @_filter_options
+@_workflow_option
 @_limit_option
 @click.option("--after", help="Continue from the position that a truncated list printed.")
 @json_option
@@ -92,14 +110,19 @@ def list_(
     """List jobs: running, failed, waiting, and then the other ended ones."""
     position = None if after is None else Position.parse(after)
     found = search.find(target.db, filter_of(target.db, **filters), limit + 1, position)
-    columns = ["id", "task", "state", "attempts", "worker", "due_at"]
     stopping = runs.stopping_ids(target.db)
+    about = listed(target.db, [job.id for job in found[:limit]])
     rows = [
         {**asdict(job), "due_at": due_time(job), "stopping": job.id in stopping}
+        | about[job.id]._asdict()
         for job in found[:limit]
     ]
-    if not as_json:
-        rows = [row | {"state": "cancelled, stopping"} if row["stopping"] else row for row in rows]
+    for row in () if as_json else rows:
+        if row["stopping"]:
+            row["state"] = "cancelled, stopping"
+        for name in ("waited", "ran"):
+            row[name] = None if row[f"{name}_seconds"] is None else elapsed(row[f"{name}_seconds"])
+    columns = ["id", "task", "state", "attempts", "worker", "due_at", "waited", "ran", "waits_for"]
     print_rows(rows, columns, as_json, "No job matches.")
     if len(found) > limit:
         last = Position.of(found[limit - 1])
@@ -110,6 +133,7 @@ def list_(
 
 @jobs.command()
 @_filter_options
+@_workflow_option
 @_limit_option
 @json_option
 @pass_target
@@ -135,6 +159,7 @@ def show_(target: Target, job_id: str, as_json: bool) -> None:
 
     It also takes the id of a group, a chord or a step that has no job.
     """
+    job_id = without_quotes(target.db, check_name(job_id, "the job id"))
     job, workflow = job_or_none(target.db, job_id), Tree(target.db, job_id)
     why = target.explainer.job(job) if job else target.explainer.workflow(job_id)
     fields = shown_fields(target.db, job) if job else {"id": job_id}
@@ -149,6 +174,9 @@ def show_(target: Target, job_id: str, as_json: bool) -> None:
         click.echo()
         rows = [{**asdict(each), "error": exception_line(each.error)} for each in attempts]
         print_rows(rows, list(rows[0]), False, "")
+    for attempt in earlier_tracebacks(job, attempts) if job else ():
+        click.echo(f"\nAttempt {attempt.number}:")
+        click.echo(printable_lines(from_the_task(attempt.error or "").rstrip()))
     if not workflow.is_lone_job:
         click.echo()
         print_tree(workflow)
@@ -162,8 +190,9 @@ def show_(target: Target, job_id: str, as_json: bool) -> None:
 @json_option
 @pass_target
 def tree(target: Target, job_id: str, whole: bool, as_json: bool) -> None:
-    """Show the workflow that an id is part of: its steps, its functions' parts and their calls."""
-    workflow = Tree(target.db, job_id, whole_canvas=True, whole=whole)
+    """Show the workflow that an id is part of: its steps, parts and calls, with their times."""
+    job_id = without_quotes(target.db, check_name(job_id, "the id"))
+    workflow = Tree(target.db, job_id, whole_canvas=True, up_to=sys.maxsize if whole else None)
     if as_json:
         print_json(workflow.shape)
     else:
@@ -210,6 +239,7 @@ def emit(target: Target, name: str, value: str | None, to: str | None) -> None:
 @jobs.command()
 @click.argument("job_ids", nargs=-1)
 @_filter_options
+@_workflow_option
 @_dry_run_option
 @pass_target
 def retry(target: Target, /, job_ids: tuple[str, ...], dry_run: bool, **filters: object) -> None:
@@ -276,6 +306,7 @@ def cancel(
 @jobs.command()
 @click.argument("job_ids", nargs=-1)
 @_filter_options
+@_workflow_option
 @_dry_run_option
 @pass_target
 def delete(target: Target, /, job_ids: tuple[str, ...], dry_run: bool, **filters: object) -> None:

@@ -22,6 +22,7 @@ from taskqueues.dashboard.cells import (
 )
 from taskqueues.dashboard.job_cells import buttons_for, error_of, state_of, units
 from taskqueues.dashboard.job_filters import tag_filter
+from taskqueues.dashboard.job_timeline import timeline
 from taskqueues.dashboard.page import Page
 from taskqueues.dashboard.state import Dashboard
 from taskqueues.matching.routes import is_routed
@@ -29,43 +30,48 @@ from taskqueues.model.display import display, duration, pairs_of
 from taskqueues.model.logs import readable
 from taskqueues.model.records import Job, JobState
 from taskqueues.model.saved import Kind
-from taskqueues.model.text import exception_line, from_the_task
+from taskqueues.model.text import check_name, exception_line, from_the_task
 from taskqueues.ops.explain.explanation import Explanation
-from taskqueues.ops.job import job_or_none, shown_fields
+from taskqueues.ops.job import earlier_tracebacks, job_or_none, shown_fields
 from taskqueues.ops.tree import Tree, tree_lines
 from taskqueues.ops.wording import bot_states
 from taskqueues.store import logs
-from taskqueues.store.lifecycle.transitions import RUNNING
+from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
 from taskqueues.store.queries.report import Detail
 from taskqueues.store.workflows import steps
+from taskqueues.store.workflows.queries import without_quotes
 
 # The page reloads every few seconds, so by default it shows only this much of the end of a log.
 _LOG_TAIL_CHARACTERS = 50_000
 # It links to this many logs before and after the one that it shows.
 _NEAR_LOGS = 25
 _MOST_SILENT = 5
+# The most lines that "Show every step" draws.
+_MOST_DRAWN = 2000
 
 
 class JobPage(Page):
     tab = "jobs"
 
     def sections(self, dashboard: Dashboard, *path: str) -> Iterator[Section]:
-        job, tree = job_or_none(dashboard.db, path[0]), Tree(dashboard.db, path[0])
-        return (
-            self._of_job(dashboard, job, tree)
-            if job
-            else self._of_workflow(dashboard, path[0], tree)
-        )
+        some_id = without_quotes(dashboard.db, check_name(path[0], "the job id"))
+        job = job_or_none(dashboard.db, some_id)
+        tree = Tree(dashboard.db, some_id, up_to=_MOST_DRAWN if self.text("steps") else None)
+        if job:
+            return self._of_job(dashboard, job, tree)
+        return self._of_workflow(dashboard, some_id, tree)
 
     def _of_workflow(self, dashboard: Dashboard, some_id: str, tree: Tree) -> Iterator[Section]:
         why = dashboard.explainer.workflow(some_id)
         yield Heading(("Workflow",), some_id)
         yield from self._why(why)
         is_stopped = steps.states(dashboard.db, [some_id]).get(some_id) in ("cut_off", "cancelled")
-        retry = [Button("Retry", "retry", {"job": some_id}, confirm=True)] if is_stopped else []
+        retry = []
+        if is_stopped or tree.has_stopped_jobs:
+            retry.append(Button("Retry", "retry", {"job": some_id}, confirm=True))
         yield Buttons((*retry, *_cancel_button(tree, some_id)))
-        yield from _workflow_jobs(self, why)
-        yield from _tree_block(self, tree, some_id)
+        yield from _timeline(self, tree, some_id)
+        yield from _workflow_jobs(self, why, some_id)
 
     def _of_job(self, dashboard: Dashboard, job: Detail, tree: Tree) -> Iterator[Section]:
         shown, why = shown_fields(dashboard.db, job), dashboard.explainer.job(job)
@@ -87,8 +93,8 @@ class JobPage(Page):
             if shown.get(name) not in (None, "null"):
                 yield Block(name.title(), [shown[name]])
         yield from _log_sections(self, job)
-        yield from _workflow_jobs(self, why)
-        yield from _tree_block(self, tree, job.id)
+        yield from _timeline(self, tree, job.id)
+        yield from _workflow_jobs(self, why, job.id)
         yield facts("Job", self._facts(dashboard, job, shown))
         yield from self._attempts(dashboard, job)
 
@@ -129,7 +135,8 @@ class JobPage(Page):
         bot_id = dashboard.fleet.id_of(node)
         return Link(node, self.url("bot", bot_id) if bot_id else self.url("jobs", worker=node))
 
-    def _attempts(self, dashboard: Dashboard, job: Detail) -> Iterator[Table]:
+    def _attempts(self, dashboard: Dashboard, job: Detail) -> Iterator[Section]:
+        attempts = dashboard.app.jobs.history(job.id)
         rows = [
             [
                 f"Attempt {each.number}",
@@ -140,15 +147,19 @@ class JobPage(Page):
                 duration(((each.ended_at or job.now) - each.started_at).total_seconds()),
                 exception_line(each.error) if each.error != each.outcome else None,
             ]
-            for each in dashboard.app.jobs.history(job.id)
+            for each in attempts
         ]
         if rows:
             title = "Attempts" if len(rows) >= job.attempts else "Latest attempts"
             columns = ["Attempt", "Outcome", "Worker", "Units", "Started", "Ran for", "Error"]
             yield Table(title, columns, rows)
+        for each in earlier_tracebacks(job, attempts):
+            lines = from_the_task(each.error or "").rstrip().split("\n")
+            yield Block(f"Error of attempt {each.number}", lines)
 
     def _why(self, why: Explanation) -> Iterator[Section]:
-        lines: list[object] = [why.summary, *why.hints]
+        links = {str(each): Link(str(each), self.url("job", each.id)) for each in why.occupants}
+        lines: list[object] = [why.summary, *(links.get(hint, hint) for hint in why.hints)]
         if why.remedy:
             lines.append(("To get it running:", Code(why.remedy)))
         silent = [each for each in why.matching_bots if each in why.silent_bots]
@@ -193,25 +204,25 @@ def _event_forms(job: Job, why: Explanation) -> Iterator[Button]:
         yield Button(label, "emit", {"event": name, "job": job.id}, [value])
 
 
-def _workflow_jobs(page: Page, why: Explanation) -> Iterator[Section]:
+def _workflow_jobs(page: Page, why: Explanation, some_id: str) -> Iterator[Section]:
     rows = [
         [Link(job.task, page.url("job", job.id)), Badge(job.state), job.summary] for job in why.jobs
     ]
     if rows:
-        some = Pager(len(rows) + why.more_jobs, 0, len(rows), [])
+        href = page.url("jobs", workflow=some_id, state=",".join((*UNSUCCESSFUL, *LIVE)))
+        some = Pager(len(rows) + why.more_jobs, 0, len(rows), [Link("List them all", href)])
         yield Table("Unfinished and failed jobs", ["Job", "State", "Why"], rows, pager=some)
 
 
-def _tree_block(page: Page, tree: Tree, some_id: str) -> Iterator[Section]:
-    lines: list[object] = []
-    for line in tree_lines(tree.shape):
-        has_page = line.id and line.id != some_id and line.state in list(JobState)
-        name = Link(line.name, page.url("job", line.id or "")) if has_page else line.name
-        state = line.state and Badge(line.state)
-        here = line.id == some_id and f"← this {'job' if line.state in list(JobState) else 'step'}"
-        lines.append(tuple(filter(None, [line.branches[:-1], name, state, here, line.details])))
-    if not tree.is_lone_job:
-        yield Block("Workflow", lines, wraps=False)
+def _timeline(page: Page, tree: Tree, some_id: str) -> Iterator[Section]:
+    if tree.is_lone_job:
+        return
+    links = [Link("List its jobs", page.url("jobs", workflow=some_id))]
+    if page.text("steps"):
+        links.append(Link("Show fewer steps", page.link(steps=None)))
+    elif any("more" in line.node for line in tree_lines(tree.shape)):
+        links.append(Link("Show every step", page.link(steps="all")))
+    yield timeline(page, tree, some_id, links)
 
 
 def _log_sections(page: Page, job: Job) -> Iterator[Section]:

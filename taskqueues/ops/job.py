@@ -1,6 +1,7 @@
 """The details of one job, for `taskqueues jobs show` and the dashboard's job page."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import fields
 from datetime import datetime
 
@@ -10,7 +11,7 @@ from taskqueues.errors import GARBLED
 from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
 from taskqueues.model.messages.envelope import call_of
 from taskqueues.model.parsing.durations import CENTURY, DAY
-from taskqueues.model.records import HIDDEN, HIDES_VALUES, Job, JobState
+from taskqueues.model.records import HIDDEN, HIDES_VALUES, Attempt, Job, JobState
 from taskqueues.model.text import check_name
 from taskqueues.store.functions.queries import checkpoint
 from taskqueues.store.queries import report, runs
@@ -39,6 +40,16 @@ def due_time(job: Job) -> datetime | None:
     """
     is_endless = job.started_at and (job.due_at - job.started_at).total_seconds() > CENTURY - DAY
     return None if is_endless else job.due_at
+
+
+def earlier_tracebacks(job: Job, attempts: Sequence[Attempt]) -> list[Attempt]:
+    """Return the attempts that have a traceback, leaving out repeats and the job's own error."""
+    seen, found = {job.error}, []
+    for attempt in attempts:
+        if attempt.error and "\n" in attempt.error and attempt.error not in seen:
+            seen.add(attempt.error)
+            found.append(attempt)
+    return found
 
 
 def shown_fields(sql: Sql, job: Detail) -> dict[str, object]:

@@ -16,6 +16,9 @@ from taskqueues.store.queries.search import names_in_use
 
 # The placeholder for the app in a suggested command, if the operator gave no `-A`.
 UNKNOWN_APP = "YOUR_APP"
+# The placeholder for an event's value. An event cannot be taken back, so this is not valid JSON,
+# and a command that is pasted unchanged is refused.
+VALUE_TO_FILL_IN = "YOUR_JSON_VALUE"
 
 
 # The names in use, keyed by the filter that accepts them: task, queue, worker or tags.

@@ -26,8 +26,8 @@ def fails(name):
     return raises.si("no disk").set(task_id=name)
 
 
-def typed(cli, suggestion):
-    return cli(*shlex.split(suggestion.partition("taskqueues -A proj ")[2]))
+def typed(cli, suggestion, code=0):
+    return cli(*shlex.split(suggestion.partition("taskqueues -A proj ")[2]), code=code)
 
 
 def test_explain_names_the_sleep_or_event_and_the_command_that_ends_it(cli):
@@ -42,7 +42,8 @@ def test_explain_names_the_sleep_or_event_and_the_command_that_ends_it(cli):
     why = cli("explain", result.id, "--json")
     assert re.match(r"It waits for the event '-a b', and times out in (10|9)m", why["summary"])
     assert "waits for the event '-a b'" in cli("jobs", "run-now", result.id, code=1)
-    typed(cli, why["hints"][0])
+    assert "is not JSON" in typed(cli, why["hints"][0], code=1)
+    typed(cli, why["hints"][0].replace("YOUR_JSON_VALUE", "true"))
     assert "No relay is running. Its wait for the event" in cli("explain", result.id, code=3)
     drain()
     assert "the event 'b', with no timeout" in cli("explain", result.id)
@@ -95,17 +96,18 @@ def test_the_tree_has_parts_and_called_jobs_from_any_id(app, cli, world):
     inner = follows.si(("step", "long", "x" * 5000), ("step", "last", 1)).set(task_id="inner")
     plan = [("step", "build", "é\x1b[2J\x9b"), ("call", "test", inner), ("wait_for", "ok", 10**6)]
     result = function(*plan)
+    world.stop_clock_at(world.value("SELECT taskqueues.now()"))
     text = cli("jobs", "tree", result.id)
     assert cli("jobs", "tree", "inner") == text
     assert text in cli("jobs", "show", result.id)
-    assert re.sub(r"\d{4}-\S+ \S+Z(  \d+m?s)?", "T", text).splitlines() == [
-        f"{follows.name}  pending  {result.id}",
-        r'├─ step build  done  T  "é\u001b[2J\x9b"',
-        "├─ call test  done  T  1",
-        f"│  └─ {follows.name}  succeeded  inner",
-        f'│     ├─ step long  done  T  "{"x" * 199} [...]',
-        "│     └─ step last  done  T  1",
-        "└─ event ok  waiting  T  until T",
+    assert re.sub(r"\d{4}-\S+ \S+Z|\b[\d.]+m?s\b", "T", text).splitlines() == [
+        f"{follows.name}  pending  {result.id}  T  waited T, ran T on drain",
+        r'├─ step build  done  T  T on drain  "é\u001b[2J\x9b"',
+        "├─ call test  done  T  T  1",
+        f"│  └─ {follows.name}  succeeded  inner  T  waited T, ran T on drain",
+        f'│     ├─ step long  done  T  T on drain  "{"x" * 199} [...]',
+        "│     └─ step last  done  T  T on drain  1",
+        "└─ event ok  waiting  T  T  until T",
     ]
     shown = cli("jobs", "show", "inner", "--json")
     assert shown["called_by"] == result.id
@@ -182,16 +184,17 @@ def test_a_large_tree_keeps_its_failed_and_running_steps_and_this_one(cli, world
         WHERE id = 'm390'
     """)
     text = cli("jobs", "show", "m399")
-    for line in ("failed  bad", "failed  deep", "running  m390", "pending  m399", "pending  m49"):
+    for line in ("failed  bad", "failed  deep", "running  m390", "pending  m399"):
         assert line in text
-    assert "chord, with 346 more steps than these" in text
+    assert "chord of 400, 396 steps left out" in text
     assert len(cli("jobs", "tree", "m399", "--json")["chord"]) == 400
 
 
 def test_a_tree_of_many_groups_or_many_failures_stays_bounded(app, cli):
     chains = [chain(later(f"c{n}-{step}") for step in range(20)) for n in range(20)]
-    result = function(("call", "wide", group(*chains, *(later(f"m{n:03}") for n in range(210)))))
+    wide = group(later(f"m{n:03}") for n in range(210))
+    result = function(("call", "wide", group(*chains, chord(wide, total.s()))))
     assert 290 < len(cli("jobs", "tree", result.id).splitlines()) < 310
-    assert len(cli("jobs", "tree", result.id, "--all").splitlines()) == 3 + 20 * 21 + 210
+    assert len(cli("jobs", "tree", result.id, "--all").splitlines()) == 5 + 20 * 21 + 210
     app.jobs.cancel(result.id, workflow=True)
     assert cli("jobs", "tree", result.id).count("  cancelled  ") == 200

@@ -47,7 +47,7 @@ def test_the_list_of_all_jobs_stops_counting_but_a_search_does_not(app, world, c
         first, *_ = enqueue_many(connection, [add.s(1, 2)] * 2101, queue="unserved")
     app.jobs.cancel(first.id)
     base = start(cluster)
-    assert "pending: 2,000+ cancelled: 1 Jobs: 2,001+" in words(f"{base}/jobs")
+    assert re.search(r"pending: 2,000\+ cancelled: 1 .* Jobs: 2,001\+", words(f"{base}/jobs"))
     assert "2,051 to 2,100 of 2,100+" in words(f"{base}/jobs?page=42")
     assert "pending: 2,100 " in words(f"{base}/jobs?state=pending")
 

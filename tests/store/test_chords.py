@@ -1,5 +1,7 @@
 """Chords, and workflows that fail and go on. `drain` plays the workers, except where they race."""
 
+import re
+
 import celery
 import pytest
 from celery import chord, group
@@ -193,15 +195,12 @@ def test_the_tree_shows_every_step_from_any_of_them(app, cli, world):
     ]
     world.enqueue(step(echo, "a") | chord(members, step(echo, "f")) | step(echo, "g"))
     run()
-    assert cli("jobs", "tree", "g") == cli("jobs", "tree", "a") == TREE
-    assert cli("jobs", "tree", "d", "--json")["chain"][0] == {
-        "id": "a",
-        "task": echo.name,
-        "state": "succeeded",
-    }
-    assert (
-        cli("jobs", "tree", echo.apply_async(task_id="lone").id) == f"{echo.name}  pending  lone\n"
-    )
+    assert cli("jobs", "tree", "g") == cli("jobs", "tree", "a")
+    assert re.sub(r"  \S+ \S+Z  waited .*", "", cli("jobs", "tree", "a")) == TREE
+    first = cli("jobs", "tree", "d", "--json")["chain"][0]
+    assert first.items() >= {"id": "a", "task": echo.name, "state": "succeeded"}.items()
+    lone = echo.apply_async(task_id="lone", countdown=60)
+    assert cli("jobs", "tree", lone.id) == f"{echo.name}  pending  lone\n"
     assert "no job 'none'" in cli("jobs", "tree", "none", code=1)
 
 

@@ -50,7 +50,7 @@ def test_the_winner_of_a_race_is_what_was_ready_first_and_it_stays(app, cli):
     result = start(body)
     explained = cli("explain", result.id, code=3)
     assert "It waits in 'race' for the first" in explained
-    assert f"jobs emit --to={result.id} abort" in explained
+    assert f"jobs emit --to={result.id} abort YOUR_JSON_VALUE" in explained
     app.jobs.pause(task=runs)
     go_on(app, 100), go_on(app, 100)
     app.jobs.emit("abort", "late", to=result.id)

@@ -9,7 +9,7 @@ from taskqueues.model.display import display, duration
 from taskqueues.model.records import JobState
 from taskqueues.model.saved import EVENT, WAITS, Kind, Saved, own_name
 from taskqueues.ops.explain.explanation import Explanation, WaitsFor, WorkflowJob
-from taskqueues.ops.suggest import Commands
+from taskqueues.ops.suggest import VALUE_TO_FILL_IN, Commands
 from taskqueues.settings import Settings
 from taskqueues.store.functions import waits
 from taskqueues.store.functions.queries import open_parts
@@ -57,7 +57,7 @@ def suspended(
     if others := [f"{x.kind} {own_name(x.name)!r}" for x in targets if x.name != wait.name]:
         found.summary += f" It also waits for the {', the '.join(sorted(others)[:_MOST_JOBS])}."
     for event in events[:_MOST_JOBS]:
-        command = commands.jobs("emit", event, options=[f"--to={job.id}"])
+        command = commands.jobs("emit", event, VALUE_TO_FILL_IN, options=[f"--to={job.id}"])
         found.hints.append(f"To emit {'it' if wait.kind == Kind.EVENT else repr(event)}: {command}")
     return found
 

@@ -18,9 +18,11 @@ _SHOWN = text(f"""{BY_PROBES}
             AS is_hidden
     FROM (
         SELECT *, count(*) OVER (PARTITION BY job_id) AS of_all,
-            row_number() OVER (PARTITION BY job_id ORDER BY number DESC) AS from_last
+            row_number() OVER (PARTITION BY job_id ORDER BY number DESC) AS from_last,
+            count(error) OVER (PARTITION BY job_id ORDER BY number DESC) AS errors_from_last
         FROM taskqueues.saved WHERE job_id = ANY(:ids) AND kind <> '{Kind.CHECKPOINT}') AS part
     WHERE from_last <= :latest OR ended_at IS NULL OR target = ANY(:targets)
+        OR (error IS NOT NULL AND errors_from_last <= :latest)
     ORDER BY job_id, number
 """)
 _OPEN = text(f"""
@@ -50,9 +52,10 @@ class SavedPart(NamedTuple):
 def latest_parts(
     sql: Sql, job_ids: Collection[str], latest: int, targets: Collection[str], characters: int
 ) -> list[SavedPart]:
-    """Return each job's `latest` parts, its unfinished parts, and its calls with these `targets`.
+    """Return each job's `latest` parts, and as many of its latest failed parts.
 
-    Each value is truncated to `characters`.
+    Its unfinished parts, and its calls with these `targets`, are returned too. Each value is
+    truncated to `characters`.
     """
     given = {"ids": list(job_ids), "targets": list(targets)}
     return sql.rows(SavedPart, _SHOWN, **given, latest=latest, characters=characters)
