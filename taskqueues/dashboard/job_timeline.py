@@ -45,7 +45,7 @@ class Span(NamedTuple):
     worker: str | None = None
 
     @property
-    def title(self) -> str:
+    def in_words(self) -> str:
         length = elapsed((self.end - self.start).total_seconds())
         where = f" on {self.worker}" if self.worker else ""
         return f"{LEGEND[self.kind]}{where}: {length} from {display('', self.start)}"
