@@ -200,7 +200,7 @@ def _confirm_one(page: Page, verb: str, job_id: str) -> Iterator[Section]:
         about: object = (job.task, *state_of(job, is_stopping), job_id)
     else:
         label, about = (
-            f"{verb.title()} this step",
+            f"{verb.title()} this part of a workflow",
             page.dashboard.explainer.workflow(job_id).summary,
         )
     yield from _ask(page, label, verb, which, [about, _EFFECTS[verb]])

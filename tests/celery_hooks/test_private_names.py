@@ -52,6 +52,7 @@ USES = {
         "_busy_workers _controlled_termination _worker_active _processes _state": (
             "worker.test_processes:test_shrinking_the_pool"
         ),
+        "_event_process_exit": "worker.test_processes:test_a_process_that_is_slow_to_exit",
         "_proc_alive_timeout": "worker.test_stuck_workers:test_a_slow_start",
         "_reader": "worker.test_stuck_workers:test_the_probe_passes_in_an_outage",
     },

@@ -11,6 +11,7 @@ from collections import Counter
 import psutil
 import pytest
 from celery import shared_task, signals
+from celery.concurrency.asynpool import AsynPool
 
 from bench.remote_access import token_only
 from taskqueues import current_job
@@ -22,6 +23,9 @@ from tests.support import PATIENCE, free_port, signal_all, throughout, until
 HAS_TASKS = True
 # What CUDA would have read when the process loaded its model.
 process = {"gpus": None, "is_broken": False}
+
+if os.environ.get("POOL_HAS_NO_TIMER"):
+    AsynPool.timers = property(lambda _: {})
 
 
 @signals.worker_process_init.connect
@@ -81,6 +85,14 @@ def leaves_orphans():
     own = subprocess.Popen(["sh", "-c", "exit 7"])
     time.sleep(1.5)
     return os.getppid() == 1 or os.getpid() == 1, own.wait()
+
+
+@shared_task
+def exits_slowly():
+    """Close the pipe by which the pool sees an exit, as a large process does before it has gone."""
+    os.closerange(3, 1024)
+    time.sleep(0.05)
+    os._exit(1)
 
 
 def gpu_box(cluster, processes, *options, name="box", gpus="0,1", **env):
@@ -169,6 +181,16 @@ def test_a_shutdown_does_not_wait_for_a_process_to_start(cluster, number):
     worker.wait_ready()
     os.kill(worker.pid, number)
     until(lambda: not worker.alive)
+
+
+def test_a_process_that_is_slow_to_exit_is_replaced_without_the_pools_timer(
+    world, cluster, configure
+):
+    configure(max_lost_deliveries=1)
+    cluster.relay()
+    cluster.worker("w", "--concurrency=1", env={"POOL_HAS_NO_TIMER": "1"})
+    world.reach(exits_slowly.delay(), "failed")
+    assert effect.delay("next").get(PATIENCE) == "next"
 
 
 def test_a_process_whose_jobs_keep_failing_is_replaced(world, cluster):

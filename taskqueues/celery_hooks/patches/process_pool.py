@@ -25,6 +25,7 @@ Units = frozenset[BotPart]
 
 _NO_UNITS = Units()
 _TOO_SLOW = "too slow"
+_LOOK_AGAIN_AFTER = (0.005, 0.02, 0.1, 0.3, 1)
 _GPU = "gpu"
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 # CUDA names a GPU by its index or its UUID.
@@ -115,6 +116,12 @@ class ProcessPool(AsynPool):  # type: ignore[misc]
             self._failed_starts.append(_TOO_SLOW if is_slow else human_status(process.exitcode))
         if self._state == RUN:
             self._try_again()
+
+    def _event_process_exit(self, hub: Any, process: Any) -> None:
+        """Its pipe closes just before it can be reaped, and Celery would look again only in 5 s."""
+        super()._event_process_exit(hub, process)
+        for seconds in _LOOK_AGAIN_AFTER if process in self._pool else ():
+            hub.call_later(seconds, self.maintain_pool)
 
     def close(self) -> None:
         """The worker is shutting down, and need not wait for a process to load its model."""

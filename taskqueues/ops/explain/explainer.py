@@ -6,7 +6,6 @@ from datetime import datetime
 from taskqueues.db.sql import Sql
 from taskqueues.matching.detours import served_detours
 from taskqueues.matching.identity import Needs
-from taskqueues.matching.probation import evidence, rules
 from taskqueues.matching.report import BOT_COUNT_LIMIT, FleetReport
 from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
 from taskqueues.model.detours import Detour
@@ -19,7 +18,8 @@ from taskqueues.ops.explain.explanation import Explanation, Occupant
 from taskqueues.ops.explain.limits import blocking_limits
 from taskqueues.ops.explain.nearest_bots import diagnose
 from taskqueues.ops.explain.workflows import WorkflowExplainer, suspended
-from taskqueues.ops.snapshot import Roles
+from taskqueues.ops.overdue import LongRuns, LongWaits, long_runs, long_waits
+from taskqueues.ops.snapshot import Roles, lacking_units
 from taskqueues.ops.suggest import Commands
 from taskqueues.ops.wording import why_resent
 from taskqueues.settings import Settings
@@ -62,7 +62,7 @@ class Explainer:
             bots = self._fleet.having(needs.flats, BOT_COUNT_LIMIT)
             _add_stuck(found, [bot.node for bot in bots], stuck)
         units = [x for x in out_of_service if x.device and not x.is_on_probation]
-        if units and _lacks_units(self._sql, self._settings, needs.name):
+        if units and lacking_units(self._sql, self._settings, [needs.name]):
             found.summary += " Too many of their units are quarantined."
             release = ("bots", "release", f"--device={units[0].device}", "--", units[0].bot)
             found.blocked, found.remedy = True, self._commands.ours(*release)
@@ -112,6 +112,9 @@ class Explainer:
         has_begun = job.worker and (job.ended_at or job.state == JobState.RUNNING)
         if has_begun and (stuck := Roles(self._sql).stuck_workers().get(job.worker or "")):
             found.hints.append(stuck)
+        for overdue in self._overdue(job, found):
+            found.hints.append(str(overdue))
+            found.blocked = True
         if not job.ended_at and (deadline := deadlines.next_for(self._sql, job.id)):
             found.hints.append(f"Its deadline is at {display('', deadline)}.")
         if found.waits_for and (kept := limits_held_by(self._sql, job.id)):
@@ -123,6 +126,11 @@ class Explainer:
             )
             found.hints.append(f"{who} has sent its deferred jobs, so it cannot be retried.")
         return found
+
+    def _overdue(self, job: Detail, found: Explanation) -> Sequence[LongRuns | LongWaits]:
+        if job.state == JobState.RUNNING:
+            return long_runs(self._sql, self._settings, job.now, job.id)
+        return long_waits(self._sql, self._settings, job.id) if found.waits_for else ()
 
     def workflow(self, some_id: str) -> Explanation:
         return self._workflows.of_workflow(some_id)
@@ -325,9 +333,3 @@ def _why_avoiding(sql: Sql, job_id: str) -> str | None:
         units = spelled(detour.devices)
         return f"Its last attempt failed on {units} of {detour.avoids}, so it waits for another."
     return f"Its last attempt failed on {detour.avoids}, so it waits for another bot."
-
-
-def _lacks_units(sql: Sql, settings: Settings, queue: str) -> bool:
-    """Return True if quarantines have left every bot of the queue with too few units for a job."""
-    crew = evidence.crews(sql, settings, [queue])
-    return bool(crew) and not any(map(rules.has_enough, crew))
