@@ -30,7 +30,9 @@ _END = f"""
 # Each of 500 tasks, 50 queues and 10 pools has had jobs in every minute, with times of every size
 # within a factor of 30.
 _FILL_HISTORY = """
-    TRUNCATE taskqueues.stats;
+    INSERT INTO taskqueues.stats_cursor VALUES (true, now())
+    ON CONFLICT (is_only) DO UPDATE SET recorded_until = now();
+    DELETE FROM taskqueues.stats;
     INSERT INTO taskqueues.stats
     SELECT kind, step, to_timestamp((floor(date_part('epoch', now()) / step) - back) * step),
         kind || number, NULL, step, 1, 0, 0, step, spread, spread, 60, 60, 5, 1
@@ -40,9 +42,7 @@ _FILL_HISTORY = """
         LATERAL (SELECT CAST(
             repeat(lpad(CAST(step / 20 AS text), 12, '0'), 20) || repeat('0', 12 * mod(number, 40))
             AS numeric) AS spread) AS histogram
-    ORDER BY back * step DESC;
-    INSERT INTO taskqueues.stats_cursor VALUES (true, now())
-    ON CONFLICT (is_only) DO UPDATE SET recorded_until = now()
+    ORDER BY back * step DESC
 """
 _HISTORY = [
     f"/history?since={since}&{more}"

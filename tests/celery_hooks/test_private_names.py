@@ -152,6 +152,7 @@ NAMESAKES = {
     "celery_hooks/patches/prefork.py": "left",
     "celery_hooks/patches/process_pool.py": "born_at environ is_up units",
     "worker/remote/intake.py": "report",
+    "store/stats/record.py": "failed",
     "worker/asyncio_pool/bridge.py": "abort",
     "db/held.py": "bind",
     "db/migrations/runner.py": "__path__",
