@@ -55,6 +55,8 @@ _CHOICES = {
     ),
 }
 _MOST_WORSE = 3
+# The latest point is drawn once it covers this many seconds. Fewer jobs would only show noise.
+_SHORTEST_POINT = 20
 _COLUMNS = (
     *("Change", "Succeeded", "Failed", "Retried", "Expired", "Most waiting"),
     *("Median wait", "95% wait", "Median run", "95% run", ""),
@@ -105,7 +107,7 @@ class HistoryPage(Page):
         else:
             # Jobs that never start are in no task's figures, so look at the pools too.
             pools = trends(db, "pool", now, length.seconds, compare) if kind == "task" else []
-            if worse := [*self._worst(kind, found), *self._worst("pool", pools)]:
+            if worse := [*worst_of(self, kind, found), *worst_of(self, "pool", pools)]:
                 yield Notice("warning", worse)
         shown, pager = paged(self, found)
         rows = [self._row(kind, each, chosen["since"]) for each in shown]
@@ -119,11 +121,6 @@ class HistoryPage(Page):
         yield Table(
             title, (kind.title(), *_COLUMNS), rows, "No job has ended in this period.", pager
         )
-
-    def _worst(self, kind: str, found: Sequence[Trend]) -> Iterator[tuple[object, ...]]:
-        for each in [x for x in found if x.change.is_worse][:_MOST_WORSE]:
-            chart = self.link(by=kind, name=each.name, page=None)
-            yield f"The {kind}", Link(f"{each.label}:", chart), each.change.text
 
     def _choice(self, argument: str) -> str:
         values = _CHOICES[argument][1]
@@ -162,7 +159,7 @@ class HistoryPage(Page):
             jobs(now.backlog, state="pending,queued"),
             *(time(now.waits.percentile(each), "waited") for each in (50, 95)),
             *(time(now.runs.percentile(each), "ran") for each in (50, 95)),
-            Link("Chart", self.link(name=trend.name, page=None)),
+            None if self.text("name") else Link("Chart", self.link(name=trend.name, page=None)),
         ]
 
     def _charts(
@@ -178,7 +175,8 @@ class HistoryPage(Page):
         source = kind if name else "pool"
         until = (read.recorded_until(dashboard.db) or now).timestamp()
         period = Period.of(now, length.seconds)
-        times = range(-(-period.start // length.every) * length.every, int(until), length.every)
+        first = -(-period.start // length.every) * length.every
+        times = range(first, int(until) - _SHORTEST_POINT, length.every)
 
         def points(ago: int) -> list[tuple[Figures, float] | None]:
             its = Period.of(now, length.seconds, ago)
@@ -216,6 +214,8 @@ class HistoryPage(Page):
             "median": lambda x, _: x.runs.percentile(50),
             "95%": lambda x, _: x.runs.percentile(95),
         }
+        if source != "task":  # otherwise jobs that do not start would seem not to wait
+            waits["oldest still waiting"] = lambda x, _: x.oldest_wait or None
         charts = [
             chart("Jobs ended, per minute", "/min", ended, "succeeded"),
             chart("Wait until a start", "seconds", waits, "95%"),
@@ -224,3 +224,11 @@ class HistoryPage(Page):
         if source != "task":
             charts.append(chart("Due jobs waiting", "", {"jobs": lambda x, _: x.backlog}, "jobs"))
         return Charts(charts)
+
+
+def worst_of(page: Page, kind: str, found: Sequence[Trend]) -> Iterator[tuple[object, ...]]:
+    """Yield a line for each of the largest changes for the worse, with a link to its charts."""
+    period = {argument: page.text(argument) for argument in ("since", "compare")}
+    for each in [x for x in found if x.change.is_worse][:_MOST_WORSE]:
+        chart = page.url("history", by=kind, name=each.name, **period)
+        yield f"The {kind}", Link(each.label, chart), f"got worse: {each.change.text}"

@@ -15,14 +15,18 @@ from taskqueues.dashboard.cells import (
     Table,
     Totals,
 )
+from taskqueues.dashboard.history_page import worst_of
 from taskqueues.dashboard.job_filters import NO_QUEUE
 from taskqueues.dashboard.page import Page, matching, no_match, paged
 from taskqueues.dashboard.state import Dashboard
 from taskqueues.errors import DatabaseUnavailable
 from taskqueues.matching.report import BOT_COUNT_LIMIT
 from taskqueues.model.display import counted, duration, pairs_of
+from taskqueues.model.parsing.durations import DAY
 from taskqueues.ops.overdue import LongRuns, LongWaits
 from taskqueues.ops.snapshot import Queue, ServedQueue, Snapshot, with_workers
+from taskqueues.ops.trends import trends
+from taskqueues.store.stats.tables import HOUR
 from taskqueues.store.system import SYSTEM_QUEUES
 
 # Queues are sorted by state in this order, and then by name. Sorted by backlog, the rows would jump
@@ -33,6 +37,8 @@ _COLUMNS = (
     *("Busy", "Clears in", "Workers needed", ""),
 )
 _MOST_OVERDUE = 5
+_BEHIND_SECONDS = 900
+_NEEDED = "Workers needed is how many in all would start the due jobs within five minutes."
 
 
 class QueuesPage(Page):
@@ -53,6 +59,10 @@ class QueuesPage(Page):
         for stuck in sorted(snapshot.roles.stuck_workers().values()):
             yield Notice("danger", [stuck])
         yield from self._overdue(snapshot)
+        yield from self._behind(snapshot)
+        changes = trends(dashboard.db, "task", snapshot.taken_at, HOUR, DAY)
+        if worse := list(worst_of(self, "task", changes)):
+            yield Notice("warning", ["In the last hour, against the day before:", *worse])
         yield self._totals(snapshot)
         yield from out_of_service_table(self, snapshot.out_of_service)
 
@@ -70,6 +80,8 @@ class QueuesPage(Page):
         ]
         none = no_match("queue", typed, names) if typed else "No queue has arisen yet."
         yield Table("Queues", _COLUMNS, rows, none, pager)
+        if any(each.waiting for each in shown):
+            yield Notice("secondary", [_NEEDED])
 
     def _overdue(self, snapshot: Snapshot) -> Iterator[Notice]:
         for runs in snapshot.long_runs[:_MOST_OVERDUE]:
@@ -78,6 +90,16 @@ class QueuesPage(Page):
             yield self._notice(runs, everyone)
         for waits in snapshot.long_waits[:_MOST_OVERDUE]:
             yield self._notice(waits, self.url("jobs", waiting_for=waits.event))
+
+    def _behind(self, snapshot: Snapshot) -> Iterator[Notice]:
+        slow = [each for each in snapshot.queues if (each.backlog_seconds or 0) > _BEHIND_SECONDS]
+        lines = [
+            f"The queue {' '.join(_words(each))} is behind: at its present rate, its "
+            f"{counted(each.waiting, 'job')} will take {duration(each.backlog_seconds or 0)}."
+            for each in slow[:_MOST_OVERDUE]
+        ]
+        if lines:
+            yield Notice("warning", lines)
 
     def _notice(self, overdue: LongRuns | LongWaits, everyone: str) -> Notice:
         links = [Link("Open it", self.url("job", overdue.id))]

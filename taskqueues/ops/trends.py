@@ -76,10 +76,13 @@ def lateness(sql: Sql, settings: Settings, now: datetime) -> str | None:
     return None
 
 
+def _is_starved(figures: Figures) -> bool:
+    """A job that has not started is in no histogram, and may have waited the longest."""
+    return figures.oldest_wait > figures.waits.longest
+
+
 def _wait(figures: Figures) -> float:
-    """A job that never starts is in no histogram, so the oldest in the backlog counts too."""
-    usual = figures.waits.percentile(95) or 0
-    return figures.oldest_wait if figures.oldest_wait > figures.waits.longest else usual
+    return figures.oldest_wait if _is_starved(figures) else figures.waits.percentile(95) or 0
 
 
 def _change(now: Figures, before: Figures, scale: float) -> Change:
@@ -97,10 +100,11 @@ def _change(now: Figures, before: Figures, scale: float) -> Change:
             text = f"{what} {precise_duration(new)}, was {precise_duration(old) if old else 'none'}"
             compare(new, old, small, text, can_worsen=True)
 
-    compare_times("runs take", now.runs.percentile(50), before.runs.percentile(50), _SMALL_RUN)
-    compare_times("slow runs take", now.runs.percentile(95), before.runs.percentile(95), _SMALL_RUN)
+    compare_times("median run", now.runs.percentile(50), before.runs.percentile(50), _SMALL_RUN)
+    compare_times("95% run", now.runs.percentile(95), before.runs.percentile(95), _SMALL_RUN)
     if now.waits.count or now.backlog:
-        compare_times("waits take", _wait(now), _wait(before), _SMALL_WAIT)
+        which = "oldest job has waited" if _is_starved(now) else "95% wait"
+        compare_times(which, _wait(now), _wait(before), _SMALL_WAIT)
     if now.waits.count:
         new, old = _bad_share(now), _bad_share(before)
         compare(new, old, _SMALL_SHARE, f"{new:.0%} fail, was {old:.0%}", can_worsen=True)

@@ -141,7 +141,7 @@ def test_a_pool_whose_jobs_never_start_is_the_first_change(world, cli):
     record_history(world)
     first = cli("stats", "--by=pool", "--compare=1d", "--json")[0]
     assert (first["name"], first["backlog"]) == ("macs", 3)
-    assert first["change"].startswith("waits take 5m")
+    assert first["change"].startswith("oldest job has waited 5m")
 
 
 @pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (390, "dark")])
@@ -177,4 +177,6 @@ def test_the_history_page_behind_nginx(world, cluster, page, scratch, width, sch
         page.wait_for_selector("canvas")
     page.locator("tbody tr[data-key]").get_by_role("link", name="1,200").click()
     assert page.get_by_label("Task").input_value() == odd
+    page.get_by_role("link", name="Queues", include_hidden=True).dispatch_event("click")
+    page.get_by_text("got worse: ").wait_for()
     assert fetch(f"{base}/history?since=1y", "ops:s3cret").status == 400

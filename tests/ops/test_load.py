@@ -38,7 +38,9 @@ def test_the_workers_that_a_backlog_needs_follow_its_run_times(
     assert found["backlog_seconds"] == pytest.approx(takes)
     base = start(cluster)
     until(lambda: metrics(base).get(("taskqueues_needed_places", "queue:celery")) == places)
-    assert f"behind: needs {workers}" in fetch(f"{base}/queues").text
+    shown = fetch(f"{base}/queues").text
+    assert f"behind: needs {workers}" in shown
+    assert ("The queue celery is behind" in shown) == (takes > 900)
 
 
 def test_a_bots_places_are_those_that_its_resources_allow(app, world, cluster, cli):

@@ -1,8 +1,8 @@
 // Draws each chart of the History page with uPlot, from the JSON in its `data-chart` attribute.
 (function () {
   const HEIGHT = 170;
-  // These two can be told apart with any kind of colour vision, on a light or a dark background.
-  const COLOURS = ["#2b83d6", "#e07b12"];
+  // These show on a light and a dark background, and no two are red and green.
+  const COLOURS = ["#2b83d6", "#e07b12", "#c2559c"];
   const UNITS = [[86400, "d"], [3600, "h"], [60, "m"], [1, "s"], [0.001, "ms"]];
   // The steps between an axis's ticks, in seconds, so that each tick is a round duration.
   const TICKS = [
@@ -37,6 +37,7 @@
         {
           ...axis,
           size: 76,
+          space: 22,
           values: (_, ticks) => ticks.map((value) => withUnit(value, unit)),
           ...(unit === "seconds" && { incrs: TICKS }),
         },
