@@ -16,6 +16,7 @@ from taskqueues.model.resources import ONE
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.transitions import RUNNING, is_in
 from taskqueues.store.presence import CONSUMERS
+from taskqueues.store.queries.runs import PLACES_IN_USE
 
 _BOT = "bot.id, bot.node, bot.tasks, bot.devices, queue.resources"
 # A subquery for the live bots that match the queue named `given.queue`. If that queue's scan has
@@ -43,11 +44,9 @@ _BOT_IDS = text(f"""SET LOCAL jit = off;
     SELECT id FROM (SELECT CAST(:queue AS text)) AS given (queue), LATERAL ({BOTS_OF_QUEUE}) AS bot
 """)
 _MOST_WORKERS = 200
-# Jobs that were claimed together have one token, and take up one place unless they share a process.
 _PLACES = text(f"""SET LOCAL jit = off;
     WITH busy AS MATERIALIZED (
-        SELECT worker AS node,
-            count(DISTINCT CASE WHEN shares_process THEN id ELSE CAST(token AS text) END) AS in_use
+        SELECT worker AS node, {PLACES_IN_USE} AS in_use
         FROM taskqueues.live_jobs WHERE {is_in(RUNNING)} GROUP BY worker)
     SELECT queue, places, coalesce(in_use, 0) AS in_use
     FROM (

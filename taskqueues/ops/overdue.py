@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from taskqueues.db.sql import Sql
 from taskqueues.model.display import counted, duration, precise_duration
+from taskqueues.model.histogram import Histogram
 from taskqueues.model.parsing.durations import DAY
 from taskqueues.settings import Settings
 from taskqueues.store.queries import overdue
@@ -22,7 +23,7 @@ class LongRuns(NamedTuple):
     task: str
     jobs: int
     over_seconds: float
-    # The 95th percentile of the task's run times, or None if it has too few.
+    # The time that the task's runs rarely exceed, or None if it has had too few.
     usual_seconds: float | None
     # The job that has run longest.
     id: str
@@ -34,7 +35,7 @@ class LongRuns(NamedTuple):
         return (
             f"The job {self.id} of {self.task} has run on {self.worker} "
             f"for {duration(self.seconds)}"
-            + (f", and 95% of that task's runs take under {usual}." if usual else ".")
+            + (f", and that task's runs rarely take over {usual}." if usual else ".")
             + _and_others(self.jobs, f"run for over {duration(self.over_seconds)}")
         )
 
@@ -80,7 +81,16 @@ def long_waits(sql: Sql, settings: Settings, job_id: str | None = None) -> list[
 def _usual_seconds(sql: Sql, now: datetime, tasks: Collection[str]) -> dict[str, float]:
     found = read.by_name(sql, "task", Period.of(now, 30 * DAY), tasks) if tasks else {}
     known = {task: its.runs for task, its in found.items() if its.runs.count >= _FEWEST_ATTEMPTS}
-    return {task: runs.percentile(95) or 0 for task, runs in known.items()}
+    return {task: _rarely_exceeded(runs) for task, runs in known.items()}
+
+
+def _rarely_exceeded(runs: Histogram) -> float:
+    """Leave out the longest thousandth, and at least two runs, which may have hung themselves.
+
+    A lower percentile would miss the one long attempt of a function that has many short ones.
+    """
+    left_out = max(runs.count // 1000, _FEWEST_ATTEMPTS - 1)
+    return runs.percentile(100 * (runs.count - left_out - 0.5) / runs.count) or 0
 
 
 def _and_others(jobs: int, what: str) -> str:

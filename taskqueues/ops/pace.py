@@ -15,8 +15,6 @@ from taskqueues.store.stats.read import Period
 # The present rate is that of this many seconds, and a backlog should be gone within as many.
 _SECONDS = 300
 _FEWEST_ATTEMPTS = 5
-# Jobs that are shorter than this are claimed many at a time, so many count as running in one place.
-_SHORT_SECONDS = 0.1
 
 
 class Pace(NamedTuple):
@@ -26,8 +24,8 @@ class Pace(NamedTuple):
     load: float = 0
 
     def in_use(self, running: int) -> float:
-        is_short = self.attempt_seconds is not None and self.attempt_seconds < _SHORT_SECONDS
-        return max(self.load, min(running, 1) if is_short else running)
+        """`running` is the number of places that the queue's jobs take up now."""
+        return max(self.load, running)
 
     def backlog_seconds(self, ready: int, running: int) -> float | None:
         """Return how long `ready` jobs will take at the present rate, if that is known."""

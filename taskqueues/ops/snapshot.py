@@ -212,12 +212,13 @@ def take_snapshot(
         if row.oldest_pending and not row.queued and (queue.served or not routed):
             relay_lag = max(relay_lag, (now - row.oldest_pending).total_seconds())
 
-    known_paces = paces(db, now)
+    known_paces, in_use = paces(db, now), runs.places_by_queue(db)
     for queue in queues.values():
         pace, ready = known_paces.get(queue.name, Pace()), queue.waiting - queue.held
-        queue.load = pace.in_use(queue.running)
-        queue.backlog_seconds = pace.backlog_seconds(ready, queue.running) if queue.served else None
-        queue.places_needed = pace.places_needed(ready, queue.running)
+        running = in_use.get(queue.name, 0)
+        queue.load = pace.in_use(running)
+        queue.backlog_seconds = pace.backlog_seconds(ready, running) if queue.served else None
+        queue.places_needed = pace.places_needed(ready, running)
     ordered = sorted(
         queues.values(), key=lambda q: (not q.stuck, -q.waiting, -q.running, q.served, q.name)
     )

@@ -7,6 +7,7 @@ import logging
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime
 
 from celery import Celery, Task
@@ -25,6 +26,7 @@ from taskqueues.store.stats.record import COMMIT_SECONDS, record, record_ended
 from taskqueues.store.system import FINISH_CHORD, REPORT_ENDS, SystemTask
 from taskqueues.system import chords
 from taskqueues.system.ends import report_ends
+from taskqueues.worker.pool.task import is_async
 
 logger = logging.getLogger(__name__)
 
@@ -109,15 +111,26 @@ def _tidy(task: Task) -> dict[str, int]:
 
 def _prune(task: Task) -> int:
     parts = connections_of(task.app)
-    settings = parts.settings
-    # Add to the history what is about to be deleted.
-    kept = min(settings.keep_succeeded_seconds, settings.keep_unsuccessful_seconds)
-    record_ended(parts.db, pools.describe, leaving=min(kept, COMMIT_SECONDS))
+    try:
+        record_ended(parts.db, pools.describe, _async_tasks(task.app))
+    except Exception:
+        logger.exception("Could not add to the history the jobs that are about to be pruned")
+    # The history has none of the latest seconds' jobs yet.
+    settings, least = parts.settings, COMMIT_SECONDS + 2
+    settings = replace(
+        settings,
+        keep_succeeded_seconds=max(settings.keep_succeeded_seconds, least),
+        keep_unsuccessful_seconds=max(settings.keep_unsuccessful_seconds, least),
+    )
     return prune(parts.db, settings)
 
 
 def _record_history(task: Task) -> None:
-    record(connections_of(task.app).db, pools.describe)
+    record(connections_of(task.app).db, pools.describe, _async_tasks(task.app))
+
+
+def _async_tasks(app: Celery) -> list[str]:
+    return [name for name, task in app.tasks.items() if is_async(task)]
 
 
 def _report_ends(task: Task, *job_ids: str) -> None:

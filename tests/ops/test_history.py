@@ -7,8 +7,10 @@ import pytest
 from celery import shared_task
 from hypothesis import given
 from hypothesis import strategies as st
+from sqlalchemy import make_url
 
 from taskqueues import current_job
+from taskqueues.matching import pools
 from taskqueues.model.histogram import BOUNDS, Histogram, one_in
 from taskqueues.store.stats import record
 from taskqueues.testing import drain
@@ -180,3 +182,38 @@ def test_the_history_page_behind_nginx(world, cluster, page, scratch, width, sch
     page.get_by_role("link", name="Queues", include_hidden=True).dispatch_event("click")
     page.get_by_text("got worse: ").wait_for()
     assert fetch(f"{base}/history?since=1y", "ops:s3cret").status == 400
+
+
+def test_jobs_that_commit_together_share_their_time_unless_they_are_async(world, cli):
+    for task in ("plain", "async"):
+        ended(world, task, 10, ran=0.04, over=0)
+    world.sql("UPDATE taskqueues.ended_jobs SET attempt_token = CAST(md5(task) AS uuid)")
+    record.record(world.db, pools.describe, ["async"])
+    runs = {name: row["run"]["p50"] for name, row in stats(cli).items()}
+    assert runs == {"plain": about(0.004), "async": about(0.04)}
+
+
+def test_recording_is_not_stopped_by_the_users_statement_timeout(world, cli, database_url):
+    ended(world, "t")
+    world.sql(f"""
+        CREATE FUNCTION slowly() RETURNS trigger LANGUAGE plpgsql
+        AS $$ BEGIN PERFORM pg_sleep(1.2); RETURN NULL; END $$;
+        CREATE TRIGGER slowly AFTER INSERT ON taskqueues.stats EXECUTE FUNCTION slowly();
+        ALTER DATABASE {make_url(database_url).database} SET statement_timeout = '1s'
+    """)
+    world.db.forget_connections()
+    record_history(world)
+    assert stats(cli)["t"]["succeeded"] == 20
+
+
+def test_the_run_of_a_job_that_was_handed_back_is_no_wait(app, world, cli):
+    ended(world, "t", 1, ran=1, waited=3600)
+    world.sql("""
+        UPDATE taskqueues.ended_jobs SET attempts = 2;
+        INSERT INTO taskqueues.attempts (job_id, number, worker, started_at, ended_at, outcome)
+        SELECT id, 1, worker, due_at, started_at - interval '2 seconds', 'handed_back'
+        FROM taskqueues.ended_jobs
+    """)
+    record_history(world)
+    assert stats(cli)["t"]["wait"]["max"] == about(2)
+    assert cli("jobs", "list", "--json")[0]["waited_seconds"] == about(2)

@@ -68,7 +68,9 @@ def test_a_queue_whose_units_are_all_quarantined_is_unserved(app, world, cluster
 
 def test_a_job_that_runs_far_longer_than_usual_is_pointed_out(world, cluster, cli, configure):
     configure(lease_seconds=3600)
-    ended(world, effect.name, ran=20)
+    ended(world, effect.name, 3, ran=20)
+    ended(world, effect.name, 100, ran=0.2)
+    ended(world, effect.name, 2, ran=9000)
     record_history(world)
     cluster.standard()
     hung = effect.delay("x", "never")
@@ -79,7 +81,7 @@ def test_a_job_that_runs_far_longer_than_usual_is_pointed_out(world, cluster, cl
     world.advance(60)
     said = f"The job {hung.id} of {effect.name} has run on w@local for 2m"
     assert said in cli("status", code=3)
-    assert "95% of that task's runs take under" in cli("explain", hung.id, code=3)
+    assert "that task's runs rarely take over" in cli("explain", hung.id, code=3)
     base = start(cluster)
     until(lambda: metrics(base).get(("taskqueues_long_running_jobs", effect.name)) == 1)
     assert said in fetch(f"{base}/queues").text
@@ -125,3 +127,12 @@ def test_a_functions_run_time_in_the_metrics_is_that_of_all_its_attempts(app, wo
     world.advance(5)
     series = "taskqueues_job_run_seconds_sum", awaits_approval.name
     assert 100 < until(lambda: metrics(base).get(series)) < 160
+
+
+def test_a_running_batch_takes_up_one_place(world, cli):
+    world.enqueue_all([add.s(1, 2)] * 32)
+    world.sql("""
+        UPDATE taskqueues.live_jobs SET token = CAST(md5('one') AS uuid), queued_at = now(),
+            lease_expires_at = now(), started_at = now(), worker = 'w'
+    """)
+    assert (queue(cli)["running"], queue(cli)["places_needed"]) == (32, 1)

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from multiprocessing.connection import wait
 from typing import Any
 
 from billiard.common import human_status
@@ -118,8 +119,13 @@ class ProcessPool(AsynPool):  # type: ignore[misc]
             self._try_again()
 
     def _event_process_exit(self, hub: Any, process: Any) -> None:
-        """Its pipe closes just before it can be reaped, and Celery would look again only in 5 s."""
+        """Celery's own handler can miss an exit, and would then notice it only after 5 seconds."""
+        # If two have exited together, the second's event arrives for a new process that has got the
+        # same descriptor. Celery would stop watching that one.
+        if process in self._pool and not wait([process.sentinel], timeout=0):
+            return
         super()._event_process_exit(hub, process)
+        # The pipe closes a moment before the process can be reaped.
         for seconds in _LOOK_AGAIN_AFTER if process in self._pool else ():
             hub.call_later(seconds, self.maintain_pool)
 

@@ -41,6 +41,11 @@ _LONGEST = text(f"""
         count(*) OVER () AS of_all
     FROM {_RUNS} WHERE worker = ANY(:workers) ORDER BY started_at, id LIMIT :limit
 """)
+# Jobs that were claimed together have one token, and take up one place unless they share a process.
+PLACES_IN_USE = "count(DISTINCT CASE WHEN shares_process THEN id ELSE CAST(token AS text) END)"
+_PLACES_BY_QUEUE = text(f"""
+    SELECT queue, {PLACES_IN_USE} FROM taskqueues.live_jobs WHERE {is_in(RUNNING)} GROUP BY queue
+""")
 _STOPPING = text(f"SELECT id FROM taskqueues.ended_jobs WHERE {IS_STOPPING}")
 
 
@@ -91,3 +96,7 @@ def deliveries_by_worker(sql: Sql, queues: Collection[str]) -> list[tuple[str, s
 
 def stopping_ids(sql: Sql) -> set[str]:
     return set(sql.values(str, _STOPPING))
+
+
+def places_by_queue(sql: Sql) -> dict[str, int]:
+    return sql.mapping(dict[str, int], _PLACES_BY_QUEUE)

@@ -10,13 +10,18 @@ from sqlalchemy import text
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.store.flow_control.flows import FLOW_NOW
 
+# A job that is interrupted or handed back keeps its due time, and so its place in its queue. Its
+# wait begins only when its last attempt ended.
+_WAITS_FROM = """CASE WHEN attempts > 0 THEN greatest(due_at, (
+    SELECT max(earlier.ended_at) FROM taskqueues.attempts AS earlier WHERE job_id = id))
+    ELSE due_at END"""
 # The seconds for which a job's latest attempt has waited and run, as SQL. A wait is NULL until the
 # job is due, and a run is NULL unless the job is running or an attempt has ended it.
-LIVE_WAITED = """CASE WHEN token IS NOT NULL THEN date_part('epoch', started_at - due_at)
-    WHEN due_at <= taskqueues.now() THEN date_part('epoch', taskqueues.now() - due_at) END"""
+LIVE_WAITED = f"""CASE WHEN token IS NOT NULL THEN date_part('epoch', started_at - {_WAITS_FROM})
+    WHEN due_at <= taskqueues.now() THEN date_part('epoch', taskqueues.now() - {_WAITS_FROM}) END"""
 LIVE_RAN = "CASE WHEN token IS NOT NULL THEN date_part('epoch', taskqueues.now() - started_at) END"
-ENDED_WAITED = """CASE WHEN outcome IS NOT NULL THEN date_part('epoch', started_at - due_at)
-    WHEN due_at <= ended_at THEN date_part('epoch', ended_at - due_at) END"""
+ENDED_WAITED = f"""CASE WHEN outcome IS NOT NULL THEN date_part('epoch', started_at - {_WAITS_FROM})
+    WHEN due_at <= ended_at THEN date_part('epoch', ended_at - {_WAITS_FROM}) END"""
 ENDED_RAN = "CASE WHEN outcome IS NOT NULL THEN date_part('epoch', ended_at - started_at) END"
 
 _LATEST = text(f"""{BY_PROBES}

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import NamedTuple
 
 from sqlalchemy import text
@@ -27,7 +26,8 @@ MOST_NAMES, OTHER = 1000, "(other)"
 COMMIT_SECONDS = 3
 _AT_A_TIME = timedelta(hours=1)
 
-_LOCK_CURSOR = text("""
+# Catching up can take longer than the user's timeout, and would then never succeed.
+_LOCK_CURSOR = text("""SET LOCAL statement_timeout = 0;
     INSERT INTO taskqueues.stats_cursor VALUES (true, least(
         taskqueues.now() - interval '1 day',
         (SELECT min(ended_at) FROM taskqueues.ended_jobs WHERE state = 'succeeded')
@@ -42,7 +42,8 @@ _WAITS_FROM = """CASE WHEN {number} > 1 THEN greatest(due_at, (
     WHERE earlier.job_id = {id} AND earlier.number = {number} - 1)) ELSE due_at END"""
 _IS_NEW = "ended_at > :after AND ended_at <= :until AND queue <> ALL(:system)"
 # Short jobs that were claimed and committed together have the same times, so each gets its share of
-# those. A batch's jobs have each run for the whole time, but have taken up one place together.
+# those, unless they may have run at once on an event loop. A batch's jobs have each run for the
+# whole time, but have taken up one place together.
 _ENDED = text(f"""SET LOCAL jit = off; SET LOCAL work_mem = '64MB';
     WITH alike AS (
         SELECT task, queue, state, outcome, token, started_at, ended_at, count(*) AS jobs,
@@ -63,10 +64,12 @@ _ENDED = text(f"""SET LOCAL jit = off; SET LOCAL work_mem = '64MB';
             OFFSET 0) AS attempt
         GROUP BY 1, 2, 3, 4, 5, 6, 7, 9),
     timed AS (
-        SELECT *, CASE WHEN took < 0.1 AND NOT is_batch THEN took / together ELSE took END AS ran,
-            CASE WHEN took < 0.1 OR is_batch THEN took / together ELSE took END AS busy
+        SELECT *, CASE WHEN is_set AND NOT is_batch THEN took / together ELSE took END AS ran,
+            CASE WHEN is_set OR is_batch THEN took / together ELSE took END AS busy
         FROM (
             SELECT *, date_part('epoch', ended_at - started_at) AS took,
+                ended_at < started_at + interval '0.1 seconds' AND task <> ALL(:async_tasks)
+                    AS is_set,
                 CAST(sum(jobs) OVER (PARTITION BY token, ended_at) AS float8) AS together,
                 task IN (SELECT task FROM taskqueues.batch_tasks) AS is_batch
             FROM alike) AS alike)
@@ -147,16 +150,16 @@ Describe = Callable[[Sql, Collection[str]], Mapping[str, Place]]
 _Found = Mapping[tuple[int, str | None, str], _Row]
 
 
-def record_ended(db: Database, describe: Describe, *, leaving: float = COMMIT_SECONDS) -> None:
-    """Add all that has ended up to `leaving` seconds ago. Several may call this at once."""
-    until = clock.now(db) - timedelta(seconds=leaving)
-    while db.transact(partial(_add_some, describe=describe, until=until)):
+def record_ended(db: Database, describe: Describe, async_tasks: Collection[str] = ()) -> None:
+    """Add all that has ended up to `COMMIT_SECONDS` ago. Several may call this at once."""
+    until = clock.now(db) - timedelta(seconds=COMMIT_SECONDS)
+    while db.transact(lambda transaction: _add_some(transaction, describe, async_tasks, until)):
         continue
 
 
-def record(db: Database, describe: Describe) -> None:
+def record(db: Database, describe: Describe, async_tasks: Collection[str] = ()) -> None:
     """Add what has ended and what is waiting, and delete the rows that are too old."""
-    record_ended(db, describe)
+    record_ended(db, describe, async_tasks)
     now = clock.now(db)
     minute = int(now.timestamp()) // MINUTE * MINUTE
     backlog: _Found = {
@@ -177,7 +180,9 @@ def record(db: Database, describe: Describe) -> None:
     db.transact(finish)
 
 
-def _add_some(transaction: Transaction, describe: Describe, until: datetime) -> bool:
+def _add_some(
+    transaction: Transaction, describe: Describe, async_tasks: Collection[str], until: datetime
+) -> bool:
     """Add up to an hour's attempts, and return whether there are more."""
     [after] = transaction.values(datetime, _LOCK_CURSOR)
     if after >= until:
@@ -185,6 +190,7 @@ def _add_some(transaction: Transaction, describe: Describe, until: datetime) -> 
     after = max(after, until - timedelta(seconds=KEPT[DAY]))
     end = min(after + _AT_A_TIME, until)
     given = {"after": after, "until": end, "bounds": BOUNDS, "system": list(SYSTEM_QUEUES)}
+    given["async_tasks"] = list(async_tasks)
     found = defaultdict[tuple[int, str | None, str], _Row](_Row)
     for each in map(_Alike._make, transaction.fetch(_ENDED, given).rows):
         _count(found[each.minute, each.task, each.queue], each)
@@ -236,4 +242,4 @@ def _store(transaction: Transaction, found: _Found, describe: Describe) -> None:
         }
         for (kind, step, at, name), row in rows.items()
     ]
-    transaction.execute(_ADD, rows=json.dumps(listed))
+    transaction.execute(_ADD, rows=json.dumps(listed, ensure_ascii=False))
