@@ -14,9 +14,8 @@ from taskqueues.matching.criteria import IS_CAPACITY
 from taskqueues.model.comparisons import RESOURCE
 from taskqueues.model.resources import ONE
 from taskqueues.settings import Settings
-from taskqueues.store.lifecycle.transitions import RUNNING, is_in
 from taskqueues.store.presence import CONSUMERS
-from taskqueues.store.queries.runs import PLACES_IN_USE
+from taskqueues.store.queries.runs import PLACES_BY_WORKER
 
 _BOT = "bot.id, bot.node, bot.tasks, bot.devices, queue.resources"
 # A subquery for the live bots that match the queue named `given.queue`. If that queue's scan has
@@ -33,7 +32,8 @@ BOTS_OF_QUEUE = f"""
     WHERE queue.name = given.queue AND NOT queue.scanned AND {IS_CAPACITY}
 """
 _CREW = f"""(
-    {CONSUMERS} UNION ALL SELECT coalesce(node, id), tasks FROM ({BOTS_OF_QUEUE}) AS bot) AS worker
+    SELECT node, tasks FROM ({CONSUMERS}) AS consumer
+    UNION ALL SELECT coalesce(node, id), tasks FROM ({BOTS_OF_QUEUE}) AS bot) AS worker
 """
 _DIGESTS = text(f"""SET LOCAL jit = off;
     SELECT queue, digest FROM unnest(CAST(:queues AS text[])) AS given (queue),
@@ -45,14 +45,11 @@ _BOT_IDS = text(f"""SET LOCAL jit = off;
 """)
 _MOST_WORKERS = 200
 _PLACES = text(f"""SET LOCAL jit = off;
-    WITH busy AS MATERIALIZED (
-        SELECT worker AS node, {PLACES_IN_USE} AS in_use
-        FROM taskqueues.live_jobs WHERE {is_in(RUNNING)} GROUP BY worker)
+    WITH busy AS MATERIALIZED ({PLACES_BY_WORKER})
     SELECT queue, places, coalesce(in_use, 0) AS in_use
     FROM (
         SELECT queue, node, places FROM unnest(CAST(:queues AS text[])) AS given (queue), LATERAL (
-            SELECT node, coalesce(places, 1) AS places FROM taskqueues.presence
-            WHERE alive_until > taskqueues.now() AND queues @> ARRAY[given.queue]
+            SELECT node, coalesce(places, 1) AS places FROM ({CONSUMERS}) AS consumer
             UNION ALL
             SELECT bot.node, least(coalesce(places, 1), (
                 SELECT CAST(floor(min(CAST(split_part(pair, ':', 2) AS numeric)

@@ -71,7 +71,7 @@ _ALIVE = text("""
 """)
 # A subquery for the live workers that consume `given.queue`, which is a queue without dimensions.
 CONSUMERS = """
-    SELECT coalesce(node, host || pid) AS node, tasks FROM taskqueues.presence
+    SELECT coalesce(node, host || pid) AS node, tasks, places FROM taskqueues.presence
     WHERE alive_until > taskqueues.now() AND queues @> ARRAY[given.queue]
 """
 

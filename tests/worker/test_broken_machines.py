@@ -107,7 +107,7 @@ def test_a_broken_bot_gets_ever_rarer_trials_until_one_succeeds(app, world, clus
     assert put_trial(world, "1 hour") >= 10
     before = failed(world)
     assert before <= 15
-    said = "'bad@local' is on probation: [0-9]+ jobs in a row failed .* 'OSError: no <b>disk</b>'"
+    said = "'bad@local' is on probation: [0-9]+ jobs in a row failed .* no <b>disk</b> at slot 3'"
     assert re.search(said, cli("status", code=3))
 
     bad.stop()

@@ -137,12 +137,15 @@ def test_no_other_process_keeps_a_gpu_that_a_larger_job_takes(world, cluster):
     cluster.relay()
     gpu_box(cluster, 3)
     singles = got([infers.delay(0.2) for _ in range(6)])
-    others = [effect.apply_async([name, "gate"], dimensions={"os": "gpu"}) for name in "ab"]
+    others = [effect.apply_async([name, name], dimensions={"os": "gpu"}) for name in "ab"]
     until(lambda: len(world.starts()) == 2)
     both = infers.apply_async(resources={"gpu": 2})
     throughout(1.5, lambda: not both.ready())
-    world.open("gate")
-    got([*others, both])
+    # End the job in the GPU's process last, so that nothing else happens in the pool after that.
+    for start in sorted(world.starts(), key=lambda x: x["pid"] in [y["pid"] for y in singles]):
+        world.open(start["label"])
+        others["ab".index(start["label"])].get(PATIENCE)
+    both.get(PATIENCE)
     assert all(programs.is_gone(run["pid"]) for run in singles)
 
 

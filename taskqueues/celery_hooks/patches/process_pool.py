@@ -159,6 +159,7 @@ class ProcessPool(AsynPool):  # type: ignore[misc]
 
     def _pass_calls_on(self, write: Callable[[list[int]], None]) -> None:
         """`write` passes the first call of `outbound_buffer` to the process at a descriptor."""
+        self._retire_unplanned()
         calls = list(self.outbound_buffer)
         self.outbound_buffer.clear()
         for call in calls:
@@ -198,7 +199,6 @@ class ProcessPool(AsynPool):  # type: ignore[misc]
                 process.terminate_controlled()
 
     def _try_again(self) -> None:
-        self._retire_unplanned()
         self.outbound_buffer.extendleft(reversed(self._held_back))
         self._held_back.clear()
 

@@ -47,7 +47,7 @@ def longest(sql: Sql, which: Filter, order: str) -> Longest:
         reads.append(f"""
             SELECT id, '{state}' AS state, {key} AS seconds FROM (
                 SELECT * FROM (
-                    SELECT id, due_at, started_at, {rows} WHERE {which.where(state)}
+                    SELECT id, attempts, due_at, started_at, {rows} WHERE {which.where(state)}
                     {"OFFSET 0" if which.tags else ""}) AS matching
                 {bound}) AS job
         """)

@@ -42,9 +42,13 @@ _LONGEST = text(f"""
     FROM {_RUNS} WHERE worker = ANY(:workers) ORDER BY started_at, id LIMIT :limit
 """)
 # Jobs that were claimed together have one token, and take up one place unless they share a process.
-PLACES_IN_USE = "count(DISTINCT CASE WHEN shares_process THEN id ELSE CAST(token AS text) END)"
+_PLACES_IN_USE = "count(DISTINCT CASE WHEN shares_process THEN id ELSE CAST(token AS text) END)"
+PLACES_BY_WORKER = f"""
+    SELECT worker AS node, {_PLACES_IN_USE} AS in_use FROM taskqueues.live_jobs
+    WHERE {is_in(RUNNING)} GROUP BY worker
+"""
 _PLACES_BY_QUEUE = text(f"""
-    SELECT queue, {PLACES_IN_USE} FROM taskqueues.live_jobs WHERE {is_in(RUNNING)} GROUP BY queue
+    SELECT queue, {_PLACES_IN_USE} FROM taskqueues.live_jobs WHERE {is_in(RUNNING)} GROUP BY queue
 """)
 _STOPPING = text(f"SELECT id FROM taskqueues.ended_jobs WHERE {IS_STOPPING}")
 
