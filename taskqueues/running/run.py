@@ -44,6 +44,8 @@ logger = logging.getLogger(__name__)
 # limit, running jobs could use up all of PostgreSQL's connections and each wait for another
 # forever.
 _LONGEST_WAIT_WITH_SESSION = 120
+# Why an attempt ends if a checkpoint or a step finds that its job was cancelled or taken back.
+NO_LONGER_OURS = "it was no longer this worker's"
 # The exit status of a program that SIGTERM has ended, and of a shell whose program it has ended.
 _BY_SIGTERM = (-signal.SIGTERM, 128 + signal.SIGTERM)
 # The worker may handle its own signal a moment after the task has seen its program die.

@@ -17,7 +17,7 @@ from bench.remote_access import token_only
 from taskqueues import Limit, current_job
 from taskqueues.worker import programs
 from tests.project import app as project
-from tests.project import note_start, write_effect
+from tests.project import folder, note_start, write_effect
 from tests.support import free_port, until
 from tests.worker.test_busy_jobs import hold_the_gil
 
@@ -50,7 +50,8 @@ def draw(rng, name, pool, is_remote):
 def life(task, case):
     """Do what the case says. It yields wherever the task is to let others run."""
     job, name = current_job(), case["name"]
-    if case["retries"] and job.attempt == 1:
+    if case["retries"] and not (has_retried := folder() / name).exists():
+        has_retried.touch()
         raise task.retry(countdown=0, exc=OSError("once"))
     if case["waits"]:
         job.sleep("nap", 0.3)
@@ -169,7 +170,9 @@ def test_any_combination_of_features_keeps_the_guarantees(app, world, cluster, c
     notes = [each["label"] for each in world.starts()]
     for name, case in cases.items():
         result, expected = results[name], expected_outcomes(case)
-        outcomes = world.outcomes(result)
+        # While another job holds the GIL, a remote worker may not read the answer to its claim.
+        history = app.jobs.history(result.id)
+        outcomes = [x.outcome for x in history if "never confirmed" not in (x.error or "")]
         # On a busy machine, a short sleep can be over before the job is suspended.
         assert outcomes in (expected, [x for x in expected if x != "suspended"]), (
             world.job(result).error,
@@ -179,7 +182,8 @@ def test_any_combination_of_features_keeps_the_guarantees(app, world, cluster, c
             case
         )
         assert world.effects()[name] == (case["writes"] and case["fate"] == "succeeds"), case
-        [(_, _, devices, program)] = [x for x in notes if x[:2] == [name, "began"]]
+        *earlier, (_, _, devices, program) = [x for x in notes if x[:2] == [name, "began"]]
+        assert len(earlier) <= len(history) - len(outcomes), case
         assert len(devices.get("gpu", ())) == case["has_unit"], case
         assert not program or until(lambda pid=program: programs.is_gone(pid))
         if case["keeps_log"]:

@@ -68,6 +68,14 @@ def runs_a_script(self, name):
     wait_at("never")
 
 
+@shared_task(bind=True, **PHONE)
+def saves_beside_programs(self):
+    start_programs()
+    note_start(self, "started")
+    while True:
+        current_job().save_checkpoint(1)
+
+
 @shared_task(**PHONE)
 def counts_programs():
     return len(alive(folder()))
@@ -154,3 +162,12 @@ def test_a_stop_kills_the_jobs_own_programs_and_nobody_elses(app, world, cluster
     finally:
         for pid in filter(psutil.pid_exists, [server, *own, *started["other"]]):
             os.kill(pid, signal.SIGKILL)
+
+
+@pytest.mark.guarantee("own-programs")
+def test_a_job_that_learns_of_its_end_from_a_checkpoint_leaves_no_program(app, world, lab):
+    lab()
+    result = saves_beside_programs.delay()
+    until(world.starts)
+    app.jobs.cancel(result.id, terminate=True)
+    assert counts_programs.delay().get(PATIENCE) == 0

@@ -19,7 +19,7 @@ from taskqueues.running.functions import branches
 from taskqueues.running.functions.order import SavedOrder
 from taskqueues.running.functions.raised import RaisedErrors
 from taskqueues.running.functions.writes import RunningStep, SharedSession, step_of
-from taskqueues.running.run import Run, Stopped, call_logged
+from taskqueues.running.run import NO_LONGER_OURS, Run, Stopped, call_logged
 
 logger = logging.getLogger(__name__)
 
@@ -155,7 +155,7 @@ class Parts:
                 rows = run.retry_during_outage(lambda: write(claim, None))
             self.saved.update((each.name, each) for each in rows)
         if not rows:
-            self.leave(Ending(claim.id, Outcome.INTERRUPTED, "it was no longer this worker's"))
+            self.leave(Ending(claim.id, Outcome.INTERRUPTED, NO_LONGER_OURS))
         if with_session:
             self.session.note_commit()
         hooks, run.transaction.on_commit = run.transaction.on_commit, []

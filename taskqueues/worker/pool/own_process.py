@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import signal
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from celery import signals
 from taskqueues.celery_hooks.patches import prefork
 from taskqueues.running.slot import Slot
 from taskqueues.worker import as_in_a_script, programs
+from taskqueues.worker.bot.units import KILL_SECONDS
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +39,16 @@ def _kill_children(**_: object) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # PyTorch's handler raises when a child is killed
     for child in multiprocessing.active_children():
         child.kill()
+
+
+def kill_programs(mark: int) -> None:
+    """Kill the programs of a job that has found out before its worker that it was to be stopped."""
+    programs.set_mark(None)
+    deadline = time.monotonic() + KILL_SECONDS
+    while programs.kill(mark) and time.monotonic() < deadline:
+        # They may include a pool that this process has kept for later jobs.
+        prefork.tasks_of_process.is_leaving = True
+        time.sleep(0.02)
 
 
 class _Sigterm:

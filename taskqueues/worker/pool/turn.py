@@ -25,7 +25,7 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Delivery, Outcome, succeeded_or_failed
 from taskqueues.model.batching import LATEST_START_SECONDS, batching_of
 from taskqueues.model.messages.payload import Decoded
-from taskqueues.running.run import Stopped
+from taskqueues.running.run import NO_LONGER_OURS, Stopped
 from taskqueues.running.slot import Slot, Uncommitted
 from taskqueues.servers.interface import direct_servers_of
 from taskqueues.worker import events, programs
@@ -231,6 +231,8 @@ class Turn:
             run.devices = self._handover.holding.devices
             try:
                 job = run_one(run, claim, self.execute)
+                if job.ending.error == NO_LONGER_OURS and self._handover.has_own_process:
+                    own_process.kill_programs(mark + index)
                 if job.can_wait:
                     # Its own run has nothing more to commit, and keeping hundreds of those would
                     # cost garbage collections.
