@@ -173,6 +173,8 @@ def test_any_combination_of_features_keeps_the_guarantees(app, world, cluster, c
         # While another job holds the GIL, a remote worker may not read the answer to its claim.
         history = app.jobs.history(result.id)
         outcomes = [x.outcome for x in history if "never confirmed" not in (x.error or "")]
+        if len(outcomes) < len(history):  # such an attempt may have been the one that was to retry
+            outcomes, expected = outcomes[-1:], expected[-1:]
         # On a busy machine, a short sleep can be over before the job is suspended.
         assert outcomes in (expected, [x for x in expected if x != "suspended"]), (
             world.job(result).error,
