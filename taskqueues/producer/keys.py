@@ -16,6 +16,10 @@ KEYS = ("key", "idempotency_key")
 ON_KEY = ("keep", "sooner", "replace")
 
 
+class OnlyMerging(str):
+    """A key of the library's own, whose jobs need not run in order. See `key_order.sql`."""
+
+
 class Keys(NamedTuple):
     """The deduplication options, as the fields of `NewJob` that store them."""
 
@@ -69,4 +73,5 @@ def _digest(task: str, option: str, key: object) -> str | None:
         raise TaskQueuesError(
             f"{option} is {show(key)}; give a string that is not empty, an integer or a UUID"
         )
-    return hashlib.sha256(json.dumps([task, key]).encode()).hexdigest()
+    prefix = "~" if isinstance(key, OnlyMerging) else ""
+    return prefix + hashlib.sha256(json.dumps([task, key]).encode()).hexdigest()

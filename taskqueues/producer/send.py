@@ -34,7 +34,7 @@ from taskqueues.producer.destination import (
     names_queue,
     take_route,
 )
-from taskqueues.producer.keys import KEYS, refuse_keys, take_keys
+from taskqueues.producer.keys import KEYS, OnlyMerging, refuse_keys, take_keys
 from taskqueues.producer.options import (
     HANDED_DOWN,
     deadline_of,
@@ -142,7 +142,7 @@ class Producer:
             options.update(dict.fromkeys(("task_id", "chain", "chord", "group_id", "group_index")))
             job_id = None
         if (key_for := getattr(task, KEY_FOR, None)) and not any(map(options.get, _NOT_MERGED)):
-            options["key"] = key_for(*options["args"] or (), **options["kwargs"] or {})
+            options["key"] = OnlyMerging(key_for(*options["args"] or (), **options["kwargs"] or {}))
         options["task_id"] = new_id() if job_id is None else check_name(job_id, "task_id")
         route = take_route(self.app, name, options, retried)
         if retried and options.get("idempotency_key") is not None:

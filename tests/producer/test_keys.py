@@ -14,7 +14,6 @@ from sqlalchemy.orm import Session
 
 from taskqueues import (
     JobNotFound,
-    Limit,
     Slice,
     TaskQueuesError,
     enqueue,
@@ -25,19 +24,16 @@ from taskqueues import (
 from taskqueues.store.dispatch import lanes
 from taskqueues.store.dispatch.lanes import Room
 from taskqueues.testing import drain
-from tests import project
 from tests.producer.test_drivers import transaction
 from tests.project import (
     add,
     echo,
     effect,
     folder,
-    note_start,
     plain,
     raises,
     requeues,
     retries_once,
-    wait_at,
     write_effect,
 )
 from tests.support import PATIENCE, in_parallel, throughout, until
@@ -68,16 +64,10 @@ def push_given(self, value):
     write_effect(self, value)
 
 
-# It is not shared, or every other test's app would have its limit.
-@project.app.task(
-    bind=True, name="push", shared=False, limits=[Limit("push", concurrency=1, per="document")]
-)
-def push_current(self, gate=None):
-    value = (folder() / "document").read_text()
-    if value == "old":
-        raise self.retry(countdown=3600)
-    note_start(self, value)
-    wait_at(gate)
+@shared_task(bind=True)
+def push_or_fail(self, value):
+    if (folder() / f"fail {value}").exists():
+        raise OSError(value)
     write_effect(self, value)
 
 
@@ -269,26 +259,67 @@ def test_run_now_ends_every_kind_of_delay(app, world, cli):
     assert drain() == []
 
 
-def test_a_retry_has_given_up_its_key_and_can_write_older_data_last(app, world):
+def labels(world):
+    return [row.label for row in world.sql("SELECT label FROM effects")]
+
+
+@pytest.mark.guarantee("keys-in-order")
+@pytest.mark.parametrize("on_key", ["keep", "replace"])
+def test_a_later_job_waits_for_the_retry_of_an_earlier_one_with_its_key(app, world, cli, on_key):
     old = world.enqueue(push_given.s("old"), key="k")
     drain()
-    assert world.enqueue(push_given.s("new"), key="k").id != old.id
+    new = world.enqueue(push_given.s("new"), key="k", on_key=on_key)
+    world.enqueue(push_given.s("other"), key="other")
+    for _ in range(3):
+        drain()
+        world.advance(40)
     drain()
+    assert (labels(world), world.job(new).attempts) == (["other"], 0)
+    assert f"It starts after the job {old.id}" in cli("explain", new.id, code=3)
+    assert world.enqueue(push_given.s("new"), key="k").id == new.id
     app.jobs.run_now(old.id)
     drain()
-    assert world.sql("SELECT label FROM effects") == [("new",), ("old",)]
+    assert labels(world) == ["other", "old", "new"]
 
 
+def test_the_end_of_an_earlier_job_does_not_cut_a_debounce_short(app, world):
+    old = world.enqueue(push_given.s("old"), key="k")
+    drain()
+    world.enqueue(push_given.s("new"), key="k")
+    drain()
+    world.enqueue(push_given.s("newer"), **DEBOUNCE)
+    app.jobs.cancel(old.id)
+    assert drain() == []
+    world.advance(21)
+    drain()
+    assert labels(world) == ["newer"]
+
+
+@pytest.mark.guarantee("keys-in-order")
+def test_an_operators_retry_cannot_overwrite_a_later_job_with_the_key(app, world, cli):
+    world.open("fail old")
+    stale, alone, in_time = (world.enqueue(push_or_fail.s("old"), key=key) for key in "abc")
+    drain(propagate=False)
+    later = world.enqueue(push_or_fail.s("new a"), key="a")
+    drain()
+    (world.folder / "fail old").unlink()
+    with pytest.raises(TaskQueuesError, match="could overwrite the work of a later job"):
+        app.jobs.retry(stale.id)
+    assert f"The later job {later.id} has its key" in cli("explain", stale.id)
+    world.enqueue(push_or_fail.s("new c"), key="c")
+    assert app.jobs.retry_many(state="failed") == 2
+    drain()
+    assert labels(world) == ["new a", "old", "old", "new c"]
+    assert [world.job(x).state for x in (stale, alone, in_time)] == ["failed", *["succeeded"] * 2]
+
+
+@pytest.mark.guarantee("keys-in-order")
 def test_the_recipes_on_a_real_worker(app, world, cluster):
     cluster.standard()
-    options = {"key": "7", "tags": {"document": 7}}
-    (world.folder / "document").write_text("old")
-    old = world.enqueue(app.signature("push"), **options)
-    until(lambda: world.outcomes(old) == ["retried"])
-    (world.folder / "document").write_text("new")
-    new = world.enqueue(app.signature("push", ["gate"]), **options)
+    old = world.enqueue(effect.s("old", "gate"), key=7)
     until(world.starts)
-    assert app.jobs.run_now(old.id)
+    new = world.enqueue(effect.s("new"), key=7)
+    until(lambda: world.count("live_jobs", "is_behind"))
     throughout(0.5, lambda: len(world.starts()) == 1)
 
     # With both processes busy, a published job waits in Redis while it is replaced.
@@ -302,4 +333,4 @@ def test_the_recipes_on_a_real_worker(app, world, cluster):
     world.open("gate")
     for result in (old, new, first):
         result.get(PATIENCE)
-    assert world.effects()["new"] == 2
+    assert [label for label in labels(world) if label in ("old", "new")] == ["old", "new"]

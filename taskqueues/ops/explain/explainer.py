@@ -29,7 +29,7 @@ from taskqueues.store.flow_control import flows, pauses
 from taskqueues.store.flow_control.queries import first_queued, limits_held_by
 from taskqueues.store.functions import deferred
 from taskqueues.store.functions.queries import open_parts, open_wait
-from taskqueues.store.queries import runs
+from taskqueues.store.queries import keys, runs
 from taskqueues.store.queries.report import Detail
 from taskqueues.store.workflows import deadlines
 from taskqueues.store.workflows.families import relatives
@@ -125,6 +125,9 @@ class Explainer:
                 "It" if job.id in ended else f"The job {ended[0]} of its workflow",
             )
             found.hints.append(f"{who} has sent its deferred jobs, so it cannot be retried.")
+        if has_failed and (later := keys.superseded_by(self._sql, job.id)):
+            found.remedy = None
+            found.hints.append(f"The later job {later} has its key, so it cannot be retried.")
         return found
 
     def _overdue(self, job: Detail, found: Explanation) -> Sequence[LongRuns | LongWaits]:
@@ -167,7 +170,10 @@ class Explainer:
         roles = Roles(self._sql)
         found = self._queue(job, roles)
         not_before = job.resume_at if job.state == JobState.PENDING else job.held_until
-        if (due_at := max(job.due_at, not_before or job.due_at)) > job.now:
+        due_at = max(job.due_at, not_before or job.due_at)
+        if ahead := keys.job_ahead_of(self._sql, job.id):
+            found.summary = f"It starts after the job {ahead}, which has its key. {found.summary}"
+        elif due_at > job.now:
             left = duration((due_at - job.now).total_seconds())
             if job.state == JobState.PENDING:
                 delay = f"It is due in {left}, at {display('', due_at)}."
@@ -176,7 +182,7 @@ class Explainer:
             else:
                 delay = "A worker has it, and waits for the task's rate_limit or for a new process."
             found.summary = f"{delay} {found.summary}"
-        held = self._add_flow_control(job, found)
+        held = self._add_flow_control(job, found) or bool(ahead)
         held |= self._add_unknown_task(job, found)
         if avoiding := _why_avoiding(self._sql, job.id):
             found.summary, held = f"{avoiding} {found.summary}", True

@@ -118,7 +118,7 @@ BEGIN
             -- `max_delay`, the twin loses its key and keeps its place, and the new job is added
             -- separately.
             IF twin_id IS NOT NULL AND job ->> 'max_delay' IS NOT NULL THEN
-                UPDATE taskqueues.live_jobs SET key_digest = NULL
+                UPDATE taskqueues.live_jobs SET key_digest = NULL, order_key = key_digest
                 WHERE id = twin_id AND queued_at IS NOT NULL AND taskqueues.now() >= (
                     SELECT created_at + CAST(job ->> 'max_delay' AS float8) * interval '1 second'
                     FROM taskqueues.payloads WHERE id = twin_id);

@@ -22,21 +22,26 @@ SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 DECLARE
     moment timestamptz := taskqueues.now();
     locked text[];
+    has_keys boolean;
     may_be_gated boolean;
     may_have_deadline boolean;
 BEGIN
-    SELECT ARRAY(
-        SELECT job.id FROM unnest(ids, generations) AS given (id, generation), LATERAL (
-            SELECT id FROM taskqueues.live_jobs
-            WHERE id = given.id AND token IS NULL
-                AND coalesce(generation = given.generation, flow = '~' AND due_at <= moment)
-                AND (deadline_at IS NULL OR deadline_at > moment)
-                AND (NOT routed OR queue = matched_queue)
-            FOR UPDATE SKIP LOCKED) AS job),
+    SELECT coalesce(array_agg(job.id), '{}'), bool_or(job.key IS NOT NULL),
         EXISTS (SELECT FROM taskqueues.task_rules WHERE task = ANY(tasks) AND limits <> '{}')
             OR EXISTS (SELECT FROM taskqueues.pauses WHERE task IS NULL OR task = ANY(tasks)),
         EXISTS (SELECT FROM taskqueues.task_rules WHERE task = ANY(tasks) AND deadline IS NOT NULL)
-    INTO locked, may_be_gated, may_have_deadline;
+    FROM unnest(ids, generations) AS given (id, generation), LATERAL (
+        SELECT id, taskqueues.order_key_of(key_digest, order_key) AS key FROM taskqueues.live_jobs
+        WHERE id = given.id AND token IS NULL
+            AND coalesce(generation = given.generation, flow = '~' AND due_at <= moment)
+            AND (deadline_at IS NULL OR deadline_at > moment)
+            AND (NOT routed OR queue = matched_queue)
+        FOR UPDATE SKIP LOCKED) AS job
+    INTO locked, has_keys, may_be_gated, may_have_deadline;
+
+    IF has_keys THEN
+        locked := taskqueues.first_of_their_keys(locked);
+    END IF;
 
     -- A producer that sends a task by its name does not know the task's deadline.
     IF may_have_deadline THEN
@@ -70,7 +75,8 @@ BEGIN
         max_lost = CAST(max_lost_by_task -> job.task AS int),
         in_company = cardinality(locked) > 1 AND NOT starts_at_once, shares_process = is_shared,
         unconfirmed = is_unconfirmed AND setbacks < 3,
-        key_before_claim = key_digest, key_digest = NULL,
+        order_key = taskqueues.order_key_of(key_digest, order_key), key_digest = NULL,
+        is_behind = false,
         deadline_before_claim = deadline_at, deadline_at = NULL,
         refused = false, detour = NULL, gathers_until = NULL
     FROM taskqueues.payloads AS payload WHERE job.id = ANY(locked) AND payload.id = job.id
@@ -87,33 +93,47 @@ END $$;
 CREATE OR REPLACE FUNCTION taskqueues.end_jobs(
     ids text[], states text[], outcomes text[], more_lost int[], statuses text[], records text[],
     errors text[], causes text[], fence uuid, let_finish boolean
-) RETURNS TABLE (id text, freed_permit boolean) LANGUAGE plpgsql
+) RETURNS TABLE (id text, frees_others boolean) LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off
 SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
 #variable_conflict use_column
 DECLARE
     moment timestamptz := taskqueues.now();
+    ended text[];
+    keys text[];
+    has_freed boolean;
 BEGIN
-    RETURN QUERY WITH gone AS (
+    WITH gone AS (
         DELETE FROM taskqueues.live_jobs AS job
         USING unnest(ids, states, outcomes, more_lost, statuses, records, errors, causes)
             AS given (id, state, outcome, lost, status, record, error, cause)
         WHERE job.id = given.id AND (fence IS NULL OR token = fence)
         RETURNING job.id, task, given.state, queue, slice, due_at, expires_at, attempts,
-            job.lost + given.lost, CASE WHEN token IS NOT NULL THEN given.outcome END, worker,
-            started_at, moment, token, CASE WHEN let_finish THEN token END,
+            job.lost + given.lost AS lost,
+            CASE WHEN token IS NOT NULL THEN given.outcome END AS outcome, worker, started_at, token,
+            CASE WHEN let_finish THEN token END AS kept_token,
             given.status, given.record, given.error, given.cause,
-            CASE WHEN token IS NOT NULL THEN devices END,
-            CASE WHEN let_finish THEN lease_expires_at END),
+            CASE WHEN token IS NOT NULL THEN devices END AS devices,
+            CASE WHEN let_finish THEN lease_expires_at END AS runs_until,
+            taskqueues.order_key_of(key_digest, order_key) AS key),
     freed AS (
-        DELETE FROM taskqueues.permits WHERE job_id = ANY(ARRAY(SELECT id FROM gone)) RETURNING 1)
-    INSERT INTO taskqueues.ended_jobs (
-        id, task, state, queue, slice, due_at, expires_at, attempts, lost, outcome, worker,
-        started_at, ended_at, attempt_token, token, status, result, error, cause, devices,
-        runs_until)
-    SELECT * FROM gone RETURNING id, EXISTS (SELECT FROM freed);
-END $$
-;
+        DELETE FROM taskqueues.permits WHERE job_id = ANY(ARRAY(SELECT id FROM gone)) RETURNING 1),
+    added AS (
+        INSERT INTO taskqueues.ended_jobs (
+            id, task, state, queue, slice, due_at, expires_at, attempts, lost, outcome, worker,
+            started_at, ended_at, attempt_token, token, status, result, error, cause, devices,
+            runs_until, order_key)
+        SELECT id, task, state, queue, slice, due_at, expires_at, attempts, lost, outcome, worker,
+            started_at, moment, token, kept_token, status, record, error, cause, devices,
+            runs_until, CASE WHEN state <> 'succeeded' THEN key END
+        FROM gone)
+    SELECT array_agg(id), array_agg(key) FILTER (WHERE key IS NOT NULL), EXISTS (SELECT FROM freed)
+    FROM gone INTO ended, keys, has_freed;
+    IF keys IS NOT NULL THEN
+        has_freed := taskqueues.release_keys(keys) OR has_freed;
+    END IF;
+    RETURN QUERY SELECT unnest(ended), has_freed;
+END $$;
 
 -- Marks workflow steps as having jobs, and returns those that were cancelled before they got one.
 -- A cancel updates the same row, so the row lock decides a race between the two. A callback (Celery's

@@ -38,7 +38,7 @@ BEGIN
     -- may be in another queue, or too early.
     WITH twin AS (
         UPDATE taskqueues.live_jobs
-        SET generation = DEFAULT, queued_at = NULL, resume_at = NULL, resends = 0,
+        SET generation = DEFAULT, queued_at = NULL, resume_at = NULL, resends = 0, is_behind = false,
             queue = given.queue, priority = given.priority, flow = given.flow,
             routed = given.route IS NOT NULL, slice = CASE WHEN given.queue = '' THEN -1 END,
             bytes = octet_length(given.envelope) + octet_length(given.body),

@@ -70,8 +70,9 @@ def claim(sql: Sql, delivery: Delivery, lease: float) -> tuple[list[Claim], list
     """Claim the delivery's jobs. Return the claims in its order, and the ids of any locked jobs.
 
     A job is skipped if it has already been claimed, has ended or been rescheduled, is past its
-    deadline, or needs dimensions that this worker does not match. A job that is paused, or whose
-    limits are full, is made pending again. Repeating the call returns the same claims.
+    deadline, or needs dimensions that this worker does not match. A job is made pending again if it
+    is paused, if its limits are full, or if an earlier job with its key has not ended. Repeating
+    the call returns the same claims.
 
     A producer that enqueues a job's key again locks the job's row until it commits. If no job could
     be claimed because of that, retry for half a second, and then leave it to the relay's audit.

@@ -43,7 +43,7 @@ _END_AND_CLAIM = Prepared(
     f"""
     SELECT ended.*, claim.* FROM (
         SELECT CASE WHEN count(*) < cardinality(:ids) THEN coalesce(array_agg(id), '{{}}') END,
-            bool_or(freed_permit),
+            bool_or(frees_others),
             CASE WHEN :steps IS NOT NULL
                 THEN taskqueues.add_next_steps(:steps, :step_ids, count(*) = cardinality(:ids)) END
         FROM {_END_JOBS}) AS ended
@@ -91,8 +91,8 @@ def end_and_claim(
     # A step that has just been claimed needs no relay.
     claimed = {claim.id for claim in claims} if steps else ()
     sql.wake_relays({job.queue for job in steps if job.id not in claimed})
-    only_some, freed_permit = rows[0][:2]
-    if freed_permit:
+    only_some, frees_others = rows[0][:2]
+    if frees_others:
         sql.wake_relays({PERMIT_FREED})
     ended = {each.ending.id for each in ends} if only_some is None else set(only_some)
     return ended, claims

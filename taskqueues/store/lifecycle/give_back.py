@@ -46,15 +46,17 @@ _GIVE_BACK = text(f"""{BY_PROBES}
                 WHERE job_id = job.id AND number = job.attempts - CAST(was_claimed AS int))
         FROM locked WHERE job.id = locked.id
         RETURNING job.id, generation, attempts,
-            was_claimed AND key_before_claim IS NOT NULL AS had_key),
+            was_claimed AND attempts = 0 AND order_key IS NOT NULL AS had_key),
     freed AS (DELETE FROM taskqueues.permits USING job WHERE job_id = id AND attempt > attempts)
     SELECT id, generation, had_key FROM job
 """)
-# While a job was claimed, a new job may have taken its key. Then both run.
+# While a job was claimed, a new job may have taken its key. That one then runs after it.
 _RESTORE_KEYS = text(f"""{BY_PROBES} SET LOCAL lock_timeout = '10ms';
-    UPDATE taskqueues.live_jobs AS job SET key_digest = key_before_claim
+    UPDATE taskqueues.live_jobs AS job SET key_digest = order_key
     WHERE id = ANY(:ids) AND token IS NULL
-        AND NOT EXISTS (SELECT FROM taskqueues.live_jobs WHERE key_digest = job.key_before_claim)
+        AND NOT EXISTS (SELECT FROM taskqueues.live_jobs WHERE key_digest = job.order_key)
+        AND NOT EXISTS (
+            SELECT FROM taskqueues.live_jobs WHERE order_key = job.order_key AND id <> job.id)
 """)
 _ALONE = text(f"""{BY_PROBES}
     UPDATE taskqueues.live_jobs SET in_company = false WHERE id = :id AND token = :token RETURNING 1

@@ -22,6 +22,7 @@ from taskqueues.store.functions.saved import forget_retries
 from taskqueues.store.lifecycle import history
 from taskqueues.store.lifecycle.add import add_jobs
 from taskqueues.store.lifecycle.transitions import REVIVE
+from taskqueues.store.queries import keys
 from taskqueues.store.system import FINISH_CHORD
 from taskqueues.store.workflows import chords, deadlines, steps
 from taskqueues.store.workflows.dependants import later_steps
@@ -78,20 +79,20 @@ _LOCK_CALLERS = text(f"""{BY_PROBES}
     WHERE workflows.id = ANY(:ids) FOR NO KEY UPDATE OF saved
 """)
 _LOCK = text(f"""{BY_PROBES}
-    SELECT id FROM taskqueues.ended_jobs WHERE id = ANY(:ids) AND {REVIVE.guard}
-    ORDER BY id FOR UPDATE
+    SELECT id FROM taskqueues.ended_jobs
+    WHERE id = ANY(:ids) AND {REVIVE.guard} AND superseded_by IS NULL ORDER BY id FOR UPDATE
 """)
 # A called job that was stopped before its time keeps that time.
 _REVIVE = text(f"""
     WITH job AS (DELETE FROM taskqueues.ended_jobs WHERE id = ANY(:ids) RETURNING *)
     INSERT INTO taskqueues.live_jobs (
         id, task, queue, slice, deadline_at, due_at, priority, routed, bytes, revived,
-        attempts, worker, started_at, flow)
+        attempts, worker, started_at, order_key, flow)
     SELECT id, job.task, CASE WHEN slice IS NULL THEN queue ELSE '' END,
         CASE WHEN slice IS NOT NULL THEN {NO_SLICE_YET} END,
         CASE WHEN slice IS NOT NULL THEN due END, due,
         priority, route IS NOT NULL, octet_length(envelope) + octet_length(body), true,
-        attempts, worker, started_at, flow_now
+        attempts, worker, started_at, order_key, flow_now
     FROM job JOIN taskqueues.payloads AS payload USING (id), {flow_now_if(is_waking="false")},
         LATERAL (SELECT greatest(taskqueues.now(), (
             SELECT due_at FROM taskqueues.steps
@@ -112,6 +113,11 @@ class Retried(NamedTuple):
 
 def retry_workflow(transaction: Transaction, some_id: str) -> set[str]:
     """Let the workflow go on that an id is part of. Return the ids that were stopped."""
+    if keys.superseded_by(transaction, some_id):
+        raise TaskQueuesError(
+            f"job {show(some_id)} cannot be retried: it could overwrite the work of a later job "
+            "with the same key; retry that one, or enqueue it anew"
+        )
     done = retry(transaction, [some_id])
     if not (done.ids or done.cleaned_up):
         whole = retry(transaction, relatives(transaction, [some_id]))

@@ -86,6 +86,10 @@ live_jobs = Table(
     Column("task", Name, nullable=False),
     # A hash of the task and the `key`, which merges repeated calls. The claim clears it.
     Column("key_digest", Name),
+    # The same hash, from when the job no longer merges calls. Jobs that have one key run one at a
+    # time, and `is_behind` marks a job that waits for an earlier one. See `key_order.sql`.
+    Column("order_key", Name),
+    Column("is_behind", Boolean, nullable=False, server_default=false()),
     # The queue is '' while the job waits for a relay to place it in a slice.
     Column("queue", Name, nullable=False),
     Column("priority", SmallInteger, nullable=False),
@@ -144,11 +148,10 @@ live_jobs = Table(
     # response may have been lost, so an expired lease does not count against the job.
     Column("unconfirmed", Boolean, nullable=False, server_default=false()),
     # True if the running job was claimed together with others, and may not have begun. If it is
-    # given back, it gets the key and the deadline that the claim has cleared. See `give_back.py`.
+    # given back, it regains the key and the deadline that the claim cleared. See `give_back.py`.
     Column("in_company", Boolean, nullable=False, server_default=false()),
     # True if the running job is in an asyncio pool, where any other job can kill its process.
     Column("shares_process", Boolean, nullable=False, server_default=false()),
-    Column("key_before_claim", Name),
     Column("deadline_before_claim", Moment),
     Column("worker", Text),
     # The device units that the latest attempt was given, such as {"gpu": ["0"]}.
@@ -181,6 +184,7 @@ live_jobs = Table(
         *("renewed", "queue", "priority", "queued_at"),
         postgresql_where=text("queued_at IS NOT NULL"),
     ),
+    Index("live_jobs_order", "order_key", postgresql_where=text("order_key IS NOT NULL")),
     Index("live_jobs_detour", "detour", postgresql_where=text("detour IS NOT NULL")),
     Index(
         "live_jobs_gathering",
@@ -223,9 +227,14 @@ ended_jobs = Table(
     # The start of the exception's message, by which similar failures are grouped. See `cause_in` in
     # `model/text.py`.
     Column("cause", Name),
+    # A job that ended without success keeps its key, until a later job with that key reaches a
+    # worker. It then gets that job's id instead, and can no longer be retried.
+    Column("order_key", Name),
+    Column("superseded_by", Name),
     CheckConstraint(
         "state = ANY('{succeeded,failed,expired,no_resource,cancelled}')", name="ended_jobs_state"
     ),
+    Index("ended_jobs_order", "order_key", postgresql_where=text("order_key IS NOT NULL")),
     Index("ended_jobs_time", "state", "ended_at"),
     Index("ended_jobs_stopping", "runs_until", postgresql_where=text("runs_until IS NOT NULL")),
 )

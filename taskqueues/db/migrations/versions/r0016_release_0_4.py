@@ -18,10 +18,15 @@ _NEW_LIVE_COLUMNS = """
 ALTER TABLE taskqueues.live_jobs
     ADD unconfirmed boolean NOT NULL DEFAULT false, ADD held_until timestamptz,
     ADD losses integer NOT NULL DEFAULT 0, ADD gathers_until timestamptz,
-    ADD in_company boolean NOT NULL DEFAULT false, ADD key_before_claim text COLLATE "C",
+    ADD in_company boolean NOT NULL DEFAULT false, ADD order_key text COLLATE "C",
+    ADD is_behind boolean NOT NULL DEFAULT false,
     ADD shares_process boolean NOT NULL DEFAULT false,
     ADD is_waking boolean NOT NULL DEFAULT false,
     ADD deadline_before_claim timestamptz, ALTER batch_size SET DEFAULT 1
+"""
+
+_NEW_ENDED_COLUMNS = """
+ALTER TABLE taskqueues.ended_jobs ADD order_key text COLLATE "C", ADD superseded_by text COLLATE "C"
 """
 
 _NEW_ATTEMPT_COLUMNS = """
@@ -195,6 +200,9 @@ STEPS = [
         "live_jobs",
         "(queue, priority, task, gathers_until) WHERE gathers_until IS NOT NULL",
     ),
+    Index("live_jobs_order", "live_jobs", "(order_key) WHERE order_key IS NOT NULL"),
+    Change(_NEW_ENDED_COLUMNS, ("ended_jobs",)),
+    Index("ended_jobs_order", "ended_jobs", "(order_key) WHERE order_key IS NOT NULL"),
     Change(_FASTER_COMPRESSION, ("payloads",)),
     Change(_DROP_FOREIGN_KEY, ("payloads", "chord_members")),
     Change(_BATCH_TASKS + grant_as_on("packing", "batch_tasks")),
