@@ -28,21 +28,11 @@ class Framework:
         return None
 
     def open_transaction(self, db: Sql) -> CallersTransaction | None:
-        """Return this thread's open transaction, if it is on the same database as `db`."""
+        """Return this thread's open transaction. Raise if it is not on the database of `db`."""
         return None
 
-    def defer_until_commit(self, commit: Callable[[], object]) -> bool:
-        """Defer `commit` until this thread's open transaction has committed.
-
-        Return False, without calling `commit`, if no transaction is open.
-        """
-        return False
-
-    def note_uncommitted(self, result_ids: Iterable[str], on: CallersTransaction | None) -> None:
-        """Record that these jobs cannot start until the transaction `on` commits.
-
-        `on` is None for jobs that were deferred with `defer_until_commit`.
-        """
+    def note_uncommitted(self, result_ids: Iterable[str], on: CallersTransaction) -> None:
+        """Record that these jobs cannot start until the transaction `on` commits."""
 
     def is_uncommitted(self, result_ids: set[str]) -> bool:
         """Return whether any of these jobs waits for this thread's open transaction to commit.

@@ -68,11 +68,6 @@ def commit(
     """
     if not apart and (transaction := framework.current().open_transaction(db)):
         return write_on(transaction, db, writes)
-    if not apart and framework.current().defer_until_commit(
-        lambda: _commit_now(db, writes, retry_during_outage)
-    ):
-        framework.current().note_uncommitted(_result_ids(writes, {}), None)
-        return {}
     return _commit_now(db, writes, retry_during_outage)
 
 

@@ -31,8 +31,8 @@ def check_database(
         return []
     return [
         checks.Warning(
-            f"The jobs are not in Django's database {conf.alias()!r}. A job that is sent inside "
-            "atomic() is written after that commit, and lost if the process dies in between.",
+            f"The jobs are not in Django's database {conf.alias()!r}, so a call inside atomic() is "
+            "refused unless it has transactional=False.",
             hint="Unset TASKQUEUES_DATABASE_URL, or set TASKQUEUES_DATABASE_ALIAS.",
             id="taskqueues.W001",
         )

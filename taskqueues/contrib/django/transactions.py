@@ -45,7 +45,7 @@ _RESET_SETTINGS = text(
 
 class Django(Framework):
     def __init__(self) -> None:
-        self._shared: dict[tuple[object, object], bool] = {}
+        self._shared: dict[tuple[object, ...], bool] = {}
 
     def database_url(self, own: str | None) -> str | None:
         # Tests must never reach the database that is configured for real work.
@@ -75,18 +75,26 @@ class Django(Framework):
         is_open = connection.in_atomic_block or (
             connection.connection and not connection.autocommit
         )
-        return _JoinedTransaction(connection) if is_open and self.shares_database_with(db) else None
+        if is_open and self.shares_database_with(db):
+            return _JoinedTransaction(connection)
+        for other in django_db.connections.all(initialized_only=True):
+            if not all(map(_is_from_test_case, other.atomic_blocks)):
+                return self._joined_through(other, db)
+        return None
 
-    def defer_until_commit(self, commit: Callable[[], object]) -> bool:
-        if is_open := bool(conf.connection().in_atomic_block and not _is_test_case()):
-            conf.connection().on_commit(commit)
-        return is_open
+    def _joined_through(self, connection: Any, db: Sql) -> CallersTransaction:
+        """Sent now, the job could outlive a rollback. Sent after the commit, it could be lost."""
+        if self.shares_database_with(db, connection):
+            return _JoinedTransaction(connection)
+        raise TaskQueuesError(
+            f"a job cannot commit with this atomic() block, since the jobs are not in Django's "
+            f"database {connection.alias!r}; keep them there, or send it with delay_on_commit() "
+            "or with transactional=False"
+        )
 
-    def note_uncommitted(self, result_ids: Iterable[str], on: CallersTransaction | None) -> None:
-        if on is None or isinstance(on, _JoinedTransaction):
-            connection = on.django if on else conf.connection()
-            if connection.in_atomic_block and not _is_test_case():
-                connection.on_commit(_Uncommitted(result_ids))
+    def note_uncommitted(self, result_ids: Iterable[str], on: CallersTransaction) -> None:
+        if isinstance(on, _JoinedTransaction) and on.django.in_atomic_block and not _is_test_case():
+            on.django.on_commit(_Uncommitted(result_ids))
 
     def is_uncommitted(self, result_ids: set[str]) -> bool:
         return any(
@@ -119,13 +127,13 @@ class Django(Framework):
                 )
             return _HeldAtomicBlock(conf.connection())
 
-    def shares_database_with(self, db: Sql) -> bool:
-        connection, url = conf.connection(), getattr(db, "url", None)
-        key = url, connection.settings_dict["NAME"]
+    def shares_database_with(self, db: Sql, connection: Any = None) -> bool:
+        connection, url = connection or conf.connection(), getattr(db, "url", None)
+        key = url, connection.alias, connection.settings_dict["NAME"]
         if key not in self._shared and connection.vendor == "postgresql":
-            self._shared[key] = url == conf.database_url() or (
-                db.value(str, _IDENTITY) == _JoinedTransaction(connection).value(str, _IDENTITY)
-            )
+            self._shared[key] = (
+                connection.alias == conf.alias() and url == conf.database_url()
+            ) or (db.value(str, _IDENTITY) == _JoinedTransaction(connection).value(str, _IDENTITY))
         return self._shared.get(key, False)
 
 
@@ -260,7 +268,11 @@ class _MarkedForRollback(TaskQueuesError, TransactionManagementError):
 
 
 def _is_test_case() -> bool:
-    return any(block._from_testcase for block in conf.connection().atomic_blocks[:1])
+    return any(map(_is_from_test_case, conf.connection().atomic_blocks[:1]))
+
+
+def _is_from_test_case(block: Any) -> bool:
+    return bool(block._from_testcase)
 
 
 @contextmanager
