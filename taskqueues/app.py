@@ -30,6 +30,7 @@ from taskqueues.celery_hooks.messages import CeleryMessages, OutboxAMQP, with_na
 from taskqueues.celery_hooks.patches import canvas
 from taskqueues.celery_hooks.results.async_results import JobGroupResult, JobResult
 from taskqueues.celery_hooks.results.backend import ResultBackend
+from taskqueues.celery_hooks.results.other_backends import store_successes_after_commit
 from taskqueues.cron.api import Crons
 from taskqueues.cursor.api import Cursors
 from taskqueues.cursor.rolling import RollingCursor, Scopes
@@ -289,6 +290,12 @@ class App(Celery):  # type: ignore[misc]
         if isinstance(self._servers, Remote):
             made.submit = partial(submit, self._servers.client, self, current_claim)
         return made
+
+    def _get_backend(self) -> Any:
+        backend = super()._get_backend()
+        if not getattr(backend, "is_the_store", False):
+            store_successes_after_commit(backend)
+        return backend
 
     def _task_from_fun(self, fun: Callable[..., object], *args: Any, **options: Any) -> Task:
         # Celery's pydantic wrapper serialises the function's return value. For an async task, await

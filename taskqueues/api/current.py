@@ -206,11 +206,13 @@ class CurrentJob:
         parts, complete = self._parts("a way to wait"), self._with_jobs("call", signature)
         seconds = _seconds(timeout, "timeout")
         if is_awaited:
-            waits.refuse_race(parts, name)
+            waits.refuse_race(parts, name, is_bounded=seconds is not None)
         key = parts.enter(name, Kind.CALL)
         part = PartRequest(key, Kind.CALL, 0, is_awaited, seconds, fail_fast=bool(fail_fast))
         is_new = waits.begin(parts, part, complete)
-        return Call(parts, key, signature, has_asked=is_new and is_awaited)
+        return Call(
+            parts, key, signature, has_asked=is_new and is_awaited, is_bounded=seconds is not None
+        )
 
     def _with_jobs(self, method: str, signature: object) -> Callable[[PartRequest], PartRequest]:
         if not isinstance(signature, Signature):
@@ -224,7 +226,8 @@ class CurrentJob:
     def _wait(
         self, name: str, kind: Kind, seconds: float | None, items: tuple[str, ...] = ()
     ) -> str:
-        waits.refuse_race(parts := self._parts("a way to wait"), name)
+        parts = self._parts("a way to wait")
+        waits.refuse_race(parts, name, is_bounded=seconds is not None)
         part = PartRequest(parts.enter(name, kind), kind, seconds=seconds, items=items)
         return waits.value_of(parts, part, has_asked=waits.begin(parts, part, lambda same: same))
 
@@ -258,8 +261,11 @@ class CurrentJob:
 class Call(Generic[T_co]):
     """A job or a canvas that a function has started with `job.start`."""
 
-    def __init__(self, parts: Parts, key: str, signature: Signature, *, has_asked: bool) -> None:
+    def __init__(
+        self, parts: Parts, key: str, signature: Signature, *, has_asked: bool, is_bounded: bool
+    ) -> None:
         self._parts, self._saved_as, self._signature = parts, key, signature
+        self._is_bounded = is_bounded
         # True if the store has been asked for the result just now, so that it need not be again.
         self._has_asked = has_asked
         # Only the first `result` and the first `cancel` of an attempt commit or discard writes.
@@ -276,7 +282,7 @@ class Call(Generic[T_co]):
         """Wait for it as `job.call` does, and return its result or raise its error."""
         parts, part = self._parts, PartRequest(self._saved_as, Kind.CALL)
         parts.check(what := f"the result of the call {show(self.name)}")
-        waits.refuse_race(parts, self.name)
+        waits.refuse_race(parts, self.name, is_bounded=self._is_bounded)
         parts.errors.note_use_in_handler()
         has_asked = self._has_asked if self._is_awaited else waits.resume(parts, part)
         self._is_awaited, self._has_asked = True, False

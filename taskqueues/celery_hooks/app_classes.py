@@ -40,6 +40,13 @@ class OutboxControl(Control):  # type: ignore[misc]
             ids, terminate = list(maybe_list(arguments["task_id"])), arguments.get("terminate")
             recorded = servers_of(self.app).revoke(ids, terminate=bool(terminate))
             arguments = {**arguments, "taskqueues_recorded": recorded}
+        elif command == "revoke_by_stamped_headers":
+            stamps = arguments["headers"]
+            if isinstance(stamps, list):  # as from the command line
+                stamps = dict(each.split("=", 1) for each in stamps)
+            servers = servers_of(self.app)
+            ids = servers.stamped_with({k: list(maybe_list(v) or ()) for k, v in stamps.items()})
+            servers.revoke(ids, terminate=bool(arguments.get("terminate")))
         return super().broadcast(command, arguments, *rest, **options)
 
 

@@ -20,6 +20,7 @@ from taskqueues.producer.destination import (
     DESTINATION_OPTIONS,
     FALLBACK,
     Destination,
+    add_own_dimensions_to_slices,
     default_destination,
     destination_in,
     find_task,
@@ -128,6 +129,7 @@ def stored_signature(
     # A system worker enqueues the runs, and it may not have imported the task. So store the task's
     # default routing and options now.
     options[FALLBACK] = default_destination(producer.app, signature.task, signature.kwargs)
+    add_own_dimensions_to_slices(producer.app, signature.task, options, signature.kwargs)
     task = find_task(producer.app, signature.task)
     options.update(own_refinements(task))
     routed = options[FALLBACK] or destination_in(options) or options.keys() & _REFINEMENTS

@@ -4,6 +4,7 @@
 `contrib/django/transactions.py` has the one for Django.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +21,11 @@ CHECK_DEFERRED = "SET CONSTRAINTS ALL IMMEDIATE"
 _CHECK_DEFERRED = text(CHECK_DEFERRED)
 SAVEPOINT = text("SAVEPOINT taskqueues_step")
 BACK_TO_SAVEPOINT = text("ROLLBACK TO SAVEPOINT taskqueues_step")
+
+_ENDS_TRANSACTION = re.compile(
+    r"(?:(?:\A|;)\s*(?:COMMIT|ROLLBACK)|\A\s*(?:END|ABORT))(?:\s+(?:WORK|TRANSACTION))?[\s;]*\Z",
+    re.IGNORECASE,
+)
 
 
 class HeldTransaction(ABC):
@@ -148,6 +154,7 @@ class HeldOnEngine(HeldTransaction):
         session.join_transaction_mode, session.rollbacks = "rollback_only", 0
         connection.begin()
         event.listen(connection, "commit", _refuse_commit)
+        event.listen(connection, "before_cursor_execute", _refuse_end_as_text)
 
     @property
     def session(self) -> Session:
@@ -209,3 +216,13 @@ def _refuse_commit(connection: Connection) -> None:
         "this session's connection commits together with the job or the cursor; "
         "use app.engine for work that must commit sooner"
     )
+
+
+def _refuse_end_as_text(
+    _connection: Connection, _cursor: object, statement: str, *_: object
+) -> None:
+    if _ENDS_TRANSACTION.search(statement):
+        raise TaskQueuesError(
+            "this session commits together with the job or the cursor, so its SQL cannot end the "
+            "transaction; use the session's commit() or rollback(), or app.engine"
+        )

@@ -15,7 +15,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote_plus, unquote_plus
 
 from taskqueues.errors import TaskQueuesError
@@ -138,6 +138,17 @@ def combined(own: object, extra: object) -> Normalised:
     for key, values in more.items():
         found[key] = values if key in ("pool", "id") else [*found.get(key, ()), *values]
     return normalise_task(found)
+
+
+def overridden(own: object, given: object) -> Dimensions:
+    """Return `given`, with each key of `own` that it does not name. Nothing is normalised."""
+
+    def name_of(key: object) -> str:
+        return str(key).strip().rstrip("<>=!")
+
+    named = {name_of(key) for key, _ in _items(given)}
+    kept = [(key, value) for key, value in _items(own) if name_of(key) not in named]
+    return cast(Dimensions, dict([*kept, *_items(given)]))
 
 
 def _items(dimensions: object) -> Iterable[tuple[object, object]]:

@@ -92,8 +92,12 @@ def recount_chords_later() -> None:
         ]
 
 
+def is_transactional() -> bool:
+    return bool((collector := _current.get()) and collector.transactional)
+
+
 def refuse_if_transactional(what: str) -> None:
-    if (collector := _current.get()) and collector.transactional:
+    if is_transactional():
         raise TaskQueuesError(
             f"{what} cannot join this transaction; call .delay() after the commit"
         )

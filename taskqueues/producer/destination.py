@@ -1,10 +1,12 @@
 """Deciding where a job runs.
 
 The first of these that is given wins: the call's `dimensions=` or `slices=`, the call's `queue=`,
-the task's default, the default of a canvas around it, and Celery's own routing.
+the task's default, the default of a canvas around it, and Celery's own routing. A call's slices
+also get the task's own dimensions.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from celery import Celery, Task
 from kombu.common import Broadcast
@@ -18,9 +20,11 @@ from taskqueues.matching.routes import (
     route_by_slices,
 )
 from taskqueues.model.attempts import Claim
+from taskqueues.model.dimensions import overridden
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.records import Route
 from taskqueues.model.resources import check_amounts
+from taskqueues.model.slices import check_slices
 from taskqueues.model.text import check_name, show
 from taskqueues.producer.keys import KEYS
 from taskqueues.producer.options import HANDED_DOWN, take_own_or_handed_down
@@ -71,6 +75,20 @@ def working_task(app: Celery, name: str, kwargs: Decoded) -> Task | None:
 
 def default_destination(app: Celery, name: str, kwargs: Decoded) -> Destination:
     return _own_destination(working_task(app, name, kwargs))
+
+
+def add_own_dimensions_to_slices(app: Celery, name: str, options: Decoded, kwargs: Decoded) -> None:
+    """Give each of the call's slices those of the task's dimensions that it does not name itself.
+
+    Otherwise a job with slices could run on a machine that lacks what its task needs.
+    """
+    if options.get("slices") is None:
+        return
+    if own := default_destination(app, name, kwargs).get("dimensions"):
+        options["slices"] = [
+            replace(each, dimensions=overridden(own, each.dimensions))
+            for each in check_slices(options["slices"])
+        ]
 
 
 def names_queue(task: Task | None, options: Mapping[str, object]) -> bool:
@@ -129,6 +147,7 @@ def take_route(app: Celery, name: str, options: Decoded, retried: Claim | None) 
 def _take_destination(
     app: Celery, name: str, options: Decoded, retried: Claim | None
 ) -> Route | None:
+    add_own_dimensions_to_slices(app, name, options, options["kwargs"])
     destination, fallback = destination_in(options), options.pop(FALLBACK, {})
     for option in DESTINATION_OPTIONS:
         options.pop(option, None)

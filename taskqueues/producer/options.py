@@ -50,6 +50,8 @@ _KNOWN_OPTIONS = (
 # Real options of Celery's that would be mistaken for such misspellings.
 _LOOKALIKES = ("timelimit", "task_type")
 
+_LOCK_PACKAGES = ("celery_once", "celery_singleton")
+
 
 class Times(NamedTuple):
     countdown: float | None
@@ -105,12 +107,28 @@ def take_transactional(task: Task | None, options: Decoded) -> bool:
     """Remove the option, and say whether the call joins a framework's open transaction."""
     given = options.pop("transactional", None)
     if given is None:
-        return getattr(task, "transactional", True) is not False
+        return getattr(task, "transactional", True) is not False and not lock_package_of(task)
     if not isinstance(given, bool):
         raise TaskQueuesError(f"transactional is {show(given)}; give True or False")
     if not given:
         refuse_if_transactional("a call with transactional=False")
     return given
+
+
+def lock_package_of(task: Task | None) -> str | None:
+    """Name the package, if any, with which the task takes a lock in Redis as it is sent.
+
+    Only its run releases that lock. If a rollback dropped the job, later calls would be skipped. So
+    such a task does not join a transaction.
+    """
+    kind: type = type(task)
+    return _lock_package_in(kind)
+
+
+@lru_cache(maxsize=4096)
+def _lock_package_in(kind: type) -> str | None:
+    packages = (each.__module__.partition(".")[0] for each in kind.__mro__)
+    return next((x.replace("_", "-") for x in packages if x in _LOCK_PACKAGES), None)
 
 
 def take_own_or_handed_down(options: Decoded, name: str) -> Any:

@@ -45,6 +45,7 @@ from taskqueues.store.lifecycle.claim import claim
 from taskqueues.store.lifecycle.give_back import give_back, mark_running_alone
 from taskqueues.store.lifecycle.settle import is_one_statement, settle, settle_and_claim
 from taskqueues.store.queries import report
+from taskqueues.store.queries.stamps import stamped_with
 from taskqueues.store.workflows import steps
 
 logger = logging.getLogger(__name__)
@@ -242,6 +243,9 @@ class Direct:
     def revoke(self, ids: Sequence[str], *, terminate: bool) -> list[str]:
         self._revoke(ids, terminate)
         return steps.known(self._db, ids)
+
+    def stamped_with(self, stamps: Mapping[str, Sequence[object]]) -> list[str]:
+        return stamped_with(self._db, stamps)
 
     def enqueue(self, writes: Writes, *, apart: bool = False) -> dict[str, str]:
         twins = commit(self._db, writes, self._find_retry(), apart=apart)

@@ -120,6 +120,9 @@ class Servers(Outbox, Protocol):
     def revoke(self, ids: Sequence[str], *, terminate: bool) -> list[str]:
         """Record Celery's `revoke`. Return the ids of jobs, and of canvas tasks with no job yet."""
 
+    def stamped_with(self, stamps: Mapping[str, Sequence[object]]) -> list[str]:
+        """Return the ids of the unfinished jobs and future steps that have any of these stamps."""
+
     # For results
 
     def read_results(self, ids: Collection[str]) -> dict[str, Result]: ...

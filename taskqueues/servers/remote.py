@@ -202,6 +202,9 @@ class Remote:
                 self.client.call(f"jobs/{quote(job_id, safe='')}/cancel", {"terminate": terminate})
         return list(ids)
 
+    def stamped_with(self, stamps: Mapping[str, Sequence[object]]) -> list[str]:
+        raise needs_the_database("revoke_by_stamped_headers")
+
     def enqueue(self, writes: Writes, *, apart: bool = False) -> dict[str, str]:
         raise needs_the_database("storing a result or a group by hand")
 

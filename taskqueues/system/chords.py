@@ -20,7 +20,9 @@ from taskqueues.model.ids import new_id
 from taskqueues.model.messages.payload import Decoded, from_json
 from taskqueues.running.run import current_run
 from taskqueues.servers.connections import connections_of
+from taskqueues.store.queries.ends import any_payload
 from taskqueues.store.workflows import chords
+from taskqueues.system.on_behalf import resend_with_headers_of
 
 
 def finish(task: Task, chord_id: str) -> None:
@@ -34,6 +36,9 @@ def finish(task: Task, chord_id: str) -> None:
     chords.recount(transaction, chord_id)
     chord = chords.lock_ready(transaction, chord_id, connections_of(app).settings.max_result_bytes)
     if chord is None:
+        return
+    member = any_payload(transaction, [each.id for each in chord.members])
+    if member and resend_with_headers_of(member, task, chord_id):
         return
     error = error_of(app, chord)
     try:

@@ -8,7 +8,7 @@ system task for those jobs, which runs this.
 import logging
 from collections.abc import Sequence
 
-from celery import Celery, signals, states
+from celery import Celery, Task, signals, states
 from celery.app.task import Context
 
 from taskqueues.celery_hooks.results.backend import ResultBackend
@@ -20,12 +20,15 @@ from taskqueues.model.messages.envelope import call_of
 from taskqueues.model.records import JobState, Payload, Result
 from taskqueues.producer.options import HANDED_DOWN
 from taskqueues.store.queries.ends import bad_ends
+from taskqueues.system.on_behalf import resend_with_headers_of
 from taskqueues.worker.pool.outcome import info_about
 
 logger = logging.getLogger(__name__)
 
 
-def report_ends(app: Celery, sql: Sql, job_ids: Sequence[str]) -> None:
+def report_ends(
+    app: Celery, sql: Sql, job_ids: Sequence[str], system_task: Task | None = None
+) -> None:
     """Call the failed jobs' errbacks, and send Celery's signals.
 
     If the app has another result backend, also store the results there.
@@ -34,6 +37,13 @@ def report_ends(app: Celery, sql: Sql, job_ids: Sequence[str]) -> None:
     reader = app.backend if ours else ResultBackend(app)
     for end in bad_ends(sql, job_ids):
         job_id, request = end.payload.id, _request_of(end.payload)
+        needs_context = request.errbacks or not ours
+        if (
+            system_task
+            and needs_context
+            and resend_with_headers_of(end.payload, system_task, job_id)
+        ):
+            continue
         request.tags = end.tags or {}
         # An errback that is sent as a job of its own inherits the failed job's tags.
         for errback in request.errbacks or ():

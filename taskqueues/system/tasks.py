@@ -134,7 +134,7 @@ def _async_tasks(app: Celery) -> list[str]:
 
 
 def _report_ends(task: Task, *job_ids: str) -> None:
-    report_ends(task.app, connections_of(task.app).db, job_ids)
+    report_ends(task.app, connections_of(task.app).db, job_ids, task)
 
 
 def _finish_chord(task: Task, chord_id: str) -> None:

@@ -1,5 +1,7 @@
 """An app that is built as tenant-schemas-celery builds its own."""
 
+import os
+from pathlib import Path
 from types import SimpleNamespace
 
 from celery import Celery, signals
@@ -36,6 +38,17 @@ app = Tenants("tenants", set_as_current=False)
 def who(self, *earlier):
     assert self.session
     return [current.schema, *earlier]
+
+
+@app.task(name="breaks", shared=False)
+def breaks():
+    raise ValueError
+
+
+@app.task(name="errback", shared=False)
+def errback(request, error, traceback):
+    with (Path(os.environ["PROJECT_FOLDER"]) / "errbacks").open("a") as file:
+        print(type(error).__name__, current.schema, file=file)
 
 
 @signals.task_prerun.connect

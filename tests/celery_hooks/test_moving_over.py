@@ -6,12 +6,14 @@ import subprocess
 import sys
 
 import pytest
-from celery import Celery, chord
+from celery import Celery, Task, chord, group
+from sqlalchemy import text
 
+from taskqueues import Slice, TaskQueuesError, enqueue_many
 from tests import project
 from tests.celery_hooks.tenants import Tenants, current
 from tests.project import add, effect
-from tests.support import PATIENCE
+from tests.support import PATIENCE, throughout, until
 
 
 def test_moving_over_workers_first_plain_messages_run_without_a_row(app, world, cluster, redis):
@@ -42,6 +44,62 @@ def test_a_subclass_of_celery_can_be_mixed_in(world, cluster):
         current.schema = "acme"
         result = (chord([who, who], who.clone().set(headers={"x": 1})) | who).delay()
         assert result.get(PATIENCE) == ["acme", ["acme", [["acme"], ["acme"]]]]
+
+
+@pytest.mark.old_celery
+def test_a_system_worker_calls_an_errback_as_its_jobs_tenant(world, cluster):
+    cluster.app_path = "tests.celery_hooks.tenants"
+    cluster.standard()
+    with Tenants("tenants") as app:
+        who, errback = app.signature("who"), app.signature("errback")
+        current.schema = "acme"
+        chord([who, app.signature("breaks")], who.clone().on_error(errback)).delay()
+        current.schema = "bolt"
+        lost = who.apply_async(slices=[Slice({"os": "none"}, 1)], link_error=errback)
+        world.reach(lost, "no_resource")
+    noted = world.folder / "errbacks"
+    until(lambda: noted.exists() and len(noted.read_text().splitlines()) == 2)
+    assert sorted(noted.read_text().splitlines()) == ["ChordError acme", "TaskQueuesError bolt"]
+
+
+def test_an_apps_own_result_backend_hears_of_a_success_after_its_writes_have_committed(
+    app, world, cluster, redis, monkeypatch
+):
+    app.conf.result_backend = url = f"redis+socket://{redis.socket}?virtual_host=1"
+    monkeypatch.setenv("PROJECT_CONF", json.dumps({"result_backend": url}))
+    cluster.standard()
+    result = effect.delay("x", "gate")
+    until(world.starts)
+    with app.engine.begin() as blocker:
+        blocker.execute(text("LOCK taskqueues.ended_jobs IN SHARE MODE"))
+        world.open("gate")
+        until(world.blocked_backends)
+        throughout(0.5, lambda: not result.ready())
+    assert (result.get(PATIENCE), world.effects()) == ("x", {"x": 1})
+
+
+@pytest.mark.parametrize("package", ["celery_once", "celery_singleton"])
+def test_a_task_that_takes_a_lock_as_it_is_sent_cannot_join_a_transaction(app, world, package):
+    locks = []
+
+    class Locking(Task):
+        __module__ = f"{package}.tasks"
+
+        def apply_async(self, *args, **options):
+            locks.append(self.name)
+            return super().apply_async(*args, **options)
+
+    @app.task(base=Locking, shared=False)
+    def once():
+        pass
+
+    for signature in (once.s(), once.s() | once.si(), group(once.s(), once.s())):
+        with pytest.raises(TaskQueuesError, match="a rollback would leave its celery-"):
+            world.enqueue(signature)
+    with pytest.raises(TaskQueuesError, match="use key="), app.engine.begin() as connection:
+        enqueue_many(connection, [once.s(), once.s()])
+    assert not locks
+    assert world.job(once.delay()).state == "pending"
 
 
 @pytest.mark.old_celery

@@ -23,6 +23,7 @@ USES = {
     "app.py": {
         "__reduce_keys__": "worker.test_attempts:test_time_limits_need_no_file",
         "_fixups": "celery_hooks.test_moving_over:test_under_django_tasks_keep_delay_on_commit",
+        "_get_backend": "celery_hooks.test_moving_over:test_an_apps_own_result_backend_hears",
         "_task_from_fun": "celery_hooks.test_nothing_in_silence:test_results_that_are_not",
     },
     "celery_hooks/patches/canvas.py": {
@@ -106,6 +107,10 @@ USES = {
     "worker/pool/task.py": {
         "run": "worker.test_running:test_a_failure_commits_nothing",
         "replace add_to_chord": "store.test_chords:test_a_member_can_add_members",
+        "apply_async": "celery_hooks.test_moving_over:test_a_task_that_takes_a_lock",
+    },
+    "celery_hooks/results/other_backends.py": {
+        "store_result": "celery_hooks.test_moving_over:test_an_apps_own_result_backend_hears",
     },
     "celery_hooks/messages.py": {
         "_create_task_sender": "store.test_chords:test_a_plain_task_can_be_a_member",
@@ -126,6 +131,7 @@ USES = {
     "running/functions/branches.py": {
         "_callbacks _get_running_loop": "workflows.test_branches:test_a_race_of_waits_is_refused",
         "__self__": "workflows.test_branches:test_the_function_itself_can_wait",
+        "_scheduled _callback": "workflows.test_branches:test_a_wait_that_only_asyncio_bounds",
         "_log_traceback": "workflows.test_branches:test_an_error_that_gather_has_returned",
     },
     "running/functions/parts.py": {

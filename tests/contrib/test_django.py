@@ -1,9 +1,11 @@
 """The Django app, with real commands and workers."""
 
 import json
+import re
 
 import pytest
 from celery import Celery
+from sqlalchemy import make_url
 
 from tests.support import PATIENCE, command, frozen, until
 
@@ -158,36 +160,52 @@ def test_a_producer_that_dies_just_after_its_commit_loses_nothing(site, world):
     until(lambda: world.count("jobs", "task = 'echo' AND state = 'queued'"))
 
 
-def test_with_jobs_in_another_database_a_send_waits_for_the_commit(
+def test_with_jobs_in_another_database_a_send_in_a_block_is_refused(
     site, world, database_url, make_database, monkeypatch
 ):
     monkeypatch.setenv("TASKQUEUES_DATABASE_URL", database_url)
     assert "W001" not in manage("check", "--database=default")
     monkeypatch.setenv("SITE_DATABASE_URL", make_database("template0"))
     assert "taskqueues.W001" in manage("check", "--database=default")
-    shell("""for undo in (True, False):
-        with transaction.atomic():
-            echo.delay(undo)
-            transaction.set_rollback(undo)""")
-    assert world.sql("SELECT body ^@ '[[false]' FROM taskqueues.payloads") == [(True,)]
-
-
-def test_with_jobs_in_another_database_a_merged_calls_id_names_no_job(
-    site, world, database_url, make_database, monkeypatch
-):
-    monkeypatch.setenv("TASKQUEUES_DATABASE_URL", database_url)
-    monkeypatch.setenv("SITE_DATABASE_URL", make_database("template0"))
-    monkeypatch.setenv("SITE_SETTINGS", json.dumps({"CELERY_RESULT_BACKEND": "cache+memory://"}))
-    said = shell("""first = echo.apply_async(key="k")
-with transaction.atomic():
-    merged = echo.apply_async(key="k")
-    assert merged.id != first.id == echo.apply_async(key="k", transactional=False).id
+    said = shell("""with transaction.atomic():
     try:
-        merged.get(timeout=6)
+        echo.delay("refused")
+    except Exception as error:
+        print(error)
+    echo.delay_on_commit("after")
+    echo.apply_async(["at once"], transactional=False)""")
+    assert "not in Django's database 'default'" in said
+    sent = world.sql("SELECT CAST(body AS json) #>> '{0,0}' FROM all_jobs ORDER BY generation")
+    assert sent == [("at once",), ("after",)]
+
+
+def test_a_task_with_a_lock_is_sent_at_once_so_that_a_rollback_cannot_strand_its_lock(site, world):
+    shell("""from celery import Task, current_app
+base = type("QueueOnce", (Task,), {"__module__": "celery_once.tasks"})
+@current_app.task(name="once", base=base)
+def once(): pass
+with transaction.atomic():
+    once.delay()
+    (once.s() | echo.s()).delay()
+    transaction.set_rollback(True)""")
+    assert world.count("jobs", "task = 'once'") == 2
+
+
+def test_a_block_on_another_alias_is_joined_only_if_it_leads_to_the_jobs(
+    site, world, make_database
+):
+    elsewhere = make_url(make_database("template0")).database
+    said = shell(f"""from django.db import connections
+for alias, change in (("same", {{}}), ("other", {{"NAME": {elsewhere!r}}})):
+    connections.settings[alias] = connections.settings["default"] | change
+    try:
+        with transaction.atomic(alias):
+            echo.delay(alias)
+            transaction.set_rollback(True, alias)
     except Exception as error:
         print(error)""")
-    assert "atomic() block" in said
-    assert world.count("jobs") == 1
+    assert re.findall(r"not in Django's database '(\w+)'", said) == ["other"]
+    assert world.count("jobs") == 0
 
 
 @pytest.mark.parametrize(

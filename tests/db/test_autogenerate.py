@@ -2,10 +2,12 @@
 
 import re
 
+import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.runtime.environment import EnvironmentContext
 from sqlalchemy import MetaData
+from sqlalchemy.exc import DBAPIError
 
 from tests.support import ROOT
 
@@ -24,3 +26,9 @@ def test_the_documented_snippet_keeps_our_tables_from_being_dropped(app):
     assert schemas_of_dropped_tables(snippet) == {None}
     without = snippet.replace("include_name=include_name,", "")
     assert schemas_of_dropped_tables(without) == {None, "taskqueues"}
+
+
+def test_a_migration_that_would_drop_the_jobs_fails(app, world):
+    for table in ("payloads", "live_jobs", "ended_jobs"):
+        with pytest.raises(DBAPIError, match="other objects depend on it"):
+            world.sql(f"DROP TABLE taskqueues.{table}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from celery.exceptions import TimeoutError as ResultTimeout
-from sqlalchemy import make_url
+from sqlalchemy import make_url, text
 
 from taskqueues import App, TaskQueuesError, get_async
 from tests.support import until
@@ -57,3 +57,18 @@ def test_a_wait_through_an_outage_times_out_with_its_cause(scratch):
     with App(database_url=url, set_as_current=False) as app, pytest.raises(ResultTimeout) as late:
         asyncio.run(get_async(app.AsyncResult("any"), 0.05))
     assert "PostgreSQL is unavailable" in str(late.value.__cause__)
+
+
+def test_migrate_fails_if_our_tables_hide_one_from_a_user_with_our_schemas_name(
+    world, make_database
+):
+    url = make_url(make_database("template0"))
+    world.sql("CREATE ROLE taskqueues LOGIN SUPERUSER")
+    with App(database_url=str(url.set(username="taskqueues")), set_as_current=False) as app:
+        with app.engine.begin() as connection:
+            connection.execute(text("CREATE TABLE events ()"))
+        with pytest.raises(TaskQueuesError, match=r"hides your table public\.events") as refusal:
+            app._migrate()
+        world.sql(str(refusal.value).partition("run: ")[2])
+        app.close()
+        assert not app._migrate()

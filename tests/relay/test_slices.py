@@ -9,6 +9,7 @@ from taskqueues.matching.identity import Needs
 from taskqueues.matching.routes import route_by_slices
 from taskqueues.relay.expiry import decide
 from taskqueues.store.dispatch.expiry import Overdue
+from taskqueues.testing import drain
 from tests.project import where
 from tests.support import PATIENCE, until
 
@@ -68,3 +69,26 @@ def test_deadlines_add_up_from_the_due_time(current, elapsed, served, expected):
         assert verdict.outcome == expected
     else:
         assert (verdict.slice, (verdict.deadline - due).seconds) == expected
+
+
+def test_slices_keep_the_dimensions_of_their_task_unless_they_name_them(app, world):
+    own = {"pool": "farm", "os": "Mac", "vram": {">=": 8}}
+
+    @app.task(name="build", dimensions=own, shared=False)
+    def build(*_):
+        pass
+
+    slices = [Slice({"cache": "warm", "vram": {"<": 4}}, 60), Slice({"os": None, "pool": "b"}, 60)]
+    world.enqueue(build.s(), slices=slices)
+    # A worker that lacks the task sends these two.
+    world.enqueue(where.s() | build.s().set(slices=slices))
+    app.crons.start("nightly", "triggered", build.s(), slices=slices)
+    del app.tasks["build"]
+    drain()
+    app.crons.trigger("nightly")
+    routes = world.sql("SELECT route FROM taskqueues.payloads WHERE task = 'build'")
+    expected = [
+        {"cache": ["warm"], "os": ["Mac"], "pool": ["farm"], "vram<": ["4"]},
+        {"pool": ["b"], "vram>=": ["8"]},
+    ]
+    assert [[x["dimensions"] for x in route["slices"]] for (route,) in routes] == [expected] * 3

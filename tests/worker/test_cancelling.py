@@ -1,8 +1,9 @@
 """Cancelling and revoking jobs."""
 
 import pytest
-from celery import Celery
+from celery import Celery, chord
 
+from taskqueues.testing import drain
 from tests.project import add, effect
 from tests.support import PATIENCE, command, throughout, until
 
@@ -85,6 +86,23 @@ def test_celerys_command_revokes_in_the_row_with_no_worker_there(app, world):
     argv = ["-A", "tests.project", "control", "--timeout=0.1", "revoke", result.id]
     command(*argv, module="celery")
     assert world.job(result).state == "cancelled"
+
+
+@pytest.mark.old_celery
+def test_a_revoke_by_stamp_is_stored_with_no_worker_there(app, world):
+    def step(label, run=None):
+        made = effect.si(label)
+        if run:
+            made.stamp(run=run)
+        return made
+
+    step("job", "7").delay()
+    step("other stamp", "8").delay()
+    (step("first") | step("later step", ["6", "7"])).delay()
+    chord([step("member")], step("body", "7")).delay()
+    app.control.revoke_by_stamped_headers({"run": "7"})
+    drain()
+    assert world.effects().keys() == {"other stamp", "first", "member"}
 
 
 def test_a_revoke_by_stamp_holds_until_the_job_is_retried(app, world, cluster):

@@ -8,9 +8,11 @@ from decimal import Decimal
 
 import pytest
 from celery.exceptions import TimeLimitExceeded
+from sqlalchemy import text
 from sqlalchemy.orm import Session
 
 from taskqueues import JobState, TaskQueuesError, enqueue
+from taskqueues.testing import drain
 from tests import project
 from tests.project import add, boom, echo, effect, flaky, misbehave, suicide
 from tests.support import PATIENCE, effects, once_each, throughout, until
@@ -94,8 +96,8 @@ def test_tasks_that_misbehave_fail_alone_and_commit_nothing(world, cluster):
         "nul": "a\\x00b \\ud800",
     }
     results = {how: (misbehave.s(how) | effect.si("next")).delay() for how in expected}
-    for how, text in expected.items():
-        assert text in world.reach(results[how].parent, "failed").error
+    for how, words in expected.items():
+        assert words in world.reach(results[how].parent, "failed").error
         assert results[how].state == "FAILURE"
     world.all_ended()
     assert world.effects() == {}
@@ -272,3 +274,18 @@ def test_a_process_gives_its_connection_back_during_a_long_job(
     until(lambda: connections() <= 2)
     world.open("gate")
     until(lambda: world.effects() == once_each(6))
+
+
+@pytest.mark.guarantee("commits-once")
+@pytest.mark.parametrize("sql", ["COMMIT", " end; ", "SELECT 1; commit work;", "ROLLBACK"])
+def test_a_tasks_sql_cannot_end_its_transaction(app, world, sql):
+    @app.task(bind=True, shared=False)
+    def ends_it(self):
+        self.session.execute(text("DO $$ BEGIN PERFORM '; COMMIT'; END; $$"))
+        project.write_effect(self, "x")
+        self.session.execute(text(sql))
+
+    ends_it.delay()
+    with pytest.raises(TaskQueuesError, match="its SQL cannot end the transaction"):
+        drain()
+    assert not world.effects()

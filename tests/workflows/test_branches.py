@@ -216,6 +216,22 @@ def test_a_race_of_waits_is_refused(app, how):
     assert not EVENTS
 
 
+@pytest.mark.parametrize("how", ["timeout", "wait_for"])
+def test_a_wait_that_only_asyncio_bounds_is_refused(app, how):
+    async def waits(job):
+        job.call("bounded", same.s(1), timeout=60)
+        return job.wait_for("approve")
+
+    async def body(job):
+        if how == "wait_for":
+            return await asyncio.wait_for(waits(job), 60)
+        async with asyncio.timeout(60):
+            return await waits(job)
+
+    with pytest.raises(TaskQueuesError, match=r"'approve' waits under asyncio\.timeout"):
+        start(body).get(5)
+
+
 def test_a_wait_beside_a_step_on_the_tasks_own_loop_is_refused(app):
     async def both(job):
         await asyncio.gather(job.step("pay", slow, "pay"), three_calls(job))

@@ -19,10 +19,12 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.messages.canvases import workflow_of
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.records import Deadline
+from taskqueues.model.signatures import tasks_among
 from taskqueues.producer.collect import Collector, refuse_if_transactional, sending
 from taskqueues.producer.destination import (
     DESTINATION_OPTIONS,
     FALLBACK,
+    add_own_dimensions_to_slices,
     check_plain_task,
     default_destination,
     destination_in,
@@ -36,6 +38,7 @@ from taskqueues.producer.keys import refuse_keys, take_keys
 from taskqueues.producer.options import (
     HANDED_DOWN,
     deadline_of,
+    lock_package_of,
     take_own_or_handed_down,
     take_tags,
     take_times,
@@ -128,8 +131,10 @@ def _through_outbox(apply_async: _Method) -> _Method:
             prepared.options.update(_without_ours(options), deadline=deadline)
             return producer.submit(prepared)
         # A workflow is stored in one transaction. So only the canvas's own `transactional` option
-        # counts, and not those of its steps.
-        apart = not take_transactional(None, {**self.options, **options})
+        # counts, and not those of its steps. A step with a lock is the exception.
+        apart = not take_transactional(None, {**self.options, **options}) or any(
+            lock_package_of(find_task(producer.app, step["task"])) for step in tasks_among(whole)
+        )
         with (
             sending(producer.outbox, apart=apart) as collector,
             _recorded(collector, deadline_of(deadline)) as sent,
@@ -244,6 +249,7 @@ def _prepared(app: Celery, given: Signature) -> Signature:
         return _map_steps(copy, lambda step: _prepared(app, _refuse_keys_of(step)))
     if default := default_destination(app, copy.task, copy.kwargs):
         copy.options[FALLBACK] = default
+    add_own_dimensions_to_slices(app, copy.task, copy.options, copy.kwargs)
     destination = destination_in(copy.options) or copy.options.get(FALLBACK) or {}
     task = find_task(app, copy.task)
     if not getattr(task, "outbox", True):

@@ -46,6 +46,13 @@ _TRY_LOCK = """
 """
 _SERVER = text("SELECT CAST(current_setting('server_version_num') AS int) / 10000")
 _HAS_SCHEMA = text("SELECT 1 FROM pg_namespace WHERE nspname = 'taskqueues'")
+# By default, PostgreSQL looks for a table first in the schema that has the user's name.
+_HIDDEN_TABLE = text("""
+    SELECT min(tablename) FROM pg_tables
+    WHERE schemaname = 'public' AND current_user = 'taskqueues'
+        AND current_setting('search_path') ^@ '"$user"'
+        AND to_regclass('taskqueues.' || quote_ident(tablename)) IS NOT NULL
+""")
 _HAS_VERSION = text(
     "SELECT 1 FROM pg_tables WHERE (schemaname, tablename) = ('taskqueues', 'alembic_version')"
 )
@@ -143,6 +150,11 @@ def migrate(db: Database, routines: str, say: Callable[[str], None]) -> bool:
             cause = first_line(error.orig or error)
             raise TaskQueuesError(f"the migration failed ({cause}); {remedy}") from error
     check_schema(db)
+    if hidden := db.value(str, _HIDDEN_TABLE):
+        raise TaskQueuesError(
+            f"the database user is called {SCHEMA!r}, so that schema's table hides your table "
+            f"public.{hidden}; to mend that, run: ALTER ROLE {SCHEMA} SET search_path = public"
+        )
     return changed
 
 

@@ -46,6 +46,17 @@ def is_in_race() -> bool:
     )
 
 
+def is_under_timeout() -> bool:
+    """Say whether the current branch is inside `asyncio.timeout` or `asyncio.wait_for`."""
+    tasks = lineage()
+    timers = getattr(asyncio._get_running_loop(), "_scheduled", ())
+    owners = (getattr(timer._callback, "__self__", None) for timer in timers)
+    # Before Python 3.12, `wait_for` runs its coroutine in a task of its own, without a `Timeout`.
+    return any(isinstance(x, asyncio.Timeout) and vars(x)["_task"] in tasks for x in owners) or any(
+        name == "_release_waiter" for name, _ in map(_about, _callbacks_of(tasks))
+    )
+
+
 def is_awaited() -> bool:
     """Say whether the function waits for the current branch, and not for something else."""
     children = children_of_current_job()

@@ -62,8 +62,14 @@ def value_of(parts: Parts, part: PartRequest, *, has_asked: bool) -> str:
     return saved.value or "null"
 
 
-def refuse_race(parts: Parts, name: str) -> None:
-    """asyncio would decide the race anew at each attempt, and could pick another winner."""
+def refuse_race(parts: Parts, name: str, *, is_bounded: bool) -> None:
+    """Fail the job if asyncio is to decide how a wait ends. It is not there while the job waits."""
+    if not is_bounded and branches.is_under_timeout():
+        _fail(
+            parts,
+            f"{show(name)} waits under asyncio.timeout or wait_for, whose timer does not run while "
+            "the job is suspended; give the wait its own timeout=",
+        )
     if branches.is_in_race():
         _fail(
             parts,

@@ -22,6 +22,9 @@ _ENDED_BADLY = text("""
     FROM taskqueues.ended_jobs AS job JOIN taskqueues.payloads USING (id)
     WHERE id = ANY(:ids) AND status IN ('FAILURE', 'REVOKED')
 """)
+_ANY_PAYLOAD = text(f"""{BY_INDEX}
+    SELECT id, task, envelope, body FROM taskqueues.payloads WHERE id = ANY(:ids) LIMIT 1
+""")
 
 
 class JobEnd(NamedTuple):
@@ -56,3 +59,7 @@ def bad_ends(sql: Sql, ids: Sequence[str]) -> list[BadEnd]:
         BadEnd(Payload(job_id, task, envelope, body), *end)
         for job_id, task, envelope, body, *end in rows
     ]
+
+
+def any_payload(sql: Sql, ids: Sequence[str]) -> Payload | None:
+    return next(iter(sql.rows(Payload, _ANY_PAYLOAD, ids=list(ids))), None)

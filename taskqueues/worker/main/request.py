@@ -234,7 +234,7 @@ class JobRequest(Request):  # type: ignore[misc]
         raise TaskRevokedError(self.id)  # so that Celery frees the place that it took in the pool
 
     def _is_revoked_by_stamp(self) -> bool:
-        """Check for `revoke_by_stamped_headers`, which only workers remember.
+        """Apply a `revoke_by_stamped_headers` to a job that was sent after it, as Celery does.
 
         It does not apply to a job that an operator has retried.
         """

@@ -20,7 +20,8 @@ from taskqueues.celery_hooks.patches.green import is_gevent_error
 from taskqueues.celery_hooks.patches.prefork import got_sigterm
 from taskqueues.db import framework
 from taskqueues.errors import TaskExited, TaskQueuesError, needs_the_database, stored_under
-from taskqueues.producer.collect import Collector, collecting, sending
+from taskqueues.producer.collect import Collector, collecting, is_transactional, sending
+from taskqueues.producer.options import lock_package_of
 from taskqueues.producer.task_rules import check_rules
 from taskqueues.running.functions.writes import step_of
 from taskqueues.running.run import Run, Stopped, current_run, running
@@ -46,6 +47,25 @@ def adopt(task: Task) -> None:
     task.run = _as_body(task, task.run)
     task.replace = _noting_replacement(_with_completion(task, task.replace))
     task.add_to_chord = _with_completion(task, task.add_to_chord)
+    if package := lock_package_of(task):
+        task.apply_async = _outside_transactions(task, package, task.apply_async)
+
+
+def _outside_transactions(
+    task: Task, package: str, send: Callable[..., object]
+) -> Callable[..., object]:
+    """Wrap the `apply_async` of a task with a lock, to refuse a call before it takes that lock."""
+
+    @wraps(send)
+    def wrapper(*args: object, **options: object) -> object:
+        if is_transactional() or options.get("transactional"):
+            raise TaskQueuesError(
+                f"{task.name!r} cannot join a transaction, since a rollback would leave its "
+                f"{package} lock behind; use key= instead of the lock, or call .delay()"
+            )
+        return send(*args, **options)
+
+    return wrapper
 
 
 def _session(task: Task) -> Session:
