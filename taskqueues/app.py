@@ -47,7 +47,8 @@ from taskqueues.model.batching import Batching
 from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.parsing.durations import Duration
 from taskqueues.producer.send import Producer
-from taskqueues.running.run import current_claim, current_run, current_wait_out
+from taskqueues.running.children import sending_claim, sending_run
+from taskqueues.running.run import current_wait_out
 from taskqueues.running.slot import Board
 from taskqueues.servers.connections import Connections
 from taskqueues.servers.direct import Direct
@@ -215,7 +216,7 @@ class App(Celery):  # type: ignore[misc]
         **options: Any,
     ) -> AsyncResult:
         options.update(args=args, kwargs=kwargs, countdown=countdown, eta=eta, task_id=task_id)
-        return self._producer.send(name, with_names(more, options), current_run())
+        return self._producer.send(name, with_names(more, options), sending_run())
 
     def close(self) -> None:
         """Close the app's connections. It opens new ones if it is used again."""
@@ -288,7 +289,7 @@ class App(Celery):  # type: ignore[misc]
         messages = CeleryMessages(self, self._celerys_send_task)
         made = Producer(self, messages, self._servers, self._parts.db, self._parts.settings)
         if isinstance(self._servers, Remote):
-            made.submit = partial(submit, self._servers.client, self, current_claim)
+            made.submit = partial(submit, self._servers.client, self, sending_claim)
         return made
 
     def _get_backend(self) -> Any:

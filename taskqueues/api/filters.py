@@ -6,7 +6,7 @@ from taskqueues.db import clock
 from taskqueues.db.sql import Sql
 from taskqueues.errors import TaskQueuesError
 from taskqueues.matching.identity import QUEUE_PREFIX, Needs
-from taskqueues.model.parsing.durations import check_moment, to_seconds
+from taskqueues.model.parsing.durations import check_moment, parse_when, to_seconds
 from taskqueues.model.records import JobState
 from taskqueues.model.saved import CALL
 from taskqueues.model.tags import check_tags
@@ -114,6 +114,7 @@ def _error_text(value: object, name: str) -> str:
 
 def _moment(sql: Sql, value: object, name: str) -> datetime:
     """Accept a datetime, or a duration, which means that long before now."""
+    value = parse_when(value, name) if isinstance(value, str) else value
     if isinstance(value, int | float | timedelta):
         return clock.now(sql) - timedelta(seconds=to_seconds(value, name))
     return check_moment(value, name)

@@ -166,7 +166,7 @@ class Jobs:
         """Send an event to the job with the id `to`, or else emit it for every job.
 
         Events for one job queue up, and each `wait_for` gets the next. This returns False if that
-        job has succeeded. Without `to`, a name's first value stands, and a later call returns
+        job has ended for good. Without `to`, a name's first value stands, and a later call returns
         False. With `session`, the event commits with that transaction.
         """
         work = self._emitting(name, value, to)

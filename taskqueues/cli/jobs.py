@@ -362,6 +362,8 @@ def _act_on_all(bulk: Bulk, done_to: str, dry_run: bool, why_not: str = "") -> N
     size, done, errors = bulk.size(), 0, Console(stderr=True)
     if dry_run:
         click.echo(f"{counted(size, 'job')} would be {done_to}.")
+        if why_not:
+            click.echo(f"That includes any that will be left out because they {why_not}.", err=True)
         return
     try:
         with Progress(console=errors, disable=not errors.is_terminal, transient=True) as progress:

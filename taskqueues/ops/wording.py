@@ -10,7 +10,10 @@ from taskqueues.store.flow_control import limit_pauses
 from taskqueues.store.flow_control.flows import Bucket
 
 # Why a bulk retry leaves some of the matching jobs alone.
-NOT_RETRIED = "had moved on, were handled by their callers, or had sent their deferred jobs"
+NOT_RETRIED = (
+    "had moved on, were handled by their callers, had sent their deferred jobs, "
+    "or were superseded by a later job with their key"
+)
 
 
 def bot_conditions(bot: ListedBot) -> list[str]:

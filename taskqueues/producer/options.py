@@ -2,7 +2,7 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -87,10 +87,13 @@ def deadline_of(given: object) -> Deadline:
     return Deadline(stop_in=to_seconds(given, "deadline"))
 
 
-def take_tags(options: Decoded, parent: Claim | None) -> tuple[dict[str, str] | None, float | None]:
+def take_tags(
+    options: Decoded, senders: Sequence[Claim]
+) -> tuple[dict[str, str] | None, float | None]:
     """Remove and return the call's tags and weight.
 
-    A call without tags inherits those of `parent`, the job whose task is making the call.
+    A call without tags inherits those of the job whose task is making the call. A batch has several
+    `senders`, and passes on the tags that they all have.
     """
     tags, weight = (
         take_own_or_handed_down(options, "tags"),
@@ -98,9 +101,15 @@ def take_tags(options: Decoded, parent: Claim | None) -> tuple[dict[str, str] | 
     )
     if weight is not None and not (type(weight) in (int, float) and 0.001 <= weight <= 1000):
         raise TaskQueuesError(f"weight is {show(weight)}; give a number from 0.001 to 1000")
-    if tags is None:
-        return (parent.tags, weight or parent.weight) if parent else (None, weight)
-    return check_tags(tags) or None, weight
+    if tags is not None or not senders:
+        return (None if tags is None else check_tags(tags) or None), weight
+    first, *others = senders
+    common = {
+        key: value
+        for key, value in (first.tags or {}).items()
+        if all((each.tags or {}).get(key) == value for each in others)
+    }
+    return common or None, weight or (first.weight if common or not others else None)
 
 
 def take_transactional(task: Task | None, options: Decoded) -> bool:

@@ -3,7 +3,7 @@
 Every `.delay()`, `enqueue`, retry and next step of a canvas comes through `Producer.send`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
@@ -102,6 +102,9 @@ class RunningJob(Protocol):
     @property
     def claim(self) -> Claim | None: ...
 
+    @property
+    def claims(self) -> Sequence[Claim]: ...
+
 
 class Producer:
     def __init__(
@@ -152,7 +155,7 @@ class Producer:
         if options.get("chord") and not retried:  # a chord's member, as from `add_to_chord`
             refuse_keys(options)
         keys, on_end = take_keys(name, options), options.pop(ON_END, None)
-        tags, weight = take_tags(options, parent)
+        tags, weight = take_tags(options, running.claims if running else ())
         times = take_times(task, options)
         own = options.pop("deadline", None)
         deadline = deadline_of(getattr(task, "deadline", None) if own is None else own)

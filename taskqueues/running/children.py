@@ -3,7 +3,7 @@
 A client that jobs share may start a task during one job's call, such as its connection's reader.
 asyncio has no notion of who owns a task, but a task must be kept somewhere if it is to last. So a
 task is the client's if it was started inside a method of a long-lived object, and is kept in an
-attribute there.
+attribute there, or if it is kept in a variable of the module that started it.
 """
 
 import asyncio
@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 from celery import Task
 
-from taskqueues.running.run import current_run
+from taskqueues.model.attempts import Claim
+from taskqueues.running.run import Run, current_run
 from taskqueues.running.shared_clients import open_clients
 
 logger = logging.getLogger(__name__)
@@ -93,13 +94,22 @@ class Children:
         parents = {origin.parent for origin in self._origins.values()}
         return [task for task in self._origins if task not in parents]
 
+    def is_on_its_own(self, task: _AnyTask | None) -> bool:
+        """Say whether the task is a client's, and the job is not awaiting it."""
+        while task and (origin := self._origins.get(task)):
+            if _is_kept_for_good(task, origin):
+                waiters = (getattr(each, "__self__", None) for each, _ in task._callbacks or ())
+                return not any(_families.get(x) is self for x in waiters if asyncio.isfuture(x))
+            task = origin.parent
+        return False
+
     def _forget(self, task: _AnyTask) -> None:
         self._origins.pop(task, None)
         _families.pop(task, None)
 
     def _is_shared(self, task: _AnyTask | None) -> bool:
         while task and (origin := self._origins.get(task)):
-            if _is_kept_by_lasting_object(task, origin) or self._is_awaited_by_other_job(task):
+            if _is_kept_for_good(task, origin) or self._is_awaited_by_other_job(task):
                 return True
             task = origin.parent
         return False
@@ -111,12 +121,28 @@ class Children:
 
 
 # For each asyncio task that belongs to a job.
-_families: dict[_AnyTask, Children] = {}
+_families: dict[asyncio.Future[Any], Children] = {}
 
 
 def children_of_current_job() -> Children | None:
     current = asyncio.current_task() if asyncio._get_running_loop() else None
     return _families.get(current) if current else None
+
+
+def is_serving_other_jobs() -> bool:
+    """Say whether this code runs in a client's task, which only the first job happened to start."""
+    children = children_of_current_job()
+    return bool(children and children.is_on_its_own(asyncio.current_task()))
+
+
+def sending_run() -> Run | None:
+    """Return the run on whose behalf this code sends a job, and whose tags that job inherits."""
+    run = current_run()
+    return None if run is None or run.has_ended or is_serving_other_jobs() else run
+
+
+def sending_claim() -> Claim | None:
+    return run.claim if (run := sending_run()) else None
 
 
 def _frames_of_task(frame: FrameType | None) -> Iterator[FrameType]:
@@ -131,8 +157,10 @@ def _frames_of_task(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _is_kept_by_lasting_object(task: _AnyTask, origin: _Origin) -> bool:
-    """A lasting object is a `shared_client`, or one in a module's variable."""
+def _is_kept_for_good(task: _AnyTask, origin: _Origin) -> bool:
+    """Say whether a module's variable keeps it, or a `shared_client` or a module's object does."""
+    if any(task is value for module in origin.modules[:1] for value in list(module.values())):
+        return True
     objects = [each for each in origin.objects if not isinstance(each, Task)]
     if not any(task is kept for each in objects for kept in _kept_in(each)):
         return False

@@ -125,13 +125,15 @@ USES = {
         "_getframe write": "worker.test_ordinary_python:test_the_standard_streams"
     },
     "running/children.py": {
+        "__self__": "worker.test_coroutines:test_a_clients_task_has_neither",
         "_getframe _get_running_loop": "worker.test_coroutines:test_a_jobs_own_tasks",
         "_callbacks": "worker.test_asyncio_pool:test_a_task_that_other_jobs_await",
     },
     "running/functions/branches.py": {
         "_callbacks _get_running_loop": "workflows.test_branches:test_a_race_of_waits_is_refused",
         "__self__": "workflows.test_branches:test_the_function_itself_can_wait",
-        "_scheduled _callback": "workflows.test_branches:test_a_wait_that_only_asyncio_bounds",
+        "_scheduled _callback _args": "workflows.test_branches:test_a_wait_that_only_asyncio",
+        "_exception": "workflows.test_branches:test_a_retry_runs_all_the_failed_steps",
         "_log_traceback": "workflows.test_branches:test_an_error_that_gather_has_returned",
     },
     "running/functions/parts.py": {

@@ -195,3 +195,23 @@ def test_a_token_reads_nothing_of_another_tenant_in_its_batch(app, world, cluste
 
     # An operator can still read all of it.
     assert "secret of zeta" in app.jobs.log(jobs["acme"].id, 1) + app.jobs.log(jobs["zeta"].id, 1)
+
+
+@batch_task(size=2, wait=600, keep_log=True)
+def prints_and_sends(items):
+    print(items)
+    echo.apply_async(queue="nobody")
+    return items
+
+
+def test_erasing_a_job_erases_its_batchs_log_and_a_batch_passes_on_common_tags(app, world, cluster):
+    start(world, cluster)
+    results = [
+        prints_and_sends.apply_async([f"secret {tenant}"], tags={"tenant": tenant, "site": "eu"})
+        for tenant in "ab"
+    ]
+    until(lambda: all(each.ready() for each in results))
+    assert "secret b" in app.jobs.log(results[0].id)
+    assert [job.tags for job in app.jobs.list(task=echo.name)] == [{"site": "eu"}]
+    assert app.jobs.delete_many(tags={"tenant": "b"}) == 1
+    assert not world.count("log_chunks")

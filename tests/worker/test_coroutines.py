@@ -11,7 +11,7 @@ from celery.exceptions import SoftTimeLimitExceeded
 
 from taskqueues import current_job, shared_client
 from taskqueues.store.queries import runs
-from tests.project import folder, note_start
+from tests.project import echo, folder, note_start
 from tests.support import PATIENCE, throughout, until
 
 HAS_TASKS = True
@@ -104,6 +104,36 @@ def goes_on(gate):
         time.sleep(0.02)
 
 
+class Meter:
+    """It handles every job's items in one task, which the first job starts."""
+
+    flusher = None
+
+    async def add(self, item):
+        if not self.flusher:
+            self.items, self.flusher = asyncio.Queue(), asyncio.create_task(self.flush())
+        await self.items.put(item)
+        await self.items.join()
+
+    async def flush(self):
+        while item := await self.items.get():
+            print("flushed", item)
+            echo.apply_async([item], queue="nobody")
+            self.items.task_done()
+
+
+METER, TICKER = Meter(), None
+
+
+@shared_task(keep_log=True)
+async def meters(item):
+    global TICKER
+    TICKER = TICKER or asyncio.create_task(asyncio.sleep(3600))
+    print("own", item)
+    await METER.add(item)
+    return TICKER.done()
+
+
 def labels(world):
     return [start["label"] for start in world.starts()]
 
@@ -164,6 +194,19 @@ def test_a_jobs_own_tasks_end_with_it_and_a_shared_clients_do_not(world, cluster
     worker.stop()
     lifetime = [each for each in labels(world) if each.endswith(("opened", "closed"))]
     assert lifetime == ["opened", "closed", "inner closed"]
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_a_clients_task_has_neither_the_tags_nor_the_log_of_its_first_job(
+    app, world, cluster, pool
+):
+    cluster.standard(f"--pool={pool}", "--concurrency=1")
+    for tenant in "ab":
+        result = meters.apply_async([tenant], tags={"tenant": tenant})
+        assert result.get(PATIENCE) is False
+        assert app.jobs.log(result.id).startswith(f"own {tenant}\n")
+        assert "flushed" not in app.jobs.log(result.id)
+    assert [job.tags for job in app.jobs.list(task=echo.name)] == [{}, {}]
 
 
 @pytest.mark.parametrize("pool", POOLS)

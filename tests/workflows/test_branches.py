@@ -232,6 +232,55 @@ def test_a_wait_that_only_asyncio_bounds_is_refused(app, how):
         start(body).get(5)
 
 
+@pytest.mark.parametrize("kind", ["step", "call"])
+def test_a_retry_runs_all_the_failed_steps_of_a_gather_under_a_semaphore(app, kind):
+    async def work(name):
+        await asyncio.sleep(0.01)
+        return fails_until_mended(name)
+
+    async def body(job):
+        room = asyncio.Semaphore(2)
+
+        async def one(name):
+            async with room:
+                if kind == "call":
+                    return job.call(name, fails_until_mended.s(name))
+                return await job.step(name, work, name)
+
+        found = await asyncio.gather(*map(one, "abcde"), return_exceptions=True)
+        if any(isinstance(each, Exception) for each in found):
+            raise RuntimeError("some have failed")
+        return found
+
+    result = start(body)
+    MENDED.update("abcde")
+    app.jobs.retry(result.id)
+    go_on(app)
+    assert app.AsyncResult(result.id).get(5) == list("abcde")
+
+
+@pytest.mark.parametrize("how", ["timeout", "wait_for"])
+def test_a_timeout_that_has_cancelled_a_step_is_not_waited_for_again(app, world, how):
+    async def body(job):
+        began = asyncio.get_running_loop().time()
+        with suppress(TimeoutError):
+            step = job.step("slow", asyncio.sleep, 3600)
+            seconds = 0.05 if job.attempt == 1 else 8
+            if how == "wait_for":
+                await asyncio.wait_for(step, seconds)
+            else:
+                async with asyncio.timeout(seconds):
+                    await step
+        job.wait_for("go")
+        return asyncio.get_running_loop().time() - began < 8
+
+    result = start(body)
+    world.sql("UPDATE taskqueues.saved SET started_at = ended_at - interval '8s' WHERE number = 1")
+    app.jobs.emit("go", to=result.id)
+    go_on(app)
+    assert result.get(5) is True
+
+
 def test_a_wait_beside_a_step_on_the_tasks_own_loop_is_refused(app):
     async def both(job):
         await asyncio.gather(job.step("pay", slow, "pay"), three_calls(job))

@@ -251,3 +251,28 @@ def test_an_error_never_comes_back_as_one_that_would_end_the_caller(error):
     again = rebuild(describe(error))
     assert isinstance(again, Exception)
     assert not isinstance(again, type(error))
+
+
+class Completion(BaseModel, defer_build=True):
+    text: str
+
+
+def test_a_model_that_defers_its_build_can_be_a_value(app):
+    def complete() -> Completion:
+        return Completion(text="hi")
+
+    assert start(lambda job: job.step("ask", complete).text).get(5) == "hi"
+
+
+@pytest.mark.guarantee("same-branch")
+@pytest.mark.parametrize(
+    "change", [lambda x: x["said"].append("hi"), lambda x: x.update(turns=2), lambda x: x.clear()]
+)
+def test_a_step_that_changes_its_argument_is_refused(app, change):
+    def body(job):
+        state = {"said": [], "turns": 1, "score": float("nan")}
+        job.step("only reads", len, state)
+        job.step("reply", change, state)
+
+    with pytest.raises(TaskQueuesError, match="'reply' has changed a list or a dict"):
+        start(body).get(5)

@@ -198,3 +198,17 @@ def test_a_called_job_has_its_callers_priority_unless_it_has_its_own(app, world)
     start(body, priority=6).get(5)
     rows = world.sql("SELECT priority FROM all_jobs WHERE task NOT LIKE '%runs' ORDER BY 1")
     assert [priority for (priority,) in rows] == [0, 2, 6, 6]
+
+
+def test_an_event_that_its_job_will_not_read_is_not_dropped_in_silence(app, cli):
+    def body(job):
+        job.defer("bill", same.s(1))
+        job.wait_for("say")
+        raise KeyError
+
+    result = start(body)
+    for text in ("one", "two"):
+        assert app.jobs.emit("say", text, to=result.id)
+    go_on(app)
+    assert not app.jobs.emit("say", "three", to=result.id)
+    assert "It has not read 1 event of the name 'say'" in cli("explain", result.id)

@@ -45,7 +45,7 @@ from taskqueues.producer.options import (
     take_transactional,
 )
 from taskqueues.producer.send import find_producer
-from taskqueues.running.run import current_run
+from taskqueues.running.children import sending_run
 from taskqueues.store.system import SYSTEM_QUEUES
 
 # The public `chain` and `chord` are subclasses of the private classes. Celery instantiates the
@@ -220,8 +220,8 @@ def _with_senders_tags(given: Signature) -> Signature:
     if isinstance(copy, _CANVASES):
         return _map_steps(copy, _with_senders_tags)
     if take_own_or_handed_down(dict(copy.options), "tags") is None:
-        run = current_run()
-        tags, weight = take_tags(dict(copy.options), run.claim if run else None)
+        run = sending_run()
+        tags, weight = take_tags(dict(copy.options), run.claims if run else ())
         copy.options[HANDED_DOWN["tags"]] = tags or {}
         if weight is not None:
             copy.options[HANDED_DOWN["weight"]] = weight
@@ -261,7 +261,7 @@ def _prepared(app: Celery, given: Signature) -> Signature:
     unsent = {"kwargs": copy.kwargs, **copy.options}
     take_route(app, copy.task, unsent, None)
     take_keys(copy.task, unsent)
-    take_tags(unsent, None)
+    take_tags(unsent, ())
     take_times(None, unsent)
     return copy
 

@@ -107,6 +107,7 @@ def _adapter_for(annotation: Any) -> Any:
         if "by_name" in inspect.signature(pydantic.TypeAdapter.validate_json).parameters:  # 2.11
             with suppress(pydantic.PydanticUserError):
                 adapter: Any = pydantic.TypeAdapter(annotation)
+                adapter.rebuild(raise_errors=False)  # a model can have `defer_build`
                 return adapter if adapter.pydantic_complete else None
     return None
 

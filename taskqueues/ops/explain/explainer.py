@@ -27,7 +27,7 @@ from taskqueues.store import presence
 from taskqueues.store.dispatch import batches, detoured
 from taskqueues.store.flow_control import flows, pauses
 from taskqueues.store.flow_control.queries import first_queued, limits_held_by
-from taskqueues.store.functions import deferred
+from taskqueues.store.functions import deferred, events
 from taskqueues.store.functions.queries import open_parts, open_wait
 from taskqueues.store.queries import keys, runs
 from taskqueues.store.queries.report import Detail
@@ -125,6 +125,8 @@ class Explainer:
                 "It" if job.id in ended else f"The job {ended[0]} of its workflow",
             )
             found.hints.append(f"{who} has sent its deferred jobs, so it cannot be retried.")
+        for name, count in events.unread(self._sql, job.id).items():
+            found.hints.append(f"It has not read {counted(count, 'event')} of the name {name!r}.")
         if has_failed and (later := keys.superseded_by(self._sql, job.id)):
             found.remedy = None
             found.hints.append(f"The later job {later} has its key, so it cannot be retried.")

@@ -46,15 +46,35 @@ def is_in_race() -> bool:
     )
 
 
-def is_under_timeout() -> bool:
-    """Say whether the current branch is inside `asyncio.timeout` or `asyncio.wait_for`."""
+def timeouts() -> list[Any]:
+    """Return the timers of each `asyncio.timeout` and `wait_for` that the current branch is in."""
     tasks = lineage()
-    timers = getattr(asyncio._get_running_loop(), "_scheduled", ())
-    owners = (getattr(timer._callback, "__self__", None) for timer in timers)
-    # Before Python 3.12, `wait_for` runs its coroutine in a task of its own, without a `Timeout`.
-    return any(isinstance(x, asyncio.Timeout) and vars(x)["_task"] in tasks for x in owners) or any(
-        name == "_release_waiter" for name, _ in map(_about, _callbacks_of(tasks))
-    )
+    # Before Python 3.12, `wait_for` has no `Timeout`. Its timer and its task end the same future.
+    waiters = [x for callback in _raw_callbacks_of(tasks) for x in getattr(callback, "args", ())]
+
+    def is_ours(timer: Any) -> bool:
+        if isinstance(owner := getattr(timer._callback, "__self__", None), asyncio.Timeout):
+            return vars(owner)["_task"] in tasks
+        return _about(timer._callback)[0] == "_release_waiter" and timer._args[0] in waiters
+
+    return list(filter(is_ours, getattr(asyncio._get_running_loop(), "_scheduled", ())))
+
+
+def time_out_now(within: float) -> None:
+    """Fire the current branch's next timeout at once, if it is due within so many seconds."""
+    timer = min(timeouts(), default=None)
+    if timer and timer.when() <= asyncio.get_running_loop().time() + within:
+        timer._callback(*timer._args)
+        timer.cancel()
+
+
+def gathers() -> set[object]:
+    """Return an object for each `asyncio.gather` that awaits the current asyncio task."""
+    return {x for x in _callbacks_of(lineage()[:1]) if _about(x)[0].startswith("gather.")}
+
+
+def has_died_of(branch: Lineage, error: BaseException) -> bool:
+    return getattr(branch[0], "_exception", None) is error
 
 
 def is_awaited() -> bool:
@@ -112,10 +132,13 @@ def wake(signal: futures.Future[None]) -> None:
         signal.set_result(None)
 
 
-def _callbacks_of(tasks: Lineage) -> Iterator[Any]:
+def _raw_callbacks_of(tasks: Lineage) -> Iterator[Any]:
     for task in tasks:
-        for callback, _ in getattr(task, "_callbacks", None) or ():
-            yield getattr(callback, "func", callback)
+        yield from (callback for callback, _ in getattr(task, "_callbacks", None) or ())
+
+
+def _callbacks_of(tasks: Lineage) -> Iterator[Any]:
+    return (getattr(callback, "func", callback) for callback in _raw_callbacks_of(tasks))
 
 
 def _has_waiter(task: object) -> bool:

@@ -210,7 +210,9 @@ class Parts:
         if ending.outcome in (Outcome.SUCCEEDED, Outcome.SUSPENDED):
             self._warn_of_skipped_parts(ending.id)
             return ending
-        waits, steps = self.errors.to_open_again()
+        waits, steps = self.errors.to_open_again(
+            has_caught_up=self.saved.keys() <= {CHECKPOINT, *self.reached}
+        )
         return ending._replace(failed_waits=waits, failed_steps=steps)
 
     def _may_repeat(self, earlier: str, kind: Kind) -> bool:

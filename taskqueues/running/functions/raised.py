@@ -26,6 +26,7 @@ class _Raised:
     was_followed: bool
     is_followed: bool = False
     lineage: branches.Lineage = field(default_factory=branches.lineage)
+    gathers: set[object] = field(default_factory=branches.gathers)
 
 
 class RaisedErrors:
@@ -56,8 +57,12 @@ class RaisedErrors:
         """The function goes on to a part. So it has acted on each error but other branches'."""
         self.note_use_in_handler()
         self._raised = [x for x in self._raised if not branches.has_seen_end_of(x.lineage)]
+        gathers = branches.gathers() if self._raised else set()
         for each in self._raised:
-            each.is_followed = True
+            # The members of a `gather` do not see each other's errors. One may begin its part only
+            # now because it has waited for a semaphore.
+            is_unseen = each.gathers & gathers and branches.has_died_of(each.lineage, each.error)
+            each.is_followed |= not is_unseen
 
     def note_use_in_handler(self) -> None:
         """The function uses a part. If that is in an `except` block, it has acted on that error."""
@@ -65,13 +70,18 @@ class RaisedErrors:
             handled = set(map(id, _chain_of(sys.exception())))
             self._raised = [each for each in self._raised if id(each.error) not in handled]
 
-    def to_open_again(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """Return the names of the waits that have failed the attempt, and of the other parts."""
+    def to_open_again(self, *, has_caught_up: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Return the names of the waits that have failed the attempt, and of the other parts.
+
+        An attempt that has not reached all the saved parts may have stopped short of acting on an
+        error again, so it goes by what earlier attempts did.
+        """
         passed_on = set(map(id, _members_of(self.failure)))
         causes, waits, others = set(map(id, _chain_of(self.failure))), list[str](), list[str]()
         for each in self._raised:
-            is_cause = id(each.error) in (passed_on if each.was_followed else causes)
-            if is_cause or not (each.is_followed or each.was_followed):
+            was_followed = each.was_followed and not has_caught_up
+            is_cause = id(each.error) in (passed_on if was_followed else causes)
+            if is_cause or not (each.is_followed or was_followed):
                 (waits if is_cause and each.part.kind != Kind.STEP else others).append(
                     each.part.name
                 )

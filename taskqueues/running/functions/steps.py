@@ -3,9 +3,11 @@
 import asyncio
 import time
 import traceback
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from inspect import iscoroutine
+from itertools import islice
 from typing import Any
 
 from celery import states
@@ -18,11 +20,15 @@ from taskqueues.model.messages.results import encode_error
 from taskqueues.model.messages.typed import ValueType
 from taskqueues.model.saved import CHECKPOINT, Kind, Saved
 from taskqueues.model.text import show
+from taskqueues.running.functions import branches
 from taskqueues.running.functions.parts import Parts
 from taskqueues.running.functions.writes import RunningStep, running_step, step_of
 from taskqueues.running.run import call_logged
 
 _SPARE_SECONDS = 10
+_OUTLINE_ITEMS = 1000
+# The time that saved steps in other branches get to win a race, before a timeout is repeated.
+_RACE_SECONDS = 0.02
 
 
 def save_checkpoint(parts: Parts, value: str) -> None:
@@ -37,7 +43,10 @@ def save_checkpoint(parts: Parts, value: str) -> None:
 
 
 class Step:
-    def __init__(self, parts: Parts, name: str, function: Callable[..., object]) -> None:
+    def __init__(
+        self, parts: Parts, name: str, function: Callable[..., object], arguments: list[object]
+    ) -> None:
+        self._arguments = arguments
         self._parts, self._name, self._type = parts, name, ValueType(function)
         self._key = parts.enter(name, Kind.STEP)
         self._value: object = None
@@ -54,7 +63,8 @@ class Step:
                 value.close()
                 raise TaskQueuesError(
                     f"the function of the step {show(self._name)} returned a coroutine; "
-                    "give the `async def` function itself, followed by its arguments"
+                    "give the `async def` function itself, followed by its arguments, or if that "
+                    "has a decorator, an `async def` of your own that awaits it"
                 )
             keep(value)
         return self._value
@@ -82,6 +92,23 @@ class Step:
     def _what(self) -> str:
         return f"the value of the step {show(self._name)}"
 
+    def _outline_of_arguments(self) -> list[object] | None:
+        """Return enough of the lists and dicts among them to notice a change.
+
+        Return None if another branch is running, since that may change them too.
+        """
+        if len(self._parts.running) > 1 or branches.has_several():
+            return None
+        outline, left = list[object](), deque(self._arguments)
+        while left and len(outline) < _OUTLINE_ITEMS:
+            if isinstance(value := left.popleft(), list | dict):
+                outline.append(len(value))
+                members = value.values() if isinstance(value, dict) else value
+                left.extend(islice(members, _OUTLINE_ITEMS // 10))
+            else:
+                outline.append(value if isinstance(value, str | int | float) else None)
+        return outline
+
     def _reach(self) -> Saved | None:
         """Return the step's row if it has an outcome."""
         self._parts.leave_if_left()
@@ -97,12 +124,16 @@ class Step:
     async def _wait_to_be_cancelled(self, saved: Saved) -> None:
         """The function once cancelled this step and went on, as after `asyncio.timeout`.
 
-        Only the function can do so again. If it takes longer than all of its steps together did,
-        its code has changed, and the step is run.
+        Only the function can do so again, so a timeout that would have passed by then is brought
+        forward. If it takes longer than all of its steps together did, its code has changed, and
+        the step is run.
         """
         steps = (x for x in self._parts.saved.values() if x.kind == Kind.STEP)
         spans = (x.ended_at - x.started_at for x in steps if x.ended_at and x.started_at)
+        took = saved.ended_at - saved.started_at if saved.ended_at and saved.started_at else None
         try:
+            await asyncio.sleep(_RACE_SECONDS)
+            branches.time_out_now(took.total_seconds() * 1.1 if took else 0)
             await asyncio.sleep(sum(span.total_seconds() for span in spans) + _SPARE_SECONDS)
         except asyncio.CancelledError as error:
             self._parts.errors.add(error, saved)
@@ -133,7 +164,14 @@ class Step:
         """Save the value that the block passes to the function that this yields, or its error."""
         parts, began, encoded = self._parts, time.monotonic(), list[str]()
 
+        before = self._outline_of_arguments()
+
         def keep(value: object) -> None:
+            if before and (after := self._outline_of_arguments()) and before != after:
+                raise TaskQueuesError(
+                    f"the step {show(self._name)} has changed a list or a dict that it was given, "
+                    "which a later attempt would not do; return the new value, or give it a copy"
+                )
             limit = parts.run.servers.settings.max_result_bytes
             text, self._value = self._type.encode(value, self._what, limit)
             encoded.append(text)

@@ -64,7 +64,7 @@ def value_of(parts: Parts, part: PartRequest, *, has_asked: bool) -> str:
 
 def refuse_race(parts: Parts, name: str, *, is_bounded: bool) -> None:
     """Fail the job if asyncio is to decide how a wait ends. It is not there while the job waits."""
-    if not is_bounded and branches.is_under_timeout():
+    if not is_bounded and branches.timeouts():
         _fail(
             parts,
             f"{show(name)} waits under asyncio.timeout or wait_for, whose timer does not run while "

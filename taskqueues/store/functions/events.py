@@ -17,7 +17,9 @@ from taskqueues.model.records import JobState
 from taskqueues.model.saved import EVENT
 from taskqueues.model.text import show
 from taskqueues.settings import Settings
-from taskqueues.store.functions import wakeups
+from taskqueues.store.functions import deferred, wakeups
+from taskqueues.store.lifecycle.transitions import UNSUCCESSFUL
+from taskqueues.store.queries import keys
 
 # An old event can still be here for the sake of an old job. It must not keep its name taken.
 _DELETE_OLD = text("""
@@ -59,6 +61,10 @@ _NEXT = text(f"""{BY_PROBES}
 _REMOVE = text(
     "DELETE FROM taskqueues.job_events WHERE (job_id, name, number) = (:id, :name, :number)"
 )
+_UNREAD = text("""
+    SELECT name, count(*) FROM taskqueues.job_events WHERE job_id = :id
+    GROUP BY name ORDER BY name LIMIT 5
+""")
 _VALUE = text("SELECT value FROM taskqueues.events WHERE name = :name AND tags = '{}'")
 
 
@@ -79,8 +85,8 @@ def emit(
 ) -> bool:
     """Store an event, and wake the jobs that wait for it. Return False if no job can receive it.
 
-    That is so if the job `to` has succeeded, or, without `to`, if the same sender has emitted
-    this name before. A token's event reaches only the jobs that the token can see.
+    That is so if the job `to` has succeeded or cannot be retried, or, without `to`, if the same
+    sender has emitted this name before. A token's event reaches only the jobs that it can see.
     """
     if to is None:
         tags, sender, tasks = (by.scope, by.sender, by.task_patterns) if by else ({}, "", None)
@@ -93,12 +99,21 @@ def emit(
             f"there is no job {show(to)} to send the event {show(name)} to: "
             "it may be uncommitted, rolled back or pruned"
         )
-    elif state == JobState.SUCCEEDED:
+    elif state == JobState.SUCCEEDED or (state in UNSUCCESSFUL and _is_past_retry(transaction, to)):
         return False
     else:
         transaction.execute(_SEND, id=to, name=name, value=value)
     wakeups.add(transaction, [EVENT + name], to)
     return True
+
+
+def _is_past_retry(sql: Sql, job_id: str) -> bool:
+    return bool(deferred.have_sent(sql, [job_id]) or keys.superseded_by(sql, job_id))
+
+
+def unread(sql: Sql, job_id: str) -> dict[str, int]:
+    """Count by name the events that were sent to the job, and that it has not received."""
+    return sql.mapping(dict[str, int], _UNREAD, id=job_id)
 
 
 def next_for(sql: Sql, settings: Settings, job_id: str, name: str) -> Event | None:

@@ -34,6 +34,24 @@ _JOBS = text(f"""{BY_PROBES}
     unread AS (DELETE FROM taskqueues.job_events WHERE job_id = ANY(:ids)),
     gone AS (DELETE FROM taskqueues.ended_jobs WHERE id = ANY(:ids) RETURNING id) {REST_OF_JOBS}
 """)
+# A batch has one log, which is kept with its first job and can quote any of the others. The jobs of
+# a batch have one token. No index has it, so look for the others only if there are such jobs.
+_BATCH_TOKENS = text(f"""{BY_PROBES}
+    WITH batched AS (
+        SELECT id, attempt_token FROM taskqueues.ended_jobs
+        WHERE id = ANY(:ids) AND task IN (SELECT task FROM taskqueues.batch_tasks))
+    SELECT CAST(attempt_token AS text) FROM batched WHERE attempt_token IS NOT NULL
+    UNION
+    SELECT CAST(token AS text) FROM taskqueues.attempts
+    WHERE job_id = ANY(ARRAY(SELECT id FROM batched)) AND token IS NOT NULL
+""")
+_BATCH_LOGS = text("""SET LOCAL enable_seqscan = on;
+    DELETE FROM taskqueues.log_chunks WHERE (job_id, attempt) IN (
+        SELECT id, attempts FROM taskqueues.ended_jobs
+        WHERE attempt_token = ANY(CAST(:tokens AS uuid[]))
+        UNION ALL
+        SELECT job_id, number FROM taskqueues.attempts WHERE token = ANY(CAST(:tokens AS uuid[])))
+""")
 _WORKFLOWS = text(f"""{BY_PROBES}
     WITH workflows AS (DELETE FROM taskqueues.workflows WHERE id = ANY(:ids)),
     steps AS (DELETE FROM taskqueues.steps WHERE workflow_id = ANY(:ids)),
@@ -73,6 +91,8 @@ def jobs(transaction: Transaction, ids: Collection[str]) -> None:
     remaining = set(transaction.values(str, _EXISTING, ids=others))
     doomed.update(*(family for family in found if family.isdisjoint(remaining)))
     received = transaction.values(str, _EVENTS_RECEIVED, ids=list(doomed))
+    if tokens := transaction.values(str, _BATCH_TOKENS, ids=list(doomed)):
+        transaction.execute(_BATCH_LOGS, tokens=tokens)
     transaction.execute(_JOBS, ids=list(doomed))
     workflows(transaction, doomed)
     if received:

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from taskqueues.db.context import Scoped
+from taskqueues.running.children import is_serving_other_jobs
 
 Write = Callable[[str], None]
 
@@ -37,7 +38,9 @@ _of_context: ContextVar[_Destination | None] = ContextVar("taskqueues_log", defa
 
 
 def _destination() -> _Destination:
-    return _of_context.get() or getattr(threading.current_thread(), "taskqueues_log", _NOWHERE)
+    if (destination := _of_context.get()) and destination.write and is_serving_other_jobs():
+        return _NOWHERE
+    return destination or getattr(threading.current_thread(), "taskqueues_log", _NOWHERE)
 
 
 def add_to_log(text: str) -> None:
