@@ -17,7 +17,7 @@ ON_KEY = ("keep", "sooner", "replace")
 
 
 class OnlyMerging(str):
-    """A key of the library's own, whose jobs need not run in order. See `key_order.sql`."""
+    """A key of the library's own, whose jobs need not run in order. See `behind.sql`."""
 
 
 class Keys(NamedTuple):

@@ -61,7 +61,7 @@ def routines() -> str:
     """Return the SQL that creates or replaces the store's functions. `migrate` runs it."""
     names = (
         "flow_control/flows.sql",
-        "lifecycle/key_order.sql",
+        "lifecycle/behind.sql",
         "lifecycle/change_twin.sql",
         "lifecycle/add_jobs.sql",
         "lifecycle/attempts.sql",

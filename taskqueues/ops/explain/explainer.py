@@ -29,7 +29,7 @@ from taskqueues.store.flow_control import flows, pauses
 from taskqueues.store.flow_control.queries import first_queued, limits_held_by
 from taskqueues.store.functions import deferred, events
 from taskqueues.store.functions.queries import open_parts, open_wait
-from taskqueues.store.queries import keys, runs
+from taskqueues.store.queries import behind, runs
 from taskqueues.store.queries.report import Detail
 from taskqueues.store.workflows import deadlines
 from taskqueues.store.workflows.families import relatives
@@ -127,7 +127,7 @@ class Explainer:
             found.hints.append(f"{who} has sent its deferred jobs, so it cannot be retried.")
         for name, count in events.unread(self._sql, job.id).items():
             found.hints.append(f"It has not read {counted(count, 'event')} of the name {name!r}.")
-        if has_failed and (later := keys.superseded_by(self._sql, job.id)):
+        if has_failed and (later := behind.superseded_by(self._sql, job.id)):
             found.remedy = None
             found.hints.append(f"The later job {later} has its key, so it cannot be retried.")
         return found
@@ -173,7 +173,7 @@ class Explainer:
         found = self._queue(job, roles)
         not_before = job.resume_at if job.state == JobState.PENDING else job.held_until
         due_at = max(job.due_at, not_before or job.due_at)
-        if ahead := keys.job_ahead_of(self._sql, job.id):
+        if ahead := behind.job_ahead_of(self._sql, job.id):
             found.summary = f"It starts after the job {ahead}, which has its key. {found.summary}"
         elif due_at > job.now:
             left = duration((due_at - job.now).total_seconds())

@@ -19,7 +19,7 @@ from taskqueues.model.text import show
 from taskqueues.settings import Settings
 from taskqueues.store.functions import deferred, wakeups
 from taskqueues.store.lifecycle.transitions import UNSUCCESSFUL
-from taskqueues.store.queries import keys
+from taskqueues.store.queries import behind
 
 # An old event can still be here for the sake of an old job. It must not keep its name taken.
 _DELETE_OLD = text("""
@@ -108,7 +108,7 @@ def emit(
 
 
 def _is_past_retry(sql: Sql, job_id: str) -> bool:
-    return bool(deferred.have_sent(sql, [job_id]) or keys.superseded_by(sql, job_id))
+    return bool(deferred.have_sent(sql, [job_id]) or behind.superseded_by(sql, job_id))
 
 
 def unread(sql: Sql, job_id: str) -> dict[str, int]:

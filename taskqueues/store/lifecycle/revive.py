@@ -22,7 +22,7 @@ from taskqueues.store.functions.saved import forget_retries
 from taskqueues.store.lifecycle import history
 from taskqueues.store.lifecycle.add import add_jobs
 from taskqueues.store.lifecycle.transitions import REVIVE
-from taskqueues.store.queries import keys
+from taskqueues.store.queries import behind
 from taskqueues.store.system import FINISH_CHORD
 from taskqueues.store.workflows import chords, deadlines, steps
 from taskqueues.store.workflows.dependants import later_steps
@@ -113,7 +113,7 @@ class Retried(NamedTuple):
 
 def retry_workflow(transaction: Transaction, some_id: str) -> set[str]:
     """Let the workflow go on that an id is part of. Return the ids that were stopped."""
-    if keys.superseded_by(transaction, some_id):
+    if behind.superseded_by(transaction, some_id):
         raise TaskQueuesError(
             f"job {show(some_id)} cannot be retried: it could overwrite the work of a later job "
             "with the same key; retry that one, or enqueue it anew"

@@ -87,7 +87,7 @@ live_jobs = Table(
     # A hash of the task and the `key`, which merges repeated calls. The claim clears it.
     Column("key_digest", Name),
     # The same hash, from when the job no longer merges calls. Jobs that have one key run one at a
-    # time, and `is_behind` marks a job that waits for an earlier one. See `key_order.sql`.
+    # time, and `is_behind` marks a job that waits for an earlier one. See `behind.sql`.
     Column("order_key", Name),
     Column("is_behind", Boolean, nullable=False, server_default=false()),
     # The queue is '' while the job waits for a relay to place it in a slice.

@@ -1,4 +1,4 @@
-"""How a job relates to the others that have its `key=`. See `lifecycle/key_order.sql`."""
+"""How a job relates to the others that have its `key=`. See `lifecycle/behind.sql`."""
 
 from sqlalchemy import text
 
