@@ -23,27 +23,49 @@ def own_file() -> Path | None:
     return None
 
 
-def write(path: Path, node: str, trouble: str | None, good_for: float) -> None:
-    """The worker counts as frozen if the file's time is not updated within `good_for` seconds."""
+def write(path: Path, node: str, trouble: str | None, good_for: float, marks: list[int]) -> None:
+    """The worker counts as frozen if the file's time is not updated within `good_for` seconds.
+
+    `marks` are those of its running jobs' programs. See `worker/programs.py`.
+    """
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
-        json.dump({"node": node, "trouble": trouble, "good_for": good_for}, file)
+        json.dump({"node": node, "trouble": trouble, "good_for": good_for, "marks": marks}, file)
     Path(file.name).replace(path)
+
+
+def take_marks_of_dead_workers() -> list[int]:
+    """Remove the files of this user's workers that have been killed, and return their marks."""
+    marks: list[int] = []
+    for path in _files(of_live_workers=False):
+        with suppress(OSError, ValueError, LookupError):
+            if not hasattr(os, "geteuid") or path.lstat().st_uid == os.geteuid():
+                said = path.read_text()
+                path.unlink()
+                marks += json.loads(said)["marks"]
+    return marks
 
 
 def check() -> int:
     """Print how this user's workers on this host are doing, and return the exit status."""
     found = []
-    for path in sorted(Path(tempfile.gettempdir()).glob(f"{_prefix()}*")):
+    for path in _files(of_live_workers=True):
         with suppress(OSError, ValueError):  # it is another user's, or its worker has just exited
-            if psutil.pid_exists(int(path.name.removeprefix(_prefix()))):
-                found.append(_read(path))
-            else:
-                path.unlink()
+            found.append(_read(path))
     for node, trouble in found:
         print(f"{node} {trouble or 'is alive'}.")
     if not found:
         print("No worker of this user is running on this host.")
     return 0 if found and not any(trouble for _, trouble in found) else NEEDS_ATTENTION
+
+
+def _files(*, of_live_workers: bool) -> list[Path]:
+    paths = sorted(Path(tempfile.gettempdir()).glob(f"{_prefix()}*"))
+    pids = {path: path.name.removeprefix(_prefix()) for path in paths}
+    return [
+        path
+        for path, pid in pids.items()
+        if pid.isdecimal() and psutil.pid_exists(int(pid)) == of_live_workers
+    ]
 
 
 def _read(path: Path) -> tuple[str, str | None]:

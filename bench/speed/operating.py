@@ -97,11 +97,11 @@ def history(rig: Rig) -> Figures:
     rig.stack.retire([role for role in rig.stack.roles if role.name == "beat"])
     db, shares = ours.app._parts.db, []
     for _ in range(3):
-        record(db, pools.describe)
+        record(db, pools.describe, {})
         seconds = _BACKLOG / ours_rate(rig, ours.short, _BACKLOG)
         time.sleep(COMMIT_SECONDS)
         began = time.perf_counter()
-        record(db, pools.describe)
+        record(db, pools.describe, {})
         shares.append(100 * (time.perf_counter() - began) / seconds)
     recorded = rig.sql(
         "SELECT sum(succeeded) FROM taskqueues.stats WHERE kind = 'task' AND step = 86400"

@@ -16,9 +16,9 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.messages.payload import from_json, to_json
 from taskqueues.model.parsing.durations import CENTURY, Duration, to_seconds
-from taskqueues.model.saved import CALL, CHECKPOINT, EVENT, Kind, PartRequest, own_name
+from taskqueues.model.saved import CALL, EVENT, Kind, PartRequest, own_name
 from taskqueues.model.text import check_name, show
-from taskqueues.running.functions import steps, waits
+from taskqueues.running.functions import checkpoints, steps, waits
 from taskqueues.running.functions.parts import Parts, parts_of
 from taskqueues.running.run import Run, current_run
 from taskqueues.servers.remote_calls import call_of
@@ -78,9 +78,11 @@ class CurrentJob:
 
     @property
     def checkpoint(self) -> Any:
-        """The latest checkpoint that this attempt or an earlier one has saved, or None."""
-        saved = parts_of(self._run).saved.get(CHECKPOINT)
-        return from_json(saved.value or "null") if saved else None
+        """The latest checkpoint that this attempt or an earlier one has saved, or None.
+
+        Each step has its own, so a step never gets one that another step has saved.
+        """
+        return from_json(checkpoints.read(parts_of(self._run)))
 
     def save_checkpoint(self, value: object) -> None:
         """Commit a JSON value, together with what the job has written through its session.
@@ -89,7 +91,7 @@ class CurrentJob:
         """
         self._refuse_in_batch("a checkpoint")
         encoded = to_json(value, "the checkpoint", self._run.servers.settings.max_payload_bytes)
-        steps.save_checkpoint(parts_of(self._run), encoded)
+        checkpoints.save(parts_of(self._run), encoded)
 
     def hand_back(self) -> NoReturn:
         """End this attempt and requeue the job, so that it can continue from its checkpoint.

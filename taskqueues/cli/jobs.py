@@ -36,7 +36,7 @@ from taskqueues.store.functions import queries
 from taskqueues.store.lifecycle import erase
 from taskqueues.store.queries import report, runs, search
 from taskqueues.store.queries.search import Filter, Position
-from taskqueues.store.workflows.families import relatives
+from taskqueues.store.workflows.families import descendants, relatives
 from taskqueues.store.workflows.queries import without_quotes
 from taskqueues.store.workflows.steps import is_unreached
 
@@ -284,16 +284,21 @@ def cancel(
         done = cancelled or is_unreached(target.db, job_id)
         if not done and (state := target.app.jobs.get(job_id).state) != JobState.CANCELLED:
             raise TaskQueuesError(f"job {show(job_id)} had already ended as {state}")
-        if not terminate and (run := runs.of_job(target.db, job_id)) and run.stopping:
-            return "is cancelled. Its task runs on until it ends; --terminate stops it now"
-        return "is cancelled"
+        return "is cancelled" + still_running(descendants(target.db, [job_id]))
+
+    def still_running(ids: set[str]) -> str:
+        if terminate or ids.isdisjoint(runs.stopping_ids(target.db)):
+            return ""
+        return ". Its task runs on until it ends; --terminate stops it now"
 
     def with_workflow(some_id: str) -> str:
         if not target.ready.jobs.cancel(some_id, terminate=terminate, workflow=True):
             states = report.states(target.db, list(relatives(target.db, [some_id])))
             if JobState.CANCELLED not in states.values():
                 raise TaskQueuesError(f"the workflow of {show(some_id)} had already ended")
-        return "is cancelled, with all of its workflow"
+        return "is cancelled, with all of its workflow" + still_running(
+            relatives(target.db, [some_id])
+        )
 
     if workflow and not job_ids:
         raise click.UsageError("--workflow takes ids, not filters")

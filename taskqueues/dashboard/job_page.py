@@ -37,6 +37,7 @@ from taskqueues.ops.tree import Tree, tree_lines
 from taskqueues.ops.wording import bot_states
 from taskqueues.store import logs
 from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
+from taskqueues.store.queries import behind
 from taskqueues.store.queries.report import Detail
 from taskqueues.store.workflows import steps
 from taskqueues.store.workflows.queries import without_quotes
@@ -80,6 +81,8 @@ class JobPage(Page):
         yield Heading((task, *state_of(job, is_stopping)), job.id)
         yield from self._why(why)
         buttons = list(buttons_for([job.state], {"job": job.id}))
+        if job.ended_at and behind.is_past_retry(dashboard.db, job.id):
+            buttons = []
         if is_stopping:
             buttons = [Button("Terminate", "terminate", {"job": job.id}, confirm=True)]
         if _waits_for_a_time(job, why):

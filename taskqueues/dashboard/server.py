@@ -1,5 +1,6 @@
 """Starts Flower the way its own command does, with our pages and metrics added."""
 
+import re
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
@@ -99,7 +100,8 @@ def _read_options(argv: Sequence[str]) -> None:
         # Flower ignores unknown options, so a typo in `--basic_auth` would silently leave it with
         # no login.
         if not argument.startswith("-") or not command.is_flower_option(argument):
-            name = show(argument.partition("=")[0]) if argument.startswith("-") else "a bare word"
+            start = re.match(r"-[\w-]*", argument)  # the rest may be a password
+            name = show(start[0]) if start else "a bare word"
             raise TaskQueuesError(
                 f"{name} is not one of Flower's options; write them as --name=value"
             )

@@ -231,7 +231,7 @@ class RemoteBot:
             shares_process=self._shares_process and ticket.losses <= SUSPECT_LOSSES,
         )
         if task not in self._tasks:
-            reason = f"bot {self.id!r} does not know the task {task!r}"
+            reason = f"a worker does not know the task {task!r}"
             context.servers.settle(delivery, delivery.all_ending(Outcome.UNKNOWN_TASK, reason))
             return []
         if not self._resources.is_needed:

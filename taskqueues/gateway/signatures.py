@@ -11,6 +11,7 @@ from taskqueues.errors import Forbidden, TaskQueuesError
 from taskqueues.gateway.bodies import MAX_COPIED_BYTES, MAX_TASKS_IN_A_CALL, CallBody
 from taskqueues.gateway.context import Context, log_change
 from taskqueues.gateway.rights import check_may_send, check_task, granted_tags
+from taskqueues.gateway.sight import check_may_change
 from taskqueues.matching.identity import Needs
 from taskqueues.model.attempts import Claim
 from taskqueues.model.grants import Grant
@@ -19,6 +20,7 @@ from taskqueues.model.slices import Slice
 from taskqueues.producer.collect import Collector, collecting
 from taskqueues.producer.options import take_times
 from taskqueues.producer.send import converting_celery_errors, producer_of, send_signature
+from taskqueues.store.queries import behind
 
 _MOST_PARENTS = 50
 _NESTED = {"chain", "group", "chord", "body", "link", "link_error"}
@@ -35,6 +37,10 @@ def submit(context: Context, grant: Grant, call: CallBody, parent: Claim | None 
     """Enqueue a job or a canvas. In the response, `results` is Celery's `as_tuple()` of its ids."""
     with collecting(collector := Collector(context.db.url, transactional=True)):
         result = send_signature(Builder(context, grant, parent).build(call), {})
+    # Another token with the same tags may have sent the job that this call would change.
+    for job in collector.writes.jobs if call.on_key not in (None, "keep") and not parent else ():
+        if waiting := behind.waiting_with_key(context.db, job.key_digest):
+            check_may_change(context.db, grant, waiting)
     result.id = context.servers.enqueue(collector.writes).get(result.id, result.id)
     log_change(grant, f"sent {result.id} ({call.task or 'a canvas'})")
     members = [member.id for member in getattr(result, "results", ())]
@@ -128,7 +134,10 @@ class Builder:
         members = [self._build(each, tags) for each in call.chain or call.group or call.chord or ()]
         if call.body:
             return chord(members, self._build(call.body, tags), app=self._app)
-        if not (members or (self._parent and call.group is not None)):
+        may_be_empty = (
+            self._parent and call.group is not None and not (call.link or call.link_error)
+        )
+        if not (members or may_be_empty):
             raise TaskQueuesError("a chain or a group is empty; give it a task")
         return chain(*members, app=self._app) if call.chain else group(members, app=self._app)
 

@@ -31,6 +31,7 @@ from taskqueues.gateway.waiting import MessageDispatcher
 from taskqueues.model.attempts import Lease
 from taskqueues.model.grants import Grant
 from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.saved import Kind
 from taskqueues.store import presence
 
 
@@ -152,11 +153,17 @@ def routes(context: Context, claims: ClaimHandler, dispatcher: MessageDispatcher
         )
 
     @router.get("/attempts/{attempt}/parts", response_model=answers.Parts)
-    async def get_parts(attempt: str, grant: Worker) -> Response:
-        """Return what the job's function has saved."""
+    async def get_parts(attempt: str, grant: Worker, failed_steps: bool = False) -> Response:
+        """Return what the job's function has saved. Give `failed_steps` if you can read those."""
 
         def work(found: RemoteAttempt) -> Decoded:
-            return {"parts": [each._asdict() for each in attempts.saved_parts(context, found)]}
+            parts = attempts.saved_parts(context, found)
+            # A client that expects none would take such a step for one that has returned None.
+            if not failed_steps and any(x.kind == Kind.STEP and x.value is None for x in parts):
+                raise TaskQueuesError(
+                    "a step of this job has failed, which this worker cannot read; upgrade it"
+                )
+            return {"parts": [each._asdict() for each in parts]}
 
         return await with_attempt(grant, attempt, work)
 

@@ -68,6 +68,13 @@ class Capacity:
         found = self._hints.attempt(lambda link: marks.any_is_set(link, keys))
         return True if found else None
 
+    def besides(self, needs: Needs, node: str) -> bool:
+        """Say whether the queue has a live bot other than the worker with this name."""
+        matching, params = has_any_of(needs.flats)
+        any_bot = text(_ANY_BOT.format(matching=f"({matching}) AND node IS DISTINCT FROM :node"))
+        timeout = self._settings.bot_silent_seconds
+        return bool(self._db.execute(any_bot, bot_timeout=timeout, node=node, **params))
+
     def certainly(self, needs: Needs) -> bool:
         """Ask Redis, and then PostgreSQL if Redis does not know."""
         if self.probably(needs):

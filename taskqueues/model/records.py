@@ -263,3 +263,5 @@ RETRIED = '"retries":'
 # The values that the job saves are then hidden from operators too.
 HIDES_VALUES = "taskqueues_hides_values"
 HIDDEN = "(hidden)"
+# The text by which an envelope shows that its job has inherited that. Its result is hidden too.
+HIDES_RESULT = f'"argsrepr":"{HIDDEN}"'

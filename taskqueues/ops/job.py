@@ -11,7 +11,7 @@ from taskqueues.errors import GARBLED
 from taskqueues.matching.routes import GarbledRoute, needs_of, slices_of
 from taskqueues.model.messages.envelope import call_of
 from taskqueues.model.parsing.durations import CENTURY, DAY
-from taskqueues.model.records import HIDDEN, HIDES_VALUES, Attempt, Job, JobState
+from taskqueues.model.records import HIDDEN, HIDES_RESULT, HIDES_VALUES, Attempt, Job, JobState
 from taskqueues.model.text import check_name
 from taskqueues.store.functions.queries import checkpoint
 from taskqueues.store.queries import report, runs
@@ -68,6 +68,7 @@ def shown_fields(sql: Sql, job: Detail) -> dict[str, object]:
         _value(job),
         HIDES_VALUES in job.payload.envelope,
     )
+    hides_result = (caller and is_hidden) or HIDES_RESULT in job.payload.envelope
     return {
         **{field.name: getattr(job, field.name) for field in fields(Job)},
         "due_at": due_time(job),
@@ -82,7 +83,7 @@ def shown_fields(sql: Sql, job: Detail) -> dict[str, object]:
         "lost_deliveries": job.lost,
         "needs": _needs(job),
         "progress" if job.state == JobState.RUNNING else "result": (
-            HIDDEN if value and caller and is_hidden else value
+            HIDDEN if value and hides_result else value
         ),
         **_checkpoint(sql, job, is_hidden),
     }

@@ -69,7 +69,9 @@ def emit_typed(sql: Sql, jobs: Jobs, name: str, text: str | None, to: str | None
     if jobs.emit(name, value, to=to):
         return f"Sent {show(name)} to job {show(to)}." if to else f"Emitted {show(name)}."
     if to:
-        raise TaskQueuesError(f"job {show(to)} has succeeded, so it cannot receive {show(name)}")
+        raise TaskQueuesError(
+            f"job {show(to)} has ended for good, so it cannot receive {show(name)}"
+        )
     stored = events.value_for_all(sql, name)
     first = f": {printable(_shown_value(stored))}" if stored else "."
     return f"{show(name)} already has a value, which stands{first}"

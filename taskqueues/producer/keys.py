@@ -9,6 +9,7 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.parsing.durations import to_seconds
 from taskqueues.model.text import show
+from taskqueues.producer.other_packages import tenants_schema
 
 # Each of these options identifies one job, so it cannot be given to a canvas or to many jobs at
 # once.
@@ -32,7 +33,9 @@ class Keys(NamedTuple):
 
 def take_keys(task: str, options: Decoded) -> Keys:
     """Remove the keys, `on_key` and `max_delay` from the options, and return them."""
-    key, idempotency_key = (_digest(task, name, options.pop(name, None)) for name in KEYS)
+    # Ids repeat from schema to schema, and one tenant's call must not meet another's job.
+    owner = [task, schema] if (schema := tenants_schema(options)) else [task]
+    key, idempotency_key = (_digest(owner, name, options.pop(name, None)) for name in KEYS)
     on_key, max_delay = options.pop("on_key", None), options.pop("max_delay", None)
     if key and idempotency_key:
         raise TaskQueuesError(
@@ -65,7 +68,7 @@ def refuse_keys(options: Decoded) -> None:
             )
 
 
-def _digest(task: str, option: str, key: object) -> str | None:
+def _digest(owner: list[str], option: str, key: object) -> str | None:
     if key is None:
         return None
     key = str(key) if type(key) is int or isinstance(key, UUID) else key
@@ -74,4 +77,4 @@ def _digest(task: str, option: str, key: object) -> str | None:
             f"{option} is {show(key)}; give a string that is not empty, an integer or a UUID"
         )
     prefix = "~" if isinstance(key, OnlyMerging) else ""
-    return prefix + hashlib.sha256(json.dumps([task, key]).encode()).hexdigest()
+    return prefix + hashlib.sha256(json.dumps([*owner, key]).encode()).hexdigest()

@@ -18,6 +18,7 @@ from taskqueues.model.records import PRIORITIES, Deadline
 from taskqueues.model.tags import check_tags
 from taskqueues.model.text import show
 from taskqueues.producer.collect import refuse_if_transactional
+from taskqueues.producer.other_packages import lock_package_of
 
 # The options that a canvas passes down to each step that does not set them itself, mapped to the
 # option names in which the steps carry them. Stored chains contain those names, so never rename
@@ -49,8 +50,6 @@ _KNOWN_OPTIONS = (
 )
 # Real options of Celery's that would be mistaken for such misspellings.
 _LOOKALIKES = ("timelimit", "task_type")
-
-_LOCK_PACKAGES = ("celery_once", "celery_singleton")
 
 
 class Times(NamedTuple):
@@ -122,22 +121,6 @@ def take_transactional(task: Task | None, options: Decoded) -> bool:
     if not given:
         refuse_if_transactional("a call with transactional=False")
     return given
-
-
-def lock_package_of(task: Task | None) -> str | None:
-    """Name the package, if any, with which the task takes a lock in Redis as it is sent.
-
-    Only its run releases that lock. If a rollback dropped the job, later calls would be skipped. So
-    such a task does not join a transaction.
-    """
-    kind: type = type(task)
-    return _lock_package_in(kind)
-
-
-@lru_cache(maxsize=4096)
-def _lock_package_in(kind: type) -> str | None:
-    packages = (each.__module__.partition(".")[0] for each in kind.__mro__)
-    return next((x.replace("_", "-") for x in packages if x in _LOCK_PACKAGES), None)
 
 
 def take_own_or_handed_down(options: Decoded, name: str) -> Any:

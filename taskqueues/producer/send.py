@@ -17,7 +17,7 @@ from taskqueues.model.attempts import Claim
 from taskqueues.model.ids import new_id
 from taskqueues.model.messages.envelope import message_of, shorten
 from taskqueues.model.messages.payload import Decoded, PayloadError, to_json
-from taskqueues.model.records import HIDES_VALUES, SENT_EVENT, NewJob, Route
+from taskqueues.model.records import HIDDEN, HIDES_VALUES, SENT_EVENT, NewJob, Route
 from taskqueues.model.text import check_name, first_line, show
 from taskqueues.producer.collect import (
     Collector,
@@ -44,6 +44,7 @@ from taskqueues.producer.options import (
     take_transactional,
     warn_of_mistakes,
 )
+from taskqueues.producer.other_packages import check_tenants_task
 from taskqueues.settings import Settings
 
 # A private option that names a system task to enqueue when the job ends. `store.system.on_end`
@@ -139,6 +140,7 @@ class Producer:
             return self.messages.publish(name, options)
 
         warn_of_mistakes(name, options)
+        check_tenants_task(task, options)
         if is_extra_retry := bool(retried and running and running.successor):
             # A task can call `retry(throw=False)` several times. Only the first retry keeps the
             # job's id and its place in the workflow. Each later one becomes a separate job.
@@ -159,11 +161,12 @@ class Producer:
         times = take_times(task, options)
         own = options.pop("deadline", None)
         deadline = deadline_of(getattr(task, "deadline", None) if own is None else own)
-        _note_hidden_arguments(options, retried)
         # When a plain Celery message retries, commit the retry on its own. Celery raises `Retry`
         # next, which would roll back Django's transaction, and the new job with it.
         apart = not transactional or (not retried and self._is_running(job_id))
         with sending(self.outbox, apart=apart) as collector:
+            follows = running and collector.writes is running.follow_ups.writes
+            _note_hidden_arguments(options, parent if follows or retried else None, retried)
             # A retry may exceed the usual size limit: a chord's body, whose argument is all its
             # members' results, can already be over it.
             max_bytes = max(collector.max_bytes or 0, 2 * retried.bytes if retried else 0)
@@ -231,10 +234,12 @@ class Producer:
         return NewJob(headers["id"], name, envelope, body, route.queue, route.plan, priority)
 
 
-def _note_hidden_arguments(options: Decoded, retried: Claim | None) -> None:
-    if retried and HIDES_VALUES in retried.envelope:  # Celery's `retry` would drop the reprs
-        headers, _ = message_of(retried.payload)
-        options.update((k, headers.get(k)) for k in _REPRS if options.get(k) is None)
+def _note_hidden_arguments(options: Decoded, before: Claim | None, retried: Claim | None) -> None:
+    """Hide the arguments of a hidden job's retry, replacement, next step and callbacks too."""
+    if before and HIDES_VALUES in before.envelope:
+        # Celery's `retry` would drop the reprs.
+        reprs = message_of(retried.payload)[0] if retried else dict.fromkeys(_REPRS, HIDDEN)
+        options.update((k, reprs.get(k)) for k in _REPRS if options.get(k) is None)
     if options.get("argsrepr") is not None or options.get("kwargsrepr") is not None:
         options[HIDES_VALUES] = True
 

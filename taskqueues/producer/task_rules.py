@@ -1,6 +1,7 @@
 """Reading and checking the limits and fair shares that a task declares."""
 
 from collections.abc import Iterable
+from inspect import iscoroutinefunction, unwrap
 
 from celery import Celery, Task
 
@@ -82,3 +83,8 @@ def rules_of_app(app: Celery, fair_by: str | None) -> dict[str, TaskRules]:
 
 def _is_built_in(task: Task) -> bool:
     return task.__module__.partition(".")[0] in ("celery", "taskqueues")
+
+
+def is_async(task: Task) -> bool:
+    """Say whether the task's function, or one that it wraps, is an `async def`."""
+    return iscoroutinefunction(unwrap(task.run, stop=iscoroutinefunction))

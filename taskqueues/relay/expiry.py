@@ -6,6 +6,7 @@ slices has no queue yet, and is placed in its first slice here too.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from taskqueues.db.engine import Database
 from taskqueues.matching.capacity import Capacity
@@ -15,6 +16,7 @@ from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.records import NO_SLICE_YET
 from taskqueues.settings import Settings
 from taskqueues.store.dispatch import expiry
+from taskqueues.store.dispatch.detoured import failed_on
 from taskqueues.store.dispatch.expiry import Overdue, Placement
 from taskqueues.store.lifecycle.conclude import conclude_waiting
 
@@ -42,14 +44,28 @@ class Expirer:
         """
         jobs = expiry.overdue(self._db, newest_first=self._newest_first)
         self._newest_first = bool(jobs) and not self._newest_first
-        answers: dict[str, bool] = {}
+        answers: dict[tuple[str, str], bool] = {}
 
-        def has_capacity(needs: Needs) -> bool:
-            if needs.name not in answers:
-                answers[needs.name] = self._capacity.certainly(needs)
-            return answers[needs.name]
+        def has_capacity(needs: Needs, besides: str = "") -> bool:
+            if (key := (needs.name, besides)) not in answers:
+                capacity = self._capacity
+                answers[key] = (
+                    capacity.besides(needs, besides) if besides else capacity.certainly(needs)
+                )
+            return answers[key]
 
-        verdicts = [(job, decide(job, has_capacity)) for job in jobs]
+        retried = [job.id for job in jobs if job.slice == NO_SLICE_YET and job.attempts]
+        failed = {each.id: each.worker for each in failed_on(self._db, retried)}
+
+        def verdict_for(job: Overdue) -> Placement | Ending:
+            # A retry passes over the slices that only the bot on which it failed can serve.
+            if node := failed.get(job.id):
+                elsewhere = decide(job, partial(has_capacity, besides=node), waits=False)
+                if isinstance(elsewhere, Placement):
+                    return elsewhere
+            return decide(job, has_capacity)
+
+        verdicts = [(job, verdict_for(job)) for job in jobs]
         moves = [(job, verdict) for job, verdict in verdicts if isinstance(verdict, Placement)]
         self._on_placed(expiry.place(self._db, moves))
         if endings := [verdict for _, verdict in verdicts if isinstance(verdict, Ending)]:
@@ -60,10 +76,13 @@ class Expirer:
         return bool(jobs)
 
 
-def decide(job: Overdue, has_capacity: Callable[[Needs], bool]) -> Placement | Ending:
+def decide(
+    job: Overdue, has_capacity: Callable[[Needs], bool], *, waits: bool = True
+) -> Placement | Ending:
     """Move the job to its next usable slice, or end it if there is none.
 
-    A slice is usable if it has not run out, and it has a live bot or `wait_for_capacity`.
+    A slice is usable if it has not run out, and it has a live bot. With `waits`, its
+    `wait_for_capacity` will do too.
     """
     if job.expired or job.slice is None:
         return Ending(job.id, Outcome.EXPIRED, "expired before it started")
@@ -78,7 +97,7 @@ def decide(job: Overdue, has_capacity: Callable[[Needs], bool]) -> Placement | E
             continue
         if deadline <= job.now:
             any_ran_out = True
-        elif piece.wait_for_capacity or has_capacity(piece.needs):
+        elif (waits and piece.wait_for_capacity) or has_capacity(piece.needs):
             return Placement(piece.needs.name, index, deadline)
     if job.is_half_done:
         # The task suspended itself or handed itself back, so expiring the job would lose work. It

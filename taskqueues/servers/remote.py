@@ -140,8 +140,8 @@ class Remote:
         return bool(self._call_attempt(job_id, token, "renew", body))
 
     def saved(self, claim: Claim) -> list[Saved]:
-        found = self._call_attempt(claim.id, claim.token, "parts") or {"parts": []}
-        return [_saved(each) for each in found["parts"]]
+        found = self._call_attempt(claim.id, claim.token, "parts?failed_steps=true")
+        return [_saved(each) for each in found["parts"]] if found else []
 
     def save(
         self, claim: Claim, rows: Sequence[Saved], seconds: float, transaction: FencedSession | None

@@ -19,6 +19,7 @@ from taskqueues.matching import pools, scans
 from taskqueues.matching.tidy import tidy
 from taskqueues.model.parsing.durations import DAY
 from taskqueues.producer.send import KEY_FOR, producer_of
+from taskqueues.producer.task_rules import is_async
 from taskqueues.servers.connections import connections_of
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.prune import prune
@@ -26,7 +27,6 @@ from taskqueues.store.stats.record import COMMIT_SECONDS, record, record_ended
 from taskqueues.store.system import FINISH_CHORD, REPORT_ENDS, SystemTask
 from taskqueues.system import chords
 from taskqueues.system.ends import report_ends
-from taskqueues.worker.pool.task import is_async
 
 logger = logging.getLogger(__name__)
 
@@ -112,7 +112,7 @@ def _tidy(task: Task) -> dict[str, int]:
 def _prune(task: Task) -> int:
     parts = connections_of(task.app)
     try:
-        record_ended(parts.db, pools.describe, _async_tasks(task.app))
+        record_ended(parts.db, pools.describe, _which_are_async(task.app))
     except Exception:
         logger.exception("Could not add to the history the jobs that are about to be pruned")
     # The history has none of the latest seconds' jobs yet.
@@ -126,11 +126,11 @@ def _prune(task: Task) -> int:
 
 
 def _record_history(task: Task) -> None:
-    record(connections_of(task.app).db, pools.describe, _async_tasks(task.app))
+    record(connections_of(task.app).db, pools.describe, _which_are_async(task.app))
 
 
-def _async_tasks(app: Celery) -> list[str]:
-    return [name for name, task in app.tasks.items() if is_async(task)]
+def _which_are_async(app: Celery) -> dict[str, bool]:
+    return {name: is_async(task) for name, task in app.tasks.items()}
 
 
 def _report_ends(task: Task, *job_ids: str) -> None:

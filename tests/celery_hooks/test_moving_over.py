@@ -62,6 +62,25 @@ def test_a_system_worker_calls_an_errback_as_its_jobs_tenant(world, cluster):
     assert sorted(noted.read_text().splitlines()) == ["ChordError acme", "TaskQueuesError bolt"]
 
 
+def test_tenants_schemas_have_keys_of_their_own_and_no_async_or_batch_tasks(app):
+    @app.task(shared=False)
+    async def asks():
+        pass
+
+    @app.batch_task(size=2, shared=False)
+    def embeds(items):
+        return items
+
+    a, b, public = ({"headers": {"_schema_name": name}} for name in ("a", "b", "public"))
+    for option in ("key", "idempotency_key"):
+        ids = [add.apply_async([1, 2], **{option: 7}, **each).id for each in (a, b, a, public, {})]
+        assert [ids.index(each) for each in ids] == [0, 1, 0, 3, 3]
+    for signature in (asks.s(), embeds.s(1)):
+        with pytest.raises(TaskQueuesError, match="would not run in the schema 'a'"):
+            signature.apply_async(**a)
+        signature.apply_async(**public)
+
+
 def test_an_apps_own_result_backend_hears_of_a_success_after_its_writes_have_committed(
     app, world, cluster, redis, monkeypatch
 ):

@@ -1,5 +1,6 @@
 """A worker behaves as Celery's own does."""
 
+import json
 import threading
 from contextlib import contextmanager
 from itertools import pairwise
@@ -171,3 +172,14 @@ def test_each_job_of_a_batch_has_its_own_events_and_task_sent_is_honoured(app, w
     assert (tasks[2].name, tasks[2].exception) == (batched.name, "ValueError('2')")
     sent = state.tasks[waiting.id]
     assert (sent.name, sent.args, sent.routing_key) == (add.name, "(3, 4)", "unserved")
+
+
+@pytest.mark.old_celery
+def test_inspect_stats_shows_no_password(app, cluster, redis, monkeypatch):
+    monkeypatch.setenv("TASKQUEUES_BROKER_URL", f"redis+socket://default:s3cret@{redis.socket}")
+    options = {"sentinel_kwargs": {"password": "s3cret"}}
+    monkeypatch.setenv("PROJECT_CONF", json.dumps({"broker_transport_options": options}))
+    cluster.plain_worker().wait_ready()
+    [stats] = app.control.inspect(timeout=PATIENCE, limit=1).stats().values()
+    assert "default:**@" in stats["broker"]["hostname"]
+    assert "s3cret" not in json.dumps(stats)

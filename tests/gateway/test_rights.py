@@ -352,3 +352,25 @@ def test_long_chains_odd_values_and_pages(gateway):
         page = both.get("jobs", limit=2, after=page["next"])
         seen += [job["id"] for job in page["jobs"]]
     assert len(seen) == len(set(seen)) == 3
+
+
+def test_a_key_does_not_let_a_token_change_a_job_that_it_may_not_cancel(gateway):
+    big = gateway.client("big", "--submit=a", "--submit=b", "--tag=t=1")
+    small = gateway.client("small", "--submit=a", "--tag=t=1")
+    job_id = big.submit("a", key="k", countdown=3600, link=[{"task": "b"}])
+    for on_key in ("replace", "sooner"):
+        small.post("jobs", 403, task="a", key="k", on_key=on_key)
+    assert small.submit("a", key="k") == big.submit("a", key="k", on_key="replace") == job_id
+
+
+def test_a_worker_is_refused_what_it_would_misread_and_its_name_stays_unknown(gateway):
+    client = gateway.client("both", "--submit=a", "--work=default")
+    job_id = client.submit("a", dimensions={})
+    client.claim("other", bot="secret-name", wait=2)
+    assert "secret-name" not in json.dumps(client.get(f"jobs/{job_id}"))
+    [attempt] = client.claim("a")
+    client.on(attempt, "jobs", 422, group=[], link=[{"task": "a"}])
+    client.on(attempt, "parts", name="charge", kind="step", number=1, error="declined")
+    path = f"attempts/{attempt['attempt']}/parts"
+    assert "upgrade it" in client.get(path, 422)["error"]
+    assert len(client.get(path, failed_steps=True)["parts"]) == 1

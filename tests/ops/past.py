@@ -29,4 +29,4 @@ def ended(world, task, jobs=20, **given):
 
 
 def record_history(world):
-    record(world.db, pools.describe)
+    record(world.db, pools.describe, {})

@@ -50,6 +50,7 @@ def test_login_prefix_paging_and_bad_requests(app, world, cluster, postgres):
         (["--address=0.0.0.0", "--basic_auth="], "would let anyone"),
         (["--basic_auth=admin:"], "without a password"),
         (["--basic_oath=a:s3cret"], "not one of Flower's options"),
+        (["--basic_auth:a:s3cret"], "not one of Flower's options"),
         (["--port=many"], "cannot be read"),
     ],
 )

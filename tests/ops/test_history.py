@@ -187,10 +187,11 @@ def test_the_history_page_behind_nginx(world, cluster, page, scratch, width, sch
 def test_jobs_that_commit_together_share_their_time_unless_they_are_async(world, cli):
     for task in ("plain", "async"):
         ended(world, task, 10, ran=0.04, over=0)
+    ended(world, "far", 10, ran=0.2, over=0)
     world.sql("UPDATE taskqueues.ended_jobs SET attempt_token = CAST(md5(task) AS uuid)")
-    record.record(world.db, pools.describe, ["async"])
+    record.record(world.db, pools.describe, {"async": True, "far": False})
     runs = {name: row["run"]["p50"] for name, row in stats(cli).items()}
-    assert runs == {"plain": about(0.004), "async": about(0.04)}
+    assert runs == {"plain": about(0.004), "async": about(0.04), "far": about(0.02)}
 
 
 def test_recording_is_not_stopped_by_the_users_statement_timeout(world, cli, database_url):

@@ -282,6 +282,31 @@ def test_a_later_job_waits_for_the_retry_of_an_earlier_one_with_its_key(app, wor
     assert labels(world) == ["other", "old", "new"]
 
 
+def test_slices_do_not_run_out_while_a_job_waits_behind_its_key(app, world):
+    old = world.enqueue(push_given.s("old"), key="k")
+    drain()
+    world.enqueue(push_given.s("new"), key="k", slices=[Slice({"os": "a"}, 30)])
+    for _ in range(4):
+        drain({"os": "a"})
+        world.advance(40)
+    app.jobs.run_now(old.id)
+    drain({"os": "a"})
+    assert labels(world) == ["old", "new"]
+
+
+@pytest.mark.guarantee("keys-in-order")
+def test_a_later_job_waits_until_a_cancelled_one_has_stopped(app, world, cluster):
+    cluster.standard()
+    old = world.enqueue(effect.s("old", "gate"), key="k")
+    until(world.starts)
+    app.jobs.cancel(old.id)
+    new = world.enqueue(effect.s("new"), key="k")
+    until(lambda: world.count("live_jobs", "is_behind"))
+    throughout(1.5, lambda: not world.starts("new"))
+    world.open("gate")
+    assert new.get(PATIENCE) == "new"
+
+
 def test_the_end_of_an_earlier_job_does_not_cut_a_debounce_short(app, world):
     old = world.enqueue(push_given.s("old"), key="k")
     drain()

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from celery import shared_task
 
 from taskqueues import Slice, TaskQueuesError
 from taskqueues.matching.identity import Needs
@@ -12,6 +13,15 @@ from taskqueues.store.dispatch.expiry import Overdue
 from taskqueues.testing import drain
 from tests.project import where
 from tests.support import PATIENCE, until
+
+HAS_TASKS = True
+
+
+@shared_task(bind=True, autoretry_for=[OSError], max_retries=1, default_retry_delay=0)
+def fails_on_broken(self):
+    if "broken" in self.request.hostname:
+        raise OSError("no space left")
+    return self.request.hostname
 
 
 def test_slices(app, world, cluster):
@@ -92,3 +102,12 @@ def test_slices_keep_the_dimensions_of_their_task_unless_they_name_them(app, wor
         {"pool": ["b"], "vram>=": ["8"]},
     ]
     assert [[x["dimensions"] for x in route["slices"]] for (route,) in routes] == [expected] * 3
+
+
+def test_a_retry_passes_over_a_slice_that_only_the_failed_bot_serves(world, cluster):
+    cluster.relay()
+    for name, has in (("broken", "cache=warm"), ("sound", "cache=cold")):
+        cluster.bot(name, "os=a", has)
+    cluster.wait_ready()
+    slices = [Slice({"cache": "warm"}, 60, wait_for_capacity=True), Slice({"os": "a"}, 60)]
+    assert "sound" in world.enqueue(fails_on_broken.s(), slices=slices).get(PATIENCE)

@@ -1,9 +1,11 @@
 """However a run is stopped, it gets its grace, and then goes with every program that it started."""
 
+import json
 import os
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -91,11 +93,13 @@ def lab(world, cluster):
         each.kill()
 
 
-@pytest.mark.parametrize("how", ["terminate", "time limit", "lost lease", "cold shutdown"])
+@pytest.mark.parametrize(
+    "how", ["terminate", "time limit", "soft time limit", "lost lease", "cold shutdown"]
+)
 def test_a_stopped_run_gets_a_grace_and_leaves_no_program(app, world, lab, configure, how):
     configure(stop_grace_seconds=30, lease_seconds=1.5)
     worker = lab()
-    result = runs_programs.apply_async(time_limit=1.5 if how == "time limit" else None)
+    result = runs_programs.apply_async(**{how.replace(" ", "_"): 1.5} if "limit" in how else {})
     until(world.starts)
     after = counts_programs.delay()
     if how == "terminate":
@@ -134,6 +138,20 @@ def test_the_programs_of_a_run_that_died_are_gone_before_its_unit_is_used(world,
     else:
         os.kill(started["pid"], signal.SIGKILL)
     assert counts_programs.delay().get(PATIENCE) == 0
+
+
+@pytest.mark.guarantee("own-programs")
+def test_a_new_worker_kills_the_programs_that_a_killed_one_has_left(world, cluster, lab):
+    worker = lab()
+    runs_programs.apply_async(resources={})
+    [started] = until(world.starts)
+    [file] = until(lambda: list(Path(cluster.host("lab")["TMPDIR"]).glob("taskqueues-worker-*")))
+    until(lambda: json.loads(file.read_text())["marks"])
+    signal_all([psutil.Process(worker.pid), psutil.Process(started["pid"])], signal.SIGKILL)
+    until(lambda: not worker.alive)
+    assert len(alive(world.folder)) == 3
+    lab("again")
+    until(lambda: not alive(world.folder))
 
 
 def test_a_job_that_returns_keeps_its_daemons_when_a_later_one_is_stopped(app, world, lab):

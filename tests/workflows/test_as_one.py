@@ -13,6 +13,7 @@ from tests.project import effect, plain
 from tests.workflows.bodies import (
     EVENTS,
     MENDED,
+    becomes,
     fails_until_mended,
     function,
     go_on,
@@ -310,3 +311,20 @@ def test_values_are_hidden_where_the_arguments_are(app, cli):
     shown = [cli("jobs", verb, each) for verb in ("tree", "show") for each in (result.id, "called")]
     assert all("(hidden)" in each and "s3cret" not in each for each in shown)
     assert cli("jobs", "show", result.id, "--json")["args"] == "(...)"
+
+
+def test_hiding_reaches_callbacks_replacements_later_steps_and_the_log(app, cli, caplog):
+    def body(job):
+        job.call("linked", same.s("s3cret").set(link=same.s()))
+        job.call("replaced", becomes.s(same.s("s3cret") | same.s()))
+        job.call("replaced by one", becomes.s(same.s("s3cret")))
+        job.defer("deferred", same.s("s3cret"))
+
+    with caplog.at_level("INFO", "celery.app.trace"):
+        assert start(body, argsrepr="(...)").successful()
+    assert "(hidden)" in caplog.text
+    assert "s3cret" not in caplog.text
+    (same.s(1) | same.si("s3cret")).apply_async(argsrepr="(...)")
+    drain()
+    shown = [cli("jobs", "show", job.id) for job in app.jobs.list(task=same.name)]
+    assert (len(shown), [each for each in shown if "s3cret" in each]) == (8, [])

@@ -440,3 +440,23 @@ def test_cancelling_the_workflow_of_a_lone_job_or_of_no_job(app):
     assert app.jobs.cancel(same.delay(1).id, workflow=True)
     with pytest.raises(JobNotFound):
         app.jobs.cancel("nothing", workflow=True)
+
+
+def test_each_step_has_a_checkpoint_of_its_own(app):
+    def install(hosts):
+        job = current_job()
+        for done in range(job.checkpoint or 0, len(hosts)):
+            if hosts[done] == "d" and job.attempt == 1:
+                job.hand_back()
+            note(hosts[done])
+            job.save_checkpoint(done + 1)
+
+    def body(job):
+        job.step("canary", install, "ab")
+        job.step("rest", install, "cde")
+        before = job.checkpoint
+        job.save_checkpoint("outside")
+        return before, job.checkpoint
+
+    assert start(body).get(5) == [3, "outside"]
+    assert "".join(EVENTS) == "abcde"

@@ -38,12 +38,12 @@ from taskqueues.producer.keys import refuse_keys, take_keys
 from taskqueues.producer.options import (
     HANDED_DOWN,
     deadline_of,
-    lock_package_of,
     take_own_or_handed_down,
     take_tags,
     take_times,
     take_transactional,
 )
+from taskqueues.producer.other_packages import lock_package_of
 from taskqueues.producer.send import find_producer
 from taskqueues.running.children import sending_run
 from taskqueues.store.system import SYSTEM_QUEUES

@@ -175,6 +175,9 @@ class Explainer:
         due_at = max(job.due_at, not_before or job.due_at)
         if ahead := behind.job_ahead_of(self._sql, job.id):
             found.summary = f"It starts after the job {ahead}, which has its key. {found.summary}"
+        elif ahead := behind.function_in_the_way_of(self._sql, job.id):
+            until = "has stopped" if runs.of_job(self._sql, ahead) else "has its place in its limit"
+            found.summary = f"It starts when its function {ahead} {until}. {found.summary}"
         elif due_at > job.now:
             left = duration((due_at - job.now).total_seconds())
             if job.state == JobState.PENDING:

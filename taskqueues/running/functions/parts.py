@@ -67,7 +67,7 @@ class Parts:
         self.unbegun: dict[str, Coroutine[Any, Any, object]] = {}
         self._is_failing = False
         self._uses: dict[str, int] = {}
-        self._committing = threading.RLock()
+        self.committing = threading.RLock()
 
     def enter(self, name: str, kind: Kind) -> str:
         """Record that the attempt has reached a part, and return the name to save it under."""
@@ -129,7 +129,7 @@ class Parts:
         def write(claim: Claim, transaction: FencedSession | None) -> Sequence[Saved]:
             return numbered if self.run.servers.save(claim, numbered, seconds, transaction) else []
 
-        with self._committing:
+        with self.committing:
             numbered = [x._replace(number=self.number_of(x.name)) if x.name else x for x in rows]
             if self.run.claim:
                 self.commit(write, with_session=with_session)
@@ -146,7 +146,7 @@ class Parts:
         run, claim = self.run, self.run.claim
         assert claim
         self.leave_if_left()
-        with self._committing:
+        with self.committing:
             if with_session:
                 run.transaction.gather()
             if with_session and run.transaction.is_open:

@@ -1,4 +1,4 @@
-"""Running a step and saving its value or its error, and saving a checkpoint."""
+"""Running a step and saving its value or its error."""
 
 import asyncio
 import time
@@ -18,28 +18,17 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.messages.exceptions import is_cancellation
 from taskqueues.model.messages.results import encode_error
 from taskqueues.model.messages.typed import ValueType
-from taskqueues.model.saved import CHECKPOINT, Kind, Saved
+from taskqueues.model.saved import Kind, Saved
 from taskqueues.model.text import show
 from taskqueues.running.functions import branches
 from taskqueues.running.functions.parts import Parts
-from taskqueues.running.functions.writes import RunningStep, running_step, step_of
+from taskqueues.running.functions.writes import RunningStep, running_step
 from taskqueues.running.run import call_logged
 
 _SPARE_SECONDS = 10
 _OUTLINE_ITEMS = 1000
 # The time that saved steps in other branches get to win a race, before a timeout is repeated.
 _RACE_SECONDS = 0.02
-
-
-def save_checkpoint(parts: Parts, value: str) -> None:
-    step, rows = step_of(parts.run), [Saved(CHECKPOINT, Kind.CHECKPOINT, value)]
-    has_session = parts.session.is_for(step)
-    # This also commits the writes from before the step, so later attempts must find the step saved.
-    if step and step.undo and step.name not in parts.saved:
-        rows.append(Saved(step.name, Kind.STEP))
-    parts.save(rows, with_session=has_session)
-    if step and has_session:
-        step.undo = None
 
 
 class Step:

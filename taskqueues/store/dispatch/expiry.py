@@ -27,7 +27,8 @@ _OVERDUE = f"""{BY_PROBES}
         THEN (SELECT CAST(route AS text) FROM taskqueues.payloads WHERE id = job.id) END AS plan,
         attempts > 0 AND EXISTS (
             SELECT FROM taskqueues.attempts WHERE job_id = job.id AND number = job.attempts
-                AND outcome IN ('{Outcome.SUSPENDED}', '{Outcome.HANDED_BACK}')) AS is_half_done
+                AND outcome IN ('{Outcome.SUSPENDED}', '{Outcome.HANDED_BACK}')) AS is_half_done,
+        attempts
     FROM (
         SELECT *, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS before FROM (
             SELECT id, generation, slice, due_at, bytes, attempts,
@@ -69,6 +70,7 @@ class Overdue(NamedTuple):
     # True if the task suspended itself or called `hand_back`. Such a job has done part of its work,
     # so it does not expire when its slices run out.
     is_half_done: bool = False
+    attempts: int = 0
 
 
 class Placement(NamedTuple):

@@ -45,10 +45,11 @@ def flow_now_if(*, is_waking: str = "job.is_waking", at: str = "job") -> str:
 
 
 FLOW_NOW = flow_now_if()
+KEPT_LIMITS = (
+    "SELECT name FROM taskqueues.limits WHERE declared @> jsonb_build_object('across_waits', true)"
+)
 # An SQL condition for a row of `permits` that its job keeps between its attempts.
-IS_KEPT = """permits.name = ANY(ARRAY(
-    SELECT name FROM taskqueues.limits WHERE declared @> jsonb_build_object('across_waits', true)))
-"""
+IS_KEPT = f"permits.name = ANY(ARRAY({KEPT_LIMITS}))"
 # Passed to `wake_relays` instead of a queue's name, to say that a limit may have room again. No
 # queue can have this name.
 PERMIT_FREED = "\n"

@@ -62,11 +62,13 @@ _COUNT_RUNNING_JOBS = text(f"""{BY_PROBES}
     ON CONFLICT (job_id, attempt, name) DO UPDATE SET key = excluded.key
 """)
 # `_COUNT_RUNNING_JOBS` can give a permit to a job just as the job ends. Nothing else would ever
-# release that permit.
+# release that permit, or one of a stopping job whose worker has died (`kept_places.py`).
 _DROP_STRAY_PERMITS = text(f"""{BY_PROBES}
     DELETE FROM taskqueues.permits WHERE NOT EXISTS (
         SELECT FROM taskqueues.live_jobs
-        WHERE id = job_id AND (token IS NOT NULL OR {IS_KEPT}))
+        WHERE id = job_id AND (token IS NOT NULL OR {IS_KEPT})
+        UNION ALL
+        SELECT FROM taskqueues.ended_jobs WHERE id = job_id AND runs_until > taskqueues.now())
 """)
 _ANY_DECLARED = text("SELECT 1 FROM taskqueues.task_rules LIMIT 1")
 _PERMITS_HELD = text("SELECT name, key, count(*) FROM taskqueues.permits GROUP BY name, key")

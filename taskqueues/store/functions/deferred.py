@@ -29,6 +29,10 @@ _NOTE_SENT = text("""
     UPDATE taskqueues.saved SET ended_at = taskqueues.now(), value = NULL
     WHERE job_id = :id AND name = :name
 """)
+_PUT_BEHIND = text(f"""{BY_PROBES}
+    UPDATE taskqueues.live_jobs SET behind_id = :id
+    WHERE id = ANY(:ids) AND taskqueues.is_in_the_way(:id)
+""")
 _HAVE_SENT = text(f"""{BY_PROBES}
     SELECT DISTINCT job_id FROM taskqueues.saved
     WHERE job_id = ANY(:ids) AND kind = '{Kind.DEFER}' AND ended_at IS NOT NULL
@@ -51,6 +55,8 @@ def send(transaction: Transaction, has_failed: Mapping[str, bool]) -> None:
             for field, kind in _KINDS.items():
                 getattr(writes, field).extend(kind(**each) for each in stored[field])
             write(transaction, writes, refuse_taken_ids=False)
+            if has_failed[job_id]:
+                transaction.execute(_PUT_BEHIND, id=job_id, ids=[job.id for job in writes.jobs])
             transaction.execute(_NOTE_SENT, id=job_id, name=name)
 
 

@@ -17,7 +17,7 @@ from taskqueues.model.records import JobState
 from taskqueues.model.saved import EVENT
 from taskqueues.model.text import show
 from taskqueues.settings import Settings
-from taskqueues.store.functions import deferred, wakeups
+from taskqueues.store.functions import wakeups
 from taskqueues.store.lifecycle.transitions import UNSUCCESSFUL
 from taskqueues.store.queries import behind
 
@@ -99,16 +99,14 @@ def emit(
             f"there is no job {show(to)} to send the event {show(name)} to: "
             "it may be uncommitted, rolled back or pruned"
         )
-    elif state == JobState.SUCCEEDED or (state in UNSUCCESSFUL and _is_past_retry(transaction, to)):
+    elif state == JobState.SUCCEEDED or (
+        state in UNSUCCESSFUL and behind.is_past_retry(transaction, to)
+    ):
         return False
     else:
         transaction.execute(_SEND, id=to, name=name, value=value)
     wakeups.add(transaction, [EVENT + name], to)
     return True
-
-
-def _is_past_retry(sql: Sql, job_id: str) -> bool:
-    return bool(deferred.have_sent(sql, [job_id]) or behind.superseded_by(sql, job_id))
 
 
 def unread(sql: Sql, job_id: str) -> dict[str, int]:

@@ -22,25 +22,26 @@ SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 DECLARE
     moment timestamptz := taskqueues.now();
     locked text[];
-    has_keys boolean;
+    may_be_behind boolean;
     may_be_gated boolean;
     may_have_deadline boolean;
 BEGIN
-    SELECT coalesce(array_agg(job.id), '{}'), bool_or(job.key IS NOT NULL),
+    SELECT coalesce(array_agg(job.id), '{}'), bool_or(job.other IS NOT NULL),
         EXISTS (SELECT FROM taskqueues.task_rules WHERE task = ANY(tasks) AND limits <> '{}')
             OR EXISTS (SELECT FROM taskqueues.pauses WHERE task IS NULL OR task = ANY(tasks)),
         EXISTS (SELECT FROM taskqueues.task_rules WHERE task = ANY(tasks) AND deadline IS NOT NULL)
     FROM unnest(ids, generations) AS given (id, generation), LATERAL (
-        SELECT id, taskqueues.order_key_of(key_digest, order_key) AS key FROM taskqueues.live_jobs
+        SELECT id, coalesce(taskqueues.order_key_of(key_digest, order_key), behind_id) AS other
+        FROM taskqueues.live_jobs
         WHERE id = given.id AND token IS NULL
             AND coalesce(generation = given.generation, flow = '~' AND due_at <= moment)
             AND (deadline_at IS NULL OR deadline_at > moment)
             AND (NOT routed OR queue = matched_queue)
         FOR UPDATE SKIP LOCKED) AS job
-    INTO locked, has_keys, may_be_gated, may_have_deadline;
+    INTO locked, may_be_behind, may_be_gated, may_have_deadline;
 
-    IF has_keys THEN
-        locked := taskqueues.first_of_their_keys(locked);
+    IF may_be_behind THEN
+        locked := taskqueues.not_behind(locked);
     END IF;
 
     -- A producer that sends a task by its name does not know the task's deadline.
@@ -76,7 +77,7 @@ BEGIN
         in_company = cardinality(locked) > 1 AND NOT starts_at_once, shares_process = is_shared,
         unconfirmed = is_unconfirmed AND setbacks < 3,
         order_key = taskqueues.order_key_of(key_digest, order_key), key_digest = NULL,
-        is_behind = false,
+        is_behind = false, behind_id = NULL,
         deadline_before_claim = deadline_at, deadline_at = NULL,
         refused = false, detour = NULL, gathers_until = NULL
     FROM taskqueues.payloads AS payload WHERE job.id = ANY(locked) AND payload.id = job.id

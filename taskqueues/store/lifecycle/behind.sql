@@ -1,8 +1,13 @@
--- Jobs that have the same `key=` run one at a time, in the order in which they were enqueued.
--- Otherwise the retry of an old job could overwrite what a newer one has written.
+-- A job that is *behind* another must not start yet. The claim finds that out, and makes the job
+-- pending again. `migrate` installs this file, so changing it needs a new revision.
 --
--- Only the newest of them still has `key_digest`, into which further calls merge. The others have
--- the same value in `order_key`. `migrate` installs this file, so changing it needs a new revision.
+-- - Jobs that have the same `key=` run one at a time, in the order in which they were enqueued.
+--   Otherwise the retry of an old job could overwrite what a newer one has written. Only the newest
+--   still has `key_digest`, into which further calls merge. The others have it in `order_key`.
+-- - A called job that an operator has retried waits until its caller has its place in an
+--   `across_waits` limit again. A deferred job waits until its cancelled function has stopped
+--   running, or it could clean up before a step has made its mess. Both name that job in
+--   `behind_id`.
 
 -- The library's own keys start with '~'. They only merge calls: a rolling cursor's next job must be
 -- able to take over from one that hangs.
@@ -17,33 +22,60 @@ LANGUAGE sql STABLE AS $$
     FROM taskqueues.payloads AS a, taskqueues.payloads AS b WHERE a.id = one AND b.id = other
 $$;
 
+-- The jobs with this key that must end, and stop running, before the given job may start.
+CREATE OR REPLACE FUNCTION taskqueues.ahead_of(own_id text, key text)
+RETURNS TABLE (id text, due_at timestamptz) LANGUAGE sql STABLE AS $$
+    SELECT id, due_at FROM taskqueues.live_jobs
+    WHERE order_key = key AND id <> own_id AND (token IS NOT NULL OR taskqueues.is_earlier(id, own_id))
+    UNION ALL
+    SELECT id, due_at FROM taskqueues.ended_jobs
+    WHERE order_key = key AND coalesce(runs_until > taskqueues.now(), false)
+$$;
+
+CREATE OR REPLACE FUNCTION taskqueues.is_in_the_way(other_id text) RETURNS boolean
+LANGUAGE sql STABLE STRICT AS $$
+    SELECT EXISTS (
+        SELECT FROM taskqueues.ended_jobs WHERE id = other_id AND runs_until > taskqueues.now())
+    OR EXISTS (
+        SELECT FROM taskqueues.live_jobs WHERE id = other_id AND token IS NULL AND NOT is_waking
+            AND NOT EXISTS (SELECT FROM taskqueues.permits WHERE job_id = other_id))
+$$;
+
 -- The claim calls this after it has locked the jobs' rows. It returns the ids of those that may
 -- start, and makes the others pending again.
-CREATE OR REPLACE FUNCTION taskqueues.first_of_their_keys(ids text[]) RETURNS text[]
+CREATE OR REPLACE FUNCTION taskqueues.not_behind(ids text[]) RETURNS text[]
 LANGUAGE plpgsql AS $$
 DECLARE
     behind text[];
 BEGIN
     -- This comes first because it waits for an operator's retry of an earlier job that is under
     -- way. The next statement then sees that job among the live ones.
-    UPDATE taskqueues.ended_jobs AS earlier SET order_key = NULL, superseded_by = job.id
+    UPDATE taskqueues.ended_jobs AS earlier
+    SET superseded_by = job.id,
+        order_key = CASE WHEN runs_until > taskqueues.now() THEN earlier.order_key END
     FROM taskqueues.live_jobs AS job
     WHERE job.id = ANY(ids) AND earlier.order_key = taskqueues.order_key_of(key_digest, job.order_key)
         AND taskqueues.is_earlier(earlier.id, job.id);
 
-    -- `release_keys` makes such a job due again. The due time that it gets here matters only if that
-    -- misses it, which is most likely when the earlier job is ending at this moment.
-    WITH held AS (
+    -- Such a job is tried again after a pause, unless `release_keys` makes it due sooner. Its slices
+    -- start again then, since no bot is to blame for the wait.
+    WITH found AS (
+        SELECT job.id, greatest(
+            taskqueues.now() + CASE WHEN is_behind THEN 3 ELSE 1 END * interval '1 second',
+            least(other.due_at, taskqueues.now() + CASE WHEN any_ahead THEN interval '1 minute'
+                ELSE interval '0' END)) AS due
+        FROM taskqueues.live_jobs AS job, LATERAL (
+            SELECT max(due_at) AS due_at, count(*) > 0 AS any_ahead
+            FROM taskqueues.ahead_of(job.id, taskqueues.order_key_of(key_digest, order_key))) AS other
+        WHERE job.id = ANY(ids) AND (any_ahead OR taskqueues.is_in_the_way(behind_id))),
+    held AS (
         UPDATE taskqueues.live_jobs AS job
         SET generation = DEFAULT, queued_at = NULL, resends = 0, refused = false, detour = NULL,
             gathers_until = NULL, order_key = coalesce(key_digest, order_key), is_behind = true,
-            due_at = taskqueues.now() + CASE WHEN is_behind THEN 30 ELSE 1 END * interval '1 second'
-        WHERE id = ANY(ids) AND EXISTS (
-            SELECT FROM taskqueues.live_jobs AS other
-            WHERE other.order_key = taskqueues.order_key_of(job.key_digest, job.order_key)
-                AND other.id <> job.id
-                AND (other.token IS NOT NULL OR taskqueues.is_earlier(other.id, job.id)))
-        RETURNING id)
+            due_at = due, queue = CASE WHEN slice IS NULL THEN queue ELSE '' END,
+            slice = CASE WHEN slice IS NOT NULL THEN -1 END,
+            deadline_at = least(expires_at, CASE WHEN slice IS NOT NULL THEN due END)
+        FROM found WHERE job.id = found.id RETURNING job.id)
     SELECT array_agg(id) FROM held INTO behind;
     RETURN CASE WHEN behind IS NULL THEN ids
         ELSE ARRAY(SELECT unnest(ids) EXCEPT SELECT unnest(behind)) END;
@@ -54,7 +86,10 @@ END $$;
 CREATE OR REPLACE FUNCTION taskqueues.release_keys(keys text[]) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE taskqueues.live_jobs SET due_at = taskqueues.now() WHERE id = ANY(ARRAY(
+    UPDATE taskqueues.live_jobs
+    SET due_at = taskqueues.now(),
+        deadline_at = least(deadline_at, CASE WHEN slice IS NOT NULL THEN taskqueues.now() END)
+    WHERE id = ANY(ARRAY(
         SELECT id FROM taskqueues.live_jobs
         WHERE order_key = ANY(keys) AND is_behind AND due_at > taskqueues.now()
         FOR UPDATE SKIP LOCKED));

@@ -17,6 +17,7 @@ from taskqueues.model import error_results
 from taskqueues.model.attempts import Claim, Delivery, Ending, Outcome
 from taskqueues.model.records import JobState
 from taskqueues.settings import Settings
+from taskqueues.store.flow_control import kept_places
 from taskqueues.store.functions import calls, deferred, saved
 from taskqueues.store.lifecycle.again import again
 from taskqueues.store.lifecycle.costs import FINAL, Again, End, JobCounters, decide, end_of
@@ -81,7 +82,9 @@ def conclude(
                 logger.warning("Job %r lost a delivery: %s", job.id, verdict.ending.error)
     going_on = [each for each in verdicts if isinstance(each, Again)]
     again(sql, settings, going_on)
-    ended = end(sql, [each for each in verdicts if isinstance(each, End)], token, let_finish)
+    ends = [each for each in verdicts if isinstance(each, End)]
+    places = kept_places.held_by(sql, [x.ending.id for x in ends if x.ending.has_dependants])
+    ended = end(sql, ends, token, let_finish)
     tell_dependants(sql, ended, on_ready)
     replaced = [each.ending.id for each in going_on if each.ending.outcome == Outcome.REPLACED]
     has_failed = {x.end.ending.id: x.end.state != JobState.SUCCEEDED for x in ended if x.has_sent}
@@ -92,7 +95,9 @@ def conclude(
             stop_all(sql, settings, below, Outcome.CANCELLED, "the job that called it has ended")
         deferred.send(sql, has_failed)
         saved.forget(sql, replaced)
-    return {each.ending.id for each in going_on} | {job.end.ending.id for job in ended}
+    ended_ids = {job.end.ending.id for job in ended}
+    kept_places.pass_to_stopping_jobs(sql, [each for each in places if each[0] in ended_ids])
+    return ended_ids.union(each.ending.id for each in going_on)
 
 
 def stop(

@@ -19,6 +19,8 @@ from taskqueues.db.sql import BY_INDEX, Sql, Transaction
 from taskqueues.errors import DatabaseUnavailable
 from taskqueues.model.attempts import Delivery, Lease, Leases
 from taskqueues.model.grants import SEPARATOR
+from taskqueues.store.flow_control import kept_places
+from taskqueues.store.flow_control.flows import PERMIT_FREED
 from taskqueues.store.lifecycle.transitions import QUEUED, RUNNING, is_in
 from taskqueues.store.presence import GATEWAY
 
@@ -68,6 +70,7 @@ _RENEW_LOCKED = text(f"""{BY_INDEX} SET LOCAL lock_timeout = :milliseconds;
 """)
 _STOPPED = text(f"""{BY_INDEX}
     UPDATE taskqueues.ended_jobs SET runs_until = NULL WHERE id = ANY(ARRAY(SELECT id {_STOPPING}))
+    RETURNING id, order_key IS NOT NULL AND taskqueues.release_keys(ARRAY[order_key])
 """)
 _POSTPONE = text(f"""{BY_INDEX}
     UPDATE taskqueues.live_jobs SET held_until = taskqueues.now() + :lease * interval '1 second'
@@ -150,7 +153,10 @@ def renew(
 def note_stopped(sql: Sql, token: str, ids: Collection[str]) -> None:
     """Record that these jobs' tasks have stopped. This matters only if a job was cancelled."""
     if ids:
-        sql.execute(_STOPPED, ids=list(ids), tokens=[token])
+        has_released = sql.mapping(dict[str, bool], _STOPPED, ids=list(ids), tokens=[token])
+        kept_places.free(sql, has_released)
+        if any(has_released.values()):
+            sql.wake_relays({PERMIT_FREED})
 
 
 def postpone(sql: Sql, deliveries: Collection[Delivery], lease: float) -> None:

@@ -16,7 +16,8 @@ from taskqueues.model.records import NO_SLICE_YET
 from taskqueues.model.saved import CALL, Kind
 from taskqueues.model.text import show
 from taskqueues.store import results
-from taskqueues.store.flow_control.flows import flow_now_if
+from taskqueues.store.flow_control import kept_places
+from taskqueues.store.flow_control.flows import KEPT_LIMITS, flow_now_if
 from taskqueues.store.functions import deferred
 from taskqueues.store.functions.saved import forget_retries
 from taskqueues.store.lifecycle import history
@@ -26,7 +27,7 @@ from taskqueues.store.queries import behind
 from taskqueues.store.system import FINISH_CHORD
 from taskqueues.store.workflows import chords, deadlines, steps
 from taskqueues.store.workflows.dependants import later_steps
-from taskqueues.store.workflows.families import relatives
+from taskqueues.store.workflows.families import descendants, relatives
 from taskqueues.store.workflows.queries import enclosing
 
 _IS_STOPPED = f"(SELECT {REVIVE.guard} FROM taskqueues.ended_jobs WHERE id = {{id}})"
@@ -100,6 +101,15 @@ _REVIVE = text(f"""
         )) AS due) AS at
     RETURNING queue
 """)
+_KEEPING_A_PLACE = text(f"""{BY_PROBES}
+    SELECT id FROM taskqueues.live_jobs JOIN taskqueues.task_rules USING (task)
+    WHERE id = ANY(:ids) AND task_rules.limits ?| ARRAY({KEPT_LIMITS})
+""")
+# The millisecond lets the caller go first if there is room for it.
+_PUT_BEHIND = text(f"""{BY_PROBES}
+    UPDATE taskqueues.live_jobs SET behind_id = :caller, due_at = due_at + interval '1 millisecond'
+    WHERE id = ANY(:ids)
+""")
 
 
 class Retried(NamedTuple):
@@ -148,6 +158,7 @@ def retry(transaction: Transaction, ids: Collection[str]) -> Retried:
     if changed := _revive(transaction, wanted).union(restored, unsent):
         chords.reopen(transaction, [each for each in wanted if each.startswith(CALL)])
         deadlines.restart(transaction, changed | enclosing(transaction, changed))
+        _put_behind_their_callers(transaction, changed)
     refused = {each: cleaned_up[each] for each in ids if each in cleaned_up}
     return Retried(changed, handled.keys() & set(ids), refused)
 
@@ -222,10 +233,19 @@ def _revive(transaction: Transaction, ids: Sequence[str]) -> set[str]:
     locked = transaction.values(str, _LOCK, ids=list(ids))
     if locked:
         history.record_last(transaction, locked)
+        kept_places.free(transaction, locked)
         _clear_failures(transaction, [*locked, *later_steps(transaction, locked)])
         forget_retries(transaction, locked)
         transaction.wake_relays(set(transaction.values(str, _REVIVE, ids=locked)))
     return set(locked)
+
+
+def _put_behind_their_callers(transaction: Transaction, ids: set[str]) -> None:
+    """Keep called jobs from running outside the `across_waits` limit of their nearest caller."""
+    callers = transaction.values(str, _KEEPING_A_PLACE, ids=list(ids)) if len(ids) > 1 else []
+    called = {each: descendants(transaction, [each]) - {each} for each in callers}
+    for caller in sorted(callers, key=lambda each: -len(called[each])):
+        transaction.execute(_PUT_BEHIND, caller=caller, ids=list(called[caller] & ids))
 
 
 def _clear_failures(transaction: Transaction, ids: list[str]) -> None:

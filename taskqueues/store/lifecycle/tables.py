@@ -86,9 +86,10 @@ live_jobs = Table(
     Column("task", Name, nullable=False),
     # A hash of the task and the `key`, which merges repeated calls. The claim clears it.
     Column("key_digest", Name),
-    # The same hash, from when the job no longer merges calls. Jobs that have one key run one at a
-    # time, and `is_behind` marks a job that waits for an earlier one. See `behind.sql`.
+    # The same hash, from when the job no longer merges calls. It, or `behind_id`, can make the job
+    # wait for another, and `is_behind` says that a claim has found it so. See `behind.sql`.
     Column("order_key", Name),
+    Column("behind_id", Name),
     Column("is_behind", Boolean, nullable=False, server_default=false()),
     # The queue is '' while the job waits for a relay to place it in a slice.
     Column("queue", Name, nullable=False),

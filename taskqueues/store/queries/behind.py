@@ -1,15 +1,20 @@
-"""How a job relates to the others that have its `key=`. See `lifecycle/behind.sql`."""
+"""Finding the job that another must wait for, or is superseded by. See `lifecycle/behind.sql`."""
 
 from sqlalchemy import text
 
 from taskqueues.db.sql import Sql
+from taskqueues.store.functions import deferred
 
 _AHEAD = text("""
-    SELECT other.id FROM taskqueues.live_jobs AS job, taskqueues.live_jobs AS other
-    WHERE job.id = :id AND other.order_key = taskqueues.order_key_of(job.key_digest, job.order_key)
-        AND taskqueues.is_earlier(other.id, job.id)
-    ORDER BY other.token IS NULL, other.id LIMIT 1
+    SELECT other.id FROM taskqueues.live_jobs AS job,
+        taskqueues.ahead_of(job.id, taskqueues.order_key_of(key_digest, order_key)) AS other
+    WHERE job.id = :id ORDER BY other.due_at LIMIT 1
 """)
+_IN_THE_WAY = text("""
+    SELECT behind_id FROM taskqueues.live_jobs
+    WHERE id = :id AND taskqueues.is_in_the_way(behind_id)
+""")
+_WITH_KEY = text("SELECT id FROM taskqueues.live_jobs WHERE key_digest = :key")
 _SUPERSEDED_BY = text("SELECT superseded_by FROM taskqueues.ended_jobs WHERE id = :id")
 
 
@@ -18,6 +23,20 @@ def job_ahead_of(sql: Sql, job_id: str) -> str | None:
     return sql.value(str, _AHEAD, id=job_id)
 
 
+def function_in_the_way_of(sql: Sql, job_id: str) -> str | None:
+    """Return the function that has called or deferred this job, if the job must wait for it."""
+    return sql.value(str, _IN_THE_WAY, id=job_id)
+
+
+def waiting_with_key(sql: Sql, key_digest: str | None) -> str | None:
+    """Return the job into which a call with this key would merge."""
+    return sql.value(str, _WITH_KEY, key=key_digest)
+
+
 def superseded_by(sql: Sql, job_id: str) -> str | None:
     """Return the later job with the same key because of which this one cannot be retried."""
     return sql.value(str, _SUPERSEDED_BY, id=job_id)
+
+
+def is_past_retry(sql: Sql, job_id: str) -> bool:
+    return bool(deferred.have_sent(sql, [job_id]) or superseded_by(sql, job_id))

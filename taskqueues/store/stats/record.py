@@ -42,8 +42,8 @@ _WAITS_FROM = """CASE WHEN {number} > 1 THEN greatest(due_at, (
     WHERE earlier.job_id = {id} AND earlier.number = {number} - 1)) ELSE due_at END"""
 _IS_NEW = "ended_at > :after AND ended_at <= :until AND queue <> ALL(:system)"
 # Short jobs that were claimed and committed together have the same times, so each gets its share of
-# those, unless they may have run at once on an event loop. A batch's jobs have each run for the
-# whole time, but have taken up one place together.
+# those, unless they have run at once on an event loop. If the task is unknown here, only a short
+# time is shared. A batch's jobs have each run for the whole time, but have taken up one place.
 _ENDED = text(f"""SET LOCAL jit = off; SET LOCAL work_mem = '64MB';
     WITH alike AS (
         SELECT task, queue, state, outcome, token, started_at, ended_at, count(*) AS jobs,
@@ -68,7 +68,8 @@ _ENDED = text(f"""SET LOCAL jit = off; SET LOCAL work_mem = '64MB';
             CASE WHEN is_set OR is_batch THEN took / together ELSE took END AS busy
         FROM (
             SELECT *, date_part('epoch', ended_at - started_at) AS took,
-                ended_at < started_at + interval '0.1 seconds' AND task <> ALL(:async_tasks)
+                task = ANY(:plain_tasks) OR (
+                    ended_at < started_at + interval '0.1 seconds' AND task <> ALL(:async_tasks))
                     AS is_set,
                 CAST(sum(jobs) OVER (PARTITION BY token, ended_at) AS float8) AS together,
                 task IN (SELECT task FROM taskqueues.batch_tasks) AS is_batch
@@ -145,21 +146,23 @@ class Place(NamedTuple):
     label: str | None
 
 
+# For each task that this process knows.
+IsAsync = Mapping[str, bool]
 Describe = Callable[[Sql, Collection[str]], Mapping[str, Place]]
 # By the start of a minute in Unix time, a task or None, and a queue.
 _Found = Mapping[tuple[int, str | None, str], _Row]
 
 
-def record_ended(db: Database, describe: Describe, async_tasks: Collection[str] = ()) -> None:
+def record_ended(db: Database, describe: Describe, is_async: IsAsync) -> None:
     """Add all that has ended up to `COMMIT_SECONDS` ago. Several may call this at once."""
     until = clock.now(db) - timedelta(seconds=COMMIT_SECONDS)
-    while db.transact(lambda transaction: _add_some(transaction, describe, async_tasks, until)):
+    while db.transact(lambda transaction: _add_some(transaction, describe, is_async, until)):
         continue
 
 
-def record(db: Database, describe: Describe, async_tasks: Collection[str] = ()) -> None:
+def record(db: Database, describe: Describe, is_async: IsAsync) -> None:
     """Add what has ended and what is waiting, and delete the rows that are too old."""
-    record_ended(db, describe, async_tasks)
+    record_ended(db, describe, is_async)
     now = clock.now(db)
     minute = int(now.timestamp()) // MINUTE * MINUTE
     backlog: _Found = {
@@ -181,7 +184,7 @@ def record(db: Database, describe: Describe, async_tasks: Collection[str] = ()) 
 
 
 def _add_some(
-    transaction: Transaction, describe: Describe, async_tasks: Collection[str], until: datetime
+    transaction: Transaction, describe: Describe, is_async: IsAsync, until: datetime
 ) -> bool:
     """Add up to an hour's attempts, and return whether there are more."""
     [after] = transaction.values(datetime, _LOCK_CURSOR)
@@ -190,7 +193,8 @@ def _add_some(
     after = max(after, until - timedelta(seconds=KEPT[DAY]))
     end = min(after + _AT_A_TIME, until)
     given = {"after": after, "until": end, "bounds": BOUNDS, "system": list(SYSTEM_QUEUES)}
-    given["async_tasks"] = list(async_tasks)
+    given["async_tasks"] = [task for task in is_async if is_async[task]]
+    given["plain_tasks"] = [task for task in is_async if not is_async[task]]
     found = defaultdict[tuple[int, str | None, str], _Row](_Row)
     for each in map(_Alike._make, transaction.fetch(_ENDED, given).rows):
         _count(found[each.minute, each.task, each.queue], each)

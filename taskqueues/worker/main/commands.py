@@ -4,12 +4,14 @@ from functools import partial
 
 import celery
 from celery import states
+from celery.app.utils import filter_hidden_settings
 from celery.backends.base import Backend
 from celery.utils.collections import AttributeDict
 from celery.utils.functional import maybe_list
 from celery.worker import control
 from celery.worker import state as worker_state
 from celery.worker.control import control_command, inspect_command
+from kombu.utils.url import maybe_sanitize_url
 
 from taskqueues.broker.broadcasts import CHECK_LEASES, LISTS_BUSY, QUEUE_ADDED
 from taskqueues.matching.routes import is_routed
@@ -125,7 +127,18 @@ def _query_task(state: AttributeDict, ids: str | list[str], **options: object) -
     }
 
 
+def _stats(state: AttributeDict, **options: object) -> Decoded:
+    """Request worker statistics/information."""
+    stats: Decoded = control.stats(state, **options)
+    # Celery would show the passwords in a socket's URL and in Sentinel's options.
+    if isinstance(broker := stats.get("broker"), dict):
+        broker["hostname"] = maybe_sanitize_url(broker.get("hostname"))
+        broker["transport_options"] = filter_hidden_settings(broker.get("transport_options") or {})
+    return stats
+
+
 def install() -> None:
+    inspect_command(name="stats")(_stats)
     control_command(name=CHECK_LEASES, visible=False)(_check_leases)
     control_command(name=QUEUE_ADDED, visible=False)(_queue_added)
     control_command(name=LISTS_BUSY, visible=False)(_lists_busy)

@@ -190,7 +190,7 @@ class JobConsumer(Consumer):  # type: ignore[misc]
 
     def _turn_down_unknown(self, delivery: Delivery, task: object) -> None:
         logger.warning("Job %r needs the task %s, which this worker lacks", delivery.ids[0], task)
-        reason = f"worker {self.hostname!r} does not know the task {task}"
+        reason = f"a worker does not know the task {task}"
         self._turn_down(delivery, Outcome.UNKNOWN_TASK, reason)
 
     def _turn_down(self, delivery: Delivery, outcome: Outcome, reason: str) -> None:

@@ -28,13 +28,13 @@ from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.messages.results import encode_error
 from taskqueues.model.records import Lane, Payload
 from taskqueues.model.text import first_line
-from taskqueues.producer.task_rules import rules_of
+from taskqueues.producer.task_rules import is_async, rules_of
 from taskqueues.running.slot import Progress, Slot, SlotBusy, Uncommitted
 from taskqueues.worker import events, programs
 from taskqueues.worker.main.process import MainProcess
 from taskqueues.worker.main.supervisor import Assignment, Cause
 from taskqueues.worker.pool.outcome import info_about
-from taskqueues.worker.pool.task import is_async, without_row
+from taskqueues.worker.pool.task import without_row
 
 logger = logging.getLogger(__name__)
 

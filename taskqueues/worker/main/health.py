@@ -33,6 +33,9 @@ class Health:
         self._main = main
         self._lease = main.servers.settings.lease_seconds
         self.file = liveness.own_file()
+        # Their jobs will run again, and must not do so beside their old programs.
+        for mark in liveness.take_marks_of_dead_workers() if self.file else ():
+            programs.kill(mark)
         # Stores the worker's trouble, or None once it is over. A remote worker replaces this.
         self.report: Callable[[str | None], None] = self._report_directly
         self.stuck_units: set[BotPart] = set()
@@ -58,7 +61,9 @@ class Health:
         if self.file:
             good_for = max(2 * self._lease, _SHORTEST_FREEZE)
             with suppress(OSError):  # the disk is full, or the folder has gone
-                liveness.write(self.file, self._main.worker.hostname, trouble, good_for)
+                liveness.write(
+                    self.file, self._main.worker.hostname, trouble, good_for, self._marks()
+                )
         # A slow start is worth knowing about, but a restart would only begin it again.
         processes = self._main.processes
         if not trouble and processes and processes.longest_start() > self._lease:
@@ -71,6 +76,10 @@ class Health:
                 self._main.in_event_loop(lambda: logger.error("This worker %s", trouble))
             self._reported, self._reported_at = trouble, time.monotonic()
         return 1
+
+    def _marks(self) -> list[int]:
+        running = self._main.supervisor.assignments() if self._main.has_processes else ()
+        return [job.mark for each in running if (job := each.remainder)]
 
     def _troubles(self) -> Iterator[str]:
         main = self._main

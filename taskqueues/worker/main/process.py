@@ -27,6 +27,7 @@ from taskqueues.model.attempts import Delivery, Ending, succeeded_or_failed
 from taskqueues.model.batching import batching_of
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.resources import Inventory
+from taskqueues.producer.task_rules import is_async
 from taskqueues.servers.interface import DirectServers, direct_servers_of, servers_of
 from taskqueues.worker import events
 from taskqueues.worker.bot.failures import FailureTracker
@@ -37,7 +38,6 @@ from taskqueues.worker.main.health import Health
 from taskqueues.worker.main.heartbeat import Heartbeat
 from taskqueues.worker.main.stand_in import StandIn
 from taskqueues.worker.main.supervisor import Assignment, Cause, Supervisor
-from taskqueues.worker.pool.task import is_async
 from taskqueues.worker.pool.turn import Report
 
 logger = logging.getLogger(__name__)

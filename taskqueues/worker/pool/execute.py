@@ -21,6 +21,7 @@ from taskqueues.errors import GARBLED
 from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.messages.envelope import Call, call_of
 from taskqueues.model.messages.payload import Decoded
+from taskqueues.model.records import HIDDEN, HIDES_RESULT
 from taskqueues.model.text import first_line
 from taskqueues.running.run import Run
 from taskqueues.worker import events
@@ -71,6 +72,8 @@ class Executor:
             except Exception as error:  # from a hook or an errback; another attempt would not help
                 logger.exception("Job %r failed outside its task's body", claim.id)
                 return failed_outside_body(run, claim, error)
+        if HIDES_RESULT in claim.envelope and not traced.info:
+            traced = traced._replace(retstr=HIDDEN)
         ending = ending_of(task.backend, run, claim, request, traced)
         if ending.traced or ending.outcome == Outcome.FAILED:
             self.traced = traced

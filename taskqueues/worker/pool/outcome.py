@@ -20,9 +20,9 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.messages.results import encode_error
-from taskqueues.model.records import Result
+from taskqueues.model.records import HIDDEN, HIDES_RESULT, Result
 from taskqueues.model.saved import own_name
-from taskqueues.running.run import Run, current_run
+from taskqueues.running.run import Run, current_claim, current_run
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,15 @@ def _say_why_it_left(record: logging.LogRecord) -> bool:
     return True
 
 
+def _hide_result(record: logging.LogRecord) -> bool:
+    is_hidden = (claim := current_claim()) and HIDES_RESULT in claim.envelope
+    if is_hidden and isinstance(record.args, dict) and "return_value" in record.args:
+        record.args["return_value"] = HIDDEN
+    return True
+
+
 trace.logger.addFilter(_say_why_it_left)
+trace.logger.addFilter(_hide_result)
 
 
 def ending_of(

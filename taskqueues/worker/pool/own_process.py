@@ -42,7 +42,7 @@ def _kill_children(**_: object) -> None:
 
 
 def kill_programs(mark: int) -> None:
-    """Kill the programs of a job that has found out before its worker that it was to be stopped."""
+    """Kill the programs of a job that has timed out, or has found out itself that it is over."""
     programs.set_mark(None)
     deadline = time.monotonic() + KILL_SECONDS
     while programs.kill(mark) and time.monotonic() < deadline:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import wraps
-from inspect import iscoroutine, iscoroutinefunction, unwrap
+from inspect import iscoroutine
 
 from celery import Celery, Signature, Task
 from celery.app.registry import TaskRegistry
@@ -21,8 +21,8 @@ from taskqueues.celery_hooks.patches.prefork import got_sigterm
 from taskqueues.db import framework
 from taskqueues.errors import TaskExited, TaskQueuesError, needs_the_database, stored_under
 from taskqueues.producer.collect import Collector, collecting, is_transactional, sending
-from taskqueues.producer.options import lock_package_of
-from taskqueues.producer.task_rules import check_rules
+from taskqueues.producer.other_packages import lock_package_of
+from taskqueues.producer.task_rules import check_rules, is_async
 from taskqueues.running.functions.writes import step_of
 from taskqueues.running.run import Run, Stopped, current_run, running
 from taskqueues.servers.interface import servers_of
@@ -135,11 +135,6 @@ def _value_of(task: Task | None, returned: object) -> object:
     if iscoroutine(returned) and task and not task.request.called_directly:
         return run_to_end(returned)
     return returned
-
-
-def is_async(task: Task) -> bool:
-    """Say whether the task's function, or one that it wraps, is an `async def`."""
-    return iscoroutinefunction(unwrap(task.run, stop=iscoroutinefunction))
 
 
 def _is_atomic(task: Task) -> bool:

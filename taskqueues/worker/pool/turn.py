@@ -231,7 +231,7 @@ class Turn:
             run.devices = self._handover.holding.devices
             try:
                 job = run_one(run, claim, self.execute)
-                if job.ending.error == NO_LONGER_OURS and self._handover.has_own_process:
+                if self._handover.has_own_process and _was_cut_off(job.ending.error):
                     own_process.kill_programs(mark + index)
                 if job.can_wait:
                     # Its own run has nothing more to commit, and keeping hundreds of those would
@@ -319,3 +319,12 @@ class Turn:
     def _jobs_left(self) -> float:
         """Return how many more jobs this process may take under `max_tasks_per_child`."""
         return prefork.tasks_of_process.left if self._handover.has_own_process else math.inf
+
+
+def _was_cut_off(error: str | None) -> bool:
+    """Say whether the attempt has ended without waiting for its programs.
+
+    After a timeout, `subprocess` kills only the shell, and not the programs that it has started.
+    """
+    causes = (NO_LONGER_OURS, "SoftTimeLimitExceeded", "subprocess.TimeoutExpired")
+    return error is not None and any(cause in error for cause in causes)

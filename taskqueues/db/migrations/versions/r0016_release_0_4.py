@@ -19,7 +19,7 @@ ALTER TABLE taskqueues.live_jobs
     ADD unconfirmed boolean NOT NULL DEFAULT false, ADD held_until timestamptz,
     ADD losses integer NOT NULL DEFAULT 0, ADD gathers_until timestamptz,
     ADD in_company boolean NOT NULL DEFAULT false, ADD order_key text COLLATE "C",
-    ADD is_behind boolean NOT NULL DEFAULT false,
+    ADD is_behind boolean NOT NULL DEFAULT false, ADD behind_id text COLLATE "C",
     ADD shares_process boolean NOT NULL DEFAULT false,
     ADD is_waking boolean NOT NULL DEFAULT false,
     ADD deadline_before_claim timestamptz, ALTER batch_size SET DEFAULT 1
