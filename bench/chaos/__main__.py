@@ -152,6 +152,7 @@ def main(
             shutil.copytree(stack.logs, logs, dirs_exist_ok=True)
 
     counts["unexpected exits"] = len(saboteur.unexpected_exits)
+    counts["hung after SIGQUIT"] = len(saboteur.hung)
     click.echo(f"\n{saboteur.done.total()} faults in {time.monotonic() - began:.0f} s")
     click.echo(", ".join(f"{fault} {count}" for fault, count in sorted(saboteur.done.items())))
     click.echo(f"The first job of a line was passed by at most {max(passed_by, default=0):,}")
@@ -159,7 +160,11 @@ def main(
     click.echo(functions_done)
     click.echo(remote_done)
     click.echo(f"The broken bot failed {broken:,} attempts")
-    for line in [*saboteur.unexpected_exits, *(f"{n:>9,} {name}" for name, n in counts.items())]:
+    for line in [
+        *saboteur.unexpected_exits,
+        *saboteur.hung,
+        *(f"{n:>9,} {name}" for name, n in counts.items()),
+    ]:
         click.echo(line)
     fell_short = counts.pop("committed") < jobs or saboteur.done.total() < faults
     del counts["finished"]
@@ -222,7 +227,7 @@ def _run(
             click.echo(f"{reported:,} jobs finished, {saboteur.done.total()} faults")
         done = producer.effects >= producer.committed >= jobs and saboteur.done.total() >= faults
         # Stay on until every part is back, since a late worker is what would double an effect.
-        if done and time.monotonic() > progressed_at + 5 * _LEASE:
+        if done and saboteur.has_healed_all and time.monotonic() > progressed_at + 5 * _LEASE:
             break
         time.sleep(0.1)
     producer.stopping.set()

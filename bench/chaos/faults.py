@@ -21,6 +21,8 @@ from taskqueues.local.servers import Postgres
 from taskqueues.local.stack import Stack
 
 _AT_ONCE = 3
+# Its jobs get 10 seconds to clean up, and a server that it needs may be away meanwhile.
+_EXIT_SECONDS = 60
 
 
 class Saboteur:
@@ -48,6 +50,7 @@ class Saboteur:
         self._hurt: dict[Child, tuple[float, Callable[[], None]]] = {}
         self.done: Counter[str] = Counter()
         self.unexpected_exits: list[str] = []
+        self.hung: list[str] = []
 
     def strike(self) -> None:
         """Do one fault, unless the chosen part is already suffering from another."""
@@ -66,6 +69,10 @@ class Saboteur:
             with suppress(redis.RedisError, psycopg2.OperationalError, IndexError):
                 fault(part, seconds)
                 self.done[f"{fault.__name__[1:]} {part.name.rstrip('12')}"] += 1
+
+    @property
+    def has_healed_all(self) -> bool:
+        return not self._hurt
 
     def heal(self) -> None:
         for part, (when, cure) in list(self._hurt.items()):
@@ -90,19 +97,27 @@ class Saboteur:
         self._hurt[part] = time.monotonic() + seconds, lambda: _signal(family, signal.SIGCONT)
 
     def _restart(self, part: Child, seconds: float) -> None:
-        part.ask_to_stop()
-        self._start_again(part, seconds)
-
-    def _shut_down_cold(self, part: Child, seconds: float) -> None:
-        os.kill(part.pid, signal.SIGQUIT)
-        self._start_again(part, seconds)
-
-    def _start_again(self, part: Child, seconds: float) -> None:
         def start_again() -> None:
             part.kill()
             part.start()
 
+        part.ask_to_stop()
         self._hurt[part] = time.monotonic() + max(seconds, 2), start_again
+
+    def _shut_down_cold(self, part: Child, seconds: float) -> None:
+        os.kill(part.pid, signal.SIGQUIT)
+        deadline = time.monotonic() + _EXIT_SECONDS
+
+        def start_once_gone() -> None:
+            if part.alive and time.monotonic() < deadline:
+                self._hurt[part] = time.monotonic(), start_once_gone
+                return
+            if part.alive:
+                self.hung.append(str(part.failure(f"was alive {_EXIT_SECONDS} s after SIGQUIT")))
+            part.kill()
+            part.start()
+
+        self._hurt[part] = time.monotonic() + seconds, start_once_gone
 
     def _exhaust(self, part: Child, seconds: float) -> None:
         self._lasting(part, seconds, trouble.no_free_connection(self._postgres.url()))
