@@ -22,10 +22,10 @@ _CHECK_DEFERRED = text(CHECK_DEFERRED)
 SAVEPOINT = text("SAVEPOINT taskqueues_step")
 BACK_TO_SAVEPOINT = text("ROLLBACK TO SAVEPOINT taskqueues_step")
 
-_ENDS_TRANSACTION = re.compile(
-    r"(?:(?:\A|;)\s*(?:COMMIT|ROLLBACK)|\A\s*(?:END|ABORT))(?:\s+(?:WORK|TRANSACTION))?[\s;]*\Z",
-    re.IGNORECASE,
-)
+_ENDING_WORD = r"\b(?:COMMIT|END|ABORT|ROLLBACK(?!(?:\s+\w+)?\s+TO\b))\b"
+_HAS_ENDING_WORD = re.compile(_ENDING_WORD, re.IGNORECASE)
+_ENDS_TRANSACTION = re.compile(rf"(?:\A|;)\s*{_ENDING_WORD}", re.IGNORECASE)
+_COMMENT_OR_QUOTED = re.compile(r"""--[^\n]*|/\*.*?\*/|'[^']*'|"[^"]*"|(\$\w*\$).*?\1""", re.DOTALL)
 
 
 class HeldTransaction(ABC):
@@ -221,7 +221,9 @@ def _refuse_commit(connection: Connection) -> None:
 def _refuse_end_as_text(
     _connection: Connection, _cursor: object, statement: str, *_: object
 ) -> None:
-    if _ENDS_TRANSACTION.search(statement):
+    if _HAS_ENDING_WORD.search(statement) and _ENDS_TRANSACTION.search(
+        _COMMENT_OR_QUOTED.sub(" ", statement)
+    ):
         raise TaskQueuesError(
             "this session commits together with the job or the cursor, so its SQL cannot end the "
             "transaction; use the session's commit() or rollback(), or app.engine"

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from celery import Task
 
 from taskqueues.model.attempts import Claim
-from taskqueues.running.run import Run, current_run
+from taskqueues.running.run import Run, committed_run, current_run
 from taskqueues.running.shared_clients import open_clients
 
 logger = logging.getLogger(__name__)
@@ -137,12 +137,13 @@ def is_serving_other_jobs() -> bool:
 
 def sending_run() -> Run | None:
     """Return the run on whose behalf this code sends a job, and whose tags that job inherits."""
-    run = current_run()
-    return None if run is None or run.has_ended or is_serving_other_jobs() else run
+    if (run := current_run()) is None:
+        return committed_run.get()
+    return None if run.has_ended or is_serving_other_jobs() else run
 
 
 def sending_claim() -> Claim | None:
-    return run.claim if (run := sending_run()) else None
+    return run.claim if (run := sending_run()) and not run.has_ended else None
 
 
 def _frames_of_task(frame: FrameType | None) -> Iterator[FrameType]:

@@ -186,7 +186,8 @@ class Run:
         functions = (*self.transaction.on_commit, *self.after_commit)
         for function in functions:
             self.slot.start_stopwatch()
-            call_logged(function)
+            with Scoped(committed_run, self):
+                call_logged(function)
             self.slot.reset_stopwatch()
         if functions and self.claims:
             # Celery's clean-up has already run, so release these functions' connections here.
@@ -203,6 +204,8 @@ def call_logged(function: Callable[[], object]) -> None:
 _current: ContextVar[Run | None] = ContextVar("taskqueues_run", default=None)
 
 current_run = _current.get
+# Set while the functions that have waited for a run's commit are called.
+committed_run: ContextVar[Run | None] = ContextVar("taskqueues_committed", default=None)
 
 
 def running(run: Run) -> Scoped[Run | None]:

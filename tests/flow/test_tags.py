@@ -104,3 +104,12 @@ def test_sooner_gives_the_later_expiry_to_a_job_in_a_slice(app, world):
         world.advance(seconds)
         drain()
         assert world.job(twin).state == state
+
+
+def test_a_job_that_is_sent_after_the_commit_inherits_tags_too(app):
+    @app.task(bind=True, shared=False)
+    def announces(self):
+        self.after_commit(echo.delay)
+
+    announces.apply_async(tags={"tenant": "a"})
+    assert [job.tags for job in drain()] == [{"tenant": "a"}] * 2

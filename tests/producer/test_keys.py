@@ -16,6 +16,7 @@ from taskqueues import (
     JobNotFound,
     Slice,
     TaskQueuesError,
+    current_job,
     enqueue,
     enqueue_async,
     enqueue_many,
@@ -280,6 +281,22 @@ def test_a_later_job_waits_for_the_retry_of_an_earlier_one_with_its_key(app, wor
     app.jobs.run_now(old.id)
     drain()
     assert labels(world) == ["other", "old", "new"]
+
+
+def test_the_call_of_a_superseded_function_is_not_retried_either(app, world):
+    @app.task(shared=False)
+    def syncs(value):
+        current_job().call("push", push_or_fail.s(value))
+
+    world.open("fail old")
+    for value in ("old", "new"):
+        world.enqueue(syncs.s(value), key="k")
+        drain(propagate=False)
+    (world.folder / "fail old").unlink()
+    [called] = app.jobs.list(state="failed", task=push_or_fail.name)
+    with pytest.raises(TaskQueuesError, match="could overwrite"):
+        app.jobs.retry(called.id)
+    assert (app.jobs.retry_many(state="failed"), drain(), labels(world)) == (0, [], ["new"])
 
 
 def test_slices_do_not_run_out_while_a_job_waits_behind_its_key(app, world):

@@ -550,3 +550,16 @@ def test_a_remote_worker_can_use_it(app, world, cluster, cli):
     assert [result.get(PATIENCE) for result in results] == list(range(50))
     slow = waits.apply_async(["slow", "never"], dimensions={"pool": "office"}, time_limit=1)
     assert "TimeLimitExceeded" in world.reach(slow, "failed").error
+
+
+@shared_task(rate_limit="100/s")
+async def is_rate_limited():
+    pass
+
+
+def test_a_backlog_under_celerys_rate_limit_has_one_timer(app, world, cluster):
+    cluster.standard("--pool=asyncio", "--concurrency=100")
+    results = world.enqueue_all([is_rate_limited.s() for _ in range(300)])
+    # With a timer for each job, the worker starts one a second, which would take five minutes.
+    results[-1].get(PATIENCE)
+    assert world.count("ended_jobs", "attempts > 1") == 0

@@ -277,7 +277,10 @@ def test_a_process_gives_its_connection_back_during_a_long_job(
 
 
 @pytest.mark.guarantee("commits-once")
-@pytest.mark.parametrize("sql", ["COMMIT", " end; ", "SELECT 1; commit work;", "ROLLBACK"])
+@pytest.mark.parametrize(
+    "sql",
+    ["COMMIT", "BEGIN; SELECT 1; end; ", "/* a */ commit and chain -- b", "ROLLBACK; SELECT 1"],
+)
 def test_a_tasks_sql_cannot_end_its_transaction(app, world, sql):
     @app.task(bind=True, shared=False)
     def ends_it(self):

@@ -176,6 +176,16 @@ class Parts:
             self.wake_waiting()
         self.run.leave(ending)
 
+    def fail(self, reason: str) -> NoReturn:
+        """Fail the job for a mistake in its function.
+
+        An exception would not do. A retry could repeat a step's effect, and a branch's exception
+        may never be read.
+        """
+        if not self.run.claim:
+            raise TaskQueuesError(reason)
+        self.leave(Ending(self.run.claim.id, Outcome.FAILED, reason))
+
     def leave_if_left(self) -> None:
         """Raise if the attempt is over. A step in a `finally` block must not run in that case."""
         if self.run.left_with:

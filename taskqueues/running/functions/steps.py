@@ -157,7 +157,7 @@ class Step:
 
         def keep(value: object) -> None:
             if before and (after := self._outline_of_arguments()) and before != after:
-                raise TaskQueuesError(
+                parts.fail(
                     f"the step {show(self._name)} has changed a list or a dict that it was given, "
                     "which a later attempt would not do; return the new value, or give it a copy"
                 )

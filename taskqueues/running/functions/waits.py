@@ -65,14 +65,12 @@ def value_of(parts: Parts, part: PartRequest, *, has_asked: bool) -> str:
 def refuse_race(parts: Parts, name: str, *, is_bounded: bool) -> None:
     """Fail the job if asyncio is to decide how a wait ends. It is not there while the job waits."""
     if not is_bounded and branches.timeouts():
-        _fail(
-            parts,
+        parts.fail(
             f"{show(name)} waits under asyncio.timeout or wait_for, whose timer does not run while "
             "the job is suspended; give the wait its own timeout=",
         )
     if branches.is_in_race():
-        _fail(
-            parts,
+        parts.fail(
             f"{show(name)} waits under asyncio.wait(FIRST_COMPLETED) or as_completed, whose winner "
             "is not saved; use job.first",
         )
@@ -99,8 +97,7 @@ def _suspend_when_idle(parts: Parts, part: PartRequest) -> None:
             if not _let_others_go_on(parts):
                 return
         elif parts.running:
-            _fail(
-                parts,
+            parts.fail(
                 f"{show(own_name(part.name))} waits while a step runs on an event loop that the "
                 "task has started; make the task itself `async def`",
             )
@@ -127,9 +124,3 @@ def _let_others_go_on(parts: Parts) -> bool:
         if time.monotonic() - active_at > _PATIENCE or parts.waiting.keys() >= branches.others():
             return True
     return False
-
-
-def _fail(parts: Parts, reason: str) -> None:
-    """Fail the job. An exception would not do, since the branch's task may never be read."""
-    assert parts.run.claim
-    parts.leave(Ending(parts.run.claim.id, Outcome.FAILED, reason))

@@ -62,12 +62,12 @@ BEGIN
     WITH found AS (
         SELECT job.id, greatest(
             taskqueues.now() + CASE WHEN is_behind THEN 3 ELSE 1 END * interval '1 second',
-            least(other.due_at, taskqueues.now() + CASE WHEN any_ahead THEN interval '1 minute'
-                ELSE interval '0' END)) AS due
-        FROM taskqueues.live_jobs AS job, LATERAL (
-            SELECT max(due_at) AS due_at, count(*) > 0 AS any_ahead
-            FROM taskqueues.ahead_of(job.id, taskqueues.order_key_of(key_digest, order_key))) AS other
-        WHERE job.id = ANY(ids) AND (any_ahead OR taskqueues.is_in_the_way(behind_id))),
+            other.due_at) AS due
+        FROM taskqueues.live_jobs AS job LEFT JOIN LATERAL (
+            SELECT id, least(due_at, taskqueues.now() + interval '1 minute') AS due_at
+            FROM taskqueues.ahead_of(job.id, taskqueues.order_key_of(key_digest, order_key))
+            LIMIT 1) AS other ON true
+        WHERE job.id = ANY(ids) AND (other.id IS NOT NULL OR taskqueues.is_in_the_way(behind_id))),
     held AS (
         UPDATE taskqueues.live_jobs AS job
         SET generation = DEFAULT, queued_at = NULL, resends = 0, refused = false, detour = NULL,
@@ -81,7 +81,7 @@ BEGIN
         ELSE ARRAY(SELECT unnest(ids) EXCEPT SELECT unnest(behind)) END;
 END $$;
 
--- Jobs with these keys have ended. Make the jobs behind them due, and say whether there were any.
+-- Jobs with these keys have ended. Make the next job of each due, and say whether there were any.
 -- Locked rows are skipped, since a producer that repeats a key locks its job until it commits.
 CREATE OR REPLACE FUNCTION taskqueues.release_keys(keys text[]) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -91,7 +91,10 @@ BEGIN
         deadline_at = least(deadline_at, CASE WHEN slice IS NOT NULL THEN taskqueues.now() END)
     WHERE id = ANY(ARRAY(
         SELECT id FROM taskqueues.live_jobs
-        WHERE order_key = ANY(keys) AND is_behind AND due_at > taskqueues.now()
+        WHERE is_behind AND due_at > taskqueues.now() AND id = ANY(ARRAY(
+            SELECT DISTINCT ON (order_key) id
+            FROM taskqueues.live_jobs JOIN taskqueues.payloads USING (id)
+            WHERE order_key = ANY(keys) ORDER BY order_key, created_at, id))
         FOR UPDATE SKIP LOCKED));
     RETURN FOUND;
 END $$

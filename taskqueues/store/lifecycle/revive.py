@@ -111,36 +111,34 @@ _PUT_BEHIND = text(f"""{BY_PROBES}
     WHERE id = ANY(:ids)
 """)
 
+_CLEANED_UP = "has sent its deferred jobs, so what its steps made is gone; enqueue it anew"
+_SUPERSEDED = (
+    "cannot be retried: it could overwrite the work of a later job with the same key; "
+    "retry that one, or enqueue it anew"
+)
+
 
 class Retried(NamedTuple):
     # The jobs, the steps and the chords that go on.
     ids: set[str]
     # The given ids that were left alone because a caller has got past their failure.
     handled: set[str]
-    # Those that were left alone because of a function that has sent its deferred jobs, and its id.
-    cleaned_up: dict[str, str]
+    # Those that were left alone because they need a job that can no longer be retried, and why.
+    refused: dict[str, str]
 
 
 def retry_workflow(transaction: Transaction, some_id: str) -> set[str]:
     """Let the workflow go on that an id is part of. Return the ids that were stopped."""
-    if behind.superseded_by(transaction, some_id):
-        raise TaskQueuesError(
-            f"job {show(some_id)} cannot be retried: it could overwrite the work of a later job "
-            "with the same key; retry that one, or enqueue it anew"
-        )
     done = retry(transaction, [some_id])
-    if not (done.ids or done.cleaned_up):
+    if not (done.ids or done.refused):
         whole = retry(transaction, relatives(transaction, [some_id]))
         # An operator who names a job wants it to run, even though its caller has gone on.
         if not whole.ids and done.handled and _revive(transaction, [some_id]):
             deadlines.restart(transaction, [some_id])
             return {some_id}
         done = whole
-    if done.cleaned_up and not done.ids:
-        raise TaskQueuesError(
-            f"job {show(min(done.cleaned_up.values()))} has sent its deferred jobs, so what its "
-            "steps made is gone; enqueue it anew"
-        )
+    if done.refused and not done.ids:
+        raise TaskQueuesError(min(done.refused.values()))
     return done.ids
 
 
@@ -148,8 +146,10 @@ def retry(transaction: Transaction, ids: Collection[str]) -> Retried:
     """Retry these jobs, steps or chords, with everything that their workflows need to go on."""
     links = _Links(transaction, ids)
     handled = links.leading_to(links.handled_calls)
-    cleaned_up = links.leading_to(deferred.have_sent(transaction, links.needs))
-    wanted = list(links.reached_from(set(ids) - handled.keys() - cleaned_up.keys()))
+    reasons = dict.fromkeys(deferred.have_sent(transaction, links.needs), _CLEANED_UP)
+    reasons |= dict.fromkeys(behind.superseded_among(transaction, links.needs), _SUPERSEDED)
+    barred = links.leading_to(reasons)
+    wanted = list(links.reached_from(set(ids) - handled.keys() - barred.keys()))
     unsent = [each for each in wanted if each in links.unsent_chords]
 
     restored = steps.set_cancelled(transaction, wanted, None)
@@ -159,7 +159,9 @@ def retry(transaction: Transaction, ids: Collection[str]) -> Retried:
         chords.reopen(transaction, [each for each in wanted if each.startswith(CALL)])
         deadlines.restart(transaction, changed | enclosing(transaction, changed))
         _put_behind_their_callers(transaction, changed)
-    refused = {each: cleaned_up[each] for each in ids if each in cleaned_up}
+    refused = {
+        each: f"job {show(barred[each])} {reasons[barred[each]]}" for each in ids if each in barred
+    }
     return Retried(changed, handled.keys() & set(ids), refused)
 
 

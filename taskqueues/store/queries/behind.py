@@ -1,8 +1,10 @@
 """Finding the job that another must wait for, or is superseded by. See `lifecycle/behind.sql`."""
 
+from collections.abc import Collection
+
 from sqlalchemy import text
 
-from taskqueues.db.sql import Sql
+from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.store.functions import deferred
 
 _AHEAD = text("""
@@ -15,6 +17,9 @@ _IN_THE_WAY = text("""
     WHERE id = :id AND taskqueues.is_in_the_way(behind_id)
 """)
 _WITH_KEY = text("SELECT id FROM taskqueues.live_jobs WHERE key_digest = :key")
+_SUPERSEDED = text(f"""{BY_PROBES}
+    SELECT id FROM taskqueues.ended_jobs WHERE id = ANY(:ids) AND superseded_by IS NOT NULL
+""")
 _SUPERSEDED_BY = text("SELECT superseded_by FROM taskqueues.ended_jobs WHERE id = :id")
 
 
@@ -36,6 +41,10 @@ def waiting_with_key(sql: Sql, key_digest: str | None) -> str | None:
 def superseded_by(sql: Sql, job_id: str) -> str | None:
     """Return the later job with the same key because of which this one cannot be retried."""
     return sql.value(str, _SUPERSEDED_BY, id=job_id)
+
+
+def superseded_among(sql: Sql, ids: Collection[str]) -> list[str]:
+    return sql.values(str, _SUPERSEDED, ids=list(ids))
 
 
 def is_past_retry(sql: Sql, job_id: str) -> bool:

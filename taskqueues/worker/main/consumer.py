@@ -12,6 +12,7 @@ from celery.worker.consumer import Consumer
 from celery.worker.state import active_requests, task_reserved
 from celery.worker.strategy import default
 from kombu import Message
+from kombu.utils.limits import TokenBucket
 
 from taskqueues.celery_hooks.patches import before_5_7, prefork
 from taskqueues.errors import GARBLED, DatabaseUnavailable, TaskQueuesError
@@ -180,6 +181,16 @@ class JobConsumer(Consumer):  # type: ignore[misc]
         for callback in self.on_task_message:
             callback(request)
         self.on_task_request(request)
+
+    def _limit_task(self, request: object, bucket: TokenBucket, tokens: int) -> None:
+        """Keep one timer for a `rate_limit`, where Celery would add one for each waiting job.
+
+        If ten timers are due at once, kombu's loop sleeps for a second after it has fired them.
+        """
+        if bucket.contents:
+            bucket.add((request, tokens))
+        else:
+            super()._limit_task(request, bucket, tokens)
 
     def _whole_message(self, delivery: Delivery) -> JobMessage | None:
         for payload in self._main_process.direct_servers.payloads(delivery.ids):
