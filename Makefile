@@ -5,14 +5,14 @@ OLD_CELERY := build/old-celery
 # One test reads these stubs. They stay off the path, where they would change the checks on our source.
 CELERY_TYPES := install --quiet --no-deps --upgrade celery-types==0.26.0 --target
 
-.PHONY: demo test quick lint old-celery oldest chaos combinations bench windows lock
+.PHONY: demo test quick lint old-celery oldest chaos combinations bench windows lock docs picture
 
 demo: $(READY)
 	$(BIN)/taskqueues demo
 
 # Most tests wait on other processes, so more of them than cores can run at once.
 # Under PYTHONDONTWRITEBYTECODE, each of those processes would compile the source anew.
-test: lint
+test: lint docs
 	$(BIN)/python -m compileall -q taskqueues workers tests/project.py
 	$(MAKE) old-celery
 	$(BIN)/pytest -n 3 --dist worksteal
@@ -25,6 +25,15 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	rm -rf build/manual
+	mkdir -p build/manual
+	cp -R README.md CHANGELOG.md docs examples monitoring build/manual
+	$(BIN)/zensical build --clean --strict
+
+picture: $(READY)
+	PICTURE=$(CURDIR)/docs/job.png $(BIN)/pytest tests/test_examples.py -k picture
 
 # The tests of what differs between versions, with the oldest Celery ahead of the one in .venv.
 old-celery: $(OLD_CELERY)/.ready

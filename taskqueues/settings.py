@@ -1,4 +1,4 @@
-"""The library's settings. `docs/reference.md` says what each one does.
+"""The library's settings. `docs/settings.md` says what each one does.
 
 A field such as `lease_seconds` is read from `taskqueues_lease_seconds` in Celery's configuration.
 If that is not set, it is read from the environment variable `TASKQUEUES_LEASE_SECONDS`.

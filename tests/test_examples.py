@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from taskqueues.local.child import Child
-from tests.support import ROOT, free_port, program
+from tests.ops.conftest import page  # noqa: F401
+from tests.support import ROOT, free_port, program, until
 
 
 @pytest.fixture
@@ -39,8 +40,8 @@ def shell(cluster, make_database, redis, monkeypatch):
     return run
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+def blocks(guide, language):
+    return re.findall(rf"```{language}\n(.*?)```", guide.read_text(), re.DOTALL)
 
 
 def test_the_django_example(shell, monkeypatch):
@@ -60,25 +61,40 @@ def test_the_fastapi_example(shell, cluster, monkeypatch):
 
 
 def test_the_release_example(shell):
-    page = ROOT / "examples" / "release" / "README.md"
-    assert shell(blocks(page, "sh")[0], page.parent).endswith(blocks(page, "text")[0])
+    guide = ROOT / "examples" / "release" / "README.md"
+    assert shell(blocks(guide, "sh")[0], guide.parent).endswith(blocks(guide, "text")[0])
+
+
+def test_the_readmes_picture_of_the_release_example(shell, page, tmp_path):  # noqa: F811
+    """`make picture` sets the variable, to keep the picture."""
+    folder = ROOT / "examples" / "release"
+    start = blocks(folder / "README.md", "sh")[0].partition("taskqueues -A release jobs")[0]
+    shell(f"{start}taskqueues -A release flower --port=$PORT &", folder)
+    until(lambda: shell("taskqueues -A release bots list", folder).count("live") == 3)
+    job_id = shell("python release.py 1.4", folder).strip()
+    until(lambda: "event approve" in shell(f"taskqueues -A release jobs tree {job_id}", folder))
+    page.set_viewport_size({"width": 1200, "height": 800})
+    page.goto(f"http://127.0.0.1:{os.environ['PORT']}/jobs/{job_id}")
+    for text in ("Building 1.4", "lab1@farm", "lab2@farm", "soak"):
+        assert text in page.inner_text("body")
+    page.screenshot(path=os.environ.get("PICTURE") or tmp_path / "job.png")
 
 
 def test_the_node_example(shell, tmp_path):
     program("node"), program("curl")
-    page = shutil.copytree(ROOT / "examples" / "node", tmp_path / "node") / "README.md"
-    assert blocks(page, "text")[0] in shell(blocks(page, "sh")[0], page.parent)
+    guide = shutil.copytree(ROOT / "examples" / "node", tmp_path / "node") / "README.md"
+    assert blocks(guide, "text")[0] in shell(blocks(guide, "sh")[0], guide.parent)
 
 
 def test_the_django_page_from_an_empty_folder(shell, tmp_path, monkeypatch):
     monkeypatch.delenv("TASKQUEUES_DATABASE_URL")
-    page = ROOT / "docs" / "django.md"
+    guide = ROOT / "docs" / "django.md"
     shell("django-admin startproject proj .", tmp_path)
-    for block in blocks(page, "python"):
+    for block in blocks(guide, "python"):
         if named := re.match(r"# (proj/\w+\.py)", block):
             with (tmp_path / named[1]).open("a") as file:
                 file.write(block)
     with (tmp_path / "proj" / "settings.py").open("a") as file:
         database = (ROOT / "examples" / "django_shop" / "shop" / "settings.py").read_text()
         file.write(database.partition("DEFAULT_AUTO_FIELD")[0])
-    assert "welcome, ada" in shell(blocks(page, "sh")[0], tmp_path)
+    assert "welcome, ada" in shell(blocks(guide, "sh")[0], tmp_path)

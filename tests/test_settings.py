@@ -32,5 +32,5 @@ def test_a_bad_value_is_refused_by_name(name, value, remedy):
 
 
 def test_the_reference_lists_every_setting():
-    reference = (ROOT / "docs/reference.md").read_text()
+    reference = (ROOT / "docs/settings.md").read_text()
     assert [each.name for each in fields(Settings) if f"| `{each.name}` |" not in reference] == []

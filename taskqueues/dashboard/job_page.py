@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from taskqueues.api.logs import attempts_of
 from taskqueues.dashboard.cells import (
     Badge,
     Block,
@@ -229,19 +230,28 @@ def _timeline(page: Page, tree: Tree, some_id: str) -> Iterator[Section]:
 
 
 def _log_sections(page: Page, job: Job) -> Iterator[Section]:
-    if not (kept := logs.attempts_with_logs(page.dashboard.db, job.id)):
+    db = page.dashboard.db
+    if not (kept := logs.attempts_with_logs(db, job.id)):
         return
-    typed = page.text("attempt")
-    attempt = next((each for each in kept if str(each) == typed), kept[-1])
+    chosen = [each for each in kept if str(each) == page.text("attempt")]
+    # By default, a function that has waited shows the logs of all its attempts as one.
+    default = [each for each in attempts_of(db, job, None) if each in kept] or kept[-1:]
+    shown = chosen or default
     links = [
-        # The link to the latest attempt has no number in its URL, so that the page follows along
+        # The link to the default log has no number in its URL, so that the page follows along
         # when a newer attempt starts.
-        Link(f"Attempt {each}", page.url("job", job.id, attempt=each != kept[-1] and each))
-        for each in kept[max(kept.index(attempt) - _NEAR_LOGS, 0) :][: 2 * _NEAR_LOGS + 1]
-        if each != attempt
+        Link(f"Attempt {each}", page.url("job", job.id, attempt=[each] != default and each))
+        for each in kept[max(kept.index(shown[-1]) - _NEAR_LOGS, 0) :][: 2 * _NEAR_LOGS + 1]
+        if [each] != shown
     ]
-    text = logs.read(page.dashboard.db, job.id, attempt).text
-    if len(text) > _LOG_TAIL_CHARACTERS and not page.text("whole"):
-        text = text[-_LOG_TAIL_CHARACTERS:]
-        links.append(Link("Show it from its start", page.link(whole=1)))
-    yield Log(f"Log of attempt {attempt}", readable(text) or "Nothing has been logged.", links)
+    if len(default) > len(shown):
+        links.insert(0, Link("All attempts", page.url("job", job.id)))
+    text = ""
+    for attempt in reversed(shown):
+        text = logs.read(db, job.id, attempt).text + text
+        if len(text) > _LOG_TAIL_CHARACTERS and not page.text("whole"):
+            text = text[-_LOG_TAIL_CHARACTERS:]
+            links.append(Link("Show it from its start", page.link(whole=1)))
+            break
+    title = f"Log of attempt {shown[0]}" if len(shown) == 1 else "Log of all attempts"
+    yield Log(title, readable(text) or "Nothing has been logged.", links)

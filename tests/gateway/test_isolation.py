@@ -75,7 +75,10 @@ class Party:
 
     def claim_all(self, world):
         """Take every waiting job, since the order of a queue's jobs depends on timing."""
-        found, waiting = [], "state IN ('pending', 'queued') AND tags ->> 'tenant' = :name"
+        found = []
+        waiting = """state IN ('pending', 'queued') AND tags ->> 'tenant' = :name AND NOT EXISTS (
+            SELECT FROM taskqueues.live_jobs AS own, taskqueues.ahead_of(own.id, order_key)
+            WHERE own.id = jobs.id AND is_behind)"""
         while world.count("jobs", waiting, name=self.name):
             found += self.worker.claim("a", bot=f"b{len(self.attempts)}", count=64, wait=0.2)
         created = dict(world.sql("SELECT id, created_at FROM taskqueues.payloads"))

@@ -5,6 +5,7 @@ import re
 import shlex
 import signal
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -104,6 +105,40 @@ def test_the_readmes_example_and_a_restart_of_up(typed, scratch):
     family = psutil.Process(up.pid).children(recursive=True)
     os.kill(up.pid, signal.SIGKILL if sys.platform == "linux" else signal.SIGTERM)
     until(lambda: gone(family))
+
+
+def test_the_tutorial_from_an_empty_folder(typed, scratch):
+    """In the page's outputs, three dots stand for any text."""
+    page = (ROOT / "docs" / "getting-started.md").read_text()
+    env = {"PATH": f"{BIN}:{os.environ['PATH']}"}
+
+    def output_of(line):
+        given = {"shell": True, "cwd": scratch, "env": os.environ | env, "text": True}
+        return subprocess.run(line, stdout=subprocess.PIPE, **given).stdout.strip()
+
+    def check(line, expected):
+        if assigned := re.fullmatch(r"(\w+)=\$\((.*)\)", line):
+            env[assigned[1]] = output_of(assigned[2])
+            return
+        pattern = re.compile(".*".join(map(re.escape, expected.strip().split("..."))), re.DOTALL)
+        # A command that only looks may have to be repeated, until the workers have caught up.
+        only_looks = re.search("explain|tree|show", line)
+        until(lambda: pattern.fullmatch(output_of(line)), PATIENCE if only_looks else 0)
+
+    for language, block in re.findall(r"```(python|sh|console)\n(.*?)```", page, re.DOTALL):
+        if language == "python":
+            (scratch / re.match(r"# (\S+)", block)[1]).write_text(block)
+        elif block.startswith("taskqueues"):
+            env |= exports(up := typed(f"{block} --data-dir '{scratch}/data'", "Ctrl-C stops"))
+        elif language == "sh":
+            typed(block, "[queues]", env)
+        for line, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", block, re.MULTILINE):
+            check(line, expected)
+
+    login = Path(re.search("password are in (.*)", up.output())[1]).read_text().strip()
+    base = re.search("Flower is at (.*)/queues", up.output())[1]
+    for path, text in (("queues", "os=Mac"), ("bots", "linux@farm"), ("jobs", "farm.release")):
+        until(lambda path=path, text=text: text in fetch(f"{base}/{path}", login).text)
 
 
 def test_a_port_that_is_taken_is_replaced_with_a_warning(scratch):

@@ -220,11 +220,12 @@ def test_an_operators_retry_waits_for_a_busy_bot_until(configure, app, world, cl
 
 
 def test_a_dead_phone_goes_on_probation_and_its_jobs_go_to_the_other(app, world, cluster, cli):
+    put_off_trial = "UPDATE taskqueues.streaks SET trial_at = now() + '1h' WHERE unit = 'dead'"
     world.open("broken-dead")
     phones(cluster)
     results = world.enqueue_all([check.s(seconds=0.6, retries=1)] * 60, **PHONE)
     until(lambda: on_probation(world) == ["dead"])
-    world.sql("UPDATE taskqueues.streaks SET trial_at = trial_at + interval '1 hour'")
+    world.sql(put_off_trial)
     world.open("hurry"), world.all_ended()
     world.reach(world.enqueue(check.s("gate"), **PHONE), "running")
     # Only a trial can fail now, and its retry finds the other phone busy.
@@ -232,7 +233,7 @@ def test_a_dead_phone_goes_on_probation_and_its_jobs_go_to_the_other(app, world,
     world.sql("UPDATE taskqueues.streaks SET trial_at = taskqueues.now() WHERE unit = 'dead'")
     until(lambda: world.count("live_jobs", "detour > ''"))
     until(lambda: world.count("streaks", "unit = 'dead' AND trial_at > starts[1]"))
-    world.sql("UPDATE taskqueues.streaks SET trial_at = trial_at + interval '1 hour'")
+    world.sql(put_off_trial)
     waiting = until(lambda: world.sql("SELECT id FROM taskqueues.live_jobs WHERE detour > ''"))
     said = cli("explain", waiting[0].id)
     assert "failed on phone=dead of lab@local, so it waits for another" in said
