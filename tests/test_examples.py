@@ -73,7 +73,7 @@ def test_the_readmes_picture_of_the_release_example(shell, page, tmp_path):  # n
     until(lambda: shell("taskqueues -A release bots list", folder).count("live") == 3)
     job_id = shell("python release.py 1.4", folder).strip()
     until(lambda: "event approve" in shell(f"taskqueues -A release jobs tree {job_id}", folder))
-    page.set_viewport_size({"width": 1200, "height": 800})
+    page.set_viewport_size({"width": 1200, "height": 1090})
     page.goto(f"http://127.0.0.1:{os.environ['PORT']}/jobs/{job_id}")
     for text in ("Building 1.4", "lab1@farm", "lab2@farm", "soak"):
         assert text in page.inner_text("body")

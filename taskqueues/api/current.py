@@ -117,7 +117,9 @@ class CurrentJob:
         value. If the function is `async`, await what this returns.
         """
         self._refuse_in_batch("steps")
-        step = steps.Step(parts_of(self._run), name, function, [*args, *kwargs.values()])
+        step = steps.Step(
+            parts_of(self._run), name, function, steps.shared_among(args, kwargs.values())
+        )
         call: Any = partial(function, *args, **kwargs)
         return cast(T, step.run_async(call) if iscoroutinefunction(function) else step.run(call))
 

@@ -25,7 +25,11 @@ BACK_TO_SAVEPOINT = text("ROLLBACK TO SAVEPOINT taskqueues_step")
 _ENDING_WORD = r"\b(?:COMMIT|END|ABORT|ROLLBACK(?!(?:\s+\w+)?\s+TO\b))\b"
 _HAS_ENDING_WORD = re.compile(_ENDING_WORD, re.IGNORECASE)
 _ENDS_TRANSACTION = re.compile(rf"(?:\A|;)\s*{_ENDING_WORD}", re.IGNORECASE)
-_COMMENT_OR_QUOTED = re.compile(r"""--[^\n]*|/\*.*?\*/|'[^']*'|"[^"]*"|(\$\w*\$).*?\1""", re.DOTALL)
+_COMMENT_OR_QUOTED = re.compile(
+    r"""--[^\n]*|/\*.*?\*/|\bE'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|(\$\w*\$).*?\1"""
+    r"|\bBEGIN\s+ATOMIC\b.*?;\s*END\b",  # the body of an SQL function
+    re.DOTALL | re.IGNORECASE,
+)
 
 
 class HeldTransaction(ABC):

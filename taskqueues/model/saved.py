@@ -37,6 +37,10 @@ class Kind(StrEnum):
     FIRST = "first"
 
 
+# The `target` of a checkpoint's row that says whose each value is. In a row that release 0.3
+# stored, the one value may be the job's or a step's.
+OWNED = "owned"
+
 WAITS = (Kind.CALL, Kind.SLEEP, Kind.EVENT, Kind.FIRST)
 
 

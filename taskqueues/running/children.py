@@ -97,9 +97,8 @@ class Children:
     def is_on_its_own(self, task: _AnyTask | None) -> bool:
         """Say whether the task is a client's, and the job is not awaiting it."""
         while task and (origin := self._origins.get(task)):
-            if _is_kept_for_good(task, origin):
-                waiters = (getattr(each, "__self__", None) for each, _ in task._callbacks or ())
-                return not any(_families.get(x) is self for x in waiters if asyncio.isfuture(x))
+            if _is_kept_for_good(task, origin) and not self._is_awaited_by_this_job(task):
+                return True
             task = origin.parent
         return False
 
@@ -113,6 +112,16 @@ class Children:
                 return True
             task = origin.parent
         return False
+
+    def _is_awaited_by_this_job(self, task: _AnyTask) -> bool:
+        """A direct `await` counts, and so do `gather`, `wait_for` and the like."""
+        return any(
+            _families.get(owner) is self
+            if asyncio.isfuture(owner := getattr(callback, "__self__", None))
+            else getattr(getattr(callback, "func", callback), "__module__", "") == "asyncio.tasks"
+            and context.copy().run(current_run) is self._run
+            for callback, context in task._callbacks or ()
+        )
 
     def _is_awaited_by_other_job(self, task: _AnyTask) -> bool:
         """An example is a token's refresh, which the first job starts and the others wait for."""

@@ -134,6 +134,9 @@ USES = {
         "__self__": "workflows.test_branches:test_the_function_itself_can_wait",
         "_scheduled _callback _args": "workflows.test_branches:test_a_wait_that_only_asyncio",
         "_exception": "workflows.test_branches:test_a_retry_runs_all_the_failed_steps",
+        "_log_destroy_pending _result": (
+            "workflows.test_branches:test_a_retry_runs_all_the_failed_steps"
+        ),
         "_log_traceback": "workflows.test_branches:test_an_error_that_gather_has_returned",
     },
     "running/functions/parts.py": {

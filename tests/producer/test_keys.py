@@ -283,6 +283,18 @@ def test_a_later_job_waits_for_the_retry_of_an_earlier_one_with_its_key(app, wor
     assert labels(world) == ["other", "old", "new"]
 
 
+def test_a_job_does_not_sleep_behind_one_that_is_being_cancelled(app, world):
+    old = world.enqueue(push_given.s("old"), key="k")
+    drain()
+    new = world.enqueue(push_given.s("new"), key="k")
+    with app.engine.begin() as cancelling:
+        cancelling.execute(text(f"DELETE FROM taskqueues.live_jobs WHERE id = '{old.id}'"))
+        world.sql(f"SELECT taskqueues.not_behind(ARRAY['{new.id}'])")
+    world.advance(3)
+    drain()
+    assert labels(world) == ["new"]
+
+
 def test_the_call_of_a_superseded_function_is_not_retried_either(app, world):
     @app.task(shared=False)
     def syncs(value):

@@ -285,10 +285,15 @@ def test_a_tasks_sql_cannot_end_its_transaction(app, world, sql):
     @app.task(bind=True, shared=False)
     def ends_it(self):
         self.session.execute(text("DO $$ BEGIN PERFORM '; COMMIT'; END; $$"))
+        self.session.execute(text(r"SELECT E'it\'s over; end of story'"))
+        if self.session.scalar(text("SELECT current_setting('server_version_num')")) >= "14":
+            self.session.execute(text("CREATE PROCEDURE p() BEGIN ATOMIC SELECT 1; END"))
         project.write_effect(self, "x")
+        world.open("reached")
         self.session.execute(text(sql))
 
     ends_it.delay()
     with pytest.raises(TaskQueuesError, match="its SQL cannot end the transaction"):
         drain()
+    assert (world.folder / "reached").exists()
     assert not world.effects()

@@ -232,7 +232,7 @@ def test_a_wait_that_only_asyncio_bounds_is_refused(app, how):
         start(body).get(5)
 
 
-@pytest.mark.parametrize("kind", ["step", "call"])
+@pytest.mark.parametrize("kind", ["step", "call", "wait_for", "wrapped", "returned"])
 def test_a_retry_runs_all_the_failed_steps_of_a_gather_under_a_semaphore(app, kind):
     async def work(name):
         await asyncio.sleep(0.01)
@@ -245,7 +245,15 @@ def test_a_retry_runs_all_the_failed_steps_of_a_gather_under_a_semaphore(app, ki
             async with room:
                 if kind == "call":
                     return job.call(name, fails_until_mended.s(name))
-                return await job.step(name, work, name)
+                step = job.step(name, work, name)
+                try:
+                    return await (asyncio.wait_for(step, 30) if kind == "wait_for" else step)
+                except KeyError as error:
+                    if kind == "wrapped":
+                        raise RuntimeError(name) from error
+                    if kind == "returned":
+                        return error
+                    raise
 
         found = await asyncio.gather(*map(one, "abcde"), return_exceptions=True)
         if any(isinstance(each, Exception) for each in found):
@@ -348,3 +356,87 @@ def test_a_step_that_is_never_awaited_fails_the_job(app):
 
     with pytest.raises(TaskQueuesError, match="'pay' is async, but was never awaited"):
         start(body).get(5)
+
+
+@pytest.mark.guarantee("same-branch")
+def test_an_error_stands_once_another_member_of_its_gather_has_acted_on_it(app):
+    async def book():
+        await asyncio.sleep(0.01)
+        return fails_until_mended("book")
+
+    async def body(job):
+        booking = asyncio.create_task(job.step("book", book))
+
+        async def settle():
+            await asyncio.wait([booking])
+            if booking.exception():
+                job.step("refund", note, "refund")
+
+        await asyncio.gather(booking, settle(), return_exceptions=True)
+        if job.attempt == 1:
+            raise OSError
+        return "refunded" if booking.exception() else "booked"
+
+    result = start(body)
+    MENDED.add("book")
+    app.jobs.retry(result.id)
+    go_on(app)
+    assert (app.AsyncResult(result.id).get(5), EVENTS) == ("refunded", ["book", "refund"])
+
+
+@pytest.mark.guarantee("same-branch")
+def test_a_repeated_timeout_does_not_cut_off_the_steps_that_had_beaten_it(app):
+    async def body(job):
+        got = []
+
+        async def pages():
+            for page in range(3):
+                got.append(job.step(f"page {page}", int, page))
+                await asyncio.sleep(0.05)
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await asyncio.gather(pages(), job.step("slow", asyncio.sleep, 3600))
+        note(got)
+        job.wait_for("go")
+
+    result = start(body)
+    app.jobs.emit("go", to=result.id)
+    go_on(app)
+    assert len(EVENTS) == 2
+    assert EVENTS[0] == EVENTS[1] != []
+
+
+def test_a_branch_may_wait_beside_a_timeout_that_cannot_cancel_it(app):
+    async def tests(job):
+        return job.call("tests", same.s(1))
+
+    async def body(job):
+        beside = asyncio.create_task(tests(job))
+        async with asyncio.timeout(60):
+            await job.step("build", asyncio.sleep, 0.05)
+        return await beside
+
+    assert start(body).get(5) == 1
+
+
+class Crawler:
+    async def send(self):
+        await asyncio.sleep(0.01)
+        return same.delay(1).id
+
+    async def run(self, wait):
+        self.task = asyncio.create_task(self.send())
+        await wait(self.task)
+        return self.task.result()
+
+
+CRAWLER = Crawler()
+
+
+@pytest.mark.parametrize("wait", [lambda x: x, asyncio.gather, lambda x: asyncio.wait_for(x, 5)])
+def test_a_shared_objects_task_has_the_tags_of_the_job_that_awaits_it(app, wait):
+    async def body(job):
+        return await CRAWLER.run(wait)
+
+    assert app.jobs.get(start(body, tags={"tenant": "a"}).get(5)).tags == {"tenant": "a"}

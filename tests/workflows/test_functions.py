@@ -21,6 +21,7 @@ from tests.workflows.bodies import (
     becomes,
     fails_until_mended,
     function,
+    go_on,
     ignores,
     note,
     runs,
@@ -112,7 +113,7 @@ def test_a_checkpoint_inside_a_step_stands_if_the_step_fails(world):
         write("before")
         with pytest.raises(KeyError):
             job.step("train", trains)
-        return job.checkpoint
+        return job.step("train", lambda: job.checkpoint)
 
     assert start(body).get(5) == 1
     assert world.effects() == {"before": 1, "epoch": 1}
@@ -458,5 +459,42 @@ def test_each_step_has_a_checkpoint_of_its_own(app):
         job.save_checkpoint("outside")
         return before, job.checkpoint
 
-    assert start(body).get(5) == [3, "outside"]
+    assert start(body).get(5) == [None, "outside"]
     assert "".join(EVENTS) == "abcde"
+
+
+def install_from(start, hosts):
+    job = current_job()
+    for done in range(start or 0, len(hosts)):
+        if hosts[done] == "d" and job.attempt == 1:
+            job.hand_back()
+        note(hosts[done])
+        job.save_checkpoint(done + 1)
+
+
+def install(hosts):
+    install_from(current_job().checkpoint, hosts)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda job: [job.step("canary", install, "ab"), install("cde")],
+        lambda job: [install("abc"), job.step("rest", install, "de")],
+        lambda job: job.step("all", install_from, job.checkpoint, "abcde"),
+    ],
+)
+def test_checkpoints_inside_and_outside_of_steps_skip_and_repeat_nothing(app, body):
+    start(body).get(5)
+    assert "".join(EVENTS) == "abcde"
+
+
+def test_a_step_goes_on_from_a_checkpoint_that_has_no_owner(app, world):
+    result = start(lambda job: [job.wait_for("go"), job.step("all", install, "abcde")])
+    world.sql(
+        "INSERT INTO taskqueues.saved (job_id, name, kind, value, number, started_at, ended_at) "
+        f"VALUES ('{result.id}', '', 'checkpoint', '3', 0, now(), now()) RETURNING 1"
+    )
+    app.jobs.emit("go", to=result.id)
+    go_on(app)
+    assert "".join(EVENTS) == "de"

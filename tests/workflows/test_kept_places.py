@@ -25,6 +25,11 @@ def ship(version):
     current_job().call("push", push.s(version))
 
 
+@project.app.task(name="syncs", shared=False)
+def syncs(version):
+    current_job().call("push", push.s(version))
+
+
 @project.app.task(bind=True, name="boots", shared=False)
 def boots(self):
     current_job().defer("destroy", effect.s("destroyed"))
@@ -35,7 +40,7 @@ def boots(self):
 @pytest.fixture
 def send(app, cluster):
     cluster.standard("--concurrency=3")
-    return lambda name, *args: app.send_task(name, args)
+    return lambda name, *args, **options: app.send_task(name, args, **options)
 
 
 def test_a_retried_call_waits_until_its_caller_has_its_place_again(app, world, send, cli):
@@ -60,6 +65,20 @@ def test_a_cancelled_function_keeps_its_place_until_its_call_has_stopped(world, 
     second = send("ship", "b")
     assert "--terminate stops it now" in cli("jobs", "cancel", first.id)
     throughout(1, lambda: not world.job(second).attempts)
+    world.open("b")
+    world.open("a")
+    second.get(PATIENCE)
+
+
+@pytest.mark.guarantee("keys-in-order")
+def test_a_cancelled_function_keeps_its_key_until_its_call_has_stopped(app, world, send, cli):
+    first = send("syncs", "a", key="k")
+    until(world.starts)
+    app.jobs.cancel(first.id)
+    second = send("syncs", "b", key="k")
+    until(lambda: world.count("live_jobs", "is_behind"))
+    assert "It starts after the job" in cli("explain", second.id)
+    throughout(1.5, lambda: not world.job(second).attempts)
     world.open("b")
     world.open("a")
     second.get(PATIENCE)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import Enum
@@ -273,6 +274,21 @@ def test_a_step_that_changes_its_argument_is_refused(app, change):
         state = {"said": [], "turns": 1, "score": float("nan")}
         job.step("only reads", len, state)
         job.step("reply", change, state)
+
+    with pytest.raises(TaskQueuesError, match="'reply' has changed a list or a dict"):
+        start(body).get(5)
+
+
+def test_a_step_may_change_what_nothing_else_can_see(app):
+    def insert(row):
+        row["id"] = 1
+
+    def body(job):
+        row, counts, said = {"to": "a"}, defaultdict(int), []
+        job.step("literal", insert, {"to": "a"})
+        job.step("copy", insert, row=dict(row))
+        job.step("reads", lambda counts: counts["x"], counts)
+        job.step("reply", lambda request: request["said"].append("hi"), {"said": said})
 
     with pytest.raises(TaskQueuesError, match="'reply' has changed a list or a dict"):
         start(body).get(5)

@@ -49,6 +49,8 @@ def is_in_race() -> bool:
 def timeouts() -> list[Any]:
     """Return the timers of each `asyncio.timeout` and `wait_for` that the current branch is in."""
     tasks = lineage()
+    # A timeout cannot cancel a task that nothing awaits.
+    tasks = tasks[: next(i for i, task in enumerate(tasks) if not _has_waiter(task)) + 1]
     # Before Python 3.12, `wait_for` has no `Timeout`. Its timer and its task end the same future.
     waiters = [x for callback in _raw_callbacks_of(tasks) for x in getattr(callback, "args", ())]
 
@@ -68,13 +70,24 @@ def time_out_now(within: float) -> None:
         timer.cancel()
 
 
-def gathers() -> set[object]:
-    """Return an object for each `asyncio.gather` that awaits the current asyncio task."""
-    return {x for x in _callbacks_of(lineage()[:1]) if _about(x)[0].startswith("gather.")}
+def gathers() -> dict[object, object]:
+    """Map each `asyncio.gather` around the current branch to the member that the branch is in.
+
+    This leaves out members that the function gave to `gather` as tasks, since other branches may
+    hold those and read how they ended. `gather` clears `_log_destroy_pending` on its own.
+    """
+    return {
+        callback: task
+        for task in lineage()
+        for callback in _callbacks_of([task])
+        if _about(callback)[0].startswith("gather.") and not task._log_destroy_pending  # type: ignore[attr-defined]
+    }
 
 
-def has_died_of(branch: Lineage, error: BaseException) -> bool:
-    return getattr(branch[0], "_exception", None) is error
+def error_of(task: object) -> BaseException | None:
+    """Return the error that a task has raised or returned, without marking it as retrieved."""
+    outcome = getattr(task, "_exception", None) or getattr(task, "_result", None)
+    return outcome if isinstance(outcome, BaseException) else None
 
 
 def is_awaited() -> bool:

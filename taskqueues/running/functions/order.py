@@ -44,6 +44,11 @@ class SavedOrder:
         if signal := self._join(name):
             await asyncio.wrap_future(signal)
 
+    @property
+    def next_name(self) -> str | None:
+        """The part whose saved outcome is to be given next."""
+        return next(iter(self._left), None)
+
     def _join(self, name: str) -> Future[None] | None:
         if not ((self._left or self._is_releasing) and branches.has_several()):
             self._left.pop(name, None)

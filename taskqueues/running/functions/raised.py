@@ -26,7 +26,7 @@ class _Raised:
     was_followed: bool
     is_followed: bool = False
     lineage: branches.Lineage = field(default_factory=branches.lineage)
-    gathers: set[object] = field(default_factory=branches.gathers)
+    gathers: dict[object, object] = field(default_factory=branches.gathers)
 
 
 class RaisedErrors:
@@ -57,12 +57,15 @@ class RaisedErrors:
         """The function goes on to a part. So it has acted on each error but other branches'."""
         self.note_use_in_handler()
         self._raised = [x for x in self._raised if not branches.has_seen_end_of(x.lineage)]
-        gathers = branches.gathers() if self._raised else set()
+        gathers = branches.gathers() if self._raised else {}
         for each in self._raised:
             # The members of a `gather` do not see each other's errors. One may begin its part only
             # now because it has waited for a semaphore.
-            is_unseen = each.gathers & gathers and branches.has_died_of(each.lineage, each.error)
-            each.is_followed |= not is_unseen
+            each.is_followed |= not any(
+                any(error is each.error for error in _chain_of(branches.error_of(member)))
+                for gather, member in each.gathers.items()
+                if gather in gathers
+            )
 
     def note_use_in_handler(self) -> None:
         """The function uses a part. If that is in an `except` block, it has acted on that error."""

@@ -1,10 +1,11 @@
 """Running a step and saving its value or its error."""
 
 import asyncio
+import sys
 import time
 import traceback
-from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator
 from contextlib import contextmanager
 from inspect import iscoroutine
 from itertools import islice
@@ -29,6 +30,25 @@ _SPARE_SECONDS = 10
 _OUTLINE_ITEMS = 1000
 # The time that saved steps in other branches get to win a race, before a timeout is repeated.
 _RACE_SECONDS = 0.02
+
+
+def shared_among(*groups: Collection[object]) -> list[object]:
+    """Return the lists and dicts in these that something else refers to as well.
+
+    Nobody can tell whether a step has changed the others, such as a literal or a copy.
+    """
+    found, left = list[object](), deque(groups)
+    for _ in range(_OUTLINE_ITEMS // 10):
+        if not left:
+            break
+        values = tuple(islice(left.popleft(), _OUTLINE_ITEMS // 10))
+        # Three references come from the group, from `values` and from `map`.
+        for count, value in zip(list(map(sys.getrefcount, values)), values, strict=True):
+            if isinstance(value, list | dict) and count > 3:
+                found.append(value)
+            elif isinstance(value, list | dict):
+                left.append(value.values() if isinstance(value, dict) else value)
+    return found
 
 
 class Step:
@@ -91,6 +111,9 @@ class Step:
         outline, left = list[object](), deque(self._arguments)
         while left and len(outline) < _OUTLINE_ITEMS:
             if isinstance(value := left.popleft(), list | dict):
+                # Merely reading a `defaultdict` can make it grow.
+                if isinstance(value, defaultdict):
+                    continue
                 outline.append(len(value))
                 members = value.values() if isinstance(value, dict) else value
                 left.extend(islice(members, _OUTLINE_ITEMS // 10))
@@ -114,16 +137,21 @@ class Step:
         """The function once cancelled this step and went on, as after `asyncio.timeout`.
 
         Only the function can do so again, so a timeout that would have passed by then is brought
-        forward. If it takes longer than all of its steps together did, its code has changed, and
-        the step is run.
+        forward, once the parts that beat it have been replayed. If the function takes longer than
+        all of its steps together did, its code has changed, and the step is run.
         """
         steps = (x for x in self._parts.saved.values() if x.kind == Kind.STEP)
         spans = (x.ended_at - x.started_at for x in steps if x.ended_at and x.started_at)
         took = saved.ended_at - saved.started_at if saved.ended_at and saved.started_at else None
+        ends = {x.name: x.ended_at for x in self._parts.saved.values() if x.ended_at}
+        earlier = {name for name, at in ends.items() if at <= ends[saved.name]}
+        deadline = time.monotonic() + sum(x.total_seconds() for x in spans) + _SPARE_SECONDS
         try:
+            while self._parts.order.next_name in earlier and time.monotonic() < deadline:
+                await asyncio.sleep(_RACE_SECONDS)
             await asyncio.sleep(_RACE_SECONDS)
             branches.time_out_now(took.total_seconds() * 1.1 if took else 0)
-            await asyncio.sleep(sum(span.total_seconds() for span in spans) + _SPARE_SECONDS)
+            await asyncio.sleep(deadline - time.monotonic())
         except asyncio.CancelledError as error:
             self._parts.errors.add(error, saved)
             raise

@@ -2,7 +2,8 @@
 
 The task of a cancelled job runs on. If the place were freed with the function's end, the next
 release could deploy while the cancelled one still does, and be overwritten by it. So the place
-passes to each of the function's jobs that is stopping.
+passes to each of the function's jobs that is stopping. So does the function's `key`, as a place
+with no limit's name.
 """
 
 from collections.abc import Collection
@@ -18,6 +19,8 @@ Place = tuple[str, str, str]
 
 _HELD = text(f"""{BY_PROBES}
     SELECT job_id, name, key FROM taskqueues.permits WHERE job_id = ANY(:ids) AND {IS_KEPT}
+    UNION ALL
+    SELECT id, '', order_key FROM taskqueues.live_jobs WHERE id = ANY(:ids) AND order_key > ''
 """)
 _PASS_ON = text(f"""{BY_PROBES}
     INSERT INTO taskqueues.permits (job_id, attempt, name, key)

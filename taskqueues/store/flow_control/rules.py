@@ -71,7 +71,9 @@ _DROP_STRAY_PERMITS = text(f"""{BY_PROBES}
         SELECT FROM taskqueues.ended_jobs WHERE id = job_id AND runs_until > taskqueues.now())
 """)
 _ANY_DECLARED = text("SELECT 1 FROM taskqueues.task_rules LIMIT 1")
-_PERMITS_HELD = text("SELECT name, key, count(*) FROM taskqueues.permits GROUP BY name, key")
+_PERMITS_HELD = text(
+    "SELECT name, key, count(*) FROM taskqueues.permits WHERE name > '' GROUP BY name, key"
+)
 _VERSION = text("""
     SELECT concat(
         (SELECT jsonb_agg(task_rules ORDER BY task) FROM taskqueues.task_rules),

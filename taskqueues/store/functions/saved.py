@@ -10,7 +10,7 @@ from taskqueues.db.prepared import Prepared
 from taskqueues.db.sql import BY_PROBES, Sql
 from taskqueues.model.attempts import Claim
 from taskqueues.model.records import RETRIED
-from taskqueues.model.saved import Kind, Saved
+from taskqueues.model.saved import OWNED, Kind, Saved
 
 COLUMNS = ", ".join(Saved._fields)
 # An SQL condition for a job that has called or deferred other jobs. `attempts.sql` has it too.
@@ -25,14 +25,16 @@ HAS_SENT = f"""(
 # overwriting a deferred job's message with a step's value.
 _SAVE = Prepared(
     "save",
-    """
-    INSERT INTO taskqueues.saved (job_id, name, kind, value, error, number, started_at, ended_at)
+    f"""
+    INSERT INTO taskqueues.saved (
+        job_id, name, kind, value, error, number, target, started_at, ended_at)
     SELECT id, :name, :kind, :value, :error, :number,
+        CASE WHEN :kind = '{Kind.CHECKPOINT}' THEN '{OWNED}' END,
         taskqueues.now() - :seconds * interval '1 second',
         CASE WHEN num_nonnulls(:value, :error) > 0 THEN taskqueues.now() END
     FROM taskqueues.live_jobs WHERE id = :id AND token = :token FOR KEY SHARE
     ON CONFLICT (job_id, name) DO UPDATE SET value = excluded.value, error = excluded.error,
-        started_at = excluded.started_at, ended_at = excluded.ended_at
+        target = excluded.target, started_at = excluded.started_at, ended_at = excluded.ended_at
     WHERE saved.kind = excluded.kind
     RETURNING 1
     """,

@@ -30,6 +30,10 @@ RETURNS TABLE (id text, due_at timestamptz) LANGUAGE sql STABLE AS $$
     UNION ALL
     SELECT id, due_at FROM taskqueues.ended_jobs
     WHERE order_key = key AND coalesce(runs_until > taskqueues.now(), false)
+    UNION ALL
+    -- See `kept_places.py`.
+    SELECT id, due_at FROM taskqueues.permits JOIN taskqueues.ended_jobs ON id = job_id
+    WHERE name = '' AND permits.key = ahead_of.key AND coalesce(runs_until > taskqueues.now(), false)
 $$;
 
 CREATE OR REPLACE FUNCTION taskqueues.is_in_the_way(other_id text) RETURNS boolean
@@ -64,8 +68,12 @@ BEGIN
             taskqueues.now() + CASE WHEN is_behind THEN 3 ELSE 1 END * interval '1 second',
             other.due_at) AS due
         FROM taskqueues.live_jobs AS job LEFT JOIN LATERAL (
-            SELECT id, least(due_at, taskqueues.now() + interval '1 minute') AS due_at
-            FROM taskqueues.ahead_of(job.id, taskqueues.order_key_of(key_digest, order_key))
+            -- The pause is long only if we can lock the other job. Whoever ends that job then does
+            -- so after our commit, and so sees this one in `release_keys`.
+            SELECT id, CASE WHEN due_at > taskqueues.now() + interval '3 seconds' AND EXISTS (
+                SELECT FROM taskqueues.live_jobs WHERE id = ahead.id FOR KEY SHARE SKIP LOCKED)
+                THEN least(due_at, taskqueues.now() + interval '1 minute') END AS due_at
+            FROM taskqueues.ahead_of(job.id, taskqueues.order_key_of(key_digest, order_key)) AS ahead
             LIMIT 1) AS other ON true
         WHERE job.id = ANY(ids) AND (other.id IS NOT NULL OR taskqueues.is_in_the_way(behind_id))),
     held AS (
