@@ -2,7 +2,7 @@
 
 import atexit
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -29,7 +29,6 @@ from taskqueues.celery_hooks.app_classes import OutboxControl, mixed, replace_de
 from taskqueues.celery_hooks.messages import CeleryMessages, OutboxAMQP, with_names
 from taskqueues.celery_hooks.patches import canvas
 from taskqueues.celery_hooks.results.async_results import JobGroupResult, JobResult
-from taskqueues.celery_hooks.results.backend import ResultBackend
 from taskqueues.celery_hooks.results.other_backends import store_successes_after_commit
 from taskqueues.cron.api import Crons
 from taskqueues.cursor.api import Cursors
@@ -59,7 +58,7 @@ from taskqueues.settings import Settings, gateway_url_in
 from taskqueues.store import presence
 from taskqueues.store.system import routines
 from taskqueues.system import tasks as system_tasks
-from taskqueues.system.ends import report_ends
+from taskqueues.system.ends import OtherBackend
 from taskqueues.worker.bot.boot import BotStep, PollStep
 from taskqueues.worker.bot.options import WORKER_OPTIONS
 from taskqueues.worker.logs.pipes import Mailbox
@@ -134,7 +133,8 @@ class App(Celery):  # type: ignore[misc]
     @cached_property
     def jobs(self) -> Jobs:
         """Inspect, pause, cancel and retry jobs."""
-        return Jobs(self._parts.db, self._parts.settings, self._parts.hints, self._after_cancel)
+        parts = self._parts
+        return Jobs(parts.db, parts.settings, parts.hints, OtherBackend(self, parts.db))
 
     @cached_property
     def limits(self) -> Limits:
@@ -309,11 +309,6 @@ class App(Celery):  # type: ignore[misc]
         """Look up Celery's `send_task` on each call: a tracing library can patch it at any time."""
         send_task: Callable[..., Any] = super().send_task
         return send_task
-
-    def _after_cancel(self, job_ids: Sequence[str]) -> None:
-        """If the app has a result backend other than ours, tell it of the cancelled jobs."""
-        if job_ids and not isinstance(self.backend, ResultBackend):
-            report_ends(self, self._parts.db, job_ids)
 
     def _migrate(self, say: Callable[[str], None] = _say) -> bool:
         return migrate(self._parts.db, f"{routines()};\n{criteria.routines()}", say)

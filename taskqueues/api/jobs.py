@@ -4,6 +4,7 @@ import asyncio
 import builtins
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from typing import Protocol
 
 from celery import Task
 
@@ -13,8 +14,9 @@ from taskqueues.api.filters import filter_of, filter_to_act_on
 from taskqueues.broker.broadcasts import ask_to_check_leases
 from taskqueues.broker.connection import Hints
 from taskqueues.broker.result_hints import announce_ready
-from taskqueues.db.engine import Database
-from taskqueues.db.sessions import awaiting_on, transact_on, transaction_on
+from taskqueues.db import framework
+from taskqueues.db.engine import Database, joined
+from taskqueues.db.sessions import awaiting_on, joining, transact_on, transaction_on
 from taskqueues.db.sql import Transaction
 from taskqueues.errors import JobNotFound, TaskQueuesError
 from taskqueues.matching.identity import as_filter
@@ -23,6 +25,7 @@ from taskqueues.model.messages.payload import to_json
 from taskqueues.model.records import Attempt, Job, JobState
 from taskqueues.model.tags import Tags, check_tags
 from taskqueues.model.text import check_name, show
+from taskqueues.running.run import current_run
 from taskqueues.settings import Settings
 from taskqueues.store.flow_control import pauses
 from taskqueues.store.flow_control.pauses import Pause
@@ -34,7 +37,7 @@ from taskqueues.store.lifecycle.revive import retry, retry_workflow
 from taskqueues.store.lifecycle.run_now import run_now
 from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
 from taskqueues.store.queries import report, runs, search
-from taskqueues.store.queries.search import Filter, Position
+from taskqueues.store.queries.search import STATES, Filter, Position
 from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.store.workflows import steps
 from taskqueues.store.workflows.families import relatives
@@ -42,20 +45,31 @@ from taskqueues.store.workflows.families import relatives
 _MOST_LISTED = 10**6
 
 
+class OtherBackend(Protocol):
+    """The app's own result backend, if it has one."""
+
+    def note_cancelled(self, job_ids: Sequence[str]) -> None: ...
+    def note_retried(self, job_ids: Collection[str]) -> None: ...
+    def chord_members(self, job_ids: Sequence[str]) -> set[str]: ...
+
+
+class _CancelsItselfError(TaskQueuesError):
+    pass
+
+
 class Jobs:
-    """Inspect, pause, cancel and retry jobs. An app's instance is `app.jobs`."""
+    """Inspect, pause, cancel and retry jobs. An app's instance is `app.jobs`.
+
+    Inside Django's `atomic()`, a change commits or rolls back with that block.
+    """
 
     def __init__(
-        self,
-        db: Database,
-        settings: Settings,
-        hints: Hints,
-        after_cancel: Callable[[Sequence[str]], None],
+        self, db: Database, settings: Settings, hints: Hints, backend: OtherBackend
     ) -> None:
         self._db = db
         self._settings = settings
         self._hints = hints
-        self._after_cancel = after_cancel
+        self._backend = backend
 
     def get(self, job_id: str) -> Job:
         """Return the job as it is now. Raise `JobNotFound` if no job has this id."""
@@ -85,19 +99,22 @@ class Jobs:
         return search.count(self._db, filter_of(self._db, **filters)).total()
 
     def retry_many(self, **filters: object) -> int:
-        """Retry the matching jobs that ended without success, and return how many.
+        """Retry the matching jobs that have failed, and return how many.
 
         It takes the filters of `list`, and needs at least one. Each job's workflow goes on, as with
-        `retry`. A job is left alone if its caller has handled its failure.
+        `retry`. A job is left alone if its caller has handled its failure. Cancelled and expired
+        jobs are retried only if `state` names them.
         """
-        return self._to_retry(filter_to_act_on(self._db, **filters)).run()
+        with joining(self._db):
+            return self._to_retry(filter_to_act_on(self._db, **filters)).run()
 
     def cancel_many(self, *, terminate: bool = False, **filters: object) -> int:
         """Cancel the matching jobs that have not ended, and return how many.
 
         It takes the filters of `list`, and needs at least one. `terminate` is as in `cancel`.
         """
-        return self._to_cancel(filter_to_act_on(self._db, **filters), terminate).run()
+        with joining(self._db):
+            return self._to_cancel(filter_to_act_on(self._db, **filters), terminate).run()
 
     def delete_many(self, **filters: object) -> int:
         """Erase the matching jobs, and those that they have called. Return how many matched.
@@ -105,7 +122,8 @@ class Jobs:
         It takes the filters of `list`, and needs at least one. If any of the jobs, or of their
         workflows, has not ended, it raises an error and deletes nothing.
         """
-        return self._to_delete(filter_to_act_on(self._db, **filters)).run()
+        with joining(self._db):
+            return self._to_delete(filter_to_act_on(self._db, **filters)).run()
 
     def history(self, job_id: str) -> builtins.list[Attempt]:
         """Return the job's latest 25 attempts, oldest first."""
@@ -131,11 +149,12 @@ class Jobs:
         that has called it.
         """
         ids = [check_name(job_id, "the job id")]
-        if workflow:
-            return self._cancel_workflow(job_id, terminate)
-        cancelled = self._cancel(ids, "cancelled", running_too=True, terminate=terminate)
-        if not cancelled and not steps.is_unreached(self._db, job_id):
-            self.get(job_id)
+        with joining(self._db):
+            if workflow:
+                return self._cancel_workflow(job_id, terminate)
+            cancelled = self._cancel(ids, "cancelled", running_too=True, terminate=terminate)
+            if not cancelled and not steps.is_unreached(self._db, job_id):
+                self.get(job_id)
         return bool(cancelled)
 
     def retry(self, job_id: str) -> None:
@@ -144,20 +163,27 @@ class Jobs:
         Its retry count is reset, its `expires` is dropped, and its workflow continues from it.
         Given any other id of a workflow, this retries the jobs whose failure has stopped that.
         """
-        if not self._db.transact(partial(retry_workflow, some_id=check_name(job_id, "the job id"))):
-            raise TaskQueuesError(
-                f"job {show(job_id)} is {self.get(job_id).state}; only one that ended without "
-                "success can be retried"
-            )
+        with joining(self._db):
+            if self._backend.chord_members([check_name(job_id, "the job id")]):
+                raise TaskQueuesError(
+                    f"job {show(job_id)} is a member of a chord that your result_backend has "
+                    "given up, so its body would not run; send the chord anew"
+                )
+            if not self._retrying(partial(retry_workflow, some_id=job_id)):
+                raise TaskQueuesError(
+                    f"job {show(job_id)} is {self.get(job_id).state}; only one that ended without "
+                    "success can be retried"
+                )
 
     def run_now(self, job_id: str) -> bool:
         """End a job's countdown, eta, back-off or sleep. Return False if it has none.
 
         Limits and pauses still apply to it.
         """
-        if self._db.transact(partial(run_now, job_id=check_name(job_id, "the job id"))):
-            return True
-        self.get(job_id)
+        with joining(self._db):
+            if self._db.transact(partial(run_now, job_id=check_name(job_id, "the job id"))):
+                return True
+            self.get(job_id)
         return False
 
     def emit(
@@ -171,7 +197,8 @@ class Jobs:
         """
         work = self._emitting(name, value, to)
         if session is None:
-            return self._db.transact(work)
+            with joining(self._db):
+                return self._db.transact(work)
         transaction = transaction_on(session, "emit", "await emit_async with it")
         return transact_on(transaction, self._db, work)
 
@@ -204,7 +231,8 @@ class Jobs:
         Running jobs finish. The pause lasts until `resume` is given the same arguments. Return
         False if this same pause already exists.
         """
-        return pauses.add(self._db, pause_of(task, queue, dimensions, tags))
+        with joining(self._db):
+            return pauses.add(self._db, pause_of(task, queue, dimensions, tags))
 
     def resume(
         self,
@@ -215,17 +243,29 @@ class Jobs:
         tags: Tags | None = None,
     ) -> bool:
         """Lift the pause that was given these arguments. Return False if there is none."""
-        return pauses.remove(self._db, pause_of(task, queue, dimensions, tags))
+        with joining(self._db):
+            return pauses.remove(self._db, pause_of(task, queue, dimensions, tags))
 
     def _to_retry(self, which: Filter) -> Bulk:
         # A job may have been retried with its workflow in an earlier transaction, and failed again.
         retried = set[str]()
 
         def act(ids: Sequence[str]) -> int:
-            retried.update(self._db.transact(partial(retry, ids=set(ids) - retried)).ids)
+            wanted = set(ids) - retried - self._backend.chord_members(ids)
+            retried.update(self._retrying(lambda sql: retry(sql, wanted).ids))
             return len(retried.intersection(ids))
 
-        return Bulk(self._db, which.among(UNSUCCESSFUL), act)
+        # Somebody has chosen to cancel a job, or to let it expire. So those must be asked for.
+        is_any = which.states == STATES and which.ids is None
+        failed = (JobState.FAILED, JobState.NO_RESOURCE)
+        return Bulk(self._db, which.among(failed if is_any else UNSUCCESSFUL), act)
+
+    def _retrying(self, work: Callable[[Transaction], set[str]]) -> set[str]:
+        def retry_and_forget(sql: Transaction) -> set[str]:
+            self._backend.note_retried(ids := work(sql))
+            return ids
+
+        return self._db.transact(retry_and_forget)
 
     def _to_delete(self, which: Filter) -> Bulk:
         # A called job may be gone with its caller by the time that its own turn comes.
@@ -253,13 +293,13 @@ class Jobs:
                     sql, self._settings, locked, "cancelled", running_too=True, terminate=terminate
                 )
 
-            return len(self._announce_cancel(self._db.transact(work), ids))
+            return len(self._announce_cancel(self._cancelling(work), ids))
 
         live = which.among(LIVE)._replace(with_stopping=with_stopping)
         return Bulk(self._db, live, act, follow)
 
     def _cancel_workflow(self, some_id: str, terminate: bool) -> bool:
-        cancelled = self._db.transact(
+        cancelled = self._cancelling(
             lambda sql: cancel_workflow(
                 sql, self._settings, some_id, "cancelled", terminate=terminate
             )
@@ -269,15 +309,37 @@ class Jobs:
             self.get(some_id)
         return bool(self._announce_cancel(cancelled, ids))
 
+    def _cancelling(self, work: Callable[[Transaction], set[str]]) -> set[str]:
+        """A cancelled job commits nothing. So a job cannot cancel itself in its own transaction."""
+
+        def unless_own_job(sql: Transaction) -> set[str]:
+            cancelled, run = work(sql), current_run()
+            if joined.get() and run and run.claim and run.claim.id in cancelled:
+                raise _CancelsItselfError
+            return cancelled
+
+        try:
+            return self._db.transact(unless_own_job)
+        except _CancelsItselfError:
+            joined.set(None)  # until the end of `joining`
+            return self._db.transact(work)
+
     def _announce_cancel(self, cancelled: set[str], workflow_ids: Collection[str]) -> set[str]:
-        announce_ready(self._hints, workflow_ids if cancelled else ())
-        self._after_cancel(sorted(cancelled))
-        ask_to_check_leases(self._hints, runs.stopping_ids(self._db))
+        def announce() -> None:
+            announce_ready(self._hints, workflow_ids if cancelled else ())
+            self._backend.note_cancelled(sorted(cancelled))
+            ask_to_check_leases(self._hints, runs.stopping_ids(self._db))
+
+        if joined.get():
+            framework.current().after_commit(announce)
+        else:
+            announce()
         return cancelled
 
     def _record_revoke(self, job_ids: Sequence[str], terminate: bool) -> None:
         """Cancel jobs for Celery's `revoke`, which affects running jobs only with `terminate`."""
-        self._cancel(job_ids, "revoked", running_too=terminate, terminate=terminate)
+        with joining(self._db):
+            self._cancel(job_ids, "revoked", running_too=terminate, terminate=terminate)
 
     def _cancel(
         self, ids: Sequence[str], reason: str, running_too: bool, terminate: bool
@@ -289,11 +351,11 @@ class Jobs:
             running_too=running_too,
             terminate=terminate,
         )
-        cancelled = self._db.transact(partial(work, ids=ids))
+        cancelled = self._cancelling(partial(work, ids=ids))
         # A job that a worker has claimed but not begun may be given back, and must not run then.
         if not running_too and (others := [each for each in ids if each not in cancelled]):
             wait_until_begun(self._db, others)
-            cancelled |= self._db.transact(partial(work, ids=others))
+            cancelled |= self._cancelling(partial(work, ids=others))
         return self._announce_cancel(cancelled, cancelled)
 
 

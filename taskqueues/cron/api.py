@@ -19,7 +19,7 @@ from taskqueues.cron.lookup import Cron, crons_tagged, find_cron
 from taskqueues.cron.schedule import Absolute, warn_if_never
 from taskqueues.cron.slots import Origin, slots_between
 from taskqueues.db import clock
-from taskqueues.db.sessions import IN_RUN_SYNC, transact_on, transaction_on
+from taskqueues.db.sessions import IN_RUN_SYNC, joining, transact_on, transaction_on
 from taskqueues.db.sql import Transaction
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.dimensions import Dimensions
@@ -57,7 +57,7 @@ class Crons:
     """Read and change cron jobs. An app's instance is `app.crons`.
 
     A change that is given a `session`, of any kind that `enqueue` takes, joins its transaction.
-    Without one, it commits at once.
+    Without one, it joins Django's open `atomic()` block, or else commits at once.
     """
 
     def __init__(self, producer: Producer, settings: Settings) -> None:
@@ -187,7 +187,8 @@ class Crons:
 
     def _transact(self, session: object, work: Callable[[Transaction], T]) -> T:
         if session is None:
-            return self._producer.db.transact(work)
+            with joining(self._producer.db):
+                return self._producer.db.transact(work)
         return transact_on(
             transaction_on(session, "app.crons", IN_RUN_SYNC), self._producer.db, work
         )

@@ -77,6 +77,7 @@ class RollingCursor:
 
         roll.__module__, roll.__doc__ = self.function.__module__, self.function.__doc__
         options = {KEY_FOR: staticmethod(self._key), **self.task_options}
+        options.pop("atomic", None)  # that transaction is the period's, and not the job's
         # A job is not tied to one period, so what it had saved could be used for another.
         options["taskqueues_without_parts"] = "a rolling cursor's function"
         return app.task(roll, name=self.task_name, bind=True, max_retries=None, **options)
@@ -111,8 +112,9 @@ class RollingCursor:
         if scope not in self.current_scopes():
             logger.info("Cursor %r no longer has the scope %r", self.name, scope)
             return None
+        key, atomic = CursorKey.checked(self.name, scope), self.task_options.get("atomic") is True
         try:
-            done = run_period(db, CursorKey.checked(self.name, scope), self.terms, self.function)
+            done = run_period(db, key, self.terms, self.function, atomic=atomic)
         except AlreadyCompleted:
             return None
         except CursorHeld as error:

@@ -1,6 +1,7 @@
 """Runs one period of a cursor while holding its lock."""
 
 import faulthandler
+import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +18,8 @@ from taskqueues.db.fenced import FencedSession
 from taskqueues.db.marks import Mark
 from taskqueues.db.outage import retry_during_outage
 from taskqueues.errors import DatabaseUnavailable
+
+logger = logging.getLogger(__name__)
 
 _STDERR = 2
 
@@ -40,16 +43,24 @@ class CursorRun:
 
 
 def run_period(
-    db: Database, key: CursorKey, terms: Terms, function: Callable[[CursorRun], object]
+    db: Database,
+    key: CursorKey,
+    terms: Terms,
+    function: Callable[[CursorRun], object],
+    *,
+    atomic: bool = False,
 ) -> datetime:
+    """With `atomic`, the function's writes through Django commit with the cursor's advance."""
     lock = acquire(db, key, terms)
     session = FencedSession(db, lock.token, Mark.CURSOR)
     returned = False
     try:
         with _watchdog(terms.timeout), _heartbeat(db, lock, terms):
+            if atomic:
+                retry_during_outage(lambda: session.open(on_framework=True))
             function(CursorRun(lock, session))
             returned = True
-            retry_during_outage(session.get)
+            retry_during_outage(session.open)
             if not session.commit_if(lambda c: lock.roll_forward(c, terms.interval)):
                 raise LockLost(
                     f"the run of {key} for {lock.watermark} committed nothing: it outlasted its "
@@ -66,6 +77,11 @@ def run_period(
             lock.unlock(db, reason, hold=in_doubt and terms.hold_on_crash)
         raise
     session.close()
+    for hook in session.on_commit:
+        try:
+            hook()
+        except Exception:
+            logger.exception("An on_commit function of the cursor %s has failed", key)
     return lock.watermark
 
 

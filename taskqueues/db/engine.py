@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from typing import TypeVar, cast
 
 import psycopg2
@@ -34,6 +35,11 @@ from taskqueues.errors import needs_the_database
 from taskqueues.settings import Settings
 
 T = TypeVar("T")
+
+# While this is set, it runs the work of `Database.transact`. See `joining` in `sessions.py`.
+joined: ContextVar[Callable[[Callable[[Transaction], object]], object] | None] = ContextVar(
+    "taskqueues_joined", default=None
+)
 
 
 _POOL_SIZE = 16
@@ -87,7 +93,7 @@ class Database(Sql):
     @off_loop
     def fetch(self, statement: Statement, params: Mapping[str, object]) -> Fetched:
         def attempt() -> Fetched:
-            if framework.current().is_in_test_transaction():
+            if joined.get() or framework.current().is_in_test_transaction():
                 return self.transact(lambda transaction: transaction.fetch(statement, params))
             with self._borrowed() as pooled:
                 transaction = DriverTransaction(pooled)
@@ -103,6 +109,8 @@ class Database(Sql):
     @off_loop
     def transact(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` in a short transaction. `work` may be called again, as after a deadlock."""
+        if through := joined.get():
+            return cast(T, through(work))
 
         def attempt() -> T:
             if framework.current().is_in_test_transaction():

@@ -31,6 +31,10 @@ class Framework:
         """Return this thread's open transaction. Raise if it is not on the database of `db`."""
         return None
 
+    def after_commit(self, function: Callable[[], None]) -> None:
+        """Call the function once this thread's open transaction has committed."""
+        function()
+
     def note_uncommitted(self, result_ids: Iterable[str], on: CallersTransaction) -> None:
         """Record that these jobs cannot start until the transaction `on` commits."""
 

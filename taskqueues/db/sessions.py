@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from functools import lru_cache
+from contextlib import AbstractContextManager
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from sqlalchemy import TextClause, text
@@ -12,7 +13,8 @@ from sqlalchemy.util import greenlet_spawn
 
 from taskqueues.db import callers, framework
 from taskqueues.db.callers import CallersTransaction
-from taskqueues.db.engine import Database
+from taskqueues.db.context import Scoped
+from taskqueues.db.engine import Database, joined
 from taskqueues.db.errors import refusal_for
 from taskqueues.db.framework import DJANGO_APP
 from taskqueues.db.prepared import Fetched, Prepared
@@ -92,6 +94,17 @@ def transact_on(
     if xid and db.url and transaction.woken:
         transaction.wake_after_commit(db.waker, xid)
     return result
+
+
+def joining(db: Database) -> AbstractContextManager[None]:
+    """Have `db` work in the framework's open transaction, such as a Django view's, if there is one.
+
+    On a connection of its own, a change would outlive a rollback. It would also miss the jobs that
+    the transaction has sent, and wait for ever for the rows that it has locked.
+    """
+    is_test = framework.current().is_in_test_transaction()  # then all of its work joins anyway
+    transaction = None if is_test else framework.current().open_transaction(db)
+    return Scoped(joined, partial(transact_on, transaction, db) if transaction else None)
 
 
 class _WithoutSettings(Transaction):

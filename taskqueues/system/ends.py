@@ -6,7 +6,8 @@ system task for those jobs, which runs this.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 from celery import Celery, Task, signals, states
 from celery.app.task import Context
@@ -79,3 +80,29 @@ def _request_of(job: Payload) -> Context:
         return Context(request, args=args, kwargs=kwargs, delivery_info={})
     except GARBLED:
         return Context(id=job.id)
+
+
+class OtherBackend:
+    """Keeps a result backend other than ours in step with what `app.jobs` does."""
+
+    def __init__(self, app: Celery, sql: Sql) -> None:
+        self._app, self._sql = app, sql
+
+    def note_cancelled(self, job_ids: Sequence[str]) -> None:
+        if job_ids and self._is_used:
+            report_ends(self._app, self._sql, job_ids)
+
+    def note_retried(self, job_ids: Collection[str]) -> None:
+        """Call this before the retry commits, or it could erase the new result."""
+        for job_id in job_ids if self._is_used else ():
+            with suppress(NotImplementedError):
+                self._app.backend.forget(job_id)
+
+    def chord_members(self, job_ids: Sequence[str]) -> set[str]:
+        """Return the unsuccessful jobs among these whose chords that backend has given up."""
+        ends = bad_ends(self._sql, job_ids) if self._is_used else ()
+        return {end.payload.id for end in ends if _request_of(end.payload).chord}
+
+    @property
+    def _is_used(self) -> bool:
+        return not isinstance(self._app.backend, ResultBackend)

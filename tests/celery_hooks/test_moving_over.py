@@ -34,6 +34,16 @@ def test_an_apps_own_result_backend_is_honoured(app, world, cluster, redis, monk
     assert result.get(PATIENCE) == 6
     world.reach(result, "succeeded")
 
+    alone, member = add.delay(1, "x"), add.s(1, "x")
+    member_id = member.freeze().id
+    chord([member], add.s(1)).delay()
+    until(lambda: app.jobs.count(task=add.name, state="failed") == 2)
+    app.jobs.pause(task=add)
+    with pytest.raises(TaskQueuesError, match="send the chord anew"):
+        app.jobs.retry(member_id)
+    assert app.jobs.retry_many(task=add) == 1
+    assert app.AsyncResult(alone.id).state == "PENDING"
+
 
 @pytest.mark.old_celery
 def test_a_subclass_of_celery_can_be_mixed_in(world, cluster):

@@ -260,7 +260,7 @@ def test_beside_django_celery_beat(site, world, configure, monkeypatch):
     monkeypatch.setenv("SITE_SCOPES", "a")
     beat(), site.standard()
     until(lambda: world.count("ended_jobs", "task LIKE '%.daily'") > 6)
-    assert world.sql("SELECT scope FROM taskqueues.cursors") == [("a",)]
+    assert world.sql("SELECT DISTINCT scope FROM taskqueues.cursors") == [("a",)]
 
 
 @pytest.mark.parametrize("pool", ["threads", "gevent"])
@@ -282,3 +282,49 @@ def test_the_async_orm_and_a_hooks_queries_work_in_the_asyncio_pool(site, app, w
     assert sorted(result.get(PATIENCE) for result in results) == users(world)
     assert (len(users(world)), (world.folder / "hook saw True").read_text()) == (30, "x" * 30)
     assert "Traceback" not in worker.output()
+
+
+@DRIVERS
+def test_changes_to_jobs_and_cron_jobs_join_the_open_block(site, app, world, monkeypatch, driver):
+    monkeypatch.setenv("SITE_DRIVER", driver)
+    manage("migrate")
+    program = """
+with transaction.atomic():
+    echo.delay("revoked").revoke()
+    echo.apply_async(["many"], tags={"customer": "7"})
+    assert app.jobs.cancel_many(tags={"customer": "7"}) == 1
+    waiting = echo.apply_async(["now"], countdown=99, key="k")
+    assert app.jobs.emit("approve", to=waiting.id)
+with transaction.atomic():
+    assert app.jobs.run_now(echo.apply_async(["now"], countdown=99, key="k").id)
+with suppress(KeyError), transaction.atomic():
+    assert app.jobs.cancel(waiting.id)
+    assert app.jobs.retry_many(state="cancelled") == 3
+    app.jobs.emit("approve")
+    app.jobs.pause(task="echo")
+    app.crons.start("report", "0 * * * *", echo.s())
+    raise KeyError
+"""
+    shell(program)
+    assert sorted(job.state for job in app.jobs.list(task="echo")) == ["cancelled"] * 2 + [
+        "pending"
+    ]
+    assert (app.jobs.emit("approve"), app.jobs.pause(task="echo")) == (True, True)
+    assert not app.crons.list()
+
+
+def test_an_atomic_task_can_cancel_itself(site, app, world):
+    manage("migrate")
+    site.standard()
+    world.reach(app.send_task("cancels_itself"), "cancelled")
+    assert not users(world)
+
+
+def test_an_atomic_cursor_moves_only_with_its_writes(site, app, world):
+    manage("migrate")
+    site.standard()
+    world.reach(app.send_task(f"{SITE}.tasks.bills"), "failed")
+    assert not users(world)
+    world.open("gate")
+    world.reach(app.send_task(f"{SITE}.tasks.bills"), "succeeded")
+    assert (users(world), (world.folder / "bills committed").read_text()) == (["bills"], "x")

@@ -84,10 +84,11 @@ def test_many_jobs_are_cancelled_and_retried_but_not_the_systems_own(app, world,
     assert app.jobs.count(state="pending") == 1
     assert app.jobs.cancel_many(queue="q") == 0
     world.open("gate")
-    assert app.jobs.retry_many(task=fails_until) == 1
+    assert app.jobs.retry_many(task=fails_until) == 0
+    assert app.jobs.retry_many(task=fails_until, state="cancelled") == 1
     drain()
     assert chain.get(5) == 2
-    assert "Retried 2,500 of 2,500 jobs" in cli("jobs", "retry", "--queue", "q")
+    assert "Retried 2,500 of 2,500 jobs" in cli("jobs", "retry", "--queue=q", "--state=cancelled")
     assert app.jobs.count(state="pending", queue="q") == 2500
 
 

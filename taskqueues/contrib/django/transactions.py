@@ -89,8 +89,14 @@ class Django(Framework):
         raise TaskQueuesError(
             f"a job cannot commit with this atomic() block, since the jobs are not in Django's "
             f"database {connection.alias!r}; keep them there, or send it with delay_on_commit() "
-            "or with transactional=False"
+            "or with transactional=False; call app.jobs and app.crons in transaction.on_commit()"
         )
+
+    def after_commit(self, function: Callable[[], None]) -> None:
+        for each in django_db.connections.all(initialized_only=True):
+            if each.in_atomic_block:
+                return each.on_commit(function, robust=True)
+        return function()
 
     def note_uncommitted(self, result_ids: Iterable[str], on: CallersTransaction) -> None:
         if isinstance(on, _JoinedTransaction) and on.django.in_atomic_block and not _is_test_case():

@@ -112,3 +112,17 @@ if os.environ.get("SITE_IS_NEW"):
     @api.task(takes_context=True)
     def added(context):
         return context.attempt
+
+
+@app.task(bind=True, name="cancels_itself", atomic=True)
+def cancels_itself(self):
+    User.objects.create(username="cancelled")
+    app.jobs.cancel(self.request.id)
+
+
+@app.rolling_cursor(interval=86400, timeout=60, scopes=["a"], atomic=True)
+def bills(run):
+    User.objects.create(username="bills")
+    transaction.on_commit(lambda: touch("bills committed"))
+    if not Path(os.environ["PROJECT_FOLDER"], "gate").exists():
+        User.groups.through.objects.create(user_id=0, group_id=0)  # fails only at the commit
