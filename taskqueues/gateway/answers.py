@@ -39,6 +39,7 @@ class Sent(BaseModel):
     id: str = Field(description="The job's id, or that of a canvas's last step.")
     members: list[str] = Field(description="A group's jobs.")
     results: list[Any] = Field(description="The ids as Celery's Python client reads them.")
+    is_visible: bool = Field(description="False if this token cannot see what a job has sent.")
 
 
 class Job(BaseModel):

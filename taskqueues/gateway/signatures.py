@@ -44,7 +44,12 @@ def submit(context: Context, grant: Grant, call: CallBody, parent: Claim | None 
     result.id = context.servers.enqueue(collector.writes).get(result.id, result.id)
     log_change(grant, f"sent {result.id} ({call.task or 'a canvas'})")
     members = [member.id for member in getattr(result, "results", ())]
-    return {"id": result.id, "members": members, "results": _as_tuple(result, _MOST_PARENTS)}
+    return {
+        "id": result.id,
+        "members": members,
+        "results": _as_tuple(result, _MOST_PARENTS),
+        "is_visible": not parent or grant.scope.items() <= grant.scope_within(parent.tags).items(),
+    }
 
 
 def _as_tuple(result: AsyncResult | GroupResult, parents: int) -> object:

@@ -152,7 +152,8 @@ class Run:
             if self.transaction.only_this_connection_broke():
                 reason = f"it broke its own connection to PostgreSQL ({first_line(error)})"
                 return Ending(self.claims[0].id, Outcome.LOST, reason)
-        reason = f"PostgreSQL was in trouble ({first_line(error)})"
+        server = "the gateway" if self.servers.settings.gateway_url else "PostgreSQL"
+        reason = f"{server} was in trouble ({first_line(error)})"
         return Ending(self.claims[0].id, Outcome.INTERRUPTED, reason)
 
     def _is_from_sigterm(self, error: BaseException) -> bool:

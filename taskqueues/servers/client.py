@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import threading
+from collections import deque
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -51,6 +52,8 @@ _ERRORS = {413: BodyRefused, 401: TokenRefused, 403: Forbidden, 404: NotFound, 4
 class Client:
     def __init__(self, settings: Settings) -> None:
         self._url, self._token = str(settings.gateway_url).rstrip("/"), str(settings.token or "")
+        # The latest jobs that this process has sent, and that its token cannot see.
+        self.unseen = deque[str](maxlen=1000)
         try:
             parts = urlsplit(self._url)
             is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

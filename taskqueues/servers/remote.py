@@ -197,10 +197,19 @@ class Remote:
         self._append_log(piece._replace(text=text[half:], start=start + half))
 
     def revoke(self, ids: Sequence[str], *, terminate: bool) -> list[str]:
+        self._check_visible(ids)
         for job_id in ids:
             with suppress(NotFound):
                 self.client.call(f"jobs/{quote(job_id, safe='')}/cancel", {"terminate": terminate})
         return list(ids)
+
+    def _check_visible(self, ids: Collection[str]) -> None:
+        """The gateway would answer as if the job did not exist, and `get()` would wait for ever."""
+        if unseen := set(self.client.unseen).intersection(ids):
+            raise TaskQueuesError(
+                f"this worker's token cannot see the job {min(unseen)}, which has the tags of the "
+                "job that sent it; use current_job().call or start, or give the token a --tag"
+            )
 
     def stamped_with(self, stamps: Mapping[str, Sequence[object]]) -> list[str]:
         raise needs_the_database("revoke_by_stamped_headers")
@@ -209,6 +218,7 @@ class Remote:
         raise needs_the_database("storing a result or a group by hand")
 
     def read_results(self, ids: Collection[str], wait: float = 0) -> dict[str, Result]:
+        self._check_visible(ids)
         found, wanted = dict[str, Result](), list(ids)
         while wanted:  # an answer leaves some out if they are large
             body = {"ids": wanted[:_IDS_AT_A_TIME], "wait": 0 if found else wait}

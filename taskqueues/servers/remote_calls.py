@@ -51,7 +51,10 @@ def submit(
             raise TaskQueuesError(f"{error}; the call may or may not have been stored") from None
         return answer
 
-    return result_from_tuple(retry_during_outage(send, _RETRY_SECONDS)["results"], app)
+    answer = retry_during_outage(send, _RETRY_SECONDS)
+    if not answer["is_visible"]:
+        client.unseen.extend([answer["id"], *answer["members"]])
+    return result_from_tuple(answer["results"], app)
 
 
 def call_of(app: Celery, signature: Signature) -> Decoded:
@@ -66,19 +69,18 @@ def call_of(app: Celery, signature: Signature) -> Decoded:
         return {"task": signature.task, **fields, **options}
     tasks = signature.tasks
     members = [call_of(app, each) for each in getattr(tasks, "tasks", tasks)]
-    # As in Celery, a canvas's own arguments are prepended to those of the tasks that run first.
-    if signature.args:
-        for member in members[:1] if kind == "chain" else members:
-            _prepend(member, signature.args)
+    # As in Celery, a canvas's own arguments go to the tasks that run first.
+    for member in members[:1] if kind == "chain" else members:
+        _add_arguments(member, signature.args, signature.kwargs.get("kwargs") or {})
     body = {"body": call_of(app, signature.body)} if kind == "chord" else {}
     return {kind: members, **body, **options}
 
 
-def _prepend(call: Decoded, args: tuple[object, ...]) -> None:
+def _add_arguments(call: Decoded, args: tuple[object, ...], kwargs: Decoded) -> None:
     if "task" in call and not call["immutable"]:
-        call["args"] = [*args, *call["args"]]
+        call["args"], call["kwargs"] = [*args, *call["args"]], call["kwargs"] | kwargs
     for first in [*call.get("chain", ())[:1], *call.get("group", ()), *call.get("chord", ())]:
-        _prepend(first, args)
+        _add_arguments(first, args, kwargs)
 
 
 def _options_of(app: Celery, signature: Signature) -> Decoded:
@@ -103,8 +105,10 @@ def _plain(app: Celery, name: str, value: object) -> object:
     if name in ("link", "link_error"):
         return [call_of(app, each) for each in maybe_list(value)]
     if name == "slices":
+        # A slice's dimensions keep their None, which drops one of the task's.
         return [
-            {k: _plain(app, k, v) for k, v in asdict(each).items()} for each in check_slices(value)
+            {k: v if k == "dimensions" else _plain(app, k, v) for k, v in asdict(each).items()}
+            for each in check_slices(value)
         ]
     if isinstance(value, dict):
         return {k: _plain(app, "", v) for k, v in value.items() if v is not None}

@@ -125,6 +125,7 @@ def test_each_role_works_with_the_documented_grants_and_not_without(
         assert producer.jobs.log(keyed[0].id) == ""
         assert producer.jobs.emit("go")
         assert producer.jobs.emit("go", to=add.apply_async((1, 2), countdown=600).id)
+        assert producer.jobs.emit("go", to=world.reach(add.delay(1, "x"), "failed").id)
     until(lambda: command("status", env=env["viewer"]).returncode == 0)
     assert command("jobs", "show", keyed[0].id, env=env["viewer"]).returncode == 0
     assert not any("lacks a right" in role.output() for role in cluster.roles)

@@ -11,6 +11,7 @@ from functools import partial
 import pytest
 from celery import chord, group, shared_task
 from celery.exceptions import TaskRevokedError, TimeLimitExceeded
+from celery.result import allow_join_result
 
 from taskqueues import App, Slice, TaskQueuesError, current_job
 from tests.project import add, effect, note_start, raises, sleeps, total, waits
@@ -111,6 +112,44 @@ def has_every_part(self):
     got += [job.first("race", [slow, "abort", quick]).result(), job.call("none", group([]))]
     slow.cancel()
     return [*got, job.step("lasts", lasts).seconds, job.wait_for("say"), job.wait_for("say")]
+
+
+@shared_task(**OFFICE)
+def plus(x, y=0):
+    return x + y
+
+
+@shared_task(dimensions={"pool": "office", "os": "Mac"})
+def on_a_mac():
+    return "ran"
+
+
+@shared_task(**OFFICE)
+def shouts(word):
+    return word.upper()
+
+
+@shared_task(bind=True, **OFFICE)
+def sends_every_way(self):
+    def large():
+        note_start(self, "large")
+        return "x" * 5_000_000
+
+    def send():
+        both = group(plus.s(1), plus.s(2)).apply_async(kwargs={"y": 5})
+        last = (plus.s(1) | plus.s()).delay(y=5)
+        for use in (last.get, last.revoke):
+            with pytest.raises(TaskQueuesError, match="cannot see the job"), allow_join_result():
+                use()
+        return [*(each.id for each in both.results), last.id]
+
+    job = current_job()
+    with pytest.raises(TaskQueuesError):
+        job.step("large", large)
+    ids = job.step("send", send)
+    job.call("hidden", shouts.s("secret").set(argsrepr="(hidden)"))
+    anywhere = Slice({"pool": "office", "os": None}, 60)
+    return ids, job.call("any", on_a_mac.s().set(slices=[anywhere]))
 
 
 def remote_worker(gateway, *options, name="mac", token=None):
@@ -292,3 +331,14 @@ def test_a_worker_with_a_bad_token_does_not_start(gateway):
         assert done.returncode == 1
         assert complaint in done.stderr
         assert token not in done.stdout + done.stderr
+
+
+def test_what_a_remote_job_sends_arrives_whole(app, world, gateway):
+    tasks = (f"--submit={task.name}" for task in (plus, on_a_mac, shouts))
+    token = gateway.client("office", "--work", "office", *tasks)
+    worker = remote_worker(gateway, "--loglevel=INFO", token=token)
+    ids, anywhere = sends_every_way.delay().get(PATIENCE)
+    assert ([app.AsyncResult(each).get(PATIENCE) for each in ids], anywhere) == ([6, 7, 6], "ran")
+    assert len(world.starts("large")) == 1
+    assert ": (hidden)" in worker.output()
+    assert "secret" not in worker.output().lower()

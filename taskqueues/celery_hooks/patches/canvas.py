@@ -128,6 +128,8 @@ def _through_outbox(apply_async: _Method) -> _Method:
         if producer.submit:
             prepared = _prepared(producer.app, whole)
             prepared.update(args=(*(args or ()), *prepared.args))
+            if kwargs:
+                prepared.kwargs["kwargs"] = prepared.kwargs.get("kwargs", {}) | kwargs
             prepared.options.update(_without_ours(options), deadline=deadline)
             return producer.submit(prepared)
         # A workflow is stored in one transaction. So only the canvas's own `transactional` option

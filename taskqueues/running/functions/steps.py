@@ -25,6 +25,7 @@ from taskqueues.running.functions import branches
 from taskqueues.running.functions.parts import Parts
 from taskqueues.running.functions.writes import RunningStep, running_step
 from taskqueues.running.run import call_logged
+from taskqueues.servers.client import BodyRefused
 
 _SPARE_SECONDS = 10
 _OUTLINE_ITEMS = 1000
@@ -203,7 +204,11 @@ class Step:
             self._save_error(step, error, time.monotonic() - began)
             raise
         row = Saved(self._key, Kind.STEP, encoded[0])
-        parts.save([row], time.monotonic() - began, with_session=parts.session.is_for(step))
+        try:
+            parts.save([row], time.monotonic() - began, with_session=parts.session.is_for(step))
+        except BodyRefused as error:
+            self._save_error(step, error, time.monotonic() - began)
+            raise
         parts.note_progress()
 
     def _save_error(self, step: RunningStep, error: BaseException, seconds: float) -> None:

@@ -26,6 +26,7 @@ from taskqueues.matching.identity import Bot
 from taskqueues.model.attempts import Claim, Delivery, Outcome
 from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.messages.payload import Decoded, from_json
+from taskqueues.model.records import HIDDEN, HIDES_RESULT
 from taskqueues.model.remote import NEEDS_RESULT, read_attempt_name
 from taskqueues.model.resources import Inventory, as_numbers
 from taskqueues.servers.client import Client
@@ -188,6 +189,7 @@ class RemoteIntake:
     def _delivery_of(self, attempt: Decoded) -> Delivery:
         job_id, token = read_attempt_name(attempt["attempt"]) or ("", "")
         body = json.dumps([attempt["args"], attempt["kwargs"], {}])
+        is_hidden = attempt["headers"].get("argsrepr") == HIDDEN
         claim = Claim(
             job_id,
             attempt["task"],
@@ -203,7 +205,7 @@ class RemoteIntake:
             bytes=len(body),
             tags=attempt["tags"],
             weight=None,
-            envelope='{"headers":{},"properties":{}}',
+            envelope='{"headers":{' + (HIDES_RESULT if is_hidden else "") + '},"properties":{}}',
             body=body,
         )
         hostname, devices = self._consumer.hostname, attempt["devices"]
