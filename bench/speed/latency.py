@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from bench.speed import marks, ours, plain
-from bench.speed.rig import RUNS, Figures, Rig, medians
+from bench.speed.rig import Figures, Rig, medians
 from taskqueues import enqueue, enqueue_many
 
 _SAMPLES = 200
@@ -41,21 +41,6 @@ def milliseconds(send: Callable[[int], float], samples: int, pause: float) -> li
     started = marks.wait_for(samples)
     marks.clear()
     return [(started[mark] - at) * 1000 for mark, at in enumerate(began)]
-
-
-def known_kind(rig: Rig) -> Figures:
-    samples: dict[str, list[float]] = {"ours": [], "plain": []}
-    for _ in range(RUNS):
-        with rig.worker("--dimension=os=Linux"):
-            samples["ours"] += milliseconds(lambda n: commit(n, {"os": "Linux"}), _SAMPLES, 0.025)
-        with rig.plain_worker():
-            samples["plain"] += milliseconds(_publish, _SAMPLES, 0.025)
-    median = {name: statistics.median(found) for name, found in samples.items()}
-    return {
-        "median ms": median,
-        "p99 ms": {name: statistics.quantiles(found, n=100)[98] for name, found in samples.items()},
-        "to plain Celery": median["ours"] / median["plain"],
-    }
 
 
 def new_kind(rig: Rig) -> Figures:

@@ -73,32 +73,6 @@ def _peer_rate(rig: Rig, name: str, jobs: int, processes: int, batch: int = 0) -
     return rate
 
 
-def working(rig: Rig) -> Figures:
-    def compared(seconds: float, jobs: int) -> Figures:
-        rounds = in_turn(
-            min(_RUNS, 3),
-            ours=partial(ours_rate, rig, ours.busy, jobs, args=[seconds]),
-            plain=partial(plain_rate, rig, plain.busy, jobs, args=[seconds]),
-        )
-        return summary(rounds, "ours", "plain")
-
-    return {"2 ms of CPU": compared(0.002, _FEW), "50 ms of CPU": compared(0.05, 600)}
-
-
-def single(rig: Rig) -> Figures:
-    _peer("procrastinate", "install")
-    rounds = in_turn(
-        _RUNS,
-        ours=partial(ours_rate, rig, ours.single, _FEW),
-        plain=partial(plain_rate, rig, plain.single, _FEW),
-        procrastinate=partial(_peer_rate, rig, "procrastinate", _FEW, 2),
-    )
-    return {
-        "to plain Celery": summary(rounds, "ours", "plain"),
-        "to Procrastinate": summary(rounds, "ours", "procrastinate"),
-    }
-
-
 def batch_task(rig: Rig) -> Figures:
     _peer("pgqueuer", "install")
     rounds = in_turn(
