@@ -71,7 +71,7 @@ windows: $(READY)
 lock: $(READY)
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--all-extras --group dev pyproject.toml -o requirements-dev.txt
+		--all-extras --group dev --group docs pyproject.toml -o requirements-dev.txt
 
 $(READY): Makefile pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "taskqueues needs Python 3.11 or later: make PYTHON=python3.11")'
