@@ -37,6 +37,7 @@ from taskqueues.store.lifecycle.revive import retry, retry_workflow
 from taskqueues.store.lifecycle.run_now import run_now
 from taskqueues.store.lifecycle.transitions import LIVE, RUNNING, UNSUCCESSFUL
 from taskqueues.store.queries import report, runs, search
+from taskqueues.store.queries.ends import live_among
 from taskqueues.store.queries.search import STATES, Filter, Position
 from taskqueues.store.system import SYSTEM_QUEUES
 from taskqueues.store.workflows import steps
@@ -51,10 +52,6 @@ class OtherBackend(Protocol):
     def note_cancelled(self, job_ids: Sequence[str]) -> None: ...
     def note_retried(self, job_ids: Collection[str]) -> None: ...
     def chord_members(self, job_ids: Sequence[str]) -> set[str]: ...
-
-
-class _CancelsItselfError(TaskQueuesError):
-    pass
 
 
 class Jobs:
@@ -73,8 +70,9 @@ class Jobs:
 
     def get(self, job_id: str) -> Job:
         """Return the job as it is now. Raise `JobNotFound` if no job has this id."""
-        if job := report.get(self._db, check_name(job_id, "the job id")):
-            return job
+        with joining(self._db):
+            if job := report.get(self._db, check_name(job_id, "the job id")):
+                return job
         raise not_found(job_id)
 
     def list(
@@ -92,11 +90,13 @@ class Jobs:
         if not isinstance(after, Job | None):
             raise TaskQueuesError(f"after is {show(after)}; give the last Job of the previous page")
         position = Position.of(after) if after else None
-        return search.find(self._db, filter_of(self._db, **filters), limit, position)
+        with joining(self._db):
+            return search.find(self._db, filter_of(self._db, **filters), limit, position)
 
     def count(self, **filters: object) -> int:
         """Return how many jobs match the filters, which are those of `list`."""
-        return search.count(self._db, filter_of(self._db, **filters)).total()
+        with joining(self._db):
+            return search.count(self._db, filter_of(self._db, **filters)).total()
 
     def retry_many(self, **filters: object) -> int:
         """Retry the matching jobs that have failed, and return how many.
@@ -127,7 +127,8 @@ class Jobs:
 
     def history(self, job_id: str) -> builtins.list[Attempt]:
         """Return the job's latest 25 attempts, oldest first."""
-        return history.read(self._db, self.get(job_id).id)
+        with joining(self._db):
+            return history.read(self._db, self.get(job_id).id)
 
     def log(self, job_id: str, attempt: int | None = None) -> str:
         """Return what an attempt has logged and printed so far, by default the latest attempt.
@@ -149,10 +150,11 @@ class Jobs:
         that has called it.
         """
         ids = [check_name(job_id, "the job id")]
-        with joining(self._db):
+        with joining(self._db) as changed:
             if workflow:
                 return self._cancel_workflow(job_id, terminate)
             cancelled = self._cancel(ids, "cancelled", running_too=True, terminate=terminate)
+            changed.update(cancelled)
             if not cancelled and not steps.is_unreached(self._db, job_id):
                 self.get(job_id)
         return bool(cancelled)
@@ -163,13 +165,14 @@ class Jobs:
         Its retry count is reset, its `expires` is dropped, and its workflow continues from it.
         Given any other id of a workflow, this retries the jobs whose failure has stopped that.
         """
-        with joining(self._db):
+        with joining(self._db) as changed:
             if self._backend.chord_members([check_name(job_id, "the job id")]):
                 raise TaskQueuesError(
                     f"job {show(job_id)} is a member of a chord that your result_backend has "
                     "given up, so its body would not run; send the chord anew"
                 )
-            if not self._retrying(partial(retry_workflow, some_id=job_id)):
+            changed.update(self._retrying(partial(retry_workflow, some_id=job_id)))
+            if not changed:
                 raise TaskQueuesError(
                     f"job {show(job_id)} is {self.get(job_id).state}; only one that ended without "
                     "success can be retried"
@@ -180,8 +183,9 @@ class Jobs:
 
         Limits and pauses still apply to it.
         """
-        with joining(self._db):
+        with joining(self._db) as changed:
             if self._db.transact(partial(run_now, job_id=check_name(job_id, "the job id"))):
+                changed.add(job_id)
                 return True
             self.get(job_id)
         return False
@@ -197,7 +201,7 @@ class Jobs:
         """
         work = self._emitting(name, value, to)
         if session is None:
-            with joining(self._db):
+            with joining(self._db, or_refuse=True):
                 return self._db.transact(work)
         transaction = transaction_on(session, "emit", "await emit_async with it")
         return transact_on(transaction, self._db, work)
@@ -310,19 +314,21 @@ class Jobs:
         return bool(self._announce_cancel(cancelled, ids))
 
     def _cancelling(self, work: Callable[[Transaction], set[str]]) -> set[str]:
-        """A cancelled job commits nothing. So a job cannot cancel itself in its own transaction."""
+        run = current_run()
+        if not (joined.get() and run and run.claim and run.transaction.is_open):
+            return self._db.transact(work)
+        own = [run.claim.id]
 
         def unless_own_job(sql: Transaction) -> set[str]:
-            cancelled, run = work(sql), current_run()
-            if joined.get() and run and run.claim and run.claim.id in cancelled:
-                raise _CancelsItselfError
+            was_live, cancelled = live_among(sql, own), work(sql)
+            if was_live and not live_among(sql, own):
+                raise TaskQueuesError(
+                    "this would cancel the running job, whose transaction could then not commit "
+                    "the cancel; make the call in transaction.on_commit()"
+                )
             return cancelled
 
-        try:
-            return self._db.transact(unless_own_job)
-        except _CancelsItselfError:
-            joined.set(None)  # until the end of `joining`
-            return self._db.transact(work)
+        return self._db.transact(unless_own_job)
 
     def _announce_cancel(self, cancelled: set[str], workflow_ids: Collection[str]) -> set[str]:
         def announce() -> None:
@@ -338,8 +344,8 @@ class Jobs:
 
     def _record_revoke(self, job_ids: Sequence[str], terminate: bool) -> None:
         """Cancel jobs for Celery's `revoke`, which affects running jobs only with `terminate`."""
-        with joining(self._db):
-            self._cancel(job_ids, "revoked", running_too=terminate, terminate=terminate)
+        with joining(self._db) as changed:
+            changed |= self._cancel(job_ids, "revoked", running_too=terminate, terminate=terminate)
 
     def _cancel(
         self, ids: Sequence[str], reason: str, running_too: bool, terminate: bool

@@ -65,14 +65,16 @@ class Crons:
         self._settings = settings
 
     def get(self, name: str) -> Cron:
-        """Return the cron job as last committed. Raise `NoSuchCron` if none has this name."""
-        if cron := find_cron(self._producer.db, _name(name)):
-            return cron
+        """Return the cron job. Raise `NoSuchCron` if none has this name."""
+        with joining(self._producer.db):
+            if cron := find_cron(self._producer.db, _name(name)):
+                return cron
         raise NoSuchCron(name)
 
     def list(self, *, tags: Tags | None = None) -> builtins.list[Cron]:
         """Return the cron jobs that have all of these tags, in the order of their names."""
-        return crons_tagged(self._producer.db, {} if tags is None else tags)
+        with joining(self._producer.db):
+            return crons_tagged(self._producer.db, {} if tags is None else tags)
 
     def start(
         self,
@@ -137,6 +139,8 @@ class Crons:
         [job_id] = self._step(
             session, name, lambda host: host.request_runs([host.now], Origin.TRIGGER)
         )
+        with joining(self._producer.db) as changed:
+            changed.update([job_id] if session is None else ())
         return self._producer.app.AsyncResult(job_id)
 
     def backfill(
@@ -187,7 +191,7 @@ class Crons:
 
     def _transact(self, session: object, work: Callable[[Transaction], T]) -> T:
         if session is None:
-            with joining(self._producer.db):
+            with joining(self._producer.db, or_refuse=True):
                 return self._producer.db.transact(work)
         return transact_on(
             transaction_on(session, "app.crons", IN_RUN_SYNC), self._producer.db, work

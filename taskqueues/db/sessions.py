@@ -1,8 +1,8 @@
 """Running the library's statements in the `session` that a user passes, as to `enqueue`."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
@@ -85,7 +85,7 @@ def transact_on(
             sql.execute(_RELEASE)
             raise
         sql.execute(_RELEASE)
-        return result, sql.value(str, _XID)
+        return result, sql.value(str, _XID) if sql.woken else None
 
     try:
         result, xid = transaction.run(in_savepoint)
@@ -96,15 +96,24 @@ def transact_on(
     return result
 
 
-def joining(db: Database) -> AbstractContextManager[None]:
+@contextmanager
+def joining(db: Database, *, or_refuse: bool = False) -> Iterator[set[str]]:
     """Have `db` work in the framework's open transaction, such as a Django view's, if there is one.
 
     On a connection of its own, a change would outlive a rollback. It would also miss the jobs that
     the transaction has sent, and wait for ever for the rows that it has locked.
+
+    A transaction that is broken or on another database is not joined, or with `or_refuse` is an
+    error. Add the ids of changed jobs to the yielded set, so that `get()` does not wait for them.
     """
-    is_test = framework.current().is_in_test_transaction()  # then all of its work joins anyway
-    transaction = None if is_test else framework.current().open_transaction(db)
-    return Scoped(joined, partial(transact_on, transaction, db) if transaction else None)
+    host, transaction, changed = framework.current(), None, set[str]()
+    if not host.is_in_test_transaction():  # in which all work is done anyway
+        with nullcontext() if or_refuse else suppress(Exception):
+            transaction = host.open_transaction(db)
+    with Scoped(joined, partial(transact_on, transaction, db) if transaction else None):
+        yield changed
+    if transaction and changed:
+        host.note_uncommitted(changed, transaction)
 
 
 class _WithoutSettings(Transaction):

@@ -289,6 +289,8 @@ def test_changes_to_jobs_and_cron_jobs_join_the_open_block(site, app, world, mon
     monkeypatch.setenv("SITE_DRIVER", driver)
     manage("migrate")
     program = """
+import pytest
+from taskqueues import TaskQueuesError
 with transaction.atomic():
     echo.delay("revoked").revoke()
     echo.apply_async(["many"], tags={"customer": "7"})
@@ -303,6 +305,10 @@ with suppress(KeyError), transaction.atomic():
     app.jobs.emit("approve")
     app.jobs.pause(task="echo")
     app.crons.start("report", "0 * * * *", echo.s())
+    assert app.crons.get("report") and app.jobs.count(task="echo", state="cancelled") == 0
+    for result in (app.crons.trigger("report"), waiting):
+        with pytest.raises(TaskQueuesError):
+            result.get(timeout=60)
     raise KeyError
 """
     shell(program)
@@ -313,11 +319,11 @@ with suppress(KeyError), transaction.atomic():
     assert not app.crons.list()
 
 
-def test_an_atomic_task_can_cancel_itself(site, app, world):
+def test_an_atomic_task_is_told_that_it_cannot_cancel_itself(site, app, world):
     manage("migrate")
     site.standard()
-    world.reach(app.send_task("cancels_itself"), "cancelled")
-    assert not users(world)
+    assert "on_commit" in world.reach(app.send_task("calls_its_canceller"), "failed").error
+    assert app.jobs.list(task="cancels_itself")[0].attempts == 1
 
 
 def test_an_atomic_cursor_moves_only_with_its_writes(site, app, world):

@@ -43,7 +43,7 @@ def page():
         flags = ["--no-proxy-server", *["--no-sandbox"] * (os.geteuid() == 0)]
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
         made = browser.new_page(http_credentials={"username": "ops", "password": "s3cret"})
-        made.on("pageerror", wrong.append)
+        made.on("pageerror", lambda error: wrong.append(error))
         made.on(
             "request", lambda r: r.url.startswith(("http://127.0.0.1", "data:")) or wrong.append(r)
         )

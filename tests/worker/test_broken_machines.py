@@ -320,3 +320,12 @@ def test_a_retry_does_not_expire_while_it_avoids_a_bot(app, world, cluster):
     (world.folder / "broken-bad").unlink()
     world.advance(210)
     assert result.get(60) == "bad"
+
+
+def test_erasing_a_job_erases_its_error_and_tags_from_its_bots_streak(app, world, cluster):
+    world.open("broken-bad")
+    macs(cluster, "bad")
+    world.enqueue(check.s(), tags={"tenant": "acme"}, **MAC)
+    until(lambda: world.count("streaks", "streaks::text ~ 'acme.*disk'"))
+    assert app.jobs.delete_many(tags={"tenant": "acme"}) == 1
+    assert not world.count("streaks", "streaks::text ~ 'acme|disk'")

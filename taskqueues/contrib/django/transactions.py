@@ -89,7 +89,7 @@ class Django(Framework):
         raise TaskQueuesError(
             f"a job cannot commit with this atomic() block, since the jobs are not in Django's "
             f"database {connection.alias!r}; keep them there, or send it with delay_on_commit() "
-            "or with transactional=False; call app.jobs and app.crons in transaction.on_commit()"
+            "or with transactional=False; call emit and app.crons in transaction.on_commit()"
         )
 
     def after_commit(self, function: Callable[[], None]) -> None:

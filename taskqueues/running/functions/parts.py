@@ -245,7 +245,8 @@ class Parts:
         if CHECKPOINT not in self.saved and (skipped := self.saved.keys() - self.reached):
             logger.warning(
                 "Job %r has saved parts that its function no longer reaches: %s. "
-                "If a part was renamed, it has been done again",
+                "If a part was renamed, it has been done again. If the function has taken another "
+                "branch, move what it reads into a step",
                 job_id,
                 show(sorted(set(map(own_name, skipped)))),
             )

@@ -52,6 +52,12 @@ _BATCH_LOGS = text("""SET LOCAL enable_seqscan = on;
         UNION ALL
         SELECT job_id, number FROM taskqueues.attempts WHERE token = ANY(CAST(:tokens AS uuid[])))
 """)
+# A bot's streak of failures quotes its latest error, and has the tags that its jobs share.
+_STREAKS = text("""SET LOCAL enable_seqscan = on;
+    UPDATE taskqueues.streaks
+    SET cause = NULL, traits = ARRAY(SELECT x FROM unnest(traits) AS x WHERE NOT x ^@ 'tag:')
+    WHERE jobs && CAST(:ids AS text[])
+""")
 _WORKFLOWS = text(f"""{BY_PROBES}
     WITH workflows AS (DELETE FROM taskqueues.workflows WHERE id = ANY(:ids)),
     steps AS (DELETE FROM taskqueues.steps WHERE workflow_id = ANY(:ids)),
@@ -94,6 +100,7 @@ def jobs(transaction: Transaction, ids: Collection[str]) -> None:
     if tokens := transaction.values(str, _BATCH_TOKENS, ids=list(doomed)):
         transaction.execute(_BATCH_LOGS, tokens=tokens)
     transaction.execute(_JOBS, ids=list(doomed))
+    transaction.execute(_STREAKS, ids=list(doomed))
     workflows(transaction, doomed)
     if received:
         transaction.execute(_EVENTS_OF_NO_JOB, targets=received)

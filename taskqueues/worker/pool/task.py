@@ -23,6 +23,7 @@ from taskqueues.errors import TaskExited, TaskQueuesError, needs_the_database, s
 from taskqueues.producer.collect import Collector, collecting, is_transactional, sending
 from taskqueues.producer.other_packages import lock_package_of
 from taskqueues.producer.task_rules import check_rules, is_async
+from taskqueues.running.functions.parts import parts_of
 from taskqueues.running.functions.writes import step_of
 from taskqueues.running.run import Run, Stopped, current_run, running
 from taskqueues.servers.interface import servers_of
@@ -197,8 +198,9 @@ def _with_parts(task: Task, run: Run, call: Callable[[], object]) -> object:
     run.request = task.request
     try:
         value = _with_exit_as_failure(call)
-        if run.parts:
-            run.parts.check_all_awaited()
+        # A later attempt may have returned before its first part, and so skipped all saved ones.
+        if run.parts or (run.claim and run.claim.number > 1 and not run.without_parts):
+            parts_of(run).check_all_awaited()
     except Exception:
         if not run.left_with:
             raise

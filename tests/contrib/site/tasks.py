@@ -116,8 +116,12 @@ if os.environ.get("SITE_IS_NEW"):
 
 @app.task(bind=True, name="cancels_itself", atomic=True)
 def cancels_itself(self):
-    User.objects.create(username="cancelled")
-    app.jobs.cancel(self.request.id)
+    app.jobs.cancel(self.request.parent_id)
+
+
+@app.task(name="calls_its_canceller")
+def calls_its_canceller():
+    current_job().call("child", cancels_itself.s())
 
 
 @app.rolling_cursor(interval=86400, timeout=60, scopes=["a"], atomic=True)
