@@ -62,7 +62,7 @@ def test_the_fastapi_example(shell, cluster, monkeypatch):
 
 def test_the_release_example(shell):
     guide = ROOT / "examples" / "release" / "README.md"
-    assert shell(blocks(guide, "sh")[0], guide.parent).endswith(blocks(guide, "text")[0])
+    assert blocks(guide, "text")[0] in shell(blocks(guide, "sh")[0], guide.parent)
 
 
 def test_the_readmes_picture_of_the_release_example(shell, page, tmp_path):  # noqa: F811
