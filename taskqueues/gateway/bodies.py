@@ -93,8 +93,6 @@ class CallBody(Body):
     on_key: Literal["keep", "sooner", "replace"] | None = None
     max_delay: Seconds | None = None
     idempotency_key: str | int | None = None
-    argsrepr: Name | None = Field(default=None, description="Operators see this, and not `args`.")
-    kwargsrepr: Name | None = None
 
 
 class Cancel(Body):

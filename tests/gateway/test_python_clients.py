@@ -147,7 +147,7 @@ def sends_every_way(self):
     with pytest.raises(TaskQueuesError):
         job.step("large", large)
     ids = job.step("send", send)
-    job.call("hidden", shouts.s("secret").set(argsrepr="(hidden)"))
+    job.call("hidden", shouts.s("secret"))
     anywhere = Slice({"pool": "office", "os": None}, 60)
     return ids, job.call("any", on_a_mac.s().set(slices=[anywhere]))
 
@@ -337,7 +337,7 @@ def test_what_a_remote_job_sends_arrives_whole(app, world, gateway):
     tasks = (f"--submit={task.name}" for task in (plus, on_a_mac, shouts))
     token = gateway.client("office", "--work", "office", *tasks)
     worker = remote_worker(gateway, "--loglevel=INFO", token=token)
-    ids, anywhere = sends_every_way.delay().get(PATIENCE)
+    ids, anywhere = sends_every_way.apply_async(argsrepr="(...)").get(PATIENCE)
     assert ([app.AsyncResult(each).get(PATIENCE) for each in ids], anywhere) == ([6, 7, 6], "ran")
     assert len(world.starts("large")) == 1
     assert ": (hidden)" in worker.output()
