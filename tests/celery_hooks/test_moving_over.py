@@ -26,9 +26,18 @@ def test_moving_over_workers_first_plain_messages_run_without_a_row(app, world, 
     assert world.count("jobs") == 0
 
 
-def test_an_apps_own_result_backend_is_honoured(app, world, cluster, redis, monkeypatch):
+@pytest.fixture
+def own_backend(app, redis, monkeypatch):
     app.conf.result_backend = url = f"redis+socket://{redis.socket}?virtual_host=1"
     monkeypatch.setenv("PROJECT_CONF", json.dumps({"result_backend": url}))
+    yield
+    # A result that is collected during a later test would try to reach this test's Redis.
+    app.backend.result_consumer.stop()
+    app.backend.result_consumer._pubsub = None
+
+
+@pytest.mark.usefixtures("own_backend")
+def test_an_apps_own_result_backend_is_honoured(app, world, cluster):
     cluster.standard()
     result = (add.s(1, 2) | add.s(3)).delay()
     assert result.get(PATIENCE) == 6
@@ -91,11 +100,10 @@ def test_tenants_schemas_have_keys_of_their_own_and_no_async_or_batch_tasks(app)
         signature.apply_async(**public)
 
 
+@pytest.mark.usefixtures("own_backend")
 def test_an_apps_own_result_backend_hears_of_a_success_after_its_writes_have_committed(
-    app, world, cluster, redis, monkeypatch
+    app, world, cluster
 ):
-    app.conf.result_backend = url = f"redis+socket://{redis.socket}?virtual_host=1"
-    monkeypatch.setenv("PROJECT_CONF", json.dumps({"result_backend": url}))
     cluster.standard()
     result = effect.delay("x", "gate")
     until(world.starts)
