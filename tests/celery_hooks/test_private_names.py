@@ -29,6 +29,7 @@ USES = {
     "celery_hooks/patches/canvas.py": {
         "__init__ set _chain _chord options tasks body": "producer.test_enqueue:test_a_canvass",
         "apply_async": "store.test_chords:test_a_workflow_leaves_nothing_behind",
+        "kwargs": "gateway.test_python_clients:test_what_a_remote_job_sends",
         "_app": "producer.test_many:test_signatures_of_another_database",
     },
     "celery_hooks/app_classes.py": {"__getattr__": "worker.test_attempts:test_a_header_does"},
