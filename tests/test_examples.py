@@ -34,7 +34,7 @@ def shell(cluster, make_database, redis, monkeypatch):
             else:
                 done = subprocess.run(line, shell=True, cwd=folder, capture_output=True, text=True)
                 assert done.returncode == 0, done.stdout + done.stderr
-                printed += done.stdout + done.stderr
+                printed += done.stderr + done.stdout
         return printed
 
     return run
@@ -62,7 +62,7 @@ def test_the_fastapi_example(shell, cluster, monkeypatch):
 
 def test_the_release_example(shell):
     guide = ROOT / "examples" / "release" / "README.md"
-    assert blocks(guide, "text")[0] in shell(blocks(guide, "sh")[0], guide.parent)
+    assert shell(blocks(guide, "sh")[0], guide.parent).endswith(blocks(guide, "text")[0])
 
 
 def test_the_readmes_picture_of_the_release_example(shell, page, tmp_path):  # noqa: F811

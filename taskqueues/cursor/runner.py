@@ -1,7 +1,6 @@
 """Runs one period of a cursor while holding its lock."""
 
 import faulthandler
-import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,12 +13,10 @@ from taskqueues.cursor.errors import LockLost
 from taskqueues.cursor.lock import Lock, acquire
 from taskqueues.cursor.terms import CursorKey, Terms
 from taskqueues.db.engine import Database
-from taskqueues.db.fenced import FencedSession
+from taskqueues.db.fenced import FencedSession, call_logged
 from taskqueues.db.marks import Mark
 from taskqueues.db.outage import retry_during_outage
 from taskqueues.errors import DatabaseUnavailable
-
-logger = logging.getLogger(__name__)
 
 _STDERR = 2
 
@@ -78,10 +75,7 @@ def run_period(
         raise
     session.close()
     for hook in session.on_commit:
-        try:
-            hook()
-        except Exception:
-            logger.exception("An on_commit function of the cursor %s has failed", key)
+        call_logged(hook)
     return lock.watermark
 
 

@@ -6,6 +6,7 @@ the cursor. If the job has been cancelled or given to another worker, the user's
 back.
 """
 
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -32,6 +33,8 @@ from taskqueues.db.watchdog import brief
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 
 T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
 
 # The fence locks the job's row. The idle timeout releases that lock if this process freezes before
 # it commits. The other two timeouts are turned off: if one fired in the fence, all of the task's
@@ -287,3 +290,11 @@ class FencedSession:
                 raise
         reset_after_fork(self)
         return _Open(held, marked)
+
+
+def call_logged(function: Callable[[], object]) -> None:
+    """Call a user's function after a commit, which its error can no longer undo."""
+    try:
+        function()
+    except Exception:
+        logger.exception("%r, which was to be called after a commit, failed", function)

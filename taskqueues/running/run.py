@@ -5,7 +5,6 @@ keep those in the `Run` instead. When the task has finished, the worker *settles
 commits them in one transaction with the task's own writes. See `model/attempts.py`.
 """
 
-import logging
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
@@ -21,7 +20,7 @@ from sqlalchemy.orm import Session
 from taskqueues.blocking import sleep
 from taskqueues.db import framework
 from taskqueues.db.context import Scoped
-from taskqueues.db.fenced import FencedSession
+from taskqueues.db.fenced import FencedSession, call_logged
 from taskqueues.db.outage import retry_during_outage
 from taskqueues.db.session_places import NoSessionFree
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError, needs_the_database
@@ -38,7 +37,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-logger = logging.getLogger(__name__)
 
 # How many seconds a job whose session holds a connection may wait for a second one. Without a
 # limit, running jobs could use up all of PostgreSQL's connections and each wait for another
@@ -193,13 +191,6 @@ class Run:
         if functions and self.claims:
             # Celery's clean-up has already run, so release these functions' connections here.
             framework.current().drop_old_connections()
-
-
-def call_logged(function: Callable[[], object]) -> None:
-    try:
-        function()
-    except Exception:
-        logger.exception("%r, which was to be called after a commit, failed", function)
 
 
 _current: ContextVar[Run | None] = ContextVar("taskqueues_run", default=None)

@@ -95,7 +95,7 @@ class OtherBackend:
     def note_retried(self, job_ids: Collection[str]) -> None:
         """Call this before the retry commits, or it could erase the new result."""
         for job_id in job_ids if self._is_used else ():
-            with suppress(NotImplementedError):
+            with suppress(NotImplementedError):  # rpc:// keeps no results to forget
                 self._app.backend.forget(job_id)
 
     def chord_members(self, job_ids: Sequence[str]) -> set[str]:

@@ -154,7 +154,8 @@ def test_a_wake_takes_as_many_statements_after_many_turns_as_after_one(app):
     for _ in range(200):
         app.jobs.emit("say", 1, to=result.id)
     go_on(app)
-    assert statements_for_a_turn() <= early + 10  # a timer of the relay's may add a few
+    # A timer of the relay's may add statements to any one turn.
+    assert min(statements_for_a_turn() for _ in range(3)) <= early
 
 
 @pytest.mark.parametrize("is_for_all", [False, True])

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from inspect import CORO_CREATED, getcoroutinestate
 from typing import Any, NoReturn
 
-from taskqueues.db.fenced import FencedSession
+from taskqueues.db.fenced import FencedSession, call_logged
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.messages.exceptions import is_cancellation
@@ -19,7 +19,7 @@ from taskqueues.running.functions import branches
 from taskqueues.running.functions.order import SavedOrder
 from taskqueues.running.functions.raised import RaisedErrors
 from taskqueues.running.functions.writes import RunningStep, SharedSession, step_of
-from taskqueues.running.run import NO_LONGER_OURS, Run, Stopped, call_logged
+from taskqueues.running.run import NO_LONGER_OURS, Run, Stopped
 
 logger = logging.getLogger(__name__)
 

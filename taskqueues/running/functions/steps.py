@@ -15,6 +15,7 @@ from celery import states
 from celery.exceptions import TaskPredicate
 
 from taskqueues.db.context import Scoped
+from taskqueues.db.fenced import call_logged
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.messages.exceptions import is_cancellation
 from taskqueues.model.messages.results import encode_error
@@ -24,7 +25,6 @@ from taskqueues.model.text import show
 from taskqueues.running.functions import branches
 from taskqueues.running.functions.parts import Parts
 from taskqueues.running.functions.writes import RunningStep, running_step
-from taskqueues.running.run import call_logged
 from taskqueues.servers.client import BodyRefused
 
 _SPARE_SECONDS = 10
