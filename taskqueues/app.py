@@ -47,6 +47,7 @@ from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.parsing.durations import Duration
 from taskqueues.producer.send import Producer
 from taskqueues.running.children import sending_claim, sending_run
+from taskqueues.running.functions.writes import note_send
 from taskqueues.running.run import current_wait_out
 from taskqueues.running.slot import Board
 from taskqueues.servers.connections import Connections
@@ -216,7 +217,9 @@ class App(Celery):  # type: ignore[misc]
         **options: Any,
     ) -> AsyncResult:
         options.update(args=args, kwargs=kwargs, countdown=countdown, eta=eta, task_id=task_id)
-        return self._producer.send(name, with_names(more, options), sending_run())
+        run, options = sending_run(), with_names(more, options)
+        note_send(run, name, options)
+        return self._producer.send(name, options, run)
 
     def close(self) -> None:
         """Close the app's connections. It opens new ones if it is used again."""

@@ -18,6 +18,7 @@ from typing import NamedTuple, TypeVar
 from sqlalchemy import text
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
+from sqlalchemy.orm.attributes import instance_state
 
 from taskqueues.blocking import off_loop, wait
 from taskqueues.db import framework
@@ -88,6 +89,10 @@ class FencedSession:
     @property
     def is_broken(self) -> bool:
         return self._open is not None and self._open.held.is_broken
+
+    @property
+    def is_on_framework(self) -> bool:
+        return self._open is not None and not isinstance(self._open.held, HeldOnEngine)
 
     def has_written(self) -> bool:
         return bool(self._open and self._open.held.transaction.execute(_HAS_WRITTEN))
@@ -176,6 +181,12 @@ class FencedSession:
         elif self._session and not self._open:
             self._session.rollback()
 
+    def roll_back_inserts(self) -> list[object]:
+        """Roll back, and return the ORM objects whose inserts that has undone."""
+        objects = list(self._session or ())
+        self.roll_back()
+        return [each for each in objects if instance_state(each).transient]
+
     def check_can_commit(self) -> None:
         if self._open:
             self._open.held.check_can_commit()
@@ -250,7 +261,7 @@ class FencedSession:
         )
 
     def _restart(self) -> None:
-        on_framework = self._open and not isinstance(self._open.held, HeldOnEngine)
+        on_framework = self.is_on_framework
         self._end()
         # A SQLAlchemy session reopens the transaction on its next use. Django's ORM does not go
         # through this class, so its transaction must be reopened now.

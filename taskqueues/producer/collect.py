@@ -52,6 +52,8 @@ class Collector:
 
 _current: ContextVar[Collector | None] = ContextVar("taskqueues_collector", default=None)
 
+current_collector = _current.get
+
 
 def collecting(collector: Collector | None) -> Scoped[Collector | None]:
     """Make sends in this block go into `collector`. With None, each commits on its own."""

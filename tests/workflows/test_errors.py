@@ -207,10 +207,10 @@ def test_a_saved_part_that_the_code_skips_is_logged(app, caplog):
     assert "no longer reaches: ['old name']" in caplog.text
 
 
-def test_a_return_before_the_first_saved_part_is_logged(app, caplog):
-    start(lambda job: job.attempt > 1 or job.sleep("z", 10))
+def test_a_return_before_the_first_saved_wait_is_logged(app, caplog):
+    result = start(lambda job: job.attempt > 1 or job.sleep("z", 10))
     go_on(app, 10)
-    assert "no longer reaches: ['z']" in caplog.text
+    assert (result.get(5), "no longer reaches: ['z']" in caplog.text) == (True, True)
 
 
 @pytest.mark.parametrize("how", ["cancel", "result"])

@@ -46,6 +46,7 @@ from taskqueues.producer.options import (
 from taskqueues.producer.other_packages import lock_package_of
 from taskqueues.producer.send import find_producer
 from taskqueues.running.children import sending_run
+from taskqueues.running.functions.writes import note_send
 from taskqueues.store.system import SYSTEM_QUEUES
 
 # The public `chain` and `chord` are subclasses of the private classes. Celery instantiates the
@@ -131,6 +132,7 @@ def _through_outbox(apply_async: _Method) -> _Method:
             if kwargs:
                 prepared.kwargs["kwargs"] = prepared.kwargs.get("kwargs", {}) | kwargs
             prepared.options.update(_without_ours(options), deadline=deadline)
+            note_send(sending_run(), self.task, {})
             return producer.submit(prepared)
         # A workflow is stored in one transaction. So only the canvas's own `transactional` option
         # counts, and not those of its steps. A step with a lock is the exception.

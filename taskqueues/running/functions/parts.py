@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from inspect import CORO_CREATED, getcoroutinestate
 from typing import Any, NoReturn
 
-from taskqueues.db.fenced import FencedSession, call_logged
+from taskqueues.db.fenced import FencedSession
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.messages.exceptions import is_cancellation
@@ -18,7 +18,12 @@ from taskqueues.model.text import check_name, show
 from taskqueues.running.functions import branches
 from taskqueues.running.functions.order import SavedOrder
 from taskqueues.running.functions.raised import RaisedErrors
-from taskqueues.running.functions.writes import RunningStep, SharedSession, step_of
+from taskqueues.running.functions.writes import (
+    RunningStep,
+    SharedSession,
+    call_after_commit,
+    step_of,
+)
 from taskqueues.running.run import NO_LONGER_OURS, Run, Stopped
 
 logger = logging.getLogger(__name__)
@@ -96,6 +101,12 @@ class Parts:
         self.active_at = time.monotonic()
         return key
 
+    def reach(self, key: str, *, is_saved: bool) -> None:
+        """Deal with what the function has written outside steps since its previous part."""
+        self.session.reach(own_name(key), is_saved=is_saved)
+        if is_saved and self.session.discarded.objects and self._has_caught_up:
+            self.session.discarded.seal()
+
     def free_name(self, key: str) -> None:
         """Undo `enter`, for a part of which nothing has been saved."""
         if key not in self.saved:
@@ -146,6 +157,7 @@ class Parts:
         run, claim = self.run, self.run.claim
         assert claim
         self.leave_if_left()
+        self.session.discarded.check()
         with self.committing:
             if with_session:
                 run.transaction.gather()
@@ -159,8 +171,7 @@ class Parts:
         if with_session:
             self.session.note_commit()
         hooks, run.transaction.on_commit = run.transaction.on_commit, []
-        for hook in hooks:
-            call_logged(hook)
+        call_after_commit(run, hooks)
 
     def note_progress(self) -> None:
         """A part has succeeded, so the job's retries are counted anew. The store does the same."""
@@ -199,7 +210,15 @@ class Parts:
         while any(not x.only_waits for x in list(self.running)) and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
 
-    def check_all_awaited(self) -> None:
+    def check_return(self) -> None:
+        """Raise if the function has returned in a way that would pass for success, but is none."""
+        self.session.discarded.check()
+        has_acted = any(each.kind in (Kind.STEP, Kind.CALL) for each in self.saved.values())
+        if has_acted and not self.reached and CHECKPOINT not in self.saved:
+            raise TaskQueuesError(
+                "the function has returned before its first part, though an earlier attempt went "
+                "further; move what it reads there, such as a row's status, into a step"
+            )
         for name, coroutine in self.unbegun.items():
             if getcoroutinestate(coroutine) == CORO_CREATED:
                 coroutine.close()
@@ -220,10 +239,12 @@ class Parts:
         if ending.outcome in (Outcome.SUCCEEDED, Outcome.SUSPENDED):
             self._warn_of_skipped_parts(ending.id)
             return ending
-        waits, steps = self.errors.to_open_again(
-            has_caught_up=self.saved.keys() <= {CHECKPOINT, *self.reached}
-        )
+        waits, steps = self.errors.to_open_again(has_caught_up=self._has_caught_up)
         return ending._replace(failed_waits=waits, failed_steps=steps)
+
+    @property
+    def _has_caught_up(self) -> bool:
+        return self.saved.keys() <= {CHECKPOINT, *self.reached}
 
     def _may_repeat(self, earlier: str, kind: Kind) -> bool:
         """A name can be used again after an error, and to wait for the next event."""

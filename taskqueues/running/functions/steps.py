@@ -15,7 +15,6 @@ from celery import states
 from celery.exceptions import TaskPredicate
 
 from taskqueues.db.context import Scoped
-from taskqueues.db.fenced import call_logged
 from taskqueues.errors import TaskQueuesError
 from taskqueues.model.messages.exceptions import is_cancellation
 from taskqueues.model.messages.results import encode_error
@@ -24,7 +23,7 @@ from taskqueues.model.saved import Kind, Saved
 from taskqueues.model.text import show
 from taskqueues.running.functions import branches
 from taskqueues.running.functions.parts import Parts
-from taskqueues.running.functions.writes import RunningStep, running_step
+from taskqueues.running.functions.writes import RunningStep, call_after_commit, running_step
 from taskqueues.servers.client import BodyRefused
 
 _SPARE_SECONDS = 10
@@ -126,7 +125,7 @@ class Step:
         """Return the step's row if it has an outcome."""
         self._parts.leave_if_left()
         saved = self._parts.saved.get(self._key)
-        self._parts.session.reach(self._name, is_saved=saved is not None)
+        self._parts.reach(self._key, is_saved=saved is not None)
         return saved if saved and saved.ended_at else None
 
     def _replay(self, saved: Saved) -> Any:
@@ -172,10 +171,10 @@ class Step:
                 parts.wake_waiting()
         # If these waited for the job's end and the attempt failed, they would be lost, since the
         # step never runs again.
-        if not parts.run.claim:
+        if parts.run.claim:
+            call_after_commit(parts.run, step.after_commit)
+        else:
             parts.run.after_commit += step.after_commit
-        for function in step.after_commit if parts.run.claim else ():
-            call_logged(function)
 
     @contextmanager
     def _saving(self, step: RunningStep) -> Iterator[Callable[[object], None]]:

@@ -30,7 +30,7 @@ def begin(parts: Parts, part: PartRequest, complete: Callable[[PartRequest], Par
     """
     is_saved = part.name in parts.saved
     try:
-        parts.session.reach(own_name(part.name), is_saved=is_saved)
+        parts.reach(part.name, is_saved=is_saved)
         if not is_saved:
             _ask(parts, complete(part), with_session=parts.session.is_for(None))
     except Exception:
@@ -43,7 +43,7 @@ def resume(parts: Parts, part: PartRequest) -> bool:
     """Ask for the result of a call that has begun, or cancel it. Return whether that was new."""
     saved = parts.saved[part.name]
     is_saved = bool(saved.ended_at or saved.error) if part.cancel else saved.is_awaited
-    parts.session.reach(own_name(part.name), is_saved=is_saved)
+    parts.reach(part.name, is_saved=is_saved)
     if not is_saved:
         _ask(parts, part, with_session=parts.session.is_for(None))
     return not is_saved

@@ -5,19 +5,27 @@ time take turns: the first to use the session keeps it until that step has been 
 
 A write outside a step commits with the next part. Later attempts repeat that write, and reach that
 part again. So reaching a part that is already saved rolls back whatever has not been committed.
+
+A `.delay()` outside a step commits at once, and cannot be rolled back. So a function that has made
+one may not be suspended.
 """
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from taskqueues import blocking
+from taskqueues.db.fenced import call_logged
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.text import show
+from taskqueues.producer.collect import current_collector
+from taskqueues.producer.keys import KEYS
 from taskqueues.running.functions import branches
+from taskqueues.running.functions.discarded import DiscardedObjects
 from taskqueues.running.run import Run, current_run
 
 
@@ -40,6 +48,38 @@ def step_of(run: Run) -> RunningStep | None:
     return step if (step := running_step.get()) and step.run is run else None
 
 
+def note_send(run: Run | None, name: str, options: Mapping[str, object]) -> None:
+    """Record a send that the function would repeat after a wait."""
+    if not (run and run.request) or step_of(run) or run.is_job(options.get("task_id")):
+        return
+    collector = current_collector()
+    if collector and (collector.transactional or collector.writes is run.follow_ups.writes):
+        return
+    joins = run.transaction.is_on_framework and options.get("transactional") is not False
+    if not joins and all(options.get(key) is None for key in KEYS):
+        run.sent_outside_steps = name
+
+
+def refuse_to_resend(ending: Ending, sent: str | None) -> Ending:
+    """Turn a suspension into a failure, if the function has sent a job outside its steps."""
+    if ending.outcome != Outcome.SUSPENDED or sent is None:
+        return ending
+    return Ending(
+        ending.id,
+        Outcome.FAILED,
+        f"the function has sent {show(sent)} outside a step, and would send it again after each "
+        "wait; send it in a step, or use job.call or job.defer",
+    )
+
+
+def call_after_commit(run: Run, functions: Iterable[Callable[[], object]]) -> None:
+    """Call the functions that waited for a part's commit. No later attempt repeats their sends."""
+    sent = run.sent_outside_steps
+    for function in functions:
+        call_logged(function)
+    run.sent_outside_steps = sent
+
+
 class SharedSession:
     def __init__(self, run: Run) -> None:
         self._run, self._transaction = run, run.transaction
@@ -48,6 +88,7 @@ class SharedSession:
         self._queue = deque[Future[None]]()
         # The branch that has used the session outside a step since the last commit.
         self._writer: branches.Lineage | None = None
+        self.discarded = DiscardedObjects()
         run.transaction.wait_for_turn = self._wait_for_turn
 
     def reach(self, name: str, *, is_saved: bool) -> None:
@@ -63,7 +104,7 @@ class SharedSession:
                 f"could commit twice or never with {show(name)}; put the write in a step"
             )
         self._transaction.check_can_commit()
-        self._transaction.roll_back()
+        self.discarded.objects += self._transaction.roll_back_inserts()
         self._writer = None
 
     def begin(self, step: RunningStep) -> None:

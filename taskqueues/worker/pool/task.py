@@ -24,7 +24,7 @@ from taskqueues.producer.collect import Collector, collecting, is_transactional,
 from taskqueues.producer.other_packages import lock_package_of
 from taskqueues.producer.task_rules import check_rules, is_async
 from taskqueues.running.functions.parts import parts_of
-from taskqueues.running.functions.writes import step_of
+from taskqueues.running.functions.writes import refuse_to_resend, step_of
 from taskqueues.running.run import Run, Stopped, current_run, running
 from taskqueues.servers.interface import servers_of
 from taskqueues.worker.pool.attempt import leave_if_forked
@@ -200,13 +200,14 @@ def _with_parts(task: Task, run: Run, call: Callable[[], object]) -> object:
         value = _with_exit_as_failure(call)
         # A later attempt may have returned before its first part, and so skipped all saved ones.
         if run.parts or (run.claim and run.claim.number > 1 and not run.without_parts):
-            parts_of(run).check_all_awaited()
+            parts_of(run).check_return()
     except Exception:
         if not run.left_with:
             raise
     finally:
         run.without_parts, run.request = outside, None
     if run.left_with:
+        run.left_with = refuse_to_resend(run.left_with, run.sent_outside_steps)
         raise CutShort(run.left_with)
     return value
 

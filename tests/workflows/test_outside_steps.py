@@ -1,0 +1,125 @@
+"""Code outside the steps runs in every attempt. What would go wrong unnoticed is refused."""
+
+import pytest
+from celery import group
+from sqlalchemy import Column, Integer, Text, select
+from sqlalchemy.orm import declarative_base
+
+from taskqueues import enqueue
+from tests.workflows.bodies import EVENTS, go_on, note, runs, same, start
+
+
+class Order(declarative_base()):
+    __tablename__ = "orders"
+    id = Column(Integer, primary_key=True)
+    status = Column(Text)
+
+
+@pytest.fixture
+def orders(app):
+    Order.metadata.create_all(app.engine)
+
+    def read():
+        with app.engine.connect() as connection:
+            return [tuple(row) for row in connection.execute(select(Order.id, Order.status))]
+
+    return read
+
+
+def sends_in_finally(job):
+    try:
+        job.sleep("first", 10)
+    finally:
+        same.delay(1)
+
+
+@pytest.mark.parametrize(
+    "send",
+    [
+        lambda job: same.delay(1),
+        lambda job: same.app.send_task(same.name, [1]),
+        lambda job: group([same.s(1)]).delay(),
+        sends_in_finally,
+    ],
+)
+def test_a_function_that_would_send_a_job_again_after_a_wait_fails(app, world, send):
+    result = start(lambda job: (send(job), job.sleep("z", 10)))
+    go_on(app, 10)
+    assert f"has sent {same.name!r} outside a step" in world.job(result).error
+    assert (result.failed(), app.jobs.count(task=same)) == (True, 1)
+
+
+@pytest.mark.parametrize(
+    "send",
+    [
+        lambda job: job.step("send", lambda: same.delay(1).id),
+        lambda job: job.step("send", runs.after_commit, lambda: same.delay(1)),
+        lambda job: enqueue(job.session, same.s(1)),
+        lambda job: same.apply_async([1], idempotency_key=job.id),
+        lambda job: job.call("call", same.s(1)),
+        lambda job: job.defer("defer", same.s(1)),
+    ],
+)
+def test_a_send_that_happens_once_may_come_before_a_wait(app, send):
+    result = start(lambda job: (send(job), job.sleep("z", 10), "done")[-1])
+    go_on(app, 10)
+    assert (result.get(5), app.jobs.count(task=same)) == ("done", 1)
+
+
+def test_a_function_may_send_after_its_last_wait(app):
+    result = start(lambda job: (job.sleep("z", 10), same.delay(1).id)[-1])
+    go_on(app, 10)
+    assert app.AsyncResult(result.get(5)).get(5) == 1
+
+
+@pytest.mark.parametrize("flushes", [False, True])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda job, order: order.id,
+        lambda job, order: setattr(order, "status", "paid"),
+        lambda job, order: job.step("pay", setattr, order, "status", "paid"),
+        lambda job, order: job.session.add(order),
+    ],
+)
+def test_an_object_from_outside_a_step_is_refused_after_a_wait(app, world, orders, use, flushes):
+    def body(job):
+        job.session.add(order := Order(status="new"))
+        if flushes:
+            job.session.flush()
+        job.sleep("z", 10)
+        return use(job, order)
+
+    result = start(body)
+    go_on(app, 10)
+    assert "this Order was inserted outside a step" in world.job(result).error
+    app.jobs.retry(result.id)
+    go_on(app)
+    assert (app.AsyncResult(result.id).failed(), orders()) == (True, [(1, "new")])
+
+
+def test_such_an_object_can_be_used_before_the_wait_and_read_after_it(app, orders):
+    def body(job):
+        job.session.add(order := Order(status="new"))
+        job.session.flush()
+        charge = job.start("charge", same.s(order.id).set(countdown=10))
+        order.status = "charged"
+        return charge.result(), order.status
+
+    result = start(body)
+    go_on(app, 10)
+    assert (result.get(5), orders()) == ([1, "charged"], [(1, "charged")])
+
+
+def test_a_guard_that_a_step_has_tripped_does_not_pass_for_success(app, world):
+    def body(job):
+        if "paid" in EVENTS:
+            return
+        job.step("pay", note, "paid")
+        job.sleep("z", 10)
+        job.step("ship", note, "shipped")
+
+    result = start(body)
+    go_on(app, 10)
+    assert result.failed()
+    assert "has returned before its first part" in world.job(result).error
