@@ -334,3 +334,27 @@ def test_an_atomic_cursor_moves_only_with_its_writes(site, app, world):
     world.open("gate")
     world.reach(app.send_task(f"{SITE}.tasks.bills"), "succeeded")
     assert (users(world), (world.folder / "bills committed").read_text()) == (["bills"], "x")
+
+
+def test_a_change_from_an_old_snapshot_fails_rather_than_miss_what_has_happened_since(site, app):
+    manage("migrate")
+    program = """
+from concurrent.futures import ThreadPoolExecutor
+import pytest
+from celery import chord
+from django.db import OperationalError, connection
+def cancel_from_snapshot(job_id, meanwhile):
+    with transaction.atomic():
+        connection.cursor().execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        User.objects.count()
+        ThreadPoolExecutor().submit(meanwhile).result()
+        return app.jobs.cancel(job_id)
+chord([echo.s(1).set(task_id=name) for name in "ab"], echo.s().set(task_id="body")).delay()
+with pytest.raises(OperationalError, match="could not serialize"):
+    cancel_from_snapshot("b", lambda: app.jobs.cancel("a"))
+assert app.jobs.get("b").state == "pending"
+assert cancel_from_snapshot("b", int)
+"""
+    shell(program)
+    site.standard()
+    until(app.AsyncResult("body").failed)
