@@ -62,7 +62,7 @@ class Both:
         assert type(result.result) is KeyError
         names = User.objects.values_list("username", flat=True)
         assert sorted(names) == ["first", "first twice", "last", "last twice", "outside 1"]
-        assert sum(job.task == "echo" for job in ran) == 3
+        assert sum(job.task == "echo" for job in ran) == 4
 
     def test_a_chord_fails(self):
         result = chord([write.s("a", "fail"), echo.s()], echo.s()).delay()

@@ -70,6 +70,7 @@ def in_steps():
 
     job = current_job()
     User.objects.create(username=f"outside {job.attempt}")
+    echo.delay("outside")
     job.step("first", create, "first")
     with suppress(IntegrityError):
         job.step("twin", create, "twin")
