@@ -407,7 +407,8 @@ def tagged(self, *_, then=None):
     if then == "retry" and not self.request.retries:
         raise self.retry(countdown=0)
     if then == "send":
-        return enqueue(self.session, tagged.s()).id, tagged.apply_async(tags={"own": "1"}).id
+        others = dict.fromkeys(self.request.tags) | {"own": "1"}
+        return enqueue(self.session, tagged.s()).id, tagged.apply_async(tags=others).id
     return self.request.tags
 
 

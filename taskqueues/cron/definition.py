@@ -26,7 +26,7 @@ from taskqueues.producer.destination import (
     find_task,
     own_refinements,
 )
-from taskqueues.producer.options import HANDED_DOWN
+from taskqueues.producer.options import HANDED_DOWN, NO_SENDERS_TAGS
 from taskqueues.producer.send import Producer, send_signature
 
 CATCH_UP = ("latest", "all", "none")
@@ -142,7 +142,7 @@ def stored_signature(
     # A dry run, to report bad arguments or options now. The collector is thrown away, so no job is
     # written.
     with collecting(Collector(producer.db.url, transactional=True)):
-        send_signature(signature.replace(options=options), {})
+        send_signature(signature.replace(options=options), {NO_SENDERS_TAGS: True})
     call = {"task": signature.task, "args": signature.args, "kwargs": signature.kwargs}
     encoded = to_json({**call, "options": options}, "the signature")
     return json.dumps(json.loads(encoded), sort_keys=True)

@@ -25,6 +25,7 @@ from taskqueues.errors import NotFound, TaskQueuesError
 from taskqueues.model.records import JobState
 from taskqueues.model.text import first_line, show
 from taskqueues.producer.collect import Collector, collecting
+from taskqueues.producer.options import NO_SENDERS_TAGS
 from taskqueues.producer.send import ON_END, Producer
 from taskqueues.settings import Settings
 from taskqueues.store.lifecycle.add import add_jobs
@@ -263,6 +264,7 @@ class Host:
             headers = {**(call["options"].get("headers") or {}), "cron_slot": owed.slot}
             options = {**call["options"], "headers": headers, "task_id": owed.job_id}
             options[ON_END] = on_end(RUN_ENDED, [self._name, owed.slot.isoformat(), owed.job_id])
+            options[NO_SENDERS_TAGS] = True
             with collecting(collector):
                 self._producer.app.send_task(call["task"], call["args"], call["kwargs"], **options)
         except (TaskQueuesError, ValueError, TypeError, LookupError) as error:

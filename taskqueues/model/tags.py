@@ -31,13 +31,17 @@ def check_tags(tags: object) -> dict[str, str]:
     """Validate tags and convert their values to strings. A tag whose value is None is dropped."""
     if not isinstance(tags, Mapping):
         raise TaskQueuesError(f"tags are {show(tags)}; give a mapping such as {{'tenant': 'acme'}}")
-    if len(tags) > MOST_TAGS:
-        raise TaskQueuesError(f"there are {len(tags):,} tags; a job may have {MOST_TAGS}")
-    return {
-        check_word(key, "a tag's key"): _value(key, value)
-        for key, value in tags.items()
-        if value is not None
-    }
+    given = {key: value for key, value in tags.items() if value is not None}
+    if len(given) > MOST_TAGS:
+        raise TaskQueuesError(f"there are {len(given):,} tags; a job may have {MOST_TAGS}")
+    return {check_word(key, "a tag's key"): _value(key, value) for key, value in given.items()}
+
+
+def merge_tags(inherited: object, own: object) -> object:
+    """Lay one `tags=` option over another, without validating either. An empty `own` drops all."""
+    if isinstance(inherited, Mapping) and isinstance(own, Mapping) and own:
+        return {**inherited, **own}
+    return inherited if own is None else own
 
 
 def parse_tags(pairs: Iterable[str]) -> dict[str, str]:

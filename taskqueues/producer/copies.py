@@ -59,7 +59,7 @@ class Copier:
         return result
 
     def _template_key(self, signature: Signature) -> tuple[str, bytes] | None:
-        """Return a key shared by the signatures that differ only in arguments, key and tags.
+        """Return a key shared by the signatures that differ only in arguments, key and tag values.
 
         Return None for a signature that cannot be copied.
         """
@@ -71,10 +71,13 @@ class Copier:
             for name, value in signature["options"].items()
             if name not in _SET_ON_EACH_COPY
         }
+        if not isinstance(tags := signature["options"].get("tags"), dict | None):
+            return None
+        # Signatures that set and drop the same tags also inherit the same ones.
+        names = tags and [(name, value is None) for name, value in tags.items()]
         try:
-            inherits_tags = signature["options"].get("tags") is None
             # Use `marshal`, because JSON would not tell (1,) from [1].
-            return signature["task"], marshal.dumps([options, inherits_tags], 2)
+            return signature["task"], marshal.dumps([options, names], 2)
         except ValueError:  # an option's value is not of a built-in type
             return None
 
@@ -109,7 +112,7 @@ class Copier:
             envelope = _with_reprs(envelope, dict(zip(_REPRS, shown, strict=True)))
         job = job._replace(id=new_id(), envelope=envelope, body=body, **keys._asdict())
         if (tags := signature["options"].get("tags")) is not None and "tags" not in self._options:
-            job = job._replace(tags=check_tags(tags) or None)
+            job = job._replace(tags=(job.tags or {}) | check_tags(tags) or None)
         self._collector.writes.jobs.append(job)
         result = original.task.AsyncResult(job.id)
         result.ignored = original.ignore_result

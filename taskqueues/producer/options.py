@@ -1,8 +1,9 @@
 """Validating a call's options that become columns of its job, and warning of misspelt options."""
 
 import difflib
+import logging
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -15,10 +16,12 @@ from taskqueues.model.attempts import Claim
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.parsing.durations import CENTURY, to_seconds
 from taskqueues.model.records import PRIORITIES, Deadline
-from taskqueues.model.tags import check_tags
+from taskqueues.model.tags import MOST_TAGS, check_tags, merge_tags
 from taskqueues.model.text import show
 from taskqueues.producer.collect import refuse_if_transactional
 from taskqueues.producer.other_packages import lock_package_of
+
+logger = logging.getLogger(__name__)
 
 # The options that a canvas passes down to each step that does not set them itself, mapped to the
 # option names in which the steps carry them. Stored chains contain those names, so never rename
@@ -26,6 +29,9 @@ from taskqueues.producer.other_packages import lock_package_of
 HANDED_DOWN = {
     name: f"taskqueues_{name}" for name in ("tags", "weight", "extra_dimensions", "resources")
 }
+# A private option for a job that does not belong to whichever job happens to send it, such as a
+# chord's body or a cron job's run. It is stored too.
+NO_SENDERS_TAGS = "taskqueues_no_senders_tags"
 
 
 # The names that other job queues have for our options, mapped to what to use instead.
@@ -87,28 +93,46 @@ def deadline_of(given: object) -> Deadline:
 
 
 def take_tags(
-    options: Decoded, senders: Sequence[Claim]
+    options: Decoded, senders: Sequence[Claim], *, has_committed: bool = False
 ) -> tuple[dict[str, str] | None, float | None]:
     """Remove and return the call's tags and weight.
 
-    A call without tags inherits those of the job whose task is making the call. A batch has several
-    `senders`, and passes on the tags that they all have.
+    The call's own tags go over those of its canvas, and these go over the tags of the job whose
+    task is making the call. A batch has several `senders`, and passes on the tags that they all
+    have. The call must name the others, or its job would escape an erase or a pause of a tenant.
     """
-    tags, weight = (
-        take_own_or_handed_down(options, "tags"),
-        take_own_or_handed_down(options, "weight"),
-    )
+    layers = [options.pop(HANDED_DOWN["tags"], None), options.pop("tags", None)]
+    weight = take_own_or_handed_down(options, "weight")
     if weight is not None and not (type(weight) in (int, float) and 0.001 <= weight <= 1000):
         raise TaskQueuesError(f"weight is {show(weight)}; give a number from 0.001 to 1000")
-    if tags is not None or not senders:
-        return (None if tags is None else check_tags(tags) or None), weight
-    first, *others = senders
-    common = {
-        key: value
-        for key, value in (first.tags or {}).items()
-        if all((each.tags or {}).get(key) == value for each in others)
-    }
-    return common or None, weight or (first.weight if common or not others else None)
+    if options.pop(NO_SENDERS_TAGS, False) or {} in layers:
+        senders = ()
+    given = merge_tags(*layers)
+    own = {} if given is None else check_tags(given)
+    if not senders:
+        return own or None, weight
+
+    named = given.keys() if isinstance(given, Mapping) else set()
+    first, *others = theirs = [each.tags or {} for each in senders]
+    common = {k: v for k, v in first.items() if all(each.get(k) == v for each in others)}
+    differing = set[str]().union(*theirs) - common.keys()
+    if unnamed := differing - named:
+        problem = (
+            f"the jobs of this batch differ in the tags {sorted(unnamed)}, so a job that it sends "
+            "cannot inherit those; name each of them in tags=, with a value or with None"
+        )
+        if not has_committed:
+            raise TaskQueuesError(problem)
+        logger.warning("A job is sent without some tags: %s", problem)  # a refusal would lose it
+    tags = {k: v for k, v in common.items() if k not in named} | own
+    if len(tags) > MOST_TAGS:
+        raise TaskQueuesError(
+            f"there are {len(tags)} tags, with the inherited ones; a job may have {MOST_TAGS}, so "
+            "drop an inherited tag by giving it as None"
+        )
+    # A weight is a tenant's. If a tag has changed, the new job may be another tenant's.
+    keeps_all = not differing and common.items() <= tags.items() and bool(common or not others)
+    return tags or None, weight or (senders[0].weight if keeps_all else None)
 
 
 def take_transactional(task: Task | None, options: Decoded) -> bool:

@@ -37,6 +37,7 @@ from taskqueues.producer.destination import (
 from taskqueues.producer.keys import KEYS, OnlyMerging, refuse_keys, take_keys
 from taskqueues.producer.options import (
     HANDED_DOWN,
+    NO_SENDERS_TAGS,
     deadline_of,
     lane_priority,
     take_tags,
@@ -99,6 +100,7 @@ class RunningJob(Protocol):
 
     successor: NewJob | None
     follow_ups: Collector
+    has_ended: bool
 
     @property
     def claim(self) -> Claim | None: ...
@@ -135,7 +137,7 @@ class Producer:
             check_plain_task(task, options)
             refuse_if_transactional(f"{name!r} has outbox=False, so it")
             recount_chords_later()
-            for carrier in HANDED_DOWN.values():
+            for carrier in (*HANDED_DOWN.values(), NO_SENDERS_TAGS):
                 options.pop(carrier, None)
             return self.messages.publish(name, options)
 
@@ -157,7 +159,7 @@ class Producer:
         if options.get("chord") and not retried:  # a chord's member, as from `add_to_chord`
             refuse_keys(options)
         keys, on_end = take_keys(name, options), options.pop(ON_END, None)
-        tags, weight = take_tags(options, running.claims if running else ())
+        tags, weight = tags_for(options, running)
         times = take_times(task, options)
         own = options.pop("deadline", None)
         deadline = deadline_of(getattr(task, "deadline", None) if own is None else own)
@@ -232,6 +234,14 @@ class Producer:
         )
         signals.after_task_publish.send(**where, headers=headers)
         return NewJob(headers["id"], name, envelope, body, route.queue, route.plan, priority)
+
+
+def tags_for(
+    options: Decoded, running: RunningJob | None
+) -> tuple[dict[str, str] | None, float | None]:
+    if running is None:
+        return take_tags(options, ())
+    return take_tags(options, running.claims, has_committed=running.has_ended)
 
 
 def _note_hidden_arguments(options: Decoded, before: Claim | None, retried: Claim | None) -> None:

@@ -15,9 +15,10 @@ from taskqueues.model.attempts import Claim
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.remote import attempt_name
 from taskqueues.model.slices import check_slices
+from taskqueues.model.tags import merge_tags
 from taskqueues.producer.collect import refuse_if_transactional
 from taskqueues.producer.destination import DESTINATION_OPTIONS, FALLBACK
-from taskqueues.producer.options import HANDED_DOWN
+from taskqueues.producer.options import HANDED_DOWN, NO_SENDERS_TAGS
 from taskqueues.servers.client import Client, NotDelivered
 
 # Options that Celery adds for its own use, which are dropped. All other options are sent, and the
@@ -85,6 +86,8 @@ def _add_arguments(call: Decoded, args: tuple[object, ...], kwargs: Decoded) -> 
 
 def _options_of(app: Celery, signature: Signature) -> Decoded:
     task, options = app.tasks.get(signature.task), dict(signature.options)
+    options.pop(NO_SENDERS_TAGS, None)
+    options["tags"] = merge_tags(options.pop(HANDED_DOWN["tags"], None), options.get("tags"))
     for name, carrier in HANDED_DOWN.items():
         handed_down = options.pop(carrier, None)
         options[name] = handed_down if options.get(name) is None else options[name]

@@ -1,19 +1,21 @@
 """Tags, and what a key does to its twin."""
 
+import asyncio
 from datetime import timedelta
 from uuid import UUID
 
 import pytest
-from celery import chord, group
+from celery import chain, chord, group
 
-from taskqueues import Slice, TaskQueuesError, enqueue_many
+from taskqueues import Slice, TaskQueuesError, current_job, enqueue_many
+from taskqueues.servers.remote_calls import call_of
 from taskqueues.testing import drain
 from tests.project import echo, effect, tagged
 
 ACME = {"tenant": "acme"}
 
 
-def test_steps_retries_and_children_inherit_tags_unless_they_give_their_own(app, world):
+def test_steps_retries_and_children_inherit_tags(app, world):
     own = tagged.s().set(tags={"tenant": "own"})
     steps = world.enqueue(tagged.s() | chord([tagged.s(), own], echo.s()), tags=ACME)
     retried = tagged.apply_async(kwargs={"then": "retry"}, tags=ACME)
@@ -24,6 +26,106 @@ def test_steps_retries_and_children_inherit_tags_unless_they_give_their_own(app,
     assert world.job(steps).tags == retried.get(5) == ACME
     assert [app.jobs.get(child).tags for child in sender.get(5)] == [ACME, {"own": "1"}]
     assert members.get(5) == [ACME, {}]
+
+
+def sent_by_a_job(app, send, **options):
+    """Run `send` in a job that has these options, and return what it returns."""
+    sent = []
+
+    @app.task(shared=False)
+    def sender():
+        sent.append(send())
+
+    result = sender.apply_async(**options)
+    drain()
+    result.get(5)
+    return sent[0]
+
+
+@pytest.mark.parametrize(
+    ("own", "expected", "weight"),
+    [
+        ({"doc": 7}, {"tenant": "acme", "site": "eu", "doc": "7"}, 3),
+        ({"tenant": "zeta"}, {"tenant": "zeta", "site": "eu"}, None),
+        ({"tenant": None}, {"site": "eu"}, None),
+        ({}, {}, None),
+    ],
+)
+def test_own_tags_merge_over_the_senders(app, world, own, expected, weight):
+    def send():
+        return [
+            tagged.apply_async(tags=own),
+            (tagged.s() | tagged.s()).apply_async(tags=own),
+            chord([tagged.s().set(tags={"member": 1})], tagged.s().set(tags=own)).delay(),
+        ]
+
+    for result in sent_by_a_job(app, send, tags=ACME | {"site": "eu"}, weight=3):
+        assert result.get(5) == expected
+    alone = "SELECT weight FROM taskqueues.payloads WHERE task = :task ORDER BY created_at, id"
+    assert world.value(f"{alone} LIMIT 1", task=tagged.name) == weight
+
+
+def test_a_called_job_and_a_retry_add_their_own_tags(app):
+    @app.task(bind=True, shared=False)
+    def calls(self):
+        if not self.request.retries:
+            raise self.retry(countdown=0, tags={"again": 1})
+        return current_job().call("call", tagged.s().set(tags={"doc": 7}))
+
+    result = calls.apply_async(tags=ACME)
+    drain()
+    assert result.get(5) == ACME | {"again": "1", "doc": "7"}
+
+
+def test_a_steps_tags_merge_over_those_of_the_canvases_around_it(app):
+    inner = group(tagged.s().set(tags={"doc": 7}), tagged.s(), tags={"part": 1})
+    outer = chain(echo.s(), inner).set(tags={"tenant": "old", "stale": 1})
+    result = outer.apply_async(tags=ACME)
+    drain()
+    assert result.get(5) == [ACME | {"part": "1", "doc": "7"}, ACME | {"part": "1"}]
+
+
+def test_a_chords_body_gets_no_tags_of_a_member_with_another_result_backend(app, redis):
+    app.conf.result_backend = app.conf.broker_url
+    result = chord([tagged.s().set(tags={"member": 1})], tagged.s()).apply_async(tags=ACME)
+    drain()
+    assert app.jobs.get(result.id).tags == ACME
+
+
+def test_a_remote_call_has_a_steps_tags_merged_over_its_canvass(app):
+    call = call_of(app, group([tagged.s().set(tags={"doc": 7})], tags=ACME))
+    assert call["group"][0]["tags"] == ACME | {"doc": 7}
+
+
+def test_copies_of_a_job_keep_the_inherited_tags(app):
+    each = [{"n": 1}, {"n": 2}, {"m": 3}, {"tenant": None}, {"tenant": "z"}, {}]
+    signatures = [tagged.s().set(tags=tags) for tags in each]
+
+    def send():
+        with app.engine.begin() as connection:
+            return enqueue_many(connection, signatures)
+
+    # Celery has no current task in another thread, and only then are jobs copied.
+    results = sent_by_a_job(app, lambda: asyncio.run(asyncio.to_thread(send)), tags=ACME)
+    assert [each.get(5) for each in results] == [
+        *(ACME | own for own in ({"n": "1"}, {"n": "2"}, {"m": "3"})),
+        *({}, {"tenant": "z"}, {}),
+    ]
+
+
+def test_inherited_tags_count_toward_the_most_that_a_job_may_have(app):
+    def send():
+        with pytest.raises(TaskQueuesError, match="17 tags, with the inherited ones"):
+            tagged.apply_async(tags={"more": 1})
+        return tagged.apply_async(tags=dict.fromkeys(full) | {"more": 1})
+
+    full = {str(n): "v" for n in range(16)}
+    assert sent_by_a_job(app, send, tags=full).get(5) == {"more": "1"}
+
+
+def test_a_cron_run_does_not_inherit_from_the_job_that_triggers_it(app):
+    app.crons.start("c", "0 0 1 1 *", tagged.s(), tags={"n": 1})
+    assert sent_by_a_job(app, lambda: app.crons.trigger("c"), tags=ACME).get(5) == {"n": "1"}
 
 
 def test_every_way_to_send_takes_tags(app, world, cli):

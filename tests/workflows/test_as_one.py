@@ -272,7 +272,8 @@ def tables_with(world, text):
 def test_delete_many_erases_all_that_is_stored_of_the_jobs(app, world, cli):
     def body(job):
         job.step("step", str, "s3cret"), job.save_checkpoint("s3cret")
-        job.call("call", chord([same.s("s3cret").set(tags={"other": "1"})], same.si("s3cret")))
+        untagged = same.s("s3cret").set(tags={"customer": None, "other": "1"})
+        job.call("call", chord([untagged], same.si("s3cret")))
         job.wait_for("for all"), job.wait_for("own"), job.wait_for("never")
 
     tags = {"customer": "7"}

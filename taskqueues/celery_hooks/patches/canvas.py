@@ -7,7 +7,7 @@ composes two canvases. It offers no hook for any of that, so `install` wraps a f
 Canvases of plain Celery apps pass through untouched.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any
@@ -20,6 +20,7 @@ from taskqueues.model.messages.canvases import workflow_of
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.records import Deadline
 from taskqueues.model.signatures import tasks_among
+from taskqueues.model.tags import merge_tags
 from taskqueues.producer.collect import Collector, refuse_if_transactional, sending
 from taskqueues.producer.destination import (
     DESTINATION_OPTIONS,
@@ -37,14 +38,14 @@ from taskqueues.producer.destination import (
 from taskqueues.producer.keys import refuse_keys, take_keys
 from taskqueues.producer.options import (
     HANDED_DOWN,
+    NO_SENDERS_TAGS,
     deadline_of,
-    take_own_or_handed_down,
     take_tags,
     take_times,
     take_transactional,
 )
 from taskqueues.producer.other_packages import lock_package_of
-from taskqueues.producer.send import find_producer
+from taskqueues.producer.send import find_producer, tags_for
 from taskqueues.running.children import sending_run
 from taskqueues.running.functions.writes import note_send
 from taskqueues.store.system import SYSTEM_QUEUES
@@ -203,32 +204,35 @@ def _keeping_ours(apply_async: _Method) -> _Method:
 def _with_defaults(given: Signature, defaults: Decoded, old: Decoded) -> Signature:
     """Return a copy whose steps carry `defaults`, except where an inner canvas gave others.
 
-    `old` holds the defaults that this canvas gave before, which the new ones replace.
+    `old` holds the defaults that this canvas gave before, which the new ones replace. An inner
+    canvas's tags are merged over the new ones.
     """
     copy = _copy(given)
     if isinstance(copy, _CANVASES):
         return _map_steps(copy, lambda step: _with_defaults(step, defaults, old))
     for inherited_name, value in defaults.items():
-        if copy.options.get(inherited_name) in (None, old.get(inherited_name)):
+        present, before = copy.options.get(inherited_name), old.get(inherited_name)
+        if present in (None, before):
             copy.options[inherited_name] = value
+        elif inherited_name == HANDED_DOWN["tags"] and present and isinstance(present, Mapping):
+            stale = before.items() if isinstance(before, Mapping) else ()
+            inner = dict(each for each in present.items() if each not in stale)
+            copy.options[inherited_name] = merge_tags(value, inner or None)
     return copy
 
 
 def _with_senders_tags(given: Signature) -> Signature:
-    """Return a copy of a chord's body in which steps without tags get those of the current job.
+    """Return a copy of a chord's body whose steps carry the tags of the current job.
 
-    The body is sent later, by whichever member finishes last. Without this, its steps would inherit
-    that member's tags.
+    The body is sent later, by whichever member finishes last, and must not get that one's tags.
     """
     copy = _copy(given)
     if isinstance(copy, _CANVASES):
         return _map_steps(copy, _with_senders_tags)
-    if take_own_or_handed_down(dict(copy.options), "tags") is None:
-        run = sending_run()
-        tags, weight = take_tags(dict(copy.options), run.claims if run else ())
-        copy.options[HANDED_DOWN["tags"]] = tags or {}
-        if weight is not None:
-            copy.options[HANDED_DOWN["weight"]] = weight
+    tags, weight = tags_for(dict(copy.options), sending_run())
+    copy.options.update({HANDED_DOWN["tags"]: tags or {}, NO_SENDERS_TAGS: True})
+    if weight is not None:
+        copy.options[HANDED_DOWN["weight"]] = weight
     return copy
 
 
