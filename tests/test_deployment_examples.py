@@ -99,6 +99,7 @@ def test_the_autoscaler_follows_its_workers_pool_with_documented_series():
     trigger = scaler["triggers"][0]["metadata"]
     workers = COMMANDS[f"{scaler['scaleTargetRef']['name']}.yaml"]
     assert f"--concurrency={trigger['threshold']}" in workers
+    assert trigger["ignoreNullValues"] == "false"
     [pool] = set(re.findall(r'pool="(\w+)"', trigger["query"]))
     assert f"--dimension=pool={pool}" in workers
     for series in re.findall(r"taskqueues_(\w+)", trigger["query"]):

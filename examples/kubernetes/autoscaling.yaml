@@ -10,10 +10,10 @@ spec:
     - type: prometheus
       metadata:
         serverAddress: http://prometheus.monitoring.svc:9090
-        # How many of the pool's jobs should run at once. The series is absent before its first job,
-        # and while Flower cannot read PostgreSQL. Only the first case may count as 0.
-        query: max(taskqueues_needed_places{pool="farm"}) or 0 * max(taskqueues_up == 1)
-        # An empty answer is then an error, and KEDA leaves the pods as they are.
+        # How many of the pool's jobs should run at once. `job` is the scrape job's name.
+        query: max(taskqueues_needed_places{job="taskqueues", pool="farm"})
+        # Keep this line. The query has no answer while Flower or PostgreSQL is down. That is then
+        # an error, and KEDA leaves the pods as they are. By default it would remove them all.
         ignoreNullValues: "false"
         # Jobs for each pod: the worker's --concurrency.
         threshold: "1"

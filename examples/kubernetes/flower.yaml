@@ -9,7 +9,6 @@ spec:
   template:
     metadata:
       labels: { app: flower }
-      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "5555" }
     spec:
       enableServiceLinks: false
       securityContext: { runAsNonRoot: true, runAsUser: 10001 }
@@ -17,7 +16,8 @@ spec:
         - name: flower
           image: proj
           envFrom: [{ secretRef: { name: taskqueues } }]
-          # It serves the metrics for the autoscaler. Its login is the secret's FLOWER_BASIC_AUTH.
+          # It serves the metrics for the autoscaler. They need a login too, from the secret's
+          # FLOWER_BASIC_AUTH. README.md has the scrape job.
           command: [taskqueues, -A, proj, flower, --address=0.0.0.0, --port=5555]
           ports: [{ name: http, containerPort: 5555 }]
           resources:

@@ -12,17 +12,19 @@ from typing import Any
 from celery import states
 from celery.events.state import Task
 from celery.platforms import signals
+from celery.result import AsyncResult
 from flower import urls
 from flower.api import BaseApiHandler, control, tasks
-from flower.views import BaseHandler
+from flower.views import BaseHandler, monitor
 from flower.views.tasks import TasksDataTable, TaskView
 from kombu.exceptions import KombuError
 from tornado import web
 from tornado.routing import URLSpec
 
 from taskqueues.errors import BrokerUnavailable, DatabaseUnavailable, TaskQueuesError
-from taskqueues.model.records import JobState
+from taskqueues.model.records import HIDDEN, JobState
 from taskqueues.model.text import check_name, first_line, show
+from taskqueues.ops.job import hides_result
 from taskqueues.store.queries import report
 
 logger = logging.getLogger(__name__)
@@ -183,7 +185,27 @@ class _ReportsRedisErrors(BaseApiHandler):  # type: ignore[misc]
             raise BrokerUnavailable(f"Redis cannot be read: {first_line(error)}") from error
 
 
+class _HidesResults(BaseApiHandler):  # type: ignore[misc]
+    """Leaves out a result that the job's page hides. Flower calls this in one of its threads."""
+
+    def update_response_result(self, response: dict[str, object], result: AsyncResult) -> None:
+        super().update_response_result(response, result)
+        db = self.capp._parts.db
+        job = report.detail(db, result.id)
+        if job and result.state not in states.EXCEPTION_STATES and hides_result(db, job):
+            response["result"] = HIDDEN
+
+
+class _NeedsLogin(BaseHandler):  # type: ignore[misc]
+    @web.authenticated
+    async def get(self) -> None:
+        await super().get()
+
+
 _MIXINS: dict[type, type] = {
+    monitor.Metrics: _NeedsLogin,
+    tasks.TaskApply: _HidesResults,
+    tasks.TaskResult: _HidesResults,
     TaskView: _CorrectsStates,
     TasksDataTable: _CorrectsStates,
     tasks.ListTasks: _CorrectsStates,

@@ -63,16 +63,11 @@ def shown_fields(sql: Sql, job: Detail) -> dict[str, object]:
     except GARBLED:
         request = {}
     run = runs.of_job(sql, job.id)
-    caller, value, is_hidden = (
-        caller_of(sql, job.id),
-        _value(job),
-        HIDES_VALUES in job.payload.envelope,
-    )
-    hides_result = (caller and is_hidden) or HIDES_RESULT in job.payload.envelope
+    value = _value(job)
     return {
         **{field.name: getattr(job, field.name) for field in fields(Job)},
         "due_at": due_time(job),
-        "called_by": caller,
+        "called_by": caller_of(sql, job.id),
         "stopping": bool(run and run.stopping),
         "holds": run.devices if run else {},
         "priority": job.priority,
@@ -83,10 +78,17 @@ def shown_fields(sql: Sql, job: Detail) -> dict[str, object]:
         "lost_deliveries": job.lost,
         "needs": _needs(job),
         "progress" if job.state == JobState.RUNNING else "result": (
-            HIDDEN if value and hides_result else value
+            HIDDEN if value and hides_result(sql, job) else value
         ),
-        **_checkpoint(sql, job, is_hidden),
+        **_checkpoint(sql, job, HIDES_VALUES in job.envelope),
     }
+
+
+def hides_result(sql: Sql, job: Detail) -> bool:
+    """Say whether operators must not see the job's result or progress."""
+    if HIDES_RESULT in job.envelope:
+        return True
+    return HIDES_VALUES in job.envelope and caller_of(sql, job.id) is not None
 
 
 def _checkpoint(sql: Sql, job: Detail, is_hidden: bool) -> dict[str, object]:

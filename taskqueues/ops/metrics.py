@@ -268,7 +268,7 @@ def _system_gauges(snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
 def _on_probation(snapshot: Snapshot) -> GaugeMetricFamily:
     """Return the gauge of bots and units on probation.
 
-    Flower's /metrics needs no login, so the `error` label has only an exception's name. A remote
+    Many people can read a Prometheus, so the `error` label has only an exception's name. A remote
     worker's error can be any text.
     """
     found = [each for each in snapshot.out_of_service if each.is_on_probation]
@@ -282,7 +282,7 @@ def _on_probation(snapshot: Snapshot) -> GaugeMetricFamily:
 
 
 def _without_tag_values(pause: Pause) -> str:
-    """Tags often name customers, and /metrics needs no login."""
+    """Tags often name customers, and many people can read a Prometheus."""
     return str(pause._replace(tags=pause.tags and dict.fromkeys(pause.tags, "*")))
 
 

@@ -14,10 +14,10 @@ def start(cluster, *options, **kwargs):
     return re.search(r"Flower is at (\S+)/queues", flower.output())[1]
 
 
-def metrics(base):
+def metrics(base, login=None):
     return {
         (sample.name, *sample.labels.values()): sample.value
-        for family in text_string_to_metric_families(fetch(f"{base}/metrics").text)
+        for family in text_string_to_metric_families(fetch(f"{base}/metrics", login).text)
         for sample in family.samples
     }
 

@@ -38,9 +38,9 @@ def test_login_prefix_paging_and_bad_requests(app, world, cluster, postgres):
     assert {get(path).status for path in ("/jobs/none", "/schedules/x")} == {404}
     postgres.kill()
     assert get("/bots").status == 503
-    until(lambda: metrics(base)["taskqueues_up",] == 0)
+    until(lambda: metrics(base, "ops:s3cret")["taskqueues_up",] == 0)
     postgres.start()
-    until(lambda: metrics(base)["taskqueues_up",] == 1)
+    until(lambda: metrics(base, "ops:s3cret")["taskqueues_up",] == 1)
 
 
 @pytest.mark.parametrize(

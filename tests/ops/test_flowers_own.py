@@ -2,17 +2,35 @@
 
 import base64
 import json
+import re
 import urllib.error
 import urllib.request
 
 import psutil
+import pytest
+from celery import shared_task
+from flower import urls
 from playwright.sync_api import expect
+from tornado.routing import URLSpec
 
+from taskqueues import current_job
+from taskqueues.dashboard.server import _PAGES
 from tests.ops.conftest import start
-from tests.project import add, boom, effect, suicide
+from tests.project import add, boom, echo, effect, suicide
 from tests.support import PATIENCE, fetch, until
 
+HAS_TASKS = True
 LOGIN = "ops:s3cret"
+
+
+@shared_task
+def calls_with_secrets():
+    job = current_job()
+    job.call("plain", echo.s("s3cret").set(task_id="called"))
+    job.call("own text", echo.s("s3cret").set(task_id="own", argsrepr="***"))
+    first = echo.s("s3cret").set(task_id="first", argsrepr="***")
+    job.call("chain", first | echo.s().set(task_id="last"))
+    return "done"
 
 
 class Api:
@@ -157,3 +175,51 @@ def test_without_a_login_or_when_read_only_nothing_is_revoked(app, world, cluste
     api.base = start(cluster)
     assert api.post(f"task/revoke/{waiting.id}").startswith("401 FLOWER_UNAUTHENTICATED_API")
     assert world.job(waiting).state == "pending"
+
+
+@pytest.mark.parametrize("prefix", ["", "flower"])
+def test_every_route_with_data_needs_the_login(cluster, prefix):
+    api = Api(cluster, f"--url_prefix={prefix}")
+    theirs = [x.regex.pattern if isinstance(x, URLSpec) else x[0] for x in urls.handlers]
+    patterns = [*theirs, *(pattern for pattern, _ in _PAGES.values())]
+    paths = {re.sub(r"\(.*\)", "x", each).rstrip("$?") for each in patterns if each[0] == "/"}
+    # 405 is the answer of a route that takes only POST, and 404 that of a file or an OAuth login.
+    statuses = {path: fetch(api.base + path).status for path in paths}
+    assert {path for path in paths if statuses[path] not in (401, 404, 405)} <= {
+        "/healthcheck",
+        "/logout",
+    }
+    assert {path for path in paths if statuses[path] == 404} == {"/static/x", "/login/"}
+    for path in (path for path in paths if statuses[path] == 405):
+        assert api.post(path.removeprefix("/api/"), login="ops:wrong").startswith("401"), path
+    assert fetch(f"{api.base}/healthcheck").text == "OK"
+    assert fetch(f"{api.base}/metrics", "ops:wrong").status == 401
+    assert "taskqueues_up" in fetch(f"{api.base}/metrics", LOGIN).text
+
+
+def test_the_api_hides_the_results_that_the_pages_hide(app, world, cluster):
+    cluster.standard("--task-events")
+    api = Api(cluster)
+    api.wait_for_events()
+    caller = calls_with_secrets.apply_async(argsrepr="(...)")
+    assert caller.get(PATIENCE) == "done"
+    hidden = ("called", "own", "first", "last")
+    until(lambda: set(hidden) <= api.states("state=SUCCESS").keys())
+    until(lambda: all(json.loads(api.get(f"task/info/{x}").text)["result"] for x in hidden))
+
+    for job_id in hidden:
+        assert "s3cret" in str(app.AsyncResult(job_id).get(PATIENCE))
+        assert "s3cret" not in fetch(f"{api.base}/jobs/{job_id}", LOGIN).text
+        for query in ("", "?timeout=5"):
+            answer = json.loads(api.get(f"task/result/{job_id}{query}").text)
+            assert (answer["state"], answer["result"]) == ("SUCCESS", "(hidden)")
+        assert "s3cret" not in api.get(f"task/info/{job_id}").text, job_id
+    assert "s3cret" not in api.get("tasks").text
+    assert json.loads(api.get(f"task/result/{caller.id}").text)["result"] == "done"
+    assert json.loads(api.get("task/result/unknown").text)["state"] == "PENDING"
+
+    # With the key of an earlier job, `apply` answers with that job's result.
+    keyed = echo.apply_async(["s3cret"], argsrepr="(hidden)", idempotency_key="k")
+    keyed.get(PATIENCE)
+    answer = api.post(f"task/apply/{echo.name}", {"idempotency_key": "k", "args": ["s3cret"]})
+    assert (keyed.id in answer, "s3cret" in answer) == (True, False), answer

@@ -8,11 +8,12 @@ import pytest
 import yaml
 
 from taskqueues import Limit
+from taskqueues.local.child import Child
 from taskqueues.ops.metrics import MAX_LABEL_VALUES
 from taskqueues.testing import drain
 from tests.ops.conftest import metrics, put_on_probation, start
 from tests.project import add, boom
-from tests.support import ROOT, declare, frozen, program, until
+from tests.support import ROOT, declare, fetch, free_port, frozen, program, until
 
 RULE_FILE = ROOT / "monitoring/alerts.yml"
 RULES = yaml.safe_load(RULE_FILE.read_text())["groups"][0]["rules"]
@@ -313,10 +314,48 @@ def test_each_panel_with_two_flowers(promtool):
     promtool({"panels": (inputs, checks)}, rule_files=())
 
 
-def test_the_manuals_scaling_query_gives_no_answer_while_flower_has_none(promtool):
-    query = re.search(r"```promql\n(ceil.*?)```", (ROOT / "docs/metrics.md").read_text(), re.S)[1]
-    # A minute each: a busy pool, one that has had no job, no database, and no Flower.
-    inputs = series("needed_places", *["9 stale"] * 2, pool="farm")
-    inputs += series("up", *["1 1 0 stale"] * 2)
-    checks = [gives(query, 0, ({}, 3)), gives(query, 1, ({}, 0)), gives(query, 2), gives(query, 3)]
+@pytest.mark.parametrize(
+    ("file", "pattern", "busy"),
+    [
+        ("docs/metrics.md", r"```promql\n(ceil.*?)```", 3),
+        ("examples/kubernetes/autoscaling.yaml", r"query: (.*?)\n", 9),
+    ],
+)
+def test_a_scaling_query_gives_no_answer_while_its_series_is_missing(promtool, file, pattern, busy):
+    query = re.search(pattern, (ROOT / file).read_text(), re.S)[1]
+    # A minute each: a busy pool, an idle one, one under "(other)", no database, and no Flower.
+    inputs = series("needed_places", *["9 0 stale"] * 2, job="taskqueues", pool="farm")
+    inputs += series("up", *["1 1 1 0 stale"] * 2, job="taskqueues")
+    inputs += series("needed_places", "0x4", job="staging", pool="farm")
+    inputs += series("up", "1x4", job="staging")
+    checks = [gives(query, 0, ({}, busy)), gives(query, 1, ({}, 0))]
+    checks += [gives(query, minute) for minute in (2, 3, 4)]
     promtool({"scaling": (inputs, checks)}, rule_files=())
+
+
+def test_an_idle_pool_with_a_bot_needs_zero_places(app, cluster):
+    app.matcher.assert_bot({"id": "b", "pool": "farm"})
+    found = scrape_with(start(cluster), "taskqueues_up")
+    assert found["taskqueues_needed_places", "farm"] == 0
+
+
+@pytest.mark.parametrize("file", ["docs/metrics.md", "examples/kubernetes/README.md"])
+def test_prometheus_logs_in_with_the_documented_scrape_job(cluster, scratch, file):
+    example = re.search(r"```yaml\n(.*?)```", (ROOT / file).read_text(), re.S)[1]
+    [job] = yaml.safe_load(example)["scrape_configs"]
+    config, password = scratch / "prometheus.yml", scratch / "password"
+    password.write_text("s3cret\n")
+    job["basic_auth"]["password_file"] = str(password)
+    flower = start(cluster, "--basic_auth=ops:other,prometheus:s3cret").removeprefix("http://")
+    job.pop("kubernetes_sd_configs", None)
+    job |= {"static_configs": [{"targets": [flower]}], "scrape_interval": "1s"}
+    config.write_text(json.dumps({"scrape_configs": [job]}))
+    address = f"127.0.0.1:{free_port()}"
+    argv = [program("prometheus"), f"--config.file={config}", f"--web.listen-address={address}"]
+    argv.append(f"--storage.tsdb.path={scratch / 'series'}")
+    prometheus = Child("Prometheus", argv, cluster.logs / "prometheus", ready="Server is ready")
+    cluster.roles.append(prometheus)
+    prometheus.start(), prometheus.wait_ready()
+    query = f"http://{address}/api/v1/query?query=taskqueues_up==1"
+    [found] = until(lambda: json.loads(fetch(query).text)["data"]["result"])
+    assert found["metric"]["job"] == "taskqueues"

@@ -21,7 +21,7 @@ from taskqueues.errors import GARBLED
 from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.messages.envelope import Call, call_of
 from taskqueues.model.messages.payload import Decoded
-from taskqueues.model.records import HIDDEN, HIDES_RESULT
+from taskqueues.model.records import HIDDEN, HIDES_RESULT, HIDES_VALUES
 from taskqueues.model.text import first_line
 from taskqueues.running.run import Run
 from taskqueues.worker import events
@@ -65,6 +65,11 @@ class Executor:
             return Ending(claim.id, Outcome.FAILED, reason)
         if self._logs_arrival:
             _log_arrival(claim, request)
+        # A called job with its own `argsrepr` hides its result too. The claim does not say whether
+        # the job was called, only whether its result may go to another job. The tracer empties
+        # `chain`, so read that first.
+        is_awaited = claim.has_dependants or request.get("chain")
+        passes_secret_on = is_awaited and HIDES_VALUES in claim.envelope
         # A batch has one log, which is being kept already.
         with nullcontext() if run.element else self.log_of(claim):
             try:
@@ -72,7 +77,7 @@ class Executor:
             except Exception as error:  # from a hook or an errback; another attempt would not help
                 logger.exception("Job %r failed outside its task's body", claim.id)
                 return failed_outside_body(run, claim, error)
-        if HIDES_RESULT in claim.envelope and not traced.info:
+        if (passes_secret_on or HIDES_RESULT in claim.envelope) and not traced.info:
             traced = traced._replace(retstr=HIDDEN)
         ending = ending_of(task.backend, run, claim, request, traced)
         if ending.traced or ending.outcome == Outcome.FAILED:
