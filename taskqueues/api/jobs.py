@@ -14,6 +14,7 @@ from taskqueues.api.filters import filter_of, filter_to_act_on
 from taskqueues.broker.broadcasts import ask_to_check_leases
 from taskqueues.broker.connection import Hints
 from taskqueues.broker.result_hints import announce_ready
+from taskqueues.cron.lookup import crons_tagged
 from taskqueues.db import framework
 from taskqueues.db.engine import Database, joined
 from taskqueues.db.sessions import awaiting_on, joining, transact_on, transaction_on
@@ -25,6 +26,7 @@ from taskqueues.model.messages.payload import to_json
 from taskqueues.model.records import Attempt, Job, JobState
 from taskqueues.model.tags import Tags, check_tags
 from taskqueues.model.text import check_name, show
+from taskqueues.producer.commit import refuse_if_locked_by_caller
 from taskqueues.running.run import current_run
 from taskqueues.settings import Settings
 from taskqueues.store.flow_control import pauses
@@ -44,6 +46,7 @@ from taskqueues.store.workflows import steps
 from taskqueues.store.workflows.families import relatives
 
 _MOST_LISTED = 10**6
+_MOST_CRONS_NAMED = 10
 
 
 class OtherBackend(Protocol):
@@ -120,7 +123,8 @@ class Jobs:
         """Erase the matching jobs, and those that they have called. Return how many matched.
 
         It takes the filters of `list`, and needs at least one. If any of the jobs, or of their
-        workflows, has not ended, it raises an error and deletes nothing.
+        workflows, has not ended, it raises an error and deletes nothing. So it does if `tags` is
+        the only filter, and a cron job has those tags.
         """
         with joining(self._db):
             return self._to_delete(filter_to_act_on(self._db, **filters)).run()
@@ -184,7 +188,8 @@ class Jobs:
         Limits and pauses still apply to it.
         """
         with joining(self._db) as changed:
-            if self._db.transact(partial(run_now, job_id=check_name(job_id, "the job id"))):
+            refuse_if_locked_by_caller(self._db, [check_name(job_id, "the job id")])
+            if self._db.transact(partial(run_now, job_id=job_id)):
                 changed.add(job_id)
                 return True
             self.get(job_id)
@@ -277,6 +282,15 @@ class Jobs:
             self._db.transact(partial(erase.jobs, ids=ids))
             return len(ids)
 
+        # Tags alone mean everything of a customer. With more filters, it is only a clean-up.
+        is_erasure = which == Filter(tags=which.tags, with_system=which.with_system)
+        if is_erasure and which.tags and (crons := crons_tagged(self._db, which.tags)):
+            names = [show(cron.name) for cron in crons[:_MOST_CRONS_NAMED]]
+            more = f" and {len(crons) - len(names):,} more" if len(crons) > len(names) else ""
+            raise TaskQueuesError(
+                f"cron jobs have these tags, and would make new jobs: {', '.join(names)}{more}; "
+                "remove them first, or give another filter too, such as until"
+            )
         return Bulk(self._db, which, act, check=partial(erase.check_ended, self._db))
 
     def _to_cancel(self, which: Filter, terminate: bool) -> Bulk:
@@ -300,9 +314,10 @@ class Jobs:
             return len(self._announce_cancel(self._cancelling(work), ids))
 
         live = which.among(LIVE)._replace(with_stopping=with_stopping)
-        return Bulk(self._db, live, act, follow)
+        return Bulk(self._db, live, act, follow, partial(refuse_if_locked_by_caller, self._db))
 
     def _cancel_workflow(self, some_id: str, terminate: bool) -> bool:
+        refuse_if_locked_by_caller(self._db, [some_id])
         cancelled = self._cancelling(
             lambda sql: cancel_workflow(
                 sql, self._settings, some_id, "cancelled", terminate=terminate
@@ -350,6 +365,7 @@ class Jobs:
     def _cancel(
         self, ids: Sequence[str], reason: str, running_too: bool, terminate: bool
     ) -> set[str]:
+        refuse_if_locked_by_caller(self._db, ids)
         work = partial(
             cancel,
             settings=self._settings,

@@ -1,7 +1,7 @@
 """Writing collected jobs, either in the application's transaction or in one of our own."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import NamedTuple
@@ -16,8 +16,10 @@ from taskqueues.db.engine import Database
 from taskqueues.db.errors import LOCK_TIMEOUT, refusal_for, sqlstate
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 from taskqueues.model.records import Writes
+from taskqueues.model.text import show
 from taskqueues.store.lifecycle.add import add_jobs, was_added
 from taskqueues.store.lifecycle.writes import write
+from taskqueues.store.queries import behind
 
 # If a job's key merged it into an existing job, its *twin*, this maps the new job's id to the
 # twin's.
@@ -69,6 +71,21 @@ def commit(
     if not apart and (transaction := framework.current().open_transaction(db)):
         return write_on(transaction, db, writes)
     return _commit_now(db, writes, retry_during_outage)
+
+
+def refuse_if_locked_by_caller(db: Database, job_ids: Sequence[str]) -> None:
+    """Raise if a change to these jobs would wait for this thread's own open transaction.
+
+    A transaction that repeats a key keeps that key's waiting job locked until it ends.
+    """
+    if not (last := _last_written.get()):
+        return
+    repeated = [job for job, key in behind.keys_of(db, job_ids).items() if key in last.names]
+    if (locked := behind.locked_among(db, repeated)) and db.execute(_IS_OPEN, xid=last.xid):
+        raise TaskQueuesError(
+            f"this thread has repeated the key of job {show(min(locked))} in a transaction that "
+            "is still open, so it would wait for itself; change the job after the commit"
+        )
 
 
 def _commit_now(db: Database, writes: Writes, retry_during_outage: OutageRetry | None) -> Twins:

@@ -44,7 +44,7 @@ from taskqueues.store.lifecycle import history, leases
 from taskqueues.store.lifecycle.claim import claim
 from taskqueues.store.lifecycle.give_back import give_back, mark_running_alone
 from taskqueues.store.lifecycle.settle import is_one_statement, settle, settle_and_claim
-from taskqueues.store.queries import report
+from taskqueues.store.queries import behind, report
 from taskqueues.store.queries.stamps import stamped_with
 from taskqueues.store.workflows import steps
 
@@ -246,6 +246,9 @@ class Direct:
 
     def stamped_with(self, stamps: Mapping[str, Sequence[object]]) -> list[str]:
         return stamped_with(self._db, stamps)
+
+    def runs_in_key_order(self, job_id: str) -> bool:
+        return behind.runs_in_key_order(self._db, job_id)
 
     def enqueue(self, writes: Writes, *, apart: bool = False) -> dict[str, str]:
         twins = commit(self._db, writes, self._find_retry(), apart=apart)

@@ -123,6 +123,9 @@ class Servers(Outbox, Protocol):
     def stamped_with(self, stamps: Mapping[str, Sequence[object]]) -> list[str]:
         """Return the ids of the unfinished jobs and future steps that have any of these stamps."""
 
+    def runs_in_key_order(self, job_id: str) -> bool:
+        """Say whether later jobs with the same key must wait for this running job."""
+
     # For results
 
     def read_results(self, ids: Collection[str]) -> dict[str, Result]: ...

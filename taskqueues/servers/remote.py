@@ -214,6 +214,9 @@ class Remote:
     def stamped_with(self, stamps: Mapping[str, Sequence[object]]) -> list[str]:
         raise needs_the_database("revoke_by_stamped_headers")
 
+    def runs_in_key_order(self, job_id: str) -> bool:
+        raise needs_the_database("self.replace")
+
     def enqueue(self, writes: Writes, *, apart: bool = False) -> dict[str, str]:
         raise needs_the_database("storing a result or a group by hand")
 

@@ -156,3 +156,17 @@ def test_a_cron_job_that_is_being_changed_holds_up_no_other(app, world, cluster)
         until(lambda: world.effects()["free"] >= 3)
         assert set(world.effects()) == {"free"}
     until(lambda: world.effects()["changed"])
+
+
+def test_erasing_a_customers_jobs_is_refused_while_it_has_cron_jobs(app, world, cli):
+    for name, customer in (("report 7", 7), ("report 8", 8)):
+        app.crons.start(name, "0 0 1 1 *", echo.s(), tags={"customer": customer, "kind": "report"})
+    with pytest.raises(TaskQueuesError, match=r"cron jobs have these tags.*: 'report 7';"):
+        app.jobs.delete_many(tags={"customer": 7})
+    app.crons.trigger("report 7")
+    drain()
+    assert "'report 7'" in cli("jobs", "delete", "--tag=customer=7", code=1)
+    # With a further filter, it is a clean-up and not an erase.
+    assert app.jobs.delete_many(tags={"customer": 7}, state="failed") == 0
+    app.crons.remove("report 7")
+    assert app.jobs.delete_many(tags={"customer": 7}) == 1

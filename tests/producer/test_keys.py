@@ -3,6 +3,7 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
@@ -51,6 +52,12 @@ def goes_on(self, how):
             return enqueue(self.session, goes_on.s("stop")).id
         case "replace":
             return self.replace(add.s(1, 2))
+        case "chain":
+            return self.replace(add.s(1, 2) | add.s(3))
+        case "group":
+            return self.replace(group(add.s(1, 2)))
+        case "chunks":
+            return self.replace(add.chunks([(1, 2)], 1))
         case "keyed replacement":
             return self.replace(add.s(1, 2).set(**ONCE))
         case "keyed member":
@@ -388,3 +395,43 @@ def test_the_recipes_on_a_real_worker(app, world, cluster):
     for result in (old, new, first):
         result.get(PATIENCE)
     assert [label for label in labels(world) if label in ("old", "new")] == ["old", "new"]
+
+
+@pytest.mark.parametrize("canvas", ["chain", "group", "chunks"])
+def test_a_keyed_job_cannot_replace_itself_with_a_canvas(app, world, canvas):
+    allowed = [
+        world.enqueue(goes_on.s("replace"), key="single"),
+        world.enqueue(goes_on.s("chain"), **ONCE),
+    ]
+    drain()
+    assert [each.get(5) for each in allowed] == [3, 6]
+    world.enqueue(goes_on.s(canvas), key="k")
+    with pytest.raises(TaskQueuesError, match="the next job with that key"):
+        drain()
+    assert app.jobs.count() == 4
+
+
+@pytest.mark.parametrize("on_key", ["keep", "replace"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda app, job: app.jobs.cancel(job.id),
+        lambda app, job: app.jobs.cancel(job.id, workflow=True),
+        lambda app, job: app.jobs.cancel_many(task=echo.name),
+        lambda app, job: app.jobs.run_now(job.id),
+        lambda app, job: app.control.revoke(job.id),
+    ],
+)
+def test_a_change_that_would_wait_for_the_callers_own_repeat_of_a_key_is_refused(
+    app, world, change, on_key
+):
+    job, other = (world.enqueue(echo.s(), key=key, countdown=60) for key in "ab")
+    with ThreadPoolExecutor() as pool, Session(app.engine) as session:
+        enqueue(session, echo.s(), key="a", on_key=on_key, countdown=60)
+        # The thread stands in for this one, so that a failing test does not hang.
+        with pytest.raises(TaskQueuesError, match="would wait for itself"):
+            pool.submit(copy_context().run, change, app, job).result(5)
+        assert app.jobs.cancel(other.id)
+        session.commit()
+    change(app, job)
+    assert world.job(job).state == "cancelled" or [each.id for each in drain()] == [job.id]

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from inspect import iscoroutine
 
 from celery import Celery, Signature, Task
@@ -30,6 +30,8 @@ from taskqueues.servers.interface import servers_of
 from taskqueues.worker.pool.attempt import leave_if_forked
 from taskqueues.worker.pool.event_loop import run_to_end
 from taskqueues.worker.pool.outcome import CutShort
+
+_CANVASES = ("celery.chain", "celery.group", "celery.chord", "celery.chunks")
 
 
 def adopt(task: Task) -> None:
@@ -234,14 +236,21 @@ def _noting_replacement(send: Callable[..., object]) -> Callable[..., object]:
     """Wrap `Task.replace`, so that the `Ignore` that it raises can be told from the task's own."""
 
     @wraps(send)
-    def wrapper(*args: object, **options: object) -> object:
+    def wrapper(sig: Signature, *args: object, **options: object) -> object:
         if (run := current_run()) and run.parts and run.parts.has_deferred:
             raise TaskQueuesError(
                 "this job has deferred jobs, which self.replace would send before its replacement "
                 "has run; use job.call instead"
             )
+        if run and run.claim and sig.task in _CANVASES:
+            is_keyed = partial(run.servers.runs_in_key_order, run.claim.id)
+            if run.retry_during_outage(is_keyed):
+                raise TaskQueuesError(
+                    "this job has a key, and self.replace with a canvas would let the next job "
+                    "with that key start before the canvas has ended; use job.call instead"
+                )
         try:
-            return send(*args, **options)
+            return send(sig, *args, **options)
         except Ignore:
             if run:
                 run.is_replaced = True
