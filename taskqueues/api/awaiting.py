@@ -9,15 +9,18 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, Unpack
 
-from celery import current_task
+from celery import current_app, current_task
 from celery.exceptions import TimeoutError as Timeout
 
 from taskqueues.api.enqueue import Built, build_many, build_one
 from taskqueues.api.generics import AsyncResult
 from taskqueues.api.options import Gettable, ManyOptions, Options, Sendable
 from taskqueues.db.sessions import awaiting_on
-from taskqueues.errors import DatabaseRefuses, DatabaseUnavailable
+from taskqueues.errors import DatabaseRefuses, DatabaseUnavailable, TaskQueuesError
 from taskqueues.model.parsing.durations import Duration, to_seconds
+from taskqueues.producer.destination import find_task
+from taskqueues.producer.task_rules import rules_of
+from taskqueues.running.children import sending_run
 
 T = TypeVar("T")
 
@@ -48,8 +51,22 @@ async def get_async(
 ) -> T:
     """Await `result.get()`, without blocking the event loop or tying up a thread while it waits."""
     patience = float("inf") if timeout is None else to_seconds(timeout, "timeout", least=0)
+    _refuse_under_a_concurrency_limit(result)
     value: T = await _get(result, patience, propagate)
     return value
+
+
+def _refuse_under_a_concurrency_limit(result: Any) -> None:
+    """The awaited job, or any that it waits for in turn, may need the place that this job holds."""
+    run = sending_run()
+    for claim in run.claims[:1] if run and not run.has_ended else ():
+        task = find_task(result.app or current_app, claim.task)
+        for limit in rules_of(task).limits if task else ():
+            if limit.concurrency is not None:
+                raise TaskQueuesError(
+                    f"{claim.task!r} holds a place in the limit {limit.name!r}, so get_async "
+                    "could wait for ever for a job that needs that place; use job.call or a chain"
+                )
 
 
 async def _get(result: Any, patience: float, propagate: bool) -> Any:

@@ -15,7 +15,7 @@ from psycopg2.extras import RealDictCursor
 from sqlalchemy import NullPool, create_engine, event, make_url
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
-from taskqueues import TaskQueuesError, enqueue, enqueue_async, enqueue_many_async, get_async
+from taskqueues import Limit, TaskQueuesError, enqueue, enqueue_async, enqueue_many_async, get_async
 from taskqueues.cron import NoSuchCron
 from taskqueues.db.wake import CHANNEL
 from taskqueues.testing import drain
@@ -232,3 +232,24 @@ def test_the_core_needs_none_of_the_optional_packages(app):
         sys.exit(result.get(5))
     """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 3
+
+
+@pytest.mark.parametrize(
+    ("limit", "error"),
+    [({"concurrency": 1}, TaskQueuesError), ({"rate": "100/s"}, None)],
+)
+def test_a_job_that_holds_a_place_in_a_limit_cannot_await_a_result(app, limit, error):
+    ready = app.send_task("tests.project.add", [1, 2])
+    drain()
+
+    @app.task(limits=[Limit("vendor", **limit)], shared=False)
+    async def waits():
+        return await asyncio.create_task(get_async(ready))
+
+    result = waits.delay()
+    if error:
+        with pytest.raises(error, match="holds a place in the limit 'vendor'"):
+            drain()
+    else:
+        drain()
+        assert result.get(5) == 3
