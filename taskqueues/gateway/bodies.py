@@ -125,7 +125,9 @@ class Claims(BotName):
     dimensions: Dimensions = {}
     tasks: Annotated[list[Name], Field(max_length=5000)]
     wait: WaitSeconds = 0
-    count: Annotated[int, Field(ge=1, le=MAX_ATTEMPTS_IN_A_CLAIM)] = 1
+    count: Annotated[int, Field(ge=0, le=MAX_ATTEMPTS_IN_A_CLAIM)] = Field(
+        default=1, description="The most jobs to take. With 0, the bot is only reported."
+    )
     places: Annotated[int, Field(ge=1, le=10**6)] | None = Field(
         default=None, description="How many jobs it can run at once, for operators to see."
     )

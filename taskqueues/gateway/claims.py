@@ -61,7 +61,7 @@ class ClaimHandler:
         while True:
             async with self._idle_polls if bot.is_idle else nullcontext():
                 found, lanes = await run(grant, self._claim_available, grant, bot, body.count)
-            if found or (left := deadline - time.monotonic()) <= 0:
+            if found or not body.count or (left := deadline - time.monotonic()) <= 0:
                 return found
             waiter = await self._wait(request, bot, lanes, min(left, self._poll_interval(bot)))
             try:

@@ -89,7 +89,7 @@ def routes(context: Context, claims: ClaimHandler, dispatcher: MessageDispatcher
         """Have `status` and `explain` say for 15 seconds why a bot is stuck."""
 
         def work() -> None:
-            # A bot that has never been able to claim is not registered, so count the reports.
+            # A bot need not be registered to report, so count the reports.
             bot_id = id_of(grant, body.bot)
             others = presence.count_other_stuck(context.db, grant.bot_id(""), bot_id)
             if body.trouble and others >= grant.max_bots:

@@ -74,7 +74,9 @@ def replaces_itself(self):
 
 @shared_task
 def sends_and_calls():
-    return add.apply_async((1, 2), **OFFICE).id, current_job().call("c", add.s(1, 2).set(**OFFICE))
+    job = current_job()
+    sent = job.step("send", lambda: add.apply_async((1, 2), **OFFICE).id)
+    return sent, job.call("c", add.s(1, 2).set(**OFFICE))
 
 
 class Declined(Exception):
@@ -179,6 +181,58 @@ def test_a_remote_worker_has_all_that_a_long_job_needs(app, world, gateway, pool
     os.kill(worker.pid, signal.SIGTERM)
     until(lambda: not worker.alive and not world.count("bots"))
     assert worker.token.token not in worker.output() + gateway.process.output()
+
+
+@pytest.mark.parametrize("pool", ["prefork", "threads", "gevent", "asyncio"])
+def test_a_remote_worker_is_registered_when_it_says_that_it_is_ready(world, gateway, pool):
+    world.sql("""
+        CREATE FUNCTION slowly() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_sleep(1); RETURN NEW; END';
+        CREATE TRIGGER slowly AFTER INSERT ON taskqueues.bots FOR EACH ROW EXECUTE FUNCTION slowly()
+    """)
+    remote_worker(gateway, f"--pool={pool}").wait_ready()
+    assert world.count("bots") == 1
+    assert add.apply_async((1, 2), **OFFICE).get(PATIENCE) == 3
+
+
+def test_a_claim_for_no_jobs_only_reports_the_bot(world, gateway):
+    office, result = gateway.client("office", "--work", "office"), add.apply_async((1, 2), **OFFICE)
+    assert (office.claim(add, count=0), world.count("bots")) == ([], 1)
+    world.reach(result, "queued")
+    assert (office.claim(add, count=0), world.job(result).attempts) == ([], 0)
+    assert [each["id"] for each in office.claim(add)] == [result.id]
+
+
+@shared_task(bind=True, autoretry_for=[OSError], default_retry_delay=0, **OFFICE)
+def counts_in_steps(self):
+    def count(name, breaks):
+        note_start(self, [name, job.checkpoint])
+        if job.checkpoint is None:
+            job.save_checkpoint(f"half of {name}")
+            breaks()
+        return job.checkpoint
+
+    def fails():
+        raise OSError("once")
+
+    job = current_job()
+    if job.attempt == 1:
+        job.save_checkpoint("outside")
+    return [
+        job.step("a", count, "a", fails),
+        job.step("b", count, "b", lambda: os.kill(os.getpid(), signal.SIGKILL)),
+        job.step("c", count, "c", job.hand_back),
+        job.checkpoint,
+    ]
+
+
+def test_each_step_has_its_own_checkpoint_on_a_remote_worker(world, gateway):
+    remote_worker(gateway)
+    result = counts_in_steps.delay()
+    assert result.get(PATIENCE) == ["half of a", "half of b", "half of c", "outside"]
+    assert world.outcomes(result) == ["retried", "lost", "handed_back", "succeeded"]
+    read = [each["label"] for each in world.starts()]
+    assert read == [[name, saved] for name in "abc" for saved in (None, f"half of {name}")]
 
 
 def test_a_remote_function_has_every_part(app, world, gateway):

@@ -66,8 +66,7 @@ def test_a_worker_that_cannot_start_processes_says_so(app, world, cluster, cli, 
     result = add.apply_async([1, 2], **{"dimensions": {"os": "a"}} if kind != "plain" else {})
     until(lambda: "cannot start processes: they end with exitcode 9" in stuck(cli))
     assert "cannot start processes" in cli("status", code=3)
-    said = "No live bot" if kind == "remote" else "w@local cannot start processes"
-    assert said in cli("explain", result.id, code=3)
+    assert "w@local cannot start processes" in cli("explain", result.id, code=3)
     assert probe(cluster, "w") == (3, "w@local cannot start processes: they end with exitcode 9.\n")
     (world.folder / "crash").unlink()
     assert result.get(PATIENCE) == 3

@@ -31,7 +31,7 @@ from taskqueues.model.remote import NEEDS_RESULT, read_attempt_name
 from taskqueues.model.resources import Inventory, as_numbers
 from taskqueues.servers.client import Client
 from taskqueues.version import VERSION
-from taskqueues.worker.bot.boot import declared_in
+from taskqueues.worker.bot.boot import check_devices, declared_in
 from taskqueues.worker.bot.options import Declared, merge
 from taskqueues.worker.bot.resources import FreeResources
 from taskqueues.worker.bot.units import UnitLocks
@@ -45,6 +45,8 @@ logger = logging.getLogger(__name__)
 
 # The long poll's duration in seconds. It is below the idle timeouts of proxies and NAT.
 _WAIT = 20
+# How long the worker waits for the gateway when it starts, in seconds.
+_LONGEST_REGISTRATION = 5
 _MOST_AT_A_TIME = 64
 _TICK, _LONGEST_PAUSE = 0.1, 1
 
@@ -70,6 +72,7 @@ class RemoteIntake:
         self._bot = str(declared.dimensions["id"][0])
         self._provided: list[Dimensions] = []
         self._is_leaving = False
+        self._tried_to_register = threading.Event()
         self._loop = Loop("claiming jobs", self._claim_some, longest_pause=_LONGEST_PAUSE)
         main.on_free_place = self._loop.wake
         main.health.report = self._report_trouble
@@ -77,6 +80,8 @@ class RemoteIntake:
     def start(self, consumer: Consumer) -> None:
         self._consumer = consumer
         self._loop.start()
+        # Wait, so that "ready" in the log means registered.
+        self._tried_to_register.wait(_LONGEST_REGISTRATION)
 
     def note_message(self, message: Message) -> None:
         """Do nothing. The gateway decides in which order a remote bot's queues are served."""
@@ -95,6 +100,11 @@ class RemoteIntake:
         if self._is_leaving or self._main.heartbeat.is_shutting_down:
             self._loop.ask_to_stop()
             return 0
+        if not self._tried_to_register.is_set():
+            try:
+                self._client.call("claims", self._claim_for(0))
+            finally:  # if this has failed, the first claim for jobs registers the bot
+                self._tried_to_register.set()
         if (room := self._room()) <= 0:
             return _TICK
         found = self._client.call("claims", self._claim_for(room), patience=2 * _WAIT)
@@ -240,6 +250,7 @@ class RemoteStep(bootsteps.Step):  # type: ignore[misc]
                 )
             declared = declared_in(options) or Declared({}, Inventory(), [])
             declared = declared.of_worker(worker.hostname, is_complete=not app._dimension_providers)
+            check_devices(declared.inventory, has_processes=main.has_processes)
         main.resources = FreeResources(declared.inventory, UnitLocks(), main.holdings)
         client = Client(main.servers.settings)
         worker.taskqueues_intake = RemoteIntake(main, client, declared, app._dimension_providers)
