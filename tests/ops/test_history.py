@@ -218,3 +218,24 @@ def test_the_run_of_a_job_that_was_handed_back_is_no_wait(app, world, cli):
     record_history(world)
     assert stats(cli)["t"]["wait"]["max"] == about(2)
     assert cli("jobs", "list", "--json")[0]["waited_seconds"] == about(2)
+
+
+@pytest.mark.parametrize("is_recorded_between", [False, True])
+def test_a_batch_that_was_split_has_taken_up_one_place(world, is_recorded_between):
+    world.sql("INSERT INTO taskqueues.batch_tasks VALUES ('split', 8, 1)")
+    # It ran for 60 seconds, and committed four jobs after 20 of them, one after 40 and three last.
+    for jobs, ran in ((4, 20), (1, 40), (3, 60)):
+        ended(world, "split", jobs, ran=ran, ago=20 - ran + 10, over=0)
+    world.sql("""
+        UPDATE taskqueues.ended_jobs SET attempt_token = CAST(md5('one') AS uuid),
+            started_at = taskqueues.now() - interval '30 seconds',
+            ended_at = taskqueues.now() - interval '30 seconds' + (ended_at - started_at)
+    """)
+    ended(world, "split", 1, ran=5, over=0)  # another batch, at the same time
+    for _ in range(2):
+        if is_recorded_between:
+            record_history(world)
+        world.advance(20)
+    record_history(world)
+    totals = "SELECT sum(succeeded), sum(busy) FROM taskqueues.stats WHERE kind = 'task'"
+    assert world.sql(f"{totals} AND step = {DAY}") == [(9, pytest.approx(65))]

@@ -41,9 +41,13 @@ _WAITS_FROM = """CASE WHEN {number} > 1 THEN greatest(due_at, (
     SELECT ended_at FROM taskqueues.attempts AS earlier
     WHERE earlier.job_id = {id} AND earlier.number = {number} - 1)) ELSE due_at END"""
 _IS_NEW = "ended_at > :after AND ended_at <= :until AND queue <> ALL(:system)"
+_IS_BATCH = "task IN (SELECT task FROM taskqueues.batch_tasks)"
 # Short jobs that were claimed and committed together have the same times, so each gets its share of
 # those, unless they have run at once on an event loop. If the task is unknown here, only a short
 # time is shared. A batch's jobs have each run for the whole time, but have taken up one place.
+# A batch that is split commits in parts, which have one token and one start. So each part has used
+# the place only since the part before it. That one may have been recorded by an earlier run. No
+# index has the token, so `recorded` looks for it only in the last 10 minutes.
 _ENDED = text(f"""SET LOCAL jit = off; SET LOCAL work_mem = '64MB';
     WITH alike AS (
         SELECT task, queue, state, outcome, token, started_at, ended_at, count(*) AS jobs,
@@ -63,17 +67,33 @@ _ENDED = text(f"""SET LOCAL jit = off; SET LOCAL work_mem = '64MB';
                 FROM taskqueues.attempts AS attempt WHERE {_IS_NEW}) AS attempt
             OFFSET 0) AS attempt
         GROUP BY 1, 2, 3, 4, 5, 6, 7, 9),
+    oldest_batch AS (
+        SELECT min(greatest(started_at, CAST(:after AS timestamptz) - interval '10 minutes')) AS at
+        FROM alike WHERE started_at < :after AND {_IS_BATCH}),
+    recorded AS (
+        SELECT token, max(ended_at) AS last_recorded_at FROM (
+            SELECT attempt_token AS token, task, ended_at FROM taskqueues.ended_jobs
+            WHERE {is_in(*ENDED)}
+            UNION ALL
+            SELECT token, task, ended_at FROM taskqueues.attempts) AS attempt
+        WHERE ended_at > (SELECT at FROM oldest_batch) AND ended_at <= :after AND {_IS_BATCH}
+        GROUP BY token),
     timed AS (
         SELECT *, CASE WHEN is_set AND NOT is_batch THEN took / together ELSE took END AS ran,
-            CASE WHEN is_set OR is_batch THEN took / together ELSE took END AS busy
+            CASE WHEN is_batch AND token IS NOT NULL AND last_part_at > started_at
+                    THEN date_part('epoch', ended_at - last_part_at) / together
+                WHEN is_set OR is_batch THEN took / together ELSE took END AS busy
         FROM (
             SELECT *, date_part('epoch', ended_at - started_at) AS took,
                 task = ANY(:plain_tasks) OR (
                     ended_at < started_at + interval '0.1 seconds' AND task <> ALL(:async_tasks))
                     AS is_set,
                 CAST(sum(jobs) OVER (PARTITION BY token, ended_at) AS float8) AS together,
-                task IN (SELECT task FROM taskqueues.batch_tasks) AS is_batch
-            FROM alike) AS alike)
+                coalesce(max(ended_at) OVER (
+                    PARTITION BY token ORDER BY ended_at GROUPS BETWEEN 1 PRECEDING AND 1 PRECEDING
+                ), last_recorded_at) AS last_part_at,
+                {_IS_BATCH} AS is_batch
+            FROM alike LEFT JOIN recorded USING (token)) AS alike)
     SELECT CAST(floor(date_part('epoch', ended_at) / {MINUTE}) AS bigint) * {MINUTE} AS minute,
         task, queue, state, outcome, wait_bucket,
         width_bucket(ran, CAST(:bounds AS float8[])) AS run_bucket,
