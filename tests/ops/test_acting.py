@@ -56,6 +56,32 @@ def test_a_bulk_action_takes_only_the_jobs_that_were_counted(app, world, cluster
     )
 
 
+def test_a_bulk_retry_takes_cancelled_and_expired_jobs_only_if_asked(app, world, cluster, page):
+    failed, cancelled = raises.delay("bad"), raises.apply_async(["unwanted"], countdown=600)
+    expired = raises.apply_async(["late"], expires=-1)
+    app.jobs.cancel(cancelled.id)
+    drain(propagate=False)
+    base = start(cluster)
+
+    def states():
+        return [world.job(each).state for each in (failed, cancelled, expired)]
+
+    assert states() == ["failed", "cancelled", "expired"]
+    page.goto(f"{base}/jobs?task={raises.name}")
+    press(page, "Retry all that match")
+    press(page, "Retry 1 job")
+    reported(page, "Retried 1 job")
+    assert states() == ["pending", "cancelled", "expired"]
+
+    for state in ("cancelled", "expired"):
+        page.get_by_label(state).check()
+    press(page, "Search")
+    press(page, "Retry all that match")
+    press(page, "Retry 2 jobs")
+    reported(page, "Retried 2 jobs")
+    assert states() == ["pending"] * 3
+
+
 def test_one_intent_acts_once_even_across_a_refresh(app, world, cluster, page):
     app.crons.start("nightly", "@daily", echo.s(), overlap="allow")
     page.goto(f"{start(cluster)}/schedules")
