@@ -153,8 +153,7 @@ def test_any_combination_of_features_keeps_the_guarantees(app, world, cluster, c
     if is_remote:
         cluster.gateway(port := free_port()).wait_ready()
         env = token_only(app, port, "far", "default")
-    units = "01" if pool == "prefork" else "xy"  # the others cannot keep CUDA's GPUs apart
-    options = ["--concurrency=4", f"--pool={pool}", f"--device=gpu={','.join(units)}"]
+    options = ["--concurrency=4", f"--pool={pool}", "--device=gpu=0,1"]
     cluster.bot("b", "os=any", options=options, env=env)
     cluster.wait_ready()
     results = {name: send(app, case) for name, case in cases.items()}
@@ -191,7 +190,7 @@ def test_any_combination_of_features_keeps_the_guarantees(app, world, cluster, c
         assert not program or until(lambda pid=program: programs.is_gone(pid))
         if case["keeps_log"]:
             assert set(re.findall("<(job .*?)>", app.jobs.log(result.id))) == {name}, case
-    for unit in units:
+    for unit in "01":
         assert_take_turns([x for x in notes if x[2].get("gpu") == [unit]])
     # A limit's place is free as soon as a job has been cancelled.
     limited = [

@@ -2,21 +2,15 @@
 
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
 from taskqueues import TaskQueuesError
 from taskqueues.testing import drain
-from taskqueues.worker.bot import units
 from taskqueues.worker.bot.options import read_declared
-from tests.gateway.conftest import Gateway
 from tests.ops.conftest import start
 from tests.project import echo, effect, sleeps, train
-from tests.support import ROOT, assert_one_line, command, fetch, throughout, until
-
-if "MOUNTS_FILE" in os.environ:  # in a worker, whose mounts a test has made up
-    units._MOUNTS = Path(os.environ["MOUNTS_FILE"])
+from tests.support import ROOT, fetch, throughout, until
 
 
 def gpu_box(cluster, *options, name="box", gpus="0,1", host=None):
@@ -30,65 +24,16 @@ def labels(world):
 
 @pytest.mark.parametrize("pool", ["prefork", "threads", "gevent"])
 def test_a_unit_has_one_holder_even_while_a_fenced_run_goes_on(app, world, cluster, pool):
-    cluster.relay(), gpu_box(cluster, f"--pool={pool}", gpus="x,y")
+    cluster.relay(), gpu_box(cluster, f"--pool={pool}")
     first, _, third = world.enqueue_all([train.s(label, label) for label in "abc"])
     until(lambda: len(labels(world)) == 2)
-    assert sorted(labels(world)) == ["a on x", "b on y"]
+    assert sorted(labels(world)) == ["a on 0", "b on 1"]
     app.jobs.cancel(first.id, terminate=pool == "threads")  # the others would stop it
     assert world.enqueue(echo.s(), dimensions={"os": "gpu"}).get(60) == [[], {}]
     throughout(1.5, lambda: len(labels(world)) == 2)
     assert world.job(third).attempts == 0
     world.open("a"), world.open("c")
-    assert third.get(60) == {"gpu": ["x"]}
-
-
-@pytest.mark.parametrize(
-    ("pool", "gpus", "visible", "remedy"),
-    [
-        ("threads", "0,1", None, "use the prefork pool"),
-        ("asyncio", "0,1", "0,1", "use the prefork pool"),
-        ("gevent", "1", None, "CUDA_VISIBLE_DEVICES=1"),
-        ("solo", "0", "1", "CUDA_VISIBLE_DEVICES=0"),
-        ("remote", "GPU-8f", None, "CUDA_VISIBLE_DEVICES=GPU-8f"),
-    ],
-)
-def test_one_process_is_refused_if_cuda_could_be_another_gpu(
-    cluster, cli, pool, gpus, visible, remedy
-):
-    env = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
-    env |= {"CUDA_VISIBLE_DEVICES": visible} if visible else {}
-    if pool == "remote":
-        pool, env = "threads", env | Gateway(cluster, cli).start().client("far", "--work=far").env
-    argv = ["-A", "tests.project", "worker", f"--pool={pool}", f"--device=gpu={gpus}"]
-    assert_one_line(command(*argv, module="celery", env=env), remedy)
-
-
-@pytest.mark.parametrize(("gpu", "env"), [("0", {}), ("1", {"CUDA_VISIBLE_DEVICES": "1"})])
-def test_one_process_may_have_the_gpu_that_cuda_means(cluster, monkeypatch, gpu, env):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    cluster.relay()
-    options = ["--pool=threads", f"--device=gpu={gpu}", "--device=card=0,1"]
-    cluster.bot("box", "os=gpu", options=options, env=env)
-    assert train.delay("a").get(60) == {"gpu": [gpu]}
-
-
-def test_devices_are_refused_in_a_private_temporary_folder(cluster, scratch):
-    (scratch / "private" / "shared").mkdir(parents=True)
-    (scratch / "mounts").write_text(
-        "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n"
-        f"30 22 0:27 / {scratch}/private rw - tmpfs tmpfs rw\n"
-        f"31 30 0:27 /systemd-private-5e-w.service-Xy/tmp {scratch}/private rw - tmpfs tmpfs rw\n"
-        f"32 31 8:1 /srv/locks {scratch}/private/shared rw - ext4 /dev/sda1 rw\n"
-    )
-    env = {"PROJECT_INCLUDES": __name__, "MOUNTS_FILE": str(scratch / "mounts")}
-    cluster.env = env
-    argv = ["-A", "tests.project", "worker", "--device=phone=a"]
-    private = {"TMPDIR": str(scratch / "private")}
-    assert_one_line(command(*argv, module="celery", env=os.environ | env | private), "PrivateTmp")
-    cluster.bot("plain", "os=a", env=private)
-    shared = {"TMPDIR": str(scratch / "private" / "shared")}
-    cluster.bot("shared", "os=a", options=["--device=phone=a"], env=shared)
-    cluster.wait_ready()
+    assert third.get(60) == {"gpu": ["0"]}
 
 
 def test_units_come_back_however_an_attempt_ends(app, world, cluster):

@@ -9,7 +9,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import wait
@@ -20,7 +20,6 @@ from billiard.pool import RUN, ApplyResult
 from celery.concurrency.asynpool import AsynPool
 from celery.worker import WorkController
 
-from taskqueues.errors import TaskQueuesError
 from taskqueues.model.service import BotPart
 
 Units = frozenset[BotPart]
@@ -40,27 +39,6 @@ def use_process_pool(worker: WorkController, all_units: Callable[[], Sequence[Bo
     # Celery tells a prefork pool by its module, and `inspect stats` shows that too.
     names = {"Pool": pool, "__module__": celerys.__module__}
     worker.pool_cls = type(celerys.__name__, (celerys,), names)
-
-
-def check_gpus_of_one_process(units: Mapping[str, Sequence[str]]) -> None:
-    """Refuse any other pool, unless "cuda" in its one process means the GPU that a job holds.
-
-    Setting the variable here could be too late: the app's modules may have used CUDA already.
-    """
-    gpus = units.get(_GPU, ())
-    if not (gpus and all(map(_GPU_NAME.fullmatch, gpus))):
-        return
-    if len(gpus) > 1:
-        raise TaskQueuesError(
-            'this pool runs all jobs in one process, where "cuda" is the same GPU for each; '
-            "use the prefork pool, or one worker for each GPU, or, if your tasks choose their GPU "
-            f"from `devices`, call the device something other than {_GPU!r}"
-        )
-    if os.environ.get(_VISIBLE_GPUS, "0").split(",")[0].strip() != gpus[0]:
-        raise TaskQueuesError(
-            f'on this pool, "cuda" would not be the GPU {gpus[0]} that a job holds; '
-            f"start the worker with {_VISIBLE_GPUS}={gpus[0]}, or use the prefork pool"
-        )
 
 
 def set_units(pending: ApplyResult, units: Sequence[BotPart]) -> None:

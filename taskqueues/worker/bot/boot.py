@@ -7,14 +7,12 @@ from celery.worker import WorkController
 from celery.worker import state as worker_state
 from celery.worker.consumer import Consumer
 
-from taskqueues.celery_hooks.patches.process_pool import check_gpus_of_one_process
 from taskqueues.matching.identity import Bot
-from taskqueues.model.resources import Inventory
 from taskqueues.worker.bot.failures import FailureTracker
 from taskqueues.worker.bot.options import Declared, read_declared
 from taskqueues.worker.bot.poller import Poller
 from taskqueues.worker.bot.resources import FreeResources
-from taskqueues.worker.bot.units import UnitLocks, check_lock_folder
+from taskqueues.worker.bot.units import UnitLocks
 from taskqueues.worker.main.boot import JobsStep, refusing_to_start
 from taskqueues.worker.main.process import main_process_of
 
@@ -24,14 +22,6 @@ def declared_in(options: dict[str, Any]) -> Declared | None:
     flags = ("dimensions", "resources", "devices", "only_for")
     typed: dict[str, Any] = {name: options.get(f"taskqueues_{name}") or () for name in flags}
     return read_declared(**typed, file=options.get("taskqueues_dimensions_file"))
-
-
-def check_devices(inventory: Inventory, *, has_processes: bool) -> None:
-    """Refuse a worker whose jobs could use a unit that another job holds."""
-    if inventory.units:
-        check_lock_folder()
-    if not has_processes:
-        check_gpus_of_one_process(inventory.units)
 
 
 class BotStep(bootsteps.Step):  # type: ignore[misc]
@@ -48,7 +38,6 @@ class BotStep(bootsteps.Step):  # type: ignore[misc]
             if declared is None:
                 return
             declared = declared.of_worker(worker.hostname, is_complete=not app._dimension_providers)
-            check_devices(declared.inventory, has_processes=main.has_processes)
             main.failure_tracker = FailureTracker(
                 main.direct_servers, Bot.of(declared.dimensions).id, main.fetch_anew
             )

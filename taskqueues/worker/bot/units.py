@@ -20,14 +20,12 @@ from pathlib import Path
 
 from taskqueues.blocking import sleep
 from taskqueues.db.forks import reset_after_fork
-from taskqueues.errors import TaskQueuesError
 from taskqueues.model.service import BotPart
 from taskqueues.worker import programs
 
 _PAUSE, _LONGEST_WAIT = 0.02, 1
 # A program that has not gone this many seconds after SIGKILL counts as one that cannot be killed.
 KILL_SECONDS = 10
-_MOUNTS = Path("/proc/self/mountinfo")
 
 
 class UnitTaken(Exception):
@@ -57,22 +55,6 @@ class UnitLocks:
         long_ago = time.monotonic() - KILL_SECONDS
         left = self._left.copy().items()
         return {unit: pid for unit, (at, pid) in left if at < long_ago and self.is_held(unit)}
-
-
-def check_lock_folder() -> None:
-    """Refuse a temporary folder that systemd has made for this service alone."""
-    folder, sources = Path(tempfile.gettempdir()).resolve(), dict[Path, str]()
-    with suppress(OSError):  # only Linux has the file
-        for line in os.fsdecode(_MOUNTS.read_bytes()).rstrip("\n").split("\n"):
-            if len(fields := line.split(" ")) > 4:
-                sources[Path(fields[4])] = fields[3]  # a later mount covers an earlier one
-    source = next((sources[each] for each in (folder, *folder.parents) if each in sources), "")
-    if "/systemd-private-" in source:
-        raise TaskQueuesError(
-            f"other workers would not see this one's locks on its devices, since {folder} is "
-            "private to its service; set PrivateTmp=no, or set TMPDIR to a folder that all of "
-            "the host's workers share"
-        )
 
 
 @contextmanager

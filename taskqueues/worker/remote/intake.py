@@ -31,7 +31,7 @@ from taskqueues.model.remote import NEEDS_RESULT, read_attempt_name
 from taskqueues.model.resources import Inventory, as_numbers
 from taskqueues.servers.client import Client
 from taskqueues.version import VERSION
-from taskqueues.worker.bot.boot import check_devices, declared_in
+from taskqueues.worker.bot.boot import declared_in
 from taskqueues.worker.bot.options import Declared, merge
 from taskqueues.worker.bot.resources import FreeResources
 from taskqueues.worker.bot.units import UnitLocks
@@ -250,7 +250,6 @@ class RemoteStep(bootsteps.Step):  # type: ignore[misc]
                 )
             declared = declared_in(options) or Declared({}, Inventory(), [])
             declared = declared.of_worker(worker.hostname, is_complete=not app._dimension_providers)
-            check_devices(declared.inventory, has_processes=main.has_processes)
         main.resources = FreeResources(declared.inventory, UnitLocks(), main.holdings)
         client = Client(main.servers.settings)
         worker.taskqueues_intake = RemoteIntake(main, client, declared, app._dimension_providers)
