@@ -1,7 +1,6 @@
 """Validating a call's options that become columns of its job, and warning of misspelt options."""
 
 import difflib
-import logging
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -20,8 +19,6 @@ from taskqueues.model.tags import MOST_TAGS, check_tags, merge_tags
 from taskqueues.model.text import show
 from taskqueues.producer.collect import refuse_if_transactional
 from taskqueues.producer.other_packages import lock_package_of
-
-logger = logging.getLogger(__name__)
 
 # The options that a canvas passes down to each step that does not set them itself, mapped to the
 # option names in which the steps carry them. Stored chains contain those names, so never rename
@@ -93,13 +90,13 @@ def deadline_of(given: object) -> Deadline:
 
 
 def take_tags(
-    options: Decoded, senders: Sequence[Claim], *, has_committed: bool = False
+    options: Decoded, senders: Sequence[Claim]
 ) -> tuple[dict[str, str] | None, float | None]:
     """Remove and return the call's tags and weight.
 
     The call's own tags go over those of its canvas, and these go over the tags of the job whose
     task is making the call. A batch has several `senders`, and passes on the tags that they all
-    have. The call must name the others, or its job would escape an erase or a pause of a tenant.
+    have. Refusing the call instead would make it fail or not by which jobs happen to share a batch.
     """
     layers = [options.pop(HANDED_DOWN["tags"], None), options.pop("tags", None)]
     weight = take_own_or_handed_down(options, "weight")
@@ -116,14 +113,6 @@ def take_tags(
     first, *others = theirs = [each.tags or {} for each in senders]
     common = {k: v for k, v in first.items() if all(each.get(k) == v for each in others)}
     differing = set[str]().union(*theirs) - common.keys()
-    if unnamed := differing - named:
-        problem = (
-            f"the jobs of this batch differ in the tags {sorted(unnamed)}, so a job that it sends "
-            "cannot inherit those; name each of them in tags=, with a value or with None"
-        )
-        if not has_committed:
-            raise TaskQueuesError(problem)
-        logger.warning("A job is sent without some tags: %s", problem)  # a refusal would lose it
     tags = {k: v for k, v in common.items() if k not in named} | own
     if len(tags) > MOST_TAGS:
         raise TaskQueuesError(

@@ -100,7 +100,6 @@ class RunningJob(Protocol):
 
     successor: NewJob | None
     follow_ups: Collector
-    has_ended: bool
 
     @property
     def claim(self) -> Claim | None: ...
@@ -159,7 +158,7 @@ class Producer:
         if options.get("chord") and not retried:  # a chord's member, as from `add_to_chord`
             refuse_keys(options)
         keys, on_end = take_keys(name, options), options.pop(ON_END, None)
-        tags, weight = tags_for(options, running)
+        tags, weight = take_tags(options, running.claims if running else ())
         times = take_times(task, options)
         own = options.pop("deadline", None)
         deadline = deadline_of(getattr(task, "deadline", None) if own is None else own)
@@ -234,14 +233,6 @@ class Producer:
         )
         signals.after_task_publish.send(**where, headers=headers)
         return NewJob(headers["id"], name, envelope, body, route.queue, route.plan, priority)
-
-
-def tags_for(
-    options: Decoded, running: RunningJob | None
-) -> tuple[dict[str, str] | None, float | None]:
-    if running is None:
-        return take_tags(options, ())
-    return take_tags(options, running.claims, has_committed=running.has_ended)
 
 
 def _note_hidden_arguments(options: Decoded, before: Claim | None, retried: Claim | None) -> None:

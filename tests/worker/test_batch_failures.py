@@ -200,7 +200,7 @@ def test_a_token_reads_nothing_of_another_tenant_in_its_batch(app, world, cluste
 @batch_task(size=2, wait=600, keep_log=True)
 def prints_and_sends(items):
     print(items)
-    echo.apply_async(queue="nobody", tags={"tenant": None})
+    echo.apply_async(queue="nobody")
     return items
 
 
@@ -217,34 +217,13 @@ def test_erasing_a_job_erases_its_batchs_log_and_a_batch_passes_on_common_tags(a
     assert not world.count("log_chunks")
 
 
-@batch_task(size=2, wait=600, bind=True)
-def sends_with(self, items):
-    def send():
-        echo.apply_async(queue="nobody", tags=items[0]["tags"])
-
-    if items[0]["is_late"]:
-        self.after_commit(send)
-    else:
-        send()
-    return items
+@batch_task(size=2, wait=600)
+def sends_for_each(items):
+    return [echo.apply_async(queue="nobody", tags={"tenant": each}).id for each in items]
 
 
-def test_a_batch_must_name_the_tags_in_which_its_jobs_differ(app, world, cluster):
-    def run(tags, is_late=False):
-        item = {"tags": tags, "is_late": is_late}
-        both = [sends_with.apply_async([item], tags={"tenant": x, "site": "eu"}) for x in "ab"]
-        until(lambda: all(each.ready() for each in both))
-        return [world.job(each) for each in both]
-
-    def sent():
-        return [job.tags for job in app.jobs.list(task=echo.name)]
-
+def test_a_batch_can_say_whose_each_new_job_is(app, world, cluster):
     start(world, cluster)
-    for tags in (None, {"doc": 7}):
-        assert [job.state for job in run(tags)] == ["failed"] * 2
-    assert not sent()
-    run({"tenant": "b"})
-    assert sent() == [{"tenant": "b", "site": "eu"}]
-    # After the commit, a refusal could fail no job, and the new one would be lost.
-    run(None, is_late=True)
-    until(lambda: {"site": "eu"} in sent())
+    both = [sends_for_each.apply_async([x], tags={"tenant": x, "site": "eu"}) for x in "ab"]
+    sent = [app.jobs.get(each.get(60)).tags for each in both]
+    assert sent == [{"tenant": x, "site": "eu"} for x in "ab"]

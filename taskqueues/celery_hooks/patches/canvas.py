@@ -45,7 +45,7 @@ from taskqueues.producer.options import (
     take_transactional,
 )
 from taskqueues.producer.other_packages import lock_package_of
-from taskqueues.producer.send import find_producer, tags_for
+from taskqueues.producer.send import find_producer
 from taskqueues.running.children import sending_run
 from taskqueues.running.functions.writes import note_send
 from taskqueues.store.system import SYSTEM_QUEUES
@@ -229,7 +229,8 @@ def _with_senders_tags(given: Signature) -> Signature:
     copy = _copy(given)
     if isinstance(copy, _CANVASES):
         return _map_steps(copy, _with_senders_tags)
-    tags, weight = tags_for(dict(copy.options), sending_run())
+    run = sending_run()
+    tags, weight = take_tags(dict(copy.options), run.claims if run else ())
     copy.options.update({HANDED_DOWN["tags"]: tags or {}, NO_SENDERS_TAGS: True})
     if weight is not None:
         copy.options[HANDED_DOWN["weight"]] = weight
