@@ -100,7 +100,7 @@ class Builder:
         kinds = [kind for kind in _KINDS if getattr(call, kind) is not None]
         if len(kinds) != 1 or (call.body is None) != (call.chord is None):
             raise TaskQueuesError("give one of task, chain, group, and chord with its body")
-        tags = granted_tags(self._grant, self._scope, call.tags or outer_tags)
+        tags = granted_tags(self._grant, self._scope, {**outer_tags, **call.tags})
         made = self._task(call, tags) if call.task else self._canvas(call, tags)
         made.set(**self._options(call))
         for callback in call.link:

@@ -68,6 +68,12 @@ def test_a_job_is_sent_awaited_listed_retried_and_cancelled(app, world, gateway)
     assert "Revoked" in shop.get(f"jobs/{last}", wait=50)["error"]
 
 
+def test_a_steps_tags_are_merged_over_its_canvass(app, gateway):
+    client = gateway.client("web", "--submit", echo.name, "--may-tag=tenant", *ORDER)
+    client.submit(group=[call(echo, tags={"order": 1})], tags={"tenant": "acme"})
+    assert app.jobs.count(tags={"tenant": "acme", "order": "1"}) == 1
+
+
 def test_tags_are_forced_on_all_that_a_token_sends(world, gateway):
     gateway.cluster.plain_worker()
     acme = gateway.client("acme", "--submit", "tests.project.*", *ACME, *ORDER)
