@@ -27,6 +27,8 @@ from taskqueues.model.records import Attempt, Job, JobState
 from taskqueues.model.tags import Tags, check_tags
 from taskqueues.model.text import check_name, show
 from taskqueues.producer.commit import refuse_if_locked_by_caller
+from taskqueues.running.children import sending_run
+from taskqueues.running.functions.writes import note_send
 from taskqueues.running.run import current_run
 from taskqueues.settings import Settings
 from taskqueues.store.flow_control import pauses
@@ -204,7 +206,7 @@ class Jobs:
         job has ended for good. Without `to`, a name's first value stands, and a later call returns
         False. With `session`, the event commits with that transaction.
         """
-        work = self._emitting(name, value, to)
+        work = self._emitting(name, value, to, session)
         if session is None:
             with joining(self._db, or_refuse=True):
                 return self._db.transact(work)
@@ -215,16 +217,20 @@ class Jobs:
         self, name: str, value: object = None, session: object = None, *, to: str | None = None
     ) -> bool:
         """The asyncio version of `emit`. It takes the same sessions as `enqueue_async`."""
-        work = self._emitting(name, value, to)
+        work = self._emitting(name, value, to, session)
         if session is None:
             return await asyncio.to_thread(self._db.transact, work)
         on_transaction = awaiting_on(session, "emit_async")
         return bool(await on_transaction(partial(transact_on, db=self._db, work=work)))
 
-    def _emitting(self, name: str, value: object, to: str | None) -> Callable[[Transaction], bool]:
+    def _emitting(
+        self, name: str, value: object, to: str | None, session: object
+    ) -> Callable[[Transaction], bool]:
         what = f"the value of the event {show(check_name(name, 'the name of the event'))}"
         encoded = to_json(value, what, self._settings.max_payload_bytes)
         to = None if to is None else check_name(to, "to, a job's id,")
+        if to and session is None:
+            note_send(sending_run(), name, {})
         return partial(events.emit, settings=self._settings, name=name, value=encoded, to=to)
 
     def pause(

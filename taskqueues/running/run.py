@@ -91,7 +91,7 @@ class Run:
     request: Any = None
     # What is running, unless that can have steps and waits.
     without_parts: str | None = "a hook or an errback that is called in place"
-    # The task of a job that the function has sent outside its steps, and would send again.
+    # A task or an event that the function has sent outside its steps, and would send again.
     sent_outside_steps: str | None = None
     # The ending that was passed to `leave`. It applies even if the task catches `Leaving`.
     left_with: Ending | None = None

@@ -226,6 +226,18 @@ def counts_in_steps(self):
     ]
 
 
+@shared_task(**OFFICE)
+def sends_and_sleeps(is_canvas):
+    (group([plus.s(1)]) if is_canvas else plus.s(1)).delay()
+    current_job().sleep("z", 600)
+
+
+def test_a_remote_function_cannot_wait_after_a_send_outside_its_steps(world, gateway):
+    remote_worker(gateway, token=gateway.client("office", "--work=office", "--submit", plus.name))
+    for is_canvas in (False, True):
+        assert "outside a step" in world.reach(sends_and_sleeps.delay(is_canvas), "failed").error
+
+
 def test_each_step_has_its_own_checkpoint_on_a_remote_worker(world, gateway):
     remote_worker(gateway)
     result = counts_in_steps.delay()

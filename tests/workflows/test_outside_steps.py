@@ -66,6 +66,14 @@ def test_a_send_that_happens_once_may_come_before_a_wait(app, send):
     assert (result.get(5), app.jobs.count(task=same)) == ("done", 1)
 
 
+def test_a_function_that_would_emit_to_a_job_again_fails(app, world):
+    other = start(lambda job: [job.wait_for("say"), job.wait_for("say")])
+    result = start(lambda job: (app.jobs.emit("say", 1, to=other.id), job.sleep("z", 10)))
+    go_on(app, 10)
+    assert "has sent 'say' outside a step" in world.job(result).error
+    assert not other.ready()
+
+
 def test_a_function_may_send_after_its_last_wait(app):
     result = start(lambda job: (job.sleep("z", 10), same.delay(1).id)[-1])
     go_on(app, 10)

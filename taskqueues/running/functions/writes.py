@@ -68,7 +68,7 @@ def refuse_to_resend(ending: Ending, sent: str | None) -> Ending:
         ending.id,
         Outcome.FAILED,
         f"the function has sent {show(sent)} outside a step, and would send it again after each "
-        "wait; send it in a step, or use job.call or job.defer",
+        "wait; send it in a step, or for a job use job.call or job.defer",
     )
 
 
