@@ -99,6 +99,8 @@ class Copier:
         ):
             return None
         job = self._collector.writes.jobs[-1]
+        if job.weight and "tags" in given and "weight" not in given:
+            return None  # an inherited weight depends on the values of the tags
         return _Original(task, job._replace(envelope=_with_reprs(job.envelope, {})), result.ignored)
 
     def _copy(self, original: _Original, signature: Signature) -> AsyncResult:

@@ -1,6 +1,5 @@
 """Tags, and what a key does to its twin."""
 
-import asyncio
 from datetime import timedelta
 from uuid import UUID
 
@@ -28,13 +27,15 @@ def test_steps_retries_and_children_inherit_tags(app, world):
     assert members.get(5) == [ACME, {}]
 
 
-def sent_by_a_job(app, send, **options):
+def sent_by_a_job(app, send, after_commit=False, **options):
     """Run `send` in a job that has these options, and return what it returns."""
     sent = []
 
-    @app.task(shared=False)
+    @app.task(shared=False, name=f"sender {id(sent)}")
     def sender():
-        sent.append(send())
+        if after_commit:  # Celery has no current task then, so `enqueue_many` copies jobs
+            return sender.after_commit(lambda: sent.append(send()))
+        return sent.append(send())
 
     result = sender.apply_async(**options)
     drain()
@@ -105,12 +106,28 @@ def test_copies_of_a_job_keep_the_inherited_tags(app):
         with app.engine.begin() as connection:
             return enqueue_many(connection, signatures)
 
-    # Celery has no current task in another thread, and only then are jobs copied.
-    results = sent_by_a_job(app, lambda: asyncio.run(asyncio.to_thread(send)), tags=ACME)
+    results = sent_by_a_job(app, send, after_commit=True, tags=ACME)
     assert [each.get(5) for each in results] == [
         *(ACME | own for own in ({"n": "1"}, {"n": "2"}, {"m": "3"})),
         *({}, {"tenant": "z"}, {}),
     ]
+
+
+def test_a_copy_for_another_tenant_does_not_get_the_inherited_weight(app, world):
+    def send():
+        with app.engine.begin() as connection:
+            tenants = [ACME, {"tenant": "zeta"}]
+            return enqueue_many(connection, [tagged.s().set(tags=each) for each in tenants])
+
+    results = sent_by_a_job(app, send, after_commit=True, tags=ACME, weight=100)
+    weight_of = "SELECT weight FROM taskqueues.payloads WHERE id = :id"
+    assert [world.value(weight_of, id=each.id) for each in results] == [100, None]
+
+
+def test_a_step_with_tags_gets_its_senders_and_not_the_previous_steps(app):
+    first, body = tagged.si().set(tags={"customer": 7}), tagged.si().set(tags={"report": "all"})
+    for flow in (first | body, chain(echo.s(), group([first]), body)):
+        assert sent_by_a_job(app, flow.delay, tags=ACME).get(5) == ACME | {"report": "all"}
 
 
 def test_inherited_tags_count_toward_the_most_that_a_job_may_have(app):

@@ -40,6 +40,7 @@ from taskqueues.producer.options import (
     HANDED_DOWN,
     NO_SENDERS_TAGS,
     deadline_of,
+    take_own_or_handed_down,
     take_tags,
     take_times,
     take_transactional,
@@ -126,6 +127,8 @@ def _through_outbox(apply_async: _Method) -> _Method:
             whole = _with_defaults(whole, defaults, old)
         if isinstance(whole, canvas._chord) and whole.body is not None:
             whole.body = _with_senders_tags(whole.body)
+        elif isinstance(whole, canvas._chain):
+            whole = _with_senders_tags(whole, only_tagged=True)
         # A remote producer sends the whole canvas to the gateway.
         if producer.submit:
             prepared = _prepared(producer.app, whole)
@@ -221,14 +224,17 @@ def _with_defaults(given: Signature, defaults: Decoded, old: Decoded) -> Signatu
     return copy
 
 
-def _with_senders_tags(given: Signature) -> Signature:
-    """Return a copy of a chord's body whose steps carry the tags of the current job.
+def _with_senders_tags(given: Signature, *, only_tagged: bool = False) -> Signature:
+    """Return a copy whose steps carry the tags of the current job, and inherit no others.
 
-    The body is sent later, by whichever member finishes last, and must not get that one's tags.
+    A chord's body is sent by whichever member finishes last, and must not get that one's tags. A
+    chain's step gets those of the step before it only if it has none.
     """
     copy = _copy(given)
     if isinstance(copy, _CANVASES):
-        return _map_steps(copy, _with_senders_tags)
+        return _map_steps(copy, lambda step: _with_senders_tags(step, only_tagged=only_tagged))
+    if only_tagged and take_own_or_handed_down(dict(copy.options), "tags") is None:
+        return copy
     run = sending_run()
     tags, weight = take_tags(dict(copy.options), run.claims if run else ())
     copy.options.update({HANDED_DOWN["tags"]: tags or {}, NO_SENDERS_TAGS: True})
