@@ -18,7 +18,6 @@ from typing import NamedTuple, TypeVar
 from sqlalchemy import text
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
-from sqlalchemy.orm.attributes import instance_state
 
 from taskqueues.blocking import off_loop, wait
 from taskqueues.db import framework
@@ -181,11 +180,8 @@ class FencedSession:
         elif self._session and not self._open:
             self._session.rollback()
 
-    def roll_back_inserts(self) -> list[object]:
-        """Roll back, and return the ORM objects whose inserts that has undone."""
-        objects = list(self._session or ())
-        self.roll_back()
-        return [each for each in objects if instance_state(each).transient]
+    def orm_objects(self) -> list[object]:
+        return list(self._session or ())
 
     def check_can_commit(self) -> None:
         if self._open:

@@ -37,7 +37,9 @@ def save(parts: Parts, value: str) -> None:
         if step and step.undo and step.name not in parts.saved:
             rows.append(Saved(step.name, Kind.STEP))
         parts.save(rows, with_session=has_session)
-    if step and has_session:
+    if not step:  # the function is expected to go on from here, and so not to send them again
+        parts.run.sent_outside_steps = None
+    elif has_session:
         step.undo = None
 
 

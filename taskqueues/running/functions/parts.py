@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from concurrent.futures import Future
 from inspect import CORO_CREATED, getcoroutinestate
 from typing import Any, NoReturn
@@ -101,11 +101,21 @@ class Parts:
         self.active_at = time.monotonic()
         return key
 
-    def reach(self, key: str, *, is_saved: bool) -> None:
-        """Deal with what the function has written outside steps since its previous part."""
+    def reach(self, key: str, *, is_saved: bool, goes_on: bool = False) -> None:
+        """Deal with what the function has written outside steps since its previous part.
+
+        With `goes_on`, the function does not wait here, so it may still be repeating old code.
+        """
+        discarded = self.session.discarded
         self.session.reach(own_name(key), is_saved=is_saved)
-        if is_saved and self.session.discarded.objects and self._has_caught_up:
-            self.session.discarded.seal()
+        if is_saved and discarded and self._has_caught_up:
+            discarded.watch()
+            if not goes_on:
+                discarded.hide_ids()
+
+    def check_discarded(self, arguments: Collection[object] = ()) -> None:
+        if reason := self.session.discarded.misuse(arguments):
+            self.fail(reason)
 
     def free_name(self, key: str) -> None:
         """Undo `enter`, for a part of which nothing has been saved."""
@@ -157,7 +167,7 @@ class Parts:
         run, claim = self.run, self.run.claim
         assert claim
         self.leave_if_left()
-        self.session.discarded.check()
+        self.check_discarded()
         with self.committing:
             if with_session:
                 run.transaction.gather()
@@ -212,9 +222,12 @@ class Parts:
 
     def check_return(self) -> None:
         """Raise if the function has returned in a way that would pass for success, but is none."""
-        self.session.discarded.check()
-        has_acted = any(each.kind in (Kind.STEP, Kind.CALL) for each in self.saved.values())
-        if has_acted and not self.reached and CHECKPOINT not in self.saved:
+        if reason := self.session.discarded.misuse():
+            raise TaskQueuesError(reason)
+        saved = self.saved.values()
+        has_acted = any(x.kind == Kind.CALL or (x.kind == Kind.STEP and x.value) for x in saved)
+        has_begun = self.reached - {x.name for x in saved if x.kind == Kind.DEFER}
+        if has_acted and not has_begun and CHECKPOINT not in self.saved:
             raise TaskQueuesError(
                 "the function has returned before its first part, though an earlier attempt went "
                 "further; move what it reads there, such as a row's status, into a step"

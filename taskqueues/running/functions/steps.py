@@ -7,6 +7,7 @@ import traceback
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator
 from contextlib import contextmanager
+from functools import partial
 from inspect import iscoroutine
 from itertools import islice
 from typing import Any
@@ -60,8 +61,8 @@ class Step:
         self._key = parts.enter(name, Kind.STEP)
         self._value: object = None
 
-    def run(self, call: Callable[[], object]) -> Any:
-        if saved := self._reach():
+    def run(self, call: partial[object]) -> Any:
+        if saved := self._reach(call):
             self._parts.order.wait_for_turn(self._key)
             return self._replay(saved)
         with self._running() as step, self._saving(step) as keep:
@@ -78,13 +79,13 @@ class Step:
             keep(value)
         return self._value
 
-    def run_async(self, start: Callable[[], Awaitable[object]]) -> Coroutine[Any, Any, Any]:
+    def run_async(self, start: partial[Awaitable[object]]) -> Coroutine[Any, Any, Any]:
         coroutine = self._parts.unbegun[self._name] = self._run_async(start)
         return coroutine
 
-    async def _run_async(self, start: Callable[[], Awaitable[object]]) -> Any:
+    async def _run_async(self, start: partial[Awaitable[object]]) -> Any:
         self._parts.unbegun.pop(self._name, None)
-        saved = self._reach()
+        saved = self._reach(start)
         if saved and not is_cancellation(saved.error):
             await self._parts.order.await_turn(self._key)
             return self._replay(saved)
@@ -121,12 +122,15 @@ class Step:
                 outline.append(value if isinstance(value, str | int | float) else None)
         return outline
 
-    def _reach(self) -> Saved | None:
+    def _reach(self, call: partial[Any]) -> Saved | None:
         """Return the step's row if it has an outcome."""
         self._parts.leave_if_left()
         saved = self._parts.saved.get(self._key)
         self._parts.reach(self._key, is_saved=saved is not None)
-        return saved if saved and saved.ended_at else None
+        if saved and saved.ended_at:
+            return saved
+        self._parts.check_discarded([*call.args, *call.keywords.values()])
+        return None
 
     def _replay(self, saved: Saved) -> Any:
         if saved.error:

@@ -30,7 +30,7 @@ def begin(parts: Parts, part: PartRequest, complete: Callable[[PartRequest], Par
     """
     is_saved = part.name in parts.saved
     try:
-        parts.reach(part.name, is_saved=is_saved)
+        parts.reach(part.name, is_saved=is_saved, goes_on=part.kind in (Kind.CALL, Kind.DEFER))
         if not is_saved:
             _ask(parts, complete(part), with_session=parts.session.is_for(None))
     except Exception:

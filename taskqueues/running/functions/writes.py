@@ -23,7 +23,6 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.model.text import show
 from taskqueues.producer.collect import current_collector
-from taskqueues.producer.keys import KEYS
 from taskqueues.running.functions import branches
 from taskqueues.running.functions.discarded import DiscardedObjects
 from taskqueues.running.run import Run, current_run
@@ -56,7 +55,7 @@ def note_send(run: Run | None, name: str, options: Mapping[str, object]) -> None
     if collector and (collector.transactional or collector.writes is run.follow_ups.writes):
         return
     joins = run.transaction.is_on_framework and options.get("transactional") is not False
-    if not joins and all(options.get(key) is None for key in KEYS):
+    if not joins and options.get("idempotency_key") is None:
         run.sent_outside_steps = name
 
 
@@ -104,7 +103,7 @@ class SharedSession:
                 f"could commit twice or never with {show(name)}; put the write in a step"
             )
         self._transaction.check_can_commit()
-        self.discarded.objects += self._transaction.roll_back_inserts()
+        self.discarded.roll_back(self._transaction)
         self._writer = None
 
     def begin(self, step: RunningStep) -> None:
