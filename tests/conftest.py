@@ -172,3 +172,13 @@ def cluster(app, scratch, request):
     stop_all(made.roles, patience=0)
     for log in sorted(made.logs.iterdir()):  # pytest shows this if the test failed
         print(f"----- {log.name}\n{log.read_text(errors='replace')[-5000:]}")
+
+
+@pytest.fixture
+def own_backend(app, redis, monkeypatch):
+    app.conf.result_backend = url = f"redis+socket://{redis.socket}?virtual_host=1"
+    monkeypatch.setenv("PROJECT_CONF", json.dumps({"result_backend": url}))
+    yield
+    # A result that is collected during a later test would try to reach this test's Redis.
+    app.backend.result_consumer.stop()
+    app.backend.result_consumer._pubsub = None

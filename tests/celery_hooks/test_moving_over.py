@@ -1,6 +1,5 @@
 """Living beside plain Celery."""
 
-import json
 import os
 import subprocess
 import sys
@@ -24,16 +23,6 @@ def test_moving_over_workers_first_plain_messages_run_without_a_row(app, world, 
     assert project.plain.delay("opted out").get(PATIENCE) == "opted out"
     assert world.effects() == {"old": 1, "opted out": 1}
     assert world.count("jobs") == 0
-
-
-@pytest.fixture
-def own_backend(app, redis, monkeypatch):
-    app.conf.result_backend = url = f"redis+socket://{redis.socket}?virtual_host=1"
-    monkeypatch.setenv("PROJECT_CONF", json.dumps({"result_backend": url}))
-    yield
-    # A result that is collected during a later test would try to reach this test's Redis.
-    app.backend.result_consumer.stop()
-    app.backend.result_consumer._pubsub = None
 
 
 @pytest.mark.usefixtures("own_backend")

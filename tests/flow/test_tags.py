@@ -86,8 +86,8 @@ def test_a_steps_tags_merge_over_those_of_the_canvases_around_it(app):
     assert result.get(5) == [ACME | {"part": "1", "doc": "7"}, ACME | {"part": "1"}]
 
 
-def test_a_chords_body_gets_no_tags_of_a_member_with_another_result_backend(app, redis):
-    app.conf.result_backend = app.conf.broker_url
+@pytest.mark.usefixtures("own_backend")
+def test_a_chords_body_gets_no_tags_of_a_member_with_another_result_backend(app):
     result = chord([tagged.s().set(tags={"member": 1})], tagged.s()).apply_async(tags=ACME)
     drain()
     assert app.jobs.get(result.id).tags == ACME
