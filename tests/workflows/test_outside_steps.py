@@ -153,6 +153,18 @@ def test_such_an_object_can_be_used_before_the_wait_and_read_after_it(app, order
     assert (result.get(5), orders()) == ([1, "order charged", 77], [(1, "charged"), (77, None)])
 
 
+def test_a_number_that_happens_to_equal_the_discarded_id_is_no_mistake(app, orders):
+    def body(job):
+        job.session.add(order := Order(status="new"))
+        job.session.flush()
+        job.sleep("z", 10)
+        return [order.status, *(job.step(f"page {n}", int, n) for n in range(4))]
+
+    result = start(body)
+    go_on(app, 10)
+    assert result.get(5) == ["new", 0, 1, 2, 3]
+
+
 def test_no_step_runs_after_such_an_object_has_been_changed(app, orders):
     def body(job):
         job.session.add(order := Order(status="new"))

@@ -55,9 +55,13 @@ class DiscardedObjects:
 
     def roll_back(self, transaction: FencedSession) -> None:
         """Roll back, and remember the objects whose inserts that has undone."""
-        found = [_Discarded(each, _generated_ids(each)) for each in transaction.orm_objects()]
+        found = [(each, instance_state(each).pending) for each in transaction.orm_objects()]
         transaction.roll_back()
-        self._all += [each for each in found if instance_state(each.instance).transient]
+        self._all += [
+            _Discarded(each, _generated_ids(each, was_flushed=not was_pending))
+            for each, was_pending in found
+            if instance_state(each).transient
+        ]
 
     def watch(self) -> None:
         for each in self._all:
@@ -81,7 +85,7 @@ class DiscardedObjects:
         return None
 
 
-def _generated_ids(instance: object) -> dict[str, object]:
+def _generated_ids(instance: object, *, was_flushed: bool) -> dict[str, object]:
     state = instance_state(instance)
     keys = (
         state.mapper.get_property_by_column(column).key
@@ -89,7 +93,7 @@ def _generated_ids(instance: object) -> dict[str, object]:
         if column.default or column.server_default or column is column.table.autoincrement_column
     )
     ids = {key: state.dict.get(key) for key in keys}
-    return {key: value for key, value in ids.items() if value is None or not state.pending}
+    return {key: value for key, value in ids.items() if value is None or was_flushed}
 
 
 def _refuse(discarded: _Discarded, *_: object) -> NoReturn:

@@ -129,7 +129,8 @@ class Step:
         self._parts.reach(self._key, is_saved=saved is not None)
         if saved and saved.ended_at:
             return saved
-        self._parts.check_discarded([*call.args, *call.keywords.values()])
+        # If the step runs again, its arguments were read before the discarded ids were hidden.
+        self._parts.check_discarded([*call.args, *call.keywords.values()] if saved else ())
         return None
 
     def _replay(self, saved: Saved) -> Any:
