@@ -162,7 +162,7 @@ NAMESAKES = {
     "worker/pool/task.py": "request",
     "celery_hooks/patches/canvas.py": "continues",
     "celery_hooks/patches/prefork.py": "left",
-    "celery_hooks/patches/process_pool.py": "born_at environ is_up units",
+    "celery_hooks/patches/process_pool.py": "born_at environ gone_by is_up units",
     "worker/remote/intake.py": "report",
     "store/stats/record.py": "failed",
     "worker/asyncio_pool/bridge.py": "abort",

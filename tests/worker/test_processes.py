@@ -95,6 +95,11 @@ def exits_slowly():
     os._exit(1)
 
 
+@shared_task(dimensions={"os": "gpu"}, resources={"gpu": 1})
+def handles_sigterm():
+    signal.signal(signal.SIGTERM, lambda *_: None)
+
+
 def gpu_box(cluster, processes, *options, name="box", gpus="0,1", **env):
     options = [f"--concurrency={processes}", f"--device=gpu={gpus}", *options]
     return cluster.bot(name, "os=gpu", options=options, env=env)
@@ -131,6 +136,12 @@ def test_a_process_is_replaced_for_a_job_with_other_gpus(app, world, cluster, ho
         assert not count or (run["held"], run["held"].count(",")) == (run["ran_on"], count - 1)
     assert all(world.outcomes(each) == ["succeeded"] for each in results)
     until(lambda: len(psutil.Process(worker.pid).children()) == 3)
+
+
+def test_a_process_that_outlives_its_sigterm_is_still_replaced(cluster):
+    cluster.relay(), gpu_box(cluster, 1)
+    handles_sigterm.delay().get(PATIENCE)
+    assert infers.apply_async(resources={"gpu": 2}).get(PATIENCE)["ran_on"] == "0,1"
 
 
 def test_no_other_process_keeps_a_gpu_that_a_larger_job_takes(world, cluster):

@@ -5,6 +5,8 @@ reads its visible devices only once, so a process could not move to another GPU.
 units goes to the process that has exactly those. If there is none, an idle one is replaced.
 """
 
+import logging
+import math
 import os
 import re
 import signal
@@ -22,11 +24,15 @@ from celery.worker import WorkController
 
 from taskqueues.model.service import BotPart
 
+logger = logging.getLogger(__name__)
+
 Units = frozenset[BotPart]
 
 _NO_UNITS = Units()
 _TOO_SLOW = "too slow"
 _LOOK_AGAIN_AFTER = (0.005, 0.02, 0.1, 0.3, 1)
+# How many seconds a process that is being replaced gets to run its shutdown handlers.
+_EXIT_SECONDS = 10
 _GPU = "gpu"
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 # CUDA names a GPU by its index or its UUID.
@@ -87,6 +93,7 @@ class ProcessPool(AsynPool):  # type: ignore[misc]
     def WorkerProcess(self, worker: object) -> Any:  # noqa: N802
         process = super().WorkerProcess(worker)
         process.is_up, process.born_at, process.units = False, time.monotonic(), _NO_UNITS
+        process.gone_by = math.inf
         return process
 
     def _create_worker_process(self, index: int) -> Any:
@@ -128,6 +135,19 @@ class ProcessPool(AsynPool):  # type: ignore[misc]
         # The pipe closes a moment before the process can be reaped.
         for seconds in _LOOK_AGAIN_AFTER if process in self._pool else ():
             hub.call_later(seconds, self.maintain_pool)
+
+    def maintain_pool(self) -> None:
+        """Kill a process that has not obeyed its SIGTERM. The call that needs its place is waiting.
+
+        A task may have replaced the signal's handler. Python also misses a signal that comes just
+        before the process blocks on its pipe, and ignores a `SystemExit` in a finalizer.
+        """
+        for process in self._pool:
+            if process.gone_by < time.monotonic() and process.exitcode is None:
+                logger.warning("Killing process %d, which has not exited on SIGTERM", process.pid)
+                process.gone_by = math.inf
+                os.kill(process.pid, signal.SIGKILL)
+        super().maintain_pool()
 
     def close(self) -> None:
         """The worker is shutting down, and need not wait for a process to load its model."""
@@ -196,6 +216,7 @@ class ProcessPool(AsynPool):  # type: ignore[misc]
     def _retire_unplanned(self) -> None:
         for process in self._idle():
             if process.units != self._plan.get(process.index, _NO_UNITS):
+                process.gone_by = time.monotonic() + _EXIT_SECONDS
                 process.terminate_controlled()
 
     def _try_again(self) -> None:
