@@ -1,6 +1,10 @@
-"""Letting objects reset their locks, threads and connections in a forked child process."""
+"""Forking a process that has threads, so that the child inherits no lock that it cannot free."""
 
 import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Protocol
 from weakref import WeakSet
 
@@ -9,7 +13,14 @@ class ForkAware(Protocol):
     def after_fork(self) -> None: ...
 
 
+# A block that has lasted this long is waiting for the network, and holds no lock meanwhile.
+_LONGEST_DELAY = 1
+
 _watched: WeakSet[ForkAware] = WeakSet()
+# For each `delaying_forks` block that is under way, until when a fork waits for it.
+_delays: dict[object, float] = {}
+# A fork holds this, so that no new block begins.
+_forking = threading.RLock()
 
 
 def reset_after_fork(owner: ForkAware) -> None:
@@ -17,10 +28,36 @@ def reset_after_fork(owner: ForkAware) -> None:
     _watched.add(owner)
 
 
-def _reset_all() -> None:
+@contextmanager
+def delaying_forks() -> Iterator[None]:
+    """Make a fork in another thread wait for this block, which takes a C library's locks.
+
+    Such a lock would stay locked in the child for ever.
+    """
+    with _forking:
+        _delays[key := object()] = time.monotonic() + _LONGEST_DELAY
+    try:
+        yield
+    finally:
+        _delays.pop(key, None)
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for key, until in _delays.copy().items():
+        while key in _delays and time.monotonic() < until:
+            time.sleep(0.001)
+
+
+def _in_child() -> None:
+    global _forking
+    _forking = threading.RLock()
+    _delays.clear()
     for owner in list(_watched):
         owner.after_fork()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_all)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=lambda: _forking.release(), after_in_child=_in_child
+    )

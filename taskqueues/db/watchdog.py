@@ -22,7 +22,7 @@ from psycopg2 import extensions
 
 from taskqueues.blocking import run_statement
 from taskqueues.db.context import Scoped
-from taskqueues.db.forks import reset_after_fork
+from taskqueues.db.forks import delaying_forks, reset_after_fork
 from taskqueues.db.prepared import Driver, is_direct
 from taskqueues.db.roles import AS_LOGIN, split_role
 
@@ -67,7 +67,8 @@ class WatchedConnection(extensions.connection):
 
     def __init__(self, dsn: str) -> None:
         dsn, role = split_role(dsn)
-        super().__init__(dsn)
+        with delaying_forks():  # libpq takes locks of Kerberos and OpenSSL
+            super().__init__(dsn)
         if role:
             self._assume(extensions.quote_ident(role, self))
 
