@@ -40,7 +40,7 @@ BROKEN_BOT = ["os=Android"]
 # Each one's pools, and its flags. But for its pools, the first would match local bots' jobs.
 REMOTE_BOTS = {
     "remote1": (["office"], ["--dimension=os=Linux", "--device=card=0", "--device=card=1"]),
-    "remote2": (["office", "lab"], ["--dimension=os=Mac", "--pool=threads"]),
+    "remote2": (["office", "lab"], ["--dimension=os=Mac", "--pool=threads", "--concurrency=4"]),
 }
 # Where a job is sent, and the workers that may run it. Written out, not computed.
 _PLACES: list[tuple[dict[str, Any], list[str]]] = [
@@ -56,9 +56,10 @@ _PLACES: list[tuple[dict[str, Any], list[str]]] = [
     ({"slices": [Slice({"os": "BeOS"}, 1, True), Slice({"os": "Mac"}, 86_400, True)]}, ["mac"]),
 ]
 _REMOTE_PLACES: list[tuple[dict[str, Any], list[str]]] = [
-    ({"dimensions": {"pool": "office"}}, ["remote1", "remote2"]),
-    ({"dimensions": {"pool": "lab"}}, ["remote2"]),
-    ({"dimensions": {"pool": "office", "os": "Mac"}}, ["remote2"]),
+    # Jobs on cards are the fewest, or the two cards would set the pace of the whole run.
+    *[({"dimensions": {"pool": "office"}}, ["remote1", "remote2"])] * 2,
+    *[({"dimensions": {"pool": "lab"}}, ["remote2"])] * 5,
+    *[({"dimensions": {"pool": "office", "os": "Mac"}}, ["remote2"])] * 5,
     ({"dimensions": {"pool": "office"}, "resources": {"card": 1}}, ["remote1"]),
     ({"dimensions": {"pool": "office"}, "resources": {"card": 2}}, ["remote1"]),
 ]
