@@ -1,8 +1,8 @@
 """Forking a process that has threads, so that the child inherits no lock that it cannot free."""
 
 import os
-import threading
 import time
+from _thread import RLock
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
@@ -19,8 +19,9 @@ _LONGEST_DELAY = 1
 _watched: WeakSet[ForkAware] = WeakSet()
 # For each `delaying_forks` block that is under way, until when a fork waits for it.
 _delays: dict[object, float] = {}
-# A fork holds this, so that no new block begins.
-_forking = threading.RLock()
+# A fork holds this, so that no new block begins. Real threads take it too under gevent, which
+# replaces `threading.RLock` but not this one.
+_forking = RLock()
 
 
 def reset_after_fork(owner: ForkAware) -> None:
@@ -51,7 +52,7 @@ def _before_fork() -> None:
 
 def _in_child() -> None:
     global _forking
-    _forking = threading.RLock()
+    _forking = RLock()
     _delays.clear()
     for owner in list(_watched):
         owner.after_fork()
