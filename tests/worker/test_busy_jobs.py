@@ -10,12 +10,13 @@ import time
 import psutil
 import pytest
 from celery import shared_task
+from sqlalchemy import event
 
 from bench.chaos.proxy import Proxy
 from bench.remote_access import token_only
 from taskqueues import Limit, current_job
 from taskqueues.worker import programs
-from tests.project import add, note_start, wait_at
+from tests.project import add, note_start, wait_at, write_effect
 from tests.project import app as project
 from tests.support import PATIENCE, command, free_port, until
 
@@ -114,6 +115,46 @@ def test_a_job_that_holds_the_gil_keeps_its_lease(app, world, cluster, configure
     result = call.apply_async(**options)
     world.all_ended()
     assert world.outcomes(result) == ["succeeded"]
+
+
+@shared_task(rate_limit="20/m", max_lost_deliveries=1)
+def rate_limited():
+    pass
+
+
+@pytest.mark.guarantee("keeps-its-lease")
+@pytest.mark.parametrize("waits_for", ["its turn", "its rate limit"])
+def test_a_remote_job_that_has_not_begun_keeps_its_lease_while_another_holds_the_gil(
+    app, world, cluster, configure, waits_for
+):
+    configure(lease_seconds=4)
+    quick, holder = busy.s("gil", 0), busy.s("gil", 7)
+    # A bot's first claim brings one job, and its second brings the others together.
+    calls = {
+        "its turn": [quick, holder, quick, quick],
+        "its rate limit": [*[rate_limited.s()] * 3, holder],
+    }[waits_for]
+    results = [each.clone().apply_async(dimensions={"pool": "mac"}) for each in calls]
+    cluster.relay()
+    cluster.gateway(port := free_port()).wait_ready()
+    env = token_only(app, port, "mac", "mac")
+    cluster.plain_worker("w", "--pool=gevent", "--concurrency=4", env=env)
+    world.all_ended()
+    assert [world.outcomes(each) for each in results] == [["succeeded"]] * len(results)
+
+
+@shared_task(bind=True)
+def stalls_in_its_commit(self):
+    write_effect(self, "once")
+    if current_job().attempt == 1:
+        event.listen(self.session.connection(), "commit", lambda _: hold_the_gil(7))
+
+
+def test_a_commit_that_the_gil_stalls_for_a_lease_is_rolled_back_and_run_again(world, cluster):
+    cluster.standard("--pool=threads")
+    result = stalls_in_its_commit.delay()
+    world.all_ended()
+    assert (world.outcomes(result), world.effects()) == (["lost", "succeeded"], {"once": 1})
 
 
 @pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL])

@@ -6,7 +6,8 @@ process's GIL, see `stand_in.py`.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from taskqueues.background import Loop
 from taskqueues.model.attempts import Delivery, Lease, Leases
@@ -38,6 +39,7 @@ class Heartbeat:
         self._stop = stop
         self._postponed = postponed
         self._stand_in = stand_in
+        self._arriving: list[Delivery] = []
         self._lease = servers.settings.lease_seconds
         self._interval = self._lease / _BEATS_PER_LEASE
         # When the last renewal that worked began, and when the first one after it did.
@@ -50,6 +52,20 @@ class Heartbeat:
     def beat_soon(self) -> None:
         """This takes no lock, so a signal handler or a greenlet may call it."""
         self.loop.wake()
+
+    @contextmanager
+    def keeping(self, arriving: list[Delivery]) -> Iterator[None]:
+        """Keep the leases of jobs that a gateway has claimed, while they are passed to Celery.
+
+        The first of them may take the GIL before the others have reached the pool.
+        """
+        self._arriving = arriving
+        if self._stand_in:
+            self._stand_in.before_claim(*arriving)
+        try:
+            yield
+        finally:
+            self._arriving = []
 
     def note_shutdown(self) -> None:
         """Flag the leases, so that if the worker is killed next, its jobs do not count as lost."""
@@ -68,6 +84,8 @@ class Heartbeat:
     def _beat(self) -> float:
         began = time.monotonic()
         self._trying_since = self._trying_since or began
+        # These are read in the order in which a job passes through them, so that none is missed.
+        arriving, postponed = self._arriving, self._postponed()
         # A job has no lease before its claim or after its settle. So one has lost its lease only
         # if its task was running both before and after the renewal.
         assignments = self._assignments()
@@ -79,8 +97,9 @@ class Heartbeat:
                 self._act_on(each, held[each], leases)
         self._renewed_at, self._trying_since = began, None
         if self._stand_in:
-            self._stand_in.after_renewal(deliveries, stopping=self.is_shutting_down)
-        if postponed := self._postponed():
+            claimed = [*deliveries, *arriving, *(each for each in postponed if each.granted)]
+            self._stand_in.after_renewal(claimed, began, stopping=self.is_shutting_down)
+        if postponed:
             self._servers.postpone(postponed)
         # A worker that hears no broadcasts learns of a cancel only by renewing.
         interval = self._interval if self._hears_broadcasts else min(self._interval, 1)

@@ -51,11 +51,14 @@ class StandIn:
         self._owner = os.getpid()
         atexit.register(self.stop)
 
-    def before_claim(self, delivery: Delivery) -> None:
-        self._send([delivery], None)
+    def before_claim(self, *deliveries: Delivery) -> None:
+        self._send(deliveries, None)
 
-    def after_renewal(self, deliveries: Iterable[Delivery], *, stopping: bool) -> None:
-        self._send(deliveries, stopping)
+    def after_renewal(
+        self, deliveries: Iterable[Delivery], began: float, *, stopping: bool
+    ) -> None:
+        """`began` is from `time.monotonic`. A task may have held the GIL for long since then."""
+        self._send(deliveries, (began, stopping))
 
     @property
     def is_gone(self) -> bool:
@@ -67,10 +70,10 @@ class StandIn:
                 psutil.Process(self._process.pid).kill()
             self._process.join()
 
-    def _send(self, deliveries: Iterable[Delivery], stopping: bool | None) -> None:
+    def _send(self, deliveries: Iterable[Delivery], renewal: tuple[float, bool] | None) -> None:
         claims = [(each.ids, each.token) for each in deliveries]
         with self._lock, suppress(OSError):  # it has been killed, which `Health` reports
-            self._pipe.send((claims, stopping))
+            self._pipe.send((claims, renewal))
 
 
 def _stand_by(
@@ -91,11 +94,11 @@ def _stand_by(
         worker = psutil.Process(pid)
         while True:
             if pipe.poll(min(max(due_at - time.monotonic(), 0), 1)):
-                claims, stopping = pipe.recv()
+                claims, renewal = pipe.recv()
                 newer += claims
-                if stopping is not None:
-                    older, newer, is_stopping = newer, [], stopping
-                    due_at = time.monotonic() + lease / 2
+                if renewal:
+                    older, newer, (began, is_stopping) = newer, [], renewal
+                    due_at = max(due_at, began + lease / 2)
             # The pipe does not show that the worker has died, since a fork has both of its ends.
             elif not worker.is_running() or programs.is_gone(pid):
                 return

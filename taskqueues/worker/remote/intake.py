@@ -108,8 +108,10 @@ class RemoteIntake:
         if (room := self._room()) <= 0:
             return _TICK
         found = self._client.call("claims", self._claim_for(room), patience=2 * _WAIT)
-        for attempt in found["attempts"]:
-            self._deliver(attempt)
+        arriving = [self._delivery_of(attempt) for attempt in found["attempts"]]
+        with self._main.heartbeat.keeping(arriving):
+            for attempt, delivery in zip(found["attempts"], arriving, strict=True):
+                self._deliver(attempt, delivery)
         return 0
 
     def _room(self) -> int:
@@ -169,12 +171,11 @@ class RemoteIntake:
                 offered.setdefault(unit.device, []).append(unit.unit)
         return offered
 
-    def _deliver(self, attempt: Decoded) -> None:
+    def _deliver(self, attempt: Decoded, delivery: Delivery) -> None:
         """Pass a claimed job to Celery, or give it back if the worker is shutting down.
 
         This blocks until the event loop has taken the job, so that the next `_room` counts it.
         """
-        delivery = self._delivery_of(attempt)
         has_run, handled = threading.Event(), threading.Event()
 
         def hand_to_celery() -> None:
