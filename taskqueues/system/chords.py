@@ -18,6 +18,7 @@ from taskqueues.celery_hooks.results.chords import (
 )
 from taskqueues.model.ids import new_id
 from taskqueues.model.messages.payload import Decoded, from_json
+from taskqueues.producer.options import HANDED_DOWN, NO_SENDERS_TAGS
 from taskqueues.running.run import current_run
 from taskqueues.servers.connections import connections_of
 from taskqueues.store.queries.ends import any_payload
@@ -64,9 +65,19 @@ def _fail(app: Celery, body: Decoded, error: ChordError, outer_bodies: Sequence[
     # Celery copies a chord's errbacks to the chords in its header. Remove those copies, so that
     # each errback is called only once, when the outermost chord fails.
     theirs = [_identity(each) for outer in outer_bodies for each in _errbacks_in(from_json(outer))]
+    # Celery links an errback to the innermost body, but looks for it only on the outermost.
+    if body.get("subtask_type") == "chord":
+        found = _errbacks_in(body)
+        identities = [_identity(each) for each in found]
+        body["options"]["link_error"] = [
+            each for at, each in enumerate(found) if _identity(each) not in identities[:at]
+        ]
+    tags = _tags_of(body)
     for options in _all_options(body):
         if errbacks := options.get("link_error"):
             options["link_error"] = [each for each in errbacks if _identity(each) not in theirs]
+            for errback in errbacks if tags else ():
+                errback["options"].setdefault(HANDED_DOWN["tags"], tags)
     # A chain has no id of its own, and older versions of Celery would store its error under None.
     body["options"]["task_id"] = body["options"].get("task_id") or new_id()
     # Celery reads the traceback from the exception that is being handled, so raise it first.
@@ -77,6 +88,13 @@ def _fail(app: Celery, body: Decoded, error: ChordError, outer_bodies: Sequence[
         app.backend.chord_error_from_stack(app.signature(body), error)
     finally:
         is_failing_a_chord.reset(failing)
+
+
+def _tags_of(body: Decoded) -> Decoded:
+    """Return the tags that all steps of a body have. Its errbacks inherit these."""
+    found = [x[HANDED_DOWN["tags"]] for x in _all_options(body) if x.get(NO_SENDERS_TAGS)]
+    first = found[0] if found else {}
+    return {k: v for k, v in first.items() if all(each.get(k) == v for each in found)}
 
 
 def _all_options(signatures: object) -> Iterator[Decoded]:
@@ -93,9 +111,12 @@ def _all_options(signatures: object) -> Iterator[Decoded]:
 
 
 def _errbacks_in(body: Decoded) -> list[Decoded]:
-    """Return the errbacks that Celery calls when the chord with this body fails."""
-    members = body["kwargs"]["tasks"] if body.get("subtask_type") == "group" else []
-    return [each for part in (body, *members) for each in part["options"].get("link_error") or ()]
+    """Return the errbacks to call when the chord with this body fails."""
+    kind, own = body.get("subtask_type"), list(body["options"].get("link_error") or ())
+    if kind == "chord":
+        return own + _errbacks_in(body["kwargs"]["body"])
+    members = body["kwargs"]["tasks"] if kind == "group" else []
+    return own + [each for member in members for each in _errbacks_in(member)]
 
 
 def _identity(errback: Decoded) -> object:
