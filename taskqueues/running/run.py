@@ -95,6 +95,8 @@ class Run:
     sent_outside_steps: str | None = None
     # The ending that was passed to `leave`. It applies even if the task catches `Leaving`.
     left_with: Ending | None = None
+    # True if Celery's log lines and events must not show the job's result.
+    hides_result: bool = False
     # The jobs for which a batch task's function is being called.
     batch: Sequence[Claim] = ()
     # After a batch task's function has returned, each job of the batch gets its own `Run`. This

@@ -215,6 +215,9 @@ def test_the_api_hides_the_results_that_the_pages_hide(app, world, cluster):
             assert (answer["state"], answer["result"]) == ("SUCCESS", "(hidden)")
         assert "s3cret" not in api.get(f"task/info/{job_id}").text, job_id
     assert "s3cret" not in api.get("tasks").text
+    log = (cluster.logs / "w.log").read_text()
+    assert "[own] succeeded" in log
+    assert "s3cret" not in log
     assert json.loads(api.get(f"task/result/{caller.id}").text)["result"] == "done"
     assert json.loads(api.get("task/result/unknown").text)["state"] == "PENDING"
 

@@ -69,7 +69,8 @@ class Executor:
         # the job was called, only whether its result may go to another job. The tracer empties
         # `chain`, so read that first.
         is_awaited = claim.has_dependants or request.get("chain")
-        passes_secret_on = is_awaited and HIDES_VALUES in claim.envelope
+        passes_secret_on = bool(is_awaited) and HIDES_VALUES in claim.envelope
+        run.hides_result = passes_secret_on or HIDES_RESULT in claim.envelope
         # A batch has one log, which is being kept already.
         with nullcontext() if run.element else self.log_of(claim):
             try:
@@ -77,7 +78,7 @@ class Executor:
             except Exception as error:  # from a hook or an errback; another attempt would not help
                 logger.exception("Job %r failed outside its task's body", claim.id)
                 return failed_outside_body(run, claim, error)
-        if (passes_secret_on or HIDES_RESULT in claim.envelope) and not traced.info:
+        if run.hides_result and not traced.info:
             traced = traced._replace(retstr=HIDDEN)
         ending = ending_of(task.backend, run, claim, request, traced)
         if ending.traced or ending.outcome == Outcome.FAILED:

@@ -20,9 +20,9 @@ from taskqueues.errors import TaskQueuesError
 from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.messages.payload import Decoded
 from taskqueues.model.messages.results import encode_error
-from taskqueues.model.records import HIDDEN, HIDES_RESULT, Result
+from taskqueues.model.records import HIDDEN, Result
 from taskqueues.model.saved import own_name
-from taskqueues.running.run import Run, current_claim, current_run
+from taskqueues.running.run import Run, current_run
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ def _say_why_it_left(record: logging.LogRecord) -> bool:
 
 
 def _hide_result(record: logging.LogRecord) -> bool:
-    is_hidden = (claim := current_claim()) and HIDES_RESULT in claim.envelope
+    is_hidden = (run := current_run()) and run.hides_result
     if is_hidden and isinstance(record.args, dict) and "return_value" in record.args:
         record.args["return_value"] = HIDDEN
     return True
