@@ -143,6 +143,28 @@ def test_a_remote_job_that_has_not_begun_keeps_its_lease_while_another_holds_the
     assert [world.outcomes(each) for each in results] == [["succeeded"]] * len(results)
 
 
+@shared_task(bind=True, max_lost_deliveries=1)
+async def async_sleeps(self, seconds):
+    note_start(self, seconds)
+    await asyncio.sleep(seconds)
+
+
+def test_a_remote_async_job_does_not_time_out_while_it_waits_for_gevents_loop(
+    app, world, cluster, configure
+):
+    configure(lease_seconds=4, stop_grace_seconds=0)
+    cluster.relay()
+    cluster.gateway(port := free_port()).wait_ready()
+    cluster.plain_worker("w", "--pool=gevent", env=token_only(app, port, "mac", "mac"))
+    async_sleeps.apply_async([10], dimensions={"pool": "mac"})
+    until(world.starts)
+    waiting = async_sleeps.apply_async([0], dimensions={"pool": "mac"}, time_limit=1)
+    world.all_ended()
+    *before, last = world.outcomes(waiting)
+    assert (set(before), last) == ({"requeued"}, "succeeded")
+    assert [each["label"] for each in world.starts()] == [10, 0]
+
+
 @shared_task(bind=True)
 def stalls_in_its_commit(self):
     write_effect(self, "once")

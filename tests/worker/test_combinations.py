@@ -171,7 +171,8 @@ def test_any_combination_of_features_keeps_the_guarantees(app, world, cluster, c
     for name, case in cases.items():
         result, expected = results[name], expected_outcomes(case)
         # While another job holds the GIL, a remote worker may not read the answer to its claim.
-        history = app.jobs.history(result.id)
+        # And a remote gevent worker gives back an async job that has waited long for its turn.
+        history = [x for x in app.jobs.history(result.id) if "another async" not in (x.error or "")]
         outcomes = [x.outcome for x in history if "never confirmed" not in (x.error or "")]
         if len(outcomes) < len(history):  # such an attempt may have been the one that was to retry
             outcomes, expected = outcomes[-1:], expected[-1:]

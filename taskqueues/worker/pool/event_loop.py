@@ -19,12 +19,14 @@ from greenlet import getcurrent
 from taskqueues.db import framework
 from taskqueues.db.context import Scoped
 from taskqueues.errors import TaskQueuesError
+from taskqueues.model.attempts import Ending, Outcome
 from taskqueues.running.children import CLEAN_UP_SECONDS, Children, children_of_current_job
 from taskqueues.running.run import Stopped, current_claim, current_run
 from taskqueues.running.shared_clients import close_shared_clients
 from taskqueues.worker.asyncio_pool.bridge import Bridge, Job, Runner
 
 _PAUSE = 0.01
+_LOOP_IS_BUSY = "its gevent worker was running another async job"
 
 
 class _Loops(threading.local):
@@ -40,13 +42,16 @@ _all_loops: dict[int, WeakSet[asyncio.AbstractEventLoop]] = {}
 
 def run_to_end(coroutine: Coroutine[object, object, object]) -> object:
     """Run the coroutine, and return its value. Raise what it has been interrupted with, if any."""
-    _wait_for_other_greenlets()
-    if _a_loop_is_running():
+    try:
+        _wait_for_other_greenlets()
+        if _a_loop_is_running():
+            raise TaskQueuesError(
+                "an async task cannot run inside another event loop; await the task itself, and in "
+                "an async test `await asyncio.to_thread(drain)`"
+            )
+    except BaseException:
         coroutine.close()
-        raise TaskQueuesError(
-            "an async task cannot run inside another event loop; await the task itself, and in an "
-            "async test `await asyncio.to_thread(drain)`"
-        )
+        raise
     body = _Body(coroutine)
     try:
         if isinstance(runner := getcurrent(), Runner):
@@ -65,8 +70,13 @@ def _wait_for_other_greenlets() -> None:
         return asyncio._get_running_loop() in _all_loops.get(os.getpid(), ())
 
     if is_another_jobs() and not _is_on_own_loop.get() and (run := current_run()):
+        settings, began = run.servers.settings, time.monotonic()
         with run.slot.stopwatch_paused():
             while is_another_jobs():
+                # A gateway counts the wait towards the time limit, and allows a lease on top.
+                has_waited_long = time.monotonic() - began > settings.lease_seconds
+                if has_waited_long and settings.gateway_url and run.claim:
+                    run.leave(Ending(run.claim.id, Outcome.REQUEUED, _LOOP_IS_BUSY))
                 time.sleep(_PAUSE)
 
 
