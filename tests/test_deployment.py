@@ -1,12 +1,16 @@
 import os
+import re
 import shlex
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
+from urllib.parse import quote
 
 import yaml
 
+from tests.project import effect
 from tests.support import PATIENCE, ROOT, command, fetch, free_port, until
 from workers.pools import POOLS
 
@@ -56,3 +60,32 @@ def test_the_wheel_holds_one_package_with_all_its_files(tmp_path):
     expected = {str(path.relative_to(ROOT)) for path in source if "__pycache__" not in path.parts}
     assert {name for name in names if ".dist-info/" not in name} == expected
     assert "taskqueues/py.typed" in names
+
+
+def test_a_small_deployment_stays_within_the_manuals_numbers_of_connections(
+    world, cluster, database_url
+):
+    starts = {
+        "a relay": cluster.relay,
+        "beat": cluster.beat,
+        "Flower": lambda: cluster.flower("--basic_auth=ops:secret"),
+        "two workers": lambda: [cluster.worker(name, "--concurrency=4") for name in "ab"],
+    }
+    for row, start in starts.items():
+        cluster.env["TASKQUEUES_DATABASE_URL"] = f"{database_url}&application_name={quote(row)}"
+        start()
+    cluster.wait_ready()
+    counting = """
+        SELECT application_name, count(*) FROM pg_stat_activity
+        WHERE datname = current_database() GROUP BY 1
+    """
+    most = Counter()
+    for number in range(200):
+        effect.delay(str(number))
+        most |= Counter(dict(world.sql(counting)))
+    manual = (ROOT / "docs/deployment.md").read_text()
+    for row in starts:
+        [peak] = re.findall(rf"^\| {row}\b.* \| \d+ \| (\d+) \|$", manual, re.MULTILINE)
+        assert most[row] <= int(peak), row
+    assert most["a relay"]
+    assert most["two workers"]

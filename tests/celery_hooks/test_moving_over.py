@@ -133,3 +133,39 @@ def test_under_django_tasks_keep_delay_on_commit():
     program = "from taskqueues import App; print(App().Task.delay_on_commit.__name__)"
     env = os.environ | {"DJANGO_SETTINGS_MODULE": "django.conf.global_settings"}
     assert subprocess.check_output([sys.executable, "-c", program], env=env) == b"delay_on_commit\n"
+
+
+PLAIN_APP = """
+from celery import Celery
+
+app = Celery("plain", broker="{url}", backend="{url}")
+
+@app.task(name="tests.project.add")
+def add(a, b):
+    return f"plain {{a + b}}"
+"""
+
+
+def test_going_back_to_plain_celery_runs_both_side_by_side(app, world, cluster, redis, cli):
+    def unfinished():
+        states = [f"--state={each}" for each in ("pending", "queued", "running")]
+        return cli("jobs", "list", *states, "--limit", 1000)
+
+    old_worker, url = cluster.standard(), f"redis+socket://{redis.socket}?virtual_host=1"
+    old, far = effect.delay("old", "gate"), add.apply_async([1, 2], countdown=3600)
+    (cluster.folder / "plain.py").write_text(PLAIN_APP.format(url=url))
+    argv = ["celery", "--workdir", cluster.folder, "-A", "plain", "worker", "-c1", "-lINFO"]
+    cluster.role("plain", argv, " ready.").wait_ready()
+    with Celery(broker=url, backend=url, set_as_current=False) as plain:
+        assert plain.send_task(add.name, [2, 2]).get(PATIENCE) == "plain 4"
+        assert old.id in unfinished()
+        assert far.id in unfinished()
+        world.open("gate")
+        assert old.get(PATIENCE) == "old"
+        cli("jobs", "cancel", far.id)
+        assert "tests.project" not in unfinished()
+
+        cluster.retire([cluster.roles[0], old_worker])
+        world.sql("DROP SCHEMA taskqueues CASCADE")
+        assert world.effects() == {"old": 1}
+        assert plain.send_task(add.name, [1, 2]).get(PATIENCE) == "plain 3"
