@@ -17,8 +17,9 @@ class ForkAware(Protocol):
 _LONGEST_DELAY = 1
 
 _watched: WeakSet[ForkAware] = WeakSet()
-# For each `delaying_forks` block that is under way, until when a fork waits for it.
-_delays: dict[object, float] = {}
+# For each `delaying_forks` block that is under way: a lock that it holds, and until when a fork
+# waits for that.
+_delays: dict[RLock, float] = {}
 # A fork holds this, so that no new block begins. Real threads take it too under gevent, which
 # replaces `threading.RLock` but not this one.
 _forking = RLock()
@@ -35,19 +36,21 @@ def delaying_forks() -> Iterator[None]:
 
     Such a lock would stay locked in the child for ever.
     """
-    with _forking:
-        _delays[key := object()] = time.monotonic() + _LONGEST_DELAY
-    try:
-        yield
-    finally:
-        _delays.pop(key, None)
+    with (held := RLock()):
+        with _forking:
+            _delays[held] = time.monotonic() + _LONGEST_DELAY
+        try:
+            yield
+        finally:
+            _delays.pop(held, None)
 
 
 def _before_fork() -> None:
+    """This never yields under gevent. A greenlet of this thread is outside the C library by now."""
     _forking.acquire()
-    for key, until in _delays.copy().items():
-        while key in _delays and time.monotonic() < until:
-            time.sleep(0.001)
+    for held, until in _delays.copy().items():
+        if held.acquire(timeout=max(until - time.monotonic(), 0)):
+            held.release()
 
 
 def _in_child() -> None:

@@ -31,6 +31,31 @@ for _ in range(300):
 os._exit(0)
 """
 
+# Python discards an exception from a fork's hook, so a time limit would be lost if that yielded.
+FORKS_BESIDE_A_GREENLET = """
+from gevent import monkey; monkey.patch_all()
+import os, gevent
+from taskqueues.db.forks import delaying_forks
+
+turns = []
+
+def connect():
+    with delaying_forks():
+        while True:
+            turns.append(gevent.sleep(0.001))
+
+gevent.spawn(connect)
+gevent.sleep(0.01)
+before = len(turns)
+if not os.fork():
+    os._exit(0)
+assert len(turns) == before
+"""
+
+
+def test_a_fork_does_not_yield_to_a_greenlet_that_is_connecting():
+    subprocess.run([sys.executable, "-c", FORKS_BESIDE_A_GREENLET], check=True, timeout=100)
+
 
 def test_the_child_can_connect_too(postgres, database_url):
     with closing(Proxy(postgres)) as proxy:
