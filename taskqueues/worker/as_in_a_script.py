@@ -1,5 +1,6 @@
 """Making the processes that a task starts behave as they would if a script had started them."""
 
+import multiprocessing.util
 import os
 import signal
 import sys
@@ -43,3 +44,18 @@ def reset_signals_in_forks() -> None:
         unblock()
 
     os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=reset)
+
+
+def keep_greenlets_out_of_forks() -> None:
+    """Give each process that `multiprocessing` forks under gevent an event loop of its own.
+
+    On the inherited one, the worker's other jobs would run a second time once the process yields.
+    """
+    import gevent.hub
+
+    def replace_hub(_: object) -> None:
+        inherited = gevent.hub.get_hub()
+        inherited.loop.destroy()
+        gevent.hub.set_hub(gevent.hub.Hub(inherited.loop_class(default=True)))
+
+    multiprocessing.util.register_after_fork(gevent, replace_hub)

@@ -210,3 +210,28 @@ def test_a_new_pool_process_never_blocks_a_thread_that_starts_a_program(world, c
         result.get(PATIENCE)
     polls = (world.folder / "polls").stat().st_size
     until(lambda: (world.folder / "polls").stat().st_size > polls + 1)
+
+
+def notes_and_yields(number):
+    with (folder() / "children").open("a") as file:
+        file.write(f"{number}\n")
+    time.sleep(0.5)
+    subprocess.run(["true"], check=True)
+
+
+@shared_task(bind=True)
+def forks_beside_others(self, number):
+    time.sleep(0.1 * number)
+    child = multiprocessing.get_context("fork").Process(target=notes_and_yields, args=[number])
+    child.start()
+    child.join()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as executor:
+        return child.exitcode, executor.submit(abs, -number).result()
+
+
+@pytest.mark.guarantee("ordinary-python")
+def test_under_gevent_a_forked_process_does_not_run_the_workers_other_jobs(cluster):
+    cluster.standard("--pool=gevent", "--concurrency=8")
+    results = [forks_beside_others.delay(number) for number in range(3)]
+    assert [list(each.get(PATIENCE)) for each in results] == [[0, 0], [0, 1], [0, 2]]
+    assert sorted((folder() / "children").read_text().split()) == ["0", "1", "2"]

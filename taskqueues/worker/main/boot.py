@@ -80,8 +80,9 @@ class JobsStep(bootsteps.Step):  # type: ignore[misc]
             use_process_pool(worker, lambda: main.resources.units)
         else:
             as_in_a_script.reset_signals_in_forks()
+        if is_green := worker.pool_cls.is_green:
+            as_in_a_script.keep_greenlets_out_of_forks()
         if os.getpid() == 1:
-            is_green = worker.pool_cls.is_green
             Loop("reaping orphans", children.OrphanReaper().reap, beside_gevent=is_green).start()
         for task in app.tasks.values():
             adopt(task)  # a task from a ready-made registry has not been adopted yet
