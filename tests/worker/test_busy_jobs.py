@@ -149,8 +149,15 @@ async def async_sleeps(self, seconds):
     await asyncio.sleep(seconds)
 
 
+@project.batch_task(name="async batch", size=4, wait=0, bind=True)
+async def async_batch(self, items):
+    note_start(self, *items)
+    return items
+
+
+@pytest.mark.parametrize("name", [async_sleeps.name, "async batch"])
 def test_a_remote_async_job_does_not_time_out_while_it_waits_for_gevents_loop(
-    app, world, cluster, configure
+    app, world, cluster, configure, name
 ):
     configure(lease_seconds=4, stop_grace_seconds=0)
     cluster.relay()
@@ -158,7 +165,7 @@ def test_a_remote_async_job_does_not_time_out_while_it_waits_for_gevents_loop(
     cluster.plain_worker("w", "--pool=gevent", env=token_only(app, port, "mac", "mac"))
     async_sleeps.apply_async([10], dimensions={"pool": "mac"})
     until(world.starts)
-    waiting = async_sleeps.apply_async([0], dimensions={"pool": "mac"}, time_limit=1)
+    waiting = app.send_task(name, [0], dimensions={"pool": "mac"}, time_limit=1)
     world.all_ended()
     *before, last = world.outcomes(waiting)
     assert (set(before), last) == ({"requeued"}, "succeeded")

@@ -75,8 +75,8 @@ def _wait_for_other_greenlets() -> None:
             while is_another_jobs():
                 # A gateway counts the wait towards the time limit, and allows a lease on top.
                 has_waited_long = time.monotonic() - began > settings.lease_seconds
-                if has_waited_long and settings.gateway_url and run.claim:
-                    run.leave(Ending(run.claim.id, Outcome.REQUEUED, _LOOP_IS_BUSY))
+                if has_waited_long and settings.gateway_url and run.claims:
+                    run.leave(Ending(run.claims[0].id, Outcome.REQUEUED, _LOOP_IS_BUSY))
                 time.sleep(_PAUSE)
 
 
