@@ -105,6 +105,7 @@ class Attempt(BaseModel):
     redelivered: bool
     losses: int
     has_next_step: bool
+    hides_result: bool
     headers: dict[str, Any]
 
 

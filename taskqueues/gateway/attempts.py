@@ -94,6 +94,7 @@ def describe(context: Context, claimed: ClaimedJob) -> Decoded:
         "redelivered": claim.redelivered,
         "losses": claimed.losses,
         "has_next_step": any(after.get(name) for name in ("chain", "callbacks", "chord")),
+        "hides_result": claim.hides_result(has_chain=bool(after.get("chain"))),
         "headers": json.loads(to_json(headers, "the headers")),
     }
 

@@ -17,7 +17,17 @@ from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from taskqueues.model.messages.ticket import Ticket
-from taskqueues.model.records import NO_QUEUE_YET, Lane, NewJob, Payload, Result, Route, Writes
+from taskqueues.model.records import (
+    HIDES_RESULT,
+    HIDES_VALUES,
+    NO_QUEUE_YET,
+    Lane,
+    NewJob,
+    Payload,
+    Result,
+    Route,
+    Writes,
+)
 
 
 class Outcome(StrEnum):
@@ -148,6 +158,15 @@ class Claim(NamedTuple):
     def route(self) -> Route:
         """The route for a retry of this job. A job with slices starts again from the first."""
         return Route(self.queue if self.slice is None else NO_QUEUE_YET, self.plan)
+
+    def hides_result(self, *, has_chain: bool) -> bool:
+        """Say whether log lines and events must not show the job's result.
+
+        A called job with its own `argsrepr` hides its result too. A claim does not say whether the
+        job was called, only whether its result may go to another job.
+        """
+        is_passed_on = has_chain or self.has_dependants
+        return HIDES_RESULT in self.envelope or (is_passed_on and HIDES_VALUES in self.envelope)
 
 
 class Ending(NamedTuple):

@@ -21,7 +21,7 @@ from taskqueues.errors import GARBLED
 from taskqueues.model.attempts import Claim, Ending, Outcome
 from taskqueues.model.messages.envelope import Call, call_of
 from taskqueues.model.messages.payload import Decoded
-from taskqueues.model.records import HIDDEN, HIDES_RESULT, HIDES_VALUES
+from taskqueues.model.records import HIDDEN
 from taskqueues.model.text import first_line
 from taskqueues.running.run import Run
 from taskqueues.worker import events
@@ -65,12 +65,8 @@ class Executor:
             return Ending(claim.id, Outcome.FAILED, reason)
         if self._logs_arrival:
             _log_arrival(claim, request)
-        # A called job with its own `argsrepr` hides its result too. The claim does not say whether
-        # the job was called, only whether its result may go to another job. The tracer empties
-        # `chain`, so read that first.
-        is_awaited = claim.has_dependants or request.get("chain")
-        passes_secret_on = bool(is_awaited) and HIDES_VALUES in claim.envelope
-        run.hides_result = passes_secret_on or HIDES_RESULT in claim.envelope
+        # The tracer empties `chain`, so read that first.
+        run.hides_result = claim.hides_result(has_chain=bool(request.get("chain")))
         # A batch has one log, which is being kept already.
         with nullcontext() if run.element else self.log_of(claim):
             try:

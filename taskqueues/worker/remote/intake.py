@@ -26,7 +26,7 @@ from taskqueues.matching.identity import Bot
 from taskqueues.model.attempts import Claim, Delivery, Outcome
 from taskqueues.model.dimensions import Dimensions
 from taskqueues.model.messages.payload import Decoded, from_json
-from taskqueues.model.records import HIDDEN, HIDES_RESULT
+from taskqueues.model.records import HIDES_RESULT
 from taskqueues.model.remote import NEEDS_RESULT, read_attempt_name
 from taskqueues.model.resources import Inventory, as_numbers
 from taskqueues.servers.client import Client
@@ -200,7 +200,7 @@ class RemoteIntake:
     def _delivery_of(self, attempt: Decoded) -> Delivery:
         job_id, token = read_attempt_name(attempt["attempt"]) or ("", "")
         body = json.dumps([attempt["args"], attempt["kwargs"], {}])
-        is_hidden = attempt["headers"].get("argsrepr") == HIDDEN
+        is_hidden = attempt["hides_result"]
         claim = Claim(
             job_id,
             attempt["task"],
