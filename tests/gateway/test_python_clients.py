@@ -196,14 +196,14 @@ def test_a_remote_worker_is_registered_when_it_says_that_it_is_ready(world, gate
 
 
 @shared_task
-def calls_with_a_secret():
+def calls_with_an_argsrepr():
     return current_job().call("c", add.s("s3", "cret").set(argsrepr="(x)", **OFFICE))
 
 
 def test_a_remote_workers_log_hides_the_result_of_a_called_job_with_an_argsrepr(gateway):
     gateway.cluster.plain_worker()
     worker = remote_worker(gateway)
-    assert calls_with_a_secret.delay().get(PATIENCE) == "s3cret"
+    assert calls_with_an_argsrepr.delay().get(PATIENCE) == "s3cret"
     until(lambda: "succeeded in" in worker.output())
     assert "s3cret" not in worker.output()
 
