@@ -15,6 +15,7 @@ from sqlalchemy import event
 from bench.chaos.proxy import Proxy
 from bench.remote_access import token_only
 from taskqueues import Limit, current_job
+from taskqueues.store.lifecycle import leases
 from taskqueues.worker import programs
 from tests.project import add, note_start, wait_at, write_effect
 from tests.project import app as project
@@ -149,13 +150,13 @@ async def async_sleeps(self, seconds):
     await asyncio.sleep(seconds)
 
 
-@project.batch_task(name="async batch", size=4, wait=0, bind=True)
+@project.batch_task(name="tests.async batch", size=4, wait=0, bind=True)
 async def async_batch(self, items):
     note_start(self, *items)
     return items
 
 
-@pytest.mark.parametrize("name", [async_sleeps.name, "async batch"])
+@pytest.mark.parametrize("name", [async_sleeps.name, "tests.async batch"])
 def test_a_remote_async_job_does_not_time_out_while_it_waits_for_gevents_loop(
     app, world, cluster, configure, name
 ):
@@ -170,6 +171,32 @@ def test_a_remote_async_job_does_not_time_out_while_it_waits_for_gevents_loop(
     *before, last = world.outcomes(waiting)
     assert (set(before), last) == ({"requeued"}, "succeeded")
     assert [each["label"] for each in world.starts()] == [10, 0]
+
+
+@project.task(bind=True, name="tests.stalls", shared=False, limits=[Limit("stalls", concurrency=1)])
+async def stalls_a_renewal(self):
+    """Have the GIL be taken just as the heartbeat is about to renew."""
+    renew = leases.renew
+
+    def renew_after_a_stall(*args, **options):
+        leases.renew = renew
+        hold_the_gil(5)
+        time.sleep(0.2)
+        return renew(*args, **options)
+
+    if current_job().attempt == 1:
+        leases.renew = renew_after_a_stall
+        await asyncio.sleep(7)
+
+
+def test_a_job_that_runs_alone_is_not_stopped_for_holding_the_gil_during_a_renewal(
+    app, world, cluster, configure
+):
+    configure(lease_seconds=4)
+    cluster.standard("--pool=threads")
+    result = app.send_task("tests.stalls")
+    world.all_ended()
+    assert world.outcomes(result) == ["succeeded"]
 
 
 @shared_task(bind=True)

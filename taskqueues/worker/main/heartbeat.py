@@ -45,6 +45,7 @@ class Heartbeat:
         # When the last renewal that worked began, and when the first one after it did.
         self._renewed_at = time.monotonic()
         self._trying_since: float | None = None
+        self._is_first_try = True
         # It never stops: a warm shutdown waits for the running jobs, which still need their leases.
         self.loop = Loop("renewing leases", self._beat, 0.3, beside_gevent=beside_gevent)
         self.is_shutting_down = False
@@ -81,8 +82,14 @@ class Heartbeat:
         time_to_try = self._interval - (now - (trying_since or now))
         return max(self._lease - min(now - self._renewed_at, age), time_to_try)
 
+    def note_stall(self) -> None:
+        """Give a renewal that a stall has caught halfway its time again, unless one has failed."""
+        if self._trying_since and self._is_first_try:
+            self._trying_since = time.monotonic()
+
     def _beat(self) -> float:
         began = time.monotonic()
+        self._is_first_try = not self._trying_since
         self._trying_since = self._trying_since or began
         # These are read in the order in which a job passes through them, so that none is missed.
         arriving, postponed = self._arriving, self._postponed()
