@@ -10,12 +10,12 @@ import logging
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg2
 from psycopg2 import extensions
@@ -25,6 +25,8 @@ from taskqueues.db.context import Scoped
 from taskqueues.db.forks import delaying_forks, reset_after_fork
 from taskqueues.db.prepared import Driver, is_direct
 from taskqueues.db.roles import AS_LOGIN, split_role
+
+T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
@@ -87,16 +89,23 @@ class WatchedConnection(extensions.connection):
     def rollback(self) -> None:
         self.watched(super().rollback)
 
-    def watched(self, call: Callable[..., None], *args: object) -> None:
+    def watched(self, call: Callable[..., T], *args: object) -> T:
         calls = self.watchdog.calls if self.watchdog else {}
         calls[self] = _Call(time.monotonic(), _brief.get())
         try:
             if self.is_set_up and (args or self.info.transaction_status):
-                run_statement(partial(call, *args), self._cancel_statement)
-            else:
-                call(*args)
+                return run_statement(partial(call, *args), self._cancel_statement)
+            return call(*args)
         finally:
             calls.pop(self, None)
+
+    def timed_apart(self, rows: Iterable[T]) -> Iterator[T]:
+        """Time each row of an `executemany` as a call. The server is idle between two of them."""
+        calls = self.watchdog.calls if self.watchdog else {}
+        for row in rows:
+            if call := calls.get(self):
+                calls[self] = _Call(time.monotonic(), call.is_brief)
+            yield row
 
     def _cancel_statement(self) -> None:
         with suppress(psycopg2.Error):
@@ -112,6 +121,32 @@ class WatchedCursor(extensions.cursor):
             self.connection.watched(super().execute, query, vars)
         else:
             super().execute(query, vars)
+
+    def executemany(self, query: Any, vars_list: Any) -> None:
+        if isinstance(self.connection, WatchedConnection):
+            vars_list = self.connection.timed_apart(vars_list)
+        self._watched(super().executemany, query, vars_list)
+
+    def callproc(self, procname: Any, parameters: Any = None) -> Any:
+        return self._watched(super().callproc, procname, parameters)
+
+    # These reach the server only if the cursor has a name.
+    def fetchone(self) -> Any:
+        return self._watched(super().fetchone) if self.name else super().fetchone()
+
+    def fetchmany(self, size: int | None = None) -> Any:
+        return self._watched(super().fetchmany, size) if self.name else super().fetchmany(size)
+
+    def fetchall(self) -> Any:
+        return self._watched(super().fetchall) if self.name else super().fetchall()
+
+    def close(self) -> None:
+        return self._watched(super().close) if self.name else super().close()
+
+    def _watched(self, call: Callable[..., T], *args: object) -> T:
+        if isinstance(self.connection, WatchedConnection):
+            return self.connection.watched(call, *args)
+        return call(*args)
 
 
 class Watchdog:

@@ -1,10 +1,13 @@
 """Trouble with PostgreSQL costs a job nothing."""
 
 import signal
+import time
 from contextlib import ExitStack, closing
 
 import psycopg2
 import pytest
+from celery import shared_task
+from sqlalchemy import text
 
 from bench.chaos.proxy import Proxy
 from bench.chaos.trouble import hot_standby, locked_jobs, no_free_connection
@@ -12,6 +15,8 @@ from taskqueues import App, TaskQueuesError, enqueue
 from tests import project
 from tests.project import add, effect
 from tests.support import PATIENCE, effects, frozen, once_each, restart, throughout, until
+
+HAS_TASKS = True
 
 
 @pytest.fixture
@@ -176,6 +181,49 @@ def test_every_role_gives_up_on_a_silent_connection(app, world, cluster, proxy, 
     assert world.effects() == once_each(10) | {"held": 1}
     assert world.outcomes(in_session) == ["interrupted", "succeeded"]
     assert all("Giving up on a connection" in role.output() for role in (relay, bot))
+
+
+@shared_task(bind=True)
+def uses_its_session(self, how):
+    self.session.execute(text("SELECT 1"))
+    if how == "stream":
+        query = text("SELECT generate_series(1, 5000)").execution_options(yield_per=10)
+        rows = self.session.execute(query)
+    project.note_start(self, how)
+    project.wait_at("gate")
+    if how == "stream":
+        rows.all()
+    elif how == "procedure":
+        self.session.connection().connection.cursor().callproc("now")
+    else:
+        self.session.execute(text("SELECT :n"), [{"n": 1}, {"n": 2}])
+
+
+@pytest.mark.guarantee("rides-out-outages")
+def test_a_task_gives_up_on_a_silent_connection_in_every_kind_of_statement(
+    world, cluster, proxy, configure
+):
+    configure(lease_seconds=4)
+    cluster.standard("--concurrency=3")
+    results = [uses_its_session.delay(how) for how in ("many rows", "stream", "procedure")]
+    until(lambda: len(world.starts()) == 3)
+    proxy.silence()
+    world.open("gate")
+    world.all_ended()
+    assert [world.outcomes(each) for each in results] == [["interrupted", "succeeded"]] * 3
+
+
+def test_many_rows_may_take_longer_than_one_statement(app, configure):
+    class Slow(dict):
+        def __getitem__(self, name):
+            time.sleep(0.2)  # the server is idle meanwhile
+            return 1
+
+    configure(lease_seconds=2)
+    with app.engine.connect() as connection:
+        cursor = connection.connection.cursor()
+        cursor.executemany("INSERT INTO effects VALUES (%(n)s)", [Slow()] * 15)
+        assert cursor.rowcount == 15
 
 
 def test_a_stuck_relay_says_so_and_can_be_stopped(cli, cluster, database_url, postgres, configure):
