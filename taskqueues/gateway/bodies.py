@@ -160,6 +160,9 @@ class Renewal(Body):
 
 class RenewalsBody(Body):
     attempts: Annotated[list[str], Field(max_length=MAX_RENEWALS)]
+    waited: dict[str, Seconds] = Field(
+        default={}, description="By attempt: for how long it has waited for a process to start."
+    )
     draining: bool = Field(default=False, description="The worker is shutting down.")
 
 

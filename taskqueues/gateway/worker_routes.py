@@ -55,8 +55,8 @@ def routes(context: Context, claims: ClaimHandler, dispatcher: MessageDispatcher
             grant, lambda: json_response(work(attempts.find(context, grant, name)) or {})
         )
 
-    async def leases_of(grant: Grant, names: list[str], draining: bool) -> dict[str, Lease]:
-        work = partial(renewals.renew, context, grant, names, draining=draining)
+    async def leases_of(grant: Grant, waits: dict[str, float], draining: bool) -> dict[str, Lease]:
+        work = partial(renewals.renew, context, grant, waits, draining=draining)
         return await context.run_renewal(grant, work)
 
     def end_one(grant: Grant, body: EndBody, found: RemoteAttempt) -> None:
@@ -102,7 +102,8 @@ def routes(context: Context, claims: ClaimHandler, dispatcher: MessageDispatcher
     @router.post("/renewals", response_model=answers.Renewals)
     async def renew_all(body: RenewalsBody, grant: Worker) -> Response:
         """Renew the leases of all of a worker's attempts."""
-        leases = await leases_of(grant, body.attempts, body.draining)
+        waits = {name: body.waited.get(name, 0) for name in body.attempts}
+        leases = await leases_of(grant, waits, body.draining)
         kinds = {"cancelled": Lease.CANCELLED, "terminated": Lease.TERMINATED, "gone": None}
         return json_response(
             {k: [x for x in body.attempts if leases.get(x) is lease] for k, lease in kinds.items()}
@@ -112,7 +113,7 @@ def routes(context: Context, claims: ClaimHandler, dispatcher: MessageDispatcher
     async def renew(attempt: str, grant: Worker, body: Renewal | None = None) -> Response:
         """Renew one lease, and store what is given."""
         body = body or Renewal()
-        if (lease := (await leases_of(grant, [attempt], body.draining)).get(attempt)) is None:
+        if (lease := (await leases_of(grant, {attempt: 0}, body.draining)).get(attempt)) is None:
             raise AttemptGone(GONE)
         if body.model_fields_set - {"draining"}:
             await with_attempt(

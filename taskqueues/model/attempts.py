@@ -91,6 +91,8 @@ class Delivery(NamedTuple):
     is_unconfirmed: bool = False
     # On a remote worker: the claim that the gateway has already made for it.
     granted: "Claim | None" = None
+    # On a remote worker: for how many seconds the job has waited for a pool process to start.
+    waited: float = 0
     # Its first ticket's `losses`.
     losses: int = 0
     # In the asyncio pool: other jobs may kill these jobs' process, and no job waits for another.

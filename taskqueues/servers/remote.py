@@ -106,13 +106,15 @@ class Remote:
         return Remote(self._db, self.settings)
 
     def renew(self, deliveries: Collection[Delivery], *, stopping: bool) -> Leases:
-        keys = {attempt_name(x.ids[0], x.token): (x.token, x.ids[0]) for x in deliveries}
+        by_name = {attempt_name(each.ids[0], each.token): each for each in deliveries}
         # Use a short timeout. If one gateway hangs, there must be time to reach another before the
         # lease expires.
-        patience, names = max(self.settings.lease_seconds / 4, 1), list(keys)
+        patience, names = max(self.settings.lease_seconds / 4, 1), list(by_name)
         leases = dict.fromkeys(names, Lease.HELD)
         for at in range(0, len(names), _IDS_AT_A_TIME):
-            body = {"attempts": names[at : at + _IDS_AT_A_TIME], "draining": stopping}
+            some = names[at : at + _IDS_AT_A_TIME]
+            waited = {name: seconds for name in some if (seconds := by_name[name].waited)}
+            body = {"attempts": some, "waited": waited, "draining": stopping}
             try:
                 said = self.client.call("renewals", body, patience=patience)
             except TokenRefused:
@@ -121,7 +123,7 @@ class Remote:
             leases |= dict.fromkeys(said["terminated"], Lease.TERMINATED)
             for name in said["gone"]:
                 del leases[name]
-        return {keys[name]: lease for name, lease in leases.items()}
+        return {(by_name[x].token, by_name[x].ids[0]): lease for x, lease in leases.items()}
 
     def postpone(self, deliveries: Collection[Delivery]) -> None:
         self.renew(deliveries, stopping=False)

@@ -319,6 +319,17 @@ def test_the_gateway_has_the_last_word_on_time_limits_retries_and_delays(app, cl
     assert [days_until_due(each) for each in (retried, waiting)] == [0, 0]
 
 
+def test_a_workers_word_on_its_wait_for_a_process_counts_only_so_far(app, world, gateway):
+    office = gateway.client("office", "--work", "office")
+    app.send_task("a", **OFFICE, time_limit=5)
+    [name] = [each["attempt"] for each in office.claim("a")]
+    seconds, step = 0, app._parts.settings.lease_seconds / 2
+    while not office.post("renewals", attempts=[name], waited={name: 86_400})["gone"]:
+        assert (seconds := seconds + step) < 400
+        world.advance(step)
+    assert seconds > 300
+
+
 def test_a_task_that_the_gateway_lacks_can_still_be_at_most_once(app, world, gateway):
     office, result = gateway.client("office", "--work", "office"), app.send_task("a", **OFFICE)
     [attempt] = office.claim("a", max_lost_deliveries={"a": 1})

@@ -189,6 +189,20 @@ def test_a_process_may_take_long_to_start(world, cluster, cli):
     assert not cli("status", "--json", code=3)["lost_messages"]
 
 
+def test_a_remote_job_does_not_time_out_while_it_waits_for_a_process(
+    app, world, cluster, configure
+):
+    configure(lease_seconds=2, stop_grace_seconds=0)
+    cluster.relay()
+    cluster.gateway(port := free_port()).wait_ready()
+    env = token_only(app, port, "mac", "mac") | {"LOAD_SECONDS": "10"}
+    cluster.plain_worker("w", "--concurrency=1", "--max-tasks-per-child=1", env=env)
+    options = {"dimensions": {"pool": "mac"}, "time_limit": 5}
+    results = [sleeps.apply_async([3], **options) for _ in range(2)]
+    world.all_ended()
+    assert [world.outcomes(each) for each in results] == [["succeeded"]] * 2
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGQUIT])
 def test_a_shutdown_does_not_wait_for_a_process_to_start(cluster, number):
     worker = cluster.plain_worker(env={"LOAD_SECONDS": "300"})

@@ -98,7 +98,12 @@ class Heartbeat:
         assignments = self._assignments()
         running = [each for each in assignments if each.slot.is_in_job]
         held = {each: each.deliveries() for each in assignments}
-        if deliveries := [delivery for its in held.values() for delivery in its]:
+        deliveries = [
+            delivery._replace(waited=each.seconds_waited) if each.seconds_waited else delivery
+            for each, its in held.items()
+            for delivery in its
+        ]
+        if deliveries:
             leases = self._servers.renew(deliveries, stopping=self.is_shutting_down)
             for each in running:
                 self._act_on(each, held[each], leases)

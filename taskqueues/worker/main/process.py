@@ -253,8 +253,9 @@ class MainProcess:
         buckets = filter(None, self.worker.consumer.task_buckets.copy().values())
         requests = [request for bucket in buckets for request, _ in bucket.contents.copy()]
         found = [request.delivery for request in requests if getattr(request, "delivery", None)]
-        # If no process is going to start, let the relay send the jobs to another worker.
-        if self.processes and not self.processes.why_none_can_start():
+        # If no process is going to start, let the relay send the jobs to another worker. A remote
+        # job that waits for one is claimed, and so is renewed like any other.
+        if self.processes and not (self.is_remote or self.processes.why_none_can_start()):
             found += [x.delivery for x in self.supervisor.assignments() if x.waits_for_process]
         return found
 

@@ -109,6 +109,7 @@ class Assignment:
     check_at: float = 0
     handed_at: float = field(default_factory=time.monotonic)
     waits_for_process: bool = False
+    seconds_waited: float = 0
     # The pid of a process of the job that has long outlived SIGKILL.
     unkillable: int | None = None
 
@@ -251,8 +252,10 @@ class Supervisor:
         """Have the heartbeat say that the ticket is here, or the relay would take it for lost."""
         was_waiting, waited = assignment.waits_for_process, time.monotonic() - assignment.handed_at
         assignment.waits_for_process = waited > _WAITING_SECONDS and not assignment.slot.pid
-        if assignment.waits_for_process and not was_waiting:
-            self.leases.beat_soon()
+        if assignment.waits_for_process:
+            assignment.seconds_waited = waited
+            if not was_waiting:
+                self.leases.beat_soon()
 
     def _stop_if_cut_off(self, assignment: Assignment) -> float:
         left = self.leases.lease_left(assignment.slot.age)
