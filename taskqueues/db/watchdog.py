@@ -15,6 +15,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 import psycopg2
@@ -100,12 +101,13 @@ class WatchedConnection(extensions.connection):
             calls.pop(self, None)
 
     def timed_apart(self, rows: Iterable[T]) -> Iterator[T]:
-        """Time each row of an `executemany` as a call. The server is idle between two of them."""
+        """Time each row of an `executemany` as a call, but not the wait for the next row."""
         calls = self.watchdog.calls if self.watchdog else {}
+        is_brief = calls.pop(self, _Call(0, False)).is_brief
         for row in rows:
-            if call := calls.get(self):
-                calls[self] = _Call(time.monotonic(), call.is_brief)
+            calls[self] = _Call(time.monotonic(), is_brief)
             yield row
+            calls.pop(self, None)
 
     def _cancel_statement(self) -> None:
         with suppress(psycopg2.Error):
@@ -131,6 +133,11 @@ class WatchedCursor(extensions.cursor):
         return self._watched(super().callproc, procname, parameters)
 
     # These reach the server only if the cursor has a name.
+    def __iter__(self) -> Any:
+        if not self.name:
+            return super().__iter__()
+        return chain.from_iterable(iter(partial(self.fetchmany, self.itersize), []))
+
     def fetchone(self) -> Any:
         return self._watched(super().fetchone) if self.name else super().fetchone()
 

@@ -189,10 +189,15 @@ def uses_its_session(self, how):
     if how == "stream":
         query = text("SELECT generate_series(1, 5000)").execution_options(yield_per=10)
         rows = self.session.execute(query)
+    elif how == "named cursor":
+        named = self.session.connection().connection.cursor("rows")
+        named.execute("SELECT generate_series(1, 5000)")
     project.note_start(self, how)
     project.wait_at("gate")
     if how == "stream":
         rows.all()
+    elif how == "named cursor":
+        assert [number for (number,) in named] == list(range(1, 5001))
     elif how == "procedure":
         self.session.connection().connection.cursor().callproc("now")
     else:
@@ -200,17 +205,19 @@ def uses_its_session(self, how):
 
 
 @pytest.mark.guarantee("rides-out-outages")
+@pytest.mark.parametrize("pool", ["prefork", "asyncio", "gevent"])
 def test_a_task_gives_up_on_a_silent_connection_in_every_kind_of_statement(
-    world, cluster, proxy, configure
+    world, cluster, proxy, configure, pool
 ):
     configure(lease_seconds=4)
-    cluster.standard("--concurrency=3")
-    results = [uses_its_session.delay(how) for how in ("many rows", "stream", "procedure")]
-    until(lambda: len(world.starts()) == 3)
+    cluster.standard("--concurrency=4", f"--pool={pool}")
+    kinds = ("many rows", "stream", "named cursor", "procedure")
+    results = [uses_its_session.delay(how) for how in kinds]
+    until(lambda: len(world.starts()) == 4)
     proxy.silence()
     world.open("gate")
     world.all_ended()
-    assert [world.outcomes(each) for each in results] == [["interrupted", "succeeded"]] * 3
+    assert [world.outcomes(each) for each in results] == [["interrupted", "succeeded"]] * 4
 
 
 def test_many_rows_may_take_longer_than_one_statement(app, configure):
@@ -224,6 +231,9 @@ def test_many_rows_may_take_longer_than_one_statement(app, configure):
         cursor = connection.connection.cursor()
         cursor.executemany("INSERT INTO effects VALUES (%(n)s)", [Slow()] * 15)
         assert cursor.rowcount == 15
+        slow_source = ([time.sleep(seconds) or "x"] for seconds in (0, 3))
+        cursor.executemany("INSERT INTO effects VALUES (%s)", slow_source)
+        assert cursor.rowcount == 2
 
 
 def test_a_stuck_relay_says_so_and_can_be_stopped(cli, cluster, database_url, postgres, configure):
