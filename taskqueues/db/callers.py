@@ -23,6 +23,7 @@ from sqlalchemy.orm import Session, scoped_session
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.util import await_only
 
+from taskqueues.db.errors import Remedy, refusal_for, remedy_for
 from taskqueues.db.prepared import Fetched, fetched, for_driver
 from taskqueues.db.sql import EngineTransaction, Statement, Transaction, as_text
 from taskqueues.db.wake import Waker
@@ -32,13 +33,24 @@ T = TypeVar("T")
 
 _BEGIN, _COMMIT, _ROLLBACK = map(text, ("BEGIN", "COMMIT", "ROLLBACK"))
 _ENCODING = text("SELECT current_setting('server_encoding')")
+_FOUND_BUSY = "_taskqueues_found_busy"
 
 
 class CallersTransaction(Transaction):
     """An application's transaction. Statements raise SQLAlchemy's `DBAPIError` on every driver."""
 
     def run(self, work: Callable[[Transaction], T]) -> T:
-        """Run `work` atomically, adding BEGIN and COMMIT if the connection autocommits."""
+        """Run `work` atomically. Raise advice, or else the error of the application's driver."""
+        try:
+            return self._atomically(work)
+        except DBAPIError as error:
+            raised = refusal_for(error) or self.as_callers(error)
+            if remedy_for(error) is Remedy.TRY_AGAIN:
+                setattr(raised, _FOUND_BUSY, True)
+            raise raised from error.orig
+
+    def _atomically(self, work: Callable[[Transaction], T]) -> T:
+        """Add BEGIN and COMMIT if the connection autocommits."""
         if _is_in_pipeline(self._driver):
             raise TaskQueuesError(
                 "the connection is in psycopg's pipeline mode, which holds back PostgreSQL's "
@@ -204,6 +216,11 @@ def asynchronous(connection: object) -> CallersTransaction | None:
     if _is(connection, "asyncpg"):
         return _OnAsyncpg(connection)
     return OnPsycopg(connection) if _is(connection, "psycopg", "AsyncConnection") else None
+
+
+def found_database_busy(error: BaseException) -> bool:
+    """Say whether it is a timeout or a deadlock in a statement of ours, and not of the caller's."""
+    return hasattr(error, _FOUND_BUSY)
 
 
 def _is_in_transaction(driver: Any) -> bool:

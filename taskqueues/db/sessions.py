@@ -7,7 +7,6 @@ from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from sqlalchemy import TextClause, text
-from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
 from sqlalchemy.util import greenlet_spawn
 
@@ -15,7 +14,6 @@ from taskqueues.db import callers, framework
 from taskqueues.db.callers import CallersTransaction
 from taskqueues.db.context import Scoped
 from taskqueues.db.engine import Database, joined
-from taskqueues.db.errors import refusal_for
 from taskqueues.db.framework import DJANGO_APP
 from taskqueues.db.prepared import Fetched, Prepared
 from taskqueues.db.sql import Sql, Statement, Transaction
@@ -87,10 +85,7 @@ def transact_on(
         sql.execute(_RELEASE)
         return result, sql.value(str, _XID) if sql.woken else None
 
-    try:
-        result, xid = transaction.run(in_savepoint)
-    except DBAPIError as error:
-        raise refusal_for(error) or transaction.as_callers(error) from error.orig
+    result, xid = transaction.run(in_savepoint)
     if xid and db.url and transaction.woken:
         transaction.wake_after_commit(db.waker, xid)
     return result

@@ -7,13 +7,12 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from sqlalchemy import text
-from sqlalchemy.exc import DBAPIError
 
 from taskqueues.blocking import sleep
 from taskqueues.db import clock, framework
 from taskqueues.db.callers import CallersTransaction
 from taskqueues.db.engine import Database
-from taskqueues.db.errors import LOCK_TIMEOUT, refusal_for, sqlstate
+from taskqueues.db.errors import LOCK_TIMEOUT, sqlstate
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 from taskqueues.model.records import Writes
 from taskqueues.model.text import show
@@ -46,10 +45,7 @@ _last_written: ContextVar[_LastWritten | None] = ContextVar("taskqueues_written"
 
 
 def write_on(transaction: CallersTransaction, db: Database, writes: Writes) -> Twins:
-    try:
-        xid, twins = transaction.run(lambda sql: write(sql, writes))
-    except DBAPIError as error:
-        raise refusal_for(error) or transaction.as_callers(error) from error.orig
+    xid, twins = transaction.run(lambda sql: write(sql, writes))
     if not ((last := _last_written.get()) and last.xid == xid):
         _last_written.set(last := _LastWritten(xid, set()))
     last.names.update(_ids_and_keys(writes))

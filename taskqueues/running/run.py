@@ -19,6 +19,7 @@ from sqlalchemy.orm import Session
 
 from taskqueues.blocking import sleep
 from taskqueues.db import framework
+from taskqueues.db.callers import found_database_busy
 from taskqueues.db.context import Scoped
 from taskqueues.db.fenced import FencedSession, call_logged
 from taskqueues.db.outage import retry_during_outage
@@ -147,6 +148,10 @@ class Run:
         if self.claims and self._is_from_sigterm(error):
             reason = f"SIGTERM reached its programs too ({first_line(error)})"
             return Ending(self.claims[0].id, Outcome.INTERRUPTED, reason)
+        if self.claims and found_database_busy(error):
+            # It counts, since the timeout may be too short for what the task sends.
+            reason = f"PostgreSQL was too busy for what it sent ({first_line(error)})"
+            return Ending(self.claims[0].id, Outcome.LOST, reason)
         is_trouble = self.transaction.is_broken or isinstance(error, DatabaseUnavailable)
         if not (self.claims and is_trouble):
             return None

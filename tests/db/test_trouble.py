@@ -8,10 +8,11 @@ import psycopg2
 import pytest
 from celery import shared_task
 from sqlalchemy import text
+from sqlalchemy.exc import OperationalError
 
 from bench.chaos.proxy import Proxy
 from bench.chaos.trouble import hot_standby, locked_jobs, no_free_connection
-from taskqueues import App, TaskQueuesError, enqueue
+from taskqueues import App, TaskQueuesError, current_job, enqueue
 from tests import project
 from tests.project import add, effect
 from tests.support import PATIENCE, effects, frozen, once_each, restart, throughout, until
@@ -164,6 +165,47 @@ def test_a_settle_outlasts_a_statement_timeout(app, world, cluster, database_url
     world.all_ended()
     assert [world.outcomes(result) for result in results] == [["succeeded"]] * 2
     assert world.effects() == {"held": 1}
+
+
+@shared_task(bind=True)
+def sends_with_its_session(self, how):
+    job = current_job()
+    if job.attempt == 1:
+        self.session.execute(text("SET LOCAL statement_timeout = 1000"))
+    project.note_start(self, how)
+    project.wait_at("gate")
+    try:
+        if how == "emit":
+            self.app.jobs.emit("said", 1, self.session, to=job.id)
+        elif how == "own SQL":
+            self.session.execute(text("SELECT FROM taskqueues.live_jobs"))
+        else:
+            enqueue(self.session, effect.s(how))
+    except OperationalError:  # the task can handle it as it would its own
+        project.note_start(self, "timed out")
+        raise
+
+
+@shared_task(bind=True)
+def sends_in_a_step(self):
+    current_job().step("send", sends_with_its_session, "step")
+
+
+def test_a_job_runs_again_if_the_librarys_statement_times_out_in_its_session(
+    world, cluster, database_url
+):
+    cluster.standard("--concurrency=4")
+    results = [sends_with_its_session.delay(how) for how in ("emit", "enqueue")]
+    results.append(sends_in_a_step.delay())
+    own = sends_with_its_session.delay("own SQL")
+    until(lambda: len(world.starts()) == 4)
+    with locked_jobs(database_url):
+        world.open("gate")
+        until(lambda: len(world.starts()) == 8)
+    world.all_ended()
+    assert [world.outcomes(each) for each in results] == [["lost", "succeeded"]] * 3
+    assert world.outcomes(own) == ["failed"]
+    assert world.effects() == {"enqueue": 1, "step": 1}
 
 
 @pytest.mark.guarantee("rides-out-outages")
