@@ -4,8 +4,11 @@ import asyncio
 import ctypes
 import os
 import signal
+import socket
 import threading
 import time
+from contextlib import closing
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -19,7 +22,7 @@ from taskqueues.store.lifecycle import leases
 from taskqueues.worker import programs
 from tests.project import add, note_start, wait_at, write_effect
 from tests.project import app as project
-from tests.support import PATIENCE, command, free_port, until
+from tests.support import PATIENCE, command, free_port, throughout, until
 
 HAS_TASKS = True
 LEASE = 2
@@ -189,14 +192,45 @@ async def stalls_a_renewal(self):
         await asyncio.sleep(7)
 
 
+@pytest.mark.parametrize("pool", ["threads", "gevent"])
 def test_a_job_that_runs_alone_is_not_stopped_for_holding_the_gil_during_a_renewal(
-    app, world, cluster, configure
+    app, world, cluster, configure, pool
 ):
     configure(lease_seconds=4)
-    cluster.standard("--pool=threads")
+    cluster.standard(f"--pool={pool}")
     result = app.send_task("tests.stalls")
     world.all_ended()
     assert world.outcomes(result) == ["succeeded"]
+
+
+@project.task(bind=True, name="tests.hog", shared=False, limits=[Limit("hog", concurrency=1)])
+async def holds_the_gil_again_and_again(self):
+    note_start(self, attempt := current_job().attempt)
+    while attempt == 1:
+        hold_the_gil(1.1)
+        note_start(self, attempt)
+        await asyncio.sleep(0.3)
+
+
+@pytest.mark.guarantee("one-at-a-time")
+def test_a_job_that_runs_alone_is_stopped_when_cut_off_though_it_often_holds_the_gil(
+    app, world, cluster, configure, postgres, database_url, scratch
+):
+    configure(lease_seconds=8)
+    cluster.relay()
+    with closing(Proxy(postgres)) as proxy, socket.socket(socket.AF_UNIX) as mute:
+        mute.bind(str(scratch / ".s.PGSQL.5432"))
+        mute.listen(100)
+        env = {"TASKQUEUES_DATABASE_URL": proxy.url(database_url)}
+        cluster.plain_worker("far", "--pool=asyncio", env=env)
+        app.send_task("tests.hog")
+        until(world.starts)
+        cluster.plain_worker("near").wait_ready()
+        proxy.point_at(SimpleNamespace(sockets=scratch))
+        proxy.silence()
+        [second] = until(lambda: world.starts(2))
+        # It cannot be stopped while it holds the GIL, so one more note may come.
+        throughout(4, lambda: sum(each["at"] > second["at"] for each in world.starts(1)) <= 1)
 
 
 @shared_task(bind=True)

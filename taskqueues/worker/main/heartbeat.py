@@ -42,10 +42,8 @@ class Heartbeat:
         self._arriving: list[Delivery] = []
         self._lease = servers.settings.lease_seconds
         self._interval = self._lease / _BEATS_PER_LEASE
-        # When the last renewal that worked began, and when the first one after it did.
+        # When the last renewal that worked began.
         self._renewed_at = time.monotonic()
-        self._trying_since: float | None = None
-        self._is_first_try = True
         # It never stops: a warm shutdown waits for the running jobs, which still need their leases.
         self.loop = Loop("renewing leases", self._beat, 0.3, beside_gevent=beside_gevent)
         self.is_shutting_down = False
@@ -77,20 +75,11 @@ class Heartbeat:
 
     def lease_left(self, age: float) -> float:
         """Return the seconds until the lease of a job that began `age` seconds ago may run out."""
-        now, trying_since = time.monotonic(), self._trying_since
-        # After a stall the stand-in has probably renewed it, so give the heartbeat time to try.
-        time_to_try = self._interval - (now - (trying_since or now))
-        return max(self._lease - min(now - self._renewed_at, age), time_to_try)
-
-    def note_stall(self) -> None:
-        """Give a renewal that a stall has caught halfway its time again, unless one has failed."""
-        if self._trying_since and self._is_first_try:
-            self._trying_since = time.monotonic()
+        by_stand_in = self._stand_in.renewed_at.value if self._stand_in else 0
+        return self._lease - min(time.monotonic() - max(self._renewed_at, by_stand_in), age)
 
     def _beat(self) -> float:
         began = time.monotonic()
-        self._is_first_try = not self._trying_since
-        self._trying_since = self._trying_since or began
         # These are read in the order in which a job passes through them, so that none is missed.
         arriving, postponed = self._arriving, self._postponed()
         # A job has no lease before its claim or after its settle. So one has lost its lease only
@@ -107,7 +96,7 @@ class Heartbeat:
             leases = self._servers.renew(deliveries, stopping=self.is_shutting_down)
             for each in running:
                 self._act_on(each, held[each], leases)
-        self._renewed_at, self._trying_since = began, None
+        self._renewed_at = began
         if self._stand_in:
             claimed = [*deliveries, *arriving, *(each for each in postponed if each.granted)]
             self._stand_in.after_renewal(claimed, began, stopping=self.is_shutting_down)

@@ -7,12 +7,14 @@ running, that process makes them instead.
 """
 
 import atexit
+import mmap
 import os
 import signal
 import time
 from _thread import RLock
 from collections.abc import Iterable
 from contextlib import suppress
+from ctypes import c_double
 from pathlib import Path
 from typing import Any
 
@@ -38,9 +40,13 @@ class StandIn:
         reading, self._pipe = context.Pipe(duplex=False)
         started, says_started = context.Pipe(duplex=False)
         renewer = servers if can_fork else Renewer(servers.settings)
+        # In shared memory: when the last renewal began that the stand-in has made.
+        self.renewed_at: c_double = (
+            c_double.from_buffer(mmap.mmap(-1, 8)) if can_fork else context.RawValue("d")
+        )
         self._process = context.Process(
             target=_stand_by,
-            args=(reading, says_started, renewer, os.getpid(), health_file),
+            args=(reading, says_started, renewer, os.getpid(), health_file, self.renewed_at),
         )
         self._process.start()
         reading.close()
@@ -77,7 +83,12 @@ class StandIn:
 
 
 def _stand_by(
-    pipe: Any, says_started: Any, servers: Servers | Renewer, pid: int, health_file: Path | None
+    pipe: Any,
+    says_started: Any,
+    servers: Servers | Renewer,
+    pid: int,
+    health_file: Path | None,
+    renewed_at: c_double,
 ) -> None:
     # These often go to all of a worker's processes, and the worker then still has jobs to finish.
     for name in ("SIGTERM", "SIGINT", "SIGQUIT", "SIGHUP"):
@@ -105,15 +116,21 @@ def _stand_by(
             if time.monotonic() >= due_at:
                 due_at = time.monotonic() + lease / 4
                 if worker.status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE):
-                    _stand_in(servers, older + newer, is_stopping, health_file)
+                    _stand_in(servers, older + newer, is_stopping, health_file, renewed_at)
 
 
 def _stand_in(
-    servers: Servers | Renewer, claims: _Claims, stopping: bool, health_file: Path | None
+    servers: Servers | Renewer,
+    claims: _Claims,
+    stopping: bool,
+    health_file: Path | None,
+    renewed_at: c_double,
 ) -> None:
     if health_file:
         with suppress(OSError):
             os.utime(health_file)
     if claims:
         with suppress(Exception):  # the heartbeat meets the same error, and logs it
+            began = time.monotonic()
             servers.renew([Delivery(ids, token, "") for ids, token in claims], stopping=stopping)
+            renewed_at.value = began

@@ -43,8 +43,6 @@ from taskqueues.worker.bot.resources import Holding
 logger = logging.getLogger(__name__)
 
 _TICK = CUT_SECONDS
-# A gap this long between two ticks means that the whole process has stood still, as for the GIL.
-_STALL_SECONDS = 1
 _EXIT_SECONDS = 2
 # A turn that no process has begun after this long is waiting for one to start.
 _WAITING_SECONDS = 0.25
@@ -135,8 +133,6 @@ class Leases(Protocol):
 
     def lease_left(self, age: float) -> float: ...
 
-    def note_stall(self) -> None: ...
-
 
 class Supervisor:
     leases: Leases
@@ -164,7 +160,6 @@ class Supervisor:
         self.loop = Loop("supervising jobs", self._look_at_all)
         # Set in a cold shutdown. Celery would stop only the runs that it has seen begin.
         self.is_stopping_all = False
-        self._looked_at = time.monotonic()
 
     def new_slot(self) -> Slot:
         if self._has_processes:
@@ -211,9 +206,7 @@ class Supervisor:
 
     def _look_at_all(self) -> float:
         now = time.monotonic()
-        if now - self._looked_at > _STALL_SECONDS:
-            self.leases.note_stall()
-        self._looked_at, wake_at = now, now + _TICK
+        wake_at = now + _TICK
         for each in self.assignments():
             is_urgent = each.asked_for or each.cause or self.is_stopping_all
             if each.check_at <= now or (is_urgent and not each.unkillable):
