@@ -155,6 +155,9 @@ class Renewal(Body):
         default="PROGRESS", description="Celery's state while it has that progress."
     )
     checkpoint: Any = None
+    may_have_waited: bool = Field(
+        default=False, description="The worker says in `renewals` how long the attempt has waited."
+    )
     draining: bool = Field(default=False, description="The worker is shutting down.")
 
 

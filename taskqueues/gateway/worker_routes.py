@@ -1,5 +1,6 @@
 """The routes for remote workers, whose tokens were created with `--work`."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated
@@ -113,7 +114,8 @@ def routes(context: Context, claims: ClaimHandler, dispatcher: MessageDispatcher
     async def renew(attempt: str, grant: Worker, body: Renewal | None = None) -> Response:
         """Renew one lease, and store what is given."""
         body = body or Renewal()
-        if (lease := (await leases_of(grant, {attempt: 0}, body.draining)).get(attempt)) is None:
+        waits = {attempt: math.inf if body.may_have_waited else 0}
+        if (lease := (await leases_of(grant, waits, body.draining)).get(attempt)) is None:
             raise AttemptGone(GONE)
         if body.model_fields_set - {"draining"}:
             await with_attempt(

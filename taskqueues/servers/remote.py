@@ -138,8 +138,10 @@ class Remote:
         if token is None:
             return False
         meta = json.loads(progress.record or "{}").get("result")
-        body = {"state": progress.status, "progress": meta}
-        return bool(self._call_attempt(job_id, token, "renew", body))
+        return self._report(job_id, token, state=progress.status, progress=meta)
+
+    def _report(self, job_id: str, token: str, **fields: object) -> bool:
+        return bool(self._call_attempt(job_id, token, "renew", fields | {"may_have_waited": True}))
 
     def saved(self, claim: Claim) -> list[Saved]:
         found = self._call_attempt(claim.id, claim.token, "parts?failed_steps=true")
@@ -151,7 +153,7 @@ class Remote:
         [saved] = rows
         value = json.loads(saved.value or "null")
         if saved.kind == Kind.CHECKPOINT:
-            return bool(self._call_attempt(claim.id, claim.token, "renew", {"checkpoint": value}))
+            return self._report(claim.id, claim.token, checkpoint=value)
         step = {"name": saved.name, "kind": saved.kind, "number": saved.number, "seconds": seconds}
         record = json.loads(saved.error or "{}")
         outcome = {"error": _error_in(record, record["traceback"])} if record else {"value": value}

@@ -21,6 +21,7 @@ from tests.project import effect, note_start, sleeps, train
 from tests.support import PATIENCE, free_port, signal_all, throughout, until
 
 HAS_TASKS = True
+ON_BOTH_GPUS = {"dimensions": {"pool": "mac"}, "resources": {"gpu": 2}}
 # What CUDA would have read when the process loaded its model.
 process = {"gpus": None, "is_broken": False}
 
@@ -189,18 +190,39 @@ def test_a_process_may_take_long_to_start(world, cluster, cli):
     assert not cli("status", "--json", code=3)["lost_messages"]
 
 
-def test_a_remote_job_does_not_time_out_while_it_waits_for_a_process(
-    app, world, cluster, configure
-):
+@shared_task(bind=True, max_lost_deliveries=1)
+def reports(self, seconds):
+    for _ in range(seconds):
+        self.update_state(state="PROGRESS")
+        time.sleep(1)
+
+
+@pytest.fixture
+def slow_to_change_gpus(app, world, cluster, configure):
+    """A remote worker that needs a new process for a job on both of its GPUs."""
     configure(lease_seconds=2, stop_grace_seconds=0)
     cluster.relay()
     cluster.gateway(port := free_port()).wait_ready()
-    env = token_only(app, port, "mac", "mac") | {"LOAD_SECONDS": "10"}
-    cluster.plain_worker("w", "--concurrency=1", "--max-tasks-per-child=1", env=env)
-    options = {"dimensions": {"pool": "mac"}, "time_limit": 5}
-    results = [sleeps.apply_async([3], **options) for _ in range(2)]
+    env = token_only(app, port, "mac", "mac") | {"LOAD_SECONDS": "7"}
+    return cluster.plain_worker("w", "--concurrency=1", "--device=gpu=0,1", env=env)
+
+
+def test_a_remote_job_does_not_time_out_while_it_waits_for_a_process(world, slow_to_change_gpus):
+    result = reports.apply_async([4], time_limit=6, **ON_BOTH_GPUS)
     world.all_ended()
-    assert [world.outcomes(each) for each in results] == [["succeeded"]] * 2
+    assert world.outcomes(result) == ["succeeded"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGQUIT])
+def test_a_shutdown_gives_back_a_remote_job_that_waits_for_a_process(
+    world, slow_to_change_gpus, number
+):
+    result = reports.apply_async([0], **ON_BOTH_GPUS)
+    until(lambda: world.count("live_jobs", "renewed"))
+    throughout(1, lambda: world.outcomes(result) == [None])
+    os.kill(slow_to_change_gpus.pid, number)
+    until(lambda: world.outcomes(result) != [None])
+    assert world.outcomes(result) == ["requeued"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGQUIT])

@@ -110,8 +110,11 @@ class JobConsumer(Consumer):  # type: ignore[misc]
             if request.pending and prefork.keep_if_written(request.pending):
                 kept.append(request.pending)
             else:
-                if request.assignment.waits_for_process and not main.is_remote:
-                    main.give_back(request.delivery, request.delivery.ids)
+                delivery, reason = request.delivery, "its worker was shutting down"
+                if main.is_remote:
+                    main.record(delivery, delivery.all_ending(Outcome.REQUEUED, reason))
+                elif request.assignment.waits_for_process:
+                    main.give_back(delivery, delivery.ids)
                 request.leave_pool()
         with before_5_7.still_tracking(self.pool, kept):
             super().on_close()
