@@ -24,6 +24,8 @@ class Proxy:
         self._postgres = postgres
         self.lost_answers = 0
         self._doom: list[bytes] = []
+        # It falls silent when a client next sends this, and then forgets it.
+        self.silence_at: bytes | None = None
         self._links: set[_Link] = set()
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=256)
         self._selector = selectors.DefaultSelector()
@@ -88,6 +90,9 @@ class Proxy:
         source, sink = (link.client, link.server) if from_client else (link.server, link.client)
         try:
             data = source.recv(2**16)
+            if from_client and self.silence_at and self.silence_at in data:
+                self.silence_at = None
+                self.silence()
             if link.silent and not data and not from_client:
                 self._selector.unregister(source)  # not even the server's goodbye gets through
             elif not data or (link.doomed and not from_client):

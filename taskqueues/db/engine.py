@@ -5,7 +5,7 @@ import select
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar
 from typing import TypeVar, cast
 
@@ -30,7 +30,7 @@ from taskqueues.db.prepared import SHARED_SESSION, Driver, Fetched
 from taskqueues.db.sql import DriverTransaction, Sql, Statement, Transaction
 from taskqueues.db.url import parse_url
 from taskqueues.db.wake import Waker
-from taskqueues.db.watchdog import Watchdog, WatchedConnection, WatchedCursor, brief
+from taskqueues.db.watchdog import Watchdog, WatchedConnection, brief, with_deadline
 from taskqueues.errors import needs_the_database
 from taskqueues.settings import Settings
 
@@ -47,7 +47,7 @@ _CONFLICT_TRIES = 8
 # The SQLSTATEs after which a transaction is retried at once: a serialization failure, a deadlock,
 # and the errors that a prepared statement causes behind a connection pooler.
 _CONFLICTS = ("40001", "40P01", *SHARED_SESSION)
-_WATCHED = {"connection_factory": WatchedConnection, "cursor_factory": WatchedCursor}
+_WATCHED = {"connection_factory": WatchedConnection}
 
 # If this process freezes in the middle of a transaction, the timeout makes PostgreSQL end the
 # session and release its locks.
@@ -145,7 +145,14 @@ class Database(Sql):
             use_native_hstore=False,
         )
         event.listen(engine, "do_connect", self._connect_as_ours)
-        with closing(engine.raw_connection()) as connection:
+        with ExitStack() as set_up:  # SQLAlchemy runs some statements of its own
+
+            def limit_set_up(driver: Driver, _: object) -> None:
+                set_up.enter_context(with_deadline(driver))
+
+            event.listen(engine, "connect", limit_set_up, insert=True)
+            opened = engine.raw_connection()
+        with closing(opened) as connection:
             try:
                 yield cast(Driver, connection.driver_connection)
             finally:
@@ -201,10 +208,12 @@ class Database(Sql):
             raise
         finally:
             # A signal's exception can leave it in the middle of a transaction.
-            if driver.closed or driver.info.transaction_status:
+            if not (driver.closed or driver.info.transaction_status):
+                with suppress(psycopg2.Error):  # unlike `autocommit = False`, this is watched
+                    driver.set_isolation_level(driver.isolation_level)
+            if driver.closed or driver.autocommit:
                 pooled.invalidate()
             else:
-                driver.autocommit = False
                 pooled.close()
 
     def _make_engine(self) -> Engine:

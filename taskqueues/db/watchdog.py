@@ -14,8 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import psycopg2
@@ -31,7 +30,7 @@ T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
-_ASK_SECONDS = 5
+_SET_UP_SECONDS = 10
 # The backend may be idle only because it has just replied. Allow this long for the reply to arrive.
 _IN_TRANSIT_SECONDS = 0.5
 
@@ -55,6 +54,8 @@ def brief() -> Scoped[bool]:
 class _Call:
     began: float
     is_brief: bool
+    # It also converts the rows that it fetches. That can take long, while the server is idle.
+    converts: bool = False
     asked_at: float = float("-inf")
     has_warned: bool = False
 
@@ -73,7 +74,8 @@ class WatchedConnection(extensions.connection):
         with delaying_forks():  # libpq takes locks of Kerberos and OpenSSL
             super().__init__(dsn)
         if role:
-            self._assume(extensions.quote_ident(role, self))
+            with with_deadline(self):
+                self._assume(extensions.quote_ident(role, self))
 
     def _assume(self, role: str) -> None:
         self.autocommit = True
@@ -84,15 +86,26 @@ class WatchedConnection(extensions.connection):
             self.preamble = f"SET LOCAL ROLE {role};"
         self.autocommit = False
 
+    def cursor(  # type: ignore[override]
+        self, name: Any = None, cursor_factory: Any = None, *args: Any, **options: Any
+    ) -> Any:
+        kind: Any = cursor_factory or self.cursor_factory or WatchedCursor
+        kind = _watching(kind) if isinstance(kind, type) else kind
+        return super().cursor(name, kind, *args, **options)
+
+    def set_isolation_level(self, level: int | None) -> None:
+        """On leaving autocommit mode, this can send a statement."""
+        self.watched(super().set_isolation_level, level)
+
     def commit(self) -> None:
         self.watched(super().commit)
 
     def rollback(self) -> None:
         self.watched(super().rollback)
 
-    def watched(self, call: Callable[..., T], *args: object) -> T:
+    def watched(self, call: Callable[..., T], *args: object, converts: bool = False) -> T:
         calls = self.watchdog.calls if self.watchdog else {}
-        calls[self] = _Call(time.monotonic(), _brief.get())
+        calls[self] = _Call(time.monotonic(), _brief.get(), converts)
         try:
             if self.is_set_up and (args or self.info.transaction_status):
                 return run_statement(partial(call, *args), self._cancel_statement)
@@ -115,45 +128,63 @@ class WatchedConnection(extensions.connection):
 
 
 class WatchedCursor(extensions.cursor):
+    connection: WatchedConnection
+
     def execute(self, query: Any, vars: Any = None) -> None:
-        if isinstance(self.connection, WatchedConnection):
-            preamble = self.connection.preamble
-            if preamble and not self.connection.info.transaction_status and not self.name:
-                query, vars = preamble.encode() + self.mogrify(query, vars), None
-            self.connection.watched(super().execute, query, vars)
-        else:
-            super().execute(query, vars)
+        if self.name:
+            self._send_preamble()
+        elif preamble := self._preamble:
+            query, vars = preamble.encode() + self.mogrify(query, vars), None
+        self.connection.watched(super().execute, query, vars)
 
     def executemany(self, query: Any, vars_list: Any) -> None:
-        if isinstance(self.connection, WatchedConnection):
-            vars_list = self.connection.timed_apart(vars_list)
-        self._watched(super().executemany, query, vars_list)
+        self._send_preamble()
+        self.connection.watched(super().executemany, query, self.connection.timed_apart(vars_list))
 
     def callproc(self, procname: Any, parameters: Any = None) -> Any:
-        return self._watched(super().callproc, procname, parameters)
+        self._send_preamble()
+        return self.connection.watched(super().callproc, procname, parameters)
 
-    # These reach the server only if the cursor has a name.
-    def __iter__(self) -> Any:
-        if not self.name:
-            return super().__iter__()
-        return chain.from_iterable(iter(partial(self.fetchmany, self.itersize), []))
+    def __next__(self) -> Any:
+        if self.name and self.rownumber >= self.rowcount:
+            return self._watched_if_named(super().__next__)
+        return super().__next__()
 
     def fetchone(self) -> Any:
-        return self._watched(super().fetchone) if self.name else super().fetchone()
+        return self._watched_if_named(super().fetchone)
 
     def fetchmany(self, size: int | None = None) -> Any:
-        return self._watched(super().fetchmany, size) if self.name else super().fetchmany(size)
+        return self._watched_if_named(super().fetchmany, size)
 
     def fetchall(self) -> Any:
-        return self._watched(super().fetchall) if self.name else super().fetchall()
+        return self._watched_if_named(super().fetchall)
 
     def close(self) -> None:
-        return self._watched(super().close) if self.name else super().close()
+        self._watched_if_named(super().close)
 
-    def _watched(self, call: Callable[..., T], *args: object) -> T:
-        if isinstance(self.connection, WatchedConnection):
-            return self.connection.watched(call, *args)
-        return call(*args)
+    def _watched_if_named(self, call: Callable[..., T], *args: object) -> T:
+        """Only a cursor with a name leaves its rows on the server."""
+        return self.connection.watched(call, *args, converts=True) if self.name else call(*args)
+
+    @property
+    def _preamble(self) -> str:
+        preamble = self.connection.preamble
+        return "" if preamble and self.connection.info.transaction_status else preamble
+
+    def _send_preamble(self) -> None:
+        """Do this before a call that cannot take it along."""
+        if self._preamble:
+            with self.connection.cursor() as cursor:
+                cursor.execute("SELECT")
+
+
+@cache
+def _watching(kind: type) -> type:
+    """Return a cursor class that is like the given one, such as `RealDictCursor`, but watched."""
+    if issubclass(kind, WatchedCursor):
+        return kind
+    bases = [WatchedCursor] if kind is extensions.cursor else [kind, WatchedCursor]
+    return type(kind.__name__, tuple(bases), {})
 
 
 class Watchdog:
@@ -227,7 +258,8 @@ class Watchdog:
             time.sleep(_IN_TRANSIT_SECONDS)
         waited = time.monotonic() - call.began
         overdue = call.is_brief and waited > self._limit
-        if self.calls.get(connection) is not call:
+        has_answer = connection.info.transaction_status != extensions.TRANSACTION_STATUS_ACTIVE
+        if self.calls.get(connection) is not call or (call.converts and has_answer):
             return
         if working is False or (working is None and overdue):
             logger.warning("Giving up on a connection to PostgreSQL, silent for %.0f s", waited)
@@ -242,20 +274,27 @@ class Watchdog:
 
         It is always unknown behind a pooler, because the process id that a pooler gives is made up.
         """
-        with self._connect() as probe, probe.cursor() as cursor:
-            give_up = threading.Timer(_ASK_SECONDS, _shut_down_socket, [probe])
-            give_up.daemon = True
-            give_up.start()
-            try:
-                if not is_direct(probe):
-                    return None
-                cursor.execute(_ACTIVITY, [pid])
-                state, waits_for = cursor.fetchone() or ("gone", None)
-            finally:
-                give_up.cancel()
+        with self._connect() as probe, with_deadline(probe), probe.cursor() as cursor:
+            if not is_direct(probe):
+                return None
+            cursor.execute(_ACTIVITY, [pid])
+            state, waits_for = cursor.fetchone() or ("gone", None)
         if state in (None, "disabled") or (waits_for == "ClientWrite" and call.is_brief):
             return None
         return bool(state == "active")
+
+
+@contextmanager
+def with_deadline(connection: Driver) -> Iterator[None]:
+    """Break the connection if the block takes long. This is for those that no watchdog has yet."""
+    timer = threading.Timer(_SET_UP_SECONDS, _shut_down_socket, [connection])
+    timer.daemon = True
+    with suppress(RuntimeError):  # the interpreter is exiting
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _shut_down_socket(connection: Driver) -> None:

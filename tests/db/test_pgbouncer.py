@@ -1,6 +1,10 @@
 import signal
 from urllib.parse import urlsplit
 
+import pytest
+from psycopg2.extras import DictCursor
+from sqlalchemy import text
+
 from taskqueues import App
 from tests import project
 from tests.support import PATIENCE, command, pooler, until
@@ -28,3 +32,19 @@ def test_every_role_works_through_four_connections_in_transaction_mode(
             result.get(PATIENCE)
     assert (len(world.effects()), set(world.effects().values())) == (62, {1})
     assert "leads through a pooler" in cluster.roles[1].output()
+
+
+@pytest.mark.parametrize("first", ["many rows", "procedure", "stream", "cursor class"])
+def test_the_role_holds_whatever_kind_of_statement_comes_first(world, cluster, postgres, first):
+    database = urlsplit(world.parts.settings.database_url).path.strip("/")
+    url = f"{pooler(cluster, postgres, database)}&options=-c%20role%3Dpg_monitor"
+    with App(database_url=url, set_as_current=False) as app, app.engine.begin() as connection:
+        if first == "many rows":
+            connection.execute(text("SELECT :n"), [{"n": 1}, {"n": 2}])
+        elif first == "procedure":
+            connection.connection.cursor().callproc("now")
+        elif first == "stream":
+            connection.execute(text("SELECT 1").execution_options(yield_per=5)).all()
+        else:
+            connection.connection.cursor(cursor_factory=DictCursor).execute("SELECT 1")
+        assert connection.scalar(text("SELECT current_user")) == "pg_monitor"

@@ -3,10 +3,13 @@
 import signal
 import time
 from contextlib import ExitStack, closing
+from itertools import islice
 
 import psycopg2
 import pytest
 from celery import shared_task
+from psycopg2 import extensions
+from psycopg2.extras import RealDictCursor
 from sqlalchemy import text
 from sqlalchemy.exc import OperationalError
 
@@ -228,11 +231,12 @@ def test_every_role_gives_up_on_a_silent_connection(app, world, cluster, proxy, 
 @shared_task(bind=True)
 def uses_its_session(self, how):
     self.session.execute(text("SELECT 1"))
+    driver = self.session.connection().connection
     if how == "stream":
         query = text("SELECT generate_series(1, 5000)").execution_options(yield_per=10)
         rows = self.session.execute(query)
     elif how == "named cursor":
-        named = self.session.connection().connection.cursor("rows")
+        named = driver.cursor("rows")
         named.execute("SELECT generate_series(1, 5000)")
     project.note_start(self, how)
     project.wait_at("gate")
@@ -240,8 +244,12 @@ def uses_its_session(self, how):
         rows.all()
     elif how == "named cursor":
         assert [number for (number,) in named] == list(range(1, 5001))
+    elif how == "cursor class":
+        cursor = driver.cursor(cursor_factory=RealDictCursor)
+        cursor.execute("SELECT 1 AS one")
+        assert list(cursor) == [{"one": 1}]
     elif how == "procedure":
-        self.session.connection().connection.cursor().callproc("now")
+        driver.cursor().callproc("now")
     else:
         self.session.execute(text("SELECT :n"), [{"n": 1}, {"n": 2}])
 
@@ -252,14 +260,14 @@ def test_a_task_gives_up_on_a_silent_connection_in_every_kind_of_statement(
     world, cluster, proxy, configure, pool
 ):
     configure(lease_seconds=4)
-    cluster.standard("--concurrency=4", f"--pool={pool}")
-    kinds = ("many rows", "stream", "named cursor", "procedure")
+    cluster.standard("--concurrency=5", f"--pool={pool}")
+    kinds = ("many rows", "stream", "named cursor", "cursor class", "procedure")
     results = [uses_its_session.delay(how) for how in kinds]
-    until(lambda: len(world.starts()) == 4)
+    until(lambda: len(world.starts()) == 5)
     proxy.silence()
     world.open("gate")
     world.all_ended()
-    assert [world.outcomes(each) for each in results] == [["interrupted", "succeeded"]] * 4
+    assert [world.outcomes(each) for each in results] == [["interrupted", "succeeded"]] * 5
 
 
 def test_many_rows_may_take_longer_than_one_statement(app, configure):
@@ -276,6 +284,42 @@ def test_many_rows_may_take_longer_than_one_statement(app, configure):
         slow_source = ([time.sleep(seconds) or "x"] for seconds in (0, 3))
         cursor.executemany("INSERT INTO effects VALUES (%s)", slow_source)
         assert cursor.rowcount == 2
+
+
+def test_a_named_cursor_loses_no_row_and_may_be_slow_to_convert_them(app, configure):
+    configure(lease_seconds=2)
+    with app.engine.connect() as connection:
+        cursor = connection.connection.cursor("in parts")
+        cursor.execute("SELECT generate_series(1, 5000)")
+        parts = iter(lambda: list(islice(cursor, 100)), [])
+        assert [number for part in parts for (number,) in part] == list(range(1, 5001))
+
+        cursor = connection.connection.cursor("slow")
+        slow = extensions.new_type((23,), "SLOW", lambda value, _: time.sleep(1) or int(value))
+        extensions.register_type(slow, cursor)
+        cursor.execute("SELECT generate_series(1, 3)")
+        assert cursor.fetchall() == [(1,), (2,), (3,)]
+        assert connection.scalar(text("SELECT 'alive'")) == "alive"
+
+
+@shared_task(bind=True)
+def sets_a_level(self):
+    with self.app.engine.connect().execution_options(isolation_level="SERIALIZABLE") as connection:
+        connection.execute(text("SELECT 1"))
+
+
+@pytest.mark.guarantee("rides-out-outages")
+@pytest.mark.parametrize("sent", ["pg_catalog.version()", "SET default_transaction_isolation"])
+def test_silence_is_noticed_in_the_statements_that_the_drivers_send(
+    world, cluster, proxy, configure, sent
+):
+    """The first comes as the watchdog connects to ask about a slow statement."""
+    configure(lease_seconds=4)
+    cluster.standard("--pool=solo")
+    sets_a_level.delay().get(PATIENCE)
+    proxy.silence_at = sent.encode()
+    assert project.sleeps_in_sql.delay(3).get(PATIENCE) == "slept"
+    assert proxy.silence_at is None
 
 
 def test_a_stuck_relay_says_so_and_can_be_stopped(cli, cluster, database_url, postgres, configure):
