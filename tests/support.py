@@ -327,7 +327,8 @@ class World:
 
     def starts(self, label=None):
         path = self.folder / "starts"
-        entries = map(json.loads, path.read_text().splitlines()) if path.exists() else []
+        *whole_lines, _ = (path.read_text() if path.exists() else "").split("\n")
+        entries = map(json.loads, whole_lines)
         return [entry for entry in entries if label in (None, entry["label"])]
 
     def open(self, gate):

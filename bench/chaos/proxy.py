@@ -1,5 +1,6 @@
 """A proxy on loopback in front of PostgreSQL, which can misbehave as real ones do."""
 
+import re
 import selectors
 import socket
 import threading
@@ -25,7 +26,7 @@ class Proxy:
         self.lost_answers = 0
         self._doom: list[bytes] = []
         # It falls silent when a client next sends this, and then forgets it.
-        self.silence_at: bytes | None = None
+        self.silence_at: re.Pattern[bytes] | None = None
         self._links: set[_Link] = set()
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=256)
         self._selector = selectors.DefaultSelector()
@@ -90,7 +91,7 @@ class Proxy:
         source, sink = (link.client, link.server) if from_client else (link.server, link.client)
         try:
             data = source.recv(2**16)
-            if from_client and self.silence_at and self.silence_at in data:
+            if from_client and self.silence_at and self.silence_at.search(data):
                 self.silence_at = None
                 self.silence()
             if link.silent and not data and not from_client:

@@ -36,6 +36,11 @@ _IN_TRANSIT_SECONDS = 0.5
 
 # The state is NULL for another user's backend, and 'disabled' without track_activities.
 _ACTIVITY = f"{AS_LOGIN} SELECT state, wait_event FROM pg_stat_activity WHERE pid = %s"
+# The connection may have gone on to another statement since the cancel was asked for.
+_CANCEL = f"""{AS_LOGIN}
+    SELECT pg_cancel_backend(pid) FROM pg_stat_activity
+    WHERE pid = %s AND (query_start > clock_timestamp() - %s * interval '1 second') IS NOT TRUE
+"""
 
 _brief: ContextVar[bool] = ContextVar("taskqueues_brief", default=False)
 
@@ -123,8 +128,8 @@ class WatchedConnection(extensions.connection):
             calls.pop(self, None)
 
     def _cancel_statement(self) -> None:
-        with suppress(psycopg2.Error):
-            self.cancel()
+        if self.watchdog:
+            self.watchdog.cancel_statement(self)
 
 
 class WatchedCursor(extensions.cursor):
@@ -230,6 +235,17 @@ class Watchdog:
             yield
         finally:
             self._alarm = None
+
+    def cancel_statement(self, connection: WatchedConnection) -> None:
+        """The driver's own `cancel` holds the GIL until it has an answer, which may never come."""
+        asked_at = time.monotonic()
+        # A `do_connect` hook can raise anything.
+        with suppress(Exception), self._connect() as other, with_deadline(other):
+            if is_direct(other):
+                pid = connection.get_backend_pid()
+                other.cursor().execute(_CANCEL, [pid, time.monotonic() - asked_at])
+            else:  # only the pooler knows the backend, and it has just answered
+                connection.cancel()
 
     def close(self) -> None:
         with self._lock:

@@ -1,5 +1,6 @@
 """Trouble with PostgreSQL costs a job nothing."""
 
+import re
 import signal
 import time
 from contextlib import ExitStack, closing
@@ -309,7 +310,7 @@ def sets_a_level(self):
 
 
 @pytest.mark.guarantee("rides-out-outages")
-@pytest.mark.parametrize("sent", ["pg_catalog.version()", "SET default_transaction_isolation"])
+@pytest.mark.parametrize("sent", ["pg_catalog.version", "SET default_transaction_isolation"])
 def test_silence_is_noticed_in_the_statements_that_the_drivers_send(
     world, cluster, proxy, configure, sent
 ):
@@ -317,9 +318,27 @@ def test_silence_is_noticed_in_the_statements_that_the_drivers_send(
     configure(lease_seconds=4)
     cluster.standard("--pool=solo")
     sets_a_level.delay().get(PATIENCE)
-    proxy.silence_at = sent.encode()
+    proxy.silence_at = re.compile(sent.encode())
     assert project.sleeps_in_sql.delay(3).get(PATIENCE) == "slept"
     assert proxy.silence_at is None
+
+
+@shared_task(bind=True)
+async def awaits_its_sql(self):
+    self.session.execute(text("SELECT pg_sleep(300)"))
+
+
+def test_stopping_a_statement_blocks_no_other_job_if_the_request_gets_no_answer(
+    world, cluster, proxy, configure
+):
+    configure(lease_seconds=4, stop_grace_seconds=1)
+    cluster.standard("--pool=asyncio")
+    cancel_request = re.escape((80877102).to_bytes(4))
+    proxy.silence_at = re.compile(b"pg_cancel_backend|" + cancel_request)
+    result = awaits_its_sql.apply_async(time_limit=2)
+    until(lambda: not proxy.silence_at)
+    assert add.delay(1, 2).get(PATIENCE) == 3
+    world.reach(result, "failed")
 
 
 def test_a_stuck_relay_says_so_and_can_be_stopped(cli, cluster, database_url, postgres, configure):
