@@ -91,12 +91,11 @@ class WatchedConnection(extensions.connection):
             self.preamble = f"SET LOCAL ROLE {role};"
         self.autocommit = False
 
-    def cursor(  # type: ignore[override]
-        self, name: Any = None, cursor_factory: Any = None, *args: Any, **options: Any
-    ) -> Any:
-        kind: Any = cursor_factory or self.cursor_factory or WatchedCursor
+    def cursor(self, name: Any = None, cursor_factory: Any = None, *args: Any, **more: Any) -> Any:
+        default: Any = self.cursor_factory
+        kind = cursor_factory or default or WatchedCursor
         kind = _watching(kind) if isinstance(kind, type) else kind
-        return super().cursor(name, kind, *args, **options)
+        return super().cursor(name, kind, *args, **more)
 
     def set_isolation_level(self, level: int | None) -> None:
         """On leaving autocommit mode, this can send a statement."""
