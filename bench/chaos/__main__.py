@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 import time
 from contextlib import ExitStack, closing
@@ -105,6 +106,8 @@ def main(
 ) -> None:
     for name in [name for name in os.environ if name.startswith(("TASKQUEUES_", "CELERY_"))]:
         del os.environ[name]  # never anybody's real servers
+    # A script's background command ignores SIGQUIT, and so would a worker that is still starting.
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
     env = {
         "TASKQUEUES_LEASE_SECONDS": str(_LEASE),
         "TASKQUEUES_TIDY_SECONDS": "5",
