@@ -20,7 +20,7 @@ _PYTHONS = {
     *(name for kind in (type, Exception, dict, lambda: 0, builtins) for name in dir(kind)),
     *dir(namedtuple("Any", "")),
     *("__func__", "__stdout__", "__stderr__", "__all__", "__wrapped__", "__file__", "_exit"),
-    *("__cause__", "__enter__", "__exit__"),
+    *("__cause__", "__enter__", "__exit__", "__next__"),
 }
 
 

@@ -129,6 +129,8 @@ def test_a_refusal_and_a_refresh_keep_what_was_typed(app, world, cluster, page, 
     row.get_by_label("Burst").fill("3")
     press(page, "Set")
     expect(row.get_by_role("alert")).to_contain_text("rate is 'fast'")
+    page.wait_for_load_state()  # its script moves the focus
+    expect(row.get_by_role("textbox").first).to_be_focused()
     row.get_by_label("Seconds").fill("9")
     app.limits.set("vendor", rate=100)
     expect(row).to_contain_text("rate=100/s")
