@@ -21,10 +21,10 @@ GPU = {"dimensions": {"os": "gpu"}, "resources": {"gpu": 1}}
 
 @signals.worker_process_init.connect
 def start_badly(**_):
+    until(lambda: not (folder() / "hang").exists(), 300)
     if (folder() / "crash").exists():
         time.sleep(0.2)
         os._exit(9)
-    until(lambda: not (folder() / "hang").exists(), 300)
 
 
 if os.environ.get("SIGKILL_FAILS"):
@@ -58,11 +58,13 @@ def stuck(cli):
 def test_a_worker_that_cannot_start_processes_says_so(app, world, cluster, cli, kind):
     cluster.relay()
     world.open("crash")
+    world.open("hang")  # Celery exits if a process dies before the worker is ready
     env = {}
     if kind == "remote":
         cluster.gateway(port := free_port()).wait_ready()
         env = token_only(app, port, "far", "default")
-    cluster.bot("w", *["os=a"] * (kind != "plain"), env=env)
+    cluster.bot("w", *["os=a"] * (kind != "plain"), env=env).wait_ready()
+    (world.folder / "hang").unlink()
     result = add.apply_async([1, 2], **{"dimensions": {"os": "a"}} if kind != "plain" else {})
     until(lambda: "cannot start processes: they end with exitcode 9" in stuck(cli))
     assert "cannot start processes" in cli("status", code=3)
