@@ -99,3 +99,32 @@ def test_a_worker_reconnects_though_celery_has_stopped_watching_a_process(world,
     assert effect.delay("before").get(PATIENCE) == "before"
     restart(redis)
     assert effect.delay("after").get(PATIENCE) == "after"
+
+
+def test_after_a_reconnect_a_worker_does_not_read_the_jobs_that_it_gives_to_a_process(
+    world, cluster, redis
+):
+    """Celery keeps a killed process's descriptor, whose number another pipe can get."""
+    (world.folder / "reused.py").write_text(
+        "import copy\nfrom celery.signals import worker_ready\nfrom tests.project import app\n"
+        "@worker_ready.connect\ndef reuse(sender, **_):\n"
+        "    pool = sender.pool._pool\n"
+        "    [process] = pool._pool\n"
+        "    pool._fileno_to_outq[process.inq._reader.fileno()] = copy.copy(process)\n"
+    )
+    cluster.app_path, cluster.env["PYTHONPATH"] = "reused", str(world.folder)
+    cluster.standard("--concurrency=1")
+    effect.delay("before").get(PATIENCE)
+    restart(redis)
+    inspect = world.app.control.inspect(timeout=1, limit=1)
+    until(lambda: inspect.active() == {"w@local": []})
+    child = psutil.Process(world.starts()[0]["pid"])
+    child.suspend()  # so that it cannot be the first to read
+    try:
+        world.fetched(result := effect.delay("after"))
+        for _ in range(3):
+            until(inspect.ping)
+    finally:
+        child.resume()
+    assert result.get(PATIENCE) == "after"
+    assert world.starts("after")[0]["pid"] == child.pid

@@ -95,11 +95,19 @@ def keep_if_written(pending: ApplyResult) -> bool:
 
 
 def watch_all_processes_anew(pool: BasePool) -> None:
-    """Clear a stale marker that would crash the worker. Call this on each connection to the broker.
+    """Clear what Celery has kept of old processes. Call this on each connection to the broker.
 
     Celery stops watching a pool process that seems to exit, and leaves None in place of its
     descriptor. If that process is still in the pool at a reconnect, Celery tries to use the None.
+
+    If a process dies in a job, Celery also keeps the descriptor of its results, and reads from that
+    again after a reconnect. By then the number may be that of the pipe which takes jobs to another
+    process. The worker would swallow one of those jobs, and wait for that process for ever.
     """
+    by_descriptor = pool._pool._fileno_to_outq
+    for descriptor, process in list(by_descriptor.items()):
+        if process not in pool._pool._pool:
+            del by_descriptor[descriptor]
     for process in pool._pool._pool:
         if getattr(process, "_sentinel_poll", 0) is None:
             del process._sentinel_poll
