@@ -128,3 +128,23 @@ def test_after_a_reconnect_a_worker_does_not_read_the_jobs_that_it_gives_to_a_pr
         child.resume()
     assert result.get(PATIENCE) == "after"
     assert world.starts("after")[0]["pid"] == child.pid
+
+
+def test_a_pool_process_does_not_wait_for_a_lock_that_a_thread_held_at_its_fork(world, cluster):
+    (world.folder / "locked.py").write_text(
+        "import threading\nfrom kombu.utils.objects import cached_property\n"
+        "from tests.project import app\n"
+        "entered = threading.Event()\n"
+        "class Slow:\n"
+        "    seconds = 0\n"
+        "    @cached_property\n"
+        "    def value(self): return entered.set() or threading.Event().wait(self.seconds)\n"
+        "class Slower(Slow): seconds = 600\n"
+        "threading.Thread(target=lambda: Slower().value, daemon=True).start()\n"
+        "entered.wait()\n"
+        "@app.task(name='tests.reads')\ndef reads(): return Slow().value\n"
+    )
+    cluster.relay()
+    cluster.app_path, cluster.env["PYTHONPATH"] = "locked", str(world.folder)
+    cluster.plain_worker()
+    assert world.app.send_task("tests.reads").get(PATIENCE) is False
