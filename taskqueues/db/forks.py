@@ -1,10 +1,12 @@
 """Forking a process that has threads, so that the child inherits no lock that it cannot free."""
 
 import os
+import threading
 import time
 from _thread import RLock
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Protocol
 from weakref import WeakSet
 
@@ -53,10 +55,27 @@ def _before_fork() -> None:
             held.release()
 
 
+def _renew_locks_of_cached_properties() -> None:
+    """Each of kombu's has one lock for all instances of its class, as Python's own had until 3.12.
+
+    A thread holds that lock for as long as it takes to connect to Redis, for example.
+    """
+    name = f"lock of process {os.getpid()}"
+
+    def read(descriptor: object) -> object:
+        return vars(descriptor).get(name) or vars(descriptor).setdefault(name, threading.RLock())
+
+    def write(descriptor: object, lock: object) -> None:
+        vars(descriptor)[name] = lock
+
+    cached_property.lock = property(read, write)  # type: ignore[attr-defined]
+
+
 def _in_child() -> None:
     global _forking
     _forking = RLock()
     _delays.clear()
+    _renew_locks_of_cached_properties()
     for owner in list(_watched):
         owner.after_fork()
 

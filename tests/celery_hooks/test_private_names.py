@@ -41,7 +41,6 @@ USES = {
     "celery_hooks/patches/prefork.py": {
         "_pool _sentinel_poll": "celery_hooks.test_transport:test_a_worker_reconnects_though",
         "_fileno_to_outq": "celery_hooks.test_transport:test_after_a_reconnect_a_worker",
-        "lock": "celery_hooks.test_transport:test_a_pool_process_does_not_wait_for_a_lock",
         "_should_have_exited": "worker.test_costs:test_a_shutdown_costs_a_job_nothing",
         "_soft_timeout _timeout": "worker.test_sets:test_a_time_limit_fails_only",
         "_write_to discard": "celery_hooks.test_transport:test_a_job_that_starts_as_redis",
@@ -121,6 +120,7 @@ USES = {
         "_dump_pydantic_arguments": "celery_hooks.test_private_names:test_a_model_is_dumped",
     },
     # These are Python's.
+    "db/forks.py": {"lock": "db.test_forks:test_a_child_does_not_wait_for_the_lock"},
     "worker/programs.py": {
         "_children _forkserver _forkserver_pid": "worker.test_ordinary_python:test_a_jobs_processes"
     },

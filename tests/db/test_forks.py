@@ -1,8 +1,10 @@
-"""A process that forks while its other threads are connecting to PostgreSQL."""
+"""A process that forks while its other threads hold locks."""
 
 import subprocess
 import sys
 from contextlib import closing
+
+import pytest
 
 from bench.chaos.proxy import Proxy
 
@@ -51,6 +53,41 @@ if not os.fork():
     os._exit(0)
 assert len(turns) == before
 """
+
+# It forks twice, so that the grandchild inherits a lock that was made after a fork.
+FORKS_BESIDE_A_PROPERTY = """
+import os, signal, threading
+import taskqueues.app
+from {module} import cached_property
+
+entered = threading.Event()
+
+class Slow:
+    seconds = 0
+    @cached_property
+    def value(self):
+        entered.set()
+        return threading.Event().wait(self.seconds)
+
+class Slower(Slow):
+    seconds = 600
+
+for _ in range(2):
+    entered.clear()
+    threading.Thread(target=lambda: Slower().value, daemon=True).start()
+    entered.wait()
+    if pid := os.fork():
+        os._exit(bool(os.waitpid(pid, 0)[1]))
+    signal.alarm(20)
+    assert Slow().value is False
+os._exit(0)
+"""
+
+
+@pytest.mark.parametrize("module", ["functools", "kombu.utils.objects"])
+def test_a_child_does_not_wait_for_the_lock_of_a_cached_property(module):
+    script = FORKS_BESIDE_A_PROPERTY.format(module=module)
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=100)
 
 
 def test_a_fork_does_not_yield_to_a_greenlet_that_is_connecting():

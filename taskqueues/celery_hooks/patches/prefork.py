@@ -7,7 +7,6 @@ import copy
 import math
 import multiprocessing.process
 import sys
-import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,6 @@ from billiard.pool import EX_RECYCLE, ApplyResult
 from celery.bootsteps import RUN
 from celery.concurrency.base import BasePool
 from celery.worker import WorkController
-from kombu.utils.objects import cached_property
 
 
 @dataclass
@@ -52,19 +50,6 @@ def count_tasks() -> None:
         return call
 
     worker.wait_for_job = wait_for_job
-
-
-def drop_inherited_locks() -> None:
-    """Give each of kombu's cached properties a new lock in this pool process.
-
-    All instances of a class share such a lock. If another thread of the main process held it at the
-    fork, as while connecting to Redis, this process would wait for it for ever.
-    """
-
-    def own_lock(descriptor: object) -> object:
-        return vars(descriptor).setdefault("lock_since_fork", threading.RLock())
-
-    cached_property.lock = property(own_lock, lambda *_: None)
 
 
 def allow_multiprocessing() -> None:

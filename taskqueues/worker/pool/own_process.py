@@ -27,7 +27,6 @@ _SUCCESSES_TO_FORGET = 20
 def prepare(**_: object) -> None:
     """Celery calls this in each new process."""
     if prefork.is_pool_process():
-        prefork.drop_inherited_locks()
         prefork.count_tasks()
         prefork.allow_multiprocessing()
         as_in_a_script.reset_signals_in_forks()
