@@ -5,10 +5,10 @@ import threading
 
 import psycopg2
 
-from taskqueues.db.watchdog import _shut_down_socket
+from taskqueues.db.watched import shut_down_socket
 
 connection = psycopg2.connect(os.environ["TASKQUEUES_DATABASE_URL"])
-threading.Timer(1, _shut_down_socket, [connection]).start()
+threading.Timer(1, shut_down_socket, [connection]).start()
 try:
     connection.cursor().execute("SELECT pg_sleep(20)")
 except psycopg2.Error as error:

@@ -30,7 +30,8 @@ from taskqueues.db.prepared import SHARED_SESSION, Driver, Fetched
 from taskqueues.db.sql import DriverTransaction, Sql, Statement, Transaction
 from taskqueues.db.url import parse_url
 from taskqueues.db.wake import Waker
-from taskqueues.db.watchdog import Watchdog, WatchedConnection, brief, with_deadline
+from taskqueues.db.watchdog import Watchdog
+from taskqueues.db.watched import WatchedConnection, brief, with_deadline
 from taskqueues.errors import needs_the_database
 from taskqueues.settings import Settings
 

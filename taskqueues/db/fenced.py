@@ -29,7 +29,7 @@ from taskqueues.db.marks import Mark, Marked, mark_transaction
 from taskqueues.db.roles import AS_LOGIN
 from taskqueues.db.session_places import session_places
 from taskqueues.db.sql import Transaction
-from taskqueues.db.watchdog import brief
+from taskqueues.db.watched import brief
 from taskqueues.errors import DatabaseUnavailable, TaskQueuesError
 
 T = TypeVar("T")

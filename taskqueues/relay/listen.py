@@ -13,7 +13,7 @@ from taskqueues.db.engine import Database
 from taskqueues.db.errors import explained
 from taskqueues.db.prepared import Driver, is_direct
 from taskqueues.db.wake import CHANNEL
-from taskqueues.db.watchdog import brief
+from taskqueues.db.watched import brief
 from taskqueues.settings import Settings
 
 logger = logging.getLogger(__name__)

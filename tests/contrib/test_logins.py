@@ -14,7 +14,7 @@ __all__ = ["site"]
 
 # A transaction that has lost its lease is ended, and the watchdog can see a backend's state.
 AS_THE_ROLE = """
-from taskqueues.db import watchdog
+from taskqueues.db.watched import Call
 from taskqueues.db.marks import Mark, mark_transaction
 from taskqueues.db.sql import EngineTransaction
 from taskqueues.store.lifecycle.leases import disconnect_orphans
@@ -29,7 +29,7 @@ after = db.transact(lambda sql: (sql.execute(_DISCONNECT, token="t"), sql.value(
 assert after == "the owner"
 orphan = app.engine.connect()
 pid = mark_transaction(EngineTransaction(orphan), Mark.JOB, "lost").pid
-print("working:", db.watchdog._is_working(pid, watchdog._Call(0, False)))
+print("working:", db.watchdog._is_working(pid, Call(0, False)))
 until(lambda db=db, end=disconnect_orphans: end(db))
 orphan.invalidate()
 """

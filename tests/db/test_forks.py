@@ -12,7 +12,7 @@ from bench.chaos.proxy import Proxy
 FORKS_BESIDE_CONNECTS = """
 import os, signal, sys, threading
 import psycopg2
-from taskqueues.db.watchdog import WatchedConnection
+from taskqueues.db.watched import WatchedConnection
 
 def connect():
     psycopg2.connect(sys.argv[1], connection_factory=WatchedConnection).close()
