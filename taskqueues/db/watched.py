@@ -84,6 +84,20 @@ class WatchedConnection(extensions.connection):
         kind = _watching(kind) if isinstance(kind, type) else kind
         return super().cursor(name, kind, *args, **more)
 
+    def lobject(self, *args: Any, **more: Any) -> Any:
+        self.send_preamble()
+        return super().lobject(*args, **more)
+
+    @property
+    def unsent_preamble(self) -> str:
+        return "" if self.preamble and self.info.transaction_status else self.preamble
+
+    def send_preamble(self) -> None:
+        """Do this before a call that cannot take it along."""
+        if self.unsent_preamble:
+            with self.cursor() as cursor:
+                cursor.execute("SELECT")
+
     def set_isolation_level(self, level: int | None) -> None:
         """On leaving autocommit mode, this can send a statement."""
         self.watched(super().set_isolation_level, level)
@@ -123,18 +137,30 @@ class WatchedCursor(extensions.cursor):
 
     def execute(self, query: Any, vars: Any = None) -> None:
         if self.name:
-            self._send_preamble()
-        elif preamble := self._preamble:
+            self.connection.send_preamble()
+        elif preamble := self.connection.unsent_preamble:
             query, vars = preamble.encode() + self.mogrify(query, vars), None
         self.connection.watched(super().execute, query, vars)
 
     def executemany(self, query: Any, vars_list: Any) -> None:
-        self._send_preamble()
+        self.connection.send_preamble()
         self.connection.watched(super().executemany, query, self.connection.timed_apart(vars_list))
 
     def callproc(self, procname: Any, parameters: Any = None) -> Any:
-        self._send_preamble()
+        self.connection.send_preamble()
         return self.connection.watched(super().callproc, procname, parameters)
+
+    def copy_expert(self, *args: Any, **more: Any) -> None:
+        self.connection.send_preamble()
+        super().copy_expert(*args, **more)
+
+    def copy_from(self, *args: Any, **more: Any) -> None:
+        self.connection.send_preamble()
+        super().copy_from(*args, **more)
+
+    def copy_to(self, *args: Any, **more: Any) -> None:
+        self.connection.send_preamble()
+        super().copy_to(*args, **more)
 
     def __next__(self) -> Any:
         if self.name and self.rownumber >= self.rowcount:
@@ -156,17 +182,6 @@ class WatchedCursor(extensions.cursor):
     def _watched_if_named(self, call: Callable[..., T], *args: object) -> T:
         """Only a cursor with a name leaves its rows on the server."""
         return self.connection.watched(call, *args, converts=True) if self.name else call(*args)
-
-    @property
-    def _preamble(self) -> str:
-        preamble = self.connection.preamble
-        return "" if preamble and self.connection.info.transaction_status else preamble
-
-    def _send_preamble(self) -> None:
-        """Do this before a call that cannot take it along."""
-        if self._preamble:
-            with self.connection.cursor() as cursor:
-                cursor.execute("SELECT")
 
 
 @cache

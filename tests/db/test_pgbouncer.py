@@ -1,3 +1,4 @@
+import io
 import signal
 from urllib.parse import urlsplit
 
@@ -34,7 +35,9 @@ def test_every_role_works_through_four_connections_in_transaction_mode(
     assert "leads through a pooler" in cluster.roles[1].output()
 
 
-@pytest.mark.parametrize("first", ["many rows", "procedure", "stream", "cursor class"])
+@pytest.mark.parametrize(
+    "first", ["many rows", "procedure", "stream", "cursor class", "copy", "large object"]
+)
 def test_the_role_holds_whatever_kind_of_statement_comes_first(world, cluster, postgres, first):
     database = urlsplit(world.parts.settings.database_url).path.strip("/")
     url = f"{pooler(cluster, postgres, database)}&options=-c%20role%3Dpg_monitor"
@@ -43,6 +46,10 @@ def test_the_role_holds_whatever_kind_of_statement_comes_first(world, cluster, p
             connection.execute(text("SELECT :n"), [{"n": 1}, {"n": 2}])
         elif first == "procedure":
             connection.connection.cursor().callproc("now")
+        elif first == "copy":
+            connection.connection.cursor().copy_expert("COPY (SELECT 1) TO STDOUT", io.StringIO())
+        elif first == "large object":
+            connection.connection.lobject().unlink()
         elif first == "stream":
             connection.execute(text("SELECT 1").execution_options(yield_per=5)).all()
         else:
