@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
+import psycopg2
 from psycopg2 import extensions
 
 from taskqueues.db.forks import reset_after_fork
@@ -80,13 +81,18 @@ class Watchdog:
     def cancel_statement(self, connection: WatchedConnection) -> None:
         """The driver's own `cancel` holds the GIL until it has an answer, which may never come."""
         asked_at = time.monotonic()
-        # A `do_connect` hook can raise anything.
-        with suppress(Exception), self._connect() as other, with_deadline(other):
-            if is_direct(other):
-                pid = connection.get_backend_pid()
-                other.cursor().execute(_CANCEL, [pid, time.monotonic() - asked_at])
-            else:  # only the pooler knows the backend, and it has just answered
-                connection.cancel()
+        with suppress(Exception):  # a `do_connect` hook can raise anything
+            try:
+                with self._connect() as other, with_deadline(other):
+                    if is_direct(other):
+                        pid = connection.get_backend_pid()
+                        other.cursor().execute(_CANCEL, [pid, time.monotonic() - asked_at])
+                        return
+            except psycopg2.OperationalError as error:
+                if "FATAL:" not in str(error):
+                    raise
+            # A pooler, or a server with no free connection, has just answered.
+            connection.cancel()
 
     def close(self) -> None:
         with self._lock:

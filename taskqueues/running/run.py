@@ -143,6 +143,8 @@ class Run:
 
         Return None if the error is the task's own, so that it is handled as an ordinary failure.
         """
+        while isinstance(error, ExceptionGroup) and (some := error.subgroup(_may_be_trouble)):
+            error = some.exceptions[0]  # as from a TaskGroup
         if self.claims and isinstance(error, NoSessionFree):
             return Ending(self.claims[0].id, Outcome.INTERRUPTED, str(error))
         if self.claims and self._is_from_sigterm(error):
@@ -205,6 +207,15 @@ class Run:
 _current: ContextVar[Run | None] = ContextVar("taskqueues_run", default=None)
 
 current_run = _current.get
+
+
+def _may_be_trouble(error: BaseException) -> bool:
+    if isinstance(error, CalledProcessError):
+        return error.returncode in _BY_SIGTERM
+    kinds = NoSessionFree | DatabaseUnavailable | BrokenExecutor
+    return isinstance(error, kinds) or found_database_busy(error)
+
+
 # Set while the functions that have waited for a run's commit are called.
 committed_run: ContextVar[Run | None] = ContextVar("taskqueues_committed", default=None)
 

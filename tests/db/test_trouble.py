@@ -1,5 +1,6 @@
 """Trouble with PostgreSQL costs a job nothing."""
 
+import asyncio
 import re
 import signal
 import time
@@ -195,21 +196,30 @@ def sends_in_a_step(self):
     current_job().step("send", sends_with_its_session, "step")
 
 
+@shared_task
+async def sends_in_a_task_group():
+    async def send():
+        sends_with_its_session("group")
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(send())
+
+
 def test_a_job_runs_again_if_the_librarys_statement_times_out_in_its_session(
     world, cluster, database_url
 ):
-    cluster.standard("--concurrency=4")
+    cluster.standard("--concurrency=5")
     results = [sends_with_its_session.delay(how) for how in ("emit", "enqueue")]
-    results.append(sends_in_a_step.delay())
+    results += [sends_in_a_step.delay(), sends_in_a_task_group.delay()]
     own = sends_with_its_session.delay("own SQL")
-    until(lambda: len(world.starts()) == 4)
+    until(lambda: len(world.starts()) == 5)
     with locked_jobs(database_url):
         world.open("gate")
-        until(lambda: len(world.starts()) == 8)
+        until(lambda: len(world.starts()) == 10)
     world.all_ended()
-    assert [world.outcomes(each) for each in results] == [["lost", "succeeded"]] * 3
+    assert [world.outcomes(each) for each in results] == [["lost", "succeeded"]] * 4
     assert world.outcomes(own) == ["failed"]
-    assert world.effects() == {"enqueue": 1, "step": 1}
+    assert world.effects() == {"enqueue": 1, "step": 1, "group": 1}
 
 
 @pytest.mark.guarantee("rides-out-outages")
@@ -339,6 +349,24 @@ def test_stopping_a_statement_blocks_no_other_job_if_the_request_gets_no_answer(
     until(lambda: not proxy.silence_at)
     assert add.delay(1, 2).get(PATIENCE) == 3
     world.reach(result, "failed")
+
+
+def test_a_stopped_jobs_statement_ends_though_no_connection_is_free(cluster, database_url):
+    cluster.standard("--pool=asyncio")
+    with closing(psycopg2.connect(database_url)) as connection, connection.cursor() as cursor:
+        connection.autocommit = True
+
+        def sleepers():
+            cursor.execute(
+                "SELECT FROM pg_stat_activity"
+                " WHERE wait_event = 'PgSleep' AND datname = current_database()"
+            )
+            return cursor.rowcount
+
+        awaits_its_sql.apply_async(time_limit=4)
+        until(sleepers)
+        with no_free_connection(database_url):
+            until(lambda: not sleepers())
 
 
 def test_a_stuck_relay_says_so_and_can_be_stopped(cli, cluster, database_url, postgres, configure):
